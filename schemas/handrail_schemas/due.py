@@ -1,0 +1,59 @@
+"""What each service should be doing, given the state. At most one thing each.
+
+A piece of work keeps its id for as long as it is due. A worker cancels its attempt when the id
+changes, and derives from the id the key of the event that settles it.
+"""
+
+from dataclasses import dataclass
+
+from handrail_schemas.state import Action, State
+
+
+@dataclass(frozen=True, slots=True)
+class Think:
+    """Ask the model for its next reply."""
+
+    id: str
+    turn: int
+
+
+@dataclass(frozen=True, slots=True)
+class Judge:
+    """Give an action its verdict."""
+
+    id: str
+    action: Action
+
+
+@dataclass(frozen=True, slots=True)
+class Prepare:
+    """Have the sandbox ready for the model's first reply."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Execute:
+    """Get an allowed action its result. Somebody may have claimed it already."""
+
+    id: str
+    action: Action
+
+
+Work = Think | Judge | Prepare | Execute
+
+
+def due(state: State, actor: str) -> Work | None:
+    running = state.phase == "running"
+    action = state.next_action
+    match actor:
+        case "agent" if running and action is None:
+            return Think(f"think:{state.turn}", state.turn)
+        case "security" if running:
+            unjudged = (each for each in state.open_actions if each.verdict is None)
+            return next((Judge(f"judge:{each.id}", each) for each in unjudged), None)
+        case "runtime" if action and (action.claim or (running and action.allowed)):
+            return Execute(f"execute:{action.id}", action)
+        case "runtime" if running and action is None and state.steps_unaided == 0:
+            return Prepare(f"prepare:{state.turn}")
+    return None

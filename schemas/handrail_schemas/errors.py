@@ -1,0 +1,54 @@
+"""Failures that a person can act on."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+
+class HandrailError(Exception):
+    """Something went wrong for a known reason. The message is one line: cause, then remedy."""
+
+    code = "failed"
+
+
+class NotFound(HandrailError):
+    """No such conversation."""
+
+    code = "not_found"
+
+
+class Refused(HandrailError):
+    """The event is on the log, but it was out of turn and did not count."""
+
+    code = "refused"
+
+
+class Invalid(HandrailError):
+    """The input is malformed or past a limit."""
+
+    code = "invalid"
+
+
+class Unavailable(HandrailError):
+    """The bus or a service did not answer. The same request may work later."""
+
+    code = "unavailable"
+
+
+class _Validation(Protocol):
+    def errors(self) -> Sequence[Any]: ...
+
+
+def explain(error: _Validation) -> str:
+    """Put a validation error on one short line, without echoing the input."""
+    problems = []
+    for problem in error.errors()[:3]:
+        where = ".".join(str(part)[:40] for part in problem["loc"])
+        what = problem["msg"].removeprefix("Value error, ")
+        problems.append(f"{where}: {what}" if where else what)
+    return "; ".join(problems)
+
+
+def one_line(text: str, limit: int = 400) -> str:
+    """Flatten and shorten somebody else's text so that it fits in a message."""
+    flat = " ".join(text[: limit * 8].split())
+    return flat if len(flat) <= limit else flat[: limit - 1] + "…"

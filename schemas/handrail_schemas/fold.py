@@ -1,0 +1,228 @@
+"""The stream orders, the fold decides.
+
+Anybody may append anything. `fold` takes each event in stream order and either counts it, by
+changing the state, or voids it. It reads no clock and does no I/O, so all readers agree.
+
+For any log whatever:
+
+1. `fold` does not raise.
+2. A void event changes nothing and uses up no key. Only what it cost still counts.
+3. One model reply counts for each turn, and none that was built before a pause or an interrupt.
+4. An action is claimed at most once: in order, while the conversation runs, and after a verdict
+   of `allow`, or of `ask` and an approval that names it.
+5. An action gets one result, and the model's next turn opens only when all actions have theirs.
+
+These are the rules of version 1. Released rules never change, because stored logs must keep
+their meaning. A change is a new version, applied to the conversations that were created with it.
+
+Each rule returns why the event is void, or None. It makes every check before its first change.
+"""
+
+from handrail_schemas import payloads as p
+from handrail_schemas.due import due
+from handrail_schemas.errors import one_line
+from handrail_schemas.events import Event, content, voided
+from handrail_schemas.state import Action, Claim, State
+from handrail_schemas.upcast import SCHEMA_VERSION
+
+
+def fold(state: State, event: Event) -> Event:
+    """Advance `state` in place by one event. Returns the event, marked if it is void."""
+    if event.seq <= state.seq:
+        return voided(event, "delivered twice")
+    state.seq, state.updated_at = event.seq, event.timestamp
+    if event.cost and event.actor == "agent" and event.event_id not in state.billed:
+        state.billed.add(event.event_id)
+        state.cost += event.cost
+    if state.settings is None and _opens_under_newer_rules(event):
+        state.too_new = True
+    if event.void:
+        return event
+    key, event_id = (event.actor, event.idempotency_key), (event.actor, event.event_id)
+    if key in state.keys or event_id in state.event_ids:
+        return voided(event, "duplicate")
+    if reason := _apply(state, event):
+        return voided(event, reason)
+    state.keys.add(key)
+    state.event_ids.add(event_id)
+    state.last_event_id = event.event_id
+    _settle(state)
+    return event
+
+
+def _opens_under_newer_rules(event: Event) -> bool:
+    rules = event.payload.get("rules")
+    newer = event.schema_version > SCHEMA_VERSION or (isinstance(rules, int) and rules > p.RULES)
+    return newer and (event.actor, event.kind) == ("user", "created")
+
+
+def _apply(state: State, event: Event) -> str | None:
+    payload = content(event)
+    if state.too_new:
+        return "the conversation needs a newer release of Handrail"
+    if isinstance(payload, str):
+        return payload
+    if state.settings is None:
+        if not isinstance(payload, p.Created):
+            return "the conversation was not created yet"
+        state.settings, state.created_at = payload, event.timestamp
+        return None
+    match payload:
+        case p.SettingsChange():
+            changes = payload.model_dump(exclude_unset=True)
+            state.settings = state.settings.model_copy(update=changes)
+        case p.UserMessage():
+            _message(state, payload)
+        case p.Pause():
+            return _pause(state)
+        case p.Interrupt():
+            return _interrupt(state)
+        case p.Resume():
+            if payload.pool:
+                state.settings = state.settings.model_copy(update={"pool": payload.pool})
+            return _resume(state, payload)
+        case p.Briefing():
+            if state.briefing:
+                return "the conversation has a briefing already"
+            state.briefing = payload
+        case p.AgentMessage():
+            return _reply(state, payload, event)
+        case p.Failure():
+            return _failure(state, payload, event)
+        case p.Verdict() | p.Approval() | p.Started() | p.Observation():
+            return _progress(state, payload, event)
+        case _:
+            return "the conversation was created already"
+    return None
+
+
+def _message(state: State, message: p.UserMessage) -> None:
+    state.messages += 1
+    state.steps_unaided = 0
+    state.title = state.title or one_line(message.text[:500], 100)
+    if (action := state.next_action) and action.waiting:
+        _cancel_unstarted(state, "Not run: the user wrote a message instead of approving.")
+    if state.phase not in ("running", "paused"):
+        _wake(state)
+
+
+def _pause(state: State) -> str | None:
+    if state.phase != "running":
+        return f"nothing to pause: the status is {state.status}"
+    state.phase = "paused"
+    return None
+
+
+def _interrupt(state: State) -> str | None:
+    if state.phase not in ("running", "paused"):
+        return f"nothing to interrupt: the status is {state.status}"
+    state.phase = "interrupted"
+    _cancel_unstarted(state, "Not run: the user interrupted.")
+    for action in state.open_actions:
+        action.interrupted = True
+    return None
+
+
+def _resume(state: State, resume: p.Resume) -> str | None:
+    if state.phase in ("paused", "interrupted", "error"):
+        _wake(state)
+    elif not resume.pool:
+        return f"nothing to resume: the status is {state.status}"
+    return None
+
+
+def _reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
+    if state.phase != "running" or state.actions or reply.turn != state.turn:
+        return "out of turn"
+    if not state.heard <= reply.heard <= state.messages:
+        return "it names messages that it cannot have heard"
+    calls = reply.calls if isinstance(reply, p.AgentAction) else []
+    ids = {call.action_id for call in calls}
+    if len(ids) < len(calls) or not ids.isdisjoint(state.action_ids):
+        return "it repeats an action id"
+    state.action_ids |= ids
+    state.actions = [Action(call, event.event_id) for call in calls]
+    state.heard = reply.heard
+    state.turn += 1
+    state.steps += 1
+    state.steps_unaided += 1
+    if not calls:
+        _finish(state, reply.text)
+    return None
+
+
+def _progress(
+    state: State, step: p.Verdict | p.Approval | p.Started | p.Observation, event: Event
+) -> str | None:
+    """The life of an action: verdict, perhaps approval, claim, result."""
+    action = next((action for action in state.open_actions if action.id == step.action_id), None)
+    if action is None:
+        return f"no action {step.action_id} is open"
+    match step:
+        case p.Verdict():
+            if action.verdict:
+                return "the action has a verdict already"
+            action.verdict = step
+            if step.decision == "deny":
+                _close(action, "refused", f"Not run: {step.reason}")
+        case p.Approval():
+            if not action.waiting:
+                return "the action is not waiting for approval"
+            action.approved = step.approved
+            if not step.approved:
+                _close(action, "refused", f"Not run: the user rejected it. {step.reason}".strip())
+        case p.Started():
+            if action.claim:
+                return "the action was claimed already"
+            if state.phase != "running" or action is not state.next_action or not action.allowed:
+                return "the action may not start now"
+            replaces = bool(step.sandbox_id) and state.sandbox_id not in (None, step.sandbox_id)
+            action.claim = Claim(event.event_id, event.seq, step.sandbox_id, replaces)
+            state.sandbox_id = step.sandbox_id or state.sandbox_id
+        case p.Observation():
+            if not action.claim and step.outcome != "refused":
+                return "the action was never started"
+            action.result = step
+    return None
+
+
+def _failure(state: State, failure: p.Failure, event: Event) -> str | None:
+    work = due(state, event.actor)
+    if work is None or work.id != failure.work:
+        return "that work is not due"
+    state.phase, state.failure = "error", failure
+    if event.actor == "runtime" and (action := state.next_action) and action.claim:
+        _close(action, "unknown", f"The outcome is unknown: {failure.message}")
+    return None
+
+
+def _settle(state: State) -> None:
+    """End the step once each of its actions has a result."""
+    if not state.actions or state.next_action:
+        return
+    actions, state.actions = state.actions, []
+    for action in actions:
+        if action.call.tool == "finish" and action.result and action.result.outcome == "done":
+            _finish(state, action.result.output)
+
+
+def _finish(state: State, result: str) -> None:
+    # A message that the model has not seen keeps the conversation going.
+    if state.heard == state.messages:
+        state.phase, state.result, state.failure = "finished", result, None
+
+
+def _wake(state: State) -> None:
+    state.phase, state.result, state.failure = "running", None, None
+    state.turn += 1
+    state.steps_unaided = 0
+
+
+def _cancel_unstarted(state: State, why: str) -> None:
+    for action in state.open_actions:
+        if not action.claim:
+            _close(action, "cancelled", why)
+
+
+def _close(action: Action, outcome: p.Outcome, why: str) -> None:
+    action.result = p.Observation(action_id=action.id, outcome=outcome, notes=[why])

@@ -1,0 +1,38 @@
+"""The limits that users and models meet. Tool descriptions and docs/limits.md quote these."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+# Events
+INLINE_BYTES = 512 * KIB  # NATS takes 1 MiB by default, headers included
+EVENT_BYTES = 16 * MIB
+JSON_DEPTH = 64
+PAGE_SIZE = 1000
+
+# The agent
+MAX_STEPS = 500
+CALLS_PER_REPLY = 128
+MODEL_ATTEMPTS = 5
+MODEL_SILENCE_SECONDS = 600
+RETRY_WAIT_SECONDS = 120
+
+# The terminal
+COMMAND_CHARS = 1_000_000
+INPUT_LINE_BYTES = 4000  # a terminal in line mode drops what is typed past 4,095 bytes
+OUTPUT_CHARS = 30_000
+SAVED_OUTPUT_BYTES = 64 * MIB
+SAVED_OUTPUTS = 8
+QUIET_SECONDS = 30
+WAIT_SECONDS = 300
+TIMEOUT_SECONDS = 86_400
+
+# Files
+FILE_BYTES = 16 * MIB
+UNDO_DEPTH = 20
+SEARCH_RESULTS = 200
+FILE_TOOL_SECONDS = 60
+
+# Sandboxes and workers
+SANDBOX_START_SECONDS = 120
+SANDBOX_IDLE_SECONDS = 1800
+CONVERSATIONS_PER_WORKER = 2000

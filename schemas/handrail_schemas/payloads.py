@@ -1,0 +1,203 @@
+"""What each kind of event says. A new kind is a class here, a line in KINDS and a rule in the fold.
+
+Whatever the fold decides on is a number, a choice or a short name. Free text has no maximum
+length here, because long text travels as a blob (see `spill`) and must not change a decision.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas import limits
+from handrail_schemas.subjects import NAME_PATTERN, SHARED_POOL
+
+RULES = 1
+"""The newest version of the fold's rules. A conversation keeps the one it was created with."""
+
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Steps = Annotated[int, Field(ge=1, le=1_000_000)]
+BaseUrl = Annotated[str, Field(pattern=r"^https?://[^\s/?#@]+(/\S*)?$", max_length=900)]
+Confirm = Literal["never", "risky", "always"]
+DriverName = Literal["litellm", "direct"]
+SandboxName = Literal["bwrap", "local"]
+Risk = Literal["LOW", "MEDIUM", "HIGH", "UNKNOWN"]
+Decision = Literal["allow", "ask", "deny"]
+Outcome = Literal[
+    "done", "failed", "running", "timeout", "interrupted", "unknown", "refused", "cancelled"
+]
+
+
+class Payload(BaseModel):
+    # Strict, so that no reader's idea of coercion decides what counts. Unknown fields are
+    # ignored, so that a later release can add some.
+    model_config = ConfigDict(
+        frozen=True, strict=True, defer_build=True, use_attribute_docstrings=True
+    )
+
+
+class Created(Payload):
+    """Opens a conversation and freezes its settings."""
+
+    workspace: str
+    """An absolute path on the runtime's host."""
+    model: str | None = None
+    """A LiteLLM model name. Null leaves the choice to the agent service."""
+    base_url: BaseUrl | None = None
+    driver: DriverName | None = None
+    sandbox: SandboxName = "bwrap"
+    confirm: Confirm = "risky"
+    unattended: bool = False
+    """Nobody is there to approve, so what would be asked is denied."""
+    max_steps: Steps = limits.MAX_STEPS
+    pool: Name = SHARED_POOL
+    """The workers that serve this conversation."""
+    rules: Annotated[int, Field(ge=1)] = 1
+    """The version of the fold's rules."""
+    version: str | None = None
+    """The release of Handrail that created it."""
+
+
+class SettingsChange(Payload):
+    """Changes the settings that it names, and leaves the rest."""
+
+    model: str | None = None
+    base_url: BaseUrl | None = None
+    driver: DriverName | None = None
+    confirm: Confirm = "risky"
+    unattended: bool = False
+    max_steps: Steps = limits.MAX_STEPS
+
+
+class UserMessage(Payload):
+    """Words for the model. Starts a conversation that is at rest, unless it is paused."""
+
+    text: Annotated[str, Field(min_length=1)]
+
+
+class Approval(Payload):
+    """The answer to an `ask` verdict."""
+
+    action_id: Name
+    approved: bool
+    reason: str = ""
+
+
+class Pause(Payload):
+    """Lets a running action end, and starts nothing more until `resume`."""
+
+
+class Interrupt(Payload):
+    """Ends a running action, cancels those not yet started, and waits for the user."""
+
+
+class Resume(Payload):
+    """Carries on after a pause, an interrupt or an error."""
+
+    pool: Name | None = None
+    """Hands the conversation to other workers."""
+
+
+class Briefing(Payload):
+    """The fixed start of every model request, recorded before the first one."""
+
+    system_prompt: str
+    tools: list[dict[str, Any]]
+    version: str
+
+
+class Call(Payload):
+    """One tool call of a model reply."""
+
+    action_id: Name
+    """Handrail's name for the call, unique in the conversation."""
+    tool: Annotated[str, Field(max_length=256)]
+    arguments: dict[str, Any] | str
+    """A string when what the model wrote is not a JSON object."""
+    call_id: str = ""
+    """The provider's name for the call, unaltered."""
+    provider_fields: dict[str, Any] = Field(default_factory=dict)
+
+
+class AgentMessage(Payload):
+    """A model reply without tool calls. It hands the turn to the user."""
+
+    turn: int
+    """The turn that this answers. A reply to any other than the open one is void."""
+    heard: int
+    """How many of the user's messages the request held."""
+    text: str = ""
+    model: str = ""
+    request_digest: str = ""
+    provider_fields: dict[str, Any] = Field(default_factory=dict)
+    """Reasoning and signatures, to be sent back unchanged."""
+
+
+class AgentAction(AgentMessage):
+    """A model reply with all its tool calls, which run in order."""
+
+    calls: Annotated[list[Call], Field(min_length=1, max_length=limits.CALLS_PER_REPLY)]
+
+
+class Verdict(Payload):
+    """The security service's decision on one action."""
+
+    action_id: Name
+    digest: str
+    """Of the tool's name and arguments."""
+    decision: Decision
+    risk: Risk
+    rule: str
+    reason: str
+    signature: str
+    """Ed25519, in base64."""
+
+
+class Started(Payload):
+    """The claim on an action. Only the first counts, and only its sandbox may run the action."""
+
+    action_id: Name
+    sandbox_id: Name | None = None
+    """Null for a tool that needs no sandbox."""
+
+
+class Observation(Payload):
+    """The result of an action."""
+
+    action_id: Name
+    outcome: Outcome
+    output: str = ""
+    exit_code: int | None = None
+    notes: list[str] = Field(default_factory=list)
+    """What Handrail tells the model beside the output."""
+    diff: str | None = None
+
+
+class Failure(Payload):
+    """A service could not do its work. The conversation stops until it is resumed."""
+
+    work: Annotated[str, Field(max_length=128)]
+    """The piece of work that failed. The event is void unless that is still due."""
+    code: Name
+    message: str
+
+
+KINDS: dict[tuple[str, str], type[Payload]] = {
+    ("user", "created"): Created,
+    ("user", "settings"): SettingsChange,
+    ("user", "message"): UserMessage,
+    ("user", "approval"): Approval,
+    ("user", "pause"): Pause,
+    ("user", "interrupt"): Interrupt,
+    ("user", "resume"): Resume,
+    ("agent", "briefing"): Briefing,
+    ("agent", "action"): AgentAction,
+    ("agent", "message"): AgentMessage,
+    ("agent", "error"): Failure,
+    ("security", "verdict"): Verdict,
+    ("security", "error"): Failure,
+    ("runtime", "started"): Started,
+    ("runtime", "observation"): Observation,
+    ("runtime", "error"): Failure,
+}
+
+KIND_OF = {model: kind for (_, kind), model in KINDS.items()}

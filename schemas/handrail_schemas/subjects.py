@@ -1,0 +1,59 @@
+"""Every NATS subject that Handrail uses. A name is checked before it becomes part of one."""
+
+import re
+
+from handrail_schemas.errors import Invalid
+
+STREAM = "HANDRAIL"
+ALL_EVENTS = "handrail.*.*.*.*"
+DEFAULT_TENANT = "default"
+SHARED_POOL = "default"
+NAME_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
+
+
+def is_name(text: str) -> bool:
+    return re.fullmatch(NAME_PATTERN, text) is not None
+
+
+def _join(*names: str) -> str:
+    for name in names:
+        if not is_name(name):
+            raise Invalid(f"{name[:80]!r} is not a valid name: use 1 to 64 of A-Z a-z 0-9 _ -")
+    return ".".join(names)
+
+
+def event(tenant: str, conversation: str, actor: str, kind: str) -> str:
+    return _join("handrail", tenant, conversation, actor, kind)
+
+
+def parse(subject: str) -> tuple[str, str, str]:
+    """The conversation, actor and kind of a subject in the stream."""
+    _, _, conversation, actor, kind = subject.split(".")
+    return conversation, actor, kind
+
+
+def events(tenant: str, conversation: str | None = None) -> str:
+    """Matches the events of one conversation, or of the whole tenant."""
+    if conversation is None:
+        return _join("handrail", tenant) + ".*.*.*"
+    return _join("handrail", tenant, conversation) + ".*.*"
+
+
+def creations(tenant: str) -> str:
+    return _join("handrail", tenant) + ".*.user.created"
+
+
+def live(tenant: str, conversation: str) -> str:
+    return _join("handrail_live", tenant, conversation)
+
+
+def query(tenant: str, name: str) -> str:
+    return _join("handrail_query", tenant, name)
+
+
+def presence(tenant: str, pool: str, service: str) -> str:
+    return _join("handrail_presence", tenant, pool, service)
+
+
+def worker(tenant: str, worker_id: str) -> str:
+    return _join("handrail_worker", tenant, worker_id)

@@ -1,0 +1,83 @@
+"""A conversation at a glance, as lists, the gateway and the SDK give it."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from handrail_schemas.errors import HandrailError, NotFound
+from handrail_schemas.events import Cost
+from handrail_schemas.payloads import Created
+from handrail_schemas.state import State
+
+
+class PendingAction(BaseModel):
+    """An action that waits for approval."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    action_id: str
+    tool: str
+    arguments: dict[str, Any] | str
+    risk: str
+    reason: str
+
+
+class Summary(BaseModel):
+    """Where a conversation stands after the event `seq`."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    id: str
+    status: str
+    title: str
+    workspace: str
+    model: str | None
+    steps: int
+    cost: Cost
+    result: str | None
+    error: str | None
+    pending: list[PendingAction]
+    seq: int
+    created_at: datetime
+    updated_at: datetime
+
+
+def settings_of(state: State) -> Created:
+    """The conversation's settings, or an error that says why it has none."""
+    if state.too_new:
+        raise HandrailError(f"Conversation {state.id} needs a newer release. Upgrade Handrail.")
+    if state.settings is None:
+        raise NotFound(f"There is no conversation {state.id}. See `handrail list`.")
+    return state.settings
+
+
+def summarize(state: State) -> Summary:
+    settings = settings_of(state)
+    assert state.created_at is not None
+    assert state.updated_at is not None
+    return Summary(
+        id=state.id,
+        status=state.status,
+        title=state.title,
+        workspace=settings.workspace,
+        model=settings.model,
+        steps=state.steps,
+        cost=state.cost,
+        result=state.result,
+        error=state.failure.message if state.failure else None,
+        pending=[
+            PendingAction(
+                action_id=action.id,
+                tool=action.call.tool,
+                arguments=action.call.arguments,
+                risk=action.verdict.risk,
+                reason=action.verdict.reason,
+            )
+            for action in state.actions
+            if action.verdict and action.waiting
+        ],
+        seq=state.seq,
+        created_at=state.created_at,
+        updated_at=state.updated_at,
+    )

@@ -1,0 +1,50 @@
+"""What travels on plain NATS, outside the stream: live progress, and queries with their answers."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.events import Cost
+from handrail_schemas.limits import PAGE_SIZE
+from handrail_schemas.payloads import Name
+from handrail_schemas.summary import Summary
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+
+
+class Frame(_Message):
+    """Progress that may be lost. The event that ends the work holds the whole result."""
+
+    type: str
+    """`text` from the model, `output` from a command, `status` from a service, or `retry`,
+    after which the text starts again."""
+    work: str
+    """`think:<turn>` or `execute:<action id>`, among others."""
+    text: str
+
+
+class ListQuery(_Message):
+    """Conversations, newest first."""
+
+    search: Annotated[str, Field(max_length=1000)] | None = None
+    status: Name | None = None
+    before: Name | None = None
+    """The last id of the previous page."""
+    limit: Annotated[int, Field(ge=1, le=PAGE_SIZE)] = 50
+
+
+class Listing(_Message):
+    conversations: list[Summary]
+    """Without pending actions, and with long texts shortened."""
+    more: bool
+
+
+class CostQuery(_Message):
+    conversation: Name | None = None
+
+
+class CostReport(_Message):
+    total: Cost
+    by_model: dict[str, Cost]

@@ -1,0 +1,52 @@
+"""Reading, naming and digesting JSON that came from outside."""
+
+import hashlib
+import json
+import math
+import secrets
+from typing import Any
+
+from pydantic_core import from_json
+
+from handrail_schemas.limits import JSON_DEPTH
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def digest(data: bytes) -> str:
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def canonical(value: Any) -> bytes:
+    """One spelling for each JSON value, so that equal values have equal digests."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def read_object(data: bytes | str, depth: int = JSON_DEPTH) -> dict[str, Any]:
+    """Parse a JSON object that can be written again as it was read, or raise ValueError."""
+    value = from_json(data, allow_inf_nan=False)
+    if not isinstance(value, dict):
+        raise ValueError("not a JSON object")
+    level: list[Any] = [value]
+    for _ in range(depth):
+        inner: list[Any] = []
+        for item in level:
+            if isinstance(item, dict):
+                inner += item.values()
+            elif isinstance(item, list):
+                inner += item
+            elif isinstance(item, float) and math.isinf(item):
+                raise ValueError("a number is out of range")
+        if not inner:
+            return value
+        level = inner
+    raise ValueError(f"nested more than {depth} deep")
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs and replace lone halves, which no UTF-8 can carry."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
