@@ -1,0 +1,225 @@
+"""A connection to NATS that comes back for ever.
+
+nats-py does not reconnect after most server errors, and cannot follow an embedded server to a new
+port. So its own reconnection is off: when a link ends for any reason, a new one is dialled, the
+streams are checked, and the subscriptions are made again.
+"""
+
+import asyncio
+import random
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Self
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from nats.js import JetStreamContext
+
+from handrail_bus.logs import logger
+from handrail_bus.streams import ensure_streams
+from handrail_bus.tasks import stop
+from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.values import new_id
+
+REQUEST_SECONDS = 5
+LINK_ERRORS = (nats.errors.Error, OSError)
+
+
+class _Client(Client):
+    """Survives messages that end nats-py's read loop. Stored, they would do so for ever."""
+
+    def _build_message(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
+    ) -> Msg:
+        subject = subject.decode(errors="replace").encode()
+        message: Msg = super()._build_message(sid, subject, reply, data, headers)
+        return message
+
+    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
+        try:
+            return await super()._process_headers(headers)
+        except (IndexError, ValueError):
+            return None
+
+
+@dataclass(eq=False)
+class _Interest:
+    subject: str
+    group: str
+    on_message: Callable[[Msg], None]
+    on_loss: Callable[[], None] | None
+    subscription: Subscription | None = None
+
+    async def register(self, client: Client) -> None:
+        async def deliver(message: Msg) -> None:
+            self.on_message(message)
+
+        self.subscription = await client.subscribe(self.subject, self.group, cb=deliver)
+
+
+class Connection:
+    """`locate` gives the server's URL, or several with commas. It is asked before each dial."""
+
+    def __init__(self, locate: Callable[[], Awaitable[str]], tenant: str) -> None:
+        self.tenant = tenant
+        self._locate = locate
+        self._client = _Client()
+        self._interests: set[_Interest] = set()
+        self._up = asyncio.Event()
+        self._down = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        await self._dial()
+        self._redialler = asyncio.create_task(self._redial())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await stop(self._redialler)
+        await _close(self._client)
+
+    @property
+    def connected(self) -> bool:
+        return self._up.is_set()
+
+    @property
+    def server_version(self) -> str:
+        version = self._client.connected_server_version
+        return f"{version.major}.{version.minor}.{version.patch}"
+
+    def new_inbox(self) -> str:
+        return f"_INBOX.{new_id()}"
+
+    async def publish(self, subject: str, data: bytes = b"", reply: str = "") -> None:
+        """Send what may be lost."""
+        if self._up.is_set():
+            with suppress(*LINK_ERRORS):
+                await self._client.publish(subject, data, reply)
+
+    async def request(self, subject: str, data: bytes, timeout: float) -> bytes | None:
+        """Ask, and give the answer, or None if nobody listens there."""
+        async with self._link() as client:
+            try:
+                return (await client.request(subject, data, timeout)).data
+            except nats.errors.NoRespondersError:
+                return None
+
+    @asynccontextmanager
+    async def jetstream(self) -> AsyncIterator[JetStreamContext]:
+        """Use JetStream. Any error of NATS that leaves the block becomes Unavailable."""
+        async with self._link() as client:
+            yield client.jetstream(timeout=REQUEST_SECONDS)
+
+    @asynccontextmanager
+    async def subscribe(
+        self,
+        subject: str,
+        on_message: Callable[[Msg], None],
+        *,
+        group: str = "",
+        on_loss: Callable[[], None] | None = None,
+    ) -> AsyncIterator[None]:
+        """Listen across reconnections. `on_loss` hears that messages may have been missed."""
+        interest = _Interest(subject, group, on_message, on_loss)
+        self._interests.add(interest)
+        try:
+            if self._up.is_set():
+                with suppress(*LINK_ERRORS):
+                    await interest.register(self._client)
+            yield
+        finally:
+            self._interests.discard(interest)
+            if interest.subscription:
+                with suppress(*LINK_ERRORS):
+                    await interest.subscription.unsubscribe()
+
+    @asynccontextmanager
+    async def _link(self) -> AsyncIterator[Client]:
+        try:
+            if not self._up.is_set():
+                async with asyncio.timeout(REQUEST_SECONDS):
+                    await self._up.wait()
+            yield self._client
+        except LINK_ERRORS as error:
+            raise Unavailable(f"The bus failed: {_cause(error)}. Check nats-server.") from error
+
+    async def _dial(self) -> None:
+        servers = [url.strip() for url in (await self._locate()).split(",")]
+        random.shuffle(servers)
+        for url in servers[1:]:
+            with suppress(Unavailable):
+                return await self._dial_one(url)
+        return await self._dial_one(servers[0])
+
+    async def _dial_one(self, url: str) -> None:
+        client, down = _Client(), asyncio.Event()
+        causes: list[BaseException] = []
+
+        async def closed() -> None:
+            if client is self._client:
+                self._up.clear()
+            down.set()
+
+        async def failed(error: Exception) -> None:
+            causes[:] = causes or [error]
+            logger.debug("bus error", error=_cause(error))
+
+        try:
+            await client.connect(
+                url,
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                ping_interval=2,
+                max_outstanding_pings=3,
+                closed_cb=closed,
+                error_cb=failed,
+            )
+            await ensure_streams(client.jetstream(timeout=REQUEST_SECONDS), self.tenant)
+            registered: set[_Interest] = set()
+            while waiting := self._interests - registered:
+                registered.add(interest := waiting.pop())
+                await interest.register(client)
+        except BaseException as error:
+            await _close(client)
+            if not isinstance(error, LINK_ERRORS):
+                raise
+            where = re.sub(r"[^/]*@", "", url)
+            raise Unavailable(
+                f"Cannot use the bus at {where}: {_cause([*causes, error][0])}. "
+                "Check HANDRAIL_NATS_URL, and that the server runs with JetStream."
+            ) from error
+        self._client, self._down = client, down
+        self._up.set()
+
+    async def _redial(self) -> None:
+        while True:
+            await self._down.wait()
+            self._up.clear()
+            logger.warning("lost the bus")
+            for attempt in count():
+                try:
+                    await self._dial()
+                    break
+                except HandrailError as error:
+                    logger.debug("cannot reach the bus", error=str(error))
+                    await asyncio.sleep(min(1.0, 0.05 * (attempt + 1)))
+            logger.info("the bus is back")
+            for interest in list(self._interests):
+                if interest.on_loss:
+                    interest.on_loss()
+
+
+async def _close(client: Client) -> None:
+    with suppress(*LINK_ERRORS):
+        async with asyncio.timeout(1):
+            await client.close()
+
+
+def _cause(error: BaseException) -> str:
+    text = getattr(error, "description", None) or str(error).removeprefix("nats: ")
+    return one_line(text) or "no answer"

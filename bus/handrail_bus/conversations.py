@@ -1,0 +1,109 @@
+"""What a user does with conversations. The gateway, the CLI and the SDK all come through here."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from nats.aio.msg import Msg
+from pydantic import ValidationError
+
+from handrail_bus.log import Log
+from handrail_bus.queries import ask
+from handrail_bus.tasks import background
+from handrail_schemas import __version__, subjects
+from handrail_schemas.errors import Invalid, NotFound, Refused
+from handrail_schemas.events import Body, Event
+from handrail_schemas.fold import fold
+from handrail_schemas.payloads import KIND_OF, RULES, Created, Payload
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
+from handrail_schemas.transient import CostQuery, CostReport, Frame, Listing, ListQuery
+from handrail_schemas.upcast import SCHEMA_VERSION
+from handrail_schemas.values import new_id
+
+BUFFERED = 256
+
+
+class Conversations:
+    def __init__(self, log: Log) -> None:
+        self.log = log
+
+    async def create(self, settings: Created) -> str:
+        conversation = new_id()
+        pinned = settings.model_copy(update={"rules": RULES, "version": __version__})
+        await self._append(conversation, "created", pinned.model_dump(), "created")
+        return conversation
+
+    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> int:
+        """Append a user's event. Gives its sequence; only the fold can say whether it counted."""
+        fields = payload.model_dump(exclude_unset=True)
+        return await self._append(conversation, KIND_OF[type(payload)], fields, key or new_id())
+
+    async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
+        """Post, and read the event back. Raises Refused if it is void, unless as a repeat."""
+        state = await self.load(conversation)
+        seq = await self.post(conversation, payload, key)
+        async with aclosing(self.log.follow(conversation, state.seq)) as events:
+            while (event := fold(state, await anext(events))).seq < seq:
+                pass
+        if event.void not in (None, "duplicate"):
+            raise Refused(f"The {event.kind} did not count: {event.void}.")
+        return event
+
+    async def _append(
+        self, conversation: str, kind: str, fields: dict[str, object], key: str
+    ) -> int:
+        body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields)
+        return await self.log.append(conversation, "user", kind, body)
+
+    async def read(self, state: State) -> AsyncGenerator[Event]:
+        """Bring `state` up to the newest event, yielding each as it is folded."""
+        async with aclosing(self.log.read(state.id, state.seq)) as events:
+            async for event in events:
+                yield fold(state, event)
+
+    async def load(self, conversation: str) -> State:
+        state = State(conversation)
+        async for _ in self.read(state):
+            pass
+        settings_of(state)
+        return state
+
+    async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
+        """Like `read`, but for ever, and with live frames. A slow watcher misses only frames."""
+        queue: asyncio.Queue[Event | Frame] = asyncio.Queue(BUFFERED)
+
+        def on_frame(message: Msg) -> None:
+            with suppress(ValidationError, asyncio.QueueFull):
+                queue.put_nowait(Frame.model_validate_json(message.data))
+
+        async def pump() -> None:
+            async with aclosing(self.log.follow(state.id, state.seq)) as events:
+                async for event in events:
+                    await queue.put(event)
+
+        live = subjects.live(self.log.tenant, state.id)
+        async with self.log.connection.subscribe(live, on_frame), background(pump()):
+            while True:
+                item = await queue.get()
+                yield fold(state, item) if isinstance(item, Event) else item
+
+    async def resolve(self, prefix: str) -> str:
+        """The one conversation whose id is `prefix` or starts with it."""
+        if not subjects.is_name(prefix):
+            raise NotFound(f"{prefix[:80]!r} is not a conversation id. See `handrail list`.")
+        if await self.log.last_seq(prefix):
+            return prefix
+        ids = await self.log.conversations()
+        matches = sorted(each for each in ids if each.lower().startswith(prefix.lower()))
+        if not matches:
+            raise NotFound(f"There is no conversation {prefix}. See `handrail list`.")
+        if len(matches) > 1:
+            raise Invalid(f"{prefix} could be {' or '.join(matches[:3])}. Type more of the id.")
+        return matches[0]
+
+    async def list(self, query: ListQuery) -> Listing:
+        return await ask(self.log.connection, "list", query, Listing)
+
+    async def cost(self, query: CostQuery) -> CostReport:
+        return await ask(self.log.connection, "cost", query, CostReport)

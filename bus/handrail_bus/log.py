@@ -1,0 +1,114 @@
+"""One tenant's log: append, read and follow."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import UTC
+
+from nats.js.errors import NotFoundError
+
+from handrail_bus import cursor
+from handrail_bus.blobs import Blobs
+from handrail_bus.connection import Connection
+from handrail_schemas import spill, subjects
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.events import Body, Event, Spill, decode
+from handrail_schemas.limits import EVENT_BYTES
+
+PATIENCE_SECONDS = 15
+
+
+class Log:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.tenant = connection.tenant
+        self.blobs = Blobs(connection)
+
+    async def append(
+        self,
+        conversation: str,
+        actor: str,
+        kind: str,
+        body: Body,
+        patience: float = PATIENCE_SECONDS,
+    ) -> int:
+        """Store an event and give its sequence, trying for `patience` seconds.
+
+        An attempt that seemed to fail may have landed, and then the fold voids the repeat. That
+        is why no `Nats-Msg-Id` is sent: a cluster can call a retry a duplicate of nothing.
+        """
+        subject = subjects.event(self.tenant, conversation, actor, kind)
+        data, blobs = spill.encode(body)
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                for blob in blobs:
+                    await self.blobs.put(blob)
+                async with self.connection.jetstream() as jetstream:
+                    return (await jetstream.publish(subject, data)).seq
+            except Unavailable:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.2)
+
+    async def last_seq(self, conversation: str | None = None) -> int:
+        """The newest sequence, as the stream's leader has it. 0 if there is no event."""
+        async with self.connection.jetstream() as jetstream:
+            try:
+                subject = subjects.events(self.tenant, conversation)
+                return (await jetstream.get_last_msg(subjects.STREAM, subject)).seq or 0
+            except NotFoundError:
+                return 0
+
+    async def follow(self, conversation: str | None, after: int = 0) -> AsyncGenerator[Event]:
+        """Events past `after`, then new ones for ever. They are not folded."""
+        subject = subjects.events(self.tenant, conversation)
+        async with aclosing(cursor.follow(self.connection, subject, after)) as messages:
+            async for message in messages:
+                stored = message.metadata
+                at = stored.timestamp.astimezone(UTC)
+                event, spills = decode(message.subject, message.data, stored.sequence.stream, at)
+                yield spill.restore(event, await self._fetch(spills)) if spills else event
+
+    async def read(self, conversation: str | None, after: int = 0) -> AsyncGenerator[Event]:
+        """Events past `after`, up to the newest one now."""
+        last = await self.last_seq(conversation)
+        if last <= after:
+            return
+        async with aclosing(self.follow(conversation, after)) as events:
+            async for event in events:
+                yield event
+                if event.seq >= last:
+                    return
+
+    async def conversations(self) -> list[str]:
+        """The id of every conversation."""
+        found: list[str] = []
+        while True:
+            async with self.connection.jetstream() as jetstream:
+                page = await jetstream._api_request(
+                    f"$JS.API.STREAM.INFO.{subjects.STREAM}",
+                    b'{"subjects_filter":"%s","offset":%d}'
+                    % (subjects.creations(self.tenant).encode(), len(found)),
+                )
+            found += (subjects.parse(each)[0] for each in page["state"].get("subjects") or ())
+            if len(found) >= page.get("total", 0):
+                return found
+
+    async def _fetch(self, spills: list[Spill]) -> dict[spill.Path, str]:
+        texts: dict[spill.Path, str] = {}
+        room = EVENT_BYTES
+        for each in spills:
+            data = await self._blob(each.blob) if room > 0 else None
+            room -= len(data or b"")
+            missing = f"[the blob {each.blob} is missing]"
+            texts[tuple(each.path)] = missing if data is None else data.decode(errors="replace")
+        return texts
+
+    async def _blob(self, name: str) -> bytes | None:
+        while True:
+            try:
+                return await self.blobs.get(name)
+            except Unavailable:
+                await asyncio.sleep(0.2)

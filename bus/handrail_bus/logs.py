@@ -1,0 +1,23 @@
+"""Handrail's logger: JSON lines, handed to the standard `handrail` logger.
+
+It is configured here and not globally, so a program that embeds Handrail keeps its own set-up.
+"""
+
+import logging
+
+import structlog
+
+logging.getLogger("handrail").addHandler(logging.NullHandler())
+
+logger: structlog.stdlib.BoundLogger = structlog.wrap_logger(
+    logging.getLogger("handrail"),
+    wrapper_class=structlog.stdlib.BoundLogger,
+    processors=[
+        structlog.stdlib.filter_by_level,
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+        structlog.processors.JSONRenderer(),
+    ],
+)

@@ -1,0 +1,77 @@
+"""One service's view of one conversation: what a handler is given, and what it must be."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+from handrail_bus.log import Log
+from handrail_schemas import subjects
+from handrail_schemas.due import Work
+from handrail_schemas.events import Body, Cost, Event
+from handrail_schemas.payloads import KIND_OF, Created, Payload
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
+from handrail_schemas.transient import Frame
+from handrail_schemas.upcast import SCHEMA_VERSION
+from handrail_schemas.values import new_id
+
+
+class Handler(Protocol):
+    """A service's part in one conversation."""
+
+    def see(self, event: Event) -> None:
+        """Hear of each event that counted, from the first, right after it was folded."""
+
+    async def handle(self, work: Work) -> None:
+        """Append what settles `work`. Cancelled as soon as that is no longer due.
+
+        An exception becomes an error event, which stops the conversation until it is resumed.
+        """
+
+
+class Session:
+    def __init__(self, log: Log, conversation: str, actor: str) -> None:
+        self.state = State(conversation)
+        self.tenant = log.tenant
+        self._log = log
+        self._actor = actor
+        self._changed = asyncio.Event()
+
+    @property
+    def settings(self) -> Created:
+        return settings_of(self.state)
+
+    async def append(
+        self, payload: Payload, key: str, parent: str | None = None, cost: Cost | None = None
+    ) -> bool:
+        """Append an event and read it back. True if it counted, and not a rival with its key."""
+        event_id = new_id()
+        body = Body(
+            schema_version=SCHEMA_VERSION,
+            idempotency_key=key,
+            event_id=event_id,
+            parent_event_id=parent or self.state.last_event_id,
+            payload=payload.model_dump(),
+            cost=cost,
+        )
+        kind = KIND_OF[type(payload)]
+        seq = await self._log.append(self.state.id, self._actor, kind, body, patience=math.inf)
+        await self.until(lambda: self.state.seq >= seq)
+        return (self._actor, event_id) in self.state.event_ids
+
+    async def show(self, work: Work, type: str, text: str) -> None:
+        """Tell whoever is watching now."""
+        frame = Frame(type=type, work=work.id, text=text).model_dump_json().encode()
+        await self._log.connection.publish(subjects.live(self.tenant, self.state.id), frame)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self.changed()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    def notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()

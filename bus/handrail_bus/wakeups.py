@@ -1,0 +1,102 @@
+"""The durable consumer that a service's workers share. Each event wakes one of them.
+
+A wake-up that nobody acknowledges comes again, to whichever worker is alive. Workers pull, with
+requests that soon expire, so that a frozen one stops being offered any.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.errors import NotFoundError
+
+from handrail_bus.connection import Connection
+from handrail_schemas import subjects
+from handrail_schemas.errors import Unavailable
+
+ACK_WAIT_SECONDS = 3
+PULL_SECONDS = 1
+PULL_BATCH = 256
+PRIVATE_POOL_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Wakeup:
+    conversation: str
+    seq: int
+    receipt: str
+    """The subject that takes the acknowledgement, from any connection."""
+
+    @staticmethod
+    def of(conversation: str, message: Msg) -> "Wakeup":
+        return Wakeup(conversation, message.metadata.sequence.stream, message.reply)
+
+
+class Wakeups:
+    def __init__(self, connection: Connection, pool: str, service: str) -> None:
+        self._connection = connection
+        self._name = f"{service}:{connection.tenant}:{pool}"
+        # A private pool is born with its process, so nothing earlier is for it, and it does not
+        # outlive the process by long.
+        shared = pool == subjects.SHARED_POOL
+        self._config = ConsumerConfig(
+            name=self._name,
+            durable_name=self._name,
+            filter_subject=subjects.events(connection.tenant),
+            deliver_policy=DeliverPolicy.ALL if shared else DeliverPolicy.BY_START_SEQUENCE,
+            ack_policy=AckPolicy.EXPLICIT,
+            ack_wait=ACK_WAIT_SECONDS,
+            max_ack_pending=1_000_000,
+            max_waiting=10_000,
+            headers_only=True,
+            mem_storage=not shared,
+            inactive_threshold=None if shared else PRIVATE_POOL_SECONDS,
+        )
+
+    async def ensure(self) -> None:
+        async with self._connection.jetstream() as jetstream:
+            if self._config.mem_storage and not self._config.opt_start_seq:
+                stream = await jetstream.stream_info(subjects.STREAM)
+                self._config.opt_start_seq = stream.state.last_seq + 1
+            try:
+                await jetstream.consumer_info(subjects.STREAM, self._name)
+            except NotFoundError:
+                await jetstream.add_consumer(subjects.STREAM, self._config)
+
+    async def pull(self, on_wakeup: Callable[[Wakeup], None]) -> None:
+        """Hand over wake-ups for ever."""
+        inbox, spent, wanted = self._connection.new_inbox(), asyncio.Event(), 0
+
+        def receive(message: Msg) -> None:
+            nonlocal wanted
+            if message.reply.startswith("$JS.ACK."):
+                on_wakeup(Wakeup.of(subjects.parse(message.subject)[0], message))
+                wanted -= 1
+            if wanted <= 0 or (message.headers or {}).get("Status") == "408":
+                spent.set()
+
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{subjects.STREAM}.{self._name}"
+        request = b'{"batch":%d,"expires":%d}' % (PULL_BATCH, PULL_SECONDS * 10**9)
+        async with self._connection.subscribe(inbox, receive):
+            while True:
+                wanted = PULL_BATCH
+                spent.clear()
+                await self._connection.publish(subject, request, reply=inbox)
+                try:
+                    async with asyncio.timeout(PULL_SECONDS * 1.25):
+                        await spent.wait()
+                except TimeoutError:
+                    with suppress(Unavailable):
+                        await self.ensure()
+
+    async def done(self, wakeup: Wakeup) -> None:
+        await self._connection.publish(wakeup.receipt, b"+ACK")
+
+    async def extend(self, wakeup: Wakeup) -> None:
+        await self._connection.publish(wakeup.receipt, b"+WPI")
+
+    async def give_back(self, wakeup: Wakeup, delay: float) -> None:
+        await self._connection.publish(wakeup.receipt, b'-NAK {"delay":%d}' % (delay * 10**9))

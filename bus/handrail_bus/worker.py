@@ -1,0 +1,210 @@
+"""The one worker behind the agent, security and runtime services.
+
+A wake-up makes the worker attend to a conversation: it takes the lease, follows the log, does what
+is due, and lets go when the conversation rests. An idle conversation costs nothing.
+
+No work is ever forgotten, because the newest wake-up of a conversation is acknowledged only when
+its event has been folded and nothing is due. Until then it is extended, or passed to the lease's
+holder, or given back. If the worker dies, it comes again by itself.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
+
+from nats.aio.msg import Msg
+from nats.errors import NotJSMessageError
+from structlog.contextvars import bind_contextvars
+
+from handrail_bus.leases import Lease
+from handrail_bus.log import Log
+from handrail_bus.logs import logger
+from handrail_bus.queries import answering
+from handrail_bus.session import Handler, Session
+from handrail_bus.tasks import background, first, stop
+from handrail_bus.wakeups import Wakeup, Wakeups
+from handrail_schemas import subjects
+from handrail_schemas.due import Work, due
+from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.fold import fold
+from handrail_schemas.limits import CONVERSATIONS_PER_WORKER
+from handrail_schemas.payloads import Failure
+from handrail_schemas.values import new_id, well_formed
+
+TICK_SECONDS = 1.0
+# How long to stay when nothing is due. Coming back means reading the whole log again.
+LINGER_RUNNING_SECONDS = 120.0
+LINGER_AT_REST_SECONDS = 1.0
+
+
+class Worker:
+    def __init__(
+        self,
+        log: Log,
+        actor: str,
+        pool: str,
+        handler: Callable[[Session], Handler],
+        capacity: int = CONVERSATIONS_PER_WORKER,
+    ) -> None:
+        self.id = new_id()
+        self.log = log
+        self.actor = actor
+        self.pool = pool
+        self.handler = handler
+        self.wakeups = Wakeups(log.connection, pool, actor)
+        self._capacity = capacity
+        self._arrivals: asyncio.Queue[Wakeup] = asyncio.Queue()
+        self._attending: dict[str, _Attendance] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Serve for as long as the block lasts. No event after its start is missed."""
+        connection = self.log.connection
+        await self.wakeups.ensure()
+        try:
+            async with (
+                connection.subscribe(subjects.worker(self.log.tenant, self.id), self._passed_on),
+                background(self.wakeups.pull(self._arrivals.put_nowait)),
+                background(self._dispatch()),
+                answering(connection, subjects.presence(self.log.tenant, self.pool, self.actor)),
+            ):
+                yield
+        finally:
+            await stop(*self._tasks)
+
+    def _passed_on(self, message: Msg) -> None:
+        with suppress(NotJSMessageError):
+            self._arrivals.put_nowait(Wakeup.of(message.data.decode(errors="replace"), message))
+
+    async def _dispatch(self) -> None:
+        while True:
+            wakeup = await self._arrivals.get()
+            if attendance := self._attending.get(wakeup.conversation):
+                await attendance.wake(wakeup)
+            elif not subjects.is_name(wakeup.conversation):
+                await self.wakeups.done(wakeup)
+            elif len(self._attending) >= self._capacity:
+                await self.wakeups.give_back(wakeup, delay=TICK_SECONDS)
+            else:
+                self._attending[wakeup.conversation] = _Attendance(self, wakeup)
+                self._tasks.add(task := asyncio.create_task(self._attend(wakeup.conversation)))
+                task.add_done_callback(self._tasks.discard)
+
+    async def _attend(self, conversation: str) -> None:
+        bind_contextvars(service=self.actor, conversation=conversation)
+        attendance, connection = self._attending[conversation], self.log.connection
+        holder, delay = self.id, 0.0
+        try:
+            holder = await attendance.run()
+        except Exception as error:
+            logger.warning("left a conversation", exc_info=not isinstance(error, HandrailError))
+            delay = TICK_SECONDS
+        finally:
+            await attendance.lease.release()
+            del self._attending[conversation]
+            if (wakeup := attendance.wakeup) and holder != self.id and subjects.is_name(holder):
+                inbox = subjects.worker(self.log.tenant, holder)
+                await connection.publish(inbox, conversation.encode(), reply=wakeup.receipt)
+            elif wakeup:
+                await self.wakeups.give_back(wakeup, delay)
+
+
+class _Attendance:
+    """A worker's stay with one conversation."""
+
+    def __init__(self, worker: Worker, wakeup: Wakeup) -> None:
+        self.wakeup: Wakeup | None = wakeup
+        key = f"{worker.pool}.{worker.actor}.{wakeup.conversation}"
+        self.lease = Lease(worker.log.connection, key, worker.id)
+        self._worker = worker
+        self._session = Session(worker.log, wakeup.conversation, worker.actor)
+        self._state = self._session.state
+        self._handler = worker.handler(self._session)
+        self._last_busy = time.monotonic()
+
+    async def wake(self, wakeup: Wakeup) -> None:
+        """Keep the newer of two wake-ups. It brings back all that the older one would."""
+        older, self.wakeup = self.wakeup, wakeup
+        if older and older.seq > wakeup.seq:
+            older, self.wakeup = wakeup, older
+        self._session.notify()
+        if older and older.seq != self.wakeup.seq:
+            await self._worker.wakeups.done(older)
+
+    async def run(self) -> str:
+        """Stay until the conversation rests or the lease is another's. Gives the holder."""
+        if (holder := await self.lease.hold()) != self._worker.id:
+            return holder
+        newest = await self._worker.log.last_seq(self._state.id)
+        if not newest and (wakeup := self.wakeup):
+            self.wakeup = None
+            await self._worker.wakeups.done(wakeup)
+            return holder
+        return await first(self._follow(), self._work(newest), self._keep()) or holder
+
+    async def _follow(self) -> None:
+        async with aclosing(self._worker.log.follow(self._state.id)) as events:
+            async for event in events:
+                if not fold(self._state, event).void:
+                    self._handler.see(event)
+                self._last_busy = time.monotonic()
+                self._session.notify()
+
+    async def _work(self, newest: int) -> None:
+        await self._session.until(lambda: self._state.seq >= newest)
+        if self._state.too_new:
+            raise HandrailError("This conversation is for a newer worker.")
+        while True:
+            if (work := self._due()) and self.lease.fresh:
+                await self._attempt(work)
+            elif not work and (wakeup := self.wakeup) and wakeup.seq <= self._state.seq:
+                self.wakeup = None
+                await self._worker.wakeups.done(wakeup)
+            else:
+                await self._session.changed()
+
+    def _due(self) -> Work | None:
+        mine = self._state.settings and self._state.settings.pool == self._worker.pool
+        return due(self._state, self._worker.actor) if mine else None
+
+    async def _attempt(self, work: Work) -> None:
+        def settled() -> bool:
+            return (now := self._due()) is None or now.id != work.id
+
+        async with background(self._handle(work, settled)) as attempt:
+            attempt.add_done_callback(lambda _: self._session.notify())
+            await self._session.until(lambda: settled() or attempt.done())
+            if attempt.done():
+                attempt.result()
+
+    async def _handle(self, work: Work, settled: Callable[[], bool]) -> None:
+        turn = self._state.turn
+        try:
+            await self._handler.handle(work)
+            if settled() or self._state.turn != turn:
+                return
+            raise RuntimeError(f"{work.id} is still due after its handler ended")
+        except HandrailError as error:
+            code, message = error.code, str(error)
+        except Exception as error:
+            logger.exception("a handler failed", work=work.id)
+            code = "internal"
+            message = f"The {self._worker.actor} service failed: {one_line(repr(error))}"
+        failure = Failure(work=work.id, code=code, message=well_formed(message))
+        await self._session.append(failure, f"error:{new_id()}")
+
+    async def _keep(self) -> str | None:
+        """Renew the lease and the wake-up, until it is time to leave."""
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            linger = LINGER_AT_REST_SECONDS if self._state.at_rest else LINGER_RUNNING_SECONDS
+            if self.wakeup is None and time.monotonic() - self._last_busy > linger:
+                return None
+            with suppress(Unavailable):
+                if (holder := await self.lease.hold()) != self._worker.id:
+                    return holder
+                self._session.notify()
+            if self.wakeup:
+                await self._worker.wakeups.extend(self.wakeup)
