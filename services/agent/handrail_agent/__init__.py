@@ -1,0 +1,1 @@
+"""History → prompt → model → action. Private to Handrail."""

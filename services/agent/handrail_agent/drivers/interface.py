@@ -1,0 +1,102 @@
+"""What a driver takes, gives and raises."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any, Protocol
+
+from handrail_agent.endpoint import Endpoint
+from handrail_schemas.errors import HandrailError, one_line
+from handrail_schemas.events import Cost
+
+OnText = Callable[[str], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]]
+
+
+@dataclass
+class ToolCall:
+    """As the model wrote it. Nothing has been checked."""
+
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    provider_fields: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    calls: list[ToolCall] = field(default_factory=list)
+    provider_fields: dict[str, Any] = field(default_factory=dict)
+    cost: Cost = field(default_factory=Cost)
+
+
+class Driver(Protocol):
+    async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
+        """Make one attempt, streaming its text. Raises ModelError, and never retries."""
+
+    async def close(self) -> None: ...
+
+
+class ModelError(HandrailError):
+    def __init__(
+        self, code: str, cause: str, remedy: str, *, retry: bool, retry_after: float | None = None
+    ) -> None:
+        super().__init__(f"{cause.rstrip('.')}. {remedy}")
+        self.code = code
+        self.cause = cause.rstrip(".")
+        self.retry = retry
+        self.retry_after = retry_after
+
+
+def unreachable(endpoint: Endpoint, detail: str) -> ModelError:
+    cause = f"Cannot reach the model at {endpoint.where}: {_scrub(endpoint, detail)}"
+    return ModelError("model_unreachable", cause, "Check the base URL and the server.", retry=True)
+
+
+def broken(endpoint: Endpoint, detail: str) -> ModelError:
+    cause = f"The reply from {endpoint.where} was unusable: {_scrub(endpoint, detail)}"
+    return ModelError("model_reply", cause, "Check the model's server.", retry=True)
+
+
+def rejected(endpoint: Endpoint, status: int, detail: str, retry_after: str | None) -> ModelError:
+    """The error for an HTTP status."""
+    detail = _scrub(endpoint, detail)
+    said = f"(HTTP {status}: {detail})" if detail else f"(HTTP {status})"
+    if status in (401, 403):
+        cause = f"{endpoint.where} refused the key {said}"
+        return ModelError("model_key", cause, "Check HANDRAIL_MODEL_API_KEY.", retry=False)
+    if status in (408, 409, 429) or status >= 500:
+        cause = f"{endpoint.where} is {'limiting requests' if status == 429 else 'failing'} {said}"
+        wait = _seconds(retry_after)
+        return ModelError("model_busy", cause, "Resume later.", retry=True, retry_after=wait)
+    overflow = any(words in detail.lower() for words in ("context", "too long", "too many tokens"))
+    remedy = (
+        "Resume with a model that has a larger window."
+        if overflow
+        else "Check the model's name and the base URL."
+    )
+    cause = f"{endpoint.where} rejected the request {said}"
+    return ModelError("model_request", cause, remedy, retry=False)
+
+
+def _scrub(endpoint: Endpoint, detail: str) -> str:
+    """Servers quote the key that they refuse, and errors go on the log."""
+    if endpoint.api_key and len(endpoint.api_key) > 3:
+        detail = detail.replace(endpoint.api_key, "[key]")
+    return one_line(detail, 300)
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    with suppress(TypeError, ValueError):
+        return max(0.0, float(retry_after or ""))
+    with suppress(TypeError, ValueError):
+        return max(0.0, parsedate_to_datetime(retry_after or "").timestamp() - time.time())
+    return None

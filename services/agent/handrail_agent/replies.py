@@ -1,0 +1,41 @@
+"""Turns what a model wrote, however odd, into a payload that the log can hold. Pure."""
+
+import json
+from typing import Any
+
+from handrail_agent.drivers.interface import Reply, ToolCall
+from handrail_schemas.limits import CALLS_PER_REPLY, JSON_DEPTH
+from handrail_schemas.payloads import AgentAction, AgentMessage, Call
+from handrail_schemas.values import new_id, read_object, well_formed
+
+_DEPTH = JSON_DEPTH // 2  # leaves room for the event around it
+
+
+def to_payload(reply: Reply, **fields: Any) -> AgentMessage:
+    fields |= {"text": well_formed(reply.text), "provider_fields": _kept(reply.provider_fields)}
+    if not reply.calls:
+        return AgentMessage(**fields)
+    return AgentAction(calls=[_call(call) for call in reply.calls[:CALLS_PER_REPLY]], **fields)
+
+
+def _call(call: ToolCall) -> Call:
+    text = well_formed(call.arguments)
+    arguments: dict[str, Any] | str
+    try:
+        arguments = read_object(text.strip() or "{}", _DEPTH)
+    except ValueError:
+        arguments = text  # the security service refuses it, in words that the model can use
+    return Call(
+        action_id=new_id(),
+        tool=well_formed(call.name)[:256],
+        arguments=arguments,
+        call_id=well_formed(call.id),
+        provider_fields=_kept(call.provider_fields),
+    )
+
+
+def _kept(fields: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return read_object(well_formed(json.dumps(fields, ensure_ascii=False)), _DEPTH)
+    except (TypeError, ValueError):
+        return {}

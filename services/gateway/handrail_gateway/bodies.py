@@ -1,0 +1,49 @@
+"""What the API takes and gives, beyond the events and summaries of the schemas."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.events import Event, Key
+from handrail_schemas.payloads import BaseUrl, Confirm, DriverName, SandboxName, Steps
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class NewConversation(_Request):
+    """Whatever is left out comes from the gateway's own settings."""
+
+    task: Text | None = None
+    """The first message. Without one, the conversation stays idle."""
+    workspace: Annotated[str, Field(pattern="^/", max_length=4096)]
+    """A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT."""
+    model: Annotated[str, Field(min_length=1, max_length=512)] | None = None
+    base_url: BaseUrl | None = None
+    driver: DriverName | None = None
+    sandbox: SandboxName | None = None
+    confirm: Confirm | None = None
+    unattended: bool | None = None
+    max_steps: Steps | None = None
+
+
+class NewEvent(_Request):
+    """An event to publish as the user."""
+
+    kind: Literal["message", "approval", "pause", "resume", "interrupt", "settings"]
+    payload: dict[str, Any] = Field(default_factory=dict)
+    idempotency_key: Key | None = None
+    """Posting again with the same key has no further effect."""
+    schema_version: Literal[1] = 1
+
+
+class EventPage(BaseModel):
+    events: list[Event]
+    more: bool
+
+
+class Problem(BaseModel):
+    detail: str

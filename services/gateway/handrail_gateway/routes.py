@@ -1,0 +1,107 @@
+"""The routes under /api/v1. The gateway keeps nothing: every answer is a fold of the log."""
+
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response, WebSocket, WebSocketDisconnect
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.tasks import first
+from handrail_gateway.bodies import EventPage, NewConversation, NewEvent, Problem
+from handrail_schemas.errors import Invalid, NotFound
+from handrail_schemas.events import Event
+from handrail_schemas.limits import PAGE_SIZE
+from handrail_schemas.payloads import KINDS, Created, UserMessage
+from handrail_schemas.state import State
+from handrail_schemas.subjects import is_name
+from handrail_schemas.summary import Summary, settings_of, summarize
+from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery
+from handrail_schemas.values import canonical, read_object
+
+After = Annotated[int, Query(ge=0, description="Only events with a higher `seq`.")]
+MakeSettings = Callable[[dict[str, Any]], Created]
+"""Completes the settings that a client gave with this installation's, or raises Invalid."""
+
+
+def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
+    problems: dict[int | str, dict[str, Any]] = {"default": {"model": Problem}}
+    router = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
+
+    @router.post("/conversations", status_code=201)
+    async def create_conversation(body: NewConversation) -> Summary:
+        """Create a conversation, and start it on its task."""
+        settings = make_settings(body.model_dump(exclude={"task"}, exclude_none=True))
+        conversation = await conversations.create(settings)
+        if body.task:
+            await conversations.post(conversation, UserMessage(text=body.task))
+        return summarize(await conversations.load(conversation))
+
+    @router.get("/conversations")
+    async def list_conversations(query: Annotated[ListQuery, Query()]) -> Listing:
+        """List or search conversations, newest first."""
+        return await conversations.list(query)
+
+    @router.get("/conversations/{id}")
+    async def get_conversation(id: str) -> Summary:
+        return summarize(await conversations.load(_checked(id)))
+
+    @router.get("/conversations/{id}/events")
+    async def get_events(
+        id: str, after: After = 0, limit: Annotated[int, Query(ge=1, le=PAGE_SIZE)] = PAGE_SIZE
+    ) -> EventPage:
+        """A page of the log, void events included."""
+        state, page = State(_checked(id)), list[Event]()
+        async with aclosing(conversations.read(state)) as events:
+            async for event in events:
+                if len(page) == limit:
+                    return EventPage(events=page, more=True)
+                if event.seq > after:
+                    page.append(event)
+        settings_of(state)
+        return EventPage(events=page, more=False)
+
+    @router.post("/conversations/{id}/events", status_code=201)
+    async def post_event(id: str, body: NewEvent, response: Response) -> Event:
+        """Publish an event: 201 if it counted, 200 if its key had, and 409 if it is out of turn."""
+        try:
+            fields = read_object(canonical(body.payload))
+        except ValueError as error:
+            raise Invalid(f"payload: {error}") from None
+        payload = KINDS["user", body.kind].model_validate(fields, extra="forbid")
+        event = await conversations.submit(_checked(id), payload, body.idempotency_key)
+        if event.void:
+            response.status_code = 200
+        return event
+
+    @router.get("/cost")
+    async def get_cost(query: Annotated[CostQuery, Query()]) -> CostReport:
+        """Tokens and cost by model, of all conversations or of one."""
+        return await conversations.cost(query)
+
+    @router.websocket("/conversations/{id}/stream")
+    async def stream(socket: WebSocket, id: str, after: After = 0) -> None:
+        if not await conversations.log.last_seq(_checked(id)):
+            raise NotFound(f"There is no conversation {id}.")
+
+        async def send() -> None:
+            async with aclosing(conversations.watch(State(id))) as items:
+                async for item in items:
+                    if not isinstance(item, Event) or item.seq > after:
+                        await socket.send_text(item.model_dump_json())
+
+        async def until_closed() -> None:
+            while (await socket.receive())["type"] != "websocket.disconnect":
+                pass
+
+        await socket.accept()
+        with suppress(WebSocketDisconnect):
+            await first(until_closed(), send())
+
+    return router
+
+
+def _checked(id: str) -> str:
+    if not is_name(id):
+        raise NotFound("There is no such conversation.")
+    return id

@@ -1,0 +1,54 @@
+"""Answers the list, search and cost queries."""
+
+from sqlalchemy import Engine, exists, func, select
+
+from handrail_persister.tables import conversations, costs, events
+from handrail_schemas.events import Cost
+from handrail_schemas.limits import INLINE_BYTES
+from handrail_schemas.summary import Summary
+from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery
+
+SEARCH_WORDS = 16
+
+
+def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing:
+    mine = conversations.c.tenant == tenant
+    statement = select(conversations.c.summary).where(mine)
+    if query.status:
+        statement = statement.where(conversations.c.status == query.status)
+    if query.before:
+        cursor = select(conversations.c.first_seq).where(mine, conversations.c.id == query.before)
+        statement = statement.where(
+            conversations.c.first_seq < cursor.correlate(None).scalar_subquery()
+        )
+    for word in (query.search or "").casefold().replace("\0", " ").split(maxsplit=SEARCH_WORDS):
+        statement = statement.where(
+            exists().where(
+                events.c.tenant == tenant,
+                events.c.conversation == conversations.c.id,
+                events.c.words.contains(word, autoescape=True),
+            )
+        )
+    statement = statement.order_by(conversations.c.first_seq.desc()).limit(query.limit + 1)
+    with engine.begin() as connection:
+        rows = connection.scalars(statement).all()
+    page, room = [], INLINE_BYTES  # the answer must fit in one message
+    for row in rows[: query.limit]:
+        if (room := room - len(row.encode())) < 0:
+            break
+        page.append(Summary.model_validate_json(row))
+    return Listing(conversations=page, more=len(page) < len(rows))
+
+
+def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
+    sums = [func.sum(costs.c[name]).label(name) for name in Cost.model_fields]
+    statement = select(costs.c.model, *sums).where(costs.c.tenant == tenant).group_by(costs.c.model)
+    if query.conversation:
+        statement = statement.where(costs.c.conversation == query.conversation)
+    with engine.begin() as connection:
+        rows = connection.execute(statement).mappings().all()
+    by_model = {
+        row["model"]: Cost() + Cost.model_construct(**{n: row[n] for n in Cost.model_fields})
+        for row in rows
+    }
+    return CostReport(total=sum(by_model.values(), Cost()), by_model=by_model)

@@ -1,0 +1,138 @@
+"""The persister: follows the whole log into the database, and answers queries from it.
+
+It keeps its own position, so it needs neither wake-ups nor leases. A query first waits for the
+events that were on the log when it came, so that whoever wrote something can find it.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import Engine
+from sqlalchemy.exc import DBAPIError
+
+from handrail_bus.log import Log
+from handrail_bus.logs import logger
+from handrail_bus.queries import ANSWER_SECONDS, answering
+from handrail_bus.tasks import background, first
+from handrail_persister import reports
+from handrail_persister.database import open_database
+from handrail_persister.store import Store
+from handrail_schemas import subjects
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.events import Event
+from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery
+
+BATCH = 1000
+GATHER_SECONDS = 0.25
+FLUSH_SECONDS = 2
+
+
+@asynccontextmanager
+async def serve(log: Log, path: Path) -> AsyncIterator[None]:
+    try:
+        engine = await asyncio.to_thread(open_database, path)
+    except DBAPIError as error:
+        raise HandrailError(
+            f"Cannot open the database {path}: {error.orig}. "
+            "If it is damaged, delete it: it is rebuilt from the log."
+        ) from None
+    persister, connection = Persister(log, engine), log.connection
+    try:
+        async with (
+            background(persister.run()),
+            answering(connection, subjects.query(log.tenant, "list"), persister.list),
+            answering(connection, subjects.query(log.tenant, "cost"), persister.cost),
+            answering(connection, subjects.presence(log.tenant, subjects.SHARED_POOL, "persister")),
+        ):
+            yield
+            with suppress(Unavailable):
+                await persister.catch_up(FLUSH_SECONDS)
+    finally:
+        engine.dispose()
+
+
+class Persister:
+    def __init__(self, log: Log, engine: Engine) -> None:
+        self._log = log
+        self._engine = engine
+        self._store = Store(engine, log.tenant)
+        self._stored = 0
+        self._trouble: str | None = None
+        self._progress = asyncio.Condition()
+        self._wanted = asyncio.Event()
+        self._waiters = 0
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._advance(await self._start())
+                queue: asyncio.Queue[Event] = asyncio.Queue(BATCH)
+                await first(self._follow(queue), self._write(queue))
+            except Exception as error:
+                self._trouble = str(getattr(error, "orig", None) or error)
+                logger.warning("the persister is held up", error=self._trouble)
+                await asyncio.sleep(1)
+
+    async def list(self, data: bytes) -> Listing:
+        query = ListQuery.model_validate_json(data)
+        await self.catch_up()
+        return await asyncio.to_thread(
+            reports.list_conversations, self._engine, self._log.tenant, query
+        )
+
+    async def cost(self, data: bytes) -> CostReport:
+        query = CostQuery.model_validate_json(data)
+        await self.catch_up()
+        return await asyncio.to_thread(reports.report_cost, self._engine, self._log.tenant, query)
+
+    async def catch_up(self, seconds: float = ANSWER_SECONDS / 2) -> None:
+        self._waiters += 1
+        self._wanted.set()
+        try:
+            async with asyncio.timeout(seconds):
+                newest = await self._log.last_seq()
+                async with self._progress:
+                    await self._progress.wait_for(lambda: self._stored >= newest)
+        except TimeoutError:
+            why = self._trouble or "it is still reading the log"
+            raise Unavailable(f"The persister is behind: {why}. Try again shortly.") from None
+        finally:
+            self._waiters -= 1
+            if not self._waiters:
+                self._wanted.clear()
+
+    async def _start(self) -> int:
+        """Where to go on from: the saved position, unless that is from some other stream."""
+        seq, stored_at = await asyncio.to_thread(self._store.position)
+        if not seq:
+            return 0
+        async with aclosing(self._log.read(None, after=seq - 1)) as events:
+            found = await anext(events, None)
+        if found and (found.seq > seq or found.timestamp.isoformat() == stored_at):
+            return seq
+        logger.warning("the database is from another stream, and will be rebuilt")
+        await asyncio.to_thread(self._store.clear)
+        return 0
+
+    async def _follow(self, queue: asyncio.Queue[Event]) -> None:
+        async with aclosing(self._log.follow(None, self._stored)) as events:
+            async for event in events:
+                await queue.put(event)
+
+    async def _write(self, queue: asyncio.Queue[Event]) -> None:
+        while True:
+            batch = [await queue.get()]
+            if queue.qsize() < BATCH // 2:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(GATHER_SECONDS):
+                        await self._wanted.wait()
+            batch += [queue.get_nowait() for _ in range(queue.qsize())]
+            await asyncio.to_thread(self._store.add, batch)
+            await self._advance(batch[-1].seq)
+
+    async def _advance(self, seq: int) -> None:
+        async with self._progress:
+            self._stored, self._trouble = seq, None
+            self._progress.notify_all()

@@ -1,0 +1,126 @@
+"""Writes events and what follows from them. The position moves in the same transaction.
+
+So an event is stored once, whenever a persister dies and however many share the database.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Engine, delete, insert, select, update
+
+from handrail_persister.tables import conversations, costs, events, metadata, positions
+from handrail_schemas.errors import one_line
+from handrail_schemas.events import Event, content
+from handrail_schemas.fold import fold
+from handrail_schemas.payloads import AgentMessage, UserMessage
+from handrail_schemas.state import State
+from handrail_schemas.summary import summarize
+
+CACHED_STATES = 4096
+LISTED_CHARS = 300
+
+
+class Store:
+    def __init__(self, engine: Engine, tenant: str) -> None:
+        self._engine = engine.execution_options(writes=True)
+        self._tenant = tenant
+        self._states: OrderedDict[str, State] = OrderedDict()
+
+    def position(self) -> tuple[int, str]:
+        """The sequence and time of the last event that is stored."""
+        with self._engine.begin() as connection:
+            return self._position(connection)
+
+    def clear(self) -> None:
+        with self._engine.begin() as connection:
+            for table in metadata.sorted_tables:
+                connection.execute(delete(table).where(table.c.tenant == self._tenant))
+        self._states.clear()
+
+    def add(self, batch: Sequence[Event]) -> None:
+        """Store the events, which follow those stored, except any that a rival stored first."""
+        try:
+            with self._engine.begin() as connection:
+                position = self._position(connection)[0]
+                fresh = defaultdict(list)
+                for event in batch:
+                    if event.seq > position:
+                        fresh[event.conversation_id].append(event)
+                for conversation, its_events in fresh.items():
+                    self._add(connection, conversation, its_events)
+                if fresh:
+                    connection.execute(delete(positions).where(positions.c.tenant == self._tenant))
+                    row = {"seq": batch[-1].seq, "stored_at": batch[-1].timestamp.isoformat()}
+                    connection.execute(insert(positions), row | {"tenant": self._tenant})
+        except BaseException:
+            self._states.clear()  # they are ahead of the database now
+            raise
+
+    def _position(self, connection: Connection) -> tuple[int, str]:
+        row = connection.execute(
+            select(positions).where(positions.c.tenant == self._tenant)
+        ).first()
+        return (row.seq, row.stored_at) if row else (0, "")
+
+    def _add(self, connection: Connection, conversation: str, batch: list[Event]) -> None:
+        state = self._state(connection, conversation)
+        listed = state.settings is not None
+        event_rows, cost_rows = [], []
+        for event in batch:
+            billed, result = len(state.billed), state.result
+            event = fold(state, event)
+            key = {"tenant": self._tenant, "conversation": conversation, "seq": event.seq}
+            said = state.result if state.result != result else None
+            event_rows.append(key | _event_row(event, said))
+            if event.cost and len(state.billed) > billed:
+                model = event.payload.get("model") or (state.settings and state.settings.model)
+                cost_rows.append(
+                    key | event.cost.model_dump() | {"model": one_line(str(model), 200)}
+                )
+        connection.execute(insert(events), event_rows)
+        if cost_rows:
+            connection.execute(insert(costs), cost_rows)
+        if state.settings is None:
+            return
+        row = {"status": state.status, "summary": _short_summary(state)}
+        if listed:
+            this = (conversations.c.tenant == self._tenant) & (conversations.c.id == conversation)
+            connection.execute(update(conversations).where(this), row)
+        else:
+            key = {"tenant": self._tenant, "id": conversation, "first_seq": batch[0].seq}
+            connection.execute(insert(conversations), row | key)
+
+    def _state(self, connection: Connection, conversation: str) -> State:
+        """The fold of what is stored, from the cache as far as that goes."""
+        state = self._states.pop(conversation, None) or State(conversation)
+        self._states[conversation] = state
+        if len(self._states) > CACHED_STATES:
+            self._states.popitem(last=False)
+        newer = (
+            select(events.c.event)
+            .where(events.c.tenant == self._tenant, events.c.conversation == conversation)
+            .where(events.c.seq > state.seq)
+            .order_by(events.c.seq)
+        )
+        for stored in connection.scalars(newer):
+            fold(state, Event.model_validate_json(stored))
+        return state
+
+
+def _event_row(event: Event, result: str | None) -> dict[str, Any]:
+    payload = None if event.void else content(event)
+    words = payload.text if isinstance(payload, UserMessage | AgentMessage) else result
+    return {
+        "actor": event.actor,
+        "kind": event.kind,
+        "words": words.casefold().replace("\0", " ") if words else None,
+        "event": event.model_dump_json(),
+    }
+
+
+def _short_summary(state: State) -> str:
+    summary = summarize(state)
+    texts = {name: getattr(summary, name) for name in ("result", "error", "workspace", "model")}
+    short = {name: text and text[:LISTED_CHARS] for name, text in texts.items()}
+    return summary.model_copy(update=short | {"pending": []}).model_dump_json()

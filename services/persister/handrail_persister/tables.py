@@ -1,0 +1,51 @@
+"""The tables as they are now. A change here needs a migration."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, MetaData, String, Table, Text
+
+metadata = MetaData()
+
+positions = Table(
+    "positions",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    # When that event was stored. It tells this stream from another that reached the same seq.
+    Column("stored_at", String, nullable=False),
+)
+
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("first_seq", BigInteger, nullable=False),
+    Column("status", String, nullable=False),
+    Column("summary", Text, nullable=False),
+    Index("conversations_by_age", "tenant", "first_seq"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("conversation", String, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("actor", String, nullable=False),
+    Column("kind", String, nullable=False),
+    # What the user and the agent said, case-folded for searching.
+    Column("words", Text),
+    Column("event", Text, nullable=False),
+)
+
+costs = Table(
+    "costs",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("conversation", String, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("model", String, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cached_tokens", BigInteger, nullable=False),
+    Column("usd", Double),
+)

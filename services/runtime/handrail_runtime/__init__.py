@@ -1,0 +1,6 @@
+"""Allowed action → sandbox → observation. Private to Handrail.
+
+The worker (`service`) checks verdicts and claims actions. The sandboxes belong to another process,
+the `supervisor`, so that they outlive any worker. A sandbox holds only shells (`inside`); the
+`tools` drive those from the supervisor, and touch no file of the workspace themselves.
+"""

@@ -1,0 +1,26 @@
+"""The runtime's own check that an action was allowed. It trusts the signature, not the subject."""
+
+from base64 import b64decode
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from handrail_schemas.state import Action
+from handrail_schemas.tools import call_digest
+from handrail_schemas.verdicts import signed_bytes
+
+
+def objection(action: Action, tenant: str, conversation: str, public_key: bytes) -> str | None:
+    """Why the action must not run, if there is a reason."""
+    verdict = action.verdict
+    if verdict is None or not action.allowed:
+        return "no verdict allows it"
+    try:
+        Ed25519PublicKey.from_public_bytes(public_key).verify(
+            b64decode(verdict.signature), signed_bytes(tenant, conversation, verdict)
+        )
+    except (InvalidSignature, ValueError):
+        return "its verdict was not signed with the security service's key"
+    if verdict.digest != call_digest(action.call):
+        return "its arguments are not the ones that were judged"
+    return None

@@ -1,0 +1,62 @@
+# Turns an interactive bash into one that a program can drive.
+#
+# For each command the supervisor writes a file, then types two lines: "#handrail N", and a line
+# that sources the file. Sourcing keeps the text exact, and runs it as if typed at the prompt.
+# Whatever else was typed is thrown away, so input meant for a program never runs as a command.
+# The shell answers with signals in its output: ESC _ token words BEL.
+
+set +H +o history
+set -E
+unset HISTFILE MAILCHECK
+__hr_token=$HANDRAIL_SANDBOX __hr_scratch=$HANDRAIL_SCRATCH __hr_number=0
+unset HANDRAIL_CONTROL HANDRAIL_SCRATCH
+
+# Carry on from where the last shell was.
+[[ -f $__hr_scratch/saved ]] && . "$__hr_scratch/saved" 2>/dev/null
+
+__hr_save() {
+    { builtin export -p; builtin printf 'cd -- %q\n' "$PWD"; } >|"$__hr_scratch/saved"
+}
+
+__hr_begin() {
+    __hr_busy=1
+    builtin export HANDRAIL_ACTION=$__hr_token-$__hr_number.
+    builtin printf '\e_%s begin %s\a' "$__hr_token" "$__hr_number" >/dev/tty
+}
+
+# Drops the rest of the command and returns to the prompt, even if the command ignores Ctrl-C.
+__hr_abandon() {
+    [[ $__hr_busy && $BASHPID == "$$" ]] || return 0
+    __hr_status=$1
+    builtin set +e
+    builtin trap - INT
+    builtin kill -INT $$
+}
+
+__hr_end() {
+    __hr_status=${__hr_status:-$?}
+    builtin set +eu
+    PROMPT_COMMAND='{ __hr_prompt; } 2>/dev/null'
+}
+
+__hr_prompt() {
+    __hr_end
+    builtin local line children
+    __hr_busy= PS0= PS1= PS2= TMOUT=
+    builtin trap - INT
+    builtin trap '{ __hr_abandon 130; } 2>/dev/null' USR2
+    # `set -e` ends the command that set it, not the shell.
+    builtin trap '{ __hr_failed=$?; [[ $- != *e* ]] || __hr_abandon $__hr_failed; } 2>/dev/null' ERR
+    __hr_save
+    # What runs now belongs to earlier commands, and is spared when the next one is killed.
+    builtin read -r children </proc/$$/task/$$/children
+    { builtin echo "$$ $children"; builtin jobs -p; } >|"$__hr_scratch/spared"
+    builtin printf '\e_%s done %s %s\a' "$__hr_token" "$__hr_number" "$__hr_status" >/dev/tty
+    until [[ $line == '#handrail '* ]]; do
+        IFS= builtin read -r line || [[ -t 0 ]] || builtin exit
+    done
+    __hr_number=${line#* } __hr_status=
+}
+
+trap '{ __hr_save; } 2>/dev/null' EXIT
+__hr_end

@@ -1,0 +1,95 @@
+"""bubblewrap: the workspace is writable, programs are read-only, and the rest is not there."""
+
+import os
+import subprocess
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from handrail_runtime.sandboxes.environment import clean_environment
+from handrail_runtime.sandboxes.plan import Plan, Site
+from handrail_runtime.sandboxes.toolchains import toolchains
+
+CONTROL = "/run/handrail"
+SCRATCH = "/run/shell"
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
+# Only root can read these, but Handrail may be run by root.
+PRIVATE = (
+    "/etc/shadow",
+    "/etc/shadow-",
+    "/etc/gshadow",
+    "/etc/gshadow-",
+    "/etc/ssh",
+    "/etc/ssl/private",
+)
+
+
+def plan(site: Site) -> Plan:
+    home = Path.home()
+    env = clean_environment() | {"GIT_CONFIG_SYSTEM": f"{CONTROL}/gitconfig"}
+    mounts: dict[Path, list[str]] = {}
+
+    def mount(option: str, target: Path | str, *source: Path | str) -> None:
+        mounts[Path(target)] = [option, *map(str, source), str(target)]
+
+    def shown(path: Path) -> bool:
+        around = [outer for outer in (path, *path.parents) if outer in mounts]
+        return bool(around) and mounts[around[0]][0] != "--tmpfs"
+
+    for name in SYSTEM:
+        if os.path.islink(name):
+            mount("--symlink", name, os.readlink(name))
+        elif os.path.isdir(name):
+            mount("--ro-bind", name, name)
+    for name in filter(os.path.exists, PRIVATE):
+        mount("--tmpfs", name) if os.path.isdir(name) else mount("--ro-bind", name, os.devnull)
+    for empty in ("/tmp", "/var/tmp", SCRATCH):
+        mount("--tmpfs", empty)
+    if home != Path("/"):
+        mount("--tmpfs", home.resolve() if shown(home) else home)
+    for folder in sorted(toolchains(env, home, site.workspace)):
+        if folder not in mounts and not shown(folder):
+            mount("--ro-bind", folder, folder)
+    mount("--bind", site.workspace, site.workspace)
+    for target, (option, *paths) in list(mounts.items()):
+        source = Path(paths[0]).resolve()
+        if option.endswith("bind") and site.data.is_relative_to(source):
+            mount("--tmpfs", target / site.data.relative_to(source))
+    mount("--ro-bind", CONTROL, site.folder)
+    mount("--proc", "/proc")
+    mount("--dev", "/dev")
+
+    launcher = [site.find_program("bwrap"), "--unshare-all", "--die-with-parent", "--new-session"]
+    launcher += ["--cap-drop", "ALL"]
+    for target in sorted(mounts):  # outer before inner, so that the inner one wins
+        launcher += mounts[target]
+    return Plan(
+        launcher=[*launcher, "--remount-ro", "/", "--chdir", "/", "--"],
+        env=env,
+        workspace=str(site.workspace),
+        control=CONTROL,
+        scratch=SCRATCH,
+        files={"gitconfig": _git_identity()},
+    )
+
+
+@cache
+def _git_identity() -> str:
+    """The user's name and address, so that commits work. The rest of ~/.gitconfig stays out."""
+    lines = ["[include]", "path = /etc/gitconfig", "[user]"]
+    with suppress(OSError, subprocess.SubprocessError):
+        command = [
+            "git",
+            "config",
+            "--global",
+            "--includes",
+            "--get-regexp",
+            r"^user\.(name|email)$",
+        ]
+        found = subprocess.run(command, capture_output=True, cwd="/", timeout=5).stdout
+        for line in found.decode(errors="replace").splitlines():
+            key, _, value = line.removeprefix("user.").partition(" ")
+            quoted = value.replace("\\", "\\\\").replace('"', '\\"')
+            if key in ("name", "email"):
+                lines.append(f'{key} = "{quoted}"')
+    return "\n".join(lines) + "\n"

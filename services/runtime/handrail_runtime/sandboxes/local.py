@@ -1,0 +1,14 @@
+"""No confinement: commands run as the user, with the user's files and network."""
+
+from handrail_runtime.sandboxes.environment import clean_environment
+from handrail_runtime.sandboxes.plan import Plan, Site
+
+
+def plan(site: Site) -> Plan:
+    return Plan(
+        launcher=[],
+        env=clean_environment(),
+        workspace=str(site.workspace),
+        control=str(site.folder),
+        scratch=str(site.folder / "scratch"),
+    )

@@ -1,0 +1,31 @@
+"""What a back end is told, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Site:
+    workspace: Path
+    folder: Path
+    """The sandbox's own folder on the host. The supervisor writes commands and output there."""
+    data: Path
+    """Handrail's data folder."""
+    find_program: Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to start a sandbox. Plain data, so that it can be sent to the supervisor."""
+
+    launcher: list[str]
+    """Runs the command that is appended to it inside the sandbox."""
+    env: dict[str, str]
+    workspace: str
+    control: str
+    """Where the site's folder is seen from inside."""
+    scratch: str
+    """A folder inside for the shell's own notes."""
+    files: dict[str, str] = field(default_factory=dict)
+    """To be put in the control folder."""

@@ -1,0 +1,53 @@
+"""Finds the compilers and interpreters that the user installed outside the system's folders."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from handrail_runtime.sandboxes.environment import TOOLCHAIN_VARIABLES
+
+# Not ~/.cargo or ~/.m2 whole, nor anything else that keeps a token beside its programs.
+IN_HOME = """
+    .asdf .bun/bin .cargo/bin .cargo/git .cargo/registry .deno/bin .ghcup .local/lib
+    .local/pipx/venvs .local/share/fnm .local/share/mise .local/share/pipx/venvs
+    .local/share/uv/python .local/share/uv/tools .m2/repository .nvm .pyenv .rbenv .rustup
+    .sdkman/candidates .volta go/pkg/mod
+""".split()  # noqa: SIM905
+
+
+def toolchains(env: Mapping[str, str], home: Path, workspace: Path) -> set[Path]:
+    """Folders to show read-only. Nothing in the workspace is consulted: the agent writes there."""
+    found = {home / name for name in IN_HOME}
+    found |= {Path(env[name]) for name in TOOLCHAIN_VARIABLES if name in env}
+    for entry in map(Path, env["PATH"].split(os.pathsep)):
+        if entry.is_absolute() and not _within(entry, workspace):
+            with suppress(OSError):
+                found.update(_installation(entry, home))
+    return {
+        Path(os.path.normpath(folder))
+        for folder in found
+        if folder.is_absolute()
+        and os.path.isdir(folder)
+        and not _within(folder, workspace)
+        and not _within(home, folder)
+    }
+
+
+def _installation(programs: Path, home: Path) -> Iterator[Path]:
+    yield programs
+    prefix = programs.parent
+    if programs.name != "bin":
+        return
+    if (prefix / "pyvenv.cfg").is_file():
+        yield prefix
+        if not (base := (programs / "python").resolve().parent).is_relative_to(prefix):
+            yield base
+            prefix = base.parent
+    if prefix != home:
+        yield from (prefix / name for name in ("lib", "lib64", "libexec", "include"))
+
+
+def _within(inner: Path, outer: Path) -> bool:
+    outer = Path(os.path.realpath(outer))
+    return inner.is_relative_to(outer) or Path(os.path.realpath(inner)).is_relative_to(outer)

@@ -1,0 +1,149 @@
+"""A worker's side of the supervisor. Every request is safe to repeat, and is, if the link drops."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from handrail_bus.tasks import stop
+from handrail_runtime.sandboxes.plan import Plan
+from handrail_runtime.supervisor import protocol
+from handrail_runtime.supervisor.protocol import Interrupt, Leave, Open, Reply, Request, Run
+from handrail_schemas.payloads import Observation
+
+START_SECONDS = 60
+LEAVE_SECONDS = 10
+ATTEMPTS = 3
+
+OnOutput = Callable[[str], Awaitable[None]]
+
+
+class Supervisor:
+    def __init__(self, data: Path, keep_sandboxes: bool) -> None:
+        self._data = data
+        self._keep = keep_sandboxes
+        self._ids = count()
+        self._waiting: dict[int, asyncio.Queue[Reply | None]] = {}
+        self._connecting = asyncio.Lock()
+        self._writer: asyncio.StreamWriter | None = None
+        self._listener: asyncio.Task[None] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(OSError, protocol.SandboxFailed):
+            async with asyncio.timeout(LEAVE_SECONDS):
+                # One that is still starting would otherwise wait for a worker that has gone.
+                if self._writer or (self._process and self._process.poll() is None):
+                    exiting = (await self._ask(Leave())).exiting
+                    if exiting and self._listener:
+                        await asyncio.wait([self._listener])
+                    if exiting and self._process:
+                        await asyncio.to_thread(self._process.wait)
+        if self._listener:
+            await stop(self._listener)
+
+    async def find(self, name: str) -> str | None:
+        return (await self._ask(Open(name=name, keep=self._keep))).sandbox_id
+
+    async def open(self, name: str, plan: Plan) -> str:
+        sandbox_id = (await self._ask(Open(name=name, plan=plan, keep=self._keep))).sandbox_id
+        assert sandbox_id
+        return sandbox_id
+
+    async def run(self, run: Run, on_output: OnOutput | None = None) -> Observation:
+        observation = (await self._ask(run, on_output)).observation
+        assert observation
+        return observation
+
+    async def interrupt(self, run: Run) -> None:
+        await self._ask(Interrupt(name=run.name, claim=run.claim))
+
+    async def _ask(
+        self, body: Open | Run | Interrupt | Leave, on_output: OnOutput | None = None
+    ) -> Reply:
+        for _ in range(ATTEMPTS):
+            writer = await self._connect()
+            request = Request(id=next(self._ids), body=body)
+            replies = self._waiting[request.id] = asyncio.Queue()
+            try:
+                writer.write(request.model_dump_json().encode() + b"\n")
+                while reply := await replies.get():
+                    if reply.error:
+                        raise protocol.SandboxFailed(reply.error)
+                    if reply.live is None:
+                        return reply
+                    if on_output:
+                        await on_output(reply.live)
+            finally:
+                del self._waiting[request.id]
+        raise self._broken("keeps dying")
+
+    async def _connect(self) -> asyncio.StreamWriter:
+        async with self._connecting:
+            deadline = time.monotonic() + START_SECONDS
+            while self._writer is None:
+                with suppress(FileNotFoundError, ConnectionError):
+                    await self._dial()
+                    break
+                status = self._process.poll() if self._process else 0
+                if (status or 0) > 0 or time.monotonic() > deadline:
+                    self._process = None
+                    raise self._broken("did not start")
+                if status is not None:
+                    self._start()
+                await asyncio.sleep(0.01)
+            assert self._writer
+            return self._writer
+
+    async def _dial(self) -> None:
+        with protocol.socket_path(self._data) as path:
+            reader, writer = await asyncio.open_unix_connection(path, limit=protocol.LINE_BYTES)
+        try:
+            if await reader.readline() != protocol.GREETING:
+                raise ConnectionResetError
+        except BaseException:
+            writer.close()
+            raise
+        self._writer = writer
+        self._listener = asyncio.create_task(self._listen(reader, writer))
+
+    def _start(self) -> None:
+        """Start one. It exits at once if another has the lock."""
+        with open(protocol.supervisor_folder(self._data) / "log", "ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "handrail_runtime.supervisor.server", self._data],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env={
+                    k: v for k, v in os.environ.items() if k.startswith(("PYTHON", "LD_", "HOME"))
+                },
+                start_new_session=True,
+            )
+
+    async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(ConnectionError):
+                while (line := await reader.readline()).endswith(b"\n"):
+                    reply = Reply.model_validate_json(line)
+                    if replies := self._waiting.get(reply.id):
+                        replies.put_nowait(reply)
+        finally:
+            self._writer = None
+            writer.close()
+            for replies in self._waiting.values():
+                replies.put_nowait(None)
+
+    def _broken(self, how: str) -> protocol.SandboxFailed:
+        log = protocol.supervisor_folder(self._data) / "log"
+        return protocol.SandboxFailed(f"The sandbox supervisor {how}. See {log}.")

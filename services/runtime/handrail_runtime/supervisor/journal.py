@@ -1,0 +1,40 @@
+"""Each conversation's latest result, on disk, for a worker that asks after the sandbox is gone.
+
+Losing an entry turns a real result into "unknown", never into a second run. So nothing is synced.
+"""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from handrail_schemas.payloads import Observation
+
+KEEP_SECONDS = 7 * 86_400
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(exist_ok=True)
+
+    def record(self, name: str, observation: Observation) -> None:
+        with suppress(OSError):
+            # Written over in place: truncating first makes some file systems flush.
+            descriptor = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT, 0o600)
+            with open(descriptor, "wb") as file:
+                file.write(observation.model_dump_json().encode())
+                file.truncate()
+
+    def result(self, name: str, action_id: str) -> Observation | None:
+        with suppress(OSError, ValueError):
+            observation = Observation.model_validate_json((self._folder / name).read_bytes())
+            if observation.action_id == action_id:
+                return observation
+        return None
+
+    def prune(self) -> None:
+        for entry in self._folder.iterdir():
+            with suppress(OSError):
+                if entry.stat().st_mtime < time.time() - KEEP_SECONDS:
+                    entry.unlink()

@@ -1,0 +1,167 @@
+"""The supervisor process: `python -m handrail_runtime.supervisor.server DATA_FOLDER`."""
+
+import asyncio
+import fcntl
+import os
+import resource
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from handrail_runtime.supervisor import protocol
+from handrail_runtime.supervisor.journal import Journal
+from handrail_runtime.supervisor.protocol import Interrupt, Leave, Open, Reply, Request, Run
+from handrail_runtime.supervisor.sandbox import Sandbox
+from handrail_schemas.errors import one_line
+from handrail_schemas.limits import SANDBOX_IDLE_SECONDS
+from handrail_schemas.payloads import Observation
+
+FIRST_WORKER_SECONDS = 5
+REAP_SECONDS = 10
+LIVE_BACKLOG_BYTES = 1 << 20
+
+
+@dataclass
+class _Entry:
+    sandbox: Sandbox
+    owner: asyncio.StreamWriter
+    keep: bool
+    used: float = field(default_factory=time.monotonic)
+
+
+class Server:
+    def __init__(self, data: Path) -> None:
+        self._data = data
+        self._journal = Journal(protocol.supervisor_folder(data) / "journal")
+        self._entries: dict[str, _Entry] = {}
+        self._workers: set[asyncio.StreamWriter] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._changed = asyncio.Event()
+
+    async def serve(self) -> None:
+        shutil.rmtree(protocol.sandbox_folder(self._data, ""), ignore_errors=True)
+        self._journal.prune()
+        with protocol.socket_path(self._data) as path:
+            await asyncio.start_unix_server(self._attend, path, limit=protocol.LINE_BYTES)
+        await self._wait(FIRST_WORKER_SECONDS)
+        while self._workers or self._entries:
+            await self._wait(REAP_SECONDS)
+            await self._reap(self._abandoned)
+
+    async def _wait(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()
+        self._changed.clear()
+
+    def _abandoned(self, entry: _Entry) -> bool:
+        """A running action is always seen to its end, so that its result is there to be had."""
+        orphan = not entry.keep and entry.owner not in self._workers
+        idle = time.monotonic() - entry.used > SANDBOX_IDLE_SECONDS
+        return not entry.sandbox.busy and (orphan or idle or not entry.sandbox.alive)
+
+    async def _reap(self, doomed: Callable[[_Entry], bool]) -> None:
+        sandboxes = {name: e.sandbox for name, e in self._entries.items() if doomed(e)}
+        await asyncio.gather(*(sandbox.close() for sandbox in sandboxes.values()))
+        for name, sandbox in sandboxes.items():
+            if (entry := self._entries.get(name)) and entry.sandbox is sandbox:
+                del self._entries[name]
+
+    async def _attend(self, reader: asyncio.StreamReader, worker: asyncio.StreamWriter) -> None:
+        self._workers.add(worker)
+        self._changed.set()
+        worker.write(protocol.GREETING)
+        try:
+            with suppress(ConnectionError):
+                while (line := await reader.readline()).endswith(b"\n"):
+                    self._spawn(self._answer(Request.model_validate_json(line), worker))
+        finally:
+            self._workers.discard(worker)
+            self._changed.set()
+            worker.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _answer(self, request: Request, worker: asyncio.StreamWriter) -> None:
+        def send(**fields: Any) -> None:
+            if not worker.is_closing():
+                worker.write(Reply(id=request.id, **fields).model_dump_json().encode() + b"\n")
+
+        def live(text: str) -> None:
+            if worker.transport.get_write_buffer_size() < LIVE_BACKLOG_BYTES:
+                send(live=text)
+
+        try:
+            match body := request.body:
+                case Open():
+                    send(sandbox_id=await self._open(body, worker))
+                case Run():
+                    send(observation=await self._run(body, worker, live))
+                case Interrupt():
+                    if entry := self._entries.get(body.name):
+                        entry.sandbox.interrupt(body.claim)
+                    send()
+                case Leave():
+                    await self._reap(lambda entry: entry.owner is worker and not entry.keep)
+                    self._workers.discard(worker)
+                    send(exiting=not self._workers and not self._entries)
+                    self._changed.set()
+        except protocol.SandboxFailed as error:
+            send(error=str(error))
+        except Exception as error:
+            traceback.print_exc()
+            send(error=f"The sandbox failed: {one_line(str(error) or repr(error))}.")
+
+    async def _open(self, request: Open, worker: asyncio.StreamWriter) -> str | None:
+        while (entry := self._entries.get(request.name)) and not entry.sandbox.alive:
+            await self._reap(lambda each: each is entry)
+        if entry is None:
+            if request.plan is None:
+                return None
+            sandbox = Sandbox(request.plan, protocol.sandbox_folder(self._data, request.name))
+            entry = self._entries[request.name] = _Entry(sandbox, worker, request.keep)
+        entry.owner, entry.keep, entry.used = worker, request.keep, time.monotonic()
+        await entry.sandbox.started()
+        return entry.sandbox.id
+
+    async def _run(
+        self, run: Run, worker: asyncio.StreamWriter, live: Callable[[str], None]
+    ) -> Observation:
+        action_id = run.call.action_id
+        entry = self._entries.get(run.name)
+        if entry is None or entry.sandbox.id != run.sandbox_id:
+            lost = protocol.unknown(action_id, "its sandbox was lost")
+            return self._journal.result(run.name, action_id) or lost
+        if run.claim < entry.sandbox.claim:
+            return protocol.unknown(action_id, "a later action has taken over its sandbox")
+        entry.owner = worker
+        observation = await entry.sandbox.run(run, live)
+        self._journal.record(run.name, observation)
+        entry.used = time.monotonic()
+        if entry.owner not in self._workers:
+            self._changed.set()
+        return observation
+
+
+def main(data: Path) -> None:
+    lock = os.open(protocol.supervisor_folder(data) / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+    asyncio.new_event_loop().run_until_complete(Server(data).serve())
+    os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,17 @@
+"""The executors of the tools. Each sandbox gets its own of each."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from handrail_runtime.tools.context import Context, Result
+from handrail_runtime.tools.editor import FileEditor
+from handrail_runtime.tools.search import Glob, Grep
+from handrail_runtime.tools.terminal import Terminal
+from handrail_schemas import tools
+
+EXECUTORS: dict[type[tools.Tool], Callable[[Context], Callable[[Any], Awaitable[Result]]]] = {
+    tools.Terminal: Terminal,
+    tools.FileEditor: FileEditor,
+    tools.Grep: Grep,
+    tools.Glob: Glob,
+}

@@ -1,0 +1,89 @@
+"""Keeps a command's output in bounded memory, and turns it into what a terminal would show."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from handrail_schemas.limits import OUTPUT_CHARS, SAVED_OUTPUT_BYTES
+
+# Enough of each end that, with colours and redrawn lines taken out, there is plenty to show.
+END_BYTES = 8 * OUTPUT_CHARS
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[ -/]*[0-~])")
+_BACK_TO_START = re.compile(r"\x1b\[[01]?G")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+
+
+class Capture:
+    """The head and tail of some output. With a `path`, long output is also kept there whole."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self.size = 0
+        self.saved = 0
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._unsaved: bytearray | None = bytearray() if path else None
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        room = END_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        if len(self._tail) > 2 * END_BYTES:
+            del self._tail[:-END_BYTES]
+        if self._unsaved is not None:
+            self._unsaved += data
+            if len(self._unsaved) > 3 * END_BYTES:
+                self.save()
+
+    def save(self) -> None:
+        """Write out what has come so far. On a full disk, or past the limit, stop keeping it."""
+        data, self._unsaved = self._unsaved, None
+        if self.path and data is not None:
+            del data[SAVED_OUTPUT_BYTES - self.saved :]
+            with suppress(OSError):
+                with self.path.open("ab") as file:
+                    file.write(data)
+                self.saved += len(data)
+                self._unsaved = bytearray() if self.saved < SAVED_OUTPUT_BYTES else None
+
+    def view(self, limit: int = OUTPUT_CHARS) -> tuple[str, bool]:
+        """At most about `limit` characters, and whether any were left out."""
+        if self.size == len(self._head) + len(self._tail):
+            head = tail = plain(self._head + self._tail)
+            if len(head) <= limit:
+                return head, False
+        else:
+            head, tail = plain(self._head), plain(self._tail)
+        head, tail = head[: limit // 2], tail[-(limit // 2) :]
+        # Cut between lines, unless that would throw much away.
+        if (end := head.rfind("\n")) > len(head) - 500 > 0:
+            head = head[:end]
+        if 0 <= (start := tail.find("\n")) < min(500, len(tail) - 500):
+            tail = tail[start + 1 :]
+        return f"{head}\n[... output cut here ...]\n{tail}", True
+
+    def text(self, limit: int = OUTPUT_CHARS) -> str:
+        return self.view(limit)[0]
+
+
+def plain(data: bytes | bytearray) -> str:
+    """Without escape codes, and with only the last state of each line that was redrawn."""
+    text = _ESCAPES.sub("", _BACK_TO_START.sub("\r", data.decode(errors="replace")))
+    if "\r" in text or "\b" in text:
+        text = "\n".join(map(_redrawn, text.split("\n")))
+    return _CONTROLS.sub("", text)
+
+
+def _redrawn(line: str) -> str:
+    line = line.rstrip("\r").rpartition("\r")[2]
+    if "\b" not in line:
+        return line
+    kept: list[str] = []
+    for character in line:
+        if character != "\b":
+            kept.append(character)
+        elif kept:
+            kept.pop()
+    return "".join(kept)

@@ -1,0 +1,66 @@
+"""What an executor is given, and what it gives back."""
+
+import asyncio
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from handrail_runtime.sandboxes.plan import Plan
+from handrail_runtime.tools.helper import Finished, Helper
+from handrail_runtime.tools.shell import Shell
+from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
+from handrail_schemas.payloads import Outcome
+
+
+class ToolError(Exception):
+    """The call did not work, for a reason that the model can read."""
+
+
+class SandboxEnded(Exception):
+    """The sandbox died under an action, so nobody knows how far that got."""
+
+
+@dataclass
+class Result:
+    outcome: Outcome
+    output: str = ""
+    exit_code: int | None = None
+    notes: list[str] = field(default_factory=list)
+    diff: str | None = None
+
+
+@dataclass
+class Context:
+    plan: Plan
+    folder: Path
+    """The host's side of `plan.control`. The sandbox can read it, and nothing more."""
+    shell: Shell
+    helper: Helper
+    interrupted: asyncio.Event = field(default_factory=asyncio.Event)
+    live: Callable[[str], None] = lambda text: None
+
+    def interrupt(self) -> None:
+        self.interrupted.set()
+        self.shell.notify()
+
+    def absolute(self, path: str) -> str:
+        if path == "~" or path.startswith("~/"):
+            return self.plan.env["HOME"] + path[1:]
+        return posixpath.join(self.plan.workspace, path)
+
+    async def run(
+        self, script: str, *arguments: str, limit: int = FILE_BYTES, interruptible: bool = True
+    ) -> Finished:
+        """Run a POSIX sh script inside the sandbox, beside the shell and without disturbing it."""
+        cancel = self.interrupted if interruptible else asyncio.Event()
+        finished = await self.helper.run(script, arguments, limit, FILE_TOOL_SECONDS, cancel)
+        if self.shell.ended:
+            raise SandboxEnded
+        if finished.status is None and not finished.overflowed:
+            raise ToolError(
+                "Interrupted by the user."
+                if cancel.is_set()
+                else f"Stopped after {FILE_TOOL_SECONDS} seconds. Try something narrower."
+            )
+        return finished

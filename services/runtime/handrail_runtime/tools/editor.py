@@ -1,0 +1,136 @@
+"""The `file_editor` tool."""
+
+import difflib
+import posixpath
+import re
+import zlib
+from collections import deque
+from dataclasses import dataclass
+
+from handrail_runtime.tools import files
+from handrail_runtime.tools.context import Context, Result, ToolError
+from handrail_runtime.tools.document import Document
+from handrail_runtime.tools.search import list_folder
+from handrail_schemas import tools
+from handrail_schemas.limits import FILE_BYTES, OUTPUT_CHARS, UNDO_DEPTH
+from handrail_schemas.values import digest
+
+CONTEXT_LINES = 3
+LINE_CHARS = 2000
+SNIPPET_CHARS = 4000
+DIFF_LINES = 2000
+
+
+@dataclass(frozen=True)
+class _Edit:
+    path: str
+    before: bytes | None
+    """Compressed. None if the edit created the file."""
+    after: str
+    """A digest, to see whether somebody else has changed the file since."""
+
+
+class FileEditor:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._edits: deque[_Edit] = deque(maxlen=UNDO_DEPTH)
+
+    async def __call__(self, call: tools.FileEditor) -> Result:
+        path = self._context.absolute(call.path)
+        try:
+            data = await files.read(self._context, path)
+        except files.IsFolder:
+            if call.command != "view":
+                raise
+            return await list_folder(self._context, path)
+        if call.command == "create":
+            written = (call.file_text or "").encode()
+            return await self._edit(path, data, written, "Created" if data is None else "Replaced")
+        if call.command == "undo_edit":
+            return await self._undo(path, data)
+        if data is None:
+            raise ToolError(f"{path} does not exist.")
+        document = Document.decode(data)
+        if call.command == "view":
+            return _view(document.lines(), call.view_range)
+
+        new = call.new_str or ""
+        if call.command == "insert":
+            line = (call.insert_line or 0) + 1
+            document = document.insert(line - 1, new)
+        else:
+            document, line = document.replace(call.old_str or "", new)
+        if (edited := document.encode()) == data:
+            raise ToolError("Nothing was changed: new_str is the same as old_str.")
+        result = await self._edit(path, data, edited, "Edited")
+        first, last = max(1, line - CONTEXT_LINES), line + new.count("\n") + CONTEXT_LINES
+        result.output += "\n" + _numbered(document.lines(), first, last, SNIPPET_CHARS)[0]
+        return result
+
+    async def _edit(self, path: str, before: bytes | None, after: bytes, verb: str) -> Result:
+        await files.write(self._context, path, after)
+        kept = None if before is None else zlib.compress(before, 1)
+        self._edits.append(_Edit(posixpath.normpath(path), kept, digest(after)))
+        while sum(len(edit.before or b"") for edit in self._edits) > 2 * FILE_BYTES:
+            self._edits.popleft()
+        return Result("done", f"{verb} {path}.", diff=self._diff(path, before, after))
+
+    async def _undo(self, path: str, data: bytes | None) -> Result:
+        edit = next((e for e in reversed(self._edits) if e.path == posixpath.normpath(path)), None)
+        if edit is None:
+            raise ToolError(f"There is no recent edit of {path} to undo.")
+        if data is not None and digest(data) != edit.after:
+            raise ToolError(f"{path} was changed after the last edit. Undoing would lose that.")
+        before = None if edit.before is None else zlib.decompress(edit.before)
+        await files.write(self._context, path, before)
+        self._edits = deque((e for e in self._edits if e is not edit), maxlen=UNDO_DEPTH)
+        return Result(
+            "done", f"Undid the last edit of {path}.", diff=self._diff(path, data, before)
+        )
+
+    def _diff(self, path: str, before: bytes | None, after: bytes | None) -> str | None:
+        """For people to read, so it is cut short, and left out where it would be slow to make."""
+        try:
+            old, new = (Document.decode(data or b"").lines() for data in (before, after))
+        except ToolError:
+            return None
+        start = max(0, len(posixpath.commonprefix([old, new])) - CONTEXT_LINES)
+        same_end = len(posixpath.commonprefix([old[start:][::-1], new[start:][::-1]]))
+        end = min(0, CONTEXT_LINES - same_end) or None
+        old, new = old[start:end], new[start:end]
+        if min(len(old), len(new)) > DIFF_LINES:
+            return None
+        name = path.removeprefix(self._context.plan.workspace + "/")
+        lines = difflib.unified_diff(old, new, name, name, n=CONTEXT_LINES, lineterm="")
+        return "\n".join(_shifted(line, start) for line in lines)[:OUTPUT_CHARS] or None
+
+
+def _shifted(line: str, by: int) -> str:
+    if not line.startswith("@@"):
+        return line
+    return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + by), line)
+
+
+def _view(lines: list[str], wanted: list[int] | None) -> Result:
+    if not lines:
+        return Result("done", notes=["The file is empty."])
+    first, last = wanted or (1, -1)
+    last = len(lines) if last == -1 else min(last, len(lines))
+    if not max(first, 1) <= last or first < 0:
+        raise ToolError(f"view_range must be two lines, in order, from 1 to {len(lines)}.")
+    text, shown = _numbered(lines, max(first, 1), last, OUTPUT_CHARS)
+    more = f"Shown up to line {shown} of {len(lines)}. Use view_range for the rest."
+    return Result("done", text, notes=[more] if shown < last else [])
+
+
+def _numbered(lines: list[str], first: int, last: int, room: int) -> tuple[str, int]:
+    """Lines with their numbers, for as long as they fit, and the last number that did."""
+    rows: list[str] = []
+    for number, line in enumerate(lines[first - 1 : last], first):
+        if len(line) > LINE_CHARS:
+            line = f"{line[:LINE_CHARS]} [... {len(line) - LINE_CHARS:,} more characters]"
+        row = f"{number:6}\t{line}"
+        if (room := room - len(row) - 1) < 0:
+            break
+        rows.append(row)
+    return "\n".join(rows), first + len(rows) - 1

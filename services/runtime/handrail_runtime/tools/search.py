@@ -1,0 +1,137 @@
+"""The `grep` and `glob` tools, and listing a folder."""
+
+import posixpath
+import re
+from fnmatch import fnmatchcase
+
+from handrail_runtime.tools.context import Context, Result, ToolError
+from handrail_schemas import tools
+from handrail_schemas.errors import one_line
+from handrail_schemas.limits import OUTPUT_CHARS, SEARCH_RESULTS
+
+SKIPPED = """
+    .git .hg .svn .venv venv node_modules __pycache__ .tox .mypy_cache .pytest_cache .ruff_cache
+""".split()  # noqa: SIM905
+MATCH_CHARS = 300
+ALTERNATIVES = 64
+
+_GREP = f"""
+    path=$1; shift
+    [ -e "$path" ] || {{ echo "$path does not exist"; exit 2; }}
+    echo | grep -qP '' 2>/dev/null && syntax=-P || syntax=-E
+    grep -q $syntax "$@" /dev/null; [ $? = 2 ] && exit 2
+    grep -rnIHs -D skip $syntax "$@" -- "$path" |
+        cut -c 1-{4 * MATCH_CHARS + 4096} | head -n {SEARCH_RESULTS + 1}
+"""
+_PRUNE = "-mindepth 1 \\( " + " -o ".join(f"-name {name}" for name in SKIPPED) + " \\) -prune -o"
+_ENTER = 'cd "$1" 2>/dev/null || { echo "$1 is not a folder that can be read"; exit 2; }'
+_FIND = f"{_ENTER}; find . {_PRUNE} ! -type d -print0 2>/dev/null; true"
+_LIST = f"""{_ENTER}
+    find . -maxdepth 2 {_PRUNE} -type d -exec printf '%s/\\0' {{}} + -o -print0 2>/dev/null; true
+"""
+
+
+class Grep:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    async def __call__(self, call: tools.Grep) -> Result:
+        path = self._context.absolute(call.path)
+        # grep would also skip the folder that it was asked for, if that has one of these names.
+        asked = posixpath.basename(posixpath.normpath(path))
+        options = [f"--exclude-dir={name}" for name in SKIPPED if name != asked]
+        if call.include:
+            names = _alternatives(call.include.removeprefix("**/"))
+            if any("/" in name for name in names):
+                raise ToolError("include matches file names only. Give the folder as path.")
+            options += [f"--include={name}" for name in names]
+        found = await self._context.run(_GREP, path, *options, "-e", call.pattern)
+        if found.status == 2:
+            raise ToolError(one_line(found.text))
+        rows = [_relative(self._context, row) for row in found.text.split("\n") if row]
+        rows = [row if len(row) <= MATCH_CHARS else row[:MATCH_CHARS] + " [...]" for row in rows]
+        return _listing(rows, "No line matches.", "Narrow the pattern, path or include.")
+
+
+class Glob:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    async def __call__(self, call: tools.Glob) -> Result:
+        # Start from the pattern's own folder, if it names one.
+        fixed = re.match(r"(?:[^*?\[{/]*/)*", call.pattern)
+        assert fixed
+        folder = posixpath.join(self._context.absolute(call.path), fixed[0])
+        rest = call.pattern[fixed.end() :] if "/" in call.pattern else f"**/{call.pattern}"
+        patterns = [each.split("/") for each in _alternatives(rest or "*")]
+        paths, notes = await _find(self._context, _FIND, folder)
+        rows = [
+            _relative(self._context, posixpath.join(folder, path))
+            for path in paths
+            if any(matches(pattern, path.split("/")) for pattern in patterns)
+        ]
+        result = _listing(rows, "No file matches.", "Narrow the pattern or path.")
+        result.notes += notes
+        return result
+
+
+async def list_folder(context: Context, folder: str) -> Result:
+    paths, notes = await _find(context, _LIST, folder)
+    if len(paths) > SEARCH_RESULTS:
+        paths = [path for path in paths if "/" not in path.rstrip("/")]
+        notes.append("Only the top level is shown.")
+    result = _listing(paths, "The folder is empty.", "Use glob to find what you need.")
+    result.notes += notes
+    return result
+
+
+def matches(pattern: list[str], path: list[str]) -> bool:
+    """Match a path part by part, where `**` stands for any number of parts."""
+    if pattern[-1] != "**" and not fnmatchcase(path[-1], pattern[-1]):
+        return False
+    reached = {0}
+    for part in pattern:
+        if part == "**":
+            reached = set(range(min(reached), len(path) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(path) and fnmatchcase(path[at], part)}
+        if not reached:
+            return False
+    return len(path) in reached
+
+
+async def _find(context: Context, script: str, folder: str) -> tuple[list[str], list[str]]:
+    found = await context.run(script, folder)
+    if found.status == 2:
+        raise ToolError(one_line(found.text))
+    paths = sorted(path.removeprefix("./") for path in found.text.split("\0")[:-1])
+    partial = f"Only the first {len(paths):,} files were looked at. Give a narrower path."
+    return paths, [partial] if found.overflowed else []
+
+
+def _alternatives(pattern: str) -> list[str]:
+    """Expand `{a,b}`."""
+    todo, done = [pattern], []
+    while todo:
+        current = todo.pop()
+        if group := re.search(r"\{([^{}]*,[^{}]*)\}", current):
+            before, after = current[: group.start()], current[group.end() :]
+            todo += [before + choice + after for choice in group[1].split(",")]
+        else:
+            done.append(current)
+        if len(todo) + len(done) > ALTERNATIVES or sum(map(len, todo + done)) > 8192:
+            raise ToolError(f"The pattern has too many alternatives. The limit is {ALTERNATIVES}.")
+    return done
+
+
+def _relative(context: Context, row: str) -> str:
+    return row.removeprefix(context.plan.workspace + "/").removeprefix("./")
+
+
+def _listing(rows: list[str], none: str, narrower: str) -> Result:
+    text = "\n".join(rows[:SEARCH_RESULTS])
+    if len(text) > OUTPUT_CHARS:
+        text = text[:OUTPUT_CHARS].rpartition("\n")[0]
+    elif len(rows) <= SEARCH_RESULTS:
+        return Result("done", text, notes=[] if rows else [none])
+    return Result("done", text, notes=[f"There are more than these. {narrower}"])

@@ -1,0 +1,160 @@
+"""The supervisor's end of the sandbox's terminal: output, signals from the shell, and keys.
+
+inside/shell.bash is the other end. Its signals travel within the output, so by the time that one
+is read, so is everything that the command wrote before it.
+"""
+
+import asyncio
+import os
+import re
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+
+from handrail_runtime.tools.capture import Capture
+
+ROWS, COLUMNS = 50, 200
+READ_BYTES = 1 << 16
+SIGNAL_BYTES = 64
+LIVE_BYTES = 8192
+
+
+class Shell:
+    def __init__(self, token: str) -> None:
+        self.token = token
+        self.number = 0
+        """Of the latest command."""
+        self.begun = False
+        self.status: int | None = None
+        self.at_prompt = False
+        self.exits = 0
+        self.ended = False
+        self.output = Capture()
+        self.recent = b""
+        """The end of the output, until somebody shows it and empties this."""
+        self.last_output_at = 0.0
+        self._earlier = Capture()
+        self._next_output = Capture()
+        self._held = b""
+        self._opening = b"\x1b_" + token.encode() + b" "
+        self._signal = re.compile(re.escape(self._opening) + rb"([a-z]+)((?: \d{1,9}){1,2})\a")
+        self._changed = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+
+        self._master, self.terminal = os.openpty()
+        self._probe = os.open(os.ttyname(self.terminal), os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+        os.set_blocking(self._master, False)
+        termios.tcsetwinsize(self.terminal, (ROWS, COLUMNS))
+        # No echo, output passed through unchanged, and none of it thrown away at Ctrl-C.
+        self._modes = termios.tcgetattr(self.terminal)
+        self._modes[0] &= ~termios.IXON
+        self._modes[1] &= ~termios.OPOST
+        self._modes[3] = self._modes[3] & ~termios.ECHO | termios.NOFLSH
+        termios.tcsetattr(self.terminal, termios.TCSANOW, self._modes)
+        self._loop.add_reader(self._master, self._read)
+
+    def start(self, script: str, output: Capture) -> None:
+        """Have the shell, which must be at its prompt, source the (quoted) file `script`."""
+        self.number += 1
+        self.begun, self.status, self.at_prompt, self._next_output = False, None, False, output
+        termios.tcsetattr(self.terminal, termios.TCSANOW, self._modes)
+        termios.tcflush(self.terminal, termios.TCIFLUSH)
+        # Opening the terminal anew undoes any `exec >file`, and any flag left on a descriptor.
+        run = f"builtin . {script} </dev/tty >/dev/tty 2>&1"
+        line = f"{{ __hr_begin; }} 2>/dev/null; {run}; {{ __hr_end; }} 2>/dev/null"
+        os.write(self._master, os.fsencode(f"#handrail {self.number}\n{line}\n"))
+
+    async def type(self, keys: bytes, seconds: float = 2) -> int:
+        """Type as much as the program takes in that time. Gives how many bytes were left over."""
+        deadline = self._loop.time() + seconds
+        while keys and not self.ended and self._loop.time() < deadline:
+            try:
+                keys = keys[os.write(self._master, keys) :]
+            except BlockingIOError:
+                await asyncio.sleep(0.01)
+        return len(keys)
+
+    def take_output(self, then: Capture | None = None) -> Capture:
+        self._read()
+        taken, self.output = self.output, then or Capture()
+        return taken
+
+    def take_earlier_output(self) -> Capture:
+        """What came between the last `take_output` and the start of the latest command."""
+        taken, self._earlier = self._earlier, Capture()
+        return taken
+
+    def reader_is_blocked(self) -> bool:
+        """Whether a program sits in `read` on the terminal.
+
+        Such a program holds the terminal's read lock, so even a read of nothing would block.
+        """
+        try:
+            os.read(self._probe, 0)
+        except BlockingIOError:
+            return True
+        return False
+
+    def takes_single_keys(self) -> bool:
+        """Whether a program has left line mode, as line editors and menus do."""
+        return not termios.tcgetattr(self.terminal)[3] & termios.ICANON
+
+    async def wait(self, condition: Callable[[], object], seconds: float) -> bool:
+        """Wait for a signal that makes `condition` true. Output alone does not wake this."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition() and not self.ended:
+                    await self._changed.wait()
+        return bool(condition())
+
+    def notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    def end(self) -> None:
+        self._read()
+        self.ended, self.at_prompt = True, False
+        self.notify()
+
+    def close(self) -> None:
+        self.end()
+        self._loop.remove_reader(self._master)
+        for descriptor in (self._master, self.terminal, self._probe):
+            os.close(descriptor)
+
+    def _read(self) -> None:
+        if self.ended:
+            return
+        chunks = [self._held]
+        with suppress(OSError):  # until there is no more for now
+            while len(chunks) < 16 and (chunk := os.read(self._master, READ_BYTES)):
+                chunks.append(chunk)
+        data, at = b"".join(chunks), 0
+        for found in self._signal.finditer(data):
+            self._add(data[at : found.start()])
+            self._on_signal(found[1], *map(int, found[2].split()))
+            at = found.end()
+        # Hold back what may be the first part of a signal.
+        start = data.rfind(b"\x1b", max(at, len(data) - SIGNAL_BYTES))
+        partial = start >= 0 and self._opening.startswith(data[start:][: len(self._opening)])
+        self._held = data[start:] if partial else b""
+        self._add(data[at : len(data) - len(self._held)])
+
+    def _add(self, data: bytes) -> None:
+        if data:
+            self.output.add(data)
+            self.recent = (self.recent + data)[-LIVE_BYTES:]
+            self.last_output_at = self._loop.time()
+
+    def _on_signal(self, word: bytes, number: int, status: int = 0) -> None:
+        if word == b"begin" and number == self.number and not self.begun:
+            self._earlier, self.output = self.output, self._next_output
+            self.begun, self.recent = True, b""
+        elif word == b"exit":  # the number is the shell's own status
+            self.exits += 1
+            self.at_prompt = False
+            self.status = number if self.status is None else self.status
+        elif word == b"done" and (number == self.number or self.status is not None):
+            self.at_prompt = True
+            self.status = status if self.status is None else self.status
+        self.notify()

@@ -1,0 +1,89 @@
+"""Ends a command and all that it started, and spares the jobs of earlier commands."""
+
+from collections import defaultdict
+
+from handrail_runtime.tools.context import Context
+
+GRACE_SECONDS = 0.5
+
+# The shell's pid and its older jobs; who carries this command's mark; and every process.
+_SURVEY = """
+    tr '\\n' ' ' <"$1/spared"; echo
+    grep -ls "HANDRAIL_ACTION=$2" /proc/[0-9]*/environ | cut -d/ -f3 | tr '\\n' ' '; echo
+    cat /proc/[0-9]*/stat 2>/dev/null
+"""
+_SIGNAL_SHELL = 'read -r shell rest <"$1/spared" && [ "$shell" -gt 1 ] && kill -s "$2" "$shell"'
+
+
+async def stop_command(context: Context) -> None:
+    """Ctrl-C first, then SIGKILL for its processes, and last of all for the shell itself."""
+    shell = context.shell
+
+    def over() -> bool:
+        return shell.status is not None
+
+    await shell.wait(lambda: shell.begun or over(), GRACE_SECONDS)
+    # The shell forgets which jobs are older once it is back at its prompt, so look now.
+    spared = (await _survey(context))[0]
+    await _signal_shell(context, "USR2")
+    await shell.type(b"\x03", GRACE_SECONDS)
+    await shell.wait(over, GRACE_SECONDS)
+    await _kill_processes(context, spared)
+    if not await shell.wait(over, GRACE_SECONDS):
+        await _signal_shell(context, "KILL")
+        await shell.wait(over, GRACE_SECONDS)
+        await _kill_processes(context, spared)
+    if not over():
+        shell.end()
+
+
+async def _signal_shell(context: Context, name: str) -> None:
+    await context.run(_SIGNAL_SHELL, context.plan.scratch, name, interruptible=False)
+
+
+async def _kill_processes(context: Context, spared: list[int]) -> None:
+    for _ in range(5):  # again, for whatever was forked meanwhile
+        _, marked, processes = await _survey(context)
+        victims = choose_victims(spared, marked, processes)
+        if not victims:
+            return
+        pids = map(str, sorted(victims)[:2000])
+        await context.run('kill -s KILL "$@"', *pids, interruptible=False)
+
+
+async def _survey(context: Context) -> tuple[list[int], list[int], dict[int, tuple[int, int]]]:
+    mark = f"{context.shell.token}-{context.shell.number}\\."
+    found = await context.run(_SURVEY, context.plan.scratch, mark, interruptible=False)
+    spared, marked, *table = [*found.text.split("\n"), "", ""]
+    processes = {}
+    for row in table:
+        fields = [row.partition(" ")[0], *row.rpartition(") ")[2].split()[:3]]
+        if len(numbers := _numbers(fields)) == 3 and fields[1] != "Z":
+            processes[numbers[0]] = (numbers[1], numbers[2])
+    return _numbers(spared.split()), _numbers(marked.split()), processes
+
+
+def _numbers(words: list[str]) -> list[int]:
+    return [int(word) for word in words if word.isdecimal() and len(word) < 10]
+
+
+def choose_victims(
+    spared: list[int], marked: list[int], processes: dict[int, tuple[int, int]]
+) -> set[int]:
+    """The shell's new children, the marked processes, and all their descendants.
+
+    `spared` is the shell, then its older jobs. `processes` gives each one's parent and group.
+    """
+    children = defaultdict(list)
+    for pid, (parent, _) in processes.items():
+        children[parent].append(pid)
+    shell = spared[0] if spared else -1
+    older = set(spared[1:])
+    todo = [pid for pid in children[shell] if older.isdisjoint((pid, processes[pid][1]))]
+    todo += [pid for pid in marked if pid in processes and pid != shell]
+    victims = set()
+    while todo:
+        if (pid := todo.pop()) not in victims:
+            victims.add(pid)
+            todo += children[pid]
+    return victims

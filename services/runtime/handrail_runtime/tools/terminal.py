@@ -1,0 +1,166 @@
+"""The `terminal` tool: one command at a time, in a shell that lasts."""
+
+import asyncio
+import re
+import shlex
+from collections import deque
+from itertools import count
+from pathlib import Path
+from typing import Literal
+
+from handrail_runtime.tools.capture import Capture, plain
+from handrail_runtime.tools.context import Context, Result, ToolError
+from handrail_runtime.tools.stopping import stop_command
+from handrail_schemas import limits, tools
+
+GLANCE_SECONDS = 0.1
+PROMPT_SECONDS = 0.25
+LINE_EDITOR_SECONDS = 1.5
+NEW_SHELL_SECONDS = 10
+EARLIER_OUTPUT_CHARS = 2000
+
+HOW_TO_GO_ON = "With is_input, send it a line or C-c, or an empty command to wait for more."
+SHELL_LOST = (
+    "The shell exited. A new one has the same folder and exported variables; "
+    "other variables, functions, aliases and options were lost."
+)
+SANDBOX_LOST = "The sandbox ended while this ran, so how far it got is unknown."
+
+Stop = Literal["done", "interrupted", "timeout", "input", "quiet"]
+
+
+class Terminal:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._shell = context.shell
+        self._loop = asyncio.get_running_loop()
+        self._unreported = False
+        """The model was told that a command is still running, and has not heard the end."""
+        self._exits = 0
+        self._captures = count(1)
+        self._saved: deque[Path] = deque()
+
+    async def __call__(self, call: tools.Terminal) -> Result:
+        notes: list[str] = []
+        if call.is_input or (self._unreported and not call.command.strip()):
+            await self._type(call.command, notes)
+            stop = await self._wait(call.timeout, typed=bool(call.command))
+            stop = "quiet" if stop == "timeout" else stop
+        else:
+            await self._start(call.command, notes)
+            stop = await self._wait(call.timeout, typed=True)
+        if stop in ("interrupted", "timeout"):
+            await stop_command(self._context)
+        return self._report(stop, call, notes)
+
+    async def _start(self, command: str, notes: list[str]) -> None:
+        shell, context = self._shell, self._context
+        if self._unreported and shell.status is None:
+            raise ToolError(f"Not run: the previous command is still running. {HOW_TO_GO_ON}")
+        if self._unreported:
+            notes.append(f"The previous command has ended, with exit code {shell.status}.")
+        if not await shell.wait(lambda: shell.at_prompt, NEW_SHELL_SECONDS):
+            shell.end()
+            raise ToolError("Not run: the shell is gone. The next call gets a new sandbox.")
+        (context.folder / f"command-{shell.number}").unlink(missing_ok=True)
+        name = f"command-{shell.number + 1}"
+        try:
+            (context.folder / name).write_bytes(command.encode() + b"\n")
+        except OSError as error:
+            raise ToolError(f"Not run: {error.strerror}.") from None
+        shell.start(shlex.quote(f"{context.plan.control}/{name}"), self._capture())
+
+    async def _type(self, text: str, notes: list[str]) -> None:
+        if not self._unreported:
+            raise ToolError("No command is running, so there is nothing to send input to.")
+        if self._shell.status is not None:
+            notes += ["The command had already ended, so nothing was sent."] if text else []
+            return
+        if key := re.fullmatch(r"(?:C-|\^|ctrl[-+])([a-z\\])", text.strip(), re.IGNORECASE):
+            keys = bytes([ord(key[1].upper()) & 0x1F])
+        else:
+            keys = text.removesuffix("\n").encode() + b"\n" if text else b""
+        too_long = max(map(len, keys.split(b"\n"))) > limits.INPUT_LINE_BYTES
+        if too_long and not self._shell.takes_single_keys():
+            raise ToolError(f"Not sent: a line of input holds {limits.INPUT_LINE_BYTES} bytes.")
+        if left := await self._shell.type(keys):
+            notes.append(f"The program is not reading: the last {left} bytes were not sent.")
+
+    async def _wait(self, timeout: float | None, typed: bool) -> Stop:
+        """The end of a command is signalled. The glances in between only show its progress."""
+        shell, interrupted = self._shell, self._context.interrupted
+        began, seemed_to_ask = self._loop.time(), False
+        deadline = began + (timeout or limits.WAIT_SECONDS)
+        while True:
+            glance = min(GLANCE_SECONDS, deadline - self._loop.time())
+            await shell.wait(lambda: shell.status is not None or interrupted.is_set(), glance)
+            if shell.status is not None or shell.ended:
+                return "done"
+            if interrupted.is_set():
+                return "interrupted"
+            if shell.begun and shell.recent:
+                self._context.live(plain(shell.recent))
+                shell.recent = b""
+            now = self._loop.time()
+            quiet = now - max(began, shell.last_output_at)
+            asks = shell.begun and now - began > PROMPT_SECONDS and shell.reader_is_blocked()
+            # A line editor waits in `select`, which cannot be seen, so this much is a guess.
+            if typed and not timeout and quiet > LINE_EDITOR_SECONDS and shell.takes_single_keys():
+                asks = True
+            if asks and seemed_to_ask:
+                return "input"
+            seemed_to_ask = asks
+            if now >= deadline:
+                return "timeout" if timeout else "quiet"
+            if not timeout and quiet > limits.QUIET_SECONDS:
+                return "quiet"
+
+    def _report(self, stop: Stop, call: tools.Terminal, notes: list[str]) -> Result:
+        shell = self._shell
+        capture = shell.take_output()
+        status = shell.status
+        self._unreported = status is None and not shell.ended
+        if self._unreported:
+            shell.output = self._capture()
+        shell.recent = b""
+        output, cut = capture.view()
+        if cut:
+            notes.append(self._where_the_rest_is(capture))
+        earlier = shell.take_earlier_output()
+        text, cut = earlier.view(EARLIER_OUTPUT_CHARS)
+        if text.strip():
+            notes.append(f"Earlier commands wrote meanwhile:\n{text.strip()}")
+        if cut and earlier.path:
+            notes.append(self._where_the_rest_is(earlier))
+        if shell.exits > self._exits:
+            self._exits = shell.exits
+            notes.append(SHELL_LOST)
+            output = re.sub(r"(?m)exit\n\Z", "", output)  # what bash says as it leaves
+
+        if stop == "interrupted":
+            return Result("interrupted", output, status, [*notes, "Interrupted by the user."])
+        if stop == "timeout":
+            killed = f"Killed, with its children, at the time-out of {call.timeout:g} seconds."
+            return Result("timeout", output, status, [*notes, killed])
+        if status is not None:
+            return Result("done", output, status, notes)
+        if shell.ended:
+            return Result("unknown", output, None, [*notes, SANDBOX_LOST])
+        state = "Still running, and waiting for input." if stop == "input" else "Still running."
+        return Result("running", output, None, [*notes, f"{state} {HOW_TO_GO_ON}"])
+
+    def _capture(self) -> Capture:
+        return Capture(self._context.folder / f"output-{next(self._captures)}")
+
+    def _where_the_rest_is(self, capture: Capture) -> str:
+        capture.save()
+        note = f"The output was {capture.size:,} bytes, and is cut in the middle."
+        if not (capture.saved and capture.path):
+            return note
+        self._saved.append(capture.path)
+        if len(self._saved) > limits.SAVED_OUTPUTS:
+            self._saved.popleft().unlink(missing_ok=True)
+        part = (
+            "All of it is" if capture.saved == capture.size else f"Its first {capture.saved:,} are"
+        )
+        return f"{note} {part} in {self._context.plan.control}/{capture.path.name}."

@@ -1,0 +1,42 @@
+"""Which host folders a conversation may use in place."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from handrail_schemas.errors import Invalid
+
+
+class BadWorkspace(Invalid):
+    code = "workspace"
+
+
+def check_workspace(path: str, data: Path, roots: Sequence[Path] | None) -> Path:
+    """The real path of a usable workspace. `roots` of None allows any."""
+    if "\0" in path or len(path) > 4096 or not os.path.isabs(path):
+        raise BadWorkspace(f"The workspace must be an absolute path, not {path[:200]!r}.")
+    workspace = Path(os.path.realpath(path))
+    if roots is not None and not any(workspace.is_relative_to(root.resolve()) for root in roots):
+        raise BadWorkspace(
+            f"The workspace {path} is outside the folders that the runtime may use. "
+            "Add it to HANDRAIL_WORKSPACE_ROOT there."
+        )
+    if not os.path.isdir(workspace):
+        what = "is not a folder" if os.path.exists(workspace) else "does not exist"
+        raise BadWorkspace(f"The workspace {path} {what}. Create it, or choose another.")
+    if Path.home().resolve().is_relative_to(workspace):
+        raise BadWorkspace(
+            f"The workspace {path} would give the agent your whole home folder. "
+            "Choose a project's folder."
+        )
+    if workspace.is_relative_to(data):
+        raise BadWorkspace(
+            f"The workspace {path} is inside Handrail's data folder. "
+            "Choose another, or move HANDRAIL_HOME."
+        )
+    if (
+        not os.access(workspace, os.R_OK | os.W_OK | os.X_OK)
+        or not workspace.stat().st_mode & 0o222
+    ):
+        raise BadWorkspace(f"The workspace {path} is read-only. Make it writable, or use a copy.")
+    return workspace

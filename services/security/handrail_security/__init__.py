@@ -1,0 +1,1 @@
+"""Action → verdict. Private to Handrail."""
