@@ -1,0 +1,43 @@
+"""Handrail: a self-hosted platform for coding agents.
+
+The names in `__all__`, and those of `handrail.testing`, are the public Python API. Every other
+module, and every `handrail_*` package, is private and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from handrail_schemas import __version__
+
+if TYPE_CHECKING:
+    from handrail._sdk.conversation import Agent, AsyncConversation
+    from handrail._sdk.sync import Conversation
+    from handrail_schemas.errors import HandrailError
+    from handrail_schemas.events import Event
+    from handrail_schemas.summary import Summary
+
+__all__ = [
+    "Agent",
+    "AsyncConversation",
+    "Conversation",
+    "Event",
+    "HandrailError",
+    "Summary",
+    "__version__",
+]
+
+# Loaded at first use, so that `handrail --help` does not pay for them.
+_HOMES = {
+    "Agent": "handrail._sdk.conversation",
+    "AsyncConversation": "handrail._sdk.conversation",
+    "Conversation": "handrail._sdk.sync",
+    "Event": "handrail_schemas.events",
+    "HandrailError": "handrail_schemas.errors",
+    "Summary": "handrail_schemas.summary",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'handrail' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,196 @@
+"""The commands and their flags. Nothing heavy is imported until one of them runs."""
+
+import os
+import sys
+from enum import StrEnum
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from handrail import __version__
+
+app = typer.Typer(
+    help="A coding agent that works in a sandbox, on a log that survives any crash.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+class Service(StrEnum):
+    agent = "agent"
+    security = "security"
+    runtime = "runtime"
+    persister = "persister"
+    gateway = "gateway"
+
+
+Id = Annotated[str, Argument(help="A conversation's id, or the start of it.")]
+Action = Annotated[str | None, Argument(help="The action's id. Needed when several wait.")]
+Json = Annotated[bool, Option("--json", help="Write one JSON object a line to stdout.")]
+Model = Annotated[str | None, Option(help="A LiteLLM model name, such as openai/gpt-4o.")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The model's endpoint.")]
+Sandbox = Annotated[
+    str | None, Option(metavar="bwrap|local", help="bwrap by default. local is no sandbox at all.")
+]
+Confirm = Annotated[
+    str | None, Option(metavar="never|risky|always", help="When to ask first. risky by default.")
+]
+MaxSteps = Annotated[int | None, Option(help="Model replies before the agent must stop.")]
+Port = Annotated[int | None, Option(help="The gateway's port. 0 takes any that is free.")]
+
+
+def _do(command: str, /, **arguments: Any) -> None:
+    from handrail._cli.execute import execute
+
+    module, function = command.split(".")
+    raise typer.Exit(
+        execute(getattr(import_module(f"handrail._cli.{module}"), function), arguments)
+    )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"handrail {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    task: Annotated[
+        str | None, Argument(help="What to do. - reads it from stdin. Leave it out to chat.")
+    ] = None,
+    workspace: Annotated[str, Option(metavar="DIR", help="The folder to work in.")] = ".",
+    model: Model = None,
+    base_url: BaseUrl = None,
+    sandbox: Sandbox = None,
+    confirm: Confirm = None,
+    max_steps: MaxSteps = None,
+    json: Json = False,
+) -> None:
+    """Have the agent do a task. Exits 0 when it has finished."""
+    _do("running.run", **locals())
+
+
+@app.command()
+def demo(sandbox: Sandbox = None, json: Json = False) -> None:
+    """Watch a scripted model fix a bundled sample. Needs no key."""
+    _do("demo.demo", **locals())
+
+
+@app.command()
+def resume(
+    id: Id,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    confirm: Confirm = None,
+    max_steps: MaxSteps = None,
+    json: Json = False,
+) -> None:
+    """Carry on after a pause, an interrupt, an error or a crash."""
+    _do("running.resume", **locals())
+
+
+@app.command()
+def send(
+    id: Id, text: Annotated[str, Argument(help="- reads it from stdin.")], json: Json = False
+) -> None:
+    """Say something to the agent."""
+    _do("steering.send", **locals())
+
+
+@app.command()
+def approve(id: Id, action: Action = None, json: Json = False) -> None:
+    """Let a waiting action run."""
+    _do("steering.answer", approved=True, reason="", **locals())
+
+
+@app.command()
+def reject(
+    id: Id,
+    action: Action = None,
+    reason: Annotated[str, Option(help="For the agent to read.")] = "",
+    json: Json = False,
+) -> None:
+    """Refuse a waiting action."""
+    _do("steering.answer", approved=False, **locals())
+
+
+@app.command()
+def pause(id: Id) -> None:
+    """Let the running action end, and start nothing more."""
+    _do("steering.pause", **locals())
+
+
+@app.command()
+def interrupt(id: Id) -> None:
+    """Stop the running action now."""
+    _do("steering.interrupt", **locals())
+
+
+@app.command("list")
+def list_(
+    search: Annotated[str | None, Option(help="Words that the user or the agent said.")] = None,
+    status: Annotated[str | None, Option(help="Such as running or finished.")] = None,
+    limit: Annotated[int, Option(min=1, help="How many to show.")] = 20,
+    json: Json = False,
+) -> None:
+    """List conversations, newest first."""
+    _do("reading.list_conversations", **locals())
+
+
+@app.command()
+def show(id: Id, json: Json = False) -> None:
+    """Print a conversation so far."""
+    _do("reading.show", follow=False, **locals())
+
+
+@app.command()
+def watch(id: Id, json: Json = False) -> None:
+    """Print a conversation, and follow it until it ends."""
+    _do("reading.show", follow=True, **locals())
+
+
+@app.command()
+def up(port: Port = None) -> None:
+    """Run all five services in one process, with the gateway on loopback."""
+    _do("serving.up", **locals())
+
+
+@app.command()
+def serve(
+    service: Service,
+    host: Annotated[str | None, Option(help="The gateway's address. Loopback by default.")] = None,
+    port: Port = None,
+) -> None:
+    """Run one replica of one service."""
+    _do("serving.serve", **locals())
+
+
+@app.command()
+def doctor() -> None:
+    """Check the settings, the bus and the sandbox."""
+    _do("doctor.doctor")
+
+
+def main() -> None:
+    try:
+        app(prog_name="handrail")
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # a closed pipe, which Python would complain of again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,119 @@
+"""Stays with a conversation in the foreground: shows it, asks for approvals, and takes Ctrl-C."""
+
+import asyncio
+from contextlib import aclosing
+
+from handrail._cli import keyboard
+from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
+from handrail._cli.view import View
+from handrail._stack.station import WIND_DOWN_SECONDS, Station
+from handrail_bus.tasks import background, stop
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.payloads import Approval, Interrupt
+from handrail_schemas.state import Action, State
+
+SILENCE_SECONDS = 3
+
+
+class Attendant:
+    def __init__(self, station: Station, state: State, view: View) -> None:
+        self._station = station
+        self._conversations = station.conversations
+        self._state = state
+        self._view = view
+        self._question: tuple[str, asyncio.Task[None]] | None = None
+
+    async def attend(self) -> None:
+        """Until the conversation ends, fails or is interrupted. A pause is waited out."""
+        try:
+            await self._station.guarded(self._interruptibly())
+        except HandrailError as error:
+            raise HandrailError(f"{error} {self._hint()}") from None
+        finally:
+            self._view.settle()
+
+    def conclude(self) -> int:
+        """Say how things stand, and give the exit status."""
+        self._view.summary()
+        if self._state.failure:
+            return fail(f"{self._state.failure.message} {self._hint()}")
+        if self._state.status in ("finished", "idle"):
+            return 0
+        fail(f"Interrupted. {self._hint()}")
+        return INTERRUPTED
+
+    def _hint(self) -> str:
+        return f"To carry on: {command_line('resume', self._state.id)}"
+
+    async def _interruptibly(self) -> None:
+        with ctrl_c() as pressed:
+            async with background(self._follow()) as following, background(pressed.wait()) as key:
+                await asyncio.wait([following, key], return_when=asyncio.FIRST_COMPLETED)
+                if not following.done():
+                    await self._conversations.post(self._state.id, Interrupt())
+                    await asyncio.wait([following], timeout=WIND_DOWN_SECONDS)
+                if following.done():
+                    following.result()
+
+    async def _follow(self) -> None:
+        state, view = self._state, self._view
+        newest = await self._conversations.log.last_seq(state.id)
+        try:
+            async with (
+                aclosing(self._conversations.watch(state)) as items,
+                background(self._notice_silence()),
+            ):
+                while (
+                    state.seq < newest or not state.at_rest or state.phase in ("running", "paused")
+                ):
+                    if state.seq >= newest:
+                        await self._keep_question_current()
+                        view.activity()
+                    view.show(await anext(items))
+        finally:
+            if self._question:
+                await stop(self._question[1])
+                self._question = None
+
+    async def _notice_silence(self) -> None:
+        await asyncio.sleep(SILENCE_SECONDS)
+        if not self._station.hosting and (
+            missing := await self._station.missing_services(self._state)
+        ):
+            self._view.say(
+                f"Waiting: no {' or '.join(missing)} service is running on this bus.", "yellow"
+            )
+
+    async def _keep_question_current(self) -> None:
+        """Ask about the action that waits. Somebody elsewhere may answer first."""
+        action = (
+            self._state.next_action if self._state.status == "waiting_for_confirmation" else None
+        )
+        if self._question and (action is None or action.id != self._question[0]):
+            await stop(self._question[1])
+            self._question = None
+        if action and not self._question:
+            self._question = action.id, asyncio.create_task(self._ask(action))
+
+    async def _ask(self, action: Action) -> None:
+        view = self._view
+        view.question(action)
+        if not keyboard.has_terminal():
+            view.say(
+                f"  Waiting for: {command_line('approve', self._state.id, action.id)}", "yellow"
+            )
+            return
+        said: str | None = ""
+        while said == "":
+            keyboard.forget_typed_ahead()
+            view.settle()
+            view.console.print(
+                "  Run it? y, n, or what to do instead: ", style="bold yellow", end=""
+            )
+            said = await keyboard.answer()
+        word = (said or "n").lower()
+        approved = word in ("y", "yes")
+        reason = "" if approved or word in ("n", "no") else said or ""
+        await self._conversations.post(
+            self._state.id, Approval(action_id=action.id, approved=approved, reason=reason)
+        )

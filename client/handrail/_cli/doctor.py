@@ -1,0 +1,102 @@
+"""`doctor`: tries each thing that a run needs, and says how to mend what fails."""
+
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from handrail._cli import logs
+from handrail._cli.view import console
+from handrail._cli.wording import text
+from handrail._settings import Settings, load
+from handrail._stack import programs, services
+from handrail._stack.bus import data_folder, open_bus
+from handrail_bus.queries import is_served
+from handrail_schemas.errors import HandrailError, one_line
+from handrail_schemas.payloads import Call
+from handrail_schemas.subjects import SHARED_POOL
+from handrail_schemas.values import new_id
+
+
+async def doctor() -> int:
+    settings, out, failed = load(), console(), False
+    logs.to_file(settings.home)
+    checks: dict[str, Callable[[Settings], Awaitable[str]]] = {"data": _data, "bus": _bus}
+    if not settings.nats_url:
+        checks |= {"sandbox": _sandbox, "model": _model}
+    for name, check in checks.items():
+        try:
+            mark, found = text("ok    ", "green"), await check(settings)
+        except HandrailError as error:
+            mark, found, failed = text("FAIL  ", "bold red"), str(error), True
+        out.print(mark, text(f"{name:8}{found}"))
+    return int(failed)
+
+
+async def _data(settings: Settings) -> str:
+    with data_folder(settings.home), tempfile.TemporaryFile(dir=settings.home):
+        return str(settings.home)
+
+
+async def _bus(settings: Settings) -> str:
+    async with open_bus(settings) as bus:
+        connection = bus.log.connection
+        found = f"nats-server {connection.server_version}"
+        if bus.server:
+            unsynced = connection.server_version.startswith("2.9.")
+            return f"{found}, embedded" + (
+                "; before 2.10 a power cut can lose events" if unsynced else ""
+            )
+        names = ("agent", "security", "runtime", "persister")
+        if missing := [
+            name for name in names if not await is_served(connection, SHARED_POOL, name)
+        ]:
+            raise HandrailError(
+                f"{found} has no {', '.join(missing)}. Start each with `handrail serve`."
+            )
+        return f"{found}, with all services"
+
+
+async def _sandbox(settings: Settings) -> str:
+    from handrail_runtime.sandboxes import BACK_ENDS
+    from handrail_runtime.sandboxes.plan import Site
+    from handrail_runtime.supervisor.client import Supervisor
+    from handrail_runtime.supervisor.protocol import Run, sandbox_folder
+
+    name, home = f"doctor.{new_id()}", settings.home
+    call = Call(action_id=new_id(), tool="terminal", arguments={"command": "echo $BASH_VERSION"})
+    with data_folder(home), tempfile.TemporaryDirectory() as workspace:
+        site = Site(
+            Path(workspace).resolve(),
+            sandbox_folder(home, name),
+            home,
+            lambda program: programs.find(program, home),
+        )
+        async with Supervisor(home, keep_sandboxes=False) as supervisor:
+            sandbox_id = await supervisor.open(name, BACK_ENDS[settings.sandbox](site))
+            result = await supervisor.run(Run(name=name, sandbox_id=sandbox_id, claim=1, call=call))
+    if result.exit_code != 0:
+        raise HandrailError(
+            f"A command failed in it: {one_line(' '.join([result.output, *result.notes]))}"
+        )
+    kind = "none (local)" if settings.sandbox == "local" else settings.sandbox
+    return f"{kind}, with bash {one_line(result.output)}"
+
+
+async def _model(settings: Settings) -> str:
+    """Sends one tiny request, which is the only way to know that the key works."""
+    from handrail_agent.drivers import make_drivers
+    from handrail_agent.drivers.interface import Request
+    from handrail_agent.endpoint import resolve
+    from handrail_schemas.tools import specs
+
+    async def ignore(_: str) -> None:
+        pass
+
+    endpoint = resolve(settings.for_conversation(workspace="/"), services.model_config(settings))
+    driver = make_drivers()[endpoint.driver]
+    try:
+        request = Request([{"role": "user", "content": "Reply with the word: ready"}], specs())
+        await driver.complete(endpoint, request, ignore)
+    finally:
+        await driver.close()
+    return f"{endpoint.model} answered, through the {endpoint.driver} driver"

@@ -1,0 +1,91 @@
+"""Reading from the user without blocking the services that share this event loop."""
+
+import asyncio
+import os
+import sys
+import termios
+import threading
+from contextlib import suppress
+
+from handrail._text import decode
+from handrail_schemas.errors import Invalid
+from handrail_schemas.limits import EVENT_BYTES, MIB
+
+
+def has_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+async def message_from(argument: str) -> str:
+    """The text of a command's argument, or of stdin if that is `-`."""
+    words = await _from_stdin(whole=True) if argument == "-" else decode(os.fsencode(argument))
+    if not words.strip():
+        raise Invalid("The message is empty. Say what the agent should do.")
+    return words
+
+
+async def answer() -> str | None:
+    """One line from the terminal, or None at Ctrl-D."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    line = os.read(sys.stdin.fileno(), 4096)
+    return line.decode(errors="replace").strip() if line else None
+
+
+def forget_typed_ahead() -> None:
+    """So that a stray key cannot answer a question that was not asked yet."""
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+class Chat:
+    """Messages from a line editor, or from a pipe at one a line."""
+
+    def __init__(self) -> None:
+        self._editor = None
+        if has_terminal():
+            from prompt_toolkit import PromptSession
+            from prompt_toolkit.output import create_output
+
+            self._editor = PromptSession[str](output=create_output(always_prefer_tty=True))
+
+    async def next(self) -> str | None:
+        """None when the user has had enough."""
+        while True:
+            if self._editor is None:
+                if not (words := await _from_stdin(whole=False)):
+                    return None
+            else:
+                try:
+                    words = await self._editor.prompt_async("\n> ", handle_sigint=False)
+                except (EOFError, KeyboardInterrupt):
+                    return None
+            if words.strip():
+                return None if words.strip() in ("/exit", "/quit") else words.strip()
+
+
+async def _from_stdin(whole: bool) -> str:
+    loop = asyncio.get_running_loop()
+    result: asyncio.Queue[bytes] = asyncio.Queue()
+
+    def read() -> None:
+        data = b""
+        with suppress(OSError), open(0, "rb", buffering=0, closefd=False) as stdin:
+            while len(data) <= EVENT_BYTES and (
+                more := stdin.read(MIB) if whole else stdin.readline(MIB)
+            ):
+                data += more
+                if not whole and more.endswith(b"\n"):
+                    break
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(result.put_nowait, data)
+
+    threading.Thread(target=read, daemon=True).start()  # a pool's thread would hold up the exit
+    if len(data := await result.get()) > EVENT_BYTES:
+        raise Invalid(
+            f"The message is over {EVENT_BYTES // MIB} MiB. Put it in a file in the workspace."
+        )
+    return decode(data)

@@ -1,0 +1,24 @@
+"""Where log lines go. A command that shows a conversation keeps them off the screen."""
+
+import logging
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+from handrail_schemas.limits import MIB
+
+
+def to_stderr() -> None:
+    _install(logging.StreamHandler())
+
+
+def to_file(home: Path) -> None:
+    logging.raiseExceptions = False  # a full disk is reported elsewhere, in one line
+    _install(
+        RotatingFileHandler(home / "handrail.log", maxBytes=8 * MIB, backupCount=1, delay=True)
+    )
+
+
+def _install(handler: logging.Handler) -> None:
+    logging.basicConfig(handlers=[handler], format="%(message)s", level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("handrail").setLevel(logging.INFO)

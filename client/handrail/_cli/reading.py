@@ -1,0 +1,81 @@
+"""`list`, `show` and `watch`."""
+
+from contextlib import aclosing
+from typing import get_args
+
+from handrail._cli import wording
+from handrail._cli.execute import command_line
+from handrail._cli.running import at_station
+from handrail._cli.view import View, console
+from handrail._settings import load
+from handrail_schemas.errors import Invalid
+from handrail_schemas.limits import PAGE_SIZE
+from handrail_schemas.state import State, Status
+from handrail_schemas.summary import Summary, settings_of
+from handrail_schemas.transient import ListQuery
+
+
+async def list_conversations(search: str | None, status: str | None, limit: int, json: bool) -> int:
+    status = status and status.lower()
+    if status and status not in get_args(Status):
+        raise Invalid(f"--status must be one of {', '.join(get_args(Status))}.")
+    found: list[Summary] = []
+    async with at_station(load()) as station:
+        await station.start_persister()
+        more = True
+        while more and len(found) < limit:
+            before, size = found[-1].id if found else None, min(PAGE_SIZE, limit - len(found))
+            query = ListQuery(search=search, status=status or None, before=before, limit=size)
+            page = await station.conversations.list(query)
+            found, more = found + page.conversations, page.more
+    if json:
+        for summary in found:
+            print(summary.model_dump_json())
+    elif found:
+        _print_table(found, more)
+    else:
+        print("No conversation matches." if search or status else "There are no conversations yet.")
+    return 0
+
+
+def _print_table(found: list[Summary], more: bool) -> None:
+    rows = [("ID", "STATUS", "UPDATED", "STEPS", "COST", "TASK")]
+    for each in found:
+        updated = each.updated_at.astimezone().strftime("%Y-%m-%d %H:%M")
+        rows.append(
+            (each.id, each.status, updated, str(each.steps), wording.price(each.cost), each.title)
+        )
+    widths = [max(len(row[column]) for row in rows) for column in range(5)]
+    out = console()
+    for row in rows:
+        line = wording.text(
+            "  ".join([*map(str.ljust, row, widths), row[5]]), "bold" if row is rows[0] else ""
+        )
+        if out.is_terminal:
+            line.truncate(out.width, overflow="ellipsis")
+        out.print(line)
+    if more:
+        out.print("There are more. Raise --limit.", style="dim")
+
+
+async def show(id: str, json: bool, follow: bool) -> int:
+    async with at_station(load()) as station:
+        conversations = station.conversations
+        state = State(await conversations.resolve(id))
+        with View(state, json) as view:
+            async for event in conversations.read(state):
+                view.show(event)
+            settings_of(state)
+            if state.status == "running" and not await station.is_served(state):
+                hint = command_line("resume", state.id)
+                view.say(f"Nothing is working on this conversation. To carry on: {hint}", "yellow")
+            async with aclosing(conversations.watch(state)) as items:
+                while follow and not (
+                    state.at_rest and state.phase in ("finished", "error", "interrupted")
+                ):
+                    view.activity()
+                    view.show(await station.guarded(anext(items)))
+            view.summary()
+            if state.failure and not json:
+                view.say(state.failure.message, "red")
+    return 0

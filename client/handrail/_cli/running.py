@@ -1,0 +1,68 @@
+"""`run` and `resume`."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from handrail._cli import keyboard, logs
+from handrail._cli.attending import Attendant
+from handrail._cli.execute import fail
+from handrail._cli.view import View
+from handrail._settings import Settings, load
+from handrail._stack.station import Station, open_station, prepare
+from handrail_schemas.errors import Invalid
+from handrail_schemas.payloads import UserMessage
+from handrail_schemas.state import State
+
+
+@asynccontextmanager
+async def at_station(settings: Settings) -> AsyncIterator[Station]:
+    logs.to_file(settings.home)
+    async with open_station(settings) as station:
+        yield station
+
+
+async def run(task: str | None, workspace: str, json: bool, **flags: Any) -> int:
+    return await run_with(load(**flags), task, workspace, json)
+
+
+async def run_with(settings: Settings, task: str | None, workspace: str, json: bool) -> int:
+    created = prepare(settings, workspace, unattended=not keyboard.has_terminal())
+    chat = keyboard.Chat() if task is None else None
+    message = await chat.next() if chat else await keyboard.message_from(task or "")
+    if message is None:
+        if keyboard.has_terminal():
+            return 0
+        raise Invalid('There is no task. Give one: handrail run "Make the failing test pass."')
+    async with at_station(settings) as station:
+        state = State(await station.create(created))
+        with View(state, json) as view:
+            attendant = Attendant(station, state, view)
+            while message:
+                view.typed = message if chat and keyboard.has_terminal() else None
+                await station.conversations.post(state.id, UserMessage(text=message))
+                await attendant.attend()
+                if chat is None or (state.status != "finished" and not keyboard.has_terminal()):
+                    break
+                if state.failure:
+                    fail(state.failure.message)
+                message = await chat.next()
+            return attendant.conclude()
+
+
+async def resume(id: str, json: bool, **flags: Any) -> int:
+    async with at_station(load(**flags)) as station:
+        state = await station.conversations.load(await station.conversations.resolve(id))
+        return await carry_on(station, state, json, flags)
+
+
+async def carry_on(station: Station, state: State, json: bool, flags: dict[str, Any]) -> int:
+    """Resume in the foreground, showing what comes after `state`."""
+    with View(state, json) as view:
+        view.header()
+        view.catch_up()
+        if (await station.conversations.load(state.id)).status not in ("finished", "idle"):
+            await station.resume(state.id, flags)
+        attendant = Attendant(station, state, view)
+        await attendant.attend()
+        return attendant.conclude()

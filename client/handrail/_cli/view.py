@@ -1,0 +1,193 @@
+"""Shows a conversation as it is folded: for a person, or as JSON lines for a program."""
+
+import sys
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from handrail._cli import wording
+from handrail._cli.safe import printable
+from handrail._cli.wording import text
+from handrail_schemas import payloads as p
+from handrail_schemas.events import Event, content
+from handrail_schemas.state import Action, State
+from handrail_schemas.transient import Frame
+
+LIVE_LINES = 8
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
+def console(stderr: bool = False) -> Console:
+    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class View:
+    """With `json`, stdout carries only events, and what a person must see goes to stderr."""
+
+    def __init__(self, state: State, json: bool) -> None:
+        self.console = console(stderr=json)
+        self.typed: str | None = None
+        """A message that is on the screen already, because the user typed it there."""
+        self._state = state
+        self._json = json
+        self._actions: list[Action] = []
+        self._announced: set[str] = set()
+        self._streamed = ""
+        self._output = ""
+        self._live: Live | None = None
+        self._spinner = Spinner("dots", style="dim")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.settle()
+
+    def catch_up(self) -> None:
+        """Go on from the present state, without showing what led to it."""
+        self._actions = self._state.open_actions
+
+    def show(self, item: Event | Frame) -> None:
+        if isinstance(item, Frame):
+            self._frame(item)
+        elif self._json:
+            sys.stdout.buffer.write(item.model_dump_json().encode() + b"\n")
+            sys.stdout.buffer.flush()
+        elif not item.void:
+            self._event(item)
+
+    def activity(self) -> None:
+        """Keep a few lines at the foot of a terminal: what is going on, and the latest output."""
+        state = self._state
+        if self._json or not self.console.is_interactive or self._streamed:
+            return
+        if state.at_rest:
+            self.settle()
+            return
+        doing = "running" if state.actions else "thinking"
+        self._spinner.update(
+            text=text(f"{doing} · {wording.totals(state.steps, state.cost)}", "dim")
+        )
+        lines = self._output.rstrip("\n").split("\n")[-LIVE_LINES:] if self._output else []
+        tail = [text(f"  {line}"[: self.console.width - 1], "dim") for line in lines]
+        if self._live is None:
+            self._live = Live(
+                console=self.console,
+                transient=True,
+                refresh_per_second=10,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.update(Group(*tail, self._spinner))
+
+    def say(self, words: str | Text, style: str = "") -> None:
+        self.settle()
+        self.console.print(text(words, style) if isinstance(words, str) else words)
+
+    def settle(self) -> None:
+        """Leave the cursor at the start of an empty line."""
+        if self._live:
+            self._live.stop()
+            self._live = None
+        if self._streamed and not self._streamed.endswith("\n"):
+            self.console.print()
+        self._streamed = ""
+
+    def header(self) -> None:
+        if (settings := self._state.settings) and not self._json:
+            sandbox = "NO SANDBOX" if settings.sandbox == "local" else settings.sandbox
+            parts = [self._state.id, settings.model or "the agent's own model", sandbox]
+            self.say(" · ".join([*parts, settings.workspace]), "dim")
+
+    def question(self, action: Action) -> None:
+        """Show an action that waits for approval, unless it is on the screen already."""
+        assert action.verdict
+        if action.id in self._announced:
+            return
+        self._announced.add(action.id)
+        self.say(wording.call_text(action.call, whole=True))
+        why = f"{action.verdict.risk}: {action.verdict.reason}"
+        self.say(f"  Action {action.id} needs approval. {why}", "yellow")
+
+    def summary(self) -> None:
+        state = self._state
+        if not self._json:
+            style = {"finished": "green", "error": "red"}.get(state.status, "yellow")
+            status = state.status.replace("_", " ").capitalize()
+            totals = text(f" · {wording.totals(state.steps, state.cost)} · {state.id}", "dim")
+            self.say(Text.assemble("\n", text(status, f"bold {style}"), totals))
+
+    def _frame(self, frame: Frame) -> None:
+        state, action = self._state, self._state.next_action
+        if frame.type in ("status", "retry"):
+            self.say(frame.text, "yellow")
+        elif frame.type == "output" and action and frame.work == f"execute:{action.id}":
+            self._output = (self._output + frame.text)[-4000:]
+        elif (
+            frame.type == "text"
+            and not self._json
+            and not action
+            and frame.work == f"think:{state.turn}"
+        ):
+            self._stream(frame.text)
+
+    def _stream(self, words: str) -> None:
+        if not self._streamed:
+            self.say("")
+        self._streamed += words
+        self.console.out(printable(words), end="")
+
+    def _event(self, event: Event) -> None:
+        match payload := content(event):
+            case p.Created():
+                self.header()
+            case p.UserMessage():
+                if payload.text != self.typed:
+                    self.say("\n> " + "\n> ".join(wording.clip(payload.text, 30)), "bold")
+                self.typed = None
+            case p.AgentMessage():
+                if not payload.text.startswith(self._streamed):  # some frames were lost
+                    self.settle()
+                if payload.text.strip():
+                    self._stream(payload.text[len(self._streamed) :])
+                self.settle()
+                self._actions = list(self._state.actions)
+            case p.SettingsChange():
+                changes = payload.model_dump(exclude_unset=True).items()
+                self.say("Settings: " + ", ".join(f"{k} = {v}" for k, v in changes), "dim")
+            case p.Approval() if payload.approved:
+                self.say("  Approved.", "green")
+            case p.Pause() | p.Interrupt() | p.Resume():
+                done = {"pause": "Paused.", "interrupt": "Interrupted.", "resume": "Resumed."}
+                self.say(done[event.kind], "yellow")
+        self._progress()
+
+    def _progress(self) -> None:
+        """Show each action when it starts, and its result when it has one, in order."""
+        while self._actions:
+            action = self._actions[0]
+            finish = action.call.tool == "finish" and (
+                action.result is None or action.result.outcome == "done"
+            )
+            if action.id not in self._announced:
+                if action.waiting:
+                    self.question(action)
+                elif (action.claim or action.result) and not finish:
+                    self._announced.add(action.id)
+                    self.say(wording.call_text(action.call))
+            if action.result is None:
+                return
+            if finish:
+                self.say(f"\n{action.result.output}")
+            elif shown := wording.result_text(action.call, action.result):
+                self.say(shown)
+            self._output = ""
+            del self._actions[0]

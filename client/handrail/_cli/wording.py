@@ -1,0 +1,85 @@
+"""How calls, results and totals read on a terminal. Pure."""
+
+import json
+
+from rich.text import Text
+
+from handrail._cli.safe import printable
+from handrail_schemas.events import Cost
+from handrail_schemas.payloads import Call, Observation
+
+CALL_LINES = 12
+OUTPUT_LINES = 14
+DIFF_LINES = 80
+LINE_CHARS = 400
+
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_EDITOR_VERBS = {"str_replace": "edit", "insert": "edit", "undo_edit": "undo"}
+
+
+def text(words: str, style: str = "") -> Text:
+    return Text(printable(words), style)
+
+
+def call_text(call: Call, whole: bool = False) -> Text:
+    """With `whole`, nothing is left out, as it must be when somebody is to approve it."""
+    given = call.arguments if isinstance(call.arguments, dict) else {}
+    body: list[Text] = []
+    if call.tool == "terminal" and "command" in given:
+        sign, rest = "type" if given.get("is_input") else "$", str(given["command"])
+        sign = sign if rest else "wait"
+    elif call.tool == "file_editor" and "path" in given:
+        verb = str(given.get("command"))
+        sign, rest = _EDITOR_VERBS.get(verb, verb), str(given["path"])
+        for name, mark in (("old_str", "-"), ("new_str", "+"), ("file_text", "+")):
+            lines = str(given.get(name) or "").split("\n") if whole and given.get(name) else []
+            body += [text(f"  {mark}{line}", _DIFF_STYLES[mark]) for line in lines]
+    elif call.tool in ("grep", "glob") and "pattern" in given:
+        sign = call.tool
+        rest = " ".join(str(given[key]) for key in ("pattern", "path", "include") if given.get(key))
+    else:
+        sign, rest = call.tool, json.dumps(call.arguments, ensure_ascii=False)
+    lines = rest.split("\n") if whole else clip(rest, CALL_LINES)
+    head = text(f"{sign} ", "bold cyan") + text("\n  ".join(lines), "bold not dim default")
+    return Text("\n").join([head, *body])
+
+
+def result_text(call: Call, result: Observation) -> Text:
+    viewed = isinstance(call.arguments, dict) and call.arguments.get("command") == "view"
+    if result.diff:
+        lines = clip(result.diff.split("\n", 2)[-1], DIFF_LINES)
+        rows = [text(line, _DIFF_STYLES.get(line[:1], "dim")) for line in lines]
+    elif call.tool == "file_editor" and viewed and result.outcome == "done":
+        rows = [text(count(len(result.output.splitlines()), "line"), "dim")]
+    else:
+        style = "red" if result.outcome == "failed" else "dim"
+        rows = [text(line, style) for line in clip(result.output, OUTPUT_LINES)]
+    rows += [text(line, "yellow") for note in result.notes for line in clip(note, OUTPUT_LINES)]
+    if result.outcome == "done" and result.exit_code:
+        rows.append(text(f"exit code {result.exit_code}", "red"))
+    return Text("\n").join(Text("  ") + row for row in rows)
+
+
+def clip(words: str, most: int) -> list[str]:
+    lines = words.rstrip("\n").split("\n") if words.strip() else []
+    if len(lines) > most + 1:
+        head = most // 3
+        lines[head : head - most] = [f"… {count(len(lines) - most, 'more line')}"]
+    return [line if len(line) <= LINE_CHARS else line[:LINE_CHARS] + "…" for line in lines]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def price(cost: Cost) -> str:
+    if cost.usd is None:
+        return "unpriced" if cost.input_tokens or cost.output_tokens else "-"
+    return f"${cost.usd:.4f}" if cost.usd < 1 else f"${cost.usd:,.2f}"
+
+
+def totals(steps: int, cost: Cost) -> str:
+    if not (cost.input_tokens or cost.output_tokens or cost.usd):
+        return count(steps, "step")
+    tokens = f"{cost.input_tokens:,} tokens in, {cost.output_tokens:,} out"
+    return f"{count(steps, 'step')} · {tokens} · {price(cost)}"

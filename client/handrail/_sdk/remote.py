@@ -1,0 +1,96 @@
+"""The gateway, behind the same calls as the bus."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from typing import Any
+
+import aiohttp
+
+from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, Unavailable, one_line
+from handrail_schemas.events import Event
+from handrail_schemas.fold import fold
+from handrail_schemas.limits import EVENT_BYTES
+from handrail_schemas.payloads import KIND_OF, Payload
+from handrail_schemas.state import State
+from handrail_schemas.subjects import is_name
+from handrail_schemas.transient import Frame
+from handrail_schemas.values import new_id
+
+PATIENCE_SECONDS = 60
+
+_ERRORS: dict[int, type[HandrailError]] = {404: NotFound, 409: Refused, 413: Invalid, 422: Invalid}
+
+
+class Gateway:
+    def __init__(self, url: str, api_key: str) -> None:
+        self._url = url.rstrip("/")
+        self._http = aiohttp.ClientSession(headers={"Authorization": f"Bearer {api_key}"})
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def create(self, fields: dict[str, Any]) -> str:
+        return str((await self._call("POST", "", patience=0, json=fields))["id"])
+
+    async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
+        body = {
+            "kind": KIND_OF[type(payload)],
+            "payload": payload.model_dump(exclude_unset=True),
+            "idempotency_key": key or new_id(),
+        }
+        return Event.model_validate(
+            await self._call("POST", _path(conversation, "events"), json=body)
+        )
+
+    async def read(self, state: State) -> AsyncGenerator[Event]:
+        more = True
+        while more:
+            page = await self._call("GET", _path(state.id, "events"), params={"after": state.seq})
+            more = page["more"]
+            for event in page["events"]:
+                yield fold(state, Event.model_validate(event))
+
+    async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
+        """Follows the stream, and takes it up again after the last event whenever it is cut."""
+        while True:
+            url = f"{self._url}/api/v1/conversations{_path(state.id, 'stream')}?after={state.seq}"
+            try:
+                async with self._http.ws_connect(
+                    url, heartbeat=20, max_msg_size=2 * EVENT_BYTES
+                ) as socket:
+                    async for message in socket:
+                        if message.type is aiohttp.WSMsgType.TEXT:
+                            item = message.json()
+                            yield fold(state, Event(**item)) if "seq" in item else Frame(**item)
+            except (aiohttp.ClientError, OSError):
+                await asyncio.sleep(0.2)
+                await self._call("GET", _path(state.id))  # waits for the gateway, or says why not
+
+    async def _call(
+        self, method: str, path: str, patience: float = PATIENCE_SECONDS, **how: Any
+    ) -> Any:
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                async with self._http.request(
+                    method, f"{self._url}/api/v1/conversations{path}", **how
+                ) as response:
+                    if response.ok:
+                        return await response.json()
+                    is_json = response.content_type == "application/json"
+                    detail = (await response.json()).get("detail") if is_json else None
+                    problem = one_line(str(detail or f"HTTP {response.status}"))
+                    if response.status < 500:
+                        raise _ERRORS.get(response.status, HandrailError)(problem)
+            except (aiohttp.ClientError, OSError) as error:
+                problem = one_line(str(error))
+            if time.monotonic() >= deadline:
+                raise Unavailable(f"Cannot use the gateway at {self._url}: {problem}")
+            await asyncio.sleep(0.2)
+
+
+def _path(conversation: str, *rest: str) -> str:
+    if not is_name(conversation):
+        raise NotFound(f"{conversation[:80]!r} is not a conversation id.")
+    return "/".join(["", conversation, *rest])

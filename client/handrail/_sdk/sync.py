@@ -1,0 +1,120 @@
+"""`AsyncConversation` for programs without an event loop: the loop runs in a thread."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Self, TypeVar
+
+from handrail._sdk.conversation import Agent, AsyncConversation
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events import Event
+from handrail_schemas.payloads import Confirm, SandboxName
+from handrail_schemas.summary import Summary
+
+T = TypeVar("T")
+
+
+class Conversation:
+    """The calls of `AsyncConversation`, blocking. One thread may steer while another runs."""
+
+    def __init__(
+        self,
+        agent: Agent | None = None,
+        workspace: str | os.PathLike[str] = ".",
+        *,
+        sandbox: SandboxName | None = None,
+        confirm: Confirm | None = None,
+        unattended: bool = False,
+        id: str | None = None,
+        url: str | None = None,
+        api_key: str | None = None,
+    ) -> None:
+        self._inner = AsyncConversation(
+            agent,
+            workspace,
+            sandbox=sandbox,
+            confirm=confirm,
+            unattended=unattended,
+            id=id,
+            url=url,
+            api_key=api_key,
+        )
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def __enter__(self) -> Self:
+        ready, self._closing = threading.Event(), asyncio.Event()
+
+        async def live() -> None:
+            self._loop = asyncio.get_running_loop()
+            ready.set()
+            await self._closing.wait()
+
+        self._thread = threading.Thread(
+            target=asyncio.run, args=[live()], name="handrail", daemon=True
+        )
+        self._thread.start()
+        ready.wait()
+        try:
+            self._wait(self._inner.__aenter__)
+        except BaseException:
+            self._stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._wait(self._inner.__aexit__)
+        finally:
+            self._stop()
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    def send_message(self, text: str, *, idempotency_key: str | None = None) -> Event:
+        return self._wait(lambda: self._inner.send_message(text, idempotency_key=idempotency_key))
+
+    def approve(self, action_id: str) -> Event:
+        return self._wait(lambda: self._inner.approve(action_id))
+
+    def reject(self, action_id: str, reason: str = "") -> Event:
+        return self._wait(lambda: self._inner.reject(action_id, reason))
+
+    def pause(self) -> Event:
+        return self._wait(self._inner.pause)
+
+    def interrupt(self) -> Event:
+        return self._wait(self._inner.interrupt)
+
+    def run(self) -> Summary:
+        return self._wait(self._inner.run)
+
+    def stream(self) -> Iterator[Event]:
+        events = self._inner.stream()  # if it is left half way, the loop closes it
+        while event := self._wait(lambda: anext(events, None)):
+            yield event
+
+    def summary(self) -> Summary:
+        return self._wait(self._inner.summary)
+
+    def events(self) -> list[Event]:
+        return self._wait(self._inner.events)
+
+    def _wait(self, call: Callable[[], Awaitable[T]]) -> T:
+        async def work() -> T:
+            return await call()
+
+        if self._loop is None:
+            raise HandrailError("The conversation is not open. Use it in a `with` block.")
+        future = asyncio.run_coroutine_threadsafe(work(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+
+    def _stop(self) -> None:
+        loop, self._loop = self._loop, None
+        if loop:
+            loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join()

@@ -1,0 +1,143 @@
+"""One settings model, one order: flag, environment, file, default."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+from handrail._text import decode
+from handrail_schemas import limits, subjects
+from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.payloads import (
+    BaseUrl,
+    Confirm,
+    Created,
+    DriverName,
+    Name,
+    SandboxName,
+    Steps,
+)
+
+FILE_NAME = "config.toml"
+FILE_BYTES = limits.MIB
+
+_AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_ADVICE = {
+    "base_url": "it must be an http:// or https:// URL, without a user name",
+    "tenant": "use 1 to 64 of A-Z a-z 0-9 _ -",
+}
+
+
+def _default_home() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "handrail"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="HANDRAIL_", frozen=True)
+
+    home: Path = Field(default_factory=_default_home)
+    model: Annotated[str, Field(max_length=512)] | None = None
+    base_url: BaseUrl | None = None
+    model_api_key: SecretStr | None = None
+    model_driver: Annotated[DriverName, _AnyCase] | None = None
+    sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
+    confirm: Annotated[Confirm, _AnyCase] = "risky"
+    max_steps: Steps = limits.MAX_STEPS
+    nats_url: SecretStr | None = None
+    tenant: Name = subjects.DEFAULT_TENANT
+    workspace_root: Annotated[list[Path], NoDecode] = Field(default_factory=list)
+    api_key: SecretStr | None = None
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8400
+    verdict_key: SecretStr | None = None
+    verdict_public_key: str | None = None
+
+    @classmethod
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> Any:
+        return (sources["init_settings"],)  # `load` merges the layers, to know which gave what
+
+    @field_validator("home")
+    @classmethod
+    def _real(cls, path: Path) -> Path:
+        return Path(os.path.realpath(os.path.expanduser(path)))
+
+    @field_validator("workspace_root", mode="before")
+    @classmethod
+    def _folders(cls, value: object) -> object:
+        names = value.split(os.pathsep) if isinstance(value, str) else value
+        if not isinstance(names, list):
+            return names
+        return [os.path.abspath(os.path.expanduser(str(name))) for name in names if name]
+
+    def for_conversation(self, **given: Any) -> Created:
+        """What a new conversation freezes: the fields that are given, and ours for the rest."""
+        ours = self.model_dump(include={"model", "sandbox", "confirm", "max_steps"})
+        ours["driver"] = self.model_driver
+        if given.get("model", self.model) == self.model:
+            ours["base_url"] = self.base_url
+        return Created(**(ours | given))
+
+
+def load(**flags: Any) -> Settings:
+    """Flags that are None, and settings that are empty, count as not given."""
+    environment = _given(EnvSettingsSource(Settings)())
+    layers = {"flag": _given(flags), "environment": environment}
+    home = layers["flag"].get("home") or environment.get("home") or _default_home()
+    path = Path(os.path.expanduser(home)) / FILE_NAME
+    layers["file"] = _given(_read(path))
+    merged = layers["file"] | environment | layers["flag"]
+
+    # A key that was set beside an endpoint is for that endpoint only.
+    keyed = next((layer for layer in layers.values() if "model_api_key" in layer), {})
+    if str(keyed.get("base_url", merged.get("base_url"))).rstrip("/") != str(
+        merged.get("base_url")
+    ).rstrip("/"):
+        del merged["model_api_key"]
+    try:
+        return Settings(**merged)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        source = next(label for label, layer in layers.items() if name in layer)
+        where = {
+            "flag": f"--{name.replace('_', '-')}",
+            "environment": f"HANDRAIL_{name.upper()}",
+            "file": f"{name} in {path}",
+        }
+        raise Invalid(
+            f"{where[source]} is not valid: {_ADVICE.get(name, problem['msg'])}."
+        ) from None
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    stripped = {k: v.strip() if isinstance(v, str) else v for k, v in values.items()}
+    return {name: value for name, value in stripped.items() if value not in (None, "")}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(FILE_BYTES + 1)
+        if len(data) > FILE_BYTES:
+            raise ValueError("it is over 1 MiB")
+        table = tomllib.loads(decode(data))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise Invalid(f"Cannot read {path}: {one_line(str(error))}. Mend or remove it.") from None
+    known = [name for name in Settings.model_fields if name != "home"]
+    values = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_").removeprefix("handrail_")
+        if name not in known:
+            near = difflib.get_close_matches(name, known, 1)
+            advice = f"Did you mean {near[0]}?" if near else f"The settings are {', '.join(known)}."
+            raise Invalid(f"{path} has no setting called {key[:60]!r}. {advice}")
+        if name in values:
+            raise Invalid(f"{path} sets {name} twice. Remove one.")
+        values[name] = value
+    return values

@@ -1,0 +1,1 @@
+"""The one place that starts services, and the server that they meet on."""

@@ -1,0 +1,94 @@
+"""Reaches the bus that the settings name, or else the embedded one."""
+
+import asyncio
+import errno
+import shutil
+import sys
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from handrail._settings import Settings
+from handrail._stack.nats_server import EmbeddedServer
+from handrail_bus.connection import Connection
+from handrail_bus.log import Log
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.limits import MIB
+
+FREE_BYTES = 4 * MIB
+CHECK_SECONDS = 0.5
+OUTAGE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Bus:
+    log: Log
+    home: Path
+    server: EmbeddedServer | None
+
+    async def watchdog(self) -> None:
+        """Raises once the embedded server cannot go on. Somebody else's is waited for, for ever."""
+        healthy_at = time.monotonic()
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            if self.server:
+                check_space(self.home)
+                try:
+                    await self.log.last_seq("health")
+                    healthy_at = time.monotonic()
+                except Unavailable:
+                    if time.monotonic() - healthy_at > OUTAGE_SECONDS:
+                        raise HandrailError(
+                            f"nats-server is failing: {self.server.last_words()}"
+                        ) from None
+
+
+@asynccontextmanager
+async def open_bus(settings: Settings) -> AsyncIterator[Bus]:
+    home = settings.home
+    server = None if settings.nats_url else EmbeddedServer(home)
+
+    async def locate() -> str:
+        if settings.nats_url:
+            return settings.nats_url.get_secret_value()
+        assert server
+        if sys.platform != "linux":
+            raise HandrailError(
+                "The services need Linux. Set HANDRAIL_NATS_URL to use a host that runs them."
+            )
+        with data_folder(home):
+            return await asyncio.to_thread(server.url)
+
+    try:
+        async with Connection(locate, settings.tenant) as connection:
+            yield Bus(Log(connection), home, server)
+    finally:
+        if server:
+            await asyncio.to_thread(server.leave)
+
+
+@contextmanager
+def data_folder(home: Path) -> Iterator[None]:
+    """See that the data folder is usable, and explain any failure to use it within the block."""
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        check_space(home)
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise _full(home) from None
+        raise HandrailError(
+            f"Cannot use the data folder {home}: {error.strerror or error}. "
+            "Set HANDRAIL_HOME to a folder that you can write to."
+        ) from None
+
+
+def check_space(home: Path) -> None:
+    if shutil.disk_usage(home).free < FREE_BYTES:
+        raise _full(home)
+
+
+def _full(home: Path) -> HandrailError:
+    return HandrailError(f"The disk that holds {home} is full. Free some space, then try again.")

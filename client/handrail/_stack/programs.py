@@ -1,0 +1,125 @@
+"""Finds nats-server and bubblewrap: on PATH, else from the distribution's package, without root.
+
+apt is given folders of its own for lists and cache, so it checks signatures as usual and changes
+nothing on the system.
+"""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from handrail._stack.locks import locked
+from handrail_schemas.errors import HandrailError, one_line
+
+PACKAGES = {"nats-server": "nats-server", "bwrap": "bubblewrap"}
+APT_SECONDS = 300
+
+# Debian 12 has nats-server 2.9, which cannot sync each write. Debian 13's build runs there too.
+_NEWER_SUITE = {("debian", "bookworm", "nats-server"): "trixie"}
+_INSTALLERS = {
+    "apt-get": "sudo apt install {package}",
+    "dnf": "sudo dnf install {package}",
+    "pacman": "sudo pacman -S {package}",
+    "apk": "sudo apk add {package}",
+    "brew": "brew install {package}",
+}
+
+
+class MissingProgram(HandrailError):
+    code = "missing_program"
+
+
+def locate(name: str, home: Path) -> str | None:
+    search = [os.environ.get("PATH", os.defpath), "/usr/sbin", str(home / "bin")]
+    # Not a relative entry: it would find a program in the workspace.
+    folders = [
+        folder for folder in os.pathsep.join(search).split(os.pathsep) if os.path.isabs(folder)
+    ]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+def find(name: str, home: Path) -> str:
+    if found := locate(name, home):
+        return found
+    cause = ""
+    if shutil.which("apt-get") and shutil.which("dpkg-deb"):
+        with locked(home / "bin" / ".lock"):
+            if found := locate(name, home):
+                return found
+            print(f"Unpacking {PACKAGES[name]} into {home / 'bin'}, once ...", file=sys.stderr)
+            for suite in dict.fromkeys([_newer_suite(name), None]):
+                try:
+                    return unpack(name, home / "bin", suite)
+                except subprocess.SubprocessError as error:
+                    said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
+                    last = said.rpartition("\n")[2] or str(error)
+                    cause = f", and could not be fetched ({one_line(last, 150)})"
+    raise MissingProgram(f"{name} is not installed{cause}. Install it: {install_line(name)}")
+
+
+def install_line(name: str) -> str:
+    line = next((line for tool, line in _INSTALLERS.items() if shutil.which(tool)), None)
+    return (line or _INSTALLERS["apt-get"]).format(package=PACKAGES[name])
+
+
+def unpack(name: str, folder: Path, suite: str | None) -> str:
+    """Put the program in `folder`. `suite` names a Debian release other than the system's."""
+    with tempfile.TemporaryDirectory(prefix="handrail-apt-") as temporary:
+        work = Path(temporary)
+        for part in ("lists/partial", "cache/archives/partial", "empty"):
+            (work / part).mkdir(parents=True)
+        options = {"Dir::State::Lists": work / "lists", "Dir::Cache": work / "cache"}
+        if suite:
+            keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+            source = f"deb [signed-by={keyring}] {_mirror(work)} {suite} main\n"
+            (work / "sources.list").write_text(source)
+            options["Dir::Etc::SourceList"] = work / "sources.list"
+            options["Dir::Etc::SourceParts"] = work / "empty"
+        # The system's hooks would refresh caches outside these folders.
+        hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
+        (work / "apt.conf").write_text("".join(f"#clear APT::Update::{h};\n" for h in hooks))
+        apt = ["apt-get", "-qq", f"-c={work / 'apt.conf'}", "-o=Acquire::Languages=none"]
+        apt += [f"-o={key}={value}" for key, value in options.items()]
+        with suppress(subprocess.CalledProcessError):  # one broken source need not matter
+            _run([*apt, "update"], work)
+        _run([*apt, "download", PACKAGES[name]], work)
+        _run(["dpkg-deb", "-x", str(next(work.glob("*.deb"))), "root"], work)
+        program = next(work.glob(f"root/usr/*bin/{name}"))
+        folder.mkdir(parents=True, exist_ok=True)
+        staged = Path(shutil.copy(program, folder / f".{name}"))
+        _run([str(staged), "--version"], work)
+        return str(staged.replace(folder / name))
+
+
+def _newer_suite(name: str) -> str | None:
+    with suppress(OSError):
+        system = platform.freedesktop_os_release()
+        return _NEWER_SUITE.get((system["ID"], system.get("VERSION_CODENAME", ""), name))
+    return None
+
+
+def _mirror(work: Path) -> str:
+    """The mirror that the system itself uses for its release."""
+    release = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    listing = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+    mirrors = _run([*listing, f"Release: {release}", "Component: main"], work).split()
+    if not mirrors:
+        raise subprocess.SubprocessError("apt has no source for this release")
+    return mirrors[0]
+
+
+def _run(command: list[str], folder: Path) -> str:
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=True,
+        timeout=APT_SECONDS,
+    )
+    return done.stdout.decode(errors="replace")

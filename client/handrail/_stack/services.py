@@ -1,0 +1,118 @@
+"""Starts each service from the settings. A service is imported only where it runs."""
+
+import asyncio
+import errno
+import socket
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from handrail._settings import Settings
+from handrail._stack import keys, programs
+from handrail._stack.bus import data_folder
+from handrail_bus.log import Log
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.payloads import Created
+from handrail_schemas.subjects import SHARED_POOL
+
+if TYPE_CHECKING:
+    from handrail_agent.endpoint import ModelConfig
+
+Running = AbstractAsyncContextManager[None]
+
+
+@dataclass(frozen=True)
+class Post:
+    """Where a service is put to work."""
+
+    log: Log
+    settings: Settings
+    pool: str = SHARED_POOL
+    roots: Sequence[Path] | None = ()
+    """The folders that conversations may use. None allows any."""
+    together: bool = False
+    """All services are in this process. Sandboxes end with it, and the gateway sees their disk."""
+    listener: socket.socket | None = None
+
+
+def model_config(settings: Settings) -> "ModelConfig":
+    from handrail_agent.endpoint import ModelConfig
+
+    key = settings.model_api_key.get_secret_value() if settings.model_api_key else None
+    return ModelConfig(settings.model, settings.base_url, key, settings.model_driver)
+
+
+def agent(post: Post) -> Running:
+    from handrail_agent.service import serve
+
+    return serve(post.log, post.pool, model_config(post.settings))
+
+
+def security(post: Post) -> Running:
+    from handrail_security.service import serve
+
+    with data_folder(post.settings.home):
+        return serve(post.log, post.pool, keys.verdict_key(post.settings))
+
+
+def runtime(post: Post) -> Running:
+    from handrail_runtime.service import RuntimeConfig, serve
+
+    settings = post.settings
+    config = RuntimeConfig(
+        data=settings.home,
+        verdict_key=cache(partial(keys.verdict_public_key, settings)),
+        find_program=partial(programs.find, home=settings.home),
+        roots=post.roots,
+        allow_local=settings.sandbox == "local",
+        keep_sandboxes=not post.together,
+    )
+    with data_folder(settings.home):
+        if settings.sandbox == "bwrap":
+            config.find_program("bwrap")
+    return serve(post.log, post.pool, config)
+
+
+@asynccontextmanager
+async def persister(post: Post) -> AsyncIterator[None]:
+    with data_folder(post.settings.home):
+        service = await asyncio.to_thread(import_module, "handrail_persister.service")
+    async with service.serve(post.log, post.settings.home / "handrail.db"):
+        yield
+
+
+def gateway(post: Post) -> Running:
+    from handrail_gateway.service import serve
+    from handrail_runtime.workspace import check_workspace
+
+    def make_settings(given: dict[str, Any]) -> Created:
+        if post.together:
+            check_workspace(given["workspace"], post.settings.home, post.roots)
+        return post.settings.for_conversation(**given)
+
+    assert post.listener
+    with data_folder(post.settings.home):
+        return serve(post.log, post.listener, keys.api_key(post.settings), make_settings)
+
+
+SERVICES: dict[str, Callable[[Post], Running]] = {
+    start.__name__: start for start in (agent, security, runtime, persister, gateway)
+}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise HandrailError(f"Port {port} is in use. Choose another with --port.") from None
+        raise HandrailError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Check --host and --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,189 @@
+"""A user's place on the bus: for the CLI and the SDK alike.
+
+With a bus of somebody else's, it is only a client. With the embedded one it also runs workers, in
+a pool of its own, so that two runs at once each keep to their own conversation and settings.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+from handrail._settings import Settings, load
+from handrail._stack import services
+from handrail._stack.bus import Bus, open_bus
+from handrail_bus.conversations import Conversations
+from handrail_bus.queries import is_served
+from handrail_bus.tasks import background, stop
+from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.payloads import Created, Interrupt, Resume, SettingsChange
+from handrail_schemas.state import State
+from handrail_schemas.subjects import SHARED_POOL
+from handrail_schemas.summary import settings_of
+from handrail_schemas.values import new_id, well_formed
+
+WORKERS = ("agent", "security", "runtime")
+WIND_DOWN_SECONDS = 4
+PERSISTER_DELAY_SECONDS = 1.0  # it is slow to load, and the first steps should not wait for it
+
+T = TypeVar("T")
+
+_MODEL_SETTINGS = {"model": "model", "base_url": "base_url", "driver": "model_driver"}
+
+
+def prepare(settings: Settings, workspace: str | os.PathLike[str], unattended: bool) -> Created:
+    """A new conversation's settings. What can be seen to be wrong is refused before it exists."""
+    path = os.path.abspath(os.path.expanduser(workspace))
+    if well_formed(path) != path:
+        raise Invalid("The workspace's path is not valid UTF-8. Rename the folder.")
+    created = settings.for_conversation(workspace=path, unattended=unattended)
+    if settings.nats_url:
+        return created
+    from handrail_agent.endpoint import resolve
+    from handrail_runtime.workspace import check_workspace
+
+    real = check_workspace(path, settings.home, roots=None)
+    resolve(created, services.model_config(settings))
+    return created.model_copy(update={"workspace": str(real)})
+
+
+@asynccontextmanager
+async def open_station(settings: Settings) -> AsyncIterator["Station"]:
+    async with (
+        open_bus(settings) as bus,
+        background(bus.watchdog()) as watchdog,
+        AsyncExitStack() as exits,
+    ):
+        yield Station(settings, bus, watchdog, exits)
+
+
+class Station:
+    def __init__(
+        self, settings: Settings, bus: Bus, watchdog: asyncio.Task[None], exits: AsyncExitStack
+    ) -> None:
+        self.settings = settings
+        self.conversations = Conversations(bus.log)
+        self.hosting = False
+        self._bus = bus
+        self._watchdog = watchdog
+        self._exits = exits
+
+    async def guarded(self, work: Awaitable[T]) -> T:
+        """Do `work`, but do not wait for ever on an embedded server that cannot go on."""
+        task = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([task, self._watchdog], return_when=asyncio.FIRST_COMPLETED)
+            if not task.done():
+                self._watchdog.result()
+            return task.result()
+        finally:
+            await stop(task)
+
+    async def create(self, created: Created) -> str:
+        if self._bus.server:
+            created = created.model_copy(update={"pool": await self._start_workers(self.settings)})
+        conversation = await self.conversations.create(created)
+        if self.hosting:
+            self._exits.push_async_callback(self._wind_down, conversation)
+        return conversation
+
+    async def is_served(self, state: State) -> bool:
+        return len(await self.missing_services(state)) < len(WORKERS)
+
+    async def missing_services(self, state: State) -> list[str]:
+        connection, pool = self._bus.log.connection, settings_of(state).pool
+        return [name for name in WORKERS if not await is_served(connection, pool, name)]
+
+    async def is_orphan(self, state: State) -> bool:
+        """Whether the run that served it has ended, so that it is for this one to take on."""
+        private = settings_of(state).pool != SHARED_POOL
+        return private and not await self.is_served(state)
+
+    def _changes(self, state: State, flags: dict[str, Any]) -> SettingsChange:
+        """What resuming changes: the flags, and our model if the conversation's own has failed."""
+        frozen = settings_of(state)
+        failed = state.failure is not None and state.failure.code.startswith("model_")
+        wanted = {}
+        for name, ours in (
+            _MODEL_SETTINGS | {"confirm": "confirm", "max_steps": "max_steps"}
+        ).items():
+            configured = failed and name in _MODEL_SETTINGS and getattr(self.settings, ours)
+            if flags.get(ours) is not None or configured:
+                wanted[name] = getattr(self.settings, ours)
+        # The old endpoint and driver may know nothing of another provider's model.
+        if _provider(wanted.get("model", frozen.model)) != _provider(frozen.model):
+            wanted |= {"base_url": self.settings.base_url, "driver": self.settings.model_driver}
+        return SettingsChange(**{k: v for k, v in wanted.items() if v != getattr(frozen, k)})
+
+    async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
+        """Set a conversation going again, with workers of our own if it has none."""
+        state = await self.conversations.load(conversation)
+        if (change := self._changes(state, flags)).model_fields_set:
+            await self.conversations.post(conversation, change)
+            state = await self.conversations.load(conversation)
+        frozen = settings_of(state)
+        if self._bus.server and not await self.is_served(state):
+            pool = await self._start_workers(self._settings_for(frozen, flags))
+            self._exits.push_async_callback(self._wind_down, conversation)
+            await self.conversations.post(conversation, Resume(pool=pool))
+        elif await self.is_orphan(state):
+            await self.conversations.post(conversation, Resume(pool=SHARED_POOL))
+        elif state.status in ("paused", "error"):
+            await self.conversations.post(conversation, Resume())
+
+    async def start_persister(self) -> None:
+        """For queries, unless the bus is somebody else's and has its own."""
+        if self._bus.server:
+            post = services.Post(self._bus.log, self.settings)
+            await self._exits.enter_async_context(services.persister(post))
+
+    def _settings_for(self, frozen: Created, flags: dict[str, Any]) -> Settings:
+        """An earlier run's choices were this user's own. Those of a gateway's client were not."""
+        if frozen.pool == SHARED_POOL:
+            return self.settings
+        chosen = {ours: getattr(frozen, name) for name, ours in _MODEL_SETTINGS.items()}
+        settings = load(**flags | chosen | {"sandbox": frozen.sandbox})
+        # The key is for the configured model, and not for another provider's.
+        other = self.settings.model and _provider(self.settings.model) != _provider(frozen.model)
+        elsewhere = self.settings.base_url and not frozen.base_url
+        if other or elsewhere:
+            return settings.model_copy(update=chosen | {"model_api_key": None})
+        return settings
+
+    async def _start_workers(self, settings: Settings) -> str:
+        post = services.Post(self._bus.log, settings, pool=new_id(), roots=None, together=True)
+        leaving = asyncio.Event()
+
+        async def persist() -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(leaving.wait(), PERSISTER_DELAY_SECONDS)
+            async with services.persister(post):
+                await leaving.wait()
+
+        async def flush(task: asyncio.Task[None]) -> None:
+            leaving.set()
+            await asyncio.wait([task], timeout=WIND_DOWN_SECONDS)
+            await stop(task)
+
+        self._exits.push_async_callback(flush, asyncio.create_task(persist()))
+        for start in (services.security, services.runtime, services.agent):
+            await self._exits.enter_async_context(start(post))
+        self.hosting = True
+        return post.pool
+
+    async def _wind_down(self, conversation: str) -> None:
+        """Our workers are about to stop. Let the log say so, and a running command end."""
+        with suppress(HandrailError, TimeoutError):
+            async with asyncio.timeout(WIND_DOWN_SECONDS):
+                state = await self.conversations.load(conversation)
+                if state.at_rest:
+                    return
+                await self.conversations.post(conversation, Interrupt())
+                async with aclosing(self.conversations.watch(state)) as items:
+                    while not state.at_rest:
+                        await anext(items)
+
+
+def _provider(model: str | None) -> str:
+    return (model or "").partition("/")[0]

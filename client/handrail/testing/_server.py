@@ -1,0 +1,166 @@
+"""Serves a script as an OpenAI-compatible endpoint."""
+
+import json
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from handrail.testing._script import Fault, Reply, Step, as_reply
+from handrail.testing._strict import objection
+
+
+class ScriptedModel:
+    """Answers a request that holds N replies of its own with step N of the script.
+
+    So a request that is repeated, as after a crash, gets the same answer, and many conversations
+    can share one script. A step is text, a `Call`, a list of calls, a `Reply`, a `Fault`, or a
+    function from the request's body to one of those. A malformed history gets HTTP 400.
+    """
+
+    name = "openai/scripted"
+
+    def __init__(self, script: Sequence[Step], *, api_key: str | None = None) -> None:
+        self.requests: list[dict[str, Any]] = []
+        self._script = script
+        self._api_key = api_key
+
+    def __enter__(self) -> Self:
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.answer = self._answer
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def url(self) -> str:
+        """The base URL."""
+        return f"http://127.0.0.1:{self._server.server_port}/v1"
+
+    def _answer(self, request: dict[str, Any], authorization: str | None) -> Reply | Fault:
+        if self._api_key and authorization != f"Bearer {self._api_key}":
+            return Fault(401, "Incorrect API key provided.")
+        self.requests.append(request)
+        if problem := objection(request["messages"]):
+            return Fault(400, f"Invalid history: {problem}.")
+        if (at := _replies(request)) >= len(self._script):
+            return Fault(400, f"The script has only {len(self._script)} steps.")
+        step = self._script[at]
+        return as_reply(step(request) if callable(step) else step)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+    answer: Callable[[dict[str, Any], str | None], Reply | Fault]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    wbufsize = 1 << 16
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
+    def finish(self) -> None:
+        with suppress(ConnectionError):
+            super().finish()
+
+    def log_message(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        try:
+            request = json.loads(body)
+            if self.path.endswith("/chat/completions"):
+                answer = self.server.answer(request, self.headers.get("Authorization"))
+            else:
+                answer = Fault(404, "Only /v1/chat/completions is served.")
+        except Exception as error:  # most often an assertion in a step, which its author must see
+            answer = Fault(400, f"The script failed: {error!r}")
+        if isinstance(answer, Fault):
+            error_body = {"error": {"message": answer.message, "type": "scripted", "code": None}}
+            self._send(
+                answer.status, "application/json", json.dumps(error_body), answer.retry_after
+            )
+            return
+        head = {"id": "scripted", "created": 0, "model": request["model"]}
+        message = _message(answer, _replies(request))
+        reason = "tool_calls" if answer.calls else "stop"
+        tokens = len(body) // 4, len(json.dumps(message)) // 4
+        usage = {
+            "prompt_tokens": tokens[0],
+            "completion_tokens": tokens[1],
+            "total_tokens": sum(tokens),
+        }
+        if not request.get("stream"):
+            choices = [{"index": 0, "message": message, "finish_reason": reason}]
+            whole = head | {"object": "chat.completion", "choices": choices, "usage": usage}
+            self._send(200, "application/json", json.dumps(whole))
+            return
+        chunks: list[dict[str, Any]] = [
+            {"choices": [{"index": 0, "delta": delta}]} for delta in _deltas(message)
+        ]
+        if answer.cut:
+            del chunks[len(chunks) // 2 + 1 :]
+        else:
+            chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})
+            chunks.append({"choices": [], "usage": usage})
+        head["object"] = "chat.completion.chunk"
+        events = [json.dumps(head | chunk) for chunk in chunks] + ([] if answer.cut else ["[DONE]"])
+        self._send(200, "text/event-stream", "".join(f"data: {event}\n\n" for event in events))
+
+    def _send(self, status: int, kind: str, text: str, retry_after: float | None = None) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(text)))  # JSON from `dumps` is ASCII
+        if retry_after is not None:
+            self.send_header("Retry-After", f"{retry_after:g}")
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+
+def _replies(request: dict[str, Any]) -> int:
+    return sum(message.get("role") == "assistant" for message in request["messages"])
+
+
+def _message(reply: Reply, step: int) -> dict[str, Any]:
+    calls = [
+        {
+            "id": f"call_{step}_{at}",
+            "type": "function",
+            "function": {
+                "name": call.tool,
+                "arguments": call.arguments
+                if isinstance(call.arguments, str)
+                else json.dumps(call.arguments),
+            },
+        }
+        for at, call in enumerate(reply.calls)
+    ]
+    return {"role": "assistant", "content": reply.text or None} | (
+        {"tool_calls": calls} if calls else {}
+    )
+
+
+def _deltas(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield {"role": "assistant"}
+    for piece in _pieces(message["content"] or ""):
+        yield {"content": piece}
+    for index, call in enumerate(message.get("tool_calls", ())):
+        function = call["function"]
+        yield {"tool_calls": [call | {"index": index, "function": function | {"arguments": ""}}]}
+        for piece in _pieces(function["arguments"]):
+            yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
+
+
+def _pieces(text: str) -> list[str]:
+    size = max(24, len(text) // 16)
+    return [text[at : at + size] for at in range(0, len(text), size)]
