@@ -1,0 +1,88 @@
+"""Who is measured, and how each is started.
+
+Handrail runs with all its defaults. Where a peer has a choice it gets the lighter one, except that
+it saves its conversation, as Handrail does.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from benchmarks.model import API_KEY, MODEL, Script
+
+TASK = "Run the commands, one at a time."
+
+
+@dataclass(frozen=True)
+class Place:
+    programs: Path
+    """The bin folder of the contender's environment."""
+    home: Path
+    """Kept from one run to the next."""
+    workspace: Path
+    url: str
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str | Path]
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    title: str
+    package: str
+    script: Script
+    launch: Callable[[Place], Launch]
+
+
+def _handrail(driver: str, place: Place) -> Launch:
+    return Launch(
+        [place.programs / "handrail", "run", TASK, "--workspace", place.workspace],
+        {
+            "HANDRAIL_MODEL_DRIVER": driver,
+            "HANDRAIL_MODEL": MODEL,
+            "HANDRAIL_BASE_URL": place.url,
+            "HANDRAIL_MODEL_API_KEY": API_KEY,
+            "HANDRAIL_HOME": str(place.home / "handrail"),
+        },
+    )
+
+
+def _openhands(place: Place) -> Launch:
+    program = Path(__file__).with_name("openhands_program.py")
+    folders = [place.workspace, place.home / "conversations"]
+    arguments = [TASK, MODEL, place.url, API_KEY]
+    return Launch([place.programs / "python", "-P", program, *arguments, *folders], {})
+
+
+def _mini(place: Place) -> Launch:
+    # The `default` agent is the bare loop. The command's usual one also draws each step.
+    flags = ["--agent-class", "default", "--model", MODEL, "--task", TASK]
+    return Launch(
+        [place.programs / "mini", *flags, "--output", place.home / "trajectory.json"],
+        {
+            "OPENAI_API_BASE": place.url,
+            "OPENAI_API_KEY": API_KEY,
+            "MSWEA_CONFIGURED": "true",
+            "MSWEA_COST_TRACKING": "ignore_errors",
+        },
+    )
+
+
+_TERMINAL = Script("terminal")
+_BASH = Script("bash", last_command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+
+DIRECT = Contender(
+    "handrail-direct", "Handrail, direct", "handrail", _TERMINAL, partial(_handrail, "direct")
+)
+LITELLM = Contender(
+    "handrail-litellm", "Handrail, LiteLLM", "handrail", _TERMINAL, partial(_handrail, "litellm")
+)
+OPENHANDS = Contender("openhands", "OpenHands", "openhands-sdk", _TERMINAL, _openhands)
+MINI = Contender("mini-swe-agent", "mini-swe-agent", "mini-swe-agent", _BASH, _mini)
+
+CONTENDERS = (DIRECT, LITELLM, OPENHANDS, MINI)

@@ -1,0 +1,50 @@
+"""A contender's processes, including those that detach themselves.
+
+This process adopts its orphaned descendants and runs one contender at a time. So its descendants
+are exactly that contender's processes, and nothing is ever found by name.
+"""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+@dataclass(frozen=True)
+class Footprint:
+    name: str
+    program: str
+    pss_bytes: int
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """No process that is started within the block outlives it."""
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "Cannot adopt orphaned processes")
+    try:
+        yield
+    finally:
+        while left := _descendants():
+            for process in left:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            with suppress(ChildProcessError):
+                os.wait()
+
+
+def footprints() -> list[Footprint]:
+    found = []
+    for process in _descendants():
+        with suppress(psutil.NoSuchProcess):
+            found.append(Footprint(process.name(), process.exe(), process.memory_full_info().pss))
+    return found
+
+
+def _descendants() -> list[psutil.Process]:
+    return list(psutil.Process().children(recursive=True))
