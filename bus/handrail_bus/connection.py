@@ -27,11 +27,18 @@ from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.values import new_id
 
 REQUEST_SECONDS = 5
+REDIAL_SECONDS = 1.0
 LINK_ERRORS = (nats.errors.Error, OSError)
 
 
 class _Client(Client):
     """Survives messages that end nats-py's read loop. Stored, they would do so for ever."""
+
+    def fail_requests(self) -> None:
+        """They would otherwise wait out their time-outs on a link that is gone."""
+        for answer in list(self._resp_map.values()):
+            if not answer.done():
+                answer.set_exception(nats.errors.ConnectionClosedError())
 
     def _build_message(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
@@ -162,6 +169,7 @@ class Connection:
         async def closed() -> None:
             if client is self._client:
                 self._up.clear()
+            client.fail_requests()
             down.set()
 
         async def failed(error: Exception) -> None:
@@ -207,7 +215,7 @@ class Connection:
                     break
                 except HandrailError as error:
                     logger.debug("cannot reach the bus", error=str(error))
-                    await asyncio.sleep(min(1.0, 0.05 * (attempt + 1)))
+                    await asyncio.sleep(min(REDIAL_SECONDS, 0.05 * (attempt + 1)))
             logger.info("the bus is back")
             for interest in list(self._interests):
                 if interest.on_loss:

@@ -95,6 +95,8 @@ class Event(BaseModel):
             )
         except ValidationError as error:
             return f"unreadable payload: {explain(error)}"
+        except (LookupError, TypeError, ValueError):
+            return f"unreadable payload: it is not of schema version {self.schema_version}"
 
     def _with(self, **fields: Any) -> Self:
         return type(self)(**{name: getattr(self, name) for name in Event.model_fields} | fields)

@@ -11,7 +11,7 @@ from handrail_schemas.summary import Summary
 
 
 class _Message(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
 
 class Frame(_Message):

@@ -1,5 +1,6 @@
 """Finds every command and redirection in bash text, wherever the grammar lets one stand."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -27,7 +28,11 @@ def findings(text: str, workspace: str, depth: int = 0) -> Iterator[Finding]:
         node = todo.pop()
         todo += reversed(node.named_children)
         if node.type == "command":
-            yield from commands.grade(_words(node), workspace, nested)
+            words = _words(node)
+            yield from commands.grade(words, workspace, nested)
+            if words and posixpath.basename(words[0] or "") in commands.SHELLS:
+                for script in _here_documents(node):
+                    yield from nested(script)
         elif node.type == "file_redirect":
             yield from _redirection(node, workspace)
         elif node.type in ("variable_assignment", "function_definition", "unset_command"):
@@ -37,11 +42,26 @@ def findings(text: str, workspace: str, depth: int = 0) -> Iterator[Finding]:
 def _words(command: Node) -> list[commands.Word]:
     nodes = command.children_by_field_name("name") + command.children_by_field_name("argument")
     # The grammar gives the words after a redirection to the redirection.
-    if (parent := command.parent) and parent.type == "redirected_statement":
-        for redirect in parent.children_by_field_name("redirect"):
-            nodes += redirect.children_by_field_name("destination")[1:]
-            nodes += redirect.children_by_field_name("argument")
+    for redirect in _redirects(command):
+        nodes += redirect.children_by_field_name("destination")[1:]
+        nodes += redirect.children_by_field_name("argument")
     return [_literal(node) for node in nodes]
+
+
+def _redirects(command: Node) -> list[Node]:
+    redirects = command.children_by_field_name("redirect")
+    if (parent := command.parent) and parent.type == "redirected_statement":
+        redirects += parent.children_by_field_name("redirect")
+    return redirects
+
+
+def _here_documents(command: Node) -> Iterator[str]:
+    for redirect in _redirects(command):
+        for part in redirect.named_children:
+            if part.type == "heredoc_body":
+                yield (part.text or b"").decode(errors="replace")
+            elif redirect.type == "herestring_redirect":
+                yield _literal(part) or ""
 
 
 def _redirection(node: Node, workspace: str) -> Iterator[Finding]:

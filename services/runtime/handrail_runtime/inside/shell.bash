@@ -22,6 +22,7 @@ __hr_begin() {
     __hr_busy=1
     builtin export HANDRAIL_ACTION=$__hr_token-$__hr_number.
     builtin printf '\e_%s begin %s\a' "$__hr_token" "$__hr_number" >/dev/tty
+    builtin return "$__hr_last"  # so that $? is that of the command before
 }
 
 # Drops the rest of the command and returns to the prompt, even if the command ignores Ctrl-C.
@@ -35,7 +36,7 @@ __hr_abandon() {
 
 __hr_end() {
     __hr_status=${__hr_status:-$?}
-    builtin set +eu
+    builtin set +eu +o vi +o emacs
     PROMPT_COMMAND='{ __hr_prompt; } 2>/dev/null'
 }
 
@@ -55,7 +56,7 @@ __hr_prompt() {
     until [[ $line == '#handrail '* ]]; do
         IFS= builtin read -r line || [[ -t 0 ]] || builtin exit
     done
-    __hr_number=${line#* } __hr_status=
+    __hr_number=${line#* } __hr_last=$__hr_status __hr_status=
 }
 
 trap '{ __hr_save; } 2>/dev/null' EXIT

@@ -125,7 +125,7 @@ def _alternatives(pattern: str) -> list[str]:
 
 
 def _relative(context: Context, row: str) -> str:
-    return row.removeprefix(context.plan.workspace + "/").removeprefix("./")
+    return re.sub(rf"^{re.escape(context.plan.workspace)}/(\./)*", "", row)
 
 
 def _listing(rows: list[str], none: str, narrower: str) -> Result:

@@ -42,7 +42,7 @@ class Terminal:
 
     async def __call__(self, call: tools.Terminal) -> Result:
         notes: list[str] = []
-        if call.is_input or (self._unreported and not call.command.strip()):
+        if call.is_input or (self._unreported and call.command.strip() in ("", "C-c", "C-d")):
             await self._type(call.command, notes)
             stop = await self._wait(call.timeout, typed=bool(call.command))
             stop = "quiet" if stop == "timeout" else stop

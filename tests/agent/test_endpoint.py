@@ -1,0 +1,48 @@
+import pytest
+
+from handrail_agent.endpoint import BadModelSettings, ModelConfig, resolve
+from handrail_schemas.payloads import Created
+
+OURS, THEIRS = "http://ours.test/v1", "http://theirs.test/v1"
+LOCAL = ModelConfig("openai/m", OURS, "key")
+HOSTED = ModelConfig("anthropic/m", None, "key")
+
+
+def endpoint(config, **settings):
+    return resolve(Created(workspace="/w", **settings), config)
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "expected"),
+    [
+        (LOCAL, {}, (OURS, "key", "direct")),
+        (LOCAL, {"model": "openai/other"}, (OURS, "key", "direct")),
+        (LOCAL, {"base_url": OURS + "/", "driver": "litellm"}, (OURS + "/", "key", "litellm")),
+        (LOCAL, {"base_url": THEIRS}, (THEIRS, None, "direct")),
+        (LOCAL, {"model": "anthropic/m"}, (None, None, "litellm")),
+        (HOSTED, {}, (None, "key", "litellm")),
+        (HOSTED, {"base_url": THEIRS}, (THEIRS, None, "litellm")),
+        (HOSTED, {"model": "openai/m"}, (None, "from-environment", "litellm")),
+        (ModelConfig("openai/m", OURS), {}, (OURS, "from-environment", "direct")),
+        (ModelConfig(), {"model": "openai/m", "base_url": THEIRS}, (THEIRS, None, "direct")),
+    ],
+)
+def test_a_key_goes_only_where_it_was_configured_to(config, settings, expected, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "from-environment")
+    found = endpoint(config, **settings)
+    assert (found.base_url, found.api_key, found.driver) == expected
+    assert found.trusted == (found.base_url != THEIRS)
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "cause"),
+    [
+        (ModelConfig(), {}, "No model is configured"),
+        (HOSTED, {"driver": "direct"}, "needs an endpoint"),
+        (HOSTED, {"model": "vertex_ai/m", "base_url": THEIRS}, "cannot choose its own endpoint"),
+        (ModelConfig("openai/m", OURS, "a\nb"), {}, "line break"),
+    ],
+)
+def test_settings_that_cannot_work(config, settings, cause):
+    with pytest.raises(BadModelSettings, match=cause):
+        endpoint(config, **settings)

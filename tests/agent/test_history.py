@@ -1,0 +1,120 @@
+import json
+
+from hypothesis import given
+
+from handrail.testing._strict import objection
+from handrail_agent.drivers.chunks import Assembly
+from handrail_agent.drivers.interface import Reply, ToolCall
+from handrail_agent.history import History
+from handrail_agent.replies import to_payload
+from handrail_schemas.due import due
+from tests.support.mayhem import MOVES, play
+from tests.support.story import Story
+
+
+def begin():
+    story = Story()
+    history = History(story.state)
+    story.listeners.append(history.see)
+    story.add("user.created", workspace="/w"), story.add("user.message", text="task")
+    return story, history
+
+
+def roles(history):
+    return [message["role"] for message in history.messages()]
+
+
+@given(MOVES)
+def test_whenever_it_is_the_models_turn_each_call_has_one_result(moves):
+    story, history = begin()
+    for move in moves:
+        play(story, move)
+        if due(story.state, "agent"):
+            messages = history.messages()
+            calls = [call["id"] for message in messages for call in message.get("tool_calls", ())]
+            assert [m["tool_call_id"] for m in messages if m["role"] == "tool"] == calls
+            assert len(set(calls)) == len(story.state.action_ids)
+            assert roles(history).count("user") == story.state.messages
+            assert objection(messages) is None
+
+
+def test_the_strict_check_can_fail():
+    user = {"role": "user", "content": "hi"}
+    function = {"name": "t", "arguments": "{}"}
+    calling = {"role": "assistant", "tool_calls": [{"id": "1", "function": function}]}
+    result = {"role": "tool", "tool_call_id": "1", "content": "ok"}
+    assert objection([user, calling, result]) is None
+    for wrong in ([calling], [calling, user, result], [result], [calling, result] * 2):
+        assert objection([user, *wrong])
+
+
+def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call():
+    story, history = begin()
+    story.reply("a", "b"), story.verdict("a"), story.start("a")
+    story.add("user.message", text="stop that"), story.add("user.interrupt")
+    story.observe("a", "interrupted", output="partial\n"), story.add("user.resume")
+    assert [message["content"] for message in history.messages()[2:]] == [
+        "partial",
+        "[Not run: the user interrupted.]",
+        "stop that",
+    ]
+
+
+def test_a_message_stands_after_the_reply_that_was_made_without_it():
+    story, history = begin()
+    first = history.messages()
+    story.add("user.message", text="meanwhile")
+    story.reply("a", heard=1), story.perform("a")
+    assert roles(history) == ["user", "assistant", "tool", "user"]
+    assert history.messages()[:1] == first
+
+
+def test_what_the_provider_signed_goes_back_unchanged():
+    story, history = begin()
+    blocks = {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "s=="}]}
+    long_id, extra = "call__thought__" + "Ab+/" * 500, {"extra_content": {"signature": "g"}}
+    reply = Reply("", [ToolCall(long_id, "terminal", '{"command": "é"}', extra)], blocks)
+    payload = to_payload(reply, turn=1, heard=1)
+    story.add("agent.action", **payload.model_dump()), story.perform(payload.calls[0].action_id)
+    function = {"name": "terminal", "arguments": '{"command": "é"}'}
+    sent = {"id": long_id, "type": "function", "function": function} | extra
+    assert (
+        history.messages()[1]
+        == {"role": "assistant", "content": None, "tool_calls": [sent]} | blocks
+    )
+
+
+def test_whatever_a_model_writes_fits_on_the_log_and_in_the_next_request():
+    story, history = begin()
+    written = [
+        '{"command": "ls',
+        "null",
+        "[]",
+        '{"a": NaN}',
+        '{"a": "\\ud800"}',
+        '{"a":' * 99 + "1" + "}" * 99,
+    ]
+    calls = [ToolCall("", "no such.tool\ud800" * 50, text) for text in written]
+    payload = to_payload(Reply("\ud83d" + "\ude00 \ud800", calls), turn=1, heard=1)
+    assert not story.add("agent.action", **json.loads(payload.model_dump_json())).void
+    for each in payload.calls:
+        story.verdict(each.action_id, "deny")
+    assert [each.arguments for each in payload.calls] == written
+    assert (payload.text, objection(history.messages())) == ("😀 \ufffd", None)
+
+
+def test_calls_are_told_apart_when_a_server_numbers_them_badly():
+    assembly = Assembly()
+    for piece in (
+        {"index": 0, "id": "a", "function": {"name": "grep", "arguments": "{"}},
+        {"index": 0, "id": "a", "function": {"name": "grep", "arguments": "}"}},
+        {"index": 0, "id": "b", "function": {"name": "glob", "arguments": {"pattern": "*"}}},
+        {"function": {"name": "finish", "arguments": "{"}},
+        {"function": {"arguments": "}"}},
+    ):
+        assembly.add({"choices": [{"delta": {"tool_calls": [piece]}}]})
+    assert [(each.name, each.arguments) for each in assembly.reply().calls] == [
+        ("grep", "{}"),
+        ("glob", '{"pattern": "*"}'),
+        ("finish", "{}"),
+    ]

@@ -1,0 +1,133 @@
+"""The agent among the other real services, with only the model scripted."""
+
+import asyncio
+import itertools
+from contextlib import aclosing
+
+import pytest
+from pydantic_core import to_json
+
+from handrail import __version__
+from handrail.testing import Call, Fault, Reply
+from handrail_agent import service
+from handrail_bus.conversations import Conversations
+from handrail_schemas import limits
+from handrail_schemas.state import State
+from handrail_schemas.transient import Frame
+from handrail_schemas.values import digest
+from tests.support.bus import add, at_rest, history
+from tests.support.stack import FINISH, HOLD, in_turn, payloads, results, scripted, serving, sh
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr(service, "FIRST_WAIT_SECONDS", 0.01)
+
+
+async def test_the_log_holds_what_a_replay_needs(log, workspace):
+    script = [Reply("Two at once.", [sh("echo one"), sh("echo two; false")]), FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        state = await at_rest(log, id)
+    events = await history(log, id)
+    assert results(model) == ["one\n[exit code 0]", "two\n[exit code 1]"]
+    [briefing] = payloads(events, "briefing")
+    assert briefing["version"] == events[0].payload["version"] == __version__
+    for request, reply in zip(model.requests, payloads(events, "action"), strict=True):
+        assert request["messages"][0]["content"] == briefing["system_prompt"]
+        assert request["tools"] == briefing["tools"]
+        sent = to_json([model.name, request["messages"], request["tools"]])
+        assert reply["request_digest"] == digest(sent)
+    costs = [event.cost.input_tokens for event in events if event.kind == "action"]
+    assert 0 < costs[0] < costs[1]
+    assert (state.cost.input_tokens, state.result) == (sum(costs), "Done.")
+
+
+async def test_each_request_is_a_prefix_of_the_next_across_a_change_of_worker(log, workspace):
+    script = [sh("echo a"), sh(HOLD), sh("echo b"), FINISH]
+    async with serving(log, "security", "runtime"), scripted(log, workspace, script) as (id, model):
+        async with serving(log, "agent"):
+            await eventually((workspace / "begun").exists)
+        await add(log, id, "user.message", text="also this")
+        (workspace / "go").touch()
+        async with serving(log, "agent"):
+            await at_rest(log, id)
+    sent = [request["messages"] for request in model.requests]
+    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(sent))
+    assert sent[2][-1] == {"role": "user", "content": "also this"}
+
+
+async def test_malformed_calls_run_nothing_and_get_a_short_error(log, workspace):
+    bad = ['{"command": "touch marker', "null", "[]", "{}", '{"command": "touch marker\\u0000"}']
+    script = [[*(Call("terminal", text) for text in bad), Call("shell", "{}")], FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        assert (await at_rest(log, id)).status == "finished"
+    assert all(text.startswith("[Not run:") and len(text) < 200 for text in results(model))
+    assert len(payloads(await history(log, id), "started")) == 1
+    assert list(workspace.iterdir()) == []
+
+
+async def test_a_reply_too_large_for_the_stream(log, workspace):
+    text = "line\n" * 500_000
+    create = Call("file_editor", {"command": "create", "path": "big", "file_text": text})
+    async with serving(log), scripted(log, workspace, [create, FINISH]) as (id, _):
+        assert (await at_rest(log, id)).status == "finished"
+    assert (workspace / "big").read_text() == text
+
+
+async def test_passing_faults_are_retried(log, workspace):
+    flaky = in_turn(
+        Fault(429, retry_after=0), Fault(500), Reply("word " * 50, cut=True), "", "Hello."
+    )
+    async with serving(log), scripted(log, workspace, [flaky]) as (id, model):
+        assert (await at_rest(log, id)).result == "Hello."
+    assert len(model.requests) == 5
+
+
+@pytest.mark.parametrize(
+    ("answer", "tries", "cause"),
+    [
+        (Fault(429), limits.MODEL_ATTEMPTS, "limiting requests"),
+        (Fault(429, retry_after=86_400), 1, "limiting requests"),
+        (Fault(401), 1, "refused the key"),
+        ("", 3, "it was empty"),
+    ],
+)
+async def test_running_out_of_tries_is_a_resumable_error(log, workspace, answer, tries, cause):
+    script = [answer]
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        state = await at_rest(log, id)
+        assert (state.status, len(model.requests)) == ("error", tries)
+        assert cause in state.failure.message
+        assert bool(state.cost.input_tokens) == (answer == "")
+        script[0] = "Better now."
+        await add(log, id, "user.resume")
+        assert (await at_rest(log, id)).result == "Better now."
+
+
+async def test_a_wait_is_shown_honoured_and_can_be_interrupted(log, workspace):
+    script = [in_turn(Fault(429, retry_after=100), "Hello.")]
+    async with scripted(log, workspace, script) as (id, model):
+        async with aclosing(Conversations(log).watch(State(id))) as items:
+            await anext(items)
+            async with serving(log):
+                frame = await anext(
+                    i async for i in items if isinstance(i, Frame) and i.type == "retry"
+                )
+                assert "again in 100.0 s" in frame.text
+                await add(log, id, "user.interrupt")
+                await eventually(
+                    lambda: not any("._handle(" in repr(t) for t in asyncio.all_tasks())
+                )
+        assert len(model.requests) == 1
+
+
+async def test_the_step_limit_stops_a_run_and_a_resume_renews_it(log, workspace):
+    async with (
+        serving(log),
+        scripted(log, workspace, [sh("true")] * 3 + [FINISH], max_steps=2) as (id, _),
+    ):
+        state = await at_rest(log, id)
+        assert (state.failure.code, state.steps) == ("step_limit", 2)
+        await add(log, id, "user.resume")
+        assert (await at_rest(log, id)).status == "finished"

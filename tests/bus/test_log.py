@@ -1,0 +1,155 @@
+import asyncio
+import json
+from contextlib import aclosing
+from urllib.parse import urlsplit
+
+import pytest
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.leases import Lease
+from handrail_schemas import limits
+from handrail_schemas.errors import Invalid, NotFound, Unavailable
+from handrail_schemas.values import digest
+from tests.support.bus import add, add_raw, connected, history, through_proxy
+from tests.support.processes import kill, named
+from tests.support.waiting import eventually
+
+
+async def test_each_conversation_and_tenant_has_its_own_log(bus, log):
+    async with connected(bus.server.url(), "other") as other:
+        await add(other, "a", "user.message", text="theirs")
+        blob = await other.blobs.put(b"theirs")
+    first = await add(log, "a", "user.message", text="1")
+    await add(log, "b", "user.message", text="2")
+    await add(log, "a", "user.message", text="3")
+    assert [event.payload["text"] async for event in log.read("a")] == ["1", "3"]
+    assert [event.payload["text"] async for event in log.read("a", after=first)] == ["3"]
+    assert [event async for event in log.read("none")] == []
+    assert await log.blobs.get(blob) is None
+
+
+async def test_a_follower_whose_link_is_cut_sees_each_event_once_in_order(bus, log):
+    async def write():
+        for n in range(1000):
+            await add(log, "c", "user.message", text=str(n))
+
+    writing, seen = asyncio.create_task(write()), []
+    async with through_proxy(bus) as (far, proxy), aclosing(far.follow("c")) as events:
+        while len(seen) < 1000:
+            seen.append(int((await anext(events)).payload["text"]))
+            if len(seen) % 37 == 0:
+                proxy.cut()
+    await writing
+    assert seen == list(range(1000))
+
+
+async def test_more_than_the_flow_control_window_is_read_whole(log):
+    for n in range(120):
+        await add(log, "c", "user.message", text=f"{n:400000}")
+    assert [int(event.payload["text"]) async for event in log.read("c")] == list(range(120))
+
+
+async def test_it_reconnects_after_more_tries_than_nats_py_would_make(bus, monkeypatch):
+    monkeypatch.setattr("handrail_bus.connection.REDIAL_SECONDS", 0.001)
+    async with through_proxy(bus) as (far, proxy):
+        proxy.refusing = True
+        proxy.cut()
+        appending = asyncio.create_task(add(far, "c", "user.message", text="kept"))
+        await eventually(lambda: proxy.links > 150)
+        proxy.refusing = False
+        assert await appending == await far.last_seq("c")
+
+
+async def test_it_reconnects_after_a_server_error(bus):
+    async with through_proxy(bus) as (far, proxy):
+        proxy.inject(b"-ERR 'Unknown Protocol Operation'\r\n")
+        await eventually(lambda: proxy.links > 1)
+        assert await add(far, "c", "user.message", text="after")
+
+
+async def test_a_killed_server_comes_back_with_what_it_acknowledged(log, home):
+    await add(log, "c", "user.message", text="before")
+    async with aclosing(log.follow("c")) as events:
+        await anext(events)
+        kill(named(home, "nats-server"))
+        await add(log, "c", "user.message", text="after")
+        assert (await anext(events)).payload["text"] == "after"
+    assert (await history(log, "c"))[0].payload["text"] == "before"
+
+
+async def test_a_wrong_password_is_refused_without_being_shown(bus):
+    url = bus.server.url().replace("handrail:", "handrail:wrong")
+    with pytest.raises(Unavailable, match=r"(?i)authorization") as error:
+        async with connected(url):
+            pass
+    assert "wrong" not in str(error.value)
+
+
+async def test_hostile_subjects_and_headers_stop_no_reader(bus, log):
+    await add_raw(log, "handrail.default.c.user.message", b"", {"Status": "100"})
+    url = urlsplit(bus.server.url())
+    reader, writer = await asyncio.open_connection(url.hostname, url.port)
+    hello = {"user": url.username, "pass": url.password, "headers": True, "verbose": False}
+    writer.write(b"CONNECT %s\r\n" % json.dumps(hello).encode())
+    writer.write(b"PUB handrail.default.c.\xff.\xfe 0\r\n\r\n")
+    writer.write(b"HPUB handrail.default.c.user.message 3 3\r\nabc\r\n")
+    writer.write(b"HPUB handrail.default.c.user.message 16 16\r\nNATS/1.0 100\r\n\r\n\r\nPING\r\n")
+    await reader.readuntil(b"PONG")
+    writer.close()
+    await eventually(lambda: _at_least(log, 4))
+    await add(log, "c", "user.created", workspace="/w")
+    assert [bool(event.void) for event in await history(log, "c")] == [True] * 4 + [False]
+
+
+async def _at_least(log, seq):
+    return await log.last_seq() >= seq
+
+
+async def test_a_large_event_goes_through_the_object_store(log):
+    text = "é" * (2 * limits.MIB)
+    await add(log, "c", "user.created", workspace="/w")
+    await add(log, "c", "user.message", text=text)
+    event = (await history(log, "c"))[-1]
+    assert (event.void, event.payload["text"] == text) == (None, True)
+    assert event.artifact_refs == [digest(text.encode())]
+    with pytest.raises(Invalid, match="16 MiB"):
+        await add(log, "c", "user.message", text="x" * limits.EVENT_BYTES)
+
+
+async def test_a_missing_blob_changes_no_decision(log):
+    await add(log, "c", "user.created", workspace="/w")
+    spilled = [{"path": path, "blob": digest(b"never stored")} for path in (["text"], ["no", 1])]
+    body = {"schema_version": 1, "idempotency_key": "k", "payload": {"text": "x" * 1000}}
+    await add_raw(
+        log, "handrail.default.c.user.message", json.dumps(body | {"spilled": spilled}).encode()
+    )
+    event = (await history(log, "c"))[-1]
+    assert (event.void, "is missing" in event.payload["text"]) == (None, True)
+
+
+async def test_direct_get_is_off_everywhere(log):
+    async with log.connection.jetstream() as jetstream:
+        assert [bool(info.config.allow_direct) for info in await jetstream.streams_info()] == [
+            False
+        ] * 3
+
+
+async def test_a_lease_has_one_holder_until_it_is_released(log):
+    one, two = (Lease(log.connection, "key", holder) for holder in ("one", "two"))
+    assert len(set(await asyncio.gather(one.hold(), two.hold()))) == 1
+    winner, loser = (one, two) if one.fresh else (two, one)
+    await loser.release()
+    assert await loser.hold() == await winner.hold()
+    await winner.release()
+    await loser.hold()
+    assert (winner.fresh, loser.fresh) == (False, True)
+
+
+async def test_a_prefix_names_one_conversation(log):
+    for conversation in ("abc1", "abd2", "ab"):
+        await add(log, conversation, "user.created", workspace="/w")
+    resolve = Conversations(log).resolve
+    assert [await resolve("ABC"), await resolve("ab")] == ["abc1", "ab"]
+    for wrong, error in (("a", Invalid), ("z", NotFound), ("*", NotFound)):
+        with pytest.raises(error):
+            await resolve(wrong)

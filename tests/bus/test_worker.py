@@ -1,0 +1,201 @@
+"""The one worker, with a handler that stands in for the agent."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+import pytest
+
+from handrail_bus import wakeups
+from handrail_bus.worker import Worker
+from handrail_schemas.payloads import AgentMessage
+from handrail_schemas.subjects import STREAM
+from tests.support.bus import add, add_raw, at_rest, history, through_proxy
+from tests.support.waiting import eventually
+
+
+class Replier:
+    """Notes each attempt, waits for its gate, then ends the conversation."""
+
+    def __init__(self, name="one", held=False, error=None):
+        self.name, self.error = name, error
+        self.attempts, self.cancelled = [], 0
+        self.gate = asyncio.Event()
+        if not held:
+            self.gate.set()
+
+    def serve(self, log, pool="default", **options):
+        return Worker(
+            log, "agent", pool, lambda session: _Handler(self, session), **options
+        ).running()
+
+
+class _Handler:
+    def __init__(self, replier, session):
+        self.replier, self.session = replier, session
+
+    def see(self, event):
+        pass
+
+    async def handle(self, work):
+        replier, state = self.replier, self.session.state
+        replier.attempts.append(state.id)
+        try:
+            await replier.gate.wait()
+        except asyncio.CancelledError:
+            replier.cancelled += 1
+            raise
+        if replier.error:
+            raise replier.error
+        reply = AgentMessage(turn=work.turn, heard=state.messages, text=replier.name)
+        await self.session.append(reply, work.id)
+
+
+async def begin(log, conversation="c", **settings):
+    await add(log, conversation, "user.created", workspace="/w", **settings)
+    await add(log, conversation, "user.message", text="task")
+
+
+async def consumers(log):
+    async with log.connection.jetstream() as jetstream:
+        return await jetstream.consumers_info(STREAM)
+
+
+async def test_work_from_before_the_first_worker_is_done(log):
+    await begin(log)
+    async with Replier().serve(log):
+        assert (await at_rest(log, "c")).result == "one"
+
+
+async def test_an_idle_conversation_costs_no_consumer_task_or_wake_up(log):
+    async def idle():
+        found = await consumers(log)
+        settled = len(found) == 1 and not found[0].num_ack_pending and not found[0].num_pending
+        return settled and not any("_attend" in repr(task) for task in asyncio.all_tasks())
+
+    async with Replier().serve(log):
+        await begin(log)
+        await at_rest(log, "c")
+        await eventually(idle)
+        await add(log, "c", "user.message", text="again")
+        assert (await at_rest(log, "c")).steps == 2
+
+
+async def test_replicas_share_conversations_and_none_is_done_twice(log):
+    repliers, ids = [Replier(name) for name in "abc"], [f"c{n}" for n in range(40)]
+    async with AsyncExitStack() as exits:
+        for replier in repliers:
+            await exits.enter_async_context(replier.serve(log))
+        for conversation in ids:
+            await begin(log, conversation)
+        for conversation in ids:
+            await at_rest(log, conversation)
+            await add(log, conversation, "user.message", text="again")
+        for conversation in ids:
+            assert (await at_rest(log, conversation)).steps == 2
+    assert sorted(each for replier in repliers for each in replier.attempts) == sorted(ids * 2)
+    assert all(replier.attempts for replier in repliers)
+
+
+async def test_work_outlives_a_holder_that_is_cut_off_and_its_late_reply_is_void(bus, log):
+    lost, rescuer = Replier("lost", held=True), Replier("rescuer")
+    async with through_proxy(bus) as (far, proxy), lost.serve(far):
+        await begin(log)
+        await eventually(lambda: lost.attempts)
+        proxy.refusing = True
+        proxy.cut()
+        lost.gate.set()
+        async with rescuer.serve(log):
+            assert (await at_rest(log, "c")).result == "rescuer"
+            proxy.refusing = False
+            await eventually(lambda: far.connection.connected)
+    replies = [event for event in await history(log, "c") if event.actor == "agent"]
+    assert [event.payload["text"] for event in replies if not event.void] == ["rescuer"]
+
+
+async def test_a_worker_that_stops_hands_its_work_on(log):
+    leaver = Replier("leaver", held=True)
+    async with leaver.serve(log):
+        await begin(log)
+        await eventually(lambda: leaver.attempts)
+    async with Replier("next").serve(log):
+        assert (await at_rest(log, "c")).result == "next"
+
+
+async def test_work_that_outlasts_the_ack_wait_is_done_once(log, monkeypatch):
+    async def delivered_again_and_again():
+        return any(each.delivered.consumer_seq > 12 for each in await consumers(log))
+
+    monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 0.05)
+    slow, other = Replier(held=True), Replier(held=True)
+    async with slow.serve(log), other.serve(log):
+        await begin(log)
+        await eventually(delivered_again_and_again)
+        slow.gate.set(), other.gate.set()
+        await at_rest(log, "c")
+    assert slow.attempts + other.attempts == ["c"]
+
+
+async def test_work_that_is_no_longer_due_is_cancelled(log):
+    replier = Replier(held=True)
+    async with replier.serve(log):
+        await begin(log)
+        await eventually(lambda: replier.attempts)
+        await add(log, "c", "user.pause")
+        await eventually(lambda: replier.cancelled)
+
+
+async def test_a_handler_that_raises_ends_in_a_resumable_error(log):
+    replier = Replier(error=KeyError("oops"))
+    async with replier.serve(log):
+        await begin(log)
+        assert "KeyError('oops')" in (await at_rest(log, "c")).failure.message
+        replier.error = None
+        await add(log, "c", "user.resume")
+        assert (await at_rest(log, "c")).status == "finished"
+    assert len(replier.attempts) == 2
+
+
+async def test_each_pool_serves_only_its_own_until_a_resume_reassigns(log):
+    mine, theirs = Replier("mine"), Replier("theirs")
+    async with mine.serve(log, "mine"), theirs.serve(log, "theirs"):
+        await begin(log, "orphan", pool="gone")
+        for pool in ("mine", "theirs"):
+            await begin(log, pool, pool=pool)
+            assert (await at_rest(log, pool)).result == pool
+        await add(log, "orphan", "user.resume", pool="mine")
+        assert (await at_rest(log, "orphan")).result == "mine"
+    assert (mine.attempts, theirs.attempts) == (["mine", "orphan"], ["theirs"])
+
+
+async def test_a_worker_that_is_too_old_hands_the_conversation_back(log):
+    async def offered_again():
+        return any(each.num_redelivered and each.num_ack_pending for each in await consumers(log))
+
+    replier = Replier()
+    async with replier.serve(log):
+        await begin(log, rules=2)
+        await eventually(offered_again)
+    assert replier.attempts == []
+
+
+@pytest.mark.parametrize("conversation", ["c", "not=a=name"])
+async def test_garbage_stalls_no_worker(log, conversation):
+    async def all_acknowledged():
+        return not any(each.num_ack_pending or each.num_pending for each in await consumers(log))
+
+    async with Replier().serve(log):
+        for name in ("user.created", "agent.from_the_future"):
+            await add_raw(log, f"handrail.default.{conversation}.{name}", b"\x00junk")
+        await begin(log)
+        assert (await at_rest(log, "c")).status == "finished"
+        await eventually(all_acknowledged)
+
+
+async def test_a_full_worker_leaves_the_rest_for_later(log):
+    replier = Replier(held=True)
+    async with replier.serve(log, capacity=1):
+        await begin(log, "a"), await begin(log, "b")
+        await eventually(lambda: replier.attempts)
+        assert replier.attempts == ["a"]
+        replier.gate.set()
+        assert (await at_rest(log, "b")).status == "finished"

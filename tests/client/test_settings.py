@@ -1,0 +1,78 @@
+import pytest
+
+from handrail._settings import load
+from handrail_schemas.errors import Invalid
+
+FILE = '# café\nmodel = "file/m"\nconfirm = "always"\nmax_steps = 7\n'
+
+
+@pytest.fixture
+def config(home):
+    home.mkdir()
+    return home / "config.toml"
+
+
+def test_the_order_is_flag_environment_file_default(config, monkeypatch):
+    config.write_text(FILE)
+    monkeypatch.setenv("HANDRAIL_MODEL", "environment/m")
+    monkeypatch.setenv("HANDRAIL_CONFIRM", "never")
+    monkeypatch.setenv("HANDRAIL_MAX_STEPS", "")
+    found = load(model="flag/m", confirm=None)
+    assert (found.model, found.confirm, found.max_steps, found.sandbox) == (
+        "flag/m",
+        "never",
+        7,
+        "bwrap",
+    )
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        FILE.replace("\n", "\r\n").encode(),
+        FILE.replace("\n", "\r").encode(),
+        FILE.encode("utf-8-sig"),
+        FILE.encode("utf-16"),
+        FILE.encode("utf-16-be"),
+        FILE.encode("cp1252"),
+        b'HANDRAIL_MODEL = "file/m "\nConfirm = "ALWAYS"\nmax-steps = "7"',
+    ],
+    ids=range(7),
+)
+def test_a_file_as_people_save_it(config, saved):
+    config.write_bytes(saved)
+    assert (load().model, load().confirm, load().max_steps) == ("file/m", "always", 7)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\nmodel = gpt", "config.toml.*line 2"),
+        ('modle = "m"', "Did you mean model"),
+        ('confirm = "maybe"', "confirm in .*config.toml.*'risky'"),
+        ('model = "a"\nMODEL = "b"', "twice"),
+        ("model = " + "[" * 5000, "config.toml"),
+        ("#" * 2_000_000, "over 1 MiB"),
+    ],
+    ids=range(6),
+)
+def test_a_broken_file_names_the_cause(config, text, cause):
+    config.write_text(text)
+    with pytest.raises(Invalid, match=cause):
+        load()
+
+
+def test_an_error_names_where_the_value_came_from(monkeypatch):
+    monkeypatch.setenv("HANDRAIL_BASE_URL", "localhost:8080")
+    with pytest.raises(Invalid, match=r"HANDRAIL_BASE_URL.*http://"):
+        load()
+    with pytest.raises(Invalid, match="--max-steps"):
+        load(base_url="http://localhost:8080", max_steps=0)
+
+
+def test_a_key_that_was_set_beside_an_endpoint_stays_with_it(monkeypatch):
+    monkeypatch.setenv("HANDRAIL_MODEL_API_KEY", "key")
+    assert load(base_url="http://b.test").model_api_key
+    monkeypatch.setenv("HANDRAIL_BASE_URL", "http://a.test")
+    assert load(base_url="http://a.test/").model_api_key
+    assert not load(base_url="http://b.test").model_api_key

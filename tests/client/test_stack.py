@@ -1,0 +1,74 @@
+"""The embedded server, and finding its programs."""
+
+import asyncio
+import os
+import shutil
+import stat
+
+import pytest
+
+from handrail._settings import load
+from handrail._stack import programs
+from handrail._stack.bus import open_bus
+from handrail_schemas.errors import HandrailError, Unavailable
+from tests.support import CACHE
+from tests.support.bus import add, at_rest, connected
+from tests.support.processes import named, processes_under
+from tests.support.stack import FINISH, results, scripted, serving, sh
+
+
+async def test_users_share_one_server_and_the_last_one_stops_it(home):
+    async def use(n):
+        async with open_bus(load()) as bus:
+            await together.wait()
+            return await add(bus.log, "c", "user.message", text=str(n))
+
+    together = asyncio.Barrier(4)
+    async with open_bus(load()):
+        assert sorted(await asyncio.gather(*map(use, range(4)))) == [1, 2, 3, 4]
+        assert len(named(home, "nats-server")) == 1
+    assert processes_under(home) == []
+
+
+async def test_the_server_is_on_loopback_behind_a_private_credential(bus, home):
+    [server] = named(home, "nats-server")
+    assert {link.laddr.ip for link in server.net_connections()} == {"127.0.0.1"}
+    url = (home / "nats" / "url").read_text().strip()
+    with pytest.raises(Unavailable):
+        async with connected("nats://" + url.partition("@")[2]):
+            pass
+    for path in (home, home / "nats/url", home / "nats/server.conf", home / "keys/nats"):
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+
+
+async def test_a_whole_run_on_nats_server_2_9(workspace, monkeypatch):
+    old = CACHE / "bookworm"
+    if not (old / "nats-server").exists():
+        programs.unpack("nats-server", old, "bookworm")
+    monkeypatch.setenv("PATH", f"{old}:{os.environ['PATH']}")
+    async with open_bus(load()) as bus:
+        assert bus.log.connection.server_version == "2.9.10"
+        async with (
+            serving(bus.log),
+            scripted(bus.log, workspace, [sh("echo old"), FINISH]) as (id, model),
+        ):
+            assert (await at_rest(bus.log, id)).status == "finished"
+        assert (results(model), await bus.log.conversations()) == (["old\n[exit code 0]"], [id])
+
+
+def test_a_program_that_cannot_be_fetched_gives_the_line_that_installs_it(
+    home, tmp_path, monkeypatch
+):
+    (tmp_path / "dnf").symlink_to(shutil.which("true"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(
+        HandrailError, match=r"not installed\. Install it: sudo dnf install bubblewrap$"
+    ):
+        programs.find("bwrap", home)
+
+
+def test_a_relative_entry_on_path_is_not_searched(home, workspace, monkeypatch):
+    (workspace / "bwrap").symlink_to(shutil.which("true"))
+    monkeypatch.chdir(workspace)
+    monkeypatch.setenv("PATH", ".:")
+    assert programs.locate("bwrap", home) is None

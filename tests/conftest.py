@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from handrail._settings import load
+from handrail._stack import programs
+from handrail._stack.bus import open_bus
+from tests.support import CACHE
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=100,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _programs_on_path():
+    """Fetched once, the way the product does it. A failure to get one fails every test."""
+    for name in programs.PACKAGES:
+        folder = Path(programs.find(name, CACHE)).parent
+        os.environ["PATH"] += os.pathsep + str(folder)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """A data folder for each test, and none of the developer's own settings or keys."""
+    for name in list(os.environ):
+        if name.startswith("HANDRAIL_") or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HANDRAIL_HOME", str(tmp_path / "data"))
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    folder = tmp_path / "work space"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+async def bus():
+    async with open_bus(load()) as bus:
+        yield bus
+
+
+@pytest.fixture
+def log(bus):
+    return bus.log

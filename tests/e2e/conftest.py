@@ -1,0 +1,93 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pexpect
+import pytest
+
+from handrail.testing import ScriptedModel
+from tests.support.processes import kill, processes_under
+from tests.support.waiting import PATIENCE
+
+HANDRAIL = [sys.executable, "-P", "-m", "handrail"]
+
+
+def pytest_itemcollected(item):
+    item.add_marker("e2e")
+
+
+class Cli:
+    """`handrail`, as a user runs it, from the workspace."""
+
+    def __init__(self, workspace, exits):
+        self.command = HANDRAIL
+        self.env = dict(os.environ)
+        self.how = {"cwd": workspace}
+        self._exits = exits
+
+    def script(self, *steps, **options):
+        model = self._exits.enter_context(ScriptedModel(steps, **options))
+        self.env |= {"HANDRAIL_MODEL": model.name, "HANDRAIL_BASE_URL": model.url}
+        return model
+
+    def start(self, *arguments, stdin=subprocess.DEVNULL, **env):
+        process = subprocess.Popen(
+            [*self.command, *map(str, arguments)],
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=self.env | env,
+            **self.how,
+        )
+        self._exits.enter_context(process)
+        self._exits.callback(process.kill)
+        return process
+
+    def __call__(self, *arguments, status=0, input="", **env):
+        process = self.start(*arguments, stdin=subprocess.PIPE, **env)
+        return self.finish(process, status, input)
+
+    def finish(self, process, status=0, input=None):
+        out, err = process.communicate(input, timeout=2 * PATIENCE)
+        assert (process.returncode, "Traceback" in err) == (status, False), out + err
+        return subprocess.CompletedProcess(process.args, status, out, err)
+
+    def events(self, *arguments, **how):
+        return [json.loads(line) for line in self(*arguments, "--json", **how).stdout.splitlines()]
+
+    def latest(self):
+        return self.events("list")[0]
+
+    def serve(self, *arguments, **env):
+        """A server that is ready. One with a gateway has its `url`."""
+        process = self.start(*arguments, **env)
+        ready = process.stdout.readline()
+        assert "is ready" in ready, process.stderr.read()
+        if "gateway" in ready:
+            process.url = re.search(r"http://\S+", process.stdout.readline())[0]
+        return process
+
+    def terminal(self, *arguments):
+        env = self.env | {"TERM": "xterm-256color", "PROMPT_TOOLKIT_NO_CPR": "1"}
+        child = pexpect.spawn(
+            self.command[0],
+            [*self.command[1:], *arguments],
+            env=env,
+            encoding="utf-8",
+            timeout=PATIENCE,
+            dimensions=(40, 200),
+            **self.how,
+        )
+        self._exits.callback(child.close)
+        return child
+
+
+@pytest.fixture
+def cli(workspace, tmp_path):
+    with ExitStack() as exits:
+        yield Cli(workspace, exits)
+    kill(processes_under(tmp_path))

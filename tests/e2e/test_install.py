@@ -1,0 +1,96 @@
+"""Installed outside the checkout, and run by a user who is not root, with nothing set up."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, marshmallow
+from tests.support.processes import kill, processes_under
+
+NOBODY = 65534
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def run(*command, cwd=None):
+    subprocess.run(list(map(str, command)), check=True, cwd=cwd)
+
+
+@pytest.fixture
+def place():
+    """Not under pytest's own folder, which only its owner may enter."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+        kill(processes_under(folder))
+
+
+def snapshot(folder):
+    """A repository of the working tree as it is now, committed or not."""
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "Snapshot"]):
+        run("git", *command, cwd=folder)
+    return folder
+
+
+def become_a_new_user(cli, place, workspace):
+    (home := place / "home").mkdir()
+    cli.env = {"HOME": str(home), "PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
+    cli.env |= {
+        name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")
+    }
+    cli.how = {"cwd": workspace}
+    if os.getuid() == 0:
+        run("chown", "-R", f"{NOBODY}:{NOBODY}", home, workspace)
+        cli.how |= {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_install_then_demo_and_a_real_bug(cli, place, source):
+    repository = snapshot(place / "repository")
+    if source == "wheel":
+        run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", place, cwd=repository)
+        target = next(place.glob("*.whl"))
+    else:
+        target = f"git+file://{repository}"
+    # Root's own Python may lie where no other user can reach it.
+    python = shutil.which("python3", path=SYSTEM_PATH) if os.getuid() == 0 else sys.executable
+    run(python, "-m", "venv", "--without-pip", place / "env")
+    pinned = (ROOT / "requirements.txt").read_text().splitlines()
+    (place / "pins").write_text("\n".join(line.rstrip(" \\") for line in pinned if "==" in line))
+    pip = [sys.executable, "-m", "pip", "--python", place / "env/bin/python", "-qq"]
+    run(*pip, "install", "--no-compile", "-c", place / "pins", target)
+    shutil.rmtree(repository)
+
+    (workspace := place / "project").mkdir()
+    marshmallow.unpack(workspace)
+    become_a_new_user(cli, place, workspace)
+    cli.command = [str(place / "env/bin/handrail")]
+    demo = cli("demo", TMPDIR=str(place / "home")).stdout
+    assert "scripted" in demo
+    assert "Finished" in demo
+    cli.script(*marshmallow.SCRIPT)
+    cli("run", marshmallow.TASK, HANDRAIL_MODEL_DRIVER="direct" if source == "wheel" else "litellm")
+    assert marshmallow.answer(workspace) == "345"
+    assert (workspace / marshmallow.FIELDS).stat().st_uid == (os.getuid() or NOBODY)
+    assert cli.latest()["status"] == "finished"
+    assert processes_under(place) == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_readmes_command_on_a_fresh_clone(cli, place):
+    cli.command = [str(snapshot(place / "clone") / "scripts/handrail")]
+    cli.env["TMPDIR"] = str(place)
+    process = cli.start("demo")
+    assert "Finished" in process.communicate(timeout=800)[0]

@@ -1,0 +1,81 @@
+"""The commands on a real terminal."""
+
+import re
+
+import pexpect
+
+from handrail.testing import Reply, call
+from tests.support.stack import FINISH, HOLD, results, sh
+from tests.support.waiting import wait_until
+
+QUESTION = "Run it\\?"
+
+
+def ended(child):
+    child.expect(pexpect.EOF)
+    child.close()
+    return child.exitstatus
+
+
+def test_live_output_and_a_coloured_diff(cli, workspace):
+    (workspace / "f").write_text("old\n")
+    edit = call("file_editor", command="str_replace", path="f", old_str="old", new_str="new")
+    cli.script(Reply("Working.", [sh(f"echo $((6 * 7))-live; {HOLD}"), edit]), FINISH)
+    child = cli.terminal("run", "go")
+    child.expect("42-live")
+    (workspace / "go").touch()
+    child.expect(re.escape("\x1b[31m-old"))
+    child.expect(re.escape("\x1b[32m+new"))
+    child.expect(r"Finished.*2 steps · [\d,]+ tokens in")
+    assert ended(child) == 0
+
+
+def test_approval_prompts(cli, workspace):
+    model = cli.script([sh(f"touch {name}") for name in "abcd"], FINISH)
+    child = cli.terminal("run", "go", "--confirm", "always")
+    child.sendline("y")  # typed ahead, so it answers nothing
+    for answer in ("n", "Y", "use make instead"):
+        child.expect(QUESTION)
+        child.sendline(answer)
+    child.expect(QUESTION)
+    cli("approve", cli.latest()["id"])
+    assert ended(child) == 0
+    assert sorted(path.name for path in workspace.iterdir()) == ["b", "d"]
+    assert "use make instead" in results(model)[2]
+
+
+def test_an_approval_waits_for_whoever_comes_next(cli, workspace):
+    cli.script([sh("touch a"), sh("touch b")], FINISH)
+    child = cli.terminal("run", "go", "--confirm", "always")
+    child.expect(QUESTION)
+    wait_until(
+        lambda: sum(e["kind"] == "verdict" for e in cli.events("show", cli.latest()["id"])) == 2
+    )
+    child.kill(9)
+    id = cli.latest()["id"]
+    first, second = re.findall(r"\b[0-9a-f]{16}\b", cli("approve", id, status=1).stderr)
+    rejecting = cli.start("reject", id, first[:8], "--reason", "No.")
+    assert any(f"approve {id} {second}" in line for line in rejecting.stdout)
+    assert cli("approve", id, second).stdout == "Approved.\n"
+    cli.finish(rejecting)
+    assert [path.name for path in workspace.iterdir()] == ["b"]
+
+
+def test_a_chat_in_which_ctrl_c_returns_to_the_prompt(cli, workspace):
+    model = cli.script("Hello to you.", sh(f"n=1; {HOLD}"), sh("echo $n"), "That was all.")
+    child = cli.terminal("run")
+
+    def say(words):
+        child.expect(re.escape("\x1b[?2004h"))  # the line editor is listening
+        child.send(words)
+
+    say("hello\r")
+    child.expect("Hello to you.")
+    say("work\r")
+    wait_until((workspace / "begun").exists)
+    child.sendintr()
+    say("something else\r")
+    child.expect("That was all.")
+    say("\x04")
+    assert ended(child) == 0
+    assert results(model)[-1] == "1\n[exit code 0]"

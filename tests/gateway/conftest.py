@@ -1,0 +1,19 @@
+import aiohttp
+import pytest
+
+from handrail._stack.services import listen
+from tests.support.stack import serving
+
+
+@pytest.fixture
+async def gateway(log):
+    with listen("127.0.0.1", 0) as listener:
+        async with serving(log, "gateway", listener=listener, api_key="key"):
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@pytest.fixture
+async def http(gateway):
+    headers = {"Authorization": "Bearer key"}
+    async with aiohttp.ClientSession(f"{gateway}/api/v1/", headers=headers) as session:
+        yield session

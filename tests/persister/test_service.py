@@ -1,0 +1,72 @@
+import json
+import shutil
+
+import pytest
+
+from handrail._settings import load
+from handrail._stack.bus import open_bus
+from handrail_bus.conversations import Conversations
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.transient import CostQuery, ListQuery
+from tests.support.bus import add, add_raw
+from tests.support.stack import serving
+
+
+async def titles(log):
+    async with serving(log, "persister"):
+        return [each.title for each in (await Conversations(log).list(ListQuery())).conversations]
+
+
+async def begin(log, conversation, task):
+    await add(log, conversation, "user.created", workspace="/w")
+    await add(log, conversation, "user.message", text=task)
+
+
+async def test_a_query_sees_what_was_just_written(log):
+    async with serving(log, "persister"):
+        for n in range(1, 6):
+            await begin(log, f"c{n}", "task")
+            assert len((await Conversations(log).list(ListQuery())).conversations) == n
+
+
+async def test_garbage_in_mid_log_does_not_stall_it(log):
+    await add(log, "c", "user.created", workspace="/w")
+    await add(log, "c", "agent.from_the_future", anything=[1])
+    huge = {"schema_version": 1, "idempotency_key": "\0", "cost": {"input_tokens": 10**15}}
+    for data in (
+        b"\xff\0",
+        b'{"schema_version": 9, "idempotency_key": "k"}',
+        json.dumps(huge).encode(),
+    ):
+        await add_raw(log, "handrail.default.c.agent.message", data)
+        await add_raw(log, "handrail.default.never=created.user.message", data)
+    await add(log, "c", "user.message", text="goes\0on")
+    assert await titles(log) == ["goes\0on"]
+    async with serving(log, "persister"):
+        assert (await Conversations(log).cost(CostQuery())).total.input_tokens == 10**15
+
+
+async def test_a_deleted_database_is_built_again(log, home):
+    await begin(log, "a", "first"), await begin(log, "b", "second")
+    before = await titles(log)
+    (home / "handrail.db").unlink()
+    assert await titles(log) == before == ["second", "first"]
+
+
+async def test_a_database_from_another_stream_is_not_trusted(home):
+    for task in ("old stream", "new stream"):
+        async with open_bus(load()) as bus:
+            await begin(bus.log, task[:3], task)
+            assert await titles(bus.log) == [task]
+        shutil.rmtree(home / "nats")
+
+
+async def test_a_damaged_database_says_what_to_do(log, home):
+    (home / "handrail.db").write_bytes(b"not a database" * 100)
+    with pytest.raises(HandrailError, match="delete it"):
+        await titles(log)
+
+
+async def test_without_a_persister_a_query_says_so(log):
+    with pytest.raises(Unavailable, match="No persister"):
+        await Conversations(log).list(ListQuery())

@@ -1,0 +1,100 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import event as hooks
+from sqlalchemy import func, select, text
+
+from handrail_persister import reports, tables
+from handrail_persister.database import open_database
+from handrail_persister.store import Store
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.transient import CostQuery, ListQuery
+from tests.support.story import Story
+
+
+@pytest.fixture
+def engine(tmp_path):
+    engine = open_database(tmp_path / "a db?.sqlite")
+    yield engine
+    engine.dispose()
+
+
+def stream(*tasks):
+    """The log of one finished conversation for each task, as the bus gives it."""
+    events = []
+    for n, task in enumerate(tasks):
+        story = Story(f"c{n}")
+        story.add("user.created", workspace="/w"), story.add("user.message", text=task)
+        cost = {"cost": {"input_tokens": 10, "usd": 0.25 if n else None}}
+        story.reply("f", tool="finish", model=f"m{min(n, 1)}", envelope=cost), story.repeat(-1)
+        story.perform("f", output=f"result{n}")
+        events += story.events
+    return [
+        event.model_copy(update={"seq": seq, "void": None}) for seq, event in enumerate(events, 1)
+    ]
+
+
+def listed(engine, **query):
+    listing = reports.list_conversations(engine, "t", ListQuery(**query))
+    return [summary.id for summary in listing.conversations] + ["more"] * listing.more
+
+
+def stored(engine):
+    with engine.begin() as connection:
+        return connection.scalar(select(func.count()).select_from(tables.events))
+
+
+def test_the_migrations_make_the_tables(engine):
+    with engine.begin() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_a_database_from_a_newer_release_is_refused(engine):
+    with engine.begin() as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(HandrailError, match="newer release"):
+        open_database(engine.url.database)
+
+
+def test_list_search_and_pages(engine):
+    Store(engine, "t").add(stream("Fix the CAFÉ menu", "100% of a_b", "'; DROP TABLE events; --"))
+    Store(engine, "other").add(stream("café"))
+    assert listed(engine) == ["c2", "c1", "c0"]
+    assert listed(engine, limit=2) == ["c2", "c1", "more"]
+    assert listed(engine, before="c1") == ["c0"]
+    assert listed(engine, status="running") == []
+    found = {"menu café": "c0", "%": "c1", "_": "c1", "'; drop": "c2", "RESULT1": "c1"}
+    assert {words: listed(engine, search=words) for words in found} == {
+        w: [c] for w, c in found.items()
+    }
+
+
+def test_cost_counts_each_reply_once(engine):
+    Store(engine, "t").add(stream("a", "b", "c"))
+    report = reports.report_cost(engine, "t", CostQuery())
+    assert (report.total.input_tokens, report.total.usd) == (30, 0.5)
+    assert {model: cost.usd for model, cost in report.by_model.items()} == {"m0": None, "m1": 0.5}
+    assert reports.report_cost(engine, "t", CostQuery(conversation="c1")).total.usd == 0.25
+
+
+def test_rivals_on_one_database_store_each_event_once(engine):
+    events, rivals = stream("a", "b"), [Store(engine, "t"), Store(engine, "t")]
+    for n in range(len(events)):
+        rivals[n % 2].add(events[max(0, n - 2) : n + 1])
+    assert (stored(engine), listed(engine, status="finished")) == (len(events), ["c1", "c0"])
+
+
+def test_the_position_is_saved_with_the_effect_or_not_at_all(engine):
+    def crash(connection, cursor, statement, *_):
+        if statement.startswith("INSERT INTO positions"):
+            raise OSError("the disk is full")
+
+    events, store = stream("a"), Store(engine, "t")
+    store.add(events[:2])
+    hooks.listen(engine, "before_cursor_execute", crash)
+    with pytest.raises(OSError, match="full"):
+        store.add(events[2:])
+    hooks.remove(engine, "before_cursor_execute", crash)
+    assert (store.position()[0], stored(engine), listed(engine, status="running")) == (2, 2, ["c0"])
+    store.add(events[2:])
+    assert listed(engine, status="finished") == ["c0"]

@@ -1,0 +1,189 @@
+"""The runtime among the other real services: its gate, its claims, and its sandbox's start."""
+
+import os
+import shutil
+from base64 import b64encode
+from contextlib import aclosing
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from handrail._settings import load
+from handrail._stack import keys
+from handrail_bus import wakeups
+from handrail_bus.conversations import Conversations
+from handrail_bus.leases import Lease
+from handrail_schemas.payloads import Verdict
+from handrail_schemas.state import State
+from handrail_schemas.tools import call_digest
+from handrail_schemas.transient import Frame
+from handrail_schemas.verdicts import signed_bytes
+from tests.support.bus import add, at_rest, history, reach
+from tests.support.processes import kill, named, processes_under
+from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
+from tests.support.waiting import eventually
+
+COUNT = sh("echo x >> count")
+
+
+@pytest.mark.parametrize(
+    ("forgery", "objection"),
+    [
+        ({}, None),
+        ({"key": os.urandom(32)}, "not signed"),
+        ({"conversation": "another"}, "not signed"),
+        ({"signed_as": "ask"}, "not signed"),
+        ({"digest": "sha256:other"}, "not the ones that were judged"),
+    ],
+    ids=["genuine", "key", "conversation", "decision", "arguments"],
+)
+async def test_only_a_genuine_verdict_lets_an_action_run(log, workspace, forgery, objection):
+    key = Ed25519PrivateKey.from_private_bytes(forgery.get("key", keys.verdict_key(load())))
+    async with (
+        serving(log, "agent", "runtime"),
+        scripted(log, workspace, [COUNT, "Bye."]) as (id, model),
+    ):
+        action = (await reach(log, id, lambda state: state.actions)).next_action
+        verdict = Verdict(
+            action_id=action.id,
+            digest=forgery.get("digest", call_digest(action.call)),
+            decision=forgery.get("signed_as", "allow"),
+            risk="LOW",
+            rule="r",
+            reason="r",
+            signature="",
+        )
+        signature = key.sign(signed_bytes("default", forgery.get("conversation", id), verdict))
+        sent = verdict.model_dump() | {
+            "decision": "allow",
+            "signature": b64encode(signature).decode(),
+        }
+        await add(log, id, "security.verdict", **sent)
+        assert (await at_rest(log, id)).status == "finished"
+    assert (workspace / "count").exists() == (objection is None)
+    assert (objection or "exit code 0") in results(model)[0]
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
+    log, workspace, tmp_path, monkeypatch, hosts
+):
+    """Leases and acknowledgements are out of order here, so only the claim stands in the way."""
+
+    async def always_mine(lease):
+        return lease._me
+
+    async def nothing(*_):
+        pass
+
+    monkeypatch.setattr(Lease, "hold", always_mine)
+    monkeypatch.setattr(Lease, "release", nothing)
+    monkeypatch.setattr(Lease, "fresh", True)
+    monkeypatch.setattr(wakeups.Wakeups, "done", nothing)
+    monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 0.3)
+    keys.verdict_key(load())
+    (workspace / "count").touch()
+    other = {"home": tmp_path / "host2"} if hosts == 2 else {}
+    public = b64encode(keys.verdict_public_key(load())).decode()
+    script = [sh(f"echo {n} >> count") for n in range(12)] + [FINISH]
+    async with (
+        serving(log),
+        serving(log, "runtime", verdict_public_key=public, **other),
+        scripted(log, workspace, script) as (id, _),
+    ):
+        assert (await at_rest(log, id)).status == "finished"
+    events = await history(log, id)
+    ran = (workspace / "count").read_text().split()
+    assert len(ran) == len(set(ran))
+    assert any(event.kind == "started" and event.void for event in events), "there was no race"
+    for n, result in enumerate(payloads(events, "observation")[:12]):
+        assert (result["outcome"] == "done" and str(n) in ran) or (result["outcome"], hosts) == (
+            "unknown",
+            2,
+        )
+
+
+async def test_a_new_worker_reports_the_real_result(log, workspace, home):
+    script = [sh(f"kept=1; {HOLD}; echo x >> count; echo real"), sh("echo $kept"), FINISH]
+    async with serving(log, "agent", "security"), scripted(log, workspace, script) as (id, model):
+        async with serving(log, "runtime", together=False):
+            await eventually((workspace / "begun").exists)
+        (workspace / "go").touch()
+        async with serving(log, "runtime"):
+            await at_rest(log, id)
+    assert results(model) == ["real\n[exit code 0]", "1\n[exit code 0]"]
+    assert (workspace / "count").read_text() == "x\n"
+
+
+async def test_a_lost_sandbox_is_an_unknown_outcome_and_the_model_hears_what_went(
+    log, workspace, home
+):
+    script = [sh(f"echo x >> count; {HOLD}"), sh("true"), FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        await eventually((workspace / "begun").exists)
+        kill(named(home, "supervisor.server"))
+        assert (await at_rest(log, id)).status == "finished"
+    assert "outcome is unknown" in results(model)[0]
+    assert "new sandbox" in results(model)[1]
+    assert (workspace / "count").read_text() == "x\n"
+
+
+async def test_an_interrupt_stops_the_first_call_and_cancels_the_second(log, workspace):
+    script = [[sh(f"echo partial; {HOLD}"), COUNT], FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        await eventually((workspace / "begun").exists)
+        await add(log, id, "user.interrupt")
+        assert (await at_rest(log, id)).status == "paused"
+        await add(log, id, "user.resume")
+        await at_rest(log, id)
+    assert results(model)[0].startswith("partial\n")
+    assert results(model)[1] == "[Not run: the user interrupted.]"
+    assert not (workspace / "count").exists()
+
+
+@pytest.fixture
+def wrap_bwrap(tmp_path, monkeypatch):
+    def wrap(script):
+        (folder := tmp_path / "bin").mkdir()
+        (folder / "bwrap").write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("bwrap")} "$@"\n')
+        (folder / "bwrap").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    return wrap
+
+
+async def test_the_model_does_not_wait_for_a_slow_sandbox(log, workspace, tmp_path, wrap_bwrap):
+    wrap_bwrap(f"until [ -e {tmp_path}/ready ]; do sleep .05; done")
+    async with scripted(log, workspace, [COUNT, FINISH]) as (id, model):
+        async with aclosing(Conversations(log).watch(State(id))) as items:
+            await anext(items)
+            async with serving(log):
+                await eventually(lambda: model.requests)
+                frame = await anext(item async for item in items if isinstance(item, Frame))
+                assert "sandbox" in frame.text
+                (tmp_path / "ready").touch()
+                assert (await at_rest(log, id)).status == "finished"
+
+
+async def test_the_sandbox_starts_during_the_first_model_call(log, workspace):
+    async with serving(log, "runtime"), scripted(log, workspace, []):
+        await eventually(lambda: processes_under(workspace))
+
+
+async def test_a_sandbox_that_fails_shows_the_cause_and_a_retry_works(
+    log, workspace, tmp_path, wrap_bwrap
+):
+    wrap_bwrap(f"[ -e {tmp_path}/mended ] || {{ echo 'bwrap: out of order' >&2; exit 1; }}")
+    async with serving(log), scripted(log, workspace, [COUNT, FINISH]) as (id, _):
+        assert "bwrap: out of order" in (await at_rest(log, id)).failure.message
+        assert not (workspace / "count").exists()
+        (tmp_path / "mended").touch()
+        await add(log, id, "user.resume")
+        assert (await at_rest(log, id)).status == "finished"
+    assert (workspace / "count").read_text() == "x\n"
+
+
+async def test_a_conversation_cannot_choose_to_leave_the_sandbox(log, workspace):
+    async with serving(log), scripted(log, workspace, [COUNT, FINISH], sandbox="local") as (id, _):
+        assert "HANDRAIL_SANDBOX=local" in (await at_rest(log, id)).failure.message
+    assert not (workspace / "count").exists()

@@ -1,0 +1,102 @@
+"""The supervisor as a process of its own: what outlives a worker, and what never runs twice."""
+
+import asyncio
+
+import pytest
+
+from handrail_bus.tasks import stop
+from handrail_runtime.supervisor.client import Supervisor
+from handrail_runtime.supervisor.protocol import Run
+from handrail_schemas.payloads import Call
+from tests.support.processes import kill, named, processes_under
+from tests.support.waiting import eventually
+
+SLOW = "touch begun; until [ -e go ]; do sleep .05; done; echo x >> count; echo real"
+
+
+def run(sandbox_id, claim, command, **more):
+    call = Call(action_id=f"a{claim}", tool="terminal", arguments={"command": command})
+    return Run(name="test", sandbox_id=sandbox_id, claim=claim, call=call, **more)
+
+
+@pytest.fixture
+async def worker(home):
+    async with Supervisor(home, keep_sandboxes=False) as supervisor:
+        yield supervisor
+
+
+@pytest.fixture
+async def abandoned(home, plan, workspace):
+    """An action in mid-run, whose worker has died."""
+    doomed = Supervisor(home, keep_sandboxes=False)
+    action = run(await doomed.open("test", plan()), 5, SLOW)
+    waiting = asyncio.create_task(doomed.run(action))
+    await eventually((workspace / "begun").exists)
+    await stop(waiting, doomed._listener)
+    return action
+
+
+async def test_asking_twice_runs_once(worker, plan, workspace):
+    action = run(await worker.open("test", plan()), 1, "echo x >> count; echo real")
+    results = [
+        *await asyncio.gather(worker.run(action), worker.run(action)),
+        await worker.run(action),
+    ]
+    assert [result.output for result in results] == ["real\n"] * 3
+    assert (workspace / "count").read_text() == "x\n"
+
+
+async def test_an_older_owner_is_refused(worker, plan, workspace):
+    sandbox = await worker.open("test", plan())
+    await worker.run(run(sandbox, 9, "true"))
+    assert (await worker.run(run(sandbox, 8, "touch late"))).outcome == "unknown"
+    assert not (workspace / "late").exists()
+
+
+async def test_a_claim_on_another_sandbox_is_never_run(worker, plan, workspace):
+    await worker.open("test", plan())
+    assert (await worker.run(run("elsewhere", 1, "touch marker"))).outcome == "unknown"
+    assert not (workspace / "marker").exists()
+
+
+async def test_an_action_interrupted_before_it_began_does_not_run(worker, plan, workspace):
+    action = run(await worker.open("test", plan()), 1, "touch marker", interrupted=True)
+    assert (await worker.run(action)).outcome == "cancelled"
+    assert not (workspace / "marker").exists()
+
+
+async def test_the_next_worker_joins_the_running_action(abandoned, worker, workspace):
+    assert await worker.find("test") == abandoned.sandbox_id
+    joined = asyncio.create_task(worker.run(abandoned))
+    (workspace / "go").touch()
+    assert (await joined).output == "real\n"
+    assert (workspace / "count").read_text() == "x\n"
+
+
+async def test_the_real_result_outlasts_sandbox_and_supervisor(
+    abandoned, worker, workspace, tmp_path
+):
+    (workspace / "go").touch()
+    await eventually(lambda: not processes_under(tmp_path))
+    assert (await worker.run(abandoned)).output == "real\n"
+    assert (workspace / "count").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("kind", ["bwrap", "local"])
+async def test_a_killed_supervisor_means_unknown_and_no_leftovers(
+    worker, plan, workspace, home, kind
+):
+    action = asyncio.create_task(worker.run(run(await worker.open("test", plan(kind)), 1, SLOW)))
+    await eventually((workspace / "begun").exists)
+    kill(named(home, "supervisor.server"))
+    assert (await action).outcome == "unknown"
+    await eventually(lambda: not processes_under(workspace))
+    assert (
+        await worker.run(run(await worker.open("test", plan(kind)), 2, "echo ok"))
+    ).output == "ok\n"
+
+
+async def test_nothing_is_left_once_the_last_worker_has_gone(home, plan, tmp_path):
+    async with Supervisor(home, keep_sandboxes=False) as worker:
+        await worker.run(run(await worker.open("test", plan()), 1, "sleep 600 &"))
+    assert processes_under(tmp_path) == []

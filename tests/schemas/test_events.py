@@ -1,0 +1,94 @@
+import json
+
+import jsonschema
+import pytest
+from pydantic import ValidationError
+
+from handrail_schemas import events, limits, subjects, tools, upcast
+from handrail_schemas.errors import Invalid
+from handrail_schemas.json_schema import event_schema
+from handrail_schemas.payloads import Call
+from tests.support import ROOT
+from tests.support.story import Story
+
+
+def body(payload):
+    return b'{"schema_version": 1, "idempotency_key": "k", "payload": %s}' % payload
+
+
+@pytest.mark.parametrize(
+    ("data", "why"),
+    [
+        (b"", "unreadable"),
+        (b"\xff\xfe", "unreadable"),
+        (b"[]", "not a JSON object"),
+        (b"[" * 100_000, "unreadable"),
+        (b'{"schema_version": 1}', "idempotency_key"),
+        (b'{"schema_version": "1", "idempotency_key": "k"}', "schema_version"),
+        (b'{"schema_version": 2, "idempotency_key": "k"}', "newer"),
+        (body(b'{"text": 5}'), "text"),
+        (body(b'{"text": "\\ud800"}'), "unreadable"),
+        (body(b'{"text": "a", "n": NaN}'), "unreadable"),
+        (body(b'{"text": "a", "n": 1e999}'), "out of range"),
+        (body(b'{"text": "a", "n": %s}' % (b"[" * 70 + b"]" * 70)), "nested"),
+    ],
+    ids=range(12),
+)
+def test_what_cannot_be_read_is_void_and_can_still_be_shown(data, why):
+    event = Story.begun().raw("user.message", data)
+    assert why in event.void
+    assert json.loads(event.model_dump_json())["void"] == event.void
+
+
+def test_the_least_that_a_publisher_must_give():
+    story = Story.begun()
+    first, again = (story.raw("user.message", body(b'{"text": "hi", "later": 1}')) for _ in "12")
+    assert (first.void, again.void, first.event_id) == (None, "duplicate", again.event_id)
+    with pytest.raises(ValidationError):
+        first.void = "frozen"
+
+
+def test_old_payloads_go_through_each_upcaster(monkeypatch):
+    for module in (upcast, events):
+        monkeypatch.setattr(module, "SCHEMA_VERSION", 4)
+    monkeypatch.setitem(upcast.UPCASTERS, ("user", "message", 1), lambda old: {"say": old["words"]})
+    monkeypatch.setitem(upcast.UPCASTERS, ("user", "message", 3), lambda old: {"text": old["say"]})
+    story = Story()
+    story.add("user.created", workspace="/w")
+    assert story.add("user.message", text="an upcaster must not trip on this").void
+    assert events.content(story.add("user.message", words="hello")).text == "hello"
+
+
+def test_the_published_schema_is_that_of_the_models():
+    published = json.loads((ROOT / "docs/events.schema.json").read_text())
+    assert published == event_schema(), "python -m handrail_schemas.json_schema writes it anew"
+
+
+def test_the_schema_accepts_real_events_and_refuses_wrong_ones():
+    story = Story.begun()
+    story.reply("a"), story.perform("a"), story.raw("x.y", b"junk")
+    validator = jsonschema.Draft202012Validator(event_schema())
+    for event in story.events:
+        validator.validate(event.model_dump(mode="json"))
+    assert not validator.is_valid(story.events[1].model_dump(mode="json") | {"payload": {}})
+
+
+@pytest.mark.parametrize("name", ["", "a.b", "*", ">", "a b", "a\n", "é", "x" * 65])
+def test_no_text_becomes_part_of_a_subject(name):
+    with pytest.raises(Invalid):
+        subjects.events("default", name)
+
+
+def test_tool_specs_are_plain_and_quote_the_limits():
+    specs = {spec["function"]["name"]: spec["function"] for spec in tools.specs()}
+    assert str(limits.OUTPUT_CHARS) in specs["terminal"]["description"]
+    for spec in specs.values():
+        assert all("type" in field for field in spec["parameters"]["properties"].values())
+
+
+def test_a_digest_binds_tool_and_arguments_but_not_their_order():
+    def digest(tool, **arguments):
+        return tools.call_digest(Call(action_id="a", tool=tool, arguments=arguments))
+
+    assert digest("t", a=1, b=2) == digest("t", b=2, a=1)
+    assert len({digest("t", a=1), digest("t", a=2), digest("u", a=1)}) == 3

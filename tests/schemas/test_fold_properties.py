@@ -1,0 +1,91 @@
+"""The fold's promises, checked against the events alone, whatever is on the log."""
+
+from collections import Counter
+from copy import deepcopy
+
+from hypothesis import Phase, find, given, settings
+
+from handrail_schemas.events import Event
+from handrail_schemas.fold import fold
+from handrail_schemas.state import State
+from handrail_schemas.summary import summarize
+from tests.support.mayhem import MOVES, play, serve
+from tests.support.story import Story
+
+
+def played(moves):
+    story = Story.begun()
+    for move in moves:
+        play(story, move)
+    return story
+
+
+def counted(story, kind):
+    return [event for event in story.events if event.kind == kind and not event.void]
+
+
+@given(MOVES)
+def test_no_action_starts_twice_or_without_leave(moves):
+    decisions, approved, started = {}, set(), set()
+    for event in played(moves).events:
+        action = event.payload.get("action_id")
+        match None if event.void else event.kind:
+            case "verdict":
+                assert action not in decisions
+                decisions[action] = event.payload["decision"]
+            case "approval" if event.payload["approved"]:
+                approved.add(action)
+            case "started":
+                assert action not in started
+                assert decisions[action] == "allow" or (
+                    decisions[action] == "ask" and action in approved
+                )
+                started.add(action)
+
+
+@given(MOVES)
+def test_no_action_has_two_results(moves):
+    results = Counter(event.payload["action_id"] for event in counted(played(moves), "observation"))
+    assert set(results.values()) <= {1}
+
+
+@given(MOVES)
+def test_void_events_make_no_difference(moves):
+    story, clean = played(moves), State("c")
+    for event in story.events:
+        if not event.void:
+            assert not fold(clean, event).void
+    unaffected = deepcopy(story.state)
+    for name in ("seq", "cost", "billed"):
+        setattr(unaffected, name, getattr(clean, name))
+    assert unaffected == clean
+
+
+@given(MOVES)
+def test_a_client_that_folds_what_it_was_sent_agrees(moves):
+    story, client = played(moves), State("c")
+    for event in story.events:
+        assert fold(client, Event.model_validate_json(event.model_dump_json())).void == event.void
+    assert summarize(client) == summarize(story.state)
+
+
+@given(MOVES)
+def test_honest_services_can_always_finish(moves):
+    story = played(moves)
+    for _ in range(30):
+        if story.state.status == "finished":
+            break
+        assert not serve(story, 0).void
+    assert story.state.status == "finished"
+
+
+def test_the_generated_logs_reach_the_cases_that_matter():
+    def eventful(moves):
+        story = played(moves)
+        voids = {event.void for event in story.events}
+        reasons = {"duplicate", "the action was claimed already", "the action may not start now"}
+        return (
+            len(counted(story, "started")) > 2 and counted(story, "approval") and reasons <= voids
+        )
+
+    assert find(MOVES, eventful, settings=settings(phases=[Phase.generate]))

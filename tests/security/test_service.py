@@ -1,0 +1,65 @@
+"""Verdicts and approvals, among real services."""
+
+import asyncio
+
+from tests.support.bus import add, at_rest, history
+from tests.support.stack import FINISH, payloads, results, scripted, serving, sh
+
+SCRIPT = [sh("echo x >> marker"), FINISH]
+
+
+async def test_every_action_has_a_verdict_before_it_starts(log, workspace):
+    async with (
+        serving(log),
+        scripted(log, workspace, [[sh("ls"), sh("touch f")], FINISH]) as (id, _),
+    ):
+        await at_rest(log, id)
+    events = await history(log, id)
+    at = {(event.kind, event.payload.get("action_id")): event.seq for event in events}
+    verdicts = payloads(events, "verdict")
+    assert [verdict["risk"] for verdict in verdicts] == ["LOW", "MEDIUM", "LOW"]
+    assert all(at["verdict", v["action_id"]] < at["started", v["action_id"]] for v in verdicts)
+
+
+async def test_with_nobody_to_ask_the_model_reads_a_refusal(log, workspace):
+    (workspace / "src").mkdir()
+    async with (
+        serving(log),
+        scripted(log, workspace, [sh("rm -r src"), FINISH], unattended=True) as (id, model),
+    ):
+        assert (await at_rest(log, id)).status == "finished"
+    assert "needs approval (it deletes src and all that is in it)" in results(model)[0]
+    assert (workspace / "src").exists()
+
+
+async def test_an_action_waits_across_restarts_and_two_approvals_run_it_once(log, workspace):
+    async with scripted(log, workspace, SCRIPT, confirm="always") as (id, _):
+        async with serving(log):
+            action = (await at_rest(log, id)).next_action.id
+        async with serving(log):
+            assert (await at_rest(log, id)).status == "waiting_for_confirmation"
+            assert not (workspace / "marker").exists()
+            await asyncio.gather(
+                *(add(log, id, "user.approval", action_id=action, approved=True) for _ in "12")
+            )
+            assert (await at_rest(log, id)).status == "finished"
+    assert (workspace / "marker").read_text() == "x\n"
+
+
+async def test_no_dont_and_a_resume_is_not_an_approval(log, workspace):
+    async with serving(log), scripted(log, workspace, SCRIPT, confirm="always") as (id, model):
+        await at_rest(log, id)
+        await add(log, id, "user.approval", action_id="another", approved=True)
+        await add(log, id, "user.message", text="no, don't"), await add(log, id, "user.resume")
+        assert (await at_rest(log, id)).status == "finished"
+    assert model.requests[-1]["messages"][-1]["content"] == "no, don't"
+    assert not (workspace / "marker").exists()
+
+
+async def test_a_rejection_gives_the_model_its_reason(log, workspace):
+    async with serving(log), scripted(log, workspace, SCRIPT, confirm="always") as (id, model):
+        action = (await at_rest(log, id)).next_action.id
+        await add(log, id, "user.approval", action_id=action, approved=False, reason="Use make.")
+        await at_rest(log, id)
+    assert results(model) == ["[Not run: the user rejected it. Use make.]"]
+    assert not (workspace / "marker").exists()

@@ -1,0 +1,60 @@
+"""Ways onto a test's own bus."""
+
+import asyncio
+from contextlib import aclosing, asynccontextmanager
+from urllib.parse import urlsplit
+
+from handrail_bus.connection import Connection
+from handrail_bus.conversations import Conversations
+from handrail_bus.log import Log
+from handrail_schemas.events import Body
+from handrail_schemas.state import State
+from handrail_schemas.values import new_id
+from tests.support.proxy import Proxy
+from tests.support.waiting import PATIENCE
+
+
+async def add(log, conversation, name, /, key=None, **payload):
+    body = Body(schema_version=1, idempotency_key=key or new_id(), payload=payload)
+    return await log.append(conversation, *name.split("."), body)
+
+
+async def add_raw(log, subject, data, headers=None):
+    async with log.connection.jetstream() as jetstream:
+        await jetstream.publish(subject, data, headers=headers)
+
+
+async def history(log, conversation):
+    return [event async for event in Conversations(log).read(State(conversation))]
+
+
+async def reach(log, conversation, condition):
+    """The state, once the whole log so far is folded and `condition` holds for it."""
+    conversations = Conversations(log)
+    state = await conversations.load(conversation)
+    async with asyncio.timeout(PATIENCE), aclosing(conversations.watch(state)) as items:
+        while not condition(state):
+            await anext(items)
+    return state
+
+
+async def at_rest(log, conversation):
+    return await reach(log, conversation, lambda state: state.at_rest)
+
+
+@asynccontextmanager
+async def connected(url, tenant="default"):
+    async def locate():
+        return url
+
+    async with Connection(locate, tenant) as connection:
+        yield Log(connection)
+
+
+@asynccontextmanager
+async def through_proxy(bus):
+    """A second connection, and the proxy that it goes through."""
+    url = bus.server.url()
+    port = urlsplit(url).port
+    async with Proxy(port) as proxy, connected(url.replace(f":{port}", f":{proxy.port}")) as log:
+        yield log, proxy

@@ -1,0 +1,51 @@
+"""Finds the processes of one test, by the folder that only it uses."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def processes_under(folder):
+    """Those that work in the folder or name it in their arguments, and their descendants."""
+    found = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            words = [*process.cmdline(), process.cwd()]
+            if any(Path(word).is_relative_to(folder) for word in words):
+                found |= {process, *process.children(recursive=True)}
+    return [process for process in found if is_running(process)]
+
+
+def running(folder, *command):
+    """Those of them with exactly this command line."""
+    matches = []
+    for process in processes_under(folder):
+        with suppress(psutil.Error):
+            if tuple(process.cmdline()) == command:
+                matches.append(process)
+    return matches
+
+
+def named(folder, word):
+    """Those of them that have `word` in their program's name or first arguments."""
+    matches = []
+    for process in processes_under(folder):
+        with suppress(psutil.Error):
+            if word in " ".join(process.cmdline()[:4]):
+                matches.append(process)
+    return matches
+
+
+def is_running(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kill(processes):
+    """All at one moment: each is frozen before any dies, so that none can react."""
+    for action in (psutil.Process.suspend, psutil.Process.kill):
+        for process in processes:
+            with suppress(psutil.Error):
+                action(process)

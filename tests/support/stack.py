@@ -1,0 +1,52 @@
+"""Real services in the test's own process, on the test's own bus."""
+
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from handrail._settings import load
+from handrail._stack.services import SERVICES, Post
+from handrail.testing import ScriptedModel, call
+from handrail_bus.conversations import Conversations
+from handrail_schemas.payloads import Created, UserMessage
+
+WORKERS = ("security", "runtime", "agent")
+FINISH = call("finish", message="Done.")
+HOLD = "touch begun; until [ -e go ]; do sleep .05; done"
+
+
+def sh(command, **more):
+    return call("terminal", command=command, **more)
+
+
+@asynccontextmanager
+async def serving(log, *names, together=True, listener=None, **flags):
+    post = Post(log, load(**flags), roots=None, together=together, listener=listener)
+    async with AsyncExitStack() as exits:
+        for name in names or WORKERS:
+            await exits.enter_async_context(SERVICES[name](post))
+        yield
+
+
+@asynccontextmanager
+async def scripted(log, workspace, script, **settings):
+    """A conversation on its way through `script`, once there are services. Gives id and model."""
+    with ScriptedModel(script) as model:
+        conversations = Conversations(log)
+        fields = {"workspace": str(workspace), "model": model.name, "base_url": model.url}
+        conversation = await conversations.create(Created(**fields | settings))
+        await conversations.post(conversation, UserMessage(text="task"))
+        yield conversation, model
+
+
+def results(model):
+    """What the model was told of its calls, in its last request."""
+    return [m["content"] for m in model.requests[-1]["messages"] if m["role"] == "tool"]
+
+
+def payloads(events, kind):
+    return [event.payload for event in events if event.kind == kind and not event.void]
+
+
+def in_turn(*answers):
+    """A step that gives each answer once, and then the last for ever."""
+    left = list(answers)
+    return lambda request: left.pop(0) if len(left) > 1 else left[0]

@@ -1,0 +1,78 @@
+"""Writes a log by hand, folding as it goes. No server is involved."""
+
+import json
+from datetime import UTC, datetime
+
+from handrail_schemas.due import due
+from handrail_schemas.events import decode
+from handrail_schemas.fold import fold
+from handrail_schemas.state import State
+
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+
+
+class Story:
+    def __init__(self, conversation="c"):
+        self.state = State(conversation)
+        self.events = []
+        self.listeners = []
+        self._raw = []
+
+    @classmethod
+    def begun(cls, **settings):
+        story = cls()
+        story.add("user.created", workspace="/w", **settings)
+        story.add("user.message", text="task")
+        return story
+
+    def raw(self, name, data):
+        self._raw.append((name, data))
+        subject = f"handrail.default.{self.state.id}.{name}"
+        event = fold(self.state, decode(subject, data, len(self._raw), NOON)[0])
+        self.events.append(event)
+        if not event.void:
+            for listener in self.listeners:
+                listener(event)
+        return event
+
+    def add(self, name, /, key=None, envelope=None, **payload):
+        body = {
+            "schema_version": 1,
+            "idempotency_key": key or f"k{len(self._raw)}",
+            "payload": payload,
+        }
+        return self.raw(name, json.dumps(body | (envelope or {})).encode())
+
+    def repeat(self, index):
+        return self.raw(*self._raw[index % len(self._raw)])
+
+    def reply(self, *action_ids, tool="terminal", **more):
+        fields = {"turn": self.state.turn, "heard": self.state.messages} | more
+        if not action_ids:
+            return self.add("agent.message", **{"text": "done"} | fields)
+        calls = [
+            {"action_id": id, "tool": tool, "arguments": {}, "call_id": "same"} for id in action_ids
+        ]
+        return self.add("agent.action", calls=calls, **fields)
+
+    def verdict(self, action_id, decision="allow", **more):
+        texts = dict.fromkeys(("digest", "rule", "reason", "signature"), "because")
+        return self.add(
+            "security.verdict", action_id=action_id, decision=decision, risk="LOW", **texts, **more
+        )
+
+    def start(self, action_id, **more):
+        return self.add("runtime.started", action_id=action_id, **more)
+
+    def observe(self, action_id, outcome="done", **more):
+        return self.add("runtime.observation", action_id=action_id, outcome=outcome, **more)
+
+    def approve(self, action_id, approved=True):
+        return self.add("user.approval", action_id=action_id, approved=approved)
+
+    def perform(self, action_id, **more):
+        return [self.verdict(action_id), self.start(action_id), self.observe(action_id, **more)]
+
+    def due(self):
+        works = (due(self.state, actor) for actor in ("agent", "security", "runtime"))
+        return [work.id for work in works if work]
