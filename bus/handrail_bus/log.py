@@ -90,7 +90,7 @@ class Log:
                 page = await jetstream._api_request(
                     f"$JS.API.STREAM.INFO.{subjects.STREAM}",
                     b'{"subjects_filter":"%s","offset":%d}'
-                    % (subjects.creations(self.tenant).encode(), len(found)),
+                    % (subjects.of_kind(self.tenant, "user.created").encode(), len(found)),
                 )
             found += (subjects.parse(each)[0] for each in page["state"].get("subjects") or ())
             if len(found) >= page.get("total", 0):

@@ -1,4 +1,4 @@
-"""The durable consumer that a service's workers share. Each event wakes one of them.
+"""The durable consumer that a service's workers share. An event wakes one of them.
 
 A wake-up that nobody acknowledges comes again, to whichever worker is alive. Workers pull, with
 requests that soon expire, so that a frozen one stops being offered any.
@@ -15,6 +15,7 @@ from nats.js.errors import NotFoundError
 
 from handrail_bus.connection import Connection
 from handrail_schemas import subjects
+from handrail_schemas.due import WAKES
 from handrail_schemas.errors import Unavailable
 
 ACK_WAIT_SECONDS = 3
@@ -42,10 +43,13 @@ class Wakeups:
         # A private pool is born with its process, so nothing earlier is for it, and it does not
         # outlive the process by long.
         shared = pool == subjects.SHARED_POOL
+        wanted = [subjects.of_kind(connection.tenant, pattern) for pattern in WAKES[service]]
+        old = connection.server_version.startswith("2.9.")  # it would ignore a list of filters
         self._config = ConsumerConfig(
             name=self._name,
             durable_name=self._name,
-            filter_subject=subjects.events(connection.tenant),
+            filter_subject=subjects.events(connection.tenant) if old else None,
+            filter_subjects=None if old else wanted,
             deliver_policy=DeliverPolicy.ALL if shared else DeliverPolicy.BY_START_SEQUENCE,
             ack_policy=AckPolicy.EXPLICIT,
             ack_wait=ACK_WAIT_SECONDS,

@@ -43,6 +43,14 @@ class Execute:
 Work = Think | Judge | Prepare | Execute
 
 
+WAKES = {
+    "agent": ("user.*", "security.verdict", "runtime.observation"),
+    "security": ("user.*", "agent.action"),
+    "runtime": ("user.*", "security.verdict"),
+}
+"""The events after which something can be due for a service that had nothing to do."""
+
+
 def due(state: State, actor: str) -> Work | None:
     running = state.phase == "running"
     action = state.next_action

@@ -39,8 +39,9 @@ def events(tenant: str, conversation: str | None = None) -> str:
     return _join("handrail", tenant, conversation) + ".*.*"
 
 
-def creations(tenant: str) -> str:
-    return _join("handrail", tenant) + ".*.user.created"
+def of_kind(tenant: str, pattern: str) -> str:
+    """Matches a tenant's events by one of our own patterns, such as `user.*`."""
+    return f"{_join('handrail', tenant)}.*.{pattern}"
 
 
 def live(tenant: str, conversation: str) -> str:

@@ -22,7 +22,7 @@ def test_run_fixes_it_in_bwrap(cli, workspace, tmp_path, driver):
     env = {"HANDRAIL_MODEL_API_KEY": "made-up-key", "PYTHONPROFILEIMPORTTIME": "1"}
     done = cli("run", marshmallow.TASK, HANDRAIL_MODEL_DRIVER=driver, **env)
     assert marshmallow.answer(workspace) == "345"
-    assert re.search(r"· bwrap ·.*\n  \d{3,} passed.*Finished · 6 steps", done.stdout, re.DOTALL)
+    assert re.search(r"· bwrap ·.*\b\d{3,} passed.*Finished · 6 steps", done.stdout, re.DOTALL)
     assert bool(re.search(r"\| +litellm$", done.stderr, re.MULTILINE)) == (driver == "litellm")
     assert processes_under(tmp_path) == []
     stored = [path for path in (tmp_path / "data").rglob("*") if path.is_file()]

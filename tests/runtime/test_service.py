@@ -154,15 +154,17 @@ def wrap_bwrap(tmp_path, monkeypatch):
 
 async def test_the_model_does_not_wait_for_a_slow_sandbox(log, workspace, tmp_path, wrap_bwrap):
     wrap_bwrap(f"until [ -e {tmp_path}/ready ]; do sleep .05; done")
-    async with scripted(log, workspace, [COUNT, FINISH]) as (id, model):
-        async with aclosing(Conversations(log).watch(State(id))) as items:
-            await anext(items)
-            async with serving(log):
-                await eventually(lambda: model.requests)
-                frame = await anext(item async for item in items if isinstance(item, Frame))
-                assert "sandbox" in frame.text
-                (tmp_path / "ready").touch()
-                assert (await at_rest(log, id)).status == "finished"
+    async with (
+        scripted(log, workspace, [COUNT, FINISH]) as (id, model),
+        aclosing(Conversations(log).watch(State(id))) as items,
+    ):
+        await anext(items)
+        async with serving(log):
+            await eventually(lambda: model.requests)
+            frame = await anext(item async for item in items if isinstance(item, Frame))
+            assert "sandbox" in frame.text
+            (tmp_path / "ready").touch()
+            assert (await at_rest(log, id)).status == "finished"
 
 
 async def test_the_sandbox_starts_during_the_first_model_call(log, workspace):

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from copy import deepcopy
+from fnmatch import fnmatchcase
 
 from hypothesis import Phase, find, given, settings
 
+from handrail_schemas.due import WAKES, Prepare, due
 from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
 from handrail_schemas.state import State
@@ -77,6 +79,20 @@ def test_honest_services_can_always_finish(moves):
             break
         assert not serve(story, 0).void
     assert story.state.status == "finished"
+
+
+@given(MOVES)
+def test_a_service_with_nothing_to_do_is_woken_when_it_has(moves):
+    story = Story.begun()
+    for move in moves:
+        idle = [actor for actor in WAKES if due(story.state, actor) is None]
+        play(story, move)
+        name = f"{story.events[-1].actor}.{story.events[-1].kind}"
+        for actor in idle:
+            if not isinstance(
+                due(story.state, actor), Prepare | None
+            ):  # which is only a head start
+                assert any(fnmatchcase(name, pattern) for pattern in WAKES[actor])
 
 
 def test_the_generated_logs_reach_the_cases_that_matter():

@@ -1,5 +1,6 @@
 """The commands and their flags. Nothing heavy is imported until one of them runs."""
 
+import gc
 import os
 import sys
 from enum import StrEnum
@@ -187,6 +188,7 @@ def doctor() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 20, 100)  # the default rescans all that was imported, again and again
     try:
         app(prog_name="handrail")
     finally:

@@ -61,15 +61,15 @@ class Assembly:
         known = ("index", "id", "type", "function")
         call.provider_fields |= {k: v for k, v in piece.items() if v and k not in known}
 
-    def reply(self, usd: float | None = None) -> Reply:
+    def reply(self) -> Reply:
         usage = self.usage if isinstance(self.usage, dict) else {}
         details = usage.get("prompt_tokens_details")
-        price = usage.get("cost", usd)
+        price = usage.get("cost")  # from LiteLLM's price list, or from a server that states it
         cost = Cost(
             input_tokens=_count(usage.get("prompt_tokens")),
             output_tokens=_count(usage.get("completion_tokens")),
             cached_tokens=_count(details.get("cached_tokens") if isinstance(details, dict) else 0),
-            usd=price if isinstance(price, int | float) and 0 <= price < 1e9 else usd,
+            usd=price if isinstance(price, int | float) and 0 <= price < 1e9 else None,
         )
         return Reply("".join(self._text), self._calls, self._fields, cost)
 

@@ -55,6 +55,8 @@ class LiteLLMDriver:
                 chunks.append(chunk)
                 if text := assembly.add(chunk.model_dump(exclude_none=True, warnings=False)):
                     await on_text(text)
+                if assembly.finish_reason and assembly.usage:
+                    break  # all that is left is LiteLLM's own logging, which is slow
         except Exception as error:
             raise _translate(endpoint, error, midstream=stream is not None) from None
         finally:
@@ -63,7 +65,7 @@ class LiteLLMDriver:
         # LiteLLM makes up a finish reason for a stream that ended without one.
         if not (stream.received_finish_reason or stream.intermittent_finish_reason):
             raise broken(endpoint, "the stream was cut short")
-        reply = assembly.reply(_price(litellm, endpoint, assembly.usage))
+        reply = assembly.reply()
         if "thinking_blocks" in reply.provider_fields:  # they come in pieces that must be joined
             whole = litellm.stream_chunk_builder(chunks).choices[0].message.model_dump()
             reply.provider_fields["thinking_blocks"] = whole.get("thinking_blocks") or []
@@ -91,13 +93,6 @@ def _load() -> Any:
 def _copy(value: Any) -> Any:
     """LiteLLM changes what it is given, and the history must stay as the log has it."""
     return from_json(to_json(value))
-
-
-def _price(litellm: Any, endpoint: Endpoint, usage: dict[str, Any]) -> float | None:
-    with suppress(Exception):  # it raises a bare Exception for a model that it does not know
-        prices = litellm.cost_per_token(model=endpoint.model, usage_object=litellm.Usage(**usage))
-        return float(sum(prices)) or None
-    return None
 
 
 def _translate(endpoint: Endpoint, error: Exception, midstream: bool) -> ModelError:
