@@ -1,0 +1,52 @@
+"""The reference tables name what the code has, and nothing else."""
+
+import re
+
+import pytest
+from typer.main import get_command
+
+from handrail._cli.app import app
+from handrail._settings import Settings
+from handrail_schemas import limits, tools
+from handrail_schemas.payloads import KINDS
+from handrail_security.analyzer import analyze
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def found(pattern, page):
+    return re.findall(pattern, (ROOT / "docs" / page).read_text(), re.MULTILINE)
+
+
+def test_limits():
+    units = {"": 1, " KiB": limits.KIB, " MiB": limits.MIB}
+    rows = found(r"^\| `(\w+)` \| ([\d,]+)( .iB)? \|", "limits.md")
+    documented = {name: int(number.replace(",", "")) * units[unit] for name, number, unit in rows}
+    real = {k: v for k, v in vars(limits).items() if k.isupper() and k not in ("KIB", "MIB")}
+    assert documented == real
+
+
+def test_commands_and_settings():
+    assert set(found(r"^\| `handrail (\w+)", "cli.md")) == set(get_command(app).commands)
+    settings = {name.lower() for name in found(r"^\| `HANDRAIL_(\w+)`", "cli.md")}
+    assert settings == set(Settings.model_fields)
+
+
+def test_event_kinds():
+    kinds = found(r"`(user|agent|security|runtime)\.(\w+)`(?=.* \|.* \|.* \|$)", "events.md")
+    assert set(kinds) == set(KINDS)
+
+
+def test_risks():
+    rows = found(r"^\| ([A-Z]+) \|.*\| `(.*)` \|$", "tools.md")
+    assert [analyze(tools.Terminal(command=c), "/w").risk for _, c in rows] == [r for r, _ in rows]
+    assert len(rows) == 4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = (page.parent / path if path else page).read_text()
+        headings = [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target, re.M)]
+        assert not anchor or anchor in headings

@@ -1,0 +1,61 @@
+"""Runs the examples in the README and the docs, with a scripted model behind them."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from handrail._settings import load
+from tests.support import ROOT
+from tests.support.bus import add, add_raw, history
+from tests.support.stack import FINISH, sh
+from tests.support.waiting import wait_until
+
+
+def examples(language):
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    blocks = [
+        m
+        for page in pages
+        for m in re.findall(r"^```(.+?)\n(.*?)^```", page.read_text(), re.M | re.S)
+    ]
+    found = [
+        (info.removeprefix(language).strip(), text)
+        for info, text in blocks
+        if info.startswith(language)
+    ]
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("code", [text for _, text in examples("python")], ids=lambda _: "")
+def test_python(cli, workspace, code):
+    cli.script(sh("echo hello > greeting"), FINISH)
+    cli.command = [sys.executable, "-c"]
+    assert cli(code).stderr == ""
+    assert (workspace / "greeting").exists()
+
+
+def test_curl(cli, workspace):
+    cli.script(sh("touch made"), FINISH)
+    cli.env["HANDRAIL_API_KEY"] = "key"
+    url = cli.serve("up", "--port", 0).url
+    cli.command = ["sh", "-c"]
+    [(_, script)] = examples("sh gateway")
+    assert json.loads(cli(script, GATEWAY=url).stdout)["id"]
+    wait_until((workspace / "made").exists)
+
+
+def test_toml(home):
+    home.mkdir()
+    [(_, text)] = examples("toml")
+    (home / "config.toml").write_text(text)
+    assert load().confirm == "always"
+
+
+async def test_json(log):
+    await add(log, "c", "user.created", workspace="/w")
+    for subject, body in examples("json"):
+        await add_raw(log, subject.replace("CONVERSATION", "c"), body.encode())
+    assert [event.void for event in await history(log, "c")] == [None, None]
