@@ -1,14 +1,12 @@
 import json
 
-from hypothesis import given
-
 from handrail.testing._strict import objection
 from handrail_agent.drivers.chunks import Assembly
 from handrail_agent.drivers.interface import Reply, ToolCall
 from handrail_agent.history import History
 from handrail_agent.replies import to_payload
 from handrail_schemas.due import due
-from tests.support.mayhem import MOVES, play
+from tests.support.mayhem import for_many_logs, play
 from tests.support.story import Story
 
 
@@ -24,7 +22,7 @@ def roles(history):
     return [message["role"] for message in history.messages()]
 
 
-@given(MOVES)
+@for_many_logs
 def test_whenever_it_is_the_models_turn_each_call_has_one_result(moves):
     story, history = begin()
     for move in moves:

@@ -4,15 +4,22 @@ from collections import Counter
 from copy import deepcopy
 from fnmatch import fnmatchcase
 
-from hypothesis import Phase, find, given, settings
+from hypothesis import given
+from hypothesis import strategies as st
 
 from handrail_schemas.due import WAKES, Prepare, due
 from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
 from handrail_schemas.state import State
 from handrail_schemas.summary import summarize
-from tests.support.mayhem import MOVES, play, serve
+from tests.support.mayhem import FIELDS, NAMES, for_many_logs, play, serve
 from tests.support.story import Story
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=5), inner),
+    max_leaves=5,
+)
 
 
 def played(moves):
@@ -26,7 +33,7 @@ def counted(story, kind):
     return [event for event in story.events if event.kind == kind and not event.void]
 
 
-@given(MOVES)
+@for_many_logs
 def test_no_action_starts_twice_or_without_leave(moves):
     decisions, approved, started = {}, set(), set()
     for event in played(moves).events:
@@ -45,13 +52,13 @@ def test_no_action_starts_twice_or_without_leave(moves):
                 started.add(action)
 
 
-@given(MOVES)
+@for_many_logs
 def test_no_action_has_two_results(moves):
     results = Counter(event.payload["action_id"] for event in counted(played(moves), "observation"))
     assert set(results.values()) <= {1}
 
 
-@given(MOVES)
+@for_many_logs
 def test_void_events_make_no_difference(moves):
     story, clean = played(moves), State("c")
     for event in story.events:
@@ -63,7 +70,7 @@ def test_void_events_make_no_difference(moves):
     assert unaffected == clean
 
 
-@given(MOVES)
+@for_many_logs
 def test_a_client_that_folds_what_it_was_sent_agrees(moves):
     story, client = played(moves), State("c")
     for event in story.events:
@@ -71,7 +78,7 @@ def test_a_client_that_folds_what_it_was_sent_agrees(moves):
     assert summarize(client) == summarize(story.state)
 
 
-@given(MOVES)
+@for_many_logs
 def test_honest_services_can_always_finish(moves):
     story = played(moves)
     for _ in range(30):
@@ -81,7 +88,7 @@ def test_honest_services_can_always_finish(moves):
     assert story.state.status == "finished"
 
 
-@given(MOVES)
+@for_many_logs
 def test_a_service_with_nothing_to_do_is_woken_when_it_has(moves):
     story = Story.begun()
     for move in moves:
@@ -95,13 +102,17 @@ def test_a_service_with_nothing_to_do_is_woken_when_it_has(moves):
                 assert any(fnmatchcase(name, pattern) for pattern in WAKES[actor])
 
 
-def test_the_generated_logs_reach_the_cases_that_matter():
-    def eventful(moves):
-        story = played(moves)
-        voids = {event.void for event in story.events}
-        reasons = {"duplicate", "the action was claimed already", "the action may not start now"}
-        return (
-            len(counted(story, "started")) > 2 and counted(story, "approval") and reasons <= voids
-        )
+@for_many_logs
+def test_the_generated_logs_reach_the_cases_that_matter(moves):
+    story = played(moves)
+    assert counted(story, "verdict")
+    assert "duplicate" in {event.void for event in story.events}
+    assert any(event.kind == "started" and event.void for event in story.events)
 
-    assert find(MOVES, eventful, settings=settings(phases=[Phase.generate]))
+
+@given(st.sampled_from(NAMES), st.dictionaries(st.sampled_from(FIELDS), JSON) | st.binary())
+def test_no_payload_makes_the_fold_raise(name, payload):
+    story = Story.begun()
+    story.reply("a")
+    event = story.raw(name, payload) if isinstance(payload, bytes) else story.add(name, **payload)
+    assert summarize(story.state).seq == event.seq

@@ -1,36 +1,46 @@
 """Logs in which honest services make progress among duplicates, stale events and garbage."""
 
 import json
-
-from hypothesis import strategies as st
+from random import Random
 
 from handrail_schemas.due import Execute, Judge, Think, due
 from handrail_schemas.payloads import KINDS
 
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
-    lambda inner: (
-        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3)
-    ),
-    max_leaves=5,
-)
-NAMES = st.sampled_from([*map(".".join, KINDS), "agent.from_the_future", "user.verdict", "x.y"])
-FIELDS = st.sampled_from(sorted({name for model in KINDS.values() for name in model.model_fields}))
-SMALL = st.integers(0, 50)
+NAMES = [*map(".".join, KINDS), "agent.from_the_future", "user.verdict", "x.y"]
+FIELDS = sorted({name for model in KINDS.values() for name in model.model_fields})
+ODD = [None, True, -1, 0, 2, 10**30, 0.5, float("nan"), "", "a", "\ud800", [], [{}], {"usd": -1}]
+WEIGHTS = {"serve": 12, "repeat": 2, "restate": 2, "user": 1, "meddle": 3, "bytes": 1, "junk": 1}
 
-MOVES = st.lists(
-    st.one_of(
-        *[st.tuples(st.just("serve"), SMALL).map(tuple) for _ in range(8)],
-        st.tuples(st.just("repeat"), SMALL),
-        st.tuples(st.just("restate"), SMALL),
-        st.tuples(st.just("user"), st.sampled_from(["message", "pause", "resume", "interrupt"])),
-        st.tuples(st.just("meddle"), SMALL, SMALL),
-        st.tuples(st.just("bytes"), NAMES, st.binary(max_size=10)),
-        st.tuples(st.just("junk"), NAMES, st.dictionaries(FIELDS, JSON, max_size=4), JSON),
-    ),
-    min_size=30,
-    max_size=120,
-)
+
+def moves(seed, length=150):
+    """The same moves for the same seed, on any machine."""
+    random = Random(seed)
+    for kind in random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=length):
+        name, small = random.choice(NAMES), random.randint(0, 50)
+        junk = {field: random.choice(ODD) for field in random.sample(FIELDS, small % 20)}
+        yield {
+            "serve": (kind, small),
+            "repeat": (kind, small),
+            "restate": (kind, small % 8),
+            "user": (kind, random.choice(["message", "pause", "resume", "interrupt"])),
+            "meddle": (kind, small, random.randint(0, 50)),
+            "bytes": (kind, name, random.randbytes(small)),
+            "junk": (kind, name, junk, random.choice([None] * 9 + ODD)),
+        }[kind]
+
+
+def for_many_logs(test):
+    """Runs `test(moves)` for each of a fixed set of seeds, and names one that fails."""
+
+    def run():
+        for seed in range(100):
+            try:
+                test(moves(seed))
+            except Exception as error:
+                error.add_note(f"with seed {seed}")
+                raise
+
+    return run
 
 
 def play(story, move):
