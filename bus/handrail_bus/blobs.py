@@ -9,7 +9,7 @@ from handrail_bus.connection import Connection
 from handrail_bus.streams import blob_bucket
 from handrail_schemas.values import digest
 
-READ_SECONDS = 30
+READ_SECONDS = 10
 
 
 class Blobs:

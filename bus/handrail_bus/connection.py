@@ -23,7 +23,7 @@ from nats.js import JetStreamContext
 from handrail_bus.logs import logger
 from handrail_bus.streams import ensure_streams
 from handrail_bus.tasks import stop
-from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.errors import Unavailable, one_line
 from handrail_schemas.values import new_id
 
 REQUEST_SECONDS = 5
@@ -213,7 +213,7 @@ class Connection:
                 try:
                     await self._dial()
                     break
-                except HandrailError as error:
+                except Exception as error:  # whatever it was, the next try may work
                     logger.debug("cannot reach the bus", error=str(error))
                     await asyncio.sleep(min(REDIAL_SECONDS, 0.05 * (attempt + 1)))
             logger.info("the bus is back")

@@ -73,6 +73,9 @@ class Settings(BaseSettings):
             return names
         return [os.path.abspath(os.path.expanduser(str(name))) for name in names if name]
 
+    def roots_for_up(self) -> list[Path]:
+        return self.workspace_root or [Path.cwd()]
+
     def for_conversation(self, **given: Any) -> Created:
         """What a new conversation freezes: the fields that are given, and ours for the rest."""
         ours = self.model_dump(include={"model", "sandbox", "confirm", "max_steps"})
@@ -91,11 +94,8 @@ def load(**flags: Any) -> Settings:
     layers["file"] = _given(_read(path))
     merged = layers["file"] | environment | layers["flag"]
 
-    # A key that was set beside an endpoint is for that endpoint only.
     keyed = next((layer for layer in layers.values() if "model_api_key" in layer), {})
-    if str(keyed.get("base_url", merged.get("base_url"))).rstrip("/") != str(
-        merged.get("base_url")
-    ).rstrip("/"):
+    if not _same_endpoint(keyed, merged):
         del merged["model_api_key"]
     try:
         return Settings(**merged)
@@ -111,6 +111,17 @@ def load(**flags: Any) -> Settings:
         raise Invalid(
             f"{where[source]} is not valid: {_ADVICE.get(name, problem['msg'])}."
         ) from None
+
+
+def provider(model: object) -> str:
+    return str(model or "").partition("/")[0]
+
+
+def _same_endpoint(layer: dict[str, Any], merged: dict[str, Any]) -> bool:
+    """A key is for the base URL that was set beside it, or else for that model's provider."""
+    if "base_url" in layer:
+        return str(layer["base_url"]).rstrip("/") == str(merged["base_url"]).rstrip("/")
+    return "model" not in layer or provider(layer["model"]) == provider(merged["model"])
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:

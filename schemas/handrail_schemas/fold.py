@@ -65,7 +65,8 @@ def _apply(state: State, event: Event) -> str | None:
     if state.settings is None:
         if not isinstance(payload, p.Created):
             return "the conversation was not created yet"
-        state.settings, state.created_at = payload, event.timestamp
+        state.settings = state.created = payload
+        state.created_at = event.timestamp
         return None
     match payload:
         case p.SettingsChange():
@@ -108,14 +109,14 @@ def _message(state: State, message: p.UserMessage) -> None:
 
 def _pause(state: State) -> str | None:
     if state.phase != "running":
-        return f"nothing to pause: the status is {state.status}"
+        return f"nothing to pause, as the status is {state.status}"
     state.phase = "paused"
     return None
 
 
 def _interrupt(state: State) -> str | None:
     if state.phase not in ("running", "paused"):
-        return f"nothing to interrupt: the status is {state.status}"
+        return f"nothing to interrupt, as the status is {state.status}"
     state.phase = "interrupted"
     _cancel_unstarted(state, "Not run: the user interrupted.")
     for action in state.open_actions:
@@ -127,7 +128,7 @@ def _resume(state: State, resume: p.Resume) -> str | None:
     if state.phase in ("paused", "interrupted", "error"):
         _wake(state)
     elif not resume.pool:
-        return f"nothing to resume: the status is {state.status}"
+        return f"nothing to resume, as the status is {state.status}"
     return None
 
 
@@ -180,8 +181,8 @@ def _progress(
             action.claim = Claim(event.event_id, event.seq, step.sandbox_id, replaces)
             state.sandbox_id = step.sandbox_id or state.sandbox_id
         case p.Observation():
-            if not action.claim and step.outcome != "refused":
-                return "the action was never started"
+            if bool(action.claim) == (step.outcome == "refused"):
+                return "an action is either started or refused"
             action.result = step
     return None
 
@@ -201,9 +202,12 @@ def _settle(state: State) -> None:
     if not state.actions or state.next_action:
         return
     actions, state.actions = state.actions, []
-    for action in actions:
-        if action.call.tool == "finish" and action.result and action.result.outcome == "done":
-            _finish(state, action.result.output)
+    results = [(action.call.tool, action.result) for action in actions if action.result]
+    # The model called `finish` without knowing that another call would not work.
+    if all(result.outcome == "done" for _, result in results):
+        for tool, result in results:
+            if tool == "finish":
+                _finish(state, result.output)
 
 
 def _finish(state: State, result: str) -> None:

@@ -50,6 +50,8 @@ class State:
     id: str
     seq: int = 0
     settings: Created | None = None
+    created: Created | None = None
+    """The settings as they were at first."""
     too_new: bool = False
     """It was created under rules that this release does not have."""
     briefing: Briefing | None = None

@@ -43,7 +43,8 @@ class Terminal(Tool):
     name = "terminal"
 
     command: Annotated[str, Field(max_length=limits.COMMAND_CHARS), AfterValidator(_without_nul)]
-    """The command, or with is_input a line to type. C-c, C-d and C-z press those keys."""
+    """The command, or with is_input a line to type. C-c, C-d and C-z press those keys, and a
+    second C-c in a row kills the command."""
     timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] | None = None
     """Wait up to this many seconds, even in silence, then kill the command and its children.
     With is_input it only bounds the wait."""
@@ -70,6 +71,7 @@ class FileEditor(Tool):
     old_str: str | None = None
     """The exact text, with its indentation and without line numbers."""
     new_str: str | None = None
+    """Empty to delete old_str."""
     insert_line: int | None = None
     """0 inserts at the top."""
     view_range: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
@@ -79,7 +81,7 @@ class FileEditor(Tool):
     def _complete(self) -> Self:
         needs = {
             "create": ["file_text"],
-            "str_replace": ["old_str"],
+            "str_replace": ["old_str", "new_str"],
             "insert": ["insert_line", "new_str"],
         }
         if missing := [name for name in needs.get(self.command, []) if getattr(self, name) is None]:
@@ -141,6 +143,12 @@ def parse(call: Call) -> Tool:
         return TOOLS[call.tool].model_validate(call.arguments)
     except ValidationError as error:
         raise Invalid(f"bad arguments for {call.tool}: {explain(error)}.") from None
+
+
+def ignored_arguments(call: Call) -> list[str]:
+    """Those that the tool does not have, but for the remarks that some models add by habit."""
+    known = {*TOOLS[call.tool].model_fields, "security_risk", "summary", "description"}
+    return [name[:40] for name in call.arguments if name not in known][:10]
 
 
 def call_digest(call: Call) -> str:

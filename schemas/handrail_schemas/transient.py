@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from handrail_schemas.events import Cost
 from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.payloads import Name
+from handrail_schemas.state import Status
 from handrail_schemas.summary import Summary
 
 
@@ -29,7 +30,7 @@ class ListQuery(_Message):
     """Conversations, newest first."""
 
     search: Annotated[str, Field(max_length=1000)] | None = None
-    status: Name | None = None
+    status: Status | None = None
     before: Name | None = None
     """The last id of the previous page."""
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE)] = 50

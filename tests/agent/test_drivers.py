@@ -180,3 +180,35 @@ async def test_a_price_is_given_where_one_is_known(ask):
     ]
     async with server(streaming(*events)) as url:
         assert (await ask(url, model="openai/gpt-4o")).cost.usd == pytest.approx(0.0035)
+
+
+async def test_the_reason_for_stopping_is_kept(ask):
+    async with server(streaming(event({"content": "I will now"}), event({}, "length"))) as url:
+        assert (await ask(url)).finish_reason == "length"
+
+
+async def test_a_providers_own_key_is_not_quoted_back(ask, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "another-made-up-key")
+    with (
+        ScriptedModel([Fault(401, "No: another-made-up-key")]) as model,
+        pytest.raises(ModelError) as caught,
+    ):
+        await ask(model.url, key=None)
+    assert "No: [key]" in str(caught.value)
+
+
+@pytest.mark.parametrize("ask", ["direct"], indirect=True)
+async def test_the_direct_driver_bears_with_common_quirks(ask):
+    piece = {"type": "reasoning.text", "index": 0, "text": "ab"}
+    events = [event({"reasoning_details": [piece]})] * 3
+    events += [event({"content": [{"type": "text", "text": "Hi."}]}), "data: [DONE]\n\n"]
+
+    async def picky(request):
+        if "stream_options" in await request.json():
+            return web.json_response({"detail": [{"loc": ["stream_options"]}]}, status=422)
+        return await streaming(*events)(request)
+
+    async with server(picky) as url:
+        reply = await ask(url)
+    assert reply.text == "Hi."
+    assert reply.provider_fields == {"reasoning_details": [piece | {"text": "ababab"}]}

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 from contextlib import aclosing
 
 import pytest
@@ -16,6 +17,7 @@ from handrail_schemas.state import State
 from handrail_schemas.transient import Frame
 from handrail_schemas.values import digest
 from tests.support.bus import add, at_rest, history
+from tests.support.http import server, streaming
 from tests.support.stack import FINISH, HOLD, in_turn, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually
 
@@ -131,3 +133,13 @@ async def test_the_step_limit_stops_a_run_and_a_resume_renews_it(log, workspace)
         assert (state.failure.code, state.steps) == ("step_limit", 2)
         await add(log, id, "user.resume")
         assert (await at_rest(log, id)).status == "finished"
+
+
+async def test_a_reply_cut_at_the_output_limit_is_not_a_finished_task(log, workspace):
+    chunk = {"choices": [{"delta": {"content": "I will now"}, "finish_reason": "length"}]}
+    async with (
+        serving(log),
+        server(streaming(f"data: {json.dumps(chunk)}\n\n")) as url,
+        scripted(log, workspace, [], base_url=url) as (id, _),
+    ):
+        assert "cut off at its output limit" in (await at_rest(log, id)).failure.message

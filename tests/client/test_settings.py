@@ -76,3 +76,9 @@ def test_a_key_that_was_set_beside_an_endpoint_stays_with_it(monkeypatch):
     monkeypatch.setenv("HANDRAIL_BASE_URL", "http://a.test")
     assert load(base_url="http://a.test/").model_api_key
     assert not load(base_url="http://b.test").model_api_key
+
+
+def test_a_key_that_was_set_beside_a_model_stays_with_its_provider(config):
+    config.write_text('model = "anthropic/a"\nmodel_api_key = "key"')
+    assert load(model="anthropic/b").model_api_key
+    assert not load(model="openai/a", base_url="http://b.test").model_api_key

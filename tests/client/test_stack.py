@@ -67,8 +67,13 @@ def test_a_program_that_cannot_be_fetched_gives_the_line_that_installs_it(
         programs.find("bwrap", home)
 
 
-def test_a_relative_entry_on_path_is_not_searched(home, workspace, monkeypatch):
-    (workspace / "bwrap").symlink_to(shutil.which("true"))
-    monkeypatch.chdir(workspace)
-    monkeypatch.setenv("PATH", ".:")
-    assert programs.locate("bwrap", home) is None
+def test_no_program_is_taken_from_where_an_agent_may_have_written(
+    home, workspace, tmp_path, monkeypatch
+):
+    folders = [workspace / "bin", tmp_path / "other/.venv/bin", tmp_path / "installed"]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        (folder / "bwrap").symlink_to(shutil.which("true"))
+    monkeypatch.chdir(folders[0])
+    monkeypatch.setenv("PATH", os.pathsep.join([".", "", *map(str, folders)]))
+    assert programs.locate("bwrap", home, avoid=workspace) == str(folders[2] / "bwrap")

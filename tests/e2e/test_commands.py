@@ -73,7 +73,7 @@ def test_stopping_a_run_ends_its_command_and_it_can_be_resumed(cli, workspace, t
     wait_until((workspace / "begun").exists)
     cli("interrupt", id) if how == "interrupt" else run.send_signal(how)
     done = cli.finish(run, 143 if how == signal.SIGTERM else 130)
-    assert (f"handrail resume {id}" in done.stderr) == (how != signal.SIGTERM)
+    assert f"handrail resume {id}" in done.stderr
     assert processes_under(tmp_path) == []
     cli("resume", id)
     assert results(model)[0].startswith("partial\n")

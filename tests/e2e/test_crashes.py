@@ -114,3 +114,14 @@ async def test_a_frozen_runtime_that_thaws_changes_nothing(cli, log, workspace):
         await asyncio.to_thread(cli.finish, frozen)
     outcomes = [result["outcome"] for result in payloads(await history(log, id), "observation")]
     assert (outcomes, (workspace / "count").read_text()) == (["done"] * 5, "1\n2\n3\n4\n")
+
+
+def test_interrupt_stops_the_command_of_a_run_that_was_killed(cli, workspace, tmp_path):
+    cli.script(*SCRIPT)
+    run = cli.start("run", "count", "--json")
+    id = conversation_of(run)
+    wait_until((workspace / "begun").exists)
+    kill([psutil.Process(run.pid)])
+    cli("interrupt", id)
+    assert processes_under(tmp_path) == []
+    assert cli.events("show", id)[-1]["payload"]["outcome"] == "interrupted"

@@ -34,7 +34,7 @@ def test_approval_prompts(cli, workspace):
     model = cli.script([sh(f"touch {name}") for name in "abcd"], FINISH)
     child = cli.terminal("run", "go", "--confirm", "always")
     child.sendline("y")  # typed ahead, so it answers nothing
-    for answer in ("n", "Y", "use make instead"):
+    for answer in ("n", "yes, but", "Y", "use make instead"):
         child.expect(QUESTION)
         child.sendline(answer)
     child.expect(QUESTION)
@@ -69,6 +69,7 @@ def test_a_chat_in_which_ctrl_c_returns_to_the_prompt(cli, workspace):
         child.expect(re.escape("\x1b[?2004h"))  # the line editor is listening
         child.send(words)
 
+    say("never mind\x03")
     say("hello\r")
     child.expect("Hello to you.")
     say("work\r")
@@ -79,3 +80,12 @@ def test_a_chat_in_which_ctrl_c_returns_to_the_prompt(cli, workspace):
     say("\x04")
     assert ended(child) == 0
     assert results(model)[-1] == "1\n[exit code 0]"
+
+
+def test_ctrl_d_leaves_an_action_waiting(cli):
+    cli.script(sh("touch a"), FINISH)
+    child = cli.terminal("run", "go", "--confirm", "always")
+    child.expect(QUESTION)
+    child.sendeof()
+    child.expect("still waits. To carry on")
+    assert (ended(child), cli.latest()["status"]) == (130, "waiting_for_confirmation")

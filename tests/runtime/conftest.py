@@ -38,7 +38,7 @@ class Box:
 def plan(workspace, home):
     def make(kind="bwrap", data=home, name="test"):
         folder = data / "runtime" / "sandboxes" / name
-        site = Site(workspace, folder, data, lambda program: programs.find(program, data))
+        site = Site(workspace, folder, data, lambda program, _: programs.find(program, data))
         return BACK_ENDS[kind](site)
 
     return make

@@ -36,6 +36,7 @@ def file(workspace):
         (codecs.BOM_UTF8 + b"n = 1\n", "n = 1", "n = 2", codecs.BOM_UTF8 + b"n = 2\n"),
         ("n = 1\r\n".encode("utf-16"), "1", "2", "n = 2\r\n".encode("utf-16")),
         (b"# coding: koi8-r\n\xc4\xc1", "да", "нет", b"# coding: koi8-r\n\xce\xc5\xd4"),
+        (b'open(encoding="latin-1")\nx', "x", "é", 'open(encoding="latin-1")\né'.encode()),
         (b"# coding: rot13\n1", "\n1", "\n2", b"# coding: rot13\n2"),
         (b"\tx = 1  \n\x0c\n\ty", "x = 1", "x = \\1 $&", b"\tx = \\1 $&  \n\x0c\n\ty"),
     ],
@@ -72,7 +73,7 @@ async def test_insert(box, file, before, line, new, after):
     ("before", "arguments", "cause"),
     [
         (b"if a:\n  go()\n" * 2, {"old_str": "if a:\n  go()\n", "new_str": "x"}, "lines 1 and 3"),
-        (b"aaa", {"old_str": "aa", "new_str": "x"}, "more than once"),
+        (b"aaa", {"old_str": "aa", "new_str": "x"}, "more than once, at line 1."),
         (b"a\n" * 99, {"old_str": "a", "new_str": "x"}, "10 and more"),
         (b"a", {"old_str": "b", "new_str": "x"}, "not in the file"),
         (b"if a:\n\tb", {"old_str": "if a:\n    b", "new_str": "x"}, "other spacing"),

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from handrail._settings import load
 from handrail._stack import keys
+from handrail.testing import call
 from handrail_bus import wakeups
 from handrail_bus.conversations import Conversations
 from handrail_bus.leases import Lease
@@ -189,3 +190,26 @@ async def test_a_conversation_cannot_choose_to_leave_the_sandbox(log, workspace)
     async with serving(log), scripted(log, workspace, [COUNT, FINISH], sandbox="local") as (id, _):
         assert "HANDRAIL_SANDBOX=local" in (await at_rest(log, id)).failure.message
     assert not (workspace / "count").exists()
+
+
+async def test_a_misspelt_argument_deletes_nothing_and_an_unknown_one_is_named(log, workspace):
+    (workspace / "f").write_text("keep")
+    edit = call("file_editor", command="str_replace", path="f", old_str="keep", new_string="x")
+    script = [[edit, sh("true", security_risk="LOW", cwd="/")], FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        await at_rest(log, id)
+    assert ("needs new_str" in results(model)[0], (workspace / "f").read_text()) == (True, "keep")
+    assert "terminal has no cwd, so" in results(model)[1]
+
+
+async def test_an_action_that_was_started_is_never_called_not_run(log, workspace):
+    other_key = b64encode(os.urandom(32)).decode()
+    async with (
+        serving(log, "agent", "security"),
+        scripted(log, workspace, [sh(HOLD), "Bye."]) as (id, model),
+    ):
+        async with serving(log, "runtime"):
+            await eventually((workspace / "begun").exists)
+        async with serving(log, "runtime", verdict_public_key=other_key):
+            await at_rest(log, id)
+    assert "outcome is unknown" in results(model)[0]

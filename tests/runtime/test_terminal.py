@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from handrail_schemas import limits
+from handrail_schemas import limits, tools
 from tests.support.processes import processes_under, running
 from tests.support.waiting import eventually
 
@@ -32,7 +32,9 @@ async def test_output_and_exit_code(box):
         ("set -e; for i in 1 2; do ls /missing; echo after; done", 2),
         ("set -e; (false; echo after); echo after", 1),
         ("set -u; echo $never_set; echo after", 1),
-        ("if then fi", 2),
+        ("set -u\necho $never_set\necho after", 1),
+        (": ${never_set:?missing}\necho after", 1),
+        ("touch x\nif then fi", 2),
         ("echo 'unclosed", 2),
         ("no_such_program", 127),
     ],
@@ -310,3 +312,35 @@ async def test_a_timeout_leaves_no_process(box, tmp_path, command):
 async def test_a_workspace_that_vanishes_under_the_shell(box):
     await box.sh("mkdir d; cd d; rmdir ../d")
     assert (await box.sh("cd /usr && pwd")).output.endswith("/usr\n")
+
+
+async def test_pipefail_ends_with_its_command(box):
+    await box.sh("set -euo pipefail; true")
+    assert (await box.sh("seq 1000000 | head -n 1")).exit_code == 0
+
+
+@pytest.mark.parametrize("command", ["", "# only a comment", "true &", "true # comment", "true \\"])
+async def test_commands_with_odd_endings(box, command):
+    result = await box.sh(command)
+    assert (result.output, result.exit_code) == ("", 0)
+
+
+async def test_a_prompt_past_its_timeout_gives_way_to_the_next_command(box):
+    assert (await box.sh("read -p 'go? ' x", timeout=50)).outcome == "running"
+    box.sandbox._executors[tools.Terminal]._deadline -= 50
+    result = await box.sh("echo next")
+    assert (result.output, "was killed" in said(result)) == ("next\n", True)
+
+
+@pytest.mark.parametrize(
+    "wedged", ["sh -c 'trap \"\" INT; read x'", "exec bash --norc --noediting"]
+)
+async def test_a_second_ctrl_c_kills_what_ignores_the_first(box, wedged):
+    await box.sh(wedged)
+    assert (await box.sh("C-c", is_input=True)).outcome == "running"
+    assert (await box.sh("C-c", is_input=True)).outcome == "done"
+    assert (await box.sh("echo fine")).output == "fine\n"
+
+
+async def test_the_shell_sets_none_of_handrails_own_settings(box):
+    assert (await box.sh("env | grep ^HANDRAIL_")).output == ""

@@ -171,3 +171,15 @@ def test_a_conversation_under_newer_rules_is_not_folded(newer):
     assert all(event.void for event in story.events)
     with pytest.raises(HandrailError, match="newer release"):
         summarize(story.state)
+
+
+def test_finish_beside_a_call_that_did_not_work_goes_back_to_the_model(story):
+    calls = [{"action_id": tool, "tool": tool, "arguments": {}} for tool in ("terminal", "finish")]
+    story.add("agent.action", turn=1, heard=1, calls=calls)
+    story.verdict("terminal", "deny"), story.perform("finish")
+    assert story.due() == ["think:2"]
+
+
+def test_a_started_action_cannot_be_called_refused(story):
+    story.reply("a"), story.verdict("a"), story.start("a")
+    assert story.observe("a", "refused").void

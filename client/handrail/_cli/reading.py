@@ -1,31 +1,29 @@
 """`list`, `show` and `watch`."""
 
 from contextlib import aclosing
-from typing import get_args
 
 from handrail._cli import wording
 from handrail._cli.execute import command_line
 from handrail._cli.running import at_station
 from handrail._cli.view import View, console
 from handrail._settings import load
-from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import PAGE_SIZE
-from handrail_schemas.state import State, Status
+from handrail_schemas.state import State
 from handrail_schemas.summary import Summary, settings_of
 from handrail_schemas.transient import ListQuery
 
 
 async def list_conversations(search: str | None, status: str | None, limit: int, json: bool) -> int:
-    status = status and status.lower()
-    if status and status not in get_args(Status):
-        raise Invalid(f"--status must be one of {', '.join(get_args(Status))}.")
+    status = status.lower() if status else None
     found: list[Summary] = []
     async with at_station(load()) as station:
         await station.start_persister()
         more = True
         while more and len(found) < limit:
             before, size = found[-1].id if found else None, min(PAGE_SIZE, limit - len(found))
-            query = ListQuery(search=search, status=status or None, before=before, limit=size)
+            query = ListQuery.model_validate(
+                {"search": search, "status": status, "before": before, "limit": size}
+            )
             page = await station.conversations.list(query)
             found, more = found + page.conversations, page.more
     if json:

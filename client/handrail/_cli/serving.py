@@ -14,7 +14,7 @@ from handrail._stack.services import SERVICES, Post, listen
 
 async def up(port: int | None) -> int:
     settings = load(port=port, host="127.0.0.1")
-    return await _serve(settings, list(SERVICES), settings.workspace_root or [Path.cwd()])
+    return await _serve(settings, list(SERVICES), settings.roots_for_up())
 
 
 async def serve(service: str, host: str | None, port: int | None) -> int:

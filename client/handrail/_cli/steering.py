@@ -47,6 +47,8 @@ async def _publish(id: str, make: Callable[[State], Payload], done: str, json: b
         after = await conversations.load(before.id)
         if after.phase == "running" and await station.is_orphan(after):
             return await carry_on(station, before, json, {})
+        if after.phase == "interrupted" and not after.at_rest and await station.is_orphan(after):
+            await station.interrupt_orphan(after)
         if after.status == "paused" or (
             after.phase == "running" and not await station.is_served(after)
         ):

@@ -40,6 +40,7 @@ class View:
         self._actions: list[Action] = []
         self._announced: set[str] = set()
         self._streamed = ""
+        self._prompting = False
         self._output = ""
         self._live: Live | None = None
         self._spinner = Spinner("dots", style="dim")
@@ -97,9 +98,17 @@ class View:
         if self._live:
             self._live.stop()
             self._live = None
-        if self._streamed and not self._streamed.endswith("\n"):
+        if self._prompting or (self._streamed and not self._streamed.endswith("\n")):
             self.console.print()
-        self._streamed = ""
+        self._streamed, self._prompting = "", False
+
+    def prompt(self, words: str) -> None:
+        self.settle()
+        self.console.print(words, style="bold yellow", end="")
+        self._prompting = True
+
+    def answered(self) -> None:
+        self._prompting = False
 
     def header(self) -> None:
         if (settings := self._state.settings) and not self._json:
@@ -165,6 +174,8 @@ class View:
                 self.say("Settings: " + ", ".join(f"{k} = {v}" for k, v in changes), "dim")
             case p.Approval() if payload.approved:
                 self.say("  Approved.", "green")
+            case p.Interrupt() if self._actions:
+                pass  # their results say so
             case p.Pause() | p.Interrupt() | p.Resume():
                 done = {"pause": "Paused.", "interrupt": "Interrupted.", "resume": "Resumed."}
                 self.say(done[event.kind], "yellow")
@@ -186,7 +197,9 @@ class View:
             if action.result is None:
                 return
             if finish:
-                self.say(f"\n{action.result.output}")
+                self.say("")
+                wrap = self.console.is_terminal
+                self.console.print(text(action.result.output), soft_wrap=not wrap)
             elif shown := wording.result_text(action.call, action.result):
                 self.say(shown)
             self._output = ""

@@ -32,7 +32,11 @@ def call_text(call: Call, whole: bool = False) -> Text:
         verb = str(given.get("command"))
         sign, rest = _EDITOR_VERBS.get(verb, verb), str(given["path"])
         for name, mark in (("old_str", "-"), ("new_str", "+"), ("file_text", "+")):
-            lines = str(given.get(name) or "").split("\n") if whole and given.get(name) else []
+            lines = (
+                str(given.get(name)).removesuffix("\n").split("\n")
+                if whole and given.get(name)
+                else []
+            )
             body += [text(f"  {mark}{line}", _DIFF_STYLES[mark]) for line in lines]
     elif call.tool in ("grep", "glob") and "pattern" in given:
         sign = call.tool

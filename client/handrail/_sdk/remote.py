@@ -24,6 +24,8 @@ _ERRORS: dict[int, type[HandrailError]] = {404: NotFound, 409: Refused, 413: Inv
 
 class Gateway:
     def __init__(self, url: str, api_key: str) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise Invalid("The gateway's URL must start with http:// or https://.")
         self._url = url.rstrip("/")
         self._http = aiohttp.ClientSession(headers={"Authorization": f"Bearer {api_key}"})
 

@@ -34,22 +34,25 @@ class MissingProgram(HandrailError):
     code = "missing_program"
 
 
-def locate(name: str, home: Path) -> str | None:
-    search = [os.environ.get("PATH", os.defpath), "/usr/sbin", str(home / "bin")]
-    # Not a relative entry: it would find a program in the workspace.
-    folders = [
-        folder for folder in os.pathsep.join(search).split(os.pathsep) if os.path.isabs(folder)
-    ]
-    return shutil.which(name, path=os.pathsep.join(folders))
+def locate(name: str, home: Path, avoid: Path | None = None) -> str | None:
+    """These run unconfined, so they are never taken from where an agent may have written."""
+
+    def sound(folder: Path) -> bool:
+        of_a_project = {".venv", "venv", "node_modules"} & set(folder.parts)
+        inside = avoid and any(each.is_relative_to(avoid) for each in (folder, folder.resolve()))
+        return folder.is_absolute() and not of_a_project and not inside
+
+    folders = [*filter(sound, map(Path, [*os.get_exec_path(), "/usr/sbin"])), home / "bin"]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
-def find(name: str, home: Path) -> str:
-    if found := locate(name, home):
+def find(name: str, home: Path, avoid: Path | None = None) -> str:
+    if found := locate(name, home, avoid):
         return found
     cause = ""
     if shutil.which("apt-get") and shutil.which("dpkg-deb"):
         with locked(home / "bin" / ".lock"):
-            if found := locate(name, home):
+            if found := locate(name, home, avoid):
                 return found
             print(f"Unpacking {PACKAGES[name]} into {home / 'bin'}, once ...", file=sys.stderr)
             for suite in dict.fromkeys([_newer_suite(name), None]):

@@ -66,14 +66,14 @@ def runtime(post: Post) -> Running:
     config = RuntimeConfig(
         data=settings.home,
         verdict_key=cache(partial(keys.verdict_public_key, settings)),
-        find_program=partial(programs.find, home=settings.home),
+        find_program=lambda name, avoid: programs.find(name, settings.home, avoid),
         roots=post.roots,
         allow_local=settings.sandbox == "local",
         keep_sandboxes=not post.together,
     )
     with data_folder(settings.home):
         if settings.sandbox == "bwrap":
-            config.find_program("bwrap")
+            programs.find("bwrap", settings.home)
     return serve(post.log, post.pool, config)
 
 
@@ -87,12 +87,14 @@ async def persister(post: Post) -> AsyncIterator[None]:
 
 def gateway(post: Post) -> Running:
     from handrail_gateway.service import serve
-    from handrail_runtime.workspace import check_workspace
+    from handrail_runtime.workspace import check_sandbox, check_workspace
 
     def make_settings(given: dict[str, Any]) -> Created:
+        created = post.settings.for_conversation(**given)
         if post.together:
-            check_workspace(given["workspace"], post.settings.home, post.roots)
-        return post.settings.for_conversation(**given)
+            check_workspace(created.workspace, post.settings.home, post.roots)
+            check_sandbox(created.sandbox, post.settings.sandbox == "local")
+        return created
 
     assert post.listener
     with data_folder(post.settings.home):

@@ -6,18 +6,20 @@ a pool of its own, so that two runs at once each keep to their own conversation 
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
-from handrail._settings import Settings, load
-from handrail._stack import services
+from handrail._settings import Settings
+from handrail._stack import resuming, services
 from handrail._stack.bus import Bus, open_bus
 from handrail_bus.conversations import Conversations
 from handrail_bus.queries import is_served
+from handrail_bus.streams import LEASE_SECONDS
 from handrail_bus.tasks import background, stop
 from handrail_schemas.errors import HandrailError, Invalid
-from handrail_schemas.payloads import Created, Interrupt, Resume, SettingsChange
+from handrail_schemas.payloads import Created, Interrupt, Resume
 from handrail_schemas.state import State
 from handrail_schemas.subjects import SHARED_POOL
 from handrail_schemas.summary import settings_of
@@ -28,8 +30,6 @@ WIND_DOWN_SECONDS = 4
 PERSISTER_DELAY_SECONDS = 1.0  # it is slow to load, and the first steps should not wait for it
 
 T = TypeVar("T")
-
-_MODEL_SETTINGS = {"model": "model", "base_url": "base_url", "driver": "model_driver"}
 
 
 def prepare(settings: Settings, workspace: str | os.PathLike[str], unattended: bool) -> Created:
@@ -82,7 +82,9 @@ class Station:
 
     async def create(self, created: Created) -> str:
         if self._bus.server:
-            created = created.model_copy(update={"pool": await self._start_workers(self.settings)})
+            created = created.model_copy(
+                update={"pool": await self._start_workers(self.settings, None)}
+            )
         conversation = await self.conversations.create(created)
         if self.hosting:
             self._exits.push_async_callback(self._wind_down, conversation)
@@ -100,31 +102,14 @@ class Station:
         private = settings_of(state).pool != SHARED_POOL
         return private and not await self.is_served(state)
 
-    def _changes(self, state: State, flags: dict[str, Any]) -> SettingsChange:
-        """What resuming changes: the flags, and our model if the conversation's own has failed."""
-        frozen = settings_of(state)
-        failed = state.failure is not None and state.failure.code.startswith("model_")
-        wanted = {}
-        for name, ours in (
-            _MODEL_SETTINGS | {"confirm": "confirm", "max_steps": "max_steps"}
-        ).items():
-            configured = failed and name in _MODEL_SETTINGS and getattr(self.settings, ours)
-            if flags.get(ours) is not None or configured:
-                wanted[name] = getattr(self.settings, ours)
-        # The old endpoint and driver may know nothing of another provider's model.
-        if _provider(wanted.get("model", frozen.model)) != _provider(frozen.model):
-            wanted |= {"base_url": self.settings.base_url, "driver": self.settings.model_driver}
-        return SettingsChange(**{k: v for k, v in wanted.items() if v != getattr(frozen, k)})
-
     async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
         """Set a conversation going again, with workers of our own if it has none."""
         state = await self.conversations.load(conversation)
-        if (change := self._changes(state, flags)).model_fields_set:
+        if (change := resuming.changes(state, self.settings, flags)).model_fields_set:
             await self.conversations.post(conversation, change)
             state = await self.conversations.load(conversation)
-        frozen = settings_of(state)
         if self._bus.server and not await self.is_served(state):
-            pool = await self._start_workers(self._settings_for(frozen, flags))
+            pool = await self._start_workers(*resuming.terms(state, self.settings))
             self._exits.push_async_callback(self._wind_down, conversation)
             await self.conversations.post(conversation, Resume(pool=pool))
         elif await self.is_orphan(state):
@@ -132,27 +117,20 @@ class Station:
         elif state.status in ("paused", "error"):
             await self.conversations.post(conversation, Resume())
 
+    async def interrupt_orphan(self, state: State) -> None:
+        """Stand in for a run that was killed, for as long as it takes to stop its command."""
+        post = services.Post(self._bus.log, self.settings, settings_of(state).pool, together=True)
+        await self._exits.enter_async_context(services.runtime(post))
+        await self._wind_down(state.id, WIND_DOWN_SECONDS + 2 * LEASE_SECONDS)
+
     async def start_persister(self) -> None:
         """For queries, unless the bus is somebody else's and has its own."""
         if self._bus.server:
             post = services.Post(self._bus.log, self.settings)
             await self._exits.enter_async_context(services.persister(post))
 
-    def _settings_for(self, frozen: Created, flags: dict[str, Any]) -> Settings:
-        """An earlier run's choices were this user's own. Those of a gateway's client were not."""
-        if frozen.pool == SHARED_POOL:
-            return self.settings
-        chosen = {ours: getattr(frozen, name) for name, ours in _MODEL_SETTINGS.items()}
-        settings = load(**flags | chosen | {"sandbox": frozen.sandbox})
-        # The key is for the configured model, and not for another provider's.
-        other = self.settings.model and _provider(self.settings.model) != _provider(frozen.model)
-        elsewhere = self.settings.base_url and not frozen.base_url
-        if other or elsewhere:
-            return settings.model_copy(update=chosen | {"model_api_key": None})
-        return settings
-
-    async def _start_workers(self, settings: Settings) -> str:
-        post = services.Post(self._bus.log, settings, pool=new_id(), roots=None, together=True)
+    async def _start_workers(self, settings: Settings, roots: Sequence[Path] | None) -> str:
+        post = services.Post(self._bus.log, settings, new_id(), roots, together=True)
         leaving = asyncio.Event()
 
         async def persist() -> None:
@@ -172,10 +150,10 @@ class Station:
         self.hosting = True
         return post.pool
 
-    async def _wind_down(self, conversation: str) -> None:
+    async def _wind_down(self, conversation: str, seconds: float = WIND_DOWN_SECONDS) -> None:
         """Our workers are about to stop. Let the log say so, and a running command end."""
         with suppress(HandrailError, TimeoutError):
-            async with asyncio.timeout(WIND_DOWN_SECONDS):
+            async with asyncio.timeout(seconds):
                 state = await self.conversations.load(conversation)
                 if state.at_rest:
                     return
@@ -183,7 +161,3 @@ class Station:
                 async with aclosing(self.conversations.watch(state)) as items:
                     while not state.at_rest:
                         await anext(items)
-
-
-def _provider(model: str | None) -> str:
-    return (model or "").partition("/")[0]

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from handrail_agent.briefing import brief
 from handrail_agent.drivers import make_drivers
-from handrail_agent.drivers.interface import Driver, ModelError, Reply, Request, broken
+from handrail_agent.drivers.interface import Driver, ModelError, Reply, Request, broken, unfinished
 from handrail_agent.endpoint import Endpoint, ModelConfig, resolve
 from handrail_agent.history import History
 from handrail_agent.replies import to_payload
@@ -61,8 +61,8 @@ class AgentHandler:
         session, state = self._session, self._session.state
         if state.steps_unaided >= session.settings.max_steps:
             raise StepLimit(
-                f"The agent took {state.steps_unaided} steps without finishing, which is the "
-                "limit. Resume to allow as many again, or raise --max-steps."
+                f"The agent reached its step limit, {session.settings.max_steps}, without "
+                "finishing. Resume to allow as many again, or raise --max-steps."
             )
         endpoint = resolve(session.settings, self._config)
         if state.briefing is None:
@@ -101,6 +101,8 @@ class AgentHandler:
             try:
                 reply = await driver.complete(endpoint, request, on_text)
                 cost += reply.cost
+                if not reply.calls and reply.finish_reason in ("length", "content_filter"):
+                    raise unfinished(reply.finish_reason)
                 if reply.calls or reply.text.strip():
                     return reply, cost
                 empty += 1

@@ -26,7 +26,7 @@ class Guard:
         if scheme.lower() != "bearer" or not hmac.compare_digest(
             key.strip().encode("latin-1"), self._key
         ):
-            detail = "Send the gateway's key as `Authorization: Bearer KEY`."
+            detail = "The gateway's key is wrong or missing. Send `Authorization: Bearer KEY`."
             refusal = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
             return await refusal(scope, receive, send)
 

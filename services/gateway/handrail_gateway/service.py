@@ -4,10 +4,11 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import get_args
 
 import uvicorn
 from fastapi import FastAPI
-from fastapi.exceptions import RequestValidationError
+from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 from starlette.requests import HTTPConnection
@@ -23,13 +24,15 @@ from handrail_schemas.values import well_formed
 STATUSES = {NotFound: 404, Refused: 409, Invalid: 422, Unavailable: 503, HandrailError: 400}
 SHUTDOWN_SECONDS = 2
 
+_BadInput = RequestValidationError | WebSocketRequestValidationError | ValidationError
+
 
 def create_app(log: Log, api_key: str, make_settings: MakeSettings) -> FastAPI:
     # The interactive pages would load scripts from other hosts.
     app = FastAPI(title="Handrail", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, api_key=api_key)
     app.include_router(api(Conversations(log), make_settings))
-    for kind in (HandrailError, RequestValidationError, ValidationError):
+    for kind in (HandrailError, *get_args(_BadInput)):
         app.add_exception_handler(kind, _problem)
 
     @app.get("/alive")
@@ -53,7 +56,7 @@ def create_app(log: Log, api_key: str, make_settings: MakeSettings) -> FastAPI:
 
 
 async def _problem(_: HTTPConnection, error: Exception) -> JSONResponse:
-    if isinstance(error, RequestValidationError | ValidationError):
+    if isinstance(error, _BadInput):
         error = Invalid(explain(error))
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
     return JSONResponse({"detail": well_formed(str(error))}, status)

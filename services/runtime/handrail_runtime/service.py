@@ -20,8 +20,8 @@ from handrail_runtime.gate import objection
 from handrail_runtime.sandboxes import BACK_ENDS
 from handrail_runtime.sandboxes.plan import Plan, Site
 from handrail_runtime.supervisor.client import Supervisor
-from handrail_runtime.supervisor.protocol import Run, SandboxFailed, sandbox_folder
-from handrail_runtime.workspace import check_workspace
+from handrail_runtime.supervisor.protocol import Run, sandbox_folder, unknown
+from handrail_runtime.workspace import check_sandbox, check_workspace
 from handrail_schemas import tools
 from handrail_schemas.due import Execute, Work
 from handrail_schemas.events import Event
@@ -39,7 +39,7 @@ class RuntimeConfig:
     data: Path
     verdict_key: Callable[[], bytes]
     """Gives the security service's public key."""
-    find_program: Callable[[str], str]
+    find_program: Callable[[str, Path], str]
     roots: Sequence[Path] | None
     """The folders that conversations may use. None allows any."""
     allow_local: bool
@@ -79,6 +79,8 @@ class RuntimeHandler:
     async def _execute(self, work: Execute) -> Observation | None:
         session, action = self._session, work.action
         if why := objection(action, session.tenant, session.state.id, self._config.verdict_key()):
+            if action.claim:  # by a runtime that saw no objection
+                return unknown(action.id, why)
             return Observation(action_id=action.id, outcome="refused", notes=[f"Not run: {why}."])
         tool = tools.parse(action.call)
         if action.claim is None:
@@ -99,9 +101,10 @@ class RuntimeHandler:
         )
         async with background(self._pass_on_interrupt(work, run)):
             observation = await self._supervisor.run(run, partial(session.show, work, "output"))
-        if action.claim.replaces_sandbox:
-            return observation.model_copy(update={"notes": [*observation.notes, NEW_SANDBOX]})
-        return observation
+        notes = observation.notes + [NEW_SANDBOX] * action.claim.replaces_sandbox
+        if ignored := tools.ignored_arguments(action.call):
+            notes.append(f"{tool.name} has no {', '.join(ignored)}, so that was ignored.")
+        return observation.model_copy(update={"notes": notes})
 
     async def _pass_on_interrupt(self, work: Execute, run: Run) -> None:
         await self._session.until(lambda: work.action.interrupted)
@@ -121,11 +124,7 @@ class RuntimeHandler:
 
     def _make_plan(self) -> Plan:
         settings, config = self._session.settings, self._config
-        if settings.sandbox == "local" and not config.allow_local:
-            raise SandboxFailed(
-                "This runtime does not run commands without a sandbox. "
-                "Use bwrap, or start the runtime with HANDRAIL_SANDBOX=local."
-            )
+        check_sandbox(settings.sandbox, config.allow_local)
         site = Site(
             workspace=check_workspace(settings.workspace, config.data, config.roots),
             folder=sandbox_folder(config.data, self._name),

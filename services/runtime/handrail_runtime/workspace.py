@@ -1,4 +1,4 @@
-"""Which host folders a conversation may use in place."""
+"""What a conversation may ask of this host: which folder, and how little confinement."""
 
 import os
 from collections.abc import Sequence
@@ -11,6 +11,14 @@ class BadWorkspace(Invalid):
     code = "workspace"
 
 
+def check_sandbox(sandbox: str, allow_local: bool) -> None:
+    if sandbox == "local" and not allow_local:
+        raise Invalid(
+            "This runtime does not run commands without a sandbox. "
+            "Use bwrap, or start the runtime with HANDRAIL_SANDBOX=local."
+        )
+
+
 def check_workspace(path: str, data: Path, roots: Sequence[Path] | None) -> Path:
     """The real path of a usable workspace. `roots` of None allows any."""
     if "\0" in path or len(path) > 4096 or not os.path.isabs(path):
@@ -21,9 +29,10 @@ def check_workspace(path: str, data: Path, roots: Sequence[Path] | None) -> Path
             f"The workspace {path} is outside the folders that the runtime may use. "
             "Add it to HANDRAIL_WORKSPACE_ROOT there."
         )
+    if not os.path.exists(workspace):
+        raise BadWorkspace(f"The workspace {path} does not exist. Create it, or choose another.")
     if not os.path.isdir(workspace):
-        what = "is not a folder" if os.path.exists(workspace) else "does not exist"
-        raise BadWorkspace(f"The workspace {path} {what}. Create it, or choose another.")
+        raise BadWorkspace(f"The workspace {path} is not a folder. Choose one that is.")
     if Path.home().resolve().is_relative_to(workspace):
         raise BadWorkspace(
             f"The workspace {path} would give the agent your whole home folder. "

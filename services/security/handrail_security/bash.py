@@ -33,6 +33,8 @@ def findings(text: str, workspace: str, depth: int = 0) -> Iterator[Finding]:
             if words and posixpath.basename(words[0] or "") in commands.SHELLS:
                 for script in _here_documents(node):
                     yield from nested(script)
+                if _is_fed_a_download(node):
+                    yield Finding("HIGH", "downloaded-script", "it runs whatever it downloads")
         elif node.type == "file_redirect":
             yield from _redirection(node, workspace)
         elif node.type in ("variable_assignment", "function_definition", "unset_command"):
@@ -62,6 +64,12 @@ def _here_documents(command: Node) -> Iterator[str]:
                 yield (part.text or b"").decode(errors="replace")
             elif redirect.type == "herestring_redirect":
                 yield _literal(part) or ""
+
+
+def _is_fed_a_download(shell: Node) -> bool:
+    pipeline = shell.parent
+    stages = pipeline.named_children if pipeline and pipeline.type == "pipeline" else []
+    return any(_words(stage)[:1] in (["curl"], ["wget"]) for stage in stages)
 
 
 def _redirection(node: Node, workspace: str) -> Iterator[Finding]:

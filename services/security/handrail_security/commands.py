@@ -35,7 +35,7 @@ def _knowledge() -> _Knowledge:
     def names(text: str) -> list[str]:
         return [name.strip() for name in text.split(",")]
 
-    commands = {n: Finding("LOW", "reads", "it only reads") for n in names(data["LOW"])}
+    commands = {n: Finding("LOW", "reads", "it changes nothing") for n in names(data["LOW"])}
     commands |= {
         n: Finding("MEDIUM", "ordinary", "it is ordinary work") for n in names(data["MEDIUM"])
     }

@@ -35,14 +35,32 @@ class Assembly:
                 self._add_call(piece)
             for name in _CARRIED:
                 if value := delta.get(name):
-                    self._fields[name] = self._fields.get(name, type(value)()) + value
+                    self._carry(name, value)
             if extra := delta.get("provider_specific_fields"):
                 self._fields.setdefault("provider_specific_fields", {}).update(extra)
-            text: str = "" + (delta.get("content") or delta.get("refusal") or "")
+            said = delta.get("content") or delta.get("refusal") or ""
+            text = said if isinstance(said, str) else "".join(p.get("text", "") for p in said)
         except (AttributeError, KeyError, TypeError):
             raise ValueError("it is not in the Chat Completions format") from None
         self._text.append(text)
         return text
+
+    def _carry(self, name: str, value: Any) -> None:
+        if name != "reasoning_details":
+            self._fields[name] = self._fields.get(name, type(value)()) + value
+            return
+        # These come a token at a time, and are to go back as whole blocks.
+        blocks = self._fields.setdefault(name, [])
+        for piece in value:
+            words = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
+                piece.get("type")
+            )
+            last = blocks[-1] if blocks else {}
+            if words and all(last.get(key) == piece.get(key) for key in ("type", "index")):
+                joined = (last.get(words) or "") + (piece.get(words) or "")
+                last |= {key: item for key, item in piece.items() if item} | {words: joined}
+            else:
+                blocks.append(piece)
 
     def _add_call(self, piece: dict[str, Any]) -> None:
         index, call_id = piece.get("index"), piece.get("id") or ""
@@ -71,7 +89,7 @@ class Assembly:
             cached_tokens=_count(details.get("cached_tokens") if isinstance(details, dict) else 0),
             usd=price if isinstance(price, int | float) and 0 <= price < 1e9 else None,
         )
-        return Reply("".join(self._text), self._calls, self._fields, cost)
+        return Reply("".join(self._text), self._calls, self._fields, cost, self.finish_reason)
 
 
 def error_text(body: Any) -> str:

@@ -12,7 +12,15 @@ import aiohttp
 from pydantic_core import to_json
 
 from handrail_agent.drivers.chunks import Assembly, error_text
-from handrail_agent.drivers.interface import OnText, Reply, Request, broken, rejected, unreachable
+from handrail_agent.drivers.interface import (
+    ModelError,
+    OnText,
+    Reply,
+    Request,
+    broken,
+    rejected,
+    unreachable,
+)
 from handrail_agent.endpoint import Endpoint
 from handrail_schemas.limits import EVENT_BYTES, MODEL_SILENCE_SECONDS
 
@@ -23,15 +31,27 @@ STREAM_BYTES = 16 * EVENT_BYTES  # framing is most of a stream
 class DirectDriver:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
+        self._without_usage: set[str] = set()
+        """Servers that refuse to be asked for token counts."""
 
     async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
-        body = {
+        try:
+            return await self._post(endpoint, request, on_text)
+        except ModelError as error:
+            if "stream_options" not in error.cause or endpoint.where in self._without_usage:
+                raise
+        self._without_usage.add(endpoint.where)
+        return await self._post(endpoint, request, on_text)
+
+    async def _post(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
+        body: dict[str, Any] = {
             "model": endpoint.model.removeprefix("openai/"),
             "messages": request.messages,
             "tools": request.tools,
             "stream": True,
-            "stream_options": {"include_usage": True},
         }
+        if endpoint.where not in self._without_usage:
+            body["stream_options"] = {"include_usage": True}
         headers = {"Content-Type": "application/json"}
         if endpoint.api_key:
             headers["Authorization"] = f"Bearer {endpoint.api_key}"
@@ -47,9 +67,13 @@ class DirectDriver:
                     raise rejected(
                         endpoint, response.status, detail, response.headers.get("Retry-After")
                     )
+                if response.content_type == "text/html":
+                    raise rejected(endpoint, 200, "it answers with a web page", None)
                 async with aclosing(_chunks(response)) as chunks:
                     async for chunk in chunks:
-                        if text := assembly.add(chunk):
+                        if chunk is None:  # some servers never give a reason
+                            assembly.finish_reason = assembly.finish_reason or "stop"
+                        elif text := assembly.add(chunk):
                             await on_text(text)
         except aiohttp.ClientPayloadError:
             raise broken(endpoint, "the stream was cut short") from None
@@ -86,9 +110,9 @@ def _route(base_url: str) -> tuple[str, str | None]:
 
 
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[Any]:
-    """The JSON of each server-sent event, or of the whole body if the server did not stream."""
+    """The JSON of each server-sent event, then None for [DONE]; or that of an unstreamed body."""
     streamed = response.content_type != "application/json"
-    buffer, size, events = bytearray(), 0, 0
+    buffer, size = bytearray(), 0
     async for data in response.content.iter_any():
         buffer += data
         size += len(data)
@@ -97,13 +121,10 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[Any]:
         if streamed and b"\n" in data:
             *lines, buffer = buffer.split(b"\n")
             for line in lines:
-                if line.startswith(b"data:") and bytes(line[5:].strip()) not in (b"", b"[DONE]"):
-                    events += 1
-                    yield json.loads(line[5:])
+                if line.startswith(b"data:") and (text := line[5:].strip()):
+                    yield None if text == b"[DONE]" else json.loads(text)
     if not streamed:
         yield json.loads(buffer)
-    elif not events and response.content_type != "text/event-stream":
-        raise ValueError(f"it is {response.content_type}, not a stream of events")
 
 
 async def _error_detail(response: aiohttp.ClientResponse) -> str:

@@ -1,5 +1,7 @@
 """What a driver takes, gives and raises."""
 
+import os
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -36,6 +38,7 @@ class Reply:
     calls: list[ToolCall] = field(default_factory=list)
     provider_fields: dict[str, Any] = field(default_factory=dict)
     cost: Cost = field(default_factory=Cost)
+    finish_reason: str | None = None
 
 
 class Driver(Protocol):
@@ -66,6 +69,12 @@ def broken(endpoint: Endpoint, detail: str) -> ModelError:
     return ModelError("model_reply", cause, "Check the model's server.", retry=True)
 
 
+def unfinished(reason: str) -> ModelError:
+    how = "at its output limit" if reason == "length" else "by a content filter"
+    remedy = "Resume to ask again, or say how to go on."
+    return ModelError("reply_cut", f"The model's reply was cut off {how}", remedy, retry=False)
+
+
 def rejected(endpoint: Endpoint, status: int, detail: str, retry_after: str | None) -> ModelError:
     """The error for an HTTP status."""
     detail = _scrub(endpoint, detail)
@@ -89,8 +98,10 @@ def rejected(endpoint: Endpoint, status: int, detail: str, retry_after: str | No
 
 def _scrub(endpoint: Endpoint, detail: str) -> str:
     """Servers quote the key that they refuse, and errors go on the log."""
-    if endpoint.api_key and len(endpoint.api_key) > 3:
-        detail = detail.replace(endpoint.api_key, "[key]")
+    ambient = [value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET", name)]
+    for key in [endpoint.api_key or "", *(value for value in ambient if len(value) >= 8)]:
+        if len(key.strip()) > 3:
+            detail = detail.replace(key.strip(), "[key]")
     return one_line(detail, 300)
 
 

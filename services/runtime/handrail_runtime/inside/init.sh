@@ -14,7 +14,7 @@ mkdir -p "$scratch"
 
 # Without a process namespace, nothing else would end what the shell left running.
 sweep() {
-    for environ in $(grep -ls "HANDRAIL_SANDBOX=$token" /proc/[0-9]*/environ); do
+    for environ in $(grep -ls "_HANDRAIL_MARK=$token" /proc/[0-9]*/environ); do
         pid=${environ#/proc/}
         kill -s KILL -- "-${pid%/*}" "${pid%/*}"
     done 2>/dev/null
@@ -23,10 +23,10 @@ trap sweep EXIT
 trap exit HUP PIPE TERM
 
 # Keeps a bash on the terminal, and signals each time that one ends.
-HANDRAIL_SANDBOX=$token HANDRAIL_CONTROL=$control HANDRAIL_SCRATCH=$scratch setsid -f -c sh -m -c '
+_HANDRAIL_MARK=$token _HANDRAIL_CONTROL=$control _HANDRAIL_SCRATCH=$scratch setsid -f -c sh -m -c '
     trap : INT
     while [ -t 0 ]; do
-        bash --noprofile --noediting --rcfile "$HANDRAIL_CONTROL/shell.bash" -i
-        printf "\033_%s exit %s\a" "$HANDRAIL_SANDBOX" "$?"
+        bash --noprofile --noediting --rcfile "$_HANDRAIL_CONTROL/shell.bash" -i
+        printf "\033_%s exit %s\a" "$_HANDRAIL_MARK" "$?"
     done' <&3 >&3 2>&3 3>&-
 exec 3>&-

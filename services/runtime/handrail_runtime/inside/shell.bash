@@ -7,9 +7,10 @@
 
 set +H +o history
 set -E
+shopt -s extglob  # a command is parsed whole, too early for a shopt within it
 unset HISTFILE MAILCHECK
-__hr_token=$HANDRAIL_SANDBOX __hr_scratch=$HANDRAIL_SCRATCH __hr_number=0
-unset HANDRAIL_CONTROL HANDRAIL_SCRATCH
+__hr_token=$_HANDRAIL_MARK __hr_scratch=$_HANDRAIL_SCRATCH __hr_number=0
+unset _HANDRAIL_CONTROL _HANDRAIL_SCRATCH
 
 # Carry on from where the last shell was.
 [[ -f $__hr_scratch/saved ]] && . "$__hr_scratch/saved" 2>/dev/null
@@ -20,7 +21,7 @@ __hr_save() {
 
 __hr_begin() {
     __hr_busy=1
-    builtin export HANDRAIL_ACTION=$__hr_token-$__hr_number.
+    builtin export _HANDRAIL_ACTION=$__hr_token-$__hr_number.
     builtin printf '\e_%s begin %s\a' "$__hr_token" "$__hr_number" >/dev/tty
     builtin return "$__hr_last"  # so that $? is that of the command before
 }
@@ -36,7 +37,7 @@ __hr_abandon() {
 
 __hr_end() {
     __hr_status=${__hr_status:-$?}
-    builtin set +eu +o vi +o emacs
+    builtin set +eu +o pipefail +o vi +o emacs
     PROMPT_COMMAND='{ __hr_prompt; } 2>/dev/null'
 }
 

@@ -1,6 +1,7 @@
 """bubblewrap: the workspace is writable, programs are read-only, and the rest is not there."""
 
 import os
+import shutil
 import subprocess
 from contextlib import suppress
 from functools import cache
@@ -59,7 +60,12 @@ def plan(site: Site) -> Plan:
     mount("--proc", "/proc")
     mount("--dev", "/dev")
 
-    launcher = [site.find_program("bwrap"), "--unshare-all", "--die-with-parent", "--new-session"]
+    launcher = [
+        site.find_program("bwrap", site.workspace),
+        "--unshare-all",
+        "--die-with-parent",
+        "--new-session",
+    ]
     launcher += ["--cap-drop", "ALL"]
     for target in sorted(mounts):  # outer before inner, so that the inner one wins
         launcher += mounts[target]
@@ -79,7 +85,7 @@ def _git_identity() -> str:
     lines = ["[include]", "path = /etc/gitconfig", "[user]"]
     with suppress(OSError, subprocess.SubprocessError):
         command = [
-            "git",
+            shutil.which("git", path=f"/usr/local/bin:{os.defpath}") or "/usr/bin/git",
             "config",
             "--global",
             "--includes",

@@ -12,7 +12,8 @@ class Site:
     """The sandbox's own folder on the host. The supervisor writes commands and output there."""
     data: Path
     """Handrail's data folder."""
-    find_program: Callable[[str], str]
+    find_program: Callable[[str, Path], str]
+    """Takes a name, and a folder that the program must not be in."""
 
 
 @dataclass(frozen=True)

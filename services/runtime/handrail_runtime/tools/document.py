@@ -21,7 +21,10 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_DECLARATION = re.compile(rb"""(?:coding[:=]|charset=)\s*["']?([-\w.]{1,30})""")
+# In a comment, an XML prolog or a meta tag; not `open(path, encoding=...)`.
+_DECLARATION = re.compile(
+    rb"""(?mi)^\s*(?:#|//|/\*|--|;|%|<\?xml|<meta).*?(?:coding[:=]|charset=)\s*["']?([-\w.]{1,30})"""
+)
 _ALIGNED_LINES = 2000  # aligning is quadratic at worst
 _LISTED_MATCHES = 10
 
@@ -165,8 +168,10 @@ def _only_occurrence(text: str, old: str) -> int:
         hint = "It is there with other spacing" if near else "It must match exactly"
         raise ToolError(f"Nothing was changed: old_str is not in the file. {hint}; view the file.")
     *lines, last = (str(text.count("\n", 0, at) + 1) for at in found)
-    where = f"{', '.join(lines)} and {'more' if len(found) > _LISTED_MATCHES else last}"
+    last = "more" if len(found) > _LISTED_MATCHES else last
+    others = [line for line in dict.fromkeys(lines) if line != last]
+    where = f"lines {', '.join(others)} and {last}" if others else f"line {last}"
     raise ToolError(
-        f"Nothing was changed: old_str occurs more than once, at lines {where}. "
+        f"Nothing was changed: old_str occurs more than once, at {where}. "
         "Include more of the text around it."
     )

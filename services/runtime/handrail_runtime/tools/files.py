@@ -23,7 +23,7 @@ _WRITE = """
         exit
     fi
     [ -w "$target" ] || { echo "it is read-only"; exit 1; }
-    [ -w "${target%/*}/" ] || exec cat "$2" >"$target"
+    [ -w "${target%/*}/" ] || { echo "its folder is read-only"; exit 1; }
     copy=$(mktemp "${target%/*}/.handrail-XXXXXX") || exit
     trap 'rm -f "$copy"' EXIT
     cat "$2" >"$copy" && chmod "$(stat -c %a "$target")" "$copy" || exit

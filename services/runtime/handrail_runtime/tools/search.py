@@ -15,12 +15,13 @@ SKIPPED = """
 MATCH_CHARS = 300
 ALTERNATIVES = 64
 
+# In a UTF-8 locale grep leaves out lines in other encodings, so it is used only if it is needed.
 _GREP = f"""
-    path=$1; shift
+    export LC_ALL="$1"; path=$2 pattern=$3 syntax=-E; shift 3
     [ -e "$path" ] || {{ echo "$path does not exist"; exit 2; }}
-    echo | grep -qP '' 2>/dev/null && syntax=-P || syntax=-E
-    grep -q $syntax "$@" /dev/null; [ $? = 2 ] && exit 2
-    grep -rnIHs -D skip $syntax "$@" -- "$path" |
+    echo | grep -qP '' 2>/dev/null && syntax=-P
+    grep -q $syntax -e "$pattern" /dev/null; [ $? = 2 ] && exit 2
+    grep -rnIHs -D skip $syntax "$@" -e "$pattern" -- "$path" |
         cut -c 1-{4 * MATCH_CHARS + 4096} | head -n {SEARCH_RESULTS + 1}
 """
 _PRUNE = "-mindepth 1 \\( " + " -o ".join(f"-name {name}" for name in SKIPPED) + " \\) -prune -o"
@@ -45,10 +46,12 @@ class Grep:
             if any("/" in name for name in names):
                 raise ToolError("include matches file names only. Give the folder as path.")
             options += [f"--include={name}" for name in names]
-        found = await self._context.run(_GREP, path, *options, "-e", call.pattern)
+        locale = "C" if call.pattern.isascii() else "C.UTF-8"
+        pattern = re.sub(r"(?<!\\)\$$", "\r?$", call.pattern)  # a line may end in CRLF
+        found = await self._context.run(_GREP, locale, path, pattern, *options)
         if found.status == 2:
             raise ToolError(one_line(found.text))
-        rows = [_relative(self._context, row) for row in found.text.split("\n") if row]
+        rows = [_relative(self._context, row) for row in re.split("\r?\n", found.text) if row]
         rows = [row if len(row) <= MATCH_CHARS else row[:MATCH_CHARS] + " [...]" for row in rows]
         return _listing(rows, "No line matches.", "Narrow the pattern, path or include.")
 

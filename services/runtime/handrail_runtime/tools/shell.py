@@ -113,12 +113,13 @@ class Shell:
 
     def end(self) -> None:
         self._read()
+        if not self.ended:
+            self._loop.remove_reader(self._master)
         self.ended, self.at_prompt = True, False
         self.notify()
 
     def close(self) -> None:
         self.end()
-        self._loop.remove_reader(self._master)
         for descriptor in (self._master, self.terminal, self._probe):
             os.close(descriptor)
 

@@ -9,7 +9,7 @@ GRACE_SECONDS = 0.5
 # The shell's pid and its older jobs; who carries this command's mark; and every process.
 _SURVEY = """
     tr '\\n' ' ' <"$1/spared"; echo
-    grep -ls "HANDRAIL_ACTION=$2" /proc/[0-9]*/environ | cut -d/ -f3 | tr '\\n' ' '; echo
+    grep -ls "_HANDRAIL_ACTION=$2" /proc/[0-9]*/environ | cut -d/ -f3 | tr '\\n' ' '; echo
     cat /proc/[0-9]*/stat 2>/dev/null
 """
 _SIGNAL_SHELL = 'read -r shell rest <"$1/spared" && [ "$shell" -gt 1 ] && kill -s "$2" "$shell"'

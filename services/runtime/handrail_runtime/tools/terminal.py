@@ -1,6 +1,7 @@
 """The `terminal` tool: one command at a time, in a shell that lasts."""
 
 import asyncio
+import math
 import re
 import shlex
 from collections import deque
@@ -16,10 +17,14 @@ from handrail_schemas import limits, tools
 GLANCE_SECONDS = 0.1
 PROMPT_SECONDS = 0.25
 LINE_EDITOR_SECONDS = 1.5
+CTRL_C_SECONDS = 5
 NEW_SHELL_SECONDS = 10
 EARLIER_OUTPUT_CHARS = 2000
 
-HOW_TO_GO_ON = "With is_input, send it a line or C-c, or an empty command to wait for more."
+HOW_TO_GO_ON = (
+    "With is_input, send it a line, C-d or C-c (twice to kill it), "
+    "or an empty command to wait for more."
+)
 SHELL_LOST = (
     "The shell exited. A new one has the same folder and exported variables; "
     "other variables, functions, aliases and options were lost."
@@ -36,28 +41,46 @@ class Terminal:
         self._loop = asyncio.get_running_loop()
         self._unreported = False
         """The model was told that a command is still running, and has not heard the end."""
+        self._deadline = math.inf
+        self._sent_ctrl_c = False
         self._exits = 0
         self._captures = count(1)
         self._saved: deque[Path] = deque()
 
     async def __call__(self, call: tools.Terminal) -> Result:
         notes: list[str] = []
-        if call.is_input or (self._unreported and call.command.strip() in ("", "C-c", "C-d")):
+        ctrl_c = _keys(call.command) == b"\x03"
+        insists, self._sent_ctrl_c = ctrl_c and self._sent_ctrl_c, ctrl_c
+        stop: Stop
+        if insists and self._still_running:
+            await stop_command(self._context)
+            stop = "done"
+        elif call.is_input or (self._unreported and call.command.strip() in ("", "C-c", "C-d")):
             await self._type(call.command, notes)
-            stop = await self._wait(call.timeout, typed=bool(call.command))
+            patience = CTRL_C_SECONDS if ctrl_c else None
+            stop = await self._wait(call.timeout or patience, typed=bool(call.command))
             stop = "quiet" if stop == "timeout" else stop
         else:
             await self._start(call.command, notes)
+            self._deadline = self._loop.time() + (call.timeout or math.inf)
             stop = await self._wait(call.timeout, typed=True)
         if stop in ("interrupted", "timeout"):
             await stop_command(self._context)
         return self._report(stop, call, notes)
 
+    @property
+    def _still_running(self) -> bool:
+        return self._unreported and self._shell.status is None
+
     async def _start(self, command: str, notes: list[str]) -> None:
         shell, context = self._shell, self._context
-        if self._unreported and shell.status is None:
+        # A command that asked for input may be answered past its time-out, but not block others.
+        if self._still_running and self._loop.time() > self._deadline:
+            await stop_command(context)
+            notes.append("The previous command was past its time-out, and was killed.")
+        elif self._still_running:
             raise ToolError(f"Not run: the previous command is still running. {HOW_TO_GO_ON}")
-        if self._unreported:
+        elif self._unreported:
             notes.append(f"The previous command has ended, with exit code {shell.status}.")
         if not await shell.wait(lambda: shell.at_prompt, NEW_SHELL_SECONDS):
             shell.end()
@@ -65,7 +88,7 @@ class Terminal:
         (context.folder / f"command-{shell.number}").unlink(missing_ok=True)
         name = f"command-{shell.number + 1}"
         try:
-            (context.folder / name).write_bytes(command.encode() + b"\n")
+            (context.folder / name).write_bytes(_as_one_command(command).encode())
         except OSError as error:
             raise ToolError(f"Not run: {error.strerror}.") from None
         shell.start(shlex.quote(f"{context.plan.control}/{name}"), self._capture())
@@ -76,10 +99,7 @@ class Terminal:
         if self._shell.status is not None:
             notes += ["The command had already ended, so nothing was sent."] if text else []
             return
-        if key := re.fullmatch(r"(?:C-|\^|ctrl[-+])([a-z\\])", text.strip(), re.IGNORECASE):
-            keys = bytes([ord(key[1].upper()) & 0x1F])
-        else:
-            keys = text.removesuffix("\n").encode() + b"\n" if text else b""
+        keys = _keys(text)
         too_long = max(map(len, keys.split(b"\n"))) > limits.INPUT_LINE_BYTES
         if too_long and not self._shell.takes_single_keys():
             raise ToolError(f"Not sent: a line of input holds {limits.INPUT_LINE_BYTES} bytes.")
@@ -140,7 +160,7 @@ class Terminal:
         if stop == "interrupted":
             return Result("interrupted", output, status, [*notes, "Interrupted by the user."])
         if stop == "timeout":
-            killed = f"Killed, with its children, at the time-out of {call.timeout:g} seconds."
+            killed = f"Killed, with its children, at the time-out of {call.timeout:g} s."
             return Result("timeout", output, status, [*notes, killed])
         if status is not None:
             return Result("done", output, status, notes)
@@ -164,3 +184,14 @@ class Terminal:
             "All of it is" if capture.saved == capture.size else f"Its first {capture.saved:,} are"
         )
         return f"{note} {part} in {self._context.plan.control}/{capture.path.name}."
+
+
+def _keys(text: str) -> bytes:
+    if key := re.fullmatch(r"(?:C-|\^|ctrl[-+])([a-z\\])", text.strip(), re.IGNORECASE):
+        return bytes([ord(key[1].upper()) & 0x1F])
+    return text.removesuffix("\n").encode() + b"\n" if text else b""
+
+
+def _as_one_command(text: str) -> str:
+    """At a prompt, a failed `${name:?}` drops only its own line. In a group it drops the rest."""
+    return f"{{ {text}\n\n}}\n" if re.search(r"(?m)^[ \t]*[^\s#]", text) else ""

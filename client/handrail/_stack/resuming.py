@@ -1,0 +1,46 @@
+"""What a resume changes in a conversation, and how far its new workers trust it. Pure."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from handrail._settings import Settings, provider
+from handrail_schemas.payloads import SettingsChange
+from handrail_schemas.state import State
+from handrail_schemas.subjects import SHARED_POOL
+from handrail_schemas.summary import settings_of
+
+
+def changes(state: State, settings: Settings, flags: dict[str, Any]) -> SettingsChange:
+    """What the flags name, and the configured model if the conversation's own has failed."""
+    frozen = settings_of(state)
+    ours = settings.model_dump(include={"model", "base_url", "confirm", "max_steps"})
+    ours["driver"] = settings.model_driver
+    names = {name.removeprefix("model_") for name, value in flags.items() if value is not None}
+    if state.failure and state.failure.code.startswith("model_"):
+        if "model" not in names and settings.model not in (None, frozen.model):
+            names.add("base_url")  # another model comes with its own endpoint, or with none
+        names |= {name for name in ("model", "base_url", "driver") if ours[name]}
+    if "model" in names and provider(settings.model) != provider(frozen.model):
+        names.add("base_url")
+    if "base_url" in names and not settings.base_url:
+        names.add("driver")
+    return SettingsChange(
+        **{name: ours[name] for name in names & set(ours) if ours[name] != getattr(frozen, name)}
+    )
+
+
+def terms(state: State, settings: Settings) -> tuple[Settings, Sequence[Path] | None]:
+    """The settings and workspace roots of the workers that take a conversation on.
+
+    What `run` put in `created` was this user's own choice, and need not be given again. Anything
+    else may have come through a gateway, and gets no more than `up` would allow it.
+    """
+    frozen, created = settings_of(state), state.created
+    if created is None or created.pool == SHARED_POOL:
+        return settings, settings.roots_for_up()
+    chosen: dict[str, Any] = {"sandbox": created.sandbox}
+    unrivalled = not settings.base_url and settings.model in (None, frozen.model)
+    if unrivalled and frozen.base_url == created.base_url:
+        chosen |= {"model": frozen.model, "base_url": frozen.base_url}
+    return settings.model_copy(update=chosen), None
