@@ -8,6 +8,7 @@ from handrail._settings import load
 from handrail._stack import programs
 from handrail._stack.bus import open_bus
 from tests.support import CACHE
+from tests.support.postgres import Postgres
 
 settings.register_profile(
     "seeded",
@@ -54,3 +55,9 @@ async def bus():
 @pytest.fixture
 def log(bus):
     return bus.log
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server

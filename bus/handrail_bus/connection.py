@@ -21,9 +21,9 @@ from nats.aio.subscription import Subscription
 from nats.js import JetStreamContext
 
 from handrail_bus.logs import logger
-from handrail_bus.streams import ensure_streams
+from handrail_bus.streams import OLDEST_FOR_REPLICAS, ensure_streams
 from handrail_bus.tasks import stop
-from handrail_schemas.errors import Unavailable, one_line
+from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.values import new_id
 
 REQUEST_SECONDS = 5
@@ -72,8 +72,11 @@ class _Interest:
 class Connection:
     """`locate` gives the server's URL, or several with commas. It is asked before each dial."""
 
-    def __init__(self, locate: Callable[[], Awaitable[str]], tenant: str) -> None:
+    def __init__(
+        self, locate: Callable[[], Awaitable[str]], tenant: str, replicas: int = 1
+    ) -> None:
         self.tenant = tenant
+        self._replicas = replicas
         self._locate = locate
         self._client = _Client()
         self._interests: set[_Interest] = set()
@@ -187,7 +190,18 @@ class Connection:
                 closed_cb=closed,
                 error_cb=failed,
             )
-            await ensure_streams(client.jetstream(timeout=REQUEST_SECONDS), self.tenant)
+            version = client.connected_server_version
+            if (
+                self._replicas > 1
+                and (version.major, version.minor, version.patch) < OLDEST_FOR_REPLICAS
+            ):
+                raise HandrailError(
+                    "Replicas are not safe on this nats-server. Use 2.10.23 or later, "
+                    "and best 2.12.9 or later."
+                )
+            await ensure_streams(
+                client.jetstream(timeout=REQUEST_SECONDS), self.tenant, self._replicas
+            )
             registered: set[_Interest] = set()
             while waiting := self._interests - registered:
                 registered.add(interest := waiting.pop())

@@ -8,7 +8,7 @@ from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 from nats.js.kv import KeyValue
 
 from handrail_bus.connection import Connection
-from handrail_bus.streams import LEASE_SECONDS, lease_bucket
+from handrail_bus.streams import LEASE_SECONDS, key_value, lease_bucket
 from handrail_schemas.errors import Unavailable
 
 
@@ -57,5 +57,4 @@ class Lease:
                     await self._store(jetstream).update(self._key, b"", last=self._revision)
 
     def _store(self, jetstream: JetStreamContext) -> KeyValue:
-        bucket = lease_bucket(self._connection.tenant)
-        return KeyValue(bucket, f"KV_{bucket}", f"$KV.{bucket}.", jetstream, direct=False)
+        return key_value(jetstream, lease_bucket(self._connection.tenant))

@@ -6,10 +6,13 @@ Direct get is off everywhere: it would let a reader bounce stored messages onto 
 from nats.js import JetStreamContext
 from nats.js.api import DiscardPolicy, StorageType, StreamConfig
 from nats.js.errors import NotFoundError
+from nats.js.kv import KeyValue
 
 from handrail_schemas import subjects
 
 LEASE_SECONDS = 5
+STRIKE_SECONDS = 86_400
+OLDEST_FOR_REPLICAS = (2, 10, 23)  # an older cluster can let two writers win
 MAX_CONSUMERS = 1_000_000  # newer servers allow only 1,000 unless told a number
 
 
@@ -21,8 +24,28 @@ def lease_bucket(tenant: str) -> str:
     return f"handrail_leases_{tenant}"
 
 
-async def ensure_streams(jetstream: JetStreamContext, tenant: str) -> None:
-    blobs, leases = blob_bucket(tenant), lease_bucket(tenant)
+def strike_bucket(tenant: str) -> str:
+    return f"handrail_strikes_{tenant}"
+
+
+def key_value(jetstream: JetStreamContext, bucket: str) -> KeyValue:
+    return KeyValue(bucket, f"KV_{bucket}", f"$KV.{bucket}.", jetstream, direct=False)
+
+
+def _expiring(bucket: str, seconds: float) -> StreamConfig:
+    return StreamConfig(
+        name=f"KV_{bucket}",
+        subjects=[f"$KV.{bucket}.>"],
+        storage=StorageType.MEMORY,
+        max_age=seconds,
+        duplicate_window=LEASE_SECONDS,
+        max_msgs_per_subject=1,
+        allow_rollup_hdrs=True,
+    )
+
+
+async def ensure_streams(jetstream: JetStreamContext, tenant: str, replicas: int) -> None:
+    blobs = blob_bucket(tenant)
     for config in (
         StreamConfig(
             name=subjects.STREAM,
@@ -37,18 +60,11 @@ async def ensure_streams(jetstream: JetStreamContext, tenant: str) -> None:
             max_consumers=MAX_CONSUMERS,
             allow_rollup_hdrs=True,
         ),
-        StreamConfig(
-            name=f"KV_{leases}",
-            subjects=[f"$KV.{leases}.>"],
-            storage=StorageType.MEMORY,
-            max_age=LEASE_SECONDS,
-            duplicate_window=LEASE_SECONDS,
-            max_msgs_per_subject=1,
-            allow_rollup_hdrs=True,
-        ),
+        _expiring(lease_bucket(tenant), LEASE_SECONDS),
+        _expiring(strike_bucket(tenant), STRIKE_SECONDS),
     ):
         assert config.name
         try:
             await jetstream.stream_info(config.name)
         except NotFoundError:
-            await jetstream.add_stream(config)
+            await jetstream.add_stream(config, num_replicas=replicas)

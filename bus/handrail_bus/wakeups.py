@@ -30,10 +30,13 @@ class Wakeup:
     seq: int
     receipt: str
     """The subject that takes the acknowledgement, from any connection."""
+    again: bool
+    """It was delivered before, perhaps to a worker that died."""
 
     @staticmethod
     def of(conversation: str, message: Msg) -> "Wakeup":
-        return Wakeup(conversation, message.metadata.sequence.stream, message.reply)
+        stored = message.metadata
+        return Wakeup(conversation, stored.sequence.stream, message.reply, stored.num_delivered > 1)
 
 
 class Wakeups:

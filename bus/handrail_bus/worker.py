@@ -11,7 +11,8 @@ holder, or given back. If the worker dies, it comes again by itself.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
 
 from nats.aio.msg import Msg
 from nats.errors import NotJSMessageError
@@ -22,10 +23,11 @@ from handrail_bus.log import Log
 from handrail_bus.logs import logger
 from handrail_bus.queries import answering
 from handrail_bus.session import Handler, Session
+from handrail_bus.strikes import striking
 from handrail_bus.tasks import background, first, stop
 from handrail_bus.wakeups import Wakeup, Wakeups
 from handrail_schemas import subjects
-from handrail_schemas.due import Work, due
+from handrail_schemas.due import Prepare, Work, due
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.fold import fold
 from handrail_schemas.limits import CONVERSATIONS_PER_WORKER
@@ -38,22 +40,31 @@ LINGER_RUNNING_SECONDS = 120.0
 LINGER_AT_REST_SECONDS = 1.0
 
 
+@dataclass(frozen=True)
+class Duty:
+    """Whose work a worker takes, how much of it, and how long it may take to stop."""
+
+    pool: str
+    capacity: int = CONVERSATIONS_PER_WORKER
+    drain_seconds: float = 0
+
+
 class Worker:
     def __init__(
         self,
         log: Log,
         actor: str,
-        pool: str,
+        duty: Duty,
         handler: Callable[[Session], Handler],
-        capacity: int = CONVERSATIONS_PER_WORKER,
     ) -> None:
         self.id = new_id()
         self.log = log
         self.actor = actor
-        self.pool = pool
+        self.pool = duty.pool
+        self.draining = False
         self.handler = handler
-        self.wakeups = Wakeups(log.connection, pool, actor)
-        self._capacity = capacity
+        self.wakeups = Wakeups(log.connection, duty.pool, actor)
+        self._duty = duty
         self._arrivals: asyncio.Queue[Wakeup] = asyncio.Queue()
         self._attending: dict[str, _Attendance] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -66,13 +77,22 @@ class Worker:
         try:
             async with (
                 connection.subscribe(subjects.worker(self.log.tenant, self.id), self._passed_on),
-                background(self.wakeups.pull(self._arrivals.put_nowait)),
                 background(self._dispatch()),
                 answering(connection, subjects.presence(self.log.tenant, self.pool, self.actor)),
             ):
-                yield
+                async with background(self.wakeups.pull(self._arrivals.put_nowait)):
+                    yield
+                await self._drain()
         finally:
             await stop(*self._tasks)
+
+    async def _drain(self) -> None:
+        """Begin nothing more, and give what has begun some time to end."""
+        self.draining = True
+        for attendance in self._attending.values():
+            attendance.notify()
+        if self._tasks and self._duty.drain_seconds:
+            await asyncio.wait(self._tasks, timeout=self._duty.drain_seconds)
 
     def _passed_on(self, message: Msg) -> None:
         with suppress(NotJSMessageError):
@@ -85,7 +105,7 @@ class Worker:
                 await attendance.wake(wakeup)
             elif not subjects.is_name(wakeup.conversation):
                 await self.wakeups.done(wakeup)
-            elif len(self._attending) >= self._capacity:
+            elif self.draining or len(self._attending) >= self._duty.capacity:
                 await self.wakeups.give_back(wakeup, delay=TICK_SECONDS)
             else:
                 self._attending[wakeup.conversation] = _Attendance(self, wakeup)
@@ -116,10 +136,12 @@ class _Attendance:
 
     def __init__(self, worker: Worker, wakeup: Wakeup) -> None:
         self.wakeup: Wakeup | None = wakeup
-        key = f"{worker.pool}.{worker.actor}.{wakeup.conversation}"
-        self.lease = Lease(worker.log.connection, key, worker.id)
+        self._key = f"{worker.pool}.{worker.actor}.{wakeup.conversation}"
+        self._after_a_death = wakeup.again
+        self.lease = Lease(worker.log.connection, self._key, worker.id)
         self._worker = worker
         self._session = Session(worker.log, wakeup.conversation, worker.actor)
+        self.notify = self._session.notify
         self._state = self._session.state
         self._handler = worker.handler(self._session)
         self._last_busy = time.monotonic()
@@ -156,7 +178,7 @@ class _Attendance:
         await self._session.until(lambda: self._state.seq >= newest)
         if self._state.too_new:
             raise HandrailError("This conversation is for a newer worker.")
-        while True:
+        while not self._worker.draining:
             if (work := self._due()) and self.lease.fresh:
                 await self._attempt(work)
             elif not work and (wakeup := self.wakeup) and wakeup.seq <= self._state.seq:
@@ -171,7 +193,8 @@ class _Attendance:
 
     async def _attempt(self, work: Work) -> None:
         def settled() -> bool:
-            return (now := self._due()) is None or now.id != work.id
+            needless = self._worker.draining and isinstance(work, Prepare)
+            return needless or (now := self._due()) is None or now.id != work.id
 
         async with background(self._handle(work, settled)) as attempt:
             attempt.add_done_callback(lambda _: self._session.notify())
@@ -182,7 +205,10 @@ class _Attendance:
     async def _handle(self, work: Work, settled: Callable[[], bool]) -> None:
         turn = self._state.turn
         try:
-            await self._handler.handle(work)
+            wary, self._after_a_death = self._after_a_death, False
+            connection = self._worker.log.connection
+            async with striking(connection, self._key, work.id) if wary else nullcontext():
+                await self._handler.handle(work)
             if settled() or self._state.turn != turn:
                 return
             raise RuntimeError(f"{work.id} is still due after its handler ended")

@@ -48,6 +48,9 @@ class Settings(BaseSettings):
     confirm: Annotated[Confirm, _AnyCase] = "risky"
     max_steps: Steps = limits.MAX_STEPS
     nats_url: SecretStr | None = None
+    nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
+    database_url: SecretStr | None = None
+    max_conversations: Annotated[int, Field(ge=1)] = limits.CONVERSATIONS_PER_WORKER
     tenant: Name = subjects.DEFAULT_TENANT
     workspace_root: Annotated[list[Path], NoDecode] = Field(default_factory=list)
     api_key: SecretStr | None = None

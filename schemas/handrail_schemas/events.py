@@ -15,9 +15,12 @@ from handrail_schemas.payloads import KINDS, Name, Payload
 from handrail_schemas.upcast import SCHEMA_VERSION, upcast
 from handrail_schemas.values import digest, read_object
 
+MOST = 10**15
+"""Totals stop here, so that they fit any reader's numbers."""
+
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Key = Annotated[str, Field(min_length=1, max_length=256)]
-Tokens = Annotated[int, Field(ge=0, le=10**15)]
+Tokens = Annotated[int, Field(ge=0, le=MOST)]
 
 
 class Cost(BaseModel):
@@ -28,16 +31,15 @@ class Cost(BaseModel):
     input_tokens: Tokens = 0
     output_tokens: Tokens = 0
     cached_tokens: Tokens = 0
-    usd: Annotated[float, Field(ge=0, le=10**15)] | None = None
+    usd: Annotated[float, Field(ge=0, le=MOST)] | None = None
 
     def __add__(self, other: "Cost") -> "Cost":
         prices = [usd for usd in (self.usd, other.usd) if usd is not None]
-        most = 10**15
         return Cost(
-            input_tokens=min(most, self.input_tokens + other.input_tokens),
-            output_tokens=min(most, self.output_tokens + other.output_tokens),
-            cached_tokens=min(most, self.cached_tokens + other.cached_tokens),
-            usd=min(most, sum(prices)) if prices else None,
+            input_tokens=min(MOST, self.input_tokens + other.input_tokens),
+            output_tokens=min(MOST, self.output_tokens + other.output_tokens),
+            cached_tokens=min(MOST, self.cached_tokens + other.cached_tokens),
+            usd=min(MOST, sum(prices)) if prices else None,
         )
 
 

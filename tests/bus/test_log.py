@@ -131,7 +131,7 @@ async def test_direct_get_is_off_everywhere(log):
     async with log.connection.jetstream() as jetstream:
         assert [bool(info.config.allow_direct) for info in await jetstream.streams_info()] == [
             False
-        ] * 3
+        ] * 4
 
 
 async def test_a_lease_has_one_holder_until_it_is_released(log):

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from handrail_bus import wakeups
-from handrail_bus.worker import Worker
+from handrail_bus.worker import Duty, Worker
 from handrail_schemas.payloads import AgentMessage
 from handrail_schemas.subjects import STREAM
 from tests.support.bus import add, add_raw, at_rest, history, through_proxy
@@ -25,7 +25,7 @@ class Replier:
 
     def serve(self, log, pool="default", **options):
         return Worker(
-            log, "agent", pool, lambda session: _Handler(self, session), **options
+            log, "agent", Duty(pool, **options), lambda session: _Handler(self, session)
         ).running()
 
 
@@ -199,3 +199,21 @@ async def test_a_full_worker_leaves_the_rest_for_later(log):
         assert replier.attempts == ["a"]
         replier.gate.set()
         assert (await at_rest(log, "b")).status == "finished"
+
+
+async def test_a_draining_worker_ends_what_it_began_and_begins_nothing(log):
+    async def work_until_told():
+        async with leaver.serve(log, drain_seconds=60):
+            await told.wait()
+
+    leaver, told = Replier("leaver", held=True), asyncio.Event()
+    working = asyncio.create_task(work_until_told())
+    await begin(log, "begun")
+    await eventually(lambda: leaver.attempts)
+    told.set()
+    await begin(log, "later")
+    async with Replier("next").serve(log):
+        assert (await at_rest(log, "later")).result == "next"
+        leaver.gate.set()
+        assert (await at_rest(log, "begun")).result == "leaver"
+        await working

@@ -53,6 +53,9 @@ async def test_a_whole_run_on_nats_server_2_9(workspace, monkeypatch):
             scripted(bus.log, workspace, [sh("echo old"), FINISH]) as (id, model),
         ):
             assert (await at_rest(bus.log, id)).status == "finished"
+        with pytest.raises(HandrailError, match=r"2\.10\.23 or later"):
+            async with open_bus(load(nats_url=bus.server.url(), nats_replicas=3)):
+                pass
         assert (results(model), await bus.log.conversations()) == (["old\n[exit code 0]"], [id])
 
 

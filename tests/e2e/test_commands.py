@@ -30,6 +30,8 @@ def test_list_search_and_a_follow_up_with_send(cli):
     cli("run", "Mend the kettle"), cli("run", "Paint the shed")
     table = cli("list").stdout.splitlines()
     assert [line.split()[-1] for line in table] == ["TASK", "shed", "kettle"]
+    assert "rebuilt" in cli("rebuild").stdout
+    assert cli("list").stdout.splitlines() == table
     [kettle] = cli.events("list", "--search", "KETTLE", "--status", "finished")
     assert "Second answer." in cli("send", kettle["id"], "And the lid").stdout
 

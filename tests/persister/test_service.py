@@ -1,4 +1,6 @@
+import asyncio
 import json
+import os
 import shutil
 
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from handrail._settings import load
 from handrail._stack.bus import open_bus
 from handrail_bus.conversations import Conversations
+from handrail_persister.service import rebuild
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.transient import CostQuery, ListQuery
 from tests.support.bus import add, add_raw
@@ -22,6 +25,7 @@ async def begin(log, conversation, task):
     await add(log, conversation, "user.message", text=task)
 
 
+@pytest.mark.usefixtures("database")
 async def test_a_query_sees_what_was_just_written(log):
     async with serving(log, "persister"):
         for n in range(1, 6):
@@ -29,9 +33,12 @@ async def test_a_query_sees_what_was_just_written(log):
             assert len((await Conversations(log).list(ListQuery())).conversations) == n
 
 
+@pytest.mark.usefixtures("database")
 async def test_garbage_in_mid_log_does_not_stall_it(log):
     await add(log, "c", "user.created", workspace="/w")
     await add(log, "c", "agent.from_the_future", anything=[1])
+    await add_raw(log, f"handrail.default.{os.urandom(1800).hex()}.a\0.b", b"")
+    await add_raw(log, "handrail.default.c.a\0.b", b"")
     huge = {"schema_version": 1, "idempotency_key": "\0", "cost": {"input_tokens": 10**15}}
     for data in (
         b"\xff\0",
@@ -53,6 +60,7 @@ async def test_a_deleted_database_is_built_again(log, home):
     assert await titles(log) == before == ["second", "first"]
 
 
+@pytest.mark.usefixtures("database")
 async def test_a_database_from_another_stream_is_not_trusted(home):
     for task in ("old stream", "new stream"):
         async with open_bus(load()) as bus:
@@ -70,3 +78,26 @@ async def test_a_damaged_database_says_what_to_do(log, home):
 async def test_without_a_persister_a_query_says_so(log):
     with pytest.raises(Unavailable, match="No persister"):
         await Conversations(log).list(ListQuery())
+
+
+async def test_a_rebuild_beside_running_replicas(log, database):
+    async with serving(log, "persister", "persister"):
+        for n in range(20):
+            await begin(log, f"c{n}", "task")
+        before = await Conversations(log).list(ListQuery())
+        reached, _ = await asyncio.gather(rebuild(log, database), begin(log, "meanwhile", "new"))
+        after = await Conversations(log).list(ListQuery())
+    assert reached >= 40
+    assert (after.conversations[0].title, after.conversations[1:]) == ("new", before.conversations)
+
+
+async def test_it_catches_up_when_postgresql_is_back(log, postgres, monkeypatch):
+    monkeypatch.setenv("HANDRAIL_DATABASE_URL", postgres.new_database())
+    async with serving(log, "persister"):
+        await begin(log, "a", "before")
+        await asyncio.to_thread(postgres.stop)
+        await begin(log, "b", "during")
+        with pytest.raises(HandrailError, match="HANDRAIL_DATABASE_URL"):
+            await titles(log)
+        await asyncio.to_thread(postgres.start)
+        assert len((await Conversations(log).list(ListQuery())).conversations) == 2

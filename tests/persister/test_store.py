@@ -7,14 +7,14 @@ from sqlalchemy import func, select, text
 from handrail_persister import reports, tables
 from handrail_persister.database import open_database
 from handrail_persister.store import Store
-from handrail_schemas.errors import HandrailError
+from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.transient import CostQuery, ListQuery
 from tests.support.story import Story
 
 
 @pytest.fixture
-def engine(tmp_path):
-    engine = open_database(tmp_path / "a db?.sqlite")
+def engine(database):
+    engine = open_database(database)
     yield engine
     engine.dispose()
 
@@ -49,11 +49,11 @@ def test_the_migrations_make_the_tables(engine):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
-def test_a_database_from_a_newer_release_is_refused(engine):
+def test_a_database_from_a_newer_release_is_refused(engine, database):
     with engine.begin() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(HandrailError, match="newer release"):
-        open_database(engine.url.database)
+        open_database(database)
 
 
 def test_list_search_and_pages(engine):
@@ -98,3 +98,13 @@ def test_the_position_is_saved_with_the_effect_or_not_at_all(engine):
     assert (store.position()[0], stored(engine), listed(engine, status="running")) == (2, 2, ["c0"])
     store.add(events[2:])
     assert listed(engine, status="finished") == ["c0"]
+
+
+def test_a_store_whose_database_was_emptied_leaves_no_gap(engine):
+    events, store = stream("a"), Store(engine, "t")
+    store.add(events[:3])
+    Store(engine, "t").clear()
+    with pytest.raises(Unavailable):
+        store.add(events[3:], after=3)
+    store.add(events)
+    assert (stored(engine), listed(engine, status="finished")) == (len(events), ["c0"])

@@ -182,6 +182,12 @@ def serve(
 
 
 @app.command()
+def rebuild() -> None:
+    """Empty the persister's database, and fill it again from the log."""
+    _do("serving.rebuild")
+
+
+@app.command()
 def doctor() -> None:
     """Check the settings, the bus and the sandbox."""
     _do("doctor.doctor")

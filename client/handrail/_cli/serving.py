@@ -1,6 +1,7 @@
-"""`up` and `serve`."""
+"""`up`, `serve` and `rebuild`."""
 
 import asyncio
+import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -8,8 +9,9 @@ from pathlib import Path
 from handrail._cli import logs
 from handrail._cli.safe import printable
 from handrail._settings import Settings, load
-from handrail._stack.bus import open_bus
-from handrail._stack.services import SERVICES, Post, listen
+from handrail._stack.bus import data_folder, open_bus
+from handrail._stack.services import SERVICES, Post, database, listen
+from handrail_schemas.limits import DRAIN_SECONDS
 
 
 async def up(port: int | None) -> int:
@@ -22,6 +24,17 @@ async def serve(service: str, host: str | None, port: int | None) -> int:
     return await _serve(settings, [service], settings.workspace_root)
 
 
+async def rebuild() -> int:
+    from handrail_persister import service
+
+    settings = load()
+    async with open_bus(settings) as bus:
+        with data_folder(settings.home):
+            seq = await service.rebuild(bus.log, database(settings))
+    print(f"The database is rebuilt, up to sequence {seq}.")
+    return 0
+
+
 async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) -> int:
     logs.to_stderr()
     async with AsyncExitStack() as exits:
@@ -29,7 +42,14 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
         if "gateway" in names:
             listener = exits.enter_context(listen(settings.host, settings.port))
         bus = await exits.enter_async_context(open_bus(settings))
-        post = Post(bus.log, settings, roots=roots, together=len(names) > 1, listener=listener)
+        post = Post(
+            bus.log,
+            settings,
+            roots=roots,
+            together=len(names) > 1,
+            listener=listener,
+            drain_seconds=DRAIN_SECONDS,
+        )
         for name in names:
             await exits.enter_async_context(SERVICES[name](post))
 
@@ -47,4 +67,5 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
         print(printable("\n".join(lines)), flush=True)
         with suppress(asyncio.CancelledError):  # being told to stop is how a server ends well
             await bus.watchdog()
+        print("Stopping, once the work in hand is done. Ctrl-C again stops now.", file=sys.stderr)
     return 0

@@ -124,7 +124,7 @@ class View:
         self._announced.add(action.id)
         self.say(wording.call_text(action.call, whole=True))
         why = f"{action.verdict.risk}: {action.verdict.reason}"
-        self.say(f"  Action {action.id} needs approval. {why}", "yellow")
+        self.say(f"  Action {action.id} needs approval.\n  {why}", "yellow")
 
     def summary(self) -> None:
         state = self._state

@@ -62,7 +62,9 @@ async def open_bus(settings: Settings) -> AsyncIterator[Bus]:
             return await asyncio.to_thread(server.url)
 
     try:
-        async with Connection(locate, settings.tenant) as connection:
+        async with Connection(
+            locate, settings.tenant, 1 if server else settings.nats_replicas
+        ) as connection:
             yield Bus(Log(connection), home, server)
     finally:
         if server:

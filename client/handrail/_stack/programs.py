@@ -74,22 +74,7 @@ def unpack(name: str, folder: Path, suite: str | None) -> str:
     """Put the program in `folder`. `suite` names a Debian release other than the system's."""
     with tempfile.TemporaryDirectory(prefix="handrail-apt-") as temporary:
         work = Path(temporary)
-        for part in ("lists/partial", "cache/archives/partial", "empty"):
-            (work / part).mkdir(parents=True)
-        options = {"Dir::State::Lists": work / "lists", "Dir::Cache": work / "cache"}
-        if suite:
-            keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-            source = f"deb [signed-by={keyring}] {_mirror(work)} {suite} main\n"
-            (work / "sources.list").write_text(source)
-            options["Dir::Etc::SourceList"] = work / "sources.list"
-            options["Dir::Etc::SourceParts"] = work / "empty"
-        # The system's hooks would refresh caches outside these folders.
-        hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
-        (work / "apt.conf").write_text("".join(f"#clear APT::Update::{h};\n" for h in hooks))
-        apt = ["apt-get", "-qq", f"-c={work / 'apt.conf'}", "-o=Acquire::Languages=none"]
-        apt += [f"-o={key}={value}" for key, value in options.items()]
-        with suppress(subprocess.CalledProcessError):  # one broken source need not matter
-            _run([*apt, "update"], work)
+        apt = private_apt(work, suite)
         _run([*apt, "download", PACKAGES[name]], work)
         _run(["dpkg-deb", "-x", str(next(work.glob("*.deb"))), "root"], work)
         program = next(work.glob(f"root/usr/*bin/{name}"))
@@ -97,6 +82,27 @@ def unpack(name: str, folder: Path, suite: str | None) -> str:
         staged = Path(shutil.copy(program, folder / f".{name}"))
         _run([str(staged), "--version"], work)
         return str(staged.replace(folder / name))
+
+
+def private_apt(work: Path, suite: str | None = None) -> list[str]:
+    """An apt-get command whose lists and cache, up to date, are in `work`."""
+    for part in ("lists/partial", "cache/archives/partial", "empty"):
+        (work / part).mkdir(parents=True, exist_ok=True)
+    options = {"Dir::State::Lists": work / "lists", "Dir::Cache": work / "cache"}
+    if suite:
+        keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+        source = f"deb [signed-by={keyring}] {_mirror(work)} {suite} main\n"
+        (work / "sources.list").write_text(source)
+        options["Dir::Etc::SourceList"] = work / "sources.list"
+        options["Dir::Etc::SourceParts"] = work / "empty"
+    # The system's hooks would refresh caches outside these folders.
+    hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
+    (work / "apt.conf").write_text("".join(f"#clear APT::Update::{h};\n" for h in hooks))
+    apt = ["apt-get", "-qq", f"-c={work / 'apt.conf'}", "-o=Acquire::Languages=none"]
+    apt += [f"-o={key}={value}" for key, value in options.items()]
+    with suppress(subprocess.CalledProcessError):  # one broken source need not matter
+        _run([*apt, "update"], work)
+    return apt
 
 
 def _newer_suite(name: str) -> str | None:

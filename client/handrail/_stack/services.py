@@ -15,6 +15,7 @@ from handrail._settings import Settings
 from handrail._stack import keys, programs
 from handrail._stack.bus import data_folder
 from handrail_bus.log import Log
+from handrail_bus.worker import Duty
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.payloads import Created
 from handrail_schemas.subjects import SHARED_POOL
@@ -37,6 +38,11 @@ class Post:
     together: bool = False
     """All services are in this process. Sandboxes end with it, and the gateway sees their disk."""
     listener: socket.socket | None = None
+    drain_seconds: float = 0
+
+    @property
+    def duty(self) -> Duty:
+        return Duty(self.pool, self.settings.max_conversations, self.drain_seconds)
 
 
 def model_config(settings: Settings) -> "ModelConfig":
@@ -49,14 +55,14 @@ def model_config(settings: Settings) -> "ModelConfig":
 def agent(post: Post) -> Running:
     from handrail_agent.service import serve
 
-    return serve(post.log, post.pool, model_config(post.settings))
+    return serve(post.log, post.duty, model_config(post.settings))
 
 
 def security(post: Post) -> Running:
     from handrail_security.service import serve
 
     with data_folder(post.settings.home):
-        return serve(post.log, post.pool, keys.verdict_key(post.settings))
+        return serve(post.log, post.duty, keys.verdict_key(post.settings))
 
 
 def runtime(post: Post) -> Running:
@@ -74,14 +80,19 @@ def runtime(post: Post) -> Running:
     with data_folder(settings.home):
         if settings.sandbox == "bwrap":
             programs.find("bwrap", settings.home)
-    return serve(post.log, post.pool, config)
+    return serve(post.log, post.duty, config)
+
+
+def database(settings: Settings) -> str | Path:
+    url = settings.database_url
+    return url.get_secret_value() if url else settings.home / "handrail.db"
 
 
 @asynccontextmanager
 async def persister(post: Post) -> AsyncIterator[None]:
     with data_folder(post.settings.home):
         service = await asyncio.to_thread(import_module, "handrail_persister.service")
-    async with service.serve(post.log, post.settings.home / "handrail.db"):
+    async with service.serve(post.log, database(post.settings)):
         yield
 
 

@@ -16,7 +16,7 @@ from handrail_agent.history import History
 from handrail_agent.replies import to_payload
 from handrail_bus.log import Log
 from handrail_bus.session import Session
-from handrail_bus.worker import Worker
+from handrail_bus.worker import Duty, Worker
 from handrail_schemas import limits
 from handrail_schemas.due import Think, Work
 from handrail_schemas.errors import HandrailError
@@ -33,11 +33,11 @@ class StepLimit(HandrailError):
 
 
 @asynccontextmanager
-async def serve(log: Log, pool: str, config: ModelConfig) -> AsyncIterator[None]:
+async def serve(log: Log, duty: Duty, config: ModelConfig) -> AsyncIterator[None]:
     drivers = make_drivers()
     handler = partial(AgentHandler, config=config, drivers=drivers)
     try:
-        async with Worker(log, "agent", pool, handler).running():
+        async with Worker(log, "agent", duty, handler).running():
             yield
     finally:
         for driver in drivers.values():

@@ -1,9 +1,9 @@
 """Answers the list, search and cost queries."""
 
-from sqlalchemy import Engine, exists, func, select
+from sqlalchemy import Double, Engine, cast, exists, func, select
 
 from handrail_persister.tables import conversations, costs, events
-from handrail_schemas.events import Cost
+from handrail_schemas.events import MOST, Cost
 from handrail_schemas.limits import INLINE_BYTES
 from handrail_schemas.summary import Summary
 from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery
@@ -41,14 +41,17 @@ def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing
 
 
 def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
-    sums = [func.sum(costs.c[name]).label(name) for name in Cost.model_fields]
+    # Added up as floats, which cannot overflow.
+    sums = [func.sum(cast(costs.c[name], Double)).label(name) for name in Cost.model_fields]
     statement = select(costs.c.model, *sums).where(costs.c.tenant == tenant).group_by(costs.c.model)
     if query.conversation:
         statement = statement.where(costs.c.conversation == query.conversation)
     with engine.begin() as connection:
         rows = connection.execute(statement).mappings().all()
     by_model = {
-        row["model"]: Cost() + Cost.model_construct(**{n: row[n] for n in Cost.model_fields})
+        row["model"]: Cost(
+            **{name: row[name] and min(row[name], MOST) for name in Cost.model_fields}
+        )
         for row in rows
     }
     return CostReport(total=sum(by_model.values(), Cost()), by_model=by_model)

@@ -20,7 +20,7 @@ from handrail_persister import reports
 from handrail_persister.database import open_database
 from handrail_persister.store import Store
 from handrail_schemas import subjects
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.events import Event
 from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery
 
@@ -30,14 +30,8 @@ FLUSH_SECONDS = 2
 
 
 @asynccontextmanager
-async def serve(log: Log, path: Path) -> AsyncIterator[None]:
-    try:
-        engine = await asyncio.to_thread(open_database, path)
-    except DBAPIError as error:
-        raise HandrailError(
-            f"Cannot open the database {path}: {error.orig}. "
-            "If it is damaged, delete it: it is rebuilt from the log."
-        ) from None
+async def serve(log: Log, database: str | Path) -> AsyncIterator[None]:
+    engine = await asyncio.to_thread(open_database, database)
     persister, connection = Persister(log, engine), log.connection
     try:
         async with (
@@ -49,6 +43,25 @@ async def serve(log: Log, path: Path) -> AsyncIterator[None]:
             yield
             with suppress(Unavailable):
                 await persister.catch_up(FLUSH_SECONDS)
+    finally:
+        engine.dispose()
+
+
+async def rebuild(log: Log, database: str | Path) -> int:
+    """Safe while persisters run: each notices, and joins in. Gives the sequence reached."""
+    engine = await asyncio.to_thread(open_database, database)
+    store, seq = Store(engine, log.tenant), 0
+    try:
+        await asyncio.to_thread(store.clear)
+        async with aclosing(log.read(None)) as events:
+            while batch := [e for _ in range(BATCH) if (e := await anext(events, None))]:
+                await asyncio.to_thread(store.add, batch, seq)
+                seq = batch[-1].seq
+        return seq
+    except DBAPIError as error:
+        raise HandrailError(
+            f"The database failed: {one_line(str(error.orig))} Run this again."
+        ) from None
     finally:
         engine.dispose()
 
@@ -129,7 +142,7 @@ class Persister:
                     async with asyncio.timeout(GATHER_SECONDS):
                         await self._wanted.wait()
             batch += [queue.get_nowait() for _ in range(queue.qsize())]
-            await asyncio.to_thread(self._store.add, batch)
+            await asyncio.to_thread(self._store.add, batch, self._stored)
             await self._advance(batch[-1].seq)
 
     async def _advance(self, seq: int) -> None:

@@ -10,11 +10,12 @@ from typing import Any
 from sqlalchemy import Connection, Engine, delete, insert, select, update
 
 from handrail_persister.tables import conversations, costs, events, metadata, positions
-from handrail_schemas.errors import one_line
+from handrail_schemas.errors import Unavailable, one_line
 from handrail_schemas.events import Event, content
 from handrail_schemas.fold import fold
 from handrail_schemas.payloads import AgentMessage, UserMessage
 from handrail_schemas.state import State
+from handrail_schemas.subjects import is_name
 from handrail_schemas.summary import summarize
 
 CACHED_STATES = 4096
@@ -38,18 +39,20 @@ class Store:
                 connection.execute(delete(table).where(table.c.tenant == self._tenant))
         self._states.clear()
 
-    def add(self, batch: Sequence[Event]) -> None:
-        """Store the events, which follow those stored, except any that a rival stored first."""
+    def add(self, batch: Sequence[Event], after: int = 0) -> None:
+        """Store the events that follow sequence `after`, except any that a rival stored first."""
         try:
             with self._engine.begin() as connection:
                 position = self._position(connection)[0]
+                if position < after:
+                    raise Unavailable("the database was emptied or put back")
                 fresh = defaultdict(list)
                 for event in batch:
-                    if event.seq > position:
+                    if event.seq > position and is_name(event.conversation_id):
                         fresh[event.conversation_id].append(event)
                 for conversation, its_events in fresh.items():
                     self._add(connection, conversation, its_events)
-                if fresh:
+                if batch[-1].seq > position:
                     connection.execute(delete(positions).where(positions.c.tenant == self._tenant))
                     row = {"seq": batch[-1].seq, "stored_at": batch[-1].timestamp.isoformat()}
                     connection.execute(insert(positions), row | {"tenant": self._tenant})
@@ -76,7 +79,7 @@ class Store:
             if event.cost and len(state.billed) > billed:
                 model = event.payload.get("model") or (state.settings and state.settings.model)
                 cost_rows.append(
-                    key | event.cost.model_dump() | {"model": one_line(str(model), 200)}
+                    key | event.cost.model_dump() | {"model": _storable(one_line(str(model), 200))}
                 )
         connection.execute(insert(events), event_rows)
         if cost_rows:
@@ -112,11 +115,15 @@ def _event_row(event: Event, result: str | None) -> dict[str, Any]:
     payload = None if event.void else content(event)
     words = payload.text if isinstance(payload, UserMessage | AgentMessage) else result
     return {
-        "actor": event.actor,
-        "kind": event.kind,
-        "words": words.casefold().replace("\0", " ") if words else None,
+        "actor": _storable(event.actor),
+        "kind": _storable(event.kind),
+        "words": _storable(words.casefold()) if words else None,
         "event": event.model_dump_json(),
     }
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", " ")  # PostgreSQL's text cannot hold one
 
 
 def _short_summary(state: State) -> str:

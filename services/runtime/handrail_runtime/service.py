@@ -15,7 +15,7 @@ from pathlib import Path
 from handrail_bus.log import Log
 from handrail_bus.session import Session
 from handrail_bus.tasks import background
-from handrail_bus.worker import Worker
+from handrail_bus.worker import Duty, Worker
 from handrail_runtime.gate import objection
 from handrail_runtime.sandboxes import BACK_ENDS
 from handrail_runtime.sandboxes.plan import Plan, Site
@@ -48,10 +48,10 @@ class RuntimeConfig:
 
 
 @asynccontextmanager
-async def serve(log: Log, pool: str, config: RuntimeConfig) -> AsyncIterator[None]:
+async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[None]:
     async with Supervisor(config.data, config.keep_sandboxes) as supervisor:
         handler = partial(RuntimeHandler, config=config, supervisor=supervisor)
-        async with Worker(log, "runtime", pool, handler).running():
+        async with Worker(log, "runtime", duty, handler).running():
             yield
 
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from handrail_bus.log import Log
 from handrail_bus.session import Session
-from handrail_bus.worker import Worker
+from handrail_bus.worker import Duty, Worker
 from handrail_schemas.due import Judge, Work
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Verdict
@@ -20,9 +20,9 @@ from handrail_security.policy import decide
 QUICK_CHARS = 2000  # longer calls are judged in a thread, so that they hold up nobody else
 
 
-def serve(log: Log, pool: str, private_key: bytes) -> AbstractAsyncContextManager[None]:
+def serve(log: Log, duty: Duty, private_key: bytes) -> AbstractAsyncContextManager[None]:
     key = Ed25519PrivateKey.from_private_bytes(private_key)
-    return Worker(log, "security", pool, partial(SecurityHandler, key=key)).running()
+    return Worker(log, "security", duty, partial(SecurityHandler, key=key)).running()
 
 
 class SecurityHandler:

@@ -1,0 +1,46 @@
+"""Counts the workers that died during one piece of work, so that it cannot kill them for ever.
+
+A strike is written before the attempt and taken back after it, however it ends. Only a death
+leaves it standing. It costs three round trips, so it is used only after a wake-up came twice.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from nats.js.errors import KeyNotFoundError
+
+from handrail_bus.connection import Connection
+from handrail_bus.streams import key_value, strike_bucket
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.limits import CRASHES
+
+
+class KeepsCrashing(HandrailError):
+    code = "crash_loop"
+
+
+@asynccontextmanager
+async def striking(connection: Connection, key: str, work: str) -> AsyncIterator[None]:
+    """Raises KeepsCrashing once, and starts the count again for whoever resumes."""
+    bucket, strikes = strike_bucket(connection.tenant), 0
+
+    async def record(count: int) -> None:
+        with suppress(Unavailable):
+            async with connection.jetstream() as jetstream:
+                await key_value(jetstream, bucket).put(key, f"{work} {count}".encode())
+
+    with suppress(Unavailable):
+        async with connection.jetstream() as jetstream:
+            with suppress(KeyNotFoundError, ValueError):
+                value = (await key_value(jetstream, bucket).get(key)).value or b""
+                strikes = int(value.decode().removeprefix(f"{work} "))
+    if strikes >= CRASHES:
+        await record(0)
+        raise KeepsCrashing(
+            f"One worker after another died on {work}. See their logs, then resume to try again."
+        )
+    await record(strikes + 1)
+    try:
+        yield
+    finally:
+        await record(strikes)
