@@ -43,11 +43,11 @@ async def at_rest(log, conversation):
 
 
 @asynccontextmanager
-async def connected(url, tenant="default"):
+async def connected(url, tenant="default", replicas=1):
     async def locate():
         return url
 
-    async with Connection(locate, tenant) as connection:
+    async with Connection(locate, tenant, replicas) as connection:
         yield Log(connection)
 
 

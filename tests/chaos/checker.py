@@ -1,0 +1,42 @@
+"""Judges one conversation by its log, by what its user saw, and by a ledger that commands wrote."""
+
+import re
+from collections import Counter
+
+
+def violations(events, user, ledger):
+    """`ledger` counts the lines `begin NAME` and `end NAME`. `events` are JSON, void ones too."""
+    counted = [event for event in events if not event["void"]]
+    if any(event["kind"] in ("error", "resume") for event in counted):
+        yield f"it did not go on unaided: {[e['payload'] for e in counted if e['kind'] == 'error']}"
+    stored = {(event["seq"], event["event_id"]) for event in events}
+    for event in user.acknowledged:
+        if (event["seq"], event["event_id"]) not in stored:
+            yield f"the acknowledged event {event['seq']} is missing"
+    if user.received != events:
+        yield "the socket did not carry each event once and in order"
+
+    calls = [
+        call for event in counted if event["kind"] == "action" for call in event["payload"]["calls"]
+    ]
+    results = {
+        e["payload"]["action_id"]: e["payload"] for e in counted if e["kind"] == "observation"
+    }
+    for call in calls:
+        if call["tool"] != "terminal":
+            continue
+        name, result = (
+            re.search(r"begin (\S+)", call["arguments"]["command"])[1],
+            results[call["action_id"]],
+        )
+        if ledger[f"begin {name}"] > 1:
+            yield f"{name} ran twice"
+        true = result["output"] == f"result {name}\n" and ledger[f"end {name}"] > 0
+        if result["outcome"] != "unknown" and not (result["outcome"] == "done" and true):
+            yield f"the result of {name} is false: {result}"
+
+
+def outcomes(events):
+    return Counter(
+        e["payload"]["outcome"] for e in events if e["kind"] == "observation" and not e["void"]
+    )

@@ -1,0 +1,136 @@
+"""Three nats-servers and two replicas of each service, as real processes on loopback."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+from base64 import b64encode
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+
+from handrail._settings import load
+from handrail._stack import keys
+from handrail._stack.services import SERVICES
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.subjects import STREAM
+from tests.support import ROOT
+from tests.support.bus import connected
+from tests.support.processes import kill, processes_under
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+NODE = """
+server_name: n{n}
+listen: "127.0.0.1:{port}"
+jetstream {{ store_dir: "{folder}", sync_interval: always }}
+cluster {{ name: chaos, listen: "127.0.0.1:{route}", routes: [{routes}] }}
+"""
+
+
+@dataclass
+class Member:
+    name: str
+    command: list
+    env: dict
+    folder: object
+    links: list = field(default_factory=list)
+    process: subprocess.Popen | None = None
+
+    def start(self):
+        self.folder.mkdir(exist_ok=True)
+        with open(self.folder / "output", "ab") as output:
+            self.process = subprocess.Popen(
+                self.command,
+                env=self.env,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+
+    async def end(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        await asyncio.to_thread(self.process.wait)
+
+    def said(self, words):
+        return (self.folder / "output").read_text().count(words)
+
+
+class Cluster:
+    def __init__(self, folder, env, runtime="handrail"):
+        """`runtime` is the module that the runtimes are started from."""
+        self._folder, self._env, self._runtime = folder, env, runtime
+        self.nodes, self.services, self.gateways = [], [], []
+
+    async def __aenter__(self):
+        async with AsyncExitStack() as self._exits:
+            self._exits.callback(lambda: kill(processes_under(self._folder)))
+            await self._start_services(await self._start_nodes())
+            self._exits = self._exits.pop_all()
+        return self
+
+    async def __aexit__(self, *_):
+        await self._exits.aclose()
+
+    async def leader(self):
+        async def elected():
+            with suppress(HandrailError):
+                async with self.log.connection.jetstream() as jetstream:
+                    name = (await jetstream.stream_info(STREAM)).cluster.leader
+                return next((node for node in self.nodes if node.name == name), None)
+
+        return await eventually(elected)
+
+    def _port(self):
+        """Bound for the whole run, so that nothing else is given it while its user is down."""
+        holder = self._exits.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
+
+    async def _start_nodes(self):
+        ports, routes = [self._port() for _ in "123"], [self._port() for _ in "123"]
+        for n, (port, route) in enumerate(zip(ports, routes, strict=True)):
+            (folder := self._folder / f"n{n}").mkdir()
+            peers = ", ".join(f'"nats://127.0.0.1:{each}"' for each in routes)
+            (folder / "conf").write_text(
+                NODE.format(n=n, port=port, folder=folder, route=route, routes=peers)
+            )
+            self.nodes.append(Member(f"n{n}", ["nats-server", "-c", "conf"], os.environ, folder))
+            self.nodes[-1].start()
+
+        async def connect():
+            with suppress(HandrailError):
+                return await self._exits.enter_async_context(connected(_urls(ports), replicas=3))
+
+        self.log = await eventually(connect)
+        return ports
+
+    async def _start_services(self, ports):
+        private = b64encode(keys.verdict_key(load())).decode()
+        public = b64encode(keys.verdict_public_key(load())).decode()
+        for service in SERVICES:
+            for n in (1, 2):
+                links = [await self._exits.enter_async_context(Proxy(port)) for port in ports]
+                folder, port = self._folder / f"{service}{n}", self._port()
+                env = os.environ | self._env | {"PYTHONPATH": str(ROOT)}
+                env |= {
+                    "HANDRAIL_HOME": str(folder),  # so each runtime is a host of its own
+                    "HANDRAIL_NATS_URL": _urls(link.port for link in links),
+                    "HANDRAIL_NATS_REPLICAS": "3",
+                    "HANDRAIL_VERDICT_KEY": private if service == "security" else "",
+                    "HANDRAIL_VERDICT_PUBLIC_KEY": public,
+                    "HANDRAIL_PORT": str(port),
+                }
+                module = self._runtime if service == "runtime" else "handrail"
+                command = [sys.executable, "-m", module, "serve", service]
+                self.services.append(Member(folder.name, command, env, folder, links))
+                self.services[-1].start()
+                self.gateways += [f"http://127.0.0.1:{port}"] * (service == "gateway")
+        await eventually(lambda: all(member.said("is ready") for member in self.services))
+
+
+def _urls(ports):
+    return ",".join(f"nats://127.0.0.1:{port}" for port in ports)

@@ -1,0 +1,84 @@
+"""Each fault lasts a while and is then mended, as an orchestrator would. Nothing is resumed."""
+
+import asyncio
+import signal
+from functools import partial
+
+from handrail._stack.services import SERVICES
+from tests.support.processes import kill, named, processes_under
+from tests.support.waiting import eventually
+
+
+async def restart(member):
+    """Again if need be: a service exits when it starts while the bus or database is away."""
+    ready = member.said("is ready")
+
+    def up():
+        if member.process.poll() is not None:
+            member.start()
+        return member.said("is ready") > ready
+
+    await eventually(up)
+
+
+async def kill_service(cluster, random, service, how=signal.SIGKILL):
+    member = _replica(cluster, random, service)
+    await member.end(how)
+    await asyncio.sleep(random.uniform(0, 2))
+    await restart(member)
+
+
+async def freeze_service(cluster, random, service):
+    member = _replica(cluster, random, service)
+    member.process.send_signal(signal.SIGSTOP)
+    await asyncio.sleep(random.choice([1, 4, 9]))  # shorter and longer than a lease
+    member.process.send_signal(signal.SIGCONT)
+
+
+async def kill_host(cluster, random):
+    """The busier runtime, with its supervisor, and so its sandboxes."""
+    hosts = [each for each in cluster.services if each.name.startswith("runtime")]
+    member = max(hosts, key=lambda host: len(processes_under(host.folder)))
+    kill(named(member.folder, "supervisor.server"))
+    await member.end()
+    await restart(member)
+
+
+async def kill_leader(cluster, random):
+    node = await cluster.leader()
+    await node.end()
+    await asyncio.sleep(random.uniform(1, 8))
+    node.start()
+    await cluster.leader()
+
+
+async def cut_link(cluster, random):
+    links = random.choice(cluster.services).links
+    for link in links:
+        link.refusing = True
+        link.cut()
+    await asyncio.sleep(random.choice([0, 2, 7]))
+    for link in links:
+        link.refusing = False
+
+
+async def stop_database(cluster, random):
+    await asyncio.to_thread(cluster.postgres.stop)
+    await asyncio.sleep(random.uniform(1, 3))
+    await asyncio.to_thread(cluster.postgres.start)
+
+
+def _replica(cluster, random, service):
+    return random.choice([each for each in cluster.services if each.name.startswith(service)])
+
+
+FAULTS = {
+    **{f"kill {name}": partial(kill_service, service=name) for name in SERVICES},
+    **{f"freeze {name}": partial(freeze_service, service=name) for name in SERVICES},
+    "drain agent": partial(kill_service, service="agent", how=signal.SIGTERM),
+    "drain runtime": partial(kill_service, service="runtime", how=signal.SIGTERM),
+    "kill host": kill_host,
+    "kill leader": kill_leader,
+    "cut link": cut_link,
+    "stop database": stop_database,
+}

@@ -1,0 +1,17 @@
+"""`handrail`, with a runtime that runs a claimed action again when its sandbox is gone."""
+
+from handrail._cli.app import main
+from handrail_runtime.service import RuntimeHandler
+
+guarded = RuntimeHandler._execute
+
+
+async def unguarded(self, work):
+    if claim := work.action.claim:
+        object.__setattr__(claim, "sandbox_id", await self._open_sandbox(work))
+    return await guarded(self, work)
+
+
+if __name__ == "__main__":
+    RuntimeHandler._execute = unguarded
+    main()

@@ -1,0 +1,49 @@
+"""Clients of the gateways, which note what was acknowledged to them and what they were sent."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from tests.support.waiting import eventually
+
+
+@dataclass
+class User:
+    http: aiohttp.ClientSession
+    gateways: list
+    random: object
+    id: str = ""
+    acknowledged: list = field(default_factory=list)
+    received: list = field(default_factory=list)
+
+    def _url(self, path=""):
+        return f"{self.random.choice(self.gateways)}/api/v1/conversations{path}"
+
+    async def call(self, method, path="", **how):
+        async def attempt():
+            with suppress(aiohttp.ClientError, TimeoutError):
+                timeout = aiohttp.ClientTimeout(total=15)
+                async with self.http.request(
+                    method, self._url(path), timeout=timeout, **how
+                ) as answer:
+                    assert answer.ok or answer.status == 503, await answer.text()
+                    return answer.ok and await answer.json()
+
+        return await eventually(attempt)
+
+    async def say(self, text):
+        body = {"kind": "message", "payload": {"text": text}, "idempotency_key": text}
+        self.acknowledged.append(await self.call("POST", f"/{self.id}/events", json=body))
+
+    async def listen(self):
+        while True:
+            after = self.received[-1]["seq"] if self.received else 0
+            with suppress(aiohttp.ClientError, TimeoutError):
+                url = self._url(f"/{self.id}/stream?after={after}")
+                async with self.http.ws_connect(url, heartbeat=5) as socket:
+                    async for message in socket:
+                        if message.type is aiohttp.WSMsgType.TEXT and "seq" in message.json():
+                            self.received.append(message.json())
+            await asyncio.sleep(0.3)
