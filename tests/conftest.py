@@ -33,7 +33,7 @@ def _programs_on_path():
 def home(tmp_path, monkeypatch):
     """A data folder for each test, and none of the developer's own settings or keys."""
     for name in list(os.environ):
-        if name.startswith("HANDRAIL_") or name.endswith("_API_KEY"):
+        if name.startswith(("HANDRAIL_", "OTEL_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HANDRAIL_HOME", str(tmp_path / "data"))
     return tmp_path / "data"

@@ -8,7 +8,7 @@ from datetime import UTC
 
 from nats.js.errors import NotFoundError
 
-from handrail_bus import cursor
+from handrail_bus import cursor, telemetry
 from handrail_bus.blobs import Blobs
 from handrail_bus.connection import Connection
 from handrail_schemas import spill, subjects
@@ -18,6 +18,9 @@ from handrail_schemas.limits import EVENT_BYTES
 
 PATIENCE_SECONDS = 15
 BLOB_ATTEMPTS = 3
+
+Traced = tuple[Event, str | None]
+"""An event, and the span that wrote it."""
 
 
 class Log:
@@ -47,7 +50,9 @@ class Log:
                 for blob in blobs:
                     await self.blobs.put(blob)
                 async with self.connection.jetstream() as jetstream:
-                    return (await jetstream.publish(subject, data)).seq
+                    return (
+                        await jetstream.publish(subject, data, headers=telemetry.outgoing())
+                    ).seq
             except Unavailable:
                 if time.monotonic() > deadline:
                     raise
@@ -64,13 +69,22 @@ class Log:
 
     async def follow(self, conversation: str | None, after: int = 0) -> AsyncGenerator[Event]:
         """Events past `after`, then new ones for ever. They are not folded."""
+        async with aclosing(self.follow_traced(conversation, after)) as entries:
+            async for event, _ in entries:
+                yield event
+
+    async def follow_traced(
+        self, conversation: str | None, after: int = 0
+    ) -> AsyncGenerator[Traced]:
         subject = subjects.events(self.tenant, conversation)
         async with aclosing(cursor.follow(self.connection, subject, after)) as messages:
             async for message in messages:
                 stored = message.metadata
                 at = stored.timestamp.astimezone(UTC)
                 event, spills = decode(message.subject, message.data, stored.sequence.stream, at)
-                yield spill.restore(event, await self._fetch(spills)) if spills else event
+                if spills:
+                    event = spill.restore(event, await self._fetch(spills))
+                yield event, telemetry.parent_in(message.headers)
 
     async def read(self, conversation: str | None, after: int = 0) -> AsyncGenerator[Event]:
         """Events past `after`, up to the newest one now."""

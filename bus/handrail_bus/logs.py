@@ -6,8 +6,16 @@ It is configured here and not globally, so a program that embeds Handrail keeps 
 import logging
 
 import structlog
+from structlog.typing import EventDict
+
+from handrail_bus.telemetry import trace_id
 
 logging.getLogger("handrail").addHandler(logging.NullHandler())
+
+
+def _add_trace(_: object, __: str, line: EventDict) -> EventDict:
+    return {**line, "trace_id": found} if (found := trace_id()) else line
+
 
 logger: structlog.stdlib.BoundLogger = structlog.wrap_logger(
     logging.getLogger("handrail"),
@@ -15,6 +23,7 @@ logger: structlog.stdlib.BoundLogger = structlog.wrap_logger(
     processors=[
         structlog.stdlib.filter_by_level,
         structlog.contextvars.merge_contextvars,
+        _add_trace,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,

@@ -5,11 +5,13 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
+from handrail_bus import telemetry
 from handrail_bus.log import Log
+from handrail_bus.logs import logger
 from handrail_schemas import subjects
 from handrail_schemas.due import Work
 from handrail_schemas.events import Body, Cost, Event
-from handrail_schemas.payloads import KIND_OF, Created, Payload
+from handrail_schemas.payloads import KIND_OF, Created, Failure, Payload
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.transient import Frame
@@ -56,6 +58,9 @@ class Session:
             cost=cost,
         )
         kind = KIND_OF[type(payload)]
+        if isinstance(payload, Failure):
+            telemetry.mark_failed(payload.code)
+            logger.warning("stopped a conversation", code=payload.code)
         seq = await self._log.append(self.state.id, self._actor, kind, body, patience=math.inf)
         await self.until(lambda: self.state.seq >= seq)
         return (self._actor, event_id) in self.state.event_ids

@@ -18,8 +18,9 @@ from nats.aio.msg import Msg
 from nats.errors import NotJSMessageError
 from structlog.contextvars import bind_contextvars
 
+from handrail_bus import telemetry
 from handrail_bus.leases import Lease
-from handrail_bus.log import Log
+from handrail_bus.log import Log, Traced
 from handrail_bus.logs import logger
 from handrail_bus.queries import answering
 from handrail_bus.session import Handler, Session
@@ -27,7 +28,7 @@ from handrail_bus.strikes import striking
 from handrail_bus.tasks import background, first, stop
 from handrail_bus.wakeups import Wakeup, Wakeups
 from handrail_schemas import subjects
-from handrail_schemas.due import Prepare, Work, due
+from handrail_schemas.due import Prepare, Think, Work, due
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.fold import fold
 from handrail_schemas.limits import CONVERSATIONS_PER_WORKER
@@ -144,6 +145,7 @@ class _Attendance:
         self.notify = self._session.notify
         self._state = self._session.state
         self._handler = worker.handler(self._session)
+        self._cause: Traced | None = None
         self._last_busy = time.monotonic()
 
     async def wake(self, wakeup: Wakeup) -> None:
@@ -167,9 +169,10 @@ class _Attendance:
         return await first(self._follow(), self._work(newest), self._keep()) or holder
 
     async def _follow(self) -> None:
-        async with aclosing(self._worker.log.follow(self._state.id)) as events:
-            async for event in events:
+        async with aclosing(self._worker.log.follow_traced(self._state.id)) as entries:
+            async for event, trace in entries:
                 if not fold(self._state, event).void:
+                    self._cause = event, trace
                     self._handler.see(event)
                 self._last_busy = time.monotonic()
                 self._session.notify()
@@ -196,7 +199,17 @@ class _Attendance:
             needless = self._worker.draining and isinstance(work, Prepare)
             return needless or (now := self._due()) is None or now.id != work.id
 
-        async with background(self._handle(work, settled)) as attempt:
+        async def traced() -> None:
+            assert self._cause
+            (event, trace), service = self._cause, {"handrail.service": self._worker.actor}
+            telemetry.queue_lag.record(max(0, time.time() - event.timestamp.timestamp()), service)
+            telemetry.failovers.add(int(self._after_a_death), service)
+            attributes = service | {"gen_ai.conversation.id": self._state.id}
+            new_step = isinstance(work, Think) and event.actor != "user"
+            with telemetry.span(type(work).__name__.lower(), trace, attributes, fresh=new_step):
+                await self._handle(work, settled)
+
+        async with background(traced()) as attempt:
             attempt.add_done_callback(lambda _: self._session.notify())
             await self._session.until(lambda: settled() or attempt.done())
             if attempt.done():

@@ -51,6 +51,8 @@ class Settings(BaseSettings):
     nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
     database_url: SecretStr | None = None
     max_conversations: Annotated[int, Field(ge=1)] = limits.CONVERSATIONS_PER_WORKER
+    sandbox_idle_seconds: Annotated[int, Field(ge=1)] = limits.SANDBOX_IDLE_SECONDS
+    log_prompts: bool = False
     tenant: Name = subjects.DEFAULT_TENANT
     workspace_root: Annotated[list[Path], NoDecode] = Field(default_factory=list)
     api_key: SecretStr | None = None

@@ -6,53 +6,10 @@ from contextlib import AsyncExitStack
 import pytest
 
 from handrail_bus import wakeups
-from handrail_bus.worker import Duty, Worker
-from handrail_schemas.payloads import AgentMessage
 from handrail_schemas.subjects import STREAM
+from tests.bus.replier import Replier, begin
 from tests.support.bus import add, add_raw, at_rest, history, through_proxy
 from tests.support.waiting import eventually
-
-
-class Replier:
-    """Notes each attempt, waits for its gate, then ends the conversation."""
-
-    def __init__(self, name="one", held=False, error=None):
-        self.name, self.error = name, error
-        self.attempts, self.cancelled = [], 0
-        self.gate = asyncio.Event()
-        if not held:
-            self.gate.set()
-
-    def serve(self, log, pool="default", **options):
-        return Worker(
-            log, "agent", Duty(pool, **options), lambda session: _Handler(self, session)
-        ).running()
-
-
-class _Handler:
-    def __init__(self, replier, session):
-        self.replier, self.session = replier, session
-
-    def see(self, event):
-        pass
-
-    async def handle(self, work):
-        replier, state = self.replier, self.session.state
-        replier.attempts.append(state.id)
-        try:
-            await replier.gate.wait()
-        except asyncio.CancelledError:
-            replier.cancelled += 1
-            raise
-        if replier.error:
-            raise replier.error
-        reply = AgentMessage(turn=work.turn, heard=state.messages, text=replier.name)
-        await self.session.append(reply, work.id)
-
-
-async def begin(log, conversation="c", **settings):
-    await add(log, conversation, "user.created", workspace="/w", **settings)
-    await add(log, conversation, "user.message", text="task")
 
 
 async def consumers(log):

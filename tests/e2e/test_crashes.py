@@ -2,15 +2,19 @@
 
 import asyncio
 import json
+import os
 import signal
+import sys
 import threading
+from contextlib import AsyncExitStack
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.bus import at_rest, history
-from tests.support.processes import kill, named, processes_under
-from tests.support.stack import FINISH, HOLD, payloads, results, scripted, sh
+from tests.support.bus import add, at_rest, history
+from tests.support.processes import kill, named, processes_under, running
+from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually, wait_until
 
 SCRIPT = [
@@ -125,3 +129,48 @@ def test_interrupt_stops_the_command_of_a_run_that_was_killed(cli, workspace, tm
     cli("interrupt", id)
     assert processes_under(tmp_path) == []
     assert cli.events("show", id)[-1]["payload"]["outcome"] == "interrupted"
+
+
+@pytest.mark.parametrize(
+    "appends", [n if n in (2, 4) else pytest.param(n, marks=pytest.mark.slow) for n in range(1, 14)]
+)
+async def test_a_crash_after_each_append_resumes_by_itself(cli, log, workspace, appends):
+    healthy, cli.command = cli.command, [sys.executable, Path(__file__).with_name("crashing.py")]
+    doomed = await asyncio.to_thread(cli.serve, "up", "--port", 0, CRASH_AFTER=str(appends))
+    script = [sh("echo 1 >> count"), sh("echo 2 >> count"), FINISH]
+    (workspace / "count").touch()
+    async with scripted(log, workspace, script) as (id, _):
+        await asyncio.to_thread(cli.finish, doomed, -signal.SIGKILL)
+        cli.command = healthy
+        await asyncio.to_thread(cli.serve, "up", "--port", 0)
+        assert (await at_rest(log, id)).status == "finished"
+    lines = (workspace / "count").read_text().split()
+    for line, result in zip("12", payloads(await history(log, id), "observation"), strict=False):
+        assert (result["outcome"], lines.count(line)) in (
+            ("done", 1),
+            ("unknown", 0),
+            ("unknown", 1),
+        )
+
+
+async def test_abandoned_sandboxes_of_a_killed_runtime_end_at_the_idle_limit(cli, log, workspace):
+    cli.env |= {"HANDRAIL_WORKSPACE_ROOT": str(workspace), "HANDRAIL_SANDBOX_IDLE_SECONDS": "3"}
+    runtime = await asyncio.to_thread(cli.serve, "serve", "runtime")
+    async with serving(log, "agent", "security"), AsyncExitStack() as exits:
+        for n in range(10):
+            script = [sh(f"touch {n}; sleep 600 &"), FINISH, sh("echo back"), FINISH]
+            confirm = "always" if n < 5 else "never"  # and nobody ever answers
+            id, model = await exits.enter_async_context(
+                scripted(log, workspace, script, confirm=confirm)
+            )
+            await at_rest(log, id)
+        assert running(workspace, "sleep", "600")
+        kill([psutil.Process(runtime.pid)])
+        await eventually(lambda: not processes_under(workspace))
+        await eventually(lambda: not named(workspace.parent, "supervisor.server"))
+        assert {path.stat().st_uid for path in workspace.iterdir()} == {os.getuid()}
+
+        await asyncio.to_thread(cli.serve, "serve", "runtime")
+        await add(log, id, "user.message", text="again")
+        await at_rest(log, id)
+    assert results(model)[-1].startswith("back\n[This ran in a new sandbox")

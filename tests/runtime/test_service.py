@@ -1,5 +1,6 @@
 """The runtime among the other real services: its gate, its claims, and its sandbox's start."""
 
+import asyncio
 import os
 import shutil
 from base64 import b64encode
@@ -213,3 +214,17 @@ async def test_an_action_that_was_started_is_never_called_not_run(log, workspace
         async with serving(log, "runtime", verdict_public_key=other_key):
             await at_rest(log, id)
     assert "outcome is unknown" in results(model)[0]
+
+
+async def test_every_event_stored_twice_ends_in_the_same_state(log, workspace, monkeypatch):
+    append = log.append
+
+    async def twice(*arguments, **options):
+        return min(await asyncio.gather(*(append(*arguments, **options) for _ in "12")))
+
+    monkeypatch.setattr(log, "append", twice)
+    async with serving(log), scripted(log, workspace, [COUNT, FINISH]) as (id, model):
+        state = await at_rest(log, id)
+    assert any(event.void == "duplicate" for event in await history(log, id))
+    assert (state.status, state.steps, len(model.requests)) == ("finished", 2, 2)
+    assert (workspace / "count").read_text() == "x\n"

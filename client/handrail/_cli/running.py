@@ -9,6 +9,7 @@ from handrail._cli.attending import Attendant
 from handrail._cli.execute import fail
 from handrail._cli.view import View
 from handrail._settings import Settings, load
+from handrail._stack.exporting import exporting
 from handrail._stack.station import Station, open_station, prepare
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import UserMessage
@@ -18,8 +19,9 @@ from handrail_schemas.state import State
 @asynccontextmanager
 async def at_station(settings: Settings) -> AsyncIterator[Station]:
     logs.to_file(settings.home)
-    async with open_station(settings) as station:
-        yield station
+    with exporting("handrail"):
+        async with open_station(settings) as station:
+            yield station
 
 
 async def run(task: str | None, workspace: str, json: bool, **flags: Any) -> int:

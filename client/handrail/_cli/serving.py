@@ -1,7 +1,6 @@
 """`up`, `serve` and `rebuild`."""
 
 import asyncio
-import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -10,7 +9,9 @@ from handrail._cli import logs
 from handrail._cli.safe import printable
 from handrail._settings import Settings, load
 from handrail._stack.bus import data_folder, open_bus
+from handrail._stack.exporting import exporting
 from handrail._stack.services import SERVICES, Post, database, listen
+from handrail_bus.logs import logger
 from handrail_schemas.limits import DRAIN_SECONDS
 
 
@@ -38,6 +39,7 @@ async def rebuild() -> int:
 async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) -> int:
     logs.to_stderr()
     async with AsyncExitStack() as exits:
+        exits.enter_context(exporting("handrail" if len(names) > 1 else f"handrail-{names[0]}"))
         listener = None
         if "gateway" in names:
             listener = exits.enter_context(listen(settings.host, settings.port))
@@ -67,5 +69,5 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
         print(printable("\n".join(lines)), flush=True)
         with suppress(asyncio.CancelledError):  # being told to stop is how a server ends well
             await bus.watchdog()
-        print("Stopping, once the work in hand is done. Ctrl-C again stops now.", file=sys.stderr)
+        logger.info("stopping once the work in hand is done; a second signal stops at once")
     return 0

@@ -49,7 +49,9 @@ def model_config(settings: Settings) -> "ModelConfig":
     from handrail_agent.endpoint import ModelConfig
 
     key = settings.model_api_key.get_secret_value() if settings.model_api_key else None
-    return ModelConfig(settings.model, settings.base_url, key, settings.model_driver)
+    return ModelConfig(
+        settings.model, settings.base_url, key, settings.model_driver, settings.log_prompts
+    )
 
 
 def agent(post: Post) -> Running:
@@ -76,6 +78,7 @@ def runtime(post: Post) -> Running:
         roots=post.roots,
         allow_local=settings.sandbox == "local",
         keep_sandboxes=not post.together,
+        idle_seconds=settings.sandbox_idle_seconds,
     )
     with data_folder(settings.home):
         if settings.sandbox == "bwrap":

@@ -27,6 +27,7 @@ class ModelConfig:
     base_url: str | None = None
     api_key: str | None = field(default=None, repr=False)
     driver: DriverName | None = None
+    log_prompts: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
@@ -13,8 +14,11 @@ from handrail_agent.drivers import make_drivers
 from handrail_agent.drivers.interface import Driver, ModelError, Reply, Request, broken, unfinished
 from handrail_agent.endpoint import Endpoint, ModelConfig, resolve
 from handrail_agent.history import History
+from handrail_agent.metering import record_call
 from handrail_agent.replies import to_payload
+from handrail_bus import telemetry
 from handrail_bus.log import Log
+from handrail_bus.logs import logger
 from handrail_bus.session import Session
 from handrail_bus.worker import Duty, Worker
 from handrail_schemas import limits
@@ -52,6 +56,7 @@ class AgentHandler:
         self._config = config
         self._drivers = drivers
         self._history = History(session.state)
+        self._replied_at: float | None = None
 
     def see(self, event: Event) -> None:
         self._history.see(event)
@@ -72,7 +77,13 @@ class AgentHandler:
         system = {"role": "system", "content": state.briefing.system_prompt}
         request = Request([system, *self._history.messages()], state.briefing.tools)
         heard, parent = state.messages, state.last_event_id
+        if self._config.log_prompts:
+            logger.info("model request", model=endpoint.model, messages=request.messages)
+        if self._replied_at and state.steps_unaided:
+            telemetry.step_time.record(time.monotonic() - self._replied_at)
         reply, cost = await self._ask(work, endpoint, request)
+        self._replied_at = time.monotonic()
+        record_call(endpoint.model, cost)
         if isinstance(reply, ModelError):
             failure = Failure(work=work.id, code=reply.code, message=well_formed(str(reply)))
             await session.append(failure, work.id, parent, cost)

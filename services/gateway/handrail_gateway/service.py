@@ -17,6 +17,7 @@ from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_gateway.guard import OPEN_PATHS, Guard
 from handrail_gateway.routes import MakeSettings, api
+from handrail_gateway.tracing import Tracing
 from handrail_schemas import __version__
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, Unavailable, explain
 from handrail_schemas.values import well_formed
@@ -30,6 +31,7 @@ _BadInput = RequestValidationError | WebSocketRequestValidationError | Validatio
 def create_app(log: Log, api_key: str, make_settings: MakeSettings) -> FastAPI:
     # The interactive pages would load scripts from other hosts.
     app = FastAPI(title="Handrail", version=__version__, docs_url=None, redoc_url=None)
+    app.add_middleware(Tracing)
     app.add_middleware(Guard, api_key=api_key)
     app.include_router(api(Conversations(log), make_settings))
     for kind in (HandrailError, *get_args(_BadInput)):

@@ -5,6 +5,7 @@ events that were on the log when it came, so that whoever wrote something can fi
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
@@ -12,7 +13,8 @@ from pathlib import Path
 from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
 
-from handrail_bus.log import Log
+from handrail_bus import telemetry
+from handrail_bus.log import Log, Traced
 from handrail_bus.logs import logger
 from handrail_bus.queries import ANSWER_SECONDS, answering
 from handrail_bus.tasks import background, first
@@ -21,12 +23,12 @@ from handrail_persister.database import open_database
 from handrail_persister.store import Store
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
-from handrail_schemas.events import Event
 from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery
 
 BATCH = 1000
 GATHER_SECONDS = 0.25
 FLUSH_SECONDS = 2
+SERVICE = {"handrail.service": "persister"}
 
 
 @asynccontextmanager
@@ -81,7 +83,7 @@ class Persister:
         while True:
             try:
                 await self._advance(await self._start())
-                queue: asyncio.Queue[Event] = asyncio.Queue(BATCH)
+                queue: asyncio.Queue[Traced] = asyncio.Queue(BATCH)
                 await first(self._follow(queue), self._write(queue))
             except Exception as error:
                 self._trouble = str(getattr(error, "orig", None) or error)
@@ -129,12 +131,12 @@ class Persister:
         await asyncio.to_thread(self._store.clear)
         return 0
 
-    async def _follow(self, queue: asyncio.Queue[Event]) -> None:
-        async with aclosing(self._log.follow(None, self._stored)) as events:
-            async for event in events:
-                await queue.put(event)
+    async def _follow(self, queue: asyncio.Queue[Traced]) -> None:
+        async with aclosing(self._log.follow_traced(None, self._stored)) as entries:
+            async for entry in entries:
+                await queue.put(entry)
 
-    async def _write(self, queue: asyncio.Queue[Event]) -> None:
+    async def _write(self, queue: asyncio.Queue[Traced]) -> None:
         while True:
             batch = [await queue.get()]
             if queue.qsize() < BATCH // 2:
@@ -142,8 +144,14 @@ class Persister:
                     async with asyncio.timeout(GATHER_SECONDS):
                         await self._wanted.wait()
             batch += [queue.get_nowait() for _ in range(queue.qsize())]
-            await asyncio.to_thread(self._store.add, batch, self._stored)
-            await self._advance(batch[-1].seq)
+            events = [event for event, _ in batch]
+            await asyncio.to_thread(self._store.add, events, self._stored)
+            for trace in {trace for _, trace in batch if trace}:
+                with telemetry.span("stored", trace, SERVICE):
+                    pass  # marks the moment: the write itself was shared with other traces
+            lag = time.time() - events[0].timestamp.timestamp()
+            telemetry.queue_lag.record(max(0, lag), SERVICE)
+            await self._advance(events[-1].seq)
 
     async def _advance(self, seq: int) -> None:
         async with self._progress:

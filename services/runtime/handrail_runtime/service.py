@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from handrail_bus import telemetry
 from handrail_bus.log import Log
 from handrail_bus.session import Session
 from handrail_bus.tasks import background
@@ -45,11 +46,12 @@ class RuntimeConfig:
     allow_local: bool
     keep_sandboxes: bool
     """Leave sandboxes for the next worker when this one stops."""
+    idle_seconds: float
 
 
 @asynccontextmanager
 async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[None]:
-    async with Supervisor(config.data, config.keep_sandboxes) as supervisor:
+    async with Supervisor(config.data, config.keep_sandboxes, config.idle_seconds) as supervisor:
         handler = partial(RuntimeHandler, config=config, supervisor=supervisor)
         async with Worker(log, "runtime", duty, handler).running():
             yield
@@ -83,6 +85,10 @@ class RuntimeHandler:
                 return unknown(action.id, why)
             return Observation(action_id=action.id, outcome="refused", notes=[f"Not run: {why}."])
         tool = tools.parse(action.call)
+        names = {"gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": action.id}
+        telemetry.describe(
+            f"execute_tool {tool.name}", names | {"gen_ai.operation.name": "execute_tool"}
+        )
         if action.claim is None:
             sandbox = None if isinstance(tool, tools.Finish) else await self._open_sandbox(work)
             started = Started(action_id=action.id, sandbox_id=sandbox)

@@ -14,7 +14,8 @@ from typing import Self
 from handrail_bus.tasks import stop
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.supervisor import protocol
-from handrail_runtime.supervisor.protocol import Interrupt, Leave, Open, Reply, Request, Run
+from handrail_runtime.supervisor.protocol import Interrupt, Leave, Open, Reply, Request, Run, Terms
+from handrail_schemas.limits import SANDBOX_IDLE_SECONDS
 from handrail_schemas.payloads import Observation
 
 START_SECONDS = 60
@@ -25,9 +26,11 @@ OnOutput = Callable[[str], Awaitable[None]]
 
 
 class Supervisor:
-    def __init__(self, data: Path, keep_sandboxes: bool) -> None:
+    def __init__(
+        self, data: Path, keep_sandboxes: bool, idle_seconds: float = SANDBOX_IDLE_SECONDS
+    ) -> None:
         self._data = data
-        self._keep = keep_sandboxes
+        self._terms = Terms(keep=keep_sandboxes, idle_seconds=idle_seconds)
         self._ids = count()
         self._waiting: dict[int, asyncio.Queue[Reply | None]] = {}
         self._connecting = asyncio.Lock()
@@ -52,10 +55,10 @@ class Supervisor:
             await stop(self._listener)
 
     async def find(self, name: str) -> str | None:
-        return (await self._ask(Open(name=name, keep=self._keep))).sandbox_id
+        return (await self._ask(Open(name=name, terms=self._terms))).sandbox_id
 
     async def open(self, name: str, plan: Plan) -> str:
-        sandbox_id = (await self._ask(Open(name=name, plan=plan, keep=self._keep))).sandbox_id
+        sandbox_id = (await self._ask(Open(name=name, plan=plan, terms=self._terms))).sandbox_id
         assert sandbox_id
         return sandbox_id
 

@@ -21,13 +21,21 @@ class SandboxFailed(HandrailError):
     code = "sandbox"
 
 
+class Terms(BaseModel):
+    """When a sandbox is to end."""
+
+    keep: bool
+    """Not as soon as its worker has gone."""
+    idle_seconds: float
+
+
 class Open(BaseModel):
     """Give the id of the conversation's sandbox. With a plan, start one if there is none."""
 
     op: Literal["open"] = "open"
     name: str
     plan: Plan | None = None
-    keep: bool
+    terms: Terms
 
 
 class Run(BaseModel):

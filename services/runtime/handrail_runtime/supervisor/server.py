@@ -19,11 +19,10 @@ from handrail_runtime.supervisor.journal import Journal
 from handrail_runtime.supervisor.protocol import Interrupt, Leave, Open, Reply, Request, Run
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.errors import one_line
-from handrail_schemas.limits import SANDBOX_IDLE_SECONDS
 from handrail_schemas.payloads import Observation
 
 FIRST_WORKER_SECONDS = 5
-REAP_SECONDS = 10
+REAP_SECONDS = 2
 LIVE_BACKLOG_BYTES = 1 << 20
 
 
@@ -31,7 +30,7 @@ LIVE_BACKLOG_BYTES = 1 << 20
 class _Entry:
     sandbox: Sandbox
     owner: asyncio.StreamWriter
-    keep: bool
+    terms: protocol.Terms
     used: float = field(default_factory=time.monotonic)
 
 
@@ -62,8 +61,8 @@ class Server:
 
     def _abandoned(self, entry: _Entry) -> bool:
         """A running action is always seen to its end, so that its result is there to be had."""
-        orphan = not entry.keep and entry.owner not in self._workers
-        idle = time.monotonic() - entry.used > SANDBOX_IDLE_SECONDS
+        orphan = not entry.terms.keep and entry.owner not in self._workers
+        idle = time.monotonic() - entry.used > entry.terms.idle_seconds
         return not entry.sandbox.busy and (orphan or idle or not entry.sandbox.alive)
 
     async def _reap(self, doomed: Callable[[_Entry], bool]) -> None:
@@ -110,7 +109,7 @@ class Server:
                         entry.sandbox.interrupt(body.claim)
                     send()
                 case Leave():
-                    await self._reap(lambda entry: entry.owner is worker and not entry.keep)
+                    await self._reap(lambda entry: entry.owner is worker and not entry.terms.keep)
                     self._workers.discard(worker)
                     send(exiting=not self._workers and not self._entries)
                     self._changed.set()
@@ -127,8 +126,8 @@ class Server:
             if request.plan is None:
                 return None
             sandbox = Sandbox(request.plan, protocol.sandbox_folder(self._data, request.name))
-            entry = self._entries[request.name] = _Entry(sandbox, worker, request.keep)
-        entry.owner, entry.keep, entry.used = worker, request.keep, time.monotonic()
+            entry = self._entries[request.name] = _Entry(sandbox, worker, request.terms)
+        entry.owner, entry.terms, entry.used = worker, request.terms, time.monotonic()
         await entry.sandbox.started()
         return entry.sandbox.id
 

@@ -1,0 +1,39 @@
+"""Sends traces and metrics over OTLP/HTTP, if and only if the environment names a receiver."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from handrail_schemas import __version__
+from handrail_schemas.values import new_id
+
+
+@contextmanager
+def exporting(service: str) -> Iterator[None]:
+    """All else is set by OpenTelemetry's own variables."""
+    if not os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT"):
+        yield
+        return
+    from opentelemetry import metrics, trace
+    from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    name = os.environ.get("OTEL_SERVICE_NAME") or service
+    resource = Resource.create(
+        {"service.name": name, "service.version": __version__, "service.instance.id": new_id()}
+    )
+    traces = TracerProvider(resource=resource)
+    traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())], resource)
+    trace.set_tracer_provider(traces)
+    metrics.set_meter_provider(meters)
+    try:
+        yield
+    finally:
+        traces.shutdown()
+        meters.shutdown()

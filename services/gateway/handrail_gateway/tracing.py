@@ -1,0 +1,18 @@
+"""A request that writes to the log begins a trace, or goes on in its caller's."""
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from handrail_bus import telemetry
+
+
+class Tracing:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST":
+            return await self._app(scope, receive, send)
+        attributes = {"handrail.service": "gateway", "url.path": scope["path"]}
+        with telemetry.span("POST", telemetry.parent_in(Headers(scope=scope)), attributes):
+            return await self._app(scope, receive, send)

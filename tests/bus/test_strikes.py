@@ -1,0 +1,36 @@
+"""A worker that dies is stood in for by a strike that is never taken back."""
+
+import pytest
+
+from handrail_bus.strikes import KeepsCrashing, striking
+from handrail_bus.wakeups import Wakeup
+from handrail_schemas.limits import CRASHES
+from tests.bus.replier import Replier, begin
+from tests.support.bus import add, at_rest
+
+
+async def die(log, key, work, times):
+    """Gives the attempts, which must be kept: collecting one would take its strike back."""
+    attempts = [striking(log.connection, key, work) for _ in range(times)]
+    for attempt in attempts:
+        await attempt.__aenter__()
+    return attempts
+
+
+async def test_only_deaths_on_the_same_work_count(log):
+    for _ in range(CRASHES + 1):
+        async with striking(log.connection, "key", "one"):
+            pass
+    _dead = await die(log, "key", "one", CRASHES), await die(log, "key", "two", CRASHES)
+    with pytest.raises(KeepsCrashing):
+        await die(log, "key", "two", 1)
+
+
+async def test_work_that_keeps_killing_workers_ends_as_a_resumable_error(log, monkeypatch):
+    monkeypatch.setattr(Wakeup, "again", property(lambda _: True, lambda *_: None))
+    _dead, replier = await die(log, "default.agent.c", "think:1", CRASHES), Replier()
+    async with replier.serve(log):
+        await begin(log)
+        assert ((await at_rest(log, "c")).failure.code, replier.attempts) == ("crash_loop", [])
+        await add(log, "c", "user.resume")
+        assert (await at_rest(log, "c")).status == "finished"

@@ -1,0 +1,22 @@
+"""`handrail`, killed without warning right after the append that CRASH_AFTER counts to."""
+
+import os
+import signal
+from itertools import count
+
+from handrail._cli.app import main
+from handrail_bus.log import Log
+
+append, appends = Log.append, count(1)
+
+
+async def append_then_die(log, conversation, actor, *arguments, **options):
+    seq = await append(log, conversation, actor, *arguments, **options)
+    if actor != "user" and next(appends) == int(os.environ["CRASH_AFTER"]):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return seq
+
+
+if __name__ == "__main__":
+    Log.append = append_then_die
+    main()
