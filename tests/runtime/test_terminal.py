@@ -344,3 +344,12 @@ async def test_a_second_ctrl_c_kills_what_ignores_the_first(box, wedged):
 
 async def test_the_shell_sets_none_of_handrails_own_settings(box):
     assert (await box.sh("env | grep ^HANDRAIL_")).output == ""
+
+
+async def test_ctrl_c_does_not_spoil_a_shell_that_is_starting(box):
+    shell = box.sandbox._shell
+    for delay in range(20):
+        await box.sh("cd /usr; exit")
+        if not await shell.wait(lambda: shell.at_prompt, delay / 5000):
+            await shell.type(b"\x03")
+        assert (await box.sh("pwd")).output.endswith("/usr\n")

@@ -22,11 +22,12 @@ sweep() {
 trap sweep EXIT
 trap exit HUP PIPE TERM
 
-# Keeps a bash on the terminal, and signals each time that one ends.
+# Keeps a bash on the terminal, and signals each time that one ends. It sets itself up at its
+# first prompt and not from an rc file, because a prompt that Ctrl-C cuts short comes again.
 _HANDRAIL_MARK=$token _HANDRAIL_CONTROL=$control _HANDRAIL_SCRATCH=$scratch setsid -f -c sh -m -c '
     trap : INT
     while [ -t 0 ]; do
-        bash --noprofile --noediting --rcfile "$_HANDRAIL_CONTROL/shell.bash" -i
+        PROMPT_COMMAND=". \"\$_HANDRAIL_CONTROL/shell.bash\"" bash --norc --noediting -i
         printf "\033_%s exit %s\a" "$_HANDRAIL_MARK" "$?"
     done' <&3 >&3 2>&3 3>&-
 exec 3>&-

@@ -10,7 +10,7 @@ set -E
 shopt -s extglob  # a command is parsed whole, too early for a shopt within it
 unset HISTFILE MAILCHECK
 __hr_token=$_HANDRAIL_MARK __hr_scratch=$_HANDRAIL_SCRATCH __hr_number=0
-unset _HANDRAIL_CONTROL _HANDRAIL_SCRATCH
+export -n PROMPT_COMMAND _HANDRAIL_CONTROL _HANDRAIL_SCRATCH
 
 # Carry on from where the last shell was.
 [[ -f $__hr_scratch/saved ]] && . "$__hr_scratch/saved" 2>/dev/null
@@ -21,6 +21,7 @@ __hr_save() {
 
 __hr_begin() {
     __hr_busy=1
+    builtin trap - INT
     builtin export _HANDRAIL_ACTION=$__hr_token-$__hr_number.
     builtin printf '\e_%s begin %s\a' "$__hr_token" "$__hr_number" >/dev/tty
     builtin return "$__hr_last"  # so that $? is that of the command before
@@ -45,7 +46,7 @@ __hr_prompt() {
     __hr_end
     builtin local line children
     __hr_busy= PS0= PS1= PS2= TMOUT=
-    builtin trap - INT
+    builtin trap '' INT  # a late Ctrl-C would lose the next command
     builtin trap '{ __hr_abandon 130; } 2>/dev/null' USR2
     # `set -e` ends the command that set it, not the shell.
     builtin trap '{ __hr_failed=$?; [[ $- != *e* ]] || __hr_abandon $__hr_failed; } 2>/dev/null' ERR
@@ -61,4 +62,4 @@ __hr_prompt() {
 }
 
 trap '{ __hr_save; } 2>/dev/null' EXIT
-__hr_end
+{ __hr_prompt; } 2>/dev/null
