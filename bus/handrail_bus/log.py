@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from datetime import UTC
 
 from nats.js.errors import NotFoundError
@@ -17,7 +17,6 @@ from handrail_schemas.events import Body, Event, Spill, decode
 from handrail_schemas.limits import EVENT_BYTES
 
 PATIENCE_SECONDS = 15
-BLOB_ATTEMPTS = 3
 
 Traced = tuple[Event, str | None]
 """An event, and the span that wrote it."""
@@ -122,14 +121,8 @@ class Log:
         return texts
 
     async def _blob(self, name: str) -> bytes | None:
-        """An outage is waited out. A damaged blob must not hold up its readers for ever."""
-        failures = 0
-        while failures < BLOB_ATTEMPTS:
+        while True:
             try:
                 return await self.blobs.get(name)
             except Unavailable:
-                with suppress(Unavailable):
-                    await self.last_seq()
-                    failures += 1  # the bus answers, so the fault is the blob's
                 await asyncio.sleep(0.2)
-        return None

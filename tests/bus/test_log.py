@@ -155,10 +155,9 @@ async def test_a_prefix_names_one_conversation(log):
             await resolve(wrong)
 
 
-async def test_a_damaged_blob_holds_up_no_reader(log, monkeypatch):
+async def test_a_damaged_blob_holds_up_no_reader(log):
     await add(log, "c", "user.created", workspace="/w")
     await add(log, "c", "user.message", text="x" * limits.MIB)
-    monkeypatch.setattr("handrail_bus.blobs.READ_SECONDS", 0.1)
     async with log.connection.jetstream() as jetstream:
         bucket = "handrail_blobs_default"
         await jetstream.purge_stream(f"OBJ_{bucket}", subject=f"$O.{bucket}.C.>")

@@ -8,7 +8,7 @@ import pytest
 from handrail_bus import wakeups
 from handrail_schemas.subjects import STREAM
 from tests.bus.replier import Replier, begin
-from tests.support.bus import add, add_raw, at_rest, history, through_proxy
+from tests.support.bus import add, add_raw, at_rest, history, reach, through_proxy
 from tests.support.waiting import eventually
 
 
@@ -172,5 +172,9 @@ async def test_a_draining_worker_ends_what_it_began_and_begins_nothing(log):
     async with Replier("next").serve(log):
         assert (await at_rest(log, "later")).result == "next"
         leaver.gate.set()
-        assert (await at_rest(log, "begun")).result == "leaver"
+        await reach(log, "begun", lambda state: state.steps)
+        await add(log, "begun", "user.message", text="again")
+        await at_rest(log, "begun")
         await working
+    replies = [event for event in await history(log, "begun") if event.actor == "agent"]
+    assert [reply.payload["text"] for reply in replies] == ["leaver", "next"]

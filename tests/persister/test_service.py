@@ -8,7 +8,9 @@ import pytest
 from handrail._settings import load
 from handrail._stack.bus import open_bus
 from handrail_bus.conversations import Conversations
+from handrail_persister.database import open_database
 from handrail_persister.service import rebuild
+from handrail_persister.store import Store
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.transient import CostQuery, ListQuery
 from tests.support.bus import add, add_raw
@@ -101,3 +103,18 @@ async def test_it_catches_up_when_postgresql_is_back(log, postgres, monkeypatch)
             await titles(log)
         await asyncio.to_thread(postgres.start)
         assert len((await Conversations(log).list(ListQuery())).conversations) == 2
+
+
+async def test_a_database_emptied_under_it_is_filled_again_before_it_answers(log, database):
+    async with serving(log, "persister"):
+        await begin(log, "c", "task")
+        before = await Conversations(log).list(ListQuery())
+        Store(engine := open_database(database), "default").clear()
+        engine.dispose()
+        assert await Conversations(log).list(ListQuery()) == before
+
+
+def test_a_password_with_an_at_sign_is_not_shown():
+    with pytest.raises(HandrailError, match="%40") as error:
+        open_database("postgresql://me:pa@hidden@127.0.0.1/x")
+    assert "hidden" not in str(error.value)

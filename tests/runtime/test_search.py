@@ -98,8 +98,8 @@ async def test_a_script_that_hangs_can_be_interrupted(box, tmp_path):
     await eventually(lambda: not running(tmp_path, "sleep", "778"))
 
 
-@pytest.mark.parametrize("pattern", ["caf", "crlf$", "(?i)GRÜN"])
+@pytest.mark.parametrize("pattern", ["caf", "crlf$", "(?i)GRÜN", "^gr.n", r"\x{2014}"])
 async def test_grep_finds_lines_in_other_encodings_and_line_endings(box, workspace, pattern):
     (workspace / "old").write_bytes(b"caf\xe9\r\ncrlf\r\n")
-    (workspace / "new").write_text("grün\n")
+    (workspace / "new").write_text("grün — ja\n")
     assert len((await box("grep", pattern=pattern)).output.splitlines()) == 1

@@ -353,3 +353,15 @@ async def test_ctrl_c_does_not_spoil_a_shell_that_is_starting(box):
         if not await shell.wait(lambda: shell.at_prompt, delay / 5000):
             await shell.type(b"\x03")
         assert (await box.sh("pwd")).output.endswith("/usr\n")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "touch f; if !(false); then echo right; fi",
+        "touch right\nshopt -s extglob\necho @(right|wrong)",
+        "alias say=echo\nsay right",
+    ],
+)
+async def test_bash_means_what_it_means_at_a_prompt(box, command):
+    assert (await box.sh(command)).output == "right\n"

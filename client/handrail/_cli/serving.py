@@ -52,8 +52,9 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
             listener=listener,
             drain_seconds=DRAIN_SECONDS,
         )
-        for name in names:
-            await exits.enter_async_context(SERVICES[name](post))
+        running = [await exits.enter_async_context(AsyncExitStack()) for _ in names]
+        for name, service in zip(names, running, strict=True):
+            await service.enter_async_context(SERVICES[name](post))
 
         lines = [f"Handrail is ready: {', '.join(names)}."]
         if listener:
@@ -70,4 +71,5 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
         with suppress(asyncio.CancelledError):  # being told to stop is how a server ends well
             await bus.watchdog()
         logger.info("stopping once the work in hand is done; a second signal stops at once")
+        await asyncio.gather(*(service.aclose() for service in running))  # so they drain together
     return 0

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from handrail_schemas import __version__
 from handrail_schemas.values import new_id
 
+EXPORT_SECONDS = 2  # a receiver that is down holds up the exit for this long
+
 
 @contextmanager
 def exporting(service: str) -> Iterator[None]:
@@ -23,13 +25,16 @@ def exporting(service: str) -> Iterator[None]:
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+    patience = None if os.environ.get("OTEL_EXPORTER_OTLP_TIMEOUT") else EXPORT_SECONDS
     name = os.environ.get("OTEL_SERVICE_NAME") or service
     resource = Resource.create(
         {"service.name": name, "service.version": __version__, "service.instance.id": new_id()}
     )
     traces = TracerProvider(resource=resource)
-    traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())], resource)
+    traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=patience)))
+    meters = MeterProvider(
+        [PeriodicExportingMetricReader(OTLPMetricExporter(timeout=patience))], resource
+    )
     trace.set_tracer_provider(traces)
     metrics.set_meter_provider(meters)
     try:

@@ -36,7 +36,7 @@ def open_database(where: str | Path) -> Engine:
 def _postgresql(address: str) -> Engine:
     try:
         url = make_url(address)
-        if url.get_backend_name() not in ("postgresql", "postgres"):
+        if url.get_backend_name() not in ("postgresql", "postgres") or "@" in (url.host or ""):
             raise ValueError
         engine = create_engine(
             url.set(drivername="postgresql+psycopg"),
@@ -44,7 +44,10 @@ def _postgresql(address: str) -> Engine:
             connect_args={"connect_timeout": 10, "client_encoding": "utf8"},
         )
     except (ArgumentError, ValueError):
-        raise HandrailError("HANDRAIL_DATABASE_URL must be postgresql://USER@HOST/NAME.") from None
+        raise HandrailError(
+            "HANDRAIL_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME, "
+            "with any @ in the password written as %40."
+        ) from None
     except ImportError:
         raise HandrailError(
             "PostgreSQL needs a driver. Install Handrail with its `postgres` extra."

@@ -77,14 +77,18 @@ class Persister:
         self._trouble: str | None = None
         self._progress = asyncio.Condition()
         self._wanted = asyncio.Event()
+        self._emptied = asyncio.Event()
         self._waiters = 0
 
     async def run(self) -> None:
         while True:
             try:
-                await self._advance(await self._start())
+                self._emptied.clear()
+                await self._advance(after := await self._start())
                 queue: asyncio.Queue[Traced] = asyncio.Queue(BATCH)
-                await first(self._follow(queue), self._write(queue))
+                await first(
+                    self._follow(queue, after), self._write(queue, after), self._emptied.wait()
+                )
             except Exception as error:
                 self._trouble = str(getattr(error, "orig", None) or error)
                 logger.warning("the persister is held up", error=self._trouble)
@@ -108,8 +112,17 @@ class Persister:
         try:
             async with asyncio.timeout(seconds):
                 newest = await self._log.last_seq()
-                async with self._progress:
-                    await self._progress.wait_for(lambda: self._stored >= newest)
+                while True:
+                    async with self._progress:
+                        await self._progress.wait_for(lambda: self._stored >= newest)
+                    if (await asyncio.to_thread(self._store.position))[0] >= newest:
+                        return
+                    self._stored = 0
+                    self._emptied.set()
+        except DBAPIError:
+            raise Unavailable(
+                "The persister cannot reach its database. Try again shortly."
+            ) from None
         except TimeoutError:
             why = self._trouble or "it is still reading the log"
             raise Unavailable(f"The persister is behind: {why}. Try again shortly.") from None
@@ -131,12 +144,12 @@ class Persister:
         await asyncio.to_thread(self._store.clear)
         return 0
 
-    async def _follow(self, queue: asyncio.Queue[Traced]) -> None:
-        async with aclosing(self._log.follow_traced(None, self._stored)) as entries:
+    async def _follow(self, queue: asyncio.Queue[Traced], after: int) -> None:
+        async with aclosing(self._log.follow_traced(None, after)) as entries:
             async for entry in entries:
                 await queue.put(entry)
 
-    async def _write(self, queue: asyncio.Queue[Traced]) -> None:
+    async def _write(self, queue: asyncio.Queue[Traced], after: int) -> None:
         while True:
             batch = [await queue.get()]
             if queue.qsize() < BATCH // 2:
@@ -145,13 +158,13 @@ class Persister:
                         await self._wanted.wait()
             batch += [queue.get_nowait() for _ in range(queue.qsize())]
             events = [event for event, _ in batch]
-            await asyncio.to_thread(self._store.add, events, self._stored)
+            await asyncio.to_thread(self._store.add, events, after)
             for trace in {trace for _, trace in batch if trace}:
                 with telemetry.span("stored", trace, SERVICE):
                     pass  # marks the moment: the write itself was shared with other traces
             lag = time.time() - events[0].timestamp.timestamp()
             telemetry.queue_lag.record(max(0, lag), SERVICE)
-            await self._advance(events[-1].seq)
+            await self._advance(after := events[-1].seq)
 
     async def _advance(self, seq: int) -> None:
         async with self._progress:

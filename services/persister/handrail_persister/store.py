@@ -27,10 +27,11 @@ class Store:
         self._engine = engine.execution_options(writes=True)
         self._tenant = tenant
         self._states: OrderedDict[str, State] = OrderedDict()
+        self._folded_to = 0
 
     def position(self) -> tuple[int, str]:
         """The sequence and time of the last event that is stored."""
-        with self._engine.begin() as connection:
+        with self._engine.execution_options(writes=False).begin() as connection:
             return self._position(connection)
 
     def clear(self) -> None:
@@ -44,6 +45,9 @@ class Store:
         try:
             with self._engine.begin() as connection:
                 position = self._position(connection)[0]
+                if position < self._folded_to:
+                    self._states.clear()
+                self._folded_to = max(position, batch[-1].seq)
                 if position < after:
                     raise Unavailable("the database was emptied or put back")
                 fresh = defaultdict(list)

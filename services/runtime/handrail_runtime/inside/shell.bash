@@ -7,7 +7,6 @@
 
 set +H +o history
 set -E
-shopt -s extglob  # a command is parsed whole, too early for a shopt within it
 unset HISTFILE MAILCHECK
 __hr_token=$_HANDRAIL_MARK __hr_scratch=$_HANDRAIL_SCRATCH __hr_number=0
 export -n PROMPT_COMMAND _HANDRAIL_CONTROL _HANDRAIL_SCRATCH

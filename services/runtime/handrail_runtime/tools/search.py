@@ -15,7 +15,6 @@ SKIPPED = """
 MATCH_CHARS = 300
 ALTERNATIVES = 64
 
-# In a UTF-8 locale grep leaves out lines in other encodings, so it is used only if it is needed.
 _GREP = f"""
     export LC_ALL="$1"; path=$2 pattern=$3 syntax=-E; shift 3
     [ -e "$path" ] || {{ echo "$path does not exist"; exit 2; }}
@@ -46,12 +45,15 @@ class Grep:
             if any("/" in name for name in names):
                 raise ToolError("include matches file names only. Give the folder as path.")
             options += [f"--include={name}" for name in names]
-        locale = "C" if call.pattern.isascii() else "C.UTF-8"
         pattern = re.sub(r"(?<!\\)\$$", "\r?$", call.pattern)  # a line may end in CRLF
-        found = await self._context.run(_GREP, locale, path, pattern, *options)
+        found = await self._context.run(_GREP, "C.UTF-8", path, pattern, *options)
         if found.status == 2:
             raise ToolError(one_line(found.text))
-        rows = [_relative(self._context, row) for row in re.split("\r?\n", found.text) if row]
+        # That left out any line in an older encoding, so look for those by their bytes.
+        older = await self._context.run(_GREP, "C", path, pattern, *options)
+        rows = re.split("\r?\n", found.text)
+        rows += [row for row in re.split("\r?\n", older.text) if "\ufffd" in row]
+        rows = [_relative(self._context, row) for row in dict.fromkeys(rows) if row]
         rows = [row if len(row) <= MATCH_CHARS else row[:MATCH_CHARS] + " [...]" for row in rows]
         return _listing(rows, "No line matches.", "Narrow the pattern, path or include.")
 

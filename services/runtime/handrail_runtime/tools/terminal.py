@@ -194,4 +194,7 @@ def _keys(text: str) -> bytes:
 
 def _as_one_command(text: str) -> str:
     """At a prompt, a failed `${name:?}` drops only its own line. In a group it drops the rest."""
-    return f"{{ {text}\n\n}}\n" if re.search(r"(?m)^[ \t]*[^\s#]", text) else ""
+    # A group may not be empty, and is parsed before any shopt or alias in it takes effect.
+    if not re.search(r"(?m)^[ \t]*[^\s#]", text) or re.search(r"(?m)^\s*(shopt|alias) ", text):
+        return text + "\n"
+    return f"{{ {text}\n\n}}\n"
