@@ -1,7 +1,7 @@
 """Request and reply on plain NATS. An answer is `{"answer": ...}` or `{"error": "..."}`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
@@ -32,7 +32,12 @@ async def ask(connection: Connection, name: str, query: BaseModel, kind: type[An
     return kind.model_validate(reply["answer"])
 
 
-async def is_served(connection: Connection, pool: str, service: str) -> bool:
+async def missing(connection: Connection, pool: str, services: Sequence[str]) -> list[str]:
+    """Those of the services that have no worker in the pool."""
+    return [name for name in services if not await _is_served(connection, pool, name)]
+
+
+async def _is_served(connection: Connection, pool: str, service: str) -> bool:
     """Whether a worker of the pool is connected. A frozen one counts: it may thaw."""
     subject = subjects.presence(connection.tenant, pool, service)
     try:

@@ -20,6 +20,7 @@ from handrail_schemas.payloads import (
     Name,
     SandboxName,
     Steps,
+    provider_of,
 )
 
 FILE_NAME = "config.toml"
@@ -118,15 +119,11 @@ def load(**flags: Any) -> Settings:
         ) from None
 
 
-def provider(model: object) -> str:
-    return str(model or "").partition("/")[0]
-
-
 def _same_endpoint(layer: dict[str, Any], merged: dict[str, Any]) -> bool:
     """A key is for the base URL that was set beside it, or else for that model's provider."""
     if "base_url" in layer:
         return str(layer["base_url"]).rstrip("/") == str(merged["base_url"]).rstrip("/")
-    return "model" not in layer or provider(layer["model"]) == provider(merged["model"])
+    return "model" not in layer or provider_of(layer["model"]) == provider_of(merged["model"])
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,11 @@ Outcome = Literal[
 ]
 
 
+def provider_of(model: object) -> str:
+    """A bare name, such as gpt-4o, is a provider of its own: it cannot be told whose it is."""
+    return str(model or "").partition("/")[0]
+
+
 class Payload(BaseModel):
     # Strict, so that no reader's idea of coercion decides what counts. Unknown fields are
     # ignored, so that a later release can add some.

@@ -10,7 +10,8 @@ from handrail._cli.wording import text
 from handrail._settings import Settings, load
 from handrail._stack import programs, services
 from handrail._stack.bus import data_folder, open_bus
-from handrail_bus.queries import is_served
+from handrail._stack.station import WORKERS
+from handrail_bus import queries
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.payloads import Call
 from handrail_schemas.subjects import SHARED_POOL
@@ -46,10 +47,7 @@ async def _bus(settings: Settings) -> str:
             return f"{found}, embedded" + (
                 "; before 2.10 a power cut can lose events" if unsynced else ""
             )
-        names = ("agent", "security", "runtime", "persister")
-        if missing := [
-            name for name in names if not await is_served(connection, SHARED_POOL, name)
-        ]:
+        if missing := await queries.missing(connection, SHARED_POOL, [*WORKERS, "persister"]):
             raise HandrailError(
                 f"{found} has no {', '.join(missing)}. Start each with `handrail serve`."
             )

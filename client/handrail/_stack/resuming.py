@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from handrail._settings import Settings, provider
-from handrail_schemas.payloads import SettingsChange
+from handrail._settings import Settings
+from handrail_schemas.payloads import SettingsChange, provider_of
 from handrail_schemas.state import State
 from handrail_schemas.subjects import SHARED_POOL
 from handrail_schemas.summary import settings_of
@@ -21,7 +21,7 @@ def changes(state: State, settings: Settings, flags: dict[str, Any]) -> Settings
         if "model" not in names and settings.model not in (None, frozen.model):
             names.add("base_url")  # another model comes with its own endpoint, or with none
         names |= {name for name in ("model", "base_url", "driver") if ours[name]}
-    if "model" in names and provider(settings.model) != provider(frozen.model):
+    if "model" in names and provider_of(settings.model) != provider_of(frozen.model):
         names.add("base_url")
     if "base_url" in names and not settings.base_url:
         names.add("driver")

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from handrail._settings import Settings
 from handrail._stack import resuming, services
 from handrail._stack.bus import Bus, open_bus
+from handrail_bus import queries
 from handrail_bus.conversations import Conversations
-from handrail_bus.queries import is_served
 from handrail_bus.streams import LEASE_SECONDS
 from handrail_bus.tasks import background, stop
 from handrail_schemas.errors import HandrailError, Invalid
@@ -94,8 +94,7 @@ class Station:
         return len(await self.missing_services(state)) < len(WORKERS)
 
     async def missing_services(self, state: State) -> list[str]:
-        connection, pool = self._bus.log.connection, settings_of(state).pool
-        return [name for name in WORKERS if not await is_served(connection, pool, name)]
+        return await queries.missing(self._bus.log.connection, settings_of(state).pool, WORKERS)
 
     async def is_orphan(self, state: State) -> bool:
         """Whether the run that served it has ended, so that it is for this one to take on."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.payloads import Created, DriverName
+from handrail_schemas.payloads import Created, DriverName, provider_of
 
 # Providers that authenticate by the key that they are handed, and never by one that they find.
 _KEY_ONLY = ("openai", "anthropic", "hosted_vllm", "ollama", "ollama_chat")
@@ -55,8 +55,8 @@ def resolve(settings: Created, config: ModelConfig) -> Endpoint:
             "No model is configured. Set HANDRAIL_MODEL or pass --model, such as "
             "anthropic/claude-sonnet-4-5. To try Handrail without one, run `handrail demo`."
         )
-    provider = _provider(model)
-    same_provider = config.model is None or provider == _provider(config.model)
+    provider = provider_of(model)
+    same_provider = config.model is None or provider == provider_of(config.model)
     base_url = settings.base_url or (config.base_url if same_provider else None)
     configured = _same(base_url, config.base_url) and (same_provider or bool(base_url))
     trusted = configured or not base_url
@@ -75,11 +75,6 @@ def resolve(settings: Created, config: ModelConfig) -> Endpoint:
     if key and not (key.isascii() and key.isprintable()):
         raise BadModelSettings("The model key holds a line break or odd character. Paste it again.")
     return Endpoint(model, base_url, driver, key, trusted)
-
-
-def _provider(model: str) -> str:
-    """A bare name, such as gpt-4o, is a provider of its own: it cannot be told whose it is."""
-    return model.partition("/")[0]
 
 
 def _same(one: str | None, other: str | None) -> bool:
