@@ -17,7 +17,15 @@ from handrail_schemas.fold import fold
 from handrail_schemas.payloads import KIND_OF, RULES, Created, Payload
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
-from handrail_schemas.transient import CostQuery, CostReport, Frame, Listing, ListQuery
+from handrail_schemas.transient import (
+    CostQuery,
+    CostReport,
+    FolderAnswer,
+    FolderQuery,
+    Frame,
+    Listing,
+    ListQuery,
+)
 from handrail_schemas.upcast import SCHEMA_VERSION
 from handrail_schemas.values import new_id
 
@@ -27,6 +35,7 @@ BUFFERED = 256
 class Conversations:
     def __init__(self, log: Log) -> None:
         self.log = log
+        self.blobs = log.blobs
 
     async def create(self, settings: Created) -> str:
         conversation = new_id()
@@ -88,6 +97,9 @@ class Conversations:
                 item = await queue.get()
                 yield fold(state, item) if isinstance(item, Event) else item
 
+    async def last_seq(self, conversation: str) -> int:
+        return await self.log.last_seq(conversation)
+
     async def resolve(self, prefix: str) -> str:
         """The one conversation whose id is `prefix` or starts with it."""
         if not subjects.is_name(prefix):
@@ -103,7 +115,13 @@ class Conversations:
         return matches[0]
 
     async def list(self, query: ListQuery) -> Listing:
-        return await ask(self.log.connection, "list", query, Listing)
+        subject = subjects.query(self.log.tenant, "list")
+        return await ask(self.log.connection, "persister", subject, query, Listing)
 
     async def cost(self, query: CostQuery) -> CostReport:
-        return await ask(self.log.connection, "cost", query, CostReport)
+        subject = subjects.query(self.log.tenant, "cost")
+        return await ask(self.log.connection, "persister", subject, query, CostReport)
+
+    async def folder(self, query: FolderQuery) -> FolderAnswer:
+        subject = subjects.query(self.log.tenant, "folder")
+        return await ask(self.log.connection, "runtime", subject, query, FolderAnswer, seconds=5)

@@ -15,7 +15,7 @@ from handrail_schemas.errors import Unavailable
 class Lease:
     def __init__(self, connection: Connection, key: str, holder: str) -> None:
         self._connection = connection
-        self._key = key
+        self.key = key
         self._me = holder
         self._revision = 0
         self._renewed = -float("inf")
@@ -33,12 +33,12 @@ class Lease:
                 asked = time.monotonic()
                 with suppress(KeyWrongLastSequenceError):
                     self._revision = await store.update(
-                        self._key, self._me.encode(), last=self._revision
+                        self.key, self._me.encode(), last=self._revision
                     )
                     self._renewed = asked
                     return self._me
                 try:
-                    entry = await store.get(self._key)
+                    entry = await store.get(self.key)
                 except KeyNotFoundError:
                     self._revision = 0
                     continue
@@ -48,13 +48,22 @@ class Lease:
                     return holder
                 self._revision = entry.revision or 0
 
+    async def holder(self) -> str:
+        """Who has it, without taking it. Empty if nobody does."""
+        async with self._connection.jetstream() as jetstream:
+            try:
+                entry = await self._store(jetstream).get(self.key)
+            except KeyNotFoundError:
+                return ""
+        return (entry.value or b"").decode(errors="replace")
+
     async def release(self) -> None:
         """Let go, unless somebody else has it by now. An empty value means free."""
         if self.fresh and self._connection.connected:
             self._renewed = -float("inf")
             with suppress(Unavailable):
                 async with self._connection.jetstream() as jetstream:
-                    await self._store(jetstream).update(self._key, b"", last=self._revision)
+                    await self._store(jetstream).update(self.key, b"", last=self._revision)
 
     def _store(self, jetstream: JetStreamContext) -> KeyValue:
         return key_value(jetstream, lease_bucket(self._connection.tenant))

@@ -21,11 +21,17 @@ CONCURRENT_QUERIES = 256
 Answer = TypeVar("Answer", bound=BaseModel)
 
 
-async def ask(connection: Connection, name: str, query: BaseModel, kind: type[Answer]) -> Answer:
-    subject = subjects.query(connection.tenant, name)
-    data = await connection.request(subject, to_json(query), ANSWER_SECONDS)
+async def ask(
+    connection: Connection,
+    service: str,
+    subject: str,
+    query: BaseModel | None,
+    kind: type[Answer],
+    seconds: float = ANSWER_SECONDS,
+) -> Answer:
+    data = await connection.request(subject, to_json(query), seconds)
     if data is None:
-        raise Unavailable("No persister is running. Start one with `handrail serve persister`.")
+        raise Unavailable(f"No {service} is running. Start one with `handrail serve {service}`.")
     reply = from_json(data)
     if "error" in reply:
         raise Unavailable(reply["error"])

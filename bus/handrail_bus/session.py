@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from handrail_bus import telemetry
@@ -45,7 +45,12 @@ class Session:
         return settings_of(self.state)
 
     async def append(
-        self, payload: Payload, key: str, parent: str | None = None, cost: Cost | None = None
+        self,
+        payload: Payload,
+        key: str,
+        parent: str | None = None,
+        cost: Cost | None = None,
+        blobs: Sequence[str] = (),
     ) -> bool:
         """Append an event and read it back. True if it counted, and not a rival with its key."""
         event_id = new_id()
@@ -56,6 +61,7 @@ class Session:
             parent_event_id=parent or self.state.last_event_id,
             payload=payload.model_dump(),
             cost=cost,
+            artifact_refs=list(blobs),
         )
         kind = KIND_OF[type(payload)]
         if isinstance(payload, Failure):

@@ -7,7 +7,7 @@ requests that soon expire, so that a frozen one stops being offered any.
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
@@ -30,17 +30,18 @@ class Wakeup:
     seq: int
     receipt: str
     """The subject that takes the acknowledgement, from any connection."""
-    again: bool
-    """It was delivered before, perhaps to a worker that died."""
+    deliveries: int
+    """Over 1 if it was given back, or a worker died with it."""
 
     @staticmethod
     def of(conversation: str, message: Msg) -> "Wakeup":
         stored = message.metadata
-        return Wakeup(conversation, stored.sequence.stream, message.reply, stored.num_delivered > 1)
+        return Wakeup(conversation, stored.sequence.stream, message.reply, stored.num_delivered)
 
 
 class Wakeups:
     def __init__(self, connection: Connection, pool: str, service: str) -> None:
+        self.pool, self.service = pool, service
         self._connection = connection
         self._name = f"{service}:{connection.tenant}:{pool}"
         # A private pool is born with its process, so nothing earlier is for it, and it does not
@@ -68,10 +69,15 @@ class Wakeups:
             if self._config.mem_storage and not self._config.opt_start_seq:
                 stream = await jetstream.stream_info(subjects.STREAM)
                 self._config.opt_start_seq = stream.state.last_seq + 1
-            try:
-                await jetstream.consumer_info(subjects.STREAM, self._name)
-            except NotFoundError:
-                await jetstream.add_consumer(subjects.STREAM, self._config)
+            config = self._config
+            with suppress(NotFoundError):
+                found = (await jetstream.consumer_info(subjects.STREAM, self._name)).config
+                have, want = set(found.filter_subjects or ()), set(config.filter_subjects or ())
+                if not have or want <= have:
+                    return
+                # An older release made it, and may still be running.
+                config = replace(found, filter_subjects=sorted(have | want))
+            await jetstream.add_consumer(subjects.STREAM, config)
 
     async def pull(self, on_wakeup: Callable[[Wakeup], None]) -> None:
         """Hand over wake-ups for ever."""
@@ -104,6 +110,10 @@ class Wakeups:
 
     async def extend(self, wakeup: Wakeup) -> None:
         await self._connection.publish(wakeup.receipt, b"+WPI")
+
+    async def pass_on(self, wakeup: Wakeup, worker: str) -> None:
+        inbox = subjects.worker(self._connection.tenant, worker)
+        await self._connection.publish(inbox, wakeup.conversation.encode(), reply=wakeup.receipt)
 
     async def give_back(self, wakeup: Wakeup, delay: float) -> None:
         await self._connection.publish(wakeup.receipt, b'-NAK {"delay":%d}' % (delay * 10**9))

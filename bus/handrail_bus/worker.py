@@ -10,9 +10,16 @@ holder, or given back. If the worker dies, it comes again by itself.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import (
+    AbstractAsyncContextManager,
+    aclosing,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
+from typing import Any
 
 from nats.aio.msg import Msg
 from nats.errors import NotJSMessageError
@@ -22,17 +29,18 @@ from handrail_bus import telemetry
 from handrail_bus.leases import Lease
 from handrail_bus.log import Log, Traced
 from handrail_bus.logs import logger
+from handrail_bus.placing import Room, due_in, turn_away, worker_on
 from handrail_bus.queries import answering
 from handrail_bus.session import Handler, Session
 from handrail_bus.strikes import striking
 from handrail_bus.tasks import background, first, stop
 from handrail_bus.wakeups import Wakeup, Wakeups
 from handrail_schemas import subjects
-from handrail_schemas.due import Prepare, Think, Work, due
+from handrail_schemas.due import Prepare, Save, Think, Work
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.fold import fold
 from handrail_schemas.limits import CONVERSATIONS_PER_WORKER
-from handrail_schemas.payloads import Failure
+from handrail_schemas.payloads import Admitted, Failure
 from handrail_schemas.values import new_id, well_formed
 
 TICK_SECONDS = 1.0
@@ -57,7 +65,10 @@ class Worker:
         actor: str,
         duty: Duty,
         handler: Callable[[Session], Handler],
+        host: str | None = None,
     ) -> None:
+        """With `host`, a conversation goes back to the host where it last was, if that has room."""
+        self.host = host
         self.id = new_id()
         self.log = log
         self.actor = actor
@@ -80,12 +91,29 @@ class Worker:
                 connection.subscribe(subjects.worker(self.log.tenant, self.id), self._passed_on),
                 background(self._dispatch()),
                 answering(connection, subjects.presence(self.log.tenant, self.pool, self.actor)),
+                self._offering_room(),
             ):
                 async with background(self.wakeups.pull(self._arrivals.put_nowait)):
                     yield
                 await self._drain()
         finally:
             await stop(*self._tasks)
+
+    def lease(self, conversation: str) -> Lease:
+        return Lease(self.log.connection, f"{self.pool}.{self.actor}.{conversation}", self.id)
+
+    @property
+    def _full(self) -> bool:
+        return self.draining or len(self._attending) >= self._duty.capacity
+
+    def _offering_room(self) -> AbstractAsyncContextManager[None]:
+        async def answer(_: bytes) -> Room:
+            return Room(worker=None if self._full else self.id)
+
+        if self.host is None:
+            return nullcontext()
+        subject = subjects.host(self.log.tenant, self.pool, self.host)
+        return answering(self.log.connection, subject, answer)
 
     async def _drain(self) -> None:
         """Begin nothing more, and give what has begun some time to end."""
@@ -106,16 +134,20 @@ class Worker:
                 await attendance.wake(wakeup)
             elif not subjects.is_name(wakeup.conversation):
                 await self.wakeups.done(wakeup)
-            elif self.draining or len(self._attending) >= self._duty.capacity:
-                await self.wakeups.give_back(wakeup, delay=TICK_SECONDS)
+            elif self._full:
+                lease = self.lease(wakeup.conversation)
+                self._spawn(turn_away(self.log, self.wakeups, wakeup, lease))
             else:
                 self._attending[wakeup.conversation] = _Attendance(self, wakeup)
-                self._tasks.add(task := asyncio.create_task(self._attend(wakeup.conversation)))
-                task.add_done_callback(self._tasks.discard)
+                self._spawn(self._attend(wakeup.conversation))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
     async def _attend(self, conversation: str) -> None:
         bind_contextvars(service=self.actor, conversation=conversation)
-        attendance, connection = self._attending[conversation], self.log.connection
+        attendance = self._attending[conversation]
         holder, delay = self.id, 0.0
         try:
             holder = await attendance.run()
@@ -126,8 +158,7 @@ class Worker:
             await attendance.lease.release()
             del self._attending[conversation]
             if (wakeup := attendance.wakeup) and holder != self.id and subjects.is_name(holder):
-                inbox = subjects.worker(self.log.tenant, holder)
-                await connection.publish(inbox, conversation.encode(), reply=wakeup.receipt)
+                await self.wakeups.pass_on(wakeup, holder)
             elif wakeup:
                 await self.wakeups.give_back(wakeup, delay)
 
@@ -137,9 +168,8 @@ class _Attendance:
 
     def __init__(self, worker: Worker, wakeup: Wakeup) -> None:
         self.wakeup: Wakeup | None = wakeup
-        self._key = f"{worker.pool}.{worker.actor}.{wakeup.conversation}"
-        self._after_a_death = wakeup.again
-        self.lease = Lease(worker.log.connection, self._key, worker.id)
+        self._after_a_death = wakeup.deliveries > 1
+        self.lease = worker.lease(wakeup.conversation)
         self._worker = worker
         self._session = Session(worker.log, wakeup.conversation, worker.actor)
         self.notify = self._session.notify
@@ -177,11 +207,32 @@ class _Attendance:
                 self._last_busy = time.monotonic()
                 self._session.notify()
 
-    async def _work(self, newest: int) -> None:
+    async def _work(self, newest: int) -> str | None:
         await self._session.until(lambda: self._state.seq >= newest)
         if self._state.too_new:
             raise HandrailError("This conversation is for a newer worker.")
-        while not self._worker.draining:
+        if nearer := await self._nearer_worker():
+            return nearer
+        async with background(self._announce_admission()):
+            await self._do_what_is_due()
+        return None
+
+    async def _nearer_worker(self) -> str | None:
+        worker, home = self._worker, self._state.host
+        if worker.host and home and home != worker.host and not self._state.at_rest:
+            return await worker_on(worker.log, worker.pool, home)
+        return None
+
+    async def _announce_admission(self) -> None:
+        while True:
+            await self._session.until(
+                lambda: self._worker.actor in self._state.queued and self._due()
+            )
+            await self._session.append(Admitted(), f"admitted:{new_id()}")
+
+    async def _do_what_is_due(self) -> None:
+        # Files that are not saved would stay behind on this host.
+        while not self._worker.draining or isinstance(self._due(), Save):
             if (work := self._due()) and self.lease.fresh:
                 await self._attempt(work)
             elif not work and (wakeup := self.wakeup) and wakeup.seq <= self._state.seq:
@@ -191,8 +242,7 @@ class _Attendance:
                 await self._session.changed()
 
     def _due(self) -> Work | None:
-        mine = self._state.settings and self._state.settings.pool == self._worker.pool
-        return due(self._state, self._worker.actor) if mine else None
+        return due_in(self._worker.pool, self._worker.actor, self._state)
 
     async def _attempt(self, work: Work) -> None:
         def settled() -> bool:
@@ -220,7 +270,7 @@ class _Attendance:
         try:
             wary, self._after_a_death = self._after_a_death, False
             connection = self._worker.log.connection
-            async with striking(connection, self._key, work.id) if wary else nullcontext():
+            async with striking(connection, self.lease.key, work.id) if wary else nullcontext():
                 await self._handler.handle(work)
             if settled() or self._state.turn != turn:
                 return
@@ -238,7 +288,9 @@ class _Attendance:
         """Renew the lease and the wake-up, until it is time to leave."""
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            linger = LINGER_AT_REST_SECONDS if self._state.at_rest else LINGER_RUNNING_SECONDS
+            # Two full services must not each keep a place for what waits in the other's queue.
+            waits = self._state.at_rest or self._state.queued
+            linger = LINGER_AT_REST_SECONDS if waits else LINGER_RUNNING_SECONDS
             if self.wakeup is None and time.monotonic() - self._last_busy > linger:
                 return None
             with suppress(Unavailable):

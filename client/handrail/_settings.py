@@ -29,6 +29,7 @@ FILE_BYTES = limits.MIB
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _ADVICE = {
     "base_url": "it must be an http:// or https:// URL, without a user name",
+    "url": "it must be an http:// or https:// URL, without a user name",
     "tenant": "use 1 to 64 of A-Z a-z 0-9 _ -",
 }
 
@@ -48,6 +49,8 @@ class Settings(BaseSettings):
     sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
     confirm: Annotated[Confirm, _AnyCase] = "risky"
     max_steps: Steps = limits.MAX_STEPS
+    checkpoints: bool = True
+    url: BaseUrl | None = None
     nats_url: SecretStr | None = None
     nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
     database_url: SecretStr | None = None
@@ -84,7 +87,7 @@ class Settings(BaseSettings):
 
     def for_conversation(self, **given: Any) -> Created:
         """What a new conversation freezes: the fields that are given, and ours for the rest."""
-        ours = self.model_dump(include={"model", "sandbox", "confirm", "max_steps"})
+        ours = self.model_dump(include={"model", "sandbox", "confirm", "max_steps", "checkpoints"})
         ours["driver"] = self.model_driver
         if given.get("model", self.model) == self.model:
             ours["base_url"] = self.base_url

@@ -40,11 +40,18 @@ class Execute:
     action: Action
 
 
-Work = Think | Judge | Prepare | Execute
+@dataclass(frozen=True, slots=True)
+class Save:
+    """Record the workspace, which an action has changed."""
+
+    id: str
+
+
+Work = Think | Judge | Prepare | Execute | Save
 
 
 WAKES = {
-    "agent": ("user.*", "security.verdict", "runtime.observation"),
+    "agent": ("user.*", "security.verdict", "runtime.observation", "runtime.restored"),
     "security": ("user.*", "agent.action"),
     "runtime": ("user.*", "security.verdict"),
 }
@@ -60,6 +67,8 @@ def due(state: State, actor: str) -> Work | None:
         case "security" if running:
             unjudged = (each for each in state.open_actions if each.verdict is None)
             return next((Judge(f"judge:{each.id}", each) for each in unjudged), None)
+        case "runtime" if state.files.saving:
+            return Save(f"save:{state.last_started}")
         case "runtime" if action and (action.claim or (running and action.allowed)):
             return Execute(f"execute:{action.id}", action)
         case "runtime" if running and action is None and state.steps_unaided == 0:

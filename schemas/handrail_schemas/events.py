@@ -11,14 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from handrail_schemas import subjects
 from handrail_schemas.errors import explain, one_line
-from handrail_schemas.payloads import KINDS, Name, Payload
+from handrail_schemas.payloads import KINDS, Digest, Name, Payload
 from handrail_schemas.upcast import SCHEMA_VERSION, upcast
 from handrail_schemas.values import digest, read_object
 
 MOST = 10**15
 """Totals stop here, so that they fit any reader's numbers."""
 
-Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Key = Annotated[str, Field(min_length=1, max_length=256)]
 Tokens = Annotated[int, Field(ge=0, le=MOST)]
 

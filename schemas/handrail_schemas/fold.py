@@ -11,6 +11,8 @@ For any log whatever:
 4. An action is claimed at most once: in order, while the conversation runs, and after a verdict
    of `allow`, or of `ask` and an approval that names it.
 5. An action gets one result, and the model's next turn opens only when all actions have theirs.
+6. No action is claimed while the changes of the one before await their checkpoint, nor on a copy
+   of the workspace that has been replaced. If changes are lost, the model hears so before it acts.
 
 These are the rules of version 1. Released rules never change, because stored logs must keep
 their meaning. A change is a new version, applied to the conversations that were created with it.
@@ -47,6 +49,11 @@ def fold(state: State, event: Event) -> Event:
     state.event_ids.add(event_id)
     state.last_event_id = event.event_id
     _settle(state)
+    state.queued = {
+        service
+        for service in state.queued
+        if due(state, service) and (service != event.actor or event.kind == "queued")
+    }
     return event
 
 
@@ -67,6 +74,7 @@ def _apply(state: State, event: Event) -> str | None:
             return "the conversation was not created yet"
         state.settings = state.created = payload
         state.created_at = event.timestamp
+        state.files.first = state.files.snapshot = payload.upload
         return None
     match payload:
         case p.SettingsChange():
@@ -92,6 +100,17 @@ def _apply(state: State, event: Event) -> str | None:
             return _failure(state, payload, event)
         case p.Verdict() | p.Approval() | p.Started() | p.Observation():
             return _progress(state, payload, event)
+        case p.Checkpoint():
+            return _checkpoint(state, payload)
+        case p.Restored():
+            return _restored(state, payload)
+        case p.Queued():
+            if event.actor in state.queued or not due(state, event.actor):
+                return "no work is newly waiting for that service"
+            state.queued.add(event.actor)
+        case p.Admitted():
+            if event.actor not in state.queued:
+                return "nothing is queued for that service"
         case _:
             return "the conversation was created already"
     return None
@@ -177,13 +196,60 @@ def _progress(
                 return "the action was claimed already"
             if state.phase != "running" or action is not state.next_action or not action.allowed:
                 return "the action may not start now"
-            replaces = bool(step.sandbox_id) and state.sandbox_id not in (None, step.sandbox_id)
-            action.claim = Claim(event.event_id, event.seq, step.sandbox_id, replaces)
-            state.sandbox_id = step.sandbox_id or state.sandbox_id
+            if state.files.saving or step.copy_id != state.files.copy_id:
+                return "the workspace is not ready for it"
+            _claim(state, action, step, event)
         case p.Observation():
             if bool(action.claim) == (step.outcome == "refused"):
                 return "an action is either started or refused"
             action.result = step
+            if step.changed and action.claim:
+                state.files.unsaved.append(action.call)
+                state.files.saving = True
+    return None
+
+
+def _claim(state: State, action: Action, started: p.Started, event: Event) -> None:
+    sandbox, notice = started.sandbox_id, ""
+    replaces = bool(sandbox) and state.sandbox_id not in (None, sandbox)
+    if sandbox:
+        notice, state.files.notice = state.files.notice, ""
+        state.sandbox_id, state.host = sandbox, started.host
+    action.claim = Claim(event.event_id, event.seq, sandbox, replaces, notice)
+    state.last_started = action.id
+
+
+def _checkpoint(state: State, checkpoint: p.Checkpoint) -> str | None:
+    files = state.files
+    if state.claimed or checkpoint.action_id != state.last_started:
+        return "it is not of the workspace after the latest action"
+    if checkpoint.copy_id != files.copy_id:
+        return "it is of a copy that has been replaced"
+    files.saving, files.problem, state.host = False, checkpoint.problem, checkpoint.host
+    if checkpoint.snapshot:
+        files.first = files.first or checkpoint.snapshot
+        files.snapshot, files.checkpoint, files.unsaved = checkpoint.snapshot, checkpoint, []
+    return None
+
+
+def _restored(state: State, restored: p.Restored) -> str | None:
+    files = state.files
+    if state.claimed:
+        return "an action is running"
+    lost = [call.action_id for call in files.unsaved]
+    if restored.snapshot != files.snapshot or restored.lost != lost:
+        return "it is not from the latest checkpoint"
+    assert state.settings
+    state.settings = state.settings.model_copy(update={"workspace": restored.path})
+    files.left_at = files.left_at or files.snapshot
+    files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
+    files.notice, state.host = "" if lost else restored.note, restored.host
+    if lost:  # whatever the model has said since rests on changes that are gone
+        state.messages += 1
+        state.turn += 1
+        _cancel_unstarted(state, "Not run: the workspace had to be restored first.")
+        if state.phase == "finished":
+            _wake(state)
     return None
 
 
@@ -192,8 +258,10 @@ def _failure(state: State, failure: p.Failure, event: Event) -> str | None:
     if work is None or work.id != failure.work:
         return "that work is not due"
     state.phase, state.failure = "error", failure
-    if event.actor == "runtime" and (action := state.next_action) and action.claim:
-        _close(action, "unknown", f"The outcome is unknown: {failure.message}")
+    if event.actor == "runtime":
+        state.files.saving = False
+        if action := state.claimed:
+            _close(action, "unknown", f"The outcome is unknown: {failure.message}")
     return None
 
 

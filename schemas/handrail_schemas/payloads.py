@@ -14,7 +14,10 @@ from handrail_schemas.subjects import NAME_PATTERN, SHARED_POOL
 RULES = 1
 """The newest version of the fold's rules. A conversation keeps the one it was created with."""
 
+DEFAULT_WORKSPACE = "/workspace"
+
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Steps = Annotated[int, Field(ge=1, le=1_000_000)]
 BaseUrl = Annotated[str, Field(pattern=r"^https?://[^\s/?#@]+(/\S*)?$", max_length=900)]
 Confirm = Literal["never", "risky", "always"]
@@ -44,7 +47,11 @@ class Created(Payload):
     """Opens a conversation and freezes its settings."""
 
     workspace: str
-    """An absolute path on the runtime's host."""
+    """An absolute path: on the runtime's host, or with `upload` only inside the sandbox."""
+    upload: Digest | None = None
+    """A snapshot of the files to start from. The agent then works on a copy."""
+    checkpoints: bool = True
+    """Record the files after each action that changes them. Always so with `upload`."""
     model: str | None = None
     """A LiteLLM model name. Null leaves the choice to the agent service."""
     base_url: BaseUrl | None = None
@@ -129,7 +136,7 @@ class AgentMessage(Payload):
     turn: int
     """The turn that this answers. A reply to any other than the open one is void."""
     heard: int
-    """How many of the user's messages the request held."""
+    """How many of the user's messages, and notices of lost changes, the request held."""
     text: str = ""
     model: str = ""
     request_digest: str = ""
@@ -163,6 +170,10 @@ class Started(Payload):
     action_id: Name
     sandbox_id: Name | None = None
     """Null for a tool that needs no sandbox."""
+    host: Name | None = None
+    """The runtime's disk. Later work goes back there if it can."""
+    copy_id: Name | None = None
+    """The copy of the workspace that it runs on. Null for the folder itself."""
 
 
 class Observation(Payload):
@@ -175,6 +186,50 @@ class Observation(Payload):
     notes: list[str] = Field(default_factory=list)
     """What Handrail tells the model beside the output."""
     diff: str | None = None
+    changed: bool = False
+    """The files may have changed, so a checkpoint is due."""
+
+
+class Checkpoint(Payload):
+    """The workspace as it was after an action, and before the next."""
+
+    action_id: Name | None
+    """The last action that was started. Null before the first."""
+    snapshot: Digest | None
+    """Null if the files could not be recorded."""
+    problem: str = ""
+    """Why they could not."""
+    host: Name | None = None
+    copy_id: Name | None = None
+    folder_id: str = ""
+    """Tells the folder itself from another at the same path on another host."""
+    files: list[str] = Field(default_factory=list)
+    """Some of those that differ from the checkpoint before."""
+    left_out: dict[str, str] = Field(default_factory=dict)
+    """Some of the paths that the snapshot lacks, each with the reason."""
+    left_out_count: int = 0
+
+
+class Restored(Payload):
+    """The work goes on in a new copy of the workspace, made from the latest snapshot."""
+
+    copy_id: Name
+    snapshot: Digest
+    path: Annotated[str, Field(pattern="^/")]
+    """Where the agent sees the copy. It is the conversation's `workspace` from here on."""
+    lost: list[Name] = Field(default_factory=list)
+    """The actions whose changes the snapshot lacks."""
+    note: str = ""
+    """What the model is told."""
+    host: Name | None = None
+
+
+class Queued(Payload):
+    """Work is due, and every replica of the service is full."""
+
+
+class Admitted(Payload):
+    """A replica has taken work that was queued."""
 
 
 class Failure(Payload):
@@ -185,6 +240,8 @@ class Failure(Payload):
     code: Name
     message: str
 
+
+WORKERS = ("agent", "security", "runtime")
 
 KINDS: dict[tuple[str, str], type[Payload]] = {
     ("user", "created"): Created,
@@ -202,7 +259,11 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("security", "error"): Failure,
     ("runtime", "started"): Started,
     ("runtime", "observation"): Observation,
+    ("runtime", "checkpoint"): Checkpoint,
+    ("runtime", "restored"): Restored,
     ("runtime", "error"): Failure,
+    **{(worker, "queued"): Queued for worker in WORKERS},
+    **{(worker, "admitted"): Admitted for worker in WORKERS},
 }
 
 KIND_OF = {model: kind for (_, kind), model in KINDS.items()}

@@ -5,10 +5,20 @@ from datetime import datetime
 from typing import Literal
 
 from handrail_schemas.events import Cost
-from handrail_schemas.payloads import Briefing, Call, Created, Failure, Observation, Verdict
+from handrail_schemas.payloads import (
+    Briefing,
+    Call,
+    Checkpoint,
+    Created,
+    Failure,
+    Observation,
+    Verdict,
+)
 
 Phase = Literal["idle", "running", "paused", "interrupted", "finished", "error"]
-Status = Literal["idle", "running", "waiting_for_confirmation", "paused", "finished", "error"]
+Status = Literal[
+    "idle", "running", "queued", "waiting_for_confirmation", "paused", "finished", "error"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +28,8 @@ class Claim:
     sandbox_id: str | None
     replaces_sandbox: bool
     """Earlier actions ran in another sandbox, whose shell and processes are gone."""
+    notice: str
+    """What the model has yet to hear about a restored workspace."""
 
 
 @dataclass(slots=True)
@@ -46,6 +58,27 @@ class Action:
 
 
 @dataclass(slots=True)
+class Files:
+    """Where the workspace is, and how much of it is safe on the bus."""
+
+    first: str | None = None
+    """The snapshot that the conversation began with."""
+    snapshot: str | None = None
+    checkpoint: Checkpoint | None = None
+    """The latest that has a snapshot."""
+    problem: str = ""
+    """Why the very latest has none."""
+    copy_id: str | None = None
+    left_at: str | None = None
+    """The snapshot that the first copy was made from."""
+    unsaved: list[Call] = field(default_factory=list)
+    """What changed the files after `snapshot`."""
+    saving: bool = False
+    """A checkpoint is due."""
+    notice: str = ""
+
+
+@dataclass(slots=True)
 class State:
     id: str
     seq: int = 0
@@ -66,7 +99,12 @@ class State:
     """Model replies since the user last spoke or resumed. The step limit bounds this."""
     actions: list[Action] = field(default_factory=list)
     """Those of the latest reply, until all of them have a result."""
+    last_started: str | None = None
     sandbox_id: str | None = None
+    host: str | None = None
+    files: Files = field(default_factory=Files)
+    queued: set[str] = field(default_factory=set)
+    """The services that have work here, and no room for it."""
 
     title: str = ""
     result: str | None = None
@@ -90,15 +128,22 @@ class State:
         return next((action for action in self.actions if action.result is None), None)
 
     @property
+    def claimed(self) -> Action | None:
+        """The action that is running, if one is."""
+        action = self.next_action
+        return action if action and action.claim else None
+
+    @property
     def status(self) -> Status:
         if self.phase == "interrupted":
             return "paused"
         if self.phase == "running" and (action := self.next_action) and action.waiting:
             return "waiting_for_confirmation"
+        if self.phase == "running" or (self.phase == "finished" and self.files.saving):
+            return "queued" if self.queued else "running"
         return self.phase
 
     @property
     def at_rest(self) -> bool:
         """Nothing more will happen until a person acts."""
-        action = self.next_action
-        return self.status != "running" and not (action and action.claim)
+        return not (self.status in ("running", "queued") or self.claimed or self.files.saving)

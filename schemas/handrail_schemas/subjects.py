@@ -56,5 +56,9 @@ def presence(tenant: str, pool: str, service: str) -> str:
     return _join("handrail_presence", tenant, pool, service)
 
 
+def host(tenant: str, pool: str, host_id: str) -> str:
+    return _join("handrail_host", tenant, pool, host_id)
+
+
 def worker(tenant: str, worker_id: str) -> str:
     return _join("handrail_worker", tenant, worker_id)

@@ -32,6 +32,8 @@ class Summary(BaseModel):
     status: str
     title: str
     workspace: str
+    copied: bool = False
+    """The agent works on a copy, so the changes are not in `workspace`."""
     model: str | None
     steps: int
     cost: Cost
@@ -60,7 +62,8 @@ def summarize(state: State) -> Summary:
         id=state.id,
         status=state.status,
         title=state.title,
-        workspace=settings.workspace,
+        workspace=(state.created or settings).workspace,
+        copied=bool(settings.upload or state.files.copy_id),
         model=settings.model,
         steps=state.steps,
         cost=state.cost,

@@ -42,6 +42,17 @@ class Listing(_Message):
     more: bool
 
 
+class FolderQuery(_Message):
+    """Whether the runtimes can work in a folder that a client has."""
+
+    path: Annotated[str, Field(max_length=4096)]
+    folder_id: Annotated[str, Field(max_length=64)]
+
+
+class FolderAnswer(_Message):
+    in_place: bool
+
+
 class CostQuery(_Message):
     conversation: Name | None = None
 

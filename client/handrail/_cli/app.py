@@ -80,6 +80,14 @@ def run(
     sandbox: Sandbox = None,
     confirm: Confirm = None,
     max_steps: MaxSteps = None,
+    upload: Annotated[
+        bool | None,
+        Option(
+            "--upload/--in-place",
+            help="Work on a copy of the folder. By default, only if the runtime cannot see it.",
+            show_default=False,
+        ),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Have the agent do a task. Exits 0 when it has finished."""
@@ -163,6 +171,19 @@ def show(id: Id, json: Json = False) -> None:
 def watch(id: Id, json: Json = False) -> None:
     """Print a conversation, and follow it until it ends."""
     _do("reading.show", follow=True, **locals())
+
+
+@app.command()
+def diff(
+    id: Id,
+    stat: Annotated[bool, Option("--stat", help="Only name the files.")] = False,
+    apply: Annotated[bool, Option("--apply", help="Make the changes in your folder.")] = False,
+    workspace: Annotated[
+        str | None, Option(metavar="DIR", help="With --apply, the folder to change.")
+    ] = None,
+) -> None:
+    """Print what changed in a conversation's files, as a patch."""
+    _do("diffing.diff", **locals())
 
 
 @app.command()

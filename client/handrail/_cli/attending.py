@@ -7,7 +7,7 @@ from contextlib import aclosing
 from handrail._cli import keyboard
 from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
 from handrail._cli.view import View
-from handrail._stack.station import WIND_DOWN_SECONDS, Station
+from handrail._stack.station import WIND_DOWN_SECONDS, AnyStation
 from handrail_bus.tasks import background, first, stop
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.payloads import Approval, Interrupt
@@ -17,7 +17,7 @@ SILENCE_SECONDS = 3
 
 
 class Attendant:
-    def __init__(self, station: Station, state: State, view: View) -> None:
+    def __init__(self, station: AnyStation, state: State, view: View) -> None:
         self._station = station
         self._conversations = station.conversations
         self._state = state
@@ -41,6 +41,10 @@ class Attendant:
     def conclude(self) -> int:
         """Say how things stand, and give the exit status."""
         self._view.summary()
+        if (files := self._state.files).copy_id and files.snapshot != files.first:
+            see = command_line("diff", self._state.id)
+            self._view.say(f"The changes are in a copy. To see them: {see}", "dim")
+            self._view.say(f"To take them: {see} --apply", "dim")
         if self._state.failure:
             return fail(f"{self._state.failure.message} {self._hint()}")
         if self._state.status in ("finished", "idle"):
@@ -64,7 +68,7 @@ class Attendant:
 
     async def _follow(self) -> None:
         state, view = self._state, self._view
-        newest = await self._conversations.log.last_seq(state.id)
+        newest = await self._conversations.last_seq(state.id)
         try:
             async with (
                 aclosing(self._conversations.watch(state)) as items,

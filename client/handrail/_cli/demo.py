@@ -62,7 +62,8 @@ async def demo(sandbox: str | None, json: bool) -> int:
     console(stderr=json).print(NOTICE, style="yellow")
     with ScriptedModel(SCRIPT) as model:
         own = {"model": model.name, "base_url": model.url, "model_driver": "direct"}
-        own_only = {"model_api_key": None, "nats_url": None, "confirm": "risky", "max_steps": 10}
+        own_only = {"max_steps": 10, "model_api_key": None, "nats_url": None, "url": None}
+        own |= {"confirm": "risky"}
         return await run_with(
             settings.model_copy(update=own | own_only), TASK, str(workspace), json
         )

@@ -10,11 +10,12 @@ from handrail._cli.wording import text
 from handrail._settings import Settings, load
 from handrail._stack import programs, services
 from handrail._stack.bus import data_folder, open_bus
-from handrail._stack.station import WORKERS
+from handrail._stack.station import open_station
 from handrail_bus import queries
 from handrail_schemas.errors import HandrailError, one_line
-from handrail_schemas.payloads import Call
+from handrail_schemas.payloads import WORKERS, Call
 from handrail_schemas.subjects import SHARED_POOL
+from handrail_schemas.transient import ListQuery
 from handrail_schemas.values import new_id
 
 
@@ -22,8 +23,10 @@ async def doctor() -> int:
     settings, out, failed = load(), console(), False
     logs.to_file(settings.home)
     checks: dict[str, Callable[[Settings], Awaitable[str]]] = {"data": _data, "bus": _bus}
-    if not settings.nats_url:
-        checks |= {"sandbox": _sandbox, "model": _model}
+    if settings.url:
+        checks = {"data": _data, "gateway": _gateway}
+    elif not settings.nats_url:
+        checks |= {"sandbox": _sandbox, "git": _git, "model": _model}
     for name, check in checks.items():
         try:
             mark, found = text("ok    ", "green"), await check(settings)
@@ -52,6 +55,16 @@ async def _bus(settings: Settings) -> str:
                 f"{found} has no {', '.join(missing)}. Start each with `handrail serve`."
             )
         return f"{found}, with all services"
+
+
+async def _gateway(settings: Settings) -> str:
+    async with open_station(settings) as station:
+        await station.conversations.list(ListQuery(limit=1))
+    return f"{settings.url} takes the key"
+
+
+async def _git(settings: Settings) -> str:
+    return f"{programs.find('git', settings.home)}, for checkpoints"
 
 
 async def _sandbox(settings: Settings) -> str:

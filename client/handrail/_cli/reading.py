@@ -64,7 +64,7 @@ async def show(id: str, json: bool, follow: bool) -> int:
             async for event in conversations.read(state):
                 view.show(event)
             settings_of(state)
-            if state.status == "running" and not await station.is_served(state):
+            if state.status in ("running", "queued") and not await station.is_served(state):
                 hint = command_line("resume", state.id)
                 view.say(f"Nothing is working on this conversation. To carry on: {hint}", "yellow")
             async with aclosing(conversations.watch(state)) as items:

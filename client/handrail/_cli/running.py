@@ -7,29 +7,34 @@ from typing import Any
 from handrail._cli import keyboard, logs
 from handrail._cli.attending import Attendant
 from handrail._cli.execute import fail
-from handrail._cli.view import View
+from handrail._cli.view import View, console
+from handrail._cli.wording import text
 from handrail._settings import Settings, load
 from handrail._stack.exporting import exporting
-from handrail._stack.station import Station, open_station, prepare
+from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import UserMessage
 from handrail_schemas.state import State
 
 
 @asynccontextmanager
-async def at_station(settings: Settings) -> AsyncIterator[Station]:
+async def at_station(settings: Settings) -> AsyncIterator[AnyStation]:
     logs.to_file(settings.home)
     with exporting("handrail"):
         async with open_station(settings) as station:
             yield station
 
 
-async def run(task: str | None, workspace: str, json: bool, **flags: Any) -> int:
-    return await run_with(load(**flags), task, workspace, json)
+async def run(
+    task: str | None, workspace: str, json: bool, upload: bool | None, **flags: Any
+) -> int:
+    return await run_with(load(**flags), task, workspace, json, upload)
 
 
-async def run_with(settings: Settings, task: str | None, workspace: str, json: bool) -> int:
-    created = prepare(settings, workspace, unattended=not keyboard.has_terminal())
+async def run_with(
+    settings: Settings, task: str | None, workspace: str, json: bool, upload: bool | None = None
+) -> int:
+    created = prepare(settings, workspace, not keyboard.has_terminal(), upload)
     chat = keyboard.Chat() if task is None else None
     message = await chat.next() if chat else await keyboard.message_from(task or "")
     if message is None:
@@ -37,7 +42,7 @@ async def run_with(settings: Settings, task: str | None, workspace: str, json: b
             return 0
         raise Invalid('There is no task. Give one: handrail run "Make the failing test pass."')
     async with at_station(settings) as station:
-        state = State(await station.create(created))
+        state = State(await begin(station, created, upload, _remark))
         with View(state, json) as view:
             attendant = Attendant(station, state, view)
             while message:
@@ -52,13 +57,17 @@ async def run_with(settings: Settings, task: str | None, workspace: str, json: b
             return attendant.conclude()
 
 
+def _remark(words: str) -> None:
+    console(stderr=True).print(text(words, "dim"))
+
+
 async def resume(id: str, json: bool, **flags: Any) -> int:
     async with at_station(load(**flags)) as station:
         state = await station.conversations.load(await station.conversations.resolve(id))
         return await carry_on(station, state, json, flags)
 
 
-async def carry_on(station: Station, state: State, json: bool, flags: dict[str, Any]) -> int:
+async def carry_on(station: AnyStation, state: State, json: bool, flags: dict[str, Any]) -> int:
     """Resume in the foreground, showing what comes after `state`."""
     with View(state, json) as view:
         view.header()

@@ -6,6 +6,7 @@ from handrail._cli import keyboard
 from handrail._cli.execute import command_line
 from handrail._cli.running import at_station, carry_on
 from handrail._settings import load
+from handrail._stack.station import Station
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import Approval, Interrupt, Pause, Payload, UserMessage
 from handrail_schemas.state import State
@@ -48,6 +49,7 @@ async def _publish(id: str, make: Callable[[State], Payload], done: str, json: b
         if after.phase == "running" and await station.is_orphan(after):
             return await carry_on(station, before, json, {})
         if after.phase == "interrupted" and not after.at_rest and await station.is_orphan(after):
+            assert isinstance(station, Station)
             await station.interrupt_orphan(after)
         if after.status == "paused" or (
             after.phase == "running" and not await station.is_served(after)

@@ -13,6 +13,7 @@ from handrail._cli.safe import printable
 from handrail._cli.wording import text
 from handrail_schemas import payloads as p
 from handrail_schemas.events import Event, content
+from handrail_schemas.snapshots import IGNORED
 from handrail_schemas.state import Action, State
 from handrail_schemas.transient import Frame
 
@@ -72,7 +73,7 @@ class View:
         if state.at_rest:
             self.settle()
             return
-        doing = "running" if state.actions else "thinking"
+        doing = "queued" if state.queued else "running" if state.actions else "thinking"
         self._spinner.update(
             text=text(f"{doing} · {wording.totals(state.steps, state.cost)}", "dim")
         )
@@ -172,6 +173,12 @@ class View:
             case p.SettingsChange():
                 changes = payload.model_dump(exclude_unset=True).items()
                 self.say("Settings: " + ", ".join(f"{k} = {v}" for k, v in changes), "dim")
+            case p.Checkpoint():
+                self._checkpoint(payload)
+            case p.Restored() if self._state.last_started:
+                self.say(payload.note, "yellow")
+            case p.Queued():
+                self.say(f"Queued: every {event.actor} replica is full.", "yellow")
             case p.Approval() if payload.approved:
                 self.say("  Approved.", "green")
             case p.Interrupt() if self._actions:
@@ -180,6 +187,18 @@ class View:
                 done = {"pause": "Paused.", "interrupt": "Interrupted.", "resume": "Resumed."}
                 self.say(done[event.kind], "yellow")
         self._progress()
+
+    def _checkpoint(self, checkpoint: p.Checkpoint) -> None:
+        """Say once what a user would not expect a checkpoint to lack."""
+        lacks = [
+            f"Checkpoints leave out {path}: {why}."
+            for path, why in checkpoint.left_out.items()
+            if why != IGNORED
+        ]
+        for words in [f"No checkpoint: {checkpoint.problem}."] if checkpoint.problem else lacks:
+            if words not in self._announced:
+                self._announced.add(words)
+                self.say(words, "yellow")
 
     def _progress(self) -> None:
         """Show each action when it starts, and its result when it has one, in order."""

@@ -21,6 +21,10 @@ def text(words: str, style: str = "") -> Text:
     return Text(printable(words), style)
 
 
+def diff_line(line: str, otherwise: str = "") -> Text:
+    return text(line, _DIFF_STYLES.get(line[:1], otherwise))
+
+
 def call_text(call: Call, whole: bool = False) -> Text:
     """With `whole`, nothing is left out, as it must be when somebody is to approve it."""
     given = call.arguments if isinstance(call.arguments, dict) else {}
@@ -52,7 +56,7 @@ def result_text(call: Call, result: Observation) -> Text:
     viewed = isinstance(call.arguments, dict) and call.arguments.get("command") == "view"
     if result.diff:
         lines = clip(result.diff.split("\n", 2)[-1], DIFF_LINES)
-        rows = [text(line, _DIFF_STYLES.get(line[:1], "dim")) for line in lines]
+        rows = [diff_line(line, "dim") for line in lines]
     elif call.tool == "file_editor" and viewed and result.outcome == "done":
         rows = [text(count(len(result.output.splitlines()), "line"), "dim")]
     else:

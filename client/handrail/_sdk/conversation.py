@@ -1,18 +1,16 @@
 """A conversation, driven from a program."""
 
 import os
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Self, TypeVar
+from pathlib import Path
+from typing import Any, Self
 
 from pydantic import ValidationError
 
-from handrail._sdk.remote import Gateway
-from handrail._settings import load
-from handrail._stack import keys
-from handrail._stack.station import Station, open_station, prepare
-from handrail_bus.conversations import Conversations
+from handrail._settings import Settings, load
+from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_schemas import payloads
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import Event
@@ -20,8 +18,6 @@ from handrail_schemas.payloads import Confirm, DriverName, Payload, SandboxName
 from handrail_schemas.state import State
 from handrail_schemas.summary import Summary, summarize
 from handrail_schemas.values import well_formed
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,9 +35,10 @@ class Agent:
 class AsyncConversation:
     """One conversation. Use it as a context manager.
 
-    Without `url` the services run in this process, or on HANDRAIL_NATS_URL if that is set. With
-    `url` they are behind that gateway, `api_key` is its key, and `workspace` is a folder on its
-    runtime's host. With `id`, an existing conversation is opened and keeps its settings.
+    Without `url` the services run in this process, or wherever HANDRAIL_URL or HANDRAIL_NATS_URL
+    says. With `url` they are behind that gateway, and `api_key` is its key. A workspace that the
+    runtime cannot see is uploaded; `upload` forces that, or forbids it. With `id`, an existing
+    conversation is opened and keeps its settings.
     """
 
     def __init__(
@@ -55,6 +52,7 @@ class AsyncConversation:
         id: str | None = None,
         url: str | None = None,
         api_key: str | None = None,
+        upload: bool | None = None,
     ) -> None:
         agent = agent or Agent()
         self._flags: dict[str, Any] = {
@@ -66,23 +64,22 @@ class AsyncConversation:
             "sandbox": sandbox,
             "confirm": confirm,
         }
-        self._workspace, self._unattended = workspace, unattended
+        self._workspace, self._unattended, self._upload = workspace, unattended, upload
         self._id, self._url, self._api_key = id, url, api_key
         self._exits = AsyncExitStack()
-        self._station: Station | None = None
-        self._source: Conversations | Gateway | None = None
+        self._station: AnyStation | None = None
         self._streamed = State("")
         self._prompted = False
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
-            self._id = await (self._connect(exits) if self._url else self._embed(exits))
+            self._id = await self._connect(exits)
             self._streamed = State(self._id)
             self._exits = exits.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._source = None
+        self._station = None
         await self._exits.aclose()
 
     @property
@@ -125,21 +122,17 @@ class AsyncConversation:
 
     async def stream(self) -> AsyncGenerator[Event]:
         """Like `run`, but yields each event not yet streamed, errors among them."""
-        source, state = self._open(), self._streamed
+        station, state = self._open(), self._streamed
         now = await self._load()
         # An error that follows a message is news, and not something to resume from.
         resume = now.phase == "paused" or (now.status in ("paused", "error") and not self._prompted)
         self._prompted = False
-        if self._station and now.status != "finished":
-            if resume or (now.phase == "running" and not await self._station.is_served(now)):
-                await self._station.resume(self.id, self._flags)
-                now = await self._load()
-        elif resume:
-            await source.submit(self.id, payloads.Resume())
+        if resume or (not now.at_rest and not await station.is_served(now)):
+            await station.resume(self.id, self._flags)
             now = await self._load()
-        async with aclosing(source.watch(state)) as items:
+        async with aclosing(station.conversations.watch(state)) as items:
             while state.seq < now.seq or not state.at_rest:
-                if isinstance(item := await self._guarded(anext(items)), Event):
+                if isinstance(item := await station.guarded(anext(items)), Event):
                     yield item
 
     async def summary(self) -> Summary:
@@ -147,48 +140,54 @@ class AsyncConversation:
 
     async def events(self) -> list[Event]:
         """The whole log so far, void events included."""
-        return [event async for event in self._open().read(State(self.id))]
+        return [event async for event in self._open().conversations.read(State(self.id))]
 
-    async def _embed(self, exits: AsyncExitStack) -> str:
-        settings = load(**self._flags)
-        created = None if self._id else prepare(settings, self._workspace, self._unattended)
-        self._station = await exits.enter_async_context(open_station(settings))
-        self._source = self._station.conversations
-        if created:
-            return await self._station.create(created)
-        return await self._source.resolve(self.id)
+    async def diff(self) -> str:
+        """What changed in the files, from the first checkpoint to the latest, as a git patch."""
+        from handrail._stack import files
+
+        station = self._open()
+        patch = await files.diff(station.settings, station.conversations.blobs, await self._load())
+        return patch.decode(errors="surrogateescape")
+
+    async def apply_changes(self, folder: str | os.PathLike[str]) -> bool:
+        """Make those changes in a folder, all or none. False if it has had them all before."""
+        from handrail._stack import files
+
+        station, target = self._open(), Path(folder).expanduser()
+        blobs = station.conversations.blobs
+        return bool(await files.apply(station.settings, blobs, await self._load(), target))
 
     async def _connect(self, exits: AsyncExitStack) -> str:
-        given = {name: value for name, value in self._flags.items() if value is not None}
-        if "model_api_key" in given:
-            raise Invalid("A model key is never sent to a gateway. Set it on the agent service.")
-        key = self._api_key or keys.known_api_key(load(), self._url or "")
-        self._source = Gateway(self._url or "", key)
-        exits.push_async_callback(self._source.close)
-        if self._id:
-            return (await self.summary()).id
-        given = {name.removeprefix("model_"): value for name, value in given.items()}
-        where = {"workspace": os.path.abspath(self._workspace), "unattended": self._unattended}
-        return await self._source.create(given | where)
+        settings = self._settings()
+        created = (
+            None if self._id else prepare(settings, self._workspace, self._unattended, self._upload)
+        )
+        self._station = station = await exits.enter_async_context(open_station(settings))
+        if created:
+            return await begin(station, created, self._upload)
+        return await station.conversations.resolve(self.id)
 
-    def _open(self) -> Conversations | Gateway:
-        if self._source is None:
+    def _settings(self) -> Settings:
+        if self._url and not self._url.startswith(("http://", "https://")):
+            raise Invalid("The gateway's URL must start with http:// or https://.")
+        settings = load(**self._flags, url=self._url, api_key=self._api_key)
+        if settings.url and self._flags["model_api_key"]:
+            raise Invalid("A model key is never sent to a gateway. Set it on the agent service.")
+        return settings
+
+    def _open(self) -> AnyStation:
+        if self._station is None:
             raise HandrailError("The conversation is not open. Use it in a `with` block.")
-        return self._source
+        return self._station
 
     async def _load(self) -> State:
-        state = State(self.id)
-        async for _ in self._open().read(state):
-            pass
-        return state
+        return await self._open().conversations.load(self.id)
 
     async def _submit(self, kind: type[Payload], key: str | None = None, **fields: Any) -> Event:
         try:
-            event = await self._open().submit(self.id, kind(**fields), key)
+            event = await self._open().conversations.submit(self.id, kind(**fields), key)
         except ValidationError as error:
             raise Invalid(explain(error)) from None
         self._prompted = kind not in (payloads.Pause, payloads.Interrupt)
         return event
-
-    async def _guarded(self, work: Awaitable[T]) -> T:
-        return await (self._station.guarded(work) if self._station else work)

@@ -29,6 +29,7 @@ class Conversation:
         id: str | None = None,
         url: str | None = None,
         api_key: str | None = None,
+        upload: bool | None = None,
     ) -> None:
         self._inner = AsyncConversation(
             agent,
@@ -39,6 +40,7 @@ class Conversation:
             id=id,
             url=url,
             api_key=api_key,
+            upload=upload,
         )
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -100,6 +102,12 @@ class Conversation:
 
     def events(self) -> list[Event]:
         return self._wait(self._inner.events)
+
+    def diff(self) -> str:
+        return self._wait(self._inner.diff)
+
+    def apply_changes(self, folder: str | os.PathLike[str]) -> bool:
+        return self._wait(lambda: self._inner.apply_changes(folder))
 
     def _wait(self, call: Callable[[], Awaitable[T]]) -> T:
         async def work() -> T:

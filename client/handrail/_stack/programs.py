@@ -1,4 +1,4 @@
-"""Finds nats-server and bubblewrap: on PATH, else from the distribution's package, without root.
+"""Finds nats-server, bubblewrap and git: on PATH, else from the distribution, without root.
 
 apt is given folders of its own for lists and cache, so it checks signatures as usual and changes
 nothing on the system.
@@ -16,7 +16,7 @@ from pathlib import Path
 from handrail._stack.locks import locked
 from handrail_schemas.errors import HandrailError, one_line
 
-PACKAGES = {"nats-server": "nats-server", "bwrap": "bubblewrap"}
+PACKAGES = {"nats-server": "nats-server", "bwrap": "bubblewrap", "git": "git"}
 APT_SECONDS = 300
 
 # Debian 12 has nats-server 2.9, which cannot sync each write. Debian 13's build runs there too.

@@ -106,7 +106,8 @@ def gateway(post: Post) -> Running:
     def make_settings(given: dict[str, Any]) -> Created:
         created = post.settings.for_conversation(**given)
         if post.together:
-            check_workspace(created.workspace, post.settings.home, post.roots)
+            if not created.upload:
+                check_workspace(created.workspace, post.settings.home, post.roots)
             check_sandbox(created.sandbox, post.settings.sandbox == "local")
         return created
 

@@ -6,10 +6,10 @@ a pool of its own, so that two runs at once each keep to their own conversation 
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from handrail._settings import Settings
 from handrail._stack import resuming, services
@@ -19,37 +19,70 @@ from handrail_bus.conversations import Conversations
 from handrail_bus.streams import LEASE_SECONDS
 from handrail_bus.tasks import background, stop
 from handrail_schemas.errors import HandrailError, Invalid
-from handrail_schemas.payloads import Created, Interrupt, Resume
+from handrail_schemas.payloads import WORKERS, Created, Interrupt, Resume
+from handrail_schemas.snapshots import describe
 from handrail_schemas.state import State
 from handrail_schemas.subjects import SHARED_POOL
 from handrail_schemas.summary import settings_of
 from handrail_schemas.values import new_id, well_formed
 
-WORKERS = ("agent", "security", "runtime")
+if TYPE_CHECKING:
+    from handrail._stack.outpost import Outpost
+
+AnyStation: TypeAlias = "Station | Outpost"
+
 WIND_DOWN_SECONDS = 4
 PERSISTER_DELAY_SECONDS = 1.0  # it is slow to load, and the first steps should not wait for it
 
 T = TypeVar("T")
 
 
-def prepare(settings: Settings, workspace: str | os.PathLike[str], unattended: bool) -> Created:
+def prepare(
+    settings: Settings, workspace: str | os.PathLike[str], unattended: bool, upload: bool | None
+) -> Created:
     """A new conversation's settings. What can be seen to be wrong is refused before it exists."""
     path = os.path.abspath(os.path.expanduser(workspace))
     if well_formed(path) != path:
         raise Invalid("The workspace's path is not valid UTF-8. Rename the folder.")
     created = settings.for_conversation(workspace=path, unattended=unattended)
-    if settings.nats_url:
+    if settings.nats_url or settings.url:
         return created
     from handrail_agent.endpoint import resolve
-    from handrail_runtime.workspace import check_workspace
+    from handrail_runtime.workspace import check_folder, check_workspace
 
-    real = check_workspace(path, settings.home, roots=None)
+    real = (check_folder if upload else check_workspace)(path, settings.home, None)
     resolve(created, services.model_config(settings))
     return created.model_copy(update={"workspace": str(real)})
 
 
+async def begin(
+    station: "AnyStation",
+    created: Created,
+    upload: bool | None,
+    say: Callable[[str], None] = lambda _: None,
+) -> str:
+    """Create a conversation, after uploading its folder if that is asked for or needed."""
+    settings, source = station.settings, station.conversations
+    if upload or (upload is None and (settings.url or settings.nats_url)):
+        from handrail._stack import files
+
+        if upload or await files.needs_upload(source, created.workspace):
+            say(f"Uploading {created.workspace}, for the agent to work on a copy.")
+            snapshot = await files.upload(settings, source.blobs, created.workspace)
+            if snapshot.left_out:
+                say(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
+            created = created.model_copy(update={"upload": snapshot.digest})
+    return await station.create(created)
+
+
 @asynccontextmanager
-async def open_station(settings: Settings) -> AsyncIterator["Station"]:
+async def open_station(settings: Settings) -> AsyncIterator["AnyStation"]:
+    if settings.url:
+        from handrail._stack.outpost import open_outpost
+
+        async with open_outpost(settings, settings.url) as outpost:
+            yield outpost
+        return
     async with (
         open_bus(settings) as bus,
         background(bus.watchdog()) as watchdog,

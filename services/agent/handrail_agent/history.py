@@ -11,7 +11,7 @@ import re
 from typing import Any
 
 from handrail_schemas.events import Event, content
-from handrail_schemas.payloads import AgentMessage, Call, Observation, UserMessage
+from handrail_schemas.payloads import AgentMessage, Call, Observation, Restored, UserMessage
 from handrail_schemas.state import Action, State
 
 Message = dict[str, Any]
@@ -31,6 +31,8 @@ class History:
         payload = content(event)
         if isinstance(payload, UserMessage):
             self._unheard.append({"role": "user", "content": payload.text})
+        elif isinstance(payload, Restored) and payload.lost:
+            self._unheard.append({"role": "user", "content": f"[{payload.note}]"})
         elif isinstance(payload, AgentMessage):
             newly_heard, self._heard = payload.heard - self._heard, payload.heard
             self._messages += self._unheard[:newly_heard]

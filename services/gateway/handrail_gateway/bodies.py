@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas.events import Event, Key
-from handrail_schemas.payloads import BaseUrl, Confirm, DriverName, SandboxName, Steps
+from handrail_schemas.payloads import BaseUrl, Confirm, Digest, DriverName, SandboxName, Steps
 
 Text = Annotated[str, Field(min_length=1)]
 
@@ -19,8 +19,12 @@ class NewConversation(_Request):
 
     task: Text | None = None
     """The first message. Without one, the conversation stays idle."""
-    workspace: Annotated[str, Field(pattern="^/", max_length=4096)]
-    """A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT."""
+    workspace: Annotated[str, Field(pattern="^/", max_length=4096)] | None = None
+    """A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
+    agent gets an empty one."""
+    upload: Digest | None = None
+    """A snapshot to work on a copy of. `workspace` is then only where the agent sees it."""
+    checkpoints: bool | None = None
     model: Annotated[str, Field(min_length=1, max_length=512)] | None = None
     base_url: BaseUrl | None = None
     driver: DriverName | None = None
@@ -43,6 +47,10 @@ class NewEvent(_Request):
 class EventPage(BaseModel):
     events: list[Event]
     more: bool
+
+
+class Stored(BaseModel):
+    digest: str
 
 
 class Problem(BaseModel):

@@ -4,22 +4,32 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response, WebSocket, WebSocketDisconnect
+from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDisconnect
 
 from handrail_bus.conversations import Conversations
 from handrail_bus.tasks import first
-from handrail_gateway.bodies import EventPage, NewConversation, NewEvent, Problem
+from handrail_gateway.bodies import EventPage, NewConversation, NewEvent, Problem, Stored
 from handrail_schemas.errors import Invalid, NotFound
 from handrail_schemas.events import Event
 from handrail_schemas.limits import PAGE_SIZE
-from handrail_schemas.payloads import KINDS, Created, UserMessage
+from handrail_schemas.payloads import DEFAULT_WORKSPACE, KINDS, Created, Digest, UserMessage
+from handrail_schemas.snapshots import NO_FILES
 from handrail_schemas.state import State
 from handrail_schemas.subjects import is_name
 from handrail_schemas.summary import Summary, settings_of, summarize
-from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery
+from handrail_schemas.transient import (
+    CostQuery,
+    CostReport,
+    FolderAnswer,
+    FolderQuery,
+    Listing,
+    ListQuery,
+)
 from handrail_schemas.values import canonical, read_object
 
 After = Annotated[int, Query(ge=0, description="Only events with a higher `seq`.")]
+_BINARY = "application/octet-stream"
+_BYTES = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
 MakeSettings = Callable[[dict[str, Any]], Created]
 """Completes the settings that a client gave with this installation's, or raises Invalid."""
 
@@ -31,7 +41,12 @@ def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
     @router.post("/conversations", status_code=201)
     async def create_conversation(body: NewConversation) -> Summary:
         """Create a conversation, and start it on its task."""
-        settings = make_settings(body.model_dump(exclude={"task"}, exclude_none=True))
+        given = body.model_dump(exclude={"task"}, exclude_none=True)
+        if body.upload is None and body.workspace is None:
+            given["upload"] = await conversations.blobs.put(NO_FILES)
+        elif body.upload and await conversations.blobs.get(body.upload) is None:
+            raise Invalid("upload: there is no such blob. Store the snapshot first.")
+        settings = make_settings({"workspace": DEFAULT_WORKSPACE} | given)
         conversation = await conversations.create(settings)
         if body.task:
             await conversations.post(conversation, UserMessage(text=body.task))
@@ -43,8 +58,10 @@ def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
         return await conversations.list(query)
 
     @router.get("/conversations/{id}")
-    async def get_conversation(id: str) -> Summary:
-        return summarize(await conversations.load(_checked(id)))
+    async def get_conversation(id: str, prefix: bool = False) -> Summary:
+        """With `prefix`, the start of an id will do."""
+        id = await conversations.resolve(id) if prefix else _checked(id)
+        return summarize(await conversations.load(id))
 
     @router.get("/conversations/{id}/events")
     async def get_events(
@@ -78,6 +95,22 @@ def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
     async def get_cost(query: Annotated[CostQuery, Query()]) -> CostReport:
         """Tokens and cost by model, of all conversations or of one."""
         return await conversations.cost(query)
+
+    @router.get("/folder")
+    async def get_folder(query: Annotated[FolderQuery, Query()]) -> FolderAnswer:
+        """Whether the runtimes see a client's folder, so that it need not be uploaded."""
+        return await conversations.folder(query)
+
+    @router.post("/blobs", status_code=201, openapi_extra={"requestBody": _BYTES})
+    async def post_blob(request: Request) -> Stored:
+        """Store the body under its digest."""
+        return Stored(digest=await conversations.blobs.put(await request.body()))
+
+    @router.get("/blobs/{digest}", response_class=Response, responses={200: _BYTES})
+    async def get_blob(digest: Digest) -> Response:
+        if (data := await conversations.blobs.get(digest)) is None:
+            raise NotFound("There is no such blob.")
+        return Response(data, headers={"X-Content-Type-Options": "nosniff"}, media_type=_BINARY)
 
     @router.websocket("/conversations/{id}/stream")
     async def stream(socket: WebSocket, id: str, after: After = 0) -> None:

@@ -1,5 +1,6 @@
 """What a conversation may ask of this host: which folder, and how little confinement."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,18 @@ def check_sandbox(sandbox: str, allow_local: bool) -> None:
 
 
 def check_workspace(path: str, data: Path, roots: Sequence[Path] | None) -> Path:
-    """The real path of a usable workspace. `roots` of None allows any."""
+    """The real path of a folder that may be worked on in place. `roots` of None allows any."""
+    workspace = check_folder(path, data, roots)
+    if (
+        not os.access(workspace, os.R_OK | os.W_OK | os.X_OK)
+        or not workspace.stat().st_mode & 0o222
+    ):
+        raise BadWorkspace(f"The workspace {path} is read-only. Make it writable, or use --upload.")
+    return workspace
+
+
+def check_folder(path: str, data: Path, roots: Sequence[Path] | None = None) -> Path:
+    """The real path of a folder that an agent may be shown."""
     if "\0" in path or len(path) > 4096 or not os.path.isabs(path):
         raise BadWorkspace(f"The workspace must be an absolute path, not {path[:200]!r}.")
     workspace = Path(os.path.realpath(path))
@@ -43,9 +55,17 @@ def check_workspace(path: str, data: Path, roots: Sequence[Path] | None) -> Path
             f"The workspace {path} is inside Handrail's data folder. "
             "Choose another, or move HANDRAIL_HOME."
         )
-    if (
-        not os.access(workspace, os.R_OK | os.W_OK | os.X_OK)
-        or not workspace.stat().st_mode & 0o222
-    ):
-        raise BadWorkspace(f"The workspace {path} is read-only. Make it writable, or use a copy.")
     return workspace
+
+
+def folder_id(folder: Path) -> str:
+    """The same on every host that shares the folder, and not for a copy of it."""
+    try:
+        return f"{os.statvfs(folder).f_fsid:x}-{folder.stat().st_ino:x}"
+    except OSError:
+        return ""
+
+
+def store_folder(data: Path, tenant: str, folder: Path | str) -> Path:
+    """Conversations in one folder share a store, so that each begins where the last left off."""
+    return data / "checkpoints" / hashlib.sha256(os.fsencode(f"{tenant} {folder}")).hexdigest()[:32]

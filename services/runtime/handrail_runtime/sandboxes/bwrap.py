@@ -51,7 +51,7 @@ def plan(site: Site) -> Plan:
     for folder in sorted(toolchains(env, home, site.workspace)):
         if folder not in mounts and not shown(folder):
             mount("--ro-bind", folder, folder)
-    mount("--bind", site.workspace, site.workspace)
+    mount("--bind", site.workspace, site.copy or site.workspace)
     for target, (option, *paths) in list(mounts.items()):
         source = Path(paths[0]).resolve()
         if option.endswith("bind") and site.data.is_relative_to(source):
@@ -77,6 +77,15 @@ def plan(site: Site) -> Plan:
         scratch=SCRATCH,
         files={"gitconfig": _git_identity()},
     )
+
+
+def can_show_at(path: str) -> bool:
+    """Whether a folder can be mounted there, without hiding anything that is needed."""
+    taken = [Path(each) for each in (*SYSTEM, "/proc", "/dev", "/run")]
+    plain = path.isprintable() and path == os.path.normpath(path) and len(path) < 1000
+    if not plain or not Path(path).is_relative_to("/") or Path.home().is_relative_to(path):
+        return False
+    return not any(Path(path).is_relative_to(each) or each.is_relative_to(path) for each in taken)
 
 
 @cache

@@ -8,12 +8,15 @@ from pathlib import Path
 @dataclass(frozen=True)
 class Site:
     workspace: Path
+    """Where the agent sees its files."""
     folder: Path
     """The sandbox's own folder on the host. The supervisor writes commands and output there."""
     data: Path
     """Handrail's data folder."""
     find_program: Callable[[str, Path], str]
     """Takes a name, and a folder that the program must not be in."""
+    copy: Path | None = None
+    """Where the files really are, if not at `workspace`."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -14,8 +15,8 @@ from handrail_schemas.limits import EVENT_BYTES
 from handrail_schemas.payloads import KIND_OF, Payload
 from handrail_schemas.state import State
 from handrail_schemas.subjects import is_name
-from handrail_schemas.transient import Frame
-from handrail_schemas.values import new_id
+from handrail_schemas.transient import FolderAnswer, FolderQuery, Frame, Listing, ListQuery
+from handrail_schemas.values import digest, new_id
 
 PATIENCE_SECONDS = 60
 
@@ -24,16 +25,20 @@ _ERRORS: dict[int, type[HandrailError]] = {404: NotFound, 409: Refused, 413: Inv
 
 class Gateway:
     def __init__(self, url: str, api_key: str) -> None:
-        if not url.startswith(("http://", "https://")):
-            raise Invalid("The gateway's URL must start with http:// or https://.")
+        self.blobs = _Blobs(self)
         self._url = url.rstrip("/")
         self._http = aiohttp.ClientSession(headers={"Authorization": f"Bearer {api_key}"})
+        self._reached = False
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._http.close()
 
     async def create(self, fields: dict[str, Any]) -> str:
-        return str((await self._call("POST", "", patience=0, json=fields))["id"])
+        return str((await self.call("POST", "/conversations", patience=0, json=fields))["id"])
+
+    async def post(self, conversation: str, payload: Payload) -> None:
+        with suppress(Refused):
+            await self.submit(conversation, payload)
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
         body = {
@@ -42,21 +47,41 @@ class Gateway:
             "idempotency_key": key or new_id(),
         }
         return Event.model_validate(
-            await self._call("POST", _path(conversation, "events"), json=body)
+            await self.call("POST", _path(conversation, "events"), json=body)
         )
 
     async def read(self, state: State) -> AsyncGenerator[Event]:
         more = True
         while more:
-            page = await self._call("GET", _path(state.id, "events"), params={"after": state.seq})
+            page = await self.call("GET", _path(state.id, "events"), params={"after": state.seq})
             more = page["more"]
             for event in page["events"]:
                 yield fold(state, Event.model_validate(event))
 
+    async def load(self, conversation: str) -> State:
+        state = State(conversation)
+        async for _ in self.read(state):
+            pass
+        return state
+
+    async def last_seq(self, conversation: str) -> int:
+        return int((await self.call("GET", _path(conversation)))["seq"])
+
+    async def resolve(self, prefix: str) -> str:
+        return str((await self.call("GET", _path(prefix), params={"prefix": "true"}))["id"])
+
+    async def list(self, query: ListQuery) -> Listing:
+        asked = query.model_dump(exclude_none=True)
+        return Listing.model_validate(await self.call("GET", "/conversations", params=asked))
+
+    async def folder(self, query: FolderQuery) -> FolderAnswer:
+        answer = await self.call("GET", "/folder", patience=0, params=query.model_dump())
+        return FolderAnswer.model_validate(answer)
+
     async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
         """Follows the stream, and takes it up again after the last event whenever it is cut."""
         while True:
-            url = f"{self._url}/api/v1/conversations{_path(state.id, 'stream')}?after={state.seq}"
+            url = f"{self._url}/api/v1{_path(state.id, 'stream')}?after={state.seq}"
             try:
                 async with self._http.ws_connect(
                     url, heartbeat=20, max_msg_size=2 * EVENT_BYTES
@@ -67,32 +92,49 @@ class Gateway:
                             yield fold(state, Event(**item)) if "seq" in item else Frame(**item)
             except (aiohttp.ClientError, OSError):
                 await asyncio.sleep(0.2)
-                await self._call("GET", _path(state.id))  # waits for the gateway, or says why not
+                await self.call("GET", _path(state.id))  # waits for the gateway, or says why not
 
-    async def _call(
+    async def call(
         self, method: str, path: str, patience: float = PATIENCE_SECONDS, **how: Any
     ) -> Any:
+        """Waits out the outage of a gateway that has answered before."""
         deadline = time.monotonic() + patience
         while True:
             try:
                 async with self._http.request(
-                    method, f"{self._url}/api/v1/conversations{path}", **how
+                    method, f"{self._url}/api/v1{path}", **how
                 ) as response:
-                    if response.ok:
-                        return await response.json()
+                    self._reached = True
                     is_json = response.content_type == "application/json"
+                    if response.ok:
+                        return await (response.json() if is_json else response.read())
                     detail = (await response.json()).get("detail") if is_json else None
                     problem = one_line(str(detail or f"HTTP {response.status}"))
                     if response.status < 500:
                         raise _ERRORS.get(response.status, HandrailError)(problem)
             except (aiohttp.ClientError, OSError) as error:
                 problem = one_line(str(error))
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or not self._reached:
                 raise Unavailable(f"Cannot use the gateway at {self._url}: {problem}")
             await asyncio.sleep(0.2)
+
+
+class _Blobs:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def put(self, data: bytes) -> str:
+        await self._gateway.call("POST", "/blobs", data=data)
+        return digest(data)
+
+    async def get(self, name: str) -> bytes | None:
+        with suppress(NotFound):
+            data: bytes = await self._gateway.call("GET", f"/blobs/{name}")
+            return data if digest(data) == name else None
+        return None
 
 
 def _path(conversation: str, *rest: str) -> str:
     if not is_name(conversation):
         raise NotFound(f"{conversation[:80]!r} is not a conversation id.")
-    return "/".join(["", conversation, *rest])
+    return "/".join(["/conversations", conversation, *rest])

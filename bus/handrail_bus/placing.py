@@ -1,0 +1,72 @@
+"""Finds a wake-up the right worker: the lease's holder, one beside the sandbox, or one with room.
+
+None of this is needed for safety. A wake-up that goes astray comes again by itself.
+"""
+
+from contextlib import aclosing, suppress
+
+from pydantic import BaseModel
+
+from handrail_bus.leases import Lease
+from handrail_bus.log import Log
+from handrail_bus.queries import ask
+from handrail_bus.wakeups import Wakeup, Wakeups
+from handrail_schemas import subjects
+from handrail_schemas.due import Work, due
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.events import Body
+from handrail_schemas.fold import fold
+from handrail_schemas.state import State
+from handrail_schemas.upcast import SCHEMA_VERSION
+from handrail_schemas.values import new_id
+
+HOST_SECONDS = 0.5  # a frozen host holds up a failover by this much
+FIRST_RETRY_SECONDS = 0.02
+RETRY_SECONDS = 1.0
+QUEUED_AFTER = 6  # deliveries, which is about a second of nobody having room
+RECHECK_EVERY = 30
+
+
+class Room(BaseModel):
+    """A host's answer to whether it can take a conversation."""
+
+    worker: str | None
+
+
+def due_in(pool: str, service: str, state: State) -> Work | None:
+    return due(state, service) if state.settings and state.settings.pool == pool else None
+
+
+async def worker_on(log: Log, pool: str, host: str) -> str | None:
+    """A worker of that host that is alive and has room."""
+    subject = subjects.host(log.tenant, pool, host)
+    with suppress(Unavailable, ValueError):
+        return (await ask(log.connection, "runtime", subject, None, Room, HOST_SECONDS)).worker
+    return None
+
+
+async def turn_away(log: Log, wakeups: Wakeups, wakeup: Wakeup, lease: Lease) -> None:
+    """What a full worker does. If all the others did so too, the log says that the work waits."""
+    with suppress(Unavailable):
+        if subjects.is_name(holder := await lease.holder()):
+            await wakeups.pass_on(wakeup, holder)
+            return
+        if wakeup.deliveries % RECHECK_EVERY == QUEUED_AFTER and await _queue(log, wakeups, wakeup):
+            await wakeups.done(wakeup)
+            return
+    delay = FIRST_RETRY_SECONDS * 2 ** min(wakeup.deliveries - 1, QUEUED_AFTER)
+    await wakeups.give_back(wakeup, min(delay, RETRY_SECONDS))
+
+
+async def _queue(log: Log, wakeups: Wakeups, wakeup: Wakeup) -> bool:
+    """Say on the log that the work waits. True if there turns out to be none."""
+    state, service = State(wakeup.conversation), wakeups.service
+    async with aclosing(log.read(state.id)) as events:
+        async for event in events:
+            fold(state, event)
+    if not due_in(wakeups.pool, service, state):
+        return state.seq >= wakeup.seq and not state.too_new
+    if service not in state.queued:
+        body = Body(schema_version=SCHEMA_VERSION, idempotency_key=f"queued:{new_id()}")
+        await log.append(state.id, service, "queued", body)
+    return False

@@ -1,0 +1,48 @@
+"""`diff`."""
+
+import sys
+from pathlib import Path
+
+from handrail._cli import wording
+from handrail._cli.running import at_station
+from handrail._cli.view import console
+from handrail._settings import load
+from handrail._stack import files
+from handrail_schemas.errors import Invalid
+from handrail_schemas.summary import summarize
+
+
+async def diff(id: str, stat: bool, apply: bool, workspace: str | None) -> int:
+    settings = load()
+    async with at_station(settings) as station:
+        conversations = station.conversations
+        state = await conversations.load(await conversations.resolve(id))
+        if apply:
+            folder = _target(workspace, summarize(state).workspace)
+            changes = await files.apply(settings, conversations.blobs, state, folder)
+        else:
+            changes = await files.diff(settings, conversations.blobs, state, stat)
+    if sys.stdout.isatty():
+        out = console()
+        for line in changes.decode(errors="replace").split("\n")[:-1]:
+            out.print(wording.diff_line(line.removesuffix("\r")))
+    else:
+        sys.stdout.buffer.write(changes)
+    if apply:
+        said = "Applied to" if changes else "There is nothing new for"
+        console(stderr=True).print(wording.text(f"{said} {folder}."))
+    if not state.at_rest:
+        console(stderr=True).print("The agent is still at work, so more may change.")
+    return 0
+
+
+def _target(named: str | None, its_own: str) -> Path:
+    """Anybody on the bus may have written the conversation's path, so that alone is not enough."""
+    if named:
+        return Path(named).expanduser()
+    here, own = Path.cwd(), Path(its_own)
+    if own.is_absolute() and (
+        own.resolve() == here or (own in here.parents and (own / ".git").exists())
+    ):
+        return own
+    raise Invalid(f"Run this in {its_own}, or name the folder to change with --workspace.")

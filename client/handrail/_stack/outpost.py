@@ -1,0 +1,57 @@
+"""A station for a user who has only a gateway. The services are all somebody else's."""
+
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, TypeVar
+
+from handrail._settings import Settings
+from handrail._stack import keys, resuming
+from handrail._stack.gateway import Gateway
+from handrail_schemas.payloads import Created, Resume
+from handrail_schemas.state import State
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def open_outpost(settings: Settings, url: str) -> AsyncIterator["Outpost"]:
+    async with aclosing(Gateway(url, keys.known_api_key(settings, url))) as gateway:
+        yield Outpost(settings, gateway)
+
+
+class Outpost:
+    hosting = False
+
+    def __init__(self, settings: Settings, gateway: Gateway) -> None:
+        self.settings = settings
+        self.conversations = gateway
+
+    async def guarded(self, work: Awaitable[T]) -> T:
+        return await work
+
+    async def create(self, created: Created) -> str:
+        """What the user has not set is left to the gateway's own settings."""
+        chosen = {name.removeprefix("model_") for name in self.settings.model_fields_set}
+        chosen |= {"workspace", "upload", "unattended"}
+        return await self.conversations.create(
+            created.model_dump(include=chosen, exclude_none=True)
+        )
+
+    async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
+        state = await self.conversations.load(conversation)
+        if (change := resuming.changes(state, self.settings, flags)).model_fields_set:
+            await self.conversations.post(conversation, change)
+        if state.status in ("paused", "error"):
+            await self.conversations.post(conversation, Resume())
+
+    async def is_served(self, state: State) -> bool:
+        return True
+
+    async def missing_services(self, state: State) -> list[str]:
+        return []
+
+    async def is_orphan(self, state: State) -> bool:
+        return False
+
+    async def start_persister(self) -> None:
+        pass

@@ -1,0 +1,33 @@
+"""The blob that stands for a workspace at one moment. A stored format."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.limits import CHECKPOINT_BYTES, MIB
+from handrail_schemas.payloads import Digest
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+PIECE_BYTES = 4 * MIB
+MOST_PIECES = 2 * CHECKPOINT_BYTES // PIECE_BYTES
+
+
+class Manifest(BaseModel):
+    """A git tree, and the pieces of a pack with whatever the parent snapshot lacks of it."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    format: Literal[1] = 1
+    tree: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] = EMPTY_TREE
+    number: Annotated[int, Field(ge=0)] = 0
+    parent: Digest | None = None
+    pack: Annotated[list[Digest], Field(max_length=MOST_PIECES)] = Field(default_factory=list)
+
+
+NO_FILES = b'{"format":1}'
+IGNORED = "ignored"
+
+
+def describe(left_out: dict[str, str], count: int, most: int = 8) -> str:
+    named = [f"{path} ({why})" for path, why in list(left_out.items())[:most]]
+    return ", ".join(named) + f", and {count - len(named):,} more" * (count > len(named))

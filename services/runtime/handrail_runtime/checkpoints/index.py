@@ -1,0 +1,33 @@
+"""The paths in a repository's index. Pure.
+
+The agent can write that file, and git's own reader trusts it, so it is not given to git.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+
+_STAT_BYTES = 40
+_EXTENDED = 0x4000
+
+
+def tracked_paths(index: bytes, id_bytes: int = 20) -> Iterator[str]:
+    """As many as can be read. A damaged index only means that ignore rules apply to more."""
+    with suppress(struct.error, ValueError, IndexError):
+        magic, version, count = struct.unpack_from("!4sII", index)
+        at, path = 12, b""
+        for _ in range(count if magic == b"DIRC" else 0):
+            start, at = at, at + _STAT_BYTES + id_bytes
+            at += 4 if struct.unpack_from("!H", index, at)[0] & _EXTENDED else 2
+            shared = b""
+            if version == 4:  # says how much to drop from the end of the path before
+                drop = index[at] & 0x7F
+                if index[at] & 0x80:
+                    at += 1
+                    drop = (drop + 1) << 7 | index[at]
+                at, shared = at + 1, path[: len(path) - drop]
+            end = index.index(0, at, at + 4097 - len(shared))
+            path = shared + index[at:end]
+            at = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
+            yield os.fsdecode(path)

@@ -1,0 +1,47 @@
+"""Opens what is in a folder that somebody else is writing, without being led out of it."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+@contextmanager
+def open_folder(root: Path, path: str) -> Iterator[int]:
+    descriptor = os.open(root, _FOLDER)
+    try:
+        for name in filter(None, path.split("/")):
+            outer, descriptor = descriptor, os.open(name, _FOLDER, dir_fd=descriptor)
+            os.close(outer)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def open_file(root: Path, path: str) -> IO[bytes]:
+    folder, _, name = path.rpartition("/")
+    with open_folder(root, folder) as around:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=around)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "Not a regular file")
+    return open(descriptor, "rb")
+
+
+def read_if_there(root: Path, path: str, limit: int) -> bytes:
+    try:
+        with open_file(root, path) as file:
+            return file.read(limit)
+    except OSError:
+        return b""
+
+
+def read_link(root: Path, path: str) -> bytes:
+    folder, _, name = path.rpartition("/")
+    with open_folder(root, folder) as around:
+        return os.fsencode(os.readlink(name, dir_fd=around))

@@ -1,0 +1,189 @@
+"""Keeps a picture of a folder, and says how the folder differs from it. It reads no file."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from handrail_runtime.checkpoints.ignores import EXCLUDE, INDEX, Ignores
+from handrail_runtime.checkpoints.layout import EXECUTABLE, LINK, REGULAR, Kind, is_history
+from handrail_runtime.checkpoints.opening import open_folder
+from handrail_runtime.checkpoints.store import CheckpointError
+from handrail_schemas import limits
+from handrail_schemas.snapshots import IGNORED
+
+# A file written this lately could be written again without its times changing.
+RACY_NANOSECONDS = 2 * 10**9
+PATH_BYTES = 3500
+
+
+class TooLarge(CheckpointError):
+    pass
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    detail: str = ""
+    """A file's mode, or why the path is left out."""
+    size: int = 0
+    stamp: str = ""
+    """Differs if the file does. Empty if that cannot be relied on."""
+
+
+Picture = dict[str, dict[str, Entry]]
+"""Each folder's entries, by its path and their names."""
+Found = dict[str, os.stat_result | None]
+
+
+class Scanner:
+    def __init__(
+        self,
+        root: Path,
+        ignores: Ignores,
+        excuse: Callable[[str], str | None],
+        on_folder: Callable[[int, str], None],
+    ) -> None:
+        """`excuse` may give a reason to leave a path out. `on_folder` sees each before its list."""
+        self._root, self._ignores = root, ignores
+        self._excuse, self._on_folder = excuse, on_folder
+        self.load({})
+
+    def load(self, picture: Picture) -> None:
+        self.picture: Picture = {"": {}} | picture
+        self.left_out: dict[str, str] = {}
+        self._paths = self._bytes = 0
+        for folder, entries in picture.items():
+            for name, entry in entries.items():
+                self._count(_join(folder, name), entry, +1)
+
+    def scan(self, changed: set[str] | None) -> dict[str, tuple[Entry | None, Entry | None]]:
+        """Look at those paths, or at all. Gives the old and new entry of each that may differ."""
+        if changed is None or not changed.isdisjoint((".git", ".git/info", EXCLUDE)):
+            self._ignores.reload()
+            named, whole = set[str](), [""]
+        else:
+            named = changed
+            reruled = {path for path in named if os.path.basename(path) == ".gitignore"}
+            reruled |= self._ignores.after_new_index() if INDEX in named else set()
+            whole = [_folder(path) for path in reruled if _folder(path) in self.picture]
+        edits: dict[str, tuple[Entry | None, Entry | None]] = {}
+        listed: set[str] = set()
+        while named or whole:  # a level of folders at a time, to ask git about each level at once
+            found = dict(self._look_up(named)) if named else {}
+            for folder in set(whole) - listed:
+                found |= self._list(folder)
+            listed.update(whole)
+            ignored = self._ignores.among(
+                [
+                    path
+                    for path, info in found.items()
+                    if info and not is_history(path) and (whole or self._is_new(path, info))
+                ]
+            )
+            whole, named, now = [], set(), time.time_ns()
+            for path in sorted(found):  # a folder before what is in it
+                if (entries := self.picture.get(_folder(path))) is None:
+                    continue
+                old, info = entries.get(os.path.basename(path)), found[path]
+                new = info and self._entry(path, info, path in ignored, now)
+                if new and new.kind is Kind.FOLDER:
+                    whole.append(path)
+                if new != old or (new and new.kind is Kind.FILE and not (listed and new.stamp)):
+                    edits[path] = edits.get(path, (old,))[0], new
+                    self.put(path, new)
+            self._check_size()
+        return {path: edit for path, edit in edits.items() if _folder(path) in self.picture}
+
+    def put(self, path: str, new: Entry | None) -> None:
+        entries, name = self.picture[_folder(path)], os.path.basename(path)
+        for inner in list(self.picture.get(path, ())):
+            self.put(_join(path, inner), None)
+        self.picture.pop(path, None)
+        if old := entries.pop(name, None):
+            self._count(path, old, -1)
+        if new:
+            entries[name] = new
+            self._count(path, new, +1)
+            if new.kind is Kind.FOLDER:
+                self.picture[path] = {}
+
+    def _count(self, path: str, entry: Entry, sign: int) -> None:
+        self._paths += sign
+        self._bytes += sign * entry.size
+        if entry.kind is Kind.LEFT_OUT and sign > 0:
+            self.left_out[path] = entry.detail
+        else:
+            self.left_out.pop(path, None)
+
+    def _check_size(self, more: int = 0) -> None:
+        if self._paths > limits.CHECKPOINT_PATHS or more > limits.CHECKPOINT_PATHS:
+            raise TooLarge(f"it has over {limits.CHECKPOINT_PATHS:,} paths that are not ignored")
+        if self._bytes > limits.CHECKPOINT_BYTES:
+            most = limits.CHECKPOINT_BYTES // limits.MIB
+            raise TooLarge(f"it has over {most:,} MiB that are not ignored")
+
+    def _is_new(self, path: str, info: os.stat_result) -> bool:
+        """False for a file that was a file before, which the rules have let through already."""
+        old = self.picture.get(_folder(path), {}).get(os.path.basename(path))
+        return not (old and old.kind is Kind.FILE and not stat.S_ISDIR(info.st_mode))
+
+    def _look_up(self, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result | None]]:
+        for path in paths:
+            if _folder(path) in self.picture:
+                try:
+                    with open_folder(self._root, _folder(path)) as around:
+                        yield path, os.lstat(os.path.basename(path), dir_fd=around)
+                except OSError:
+                    yield path, None
+
+    def _list(self, folder: str) -> Found:
+        found: Found = {_join(folder, name): None for name in self.picture.get(folder, ())}
+        try:
+            with open_folder(self._root, folder) as descriptor:
+                self._on_folder(descriptor, folder)
+                names = os.listdir(descriptor)
+                self._check_size(len(names))
+                for name in names:
+                    with suppress(FileNotFoundError):
+                        found[_join(folder, name)] = os.lstat(name, dir_fd=descriptor)
+        except OSError:
+            if not folder:
+                raise
+        rules = found.get(_join(folder, ".gitignore"))
+        if rules and stat.S_ISFIFO(rules.st_mode):  # git would wait for a writer
+            raise CheckpointError(f"{_join(folder, '.gitignore')} is a pipe")
+        return found
+
+    def _entry(self, path: str, info: os.stat_result, ignored: bool, now: int) -> Entry | None:
+        mode, history = info.st_mode, is_history(path)
+        if history and path.endswith(".lock"):  # restored, it would stop git for good
+            return None
+        if reason := IGNORED if ignored else self._excuse(path):
+            return Entry(Kind.LEFT_OUT, reason)
+        if path.count("/") >= limits.CHECKPOINT_DEPTH or len(os.fsencode(path)) > PATH_BYTES:
+            return Entry(Kind.LEFT_OUT, "too deep")
+        if stat.S_ISDIR(mode):
+            readable = os.access(self._root / path, os.R_OK | os.X_OK)
+            return Entry(Kind.FOLDER) if readable else Entry(Kind.LEFT_OUT, "unreadable")
+        if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+            return Entry(Kind.LEFT_OUT, "not a file")
+        if info.st_size > limits.CHECKPOINT_FILE_BYTES and not history:
+            return Entry(Kind.LEFT_OUT, f"over {limits.CHECKPOINT_FILE_BYTES // limits.MIB} MiB")
+        settled = now - info.st_ctime_ns > RACY_NANOSECONDS
+        return Entry(
+            Kind.FILE,
+            LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else REGULAR,
+            info.st_size,
+            f"{info.st_ino} {info.st_mtime_ns} {info.st_ctime_ns}" if settled else "",
+        )
+
+
+def _join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def _folder(path: str) -> str:
+    return path.rpartition("/")[0]

@@ -1,0 +1,101 @@
+"""Snapshots, to and from the object store. A snapshot is the digest of its `Manifest`.
+
+Each builds on the one before, but every 16th skips back over 15 of them, every 256th over 255, and
+so on. So a chain stays short, and a change is stored only a few times.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ParamSpec, Protocol, TypeVar
+
+from pydantic import ValidationError
+
+from handrail_runtime.checkpoints.store import CheckpointError, Store
+from handrail_schemas.snapshots import EMPTY_TREE, PIECE_BYTES, Manifest
+
+SKIP = 16
+LONGEST_CHAIN = 128
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Not the loop's own threads, which are few, and which quick work is waiting for.
+_threads = ThreadPoolExecutor(32, "checkpoint")
+
+
+async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    return await asyncio.wrap_future(_threads.submit(work, *args, **kwargs))
+
+
+class Blobs(Protocol):
+    async def put(self, data: bytes) -> str: ...
+
+    async def get(self, name: str) -> bytes | None: ...
+
+
+class Missing(CheckpointError):
+    pass
+
+
+@dataclass(frozen=True)
+class Link:
+    snapshot: str
+    manifest: Manifest
+
+
+Chain = list[Link]
+"""A snapshot, last, after all that it builds on."""
+
+
+def tree_of(chain: Chain) -> str:
+    return chain[-1].manifest.tree if chain else EMPTY_TREE
+
+
+async def ship(store: Store, blobs: Blobs, chain: Chain, tree: str) -> Chain:
+    """Store `tree` as the next snapshot of the chain, unless it is the last one."""
+    if chain and tree == tree_of(chain):
+        return chain
+    number, step = chain[-1].manifest.number + 1 if chain else 0, 1
+    while number and number % (step * SKIP) == 0:
+        step *= SKIP
+    kept = [link for link in chain if link.manifest.number <= number - step][: LONGEST_CHAIN - 1]
+    manifest = Manifest(tree=tree, number=number, parent=kept[-1].snapshot if kept else None)
+    with store.scratch() as pack:
+        if tree != EMPTY_TREE:
+            await in_thread(store.pack, tree_of(kept), tree, pack)
+        pack.seek(0)
+        while piece := pack.read(PIECE_BYTES):
+            manifest.pack.append(await blobs.put(piece))
+    return [*kept, Link(await blobs.put(manifest.model_dump_json().encode()), manifest)]
+
+
+async def fetch(store: Store, blobs: Blobs, snapshot: str) -> Chain:
+    """Bring into the store whatever it lacks of a snapshot."""
+    chain: Chain = []
+    wanted: str | None = snapshot
+    while wanted:
+        try:
+            manifest = Manifest.model_validate_json(await _get(blobs, wanted))
+        except ValidationError:
+            raise Missing(f"{wanted} is not a snapshot that this release can read") from None
+        chain.insert(0, Link(wanted, manifest))
+        if len(chain) > LONGEST_CHAIN:
+            raise Missing(f"{snapshot} builds on over {LONGEST_CHAIN} others")
+        wanted = manifest.parent
+    had = await in_thread(store.has, *(link.manifest.tree for link in chain))
+    for link in chain:
+        if link.manifest.pack and link.manifest.tree not in had:
+            with store.scratch() as pack:
+                for piece in link.manifest.pack:
+                    pack.write(await _get(blobs, piece))
+                pack.seek(0)
+                await in_thread(store.unpack, pack)
+    return chain
+
+
+async def _get(blobs: Blobs, name: str) -> bytes:
+    if (data := await blobs.get(name)) is None:
+        raise Missing(f"the blob {name} is missing or damaged")
+    return data

@@ -1,0 +1,212 @@
+"""A bare git repository of Handrail's own. It holds trees and blobs, and no commits or refs."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from handrail_schemas.errors import HandrailError, one_line
+from handrail_schemas.limits import CHECKPOINT_SECONDS
+from handrail_schemas.snapshots import EMPTY_TREE
+
+_SKELETON = {
+    "config": """\
+[core]
+    compression = 1
+    bigFileThreshold = 16m
+    fsync = none
+    quotePath = false
+    protectNTFS = false
+    precomposeUnicode = false
+[pack]
+    threads = 1
+""",
+    "info/attributes": "* -text -eol -filter -ident -working-tree-encoding\n",
+    "HEAD": "ref: refs/heads/none\n",
+}
+_ESCAPES = {ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\n"}
+
+
+class CheckpointError(HandrailError):
+    code = "checkpoint"
+
+
+class GitFailed(CheckpointError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Put:
+    place: str
+    mode: str
+    size: int
+    pieces: Iterable[bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    place: str
+    old: str | None
+    new: str | None
+
+
+class Store:
+    def __init__(self, folder: Path, find_git: Callable[[], str]) -> None:
+        self.folder = folder
+        self.find_git = find_git
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._closed = False
+
+    def close(self) -> None:
+        """Makes whatever another thread is doing here fail soon."""
+        self._closed = True
+        for process in list(self._running):
+            process.kill()
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise CheckpointError("Handrail is stopping.")
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def keep(self, name: str, data: bytes) -> Path:
+        """Write a file of the store at one stroke, as other processes may share it."""
+        path = self.folder / name
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(data)
+        return Path(file.name).replace(path)
+
+    def scratch(self) -> IO[bytes]:
+        self._ensure()
+        return tempfile.TemporaryFile(dir=self.folder)
+
+    def has(self, *trees: str) -> set[str]:
+        asked = "".join(f"{tree}\n" for tree in trees).encode()
+        found = self.run("cat-file", "--batch-check=%(objectname) %(objecttype)", given=asked)
+        return {line[:40] for line in found.decode().splitlines() if line.endswith(" tree")}
+
+    def write(self, tree: str, edits: Iterable[Put | str]) -> str:
+        """The tree that results from putting some places, and removing those given by name."""
+        with self.start("fast-import", "--quiet", "--done") as (pipe, answer):
+            pipe.write(b"commit refs/heads/none\ncommitter - <> 0 +0000\ndata 0\n")
+            pipe.write(f'M 040000 {tree} ""\n'.encode())
+            for edit in edits:
+                if isinstance(edit, str):
+                    pipe.write(b"D %s\n" % _quoted(edit))
+                else:
+                    head = (edit.mode.encode(), _quoted(edit.place), edit.size)
+                    pipe.write(b"M %s inline %s\ndata %d\n" % head)
+                    pipe.writelines(edit.pieces)
+            pipe.write(b'ls ""\n\nreset refs/heads/none\n\ndone\n')
+            pipe.close()
+            said = answer.read()
+        return said.split()[2].decode() if said.startswith(b"040000") else EMPTY_TREE
+
+    def differences(self, old: str, new: str, *options: str) -> list[Difference]:
+        fields = self.run("diff-tree", "-r", "-z", "--raw", *options, old, new).split(b"\0")
+        found = []
+        for head, place in zip(fields[::2], fields[1::2], strict=False):
+            before, after = (id if id.strip("0") else None for id in head.decode().split()[2:4])
+            found.append(Difference(os.fsdecode(place), before, after))
+        return found
+
+    def pack(self, old: str, new: str, into: IO[bytes]) -> None:
+        """What somebody who has `old` lacks of `new`, as deltas where that is smaller."""
+        differences = self.differences(old, new, "-t")
+        had = {each.old for each in differences}
+        lines = [f"-{old}"] * (old != EMPTY_TREE) + [f"{new} "]
+        for each in differences:
+            if each.new and each.new not in had:
+                lines.append(f"{each.new} {'' if chr(10) in each.place else each.place[-3000:]}")
+        window = f"--window={0 if old == EMPTY_TREE else 4}"  # the first has nothing to lean on
+        with self.start("pack-objects", "--stdout", "-q", window, output=into) as (pipe, _):
+            pipe.write(os.fsencode("\n".join(lines) + "\n"))
+
+    def unpack(self, pack: IO[bytes]) -> None:
+        with self.start("index-pack", "--stdin", "--fix-thin") as (pipe, _):
+            shutil.copyfileobj(pack, pipe)
+
+    def run(
+        self,
+        *arguments: str,
+        given: bytes = b"",
+        cwd: Path | None = None,
+        ok: tuple[int, ...] = (0,),
+        seconds: float = CHECKPOINT_SECONDS,
+    ) -> bytes:
+        with self.scratch() as output:
+            with self.start(*arguments, output=output, cwd=cwd, ok=ok, seconds=seconds) as pipes:
+                pipes[0].write(given)
+            output.seek(0)
+            return output.read()
+
+    @contextmanager
+    def start(
+        self,
+        *arguments: str,
+        output: IO[bytes] | None = None,
+        cwd: Path | None = None,
+        ok: tuple[int, ...] = (0,),
+        seconds: float = CHECKPOINT_SECONDS,
+    ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """Gives git's stdin and stdout. It gets no setting of the user's or the system's."""
+        self.check_open()
+        git = self.find_git()
+        env = {"GIT_DIR": str(self.folder), "PATH": os.path.dirname(git), "LC_ALL": "C"}
+        env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+        with (
+            self.scratch() as complaints,
+            subprocess.Popen(
+                [git, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=output or subprocess.PIPE,
+                stderr=complaints,
+                cwd=cwd or self.folder,
+                env=env,
+                start_new_session=True,  # Ctrl-C is for Handrail to act on
+            ) as process,
+        ):
+            stdin, stdout = process.stdin, output or process.stdout
+            assert stdin
+            assert stdout
+            deadline = threading.Timer(seconds, process.kill)
+            deadline.daemon = True
+            deadline.start()
+            self._running.add(process)
+            try:
+                with suppress(BrokenPipeError):  # its status and complaints say more
+                    yield stdin, stdout
+                    stdin.close()
+                status = process.wait()
+            finally:
+                deadline.cancel()
+                process.kill()
+                self._running.discard(process)
+                with suppress(OSError):
+                    stdin.close()
+            if status not in ok:
+                self.check_open()
+                complaints.seek(0)
+                said = one_line(complaints.read(4000).decode(errors="replace"))
+                raise GitFailed(said or f"git was stopped, or took over {seconds:.0f} seconds")
+
+    def _ensure(self) -> None:
+        if not (self.folder / "HEAD").exists():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name in ("objects", "refs"):
+                (self.folder / name).mkdir(exist_ok=True)
+            for name, text in _SKELETON.items():
+                self.keep(name, text.encode())
+
+
+def _quoted(place: str) -> bytes:
+    return os.fsencode(f'"{place.translate(_ESCAPES)}"')

@@ -1,0 +1,110 @@
+"""One folder's snapshots: recorded one at a time, for whichever conversations work there."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from handrail_runtime.checkpoints import shipping
+from handrail_runtime.checkpoints.layout import FILES
+from handrail_runtime.checkpoints.recorder import Recorder
+from handrail_runtime.checkpoints.shipping import Blobs, Chain, Missing, in_thread, tree_of
+from handrail_runtime.checkpoints.store import CheckpointError, GitFailed
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.snapshots import IGNORED
+from handrail_schemas.values import well_formed
+
+LATEST = "latest"
+NAMED = 20
+PATIENCE_SECONDS = 30
+REST_FACTOR = 20  # a failure is not tried again for this many times as long as it took
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    chain: Chain
+    files: list[str]
+    left_out: dict[str, str]
+    left_out_count: int
+
+    @property
+    def digest(self) -> str:
+        return self.chain[-1].snapshot
+
+
+class Tracker:
+    def __init__(self, recorder: Recorder, blobs: Blobs) -> None:
+        self.store = recorder.store
+        self._recorder = recorder
+        self._blobs = blobs
+        self._lock = asyncio.Lock()
+        self._latest: str | None = None
+        self._failure: tuple[float, str] = 0, ""
+
+    @property
+    def busy(self) -> bool:
+        return self._lock.locked()
+
+    def differs_from(self, chain: Chain) -> bool:
+        """Without looking at the folder. False is certain, as far as a watcher can see."""
+        same = chain and not self.busy and self._recorder.tree == tree_of(chain)
+        return not same or self._recorder.may_have_changed()
+
+    async def snapshot(self, after: Chain | str | None, thorough: bool = False) -> Snapshot:
+        """Record the folder and store it. Must not be cancelled, but by `close`."""
+        async with self._lock:
+            began, (until, problem) = time.monotonic(), self._failure
+            if began < until:
+                raise CheckpointError(problem)
+            try:
+                try:
+                    return await self._snapshot(after, thorough)
+                except GitFailed:  # a power cut can damage the store, which is only a cache
+                    await in_thread(self.store.discard)
+                    self._recorder.tree = None
+                    last = after[-1].snapshot if after and isinstance(after, list) else after
+                    return await self._snapshot(last, thorough)
+            except (HandrailError, OSError) as error:
+                problem = well_formed(getattr(error, "strerror", None) or str(error)).rstrip(".")
+                rest = 0 if isinstance(error, Unavailable) else time.monotonic() - began
+                self._failure = time.monotonic() + rest * REST_FACTOR, problem
+                raise CheckpointError(problem) from error
+
+    async def close(self) -> None:
+        self.store.close()
+        await in_thread(self._recorder.close)
+        if self._latest:
+            with suppress(OSError):
+                self.store.keep(LATEST, self._latest.encode())
+
+    async def _snapshot(self, after: Chain | str | None, thorough: bool) -> Snapshot:
+        tree = await in_thread(self._recorder.record, thorough)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                before = after if after and isinstance(after, list) else await self._chain(after)
+                chain = await shipping.ship(self.store, self._blobs, before, tree)
+                break
+            except Unavailable:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.2)
+        self._latest, files = chain[-1].snapshot, []
+        if after and before and tree_of(before) != tree:
+            changes = await in_thread(self.store.differences, tree_of(before), tree)
+            inside = [each.place for each in changes if each.place.startswith(f"{FILES}/")]
+            files = [well_formed(place.partition("/")[2]) for place in inside[:NAMED]]
+        left_out = self._recorder.left_out
+        return Snapshot(chain, files, most_telling(left_out), len(left_out))
+
+    async def _chain(self, snapshot: Chain | str | None) -> Chain:
+        """What to build on. For a new conversation that is any earlier one's last snapshot."""
+        with suppress(Missing, FileNotFoundError):
+            named = snapshot or self._latest or (self.store.folder / LATEST).read_text()
+            return await shipping.fetch(self.store, self._blobs, str(named)) if named else []
+        return []
+
+
+def most_telling(left_out: dict[str, str]) -> dict[str, str]:
+    paths = sorted(left_out, key=lambda path: (left_out[path] == IGNORED, path.count("/"), path))
+    return {well_formed(path)[:300]: left_out[path] for path in paths[:NAMED]}

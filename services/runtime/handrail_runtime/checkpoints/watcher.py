@@ -1,0 +1,102 @@
+"""Which paths changed, as the kernel saw it.
+
+The kernel queues an event before the call that caused it returns. So asking needs no waiting, and
+nothing runs between askings. A user may have few inotify instances: all folders share one.
+"""
+
+import os
+import threading
+from collections import defaultdict
+from contextlib import suppress
+
+from inotify_simple import INotify, flags
+
+_CHANGES = (
+    flags.MODIFY
+    | flags.CLOSE_WRITE
+    | flags.ATTRIB
+    | flags.CREATE
+    | flags.DELETE
+    | flags.MOVED_FROM
+    | flags.MOVED_TO
+)
+_GONE = flags.DELETE_SELF | flags.MOVE_SELF | flags.UNMOUNT
+MOST_PATHS = 20_000  # past this, looking at everything is as quick
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.inotify: INotify | None = None
+        self.folders: dict[int, dict[Watch, str]] = defaultdict(dict)
+
+    def close(self) -> None:
+        with self.lock:
+            if self.inotify:
+                # The kernel takes many milliseconds over this, and nobody need wait.
+                threading.Thread(target=self.inotify.close, daemon=True).start()
+            self.inotify = None
+
+    def drain(self) -> None:
+        for event in self.inotify.read(timeout=0) if self.inotify else ():
+            if event.mask & flags.Q_OVERFLOW:
+                for watch in {watch for each in self.folders.values() for watch in each}:
+                    watch.changed = None
+            for watch, folder in self.folders.get(event.wd, {}).items():
+                if event.name:
+                    watch.note(os.path.join(folder, event.name))
+                elif event.mask & _GONE and not folder:
+                    watch.changed = None
+            if event.mask & flags.IGNORED:
+                self.folders.pop(event.wd, None)
+
+
+class Watch:
+    """One workspace's share of the watcher."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.changed: set[str] | None = None
+        """None means that anything may have."""
+        self._watcher = watcher
+        self._held: set[int] = set()
+
+    def add(self, descriptor: int, folder: str) -> None:
+        """Watch an open folder, before it is listed."""
+        watcher = self._watcher
+        with watcher.lock:
+            try:
+                watcher.inotify = watcher.inotify or INotify()
+                held = watcher.inotify.add_watch(f"/proc/self/fd/{descriptor}", _CHANGES | _GONE)
+            except OSError:  # the system's limit on watches
+                self.changed = None
+            else:
+                watcher.folders[held][self] = folder
+                self._held.add(held)
+
+    def note(self, path: str) -> None:
+        if self.changed is not None:
+            self.changed.add(path)
+            if len(self.changed) > MOST_PATHS:
+                self.changed = None
+
+    def peek(self) -> set[str] | None:
+        with self._watcher.lock:
+            self._watcher.drain()
+            return None if self.changed is None else set(self.changed)
+
+    def take(self) -> set[str] | None:
+        with self._watcher.lock:
+            self._watcher.drain()
+            changed, self.changed = self.changed, set()
+            return changed
+
+    def close(self) -> None:
+        watcher = self._watcher
+        with watcher.lock:
+            for held in self._held & watcher.folders.keys():
+                watcher.folders[held].pop(self, None)
+                if not watcher.folders[held] and watcher.inotify:
+                    del watcher.folders[held]
+                    with suppress(OSError):
+                        watcher.inotify.rm_watch(held)
+            self._held, self.changed = set(), None

@@ -1,0 +1,133 @@
+"""What a runtime keeps of workspaces on its own disk: copies, stores, and their trackers."""
+
+import asyncio
+import os
+import subprocess
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from handrail_bus.tasks import stop
+from handrail_runtime.checkpoints import shipping
+from handrail_runtime.checkpoints.checkout import checkout
+from handrail_runtime.checkpoints.recorder import Recorder
+from handrail_runtime.checkpoints.shipping import Blobs, in_thread
+from handrail_runtime.checkpoints.store import Store
+from handrail_runtime.checkpoints.tracker import Tracker
+from handrail_runtime.checkpoints.watcher import Watch, Watcher
+from handrail_runtime.supervisor.protocol import supervisor_folder
+from handrail_runtime.workspace import store_folder
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.limits import COPY_KEEP_SECONDS
+from handrail_schemas.values import new_id
+
+SWEEP_SECONDS = 60
+TRACK_SECONDS = 600
+STORE_KEEP_SECONDS = 30 * 86_400
+
+T = TypeVar("T")
+
+
+class Disk:
+    def __init__(
+        self,
+        data: Path,
+        tenant: str,
+        blobs: Blobs,
+        find_git: Callable[[Path], str],
+        idle_seconds: float,
+    ) -> None:
+        self.id = _identity(supervisor_folder(data) / "host")
+        self._data, self._tenant, self._blobs, self._find_git = data, tenant, blobs, find_git
+        self._copies = supervisor_folder(data) / "copies"
+        self._keep_seconds = COPY_KEEP_SECONDS + idle_seconds  # never from under a sandbox
+        self._watcher = Watcher()
+        self._trackers: dict[Path, tuple[Tracker, float]] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def __aenter__(self) -> Self:
+        self.begin(self._keep_sweeping())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await stop(*self._tasks)
+        for tracker, _used in self._trackers.values():
+            await tracker.close()
+        self._watcher.close()
+
+    def begin(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """For long work that should go on when whoever asked for it is cancelled."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return task
+
+    def copy(self, conversation: str, copy_id: str) -> Path:
+        return self._copies / f"{self._tenant}.{conversation}.{copy_id}" / "files"
+
+    def tracker(self, folder: Path) -> Tracker:
+        if folder in self._trackers:
+            tracker = self._trackers[folder][0]
+        else:
+            own = folder.is_relative_to(self._copies)
+            where = (
+                folder.with_name("store") if own else store_folder(self._data, self._tenant, folder)
+            )
+            store = Store(where, cache(partial(self._find_git, folder)))
+            tracker = Tracker(
+                Recorder(folder, store, self._data, Watch(self._watcher)), self._blobs
+            )
+            _touch(store)
+        self._trackers[folder] = tracker, time.monotonic()
+        return tracker
+
+    async def restore(self, conversation: str, snapshot: str) -> tuple[str, dict[str, str]]:
+        """Make a new copy. Gives its id, and what the snapshot left out."""
+        folder = self.copy(conversation, copy_id := new_id())
+        store = self.tracker(folder).store
+        while True:
+            with suppress(Unavailable):
+                chain = await shipping.fetch(store, self._blobs, snapshot)
+                return copy_id, await in_thread(checkout, store, shipping.tree_of(chain), folder)
+            await asyncio.sleep(0.2)
+
+    async def sweep(self) -> None:
+        for folder, (tracker, used) in list(self._trackers.items()):
+            _touch(tracker.store)
+            unused = self._trackers[folder][1] == used and time.monotonic() - used > TRACK_SECONDS
+            if unused and not tracker.busy:
+                del self._trackers[folder]
+                await tracker.close()
+        await in_thread(_prune, self._copies, "store", self._keep_seconds)
+        await in_thread(_prune, self._data / "checkpoints", "", STORE_KEEP_SECONDS)
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            await self.sweep()
+
+
+def _identity(path: Path) -> str:
+    """Made by whichever process comes first."""
+    with suppress(FileExistsError):
+        path.symlink_to(new_id())
+    return os.readlink(path)
+
+
+def _touch(store: Store) -> None:
+    with suppress(OSError):
+        os.utime(store.folder)
+
+
+def _prune(parent: Path, witness: str, seconds: float) -> None:
+    for folder in parent.glob("*"):
+        with suppress(OSError):
+            used = folder / witness if (folder / witness).exists() else folder
+            if folder.suffix == ".gone" or used.stat().st_mtime < time.time() - seconds:
+                # Half a copy must not be taken for one. The agent may have made parts read-only.
+                gone = folder.rename(parent / f"{new_id()}.gone")
+                for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+                    subprocess.run([*command, gone], capture_output=True, env={"PATH": os.defpath})
