@@ -2,7 +2,8 @@
 
     .venv/bin/python -m benchmarks.failover
 
-There is no peer beside it: neither of the others takes a run over by itself.
+There is no peer beside it: neither of the others takes a run over by itself. Each replica has
+its own disk, so a runtime's time includes restoring an empty workspace and starting a sandbox.
 """
 
 import asyncio
@@ -14,69 +15,93 @@ import sys
 import tempfile
 import threading
 import time
+from base64 import b64encode
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from handrail._settings import load
+from handrail._stack import keys
 from handrail._stack.bus import open_bus
-from handrail.testing import ScriptedModel
+from handrail.testing import Call, ScriptedModel, call
 from handrail_bus.conversations import Conversations
-from handrail_schemas.payloads import Created, UserMessage
+from handrail_schemas.payloads import WORKERS, Created, UserMessage
+from handrail_schemas.snapshots import NO_FILES
 
 TRIALS = 8
 LIMIT_SECONDS = 10
+FAULTS = {"killed": signal.SIGKILL, "frozen": signal.SIGSTOP}
+ECHO = call("terminal", command="echo step")
+KEY = b64encode(os.urandom(32)).decode()
 
 
-async def start_agent(home: Path) -> asyncio.subprocess.Process:
-    agent = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "handrail", "serve", "agent"),
-        env=os.environ | {"HANDRAIL_HOME": str(home), "HANDRAIL_NATS_URL": ""},
+async def start(service: str, home: Path, work: Path) -> asyncio.subprocess.Process:
+    own = {
+        "HANDRAIL_HOME": str(home),
+        "HANDRAIL_NATS_URL": (work / "data/nats/url").read_text(),
+        "HANDRAIL_VERDICT_KEY": KEY if service == "security" else "",
+        "HANDRAIL_VERDICT_PUBLIC_KEY": b64encode(
+            keys.verdict_public_key(load(home=work / "data"))
+        ).decode(),
+        "HANDRAIL_SANDBOX_IDLE_SECONDS": "15",
+    }
+    replica = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "handrail", "serve", service),
+        env=os.environ | own,
         stdout=asyncio.subprocess.PIPE,
     )
-    assert agent.stdout
-    await agent.stdout.readline()
-    return agent
+    assert replica.stdout
+    await replica.stdout.readline()
+    return replica
 
 
-async def trial(home: Path, fault: signal.Signals, phase: float) -> float:
-    """From the fault to the moment when the other replica asks the model again."""
-    asked, over = queue.Queue[float](), threading.Event()
+async def trial(work: Path, service: str, fault: signal.Signals, phase: float) -> float:
+    """From a fault during a model call to the next request, for which the service is needed."""
+    asked, struck = queue.Queue[float](), threading.Event()
 
-    def never_answer(_: dict[str, Any]) -> str:
+    def step(_: dict[str, Any]) -> Call:
         asked.put(time.monotonic())
-        over.wait()
-        return "Too late."
+        struck.wait()
+        return ECHO
 
-    async with open_bus(load(home=home).model_copy(update={"nats_url": None})) as bus:
-        conversations, agents = Conversations(bus.log), [await start_agent(home)]
-        with ScriptedModel([never_answer]) as model:
+    settings = load(home=work / "data", verdict_key=KEY).model_copy(update={"nats_url": None})
+    async with open_bus(settings) as bus:
+        keys.verdict_key(settings)
+        conversations = Conversations(bus.log)
+        replicas = {name: await start(name, work / name, work) for name in WORKERS}
+        with ScriptedModel([ECHO, step, step, "Done."]) as model:
             try:
-                created = Created(workspace="/", model=model.name, base_url=model.url)
+                upload = await bus.log.blobs.put(NO_FILES)
+                created = Created(
+                    workspace="/w", upload=upload, model=model.name, base_url=model.url
+                )
                 await conversations.post(
                     await conversations.create(created), UserMessage(text="Go.")
                 )
                 await asyncio.to_thread(asked.get, timeout=60)
-                agents.append(await start_agent(home))
+                replicas["heir"] = await start(service, work / "heir", work)
                 await asyncio.sleep(phase)  # to land all through the second between renewals
-                agents[0].send_signal(fault)
-                struck = time.monotonic()
-                return await asyncio.to_thread(asked.get, timeout=60) - struck
+                replicas[service].send_signal(fault)
+                began = time.monotonic()
+                struck.set()
+                return await asyncio.to_thread(asked.get, timeout=60) - began
             finally:
-                over.set()
-                for agent in agents:
-                    if agent.returncode is None:
-                        agent.kill()
-                    await agent.wait()
+                struck.set()
+                for replica in replicas.values():
+                    if replica.returncode is None:
+                        replica.kill()
+                    await replica.wait()
 
 
 async def main() -> int:
     worst = 0.0
-    for name, fault in (("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP)):
+    for service, (name, fault) in product(WORKERS, FAULTS.items()):
         seconds = []
         for n in range(TRIALS):
-            with tempfile.TemporaryDirectory() as home:
-                seconds.append(await trial(Path(home), fault, n / TRIALS))
-        print(f"{name}: median {statistics.median(seconds):.1f} s, worst {max(seconds):.1f} s")
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work:
+                seconds.append(await trial(Path(work), service, fault, n / TRIALS))
+        median = statistics.median(seconds)
+        print(f"{service} {name}: median {median:.1f} s, worst {max(seconds):.1f} s", flush=True)
         worst = max(worst, *seconds)
     return int(worst > LIMIT_SECONDS)
 

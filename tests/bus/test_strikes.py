@@ -27,7 +27,7 @@ async def test_only_deaths_on_the_same_work_count(log):
 
 
 async def test_work_that_keeps_killing_workers_ends_as_a_resumable_error(log, monkeypatch):
-    monkeypatch.setattr(Wakeup, "again", property(lambda _: True, lambda *_: None))
+    monkeypatch.setattr(Wakeup, "deliveries", property(lambda _: 2, lambda *_: None))
     _dead, replier = await die(log, "default.agent.c", "think:1", CRASHES), Replier()
     async with replier.serve(log):
         await begin(log)

@@ -148,16 +148,6 @@ async def test_garbage_stalls_no_worker(log, conversation):
         await eventually(all_acknowledged)
 
 
-async def test_a_full_worker_leaves_the_rest_for_later(log):
-    replier = Replier(held=True)
-    async with replier.serve(log, capacity=1):
-        await begin(log, "a"), await begin(log, "b")
-        await eventually(lambda: replier.attempts)
-        assert replier.attempts == ["a"]
-        replier.gate.set()
-        assert (await at_rest(log, "b")).status == "finished"
-
-
 async def test_a_draining_worker_ends_what_it_began_and_begins_nothing(log):
     async def work_until_told():
         async with leaver.serve(log, drain_seconds=60):
@@ -178,3 +168,40 @@ async def test_a_draining_worker_ends_what_it_began_and_begins_nothing(log):
         await working
     replies = [event for event in await history(log, "begun") if event.actor == "agent"]
     assert [reply.payload["text"] for reply in replies] == ["leaver", "next"]
+
+
+async def test_work_that_finds_every_replica_full_is_queued_until_one_has_room(log):
+    replier = Replier(held=True)
+    async with replier.serve(log, capacity=1):
+        await begin(log, "a")
+        await eventually(lambda: replier.attempts)
+        await begin(log, "b")
+        await reach(log, "b", lambda state: state.status == "queued")
+        await add(log, "a", "user.pause")
+        await reach(log, "b", lambda state: state.status == "running")
+        replier.gate.set()
+        assert (await at_rest(log, "b")).status == "finished"
+    kinds = [event.kind for event in await history(log, "b")]
+    assert kinds == ["created", "message", "queued", "admitted", "message"]
+
+
+async def test_a_full_replica_leaves_new_work_to_one_with_room(log):
+    full, free, ids = Replier("full", held=True), Replier("free"), [f"c{n}" for n in range(10)]
+    async with full.serve(log, capacity=1):
+        await begin(log, "first")
+        await eventually(lambda: full.attempts)
+        async with free.serve(log):
+            for conversation in ids:
+                await begin(log, conversation)
+                assert (await at_rest(log, conversation)).result == "free"
+
+
+async def test_a_consumer_of_an_older_release_gets_the_wake_ups_that_it_lacks(log, monkeypatch):
+    with monkeypatch.context() as older:
+        older.setitem(wakeups.WAKES, "agent", ("security.verdict", "runtime.older"))
+        await wakeups.Wakeups(log.connection, "default", "agent").ensure()
+    async with Replier().serve(log):
+        await begin(log)
+        assert (await at_rest(log, "c")).status == "finished"
+    found = next(each for each in await consumers(log) if each.name.startswith("agent"))
+    assert "handrail.default.*.runtime.older" in found.config.filter_subjects

@@ -4,13 +4,21 @@ import re
 from collections import Counter
 
 
-def violations(events, user, ledger):
-    """`ledger` counts the lines `begin NAME` and `end NAME`. `events` are JSON, void ones too."""
+def violations(events, user, ledger, patch):
+    """`ledger` counts the lines `begin NAME` and `end NAME`. `events` are JSON, void ones too.
+
+    Each command also adds its name to a file of the workspace, whose changes `patch` has.
+    """
     counted = [event for event in events if not event["void"]]
     if any(event["kind"] in ("error", "resume") for event in counted):
         yield f"it did not go on unaided: {[e['payload'] for e in counted if e['kind'] == 'error']}"
+    if problems := [e["payload"]["problem"] for e in counted if e["payload"].get("problem")]:
+        yield f"checkpoints failed: {problems}"
+    for said, event in user.acknowledged:
+        if not any(e["payload"].get("text") == said for e in counted):
+            yield f"the message of event {event['seq']} is not whole"
     stored = {(event["seq"], event["event_id"]) for event in events}
-    for event in user.acknowledged:
+    for _, event in user.acknowledged:
         if (event["seq"], event["event_id"]) not in stored:
             yield f"the acknowledged event {event['seq']} is missing"
     if user.received != events:
@@ -22,13 +30,18 @@ def violations(events, user, ledger):
     results = {
         e["payload"]["action_id"]: e["payload"] for e in counted if e["kind"] == "observation"
     }
+    lost = {id for e in counted if e["kind"] == "restored" for id in e["payload"]["lost"]}
     for call in calls:
         if call["tool"] != "terminal":
             continue
-        name, result = (
-            re.search(r"begin (\S+)", call["arguments"]["command"])[1],
-            results[call["action_id"]],
-        )
+        name = re.search(r"begin (\S+)", call["arguments"]["command"])[1]
+        if (result := results.get(call["action_id"])) is None:
+            if ledger[f"begin {name}"]:
+                yield f"{name} ran, though the model was told that it did not"
+            continue
+        kept = call["action_id"] not in lost
+        if result["outcome"] == "done" and patch.count(f"+{name}\n") != kept:
+            yield f"the files disagree with what the model was told of {name}"
         if ledger[f"begin {name}"] > 1:
             yield f"{name} ran twice"
         true = result["output"] == f"result {name}\n" and ledger[f"end {name}"] > 0

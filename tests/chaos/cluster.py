@@ -74,11 +74,11 @@ class Cluster:
     async def __aexit__(self, *_):
         await self._exits.aclose()
 
-    async def leader(self):
+    async def leader(self, stream=STREAM):
         async def elected():
             with suppress(HandrailError):
                 async with self.log.connection.jetstream() as jetstream:
-                    name = (await jetstream.stream_info(STREAM)).cluster.leader
+                    name = (await jetstream.stream_info(stream)).cluster.leader
                 return next((node for node in self.nodes if node.name == name), None)
 
         return await eventually(elected)

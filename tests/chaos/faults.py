@@ -1,10 +1,13 @@
 """Each fault lasts a while and is then mended, as an orchestrator would. Nothing is resumed."""
 
 import asyncio
+import shutil
 import signal
 from functools import partial
 
 from handrail._stack.services import SERVICES
+from handrail_bus.streams import blob_bucket
+from handrail_schemas.subjects import STREAM
 from tests.support.processes import kill, named, processes_under
 from tests.support.waiting import eventually
 
@@ -35,17 +38,21 @@ async def freeze_service(cluster, random, service):
     member.process.send_signal(signal.SIGCONT)
 
 
-async def kill_host(cluster, random):
-    """The busier runtime, with its supervisor, and so its sandboxes."""
+async def kill_host(cluster, random, disk=False):
+    """The busier runtime, with its supervisor, and so its sandboxes. Perhaps its disk too."""
     hosts = [each for each in cluster.services if each.name.startswith("runtime")]
     member = max(hosts, key=lambda host: len(processes_under(host.folder)))
     kill(named(member.folder, "supervisor.server"))
     await member.end()
+    if disk:
+        kill(processes_under(member.folder))
+        shutil.rmtree(member.folder / "runtime")
+        shutil.rmtree(member.folder / "checkpoints", ignore_errors=True)
     await restart(member)
 
 
-async def kill_leader(cluster, random):
-    node = await cluster.leader()
+async def kill_leader(cluster, random, stream=STREAM):
+    node = await cluster.leader(stream)
     await node.end()
     await asyncio.sleep(random.uniform(1, 8))
     node.start()
@@ -78,7 +85,9 @@ FAULTS = {
     "drain agent": partial(kill_service, service="agent", how=signal.SIGTERM),
     "drain runtime": partial(kill_service, service="runtime", how=signal.SIGTERM),
     "kill host": kill_host,
+    "lose disk": partial(kill_host, disk=True),
     "kill leader": kill_leader,
+    "kill blob leader": partial(kill_leader, stream=f"OBJ_{blob_bucket('default')}"),
     "cut link": cut_link,
     "stop database": stop_database,
 }

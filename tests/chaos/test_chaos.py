@@ -2,6 +2,7 @@
 
 The seed fixes the faults and their lengths. Where they land in each run is up to the scheduler.
 Commands run without a sandbox, so that they can write to a ledger outside their workspaces.
+Half of those are folders that both runtimes share, and half are copies on a runtime's own disk.
 """
 
 import asyncio
@@ -12,6 +13,8 @@ from random import Random
 import aiohttp
 import pytest
 
+from handrail._settings import load
+from handrail._stack import files
 from handrail.testing import ScriptedModel
 from handrail_bus.tasks import background
 from handrail_schemas.values import new_id
@@ -33,7 +36,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
     def step(request):
         name = new_id()
         work = f"echo begin {name} >> {ledger}; sleep {seconds}; echo end {name} >> {ledger}"
-        return FINISH if calm else sh(f"{work}; echo result {name}")
+        return FINISH if calm else sh(f"{work}; echo {name} >> names; echo result {name}")
 
     async with AsyncExitStack() as exits:
         model = exits.enter_context(ScriptedModel([step] * 10_000))
@@ -49,7 +52,8 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         users = [User(http, cluster.gateways, Random(n)) for n in range(conversations)]
         for n, user in enumerate(users):
             (workspace := tmp_path / f"workspace{n}").mkdir()
-            user.id = (await user.call("POST", json={"workspace": str(workspace)}))["id"]
+            where = {"workspace": str(workspace)} if n % 2 else {}
+            user.id = (await user.call("POST", json=where))["id"]
             await exits.enter_async_context(background(user.listen()))
             await user.say("begin")
         await eventually(
@@ -58,15 +62,15 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
 
         for n, fault in enumerate(faults):
             model.requests.clear()
-            await asyncio.gather(
-                FAULTS[fault](cluster, random), users[n % conversations].say(f"note {n}")
-            )
+            note = f"note {n}" + " and so on" * 60_000 * ("leader" in fault)  # it needs a blob
+            await asyncio.gather(FAULTS[fault](cluster, random), users[n % conversations].say(note))
         calm = True
 
-        logs = {}
+        logs, patches = {}, {}
         for user in users:
             state = await reach(cluster.log, user.id, lambda state: state.at_rest)
             assert state.status == "finished", state.failure
+            patches[user.id] = (await files.diff(load(), cluster.log.blobs, state)).decode()
         for user in users:
             events = logs[user.id] = [
                 e.model_dump(mode="json") for e in await history(cluster.log, user.id)
@@ -79,9 +83,15 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
     everything = [event for events in logs.values() for event in events]
     voids = sum(bool(event["void"]) for event in everything)
     print(len(faults), "faults,", len(everything), "events,", voids, "void")
-    print(checker.outcomes(everything))
+    restored = [e["payload"] for e in everything if e["kind"] == "restored" and not e["void"]]
+    lost = sum(len(each["lost"]) for each in restored)
+    print(checker.outcomes(everything), len(restored), "restores, which lost", lost)
     assert checker.outcomes(everything)["done"] >= conversations
-    return [found for user in users for found in checker.violations(logs[user.id], user, lines)]
+    return [
+        found
+        for user in users
+        for found in checker.violations(logs[user.id], user, lines, patches[user.id])
+    ]
 
 
 @pytest.mark.timeout(600)
@@ -92,7 +102,7 @@ async def test_one_fault_of_each_kind(tmp_path, postgres):
 @pytest.mark.slow
 @pytest.mark.timeout(2400)
 async def test_fifty_conversations_through_a_hundred_faults(tmp_path, postgres):
-    faults = Random(2).sample(list(FAULTS) * 7, 7 * len(FAULTS))
+    faults = Random(2).sample(list(FAULTS) * 6, 6 * len(FAULTS))
     assert await endure(tmp_path, postgres, 50, faults, 4) == []
 
 

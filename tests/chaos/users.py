@@ -34,8 +34,8 @@ class User:
         return await eventually(attempt)
 
     async def say(self, text):
-        body = {"kind": "message", "payload": {"text": text}, "idempotency_key": text}
-        self.acknowledged.append(await self.call("POST", f"/{self.id}/events", json=body))
+        body = {"kind": "message", "payload": {"text": text}, "idempotency_key": text[:20]}
+        self.acknowledged.append((text, await self.call("POST", f"/{self.id}/events", json=body)))
 
     async def listen(self):
         while True:

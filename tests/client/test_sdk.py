@@ -14,7 +14,7 @@ from handrail._stack.services import listen
 from handrail.testing import Fault, ScriptedModel
 from tests.support.processes import processes_under
 from tests.support.proxy import Proxy
-from tests.support.stack import FINISH, HOLD, WORKERS, in_turn, results, serving, sh
+from tests.support.stack import FINISH, HOLD, WORKERS, in_turn, payloads, results, serving, sh
 from tests.support.waiting import eventually
 
 
@@ -133,7 +133,8 @@ async def test_leaving_mid_run_interrupts_and_leaves_nothing_running(agent, work
         await eventually((workspace / "begun").exists)
     assert processes_under(tmp_path) == []
     async with AsyncConversation(id=conversation.id) as again:
-        assert (await again.events())[-1].payload["outcome"] == "interrupted"
+        assert payloads(await again.events(), "observation")[-1]["outcome"] == "interrupted"
+        assert "begun" in await again.diff()
 
 
 def test_mistakes_are_plain_errors(workspace, capfd):

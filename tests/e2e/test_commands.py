@@ -19,7 +19,9 @@ def test_json_is_one_event_a_line_and_show_gives_the_same(cli):
     validator = jsonschema.Draft202012Validator(event_schema())
     assert all(validator.is_valid(event) for event in events)
     step = ["action", "verdict", "started", "observation"]
-    assert [event["kind"] for event in events] == ["created", "message", "briefing", *step, *step]
+    kinds = [event["kind"] for event in events]
+    kinds.remove("checkpoint")  # of the start. Nothing changed, so there is no other.
+    assert kinds == ["created", "message", "briefing", *step, *step]
     assert (events[0]["payload"]["unattended"], events[1]["payload"]["text"]) == (True, "Say é.\n")
     assert cli.events("show", events[0]["conversation_id"][:5]) == events
 
@@ -105,9 +107,8 @@ def test_with_a_bus_of_its_own_run_is_only_a_client(cli, workspace, home, tmp_pa
     cli("run", "go")
     assert (workspace / "made").exists()
     assert not (tmp_path / "client/nats").exists()
-    assert (
-        "HANDRAIL_WORKSPACE_ROOT" in cli("run", "go", "--workspace", "/usr/share", status=1).stderr
-    )
+    refused = cli("run", "go", "--workspace", "/usr/share", "--in-place", status=1)
+    assert "HANDRAIL_WORKSPACE_ROOT" in refused.stderr
     assert "all services" in cli("doctor").stdout
 
 
@@ -115,7 +116,7 @@ def test_doctor(cli):
     assert "FAIL   model   No model is configured" in cli("doctor", status=1).stdout
     cli.script("ready")
     assert [line.split()[:2] for line in cli("doctor").stdout.splitlines()] == [
-        ["ok", name] for name in ("data", "bus", "sandbox", "model")
+        ["ok", name] for name in ("data", "bus", "sandbox", "git", "model")
     ]
 
 

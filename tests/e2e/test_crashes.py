@@ -128,11 +128,12 @@ def test_interrupt_stops_the_command_of_a_run_that_was_killed(cli, workspace, tm
     kill([psutil.Process(run.pid)])
     cli("interrupt", id)
     assert processes_under(tmp_path) == []
-    assert cli.events("show", id)[-1]["payload"]["outcome"] == "interrupted"
+    results = [event for event in cli.events("show", id) if event["kind"] == "observation"]
+    assert results[-1]["payload"]["outcome"] == "interrupted"
 
 
 @pytest.mark.parametrize(
-    "appends", [n if n in (2, 4) else pytest.param(n, marks=pytest.mark.slow) for n in range(1, 14)]
+    "appends", [n if n in (2, 4) else pytest.param(n, marks=pytest.mark.slow) for n in range(1, 17)]
 )
 async def test_a_crash_after_each_append_resumes_by_itself(cli, log, workspace, appends):
     healthy, cli.command = cli.command, [sys.executable, Path(__file__).with_name("crashing.py")]

@@ -54,7 +54,7 @@ async def test_every_route_of_the_api_needs_the_key(gateway, conversation, autho
     async with aiohttp.ClientSession(gateway, headers=headers) as http:
         _, spec = await ask(http, "GET", "/openapi.json")
         routes = [(m, p, op) for p, ops in spec["paths"].items() for m, op in ops.items()]
-        assert len(routes) == 8
+        assert len(routes) == 11
         for method, path, operation in routes:
             status, _ = await ask(http, method, path.replace("conversations/{id}", conversation))
             assert (status, bool(operation["security"])) == (
@@ -120,7 +120,10 @@ async def test_the_socket_carries_live_frames_without_a_seq(http, log, conversat
 async def test_bad_requests_name_their_cause(http, conversation, workspace):
     events, here = f"{conversation}/events", {"workspace": str(workspace)}
     for path, body, expected, cause in [
-        ("conversations", {"task": "x"}, 422, "workspace"),
+        ("conversations", {"workspace": "relative"}, 422, "workspace"),
+        ("conversations", {"upload": f"sha256:{'0' * 64}"}, 422, "no such blob"),
+        (f"blobs/sha256:{'0' * 64}", None, 404, "no such blob"),
+        ("blobs/nonsense", None, 422, "digest"),
         ("conversations", {"workspace": f"{workspace}/missing"}, 422, "does not exist"),
         ("conversations", here | {"sandbox": "none"}, 422, "sandbox"),
         ("conversations", here | {"confrim": "never"}, 422, "confrim"),

@@ -59,6 +59,21 @@ def test_no_action_has_two_results(moves):
 
 
 @for_many_logs
+def test_no_action_starts_while_changes_await_their_checkpoint_or_on_an_old_copy(moves):
+    unsaved, copy = False, None
+    for event in played(moves).events:
+        match None if event.void else (event.actor, event.kind):
+            case "runtime", "observation":
+                unsaved = unsaved or event.payload.get("changed")
+            case "runtime", "checkpoint" | "error":
+                unsaved = False
+            case "runtime", "restored":
+                unsaved, copy = False, event.payload["copy_id"]
+            case "runtime", "started":
+                assert (bool(unsaved), event.payload.get("copy_id")) == (False, copy)
+
+
+@for_many_logs
 def test_void_events_make_no_difference(moves):
     story, clean = played(moves), State("c")
     for event in story.events:

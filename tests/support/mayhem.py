@@ -3,7 +3,7 @@
 import json
 from random import Random
 
-from handrail_schemas.due import Execute, Judge, Think, due
+from handrail_schemas.due import Execute, Judge, Save, Think, due
 from handrail_schemas.payloads import KINDS
 
 NAMES = [*map(".".join, KINDS), "agent.from_the_future", "user.verdict", "x.y"]
@@ -67,6 +67,9 @@ def play(story, move):
                 story.approve,
                 story.verdict,
                 story.reply,
+                lambda id: story.checkpoint(action_id=id),
+                lambda _: story.restore(),
+                lambda _: story.add("agent.queued"),
             ]
             meddle[how % len(meddle)](ids[which % len(ids)])
         case ("bytes", name, data):
@@ -80,7 +83,9 @@ def serve(story, choice):
     """Do one thing that is due, as a service or an attentive user would. Gives the event."""
     state, fresh = story.state, len(story.events)
     works = [(actor, due(state, actor)) for actor in ("agent", "security", "runtime")]
-    works = [(actor, work) for actor, work in works if isinstance(work, Think | Judge | Execute)]
+    works = [
+        (actor, work) for actor, work in works if isinstance(work, Think | Judge | Execute | Save)
+    ]
     if not works:
         if state.status == "waiting_for_confirmation":
             return story.approve(state.next_action.id, choice % 3 > 0)
@@ -97,6 +102,8 @@ def serve(story, choice):
             )
         case Judge():
             return story.verdict(work.action.id, ["allow", "ask", "allow", "deny"][choice % 4])
+        case Save():
+            return story.restore() if choice % 3 == 1 else story.checkpoint()
     if work.action.claim:
-        return story.observe(work.action.id, output=" " * (choice % 2))
+        return story.observe(work.action.id, output=" " * (choice % 2), changed=choice % 3 == 2)
     return story.start(work.action.id)

@@ -18,8 +18,15 @@ def sh(command, **more):
 
 
 @asynccontextmanager
-async def serving(log, *names, together=True, listener=None, **flags):
-    post = Post(log, load(**flags), roots=None, together=together, listener=listener)
+async def serving(log, *names, together=True, listener=None, drain_seconds=0, **flags):
+    post = Post(
+        log,
+        load(**flags),
+        roots=None,
+        together=together,
+        listener=listener,
+        drain_seconds=drain_seconds,
+    )
     async with AsyncExitStack() as exits:
         for name in names or WORKERS:
             await exits.enter_async_context(SERVICES[name](post))

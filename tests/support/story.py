@@ -7,6 +7,7 @@ from handrail_schemas.due import due
 from handrail_schemas.events import decode
 from handrail_schemas.fold import fold
 from handrail_schemas.state import State
+from handrail_schemas.values import digest
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
@@ -62,7 +63,19 @@ class Story:
         )
 
     def start(self, action_id, **more):
+        more = {"copy_id": self.state.files.copy_id} | more
         return self.add("runtime.started", action_id=action_id, **more)
+
+    def checkpoint(self, **more):
+        fields = {"action_id": self.state.last_started, "copy_id": self.state.files.copy_id}
+        fields["snapshot"] = digest(b"%d" % len(self._raw))
+        return self.add("runtime.checkpoint", **fields | more)
+
+    def restore(self, **more):
+        files = self.state.files
+        fields = {"copy_id": f"copy{len(self._raw)}", "snapshot": files.snapshot, "path": "/w"}
+        fields |= {"lost": [call.action_id for call in files.unsaved], "note": "Restored."}
+        return self.add("runtime.restored", **fields | more)
 
     def observe(self, action_id, outcome="done", **more):
         return self.add("runtime.observation", action_id=action_id, outcome=outcome, **more)

@@ -1,0 +1,217 @@
+"""What a snapshot holds of a folder, and what it costs to find out."""
+
+import mmap
+import os
+import shutil
+import threading
+from contextlib import suppress
+from random import Random
+
+import pytest
+
+from handrail_runtime.checkpoints import ignores, scanner
+from handrail_runtime.checkpoints import recorder as recording
+from handrail_runtime.checkpoints.checkout import checkout, items
+from handrail_runtime.checkpoints.recorder import Recorder
+from handrail_runtime.checkpoints.store import CheckpointError
+from handrail_schemas import limits
+from tests.support.folders import contents, git, repository, write
+
+ODD = ["a b", '"q"', "back\\slash", "new\nline", ":colon", "*", "-dash", "é", "\udcff", ".GIT/x"]
+
+
+def test_a_folder_comes_back_to_the_byte(workspace, copy):
+    write(workspace, {name: name.encode(errors="surrogateescape") for name in ODD})
+    write(workspace, {".gitattributes": "* text=auto ident eol=lf", "crlf": "$Id$\r\n", "none": ""})
+    write(workspace, {"large": Random(0).randbytes(9 * limits.MIB), "run": "#!/bin/sh"})
+    (workspace / "run").chmod(0o755)
+    (workspace / "empty/too").mkdir(parents=True)
+    (workspace / "out").symlink_to("/etc")
+    (workspace / ".gitmodules").symlink_to("nowhere")
+    assert contents(copy()) == contents(workspace)
+
+
+def test_history_comes_back_and_the_repository_is_neither_touched_nor_obeyed(
+    workspace, copy, tmp_path
+):
+    repository(workspace, {"a": "1", ".gitattributes": "* filter=evil"})
+    (workspace / "inner").mkdir()
+    repository(workspace / "inner", {"b": "2"})
+    git(workspace, "gc", "-q")
+    git(workspace, "remote", "add", "origin", "https://me:hunter2@example.com/x")
+    for setting in ("filter.evil.clean", "filter.evil.smudge", "core.fsmonitor"):
+        git(workspace, "config", setting, f"touch {tmp_path}/obeyed")
+    write(workspace, {".git/index.lock": ""})
+    before = contents(workspace)
+    restored = copy()
+    assert contents(workspace) == before
+    assert not (tmp_path / "obeyed").exists()
+    assert not (restored / ".git/index.lock").exists()
+    assert git(restored, "remote", "get-url", "origin") == "https://example.com/x\n"
+    for inner in (".", "inner"):
+        assert git(restored / inner, "log") == git(workspace / inner, "log")
+        git(restored / inner, "fsck", "--strict")
+
+
+@pytest.mark.parametrize("version", [2, 4])
+def test_ignore_rules_are_those_of_git(workspace, recorder, copy, tmp_path, monkeypatch, version):
+    monkeypatch.setattr(ignores, "_users_own", lambda _: b"*.mine")
+    rules = {".gitignore": "\ufeffbuild/\r\n*.log\r\n!keep.log\r\n", "sub/.gitignore": "/only"}
+    repository(workspace, rules)
+    kept = ["keep.log", "only", "sub/build", "forced.log", "build/forced"]
+    write(workspace, dict.fromkeys([*kept, "a.log", "build/x", "sub/only", "a.mine", "local"], ""))
+    write(workspace, {".git/info/exclude": "local"})
+    recorder.record()
+    git(workspace, "add", "-f", "forced.log", "build/forced")
+    git(workspace, "update-index", f"--index-version={version}")
+    assert all((copy() / name).exists() for name in kept)
+    left_out = ["a.log", "build/x", "sub/only", "a.mine", "local"]
+    assert recorder.left_out == dict.fromkeys(left_out, "ignored")
+    git(workspace, "rm", "-q", "--cached", "forced.log")
+    assert not (copy() / "forced.log").exists()
+
+
+@pytest.mark.parametrize(("rules", "left_out"), [("*.log", ["a.log"]), ("*", [])])
+def test_the_rules_of_a_repository_around_the_folder_apply_unless_they_hide_it(
+    workspace, recorder, rules, left_out
+):
+    git(workspace.parent, "init", "-q")
+    write(workspace.parent, {".gitignore": rules})
+    write(workspace, {"a.log": "", "b": ""})
+    recorder.record()
+    assert list(recorder.left_out) == left_out
+
+
+def test_it_says_what_it_left_out(workspace, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "CHECKPOINT_FILE_BYTES", limits.MIB)
+    monkeypatch.setattr(limits, "CHECKPOINT_DEPTH", 2)
+    write(workspace, {"big": bytes(2 * limits.MIB), "data/keys/gateway": "key", "a/b/c/d": ""})
+    os.mkfifo(workspace / "pipe")
+    tree = Recorder(workspace, store, data=workspace / "data").record()
+    assert checkout(store, tree, tmp_path / "copy") == {
+        "big": "over 1 MiB",
+        "data": "Handrail's data folder",
+        "pipe": "not a file",
+        "a/b/c": "too deep",
+    }
+
+
+def test_history_goes_first_when_a_folder_is_too_large(workspace, recorder, monkeypatch):
+    monkeypatch.setattr(limits, "CHECKPOINT_BYTES", 1000)
+    write(workspace, {".git/objects/pack/p": bytes(2000), "a": "1"})
+    recorder.record()
+    assert recorder.left_out == {".git": "too large with the history"}
+    write(workspace, {"b": bytes(2000)})
+    with pytest.raises(CheckpointError, match="MiB that are not ignored"):
+        recorder.record()
+
+
+def test_a_pipe_for_ignore_rules_is_refused_and_not_waited_for(workspace, recorder):
+    os.mkfifo(workspace / ".gitignore")
+    with pytest.raises(CheckpointError, match="is a pipe"):
+        recorder.record()
+
+
+def test_the_watcher_alone_says_whether_anything_changed(workspace, recorder):
+    write(workspace, {".gitignore": "*.log\nout/", "a.log": "", "out/x": "", "d/f": "12345"})
+
+    def by_mmap():
+        with open(workspace / "d/f", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+            memory[:1] = b"x"
+
+    tree = recorder.record()
+    (workspace / "d/f").read_bytes(), write(workspace, {"a.log": "more", "out/y": ""})
+    assert not recorder.may_have_changed()
+    for change in (by_mmap, lambda: (workspace / "d/f").chmod(0o755)):
+        change()
+        assert recorder.may_have_changed()
+        assert tree != (tree := recorder.record())
+        assert not recorder.may_have_changed()
+
+
+def test_only_what_changed_is_read_even_by_the_next_process(
+    workspace, recorder, store, home, monkeypatch
+):
+    monkeypatch.setattr(scanner, "RACY_NANOSECONDS", 0)
+    write(workspace, {f"d/{n}": "old" for n in range(20)})
+    recorder.record()
+    read, real = [], recording.open_file
+    monkeypatch.setattr(recording, "open_file", lambda r, path: read.append(path) or real(r, path))
+    write(workspace, {"d/3": "newer"})
+    recorder.record(), recorder.close()
+    write(workspace, {"d/4": "newer"})
+    Recorder(workspace, store, home).record()
+    assert read == ["d/3", "d/4"]
+
+
+def test_more_changes_than_the_kernel_queues_lose_nothing(workspace, copy):
+    write(workspace, {"a": "", "b": "", "d/last": ""})
+    copy()
+    with open("/proc/sys/fs/inotify/max_queued_events") as setting:
+        for n in range(int(setting.read()) + 1):
+            os.utime(workspace / "ab"[n % 2])
+    write(workspace, {"d/last": "seen"})
+    assert (copy() / "d/last").read_text() == "seen"
+
+
+def test_without_watches_it_looks_at_everything(workspace, recorder, copy, monkeypatch):
+    def refuse(*_):
+        raise OSError("no space")
+
+    monkeypatch.setattr("inotify_simple.INotify.add_watch", refuse)
+    copy(), write(workspace, {"a": "1"})
+    assert recorder.may_have_changed()
+    assert contents(copy()) == contents(workspace)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_following_changes_gives_the_tree_that_a_fresh_look_gives(
+    workspace, recorder, store, home, seed
+):
+    random = Random(seed)
+
+    def some():
+        return workspace.joinpath(*random.choices(["a", "b", "c"], k=random.randint(1, 3)))
+
+    moves = [
+        lambda: write(workspace, {some(): random.randbytes(2)}),
+        lambda: write(workspace, {some(): random.randbytes(2)}),
+        lambda: some().mkdir(parents=True),
+        lambda: some().rename(some()),
+        lambda: some().symlink_to("nowhere"),
+        lambda: some().unlink(),
+        lambda: shutil.rmtree(some()),
+        lambda: write(some().parent, {".gitignore": random.choice(["a", "b/", "/c", "!a", ""])}),
+    ]
+    for _ in range(15):
+        for move in random.choices(moves, k=random.randint(1, 12)):
+            with suppress(OSError):
+                move()
+        assert recorder.record() == Recorder(workspace, store, home).record()
+
+
+def test_a_folder_that_is_swapped_for_a_link_never_leads_outside(workspace, recorder, tmp_path):
+    write(tmp_path, {"outside/f": "private", "outside/only-outside": ""})
+    write(workspace, {"real/f": "public"})
+    (workspace / "link").symlink_to(tmp_path / "outside")
+    over = threading.Event()
+
+    def swap():
+        while not over.is_set():
+            for name in ("real", "link"):
+                (
+                    (workspace / name).rename(workspace / "d"),
+                    (workspace / "d").rename(workspace / name),
+                )
+
+    (swapper := threading.Thread(target=swap)).start()
+    trees = set()
+    try:
+        for _ in range(40):
+            with suppress(CheckpointError):
+                trees.add(recorder.record(thorough=True))
+    finally:
+        over.set(), swapper.join()
+    seen = [item for tree in trees for item in items(recorder.store, tree)]
+    assert seen
+    assert not [i for i in seen if "only-outside" in i.path or i.size == len("private")]

@@ -1,0 +1,139 @@
+"""Snapshots on their way through the object store, and as patches."""
+
+import shutil
+from random import Random
+
+import pytest
+
+from handrail_runtime.checkpoints import changes, shipping
+from handrail_runtime.checkpoints.checkout import checkout
+from handrail_runtime.checkpoints.recorder import Recorder
+from handrail_runtime.checkpoints.store import CheckpointError, Put, Store
+from handrail_runtime.checkpoints.tracker import Tracker
+from handrail_schemas.limits import MIB
+from handrail_schemas.snapshots import EMPTY_TREE
+from tests.support.folders import contents, write
+
+
+class Metered:
+    def __init__(self, blobs):
+        self.get, self._put, self.stored = blobs.get, blobs.put, 0
+
+    async def put(self, data):
+        self.stored += len(data)
+        return await self._put(data)
+
+
+async def elsewhere(blobs, snapshot, folder):
+    store = Store(folder.with_suffix(".git"), lambda: shutil.which("git"))
+    checkout(store, shipping.tree_of(await shipping.fetch(store, blobs, snapshot)), folder)
+    return contents(folder)
+
+
+async def test_only_changes_are_stored_and_the_chain_stays_short(
+    log, workspace, recorder, tmp_path
+):
+    write(workspace, {"large": Random(0).randbytes(5 * MIB), "text": Random(1).randbytes(99_999)})
+    tracker = Tracker(recorder, blobs := Metered(log.blobs))
+    snapshot, blobs.stored = await tracker.snapshot(None), 0
+    (workspace / "large").rename(workspace / "moved")
+    for n in range(35):
+        with open(workspace / "text", "a") as file:
+            file.write(f"{n}\n")
+        snapshot = await tracker.snapshot(snapshot.chain)
+    assert (blobs.stored < 35 * 2000, snapshot.files) == (True, ["text"])
+    assert [link.manifest.number for link in snapshot.chain] == [0, 16, 32, 33, 34, 35]
+    assert await elsewhere(blobs, snapshot.digest, tmp_path / "other") == contents(workspace)
+
+
+async def test_a_later_conversation_in_the_folder_stores_nothing_again(log, workspace, store, home):
+    write(workspace, {"a": "1"})
+    first = Tracker(Recorder(workspace, store, home), log.blobs)
+    snapshot = await first.snapshot(None)
+    await first.close()
+    again = Recorder(workspace, Store(store.folder, store.find_git), home)
+    later = await Tracker(again, blobs := Metered(log.blobs)).snapshot(None)
+    assert (later.digest, blobs.stored) == (snapshot.digest, 0)
+
+
+async def test_a_damaged_store_is_made_again(log, workspace, recorder, tmp_path):
+    write(workspace, {"d/a": "1"})
+    snapshot = await (tracker := Tracker(recorder, log.blobs)).snapshot(None)
+    for path in recorder.store.folder.glob("objects/??/*"):
+        path.unlink(), path.touch()
+    write(workspace, {"d/b": "2"})
+    snapshot = await tracker.snapshot(snapshot.chain)
+    assert await elsewhere(log.blobs, snapshot.digest, tmp_path / "other") == contents(workspace)
+
+
+@pytest.mark.parametrize("blob", [b"junk", b'{"format":2}', b'{"tree":"%s"}' % (b"1" * 40)])
+async def test_what_is_no_snapshot_is_a_plain_error(log, tmp_path, blob):
+    with pytest.raises(CheckpointError):
+        await elsewhere(log.blobs, await log.blobs.put(blob), tmp_path / "other")
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        {"meta/_../fescaped": "100644"},
+        {"files/link": "120000", "meta/_link/fescaped": "100644"},
+        {"files/link": "120000", "meta/_link/fescaped": "120000"},
+    ],
+)
+def test_no_snapshot_writes_outside_its_folder(store, tmp_path, places):
+    puts = [Put(place, mode, 2, [b".."]) for place, mode in places.items()]
+    with pytest.raises((CheckpointError, FileExistsError)):
+        checkout(store, store.write(EMPTY_TREE, puts), tmp_path / "target")
+    assert "escaped" not in [path.name for path in tmp_path.iterdir()]
+
+
+@pytest.fixture
+def change(workspace, recorder, tmp_path):
+    """Gives a user's folder as it was, and the patch of what `work` did in the workspace."""
+
+    def make(files, work):
+        write(workspace, files)
+        mine, before = shutil.copytree(workspace, tmp_path / "mine"), recorder.record()
+        work()
+        return mine, changes.patch(recorder.store, before, recorder.record())
+
+    return make
+
+
+def test_a_patch_makes_every_kind_of_change_once(workspace, store, change):
+    def work():
+        write(workspace, {"crlf": "a\r\nx\r\n", "image": b"\0\2", "new/é \udcff": "no newline"})
+        (workspace / "old").rename(workspace / "renamed"), (workspace / "gone").unlink()
+        (workspace / "crlf").chmod(0o755), (workspace / "link").symlink_to("crlf")
+
+    files = {"crlf": "a\r\nb\r\n", "image": b"\0\1", "old": "same\n", "gone": "x"}
+    mine, patch = change(files | {".gitattributes": "* text=auto"}, work)
+    assert [changes.apply(store, patch, mine) for _ in "12"] == [True, False]
+    assert contents(mine) == contents(workspace)
+
+
+def test_a_file_that_became_ignored_is_not_deleted(workspace, store, change):
+    mine, patch = change({"data/x": "precious"}, lambda: write(workspace, {".gitignore": "data"}))
+    changes.apply(store, patch, mine)
+    assert contents(mine) == contents(workspace)
+
+
+def test_a_conflict_changes_nothing_and_names_the_file(workspace, store, change):
+    mine, patch = change({"a": "1", "b": "1"}, lambda: write(workspace, {"a": "2", "b": "2"}))
+    write(mine, {"b": "my own"})
+    before = contents(mine)
+    with pytest.raises(changes.Conflict, match="b: patch does not apply"):
+        changes.apply(store, patch, mine)
+    assert contents(mine) == before
+
+
+def test_a_patch_reaches_neither_a_repository_nor_through_a_link(
+    workspace, store, change, tmp_path
+):
+    mine, patch = change({}, lambda: write(workspace, {".git/hooks/x": "", "d/f": "1"}))
+    assert b".git/" not in patch
+    (mine / "d").symlink_to(tmp_path)
+    for each in (patch, patch.replace(b"d/f", b".git/config")):
+        with pytest.raises(changes.Conflict):
+            changes.apply(store, each, mine)
+    assert (list(contents(mine)), (tmp_path / "f").exists()) == (["d"], False)

@@ -1,0 +1,196 @@
+"""Checkpoints among the real services, and a conversation's way from host to host."""
+
+import asyncio
+import os
+import shutil
+from base64 import b64encode
+from functools import partial
+
+import pytest
+
+from handrail._settings import load
+from handrail._stack import files, keys
+from handrail.testing import call
+from handrail_runtime.checkpoints.tracker import Tracker
+from handrail_runtime.disk import Disk
+from handrail_schemas import limits
+from tests.support.bus import add, at_rest, history, reach
+from tests.support.folders import write
+from tests.support.processes import kill, processes_under
+from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def host(log, tmp_path):
+    """Starts a served runtime with a disk of its own."""
+    keys.verdict_key(load())
+    public = b64encode(keys.verdict_public_key(load())).decode()
+    runtime = partial(serving, log, "runtime", together=False, verdict_public_key=public)
+    yield lambda name, **flags: runtime(home=tmp_path / name, **flags)
+    kill(processes_under(tmp_path / "a") + processes_under(tmp_path / "b"))
+
+
+async def patch_of(log, id):
+    return (await files.diff(load(), log.blobs, await at_rest(log, id))).decode()
+
+
+async def test_only_an_action_that_changed_files_gets_a_checkpoint(log, workspace):
+    write(workspace, {".gitignore": "*.log", "x.log": "", "ls": "#!/bin/sh\necho 1 > sly"})
+    (workspace / "ls").chmod(0o755)
+    create = call("file_editor", command="create", path="made", file_text="1")
+    script = [sh("PATH=.:$PATH"), sh("ls"), sh("echo 1 > /tmp/x; echo 1 > x.log"), create, FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, _):
+        await at_rest(log, id)
+    events = await history(log, id)
+    actions = [each["action_id"] for each in payloads(events, "started")]
+    found = [(c["action_id"], c["files"], c["left_out"]) for c in payloads(events, "checkpoint")]
+    lacks = {"x.log": "ignored"}
+    assert found == [(None, [], lacks), (actions[1], ["sly"], lacks), (actions[3], ["made"], lacks)]
+
+
+async def test_what_was_written_after_the_last_command_is_recorded_before_finishing(log, workspace):
+    def finish(_):
+        write(workspace, {"late": ""})
+        return FINISH
+
+    script = [sh("true"), finish]
+    async with serving(log), scripted(log, workspace, script) as (id, _):
+        assert "late" in await patch_of(log, id)
+
+
+async def test_a_workspace_past_the_limits_is_worked_on_and_says_so(log, workspace, monkeypatch):
+    monkeypatch.setattr(limits, "CHECKPOINT_PATHS", 1)
+    write(workspace, {"a": "", "b": ""})
+    async with serving(log), scripted(log, workspace, [sh("touch c"), FINISH]) as (id, _):
+        state = await at_rest(log, id)
+    assert (state.status, "over 1 paths" in state.files.problem) == ("finished", True)
+
+
+async def test_checkpoints_can_be_turned_off(log, workspace):
+    script = [sh("touch c"), FINISH]
+    async with serving(log), scripted(log, workspace, script, checkpoints=False) as (id, _):
+        assert (await at_rest(log, id)).status == "finished"
+    assert payloads(await history(log, id), "checkpoint") == []
+
+
+@pytest.mark.parametrize("next_host", ["a", "b"])
+async def test_a_host_dies_between_an_observation_and_its_checkpoint(
+    log, workspace, host, monkeypatch, next_host
+):
+    real = Tracker.snapshot
+
+    async def stall(tracker, *arguments, **options):
+        if (workspace / "unsaved").exists():
+            await asyncio.Future()
+        return await real(tracker, *arguments, **options)
+
+    script = [sh("touch saved"), sh("touch unsaved"), sh("ls"), sh("ls"), FINISH]
+    async with serving(log, "agent", "security"), scripted(log, workspace, script) as (id, model):
+        with monkeypatch.context() as dying:
+            dying.setattr(Tracker, "snapshot", stall)
+            async with host("a"):
+                await reach(log, id, lambda state: state.steps == 3 and state.next_action.allowed)
+        if next_host == "b":
+            shutil.rmtree(workspace)
+        async with host(next_host):
+            assert (await at_rest(log, id)).status == "finished"
+    told = [m["content"] for m in model.requests[-1]["messages"] if m["role"] == "user"]
+    if next_host == "a":
+        assert (told, results(model)[2].split()[:2]) == (["task"], ["saved", "unsaved"])
+    else:
+        assert ("touch unsaved" in told[1], "touch saved" in told[1]) == (True, False)
+        assert "Not run" in results(model)[2]
+        assert results(model)[3].startswith("saved\n[")
+        assert not workspace.exists()
+
+
+@pytest.mark.parametrize("shared", [True, False])
+async def test_another_host_uses_the_same_folder_and_never_a_lookalike(
+    log, workspace, host, shared
+):
+    write(workspace, {".gitignore": "cache", "cache": ""})
+    script = [sh("touch first"), "Waiting.", sh("touch second; ls"), FINISH]
+    async with serving(log, "agent", "security"), scripted(log, workspace, script) as (id, model):
+        async with host("a"):
+            await at_rest(log, id)
+        if not shared:
+            workspace.rename(workspace.with_name("away")), workspace.mkdir()
+            write(workspace, {"theirs": ""})
+        await add(log, id, "user.message", text="go")
+        async with host("b"):
+            assert (await at_rest(log, id)).status == "finished"
+    assert "first" in results(model)[1]
+    assert ("lacks cache (ignored)" in results(model)[1]) != shared
+    assert (workspace / "second").exists() == shared
+    assert shared or os.listdir(workspace) == ["theirs"]
+
+
+async def test_a_conversation_goes_back_to_its_sandbox(log, workspace, host, monkeypatch):
+    monkeypatch.setattr("handrail_bus.worker.TICK_SECONDS", 0.02)
+    monkeypatch.setattr("handrail_bus.worker.LINGER_AT_REST_SECONDS", 0)
+    monkeypatch.setattr("handrail_bus.placing.HOST_SECONDS", 30)
+    script = [sh("echo $((++n))"), "Waiting."] * 8
+    async with (
+        serving(log, "agent", "security"),
+        host("a"),
+        host("b"),
+        scripted(log, workspace, script) as (id, model),
+    ):
+        for _ in range(7):
+            await at_rest(log, id)
+            await eventually(lambda: not any("_attend" in repr(t) for t in asyncio.all_tasks()))
+            await add(log, id, "user.message", text="again")
+        await at_rest(log, id)
+    assert results(model) == [f"{n}\n[exit code 0]" for n in range(1, 9)]
+
+
+async def test_a_runtime_that_drains_saves_before_it_goes(log, workspace, host, tmp_path):
+    async def serve_until_told():
+        async with host("a", drain_seconds=60):
+            await eventually((workspace / "begun").exists)
+            asyncio.get_running_loop().call_later(0.1, (workspace / "go").touch)
+
+    script = [sh(f"{HOLD}; touch kept"), sh("ls"), FINISH]
+    async with serving(log, "agent", "security"), scripted(log, workspace, script) as (id, model):
+        await serve_until_told()
+        shutil.rmtree(workspace)
+        async with host("b"):
+            await at_rest(log, id)
+    assert "kept" in results(model)[1]
+
+
+async def test_an_idle_copy_is_deleted_and_comes_back_on_the_next_message(
+    log, workspace, host, tmp_path, monkeypatch
+):
+    write(workspace, {"mine": "1\n"})
+    upload = (await files.upload(load(), log.blobs, str(workspace))).digest
+    script = [sh("echo 2 >> mine"), "Waiting.", sh("cat mine"), FINISH]
+    async with (
+        serving(log, "agent", "security"),
+        scripted(log, workspace, script, upload=upload) as (id, model),
+    ):
+        async with host("a"):
+            await at_rest(log, id)
+        disk, [copy] = (
+            Disk(tmp_path / "a", "default", log.blobs, str, 0),
+            tmp_path.glob("a/*/copies/*"),
+        )
+        await disk.sweep()
+        assert copy.exists()
+        os.utime(copy / "store", (0, 0))
+        await disk.sweep()
+        assert list(copy.parent.iterdir()) == []
+        await add(log, id, "user.message", text="go")
+        async with host("a"):
+            await at_rest(log, id)
+    assert results(model)[1].startswith("1\n2\n")
+    assert (workspace / "mine").read_text() == "1\n"
+
+
+async def test_on_a_laptop_a_folder_that_has_gone_is_an_error(log, workspace):
+    async with serving(log), scripted(log, workspace, [sh("true"), "Hm.", sh("true")]) as (id, _):
+        await at_rest(log, id)
+        workspace.rmdir()
+        await add(log, id, "user.message", text="go")
+        assert "does not exist" in (await at_rest(log, id)).failure.message

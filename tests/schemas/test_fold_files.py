@@ -1,0 +1,74 @@
+"""The rules for checkpoints, restored workspaces and queued work."""
+
+from tests.support.story import Story
+
+
+def with_unsaved_change():
+    story = Story.begun()
+    story.checkpoint()
+    story.reply("a")
+    story.perform("a", changed=True)
+    return story
+
+
+def test_the_model_thinks_during_a_checkpoint_and_the_next_action_waits_for_it():
+    story = with_unsaved_change()
+    assert story.due() == ["think:2", "save:a"]
+    story.reply("b"), story.verdict("b")
+    assert story.start("b").void
+    assert story.checkpoint(action_id=None).void
+    assert not story.checkpoint().void
+    assert not story.start("b").void
+    assert story.checkpoint().void, "the files are changing"
+
+
+def test_a_conversation_has_finished_only_when_its_files_are_saved():
+    story = with_unsaved_change()
+    story.reply()
+    assert (story.state.status, story.state.at_rest) == ("running", False)
+    story.checkpoint()
+    assert (story.state.status, story.state.at_rest) == ("finished", True)
+
+
+def test_lost_changes_void_what_the_model_said_without_knowing():
+    story = with_unsaved_change()
+    turn, heard = story.state.turn, story.state.messages
+    assert story.restore(lost=[]).void
+    assert not story.restore().void
+    assert story.reply(turn=turn, heard=heard).void == "out of turn"
+
+
+def test_lost_changes_cancel_a_finish_and_take_back_a_last_word():
+    for last_word in (lambda s: s.reply("f", tool="finish"), lambda s: s.reply()):
+        last_word(story := with_unsaved_change())
+        story.restore()
+        assert (story.state.status, story.state.actions) == ("running", [])
+        assert story.due()[0].startswith("think")
+
+
+def test_a_runtime_that_thaws_on_a_replaced_copy_counts_for_nothing():
+    story = with_unsaved_change()
+    story.restore()
+    assert story.checkpoint(copy_id=None).void
+    story.reply("b"), story.verdict("b")
+    assert story.start("b", copy_id=None).void
+
+
+def test_a_failed_checkpoint_holds_nothing_up_and_leaves_the_change_at_risk():
+    story = with_unsaved_change()
+    story.checkpoint(snapshot=None, problem="the disk is full")
+    story.reply("b")
+    assert not any(event.void for event in story.perform("b"))
+    assert story.restore().payload["lost"] == ["a"]
+
+
+def test_queued_lasts_until_the_service_speaks_or_has_nothing_to_do():
+    story = Story.begun()
+    assert story.add("security.queued").void
+    for end in (lambda: story.add("agent.admitted"), lambda: story.reply("a")):
+        story.add("agent.queued")
+        assert (story.state.status, story.state.at_rest) == ("queued", False)
+        end()
+        assert story.state.status == "running"
+    story.add("security.queued"), story.add("user.pause"), story.add("user.resume")
+    assert story.state.status == "running"
