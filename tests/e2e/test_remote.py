@@ -1,6 +1,7 @@
 """A user whose folder the runtimes cannot see."""
 
 import shutil
+import subprocess
 
 import psutil
 import pytest
@@ -72,6 +73,9 @@ def test_on_a_laptop_diff_shows_what_was_done_in_place_or_to_a_copy(cli, workspa
         assert "a | 1 +" in cli("diff", cli.latest()["id"], "--stat").stdout
         cli("diff", cli.latest()["id"], "--apply")
     assert (workspace / "a").read_text() == "x\nx\n"
+    undo = cli("diff", cli.latest()["id"]).stdout
+    subprocess.run(["git", "apply", "-R"], input=undo, text=True, cwd=workspace, check=True)
+    assert (workspace / "a").read_text() == "x\n"
 
 
 def test_a_runtime_is_killed_and_its_disk_deleted_and_another_finishes(

@@ -1,6 +1,10 @@
 """Writes a tree of the store into a new folder. It blocks."""
 
 import os
+import threading
+from contextlib import suppress
+from os.path import dirname
+from typing import IO
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,22 +47,20 @@ def checkout(store: Store, tree: str, target: Path) -> dict[str, str]:
     """Gives the paths that the snapshot left out, with the reasons."""
     everything, left_out, links = list(items(store, tree)), {}, []
     target.mkdir()
-    with store.start("cat-file", "--batch") as (asking, answers):
-        for item in everything:
-            path = target / item.path
-            if item.kind is Kind.FOLDER:
-                path.mkdir(parents=True, exist_ok=True)
-                continue
-            asking.write(f"{item.id}\n".encode())
-            asking.flush()
+    folders = {each.path if each.kind is Kind.FOLDER else dirname(each.path) for each in everything}
+    for folder in sorted(folders):
+        os.makedirs(f"{target}/{folder}", exist_ok=True)
+    wanted = [item for item in everything if item.kind is not Kind.FOLDER]
+    with store.start("cat-file", "--batch", "--buffer") as (asking, answers):
+        threading.Thread(target=_ask_for, args=(wanted, asking), daemon=True).start()
+        for item in wanted:
+            path = f"{target}/{item.path}"
             answers.readline()
             if item.kind is Kind.LEFT_OUT:
                 left_out[item.path] = answers.read(item.size)[:100].decode(errors="replace")
             elif item.mode == layout.LINK:
-                path.parent.mkdir(parents=True, exist_ok=True)
                 links.append((answers.read(item.size)[:4096].partition(b"\0")[0], path))
             else:
-                path.parent.mkdir(parents=True, exist_ok=True)
                 mode = 0o777 if item.mode == layout.EXECUTABLE else 0o666
                 with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                     for at in range(0, item.size, MIB):
@@ -68,3 +70,8 @@ def checkout(store: Store, tree: str, target: Path) -> dict[str, str]:
     for points_to, path in links:
         os.symlink(points_to, path)
     return left_out
+
+
+def _ask_for(wanted: list[Item], asking: IO[bytes]) -> None:
+    with suppress(OSError, ValueError), asking:  # git has ended, and whoever reads it knows why
+        asking.write("".join(f"{item.id}\n" for item in wanted).encode())
