@@ -40,7 +40,8 @@ def test_event_kinds():
 
 def test_risks():
     rows = found(r"^\| ([A-Z]+) \|.*\| `(.*)` \|$", "tools.md")
-    assert [analyze(tools.Terminal(command=c), "/w").risk for _, c in rows] == [r for r, _ in rows]
+    graded = [analyze(tools.Terminal(command=c), "/w").finding.risk for _, c in rows]
+    assert graded == [risk for risk, _ in rows]
     assert len(rows) == 4
 
 

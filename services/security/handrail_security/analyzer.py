@@ -1,14 +1,34 @@
 """The risk of a tool call. Nothing is LOW unless a rule says so."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from handrail_schemas import tools
 from handrail_security import bash, paths
-from handrail_security.risk import Finding, worst
+from handrail_security.risk import Access, Finding, worst
+
+__all__ = ["Access", "Analysis", "analyze"]
 
 
-def analyze(tool: tools.Tool, workspace: str) -> Finding:
-    return worst(_findings(tool, workspace))
+@dataclass(frozen=True)
+class Analysis:
+    finding: Finding
+    """The worst of `findings`."""
+    findings: tuple[Finding, ...]
+    commands: tuple[tuple[str | None, ...], ...]
+    """Every simple command that would run. A word that only the shell can know is None."""
+    paths: tuple[Access, ...]
+
+
+def analyze(tool: tools.Tool, workspace: str) -> Analysis:
+    findings = tuple(_findings(tool, workspace))
+    commands = tuple(bash.simple_commands(tool.command)) if isinstance(tool, tools.Terminal) else ()
+    named: tuple[Access, ...] = ()
+    if isinstance(tool, tools.FileEditor | tools.Grep | tools.Glob):
+        writes = isinstance(tool, tools.FileEditor) and tool.command != "view"
+        named = (Access(re.sub("^/~", "~", paths.absolute(tool.path, workspace)), writes),)
+    return Analysis(worst(findings), findings, commands, named)
 
 
 def _findings(tool: tools.Tool, workspace: str) -> Iterator[Finding]:

@@ -41,6 +41,15 @@ def findings(text: str, workspace: str, depth: int = 0) -> Iterator[Finding]:
             yield Finding("MEDIUM", "shell-state", "it changes the shell's variables or functions")
 
 
+def simple_commands(text: str) -> Iterator[tuple[commands.Word, ...]]:
+    todo = [Parser(_BASH).parse(text.encode()).root_node]
+    while todo:
+        node = todo.pop()
+        todo += reversed(node.named_children)
+        if node.type == "command" and (words := _words(node)):
+            yield (words[0] and posixpath.basename(words[0]), *words[1:])
+
+
 def _words(command: Node) -> list[commands.Word]:
     nodes = command.children_by_field_name("name") + command.children_by_field_name("argument")
     # The grammar gives the words after a redirection to the redirection.

@@ -13,7 +13,7 @@ def decide(call: Call, settings: Created) -> tuple[Decision, Finding]:
     except Invalid as error:
         return "deny", Finding("UNKNOWN", "invalid-call", str(error))
     try:
-        finding = analyze(tool, settings.workspace)
+        finding = analyze(tool, settings.workspace).finding
     except Exception as error:  # a guard fails closed
         finding = Finding(
             "HIGH", "analyzer-failed", f"it could not be analyzed ({type(error).__name__})"

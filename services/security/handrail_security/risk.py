@@ -17,6 +17,14 @@ class Finding:
     reason: str
 
 
+@dataclass(frozen=True)
+class Access:
+    """A path that a call names: absolute and normalised, or under a leading `~/`."""
+
+    path: str
+    writes: bool
+
+
 def worst(findings: Iterable[Finding]) -> Finding:
     nothing = Finding("LOW", "no-command", "it runs no command")
     return max(findings, key=lambda finding: ORDER.index(finding.risk), default=nothing)
