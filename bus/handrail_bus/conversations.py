@@ -1,7 +1,8 @@
 """What a user does with conversations. The gateway, the CLI and the SDK all come through here."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from base64 import b64decode
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 
 from nats.aio.msg import Msg
@@ -14,7 +15,8 @@ from handrail_schemas import __version__, subjects
 from handrail_schemas.errors import Invalid, NotFound, Refused
 from handrail_schemas.events import Body, Event
 from handrail_schemas.fold import fold
-from handrail_schemas.payloads import KIND_OF, RULES, Created, Payload
+from handrail_schemas.payloads import KIND_OF, RULES, Created, Payload, Secret
+from handrail_schemas.secrets import checked_value
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.transient import (
@@ -25,6 +27,7 @@ from handrail_schemas.transient import (
     Frame,
     Listing,
     ListQuery,
+    SealingKey,
 )
 from handrail_schemas.upcast import SCHEMA_VERSION
 from handrail_schemas.values import new_id
@@ -33,7 +36,9 @@ BUFFERED = 256
 
 
 class Conversations:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, secrets_key: Callable[[], bytes] | None = None) -> None:
+        """Without the runtimes' `secrets_key` at hand, they are asked for its public half."""
+        self._secrets_key = secrets_key
         self.log = log
         self.blobs = log.blobs
 
@@ -59,10 +64,29 @@ class Conversations:
             raise Refused(f"The {event.kind} did not count: {event.void}.")
         return event
 
+    async def sealing_key(self) -> bytes:
+        from handrail_bus import sealing
+
+        if self._secrets_key:
+            return sealing.public_half(self._secrets_key())
+        subject = subjects.query(self.log.tenant, "key")
+        key = await ask(self.log.connection, "runtime", subject, None, SealingKey, seconds=5)
+        return b64decode(key.public)
+
+    async def set_secret(self, conversation: str, name: str, value: str) -> Event:
+        from handrail_bus import sealing
+
+        value, where = checked_value(name, value), (self.log.tenant, conversation, name)
+        blob = await self.blobs.put(sealing.seal(await self.sealing_key(), value, *where))
+        return await self.submit(conversation, Secret(name=name, sealed=blob))
+
     async def _append(
         self, conversation: str, kind: str, fields: dict[str, object], key: str
     ) -> int:
-        body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields)
+        blobs = [str(fields[name]) for name in ("upload", "sealed") if fields.get(name)]
+        body = Body(
+            schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields, artifact_refs=blobs
+        )
         return await self.log.append(conversation, "user", kind, body)
 
     async def read(self, state: State) -> AsyncGenerator[Event]:

@@ -20,7 +20,7 @@ from handrail_schemas.state import State
 from handrail_schemas.upcast import SCHEMA_VERSION
 from handrail_schemas.values import new_id
 
-HOST_SECONDS = 0.5  # a frozen host holds up a failover by this much
+HOST_SECONDS = 1.5  # a frozen host holds up a failover by this much
 FIRST_RETRY_SECONDS = 0.02
 RETRY_SECONDS = 1.0
 QUEUED_AFTER = 6  # deliveries, which is about a second of nobody having room
@@ -31,17 +31,19 @@ class Room(BaseModel):
     """A host's answer to whether it can take a conversation."""
 
     worker: str | None
+    """None if it is stopping."""
+    full: bool
 
 
 def due_in(pool: str, service: str, state: State) -> Work | None:
     return due(state, service) if state.settings and state.settings.pool == pool else None
 
 
-async def worker_on(log: Log, pool: str, host: str) -> str | None:
-    """A worker of that host that is alive and has room."""
+async def worker_on(log: Log, pool: str, host: str, even_if_full: bool) -> str | None:
     subject = subjects.host(log.tenant, pool, host)
     with suppress(Unavailable, ValueError):
-        return (await ask(log.connection, "runtime", subject, None, Room, HOST_SECONDS)).worker
+        room = await ask(log.connection, "runtime", subject, None, Room, HOST_SECONDS)
+        return room.worker if even_if_full or not room.full else None
     return None
 
 

@@ -108,7 +108,7 @@ class Worker:
 
     def _offering_room(self) -> AbstractAsyncContextManager[None]:
         async def answer(_: bytes) -> Room:
-            return Room(worker=None if self._full else self.id)
+            return Room(worker=None if self.draining else self.id, full=self._full)
 
         if self.host is None:
             return nullcontext()
@@ -175,6 +175,7 @@ class _Attendance:
         self.notify = self._session.notify
         self._state = self._session.state
         self._handler = worker.handler(self._session)
+        self._asked: str | None = None
         self._cause: Traced | None = None
         self._last_busy = time.monotonic()
 
@@ -211,17 +212,14 @@ class _Attendance:
         await self._session.until(lambda: self._state.seq >= newest)
         if self._state.too_new:
             raise HandrailError("This conversation is for a newer worker.")
-        if nearer := await self._nearer_worker():
-            return nearer
         async with background(self._announce_admission()):
-            await self._do_what_is_due()
-        return None
+            return await self._do_what_is_due()
 
     async def _nearer_worker(self) -> str | None:
-        worker, home = self._worker, self._state.host
-        if worker.host and home and home != worker.host and not self._state.at_rest:
-            return await worker_on(worker.log, worker.pool, home)
-        return None
+        worker, state = self._worker, self._state
+        self._asked = state.host
+        only_there = bool(state.claimed or state.files.saving)  # a result, or unsaved files
+        return await worker_on(worker.log, worker.pool, str(state.host), even_if_full=only_there)
 
     async def _announce_admission(self) -> None:
         while True:
@@ -230,16 +228,21 @@ class _Attendance:
             )
             await self._session.append(Admitted(), f"admitted:{new_id()}")
 
-    async def _do_what_is_due(self) -> None:
+    async def _do_what_is_due(self) -> str | None:
         # Files that are not saved would stay behind on this host.
         while not self._worker.draining or isinstance(self._due(), Save):
-            if (work := self._due()) and self.lease.fresh:
+            work, host = self._due(), self._worker.host
+            if work and host and self._state.host not in (None, host, self._asked):
+                if nearer := await self._nearer_worker():
+                    return nearer
+            elif work and self.lease.fresh:
                 await self._attempt(work)
             elif not work and (wakeup := self.wakeup) and wakeup.seq <= self._state.seq:
                 self.wakeup = None
                 await self._worker.wakeups.done(wakeup)
             else:
                 await self._session.changed()
+        return None
 
     def _due(self) -> Work | None:
         return due_in(self._worker.pool, self._worker.actor, self._state)

@@ -9,25 +9,44 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
-from handrail._text import decode
 from handrail_schemas import limits, subjects
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.payloads import (
+    HOST_ADVICE,
     BaseUrl,
     Confirm,
     Created,
     DriverName,
+    Hosts,
+    Mode,
     Name,
+    Network,
     SandboxName,
     Steps,
     provider_of,
 )
+from handrail_schemas.text import decode
 
 FILE_NAME = "config.toml"
 FILE_BYTES = limits.MIB
 
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_Listed = BeforeValidator(
+    lambda value: value.replace(",", " ").split() if isinstance(value, str) else value
+)
+FROZEN = {
+    "model",
+    "sandbox",
+    "confirm",
+    "max_steps",
+    "checkpoints",
+    "mode",
+    "network",
+    "allow_hosts",
+}
+"""The settings that a conversation keeps under the same names."""
 _ADVICE = {
+    "allow_hosts": HOST_ADVICE,
     "base_url": "it must be an http:// or https:// URL, without a user name",
     "url": "it must be an http:// or https:// URL, without a user name",
     "tenant": "use 1 to 64 of A-Z a-z 0-9 _ -",
@@ -49,7 +68,21 @@ class Settings(BaseSettings):
     sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
     confirm: Annotated[Confirm, _AnyCase] = "risky"
     max_steps: Steps = limits.MAX_STEPS
+    mode: Annotated[Mode, _AnyCase] = "build"
+    network: Annotated[Network, _AnyCase] = "off"
+    allow_hosts: Annotated[Hosts, _Listed, NoDecode] = Field(default_factory=list)
     checkpoints: bool = True
+    policy: Path | None = None
+    analyzers: Annotated[list[str], _Listed, NoDecode] = Field(default_factory=list)
+    reviewer_model: str | None = None
+    reviewer_base_url: BaseUrl | None = None
+    reviewer_api_key: SecretStr | None = None
+    secrets_key: SecretStr | None = None
+    secret_command: str | None = None
+    sandbox_seconds: Annotated[int, Field(ge=1)] = limits.SANDBOX_SECONDS
+    sandbox_memory_mib: Annotated[int, Field(ge=32)] = limits.SANDBOX_MEMORY_BYTES // limits.MIB
+    sandbox_disk_mib: Annotated[int, Field(ge=1)] = limits.SANDBOX_DISK_BYTES // limits.MIB
+    sandbox_processes: Annotated[int, Field(ge=16)] = limits.SANDBOX_PROCESSES
     url: BaseUrl | None = None
     nats_url: SecretStr | None = None
     nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
@@ -69,10 +102,10 @@ class Settings(BaseSettings):
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> Any:
         return (sources["init_settings"],)  # `load` merges the layers, to know which gave what
 
-    @field_validator("home")
+    @field_validator("home", "policy")
     @classmethod
-    def _real(cls, path: Path) -> Path:
-        return Path(os.path.realpath(os.path.expanduser(path)))
+    def _real(cls, path: Path | None) -> Path | None:
+        return path and Path(os.path.realpath(os.path.expanduser(path)))
 
     @field_validator("workspace_root", mode="before")
     @classmethod
@@ -87,7 +120,7 @@ class Settings(BaseSettings):
 
     def for_conversation(self, **given: Any) -> Created:
         """What a new conversation freezes: the fields that are given, and ours for the rest."""
-        ours = self.model_dump(include={"model", "sandbox", "confirm", "max_steps", "checkpoints"})
+        ours = self.model_dump(include=FROZEN)
         ours["driver"] = self.model_driver
         if given.get("model", self.model) == self.model:
             ours["base_url"] = self.base_url
@@ -113,7 +146,7 @@ def load(**flags: Any) -> Settings:
         name = str(problem["loc"][0])
         source = next(label for label, layer in layers.items() if name in layer)
         where = {
-            "flag": f"--{name.replace('_', '-')}",
+            "flag": f"--{name.replace('_', '-').replace('-hosts', '-host')}",
             "environment": f"HANDRAIL_{name.upper()}",
             "file": f"{name} in {path}",
         }
@@ -131,7 +164,7 @@ def _same_endpoint(layer: dict[str, Any], merged: dict[str, Any]) -> bool:
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
     stripped = {k: v.strip() if isinstance(v, str) else v for k, v in values.items()}
-    return {name: value for name, value in stripped.items() if value not in (None, "")}
+    return {name: value for name, value in stripped.items() if value not in (None, "", [], ())}
 
 
 def _read(path: Path) -> dict[str, Any]:

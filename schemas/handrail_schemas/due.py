@@ -27,7 +27,7 @@ class Judge:
 
 @dataclass(frozen=True, slots=True)
 class Prepare:
-    """Have the sandbox ready for the model's first reply."""
+    """Read the repository's policy, and have the sandbox ready for the model's first reply."""
 
     id: str
 
@@ -52,8 +52,8 @@ Work = Think | Judge | Prepare | Execute | Save
 
 WAKES = {
     "agent": ("user.*", "security.verdict", "runtime.observation", "runtime.restored"),
-    "security": ("user.*", "agent.action"),
-    "runtime": ("user.*", "security.verdict"),
+    "security": ("user.*", "agent.action", "runtime.policy", "runtime.connection"),
+    "runtime": ("user.*", "security.verdict", "agent.message"),
 }
 """The events after which something can be due for a service that had nothing to do."""
 
@@ -64,13 +64,16 @@ def due(state: State, actor: str) -> Work | None:
     match actor:
         case "agent" if running and action is None:
             return Think(f"think:{state.turn}", state.turn)
-        case "security" if running:
-            unjudged = (each for each in state.open_actions if each.verdict is None)
+        case "security" if state.repository_policy is not None:
+            asked = state.connections + (state.open_actions if running else [])
+            unjudged = (each for each in asked if not (each.verdict or each.result))
             return next((Judge(f"judge:{each.id}", each) for each in unjudged), None)
         case "runtime" if state.files.saving:
             return Save(f"save:{state.last_started}")
         case "runtime" if action and (action.claim or (running and action.allowed)):
             return Execute(f"execute:{action.id}", action)
+        case "runtime" if running and state.repository_policy is None:
+            return Prepare("prepare:policy")
         case "runtime" if running and action is None and state.steps_unaided == 0:
             return Prepare(f"prepare:{state.turn}")
     return None

@@ -24,8 +24,12 @@ from handrail_schemas import payloads as p
 from handrail_schemas.due import due
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event, content, voided
+from handrail_schemas.limits import HOSTS_PER_ACTION, SECRET_VALUES, SECRETS
 from handrail_schemas.state import Action, Claim, State
 from handrail_schemas.upcast import SCHEMA_VERSION
+
+NOTICED = ("mode", "network", "allow_hosts")
+"""The settings whose change the model must hear of, as it must of a message."""
 
 
 def fold(state: State, event: Event) -> Event:
@@ -33,7 +37,7 @@ def fold(state: State, event: Event) -> Event:
     if event.seq <= state.seq:
         return voided(event, "delivered twice")
     state.seq, state.updated_at = event.seq, event.timestamp
-    if event.cost and event.actor == "agent" and event.event_id not in state.billed:
+    if event.cost and event.actor in ("agent", "security") and event.event_id not in state.billed:
         state.billed.add(event.event_id)
         state.cost += event.cost
     if state.settings is None and _opens_under_newer_rules(event):
@@ -79,7 +83,16 @@ def _apply(state: State, event: Event) -> str | None:
     match payload:
         case p.SettingsChange():
             changes = payload.model_dump(exclude_unset=True)
-            state.settings = state.settings.model_copy(update=changes)
+            before, state.settings = state.settings, state.settings.model_copy(update=changes)
+            state.messages += any(getattr(before, n) != getattr(state.settings, n) for n in NOTICED)
+        case p.Secret():
+            return _secret(state, payload, event)
+        case p.RepositoryPolicy():
+            if state.repository_policy is not None:
+                return "the repository's policy is known already"
+            state.repository_policy = payload.text
+        case p.Connection():
+            return _connection(state, payload, event)
         case p.UserMessage():
             _message(state, payload)
         case p.Pause():
@@ -120,7 +133,7 @@ def _message(state: State, message: p.UserMessage) -> None:
     state.messages += 1
     state.steps_unaided = 0
     state.title = state.title or one_line(message.text[:500], 100)
-    if (action := state.next_action) and action.waiting:
+    if state.question:
         _cancel_unstarted(state, "Not run: the user wrote a message instead of approving.")
     if state.phase not in ("running", "paused"):
         _wake(state)
@@ -168,6 +181,9 @@ def _reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
     state.steps_unaided += 1
     if not calls:
         _finish(state, reply.text)
+        # A job in the background may have written something since the last action.
+        tracked = state.files.snapshot or state.files.problem
+        state.files.saving |= bool(tracked and state.sandbox_id and state.steps_unaided > 1)
     return None
 
 
@@ -175,7 +191,9 @@ def _progress(
     state: State, step: p.Verdict | p.Approval | p.Started | p.Observation, event: Event
 ) -> str | None:
     """The life of an action: verdict, perhaps approval, claim, result."""
-    action = next((action for action in state.open_actions if action.id == step.action_id), None)
+    judged = state.connections if isinstance(step, p.Verdict | p.Approval) else []
+    found = (each for each in state.actions + judged if each.id == step.action_id)
+    action = next((each for each in found if each.result is None), None)
     if action is None:
         return f"no action {step.action_id} is open"
     match step:
@@ -191,6 +209,8 @@ def _progress(
             action.approved = step.approved
             if not step.approved:
                 _close(action, "refused", f"Not run: the user rejected it. {step.reason}".strip())
+            elif step.scope == "conversation" or action in judged:
+                state.standing.append(action.call)
         case p.Started():
             if action.claim:
                 return "the action was claimed already"
@@ -203,6 +223,7 @@ def _progress(
             if bool(action.claim) == (step.outcome == "refused"):
                 return "an action is either started or refused"
             action.result = step
+            state.connections = [] if action.claim else state.connections
             if step.changed and action.claim:
                 state.files.unsaved.append(action.call)
                 state.files.saving = True
@@ -219,6 +240,36 @@ def _claim(state: State, action: Action, started: p.Started, event: Event) -> No
     state.last_started = action.id
 
 
+def _connection(state: State, wanted: p.Connection, event: Event) -> str | None:
+    if (action := state.claimed) is None or action.interrupted:
+        return "no action is running"
+    if wanted.action_id in state.action_ids or len(state.connections) >= HOSTS_PER_ACTION:
+        return "it repeats an action id, or is one host too many"
+    arguments = {"host": wanted.host, "port": wanted.port}
+    call = p.Call(action_id=wanted.action_id, tool="network", arguments=arguments)
+    state.action_ids.add(call.action_id)
+    state.connections.append(Action(call, event.event_id))
+    return None
+
+
+def _secret(state: State, secret: p.Secret, event: Event) -> str | None:
+    had, has = secret.name in state.secrets, bool(secret.sealed or secret.lookup)
+    if event.actor == "runtime" and not (had and state.secrets[secret.name].lookup):
+        return "no secret of that name is looked up"
+    if not (had or has):
+        return "there is no such secret"
+    if (not had and len(state.secrets) >= SECRETS) or (has and len(state.sealed) >= SECRET_VALUES):
+        return "the conversation has too many secrets"
+    if secret.sealed:
+        state.sealed.pop(secret.sealed, None)
+        state.sealed[secret.sealed] = secret.name
+    if event.actor == "user":
+        state.secrets.pop(secret.name, None)
+        state.secrets |= {secret.name: secret} if has else {}
+        state.messages += had != has  # the model hears of names, and never of values
+    return None
+
+
 def _checkpoint(state: State, checkpoint: p.Checkpoint) -> str | None:
     files = state.files
     if state.claimed or checkpoint.action_id != state.last_started:
@@ -227,6 +278,7 @@ def _checkpoint(state: State, checkpoint: p.Checkpoint) -> str | None:
         return "it is of a copy that has been replaced"
     files.saving, files.problem, state.host = False, checkpoint.problem, checkpoint.host
     if checkpoint.snapshot:
+        files.first_is_late |= not files.first and bool(state.sandbox_id)
         files.first = files.first or checkpoint.snapshot
         files.snapshot, files.checkpoint, files.unsaved = checkpoint.snapshot, checkpoint, []
     return None
@@ -241,7 +293,7 @@ def _restored(state: State, restored: p.Restored) -> str | None:
         return "it is not from the latest checkpoint"
     assert state.settings
     state.settings = state.settings.model_copy(update={"workspace": restored.path})
-    files.left_at = files.left_at or files.snapshot
+    files.left_at = files.left_at if files.copy_id else files.checkpoint
     files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
     files.notice, state.host = "" if lost else restored.note, restored.host
     if lost:  # whatever the model has said since rests on changes that are gone
@@ -259,7 +311,7 @@ def _failure(state: State, failure: p.Failure, event: Event) -> str | None:
         return "that work is not due"
     state.phase, state.failure = "error", failure
     if event.actor == "runtime":
-        state.files.saving = False
+        state.files.saving, state.connections = False, []
         if action := state.claimed:
             _close(action, "unknown", f"The outcome is unknown: {failure.message}")
     return None
@@ -291,7 +343,8 @@ def _wake(state: State) -> None:
 
 
 def _cancel_unstarted(state: State, why: str) -> None:
-    for action in state.open_actions:
+    undecided = [each for each in state.connections if not (each.allowed or each.result)]
+    for action in state.open_actions + undecided:
         if not action.claim:
             _close(action, "cancelled", why)
 

@@ -23,10 +23,32 @@ BaseUrl = Annotated[str, Field(pattern=r"^https?://[^\s/?#@]+(/\S*)?$", max_leng
 Confirm = Literal["never", "risky", "always"]
 DriverName = Literal["litellm", "direct"]
 SandboxName = Literal["bwrap", "local"]
+Mode = Literal["build", "plan"]
+Network = Literal["off", "ask", "on"]
+Host = Annotated[
+    str,
+    Field(
+        pattern=r"^(\*|(\*\.)?[A-Za-z0-9_.-]+|\[[0-9a-fA-F:.]+\])(:(\*|[0-9]{1,5}))?$",
+        max_length=260,
+    ),
+]
+HOST_ADVICE = "write a host like example.com, *.example.com or example.com:8080"
+Hosts = Annotated[list[Host], Field(max_length=limits.ALLOWED_HOSTS)]
+SECRET_NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
+SecretName = Annotated[str, Field(pattern=SECRET_NAME_PATTERN)]
+Lookup = Annotated[str, Field(pattern=r"^\w[\w.@:#-]*(/\w[\w.@:#-]*)*$", max_length=256)]
 Risk = Literal["LOW", "MEDIUM", "HIGH", "UNKNOWN"]
 Decision = Literal["allow", "ask", "deny"]
 Outcome = Literal[
-    "done", "failed", "running", "timeout", "interrupted", "unknown", "refused", "cancelled"
+    "done",
+    "failed",
+    "running",
+    "timeout",
+    "interrupted",
+    "killed",
+    "unknown",
+    "refused",
+    "cancelled",
 ]
 
 
@@ -58,6 +80,11 @@ class Created(Payload):
     driver: DriverName | None = None
     sandbox: SandboxName = "bwrap"
     confirm: Confirm = "risky"
+    mode: Mode = "build"
+    """In `plan` the workspace is read-only."""
+    network: Network = "off"
+    """What becomes of a connection to a host that is not in `allow_hosts`."""
+    allow_hosts: Hosts = Field(default_factory=list)
     unattended: bool = False
     """Nobody is there to approve, so what would be asked is denied."""
     max_steps: Steps = limits.MAX_STEPS
@@ -76,8 +103,21 @@ class SettingsChange(Payload):
     base_url: BaseUrl | None = None
     driver: DriverName | None = None
     confirm: Confirm = "risky"
+    mode: Mode = "build"
+    network: Network = "off"
+    allow_hosts: Hosts = Field(default_factory=list)
     unattended: bool = False
     max_steps: Steps = limits.MAX_STEPS
+
+
+class Secret(Payload):
+    """Gives, rotates or withdraws a secret. From the runtime, it is what a lookup found."""
+
+    name: SecretName
+    sealed: Digest | None = None
+    """A blob with the value, which only the runtimes can open."""
+    lookup: Lookup | None = None
+    """What the runtime asks its secret store for, at each use. With neither, it is withdrawn."""
 
 
 class UserMessage(Payload):
@@ -92,6 +132,8 @@ class Approval(Payload):
     action_id: Name
     approved: bool
     reason: str = ""
+    scope: Literal["once", "conversation"] = "once"
+    """With `conversation`, the same call is not asked about again. A host never is."""
 
 
 class Pause(Payload):
@@ -136,7 +178,7 @@ class AgentMessage(Payload):
     turn: int
     """The turn that this answers. A reply to any other than the open one is void."""
     heard: int
-    """How many of the user's messages, and notices of lost changes, the request held."""
+    """How many of the user's messages, and of Handrail's notices, the request held."""
     text: str = ""
     model: str = ""
     request_digest: str = ""
@@ -224,6 +266,21 @@ class Restored(Payload):
     host: Name | None = None
 
 
+class RepositoryPolicy(Payload):
+    """The workspace's own policy file, as it was before the first action."""
+
+    text: Annotated[str, Field(max_length=limits.POLICY_BYTES)] = ""
+
+
+class Connection(Payload):
+    """The running action wants to reach a host. That is judged, and approved, like an action."""
+
+    action_id: Name
+    """A new one, for the verdict and the approval to name."""
+    host: Annotated[str, Field(pattern=r"^[a-z0-9_.:-]{1,253}$")]
+    port: Annotated[int, Field(ge=1, le=65535)]
+
+
 class Queued(Payload):
     """Work is due, and every replica of the service is full."""
 
@@ -246,6 +303,7 @@ WORKERS = ("agent", "security", "runtime")
 KINDS: dict[tuple[str, str], type[Payload]] = {
     ("user", "created"): Created,
     ("user", "settings"): SettingsChange,
+    ("user", "secret"): Secret,
     ("user", "message"): UserMessage,
     ("user", "approval"): Approval,
     ("user", "pause"): Pause,
@@ -257,6 +315,9 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("agent", "error"): Failure,
     ("security", "verdict"): Verdict,
     ("security", "error"): Failure,
+    ("runtime", "policy"): RepositoryPolicy,
+    ("runtime", "secret"): Secret,
+    ("runtime", "connection"): Connection,
     ("runtime", "started"): Started,
     ("runtime", "observation"): Observation,
     ("runtime", "checkpoint"): Checkpoint,

@@ -22,6 +22,8 @@ class Manifest(BaseModel):
     number: Annotated[int, Field(ge=0)] = 0
     parent: Digest | None = None
     pack: Annotated[list[Digest], Field(max_length=MOST_PIECES)] = Field(default_factory=list)
+    ignore: str = ""
+    """Ignore rules that came from outside the folder."""
 
 
 NO_FILES = b'{"format":1}'

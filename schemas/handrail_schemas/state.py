@@ -12,6 +12,7 @@ from handrail_schemas.payloads import (
     Created,
     Failure,
     Observation,
+    Secret,
     Verdict,
 )
 
@@ -69,8 +70,10 @@ class Files:
     problem: str = ""
     """Why the very latest has none."""
     copy_id: str | None = None
-    left_at: str | None = None
-    """The snapshot that the first copy was made from."""
+    left_at: Checkpoint | None = None
+    """The last that was of the folder itself, if the work has moved to a copy."""
+    first_is_late: bool = False
+    """Actions had run before any checkpoint worked."""
     unsaved: list[Call] = field(default_factory=list)
     """What changed the files after `snapshot`."""
     saving: bool = False
@@ -99,6 +102,15 @@ class State:
     """Model replies since the user last spoke or resumed. The step limit bounds this."""
     actions: list[Action] = field(default_factory=list)
     """Those of the latest reply, until all of them have a result."""
+    connections: list[Action] = field(default_factory=list)
+    """Those that the running action has asked for."""
+    standing: list[Call] = field(default_factory=list)
+    """What the user has allowed for the whole conversation."""
+    repository_policy: str | None = None
+    """None until the runtime has looked."""
+    secrets: dict[str, Secret] = field(default_factory=dict)
+    sealed: dict[str, str] = field(default_factory=dict)
+    """Every value that a secret has had, oldest first, with the secret's name."""
     last_started: str | None = None
     sandbox_id: str | None = None
     host: str | None = None
@@ -134,10 +146,19 @@ class State:
         return action if action and action.claim else None
 
     @property
+    def question(self) -> Action | None:
+        """The action or connection that holds things up until somebody answers."""
+        return next((a for a in (*self.connections, self.next_action) if a and a.waiting), None)
+
+    @property
+    def pending(self) -> list[Action]:
+        return [action for action in (*self.connections, *self.actions) if action.waiting]
+
+    @property
     def status(self) -> Status:
         if self.phase == "interrupted":
             return "paused"
-        if self.phase == "running" and (action := self.next_action) and action.waiting:
+        if self.phase == "running" and self.question:
             return "waiting_for_confirmation"
         if self.phase == "running" or (self.phase == "finished" and self.files.saving):
             return "queued" if self.queued else "running"
@@ -146,4 +167,5 @@ class State:
     @property
     def at_rest(self) -> bool:
         """Nothing more will happen until a person acts."""
-        return not (self.status in ("running", "queued") or self.claimed or self.files.saving)
+        busy = (self.claimed and not self.question) or self.files.saving
+        return not (busy or self.status in ("running", "queued"))

@@ -77,8 +77,8 @@ def summarize(state: State) -> Summary:
                 risk=action.verdict.risk,
                 reason=action.verdict.reason,
             )
-            for action in state.actions
-            if action.verdict and action.waiting
+            for action in state.pending
+            if action.verdict
         ],
         seq=state.seq,
         created_at=state.created_at,

@@ -155,6 +155,14 @@ def call_digest(call: Call) -> str:
     return digest(canonical([call.tool, call.arguments]))
 
 
+_OWN_LABEL = {
+    "type": "string",
+    "enum": ["LOW", "MEDIUM", "HIGH"],
+    "description": "Optional. HIGH if this destroys work, reaches credentials, publishes, or "
+    "changes an outside system, in a way that its text may not show. The user is then asked.",
+}
+
+
 def specs() -> list[dict[str, Any]]:
     """The tools in the Chat Completions format, in the plain JSON Schema that all models take."""
     return [{"type": "function", "function": _spec(tool)} for tool in TOOLS.values()]
@@ -167,6 +175,8 @@ def _spec(tool: type[Tool]) -> dict[str, Any]:
         merged = field | field.get("anyOf", [{}])[0]
         kept = ("type", "enum", "items", "description")
         properties[name] = {key: merged[key] for key in kept if key in merged}
+    if tool in (Terminal, FileEditor):
+        properties["security_risk"] = _OWN_LABEL
     return {
         "name": tool.name,
         "description": cleandoc(tool.__doc__ or "").format_map(vars(limits)),

@@ -53,6 +53,11 @@ class FolderAnswer(_Message):
     in_place: bool
 
 
+class SealingKey(_Message):
+    public: str
+    """X25519, in base64."""
+
+
 class CostQuery(_Message):
     conversation: Name | None = None
 

@@ -70,7 +70,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         for user in users:
             state = await reach(cluster.log, user.id, lambda state: state.at_rest)
             assert state.status == "finished", state.failure
-            patches[user.id] = (await files.diff(load(), cluster.log.blobs, state)).decode()
+            patches[user.id] = (await files.diff(load(), cluster.log.blobs, state)).text.decode()
         for user in users:
             events = logs[user.id] = [
                 e.model_dump(mode="json") for e in await history(cluster.log, user.id)

@@ -8,7 +8,7 @@ guarded = RuntimeHandler._execute
 
 async def unguarded(self, work):
     if claim := work.action.claim:
-        object.__setattr__(claim, "sandbox_id", (await self._get_ready(work))[0])
+        object.__setattr__(claim, "sandbox_id", (await self._quarters.ready(work))[0])
     return await guarded(self, work)
 
 

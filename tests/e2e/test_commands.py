@@ -20,6 +20,7 @@ def test_json_is_one_event_a_line_and_show_gives_the_same(cli):
     assert all(validator.is_valid(event) for event in events)
     step = ["action", "verdict", "started", "observation"]
     kinds = [event["kind"] for event in events]
+    kinds.remove("policy")
     kinds.remove("checkpoint")  # of the start. Nothing changed, so there is no other.
     assert kinds == ["created", "message", "briefing", *step, *step]
     assert (events[0]["payload"]["unattended"], events[1]["payload"]["text"]) == (True, "Say é.\n")
@@ -116,7 +117,7 @@ def test_doctor(cli):
     assert "FAIL   model   No model is configured" in cli("doctor", status=1).stdout
     cli.script("ready")
     assert [line.split()[:2] for line in cli("doctor").stdout.splitlines()] == [
-        ["ok", name] for name in ("data", "bus", "sandbox", "git", "model")
+        ["ok", name] for name in ("data", "bus", "policy", "sandbox", "git", "model")
     ]
 
 

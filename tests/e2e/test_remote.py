@@ -41,7 +41,7 @@ def test_upload_diff_and_apply_through_a_gateway(cli, remote, workspace, tmp_pat
 
     id = cli.latest()["id"][:6]
     assert cli("diff", id).stdout.endswith("@@ -1 +1,2 @@\n 1\n+2\n")
-    assert "a | 1 +" in cli("diff", id, "--apply").stdout
+    assert "changed a" in cli("diff", id, "--apply").stdout
     assert "nothing new" in cli("diff", id, "--apply").stderr
     cli("send", id, "more"), cli("watch", id), cli("diff", id, "--apply")
     assert (workspace / "a").read_text() == "1\n2\n3\n"

@@ -54,7 +54,7 @@ async def test_every_route_of_the_api_needs_the_key(gateway, conversation, autho
     async with aiohttp.ClientSession(gateway, headers=headers) as http:
         _, spec = await ask(http, "GET", "/openapi.json")
         routes = [(m, p, op) for p, ops in spec["paths"].items() for m, op in ops.items()]
-        assert len(routes) == 11
+        assert len(routes) == 12
         for method, path, operation in routes:
             status, _ = await ask(http, method, path.replace("conversations/{id}", conversation))
             assert (status, bool(operation["security"])) == (

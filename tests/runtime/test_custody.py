@@ -32,7 +32,7 @@ def host(log, tmp_path):
 
 
 async def patch_of(log, id):
-    return (await files.diff(load(), log.blobs, await at_rest(log, id))).decode()
+    return (await files.diff(load(), log.blobs, await at_rest(log, id))).text.decode()
 
 
 async def test_only_an_action_that_changed_files_gets_a_checkpoint(log, workspace):
@@ -49,10 +49,11 @@ async def test_only_an_action_that_changed_files_gets_a_checkpoint(log, workspac
     assert found == [(None, [], lacks), (actions[1], ["sly"], lacks), (actions[3], ["made"], lacks)]
 
 
-async def test_what_was_written_after_the_last_command_is_recorded_before_finishing(log, workspace):
+@pytest.mark.parametrize("ending", [FINISH, "Done."])
+async def test_what_was_written_after_the_last_command_is_recorded(log, workspace, ending):
     def finish(_):
         write(workspace, {"late": ""})
-        return FINISH
+        return ending
 
     script = [sh("true"), finish]
     async with serving(log), scripted(log, workspace, script) as (id, _):
@@ -128,7 +129,7 @@ async def test_another_host_uses_the_same_folder_and_never_a_lookalike(
 
 async def test_a_conversation_goes_back_to_its_sandbox(log, workspace, host, monkeypatch):
     monkeypatch.setattr("handrail_bus.worker.TICK_SECONDS", 0.02)
-    monkeypatch.setattr("handrail_bus.worker.LINGER_AT_REST_SECONDS", 0)
+    monkeypatch.setattr("handrail_bus.worker.LINGER_AT_REST_SECONDS", 0.3)
     monkeypatch.setattr("handrail_bus.placing.HOST_SECONDS", 30)
     script = [sh("echo $((++n))"), "Waiting."] * 8
     async with (
@@ -140,6 +141,10 @@ async def test_a_conversation_goes_back_to_its_sandbox(log, workspace, host, mon
         for _ in range(7):
             await at_rest(log, id)
             await eventually(lambda: not any("_attend" in repr(t) for t in asyncio.all_tasks()))
+            await add(
+                log, id, "user.settings", max_steps=99
+            )  # brings a runtime, with nothing to do
+            await eventually(lambda: any("_attend" in repr(t) for t in asyncio.all_tasks()))
             await add(log, id, "user.message", text="again")
         await at_rest(log, id)
     assert results(model) == [f"{n}\n[exit code 0]" for n in range(1, 9)]
@@ -164,7 +169,7 @@ async def test_an_idle_copy_is_deleted_and_comes_back_on_the_next_message(
     log, workspace, host, tmp_path, monkeypatch
 ):
     write(workspace, {"mine": "1\n"})
-    upload = (await files.upload(load(), log.blobs, str(workspace))).digest
+    upload = (await files.upload(load(), log.blobs, str(workspace), {})).digest
     script = [sh("echo 2 >> mine"), "Waiting.", sh("cat mine"), FINISH]
     async with (
         serving(log, "agent", "security"),

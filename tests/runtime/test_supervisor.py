@@ -6,7 +6,7 @@ import pytest
 
 from handrail_bus.tasks import stop
 from handrail_runtime.supervisor.client import Supervisor
-from handrail_runtime.supervisor.protocol import Run
+from handrail_runtime.supervisor.protocol import Run, Terms
 from handrail_schemas.payloads import Call
 from tests.support.processes import kill, named, processes_under
 from tests.support.waiting import eventually
@@ -21,14 +21,14 @@ def run(sandbox_id, claim, command, **more):
 
 @pytest.fixture
 async def worker(home):
-    async with Supervisor(home, keep_sandboxes=False) as supervisor:
+    async with Supervisor(home, Terms(keep=False)) as supervisor:
         yield supervisor
 
 
 @pytest.fixture
 async def abandoned(home, plan, workspace):
     """An action in mid-run, whose worker has died."""
-    doomed = Supervisor(home, keep_sandboxes=False)
+    doomed = Supervisor(home, Terms(keep=False))
     action = run(await doomed.open("test", plan()), 5, SLOW)
     waiting = asyncio.create_task(doomed.run(action))
     await eventually((workspace / "begun").exists)
@@ -97,6 +97,6 @@ async def test_a_killed_supervisor_means_unknown_and_no_leftovers(
 
 
 async def test_nothing_is_left_once_the_last_worker_has_gone(home, plan, tmp_path):
-    async with Supervisor(home, keep_sandboxes=False) as worker:
+    async with Supervisor(home, Terms(keep=False)) as worker:
         await worker.run(run(await worker.open("test", plan()), 1, "sleep 600 &"))
     assert processes_under(tmp_path) == []

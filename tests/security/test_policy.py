@@ -8,7 +8,7 @@ from handrail_security import policy
 
 def decide(command, tool="terminal", **settings):
     call = Call(action_id="a", tool=tool, arguments={"command": command, "message": ""})
-    return policy.decide(call, Created(workspace="/project", **settings))[0]
+    return policy.decide(call, policy.Terms(Created(workspace="/project", **settings)))[0]
 
 
 @pytest.mark.parametrize(

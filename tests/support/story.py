@@ -24,6 +24,7 @@ class Story:
         story = cls()
         story.add("user.created", workspace="/w", **settings)
         story.add("user.message", text="task")
+        story.add("runtime.policy")
         return story
 
     def raw(self, name, data):

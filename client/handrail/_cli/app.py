@@ -42,6 +42,22 @@ Confirm = Annotated[
     str | None, Option(metavar="never|risky|always", help="When to ask first. risky by default.")
 ]
 MaxSteps = Annotated[int | None, Option(help="Model replies before the agent must stop.")]
+Mode = Annotated[
+    str | None, Option(metavar="build|plan", help="In plan mode the workspace is read-only.")
+]
+Network = Annotated[
+    str | None, Option(metavar="off|ask|on", help="For hosts that are not allowed. off by default.")
+]
+AllowHosts = Annotated[
+    list[str] | None, Option("--allow-host", metavar="HOST", help="A host that may be reached.")
+]
+Secret = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Give the agent this variable, as a secret.")
+]
+Lookup = Annotated[
+    list[str] | None,
+    Option(metavar="NAME[=KEY]", help="A secret that the runtime looks up at each use."),
+]
 Port = Annotated[int | None, Option(help="The gateway's port. 0 takes any that is free.")]
 
 
@@ -80,6 +96,11 @@ def run(
     sandbox: Sandbox = None,
     confirm: Confirm = None,
     max_steps: MaxSteps = None,
+    mode: Mode = None,
+    network: Network = None,
+    allow_hosts: AllowHosts = None,
+    secret: Secret = None,
+    lookup: Lookup = None,
     upload: Annotated[
         bool | None,
         Option(
@@ -107,6 +128,9 @@ def resume(
     base_url: BaseUrl = None,
     confirm: Confirm = None,
     max_steps: MaxSteps = None,
+    mode: Mode = None,
+    network: Network = None,
+    allow_hosts: AllowHosts = None,
     json: Json = False,
 ) -> None:
     """Carry on after a pause, an interrupt, an error or a crash."""
@@ -122,7 +146,14 @@ def send(
 
 
 @app.command()
-def approve(id: Id, action: Action = None, json: Json = False) -> None:
+def approve(
+    id: Id,
+    action: Action = None,
+    always: Annotated[
+        bool, Option("--always", help="And the same again, in this conversation.")
+    ] = False,
+    json: Json = False,
+) -> None:
     """Let a waiting action run."""
     _do("steering.answer", approved=True, reason="", **locals())
 
@@ -136,6 +167,21 @@ def reject(
 ) -> None:
     """Refuse a waiting action."""
     _do("steering.answer", approved=False, **locals())
+
+
+@app.command("set")
+def set_(
+    id: Id,
+    confirm: Confirm = None,
+    mode: Mode = None,
+    network: Network = None,
+    allow_hosts: AllowHosts = None,
+    secret: Secret = None,
+    lookup: Lookup = None,
+    forget: Annotated[list[str] | None, Option(metavar="NAME", help="Withdraw a secret.")] = None,
+) -> None:
+    """Change what a conversation may do, or give or rotate a secret. It may be running."""
+    _do("steering.change", **locals())
 
 
 @app.command()
@@ -184,6 +230,20 @@ def diff(
 ) -> None:
     """Print what changed in a conversation's files, as a patch."""
     _do("diffing.diff", **locals())
+
+
+app.add_typer(policy := typer.Typer(no_args_is_help=True), name="policy", help="Try the policy.")
+
+
+@policy.command()
+def check(
+    command: Annotated[str, Argument(help="- reads JSON strings from stdin, one a line.")],
+    workspace: Annotated[str, Option(metavar="DIR", help="Where it would run.")] = ".",
+    sandbox: Sandbox = None,
+    confirm: Confirm = None,
+) -> None:
+    """Explain the verdict that a shell command would get. It is not run."""
+    _do("checking.check", **locals())
 
 
 @app.command()

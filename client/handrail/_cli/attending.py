@@ -14,6 +14,7 @@ from handrail_schemas.payloads import Approval, Interrupt
 from handrail_schemas.state import Action, State
 
 SILENCE_SECONDS = 3
+ONCE, ALWAYS = ("y", "yes"), ("a", "always")
 
 
 class Attendant:
@@ -97,9 +98,7 @@ class Attendant:
 
     async def _keep_question_current(self) -> None:
         """Ask about the action that waits. Somebody elsewhere may answer first."""
-        action = (
-            self._state.next_action if self._state.status == "waiting_for_confirmation" else None
-        )
+        action = self._state.question
         if self._question and (action is None or action.id != self._question[0]):
             await stop(self._question[1])
             self._question = None
@@ -116,16 +115,23 @@ class Attendant:
             return
         while True:
             keyboard.forget_typed_ahead()
-            view.prompt("  Run it? y, n, or what to do instead: ")
+            view.prompt(
+                "  Allow it? y, n, a (always, in this conversation), or what to do instead: "
+            )
             if (said := await keyboard.answer()) is None:
                 self._left.set()
                 return
             view.answered()
             word = said.lower().rstrip(".!")
             # "Yes, but not the second one" is neither answer.
-            if word in ("y", "yes") or not re.match(r"$|(y|yes|ok|okay|sure)\b", word):
+            if word in (*ONCE, *ALWAYS) or not re.match(r"$|(y|yes|ok|okay|sure)\b", word):
                 break
-        approved = word in ("y", "yes")
+        approved = word in (*ONCE, *ALWAYS)
         reason = "" if approved or word in ("n", "no") else said
-        approval = Approval(action_id=action.id, approved=approved, reason=reason)
+        approval = Approval(
+            action_id=action.id,
+            approved=approved,
+            reason=reason,
+            scope="conversation" if word in ALWAYS else "once",
+        )
         await self._conversations.post(self._state.id, approval)

@@ -1,5 +1,6 @@
 """`diff`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -10,9 +11,12 @@ from handrail._settings import load
 from handrail._stack import files
 from handrail_schemas.errors import Invalid
 from handrail_schemas.summary import summarize
+from handrail_schemas.values import well_formed
 
 
 async def diff(id: str, stat: bool, apply: bool, workspace: str | None) -> int:
+    if stat and apply:
+        raise Invalid("--stat only looks, and --apply changes files. Choose one.")
     settings = load()
     async with at_station(settings) as station:
         conversations = station.conversations
@@ -24,22 +28,22 @@ async def diff(id: str, stat: bool, apply: bool, workspace: str | None) -> int:
             changes = await files.diff(settings, conversations.blobs, state, stat)
     if sys.stdout.isatty():
         out = console()
-        for line in changes.decode(errors="replace").split("\n")[:-1]:
+        for line in changes.text.decode(errors="replace").split("\n")[:-1]:
             out.print(wording.diff_line(line.removesuffix("\r")))
     else:
-        sys.stdout.buffer.write(changes)
+        sys.stdout.buffer.write(changes.text)
     if apply:
-        said = "Applied to" if changes else "There is nothing new for"
+        said = "Applied to" if changes.text else "There is nothing new for"
         console(stderr=True).print(wording.text(f"{said} {folder}."))
-    if not state.at_rest:
-        console(stderr=True).print("The agent is still at work, so more may change.")
+    for caveat in changes.caveats:
+        console(stderr=True).print(wording.text(well_formed(caveat), "yellow"))
     return 0
 
 
 def _target(named: str | None, its_own: str) -> Path:
     """Anybody on the bus may have written the conversation's path, so that alone is not enough."""
     if named:
-        return Path(named).expanduser()
+        return Path(os.path.expanduser(named))
     here, own = Path.cwd(), Path(its_own)
     if own.is_absolute() and (
         own.resolve() == here or (own in here.parents and (own / ".git").exists())

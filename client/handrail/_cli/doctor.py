@@ -6,9 +6,9 @@ from pathlib import Path
 
 from handrail._cli import logs
 from handrail._cli.view import console
-from handrail._cli.wording import text
+from handrail._cli.wording import count, text
 from handrail._settings import Settings, load
-from handrail._stack import programs, services
+from handrail._stack import guards, programs, services
 from handrail._stack.bus import data_folder, open_bus
 from handrail._stack.station import open_station
 from handrail_bus import queries
@@ -26,7 +26,7 @@ async def doctor() -> int:
     if settings.url:
         checks = {"data": _data, "gateway": _gateway}
     elif not settings.nats_url:
-        checks |= {"sandbox": _sandbox, "git": _git, "model": _model}
+        checks |= {"policy": _policy, "sandbox": _sandbox, "git": _git, "model": _model}
     for name, check in checks.items():
         try:
             mark, found = text("ok    ", "green"), await check(settings)
@@ -63,6 +63,13 @@ async def _gateway(settings: Settings) -> str:
     return f"{settings.url} takes the key"
 
 
+async def _policy(settings: Settings) -> str:
+    rules = count(len(guards.load_policy(settings).rules), "rule")
+    async with guards.advisers(settings) as advisers:
+        opinions = count(len(advisers), "second opinion")
+    return f"{rules} in {guards.policy_file(settings)}, and {opinions}"
+
+
 async def _git(settings: Settings) -> str:
     return f"{programs.find('git', settings.home)}, for checkpoints"
 
@@ -71,7 +78,7 @@ async def _sandbox(settings: Settings) -> str:
     from handrail_runtime.sandboxes import BACK_ENDS
     from handrail_runtime.sandboxes.plan import Site
     from handrail_runtime.supervisor.client import Supervisor
-    from handrail_runtime.supervisor.protocol import Run, sandbox_folder
+    from handrail_runtime.supervisor.protocol import Run, Terms, sandbox_folder
 
     name, home = f"doctor.{new_id()}", settings.home
     call = Call(action_id=new_id(), tool="terminal", arguments={"command": "echo $BASH_VERSION"})
@@ -82,7 +89,7 @@ async def _sandbox(settings: Settings) -> str:
             home,
             lambda program, _: programs.find(program, home),
         )
-        async with Supervisor(home, keep_sandboxes=False) as supervisor:
+        async with Supervisor(home, Terms(keep=False)) as supervisor:
             sandbox_id = await supervisor.open(name, BACK_ENDS[settings.sandbox](site))
             result = await supervisor.run(Run(name=name, sandbox_id=sandbox_id, claim=1, call=call))
     if result.exit_code != 0:

@@ -7,9 +7,9 @@ import termios
 import threading
 from contextlib import suppress
 
-from handrail._text import decode
 from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import EVENT_BYTES, MIB
+from handrail_schemas.text import decode
 
 
 def has_terminal() -> bool:

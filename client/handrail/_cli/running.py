@@ -1,10 +1,10 @@
 """`run` and `resume`."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from handrail._cli import keyboard, logs
+from handrail._cli import keyboard, logs, secrets
 from handrail._cli.attending import Attendant
 from handrail._cli.execute import fail
 from handrail._cli.view import View, console
@@ -13,7 +13,7 @@ from handrail._settings import Settings, load
 from handrail._stack.exporting import exporting
 from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_schemas.errors import Invalid
-from handrail_schemas.payloads import UserMessage
+from handrail_schemas.payloads import Secret, UserMessage
 from handrail_schemas.state import State
 
 
@@ -26,13 +26,26 @@ async def at_station(settings: Settings) -> AsyncIterator[AnyStation]:
 
 
 async def run(
-    task: str | None, workspace: str, json: bool, upload: bool | None, **flags: Any
+    task: str | None,
+    workspace: str,
+    json: bool,
+    upload: bool | None,
+    secret: list[str] | None,
+    lookup: list[str] | None,
+    **flags: Any,
 ) -> int:
-    return await run_with(load(**flags), task, workspace, json, upload)
+    values, lookups = secrets.from_environment(secret), secrets.lookups(lookup)
+    return await run_with(load(**flags), task, workspace, json, upload, values, lookups)
 
 
 async def run_with(
-    settings: Settings, task: str | None, workspace: str, json: bool, upload: bool | None = None
+    settings: Settings,
+    task: str | None,
+    workspace: str,
+    json: bool,
+    upload: bool | None = None,
+    values: Mapping[str, str] | None = None,
+    lookups: Sequence[Secret] = (),
 ) -> int:
     created = prepare(settings, workspace, not keyboard.has_terminal(), upload)
     chat = keyboard.Chat() if task is None else None
@@ -42,7 +55,9 @@ async def run_with(
             return 0
         raise Invalid('There is no task. Give one: handrail run "Make the failing test pass."')
     async with at_station(settings) as station:
-        state = State(await begin(station, created, upload, _remark))
+        state = State(await begin(station, created, upload, values or {}, _remark))
+        for each in lookups:
+            await station.conversations.submit(state.id, each)
         with View(state, json) as view:
             attendant = Attendant(station, state, view)
             while message:

@@ -1,14 +1,16 @@
-"""`send`, `approve`, `reject`, `pause` and `interrupt`: each publishes one event."""
+"""`send`, `approve`, `reject`, `set`, `pause` and `interrupt`: they publish the user's events."""
 
 from collections.abc import Callable
+from typing import Any
 
-from handrail._cli import keyboard
+from handrail._cli import keyboard, secrets
 from handrail._cli.execute import command_line
 from handrail._cli.running import at_station, carry_on
 from handrail._settings import load
+from handrail._stack import resuming
 from handrail._stack.station import Station
 from handrail_schemas.errors import Invalid
-from handrail_schemas.payloads import Approval, Interrupt, Pause, Payload, UserMessage
+from handrail_schemas.payloads import Approval, Interrupt, Pause, Payload, Secret, UserMessage
 from handrail_schemas.state import State
 from handrail_schemas.values import well_formed
 
@@ -18,17 +20,48 @@ async def send(id: str, text: str, json: bool) -> int:
     return await _publish(id, lambda _: message, "Sent.", json)
 
 
-async def answer(id: str, action: str | None, approved: bool, reason: str, json: bool) -> int:
+async def answer(
+    id: str, action: str | None, approved: bool, reason: str, json: bool, always: bool = False
+) -> int:
     def approval(state: State) -> Approval:
-        waiting = [each.id for each in state.actions if each.waiting]
+        waiting = [each.id for each in state.pending]
         chosen = [each for each in waiting if each.startswith(action or "")]
         if not waiting:
             raise Invalid(f"Nothing in {state.id} is waiting for approval.")
         if len(chosen) != 1:
             raise Invalid(f"Name one of the actions that wait: {', '.join(waiting)}.")
-        return Approval(action_id=chosen[0], approved=approved, reason=well_formed(reason))
+        return Approval(
+            action_id=chosen[0],
+            approved=approved,
+            reason=well_formed(reason),
+            scope="conversation" if always else "once",
+        )
 
     return await _publish(id, approval, "Approved." if approved else "Rejected.", json)
+
+
+async def change(
+    id: str,
+    secret: list[str] | None,
+    lookup: list[str] | None,
+    forget: list[str] | None,
+    **flags: Any,
+) -> int:
+    values, settings = secrets.from_environment(secret), load(**flags)
+    others = secrets.lookups(lookup) + [Secret(name=name) for name in forget or ()]
+    if not (values or others or any(flags.values())):
+        raise Invalid("Name something to set. See `handrail set --help`.")
+    async with at_station(settings) as station:
+        conversations = station.conversations
+        state = await conversations.load(await conversations.resolve(id))
+        if (changes := resuming.named(state, settings, flags)).model_fields_set:
+            await conversations.submit(state.id, changes)
+        for name, value in values.items():
+            await conversations.set_secret(state.id, name, value)
+        for each in others:
+            await conversations.submit(state.id, each)
+    print("Set.")
+    return 0
 
 
 async def pause(id: str) -> int:

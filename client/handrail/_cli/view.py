@@ -115,6 +115,8 @@ class View:
         if (settings := self._state.settings) and not self._json:
             sandbox = "NO SANDBOX" if settings.sandbox == "local" else settings.sandbox
             parts = [self._state.id, settings.model or "the agent's own model", sandbox]
+            parts += ["plan mode"] * (settings.mode == "plan")
+            parts += [f"network {settings.network}"] * (settings.network != "off")
             self.say(" · ".join([*parts, settings.workspace]), "dim")
 
     def question(self, action: Action) -> None:
@@ -177,6 +179,13 @@ class View:
                 self._checkpoint(payload)
             case p.Restored() if self._state.last_started:
                 self.say(payload.note, "yellow")
+            case p.Secret() if event.actor == "user":
+                gone = not (payload.sealed or payload.lookup)
+                self.say(f"Secret {payload.name} {'withdrawn' if gone else 'set'}.", "dim")
+            case p.Verdict() if (
+                asked := self._state.question
+            ) and asked in self._state.connections:
+                self.question(asked)
             case p.Queued():
                 self.say(f"Queued: every {event.actor} replica is full.", "yellow")
             case p.Approval() if payload.approved:

@@ -1,7 +1,7 @@
 """A conversation, driven from a program."""
 
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -11,10 +11,12 @@ from pydantic import ValidationError
 
 from handrail._settings import Settings, load
 from handrail._stack.station import AnyStation, begin, open_station, prepare
+from handrail_bus.logs import logger
 from handrail_schemas import payloads
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import Event
-from handrail_schemas.payloads import Confirm, DriverName, Payload, SandboxName
+from handrail_schemas.payloads import Confirm, DriverName, Mode, Network, Payload, SandboxName
+from handrail_schemas.secrets import check_name
 from handrail_schemas.state import State
 from handrail_schemas.summary import Summary, summarize
 from handrail_schemas.values import well_formed
@@ -53,6 +55,10 @@ class AsyncConversation:
         url: str | None = None,
         api_key: str | None = None,
         upload: bool | None = None,
+        mode: Mode | None = None,
+        network: Network | None = None,
+        allow_hosts: Sequence[str] | None = None,
+        secrets: Mapping[str, str] | None = None,
     ) -> None:
         agent = agent or Agent()
         self._flags: dict[str, Any] = {
@@ -63,7 +69,11 @@ class AsyncConversation:
             "max_steps": agent.max_steps,
             "sandbox": sandbox,
             "confirm": confirm,
+            "mode": mode,
+            "network": network,
+            "allow_hosts": allow_hosts,
         }
+        self._secrets = dict(secrets or {})
         self._workspace, self._unattended, self._upload = workspace, unattended, upload
         self._id, self._url, self._api_key = id, url, api_key
         self._exits = AsyncExitStack()
@@ -92,13 +102,41 @@ class AsyncConversation:
         """Say something to the agent, which starts on it at once unless it is paused."""
         return await self._submit(payloads.UserMessage, idempotency_key, text=well_formed(text))
 
-    async def approve(self, action_id: str) -> Event:
-        return await self._submit(payloads.Approval, action_id=action_id, approved=True)
+    async def approve(self, action_id: str, *, always: bool = False) -> Event:
+        """With `always`, the same call is not asked about again in this conversation."""
+        scope = "conversation" if always else "once"
+        return await self._submit(
+            payloads.Approval, action_id=action_id, approved=True, scope=scope
+        )
 
     async def reject(self, action_id: str, reason: str = "") -> Event:
         return await self._submit(
             payloads.Approval, action_id=action_id, approved=False, reason=reason
         )
+
+    async def configure(
+        self,
+        *,
+        confirm: Confirm | None = None,
+        mode: Mode | None = None,
+        network: Network | None = None,
+        allow_hosts: Sequence[str] | None = None,
+    ) -> Event:
+        """Change what is named, from the next action on."""
+        hosts = [allow_hosts] if isinstance(allow_hosts, str) else allow_hosts
+        given = {"confirm": confirm, "mode": mode, "network": network}
+        named: dict[str, Any] = {name: value for name, value in given.items() if value}
+        named |= {} if hosts is None else {"allow_hosts": list(hosts)}
+        return await self._submit(payloads.SettingsChange, **named)
+
+    async def set_secret(
+        self, name: str, value: str | None = None, *, lookup: str | None = None
+    ) -> Event:
+        """Give or rotate a secret, or have it looked up at each use. With neither, withdraw it."""
+        if value is None:
+            check_name(name)
+            return await self._submit(payloads.Secret, name=name, lookup=lookup)
+        return await self._open().conversations.set_secret(self.id, name, value)
 
     async def pause(self) -> Event:
         """Let a running action end, and start nothing more until `run`."""
@@ -147,16 +185,16 @@ class AsyncConversation:
         from handrail._stack import files
 
         station = self._open()
-        patch = await files.diff(station.settings, station.conversations.blobs, await self._load())
-        return patch.decode(errors="surrogateescape")
+        found = await files.diff(station.settings, station.conversations.blobs, await self._load())
+        return _logged(found).decode(errors="surrogateescape")
 
     async def apply_changes(self, folder: str | os.PathLike[str]) -> bool:
-        """Make those changes in a folder, all or none. False if it has had them all before."""
+        """Make those changes in a folder, all or none. False if it has them all already."""
         from handrail._stack import files
 
-        station, target = self._open(), Path(folder).expanduser()
+        station, target = self._open(), Path(os.path.expanduser(folder))
         blobs = station.conversations.blobs
-        return bool(await files.apply(station.settings, blobs, await self._load(), target))
+        return bool(_logged(await files.apply(station.settings, blobs, await self._load(), target)))
 
     async def _connect(self, exits: AsyncExitStack) -> str:
         settings = self._settings()
@@ -165,8 +203,11 @@ class AsyncConversation:
         )
         self._station = station = await exits.enter_async_context(open_station(settings))
         if created:
-            return await begin(station, created, self._upload)
-        return await station.conversations.resolve(self.id)
+            return await begin(station, created, self._upload, self._secrets)
+        conversation = await station.conversations.resolve(self.id)
+        for name, value in self._secrets.items():
+            await station.conversations.set_secret(conversation, name, value)
+        return conversation
 
     def _settings(self) -> Settings:
         if self._url and not self._url.startswith(("http://", "https://")):
@@ -189,5 +230,12 @@ class AsyncConversation:
             event = await self._open().conversations.submit(self.id, kind(**fields), key)
         except ValidationError as error:
             raise Invalid(explain(error)) from None
-        self._prompted = kind not in (payloads.Pause, payloads.Interrupt)
+        if kind not in (payloads.SettingsChange, payloads.Secret):
+            self._prompted = kind not in (payloads.Pause, payloads.Interrupt)
         return event
+
+
+def _logged(changes: tuple[bytes, list[str]]) -> bytes:
+    for caveat in changes[1]:
+        logger.warning(caveat)
+    return changes[0]

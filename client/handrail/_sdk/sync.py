@@ -3,13 +3,13 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Self, TypeVar
 
 from handrail._sdk.conversation import Agent, AsyncConversation
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import Event
-from handrail_schemas.payloads import Confirm, SandboxName
+from handrail_schemas.payloads import Confirm, Mode, Network, SandboxName
 from handrail_schemas.summary import Summary
 
 T = TypeVar("T")
@@ -30,6 +30,10 @@ class Conversation:
         url: str | None = None,
         api_key: str | None = None,
         upload: bool | None = None,
+        mode: Mode | None = None,
+        network: Network | None = None,
+        allow_hosts: Sequence[str] | None = None,
+        secrets: Mapping[str, str] | None = None,
     ) -> None:
         self._inner = AsyncConversation(
             agent,
@@ -41,6 +45,10 @@ class Conversation:
             url=url,
             api_key=api_key,
             upload=upload,
+            mode=mode,
+            network=network,
+            allow_hosts=allow_hosts,
+            secrets=secrets,
         )
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -77,11 +85,30 @@ class Conversation:
     def send_message(self, text: str, *, idempotency_key: str | None = None) -> Event:
         return self._wait(lambda: self._inner.send_message(text, idempotency_key=idempotency_key))
 
-    def approve(self, action_id: str) -> Event:
-        return self._wait(lambda: self._inner.approve(action_id))
+    def approve(self, action_id: str, *, always: bool = False) -> Event:
+        return self._wait(lambda: self._inner.approve(action_id, always=always))
 
     def reject(self, action_id: str, reason: str = "") -> Event:
         return self._wait(lambda: self._inner.reject(action_id, reason))
+
+    def configure(
+        self,
+        *,
+        confirm: Confirm | None = None,
+        mode: Mode | None = None,
+        network: Network | None = None,
+        allow_hosts: Sequence[str] | None = None,
+    ) -> Event:
+        return self._wait(
+            lambda: self._inner.configure(
+                confirm=confirm, mode=mode, network=network, allow_hosts=allow_hosts
+            )
+        )
+
+    def set_secret(
+        self, name: str, value: str | None = None, *, lookup: str | None = None
+    ) -> Event:
+        return self._wait(lambda: self._inner.set_secret(name, value, lookup=lookup))
 
     def pause(self) -> Event:
         return self._wait(self._inner.pause)

@@ -1,25 +1,35 @@
 """A client's side of a workspace: sending it to the runtimes, and getting the changes back."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from handrail._settings import Settings
-from handrail._stack import programs
+from handrail._stack import guards, programs
 from handrail._stack.bus import data_folder
-from handrail_runtime.checkpoints import changes, shipping
+from handrail_runtime.checkpoints import changes, merging, shipping
+from handrail_runtime.checkpoints.checkout import items
+from handrail_runtime.checkpoints.layout import Kind, is_history
 from handrail_runtime.checkpoints.recorder import Recorder
+from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.shipping import Blobs, in_thread
 from handrail_runtime.checkpoints.store import CheckpointError, Store
-from handrail_runtime.checkpoints.tracker import Snapshot, Tracker
-from handrail_runtime.workspace import check_folder, folder_id, store_folder
+from handrail_runtime.checkpoints.tracker import Snapshot, Tracker, collapsed
+from handrail_runtime.masking import Masker
+from handrail_runtime.workspace import check_folder, folder_id, read_policy, store_folder
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
 from handrail_schemas.state import State
 from handrail_schemas.summary import summarize
 from handrail_schemas.transient import FolderAnswer, FolderQuery
+
+
+class Changes(NamedTuple):
+    text: bytes
+    caveats: list[str]
+    """What a user might expect to be there, and is not."""
 
 
 class Runtimes(Protocol):
@@ -36,10 +46,15 @@ async def needs_upload(runtimes: Runtimes, path: str) -> bool:
     return True
 
 
-async def upload(settings: Settings, blobs: Blobs, path: str) -> Snapshot:
+async def upload(
+    settings: Settings, blobs: Blobs, path: str, secrets: Mapping[str, str]
+) -> Snapshot:
     folder = check_folder(path, settings.home)
     with data_folder(settings.home):
-        tracker = Tracker(Recorder(folder, _store(settings, folder), settings.home), blobs)
+        policy = guards.load_policy(settings).tightened_by(read_policy(folder))
+        screen = Screen(policy.denied_paths(writing=False), path, Masker(secrets.items()))
+        recorder = Recorder(folder, _store(settings, folder), settings.home, screen=screen)
+        tracker = Tracker(recorder, blobs)
     try:
         return await tracker.snapshot(None)
     except CheckpointError as error:
@@ -48,38 +63,53 @@ async def upload(settings: Settings, blobs: Blobs, path: str) -> Snapshot:
         await tracker.close()
 
 
-async def diff(settings: Settings, blobs: Blobs, state: State, stat: bool = False) -> bytes:
+async def diff(settings: Settings, blobs: Blobs, state: State, stat: bool = False) -> Changes:
     """From the conversation's first checkpoint to its latest."""
-    async with _reading(settings, state) as store:
-        return await _patch(store, blobs, state.files.first, state.files.snapshot, stat)
+    async with _reading(settings, blobs, state) as (store, first, latest):
+        patch = await in_thread(changes.patch, store, first, latest, stat)
+        return Changes(patch, await in_thread(_caveats, state, store, first, latest))
 
 
-async def apply(settings: Settings, blobs: Blobs, state: State, folder: Path) -> bytes:
-    """Bring into a folder the changes that it has not had yet. Gives an account of them."""
-    folder, files, summary = folder.resolve(), state.files, summarize(state)
+async def apply(settings: Settings, blobs: Blobs, state: State, folder: Path) -> Changes:
+    """Bring into a folder the changes that it lacks. The text names the files."""
+    folder, files = folder.resolve(), state.files
     if not folder.is_dir():
         raise Invalid(f"{folder} is not a folder. Name the one that is to get the changes.")
-    last = files.checkpoint
-    if not summary.copied and last and last.folder_id == folder_id(folder):
-        return b""
+    in_place = files.left_at if summarize(state).copied else files.checkpoint
+    began_here = in_place and in_place.folder_id == folder_id(folder)
+    if began_here and not files.copy_id:
+        return Changes(b"", [])
     receipt = settings.home / "applied" / store_folder(settings.home, state.id, folder).name
-    async with _reading(settings, state) as store:
-        # A conversation that began in the folder itself has left some of its changes there.
-        bases = [receipt.read_text()] if receipt.exists() else [files.first, files.left_at]
-        conflict = None
-        for base in dict.fromkeys(filter(None, bases)):
-            try:
-                patch = await _patch(store, blobs, base, files.snapshot)
-                applied = bool(patch) and await in_thread(changes.apply, store, patch, folder)
-            except changes.Conflict as error:
-                conflict = error
-                continue
+    had = [receipt.read_text()] if receipt.exists() else []
+    had += [in_place.snapshot] if in_place and in_place.snapshot and began_here else []
+    async with _reading(settings, blobs, state) as (store, first, latest):
+        bases = [shipping.tree_of(await shipping.fetch(store, blobs, each)) for each in had]
+        steps = await in_thread(merging.merge, store, [*bases, first], latest, folder)
+        if files.snapshot:
             receipt.parent.mkdir(exist_ok=True)
-            receipt.write_text(files.snapshot or base)
-            return await _patch(store, blobs, base, files.snapshot, stat=True) if applied else b""
-        if conflict:
-            raise conflict
-        return b""
+            receipt.write_text(files.snapshot)
+        account = os.fsencode("".join(f"{step.verb:8}{step.path}\n" for step in steps))
+        return Changes(account, await in_thread(_caveats, state, store, first, latest))
+
+
+def _caveats(state: State, store: Store, first: str, latest: str) -> list[str]:
+    said = []
+    if problem := state.files.problem:
+        said.append(f"The latest changes are missing, as they have no checkpoint: {problem}.")
+    if state.files.first_is_late:
+        said.append("The first changes are missing, as they were made before any checkpoint.")
+    before = changes.left_out(store, first)
+    after = {
+        i.path: "" for i in items(store, latest) if i.kind is Kind.LEFT_OUT and i.path not in before
+    }
+    if new := sorted(
+        (p for p in collapsed(after) if not is_history(p)), key=lambda p: (p.count("/"), p)
+    ):
+        more = f", and {len(new) - 8:,} more" * (len(new) > 8)
+        said.append(f"New, but left out of checkpoints: {', '.join(new[:8])}{more}.")
+    if not state.at_rest:
+        said.append("The agent is still at work, so more may change.")
+    return said
 
 
 def _store(settings: Settings, folder: Path) -> Store:
@@ -88,26 +118,22 @@ def _store(settings: Settings, folder: Path) -> Store:
 
 
 @asynccontextmanager
-async def _reading(settings: Settings, state: State) -> AsyncIterator[Store]:
-    summary, files = summarize(state), state.files
-    if files.problem:
-        raise HandrailError(f"The latest changes have no checkpoint: {files.problem}.")
-    if files.snapshot is None and state.last_started and state.sandbox_id:
-        raise HandrailError("This conversation keeps no checkpoints, so its changes are not known.")
-    store = _store(settings, Path(summary.workspace))
+async def _reading(
+    settings: Settings, blobs: Blobs, state: State
+) -> AsyncIterator[tuple[Store, str, str]]:
+    """Gives a store that has the first tree and the latest."""
+    files, store = state.files, _store(settings, Path(summarize(state).workspace))
+    if files.snapshot is None and state.sandbox_id:
+        why = files.problem or "they are turned off"
+        raise HandrailError(f"The changes are not known, as there is no checkpoint: {why}.")
     try:
         with data_folder(settings.home):
-            yield store
+            first, latest = [
+                shipping.tree_of(await shipping.fetch(store, blobs, each) if each else [])
+                for each in (files.first, files.snapshot)
+            ]
+            yield store, first, latest
     except CheckpointError as error:
         raise HandrailError(f"Cannot read the checkpoints: {error}.") from None
     finally:
         store.close()
-
-
-async def _patch(
-    store: Store, blobs: Blobs, old: str | None, new: str | None, stat: bool = False
-) -> bytes:
-    if not old or not new or old == new:
-        return b""
-    trees = [shipping.tree_of(await shipping.fetch(store, blobs, each)) for each in (old, new)]
-    return await in_thread(changes.patch, store, trees[0], trees[1], stat)

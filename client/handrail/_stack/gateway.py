@@ -13,6 +13,7 @@ from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
 from handrail_schemas.limits import EVENT_BYTES
 from handrail_schemas.payloads import KIND_OF, Payload
+from handrail_schemas.secrets import checked_value
 from handrail_schemas.state import State
 from handrail_schemas.subjects import is_name
 from handrail_schemas.transient import FolderAnswer, FolderQuery, Frame, Listing, ListQuery
@@ -48,6 +49,12 @@ class Gateway:
         }
         return Event.model_validate(
             await self.call("POST", _path(conversation, "events"), json=body)
+        )
+
+    async def set_secret(self, conversation: str, name: str, value: str) -> Event:
+        body = {"value": checked_value(name, value)}
+        return Event.model_validate(
+            await self.call("PUT", _path(conversation, "secrets", name), json=body)
         )
 
     async def read(self, state: State) -> AsyncGenerator[Event]:
@@ -110,6 +117,12 @@ class Gateway:
                         return await (response.json() if is_json else response.read())
                     detail = (await response.json()).get("detail") if is_json else None
                     problem = one_line(str(detail or f"HTTP {response.status}"))
+                    if response.status == 401:
+                        raise HandrailError(f"{self._url} refused the key. Check HANDRAIL_API_KEY.")
+                    if response.status == 404 and detail in (None, "Not Found"):
+                        raise HandrailError(
+                            f"{self._url} is not a Handrail gateway. Check its URL."
+                        )
                     if response.status < 500:
                         raise _ERRORS.get(response.status, HandrailError)(problem)
             except (aiohttp.ClientError, OSError) as error:

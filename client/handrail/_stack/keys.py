@@ -8,10 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from pydantic import SecretStr
+
 from handrail._settings import Settings
 from handrail._stack.locks import locked
-from handrail._text import decode
 from handrail_schemas.errors import HandrailError
+from handrail_schemas.text import decode
 
 
 def write_private(path: Path, text: str) -> None:
@@ -46,11 +48,7 @@ def verdict_key(settings: Settings) -> bytes:
     """The security service's private key. Its public half is left beside it for the runtime."""
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-    if settings.verdict_key:
-        private = _raw(settings.verdict_key.get_secret_value(), "HANDRAIL_VERDICT_KEY")
-    else:
-        text = stored(settings.home, "verdict", lambda: b64encode(os.urandom(32)).decode())
-        private = _raw(text, str(settings.home / "keys" / "verdict"))
+    private = _private(settings, "verdict", settings.verdict_key)
     public = Ed25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
     with locked(settings.home / "keys" / ".lock"):
         write_private(settings.home / "keys" / "verdict.pub", b64encode(public).decode() + "\n")
@@ -70,10 +68,22 @@ def verdict_public_key(settings: Settings) -> bytes:
         ) from None
 
 
+def secrets_key(settings: Settings) -> bytes:
+    """The runtimes' private key, which opens conversations' secrets."""
+    return _private(settings, "secrets", settings.secrets_key)
+
+
+def _private(settings: Settings, name: str, given: SecretStr | None) -> bytes:
+    if given:
+        return _raw(given.get_secret_value(), f"HANDRAIL_{name.upper()}_KEY")
+    text = stored(settings.home, name, lambda: b64encode(os.urandom(32)).decode())
+    return _raw(text, str(settings.home / "keys" / name))
+
+
 def _raw(text: str, source: str) -> bytes:
     try:
         if len(key := b64decode(text, validate=True)) == 32:
             return key
     except (binascii.Error, ValueError):
         pass
-    raise HandrailError(f"{source} is not an Ed25519 key. It must be 32 bytes in base64.")
+    raise HandrailError(f"{source} is not a key. It must be 32 bytes in base64.")

@@ -1,6 +1,7 @@
 """What a resume changes in a conversation, and how far its new workers trust it. Pure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,14 @@ from handrail_schemas.summary import settings_of
 def changes(state: State, settings: Settings, flags: dict[str, Any]) -> SettingsChange:
     """What the flags name, and the configured model if the conversation's own has failed."""
     frozen = settings_of(state)
-    ours = settings.model_dump(include={"model", "base_url", "confirm", "max_steps"})
+    ours = settings.model_dump(
+        include={"model", "base_url", "confirm", "max_steps", "mode", "network"}
+    )
+    ours["allow_hosts"] = list(dict.fromkeys(frozen.allow_hosts + settings.allow_hosts))
     ours["driver"] = settings.model_driver
-    names = {name.removeprefix("model_") for name, value in flags.items() if value is not None}
+    names = {
+        name.removeprefix("model_") for name, value in flags.items() if value not in (None, [], ())
+    }
     if state.failure and state.failure.code.startswith("model_"):
         if "model" not in names and settings.model not in (None, frozen.model):
             names.add("base_url")  # another model comes with its own endpoint, or with none
@@ -28,6 +34,11 @@ def changes(state: State, settings: Settings, flags: dict[str, Any]) -> Settings
     return SettingsChange(
         **{name: ours[name] for name in names & set(ours) if ours[name] != getattr(frozen, name)}
     )
+
+
+def named(state: State, settings: Settings, flags: dict[str, Any]) -> SettingsChange:
+    """Only what the flags name."""
+    return changes(replace(state, failure=None), settings, flags)
 
 
 def terms(state: State, settings: Settings) -> tuple[Settings, Sequence[Path] | None]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import shlex
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -12,11 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from handrail._settings import Settings
-from handrail._stack import keys, programs
+from handrail._stack import guards, keys, programs
 from handrail._stack.bus import data_folder
 from handrail_bus.log import Log
 from handrail_bus.worker import Duty
-from handrail_schemas.errors import HandrailError
+from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.limits import MIB
 from handrail_schemas.payloads import Created
 from handrail_schemas.subjects import SHARED_POOL
 
@@ -60,25 +62,47 @@ def agent(post: Post) -> Running:
     return serve(post.log, post.duty, model_config(post.settings))
 
 
-def security(post: Post) -> Running:
-    from handrail_security.service import serve
+@asynccontextmanager
+async def security(post: Post) -> AsyncIterator[None]:
+    from handrail_security.service import SecurityConfig, serve
 
     with data_folder(post.settings.home):
-        return serve(post.log, post.duty, keys.verdict_key(post.settings))
+        key, policy = keys.verdict_key(post.settings), guards.load_policy(post.settings)
+    async with (
+        guards.advisers(post.settings) as advisers,
+        serve(post.log, post.duty, SecurityConfig(key, policy, advisers)),
+    ):
+        yield
 
 
 def runtime(post: Post) -> Running:
-    from handrail_runtime.service import RuntimeConfig, serve
+    from handrail_runtime.config import RuntimeConfig
+    from handrail_runtime.service import serve
+    from handrail_runtime.supervisor.protocol import Terms
+    from handrail_runtime.vault import VaultConfig
 
     settings = post.settings
+    try:
+        command = shlex.split(settings.secret_command or "")
+    except ValueError as error:
+        raise Invalid(f"HANDRAIL_SECRET_COMMAND is not a command line: {error}.") from None
     config = RuntimeConfig(
         data=settings.home,
         verdict_key=cache(partial(keys.verdict_public_key, settings)),
         find_program=lambda name, avoid: programs.find(name, settings.home, avoid),
         roots=post.roots,
         allow_local=settings.sandbox == "local",
-        keep_sandboxes=not post.together,
-        idle_seconds=settings.sandbox_idle_seconds,
+        terms=Terms(
+            keep=not post.together,
+            idle_seconds=settings.sandbox_idle_seconds,
+            seconds=settings.sandbox_seconds,
+            memory_bytes=settings.sandbox_memory_mib * MIB,
+            disk_bytes=settings.sandbox_disk_mib * MIB,
+            processes=settings.sandbox_processes,
+        ),
+        policy=guards.load_policy(settings),
+        policy_file=settings.policy,
+        vault=VaultConfig(cache(partial(keys.secrets_key, settings)), command),
     )
     with data_folder(settings.home):
         if settings.sandbox == "bwrap":

@@ -6,13 +6,14 @@ a pool of its own, so that two runs at once each keep to their own conversation 
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from handrail._settings import Settings
-from handrail._stack import resuming, services
+from handrail._stack import guards, keys, resuming, services
 from handrail._stack.bus import Bus, open_bus
 from handrail_bus import queries
 from handrail_bus.conversations import Conversations
@@ -20,6 +21,7 @@ from handrail_bus.streams import LEASE_SECONDS
 from handrail_bus.tasks import background, stop
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.payloads import WORKERS, Created, Interrupt, Resume
+from handrail_schemas.secrets import checked_value
 from handrail_schemas.snapshots import describe
 from handrail_schemas.state import State
 from handrail_schemas.subjects import SHARED_POOL
@@ -45,12 +47,18 @@ def prepare(
     if well_formed(path) != path:
         raise Invalid("The workspace's path is not valid UTF-8. Rename the folder.")
     created = settings.for_conversation(workspace=path, unattended=unattended)
+    if created.mode == "plan" and created.sandbox == "local":
+        raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
     if settings.nats_url or settings.url:
+        if upload is None and not os.path.exists(path) and not os.path.isabs(workspace):
+            raise Invalid(f"The workspace {path} does not exist. Create it, or choose another.")
         return created
     from handrail_agent.endpoint import resolve
-    from handrail_runtime.workspace import check_folder, check_workspace
+    from handrail_runtime.workspace import check_folder, check_workspace, read_policy
 
     real = (check_folder if upload else check_workspace)(path, settings.home, None)
+    guards.load_policy(settings)
+    read_policy(real)
     resolve(created, services.model_config(settings))
     return created.model_copy(update={"workspace": str(real)})
 
@@ -59,20 +67,25 @@ async def begin(
     station: "AnyStation",
     created: Created,
     upload: bool | None,
+    secrets: Mapping[str, str],
     say: Callable[[str], None] = lambda _: None,
 ) -> str:
     """Create a conversation, after uploading its folder if that is asked for or needed."""
     settings, source = station.settings, station.conversations
+    secrets = {name: checked_value(name, value) for name, value in secrets.items()}
     if upload or (upload is None and (settings.url or settings.nats_url)):
         from handrail._stack import files
 
         if upload or await files.needs_upload(source, created.workspace):
             say(f"Uploading {created.workspace}, for the agent to work on a copy.")
-            snapshot = await files.upload(settings, source.blobs, created.workspace)
+            snapshot = await files.upload(settings, source.blobs, created.workspace, secrets)
             if snapshot.left_out:
                 say(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
             created = created.model_copy(update={"upload": snapshot.digest})
-    return await station.create(created)
+    conversation = await station.create(created)
+    for name, value in secrets.items():
+        await source.set_secret(conversation, name, value)
+    return conversation
 
 
 @asynccontextmanager
@@ -96,7 +109,9 @@ class Station:
         self, settings: Settings, bus: Bus, watchdog: asyncio.Task[None], exits: AsyncExitStack
     ) -> None:
         self.settings = settings
-        self.conversations = Conversations(bus.log)
+        self.conversations = Conversations(
+            bus.log, partial(keys.secrets_key, settings) if bus.server else None
+        )
         self.hosting = False
         self._bus = bus
         self._watchdog = watchdog
@@ -187,9 +202,9 @@ class Station:
         with suppress(HandrailError, TimeoutError):
             async with asyncio.timeout(seconds):
                 state = await self.conversations.load(conversation)
-                if state.at_rest:
+                if state.at_rest and not state.claimed:
                     return
                 await self.conversations.post(conversation, Interrupt())
                 async with aclosing(self.conversations.watch(state)) as items:
-                    while not state.at_rest:
+                    while state.claimed or not state.at_rest:
                         await anext(items)

@@ -10,8 +10,9 @@ import json
 import re
 from typing import Any
 
+from handrail_agent.briefing import notice
 from handrail_schemas.events import Event, content
-from handrail_schemas.payloads import AgentMessage, Call, Observation, Restored, UserMessage
+from handrail_schemas.payloads import AgentMessage, Call, Observation, UserMessage
 from handrail_schemas.state import Action, State
 
 Message = dict[str, Any]
@@ -29,10 +30,11 @@ class History:
     def see(self, event: Event) -> None:
         """Take in an event that counted, right after it was folded."""
         payload = content(event)
-        if isinstance(payload, UserMessage):
-            self._unheard.append({"role": "user", "content": payload.text})
-        elif isinstance(payload, Restored) and payload.lost:
-            self._unheard.append({"role": "user", "content": f"[{payload.note}]"})
+        if self._state.messages > self._heard + len(self._unheard):
+            said = (
+                payload.text if isinstance(payload, UserMessage) else notice(payload, self._state)
+            )
+            self._unheard.append({"role": "user", "content": said})
         elif isinstance(payload, AgentMessage):
             newly_heard, self._heard = payload.heard - self._heard, payload.heard
             self._messages += self._unheard[:newly_heard]

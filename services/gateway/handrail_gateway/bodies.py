@@ -5,7 +5,18 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas.events import Event, Key
-from handrail_schemas.payloads import BaseUrl, Confirm, Digest, DriverName, SandboxName, Steps
+from handrail_schemas.limits import SECRETS
+from handrail_schemas.payloads import (
+    BaseUrl,
+    Confirm,
+    Digest,
+    DriverName,
+    Hosts,
+    Mode,
+    Network,
+    SandboxName,
+    Steps,
+)
 
 Text = Annotated[str, Field(min_length=1)]
 
@@ -30,6 +41,11 @@ class NewConversation(_Request):
     driver: DriverName | None = None
     sandbox: SandboxName | None = None
     confirm: Confirm | None = None
+    mode: Mode | None = None
+    network: Network | None = None
+    allow_hosts: Hosts | None = None
+    secrets: Annotated[dict[str, str], Field(max_length=SECRETS)] = Field(default_factory=dict)
+    """Values by name. They are sealed before they are stored."""
     unattended: bool | None = None
     max_steps: Steps | None = None
 
@@ -37,11 +53,15 @@ class NewConversation(_Request):
 class NewEvent(_Request):
     """An event to publish as the user."""
 
-    kind: Literal["message", "approval", "pause", "resume", "interrupt", "settings"]
+    kind: Literal["message", "approval", "pause", "resume", "interrupt", "settings", "secret"]
     payload: dict[str, Any] = Field(default_factory=dict)
     idempotency_key: Key | None = None
     """Posting again with the same key has no further effect."""
     schema_version: Literal[1] = 1
+
+
+class SecretValue(_Request):
+    value: str
 
 
 class EventPage(BaseModel):

@@ -8,11 +8,26 @@ from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDis
 
 from handrail_bus.conversations import Conversations
 from handrail_bus.tasks import first
-from handrail_gateway.bodies import EventPage, NewConversation, NewEvent, Problem, Stored
+from handrail_gateway.bodies import (
+    EventPage,
+    NewConversation,
+    NewEvent,
+    Problem,
+    SecretValue,
+    Stored,
+)
 from handrail_schemas.errors import Invalid, NotFound
 from handrail_schemas.events import Event
 from handrail_schemas.limits import PAGE_SIZE
-from handrail_schemas.payloads import DEFAULT_WORKSPACE, KINDS, Created, Digest, UserMessage
+from handrail_schemas.payloads import (
+    DEFAULT_WORKSPACE,
+    KINDS,
+    Created,
+    Digest,
+    SecretName,
+    UserMessage,
+)
+from handrail_schemas.secrets import checked_value
 from handrail_schemas.snapshots import NO_FILES
 from handrail_schemas.state import State
 from handrail_schemas.subjects import is_name
@@ -41,13 +56,17 @@ def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
     @router.post("/conversations", status_code=201)
     async def create_conversation(body: NewConversation) -> Summary:
         """Create a conversation, and start it on its task."""
-        given = body.model_dump(exclude={"task"}, exclude_none=True)
+        given = body.model_dump(exclude={"task", "secrets"}, exclude_none=True)
         if body.upload is None and body.workspace is None:
             given["upload"] = await conversations.blobs.put(NO_FILES)
         elif body.upload and await conversations.blobs.get(body.upload) is None:
             raise Invalid("upload: there is no such blob. Store the snapshot first.")
         settings = make_settings({"workspace": DEFAULT_WORKSPACE} | given)
+        if secrets := {name: checked_value(name, value) for name, value in body.secrets.items()}:
+            await conversations.sealing_key()  # so that a failure leaves no half of a conversation
         conversation = await conversations.create(settings)
+        for name, value in secrets.items():
+            await conversations.set_secret(conversation, name, value)
         if body.task:
             await conversations.post(conversation, UserMessage(text=body.task))
         return summarize(await conversations.load(conversation))
@@ -90,6 +109,12 @@ def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
         if event.void:
             response.status_code = 200
         return event
+
+    @router.put("/conversations/{id}/secrets/{name}")
+    async def put_secret(id: str, name: SecretName, body: SecretValue) -> Event:
+        """Give or rotate a secret. To withdraw one, post a `secret` event with only its name."""
+        await conversations.load(_checked(id))
+        return await conversations.set_secret(id, name, body.value)
 
     @router.get("/cost")
     async def get_cost(query: Annotated[CostQuery, Query()]) -> CostReport:

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from handrail_bus.session import Session
+from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.shipping import Chain
 from handrail_runtime.checkpoints.store import CheckpointError
-from handrail_runtime.checkpoints.tracker import most_telling
+from handrail_runtime.checkpoints.tracker import collapsed, most_telling
 from handrail_runtime.disk import Disk
 from handrail_runtime.sandboxes import where_seen
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
@@ -56,31 +57,32 @@ class Custody:
                 await self._restore()
         return self._folder
 
-    def changed(self) -> bool:
+    def changed(self, screen: Screen) -> bool:
         """Whether a checkpoint is called for. It costs microseconds."""
         if not self._enabled:
             return False
         if self._folder is None or not self._has_latest:
             return True
-        return self._disk.tracker(self._folder).differs_from(self._chain)
+        return self._disk.tracker(self._folder, screen).differs_from(self._chain)
 
-    async def survey(self) -> None:
+    async def survey(self, screen: Screen) -> None:
         """Before the first action of a turn, record whatever changed while the agent was away."""
         if self._enabled and not self._surveyed:
-            await self.save()
+            await self.save(screen)
 
-    async def take_last_look(self) -> None:
+    async def take_last_look(self, screen: Screen) -> None:
         """Before finishing, record what a job in the background has written."""
-        if self._folder and self._surveyed and self.changed():
-            await self.save()
+        if self._folder and self._surveyed and self.changed(screen):
+            await self.save(screen, last=True)
 
-    async def save(self) -> None:
+    async def save(self, screen: Screen, last: bool = False) -> None:
         folder, state, files = await self.folder(), self._session.state, self._files
         checkpoint = Checkpoint(
             action_id=state.last_started, snapshot=None, host=self._disk.id, copy_id=files.copy_id
         )
         after = self._chain if self._has_latest else files.snapshot
-        recording = self._disk.tracker(folder).snapshot(after, thorough=not self._surveyed)
+        thorough = not self._surveyed or (last and bool(files.problem))
+        recording = self._disk.tracker(folder, screen).snapshot(after, thorough)
         try:
             snapshot = await asyncio.shield(self._disk.begin(recording))
         except CheckpointError as error:
@@ -164,7 +166,7 @@ class Custody:
         files, said = self._files, []
         if self._session.state.last_started:
             said.append(
-                "The workspace was restored from its last checkpoint, as its disk was lost."
+                "The workspace was restored from its last checkpoint, as the files that you worked on can no longer be reached."
             )
         if files.unsaved:
             calls = "; ".join(map(_brief, files.unsaved[-NAMED_CALLS:]))
@@ -173,7 +175,7 @@ class Custody:
             said.append(
                 "What they did outside the workspace stands. Check, and redo what is needed."
             )
-        if left_out:
+        if left_out := collapsed(left_out):
             lacking = describe(most_telling(left_out), len(left_out))
             said.append(f"This copy of the workspace lacks {lacking}.")
         if path != self._session.settings.workspace:

@@ -13,7 +13,9 @@ from typing import Any, Self, TypeVar
 from handrail_bus.tasks import stop
 from handrail_runtime.checkpoints import shipping
 from handrail_runtime.checkpoints.checkout import checkout
+from handrail_runtime.checkpoints.ignores import INHERITED
 from handrail_runtime.checkpoints.recorder import Recorder
+from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.shipping import Blobs, in_thread
 from handrail_runtime.checkpoints.store import Store
 from handrail_runtime.checkpoints.tracker import Tracker
@@ -45,7 +47,7 @@ class Disk:
         self._copies = supervisor_folder(data) / "copies"
         self._keep_seconds = COPY_KEEP_SECONDS + idle_seconds  # never from under a sandbox
         self._watcher = Watcher()
-        self._trackers: dict[Path, tuple[Tracker, float]] = {}
+        self._trackers: dict[object, tuple[Tracker, float]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
@@ -68,21 +70,23 @@ class Disk:
     def copy(self, conversation: str, copy_id: str) -> Path:
         return self._copies / f"{self._tenant}.{conversation}.{copy_id}" / "files"
 
-    def tracker(self, folder: Path) -> Tracker:
-        if folder in self._trackers:
-            tracker = self._trackers[folder][0]
+    def tracker(self, folder: Path, screen: Screen | None = None) -> Tracker:
+        key = folder, (screen or Screen()).key
+        if key in self._trackers:
+            tracker = self._trackers[key][0]
         else:
-            own = folder.is_relative_to(self._copies)
-            where = (
-                folder.with_name("store") if own else store_folder(self._data, self._tenant, folder)
+            recorder = Recorder(
+                folder, self._store(folder), self._data, Watch(self._watcher), screen
             )
-            store = Store(where, cache(partial(self._find_git, folder)))
-            tracker = Tracker(
-                Recorder(folder, store, self._data, Watch(self._watcher)), self._blobs
-            )
-            _touch(store)
-        self._trackers[folder] = tracker, time.monotonic()
+            tracker = Tracker(recorder, self._blobs)
+        self._trackers[key] = tracker, time.monotonic()
         return tracker
+
+    def _store(self, folder: Path) -> Store:
+        own = folder.is_relative_to(self._copies)
+        where = folder.with_name("store") if own else store_folder(self._data, self._tenant, folder)
+        _touch(store := Store(where, cache(partial(self._find_git, folder))))
+        return store
 
     async def restore(self, conversation: str, snapshot: str) -> tuple[str, dict[str, str]]:
         """Make a new copy. Gives its id, and what the snapshot left out."""
@@ -91,15 +95,16 @@ class Disk:
         while True:
             with suppress(Unavailable):
                 chain = await shipping.fetch(store, self._blobs, snapshot)
+                store.keep(INHERITED, chain[-1].manifest.ignore.encode())
                 return copy_id, await in_thread(checkout, store, shipping.tree_of(chain), folder)
             await asyncio.sleep(0.2)
 
     async def sweep(self) -> None:
-        for folder, (tracker, used) in list(self._trackers.items()):
+        for key, (tracker, used) in list(self._trackers.items()):
             _touch(tracker.store)
-            unused = self._trackers[folder][1] == used and time.monotonic() - used > TRACK_SECONDS
+            unused = self._trackers[key][1] == used and time.monotonic() - used > TRACK_SECONDS
             if unused and not tracker.busy:
-                del self._trackers[folder]
+                del self._trackers[key]
                 await tracker.close()
         await in_thread(_prune, self._copies, "store", self._keep_seconds)
         await in_thread(_prune, self._data / "checkpoints", "", STORE_KEEP_SECONDS)

@@ -5,7 +5,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from handrail_runtime.checkpoints.opening import open_file
 from handrail_schemas.errors import Invalid
+from handrail_schemas.limits import POLICY_BYTES
+from handrail_schemas.policy import REPOSITORY_FILE, BadPolicy, parse
+from handrail_schemas.text import decode
 
 
 class BadWorkspace(Invalid):
@@ -56,6 +60,21 @@ def check_folder(path: str, data: Path, roots: Sequence[Path] | None = None) -> 
             "Choose another, or move HANDRAIL_HOME."
         )
     return workspace
+
+
+def read_policy(folder: Path) -> str:
+    """The text of the repository's policy file, known to be sound. Empty if it has none."""
+    real = Path(os.path.realpath(folder / REPOSITORY_FILE))
+    if not os.path.lexists(folder / REPOSITORY_FILE):
+        return ""
+    try:
+        with open_file(folder, str(real.relative_to(folder))) as file:
+            text = decode(file.read(4 * POLICY_BYTES))
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", "it leads out of the workspace")
+        raise BadPolicy(f"Cannot read {REPOSITORY_FILE}: {why}.") from None
+    parse(text, REPOSITORY_FILE)
+    return text
 
 
 def folder_id(folder: Path) -> str:

@@ -1,33 +1,145 @@
-"""From a call and a conversation's settings to a decision. Pure."""
+"""From a call, a policy and a conversation's settings to a decision. Pure.
+
+In order: what is denied stays denied. What the user allowed for the conversation is allowed. What
+a rule asks about, or what could not be analyzed, is asked. For the rest the risk decides, less
+whatever a rule allows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from handrail_schemas import tools
 from handrail_schemas.errors import Invalid
+from handrail_schemas.patterns import covers, names_host
 from handrail_schemas.payloads import Call, Created, Decision
-from handrail_security.analyzer import analyze
-from handrail_security.risk import Finding
+from handrail_schemas.policy import DECISIONS, Policy, Rule
+from handrail_security import rules
+from handrail_security.analyzer import Analysis, analyze
+from handrail_security.risk import ORDER, Finding, worst
+
+FAILED = "analyzer-failed"
+
+Decided = tuple[Decision, Finding]
 
 
-def decide(call: Call, settings: Created) -> tuple[Decision, Finding]:
+@dataclass(frozen=True)
+class Terms:
+    """All that a decision depends on, beside the call."""
+
+    settings: Created
+    policy: Policy = field(default_factory=Policy)
+    standing: Sequence[Call] = ()
+    """What the user has allowed for the whole conversation."""
+
+
+def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decided:
+    """`opinions` can raise the risk, and never lower it."""
     try:
         tool = tools.parse(call)
     except Invalid as error:
         return "deny", Finding("UNKNOWN", "invalid-call", str(error))
+    settings, policy = terms.policy.bound(terms.settings), terms.policy
     try:
-        finding = analyze(tool, settings.workspace).finding
+        analysis = analyze(tool, settings.workspace)
     except Exception as error:  # a guard fails closed
-        finding = Finding(
-            "HIGH", "analyzer-failed", f"it could not be analyzed ({type(error).__name__})"
-        )
-    if isinstance(tool, tools.Finish) or not _needs_approval(finding, settings):
+        failure = failed("the analyzer", type(error).__name__)
+        analysis = Analysis(failure, (failure,), ((None,),), ())
+    if isinstance(tool, tools.Finish):
+        return "allow", analysis.finding
+    opinions = [*opinions, *_own_label(call)]
+    finding = worst([analysis.finding, *opinions])
+
+    objections = rules.objections(policy.rules, tool, analysis, settings.workspace)
+    strictest = max(objections, key=lambda each: DECISIONS.index(each[0]), default=None)
+    if strictest and strictest[0] == "deny":
+        return "deny", _by(strictest[1], finding)
+    if settings.mode == "plan" and _edits_the_workspace(tool, analysis, settings.workspace):
+        return "deny", replace(finding, rule="plan-mode", reason="plan mode changes no files.")
+    if any(_same(call, allowed) for allowed in terms.standing):
+        return "allow", replace(finding, rule="allowed-before", reason="the user allowed this")
+    if strictest:
+        return _ask(_by(strictest[1], finding, sure=strictest[1].decision == "ask"), settings)
+    if failures := [each for each in (analysis.finding, *opinions) if each.rule == FAILED]:
+        return _ask(replace(failures[0], risk=finding.risk), settings)
+    if not _needs_approval(finding, settings):
         return "allow", finding
-    if settings.unattended:
-        why = "every action needs approval" if settings.confirm == "always" else finding.reason
-        reason = f"this needs approval ({why}), and nobody is there to give it."
-        return "deny", Finding(finding.risk, finding.rule, reason)
-    return "ask", finding
+    if excused := rules.excuse(policy.rules, tool, analysis, settings.workspace):
+        rest = worst(excused[1])
+        raised = ORDER.index(finding.risk) > ORDER.index(analysis.finding.risk)
+        if not raised and (rest.risk == "LOW" or not _needs_approval(rest, settings)):
+            return "allow", _by(excused[0], finding)
+    return _ask(finding, settings, because_of_risk=settings.confirm == "risky")
+
+
+def decide_connection(call: Call, terms: Terms) -> Decided:
+    assert isinstance(call.arguments, dict)
+    host, port = call.arguments["host"], call.arguments["port"]
+    settings = terms.policy.bound(terms.settings)
+    finding = Finding("MEDIUM", "network", f"it connects to {host}, port {port}")
+    ruled = {
+        rule.decision: rule
+        for rule in terms.policy.rules
+        if any(names_host(each, host, port, rule.decision != "allow") for each in rule.host)
+    }
+    listed = any(names_host(each, host, port) for each in settings.allow_hosts)
+    if "deny" in ruled:
+        return "deny", _by(ruled["deny"], finding)
+    if settings.network == "off" and not listed:
+        return "deny", replace(finding, reason=f"{host}, port {port}, is not an allowed host.")
+    if any(_same(call, allowed) for allowed in terms.standing):
+        return "allow", replace(finding, rule="allowed-before")
+    if "ask" in ruled:
+        return _ask(_by(ruled["ask"], finding), settings)
+    if "allow" in ruled:
+        return "allow", _by(ruled["allow"], finding)
+    if listed or settings.network == "on":
+        return "allow", replace(finding, rule="allowed-host" if listed else "network-on")
+    return _ask(finding, settings)
+
+
+def failed(who: str, how: str) -> Finding:
+    return Finding("UNKNOWN", FAILED, f"{who} could not judge it ({how})")
+
+
+def _own_label(call: Call) -> list[Finding]:
+    label = call.arguments.get("security_risk") if isinstance(call.arguments, dict) else None
+    said = str(label).strip().upper()
+    reason = f"the agent itself calls it {said}"
+    return [Finding(risk, "own-label", reason) for risk in ORDER if risk == said]
+
+
+def _same(one: Call, other: Call) -> bool:
+    """The same command, or the same thing done to the same path, however it is labelled."""
+
+    def essence(call: Call) -> list[object]:
+        given = call.arguments if isinstance(call.arguments, dict) else {}
+        names = ("command", "is_input", "path", "pattern", "host", "port")
+        return [call.tool, *(given.get(name) or None for name in names)]
+
+    return essence(one) == essence(other)
+
+
+def _edits_the_workspace(tool: tools.Tool, analysis: Analysis, workspace: str) -> bool:
+    """Only so that the model hears why. The sandbox is what holds it to plan mode."""
+    written = [access.path for access in analysis.paths if access.writes]
+    return isinstance(tool, tools.FileEditor) and any(covers("*", p, workspace) for p in written)
+
+
+def _by(rule: Rule, finding: Finding, sure: bool = True) -> Finding:
+    verb = {"allow": "allows it", "ask": "asks for approval", "deny": "forbids it"}[rule.decision]
+    reason = f"the policy {verb if sure else 'may forbid what the shell computes here'}"
+    return Finding(finding.risk, rule.where, f"{reason}: {rule.reason}" if rule.reason else reason)
 
 
 def _needs_approval(finding: Finding, settings: Created) -> bool:
     if settings.confirm != "risky":
         return settings.confirm == "always"
     return finding.risk == "HIGH" or (finding.risk == "UNKNOWN" and settings.sandbox == "local")
+
+
+def _ask(finding: Finding, settings: Created, because_of_risk: bool = True) -> Decided:
+    if not settings.unattended:
+        return "ask", finding
+    why = finding.reason if because_of_risk else "every action needs approval"
+    reason = f"this needs approval ({why}), and nobody is there to give it."
+    return "deny", replace(finding, reason=reason)

@@ -3,6 +3,7 @@
 import asyncio
 from base64 import b64encode
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -11,23 +12,53 @@ from handrail_bus.log import Log
 from handrail_bus.session import Session
 from handrail_bus.worker import Duty, Worker
 from handrail_schemas.due import Judge, Work
-from handrail_schemas.events import Event
-from handrail_schemas.payloads import Verdict
+from handrail_schemas.events import Cost, Event
+from handrail_schemas.payloads import Call, Decision, Verdict
+from handrail_schemas.policy import Policy
 from handrail_schemas.tools import call_digest
 from handrail_schemas.verdicts import signed_bytes
-from handrail_security.policy import decide
+from handrail_security.opinions import Adviser, consult
+from handrail_security.policy import Decided, Terms, decide, decide_connection
+from handrail_security.risk import Finding
 
 QUICK_CHARS = 2000  # longer calls are judged in a thread, so that they hold up nobody else
 
 
-def serve(log: Log, duty: Duty, private_key: bytes) -> AbstractAsyncContextManager[None]:
-    key = Ed25519PrivateKey.from_private_bytes(private_key)
-    return Worker(log, "security", duty, partial(SecurityHandler, key=key)).running()
+@dataclass(frozen=True)
+class SecurityConfig:
+    private_key: bytes = field(repr=False)
+    policy: Policy
+    advisers: dict[str, Adviser]
+
+
+def serve(log: Log, duty: Duty, config: SecurityConfig) -> AbstractAsyncContextManager[None]:
+    key = Ed25519PrivateKey.from_private_bytes(config.private_key)
+    return Worker(log, "security", duty, partial(SecurityHandler, config=config, key=key)).running()
+
+
+async def judge(
+    call: Call, terms: Terms, advisers: dict[str, Adviser]
+) -> tuple[Decision, Finding, Cost | None]:
+    """Second opinions are not sought on what is denied, or what the user has allowed for good."""
+
+    async def decided(*opinions: Finding) -> Decided:
+        if len(str(call.arguments)) <= QUICK_CHARS:
+            return decide(call, terms, opinions)
+        return await asyncio.to_thread(decide, call, terms, opinions)
+
+    decision, finding = await decided()
+    if not advisers or decision == "deny" or finding.rule in ("finish", "allowed-before"):
+        return decision, finding, None
+    opinions = await consult(advisers, call, terms.settings.workspace)
+    costs = [cost for _, cost in opinions if cost]
+    decision, finding = await decided(*(each for each, _ in opinions if each))
+    return decision, finding, sum(costs, Cost()) if costs else None
 
 
 class SecurityHandler:
-    def __init__(self, session: Session, key: Ed25519PrivateKey) -> None:
+    def __init__(self, session: Session, config: SecurityConfig, key: Ed25519PrivateKey) -> None:
         self._session = session
+        self._config = config
         self._key = key
 
     def see(self, event: Event) -> None:
@@ -35,11 +66,13 @@ class SecurityHandler:
 
     async def handle(self, work: Work) -> None:
         assert isinstance(work, Judge)
-        session, action = self._session, work.action
-        if len(str(action.call.arguments)) <= QUICK_CHARS:
-            decision, finding = decide(action.call, session.settings)
+        session, state, action = self._session, self._session.state, work.action
+        policy = self._config.policy.tightened_by(state.repository_policy)
+        terms = Terms(session.settings, policy, tuple(state.standing))
+        if action in state.connections:
+            (decision, finding), cost = decide_connection(action.call, terms), None
         else:
-            decision, finding = await asyncio.to_thread(decide, action.call, session.settings)
+            decision, finding, cost = await judge(action.call, terms, self._config.advisers)
         verdict = Verdict(
             action_id=action.id,
             digest=call_digest(action.call),
@@ -51,4 +84,4 @@ class SecurityHandler:
         )
         signature = self._key.sign(signed_bytes(session.tenant, session.state.id, verdict))
         signed = verdict.model_copy(update={"signature": b64encode(signature).decode()})
-        await session.append(signed, f"verdict:{action.id}", action.reply_id)
+        await session.append(signed, f"verdict:{action.id}", action.reply_id, cost)

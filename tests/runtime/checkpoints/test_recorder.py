@@ -180,6 +180,7 @@ def test_following_changes_gives_the_tree_that_a_fresh_look_gives(
         lambda: some().rename(some()),
         lambda: some().symlink_to("nowhere"),
         lambda: some().unlink(),
+        lambda: (some() / ".git").mkdir(),
         lambda: shutil.rmtree(some()),
         lambda: write(some().parent, {".gitignore": random.choice(["a", "b/", "/c", "!a", ""])}),
     ]
@@ -215,3 +216,23 @@ def test_a_folder_that_is_swapped_for_a_link_never_leads_outside(workspace, reco
     seen = [item for tree in trees for item in items(recorder.store, tree)]
     assert seen
     assert not [i for i in seen if "only-outside" in i.path or i.size == len("private")]
+
+
+def test_a_nested_repository_and_a_worktree_have_rules_and_files_of_their_own(
+    workspace, recorder, copy, tmp_path
+):
+    (main := tmp_path / "main").mkdir()
+    repository(main, {".gitignore": "lib/"})
+    git(main, "worktree", "add", "-q", str(workspace))
+    write(workspace, {"lib/forced": "", "lib/other": ""}), git(workspace, "add", "-f", "lib/forced")
+    (workspace / "inner").mkdir()
+    repository(workspace / "inner", {"lib/core.c": "", ".gitignore": "*.o", "a.o": ""})
+    restored = copy()
+    assert all((restored / name).exists() for name in ("lib/forced", "inner/lib/core.c"))
+    assert sorted(recorder.left_out) == [".git", "inner/a.o", "lib/other"]
+
+
+def test_an_ignored_folder_that_becomes_a_file_is_noticed(workspace, recorder):
+    write(workspace, {".gitignore": "build/", "build/x": ""}), recorder.record()
+    shutil.rmtree(workspace / "build"), write(workspace, {"build": "script"})
+    assert recorder.may_have_changed()

@@ -1,18 +1,19 @@
-"""Snapshots on their way through the object store, and as patches."""
+"""Snapshots on their way through the object store."""
 
 import shutil
 from random import Random
 
 import pytest
 
-from handrail_runtime.checkpoints import changes, shipping
+from handrail_runtime.checkpoints import shipping
 from handrail_runtime.checkpoints.checkout import checkout
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.store import CheckpointError, Put, Store
 from handrail_runtime.checkpoints.tracker import Tracker
+from handrail_runtime.disk import Disk
 from handrail_schemas.limits import MIB
 from handrail_schemas.snapshots import EMPTY_TREE
-from tests.support.folders import contents, write
+from tests.support.folders import contents, git, write
 
 
 class Metered:
@@ -87,53 +88,13 @@ def test_no_snapshot_writes_outside_its_folder(store, tmp_path, places):
     assert "escaped" not in [path.name for path in tmp_path.iterdir()]
 
 
-@pytest.fixture
-def change(workspace, recorder, tmp_path):
-    """Gives a user's folder as it was, and the patch of what `work` did in the workspace."""
-
-    def make(files, work):
-        write(workspace, files)
-        mine, before = shutil.copytree(workspace, tmp_path / "mine"), recorder.record()
-        work()
-        return mine, changes.patch(recorder.store, before, recorder.record())
-
-    return make
-
-
-def test_a_patch_makes_every_kind_of_change_once(workspace, store, change):
-    def work():
-        write(workspace, {"crlf": "a\r\nx\r\n", "image": b"\0\2", "new/é \udcff": "no newline"})
-        (workspace / "old").rename(workspace / "renamed"), (workspace / "gone").unlink()
-        (workspace / "crlf").chmod(0o755), (workspace / "link").symlink_to("crlf")
-
-    files = {"crlf": "a\r\nb\r\n", "image": b"\0\1", "old": "same\n", "gone": "x"}
-    mine, patch = change(files | {".gitattributes": "* text=auto"}, work)
-    assert [changes.apply(store, patch, mine) for _ in "12"] == [True, False]
-    assert contents(mine) == contents(workspace)
-
-
-def test_a_file_that_became_ignored_is_not_deleted(workspace, store, change):
-    mine, patch = change({"data/x": "precious"}, lambda: write(workspace, {".gitignore": "data"}))
-    changes.apply(store, patch, mine)
-    assert contents(mine) == contents(workspace)
-
-
-def test_a_conflict_changes_nothing_and_names_the_file(workspace, store, change):
-    mine, patch = change({"a": "1", "b": "1"}, lambda: write(workspace, {"a": "2", "b": "2"}))
-    write(mine, {"b": "my own"})
-    before = contents(mine)
-    with pytest.raises(changes.Conflict, match="b: patch does not apply"):
-        changes.apply(store, patch, mine)
-    assert contents(mine) == before
-
-
-def test_a_patch_reaches_neither_a_repository_nor_through_a_link(
-    workspace, store, change, tmp_path
+async def test_a_copy_goes_by_the_rules_that_were_around_its_folder(
+    log, workspace, recorder, tmp_path
 ):
-    mine, patch = change({}, lambda: write(workspace, {".git/hooks/x": "", "d/f": "1"}))
-    assert b".git/" not in patch
-    (mine / "d").symlink_to(tmp_path)
-    for each in (patch, patch.replace(b"d/f", b".git/config")):
-        with pytest.raises(changes.Conflict):
-            changes.apply(store, each, mine)
-    assert (list(contents(mine)), (tmp_path / "f").exists()) == (["d"], False)
+    git(workspace.parent, "init", "-q")
+    write(workspace.parent, {".gitignore": "node_modules/\r\n/anchored\r\n"})
+    snapshot = await Tracker(recorder, log.blobs).snapshot(None)
+    async with Disk(tmp_path / "host", "t", log.blobs, lambda _: shutil.which("git"), 0) as disk:
+        copy = disk.copy("c", (await disk.restore("c", snapshot.digest))[0])
+        write(copy, {"node_modules/x": "", "anchored": "", "env/.gitignore": "*", "env/lib": ""})
+        assert list((await disk.tracker(copy).snapshot(None)).left_out) == ["env", "node_modules"]

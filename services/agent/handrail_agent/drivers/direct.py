@@ -47,7 +47,7 @@ class DirectDriver:
         body: dict[str, Any] = {
             "model": endpoint.model.removeprefix("openai/"),
             "messages": request.messages,
-            "tools": request.tools,
+            **({"tools": request.tools} if request.tools else {}),
             "stream": True,
         }
         if endpoint.where not in self._without_usage:

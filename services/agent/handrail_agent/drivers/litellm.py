@@ -41,7 +41,7 @@ class LiteLLMDriver:
             stream = await litellm.acompletion(
                 model=endpoint.model,
                 messages=_copy(request.messages),
-                tools=_copy(request.tools),
+                tools=_copy(request.tools) or None,
                 api_base=endpoint.base_url,
                 api_key=endpoint.api_key or (NO_KEY if keyless else None),
                 stream=True,

@@ -2,12 +2,12 @@
 
 import os
 import threading
-from contextlib import suppress
-from os.path import dirname
-from typing import IO
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from os.path import dirname
 from pathlib import Path
+from typing import IO
 
 from handrail_runtime.checkpoints import layout
 from handrail_runtime.checkpoints.layout import Kind

@@ -1,76 +1,109 @@
 """What git would ignore by `.gitignore`, `info/exclude` and the user's list, unless tracked."""
 
 import os
+import re
 import subprocess
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from handrail_runtime.checkpoints.index import tracked_paths
+from handrail_runtime.checkpoints.index import read_index
 from handrail_runtime.checkpoints.opening import read_if_there
 from handrail_runtime.checkpoints.store import Store
-from handrail_schemas.limits import CHECKPOINT_PATHS, MIB
+from handrail_schemas.limits import CHECKPOINT_PATHS, KIB, MIB
 
-INDEX, EXCLUDE = ".git/index", ".git/info/exclude"
+EXCLUDE = ".git/info/exclude"
+INHERITED = "inherited-rules"
 MATCH_SECONDS = 30
+_UNANCHORED = re.compile(rb"(?m)^!?(?:\*\*/)?[^/#\r\n][^/\r\n]*/?(?=\r?$)")
 
 
 class Ignores:
-    def __init__(self, store: Store, root: Path, alone: bool) -> None:
-        """Unless `alone`, the rules of a repository around the folder apply too."""
+    def __init__(self, store: Store, root: Path, is_copy: bool) -> None:
+        self.outer_rules = ""
+        """Those that come from outside the folder, for a copy of it to go by."""
         self._store = store
         self._root = self._top = root
-        self._alone = alone
+        self._is_copy = is_copy
+        self._nested: set[str] = set()
         self._matched: dict[str, bool] = {}
         """What the rules match, and whether it is tracked all the same."""
-        self._tracked: set[str] | None = None
+        self._tracked: dict[Path, set[str]] = {}
 
     def reload(self) -> None:
-        self._matched, self._tracked = {}, None
-        around = () if self._alone else (self._root, *self._root.parents)
+        self._matched, self._tracked, self._nested = {}, {}, set()
+        around = () if self._is_copy else (self._root, *self._root.parents)
         self._use(next((top for top in around if os.path.lexists(top / ".git")), self._root))
-        if self._top != self._root and self._match([f"../{self._root.name}"]):
+        if self._top != self._root and self._match(self._top, [f"../{self._root.name}"]):
             self._use(self._root)  # as when a home folder is a repository that ignores all
 
+    def note_repository(self, folder: str, exists: bool) -> None:
+        """The rules start again inside another repository."""
+        (self._nested.add if exists and folder else self._nested.discard)(folder)
+
     def among(self, paths: list[str]) -> set[str]:
-        for path in (matched := self._match(paths)):
-            self._matched[path] = self._is_tracked(path)
+        by_top = defaultdict(list)
+        for path in paths:
+            by_top[self._top_of(path)].append(path)
+        matched = [path for top, its in by_top.items() for path in self._match(top, its)]
+        self._matched |= {path: self._is_tracked(path) for path in matched}
         return {path for path in matched if not self._matched[path]}
 
     def after_new_index(self) -> set[str]:
         """The paths that became tracked, or ceased to be, in spite of a rule."""
-        self._tracked = None
+        self._tracked = {}
         return {path for path, was in self._matched.items() if self._is_tracked(path) != was}
+
+    def _top_of(self, path: str) -> Path:
+        while self._nested and (path := path.rpartition("/")[0]):
+            if path in self._nested:
+                return self._root / path
+        return self._top
 
     def _use(self, top: Path) -> None:
         self._top = top
-        rules = [_users_own(self._store.find_git()), read_if_there(top, EXCLUDE, MIB)]
-        self._store.keep("info/exclude", b"\n".join(rules))
+        if self._is_copy:
+            own = outer = read_if_there(self._store.folder, INHERITED, MIB)
+        else:
+            own = _users_own(self._store.find_git())
+            above = [each for each in reversed(self._root.parents) if each.is_relative_to(top)]
+            lists = [read_if_there(each, ".gitignore", MIB) for each in above]
+            outer = b"\n".join([own, *_UNANCHORED.findall(b"\n".join(lists))]).strip()
+        self.outer_rules = outer[: 64 * KIB].decode(errors="replace")
+        self._store.keep("info/exclude", b"\n".join([own, read_if_there(top, EXCLUDE, MIB)]))
 
-    def _match(self, paths: list[str]) -> list[str]:
-        if not paths:
-            return []
+    def _match(self, top: Path, paths: list[str]) -> list[str]:
+        base = max(top, self._root)
+        prefix = "" if base == self._root else f"{base.relative_to(self._root)}/"
         matched = self._store.run(
-            f"--work-tree={self._top}",
+            f"--work-tree={top}",
             *("check-ignore", "--no-index", "--stdin", "-z"),
-            given=os.fsencode("".join(f"./{path}\0" for path in paths)),
-            cwd=self._root,
+            given=os.fsencode("".join(f"./{path.removeprefix(prefix)}\0" for path in paths)),
+            cwd=base,
             ok=(0, 1),
             seconds=MATCH_SECONDS,
         )
-        return [path.removeprefix("./") for path in os.fsdecode(matched).split("\0")[:-1]]
+        return [prefix + path.removeprefix("./") for path in os.fsdecode(matched).split("\0")[:-1]]
 
     def _is_tracked(self, path: str) -> bool:
         """A folder is if anything in it is."""
-        if self._tracked is None:
-            sha256 = b"objectformat = sha256" in read_if_there(self._top, ".git/config", MIB)
-            index, self._tracked = read_if_there(self._top, INDEX, 64 * MIB), set()
-            for each in islice(tracked_paths(index, 32 if sha256 else 20), CHECKPOINT_PATHS):
-                while each and each not in self._tracked and len(self._tracked) < CHECKPOINT_PATHS:
-                    self._tracked.add(each)
-                    each = each.rpartition("/")[0]
-        return str(self._root.relative_to(self._top) / path) in self._tracked
+        if (top := self._top_of(path)) not in self._tracked:
+            self._tracked[top] = _tracked_in(top)
+        return str((self._root / path).relative_to(top)) in self._tracked[top]
+
+
+def _tracked_in(top: Path) -> set[str]:
+    pointer = read_if_there(top, ".git", 4096).removeprefix(b"gitdir:").strip().replace(b"\0", b"")
+    data, tracked = top / (os.fsdecode(pointer) or ".git"), set[str]()
+    id_bytes = 32 if b"objectformat = sha256" in read_if_there(data, "config", MIB) else 20
+    entries = read_index(read_if_there(data, "index", 64 * MIB), id_bytes)
+    for _, path in islice(entries, CHECKPOINT_PATHS):
+        while path and path not in tracked and len(tracked) < CHECKPOINT_PATHS:
+            tracked.add(path)
+            path = path.rpartition("/")[0]
+    return tracked
 
 
 @cache

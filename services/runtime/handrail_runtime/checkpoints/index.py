@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 _STAT_BYTES = 40
+_MODE_AT = 24
 _EXTENDED = 0x4000
 
 
-def tracked_paths(index: bytes, id_bytes: int = 20) -> Iterator[str]:
-    """As many as can be read. A damaged index only means that ignore rules apply to more."""
+def read_index(index: bytes, id_bytes: int = 20) -> Iterator[tuple[int, str]]:
+    """The mode and path of each entry, for as far as they can be read."""
     with suppress(struct.error, ValueError, IndexError):
         magic, version, count = struct.unpack_from("!4sII", index)
         at, path = 12, b""
@@ -30,4 +31,4 @@ def tracked_paths(index: bytes, id_bytes: int = 20) -> Iterator[str]:
             end = index.index(0, at, at + 4097 - len(shared))
             path = shared + index[at:end]
             at = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
-            yield os.fsdecode(path)
+            yield struct.unpack_from("!I", index, start + _MODE_AT)[0], os.fsdecode(path)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from handrail_runtime.checkpoints.ignores import Ignores
 from handrail_runtime.checkpoints.layout import Kind
 from handrail_runtime.checkpoints.opening import open_file, read_link
 from handrail_runtime.checkpoints.scanner import Entry, Scanner, TooLarge
+from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.store import Put, Store
 from handrail_schemas.snapshots import EMPTY_TREE, IGNORED, PIECE_BYTES
 
@@ -25,8 +27,19 @@ _LOGINS = re.compile(
 )
 
 
+class _HoldsSecret(Exception):
+    pass
+
+
 class Recorder:
-    def __init__(self, root: Path, store: Store, data: Path, watch: "Watch | None" = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        store: Store,
+        data: Path,
+        watch: "Watch | None" = None,
+        screen: Screen | None = None,
+    ) -> None:
         """`data` is Handrail's data folder, which may be in the root or around it."""
         self.store = store
         self.tree: str | None = None
@@ -34,8 +47,9 @@ class Recorder:
         self._data = os.path.relpath(data, root)
         self._with_history = True
         self._unsaved = False
-        ignores = Ignores(store, root, alone=root.is_relative_to(data))
-        self._scanner = Scanner(root, ignores, self._excuse, self._on_folder)
+        self._screen = screen or Screen()
+        self.ignores = Ignores(store, root, is_copy=root.is_relative_to(data))
+        self._scanner = Scanner(root, self.ignores, self._excuse, self._on_folder, self._screen)
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -44,7 +58,8 @@ class Recorder:
     def may_have_changed(self) -> bool:
         changed = self._watch.peek() if self._watch and self.tree else None
         return changed is None or any(
-            self.left_out.get(path) != IGNORED or path.endswith(".gitignore") for path in changed
+            replaced or self.left_out.get(path) != IGNORED or path.endswith(".gitignore")
+            for path, replaced in changed.items()
         )
 
     def record(self, thorough: bool = False) -> str:
@@ -70,14 +85,14 @@ class Recorder:
         """Leave the picture, so that the next recorder of this folder need not read it all."""
         if self._watch:
             self._watch.close()
-        if self.tree and self._unsaved:
+        if self.tree and self._unsaved and not self._screen.masker:
             with suppress(OSError):
                 self.store.keep(PICTURE, json.dumps([self.tree, self._scanner.picture]).encode())
 
     def _load(self) -> str:
         with suppress(OSError, ValueError, TypeError):
             tree, folders = json.loads((self.store.folder / PICTURE).read_bytes())
-            if self.store.has(tree):
+            if not self._screen.masker and self.store.has(tree):  # it was not searched for these
                 self._scanner.load(
                     {
                         folder: {name: Entry(Kind(e[0]), *e[1:]) for name, e in entries.items()}
@@ -108,23 +123,33 @@ class Recorder:
                 try:
                     yield from self._file(path, new)
                     continue
-                except OSError:
-                    self._scanner.put(path, new := Entry(Kind.LEFT_OUT, "unreadable"))
+                except (OSError, _HoldsSecret) as error:
+                    why = (
+                        "unreadable" if isinstance(error, OSError) else f"holds the secret {error}"
+                    )
+                    self._scanner.put(path, new := Entry(Kind.LEFT_OUT, why))
             if new:
                 yield _whole(layout.place(new.kind, path), layout.REGULAR, new.detail.encode())
 
     def _file(self, path: str, entry: Entry) -> Iterator[Put]:
         place, mode = layout.place(Kind.FILE, path, entry.detail), entry.detail
         if mode == layout.LINK:
-            yield _whole(place, mode, read_link(self._root, path))
-            return
-        with open_file(self._root, path) as file:
-            if entry.size > PIECE_BYTES:
-                yield Put(place, mode, entry.size, _pieces(file, entry.size))
-            elif layout.is_history(path) and path.endswith("/config"):
-                yield _whole(place, mode, _LOGINS.sub(b"", file.read(entry.size)))
-            else:
-                yield _whole(place, mode, file.read(entry.size))
+            data = read_link(self._root, path)
+        else:
+            with open_file(self._root, path) as file:
+                if entry.size > PIECE_BYTES:
+                    self._search(path, file)
+                    yield Put(place, mode, entry.size, _pieces(file, entry.size))
+                    return
+                data = file.read(entry.size)
+        if layout.is_history(path) and path.endswith("/config"):
+            data = _LOGINS.sub(b"", data)
+        self._search(path, BytesIO(data))
+        yield _whole(place, mode, data)
+
+    def _search(self, path: str, file: IO[bytes]) -> None:
+        if name := self._screen.secret_in(path, file):
+            raise _HoldsSecret(name)
 
 
 def _whole(place: str, mode: str, data: bytes) -> Put:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from handrail_runtime.checkpoints.ignores import EXCLUDE, INDEX, Ignores
+from handrail_runtime.checkpoints.ignores import EXCLUDE, Ignores
 from handrail_runtime.checkpoints.layout import EXECUTABLE, LINK, REGULAR, Kind, is_history
 from handrail_runtime.checkpoints.opening import open_folder
+from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.store import CheckpointError
 from handrail_schemas import limits
 from handrail_schemas.snapshots import IGNORED
@@ -45,9 +46,10 @@ class Scanner:
         ignores: Ignores,
         excuse: Callable[[str], str | None],
         on_folder: Callable[[int, str], None],
+        screen: Screen,
     ) -> None:
         """`excuse` may give a reason to leave a path out. `on_folder` sees each before its list."""
-        self._root, self._ignores = root, ignores
+        self._root, self._ignores, self._screen = root, ignores, screen
         self._excuse, self._on_folder = excuse, on_folder
         self.load({})
 
@@ -66,8 +68,9 @@ class Scanner:
             named, whole = set[str](), [""]
         else:
             named = changed
-            reruled = {path for path in named if os.path.basename(path) == ".gitignore"}
-            reruled |= self._ignores.after_new_index() if INDEX in named else set()
+            reruled = {path for path in named if os.path.basename(path) in (".gitignore", ".git")}
+            if any(path.endswith("/index") and is_history(path) for path in named):
+                reruled |= self._ignores.after_new_index()
             whole = [_folder(path) for path in reruled if _folder(path) in self.picture]
         edits: dict[str, tuple[Entry | None, Entry | None]] = {}
         listed: set[str] = set()
@@ -76,6 +79,8 @@ class Scanner:
             for folder in set(whole) - listed:
                 found |= self._list(folder)
             listed.update(whole)
+            for path in (path for path in found if f"/{path}".endswith("/.git")):
+                self._ignores.note_repository(_folder(path), exists=bool(found[path]))
             ignored = self._ignores.among(
                 [
                     path
@@ -161,6 +166,12 @@ class Scanner:
         mode, history = info.st_mode, is_history(path)
         if history and path.endswith(".lock"):  # restored, it would stop git for good
             return None
+        if self._screen.unspeakable(path):
+            return None
+        if not ignored and self._screen.forbids(path):
+            return Entry(Kind.LEFT_OUT, "forbidden by policy")
+        if path == ".git" and not stat.S_ISDIR(mode):
+            return Entry(Kind.LEFT_OUT, "its history is outside the workspace")
         if reason := IGNORED if ignored else self._excuse(path):
             return Entry(Kind.LEFT_OUT, reason)
         if path.count("/") >= limits.CHECKPOINT_DEPTH or len(os.fsencode(path)) > PATH_BYTES:

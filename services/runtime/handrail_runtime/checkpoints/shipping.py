@@ -53,15 +53,17 @@ def tree_of(chain: Chain) -> str:
     return chain[-1].manifest.tree if chain else EMPTY_TREE
 
 
-async def ship(store: Store, blobs: Blobs, chain: Chain, tree: str) -> Chain:
+async def ship(store: Store, blobs: Blobs, chain: Chain, tree: str, ignore: str) -> Chain:
     """Store `tree` as the next snapshot of the chain, unless it is the last one."""
-    if chain and tree == tree_of(chain):
+    if chain and (tree, ignore) == (tree_of(chain), chain[-1].manifest.ignore):
         return chain
     number, step = chain[-1].manifest.number + 1 if chain else 0, 1
     while number and number % (step * SKIP) == 0:
         step *= SKIP
     kept = [link for link in chain if link.manifest.number <= number - step][: LONGEST_CHAIN - 1]
-    manifest = Manifest(tree=tree, number=number, parent=kept[-1].snapshot if kept else None)
+    manifest = Manifest(
+        tree=tree, number=number, parent=kept[-1].snapshot if kept else None, ignore=ignore
+    )
     with store.scratch() as pack:
         if tree != EMPTY_TREE:
             await in_thread(store.pack, tree_of(kept), tree, pack)

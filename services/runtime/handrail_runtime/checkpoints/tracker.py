@@ -54,7 +54,7 @@ class Tracker:
         """Record the folder and store it. Must not be cancelled, but by `close`."""
         async with self._lock:
             began, (until, problem) = time.monotonic(), self._failure
-            if began < until:
+            if began < until and not thorough:
                 raise CheckpointError(problem)
             try:
                 try:
@@ -83,7 +83,9 @@ class Tracker:
         while True:
             try:
                 before = after if after and isinstance(after, list) else await self._chain(after)
-                chain = await shipping.ship(self.store, self._blobs, before, tree)
+                chain = await shipping.ship(
+                    self.store, self._blobs, before, tree, self._recorder.ignores.outer_rules
+                )
                 break
             except Unavailable:
                 if time.monotonic() > deadline:
@@ -94,7 +96,7 @@ class Tracker:
             changes = await in_thread(self.store.differences, tree_of(before), tree)
             inside = [each.place for each in changes if each.place.startswith(f"{FILES}/")]
             files = [well_formed(place.partition("/")[2]) for place in inside[:NAMED]]
-        left_out = self._recorder.left_out
+        left_out = collapsed(self._recorder.left_out)
         return Snapshot(chain, files, most_telling(left_out), len(left_out))
 
     async def _chain(self, snapshot: Chain | str | None) -> Chain:
@@ -103,6 +105,13 @@ class Tracker:
             named = snapshot or self._latest or (self.store.folder / LATEST).read_text()
             return await shipping.fetch(self.store, self._blobs, str(named)) if named else []
         return []
+
+
+def collapsed(left_out: dict[str, str]) -> dict[str, str]:
+    """A folder that ignores all that is in it, as a virtual environment does, is named once."""
+    whole = {path.rpartition("/")[0] for path in left_out if path.endswith("/.gitignore")}
+    around = {path: path.rpartition("/")[0] for path in left_out}
+    return {around[path] if around[path] in whole else path: why for path, why in left_out.items()}
 
 
 def most_telling(left_out: dict[str, str]) -> dict[str, str]:

@@ -11,15 +11,8 @@ from contextlib import suppress
 
 from inotify_simple import INotify, flags
 
-_CHANGES = (
-    flags.MODIFY
-    | flags.CLOSE_WRITE
-    | flags.ATTRIB
-    | flags.CREATE
-    | flags.DELETE
-    | flags.MOVED_FROM
-    | flags.MOVED_TO
-)
+_REPLACED = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
+_CHANGES = _REPLACED | flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB
 _GONE = flags.DELETE_SELF | flags.MOVE_SELF | flags.UNMOUNT
 MOST_PATHS = 20_000  # past this, looking at everything is as quick
 
@@ -44,7 +37,7 @@ class Watcher:
                     watch.changed = None
             for watch, folder in self.folders.get(event.wd, {}).items():
                 if event.name:
-                    watch.note(os.path.join(folder, event.name))
+                    watch.note(os.path.join(folder, event.name), bool(event.mask & _REPLACED))
                 elif event.mask & _GONE and not folder:
                     watch.changed = None
             if event.mask & flags.IGNORED:
@@ -55,8 +48,8 @@ class Watch:
     """One workspace's share of the watcher."""
 
     def __init__(self, watcher: Watcher) -> None:
-        self.changed: set[str] | None = None
-        """None means that anything may have."""
+        self.changed: dict[str, bool] | None = None
+        """Each path, and whether it was made, moved or deleted. None means that anything may be."""
         self._watcher = watcher
         self._held: set[int] = set()
 
@@ -73,22 +66,22 @@ class Watch:
                 watcher.folders[held][self] = folder
                 self._held.add(held)
 
-    def note(self, path: str) -> None:
+    def note(self, path: str, replaced: bool) -> None:
         if self.changed is not None:
-            self.changed.add(path)
+            self.changed[path] = replaced or self.changed.get(path, False)
             if len(self.changed) > MOST_PATHS:
                 self.changed = None
 
-    def peek(self) -> set[str] | None:
+    def peek(self) -> dict[str, bool] | None:
         with self._watcher.lock:
             self._watcher.drain()
-            return None if self.changed is None else set(self.changed)
+            return None if self.changed is None else dict(self.changed)
 
     def take(self) -> set[str] | None:
         with self._watcher.lock:
             self._watcher.drain()
-            changed, self.changed = self.changed, set()
-            return changed
+            changed, self.changed = self.changed, {}
+            return None if changed is None else set(changed)
 
     def close(self) -> None:
         watcher = self._watcher

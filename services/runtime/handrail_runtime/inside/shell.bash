@@ -14,13 +14,24 @@ export -n PROMPT_COMMAND _HANDRAIL_CONTROL _HANDRAIL_SCRATCH
 # Carry on from where the last shell was.
 [[ -f $__hr_scratch/saved ]] && . "$__hr_scratch/saved" 2>/dev/null
 
+# A secret is in the environment for one command, and is never saved.
+__hr_bind() {
+    builtin export "$1=$2"
+    __hr_bound+=("$1")
+}
+
 __hr_save() {
+    builtin unset -v ${__hr_bound+"${__hr_bound[@]}"} __hr_bound
     { builtin export -p; builtin printf 'cd -- %q\n' "$PWD"; } >|"$__hr_scratch/saved"
 }
 
 __hr_begin() {
     __hr_busy=1
     builtin trap - INT
+    [[ ! -s $__hr_scratch/secrets ]] || {
+        builtin . "$__hr_scratch/secrets"
+        builtin : >|"$__hr_scratch/secrets"
+    }
     builtin export _HANDRAIL_ACTION=$__hr_token-$__hr_number.
     builtin printf '\e_%s begin %s\a' "$__hr_token" "$__hr_number" >/dev/tty
     builtin return "$__hr_last"  # so that $? is that of the command before

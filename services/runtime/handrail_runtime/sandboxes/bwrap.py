@@ -7,12 +7,14 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from handrail_runtime.fence import Fence, inode
 from handrail_runtime.sandboxes.environment import clean_environment
-from handrail_runtime.sandboxes.plan import Plan, Site
+from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan, Site
 from handrail_runtime.sandboxes.toolchains import toolchains
 
 CONTROL = "/run/handrail"
 SCRATCH = "/run/shell"
+PROXY_PORT = 31280
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
 # Only root can read these, but Handrail may be run by root.
 PRIVATE = (
@@ -51,11 +53,32 @@ def plan(site: Site) -> Plan:
     for folder in sorted(toolchains(env, home, site.workspace)):
         if folder not in mounts and not shown(folder):
             mount("--ro-bind", folder, folder)
-    mount("--bind", site.workspace, site.copy or site.workspace)
+    fence, files = site.fence or Fence(), site.copy or site.workspace
+    writable = "--ro-bind" if fence.read_only else "--bind"
+    mount(writable, site.workspace, files)
     for target, (option, *paths) in list(mounts.items()):
         source = Path(paths[0]).resolve()
         if option.endswith("bind") and site.data.is_relative_to(source):
             mount("--tmpfs", target / site.data.relative_to(source))
+    fenced: dict[str, int] = {}
+    for path in fence.frozen + fence.hidden:
+        if path.is_relative_to(files):
+            target = site.workspace / path.relative_to(files)
+            # A mount point cannot be renamed, so the path cannot be moved out from under its rule.
+            for outer in path.relative_to(files).parents[:-1]:
+                mount(writable, site.workspace / outer, files / outer)
+                fenced[str(site.workspace / outer)] = inode(files / outer)
+        elif not shown(target := path):
+            continue
+        hidden = path in fence.hidden
+        blank = site.folder / (NO_FOLDER if path.is_dir() else NO_FILE)
+        mount("--ro-bind", target, blank if hidden else path)
+        fenced[str(target)] = 0 if hidden else fence.inodes[path]
+    if fence.network:
+        proxy = f"http://127.0.0.1:{PROXY_PORT}"
+        named = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
+        env |= named | {name.lower(): value for name, value in named.items()}
+        env["NODE_USE_ENV_PROXY"] = "1"
     mount("--ro-bind", CONTROL, site.folder)
     mount("--proc", "/proc")
     mount("--dev", "/dev")
@@ -76,6 +99,11 @@ def plan(site: Site) -> Plan:
         control=CONTROL,
         scratch=SCRATCH,
         files={"gitconfig": _git_identity()},
+        mark=fence.mark,
+        mounts=fenced,
+        metered=True,
+        in_memory=["/dev", *(str(path) for path, how in mounts.items() if how[0] == "--tmpfs")],
+        proxy_port=PROXY_PORT if fence.network else 0,
     )
 
 
@@ -91,7 +119,9 @@ def can_show_at(path: str) -> bool:
 @cache
 def _git_identity() -> str:
     """The user's name and address, so that commits work. The rest of ~/.gitconfig stays out."""
-    lines = ["[include]", "path = /etc/gitconfig", "[user]"]
+    lines = ["[include]", "path = /etc/gitconfig"]
+    lines += ["[branch]", "autoSetupMerge = false"]  # which would write to .git/config
+    lines += ["[user]", "name = Handrail", "email = handrail@localhost"]
     with suppress(OSError, subprocess.SubprocessError):
         command = [
             shutil.which("git", path=f"/usr/local/bin:{os.defpath}") or "/usr/bin/git",

@@ -10,5 +10,6 @@ def plan(site: Site) -> Plan:
         env=clean_environment(),
         workspace=str(site.workspace),
         control=str(site.folder),
+        mark=site.fence.mark if site.fence else "",
         scratch=str(site.folder / "scratch"),
     )

@@ -3,6 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from handrail_runtime.fence import Fence
+
+NO_FILE, NO_FOLDER = "no-file", "no-folder"
+"""In the control folder: what stands in for a path that may not be read."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,7 @@ class Site:
     """Takes a name, and a folder that the program must not be in."""
     copy: Path | None = None
     """Where the files really are, if not at `workspace`."""
+    fence: "Fence | None" = None
 
 
 @dataclass(frozen=True)
@@ -33,3 +41,11 @@ class Plan:
     """A folder inside for the shell's own notes."""
     files: dict[str, str] = field(default_factory=dict)
     """To be put in the control folder."""
+    mark: str = ""
+    """Of the fence. A sandbox with another is replaced."""
+    mounts: dict[str, int] = field(default_factory=dict)
+    """Paths inside that must turn out to be mounts of these inodes. 0 is any."""
+    metered: bool = False
+    """All its processes descend from one, so they can be counted and ended."""
+    in_memory: list[str] = field(default_factory=list)
+    proxy_port: int = 0

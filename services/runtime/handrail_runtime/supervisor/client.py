@@ -14,8 +14,17 @@ from typing import Self
 from handrail_bus.tasks import stop
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.supervisor import protocol
-from handrail_runtime.supervisor.protocol import Interrupt, Leave, Open, Reply, Request, Run, Terms
-from handrail_schemas.limits import SANDBOX_IDLE_SECONDS
+from handrail_runtime.supervisor.protocol import (
+    Grant,
+    Interrupt,
+    Leave,
+    Open,
+    Reply,
+    Request,
+    Run,
+    Target,
+    Terms,
+)
 from handrail_schemas.payloads import Observation
 
 START_SECONDS = 60
@@ -23,14 +32,13 @@ LEAVE_SECONDS = 10
 ATTEMPTS = 3
 
 OnOutput = Callable[[str], Awaitable[None]]
+OnWant = Callable[[Target], None]
 
 
 class Supervisor:
-    def __init__(
-        self, data: Path, keep_sandboxes: bool, idle_seconds: float = SANDBOX_IDLE_SECONDS
-    ) -> None:
+    def __init__(self, data: Path, terms: Terms) -> None:
         self._data = data
-        self._terms = Terms(keep=keep_sandboxes, idle_seconds=idle_seconds)
+        self._terms = terms
         self._ids = count()
         self._waiting: dict[int, asyncio.Queue[Reply | None]] = {}
         self._connecting = asyncio.Lock()
@@ -54,24 +62,34 @@ class Supervisor:
         if self._listener:
             await stop(self._listener)
 
-    async def find(self, name: str) -> str | None:
-        return (await self._ask(Open(name=name, terms=self._terms))).sandbox_id
+    async def find(self, name: str, mark: str) -> Reply:
+        """The sandbox, if there is one with that fence. One with another is ended."""
+        return await self._ask(Open(name=name, mark=mark, terms=self._terms))
 
-    async def open(self, name: str, plan: Plan) -> str:
-        sandbox_id = (await self._ask(Open(name=name, plan=plan, terms=self._terms))).sandbox_id
+    async def open(self, name: str, plan: Plan, since: float = 0) -> str:
+        terms = self._terms.model_copy(update={"since": since})
+        sandbox_id = (await self._ask(Open(name=name, plan=plan, terms=terms))).sandbox_id
         assert sandbox_id
         return sandbox_id
 
-    async def run(self, run: Run, on_output: OnOutput | None = None) -> Observation:
-        observation = (await self._ask(run, on_output)).observation
+    async def run(
+        self, run: Run, on_output: OnOutput | None = None, on_want: OnWant | None = None
+    ) -> Observation:
+        observation = (await self._ask(run, on_output, on_want)).observation
         assert observation
         return observation
+
+    async def grant(self, name: str, grant: Grant) -> None:
+        await self._ask(grant.model_copy(update={"name": name}))
 
     async def interrupt(self, run: Run) -> None:
         await self._ask(Interrupt(name=run.name, claim=run.claim))
 
     async def _ask(
-        self, body: Open | Run | Interrupt | Leave, on_output: OnOutput | None = None
+        self,
+        body: Open | Run | Grant | Interrupt | Leave,
+        on_output: OnOutput | None = None,
+        on_want: OnWant | None = None,
     ) -> Reply:
         for _ in range(ATTEMPTS):
             writer = await self._connect()
@@ -82,10 +100,12 @@ class Supervisor:
                 while reply := await replies.get():
                     if reply.error:
                         raise protocol.SandboxFailed(reply.error)
-                    if reply.live is None:
+                    if reply.live is None and reply.wants is None:
                         return reply
-                    if on_output:
+                    if reply.live and on_output:
                         await on_output(reply.live)
+                    if reply.wants and on_want:
+                        on_want(reply.wants)
             finally:
                 del self._waiting[request.id]
         raise self._broken("keeps dying")

@@ -9,11 +9,11 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from handrail_runtime.sandboxes.plan import Plan
+from handrail_schemas import limits
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.limits import EVENT_BYTES
 from handrail_schemas.payloads import Call, Observation
 
-LINE_BYTES = 2 * EVENT_BYTES
+LINE_BYTES = 2 * limits.EVENT_BYTES
 GREETING = b"handrail-supervisor 1\n"
 
 
@@ -26,7 +26,13 @@ class Terms(BaseModel):
 
     keep: bool
     """Not as soon as its worker has gone."""
-    idle_seconds: float
+    idle_seconds: float = limits.SANDBOX_IDLE_SECONDS
+    seconds: float = limits.SANDBOX_SECONDS
+    memory_bytes: int = limits.SANDBOX_MEMORY_BYTES
+    disk_bytes: int = limits.SANDBOX_DISK_BYTES
+    processes: int = limits.SANDBOX_PROCESSES
+    since: float = 0
+    """Files that were written after this time count towards the disk limit."""
 
 
 class Open(BaseModel):
@@ -34,6 +40,8 @@ class Open(BaseModel):
 
     op: Literal["open"] = "open"
     name: str
+    mark: str | None = None
+    """A sandbox with another fence is ended first."""
     plan: Plan | None = None
     terms: Terms
 
@@ -48,6 +56,23 @@ class Run(BaseModel):
     """The claim's sequence. A sandbox refuses any older than the last that it saw."""
     call: Call
     interrupted: bool = False
+    bound: dict[str, str] = Field(default_factory=dict, repr=False)
+    """The secrets that the command gets."""
+    masked: list[tuple[str, str]] = Field(default_factory=list, repr=False)
+
+
+Target = tuple[str, int]
+
+
+class Grant(BaseModel):
+    """The answer to a sandbox that wants to reach a host."""
+
+    op: Literal["grant"] = "grant"
+    name: str = ""
+    target: Target
+    refusal: str
+    private: bool
+    """It may have an address that is not on the internet."""
 
 
 class Interrupt(BaseModel):
@@ -64,13 +89,16 @@ class Leave(BaseModel):
 
 class Request(BaseModel):
     id: int
-    body: Annotated[Open | Run | Interrupt | Leave, Field(discriminator="op")]
+    body: Annotated[Open | Run | Grant | Interrupt | Leave, Field(discriminator="op")]
 
 
 class Reply(BaseModel):
     id: int
     live: str | None = None
     """Output so far. The final reply is still to come."""
+    wants: Target | None = None
+    """So it is after this."""
+    replaced: bool = False
     error: str | None = None
     sandbox_id: str | None = None
     observation: Observation | None = None

@@ -6,14 +6,18 @@ import shlex
 import shutil
 import signal
 import subprocess
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
-from handrail_runtime.sandboxes.plan import Plan
-from handrail_runtime.supervisor.protocol import Run, SandboxFailed, unknown
+from handrail_runtime.network.proxy import Proxy
+from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan
+from handrail_runtime.supervisor.confining import confine
+from handrail_runtime.supervisor.meter import Meter, family
+from handrail_runtime.supervisor.protocol import Run, SandboxFailed, Target, Terms, unknown
 from handrail_runtime.tools import EXECUTORS
 from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
 from handrail_runtime.tools.helper import Helper
@@ -25,6 +29,7 @@ from handrail_schemas.payloads import Observation
 from handrail_schemas.values import new_id
 
 CLOSE_SECONDS = 2
+LOOK_SECONDS, IDLE_LOOK_SECONDS = 0.2, 3
 NO_NAMESPACES = (
     "This system does not let bubblewrap make namespaces. Allow unprivileged user namespaces "
     "(on Ubuntu, with an AppArmor profile for bwrap), or run unconfined with --sandbox local."
@@ -32,8 +37,14 @@ NO_NAMESPACES = (
 
 
 class Sandbox:
-    def __init__(self, plan: Plan, folder: Path) -> None:
+    def __init__(self, plan: Plan, folder: Path, terms: Terms | None = None) -> None:
         self.id = new_id()
+        self.mark = plan.mark
+        self.proxy = Proxy()
+        self._terms = terms or Terms(keep=False)
+        self._killed_as: str | None = None
+        self._watch: asyncio.Task[None] | None = None
+        self._stirred = asyncio.Event()
         self.claim = 0
         self._interrupted_claim = 0
         self._folder = folder
@@ -59,7 +70,7 @@ class Sandbox:
         self._helper.send('. "$control/init.sh"')
         self._context = Context(plan, folder, self._shell, self._helper)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
-        self._start = asyncio.create_task(self._wait_for_shell())
+        self._start = asyncio.create_task(self._get_going(plan))
         self._action: asyncio.Task[Observation] | None = None
         self._closing: asyncio.Task[None] | None = None
 
@@ -71,16 +82,24 @@ class Sandbox:
     def busy(self) -> bool:
         return any(task and not task.done() for task in (self._start, self._action))
 
+    @property
+    def acting(self) -> bool:
+        return bool(self._action and not self._action.done())
+
     async def started(self) -> None:
         await asyncio.shield(self._start)
 
-    async def run(self, run: Run, live: Callable[[str], None]) -> Observation:
+    async def run(
+        self, run: Run, live: Callable[[str], None], ask: Callable[[Target], None] = lambda _: None
+    ) -> Observation:
         """Start the action if its claim is new, or else join it."""
+        self.proxy.attend(ask, new_action=run.claim > self.claim)
         if self._action is None or run.claim > self.claim:
+            self._stirred.set()
             self._context.interrupt()  # of an action that the log has given up on
             self.claim = run.claim
             self._action = asyncio.create_task(self._perform(run, after=self._action))
-        self._context.live = live
+        self._context.live = lambda text: live(self._context.masker.text(text))
         if run.interrupted:
             self.interrupt(run.claim)
         return await asyncio.shield(self._action)
@@ -102,6 +121,39 @@ class Sandbox:
             (self._folder / script).write_bytes(source.read_bytes())
         for name, text in plan.files.items():
             (self._folder / name).write_text(text, encoding="utf-8")
+        (self._folder / NO_FILE).touch(mode=0)
+        (self._folder / NO_FOLDER).mkdir(mode=0, exist_ok=True)
+
+    async def _get_going(self, plan: Plan) -> None:
+        await self._wait_for_shell()
+        try:
+            meter = None
+            if plan.metered:
+                inside = list(family(self._process.pid))[1:]
+                confine(inside, plan, self._terms)
+                meter = Meter(inside[0], plan, self._terms)
+                if plan.proxy_port:
+                    await self.proxy.listen(inside[0], plan.proxy_port)
+        except BaseException:
+            await self.close()
+            raise
+        self._watch = asyncio.create_task(self._keep_within_limits(meter))
+
+    async def _keep_within_limits(self, meter: Meter | None) -> None:
+        deadline = time.monotonic() + self._terms.seconds
+        while self.alive and not self._killed_as:
+            self._stirred.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0 if self.acting else IDLE_LOOK_SECONDS):
+                    await self._stirred.wait()
+            await asyncio.sleep(LOOK_SECONDS)
+            if time.monotonic() > deadline:
+                self._killed_as = f"it had run for {self._terms.seconds:,.0f} seconds"
+            elif meter:
+                self._killed_as = await asyncio.to_thread(meter.excess)
+        if self._killed_as and meter:
+            self._process.kill()  # and with it, at one stroke, all that is inside
+        self._helper.close()
 
     async def _wait_for_shell(self) -> None:
         await self._shell.wait(lambda: self._shell.at_prompt, SANDBOX_START_SECONDS)
@@ -120,6 +172,19 @@ class Sandbox:
     async def _perform(self, run: Run, after: asyncio.Task[Observation] | None) -> Observation:
         if after:
             await after
+        context = self._context
+        context.use_secrets(run.bound, run.masked)
+        self.proxy.masker = context.masker
+        seen = await self._use_tool(run)
+        if self._killed_as:
+            note = f"The sandbox was ended, with all that ran in it, as {self._killed_as}."
+            seen = seen.model_copy(update={"outcome": "killed", "notes": [note]})
+        # Each tool's output was masked before it was cut. This is for what they made of it.
+        mask = context.masker.text
+        texts = {"output": mask(seen.output), "diff": seen.diff and mask(seen.diff)}
+        return seen.model_copy(update=texts | {"notes": list(map(mask, seen.notes))})
+
+    async def _use_tool(self, run: Run) -> Observation:
         action_id = run.call.action_id
         self._context.interrupted.clear()
         try:
@@ -139,6 +204,9 @@ class Sandbox:
         return Observation(action_id=action_id, **vars(result))
 
     async def _close(self) -> None:
+        if self._watch:
+            self._watch.cancel()
+        await self.proxy.close()
         self._helper.close()
         try:
             await asyncio.to_thread(self._process.wait, CLOSE_SECONDS)
@@ -147,4 +215,6 @@ class Sandbox:
                 os.killpg(self._process.pid, signal.SIGKILL)
             await asyncio.to_thread(self._process.wait)
         self._shell.close()
+        with suppress(OSError):
+            (self._folder / NO_FOLDER).rmdir()
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -16,7 +16,7 @@ from typing import Any
 
 from handrail_runtime.supervisor import protocol
 from handrail_runtime.supervisor.journal import Journal
-from handrail_runtime.supervisor.protocol import Interrupt, Leave, Open, Reply, Request, Run
+from handrail_runtime.supervisor.protocol import Grant, Interrupt, Leave, Open, Reply, Request, Run
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.errors import one_line
 from handrail_schemas.payloads import Observation
@@ -101,9 +101,14 @@ class Server:
         try:
             match body := request.body:
                 case Open():
-                    send(sandbox_id=await self._open(body, worker))
+                    replaced = await self._end_if_outdated(body)
+                    send(sandbox_id=await self._open(body, worker), replaced=replaced)
                 case Run():
-                    send(observation=await self._run(body, worker, live))
+                    send(observation=await self._run(body, worker, live, lambda t: send(wants=t)))
+                case Grant():
+                    if entry := self._entries.get(body.name):
+                        entry.sandbox.proxy.settle(body)
+                    send()
                 case Interrupt():
                     if entry := self._entries.get(body.name):
                         entry.sandbox.interrupt(body.claim)
@@ -119,20 +124,35 @@ class Server:
             traceback.print_exc()
             send(error=f"The sandbox failed: {one_line(str(error) or repr(error))}.")
 
+    async def _end_if_outdated(self, request: Open) -> bool:
+        """A running action is not ended for it. Whoever asks then is a worker that is behind."""
+        entry = self._entries.get(request.name)
+        mark = request.plan.mark if request.plan else request.mark
+        if entry is None or mark in (None, entry.sandbox.mark) or entry.sandbox.acting:
+            return False
+        await self._reap(lambda each: each is entry)
+        return True
+
     async def _open(self, request: Open, worker: asyncio.StreamWriter) -> str | None:
         while (entry := self._entries.get(request.name)) and not entry.sandbox.alive:
             await self._reap(lambda each: each is entry)
         if entry is None:
             if request.plan is None:
                 return None
-            sandbox = Sandbox(request.plan, protocol.sandbox_folder(self._data, request.name))
+            sandbox = Sandbox(
+                request.plan, protocol.sandbox_folder(self._data, request.name), request.terms
+            )
             entry = self._entries[request.name] = _Entry(sandbox, worker, request.terms)
         entry.owner, entry.terms, entry.used = worker, request.terms, time.monotonic()
         await entry.sandbox.started()
         return entry.sandbox.id
 
     async def _run(
-        self, run: Run, worker: asyncio.StreamWriter, live: Callable[[str], None]
+        self,
+        run: Run,
+        worker: asyncio.StreamWriter,
+        live: Callable[[str], None],
+        ask: Callable[[protocol.Target], None],
     ) -> Observation:
         action_id = run.call.action_id
         entry = self._entries.get(run.name)
@@ -142,7 +162,7 @@ class Server:
         if run.claim < entry.sandbox.claim:
             return protocol.unknown(action_id, "a later action has taken over its sandbox")
         entry.owner = worker
-        observation = await entry.sandbox.run(run, live)
+        observation = await entry.sandbox.run(run, live, ask)
         self._journal.record(run.name, observation)
         entry.used = time.monotonic()
         if entry.owner not in self._workers:

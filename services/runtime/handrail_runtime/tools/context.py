@@ -3,9 +3,10 @@
 import asyncio
 import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from handrail_runtime.masking import Masker
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.tools.helper import Finished, Helper
 from handrail_runtime.tools.shell import Shell
@@ -40,6 +41,16 @@ class Context:
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     live: Callable[[str], None] = lambda text: None
 
+    masker: Masker = field(default_factory=Masker)
+    bound: dict[str, str] = field(default_factory=dict, repr=False)
+    """The secrets that the present action's command is to get."""
+
+    def use_secrets(self, bound: dict[str, str], masked: list[tuple[str, str]]) -> None:
+        """All that leaves the sandbox comes through the shell or through `run`."""
+        self.bound = bound
+        if tuple(masked) != self.masker.secrets:
+            self.masker = self.shell.masking.masker = Masker(masked)
+
     def interrupt(self) -> None:
         self.interrupted.set()
         self.shell.notify()
@@ -50,7 +61,12 @@ class Context:
         return posixpath.join(self.plan.workspace, path)
 
     async def run(
-        self, script: str, *arguments: str, limit: int = FILE_BYTES, interruptible: bool = True
+        self,
+        script: str,
+        *arguments: str,
+        limit: int = FILE_BYTES,
+        interruptible: bool = True,
+        masked: bool = True,
     ) -> Finished:
         """Run a POSIX sh script inside the sandbox, beside the shell and without disturbing it."""
         cancel = self.interrupted if interruptible else asyncio.Event()
@@ -63,4 +79,4 @@ class Context:
                 if cancel.is_set()
                 else f"Stopped after {FILE_TOOL_SECONDS} seconds. Try something narrower."
             )
-        return finished
+        return replace(finished, output=self.masker.mask(finished.output)) if masked else finished

@@ -52,7 +52,7 @@ class FileEditor:
             raise ToolError(f"{path} does not exist.")
         document = Document.decode(data)
         if call.command == "view":
-            return _view(document.lines(), call.view_range)
+            return _view(self._shown(document), call.view_range)
 
         new = call.new_str or ""
         if call.command == "insert":
@@ -64,8 +64,12 @@ class FileEditor:
             raise ToolError("Nothing was changed: new_str is the same as old_str.")
         result = await self._edit(path, data, edited, "Edited")
         first, last = max(1, line - CONTEXT_LINES), line + new.count("\n") + CONTEXT_LINES
-        result.output += "\n" + _numbered(document.lines(), first, last, SNIPPET_CHARS)[0]
+        result.output += "\n" + _numbered(self._shown(document), first, last, SNIPPET_CHARS)[0]
         return result
+
+    def _shown(self, document: Document) -> list[str]:
+        lines, masker = document.lines(), self._context.masker
+        return masker.text("\n".join(lines)).split("\n") if masker and lines else lines
 
     async def _edit(self, path: str, before: bytes | None, after: bytes, verb: str) -> Result:
         await files.write(self._context, path, after)
@@ -91,7 +95,7 @@ class FileEditor:
     def _diff(self, path: str, before: bytes | None, after: bytes | None) -> str | None:
         """For people to read, so it is cut short, and left out where it would be slow to make."""
         try:
-            old, new = (Document.decode(data or b"").lines() for data in (before, after))
+            old, new = (self._shown(Document.decode(data or b"")) for data in (before, after))
         except ToolError:
             return None
         start = max(0, len(posixpath.commonprefix([old, new])) - CONTEXT_LINES)

@@ -40,8 +40,8 @@ class IsFolder(ToolError):
 
 
 async def read(context: Context, path: str) -> bytes | None:
-    """The file's bytes, or None if there is no such file."""
-    found = await context.run(_READ, path)
+    """The file's bytes, or None if there is none. Not masked, as they may be written back."""
+    found = await context.run(_READ, path, masked=False)
     if found.overflowed:
         raise ToolError(f"{path} is over {FILE_BYTES // MIB} MiB. Use the terminal for it.")
     if found.status == _MISSING:

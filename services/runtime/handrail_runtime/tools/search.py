@@ -2,12 +2,12 @@
 
 import posixpath
 import re
-from fnmatch import fnmatchcase
 
 from handrail_runtime.tools.context import Context, Result, ToolError
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import OUTPUT_CHARS, SEARCH_RESULTS
+from handrail_schemas.patterns import matches
 
 SKIPPED = """
     .git .hg .svn .venv venv node_modules __pycache__ .tox .mypy_cache .pytest_cache .ruff_cache
@@ -88,21 +88,6 @@ async def list_folder(context: Context, folder: str) -> Result:
     result = _listing(paths, "The folder is empty.", "Use glob to find what you need.")
     result.notes += notes
     return result
-
-
-def matches(pattern: list[str], path: list[str]) -> bool:
-    """Match a path part by part, where `**` stands for any number of parts."""
-    if pattern[-1] != "**" and not fnmatchcase(path[-1], pattern[-1]):
-        return False
-    reached = {0}
-    for part in pattern:
-        if part == "**":
-            reached = set(range(min(reached), len(path) + 1))
-        else:
-            reached = {at + 1 for at in reached if at < len(path) and fnmatchcase(path[at], part)}
-        if not reached:
-            return False
-    return len(path) in reached
 
 
 async def _find(context: Context, script: str, folder: str) -> tuple[list[str], list[str]]:

@@ -11,6 +11,7 @@ import termios
 from collections.abc import Callable
 from contextlib import suppress
 
+from handrail_runtime.masking import Masker, Stream
 from handrail_runtime.tools.capture import Capture
 
 ROWS, COLUMNS = 50, 200
@@ -33,6 +34,7 @@ class Shell:
         self.recent = b""
         """The end of the output, until somebody shows it and empties this."""
         self.last_output_at = 0.0
+        self.masking = Stream(Masker())
         self._earlier = Capture()
         self._next_output = Capture()
         self._held = b""
@@ -76,6 +78,7 @@ class Shell:
 
     def take_output(self, then: Capture | None = None) -> Capture:
         self._read()
+        self._add(b"", final=True)
         taken, self.output = self.output, then or Capture()
         return taken
 
@@ -132,7 +135,7 @@ class Shell:
                 chunks.append(chunk)
         data, at = b"".join(chunks), 0
         for found in self._signal.finditer(data):
-            self._add(data[at : found.start()])
+            self._add(data[at : found.start()], final=True)
             self._on_signal(found[1], *map(int, found[2].split()))
             at = found.end()
         # Hold back what may be the first part of a signal.
@@ -141,11 +144,12 @@ class Shell:
         self._held = data[start:] if partial else b""
         self._add(data[at : len(data) - len(self._held)])
 
-    def _add(self, data: bytes) -> None:
+    def _add(self, data: bytes, final: bool = False) -> None:
         if data:
+            self.last_output_at = self._loop.time()
+        if data := self.masking.feed(data, final):
             self.output.add(data)
             self.recent = (self.recent + data)[-LIVE_BYTES:]
-            self.last_output_at = self._loop.time()
 
     def _on_signal(self, word: bytes, number: int, status: int = 0) -> None:
         if word == b"begin" and number == self.number and not self.begun:

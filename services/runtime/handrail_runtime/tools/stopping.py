@@ -53,7 +53,9 @@ async def _kill_processes(context: Context, spared: list[int]) -> None:
 
 async def _survey(context: Context) -> tuple[list[int], list[int], dict[int, tuple[int, int]]]:
     mark = f"{context.shell.token}-{context.shell.number}\\."
-    found = await context.run(_SURVEY, context.plan.scratch, mark, interruptible=False)
+    found = await context.run(
+        _SURVEY, context.plan.scratch, mark, interruptible=False, masked=False
+    )
     spared, marked, *table = [*found.text.split("\n"), "", ""]
     processes = {}
     for row in table:

@@ -91,7 +91,16 @@ class Terminal:
             (context.folder / name).write_bytes(_as_one_command(command).encode())
         except OSError as error:
             raise ToolError(f"Not run: {error.strerror}.") from None
+        await self._bind_secrets()
         shell.start(shlex.quote(f"{context.plan.control}/{name}"), self._capture())
+
+    async def _bind_secrets(self) -> None:
+        """By way of the sandbox's own memory: a value is on no disk and in no command line."""
+        for name, value in self._context.bound.items():
+            escaped = "".join(f"\\x{byte:02x}" for byte in value.encode())
+            line = shlex.quote(f"__hr_bind {name} $'{escaped}'")
+            self._context.helper.send(f"""(umask 77; printf '%s\\n' {line} >>"$scratch/secrets")""")
+            await self._context.run(":", interruptible=False)
 
     async def _type(self, text: str, notes: list[str]) -> None:
         if not self._unreported:

@@ -1,0 +1,68 @@
+"""`policy check`. The commands are text: none is run."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from handrail._cli import wording
+from handrail._cli.view import console
+from handrail._settings import load
+from handrail._stack import guards
+from handrail_runtime.workspace import read_policy
+from handrail_schemas import tools
+from handrail_schemas.errors import one_line
+from handrail_schemas.limits import EVENT_BYTES
+from handrail_schemas.payloads import Call, Decision
+from handrail_schemas.values import well_formed
+from handrail_security.analyzer import analyze
+from handrail_security.policy import Terms
+from handrail_security.risk import Finding
+from handrail_security.service import judge
+
+_STYLES = {"allow": "green", "ask": "yellow", "deny": "red"}
+
+
+async def check(command: str, workspace: str, **flags: Any) -> int:
+    settings, folder = load(**flags), os.path.realpath(os.path.expanduser(workspace))
+    policy = guards.load_policy(settings).tightened_by(read_policy(Path(folder)))
+    terms = Terms(settings.for_conversation(workspace=well_formed(folder)), policy)
+    async with guards.advisers(settings) as advisers:
+
+        async def verdict(text: str) -> tuple[Decision, Finding]:
+            call = Call(
+                action_id="check", tool="terminal", arguments={"command": well_formed(text)}
+            )
+            return (await judge(call, terms, advisers))[:2]
+
+        if command != "-":
+            _explain(well_formed(command), folder, *await verdict(command))
+            return 0
+        status = 0
+        while line := sys.stdin.buffer.readline(EVENT_BYTES):
+            if not line.strip():
+                continue
+            try:
+                if not isinstance(text := json.loads(line), str):
+                    raise ValueError("it is some other JSON")
+                decision, finding = await verdict(text)
+            except (
+                ValueError,
+                RecursionError,
+            ) as error:  # answered, so that the lines still pair up
+                why = f"the line is not a JSON string: {one_line(str(error), 100)}"
+                decision, finding, status = "deny", Finding("UNKNOWN", "", why), 1
+            answer = {"risk": finding.risk, "decision": decision, "reason": finding.reason}
+            print(json.dumps(answer), flush=True)
+        return status
+
+
+def _explain(command: str, folder: str, decision: Decision, finding: Finding) -> None:
+    out = console()
+    head = wording.text(f"{decision} · {finding.risk}", f"bold {_STYLES[decision]}")
+    out.print(head, wording.text(f"· {finding.reason} [{finding.rule}]"))
+    if finding.rule != "invalid-call":
+        others = dict.fromkeys(analyze(tools.Terminal(command=command), folder).findings)
+        for each in [other for other in others if other != finding][:50]:
+            out.print(wording.text(f"  {each.risk:8}{each.reason}", "dim"))

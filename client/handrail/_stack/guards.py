@@ -1,0 +1,80 @@
+"""The policy and the second opinions that the settings name. One that is broken stops the start."""
+
+import pkgutil
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from handrail._settings import Settings
+from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.events import Cost
+from handrail_schemas.limits import POLICY_BYTES
+from handrail_schemas.payloads import Created
+from handrail_schemas.policy import BadPolicy, Policy, parse
+from handrail_schemas.text import decode
+
+if TYPE_CHECKING:
+    from handrail_security.opinions import Adviser, Complete
+
+
+def policy_file(settings: Settings) -> Path:
+    return settings.policy or settings.home / "policy.toml"
+
+
+def load_policy(settings: Settings) -> Policy:
+    path = policy_file(settings)
+    try:
+        with path.open("rb") as file:
+            return parse(decode(file.read(4 * POLICY_BYTES)), str(path))
+    except OSError as error:
+        if isinstance(error, FileNotFoundError | NotADirectoryError) and not settings.policy:
+            return Policy()
+        raise BadPolicy(f"Cannot read the policy {path}: {error.strerror}.") from None
+
+
+@asynccontextmanager
+async def advisers(settings: Settings) -> AsyncIterator[dict[str, "Adviser"]]:
+    from handrail_security import opinions
+
+    found = {}
+    for name in settings.analyzers:
+        try:
+            if not callable(function := pkgutil.resolve_name(name)):
+                raise TypeError("it is not a function")
+        except Exception as error:
+            raise Invalid(
+                f"Cannot load the analyzer {name}: {one_line(str(error))}. "
+                "HANDRAIL_ANALYZERS takes names like package.module:function."
+            ) from None
+        found[name] = opinions.plugin(name, function)
+    async with AsyncExitStack() as exits:
+        if settings.reviewer_model:
+            complete = await exits.enter_async_context(_reviewing_model(settings))
+            found["the reviewer"] = opinions.reviewer(complete)
+        yield found
+
+
+@asynccontextmanager
+async def _reviewing_model(settings: Settings) -> AsyncIterator["Complete"]:
+    from handrail_agent.drivers import make_drivers
+    from handrail_agent.drivers.interface import Request
+    from handrail_agent.endpoint import ModelConfig, resolve
+
+    key = settings.reviewer_api_key.get_secret_value() if settings.reviewer_api_key else None
+    config = ModelConfig(settings.reviewer_model, settings.reviewer_base_url, key)
+    endpoint = resolve(Created(workspace="/"), config)
+    driver = make_drivers()[endpoint.driver]
+
+    async def ignore(_: str) -> None:
+        pass
+
+    async def complete(system: str, asked: str) -> tuple[str, Cost]:
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
+        reply = await driver.complete(endpoint, Request(messages, []), ignore)
+        return reply.text, reply.cost
+
+    try:
+        yield complete
+    finally:
+        await driver.close()

@@ -1,0 +1,170 @@
+"""A policy file: the operator's, or a repository's. Security and the runtime both read it."""
+
+import difflib
+import re
+import shlex
+import tomllib
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from handrail_schemas import limits
+from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.payloads import HOST_ADVICE, Confirm, Created, Decision, Host, Network
+from handrail_schemas.tools import TOOLS
+
+REPOSITORY_FILE = ".handrail/policy.toml"
+DECISIONS: tuple[Decision, ...] = get_args(Decision)  # each stricter than the one before
+
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_Text = Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$", max_length=500)]
+
+
+class BadPolicy(Invalid):
+    code = "policy"
+
+
+class Rule(BaseModel):
+    """Holds for a call when each field that it has does. Any one of a field's values will do."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    decision: Decision
+    where: str
+    """The file and line."""
+    tool: Annotated[tuple[_Text, ...], _OneOrMore] = ()
+    command: Annotated[tuple[_Text, ...], _OneOrMore] = ()
+    path: Annotated[tuple[_Text, ...], _OneOrMore] = ()
+    access: Literal["read", "write"] | None = None
+    host: Annotated[tuple[Host, ...], _OneOrMore] = ()
+    reason: Annotated[str, Field(max_length=500)] = ""
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        about_calls = self.tool or self.command or self.path
+        if bool(self.host) == bool(about_calls):
+            raise ValueError("a rule needs either `host`, or any of `tool`, `command` and `path`")
+        if self.access and not self.path:
+            raise ValueError("`access` needs a `path`")
+        for name in self.tool:
+            if not any(fnmatchcase(tool, name) for tool in TOOLS):
+                raise ValueError(f"there is no tool {name!r}. The tools are {', '.join(TOOLS)}")
+        for command in self.command:
+            shlex.split(command)
+        return self
+
+
+@dataclass(frozen=True)
+class Policy:
+    rules: tuple[Rule, ...] = ()
+    confirm: Confirm = "never"
+    """The least that a conversation may choose."""
+    network: Network = "on"
+    """The most."""
+
+    def tightened_by(self, repository: str | None) -> "Policy":
+        """With the text of a repository's file, of which nothing that would loosen this counts."""
+        if not repository:
+            return self
+        other = parse(repository, REPOSITORY_FILE)
+        return Policy(
+            self.rules + tuple(rule for rule in other.rules if rule.decision != "allow"),
+            max(self.confirm, other.confirm, key=get_args(Confirm).index),
+            min(self.network, other.network, key=get_args(Network).index),
+        )
+
+    def bound(self, settings: Created) -> Created:
+        """A conversation's settings, as far as this lets them go."""
+        if (self.confirm, self.network) == ("never", "on"):
+            return settings
+        bounded = {
+            "confirm": max(self.confirm, settings.confirm, key=get_args(Confirm).index),
+            "network": min(self.network, settings.network, key=get_args(Network).index),
+            "allow_hosts": [] if self.network == "off" else settings.allow_hosts,
+        }
+        return settings.model_copy(update=bounded)
+
+    def denied_paths(self, writing: bool) -> tuple[str, ...]:
+        """What no tool may read, or else what none may write. A sandbox can enforce these."""
+        return tuple(
+            path
+            for rule in self.rules
+            if rule.decision == "deny" and not (rule.tool or rule.command)
+            if (rule.access == "write") == writing
+            for path in rule.path
+        )
+
+
+@lru_cache(maxsize=256)
+def parse(text: str, source: str) -> Policy:
+    if len(text) > limits.POLICY_BYTES:
+        raise BadPolicy(f"{source} is over {limits.POLICY_BYTES // limits.KIB} KiB. Shorten it.")
+    try:
+        table = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        said = re.fullmatch(r"(?s)(.*) \(at (?:line (\d+).*|end of document)\)", str(error))
+        line = int(said[2]) if said and said[2] else text.rstrip().count("\n") + 1
+        raise _bad(source, line, f"this is not TOML: {said[1] if said else error}") from None
+    rules: list[Rule] = []
+    bounds: dict[str, Any] = {}
+    for key, value in table.items():
+        name, line = key.lower(), _line(text, key, 1)
+        if name in DECISIONS:
+            line = 0
+            for each in value if isinstance(value, list) else [value]:
+                line = _line(text, key, line + 1) or line
+                rules.append(_rule(name, each, text, source, line or 1))
+        elif name in ("confirm", "network"):
+            choices = get_args(Confirm if name == "confirm" else Network)
+            if str(value).lower() not in choices:
+                raise _bad(source, line, f"{name} must be one of {', '.join(choices)}")
+            bounds[name] = str(value).lower()
+        else:
+            raise _bad(source, line, _unknown(key, [*DECISIONS, "confirm", "network"]))
+    return Policy(tuple(rules), **bounds)
+
+
+def _rule(decision: str, table: object, text: str, source: str, line: int) -> Rule:
+    if not isinstance(table, dict):
+        raise _bad(source, line, f"write each rule as a table, under [[{decision}]]")
+    known = [name for name in Rule.model_fields if name not in ("decision", "where")]
+    fields: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.lower()
+        if name not in known or name in fields:
+            why = f"{name} is given twice" if name in known else _unknown(key, known)
+            raise _bad(source, _line(text, key, line) or line, why)
+        if name in ("tool", "access") and isinstance(value, str | list):
+            value = value.lower() if isinstance(value, str) else [str(v).lower() for v in value]
+        fields[name] = value
+    try:
+        return Rule.model_validate(fields | {"decision": decision, "where": f"{source}:{line}"})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        why = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] in ("string_pattern_mismatch", "tuple_type"):
+            why = HOST_ADVICE if name == "host" else "it must be some text, or a list of texts"
+        at = _line(text, name, line) if name else line
+        raise _bad(source, at or line, f"{name}: {why}" if name else why) from None
+
+
+def _line(text: str, key: str, start: int) -> int:
+    """Where a key or a table is next named, from that line on. 0 if it is not."""
+    named = re.compile(rf"""[ \t\[]*["']?{re.escape(key)}["']?[ \t]*[=.\]]""", re.IGNORECASE)
+    lines = enumerate(text.split("\n")[start - 1 :], start)
+    return next((number for number, line in lines if named.match(line)), 0)
+
+
+def _unknown(key: str, known: list[str]) -> str:
+    near = difflib.get_close_matches(key.lower(), known, 1)
+    advice = f"Did you mean {near[0]}" if near else f"Use {', '.join(known)}"
+    return f"{key[:60]!r} is not known here. {advice}{'?' if near else ''}"
+
+
+def _bad(source: str, line: int, why: str) -> BadPolicy:
+    why = one_line(why)
+    return BadPolicy(f"{source}, line {line or 1}: {why}{'' if why.endswith('?') else '.'}")

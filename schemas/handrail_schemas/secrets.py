@@ -1,0 +1,32 @@
+"""What may be a secret."""
+
+import re
+
+from handrail_schemas.errors import Invalid
+from handrail_schemas.limits import KIB, SECRET_BYTES, SHORTEST_SECRET
+from handrail_schemas.payloads import SECRET_NAME_PATTERN
+from handrail_schemas.values import well_formed
+
+_OF_THE_SHELL = re.compile(r"PATH|HOME|IFS|ENV|PS\d|O?L?D?PWD|E?UID|PPID|SHELL.*|BASH.*|PROMPT_.*")
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(SECRET_NAME_PATTERN, name):  # not echoed: it may be a misplaced value
+        raise Invalid("A secret's name is that of a variable, such as API_TOKEN, with no value.")
+    if _OF_THE_SHELL.fullmatch(name):
+        raise Invalid(f"The shell needs {name} for itself. Give the secret another name.")
+
+
+def checked_value(name: str, value: str) -> str:
+    """Without the line break that a file or a program leaves after a value of one line."""
+    check_name(name)
+    value = value if "\n" in value.rstrip("\r\n") else value.rstrip("\r\n")
+    if "\0" in value or well_formed(value) != value:
+        raise Invalid(f"The secret {name} is not text. Give it in base64.")
+    if len(value.encode()) > SECRET_BYTES:
+        raise Invalid(f"The secret {name} is over {SECRET_BYTES // KIB} KiB.")
+    if len("".join(value.split())) < SHORTEST_SECRET:
+        raise Invalid(
+            f"The secret {name} is too short to mask: under {SHORTEST_SECRET} characters."
+        )
+    return value

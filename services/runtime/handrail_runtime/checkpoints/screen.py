@@ -1,0 +1,53 @@
+"""What must stay out of a conversation's checkpoints: forbidden paths, and files with secrets."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import IO
+
+from handrail_runtime.masking import Masker
+from handrail_schemas.limits import CHECKPOINT_FILE_BYTES, MIB
+from handrail_schemas.patterns import covers
+
+_LOOSE_OBJECT = re.compile(r"(^|/)\.git/(.*/)?objects/[0-9a-f]{2}/[0-9a-f]{38,62}$")
+
+
+@dataclass(frozen=True)
+class Screen:
+    forbidden: tuple[str, ...] = ()
+    workspace: str = "/"
+    """Where the agent sees the files, as that is what an absolute pattern is about."""
+    masker: Masker = field(default_factory=Masker)
+
+    @property
+    def key(self) -> object:
+        return self.forbidden, self.forbidden and self.workspace, self.masker.secrets
+
+    def forbids(self, path: str) -> bool:
+        return any(covers(p, f"{self.workspace}/{path}", self.workspace) for p in self.forbidden)
+
+    def unspeakable(self, path: str) -> bool:
+        """The name itself holds a secret, so it cannot even be said to be left out."""
+        return bool(self.masker and self.masker.held_in([os.fsencode(path)]))
+
+    def secret_in(self, path: str, file: IO[bytes]) -> str | None:
+        if not self.masker:
+            return None
+        pieces = (
+            _inflated(file) if _LOOSE_OBJECT.search(path) else iter(lambda: file.read(MIB), b"")
+        )
+        name = self.masker.held_in(pieces)
+        file.seek(0)
+        return name
+
+
+def _inflated(file: IO[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj()
+    with suppress(zlib.error):
+        for _ in range(2 * CHECKPOINT_FILE_BYTES // MIB):
+            if inflater.eof or not (data := inflater.unconsumed_tail or file.read(MIB)):
+                return
+            yield inflater.decompress(data, MIB)

@@ -1,0 +1,24 @@
+"""What a runtime is told by its operator."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from handrail_runtime.supervisor.protocol import Terms
+from handrail_runtime.vault import VaultConfig
+from handrail_schemas.policy import Policy
+
+
+@dataclass(frozen=True)
+class RuntimeConfig:
+    data: Path
+    verdict_key: Callable[[], bytes]
+    """Gives the security service's public key."""
+    find_program: Callable[[str, Path], str]
+    roots: Sequence[Path] | None
+    """The folders that conversations may use. None allows any: the user is the operator."""
+    allow_local: bool
+    terms: Terms
+    policy: Policy
+    policy_file: Path | None
+    vault: VaultConfig

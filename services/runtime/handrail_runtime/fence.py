@@ -1,0 +1,93 @@
+"""What a sandbox must keep the agent from, within its workspace and beyond.
+
+A fence is made of mounts, and a mount holds on to an inode. So a fence knows the inodes that it
+was made for, and no longer stands once somebody outside has put another file in the place of one.
+"""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from handrail_runtime.repositories import run_by_the_host
+from handrail_schemas.errors import Invalid
+from handrail_schemas.limits import FENCED_PATHS
+from handrail_schemas.patterns import covers, is_outside
+from handrail_schemas.payloads import Created
+from handrail_schemas.policy import REPOSITORY_FILE, Policy
+from handrail_schemas.values import canonical, digest
+
+
+@dataclass(frozen=True)
+class Fence:
+    """All paths are real ones, on the host."""
+
+    read_only: bool = False
+    network: str = ""
+    """Empty if there is none. Otherwise it differs whenever what is allowed does."""
+    hidden: tuple[Path, ...] = ()
+    frozen: tuple[Path, ...] = ()
+    inodes: dict[Path, int] = field(default_factory=dict)
+
+    @property
+    def mark(self) -> str:
+        paths = [list(map(str, each)) for each in (self.hidden, self.frozen)]
+        return digest(canonical([self.read_only, self.network, paths, list(self.inodes.values())]))
+
+    def stands(self) -> bool:
+        return all(inode(path) == number for path, number in self.inodes.items())
+
+
+def survey(
+    folder: Path, settings: Created, policy: Policy, policy_file: Path | None, in_place: bool
+) -> Fence:
+    settings = policy.bound(settings)
+    if settings.sandbox == "local":
+        if settings.mode == "plan":
+            raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
+        return Fence()
+    hidden = _outermost(_expand(policy.denied_paths(writing=False), folder, settings.workspace))
+    frozen = [*_expand(policy.denied_paths(writing=True), folder, settings.workspace)]
+    frozen += filter(None, [folder / REPOSITORY_FILE, policy_file])
+    frozen += run_by_the_host(folder) if in_place else ()
+    real = (Path(os.path.realpath(path)) for path in frozen if os.path.exists(path))
+    inside = _outermost(path for path in real if path.is_relative_to(folder))
+    frozen = [path for path in inside if not any(map(path.is_relative_to, hidden))]
+    if len(hidden) + len(frozen) > FENCED_PATHS:
+        raise Invalid(f"The policy fences off over {FENCED_PATHS:,} paths. Name their folders.")
+    has_network = settings.network != "off" or settings.allow_hosts
+    return Fence(
+        read_only=settings.mode == "plan",
+        network=" ".join([settings.network, *settings.allow_hosts]) if has_network else "",
+        hidden=tuple(hidden),
+        frozen=tuple(frozen),
+        inodes={path: inode(path) for path in hidden + frozen},
+    )
+
+
+def inode(path: Path) -> int:
+    with suppress(OSError):
+        return path.lstat().st_ino
+    return 0
+
+
+def _expand(patterns: tuple[str, ...], folder: Path, seen_at: str) -> Iterator[Path]:
+    for pattern in filter(is_outside, patterns):
+        found = glob.iglob(os.path.expanduser(pattern.replace("**", "*")), include_hidden=True)
+        yield from (Path(os.path.realpath(path)) for path in found if os.path.exists(path))
+    for around, folders, files in os.walk(folder) if patterns else ():
+        inside = seen_at + around.removeprefix(str(folder))
+        for name in folders + files:
+            if any(covers(pattern, f"{inside}/{name}", seen_at) for pattern in patterns):
+                real = Path(os.path.realpath(f"{around}/{name}"))
+                if real.is_relative_to(folder) and real != folder and real.exists():
+                    yield real
+                if name in folders:
+                    folders.remove(name)
+
+
+def _outermost(paths: Iterator[Path]) -> list[Path]:
+    found = set(paths)
+    return sorted(path for path in found if found.isdisjoint(path.parents))

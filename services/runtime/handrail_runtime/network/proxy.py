@@ -1,0 +1,178 @@
+"""The proxy of one sandbox: CONNECT, and plain HTTP. It looks up names itself, once."""
+
+import asyncio
+import ipaddress
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from handrail_bus.tasks import stop
+from handrail_runtime.masking import Masker
+from handrail_runtime.supervisor.protocol import Grant, SandboxFailed, Target
+from handrail_schemas import limits
+from handrail_schemas.errors import one_line
+
+HEAD_SECONDS = CONNECT_SECONDS = 30
+_HOP_BY_HOP = (b"proxy-", b"connection:", b"keep-alive:", b"host:")
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class Refusal(Exception):
+    def __init__(self, status: str, why: str) -> None:
+        self.answer = f"HTTP/1.1 {status}\r\nConnection: close\r\n\r\nHandrail: {why}\n".encode()
+
+
+class Proxy:
+    def __init__(self) -> None:
+        self.masker = Masker()
+        self._ask: Callable[[Target], None] = lambda target: None
+        self._grants: dict[Target, asyncio.Future[Grant]] = {}
+        self._links: set[asyncio.Task[None]] = set()
+        self._server: asyncio.Server | None = None
+
+    async def listen(self, pid: int, port: int) -> None:
+        listener = await asyncio.to_thread(_listener_inside, pid, port)
+        self._server = await asyncio.start_server(self._accept, sock=listener)
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        await stop(*self._links)
+
+    def attend(self, ask: Callable[[Target], None], new_action: bool) -> None:
+        """A host stays allowed for as long as the sandbox lasts, and refused for one action."""
+        self._ask = ask
+        for target, grant in list(self._grants.items()):
+            if not grant.done():
+                ask(target)
+            elif new_action and grant.result().refusal:
+                del self._grants[target]
+
+    def settle(self, grant: Grant) -> None:
+        if (waiting := self._grants.get(grant.target)) and not waiting.done():
+            waiting.set_result(grant)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if len(self._links) >= limits.OPEN_CONNECTIONS:
+            writer.write(Refusal("503 Too many connections", "close some first.").answer)
+            writer.close()
+            return
+        self._links.add(task := asyncio.create_task(self._link(reader, writer)))
+        task.add_done_callback(self._links.discard)
+
+    async def _link(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        far = None
+        try:
+            async with asyncio.timeout(HEAD_SECONDS):
+                target, request = _read_head(await reader.readuntil(b"\r\n\r\n"))
+            far_reader, far = await _connect(await self._leave_for(target))
+            if request:
+                far.write(request)
+            else:
+                writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
+            await asyncio.gather(_copy(reader, far), _copy(far_reader, writer))
+        except Refusal as refusal:
+            writer.write(refusal.answer)
+        except (OSError, EOFError, asyncio.LimitOverrunError):
+            pass
+        finally:
+            for each in filter(None, (writer, far)):
+                each.close()
+
+    async def _leave_for(self, target: Target) -> Grant:
+        if target not in self._grants:
+            if any(
+                value.lower() in target[0] for _, value in self.masker.secrets
+            ) or self.masker.held_in([target[0].encode()]):
+                raise Refusal("403 Refused by policy", "the host's name holds a secret.")
+            unsettled = [g for g in self._grants.values() if not g.done() or g.result().refusal]
+            if len(unsettled) >= limits.HOSTS_PER_ACTION:
+                raise Refusal("403 Too many hosts", "one action has asked for too many hosts.")
+            self._grants[target] = asyncio.get_running_loop().create_future()
+            self._ask(target)
+        waiting = self._grants[target]
+        await asyncio.wait([waiting], timeout=limits.CONNECTION_WAIT_SECONDS)
+        if not waiting.done():
+            raise Refusal("504 Not approved yet", "nobody has approved this host yet.")
+        if refusal := waiting.result().refusal:
+            raise Refusal("403 Refused by policy", refusal)
+        return waiting.result()
+
+
+def _read_head(head: bytes) -> tuple[Target, bytes]:
+    """Where to, and for plain HTTP the request as the server should get it."""
+    first, *headers = head[:-4].split(b"\r\n")
+    with suppress(ValueError):
+        method, where, version = first.decode("ascii").split(" ")
+        url = urlsplit(f"//{where}" if method == "CONNECT" else where)
+        host, port = (url.hostname or "").rstrip("."), url.port or (url.scheme == "http") * 80
+        if re.fullmatch(r"[a-z0-9_.:-]{1,253}", host) and port and url.scheme in ("", "http"):
+            if method == "CONNECT":
+                return (host, port), b""
+            path = (url.path or "/") + f"?{url.query}" * bool(url.query)
+            ours = [f"{method} {path} {version}", f"Host: {url.netloc.rpartition('@')[2]}"]
+            kept = [line for line in headers if not line.lower().startswith(_HOP_BY_HOP)]
+            lines = [*map(str.encode, ours), *kept, b"Connection: close", b"", b""]
+            return (host, port), b"\r\n".join(lines)
+    raise Refusal("400 Bad request", "this is an HTTP proxy. Use CONNECT, or an http:// URL.")
+
+
+async def _connect(grant: Grant) -> Streams:
+    """To an address that was checked, so that a name cannot be made to lead somewhere else."""
+    (host, port), cause = grant.target, "it has no address"
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        found = []
+    addresses = [str(each[4][0]) for each in found]
+    allowed = [address for address in addresses if grant.private or is_public(address)]
+    if addresses and not allowed:
+        raise Refusal("403 Private address", f"{host} is private, and must be allowed by name.")
+    for address in allowed[:4]:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                return await asyncio.open_connection(address, port)
+        except OSError as error:
+            cause = error.strerror or "no answer"
+    raise Refusal("502 Unreachable", f"cannot reach {host}: {cause}.")
+
+
+def is_public(address: str) -> bool:
+    parsed = ipaddress.ip_address(address.partition("%")[0])
+    if isinstance(parsed, ipaddress.IPv6Address):  # it may only be the wrapping of an older one
+        translated = parsed in ipaddress.ip_network("64:ff9b::/96")
+        inner = ipaddress.ip_address(parsed.packed[-4:]) if translated else None
+        parsed = inner or parsed.ipv4_mapped or parsed.sixtofour or parsed
+    return parsed.is_global and not parsed.is_multicast
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    try:
+        while data := await reader.read(1 << 16):
+            writer.write(data)
+            await writer.drain()
+        writer.write_eof()
+    except OSError:
+        writer.close()
+
+
+def _listener_inside(pid: int, port: int) -> socket.socket:
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        program = Path(__file__).with_name("listen_inside.py")
+        arguments = map(str, (program, pid, port, theirs.fileno()))
+        done = subprocess.run(
+            [sys.executable, "-I", "-S", *arguments],
+            pass_fds=[theirs.fileno()],
+            capture_output=True,
+        )
+        if done.returncode:
+            cause = one_line(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+            raise SandboxFailed(f"The sandbox's proxy did not start: {cause}. Use --network off.")
+        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])

@@ -1,0 +1,70 @@
+"""Gets a decision on each host that one action's sandbox asks for."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Self
+
+from handrail_bus.session import Session
+from handrail_bus.tasks import stop
+from handrail_runtime.gate import objection
+from handrail_runtime.supervisor.protocol import Grant, Target
+from handrail_schemas.patterns import names_host
+from handrail_schemas.payloads import Connection
+from handrail_schemas.state import Action
+from handrail_schemas.values import new_id
+
+
+class Warden:
+    def __init__(
+        self,
+        session: Session,
+        verdict_key: bytes,
+        private_hosts: Sequence[str],
+        answer: Callable[[Grant], Awaitable[None]],
+    ) -> None:
+        """Only a host that one of `private_hosts` names may have a private address."""
+        self.notes: list[str] = []
+        self._session, self._verdict_key = session, verdict_key
+        self._private_hosts, self._answer = private_hosts, answer
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, error: object, *_: object) -> None:
+        """The action's result waits for the answers, so that a question never outlives it."""
+        try:
+            if error is None and self._tasks:
+                await asyncio.gather(*self._tasks)
+        finally:
+            await stop(*self._tasks)
+
+    def ask(self, target: Target) -> None:
+        self._tasks.append(asyncio.create_task(self._settle(target)))
+
+    async def _settle(self, target: Target) -> None:
+        session, (host, port) = self._session, target
+        if not self._find(target):
+            wanted = Connection(action_id=new_id(), host=host, port=port)
+            await session.append(wanted, f"connection:{wanted.action_id}")
+        refusal: str | None = "the action has ended, or has asked for too many hosts"
+        if found := self._find(target):
+            await session.until(lambda: found.allowed or found.result)
+            if found.result:
+                refusal = found.result.notes[0].removeprefix("Not run: ").rstrip(".")
+            else:
+                refusal = objection(found, session.tenant, session.state.id, self._verdict_key)
+        if refusal:
+            self.notes.append(f"No connection to {host}, port {port}: {refusal}.")
+        elif found and found.approved:
+            self.notes.append(
+                f"The user allowed {host}. If the command gave up waiting, try again."
+            )
+        private = any(names_host(pattern, host, port) for pattern in self._private_hosts)
+        await self._answer(Grant(target=target, refusal=refusal or "", private=private))
+
+    def _find(self, target: Target) -> Action | None:
+        arguments = {"host": target[0], "port": target[1]}
+        return next(
+            (c for c in self._session.state.connections if c.call.arguments == arguments), None
+        )

@@ -1,0 +1,137 @@
+"""Has a conversation's sandbox ready: around the right files, and behind the right fence."""
+
+import asyncio
+import os
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from handrail_bus.session import Session
+from handrail_bus.tasks import background
+from handrail_runtime import fence, repositories
+from handrail_runtime.checkpoints.screen import Screen
+from handrail_runtime.config import RuntimeConfig
+from handrail_runtime.custody import Custody
+from handrail_runtime.fence import Fence
+from handrail_runtime.sandboxes import BACK_ENDS, where_seen
+from handrail_runtime.sandboxes.plan import Plan, Site
+from handrail_runtime.supervisor.client import Supervisor
+from handrail_runtime.supervisor.protocol import sandbox_folder
+from handrail_runtime.vault import Vault
+from handrail_runtime.workspace import check_sandbox, read_policy
+from handrail_schemas.due import Work
+from handrail_schemas.events import Event
+from handrail_schemas.payloads import RepositoryPolicy
+from handrail_schemas.policy import Policy
+from handrail_schemas.values import well_formed
+
+SLOW_SECONDS = 1.0
+
+
+class Quarters:
+    def __init__(
+        self,
+        session: Session,
+        config: RuntimeConfig,
+        supervisor: Supervisor,
+        custody: Custody,
+        vault: Vault,
+    ) -> None:
+        self._session, self._state, self._config = session, session.state, config
+        self._supervisor, self._custody, self._vault = supervisor, custody, vault
+        self._fence: Fence | None = None
+        self._outdated = True
+        self._guarded: Path | None = None
+        """The user's own folder, if that is where the sandbox is."""
+        self._had_repository = False
+
+    def see(self, event: Event) -> None:
+        self._outdated |= event.actor == "user" or event.kind == "restored"
+
+    @property
+    def name(self) -> str:
+        """Of the sandbox. Each copy of the workspace has its own."""
+        parts = self._session.tenant, self._state.id, self._state.files.copy_id
+        return ".".join(filter(None, parts))
+
+    @property
+    def policy(self) -> Policy:
+        return self._config.policy.tightened_by(self._state.repository_policy)
+
+    async def screen(self) -> Screen:
+        masker, seen_at = await self._vault.masker(), self._session.settings.workspace
+        return Screen(self.policy.denied_paths(writing=False), seen_at, masker)
+
+    async def read_policy(self, work: Work) -> None:
+        text = await asyncio.to_thread(read_policy, (await self._folder(work))[0])
+        await self._session.append(RepositoryPolicy(text=text), "policy")
+
+    async def ready(self, work: Work) -> tuple[str, str | None]:
+        """Have the files here and recorded. Gives their sandbox, and which copy they are."""
+        folder, name, copy_id = await self._folder(work)
+        screen = await self.screen()
+        if (standing := self._standing_fence(folder)) and (
+            sandbox_id := (await self._supervisor.find(name, standing.mark)).sandbox_id
+        ):
+            await self._custody.survey(screen)
+            return sandbox_id, copy_id
+        async with background(self._custody.survey(screen)) as survey:
+            async with self._saying(work, "Waiting for the sandbox to start"):
+                sandbox_id = await self._open(name, folder, bool(copy_id))
+            async with self._saying(work, "Recording the workspace"):
+                await survey
+        return sandbox_id, copy_id
+
+    def tidy(self) -> list[str]:
+        """After an action, disable what it left for the user's git to run. Gives notes on that."""
+        if not (self._guarded and self._fence):
+            return []
+        # A fence that has fallen means that the user was at these files, and they are theirs.
+        kept = self._fence.inodes
+        disabled = repositories.defuse(self._guarded, {*kept.values(), *map(fence.inode, kept)})
+        self._had_repository = os.path.lexists(self._guarded / ".git")
+        why = "was set aside: the user's own git would have obeyed it outside the sandbox."
+        return [f"{well_formed(path)} {why}" for path in disabled[:10]]
+
+    def _standing_fence(self, folder: Path) -> Fence | None:
+        if self._outdated or not self._fence or not self._fence.stands():
+            return None
+        made_by_the_user = self._guarded and not self._had_repository and (folder / ".git").exists()
+        return None if made_by_the_user else self._fence
+
+    async def _folder(self, work: Work) -> tuple[Path, str, str | None]:
+        check_sandbox(self._session.settings.sandbox, self._config.allow_local)
+        async with self._saying(work, "Restoring the workspace", self._custody.located):
+            return await self._custody.folder(), self.name, self._state.files.copy_id
+
+    async def _open(self, name: str, folder: Path, copied: bool) -> str:
+        self._fence, self._outdated = None, False
+        built, plan = await asyncio.to_thread(self._plan, name, folder, copied)
+        found = await self._supervisor.find(name, built.mark)
+        if found.replaced:  # what ran in the old one may have moved things meanwhile
+            built, plan = await asyncio.to_thread(self._plan, name, folder, copied)
+        since = self._state.created_at.timestamp() if self._state.created_at else 0
+        sandbox_id = found.sandbox_id or await self._supervisor.open(name, plan, since)
+        self._fence, self._guarded = built, folder if plan.metered and not copied else None
+        self._had_repository = os.path.lexists(folder / ".git")
+        return sandbox_id
+
+    def _plan(self, name: str, folder: Path, copied: bool) -> tuple[Fence, Plan]:
+        settings, config = self._session.settings, self._config
+        built = fence.survey(folder, settings, self.policy, config.policy_file, in_place=not copied)
+        site = Site(
+            folder, sandbox_folder(config.data, name), config.data, config.find_program, fence=built
+        )
+        if copied:
+            seen_at = where_seen(settings.sandbox, settings.workspace, folder)
+            site = replace(site, workspace=seen_at, copy=folder)
+        return built, BACK_ENDS[settings.sandbox](site)
+
+    def _saying(
+        self, work: Work, what: str, needless: bool = False
+    ) -> AbstractAsyncContextManager[object]:
+        async def report_delay() -> None:
+            await asyncio.sleep(SLOW_SECONDS)
+            await self._session.show(work, "status", what)
+
+        return nullcontext() if needless else background(report_delay())

@@ -1,0 +1,47 @@
+"""What is checked and set in a new sandbox, from outside, before anything of the agent's runs."""
+
+import os
+import re
+import resource
+from contextlib import suppress
+from pathlib import Path
+
+from handrail_runtime.sandboxes.plan import Plan
+from handrail_runtime.supervisor.protocol import SandboxFailed, Terms
+
+THREADS_PER_PROCESS = 8
+
+
+def confine(pids: list[int], plan: Plan, terms: Terms) -> None:
+    if not pids:
+        raise SandboxFailed(
+            "This kernel does not show a process's children, so none can be limited."
+        )
+    _check_mounts(pids[0], plan)
+    most = {
+        resource.RLIMIT_FSIZE: max(terms.disk_bytes, terms.memory_bytes),
+        resource.RLIMIT_CORE: 0,
+    }
+    # Before 5.14 this counts all of the user's processes, and not only those inside.
+    if [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]:
+        most[resource.RLIMIT_NPROC] = terms.processes * THREADS_PER_PROCESS
+    for pid in pids:
+        for kind, limit in most.items():
+            with suppress(OSError):  # it has ended, or its limit is lower already
+                resource.prlimit(pid, kind, (limit, limit))
+        with suppress(OSError):  # should the host run short of memory, these go first
+            Path(f"/proc/{pid}/oom_score_adj").write_text("500")
+
+
+def _check_mounts(pid: int, plan: Plan) -> None:
+    """Something else at work in the folder could have put a link in the place of a fenced path."""
+    if not plan.mounts:
+        return
+    rows = Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
+    points = {
+        os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), row.split()[4]))
+        for row in rows
+    }
+    for path, inode in plan.mounts.items():
+        if path not in points or inode not in (0, os.lstat(f"/proc/{pid}/root{path}").st_ino):
+            raise SandboxFailed(f"{path} was replaced while the sandbox started. Try again.")

@@ -1,0 +1,93 @@
+"""Measures a sandbox from outside, and says when it has gone past a limit.
+
+An ordinary user has no cgroup to lean on. So this polls, and a sandbox can overshoot by what it
+takes between two looks. `Sandbox` adds the hard limits that the kernel gives to anybody.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from handrail_runtime.sandboxes.plan import Plan
+from handrail_runtime.supervisor.protocol import Terms
+from handrail_schemas.limits import KIB, MIB
+
+LEAST_FILE_BYTES = 4 * KIB
+DISK_STEPS = 20
+
+
+class Meter:
+    def __init__(self, pid: int, plan: Plan, terms: Terms) -> None:
+        """`pid` is the first process inside."""
+        self._pid, self._plan, self._terms = pid, plan, terms
+        self._free = self._free_now()
+
+    def excess(self) -> str | None:
+        terms, pids = self._terms, []
+        for pid in family(self._pid):
+            pids.append(pid)
+            if len(pids) > terms.processes:
+                return f"it had over {terms.processes:,} processes"
+        # The first figure is cheap, and counts what processes share once for each.
+        measures = [
+            ("status", ("RssAnon:", "RssShmem:")),
+            ("smaps_rollup", ("Pss_Anon:", "Pss_Shmem:")),
+        ]
+        room = terms.memory_bytes - self._in_memory()
+        if all(sum(_bytes(pid, *measure) for pid in pids) > room for measure in measures):
+            return f"it used over {terms.memory_bytes // MIB:,} MiB of memory, /tmp included"
+        # Adding up the workspace is slow, so it waits until the disk has filled by a step.
+        free = self._free_now()
+        self._free = max(self._free, free)
+        if self._free - free > terms.disk_bytes / DISK_STEPS:
+            self._free = free
+            if self._written() > terms.disk_bytes:
+                return f"it had written over {terms.disk_bytes // MIB:,} MiB to the workspace"
+        return None
+
+    def _inside(self, path: str) -> str:
+        return f"/proc/{self._pid}/root{path}"
+
+    def _free_now(self) -> int:
+        with suppress(OSError):
+            return shutil.disk_usage(self._inside(self._plan.workspace)).free
+        return 0
+
+    def _in_memory(self) -> int:
+        used = 0
+        for folder in self._plan.in_memory:
+            with suppress(OSError):
+                used += shutil.disk_usage(self._inside(folder)).used
+        return used
+
+    def _written(self) -> int:
+        total = 0
+        for around, folders, files in os.walk(self._inside(self._plan.workspace)):
+            for name in folders + files:
+                with suppress(OSError):
+                    info = os.lstat(f"{around}/{name}")
+                    if info.st_ctime >= self._terms.since:
+                        total += max(LEAST_FILE_BYTES, info.st_blocks * 512 // info.st_nlink)
+        return total
+
+
+def family(pid: int) -> Iterator[int]:
+    todo = [pid]
+    while todo:
+        yield (pid := todo.pop())
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
+                    todo += map(int, file.read().split())
+
+
+def _bytes(pid: int, file: str, fields: tuple[str, ...]) -> int:
+    try:
+        lines = Path(f"/proc/{pid}/{file}").read_text(errors="replace").splitlines()
+    except PermissionError:  # a process can shut off the finer measure, but not the coarse one
+        return _bytes(pid, "status", ("RssAnon:", "RssShmem:")) if file != "status" else 0
+    except OSError:
+        return 0
+    return KIB * sum(int(line.split()[1]) for line in lines if line.startswith(fields))

@@ -1,0 +1,134 @@
+"""One conversation's secrets, opened in memory. The log and the object store have them sealed."""
+
+import asyncio
+import os
+import re
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from subprocess import DEVNULL, PIPE
+
+from handrail_bus import sealing
+from handrail_bus.blobs import Blobs
+from handrail_bus.session import Session
+from handrail_runtime.masking import Masker
+from handrail_schemas import limits, tools
+from handrail_schemas.errors import HandrailError, Invalid, Unavailable
+from handrail_schemas.payloads import Secret
+from handrail_schemas.secrets import checked_value
+from handrail_schemas.text import decode
+from handrail_schemas.values import new_id
+
+
+class Unopenable(HandrailError):
+    code = "secret"
+
+
+class LookupFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class VaultConfig:
+    key: Callable[[], bytes]
+    command: Sequence[str] = ()
+    """Is given the tenant and what to look up, and prints the value."""
+
+
+class Vault:
+    def __init__(self, session: Session, blobs: Blobs, config: VaultConfig) -> None:
+        self._session, self._state = session, session.state
+        self._blobs, self._config = blobs, config
+        self._opened: dict[str, str | None] = {}
+        self._masker = Masker()
+
+    async def masker(self) -> Masker:
+        """For every value that there has been: an old one may still be valid, or lie in a file."""
+        while new := [blob for blob in self._state.sealed if blob not in self._opened]:
+            with suppress(Unavailable):
+                self._opened[new[0]] = await self._open(new[0], self._state.sealed[new[0]])
+                continue
+            await asyncio.sleep(0.2)
+        for name, secret in self._state.secrets.items():
+            if secret.sealed and self._opened[secret.sealed] is None:
+                raise Unopenable(
+                    f"The secret {name} cannot be opened. Give every runtime the same "
+                    "HANDRAIL_SECRETS_KEY, or set the secret again."
+                )
+        sealed = self._state.sealed.items()
+        known = sorted({(name, value) for blob, name in sealed if (value := self._opened[blob])})
+        if tuple(known) != self._masker.secrets:
+            self._masker = Masker(known)
+        return self._masker
+
+    async def look_up(self, tool: tools.Tool) -> None:
+        """Ask afresh for those that the call names. What is found is sealed onto the log, so that
+        any worker can bind and mask it."""
+        for name in self._named_by(tool):
+            if (secret := self._state.secrets.get(name)) and secret.lookup:
+                value = await self._ask_store(name, secret.lookup)
+                await self.masker()
+                if value != self._latest(name):
+                    public = sealing.public_half(self._config.key())
+                    blob = await self._blobs.put(sealing.seal(public, value, *self._where(name)))
+                    self._opened[blob], found = value, Secret(name=name, sealed=blob)
+                    if not await self._session.append(found, f"secret:{new_id()}", blobs=[blob]):
+                        raise LookupFailed(f"the value of {name} could not be recorded")
+
+    def bound(self, tool: tools.Tool) -> dict[str, str]:
+        """The values that the call gets. Call `masker` first."""
+        return {name: value for name in self._named_by(tool) if (value := self._latest(name))}
+
+    def _named_by(self, tool: tools.Tool) -> list[str]:
+        if not self._state.secrets or not isinstance(tool, tools.Terminal) or tool.is_input:
+            return []
+        return sorted(self._state.secrets.keys() & set(re.findall(r"\w+", tool.command)))
+
+    def _latest(self, name: str) -> str | None:
+        blobs = (blob for blob, its in reversed(self._state.sealed.items()) if its == name)
+        return self._opened.get(next(blobs, ""))
+
+    def _where(self, name: str) -> tuple[str, ...]:
+        return self._session.tenant, self._state.id, name
+
+    async def _open(self, blob: str, name: str) -> str | None:
+        sealed = await self._blobs.get(blob)
+        value = sealed and sealing.unseal(self._config.key(), sealed, *self._where(name))
+        with suppress(Invalid):  # anybody can seal anything
+            return checked_value(name, value or "")
+        return None
+
+    async def _ask_store(self, name: str, key: str) -> str:
+        """What the program says on stderr is the operator's to read, and not the model's."""
+        if not self._config.command:
+            raise LookupFailed(f"{name} is to be looked up, and HANDRAIL_SECRET_COMMAND is not set")
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *(*self._config.command, self._session.tenant, key),
+                stdin=DEVNULL,
+                stdout=PIPE,
+                cwd="/",
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise LookupFailed(f"HANDRAIL_SECRET_COMMAND did not start: {error.strerror}") from None
+        try:
+            assert process.stdout
+            async with asyncio.timeout(limits.LOOKUP_SECONDS):
+                said = b""
+                while piece := await process.stdout.read(limits.SECRET_BYTES):
+                    if len(said := said + piece) > 4 * limits.SECRET_BYTES:
+                        raise LookupFailed(f"the lookup of {name} gave far too much")
+                if status := await process.wait():
+                    raise LookupFailed(f"the lookup of {name} failed, with exit code {status}")
+            return checked_value(name, decode(said))
+        except TimeoutError:
+            raise LookupFailed(f"the lookup of {name} took too long") from None
+        except Invalid as error:
+            raise LookupFailed(str(error).rstrip(".")) from None
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()

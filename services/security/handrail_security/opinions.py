@@ -1,0 +1,93 @@
+"""Second opinions: users' own analyzers, and a reviewer model. One that fails means ask."""
+
+import asyncio
+import inspect
+import json
+import re
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from copy import deepcopy
+from importlib.resources import files
+from typing import Any
+
+from handrail_bus.logs import logger
+from handrail_schemas import limits
+from handrail_schemas.errors import HandrailError, one_line
+from handrail_schemas.events import Cost
+from handrail_schemas.payloads import Call
+from handrail_schemas.values import well_formed
+from handrail_security.policy import failed
+from handrail_security.risk import ORDER, Finding
+
+Opinion = tuple[Finding | None, Cost | None]
+Adviser = Callable[[Call, str], Awaitable[Opinion]]
+"""Takes a call and the workspace's path."""
+Complete = Callable[[str, str], Awaitable[tuple[str, Cost]]]
+"""Takes a system prompt and a message, and gives a model's reply."""
+
+
+async def consult(advisers: dict[str, Adviser], call: Call, workspace: str) -> Sequence[Opinion]:
+    async def one(name: str, adviser: Adviser) -> Opinion:
+        try:
+            async with asyncio.timeout(limits.OPINION_SECONDS):
+                return await adviser(call, workspace)
+        except TimeoutError:
+            return failed(name, "it took too long"), None
+        except Exception as error:
+            logger.warning("an analyzer failed", analyzer=name, exc_info=True)
+            known = isinstance(error, HandrailError)
+            return failed(name, one_line(str(error), 200) if known else type(error).__name__), None
+
+    return await asyncio.gather(*(one(name, adviser) for name, adviser in advisers.items()))
+
+
+def plugin(name: str, function: Callable[..., Any]) -> Adviser:
+    async def advise(call: Call, workspace: str) -> Opinion:
+        said = await _apart(function, call.tool, deepcopy(call.arguments), workspace)
+        said = await said if inspect.isawaitable(said) else said
+        if said is None:
+            return None, None
+        risk, reason = (said, f"{name} says so") if isinstance(said, str) else said
+        return _finding(name, risk, reason), None
+
+    return advise
+
+
+def reviewer(complete: Complete) -> Adviser:
+    prompt = (files("handrail_security") / "prompts" / "reviewer.md").read_text("utf-8")
+
+    async def advise(call: Call, workspace: str) -> Opinion:
+        asked = json.dumps({"workspace": workspace, "tool": call.tool, "arguments": call.arguments})
+        if len(asked) > limits.REVIEW_CHARS:
+            raise HandrailError("it is too long to show")
+        reply, cost = await complete(prompt, asked)
+        answers = re.findall(r"(?m)^\W*(LOW|MEDIUM|HIGH|UNKNOWN)\b[ *:.-]*(.*)", reply)
+        if not answers:
+            return failed("the reviewer", "its reply names no risk"), cost
+        risk, reason = max(answers, key=lambda answer: ORDER.index(answer[0]))
+        return _finding("reviewer", risk, f"the reviewer says: {reason or risk}"), cost
+
+    return advise
+
+
+def _finding(rule: str, risk: str, reason: str) -> Finding:
+    for known in ORDER:
+        if known == risk.upper():
+            return Finding(known, rule, well_formed(one_line(reason)))
+    raise HandrailError(f"{risk[:20]!r} is no risk")
+
+
+async def _apart(function: Callable[..., Any], *arguments: object) -> Any:
+    """In a thread of its own, so that one that never returns holds up nothing, not even an exit."""
+    result: Future[Any] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(function(*arguments))
+            except BaseException as error:
+                result.set_exception(error if isinstance(error, Exception) else RuntimeError(error))
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

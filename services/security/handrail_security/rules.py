@@ -1,0 +1,117 @@
+"""Which of a policy's rules hold for a call. Pure.
+
+A rule that stops something holds if any part of the call matches. A rule that allows something
+excuses only the parts that it names, so that `git push; rm -rf ~` is not let through as a push.
+"""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from handrail_schemas import tools
+from handrail_schemas.patterns import covers
+from handrail_schemas.payloads import Decision
+from handrail_schemas.policy import Rule
+from handrail_security.analyzer import Access, Analysis, analyze
+from handrail_security.risk import Finding
+
+Words = tuple[str | None, ...]
+MOST_COMMANDS = 200  # past this, a call is not taken apart to see what may be excused
+
+
+def objections(
+    rules: Iterable[Rule], tool: tools.Tool, analysis: Analysis, workspace: str
+) -> list[tuple[Decision, Rule]]:
+    """The rules that ask or deny. One that turns on what the shell will compute asks."""
+    found: list[tuple[Decision, Rule]] = []
+    for rule in rules:
+        if rule.decision == "allow" or not _is_for(rule, tool):
+            continue
+        if rule.path and not any(_names(rule, each, workspace) for each in analysis.paths):
+            continue
+        fits = [_fits(_words(each), words) for each in rule.command for words in analysis.commands]
+        if not rule.command or True in fits:
+            found.append((rule.decision, rule))
+        elif None in fits:
+            found.append(("ask", rule))
+    return found
+
+
+def excuse(
+    rules: Iterable[Rule], tool: tools.Tool, analysis: Analysis, workspace: str
+) -> tuple[Rule, list[Finding]] | None:
+    """A rule that allows the call or some of it, and the findings that no such rule covers."""
+    named: dict[Words, Rule] = {}
+    for rule in rules:
+        if rule.decision != "allow" or not _is_for(rule, tool):
+            continue
+        if rule.path and not (
+            analysis.paths and all(_names(rule, each, workspace) for each in analysis.paths)
+        ):
+            continue
+        if not rule.command and not (rule.path and isinstance(tool, tools.Terminal)):
+            return rule, []
+        for words in analysis.commands:
+            if any(_begins(_words(each), words) for each in rule.command):
+                named[words] = rule
+    if not named or len(analysis.commands) > MOST_COMMANDS:
+        return None
+    excused = {finding for words in named for finding in _alone(words, workspace)}
+    rest = [
+        f for words in analysis.commands if words not in named for f in _alone(words, workspace)
+    ]
+    return next(iter(named.values())), rest + [f for f in analysis.findings if f not in excused]
+
+
+def _alone(words: Words, workspace: str) -> Sequence[Finding]:
+    text = " ".join('"$computed"' if word is None else shlex.quote(word) for word in words)
+    return analyze(tools.Terminal.model_construct(command=text), workspace).findings
+
+
+def _is_for(rule: Rule, tool: tools.Tool) -> bool:
+    return not rule.host and any(fnmatchcase(tool.name, name) for name in rule.tool or ["*"])
+
+
+def _names(rule: Rule, access: Access, workspace: str) -> bool:
+    # What may not be read may not be written either: an edit shows what it changes.
+    applies = {"write": access.writes, "read": rule.decision != "allow" or not access.writes}
+    if not applies.get(rule.access or "", True):
+        return False
+    return any(covers(pattern, access.path, workspace) for pattern in rule.path)
+
+
+def _words(pattern: str) -> list[str]:
+    program, *rest = shlex.split(pattern) or [""]
+    return [posixpath.basename(program), *rest]
+
+
+def _begins(pattern: list[str], words: Words) -> bool:
+    if None in words or len(words) < len(pattern):
+        return False
+    return all(fnmatchcase(str(word), each) for each, word in zip(pattern, words, strict=False))
+
+
+def _fits(pattern: list[str], words: Words) -> bool | None:
+    """The pattern's operands come first and in order, its flags anywhere. None means perhaps."""
+    if not words or (words[0] is not None and not fnmatchcase(words[0], pattern[0])):
+        return False
+    operands = [word for word in words[1:] if word is None or not word.startswith("-")]
+    for at, wanted in enumerate(each for each in pattern[1:] if not each.startswith("-")):
+        if at == len(operands):
+            return None if words[0] is None else False
+        if (operand := operands[at]) is None:
+            return None
+        if not fnmatchcase(operand, wanted):
+            return None if words[0] is None else False
+    if words[0] and all(_has(words, flag) for flag in pattern if flag.startswith("-")):
+        return True
+    return None if None in words else False
+
+
+def _has(words: Words, flag: str) -> bool:
+    given = [word.partition("=")[0] for word in words if word and word.startswith("-")]
+    letters = {letter for word in given if re.fullmatch(r"-\w+", word) for letter in word[1:]}
+    short = re.fullmatch(r"-\w+", flag) and set(flag[1:]) <= letters
+    return bool(short) or any(fnmatchcase(word, flag) for word in (*given, *filter(None, words)))
