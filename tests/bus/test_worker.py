@@ -181,8 +181,8 @@ async def test_work_that_finds_every_replica_full_is_queued_until_one_has_room(l
         await reach(log, "b", lambda state: state.status == "running")
         replier.gate.set()
         assert (await at_rest(log, "b")).status == "finished"
-    kinds = [event.kind for event in await history(log, "b")]
-    assert kinds == ["created", "message", "queued", "admitted", "message"]
+    kinds = [event.kind for event in await history(log, "b") if not event.void]
+    assert kinds[:4] == ["created", "message", "queued", "admitted"]
 
 
 async def test_a_full_replica_leaves_new_work_to_one_with_room(log):

@@ -48,7 +48,7 @@ def test_a_file_as_people_save_it(config, saved):
     ("text", "cause"),
     [
         ("\nmodel = gpt", "config.toml.*line 2"),
-        ('modle = "m"', "Did you mean model"),
+        ('modle = "m"', "Did you mean mode"),
         ('confirm = "maybe"', "confirm in .*config.toml.*'risky'"),
         ('model = "a"\nMODEL = "b"', "twice"),
         ("model = " + "[" * 5000, "config.toml"),

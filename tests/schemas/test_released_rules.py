@@ -14,5 +14,5 @@ def test_a_log_under_rules_1_folds_as_it_always_did():
         event = story.raw(name, json.dumps(body).encode())
         assert (event.void is None, story.state.status) == (counted, status), line
         kinds |= {(event.actor, event.kind)} if counted else set()
-    assert len(kinds) == 16
+    assert len(kinds) == 28
     assert kinds <= set(KINDS)

@@ -166,7 +166,7 @@ class Custody:
         files, said = self._files, []
         if self._session.state.last_started:
             said.append(
-                "The workspace was restored from its last checkpoint, as the files that you worked on can no longer be reached."
+                "The workspace was restored from its last checkpoint, as it was out of reach."
             )
         if files.unsaved:
             calls = "; ".join(map(_brief, files.unsaved[-NAMED_CALLS:]))

@@ -223,7 +223,7 @@ def test_a_nested_repository_and_a_worktree_have_rules_and_files_of_their_own(
 ):
     (main := tmp_path / "main").mkdir()
     repository(main, {".gitignore": "lib/"})
-    git(main, "worktree", "add", "-q", str(workspace))
+    git(main, "worktree", "add", "-q", "--detach", str(workspace))
     write(workspace, {"lib/forced": "", "lib/other": ""}), git(workspace, "add", "-f", "lib/forced")
     (workspace / "inner").mkdir()
     repository(workspace / "inner", {"lib/core.c": "", ".gitignore": "*.o", "a.o": ""})
