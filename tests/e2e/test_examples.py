@@ -1,32 +1,15 @@
 """Runs the examples in the README and the docs, with a scripted model behind them."""
 
 import json
-import re
 import sys
 
 import pytest
 
 from handrail._settings import load
-from tests.support import ROOT
 from tests.support.bus import add, add_raw, history
+from tests.support.docs import examples
 from tests.support.stack import FINISH, sh
 from tests.support.waiting import wait_until
-
-
-def examples(language):
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    blocks = [
-        m
-        for page in pages
-        for m in re.findall(r"^```(.+?)\n(.*?)^```", page.read_text(), re.M | re.S)
-    ]
-    found = [
-        (info.removeprefix(language).strip(), text)
-        for info, text in blocks
-        if info.startswith(language)
-    ]
-    assert found
-    return found
 
 
 @pytest.mark.parametrize("code", [text for _, text in examples("python")], ids=lambda _: "")
@@ -49,7 +32,7 @@ def test_curl(cli, workspace):
 
 def test_toml(home):
     home.mkdir()
-    [(_, text)] = examples("toml")
+    [text] = [text for info, text in examples("toml") if not info]
     (home / "config.toml").write_text(text)
     assert load().confirm == "always"
 

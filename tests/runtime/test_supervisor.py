@@ -65,8 +65,8 @@ async def test_an_action_interrupted_before_it_began_does_not_run(worker, plan, 
     assert not (workspace / "marker").exists()
 
 
-async def test_the_next_worker_joins_the_running_action(abandoned, worker, workspace):
-    assert await worker.find("test") == abandoned.sandbox_id
+async def test_the_next_worker_joins_the_running_action(abandoned, worker, workspace, plan):
+    assert (await worker.find("test", plan().mark)).sandbox_id == abandoned.sandbox_id
     joined = asyncio.create_task(worker.run(abandoned))
     (workspace / "go").touch()
     assert (await joined).output == "real\n"

@@ -9,7 +9,7 @@ exec 3>&2 2>&1
 for program in bash setsid; do
     command -v "$program" >/dev/null || { echo "$program is not installed" >&3; exit 1; }
 done
-cd "$workspace" 2>/dev/null && [ -w . ] || { echo "cannot write to $workspace" >&3; exit 1; }
+cd "$workspace" 2>/dev/null || { echo "cannot enter $workspace" >&3; exit 1; }
 mkdir -p "$scratch"
 
 # Without a process namespace, nothing else would end what the shell left running.

@@ -1,0 +1,58 @@
+import base64
+import json
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from handrail_runtime.masking import Masker, Stream
+
+VALUE = 'made-up/Token+0123456789"abcdefghijklmnopqrstuvwxyz'
+RAW = VALUE.encode()
+MASKER = Masker([("T", VALUE)])
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        RAW,
+        RAW[:25] + b"...",
+        VALUE.encode("utf-16"),
+        RAW.hex(" ").encode(),
+        quote(VALUE, safe="").encode(),
+        json.dumps(VALUE).encode(),
+        base64.b32encode(RAW),
+        *(base64.encodebytes(b"user:"[:n] * 7 + RAW + b"\n") for n in range(4)),
+    ],
+)
+def test_the_usual_encodings(shown):
+    masked = MASKER.mask(b"before " + shown + b" after")
+    inner = masked.removeprefix(b"before ").removesuffix(b" after")
+    assert b"<secret:T>" in inner
+    assert shown[len(shown) // 2 :][:12] not in inner
+    assert masked.count(b"\n") == shown.count(b"\n")
+
+
+@given(st.lists(st.sampled_from([RAW, b"made", b"m", b" ", b"\n", b"z", b"x"])), st.data())
+def test_however_output_is_split_it_is_masked_the_same(parts, data):
+    whole, stream = b"".join(parts) + b".", Stream(MASKER)
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)))))
+    pieces = [whole[a:b] for a, b in zip([0, *cuts], [*cuts, len(whole)], strict=True)]
+    out = b"".join(map(stream.feed, pieces)) + stream.feed(b"", final=True)
+    assert out == whole.replace(RAW, b"<secret:T>")
+
+
+@pytest.mark.parametrize("cut", range(1, len(RAW)))
+def test_a_value_that_is_split_between_two_results_shows_under_eight_characters(cut):
+    stream = Stream(MASKER)
+    out = stream.feed(RAW[:cut], final=True) + stream.feed(RAW[cut:], final=True)
+    assert out.replace(b"<secret:T>", b"") == (RAW[:cut] if cut < 8 else b"")
+
+
+def test_each_long_line_of_a_value_is_masked_alone_but_is_no_reason_to_drop_a_file():
+    lines = ["-----BEGIN MADE UP PRIVATE KEY-----", "A" * 20 + "B" * 20, "C" * 20 + "D" * 20]
+    masker = Masker([("K", "\n".join(lines))])
+    assert masker.text(f"7:{lines[2]}\n") == "7:<secret:K>\n"
+    assert masker.held_in([lines[0].encode()]) is None
+    assert masker.held_in(f"{line}\r\n".encode() for line in lines) == "K"

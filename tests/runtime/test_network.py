@@ -1,0 +1,179 @@
+"""The proxy, against a server on loopback that the test starts."""
+
+import io
+import os
+import sys
+import zipfile
+
+import pytest
+from aiohttp import web
+
+from handrail._settings import load
+from handrail._stack.services import SERVICES, Post
+from handrail_runtime.network.proxy import is_public
+from handrail_schemas.summary import summarize
+from handrail_schemas.verdicts import signed_bytes
+from tests.support.bus import add, at_rest, history
+from tests.support.folders import write
+from tests.support.stack import FINISH, payloads, results, scripted, serving, sh
+
+WHEEL = "sample-1.0-py3-none-any.whl"
+
+
+def wheel():
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr("sample.py", "")
+        archive.writestr(
+            "sample-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: sample\nVersion: 1.0\n"
+        )
+        archive.writestr(
+            "sample-1.0.dist-info/WHEEL",
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        )
+        archive.writestr("sample-1.0.dist-info/RECORD", "")
+    return data.getvalue()
+
+
+@pytest.fixture
+async def server(monkeypatch):
+    """A package index. 127.0.0.1 would be the sandbox's own, so it is on another address."""
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+
+    async def serve(request):
+        runner.asked.append(request.path)
+        if request.path.endswith(".whl"):
+            return web.Response(body=wheel())
+        return web.Response(text=f'<a href="/{WHEEL}">{WHEEL}</a>', content_type="text/html")
+
+    class Runner(web.ServerRunner):
+        pass
+
+    await (runner := Runner(web.Server(serve), shutdown_timeout=0.1)).setup()
+    await web.TCPSite(runner, "127.0.0.2", 0).start()
+    runner.asked, runner.host = [], f"127.0.0.2:{runner.addresses[0][1]}"
+    yield runner
+    await runner.cleanup()
+
+
+def fetch(host, path="/plain"):
+    return sh(
+        f"python -c 'import urllib.request as u; print(u.urlopen(\"http://{host}{path}\").status)'"
+    )
+
+
+def tunnel(host):
+    code = "import http.client as h; c = h.HTTPConnection('127.0.0.1', 31280)"
+    code += f"; c.set_tunnel('{host}'); c.request('GET', '/tunnel'); print(c.getresponse().status)"
+    return sh(f'python -c "{code}"')
+
+
+async def test_an_install_from_an_allowed_host_works_and_nothing_else_does(log, workspace, server):
+    install = sh(f"uv pip install -q --target site --index-url http://{server.host}/simple sample")
+    other = server.host.replace(".2:", ".3:")
+    around = sh(f"echo > /dev/tcp/{server.host.replace(':', '/')}")
+    script = [install, tunnel(server.host), fetch(other), around, FINISH]
+    settings = {"allow_hosts": [server.host], "confirm": "never"}
+    async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
+        await at_rest(log, id)
+    assert (workspace / "site/sample.py").exists(), results(model)
+    assert (results(model)[1], server.asked[-1]) == ("200\n[exit code 0]", "/tunnel")
+    assert "is not an allowed host" in results(model)[2]
+    assert "refused" in results(model)[3]
+    events = await history(log, id)
+    decisions = {each["action_id"]: each["decision"] for each in payloads(events, "verdict")}
+    asked = [
+        (each["host"], decisions[each["action_id"]]) for each in payloads(events, "connection")
+    ]
+    assert asked == [("127.0.0.2", "allow"), ("127.0.0.3", "deny")]
+
+
+@pytest.fixture
+def asking(server, home):
+    """The operator lets the server's private address be reached, if the user approves."""
+    write(home, {"policy.toml": f"[[allow]]\nhost='{server.host}'\n[[ask]]\nhost='*'"})
+
+
+async def test_a_new_host_waits_across_a_restart_and_is_approved_for_good(
+    log, workspace, server, asking
+):
+    script = [fetch(server.host), sh("kill -9 -1"), fetch(server.host), FINISH]
+    async with (
+        serving(log, "agent", "security"),
+        scripted(log, workspace, script, network="ask", confirm="never") as (id, model),
+    ):
+        async with serving(log, "runtime", together=False):
+            summary = summarize(await at_rest(log, id))
+        [question] = summary.pending
+        assert (summary.status, question.tool, server.asked) == (
+            "waiting_for_confirmation",
+            "network",
+            [],
+        )
+        await add(log, id, "user.approval", action_id=question.action_id, approved=True)
+        async with serving(log, "runtime"):
+            assert (await at_rest(log, id)).status == "finished"
+    assert [results(model)[n][:3] for n in (0, 2)] == ["200", "200"]
+    assert len(payloads(await history(log, id), "connection")) == 2
+
+
+@pytest.mark.parametrize("answer", ["approval", "message", "interrupt"])
+async def test_anything_but_an_approval_refuses_the_host(log, workspace, server, asking, answer):
+    script = [fetch(server.host), FINISH]
+    async with serving(log), scripted(log, workspace, script, network="ask") as (id, _):
+        question = (await at_rest(log, id)).question
+        await add(log, id, f"user.{answer}", action_id=question.id, approved=False, text="No.")
+        await at_rest(log, id)
+    notes = payloads(await history(log, id), "observation")[0]["notes"]
+    assert ("No connection to 127.0.0.2" in notes[-1], server.asked) == (True, [])
+
+
+async def test_a_served_runtime_lets_no_conversation_open_a_private_address(log, workspace, server):
+    post = Post(log, load(), roots=[workspace], together=True)
+    settings = {"network": "on", "allow_hosts": [server.host]}
+    async with (
+        serving(log, "agent", "security"),
+        SERVICES["runtime"](post),
+        scripted(log, workspace, [fetch(server.host), FINISH], **settings) as (id, model),
+    ):
+        await at_rest(log, id)
+    assert ("403: Private address" in results(model)[0], server.asked) == (True, [])
+
+
+async def test_a_policy_that_turns_the_network_off_leaves_no_proxy(log, workspace, server):
+    write(workspace, {".handrail/policy.toml": "network = 'off'"})
+    script, settings = (
+        [tunnel(server.host), FINISH],
+        {"network": "on", "allow_hosts": [server.host]},
+    )
+    async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
+        await at_rest(log, id)
+    assert ("Connection refused" in results(model)[0], server.asked) == (True, [])
+
+
+async def test_garbage_gets_a_400_and_an_unsigned_verdict_no_connection(
+    log, workspace, server, monkeypatch
+):
+    monkeypatch.setattr("handrail_security.service.signed_bytes", _unsigned_for_hosts)
+    garbage = sh(
+        "exec 5<>/dev/tcp/127.0.0.1/31280; printf 'GET \\xff\\r\\n\\r\\n' >&5; head -1 <&5"
+    )
+    script, settings = [garbage, fetch(server.host), FINISH], {"allow_hosts": [server.host]}
+    async with (
+        serving(log),
+        scripted(log, workspace, script, confirm="never", **settings) as (id, model),
+    ):
+        await at_rest(log, id)
+    assert "400 Bad request" in results(model)[0]
+    assert ("was not signed" in results(model)[1], server.asked) == (True, [])
+
+
+def _unsigned_for_hosts(tenant, conversation, verdict):
+    return b"" if verdict.rule == "allowed-host" else signed_bytes(tenant, conversation, verdict)
+
+
+def test_which_addresses_are_public():
+    """These are only classified. Nothing connects to them."""
+    private = "127.0.0.1 10.0.0.1 169.254.0.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1 fe80::1%lo fd00::1"
+    wrapped = "::ffff:127.0.0.1 64:ff9b::10.0.0.1 2002:a00:1::"
+    assert not any(map(is_public, f"{private} {wrapped}".split()))
+    assert all(map(is_public, ["11.0.0.1", "::ffff:11.0.0.1", "2a00::1"]))

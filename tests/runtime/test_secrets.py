@@ -1,0 +1,200 @@
+"""Secrets among the real services. Every value here is made up."""
+
+import os
+import sys
+from base64 import b64encode
+from contextlib import aclosing
+
+import pytest
+
+from handrail._settings import load
+from handrail._stack import files, keys
+from handrail.testing import ScriptedModel, call
+from handrail_bus.conversations import Conversations
+from handrail_bus.tasks import background
+from handrail_runtime.checkpoints import shipping
+from handrail_runtime.checkpoints.store import Store
+from handrail_schemas.errors import Invalid
+from handrail_schemas.payloads import Created, Secret, UserMessage
+from handrail_schemas.secrets import checked_value
+from handrail_schemas.state import State
+from tests.support.bus import add, at_rest, history
+from tests.support.folders import repository, write
+from tests.support.stack import FINISH, HOLD, payloads, results, serving, sh
+from tests.support.waiting import eventually
+
+VALUE, NEXT = "Zq7-made-up-0123456789-abcdefghij", "Xw3-rotated-9876543210-klmnopqrst"
+MASK = "<secret:TOKEN>"
+
+
+@pytest.fixture
+def begin(log, workspace):
+    """Starts a conversation that has TOKEN. Gives its id and the model."""
+    models, conversations = [], Conversations(log, lambda: keys.secrets_key(load()))
+
+    async def begin(*script, value=VALUE, **settings):
+        models.append(model := ScriptedModel([*script, FINISH]).__enter__())
+        fields = {"model": model.name, "base_url": model.url, "confirm": "never"} | settings
+        id = await conversations.create(Created(workspace=str(workspace), **fields))
+        if isinstance(value, str):
+            await conversations.set_secret(id, "TOKEN", value)
+        else:
+            await conversations.submit(id, value)
+        await conversations.post(id, UserMessage(text="task"))
+        return id, model
+
+    begin.conversations = conversations
+    yield begin
+    for model in models:
+        model.__exit__(None, None, None)
+
+
+def leaks(text, value=VALUE):
+    return any(value[at : at + 10] in text for at in range(len(value) - 9))
+
+
+async def test_a_secret_read_through_each_tool_split_or_cut_is_nowhere(
+    log, workspace, home, begin, capfd
+):
+    write(workspace, {"long": "x" * 1985 + VALUE + "\n", "wide": "y" * 280 + VALUE + "\n"})
+    script = [
+        sh('echo "token=$TOKEN" > conf; touch "file-$TOKEN"; cat conf; base64 conf'),
+        sh('printf %s "${TOKEN:0:14}"; sleep .4; echo "${TOKEN:14}"; sleep .2'),
+        sh('printf "%14985s$TOKEN%900000s$TOKEN%14985s" | tr " " .'),
+        sh("tail -c 15100 /run/handrail/output-* | head -c 200; cat /run/handrail/command-*"),
+        sh('set -x; : "$TOKEN"; set +x'),
+        call("file_editor", command="view", path="long"),
+        call("file_editor", command="insert", path="conf", insert_line=1, new_str="more"),
+        call("file_editor", command="view", path="."),
+        call("grep", pattern="y|token"),
+        call("glob", pattern="file-*"),
+    ]
+    seen = []
+
+    async def watch(id):
+        async with aclosing(begin.conversations.watch(State(id))) as items:
+            async for item in items:
+                seen.append(item.model_dump_json())
+
+    id, model = await begin(*script)
+    async with (
+        background(watch(id)),
+        serving(log, "agent", "security", "runtime", "persister", log_prompts=True),
+    ):
+        state = await at_rest(log, id)
+        stored = b"".join(
+            p.read_bytes() for p in home.rglob("*") if p.is_file() and p.stat().st_mode & 0o400
+        )
+    assert all("<secret" in result for result in results(model)), results(model)
+    assert any('"type":"output"' in each and MASK in each for each in seen)
+    assert (workspace / "conf").read_text() == f"token={VALUE}\nmore\n"
+
+    store = Store(home / "fetched", lambda: "/usr/bin/git")
+    for checkpoint in payloads(await history(log, id), "checkpoint"):
+        await shipping.fetch(store, log.blobs, checkpoint["snapshot"])
+    stored += store.run("cat-file", "--batch-all-objects", "--batch")
+    everything = [stored.decode("latin-1"), *seen, str(model.requests), *capfd.readouterr()]
+    assert not any(map(leaks, everything))
+    assert state.files.checkpoint.left_out == dict.fromkeys(
+        ["conf", "long", "wide"], "holds the secret TOKEN"
+    )
+
+
+@pytest.mark.parametrize("sandbox", ["bwrap", "local"])
+async def test_only_a_command_that_names_it_gets_it(log, workspace, begin, sandbox):
+    value = 'it\'s "odd" $(touch ran) \\ é\nsecond line'
+    script = [
+        sh('printf %s "$TOKEN" > got'),
+        sh("env | grep -c TOKE"),
+        sh("(: $TOKEN); exit"),
+        sh("env | grep -c TOKE"),
+    ]
+    id, model = await begin(*script, value=value, sandbox=sandbox)
+    async with serving(log, sandbox=sandbox):
+        await at_rest(log, id)
+    assert ((workspace / "got").read_text(), (workspace / "ran").exists()) == (value, False)
+    assert [results(model)[n][0] for n in (1, 3)] == ["0", "0"]
+    assert "The secret TOKEN is available" in model.requests[0]["messages"][1]["content"]
+
+
+async def test_it_is_rotated_and_withdrawn_in_mid_run_and_old_values_stay_masked(
+    log, workspace, begin
+):
+    use = sh('echo "$TOKEN" | tee -a used')
+    id, model = await begin(use, sh(HOLD), use, "Waiting.", use, sh("cat used"))
+    async with serving(log):
+        await eventually((workspace / "begun").exists)
+        await begin.conversations.set_secret(id, "TOKEN", NEXT)
+        (workspace / "go").touch()
+        await at_rest(log, id)
+    await add(log, id, "user.secret", name="TOKEN"), await add(log, id, "user.message", text="go")
+    async with serving(log):
+        await at_rest(log, id)
+    assert (workspace / "used").read_text() == f"{VALUE}\n{NEXT}\n\n"
+    assert results(model)[-1].startswith(f"{MASK}\n{MASK}\n")
+    assert "no longer available" in str(model.requests[-1])
+
+
+async def test_a_lookup_is_made_at_each_use_and_a_failure_runs_nothing(
+    log, workspace, tmp_path, begin
+):
+    write(
+        tmp_path,
+        {
+            "store.py": f"""
+import os, sys
+assert sys.argv[1:] == ["default", "team/token"]
+with open({str(tmp_path / "uses")!r}, "a") as uses:
+    print([{VALUE!r}, {NEXT!r}][uses.tell()]), uses.write("x")
+"""
+        },
+    )
+    use = sh('echo "$TOKEN" >> used')
+    id, model = await begin(
+        use, sh("true"), use, use, sh("cat used"), value=Secret(name="TOKEN", lookup="team/token")
+    )
+    async with serving(log, secret_command=f"{sys.executable} {tmp_path}/store.py"):
+        await at_rest(log, id)
+    assert (workspace / "used").read_text() == f"{VALUE}\n{NEXT}\n"
+    assert "Not run: the lookup of TOKEN failed" in results(model)[3]
+    assert results(model)[4].startswith(f"{MASK}\n{MASK}\n")
+
+
+async def test_a_sealed_value_opens_only_with_the_key_and_in_its_own_conversation(
+    log, workspace, begin
+):
+    use = sh('echo "$TOKEN" > used')
+    id, _ = await begin(use)
+    async with serving(log, secrets_key=b64encode(os.urandom(32)).decode()):
+        state = await at_rest(log, id)
+    thief, _ = await begin(use, value=state.secrets["TOKEN"])
+    async with serving(log):
+        failures = state.failure, (await at_rest(log, thief)).failure
+    assert all("TOKEN cannot be opened" in failure.message for failure in failures)
+    assert not (workspace / "used").exists()
+
+
+async def test_an_upload_leaves_out_files_and_git_objects_that_hold_one(log, workspace):
+    repository(workspace, {"conf": VALUE, "large": bytes(5 << 20) + VALUE.encode(), "clean": ""})
+    snapshot = await files.upload(load(), log.blobs, str(workspace), {"TOKEN": VALUE})
+    assert sorted(path[:12] for path in snapshot.left_out) == [".git/objects"] * 2 + [
+        "conf",
+        "large",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        (f"TOKEN={VALUE}", VALUE, "name is that of a variable"),
+        ("PATH", VALUE, "shell needs PATH"),
+        ("T", "a b c d e", "too short"),
+        ("T", VALUE * 1000, "over 8 KiB"),
+        ("T", VALUE + "\0", "not text"),
+    ],
+    ids=range(5),
+)
+def test_what_cannot_be_a_secret_is_refused_without_being_shown(name, value, cause):
+    with pytest.raises(Invalid, match=cause) as refusal:
+        checked_value(name, value)
+    assert not leaks(str(refusal.value))

@@ -1,0 +1,138 @@
+"""Policy files, and what their rules decide. Commands here are text. None is run."""
+
+import pytest
+
+from handrail_schemas.payloads import Call, Created
+from handrail_schemas.policy import BadPolicy, parse
+from handrail_security.policy import Terms, decide, decide_connection
+from handrail_security.risk import Finding
+from tests.support.docs import examples
+
+[(_, DOCUMENTED)] = examples("toml policy")
+
+
+def call(given, tool="terminal"):
+    arguments = {"command": given} if isinstance(given, str) else given
+    return Call(action_id="a", tool=tool, arguments=arguments)
+
+
+def terms(text="", repository=None, standing=(), **settings):
+    policy = parse(text, "policy.toml").tightened_by(repository)
+    return Terms(Created(workspace="/project", **settings), policy, standing)
+
+
+@pytest.mark.parametrize(
+    ("command", "decision"),
+    [
+        ("git push --force", "deny"),
+        ("git push origin agent/x --force", "deny"),
+        ("ls && env A=1 /usr/bin/git -C sub push --force=yes", "deny"),
+        ("echo $(bash -c 'terraform destroy')", "deny"),
+        ("cat keys/server.pem", "deny"),
+        ("cd config && cat credentials/db", "deny"),
+        ("echo x > migrations/released/1.sql", "deny"),
+        ("cat migrations/released/1.sql", "allow"),
+        ("echo git push --force", "allow"),
+        ("terraform $WHAT", "ask"),
+        ("git push origin agent/fix", "allow"),
+        ("cd sub && git push origin agent/fix | tail -1", "allow"),
+        ("git push origin main", "ask"),
+        ("git push origin agent/fix; git push origin main", "ask"),
+        ("git push origin agent/fix; rm -rf src", "ask"),
+        ("git push origin agent/fix > ~/.bashrc", "ask"),
+        ("git push origin agent/fix $MORE", "ask"),
+    ],
+)
+@pytest.mark.parametrize("confirm", ["never", "risky"])
+def test_the_documented_policy(command, decision, confirm):
+    assert decide(call(command), terms(DOCUMENTED, confirm=confirm))[0] == decision
+
+
+def test_deny_holds_for_every_tool_for_input_and_over_all_that_allows():
+    text = "[[allow]]\ntool='*'\n[[deny]]\npath='*.pem'\n[[deny]]\ncommand='rm -rf'\nreason='No.'"
+    calls = [
+        call({"command": "view", "path": "/project/a/../b.pem"}, "file_editor"),
+        call({"pattern": ".", "path": "b.pem"}, "grep"),
+        call({"command": "rm -f -r x", "is_input": True}),
+    ]
+    decided = [decide(each, terms(text, standing=calls, confirm="never")) for each in calls]
+    assert [decision for decision, _ in decided] == ["deny"] * 3
+    assert (decided[2][1].rule, decided[2][1].reason[-3:]) == ("policy.toml:5", "No.")
+    assert decide(call("git push"), terms(text))[0] == "allow"
+
+
+def test_a_repository_can_tighten_and_never_loosen():
+    loose = "confirm='never'\nnetwork='on'\n[[allow]]\ntool='*'\n[[allow]]\nhost='*'"
+    given = terms("confirm='risky'\nnetwork='ask'", loose, confirm="never", network="on")
+    assert decide(call("git push"), given)[0] == "ask"
+    assert decide_connection(call({"host": "example.com", "port": 443}), given)[0] == "ask"
+    assert decide(call("ls"), terms("", "confirm='always'"))[0] == "ask"
+    assert (
+        decide(call("ls"), terms("[[allow]]\ncommand='ls'", "[[deny]]\ncommand='ls'"))[0] == "deny"
+    )
+
+
+def test_allowed_for_the_conversation_is_that_command_and_no_other():
+    given = terms(standing=[call({"command": "git push", "timeout": 5})])
+    assert [decide(call(c), given)[0] for c in ("git push", "git push -f")] == ["allow", "ask"]
+
+
+def test_an_opinion_raises_a_risk_and_never_lowers_it():
+    def outcome(command, label=None, opinion="LOW", text=""):
+        given = call({"command": command, "security_risk": label})
+        decision, finding = decide(given, terms(text), [Finding(opinion, "r", "r")])
+        return decision, finding.risk
+
+    assert outcome("git push", "LOW") == outcome("ls", "high") == ("ask", "HIGH")
+    assert outcome("ls", opinion="HIGH", text="[[allow]]\ncommand='ls'") == ("ask", "HIGH")
+    assert outcome("ls", ["nonsense"]) == ("allow", "LOW")
+
+
+@pytest.mark.parametrize(
+    ("network", "decisions"),
+    [
+        ("off", "allow deny deny deny deny deny"),
+        ("ask", "allow ask ask allow ask deny"),
+        ("on", "allow allow allow allow ask deny"),
+    ],
+)
+def test_hosts(network, decisions):
+    text = "[[allow]]\nhost=['ok.test','*.Bad.test']\n[[ask]]\nhost='ask.test'"
+    text += "\n[[deny]]\nhost='*.bad.test'"
+    given = terms(text, network=network, allow_hosts=["*.mine.test", "a.bad.test:22"])
+    targets = [("a.mine.test", 443), ("a.mine.test", 22), ("notmine.test", 443), ("ok.test", 80)]
+    targets += [("ask.test", 443), ("a.bad.test", 22)]
+    decided = [decide_connection(call({"host": h, "port": p}), given)[0] for h, p in targets]
+    assert decided == decisions.split()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\n[[deny]\n", "line 2: this is not TOML"),
+        ("\n[[denny]]\ntool='grep'", "line 2: 'denny' is not known here. Did you mean deny?"),
+        (
+            "[[deny]]\ntool='grep'\n\n[[deny]]\ncomand='x'",
+            "line 5: 'comand' .* Did you mean command",
+        ),
+        ("[[deny]]\ntool='grep'\n[[deny]]\nreason='x'", "line 3: a rule needs"),
+        ("[[deny]]\ntool='bash'", "line 1: there is no tool 'bash'"),
+        ("[[deny]]\n\nhost='https://example.com'", "line 3: host: write a host like"),
+        ("[[deny]]\npath=5", "line 2: path: it must be some text"),
+        ("[[deny]]\npath=''", "line 2: path: it must be some text"),
+        ("[[deny]]\ncommand='rm \"'", "line 1: No closing quotation"),
+        ("deny=['rm']", "line 1: write each rule as a table"),
+        ("\nconfirm='sometimes'", "line 2: confirm must be one of"),
+        ("#" * 300_000, "is over 256 KiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_broken_file_names_the_line_and_the_cause(text, cause):
+    with pytest.raises(BadPolicy, match=f"^p.toml.*{cause}"):
+        parse(text, "p.toml")
+
+
+def test_letter_case_does_not_matter():
+    given = terms("Confirm='NEVER'\n[Deny]\nTool='File_Editor'\nPATH='a'\nAccess='Write'")
+    create = call({"command": "create", "path": "a", "file_text": ""}, "file_editor")
+    assert decide(create, given)[0] == "deny"
