@@ -1,12 +1,11 @@
 """The risk of a tool call. Nothing is LOW unless a rule says so."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from handrail_schemas import tools
-from handrail_security import bash, paths
 from handrail_security.risk import Access, Finding, worst
+from handrail_security.shell import engine
+from handrail_security.shell.scope import Scope
 
 __all__ = ["Access", "Analysis", "analyze"]
 
@@ -17,34 +16,35 @@ class Analysis:
     """The worst of `findings`."""
     findings: tuple[Finding, ...]
     commands: tuple[tuple[str | None, ...], ...]
-    """Every simple command that would run. A word that only the shell can know is None."""
+    """Every simple command that would run: with its wrappers and without, with its global options
+    and without, the program as a base name. A word that only the shell can know is None."""
     paths: tuple[Access, ...]
 
 
 def analyze(tool: tools.Tool, workspace: str) -> Analysis:
-    findings = tuple(_findings(tool, workspace))
-    commands = tuple(bash.simple_commands(tool.command)) if isinstance(tool, tools.Terminal) else ()
-    named: tuple[Access, ...] = ()
-    if isinstance(tool, tools.FileEditor | tools.Grep | tools.Glob):
-        writes = isinstance(tool, tools.FileEditor) and tool.command != "view"
-        named = (Access(re.sub("^/~", "~", paths.absolute(tool.path, workspace)), writes),)
-    return Analysis(worst(findings), findings, commands, named)
+    scope = engine.start(workspace)
+    _examine(tool, scope)
+    report = scope.report
+    findings = tuple(report.findings) or (worst(()),)
+    return Analysis(worst(findings), findings, tuple(report.commands), tuple(report.paths))
 
 
-def _findings(tool: tools.Tool, workspace: str) -> Iterator[Finding]:
+def _examine(tool: tools.Tool, scope: Scope) -> None:
     match tool:
         case tools.Terminal(is_input=True) if tool.command.strip() in ("", "C-c", "C-d", "C-z"):
-            yield Finding("LOW", "waits", "it waits for the running command, or stops it")
+            scope.add("LOW", "waits", "it waits for the running command, or stops it")
         case tools.Terminal():
             if tool.is_input:  # what reads it may be a shell, so it is graded as a command too
-                yield Finding("UNKNOWN", "input", "it types into a running program")
-            yield from bash.findings(tool.command, workspace)
+                scope.add("UNKNOWN", "input", "it types into a running program")
+            engine.examine(tool.command, scope)
         case tools.FileEditor() if tool.command != "view":
-            yield from paths.writing(tool.path, workspace)
+            scope.touch("write", tool.path, "the editor")
         case tools.FileEditor() | tools.Grep() | tools.Glob():
-            yield Finding("LOW", "reads", "it only reads")
-            yield from paths.reading(tool.path)
+            scope.add("LOW", "reads", "it only reads")
+            scope.touch("read", tool.path, f"`{tool.name}`")
+            if isinstance(tool, tools.Grep) and tool.include:
+                scope.touch("read", f"{tool.path}/{tool.include}", "`grep`")
         case tools.Finish():
-            yield Finding("LOW", "finish", "it runs nothing")
+            scope.add("LOW", "finish", "it runs nothing")
         case _:
-            yield Finding("UNKNOWN", "unknown-tool", f"there are no rules for {tool.name}")
+            scope.add("UNKNOWN", "unknown-tool", f"there are no rules for {tool.name}")

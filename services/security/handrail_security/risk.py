@@ -9,6 +9,9 @@ from handrail_schemas.payloads import Risk
 # HIGH destroys work, reaches credentials, publishes, or changes outside systems.
 ORDER: tuple[Risk, ...] = ("LOW", "MEDIUM", "UNKNOWN", "HIGH")
 
+HOLE = "\0"
+"""Stands, inside a word, for a part that only the running shell can know. No call holds a NUL."""
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -28,3 +31,9 @@ class Access:
 def worst(findings: Iterable[Finding]) -> Finding:
     nothing = Finding("LOW", "no-command", "it runs no command")
     return max(findings, key=lambda finding: ORDER.index(finding.risk), default=nothing)
+
+
+def shown(text: str) -> str:
+    """Text from a call, made short and printable for a reason."""
+    short = text if len(text) <= 80 else text[:79] + "…"
+    return "".join(c if c.isprintable() else "…" if c == HOLE else " " for c in short)

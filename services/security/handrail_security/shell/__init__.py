@@ -1,0 +1,1 @@
+"""Reads bash text, and reports what it would run and touch. Nothing here runs anything."""

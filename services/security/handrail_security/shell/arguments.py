@@ -1,0 +1,87 @@
+"""Splits a command's words into options and operands."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from handrail_security.risk import HOLE
+
+
+class Option(NamedTuple):
+    name: str
+    value: str | None
+    end: int
+    """The index of the word after it."""
+    leading: bool
+    """Whether it stands before the first operand."""
+
+
+class Grammar(NamedTuple):
+    values: frozenset[str] = frozenset()
+    """The options that take a value."""
+    leading: frozenset[str] = frozenset()
+    """Those that do so only before the first operand."""
+    abbreviated: frozenset[str] = frozenset()
+    """Those of `values` that must be recognised when they are cut short."""
+    clusters: bool = True
+    """Whether `-ab` means `-a -b`."""
+    ordered: bool = False
+    """Whether options end at the first operand."""
+
+
+@dataclass
+class Arguments:
+    words: list[str]
+    options: list[Option] = field(default_factory=list)
+    operands: list[str] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    """Of each operand in `words`."""
+    doubtful: bool = False
+    """Whether a computed word may turn out to be an option."""
+
+    def has(self, *names: str) -> bool:
+        """Also finds a long option that is cut short, as GNU tools and git accept that."""
+        return any(abbreviates(o.name, name) for o in self.options for name in names)
+
+    def values(self, *names: str) -> list[str]:
+        return [o.value for o in self.options if o.name in names and o.value is not None]
+
+
+def abbreviates(given: str, name: str) -> bool:
+    return given == name or (given.startswith("--") and name.startswith(given))
+
+
+def parse(words: list[str], grammar: Grammar) -> Arguments:
+    parsed, at, ended = Arguments(words), 0, False
+    while at < len(words):
+        word, leading = words[at], not parsed.operands
+        at += 1
+        if word == "--" and not ended:
+            ended = True
+        elif ended or len(word) < 2 or word[0] != "-":
+            parsed.doubtful |= not ended and word.startswith(HOLE)
+            parsed.operands.append(word)
+            parsed.positions.append(at - 1)
+            ended |= grammar.ordered
+        else:
+            takers = grammar.values | grammar.leading if leading else grammar.values
+            for name, value in _split(word, takers, grammar):
+                if value is None and name in takers and at < len(words):
+                    value, at = words[at], at + 1
+                parsed.doubtful |= HOLE in name
+                parsed.options.append(Option(name, value, at, leading))
+    return parsed
+
+
+def _split(word: str, takers: frozenset[str], grammar: Grammar) -> list[tuple[str, str | None]]:
+    name, equals, value = word.partition("=")
+    if word.startswith("--") or not grammar.clusters or (len(name) > 2 and name in takers):
+        if name not in takers:
+            name = next((n for n in sorted(grammar.abbreviated) if abbreviates(name, n)), name)
+        return [(name, value if equals else None)]
+    options: dict[str, str | None] = {}
+    for at, letter in enumerate(word[1:], 2):
+        if f"-{letter}" in takers:
+            options[f"-{letter}"] = word[at:].removeprefix("=") or None
+            break
+        options[f"-{letter}"] = None
+    return list(options.items())

@@ -1,0 +1,71 @@
+"""One simple command of a known program, and what a rule or a reader may say about it."""
+
+import re
+from dataclasses import dataclass
+
+from handrail_security.paths import Use
+from handrail_security.risk import HOLE, shown
+from handrail_security.shell import targets
+from handrail_security.shell.arguments import Arguments
+from handrail_security.shell.knowledge import EFFECTS, Entry
+from handrail_security.shell.scope import Scope, Stream
+
+
+@dataclass
+class Call:
+    name: str
+    """The program, with its subcommand if that has an entry of its own."""
+    entry: Entry
+    arguments: Arguments
+    scope: Scope
+    stdin: Stream | None
+    hosts: list[str]
+
+    @property
+    def who(self) -> str:
+        return f"`{shown(self.name)}`"
+
+    def does(self, effect: str, *words: str) -> None:
+        """Reports one of `EFFECTS`. What an update or a wipe risks depends on its target."""
+        if effect in ("updates", "wipes"):
+            target = self._target()
+            if target == "outside" and effect == "updates":
+                effect = "outside"
+            elif target == "computed" and effect == "updates":
+                effect = "unknown"
+            elif target == "disposable":
+                effect = "updates"
+        risk, does = EFFECTS[effect]
+        self.scope.add(risk, effect, f"`{shown(' '.join([self.name, *words]))}` {does}")
+
+    def _target(self) -> targets.Target:
+        if self.entry.place == "remote":
+            return "outside"
+        arguments, texts = self.arguments, self.entry.texts.split()
+        words = [word for word in arguments.operands if " " not in word or "host=" in word]
+        words += [f"{o.name}={o.value or ''}" for o in arguments.options if o.name not in texts]
+        hint = " ".join(re.findall(r"\$\{?(\w+)", self.scope.source))
+        return targets.of_client(self.hosts, words, self.scope.environment, hint)
+
+    def touch(self, use: Use, *paths: str) -> None:
+        for path in paths:
+            if path != "-":
+                self.scope.touch(use, path, self.who)
+
+    def run(self, words: list[str], scope: Scope | None = None) -> Stream:
+        return self.scope.report.command(words, scope or self.scope.child(), self.stdin)
+
+    def script(self, text: str, scope: Scope | None = None) -> Stream:
+        """Reads shell text that this command would run."""
+        scope = scope or self.scope.child()
+        if HOLE in text:
+            self.runs_unseen(scope)
+        stdin = None if self.stdin and self.stdin.text == text else self.stdin
+        return scope.report.script(text.replace(HOLE, "${_}"), scope, stdin)
+
+    def runs_unseen(self, scope: Scope | None = None) -> None:
+        scope = scope or self.scope
+        if self.stdin and self.stdin.origin in ("download", "encoded"):
+            scope.add("HIGH", "hidden-script", f"{self.who} runs downloaded or encoded text")
+        else:
+            scope.add("UNKNOWN", "computed-command", f"{self.who} runs text that is computed")

@@ -1,0 +1,192 @@
+"""Grades one simple command from its program's entry, and unwraps the commands inside it."""
+
+import posixpath
+import re
+from dataclasses import replace
+
+from handrail_security.risk import HOLE, shown
+from handrail_security.shell import arguments, knowledge, operands, targets, variables
+from handrail_security.shell.call import Call
+from handrail_security.shell.knowledge import EFFECTS, Entry
+from handrail_security.shell.readers import READERS
+from handrail_security.shell.scope import OPAQUE, Scope, Stream
+
+_SYSTEM_FOLDERS = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin")
+_VERSIONED = re.compile(r"(?:[-.]?\d[\d.]*|@[\w.^~-]+|\.exe|(?<=^mkfs)\.\w+)$")
+_ASKS = ("--help", "--version", "-version")
+_SHIPS = re.compile(
+    r":?(?:[\w-]+:)*(?:deploy|publish|release|ship|rollout|rollback|destroy|teardown|push|upload)"
+    r"(?![a-z])(?!.*(?i:local|dry|check|test|build|note|preview|help))"
+    r"|\w+[-_:](?:deploy|publish|push|destroy)$|(?:db|database)[-_:](?:drop|wipe)"
+)
+_NOT_AN_ADDRESS = re.compile(r"`|\$(?!\{?\w*(?:URL|URI|DSN|HOST)\b)")
+_DELETES = re.compile(r"(?:delete|destroy|purge|drop|wipe|terminate|revoke|unpublish)(?![a-z])")
+
+
+def run(words: list[str], scope: Scope, stdin: Stream | None) -> Stream:
+    with scope.report:
+        at = 0
+        while at < len(words) and (setting := variables.SETTING.fullmatch(words[at])):
+            scope = scope if at else scope.child()
+            variables.export(setting[1], setting[2], scope)
+            at += 1
+        return _program(words[at], words[at + 1 :], scope, stdin) if words[at:] else OPAQUE
+
+
+def _program(path: str, words: list[str], scope: Scope, stdin: Stream | None) -> Stream:
+    folder, name = posixpath.split(path)
+    _record([name, *words], scope)
+    if HOLE in name or (name != "[" and re.search(r"[*?\[]", name)):
+        hidden = stdin is not None and stdin.origin == "download"
+        reason = "the program that it runs is computed"
+        scope.add("HIGH" if hidden else "UNKNOWN", "computed-command", reason)
+        for word in words:
+            scope.touch("read", word, "it")
+        return OPAQUE
+    local = folder not in _SYSTEM_FOLDERS or name.endswith((".py", ".js", ".ts"))
+    if local:
+        scope.add("MEDIUM", "local-program", f"it runs {shown(path)}")
+        scope.touch("name", path, "it")
+    grade = scope.report.grade
+    entry = knowledge.entry(name, grade) or knowledge.entry(_VERSIONED.sub("", name[:80]), grade)
+    if entry:
+        return _known(name, entry, words, scope, stdin, [])
+    entry = Entry(name, [], otherwise="changes")
+    call = Call(name, entry, arguments.parse(words, entry.grammar), scope, stdin, [])
+    if not local:
+        scope.add("UNKNOWN", "unknown-command", f"nothing is known about {call.who}")
+    operands.touch(call, 0)
+    _by_name(call, [name, *call.arguments.operands[:3]])
+    return OPAQUE
+
+
+def _known(
+    name: str, entry: Entry, words: list[str], scope: Scope, stdin: Stream | None, hosts: list[str]
+) -> Stream:
+    parsed = arguments.parse(words, entry.grammar)
+    first = parsed.operands[0] if parsed.operands else ""
+    if _only_asks(entry, words):
+        scope.add("LOW", "reads", f"`{shown(name)}` only describes itself")
+        return OPAQUE
+    sub = knowledge.entry(f"{entry.name} {first}", scope.report.grade)
+    wrapper = None if sub else next((w for w in entry.wrappers if w.match(parsed)), None)
+    split = len(words)
+    if sub or wrapper:
+        split = parsed.positions[wrapper.length - 1 if wrapper else 0]
+        parsed = arguments.parse(words[:split], entry.grammar)
+    if first and (sub or parsed.operands or not wrapper) and (entry.rules or sub):
+        _record([*name.split(), *words[parsed.positions[0] if parsed.operands else split :]], scope)
+    for option in parsed.options:
+        if option.leading and option.value and option.name in entry.chdir.split():
+            scope = replace(scope, folder=scope.locate(option.value))
+    call = Call(name, entry, parsed, scope, stdin, hosts + parsed.values(*entry.hosts.split()))
+    for text in parsed.values(*entry.executes.split()):
+        call.script(text, _inner_scope(call))
+    if sub:
+        _rules(call, partial=True)
+        if entry.reader:
+            READERS[entry.reader](call)
+        operands.touch(call, 0)
+        return _known(f"{name} {first}", sub, words[split + 1 :], scope, stdin, call.hosts)
+    taken = _rules(call, partial=wrapper is not None)
+    operands.touch(call, len(parsed.operands) if wrapper else taken)
+    if wrapper:
+        inner = _inner_scope(call)
+        rest = words[split:]
+        return call.script(" ".join(rest), inner) if entry.joins else call.run(rest, inner)
+    if entry.tasks:
+        several = entry.name != "npm" or first in ("run", "run-script", "task")
+        _by_name(call, parsed.operands[: 8 if several else 1])
+    printed = READERS[entry.reader](call) if entry.reader else None
+    return printed or _prints(call)
+
+
+def _only_asks(entry: Entry, words: list[str]) -> bool:
+    if not words or entry.reader in ("echo", "eval"):
+        return False
+    if words[0] in _ASKS:
+        return set(words[1:]) <= {"--verbose", "--short", "--json"}
+    return (
+        entry.helps
+        and words[-1] == "--help"
+        and all(re.fullmatch(r"[a-z][\w-]*", word) for word in words[:-1])
+        and not any(wrapper.match_operands(words[:-1]) for wrapper in entry.wrappers)
+        and not {"run", "exec", "test", "tool"} & set(words[:-2])
+    )
+
+
+def _rules(call: Call, partial: bool) -> int:
+    """Applies each rule that matches, and says how many operands were subcommands.
+
+    With `partial` the rest of the command is graded elsewhere, so there is no default.
+    """
+    entry, parsed = call.entry, call.arguments
+    matches = [(effect, m) for effect, pattern in entry.rules if (m := pattern.match(parsed))]
+    if not matches and not partial:
+        if any(pattern.match(parsed) for pattern in entry.dry_runs):
+            call.does("changes", "(a dry run)")
+        else:
+            call.does(entry.otherwise, *parsed.operands[: 2 if len(entry.rules) > 3 else 0])
+    effects = {effect for effect, _ in matches}
+    dry = any(pattern.match(parsed) for pattern in entry.dry_runs)
+    for effect, match in matches:
+        if dry and effect not in ("reads", "changes", "secrets", "unknown"):
+            effect = "reads" if "reads" in effects else "changes"
+        if not (partial and effect == "reads"):
+            call.does(effect, *match.words)
+    only_reads = effects <= {"reads"} and (effects or entry.otherwise == "reads")
+    if parsed.doubtful and only_reads and _has_dangerous_options(call):
+        call.scope.add("UNKNOWN", "computed-argument", f"{call.who} gets a computed argument")
+    return max((match.taken for _, match in matches), default=0)
+
+
+def _has_dangerous_options(call: Call) -> bool:
+    if not _NOT_AN_ADDRESS.search(call.scope.source) and "$" in call.scope.source:
+        return False
+    return bool(call.entry.outputs or call.entry.executes) or any(
+        EFFECTS[effect][0] != "LOW"
+        and pattern.flags
+        and pattern.match_operands(call.arguments.operands)
+        for effect, pattern in call.entry.rules
+    )
+
+
+def _by_name(call: Call, names: list[str]) -> None:
+    """A script or a task cannot be read, but one that is called `deploy` says what it is for."""
+    if call.arguments.has("--dry-run", "--help") or call.arguments.words[:1] == ["-n"]:
+        return
+    for name in names:
+        if _SHIPS.match(name[:80]) or (not call.entry.examples and _DELETES.match(name)):
+            what = call.name if name == call.name else f"{call.name} {name}"
+            call.scope.add("HIGH", "task-name", f"`{shown(what)}` ships or deletes, by its name")
+
+
+def _inner_scope(call: Call) -> Scope:
+    entry = call.entry
+    if entry.name == "command":  # `command cd` moves the shell itself
+        return call.scope
+    scope = call.scope.child()
+    if entry.root and scope.place != "container":
+        scope.root = False
+        scope.add("UNKNOWN", "privileged", f"{call.who} runs a command as another user")
+        scope.root = True
+    if entry.place != "here" and scope.place != "remote":
+        far = any(targets.of_host(host) != "local" for host in call.hosts)
+        scope.place = "remote" if far else entry.place
+    return scope
+
+
+def _prints(call: Call) -> Stream:
+    match call.entry.prints:
+        case "":
+            return Stream(origin=call.stdin.origin) if call.stdin else OPAQUE
+        case "input":
+            return (call.stdin or OPAQUE)._replace(exact=False)
+        case "encoded":
+            return Stream(origin="encoded")
+        case text:
+            return Stream(text.replace("?", HOLE))
+
+
+def _record(words: list[str], scope: Scope) -> None:
+    scope.report.commands[tuple(None if HOLE in word else word for word in words)] = None

@@ -1,0 +1,11 @@
+"""How much work one analysis may take. Text that needs more is HIGH, because it was not read."""
+
+TEXT_CHARS = 256_000
+DEPTH = 100  # of the syntax tree, through every script inside a script
+STEPS = 20_000  # statements, words and paths
+SECONDS = 1.0  # of the thread's processor time, so that a busy machine changes no verdict
+ALTERNATIVES = 64  # the words that one word may expand to, and the turns of a loop that are read
+
+
+class Exceeded(Exception):
+    """Its message completes "it is …"."""

@@ -1,0 +1,103 @@
+"""The patterns of the data files, such as `stash drop|clear` or `clean !-n|--dry-run`.
+
+docs/risk.md gives the syntax. An option that is cut short counts where that raises a grade, and
+never where it would lower one.
+"""
+
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from handrail_security.shell.arguments import Arguments, Option, abbreviates
+
+
+class Choice:
+    """Words and globs with `|` between them."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.words = frozenset(text.split("|"))
+        self._globs = [word for word in self.words if set(word) & set("*?[")]
+
+    def holds(self, word: str) -> bool:
+        return word in self.words or any(fnmatchcase(word[:300], glob) for glob in self._globs)
+
+
+class _Flag(NamedTuple):
+    names: Choice
+    value: Choice | None
+    leading: bool
+    absent: bool
+
+    def is_(self, option: Option, loosely: bool) -> bool:
+        if self.leading and not option.leading:
+            return False
+        named = self.names.holds(option.name) or (
+            loosely and any(abbreviates(option.name, name) for name in self.names.words)
+        )
+        if self.value:
+            return named and self.value.holds(option.value or "")
+        return named and (loosely or option.value not in ("false", "none"))
+
+
+class Match(NamedTuple):
+    words: list[str]
+    """Those that matched, to name the command by."""
+    taken: int
+    """How many operands were subcommands."""
+
+
+class Pattern:
+    def __init__(self, text: str, raises: bool) -> None:
+        self._raises = raises
+        self._operands: list[Choice] = []
+        self._without: list[Choice] = []
+        self.flags: list[_Flag] = []
+        for token in text.split():
+            bare = token.lstrip("!^")
+            if bare.startswith("-"):
+                names, equals, value = bare.partition("=")
+                choice = Choice(value) if equals else None
+                self.flags.append(_Flag(Choice(names), choice, "^" in token[:2], token[0] == "!"))
+            elif token.startswith("!"):
+                self._without.append(Choice(bare))
+            else:
+                self._operands.append(Choice(token))
+
+    @property
+    def length(self) -> int:
+        return len(self._operands)
+
+    def match(self, arguments: Arguments) -> Match | None:
+        found = self.match_operands(arguments.operands)
+        if found is None:
+            return None
+        for flag in self.flags:
+            loosely = self._raises != flag.absent
+            option = next((o for o in arguments.options if flag.is_(o, loosely)), None)
+            if (option is None) != flag.absent:
+                return None
+            found.words.extend([option.name] if option else [])
+        return found
+
+    def match_operands(self, operands: list[str]) -> Match | None:
+        at, taken, skipping = 0, 0, False
+        for choice in self._operands:
+            if choice.text == "**":
+                skipping = True
+            elif choice.text == "$":
+                if at < len(operands):
+                    return None
+            else:
+                while skipping and at < len(operands) and not choice.holds(operands[at]):
+                    at += 1
+                if at == len(operands) or not choice.holds(operands[at]):
+                    return None
+                at, skipping = at + 1, False
+                taken = taken if choice.text == "*" else at
+        if any(choice.holds(word) for choice in self._without for word in operands[at:]):
+            return None
+        return Match(operands[: min(taken, 4)], taken)
+
+
+def parse(text: str, raises: bool) -> list[Pattern]:
+    return [Pattern(each, raises) for each in text.split(",") if each.strip()]

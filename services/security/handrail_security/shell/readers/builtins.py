@@ -1,0 +1,147 @@
+"""Shells, and the commands that change or show a shell's own state."""
+
+import re
+
+from handrail_security.risk import HOLE, shown
+from handrail_security.shell import limits, variables
+from handrail_security.shell.call import Call
+from handrail_security.shell.scope import Stream
+from handrail_security.shell.words import unescape
+
+_STDIN = ("-", "/dev/stdin", "/dev/fd/63")
+
+
+def shell(call: Call) -> Stream | None:
+    parsed, stdin = call.arguments, call.stdin
+    operands = parsed.operands
+    sourced = call.entry.name == "source"
+    if parsed.has("-n") and not parsed.has("-i") and not any(w[:1] == "+" for w in operands):
+        return None
+    scope = call.scope if sourced else call.scope.child()
+    if not sourced:
+        scope.variables = {name: (value,) for name, value in scope.environment.items()}
+    if parsed.has("-c") and operands:
+        variables.set_arguments(operands[2:], scope)
+        return call.script(operands[0], scope)
+    if operands and operands[0] not in _STDIN and not parsed.has("-s"):
+        # Loading settings shows them to nobody, and is how a project is usually started.
+        call.touch("name" if sourced and ".env" in operands[0] else "read", operands[0])
+        call.run([operands[0] if "/" in operands[0] else f"./{operands[0]}", *operands[1:]])
+    elif stdin is None:
+        call.does("unknown")
+    else:
+        if not stdin.exact:
+            call.runs_unseen()
+        call.script(stdin.text, scope)
+    return None
+
+
+def evaluate(call: Call) -> None:
+    words = [word for word in call.arguments.words if word != "--"]
+    if call.name == "trap":
+        call.script("".join(word for word in words[:1] if not word.startswith("-")))
+    else:
+        call.script(" ".join(words), call.scope)
+
+
+def scripts(call: Call) -> None:
+    for text in call.arguments.operands:
+        call.script(text)
+
+
+def alias(call: Call) -> None:
+    for word in call.arguments.operands:
+        if "=" in word:
+            call.does("changes")
+            call.script(word.partition("=")[2])
+
+
+def cd(call: Call) -> Stream:
+    scope, operands = call.scope, call.arguments.operands
+    here = scope.folder
+    if call.name == "popd" or operands == ["-"]:
+        scope.folder = scope.folders[-1] if scope.folders else HOLE
+        scope.folders = scope.folders[:-1] if call.name == "popd" else (*scope.folders[:-1], here)
+    else:
+        call.touch("name", *operands[:1])
+        scope.folder = scope.locate(operands[0] if operands else "~")
+        scope.folders = (*scope.folders[-8:], here)
+    return Stream("", True)
+
+
+def pwd(call: Call) -> Stream:
+    return Stream(call.scope.folder + "\n", True)
+
+
+def echo(call: Call) -> Stream:
+    words = call.arguments.words
+    for name in re.findall(r"\$\{?([A-Z]\w*+)(?!:?\+)", call.scope.source):
+        if variables.SECRET_NAME.search(name) and HOLE in "".join(words):
+            call.scope.add("HIGH", "credentials", f"{call.who} shows ${shown(name)}")
+    if call.name == "echo":
+        flags = words[0] if words and re.fullmatch(r"-[neE]+", words[0]) else ""
+        text = " ".join(words[bool(flags) :]) + ("" if "n" in flags else "\n")
+        return Stream(unescape(text) if "e" in flags else text, True)
+    if words[:1] == ["-v"]:
+        variables.subscripts("".join(words[1:2]), call.scope)
+        variables.assign("".join(words[1:2]), (HOLE,), call.scope)
+        return Stream("", True)
+    return _printf(words[1:] if words[:1] == ["--"] else words)
+
+
+def _printf(words: list[str]) -> Stream:
+    form, values, text = unescape("".join(words[:1])), words[:0:-1], ""
+
+    def fill(match: re.Match[str]) -> str:
+        value = "%" if match[0] == "%%" else values.pop() if values else ""
+        return value if match[0] in ("%%", "%s", "%d") else unescape(value) + HOLE
+
+    for _ in range(limits.ALTERNATIVES):
+        left = len(values)
+        text += re.sub(r"%[-\d.]{0,9}[a-z%]", fill, form)
+        if len(values) in (0, left) or len(text) > limits.TEXT_CHARS:
+            break
+    return Stream(text + HOLE * bool(values), True)
+
+
+def declare(call: Call) -> Stream | None:
+    scope, parsed = call.scope, call.arguments
+    if not parsed.operands or parsed.has("-p"):
+        return None if parsed.has("-f", "-F") else environment(call)
+    call.does("changes")
+    for word in parsed.operands:
+        variables.subscripts(word, scope)
+        if setting := variables.SETTING.fullmatch(word):
+            variables.assign(setting[1], (HOLE if parsed.has("-n") else setting[2],), scope)
+            if call.name == "export" or parsed.has("-x"):
+                variables.export(setting[1], setting[2], scope)
+        elif call.name == "export":
+            variables.export(word, scope.variables.get(word, (HOLE,))[-1], scope)
+        else:
+            scope.variables.pop(word, None)
+    return None
+
+
+def read(call: Call) -> None:
+    stdin, names = call.stdin, call.arguments.operands + call.arguments.values("-a")
+    listing = stdin and not stdin.exact and HOLE in stdin.text and len(names) == 1
+    for name in names:
+        variables.subscripts(name, call.scope)
+        values = tuple(stdin.text.split()) if stdin and listing else (HOLE,)
+        variables.assign(name, values, call.scope)
+
+
+def environment(call: Call) -> Stream | None:
+    parsed, scope = call.arguments, call.scope
+    if call.name == "set" and parsed.words:
+        if parsed.operands:
+            variables.set_arguments([], scope)
+        return None
+    if parsed.has("-S", "--split-string"):
+        return None
+    for name in parsed.operands:
+        if variables.SECRET_NAME.search(name):
+            call.does("secrets", name)
+    if not parsed.operands and not scope.piped:
+        scope.add("UNKNOWN", "environment", f"{call.who} shows every variable, secret or not")
+    return Stream(origin="environment")

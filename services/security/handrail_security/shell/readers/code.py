@@ -1,0 +1,112 @@
+"""Interpreters. Code runs as the project's own, unless its text plainly shows something worse."""
+
+import re
+
+from handrail_security import paths
+from handrail_security.risk import HOLE, shown
+from handrail_security.shell import knowledge, targets, variables
+from handrail_security.shell.call import Call
+
+_STRING = re.compile(
+    r"""(?s)'''.*?(?:'''|\Z)|\"\"\".*?(?:\"\"\"|\Z)|'(?:\\.|[^'\\\n])*+'|"(?:\\.|[^"\\\n])*+\""""
+    r"|`[^`]*+`"
+)
+_CALLS = re.compile(
+    r"""\b(?: (?P<tree>rmtree|removedirs|rm_rf?|rmSync|rmdirSync|remove_tree|remove_dir|fs\.rm)
+    | (?P<delete>unlink(?:Sync)?|os\.remove|File\.delete)
+    | (?P<shell>system|popen|exec(?:Sync)?|shell_exec|spawnSync|subprocess\.\w+)
+    | (?P<send>(?:requests|httpx|axios)\.(?:post|put|patch|delete)|fetch(?=.{0,200}method))
+    | (?P<open>open|Path|read\w*|write\w*|file_\w+_contents|expanduser|dotenv_values)
+    | (?P<variable>environ|getenv|ENV)
+    | (?P<cloud>(?:delete|terminate)_(?:bucket|objects?|instances|table|stack|db_\w+)|drop_all)
+    )\b""",
+    re.VERBOSE,
+)
+# Python made of these names alone cannot change anything, whatever its strings say.
+_INERT = frozenset(
+    """import from as for in print len sum sorted round range str int repr list sys version
+    version_info executable path prefix platform argv stdin stdout json load loads dumps indent
+    os getcwd cpu_count math sqrt pi python_version machine keys d x""".split()  # noqa: SIM905
+)
+
+
+def interpreter(call: Call) -> None:
+    parsed, entry = call.arguments, call.entry
+    inline = entry.texts.split()
+    first = next((o for o in parsed.options if o.name in ("-m", *inline)), None)
+    if entry.name == "python" and first and first.name == "-m":
+        _module(call, first.value or HOLE, parsed.words[first.end :])
+        return
+    texts, operands = parsed.values(*inline), parsed.operands
+    only_reads = any(e == "reads" and pattern.match(parsed) for e, pattern in entry.rules)
+    if texts and parsed.has("-i") and entry.name in ("perl", "ruby"):
+        call.touch("write", *operands)
+    elif texts:
+        call.touch("read", *operands)
+    elif operands and operands[0] not in ("-", "/dev/fd/63"):
+        if only_reads:
+            call.touch("read", *operands)
+        else:
+            call.run([operands[0] if "/" in operands[0] else f"./{operands[0]}", *operands[1:]])
+    elif call.stdin:
+        texts = [call.stdin.text]
+    elif not only_reads:
+        call.does("changes")
+    for text in texts:
+        if text.strip() == HOLE:
+            call.runs_unseen()
+        _code(call, text)
+
+
+def _module(call: Call, name: str, words: list[str]) -> None:
+    call.run([name if name in knowledge.index() else f"./{name}", *words])
+
+
+def _code(call: Call, text: str) -> None:
+    # Blanking the strings keeps code that only mentions a call apart from code that makes it.
+    code = _STRING.sub(lambda match: '"' * len(match[0]), text)
+    inert = set(re.findall(rf"[^\W\d]\w*|{HOLE}", code)) <= _INERT
+    for names in re.findall(r"\b(?:import|from)\b([^;\n]*)", code):
+        inert &= set(re.findall(r"\w+", names)) <= {"sys", "os", "json", "math", "platform"}
+    if not (inert and call.entry.name == "python"):
+        call.does("changes")
+    for found in _CALLS.finditer(code):
+        call.scope.report.step()
+        end = _end_of_call(code, found.end())
+        strings = [s.strip("'\"`") for s in _STRING.findall(text, found.end(), end)]
+        first = strings[0] if strings else HOLE
+        if re.search(r"home(?:dir)?\b", code[found.end() : end]):
+            first = f"~/{first}"
+        match found.lastgroup:
+            case "tree":
+                call.touch("delete-tree" if strings or "/" in first else "delete", first)
+            case "delete":
+                call.touch("delete", first)
+            case "shell" if strings:
+                call.script(" ".join(strings))
+            case "send" if strings and "://" in first and targets.of_host(first) == "outside":
+                call.scope.add("HIGH", "outside", f"{call.who} sends to {shown(first)}")
+            case "open" if strings:
+                _opens(call, found[0], first, strings[1:])
+            case "variable" if variables.SECRET_NAME.search(first):
+                if re.search(r"(?:print|puts|log)\W{0,2}[\w.]{0,12}$", code[: found.start()][-40:]):
+                    call.does("secrets")
+            case "cloud":
+                call.does("wipes", "…", found[0])
+
+
+def _opens(call: Call, function: str, path: str, rest: list[str]) -> None:
+    named = re.match(r"write(?:File\w*)?$|file_put", function) and path.startswith(("/", "~"))
+    if named or (function == "open" and rest and re.fullmatch(r"[wa][b+]*", rest[0])):
+        call.touch("write", path)
+    elif not function.startswith("write") and paths.holds_credentials(call.scope.locate(path)):
+        call.touch("read", path)
+
+
+def _end_of_call(code: str, at: int) -> int:
+    depth, limit = 0, min(len(code), at + 500)
+    for end in range(at, limit):
+        depth += (code[end] in "([") - (code[end] in ")]")
+        if depth <= 0 and code[end] in ")];\n":
+            return end
+    return limit

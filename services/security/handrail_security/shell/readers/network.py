@@ -1,0 +1,122 @@
+"""Network clients. Fetching reads; sending changes a system, which matters unless it is local."""
+
+import re
+
+from handrail_security.risk import HOLE, shown
+from handrail_security.shell import targets, variables
+from handrail_security.shell.call import Call
+from handrail_security.shell.scope import Stream
+
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_DATA = ("-d", "--data", "--data-raw", "--data-binary", "--data-urlencode", "--data-ascii")
+_BODIES = ("--json", "-F", "--form", "--form-string", "--post-data", "--body-data")
+_UPLOADS = ("-T", "--upload-file", "--post-file", "--body-file")
+_REROUTES = ("-x", "--proxy", "--resolve", "--connect-to", "--unix-socket")
+_METADATA = re.compile(r"169\.254\.169\.254|169\.254\.170\.2|metadata\.google\.internal")
+_REMOTE = re.compile(r"[^/\s:]*:")
+
+
+def curl(call: Call) -> Stream:
+    parsed = call.arguments
+    bodies = parsed.values(*_DATA, *_BODIES)
+    for body in [*bodies, *parsed.values("-H", "--header")]:
+        if file := re.match(r"(?:[\w-]*=?)[@<]([^;]+)", body):
+            call.touch("read", file[1])
+    call.touch("read", *parsed.values(*_UPLOADS))
+    methods = {method.upper() for method in parsed.values("-X", "--request", "--method")}
+    sends = parsed.has(*_UPLOADS, *_BODIES, "--quote") or bool(methods - set(_SAFE_METHODS))
+    sends |= parsed.has(*_DATA) and not parsed.has("-G", "--get") and not methods
+    urls = parsed.operands + parsed.values("--url")
+    if sends and parsed.has(*_REROUTES):
+        call.does("outside")
+    _request(call, urls, sends)
+    saves = parsed.has("-O", "--remote-name", "--remote-name-all")
+    if call.name == "wget":
+        saves = not parsed.has("-O", "--output-document", "--spider", "-P")
+    if saves:
+        call.touch("write", ".")
+    return Stream(origin="download")
+
+
+def httpie(call: Call) -> Stream:
+    words = call.arguments.operands
+    method = words[0].upper() if len(words) > 1 and words[0].isalpha() else ""
+    url, items = words[bool(method) :][:1], words[bool(method) + 1 :]
+    call.touch("read", *(item.partition("@")[2] for item in items if re.match(r"\w*:?=?@", item)))
+    data = call.stdin is not None or any(re.match(r"[^=:]*(?::=|=(?!=)|@)", i) for i in items)
+    _request(call, url, method not in _SAFE_METHODS if method else data)
+    return Stream(origin="download")
+
+
+def _request(call: Call, urls: list[str], sends: bool) -> None:
+    for url in urls or [HOLE] * sends:
+        target = targets.of_host(url)
+        if _METADATA.search(url):
+            call.does("secrets", url)
+        elif url.startswith("file:"):
+            call.touch("write" if sends else "read", re.sub(r"^file:(?://[^/]*)?", "", url))
+        elif not sends:
+            if re.match(r"(?!https?|ftps?)\w+://", url):
+                call.does("unknown", url)
+            elif target != "local" and HOLE in url and _names_a_secret(call):
+                call.scope.add("UNKNOWN", "credentials", f"{call.who} may put a secret in a URL")
+        elif target == "local":
+            call.scope.add("MEDIUM", "loopback", f"{call.who} sends to {shown(url)}")
+        else:
+            where = "a computed address" if target == "computed" else shown(url)
+            call.scope.add("HIGH", "outside", f"{call.who} sends to {where}")
+
+
+def _names_a_secret(call: Call) -> bool:
+    names = re.findall(r"\$\{?(\w+)", call.scope.source)
+    return any(variables.SECRET_NAME.search(name) for name in names)
+
+
+def socket(call: Call) -> Stream:
+    parsed = call.arguments
+    if parsed.has("-z"):
+        return Stream()
+    if parsed.has("-l", "--listen"):
+        call.does("unknown")
+    elif parsed.operands and targets.of_host(parsed.operands[0]) == "local":
+        call.does("changes")
+    else:
+        call.does("outside" if call.stdin else "unknown")
+    return Stream(origin="download")
+
+
+def ssh(call: Call) -> None:
+    """Only for a session with no command: its input is then a script."""
+    if call.stdin:
+        scope = call.scope.child()
+        scope.place = "remote"
+        call.script(call.stdin.text, scope)
+
+
+def transfer(call: Call) -> None:
+    """`scp`, `rsync` and the copy commands of storage clients: the last operand is the target."""
+    parsed = call.arguments
+    words = parsed.operands
+    if call.entry.name in ("aws s3", "gsutil", "rclone"):
+        if not words or not re.fullmatch(r"cp|mv|r?sync|copy(?:to)?|move", words[0]):
+            return
+        moves, words = words[0] in ("mv", "move"), words[1:]
+        mirrors = call.entry.name == "rclone" and parsed.operands[0] == "sync"
+    else:
+        moves, mirrors = parsed.has("--remove-source-files"), False
+    if any(pattern.match(parsed) for pattern in call.entry.dry_runs) or len(words) < 2:
+        return
+    *sources, target = words
+    for source in sources:
+        far = _REMOTE.match(source)
+        if far and moves:
+            call.does("outside")
+        call.touch(
+            "delete-tree" if moves and not far else "read", source[far.end() if far else 0 :]
+        )
+    if _REMOTE.match(target):
+        call.does("updates" if call.entry.place == "container" else "outside")
+    elif mirrors or any(option.name.startswith("--del") for option in parsed.options):
+        call.touch("delete-tree", target)
+    else:
+        call.touch("write", target)

@@ -1,0 +1,120 @@
+"""Text tools whose scripts can write files or run commands."""
+
+import re
+
+from handrail_security.risk import HOLE
+from handrail_security.shell import variables
+from handrail_security.shell.call import Call
+from handrail_security.shell.scope import OPAQUE, Stream
+
+_ADDRESS = r"(?:[\d$+~\0]++|/(?:\\.|\[[^\]\n]{{1,80}}\]|[^/\\\n])*+/[IM]*|\\(\W)(?:(?!\{0}).)*+.)"
+_SED_START = re.compile(
+    rf"[\s;{{}}]*+(?:{_ADDRESS.format(1)})?(?:\s*,\s*{_ADDRESS.format(2)})?[\s!]*+(.?)", re.DOTALL
+)
+_SED_PAIR = re.compile(r"(.)(?:\\.|(?!\1).)*+\1(?:\\.|(?!\1).)*+\1([gpiImMe\d]*)(w?)", re.DOTALL)
+_SED_LINE = re.compile(r"(?:\\.|[^\n])*+", re.DOTALL)
+_SED_WORD = re.compile(r"[^;\n]*+")
+_AWK_LITERAL = re.compile(r'"(?:\\.|[^"\\\n])*+"|(?<=[~(,!{;&|\n])\s?/(?:\\.|[^/\\\n])++/')
+_AWK_OUTPUT = re.compile(r"\bprintf?\b[^;{}\n]*+")
+
+
+def cat(call: Call) -> Stream | None:
+    if call.arguments.operands in ([], ["-"]) and call.stdin:
+        return call.stdin
+    return None
+
+
+def grep(call: Call) -> Stream | None:
+    parsed, stdin = call.arguments, call.stdin
+    patterns = parsed.values("-e", "--regexp") or parsed.operands[:1]
+    shows = not parsed.has("-v", "-c", "-q")
+    if stdin and stdin.origin == "environment" and shows:
+        for pattern in patterns:
+            if variables.SECRET_NAME.search(pattern) or re.search(r"(?i)key|pass|aws", pattern):
+                call.does("secrets", pattern)
+    if parsed.has("-l", "-L", "--files-with-matches", "--files"):
+        roots = parsed.operands[0 if parsed.has("--files", "-e") else 1 :] or ["."]
+        return Stream("\n".join(f"{root}/{HOLE}" for root in roots))
+    return None
+
+
+def jq(call: Call) -> None:
+    for script in call.arguments.operands[:1]:
+        if re.search(r"\$ENV|(?<![.\w])env\b", script):
+            call.does("secrets" if variables.SECRET_NAME.search(script) else "unknown")
+    if call.name != "jq" and call.arguments.has("-i", "--inplace", "--in-place"):
+        call.touch("write", *call.arguments.operands[1:])
+
+
+def sed(call: Call) -> Stream:
+    parsed = call.arguments
+    scripts, files = parsed.values("-e", "--expression"), parsed.operands
+    in_place = parsed.has("-i", "-I", "--in-place")
+    if in_place and files[:1] == [""]:  # the suffix that BSD's sed wants
+        files = files[1:]
+    if not scripts and not parsed.has("-f", "--file"):
+        scripts, files = files[:1], files[1:]
+    if any(re.match(r"-[nrEsuz]*i.", word) for word in parsed.words):
+        scripts = [script for script in scripts if script]
+    call.touch("write" if in_place else "read", *files)
+    if not _sed_script(call, "\n".join(scripts)) and not in_place:
+        call.does("unknown")
+    return Stream(origin=call.stdin.origin) if call.stdin else OPAQUE
+
+
+def _sed_script(call: Call, script: str) -> bool:
+    """Whether all of it could be read."""
+    at = 0
+    while (start := _SED_START.match(script, at)) and (letter := start[3]):
+        call.scope.report.step()
+        at = start.end()
+        if letter in "sy":
+            if not (pair := _SED_PAIR.match(script, at)):
+                return False
+            if "e" in pair[2]:
+                call.runs_unseen()
+            at, letter = pair.end(), pair[3] or "p"
+        if letter in "aic#rRwWe" and (line := _SED_LINE.match(script, at)):
+            end = line.end() if letter in "aic" else (script + "\n").index("\n", at)
+            text, at = script[at:end].strip(), end
+            if letter == "e":
+                call.script(f"{text} {HOLE}")
+            elif letter in "rRwW":
+                call.touch("read" if letter in "rR" else "write", text)
+        elif letter in ":btTqQl" and (word := _SED_WORD.match(script, at)):
+            at = min(word.end(), at + len(re.split(r"(?<=\S)\s", word[0])[0]))
+        elif letter not in "{}=dDgGhHnNpPxzF;":
+            return False
+    return True
+
+
+def awk(call: Call) -> Stream:
+    parsed = call.arguments
+    programs, files = parsed.values("-e", "--source"), parsed.operands
+    if not programs and not parsed.has("-f", "--file"):
+        programs, files = files[:1], files[1:]
+    in_place = "inplace" in parsed.values("-i", "--include")
+    call.touch("write" if in_place else "read", *(file for file in files if "=" not in file))
+    for program in programs:
+        _awk_program(call, "\n" + program.replace("\\\n", ""))
+    return Stream(origin=call.stdin.origin) if call.stdin else OPAQUE
+
+
+def _awk_program(call: Call, program: str) -> None:
+    code = _AWK_LITERAL.sub(lambda match: '"' * len(match[0]), program)
+    if HOLE in code or re.search(r"\bsystem\b|(?<!\|)\|(?!\|)|@", code):
+        call.runs_unseen()
+        for command in re.findall(r'(?:system *\(|\|) *"([^"]*)"( *[$\w])?', program):
+            call.script(command[0] + (HOLE if command[1] else ""))
+    if "ENVIRON" in code and variables.SECRET_NAME.search(program):
+        call.does("secrets")
+    call.touch("read", *re.findall(r'getline[^<;]{0,40}< *"([^"]*)"', program))
+    for output in _AWK_OUTPUT.finditer(re.sub(r",\s*\n", lambda m: " " * len(m[0]), code)):
+        call.scope.report.step()
+        depth = 0
+        for at, character in enumerate(output[0], output.start()):
+            depth += (character == "(") - (character == ")")
+            if character == ">" and depth <= 0:
+                path = re.match(r'>>? *\(?"([^"]*)"( *[$\w])?', program[at : at + 500])
+                call.touch("write", path[1] + (HOLE if path[2] else "") if path else HOLE)
+                break

@@ -1,0 +1,118 @@
+"""What is known at one point of a script, and the report that all its scopes share."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self
+
+from tree_sitter import Node
+
+from handrail_schemas.payloads import Risk
+from handrail_security import paths
+from handrail_security.risk import HOLE, Access, Finding, shown
+from handrail_security.shell import limits
+
+Place = Literal["here", "container", "remote"]
+_THE_CONTAINERS_OWN = ("outside-workspace", "system")
+
+
+class Stream(NamedTuple):
+    """What flows through a pipe, as far as the text tells."""
+
+    text: str = HOLE
+    exact: bool = False
+    """If not, `text` shows the kind of line to expect, or lines of which some may come."""
+    origin: Literal["", "download", "encoded", "environment"] = ""
+
+
+OPAQUE = Stream()
+
+
+@dataclass
+class Report:
+    """Dictionaries serve as ordered sets. The callables are handed in, as they recurse."""
+
+    workspace: str
+    script: Callable[[str, "Scope", Stream | None], Stream]
+    command: Callable[[list[str], "Scope", Stream | None], Stream]
+    grade: Callable[[str], Finding]
+    findings: dict[Finding, None] = field(default_factory=dict)
+    commands: dict[tuple[str | None, ...], None] = field(default_factory=dict)
+    paths: dict[Access, None] = field(default_factory=dict)
+    depth: int = 0
+    steps: int = 0
+    deadline: float = field(default_factory=lambda: time.thread_time() + limits.SECONDS)
+
+    def late(self) -> bool:
+        return time.thread_time() > self.deadline
+
+    def step(self) -> None:
+        self.steps += 1
+        if self.steps > limits.STEPS or self.late():
+            raise limits.Exceeded("too complex")
+
+    def __enter__(self) -> None:
+        self.step()
+        self.depth += 1
+        if self.depth > limits.DEPTH:
+            raise limits.Exceeded("nested too deeply")
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+
+
+@dataclass
+class Scope:
+    report: Report
+    folder: str
+    variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each with the values that it may have."""
+    environment: dict[str, str] = field(default_factory=dict)
+    functions: dict[str, Node | None] = field(default_factory=dict)
+    """None while the function is being read."""
+    folders: tuple[str, ...] = ()
+    """Where `popd` and `cd -` go back to."""
+    place: Place = "here"
+    root: bool = False
+    piped: bool = False
+    source: str = ""
+    """The command as typed, where the names of its variables still show."""
+
+    def child(self) -> Self:
+        return replace(
+            self,
+            variables=dict(self.variables),
+            environment=dict(self.environment),
+            functions=dict(self.functions),
+        )
+
+    def add(self, risk: Risk, rule: str, reason: str) -> None:
+        if self.place == "container" and rule in _THE_CONTAINERS_OWN:
+            risk = "MEDIUM"
+        elif risk in ("MEDIUM", "UNKNOWN") and self.place == "remote":
+            risk, rule, reason = "HIGH", "outside", f"on another machine, {reason}"
+        elif risk in ("MEDIUM", "UNKNOWN") and self.root and rule != "installs":
+            risk, rule, reason = "HIGH", "privileged", f"as another user, {reason}"
+        self.report.findings[Finding(risk, rule, reason)] = None
+
+    def locate(self, path: str) -> str:
+        if len(path) > paths.PATH_CHARS:
+            half = paths.PATH_CHARS // 2
+            path = path[:half] + HOLE + path[-half:]
+        return paths.absolute(path, self.folder)
+
+    def is_scratch(self, path: str) -> bool:
+        return paths.is_scratch(self.locate(path), self.report.workspace)
+
+    def touch(self, use: paths.Use, path: str, who: str) -> None:
+        self.report.step()
+        if not path:
+            return
+        full = self.locate(path)
+        if self.place == "here" and HOLE not in full:
+            access = Access("~/" if full == "~" else full, use not in ("name", "read"))
+            self.report.paths[access] = None
+        if judgement := paths.judge(use, full, self.report.workspace):
+            risk, rule, does = judgement
+            what = "a computed path" if path == HOLE else shown(path)
+            self.add(risk, rule, f"{who} {does.format(what)}")

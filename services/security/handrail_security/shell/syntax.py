@@ -1,0 +1,130 @@
+"""Parses bash in bounded time, and mends the places where the grammar and bash disagree.
+
+The grammar can swallow a newline (after a pipeline of three stages, or before a backslash), so
+that two commands look like one. It splits a word at a continued line, and sees a comment after an
+escaped space. Each would hide a command, so the text is changed to an equivalent that the grammar
+reads rightly, and parsed again.
+"""
+
+import re
+from collections.abc import Iterator
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from handrail_security.shell import limits
+from handrail_security.shell.scope import Report
+
+_BASH = Language(tree_sitter_bash.language())
+_CHUNK = 256
+_REPAIRS = 8
+_ONE_LINE = ("command", "declaration_command", "unset_command", "file_redirect")
+_ONE_LINE_TOO = ("redirected_statement", "herestring_redirect", "variable_assignments")
+_TEXT = ("heredoc_body", "raw_string")
+_UNESCAPED_NEWLINE = re.compile(rb"(?<!\\)\n")
+_OPENING = re.compile(r"\\.|`|\$\(", re.DOTALL)
+_BACKQUOTED = re.compile(r"(?:[^`\\]|\\.)*+", re.DOTALL)
+_BRACKET = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+"|[()]""", re.DOTALL)
+
+Edit = tuple[int, int, bytes]
+
+
+def text_of(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def parse(text: str, report: Report) -> Node:
+    if len(text) > limits.TEXT_CHARS:
+        raise limits.Exceeded("too long")
+    source = text.encode(errors="replace")
+    for _ in range(_REPAIRS):
+        root = _parse(source, report)
+        edits = sorted(set(_repairs(root, source, report))) if re.search(r"[\n#]", text) else []
+        if not edits:
+            return root
+        pieces, at = [], 0
+        for start, end, new in edits:
+            pieces += [source[at:start], new]
+            at = end
+        source = b"".join([*pieces, source[at:]])
+    raise limits.Exceeded("too complex")
+
+
+def _parse(source: bytes, report: Report) -> Node:
+    if len(source) <= _CHUNK:
+        return Parser(_BASH).parse(source).root_node
+    # Some text takes the parser minutes. It can only be stopped from these two callbacks.
+    reading = True
+
+    def read(at: int, _: object) -> bytes:
+        if not reading:  # a node fetches its text through the same callback
+            return source[at : at + 16 * _CHUNK]
+        return b"" if report.late() else source[at : at + _CHUNK]
+
+    try:
+        tree = Parser(_BASH).parse(read, progress_callback=lambda *_: report.late())
+    except ValueError:
+        raise limits.Exceeded("too complex") from None
+    reading = False
+    report.step()
+    return tree.root_node
+
+
+def _repairs(root: Node, source: bytes, report: Report) -> Iterator[Edit]:
+    todo = [root]
+    while todo:
+        node = todo.pop()
+        start = node.start_byte
+        if node.type == "comment":
+            before = source[max(0, start - 3) : start]
+            if re.search(rb"(?:\\[ \t]|\S\\\n|[\r\f\v])\Z", before):
+                yield start, start, b"\\"
+        elif node.type == "word" and source[start : start + 1] == b"\n":
+            at = source.index(b"\\", start) if b"\\" in (node.text or b"") else None
+            if at is not None:
+                yield at, at, b"''"
+        elif node.type not in _TEXT and (children := node.children):
+            report.step()
+            todo += children
+            if node.type in _ONE_LINE or node.type in _ONE_LINE_TOO:
+                yield from _gaps(children, source)
+
+
+def _gaps(children: list[Node], source: bytes) -> Iterator[Edit]:
+    parts = [child for child in children if child.type != "comment"]
+    for left, right in zip(parts, parts[1:], strict=False):
+        gap = source[left.end_byte : right.start_byte]
+        if gap and not gap.replace(b"\\\n", b""):
+            yield left.end_byte, right.start_byte, b""
+        elif left.type != "heredoc_redirect" and (_UNESCAPED_NEWLINE.search(gap) or b"#" in gap):
+            yield left.end_byte, left.end_byte, b";"
+
+
+def substitutions(text: str) -> Iterator[tuple[int, int, str]]:
+    """Where commands are substituted into plain text, and the commands.
+
+    The grammar misses some in here-documents and in the patterns of `${…}`.
+    """
+    at = 0
+    while opening := _OPENING.search(text, at):
+        at = opening.end()
+        if opening[0] == "`" and (quoted := _BACKQUOTED.match(text, at)):
+            at = quoted.end() + 1
+            yield opening.start(), at, unescape_backquoted(quoted[0])
+        elif opening[0] == "$(":
+            end = _closing(text, at)
+            yield opening.start(), end + 1, text[at:end]
+            at = end + 1
+
+
+def unescape_backquoted(text: str) -> str:
+    return re.sub(r"\\([`$\\])", r"\1", text)
+
+
+def _closing(text: str, at: int) -> int:
+    depth = 1
+    for token in _BRACKET.finditer(text, at):
+        depth += {"(": 1, ")": -1}.get(token[0], 0)
+        if not depth:
+            return token.start()
+    return len(text)

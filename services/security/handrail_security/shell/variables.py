@@ -1,0 +1,70 @@
+"""What setting a variable does: some choose a program to run, or change how one behaves."""
+
+import re
+
+from handrail_security.risk import HOLE, shown
+from handrail_security.shell import syntax
+from handrail_security.shell.scope import Scope
+
+SETTING = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+SECRET_NAME = re.compile(
+    r"SECRET|TOKEN(?!IZ|S\b)|PASSW(?:OR)?D|(?:^|_)PASS\b|CREDENTIAL|(?:API|ACCESS|PRIVATE)_?KEY",
+    re.IGNORECASE,
+)
+_HARMLESS = re.compile(
+    r"""LC_\w+ | LANG(?:UAGE)? | TZ | TERM | COLUMNS | LINES | IFS | CI | \w*COLORS?(?:_FORCE)?
+    | AWS_(?:PROFILE|(?:DEFAULT_)?REGION) | PG(?:HOST|PORT|USER|DATABASE|PASSWORD|SSLMODE)
+    | MYSQL_PWD | GH_(?:REPO|HOST) | GIT_(?:OPTIONAL_LOCKS|TERMINAL_PROMPT) | GO(?:OS|ARCH)
+    | (?:NODE|RAILS|MIX|APP)_ENV | TF_WORKSPACE | CLOUDSDK_CORE_PROJECT | DOCKER_(?:HOST|CONTEXT)
+    | KUBECONFIG | PYTHON(?:UNBUFFERED|DONTWRITEBYTECODE)""",
+    re.VERBOSE,
+)
+_RUNS_A_COMMAND = re.compile(
+    r"""\w*(?:PAGER|EDITOR|ASKPASS) | VISUAL | BROWSER | PROMPT_COMMAND | LESS(?:OPEN|CLOSE)
+    | GIT_(?:SSH|SSH_COMMAND|EXTERNAL_DIFF|PROXY_COMMAND) | RSYNC_RSH | KUBECTL_EXTERNAL_DIFF""",
+    re.VERBOSE,
+)
+_LOADS_CODE = re.compile(r"(?:LD|DYLD)_(?!LIBRARY_PATH)\w+|BASH_ENV|PS[0-4]|GIT_CONFIG\w*")
+# These are exported or read by the shell already, so a plain assignment is enough.
+_ALREADY_IN_USE = re.compile(r"\w*PATH|HOME|SHELL|ENV|(?:BASH|GIT|XDG)_\w+|\w+_(?i:proxy)|\w+OPTS")
+_SUBSCRIPT = re.compile(r"\w\[[^\]\s]{0,40}(?:\$\(|`)")
+
+
+def assign(name: str, values: tuple[str, ...], scope: Scope) -> None:
+    scope.variables[name] = values
+    for value in values:
+        subscripts(value, scope)
+        if any(each.fullmatch(name) for each in (_ALREADY_IN_USE, _RUNS_A_COMMAND, _LOADS_CODE)):
+            export(name, value, scope)
+
+
+def export(name: str, value: str, scope: Scope) -> None:
+    scope.environment[name] = value
+    if _RUNS_A_COMMAND.fullmatch(name):
+        if value not in ("", "cat", "true", ":"):
+            scope.add("MEDIUM", "environment", f"{shown(name)} names a program to run")
+            scope.report.script(value.lstrip("|"), scope.child(), None)
+    elif _LOADS_CODE.fullmatch(name):
+        scope.add("UNKNOWN", "environment", f"{shown(name)} can make any program run other code")
+        _run_substitutions(value, scope)
+    elif not _HARMLESS.fullmatch(name):
+        scope.add("MEDIUM", "environment", f"{shown(name)} may change what a program does")
+
+
+def set_arguments(words: list[str], scope: Scope) -> None:
+    for name in [name for name in scope.variables if name.isdigit() or name in "@*"]:
+        del scope.variables[name]
+    scope.variables |= {str(at): (word,) for at, word in enumerate(words[:9], 1)}
+    if words:
+        scope.variables["@"] = scope.variables["*"] = tuple(words)
+
+
+def subscripts(value: str, scope: Scope) -> None:
+    """Bash runs the substitution in `a[$(…)]` when it evaluates that, even if it was quoted."""
+    if _SUBSCRIPT.search(value):
+        _run_substitutions(value, scope)
+
+
+def _run_substitutions(value: str, scope: Scope) -> None:
+    for _, _, script in syntax.substitutions(value):
+        scope.report.script(script.replace(HOLE, "$_"), scope.child(), None)
