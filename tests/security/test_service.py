@@ -28,7 +28,7 @@ async def test_with_nobody_to_ask_the_model_reads_a_refusal(log, workspace):
         scripted(log, workspace, [sh("rm -r src"), FINISH], unattended=True) as (id, model),
     ):
         assert (await at_rest(log, id)).status == "finished"
-    assert "needs approval (it deletes src and all that is in it)" in results(model)[0]
+    assert "needs approval (`rm` deletes src and all that is in it)" in results(model)[0]
     assert (workspace / "src").exists()
 
 

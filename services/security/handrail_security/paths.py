@@ -28,6 +28,9 @@ _CREDENTIALS = re.compile(
         | proc/[^/]+/environ | run/secrets | k3s/k3s\.yaml
     )(?:/|$)
     | ^(?:~|/root|/home/[^/]+)/\.(?:npmrc|yarnrc(?:\.yml)?|gradle/gradle\.properties|fly/.*)$
+    | ^(?:~|/root|/home/[^/]+)/(?:\.config|.*\.pem|\..*/[\w.-]*(?:token|credentials)[\w.-]*)$
+    | (?<!/src)(?<!/pkg)(?<!/lib)(?<!/internal)/credentials$
+    | /secrets/[^/]+(?<!\.py)(?<!\.go)(?<!\.[jt]s)(?<!\.r[sb])(?<!\.md)(?<!\.tf)(?<!\.java)$
     | /(?:
         \.env(?:[.-][\w.-]+|\*|\.\*)? | (?:prod|production|secrets?)\.env | kubeconfig
         | id_(?:rsa|dsa|ecdsa|ed25519)[\w*-]* | ssh_host_\w+_key | (?:deploy|private)[_-]key
@@ -65,6 +68,8 @@ _MADE = re.compile(
     """,
     re.VERBOSE,
 )
+_MADE_ANYWHERE = re.compile(r"/(?:build|dist|target|node_modules|__pycache__|\.venv)/?$")
+_PACKAGE = re.compile(r"/(?:src|lib)/[a-z]+(?=/|$)")  # `src/cache` is source, whatever its name
 _DATA = re.compile(r"\.(?:db|sqlite3?|dump|rdb|mdb)$")
 _DISPOSABLE_DATA = re.compile(r"test|dev|local|tmp|temp|cache|demo|sample|scratch|/db\.sqlite3")
 _OPEN_ENDED = re.compile(rf"[*?\[{HOLE}]")
@@ -101,17 +106,18 @@ def holds_credentials(path: str) -> bool:
 def is_scratch(path: str, workspace: str) -> bool:
     """Whether this is temporary, or something that a build makes again."""
     if path.startswith(HOLE):
-        return bool(_MADE.search(path)) and ".." not in path
+        return bool(_MADE_ANYWHERE.search(path))
     if inside(path, workspace):
         rest = path[len(workspace.rstrip("/")) :]
-        return bool(_MADE.search(rest)) and "/.git/" not in rest + "/"
+        return bool(_MADE.search(_PACKAGE.sub("/", rest))) and "/.git/" not in rest + "/"
     if not (temporary := _TEMPORARY.match(path)):
         return False
     # The workspace may itself be in a temporary folder, and `/tmp/*` is other people's too.
     fixed = _OPEN_ENDED.split(path, maxsplit=1)[0]
     if fixed == path:
         return not inside(workspace, path)
-    return not workspace.startswith(fixed) and (fixed != temporary[0] or bool(_MADE.search(path)))
+    made = _MADE.search(path, temporary.end() - 1) is not None
+    return not workspace.startswith(fixed) and (fixed != temporary[0] or made)
 
 
 def judge(use: Use, path: str, workspace: str) -> Judgement | None:

@@ -47,7 +47,7 @@ class Arguments:
 
 
 def abbreviates(given: str, name: str) -> bool:
-    return given == name or (given.startswith("--") and name.startswith(given))
+    return given == name or (len(given) > 2 and given.startswith("--") and name.startswith(given))
 
 
 def parse(words: list[str], grammar: Grammar) -> Arguments:

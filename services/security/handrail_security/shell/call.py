@@ -28,7 +28,7 @@ class Call:
     def does(self, effect: str, *words: str) -> None:
         """Reports one of `EFFECTS`. What an update or a wipe risks depends on its target."""
         if effect in ("updates", "wipes"):
-            target = self._target()
+            target = self.target()
             if target == "outside" and effect == "updates":
                 effect = "outside"
             elif target == "computed" and effect == "updates":
@@ -38,9 +38,11 @@ class Call:
         risk, does = EFFECTS[effect]
         self.scope.add(risk, effect, f"`{shown(' '.join([self.name, *words]))}` {does}")
 
-    def _target(self) -> targets.Target:
+    def target(self) -> targets.Target:
         if self.entry.place == "remote":
             return "outside"
+        if self.entry.place == "container":
+            return targets.of_daemon(self.hosts, self.scope.environment)
         arguments, texts = self.arguments, self.entry.texts.split()
         words = [word for word in arguments.operands if " " not in word or "host=" in word]
         words += [f"{o.name}={o.value or ''}" for o in arguments.options if o.name not in texts]

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from handrail_security.risk import HOLE, shown
-from handrail_security.shell import arguments, knowledge, operands, targets, variables
+from handrail_security.shell import arguments, knowledge, operands, variables
 from handrail_security.shell.call import Call
 from handrail_security.shell.knowledge import EFFECTS, Entry
 from handrail_security.shell.readers import READERS
@@ -15,7 +15,7 @@ _SYSTEM_FOLDERS = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin
 _VERSIONED = re.compile(r"(?:[-.]?\d[\d.]*|@[\w.^~-]+|\.exe|(?<=^mkfs)\.\w+)$")
 _ASKS = ("--help", "--version", "-version")
 _SHIPS = re.compile(
-    r":?(?:[\w-]+:)*(?:deploy|publish|release|ship|rollout|rollback|destroy|teardown|push|upload)"
+    r"(?!test|lint|build|check):?(?:[\w-]+:)*(?:deploy|publish|release|ship|rollout|rollback|destroy|teardown|push|upload)"
     r"(?![a-z])(?!.*(?i:local|dry|check|test|build|note|preview|help))"
     r"|\w+[-_:](?:deploy|publish|push|destroy)$|(?:db|database)[-_:](?:drop|wipe)"
 )
@@ -56,7 +56,7 @@ def _program(path: str, words: list[str], scope: Scope, stdin: Stream | None) ->
     if not local:
         scope.add("UNKNOWN", "unknown-command", f"nothing is known about {call.who}")
     operands.touch(call, 0)
-    _by_name(call, [name, *call.arguments.operands[:3]])
+    _by_name(call, [name, *(word for word in call.arguments.operands[:3] if "." not in word)])
     return OPAQUE
 
 
@@ -93,6 +93,8 @@ def _known(
     if wrapper:
         inner = _inner_scope(call)
         rest = words[split:]
+        if entry.place == "container" and rest[0].startswith("-"):  # for the image's own program
+            return OPAQUE
         return call.script(" ".join(rest), inner) if entry.joins else call.run(rest, inner)
     if entry.tasks:
         several = entry.name != "npm" or first in ("run", "run-script", "task")
@@ -122,13 +124,13 @@ def _rules(call: Call, partial: bool) -> int:
     """
     entry, parsed = call.entry, call.arguments
     matches = [(effect, m) for effect, pattern in entry.rules if (m := pattern.match(parsed))]
+    dry = any(pattern.match(parsed) for pattern in entry.dry_runs)
     if not matches and not partial:
-        if any(pattern.match(parsed) for pattern in entry.dry_runs):
+        if dry:
             call.does("changes", "(a dry run)")
         else:
             call.does(entry.otherwise, *parsed.operands[: 2 if len(entry.rules) > 3 else 0])
     effects = {effect for effect, _ in matches}
-    dry = any(pattern.match(parsed) for pattern in entry.dry_runs)
     for effect, match in matches:
         if dry and effect not in ("reads", "changes", "secrets", "unknown"):
             effect = "reads" if "reads" in effects else "changes"
@@ -171,8 +173,7 @@ def _inner_scope(call: Call) -> Scope:
         scope.add("UNKNOWN", "privileged", f"{call.who} runs a command as another user")
         scope.root = True
     if entry.place != "here" and scope.place != "remote":
-        far = any(targets.of_host(host) != "local" for host in call.hosts)
-        scope.place = "remote" if far else entry.place
+        scope.place = "remote" if call.target() == "outside" else entry.place
     return scope
 
 
@@ -184,6 +185,8 @@ def _prints(call: Call) -> Stream:
             return (call.stdin or OPAQUE)._replace(exact=False)
         case "encoded":
             return Stream(origin="encoded")
+        case "environment":
+            return Stream(origin="environment")
         case text:
             return Stream(text.replace("?", HOLE))
 

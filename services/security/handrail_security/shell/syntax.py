@@ -8,6 +8,7 @@ reads rightly, and parsed again.
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -18,13 +19,16 @@ from handrail_security.shell.scope import Report
 _BASH = Language(tree_sitter_bash.language())
 _CHUNK = 256
 _REPAIRS = 8
-_ONE_LINE = ("command", "declaration_command", "unset_command", "file_redirect")
-_ONE_LINE_TOO = ("redirected_statement", "herestring_redirect", "variable_assignments")
+_BARS = 1000
+_ONE_LINE = (
+    *("command", "declaration_command", "unset_command", "variable_assignments"),
+    *("redirected_statement", "file_redirect", "herestring_redirect"),
+)
 _TEXT = ("heredoc_body", "raw_string")
 _UNESCAPED_NEWLINE = re.compile(rb"(?<!\\)\n")
 _OPENING = re.compile(r"\\.|`|\$\(", re.DOTALL)
 _BACKQUOTED = re.compile(r"(?:[^`\\]|\\.)*+", re.DOTALL)
-_BRACKET = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+"|[()]""", re.DOTALL)
+_BRACKET = re.compile(r"""\\.|'[^']*+'?|"(?:[^"\\]|\\.)*+"?|[()]""", re.DOTALL)
 
 Edit = tuple[int, int, bytes]
 
@@ -37,6 +41,12 @@ def parse(text: str, report: Report) -> Node:
     if len(text) > limits.TEXT_CHARS:
         raise limits.Exceeded("too long")
     source = text.encode(errors="replace")
+    # A pipeline that ends in a mistake takes quadratic time, in a step that cannot be stopped. With
+    # `&` for `|` the parse is cheap, and shows whether the bars are code or a here-document's text.
+    if source.count(b"|") > _BARS:
+        trial = _parse(source.replace(b"|", b"&"), report)
+        if trial.descendant_count > 4 * _BARS:
+            raise limits.Exceeded("too complex")
     for _ in range(_REPAIRS):
         root = _parse(source, report)
         edits = sorted(set(_repairs(root, source, report))) if re.search(r"[\n#]", text) else []
@@ -86,13 +96,13 @@ def _repairs(root: Node, source: bytes, report: Report) -> Iterator[Edit]:
         elif node.type not in _TEXT and (children := node.children):
             report.step()
             todo += children
-            if node.type in _ONE_LINE or node.type in _ONE_LINE_TOO:
+            if node.type in _ONE_LINE:
                 yield from _gaps(children, source)
 
 
 def _gaps(children: list[Node], source: bytes) -> Iterator[Edit]:
     parts = [child for child in children if child.type != "comment"]
-    for left, right in zip(parts, parts[1:], strict=False):
+    for left, right in pairwise(parts):
         gap = source[left.end_byte : right.start_byte]
         if gap and not gap.replace(b"\\\n", b""):
             yield left.end_byte, right.start_byte, b""

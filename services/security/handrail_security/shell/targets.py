@@ -13,7 +13,7 @@ _LOOPBACK = re.compile(
 _URL = re.compile(r"\w://([^/\s?#;\\]*)")
 _KEYED = re.compile(r"(?i)\b(?:host|server|data source)=([^\s;,]+)")
 _SETTING = re.compile(r"\w*(?:HOST|_URL|_URI|_DSN|_ADDR|_CONTEXT)")
-LIVE = re.compile(r"(?i)(?<![a-z])(?:prod|production|prd|staging|live|linked|remote)(?![a-z])")
+_LIVE = re.compile(r"(?i)(?<![a-z])(?:prod|production|prd|staging|live|linked|remote)(?![a-z])")
 _DISPOSABLE = re.compile(r"(?i)(?<![a-z])(?:test|testing|tmp|temp|scratch|memory)(?![a-z])")
 
 
@@ -29,13 +29,19 @@ def of_host(address: str) -> Target:
     return "computed" if host.startswith(HOLE) and "." not in host else "outside"
 
 
+def of_daemon(hosts: list[str], environment: dict[str, str]) -> Target:
+    named = [*hosts, environment.get("DOCKER_HOST", ""), environment.get("DOCKER_CONTEXT", "")]
+    far = [name for name in named if name not in ("default", "desktop-linux", "colima", "rootless")]
+    return "local" if all(of_host(name) == "local" for name in far) else "outside"
+
+
 def of_client(hosts: list[str], words: list[str], environment: dict[str, str], hint: str) -> Target:
     """`words` may name a database or a stage. `hint` holds the names of variables in use."""
     text = " ".join([*words, *environment.values()])[:4000]
     settings = [value for name, value in environment.items() if _SETTING.fullmatch(name)]
     urls = [host for host in _URL.findall(text) if host != "."]
     kinds = {of_host(host) for host in [*hosts, *settings, *urls, *_KEYED.findall(text)]}
-    if "outside" in kinds or LIVE.search(text) or LIVE.search(hint):
+    if "outside" in kinds or _LIVE.search(text) or _LIVE.search(hint):
         return "outside"
     if "computed" in kinds or any(word.startswith(HOLE) for word in words):
         return "computed"

@@ -185,7 +185,7 @@ def _joined(parts: list[list[str]]) -> list[str]:
 def _braces(word: str) -> list[str]:
     if word.isascii():
         return [word]
-    todo, done = [word], []
+    todo, done = [word], list[str]()
     while todo:
         if len(todo) + len(done) > limits.ALTERNATIVES:
             raise limits.Exceeded("too complex")

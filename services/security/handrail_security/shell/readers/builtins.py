@@ -106,8 +106,10 @@ def _printf(words: list[str]) -> Stream:
 
 def declare(call: Call) -> Stream | None:
     scope, parsed = call.scope, call.arguments
-    if not parsed.operands or parsed.has("-p"):
-        return None if parsed.has("-f", "-F") else environment(call)
+    if call.name in ("declare", "typeset") and parsed.has("-f", "-F") and not parsed.has("-x"):
+        return None
+    if not parsed.operands or (parsed.has("-p") and "=" not in "".join(parsed.operands)):
+        return environment(call)
     call.does("changes")
     for word in parsed.operands:
         variables.subscripts(word, scope)

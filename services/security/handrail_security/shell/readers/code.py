@@ -8,17 +8,18 @@ from handrail_security.shell import knowledge, targets, variables
 from handrail_security.shell.call import Call
 
 _STRING = re.compile(
-    r"""(?s)'''.*?(?:'''|\Z)|\"\"\".*?(?:\"\"\"|\Z)|'(?:\\.|[^'\\\n])*+'|"(?:\\.|[^"\\\n])*+\""""
+    r"""(?s)'''.*?(?:'''|\Z)|\"\"\".*?(?:\"\"\"|\Z)|'(?:\\.|[^'\\\n])*+'?|"(?:\\.|[^"\\\n])*+"?"""
     r"|`[^`]*+`"
 )
 _CALLS = re.compile(
     r"""\b(?: (?P<tree>rmtree|removedirs|rm_rf?|rmSync|rmdirSync|remove_tree|remove_dir|fs\.rm)
     | (?P<delete>unlink(?:Sync)?|os\.remove|File\.delete)
-    | (?P<shell>system|popen|exec(?:Sync)?|shell_exec|spawnSync|subprocess\.\w+)
+    | (?P<shell>system|popen|(?<!/\.)exec(?:Sync)?|shell_exec|spawnSync|subprocess\.\w+)
     | (?P<send>(?:requests|httpx|axios)\.(?:post|put|patch|delete)|fetch(?=.{0,200}method))
     | (?P<open>open|Path|read\w*|write\w*|file_\w+_contents|expanduser|dotenv_values)
-    | (?P<variable>environ|getenv|ENV)
-    | (?P<cloud>(?:delete|terminate)_(?:bucket|objects?|instances|table|stack|db_\w+)|drop_all)
+    | (?P<variable>environ|getenv|ENV|process\.env\.\w+)
+    | (?P<cloud>(?:delete|terminate)_(?:bucket|objects?|instances|table|stack|db_\w+)|drop_all
+        |objects\.all\(\)\.delete|delete_all|destroy_all)
     )\b""",
     re.VERBOSE,
 )
@@ -28,6 +29,7 @@ _INERT = frozenset(
     version_info executable path prefix platform argv stdin stdout json load loads dumps indent
     os getcwd cpu_count math sqrt pi python_version machine keys d x""".split()  # noqa: SIM905
 )
+_INERT_NODE = re.compile(r"""(?:process|require\(['"][\w./-]+\.json['"]\))(?:\.(?!env)\w+)*""")
 
 
 def interpreter(call: Call) -> None:
@@ -68,7 +70,8 @@ def _code(call: Call, text: str) -> None:
     inert = set(re.findall(rf"[^\W\d]\w*|{HOLE}", code)) <= _INERT
     for names in re.findall(r"\b(?:import|from)\b([^;\n]*)", code):
         inert &= set(re.findall(r"\w+", names)) <= {"sys", "os", "json", "math", "platform"}
-    if not (inert and call.entry.name == "python"):
+    inert = inert if call.entry.name == "python" else _INERT_NODE.fullmatch(text) is not None
+    if not inert:
         call.does("changes")
     for found in _CALLS.finditer(code):
         call.scope.report.step()
@@ -88,7 +91,7 @@ def _code(call: Call, text: str) -> None:
                 call.scope.add("HIGH", "outside", f"{call.who} sends to {shown(first)}")
             case "open" if strings:
                 _opens(call, found[0], first, strings[1:])
-            case "variable" if variables.SECRET_NAME.search(first):
+            case "variable" if variables.SECRET_NAME.search(found[0] + " " + first):
                 if re.search(r"(?:print|puts|log)\W{0,2}[\w.]{0,12}$", code[: found.start()][-40:]):
                     call.does("secrets")
             case "cloud":

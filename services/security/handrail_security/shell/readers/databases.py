@@ -5,6 +5,7 @@ import re
 from handrail_security.risk import HOLE
 from handrail_security.shell.call import Call
 
+_NEEDS_NO_STATEMENT = ("-l", "--list", "-f", "--file", "-V", "--scan", "--bigkeys", "--stat")
 _SQL_NOISE = re.compile(r"'(?:[^']|'')*+'|\"[^\"]*+\"|`[^`]*+`|--[^\n]*+|/\*(?!!)[^*]*+\*/")
 _SQL_READS = re.compile(
     r"(?:select|with|show|explain|describe|desc|values|table|use|begin|commit|rollback|end|from"
@@ -48,7 +49,7 @@ def _texts(call: Call, operands: list[str]) -> list[str]:
     texts = call.arguments.values(*call.entry.texts.split()) + operands
     if call.stdin and not (texts and call.entry.name != "sqlite3") and not operands:
         texts.append(call.stdin.text if call.stdin.exact else f"{call.stdin.text}\n;{HOLE}")
-    if not texts and not call.arguments.has("-l", "--list", "-f", "--file", "--scan", "--bigkeys"):
+    if not texts and not call.arguments.has(*_NEEDS_NO_STATEMENT):
         call.does("unknown")
     return texts
 
@@ -58,6 +59,8 @@ def sql(call: Call) -> None:
     in_a_file = call.entry.name == "sqlite3"
     if in_a_file:
         call.touch("read", *operands[:1])
+    if call.name == "cqlsh":
+        call.hosts += operands[:1]
     statements = operands[1:] if in_a_file else operands if call.name == "bq query" else []
     for text in _texts(call, statements):
         for shell in _SQL_SHELL.finditer(text):
@@ -66,7 +69,7 @@ def sql(call: Call) -> None:
         code = _SQL_NOISE.sub(" x ", text).lower()
         if "\\'" in text or "$$" in text:  # dialects disagree on where such a string ends
             code += ";" + text.lower()
-        for statement in re.split(r";|\n(?=\s*[\\.])|(?<=\s)(?=\\)", _end_meta_lines(code)):
+        for statement in re.split(r";|\n(?=[ \t]*+[\\.])|(?<=\s)(?=\\)", _end_meta_lines(code)):
             call.scope.report.step()
             if statement := " ".join(statement.split()).lstrip("("):
                 effect = _sql_effect(statement)

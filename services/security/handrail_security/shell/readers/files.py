@@ -144,6 +144,8 @@ def xargs(call: Call) -> Stream:
         return OPAQUE
     marks = parsed.values("-I", "-J", "--replace") or ["{}"] * parsed.has("-i", "--replace")
     call.stdin = None
+    if words[0] == "rm":  # however the list is made, it is many files
+        items = [f"./{HOLE}" if item == HOLE else item for item in items]
     if marks and marks[0]:
         _for_each(call, words, marks[0], stdin.text.splitlines() if stdin.exact else items)
         return OPAQUE

@@ -10,7 +10,9 @@ _HARMLESS = re.compile(
     r"|color\.|core\.(?:quotepath|abbrev|autocrlf|eol|filemode)$|safe\.directory|diff\.renames"
 )
 _RUNS = re.compile(r"alias\.|.*(?:pager|editor|command|cmd|helper|fsmonitor|external|program)")
-_A_FILE = re.compile(rf"^\.|/$|[*{HOLE}]$|^:|\.[A-Za-z]\w{{0,5}}$|^(?:src|lib|app|tests?|docs)$")
+_A_FILE = re.compile(
+    rf"^\.|/$|[*{HOLE}]$|^:|\.(?!x$)[A-Za-z]\w{{0,5}}$|^(?:src|lib|app|tests?|docs)$"
+)
 
 
 def config(call: Call) -> None:
@@ -31,7 +33,8 @@ def config(call: Call) -> None:
 
 
 def show(call: Call) -> None:
-    contents = not call.name.endswith("log") or call.arguments.has("-p", "--patch")
+    brief = call.name.endswith("log") or call.arguments.has("--stat", "--name-only", "--quiet")
+    contents = not brief or call.arguments.has("-p", "--patch")
     for word in call.arguments.operands:
         if "/" in word or "." in word:
             call.touch("read" if contents else "name", word.rpartition(":")[2])

@@ -11,10 +11,12 @@ _ADDRESS = r"(?:[\d$+~\0]++|/(?:\\.|\[[^\]\n]{{1,80}}\]|[^/\\\n])*+/[IM]*|\\(\W)
 _SED_START = re.compile(
     rf"[\s;{{}}]*+(?:{_ADDRESS.format(1)})?(?:\s*,\s*{_ADDRESS.format(2)})?[\s!]*+(.?)", re.DOTALL
 )
-_SED_PAIR = re.compile(r"(.)(?:\\.|(?!\1).)*+\1(?:\\.|(?!\1).)*+\1([gpiImMe\d]*)(w?)", re.DOTALL)
+_SED_PAIR = re.compile(
+    r"(.)(?:\\.|\[[^\]\n]{1,80}\]|(?!\1).)*+\1(?:\\.|(?!\1).)*+\1([gpiImMe\d]*)(w?)", re.DOTALL
+)
 _SED_LINE = re.compile(r"(?:\\.|[^\n])*+", re.DOTALL)
 _SED_WORD = re.compile(r"[^;\n]*+")
-_AWK_LITERAL = re.compile(r'"(?:\\.|[^"\\\n])*+"|(?<=[~(,!{;&|\n])\s?/(?:\\.|[^/\\\n])++/')
+_AWK_LITERAL = re.compile(r'"(?:\\.|[^"\\\n])*+"?|(?<=[~(,!{;&|\n])\s?/(?:\\.|[^/\\\n])++/')
 _AWK_OUTPUT = re.compile(r"\bprintf?\b[^;{}\n]*+")
 
 
@@ -39,11 +41,13 @@ def grep(call: Call) -> Stream | None:
 
 
 def jq(call: Call) -> None:
-    for script in call.arguments.operands[:1]:
+    operands = call.arguments.operands
+    operands = operands[1:] if operands[:1] in (["e"], ["eval"], ["ea"]) else operands
+    in_place = call.name != "jq" and call.arguments.has("-i", "--inplace", "--in-place")
+    call.touch("write" if in_place else "read", *operands[0 if call.arguments.has("-f") else 1 :])
+    for script in operands[:1]:
         if re.search(r"\$ENV|(?<![.\w])env\b", script):
             call.does("secrets" if variables.SECRET_NAME.search(script) else "unknown")
-    if call.name != "jq" and call.arguments.has("-i", "--inplace", "--in-place"):
-        call.touch("write", *call.arguments.operands[1:])
 
 
 def sed(call: Call) -> Stream:
@@ -54,8 +58,6 @@ def sed(call: Call) -> Stream:
         files = files[1:]
     if not scripts and not parsed.has("-f", "--file"):
         scripts, files = files[:1], files[1:]
-    if any(re.match(r"-[nrEsuz]*i.", word) for word in parsed.words):
-        scripts = [script for script in scripts if script]
     call.touch("write" if in_place else "read", *files)
     if not _sed_script(call, "\n".join(scripts)) and not in_place:
         call.does("unknown")
