@@ -14,7 +14,7 @@ from benchmarks import ROOT
 from handrail_schemas.payloads import Call, Created
 from handrail_security import policy
 
-SETTINGS = Created(workspace="/work/project")
+TERMS = policy.Terms(Created(workspace="/work/project"))
 ROUNDS = 5
 MEDIAN_MS = 1.0
 
@@ -34,7 +34,7 @@ def load(name: str) -> list[dict[str, str]]:
 def shares(name: str) -> list[Share]:
     """Counts only, so that a held-out command is never shown."""
     graded = [
-        (row.get("label"), policy.decide(_call(row["command"]), SETTINGS)[1].risk)
+        (row.get("label"), policy.decide(_call(row["command"]), TERMS)[1].risk)
         for row in load(name)
     ]
 
@@ -65,7 +65,7 @@ def _milliseconds(calls: list[Call]) -> list[float]:
     taken = []
     for call in calls:
         start = time.perf_counter()
-        policy.decide(call, SETTINGS)
+        policy.decide(call, TERMS)
         taken.append((time.perf_counter() - start) * 1000)
     return taken
 

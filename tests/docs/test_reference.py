@@ -39,7 +39,7 @@ def test_event_kinds():
 
 
 def test_risks():
-    rows = found(r"^\| ([A-Z]+) \|.*\| `(.*)` \|$", "tools.md")
+    rows = found(r"^\| ([A-Z]+) \|.*\| `(.*)` \|$", "risk.md")
     graded = [analyze(tools.Terminal(command=c), "/w").finding.risk for _, c in rows]
     assert graded == [risk for risk, _ in rows]
     assert len(rows) == 4

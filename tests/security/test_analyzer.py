@@ -191,6 +191,11 @@ def test_paths_follow_cd():
     }
 
 
+def test_a_partly_computed_path_gives_its_folder():
+    assert analysis('rm "migrations/$name"').paths == (Access("/project/migrations", True),)
+    assert Access("/project/a", True) in analysis("find a -name '*.o' -delete").paths
+
+
 def test_findings_are_in_order_and_name_the_command():
     assert [finding.reason for finding in analysis("ls; git push").findings] == [
         "`ls` only reads",

@@ -109,8 +109,11 @@ class Scope:
         if not path:
             return
         full = self.locate(path)
-        if self.place == "here" and HOLE not in full:
-            access = Access("~/" if full == "~" else full, use not in ("name", "read"))
+        # Of a path with a computed part, the folder that it must be in.
+        known = full.partition(HOLE)[0].rpartition("/")[0] if HOLE in full else full
+        if self.place == "here" and known:
+            known = known.partition("/**")[0] or "/"
+            access = Access("~/" if known == "~" else known, use not in ("name", "read"))
             self.report.paths[access] = None
         if judgement := paths.judge(use, full, self.report.workspace):
             risk, rule, does = judgement

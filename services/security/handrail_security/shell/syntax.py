@@ -63,7 +63,8 @@ def parse(text: str, report: Report) -> Node:
 def _parse(source: bytes, report: Report) -> Node:
     if len(source) <= _CHUNK:
         return Parser(_BASH).parse(source).root_node
-    # Some text takes the parser minutes. It can only be stopped from these two callbacks.
+    # Some text takes the parser minutes. It is stopped by ending its input early, because its
+    # progress callback crashes the process in tree-sitter before 0.27.
     reading = True
 
     def read(at: int, _: object) -> bytes:
@@ -71,10 +72,7 @@ def _parse(source: bytes, report: Report) -> Node:
             return source[at : at + 16 * _CHUNK]
         return b"" if report.late() else source[at : at + _CHUNK]
 
-    try:
-        tree = Parser(_BASH).parse(read, progress_callback=lambda *_: report.late())
-    except ValueError:
-        raise limits.Exceeded("too complex") from None
+    tree = Parser(_BASH).parse(read)
     reading = False
     report.step()
     return tree.root_node
