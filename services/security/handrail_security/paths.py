@@ -47,6 +47,7 @@ _PUBLIC = re.compile(
 )
 # A glob is tried against these, so that `.en?` or `.ss*` does not slip by.
 _HIDDEN = (".ssh", ".aws", ".env", ".gnupg", ".kube", ".netrc", ".pgpass", ".git-credentials")
+_ALL_OF_HOME = re.compile(rf"(?:~|/root|/home/[^/]+)(?:$|/\*\*|/{HOLE})")
 _STREAMS = re.compile(r"/dev/(?:null|zero|std(?:in|out|err)|tty|fd/\d+)")
 _TEMPORARY = re.compile(r"(?:/tmp|/var/tmp|/dev/shm|~/\.cache|~/\.npm)/")
 _MADE = re.compile(
@@ -130,7 +131,7 @@ def judge(use: Use, path: str, workspace: str) -> Judgement | None:
         return "HIGH", "network", "connects to {}"
     if use != "read":
         return _change(use, path, workspace)
-    if holds_credentials(path) or path == "~":
+    if holds_credentials(path) or _ALL_OF_HOME.match(path):
         return "HIGH", "credentials", "reads {}, which may hold credentials"
     return None
 
