@@ -95,6 +95,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8400
+    health_port: Annotated[int, Field(ge=1, le=65535)] | None = None
     verdict_key: SecretStr | None = None
     verdict_public_key: str | None = None
 

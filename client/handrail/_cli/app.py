@@ -269,6 +269,18 @@ def rebuild() -> None:
 
 
 @app.command()
+def backup(file: Annotated[str, Argument(help="Where to write it. - is stdout.")]) -> None:
+    """Copy the log and the blobs to one file, while the services run."""
+    _do("backups.backup", **locals())
+
+
+@app.command()
+def restore(file: Annotated[str, Argument(help="What `backup` wrote. - is stdin.")]) -> None:
+    """Fill an empty bus from a backup."""
+    _do("backups.restore", **locals())
+
+
+@app.command()
 def doctor() -> None:
     """Check the settings, the bus and the sandbox."""
     _do("doctor.doctor")
