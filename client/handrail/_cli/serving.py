@@ -10,6 +10,7 @@ from handrail._cli.safe import printable
 from handrail._settings import Settings, load
 from handrail._stack.bus import data_folder, open_bus
 from handrail._stack.exporting import exporting
+from handrail._stack.health import probed
 from handrail._stack.services import SERVICES, Post, database, listen
 from handrail_bus.logs import logger
 from handrail_schemas.limits import DRAIN_SECONDS
@@ -43,6 +44,7 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
         listener = None
         if "gateway" in names:
             listener = exits.enter_context(listen(settings.host, settings.port))
+        health = await exits.enter_async_context(probed(settings.host, settings.health_port))
         bus = await exits.enter_async_context(open_bus(settings))
         post = Post(
             bus.log,
@@ -55,6 +57,7 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
         running = [await exits.enter_async_context(AsyncExitStack()) for _ in names]
         for name, service in zip(names, running, strict=True):
             await service.enter_async_context(SERVICES[name](post))
+        health.connection = bus.log.connection
 
         lines = [f"Handrail is ready: {', '.join(names)}."]
         if listener:
@@ -70,6 +73,7 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
         print(printable("\n".join(lines)), flush=True)
         with suppress(asyncio.CancelledError):  # being told to stop is how a server ends well
             await bus.watchdog()
+        health.draining = True
         logger.info("stopping once the work in hand is done; a second signal stops at once")
         await asyncio.gather(*(service.aclose() for service in running))  # so they drain together
     return 0

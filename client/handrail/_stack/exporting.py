@@ -32,9 +32,10 @@ def exporting(service: str) -> Iterator[None]:
     )
     traces = TracerProvider(resource=resource)
     traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=patience)))
-    meters = MeterProvider(
-        [PeriodicExportingMetricReader(OTLPMetricExporter(timeout=patience))], resource
-    )
+    readers = []
+    if os.environ.get("OTEL_METRICS_EXPORTER") != "none":  # some receivers take only traces
+        readers.append(PeriodicExportingMetricReader(OTLPMetricExporter(timeout=patience)))
+    meters = MeterProvider(readers, resource)
     trace.set_tracer_provider(traces)
     metrics.set_meter_provider(meters)
     try:

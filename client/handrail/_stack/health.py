@@ -1,0 +1,63 @@
+"""Answers an orchestrator's probes, for any served process.
+
+/alive says only that the event loop turns. A restart would not mend a lost bus, and would cut a
+drain short, so those show only in /ready.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from handrail._stack.services import listen
+from handrail_bus.connection import Connection
+from handrail_schemas.errors import HandrailError
+
+
+@dataclass
+class Health:
+    connection: Connection | None = None
+    """Set once every service has started."""
+    draining: bool = False
+
+    @property
+    def objection(self) -> str | None:
+        """Why the process should be given no work."""
+        if self.draining:
+            return "It is stopping."
+        if self.connection is None:
+            return "It is starting."
+        return None if self.connection.connected else "The bus is not connected."
+
+
+@asynccontextmanager
+async def probed(host: str, port: int | None) -> AsyncIterator[Health]:
+    health = Health()
+    if port is None:
+        yield health
+        return
+    from aiohttp import web
+
+    async def alive(_: web.Request) -> web.Response:
+        return web.json_response({"status": "alive"})
+
+    async def ready(_: web.Request) -> web.Response:
+        if why := health.objection:
+            return web.json_response({"detail": why}, status=503)
+        return web.json_response({"status": "ready"})
+
+    try:
+        listener = listen(host, port)
+    except HandrailError:
+        raise HandrailError(
+            f"Cannot answer health checks on {host} port {port}. "
+            "Set HANDRAIL_HEALTH_PORT to a free port, and check HANDRAIL_HOST."
+        ) from None
+    app = web.Application()
+    app.add_routes([web.get("/alive", alive), web.get("/ready", ready)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        yield health
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,68 @@
+import asyncio
+import signal
+import socket
+from urllib.parse import urlsplit
+
+import aiohttp
+import pytest
+
+from tests.support.proxy import Proxy
+from tests.support.stack import FINISH, HOLD, scripted, sh
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def port():
+    """Held for the whole test, so that nothing else is given it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+async def becomes(port, alive, ready):
+    async def status(path):
+        async with aiohttp.request("GET", f"http://127.0.0.1:{port}/{path}") as answer:
+            return answer.status
+
+    async def so():
+        return (await status("alive"), await status("ready")) == (alive, ready)
+
+    await eventually(so)
+
+
+async def test_a_worker_without_its_bus_is_alive_but_not_ready(cli, bus, port):
+    url = bus.server.url()
+    async with Proxy(real := urlsplit(url).port) as proxy:
+        cli.env["HANDRAIL_NATS_URL"] = url.replace(f":{real}", f":{proxy.port}")
+        await asyncio.to_thread(cli.serve, "serve", "security", HANDRAIL_HEALTH_PORT=str(port))
+        await becomes(port, alive=200, ready=200)
+        proxy.refusing = True
+        proxy.cut()
+        await becomes(port, alive=200, ready=503)
+        proxy.refusing = False
+        await becomes(port, alive=200, ready=200)
+
+
+async def test_a_draining_process_is_alive_but_not_ready(cli, log, workspace, port):
+    async with scripted(log, workspace, [sh(HOLD), FINISH], confirm="never"):
+        up = await asyncio.to_thread(cli.serve, "up", "--port", 0, HANDRAIL_HEALTH_PORT=str(port))
+        await eventually((workspace / "begun").exists)
+        await becomes(port, alive=200, ready=200)
+        up.send_signal(signal.SIGTERM)
+        await becomes(port, alive=200, ready=503)
+        (workspace / "go").touch()
+        await asyncio.to_thread(cli.finish, up)
+
+
+def test_a_worker_answers_without_the_gateways_framework(cli, port, tmp_path):
+    (tmp_path / "fastapi.py").write_text("raise SystemExit('FastAPI was imported')")
+    cli.serve("serve", "security", HANDRAIL_HEALTH_PORT=str(port), PYTHONPATH=str(tmp_path))
+    asyncio.run(becomes(port, alive=200, ready=200))
+
+
+def test_a_port_that_is_taken(cli):
+    with socket.create_server(("127.0.0.1", 0)) as rival:
+        taken = str(rival.getsockname()[1])
+        failed = cli("serve", "security", status=1, HANDRAIL_HEALTH_PORT=taken)
+    assert "Set HANDRAIL_HEALTH_PORT to a free port" in failed.stderr
