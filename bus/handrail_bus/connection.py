@@ -70,12 +70,20 @@ class _Interest:
 
 
 class Connection:
-    """`locate` gives the server's URL, or several with commas. It is asked before each dial."""
+    """`locate` gives the server's URL, or several with commas. It is asked before each dial.
+
+    A `bare` connection leaves the streams to its user.
+    """
 
     def __init__(
-        self, locate: Callable[[], Awaitable[str]], tenant: str, replicas: int = 1
+        self,
+        locate: Callable[[], Awaitable[str]],
+        tenant: str,
+        replicas: int = 1,
+        bare: bool = False,
     ) -> None:
         self.tenant = tenant
+        self._bare = bare
         self._replicas = replicas
         self._locate = locate
         self._client = _Client()
@@ -199,9 +207,9 @@ class Connection:
                     "Replicas are not safe on this nats-server. Use 2.10.23 or later, "
                     "and best 2.12.9 or later."
                 )
-            await ensure_streams(
-                client.jetstream(timeout=REQUEST_SECONDS), self.tenant, self._replicas
-            )
+            if not self._bare:
+                jetstream = client.jetstream(timeout=REQUEST_SECONDS)
+                await ensure_streams(jetstream, self.tenant, self._replicas)
             registered: set[_Interest] = set()
             while waiting := self._interests - registered:
                 registered.add(interest := waiting.pop())

@@ -3,21 +3,30 @@
 Direct get is off everywhere: it would let a reader bounce stored messages onto any subject.
 """
 
+from contextlib import suppress
+
 from nats.js import JetStreamContext
 from nats.js.api import DiscardPolicy, StorageType, StreamConfig
 from nats.js.errors import NotFoundError
 from nats.js.kv import KeyValue
 
 from handrail_schemas import subjects
+from handrail_schemas.errors import HandrailError
 
 LEASE_SECONDS = 5
 STRIKE_SECONDS = 86_400
 OLDEST_FOR_REPLICAS = (2, 10, 23)  # an older cluster can let two writers win
 MAX_CONSUMERS = 1_000_000  # newer servers allow only 1,000 unless told a number
+RESTORE_MARK = "HANDRAIL_RESTORING"  # an empty stream, which exists only during a restore
 
 
 def blob_bucket(tenant: str) -> str:
     return f"handrail_blobs_{tenant}"
+
+
+def is_blob_stream(name: str) -> bool:
+    prefix = f"OBJ_{blob_bucket('')}"
+    return name.startswith(prefix) and subjects.is_name(name.removeprefix(prefix))
 
 
 def lease_bucket(tenant: str) -> str:
@@ -45,6 +54,11 @@ def _expiring(bucket: str, seconds: float) -> StreamConfig:
 
 
 async def ensure_streams(jetstream: JetStreamContext, tenant: str, replicas: int) -> None:
+    with suppress(NotFoundError):
+        await jetstream.stream_info(RESTORE_MARK)
+        raise HandrailError(
+            "A restore of this bus has not ended. Wait for it, or run `handrail restore` again."
+        )
     blobs = blob_bucket(tenant)
     for config in (
         StreamConfig(

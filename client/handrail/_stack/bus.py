@@ -46,7 +46,7 @@ class Bus:
 
 
 @asynccontextmanager
-async def open_bus(settings: Settings) -> AsyncIterator[Bus]:
+async def open_bus(settings: Settings, bare: bool = False) -> AsyncIterator[Bus]:
     home = settings.home
     server = None if settings.nats_url else EmbeddedServer(home)
 
@@ -63,7 +63,7 @@ async def open_bus(settings: Settings) -> AsyncIterator[Bus]:
 
     try:
         async with Connection(
-            locate, settings.tenant, 1 if server else settings.nats_replicas
+            locate, settings.tenant, 1 if server else settings.nats_replicas, bare
         ) as connection:
             yield Bus(Log(connection), home, server)
     finally:

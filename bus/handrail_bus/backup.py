@@ -1,0 +1,24 @@
+"""Copies the log and every tenant's blobs while the services run.
+
+A blob is stored before the event that names it, and is never removed. So blobs that are copied
+after the log include all that it names.
+"""
+
+from datetime import UTC, datetime
+from typing import IO
+
+from handrail_bus import archive, snapshots
+from handrail_bus.connection import Connection
+from handrail_bus.streams import is_blob_stream
+from handrail_schemas import __version__, subjects
+
+
+async def back_up(connection: Connection, file: IO[bytes]) -> int:
+    """Gives the number of events that there were when it began. `file` must not block."""
+    writer = archive.Writer(file)
+    writer.add(archive.About(begun=datetime.now(UTC), release=__version__))
+    log = await snapshots.take(connection, subjects.STREAM, writer.add)
+    for name in filter(is_blob_stream, await snapshots.stream_names(connection)):
+        await snapshots.take(connection, name, writer.add)
+    writer.end()
+    return int(log.state["messages"])

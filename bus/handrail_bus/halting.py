@@ -1,0 +1,65 @@
+"""Stops the conversations that a backup caught in mid-run, until a person resumes them."""
+
+from contextlib import aclosing
+from datetime import UTC, datetime
+
+from handrail_bus import cursor, snapshots
+from handrail_bus.connection import Connection
+from handrail_schemas import subjects
+from handrail_schemas.events import Body, decode
+from handrail_schemas.fold import fold
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
+from handrail_schemas.upcast import SCHEMA_VERSION
+from handrail_schemas.values import new_id
+
+# An interrupt alone would tell the model that its open actions were not run, which nobody knows.
+NOTE = (
+    "Handrail restored this conversation from a backup of {when:%Y-%m-%d %H:%M} UTC. Whatever "
+    "happened after that is missing here. Your last calls may have run, even those marked as not "
+    "run, and so may later ones. Check before you repeat anything that must not happen twice."
+)
+
+
+async def halt_unfinished(connection: Connection, when: datetime) -> list[tuple[str, str]]:
+    """Gives the tenant and id of each. No worker may be connected."""
+    halted = []
+    for tenant, conversation in await _conversations(connection):
+        state = await _load(connection, tenant, conversation)
+        if state.too_new:
+            settings_of(state)  # raises: only a release that can fold it can stop it
+        if state.phase in ("running", "paused") or state.open_actions:
+            note = {"text": NOTE.format(when=when.astimezone(UTC))}
+            for kind, payload in (("message", note), ("interrupt", {})):
+                key = f"restore:{new_id()}"
+                body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, payload=payload)
+                subject = subjects.event(tenant, conversation, "user", kind)
+                async with connection.jetstream() as jetstream:
+                    data = body.model_dump_json(exclude_defaults=True).encode()
+                    await jetstream.publish(subject, data)
+            halted.append((tenant, conversation))
+    return halted
+
+
+async def _conversations(connection: Connection) -> list[tuple[str, str]]:
+    call, created = f"STREAM.INFO.{subjects.STREAM}", "handrail.*.*.user.created"
+    found: list[str] = []
+    while True:
+        page = await snapshots.api(connection, call, subjects_filter=created, offset=len(found))
+        found += page["state"].get("subjects") or ()
+        if len(found) >= page.get("total", 0):
+            names = (subject.split(".")[1:3] for subject in found)
+            return [(t, c) for t, c in names if subjects.is_name(t) and subjects.is_name(c)]
+
+
+async def _load(connection: Connection, tenant: str, conversation: str) -> State:
+    """Without its blobs, on which the fold never depends."""
+    state, subject = State(conversation), subjects.events(tenant, conversation)
+    async with connection.jetstream() as jetstream:
+        last = (await jetstream.get_last_msg(subjects.STREAM, subject)).seq or 0
+    async with aclosing(cursor.follow(connection, subject, 0)) as messages:
+        while state.seq < last:
+            message = await anext(messages)
+            seq, at = message.metadata.sequence.stream, message.metadata.timestamp
+            fold(state, decode(message.subject, message.data, seq, at)[0])
+    return state

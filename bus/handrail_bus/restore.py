@@ -1,0 +1,135 @@
+"""Fills an empty bus from a backup.
+
+What ran after the backup is not in it, so no worker may see a restored conversation before that
+has been stopped:
+
+1. The whole file is checked before the bus is touched.
+2. The bus is marked first and unmarked last. Nothing can connect to a marked bus, also if this
+   process dies half way. Another restore may, and starts afresh.
+3. Workers that connected before the mark are looked for, and make the restore fail.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from typing import IO
+
+from handrail_bus import archive, snapshots
+from handrail_bus.connection import Connection
+from handrail_bus.halting import halt_unfinished
+from handrail_bus.queries import answering
+from handrail_bus.streams import RESTORE_MARK, is_blob_stream
+from handrail_schemas import subjects
+from handrail_schemas.due import WAKES
+from handrail_schemas.errors import HandrailError, Unavailable
+
+UNDER_WAY = "handrail_restore"
+
+
+@dataclass(frozen=True)
+class Restored:
+    events: int
+    halted: list[tuple[str, str]]
+    """The tenant and id of each conversation that now waits for a resume."""
+
+
+def check(file: IO[bytes]) -> archive.About:
+    """Reads the file to its end. Raises Invalid unless it is a whole backup."""
+    described = [record for record in archive.read(file) if not isinstance(record, bytes)]
+    log, *blobs = names = [each.name for each in described if isinstance(each, archive.Stream)]
+    if (
+        log != subjects.STREAM
+        or not all(map(is_blob_stream, blobs))
+        or len(set(names)) < len(names)
+    ):
+        raise archive.damaged()
+    assert isinstance(described[0], archive.About)
+    return described[0]
+
+
+async def restore(
+    connection: Connection, file: IO[bytes], about: archive.About, replicas: int
+) -> Restored:
+    """`connection` must be bare, and `file` have passed `check`."""
+    if await connection.request(UNDER_WAY, b"", timeout=5) is not None:
+        raise HandrailError("Another restore is filling this bus. Wait for it to end.")
+    async with answering(connection, UNDER_WAY):
+        found = {name: await _info(connection, name) for name in await _ours(connection)}
+        if RESTORE_MARK not in found and any(messages for messages, _ in found.values()):
+            raise HandrailError(
+                "The bus holds data already. Restore into a new bus, or a new data folder."
+            )
+        # Streams that its operator made keep their replicas, whatever this process was told.
+        replicas = max([replicas, *(copies for _, copies in found.values())])
+        await _refuse_workers(connection)
+        if RESTORE_MARK not in found:
+            async with connection.jetstream() as jetstream:
+                await jetstream.add_stream(name=RESTORE_MARK, num_replicas=replicas)
+            try:
+                await _refuse_workers(connection)
+            except HandrailError:
+                await snapshots.delete(connection, RESTORE_MARK)
+                raise
+        try:
+            restored = await _fill(connection, file, about, replicas)
+        except BaseException:
+            with suppress(Unavailable):  # then the mark stays
+                await _empty(connection)
+                await snapshots.delete(connection, RESTORE_MARK)
+            raise
+        await snapshots.delete(connection, RESTORE_MARK)
+        return restored
+
+
+async def _fill(
+    connection: Connection, file: IO[bytes], about: archive.About, replicas: int
+) -> Restored:
+    await _empty(connection)
+    for stream, pieces in _streams(file):
+        await snapshots.give(connection, stream, pieces, replicas)
+    events, _ = await _info(connection, subjects.STREAM)
+    return Restored(events, await halt_unfinished(connection, about.begun))
+
+
+def _streams(file: IO[bytes]) -> Iterator[tuple[archive.Stream, Iterator[bytes]]]:
+    file.seek(0)
+    for are_pieces, records in groupby(archive.read(file), lambda each: isinstance(each, bytes)):
+        if not are_pieces:
+            *_, stream = records
+        else:
+            assert isinstance(stream, archive.Stream)
+            yield stream, (each for each in records if isinstance(each, bytes))
+
+
+async def _ours(connection: Connection) -> list[str]:
+    names = await snapshots.stream_names(connection)
+    return [n for n in names if n in (subjects.STREAM, RESTORE_MARK) or is_blob_stream(n)]
+
+
+async def _info(connection: Connection, name: str) -> tuple[int, int]:
+    """How many messages the stream has, and how many replicas."""
+    info = await snapshots.api(connection, f"STREAM.INFO.{name}")
+    return info["state"]["messages"], info["config"]["num_replicas"]
+
+
+async def _empty(connection: Connection) -> None:
+    for name in await _ours(connection):
+        if name != RESTORE_MARK:
+            await snapshots.delete(connection, name)
+
+
+async def _refuse_workers(connection: Connection) -> None:
+    """Every worker has a consumer that is named for its service, tenant and pool."""
+    if subjects.STREAM not in await _ours(connection):
+        return
+    listed = await snapshots.api(connection, f"CONSUMER.NAMES.{subjects.STREAM}")
+    for name in listed["consumers"] or ():
+        match name.split(":"):
+            case service, tenant, pool if service in WAKES:
+                presence = subjects.presence(tenant, pool, service)
+                if await connection.request(presence, b"", timeout=5) is not None:
+                    raise HandrailError(
+                        f"The {service} service is connected to this bus. "
+                        "Stop every service, restore, and then start them."
+                    )

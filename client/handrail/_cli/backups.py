@@ -1,0 +1,117 @@
+"""`backup` and `restore`. A pipe is served from a copy in the data folder, at its own pace."""
+
+import asyncio
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from threading import Thread
+from typing import IO, TypeVar
+
+from handrail._cli.execute import command_line
+from handrail._settings import load
+from handrail._stack.bus import data_folder, open_bus
+from handrail_bus import restore as restoring
+from handrail_bus.backup import back_up
+from handrail_schemas.errors import HandrailError, Invalid
+
+T = TypeVar("T")
+
+
+async def backup(file: str) -> int:
+    settings = load()
+    if file == "-" and sys.stdout.isatty():
+        raise Invalid("A backup is not for a terminal. Name a file, or redirect stdout.")
+    with _spool(settings.home) if file == "-" else _staged(Path(file)) as output:
+        async with open_bus(settings) as bus:
+            events = await back_up(bus.log.connection, output)
+        if file == "-":
+            output.seek(0)
+            await _blocking(lambda: _copy(output.fileno(), sys.stdout.fileno()))
+    print(f"Backed up {events:,} events, and their blobs.", file=sys.stderr)
+    return 0
+
+
+async def restore(file: str) -> int:
+    settings = load()
+    if file == "-" and sys.stdin.isatty():
+        raise Invalid("There is no backup on stdin. Name a file, or redirect stdin.")
+    with ExitStack() as exits:
+        source: IO[bytes] = sys.stdin.buffer if file == "-" else exits.enter_context(_opened(file))
+        if file == "-" or not source.seekable():
+            pipe, source = source, exits.enter_context(_spool(settings.home))
+            await _blocking(lambda: _copy(pipe.fileno(), source.fileno()))
+            source.seek(0)
+        about = await _blocking(lambda: restoring.check(source))
+        async with open_bus(settings, bare=True) as bus:
+            replicas = 1 if bus.server else settings.nats_replicas
+            done = await restoring.restore(bus.log.connection, source, about, replicas)
+    print(f"Restored {done.events:,} events, from {about.begun:%Y-%m-%d %H:%M:%S %Z}.")
+    if done.halted:
+        print(
+            "These were under way, and may have gone further than the backup shows. "
+            f"They are stopped until `{command_line('resume', 'ID')}`:"
+        )
+    for tenant, conversation in done.halted:
+        print(f"  {conversation}" + f" (tenant {tenant})" * (tenant != settings.tenant))
+    return 0
+
+
+@contextmanager
+def _staged(path: Path) -> Iterator[IO[bytes]]:
+    """A file for its owner alone, which gets its name only once it is whole and on the disk."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise Invalid(f"{path} is not a plain file. Name one, or use - for stdout.")
+    try:
+        descriptor, name = tempfile.mkstemp(".partial", ".handrail-backup-", target.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(name, target)
+        finally:
+            Path(name).unlink(missing_ok=True)
+    except OSError as error:
+        raise HandrailError(
+            f"Cannot write {path}: {error.strerror}. Choose another place for the backup."
+        ) from None
+
+
+def _opened(file: str) -> IO[bytes]:
+    try:
+        return open(file, "rb")
+    except OSError as error:
+        raise Invalid(
+            f"Cannot read {file}: {error.strerror}. Name a file that `handrail backup` wrote."
+        ) from None
+
+
+def _spool(home: Path) -> IO[bytes]:
+    with data_folder(home):
+        return tempfile.TemporaryFile(dir=home)
+
+
+def _copy(source: int, target: int) -> None:
+    with open(source, "rb", closefd=False) as reader, open(target, "wb", closefd=False) as writer:
+        shutil.copyfileobj(reader, writer)
+
+
+async def _blocking(work: Callable[[], T]) -> T:
+    """Unlike `to_thread`, this lets a signal end the command while a pipe stands still."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)
