@@ -5,14 +5,14 @@ from contextlib import suppress
 
 
 class Proxy:
-    def __init__(self, port):
-        self._target = port
+    def __init__(self, port, host="127.0.0.1"):
+        self._target, self._host = port, host
         self._writers = set()
         self.refusing = False
         self.links = 0
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._link, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._link, self._host, 0)
         self.port = self._server.sockets[0].getsockname()[1]
         return self
 

@@ -1,0 +1,81 @@
+"""What docker-compose.yml and the image's scripts say. No engine is needed."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from base64 import b64decode
+
+import pytest
+
+from handrail._settings import Settings, load
+from handrail._stack import keys
+from handrail._stack.services import SERVICES
+from handrail_schemas.limits import DRAIN_SECONDS
+from tests.support import ROOT, packages
+
+pytestmark = pytest.mark.e2e
+
+MAKE_SECRETS = [sys.executable, ROOT / "infra/image/make-secrets"]
+
+
+def services(*options, **variables):
+    command = [packages.compose(), "--env-file", os.devnull, *options, "config", "--format=json"]
+    said = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, check=True)
+    return json.loads(said.stdout)["services"]
+
+
+def test_nothing_is_open_to_the_network_or_reaches_the_engine():
+    everything = services("--profile=*")
+    ports = [port for each in everything.values() for port in each.get("ports", ())]
+    assert [(port["host_ip"], port["published"]) for port in ports] == [
+        ("127.0.0.1", "16686"),
+        ("127.0.0.1", "8400"),
+    ]
+    mounts = [mount for each in everything.values() for mount in each.get("volumes", ())]
+    shared = [mount for mount in mounts if mount["type"] == "bind"]
+    assert all(m["read_only"] and m["source"].startswith(f"{ROOT}/infra/") for m in shared)
+    assert all(each["cap_drop"] == ["ALL"] for each in everything.values())
+    assert set(everything) - set(services()) == {"admin", "jaeger"}
+
+
+def test_a_service_has_time_to_drain_and_only_real_settings():
+    everything = services(SERVICE_REPLICAS="3", HANDRAIL_MODEL_API_KEY="the model's key")
+    for service in map(everything.get, SERVICES):
+        assert int(service["stop_grace_period"].removesuffix("s")) > DRAIN_SECONDS
+        assert service["deploy"]["replicas"] == 3
+        names = {name for name in service["environment"] if name.startswith("HANDRAIL_")}
+        assert names <= {f"HANDRAIL_{name.upper()}" for name in Settings.model_fields}
+    assert [name for name in everything if "the model's key" in str(everything[name])] == ["agent"]
+
+
+def test_a_variable_replaces_each_image():
+    names = ("HANDRAIL", "PYTHON", "NATS", "POSTGRES", "HAPROXY", "JAEGER")
+    everything = services("--profile=*", **{f"{name}_IMAGE": "mine" for name in names})
+    assert {each["image"] for each in everything.values()} == {"mine"}
+    assert everything["secrets"]["build"]["args"]["PYTHON_IMAGE"] == "mine"
+
+
+def test_the_image_has_the_driver_that_the_tests_have():
+    pins = (ROOT / "requirements-postgres.txt").read_text()
+    assert re.findall(r"^([\w-]+)==", pins, re.M) == ["psycopg", "psycopg-binary"]
+    assert set(pins.splitlines()) <= set((ROOT / "requirements-dev.txt").read_text().splitlines())
+
+
+def test_secrets_are_new_each_time_and_the_verdict_keys_are_a_pair():
+    def made():
+        lines = subprocess.check_output(MAKE_SECRETS, text=True).splitlines()
+        return dict(line.split("=", 1) for line in lines)
+
+    first, second = made(), made()
+    assert len({*first.values(), *second.values()}) == 12
+    keys.verdict_key(load(verdict_key=first["HANDRAIL_VERDICT_KEY"]))
+    assert keys.verdict_public_key(load()) == b64decode(first["HANDRAIL_VERDICT_PUBLIC_KEY"])
+
+
+def test_the_chart_and_the_compose_file_authorize_alike():
+    chart, compose = ROOT / "infra/helm/handrail", ROOT / "infra/nats"
+    assert (chart / "authorization.conf").read_text() == (
+        compose / "authorization.conf"
+    ).read_text()

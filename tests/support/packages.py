@@ -1,0 +1,72 @@
+"""Programs that only the slow tests need, fetched into .cache without changing the system."""
+
+import platform
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from handrail._stack.locks import locked
+from handrail._stack.programs import private_apt
+from tests.support import CACHE
+
+
+def cached(name, make):
+    """`make` fills a folder, which gets its name only once it is whole."""
+    with locked(CACHE / f"{name}.lock"):
+        if not (CACHE / name).exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as work:
+                (staged := Path(work) / name).mkdir()
+                make(staged)
+                staged.rename(CACHE / name)
+    return CACHE / name
+
+
+def download(folder, packages, *options, suite=None):
+    """Put in `folder` the packages, and those that they need and this system lacks."""
+    with tempfile.TemporaryDirectory() as work:
+        apt = [*private_apt(Path(work), suite), "-o=Debug::NoLocking=1", *options]
+        fetch = ["-y", "--download-only", "--reinstall", "--no-install-recommends", "install"]
+        subprocess.run([*apt, *fetch, *packages], check=True)
+        return [Path(shutil.move(deb, folder)) for deb in Path(work).glob("cache/archives/*.deb")]
+
+
+def from_debian(name, *packages):
+    """The root of a tree into which the packages are unpacked."""
+
+    def unpack(root):
+        for deb in download(root, packages):
+            subprocess.run(["dpkg-deb", "-x", deb, root], check=True)
+            deb.unlink()
+
+    return cached(name, unpack)
+
+
+def compose():
+    """Compose 2 or later. Debian 12 has only the first, but Debian 13's build runs there too."""
+
+    def unpack(root):
+        old = platform.freedesktop_os_release().get("VERSION_CODENAME") == "bookworm"
+        with tempfile.TemporaryDirectory() as work:
+            apt = private_apt(Path(work), "trixie" if old else None)
+            subprocess.run([*apt, "download", "docker-compose"], cwd=work, check=True)
+            subprocess.run(["dpkg-deb", "-x", next(Path(work).glob("*.deb")), root], check=True)
+
+    if found := shutil.which("docker-compose"):
+        as_plugin = subprocess.run([found, "docker-cli-plugin-metadata"], capture_output=True)
+        if as_plugin.returncode == 0:
+            return Path(found)
+    return next(cached("compose", unpack).glob("usr/lib*/docker/cli-plugins/docker-compose"))
+
+
+def from_conda(program, package):
+    """A program that is one file, and that Debian does not have."""
+
+    def install(folder):
+        assert shutil.which("micromamba"), f"Put {program} on PATH, or micromamba to fetch it."
+        with tempfile.TemporaryDirectory() as work:
+            create = ["micromamba", "create", "-qy", "-r", work, "-p", f"{work}/env", "--no-deps"]
+            subprocess.run([*create, "-c", "conda-forge", package], check=True)
+            shutil.copy(f"{work}/env/bin/{program}", folder)
+
+    return shutil.which(program) or str(cached(program, install) / program)
