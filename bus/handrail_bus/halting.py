@@ -28,7 +28,7 @@ async def halt_unfinished(connection: Connection, when: datetime) -> list[tuple[
         state = await _load(connection, tenant, conversation)
         if state.too_new:
             settings_of(state)  # raises: only a release that can fold it can stop it
-        if state.phase in ("running", "paused") or state.open_actions:
+        if not state.at_rest or state.phase == "paused" or state.open_actions:
             note = {"text": NOTE.format(when=when.astimezone(UTC))}
             for kind, payload in (("message", note), ("interrupt", {})):
                 key = f"restore:{new_id()}"
