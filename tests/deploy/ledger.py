@@ -1,0 +1,52 @@
+"""A script in rounds, whose commands report to the test and then wait for it.
+
+The reports go through a pipe, so they outlive any container, disk or checkpoint.
+"""
+
+import os
+from collections import Counter
+from contextlib import suppress
+
+from handrail_schemas.values import new_id
+from tests.support.stack import FINISH, sh
+from tests.support.waiting import eventually
+
+PIPE = "/opt/ledger/pipe"
+
+
+class Ledger:
+    def __init__(self, folder):
+        self.folder, self.round, self.calm, self._text = folder, 0, False, ""
+        folder.mkdir()
+        os.mkfifo(folder / "pipe")
+        folder.chmod(0o755), (folder / "pipe").chmod(0o666)
+        self._pipe = os.open(folder / "pipe", os.O_RDWR | os.O_NONBLOCK)
+
+    def close(self):
+        os.close(self._pipe)
+
+    @property
+    def lines(self):
+        with suppress(BlockingIOError):
+            self._text += os.read(self._pipe, 1 << 16).decode()
+        return Counter(self._text.splitlines())
+
+    def step(self, request):
+        """A conversation is known by its task, which is one word. It has a file `seed`."""
+        task = next(each["content"] for each in request["messages"] if each["role"] == "user")
+        name = f"{task}-{self.round}-{new_id()}"
+        command = (
+            f"echo {name} >> {name}.txt; echo begin {name} > {PIPE}; "
+            f"until [ -e /opt/ledger/{self.round} ]; do sleep .2; done; "
+            f"echo end {name} > {PIPE}; echo $(cat seed) {name}"
+        )
+        return FINISH if self.calm else sh(command, timeout=900)
+
+    async def all_waiting(self, tasks):
+        for task in tasks:
+            begun = f"begin {task}-{self.round}-"
+            await eventually(lambda: any(line.startswith(begun) for line in self.lines))  # noqa: B023
+
+    def next_round(self):
+        self.round += 1
+        (self.folder / str(self.round - 1)).touch()

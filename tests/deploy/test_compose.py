@@ -1,0 +1,221 @@
+"""The real docker-compose.yml on a real engine, with stand-ins for the base images.
+
+Each fault comes while every conversation is in the middle of a command in a sandbox. It is mended
+only after each has gone on to its next command, so what is left must have done the work.
+"""
+
+import asyncio
+import json
+import os
+import re
+from contextlib import AsyncExitStack, closing
+from random import Random
+from urllib.parse import urlsplit
+
+import aiohttp
+import pytest
+
+from handrail import AsyncConversation
+from handrail._stack.services import SERVICES
+from handrail.testing import ScriptedModel
+from handrail_bus.tasks import background
+from handrail_schemas.limits import EVENT_BYTES
+from handrail_schemas.values import new_id
+from tests.chaos import checker
+from tests.chaos.users import User
+from tests.deploy import images
+from tests.deploy.engine import Engine
+from tests.deploy.ledger import Ledger
+from tests.deploy.stack import Stack
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
+
+TASKS = ("first", "second", "third")
+BUS = {"HANDRAIL_NATS_URL"}
+SECRETS = {
+    "agent": BUS,
+    "security": BUS | {"HANDRAIL_VERDICT_KEY"},
+    "runtime": BUS | {"HANDRAIL_VERDICT_PUBLIC_KEY"},
+    "persister": BUS | {"HANDRAIL_DATABASE_URL"},
+    "gateway": BUS | {"HANDRAIL_API_KEY"},
+    "postgres": {"POSTGRES_PASSWORD"},
+    "nats-1": {"NATS_PASSWORD", "NATS_ROUTE_PASSWORD", "NATS_ROUTES"},
+}
+
+
+@pytest.fixture
+def stack(monkeypatch):
+    with Engine() as engine:
+        for name, value in (engine.env | images.load(engine)).items():
+            monkeypatch.setenv(name, value)
+        with engine.network():
+            yield Stack(engine)
+
+
+@pytest.fixture
+def ledger(tmp_path, monkeypatch):
+    with closing(Ledger(tmp_path / "ledger")) as ledger:
+        monkeypatch.setenv("LEDGER", str(ledger.folder))
+        yield ledger
+
+
+@pytest.fixture
+async def model(stack, ledger, monkeypatch):
+    """On the engine's side of its bridge, where a model on the Docker host would be."""
+    [bridge] = json.loads(await stack.docker("network", "inspect", "bridge"))
+    host = bridge["IPAM"]["Config"][0]["Subnet"].replace(".0/16", ".1")
+    with ScriptedModel([ledger.step] * 1000, api_key="the model's key") as model:
+        async with Proxy(urlsplit(model.url).port, host) as proxy:
+            monkeypatch.setenv("HANDRAIL_MODEL", model.name)
+            monkeypatch.setenv("HANDRAIL_BASE_URL", f"http://host.docker.internal:{proxy.port}/v1")
+            monkeypatch.setenv("HANDRAIL_MODEL_API_KEY", "the model's key")
+            monkeypatch.setenv("HANDRAIL_CONFIRM", "never")
+            yield model
+
+
+@pytest.mark.usefixtures("model")
+async def test_runs_outlive_every_container_and_then_the_whole_stack(stack, ledger, workspace):
+    await asyncio.to_thread(stack.compose.start)
+    url, key = await stack.entry()
+    await stack.scale(2)
+    assert await stack.entry() == (url, key)
+    assert url == "http://127.0.0.1:8400"
+    await check_containers(stack)
+
+    async with AsyncExitStack() as exits:
+        http = await exits.enter_async_context(client(key))
+        await check_bodies(http, url)
+        users = [User(http, [url], Random(0)) for _ in TASKS]
+        (workspace / "seed").write_text("result")  # so no result is true without the upload
+        for task, user in zip(TASKS, users, strict=True):
+            async with AsyncConversation(workspace=workspace, url=url, api_key=key) as uploaded:
+                user.id = uploaded.id
+            await exits.enter_async_context(background(user.listen()))
+            await user.say(task)
+        await ledger.all_waiting(TASKS)
+        await pull_plugs(stack, ledger, users)
+        backup = await stack.run("run", "--rm", "-T", "admin", "backup", "-")
+        ledger.calm = True
+        ledger.next_round()
+        for user in users:
+            events = await finished(user)
+            await eventually(lambda: user.received[-1] == events[-1])  # noqa: B023
+            assert list(checker.violations(events, user, ledger.lines)) == []
+            assert checker.outcomes(events)["unknown"] > 0
+            await check_files(url, key, user, events, workspace.parent)
+    await check_containers(stack)
+
+    await stack.run("down", "--volumes")
+    said = await stack.run("run", "--rm", "-T", "admin", "restore", "-", input=backup)
+    assert all(user.id in said.decode() for user in users)
+    await stack.scale(1)
+    ledger.calm, before = False, ledger.lines
+    url, key = await stack.entry()
+    async with client(key) as http:
+        for user in users:
+            user.http = http
+        assert await listed(users[0], "paused") == {user.id for user in users}
+        assert ledger.lines == before
+        for user in users:
+            await user.call("POST", f"/{user.id}/events", json={"kind": "resume"})
+        await ledger.all_waiting(TASKS)
+        ledger.calm = True
+        ledger.next_round()
+        for user in users:
+            await check_files(url, key, user, await finished(user), workspace.parent)
+    assert set(ledger.lines.values()) == {1}
+    await asyncio.to_thread(stack.compose.stop)
+
+
+async def pull_plugs(stack, ledger, users):
+    async def going_on():
+        ledger.next_round()
+        await ledger.all_waiting(TASKS)
+
+    # Each replica in turn, so that the one which has the work is among them.
+    victims = [name for service in SERVICES for name in stack.containers(service)]
+    victims += [name for n in "123" for name in stack.containers(f"nats-{n}")]
+    for victim in [*victims, *stack.containers("postgres")]:
+        await stack.docker("kill", victim)
+        if "gateway" in victim:  # at once, and with no second try of the client's
+            for _ in range(4):
+                async with users[0].http.post(users[0]._url(), json={}) as answer:
+                    assert answer.status == 201
+        await going_on()
+        if "postgres" not in victim:
+            assert await listed(users[0], "running") == {user.id for user in users}
+        await stack.docker("start", victim)
+        await stack.healthy(victim)
+        print(victim, "was killed")
+
+    for victim in stack.containers("runtime"):
+        mounts = (await stack.inspect(victim))["Mounts"]
+        [disk] = [each["Source"] for each in mounts if each["Destination"] == "/var/lib/handrail"]
+        await stack.docker("rm", "--force", "--volumes", victim)
+        assert not os.path.exists(disk)
+        await going_on()
+        await stack.scale(2)
+
+    agents = stack.containers("agent")
+    for victim in agents:  # unlike `docker kill`, this is no order to stay down
+        stack.engine.crash((await stack.inspect(victim))["State"]["Pid"])
+    await going_on()
+    for victim in agents:
+        await stack.healthy(victim)
+
+
+async def check_containers(stack):
+    assert [len(stack.containers(name)) for name in SERVICES] == [2] * 5
+    everything = stack.containers()
+    assert len(everything) == 15
+    for container in everything:
+        await stack.healthy(container)
+        status = await stack.docker("exec", container, "cat", "/proc/1/status")
+        assert "0" not in re.search(r"Uid:(.*)", status)[1].split()
+        assert int(re.search(r"CapBnd:(.*)", status)[1], 16) == 0
+    values = set()
+    for service, wanted in SECRETS.items():
+        look = ["exec", stack.containers(service)[0], "sh", "-c"]
+        assert set((await stack.docker(*look, "ls -A /run/secrets")).split()) == wanted
+        values |= set((await stack.docker(*look, "cat /run/secrets/*")).split())
+    shown = await stack.docker("inspect", *everything) + (await stack.run("logs")).decode()
+    assert not any(value in shown for value in values)
+
+
+async def check_bodies(http, url):
+    for size, status in ((EVENT_BYTES, 201), (EVENT_BYTES + 1, 413)):
+        body, kind = b"{}".ljust(size), {"Content-Type": "application/json"}
+        async with http.post(f"{url}/api/v1/conversations", data=body, headers=kind) as answer:
+            assert answer.status == status
+
+
+async def check_files(url, key, user, events, folder):
+    """Each command that is known to have ended left its file, and no file was written twice."""
+    results = [e["payload"] for e in events if e["kind"] == "observation" and not e["void"]]
+    done = re.findall(r"result (\S+)", " ".join(each["output"] for each in results))
+    assert len(done) > 10
+    (folder := folder / new_id()).mkdir()
+    async with AsyncConversation(id=user.id, url=url, api_key=key) as conversation:
+        await conversation.apply_changes(folder)
+    files = {file.stem: file.read_text() for file in folder.iterdir()}
+    assert set(done) <= set(files)
+    assert files == {name: f"{name}\n" for name in files}
+
+
+def client(key):
+    return aiohttp.ClientSession(headers={"Authorization": f"Bearer {key}"})
+
+
+async def listed(user, status):
+    found = await user.call("GET", params={"status": status})
+    return {each["id"] for each in found["conversations"]}
+
+
+async def finished(user):
+    async def so():
+        return (await user.call("GET", f"/{user.id}"))["status"] == "finished"
+
+    await eventually(so)
+    return (await user.call("GET", f"/{user.id}/events"))["events"]
