@@ -84,3 +84,17 @@ def test_prompts_are_not_logged_unless_asked_for(cli, home):
     cli("run", "private-one"), cli("run", "private-two", HANDRAIL_LOG_PROMPTS="1")
     logged = (home / "handrail.log").read_text()
     assert ("private-one" in logged, "private-two" in logged) == (False, True)
+
+
+async def test_metrics_can_be_left_out(cli):
+    paths = set()
+
+    async def receive(request):
+        paths.add(request.path)
+        return web.Response()
+
+    cli.script(FINISH)
+    async with server(receive) as url:
+        cli.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = url.removesuffix("/v1")
+        await asyncio.to_thread(cli, "run", "task", OTEL_METRICS_EXPORTER="none")
+    assert paths == {"/v1/traces"}
