@@ -55,8 +55,11 @@ async def restore(
     if await connection.request(UNDER_WAY, b"", timeout=5) is not None:
         raise HandrailError("Another restore is filling this bus. Wait for it to end.")
     async with answering(connection, UNDER_WAY):
-        found = {name: await _info(connection, name) for name in await _ours(connection)}
-        if RESTORE_MARK not in found and any(messages for messages, _ in found.values()):
+        names = await _ours(connection)
+        if RESTORE_MARK in names:  # the rest is a dead restore's, and may not even answer
+            names = [RESTORE_MARK]
+        found = {name: await _info(connection, name) for name in names}
+        if any(messages for messages, _ in found.values()):
             raise HandrailError(
                 "The bus holds data already. Restore into a new bus, or a new data folder."
             )
@@ -121,10 +124,7 @@ async def _empty(connection: Connection) -> None:
 
 async def _refuse_workers(connection: Connection) -> None:
     """Every worker has a consumer that is named for its service, tenant and pool."""
-    if subjects.STREAM not in await _ours(connection):
-        return
-    listed = await snapshots.api(connection, f"CONSUMER.NAMES.{subjects.STREAM}")
-    for name in listed["consumers"] or ():
+    for name in await snapshots.consumer_names(connection, subjects.STREAM):
         match name.split(":"):
             case service, tenant, pool if service in WAKES:
                 presence = subjects.presence(tenant, pool, service)

@@ -38,7 +38,27 @@ async def stream_names(connection: Connection) -> list[str]:
             return names
 
 
+async def consumer_names(connection: Connection, stream: str) -> list[str]:
+    """The first thousand. None if there is no such stream."""
+    async with connection.jetstream() as jetstream:
+        with suppress(NotFoundError):
+            listed = await jetstream._api_request(f"$JS.API.CONSUMER.NAMES.{stream}", timeout=10)
+            return list(listed["consumers"] or ())
+    return []
+
+
 async def delete(connection: Connection, name: str) -> None:
+    """A transfer that was abandoned is first waited out.
+
+    A cluster lists its stream but cannot describe it. When it gives up on the transfer, it removes
+    whichever stream has that name by then.
+    """
+    deadline = time.monotonic() + SILENCE_SECONDS
+    while time.monotonic() < deadline and name in await stream_names(connection):
+        with suppress(Unavailable):
+            await api(connection, f"STREAM.INFO.{name}", timeout=2)
+            break
+        await asyncio.sleep(0.2)
     async with connection.jetstream() as jetstream:
         with suppress(NotFoundError):
             await jetstream.delete_stream(name)

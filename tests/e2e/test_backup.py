@@ -14,19 +14,13 @@ from handrail_bus import archive, snapshots
 from handrail_bus.tasks import background
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.limits import MIB
-from tests.chaos.cluster import Cluster
 from tests.support.bus import add
+from tests.support.nodes import Nodes
 from tests.support.processes import kill, processes_under
 from tests.support.stack import FINISH, HOLD, serving, sh
 from tests.support.waiting import eventually, wait_until
 
 LONG = "long enough to be a blob " * 40_000
-
-
-class Nodes(Cluster):
-    async def _start_services(self, ports):
-        urls = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
-        self.env = {"HANDRAIL_NATS_URL": urls, "HANDRAIL_NATS_REPLICAS": "3"}
 
 
 @asynccontextmanager
@@ -113,8 +107,7 @@ async def settled(log):
 async def test_from_one_node_to_a_cluster_and_back(cli, home, file, tmp_path):
     logs = {tenant: await fill(home, tenant) for tenant in ("default", "other")}
     await run(cli, "backup", file)
-    (tmp_path / "cluster").mkdir()
-    async with Nodes(tmp_path / "cluster", {}) as nodes:
+    async with Nodes(tmp_path / "cluster") as nodes:
         await run(cli, "restore", file, **nodes.env)
         await (await nodes.leader()).end()
         await eventually(lambda: led_again(nodes))
@@ -230,6 +223,18 @@ async def test_nothing_starts_on_a_half_restored_bus(cli, home, file, tmp_path):
         assert "run `handrail restore` again" in (await run(cli, "up", status=1)).stderr
         await run(cli, "restore", file)
         assert await everything(log) == events
+
+
+async def test_a_restore_that_was_killed_in_mid_transfer_to_a_cluster(cli, log, file, tmp_path):
+    names = [await log.blobs.put(os.urandom(8 * MIB)) for _ in range(4)]
+    await run(cli, "backup", file)
+    async with Nodes(tmp_path / "cluster") as nodes:
+        first = cli.start("restore", file, **nodes.env)
+        begun = "Starting restore for stream '$G > OBJ_"
+        await eventually(lambda: any(node.said(begun) for node in nodes.nodes))
+        first.kill()
+        await run(cli, "restore", file, **nodes.env)
+        assert all([await nodes.log.blobs.get(name) for name in names])
 
 
 def test_a_failed_backup_leaves_the_earlier_one_and_nothing_else(cli, tmp_path):

@@ -1,0 +1,13 @@
+"""The chaos run's three nats-servers, without its services."""
+
+from tests.chaos.cluster import Cluster
+
+
+class Nodes(Cluster):
+    def __init__(self, folder):
+        folder.mkdir()
+        super().__init__(folder, {})
+
+    async def _start_services(self, ports):
+        self.urls = [f"nats://127.0.0.1:{port}" for port in ports]
+        self.env = {"HANDRAIL_NATS_URL": ",".join(self.urls), "HANDRAIL_NATS_REPLICAS": "3"}
