@@ -28,6 +28,7 @@ from handrail_schemas.values import new_id
 
 REQUEST_SECONDS = 5
 REDIAL_SECONDS = 1.0
+FIRST_DIALS = 5
 LINK_ERRORS = (nats.errors.Error, OSError)
 
 
@@ -92,7 +93,7 @@ class Connection:
         self._down = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        await self._dial()
+        await self._dial_first()
         self._redialler = asyncio.create_task(self._redial())
         return self
 
@@ -164,6 +165,16 @@ class Connection:
             yield self._client
         except LINK_ERRORS as error:
             raise Unavailable(f"The bus failed: {_cause(error)}. Check nats-server.") from error
+
+    async def _dial_first(self) -> None:
+        """A cluster leaves unanswered a request about a stream that another client is making."""
+        for _ in range(FIRST_DIALS - 1 if self._replicas > 1 else 0):
+            try:
+                return await self._dial()
+            except Unavailable as error:
+                if not isinstance(error.__cause__, nats.errors.TimeoutError):
+                    raise
+        return await self._dial()
 
     async def _dial(self) -> None:
         servers = [url.strip() for url in (await self._locate()).split(",")]

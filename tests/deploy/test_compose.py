@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import re
+import subprocess
 from contextlib import AsyncExitStack, closing
 from random import Random
 from urllib.parse import urlsplit
@@ -52,6 +53,15 @@ def stack(monkeypatch):
             monkeypatch.setenv(name, value)
         with engine.network():
             yield Stack(engine)
+        for name in engine.docker("ps", "--all", "--format={{.Names}}").split():
+            logs = ["docker", "logs", "--tail=25", name]  # pytest shows them if the test failed
+            print(
+                name,
+                subprocess.run(
+                    logs, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+                ).stdout,
+                sep="\n",
+            )
 
 
 @pytest.fixture

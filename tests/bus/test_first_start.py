@@ -1,0 +1,18 @@
+import asyncio
+
+import pytest
+
+from tests.support.bus import connected
+from tests.support.nodes import Nodes
+
+
+@pytest.mark.e2e
+async def test_many_may_make_the_streams_of_a_cluster_at_once(tmp_path):
+    async def start(url, tenant, delay):
+        await asyncio.sleep(delay)  # so that some ask at each stage of the making
+        async with connected(url, tenant, replicas=3) as log:
+            return await log.last_seq()
+
+    async with Nodes(tmp_path / "cluster") as nodes:
+        starts = [start(nodes.urls[n % 3], t, n / 500) for t in "abc" for n in range(30)]
+        assert await asyncio.gather(*starts) == [0] * 90
