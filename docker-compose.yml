@@ -58,8 +58,6 @@ x-nats: &nats
   image: ${NATS_IMAGE:-nats:2.12-alpine}
   user: "10001:10001"
   entrypoint: [sh, /with-secrets, nats-server, --config, /etc/nats/nats.conf]
-  depends_on:
-    secrets: {condition: service_completed_successfully}
   healthcheck:
     <<: *check
     test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
@@ -94,9 +92,13 @@ services:
       - nats-2:/volumes/nats-2
       - nats-3:/volumes/nats-3
 
+  # Two nodes that dial each other at one moment can stay half deaf to each other. So they start in
+  # turn, and advertise the names that the others dial already.
   nats-1:
     <<: *nats
-    command: [--name, nats-1]
+    command: [--name, nats-1, --cluster_advertise, "nats-1:6222"]
+    depends_on:
+      secrets: {condition: service_completed_successfully}
     volumes:
       - nats-1:/data
       - &nats-secrets secrets-nats:/run/secrets:ro
@@ -104,11 +106,13 @@ services:
       - &nats-start ./infra/image/with-secrets:/with-secrets:ro
   nats-2:
     <<: *nats
-    command: [--name, nats-2]
+    command: [--name, nats-2, --cluster_advertise, "nats-2:6222"]
+    depends_on: [nats-1]
     volumes: ["nats-2:/data", *nats-secrets, *nats-config, *nats-start]
   nats-3:
     <<: *nats
-    command: [--name, nats-3]
+    command: [--name, nats-3, --cluster_advertise, "nats-3:6222"]
+    depends_on: [nats-2]
     volumes: ["nats-3:/data", *nats-secrets, *nats-config, *nats-start]
 
   postgres:

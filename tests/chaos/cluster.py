@@ -100,6 +100,9 @@ class Cluster:
             )
             self.nodes.append(Member(f"n{n}", ["nats-server", "-c", "conf"], os.environ, folder))
             self.nodes[-1].start()
+            # Two nodes that dial each other at one moment can stay half deaf to each other.
+            await eventually(lambda: self.nodes[-1].said("routing") or len(self.nodes) > 1)
+            await eventually(lambda: len(self.nodes) != 2 or self.nodes[1].said("metadata leader"))
 
         async def connect():
             with suppress(HandrailError):

@@ -37,6 +37,9 @@ spec:
         - name: nats
           image: {{ quote .Values.nats.image }}
           command: [nats-server, --config, /etc/nats/nats.conf, --name, $(POD)]
+          {{- if gt (int .Values.nats.replicas) 1 }}
+          args: [--cluster_advertise, "$(POD).{{ include "handrail.name" $it }}:6222"]
+          {{- end }}
           env:
             - name: POD
               valueFrom:
