@@ -9,6 +9,7 @@ import json
 import os
 import re
 import subprocess
+import time
 from contextlib import AsyncExitStack, closing
 from random import Random
 from urllib.parse import urlsplit
@@ -28,6 +29,7 @@ from tests.deploy import images
 from tests.deploy.engine import Engine
 from tests.deploy.ledger import Ledger
 from tests.deploy.stack import Stack
+from tests.support import waiting
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -48,6 +50,8 @@ SECRETS = {
 
 @pytest.fixture
 def stack(monkeypatch):
+    # While a node is down, each consumer that the cluster places on it costs a time-out.
+    monkeypatch.setattr(waiting, "PATIENCE", 240)
     with Engine() as engine:
         for name, value in (engine.env | images.load(engine)).items():
             monkeypatch.setenv(name, value)
@@ -149,16 +153,17 @@ async def pull_plugs(stack, ledger, users):
     victims += [name for n in "123" for name in stack.containers(f"nats-{n}")]
     for victim in [*victims, *stack.containers("postgres")]:
         await stack.docker("kill", victim)
+        killed = time.monotonic()
         if "gateway" in victim:  # at once, and with no second try of the client's
             for _ in range(4):
                 async with users[0].http.post(users[0]._url(), json={}) as answer:
                     assert answer.status == 201
         await going_on()
+        print(f"Without {victim}, all went on after {time.monotonic() - killed:.0f} s.")
         if "postgres" not in victim:
             assert await listed(users[0], "running") == {user.id for user in users}
         await stack.docker("start", victim)
         await stack.healthy(victim)
-        print(victim, "was killed")
 
     for victim in stack.containers("runtime"):
         mounts = (await stack.inspect(victim))["Mounts"]
