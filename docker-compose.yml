@@ -126,8 +126,10 @@ services:
       POSTGRES_USER: handrail
       POSTGRES_PASSWORD_FILE: /run/secrets/POSTGRES_PASSWORD
     networks: [database]
-    tmpfs: [/tmp, "/run/postgresql:mode=1777"]
+    tmpfs: [/tmp]
     volumes:
+      # For its socket. Unlike a tmpfs, a volume has the owner that the image gives the folder.
+      - /run/postgresql
       - postgres:/var/lib/postgresql/data
       - secrets-postgres:/run/secrets:ro
     healthcheck:

@@ -16,7 +16,8 @@ CMD ["haproxy", "-W", "-db", "-f", "/usr/local/etc/haproxy/haproxy.cfg"]
 
 FROM base AS postgres
 ENV PATH=$PATH:/usr/lib/postgresql/15/bin PGDATA=/var/lib/postgresql/data
-RUN install -d -o postgres -g postgres -m 700 "$PGDATA"
+RUN install -d -o postgres -g postgres -m 700 "$PGDATA" \
+    && install -d -o postgres -g postgres -m 3777 /run/postgresql
 COPY postgres.sh /
 STOPSIGNAL SIGINT
 CMD ["sh", "/postgres.sh"]
