@@ -116,7 +116,9 @@ async def test_runs_outlive_every_container_and_then_the_whole_stack(stack, ledg
         for user in users:
             events = await finished(user)
             await eventually(lambda: user.received[-1] == events[-1])  # noqa: B023
-            assert list(checker.violations(events, user, ledger.lines)) == []
+            async with AsyncConversation(id=user.id, url=url, api_key=key) as conversation:
+                patch = await conversation.diff()
+            assert list(checker.violations(events, user, ledger.lines, patch)) == []
             assert checker.outcomes(events)["unknown"] > 0
             await check_files(url, key, user, events, workspace.parent)
     await check_containers(stack)
