@@ -1,11 +1,10 @@
 """Large values, stored under their digest."""
 
-import asyncio
-from io import BytesIO
+from contextlib import suppress
 
 from nats.js.errors import (
     BadObjectMetaError,
-    DigestMismatchError,
+    BadRequestError,
     NotFoundError,
     ObjectNotFoundError,
 )
@@ -15,7 +14,7 @@ from handrail_bus.streams import blob_bucket
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.values import digest
 
-READ_SECONDS = 10
+MOST_CHUNKS = 256  # of 128 KiB, which is twice the largest blob
 
 
 class Blobs:
@@ -36,20 +35,24 @@ class Blobs:
 
     async def get(self, name: str) -> bytes | None:
         """The blob, or None if it is missing or damaged. An outage is neither, and raises."""
-        buffer = BytesIO()
-        async with self._connection.jetstream() as jetstream, asyncio.timeout(READ_SECONDS):
+        async with self._connection.jetstream() as jetstream:
             store = await jetstream.object_store(self._bucket)
             try:
                 info = await store.get_info(name)
-                # `get` would wait for ever for a chunk that is gone.
-                chunks = f"$O.{self._bucket}.C.{info.nuid}"
-                held = (await jetstream.stream_info(f"OBJ_{self._bucket}", chunks)).state.subjects
-                if (held or {}).get(chunks, 0) != (info.chunks or 0):
-                    if (await store.get_info(name)).nuid != info.nuid:
-                        raise Unavailable("The blob was stored again while it was read.")
-                    return None
-                await store.get(name, writeinto=buffer)
-            except (ObjectNotFoundError, BadObjectMetaError, DigestMismatchError):
+            except (ObjectNotFoundError, BadObjectMetaError):
                 return None
-        data = buffer.getvalue()
-        return data if digest(data) == name else None
+            # Chunk by chunk from the stream's leader. The library's `get` makes a consumer, which a
+            # cluster may place on a dead node, and waits for ever for a chunk that is gone.
+            data, seq, subject = bytearray(), 0, f"$O.{self._bucket}.C.{info.nuid}"
+            with suppress(NotFoundError, BadRequestError):
+                for _ in range(min(info.chunks or 0, MOST_CHUNKS)):
+                    chunk = await jetstream.get_msg(
+                        f"OBJ_{self._bucket}", seq + 1, subject, next=True
+                    )
+                    data += chunk.data or b""
+                    seq = chunk.seq or 0
+            if digest(whole := bytes(data)) == name:
+                return whole
+            if (await store.get_info(name)).nuid != info.nuid:
+                raise Unavailable("The blob was stored again while it was read.")
+            return None

@@ -128,10 +128,10 @@ class Connection:
                 return None
 
     @asynccontextmanager
-    async def jetstream(self) -> AsyncIterator[JetStreamContext]:
+    async def jetstream(self, seconds: float = REQUEST_SECONDS) -> AsyncIterator[JetStreamContext]:
         """Use JetStream. Any error of NATS that leaves the block becomes Unavailable."""
         async with self._link() as client:
-            yield client.jetstream(timeout=REQUEST_SECONDS)
+            yield client.jetstream(timeout=seconds)
 
     @asynccontextmanager
     async def subscribe(

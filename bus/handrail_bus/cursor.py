@@ -18,20 +18,28 @@ from handrail_schemas.subjects import STREAM
 from handrail_schemas.values import new_id
 
 HEARTBEAT_SECONDS = 2.0
+# A cluster may place a consumer on a node that is down, and then says nothing. So ask again soon.
+CREATE_SECONDS = (0.5, 0.5, 1, 1, 2, 5)
 
 
 async def follow(connection: Connection, subject: str, after: int) -> AsyncGenerator[Msg]:
+    failures = 0
     while True:
         try:
-            async with aclosing(_until_broken(connection, subject, after)) as messages:
+            patience = CREATE_SECONDS[min(failures, len(CREATE_SECONDS) - 1)]
+            async with aclosing(_until_broken(connection, subject, after, patience)) as messages:
                 async for message in messages:
                     after = message.metadata.sequence.stream
                     yield message
+            failures = 0
         except Unavailable:
+            failures += 1
             await asyncio.sleep(0.2)
 
 
-async def _until_broken(connection: Connection, subject: str, after: int) -> AsyncGenerator[Msg]:
+async def _until_broken(
+    connection: Connection, subject: str, after: int, patience: float
+) -> AsyncGenerator[Msg]:
     queue: asyncio.Queue[Msg | None] = asyncio.Queue()
     name, inbox = new_id(), connection.new_inbox()
     config = ConsumerConfig(
@@ -52,7 +60,7 @@ async def _until_broken(connection: Connection, subject: str, after: int) -> Asy
         inbox, queue.put_nowait, on_loss=lambda: queue.put_nowait(None)
     ):
         try:
-            async with connection.jetstream() as jetstream:
+            async with connection.jetstream(patience) as jetstream:
                 await jetstream.add_consumer(STREAM, config)
             delivered = 0
             while message := await _next(queue):

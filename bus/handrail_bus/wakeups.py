@@ -5,6 +5,7 @@ requests that soon expire, so that a frozen one stops being offered any.
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ ACK_WAIT_SECONDS = 3
 PULL_SECONDS = 1
 PULL_BATCH = 256
 PRIVATE_POOL_SECONDS = 60
+_RECEIPT = re.compile(r"\$JS\.ACK(\.[\w:-]+){7,}", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +36,12 @@ class Wakeup:
     """Over 1 if it was given back, or a worker died with it."""
 
     @staticmethod
-    def of(conversation: str, message: Msg) -> "Wakeup":
-        stored = message.metadata
-        return Wakeup(conversation, stored.sequence.stream, message.reply, stored.num_delivered)
+    def of(conversation: str, receipt: str) -> "Wakeup":
+        """Raises ValueError for what is no receipt of the log's."""
+        if not _RECEIPT.fullmatch(receipt):
+            raise ValueError
+        stored = Msg.Metadata._from_reply(receipt)
+        return Wakeup(conversation, stored.sequence.stream, receipt, stored.num_delivered)
 
 
 class Wakeups:
@@ -86,7 +91,7 @@ class Wakeups:
         def receive(message: Msg) -> None:
             nonlocal wanted
             if message.reply.startswith("$JS.ACK."):
-                on_wakeup(Wakeup.of(subjects.parse(message.subject)[0], message))
+                on_wakeup(Wakeup.of(subjects.parse(message.subject)[0], message.reply))
                 wanted -= 1
             if wanted <= 0 or (message.headers or {}).get("Status") == "408":
                 spent.set()
@@ -113,7 +118,8 @@ class Wakeups:
 
     async def pass_on(self, wakeup: Wakeup, worker: str) -> None:
         inbox = subjects.worker(self._connection.tenant, worker)
-        await self._connection.publish(inbox, wakeup.conversation.encode(), reply=wakeup.receipt)
+        # The server lets no client give a receipt as its reply subject.
+        await self._connection.publish(inbox, f"{wakeup.conversation} {wakeup.receipt}".encode())
 
     async def give_back(self, wakeup: Wakeup, delay: float) -> None:
         await self._connection.publish(wakeup.receipt, b'-NAK {"delay":%d}' % (delay * 10**9))

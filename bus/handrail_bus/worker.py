@@ -124,8 +124,9 @@ class Worker:
             await asyncio.wait(self._tasks, timeout=self._duty.drain_seconds)
 
     def _passed_on(self, message: Msg) -> None:
-        with suppress(NotJSMessageError):
-            self._arrivals.put_nowait(Wakeup.of(message.data.decode(errors="replace"), message))
+        with suppress(NotJSMessageError, ValueError):
+            conversation, receipt = message.data.decode().split(" ")
+            self._arrivals.put_nowait(Wakeup.of(conversation, receipt))
 
     async def _dispatch(self) -> None:
         while True:

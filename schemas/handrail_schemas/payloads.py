@@ -269,7 +269,7 @@ class Restored(Payload):
 class RepositoryPolicy(Payload):
     """The workspace's own policy file, as it was before the first action."""
 
-    text: Annotated[str, Field(max_length=limits.POLICY_BYTES)] = ""
+    text: str = ""
 
 
 class Connection(Payload):

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from handrail_bus import wakeups
+from handrail_bus.leases import Lease
 from handrail_schemas.subjects import STREAM
 from tests.bus.replier import Replier, begin
 from tests.support.bus import add, add_raw, at_rest, history, reach, through_proxy
@@ -205,3 +206,22 @@ async def test_a_consumer_of_an_older_release_gets_the_wake_ups_that_it_lacks(lo
         assert (await at_rest(log, "c")).status == "finished"
     found = next(each for each in await consumers(log) if each.name.startswith("agent"))
     assert "handrail.default.*.runtime.older" in found.config.filter_subjects
+
+
+async def test_a_wake_up_reaches_the_holder_without_being_delivered_again(log, monkeypatch):
+    async def no_pulling(*_):
+        await asyncio.Future()
+
+    monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 600)
+    holder = Replier("holder")
+    with monkeypatch.context() as deaf:
+        deaf.setattr(wakeups.Wakeups, "pull", no_pulling)
+        deaf.setattr("handrail_bus.worker.new_id", lambda: "holder")
+        serving = holder.serve(log)
+        await serving.__aenter__()
+    async with AsyncExitStack() as exits:
+        exits.push_async_exit(serving)
+        await Lease(log.connection, "default.agent.c", "holder").hold()
+        await begin(log)
+        await exits.enter_async_context(Replier("other").serve(log))
+        assert (await at_rest(log, "c")).result == "holder"

@@ -50,8 +50,7 @@ SECRETS = {
 
 @pytest.fixture
 def stack(monkeypatch):
-    # While a node is down, each consumer that the cluster places on it costs a time-out.
-    monkeypatch.setattr(waiting, "PATIENCE", 240)
+    monkeypatch.setattr(waiting, "PATIENCE", 240)  # fifteen containers may share two cores
     with Engine() as engine:
         for name, value in (engine.env | images.load(engine)).items():
             monkeypatch.setenv(name, value)
