@@ -49,13 +49,14 @@ class Lease:
                 self._revision = entry.revision or 0
 
     async def holder(self) -> str:
-        """Who has it, without taking it. Empty if nobody does."""
+        """Who else has it, without taking it. Empty if nobody does."""
         async with self._connection.jetstream() as jetstream:
             try:
                 entry = await self._store(jetstream).get(self.key)
             except KeyNotFoundError:
                 return ""
-        return (entry.value or b"").decode(errors="replace")
+        holder = (entry.value or b"").decode(errors="replace")
+        return "" if holder == self._me else holder
 
     async def release(self) -> None:
         """Let go, unless somebody else has it by now. An empty value means free."""
