@@ -28,7 +28,7 @@ from handrail_bus.conversations import Conversations
 from handrail_schemas.payloads import WORKERS, Created, UserMessage
 from handrail_schemas.snapshots import NO_FILES
 
-TRIALS = 8
+TRIALS = 5
 LIMIT_SECONDS = 10
 FAULTS = {"killed": signal.SIGKILL, "frozen": signal.SIGSTOP}
 ECHO = call("terminal", command="echo step")

@@ -203,8 +203,10 @@ class _Attendance:
     async def _follow(self) -> None:
         async with aclosing(self._worker.log.follow_traced(self._state.id)) as entries:
             async for event, trace in entries:
+                before = self._due()
                 if not fold(self._state, event).void:
-                    self._cause = event, trace
+                    if (work := self._due()) and not (before and before.id == work.id):
+                        self._cause = event, trace
                     self._handler.see(event)
                 self._last_busy = time.monotonic()
                 self._session.notify()

@@ -46,7 +46,7 @@ async def test_one_trace_spans_all_five_services(cli, log, workspace):
                 )
         return web.Response()
 
-    cli.script(sh("echo private-output"), FINISH)
+    cli.script(sh("echo private-output $TOKEN"), FINISH)
     async with server(receive) as url, aiohttp.ClientSession() as http:
         cli.env |= {"HANDRAIL_API_KEY": "key", "HANDRAIL_WORKSPACE_ROOT": str(workspace)}
         cli.env |= {
@@ -58,6 +58,7 @@ async def test_one_trace_spans_all_five_services(cli, log, workspace):
         ]
         headers = {"Authorization": "Bearer key", "traceparent": f"00-{CALLER}-b7ad6b7169203331-01"}
         body = {"task": "private-task", "workspace": str(workspace)}
+        body["secrets"] = {"TOKEN": "private-made-up"}
         async with http.post(
             f"{services[-1].url}/api/v1/conversations", json=body, headers=headers
         ) as answer:
@@ -65,7 +66,7 @@ async def test_one_trace_spans_all_five_services(cli, log, workspace):
         await at_rest(log, id)
         for service in services:
             service.send_signal(signal.SIGTERM)
-        agent_log, *_ = [(await asyncio.to_thread(cli.finish, each)).stderr for each in services]
+        agent_log, *logs = [(await asyncio.to_thread(cli.finish, each)).stderr for each in services]
 
     assert {service for service, _ in traces[CALLER]} == {f"handrail-{name}" for name in SERVICES}
     first = {span.name: attributes(span) for _, span in traces[CALLER]}
@@ -75,6 +76,7 @@ async def test_one_trace_spans_all_five_services(cli, log, workspace):
     assert [link.trace_id.hex() for _, span in second for link in span.links] == [CALLER]
     assert {"handrail.step.duration", "handrail.queue.lag", "gen_ai.client.token.usage"} <= metrics
     assert not any(b"private-" in body for body in bodies)
+    assert ("<secret:TOKEN>" in agent_log, "made-up" in str([agent_log, logs])) == (True, False)
     line = json.loads(next(line for line in agent_log.splitlines() if "private-task" in line))
     assert (line["conversation"], line["trace_id"]) == (id, CALLER)
 
