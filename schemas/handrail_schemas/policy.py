@@ -9,7 +9,15 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid, one_line
@@ -20,7 +28,12 @@ REPOSITORY_FILE = ".handrail/policy.toml"
 DECISIONS: tuple[Decision, ...] = get_args(Decision)  # each stricter than the one before
 
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-_Text = Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$", max_length=500)]
+_Text = Annotated[
+    str,
+    Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$", max_length=500),
+    # A pasted no-break space, or a stray one at the end, would make a rule that never holds.
+    AfterValidator(lambda text: text.replace("\xa0", " ").strip()),
+]
 
 
 class BadPolicy(Invalid):

@@ -132,7 +132,8 @@ def test_a_broken_file_names_the_line_and_the_cause(text, cause):
         parse(text, "p.toml")
 
 
-def test_letter_case_does_not_matter():
-    given = terms("Confirm='NEVER'\n[Deny]\nTool='File_Editor'\nPATH='a'\nAccess='Write'")
+def test_letter_case_and_pasted_spaces_do_not_matter():
+    assert decide(call("git push"), terms("[[deny]]\ncommand='git\xa0push'"))[0] == "deny"
+    given = terms("Confirm='NEVER'\n[Deny]\nTool='File_Editor'\nPATH='a '\nAccess='Write'")
     create = call({"command": "create", "path": "a", "file_text": ""}, "file_editor")
     assert decide(create, given)[0] == "deny"
