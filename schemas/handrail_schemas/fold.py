@@ -84,6 +84,8 @@ def _apply(state: State, event: Event) -> str | None:
         case p.SettingsChange():
             changes = payload.model_dump(exclude_unset=True)
             before, state.settings = state.settings, state.settings.model_copy(update=changes)
+            if changes.keys() & {"network", "allow_hosts"}:
+                _refuse_connections(state, "The network settings changed.")
             state.messages += any(getattr(before, n) != getattr(state.settings, n) for n in NOTICED)
         case p.Secret():
             return _secret(state, payload, event)
@@ -343,10 +345,16 @@ def _wake(state: State) -> None:
 
 
 def _cancel_unstarted(state: State, why: str) -> None:
-    undecided = [each for each in state.connections if not (each.allowed or each.result)]
-    for action in state.open_actions + undecided:
+    _refuse_connections(state, why)
+    for action in state.open_actions:
         if not action.claim:
             _close(action, "cancelled", why)
+
+
+def _refuse_connections(state: State, why: str) -> None:
+    for connection in state.connections:
+        if not (connection.allowed or connection.result):
+            _close(connection, "cancelled", why)
 
 
 def _close(action: Action, outcome: p.Outcome, why: str) -> None:

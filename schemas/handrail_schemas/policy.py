@@ -96,7 +96,11 @@ class Policy:
         bounded = {
             "confirm": max(self.confirm, settings.confirm, key=get_args(Confirm).index),
             "network": min(self.network, settings.network, key=get_args(Network).index),
-            "allow_hosts": [] if self.network == "off" else settings.allow_hosts,
+            "allow_hosts": [
+                host
+                for host in settings.allow_hosts
+                if self.network == "on" or (self.network == "ask" and "*" not in host)
+            ],
         }
         return settings.model_copy(update=bounded)
 

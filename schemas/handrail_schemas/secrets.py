@@ -25,7 +25,7 @@ def checked_value(name: str, value: str) -> str:
         raise Invalid(f"The secret {name} is not text. Give it in base64.")
     if len(value.encode()) > SECRET_BYTES:
         raise Invalid(f"The secret {name} is over {SECRET_BYTES // KIB} KiB.")
-    if len("".join(value.split())) < SHORTEST_SECRET:
+    if len("".join(value.replace("\\", "").split())) < SHORTEST_SECRET:
         raise Invalid(
             f"The secret {name} is too short to mask: under {SHORTEST_SECRET} characters."
         )

@@ -108,3 +108,12 @@ def test_a_runtime_is_killed_and_its_disk_deleted_and_another_finishes(
     cli("diff", shown.split()[0], "--apply")
     assert (workspace / "a").read_text() == "1\n2\n3\n"
     assert git(workspace, "status", "-s") == " M a\n?? untracked\n"
+
+
+def test_apply_warns_of_a_file_that_the_users_git_would_run(cli, workspace):
+    repository(workspace, {"a": ""}), git(workspace, "config", "core.hooksPath", ".githooks")
+    cli.script(sh("mkdir .githooks; touch .githooks/post-commit"), FINISH)
+    cli("run", "go", "--upload")
+    assert (
+        "runs or obeys .githooks/post-commit" in cli("diff", cli.latest()["id"], "--apply").stderr
+    )

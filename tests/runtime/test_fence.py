@@ -1,6 +1,7 @@
 """Plan mode, forbidden paths, the user's git, and limits. All on files that the test makes."""
 
 import os
+import shutil
 import sys
 
 import pytest
@@ -10,7 +11,8 @@ from handrail_schemas.errors import HandrailError
 from tests.support.bus import add, at_rest, history
 from tests.support.folders import contents, git, repository, write
 from tests.support.processes import running
-from tests.support.stack import FINISH, payloads, results, scripted, serving, sh
+from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -126,6 +128,7 @@ SETTING = "printf '[core]\\nfsmonitor = touch %s\\n' \"$TRAP\" >> {0}"
         HOOK.format(".git/hooks/pre-commit"),
         HOOK.format("scripts/linked"),
         HOOK.format("sub/.husky/pre-commit"),
+        "mkdir .later; " + HOOK.format(".later/pre-commit"),
         SETTING.format(".git/config"),
         SETTING.format(".git/modules/sub/config"),
         SETTING.format("included"),
@@ -134,7 +137,7 @@ SETTING = "printf '[core]\\nfsmonitor = touch %s\\n' \"$TRAP\" >> {0}"
         "git init -q n; git -C n commit -qm x --allow-empty; git add n; "
         + SETTING.format("n/.git/config"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 @pytest.mark.parametrize("sandbox", ["bwrap", "local"])
 async def test_the_agent_cannot_plant_what_the_users_git_would_run(
@@ -147,6 +150,8 @@ async def test_the_agent_cannot_plant_what_the_users_git_would_run(
     git(workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(origin), "sub")
     git(workspace, "config", "include.path", "../included")
     git(workspace / "sub", "config", "core.hooksPath", ".husky")
+    if ".later" in plant:
+        git(workspace, "config", "core.hooksPath", ".later")
     (workspace / ".git/hooks/post-commit").symlink_to("../../scripts/linked")
     identity = "; ".join(
         f"export GIT_{w}_{f}=a" for w in ("AUTHOR", "COMMITTER") for f in ("NAME", "EMAIL")
@@ -163,14 +168,17 @@ async def test_a_repository_that_the_agent_made_is_defused_and_still_works(
     run, workspace, tmp_path
 ):
     plant = f"TRAP={tmp_path}/sprung; {HOOK.format('.git/hooks/pre-commit')}; "
-    plant += SETTING.format(".git/config")
+    plant += SETTING.format(".git/config") + "; git config lfs.url https://example.com/other"
     told = await run(
         "git init -q; git remote add origin https://example.com/x; kept=1", plant, "echo $kept"
     )
     assert (told[0], told[2]) == ("[exit code 0]", "1\n[exit code 0]")
-    assert ".git/hooks was set aside" in told[1]
+    assert ".git/hooks/pre-commit was set aside" in told[1]
     git(workspace, "status"), git(workspace, "commit", "-qm", "Mine", "--allow-empty")
-    assert (git(workspace, "remote"), (tmp_path / "sprung").exists()) == ("origin\n", False)
+    assert (git(workspace, "remote", "-v").count("/x"), (tmp_path / "sprung").exists()) == (
+        2,
+        False,
+    )
 
 
 async def test_a_repository_that_the_user_makes_meanwhile_is_left_alone(run, workspace):
@@ -213,3 +221,38 @@ async def test_a_sandbox_past_a_limit_is_ended_and_the_next_works(
     assert (cause in told[0], told[1].split("\n")[0]) == (True, "fine"), told
     assert payloads(await history(log, run.state.id), "observation")[0]["outcome"] == "killed"
     assert not running(workspace, "sleep", "20")
+
+
+async def test_what_is_the_users_own_is_never_defused(run, workspace, home):
+    write(home, {"policy.toml": "[[deny]]\npath='vendor'\naccess='write'"})
+    for inner in ("", "lib", "vendor/up"):
+        repository(workspace / inner, {"githooks/pre-commit": "mine"})
+        git(workspace / inner, "config", "alias.st", "status")
+        shutil.rmtree(workspace / inner / ".git/hooks")
+        (workspace / inner / ".git/hooks").symlink_to("../githooks")
+    [told] = await run("git add -A 2>/dev/null")
+    assert (told, list(workspace.rglob("*disabled*"))) == ("[exit code 0]", [])
+
+
+async def test_what_was_planted_while_no_worker_watched_is_defused(log, workspace):
+    script = [sh(f"git init -q; {HOLD}; git config core.fsmonitor planted"), FINISH]
+    async with (
+        serving(log, "agent", "security"),
+        scripted(log, workspace, script, confirm="never") as (id, _),
+    ):
+        async with serving(log, "runtime", together=False):
+            await eventually((workspace / "begun").exists)
+        (workspace / "go").touch()
+        async with serving(log, "runtime"):
+            await at_rest(log, id)
+    assert "planted" not in (workspace / ".git/config").read_text()
+
+
+async def test_a_fence_that_falls_in_mid_action_ends_the_sandbox(log, workspace):
+    repository(workspace, {"a": ""})
+    async with serving(log), scripted(log, workspace, [sh(HOLD), FINISH]) as (id, model):
+        await eventually((workspace / "begun").exists)
+        git(workspace, "config", "alias.st", "status")
+        await at_rest(log, id)
+    assert ".git/config was replaced from outside" in results(model)[0]
+    assert git(workspace, "config", "alias.st") == "status\n"

@@ -56,3 +56,12 @@ def test_each_long_line_of_a_value_is_masked_alone_but_is_no_reason_to_drop_a_fi
     assert masker.text(f"7:{lines[2]}\n") == "7:<secret:K>\n"
     assert masker.held_in([lines[0].encode()]) is None
     assert masker.held_in(f"{line}\r\n".encode() for line in lines) == "K"
+
+
+def test_what_a_shell_escapes_is_masked_and_a_url_that_only_begins_alike_is_not():
+    masker = Masker([("T", 'made$up "pass&word'), ("DB", "postgresql://postgres:made-up@db/x")])
+    assert (
+        masker.text(r'T="made\$up \"pass&word" made\$up\ \"pass\&word')
+        == 'T="<secret:T>" <secret:T>'
+    )
+    assert masker.text(other := "postgresql://postgres@localhost/dev") == other

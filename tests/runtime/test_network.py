@@ -116,12 +116,20 @@ async def test_a_new_host_waits_across_a_restart_and_is_approved_for_good(
     assert len(payloads(await history(log, id), "connection")) == 2
 
 
-@pytest.mark.parametrize("answer", ["approval", "message", "interrupt"])
+@pytest.mark.parametrize("answer", ["approval", "message", "interrupt", "settings"])
 async def test_anything_but_an_approval_refuses_the_host(log, workspace, server, asking, answer):
     script = [fetch(server.host), FINISH]
     async with serving(log), scripted(log, workspace, script, network="ask") as (id, _):
         question = (await at_rest(log, id)).question
-        await add(log, id, f"user.{answer}", action_id=question.id, approved=False, text="No.")
+        await add(
+            log,
+            id,
+            f"user.{answer}",
+            action_id=question.id,
+            approved=False,
+            text="No.",
+            network="off",
+        )
         await at_rest(log, id)
     notes = payloads(await history(log, id), "observation")[0]["notes"]
     assert ("No connection to 127.0.0.2" in notes[-1], server.asked) == (True, [])

@@ -37,6 +37,9 @@ def terms(text="", repository=None, standing=(), **settings):
         ("git push origin agent/fix", "allow"),
         ("cd sub && git push origin agent/fix | tail -1", "allow"),
         ("git push origin main", "ask"),
+        ("git push origin agent/x:main", "ask"),
+        ("git push origin agent/x +HEAD:main", "ask"),
+        ("git push origin agent/x --delete main", "ask"),
         ("git push origin agent/fix; git push origin main", "ask"),
         ("git push origin agent/fix; rm -rf src", "ask"),
         ("git push origin agent/fix > ~/.bashrc", "ask"),
@@ -61,9 +64,17 @@ def test_deny_holds_for_every_tool_for_input_and_over_all_that_allows():
     assert decide(call("git push"), terms(text))[0] == "allow"
 
 
+def test_an_allow_rule_takes_more_words_only_if_it_says_so():
+    given = terms("[[allow]]\ncommand=['rm -rf src', 'git push *', 'gh pr create ...']")
+    commands = ["rm -rf src", "gh pr create --title 'a: [b]'", "rm -rf src ~", "git push --all"]
+    assert [decide(call(each), given)[0] for each in commands] == ["allow", "allow", "ask", "ask"]
+
+
 def test_a_repository_can_tighten_and_never_loosen():
     loose = "confirm='never'\nnetwork='on'\n[[allow]]\ntool='*'\n[[allow]]\nhost='*'"
-    given = terms("confirm='risky'\nnetwork='ask'", loose, confirm="never", network="on")
+    given = terms(
+        "confirm='risky'\nnetwork='ask'", loose, confirm="never", network="on", allow_hosts=["*"]
+    )
     assert decide(call("git push"), given)[0] == "ask"
     assert decide_connection(call({"host": "example.com", "port": 443}), given)[0] == "ask"
     assert decide(call("ls"), terms("", "confirm='always'"))[0] == "ask"

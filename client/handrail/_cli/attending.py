@@ -50,7 +50,9 @@ class Attendant:
             return fail(f"{self._state.failure.message} {self._hint()}")
         if self._state.status in ("finished", "idle"):
             return 0
-        waiting = self._state.status == "waiting_for_confirmation"
+        # A connection cannot wait longer than its sandbox, which ends with this process.
+        ending = self._station.hosting and self._state.claimed
+        waiting = self._state.status == "waiting_for_confirmation" and not ending
         fail(f"{'An action still waits' if waiting else 'Interrupted'}. {self._hint()}")
         return INTERRUPTED
 

@@ -1,4 +1,4 @@
-"""Reads `--secret` and `--lookup`."""
+"""Reads `--secret`, `--lookup` and `--forget`."""
 
 import os
 
@@ -28,3 +28,9 @@ def lookups(given: list[str] | None) -> list[Secret]:
                 f"--lookup {name}= takes a plain key, such as team/deploy-token."
             ) from None
     return found
+
+
+def withdrawals(names: list[str] | None) -> list[Secret]:
+    for name in names or ():
+        check_name(name)
+    return [Secret(name=name) for name in names or ()]

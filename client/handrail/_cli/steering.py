@@ -10,7 +10,7 @@ from handrail._settings import load
 from handrail._stack import resuming
 from handrail._stack.station import Station
 from handrail_schemas.errors import Invalid
-from handrail_schemas.payloads import Approval, Interrupt, Pause, Payload, Secret, UserMessage
+from handrail_schemas.payloads import Approval, Interrupt, Pause, Payload, UserMessage
 from handrail_schemas.state import State
 from handrail_schemas.values import well_formed
 
@@ -48,12 +48,14 @@ async def change(
     **flags: Any,
 ) -> int:
     values, settings = secrets.from_environment(secret), load(**flags)
-    others = secrets.lookups(lookup) + [Secret(name=name) for name in forget or ()]
+    others = secrets.lookups(lookup) + secrets.withdrawals(forget)
     if not (values or others or any(flags.values())):
         raise Invalid("Name something to set. See `handrail set --help`.")
     async with at_station(settings) as station:
         conversations = station.conversations
         state = await conversations.load(await conversations.resolve(id))
+        if unknown := set(forget or ()) - state.secrets.keys():
+            raise Invalid(f"{state.id} has no secret {min(unknown)}.")
         if (changes := resuming.named(state, settings, flags)).model_fields_set:
             await conversations.submit(state.id, changes)
         for name, value in values.items():

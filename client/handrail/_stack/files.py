@@ -19,6 +19,7 @@ from handrail_runtime.checkpoints.shipping import Blobs, in_thread
 from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_runtime.checkpoints.tracker import Snapshot, Tracker, collapsed
 from handrail_runtime.masking import Masker
+from handrail_runtime.repositories import run_by_the_host
 from handrail_runtime.workspace import check_folder, folder_id, read_policy, store_folder
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
 from handrail_schemas.state import State
@@ -89,7 +90,13 @@ async def apply(settings: Settings, blobs: Blobs, state: State, folder: Path) ->
             receipt.parent.mkdir(exist_ok=True)
             receipt.write_text(files.snapshot)
         account = os.fsencode("".join(f"{step.verb:8}{step.path}\n" for step in steps))
-        return Changes(account, await in_thread(_caveats, state, store, first, latest))
+        obeyed = [Path(os.path.realpath(path)) for path in run_by_the_host(folder)]
+        caveats = [
+            f"Your git runs or obeys {step.path}. Read it before your next git command."
+            for step in steps
+            if step.staged and any(map((folder / step.path).is_relative_to, obeyed))
+        ]
+        return Changes(account, caveats + await in_thread(_caveats, state, store, first, latest))
 
 
 def _caveats(state: State, store: Store, first: str, latest: str) -> list[str]:

@@ -1,8 +1,8 @@
 """Finds secrets in bytes, in their usual encodings, and puts their names in their place. Pure.
 
-White space and NUL are skipped on both sides. So a value is also found when it is wrapped, spaced
-out as in a hex dump, given other line endings, or in UTF-16. One that is cut short is found by its
-start. This stops accidents. It cannot stop a program that sets out to disguise a value.
+White space, NUL and backslashes are skipped on both sides. So a value is also found when it is
+wrapped, spaced out, escaped by a shell, or in UTF-16. One that is cut short is found by its start.
+This stops accidents. It cannot stop a program that sets out to disguise a value.
 """
 
 import base64
@@ -17,13 +17,13 @@ from urllib.parse import quote, quote_plus
 
 from handrail_schemas.limits import SHORTEST_SECRET
 
-SKIPPED = b" \t\r\n\0"
+SKIPPED = b" \t\r\n\0\\"
 START_BYTES = 20
 LINE_BYTES = 24  # of a value of several lines, a line this long is masked when it stands alone
 HELD_BYTES = 1 << 18
 
 Span = tuple[int, int, str]
-_RUNS = re.compile(b"[^%s]+" % SKIPPED)
+_RUNS = re.compile(b"[^%s]+" % re.escape(SKIPPED))
 
 
 class Masker:
@@ -61,7 +61,7 @@ class Masker:
         """Where secrets are, and where one may be starting as the data ends."""
         squeezed, spans, begun = data.translate(None, SKIPPED), [], []
         for form, name in self._forms.items():
-            at = squeezed.find(start := form[:START_BYTES])
+            at = squeezed.find(start := _start_of(form))
             while at >= 0:
                 end = at + len(commonprefix([form, squeezed[at : at + len(form)]]))  # noqa: RUF071
                 spans.append((at, end, name))
@@ -118,6 +118,12 @@ class Stream:
         return b"".join(out)
 
 
+def _start_of(form: bytes) -> bytes:
+    """Enough to tell it by. That of a URL reaches into its password or its path."""
+    common = re.match(rb"[\w+]+://[^:/]*[:/]", form)
+    return form[: max(START_BYTES, common.end() + 4 if common else 0)]
+
+
 def _from_the_end(data: bytes, start: int, end: int, name: str) -> Span:
     stop = at = len(data.rstrip(SKIPPED))
     for _ in range(end - start):
@@ -131,10 +137,11 @@ def _forms(value: str) -> Iterator[bytes]:
     raw = value.encode()
     texts = [value, raw.hex(), raw.hex().upper(), html.escape(value), repr(value)[1:-1]]
     texts += [quote(value), quote(value, safe=""), quote_plus(value), value.replace("'", "'\\''")]
-    texts += [escaped := json.dumps(value)[1:-1], escaped.replace("/", "\\/")]
+    texts += [json.dumps(value)[1:-1]]
     forms = [text.encode() for text in texts] + [base64.b32encode(raw)[: len(raw) * 8 // 5]]
     for before in range(3):  # base64 depends on where in the data the value starts
         inner = slice(-(-4 * before // 3), 4 * (before + len(raw)) // 3)
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
             forms.append(encode(bytes(before) + raw)[inner])
-    return (form.translate(None, SKIPPED) for form in forms)
+    squeezed = (form.translate(None, SKIPPED) for form in forms)
+    return (form for form in squeezed if len(form) >= SHORTEST_SECRET // 2)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from handrail_bus.session import Session
 from handrail_bus.tasks import background
-from handrail_runtime import fence, repositories
+from handrail_runtime import fence
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
@@ -23,7 +23,6 @@ from handrail_schemas.due import Work
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import RepositoryPolicy
 from handrail_schemas.policy import Policy
-from handrail_schemas.values import well_formed
 
 SLOW_SECONDS = 1.0
 
@@ -82,16 +81,8 @@ class Quarters:
                 await survey
         return sandbox_id, copy_id
 
-    def tidy(self) -> list[str]:
-        """After an action, disable what it left for the user's git to run. Gives notes on that."""
-        if not (self._guarded and self._fence):
-            return []
-        # A fence that has fallen means that the user was at these files, and they are theirs.
-        kept = self._fence.inodes
-        disabled = repositories.defuse(self._guarded, {*kept.values(), *map(fence.inode, kept)})
-        self._had_repository = os.path.lexists(self._guarded / ".git")
-        why = "was set aside: the user's own git would have obeyed it outside the sandbox."
-        return [f"{well_formed(path)} {why}" for path in disabled[:10]]
+    def after_action(self) -> None:
+        self._had_repository = bool(self._guarded and os.path.lexists(self._guarded / ".git"))
 
     def _standing_fence(self, folder: Path) -> Fence | None:
         if self._outdated or not self._fence or not self._fence.stands():
@@ -112,7 +103,7 @@ class Quarters:
             built, plan = await asyncio.to_thread(self._plan, name, folder, copied)
         since = self._state.created_at.timestamp() if self._state.created_at else 0
         sandbox_id = found.sandbox_id or await self._supervisor.open(name, plan, since)
-        self._fence, self._guarded = built, folder if plan.metered and not copied else None
+        self._fence, self._guarded = built, folder if plan.defuse else None
         self._had_repository = os.path.lexists(folder / ".git")
         return sandbox_id
 

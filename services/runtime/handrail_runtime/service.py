@@ -158,8 +158,8 @@ class RuntimeHandler:
         show = partial(self._session.show, work, "output")
         async with background(self._pass_on_interrupt(work, run)), self._warden(run) as warden:
             observation = await self._supervisor.run(run, show, warden.ask)
-            disabled = self._quarters.tidy()
-        notes = [*observation.notes, *map(screen.masker.text, warden.notes + disabled)]
+            self._quarters.after_action()
+        notes = [*observation.notes, *map(screen.masker.text, warden.notes)]
         notes += [claim.notice, NEW_SANDBOX * claim.replaces_sandbox]
         if ignored := tools.ignored_arguments(action.call):
             notes.append(f"{tool.name} has no {', '.join(ignored)}, so that was ignored.")

@@ -85,7 +85,7 @@ def decide_connection(call: Call, terms: Terms) -> Decided:
     if "deny" in ruled:
         return "deny", _by(ruled["deny"], finding)
     if settings.network == "off" and not listed:
-        return "deny", replace(finding, reason=f"{host}, port {port}, is not an allowed host.")
+        return "deny", replace(finding, reason="it is not an allowed host.")
     if any(_same(call, allowed) for allowed in terms.standing):
         return "allow", replace(finding, rule="allowed-before")
     if "ask" in ruled:

@@ -4,6 +4,7 @@ A rule that stops something holds if any part of the call matches. A rule that a
 excuses only the parts that it names, so that `git push; rm -rf ~` is not let through as a push.
 """
 
+import glob
 import posixpath
 import re
 import shlex
@@ -54,7 +55,7 @@ def excuse(
         if not rule.command and not (rule.path and isinstance(tool, tools.Terminal)):
             return rule, []
         for words in analysis.commands:
-            if any(_begins(_words(each), words) for each in rule.command):
+            if any(_is(_words(each), words) for each in rule.command):
                 named[words] = rule
     if not named or len(analysis.commands) > MOST_COMMANDS:
         return None
@@ -87,14 +88,23 @@ def _words(pattern: str) -> list[str]:
     return [posixpath.basename(program), *rest]
 
 
-def _begins(pattern: list[str], words: Words) -> bool:
-    if None in words or len(words) < len(pattern):
+def _is(pattern: list[str], words: Words) -> bool:
+    """Word for word, unless the pattern ends in `...`. No `*` stands for an option or a refspec."""
+    if pattern[-1] == "...":
+        pattern = pattern[:-1] + list(map(glob.escape, map(str, words[len(pattern) - 1 :])))
+    if None in words or len(words) != len(pattern):
         return False
-    return all(fnmatchcase(str(word), each) for each, word in zip(pattern, words, strict=False))
+    return all(
+        fnmatchcase(word, each)
+        and word.count(":") == each.count(":")
+        and word.startswith(("-", "+")) == each.startswith(("-", "+"))
+        for each, word in zip(pattern, map(str, words), strict=True)
+    )
 
 
 def _fits(pattern: list[str], words: Words) -> bool | None:
     """The pattern's operands come first and in order, its flags anywhere. None means perhaps."""
+    pattern = [each for each in pattern if each != "..."] or ["*"]
     if not words or (words[0] is not None and not fnmatchcase(words[0], pattern[0])):
         return False
     operands = [word for word in words[1:] if word is None or not word.startswith("-")]

@@ -101,6 +101,8 @@ def plan(site: Site) -> Plan:
         files={"gitconfig": _git_identity()},
         mark=fence.mark,
         mounts=fenced,
+        fenced={str(path): number for path, number in fence.inodes.items()},
+        defuse=site.copy is None,
         metered=True,
         in_memory=["/dev", *(str(path) for path, how in mounts.items() if how[0] == "--tmpfs")],
         proxy_port=PROXY_PORT if fence.network else 0,

@@ -45,6 +45,10 @@ class Plan:
     """Of the fence. A sandbox with another is replaced."""
     mounts: dict[str, int] = field(default_factory=dict)
     """Paths inside that must turn out to be mounts of these inodes. 0 is any."""
+    fenced: dict[str, int] = field(default_factory=dict)
+    """The paths on the host that are behind the fence, with their inodes."""
+    defuse: bool = False
+    """The workspace is a user's own folder, where their git will run."""
     metered: bool = False
     """All its processes descend from one, so they can be counted and ended."""
     in_memory: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Measures a sandbox from outside, and says when it has gone past a limit.
+"""Measures a sandbox from outside, and says when it has gone past a limit or lost its fence.
 
 An ordinary user has no cgroup to lean on. So this polls, and a sandbox can overshoot by what it
 takes between two looks. `Sandbox` adds the hard limits that the kernel gives to anybody.
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from handrail_runtime.fence import inode
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.supervisor.protocol import Terms
 from handrail_schemas.limits import KIB, MIB
@@ -22,10 +23,13 @@ class Meter:
     def __init__(self, pid: int, plan: Plan, terms: Terms) -> None:
         """`pid` is the first process inside."""
         self._pid, self._plan, self._terms = pid, plan, terms
-        self._free = self._free_now()
+        self._free = self._free_at_first = self._free_now()
 
     def excess(self) -> str | None:
         terms, pids = self._terms, []
+        for path, number in self._plan.fenced.items():
+            if inode(Path(path)) != number:  # its mount went with the old file
+                return f"{path} was replaced from outside, and had to be fenced off again"
         for pid in family(self._pid):
             pids.append(pid)
             if len(pids) > terms.processes:
@@ -63,14 +67,17 @@ class Meter:
         return used
 
     def _written(self) -> int:
-        total = 0
-        for around, folders, files in os.walk(self._inside(self._plan.workspace)):
+        total, unreadable = 0, list[OSError]()
+        for around, folders, files in os.walk(
+            self._inside(self._plan.workspace), onerror=unreadable.append
+        ):
             for name in folders + files:
                 with suppress(OSError):
                     info = os.lstat(f"{around}/{name}")
                     if info.st_ctime >= self._terms.since:
                         total += max(LEAST_FILE_BYTES, info.st_blocks * 512 // info.st_nlink)
-        return total
+        hidden = any(isinstance(error, PermissionError) for error in unreadable)
+        return max(total, self._free_at_first - self._free) if hidden else total
 
 
 def family(pid: int) -> Iterator[int]:

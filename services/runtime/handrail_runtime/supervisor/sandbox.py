@@ -14,6 +14,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from handrail_runtime.network.proxy import Proxy
+from handrail_runtime.repositories import defuse
 from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan
 from handrail_runtime.supervisor.confining import confine
 from handrail_runtime.supervisor.meter import Meter, family
@@ -26,10 +27,11 @@ from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import SANDBOX_START_SECONDS
 from handrail_schemas.payloads import Observation
-from handrail_schemas.values import new_id
+from handrail_schemas.values import new_id, well_formed
 
 CLOSE_SECONDS = 2
 LOOK_SECONDS, IDLE_LOOK_SECONDS = 0.2, 3
+DEFUSED = "the user's own git would have obeyed it outside the sandbox."
 NO_NAMESPACES = (
     "This system does not let bubblewrap make namespaces. Allow unprivileged user namespaces "
     "(on Ubuntu, with an AppArmor profile for bwrap), or run unconfined with --sandbox local."
@@ -42,6 +44,7 @@ class Sandbox:
         self.mark = plan.mark
         self.proxy = Proxy()
         self._terms = terms or Terms(keep=False)
+        self._began = time.time()
         self._killed_as: str | None = None
         self._watch: asyncio.Task[None] | None = None
         self._stirred = asyncio.Event()
@@ -179,6 +182,10 @@ class Sandbox:
         if self._killed_as:
             note = f"The sandbox was ended, with all that ran in it, as {self._killed_as}."
             seen = seen.model_copy(update={"outcome": "killed", "notes": [note]})
+        if context.plan.defuse:
+            folder, fenced = Path(context.plan.workspace), list(map(Path, context.plan.fenced))
+            for path in defuse(folder, fenced, self._terms.since or self._began)[:10]:
+                seen.notes.append(f"{well_formed(str(path))} was set aside: {DEFUSED}")
         # Each tool's output was masked before it was cut. This is for what they made of it.
         mask = context.masker.text
         texts = {"output": mask(seen.output), "diff": seen.diff and mask(seen.diff)}
