@@ -34,6 +34,9 @@ _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str)
 _Listed = BeforeValidator(
     lambda value: value.replace(",", " ").split() if isinstance(value, str) else value
 )
+_HostName = Annotated[str, Field(pattern=r"^(\*|(\*\.)?[a-z0-9_.-]+)$"), _AnyCase]
+_Origin = Annotated[str, Field(pattern=r"^https?://[^\s/?#@*]+$"), _AnyCase]
+_Endpoint = BaseUrl | Annotated[str, Field(pattern=r"^(\*|\w+)$")]
 FROZEN = {
     "model",
     "sandbox",
@@ -50,6 +53,10 @@ _ADVICE = {
     "base_url": "it must be an http:// or https:// URL, without a user name",
     "url": "it must be an http:// or https:// URL, without a user name",
     "tenant": "use 1 to 64 of A-Z a-z 0-9 _ -",
+    "tenants": "use 1 to 64 of A-Z a-z 0-9 _ - for each, with commas between",
+    "model_endpoints": "list base URLs, providers such as anthropic, or *",
+    "gateway_hosts": "write names like handrail.example.com or *.example.com, without a port",
+    "gateway_origins": "write origins like https://app.example.com, without a path or a *",
 }
 
 
@@ -65,6 +72,7 @@ class Settings(BaseSettings):
     base_url: BaseUrl | None = None
     model_api_key: SecretStr | None = None
     model_driver: Annotated[DriverName, _AnyCase] | None = None
+    model_endpoints: Annotated[list[_Endpoint], _Listed, NoDecode] = Field(default_factory=list)
     sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
     confirm: Annotated[Confirm, _AnyCase] = "risky"
     max_steps: Steps = limits.MAX_STEPS
@@ -91,8 +99,13 @@ class Settings(BaseSettings):
     sandbox_idle_seconds: Annotated[int, Field(ge=1)] = limits.SANDBOX_IDLE_SECONDS
     log_prompts: bool = False
     tenant: Name = subjects.DEFAULT_TENANT
+    tenants: Annotated[list[Name], _Listed, NoDecode] = Field(default_factory=list)
     workspace_root: Annotated[list[Path], NoDecode] = Field(default_factory=list)
     api_key: SecretStr | None = None
+    gateway_hosts: Annotated[list[_HostName], _Listed, NoDecode] = Field(default_factory=list)
+    gateway_origins: Annotated[list[_Origin], _Listed, NoDecode] = Field(default_factory=list)
+    requests_per_minute: Annotated[int, Field(ge=1, le=10**9)] = limits.REQUESTS_PER_MINUTE
+    sockets_per_key: Annotated[int, Field(ge=1)] = limits.SOCKETS_PER_KEY
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8400
     health_port: Annotated[int, Field(ge=1, le=65535)] | None = None
@@ -116,8 +129,31 @@ class Settings(BaseSettings):
             return names
         return [os.path.abspath(os.path.expanduser(str(name))) for name in names if name]
 
+    @property
+    def served_tenants(self) -> list[str]:
+        return list(dict.fromkeys(self.tenants)) or [self.tenant]
+
+    @property
+    def shared(self) -> bool:
+        """Whether tenants must be kept from each other."""
+        return len(self.served_tenants) > 1
+
+    def for_tenant(self, tenant: str) -> "Settings":
+        return self.model_copy(update={"tenant": tenant, "tenants": self.served_tenants})
+
+    def roots_for_serve(self) -> list[Path]:
+        return self._own_part(self.workspace_root)
+
     def roots_for_up(self) -> list[Path]:
-        return self.workspace_root or [Path.cwd()]
+        return self._own_part(self.workspace_root or [Path.cwd()])
+
+    def _own_part(self, roots: list[Path]) -> list[Path]:
+        return [root / self.tenant for root in roots] if self.shared else roots
+
+    def allowed_endpoints(self) -> list[str] | None:
+        """What conversations may name beside the configured model's. None allows any."""
+        unbounded = "*" in self.model_endpoints or not (self.model_endpoints or self.shared)
+        return None if unbounded else self.model_endpoints
 
     def for_conversation(self, **given: Any) -> Created:
         """What a new conversation freezes: the fields that are given, and ours for the rest."""

@@ -58,6 +58,9 @@ Lookup = Annotated[
     list[str] | None,
     Option(metavar="NAME[=KEY]", help="A secret that the runtime looks up at each use."),
 ]
+Tenant = Annotated[
+    str | None, Option(help="Whose keys, on the bus. By default, those of HANDRAIL_TENANT.")
+]
 Port = Annotated[int | None, Option(help="The gateway's port. 0 takes any that is free.")]
 
 
@@ -244,6 +247,39 @@ def check(
 ) -> None:
     """Explain the verdict that a shell command would get. It is not run."""
     _do("checking.check", **locals())
+
+
+app.add_typer(keys := typer.Typer(no_args_is_help=True), name="keys", help="Manage gateway keys.")
+
+
+@keys.command("create")
+def create_key(
+    name: Annotated[str, Argument(help="Who or what it is for.")],
+    role: Annotated[
+        str, Option(metavar="observe|operate|admin", help="Read; also write; also manage keys.")
+    ],
+    days: Annotated[
+        int | None, Option(min=1, max=36_500, help="Until it expires. By default it does not.")
+    ] = None,
+    tenant: Tenant = None,
+    json: Json = False,
+) -> None:
+    """Make a key, and print it this once."""
+    _do("keys.create", **locals())
+
+
+@keys.command("list")
+def list_keys(tenant: Tenant = None, json: Json = False) -> None:
+    """List the keys that are not revoked."""
+    _do("keys.list_keys", **locals())
+
+
+@keys.command("revoke")
+def revoke_key(
+    id: Annotated[str, Argument(help="As `keys list` shows it.")], tenant: Tenant = None
+) -> None:
+    """Have every gateway refuse a key, within seconds."""
+    _do("keys.revoke", **locals())
 
 
 @app.command()

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import aiohttp
 
+from handrail_schemas.access import IssuedKey, KeyInfo, KeyList, NewKey
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, Unavailable, one_line
 from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
@@ -22,11 +23,13 @@ from handrail_schemas.values import digest, new_id
 PATIENCE_SECONDS = 60
 
 _ERRORS: dict[int, type[HandrailError]] = {404: NotFound, 409: Refused, 413: Invalid, 422: Invalid}
+_NO_SOCKET = "The key has too many WebSockets or requests at the gateway. Close some, and retry."
 
 
 class Gateway:
     def __init__(self, url: str, api_key: str) -> None:
         self.blobs = _Blobs(self)
+        self.keys = _Keys(self)
         self._url = url.rstrip("/")
         self._http = aiohttp.ClientSession(headers={"Authorization": f"Bearer {api_key}"})
         self._reached = False
@@ -87,25 +90,30 @@ class Gateway:
 
     async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
         """Follows the stream, and takes it up again after the last event whenever it is cut."""
+        throttled = _Throttled()
         while True:
             url = f"{self._url}/api/v1{_path(state.id, 'stream')}?after={state.seq}"
             try:
                 async with self._http.ws_connect(
                     url, heartbeat=20, max_msg_size=2 * EVENT_BYTES
                 ) as socket:
+                    throttled = _Throttled()
                     async for message in socket:
                         if message.type is aiohttp.WSMsgType.TEXT:
                             item = message.json()
                             yield fold(state, Event(**item)) if "seq" in item else Frame(**item)
-            except (aiohttp.ClientError, OSError):
+            except (aiohttp.ClientError, OSError) as error:
+                if isinstance(error, aiohttp.WSServerHandshakeError) and error.status == 429:
+                    await throttled.wait(error.headers or {}, _NO_SOCKET)
+                    continue
                 await asyncio.sleep(0.2)
                 await self.call("GET", _path(state.id))  # waits for the gateway, or says why not
 
     async def call(
         self, method: str, path: str, patience: float = PATIENCE_SECONDS, **how: Any
     ) -> Any:
-        """Waits out the outage of a gateway that has answered before."""
-        deadline = time.monotonic() + patience
+        """Waits out the outage of a gateway that has answered before, and its rate limit."""
+        deadline, throttled = time.monotonic() + patience, _Throttled()
         while True:
             try:
                 async with self._http.request(
@@ -113,12 +121,20 @@ class Gateway:
                 ) as response:
                     self._reached = True
                     is_json = response.content_type == "application/json"
+                    if response.status == 204:
+                        return None
                     if response.ok:
                         return await (response.json() if is_json else response.read())
                     detail = (await response.json()).get("detail") if is_json else None
                     problem = one_line(str(detail or f"HTTP {response.status}"))
+                    if response.status == 429:  # nothing was done, so any request may be repeated
+                        await throttled.wait(response.headers, problem)
+                        continue
                     if response.status == 401:
-                        raise HandrailError(f"{self._url} refused the key. Check HANDRAIL_API_KEY.")
+                        raise HandrailError(
+                            f"{self._url} refused the key. Check HANDRAIL_API_KEY: "
+                            "it may have expired or been revoked."
+                        )
                     if response.status == 404 and detail in (None, "Not Found"):
                         raise HandrailError(
                             f"{self._url} is not a Handrail gateway. Check its URL."
@@ -130,6 +146,40 @@ class Gateway:
             if time.monotonic() >= deadline or not self._reached:
                 raise Unavailable(f"Cannot use the gateway at {self._url}: {problem}")
             await asyncio.sleep(0.2)
+
+
+class _Throttled:
+    """Waits as long as the gateway asks, within our patience."""
+
+    def __init__(self) -> None:
+        self._waited = 0
+
+    async def wait(self, headers: Mapping[str, str], problem: str) -> None:
+        try:
+            seconds = max(1, int(headers.get("Retry-After", "")))
+        except ValueError:
+            seconds = 1
+        self._waited += seconds
+        if self._waited > PATIENCE_SECONDS:
+            raise Unavailable(problem)
+        await asyncio.sleep(seconds)
+
+
+class _Keys:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def create(self, wanted: NewKey) -> IssuedKey:
+        body = wanted.model_dump(mode="json")
+        return IssuedKey(**await self._gateway.call("POST", "/keys", patience=0, json=body))
+
+    async def list(self) -> list[KeyInfo]:
+        return KeyList(**await self._gateway.call("GET", "/keys")).keys
+
+    async def revoke(self, id: str) -> None:
+        if not is_name(id):
+            raise NotFound("That is not a key's id. See `handrail keys list`.")
+        await self._gateway.call("DELETE", f"/keys/{id}")
 
 
 class _Blobs:

@@ -9,12 +9,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
+from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from handrail._settings import Settings
 from handrail._stack import guards, keys, programs
 from handrail._stack.bus import data_folder
+from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_bus.worker import Duty
 from handrail_schemas.errors import HandrailError, Invalid
@@ -41,6 +43,8 @@ class Post:
     """All services are in this process. Sandboxes end with it, and the gateway sees their disk."""
     listener: socket.socket | None = None
     drain_seconds: float = 0
+    tenants: Sequence["Post"] = ()
+    """For the gateway, which is one for all: each tenant's post. By default, only this one."""
 
     @property
     def duty(self) -> Duty:
@@ -52,7 +56,12 @@ def model_config(settings: Settings) -> "ModelConfig":
 
     key = settings.model_api_key.get_secret_value() if settings.model_api_key else None
     return ModelConfig(
-        settings.model, settings.base_url, key, settings.model_driver, settings.log_prompts
+        settings.model,
+        settings.base_url,
+        key,
+        settings.model_driver,
+        settings.log_prompts,
+        settings.allowed_endpoints(),
     )
 
 
@@ -124,20 +133,38 @@ async def persister(post: Post) -> AsyncIterator[None]:
 
 
 def gateway(post: Post) -> Running:
+    from handrail_gateway.config import GatewayConfig, Tenant
     from handrail_gateway.service import serve
-    from handrail_runtime.workspace import check_sandbox, check_workspace
-
-    def make_settings(given: dict[str, Any]) -> Created:
-        created = post.settings.for_conversation(**given)
-        if post.together:
-            if not created.upload:
-                check_workspace(created.workspace, post.settings.home, post.roots)
-            check_sandbox(created.sandbox, post.settings.sandbox == "local")
-        return created
 
     assert post.listener
-    with data_folder(post.settings.home):
-        return serve(post.log, post.listener, keys.api_key(post.settings), make_settings)
+    settings = post.settings
+    with data_folder(settings.home):
+        api_key = keys.api_key(settings)
+    config = GatewayConfig(
+        tenants={
+            each.log.tenant: Tenant(Conversations(each.log), partial(_new_settings, each))
+            for each in post.tenants or [post]
+        },
+        api_key=api_key,
+        api_key_tenant=settings.tenant,
+        hosts=[*settings.gateway_hosts, settings.host.lower()],
+        exposed=not ip_address(post.listener.getsockname()[0]).is_loopback,
+        origins=settings.gateway_origins,
+        requests_per_minute=settings.requests_per_minute,
+        sockets_per_key=settings.sockets_per_key,
+    )
+    return serve(post.listener, config)
+
+
+def _new_settings(post: Post, given: dict[str, Any]) -> Created:
+    from handrail_runtime.workspace import check_sandbox, check_workspace
+
+    created = post.settings.for_conversation(**given)
+    if post.together:
+        if not created.upload:
+            check_workspace(created.workspace, post.settings.home, post.roots)
+        check_sandbox(created.sandbox, post.settings.sandbox == "local")
+    return created
 
 
 SERVICES: dict[str, Callable[[Post], Running]] = {

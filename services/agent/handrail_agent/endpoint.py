@@ -1,10 +1,12 @@
 """Which model a conversation talks to, where, through which driver, and with which key.
 
-Whoever creates a conversation can name any endpoint. So the agent's key, and the providers' key
-variables, go only to the endpoint that the agent's own configuration names.
+Whoever creates a conversation can name an endpoint, which the agent then calls from inside the
+operator's network. So the operator may list those that are allowed. And the agent's key, and the
+providers' key variables, go only to the endpoint that the agent's own configuration names.
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -28,6 +30,8 @@ class ModelConfig:
     api_key: str | None = field(default=None, repr=False)
     driver: DriverName | None = None
     log_prompts: bool = False
+    allowed: Sequence[str] | None = None
+    """The base URLs and providers that conversations may name beside ours. None allows any."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ def resolve(settings: Created, config: ModelConfig) -> Endpoint:
     provider = provider_of(model)
     same_provider = config.model is None or provider == provider_of(config.model)
     base_url = settings.base_url or (config.base_url if same_provider else None)
+    _check_allowed(model, base_url, config)
     configured = _same(base_url, config.base_url) and (same_provider or bool(base_url))
     trusted = configured or not base_url
     if not trusted and provider not in _KEY_ONLY:
@@ -75,6 +80,28 @@ def resolve(settings: Created, config: ModelConfig) -> Endpoint:
     if key and not (key.isascii() and key.isprintable()):
         raise BadModelSettings("The model key holds a line break or odd character. Paste it again.")
     return Endpoint(model, base_url, driver, key, trusted)
+
+
+def _check_allowed(model: str, base_url: str | None, config: ModelConfig) -> None:
+    # For some providers LiteLLM calls a URL that it finds in the name, with their key.
+    if model != config.model and ("://" in model or "/../" in model):
+        raise BadModelSettings("A model's name cannot hold a URL. Give that as the base URL.")
+    if config.allowed is None:
+        return
+    provider = provider_of(model)
+    if base_url and not any(_same(base_url, each) for each in (config.base_url, *config.allowed)):
+        raise _not_allowed("that base URL")
+    # A provider is a choice of endpoint too: it has a default one, or goes elsewhere to log in.
+    ours = config.model is not None and provider == provider_of(config.model)
+    if not (ours or provider in config.allowed or (base_url and provider in _KEY_ONLY)):
+        raise _not_allowed(f"the provider {provider[:60]}")
+
+
+def _not_allowed(what: str) -> BadModelSettings:
+    return BadModelSettings(
+        f"Conversations here may not use {what}. Leave it out, "
+        "or add it to HANDRAIL_MODEL_ENDPOINTS on the agent service."
+    )
 
 
 def _same(one: str | None, other: str | None) -> bool:

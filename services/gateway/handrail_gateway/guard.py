@@ -1,44 +1,67 @@
-"""Stands before every route of the API: the bearer key first, then the size of the body."""
+"""Stands before every route of the API: the key, its rate and its role, then the body's size.
 
-import hmac
+No byte of a body is read for a caller who is refused.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from handrail_gateway import roles
+from handrail_gateway.callers import Caller, Callers
+from handrail_gateway.refusal import Refusal
+from handrail_gateway.throttle import Throttle
+from handrail_schemas.access import covers
 from handrail_schemas.limits import EVENT_BYTES, MIB
 
-OPEN_PATHS = ("/alive", "/ready", "/openapi.json")
 TOO_LARGE = f"The body is over the limit of {EVENT_BYTES // MIB} MiB."
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, api_key: str) -> None:
-        self._app = app
-        self._key = api_key.encode()
+    def __init__(
+        self, app: ASGIApp, routes: Sequence[BaseRoute], callers: Callers, throttle: Throttle
+    ) -> None:
+        self._app, self._routes, self._callers, self._throttle = app, routes, callers, throttle
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or scope["path"] in OPEN_PATHS:
+        if scope["type"] == "http" and scope["path"] in roles.OPEN_PATHS:
             return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(
-            key.strip().encode("latin-1"), self._key
-        ):
-            detail = "The gateway's key is wrong or missing. Send `Authorization: Bearer KEY`."
-            refusal = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-            return await refusal(scope, receive, send)
+        with ExitStack() as held:
+            try:
+                scope["caller"] = caller = await self._admit(scope)
+                if scope["type"] == "websocket":
+                    held.enter_context(self._throttle.socket(caller.key_id))
+                else:
+                    receive = _bounded(scope, receive)
+            except Refusal as refusal:
+                return await refusal.response()(scope, receive, send)
+            return await self._app(scope, receive, send)
 
-        size = 0
+    async def _admit(self, scope: Scope) -> Caller:
+        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
+        caller = await self._callers.identify(key.strip() if scheme.lower() == "bearer" else "")
+        self._throttle.count(caller.key_id)
+        if not covers(caller.role, role := roles.needed(self._routes, scope)):
+            raise Refusal(
+                403, f"This needs the role {role}, and the key has {caller.role}. Use another key."
+            )
+        return caller
 
-        async def bounded() -> Message:
-            nonlocal size
-            if int(headers.get("content-length", 0)) > EVENT_BYTES:
-                raise HTTPException(413, TOO_LARGE)
-            message = await receive()
-            if (size := size + len(message.get("body", b""))) > EVENT_BYTES:
-                raise HTTPException(413, TOO_LARGE)
-            return message
 
-        return await self._app(scope, bounded if scope["type"] == "http" else receive, send)
+def _bounded(scope: Scope, receive: Receive) -> Receive:
+    size, announced = 0, int(Headers(scope=scope).get("content-length", 0))
+
+    async def bounded() -> Message:
+        nonlocal size
+        if announced > EVENT_BYTES:
+            raise HTTPException(413, TOO_LARGE)
+        message = await receive()
+        if (size := size + len(message.get("body", b""))) > EVENT_BYTES:
+            raise HTTPException(413, TOO_LARGE)
+        return message
+
+    return bounded

@@ -1,36 +1,35 @@
-"""The routes under /api/v1. The gateway keeps nothing: every answer is a fold of the log."""
+"""The routes for conversations. The gateway keeps nothing: every answer is a fold of the log."""
 
-from collections.abc import Callable
 from contextlib import aclosing, suppress
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDisconnect
+from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDisconnect, status
 
-from handrail_bus.conversations import Conversations
 from handrail_bus.tasks import first
 from handrail_gateway.bodies import (
     EventPage,
     NewConversation,
     NewEvent,
-    Problem,
     SecretValue,
     Stored,
 )
+from handrail_gateway.callers import Callers, Theirs, Who
+from handrail_gateway.roles import needs
 from handrail_schemas.errors import Invalid, NotFound
 from handrail_schemas.events import Event
 from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.payloads import (
     DEFAULT_WORKSPACE,
     KINDS,
-    Created,
     Digest,
+    Resume,
     SecretName,
     UserMessage,
 )
 from handrail_schemas.secrets import checked_value
 from handrail_schemas.snapshots import NO_FILES
 from handrail_schemas.state import State
-from handrail_schemas.subjects import is_name
+from handrail_schemas.subjects import SHARED_POOL, is_name
 from handrail_schemas.summary import Summary, settings_of, summarize
 from handrail_schemas.transient import (
     CostQuery,
@@ -45,23 +44,21 @@ from handrail_schemas.values import canonical, read_object
 After = Annotated[int, Query(ge=0, description="Only events with a higher `seq`.")]
 _BINARY = "application/octet-stream"
 _BYTES = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
-MakeSettings = Callable[[dict[str, Any]], Created]
-"""Completes the settings that a client gave with this installation's, or raises Invalid."""
 
 
-def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
-    problems: dict[int | str, dict[str, Any]] = {"default": {"model": Problem}}
-    router = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
-
+def add_routes(router: APIRouter, callers: Callers) -> None:
     @router.post("/conversations", status_code=201)
-    async def create_conversation(body: NewConversation) -> Summary:
+    @needs("operate")
+    async def create_conversation(
+        caller: Who, conversations: Theirs, body: NewConversation
+    ) -> Summary:
         """Create a conversation, and start it on its task."""
         given = body.model_dump(exclude={"task", "secrets"}, exclude_none=True)
         if body.upload is None and body.workspace is None:
             given["upload"] = await conversations.blobs.put(NO_FILES)
         elif body.upload and await conversations.blobs.get(body.upload) is None:
             raise Invalid("upload: there is no such blob. Store the snapshot first.")
-        settings = make_settings({"workspace": DEFAULT_WORKSPACE} | given)
+        settings = caller.tenant.make_settings({"workspace": DEFAULT_WORKSPACE} | given)
         if secrets := {name: checked_value(name, value) for name, value in body.secrets.items()}:
             await conversations.sealing_key()  # so that a failure leaves no half of a conversation
         conversation = await conversations.create(settings)
@@ -72,19 +69,27 @@ def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
         return summarize(await conversations.load(conversation))
 
     @router.get("/conversations")
-    async def list_conversations(query: Annotated[ListQuery, Query()]) -> Listing:
+    @needs("observe")
+    async def list_conversations(
+        conversations: Theirs, query: Annotated[ListQuery, Query()]
+    ) -> Listing:
         """List or search conversations, newest first."""
         return await conversations.list(query)
 
     @router.get("/conversations/{id}")
-    async def get_conversation(id: str, prefix: bool = False) -> Summary:
+    @needs("observe")
+    async def get_conversation(conversations: Theirs, id: str, prefix: bool = False) -> Summary:
         """With `prefix`, the start of an id will do."""
         id = await conversations.resolve(id) if prefix else _checked(id)
         return summarize(await conversations.load(id))
 
     @router.get("/conversations/{id}/events")
+    @needs("observe")
     async def get_events(
-        id: str, after: After = 0, limit: Annotated[int, Query(ge=1, le=PAGE_SIZE)] = PAGE_SIZE
+        conversations: Theirs,
+        id: str,
+        after: After = 0,
+        limit: Annotated[int, Query(ge=1, le=PAGE_SIZE)] = PAGE_SIZE,
     ) -> EventPage:
         """A page of the log, void events included."""
         state, page = State(_checked(id)), list[Event]()
@@ -98,47 +103,65 @@ def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
         return EventPage(events=page, more=False)
 
     @router.post("/conversations/{id}/events", status_code=201)
-    async def post_event(id: str, body: NewEvent, response: Response) -> Event:
+    @needs("operate")
+    async def post_event(
+        conversations: Theirs, id: str, body: NewEvent, response: Response
+    ) -> Event:
         """Publish an event: 201 if it counted, 200 if its key had, and 409 if it is out of turn."""
         try:
             fields = read_object(canonical(body.payload))
         except ValueError as error:
             raise Invalid(f"payload: {error}") from None
         payload = KINDS["user", body.kind].model_validate(fields, extra="forbid")
+        # Any other pool is somebody's own run, whose workers may use any folder.
+        if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
+            raise Invalid("pool: a gateway's conversations keep to its workers. Leave it out.")
         event = await conversations.submit(_checked(id), payload, body.idempotency_key)
         if event.void:
             response.status_code = 200
         return event
 
     @router.put("/conversations/{id}/secrets/{name}")
-    async def put_secret(id: str, name: SecretName, body: SecretValue) -> Event:
+    @needs("operate")
+    async def put_secret(
+        conversations: Theirs, id: str, name: SecretName, body: SecretValue
+    ) -> Event:
         """Give or rotate a secret. To withdraw one, post a `secret` event with only its name."""
         await conversations.load(_checked(id))
         return await conversations.set_secret(id, name, body.value)
 
     @router.get("/cost")
-    async def get_cost(query: Annotated[CostQuery, Query()]) -> CostReport:
+    @needs("observe")
+    async def get_cost(conversations: Theirs, query: Annotated[CostQuery, Query()]) -> CostReport:
         """Tokens and cost by model, of all conversations or of one."""
         return await conversations.cost(query)
 
     @router.get("/folder")
-    async def get_folder(query: Annotated[FolderQuery, Query()]) -> FolderAnswer:
+    @needs("observe")
+    async def get_folder(
+        conversations: Theirs, query: Annotated[FolderQuery, Query()]
+    ) -> FolderAnswer:
         """Whether the runtimes see a client's folder, so that it need not be uploaded."""
         return await conversations.folder(query)
 
     @router.post("/blobs", status_code=201, openapi_extra={"requestBody": _BYTES})
-    async def post_blob(request: Request) -> Stored:
+    @needs("operate")
+    async def post_blob(conversations: Theirs, request: Request) -> Stored:
         """Store the body under its digest."""
         return Stored(digest=await conversations.blobs.put(await request.body()))
 
     @router.get("/blobs/{digest}", response_class=Response, responses={200: _BYTES})
-    async def get_blob(digest: Digest) -> Response:
+    @needs("observe")
+    async def get_blob(conversations: Theirs, digest: Digest) -> Response:
         if (data := await conversations.blobs.get(digest)) is None:
             raise NotFound("There is no such blob.")
-        return Response(data, headers={"X-Content-Type-Options": "nosniff"}, media_type=_BINARY)
+        return Response(data, media_type=_BINARY)
 
     @router.websocket("/conversations/{id}/stream")
-    async def stream(socket: WebSocket, id: str, after: After = 0) -> None:
+    @needs("observe")
+    async def stream(
+        caller: Who, conversations: Theirs, socket: WebSocket, id: str, after: After = 0
+    ) -> None:
         if not await conversations.log.last_seq(_checked(id)):
             raise NotFound(f"There is no conversation {id}.")
 
@@ -154,9 +177,12 @@ def api(conversations: Conversations, make_settings: MakeSettings) -> APIRouter:
 
         await socket.accept()
         with suppress(WebSocketDisconnect):
-            await first(until_closed(), send())
-
-    return router
+            if refusal := await first(until_closed(), send(), callers.until_refused(caller)):
+                passing = refusal.status == 503
+                code = (
+                    status.WS_1013_TRY_AGAIN_LATER if passing else status.WS_1008_POLICY_VIOLATION
+                )
+                await socket.close(code, str(refusal))
 
 
 def _checked(id: str) -> str:

@@ -4,19 +4,26 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import get_args
+from typing import Any, get_args
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
-from starlette.requests import HTTPConnection
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, HTTPConnection
 
-from handrail_bus.conversations import Conversations
-from handrail_bus.log import Log
-from handrail_gateway.guard import OPEN_PATHS, Guard
-from handrail_gateway.routes import MakeSettings, api
+from handrail_bus.keyring import Keyring
+from handrail_gateway.bodies import Problem
+from handrail_gateway.browsers import Browsers
+from handrail_gateway.callers import Callers
+from handrail_gateway.config import GatewayConfig
+from handrail_gateway.guard import Guard
+from handrail_gateway.key_routes import add_key_routes
+from handrail_gateway.roles import OPEN_PATHS, check_declared
+from handrail_gateway.routes import add_routes
+from handrail_gateway.throttle import Throttle
 from handrail_gateway.tracing import Tracing
 from handrail_schemas import __version__
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, Unavailable, explain
@@ -28,13 +35,34 @@ SHUTDOWN_SECONDS = 2
 _BadInput = RequestValidationError | WebSocketRequestValidationError | ValidationError
 
 
-def create_app(log: Log, api_key: str, make_settings: MakeSettings) -> FastAPI:
+def create_app(config: GatewayConfig) -> FastAPI:
+    connections = [tenant.conversations.log.connection for tenant in config.tenants.values()]
+    keyring = Keyring(connections[0])
+    callers = Callers(config, keyring)
+    problems: dict[int | str, dict[str, Any]] = {"default": {"model": Problem}}
+    api = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
+    add_routes(api, callers)
+    add_key_routes(api, keyring)
+
     # The interactive pages would load scripts from other hosts.
-    app = FastAPI(title="Handrail", version=__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="Handrail", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+    app.routes.extend(api.routes)  # `include_router` would hide them from the guard
+    # From the inside out.
     app.add_middleware(Tracing)
-    app.add_middleware(Guard, api_key=api_key)
-    app.include_router(api(Conversations(log), make_settings))
-    for kind in (HandrailError, *get_args(_BadInput)):
+    throttle = Throttle(config.requests_per_minute, config.sockets_per_key)
+    app.add_middleware(Guard, routes=app.routes, callers=callers, throttle=throttle)
+    if config.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=config.origins,
+            allow_methods=["GET", "POST", "PUT", "DELETE"],
+            allow_headers=["Authorization", "traceparent"],
+            expose_headers=["Retry-After"],
+        )
+    app.add_middleware(Browsers, config=config)
+    for kind in (HandrailError, ClientDisconnect, *get_args(_BadInput)):
         app.add_exception_handler(kind, _problem)
 
     @app.get("/alive")
@@ -45,10 +73,11 @@ def create_app(log: Log, api_key: str, make_settings: MakeSettings) -> FastAPI:
     @app.get("/ready")
     async def ready() -> dict[str, str]:
         """The bus is connected. 503 otherwise."""
-        if not log.connection.connected:
+        if not all(connection.connected for connection in connections):
             raise Unavailable("The bus is not connected.")
         return {"status": "ready"}
 
+    check_declared(app.routes)
     schema = app.openapi()
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for path, operations in schema["paths"].items():
@@ -60,6 +89,8 @@ def create_app(log: Log, api_key: str, make_settings: MakeSettings) -> FastAPI:
 async def _problem(_: HTTPConnection, error: Exception) -> JSONResponse:
     if isinstance(error, _BadInput):
         error = Invalid(explain(error))
+    elif isinstance(error, ClientDisconnect):
+        error = HandrailError("The body was cut short. Send it again.")
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
     return JSONResponse({"detail": well_formed(str(error))}, status)
 
@@ -71,11 +102,10 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serve(
-    log: Log, listener: socket.socket, api_key: str, make_settings: MakeSettings
-) -> AsyncIterator[None]:
-    config = uvicorn.Config(
-        create_app(log, api_key, make_settings),
+async def serve(listener: socket.socket, config: GatewayConfig) -> AsyncIterator[None]:
+    options = uvicorn.Config(
+        create_app(config),
+        server_header=False,
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -83,7 +113,7 @@ async def serve(
         ws_max_size=4096,  # clients have nothing to say on the socket
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
-    server = _Server(config)
+    server = _Server(options)
     task = asyncio.create_task(server.serve([listener]))
     try:
         yield

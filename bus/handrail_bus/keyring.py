@@ -1,0 +1,164 @@
+"""Every tenant's gateway keys, as digests in one bucket that all gateways share.
+
+1. A key is `hr_<id>_<256 random bits>`, so a fast hash is enough.
+2. Keys are checked against a copy in memory that is at most FRESH_SECONDS old. If the bucket
+   cannot be read, no key is accepted.
+3. A key that the copy lacks may have been made just now, so the bucket is read again. All who wait
+   share one read, and reads are spaced: bad keys cost the bus little and leave nothing behind.
+4. Only making a key makes the bucket, so a gateway never gets in the way of a restore.
+"""
+
+import asyncio
+import hmac
+import json
+import re
+import secrets
+import time
+from base64 import b64decode
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from nats.js import JetStreamContext
+from nats.js.api import DiscardPolicy, StorageType, StreamConfig
+from nats.js.errors import NotFoundError
+from pydantic import BaseModel, ValidationError
+
+from handrail_bus.connection import REQUEST_SECONDS, Connection
+from handrail_bus.streams import key_value
+from handrail_schemas import subjects
+from handrail_schemas.access import IssuedKey, KeyInfo, NewKey
+from handrail_schemas.errors import Invalid, NotFound, Unavailable
+from handrail_schemas.limits import KEYS_PER_TENANT
+from handrail_schemas.payloads import Digest
+from handrail_schemas.values import digest, new_id
+
+BUCKET = "handrail_keys"
+KEY_STREAM = f"KV_{BUCKET}"
+FRESH_SECONDS = 1.0
+SPACING_SECONDS = 0.05
+
+_PREFIX = f"$KV.{BUCKET}."
+_KEY = re.compile(r"hr_([0-9a-f]{16})_[0-9a-f]{64}")
+
+
+class _Record(BaseModel):
+    info: KeyInfo
+    digest: Digest
+
+
+class Keyring:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._records: dict[str, _Record | None] = {}
+        """By id. None for one that was revoked."""
+        self._version: tuple[str, int] = "", 0
+        """When the stream was made, and the last sequence read."""
+        self._read_at = -float("inf")
+        self._reading: asyncio.Task[None] | None = None
+
+    async def identify(self, key: str) -> KeyInfo | None:
+        """None unless the key was made here and is not revoked. It may have expired."""
+        if not (match := _KEY.fullmatch(key)):
+            return None
+        await self._catch_up(FRESH_SECONDS if match[1] in self._records else 0)
+        record = self._records.get(match[1])
+        genuine = record and hmac.compare_digest(record.digest, digest(key.encode()))
+        return record.info if record and genuine else None
+
+    async def list(self, tenant: str) -> list[KeyInfo]:
+        await self._catch_up()
+        found = (record.info for record in self._records.values() if record)
+        return sorted((key for key in found if key.tenant == tenant), key=lambda k: k.created_at)
+
+    async def create(self, tenant: str, wanted: NewKey, by: str | None = None) -> IssuedKey:
+        now = datetime.now(UTC)
+        info = KeyInfo(id=new_id(), tenant=tenant, created_at=now, created_by=by, **dict(wanted))
+        if info.expired(now):
+            raise Invalid("The key would have expired already. Choose a later time.")
+        if len(await self.list(tenant)) >= KEYS_PER_TENANT:
+            raise Invalid(f"A tenant may have {KEYS_PER_TENANT:,} keys. Revoke some first.")
+        key = f"hr_{info.id}_{secrets.token_hex(32)}"
+        record = _Record(info=info, digest=digest(key.encode()))
+        async with self._connection.jetstream() as jetstream:
+            await ensure_bucket(jetstream)
+            await key_value(jetstream, BUCKET).put(info.id, record.model_dump_json().encode())
+        return IssuedKey(key=key, **dict(info))
+
+    async def revoke(self, tenant: str, id: str) -> None:
+        if id not in {key.id for key in await self.list(tenant)}:
+            raise NotFound(f"The tenant {tenant} has no key of that id. See `handrail keys list`.")
+        async with self._connection.jetstream() as jetstream:
+            await key_value(jetstream, BUCKET).delete(id)
+        self._records[id] = None
+
+    async def _catch_up(self, seconds: float = 0) -> None:
+        """Have all that the bucket held that long ago."""
+        wanted = time.monotonic() - seconds
+        while self._read_at < wanted:
+            if self._reading is None or self._reading.done():
+                self._reading = asyncio.create_task(self._read())
+                self._reading.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await asyncio.shield(self._reading)
+
+    async def _read(self) -> None:
+        await asyncio.sleep(max(0, self._read_at + SPACING_SECONDS - time.monotonic()))
+        began = time.monotonic()
+        async with self._connection.jetstream() as jetstream:
+            try:
+                stream = await _api(jetstream, "INFO")
+            except NotFoundError:
+                self._records, self._version = {}, ("", 0)
+            else:
+                if "cluster" in stream and not stream["cluster"].get("leader"):
+                    raise Unavailable("The bucket of keys has no leader. Check nats-server.")
+                await self._follow(jetstream, stream["created"], stream["state"])
+        self._read_at = began
+
+    async def _follow(self, jetstream: JetStreamContext, made: str, state: dict[str, int]) -> None:
+        known, seq = self._version
+        if known == made and seq < state["last_seq"]:
+            changes, seq = await _since(jetstream, seq)
+            self._records |= changes
+        # A stream that was made anew or purged has lost records without a word.
+        if known != made or seq > state["last_seq"] or len(self._records) != state["messages"]:
+            self._records, seq = await _since(jetstream, 0)
+        self._version = made, seq
+
+
+async def ensure_bucket(jetstream: JetStreamContext) -> None:
+    """One that exists is left as it is. A new one has as many replicas as the log."""
+    with suppress(NotFoundError):
+        await jetstream.stream_info(KEY_STREAM)
+        return
+    config = StreamConfig(
+        name=KEY_STREAM,
+        subjects=[f"{_PREFIX}>"],
+        storage=StorageType.FILE,
+        discard=DiscardPolicy.NEW,
+        max_msgs_per_subject=1,
+        allow_rollup_hdrs=True,
+        allow_direct=False,
+        num_replicas=(await jetstream.stream_info(subjects.STREAM)).config.num_replicas,
+    )
+    await jetstream.add_stream(config)
+
+
+async def _since(jetstream: JetStreamContext, seq: int) -> tuple[dict[str, _Record | None], int]:
+    records: dict[str, _Record | None] = {}
+    while True:
+        try:
+            answer = await _api(jetstream, "MSG.GET", seq=seq + 1, next_by_subj=f"{_PREFIX}>")
+        except NotFoundError:
+            return records, seq
+        message = answer["message"]
+        id, seq = message["subject"].removeprefix(_PREFIX), message["seq"]
+        try:
+            records[id] = _Record.model_validate_json(b64decode(message.get("data", "")))
+        except ValidationError:  # the mark of a deletion, or garbage
+            records[id] = None
+
+
+async def _api(jetstream: JetStreamContext, call: str, **body: object) -> dict[str, Any]:
+    subject, data = f"$JS.API.STREAM.{call}.{KEY_STREAM}", json.dumps(body).encode()
+    return await jetstream._api_request(subject, data, REQUEST_SECONDS)

@@ -1,0 +1,91 @@
+"""`keys create`, `keys list` and `keys revoke`."""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from typing import Protocol
+
+from handrail._cli import logs
+from handrail._cli.safe import printable
+from handrail._settings import load
+from handrail._stack.bus import open_bus
+from handrail._stack.gateway import Gateway
+from handrail._stack.keys import known_api_key
+from handrail_bus.keyring import Keyring
+from handrail_schemas.access import IssuedKey, KeyInfo, NewKey
+from handrail_schemas.errors import Invalid
+
+
+class _Keys(Protocol):
+    async def create(self, wanted: NewKey) -> IssuedKey: ...
+    async def list(self) -> list[KeyInfo]: ...
+    async def revoke(self, id: str) -> None: ...
+
+
+class _OnTheBus:
+    def __init__(self, keyring: Keyring, tenant: str) -> None:
+        self._keyring, self._tenant = keyring, tenant
+
+    async def create(self, wanted: NewKey) -> IssuedKey:
+        return await self._keyring.create(self._tenant, wanted)
+
+    async def list(self) -> list[KeyInfo]:
+        return await self._keyring.list(self._tenant)
+
+    async def revoke(self, id: str) -> None:
+        await self._keyring.revoke(self._tenant, id)
+
+
+async def create(name: str, role: str, days: int | None, tenant: str | None, json: bool) -> int:
+    expiry = datetime.now(UTC) + timedelta(days=days) if days else None
+    wanted = NewKey.model_validate({"name": name, "role": role.lower(), "expires_at": expiry})
+    async with _keys(tenant) as keys:
+        issued = await keys.create(wanted)
+    print(issued.model_dump_json() if json else printable(issued.key))
+    said = f"Made the {issued.role} key {issued.id} of the tenant {issued.tenant}."
+    print(printable(f"{said} It is not shown again."), file=sys.stderr)
+    return 0
+
+
+async def list_keys(tenant: str | None, json: bool) -> int:
+    async with _keys(tenant) as keys:
+        found = await keys.list()
+    if json:
+        for key in found:
+            print(key.model_dump_json())
+    elif found:
+        print(f"{'ID':18}{'ROLE':9}{'CREATED':12}{'EXPIRES':12}NAME")
+        for key in found:
+            ends = f"{key.expires_at:%Y-%m-%d}" if key.expires_at else "never"
+            ends = "expired" if key.expired(datetime.now(UTC)) else ends
+            made = f"{key.created_at:%Y-%m-%d}"
+            print(printable(f"{key.id:18}{key.role:9}{made:12}{ends:12}{key.name}"))
+    else:
+        print("There are no keys yet, apart from HANDRAIL_API_KEY.")
+    return 0
+
+
+async def revoke(id: str, tenant: str | None) -> int:
+    async with _keys(tenant) as keys:
+        await keys.revoke(id)
+    print(f"Revoked {id}.")
+    return 0
+
+
+@asynccontextmanager
+async def _keys(tenant: str | None) -> AsyncIterator[_Keys]:
+    settings, whose = load(), load(tenant=tenant).tenant
+    logs.to_file(settings.home)
+    if not settings.url:
+        async with open_bus(settings) as bus:
+            yield _OnTheBus(Keyring(bus.log.connection), whose)
+    elif tenant:
+        raise Invalid(
+            "Through a gateway, the tenant is that of your key. "
+            "Leave out --tenant, or unset HANDRAIL_URL to use the bus."
+        )
+    else:
+        key = known_api_key(settings, settings.url)
+        async with aclosing(Gateway(settings.url, key)) as gateway:
+            yield gateway.keys

@@ -1,0 +1,85 @@
+"""Who a key belongs to. A route reaches a tenant's data only through its caller."""
+
+import asyncio
+import hmac
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import Depends
+from starlette.requests import HTTPConnection
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.keyring import Keyring
+from handrail_gateway.config import GatewayConfig, Tenant
+from handrail_gateway.refusal import Refusal
+from handrail_schemas.access import Role
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.values import digest
+
+CONFIGURED = "HANDRAIL_API_KEY"
+"""In place of that key's id."""
+RECHECK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Caller:
+    key: str = field(repr=False)
+    key_id: str
+    role: Role
+    tenant_name: str
+    tenant: Tenant
+
+
+class Callers:
+    def __init__(self, config: GatewayConfig, keyring: Keyring) -> None:
+        self._config = config
+        self._keyring = keyring
+        self._configured = digest(config.api_key.encode())
+
+    async def identify(self, key: str) -> Caller:
+        """Raises Refusal."""
+        # Digests are compared, so that the time does not tell the key's length either.
+        if hmac.compare_digest(digest(key.encode("latin-1")), self._configured):
+            return self._caller(key, CONFIGURED, "admin", self._config.api_key_tenant)
+        try:
+            info = await self._keyring.identify(key)
+        except Unavailable:
+            # Its message is about the bus, and whoever asks is still a stranger.
+            raise Refusal(503, "The gateway cannot check keys now. Try again shortly.") from None
+        if info is None:
+            advice = "Send `Authorization: Bearer KEY`."
+            raise Refusal(401, f"The key is wrong, revoked or missing. {advice}")
+        if info.expired(datetime.now(UTC)):
+            raise Refusal(401, "The key has expired. Ask an admin for a new one.")
+        return self._caller(key, info.id, info.role, info.tenant)
+
+    async def until_refused(self, caller: Caller) -> Refusal:
+        while True:
+            await asyncio.sleep(RECHECK_SECONDS)
+            try:
+                await self.identify(caller.key)
+            except Refusal as refusal:
+                return refusal
+
+    def _caller(self, key: str, id: str, role: Role, tenant: str) -> Caller:
+        if tenant not in self._config.tenants:
+            raise Refusal(
+                403,
+                f"The key is for the tenant {tenant}, which this gateway does not serve. "
+                "Add it to HANDRAIL_TENANTS on every service.",
+            )
+        return Caller(key, id, role, tenant, self._config.tenants[tenant])
+
+
+async def _caller(request: HTTPConnection) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
+async def _conversations(request: HTTPConnection) -> Conversations:
+    return (await _caller(request)).tenant.conversations
+
+
+Who = Annotated[Caller, Depends(_caller)]
+Theirs = Annotated[Conversations, Depends(_conversations)]

@@ -1,0 +1,29 @@
+"""What a gateway is told by its operator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from handrail_bus.conversations import Conversations
+from handrail_schemas.payloads import Created
+
+
+@dataclass(frozen=True)
+class Tenant:
+    conversations: Conversations
+    make_settings: Callable[[dict[str, Any]], Created]
+    """Completes the settings that a client gave with this installation's, or raises Invalid."""
+
+
+@dataclass(frozen=True)
+class GatewayConfig:
+    tenants: Mapping[str, Tenant]
+    api_key: str = field(repr=False)
+    api_key_tenant: str
+    hosts: Sequence[str]
+    """Patterns of the names that it answers to, beside addresses and `localhost`."""
+    exposed: bool
+    """It listens beyond loopback."""
+    origins: Sequence[str]
+    requests_per_minute: int
+    sockets_per_key: int

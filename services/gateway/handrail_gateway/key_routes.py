@@ -1,0 +1,34 @@
+"""The routes by which an admin manages its own tenant's keys."""
+
+from fastapi import APIRouter
+
+from handrail_bus.keyring import Keyring
+from handrail_bus.logs import logger
+from handrail_gateway.callers import Who
+from handrail_gateway.roles import needs
+from handrail_schemas.access import IssuedKey, KeyList, NewKey
+
+
+def add_key_routes(router: APIRouter, keyring: Keyring) -> None:
+    @router.post("/keys", status_code=201)
+    @needs("admin")
+    async def create_key(caller: Who, body: NewKey) -> IssuedKey:
+        """Make a key. This answer is the only one that holds it."""
+        issued = await keyring.create(caller.tenant_name, body, caller.key_id)
+        logger.info(
+            "made a key", tenant=issued.tenant, id=issued.id, role=issued.role, by=caller.key_id
+        )
+        return issued
+
+    @router.get("/keys")
+    @needs("admin")
+    async def list_keys(caller: Who) -> KeyList:
+        """Those that are not revoked, oldest first."""
+        return KeyList(keys=await keyring.list(caller.tenant_name))
+
+    @router.delete("/keys/{key_id}", status_code=204)
+    @needs("admin")
+    async def revoke_key(caller: Who, key_id: str) -> None:
+        """Within seconds every gateway refuses the key, and closes its WebSockets."""
+        await keyring.revoke(caller.tenant_name, key_id)
+        logger.info("revoked a key", tenant=caller.tenant_name, id=key_id, by=caller.key_id)
