@@ -1,3 +1,6 @@
+from contextlib import nullcontext
+from dataclasses import replace
+
 import pytest
 
 from handrail_agent.endpoint import BadModelSettings, ModelConfig, resolve
@@ -46,3 +49,31 @@ def test_a_key_goes_only_where_it_was_configured_to(config, settings, expected, 
 def test_settings_that_cannot_work(config, settings, cause):
     with pytest.raises(BadModelSettings, match=cause):
         endpoint(config, **settings)
+
+
+@pytest.mark.parametrize(
+    ("config", "allowed", "settings", "works"),
+    [
+        (LOCAL, [], {}, True),
+        (LOCAL, [], {"model": "openai/other", "base_url": OURS + "/"}, True),
+        (LOCAL, [], {"base_url": THEIRS}, False),
+        (LOCAL, [], {"base_url": OURS + "/../admin"}, False),
+        (LOCAL, [], {"model": "ollama/m"}, False),
+        (LOCAL, [], {"model": "bedrock/m", "base_url": OURS}, False),
+        (LOCAL, [THEIRS], {"model": "anthropic/m", "base_url": THEIRS}, True),
+        (LOCAL, [THEIRS], {"base_url": THEIRS + "x"}, False),
+        (LOCAL, ["anthropic"], {"model": "anthropic/m"}, True),
+        (LOCAL, ["anthropic"], {"model": "anthropic/m", "base_url": THEIRS}, False),
+        (HOSTED, [], {"model": "anthropic/other"}, True),
+        (HOSTED, [], {"model": "gpt-4o"}, False),
+        (ModelConfig(), [], {"model": "openai/m"}, False),
+    ],
+)
+def test_a_conversation_keeps_to_the_endpoints_that_are_allowed(config, allowed, settings, works):
+    with nullcontext() if works else pytest.raises(BadModelSettings, match="MODEL_ENDPOINTS"):
+        endpoint(replace(config, allowed=allowed), **settings)
+
+
+def test_an_endpoint_cannot_hide_in_the_models_name():
+    with pytest.raises(BadModelSettings, match="cannot hold a URL"):
+        endpoint(HOSTED, model=f"huggingface/{THEIRS}")

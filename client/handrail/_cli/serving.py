@@ -1,43 +1,46 @@
 """`up`, `serve` and `rebuild`."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from handrail._cli import logs
 from handrail._cli.safe import printable
 from handrail._settings import Settings, load
-from handrail._stack.bus import data_folder, open_bus
+from handrail._stack.bus import data_folder
 from handrail._stack.exporting import exporting
 from handrail._stack.health import probed
 from handrail._stack.services import SERVICES, Post, database, listen
+from handrail._stack.tenants import open_buses, staff
 from handrail_bus.logs import logger
 from handrail_schemas.limits import DRAIN_SECONDS
 
 
 async def up(port: int | None) -> int:
     settings = load(port=port, host="127.0.0.1")
-    return await _serve(settings, list(SERVICES), settings.roots_for_up())
+    return await _serve(settings, list(SERVICES), Settings.roots_for_up)
 
 
 async def serve(service: str, host: str | None, port: int | None) -> int:
     settings = load(host=host, port=port)
-    return await _serve(settings, [service], settings.workspace_root)
+    return await _serve(settings, [service], Settings.roots_for_serve)
 
 
 async def rebuild() -> int:
     from handrail_persister import service
 
     settings = load()
-    async with open_bus(settings) as bus:
+    async with open_buses(settings) as buses:
         with data_folder(settings.home):
-            seq = await service.rebuild(bus.log, database(settings))
+            seq = max([await service.rebuild(bus.log, database(settings)) for bus in buses])
     print(f"The database is rebuilt, up to sequence {seq}.")
     return 0
 
 
-async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) -> int:
+async def _serve(
+    settings: Settings, names: list[str], roots: Callable[[Settings], list[Path]]
+) -> int:
     logs.to_stderr()
     async with AsyncExitStack() as exits:
         exits.enter_context(exporting("handrail" if len(names) > 1 else f"handrail-{names[0]}"))
@@ -45,19 +48,24 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
         if "gateway" in names:
             listener = exits.enter_context(listen(settings.host, settings.port))
         health = await exits.enter_async_context(probed(settings.host, settings.health_port))
-        bus = await exits.enter_async_context(open_bus(settings))
-        post = Post(
-            bus.log,
-            settings,
-            roots=roots,
-            together=len(names) > 1,
-            listener=listener,
-            drain_seconds=DRAIN_SECONDS,
-        )
-        running = [await exits.enter_async_context(AsyncExitStack()) for _ in names]
-        for name, service in zip(names, running, strict=True):
-            await service.enter_async_context(SERVICES[name](post))
-        health.connection = bus.log.connection
+        buses = await exits.enter_async_context(open_buses(settings))
+        posts = [
+            Post(
+                bus.log,
+                settings.for_tenant(bus.log.tenant),
+                roots=roots(settings.for_tenant(bus.log.tenant)),
+                together=len(names) > 1,
+                listener=listener,
+                drain_seconds=DRAIN_SECONDS,
+            )
+            for bus in buses
+        ]
+        running: list[AsyncExitStack] = []
+        for name in names:
+            for service in staff(name, posts, settings):
+                running.append(await exits.enter_async_context(AsyncExitStack()))
+                await running[-1].enter_async_context(service)
+        health.connection = buses[0].log.connection
 
         lines = [f"Handrail is ready: {', '.join(names)}."]
         if listener:
@@ -67,12 +75,19 @@ async def _serve(settings: Settings, names: list[str], roots: Sequence[Path]) ->
                 f"  Gateway     http://{host}:{listener.getsockname()[1]}",
                 f"  Its key     in {key}",
             ]
+            if settings.tenant not in settings.served_tenants:
+                lines[-1] += f", but refused: HANDRAIL_TENANTS lacks {settings.tenant}"
+        if settings.tenants:
+            lines.append(f"  Tenants     {', '.join(settings.served_tenants)}")
+            if settings.shared and settings.sandbox == "local":
+                lines[-1] += ", who can read each other's files, as there is no sandbox"
         if "runtime" in names:
-            where = ", ".join(map(str, roots)) or "none until HANDRAIL_WORKSPACE_ROOT is set"
+            folders = [str(root) for post in posts for root in post.roots or ()]
+            where = ", ".join(folders) or "none until HANDRAIL_WORKSPACE_ROOT is set"
             lines.append(f"  Workspaces  {where}")
         print(printable("\n".join(lines)), flush=True)
         with suppress(asyncio.CancelledError):  # being told to stop is how a server ends well
-            await bus.watchdog()
+            await buses[0].watchdog()
         health.draining = True
         logger.info("stopping once the work in hand is done; a second signal stops at once")
         await asyncio.gather(*(service.aclose() for service in running))  # so they drain together

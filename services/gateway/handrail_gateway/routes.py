@@ -102,7 +102,7 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         settings_of(state)
         return EventPage(events=page, more=False)
 
-    @router.post("/conversations/{id}/events", status_code=201)
+    @router.post("/conversations/{id}/events", status_code=201, responses={200: {"model": Event}})
     @needs("operate")
     async def post_event(
         conversations: Theirs, id: str, body: NewEvent, response: Response

@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+
+from handrail._settings import load
+from handrail._stack.services import Post
+from handrail._stack.tenants import staff
+from handrail_schemas.errors import Invalid
+
+
+@pytest.mark.parametrize(
+    ("tenants", "listed", "allowed", "root"),
+    [
+        (None, None, None, "/w"),
+        ("a,a", None, None, "/w"),
+        (None, "anthropic", ["anthropic"], "/w"),
+        ("a,b", None, [], "/w/a"),
+        ("a,b", "http://m.test/v1,gemini", ["http://m.test/v1", "gemini"], "/w/a"),
+        ("a,b", "*", None, "/w/a"),
+    ],
+)
+def test_several_tenants_narrow_the_defaults(tenants, listed, allowed, root):
+    settings = load(tenants=tenants, model_endpoints=listed, workspace_root="/w").for_tenant("a")
+    assert settings.allowed_endpoints() == allowed
+    assert settings.roots_for_serve() == settings.roots_for_up() == [Path(root)]
+
+
+@pytest.mark.parametrize(
+    ("roots", "cause"), [("/opt/work", "Every sandbox can read"), ("/w:/w/a", "another tenant's")]
+)
+def test_a_runtime_does_not_start_on_folders_that_tenants_would_share(roots, cause):
+    settings = load(tenants="a,b", workspace_root=roots)
+    posts = [Post(None, s, roots=s.roots_for_serve()) for s in map(settings.for_tenant, "ab")]
+    with pytest.raises(Invalid, match=cause):
+        staff("runtime", posts, settings)

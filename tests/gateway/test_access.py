@@ -1,0 +1,163 @@
+"""Each route in the application's own table, against each kind of caller."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+from fastapi import FastAPI
+
+from handrail_gateway import roles, service
+from handrail_gateway.config import GatewayConfig, Tenant
+from handrail_schemas.events import Body, Cost
+from tests.support.gateway import ask, site
+
+ROLES = ["observe", "operate", "admin"]
+WORD = "zebra"
+MESSAGE = {"kind": "message", "payload": {"text": "Go on."}}
+
+
+@dataclass
+class Case:
+    role: str
+    how: dict = field(default_factory=dict)
+
+
+CASES = {
+    "POST conversations": Case("operate", {"json": {}}),
+    "GET conversations": Case("observe", {"params": {"search": WORD}}),
+    "GET conversations/{id}": Case("observe"),
+    "GET conversations/{id}/events": Case("observe"),
+    "POST conversations/{id}/events": Case("operate", {"json": MESSAGE}),
+    "PUT conversations/{id}/secrets/{name}": Case("operate", {"json": {"value": "made-up-value"}}),
+    "WS conversations/{id}/stream": Case("observe"),
+    "GET cost": Case("observe"),
+    "GET folder": Case("observe", {"params": {"path": "/nowhere", "folder_id": "0"}}),
+    "POST blobs": Case("operate", {"data": b"more"}),
+    "GET blobs/{digest}": Case("observe"),
+    "POST keys": Case("admin", {"json": {"name": "new", "role": "observe"}}),
+    "GET keys": Case("admin"),
+    "DELETE keys/{key_id}": Case("admin"),
+}
+
+
+def unserved_app():
+    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), None)
+    return service.create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1))
+
+
+ROUTES = [
+    f"{method} {route.path.removeprefix('/api/v1/')}"
+    for route in unserved_app().routes
+    if route.path not in ("/alive", "/ready", "/openapi.json")
+    for method in getattr(route, "methods", ["WS"])
+]
+
+
+async def attempt(http, method, path, **how):
+    if method != "WS":
+        return await ask(http, method, path, **how)
+    try:
+        async with http.ws_connect(path) as socket:
+            return 200, await socket.receive_json()
+    except aiohttp.WSServerHandshakeError as error:
+        return error.status, None
+
+
+@pytest.fixture
+async def shared():
+    async with site("persister", "runtime", tenants="ours,theirs") as shared:
+        yield shared
+
+
+@pytest.fixture
+async def ours(shared):
+    """One of each thing that a path can name."""
+    http = shared.client((key := await shared.key("ours")).key)
+    id = (await ask(http, "POST", "conversations", json={}))[1]["id"]
+    log = shared.logs["ours"]
+    for actor, kind, payload, cost in [
+        ("user", "message", {"text": WORD}, None),
+        ("agent", "message", {"turn": 1, "heard": 1, "model": WORD}, Cost(input_tokens=7)),
+    ]:
+        body = Body(schema_version=1, idempotency_key=kind, payload=payload, cost=cost)
+        await log.append(id, actor, kind, body)
+    digest = (await ask(http, "POST", "blobs", data=WORD.encode()))[1]["digest"]
+    return {"id": id, "digest": digest, "key_id": key.id, "name": "TOKEN"}
+
+
+def test_no_case_is_for_a_route_that_has_gone():
+    assert sorted(CASES) == sorted(ROUTES)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_only_the_right_key_gets_through(route, shared, ours):
+    case, (method, template) = CASES[route], route.split()
+
+    async def answer(key):
+        return await attempt(shared.client(key), method, template.format(**ours), **case.how)
+
+    def shown(body):
+        return [each for each in (WORD, ours["id"], ours["key_id"]) if each in repr(body)]
+
+    revoked, real = await shared.key("ours"), await shared.key("ours")
+    assert (await ask(shared.client(real.key), "DELETE", f"keys/{revoked.id}"))[0] == 204
+    forged = real.key[:-64] + "0" * 64
+    for key in (None, "wrong", forged, revoked.key):
+        assert (await answer(key))[0] == 401
+    assert (await answer((await shared.key("unserved")).key))[0] == 403
+    for role in ROLES[: ROLES.index(case.role)]:
+        assert (await answer((await shared.key("ours", role)).key))[0] == 403
+
+    status, theirs = await answer((await shared.key("theirs")).key)
+    names_ours = re.search("{(id|digest|key_id)}", template)
+    assert status == 404 if names_ours else (status < 300 and not shown(theirs))
+
+    status, body = await answer((await shared.key("ours", case.role)).key)
+    assert status < 300, body
+    if method in ("GET", "WS") and template != "folder":
+        assert shown(body)
+
+
+async def test_another_tenants_things_cannot_be_named_indirectly(shared, ours):
+    mine, theirs = [shared.client((await shared.key(each)).key) for each in ("ours", "theirs")]
+    for method, path, how, refusal in [
+        ("GET", f"conversations/{ours['id'][:6]}?prefix=true", {}, 404),
+        ("GET", f"conversations/{ours['id']}?prefix=true", {}, 404),
+        ("POST", "conversations", {"json": {"upload": ours["digest"]}}, 422),
+    ]:
+        assert (await ask(theirs, method, path, **how))[0] == refusal
+        assert (await ask(mine, method, path, **how))[0] < 300
+    costs = [await ask(http, "GET", f"cost?conversation={ours['id']}") for http in (mine, theirs)]
+    assert [cost["total"]["input_tokens"] for _, cost in costs] == [7, 0]
+
+
+async def test_live_frames_stay_with_their_tenant_even_under_the_same_id(shared, ours):
+    id, log = ours["id"], shared.logs["theirs"]
+    body = Body(schema_version=1, idempotency_key="created", payload={"workspace": "/w"})
+    after = await log.append(id, "user", "created", body)
+    http = shared.client((await shared.key("theirs")).key)
+    async with http.ws_connect(f"conversations/{id}/stream") as socket:
+        assert (await socket.receive_json())["seq"] == after
+        for tenant in ("ours", "theirs"):
+            frame = json.dumps({"type": "text", "work": "think:1", "text": tenant})
+            await log.connection.publish(f"handrail_live.{tenant}.{id}", frame.encode())
+        assert (await socket.receive_json())["text"] == "theirs"
+
+
+@pytest.mark.parametrize("kind", ["get", "websocket"])
+def test_a_route_without_a_role_stops_the_start(kind, monkeypatch):
+    def add_careless_route(router, _):
+        getattr(router, kind)("/careless")(lambda: None)
+
+    monkeypatch.setattr(service, "add_key_routes", add_careless_route)
+    with pytest.raises(TypeError, match=r"careless.*declares no role"):
+        unserved_app()
+
+
+def test_a_route_that_is_added_after_the_start_is_for_admins():
+    app = FastAPI()
+    app.get("/late")(lambda: None)
+    assert roles.needed(app.routes, {"type": "http", "method": "GET", "path": "/late"}) == "admin"

@@ -1,0 +1,120 @@
+"""Generated requests against a real gateway.
+
+Only the gateway and the persister run, and neither connects to anything but the test's bus. So a
+host or a folder that a request names is only ever stored.
+"""
+
+import asyncio
+import json
+import os
+import sys
+from base64 import b64encode
+from urllib.parse import quote
+
+import pytest
+from yarl import URL
+
+from handrail_bus import sealing
+from handrail_bus.queries import answering
+from handrail_schemas import subjects
+from handrail_schemas.transient import FolderAnswer, SealingKey
+from tests.support.gateway import ask, site
+
+CONFIG = """
+[parameters]
+"path.id" = "{id}"
+"path.digest" = "{digest}"
+"path.key_id" = "{key_id}"
+"""
+ODD = ["\0", "a\0b", "\ud800", "9" * 30, "9" * 5000, "-1", "1e999", "%", "*", ">", "a b", "\r\n"]
+
+
+@pytest.fixture
+async def served():
+    async def key(_):
+        return SealingKey(public=b64encode(sealing.public_half(bytes(32))).decode())
+
+    async def folder(_):
+        return FolderAnswer(in_place=False)
+
+    async with site("persister", requests_per_minute=10**6) as served:
+        for answer in (key, folder):  # the runtime's part, so that a 503 too is a failure
+            subject = subjects.query("default", answer.__name__)
+            await served.exits.enter_async_context(
+                answering(served.logs["default"].connection, subject, answer)
+            )
+        yield served
+
+
+@pytest.fixture
+async def real(served):
+    http = served.client("key")
+    return {
+        "id": (await ask(http, "POST", "conversations", json={"task": "Wait."}))[1]["id"],
+        "digest": (await ask(http, "POST", "blobs", data=b"blob"))[1]["digest"],
+        "key_id": (await served.key()).id,
+        "name": "TOKEN",
+    }
+
+
+@pytest.mark.e2e
+async def test_schemathesis_finds_no_server_error(served, real, tmp_path):
+    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(**real))
+    process = await asyncio.create_subprocess_exec(
+        os.path.join(os.path.dirname(sys.executable), "schemathesis"),
+        *("run", f"{served.url}/openapi.json", "--seed=1", "--max-examples=25"),
+        *("--phases=coverage,fuzzing", "--checks=not_a_server_error,response_schema_conformance"),
+        *("--generation-database=none", "--no-color", "--max-redirects=0"),
+        f"--header=Authorization: Bearer {(await served.key()).key}",
+        cwd=tmp_path,
+        env={},
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+    try:
+        output = (await process.communicate())[0].decode()
+    finally:
+        if process.returncode is None:
+            process.kill()
+    assert process.returncode == 0, output
+    _, page = await ask(served.client("key"), "GET", f"conversations/{real['id']}/events")
+    assert "pause" in {event["kind"] for event in page["events"]}  # so it got past the guard
+
+
+async def test_odd_text_in_each_parameter_and_field(served, real):
+    http = served.client("key")
+    _, spec = await ask(http, "GET", "/openapi.json")
+    sound = {
+        "NewConversation": {},
+        "NewEvent": {"kind": "message", "payload": {"text": "a"}},
+        "SecretValue": {"value": "made-up-value"},
+        "NewKey": {"name": "a", "role": "observe"},
+    }
+
+    def requests(path, operation):
+        parameters = operation.get("parameters", [])
+        query = {each["name"]: "a" for each in parameters if each["required"]}
+        body = operation.get("requestBody", {}).get("content", {}).get("application/json")
+        model = body and body["schema"]["$ref"].rpartition("/")[2]
+        for name in (each["name"] for each in parameters):
+            for odd in ODD:
+                odd = {name: quote(odd, safe="", errors="surrogatepass")}
+                pairs = [f"{k}={v}" for k, v in (query | odd).items() if k not in real]
+                yield f"{path.format(**real | odd)}?{'&'.join(pairs)}", json.dumps(sound.get(model))
+        for name in spec["components"]["schemas"][model]["properties"] if model else ():
+            values = [*ODD, 10**30, *([odd] for odd in ODD[:3]), *({o: o} for o in ODD[:3])]
+            values += ["/\0", "9999-12-31T23:59:59-23:59", "0001-01-01T00:00:00+23:59"]
+            for value in values:
+                yield path.format(**real), json.dumps(sound[model] | {name: value})
+
+    headers, failures = {"Content-Type": "application/json"}, []
+    for path, operations in spec["paths"].items():
+        for method, operation in operations.items():
+            for target, data in requests(path, operation):
+                url = URL(served.url + target, encoded=True)
+                status, answer = await ask(http, method, url, data=data, headers=headers)
+                if status >= 500:
+                    failures.append((method, target[:100], data[:100], answer))
+    assert failures == []
+    for path in ("conversations", "keys"):
+        assert (await ask(http, "GET", path))[0] == 200

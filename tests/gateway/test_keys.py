@@ -1,0 +1,129 @@
+import asyncio
+import time
+from datetime import UTC, datetime, timedelta
+
+import aiohttp
+import pytest
+from nats.js.api import StorageType
+
+from handrail._stack.gateway import Gateway
+from handrail_bus import connection, keyring
+from handrail_bus.keyring import KEY_STREAM, Keyring
+from handrail_schemas.access import NewKey
+from handrail_schemas.errors import HandrailError, Invalid, Unavailable
+from handrail_schemas.state import State
+from tests.support.bus import through_proxy
+from tests.support.gateway import ask, bearer, site
+from tests.support.waiting import eventually
+
+WANTED = NewKey(name="test", role="observe")
+
+
+@pytest.fixture
+async def one():
+    async with site() as one:
+        yield one
+
+
+@pytest.fixture
+async def conversation(one):
+    return (await ask(one.client("key"), "POST", "conversations", json={}))[1]["id"]
+
+
+async def test_a_key_is_shown_once_and_stored_as_a_digest(one, log):
+    admin = one.client("key")
+    _, issued = await ask(admin, "POST", "keys", json={"name": "CI", "role": "operate"})
+    key = issued.pop("key")
+    assert (issued["tenant"], issued["created_by"]) == ("default", "HANDRAIL_API_KEY")
+    assert await ask(admin, "GET", "keys") == (200, {"keys": [issued]})
+    async with log.connection.jetstream() as jetstream:
+        config = (await jetstream.stream_info(KEY_STREAM)).config
+        stored = (await jetstream.get_msg(KEY_STREAM, 1)).data.decode()
+    assert (config.storage, config.allow_direct) == (StorageType.FILE, False)
+    assert (issued["id"] in stored, key[-64:] in stored) == (True, False)
+
+
+async def test_another_replica_takes_a_key_at_once_and_drops_it_in_seconds(one, conversation):
+    path, admin = f"conversations/{conversation}", one.client("key")
+    async with site() as other:
+        assert (await ask(other.client((await one.key()).key), "GET", path))[0] == 200
+        _, issued = await ask(admin, "POST", "keys", json=WANTED.model_dump())
+        http = other.client(issued["key"])
+        async with http.ws_connect(f"{path}/stream") as socket:
+            await socket.receive_json()
+            await ask(admin, "DELETE", f"keys/{issued['id']}")
+            closing = await socket.receive(timeout=5)
+        assert (closing.type, closing.data) == (aiohttp.WSMsgType.CLOSE, 1008)
+        assert (await ask(http, "GET", path))[0] == 401
+
+
+async def test_a_client_that_watches_is_told_when_its_key_expires(one, conversation):
+    issued = await one.key(expires_at=datetime.now(UTC) + timedelta(seconds=3))
+    client = Gateway(one.url, issued.key)
+    one.exits.push_async_callback(client.aclose)
+    items = client.watch(State(conversation))
+    assert (await anext(items)).kind == "created"
+    with pytest.raises(HandrailError, match="refused the key"):
+        await anext(items)
+    status, problem = await ask(one.client(issued.key), "GET", "keys")
+    assert (status, "has expired" in problem["detail"]) == (401, True)
+
+
+async def test_the_configured_key_is_of_its_tenant_alone():
+    async with site(tenant="b", tenants="a,b") as both, site(tenant="b", tenants="a") as without:
+        _, issued = await ask(both.client("key"), "POST", "keys", json=WANTED.model_dump())
+        status, problem = await ask(without.client("key"), "GET", "keys")
+    assert (issued["tenant"], status) == ("b", 403)
+    assert "tenant b, which this gateway does not serve" in problem["detail"]
+
+
+async def test_bad_keys_share_their_reads_of_the_bucket(one, log):
+    await one.key()
+    http, reads, began = one.client(None), [], time.monotonic()
+    async with log.connection.subscribe(f"$JS.API.STREAM.INFO.{KEY_STREAM}", reads.append):
+        await log.last_seq()  # so the subscription is in place
+        keys = [f"hr_{n:016x}_{'0' * 64}" for n in range(1000)]
+        answers = await asyncio.gather(*(ask(http, "GET", "keys", headers=bearer(k)) for k in keys))
+    assert {status for status, _ in answers} == {401}
+    assert 0 < len(reads) <= min(250, 1 + (time.monotonic() - began) / keyring.SPACING_SECONDS)
+
+
+async def test_no_key_is_taken_while_the_bucket_cannot_be_read(bus, monkeypatch):
+    monkeypatch.setattr(connection, "REQUEST_SECONDS", 1)
+    async with through_proxy(bus) as (log, proxy):
+        ring = Keyring(log.connection)
+        issued = await ring.create("default", WANTED)
+        assert await ring.identify(issued.key)
+        proxy.refusing = True
+        proxy.cut()
+
+        async def refused():
+            return not await ring.identify(issued.key)
+
+        with pytest.raises(Unavailable):
+            await eventually(refused)
+        proxy.refusing = False
+        await eventually(lambda: log.connection.connected)
+        assert await ring.identify(issued.key)
+
+
+@pytest.mark.parametrize("wipe", ["purge_stream", "delete_stream"])
+async def test_a_bucket_that_is_wiped_takes_its_keys_with_it(log, wipe):
+    reader = Keyring(log.connection)
+    await reader.create("default", WANTED)
+    assert len(await reader.list("default")) == 1
+    async with log.connection.jetstream() as jetstream:
+        await getattr(jetstream, wipe)(KEY_STREAM)
+    new = await Keyring(log.connection).create("default", WANTED)
+    assert [key.id for key in await reader.list("default")] == [new.id]
+
+
+async def test_a_tenant_has_only_so_many_keys(log, monkeypatch):
+    monkeypatch.setattr(keyring, "KEYS_PER_TENANT", 1)
+    ring = Keyring(log.connection)
+    first = await ring.create("a", WANTED)
+    await ring.create("b", WANTED)
+    with pytest.raises(Invalid, match="Revoke some"):
+        await ring.create("a", WANTED)
+    await ring.revoke("a", first.id)
+    await ring.create("a", WANTED)

@@ -1,0 +1,58 @@
+"""Real gateways for several tenants, and their clients."""
+
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+
+from handrail._settings import load
+from handrail._stack.services import Post, listen
+from handrail._stack.tenants import open_buses, staff
+from handrail_bus.keyring import Keyring
+from handrail_bus.log import Log
+from handrail_schemas.access import NewKey
+
+
+async def ask(http, method, path, **how):
+    async with http.request(method, path, **how) as response:
+        is_json = response.content_type == "application/json" and response.status != 204
+        return response.status, await (response.json() if is_json else response.read())
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+@dataclass
+class Site:
+    url: str
+    logs: dict[str, Log]
+    exits: AsyncExitStack
+
+    @property
+    def keyring(self):
+        return Keyring(next(iter(self.logs.values())).connection)
+
+    async def key(self, tenant="default", role="admin", **more):
+        return await self.keyring.create(tenant, NewKey(name="test", role=role, **more))
+
+    def client(self, key):
+        http = aiohttp.ClientSession(f"{self.url}/api/v1/", headers=bearer(key) if key else {})
+        self.exits.push_async_callback(http.close)
+        return http
+
+
+@asynccontextmanager
+async def site(*services, **flags):
+    """A gateway, with connections of its own to the test's bus. HANDRAIL_API_KEY is `key`."""
+    settings = load(api_key="key", **flags)
+    async with AsyncExitStack() as exits:
+        listener = exits.enter_context(listen("127.0.0.1", 0))
+        logs = {
+            bus.log.tenant: bus.log for bus in await exits.enter_async_context(open_buses(settings))
+        }
+        posts = [Post(log, settings.for_tenant(t), listener=listener) for t, log in logs.items()]
+        for name in ("gateway", *services):
+            for service in staff(name, posts, settings):
+                await exits.enter_async_context(service)
+        yield Site(f"http://127.0.0.1:{listener.getsockname()[1]}", logs, exits)
