@@ -51,6 +51,8 @@ class Custody:
 
     async def folder(self) -> Path:
         """Where the files are on this host, once they are."""
+        if self._folder and Path(os.path.realpath(self._folder)) != self._folder:
+            self._folder = None  # a link has taken its place, and may lead out of the roots
         while self._folder is None:
             self._folder = self._find()
             if self._folder is None:
