@@ -1,4 +1,4 @@
-"""Copies the log and every tenant's blobs while the services run.
+"""Copies the log, every tenant's blobs and the digests of the gateway's keys, while the services run.
 
 A blob is stored before the event that names it, and is never removed. So blobs that are copied
 after the log include all that it names.
@@ -9,8 +9,13 @@ from typing import IO
 
 from handrail_bus import archive, snapshots
 from handrail_bus.connection import Connection
+from handrail_bus.keyring import KEY_STREAM
 from handrail_bus.streams import is_blob_stream
 from handrail_schemas import __version__, subjects
+
+
+def goes_with_the_log(stream: str) -> bool:
+    return stream == KEY_STREAM or is_blob_stream(stream)
 
 
 async def back_up(connection: Connection, file: IO[bytes]) -> int:
@@ -18,7 +23,7 @@ async def back_up(connection: Connection, file: IO[bytes]) -> int:
     writer = archive.Writer(file)
     writer.add(archive.About(begun=datetime.now(UTC), release=__version__))
     log = await snapshots.take(connection, subjects.STREAM, writer.add)
-    for name in filter(is_blob_stream, await snapshots.stream_names(connection)):
+    for name in filter(goes_with_the_log, await snapshots.stream_names(connection)):
         await snapshots.take(connection, name, writer.add)
     writer.end()
     return int(log.state["messages"])

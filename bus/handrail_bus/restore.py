@@ -16,10 +16,11 @@ from itertools import groupby
 from typing import IO
 
 from handrail_bus import archive, snapshots
+from handrail_bus.backup import goes_with_the_log
 from handrail_bus.connection import Connection
 from handrail_bus.halting import halt_unfinished
 from handrail_bus.queries import answering
-from handrail_bus.streams import RESTORE_MARK, is_blob_stream
+from handrail_bus.streams import RESTORE_MARK
 from handrail_schemas import subjects
 from handrail_schemas.due import WAKES
 from handrail_schemas.errors import HandrailError, Unavailable
@@ -37,10 +38,10 @@ class Restored:
 def check(file: IO[bytes]) -> archive.About:
     """Reads the file to its end. Raises Invalid unless it is a whole backup."""
     described = [record for record in archive.read(file) if not isinstance(record, bytes)]
-    log, *blobs = names = [each.name for each in described if isinstance(each, archive.Stream)]
+    log, *others = names = [each.name for each in described if isinstance(each, archive.Stream)]
     if (
         log != subjects.STREAM
-        or not all(map(is_blob_stream, blobs))
+        or not all(map(goes_with_the_log, others))
         or len(set(names)) < len(names)
     ):
         raise archive.damaged()
@@ -107,7 +108,7 @@ def _streams(file: IO[bytes]) -> Iterator[tuple[archive.Stream, Iterator[bytes]]
 
 async def _ours(connection: Connection) -> list[str]:
     names = await snapshots.stream_names(connection)
-    return [n for n in names if n in (subjects.STREAM, RESTORE_MARK) or is_blob_stream(n)]
+    return [n for n in names if n in (subjects.STREAM, RESTORE_MARK) or goes_with_the_log(n)]
 
 
 async def _info(connection: Connection, name: str) -> tuple[int, int]:

@@ -1,12 +1,19 @@
 """Two tenants on one deployment, with keys from `handrail keys`."""
 
+import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 
 from handrail.testing import ScriptedModel
+from handrail_bus import snapshots
+from handrail_bus.keyring import KEY_STREAM, Keyring
+from handrail_schemas.access import NewKey
+from handrail_schemas.errors import Unavailable
+from tests.support.nodes import Nodes
 from tests.support.stack import FINISH, HOLD, results, sh
-from tests.support.waiting import wait_until
+from tests.support.waiting import eventually, wait_until
 
 
 @pytest.fixture
@@ -100,3 +107,26 @@ def test_keys_on_the_bus_and_through_the_gateway(cli, folders):
         assert cause in cli(*arguments, status=1, **user).stderr
     cli("keys", "revoke", made["id"], **admin)
     assert "refused the key" in cli("list", status=1, **viewer).stderr
+
+
+async def test_keys_go_with_a_backup_and_outlive_a_node(cli, log, tmp_path):
+    ring, wanted = Keyring(log.connection), NewKey(name="test", role="admin")
+    kept, revoked = [await ring.create("red", wanted) for _ in "12"]
+    await ring.revoke("red", revoked.id)
+    await asyncio.to_thread(cli, "backup", tmp_path / "backup")
+    async with Nodes(tmp_path / "cluster") as nodes:
+        await asyncio.to_thread(cli, "restore", tmp_path / "backup", **nodes.env)
+        ring = Keyring(nodes.log.connection)
+        assert (await ring.identify(kept.key)).role == "admin"
+        assert await ring.identify(revoked.key) is None
+
+        await snapshots.delete(nodes.log.connection, KEY_STREAM)
+        made = await ring.create("red", wanted)
+        info = await snapshots.api(nodes.log.connection, f"STREAM.INFO.{KEY_STREAM}")
+        await next(node for node in nodes.nodes if node.name == info["cluster"]["leader"]).end()
+
+        async def accepted():
+            with suppress(Unavailable):
+                return await Keyring(nodes.log.connection).identify(made.key)
+
+        await eventually(accepted)

@@ -306,7 +306,7 @@ def rebuild() -> None:
 
 @app.command()
 def backup(file: Annotated[str, Argument(help="Where to write it. - is stdout.")]) -> None:
-    """Copy the log and the blobs to one file, while the services run."""
+    """Copy the log, the blobs and the keys' digests to one file, while the services run."""
     _do("backups.backup", **locals())
 
 
