@@ -1,4 +1,4 @@
-"""Copies the log, every tenant's blobs and the digests of the gateway's keys, while the services run.
+"""Copies the log, every tenant's blobs and the gateway's hashed keys while the services run.
 
 A blob is stored before the event that names it, and is never removed. So blobs that are copied
 after the log include all that it names.

@@ -57,6 +57,18 @@ async def test_another_replica_takes_a_key_at_once_and_drops_it_in_seconds(one, 
         assert (await ask(http, "GET", path))[0] == 401
 
 
+async def test_a_request_that_is_held_open_does_not_outlive_its_key(one):
+    issued, admin = await one.key(), one.client("key")
+
+    async def late_body():  # asked for only once the gateway has let the request in
+        await ask(admin, "DELETE", f"keys/{issued.id}")
+        yield WANTED.model_dump_json().encode()
+
+    how = {"data": late_body(), "expect100": True, "headers": {"Content-Type": "application/json"}}
+    assert (await ask(one.client(issued.key), "POST", "keys", **how))[0] == 401
+    assert await ask(admin, "GET", "keys") == (200, {"keys": []})
+
+
 async def test_a_client_that_watches_is_told_when_its_key_expires(one, conversation):
     issued = await one.key(expires_at=datetime.now(UTC) + timedelta(seconds=3))
     client = Gateway(one.url, issued.key)

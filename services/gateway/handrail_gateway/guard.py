@@ -1,13 +1,13 @@
 """Stands before every route of the API: the key, its rate and its role, then the body's size.
 
-No byte of a body is read for a caller who is refused.
+No byte of a body is read for a caller who is refused. The key is checked again when the body
+ends, or a request that was held open would outlive its revocation.
 """
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -36,7 +36,7 @@ class Guard:
                 if scope["type"] == "websocket":
                     held.enter_context(self._throttle.socket(caller.key_id))
                 else:
-                    receive = _bounded(scope, receive)
+                    receive = self._watched(scope, receive, caller)
             except Refusal as refusal:
                 return await refusal.response()(scope, receive, send)
             return await self._app(scope, receive, send)
@@ -51,17 +51,18 @@ class Guard:
             )
         return caller
 
+    def _watched(self, scope: Scope, receive: Receive, caller: Caller) -> Receive:
+        size, announced = 0, int(Headers(scope=scope).get("content-length", 0))
 
-def _bounded(scope: Scope, receive: Receive) -> Receive:
-    size, announced = 0, int(Headers(scope=scope).get("content-length", 0))
+        async def watched() -> Message:
+            nonlocal size
+            if announced > EVENT_BYTES:
+                raise Refusal(413, TOO_LARGE)
+            message = await receive()
+            if (size := size + len(message.get("body", b""))) > EVENT_BYTES:
+                raise Refusal(413, TOO_LARGE)
+            if not message.get("more_body"):
+                await self._callers.identify(caller.key)
+            return message
 
-    async def bounded() -> Message:
-        nonlocal size
-        if announced > EVENT_BYTES:
-            raise HTTPException(413, TOO_LARGE)
-        message = await receive()
-        if (size := size + len(message.get("body", b""))) > EVENT_BYTES:
-            raise HTTPException(413, TOO_LARGE)
-        return message
-
-    return bounded
+        return watched

@@ -1,16 +1,15 @@
 """A request that is turned away before it reaches a route."""
 
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 
-class Refusal(Exception):
+class Refusal(HTTPException):
     def __init__(self, status: int, detail: str, retry_after: int | None = None) -> None:
-        super().__init__(detail)
-        self.status = status
-        self._retry_after = retry_after
+        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+        if retry_after:
+            headers["Retry-After"] = str(retry_after)
+        super().__init__(status, detail, headers)
 
     def response(self) -> JSONResponse:
-        headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
-        if self._retry_after:
-            headers["Retry-After"] = str(self._retry_after)
-        return JSONResponse({"detail": str(self)}, self.status, headers)
+        return JSONResponse({"detail": self.detail}, self.status_code, self.headers)

@@ -178,11 +178,11 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         await socket.accept()
         with suppress(WebSocketDisconnect):
             if refusal := await first(until_closed(), send(), callers.until_refused(caller)):
-                passing = refusal.status == 503
+                passing = refusal.status_code == 503
                 code = (
                     status.WS_1013_TRY_AGAIN_LATER if passing else status.WS_1008_POLICY_VIOLATION
                 )
-                await socket.close(code, str(refusal))
+                await socket.close(code, refusal.detail)
 
 
 def _checked(id: str) -> str:
