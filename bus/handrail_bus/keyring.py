@@ -137,7 +137,6 @@ async def ensure_bucket(jetstream: JetStreamContext) -> None:
         storage=StorageType.FILE,
         discard=DiscardPolicy.NEW,
         max_msgs_per_subject=1,
-        allow_rollup_hdrs=True,
         allow_direct=False,
         num_replicas=(await jetstream.stream_info(subjects.STREAM)).config.num_replicas,
     )
