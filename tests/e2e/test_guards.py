@@ -30,6 +30,7 @@ def test_always_at_the_prompt_asks_once(cli, workspace):
 def test_a_secret_is_given_and_rotated_and_the_mode_is_changed(cli, workspace):
     use = sh('echo "$TOKEN" | tee used')
     model = cli.script(use, "Planned.", use, FINISH)
+    cli.env["HANDRAIL_CONFIRM"] = "never"  # to print a token is HIGH
     assert "has none" in cli("run", "go", "--secret", "TOKEN", status=1).stderr
     run = cli("run", "go", "--secret", "TOKEN", "--mode", "plan", TOKEN="first-made-up\n")
     assert ("<secret:TOKEN>" in run.stdout, (workspace / "used").exists()) == (True, False)

@@ -58,7 +58,7 @@ async def test_one_trace_spans_all_five_services(cli, log, workspace):
         ]
         headers = {"Authorization": "Bearer key", "traceparent": f"00-{CALLER}-b7ad6b7169203331-01"}
         body = {"task": "private-task", "workspace": str(workspace)}
-        body["secrets"] = {"TOKEN": "private-made-up"}
+        body |= {"secrets": {"TOKEN": "private-made-up"}, "confirm": "never"}
         async with http.post(
             f"{services[-1].url}/api/v1/conversations", json=body, headers=headers
         ) as answer:

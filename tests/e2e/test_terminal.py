@@ -8,7 +8,7 @@ from handrail.testing import Reply, call
 from tests.support.stack import FINISH, HOLD, results, sh
 from tests.support.waiting import wait_until
 
-QUESTION = "Run it\\?"
+QUESTION = "Allow it\\?"
 
 
 def ended(child):

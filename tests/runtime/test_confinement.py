@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from handrail_runtime.checkpoints.opening import open_folder
 from handrail_runtime.supervisor.protocol import SandboxFailed
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_runtime.workspace import BadWorkspace, check_workspace
@@ -116,3 +117,15 @@ def test_workspaces_that_are_refused(workspace, home, user_home, tmp_path):
         with pytest.raises(BadWorkspace, match=cause):
             check_workspace(str(path), home, roots)
     assert check_workspace(str(workspace), home, [tmp_path]) == workspace
+
+
+async def test_a_workspace_that_is_swapped_for_a_link_is_neither_mounted_nor_read(
+    plan, workspace, home, tmp_path
+):
+    (tmp_path / "theirs/inner").mkdir(parents=True)
+    planned = plan()
+    workspace.rmdir(), workspace.symlink_to(tmp_path / "theirs")
+    with pytest.raises(SandboxFailed, match="was replaced"):
+        await Sandbox(planned, home / "runtime/sandboxes/test").started()
+    with pytest.raises(OSError, match="A link has taken"), open_folder(workspace / "inner", ""):
+        pass

@@ -75,12 +75,13 @@ async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
     async def always_mine(lease):
         return lease._me
 
-    async def nothing(*_):
+    async def nothing(*_, **__):
         pass
 
     monkeypatch.setattr(Lease, "hold", always_mine)
     monkeypatch.setattr(Lease, "release", nothing)
     monkeypatch.setattr(Lease, "fresh", True)
+    monkeypatch.setattr("handrail_bus.worker.worker_on", nothing)
     monkeypatch.setattr(wakeups.Wakeups, "done", nothing)
     monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 0.3)
     keys.verdict_key(load())

@@ -96,7 +96,7 @@ class Ignores:
 
 def _tracked_in(top: Path) -> set[str]:
     pointer = read_if_there(top, ".git", 4096).removeprefix(b"gitdir:").strip().replace(b"\0", b"")
-    data, tracked = top / (os.fsdecode(pointer) or ".git"), set[str]()
+    data, tracked = Path(os.path.realpath(top / (os.fsdecode(pointer) or ".git"))), set[str]()
     id_bytes = 32 if b"objectformat = sha256" in read_if_there(data, "config", MIB) else 20
     entries = read_index(read_if_there(data, "index", 64 * MIB), id_bytes)
     for _, path in islice(entries, CHECKPOINT_PATHS):

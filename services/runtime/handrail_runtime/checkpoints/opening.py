@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,8 +14,11 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 @contextmanager
 def open_folder(root: Path, path: str) -> Iterator[int]:
+    """`root` is a real path, and is refused if a link has since come to be on the way to it."""
     descriptor = os.open(root, _FOLDER)
     try:
+        if sys.platform == "linux" and os.readlink(f"/proc/self/fd/{descriptor}") != str(root):
+            raise OSError(errno.ELOOP, "A link has taken the place of a folder")
         for name in filter(None, path.split("/")):
             outer, descriptor = descriptor, os.open(name, _FOLDER, dir_fd=descriptor)
             os.close(outer)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from handrail_runtime.checkpoints.opening import open_folder
 from handrail_runtime.fence import Fence, inode
 from handrail_runtime.sandboxes.environment import clean_environment
 from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan, Site
@@ -60,7 +61,8 @@ def plan(site: Site) -> Plan:
         source = Path(paths[0]).resolve()
         if option.endswith("bind") and site.data.is_relative_to(source):
             mount("--tmpfs", target / site.data.relative_to(source))
-    fenced: dict[str, int] = {}
+    with open_folder(files, "") as descriptor:
+        fenced = {str(site.workspace): os.fstat(descriptor).st_ino}
     for path in fence.frozen + fence.hidden:
         if path.is_relative_to(files):
             target = site.workspace / path.relative_to(files)
