@@ -1,7 +1,12 @@
 """Large values, stored under their digest."""
 
+import json
+from base64 import urlsafe_b64encode
 from contextlib import suppress
+from hashlib import sha256
 
+from nats.js import JetStreamContext
+from nats.js.api import ObjectInfo
 from nats.js.errors import (
     BadObjectMetaError,
     BadRequestError,
@@ -12,9 +17,11 @@ from nats.js.errors import (
 from handrail_bus.connection import Connection
 from handrail_bus.streams import blob_bucket
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.values import digest
+from handrail_schemas.limits import KIB
+from handrail_schemas.values import digest, new_id
 
-MOST_CHUNKS = 256  # of 128 KiB, which is twice the largest blob
+CHUNK_BYTES = 128 * KIB
+MOST_CHUNKS = 256  # which is twice the largest blob
 
 
 class Blobs:
@@ -27,11 +34,27 @@ class Blobs:
         async with self._connection.jetstream() as jetstream:
             store = await jetstream.object_store(self._bucket)
             try:
-                # Storing a name again would purge its chunks from under a reader.
                 await store.get_info(name)
             except NotFoundError:
-                await store.put(name, data)
+                await self._write(jetstream, name, data)
         return name
+
+    async def _write(self, jetstream: JetStreamContext, name: str, data: bytes) -> None:
+        """In the object store's format. The library's `put` needs the right to purge."""
+        nuid, starts = new_id(), range(0, len(data), CHUNK_BYTES)
+        for start in starts:
+            chunk = data[start : start + CHUNK_BYTES]
+            await jetstream.publish(f"$O.{self._bucket}.C.{nuid}", chunk)
+        info = ObjectInfo(
+            name=name,
+            bucket=self._bucket,
+            nuid=nuid,
+            size=len(data),
+            chunks=len(starts),
+            digest=f"SHA-256={urlsafe_b64encode(sha256(data).digest()).decode()}",
+        )
+        subject = f"$O.{self._bucket}.M.{urlsafe_b64encode(name.encode()).decode()}"
+        await jetstream.publish(subject, json.dumps(info.as_dict()).encode())
 
     async def get(self, name: str) -> bytes | None:
         """The blob, or None if it is missing or damaged. An outage is neither, and raises."""

@@ -20,8 +20,10 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js import JetStreamContext
 
+from handrail_bus import users
+from handrail_bus.client import Denied, SturdyClient
 from handrail_bus.logs import logger
-from handrail_bus.streams import OLDEST_FOR_REPLICAS, ensure_streams
+from handrail_bus.streams import OLDEST_FOR_REPLICAS, ensure_streams, wait_for_streams
 from handrail_bus.tasks import stop
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.values import new_id
@@ -30,29 +32,6 @@ REQUEST_SECONDS = 5
 REDIAL_SECONDS = 1.0
 FIRST_DIALS = 5
 LINK_ERRORS = (nats.errors.Error, OSError)
-
-
-class _Client(Client):
-    """Survives messages that end nats-py's read loop. Stored, they would do so for ever."""
-
-    def fail_requests(self) -> None:
-        """They would otherwise wait out their time-outs on a link that is gone."""
-        for answer in list(self._resp_map.values()):
-            if not answer.done():
-                answer.set_exception(nats.errors.ConnectionClosedError())
-
-    def _build_message(
-        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
-    ) -> Msg:
-        subject = subject.decode(errors="replace").encode()
-        message: Msg = super()._build_message(sid, subject, reply, data, headers)
-        return message
-
-    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
-        try:
-            return await super()._process_headers(headers)
-        except (IndexError, ValueError):
-            return None
 
 
 @dataclass(eq=False)
@@ -84,10 +63,11 @@ class Connection:
         bare: bool = False,
     ) -> None:
         self.tenant = tenant
+        self._user: str | None = None
         self._bare = bare
         self._replicas = replicas
         self._locate = locate
-        self._client = _Client()
+        self._client = SturdyClient()
         self._interests: set[_Interest] = set()
         self._up = asyncio.Event()
         self._down = asyncio.Event()
@@ -110,8 +90,12 @@ class Connection:
         version = self._client.connected_server_version
         return f"{version.major}.{version.minor}.{version.patch}"
 
+    @property
+    def limited(self) -> bool:
+        return self._user in users.LIMITED
+
     def new_inbox(self) -> str:
-        return f"_INBOX.{new_id()}"
+        return f"{users.inbox_prefix(self._user)}.{new_id()}"
 
     async def publish(self, subject: str, data: bytes = b"", reply: str = "") -> None:
         """Send what may be lost."""
@@ -163,6 +147,10 @@ class Connection:
                 async with asyncio.timeout(REQUEST_SECONDS):
                     await self._up.wait()
             yield self._client
+        except Denied as error:
+            raise Unavailable(
+                f"The bus refused: {error}. Check the user in HANDRAIL_NATS_URL."
+            ) from error
         except LINK_ERRORS as error:
             raise Unavailable(f"The bus failed: {_cause(error)}. Check nats-server.") from error
 
@@ -185,7 +173,7 @@ class Connection:
         return await self._dial_one(servers[0])
 
     async def _dial_one(self, url: str) -> None:
-        client, down = _Client(), asyncio.Event()
+        client, down, user = SturdyClient(), asyncio.Event(), users.user_in(url)
         causes: list[BaseException] = []
 
         async def closed() -> None:
@@ -201,6 +189,7 @@ class Connection:
         try:
             await client.connect(
                 url,
+                inbox_prefix=users.inbox_prefix(user),
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
@@ -219,8 +208,7 @@ class Connection:
                     "and best 2.12.9 or later."
                 )
             if not self._bare:
-                jetstream = client.jetstream(timeout=REQUEST_SECONDS)
-                await ensure_streams(jetstream, self.tenant, self._replicas)
+                await self._prepare(client.jetstream(timeout=REQUEST_SECONDS), user)
             registered: set[_Interest] = set()
             while waiting := self._interests - registered:
                 registered.add(interest := waiting.pop())
@@ -234,8 +222,16 @@ class Connection:
                 f"Cannot use the bus at {where}: {_cause([*causes, error][0])}. "
                 "Check HANDRAIL_NATS_URL, and that the server runs with JetStream."
             ) from error
-        self._client, self._down = client, down
+        self._client, self._down, self._user = client, down, user
         self._up.set()
+
+    async def _prepare(self, jetstream: JetStreamContext, user: str | None) -> None:
+        if user in users.LIMITED:
+            await wait_for_streams(jetstream, self.tenant)
+        else:
+            # A lone server forgets a stream in memory as it stops, and no service could make it.
+            on_disk = user == users.OPERATOR and self._replicas == 1
+            await ensure_streams(jetstream, self.tenant, self._replicas, on_disk)
 
     async def _redial(self) -> None:
         while True:

@@ -76,7 +76,9 @@ async def _until_broken(
                 if flow_control := message.reply or headers.get(Header.CONSUMER_STALLED):
                     await connection.publish(flow_control)
         finally:
-            await connection.publish(f"$JS.API.CONSUMER.DELETE.{STREAM}.{name}", reply=inbox)
+            # The right to delete this one would cover every other too. It soon expires anyway.
+            if not connection.limited:
+                await connection.publish(f"$JS.API.CONSUMER.DELETE.{STREAM}.{name}", reply=inbox)
 
 
 async def _next(queue: asyncio.Queue[Msg | None]) -> Msg | None:

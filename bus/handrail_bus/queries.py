@@ -76,8 +76,9 @@ async def answering(
         await connection.publish(message.reply, data)
 
     def receive(message: Msg) -> None:
-        # The asker chooses where the answer goes, and must not aim it at the log.
-        if message.reply.startswith("_INBOX"):
+        # The asker chooses where the answer goes, and must not aim it at the log. For an asker
+        # in another account, the server puts a subject of its own in its place.
+        if message.reply.startswith(("_INBOX", "_R_.")):
             tasks.add(task := asyncio.create_task(reply(message)))
             task.add_done_callback(tasks.discard)
 

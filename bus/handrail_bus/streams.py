@@ -1,15 +1,18 @@
 """The streams that Handrail needs. One that exists is left as its operator set it up.
 
-Direct get is off everywhere: it would let a reader bounce stored messages onto any subject.
+Direct get is off everywhere: it would let a reader bounce stored messages onto any subject. So
+are roll-ups, with which any writer could empty a stream.
 """
 
-from contextlib import suppress
+import asyncio
+from itertools import count
 
 from nats.js import JetStreamContext
 from nats.js.api import DiscardPolicy, StorageType, StreamConfig
 from nats.js.errors import NotFoundError
 from nats.js.kv import KeyValue
 
+from handrail_bus.logs import logger
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError
 
@@ -17,6 +20,8 @@ LEASE_SECONDS = 5
 STRIKE_SECONDS = 86_400
 OLDEST_FOR_REPLICAS = (2, 10, 23)  # an older cluster can let two writers win
 MAX_CONSUMERS = 1_000_000  # newer servers allow only 1,000 unless told a number
+LOOK_SECONDS = 0.5
+LOOKS_PER_WARNING = 60
 RESTORE_MARK = "HANDRAIL_RESTORING"  # an empty stream, which exists only during a restore
 
 
@@ -41,26 +46,20 @@ def key_value(jetstream: JetStreamContext, bucket: str) -> KeyValue:
     return KeyValue(bucket, f"KV_{bucket}", f"$KV.{bucket}.", jetstream, direct=False)
 
 
-def _expiring(bucket: str, seconds: float) -> StreamConfig:
+def _expiring(bucket: str, seconds: float, on_disk: bool) -> StreamConfig:
     return StreamConfig(
         name=f"KV_{bucket}",
         subjects=[f"$KV.{bucket}.>"],
-        storage=StorageType.MEMORY,
+        storage=StorageType.FILE if on_disk else StorageType.MEMORY,
         max_age=seconds,
         duplicate_window=LEASE_SECONDS,
         max_msgs_per_subject=1,
-        allow_rollup_hdrs=True,
     )
 
 
-async def ensure_streams(jetstream: JetStreamContext, tenant: str, replicas: int) -> None:
-    with suppress(NotFoundError):
-        await jetstream.stream_info(RESTORE_MARK)
-        raise HandrailError(
-            "A restore of this bus has not ended. Wait for it, or run `handrail restore` again."
-        )
+def _configs(tenant: str, on_disk: bool = False) -> list[StreamConfig]:
     blobs = blob_bucket(tenant)
-    for config in (
+    return [
         StreamConfig(
             name=subjects.STREAM,
             subjects=[subjects.ALL_EVENTS],
@@ -72,13 +71,46 @@ async def ensure_streams(jetstream: JetStreamContext, tenant: str, replicas: int
             subjects=[f"$O.{blobs}.C.>", f"$O.{blobs}.M.>"],
             discard=DiscardPolicy.NEW,
             max_consumers=MAX_CONSUMERS,
-            allow_rollup_hdrs=True,
         ),
-        _expiring(lease_bucket(tenant), LEASE_SECONDS),
-        _expiring(strike_bucket(tenant), STRIKE_SECONDS),
-    ):
-        assert config.name
-        try:
-            await jetstream.stream_info(config.name)
-        except NotFoundError:
+        _expiring(lease_bucket(tenant), LEASE_SECONDS, on_disk),
+        _expiring(strike_bucket(tenant), STRIKE_SECONDS, on_disk),
+    ]
+
+
+async def ensure_streams(
+    jetstream: JetStreamContext, tenant: str, replicas: int, on_disk: bool
+) -> None:
+    await _refuse_restore(jetstream)
+    for config in _configs(tenant, on_disk):
+        if not await _exists(jetstream, str(config.name)):
             await jetstream.add_stream(config, num_replicas=replicas)
+
+
+async def wait_for_streams(jetstream: JetStreamContext, tenant: str) -> None:
+    """For a user who may not make them."""
+    for config in _configs(tenant):
+        for look in count():
+            if await _exists(jetstream, str(config.name)):
+                break
+            if look % LOOKS_PER_WARNING == 0:
+                logger.warning(
+                    "waiting for a stream that only the operator may make; run prepare-bus",
+                    stream=config.name,
+                )
+            await asyncio.sleep(LOOK_SECONDS)
+    await _refuse_restore(jetstream)  # last, as a restore may be what made them
+
+
+async def _refuse_restore(jetstream: JetStreamContext) -> None:
+    if await _exists(jetstream, RESTORE_MARK):
+        raise HandrailError(
+            "A restore of this bus has not ended. Wait for it, or run `handrail restore` again."
+        )
+
+
+async def _exists(jetstream: JetStreamContext, name: str) -> bool:
+    try:
+        await jetstream.stream_info(name)
+    except NotFoundError:
+        return False
+    return True

@@ -1,0 +1,24 @@
+"""The auditor's consumer. It is made for the auditor, who may make none."""
+
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.errors import NotFoundError
+
+from handrail_bus.connection import Connection
+from handrail_schemas.subjects import STREAM
+
+CONSUMER = "audit"
+
+
+async def ensure_consumer(connection: Connection) -> None:
+    """One that exists keeps its position."""
+    async with connection.jetstream() as jetstream:
+        try:
+            await jetstream.consumer_info(STREAM, CONSUMER)
+        except NotFoundError:
+            config = ConsumerConfig(
+                name=CONSUMER,
+                durable_name=CONSUMER,
+                deliver_policy=DeliverPolicy.ALL,
+                ack_policy=AckPolicy.EXPLICIT,
+            )
+            await jetstream.add_consumer(STREAM, config)

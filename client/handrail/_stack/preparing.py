@@ -1,0 +1,42 @@
+"""The image's `prepare-bus`: makes, as the operator, what the services may not make themselves."""
+
+import asyncio
+import sys
+import time
+
+from handrail._settings import Settings, load
+from handrail._stack.bus import open_bus
+from handrail_bus import audit, keyring
+from handrail_schemas.errors import HandrailError, Unavailable
+
+PATIENCE_SECONDS = 120  # a new cluster must first find its nodes and elect a leader
+
+
+async def prepare_bus(settings: Settings) -> None:
+    """What exists is left as it is."""
+    for tenant in settings.served_tenants:
+        async with open_bus(settings.for_tenant(tenant)) as bus:  # which makes its streams
+            await audit.ensure_consumer(bus.log.connection)
+            async with bus.log.connection.jetstream() as jetstream:
+                await keyring.ensure_bucket(jetstream)
+
+
+async def _main() -> None:
+    settings, deadline = load(), time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            await prepare_bus(settings)
+            break
+        except Unavailable as error:
+            if time.monotonic() > deadline:
+                raise
+            print(f"{error} Trying again.", file=sys.stderr)
+            await asyncio.sleep(1)
+    print(f"The bus is ready for: {', '.join(settings.served_tenants)}.")
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_main())
+    except HandrailError as error:
+        sys.exit(str(error))
