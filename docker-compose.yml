@@ -25,6 +25,7 @@ x-settings: &settings
   HANDRAIL_NATS_REPLICAS: "3"
   HANDRAIL_HEALTH_PORT: "8401"
   HANDRAIL_TENANT:
+  HANDRAIL_TENANTS:
   HANDRAIL_MAX_CONVERSATIONS:
   OTEL_EXPORTER_OTLP_ENDPOINT:
   OTEL_EXPORTER_OTLP_HEADERS:
@@ -40,11 +41,15 @@ x-bus: &bus
   nats-2: {condition: service_healthy}
   nats-3: {condition: service_healthy}
 
+x-prepared: &prepared
+  <<: *bus
+  prepare: {condition: service_completed_successfully}
+
 x-service: &service
   <<: [*confined, *image]
   deploy:
     replicas: ${SERVICE_REPLICAS:-1}
-  depends_on: *bus
+  depends_on: *prepared
   environment: *settings
   tmpfs: [/tmp, "/var/lib/handrail:uid=10001,gid=10001,mode=0700"]
   healthcheck:
@@ -87,6 +92,7 @@ services:
       - secrets-runtime:/secrets/runtime
       - secrets-persister:/secrets/persister
       - secrets-gateway:/secrets/gateway
+      - secrets-operator:/secrets/operator
       # Being mounted here first gives these to the user that nats-server runs as.
       - nats-1:/volumes/nats-1
       - nats-2:/volumes/nats-2
@@ -137,12 +143,22 @@ services:
       # Over TCP, because the server that sets up a new database listens only on its socket.
       test: [CMD, pg_isready, --quiet, --host=127.0.0.1, --username=handrail]
 
+  # Runs once at each start. It makes the streams that are missing, which no service may do.
+  prepare:
+    <<: [*confined, *image]
+    command: [prepare-bus]
+    restart: "no"
+    depends_on: *bus
+    environment: *settings
+    volumes: ["secrets-operator:/run/secrets:ro"]
+
   agent:
     <<: *service
     command: [handrail, serve, agent]
     environment:
       <<: [*settings, *model]
       HANDRAIL_MODEL_API_KEY:
+      HANDRAIL_MODEL_ENDPOINTS:
       HANDRAIL_LOG_PROMPTS:
     extra_hosts: ["host.docker.internal:host-gateway"]
     volumes: ["secrets-agent:/run/secrets:ro"]
@@ -150,14 +166,30 @@ services:
   security:
     <<: *service
     command: [handrail, serve, security]
-    volumes: ["secrets-security:/run/secrets:ro"]
+    environment:
+      <<: *settings
+      HANDRAIL_POLICY: /etc/handrail/policy.toml
+      HANDRAIL_ANALYZERS:
+      HANDRAIL_REVIEWER_MODEL:
+      HANDRAIL_REVIEWER_BASE_URL:
+      HANDRAIL_REVIEWER_API_KEY:
+    extra_hosts: ["host.docker.internal:host-gateway"]
+    volumes:
+      - secrets-security:/run/secrets:ro
+      - &policy ./infra/policy.toml:/etc/handrail/policy.toml:ro
 
   runtime:
     <<: *service
     command: [handrail, serve, runtime]
     environment:
       <<: *settings
+      HANDRAIL_POLICY: /etc/handrail/policy.toml
       HANDRAIL_SANDBOX_IDLE_SECONDS:
+      HANDRAIL_SANDBOX_SECONDS:
+      HANDRAIL_SANDBOX_MEMORY_MIB:
+      HANDRAIL_SANDBOX_DISK_MIB:
+      HANDRAIL_SANDBOX_PROCESSES:
+      HANDRAIL_SECRET_COMMAND:
     # bubblewrap needs no capability, but Docker's default profiles forbid it to make namespaces
     # and to mount /proc in them.
     security_opt:
@@ -170,12 +202,13 @@ services:
       # It has no name, so each replica gets its own.
       - /var/lib/handrail
       - secrets-runtime:/run/secrets:ro
+      - *policy
 
   persister:
     <<: *service
     command: [handrail, serve, persister]
     depends_on:
-      <<: *bus
+      <<: *prepared
       postgres: {condition: service_healthy}
     networks: [default, database]
     volumes: ["secrets-persister:/run/secrets:ro"]
@@ -187,6 +220,12 @@ services:
       <<: [*settings, *model]
       HANDRAIL_CONFIRM:
       HANDRAIL_MAX_STEPS:
+      HANDRAIL_NETWORK:
+      HANDRAIL_ALLOW_HOSTS:
+      HANDRAIL_GATEWAY_HOSTS:
+      HANDRAIL_GATEWAY_ORIGINS:
+      HANDRAIL_REQUESTS_PER_MINUTE:
+      HANDRAIL_SOCKETS_PER_KEY:
     volumes: ["secrets-gateway:/run/secrets:ro"]
 
   proxy:
@@ -215,7 +254,7 @@ services:
     tmpfs: [/tmp]
     volumes:
       - /var/lib/handrail
-      - secrets-agent:/run/secrets:ro
+      - secrets-operator:/run/secrets:ro
 
   jaeger:
     <<: *confined
@@ -244,3 +283,4 @@ volumes:
   secrets-runtime:
   secrets-persister:
   secrets-gateway:
+  secrets-operator:

@@ -22,7 +22,7 @@ RUN groupadd --gid 10001 handrail \
     && install -d -o handrail -g handrail -m 700 /var/lib/handrail \
         /secrets/originals /volumes/nats-1 /volumes/nats-2 /volumes/nats-3 \
     && cd /secrets && install -d -o handrail -g handrail -m 750 \
-        nats postgres agent security runtime persister gateway
+        nats postgres agent security runtime persister gateway operator
 
 COPY schemas bus services/agent services/security services/runtime services/persister \
     services/gateway client /app/source/

@@ -13,6 +13,7 @@ from handrail._settings import Settings
 from handrail._stack.services import SERVICES
 from handrail_schemas import __version__
 from handrail_schemas.limits import DRAIN_SECONDS
+from tests.deploy.users import PASSWORDS
 from tests.support import ROOT, packages
 
 pytestmark = pytest.mark.slow  # Debian has no helm, so fetching it takes micromamba
@@ -60,7 +61,7 @@ def test_it_passes_the_linter():
 
 def test_every_pod_is_confined_and_probed():
     found = pods(render())
-    assert set(found) == {*SERVICES, "nats", "postgres"}
+    assert set(found) == {*SERVICES, "admin", "nats", "postgres"}
     for name, pod in found.items():
         [container] = pod["containers"]
         assert pod["securityContext"]["runAsNonRoot"]
@@ -68,7 +69,8 @@ def test_every_pod_is_confined_and_probed():
         assert not pod["automountServiceAccountToken"]
         assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
         assert ("Unconfined" in str(pod)) == (name == "runtime")
-        assert {"startupProbe", "livenessProbe", "readinessProbe"} <= set(container)
+        assert "readinessProbe" in container
+        assert name == "admin" or {"startupProbe", "livenessProbe"} <= set(container)
     assert found["runtime"]["hostUsers"] is False
 
 
@@ -87,21 +89,23 @@ def test_a_service_is_probed_where_it_answers_and_has_time_to_drain():
 
 
 def test_each_pod_has_only_its_own_secrets():
-    objects = render(secret="s", model={"keySecret": "m", "keySecretKey": "k"})
-    bus = {"s/NATS_PASSWORD"}
+    model, reviewer = ({"keySecret": name, "keySecretKey": "k"} for name in "mr")
+    objects = render(secret="s", model=model, reviewer=reviewer)
+    bus = {user: {f"s/{name}"} for user, name in PASSWORDS.items()}
     given = {name: secrets(pod) for name, pod in pods(objects).items()}
     assert given == {
-        "agent": bus | {"m/k"},
-        "security": bus | {"s/HANDRAIL_VERDICT_KEY"},
-        "runtime": bus | {"s/HANDRAIL_VERDICT_PUBLIC_KEY"},
-        "persister": bus | {"s/POSTGRES_PASSWORD"},
-        "gateway": bus | {"s/HANDRAIL_API_KEY"},
-        "nats": bus | {"s/NATS_ROUTE_PASSWORD"},
+        "agent": bus["agent"] | {"m/k"},
+        "security": bus["security"] | {"s/HANDRAIL_VERDICT_KEY", "r/k"},
+        "runtime": bus["runtime"] | {"s/HANDRAIL_VERDICT_PUBLIC_KEY", "s/HANDRAIL_SECRETS_KEY"},
+        "persister": bus["persister"] | {"s/POSTGRES_PASSWORD"},
+        "gateway": bus["gateway"] | {"s/HANDRAIL_API_KEY"},
+        "admin": bus["operator"],
+        "nats": {"s/NATS_ROUTE_PASSWORD"}.union(*bus.values()),
         "postgres": {"s/POSTGRES_PASSWORD"},
     }
     made = subprocess.check_output([sys.executable, ROOT / "infra/image/make-secrets"], text=True)
     names = {f"s/{line.partition('=')[0]}" for line in made.splitlines()}
-    assert set().union(*given.values()) == names | {"m/k"}
+    assert set().union(*given.values()) == names | {"m/k", "r/k"}
     assert "Secret" not in {kind for kind, _ in objects}
 
 
@@ -149,6 +153,7 @@ def test_values_take_effect():
     assert found["runtime"]["nodeSelector"] == {"big": "yes"}
     assert [variables(found[name])["A"] for name in ("runtime", "security")] == ["own", "all"]
     assert variables(found["gateway"])["HANDRAIL_MAX_STEPS"] == "1000000"
+    assert variables(found["gateway"])["HANDRAIL_GATEWAY_HOSTS"] == "handrail.example"
     assert variables(found["agent"])["HANDRAIL_MODEL"] == "openai/m"
     assert {found[name]["containers"][0]["image"] for name in SERVICES} == {"mine:1"}
     assert ("PodDisruptionBudget", "agent") not in objects
@@ -160,10 +165,25 @@ def test_values_take_effect():
     assert ("Ingress", "gateway") not in render()
 
 
+def test_the_policy_and_the_tenants_reach_the_services():
+    text = '[[deny]]\ncommand = "git push"\n'
+    objects, before = render(policy=text, tenants=["a", "b"]), render()
+    assert objects["ConfigMap", "policy"]["data"] == {"policy.toml": text}
+    for name in (*SERVICES, "admin"):
+        pod = pods(objects)[name]
+        env, mounts = variables(pod), pod["containers"][0]["volumeMounts"]
+        assert env["HANDRAIL_TENANTS"] == "a,b"
+        user = "operator" if name == "admin" else name
+        assert env["HANDRAIL_NATS_URL"].startswith(f"nats://{user}:$({PASSWORDS[user]})@")
+        mounted = env.get("HANDRAIL_POLICY") in [mount["mountPath"] for mount in mounts]
+        new, old = (o["Deployment", name]["spec"]["template"] for o in (objects, before))
+        assert mounted == (new["metadata"] != old["metadata"]) == (name in ("security", "runtime"))
+
+
 def test_a_bus_and_a_database_of_your_own():
     objects = render(nats={"enabled": False}, postgres={"enabled": False})
-    assert {name for _, name in objects} == set(SERVICES)
-    wanted = {"handrail/HANDRAIL_NATS_URL", "handrail/HANDRAIL_DATABASE_URL"}
+    assert {name for _, name in objects} == {*SERVICES, "admin", "policy"}
+    wanted = {"handrail/NATS_URL_PERSISTER", "handrail/HANDRAIL_DATABASE_URL"}
     assert secrets(pods(objects)["persister"]) == wanted
 
 

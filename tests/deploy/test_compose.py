@@ -29,6 +29,7 @@ from tests.deploy import images
 from tests.deploy.engine import Engine
 from tests.deploy.ledger import Ledger
 from tests.deploy.stack import Stack
+from tests.deploy.users import PASSWORDS
 from tests.support import waiting
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -40,11 +41,11 @@ BUS = {"HANDRAIL_NATS_URL"}
 SECRETS = {
     "agent": BUS,
     "security": BUS | {"HANDRAIL_VERDICT_KEY"},
-    "runtime": BUS | {"HANDRAIL_VERDICT_PUBLIC_KEY"},
+    "runtime": BUS | {"HANDRAIL_VERDICT_PUBLIC_KEY", "HANDRAIL_SECRETS_KEY"},
     "persister": BUS | {"HANDRAIL_DATABASE_URL"},
     "gateway": BUS | {"HANDRAIL_API_KEY"},
     "postgres": {"POSTGRES_PASSWORD"},
-    "nats-1": {"NATS_PASSWORD", "NATS_ROUTE_PASSWORD", "NATS_ROUTES"},
+    "nats-1": {*PASSWORDS.values(), "NATS_ROUTE_PASSWORD", "NATS_ROUTES"},
 }
 
 

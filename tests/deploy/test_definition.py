@@ -13,6 +13,8 @@ from handrail._settings import Settings, load
 from handrail._stack import keys
 from handrail._stack.services import SERVICES
 from handrail_schemas.limits import DRAIN_SECONDS
+from handrail_schemas.policy import parse
+from tests.deploy.users import PASSWORDS
 from tests.support import ROOT, packages
 
 pytestmark = pytest.mark.e2e
@@ -50,6 +52,48 @@ def test_a_service_has_time_to_drain_and_only_real_settings():
     assert [name for name in everything if "the model's key" in str(everything[name])] == ["agent"]
 
 
+def test_each_container_mounts_only_its_own_share_of_the_secrets():
+    def share(service):
+        return [m["source"] for m in service.get("volumes", ()) if m["target"] == "/run/secrets"]
+
+    everything = services("--profile=*")
+    holders = {name: name for name in SERVICES} | {"admin": "operator", "prepare": "operator"}
+    dealt = {m["source"]: m["target"] for m in everything["secrets"]["volumes"]}
+    for name, holder in holders.items():
+        assert [dealt[volume] for volume in share(everything[name])] == [f"/secrets/{holder}"]
+    for name in SERVICES:
+        condition = everything[name]["depends_on"]["prepare"]["condition"]
+        assert condition == "service_completed_successfully"
+
+
+def test_a_share_has_no_other_users_password(tmp_path):
+    holders = [*SERVICES, "operator"]
+    for name in ("originals", "nats", "postgres", *holders):
+        (tmp_path / name).mkdir()
+    subprocess.run([*MAKE_SECRETS, tmp_path], check=True)
+    passwords = {u: (tmp_path / "nats" / name).read_text().strip() for u, name in PASSWORDS.items()}
+    for holder in holders:
+        text = "".join(file.read_text() for file in (tmp_path / holder).iterdir())
+        assert [user for user, password in passwords.items() if password in text] == [holder]
+        assert f"nats://{holder}:{passwords[holder]}@nats-1" in text
+    knowing = {file.parent.name for file in tmp_path.glob("*/HANDRAIL_SECRETS_KEY")}
+    assert knowing == {"originals", "runtime"}
+
+
+def test_the_policy_reaches_those_who_apply_it_and_its_examples_are_valid():
+    found = set()
+    for name, service in services(HANDRAIL_REVIEWER_API_KEY="the reviewer's key").items():
+        if path := service.get("environment", {}).get("HANDRAIL_POLICY"):
+            [file] = [m["source"] for m in service["volumes"] if m["target"] == path]
+            found.add((name, file))
+        assert ("the reviewer's key" in str(service)) == (name == "security")
+    file = ROOT / "infra/policy.toml"
+    assert found == {("security", str(file)), ("runtime", str(file))}
+    assert not parse(file.read_text(), "policy").rules
+    examples = re.sub(r"^# (\[\[|\w+ = )", r"\1", file.read_text(), flags=re.M)
+    assert len(parse(examples, "policy").rules) == 3
+
+
 def test_a_variable_replaces_each_image():
     names = ("HANDRAIL", "PYTHON", "NATS", "POSTGRES", "HAPROXY", "JAEGER")
     everything = services("--profile=*", **{f"{name}_IMAGE": "mine" for name in names})
@@ -69,7 +113,8 @@ def test_secrets_are_new_each_time_and_the_verdict_keys_are_a_pair():
         return dict(line.split("=", 1) for line in lines)
 
     first, second = made(), made()
-    assert len({*first.values(), *second.values()}) == 12
+    assert len({*first.values(), *second.values()}) == 26
+    assert len(keys.secrets_key(load(secrets_key=first["HANDRAIL_SECRETS_KEY"]))) == 32
     keys.verdict_key(load(verdict_key=first["HANDRAIL_VERDICT_KEY"]))
     assert keys.verdict_public_key(load()) == b64decode(first["HANDRAIL_VERDICT_PUBLIC_KEY"])
 

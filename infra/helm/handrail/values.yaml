@@ -14,10 +14,24 @@ model:
   keySecret: ""
   keySecretKey: HANDRAIL_MODEL_API_KEY
 
-# Variables for all five services, such as OTEL_EXPORTER_OTLP_ENDPOINT.
+# A second model that can raise an action's risk. Only the security service is given its key.
+reviewer:
+  name: ""
+  baseUrl: ""
+  keySecret: ""
+  keySecretKey: HANDRAIL_REVIEWER_API_KEY
+
+# The text of the operator's policy (docs/policy.md), as from `--set-file policy=policy.toml`.
+policy: ""
+
+# The tenants that every service works for. Empty means the one called `default`.
+tenants: []
+
+# Variables for all five services and `admin`, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 env: {}
 
-# Each also takes `env`, `nodeSelector` and `tolerations`.
+# Each also takes `nodeSelector`, `tolerations` and `env`. That is the place for settings of one
+# service, such as the runtime's HANDRAIL_SANDBOX_MEMORY_MIB or the gateway's HANDRAIL_NETWORK.
 services:
   agent:
     replicas: 2
@@ -45,7 +59,8 @@ ingress:
   annotations: {}
 
 nats:
-  # Turn it off to use your own, and put HANDRAIL_NATS_URL in the Secret.
+  # Turn it off to use your own, and put each user's URL in the Secret: NATS_URL_AGENT,
+  # NATS_URL_SECURITY, NATS_URL_RUNTIME, NATS_URL_PERSISTER, NATS_URL_GATEWAY, NATS_URL_OPERATOR.
   enabled: true
   image: nats:2.12-alpine
   # Copies of each stream. The chart's own bus has this many nodes.

@@ -44,7 +44,9 @@ spec:
             - name: POD
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-            {{- include "handrail.fromSecret" (list . "NATS_PASSWORD") | nindent 12 }}
+            {{- range list "AGENT" "SECURITY" "RUNTIME" "PERSISTER" "GATEWAY" "OPERATOR" "AUDITOR" }}
+            {{- include "handrail.fromSecret" (list $ (print "NATS_PASSWORD_" .)) | nindent 12 }}
+            {{- end }}
             {{- include "handrail.fromSecret" (list . "NATS_ROUTE_PASSWORD") | nindent 12 }}
             - name: NATS_ROUTES
               value: {{ include "handrail.nodes" (list . "route:$(NATS_ROUTE_PASSWORD)" 6222) | splitList "," | toJson | quote }}

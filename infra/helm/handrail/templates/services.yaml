@@ -1,5 +1,6 @@
 {{- range $name, $service := .Values.services }}
 {{- $it := list $ $name }}
+{{- $policed := has $name (list "security" "runtime") }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -13,6 +14,10 @@ spec:
   template:
     metadata:
       labels: {{- include "handrail.selector" $it | nindent 8 }}
+      {{- if $policed }}
+      annotations:
+        checksum/policy: {{ sha256sum $.Values.policy | quote }}
+      {{- end }}
     spec:
       {{- include "handrail.pod" (append $it 10001) | nindent 6 }}
       # Longer than a service may take to drain.
@@ -66,11 +71,18 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/handrail}
             - {name: tmp, mountPath: /tmp}
+            {{- if $policed }}
+            - {name: policy, mountPath: /etc/handrail/policy.toml, subPath: policy.toml, readOnly: true}
+            {{- end }}
       volumes:
         - name: data
           emptyDir: {{ with $service.disk }}{sizeLimit: {{ quote . }}}{{ else }}{}{{ end }}
         - name: tmp
           emptyDir: {}
+        {{- if $policed }}
+        - name: policy
+          configMap: {name: {{ include "handrail.name" (list $ "policy") }}}
+        {{- end }}
 {{- if gt (int $service.replicas) 1 }}
 ---
 apiVersion: policy/v1

@@ -1,0 +1,33 @@
+{{- $it := list . "admin" }}
+# The only pod with the operator's NATS user. It makes the streams, and then waits for
+# `kubectl exec` to run a backup or a restore in it.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "handrail.metadata" $it | nindent 2 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {{- include "handrail.selector" $it | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "handrail.selector" $it | nindent 8 }}
+    spec:
+      {{- include "handrail.pod" (append $it 10001) | nindent 6 }}
+      containers:
+        - name: admin
+          image: {{ quote .Values.image }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          # It stays up if that fails, as it does on a bus where a restore must be run again.
+          args: [sh, -c, "until prepare-bus; do sleep 10; done; touch /tmp/ready; exec sleep infinity"]
+          env: {{- include "handrail.environment" $it | trim | nindent 12 }}
+          readinessProbe:
+            exec:
+              command: [test, -e, /tmp/ready]
+          resources: {requests: {cpu: 10m, memory: 64Mi}}
+          securityContext: {{- include "handrail.confined" . | nindent 12 }}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/handrail}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: data, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}

@@ -1,0 +1,172 @@
+"""With infra/'s permissions, each user can do its own job, and is never refused on the way."""
+
+import asyncio
+import io
+import os
+import subprocess
+import sys
+from contextlib import AsyncExitStack
+
+import aiohttp
+import pytest
+
+from handrail import AsyncConversation
+from handrail._settings import load
+from handrail._stack.bus import open_bus
+from handrail._stack.services import SERVICES, listen
+from handrail.testing import ScriptedModel
+from handrail_bus import queries, restore
+from handrail_bus.backup import back_up
+from handrail_bus.conversations import Conversations
+from handrail_bus.keyring import Keyring
+from handrail_bus.strikes import striking
+from handrail_bus.tasks import background
+from handrail_schemas import subjects
+from handrail_schemas.access import NewKey
+from handrail_schemas.limits import MIB
+from handrail_schemas.payloads import WORKERS, Approval
+from handrail_schemas.transient import CostQuery, ListQuery
+from tests.bus.replier import Replier, begin
+from tests.deploy.users import Servers
+from tests.support.bus import add, at_rest, history, reach
+from tests.support.docs import examples
+from tests.support.stack import FINISH, payloads, results, serving, sh
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.e2e
+
+LONG = "long enough to be a blob " * 40_000
+SCRIPT = [sh('cat seed; echo "$TOKEN" | wc -c; echo new > made'), FINISH]
+
+
+async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tmp_path, capsys):
+    (workspace / "seed").write_text("uploaded\n")
+    operator = await servers.log("operator")
+    async with AsyncExitStack() as exits:
+        model = exits.enter_context(ScriptedModel(SCRIPT))
+        listener = exits.enter_context(listen("127.0.0.1", 0))
+        flags = {"model": model.name, "base_url": model.url, "confirm": "always", "api_key": "k"}
+        for name in SERVICES:
+            log = await servers.log(name)
+            await exits.enter_async_context(
+                serving(log, name, together=False, listener=listener, **flags)
+            )
+        assert await queries.missing(operator.connection, "default", [*WORKERS, "persister"]) == []
+
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        key = await Keyring(operator.connection).create("default", NewKey(name="n", role="admin"))
+        remote = AsyncConversation(workspace=workspace, url=url, api_key=key.key)
+        await exits.enter_async_context(remote)
+        await remote.set_secret("TOKEN", "twelve chars")
+        await remote.send_message(LONG)
+
+        conversations = Conversations(operator)
+        while (state := await at_rest_or_asking(operator, remote.id)).status != "finished":
+            assert state.status == "waiting_for_confirmation"
+            asked = payloads(await history(operator, remote.id), "verdict")[-1]["action_id"]
+            await conversations.submit(remote.id, Approval(action_id=asked, approved=True))
+
+        assert results(model)[0].split()[:2] == ["uploaded", "13"]
+        assert "+new" in await remote.diff()
+        assert [e.id for e in (await conversations.list(ListQuery())).conversations] == [remote.id]
+        await conversations.cost(CostQuery())
+        await use_the_gateways_keys(url, key)
+
+    events = await history(operator, remote.id)
+    assert LONG in [each["text"] for each in payloads(events, "message")]
+    assert await audited(servers, len(events), capsys) == [each.seq for each in events]
+
+    await back_up(operator.connection, file := io.BytesIO())
+    async with Servers(tmp_path / "new", nodes) as new:
+        await new.prepare()
+        file.seek(0)
+        async with open_bus(load(**new.flags("operator")), bare=True) as bus:
+            await restore.restore(bus.log.connection, file, restore.check(file), nodes)
+        await new.prepare()
+        assert await history(await new.log("persister"), remote.id) == events
+        assert servers.violations() == new.violations() == []
+
+
+async def at_rest_or_asking(log, conversation):
+    stops = ("finished", "error", "waiting_for_confirmation")
+    return await reach(log, conversation, lambda state: state.status in stops)
+
+
+async def use_the_gateways_keys(url, key):
+    headers = {"Authorization": f"Bearer {key.key}"}
+    async with aiohttp.ClientSession(f"{url}/api/v1/", headers=headers) as http:
+        for method, path, body, status in (
+            ("GET", "conversations", None, 200),
+            ("POST", "keys", {"name": "n", "role": "observe"}, 201),
+            ("DELETE", f"keys/{key.id}", None, 204),
+        ):
+            async with http.request(method, path, json=body) as answer:
+                assert answer.status == status
+
+
+async def audited(servers, count, capsys):
+    """The sequences that the manual's program prints."""
+    [(_, program)] = examples("text auditor")
+    exec(program, names := {})
+    lines = []
+
+    def all_printed():
+        lines.extend(capsys.readouterr().out.splitlines())
+        return len(lines) >= count
+
+    capsys.readouterr()
+    async with background(names["audit"](servers.url("auditor"))):
+        await eventually(all_printed)
+    return [int(line.split()[0]) for line in lines]
+
+
+async def test_workers_of_another_tenant_share_work_and_read_a_long_log(servers):
+    gateway, replier = await servers.log("gateway", "other"), Replier()
+    await add(gateway, "long", "user.created", workspace="/w")
+    for _ in range(40):  # past the window of flow control
+        await add(gateway, "long", "user.pause", padding="x" * (MIB // 4))
+    assert len(await history(gateway, "long")) == 41
+
+    one, two = [await servers.log("agent", "other") for _ in range(2)]
+    async with replier.serve(one, capacity=1), replier.serve(two, capacity=1):
+        for name in "abc":
+            await begin(gateway, name)
+        for name in "abc":
+            assert (await at_rest(gateway, name)).status == "finished"
+    async with striking(one.connection, "default.agent.a", "think:1"):
+        pass
+    operator = await servers.log("operator", "other")
+    assert await queries.missing(operator.connection, "default", WORKERS) == list(WORKERS)
+    assert servers.violations() == []
+
+
+async def test_a_service_waits_for_its_streams_which_outlive_a_lone_server(tmp_path, caplog):
+    async with Servers(tmp_path) as servers:
+        starting = asyncio.create_task(servers.log("agent"))
+        await eventually(lambda: "run prepare-bus" in caplog.text)
+        assert not starting.done()
+        env = os.environ | {"HANDRAIL_NATS_URL": servers.url("operator")}
+        command = [sys.executable, "-m", "handrail._stack.preparing"]
+        await asyncio.to_thread(subprocess.run, command, env=env, check=True)
+        connection = (await starting).connection
+
+        await servers.nodes[0].end()
+        await eventually(lambda: not connection.connected)
+        servers.nodes[0].start()
+        await eventually(lambda: connection.connected)
+        assert servers.violations() == []
+
+
+@pytest.mark.parametrize("watcher", ["gateway", "operator"])
+async def test_frames_reach_their_watchers(servers, watcher):
+    subject, seen = subjects.live("default", "c"), set()
+    senders = {name: (await servers.log(name)).connection for name in ("agent", "runtime")}
+
+    async def both_seen():
+        for name, sender in senders.items():
+            await sender.publish(subject, name.encode())
+        return seen == set(senders)
+
+    connection = (await servers.log(watcher)).connection
+    async with connection.subscribe(subject, lambda message: seen.add(message.data.decode())):
+        await eventually(both_seen)

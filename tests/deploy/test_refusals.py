@@ -1,0 +1,92 @@
+"""With infra/'s permissions, no user can do another's job."""
+
+import pytest
+
+from handrail_bus import snapshots
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.payloads import KINDS, WORKERS
+from tests.deploy.users import PASSWORDS
+from tests.support.waiting import eventually
+
+USERS = {"gateway", "operator"}
+WRITERS = {*WORKERS, *USERS}
+
+PUBLISHERS = {
+    **{f"handrail.default.c.{a}.{kind}": USERS if a == "user" else {a} for a, kind in KINDS},
+    **{f"$KV.handrail_leases_default.default.{name}.c": {name} for name in WORKERS},
+    **{
+        f"$JS.API.STREAM.{call}.{stream}": {"operator"}
+        for call in ("CREATE", "UPDATE", "DELETE", "PURGE", "MSG.DELETE", "SNAPSHOT", "RESTORE")
+        for stream in ("HANDRAIL", "OBJ_handrail_blobs_default", "KV_handrail_keys", "NEW")
+    },
+    "$O.handrail_blobs_default.C.x": WRITERS,
+    "$KV.handrail_keys.x": USERS,
+    "$JS.API.STREAM.INFO.KV_handrail_keys": USERS,
+    "$JS.API.STREAM.MSG.GET.KV_handrail_keys": USERS,
+    "$JS.API.DIRECT.GET.KV_handrail_keys": {"operator"},
+    "$JS.API.CONSUMER.CREATE.KV_handrail_keys.x": {"operator"},
+    "$JS.API.CONSUMER.CREATE.OBJ_handrail_blobs_default.x": {"operator"},
+    "$JS.API.CONSUMER.CREATE.HANDRAIL.x": set(PASSWORDS) - {"auditor"},
+    "$JS.API.CONSUMER.CREATE.HANDRAIL.audit": {"operator"},
+    "$JS.API.CONSUMER.CREATE.HANDRAIL.audit.handrail.x": {"operator"},
+    "$JS.API.CONSUMER.DELETE.HANDRAIL.audit": {"operator"},
+    "$JS.API.CONSUMER.DELETE.HANDRAIL.security:default:default": {"operator"},
+    "$JS.API.CONSUMER.MSG.NEXT.HANDRAIL.audit": {"auditor", "operator"},
+    "$JS.API.CONSUMER.MSG.NEXT.HANDRAIL.agent:default:default": {*WORKERS, "operator"},
+    "$JS.ACK.HANDRAIL.audit.1.1.1.1.1": {"auditor"},
+    "handrail_query.default.list": USERS,
+    "handrail_live.default.c": {"agent", "runtime"},
+    "_INBOX.gateway.x": set(),
+}
+SUBSCRIBERS = {
+    **{f"_INBOX.{user}.x": {user} for user in PASSWORDS},
+    **{f"handrail_presence.default.default.{name}": {name} for name in (*WORKERS, "persister")},
+    "handrail_query.default.key": {"runtime"},
+    "handrail_query.default.folder": {"runtime"},
+    "handrail_host.default.default.h": {"runtime"},
+    "handrail_query.default.list": {"persister"},
+    "handrail_query.default.cost": {"persister"},
+    "handrail_live.default.c": USERS,
+    **{each: set() for each in (">", "_INBOX.>", "_R_.>", "$JS.API.>", "$KV.>", "handrail.>")},
+}
+
+
+async def test_each_user_is_refused_the_jobs_of_the_others(servers):
+    for user in PASSWORDS:
+        async with servers.plain(user) as (client, errors):
+            wanted = []
+            for subject in (s for s, allowed in PUBLISHERS.items() if user not in allowed):
+                await client.publish(subject, b"{}")
+                wanted.append(f'publish to "{subject.lower()}"')
+            for subject in (s for s, allowed in SUBSCRIBERS.items() if user not in allowed):
+                await client.subscribe(subject)
+                wanted.append(f'subscription to "{subject.lower()}"')
+            await client.subscribe("last")
+            await eventually(lambda: errors and '"last"' in errors[-1])
+            assert [error.partition(" for ")[2] for error in errors[:-1]] == wanted, user
+
+    operator = (await servers.log("operator")).connection
+    names = await snapshots.stream_names(operator)
+    assert len(names) == 8
+    for name in names:
+        assert (await snapshots.api(operator, f"STREAM.INFO.{name}"))["state"]["last_seq"] == 0
+
+
+async def test_a_refusal_names_its_subject_and_is_no_time_out(servers, caplog):
+    log, subject = await servers.log("agent"), "handrail.default.Mine.user.approval"
+    with pytest.raises(Unavailable, match=f"may not publish to {subject}"):
+        await log.connection.request(subject, b"{}", timeout=3600)
+    async with log.connection.subscribe("handrail_query.default.key", print):
+        await eventually(lambda: "may not subscribe to handrail_query.default.key" in caplog.text)
+    assert [subject in r.message for r in caplog.records if r.levelname == "ERROR"] == [True, False]
+    assert await log.last_seq() == 0
+
+
+async def test_no_writer_can_empty_a_stream_with_a_roll_up(servers):
+    blobs = (await servers.log("agent")).blobs
+    name = await blobs.put(b"kept")
+    async with servers.plain("agent") as (client, _):
+        for subject in ("$O.handrail_blobs_default.M.x", "handrail.default.c.agent.message"):
+            answer = await client.request(subject, b"{}", 30, headers={"Nats-Rollup": "all"})
+            assert b"rollup not permitted" in answer.data
+    assert await blobs.get(name) == b"kept"
