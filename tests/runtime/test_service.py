@@ -15,7 +15,8 @@ from handrail.testing import call
 from handrail_bus import wakeups
 from handrail_bus.conversations import Conversations
 from handrail_bus.leases import Lease
-from handrail_schemas.payloads import Verdict
+from handrail_bus.session import Session
+from handrail_schemas.payloads import Started, Verdict
 from handrail_schemas.state import State
 from handrail_schemas.tools import call_digest
 from handrail_schemas.transient import Frame
@@ -78,6 +79,15 @@ async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
     async def nothing(*_, **__):
         pass
 
+    async def claim_together(session, payload, *arguments, **options):
+        if isinstance(payload, Started):
+            claimants.add(session)
+            both.set() if len(claimants) > 1 else await both.wait()
+            return await asyncio.shield(append(session, payload, *arguments, **options))
+        return await append(session, payload, *arguments, **options)
+
+    claimants, both, append = set(), asyncio.Event(), Session.append
+    monkeypatch.setattr(Session, "append", claim_together)
     monkeypatch.setattr(Lease, "hold", always_mine)
     monkeypatch.setattr(Lease, "release", nothing)
     monkeypatch.setattr(Lease, "fresh", True)
