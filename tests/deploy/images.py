@@ -1,4 +1,4 @@
-"""Stand-ins for the official base images, made from Debian 12's packages.
+"""Stand-ins for the official base images, made from Debian's packages.
 
 The one for Python carries a folder of packages and one of wheels, and points apt and pip at them.
 So the real Dockerfile builds unchanged where there is no network.
@@ -19,6 +19,8 @@ RECIPES = Path(__file__).with_name("stand-ins")
 NAMES = ("python", "nats", "postgres", "haproxy")
 INSTALLED = "python3-venv,python-is-python3,haproxy,postgresql,busybox"
 OFFERED = ("bash", "bubblewrap", "git", "tini")
+# The deployments want 2.12.9 or later. On 2.10.27 a killed node may never catch up again.
+NATS_SUITE = "forky"
 REQUIREMENTS = (ROOT / "requirements.txt", ROOT / "requirements-postgres.txt")
 
 
@@ -30,7 +32,8 @@ def load(engine):
     context = shutil.copytree(RECIPES, engine.folder / "stand-ins")
     shutil.copytree(root / "debs", context / "debs")
     shutil.copytree(wheels, context / "wheels")
-    shutil.copy(shutil.which("nats-server"), context)
+    server = packages.cached(_named("nats", NATS_SUITE), _fetch_server)
+    shutil.copy(server / "nats-server", context)
     for name in NAMES:
         engine.docker("build", "--target", name, "--tag", f"stand-in/{name}", context)
     return {f"{name.upper()}_IMAGE": f"stand-in/{name}" for name in NAMES}
@@ -60,6 +63,10 @@ def _index_entry(deb):
     deb = deb.rename(deb.with_name(deb.name.replace("%", "_")))  # apt would read it as an escape
     digest, size = hashlib.sha256(deb.read_bytes()).hexdigest(), os.path.getsize(deb)
     return f"{fields.stdout}Filename: ./{deb.name}\nSize: {size}\nSHA256: {digest}\n"
+
+
+def _fetch_server(folder):
+    programs.unpack("nats-server", folder, NATS_SUITE)
 
 
 def _fetch_wheels(folder):
