@@ -118,11 +118,11 @@ class Keyring:
     async def _follow(self, jetstream: JetStreamContext, made: str, state: dict[str, int]) -> None:
         known, seq = self._version
         if known == made and seq < state["last_seq"]:
-            changes, seq = await _since(jetstream, seq)
+            changes, seq = await _between(jetstream, seq, state["last_seq"])
             self._records |= changes
         # A stream that was made anew or purged has lost records without a word.
         if known != made or seq > state["last_seq"] or len(self._records) != state["messages"]:
-            self._records, seq = await _since(jetstream, 0)
+            self._records, seq = await _between(jetstream, 0, state["last_seq"])
         self._version = made, seq
 
 
@@ -143,9 +143,12 @@ async def ensure_bucket(jetstream: JetStreamContext) -> None:
     await jetstream.add_stream(config)
 
 
-async def _since(jetstream: JetStreamContext, seq: int) -> tuple[dict[str, _Record | None], int]:
+async def _between(
+    jetstream: JetStreamContext, seq: int, last: int
+) -> tuple[dict[str, _Record | None], int]:
+    """No further than `last`, so that a write meanwhile is not taken for a purge."""
     records: dict[str, _Record | None] = {}
-    while True:
+    while seq < last:
         try:
             answer = await _api(jetstream, "MSG.GET", seq=seq + 1, next_by_subj=f"{_PREFIX}>")
         except NotFoundError:
@@ -156,6 +159,7 @@ async def _since(jetstream: JetStreamContext, seq: int) -> tuple[dict[str, _Reco
             records[id] = _Record.model_validate_json(b64decode(message.get("data", "")))
         except ValidationError:  # the mark of a deletion, or garbage
             records[id] = None
+    return records, seq
 
 
 async def _api(jetstream: JetStreamContext, call: str, **body: object) -> dict[str, Any]:

@@ -77,3 +77,9 @@ def test_a_conversation_keeps_to_the_endpoints_that_are_allowed(config, allowed,
 def test_an_endpoint_cannot_hide_in_the_models_name():
     with pytest.raises(BadModelSettings, match="cannot hold a URL"):
         endpoint(HOSTED, model=f"huggingface/{THEIRS}")
+
+
+@pytest.mark.parametrize("url", ["http://[bad/v1", "http://host:port/v1"])
+def test_a_malformed_base_url_is_named(url):
+    with pytest.raises(BadModelSettings, match="base URL is malformed"):
+        resolve(Created(workspace="/", model="openai/x", base_url=url), ModelConfig())

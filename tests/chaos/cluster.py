@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -21,6 +22,7 @@ from tests.support.processes import kill, processes_under
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
+FORMING_ATTEMPTS, FORMING_SECONDS = 5, 20
 NODE = """
 server_name: n{n}
 listen: "127.0.0.1:{port}"
@@ -100,16 +102,24 @@ class Cluster:
             )
             self.nodes.append(Member(f"n{n}", ["nats-server", "-c", "conf"], os.environ, folder))
             self.nodes[-1].start()
-            # Two nodes that dial each other at one moment can stay half deaf to each other.
-            await eventually(lambda: self.nodes[-1].said("routing") or len(self.nodes) > 1)
-            await eventually(lambda: len(self.nodes) != 2 or self.nodes[1].said("metadata leader"))
 
         async def connect():
             with suppress(HandrailError):
                 return await self._exits.enter_async_context(connected(_urls(ports), replicas=3))
 
-        self.log = await eventually(connect)
-        return ports
+        # Two 2.10 nodes that dial each other at one moment can stay half deaf to each other, and
+        # nothing outside the server can order their dials. Such a cluster is begun again.
+        for _ in range(FORMING_ATTEMPTS):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(FORMING_SECONDS):
+                    self.log = await eventually(connect)
+                    return ports
+            for node in self.nodes:
+                await node.end()
+                shutil.rmtree(node.folder / "jetstream", ignore_errors=True)
+            for node in self.nodes:
+                node.start()
+        raise AssertionError("the nodes never formed a cluster")
 
     async def _start_services(self, ports):
         private = b64encode(keys.verdict_key(load())).decode()

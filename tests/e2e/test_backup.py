@@ -245,3 +245,18 @@ def test_a_failed_backup_leaves_the_earlier_one_and_nothing_else(cli, tmp_path):
     assert {each.name: each.read_bytes() for each in folder.iterdir()} == {"latest": earlier}
     assert "not a plain file" in cli("backup", folder, status=1).stderr
     assert "Choose another place" in cli("backup", folder / "no" / "file", status=1).stderr
+
+
+async def test_a_good_backup_is_never_replaced_by_one_of_the_wrong_bus(cli, home, file, tmp_path):
+    await fill(home)
+    await run(cli, "backup", file)
+    good = file.read_bytes()
+    for wrong, cause in [
+        ({"HANDRAIL_URL": "http://127.0.0.1:1"}, "names a gateway"),
+        ({"HANDRAIL_HOME": str(tmp_path / "other")}, "log is empty"),
+    ]:
+        assert cause in (await run(cli, "backup", file, status=1, **wrong)).stderr
+    assert file.read_bytes() == good
+    assert "is whole" in (await run(cli, "restore", file, "--check")).stdout
+    file.write_bytes(good[:-10])
+    await run(cli, "restore", file, "--check", status=1)

@@ -311,7 +311,10 @@ def backup(file: Annotated[str, Argument(help="Where to write it. - is stdout.")
 
 
 @app.command()
-def restore(file: Annotated[str, Argument(help="What `backup` wrote. - is stdin.")]) -> None:
+def restore(
+    file: Annotated[str, Argument(help="What `backup` wrote. - is stdin.")],
+    check: Annotated[bool, Option("--check", help="Only see that the file is whole.")] = False,
+) -> None:
     """Fill an empty bus from a backup."""
     _do("backups.restore", **locals())
 

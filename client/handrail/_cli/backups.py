@@ -13,7 +13,7 @@ from threading import Thread
 from typing import IO, TypeVar
 
 from handrail._cli.execute import command_line
-from handrail._settings import load
+from handrail._settings import Settings, load
 from handrail._stack.bus import data_folder, open_bus
 from handrail_bus import restore as restoring
 from handrail_bus.backup import back_up
@@ -23,12 +23,17 @@ T = TypeVar("T")
 
 
 async def backup(file: str) -> int:
-    settings = load()
+    settings = _on_a_bus()
     if file == "-" and sys.stdout.isatty():
         raise Invalid("A backup is not for a terminal. Name a file, or redirect stdout.")
     with _spool(settings.home) if file == "-" else _staged(Path(file)) as output:
         async with open_bus(settings) as bus:
             events = await back_up(bus.log.connection, output)
+        if not events and file != "-" and os.path.exists(file):
+            raise HandrailError(
+                f"The log is empty, so {file} was not replaced. "
+                "Check HANDRAIL_HOME and HANDRAIL_NATS_URL."
+            )
         if file == "-":
             output.seek(0)
             await _blocking(lambda: _copy(output.fileno(), sys.stdout.fileno()))
@@ -36,8 +41,8 @@ async def backup(file: str) -> int:
     return 0
 
 
-async def restore(file: str) -> int:
-    settings = load()
+async def restore(file: str, check: bool) -> int:
+    settings = load() if check else _on_a_bus()
     if file == "-" and sys.stdin.isatty():
         raise Invalid("There is no backup on stdin. Name a file, or redirect stdin.")
     with ExitStack() as exits:
@@ -47,6 +52,9 @@ async def restore(file: str) -> int:
             await _blocking(lambda: _copy(pipe.fileno(), source.fileno()))
             source.seek(0)
         about = await _blocking(lambda: restoring.check(source))
+        if check:
+            print(f"The backup is whole. It is from {about.begun:%Y-%m-%d %H:%M:%S %Z}.")
+            return 0
         async with open_bus(settings, bare=True) as bus:
             replicas = 1 if bus.server else settings.nats_replicas
             done = await restoring.restore(bus.log.connection, source, about, replicas)
@@ -59,6 +67,15 @@ async def restore(file: str) -> int:
     for tenant, conversation in done.halted:
         print(f"  {conversation}" + f" (tenant {tenant})" * (tenant != settings.tenant))
     return 0
+
+
+def _on_a_bus() -> Settings:
+    if (settings := load()).url and not settings.nats_url:
+        raise Invalid(
+            "This works on the bus, and HANDRAIL_URL names a gateway. "
+            "Run it beside the services, or unset HANDRAIL_URL for this machine's own data."
+        )
+    return settings
 
 
 @contextmanager

@@ -45,6 +45,8 @@ async def create(name: str, role: str, days: int | None, tenant: str | None, jso
     print(issued.model_dump_json() if json else printable(issued.key))
     said = f"Made the {issued.role} key {issued.id} of the tenant {issued.tenant}."
     print(printable(f"{said} It is not shown again."), file=sys.stderr)
+    if tenant and issued.tenant not in load().served_tenants:
+        print("It works only where HANDRAIL_TENANTS names that tenant.", file=sys.stderr)
     return 0
 
 

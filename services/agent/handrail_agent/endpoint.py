@@ -63,6 +63,10 @@ def resolve(settings: Created, config: ModelConfig) -> Endpoint:
     same_provider = config.model is None or provider == provider_of(config.model)
     base_url = settings.base_url or (config.base_url if same_provider else None)
     _check_allowed(model, base_url, config)
+    try:
+        _ = urlsplit(base_url or "").port
+    except ValueError as error:
+        raise BadModelSettings(f"The model's base URL is malformed: {error}.") from None
     configured = _same(base_url, config.base_url) and (same_provider or bool(base_url))
     trusted = configured or not base_url
     if not trusted and provider not in _KEY_ONLY:
