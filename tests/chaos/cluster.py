@@ -60,6 +60,21 @@ class Member:
         return (self.folder / "output").read_text().count(words)
 
 
+async def once_formed(nodes, attempt):
+    """Two 2.10 nodes that dial each other at one moment can stay half deaf to each other, and
+    nothing outside the server can order their dials. Such a cluster is begun again."""
+    for _ in range(FORMING_ATTEMPTS):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FORMING_SECONDS):
+                return await eventually(attempt)
+        for node in nodes:
+            await node.end()
+            shutil.rmtree(node.folder / "jetstream", ignore_errors=True)
+        for node in nodes:
+            node.start()
+    raise AssertionError("the nodes never formed a cluster")
+
+
 class Cluster:
     def __init__(self, folder, env, runtime="handrail"):
         """`runtime` is the module that the runtimes are started from."""
@@ -107,19 +122,8 @@ class Cluster:
             with suppress(HandrailError):
                 return await self._exits.enter_async_context(connected(_urls(ports), replicas=3))
 
-        # Two 2.10 nodes that dial each other at one moment can stay half deaf to each other, and
-        # nothing outside the server can order their dials. Such a cluster is begun again.
-        for _ in range(FORMING_ATTEMPTS):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(FORMING_SECONDS):
-                    self.log = await eventually(connect)
-                    return ports
-            for node in self.nodes:
-                await node.end()
-                shutil.rmtree(node.folder / "jetstream", ignore_errors=True)
-            for node in self.nodes:
-                node.start()
-        raise AssertionError("the nodes never formed a cluster")
+        self.log = await once_formed(self.nodes, connect)
+        return ports
 
     async def _start_services(self, ports):
         private = b64encode(keys.verdict_key(load())).decode()

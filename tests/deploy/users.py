@@ -11,7 +11,7 @@ from handrail._settings import load
 from handrail._stack.preparing import prepare_bus
 from handrail_bus.users import LIMITED, OPERATOR
 from handrail_schemas.errors import Unavailable
-from tests.chaos.cluster import Member
+from tests.chaos.cluster import Member, once_formed
 from tests.support import ROOT
 from tests.support.bus import connected
 from tests.support.waiting import eventually
@@ -56,7 +56,7 @@ class Servers:
                 await prepare_bus(load(tenants=list(tenants), **self.flags(OPERATOR)))
                 return True
 
-        await eventually(prepared)
+        await (once_formed(self.nodes, prepared) if self._count > 1 else eventually(prepared))
 
     async def log(self, user, tenant="default"):
         return await self.exits.enter_async_context(connected(self.url(user), tenant, self._count))
