@@ -9,8 +9,9 @@ from handrail_bus import telemetry
 from handrail_bus.log import Log
 from handrail_bus.logs import logger
 from handrail_schemas import subjects
+from handrail_schemas.costs import Cost
 from handrail_schemas.due import Work
-from handrail_schemas.events import Body, Cost, Event
+from handrail_schemas.events import Body, Event
 from handrail_schemas.payloads import KIND_OF, Created, Failure, Payload
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of

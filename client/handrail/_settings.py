@@ -43,6 +43,7 @@ FROZEN = {
     "confirm",
     "max_steps",
     "checkpoints",
+    "guidance",
     "mode",
     "network",
     "allow_hosts",
@@ -80,6 +81,7 @@ class Settings(BaseSettings):
     network: Annotated[Network, _AnyCase] = "off"
     allow_hosts: Annotated[Hosts, _Listed, NoDecode] = Field(default_factory=list)
     checkpoints: bool = True
+    guidance: bool = True
     policy: Path | None = None
     analyzers: Annotated[list[str], _Listed, NoDecode] = Field(default_factory=list)
     reviewer_model: str | None = None

@@ -18,6 +18,14 @@ class Think:
 
 
 @dataclass(frozen=True, slots=True)
+class Verify:
+    """Have the user's check run, as the model wants to finish."""
+
+    id: str
+    turn: int
+
+
+@dataclass(frozen=True, slots=True)
 class Judge:
     """Give an action its verdict."""
 
@@ -27,7 +35,7 @@ class Judge:
 
 @dataclass(frozen=True, slots=True)
 class Prepare:
-    """Read the repository's policy, and have the sandbox ready for the model's first reply."""
+    """Read the policy and guidance, and have the sandbox ready for the model's first reply."""
 
     id: str
 
@@ -47,13 +55,20 @@ class Save:
     id: str
 
 
-Work = Think | Judge | Prepare | Execute | Save
+Work = Think | Verify | Judge | Prepare | Execute | Save
 
 
+_ORDERS = ("user.*", "parent.*")
 WAKES = {
-    "agent": ("user.*", "security.verdict", "runtime.observation", "runtime.restored"),
-    "security": ("user.*", "agent.action", "runtime.policy", "runtime.connection"),
-    "runtime": ("user.*", "security.verdict", "agent.message"),
+    "agent": (
+        *_ORDERS,
+        "security.verdict",
+        "runtime.guidance",
+        "runtime.observation",
+        "runtime.restored",
+    ),
+    "security": (*_ORDERS, "agent.action", "agent.check", "runtime.policy", "runtime.connection"),
+    "runtime": (*_ORDERS, "security.verdict", "agent.message"),
 }
 """The events after which something can be due for a service that had nothing to do."""
 
@@ -62,7 +77,9 @@ def due(state: State, actor: str) -> Work | None:
     running = state.phase == "running"
     action = state.next_action
     match actor:
-        case "agent" if running and action is None:
+        case "agent" if running and action is None and state.guidance is not None:
+            if state.finishing is not None and state.heard == state.messages:
+                return Verify(f"verify:{state.turn}", state.turn)
             return Think(f"think:{state.turn}", state.turn)
         case "security" if state.repository_policy is not None:
             asked = state.connections + (state.open_actions if running else [])
@@ -74,6 +91,8 @@ def due(state: State, actor: str) -> Work | None:
             return Execute(f"execute:{action.id}", action)
         case "runtime" if running and state.repository_policy is None:
             return Prepare("prepare:policy")
+        case "runtime" if running and state.guidance is None:
+            return Prepare("prepare:guidance")
         case "runtime" if running and action is None and state.steps_unaided == 0:
             return Prepare(f"prepare:{state.turn}")
     return None

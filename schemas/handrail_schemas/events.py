@@ -10,36 +10,13 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from handrail_schemas import subjects
+from handrail_schemas.costs import Cost
 from handrail_schemas.errors import explain, one_line
 from handrail_schemas.payloads import KINDS, Digest, Name, Payload
 from handrail_schemas.upcast import SCHEMA_VERSION, upcast
 from handrail_schemas.values import digest, read_object
 
-MOST = 10**15
-"""Totals stop here, so that they fit any reader's numbers."""
-
 Key = Annotated[str, Field(min_length=1, max_length=256)]
-Tokens = Annotated[int, Field(ge=0, le=MOST)]
-
-
-class Cost(BaseModel):
-    """What model calls used. `usd` is null when no price is known."""
-
-    model_config = ConfigDict(frozen=True)
-
-    input_tokens: Tokens = 0
-    output_tokens: Tokens = 0
-    cached_tokens: Tokens = 0
-    usd: Annotated[float, Field(ge=0, le=MOST)] | None = None
-
-    def __add__(self, other: "Cost") -> "Cost":
-        prices = [usd for usd in (self.usd, other.usd) if usd is not None]
-        return Cost(
-            input_tokens=min(MOST, self.input_tokens + other.input_tokens),
-            output_tokens=min(MOST, self.output_tokens + other.output_tokens),
-            cached_tokens=min(MOST, self.cached_tokens + other.cached_tokens),
-            usd=min(MOST, sum(prices)) if prices else None,
-        )
 
 
 class Spill(BaseModel):

@@ -4,21 +4,24 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from handrail_schemas.events import Cost
+from handrail_schemas.costs import Cost
 from handrail_schemas.payloads import (
+    Approval,
     Briefing,
     Call,
     Checkpoint,
+    Child,
     Created,
     Failure,
+    Guidance,
     Observation,
     Secret,
     Verdict,
 )
 
-Phase = Literal["idle", "running", "paused", "interrupted", "finished", "error"]
+Phase = Literal["idle", "running", "paused", "interrupted", "finished", "stuck", "error"]
 Status = Literal[
-    "idle", "running", "queued", "waiting_for_confirmation", "paused", "finished", "error"
+    "idle", "running", "queued", "waiting_for_confirmation", "paused", "finished", "stuck", "error"
 ]
 
 
@@ -44,6 +47,9 @@ class Action:
     claim: Claim | None = None
     interrupted: bool = False
     result: Observation | None = None
+    asker: str | None = None
+    """The sub-agent's conversation that it belongs to, if it is only asked about here."""
+    answer: Approval | None = None
 
     @property
     def id(self) -> str:
@@ -99,15 +105,28 @@ class State:
     heard: int = 0
     steps: int = 0
     steps_unaided: int = 0
-    """Model replies since the user last spoke or resumed. The step limit bounds this."""
+    """Model replies since the user last spoke or resumed, with those of sub-agents."""
+    nudges: int = 0
+    """Since the latest reply."""
+    condensations: int = 0
+    plan: Call | None = None
+    """The latest call that set it."""
+    finishing: str | None = None
+    """The result, while it waits for the user's check."""
+    failed_checks: int = 0
     actions: list[Action] = field(default_factory=list)
     """Those of the latest reply, until all of them have a result."""
     connections: list[Action] = field(default_factory=list)
     """Those that the running action has asked for."""
+    children: dict[str, Child] = field(default_factory=dict)
+    relayed: list[Action] = field(default_factory=list)
+    """What the children of the running action ask to have approved."""
     standing: list[Call] = field(default_factory=list)
     """What the user has allowed for the whole conversation."""
     repository_policy: str | None = None
     """None until the runtime has looked."""
+    guidance: Guidance | None = None
+    """Likewise."""
     secrets: dict[str, Secret] = field(default_factory=dict)
     sealed: dict[str, str] = field(default_factory=dict)
     """Every value that a secret has had, oldest first, with the secret's name."""
@@ -119,9 +138,15 @@ class State:
     """The services that have work here, and no room for it."""
 
     title: str = ""
+    titled: bool = False
     result: str | None = None
     failure: Failure | None = None
     cost: Cost = field(default_factory=Cost)
+    """With that of sub-agents."""
+    unpriced_tokens: int = 0
+    worked: float = 0
+    """Seconds, up to `working_since`."""
+    working_since: datetime | None = None
     created_at: datetime | None = None
     updated_at: datetime | None = None
     last_event_id: str | None = None
@@ -146,13 +171,21 @@ class State:
         return action if action and action.claim else None
 
     @property
+    def delegating(self) -> bool:
+        return (action := self.claimed) is not None and action.call.tool == "delegate"
+
+    @property
+    def questions(self) -> list[Action]:
+        """What holds things up, here or further down, until somebody answers."""
+        return [a for a in (*self.connections, *self.relayed, self.next_action) if a and a.waiting]
+
+    @property
     def question(self) -> Action | None:
-        """The action or connection that holds things up until somebody answers."""
-        return next((a for a in (*self.connections, self.next_action) if a and a.waiting), None)
+        return next(iter(self.questions), None)
 
     @property
     def pending(self) -> list[Action]:
-        return [action for action in (*self.connections, *self.actions) if action.waiting]
+        return [a for a in (*self.connections, *self.relayed, *self.actions) if a.waiting]
 
     @property
     def status(self) -> Status:
@@ -167,5 +200,15 @@ class State:
     @property
     def at_rest(self) -> bool:
         """Nothing more will happen until a person acts."""
-        busy = (self.claimed and not self.question) or self.files.saving
+        held = self.question or (self.phase == "paused" and self._children_rest)
+        busy = (self.claimed and not held) or self.files.saving
         return not (busy or self.status in ("running", "queued"))
+
+    @property
+    def _children_rest(self) -> bool:
+        at_work = (child.status in ("running", "queued") for child in self.children.values())
+        return self.delegating and not any(at_work)
+
+    def worked_by(self, now: datetime) -> float:
+        since = self.working_since
+        return self.worked + (max(0, (now - since).total_seconds()) if since else 0)

@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, NotFound
-from handrail_schemas.events import Cost
 from handrail_schemas.payloads import Created
 from handrail_schemas.state import State
+from handrail_schemas.tools import PlanItem, plan_in
 
 
 class PendingAction(BaseModel):
@@ -21,6 +22,19 @@ class PendingAction(BaseModel):
     arguments: dict[str, Any] | str
     risk: str
     reason: str
+    conversation: str | None = None
+    """The sub-agent that asks, if it is one."""
+
+
+class SubAgent(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    id: str
+    agent: str
+    title: str
+    status: str
+    steps: int
+    cost: Cost
 
 
 class Summary(BaseModel):
@@ -37,6 +51,14 @@ class Summary(BaseModel):
     model: str | None
     steps: int
     cost: Cost
+    """With that of sub-agents."""
+    unpriced_tokens: int = 0
+    """Those that `cost.usd` leaves out, as their model has no known price."""
+    seconds: float = 0
+    """Of work."""
+    plan: list[PlanItem] = Field(default_factory=list)
+    parent: str | None = None
+    children: list[SubAgent] = Field(default_factory=list)
     result: str | None
     error: str | None
     pending: list[PendingAction]
@@ -63,10 +85,15 @@ def summarize(state: State) -> Summary:
         status=state.status,
         title=state.title,
         workspace=(state.created or settings).workspace,
-        copied=bool(settings.upload or state.files.copy_id),
+        copied=bool(state.files.copy_id or (settings.upload and not settings.lineage)),
         model=settings.model,
         steps=state.steps,
         cost=state.cost,
+        unpriced_tokens=state.unpriced_tokens,
+        seconds=round(state.worked, 3),
+        plan=plan_in(state.plan),
+        parent=settings.lineage.ancestors[-1] if settings.lineage else None,
+        children=[SubAgent(id=id, **dict(child)) for id, child in state.children.items()],
         result=state.result,
         error=state.failure.message if state.failure else None,
         pending=[
@@ -76,6 +103,7 @@ def summarize(state: State) -> Summary:
                 arguments=action.call.arguments,
                 risk=action.verdict.risk,
                 reason=action.verdict.reason,
+                conversation=action.asker,
             )
             for action in state.pending
             if action.verdict

@@ -1,13 +1,14 @@
 """The tools as the model sees them. Docstrings here are written for the model."""
 
-from inspect import cleandoc
+import shlex
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid, explain
-from handrail_schemas.payloads import Call
+from handrail_schemas.payloads import Call, Created, Name
 from handrail_schemas.values import canonical, digest
 
 
@@ -24,6 +25,8 @@ class Tool(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 
     name: ClassVar[str]
+    sandboxed: ClassVar[bool] = True
+    """Otherwise it is answered from the log."""
 
     @model_validator(mode="before")
     @classmethod
@@ -55,7 +58,7 @@ class Terminal(Tool):
 class FileEditor(Tool):
     """View, create and edit text files. Edits keep the file's encoding and line endings.
 
-    view: show a file with line numbers, or list a folder two levels deep.
+    view: show a file with line numbers, or an image, or list a folder two levels deep.
     create: write file_text to path, replacing any file there.
     str_replace: replace old_str, which must occur exactly once, with new_str.
     insert: add new_str after line insert_line.
@@ -119,18 +122,171 @@ class Glob(Tool):
     """The folder to start from. The workspace by default."""
 
 
+class Think(Tool):
+    """Reason in writing before a hard decision. It changes nothing and tells you nothing new."""
+
+    name = "think"
+    sandboxed = False
+
+    thought: str
+
+
+class PlanItem(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    title: Annotated[str, Field(min_length=1, max_length=500)]
+    status: Literal["todo", "in_progress", "done"] = "todo"
+    notes: Annotated[str, Field(max_length=2000)] = ""
+
+
+class TaskTracker(Tool):
+    """Keep a plan for a task of several parts. The user sees it, and it outlasts any summary.
+
+    Give the whole list each time, and update it as you go. Leave the list out to see it.
+    """
+
+    name = "task_tracker"
+    sandboxed = False
+
+    command: Literal["view", "plan"] = "plan"
+    task_list: Annotated[list[PlanItem], Field(max_length=limits.PLAN_ITEMS)] | None = None
+
+
+class Skill(Tool):
+    """Load one of the skills that you were told of. Do so before work that it describes."""
+
+    name = "skill"
+    sandboxed = False
+
+    skill: Word
+    """Its name."""
+
+
+class Recall(Tool):
+    """Look up earlier steps that were shortened or summarized, without running them again."""
+
+    name = "recall"
+    sandboxed = False
+
+    step: Annotated[int, Field(ge=1)] | None = None
+    """Show this step whole."""
+    search: Word | None = None
+    """Or find the steps and messages that hold this text."""
+    offset: Annotated[int, Field(ge=0)] = 0
+    """With step, the character to start at."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.step is None and self.search is None:
+            raise ValueError("give step or search")
+        return self
+
+
+class Errand(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+
+    task: Annotated[str, Field(min_length=1)]
+    """All that it needs to know, and what to report. It sees nothing of this conversation."""
+    agent: Word = "general"
+    """Its type."""
+    workspace: Literal["shared", "copy"] = "shared"
+    """With copy, its changes stay apart and come back as a diff."""
+    timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] = limits.CHILD_SECONDS
+    """In seconds."""
+
+
+class Delegate(Tool):
+    """Have up to {CHILDREN} sub-agents work side by side, and wait for their reports.
+
+    Use it for independent parts of a large task, or for a wide search whose details you do not
+    need. They spend your budget. Give a copy to any that would edit the same files as another.
+    """
+
+    name = "delegate"
+    sandboxed = False
+
+    tasks: Annotated[list[Errand], Field(min_length=1, max_length=limits.CHILDREN)]
+
+
+class TakeChanges(Tool):
+    """Apply to your workspace the diff of a sub-agent that worked on a copy: all of it, or none."""
+
+    name = "take_changes"
+
+    conversation: Name
+    """The sub-agent's id."""
+
+
 class Finish(Tool):
     """End your work on the task. Call this alone, after you have seen your last results."""
 
     name = "finish"
+    sandboxed = False
 
     message: str
     """For the user: what you changed, how you checked it, and anything left undone."""
 
 
 TOOLS: dict[str, type[Tool]] = {
-    tool.name: tool for tool in (Terminal, FileEditor, Grep, Glob, Finish)
+    tool.name: tool
+    for tool in (
+        Terminal,
+        FileEditor,
+        Grep,
+        Glob,
+        Think,
+        TaskTracker,
+        Skill,
+        Recall,
+        Delegate,
+        TakeChanges,
+        Finish,
+    )
 }
+
+ALIASES = {
+    other: name
+    for name, others in {
+        "terminal": "bash execute_bash shell sh run_command run_shell_command execute_command",
+        "file_editor": "str_replace_editor str_replace_based_edit_tool text_editor editor",
+        "task_tracker": "todowrite todo_write update_plan",
+        "skill": "invoke_skill load_skill",
+        "finish": "done submit final_answer attempt_completion",
+    }.items()
+    for other in others.split()
+}
+"""What other agents call the same tools."""
+
+
+def permitted(settings: Created) -> list[str]:
+    """The tools that a conversation may use."""
+    names = [n for n in TOOLS if settings.tools is None or n in (*settings.tools, Finish.name)]
+    depth = len(settings.lineage.ancestors) if settings.lineage else 0
+    if depth < limits.DELEGATION_DEPTH and Delegate.name in names:
+        return names
+    return [name for name in names if name not in (Delegate.name, TakeChanges.name)]
+
+
+def check_call(settings: Created, action_id: str) -> Call:
+    """The user's check, in the agent's shell and from the top of the workspace."""
+    command = f"(cd {shlex.quote(settings.workspace)} || exit\n{settings.check}\n)"
+    arguments = {"command": command, "timeout": limits.CHECK_SECONDS}
+    return Call(action_id=action_id, tool=Terminal.name, arguments=arguments)
+
+
+def plan_in(call: Call | None) -> list[PlanItem]:
+    with suppress(Invalid):
+        if call and isinstance(tool := parse(call), TaskTracker):
+            return tool.task_list or []
+    return []
+
+
+def plan_text(plan: list[PlanItem]) -> str:
+    marks = {"todo": " ", "in_progress": ">", "done": "x"}
+    return "\n".join(
+        f"[{marks[item.status]}] {item.title}" + f" ({item.notes})" * bool(item.notes)
+        for item in plan
+    )
 
 
 def parse(call: Call) -> Tool:
@@ -153,32 +309,3 @@ def ignored_arguments(call: Call) -> list[str]:
 
 def call_digest(call: Call) -> str:
     return digest(canonical([call.tool, call.arguments]))
-
-
-_OWN_LABEL = {
-    "type": "string",
-    "enum": ["LOW", "MEDIUM", "HIGH"],
-    "description": "Optional. HIGH if this destroys work, reaches credentials, publishes, or "
-    "changes an outside system, in a way that its text may not show. The user is then asked.",
-}
-
-
-def specs() -> list[dict[str, Any]]:
-    """The tools in the Chat Completions format, in the plain JSON Schema that all models take."""
-    return [{"type": "function", "function": _spec(tool)} for tool in TOOLS.values()]
-
-
-def _spec(tool: type[Tool]) -> dict[str, Any]:
-    schema = tool.model_json_schema()
-    properties = {}
-    for name, field in schema["properties"].items():
-        merged = field | field.get("anyOf", [{}])[0]
-        kept = ("type", "enum", "items", "description")
-        properties[name] = {key: merged[key] for key in kept if key in merged}
-    if tool in (Terminal, FileEditor):
-        properties["security_risk"] = _OWN_LABEL
-    return {
-        "name": tool.name,
-        "description": cleandoc(tool.__doc__ or "").format_map(vars(limits)),
-        "parameters": {"type": "object", "properties": properties, "required": schema["required"]},
-    }

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from handrail_schemas.events import Cost
+from handrail_schemas.costs import Cost
 from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.payloads import Name
 from handrail_schemas.state import Status

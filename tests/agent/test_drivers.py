@@ -11,7 +11,7 @@ from handrail.testing import Call, Fault, Reply, ScriptedModel, call
 from handrail_agent.drivers import make_drivers
 from handrail_agent.drivers.interface import ModelError, Request
 from handrail_agent.endpoint import Endpoint
-from handrail_schemas.tools import specs
+from handrail_schemas.specs import specs
 from tests.support.http import server, streaming
 from tests.support.waiting import eventually
 

@@ -9,7 +9,7 @@ from handrail_agent.drivers.litellm import LiteLLMDriver
 from handrail_agent.endpoint import Endpoint
 from handrail_agent.history import History
 from handrail_agent.replies import to_payload
-from handrail_schemas.tools import specs
+from handrail_schemas.specs import specs
 from tests.support.http import server, streaming
 from tests.support.story import Story
 

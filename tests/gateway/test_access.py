@@ -11,7 +11,8 @@ from fastapi import FastAPI
 
 from handrail_gateway import roles, service
 from handrail_gateway.config import GatewayConfig, Tenant
-from handrail_schemas.events import Body, Cost
+from handrail_schemas.costs import Cost
+from handrail_schemas.events import Body
 from tests.support.gateway import ask, site
 
 ROLES = ["observe", "operate", "admin"]

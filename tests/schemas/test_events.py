@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 from pydantic import ValidationError
 
-from handrail_schemas import events, limits, subjects, tools, upcast
+from handrail_schemas import events, limits, specs, subjects, tools, upcast
 from handrail_schemas.errors import Invalid
 from handrail_schemas.json_schema import event_schema
 from handrail_schemas.payloads import Call
@@ -80,9 +80,9 @@ def test_no_text_becomes_part_of_a_subject(name):
 
 
 def test_tool_specs_are_plain_and_quote_the_limits():
-    specs = {spec["function"]["name"]: spec["function"] for spec in tools.specs()}
-    assert str(limits.OUTPUT_CHARS) in specs["terminal"]["description"]
-    for spec in specs.values():
+    by_name = {spec["function"]["name"]: spec["function"] for spec in specs.specs()}
+    assert str(limits.OUTPUT_CHARS) in by_name["terminal"]["description"]
+    for spec in by_name.values():
         assert all("type" in field for field in spec["parameters"]["properties"].values())
 
 

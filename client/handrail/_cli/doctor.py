@@ -105,7 +105,7 @@ async def _model(settings: Settings) -> str:
     from handrail_agent.drivers import make_drivers
     from handrail_agent.drivers.interface import Request
     from handrail_agent.endpoint import resolve
-    from handrail_schemas.tools import specs
+    from handrail_schemas.specs import specs
 
     async def ignore(_: str) -> None:
         pass

@@ -5,7 +5,7 @@ import json
 from rich.text import Text
 
 from handrail._cli.safe import printable
-from handrail_schemas.events import Cost
+from handrail_schemas.costs import Cost
 from handrail_schemas.payloads import Call, Observation
 
 CALL_LINES = 12

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from handrail._settings import Settings
+from handrail_schemas.costs import Cost
 from handrail_schemas.errors import Invalid, one_line
-from handrail_schemas.events import Cost
 from handrail_schemas.limits import POLICY_BYTES
 from handrail_schemas.payloads import Created
 from handrail_schemas.policy import BadPolicy, Policy, parse

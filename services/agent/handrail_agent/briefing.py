@@ -3,8 +3,9 @@
 from functools import cache
 from importlib.resources import files
 
-from handrail_schemas import __version__, tools
+from handrail_schemas import __version__
 from handrail_schemas.payloads import Briefing, Created, Restored, Secret
+from handrail_schemas.specs import specs
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 
@@ -15,7 +16,7 @@ def brief(settings: Created) -> Briefing:
         sandbox=" ".join(filter(None, [_prompt(settings.sandbox), _bounds(settings)])),
         audience=_prompt("unattended" if settings.unattended else "attended"),
     )
-    return Briefing(system_prompt=system_prompt, tools=tools.specs(), version=__version__)
+    return Briefing(system_prompt=system_prompt, tools=specs(), version=__version__)
 
 
 def notice(payload: object, state: State) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from handrail_agent.profiles import Traits
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.payloads import Created, DriverName, provider_of
 
@@ -42,6 +43,7 @@ class Endpoint:
     api_key: str | None = field(default=None, repr=False)
     trusted: bool = True
     """Whether a key that is found in the environment may be sent."""
+    traits: Traits = field(default_factory=Traits)
 
     @property
     def where(self) -> str:

@@ -1,7 +1,7 @@
 """Model calls in traces and metrics, under OpenTelemetry's GenAI names."""
 
 from handrail_bus import telemetry
-from handrail_schemas.events import Cost
+from handrail_schemas.costs import Cost
 
 
 def record_call(model: str, cost: Cost) -> None:

@@ -22,9 +22,10 @@ from handrail_bus.logs import logger
 from handrail_bus.session import Session
 from handrail_bus.worker import Duty, Worker
 from handrail_schemas import limits
+from handrail_schemas.costs import Cost
 from handrail_schemas.due import Think, Work
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events import Cost, Event
+from handrail_schemas.events import Event
 from handrail_schemas.payloads import DriverName, Failure
 from handrail_schemas.values import digest, well_formed
 

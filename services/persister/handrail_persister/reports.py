@@ -3,7 +3,7 @@
 from sqlalchemy import Double, Engine, cast, exists, func, select
 
 from handrail_persister.tables import conversations, costs, events
-from handrail_schemas.events import MOST, Cost
+from handrail_schemas.costs import MOST, Cost
 from handrail_schemas.limits import INLINE_BYTES
 from handrail_schemas.summary import Summary
 from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery

@@ -21,7 +21,7 @@ from handrail_runtime.vault import Vault
 from handrail_runtime.workspace import check_sandbox, read_policy
 from handrail_schemas.due import Work
 from handrail_schemas.events import Event
-from handrail_schemas.payloads import RepositoryPolicy
+from handrail_schemas.payloads import Guidance, RepositoryPolicy
 from handrail_schemas.policy import Policy
 
 SLOW_SECONDS = 1.0
@@ -45,7 +45,7 @@ class Quarters:
         self._had_repository = False
 
     def see(self, event: Event) -> None:
-        self._outdated |= event.actor == "user" or event.kind == "restored"
+        self._outdated |= event.actor in ("user", "parent") or event.kind == "restored"
 
     @property
     def name(self) -> str:
@@ -64,6 +64,9 @@ class Quarters:
     async def read_policy(self, work: Work) -> None:
         text = await asyncio.to_thread(read_policy, (await self._folder(work))[0])
         await self._session.append(RepositoryPolicy(text=text), "policy")
+
+    async def read_guidance(self, work: Work) -> None:
+        await self._session.append(Guidance(), "guidance")
 
     async def ready(self, work: Work) -> tuple[str, str | None]:
         """Have the files here and recorded. Gives their sandbox, and which copy they are."""

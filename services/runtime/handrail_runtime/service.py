@@ -104,6 +104,8 @@ class RuntimeHandler:
                 )
         elif session.state.repository_policy is None:
             await self._quarters.read_policy(work)
+        elif session.state.guidance is None:
+            await self._quarters.read_guidance(work)
         else:
             await self._quarters.ready(work)
             await asyncio.Future()  # being ready is due until the model's first reply

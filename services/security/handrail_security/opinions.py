@@ -13,8 +13,8 @@ from typing import Any
 
 from handrail_bus.logs import logger
 from handrail_schemas import limits
+from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, one_line
-from handrail_schemas.events import Cost
 from handrail_schemas.payloads import Call
 from handrail_schemas.values import well_formed
 from handrail_security.policy import failed

@@ -11,8 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from handrail_bus.log import Log
 from handrail_bus.session import Session
 from handrail_bus.worker import Duty, Worker
+from handrail_schemas.costs import Cost
 from handrail_schemas.due import Judge, Work
-from handrail_schemas.events import Cost, Event
+from handrail_schemas.events import Event
 from handrail_schemas.payloads import Call, Decision, Verdict
 from handrail_schemas.policy import Policy
 from handrail_schemas.tools import call_digest

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from handrail_agent.drivers.interface import Reply, ToolCall
-from handrail_schemas.events import Cost
+from handrail_schemas.costs import Cost
 
 # What some providers must be sent again, exactly as they gave it.
 _CARRIED = ("reasoning_content", "reasoning_details", "reasoning_items", "thinking_blocks")

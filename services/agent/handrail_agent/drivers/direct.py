@@ -22,6 +22,7 @@ from handrail_agent.drivers.interface import (
     unreachable,
 )
 from handrail_agent.endpoint import Endpoint
+from handrail_agent.profiles import Traits
 from handrail_schemas.limits import EVENT_BYTES, MODEL_SILENCE_SECONDS
 
 CONNECT_SECONDS = 10
@@ -84,6 +85,9 @@ class DirectDriver:
         if assembly.finish_reason is None:
             raise broken(endpoint, "the stream was cut short")
         return assembly.reply()
+
+    async def describe(self, endpoint: Endpoint) -> Traits:
+        return Traits()
 
     async def close(self) -> None:
         if self._session:

@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from handrail_agent.endpoint import Endpoint
+from handrail_agent.profiles import Traits
+from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, one_line
-from handrail_schemas.events import Cost
 
 OnText = Callable[[str], Awaitable[None]]
 
@@ -19,7 +20,12 @@ OnText = Callable[[str], Awaitable[None]]
 @dataclass(frozen=True)
 class Request:
     messages: list[dict[str, Any]]
+    """In the Chat Completions format. Only a user's may have a list of parts, with images."""
     tools: list[dict[str, Any]]
+    max_output_tokens: int | None = None
+    cache_key: str | None = None
+    """The conversation, if later requests will begin as this one does."""
+    purpose: Literal["step", "summary", "title", "review"] = "step"
 
 
 @dataclass
@@ -45,6 +51,9 @@ class Driver(Protocol):
     async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
         """Make one attempt, streaming its text. Raises ModelError, and never retries."""
 
+    async def describe(self, endpoint: Endpoint) -> Traits:
+        """What is known of the model without asking it."""
+
     async def close(self) -> None: ...
 
 
@@ -57,6 +66,21 @@ class ModelError(HandrailError):
         self.cause = cause.rstrip(".")
         self.retry = retry
         self.retry_after = retry_after
+
+
+class Misfit(ModelError):
+    """The model refused a request for something that another wording of it can do without."""
+
+    def __init__(
+        self,
+        what: Literal["window", "tools", "images", "reasoning"],
+        cause: str,
+        window: int | None = None,
+    ) -> None:
+        super().__init__("model_request", cause, "Resume with another model.", retry=False)
+        self.what = what
+        self.window = window
+        """In tokens, if the refusal says."""
 
 
 def unreachable(endpoint: Endpoint, detail: str) -> ModelError:

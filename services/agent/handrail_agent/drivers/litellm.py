@@ -21,6 +21,7 @@ from handrail_agent.drivers.interface import (
     unreachable,
 )
 from handrail_agent.endpoint import Endpoint
+from handrail_agent.profiles import Traits
 from handrail_schemas.limits import MODEL_SILENCE_SECONDS
 
 NO_KEY = "no-key"  # stands in for a key, so that LiteLLM does not go looking for one
@@ -71,6 +72,9 @@ class LiteLLMDriver:
             reply.provider_fields["thinking_blocks"] = whole.get("thinking_blocks") or []
             reply.provider_fields.get("provider_specific_fields", {}).pop("thinking_blocks", None)
         return reply
+
+    async def describe(self, endpoint: Endpoint) -> Traits:
+        return Traits()
 
     async def close(self) -> None:
         if self._litellm:

@@ -1,0 +1,34 @@
+"""What model calls used."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MOST = 10**15
+"""Totals stop here, so that they fit any reader's numbers."""
+
+Tokens = Annotated[int, Field(ge=0, le=MOST)]
+
+
+class Cost(BaseModel):
+    """What model calls used. `usd` is null when no price is known."""
+
+    model_config = ConfigDict(frozen=True)
+
+    input_tokens: Tokens = 0
+    output_tokens: Tokens = 0
+    cached_tokens: Tokens = 0
+    usd: Annotated[float, Field(ge=0, le=MOST)] | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Cost") -> "Cost":
+        prices = [usd for usd in (self.usd, other.usd) if usd is not None]
+        return Cost(
+            input_tokens=min(MOST, self.input_tokens + other.input_tokens),
+            output_tokens=min(MOST, self.output_tokens + other.output_tokens),
+            cached_tokens=min(MOST, self.cached_tokens + other.cached_tokens),
+            usd=min(MOST, sum(prices)) if prices else None,
+        )

@@ -1,0 +1,122 @@
+"""The stream orders, the fold decides.
+
+Anybody may append anything. `fold` takes each event in stream order and either counts it, by
+changing the state, or voids it. It reads no clock and does no I/O, so all readers agree.
+
+For any log whatever:
+
+1. `fold` does not raise.
+2. A void event changes nothing and uses up no key. Only what it cost still counts.
+3. One model reply counts for each turn, and none that was built before a pause or an interrupt.
+4. An action is claimed at most once: in order, while the conversation runs, and after a verdict
+   of `allow`, or of `ask` and an approval that names it.
+5. An action gets one result, and the model's next turn opens only when all actions have theirs.
+6. No action is claimed while the changes of the one before await their checkpoint, nor on a copy
+   of the workspace that has been replaced. If changes are lost, the model hears so before it acts.
+7. Only a sub-agent's conversation hears a parent, and what it spends counts once in each ancestor.
+8. With a check set, a conversation finishes only after that has succeeded.
+
+These are the rules of version 1. Released rules never change, because stored logs must keep
+their meaning. A change is a new version, applied to the conversations that were created with it.
+
+Each rule returns why the event is void, or None. It makes every check before its first change.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from handrail_schemas import payloads as p
+from handrail_schemas.due import due
+from handrail_schemas.events import Event, content, voided
+from handrail_schemas.fold import actions, mind, orders, workers, workspace
+from handrail_schemas.fold.moves import settle
+from handrail_schemas.state import State
+from handrail_schemas.upcast import SCHEMA_VERSION
+
+_RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
+    p.Created: orders.on_created,
+    p.SettingsChange: orders.on_settings,
+    p.Secret: orders.on_secret,
+    p.UserMessage: orders.on_message,
+    p.Pause: orders.on_pause,
+    p.Interrupt: orders.on_interrupt,
+    p.Resume: orders.on_resume,
+    p.Briefing: mind.on_briefing,
+    p.AgentMessage: mind.on_reply,
+    p.AgentAction: mind.on_reply,
+    p.Nudge: mind.on_nudge,
+    p.Condensation: mind.on_condensation,
+    p.Adaptation: mind.on_adaptation,
+    p.Check: mind.on_check,
+    p.Title: mind.on_title,
+    p.Verdict: actions.on_progress,
+    p.Approval: actions.on_progress,
+    p.Started: actions.on_progress,
+    p.Observation: actions.on_progress,
+    p.Connection: actions.on_connection,
+    p.Child: actions.on_child,
+    p.RepositoryPolicy: workspace.on_policy,
+    p.Guidance: workspace.on_guidance,
+    p.Checkpoint: workspace.on_checkpoint,
+    p.Restored: workspace.on_restored,
+    p.Queued: workers.on_queued,
+    p.Admitted: workers.on_admitted,
+    p.Failure: workers.on_failure,
+}
+
+
+def fold(state: State, event: Event) -> Event:
+    """Advance `state` in place by one event. Returns the event, marked if it is void."""
+    if event.seq <= state.seq:
+        return voided(event, "delivered twice")
+    state.seq, state.updated_at = event.seq, event.timestamp
+    if event.cost and event.actor in ("agent", "security") and event.event_id not in state.billed:
+        state.billed.add(event.event_id)
+        state.cost += event.cost
+        state.unpriced_tokens += event.cost.tokens if event.cost.usd is None else 0
+    if state.settings is None and _opens_under_newer_rules(event):
+        state.too_new = True
+    if event.void:
+        return event
+    key, event_id = (event.actor, event.idempotency_key), (event.actor, event.event_id)
+    if key in state.keys or event_id in state.event_ids:
+        return voided(event, "duplicate")
+    if reason := _apply(state, event):
+        return voided(event, reason)
+    state.keys.add(key)
+    state.event_ids.add(event_id)
+    state.last_event_id = event.event_id
+    settle(state)
+    state.queued = {
+        service
+        for service in state.queued
+        if due(state, service) and (service != event.actor or event.kind == "queued")
+    }
+    _keep_time(state, event)
+    return event
+
+
+def _opens_under_newer_rules(event: Event) -> bool:
+    rules = event.payload.get("rules")
+    newer = event.schema_version > SCHEMA_VERSION or (isinstance(rules, int) and rules > p.RULES)
+    return newer and event.kind == "created" and event.actor in ("user", "parent")
+
+
+def _apply(state: State, event: Event) -> str | None:
+    payload = content(event)
+    if state.too_new:
+        return "the conversation needs a newer release of Handrail"
+    if isinstance(payload, str):
+        return payload
+    if state.settings is None and not isinstance(payload, p.Created):
+        return "the conversation was not created yet"
+    if event.actor == "parent" and state.settings and not state.settings.lineage:
+        return "the conversation has no parent"
+    return _RULES[type(payload)](state, payload, event)
+
+
+def _keep_time(state: State, event: Event) -> None:
+    # What ends with a person's word may have been a night in which no worker ran.
+    if event.actor not in ("user", "parent"):
+        state.worked = state.worked_by(event.timestamp)
+    state.working_since = event.timestamp if state.status == "running" else None

@@ -1,0 +1,113 @@
+"""The rules for an action, and for the connections and children that it brings about."""
+
+from handrail_schemas import payloads as p
+from handrail_schemas.costs import Cost
+from handrail_schemas.events import Event
+from handrail_schemas.fold.moves import close
+from handrail_schemas.limits import HOSTS_PER_ACTION
+from handrail_schemas.state import Action, Claim, State
+
+
+def on_progress(
+    state: State, step: p.Verdict | p.Approval | p.Started | p.Observation, event: Event
+) -> str | None:
+    """The life of an action: verdict, perhaps approval, claim, result."""
+    judged = state.connections if isinstance(step, p.Verdict | p.Approval) else []
+    relayed = state.relayed if isinstance(step, p.Approval) else []
+    found = (each for each in state.actions + judged + relayed if each.id == step.action_id)
+    action = next((each for each in found if each.result is None), None)
+    if action is None:
+        return f"no action {step.action_id} is open"
+    match step:
+        case p.Verdict():
+            if action.verdict:
+                return "the action has a verdict already"
+            action.verdict = step
+            if step.decision == "deny":
+                close(action, "refused", f"Not run: {step.reason}")
+        case p.Approval():
+            if not action.waiting:
+                return "the action is not waiting for approval"
+            action.approved, action.answer = step.approved, step
+            if not step.approved:
+                close(action, "refused", f"Not run: the user rejected it. {step.reason}".strip())
+            elif not action.asker and (step.scope == "conversation" or action in judged):
+                state.standing.append(action.call)
+        case p.Started():
+            if action.claim:
+                return "the action was claimed already"
+            if state.phase != "running" or action is not state.next_action or not action.allowed:
+                return "the action may not start now"
+            if state.files.saving or step.copy_id != state.files.copy_id:
+                return "the workspace is not ready for it"
+            _claim(state, action, step, event)
+        case p.Observation():
+            if bool(action.claim) == (step.outcome == "refused"):
+                return "an action is either started or refused"
+            _observe(state, action, step)
+    return None
+
+
+def _observe(state: State, action: Action, result: p.Observation) -> None:
+    action.result, call = result, action.call
+    if not action.claim:
+        return
+    state.connections, state.relayed = [], []
+    if result.changed:
+        state.files.unsaved.append(call)
+        state.files.saving = True
+    planned = isinstance(call.arguments, dict) and call.arguments.get("task_list") is not None
+    if call.tool == "task_tracker" and planned and result.outcome == "done":
+        state.plan = call
+
+
+def _claim(state: State, action: Action, started: p.Started, event: Event) -> None:
+    sandbox, notice = started.sandbox_id, ""
+    replaces = bool(sandbox) and state.sandbox_id not in (None, sandbox)
+    if sandbox:
+        notice, state.files.notice = state.files.notice, ""
+        state.sandbox_id, state.host = sandbox, started.host
+    action.claim = Claim(event.event_id, event.seq, sandbox, replaces, notice)
+    state.last_started = action.id
+
+
+def on_connection(state: State, wanted: p.Connection, event: Event) -> str | None:
+    if (action := state.claimed) is None or action.interrupted:
+        return "no action is running"
+    if wanted.action_id in state.action_ids or len(state.connections) >= HOSTS_PER_ACTION:
+        return "it repeats an action id, or is one host too many"
+    arguments = {"host": wanted.host, "port": wanted.port}
+    call = p.Call(action_id=wanted.action_id, tool="network", arguments=arguments)
+    state.action_ids.add(call.action_id)
+    state.connections.append(Action(call, event.event_id))
+    return None
+
+
+def on_child(state: State, child: p.Child, event: Event) -> str | None:
+    if (action := state.claimed) is None or not state.delegating or action.id != child.action_id:
+        return "that action is not delegating"
+    before = state.children.get(child.conversation)
+    if before and before.progress >= child.progress:
+        return "it is no further on than the report before"
+    state.children[child.conversation] = child
+    state.cost += _growth(before.cost if before else Cost(), child.cost)
+    state.unpriced_tokens += max(
+        0, child.unpriced_tokens - (before.unpriced_tokens if before else 0)
+    )
+    state.steps_unaided += max(0, child.steps - (before.steps if before else 0))
+
+    known = {asked.id: asked for asked in state.relayed}  # some have been answered here
+    gone = {question.call.action_id for question in before.questions} if before else set()
+    state.relayed = [asked for asked in state.relayed if asked.id not in gone] + [
+        known.get(each.call.action_id)
+        or Action(each.call, event.event_id, each.verdict, asker=each.conversation)
+        for each in child.questions
+        if not action.interrupted
+    ]
+    return None
+
+
+def _growth(before: Cost, after: Cost) -> Cost:
+    counts = ("input_tokens", "output_tokens", "cached_tokens")
+    grown = {name: max(0, getattr(after, name) - getattr(before, name)) for name in counts}
+    return Cost(**grown, usd=after.usd and max(0, after.usd - (before.usd or 0)))

@@ -1,0 +1,80 @@
+"""The rules for what the agent decides."""
+
+from handrail_schemas import payloads as p
+from handrail_schemas.due import Think, Verify, due
+from handrail_schemas.errors import one_line
+from handrail_schemas.events import Event
+from handrail_schemas.fold.moves import finish
+from handrail_schemas.state import Action, State
+
+
+def on_briefing(state: State, briefing: p.Briefing, _: Event) -> str | None:
+    if state.briefing:
+        return "the conversation has a briefing already"
+    state.briefing = briefing
+    return None
+
+
+def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
+    if state.phase != "running" or state.actions or reply.turn != state.turn:
+        return "out of turn"
+    if not state.heard <= reply.heard <= state.messages:
+        return "it names messages that it cannot have heard"
+    calls = reply.calls if isinstance(reply, p.AgentAction) else []
+    ids = {call.action_id for call in calls}
+    if len(ids) < len(calls) or not ids.isdisjoint(state.action_ids):
+        return "it repeats an action id"
+    state.action_ids |= ids
+    state.actions = [Action(call, event.event_id) for call in calls]
+    state.heard = reply.heard
+    state.turn += 1
+    state.steps += 1
+    state.steps_unaided += 1
+    state.nudges, state.finishing = 0, None
+    if not calls:
+        assert state.settings
+        # Where somebody is there to answer, this may be a question.
+        finish(state, reply.text, verify=state.settings.unattended)
+        # A job in the background may have written something since the last action.
+        tracked = state.files.snapshot or state.files.problem
+        state.files.saving |= bool(tracked and state.sandbox_id and state.steps_unaided > 1)
+    return None
+
+
+def on_nudge(state: State, nudge: p.Nudge, _: Event) -> str | None:
+    if not isinstance(due(state, "agent"), Think) or nudge.turn != state.turn:
+        return "out of turn"
+    state.messages += 1
+    state.nudges += 1
+    return None
+
+
+def on_condensation(state: State, condensation: p.Condensation, _: Event) -> str | None:
+    if state.actions or condensation.number != state.condensations + 1:
+        return "out of turn"
+    if not condensation.summarized <= condensation.trimmed <= state.steps:
+        return "it names steps that there have not been"
+    state.condensations += 1
+    return None
+
+
+def on_adaptation(_: State, __: p.Adaptation, ___: Event) -> None:
+    pass  # only the agent has a use for it
+
+
+def on_check(state: State, check: p.Check, event: Event) -> str | None:
+    if not isinstance(due(state, "agent"), Verify) or check.turn != state.turn:
+        return "out of turn"
+    if check.call.action_id in state.action_ids:
+        return "it repeats an action id"
+    state.action_ids.add(check.call.action_id)
+    state.actions = [Action(check.call, event.event_id)]
+    state.turn += 1
+    return None
+
+
+def on_title(state: State, title: p.Title, _: Event) -> str | None:
+    if state.titled:
+        return "the conversation has a title already"
+    state.title, state.titled = one_line(title.text, 100), True
+    return None

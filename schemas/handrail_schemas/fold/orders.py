@@ -1,0 +1,90 @@
+"""The rules for what a user says, or a parent in the user's place."""
+
+from handrail_schemas import payloads as p
+from handrail_schemas.errors import one_line
+from handrail_schemas.events import Event
+from handrail_schemas.fold.moves import cancel_unstarted, refuse, wake
+from handrail_schemas.limits import SECRET_VALUES, SECRETS
+from handrail_schemas.state import State
+
+NOTICED = ("mode", "network", "allow_hosts")
+"""The settings whose change the model must hear of, as it must of a message."""
+
+
+def on_created(state: State, created: p.Created, event: Event) -> str | None:
+    if state.settings:
+        return "the conversation was created already"
+    if bool(created.lineage) != (event.actor == "parent"):
+        return "a lineage is what a parent gives, and nobody else"
+    state.settings = state.created = created
+    state.created_at = event.timestamp
+    state.files.first = state.files.snapshot = created.upload
+    state.guidance = None if created.guidance else p.Guidance()
+    if created.lineage and created.lineage.shares:
+        state.host = created.lineage.shares.host
+    return None
+
+
+def on_settings(state: State, change: p.SettingsChange, _: Event) -> None:
+    assert state.settings
+    changes = change.model_dump(exclude_unset=True)
+    before, state.settings = state.settings, state.settings.model_copy(update=changes)
+    if changes.keys() & {"network", "allow_hosts"}:
+        refuse(state.connections, "The network settings changed.")
+    state.messages += any(getattr(before, n) != getattr(state.settings, n) for n in NOTICED)
+
+
+def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
+    had, has = secret.name in state.secrets, bool(secret.sealed or secret.lookup)
+    if event.actor == "runtime" and not (had and state.secrets[secret.name].lookup):
+        return "no secret of that name is looked up"
+    if not (had or has):
+        return "there is no such secret"
+    if (not had and len(state.secrets) >= SECRETS) or (has and len(state.sealed) >= SECRET_VALUES):
+        return "the conversation has too many secrets"
+    if secret.sealed:
+        state.sealed.pop(secret.sealed, None)
+        state.sealed[secret.sealed] = secret.name
+    if event.actor != "runtime":
+        state.secrets.pop(secret.name, None)
+        state.secrets |= {secret.name: secret} if has else {}
+        state.messages += had != has  # the model hears of names, and never of values
+    return None
+
+
+def on_message(state: State, message: p.UserMessage, _: Event) -> None:
+    state.messages += 1
+    state.steps_unaided = state.failed_checks = 0
+    state.title = state.title or one_line(message.text[:500], 100)
+    if state.question:
+        cancel_unstarted(state, "Not run: the user wrote a message instead of approving.")
+    if state.phase not in ("running", "paused"):
+        wake(state)
+
+
+def on_pause(state: State, _: p.Pause, __: Event) -> str | None:
+    if state.phase != "running":
+        return f"nothing to pause, as the status is {state.status}"
+    state.phase = "paused"
+    return None
+
+
+def on_interrupt(state: State, _: p.Interrupt, __: Event) -> str | None:
+    if state.phase not in ("running", "paused"):
+        return f"nothing to interrupt, as the status is {state.status}"
+    state.phase = "interrupted"
+    cancel_unstarted(state, "Not run: the user interrupted.")
+    for action in state.open_actions:
+        action.interrupted = True
+    return None
+
+
+def on_resume(state: State, resume: p.Resume, _: Event) -> str | None:
+    assert state.settings
+    if resume.pool:
+        state.settings = state.settings.model_copy(update={"pool": resume.pool})
+    if state.phase in ("paused", "interrupted", "stuck", "error"):
+        wake(state)
+    elif not resume.pool:
+        return f"nothing to resume, as the status is {state.status}"
+    return None

@@ -1,0 +1,55 @@
+"""The rules for what the runtime finds in the workspace, and for keeping that safe."""
+
+from handrail_schemas import payloads as p
+from handrail_schemas.events import Event
+from handrail_schemas.fold.moves import cancel_unstarted, wake
+from handrail_schemas.state import State
+
+
+def on_policy(state: State, policy: p.RepositoryPolicy, _: Event) -> str | None:
+    if state.repository_policy is not None:
+        return "the repository's policy is known already"
+    state.repository_policy = policy.text
+    return None
+
+
+def on_guidance(state: State, guidance: p.Guidance, _: Event) -> str | None:
+    if state.guidance is not None:
+        return "the guidance is known already"
+    state.guidance = guidance
+    return None
+
+
+def on_checkpoint(state: State, checkpoint: p.Checkpoint, _: Event) -> str | None:
+    files = state.files
+    if state.claimed or checkpoint.action_id != state.last_started:
+        return "it is not of the workspace after the latest action"
+    if checkpoint.copy_id != files.copy_id:
+        return "it is of a copy that has been replaced"
+    files.saving, files.problem, state.host = False, checkpoint.problem, checkpoint.host
+    if checkpoint.snapshot:
+        files.first_is_late |= not files.first and bool(state.sandbox_id)
+        files.first = files.first or checkpoint.snapshot
+        files.snapshot, files.checkpoint, files.unsaved = checkpoint.snapshot, checkpoint, []
+    return None
+
+
+def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
+    files = state.files
+    if state.claimed:
+        return "an action is running"
+    lost = [call.action_id for call in files.unsaved]
+    if restored.snapshot != files.snapshot or restored.lost != lost:
+        return "it is not from the latest checkpoint"
+    assert state.settings
+    state.settings = state.settings.model_copy(update={"workspace": restored.path})
+    files.left_at = files.left_at if files.copy_id else files.checkpoint
+    files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
+    files.notice, state.host = "" if lost else restored.note, restored.host
+    if lost:  # whatever the model has said since rests on changes that are gone
+        state.messages += 1
+        state.turn += 1
+        cancel_unstarted(state, "Not run: the workspace had to be restored first.")
+        if state.phase == "finished":
+            wake(state)
+    return None

@@ -1,0 +1,55 @@
+"""What each kind of event says. A new kind is a class, a line in KINDS and a rule in the fold.
+
+Whatever the fold decides on is a number, a choice or a short name. Free text has no maximum
+length here, because long text travels as a blob (see `spill`) and must not change a decision.
+"""
+
+# ruff: noqa: F403, F405
+from handrail_schemas.payloads.agent import *
+from handrail_schemas.payloads.base import *
+from handrail_schemas.payloads.guidance import *
+from handrail_schemas.payloads.runtime import *
+from handrail_schemas.payloads.security import *
+from handrail_schemas.payloads.settings import *
+from handrail_schemas.payloads.user import *
+from handrail_schemas.payloads.workers import *
+
+_ORDERS: dict[str, type[Payload]] = {
+    "created": Created,
+    "settings": SettingsChange,
+    "secret": Secret,
+    "message": UserMessage,
+    "approval": Approval,
+    "pause": Pause,
+    "interrupt": Interrupt,
+    "resume": Resume,
+}
+
+KINDS: dict[tuple[str, str], type[Payload]] = {
+    **{(actor, kind): model for actor in ("user", "parent") for kind, model in _ORDERS.items()},
+    ("agent", "briefing"): Briefing,
+    ("agent", "action"): AgentAction,
+    ("agent", "message"): AgentMessage,
+    ("agent", "nudge"): Nudge,
+    ("agent", "condensation"): Condensation,
+    ("agent", "adaptation"): Adaptation,
+    ("agent", "check"): Check,
+    ("agent", "title"): Title,
+    ("agent", "error"): Failure,
+    ("security", "verdict"): Verdict,
+    ("security", "error"): Failure,
+    ("runtime", "policy"): RepositoryPolicy,
+    ("runtime", "guidance"): Guidance,
+    ("runtime", "child"): Child,
+    ("runtime", "secret"): Secret,
+    ("runtime", "connection"): Connection,
+    ("runtime", "started"): Started,
+    ("runtime", "observation"): Observation,
+    ("runtime", "checkpoint"): Checkpoint,
+    ("runtime", "restored"): Restored,
+    ("runtime", "error"): Failure,
+    **{(worker, "queued"): Queued for worker in WORKERS},
+    **{(worker, "admitted"): Admitted for worker in WORKERS},
+}
+
+KIND_OF = {model: kind for (_, kind), model in KINDS.items()}

@@ -1,0 +1,44 @@
+"""What the payloads are made of."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas import limits
+from handrail_schemas.subjects import NAME_PATTERN
+
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+Count = Annotated[int, Field(ge=0, le=10**15)]
+MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+
+
+class Payload(BaseModel):
+    # Strict, so that no reader's idea of coercion decides what counts. Unknown fields are
+    # ignored, so that a later release can add some.
+    model_config = ConfigDict(
+        frozen=True, strict=True, defer_build=True, use_attribute_docstrings=True
+    )
+
+
+class Call(Payload):
+    """One tool call of a model reply."""
+
+    action_id: Name
+    """Handrail's name for the call, unique in the conversation."""
+    tool: Annotated[str, Field(max_length=256)]
+    arguments: dict[str, Any] | str
+    """A string when what the model wrote is not a JSON object."""
+    call_id: str = ""
+    """The provider's name for the call, unaltered."""
+    provider_fields: dict[str, Any] = Field(default_factory=dict)
+
+
+class Image(Payload):
+    """A picture for the model to see."""
+
+    blob: Digest
+    media_type: MediaType
+
+
+Images = Annotated[list[Image], Field(max_length=limits.IMAGES)]

@@ -1,0 +1,47 @@
+"""What a project and its user have written for agents: instructions, skills and agent types."""
+
+from pydantic import Field
+
+from handrail_schemas.payloads.base import Payload
+
+
+class Guide(Payload):
+    """An instruction file or a skill. It may come into play in several ways."""
+
+    name: str
+    source: str
+    """The file: relative to the workspace, or absolute."""
+    text: str
+    description: str = ""
+    always: bool = False
+    """It is part of the system prompt."""
+    listed: bool = False
+    """The model is told its name and description, and can load it."""
+    triggers: list[str] = Field(default_factory=list)
+    """It is loaded when a message holds one of these words."""
+    paths: list[str] = Field(default_factory=list)
+    """It is loaded when a call names a file that matches one of these patterns."""
+
+
+class AgentType(Payload):
+    """A kind of sub-agent."""
+
+    name: str
+    description: str = ""
+    prompt: str = ""
+    source: str = ""
+    """The file. Empty for one that is built in."""
+    model: str | None = None
+    """A profile, or a model of the conversation's own provider. Any other is passed over."""
+    tools: list[str] | None = None
+    """Null for all that its parent has."""
+    read_only: bool = False
+
+
+class Guidance(Payload):
+    """The guides and agent types, as they were before the first model request."""
+
+    guides: list[Guide] = Field(default_factory=list)
+    agents: list[AgentType] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    """Each names a file that was not loaded, or not whole, with the line and the cause."""

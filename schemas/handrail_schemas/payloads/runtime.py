@@ -1,0 +1,121 @@
+"""What the runtime reports."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from handrail_schemas.costs import Cost
+from handrail_schemas.payloads.base import Call, Count, Digest, Images, Name, Payload
+from handrail_schemas.payloads.security import Verdict
+
+Outcome = Literal[
+    "done",
+    "failed",
+    "running",
+    "timeout",
+    "interrupted",
+    "killed",
+    "unknown",
+    "refused",
+    "cancelled",
+]
+
+
+class Started(Payload):
+    """The claim on an action. Only the first counts, and only its sandbox may run the action."""
+
+    action_id: Name
+    sandbox_id: Name | None = None
+    """Null for a tool that needs no sandbox."""
+    host: Name | None = None
+    """The runtime's disk. Later work goes back there if it can."""
+    copy_id: Name | None = None
+    """The copy of the workspace that it runs on. Null for the folder itself."""
+
+
+class Observation(Payload):
+    """The result of an action."""
+
+    action_id: Name
+    outcome: Outcome
+    output: str = ""
+    exit_code: int | None = None
+    notes: list[str] = Field(default_factory=list)
+    """What Handrail tells the model beside the output."""
+    diff: str | None = None
+    images: Images = Field(default_factory=list)
+    changed: bool = False
+    """The files may have changed, so a checkpoint is due."""
+
+
+class Checkpoint(Payload):
+    """The workspace as it was after an action, and before the next."""
+
+    action_id: Name | None
+    """The last action that was started. Null before the first."""
+    snapshot: Digest | None
+    """Null if the files could not be recorded."""
+    problem: str = ""
+    """Why they could not."""
+    host: Name | None = None
+    copy_id: Name | None = None
+    folder_id: str = ""
+    """Tells the folder itself from another at the same path on another host."""
+    files: list[str] = Field(default_factory=list)
+    """Some of those that differ from the checkpoint before."""
+    left_out: dict[str, str] = Field(default_factory=dict)
+    """Some of the paths that the snapshot lacks, each with the reason."""
+    left_out_count: int = 0
+
+
+class Restored(Payload):
+    """The work goes on in a new copy of the workspace, made from the latest snapshot."""
+
+    copy_id: Name
+    snapshot: Digest
+    path: Annotated[str, Field(pattern="^/")]
+    """Where the agent sees the copy. It is the conversation's `workspace` from here on."""
+    lost: list[Name] = Field(default_factory=list)
+    """The actions whose changes the snapshot lacks."""
+    note: str = ""
+    """What the model is told."""
+    host: Name | None = None
+
+
+class RepositoryPolicy(Payload):
+    """The workspace's own policy file, as it was before the first action."""
+
+    text: str = ""
+
+
+class Connection(Payload):
+    """The running action wants to reach a host. That is judged, and approved, like an action."""
+
+    action_id: Name
+    """A new one, for the verdict and the approval to name."""
+    host: Annotated[str, Field(pattern=r"^[a-z0-9_.:-]{1,253}$")]
+    port: Annotated[int, Field(ge=1, le=65535)]
+
+
+class Question(Payload):
+    """An action that waits for approval further down."""
+
+    conversation: Name
+    call: Call
+    verdict: Verdict
+
+
+class Child(Payload):
+    """How a sub-agent of the running `delegate` call stands. The totals include its own."""
+
+    action_id: Name
+    conversation: Name
+    agent: str
+    title: str = ""
+    status: Name
+    progress: Count
+    """How many of its events had counted. A report that is no further on is void."""
+    steps: Count = 0
+    cost: Cost = Field(default_factory=Cost)
+    unpriced_tokens: Count = 0
+    questions: list[Question] = Field(default_factory=list)

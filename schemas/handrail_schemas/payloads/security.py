@@ -1,0 +1,22 @@
+"""What the security service decides."""
+
+from typing import Literal
+
+from handrail_schemas.payloads.base import Name, Payload
+
+Risk = Literal["LOW", "MEDIUM", "HIGH", "UNKNOWN"]
+Decision = Literal["allow", "ask", "deny"]
+
+
+class Verdict(Payload):
+    """The security service's decision on one action."""
+
+    action_id: Name
+    digest: str
+    """Of the tool's name and arguments."""
+    decision: Decision
+    risk: Risk
+    rule: str
+    reason: str
+    signature: str
+    """Ed25519, in base64."""

@@ -1,0 +1,53 @@
+"""What a user says. A parent says the same to its sub-agents."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from handrail_schemas.payloads.base import Digest, Images, Name, Payload
+
+SECRET_NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
+SecretName = Annotated[str, Field(pattern=SECRET_NAME_PATTERN)]
+Lookup = Annotated[str, Field(pattern=r"^\w[\w.@:#-]*(/\w[\w.@:#-]*)*$", max_length=256)]
+
+
+class Secret(Payload):
+    """Gives, rotates or withdraws a secret. From the runtime, it is what a lookup found."""
+
+    name: SecretName
+    sealed: Digest | None = None
+    """A blob with the value, which only the runtimes can open."""
+    lookup: Lookup | None = None
+    """What the runtime asks its secret store for, at each use. With neither, it is withdrawn."""
+
+
+class UserMessage(Payload):
+    """Words for the model. Starts a conversation that is at rest, unless it is paused."""
+
+    text: Annotated[str, Field(min_length=1)]
+    images: Images = Field(default_factory=list)
+
+
+class Approval(Payload):
+    """The answer to an `ask` verdict."""
+
+    action_id: Name
+    approved: bool
+    reason: str = ""
+    scope: Literal["once", "conversation"] = "once"
+    """With `conversation`, the same call is not asked about again. A host never is."""
+
+
+class Pause(Payload):
+    """Lets a running action end, and starts nothing more until `resume`."""
+
+
+class Interrupt(Payload):
+    """Ends a running action, cancels those not yet started, and waits for the user."""
+
+
+class Resume(Payload):
+    """Carries on after a pause, an interrupt or an error."""
+
+    pool: Name | None = None
+    """Hands the conversation to other workers."""

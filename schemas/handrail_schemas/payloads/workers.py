@@ -1,0 +1,26 @@
+"""What any of the workers may say."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from handrail_schemas.payloads.base import Name, Payload
+
+WORKERS = ("agent", "security", "runtime")
+
+
+class Queued(Payload):
+    """Work is due, and every replica of the service is full."""
+
+
+class Admitted(Payload):
+    """A replica has taken work that was queued."""
+
+
+class Failure(Payload):
+    """A service could not do its work. The conversation stops until it is resumed."""
+
+    work: Annotated[str, Field(max_length=128)]
+    """The piece of work that failed. The event is void unless that is still due."""
+    code: Name
+    message: str

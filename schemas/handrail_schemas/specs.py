@@ -1,0 +1,42 @@
+"""The tools in the Chat Completions format, in the plain JSON Schema that all models take."""
+
+from collections.abc import Iterable
+from inspect import cleandoc
+from typing import Any
+
+from handrail_schemas import limits
+from handrail_schemas.tools import TOOLS, FileEditor, Terminal, Tool
+
+_OWN_LABEL = {
+    "type": "string",
+    "enum": ["LOW", "MEDIUM", "HIGH"],
+    "description": "Optional. HIGH if this destroys work, reaches credentials, publishes, or "
+    "changes an outside system, in a way that its text may not show. The user is then asked.",
+}
+
+
+def specs(names: Iterable[str] = TOOLS) -> list[dict[str, Any]]:
+    return [{"type": "function", "function": _spec(TOOLS[name])} for name in names]
+
+
+def _spec(tool: type[Tool]) -> dict[str, Any]:
+    schema = tool.model_json_schema()
+    parameters = _plain(schema | {"description": None}, schema.get("$defs", {}))
+    if tool in (Terminal, FileEditor):
+        parameters["properties"]["security_risk"] = _OWN_LABEL
+    description = cleandoc(tool.__doc__ or "").format_map(vars(limits))
+    return {"name": tool.name, "description": description, "parameters": parameters}
+
+
+def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Without references, unions or bounds, each of which some provider refuses."""
+    merged = schema | schema.get("anyOf", [{}])[0]
+    merged |= definitions.get(merged.get("$ref", "").rpartition("/")[2], {})
+    plain = {key: merged[key] for key in ("type", "enum", "description") if merged.get(key)}
+    if "items" in merged:
+        plain["items"] = _plain(merged["items"], definitions)
+    if "properties" in merged:
+        fields = merged["properties"].items()
+        plain["properties"] = {name: _plain(field, definitions) for name, field in fields}
+        plain["required"] = merged.get("required", [])
+    return plain
