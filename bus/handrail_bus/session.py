@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from handrail_bus import telemetry
 from handrail_bus.log import Log
@@ -37,7 +37,7 @@ class Session:
     def __init__(self, log: Log, conversation: str, actor: str) -> None:
         self.state = State(conversation)
         self.tenant = log.tenant
-        self._log = log
+        self.log = log
         self._actor = actor
         self._changed = asyncio.Event()
 
@@ -54,28 +54,32 @@ class Session:
         blobs: Sequence[str] = (),
     ) -> bool:
         """Append an event and read it back. True if it counted, and not a rival with its key."""
-        event_id = new_id()
-        body = Body(
-            schema_version=SCHEMA_VERSION,
-            idempotency_key=key,
-            event_id=event_id,
-            parent_event_id=parent or self.state.last_event_id,
-            payload=payload.model_dump(),
-            cost=cost,
-            artifact_refs=list(blobs),
-        )
-        kind = KIND_OF[type(payload)]
+        event_id, parent = new_id(), parent or self.state.last_event_id
         if isinstance(payload, Failure):
             telemetry.mark_failed(payload.code)
             logger.warning("stopped a conversation", code=payload.code)
-        seq = await self._log.append(self.state.id, self._actor, kind, body, patience=math.inf)
+        seq = await self.post(
+            payload,
+            key,
+            event_id=event_id,
+            parent_event_id=parent,
+            cost=cost,
+            artifact_refs=list(blobs),
+        )
         await self.until(lambda: self.state.seq >= seq)
         return (self._actor, event_id) in self.state.event_ids
+
+    async def post(self, payload: Payload, key: str, **envelope: Any) -> int:
+        """Append without reading back, which also works once the worker has left."""
+        fields: dict[str, Any] = {"event_id": new_id(), "payload": payload.model_dump()} | envelope
+        body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, **fields)
+        kind = KIND_OF[type(payload)]
+        return await self.log.append(self.state.id, self._actor, kind, body, patience=math.inf)
 
     async def show(self, work: Work, type: str, text: str) -> None:
         """Tell whoever is watching now."""
         frame = Frame(type=type, work=work.id, text=text).model_dump_json().encode()
-        await self._log.connection.publish(subjects.live(self.tenant, self.state.id), frame)
+        await self.log.connection.publish(subjects.live(self.tenant, self.state.id), frame)
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():

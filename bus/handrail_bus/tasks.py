@@ -1,9 +1,17 @@
 """Background tasks that really end."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Self, TypeVar
+
+from handrail_bus.logs import logger
+from handrail_schemas.errors import HandrailError, one_line
+
+T = TypeVar("T")
 
 
 async def stop(*tasks: asyncio.Task[Any]) -> None:
@@ -39,3 +47,56 @@ async def first(*works: Coroutine[Any, Any, Any]) -> Any:
         return next(task for task in tasks if task.done()).result()
     finally:
         await stop(*tasks)
+
+
+class Chores:
+    """Long work that goes on when whoever asked for it is cancelled, until the block ends."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await stop(*self._tasks)
+
+    def begin(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return task
+
+
+async def apart(function: Callable[..., T], *arguments: object) -> T:
+    """In a thread of its own, so that one that never returns holds up nothing, not even an exit."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(function(*arguments))
+            except BaseException as error:
+                result.set_exception(error if isinstance(error, Exception) else RuntimeError(error))
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+async def plugged(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a user's function, which may be async or may block."""
+    said = await apart(function, *arguments)
+    return await said if inspect.isawaitable(said) else said
+
+
+async def users_code(who: str, function: Callable[..., Any], *arguments: object) -> Any:
+    """The same, where a failure is to stop the conversation and name the culprit."""
+    try:
+        return await plugged(function, *arguments)
+    except HandrailError:
+        raise
+    except Exception as error:
+        logger.warning("a plug-in failed", exc_info=True)
+        raise HandrailError(
+            f"{who} failed: {one_line(repr(error))}. Mend it, and resume."
+        ) from None

@@ -104,7 +104,10 @@ class Worker:
 
     @property
     def _full(self) -> bool:
-        return self.draining or len(self._attending) >= self._duty.capacity
+        # A parent only waits. If it kept its place, parents could leave none for their children.
+        most = self._duty.capacity
+        busy = (not attendance.waits_for_children for attendance in self._attending.values())
+        return self.draining or (len(self._attending) >= most and sum(busy) >= most)
 
     def _offering_room(self) -> AbstractAsyncContextManager[None]:
         async def answer(_: bytes) -> Room:
@@ -180,6 +183,10 @@ class _Attendance:
         self._cause: Traced | None = None
         self._last_busy = time.monotonic()
 
+    @property
+    def waits_for_children(self) -> bool:
+        return self._state.delegating
+
     async def wake(self, wakeup: Wakeup) -> None:
         """Keep the newer of two wake-ups. It brings back all that the older one would."""
         older, self.wakeup = self.wakeup, wakeup
@@ -221,7 +228,8 @@ class _Attendance:
     async def _nearer_worker(self) -> str | None:
         worker, state = self._worker, self._state
         self._asked = state.host
-        only_there = bool(state.claimed or state.files.saving)  # a result, or unsaved files
+        # A result, unsaved files, or a parent's.
+        only_there = bool(state.claimed or state.files.saving or state.shares)
         return await worker_on(worker.log, worker.pool, str(state.host), even_if_full=only_there)
 
     async def _announce_admission(self) -> None:
@@ -261,7 +269,7 @@ class _Attendance:
             telemetry.queue_lag.record(max(0, time.time() - event.timestamp.timestamp()), service)
             telemetry.failovers.add(int(self._after_a_death), service)
             attributes = service | {"gen_ai.conversation.id": self._state.id}
-            new_step = isinstance(work, Think) and event.actor != "user"
+            new_step = isinstance(work, Think) and event.actor not in ("user", "parent")
             with telemetry.span(type(work).__name__.lower(), trace, attributes, fresh=new_step):
                 await self._handle(work, settled)
 
@@ -295,7 +303,7 @@ class _Attendance:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             # Two full services must not each keep a place for what waits in the other's queue.
-            waits = self._state.at_rest or self._state.queued
+            waits = self._state.at_rest or self._state.queued or self._state.delegating
             linger = LINGER_AT_REST_SECONDS if waits else LINGER_RUNNING_SECONDS
             if self.wakeup is None and time.monotonic() - self._last_busy > linger:
                 return None

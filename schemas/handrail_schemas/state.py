@@ -15,6 +15,7 @@ from handrail_schemas.payloads import (
     Failure,
     Guidance,
     Observation,
+    Place,
     Secret,
     Verdict,
 )
@@ -169,6 +170,12 @@ class State:
         """The action that is running, if one is."""
         action = self.next_action
         return action if action and action.claim else None
+
+    @property
+    def shares(self) -> Place | None:
+        """The ancestor's folder that a sub-agent works in, unless it has had to leave that."""
+        lineage = self.settings and self.settings.lineage
+        return lineage.shares if lineage and not self.files.copy_id else None
 
     @property
     def delegating(self) -> bool:

@@ -1,25 +1,21 @@
 """`backup` and `restore`. A pipe is served from a copy in the data folder, at its own pace."""
 
-import asyncio
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from threading import Thread
-from typing import IO, TypeVar
+from typing import IO
 
 from handrail._cli.execute import command_line
 from handrail._settings import Settings, load
 from handrail._stack.bus import data_folder, open_bus
 from handrail_bus import restore as restoring
 from handrail_bus.backup import back_up
+from handrail_bus.tasks import apart
 from handrail_schemas.errors import HandrailError, Invalid
-
-T = TypeVar("T")
 
 
 async def backup(file: str) -> int:
@@ -36,7 +32,7 @@ async def backup(file: str) -> int:
             )
         if file == "-":
             output.seek(0)
-            await _blocking(lambda: _copy(output.fileno(), sys.stdout.fileno()))
+            await apart(lambda: _copy(output.fileno(), sys.stdout.fileno()))
     print(f"Backed up {events:,} events, and their blobs.", file=sys.stderr)
     return 0
 
@@ -49,9 +45,9 @@ async def restore(file: str, check: bool) -> int:
         source: IO[bytes] = sys.stdin.buffer if file == "-" else exits.enter_context(_opened(file))
         if file == "-" or not source.seekable():
             pipe, source = source, exits.enter_context(_spool(settings.home))
-            await _blocking(lambda: _copy(pipe.fileno(), source.fileno()))
+            await apart(lambda: _copy(pipe.fileno(), source.fileno()))
             source.seek(0)
-        about = await _blocking(lambda: restoring.check(source))
+        about = await apart(lambda: restoring.check(source))
         if check:
             print(f"The backup is whole. It is from {about.begun:%Y-%m-%d %H:%M:%S %Z}.")
             return 0
@@ -117,18 +113,3 @@ def _spool(home: Path) -> IO[bytes]:
 def _copy(source: int, target: int) -> None:
     with open(source, "rb", closefd=False) as reader, open(target, "wb", closefd=False) as writer:
         shutil.copyfileobj(reader, writer)
-
-
-async def _blocking(work: Callable[[], T]) -> T:
-    """Unlike `to_thread`, this lets a signal end the command while a pipe stands still."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)

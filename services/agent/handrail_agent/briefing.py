@@ -1,44 +1,94 @@
-"""What Handrail itself tells the model: at the start, and when its circumstances change."""
+"""What Handrail itself tells the model at the start. It goes on the log, with all later phrases."""
 
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
-from handrail_schemas import __version__
-from handrail_schemas.payloads import Briefing, Created, Restored, Secret
+from handrail_schemas import __version__, tools
+from handrail_schemas.errors import one_line
+from handrail_schemas.payloads import AgentType, Briefing, Created, Guidance, Guide
 from handrail_schemas.specs import specs
-from handrail_schemas.state import State
-from handrail_schemas.summary import settings_of
+
+COMPACT_TOOLS = ("terminal", "file_editor", "skill", "recall", "finish")
+COMPACT_SKILLS = 12
 
 
-def brief(settings: Created) -> Briefing:
-    system_prompt = _prompt("system").format(
-        workspace=settings.workspace,
-        sandbox=" ".join(filter(None, [_prompt(settings.sandbox), _bounds(settings)])),
-        audience=_prompt("unattended" if settings.unattended else "attended"),
+class Phrases:
+    def __init__(self, recorded: Mapping[str, str]) -> None:
+        self._known = {**_phrases(), **recorded}
+
+    def __call__(self, phrase: str, /, **values: object) -> str:
+        return fill(self._known[phrase], **values)
+
+    def bounds(self, settings: Created) -> str:
+        if settings.sandbox == "local":
+            return ""
+        hosts = settings.allow_hosts
+        said = [] if settings.network == "off" and hosts else [f"network-{settings.network}"]
+        said += ["network-hosts"] * bool(hosts)
+        said += ["read-only" if settings.lineage else "plan"] * (settings.mode == "plan")
+        return " ".join(self(phrase, hosts=", ".join(hosts)) for phrase in said)
+
+
+def brief(settings: Created, guidance: Guidance) -> Briefing:
+    say, lineage = Phrases({}), settings.lineage
+    names = tools.permitted(settings)
+    skills = [guide for guide in guidance.guides if guide.listed and "skill" in names]
+    names = [name for name in names if name != "skill" or skills]
+    agents = guidance.agents if "delegate" in names else []
+    audience = say("delegated" if lineage else "unattended" if settings.unattended else "attended")
+    if settings.check:
+        audience += " " + say("check", command=settings.check)
+    where = {"workspace": settings.workspace, "bounds": say.bounds(settings)}
+    sandbox = f"{say(settings.sandbox)} {where['bounds']}".strip()
+
+    rules = [say("rules", source=g.source, text=g.text) for g in guidance.guides if g.always]
+    rules += [say("role", text=lineage.agent.prompt)] if lineage and lineage.agent.prompt else []
+    full = [fill(prompt("system"), **where, sandbox=sandbox, audience=audience), *rules]
+    full += [say("skills", list=_listed(skills, 1024))] * bool(skills)
+    full += [say("agents", list=_listed(agents, 1024))] * bool(agents)
+    compact = [fill(prompt("compact"), **where), *rules]
+    compact += [say("skills", list=_listed(skills[:COMPACT_SKILLS], 100))] * bool(skills)
+    return Briefing(
+        system_prompt="\n\n".join(full),
+        tools=specs(names),
+        compact_prompt="\n\n".join(compact),
+        compact_tools=[_terse(spec) for spec in specs(n for n in names if n in COMPACT_TOOLS)],
+        phrases=_phrases(),
+        version=__version__,
     )
-    return Briefing(system_prompt=system_prompt, tools=specs(), version=__version__)
 
 
-def notice(payload: object, state: State) -> str:
-    """For an event that the fold counts like a message, though it is not the user's words."""
-    if isinstance(payload, Restored):
-        return f"[{payload.note}]"
-    if isinstance(payload, Secret):
-        prompt = _prompt("secret" if payload.name in state.secrets else "secret-withdrawn")
-        return f"[{prompt.format(name=payload.name)}]"
-    settings = settings_of(state)
-    return f"[{_prompt('changed').format(mode=settings.mode, bounds=_bounds(settings)).strip()}]"
-
-
-def _bounds(settings: Created) -> str:
-    if settings.sandbox == "local":
-        return ""
-    hosts = settings.allow_hosts
-    said = [] if settings.network == "off" and hosts else [f"network-{settings.network}"]
-    said += ["network-hosts"] * bool(hosts) + ["plan"] * (settings.mode == "plan")
-    return " ".join(map(_prompt, said)).format(hosts=", ".join(hosts))
+def fill(template: str, /, **values: object) -> str:
+    """In one pass, so that braces in a value, or in an example, stay as they are."""
+    return re.sub(r"\{(\w+)\}", lambda name: str(values.get(name[1], name[0])), template)
 
 
 @cache
-def _prompt(name: str) -> str:
-    return (files("handrail_agent") / "prompts" / f"{name}.md").read_text("utf-8").strip()
+def prompt(name: str) -> str:
+    return _read(f"{name}.md").strip()
+
+
+def _listed(items: Iterable[Guide | AgentType], chars: int) -> str:
+    return "\n".join(f"- {item.name}: {one_line(item.description, chars)}" for item in items)
+
+
+def _terse(spec: dict[str, Any]) -> dict[str, Any]:
+    function = spec["function"]
+    function["description"] = re.split(r"(?<=\.)\s", function["description"])[0]
+    function["parameters"]["properties"].pop("security_risk", None)
+    for field in function["parameters"]["properties"].values():
+        field.pop("description", None)
+    return spec
+
+
+@cache
+def _phrases() -> dict[str, str]:
+    return tomllib.loads(_read("phrases.toml")) | {"text-mode": prompt("text-mode")}
+
+
+def _read(name: str) -> str:
+    return (files("handrail_agent") / "prompts" / name).read_text("utf-8")

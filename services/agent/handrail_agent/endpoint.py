@@ -6,13 +6,13 @@ providers' key variables, go only to the endpoint that the agent's own configura
 """
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from handrail_agent.profiles import Traits
+from handrail_agent.profiles import Profile, Traits
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.payloads import Created, DriverName, provider_of
+from handrail_schemas.payloads import Adjustable, DriverName, provider_of
 
 # Providers that authenticate by the key that they are handed, and never by one that they find.
 _KEY_ONLY = ("openai", "anthropic", "hosted_vllm", "ollama", "ollama_chat")
@@ -33,6 +33,12 @@ class ModelConfig:
     log_prompts: bool = False
     allowed: Sequence[str] | None = None
     """The base URLs and providers that conversations may name beside ours. None allows any."""
+    traits: Traits = field(default_factory=Traits)
+    fallbacks: Sequence[str] = ()
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+
+    def profile(self, name: str | None) -> Profile | None:
+        return self.profiles.get((name or "").casefold())
 
 
 @dataclass(frozen=True)
@@ -54,13 +60,33 @@ class Endpoint:
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
-def resolve(settings: Created, config: ModelConfig) -> Endpoint:
+def resolve(settings: Adjustable, config: ModelConfig) -> Endpoint:
     model = settings.model or config.model
     if not model:
         raise BadModelSettings(
             "No model is configured. Set HANDRAIL_MODEL or pass --model, such as "
             "anthropic/claude-sonnet-4-5. To try Handrail without one, run `handrail demo`."
         )
+    profile = config.profile(model)
+    endpoint = _by_profile(model, profile, config) if profile else _by_name(model, settings, config)
+    traits = endpoint.traits.under(config.traits) if model == config.model else endpoint.traits
+    return replace(endpoint, traits=traits.under(settings))
+
+
+def _by_profile(name: str, profile: Profile, config: ModelConfig) -> Endpoint:
+    """A profile is the operator's own, and whole: no other base URL or key is mixed into it."""
+    key = profile.api_key.get_secret_value() if profile.api_key else None
+    if (variable := profile.api_key_variable) and not (key := os.environ.get(variable, "").strip()):
+        raise BadModelSettings(f"The profile {name} takes its key from {variable}. Set that.")
+    key = key or (config.api_key if name == config.model else None)
+    own = ModelConfig(profile.model, profile.base_url, key, profile.driver)
+    endpoint = _by_name(profile.model, Adjustable(), own)
+    if profile.base_url and not key and provider_of(profile.model) in _KEY_ONLY:
+        endpoint = replace(endpoint, api_key=None, trusted=False)
+    return replace(endpoint, traits=Traits().under(profile))
+
+
+def _by_name(model: str, settings: Adjustable, config: ModelConfig) -> Endpoint:
     provider = provider_of(model)
     same_provider = config.model is None or provider == provider_of(config.model)
     base_url = settings.base_url or (config.base_url if same_provider else None)
@@ -76,8 +102,9 @@ def resolve(settings: Created, config: ModelConfig) -> Endpoint:
             f"A conversation cannot choose its own endpoint for {model}. "
             "Set HANDRAIL_BASE_URL on the agent service."
         )
-    lean = provider == "openai" and bool(base_url)
-    driver = settings.driver or config.driver or ("direct" if lean else "litellm")
+    lean = provider == "openai" and bool(base_url) and not model.startswith("openai/responses/")
+    chosen = settings.driver or (config.driver if same_provider else None)
+    driver = chosen or ("direct" if lean else "litellm")
     if driver == "direct" and not base_url:
         raise BadModelSettings("The direct driver needs an endpoint. Set HANDRAIL_BASE_URL.")
     key = config.api_key if configured else None

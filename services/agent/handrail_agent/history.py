@@ -1,92 +1,133 @@
-"""Turns the events that counted into messages that a strict provider accepts. Pure.
+"""The conversation as the model lived it: its steps, and the notes between them. Pure.
 
-- Each tool call is followed by exactly one non-empty result, before anything else is said.
-- A user's message stands after every reply that was made without it, so the model is never shown
-  as having ignored something that it could not have seen.
-- Messages are only added at the end, so each request is a prefix of the next, and caches hit.
+- A step is a reply with the result of each of its calls. Nothing ever comes between those.
+- A message stands after every reply that was made without it, so the model is never shown as
+  having ignored something that it could not have seen.
+- Entries are only added at the end, until a condensation takes some from the start.
 """
 
-import json
-import re
-from typing import Any
+from dataclasses import dataclass
+from itertools import count
 
-from handrail_agent.briefing import notice
+from handrail_agent import triggers
+from handrail_schemas import payloads as p
 from handrail_schemas.events import Event, content
-from handrail_schemas.payloads import AgentMessage, Call, Observation, UserMessage
 from handrail_schemas.state import Action, State
+from handrail_schemas.summary import settings_of
+from handrail_schemas.tools import PlanItem, plan_in
 
-Message = dict[str, Any]
+Source = p.UserMessage | p.Guide | p.Nudge | p.Secret | p.Restored | p.Created | p.Observation
+"""Of a note. `Created` stands for changed settings, and `Observation` for a failed check."""
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    number: int
+    source: Source
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    number: int
+    reply: p.AgentMessage
+    results: list[tuple[p.Call, p.Observation]]
+
+
+Entry = Note | Step
 
 
 class History:
     def __init__(self, state: State) -> None:
+        self.kept: list[Note] = []
+        """From among the steps that were summarized."""
+        self.entries: list[Entry] = []
+        self.condensation = p.Condensation(number=0, trimmed=0)
+        self.plan: list[PlanItem] = []
+        """As it was at the latest condensation."""
+        self.task: Note | None = None
+        """The message that set the agent going."""
         self._state = state
-        self._messages: list[Message] = []
-        self._unheard: list[Message] = []
+        self._numbers = count(1)
+        self._unheard: list[list[Note]] = []
         self._heard = 0
-        self._awaited: list[tuple[str, Action]] = []
-        self._call_ids: set[str] = set()
+        self._open: tuple[p.AgentMessage | p.Check, list[Action]] | None = None
+        self._loaded: set[str] = set()
+        self._at_work = False
 
-    def see(self, event: Event) -> None:
-        """Take in an event that counted, right after it was folded."""
-        payload = content(event)
-        if self._state.messages > self._heard + len(self._unheard):
-            said = (
-                payload.text if isinstance(payload, UserMessage) else notice(payload, self._state)
-            )
-            self._unheard.append({"role": "user", "content": said})
-        elif isinstance(payload, AgentMessage):
-            newly_heard, self._heard = payload.heard - self._heard, payload.heard
-            self._messages += self._unheard[:newly_heard]
-            del self._unheard[:newly_heard]
-            self._awaited = [(self._call_id(action.call), action) for action in self._state.actions]
-            self._messages.append(self._reply(payload))
-        if not self._state.actions:
-            self._messages += [
-                {"role": "tool", "tool_call_id": call_id, "content": render(action.result)}
-                for call_id, action in self._awaited
-                if action.result
-            ]
-            self._awaited = []
+    @property
+    def unheard(self) -> list[Note]:
+        return [note for notes in self._unheard for note in notes]
 
-    def messages(self) -> list[Message]:
-        """The whole conversation. Complete whenever it is the model's turn."""
-        return self._messages + self._unheard
+    def see(self, event: Event) -> Step | None:
+        """Take in an event that counted, right after it was folded. Gives the step that it ends."""
+        state, payload = self._state, content(event)
+        if state.messages > self._heard + len(self._unheard):
+            source = payload if isinstance(payload, Source) else settings_of(state)
+            self._unheard.append([note := Note(next(self._numbers), source)])
+            self._trigger(self._unheard[-1])
+            if isinstance(source, p.UserMessage) and not self._at_work:
+                self.task, self._at_work = note, True
+        match payload:
+            case p.Guidance():
+                for notes in self._unheard:
+                    self._trigger(notes)
+            case p.AgentMessage():
+                newly_heard, self._heard = payload.heard - self._heard, payload.heard
+                self.entries += [note for notes in self._unheard[:newly_heard] for note in notes]
+                del self._unheard[:newly_heard]
+                self._open = payload, state.actions
+            case p.Check():
+                self._open = payload, state.actions
+            case p.Condensation():
+                self._condense(payload)
+        self._at_work &= state.phase != "finished"
+        return self._close() if self._open and not state.actions else None
 
-    def _call_id(self, call: Call) -> str:
-        # Some servers give no ids, or the same ones in every reply. Strict ones refuse both.
-        call_id = call.call_id if call.call_id not in self._call_ids else ""
-        call_id = call_id or f"call_{call.action_id}"
-        while call_id in self._call_ids:
-            call_id += "_"
-        self._call_ids.add(call_id)
-        return call_id
+    def split(self, step: int) -> tuple[list[Entry], list[Entry]]:
+        """The entries up to a step and with it, and the rest."""
+        steps = (
+            at for at, e in enumerate(self.entries, 1) if isinstance(e, Step) and e.number <= step
+        )
+        at = max(steps, default=0)
+        return self.entries[:at], self.entries[at:]
 
-    def _reply(self, reply: AgentMessage) -> Message:
-        message = reply.provider_fields | {"role": "assistant", "content": reply.text or None}
-        message.pop("tool_calls", None)
-        if self._awaited:
-            message["tool_calls"] = [_call(id, action.call) for id, action in self._awaited]
-        elif not reply.text:
-            message["content"] = "(no reply)"
-        return message
+    def _close(self) -> Step | None:
+        assert self._open
+        (cause, actions), self._open = self._open, None
+        results = [(action.call, action.result) for action in actions if action.result]
+        if isinstance(cause, p.Check):
+            if (result := results[0][1]).exit_code != 0 or result.outcome != "done":
+                self.entries.append(Note(next(self._numbers), result))
+            return None
+        self.entries.append(step := Step(self._state.steps, cause, results))
+        done = [call for call, result in results if result.outcome == "done"]
+        workspace = settings_of(self._state).workspace
+        by_path = triggers.by_path(self._unloaded(), done, workspace)
+        self.entries += self._load(triggers.by_name(self._guides, done) + by_path)
+        return step
 
+    def _trigger(self, notes: list[Note]) -> None:
+        if isinstance(message := notes[0].source, p.UserMessage):
+            notes += self._load(triggers.by_words(self._unloaded(), message.text))
 
-def _call(call_id: str, call: Call) -> Message:
-    arguments = call.arguments if isinstance(call.arguments, dict) else {}
-    function = {
-        "name": re.sub(r"[^A-Za-z0-9_-]", "_", call.tool)[:64] or "unnamed",
-        "arguments": json.dumps(arguments, ensure_ascii=False),
-    }
-    return call.provider_fields | {"id": call_id, "type": "function", "function": function}
+    @property
+    def _guides(self) -> list[p.Guide]:
+        return self._state.guidance.guides if self._state.guidance else []
 
+    def _unloaded(self) -> list[p.Guide]:
+        return [g for g in self._guides if not g.always and g.source not in self._loaded]
 
-def render(result: Observation) -> str:
-    """A result as the model reads it."""
-    notes = list(result.notes)
-    if result.outcome == "done" and result.exit_code is not None:
-        notes.append(f"exit code {result.exit_code}")
-    output = result.output.rstrip("\n") if result.output.strip() else ""
-    if result.outcome == "failed":
-        output = f"Error: {output}"
-    return "\n".join(filter(None, [output, *(f"[{note}]" for note in notes)])) or "[no output]"
+    def _load(self, guides: list[p.Guide]) -> list[Note]:
+        once = {guide.source: guide for guide in guides}
+        self._loaded |= once.keys()
+        return [Note(next(self._numbers), guide) for guide in once.values()]
+
+    def _condense(self, condensation: p.Condensation) -> None:
+        old, self.entries = self.split(condensation.summarized)
+        kept = set(condensation.kept)
+        self.kept = [e for e in (*self.kept, *old) if isinstance(e, Note) and e.number in kept]
+        self.condensation, self.plan = condensation, plan_in(self._state.plan)
+        sources = (
+            e.source for e in (*self.kept, *self.entries, *self.unheard) if isinstance(e, Note)
+        )
+        self._loaded = {source.source for source in sources if isinstance(source, p.Guide)}

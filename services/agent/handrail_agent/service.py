@@ -1,49 +1,57 @@
-"""The agent's handler: when it is the model's turn, ask it once and record what it said."""
+"""The agent's handler: when it is the model's turn, ask it and record what it said.
 
-import asyncio
-import random
+Whatever else is decided on the way (a nudge, a condensation, a lesson about the model) is an event
+too, and the request is built again from the log. So another worker can carry on from any point.
+"""
+
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
-from pydantic_core import to_json
-
-from handrail_agent.briefing import brief
+from handrail_agent import textual
+from handrail_agent.attempts import Attempts, Shunned
+from handrail_agent.briefing import Phrases, brief
+from handrail_agent.condenser import Condensing, Cut
+from handrail_agent.config import AgentConfig
+from handrail_agent.consulting import Consulting
 from handrail_agent.drivers import make_drivers
-from handrail_agent.drivers.interface import Driver, ModelError, Reply, Request, broken, unfinished
-from handrail_agent.endpoint import Endpoint, ModelConfig, resolve
+from handrail_agent.drivers.interface import Driver, Misfit, ModelError, Reply, broken, unfinished
 from handrail_agent.history import History
-from handrail_agent.metering import record_call
+from handrail_agent.models import Model
+from handrail_agent.prompt import Draft
 from handrail_agent.replies import to_payload
+from handrail_agent.stuck import SIGNS, Vigil
+from handrail_agent.titles import entitle, wants_title
 from handrail_bus import telemetry
 from handrail_bus.log import Log
-from handrail_bus.logs import logger
 from handrail_bus.session import Session
+from handrail_bus.tasks import Chores, users_code
 from handrail_bus.worker import Duty, Worker
-from handrail_schemas import limits
+from handrail_schemas import limits, tools
+from handrail_schemas import payloads as p
 from handrail_schemas.costs import Cost
-from handrail_schemas.due import Think, Work
-from handrail_schemas.errors import HandrailError
+from handrail_schemas.due import Think, Verify, Work
+from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events import Event
-from handrail_schemas.payloads import DriverName, Failure
-from handrail_schemas.values import digest, well_formed
+from handrail_schemas.values import new_id, well_formed
 
-FIRST_WAIT_SECONDS = 0.5
-EMPTY_REPLIES = 3
+LESSONS_PER_TURN = 8
+_CUT = ("length", "content_filter")
 
 
-class StepLimit(HandrailError):
-    code = "step_limit"
+class CheckFailed(HandrailError):
+    code = "check"
 
 
 @asynccontextmanager
-async def serve(log: Log, duty: Duty, config: ModelConfig) -> AsyncIterator[None]:
+async def serve(log: Log, duty: Duty, config: AgentConfig) -> AsyncIterator[None]:
     drivers = make_drivers()
-    handler = partial(AgentHandler, config=config, drivers=drivers)
     try:
-        async with Worker(log, "agent", duty, handler).running():
-            yield
+        async with Chores() as chores:
+            handler = partial(AgentHandler, config=config, drivers=drivers, chores=chores)
+            async with Worker(log, "agent", duty, handler).running():
+                yield
     finally:
         for driver in drivers.values():
             await driver.close()
@@ -51,83 +59,152 @@ async def serve(log: Log, duty: Duty, config: ModelConfig) -> AsyncIterator[None
 
 class AgentHandler:
     def __init__(
-        self, session: Session, config: ModelConfig, drivers: Mapping[DriverName, Driver]
+        self,
+        session: Session,
+        config: AgentConfig,
+        drivers: Mapping[p.DriverName, Driver],
+        chores: Chores,
     ) -> None:
-        self._session = session
-        self._config = config
-        self._drivers = drivers
+        self._session, self._state = session, session.state
+        self._config, self._chores = config, chores
         self._history = History(session.state)
+        self._models = Consulting(session, self._history, config, drivers)
+        self._vigil = Vigil()
+        self._shunned: Shunned = {}
+        self._unbilled: Cost | None = None
+        """What was spent on something that has no event yet."""
+        self._may_entitle = config.titles
         self._replied_at: float | None = None
 
     def see(self, event: Event) -> None:
-        self._history.see(event)
+        self._models.see(event)
+        if step := self._history.see(event):
+            self._vigil.see(step)
+        if event.kind in ("message", "resume") and event.actor != "agent":
+            self._vigil.reset()
+        elif event.kind == "nudge" and event.payload.get("pattern") in SIGNS:
+            self._vigil.nudged()
 
     async def handle(self, work: Work) -> None:
+        settings = self._session.settings
+        if isinstance(work, Verify):
+            call = tools.check_call(settings, new_id())
+            await self._record(p.Check(turn=work.turn, call=call), work.id)
+            return
         assert isinstance(work, Think)
-        session, state = self._session, self._session.state
-        if state.steps_unaided >= session.settings.max_steps:
-            raise StepLimit(
-                f"The agent reached its step limit, {session.settings.max_steps}, without "
-                "finishing. Resume to allow as many again, or raise --max-steps."
-            )
-        endpoint = resolve(session.settings, self._config)
-        if state.briefing is None:
-            await session.append(brief(session.settings), "briefing")
-        assert state.briefing
+        try:
+            await self._think(work)
+        except HandrailError as error:
+            failure = p.Failure(work=work.id, code=error.code, message=well_formed(str(error)))
+            await self._record(failure, work.id)
 
-        system = {"role": "system", "content": state.briefing.system_prompt}
-        request = Request([system, *self._history.messages()], state.briefing.tools)
-        heard, parent = state.messages, state.last_event_id
-        if self._config.log_prompts:
-            logger.info("model request", model=endpoint.model, messages=request.messages)
+    async def _think(self, work: Think) -> None:
+        state, settings = self._state, self._session.settings
+        if state.briefing is None:
+            await self._record(brief(settings, state.guidance or p.Guidance()), "briefing")
+        if state.failed_checks >= limits.CHECK_ATTEMPTS:
+            raise CheckFailed(
+                f"The check has failed {state.failed_checks} times. Resume to allow as many again."
+            )
+        if settings.stuck_detection and (pattern := self._vigil.concern()):
+            await self._nudge(work, pattern)
+        attempts, lessons = Attempts(self._shunned, partial(self._show, work, "retry")), 0
+        while state.turn == work.turn:
+            endpoint, *others = attempts.order(await self._models.candidates())
+            model = await self._models.model(endpoint)
+            draft = self._models.draft(model)
+            tokens = model.tokens(draft.size)
+            try:
+                if tokens > model.limit and self._config.condenser:
+                    await self._condense(work, model, tokens)
+                else:
+                    await self._step(work, model, draft)
+            except ModelError as error:
+                curable = isinstance(error, Misfit) and lessons < LESSONS_PER_TURN
+                if curable and (lesson := self._lesson(error, model, tokens)):
+                    lessons += await self._record(lesson, f"adaptation:{new_id()}")
+                else:
+                    await attempts.after(error, endpoint, others)
+
+    async def _step(self, work: Think, model: Model, draft: Draft) -> None:
+        state, dialect = self._state, draft.voice.dialect
+        built = {"heard": state.messages, "condensations": state.condensations}
+        parent = state.last_event_id
         if self._replied_at and state.steps_unaided:
             telemetry.step_time.record(time.monotonic() - self._replied_at)
-        reply, cost = await self._ask(work, endpoint, request)
+        reply = await self._models.ask(model, draft, partial(self._show, work, "text"))
         self._replied_at = time.monotonic()
-        record_call(endpoint.model, cost)
-        if isinstance(reply, ModelError):
-            failure = Failure(work=work.id, code=reply.code, message=well_formed(str(reply)))
-            await session.append(failure, work.id, parent, cost)
+        self._unbilled = (self._unbilled or Cost()) + reply.cost
+        reply = textual.read_calls(reply, draft.offered, dialect.text)
+        if not reply.calls and (reply.finish_reason in _CUT or not reply.text.strip()):
+            await self._ask_again(work, model, reply)
             return
+        if self._may_entitle and wants_title(state, self._history, model):
+            self._may_entitle = False
+            self._chores.begin(entitle(self._session, self._history, self._models, model))
         payload = to_payload(
             reply,
+            draft.offered,
+            **built,
             turn=work.turn,
-            heard=heard,
-            model=endpoint.model,
-            request_digest=digest(to_json([endpoint.model, request.messages, request.tools])),
+            model=model.name,
+            dialect=dialect,
+            request_digest=draft.digest,
+            request_bytes=draft.size,
+            request_tokens=reply.cost.input_tokens,
         )
-        await session.append(payload, work.id, parent, cost)
+        await self._record(payload, work.id, parent)
 
-    async def _ask(
-        self, work: Work, endpoint: Endpoint, request: Request
-    ) -> tuple[Reply | ModelError, Cost]:
-        """A usable reply, or the last error, with what all the attempts cost."""
-        driver, cost, empty = self._drivers[endpoint.driver], Cost(), 0
+    async def _ask_again(self, work: Think, model: Model, reply: Reply) -> None:
+        """After a reply that is no step: empty, or cut off before any call."""
+        cut = reply.finish_reason in _CUT
+        if (
+            reply.finish_reason == "content_filter"
+            or self._state.nudges + 1 >= limits.EMPTY_REPLIES
+        ):
+            error = (
+                unfinished(reply.finish_reason or "")
+                if cut
+                else broken(model.endpoint, "it was empty")
+            )
+            error.retry = False
+            raise error
+        await self._nudge(work, "cut" if cut else "empty", model.name)
 
-        async def on_text(text: str) -> None:
-            await self._session.show(work, "text", well_formed(text))
+    async def _nudge(self, work: Think, pattern: str, model: str = "") -> None:
+        assert self._state.briefing
+        text = Phrases(self._state.briefing.phrases)(pattern)
+        nudge = p.Nudge(turn=work.turn, pattern=pattern, text=text, model=model)
+        await self._record(nudge, f"nudge:{work.turn}:{self._state.nudges}")
 
-        attempt = 0
-        while True:
-            attempt += 1
-            try:
-                reply = await driver.complete(endpoint, request, on_text)
-                cost += reply.cost
-                if not reply.calls and reply.finish_reason in ("length", "content_filter"):
-                    raise unfinished(reply.finish_reason)
-                if reply.calls or reply.text.strip():
-                    return reply, cost
-                empty += 1
-                raise broken(endpoint, "it was empty")
-            except ModelError as error:
-                if not error.retry or attempt == limits.MODEL_ATTEMPTS or empty == EMPTY_REPLIES:
-                    return error, cost
-                backoff = FIRST_WAIT_SECONDS * 2 ** (attempt - 1) * random.uniform(1, 1.25)
-                wait = backoff if error.retry_after is None else error.retry_after
-                if wait > limits.RETRY_WAIT_SECONDS:
-                    return error, cost
-                again = (
-                    f"Trying again in {wait:.1f} s ({attempt} of {limits.MODEL_ATTEMPTS} failed)."
-                )
-                await self._session.show(work, "retry", well_formed(f"{error.cause}. {again}"))
-                await asyncio.sleep(wait)
+    def _lesson(self, error: ModelError, model: Model, tokens: int) -> p.Adaptation | None:
+        assert isinstance(error, Misfit)
+        if error.what == "window" and not self._config.condenser:
+            return None
+        return model.learn(error, tokens, self._state.steps)
+
+    async def _condense(self, work: Think, model: Model, tokens: int) -> None:
+        strategy, writer = self._config.condenser, ""
+        assert strategy
+
+        async def write(system: str, message: Callable[[int], str]) -> str:
+            nonlocal writer
+            await self._show(work, "status", "Summarizing the earlier steps")
+            reply, writer = await self._models.aside(model, "summary", system, message)
+            self._unbilled = (self._unbilled or Cost()) + reply.cost
+            return reply.text
+
+        past = Condensing(self._state, self._history, model, write)
+        name = getattr(strategy, "__name__", "custom")
+        cut = await users_code(f"The condenser {name}", strategy, past)
+        if not isinstance(cut, Cut):
+            raise Invalid(f"The condenser {name} must give a handrail.Cut.")
+        event = past._event(cut, tokens, name).model_copy(update={"model": writer})
+        await self._record(event, f"condensation:{event.number}")
+
+    async def _record(self, payload: p.Payload, key: str, parent: str | None = None) -> bool:
+        cost, self._unbilled = self._unbilled, None
+        return await self._session.append(payload, key, parent, cost)
+
+    async def _show(self, work: Work, type: str, text: str) -> None:
+        await self._session.show(work, type, well_formed(text))

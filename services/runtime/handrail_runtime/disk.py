@@ -4,13 +4,13 @@ import asyncio
 import os
 import subprocess
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self
 
-from handrail_bus.tasks import stop
+from handrail_bus.tasks import Chores
 from handrail_runtime.checkpoints import shipping
 from handrail_runtime.checkpoints.checkout import checkout
 from handrail_runtime.checkpoints.ignores import INHERITED
@@ -30,8 +30,6 @@ SWEEP_SECONDS = 60
 TRACK_SECONDS = 600
 STORE_KEEP_SECONDS = 30 * 86_400
 
-T = TypeVar("T")
-
 
 class Disk:
     def __init__(
@@ -48,24 +46,18 @@ class Disk:
         self._keep_seconds = COPY_KEEP_SECONDS + idle_seconds  # never from under a sandbox
         self._watcher = Watcher()
         self._trackers: dict[object, tuple[Tracker, float]] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._chores = Chores()
+        self.begin = self._chores.begin
 
     async def __aenter__(self) -> Self:
         self.begin(self._keep_sweeping())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await stop(*self._tasks)
+        await self._chores.__aexit__()
         for tracker, _used in self._trackers.values():
             await tracker.close()
         self._watcher.close()
-
-    def begin(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """For long work that should go on when whoever asked for it is cancelled."""
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())
-        return task
 
     def copy(self, conversation: str, copy_id: str) -> Path:
         return self._copies / f"{self._tenant}.{conversation}.{copy_id}" / "files"

@@ -1,17 +1,15 @@
 """Second opinions: users' own analyzers, and a reviewer model. One that fails means ask."""
 
 import asyncio
-import inspect
 import json
 import re
-import threading
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future
 from copy import deepcopy
 from importlib.resources import files
 from typing import Any
 
 from handrail_bus.logs import logger
+from handrail_bus.tasks import plugged
 from handrail_schemas import limits
 from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, one_line
@@ -44,8 +42,7 @@ async def consult(advisers: dict[str, Adviser], call: Call, workspace: str) -> S
 
 def plugin(name: str, function: Callable[..., Any]) -> Adviser:
     async def advise(call: Call, workspace: str) -> Opinion:
-        said = await _apart(function, call.tool, deepcopy(call.arguments), workspace)
-        said = await said if inspect.isawaitable(said) else said
+        said = await plugged(function, call.tool, deepcopy(call.arguments), workspace)
         if said is None:
             return None, None
         risk, reason = (said, f"{name} says so") if isinstance(said, str) else said
@@ -76,18 +73,3 @@ def _finding(rule: str, risk: str, reason: str) -> Finding:
         if known == risk.upper():
             return Finding(known, rule, well_formed(one_line(reason)))
     raise HandrailError(f"{risk[:20]!r} is no risk")
-
-
-async def _apart(function: Callable[..., Any], *arguments: object) -> Any:
-    """In a thread of its own, so that one that never returns holds up nothing, not even an exit."""
-    result: Future[Any] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(function(*arguments))
-            except BaseException as error:
-                result.set_exception(error if isinstance(error, Exception) else RuntimeError(error))
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)

@@ -14,6 +14,7 @@ from handrail_agent.profiles import Traits
 from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, one_line
 
+Purpose = Literal["step", "summary", "title", "review"]
 OnText = Callable[[str], Awaitable[None]]
 
 
@@ -25,7 +26,7 @@ class Request:
     max_output_tokens: int | None = None
     cache_key: str | None = None
     """The conversation, if later requests will begin as this one does."""
-    purpose: Literal["step", "summary", "title", "review"] = "step"
+    purpose: Purpose = "step"
 
 
 @dataclass

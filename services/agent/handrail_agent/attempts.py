@@ -1,0 +1,60 @@
+"""What follows a model's failure: a wait and another try, the next model, or the end."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from handrail_agent.drivers.interface import ModelError
+from handrail_agent.endpoint import Endpoint
+from handrail_schemas import limits
+
+FIRST_WAIT_SECONDS = 0.5
+TRIES_BEFORE_FALLBACK, PATIENCE_BEFORE_FALLBACK = 2, 10
+SHUN_SECONDS = 60
+
+Shunned = dict[tuple[str, str], float]
+"""Until when a conversation passes over a model that has failed, if it has another."""
+
+
+class Attempts:
+    """At one turn."""
+
+    def __init__(self, shunned: Shunned, say: Callable[[str], Awaitable[None]]) -> None:
+        self._shunned, self._say = shunned, say
+        self._failures: Counter[tuple[str, str]] = Counter()
+        self._given_up: set[tuple[str, str]] = set()
+
+    def order(self, endpoints: list[Endpoint]) -> list[Endpoint]:
+        """Those that are still worth asking, the first of them now."""
+        now = time.monotonic()
+        left: dict[tuple[str, str], Endpoint] = {}
+        for each in endpoints:
+            left.setdefault(_key(each), each)
+        keys = sorted((key for key in left if key not in self._given_up), key=lambda key: self._shunned.get(key, 0) > now)
+        return [left[key] for key in keys] or endpoints[:1]
+
+    async def after(self, error: ModelError, endpoint: Endpoint, others: list[Endpoint]) -> None:
+        """Returns when it is time to ask again. Raises the error if there is nobody to ask."""
+        self._failures[key := _key(endpoint)] += 1
+        failures = self._failures[key]
+        tries = TRIES_BEFORE_FALLBACK if others else limits.MODEL_ATTEMPTS
+        patience = PATIENCE_BEFORE_FALLBACK if others else limits.RETRY_WAIT_SECONDS
+        backoff = FIRST_WAIT_SECONDS * 2 ** (failures - 1) * random.uniform(1, 1.25)
+        wait = backoff if error.retry_after is None else error.retry_after
+        if error.retry and failures < tries and wait <= patience:
+            await self._say(
+                f"{error.cause}. Trying again in {wait:.1f} s ({failures} of {tries} failed)."
+            )
+            await asyncio.sleep(wait)
+        elif others:
+            self._given_up.add(key)
+            self._shunned[key] = time.monotonic() + max(SHUN_SECONDS, min(wait, 3600))
+            await self._say(f"{error.cause}. Falling back to {others[0].model}.")
+        else:
+            raise error
+
+
+def _key(endpoint: Endpoint) -> tuple[str, str]:
+    return endpoint.model, endpoint.where

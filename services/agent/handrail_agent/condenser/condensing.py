@@ -1,0 +1,190 @@
+"""One condensation: what a strategy is shown, and what holds whatever it chooses.
+
+- A cut falls between steps, so a reply and its results stay or go together.
+- The system prompt with its rules, the task, the user's latest message and the plan stay word for
+  word. So do other messages and guides, the newest first, as far as their share of the room goes.
+- The request ends up smaller and within the limit, or the run stops and says why.
+"""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from pydantic_core import to_json
+
+from handrail_agent.briefing import fill, prompt
+from handrail_agent.history import Entry, History, Note, Step
+from handrail_agent.models import Model
+from handrail_agent.prompt import weight
+from handrail_agent.wording import Wording
+from handrail_schemas import payloads as p
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.results import render, shorten
+from handrail_schemas.state import State
+from handrail_schemas.tools import plan_in
+from handrail_schemas.values import well_formed
+
+# Shares of the room that the system prompt, the tools and the task leave.
+LATEST_WORK, KEPT, SUMMARY, TARGET = 1 / 4, 1 / 4, 1 / 6, 0.6
+SUMMARY_BYTES = 12_000
+LEAST_ENTRY_CHARS, MOST_ENTRY_CHARS = 240, 4000
+
+Write = Callable[[str, Callable[[int], str]], Awaitable[str]]
+"""Has a model answer. Takes a system prompt, and what makes a message of at most so many bytes."""
+
+
+class NoRoom(HandrailError):
+    code = "context"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cut:
+    """What a strategy chooses. Steps are counted from 1, and an earlier cut is never undone."""
+
+    trimmed: int = 0
+    """Up to this step, bulky results are left out."""
+    summarized: int = 0
+    """Up to this step, `summary` stands for what happened."""
+    summary: str = ""
+
+
+class Condensing:
+    """A conversation whose next request is too large."""
+
+    def __init__(self, state: State, history: History, model: Model, write: Write) -> None:
+        assert state.briefing
+        self._history, self._model, self._write = history, model, write
+        self._before, self._plan = history.condensation, plan_in(state.plan)
+        self._wording = Wording(state.briefing, model.voice)
+        system, tools = self._wording.start(condensed=True)
+        self._fixed = weight([system]) + (0 if model.voice.dialect.text else len(to_json(tools)))
+        said = [n for n in self._notes(history.entries) if isinstance(n.source, p.UserMessage)]
+        self._vital = {note.number for note in (history.task, *said[-1:]) if note}
+        self._first_said = said[0].number if said else 0
+        vital = [note for note in self._notes(history.entries) if note.number in self._vital]
+        taken = self._fixed + self._weigh([*vital, *history.unheard])
+        taken += weight([self._wording.summary(state.steps, "", self._plan)])
+        self._room = model.bytes(model.limit) - taken
+        if self._room <= 0:
+            raise NoRoom(
+                f"The instructions, the task and the plan alone take about {model.tokens(taken):,} "
+                f"tokens, and {model.name} has room for {model.limit:,}. Resume with a larger "
+                "--context-window or model, or start again with less."
+            )
+
+        self.last = state.steps
+        """The latest step."""
+        self.summary = self._before.summary
+        """What stands for the steps that are gone already."""
+        self.limit = model.limit
+        """The most tokens that a request may have."""
+        self.target = model.tokens(int(taken + self._room * TARGET))
+        """A size that leaves room to work."""
+        self.old = self._last_old_step()
+        """The step after which the latest work begins."""
+
+    def tokens_after(self, cut: Cut) -> int:
+        """An estimate of the request's size with that cut."""
+        cut = self._sound(cut)
+        rest = self._history.split(cut.summarized)[1]
+        size = self._weigh(
+            [*self._kept(cut.summarized), *rest, *self._history.unheard], cut.trimmed
+        )
+        if cut.summarized:
+            size += weight([self._wording.summary(cut.summarized, cut.summary, self._plan)])
+        return self._model.tokens(self._fixed + size)
+
+    def transcript(self, through: int, chars: int = 1_000_000) -> str:
+        """The steps that are left up to that one, as text, each shortened to its share."""
+        entries = self._history.split(through)[0]
+        shown = entries[-max(1, chars // (2 * LEAST_ENTRY_CHARS)) :]
+        each = min(MOST_ENTRY_CHARS, chars // max(1, 2 * len(shown)))
+        lost = ["(Earlier steps do not fit here.)"] * (len(shown) < len(entries))
+        return "\n\n".join(lost + [self._told(entry, each) for entry in shown])
+
+    async def summarize(self, through: int) -> str:
+        """Have a model fold those steps into the summary."""
+
+        def asked(size: int) -> str:
+            task = self._wording.words(self._history.task.source) if self._history.task else ""
+            head = f"# The task\n{shorten(task, size // 8)}\n\n"
+            head += f"# Earlier notes\n{shorten(self.summary, size // 4) or '(none)'}\n\n# Steps\n"
+            chars = size - len(head.encode())
+            while len((steps := self.transcript(through, chars)).encode()) > size and chars > 1000:
+                chars //= 2
+            return head + steps
+
+        written = await self._write(fill(prompt("summary"), words=self._summary_bytes // 10), asked)
+        return written.strip() or self.summary
+
+    def _event(self, cut: Cut, tokens: int, strategy: str) -> p.Condensation:
+        cut, before = self._sound(cut), self._before
+        if (after := self.tokens_after(cut)) > self.limit:
+            raise NoRoom(
+                f"The condenser {strategy} left about {after:,} tokens of {tokens:,}, and "
+                f"{self._model.name} has room for {self.limit:,}. Resume with a larger "
+                "--context-window or model."
+            )
+        return p.Condensation(
+            number=before.number + 1,
+            trimmed=cut.trimmed,
+            summarized=cut.summarized,
+            summary=cut.summary,
+            kept=[note.number for note in self._kept(cut.summarized)],
+            strategy=strategy,
+            tokens_before=tokens,
+            tokens_after=after,
+        )
+
+    @property
+    def _summary_bytes(self) -> int:
+        return min(SUMMARY_BYTES, int(self._room * SUMMARY))
+
+    def _sound(self, cut: Cut) -> Cut:
+        summarized = min(self.last, max(cut.summarized, self._before.summarized))
+        trimmed = min(self.last, max(cut.trimmed, self._before.trimmed, summarized))
+        summary = well_formed(cut.summary or self.summary)
+        chars = self._summary_bytes * len(summary) // max(1, len(to_json(summary)))
+        return Cut(trimmed=trimmed, summarized=summarized, summary=shorten(summary, chars))
+
+    def _last_old_step(self) -> int:
+        """The very latest step may take more than its share, if there is room for it at all."""
+        used = 0
+        for entry in reversed(self._history.entries):
+            vital = isinstance(entry, Note) and entry.number in self._vital
+            used += 0 if vital else self._weigh([entry], self._before.trimmed)
+            if isinstance(entry, Step):
+                share = 1 - KEPT - SUMMARY if entry.number == self.last else LATEST_WORK
+                if used > self._room * share:
+                    return entry.number
+                if entry.number == self._before.summarized + 1:
+                    return entry.number  # so it is the notes before it that are too large
+        return self._before.summarized
+
+    def _kept(self, summarized: int) -> list[Note]:
+        notes = self._notes(self._history.split(summarized)[0])
+        kept, room, sources = set(self._vital), self._room * KEPT, []
+        for note in sorted(notes, key=lambda n: (n.number != self._first_said, -n.number)):
+            passing = isinstance(note.source, p.Nudge | p.Observation) or note.source in sources
+            if not passing and note.number not in kept and (size := self._weigh([note])) <= room:
+                kept.add(note.number)
+                sources.append(note.source)
+                room -= size
+        return [note for note in notes if note.number in kept]
+
+    def _notes(self, entries: list[Entry]) -> list[Note]:
+        return [*self._history.kept, *(entry for entry in entries if isinstance(entry, Note))]
+
+    def _weigh(self, entries: list[Entry], trimmed: int = 0) -> int:
+        return sum(weight(self._wording.again().entry(entry, trimmed)) for entry in entries)
+
+    def _told(self, entry: Entry, chars: int) -> str:
+        if isinstance(entry, Note):
+            who = "User" if isinstance(entry.source, p.UserMessage) else "System"
+            return f"## {who}\n{shorten(self._wording.words(entry.source), 2 * chars)}"
+        calls = [
+            f"{c.tool} {json.dumps(c.arguments, ensure_ascii=False)}" for c, _ in entry.results
+        ]
+        did = shorten("\n".join([entry.reply.text, *calls]).strip(), chars)
+        saw = shorten("\n".join(render(result) for _, result in entry.results), chars)
+        return f"## Step {entry.number}\n{did}" + f"\nResult:\n{saw}" * bool(saw)

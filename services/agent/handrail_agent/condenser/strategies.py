@@ -1,0 +1,24 @@
+"""The built-in ways to choose a cut."""
+
+from collections.abc import Awaitable, Callable
+
+from handrail_agent.condenser.condensing import Condensing, Cut
+
+Strategy = Callable[[Condensing], Cut | Awaitable[Cut]]
+
+
+async def summarize(past: Condensing) -> Cut:
+    """Drop old bulky output. Once that frees too little, have the old steps summarized."""
+    if past.tokens_after(trim := Cut(trimmed=past.old)) <= past.target:
+        return trim
+    return Cut(summarized=past.old, summary=await past.summarize(past.old))
+
+
+def forget(past: Condensing) -> Cut:
+    """The same with no summary, and so with no model call."""
+    if past.tokens_after(trim := Cut(trimmed=past.old)) <= past.target:
+        return trim
+    return Cut(summarized=past.old)
+
+
+STRATEGIES: dict[str, Strategy | None] = {"summarize": summarize, "forget": forget, "none": None}

@@ -1,0 +1,126 @@
+"""A model as one conversation knows it: from the settings, a catalogue, and experience. Pure."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from handrail_agent.drivers.interface import Misfit
+from handrail_agent.endpoint import Endpoint
+from handrail_agent.profiles import Traits
+from handrail_agent.wording import Voice
+from handrail_schemas import limits
+from handrail_schemas import payloads as p
+from handrail_schemas.costs import Cost
+from handrail_schemas.events import Event, content
+
+MARGIN = 0.9  # sizes are estimates
+OF_THE_MODEL = {"model", "base_url", "driver", "tool_calls", "context_window"}
+
+
+@dataclass(frozen=True)
+class Experience:
+    """What the log shows of one model."""
+
+    lesson: p.Adaptation = field(default_factory=lambda: p.Adaptation(model="", reason=""))
+    tokens_per_byte: float = 0.3
+    last_cost: Cost | None = None
+
+
+class Experiences(dict[str, Experience]):
+    def __missing__(self, model: str) -> Experience:
+        return Experience()
+
+    def see(self, event: Event) -> None:
+        match payload := content(event):
+            case p.SettingsChange() if payload.model_fields_set & OF_THE_MODEL:
+                self.clear()
+            case p.Adaptation():
+                self[payload.model] = replace(self[payload.model], lesson=payload)
+            case p.AgentMessage():
+                known = replace(self[payload.model], last_cost=event.cost)
+                if payload.request_tokens and payload.request_bytes:
+                    # A server that silently cuts the prompt reports far too few.
+                    measured = min(1, max(0.15, payload.request_tokens / payload.request_bytes))
+                    known = replace(known, tokens_per_byte=measured)
+                self[payload.model] = known
+
+
+@dataclass(frozen=True)
+class Model:
+    endpoint: Endpoint
+    catalogue: Traits
+    experience: Experience
+
+    @property
+    def name(self) -> str:
+        return self.endpoint.model
+
+    @property
+    def window(self) -> int:
+        listed = min(self.catalogue.context_window or limits.ASSUMED_WINDOW, limits.WORKING_WINDOW)
+        believed = self.endpoint.traits.context_window or listed
+        return min(believed, self.experience.lesson.context_window or believed)
+
+    @property
+    def limit(self) -> int:
+        """The most tokens of request that leave room for a reply."""
+        reply = min(self._traits.max_output_tokens or self.window, self.window // 4)
+        return int((self.window - reply) * MARGIN)
+
+    @property
+    def voice(self) -> Voice:
+        traits, lesson = self._traits, self.experience.lesson
+        small = self.window < limits.COMPACT_WINDOW
+        dialect = p.Dialect(
+            text=traits.tool_calls == "text" or lesson.no_tools,
+            compact=traits.prompt == "compact" if traits.prompt else small,
+            images=traits.images is not False and not lesson.no_images,
+            step_chars=self.limit,  # which is about a third of the room
+        )
+        return Voice(self.name, dialect, lesson.no_reasoning_until)
+
+    def tokens(self, size: int) -> int:
+        return math.ceil(size * self.experience.tokens_per_byte)
+
+    def bytes(self, tokens: float) -> int:
+        return int(tokens / self.experience.tokens_per_byte)
+
+    def allowance(self, tokens: int) -> int | None:
+        """For the reply to a request of that size. None leaves it to the server."""
+        most = self._traits.max_output_tokens
+        return most and max(1, min(most, self.window - math.ceil(tokens / MARGIN)))
+
+    def price(self, tokens: int) -> float | None:
+        """What the next request can be expected to cost. None if the model is unpriced."""
+        last, listed = self.experience.last_cost, self._traits.input_price
+        if last and last.usd is not None:
+            return last.usd
+        if listed is not None:
+            return listed * tokens / 1e6
+        return None if last else 0  # its server may yet state a price
+
+    def learn(self, misfit: Misfit, tokens: int, step: int) -> p.Adaptation | None:
+        """What to do otherwise from now on. None if that has been tried."""
+        lesson, voice = self.experience.lesson, self.voice
+        change: dict[str, object]
+        match misfit.what:
+            case "window" if (
+                misfit.window and limits.SMALLEST_WINDOW <= misfit.window < self.window
+            ):
+                change = {"context_window": misfit.window}
+            case "window" if self.window > limits.SMALLEST_WINDOW:
+                smaller = min(self.window * 0.8, tokens * 1.1)  # at which it must be condensed
+                change = {"context_window": max(limits.SMALLEST_WINDOW, int(smaller))}
+            case "tools" if not voice.dialect.text:
+                change = {"no_tools": True}
+            case "images" if voice.dialect.images:
+                change = {"no_images": True}
+            case "reasoning" if lesson.no_reasoning_until < step:
+                change = {"no_reasoning_until": step}
+            case _:
+                return None
+        return lesson.model_copy(update=change | {"model": self.name, "reason": misfit.cause})
+
+    @cached_property
+    def _traits(self) -> Traits:
+        return self.catalogue.under(self.endpoint.traits)

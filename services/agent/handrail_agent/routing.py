@@ -1,0 +1,61 @@
+"""Which models a request goes to, in order: the one that is picked, and then the fallbacks."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from handrail_agent.endpoint import Endpoint, ModelConfig, resolve
+from handrail_schemas.payloads import Adjustable, Created, provider_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Routing:
+    """A request, as a router sees it."""
+
+    model: str
+    """The model or profile that would get it otherwise."""
+    step: int
+    tokens: int
+    """An estimate."""
+    images: bool
+    messages: list[dict[str, Any]]
+    """In the Chat Completions format, without the images' bytes."""
+
+
+Router = Callable[[Routing], str | Awaitable[str | None] | None]
+
+
+def own_model(settings: Created, config: ModelConfig) -> tuple[str, Endpoint]:
+    """The conversation's, or its agent type's. A file in a repository names no new provider."""
+    name = settings.model or config.model or ""
+    wanted = settings.lineage.agent.model if settings.lineage else None
+    if wanted and config.profile(wanted):
+        return wanted, named(wanted, config)
+    if wanted and "/" in wanted and provider_of(wanted) == provider_of(name):
+        elsewise = Adjustable(model=wanted, base_url=settings.base_url, driver=settings.driver)
+        return wanted, resolve(elsewise, config)
+    return name, resolve(settings, config)
+
+
+def named(name: str, config: ModelConfig) -> Endpoint:
+    """A model that the operator names, and so need not list."""
+    return resolve(Adjustable(model=name), replace(config, allowed=None))
+
+
+def by_profile(routing: Routing, limit: int, config: ModelConfig) -> str:
+    """`limit` is the size past which the conversation's own model needs a condensation."""
+    if profile := config.profile(routing.model):
+        if routing.images and profile.with_images:
+            return profile.with_images
+        if profile.when_long and routing.tokens > (profile.long_tokens or limit):
+            return profile.when_long
+    return routing.model
+
+
+def fallbacks(name: str, settings: Created, config: ModelConfig) -> list[Endpoint]:
+    profile = config.profile(name)
+    operators = [*(profile.fallbacks if profile else ()), *config.fallbacks]
+    return [
+        named(each, config) if each in operators else resolve(Adjustable(model=each), config)
+        for each in settings.fallbacks or dict.fromkeys(operators)
+    ]

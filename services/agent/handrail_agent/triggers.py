@@ -1,0 +1,44 @@
+"""Which guides a message or a step calls for. Pure."""
+
+import posixpath
+import re
+
+from handrail_schemas.patterns import covers
+from handrail_schemas.payloads import Call, Guide
+
+PATHS_PER_COMMAND = 100
+
+
+def by_words(guides: list[Guide], message: str) -> list[Guide]:
+    """Those with a trigger that the message holds as a whole word, or that it names as /name."""
+    said = " ".join(message.casefold().split()) if guides else ""
+    return [g for g in guides if any(_holds(said, word) for word in (f"/{g.name}", *g.triggers))]
+
+
+def by_name(guides: list[Guide], calls: list[Call]) -> list[Guide]:
+    names = {_argument(call, "skill").casefold() for call in calls if call.tool == "skill"}
+    return [guide for guide in guides if guide.listed and guide.name.casefold() in names]
+
+
+def by_path(guides: list[Guide], calls: list[Call], workspace: str) -> list[Guide]:
+    if not (guides := [guide for guide in guides if guide.paths]):
+        return []
+    named = {_argument(call, "path") for call in calls} - {""}
+    for call in calls:
+        if call.tool == "terminal":
+            named.update(re.findall(r"[\w./@+-]+", _argument(call, "command"))[:PATHS_PER_COMMAND])
+    paths = [posixpath.normpath(posixpath.join(workspace, name[:4096])) for name in named]
+    return [g for g in guides if any(covers(p, path, workspace) for p in g.paths for path in paths)]
+
+
+def _holds(said: str, trigger: str) -> bool:
+    word = " ".join(trigger.casefold().split())
+    if not word or word not in said:
+        return False
+    # Only these letters, as scripts such as Chinese put no space between words.
+    edge = r"[a-z0-9_/-]" if word.startswith("/") else r"[a-z0-9_]"
+    return bool(re.search(f"(?<!{edge}){re.escape(word)}(?!{edge})", said))
+
+
+def _argument(call: Call, name: str) -> str:
+    return str(call.arguments.get(name) or "") if isinstance(call.arguments, dict) else ""

@@ -1,0 +1,161 @@
+"""Words a history for one model, as messages that a strict provider accepts. Pure.
+
+An entry's messages depend on nothing that comes after it. So until a condensation each request is
+a prefix of the next, and caches hit.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from handrail_agent import textual
+from handrail_agent.briefing import Phrases
+from handrail_agent.history import Entry, Note, Source, Step
+from handrail_schemas import payloads as p
+from handrail_schemas.results import render, shorten
+from handrail_schemas.tools import PlanItem, plan_text
+
+Message = dict[str, Any]
+
+BULKY_CHARS = 200
+BLOB_URL = "blob:"
+
+
+@dataclass(frozen=True)
+class Voice:
+    """Whom a request is for."""
+
+    model: str
+    dialect: p.Dialect
+    no_reasoning_until: int = 0
+
+
+class Wording:
+    def __init__(self, briefing: p.Briefing, voice: Voice) -> None:
+        self._say = Phrases(briefing.phrases)
+        self._briefing, self._voice, self._dialect = briefing, voice, voice.dialect
+        self._call_ids: set[str] = set()
+
+    def again(self) -> Self:
+        """For wording entries that it has worded before."""
+        self._call_ids.clear()
+        return self
+
+    def start(self, condensed: bool) -> tuple[Message, list[dict[str, Any]]]:
+        """The system prompt, and the tools that are on offer."""
+        prompt, tools = self._briefing.system_prompt, self._briefing.tools
+        if self._dialect.compact and self._briefing.compact_prompt:
+            prompt, tools = self._briefing.compact_prompt, self._briefing.compact_tools
+            tools = [tool for tool in tools if condensed or tool["function"]["name"] != "recall"]
+        if self._dialect.text:
+            prompt += "\n\n" + self._say("text-mode", tools=textual.describe(tools))
+        return {"role": "system", "content": prompt}, tools
+
+    def summary(self, step: int, summary: str, plan: list[PlanItem]) -> Message:
+        said = self._say("summarized", step=step, summary=summary or self._say("no-summary"))
+        return self._user(said + (self._say("kept-plan", plan=plan_text(plan)) if plan else ""))
+
+    def entry(self, entry: Entry, trimmed: int = 0) -> list[Message]:
+        if isinstance(entry, Note):
+            images = entry.source.images if isinstance(entry.source, p.UserMessage) else []
+            return [self._user(self.words(entry.source), images)]
+        trim = entry.number <= trimmed
+        results = [self._result(entry, result, trim) for _, result in entry.results]
+        images = [] if trim else [image for _, result in entry.results for image in result.images]
+        messages = (self._as_text if self._dialect.text else self._natively)(entry, results)
+        return messages + ([self._user(self._say("images"), images)] if images else [])
+
+    def words(self, source: Source) -> str:
+        match source:
+            case p.UserMessage():
+                return source.text
+            case p.Guide():
+                return self._say("guide", source=source.source, text=source.text)
+            case p.Nudge():
+                return f"[{source.text}]"
+            case p.Restored():
+                return f"[{source.note}]"
+            case p.Secret():
+                given = source.sealed or source.lookup
+                return self._say("secret" if given else "secret-withdrawn", name=source.name)
+            case p.Created():
+                return self._say("changed", mode=source.mode, bounds=self._say.bounds(source))
+            case p.Observation():
+                result = render(source)
+                most = self._dialect.step_chars or len(result)
+                return self._say("check-failed", result=shorten(result, most))
+
+    def _user(self, text: str, images: Sequence[p.Image] = ()) -> Message:
+        if not (images and self._dialect.images):
+            return {
+                "role": "user",
+                "content": "\n".join([text, *[self._say("blind")] * len(images)]),
+            }
+        parts = [{"type": "image_url", "image_url": {"url": BLOB_URL + i.blob}} for i in images]
+        return {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
+
+    def _result(self, step: Step, result: p.Observation, trim: bool) -> str:
+        most = max(BULKY_CHARS, self._dialect.step_chars // len(step.results))
+        if trim and len(result.output) > BULKY_CHARS:
+            output = self._say("trimmed", step=step.number)
+        elif self._dialect.step_chars and len(result.output) > most:
+            output = shorten(result.output, most, self._say("clipped", step=step.number))
+        else:
+            return render(result)
+        return render(result.model_copy(update={"output": output}))
+
+    def _natively(self, step: Step, results: list[str]) -> list[Message]:
+        # Signatures and ids mean something only to the model that made them.
+        own = step.reply.model == self._voice.model and step.number > self._voice.no_reasoning_until
+        calls = [self._call(call, own) for call, _ in step.results]
+        text = step.reply.text if step.reply.text.strip() else None if calls else "(no reply)"
+        reply = (step.reply.provider_fields if own else {}) | {"role": "assistant", "content": text}
+        reply.pop("tool_calls", None)
+        return [reply | ({"tool_calls": calls} if calls else {})] + [
+            {"role": "tool", "tool_call_id": call["id"], "content": result}
+            for call, result in zip(calls, results, strict=True)
+        ]
+
+    def _call(self, call: p.Call, own: bool) -> Message:
+        # Some servers give no ids, or the same ones in every reply, and strict ones refuse both.
+        # Nine letters or digits is the one form that all of them take.
+        call_id = call.call_id if own and call.call_id not in self._call_ids else ""
+        call_id = call_id or call.action_id[-9:]
+        while call_id in self._call_ids:
+            call_id += "x"
+        self._call_ids.add(call_id)
+        name, arguments = _sound(call)
+        function = {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+        fields = call.provider_fields if own else {}
+        return fields | {"id": call_id, "type": "function", "function": function}
+
+    def _as_text(self, step: Step, results: list[str]) -> list[Message]:
+        calls = [_sound(call) for call, _ in step.results]
+        said = f"{step.reply.text.strip()}\n{textual.write_calls(calls) if calls else ''}".strip()
+        return [{"role": "assistant", "content": said or "(no reply)"}] + [
+            self._user(textual.write_result(name, result))
+            for (name, _), result in zip(calls, results, strict=True)
+        ]
+
+
+def _sound(call: p.Call) -> tuple[str, dict[str, Any]]:
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.tool)[:64] or "unnamed"
+    return name, call.arguments if isinstance(call.arguments, dict) else {}
+
+
+def alternating(messages: list[Message]) -> list[Message]:
+    """With each run of user messages as one. The templates of many small models insist."""
+    joined: list[Message] = []
+    for message in messages:
+        if not (joined and message["role"] == joined[-1]["role"] == "user"):
+            joined.append(message)
+            continue
+        contents = joined[-1]["content"], message["content"]
+        if all(isinstance(content, str) for content in contents):
+            joined[-1] = {"role": "user", "content": "\n\n".join(contents)}
+        else:
+            parts = ([{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents)
+            joined[-1] = {"role": "user", "content": [part for each in parts for part in each]}
+    return joined
