@@ -72,7 +72,7 @@ def test_what_the_provider_signed_goes_back_unchanged():
     blocks = {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "s=="}]}
     long_id, extra = "call__thought__" + "Ab+/" * 500, {"extra_content": {"signature": "g"}}
     reply = Reply("", [ToolCall(long_id, "terminal", '{"command": "é"}', extra)], blocks)
-    payload = to_payload(reply, turn=1, heard=1)
+    payload = to_payload(reply, [], turn=1, heard=1)
     story.add("agent.action", **payload.model_dump()), story.perform(payload.calls[0].action_id)
     function = {"name": "terminal", "arguments": '{"command": "é"}'}
     sent = {"id": long_id, "type": "function", "function": function} | extra
@@ -93,7 +93,7 @@ def test_whatever_a_model_writes_fits_on_the_log_and_in_the_next_request():
         '{"a":' * 99 + "1" + "}" * 99,
     ]
     calls = [ToolCall("", "no such.tool\ud800" * 50, text) for text in written]
-    payload = to_payload(Reply("\ud83d" + "\ude00 \ud800", calls), turn=1, heard=1)
+    payload = to_payload(Reply("\ud83d" + "\ude00 \ud800", calls), [], turn=1, heard=1)
     assert not story.add("agent.action", **json.loads(payload.model_dump_json())).void
     for each in payload.calls:
         story.verdict(each.action_id, "deny")

@@ -79,7 +79,7 @@ async def two_turns(ask, model, events):
     story.add("user.created", workspace="/w"), story.add("user.message", text="task")
     async with server(streaming(*events, seen=seen)) as url:
         reply = await ask(model, url, history.messages())
-        payload = to_payload(reply, turn=1, heard=1)
+        payload = to_payload(reply, [], turn=1, heard=1)
         story.add("agent.action", **payload.model_dump())
         for call in payload.calls:
             story.perform(call.action_id, output="ok")

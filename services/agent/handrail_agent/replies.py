@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from handrail_agent.drivers.interface import Reply, ToolCall
+from handrail_agent.repair import Schema, repair, schemas
 from handrail_schemas.limits import CALLS_PER_REPLY, JSON_DEPTH
 from handrail_schemas.payloads import AgentAction, AgentMessage, Call
 from handrail_schemas.values import new_id, read_object, well_formed
@@ -11,23 +12,27 @@ from handrail_schemas.values import new_id, read_object, well_formed
 _DEPTH = JSON_DEPTH // 2  # leaves room for the event around it
 
 
-def to_payload(reply: Reply, **fields: Any) -> AgentMessage:
+def to_payload(reply: Reply, tools: list[dict[str, Any]], **fields: Any) -> AgentMessage:
+    """Calls are repaired here, before the log, so that what is judged is what runs."""
     fields |= {"text": well_formed(reply.text), "provider_fields": _kept(reply.provider_fields)}
     if not reply.calls:
         return AgentMessage(**fields)
-    return AgentAction(calls=[_call(call) for call in reply.calls[:CALLS_PER_REPLY]], **fields)
+    offered = schemas(tools)
+    calls = [_call(call, offered) for call in reply.calls[:CALLS_PER_REPLY]]
+    return AgentAction(calls=calls, **fields)
 
 
-def _call(call: ToolCall) -> Call:
+def _call(call: ToolCall, offered: dict[str, Schema]) -> Call:
     text = well_formed(call.arguments)
+    tool, mended = repair(well_formed(call.name)[:256], text, offered)
     arguments: dict[str, Any] | str
     try:
-        arguments = read_object(text.strip() or "{}", _DEPTH)
+        arguments = read_object(json.dumps(mended), _DEPTH)
     except ValueError:
         arguments = text  # the security service refuses it, in words that the model can use
     return Call(
         action_id=new_id(),
-        tool=well_formed(call.name)[:256],
+        tool=tool,
         arguments=arguments,
         call_id=well_formed(call.id),
         provider_fields=_kept(call.provider_fields),

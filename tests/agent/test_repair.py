@@ -1,0 +1,156 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from handrail_agent.drivers.interface import Reply, ToolCall
+from handrail_agent.replies import to_payload
+from handrail_schemas.errors import Invalid
+from handrail_schemas.specs import specs
+from handrail_schemas.tools import parse
+
+TOOLS = specs()
+LS = {"command": "ls"}
+
+
+def logged(name, arguments, tools=TOOLS):
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return to_payload(Reply("", [ToolCall("id", name, text)]), tools, turn=1, heard=1).calls[0]
+
+
+def foreign(name="lookup", **properties):
+    parameters = {"type": "object", "properties": properties}
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("Terminal", "bash", "Bash", "executeBash", " terminal\n", "terminal()"),
+        *("functions.terminal", "functions.shell:0", "terminal<|channel|>commentary"),
+    ],
+)
+def test_a_name_is_mended(name):
+    call = logged(name, LS)
+    assert (call.tool, call.arguments) == ("terminal", LS)
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        (json.dumps(json.dumps(LS)), "ls"),
+        ('```json\n{"command": "ls"}\n```', "ls"),
+        ('{"command": "echo ,}",}', "echo ,}"),
+        ('{"command": "a\n\tb"}', "a\n\tb"),
+        ("{'command': 'echo \"it\\'s\" True\\n'}", 'echo "it\'s" True\n'),
+        ('{command: "ls"}', "ls"),
+        ('{"command": "ls"}{"command": "ls"}', "ls"),
+        ('{}{"command": "ls"}', "ls"),
+        ('{"command": "ls"}}<|call|>', "ls"),
+        ('{"arguments": {"command": "ls"}}', "ls"),
+        ('{"name": "terminal", "parameters": "{\\"cmd\\": \\"ls\\"}"}', "ls"),
+        (r'{"command": "grep \"\d\" -r . \;"}', r'grep "\d" -r . \;'),
+    ],
+)
+def test_the_spelling_of_arguments_is_mended(text, command):
+    assert logged("terminal", text).arguments == {"command": command}
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "tool", "meant"),
+    [
+        (
+            "terminal",
+            {"cmd": "5", "timeout": "2.5", "isInput": "False"},
+            "terminal",
+            {"command": "5", "timeout": 2.5, "is_input": False},
+        ),
+        (
+            "str_replace",
+            {"file_path": "a", "old_string": "[1]", "new_string": 2},
+            "file_editor",
+            {"command": "str_replace", "path": "a", "old_str": "[1]", "new_str": "2"},
+        ),
+        (
+            "view",
+            {"path": "a", "view_range": '[1, "9"]'},
+            "file_editor",
+            {"command": "view", "path": "a", "view_range": [1, 9]},
+        ),
+        (
+            "write_file",
+            {"filename": "a", "content": "{'a': None,}"},
+            "file_editor",
+            {"command": "create", "path": "a", "file_text": "{'a': None,}"},
+        ),
+        ("Skill", {"name": "pdf"}, "skill", {"skill": "pdf"}),
+        (
+            "TodoWrite",
+            {"todos": [{"content": "a", "status": "completed"}, "b"]},
+            "task_tracker",
+            {"task_list": [{"title": "a", "status": "done"}, {"title": "b"}]},
+        ),
+        ("delegate", {"task": "a"}, "delegate", {"tasks": [{"task": "a"}]}),
+        ("delegate", {"tasks": {"prompt": "a"}}, "delegate", {"tasks": [{"task": "a"}]}),
+        ("final_answer", {"answer": 42}, "finish", {"message": "42"}),
+    ],
+)
+def test_arguments_are_fitted_to_the_schema(name, written, tool, meant):
+    call = logged(name, written)
+    assert (call.tool, call.arguments) == (tool, meant)
+    assert parse(call).name == tool
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(("terminal", text) for text in ("null", "[]", "ls", '"ls"', '[{"command": "ls"}]')),
+        ("terminal", '{"command": "ls"}{"command": "pwd"}'),
+        ("terminal", '{"command": "ls"}{"command": "ls'),
+        ("terminal", '{"command": "ls"}, "timeout": 1}'),
+        ("terminal", '{"command": "echo "hi""}'),
+        ("terminal", '{"command": "ls", "timeout": 1 0}'),
+        ("terminal", '{"command": "ls", "timeout": 1e999}'),
+        ("terminal", '{"command": ["ls", "pwd"]}'),
+        ("terminal", r'{"command": "grep \bword\d"}'),
+        ("file_editor", '{"path": "a", "file_text": "b"}'),
+        ("file_editor", '{"command": "view", "file": "a", "filename": "b"}'),
+        ("write_file", '{"path": "a", "content": "b", "append": true}'),
+        ("view", '{"command": "create", "path": "a", "file_text": "b"}'),
+        ("terminate", '{"command": "ls"}'),
+        pytest.param("terminal", "[" * 100_000 + "]" * 100_000, id="deep"),
+    ],
+)
+def test_what_has_no_one_reading_is_refused(name, text):
+    with pytest.raises(Invalid):
+        parse(logged(name, text))
+
+
+@pytest.mark.parametrize("spell", [json.dumps, repr, lambda value: json.dumps(json.dumps(value))])
+def test_arguments_cut_anywhere_are_never_completed(spell):
+    text = spell({"command": "rm -r '{a}' \"b\"/c", "timeout": 10})
+    assert parse(logged("terminal", text)).timeout == 10
+    for end in range(1, len(text)):
+        assert logged("terminal", text[:end]).arguments == text[:end]
+
+
+def test_only_what_was_offered_is_a_target_and_its_own_names_come_first():
+    assert logged("bash", LS, specs(["finish"])).tool == "bash"
+    tools = [*TOOLS, foreign("bash", path={"type": "string"}, file={"type": "integer"})]
+    call = logged("bash", {"file": "3"}, tools)
+    assert (call.tool, call.arguments) == ("bash", {"file": 3})
+
+
+def test_a_schema_from_elsewhere_may_use_all_of_json_schema():
+    fields = {"input": {"type": "object"}, "a": True, "b": {"type": ["string", "null"]}}
+    tool = foreign(**fields, c={"type": "array", "items": True}, d={"enum": [1, None]})
+    for written in ({"input": {"a": "1"}}, {"a": "1", "b": "null", "c": ["2"], "d": "1"}):
+        assert logged("lookup", written, [tool]).arguments == written
+
+
+@given(st.text(), st.text(), st.booleans())
+def test_a_sound_call_is_left_as_it_is(old, new, ascii_only):
+    arguments = {"command": "str_replace", "path": "a", "old_str": old, "new_str": new}
+    text = json.dumps(arguments, ensure_ascii=ascii_only)
+    assert logged("file_editor", text).arguments == arguments
