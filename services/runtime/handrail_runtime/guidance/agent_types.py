@@ -1,0 +1,90 @@
+"""A sub-agent's type from its Markdown file, whichever agent's tools that names."""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+from handrail_runtime.guidance.front_matter import Page, read_page
+from handrail_schemas.payloads import AgentType
+from handrail_schemas.tools import ALIASES, TOOLS, Delegate, FileEditor, TakeChanges, Terminal
+
+_FIELDS = ("name", "description", "model", "tools", "disallowed-tools", "read-only")
+_READ = "read"
+"""Our editor reads and writes. Other agents have a tool for each."""
+_OTHERS = {
+    _READ: "read read_file view notebookread",
+    "file_editor": "edit multiedit write write_file notebookedit",
+    "terminal": "bashoutput killshell killbash",
+    "glob": "ls",
+    "delegate": "task agent",
+}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_]", "", name.lower()).removesuffix("tool")
+
+
+_NAMES = {
+    _plain(other): ours
+    for other, ours in [
+        *((name, name) for name in TOOLS),
+        *ALIASES.items(),
+        *((other, ours) for ours, others in _OTHERS.items() for other in others.split()),
+    ]
+}
+
+
+@cache
+def _built_in() -> tuple[AgentType, ...]:
+    pages = sorted((files(__package__) / "agents").iterdir(), key=lambda file: file.name)
+    return tuple(agent_type(read_page(file.read_text("utf-8")), "", "") for file in pages)
+
+
+def built_in() -> list[AgentType]:
+    return list(_built_in())
+
+
+def agent_type(page: Page, name: str, source: str) -> AgentType:
+    """`name` is that of the file, which stands in if the page gives none."""
+    page.expect(_FIELDS)
+    tools, only_reads = _tools(page)
+    model = page.text("model")
+    return AgentType(
+        name=page.text("name") or name,
+        description=page.text("description"),
+        prompt=page.body,
+        source=source,
+        model=None if model.lower() in ("", "inherit") else model,
+        tools=tools,
+        read_only=page.flag("read-only") or only_reads or page.text("permission-mode") == "plan",
+    )
+
+
+def _tools(page: Page) -> tuple[list[str] | None, bool]:
+    """Our names for them, and whether the editor is there only to read."""
+    given, barred = _named(page, "tools"), _named(page, "disallowed-tools") or []
+    if given is None and not barred:
+        return None, False
+    names = [name for name in ([*TOOLS, _READ] if given is None else given) if name not in barred]
+    if _READ in barred:
+        names = [name for name in names if name != FileEditor.name]
+    writes = FileEditor.name in names or (Terminal.name in names and FileEditor.name not in barred)
+    ours = [FileEditor.name if name == _READ else name for name in names]
+    ours += [TakeChanges.name] * (Delegate.name in ours and TakeChanges.name not in barred)
+    return list(dict.fromkeys(ours)), _READ in names and not writes
+
+
+def _named(page: Page, key: str) -> list[str] | None:
+    if (items := page.items(key)) is None:
+        return None
+    found = []
+    for name, narrowing in re.findall(r"([^\s,;(]+)\s*(\([^()]*\))?", " ".join(items)):
+        if name.lower() in ("*", "all", "inherit"):
+            return None if key == "tools" else [*TOOLS, _READ]
+        if _plain(name) not in _NAMES:
+            page.note(key, f"there is no tool {name} here")
+        elif narrowing not in ("", "(*)") and key == "tools":
+            page.note(key, f"{name}{narrowing} is left out, as only a policy can narrow a tool")
+        else:
+            found.append(_NAMES[_plain(name)])
+    return found

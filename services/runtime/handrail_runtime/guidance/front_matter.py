@@ -1,0 +1,168 @@
+"""The fields at the top of a Markdown file, as people type them. Pure.
+
+Much of what passes for YAML there is not: `description: Use when: lost`, `paths: *.py`. So each
+field is read by itself, and only when it is asked for. Plain words are taken as they stand, and
+quotes and blocks go to the YAML parser. No value is ever a number, a date or an alias.
+"""
+
+import difflib
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+_FIELD = re.compile(r"""["']?([^\W\d][\w.-]*)["']? *:(.*)""")
+_OPENING, _CLOSING = re.compile(r"\s*-{3,}\s*(#.*)?"), re.compile(r"(-{3,}|\.{3})\s*(#.*)?")
+_COMMENT = re.compile(r"(?m)(^|(?<=\s))#.*")
+_ITEM = re.compile(
+    r"""\s*(?:"([^"]*)"|'([^']*)'|[“‘]([^”’]*)[”’]|#.*"""  # noqa: RUF001
+    r"""|((?:\{[^{}\n]*\}|\([^()\n]*\)|(?!\s#)[^,\n])+))"""
+)
+_FLAGS = {"true": True, "yes": True, "on": True, "1": True}
+_FLAGS |= {"false": False, "no": False, "off": False, "0": False, "": False}
+_NOTHING = ("", "~", "null", "Null", "NULL")
+
+
+class Broken(Exception):
+    def __init__(self, why: str, line: int = 0) -> None:
+        super().__init__(why)
+        self.line = line
+
+
+@dataclass
+class _Field:
+    key: str
+    line: int
+    rows: list[str]
+    again: int = 0
+    """The line that gives it a second time."""
+
+
+@dataclass
+class Page:
+    body: str
+    notes: list[tuple[int, str]] = field(default_factory=list)
+    """Lines that were passed over, each with the reason."""
+    _fields: dict[str, _Field] = field(default_factory=dict)
+
+    def text(self, key: str) -> str:
+        value = self._value(key)
+        if value.startswith(("'", '"', "|", ">")):
+            try:
+                return str(self._yaml(key, value)).strip()
+            except Broken:
+                if value[0] in "'\"" and value.count(value[0]) < 2:
+                    raise
+        # In a sentence, # is more often that of a colour or an issue than that of a comment.
+        value = re.sub(r"(?m)(^|(?<=\s))#(\s.*|$)", "", value)
+        value = " ".join(value.split())
+        return "" if value in _NOTHING else value
+
+    def items(self, key: str) -> list[str] | None:
+        """Those of a list, or of words with commas between. None if there is no value."""
+        value = re.sub(r"(?m)^\s*#.*", "", self._value(key)).strip()
+        if value.startswith(("|", ">")):
+            value = self.text(key)
+        if re.match(r"-|[*•]\s", value):
+            return [item for row in value.split("\n") for item in _listed(row.strip()[1:], row)]
+        if inside := re.fullmatch(r"(?s)\[(.*)\]\s*(#.*)?", value):
+            return _split(inside[1])
+        if value.startswith("[") and "]" not in value:
+            raise Broken(f"the list of {key} is not closed with ]", self.line(key))
+        if value.startswith(("'", '"')) and value.count(value[0]) < 2:
+            raise Broken(f"the quotes of {key} are not closed", self.line(key))
+        found = _split(value)
+        if len(found) == 1 and value.startswith(("'", '"')):
+            found = _split(found[0])
+        return None if _COMMENT.sub("", value).strip() in _NOTHING else found or None
+
+    def flag(self, key: str) -> bool:
+        said = _FLAGS.get(self.text(key).partition("#")[0].strip().lower())
+        if said is None:
+            raise Broken(f"{key} must be true or false", self.line(key))
+        return said
+
+    def line(self, key: str) -> int:
+        return found.line if (found := self._fields.get(_plain(key))) else 0
+
+    def note(self, key: str, why: str) -> None:
+        self.notes.append((self.line(key), why))
+
+    def expect(self, keys: Sequence[str]) -> None:
+        """Other agents' fields are many and harmless. A slip in one of ours is neither."""
+        ours = {_plain(key): key for key in keys}
+        for name, found in self._fields.items():
+            if name not in ours and (near := difflib.get_close_matches(name, ours, 1, 0.8)):
+                self.note(name, f"{found.key} is passed over. Write {ours[near[0]]}")
+
+    def _value(self, key: str) -> str:
+        if (found := self._fields.get(_plain(key))) is None:
+            return ""
+        if found.again:
+            raise Broken(f"{key} is given twice", found.again)
+        value = "\n".join(found.rows).strip()
+        if re.match(r"(&\w+|\*\w+$|!!\w+)(\s|$)", value) and self._is_yaml(value):
+            raise Broken(f"{key} has a YAML anchor, alias or tag. Write the value out", found.line)
+        return value
+
+    def _is_yaml(self, value: str) -> bool:
+        """`*name` is a pattern, unless something is anchored under that name."""
+        rows = (row for each in self._fields.values() for row in each.rows)
+        return value[0] != "*" or any(f"&{value[1:]}" in row for row in rows)
+
+    def _yaml(self, key: str, value: str) -> Any:
+        """Of a value that begins as a quote or a block does, and so can hold no other."""
+        import yaml
+
+        try:
+            found = yaml.load(f"key: {value}", yaml.BaseLoader)
+        except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
+            why = getattr(error, "problem", None) or "it has a character that YAML forbids"
+            raise Broken(f"{key} cannot be read: {why}", self.line(key)) from None
+        return found["key"]
+
+
+def read_page(text: str) -> Page:
+    rows = text.lstrip("\ufeff").split("\n")
+    first = next((at for at, row in enumerate(rows) if row.strip()), 0)
+    if not _OPENING.fullmatch(rows[first]):
+        return Page(text.strip())
+    indent = rows[first][: rows[first].index("-")]
+    ends = (at for at in range(first + 1, len(rows)) if _CLOSING.fullmatch(rows[at][len(indent) :]))
+    if (last := next(ends, None)) is None:
+        raise Broken("the front matter is not closed with ---", first + 1)
+    head = "\n".join(rows[first + 1 : last]).replace("\xa0", " ").replace("\t", "    ")
+    return Page("\n".join(rows[last + 1 :]).strip(), _fields=_fields(head, first + 2))
+
+
+def _fields(head: str, start: int) -> dict[str, _Field]:
+    fields: dict[str, _Field] = {}
+    rows: list[str] | None = None
+    for line, row in enumerate(textwrap.dedent(re.sub(r"(?m)^#.*", "", head)).split("\n"), start):
+        if named := _FIELD.fullmatch(row):
+            rows = [named[2]]
+            found = fields.setdefault(_plain(named[1]), _Field(named[1], line, rows))
+            found.again = line if found.line != line else 0
+        elif rows is not None and (row[:1] in " -]*•" or row.startswith("<")):
+            rows.append(row)
+        elif row.strip() and not row.lstrip().startswith("#"):
+            raise Broken("write `name: value` here, or indent it to go on with the last", line)
+    return fields
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[-_]", "", key.lower())
+
+
+def _listed(item: str, row: str) -> list[str]:
+    """One row of a list. Its commas are its own."""
+    item = item.strip() if row.strip().startswith(("-", "* ", "•")) else row.strip()
+    if item.startswith(("'", '"', "“", "‘")):  # noqa: RUF001
+        return _split(item)
+    return list(filter(None, [_COMMENT.sub("", item).strip()]))
+
+
+def _split(value: str) -> list[str]:
+    found = ("".join(groups).strip() for groups in _ITEM.findall(value))
+    return list(filter(None, found))
