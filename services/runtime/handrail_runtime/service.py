@@ -23,6 +23,7 @@ from handrail_runtime.custody import Custody
 from handrail_runtime.disk import Disk
 from handrail_runtime.gate import objection
 from handrail_runtime.network.warden import Warden
+from handrail_runtime.pictures import stored
 from handrail_runtime.quarters import Quarters
 from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import Run, unknown
@@ -82,6 +83,7 @@ class RuntimeHandler:
         self._config = config
         self._supervisor = supervisor
         self._host = disk.id
+        self._blobs = blobs
         self._custody = Custody(session, disk, config.data, config.roots, config.terms.keep)
         self._vault = Vault(session, blobs, config.vault)
         self._quarters = Quarters(session, config, supervisor, self._custody, self._vault)
@@ -96,7 +98,10 @@ class RuntimeHandler:
             if observation := await self._execute(work):
                 claim = work.action.claim
                 parent = claim.event_id if claim else None
-                await session.append(observation, f"observation:{work.action.id}", parent)
+                blobs = [image.blob for image in observation.images]
+                await session.append(
+                    observation, f"observation:{work.action.id}", parent, blobs=blobs
+                )
         elif isinstance(work, Save):
             while self._is_due(work):
                 await self._custody.save(
@@ -117,7 +122,9 @@ class RuntimeHandler:
         session, action = self._session, work.action
         if why := objection(action, session.tenant, session.state.id, self._config.verdict_key()):
             # If it is claimed, then by a runtime that saw no objection.
-            return unknown(action.id, why) if action.claim else _refused(action.id, why)
+            return (
+                unknown(action.id, why).observation() if action.claim else _refused(action.id, why)
+            )
         tool = tools.parse(action.call)
         names = {"gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": action.id}
         telemetry.describe(
@@ -159,8 +166,9 @@ class RuntimeHandler:
         )
         show = partial(self._session.show, work, "output")
         async with background(self._pass_on_interrupt(work, run)), self._warden(run) as warden:
-            observation = await self._supervisor.run(run, show, warden.ask)
+            report = await self._supervisor.run(run, show, warden.ask)
             self._quarters.after_action()
+        observation = await stored(report, self._blobs)
         notes = [*observation.notes, *map(screen.masker.text, warden.notes)]
         notes += [claim.notice, NEW_SANDBOX * claim.replaces_sandbox]
         if ignored := tools.ignored_arguments(action.call):

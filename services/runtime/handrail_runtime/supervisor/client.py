@@ -20,12 +20,12 @@ from handrail_runtime.supervisor.protocol import (
     Leave,
     Open,
     Reply,
+    Report,
     Request,
     Run,
     Target,
     Terms,
 )
-from handrail_schemas.payloads import Observation
 
 START_SECONDS = 60
 LEAVE_SECONDS = 10
@@ -74,7 +74,7 @@ class Supervisor:
 
     async def run(
         self, run: Run, on_output: OnOutput | None = None, on_want: OnWant | None = None
-    ) -> Observation:
+    ) -> Report:
         observation = (await self._ask(run, on_output, on_want)).observation
         assert observation
         return observation

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_schemas.payloads import Observation
+from handrail_runtime.supervisor.protocol import Report
 
 KEEP_SECONDS = 7 * 86_400
 
@@ -18,7 +18,7 @@ class Journal:
         self._folder = folder
         folder.mkdir(exist_ok=True)
 
-    def record(self, name: str, observation: Observation) -> None:
+    def record(self, name: str, observation: Report) -> None:
         with suppress(OSError):
             # Written over in place: truncating first makes some file systems flush.
             descriptor = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -26,9 +26,9 @@ class Journal:
                 file.write(observation.model_dump_json().encode())
                 file.truncate()
 
-    def result(self, name: str, action_id: str) -> Observation | None:
+    def result(self, name: str, action_id: str) -> Report | None:
         with suppress(OSError, ValueError):
-            observation = Observation.model_validate_json((self._folder / name).read_bytes())
+            observation = Report.model_validate_json((self._folder / name).read_bytes())
             if observation.action_id == action_id:
                 return observation
         return None

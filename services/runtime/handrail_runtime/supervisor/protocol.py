@@ -87,6 +87,16 @@ class Leave(BaseModel):
     op: Literal["leave"] = "leave"
 
 
+class Report(Observation):
+    """An observation whose images are not in the object store yet."""
+
+    pictures: list[str] = Field(default_factory=list, repr=False)
+    """The bytes of each of `images`, in base64."""
+
+    def observation(self) -> Observation:
+        return Observation(**{name: getattr(self, name) for name in Observation.model_fields})
+
+
 class Request(BaseModel):
     id: int
     body: Annotated[Open | Run | Grant | Interrupt | Leave, Field(discriminator="op")]
@@ -101,7 +111,7 @@ class Reply(BaseModel):
     replaced: bool = False
     error: str | None = None
     sandbox_id: str | None = None
-    observation: Observation | None = None
+    observation: Report | None = None
     exiting: bool = False
 
 
@@ -125,9 +135,9 @@ def socket_path(data: Path) -> Iterator[str]:
         os.close(folder)
 
 
-def unknown(action_id: str, why: str) -> Observation:
+def unknown(action_id: str, why: str) -> Report:
     note = (
         f"The outcome is unknown: {why}. The action may have run, in whole or in part, or may "
         "still be running. It was not started again. Check its effects before you repeat it."
     )
-    return Observation(action_id=action_id, outcome="unknown", notes=[note])
+    return Report(action_id=action_id, outcome="unknown", notes=[note])

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 import traceback
+from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.resources import files
@@ -18,15 +19,14 @@ from handrail_runtime.repositories import defuse
 from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan
 from handrail_runtime.supervisor.confining import confine
 from handrail_runtime.supervisor.meter import Meter, family
-from handrail_runtime.supervisor.protocol import Run, SandboxFailed, Target, Terms, unknown
-from handrail_runtime.tools import EXECUTORS
+from handrail_runtime.supervisor.protocol import Report, Run, SandboxFailed, Target, Terms, unknown
+from handrail_runtime.tools import EXECUTORS, images
 from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
 from handrail_runtime.tools.helper import Helper
 from handrail_runtime.tools.shell import Shell
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import SANDBOX_START_SECONDS
-from handrail_schemas.payloads import Observation
 from handrail_schemas.values import new_id, well_formed
 
 CLOSE_SECONDS = 2
@@ -74,7 +74,7 @@ class Sandbox:
         self._context = Context(plan, folder, self._shell, self._helper)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._start = asyncio.create_task(self._get_going(plan))
-        self._action: asyncio.Task[Observation] | None = None
+        self._action: asyncio.Task[Report] | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @property
@@ -94,7 +94,7 @@ class Sandbox:
 
     async def run(
         self, run: Run, live: Callable[[str], None], ask: Callable[[Target], None] = lambda _: None
-    ) -> Observation:
+    ) -> Report:
         """Start the action if its claim is new, or else join it."""
         self.proxy.attend(ask, new_action=run.claim > self.claim)
         if self._action is None or run.claim > self.claim:
@@ -172,7 +172,7 @@ class Sandbox:
         remedy = NO_NAMESPACES if forbidden else "`handrail doctor` may say more."
         raise SandboxFailed(f"The sandbox did not start: {cause.rstrip('.')}. {remedy}")
 
-    async def _perform(self, run: Run, after: asyncio.Task[Observation] | None) -> Observation:
+    async def _perform(self, run: Run, after: asyncio.Task[Report] | None) -> Report:
         if after:
             await after
         context = self._context
@@ -191,7 +191,7 @@ class Sandbox:
         texts = {"output": mask(seen.output), "diff": seen.diff and mask(seen.diff)}
         return seen.model_copy(update=texts | {"notes": list(map(mask, seen.notes))})
 
-    async def _use_tool(self, run: Run) -> Observation:
+    async def _use_tool(self, run: Run) -> Report:
         action_id = run.call.action_id
         self._context.interrupted.clear()
         try:
@@ -208,7 +208,17 @@ class Sandbox:
             if not isinstance(error, OSError):
                 traceback.print_exc()
             return unknown(action_id, f"the tool broke ({one_line(str(error) or repr(error))})")
-        return Observation(action_id=action_id, **vars(result))
+        return self._report(action_id, result)
+
+    def _report(self, action_id: str, result: Result) -> Report:
+        kept, notes = images.admitted(result.images, self._context.masker)
+        fields = vars(result) | {
+            "action_id": action_id,
+            "images": [image for image, _ in kept],
+            "pictures": [b64encode(data).decode() for _, data in kept],
+            "notes": result.notes + notes,
+        }
+        return Report.model_validate(fields)
 
     async def _close(self) -> None:
         if self._watch:

@@ -16,10 +16,18 @@ from typing import Any
 
 from handrail_runtime.supervisor import protocol
 from handrail_runtime.supervisor.journal import Journal
-from handrail_runtime.supervisor.protocol import Grant, Interrupt, Leave, Open, Reply, Request, Run
+from handrail_runtime.supervisor.protocol import (
+    Grant,
+    Interrupt,
+    Leave,
+    Open,
+    Reply,
+    Report,
+    Request,
+    Run,
+)
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.errors import one_line
-from handrail_schemas.payloads import Observation
 
 FIRST_WORKER_SECONDS = 5
 REAP_SECONDS = 2
@@ -153,7 +161,7 @@ class Server:
         worker: asyncio.StreamWriter,
         live: Callable[[str], None],
         ask: Callable[[protocol.Target], None],
-    ) -> Observation:
+    ) -> Report:
         action_id = run.call.action_id
         entry = self._entries.get(run.name)
         if entry is None or entry.sandbox.id != run.sandbox_id:

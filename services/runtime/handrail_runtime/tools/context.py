@@ -29,6 +29,8 @@ class Result:
     exit_code: int | None = None
     notes: list[str] = field(default_factory=list)
     diff: str | None = None
+    images: list[bytes] = field(default_factory=list, repr=False)
+    """Whole files. One that no model would take becomes a note."""
 
 
 @dataclass

@@ -7,11 +7,12 @@ import zlib
 from collections import deque
 from dataclasses import dataclass
 
-from handrail_runtime.tools import files
+from handrail_runtime.tools import files, images
 from handrail_runtime.tools.context import Context, Result, ToolError
 from handrail_runtime.tools.document import Document
 from handrail_runtime.tools.search import list_folder
 from handrail_schemas import tools
+from handrail_schemas.images import media_type
 from handrail_schemas.limits import FILE_BYTES, OUTPUT_CHARS, UNDO_DEPTH
 from handrail_schemas.values import digest
 
@@ -50,6 +51,8 @@ class FileEditor:
             return await self._undo(path, data)
         if data is None:
             raise ToolError(f"{path} does not exist.")
+        if call.command == "view" and media_type(data):
+            return self._picture(path, data)
         document = Document.decode(data)
         if call.command == "view":
             return _view(self._shown(document), call.view_range)
@@ -66,6 +69,11 @@ class FileEditor:
         first, last = max(1, line - CONTEXT_LINES), line + new.count("\n") + CONTEXT_LINES
         result.output += "\n" + _numbered(self._shown(document), first, last, SNIPPET_CHARS)[0]
         return result
+
+    def _picture(self, path: str, data: bytes) -> Result:
+        kind = images.checked(data, path, self._context.masker).media_type
+        size = ", {:,} by {:,} pixels".format(*pixels) if (pixels := images.pixels(data)) else ""
+        return Result("done", f"{path} is an image ({kind}{size}).", images=[data])
 
     def _shown(self, document: Document) -> list[str]:
         lines, masker = document.lines(), self._context.masker
