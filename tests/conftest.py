@@ -29,13 +29,19 @@ def _programs_on_path():
         os.environ["PATH"] += os.pathsep + str(folder)
 
 
+@pytest.fixture(scope="session")
+def _no_skills(tmp_path_factory):
+    return tmp_path_factory.mktemp("no-skills")
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    """A data folder for each test, and none of the developer's own settings or keys."""
+def home(tmp_path, monkeypatch, _no_skills):
+    """A data folder for each test, and none of the developer's own settings, keys or skills."""
     for name in list(os.environ):
         if name.startswith(("HANDRAIL_", "OTEL_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HANDRAIL_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("HANDRAIL_GUIDANCE_HOME", str(_no_skills))
     return tmp_path / "data"
 
 

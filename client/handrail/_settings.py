@@ -82,6 +82,7 @@ class Settings(BaseSettings):
     allow_hosts: Annotated[Hosts, _Listed, NoDecode] = Field(default_factory=list)
     checkpoints: bool = True
     guidance: bool = True
+    guidance_home: Path | None = None
     policy: Path | None = None
     analyzers: Annotated[list[str], _Listed, NoDecode] = Field(default_factory=list)
     reviewer_model: str | None = None
@@ -118,7 +119,7 @@ class Settings(BaseSettings):
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> Any:
         return (sources["init_settings"],)  # `load` merges the layers, to know which gave what
 
-    @field_validator("home", "policy")
+    @field_validator("home", "policy", "guidance_home")
     @classmethod
     def _real(cls, path: Path | None) -> Path | None:
         return path and Path(os.path.realpath(os.path.expanduser(path)))

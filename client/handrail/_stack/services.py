@@ -112,6 +112,7 @@ def runtime(post: Post) -> Running:
         policy=guards.load_policy(settings),
         policy_file=settings.policy,
         vault=VaultConfig(cache(partial(keys.secrets_key, settings)), command),
+        guidance_home=settings.guidance_home or (Path.home() if post.together else None),
     )
     with data_folder(settings.home):
         if settings.sandbox == "bwrap":

@@ -22,3 +22,5 @@ class RuntimeConfig:
     policy: Policy
     policy_file: Path | None
     vault: VaultConfig
+    guidance_home: Path | None = None
+    """Stands for the home folder, where a user keeps skills and agent types."""

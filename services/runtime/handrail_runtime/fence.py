@@ -48,8 +48,8 @@ def survey(
         if settings.mode == "plan":
             raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
         return Fence()
-    hidden = _outermost(_expand(policy.denied_paths(writing=False), folder, settings.workspace))
-    frozen = [*_expand(policy.denied_paths(writing=True), folder, settings.workspace)]
+    hidden = _outermost(expand(policy.denied_paths(writing=False), folder, settings.workspace))
+    frozen = [*expand(policy.denied_paths(writing=True), folder, settings.workspace)]
     frozen += filter(None, [folder / REPOSITORY_FILE, policy_file])
     frozen += run_by_the_host(folder) if in_place else ()
     real = (Path(os.path.realpath(path)) for path in frozen if os.path.exists(path))
@@ -73,7 +73,7 @@ def inode(path: Path) -> int:
     return 0
 
 
-def _expand(patterns: tuple[str, ...], folder: Path, seen_at: str) -> Iterator[Path]:
+def expand(patterns: tuple[str, ...], folder: Path, seen_at: str) -> Iterator[Path]:
     for pattern in filter(is_outside, patterns):
         found = glob.iglob(os.path.expanduser(pattern.replace("**", "*")), include_hidden=True)
         yield from (Path(os.path.realpath(path)) for path in found if os.path.exists(path))

@@ -13,6 +13,7 @@ from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
 from handrail_runtime.fence import Fence
+from handrail_runtime.guidance import Shelves, bundles, gather
 from handrail_runtime.sandboxes import BACK_ENDS, where_seen
 from handrail_runtime.sandboxes.plan import Plan, Site
 from handrail_runtime.supervisor.client import Supervisor
@@ -21,7 +22,7 @@ from handrail_runtime.vault import Vault
 from handrail_runtime.workspace import check_sandbox, read_policy
 from handrail_schemas.due import Work
 from handrail_schemas.events import Event
-from handrail_schemas.payloads import Guidance, RepositoryPolicy
+from handrail_schemas.payloads import RepositoryPolicy
 from handrail_schemas.policy import Policy
 
 SLOW_SECONDS = 1.0
@@ -66,7 +67,12 @@ class Quarters:
         await self._session.append(RepositoryPolicy(text=text), "policy")
 
     async def read_guidance(self, work: Work) -> None:
-        await self._session.append(Guidance(), "guidance")
+        screen = await self.screen()
+        shelves = Shelves((await self._folder(work))[0], self._config.data, screen)
+        guidance = await asyncio.to_thread(
+            gather, shelves, self._config.guidance_home, screen.masker
+        )
+        await self._session.append(guidance, "guidance")
 
     async def ready(self, work: Work) -> tuple[str, str | None]:
         """Have the files here and recorded. Gives their sandbox, and which copy they are."""
@@ -116,6 +122,11 @@ class Quarters:
         site = Site(
             folder, sandbox_folder(config.data, name), config.data, config.find_program, fence=built
         )
+        screen = Screen(self.policy.denied_paths(writing=False), settings.workspace)
+        shown = bundles(
+            Shelves(folder, config.data, screen), config.guidance_home, self._state.guidance
+        )
+        site = replace(site, bundles=shown)
         if copied:
             seen_at = where_seen(settings.sandbox, settings.workspace, folder)
             site = replace(site, workspace=seen_at, copy=folder)

@@ -1,5 +1,8 @@
 """What a project and its user have written for agents: instructions, skills and agent types."""
 
 from handrail_runtime.guidance.agent_types import built_in
+from handrail_runtime.guidance.bundles import bundles
+from handrail_runtime.guidance.gathering import gather
+from handrail_runtime.guidance.shelves import Shelves
 
-__all__ = ["built_in"]
+__all__ = ["Shelves", "built_in", "bundles", "gather"]

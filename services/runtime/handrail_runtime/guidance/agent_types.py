@@ -8,7 +8,8 @@ from handrail_runtime.guidance.front_matter import Page, read_page
 from handrail_schemas.payloads import AgentType
 from handrail_schemas.tools import ALIASES, TOOLS, Delegate, FileEditor, TakeChanges, Terminal
 
-_FIELDS = ("name", "description", "model", "tools", "disallowed-tools", "read-only")
+_BARRED = "disallowed-tools"
+_FIELDS = ("name", "description", "model", "tools", "allowed-tools", _BARRED, "read-only")
 _READ = "read"
 """Our editor reads and writes. Other agents have a tool for each."""
 _OTHERS = {
@@ -62,7 +63,8 @@ def agent_type(page: Page, name: str, source: str) -> AgentType:
 
 def _tools(page: Page) -> tuple[list[str] | None, bool]:
     """Our names for them, and whether the editor is there only to read."""
-    given, barred = _named(page, "tools"), _named(page, "disallowed-tools") or []
+    given = _named(page, "tools" if page.line("tools") else "allowed-tools")
+    barred = _named(page, _BARRED) or []
     if given is None and not barred:
         return None, False
     names = [name for name in ([*TOOLS, _READ] if given is None else given) if name not in barred]
@@ -80,10 +82,10 @@ def _named(page: Page, key: str) -> list[str] | None:
     found = []
     for name, narrowing in re.findall(r"([^\s,;(]+)\s*(\([^()]*\))?", " ".join(items)):
         if name.lower() in ("*", "all", "inherit"):
-            return None if key == "tools" else [*TOOLS, _READ]
+            return [*TOOLS, _READ] if key == _BARRED else None
         if _plain(name) not in _NAMES:
             page.note(key, f"there is no tool {name} here")
-        elif narrowing not in ("", "(*)") and key == "tools":
+        elif narrowing not in ("", "(*)") and key != _BARRED:
             page.note(key, f"{name}{narrowing} is left out, as only a policy can narrow a tool")
         else:
             found.append(_NAMES[_plain(name)])

@@ -16,7 +16,7 @@ _FIELD = re.compile(r"""["']?([^\W\d][\w.-]*)["']? *:(.*)""")
 _OPENING, _CLOSING = re.compile(r"\s*-{3,}\s*(#.*)?"), re.compile(r"(-{3,}|\.{3})\s*(#.*)?")
 _COMMENT = re.compile(r"(?m)(^|(?<=\s))#.*")
 _ITEM = re.compile(
-    r"""\s*(?:"([^"]*)"|'([^']*)'|[“‘]([^”’]*)[”’]|#.*"""  # noqa: RUF001
+    r""" *(?:"([^"]*)"|'([^']*)'|[“‘]([^“‘”’]*)[”’]|#.*"""  # noqa: RUF001
     r"""|((?:\{[^{}\n]*\}|\([^()\n]*\)|(?!\s#)[^,\n])+))"""
 )
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True}
@@ -61,11 +61,13 @@ class Page:
 
     def items(self, key: str) -> list[str] | None:
         """Those of a list, or of words with commas between. None if there is no value."""
-        value = re.sub(r"(?m)^\s*#.*", "", self._value(key)).strip()
+        value = re.sub(r"(?m)^ *#.*", "", self._value(key)).strip()
         if value.startswith(("|", ">")):
             value = self.text(key)
+        if re.match(r"\{?\s*\w+:(\s|$)", value):
+            raise Broken(f"{key} must be a list, or words with commas between", self.line(key))
         if re.match(r"-|[*•]\s", value):
-            return [item for row in value.split("\n") for item in _listed(row.strip()[1:], row)]
+            return [item for row in value.split("\n") for item in _listed(row)]
         if inside := re.fullmatch(r"(?s)\[(.*)\]\s*(#.*)?", value):
             return _split(inside[1])
         if value.startswith("[") and "]" not in value:
@@ -144,7 +146,7 @@ def _fields(head: str, start: int) -> dict[str, _Field]:
             rows = [named[2]]
             found = fields.setdefault(_plain(named[1]), _Field(named[1], line, rows))
             found.again = line if found.line != line else 0
-        elif rows is not None and (row[:1] in " -]*•" or row.startswith("<")):
+        elif rows is not None and (row[:1] in " -]*•" or re.match("<[^<]", row)):
             rows.append(row)
         elif row.strip() and not row.lstrip().startswith("#"):
             raise Broken("write `name: value` here, or indent it to go on with the last", line)
@@ -155,9 +157,9 @@ def _plain(key: str) -> str:
     return re.sub(r"[-_]", "", key.lower())
 
 
-def _listed(item: str, row: str) -> list[str]:
+def _listed(row: str) -> list[str]:
     """One row of a list. Its commas are its own."""
-    item = item.strip() if row.strip().startswith(("-", "* ", "•")) else row.strip()
+    item = re.sub(r"^(-|\* |•) *", "", row.strip())
     if item.startswith(("'", '"', "“", "‘")):  # noqa: RUF001
         return _split(item)
     return list(filter(None, [_COMMENT.sub("", item).strip()]))

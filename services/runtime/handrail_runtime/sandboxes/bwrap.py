@@ -54,12 +54,15 @@ def plan(site: Site) -> Plan:
     for folder in sorted(toolchains(env, home, site.workspace)):
         if folder not in mounts and not shown(folder):
             mount("--ro-bind", folder, folder)
+    for path in sorted(site.bundles):
+        if path not in mounts and not shown(path) and not path.is_relative_to(site.workspace):
+            mount("--ro-bind-try", path, path)
     fence, files = site.fence or Fence(), site.copy or site.workspace
     writable = "--ro-bind" if fence.read_only else "--bind"
     mount(writable, site.workspace, files)
     for target, (option, *paths) in list(mounts.items()):
         source = Path(paths[0]).resolve()
-        if option.endswith("bind") and site.data.is_relative_to(source):
+        if "bind" in option and site.data.is_relative_to(source):
             mount("--tmpfs", target / site.data.relative_to(source))
     with open_folder(files, "") as descriptor:
         fenced = {str(site.workspace): os.fstat(descriptor).st_ino}

@@ -1,6 +1,6 @@
 """What a back end is told, and what it answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +25,8 @@ class Site:
     copy: Path | None = None
     """Where the files really are, if not at `workspace`."""
     fence: "Fence | None" = None
+    bundles: Sequence[Path] = ()
+    """The folders and files of the user's own skills, to be shown read-only."""
 
 
 @dataclass(frozen=True)

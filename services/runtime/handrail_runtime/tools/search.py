@@ -41,7 +41,7 @@ class Grep:
         asked = posixpath.basename(posixpath.normpath(path))
         options = [f"--exclude-dir={name}" for name in SKIPPED if name != asked]
         if call.include:
-            names = _alternatives(call.include.removeprefix("**/"))
+            names = alternatives(call.include.removeprefix("**/"))
             if any("/" in name for name in names):
                 raise ToolError("include matches file names only. Give the folder as path.")
             options += [f"--include={name}" for name in names]
@@ -68,7 +68,7 @@ class Glob:
         assert fixed
         folder = posixpath.join(self._context.absolute(call.path), fixed[0])
         rest = call.pattern[fixed.end() :] if "/" in call.pattern else f"**/{call.pattern}"
-        patterns = [each.split("/") for each in _alternatives(rest or "*")]
+        patterns = [each.split("/") for each in alternatives(rest or "*")]
         paths, notes = await _find(self._context, _FIND, folder)
         rows = [
             _relative(self._context, posixpath.join(folder, path))
@@ -99,7 +99,7 @@ async def _find(context: Context, script: str, folder: str) -> tuple[list[str], 
     return paths, [partial] if found.overflowed else []
 
 
-def _alternatives(pattern: str) -> list[str]:
+def alternatives(pattern: str) -> list[str]:
     """Expand `{a,b}`."""
     todo, done = [pattern], []
     while todo:

@@ -1,0 +1,71 @@
+"""Makes of what was found an event that can be stored, and that holds no secret."""
+
+from bisect import bisect_left
+from itertools import accumulate
+from typing import Any
+
+from handrail_runtime.guidance.agent_types import built_in
+from handrail_runtime.masking import Masker
+from handrail_schemas import limits, spill
+from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.events import Body
+from handrail_schemas.payloads import AgentType, Guidance, Guide
+from handrail_schemas.values import well_formed
+
+Item = Guide | AgentType
+
+
+def fitted(items: list[Item], warnings: list[str], masker: Masker) -> Guidance:
+    """With as many of the items as there is room for, from the first."""
+    sizes = accumulate(len(_text(item).encode(errors="replace")) for item in items[: limits.GUIDES])
+    most = sum(size <= limits.GUIDANCE_BYTES for size in sizes)
+    clean = [type(item)(**_cleaned(item.model_dump(), masker)) for item in items[:most]]
+    said = [one_line(_cleaned(each, masker), 900) for each in warnings[: limits.GUIDE_WARNINGS]]
+    if more := len(warnings) - len(said):
+        said.append(f"There are {more:,} more warnings.")
+
+    def first(count: int) -> Guidance:
+        left = [one_line(_cleaned(item.source, masker)) for item in items[count : count + 1]]
+        others = f", nor {len(items) - count - 1:,} after it" * (len(items) > count + 1)
+        why = "there are too many instructions, skills and agent types, or they are too long"
+        return _event(clean[:count], [f"{it}: not loaded{others}: {why}." for it in left] + said)
+
+    if _can_be_stored(whole := first(most)):
+        return whole
+    return first(bisect_left(range(1, most), True, key=lambda n: not _can_be_stored(first(n))))
+
+
+def _event(items: list[Item], warnings: list[str]) -> Guidance:
+    agents = {each.name: each for each in built_in()}
+    agents |= {each.name.lower(): each for each in items if isinstance(each, AgentType)}
+    guides = [each for each in items if isinstance(each, Guide)]
+    return Guidance(guides=guides, agents=list(agents.values()), warnings=warnings)
+
+
+def _can_be_stored(guidance: Guidance) -> bool:
+    longest, payload = "x" * 64, guidance.model_dump()
+    body = Body(
+        schema_version=1,
+        idempotency_key=longest,
+        event_id=longest,
+        parent_event_id=longest,
+        payload=payload,
+    )
+    try:
+        spill.encode(body)
+    except Invalid:
+        return False
+    return True
+
+
+def _text(item: Item) -> str:
+    return item.text if isinstance(item, Guide) else item.prompt
+
+
+def _cleaned(value: Any, masker: Masker) -> Any:
+    """File names and YAML's escapes have not been through the masker, nor need they be UTF-8."""
+    if isinstance(value, dict):
+        return {key: _cleaned(each, masker) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(each, masker) for each in value]
+    return masker.text(well_formed(value)) if isinstance(value, str) else value

@@ -1,0 +1,124 @@
+"""Reads it all into one event. What cannot be had is a warning, and never stops the rest."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from handrail_runtime.guidance.agent_types import agent_type
+from handrail_runtime.guidance.finding import AGENTS, SKILLS, Finder
+from handrail_runtime.guidance.fitting import Item, fitted
+from handrail_runtime.guidance.front_matter import Broken, Page, read_page
+from handrail_runtime.guidance.shelves import INSTRUCTIONS, Shelves
+from handrail_runtime.guidance.skills import all_in, skill
+from handrail_runtime.masking import Masker
+from handrail_schemas import limits
+from handrail_schemas.errors import one_line
+from handrail_schemas.payloads import AgentType, Guidance, Guide
+
+_POINTER = re.compile(r"@?(\.\.?/)?([\w.]+)")
+"""An import, or a link that git checked out as a file."""
+
+
+def gather(shelves: Shelves, home: Path | None, masker: Masker) -> Guidance:
+    """What comes later gives way: to a name that is taken, and to the limits."""
+    found = _Gathering(shelves)
+    finder = Finder(shelves, found.warn)
+    found.instructions(finder.instructions(), nested=False)
+    for top in filter(None, [shelves.workspace, home]):
+        found.pages(finder.pages(top, AGENTS), _agent_type)
+        found.pages(finder.pages(top, SKILLS), skill)
+        if top is shelves.workspace:
+            found.instructions(finder.nested(), nested=True)
+    return fitted(found.items, found.warnings, masker)
+
+
+class _Gathering:
+    def __init__(self, shelves: Shelves) -> None:
+        self.items: list[Item] = []
+        self.warnings: list[str] = []
+        self._shelves = shelves
+        self._files = 0
+        self._named: dict[tuple[type, str], Item] = {}
+        self._texts: dict[str, Guide] = {}
+
+    def warn(self, path: Path, fault: Broken | OSError) -> None:
+        if isinstance(fault, OSError):
+            dangling = isinstance(fault, FileNotFoundError) and path.is_symlink()
+            fault = Broken("it is a link to nothing" if dangling else str(fault.strerror).lower())
+        self._note(path, fault.line, f"not loaded: {fault}")
+
+    def instructions(self, paths: Iterable[Path], nested: bool) -> None:
+        for path in self._counted(paths):
+            with self._warning(path):
+                text, source = self._shelves.text(path).strip(), self._shelves.source(path)
+                pointer = _POINTER.fullmatch(text)
+                if not text or (pointer and pointer[2].lower() in INSTRUCTIONS):
+                    continue
+                scope = [all_in(source.rpartition("/")[0])] if nested else []
+                self._add(
+                    Guide(name=source, source=source, text=text, always=not nested, paths=scope)
+                )
+
+    def pages(self, paths: Iterable[Path], make: Callable[[Page, Path, str], Item]) -> None:
+        for path in self._counted(paths):
+            with self._warning(path):
+                page = read_page(text := self._shelves.text(path))
+                item = _within_limits(make(page, path, self._shelves.source(path)), page)
+                if not (item.text if isinstance(item, Guide) else text.strip()):
+                    raise Broken("it is empty")
+                if self._is_first(item, page):
+                    self._add(item)
+                    for line, why in page.notes:
+                        self._note(path, line, why)
+
+    def _is_first(self, item: Item, page: Page) -> bool:
+        first = self._named.setdefault((type(item), item.name.lower()), item)
+        same = first.model_dump(exclude={"source"}) == item.model_dump(exclude={"source"})
+        if not same and first.source.startswith("/") == item.source.startswith("/"):
+            raise Broken(f"{first.source} has the name {item.name} too", page.line("name"))
+        return first is item
+
+    def _add(self, item: Item) -> None:
+        """A text that is told without being asked for is told once."""
+        if isinstance(item, Guide) and (item.always or item.name == item.source):
+            first = self._texts.setdefault(" ".join(item.text.split()), item)
+            if first is not item and not (item.always and first.paths):
+                first.paths.extend(p for p in item.paths if not (first.always or p in first.paths))
+                return
+        self.items.append(item)
+
+    def _counted(self, paths: Iterable[Path]) -> Iterator[Path]:
+        for path in paths:
+            self._files += 1
+            if self._files > limits.GUIDE_FILES:
+                why = f"it and the like come after the first {limits.GUIDE_FILES:,} files"
+                self.warn(path, Broken(why))
+                return
+            yield path
+
+    @contextmanager
+    def _warning(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (Broken, OSError) as fault:
+            self.warn(path, fault)
+
+    def _note(self, path: Path, line: int, why: str) -> None:
+        where = self._shelves.source(path) + f", line {line}" * bool(line)
+        self.warnings.append(f"{where}: {why.rstrip('.')}.")
+
+
+def _agent_type(page: Page, path: Path, source: str) -> AgentType:
+    return agent_type(page, path.stem, source)
+
+
+def _within_limits(item: Item, page: Page) -> Item:
+    for key in ("name", "model"):
+        if len(getattr(item, key, None) or "") > limits.GUIDE_NAME_CHARS:
+            raise Broken(f"{key} is over {limits.GUIDE_NAME_CHARS} characters", page.line(key))
+    most = limits.GUIDE_DESCRIPTION_CHARS
+    if len(item.description) > most:
+        page.note("description", f"the description is cut to {most:,} characters")
+    short = {"name": " ".join(item.name.split()), "description": one_line(item.description, most)}
+    return item.model_copy(update=short)

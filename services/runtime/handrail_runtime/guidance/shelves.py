@@ -1,0 +1,88 @@
+"""Lists and reads files outside the sandbox, so only those that the agent could read inside it.
+
+The agent writes the workspace. So a link that lies there is never followed out of it, however it
+was reached. The user's own links may lead anywhere.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from handrail_runtime import fence
+from handrail_runtime.checkpoints.opening import open_file, open_folder
+from handrail_runtime.checkpoints.screen import Screen
+from handrail_runtime.guidance.front_matter import Broken
+from handrail_schemas.limits import GUIDE_BYTES, KIB
+from handrail_schemas.patterns import covers
+from handrail_schemas.text import decode
+
+INSTRUCTIONS = ("agents.md", "claude.md", "gemini.md")
+SKILL = "skill.md"
+
+
+class Shelves:
+    def __init__(self, workspace: Path, data: Path, screen: Screen) -> None:
+        """`workspace` and `data` are real paths."""
+        self.workspace, self._data = workspace, data
+        self._screen = replace(screen, forbidden=tuple(map(os.path.expanduser, screen.forbidden)))
+
+    def source(self, path: Path) -> str:
+        """The name by which the agent can find the file, and what lies beside it."""
+        if path.is_relative_to(self.workspace):
+            return str(path.relative_to(self.workspace))
+        return str(Path(os.path.realpath(path.parent), path.name))
+
+    def denied(self, path: Path) -> bool:
+        if not path.is_relative_to(self.workspace):
+            return any(covers(p, str(path), str(self.workspace)) for p in self._screen.forbidden)
+        ours = self._data.is_relative_to(self.workspace) and path.is_relative_to(self._data)
+        return ours or self._screen.forbids(str(path.relative_to(self.workspace)))
+
+    def real(self, path: Path) -> Path:
+        """Where the path leads, if that may be read."""
+        os.stat(path)  # the kernel refuses a loop, and a chain that is too long
+        real, links = Path(os.path.realpath(path)), list(_links(path))
+        planted = any(each.is_relative_to(self.workspace) for each in (path, *links))
+        if planted and not real.is_relative_to(self.workspace):
+            raise Broken("it leads out of the workspace")
+        # Looking for what is hidden walks the whole tree, so the usual link is spared that.
+        unusual = links and real.name.lower() not in (*INSTRUCTIONS, SKILL) and not real.is_dir()
+        if any(map(self.denied, (real, *links))) or (unusual and self._is_hidden(real)):
+            raise Broken("it leads to a path that the agent may not read")
+        return real
+
+    def names(self, folder: Path) -> list[str]:
+        with open_folder(self.real(folder), "") as descriptor:
+            return sorted(os.listdir(descriptor))
+
+    def text(self, path: Path) -> str:
+        real = self.real(path)
+        if not stat.S_ISREG(real.lstat().st_mode):  # merely opening a device can set it off
+            raise Broken("it is not a regular file")
+        with open_file(real.parent, real.name) as file:
+            data = file.read(GUIDE_BYTES + 1)
+        if len(data) > GUIDE_BYTES:
+            raise Broken(f"it is over {GUIDE_BYTES // KIB} KiB")
+        if "\0" in (text := decode(data)):
+            raise Broken("it is not text in UTF-8, UTF-16 or Windows-1252")
+        return self._screen.masker.text(text)
+
+    def _is_hidden(self, real: Path) -> bool:
+        return any(map(real.is_relative_to, self._hidden))
+
+    @cached_property
+    def _hidden(self) -> list[Path]:
+        """A sandbox also hides whatever a denied path is a link to."""
+        return list(fence.expand(self._screen.forbidden, self.workspace, self._screen.workspace))
+
+
+def _links(path: Path) -> Iterator[Path]:
+    """Where each link lies that is passed on the way to the path."""
+    for step in (path, *path.parents):
+        if step.is_symlink():
+            around = Path(os.path.realpath(step.parent))
+            yield around / step.name
+            yield from _links(around / os.readlink(step))

@@ -1,0 +1,62 @@
+"""A skill from its Markdown file: what it says, and when it comes into play."""
+
+import glob
+import re
+from pathlib import Path
+
+from handrail_runtime.guidance.front_matter import Broken, Page
+from handrail_runtime.guidance.shelves import SKILL
+from handrail_runtime.tools.context import ToolError
+from handrail_runtime.tools.search import alternatives
+from handrail_schemas.errors import one_line
+from handrail_schemas.limits import GUIDE_CUES
+from handrail_schemas.patterns import is_outside
+from handrail_schemas.payloads import Guide
+
+_FIELDS = ("name", "description", "triggers", "paths", "disable-model-invocation")
+
+
+def skill(page: Page, path: Path, source: str) -> Guide:
+    page.expect(_FIELDS)
+    has_folder = path.name.lower() == SKILL
+    description, by_hand = page.text("description"), page.flag("disable-model-invocation")
+    triggers = _few(page, "triggers", page.items("triggers") or [])
+    wanted = _few(page, "paths", page.items("paths") or [])
+    paths = _few(page, "paths", [each for one in wanted for each in _patterns(page, one)])
+    unconditional = not (has_folder or description or triggers or wanted or by_hand)
+    always = unconditional or path.name.lower() == "repo.md"
+    if has_folder and not description:
+        description = one_line(page.body.partition("\n")[0].lstrip("# "))
+    return Guide(
+        name=page.text("name") or (path.parent.name if has_folder else path.stem),
+        source=source,
+        text=page.body or description,
+        description=description,
+        always=always,
+        listed=bool(description) and not (always or by_hand),
+        triggers=[] if always else triggers,
+        paths=[] if always else paths,
+    )
+
+
+def all_in(folder: str) -> str:
+    """The pattern for what is in one folder of the workspace, whatever its name holds."""
+    return f"{'./' * is_outside(folder)}{glob.escape(folder)}/**"
+
+
+def _few(page: Page, key: str, items: list[str]) -> list[str]:
+    if len(items := list(dict.fromkeys(items))) > GUIDE_CUES:
+        raise Broken(f"it has over {GUIDE_CUES} {key}", page.line(key))
+    return items
+
+
+def _patterns(page: Page, written: str) -> list[str]:
+    if written.startswith("!"):
+        page.note("paths", f"{written} is passed over, as a pattern cannot exclude")
+        return []
+    try:
+        found = alternatives(re.sub(r"\\+", "/", written))
+    except ToolError as error:
+        raise Broken(str(error), page.line("paths")) from None
+    # As in .gitignore, a slash at the start may mean the top of the project.
+    return [*filter(None, found), *(f".{each}" for each in found if each.startswith("/"))]
