@@ -4,6 +4,7 @@ import asyncio
 from base64 import b64decode
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
+from typing import Any
 
 from nats.aio.msg import Msg
 from pydantic import ValidationError
@@ -80,10 +81,9 @@ class Conversations:
         blob = await self.blobs.put(sealing.seal(await self.sealing_key(), value, *where))
         return await self.submit(conversation, Secret(name=name, sealed=blob))
 
-    async def _append(
-        self, conversation: str, kind: str, fields: dict[str, object], key: str
-    ) -> int:
+    async def _append(self, conversation: str, kind: str, fields: dict[str, Any], key: str) -> int:
         blobs = [str(fields[name]) for name in ("upload", "sealed") if fields.get(name)]
+        blobs += [image["blob"] for image in fields.get("images", ())]
         body = Body(
             schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields, artifact_refs=blobs
         )

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING
 from handrail_schemas import __version__
 
 if TYPE_CHECKING:
-    from handrail._sdk.conversation import Agent, AsyncConversation
+    from handrail._sdk.agent import Agent
+    from handrail._sdk.conversation import AsyncConversation
     from handrail._sdk.sync import Conversation
+    from handrail_agent.condenser import Condensing, Cut
+    from handrail_agent.routing import Routing
     from handrail_schemas.errors import HandrailError
     from handrail_schemas.events import Event
     from handrail_schemas.summary import Summary
@@ -19,18 +22,24 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "AsyncConversation",
+    "Condensing",
     "Conversation",
+    "Cut",
     "Event",
     "HandrailError",
+    "Routing",
     "Summary",
     "__version__",
 ]
 
 # Loaded at first use, so that `handrail --help` does not pay for them.
 _HOMES = {
-    "Agent": "handrail._sdk.conversation",
+    "Agent": "handrail._sdk.agent",
     "AsyncConversation": "handrail._sdk.conversation",
     "Conversation": "handrail._sdk.sync",
+    "Condensing": "handrail_agent.condenser",
+    "Cut": "handrail_agent.condenser",
+    "Routing": "handrail_agent.routing",
     "Event": "handrail_schemas.events",
     "HandrailError": "handrail_schemas.errors",
     "Summary": "handrail_schemas.summary",

@@ -1,16 +1,19 @@
 """One settings model, one order: flag, environment, file, default."""
 
-import difflib
+import json
 import os
-import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
+from handrail import _settings_file
+from handrail_agent.profiles import Profile
 from handrail_schemas import limits, subjects
-from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas import payloads as p
+from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import (
     HOST_ADVICE,
     BaseUrl,
@@ -25,10 +28,7 @@ from handrail_schemas.payloads import (
     Steps,
     provider_of,
 )
-from handrail_schemas.text import decode
-
-FILE_NAME = "config.toml"
-FILE_BYTES = limits.MIB
+from handrail_schemas.tools import TOOLS
 
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _Listed = BeforeValidator(
@@ -37,19 +37,25 @@ _Listed = BeforeValidator(
 _HostName = Annotated[str, Field(pattern=r"^(\*|(\*\.)?[a-z0-9_.-]+)$"), _AnyCase]
 _Origin = Annotated[str, Field(pattern=r"^https?://[^\s/?#@*]+$"), _AnyCase]
 _Endpoint = BaseUrl | Annotated[str, Field(pattern=r"^(\*|\w+)$")]
-FROZEN = {
-    "model",
-    "sandbox",
-    "confirm",
-    "max_steps",
-    "checkpoints",
-    "guidance",
-    "mode",
-    "network",
-    "allow_hosts",
+_Budget = Annotated[float, Field(ge=0, le=10**9)]
+_Code = str | Callable[..., Any]
+
+FROZEN = set(Created.model_fields) - {
+    "workspace",
+    "upload",
+    "unattended",
+    "lineage",
+    "pool",
+    "rules",
+    "version",
 }
-"""The settings that a conversation keeps under the same names."""
+"""The settings that a conversation keeps."""
+OF_THE_MODEL = {"base_url", "tool_calls", "context_window", "max_output_tokens", "reasoning_effort"}
+"""Those that are said of one model, and not of another that takes its place."""
+_FLAGS = {"allow_hosts": "allow-host", "fallbacks": "fallback"}
 _ADVICE = {
+    "router": "name a function like package.module:function",
+    "condenser": "use summarize, forget, none or package.module:function",
     "allow_hosts": HOST_ADVICE,
     "base_url": "it must be an http:// or https:// URL, without a user name",
     "url": "it must be an http:// or https:// URL, without a user name",
@@ -74,6 +80,22 @@ class Settings(BaseSettings):
     model_api_key: SecretStr | None = None
     model_driver: Annotated[DriverName, _AnyCase] | None = None
     model_endpoints: Annotated[list[_Endpoint], _Listed, NoDecode] = Field(default_factory=list)
+    tool_calls: Annotated[p.ToolCalls, _AnyCase] | None = None
+    context_window: p.Window | None = None
+    max_output_tokens: p.TokenCount | None = None
+    reasoning_effort: Annotated[p.Effort, _AnyCase] | None = None
+    fallbacks: Annotated[p.Fallbacks, _Listed, NoDecode] = Field(default_factory=list)
+    profiles: Annotated[dict[str, Profile], NoDecode] = Field(default_factory=dict)
+    router: _Code | None = None
+    condenser: _Code = "summarize"
+    summary_model: p.ModelName | None = None
+    titles: bool = True
+    max_cost: _Budget | None = None
+    max_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    max_seconds: _Budget | None = None
+    check: p.CheckCommand | None = None
+    stuck_detection: bool = True
+    tools: Annotated[p.ToolNames | None, _Listed, NoDecode] = None
     sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
     confirm: Annotated[Confirm, _AnyCase] = "risky"
     max_steps: Steps = limits.MAX_STEPS
@@ -132,6 +154,13 @@ class Settings(BaseSettings):
             return names
         return [os.path.abspath(os.path.expanduser(str(name))) for name in names if name]
 
+    @field_validator("tools")
+    @classmethod
+    def _known_tools(cls, names: list[str] | None) -> list[str] | None:
+        if unknown := [name for name in names or () if name.lower() not in TOOLS]:
+            raise ValueError(f"there is no tool {unknown[0]}. The tools are {', '.join(TOOLS)}")
+        return names and [name.lower() for name in names]
+
     @property
     def served_tenants(self) -> list[str]:
         return list(dict.fromkeys(self.tenants)) or [self.tenant]
@@ -158,12 +187,17 @@ class Settings(BaseSettings):
         unbounded = "*" in self.model_endpoints or not (self.model_endpoints or self.shared)
         return None if unbounded else self.model_endpoints
 
+    def frozen(self) -> dict[str, Any]:
+        """Under a conversation's names for them. A budget of 0 is none."""
+        ours = self.model_dump(include=FROZEN) | {"driver": self.model_driver}
+        return ours | {
+            name: ours[name] or None for name in ("max_cost", "max_tokens", "max_seconds")
+        }
+
     def for_conversation(self, **given: Any) -> Created:
         """What a new conversation freezes: the fields that are given, and ours for the rest."""
-        ours = self.model_dump(include=FROZEN)
-        ours["driver"] = self.model_driver
-        if given.get("model", self.model) == self.model:
-            ours["base_url"] = self.base_url
+        other_model = given.get("model", self.model) != self.model
+        ours = {k: v for k, v in self.frozen().items() if not (other_model and k in OF_THE_MODEL)}
         return Created(**(ours | given))
 
 
@@ -172,9 +206,13 @@ def load(**flags: Any) -> Settings:
     environment = _given(EnvSettingsSource(Settings)())
     layers = {"flag": _given(flags), "environment": environment}
     home = layers["flag"].get("home") or environment.get("home") or _default_home()
-    path = Path(os.path.expanduser(home)) / FILE_NAME
-    layers["file"] = _given(_read(path))
+    path = Path(os.path.expanduser(home)) / _settings_file.FILE_NAME
+    layers["file"] = _given(
+        _settings_file.read(path, [n for n in Settings.model_fields if n != "home"])
+    )
     merged = layers["file"] | environment | layers["flag"]
+    if "profiles" in merged:
+        merged["profiles"] = _profiles(layers, path)
 
     keyed = next((layer for layer in layers.values() if "model_api_key" in layer), {})
     if not _same_endpoint(keyed, merged):
@@ -185,14 +223,25 @@ def load(**flags: Any) -> Settings:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         source = next(label for label, layer in layers.items() if name in layer)
+        inner = [str(part) for part in problem["loc"][1:3]] if name == "profiles" else []
         where = {
-            "flag": f"--{name.replace('_', '-').replace('-hosts', '-host')}",
-            "environment": f"HANDRAIL_{name.upper()}",
-            "file": f"{name} in {path}",
+            "flag": "--" + _FLAGS.get(name, name.replace("_", "-")),
+            "environment": " ".join([f"HANDRAIL_{name.upper()}", *inner]),
+            "file": f"{'.'.join([name, *inner])} in {path}",
         }
-        raise Invalid(
-            f"{where[source]} is not valid: {_ADVICE.get(name, problem['msg'])}."
-        ) from None
+        why = _ADVICE.get(
+            inner[-1] if inner else name, problem["msg"].removeprefix("Value error, ")
+        )
+        raise Invalid(f"{where[source]} is not valid: {why}.") from None
+
+
+def _profiles(layers: dict[str, dict[str, Any]], path: Path) -> dict[str, Any]:
+    if (given := layers["environment"].get("profiles")) is None:
+        return _settings_file.profiles(layers["file"]["profiles"], str(path))
+    try:
+        return _settings_file.profiles(json.loads(given), "HANDRAIL_PROFILES")
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"HANDRAIL_PROFILES is not JSON: {error}.") from None
 
 
 def _same_endpoint(layer: dict[str, Any], merged: dict[str, Any]) -> bool:
@@ -205,28 +254,3 @@ def _same_endpoint(layer: dict[str, Any], merged: dict[str, Any]) -> bool:
 def _given(values: dict[str, Any]) -> dict[str, Any]:
     stripped = {k: v.strip() if isinstance(v, str) else v for k, v in values.items()}
     return {name: value for name, value in stripped.items() if value not in (None, "", [], ())}
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(FILE_BYTES + 1)
-        if len(data) > FILE_BYTES:
-            raise ValueError("it is over 1 MiB")
-        table = tomllib.loads(decode(data))
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, ValueError, RecursionError) as error:
-        raise Invalid(f"Cannot read {path}: {one_line(str(error))}. Mend or remove it.") from None
-    known = [name for name in Settings.model_fields if name != "home"]
-    values = {}
-    for key, value in table.items():
-        name = key.lower().replace("-", "_").removeprefix("handrail_")
-        if name not in known:
-            near = difflib.get_close_matches(name, known, 1)
-            advice = f"Did you mean {near[0]}?" if near else f"The settings are {', '.join(known)}."
-            raise Invalid(f"{path} has no setting called {key[:60]!r}. {advice}")
-        if name in values:
-            raise Invalid(f"{path} sets {name} twice. Remove one.")
-        values[name] = value
-    return values

@@ -20,6 +20,7 @@ EMPTY_REPLIES = 3
 CHECK_ATTEMPTS = 5
 CHECK_SECONDS = 1800
 PLAN_ITEMS = 100
+RECALL_CHARS = 4000
 IMAGES = 20
 IMAGE_BYTES = 3840 * KIB  # 5 MiB in base64, which is the least that a large provider takes
 IMAGE_PIXELS = 8000

@@ -24,6 +24,7 @@ Phase = Literal["idle", "running", "paused", "interrupted", "finished", "stuck",
 Status = Literal[
     "idle", "running", "queued", "waiting_for_confirmation", "paused", "finished", "stuck", "error"
 ]
+RESUMABLE = ("paused", "stuck", "error")
 
 
 @dataclass(frozen=True, slots=True)

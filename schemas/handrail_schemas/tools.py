@@ -21,6 +21,10 @@ def _without_nul(text: str) -> str:
 Word = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_without_nul)]
 
 
+class Impossible(Exception):
+    """A sound call that cannot be carried out. The message is for the model."""
+
+
 class Tool(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
 

@@ -31,6 +31,8 @@ class ListQuery(_Message):
 
     search: Annotated[str, Field(max_length=1000)] | None = None
     status: Status | None = None
+    parent: Name | None = None
+    """Give the sub-agents of this one. Otherwise sub-agents are left out."""
     before: Name | None = None
     """The last id of the previous page."""
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE)] = 50
@@ -60,6 +62,7 @@ class SealingKey(_Message):
 
 class CostQuery(_Message):
     conversation: Name | None = None
+    """With its sub-agents."""
 
 
 class CostReport(_Message):

@@ -13,16 +13,24 @@ from handrail_schemas.summary import Summary, settings_of
 from handrail_schemas.transient import ListQuery
 
 
-async def list_conversations(search: str | None, status: str | None, limit: int, json: bool) -> int:
+async def list_conversations(
+    search: str | None, status: str | None, parent: str | None, limit: int, json: bool
+) -> int:
     status = status.lower() if status else None
     found: list[Summary] = []
     async with at_station(load()) as station:
         await station.start_persister()
-        more = True
+        parent, more = parent and await station.conversations.resolve(parent), True
         while more and len(found) < limit:
             before, size = found[-1].id if found else None, min(PAGE_SIZE, limit - len(found))
             query = ListQuery.model_validate(
-                {"search": search, "status": status, "before": before, "limit": size}
+                {
+                    "search": search,
+                    "status": status,
+                    "parent": parent,
+                    "before": before,
+                    "limit": size,
+                }
             )
             page = await station.conversations.list(query)
             found, more = found + page.conversations, page.more
@@ -32,7 +40,11 @@ async def list_conversations(search: str | None, status: str | None, limit: int,
     elif found:
         _print_table(found, more)
     else:
-        print("No conversation matches." if search or status else "There are no conversations yet.")
+        print(
+            "No conversation matches."
+            if search or status or parent
+            else "There are no conversations yet."
+        )
     return 0
 
 
@@ -41,7 +53,14 @@ def _print_table(found: list[Summary], more: bool) -> None:
     for each in found:
         updated = each.updated_at.astimezone().strftime("%Y-%m-%d %H:%M")
         rows.append(
-            (each.id, each.status, updated, str(each.steps), wording.price(each.cost), each.title)
+            (
+                each.id,
+                each.status,
+                updated,
+                str(each.steps),
+                wording.price(each.cost, each.unpriced_tokens),
+                each.title,
+            )
         )
     widths = [max(len(row[column]) for row in rows) for column in range(5)]
     out = console()
@@ -69,7 +88,7 @@ async def show(id: str, json: bool, follow: bool) -> int:
                 view.say(f"Nothing is working on this conversation. To carry on: {hint}", "yellow")
             async with aclosing(conversations.watch(state)) as items:
                 while follow and not (
-                    state.at_rest and state.phase in ("finished", "error", "interrupted")
+                    state.at_rest and state.phase in ("finished", "stuck", "error", "interrupted")
                 ):
                     view.activity()
                     view.show(await station.guarded(anext(items)))

@@ -10,6 +10,7 @@ from handrail._cli.execute import fail
 from handrail._cli.view import View, console
 from handrail._cli.wording import text
 from handrail._settings import Settings, load
+from handrail._stack import attachments
 from handrail._stack.exporting import exporting
 from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_schemas.errors import Invalid
@@ -32,10 +33,13 @@ async def run(
     upload: bool | None,
     secret: list[str] | None,
     lookup: list[str] | None,
+    attach: list[str] | None,
     **flags: Any,
 ) -> int:
     values, lookups = secrets.from_environment(secret), secrets.lookups(lookup)
-    return await run_with(load(**flags), task, workspace, json, upload, values, lookups)
+    return await run_with(
+        load(**flags), task, workspace, json, upload, values, lookups, attach or ()
+    )
 
 
 async def run_with(
@@ -46,7 +50,9 @@ async def run_with(
     upload: bool | None = None,
     values: Mapping[str, str] | None = None,
     lookups: Sequence[Secret] = (),
+    attach: Sequence[str] = (),
 ) -> int:
+    pictures = attachments.read(attach)
     created = prepare(settings, workspace, not keyboard.has_terminal(), upload)
     chat = keyboard.Chat() if task is None else None
     message = await chat.next() if chat else await keyboard.message_from(task or "")
@@ -58,11 +64,13 @@ async def run_with(
         state = State(await begin(station, created, upload, values or {}, _remark))
         for each in lookups:
             await station.conversations.submit(state.id, each)
+        images = await attachments.store(station.conversations.blobs, pictures)
         with View(state, json) as view:
             attendant = Attendant(station, state, view)
             while message:
                 view.typed = message if chat and keyboard.has_terminal() else None
-                await station.conversations.post(state.id, UserMessage(text=message))
+                await station.conversations.post(state.id, UserMessage(text=message, images=images))
+                images = []
                 await attendant.attend()
                 if chat is None or (state.status != "finished" and not keyboard.has_terminal()):
                     break

@@ -1,23 +1,25 @@
 """`send`, `approve`, `reject`, `set`, `pause` and `interrupt`: they publish the user's events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from handrail._cli import keyboard, secrets
 from handrail._cli.execute import command_line
 from handrail._cli.running import at_station, carry_on
 from handrail._settings import load
-from handrail._stack import resuming
+from handrail._stack import attachments, resuming
 from handrail._stack.station import Station
 from handrail_schemas.errors import Invalid
-from handrail_schemas.payloads import Approval, Interrupt, Pause, Payload, UserMessage
+from handrail_schemas.payloads import Approval, Image, Interrupt, Pause, Payload, UserMessage
 from handrail_schemas.state import State
 from handrail_schemas.values import well_formed
 
 
-async def send(id: str, text: str, json: bool) -> int:
-    message = UserMessage(text=await keyboard.message_from(text))
-    return await _publish(id, lambda _: message, "Sent.", json)
+async def send(id: str, text: str, attach: list[str] | None, json: bool) -> int:
+    pictures = attachments.read(attach or ())
+    images = [image for image, _ in pictures]
+    message = UserMessage(text=await keyboard.message_from(text), images=images)
+    return await _publish(id, lambda _: message, "Sent.", json, pictures)
 
 
 async def answer(
@@ -49,7 +51,7 @@ async def change(
 ) -> int:
     values, settings = secrets.from_environment(secret), load(**flags)
     others = secrets.lookups(lookup) + secrets.withdrawals(forget)
-    if not (values or others or any(flags.values())):
+    if not (values or others or any(value not in (None, [], ()) for value in flags.values())):
         raise Invalid("Name something to set. See `handrail set --help`.")
     async with at_station(settings) as station:
         conversations = station.conversations
@@ -74,11 +76,18 @@ async def interrupt(id: str) -> int:
     return await _publish(id, lambda _: Interrupt(), "Interrupted.")
 
 
-async def _publish(id: str, make: Callable[[State], Payload], done: str, json: bool = False) -> int:
+async def _publish(
+    id: str,
+    make: Callable[[State], Payload],
+    done: str,
+    json: bool = False,
+    pictures: Sequence[tuple[Image, bytes]] = (),
+) -> int:
     """If that sets going a conversation whose own run has ended, this one takes it on."""
     async with at_station(load()) as station:
         conversations = station.conversations
         before = await conversations.load(await conversations.resolve(id))
+        await attachments.store(conversations.blobs, pictures)
         event = await conversations.submit(before.id, make(before))
         after = await conversations.load(before.id)
         if after.phase == "running" and await station.is_orphan(after):

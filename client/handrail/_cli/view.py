@@ -15,6 +15,7 @@ from handrail_schemas import payloads as p
 from handrail_schemas.events import Event, content
 from handrail_schemas.snapshots import IGNORED
 from handrail_schemas.state import Action, State
+from handrail_schemas.summary import settings_of
 from handrail_schemas.transient import Frame
 
 LIVE_LINES = 8
@@ -40,6 +41,7 @@ class View:
         self._json = json
         self._actions: list[Action] = []
         self._announced: set[str] = set()
+        self._model: str | None = None
         self._streamed = ""
         self._prompting = False
         self._output = ""
@@ -74,9 +76,7 @@ class View:
             self.settle()
             return
         doing = "queued" if state.queued else "running" if state.actions else "thinking"
-        self._spinner.update(
-            text=text(f"{doing} · {wording.totals(state.steps, state.cost)}", "dim")
-        )
+        self._spinner.update(text=text(f"{doing} · {wording.totals(state)}", "dim"))
         lines = self._output.rstrip("\n").split("\n")[-LIVE_LINES:] if self._output else []
         tail = [text(f"  {line}"[: self.console.width - 1], "dim") for line in lines]
         if self._live is None:
@@ -127,14 +127,17 @@ class View:
         self._announced.add(action.id)
         self.say(wording.call_text(action.call, whole=True))
         why = f"{action.verdict.risk}: {action.verdict.reason}"
-        self.say(f"  Action {action.id} needs approval.\n  {why}", "yellow")
+        whose = f" of sub-agent {action.asker}" if action.asker else ""
+        self.say(f"  Action {action.id}{whose} needs approval.\n  {why}", "yellow")
 
     def summary(self) -> None:
         state = self._state
         if not self._json:
-            style = {"finished": "green", "error": "red"}.get(state.status, "yellow")
+            style = {"finished": "green", "stuck": "red", "error": "red"}.get(
+                state.status, "yellow"
+            )
             status = state.status.replace("_", " ").capitalize()
-            totals = text(f" · {wording.totals(state.steps, state.cost)} · {state.id}", "dim")
+            totals = text(f" · {wording.totals(state)} · {state.id}", "dim")
             self.say(Text.assemble("\n", text(status, f"bold {style}"), totals))
 
     def _frame(self, frame: Frame) -> None:
@@ -164,14 +167,33 @@ class View:
             case p.UserMessage():
                 if payload.text != self.typed:
                     self.say("\n> " + "\n> ".join(wording.clip(payload.text, 30)), "bold")
+                if payload.images:
+                    self.say(f"  with {wording.count(len(payload.images), 'image')}", "dim")
                 self.typed = None
             case p.AgentMessage():
+                if self._model not in (None, payload.model) and not self._streamed:
+                    self.say(f"Now with {payload.model}.", "dim")
+                self._model = payload.model
                 if not payload.text.startswith(self._streamed):  # some frames were lost
                     self.settle()
                 if payload.text.strip():
                     self._stream(payload.text[len(self._streamed) :])
                 self.settle()
                 self._actions = list(self._state.actions)
+            case p.Check():
+                self._actions = list(self._state.actions)
+                self._announced.add(payload.call.action_id)
+                self.say(
+                    Text.assemble(
+                        text("check ", "bold cyan"),
+                        text(settings_of(self._state).check or "", "bold"),
+                    )
+                )
+            case p.Child():
+                self._child(payload)
+            case p.Guidance():
+                for warning in payload.warnings:
+                    self.say(warning, "yellow")
             case p.SettingsChange():
                 changes = payload.model_dump(exclude_unset=True).items()
                 self.say("Settings: " + ", ".join(f"{k} = {v}" for k, v in changes), "dim")
@@ -179,7 +201,7 @@ class View:
                 self._checkpoint(payload)
             case p.Restored() if self._state.last_started:
                 self.say(payload.note, "yellow")
-            case p.Secret() if event.actor == "user":
+            case p.Secret() if event.actor != "runtime":
                 gone = not (payload.sealed or payload.lookup)
                 self.say(f"Secret {payload.name} {'withdrawn' if gone else 'set'}.", "dim")
             case p.Verdict() if (
@@ -195,7 +217,20 @@ class View:
             case p.Pause() | p.Interrupt() | p.Resume():
                 done = {"pause": "Paused.", "interrupt": "Interrupted.", "resume": "Resumed."}
                 self.say(done[event.kind], "yellow")
+        lines, style = wording.remark(payload)
+        for line in lines:
+            self.say(line, style)
         self._progress()
+
+    def _child(self, child: p.Child) -> None:
+        if child.conversation not in self._announced:
+            self._announced.add(child.conversation)
+            self.say(f"  {child.conversation} {child.agent}: {child.title}", "dim")
+        if child.status in ("finished", "stuck", "error"):
+            style = "dim" if child.status == "finished" else "red"
+            self.say(f"  {child.conversation} {child.status} · {wording.totals(child)}", style)
+        if asked := self._state.question:
+            self.question(asked)
 
     def _checkpoint(self, checkpoint: p.Checkpoint) -> None:
         """Say once what a user would not expect a checkpoint to lack."""

@@ -6,7 +6,17 @@ from rich.text import Text
 
 from handrail._cli.safe import printable
 from handrail_schemas.costs import Cost
-from handrail_schemas.payloads import Call, Observation
+from handrail_schemas.payloads import (
+    Adaptation,
+    Call,
+    Child,
+    Condensation,
+    Guidance,
+    Nudge,
+    Observation,
+    Payload,
+)
+from handrail_schemas.state import State
 
 CALL_LINES = 12
 OUTPUT_LINES = 14
@@ -14,6 +24,7 @@ DIFF_LINES = 80
 LINE_CHARS = 400
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_ONE_ARGUMENT = {"think": "thought", "skill": "skill", "take_changes": "conversation"}
 _EDITOR_VERBS = {"str_replace": "edit", "insert": "edit", "undo_edit": "undo"}
 
 
@@ -47,6 +58,12 @@ def call_text(call: Call, whole: bool = False) -> Text:
     elif call.tool in ("grep", "glob") and "pattern" in given:
         sign = call.tool
         rest = " ".join(str(given[key]) for key in ("pattern", "path", "include") if given.get(key))
+    elif call.tool == "delegate" and isinstance(tasks := given.get("tasks"), list) and not whole:
+        sign, rest = "delegate", f"to {count(len(tasks), 'sub-agent')}"
+    elif call.tool == "task_tracker" and not whole:
+        sign, rest = "plan", ""
+    elif call.tool in _ONE_ARGUMENT and given.get(_ONE_ARGUMENT[call.tool]):
+        sign, rest = call.tool, str(given[_ONE_ARGUMENT[call.tool]])
     else:
         sign, rest = call.tool, json.dumps(call.arguments, ensure_ascii=False)
     lines = rest.split("\n") if whole else clip(rest, CALL_LINES)
@@ -59,7 +76,9 @@ def result_text(call: Call, result: Observation) -> Text:
     if result.diff:
         lines = clip(result.diff.split("\n", 2)[-1], DIFF_LINES)
         rows = [diff_line(line, "dim") for line in lines]
-    elif call.tool == "file_editor" and viewed and result.outcome == "done":
+    elif call.tool in ("think", "skill") and result.outcome == "done":
+        rows = []
+    elif call.tool == "file_editor" and viewed and result.outcome == "done" and not result.images:
         rows = [text(count(len(result.output.splitlines()), "line"), "dim")]
     else:
         style = "red" if result.outcome == "failed" else "dim"
@@ -68,6 +87,30 @@ def result_text(call: Call, result: Observation) -> Text:
     if result.outcome == "done" and result.exit_code:
         rows.append(text(f"exit code {result.exit_code}", "red"))
     return Text("\n").join(Text("  ") + row for row in rows)
+
+
+def remark(payload: Payload | str) -> tuple[list[str], str]:
+    """The lines, and their style, for what the agent or the runtime does beside the steps."""
+    match payload:
+        case Guidance():
+            rules = ", ".join(guide.source for guide in payload.guides if guide.always)
+            others = sum(not guide.always for guide in payload.guides)
+            said = [rules] * bool(rules) + [f"{others:,} more on demand"] * bool(others)
+            return [f"Instructions: {'; '.join(said)}."] * bool(said), "dim"
+        case Nudge():
+            return [f"Nudged the agent: {payload.text.partition('. ')[0]}."], "yellow"
+        case Condensation():
+            what = "Summarized" if payload.summarized == payload.trimmed else "Shortened"
+            sizes = f"about {payload.tokens_before:,} tokens to {payload.tokens_after:,}"
+            return [f"{what} the steps up to {payload.trimmed}, from {sizes}."], "dim"
+        case Adaptation():
+            ways = [f"a window of {payload.context_window or 0:,} tokens"] * bool(
+                payload.context_window
+            )
+            ways += ["calls as text"] * payload.no_tools + ["no images"] * payload.no_images
+            ways += ["none of its earlier reasoning"] * bool(payload.no_reasoning_until)
+            return [f"{payload.reason}. Going on with {' and '.join(ways)}."], "yellow"
+    return [], ""
 
 
 def clip(words: str, most: int) -> list[str]:
@@ -82,14 +125,16 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def price(cost: Cost) -> str:
+def price(cost: Cost, unpriced_tokens: int = 0) -> str:
     if cost.usd is None:
         return "unpriced" if cost.input_tokens or cost.output_tokens else "-"
-    return f"${cost.usd:.4f}" if cost.usd < 1 else f"${cost.usd:,.2f}"
+    known = f"${cost.usd:.4f}" if cost.usd < 1 else f"${cost.usd:,.2f}"
+    return f"{known} + unpriced" if unpriced_tokens else known
 
 
-def totals(steps: int, cost: Cost) -> str:
+def totals(of: State | Child) -> str:
+    steps, cost = of.steps, of.cost
     if not (cost.input_tokens or cost.output_tokens or cost.usd):
         return count(steps, "step")
     tokens = f"{cost.input_tokens:,} tokens in, {cost.output_tokens:,} out"
-    return f"{count(steps, 'step')} · {tokens} · {price(cost)}"
+    return f"{count(steps, 'step')} · {tokens} · {price(cost, of.unpriced_tokens)}"

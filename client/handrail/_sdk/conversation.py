@@ -3,35 +3,25 @@
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from pydantic import ValidationError
 
+from handrail._sdk.agent import Agent, Changes, as_flags
 from handrail._settings import Settings, load
+from handrail._stack import attachments, resuming
+from handrail._stack.attachments import Picture
 from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_bus.logs import logger
 from handrail_schemas import payloads
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import Event
-from handrail_schemas.payloads import Confirm, DriverName, Mode, Network, Payload, SandboxName
+from handrail_schemas.payloads import Confirm, Mode, Network, Payload, SandboxName
 from handrail_schemas.secrets import check_name
-from handrail_schemas.state import State
+from handrail_schemas.state import RESUMABLE, State
 from handrail_schemas.summary import Summary, summarize
 from handrail_schemas.values import well_formed
-
-
-@dataclass(frozen=True)
-class Agent:
-    """The model to work with. Whatever is None comes from Handrail's settings."""
-
-    model: str | None = None
-    _: KW_ONLY
-    base_url: str | None = None
-    api_key: str | None = field(default=None, repr=False)
-    driver: DriverName | None = None
-    max_steps: int | None = None
 
 
 class AsyncConversation:
@@ -60,19 +50,15 @@ class AsyncConversation:
         allow_hosts: Sequence[str] | None = None,
         secrets: Mapping[str, str] | None = None,
     ) -> None:
-        agent = agent or Agent()
-        self._flags: dict[str, Any] = {
-            "model": agent.model,
-            "base_url": agent.base_url,
-            "model_api_key": agent.api_key,
-            "model_driver": agent.driver,
-            "max_steps": agent.max_steps,
+        self._flags = as_flags(agent or Agent()) | {
             "sandbox": sandbox,
             "confirm": confirm,
             "mode": mode,
             "network": network,
             "allow_hosts": allow_hosts,
         }
+        self._outdated: set[str] = set()
+        """The flags that `configure` has overruled."""
         self._secrets = dict(secrets or {})
         self._workspace, self._unattended, self._upload = workspace, unattended, upload
         self._id, self._url, self._api_key = id, url, api_key
@@ -98,9 +84,15 @@ class AsyncConversation:
             raise HandrailError("The conversation has no id until its `with` block is entered.")
         return self._id
 
-    async def send_message(self, text: str, *, idempotency_key: str | None = None) -> Event:
+    async def send_message(
+        self, text: str, *, images: Sequence[Picture] = (), idempotency_key: str | None = None
+    ) -> Event:
         """Say something to the agent, which starts on it at once unless it is paused."""
-        return await self._submit(payloads.UserMessage, idempotency_key, text=well_formed(text))
+        stored = await attachments.store(self._open().conversations.blobs, attachments.read(images))
+        fields: dict[str, Any] = {"text": well_formed(text)} | (
+            {"images": stored} if stored else {}
+        )
+        return await self._submit(payloads.UserMessage, idempotency_key, **fields)
 
     async def approve(self, action_id: str, *, always: bool = False) -> Event:
         """With `always`, the same call is not asked about again in this conversation."""
@@ -114,20 +106,18 @@ class AsyncConversation:
             payloads.Approval, action_id=action_id, approved=False, reason=reason
         )
 
-    async def configure(
-        self,
-        *,
-        confirm: Confirm | None = None,
-        mode: Mode | None = None,
-        network: Network | None = None,
-        allow_hosts: Sequence[str] | None = None,
-    ) -> Event:
-        """Change what is named, from the next action on."""
-        hosts = [allow_hosts] if isinstance(allow_hosts, str) else allow_hosts
-        given = {"confirm": confirm, "mode": mode, "network": network}
-        named: dict[str, Any] = {name: value for name, value in given.items() if value}
-        named |= {} if hosts is None else {"allow_hosts": list(hosts)}
-        return await self._submit(payloads.SettingsChange, **named)
+    async def configure(self, **changes: Unpack[Changes]) -> Event:
+        """Change what is named, from the next step on. A budget of 0 is none."""
+        if unknown := changes.keys() - Changes.__optional_keys__:
+            raise TypeError(f"configure() got an unexpected keyword argument {min(unknown)!r}")
+        named = {name: value for name, value in changes.items() if value is not None}
+        settings = load(**named)
+        fields = resuming.named(await self._load(), settings, named).model_dump(exclude_unset=True)
+        for name in named.keys() & {"allow_hosts", "fallbacks"}:  # these replace, and may be empty
+            fields[name] = getattr(settings, name) if named[name] else []
+        event = await self._submit(payloads.SettingsChange, **fields)
+        self._outdated |= named.keys() | fields.keys()
+        return event
 
     async def set_secret(
         self, name: str, value: str | None = None, *, lookup: str | None = None
@@ -163,10 +153,11 @@ class AsyncConversation:
         station, state = self._open(), self._streamed
         now = await self._load()
         # An error that follows a message is news, and not something to resume from.
-        resume = now.phase == "paused" or (now.status in ("paused", "error") and not self._prompted)
+        resume = now.phase == "paused" or (now.status in RESUMABLE and not self._prompted)
         self._prompted = False
         if resume or (not now.at_rest and not await station.is_served(now)):
-            await station.resume(self.id, self._flags)
+            flags = {k: v for k, v in self._flags.items() if k not in self._outdated}
+            await station.resume(self.id, flags)
             now = await self._load()
         async with aclosing(station.conversations.watch(state)) as items:
             while state.seq < now.seq or not state.at_rest:
@@ -215,6 +206,10 @@ class AsyncConversation:
         settings = load(**self._flags, url=self._url, api_key=self._api_key)
         if settings.url and self._flags["model_api_key"]:
             raise Invalid("A model key is never sent to a gateway. Set it on the agent service.")
+        if (settings.url or settings.nats_url) and (
+            self._flags["router"] or self._flags["condenser"]
+        ):
+            raise Invalid("A router or condenser runs in the agent service. Set it there.")
         return settings
 
     def _open(self) -> AnyStation:

@@ -4,9 +4,11 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Self, TypeVar
+from typing import Self, TypeVar, Unpack
 
-from handrail._sdk.conversation import Agent, AsyncConversation
+from handrail._sdk.agent import Agent, Changes
+from handrail._sdk.conversation import AsyncConversation
+from handrail._stack.attachments import Picture
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Confirm, Mode, Network, SandboxName
@@ -82,8 +84,12 @@ class Conversation:
     def id(self) -> str:
         return self._inner.id
 
-    def send_message(self, text: str, *, idempotency_key: str | None = None) -> Event:
-        return self._wait(lambda: self._inner.send_message(text, idempotency_key=idempotency_key))
+    def send_message(
+        self, text: str, *, images: Sequence[Picture] = (), idempotency_key: str | None = None
+    ) -> Event:
+        return self._wait(
+            lambda: self._inner.send_message(text, images=images, idempotency_key=idempotency_key)
+        )
 
     def approve(self, action_id: str, *, always: bool = False) -> Event:
         return self._wait(lambda: self._inner.approve(action_id, always=always))
@@ -91,19 +97,8 @@ class Conversation:
     def reject(self, action_id: str, reason: str = "") -> Event:
         return self._wait(lambda: self._inner.reject(action_id, reason))
 
-    def configure(
-        self,
-        *,
-        confirm: Confirm | None = None,
-        mode: Mode | None = None,
-        network: Network | None = None,
-        allow_hosts: Sequence[str] | None = None,
-    ) -> Event:
-        return self._wait(
-            lambda: self._inner.configure(
-                confirm=confirm, mode=mode, network=network, allow_hosts=allow_hosts
-            )
-        )
+    def configure(self, **changes: Unpack[Changes]) -> Event:
+        return self._wait(lambda: self._inner.configure(**changes))
 
     def set_secret(
         self, name: str, value: str | None = None, *, lookup: str | None = None

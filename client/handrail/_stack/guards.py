@@ -1,14 +1,13 @@
 """The policy and the second opinions that the settings name. One that is broken stops the start."""
 
-import pkgutil
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from handrail._settings import Settings
+from handrail._stack import plugins
 from handrail_schemas.costs import Cost
-from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.limits import POLICY_BYTES
 from handrail_schemas.payloads import Created
 from handrail_schemas.policy import BadPolicy, Policy, parse
@@ -37,17 +36,9 @@ def load_policy(settings: Settings) -> Policy:
 async def advisers(settings: Settings) -> AsyncIterator[dict[str, "Adviser"]]:
     from handrail_security import opinions
 
-    found = {}
-    for name in settings.analyzers:
-        try:
-            if not callable(function := pkgutil.resolve_name(name)):
-                raise TypeError("it is not a function")
-        except Exception as error:
-            raise Invalid(
-                f"Cannot load the analyzer {name}: {one_line(str(error))}. "
-                "HANDRAIL_ANALYZERS takes names like package.module:function."
-            ) from None
-        found[name] = opinions.plugin(name, function)
+    found = {
+        name: opinions.plugin(name, plugins.load("analyzer", name)) for name in settings.analyzers
+    }
     async with AsyncExitStack() as exits:
         if settings.reviewer_model:
             complete = await exits.enter_async_context(_reviewing_model(settings))
@@ -62,7 +53,9 @@ async def _reviewing_model(settings: Settings) -> AsyncIterator["Complete"]:
     from handrail_agent.endpoint import ModelConfig, resolve
 
     key = settings.reviewer_api_key.get_secret_value() if settings.reviewer_api_key else None
-    config = ModelConfig(settings.reviewer_model, settings.reviewer_base_url, key)
+    config = ModelConfig(
+        settings.reviewer_model, settings.reviewer_base_url, key, profiles=settings.profiles
+    )
     endpoint = resolve(Created(workspace="/"), config)
     driver = make_drivers()[endpoint.driver]
 
@@ -71,7 +64,7 @@ async def _reviewing_model(settings: Settings) -> AsyncIterator["Complete"]:
 
     async def complete(system: str, asked: str) -> tuple[str, Cost]:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
-        reply = await driver.complete(endpoint, Request(messages, []), ignore)
+        reply = await driver.complete(endpoint, Request(messages, [], purpose="review"), ignore)
         return reply.text, reply.cost
 
     try:

@@ -8,7 +8,7 @@ from handrail._settings import Settings
 from handrail._stack import keys, resuming
 from handrail._stack.gateway import Gateway
 from handrail_schemas.payloads import Created, Resume
-from handrail_schemas.state import State
+from handrail_schemas.state import RESUMABLE, State
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class Outpost:
         state = await self.conversations.load(conversation)
         if (change := resuming.changes(state, self.settings, flags)).model_fields_set:
             await self.conversations.post(conversation, change)
-        if state.status in ("paused", "error"):
+        if state.status in RESUMABLE:
             await self.conversations.post(conversation, Resume())
 
     async def is_served(self, state: State) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from handrail._settings import Settings
+from handrail._settings import OF_THE_MODEL, Settings
 from handrail_schemas.payloads import SettingsChange, provider_of
 from handrail_schemas.state import State
 from handrail_schemas.subjects import SHARED_POOL
@@ -15,20 +15,19 @@ from handrail_schemas.summary import settings_of
 def changes(state: State, settings: Settings, flags: dict[str, Any]) -> SettingsChange:
     """What the flags name, and the configured model if the conversation's own has failed."""
     frozen = settings_of(state)
-    ours = settings.model_dump(
-        include={"model", "base_url", "confirm", "max_steps", "mode", "network"}
-    )
+    ours = {k: v for k, v in settings.frozen().items() if k in SettingsChange.model_fields}
     ours["allow_hosts"] = list(dict.fromkeys(frozen.allow_hosts + settings.allow_hosts))
-    ours["driver"] = settings.model_driver
     names = {
         name.removeprefix("model_") for name, value in flags.items() if value not in (None, [], ())
     }
-    if state.failure and state.failure.code.startswith("model_"):
+    if state.failure and state.failure.code.startswith(("model_", "context")):
         if "model" not in names and settings.model not in (None, frozen.model):
             names.add("base_url")  # another model comes with its own endpoint, or with none
-        names |= {name for name in ("model", "base_url", "driver") if ours[name]}
+        names |= {name for name in ("model", "driver", *OF_THE_MODEL) if ours[name]}
     if "model" in names and provider_of(settings.model) != provider_of(frozen.model):
         names.add("base_url")
+    if "model" in names and settings.model != frozen.model:
+        names |= OF_THE_MODEL - {"base_url"}
     if "base_url" in names and not settings.base_url:
         names.add("driver")
     return SettingsChange(
@@ -48,7 +47,7 @@ def terms(state: State, settings: Settings) -> tuple[Settings, Sequence[Path] | 
     else may have come through a gateway, and gets no more than `up` would allow it.
     """
     frozen, created = settings_of(state), state.created
-    if created is None or created.pool == SHARED_POOL:
+    if created is None or created.pool == SHARED_POOL or created.lineage:
         return settings, settings.roots_for_up()
     chosen: dict[str, Any] = {"sandbox": created.sandbox}
     unrivalled = not settings.base_url and settings.model in (None, frozen.model)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from handrail._settings import Settings
-from handrail._stack import guards, keys, programs
+from handrail._stack import guards, keys, plugins, programs
 from handrail._stack.bus import data_folder
 from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
@@ -53,6 +53,7 @@ class Post:
 
 def model_config(settings: Settings) -> "ModelConfig":
     from handrail_agent.endpoint import ModelConfig
+    from handrail_agent.profiles import Traits
 
     key = settings.model_api_key.get_secret_value() if settings.model_api_key else None
     return ModelConfig(
@@ -62,13 +63,27 @@ def model_config(settings: Settings) -> "ModelConfig":
         settings.model_driver,
         settings.log_prompts,
         settings.allowed_endpoints(),
+        Traits().under(settings),
+        settings.fallbacks,
+        settings.profiles,
     )
 
 
 def agent(post: Post) -> Running:
+    from handrail_agent.condenser import STRATEGIES
+    from handrail_agent.config import AgentConfig
     from handrail_agent.service import serve
 
-    return serve(post.log, post.duty, model_config(post.settings))
+    settings, named = post.settings, post.settings.condenser
+    built_in = isinstance(named, str) and named.lower() in STRATEGIES
+    config = AgentConfig(
+        model_config(settings),
+        router=plugins.load("router", settings.router) if settings.router else None,
+        condenser=STRATEGIES[str(named).lower()] if built_in else plugins.load("condenser", named),
+        summary_model=settings.summary_model,
+        titles=settings.titles,
+    )
+    return serve(post.log, post.duty, config)
 
 
 @asynccontextmanager

@@ -23,7 +23,7 @@ from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.payloads import WORKERS, Created, Interrupt, Resume
 from handrail_schemas.secrets import checked_value
 from handrail_schemas.snapshots import describe
-from handrail_schemas.state import State
+from handrail_schemas.state import RESUMABLE, State
 from handrail_schemas.subjects import SHARED_POOL
 from handrail_schemas.summary import settings_of
 from handrail_schemas.values import new_id, well_formed
@@ -161,7 +161,7 @@ class Station:
             await self.conversations.post(conversation, Resume(pool=pool))
         elif await self.is_orphan(state):
             await self.conversations.post(conversation, Resume(pool=SHARED_POOL))
-        elif state.status in ("paused", "error"):
+        elif state.status in RESUMABLE:
             await self.conversations.post(conversation, Resume())
 
     async def interrupt_orphan(self, state: State) -> None:

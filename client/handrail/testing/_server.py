@@ -1,9 +1,11 @@
 """Serves a script as an OpenAI-compatible endpoint."""
 
 import json
+import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
@@ -17,13 +19,24 @@ class ScriptedModel:
     So a request that is repeated, as after a crash, gets the same answer, and many conversations
     can share one script. A step is text, a `Call`, a list of calls, a `Reply`, a `Fault`, or a
     function from the request's body to one of those. A malformed history gets HTTP 400.
+
+    With a mapping, a conversation follows the script of the first key that its first message
+    holds. Requests for a summary or a title get `aside`, and are kept in `asides`.
     """
 
     name = "openai/scripted"
 
-    def __init__(self, script: Sequence[Step], *, api_key: str | None = None) -> None:
+    def __init__(
+        self,
+        script: Sequence[Step] | Mapping[str, Sequence[Step]],
+        *,
+        api_key: str | None = None,
+        aside: Step = "Scripted.",
+    ) -> None:
         self.requests: list[dict[str, Any]] = []
-        self._script = script
+        self.asides: list[dict[str, Any]] = []
+        self._scripts = script if isinstance(script, Mapping) else {"": script}
+        self._aside = aside
         self._api_key = api_key
 
     def __enter__(self) -> Self:
@@ -41,21 +54,26 @@ class ScriptedModel:
         """The base URL."""
         return f"http://127.0.0.1:{self._server.server_port}/v1"
 
-    def _answer(self, request: dict[str, Any], authorization: str | None) -> Reply | Fault:
-        if self._api_key and authorization != f"Bearer {self._api_key}":
+    def _answer(self, request: dict[str, Any], headers: Message) -> Reply | Fault:
+        if self._api_key and headers.get("Authorization") != f"Bearer {self._api_key}":
             return Fault(401, "Incorrect API key provided.")
+        if headers.get("X-Handrail-Purpose") in ("summary", "title"):
+            self.asides.append(request)
+            return as_reply(self._aside(request) if callable(self._aside) else self._aside)
         self.requests.append(request)
         if problem := objection(request["messages"]):
             return Fault(400, f"Invalid history: {problem}.")
-        if (at := _replies(request)) >= len(self._script):
-            return Fault(400, f"The script has only {len(self._script)} steps.")
-        step = self._script[at]
+        task = next((str(m["content"]) for m in request["messages"] if m["role"] == "user"), "")
+        script = next((script for key, script in self._scripts.items() if key in task), ())
+        if (at := _replies(request)) >= len(script):
+            return Fault(400, f"The script has only {len(script)} steps.")
+        step = script[at]
         return as_reply(step(request) if callable(step) else step)
 
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
-    answer: Callable[[dict[str, Any], str | None], Reply | Fault]
+    answer: Callable[[dict[str, Any], Message], Reply | Fault]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -80,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             request = json.loads(body)
             if self.path.endswith("/chat/completions"):
-                answer = self.server.answer(request, self.headers.get("Authorization"))
+                answer = self.server.answer(request, self.headers)
             else:
                 answer = Fault(404, "Only /v1/chat/completions is served.")
         except Exception as error:  # most often an assertion in a step, which its author must see
@@ -128,7 +146,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _replies(request: dict[str, Any]) -> int:
-    return sum(message.get("role") == "assistant" for message in request["messages"])
+    """Also those that were summarized away, as far as the ids of later calls tell."""
+    replies = [message for message in request["messages"] if message.get("role") == "assistant"]
+    for back, reply in enumerate(reversed(replies), 1):
+        for call in reply.get("tool_calls") or ():
+            if ours := re.fullmatch(r"call_(\d+)_\d+", call["id"]):
+                return int(ours[1]) + back
+    return len(replies)
 
 
 def _message(reply: Reply, step: int) -> dict[str, Any]:

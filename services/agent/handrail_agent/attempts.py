@@ -32,7 +32,10 @@ class Attempts:
         left: dict[tuple[str, str], Endpoint] = {}
         for each in endpoints:
             left.setdefault(_key(each), each)
-        keys = sorted((key for key in left if key not in self._given_up), key=lambda key: self._shunned.get(key, 0) > now)
+        keys = sorted(
+            (key for key in left if key not in self._given_up),
+            key=lambda key: self._shunned.get(key, 0) > now,
+        )
         return [left[key] for key in keys] or endpoints[:1]
 
     async def after(self, error: ModelError, endpoint: Endpoint, others: list[Endpoint]) -> None:

@@ -68,17 +68,16 @@ def resolve(settings: Adjustable, config: ModelConfig) -> Endpoint:
             "anthropic/claude-sonnet-4-5. To try Handrail without one, run `handrail demo`."
         )
     profile = config.profile(model)
-    endpoint = _by_profile(model, profile, config) if profile else _by_name(model, settings, config)
+    endpoint = _by_profile(model, profile) if profile else _by_name(model, settings, config)
     traits = endpoint.traits.under(config.traits) if model == config.model else endpoint.traits
     return replace(endpoint, traits=traits.under(settings))
 
 
-def _by_profile(name: str, profile: Profile, config: ModelConfig) -> Endpoint:
+def _by_profile(name: str, profile: Profile) -> Endpoint:
     """A profile is the operator's own, and whole: no other base URL or key is mixed into it."""
     key = profile.api_key.get_secret_value() if profile.api_key else None
     if (variable := profile.api_key_variable) and not (key := os.environ.get(variable, "").strip()):
         raise BadModelSettings(f"The profile {name} takes its key from {variable}. Set that.")
-    key = key or (config.api_key if name == config.model else None)
     own = ModelConfig(profile.model, profile.base_url, key, profile.driver)
     endpoint = _by_name(profile.model, Adjustable(), own)
     if profile.base_url and not key and provider_of(profile.model) in _KEY_ONLY:

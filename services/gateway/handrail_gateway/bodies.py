@@ -7,15 +7,24 @@ from pydantic import BaseModel, ConfigDict, Field
 from handrail_schemas.events import Event, Key
 from handrail_schemas.limits import SECRETS
 from handrail_schemas.payloads import (
+    Amount,
     BaseUrl,
+    CheckCommand,
     Confirm,
     Digest,
     DriverName,
+    Effort,
+    Fallbacks,
     Hosts,
+    Images,
     Mode,
     Network,
     SandboxName,
     Steps,
+    TokenCount,
+    ToolCalls,
+    ToolNames,
+    Window,
 )
 
 Text = Annotated[str, Field(min_length=1)]
@@ -30,6 +39,8 @@ class NewConversation(_Request):
 
     task: Text | None = None
     """The first message. Without one, the conversation stays idle."""
+    images: Images = Field(default_factory=list)
+    """For that message. Store each as a blob first."""
     workspace: Annotated[str, Field(pattern="^/", max_length=4096)] | None = None
     """A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
     agent gets an empty one."""
@@ -39,6 +50,11 @@ class NewConversation(_Request):
     model: Annotated[str, Field(min_length=1, max_length=512)] | None = None
     base_url: BaseUrl | None = None
     driver: DriverName | None = None
+    tool_calls: ToolCalls | None = None
+    context_window: Window | None = None
+    max_output_tokens: TokenCount | None = None
+    reasoning_effort: Effort | None = None
+    fallbacks: Fallbacks | None = None
     sandbox: SandboxName | None = None
     confirm: Confirm | None = None
     mode: Mode | None = None
@@ -48,6 +64,13 @@ class NewConversation(_Request):
     """Values by name. They are sealed before they are stored."""
     unattended: bool | None = None
     max_steps: Steps | None = None
+    max_cost: Amount | None = None
+    max_tokens: TokenCount | None = None
+    max_seconds: Amount | None = None
+    check: CheckCommand | None = None
+    stuck_detection: bool | None = None
+    guidance: bool | None = None
+    tools: ToolNames | None = None
 
 
 class NewEvent(_Request):

@@ -53,7 +53,7 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         caller: Who, conversations: Theirs, body: NewConversation
     ) -> Summary:
         """Create a conversation, and start it on its task."""
-        given = body.model_dump(exclude={"task", "secrets"}, exclude_none=True)
+        given = body.model_dump(exclude={"task", "images", "secrets"}, exclude_none=True)
         if body.upload is None and body.workspace is None:
             given["upload"] = await conversations.blobs.put(NO_FILES)
         elif body.upload and await conversations.blobs.get(body.upload) is None:
@@ -65,7 +65,7 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         for name, value in secrets.items():
             await conversations.set_secret(conversation, name, value)
         if body.task:
-            await conversations.post(conversation, UserMessage(text=body.task))
+            await conversations.post(conversation, UserMessage(text=body.task, images=body.images))
         return summarize(await conversations.load(conversation))
 
     @router.get("/conversations")

@@ -13,7 +13,7 @@ SEARCH_WORDS = 16
 
 def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing:
     mine = conversations.c.tenant == tenant
-    statement = select(conversations.c.summary).where(mine)
+    statement = select(conversations.c.summary).where(mine, conversations.c.parent == query.parent)
     if query.status:
         statement = statement.where(conversations.c.status == query.status)
     if query.before:
@@ -45,7 +45,10 @@ def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
     sums = [func.sum(cast(costs.c[name], Double)).label(name) for name in Cost.model_fields]
     statement = select(costs.c.model, *sums).where(costs.c.tenant == tenant).group_by(costs.c.model)
     if query.conversation:
-        statement = statement.where(costs.c.conversation == query.conversation)
+        mine = select(conversations.c.id).where(conversations.c.tenant == tenant)
+        family = mine.where(conversations.c.id == query.conversation).cte(recursive=True)
+        family = family.union(mine.where(conversations.c.parent == family.c.id))
+        statement = statement.where(costs.c.conversation.in_(select(family.c.id)))
     with engine.begin() as connection:
         rows = connection.execute(statement).mappings().all()
     by_model = {

@@ -96,7 +96,9 @@ class Store:
             connection.execute(update(conversations).where(this), row)
         else:
             key = {"tenant": self._tenant, "id": conversation, "first_seq": batch[0].seq}
-            connection.execute(insert(conversations), row | key)
+            lineage = state.settings.lineage
+            parent = lineage.ancestors[-1] if lineage else None
+            connection.execute(insert(conversations), row | key | {"parent": parent})
 
     def _state(self, connection: Connection, conversation: str) -> State:
         """The fold of what is stored, from the cache as far as that goes."""
@@ -134,4 +136,6 @@ def _short_summary(state: State) -> str:
     summary = summarize(state)
     texts = {name: getattr(summary, name) for name in ("result", "error", "workspace", "model")}
     short = {name: text and text[:LISTED_CHARS] for name, text in texts.items()}
-    return summary.model_copy(update=short | {"pending": []}).model_dump_json()
+    return summary.model_copy(
+        update=short | {"pending": [], "plan": [], "children": []}
+    ).model_dump_json()

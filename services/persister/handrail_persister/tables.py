@@ -21,6 +21,8 @@ conversations = Table(
     Column("first_seq", BigInteger, nullable=False),
     Column("status", String, nullable=False),
     Column("summary", Text, nullable=False),
+    Column("parent", String),
+    Index("conversations_by_parent", "tenant", "parent", "first_seq"),
     Index("conversations_by_age", "tenant", "first_seq"),
 )
 

@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from handrail_bus.session import Session
@@ -20,7 +21,7 @@ from handrail_runtime.sandboxes import where_seen
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
-from handrail_schemas.payloads import Call, Checkpoint, Restored
+from handrail_schemas.payloads import Call, Checkpoint, Place, Restored
 from handrail_schemas.snapshots import describe
 from handrail_schemas.values import new_id
 
@@ -48,6 +49,22 @@ class Custody:
     @property
     def located(self) -> bool:
         return self._folder is not None
+
+    @property
+    def reachable(self) -> bool:
+        """Whether the files are on this host, with no need to restore them."""
+        with suppress(BadWorkspace):
+            return self._find() is not None
+        return False
+
+    @property
+    def in_a_copy(self) -> bool:
+        shares = self._session.state.shares
+        return bool(self._files.copy_id or (shares and shares.copy_id))
+
+    async def patch(self, old: str, new: str) -> bytes:
+        folder = self._folder or Path(self._session.settings.workspace)
+        return await self._disk.patch(folder, old, new)
 
     async def folder(self) -> Path:
         """Where the files are on this host, once they are."""
@@ -122,6 +139,8 @@ class Custody:
         if files.copy_id:
             copy = self._disk.copy(self._session.state.id, files.copy_id)
             return copy if copy.is_dir() else None
+        if place := self._session.state.shares:
+            return self._shared(place)
         if settings.upload:
             return None
         last = files.checkpoint if self._may_move else None
@@ -135,6 +154,15 @@ class Custody:
             return folder
         # Another folder at the same path. On the same host, somebody has put it there on purpose.
         return folder if last.host == self._disk.id and os.listdir(folder) else None
+
+    def _shared(self, place: Place) -> Path | None:
+        if place.copy_id:
+            copy = self._disk.copy(place.conversation, place.copy_id)
+            return copy if copy.is_dir() else None
+        with suppress(BadWorkspace):
+            folder = check_workspace(self._session.settings.workspace, self._data, self._roots)
+            return folder if place.folder_id in ("", folder_id(folder)) else None
+        return None
 
     async def _restore(self) -> None:
         session, files = self._session, self._files

@@ -5,13 +5,13 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
 from handrail_bus.tasks import Chores
-from handrail_runtime.checkpoints import shipping
+from handrail_runtime.checkpoints import changes, shipping
 from handrail_runtime.checkpoints.checkout import checkout
 from handrail_runtime.checkpoints.ignores import INHERITED
 from handrail_runtime.checkpoints.recorder import Recorder
@@ -90,6 +90,16 @@ class Disk:
                 store.keep(INHERITED, chain[-1].manifest.ignore.encode())
                 return copy_id, await in_thread(checkout, store, shipping.tree_of(chain), folder)
             await asyncio.sleep(0.2)
+
+    async def patch(self, folder: Path, old: str, new: str) -> bytes:
+        """Between two snapshots, of which the store of `folder` most likely has the older."""
+        with closing(self._store(folder)) as store:
+            while True:
+                with suppress(Unavailable):
+                    chains = [await shipping.fetch(store, self._blobs, each) for each in (old, new)]
+                    before, after = map(shipping.tree_of, chains)
+                    return await in_thread(changes.patch, store, before, after)
+                await asyncio.sleep(0.2)
 
     async def sweep(self) -> None:
         for key, (tracker, used) in list(self._trackers.items()):

@@ -85,7 +85,7 @@ class Quarters:
             return sandbox_id, copy_id
         async with background(self._custody.survey(screen)) as survey:
             async with self._saying(work, "Waiting for the sandbox to start"):
-                sandbox_id = await self._open(name, folder, bool(copy_id))
+                sandbox_id = await self._open(name, folder, self._custody.in_a_copy)
             async with self._saying(work, "Recording the workspace"):
                 await survey
         return sandbox_id, copy_id

@@ -12,14 +12,15 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from handrail_bus import sealing, telemetry
-from handrail_bus.blobs import Blobs
 from handrail_bus.log import Log
 from handrail_bus.queries import answering
 from handrail_bus.session import Session
 from handrail_bus.tasks import background
 from handrail_bus.worker import Duty, Worker
+from handrail_runtime import desk
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
+from handrail_runtime.delegation import Parent
 from handrail_runtime.disk import Disk
 from handrail_runtime.gate import objection
 from handrail_runtime.network.warden import Warden
@@ -33,7 +34,8 @@ from handrail_schemas import subjects, tools
 from handrail_schemas.due import Execute, Save, Work, due
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Observation, Started
-from handrail_schemas.state import Claim
+from handrail_schemas.state import Action, Claim
+from handrail_schemas.tools import Impossible
 from handrail_schemas.transient import FolderAnswer, FolderQuery, SealingKey
 
 NEW_SANDBOX = (
@@ -63,9 +65,7 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
         for answer in (folder, key) if duty.pool == subjects.SHARED_POOL else ():
             subject = subjects.query(log.tenant, answer.__name__)
             await exits.enter_async_context(answering(log.connection, subject, answer))
-        handler = partial(
-            RuntimeHandler, config=config, supervisor=supervisor, disk=disk, blobs=log.blobs
-        )
+        handler = partial(RuntimeHandler, config=config, supervisor=supervisor, disk=disk)
         async with Worker(log, "runtime", duty, handler, host=disk.id).running():
             yield
 
@@ -77,20 +77,20 @@ class RuntimeHandler:
         config: RuntimeConfig,
         supervisor: Supervisor,
         disk: Disk,
-        blobs: Blobs,
     ) -> None:
         self._session = session
         self._config = config
         self._supervisor = supervisor
         self._host = disk.id
-        self._blobs = blobs
         self._custody = Custody(session, disk, config.data, config.roots, config.terms.keep)
-        self._vault = Vault(session, blobs, config.vault)
+        self._vault = Vault(session, session.log.blobs, config.vault)
         self._quarters = Quarters(session, config, supervisor, self._custody, self._vault)
+        self._parent = Parent(session, self._custody)
 
     def see(self, event: Event) -> None:
         self._custody.see(event)
         self._quarters.see(event)
+        self._parent.see(event)
 
     async def handle(self, work: Work) -> None:
         session = self._session
@@ -133,25 +133,43 @@ class RuntimeHandler:
         try:
             while action.claim is None and self._is_due(work):
                 await self._claim(work, tool)
-        except LookupFailed as error:
+        except (LookupFailed, Impossible) as error:
             return _refused(action.id, str(error))
         if action.claim is None or action.result:
             return None
-        if isinstance(tool, tools.Finish):
-            return Observation(action_id=action.id, outcome="done", output=tool.message)
-        return await self._run(work, tool, action.claim)
+        try:
+            if tool.sandboxed:
+                return await self._run(work, tool, action.claim)
+            if isinstance(tool, tools.Delegate):
+                return await self._delegate(action, tool)
+            output = await desk.answer(session, tool)
+        except Impossible as error:
+            return Observation(action_id=action.id, outcome="failed", output=f"{error}.")
+        return Observation(action_id=action.id, outcome="done", output=output)
 
     async def _claim(self, work: Execute, tool: tools.Tool) -> None:
-        if isinstance(tool, tools.Finish):
-            await self._custody.take_last_look(await self._quarters.screen())
-            sandbox_id, copy_id = None, self._session.state.files.copy_id
-        else:
+        sandbox_id, copy_id = None, self._session.state.files.copy_id
+        if tool.sandboxed:
             await self._vault.look_up(tool)
             sandbox_id, copy_id = await self._quarters.ready(work)
+        elif isinstance(tool, tools.Delegate):
+            copy_id = (await self._quarters.ready(work))[1]
+        if isinstance(tool, tools.Finish | tools.Delegate):
+            await self._custody.take_last_look(await self._quarters.screen())
+        self._parent.check(tool)
         started = Started(
             action_id=work.action.id, sandbox_id=sandbox_id, host=self._host, copy_id=copy_id
         )
         await self._session.append(started, f"started:{work.action.id}")
+
+    async def _delegate(self, action: Action, call: tools.Delegate) -> Observation:
+        observation = await self._parent.delegate(action, call)
+        screen = await self._quarters.screen()
+        more = {
+            "output": screen.masker.text(observation.output),
+            "changed": self._custody.changed(screen),
+        }
+        return observation.model_copy(update=more)
 
     async def _run(self, work: Execute, tool: tools.Tool, claim: Claim) -> Observation:
         action, screen = work.action, await self._quarters.screen()
@@ -163,12 +181,13 @@ class RuntimeHandler:
             interrupted=action.interrupted,
             bound=self._vault.bound(tool),
             masked=list(screen.masker.secrets),
+            attachment=await self._parent.attachment(tool),
         )
         show = partial(self._session.show, work, "output")
         async with background(self._pass_on_interrupt(work, run)), self._warden(run) as warden:
             report = await self._supervisor.run(run, show, warden.ask)
             self._quarters.after_action()
-        observation = await stored(report, self._blobs)
+        observation = await stored(report, self._session.log.blobs)
         notes = [*observation.notes, *map(screen.masker.text, warden.notes)]
         notes += [claim.notice, NEW_SANDBOX * claim.replaces_sandbox]
         if ignored := tools.ignored_arguments(action.call):

@@ -94,7 +94,10 @@ class Vault:
 
     async def _open(self, blob: str, name: str) -> str | None:
         sealed = await self._blobs.get(blob)
-        value = sealed and sealing.unseal(self._config.key(), sealed, *self._where(name))
+        lineage, value = self._session.settings.lineage, None
+        for owner in (self._state.id, *(lineage.ancestors if lineage else ())):
+            where = self._session.tenant, owner, name
+            value = value or (sealed and sealing.unseal(self._config.key(), sealed, *where))
         with suppress(Invalid):  # anybody can seal anything
             return checked_value(name, value or "")
         return None

@@ -46,5 +46,11 @@ def _examine(tool: tools.Tool, scope: Scope) -> None:
                 scope.touch("read", f"{tool.path}/{tool.include}", "`grep`")
         case tools.Finish():
             scope.add("LOW", "finish", "it runs nothing")
+        case tools.Think() | tools.TaskTracker() | tools.Skill() | tools.Recall():
+            scope.add("LOW", "inward", "it runs nothing")
+        case tools.Delegate():
+            scope.add("LOW", "delegate", "each action of a sub-agent is judged by itself")
+        case tools.TakeChanges():
+            scope.add("MEDIUM", "take-changes", "it changes files in the workspace")
         case _:
             scope.add("UNKNOWN", "unknown-tool", f"there are no rules for {tool.name}")

@@ -39,6 +39,10 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     except Invalid as error:
         return "deny", Finding("UNKNOWN", "invalid-call", str(error))
     settings, policy = terms.policy.bound(terms.settings), terms.policy
+    is_check = bool(settings.check) and call == tools.check_call(settings, call.action_id)
+    if tool.name not in (permitted := tools.permitted(settings)) and not is_check:
+        reason = f"you do not have {tool.name}. Your tools are {', '.join(permitted)}."
+        return "deny", Finding("UNKNOWN", "not-permitted", reason)
     try:
         analysis = analyze(tool, settings.workspace)
     except Exception as error:  # a guard fails closed
@@ -59,6 +63,10 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
         return "allow", replace(finding, rule="allowed-before", reason="the user allowed this")
     if strictest:
         return _ask(_by(strictest[1], finding, sure=strictest[1].decision == "ask"), settings)
+    if is_check and policy.confirm == "never":
+        return "allow", replace(finding, rule="check", reason="the user set it as the check")
+    if finding.rule == "inward":
+        return "allow", finding
     if failures := [each for each in (analysis.finding, *opinions) if each.rule == FAILED]:
         return _ask(replace(failures[0], risk=finding.risk), settings)
     if not _needs_approval(finding, settings):
@@ -113,7 +121,7 @@ def _same(one: Call, other: Call) -> bool:
 
     def essence(call: Call) -> list[object]:
         given = call.arguments if isinstance(call.arguments, dict) else {}
-        names = ("command", "is_input", "path", "pattern", "host", "port")
+        names = ("command", "is_input", "path", "pattern", "host", "port", "tasks", "conversation")
         return [call.tool, *(given.get(name) or None for name in names)]
 
     return essence(one) == essence(other)
@@ -122,7 +130,8 @@ def _same(one: Call, other: Call) -> bool:
 def _edits_the_workspace(tool: tools.Tool, analysis: Analysis, workspace: str) -> bool:
     """Only so that the model hears why. The sandbox is what holds it to plan mode."""
     written = [access.path for access in analysis.paths if access.writes]
-    return isinstance(tool, tools.FileEditor) and any(covers("*", p, workspace) for p in written)
+    edits = isinstance(tool, tools.FileEditor) and any(covers("*", p, workspace) for p in written)
+    return edits or isinstance(tool, tools.TakeChanges)
 
 
 def _by(rule: Rule, finding: Finding, sure: bool = True) -> Finding:

@@ -48,7 +48,11 @@ async def judge(
         return await asyncio.to_thread(decide, call, terms, opinions)
 
     decision, finding = await decided()
-    if not advisers or decision == "deny" or finding.rule in ("finish", "allowed-before"):
+    if (
+        not advisers
+        or decision == "deny"
+        or finding.rule in ("finish", "inward", "check", "allowed-before")
+    ):
         return decision, finding, None
     opinions = await consult(advisers, call, terms.settings.workspace)
     costs = [cost for _, cost in opinions if cost]

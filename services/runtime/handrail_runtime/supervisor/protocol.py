@@ -59,6 +59,8 @@ class Run(BaseModel):
     bound: dict[str, str] = Field(default_factory=dict, repr=False)
     """The secrets that the command gets."""
     masked: list[tuple[str, str]] = Field(default_factory=list, repr=False)
+    attachment: str = Field(default="", repr=False)
+    """What the tool needs from the bus, in base64."""
 
 
 Target = tuple[str, int]

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 import traceback
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.resources import files
@@ -177,6 +177,7 @@ class Sandbox:
             await after
         context = self._context
         context.use_secrets(run.bound, run.masked)
+        context.attachment = b64decode(run.attachment)
         self.proxy.masker = context.masker
         seen = await self._use_tool(run)
         if self._killed_as:

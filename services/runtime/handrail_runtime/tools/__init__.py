@@ -6,6 +6,7 @@ from typing import Any
 from handrail_runtime.tools.context import Context, Result
 from handrail_runtime.tools.editor import FileEditor
 from handrail_runtime.tools.search import Glob, Grep
+from handrail_runtime.tools.taking import TakeChanges
 from handrail_runtime.tools.terminal import Terminal
 from handrail_schemas import tools
 
@@ -14,4 +15,5 @@ EXECUTORS: dict[type[tools.Tool], Callable[[Context], Callable[[Any], Awaitable[
     tools.FileEditor: FileEditor,
     tools.Grep: Grep,
     tools.Glob: Glob,
+    tools.TakeChanges: TakeChanges,
 }

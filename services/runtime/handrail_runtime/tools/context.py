@@ -46,6 +46,7 @@ class Context:
     masker: Masker = field(default_factory=Masker)
     bound: dict[str, str] = field(default_factory=dict, repr=False)
     """The secrets that the present action's command is to get."""
+    attachment: bytes = field(default=b"", repr=False)
 
     def use_secrets(self, bound: dict[str, str], masked: list[tuple[str, str]]) -> None:
         """All that leaves the sandbox comes through the shell or through `run`."""

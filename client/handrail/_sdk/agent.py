@@ -1,0 +1,59 @@
+"""The agent's side of a conversation's settings."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypedDict
+
+from handrail_agent.condenser import Strategy
+from handrail_agent.routing import Router
+from handrail_schemas.payloads import Confirm, DriverName, Effort, Mode, Network, ToolCalls
+
+
+@dataclass(frozen=True)
+class Agent:
+    """The model to work with, and within what. Whatever is None comes from Handrail's settings."""
+
+    model: str | None = None
+    _: KW_ONLY
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    driver: DriverName | None = None
+    tool_calls: ToolCalls | None = None
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    reasoning_effort: Effort | None = None
+    fallbacks: Sequence[str] | None = None
+    max_steps: int | None = None
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    max_seconds: float | None = None
+    check: str | None = None
+    tools: Sequence[str] | None = None
+    router: Router | None = None
+    condenser: str | Strategy | None = None
+
+
+class Changes(TypedDict, total=False):
+    """What can be changed in a conversation that has begun."""
+
+    model: str | None
+    base_url: str | None
+    tool_calls: ToolCalls | None
+    context_window: int | None
+    max_output_tokens: int | None
+    reasoning_effort: Effort | None
+    fallbacks: Sequence[str] | None
+    max_steps: int | None
+    max_cost: float | None
+    max_tokens: int | None
+    max_seconds: float | None
+    check: str | None
+    confirm: Confirm | None
+    mode: Mode | None
+    network: Network | None
+    allow_hosts: Sequence[str] | None
+
+
+def as_flags(agent: Agent) -> dict[str, Any]:
+    names = {"api_key": "model_api_key", "driver": "model_driver"}
+    return {names.get(name, name): value for name, value in vars(agent).items()}

@@ -1,0 +1,64 @@
+"""Reads config.toml, however its keys are spelled."""
+
+import difflib
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from handrail_agent.profiles import Profile
+from handrail_schemas import limits
+from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.text import decode
+
+FILE_NAME = "config.toml"
+FILE_BYTES = limits.MIB
+_CHOICES = ("driver", "tool_calls", "prompt", "reasoning_effort")
+
+
+def read(path: Path, known: Collection[str]) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(FILE_BYTES + 1)
+        if len(data) > FILE_BYTES:
+            raise ValueError("it is over 1 MiB")
+        table = tomllib.loads(decode(data))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise Invalid(f"Cannot read {path}: {one_line(str(error))}. Mend or remove it.") from None
+    return _spelled(table, known, str(path))
+
+
+def profiles(table: object, where: str) -> dict[str, dict[str, Any]]:
+    """By their names in lower case."""
+    if not isinstance(table, dict) or not all(isinstance(each, dict) for each in table.values()):
+        raise Invalid(f"{where} must give each profile as a table, such as [profiles.local].")
+    found: dict[str, dict[str, Any]] = {}
+    for name, fields in table.items():
+        if (key := name.strip().casefold()) in found:
+            raise Invalid(f"{where} has the profile {name[:60]} twice. Remove one.")
+        found[key] = _spelled(fields, Profile.model_fields, f"The profile {name[:60]} in {where}")
+        for field, value in found[key].items():
+            if isinstance(value, str):
+                value = value.strip().lower() if field in _CHOICES else value.strip()
+                found[key][field] = (
+                    value.replace(",", " ").split() if field == "fallbacks" else value
+                )
+    return found
+
+
+def _spelled(table: dict[str, Any], known: Collection[str], where: str) -> dict[str, Any]:
+    values = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_").removeprefix("handrail_")
+        if name not in known:
+            near = difflib.get_close_matches(name, known, 1)
+            advice = f"Did you mean {near[0]}?" if near else f"The settings are {', '.join(known)}."
+            if "profiles" not in known:
+                advice = f"Any other setting goes above the first [table]. {advice}"
+            raise Invalid(f"{where} has no setting called {key[:60]!r}. {advice}")
+        if name in values:
+            raise Invalid(f"{where} sets {name} twice. Remove one.")
+        values[name] = value
+    return values

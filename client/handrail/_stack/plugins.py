@@ -1,0 +1,20 @@
+"""Finds the user's own functions that the settings name. One that is broken stops the start."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from handrail_schemas.errors import Invalid, one_line
+
+
+def load(what: str, name: str | Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        function: object = pkgutil.resolve_name(name) if isinstance(name, str) else name
+        if not callable(function):
+            raise TypeError("it is not a function")
+    except Exception as error:
+        raise Invalid(
+            f"Cannot load the {what} {name}: {one_line(str(error))}. "
+            "Name it like package.module:function."
+        ) from None
+    return function

@@ -1,0 +1,185 @@
+"""One child, from its creation until it rests.
+
+Nothing is remembered here that the two logs do not hold. Each order has a key that follows from
+its cause, and the child's fold counts a key once. So any runtime can take over at any point, and
+two can be at it at once.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing, suppress
+from datetime import UTC, datetime
+
+from handrail_bus.session import Session
+from handrail_bus.tasks import first
+from handrail_runtime.delegation import terms
+from handrail_schemas import payloads as p
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.events import Body, Event, content
+from handrail_schemas.fold import fold
+from handrail_schemas.state import Action, State
+from handrail_schemas.upcast import SCHEMA_VERSION
+
+LOOK_SECONDS = 1.0
+STOP_SECONDS = 30
+
+Order = tuple[str, str, p.Payload]
+"""The actor, the key, and what is said."""
+
+
+class Ward:
+    def __init__(
+        self,
+        session: Session,
+        action: Action,
+        child_id: str,
+        created: p.Created,
+        task: str,
+        news: Sequence[Event],
+    ) -> None:
+        """`news` has, and gets, the parent's secrets and the later changes to its settings."""
+        assert created.lineage
+        self.child = State(child_id)
+        self.agent = created.lineage.agent
+        self._session, self._parent, self._action = session, session.state, action
+        self._created, self._task, self._news = created, task, news
+        self._given: set[str] = set()
+        self._paused_by = ""
+        self._stopping_since = math.inf
+
+    @property
+    def out_of_time(self) -> bool:
+        most = self.child.settings and self.child.settings.max_seconds
+        return bool(most and self.child.worked_by(datetime.now(UTC)) >= most)
+
+    async def mind(self) -> None:
+        await first(self._follow(), self._steer())
+
+    async def _follow(self) -> None:
+        async with aclosing(self._session.log.follow(self.child.id)) as events:
+            async for event in events:
+                if not fold(self.child, event).void and event.kind == "pause":
+                    self._paused_by = event.actor
+                self._session.notify()
+
+    async def _steer(self) -> None:
+        await self._reach(await self._newest())
+        while True:
+            seen = self._parent.seq, self.child.seq
+            if order := next((each for each in self._orders() if self._is_new(each)), None):
+                await self._give(*order)
+            elif report := self._report():
+                await self._session.append(report, f"child:{self.child.id}:{report.progress}")
+                if self._report() == report:
+                    return  # it is void, so the action has its result from a rival
+            elif self._over or time.monotonic() > self._stopping_since + STOP_SECONDS:
+                return
+            else:
+                await self._change_from(seen)
+
+    @property
+    def _over(self) -> bool:
+        child = self.child
+        return child.phase not in ("running", "paused") and child.at_rest and not child.claimed
+
+    def _orders(self) -> Iterator[Order]:
+        """All that the child should have been told by now."""
+        parent, child, pool = self._parent, self.child, self._session.settings.pool
+        if child.phase == "idle" and not self._action.interrupted:
+            yield "parent", "created", self._created
+            # Not read again, as the parent may have changed the files.
+            yield "runtime", "policy", p.RepositoryPolicy(text=parent.repository_policy or "")
+            yield "runtime", "guidance", parent.guidance or p.Guidance()
+            yield from self._passed_on()
+            yield "parent", "task", p.UserMessage(text=self._task)
+        if self._over or child.settings is None:
+            return
+        if child.settings.pool != pool:
+            yield "parent", f"pool:{pool}:{child.seq}", p.Resume(pool=pool)
+        if self._action.interrupted or self.out_of_time:
+            if child.phase in ("running", "paused"):
+                yield "parent", f"interrupt:{child.turn}", p.Interrupt()
+            return
+        yield from self._passed_on()
+        yield from self._answers()
+        if parent.phase == "paused" and child.phase == "running":
+            yield "parent", f"pause:{parent.turn}", p.Pause()
+        if parent.phase == "running" and child.phase == "paused" and self._paused_by == "parent":
+            yield "parent", f"resume:{child.turn}", p.Resume()
+
+    def _passed_on(self) -> Iterator[Order]:
+        claim = self._action.claim
+        assert claim
+        for event in self._news:
+            actor = "runtime" if event.actor == "runtime" else "parent"
+            match said := content(event):
+                case p.Secret():  # also those that are withdrawn, as they must still be masked
+                    yield actor, f"secret:{event.event_id}", said
+                case p.SettingsChange() if event.seq > claim.seq:
+                    if (change := terms.passed_on(said, self.agent)).model_fields_set:
+                        yield actor, f"settings:{event.event_id}", change
+
+    def _answers(self) -> Iterator[Order]:
+        waiting = {action.id for action in self.child.questions}
+        for asked in self._parent.relayed:
+            if asked.id in waiting and not asked.waiting:
+                why = "The user wrote a message instead of approving."
+                refusal = p.Approval(action_id=asked.id, approved=False, reason=why)
+                yield "parent", f"approval:{asked.id}", asked.answer or refusal
+
+    def _is_new(self, order: Order) -> bool:
+        return order[1] not in self._given and order[:2] not in self.child.keys
+
+    async def _give(self, actor: str, key: str, payload: p.Payload) -> None:
+        fields = payload.model_dump(exclude_unset=isinstance(payload, p.SettingsChange))
+        blobs = [fields[name] for name in ("upload", "sealed") if fields.get(name)]
+        body = Body(
+            schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields, artifact_refs=blobs
+        )
+        kind = p.KIND_OF[type(payload)]
+        await self._reach(
+            await self._session.log.append(self.child.id, actor, kind, body, math.inf)
+        )
+        self._given.add(key)
+
+    def _report(self) -> p.Child | None:
+        """How the child stands, unless the parent's log says so already."""
+        child, last = self.child, self._parent.children.get(self.child.id)
+        if child.phase == "idle" or (last and last.progress >= len(child.event_ids)):
+            return None
+        report = p.Child(
+            action_id=self._action.id,
+            conversation=child.id,
+            agent=self.agent.name,
+            title=child.title,
+            status=child.status,
+            progress=len(child.event_ids),
+            steps=child.steps + sum(each.steps for each in child.children.values()),
+            cost=child.cost,
+            unpriced_tokens=child.unpriced_tokens,
+            questions=[
+                p.Question(conversation=a.asker or child.id, call=a.call, verdict=a.verdict)
+                for a in child.questions
+                if a.verdict
+            ],
+        )
+        same = last and last.model_copy(update={"progress": report.progress}) == report
+        return None if same else report
+
+    async def _change_from(self, seen: tuple[int, int]) -> None:
+        if self._action.interrupted or self.out_of_time:
+            self._stopping_since = min(self._stopping_since, time.monotonic())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LOOK_SECONDS):
+                await self._session.until(lambda: (self._parent.seq, self.child.seq) != seen)
+
+    async def _reach(self, seq: int) -> None:
+        await self._session.until(lambda: self.child.seq >= seq)
+
+    async def _newest(self) -> int:
+        while True:
+            with suppress(Unavailable):
+                return await self._session.log.last_seq(self.child.id)
+            await asyncio.sleep(0.2)

@@ -1,0 +1,87 @@
+"""The tools that are answered from the log. They change nothing, so any runtime may answer."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.session import Session
+from handrail_schemas import payloads as p
+from handrail_schemas import tools
+from handrail_schemas.errors import one_line
+from handrail_schemas.events import content
+from handrail_schemas.limits import RECALL_CHARS
+from handrail_schemas.results import render
+from handrail_schemas.state import Action, State
+
+AROUND_CHARS = 80
+FINDS = 15
+
+
+async def answer(session: Session, tool: tools.Tool) -> str:
+    """Raises Impossible."""
+    state = session.state
+    match tool:
+        case tools.Finish():
+            return tool.message
+        case tools.TaskTracker():
+            plan = tools.plan_in(state.plan) if tool.task_list is None else tool.task_list
+            return tools.plan_text(plan) or "There is no plan."
+        case tools.Skill():
+            guides = state.guidance.guides if state.guidance else []
+            names = [guide.name for guide in guides if guide.listed]
+            if tool.skill.casefold() not in map(str.casefold, names):
+                known = one_line(", ".join(names), 1000) or "none"
+                raise tools.Impossible(
+                    f"there is no skill {tool.skill[:64]!r}. The skills are: {known}"
+                )
+            return "The skill follows."
+        case tools.Recall(step=int() as step):
+            return await _step(session, step, tool.offset)
+        case tools.Recall():
+            return await _search(session, tool.search or "")
+    return "Noted."
+
+
+async def _step(session: Session, number: int, offset: int) -> str:
+    async with aclosing(_past(session)) as past:
+        async for step, label, text in past:
+            if step == number and label.startswith("Step"):
+                end = offset + RECALL_CHARS
+                more = f"\n[{len(text) - end:,} more characters. Go on with offset {end}.]"
+                return text[offset:end] + more * (end < len(text))
+    raise tools.Impossible(f"the steps so far are 1 to {session.state.steps - 1}")
+
+
+async def _search(session: Session, wanted: str) -> str:
+    found = []
+    async with aclosing(_past(session, recalls=False)) as past:
+        async for _, label, text in past:
+            if (at := text.lower().find(wanted.lower())) >= 0:
+                around = text[max(0, at - AROUND_CHARS) : at + len(wanted) + AROUND_CHARS]
+                found.append(f"{label}, at {at}: {one_line(around, 3 * AROUND_CHARS)}")
+    if len(found) > FINDS:
+        found[FINDS // 3 : -FINDS * 2 // 3] = [f"[{len(found) - FINDS:,} more are left out here.]"]
+    return "\n".join(found) or "No earlier step or message holds that."
+
+
+async def _past(session: Session, recalls: bool = True) -> AsyncGenerator[tuple[int, str, str]]:
+    """Each step and message: its step's number, its name, and all its text."""
+    state, said, actions = State(session.state.id), None, list[Action]()
+    async with aclosing(Conversations(session.log).read(state)) as events:
+        async for event in events:
+            match None if event.void else content(event):
+                case p.UserMessage() as message:
+                    yield state.steps, f"The user after step {state.steps}", message.text
+                case p.AgentMessage() as reply:
+                    said, actions = reply.text, state.actions
+            if said is not None and not state.actions:
+                told = [_told(a) for a in actions if recalls or a.call.tool != tools.Recall.name]
+                yield state.steps, f"Step {state.steps}", "\n".join([said, *told]).strip()
+                said = None
+
+
+def _told(action: Action) -> str:
+    assert action.result
+    arguments = json.dumps(action.call.arguments, ensure_ascii=False)
+    return f"{action.call.tool} {arguments}\n{render(action.result)}"
