@@ -3,13 +3,15 @@
 import asyncio
 import json
 import socket
+import subprocess
+import sys
 
 import pytest
 from aiohttp import web
 
 from handrail.testing import Call, Fault, Reply, ScriptedModel, call
 from handrail_agent.drivers import make_drivers
-from handrail_agent.drivers.interface import ModelError, Request
+from handrail_agent.drivers.interface import Misfit, ModelError, Request
 from handrail_agent.endpoint import Endpoint
 from handrail_schemas.specs import specs
 from tests.support.http import server, streaming
@@ -23,12 +25,12 @@ KEY = "made-up-key"
 async def ask(request):
     driver = make_drivers()[request.param]
 
-    async def ask(url, messages=HELLO, model="openai/scripted", key=KEY, trusted=True):
+    async def ask(url, messages=HELLO, model="openai/scripted", key=KEY, trusted=True, **more):
         async def on_text(text):
             ask.streamed.append(text)
 
         endpoint = Endpoint(model, url, request.param, key, trusted)
-        return await driver.complete(endpoint, Request(messages, specs()), on_text)
+        return await driver.complete(endpoint, Request(messages, specs(), **more), on_text)
 
     ask.streamed, ask.driver = [], request.param
     yield ask
@@ -212,3 +214,153 @@ async def test_the_direct_driver_bears_with_common_quirks(ask):
         reply = await ask(url)
     assert reply.text == "Hi."
     assert reply.provider_fields == {"reasoning_details": [piece | {"text": "ababab"}]}
+
+
+direct_only = pytest.mark.parametrize("ask", ["direct"], indirect=True)
+LS, PWD = '{"command": "ls"}', '{"command": "pwd"}'
+
+
+def piece(arguments, name=None, **more):
+    return {"tool_calls": [{"function": {"name": name, "arguments": arguments}} | more]}
+
+
+FIRST = {"name": "run", "index": 0, "id": "a"}
+SLIPS = {
+    "repeated whole": [piece(LS[:5], **FIRST), piece(LS[5:], index=0), piece(LS, **FIRST)],
+    "repeated unspaced": [piece(LS, **FIRST), piece(LS.replace(" ", ""), index=0)],
+    "cumulative": [piece(LS[:end], **FIRST) for end in (1, 7, 99)],
+    "empty first": [piece("{}", **FIRST), piece(LS[:5], index=0), piece(LS[5:], index=0)],
+    "empty last": [piece(LS, **FIRST), piece("{}", index=0)],
+    "name again": [piece(LS, **FIRST), piece("", **FIRST)],
+    "legacy": [{"function_call": {"name": "run"}}, {"function_call": {"arguments": LS}}],
+    "numbered anew": [piece(LS[:5], **FIRST), piece(LS[5:], index=1)],
+    "new ids": [piece(LS[:5], **FIRST), piece(LS[5:], index=0, id="b")],
+    "name in pieces": [piece("", "r", index=0), piece(LS, "un", index=0)],
+    "name each time": [piece(LS[:5], "run"), piece(LS[5:], "run")],
+}
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+async def test_one_call_however_it_is_streamed(ask, slip):
+    events = [*map(event, SLIPS[slip]), event({}, "tool_calls"), "data: [DONE]\n\n"]
+    async with server(streaming(*events)) as url:
+        reply = await ask(url)
+    assert [(c.name, json.loads(c.arguments)) for c in reply.calls] == [("run", json.loads(LS))]
+
+
+@direct_only
+@pytest.mark.parametrize(
+    "deltas",
+    [
+        [piece(LS, "run", index=0), piece(PWD, "run", index=0)],
+        [piece(LS, "run", id="same"), piece(PWD, "run", id="same")],
+        [piece("", "run", id=id, index=n) for n, id in enumerate("aa")]
+        + [piece(LS, index=0), piece(PWD, index=1)],
+        [piece("", "run", id=id) for id in "ab"] + [piece(LS, id="a"), piece(PWD, id="b")],
+    ],
+)
+async def test_two_calls_however_they_are_streamed(ask, deltas):
+    async with server(streaming(*map(event, deltas), event({}, "stop"))) as url:
+        assert [each.arguments for each in (await ask(url)).calls] == [LS, PWD]
+
+
+HI = event({"content": "Hi."}, "stop").strip()
+WHOLE = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}
+
+
+@direct_only
+@pytest.mark.parametrize(
+    "stream",
+    [
+        HI,
+        f"\ufeff{HI}\r\rdata: [DONE]\r\r",
+        f"event: chunk\nid: 1\n{HI}\ndata:[DONE]",
+        HI.replace(", ", ",\r\ndata: ") + "\r\n\r\n",
+        event({"content": "Hi."}) + f"data: {json.dumps(WHOLE)}\n\n",
+        "\n" * 20 + json.dumps(WHOLE, indent=2),
+    ],
+)
+async def test_odd_framing(ask, stream):
+    async with server(streaming(stream)) as url:
+        assert (await ask(url)).text == "Hi."
+
+
+@direct_only
+@pytest.mark.parametrize("stream", ["", HI[:-9], event({"content": "Hel"}, "error"), "{}"[:1]])
+async def test_framing_that_holds_no_reply(ask, stream):
+    async with server(streaming(stream)) as url:
+        with pytest.raises(ModelError) as caught:
+            await ask(url)
+    assert caught.value.code == "model_reply"
+
+
+USED = {"prompt_tokens": 90, "completion_tokens": 5}
+
+
+@direct_only
+@pytest.mark.parametrize(
+    "place",
+    [
+        {"choices": [{"delta": {}, "usage": USED | {"cached_tokens": 64}}]},
+        {"x_groq": {"usage": USED | {"prompt_cache_hit_tokens": 64}}},
+        {"timings": {"prompt_n": 26, "cache_n": 64, "predicted_n": 5}},
+        {"usage": {"input_tokens": 26, "cache_read_input_tokens": 64, "output_tokens": 5}},
+    ],
+)
+async def test_usage_in_odd_places_and_zeros_after_it(ask, place):
+    zeros = event({}, "stop", usage=dict.fromkeys(USED, 0))
+    async with server(streaming(event({"content": "Hi."}), event({}, **place), zeros)) as url:
+        cost = (await ask(url)).cost
+    assert (cost.input_tokens, cost.cached_tokens, cost.output_tokens) == (90, 64, 5)
+
+
+async def test_reasoning_under_its_other_name(ask):
+    events = [event({"reasoning": "Hm"}), event({"reasoning": "m."}), HI + "\n\n"]
+    async with server(streaming(*events)) as url:
+        reply = await ask(url)
+    assert (reply.text, list(reply.provider_fields.values())) == ("Hi.", ["Hmm."])
+
+
+OVERFLOW = {"message": "the request exceeds the available context size", "n_ctx": 4096}
+
+
+@pytest.mark.parametrize("before", ["", event({"content": "Hel"})])
+async def test_overflow_in_mid_stream(ask, before):
+    async with server(streaming(before, f"data: {json.dumps({'error': OVERFLOW})}\n\n")) as url:
+        with pytest.raises(Misfit) as caught:
+            await ask(url)
+    assert caught.value.what == "window"
+
+
+async def test_a_window_that_is_stated_beside_the_message(ask):
+    async def refuse(request):
+        return web.json_response({"error": OVERFLOW}, status=400)
+
+    async with server(refuse) as url:
+        with pytest.raises(Misfit) as caught:
+            await ask(url)
+    assert caught.value.window == 4096
+
+
+@direct_only
+async def test_the_allowance_is_renamed_once_for_a_server_that_asks(ask):
+    def step(body):
+        wrong = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+        return Fault(400, wrong) if "max_tokens" in body else "Hi."
+
+    with ScriptedModel([step]) as model:
+        for _ in range(2):
+            await ask(model.url, max_output_tokens=50)
+    assert [body.get("max_completion_tokens") for body in model.requests] == [None, 50, 50]
+
+
+def test_the_direct_driver_knows_nothing_and_loads_nothing():
+    program = """if True:
+        import asyncio, sys
+        from handrail_agent.drivers import make_drivers
+        from handrail_agent.endpoint import Endpoint
+        endpoint = Endpoint("openai/gpt-4o", None, "direct")
+        traits = asyncio.run(make_drivers()["direct"].describe(endpoint))
+        print(traits.model_dump(exclude_none=True), "litellm" in sys.modules)
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "{} False\n"

@@ -3,15 +3,15 @@
 import json
 
 import pytest
+from aiohttp import web
 
-from handrail_agent.drivers.interface import ModelError, Request
+from handrail_agent.drivers.interface import Misfit, ModelError, Request
 from handrail_agent.drivers.litellm import LiteLLMDriver
+from handrail_agent.drivers.options import options
 from handrail_agent.endpoint import Endpoint
-from handrail_agent.history import History
-from handrail_agent.replies import to_payload
+from handrail_agent.profiles import Traits
 from handrail_schemas.specs import specs
 from tests.support.http import server, streaming
-from tests.support.story import Story
 
 
 def block(index, start, *deltas):
@@ -63,9 +63,10 @@ async def ask():
     async def ignore(_):
         pass
 
-    async def ask(model, url, messages):
-        endpoint = Endpoint(model, url and url.removesuffix("/v1"), "litellm", "key")
-        return await driver.complete(endpoint, Request(messages, specs()), ignore)
+    async def ask(model, url, messages, effort=None, **more):
+        traits = Traits(reasoning_effort=effort)
+        endpoint = Endpoint(model, url and url.removesuffix("/v1"), "litellm", "key", traits=traits)
+        return await driver.complete(endpoint, Request(messages, specs(), **more), ignore)
 
     yield ask
     await driver.close()
@@ -73,17 +74,18 @@ async def ask():
 
 async def two_turns(ask, model, events):
     """The first reply, and the body of the request that follows it."""
-    story, seen = Story(), []
-    history = History(story.state)
-    story.listeners.append(history.see)
-    story.add("user.created", workspace="/w"), story.add("user.message", text="task")
+    messages, seen = [{"role": "user", "content": "task"}], []
     async with server(streaming(*events, seen=seen)) as url:
-        reply = await ask(model, url, history.messages())
-        payload = to_payload(reply, [], turn=1, heard=1)
-        story.add("agent.action", **payload.model_dump())
-        for call in payload.calls:
-            story.perform(call.action_id, output="ok")
-        await ask(model, url, history.messages())
+        reply = await ask(model, url, messages)
+        messages.append(
+            reply.provider_fields | {"role": "assistant", "content": reply.text or None}
+        )
+        for call in reply.calls:
+            function = {"name": call.name, "arguments": call.arguments}
+            fields = {"id": call.id, "type": "function", "function": function}
+            messages[1].setdefault("tool_calls", []).append(call.provider_fields | fields)
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": "ok"})
+        await ask(model, url, messages)
     return reply, seen[1][1]
 
 
@@ -126,3 +128,101 @@ async def test_a_model_without_a_provider(ask):
     with pytest.raises(ModelError, match="provider/model") as caught:
         await ask("made-up", None, [{"role": "user", "content": "hi"}])
     assert not caught.value.retry
+
+
+CALL = {"id": "a", "type": "function", "function": {"name": "glob", "arguments": "{}"}}
+STEP = [
+    {"role": "system", "content": "rules"},
+    {"role": "user", "content": "task"},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "a", "content": "ok"},
+]
+
+
+async def sent(ask, model, messages, **more):
+    seen = []
+
+    async def refuse(request):
+        seen.append(await request.json())
+        return web.json_response({"error": {"message": "No."}}, status=400)
+
+    async with server(refuse) as url:
+        with pytest.raises(ModelError):
+            await ask(model, url, messages, **more)
+    return seen[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "mark", "count"),
+    [
+        ("bedrock/us.anthropic.claude-sonnet-4-5-20250929-v1:0", "cachePoint", 3),
+        ("openrouter/anthropic/claude-sonnet-4.5", "cache_control", 3),
+        ("openrouter/openai/gpt-4o", "cache_control", 0),
+        ("hosted_vllm/claude-distilled", "cache_control", 0),
+    ],
+)
+async def test_cache_marks_by_other_routes(ask, model, mark, count, monkeypatch):
+    monkeypatch.setenv("AWS_REGION_NAME", "us-east-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    assert json.dumps(await sent(ask, model, STEP, cache_key="c")).count(mark) == count
+
+
+async def test_a_model_that_thinks_as_it_likes_goes_on_thinking_after_a_switch(ask):
+    body = await sent(ask, "anthropic/claude-opus-4-6", STEP, effort="high", max_output_tokens=900)
+    assert (body["thinking"]["type"], body["max_tokens"]) == ("adaptive", 900)
+
+
+@pytest.mark.parametrize(
+    ("model", "url", "proper"),
+    [
+        ("openai/gpt-5", None, True),
+        ("openai/gpt-5", "https://api.openai.com/v1", True),
+        ("openai/gpt-5", "https://api.openai.com.example/v1", False),
+        ("groq/llama", None, False),
+    ],
+)
+def test_only_openai_itself_is_given_the_cache_key(model, url, proper):
+    given = options(Endpoint(model, url, "litellm"), Request([], [], 50, "c"))
+    its_own = {"max_completion_tokens": 50, "prompt_cache_key": "c"}
+    assert given == (its_own if proper else {"max_tokens": 50})
+
+
+async def test_the_catalogue_says_only_what_it_knows():
+    async def describe(model):
+        return await LiteLLMDriver().describe(Endpoint(model, None, "litellm"))
+
+    assert await describe("openai/gpt-4o") == Traits(
+        context_window=128_000,
+        max_output_tokens=16_384,
+        images=True,
+        tool_calls="native",
+        input_price=2.5,
+        output_price=10,
+        cached_price=1.25,
+    )
+    five = await describe("openai/responses/gpt-5")
+    assert five.context_window - min(five.max_output_tokens, five.context_window / 4) <= 272_000
+    bedrock = await describe("bedrock/converse/us.anthropic.claude-sonnet-4-5-20250929-v1:0")
+    assert bedrock.context_window >= 200_000
+    for unknown in ("openai/made-up", "anthropic/claude-made-up", "ollama/llama3", "groq/gpt-4o"):
+        assert await describe(unknown) == Traits()
+
+
+TOO_LONG = {"code": "context_length_exceeded", "message": "Your input exceeds the context window."}
+RESPONSE = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5", "output": []}
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"type": "error", "error": TOO_LONG | {"type": "invalid_request_error", "param": "input"}},
+        {"type": "response.failed", "response": RESPONSE | {"status": "failed", "error": TOO_LONG}},
+    ],
+)
+async def test_responses_reports_overflow_once_the_stream_has_begun(ask, failure):
+    events = [{"type": "response.created", "response": RESPONSE}, failure]
+    frames = [f"data: {json.dumps(e | {'sequence_number': n})}\n\n" for n, e in enumerate(events)]
+    async with server(streaming(*frames)) as url:
+        with pytest.raises(Misfit) as caught:
+            await ask("openai/responses/gpt-5", url, STEP)
+    assert caught.value.what == "window"

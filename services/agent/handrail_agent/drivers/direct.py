@@ -1,6 +1,7 @@
 """One streamed POST to an OpenAI-compatible endpoint, and nothing else to load."""
 
 import json
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from functools import lru_cache
@@ -11,7 +12,8 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from pydantic_core import to_json
 
-from handrail_agent.drivers.chunks import Assembly, error_text
+from handrail_agent.drivers.chunks import Assembly, ServerError, error_text
+from handrail_agent.drivers.claude import marked
 from handrail_agent.drivers.interface import (
     ModelError,
     OnText,
@@ -21,39 +23,62 @@ from handrail_agent.drivers.interface import (
     rejected,
     unreachable,
 )
+from handrail_agent.drivers.misfits import recognised
+from handrail_agent.drivers.options import options, purpose_header
+from handrail_agent.drivers.sse import DONE, Events
 from handrail_agent.endpoint import Endpoint
 from handrail_agent.profiles import Traits
 from handrail_schemas.limits import EVENT_BYTES, MODEL_SILENCE_SECONDS
 
 CONNECT_SECONDS = 10
 STREAM_BYTES = 16 * EVENT_BYTES  # framing is most of a stream
+ERROR_BYTES = 16_384
+
+# What we send unasked, and how a server says that it will not have it.
+_OBJECTIONS = {
+    "stream_options": re.compile("stream_options"),
+    "max_tokens": re.compile(r"(?i)use \W?max_completion_tokens"),
+}
 
 
 class DirectDriver:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
-        self._without_usage: set[str] = set()
-        """Servers that refuse to be asked for token counts."""
+        self._refused: set[tuple[str, str, str]] = set()
+        """The server, the model and the parameter."""
 
     async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
-        try:
-            return await self._post(endpoint, request, on_text)
-        except ModelError as error:
-            if "stream_options" not in error.cause or endpoint.where in self._without_usage:
-                raise
-        self._without_usage.add(endpoint.where)
-        return await self._post(endpoint, request, on_text)
+        while True:
+            body = self._body(endpoint, request)
+            try:
+                return await self._post(endpoint, body, purpose_header(request), on_text)
+            except ModelError as error:
+                refused = [n for n, o in _OBJECTIONS.items() if n in body and o.search(error.cause)]
+                if not refused:
+                    raise
+                self._refused.add((endpoint.where, endpoint.model, refused[0]))
 
-    async def _post(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
+    def _body(self, endpoint: Endpoint, request: Request) -> dict[str, Any]:
+        messages, where = request.messages, endpoint.where
+        if request.cache_key and "claude" in endpoint.model and "//openrouter.ai/" in where:
+            messages = marked(messages, in_parts=True)
         body: dict[str, Any] = {
             "model": endpoint.model.removeprefix("openai/"),
-            "messages": request.messages,
+            "messages": messages,
             **({"tools": request.tools} if request.tools else {}),
+            **options(endpoint, request),
             "stream": True,
         }
-        if endpoint.where not in self._without_usage:
+        if (where, endpoint.model, "stream_options") not in self._refused:
             body["stream_options"] = {"include_usage": True}
-        headers = {"Content-Type": "application/json"}
+        if (where, endpoint.model, "max_tokens") in self._refused and "max_tokens" in body:
+            body["max_completion_tokens"] = body.pop("max_tokens")
+        return body
+
+    async def _post(
+        self, endpoint: Endpoint, body: dict[str, Any], headers: dict[str, str], on_text: OnText
+    ) -> Reply:
+        headers["Content-Type"] = "application/json"
         if endpoint.api_key:
             headers["Authorization"] = f"Bearer {endpoint.api_key}"
         url, proxy = _route(endpoint.base_url or "")
@@ -64,15 +89,12 @@ class DirectDriver:
                 url, data=to_json(body), headers=headers, proxy=proxy, allow_redirects=False
             ) as response:
                 if response.status != 200:
-                    detail = await _error_detail(response)
-                    raise rejected(
-                        endpoint, response.status, detail, response.headers.get("Retry-After")
-                    )
+                    raise await _refusal(endpoint, response)
                 if response.content_type == "text/html":
                     raise rejected(endpoint, 200, "it answers with a web page", None)
                 async with aclosing(_chunks(response)) as chunks:
                     async for chunk in chunks:
-                        if chunk is None:  # some servers never give a reason
+                        if chunk is DONE:  # some servers never give a reason
                             assembly.finish_reason = assembly.finish_reason or "stop"
                         elif text := assembly.add(chunk):
                             await on_text(text)
@@ -80,11 +102,13 @@ class DirectDriver:
             raise broken(endpoint, "the stream was cut short") from None
         except (aiohttp.ClientError, OSError) as error:
             raise unreachable(endpoint, _why(error)) from None
+        except ServerError as error:
+            raise recognised(broken(endpoint, str(error)), str(error.body)) from None
         except (ValueError, RecursionError) as error:
             raise broken(endpoint, str(error)) from None
         if assembly.finish_reason is None:
             raise broken(endpoint, "the stream was cut short")
-        return assembly.reply()
+        return assembly.reply(endpoint.traits)
 
     async def describe(self, endpoint: Endpoint) -> Traits:
         return Traits()
@@ -114,28 +138,34 @@ def _route(base_url: str) -> tuple[str, str | None]:
 
 
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[Any]:
-    """The JSON of each server-sent event, then None for [DONE]; or that of an unstreamed body."""
-    streamed = response.content_type != "application/json"
-    buffer, size = bytearray(), 0
+    """The JSON of each server-sent event, or that of an unstreamed body."""
+    events, whole, size = Events(), bytearray(), 0
+    streamed = None
     async for data in response.content.iter_any():
-        buffer += data
         size += len(data)
-        if size > STREAM_BYTES or len(buffer) > EVENT_BYTES:
+        if size > (STREAM_BYTES if streamed else EVENT_BYTES):
             raise ValueError("it is too long")
-        if streamed and b"\n" in data:
-            *lines, buffer = buffer.split(b"\n")
-            for line in lines:
-                if line.startswith(b"data:") and (text := line[5:].strip()):
-                    yield None if text == b"[DONE]" else json.loads(text)
-    if not streamed:
-        yield json.loads(buffer)
+        if streamed is None and data.strip():  # the content type is too often wrong to go by
+            streamed = not data.lstrip().startswith(b"{")
+        if streamed:
+            for chunk in events.feed(data):
+                yield chunk
+        else:
+            whole += data
+    for chunk in [json.loads(whole), DONE] if whole.strip() else events.end():
+        yield chunk
 
 
-async def _error_detail(response: aiohttp.ClientResponse) -> str:
-    text = (await response.content.read(16_384)).decode(errors="replace")
+async def _refusal(endpoint: Endpoint, response: aiohttp.ClientResponse) -> ModelError:
+    body = b""
+    while len(body) < ERROR_BYTES and (data := await response.content.read(ERROR_BYTES)):
+        body += data
+    detail = said = body.decode(errors="replace")
     with suppress(ValueError, RecursionError):
-        return error_text(json.loads(text))
-    return text
+        parsed = json.loads(said)
+        detail, said = error_text(parsed), str(parsed)
+    error = rejected(endpoint, response.status, detail, response.headers.get("Retry-After"))
+    return recognised(error, said, response.status)
 
 
 def _why(error: Exception) -> str:

@@ -1,16 +1,20 @@
 """Any provider, through LiteLLM. It takes seconds to import, so that waits for the first call."""
 
+import ast
 import asyncio
+import json
 import logging
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from handrail_agent.drivers.chunks import Assembly
+from handrail_agent.drivers import catalogue, claude
+from handrail_agent.drivers.chunks import Assembly, error_text
 from handrail_agent.drivers.interface import (
     ModelError,
     OnText,
@@ -20,11 +24,17 @@ from handrail_agent.drivers.interface import (
     rejected,
     unreachable,
 )
+from handrail_agent.drivers.misfits import recognised
+from handrail_agent.drivers.options import options, purpose_header
 from handrail_agent.endpoint import Endpoint
 from handrail_agent.profiles import Traits
 from handrail_schemas.limits import MODEL_SILENCE_SECONDS
 
 NO_KEY = "no-key"  # stands in for a key, so that LiteLLM does not go looking for one
+_OPENAI_LIKE = ("openai/", "azure/", "hosted_vllm/")
+_CLAUDE_HOSTS = ("anthropic/", "bedrock/", "vertex_ai/", "azure_ai/", "claude")
+_CLAUDE_RELAYS = ("openrouter/", "litellm_proxy/")
+_PRICES = ("input_price", "output_price", "cached_price")
 
 
 class LiteLLMDriver:
@@ -32,17 +42,16 @@ class LiteLLMDriver:
         self._litellm: Any = None
 
     async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
-        litellm = self._litellm = self._litellm or await asyncio.to_thread(_load)
+        litellm = await self._loaded()
         keyless = not endpoint.trusted or (
             endpoint.base_url and endpoint.model.startswith("openai/")
         )
-        assembly, chunks = Assembly(), []
+        assembly = Assembly()
         stream: Any = None
         try:
             stream = await litellm.acompletion(
                 model=endpoint.model,
-                messages=_copy(request.messages),
-                tools=_copy(request.tools) or None,
+                **_arguments(endpoint, request),
                 api_base=endpoint.base_url,
                 api_key=endpoint.api_key or (NO_KEY if keyless else None),
                 stream=True,
@@ -53,7 +62,6 @@ class LiteLLMDriver:
                 drop_params=True,
             )
             async for chunk in stream:
-                chunks.append(chunk)
                 if text := assembly.add(chunk.model_dump(exclude_none=True, warnings=False)):
                     await on_text(text)
                 if assembly.finish_reason and assembly.usage:
@@ -66,19 +74,19 @@ class LiteLLMDriver:
         # LiteLLM makes up a finish reason for a stream that ended without one.
         if not (stream.received_finish_reason or stream.intermittent_finish_reason):
             raise broken(endpoint, "the stream was cut short")
-        reply = assembly.reply()
-        if "thinking_blocks" in reply.provider_fields:  # they come in pieces that must be joined
-            whole = litellm.stream_chunk_builder(chunks).choices[0].message.model_dump()
-            reply.provider_fields["thinking_blocks"] = whole.get("thinking_blocks") or []
-            reply.provider_fields.get("provider_specific_fields", {}).pop("thinking_blocks", None)
-        return reply
+        return _priced(assembly, endpoint)
 
     async def describe(self, endpoint: Endpoint) -> Traits:
-        return Traits()
+        await self._loaded()
+        return _traits(endpoint.model)
 
     async def close(self) -> None:
         if self._litellm:
             await self._litellm.close_litellm_async_clients()
+
+    async def _loaded(self) -> Any:
+        self._litellm = self._litellm or await asyncio.to_thread(_load)
+        return self._litellm
 
 
 @cache
@@ -94,6 +102,105 @@ def _load() -> Any:
     return litellm
 
 
+@cache
+def _catalogue() -> dict[str, catalogue.Entry]:
+    """As it is before anything is registered."""
+    return dict(_load().model_cost)
+
+
+@lru_cache(maxsize=256)
+def _entry(model: str) -> catalogue.Entry:
+    return catalogue.entry(_catalogue(), model)
+
+
+@lru_cache(maxsize=256)
+def _traits(model: str) -> Traits:
+    return catalogue.traits(_entry(model))
+
+
+def _arguments(endpoint: Endpoint, request: Request) -> dict[str, Any]:
+    model, effort = endpoint.model, endpoint.traits.reasoning_effort
+    wanted = options(endpoint, request)
+    wanted |= {"messages": _copy(request.messages), "tools": _copy(request.tools) or None}
+    if model.startswith("anthropic/") or "claude" in model.lower():
+        _for_claude(model, wanted, bool(request.cache_key))
+    if _speaks_responses(model, endpoint.base_url, effort, bool(request.tools)):
+        _for_responses(model, wanted)
+    if not _entry(model):  # LiteLLM drops these for a model that it does not know to take them
+        unsure = "reasoning_effort" if model.startswith(_OPENAI_LIKE) else "thinking"
+        wanted["allowed_openai_params"] = [unsure] if unsure in wanted else None
+    if header := purpose_header(request):
+        wanted["extra_headers"] = header
+    return wanted
+
+
+def _for_claude(model: str, wanted: dict[str, Any], again: bool) -> None:
+    if not model.startswith(_CLAUDE_HOSTS + _CLAUDE_RELAYS):
+        return
+    if wanted.get("reasoning_effort", "none") != "none":
+        if model.startswith(_CLAUDE_RELAYS) or _adapts(model):
+            wanted.pop("temperature", None)
+        else:
+            claude.budget_thinking(wanted["messages"], wanted)
+    listed = _entry(model)
+    if again and (not listed or listed.get("supports_prompt_caching")):
+        wanted["messages"] = claude.marked(wanted["messages"])
+
+
+def _for_responses(model: str, wanted: dict[str, Any]) -> None:
+    wanted["extra_body"] = {"store": False}
+    listed = _entry(model)
+    if not listed or listed.get("supports_reasoning"):  # the others refuse to be asked
+        wanted["extra_body"]["include"] = ["reasoning.encrypted_content"]
+    if not listed:
+        _introduce(model.replace("responses/", "", 1))
+    for tool in wanted["tools"] or ():  # or every optional argument becomes a required one
+        tool["function"].setdefault("strict", False)
+
+
+@lru_cache(maxsize=256)
+def _introduce(model: str) -> None:
+    """Of a model that it has not heard of, LiteLLM asks neither a stream nor reasoning."""
+    known = {"litellm_provider": model.partition("/")[0], "supports_native_streaming": True}
+    _load().register_model({model: known | {"mode": "chat", "supports_reasoning": True}})
+
+
+@lru_cache(maxsize=256)
+def _adapts(model: str) -> bool:
+    """Whether this Claude decides for itself when to think, and takes no budget."""
+    from litellm.llms.anthropic.common_utils import AnthropicModelInfo
+
+    provider, _, name = model.partition("/") if "/" in model else ("anthropic", "", model)
+    return bool(AnthropicModelInfo.is_adaptive_thinking_model(name, provider))
+
+
+@lru_cache(maxsize=256)
+def _speaks_responses(model: str, base_url: str | None, effort: str | None, tools: bool) -> bool:
+    """LiteLLM also takes that way unasked, for the models that need it."""
+    provider, _, name = model.partition("/") if "/" in model else ("openai", "", model)
+    if provider not in ("openai", "azure"):
+        return False
+    some = [{"type": "function", "function": {}}] if tools else None
+    route, _ = _load().main.responses_api_bridge_check(
+        name, provider, tools=some, reasoning_effort=effort, api_base=base_url
+    )
+    return bool(route.get("mode") == "responses")
+
+
+def _priced(assembly: Assembly, endpoint: Endpoint) -> Reply:
+    listed = _traits(endpoint.model)
+    prices = listed.under(endpoint.traits)
+    if any(getattr(prices, name) != getattr(listed, name) for name in _PRICES):
+        return assembly.reply(prices)
+    # At the list's own prices, LiteLLM's sum is the better one: it knows of tiers.
+    reply = assembly.reply()
+    if reply.cost.usd or (reply.cost.usd == 0 and endpoint.model.startswith("openrouter/")):
+        return reply
+    reply.cost = assembly.usage.cost(prices)
+    reply.cost = reply.cost.model_copy(update={"usd": reply.cost.usd or None})
+    return reply
+
+
 def _copy(value: Any) -> Any:
     """LiteLLM changes what it is given, and the history must stay as the log has it."""
     return from_json(to_json(value))
@@ -102,15 +209,30 @@ def _copy(value: Any) -> Any:
 def _translate(endpoint: Endpoint, error: Exception, midstream: bool) -> ModelError:
     error = getattr(error, "original_exception", None) or error
     text = str(getattr(error, "message", None) or error).partition("\nTraceback")[0]
-    detail = re.sub(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) *)+", "", text)
-    status = getattr(error, "status_code", None)
+    said = detail = re.sub(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) *)+", "", text)
+    with suppress(
+        ValueError, TypeError, SyntaxError, RecursionError
+    ):  # it may be the whole body, as bytes
+        raw = ast.literal_eval(detail) if detail.startswith(("b'", 'b"')) else detail
+        detail = error_text(json.loads(raw))
+    status = None
+    for origin in _origins(error):  # LiteLLM drops the body, and guesses a status from the wording
+        said += f" {getattr(origin, 'body', None) or ''}"
+        stated = getattr(origin, "status_code", None)
+        status = stated if isinstance(stated, int) else status
     if "LLM Provider NOT provided" in text:
         cause = f"LiteLLM does not know who serves {endpoint.model}"
         return ModelError("model_settings", cause, "Name it as provider/model.", retry=False)
     if midstream:
-        return broken(endpoint, detail)
+        return recognised(broken(endpoint, detail), said)
     lost = type(error).__name__ in ("APIConnectionError", "Timeout")
-    if lost or not isinstance(status, int) or re.search("Connection error|Cannot connect", text):
-        return unreachable(endpoint, detail)
+    if lost or status is None or re.search("Connection error|Cannot connect", text):
+        return recognised(unreachable(endpoint, detail), said)
     headers = getattr(error, "litellm_response_headers", None) or {}
-    return rejected(endpoint, status, detail, headers.get("retry-after"))
+    return recognised(rejected(endpoint, status, detail, headers.get("retry-after")), said, status)
+
+
+def _origins(error: BaseException | None) -> Iterator[BaseException]:
+    while error and not isinstance(error, ModelError):  # ours is from an earlier attempt
+        yield error
+        error = error.__context__

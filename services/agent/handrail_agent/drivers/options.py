@@ -1,0 +1,35 @@
+"""What both drivers send beside the messages."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from handrail_agent.drivers.interface import Request
+from handrail_agent.endpoint import Endpoint
+
+_CACHE_KEY_LENGTH = 64  # the most that OpenAI takes
+
+
+def options(endpoint: Endpoint, request: Request) -> dict[str, Any]:
+    """Under their names in Chat Completions."""
+    wanted: dict[str, Any] = {
+        "reasoning_effort": endpoint.traits.reasoning_effort,
+        "temperature": endpoint.traits.temperature,
+    }
+    if _is_openai(endpoint):  # its imitators refuse or, worse, ignore these two
+        wanted["max_completion_tokens"] = request.max_output_tokens
+        wanted["prompt_cache_key"] = request.cache_key and request.cache_key[-_CACHE_KEY_LENGTH:]
+    else:
+        wanted["max_tokens"] = request.max_output_tokens
+    return {name: value for name, value in wanted.items() if value is not None}
+
+
+def purpose_header(request: Request) -> dict[str, str]:
+    return {} if request.purpose == "step" else {"X-Handrail-Purpose": request.purpose}
+
+
+def _is_openai(endpoint: Endpoint) -> bool:
+    if url := endpoint.base_url:
+        return f".{urlsplit(url).hostname}".endswith(".api.openai.com")
+    moved = os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
+    return endpoint.model.startswith(("openai/", "gpt-")) and not moved
