@@ -11,8 +11,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 
 from handrail import _settings_file
 from handrail_agent.profiles import Profile
-from handrail_schemas import limits, subjects
-from handrail_schemas import payloads as p
+from handrail_schemas import limits, payloads as p, subjects
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import (
     HOST_ADVICE,

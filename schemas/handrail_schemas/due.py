@@ -6,6 +6,7 @@ changes, and derives from the id the key of the event that settles it.
 
 from dataclasses import dataclass
 
+from handrail_schemas.payloads import Moment
 from handrail_schemas.state import Action, State
 
 
@@ -18,11 +19,12 @@ class Think:
 
 
 @dataclass(frozen=True, slots=True)
-class Verify:
-    """Have the user's check run, as the model wants to finish."""
+class Arrange:
+    """Ask for the routine that is next."""
 
     id: str
     turn: int
+    moment: Moment
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,7 @@ class Save:
     id: str
 
 
-Work = Think | Verify | Judge | Prepare | Execute | Save
+Work = Think | Arrange | Judge | Prepare | Execute | Save
 
 
 _ORDERS = ("user.*", "parent.*")
@@ -67,7 +69,7 @@ WAKES = {
         "runtime.observation",
         "runtime.restored",
     ),
-    "security": (*_ORDERS, "agent.action", "agent.check", "runtime.policy", "runtime.connection"),
+    "security": (*_ORDERS, "agent.action", "agent.routine", "runtime.policy", "runtime.connection"),
     "runtime": (*_ORDERS, "security.verdict", "agent.message"),
 }
 """The events after which something can be due for a service that had nothing to do."""
@@ -78,8 +80,9 @@ def due(state: State, actor: str) -> Work | None:
     action = state.next_action
     match actor:
         case "agent" if running and action is None and state.guidance is not None:
-            if state.finishing is not None and state.heard == state.messages:
-                return Verify(f"verify:{state.turn}", state.turn)
+            ending = state.last_routines if state.heard == state.messages else []
+            for moment in state.routines or ending:
+                return Arrange(f"{moment}:{state.turn}", state.turn, moment)
             return Think(f"think:{state.turn}", state.turn)
         case "security" if state.repository_policy is not None:
             asked = state.connections + (state.open_actions if running else [])

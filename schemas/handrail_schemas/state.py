@@ -14,6 +14,7 @@ from handrail_schemas.payloads import (
     Created,
     Failure,
     Guidance,
+    Moment,
     Observation,
     Place,
     Secret,
@@ -114,7 +115,13 @@ class State:
     plan: Call | None = None
     """The latest call that set it."""
     finishing: str | None = None
-    """The result, while it waits for the user's check."""
+    """The result, while it waits for `last_routines`."""
+    routines: list[Moment] = field(default_factory=list)
+    """To be run before the model's next turn."""
+    last_routines: list[Moment] = field(default_factory=list)
+    """Each must succeed before the conversation finishes."""
+    routine: Moment | None = None
+    """What `actions` holds, if that is not the model's."""
     failed_checks: int = 0
     actions: list[Action] = field(default_factory=list)
     """Those of the latest reply, until all of them have a result."""

@@ -3,17 +3,16 @@ import json
 from handrail.testing._strict import objection
 from handrail_agent.drivers.chunks import Assembly
 from handrail_agent.drivers.interface import Reply, ToolCall
-from handrail_agent.history import History
 from handrail_agent.replies import to_payload
 from handrail_schemas.due import due
 from tests.support.mayhem import for_many_logs, play
+from tests.support.prompts import Listener
 from tests.support.story import Story
 
 
 def begin():
     story = Story()
-    history = History(story.state)
-    story.listeners.append(history.see)
+    history = Listener(story)
     story.add("user.created", workspace="/w"), story.add("user.message", text="task")
     return story, history
 

@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from handrail_agent.drivers.interface import Reply, ToolCall
 from handrail_agent.replies import to_payload

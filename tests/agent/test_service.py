@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from handrail import __version__
 from handrail.testing import Call, Fault, Reply
-from handrail_agent import service
+from handrail_agent import attempts
 from handrail_bus.conversations import Conversations
 from handrail_schemas import limits
 from handrail_schemas.state import State
@@ -24,7 +24,7 @@ from tests.support.waiting import eventually
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(service, "FIRST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(attempts, "FIRST_WAIT_SECONDS", 0.01)
 
 
 async def test_the_log_holds_what_a_replay_needs(log, workspace):
@@ -61,7 +61,7 @@ async def test_each_request_is_a_prefix_of_the_next_across_a_change_of_worker(lo
 
 async def test_malformed_calls_run_nothing_and_get_a_short_error(log, workspace):
     bad = ['{"command": "touch marker', "null", "[]", "{}", '{"command": "touch marker\\u0000"}']
-    script = [[*(Call("terminal", text) for text in bad), Call("shell", "{}")], FINISH]
+    script = [[*(Call("terminal", text) for text in bad), Call("teleport", "{}")], FINISH]
     async with serving(log), scripted(log, workspace, script) as (id, model):
         assert (await at_rest(log, id)).status == "finished"
     assert all(text.startswith("[Not run:") and len(text) < 200 for text in results(model))
@@ -72,7 +72,10 @@ async def test_malformed_calls_run_nothing_and_get_a_short_error(log, workspace)
 async def test_a_reply_too_large_for_the_stream(log, workspace):
     text = "line\n" * 500_000
     create = Call("file_editor", {"command": "create", "path": "big", "file_text": text})
-    async with serving(log), scripted(log, workspace, [create, FINISH]) as (id, _):
+    async with (
+        serving(log),
+        scripted(log, workspace, [create, FINISH], context_window=10**7) as (id, _),
+    ):
         assert (await at_rest(log, id)).status == "finished"
     assert (workspace / "big").read_text() == text
 

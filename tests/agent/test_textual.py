@@ -2,8 +2,7 @@ import json
 from importlib.resources import files
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from handrail_agent.drivers.interface import Reply, ToolCall
 from handrail_agent.replies import to_payload

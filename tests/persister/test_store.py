@@ -1,8 +1,7 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import event as hooks
-from sqlalchemy import func, select, text
+from sqlalchemy import event as hooks, func, select, text
 
 from handrail_persister import reports, tables
 from handrail_persister.database import open_database

@@ -1,5 +1,4 @@
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from hypothesis import assume, given, strategies as st
 
 from handrail_runtime.tools.document import Document
 

@@ -6,8 +6,7 @@ import sys
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.guidance import Shelves, built_in, gather

@@ -206,7 +206,7 @@ async def test_a_conversation_cannot_choose_to_leave_the_sandbox(log, workspace)
 
 async def test_a_misspelt_argument_deletes_nothing_and_an_unknown_one_is_named(log, workspace):
     (workspace / "f").write_text("keep")
-    edit = call("file_editor", command="str_replace", path="f", old_str="keep", new_string="x")
+    edit = call("file_editor", command="str_replace", path="f", old_str="keep", nwe="x")
     script = [[edit, sh("true", security_risk="LOW", cwd="/")], FINISH]
     async with serving(log), scripted(log, workspace, script) as (id, model):
         await at_rest(log, id)

@@ -4,8 +4,7 @@ from collections import Counter
 from copy import deepcopy
 from fnmatch import fnmatchcase
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from handrail_schemas.due import WAKES, Prepare, due
 from handrail_schemas.events import Event

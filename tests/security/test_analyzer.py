@@ -6,8 +6,7 @@ import tomllib
 from importlib.resources import files
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from benchmarks import verdicts
 from handrail_schemas import tools

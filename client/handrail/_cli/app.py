@@ -9,8 +9,7 @@ import typer
 from typer import Argument, Option
 
 from handrail import __version__
-from handrail._cli import operating
-from handrail._cli import options as o
+from handrail._cli import operating, options as o
 from handrail._cli.options import Id, Json, do
 
 app = typer.Typer(

@@ -180,7 +180,7 @@ class View:
                     self._stream(payload.text[len(self._streamed) :])
                 self.settle()
                 self._actions = list(self._state.actions)
-            case p.Check():
+            case p.Routine():
                 self._actions = list(self._state.actions)
                 self._announced.add(payload.call.action_id)
                 self.say(

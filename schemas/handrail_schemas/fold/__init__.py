@@ -47,7 +47,7 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Nudge: mind.on_nudge,
     p.Condensation: mind.on_condensation,
     p.Adaptation: mind.on_adaptation,
-    p.Check: mind.on_check,
+    p.Routine: mind.on_routine,
     p.Title: mind.on_title,
     p.Verdict: actions.on_progress,
     p.Approval: actions.on_progress,

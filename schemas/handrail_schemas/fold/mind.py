@@ -1,7 +1,7 @@
 """The rules for what the agent decides."""
 
 from handrail_schemas import payloads as p
-from handrail_schemas.due import Think, Verify, due
+from handrail_schemas.due import Arrange, Think, due
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
 from handrail_schemas.fold.moves import finish
@@ -30,7 +30,7 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
     state.turn += 1
     state.steps += 1
     state.steps_unaided += 1
-    state.nudges, state.finishing = 0, None
+    state.nudges, state.finishing, state.last_routines = 0, None, []
     if not calls:
         assert state.settings
         # Where somebody is there to answer, this may be a question.
@@ -62,13 +62,14 @@ def on_adaptation(_: State, __: p.Adaptation, ___: Event) -> None:
     pass  # only the agent has a use for it
 
 
-def on_check(state: State, check: p.Check, event: Event) -> str | None:
-    if not isinstance(due(state, "agent"), Verify) or check.turn != state.turn:
+def on_routine(state: State, routine: p.Routine, event: Event) -> str | None:
+    work = due(state, "agent")
+    if not isinstance(work, Arrange) or (work.turn, work.moment) != (routine.turn, routine.moment):
         return "out of turn"
-    if check.call.action_id in state.action_ids:
+    if routine.call.action_id in state.action_ids:
         return "it repeats an action id"
-    state.action_ids.add(check.call.action_id)
-    state.actions = [Action(check.call, event.event_id)]
+    state.action_ids.add(routine.call.action_id)
+    state.routine, state.actions = routine.moment, [Action(routine.call, event.event_id)]
     state.turn += 1
     return None
 

@@ -10,12 +10,9 @@ def settle(state: State) -> None:
         return
     actions, state.actions = state.actions, []
     results = [(action.call.tool, action.result) for action in actions if action.result]
-    if (checked := state.finishing) is not None:
-        state.finishing, outcome = None, results[0][1]
-        if (outcome.outcome, outcome.exit_code) == ("done", 0):
-            finish(state, checked, verify=False)
-        else:
-            state.failed_checks += 1
+    if moment := state.routine:
+        state.routine = None
+        _end_routine(state, moment, results[0][1])
     # The model called `finish` without knowing that another call would not work.
     elif all(result.outcome == "done" for _, result in results):
         for tool, result in results:
@@ -27,10 +24,25 @@ def finish(state: State, result: str, verify: bool) -> None:
     assert state.settings
     if state.heard != state.messages:
         return  # a message that the model has not seen keeps the conversation going
-    if verify and state.settings.check and state.settings.mode != "plan":
-        state.finishing = result
+    checked = verify and state.settings.check and state.settings.mode != "plan"
+    state.finishing, state.last_routines = result, ["check"] if checked else []
+    _finish_if_clear(state)
+
+
+def _end_routine(state: State, moment: p.Moment, result: p.Observation) -> None:
+    if moment in state.routines:
+        state.routines.remove(moment)
+    elif (result.outcome, result.exit_code) == ("done", 0):
+        state.last_routines.remove(moment)
+        _finish_if_clear(state)
     else:
-        state.phase, state.result, state.failure = "finished", result, None
+        state.finishing, state.last_routines = None, []
+        state.failed_checks += 1
+
+
+def _finish_if_clear(state: State) -> None:
+    if not state.last_routines and state.heard == state.messages:
+        state.phase, state.result, state.failure = "finished", state.finishing, None
 
 
 def wake(state: State) -> None:

@@ -33,7 +33,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("agent", "nudge"): Nudge,
     ("agent", "condensation"): Condensation,
     ("agent", "adaptation"): Adaptation,
-    ("agent", "check"): Check,
+    ("agent", "routine"): Routine,
     ("agent", "title"): Title,
     ("agent", "error"): Failure,
     ("security", "verdict"): Verdict,

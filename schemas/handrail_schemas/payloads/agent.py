@@ -1,11 +1,13 @@
 """What the agent decides. With these, any worker can build each model request again."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from handrail_schemas import limits
 from handrail_schemas.payloads.base import Call, Count, Name, Payload
+
+Moment = Literal["check"]
 
 
 class Briefing(Payload):
@@ -100,10 +102,11 @@ class Adaptation(Payload):
     """Its reasoning up to this step is no longer sent back."""
 
 
-class Check(Payload):
-    """The agent wants to finish, so the user's check is judged and run like any action."""
+class Routine(Payload):
+    """An action that is due at this moment, such as the user's check before finishing."""
 
     turn: int
+    moment: Moment
     call: Call
 
 

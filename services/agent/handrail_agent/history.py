@@ -50,7 +50,7 @@ class History:
         self._numbers = count(1)
         self._unheard: list[list[Note]] = []
         self._heard = 0
-        self._open: tuple[p.AgentMessage | p.Check, list[Action]] | None = None
+        self._open: tuple[p.AgentMessage | p.Routine, list[Action]] | None = None
         self._loaded: set[str] = set()
         self._at_work = False
 
@@ -76,7 +76,7 @@ class History:
                 self.entries += [note for notes in self._unheard[:newly_heard] for note in notes]
                 del self._unheard[:newly_heard]
                 self._open = payload, state.actions
-            case p.Check():
+            case p.Routine():
                 self._open = payload, state.actions
             case p.Condensation():
                 self._condense(payload)
@@ -95,7 +95,7 @@ class History:
         assert self._open
         (cause, actions), self._open = self._open, None
         results = [(action.call, action.result) for action in actions if action.result]
-        if isinstance(cause, p.Check):
+        if isinstance(cause, p.Routine):
             if (result := results[0][1]).exit_code != 0 or result.outcome != "done":
                 self.entries.append(Note(next(self._numbers), result))
             return None

@@ -8,8 +8,7 @@ from handrail_agent.drivers.interface import Misfit
 from handrail_agent.endpoint import Endpoint
 from handrail_agent.profiles import Traits
 from handrail_agent.wording import Voice
-from handrail_schemas import limits
-from handrail_schemas import payloads as p
+from handrail_schemas import limits, payloads as p
 from handrail_schemas.costs import Cost
 from handrail_schemas.events import Event, content
 

@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
-from handrail_agent import textual
 from handrail_agent.attempts import Attempts, Shunned
 from handrail_agent.briefing import Phrases, brief
 from handrail_agent.condenser import Condensing, Cut
@@ -22,16 +21,16 @@ from handrail_agent.models import Model
 from handrail_agent.prompt import Draft
 from handrail_agent.replies import to_payload
 from handrail_agent.stuck import SIGNS, Vigil
+from handrail_agent.textual import read_calls
 from handrail_agent.titles import entitle, wants_title
 from handrail_bus import telemetry
 from handrail_bus.log import Log
 from handrail_bus.session import Session
 from handrail_bus.tasks import Chores, users_code
 from handrail_bus.worker import Duty, Worker
-from handrail_schemas import limits, tools
-from handrail_schemas import payloads as p
+from handrail_schemas import limits, payloads as p, routines
 from handrail_schemas.costs import Cost
-from handrail_schemas.due import Think, Verify, Work
+from handrail_schemas.due import Arrange, Think, Work
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events import Event
 from handrail_schemas.values import new_id, well_formed
@@ -86,10 +85,9 @@ class AgentHandler:
             self._vigil.nudged()
 
     async def handle(self, work: Work) -> None:
-        settings = self._session.settings
-        if isinstance(work, Verify):
-            call = tools.check_call(settings, new_id())
-            await self._record(p.Check(turn=work.turn, call=call), work.id)
+        if isinstance(work, Arrange):
+            call = routines.call_for(work.moment, self._state, new_id())
+            await self._record(p.Routine(turn=work.turn, moment=work.moment, call=call), work.id)
             return
         assert isinstance(work, Think)
         try:
@@ -135,7 +133,7 @@ class AgentHandler:
         reply = await self._models.ask(model, draft, partial(self._show, work, "text"))
         self._replied_at = time.monotonic()
         self._unbilled = (self._unbilled or Cost()) + reply.cost
-        reply = textual.read_calls(reply, draft.offered, dialect.text)
+        reply = read_calls(reply, draft.offered, dialect.text)
         if not reply.calls and (reply.finish_reason in _CUT or not reply.text.strip()):
             await self._ask_again(work, model, reply)
             return

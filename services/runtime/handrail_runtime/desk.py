@@ -6,8 +6,7 @@ from contextlib import aclosing
 
 from handrail_bus.conversations import Conversations
 from handrail_bus.session import Session
-from handrail_schemas import payloads as p
-from handrail_schemas import tools
+from handrail_schemas import payloads as p, tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import content
 from handrail_schemas.limits import RECALL_CHARS

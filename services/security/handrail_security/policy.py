@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from handrail_schemas import tools
 from handrail_schemas.errors import Invalid
 from handrail_schemas.patterns import covers, names_host
-from handrail_schemas.payloads import Call, Created, Decision
+from handrail_schemas.payloads import Call, Created, Decision, Moment
 from handrail_schemas.policy import DECISIONS, Policy, Rule
 from handrail_security import rules
 from handrail_security.analyzer import Analysis, analyze
@@ -30,6 +30,8 @@ class Terms:
     policy: Policy = field(default_factory=Policy)
     standing: Sequence[Call] = ()
     """What the user has allowed for the whole conversation."""
+    routine: Moment | None = None
+    """The call is Handrail's own, for that moment."""
 
 
 def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decided:
@@ -39,8 +41,7 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     except Invalid as error:
         return "deny", Finding("UNKNOWN", "invalid-call", str(error))
     settings, policy = terms.policy.bound(terms.settings), terms.policy
-    is_check = bool(settings.check) and call == tools.check_call(settings, call.action_id)
-    if tool.name not in (permitted := tools.permitted(settings)) and not is_check:
+    if tool.name not in (permitted := tools.permitted(settings)) and not terms.routine:
         reason = f"you do not have {tool.name}. Your tools are {', '.join(permitted)}."
         return "deny", Finding("UNKNOWN", "not-permitted", reason)
     try:
@@ -63,7 +64,7 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
         return "allow", replace(finding, rule="allowed-before", reason="the user allowed this")
     if strictest:
         return _ask(_by(strictest[1], finding, sure=strictest[1].decision == "ask"), settings)
-    if is_check and policy.confirm == "never":
+    if terms.routine == "check" and policy.confirm == "never":
         return "allow", replace(finding, rule="check", reason="the user set it as the check")
     if finding.rule == "inward":
         return "allow", finding

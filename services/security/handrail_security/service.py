@@ -16,6 +16,7 @@ from handrail_schemas.due import Judge, Work
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Call, Decision, Verdict
 from handrail_schemas.policy import Policy
+from handrail_schemas.routines import moment_of
 from handrail_schemas.tools import call_digest
 from handrail_schemas.verdicts import signed_bytes
 from handrail_security.opinions import Adviser, consult
@@ -73,7 +74,9 @@ class SecurityHandler:
         assert isinstance(work, Judge)
         session, state, action = self._session, self._session.state, work.action
         policy = self._config.policy.tightened_by(state.repository_policy)
-        terms = Terms(session.settings, policy, tuple(state.standing))
+        terms = Terms(
+            session.settings, policy, tuple(state.standing), moment_of(action.call, state)
+        )
         if action in state.connections:
             (decision, finding), cost = decide_connection(action.call, terms), None
         else:

@@ -9,8 +9,7 @@ from random import Random
 
 import pytest
 
-from handrail_runtime.checkpoints import ignores, scanner
-from handrail_runtime.checkpoints import recorder as recording
+from handrail_runtime.checkpoints import ignores, recorder as recording, scanner
 from handrail_runtime.checkpoints.checkout import checkout, items
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.store import CheckpointError

@@ -3,8 +3,7 @@
 from typing import Any
 
 from handrail_runtime.guidance import built_in
-from handrail_schemas import __version__, tools
-from handrail_schemas import payloads as p
+from handrail_schemas import __version__, payloads as p, tools
 from handrail_schemas.budgets import Left
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of

@@ -71,7 +71,7 @@ class Sandbox:
         for name, value in (names | {"token": self.id}).items():
             self._helper.send(f"{name}={shlex.quote(value)}")
         self._helper.send('. "$control/init.sh"')
-        self._context = Context(plan, folder, self._shell, self._helper)
+        self._context = Context(plan, folder, self._shell, self._helper, self.id)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._start = asyncio.create_task(self._get_going(plan))
         self._action: asyncio.Task[Report] | None = None
@@ -226,6 +226,8 @@ class Sandbox:
             self._watch.cancel()
         await self.proxy.close()
         self._helper.close()
+        with suppress(Exception):
+            await self._context.exits.aclose()
         try:
             await asyncio.to_thread(self._process.wait, CLOSE_SECONDS)
         except subprocess.TimeoutExpired:

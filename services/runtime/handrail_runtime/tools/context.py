@@ -3,6 +3,7 @@
 import asyncio
 import posixpath
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -40,12 +41,17 @@ class Context:
     """The host's side of `plan.control`. The sandbox can read it, and nothing more."""
     shell: Shell
     helper: Helper
+    mark: str = ""
+    """Is in the environment of all that must end with the sandbox."""
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     live: Callable[[str], None] = lambda text: None
 
     masker: Masker = field(default_factory=Masker)
     bound: dict[str, str] = field(default_factory=dict, repr=False)
     """The secrets that the present action's command is to get."""
+    exits: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """For what an executor must let go of when the sandbox ends."""
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     attachment: bytes = field(default=b"", repr=False)
 
     def use_secrets(self, bound: dict[str, str], masked: list[tuple[str, str]]) -> None:
@@ -73,7 +79,8 @@ class Context:
     ) -> Finished:
         """Run a POSIX sh script inside the sandbox, beside the shell and without disturbing it."""
         cancel = self.interrupted if interruptible else asyncio.Event()
-        finished = await self.helper.run(script, arguments, limit, FILE_TOOL_SECONDS, cancel)
+        async with self._turn:
+            finished = await self.helper.run(script, arguments, limit, FILE_TOOL_SECONDS, cancel)
         if self.shell.ended:
             raise SandboxEnded
         if finished.status is None and not finished.overflowed:

@@ -1,0 +1,99 @@
+"""The tools as the model sees them. Their docstrings are written for the model."""
+
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from handrail_schemas import limits
+from handrail_schemas.errors import Invalid, explain
+from handrail_schemas.payloads import Call, Created
+from handrail_schemas.tools.base import Impossible as Impossible, Tool as Tool
+from handrail_schemas.tools.delegation import (
+    Delegate as Delegate,
+    Errand as Errand,
+    TakeChanges as TakeChanges,
+)
+from handrail_schemas.tools.files import (
+    FileEditor as FileEditor,
+    Glob as Glob,
+    Grep as Grep,
+    Terminal as Terminal,
+)
+from handrail_schemas.tools.inward import (
+    Finish as Finish,
+    PlanItem as PlanItem,
+    Recall as Recall,
+    Skill as Skill,
+    TaskTracker as TaskTracker,
+    Think as Think,
+    plan_text as plan_text,
+)
+from handrail_schemas.values import canonical, digest
+
+TOOLS: dict[str, type[Tool]] = {
+    tool.name: tool
+    for tool in (
+        Terminal,
+        FileEditor,
+        Grep,
+        Glob,
+        Think,
+        TaskTracker,
+        Skill,
+        Recall,
+        Delegate,
+        TakeChanges,
+        Finish,
+    )
+}
+
+ALIASES = {
+    other: name
+    for name, others in {
+        "terminal": "bash execute_bash shell sh run_command run_shell_command execute_command",
+        "file_editor": "str_replace_editor str_replace_based_edit_tool text_editor editor",
+        "task_tracker": "todowrite todo_write update_plan",
+        "skill": "invoke_skill load_skill",
+        "finish": "done submit final_answer attempt_completion",
+    }.items()
+    for other in others.split()
+}
+"""What other agents call the same tools."""
+
+
+def permitted(settings: Created) -> list[str]:
+    """The tools that a conversation may use."""
+    names = [n for n in TOOLS if settings.tools is None or n in (*settings.tools, Finish.name)]
+    depth = len(settings.lineage.ancestors) if settings.lineage else 0
+    if depth < limits.DELEGATION_DEPTH and Delegate.name in names:
+        return names
+    return [name for name in names if name not in (Delegate.name, TakeChanges.name)]
+
+
+def plan_in(call: Call | None) -> list[PlanItem]:
+    with suppress(Invalid):
+        if call and isinstance(tool := parse(call), TaskTracker):
+            return tool.task_list or []
+    return []
+
+
+def parse(call: Call) -> Tool:
+    """The call as its tool, or an error that tells the model how to mend it."""
+    if call.tool not in TOOLS:
+        raise Invalid(f"there is no tool {call.tool[:64]!r}. The tools are {', '.join(TOOLS)}.")
+    if isinstance(call.arguments, str):
+        raise Invalid(f"the arguments of {call.tool} must be one complete JSON object.")
+    try:
+        return TOOLS[call.tool].model_validate(call.arguments)
+    except ValidationError as error:
+        raise Invalid(f"bad arguments for {call.tool}: {explain(error)}.") from None
+
+
+def ignored_arguments(call: Call) -> list[str]:
+    """Those that the tool does not have, but for the remarks that some models add by habit."""
+    known = {*TOOLS[call.tool].model_fields, "security_risk", "summary", "description"}
+    return [name[:40] for name in call.arguments if name not in known][:10]
+
+
+def call_digest(call: Call) -> str:
+    return digest(canonical([call.tool, call.arguments]))

@@ -1,0 +1,96 @@
+"""The shell, and the tools for files."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from handrail_schemas import limits
+from handrail_schemas.tools.base import Tool, Word, without_nul
+
+
+class Terminal(Tool):
+    """Run a bash command in a shell that keeps its folder and variables between calls.
+
+    A command that asks for input, is silent for {QUIET_SECONDS} seconds, or runs for
+    {WAIT_SECONDS}, comes back as still running. Then use is_input to answer it, to send C-c, or,
+    with an empty command, to wait for more. Start servers in the background with `&`.
+    Output over {OUTPUT_CHARS} characters is cut in the middle and saved to a file.
+    """
+
+    name = "terminal"
+
+    command: Annotated[str, Field(max_length=limits.COMMAND_CHARS), AfterValidator(without_nul)]
+    """The command, or with is_input a line to type. C-c, C-d and C-z press those keys, and a
+    second C-c in a row kills the command."""
+    timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] | None = None
+    """Wait up to this many seconds, even in silence, then kill the command and its children.
+    With is_input it only bounds the wait."""
+    is_input: bool = False
+    """Send the text to the command that is still running."""
+
+
+class FileEditor(Tool):
+    """View, create and edit text files. Edits keep the file's encoding and line endings.
+
+    view: show a file with line numbers, or an image, or list a folder two levels deep.
+    create: write file_text to path, replacing any file there.
+    str_replace: replace old_str, which must occur exactly once, with new_str.
+    insert: add new_str after line insert_line.
+    undo_edit: take back the last change that this tool made to path.
+    """
+
+    name = "file_editor"
+
+    command: Literal["view", "create", "str_replace", "insert", "undo_edit"]
+    path: Word
+    """Absolute, or relative to the workspace."""
+    file_text: str | None = None
+    old_str: str | None = None
+    """The exact text, with its indentation and without line numbers."""
+    new_str: str | None = None
+    """Empty to delete old_str."""
+    insert_line: int | None = None
+    """0 inserts at the top."""
+    view_range: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
+    """First and last line, counted from 1. A last line of -1 means the end."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        needs = {
+            "create": ["file_text"],
+            "str_replace": ["old_str", "new_str"],
+            "insert": ["insert_line", "new_str"],
+        }
+        if missing := [name for name in needs.get(self.command, []) if getattr(self, name) is None]:
+            raise ValueError(f"{self.command} needs {' and '.join(missing)}")
+        return self
+
+
+class Grep(Tool):
+    """Search the contents of files. Gives up to {SEARCH_RESULTS} lines as path:line:text.
+
+    Leaves out binary files, and version control, dependency and cache folders.
+    """
+
+    name = "grep"
+
+    pattern: Word
+    """A regular expression in Perl's syntax."""
+    path: Word = "."
+    """A file or folder. The workspace by default."""
+    include: Word | None = None
+    """Only files whose name matches, such as *.py or *.{ts,tsx}."""
+
+
+class Glob(Tool):
+    """Find files by name. Gives up to {SEARCH_RESULTS} paths.
+
+    Leaves out version control, dependency and cache folders.
+    """
+
+    name = "glob"
+
+    pattern: Word
+    """Such as src/**/*.py. A pattern without a slash matches at any depth."""
+    path: Word = "."
+    """The folder to start from. The workspace by default."""

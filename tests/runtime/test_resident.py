@@ -1,0 +1,29 @@
+import pytest
+
+from handrail_runtime.tools.context import ToolError
+from handrail_runtime.tools.resident import Resident
+from tests.support.waiting import eventually
+
+
+async def test_a_resident_is_spoken_to_beside_the_shell(box):
+    script = 'echo "$K $1" >&2; while read -r line; do echo "<$line>"; done'
+    context = box.sandbox._context
+    resident = await Resident.start(context, ["sh", "-c", script, "sh", "a 'b"], {"K": "$x"})
+    resident.write(b"one\n")
+    assert await resident.stdout.readline() == b"<one>\n"
+    assert (await box.sh("echo ${K-unset}")).output.strip() == "unset"
+    await eventually(lambda: resident.stderr == b"$x a 'b\n")
+    resident.end_input()
+    assert await resident.stdout.read() == b""
+    await resident.close()
+
+
+async def test_one_that_is_missing_is_named_and_one_that_hangs_is_ended(box):
+    context = box.sandbox._context
+    with pytest.raises(ToolError, match="nonesuch is not installed"):
+        await Resident.start(context, ["nonesuch"])
+    resident = await Resident.start(context, ["sh", "-c", "echo up; sleep 600 & wait"])
+    await resident.stdout.readline()
+    await resident.signal("KILL")
+    assert await resident.stdout.read() == b""
+    await resident.close()
