@@ -36,7 +36,9 @@ class Task:
 def holds(workspace, expected):
     """These files and no others, give or take blank space at their ends."""
     found = [path for path in workspace.rglob("*") if path.is_file()]
-    return {str(path.relative_to(workspace)): path.read_text().strip() for path in found} == expected
+    return {
+        str(path.relative_to(workspace)): path.read_text().strip() for path in found
+    } == expected
 
 
 def prints(workspace, code):
