@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from handrail_runtime.checkpoints.opening import open_folder
 from handrail_runtime.fence import Fence, inode
 from handrail_runtime.sandboxes.environment import clean_environment
+from handrail_runtime.sandboxes.own_python import own_python
 from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan, Site
 from handrail_runtime.sandboxes.toolchains import toolchains
 
@@ -64,6 +66,9 @@ def plan(site: Site) -> Plan:
         source = Path(paths[0]).resolve()
         if "bind" in option and site.data.is_relative_to(source):
             mount("--tmpfs", target / site.data.relative_to(source))
+    for path, link in own_python((home, site.data), (site.workspace, *fence.hidden)).items():
+        if not shown(path):
+            mount("--symlink" if link else "--ro-bind", path, link or path)
     with open_folder(files, "") as descriptor:
         fenced = {str(site.workspace): os.fstat(descriptor).st_ino}
     for path in fence.frozen + fence.hidden:
@@ -109,6 +114,7 @@ def plan(site: Site) -> Plan:
         fenced={str(path): number for path, number in fence.inodes.items()},
         defuse=site.copy is None,
         metered=True,
+        own_python=sys.executable,
         in_memory=["/dev", *(str(path) for path, how in mounts.items() if how[0] == "--tmpfs")],
         proxy_port=PROXY_PORT if fence.network else 0,
     )

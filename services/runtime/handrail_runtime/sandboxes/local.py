@@ -1,5 +1,7 @@
 """No confinement: commands run as the user, with the user's files and network."""
 
+import sys
+
 from handrail_runtime.sandboxes.environment import clean_environment
 from handrail_runtime.sandboxes.plan import Plan, Site
 
@@ -12,4 +14,5 @@ def plan(site: Site) -> Plan:
         control=str(site.folder),
         mark=site.fence.mark if site.fence else "",
         scratch=str(site.folder / "scratch"),
+        own_python=sys.executable,
     )

@@ -55,3 +55,5 @@ class Plan:
     """All its processes descend from one, so they can be counted and ended."""
     in_memory: list[str] = field(default_factory=list)
     proxy_port: int = 0
+    own_python: str = ""
+    """The interpreter that runs Handrail, with its packages, if it can be run inside."""

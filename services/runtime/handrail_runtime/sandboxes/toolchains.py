@@ -21,7 +21,7 @@ def toolchains(env: Mapping[str, str], home: Path, workspace: Path) -> set[Path]
     found = {home / name for name in IN_HOME}
     found |= {Path(env[name]) for name in TOOLCHAIN_VARIABLES if name in env}
     for entry in map(Path, env["PATH"].split(os.pathsep)):
-        if entry.is_absolute() and not _within(entry, workspace):
+        if entry.is_absolute() and not within(entry, workspace):
             with suppress(OSError):
                 found.update(_installation(entry, home))
     return {
@@ -29,8 +29,8 @@ def toolchains(env: Mapping[str, str], home: Path, workspace: Path) -> set[Path]
         for folder in found
         if folder.is_absolute()
         and os.path.isdir(folder)
-        and not _within(folder, workspace)
-        and not _within(home, folder)
+        and not within(folder, workspace)
+        and not within(home, folder)
     }
 
 
@@ -48,6 +48,6 @@ def _installation(programs: Path, home: Path) -> Iterator[Path]:
         yield from (prefix / name for name in ("lib", "lib64", "libexec", "include"))
 
 
-def _within(inner: Path, outer: Path) -> bool:
+def within(inner: Path, outer: Path) -> bool:
     outer = Path(os.path.realpath(outer))
     return inner.is_relative_to(outer) or Path(os.path.realpath(inner)).is_relative_to(outer)

@@ -1,0 +1,52 @@
+"""What a sandbox must see to run the interpreter that runs Handrail, with its installed packages.
+
+That is programs and libraries only: a prefix may be a home or a project, so none is shown whole.
+"""
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from handrail_runtime.sandboxes.toolchains import within
+
+_MOST_LINKS = 40  # as many as Linux follows
+
+
+def own_python(private: Sequence[Path], apart: Sequence[Path]) -> dict[Path, Path | None]:
+    """Paths to show read-only, each with the target of the link that stands for it, if one does.
+
+    None of them holds a folder of `private`, or is in one of `apart`.
+    """
+    program = Path(os.path.realpath("/proc/self/exe"))
+    found: dict[Path, Path | None] = dict.fromkeys(_links(Path(sys.executable)), program)
+    for path in filter(os.path.exists, (program, *_libraries())):
+        found |= dict.fromkeys((Path(os.path.normpath(path)), path.resolve()))
+    return {
+        path: target
+        for path, target in sorted(found.items())
+        if not any(within(folder, path) for folder in private)
+        and not any(within(path, folder) for folder in apart)
+    }
+
+
+def _libraries() -> Iterator[Path]:
+    yield Path(sys.prefix, "pyvenv.cfg")
+    yield Path(sysconfig.get_path("stdlib"))
+    yield from map(Path, site.getsitepackages())
+    if site.ENABLE_USER_SITE:
+        yield Path(site.getusersitepackages())
+    if Path(sys.base_prefix) != Path.home():
+        yield from (Path(sys.base_prefix, name) for name in ("lib", "lib64"))
+
+
+def _links(path: Path) -> Iterator[Path]:
+    """Every name on the way from an environment's `python` to the program itself."""
+    for _ in range(_MOST_LINKS):
+        folder = path.parent.resolve()
+        yield from (path, folder / path.name)
+        if not path.is_symlink():
+            return
+        path = Path(os.path.normpath(folder / path.readlink()))
