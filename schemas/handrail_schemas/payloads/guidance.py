@@ -38,10 +38,27 @@ class AgentType(Payload):
     read_only: bool = False
 
 
+class Server(Payload):
+    """An MCP server: a command, or else a URL. `${NAME}` stands in its texts as it was written."""
+
+    name: str
+    source: str
+    """The file."""
+    own: bool = False
+    """The file is the user's own, and not a repository's."""
+    command: str = ""
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = Field(default_factory=dict)
+
+
 class Guidance(Payload):
     """The guides and agent types, as they were before the first model request."""
 
     guides: list[Guide] = Field(default_factory=list)
     agents: list[AgentType] = Field(default_factory=list)
+    servers: list[Server] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     """Each names a file that was not loaded, or not whole, with the line and the cause."""
