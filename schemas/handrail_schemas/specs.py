@@ -5,7 +5,7 @@ from inspect import cleandoc
 from typing import Any
 
 from handrail_schemas import limits
-from handrail_schemas.tools import TOOLS, FileEditor, Terminal, Tool
+from handrail_schemas.tools import TOOLS, FileEditor, Python, Terminal, Tool
 
 _OWN_LABEL = {
     "type": "string",
@@ -22,7 +22,7 @@ def specs(names: Iterable[str] = TOOLS) -> list[dict[str, Any]]:
 def _spec(tool: type[Tool]) -> dict[str, Any]:
     schema = tool.model_json_schema()
     parameters = _plain(schema | {"description": None}, schema.get("$defs", {}))
-    if tool in (Terminal, FileEditor):
+    if tool in (Terminal, FileEditor, Python):
         parameters["properties"]["security_risk"] = _OWN_LABEL
     description = cleandoc(tool.__doc__ or "").format_map(vars(limits))
     return {"name": tool.name, "description": description, "parameters": parameters}

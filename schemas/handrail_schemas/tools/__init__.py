@@ -28,6 +28,7 @@ from handrail_schemas.tools.inward import (
     Think as Think,
     plan_text as plan_text,
 )
+from handrail_schemas.tools.python import Python as Python
 from handrail_schemas.values import canonical, digest
 
 TOOLS: dict[str, type[Tool]] = {
@@ -37,6 +38,7 @@ TOOLS: dict[str, type[Tool]] = {
         FileEditor,
         Grep,
         Glob,
+        Python,
         Think,
         TaskTracker,
         Skill,
@@ -52,6 +54,7 @@ ALIASES = {
     for name, others in {
         "terminal": "bash execute_bash shell sh run_command run_shell_command execute_command",
         "file_editor": "str_replace_editor str_replace_based_edit_tool text_editor editor",
+        "python": "ipython execute_ipython_cell run_python code_interpreter",
         "task_tracker": "todowrite todo_write update_plan",
         "skill": "invoke_skill load_skill",
         "finish": "done submit final_answer attempt_completion",

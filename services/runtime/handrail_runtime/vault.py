@@ -81,9 +81,11 @@ class Vault:
         return {name: value for name in self._named_by(tool) if (value := self._latest(name))}
 
     def _named_by(self, tool: tools.Tool) -> list[str]:
-        if not self._state.secrets or not isinstance(tool, tools.Terminal) or tool.is_input:
-            return []
-        return sorted(self._state.secrets.keys() & set(re.findall(r"\w+", tool.command)))
+        match tool:
+            case tools.Terminal(is_input=False, command=text) | tools.Python(code=text):
+                words = re.findall(r"\w+", text) if self._state.secrets else ()
+                return sorted(self._state.secrets.keys() & set(words))
+        return []
 
     def _latest(self, name: str) -> str | None:
         blobs = (blob for blob, its in reversed(self._state.sealed.items()) if its == name)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from handrail_schemas import tools
 from handrail_security.risk import Access, Finding, worst
-from handrail_security.shell import engine
+from handrail_security.shell import cells, engine
 from handrail_security.shell.scope import Scope
 
 __all__ = ["Access", "Analysis", "analyze"]
@@ -37,6 +37,8 @@ def _examine(tool: tools.Tool, scope: Scope) -> None:
             if tool.is_input:  # what reads it may be a shell, so it is graded as a command too
                 scope.add("UNKNOWN", "input", "it types into a running program")
             engine.examine(tool.command, scope)
+        case tools.Python():
+            cells.examine(tool.code, scope)
         case tools.FileEditor() if tool.command != "view":
             scope.touch("write", tool.path, "the editor")
         case tools.FileEditor() | tools.Grep() | tools.Glob():

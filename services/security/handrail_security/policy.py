@@ -123,7 +123,7 @@ def _same(one: Call, other: Call) -> bool:
     def essence(call: Call) -> list[object]:
         given = call.arguments if isinstance(call.arguments, dict) else {}
         names = ("command", "is_input", "path", "pattern", "host", "port", "tasks", "conversation")
-        return [call.tool, *(given.get(name) or None for name in names)]
+        return [call.tool, *(given.get(name) or None for name in (*names, "code"))]
 
     return essence(one) == essence(other)
 

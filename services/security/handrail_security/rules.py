@@ -52,7 +52,7 @@ def excuse(
             analysis.paths and all(_names(rule, each, workspace) for each in analysis.paths)
         ):
             continue
-        if not rule.command and not (rule.path and isinstance(tool, tools.Terminal)):
+        if not rule.command and not (rule.path and isinstance(tool, tools.Terminal | tools.Python)):
             return rule, []
         for words in analysis.commands:
             if any(_is(_words(each), words) for each in rule.command):
@@ -72,7 +72,10 @@ def _alone(words: Words, workspace: str) -> Sequence[Finding]:
 
 
 def _is_for(rule: Rule, tool: tools.Tool) -> bool:
-    return not rule.host and any(fnmatchcase(tool.name, name) for name in rule.tool or ["*"])
+    """Python can run any command, so what stops the terminal stops that too."""
+    also = [tools.Terminal.name] * (isinstance(tool, tools.Python) and rule.decision != "allow")
+    named = (fnmatchcase(each, name) for each in (tool.name, *also) for name in rule.tool or ["*"])
+    return not rule.host and any(named)
 
 
 def _names(rule: Rule, access: Access, workspace: str) -> bool:

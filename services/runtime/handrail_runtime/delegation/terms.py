@@ -44,7 +44,7 @@ def settings_for(
     ours, agent, share = settings_of(state), agent_type(state, errand.agent), _share(left, children)
     allowed = [name for name in tools.permitted(ours) if agent.tools is None or name in agent.tools]
     if agent.read_only and ours.sandbox == "local":  # where nothing would hold a shell to that
-        allowed = [name for name in allowed if name != tools.Terminal.name]
+        allowed = [name for name in allowed if name not in (tools.Terminal.name, tools.Python.name)]
     lineage = p.Lineage(
         ancestors=[*(ours.lineage.ancestors if ours.lineage else ()), state.id],
         action_id=action_id,

@@ -6,7 +6,15 @@ from importlib.resources import files
 
 from handrail_runtime.guidance.front_matter import Page, read_page
 from handrail_schemas.payloads import AgentType
-from handrail_schemas.tools import ALIASES, TOOLS, Delegate, FileEditor, TakeChanges, Terminal
+from handrail_schemas.tools import (
+    ALIASES,
+    TOOLS,
+    Delegate,
+    FileEditor,
+    Python,
+    TakeChanges,
+    Terminal,
+)
 
 _BARRED = "disallowed-tools"
 _FIELDS = ("name", "description", "model", "tools", "allowed-tools", _BARRED, "read-only")
@@ -67,10 +75,12 @@ def _tools(page: Page) -> tuple[list[str] | None, bool]:
     barred = _named(page, _BARRED) or []
     if given is None and not barred:
         return None, False
+    barred += [Python.name] * (Terminal.name in barred)  # it would be a way round that
     names = [name for name in ([*TOOLS, _READ] if given is None else given) if name not in barred]
     if _READ in barred:
         names = [name for name in names if name != FileEditor.name]
-    writes = FileEditor.name in names or (Terminal.name in names and FileEditor.name not in barred)
+    runs = Terminal.name in names or Python.name in names
+    writes = FileEditor.name in names or (runs and FileEditor.name not in barred)
     ours = [FileEditor.name if name == _READ else name for name in names]
     ours += [TakeChanges.name] * (Delegate.name in ours and TakeChanges.name not in barred)
     return list(dict.fromkeys(ours)), _READ in names and not writes

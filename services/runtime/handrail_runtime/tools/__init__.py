@@ -5,6 +5,7 @@ from typing import Any
 
 from handrail_runtime.tools.context import Context, Result
 from handrail_runtime.tools.editor import FileEditor
+from handrail_runtime.tools.python import Python
 from handrail_runtime.tools.search import Glob, Grep
 from handrail_runtime.tools.taking import TakeChanges
 from handrail_runtime.tools.terminal import Terminal
@@ -15,5 +16,6 @@ EXECUTORS: dict[type[tools.Tool], Callable[[Context], Callable[[Any], Awaitable[
     tools.FileEditor: FileEditor,
     tools.Grep: Grep,
     tools.Glob: Glob,
+    tools.Python: Python,
     tools.TakeChanges: TakeChanges,
 }

@@ -1,10 +1,12 @@
 """Keeps a command's output in bounded memory, and turns it into what a terminal would show."""
 
 import re
+from collections import deque
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
-from handrail_schemas.limits import OUTPUT_CHARS, SAVED_OUTPUT_BYTES
+from handrail_schemas.limits import OUTPUT_CHARS, SAVED_OUTPUT_BYTES, SAVED_OUTPUTS
 
 # Enough of each end that, with colours and redrawn lines taken out, there is plenty to show.
 END_BYTES = 8 * OUTPUT_CHARS
@@ -66,6 +68,31 @@ class Capture:
 
     def text(self, limit: int = OUTPUT_CHARS) -> str:
         return self.view(limit)[0]
+
+
+class Outputs:
+    """One tool's long outputs, of which the latest are kept where the sandbox can read them."""
+
+    def __init__(self, folder: Path, seen_at: str, name: str) -> None:
+        self._paths = (folder / f"{name}-{number}" for number in count(1))
+        self._seen_at = seen_at
+        self._saved: deque[Path] = deque()
+
+    def capture(self) -> Capture:
+        return Capture(next(self._paths))
+
+    def where_the_rest_is(self, capture: Capture) -> str:
+        capture.save()
+        note = f"The output was {capture.size:,} bytes, and is cut in the middle."
+        if not (capture.saved and capture.path):
+            return note
+        self._saved.append(capture.path)
+        if len(self._saved) > SAVED_OUTPUTS:
+            self._saved.popleft().unlink(missing_ok=True)
+        part = (
+            "All of it is" if capture.saved == capture.size else f"Its first {capture.saved:,} are"
+        )
+        return f"{note} {part} in {self._seen_at}/{capture.path.name}."
 
 
 def plain(data: bytes | bytearray) -> str:

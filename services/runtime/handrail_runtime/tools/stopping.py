@@ -24,15 +24,16 @@ async def stop_command(context: Context) -> None:
 
     await shell.wait(lambda: shell.begun or over(), GRACE_SECONDS)
     # The shell forgets which jobs are older once it is back at its prompt, so look now.
-    spared = (await _survey(context))[0]
+    mark = f"{shell.token}-{shell.number}"
+    spared = (await _survey(context, mark))[0]
     await _signal_shell(context, "USR2")
     await shell.type(b"\x03", GRACE_SECONDS)
     await shell.wait(over, GRACE_SECONDS)
-    await _kill_processes(context, spared)
+    await kill_processes(context, spared, mark)
     if not await shell.wait(over, GRACE_SECONDS):
         await _signal_shell(context, "KILL")
         await shell.wait(over, GRACE_SECONDS)
-        await _kill_processes(context, spared)
+        await kill_processes(context, spared, mark)
     if not over():
         shell.end()
 
@@ -41,20 +42,26 @@ async def _signal_shell(context: Context, name: str) -> None:
     await context.run(_SIGNAL_SHELL, context.plan.scratch, name, interruptible=False)
 
 
-async def _kill_processes(context: Context, spared: list[int]) -> None:
+async def kill_processes(context: Context, spared: list[int], mark: str) -> None:
     for _ in range(5):  # again, for whatever was forked meanwhile
-        _, marked, processes = await _survey(context)
-        victims = choose_victims(spared, marked, processes)
-        if not victims:
+        if not await signal_processes(context, spared, mark, "KILL"):
             return
+
+
+async def signal_processes(context: Context, spared: list[int], mark: str, name: str) -> bool:
+    """Signal those that `choose_victims` picks. False if there were none."""
+    _, marked, processes = await _survey(context, mark)
+    if victims := choose_victims(spared, marked, processes):
         pids = map(str, sorted(victims)[:2000])
-        await context.run('kill -s KILL "$@"', *pids, interruptible=False)
+        await context.run('kill -s "$@"', name, *pids, interruptible=False)
+    return bool(victims)
 
 
-async def _survey(context: Context) -> tuple[list[int], list[int], dict[int, tuple[int, int]]]:
-    mark = f"{context.shell.token}-{context.shell.number}\\."
+async def _survey(
+    context: Context, mark: str
+) -> tuple[list[int], list[int], dict[int, tuple[int, int]]]:
     found = await context.run(
-        _SURVEY, context.plan.scratch, mark, interruptible=False, masked=False
+        _SURVEY, context.plan.scratch, f"{mark}\\.", interruptible=False, masked=False
     )
     spared, marked, *table = [*found.text.split("\n"), "", ""]
     processes = {}

@@ -4,12 +4,9 @@ import asyncio
 import math
 import re
 import shlex
-from collections import deque
-from itertools import count
-from pathlib import Path
 from typing import Literal
 
-from handrail_runtime.tools.capture import Capture, plain
+from handrail_runtime.tools.capture import Outputs, plain
 from handrail_runtime.tools.context import Context, Result, ToolError
 from handrail_runtime.tools.stopping import stop_command
 from handrail_schemas import limits, tools
@@ -44,8 +41,7 @@ class Terminal:
         self._deadline = math.inf
         self._sent_ctrl_c = False
         self._exits = 0
-        self._captures = count(1)
-        self._saved: deque[Path] = deque()
+        self._outputs = Outputs(context.folder, context.plan.control, "output")
 
     async def __call__(self, call: tools.Terminal) -> Result:
         notes: list[str] = []
@@ -92,7 +88,7 @@ class Terminal:
         except OSError as error:
             raise ToolError(f"Not run: {error.strerror}.") from None
         await self._bind_secrets()
-        shell.start(shlex.quote(f"{context.plan.control}/{name}"), self._capture())
+        shell.start(shlex.quote(f"{context.plan.control}/{name}"), self._outputs.capture())
 
     async def _bind_secrets(self) -> None:
         """By way of the sandbox's own memory: a value is on no disk and in no command line."""
@@ -150,17 +146,17 @@ class Terminal:
         status = shell.status
         self._unreported = status is None and not shell.ended
         if self._unreported:
-            shell.output = self._capture()
+            shell.output = self._outputs.capture()
         shell.recent = b""
         output, cut = capture.view()
         if cut:
-            notes.append(self._where_the_rest_is(capture))
+            notes.append(self._outputs.where_the_rest_is(capture))
         earlier = shell.take_earlier_output()
         text, cut = earlier.view(EARLIER_OUTPUT_CHARS)
         if text.strip():
             notes.append(f"Earlier commands wrote meanwhile:\n{text.strip()}")
         if cut and earlier.path:
-            notes.append(self._where_the_rest_is(earlier))
+            notes.append(self._outputs.where_the_rest_is(earlier))
         if shell.exits > self._exits:
             self._exits = shell.exits
             notes.append(SHELL_LOST)
@@ -177,22 +173,6 @@ class Terminal:
             return Result("unknown", output, None, [*notes, SANDBOX_LOST])
         state = "Still running, and waiting for input." if stop == "input" else "Still running."
         return Result("running", output, None, [*notes, f"{state} {HOW_TO_GO_ON}"])
-
-    def _capture(self) -> Capture:
-        return Capture(self._context.folder / f"output-{next(self._captures)}")
-
-    def _where_the_rest_is(self, capture: Capture) -> str:
-        capture.save()
-        note = f"The output was {capture.size:,} bytes, and is cut in the middle."
-        if not (capture.saved and capture.path):
-            return note
-        self._saved.append(capture.path)
-        if len(self._saved) > limits.SAVED_OUTPUTS:
-            self._saved.popleft().unlink(missing_ok=True)
-        part = (
-            "All of it is" if capture.saved == capture.size else f"Its first {capture.saved:,} are"
-        )
-        return f"{note} {part} in {self._context.plan.control}/{capture.path.name}."
 
 
 def _keys(text: str) -> bytes:

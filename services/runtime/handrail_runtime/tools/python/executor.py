@@ -1,0 +1,151 @@
+"""Runs one cell at a time, in a kernel that is started when it is first needed."""
+
+import asyncio
+import shlex
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal
+
+from handrail_runtime.tools.capture import Outputs, plain
+from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
+from handrail_runtime.tools.python.kernel import FOLDER, Kernel
+from handrail_runtime.tools.python.lending import can_lend, lend
+from handrail_runtime.tools.terminal import EARLIER_OUTPUT_CHARS, GLANCE_SECONDS
+from handrail_schemas import limits, tools
+from handrail_schemas.errors import one_line
+
+LOST = "Its variables, imports and background work are gone. Files are as it left them."
+NO_PYTHON = "The sandbox has no Python. Install python3 there, or choose an image that has it."
+NO_IPYTHON = "IPython is not installed. The user can add it with `pip install 'handrail[python]'`."
+
+_FIND = """
+    for python in "$1/.venv/bin/python" "$1/venv/bin/python"; do
+        [ -x "$python" ] && { echo "$python"; exit; }
+    done
+    bash -c '. "$0" 2>/dev/null; type -P python3 || type -P python' "$2/saved"
+"""
+
+Stop = Literal["done", "interrupted", "timeout"]
+
+
+class Python:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._kernel: Kernel | None = None
+        self._outputs = Outputs(context.folder, context.plan.control, "cell")
+        context.exits.push_async_callback(self._discard)
+
+    async def __call__(self, call: tools.Python) -> Result:
+        notes: list[str] = []
+        if kernel := self._kernel:
+            if earlier := kernel.take_output().text(EARLIER_OUTPUT_CHARS).strip():
+                notes.append(f"Earlier code wrote meanwhile:\n{earlier}")
+            if kernel.ended:
+                notes.append(f"Since the last call, the kernel died{_how(kernel.status)}. {LOST}")
+                await self._discard()
+        if (kernel := self._kernel or await self._start(notes)) is None:
+            return Result("interrupted", notes=[*notes, "Not run: the user interrupted."])
+        kernel.output = self._outputs.capture()
+        kernel.run(call.code)
+        stop = await self._wait(kernel, lambda: kernel.status is not None, call.timeout, live=True)
+        if stop != "done":
+            await kernel.stop_cell()
+        return await self._report(kernel, stop, call, notes)
+
+    async def _start(self, notes: list[str]) -> Kernel | None:
+        """On the project's Python, or failing that on Handrail's. None if interrupted."""
+        context, plan = self._context, self._context.plan
+        found = await context.run(_FIND, plan.workspace, plan.scratch, interruptible=False)
+        pythons = dict.fromkeys(filter(None, [found.text.strip("\n"), plan.own_python]))
+        try:
+            await asyncio.to_thread(lend, context.folder / FOLDER)
+        except OSError as error:
+            raise ToolError(f"The kernel did not start: {one_line(str(error))}") from None
+        problem = ""
+        for python in pythons:
+            kernel = self._kernel = await Kernel.start(context, python)
+            stop = await self._until_ready(kernel)
+            said = kernel.take_output().text().strip().rpartition("\n")[2]
+            if kernel.version:
+                notes += [problem] * bool(problem)
+                notes.append(f"This is a new kernel, on Python {kernel.version} at {python}.")
+                return kernel
+            await self._discard()
+            if stop == "interrupted":
+                return None
+            why = "it took too long" if stop == "timeout" else one_line(said, 200) or "it ended"
+            problem = problem or (
+                f"IPython does not start on {python} ({why}). "
+                f"Install it there with `{shlex.quote(python)} -m pip install ipython`."
+            )
+        raise ToolError(NO_PYTHON if not pythons else problem if can_lend() else NO_IPYTHON)
+
+    async def _until_ready(self, kernel: Kernel) -> Stop:
+        return await self._wait(kernel, lambda: kernel.version, limits.KERNEL_START_SECONDS)
+
+    async def _wait(
+        self, kernel: Kernel, condition: Callable[[], object], seconds: float, live: bool = False
+    ) -> Stop:
+        """The end is signalled. The glances in between show progress, and notice an interrupt."""
+        context, now = self._context, asyncio.get_running_loop().time
+        deadline = now() + seconds
+        while True:
+            met = await kernel.wait(condition, min(GLANCE_SECONDS, deadline - now()))
+            if context.shell.ended:
+                raise SandboxEnded
+            if met or kernel.ended:
+                return "done"
+            if context.interrupted.is_set():
+                return "interrupted"
+            if now() >= deadline:
+                return "timeout"
+            if live and kernel.recent:
+                context.live(plain(kernel.recent))
+                kernel.recent = b""
+
+    async def _report(
+        self, kernel: Kernel, stop: Stop, call: tools.Python, notes: list[str]
+    ) -> Result:
+        capture, status, ended = kernel.take_output(), kernel.status, kernel.ended
+        output, cut = capture.view()
+        if cut:
+            notes.append(self._outputs.where_the_rest_is(capture))
+        if stop == "interrupted":
+            notes.append("Interrupted by the user.")
+        elif stop == "timeout":
+            notes.append(f"Interrupted at the time-out of {call.timeout:g} s.")
+        if ended:
+            how = "exited" if kernel.asked_to_leave else f"died{_how(status)}"
+            how = how if stop == "done" else "had to be killed"
+            notes.append(f"The kernel {how}. {LOST} The next call gets a new one.")
+            await self._discard()
+            if self._context.shell.ended:
+                raise SandboxEnded
+        elif stop != "done":
+            notes.append("What it started was killed. The kernel keeps its variables.")
+        images = [await self._image(number) for number in range(kernel.images)]
+        return Result(stop, output, status, notes, images=images)
+
+    async def _image(self, number: int) -> bytes:
+        """Of one that is too large, enough to show that."""
+        path = f"{self._context.plan.scratch}/{FOLDER}/{number}"
+        read = await self._context.run(
+            '[ -f "$1" ] && head -c "$2" "$1"; rm -f "$1"',
+            *(path, str(limits.IMAGE_BYTES + 1)),
+            limit=limits.IMAGE_BYTES + 1,
+            interruptible=False,
+            masked=False,
+        )
+        return read.output
+
+    async def _discard(self) -> None:
+        kernel, self._kernel = self._kernel, None
+        if kernel:
+            await kernel.close()
+
+
+def _how(status: int | None) -> str:
+    with suppress(ValueError):
+        return f" of {signal.Signals((status or 0) - 128).name}"
+    return "" if status is None else f" with exit code {status}"

@@ -1,0 +1,147 @@
+"""The kernel: `python inside.py TOKEN FOLDER`. It runs on any Python, and knows no Handrail.
+
+Each line of its input is a cell. All output, that of C code and of children too, goes down one
+pipe, in order. Its own signals travel within that, as ESC _ token words BEL, and are short enough
+to be written at one stroke. Images are left in FOLDER, by number.
+"""
+
+from __future__ import annotations
+
+import base64
+import glob
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import nullcontext, suppress
+from importlib import import_module
+from typing import Any
+
+IMAGE_TYPES = ("image/png", "image/jpeg")
+SPARED = 400
+
+
+class Kernel:
+    def __init__(self, token: str, folder: str) -> None:
+        self.token, self.folder, self.pid = token, folder, os.getpid()
+        # Code that reads its input finds none, and code that closes its output loses no signal.
+        self.cells, self.signals = os.fdopen(os.dup(0), "rb"), os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        self.busy = False
+        self.images = self.room = 0
+        signal.signal(signal.SIGINT, self.on_interrupt)
+
+    def say(self, *words: object) -> None:
+        for stream in (sys.stdout, sys.__stdout__, sys.__stderr__):
+            with suppress(Exception):
+                stream.flush()  # type: ignore[union-attr]
+        os.write(self.signals, os.fsencode(f"\033_{self.token} {' '.join(map(str, words))}\a"))
+
+    def on_interrupt(self, *_: object) -> None:
+        if self.busy:
+            raise KeyboardInterrupt
+
+    def serve(self, shell: Any) -> None:
+        self.say("ready", sys.version.split()[0])
+        for line in self.cells:
+            cell, worked = json.loads(line), False
+            self.images, self.room = 0, cell["images"]
+            os.environ.update(cell["environment"])
+            with suppress(KeyboardInterrupt):
+                try:
+                    self.busy = True
+                    self.say("begin", self.pid, *children()[-SPARED:])
+                    worked = shell.run_cell(cell["code"], store_history=True).success
+                finally:
+                    self.busy = False
+            if os.getpid() != self.pid:  # the cell has forked
+                os._exit(0)
+            for name in cell["environment"]:
+                os.environ.pop(name, None)
+            self.say("done", int(not worked), self.images)
+
+    def show(self, data: dict[str, Any]) -> None:
+        image = next((data[kind] for kind in IMAGE_TYPES if kind in data), None)
+        if image is not None and self.images < self.room:
+            with open(os.path.join(self.folder, str(self.images)), "wb") as file:
+                file.write(base64.b64decode(image) if isinstance(image, str) else image)
+            self.images += 1
+        if "text/plain" in data:
+            print(data["text/plain"])
+
+    def find_spec(self, name: str, *_: object) -> None:
+        """Finds nothing. Has matplotlib draw inline here, and not in the programs that it runs."""
+        if name == "matplotlib":
+            os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+        elif name.startswith("matplotlib.") and hasattr(sys.modules["matplotlib"], "colormaps"):
+            os.environ["MPLBACKEND"] = "agg"
+
+
+def children() -> list[str]:
+    found = []
+    for path in glob.glob("/proc/self/task/*/children"):
+        with suppress(OSError), open(path) as file:
+            found += file.read().split()
+    return found
+
+
+def make_shell(kernel: Kernel) -> Any:
+    ipython = import_module("IPython.core.interactiveshell")
+
+    class Shell(ipython.InteractiveShell):  # type: ignore[misc,name-defined]
+        def system(self, command: str) -> None:
+            """IPython's own gives it a terminal to wait on, and swallows an interrupt."""
+            sys.stdout.flush()
+            program = ["/bin/bash" if os.path.exists("/bin/bash") else "sh", "-c"]
+            status = subprocess.call([*program, self.var_expand(command, depth=1)])
+            self.user_ns["_exit_code"] = status
+            if status:
+                print(f"[the command's exit code was {status}]")
+
+        def ask_exit(self) -> None:
+            self.reset()  # which closes the files that were left open
+            kernel.say("leaving")
+            os._exit(0)
+
+        def enable_gui(self, gui: object = None) -> None:
+            pass
+
+        def init_virtualenv(self) -> None:
+            """IPython's own would mix in the packages of another environment."""
+
+        def _tee(self, channel: str) -> Any:
+            """IPython's own keeps all that is ever printed."""
+            return nullcontext()
+
+    config = import_module("traitlets.config").Config()
+    config.HistoryManager.enabled = False
+    config.DisplayFormatter.active_types = ["text/plain", *IMAGE_TYPES]
+    # With automagic, a line such as `rm -r x` would be a command that was judged as Python.
+    options = {"automagic": False, "xmode": "Plain", "colors": "nocolor", "display_page": True}
+    shell = Shell.instance(config=config, ipython_dir=kernel.folder, **options)
+    shell.displayhook.write_output_prompt = lambda: None
+    shell.displayhook.write_format_data = lambda data, *_, **__: kernel.show(data)
+    shell.display_pub.publish = lambda data, *_, **__: kernel.show(data)
+    return shell
+
+
+def main(token: str, folder: str) -> None:
+    kernel = Kernel(token, folder)
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    os.makedirs(folder, exist_ok=True)
+    # What is lent comes last, and the project's files only once they cannot hide IPython's.
+    lent = os.path.dirname(__file__)
+    sys.path[:] = [*(path for path in sys.path if path != lent), lent]
+    sys.argv[:] = [""]
+    try:
+        shell = make_shell(kernel)
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {str(error).strip()}".splitlines()[0])
+    sys.path.insert(0, "")
+    sys.meta_path.insert(0, kernel)
+    kernel.serve(shell)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

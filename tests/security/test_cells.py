@@ -1,0 +1,85 @@
+"""The risk of an IPython cell. Cells here are text. None is run."""
+
+import pytest
+
+from handrail_schemas import tools
+from handrail_security.analyzer import analyze
+from handrail_security.policy import decide
+from tests.security.test_rules import call, terms
+
+CELLS = {
+    "MEDIUM": [
+        "",
+        "print(x)",
+        "import pandas as pd\npd.read_csv('a.csv').describe()",
+        "!ls | wc -l",
+        "files = !git ls-files",
+        "%pip install rich",
+        "%matplotlib inline\n%timeit -n 3 f()",
+        "%%time\nf()",
+        "%%bash\npytest -q",
+        "%%writefile notes.md\n!git push",
+        "%run -i script.py",
+        "text = '''\n!git push\n'''",
+        "# os.system('git push')\n# !git push",
+        "odd = (n\n  % 2\n  != 0)",
+        "!awk '{print $1}' a; find . -name '*.py' -exec wc {} +",
+    ],
+    "UNKNOWN": ["!{command}", "%sql select 1", "%%sql\nselect 1", "ip.run_line_magic(a, b)"],
+    "HIGH": [
+        "import shutil; shutil.rmtree('/project')",
+        "import os\nos.system('git push')",
+        "subprocess.run(['git', 'push'])",
+        "get_ipython().system('git push')",
+        "open('/root/.ssh/id_rsa').read()",
+        "!git push",
+        "!!git push",
+        "x = 1\r\nif x:\r\n    said = !git push",
+        "x = 1\r!git push",
+        ">>> !git push",
+        "!git \\\n  push",
+        "# it's ```\n!git push",
+        "!echo \"'''\"\n!git push",
+        "said = %sx git push",
+        "%rm -rf ~",
+        "%cd ~\n!rm -rf Documents",
+        "%time os.system('git push')",
+        "\n%%bash\nls\ngit push",
+        "%%capture\n!git push",
+        "%%script bash\ngit push",
+        "%%python\nimport os; os.system('git push')",
+        "%%writefile -a ~/.bashrc\nx",
+        "%time " * 1000,
+        "x = 1\n" * 100_000,
+    ],
+}
+
+
+@pytest.mark.parametrize("risk", CELLS)
+def test_risks(risk):
+    graded = {code[:80]: analyze(tools.Python(code=code), "/project") for code in CELLS[risk]}
+    assert {code: a.finding for code, a in graded.items() if a.finding.risk != risk} == {}
+
+
+@pytest.mark.parametrize("piece", ["= ", "'", '"""a', "!{a[", "\n", " ", "%a\n", "open("])
+def test_a_long_cell_gets_a_verdict_from_the_analyzer(piece):
+    assert decide(cell(piece * (250_000 // len(piece))), terms())[1].rule != "analyzer-failed"
+
+
+def cell(code):
+    return call({"code": code}, "python")
+
+
+def test_what_stops_the_terminal_stops_python_and_what_allows_it_does_not():
+    denies = terms("[[deny]]\ntool='terminal'\ncommand='make install'")
+    assert decide(cell("!make install"), denies)[0] == "deny"
+    assert decide(cell("!make"), denies)[0] == "allow"
+    assert decide(cell("1"), terms("[[deny]]\ntool='terminal'"))[0] == "deny"
+    assert decide(cell("!git push"), terms("[[allow]]\ntool='terminal'"))[0] == "ask"
+    assert decide(cell("!git push; ls src"), terms("[[allow]]\npath='src'"))[0] == "ask"
+
+
+def test_a_cell_that_was_allowed_for_good_allows_no_other():
+    allowed = terms(standing=[cell("!git push")])
+    assert decide(cell("!git push"), allowed)[0] == "allow"
+    assert decide(cell("!git push --force"), allowed)[0] == "ask"
