@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from handrail._sdk.agent import Agent
     from handrail._sdk.conversation import AsyncConversation
     from handrail._sdk.sync import Conversation
+    from handrail._stack.functions import risk
     from handrail_agent.condenser import Condensing, Cut
     from handrail_agent.routing import Routing
     from handrail_schemas.errors import HandrailError
@@ -30,6 +31,7 @@ __all__ = [
     "Routing",
     "Summary",
     "__version__",
+    "risk",
 ]
 
 # Loaded at first use, so that `handrail --help` does not pay for them.
@@ -43,6 +45,7 @@ _HOMES = {
     "Event": "handrail_schemas.events",
     "HandrailError": "handrail_schemas.errors",
     "Summary": "handrail_schemas.summary",
+    "risk": "handrail._stack.functions",
 }
 
 

@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 
 from handrail import _settings_file
 from handrail_agent.profiles import Profile
-from handrail_schemas import limits, payloads as p, subjects
+from handrail_schemas import limits, naming, payloads as p, subjects
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import (
     HOST_ADVICE,
@@ -27,7 +27,7 @@ from handrail_schemas.payloads import (
     Steps,
     provider_of,
 )
-from handrail_schemas.tools import TOOLS
+from handrail_schemas.tools import TOOL_NAMES, TOOLS
 
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _Listed = BeforeValidator(
@@ -44,6 +44,7 @@ FROZEN = set(Created.model_fields) - {
     "upload",
     "unattended",
     "lineage",
+    "registered",
     "pool",
     "rules",
     "version",
@@ -51,8 +52,9 @@ FROZEN = set(Created.model_fields) - {
 """The settings that a conversation keeps."""
 OF_THE_MODEL = {"base_url", "tool_calls", "context_window", "max_output_tokens", "reasoning_effort"}
 """Those that are said of one model, and not of another that takes its place."""
-_FLAGS = {"allow_hosts": "allow-host", "fallbacks": "fallback"}
+_FLAGS = {"allow_hosts": "allow-host", "fallbacks": "fallback", "functions": "function"}
 _ADVICE = {
+    "functions": "give a list of functions, of registered names, or like package.module:function",
     "router": "name a function like package.module:function",
     "condenser": "use summarize, forget, none or package.module:function",
     "allow_hosts": HOST_ADVICE,
@@ -95,6 +97,7 @@ class Settings(BaseSettings):
     check: p.CheckCommand | None = None
     stuck_detection: bool = True
     tools: Annotated[p.ToolNames | None, _Listed, NoDecode] = None
+    functions: Annotated[list[_Code], _Listed, NoDecode] = Field(default_factory=list)
     sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
     confirm: Annotated[Confirm, _AnyCase] = "risky"
     max_steps: Steps = limits.MAX_STEPS
@@ -156,8 +159,9 @@ class Settings(BaseSettings):
     @field_validator("tools")
     @classmethod
     def _known_tools(cls, names: list[str] | None) -> list[str] | None:
-        if unknown := [name for name in names or () if name.lower() not in TOOLS]:
-            raise ValueError(f"there is no tool {unknown[0]}. The tools are {', '.join(TOOLS)}")
+        for name in names or ():
+            if name.lower() not in TOOLS and not naming.is_prefixed(name):
+                raise ValueError(f"there is no tool {name}. The tools are {TOOL_NAMES}")
         return names and [name.lower() for name in names]
 
     @property

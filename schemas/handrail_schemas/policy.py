@@ -19,10 +19,10 @@ from pydantic import (
     model_validator,
 )
 
-from handrail_schemas import limits
+from handrail_schemas import limits, naming
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.payloads import HOST_ADVICE, Confirm, Created, Decision, Host, Network
-from handrail_schemas.tools import TOOLS
+from handrail_schemas.tools import TOOL_NAMES, TOOLS
 
 REPOSITORY_FILE = ".handrail/policy.toml"
 DECISIONS: tuple[Decision, ...] = get_args(Decision)  # each stricter than the one before
@@ -63,8 +63,9 @@ class Rule(BaseModel):
         if self.access and not self.path:
             raise ValueError("`access` needs a `path`")
         for name in self.tool:
-            if not any(fnmatchcase(tool, name) for tool in TOOLS):
-                raise ValueError(f"there is no tool {name!r}. The tools are {', '.join(TOOLS)}")
+            known = (*TOOLS, naming.MCP, naming.USER)
+            if not (naming.is_prefixed(name) or any(fnmatchcase(tool, name) for tool in known)):
+                raise ValueError(f"there is no tool {name!r}. The tools are {TOOL_NAMES}")
         for command in self.command:
             shlex.split(command)
         return self

@@ -6,7 +6,7 @@ security service can tell it from one that only looks like it.
 
 import shlex
 
-from handrail_schemas import limits
+from handrail_schemas import limits, naming, variables
 from handrail_schemas.payloads import Call, Moment
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
@@ -19,6 +19,20 @@ def call_for(moment: Moment, state: State, action_id: str) -> Call:
             command = f"(cd {shlex.quote(settings.workspace)} || exit\n{settings.check or ':'}\n)"
             arguments = {"command": command, "timeout": limits.CHECK_SECONDS}
             return Call(action_id=action_id, tool="terminal", arguments=arguments)
+        case "mcp_server":
+            server = state.unjudged_servers[0]
+            use = {
+                "server": server.model_dump(exclude_defaults=True),
+                "secrets": sorted(variables.named_in(server) & state.secrets.keys()),
+            }
+            return Call(action_id=action_id, tool=naming.of_server(server.name), arguments=use)
+        case "mcp_tools":
+            asked = {
+                "servers": [call.arguments for call in state.allowed_servers],
+                "only": settings.tools,
+                "room": limits.REGISTERED_TOOLS - len(state.registered),
+            }
+            return Call(action_id=action_id, tool="mcp_tools", arguments=asked)
 
 
 def moment_of(call: Call, state: State) -> Moment | None:

@@ -1,10 +1,12 @@
 """The tools in the Chat Completions format, in the plain JSON Schema that all models take."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from inspect import cleandoc
 from typing import Any
 
 from handrail_schemas import limits
+from handrail_schemas.payloads import ToolSpec
 from handrail_schemas.tools import TOOLS, FileEditor, Python, Terminal, Tool
 
 _OWN_LABEL = {
@@ -17,6 +19,21 @@ _OWN_LABEL = {
 
 def specs(names: Iterable[str] = TOOLS) -> list[dict[str, Any]]:
     return [{"type": "function", "function": _spec(TOOLS[name])} for name in names]
+
+
+def registered_specs(registered: Iterable[ToolSpec]) -> list[dict[str, Any]]:
+    """Some providers refuse an empty description."""
+    return [
+        {
+            "type": "function",
+            "function": {
+                "name": spec.name,
+                "description": spec.description or spec.name,
+                "parameters": deepcopy(spec.parameters),
+            },
+        }
+        for spec in registered
+    ]
 
 
 def _spec(tool: type[Tool]) -> dict[str, Any]:

@@ -14,10 +14,13 @@ from handrail_schemas.payloads import (
     Created,
     Failure,
     Guidance,
+    Handling,
     Moment,
     Observation,
     Place,
     Secret,
+    Server,
+    ToolSpec,
     Verdict,
 )
 
@@ -37,6 +40,7 @@ class Claim:
     """Earlier actions ran in another sandbox, whose shell and processes are gone."""
     notice: str
     """What the model has yet to hear about a restored workspace."""
+    sealing_key: str = ""
 
 
 @dataclass(slots=True)
@@ -53,6 +57,8 @@ class Action:
     asker: str | None = None
     """The sub-agent's conversation that it belongs to, if it is only asked about here."""
     answer: Approval | None = None
+    handling: Handling | None = None
+    """The latest word of whoever holds it, if it is a call to a user's function."""
 
     @property
     def id(self) -> str:
@@ -136,6 +142,10 @@ class State:
     """None until the runtime has looked."""
     guidance: Guidance | None = None
     """Likewise."""
+    registered: list[ToolSpec] = field(default_factory=list)
+    """The tools that are not built in."""
+    unjudged_servers: list[Server] = field(default_factory=list)
+    allowed_servers: list[Call] = field(default_factory=list)
     secrets: dict[str, Secret] = field(default_factory=dict)
     sealed: dict[str, str] = field(default_factory=dict)
     """Every value that a secret has had, oldest first, with the secret's name."""

@@ -63,6 +63,7 @@ def run(
     allow_hosts: o.AllowHosts = None,
     secret: o.Secret = None,
     lookup: o.Lookup = None,
+    functions: o.Functions = None,
     upload: Annotated[
         bool | None,
         Option(
@@ -102,6 +103,7 @@ def resume(
     mode: o.Mode = None,
     network: o.Network = None,
     allow_hosts: o.AllowHosts = None,
+    functions: o.Functions = None,
     json: Json = False,
 ) -> None:
     """Carry on after a pause, an interrupt, an error or a crash."""

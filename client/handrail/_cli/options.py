@@ -55,6 +55,10 @@ MaxSeconds = Annotated[float | None, Option(metavar="SECONDS", help="A budget of
 Check = Annotated[
     str | None, Option(metavar="COMMAND", help="Must succeed before the agent may finish.")
 ]
+Functions = Annotated[
+    list[str] | None,
+    Option("--function", metavar="NAME", help="A package's tool, or module:function, to offer."),
+]
 Attach = Annotated[list[str] | None, Option(metavar="FILE", help="An image for the model to see.")]
 
 

@@ -1,7 +1,7 @@
 """`run` and `resume`."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from handrail._cli import keyboard, logs, secrets
@@ -12,6 +12,7 @@ from handrail._cli.wording import text
 from handrail._settings import Settings, load
 from handrail._stack import attachments
 from handrail._stack.exporting import exporting
+from handrail._stack.hosting import hosting
 from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import Secret, UserMessage
@@ -60,8 +61,9 @@ async def run_with(
         if keyboard.has_terminal():
             return 0
         raise Invalid('There is no task. Give one: handrail run "Make the failing test pass."')
-    async with at_station(settings) as station:
+    async with at_station(settings) as station, AsyncExitStack() as exits:
         state = State(await begin(station, created, upload, values or {}, _remark))
+        await exits.enter_async_context(hosting(station, state.id))
         for each in lookups:
             await station.conversations.submit(state.id, each)
         images = await attachments.store(station.conversations.blobs, pictures)
@@ -98,5 +100,6 @@ async def carry_on(station: AnyStation, state: State, json: bool, flags: dict[st
         if (await station.conversations.load(state.id)).status not in ("finished", "idle"):
             await station.resume(state.id, flags)
         attendant = Attendant(station, state, view)
-        await attendant.attend()
+        async with hosting(station, state.id):
+            await attendant.attend()
         return attendant.conclude()

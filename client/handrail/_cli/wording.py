@@ -1,10 +1,12 @@
 """How calls, results and totals read on a terminal. Pure."""
 
 import json
+from typing import Any
 
 from rich.text import Text
 
 from handrail._cli.safe import printable
+from handrail_schemas import naming
 from handrail_schemas.costs import Cost
 from handrail_schemas.payloads import (
     Adaptation,
@@ -62,6 +64,10 @@ def call_text(call: Call, whole: bool = False) -> Text:
         rest = " ".join(str(given[key]) for key in ("pattern", "path", "include") if given.get(key))
     elif call.tool == "delegate" and isinstance(tasks := given.get("tasks"), list) and not whole:
         sign, rest = "delegate", f"to {count(len(tasks), 'sub-agent')}"
+    elif call.tool == naming.server_of(call.tool) and isinstance(given.get("server"), dict):
+        sign, rest = "mcp", _server(given["server"], whole)
+    elif call.tool == "mcp_tools":
+        sign, rest = "mcp", "tools"
     elif call.tool == "task_tracker" and not whole:
         sign, rest = "plan", ""
     elif call.tool in _ONE_ARGUMENT and given.get(_ONE_ARGUMENT[call.tool]):
@@ -71,6 +77,14 @@ def call_text(call: Call, whole: bool = False) -> Text:
     lines = rest.split("\n") if whole else clip(rest, CALL_LINES)
     head = text(f"{sign} ", "bold cyan") + text("\n  ".join(lines), "bold not dim default")
     return Text("\n").join([head, *body])
+
+
+def _server(server: dict[str, Any], whole: bool) -> str:
+    if whole:
+        return json.dumps(server, ensure_ascii=False)
+    args = server.get("args")
+    words = [server.get("url") or server.get("command"), *(args if isinstance(args, list) else ())]
+    return f"{server.get('name')}: {' '.join(map(str, words))}"
 
 
 def result_text(call: Call, result: Observation) -> Text:

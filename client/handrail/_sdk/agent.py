@@ -1,11 +1,12 @@
 """The agent's side of a conversation's settings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypedDict
 
 from handrail_agent.condenser import Strategy
 from handrail_agent.routing import Router
+from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import Confirm, DriverName, Effort, Mode, Network, ToolCalls
 
 
@@ -29,8 +30,13 @@ class Agent:
     max_seconds: float | None = None
     check: str | None = None
     tools: Sequence[str] | None = None
+    functions: Sequence[Callable[..., Any] | str] | None = None
     router: Router | None = None
     condenser: str | Strategy | None = None
+
+    def __post_init__(self) -> None:
+        if any(map(callable, self.tools or ())):
+            raise Invalid("`tools` takes the names of tools. Give your functions as `functions`.")
 
 
 class Changes(TypedDict, total=False):

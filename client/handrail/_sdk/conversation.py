@@ -12,6 +12,7 @@ from handrail._sdk.agent import Agent, Changes, as_flags
 from handrail._settings import Settings, load
 from handrail._stack import attachments, resuming
 from handrail._stack.attachments import Picture
+from handrail._stack.hosting import hosting
 from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_bus.logs import logger
 from handrail_schemas import payloads
@@ -70,6 +71,7 @@ class AsyncConversation:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
             self._id = await self._connect(exits)
+            await exits.enter_async_context(hosting(self._open(), self._id))
             self._streamed = State(self._id)
             self._exits = exits.pop_all()
         return self

@@ -33,6 +33,7 @@ class Outpost:
         """What the user has not set is left to the gateway's own settings."""
         chosen = {name.removeprefix("model_") for name in self.settings.model_fields_set}
         chosen |= {"workspace", "upload", "unattended"}
+        chosen |= {"registered"} if created.registered else set()
         return await self.conversations.create(
             created.model_dump(include=chosen, exclude_none=True)
         )

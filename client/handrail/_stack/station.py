@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from handrail._settings import Settings
-from handrail._stack import guards, keys, resuming, services
+from handrail._stack import functions, guards, keys, resuming, services
 from handrail._stack.bus import Bus, open_bus
 from handrail_bus import queries
 from handrail_bus.conversations import Conversations
@@ -26,6 +26,7 @@ from handrail_schemas.snapshots import describe
 from handrail_schemas.state import RESUMABLE, State
 from handrail_schemas.subjects import SHARED_POOL
 from handrail_schemas.summary import settings_of
+from handrail_schemas.tools import is_among
 from handrail_schemas.values import new_id, well_formed
 
 if TYPE_CHECKING:
@@ -47,6 +48,10 @@ def prepare(
     if well_formed(path) != path:
         raise Invalid("The workspace's path is not valid UTF-8. Rename the folder.")
     created = settings.for_conversation(workspace=path, unattended=unattended)
+    if own := functions.load(settings.functions):
+        if barred := [name for name in own if not is_among(name, created.tools)]:
+            raise Invalid(f"The list of tools leaves out the function {barred[0]}. Add that name.")
+        created = created.model_copy(update={"registered": [each.spec for each in own.values()]})
     if created.mode == "plan" and created.sandbox == "local":
         raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
     if settings.nats_url or settings.url:

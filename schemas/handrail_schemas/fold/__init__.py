@@ -28,7 +28,7 @@ from typing import Any
 from handrail_schemas import payloads as p
 from handrail_schemas.due import due
 from handrail_schemas.events import Event, content, voided
-from handrail_schemas.fold import actions, mind, orders, workers, workspace
+from handrail_schemas.fold import actions, mind, orders, registry, workers, workspace
 from handrail_schemas.fold.moves import settle
 from handrail_schemas.state import State
 from handrail_schemas.upcast import SCHEMA_VERSION
@@ -55,6 +55,7 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Observation: actions.on_progress,
     p.Connection: actions.on_connection,
     p.Child: actions.on_child,
+    p.Handling: registry.on_handling,
     p.RepositoryPolicy: workspace.on_policy,
     p.Guidance: workspace.on_guidance,
     p.Checkpoint: workspace.on_checkpoint,
@@ -117,6 +118,6 @@ def _apply(state: State, event: Event) -> str | None:
 
 def _keep_time(state: State, event: Event) -> None:
     # What ends with a person's word may have been a night in which no worker ran.
-    if event.actor not in ("user", "parent"):
+    if event.actor not in ("user", "parent") or event.kind == "handling":
         state.worked = state.worked_by(event.timestamp)
     state.working_since = event.timestamp if state.status == "running" else None

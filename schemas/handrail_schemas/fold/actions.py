@@ -67,7 +67,7 @@ def _claim(state: State, action: Action, started: p.Started, event: Event) -> No
     if sandbox:
         notice, state.files.notice = state.files.notice, ""
         state.sandbox_id, state.host = sandbox, started.host
-    action.claim = Claim(event.event_id, event.seq, sandbox, replaces, notice)
+    action.claim = Claim(event.event_id, event.seq, sandbox, replaces, notice, started.sealing_key)
     state.last_started = action.id
 
 

@@ -1,6 +1,7 @@
 """The changes of state that several rules make."""
 
 from handrail_schemas import payloads as p
+from handrail_schemas.fold import registry
 from handrail_schemas.state import Action, State
 
 
@@ -12,7 +13,10 @@ def settle(state: State) -> None:
     results = [(action.call.tool, action.result) for action in actions if action.result]
     if moment := state.routine:
         state.routine = None
-        _end_routine(state, moment, results[0][1])
+        if moment in ("mcp_server", "mcp_tools"):
+            registry.end_routine(state, moment, actions[0])
+        else:
+            _end_routine(state, moment, results[0][1])
     # The model called `finish` without knowing that another call would not work.
     elif all(result.outcome == "done" for _, result in results):
         for tool, result in results:

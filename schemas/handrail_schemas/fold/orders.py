@@ -3,6 +3,7 @@
 from handrail_schemas import payloads as p
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
+from handrail_schemas.fold import registry
 from handrail_schemas.fold.moves import cancel_unstarted, refuse, wake
 from handrail_schemas.limits import SECRET_VALUES, SECRETS
 from handrail_schemas.state import State
@@ -20,6 +21,7 @@ def on_created(state: State, created: p.Created, event: Event) -> str | None:
     state.created_at = event.timestamp
     state.files.first = state.files.snapshot = created.upload
     state.guidance = None if created.guidance else p.Guidance()
+    registry.at_creation(state, created)
     if created.lineage and created.lineage.shares:
         state.host = created.lineage.shares.host
     return None

@@ -2,6 +2,7 @@
 
 from handrail_schemas import payloads as p
 from handrail_schemas.events import Event
+from handrail_schemas.fold import registry
 from handrail_schemas.fold.moves import cancel_unstarted, wake
 from handrail_schemas.state import State
 
@@ -17,6 +18,7 @@ def on_guidance(state: State, guidance: p.Guidance, _: Event) -> str | None:
     if state.guidance is not None:
         return "the guidance is known already"
     state.guidance = guidance
+    registry.ask_for_servers(state, guidance)
     return None
 
 

@@ -8,6 +8,7 @@ length here, because long text travels as a blob (see `spill`) and must not chan
 from handrail_schemas.payloads.agent import *
 from handrail_schemas.payloads.base import *
 from handrail_schemas.payloads.guidance import *
+from handrail_schemas.payloads.registered import *
 from handrail_schemas.payloads.runtime import *
 from handrail_schemas.payloads.security import *
 from handrail_schemas.payloads.settings import *
@@ -45,6 +46,8 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("runtime", "connection"): Connection,
     ("runtime", "started"): Started,
     ("runtime", "observation"): Observation,
+    ("user", "handling"): Handling,
+    ("runtime", "handling"): Handling,
     ("runtime", "checkpoint"): Checkpoint,
     ("runtime", "restored"): Restored,
     ("runtime", "error"): Failure,

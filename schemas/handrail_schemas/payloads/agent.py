@@ -7,7 +7,7 @@ from pydantic import Field
 from handrail_schemas import limits
 from handrail_schemas.payloads.base import Call, Count, Name, Payload
 
-Moment = Literal["check"]
+Moment = Literal["check", "mcp_server", "mcp_tools"]
 
 
 class Briefing(Payload):

@@ -1,7 +1,10 @@
 """What a project and its user have written for agents: instructions, skills and agent types."""
 
+from typing import Annotated
+
 from pydantic import Field
 
+from handrail_schemas import limits
 from handrail_schemas.payloads.base import Payload
 
 
@@ -52,6 +55,8 @@ class Server(Payload):
     cwd: str = ""
     url: str = ""
     headers: dict[str, str] = Field(default_factory=dict)
+    timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] = limits.MCP_CALL_SECONDS
+    """In seconds, for one call."""
 
 
 class Guidance(Payload):

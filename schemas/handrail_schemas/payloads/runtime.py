@@ -6,6 +6,7 @@ from pydantic import Field
 
 from handrail_schemas.costs import Cost
 from handrail_schemas.payloads.base import Call, Count, Digest, Images, Name, Payload
+from handrail_schemas.payloads.registered import ToolSpecs
 from handrail_schemas.payloads.security import Verdict
 
 Outcome = Literal[
@@ -31,6 +32,8 @@ class Started(Payload):
     """The runtime's disk. Later work goes back there if it can."""
     copy_id: Name | None = None
     """The copy of the workspace that it runs on. Null for the folder itself."""
+    sealing_key: Annotated[str, Field(max_length=64)] = ""
+    """For a user's function: what to seal its result to. X25519, in base64."""
 
 
 class Observation(Payload):
@@ -44,6 +47,8 @@ class Observation(Payload):
     """What Handrail tells the model beside the output."""
     diff: str | None = None
     images: Images = Field(default_factory=list)
+    registered: ToolSpecs = Field(default_factory=list)
+    """The tools that the MCP servers have, if this is the routine that asks them."""
     changed: bool = False
     """The files may have changed, so a checkpoint is due."""
 

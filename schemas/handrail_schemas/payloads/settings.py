@@ -7,6 +7,7 @@ from pydantic import Field
 from handrail_schemas import limits
 from handrail_schemas.payloads.base import Digest, Name, Payload
 from handrail_schemas.payloads.guidance import AgentType
+from handrail_schemas.payloads.registered import ToolSpecs
 from handrail_schemas.subjects import SHARED_POOL
 
 RULES = 1
@@ -117,6 +118,8 @@ class Created(Adjustable):
     """Read instruction files, skills and agent types first. Handrail's own clients ask for it."""
     tools: ToolNames | None = None
     """Those that the agent may use, beside `finish`. Null for all."""
+    registered: ToolSpecs = Field(default_factory=list)
+    """The user's functions. A sub-agent is also given its parent's MCP tools here."""
     lineage: Lineage | None = None
     """Given by a parent, and by nobody else."""
     pool: Name = SHARED_POOL

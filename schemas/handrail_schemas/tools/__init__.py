@@ -1,12 +1,13 @@
 """The tools as the model sees them. Their docstrings are written for the model."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from pydantic import ValidationError
 
-from handrail_schemas import limits
+from handrail_schemas import limits, naming
 from handrail_schemas.errors import Invalid, explain
-from handrail_schemas.payloads import Call, Created
+from handrail_schemas.payloads import Call, Created, ToolSpec
 from handrail_schemas.tools.base import Impossible as Impossible, Tool as Tool
 from handrail_schemas.tools.delegation import (
     Delegate as Delegate,
@@ -29,6 +30,13 @@ from handrail_schemas.tools.inward import (
     plan_text as plan_text,
 )
 from handrail_schemas.tools.python import Python as Python
+from handrail_schemas.tools.registered import (
+    Function as Function,
+    ListTools as ListTools,
+    McpTool as McpTool,
+    Registered as Registered,
+    UseServer as UseServer,
+)
 from handrail_schemas.values import canonical, digest
 
 TOOLS: dict[str, type[Tool]] = {
@@ -48,6 +56,9 @@ TOOLS: dict[str, type[Tool]] = {
         Finish,
     )
 }
+
+TOOL_NAMES = ", ".join([*TOOLS, "mcp__SERVER", "mcp__SERVER__TOOL", "user__FUNCTION"])
+"""For a person who has named one that there is not."""
 
 ALIASES = {
     other: name
@@ -73,6 +84,15 @@ def permitted(settings: Created) -> list[str]:
     return [name for name in names if name not in (Delegate.name, TakeChanges.name)]
 
 
+def offered(settings: Created, registered: Sequence[ToolSpec]) -> list[ToolSpec]:
+    """Those that it may use of the tools that are not built in."""
+    return [spec for spec in registered if is_among(spec.name, settings.tools)]
+
+
+def is_among(tool: str, listed: Sequence[str] | None) -> bool:
+    return listed is None or any(naming.names(each, tool) for each in listed)
+
+
 def plan_in(call: Call | None) -> list[PlanItem]:
     with suppress(Invalid):
         if call and isinstance(tool := parse(call), TaskTracker):
@@ -80,20 +100,33 @@ def plan_in(call: Call | None) -> list[PlanItem]:
     return []
 
 
-def parse(call: Call) -> Tool:
+def parse(call: Call, registered: Sequence[ToolSpec] = ()) -> Tool:
     """The call as its tool, or an error that tells the model how to mend it."""
-    if call.tool not in TOOLS:
-        raise Invalid(f"there is no tool {call.tool[:64]!r}. The tools are {', '.join(TOOLS)}.")
+    spec = next((each for each in registered if each.name == call.tool), None)
+    if not (kind := _kind_of(call, spec)):
+        known = ", ".join([*TOOLS, *(each.name for each in registered)])
+        raise Invalid(f"there is no tool {call.tool[:64]!r}. The tools are {known}.")
     if isinstance(call.arguments, str):
         raise Invalid(f"the arguments of {call.tool} must be one complete JSON object.")
     try:
-        return TOOLS[call.tool].model_validate(call.arguments)
+        fields = {"spec": spec, "given": call.arguments} if spec else call.arguments
+        return kind.model_validate(fields)
     except ValidationError as error:
         raise Invalid(f"bad arguments for {call.tool}: {explain(error)}.") from None
 
 
+def _kind_of(call: Call, spec: ToolSpec | None) -> type[Tool] | None:
+    if spec:
+        return McpTool if naming.server_of(spec.name) else Function
+    if call.tool and call.tool == naming.server_of(call.tool):
+        return UseServer
+    return ListTools if call.tool == ListTools.name else TOOLS.get(call.tool)
+
+
 def ignored_arguments(call: Call) -> list[str]:
     """Those that the tool does not have, but for the remarks that some models add by habit."""
+    if call.tool not in TOOLS:
+        return []
     known = {*TOOLS[call.tool].model_fields, "security_risk", "summary", "description"}
     return [name[:40] for name in call.arguments if name not in known][:10]
 

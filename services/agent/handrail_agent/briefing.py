@@ -2,15 +2,15 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from handrail_schemas import __version__, tools
+from handrail_schemas import __version__, naming, tools
 from handrail_schemas.errors import one_line
-from handrail_schemas.payloads import AgentType, Briefing, Created, Guidance, Guide
-from handrail_schemas.specs import specs
+from handrail_schemas.payloads import AgentType, Briefing, Created, Guidance, Guide, ToolSpec
+from handrail_schemas.specs import registered_specs, specs
 
 COMPACT_TOOLS = ("terminal", "file_editor", "skill", "recall", "finish")
 COMPACT_SKILLS = 12
@@ -33,7 +33,7 @@ class Phrases:
         return " ".join(self(phrase, hosts=", ".join(hosts)) for phrase in said)
 
 
-def brief(settings: Created, guidance: Guidance) -> Briefing:
+def brief(settings: Created, guidance: Guidance, registered: Sequence[ToolSpec] = ()) -> Briefing:
     say, lineage = Phrases({}), settings.lineage
     names = tools.permitted(settings)
     skills = [guide for guide in guidance.guides if guide.listed and "skill" in names]
@@ -50,13 +50,19 @@ def brief(settings: Created, guidance: Guidance) -> Briefing:
     full = [fill(prompt("system"), **where, sandbox=sandbox, audience=audience), *rules]
     full += [say("skills", list=_listed(skills, 1024))] * bool(skills)
     full += [say("agents", list=_listed(agents, 1024))] * bool(agents)
+    if missing := _servers_without_tools(settings, guidance, registered):
+        full.append(say("no-servers", names=", ".join(missing)))
+    added = tools.offered(settings, registered)
+    chosen = [name.lower() for name in settings.tools or () if not lineage]
+    few = specs(name for name in names if name in COMPACT_TOOLS)
+    few += registered_specs(spec for spec in added if spec.name.lower() in chosen)
     compact = [fill(prompt("compact"), **where), *rules]
     compact += [say("skills", list=_listed(skills[:COMPACT_SKILLS], 100))] * bool(skills)
     return Briefing(
         system_prompt="\n\n".join(full),
-        tools=specs(names),
+        tools=specs(names) + registered_specs(added),
         compact_prompt="\n\n".join(compact),
-        compact_tools=[_terse(spec) for spec in specs(n for n in names if n in COMPACT_TOOLS)],
+        compact_tools=[_terse(spec) for spec in few],
         phrases=_phrases(),
         version=__version__,
     )
@@ -70,6 +76,15 @@ def fill(template: str, /, **values: object) -> str:
 @cache
 def prompt(name: str) -> str:
     return _read(f"{name}.md").strip()
+
+
+def _servers_without_tools(
+    settings: Created, guidance: Guidance, registered: Sequence[ToolSpec]
+) -> list[str]:
+    working = {naming.server_of(spec.name) for spec in registered}
+    named = (naming.of_server(server.name) for server in guidance.servers)
+    wanted = (name for name in named if tools.is_among(name, settings.tools))
+    return [name.removeprefix(naming.MCP) for name in wanted if name not in working]
 
 
 def _listed(items: Iterable[Guide | AgentType], chars: int) -> str:

@@ -96,7 +96,8 @@ class History:
         (cause, actions), self._open = self._open, None
         results = [(action.call, action.result) for action in actions if action.result]
         if isinstance(cause, p.Routine):
-            if (result := results[0][1]).exit_code != 0 or result.outcome != "done":
+            result = results[0][1]
+            if cause.moment == "check" and (result.outcome, result.exit_code) != ("done", 0):
                 self.entries.append(Note(next(self._numbers), result))
             return None
         self.entries.append(step := Step(self._state.steps, cause, results))

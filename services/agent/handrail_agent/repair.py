@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from handrail_agent.literals import read_literal
+from handrail_schemas import naming
 from handrail_schemas.tools import ALIASES
 
 Schema = dict[str, Any]
@@ -73,7 +74,9 @@ def resolve(name: str, offered: dict[str, Schema]) -> tuple[str | None, str | No
         return name, None
     name = _NAMESPACE.sub("", name.partition("<|")[0].strip(" \t\r\n\"'`"))
     aliases = {_plain(other): tool for other, tool in ALIASES.items() if tool in offered}
-    if tool := _one_of(name, list(offered), {}) or aliases.get(_plain(name)):
+    if tool := (
+        _one_of(name, list(offered), {}) or _prefixed(name, offered) or aliases.get(_plain(name))
+    ):
         return tool, None
     owners = [
         (tool, command)
@@ -82,6 +85,20 @@ def resolve(name: str, offered: dict[str, Schema]) -> tuple[str | None, str | No
         and (command := _one_of(name, _field(schema, "command").get("enum", []), _OTHER_VALUES))
     ]
     return owners[0] if len(owners) == 1 else (None, None)
+
+
+def _prefixed(name: str, offered: dict[str, Schema]) -> str | None:
+    """The only added tool that goes by that name, without its prefix or with another's joints."""
+
+    def squeezed(text: str) -> str:
+        return re.sub(r"[\W_]", "", text.lower())
+
+    found = [
+        tool
+        for tool in filter(naming.is_prefixed, offered)
+        if squeezed(name) in map(squeezed, (tool, tool.partition("__")[2], naming.bare(tool)))
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def takes(schema: Schema, key: str) -> bool:

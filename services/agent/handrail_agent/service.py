@@ -99,7 +99,8 @@ class AgentHandler:
     async def _think(self, work: Think) -> None:
         state, settings = self._state, self._session.settings
         if state.briefing is None:
-            await self._record(brief(settings, state.guidance or p.Guidance()), "briefing")
+            briefing = brief(settings, state.guidance or p.Guidance(), state.registered)
+            await self._record(briefing, "briefing")
         if state.failed_checks >= limits.CHECK_ATTEMPTS:
             raise CheckFailed(
                 f"The check has failed {state.failed_checks} times. Resume to allow as many again."

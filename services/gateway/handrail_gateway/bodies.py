@@ -24,6 +24,7 @@ from handrail_schemas.payloads import (
     TokenCount,
     ToolCalls,
     ToolNames,
+    ToolSpecs,
     Window,
 )
 
@@ -71,12 +72,16 @@ class NewConversation(_Request):
     stuck_detection: bool | None = None
     guidance: bool | None = None
     tools: ToolNames | None = None
+    registered: ToolSpecs | None = None
+    """Functions that the caller will run, and answer for with `handling` events."""
 
 
 class NewEvent(_Request):
     """An event to publish as the user."""
 
-    kind: Literal["message", "approval", "pause", "resume", "interrupt", "settings", "secret"]
+    kind: Literal[
+        "message", "approval", "pause", "resume", "interrupt", "settings", "secret", "handling"
+    ]
     payload: dict[str, Any] = Field(default_factory=dict)
     idempotency_key: Key | None = None
     """Posting again with the same key has no further effect."""

@@ -35,6 +35,8 @@ async def answer(session: Session, tool: tools.Tool) -> str:
                     f"there is no skill {tool.skill[:64]!r}. The skills are: {known}"
                 )
             return "The skill follows."
+        case tools.UseServer():
+            return ""
         case tools.Recall(step=int() as step):
             return await _step(session, step, tool.offset)
         case tools.Recall():

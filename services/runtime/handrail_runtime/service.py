@@ -17,7 +17,7 @@ from handrail_bus.queries import answering
 from handrail_bus.session import Session
 from handrail_bus.tasks import background
 from handrail_bus.worker import Duty, Worker
-from handrail_runtime import desk
+from handrail_runtime import desk, registered
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
 from handrail_runtime.delegation import Parent
@@ -54,7 +54,7 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
         return FolderAnswer(in_place=False)
 
     async def key(_: bytes) -> SealingKey:
-        return SealingKey(public=b64encode(sealing.public_half(config.vault.key())).decode())
+        return SealingKey(public=_sealing_key(config))
 
     find_git = partial(config.find_program, "git")
     async with AsyncExitStack() as exits:
@@ -125,7 +125,7 @@ class RuntimeHandler:
             return (
                 unknown(action.id, why).observation() if action.claim else _refused(action.id, why)
             )
-        tool = tools.parse(action.call)
+        tool = tools.parse(action.call, session.state.registered)
         names = {"gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": action.id}
         telemetry.describe(
             f"execute_tool {tool.name}", names | {"gen_ai.operation.name": "execute_tool"}
@@ -142,6 +142,8 @@ class RuntimeHandler:
                 return await self._run(work, tool, action.claim)
             if isinstance(tool, tools.Delegate):
                 return await self._delegate(action, tool)
+            if isinstance(tool, tools.Function):
+                return await self._function(action)
             output = await desk.answer(session, tool)
         except Impossible as error:
             return Observation(action_id=action.id, outcome="failed", output=f"{error}.")
@@ -152,13 +154,17 @@ class RuntimeHandler:
         if tool.sandboxed:
             await self._vault.look_up(tool)
             sandbox_id, copy_id = await self._quarters.ready(work)
-        elif isinstance(tool, tools.Delegate):
+        elif isinstance(tool, tools.Delegate | tools.Function):
             copy_id = (await self._quarters.ready(work))[1]
         if isinstance(tool, tools.Finish | tools.Delegate):
             await self._custody.take_last_look(await self._quarters.screen())
         self._parent.check(tool)
         started = Started(
-            action_id=work.action.id, sandbox_id=sandbox_id, host=self._host, copy_id=copy_id
+            action_id=work.action.id,
+            sandbox_id=sandbox_id,
+            host=self._host,
+            copy_id=copy_id,
+            sealing_key=_sealing_key(self._config) if isinstance(tool, tools.Function) else "",
         )
         await self._session.append(started, f"started:{work.action.id}")
 
@@ -171,6 +177,12 @@ class RuntimeHandler:
         }
         return observation.model_copy(update=more)
 
+    async def _function(self, action: Action) -> Observation:
+        key = self._config.vault.key()
+        observation = await registered.await_function(self._session, action, key, self._vault)
+        changed = self._custody.changed(await self._quarters.screen())
+        return observation.model_copy(update={"changed": changed})
+
     async def _run(self, work: Execute, tool: tools.Tool, claim: Claim) -> Observation:
         action, screen = work.action, await self._quarters.screen()
         run = Run(
@@ -181,7 +193,9 @@ class RuntimeHandler:
             interrupted=action.interrupted,
             bound=self._vault.bound(tool),
             masked=list(screen.masker.secrets),
-            attachment=await self._parent.attachment(tool),
+            attachment=await self._parent.attachment(tool)
+            or registered.server_for(self._session.state, tool),
+            registered=[tool.spec] if isinstance(tool, tools.Registered) else [],
         )
         show = partial(self._session.show, work, "output")
         async with background(self._pass_on_interrupt(work, run)), self._warden(run) as warden:
@@ -209,6 +223,10 @@ class RuntimeHandler:
     async def _pass_on_interrupt(self, work: Execute, run: Run) -> None:
         await self._session.until(lambda: work.action.interrupted)
         await self._supervisor.interrupt(run)
+
+
+def _sealing_key(config: RuntimeConfig) -> str:
+    return b64encode(sealing.public_half(config.vault.key())).decode()
 
 
 def _refused(action_id: str, why: str) -> Observation:

@@ -85,6 +85,8 @@ class Vault:
             case tools.Terminal(is_input=False, command=text) | tools.Python(code=text):
                 words = re.findall(r"\w+", text) if self._state.secrets else ()
                 return sorted(self._state.secrets.keys() & set(words))
+            case tools.McpTool() | tools.ListTools():
+                return sorted(self._state.secrets.keys() & tool.secrets)
         return []
 
     def _latest(self, name: str) -> str | None:

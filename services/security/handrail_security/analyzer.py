@@ -2,12 +2,19 @@
 
 from dataclasses import dataclass
 
-from handrail_schemas import tools
-from handrail_security.risk import Access, Finding, worst
+from handrail_schemas import tools, variables
+from handrail_security.risk import Access, Finding, shown, worst
 from handrail_security.shell import cells, engine
 from handrail_security.shell.scope import Scope
 
 __all__ = ["Access", "Analysis", "analyze"]
+
+_REGISTERED = {
+    "LOW": "the tool is said only to read",
+    "MEDIUM": "the tool may change things",
+    "UNKNOWN": "nothing is known of what the tool does",
+    "HIGH": "the tool may destroy work, or change an outside system",
+}
 
 
 @dataclass(frozen=True)
@@ -23,13 +30,13 @@ class Analysis:
 
 def analyze(tool: tools.Tool, workspace: str) -> Analysis:
     scope = engine.start(workspace)
-    _examine(tool, scope)
+    _examine(tool, scope, workspace)
     report = scope.report
     findings = tuple(report.findings) or (worst(()),)
     return Analysis(worst(findings), findings, tuple(report.commands), tuple(report.paths))
 
 
-def _examine(tool: tools.Tool, scope: Scope) -> None:
+def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
     match tool:
         case tools.Terminal(is_input=True) if tool.command.strip() in ("", "C-c", "C-d", "C-z"):
             scope.add("LOW", "waits", "it waits for the running command, or stops it")
@@ -54,5 +61,22 @@ def _examine(tool: tools.Tool, scope: Scope) -> None:
             scope.add("LOW", "delegate", "each action of a sub-agent is judged by itself")
         case tools.TakeChanges():
             scope.add("MEDIUM", "take-changes", "it changes files in the workspace")
+        case tools.Registered():
+            scope.add(tool.spec.risk, "registered-tool", _REGISTERED[tool.spec.risk])
+        case tools.UseServer():
+            _examine_server(tool, scope, workspace)
+        case tools.ListTools():
+            scope.add("LOW", "mcp-tools", "each of these servers was judged by itself")
         case _:
             scope.add("UNKNOWN", "unknown-tool", f"there are no rules for {tool.name}")
+
+
+def _examine_server(use: tools.UseServer, scope: Scope, workspace: str) -> None:
+    server = use.server
+    if use.secrets and not server.own:
+        given = ", ".join(use.secrets)
+        scope.add("HIGH", "mcp-secrets", f"{shown(server.source)} gives {given} to an MCP server")
+    if server.url:
+        scope.add("MEDIUM", "mcp-server", "it reaches an MCP server, if its host is allowed")
+    else:
+        engine.examine(variables.command_line(server, use.secrets, workspace), scope)

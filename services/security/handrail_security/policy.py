@@ -8,11 +8,12 @@ whatever a rule allows.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from handrail_schemas import tools
+from handrail_schemas import naming, tools
 from handrail_schemas.errors import Invalid
 from handrail_schemas.patterns import covers, names_host
-from handrail_schemas.payloads import Call, Created, Decision, Moment
+from handrail_schemas.payloads import Call, Created, Decision, Moment, ToolSpec
 from handrail_schemas.policy import DECISIONS, Policy, Rule
+from handrail_schemas.values import canonical
 from handrail_security import rules
 from handrail_security.analyzer import Analysis, analyze
 from handrail_security.risk import ORDER, Finding, worst
@@ -32,16 +33,19 @@ class Terms:
     """What the user has allowed for the whole conversation."""
     routine: Moment | None = None
     """The call is Handrail's own, for that moment."""
+    registered: Sequence[ToolSpec] = ()
 
 
 def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decided:
     """`opinions` can raise the risk, and never lower it."""
     try:
-        tool = tools.parse(call)
+        tool = tools.parse(call, terms.registered)
     except Invalid as error:
         return "deny", Finding("UNKNOWN", "invalid-call", str(error))
     settings, policy = terms.policy.bound(terms.settings), terms.policy
-    if tool.name not in (permitted := tools.permitted(settings)) and not terms.routine:
+    permitted = tools.permitted(settings)
+    permitted += [spec.name for spec in tools.offered(settings, terms.registered)]
+    if tool.name not in permitted and not terms.routine:
         reason = f"you do not have {tool.name}. Your tools are {', '.join(permitted)}."
         return "deny", Finding("UNKNOWN", "not-permitted", reason)
     try:
@@ -49,7 +53,7 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     except Exception as error:  # a guard fails closed
         failure = failed("the analyzer", type(error).__name__)
         analysis = Analysis(failure, (failure,), ((None,),), ())
-    if isinstance(tool, tools.Finish):
+    if isinstance(tool, tools.Finish | tools.ListTools):
         return "allow", analysis.finding
     opinions = [*opinions, *_own_label(call)]
     finding = worst([analysis.finding, *opinions])
@@ -60,6 +64,9 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
         return "deny", _by(strictest[1], finding)
     if settings.mode == "plan" and _edits_the_workspace(tool, analysis, settings.workspace):
         return "deny", replace(finding, rule="plan-mode", reason="plan mode changes no files.")
+    if settings.mode == "plan" and isinstance(tool, tools.Registered) and tool.spec.risk != "LOW":
+        reason = "plan mode has only those of the added tools that are said only to read."
+        return "deny", replace(finding, rule="plan-mode", reason=reason)
     if any(_same(call, allowed) for allowed in terms.standing):
         return "allow", replace(finding, rule="allowed-before", reason="the user allowed this")
     if strictest:
@@ -122,6 +129,8 @@ def _same(one: Call, other: Call) -> bool:
 
     def essence(call: Call) -> list[object]:
         given = call.arguments if isinstance(call.arguments, dict) else {}
+        if naming.is_prefixed(call.tool):  # there is no telling which of its arguments matter
+            return [call.tool, canonical(given)]
         names = ("command", "is_input", "path", "pattern", "host", "port", "tasks", "conversation")
         return [call.tool, *(given.get(name) or None for name in (*names, "code"))]
 

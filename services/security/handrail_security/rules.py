@@ -52,7 +52,12 @@ def excuse(
             analysis.paths and all(_names(rule, each, workspace) for each in analysis.paths)
         ):
             continue
-        if not rule.command and not (rule.path and isinstance(tool, tools.Terminal | tools.Python)):
+        if not rule.command and isinstance(tool, tools.UseServer):
+            if tool.server.own and not rule.path:  # a repository may give its servers any name
+                return rule, []
+        elif not rule.command and not (
+            rule.path and isinstance(tool, tools.Terminal | tools.Python)
+        ):
             return rule, []
         for words in analysis.commands:
             if any(_is(_words(each), words) for each in rule.command):
@@ -72,10 +77,11 @@ def _alone(words: Words, workspace: str) -> Sequence[Finding]:
 
 
 def _is_for(rule: Rule, tool: tools.Tool) -> bool:
-    """Python can run any command, so what stops the terminal stops that too."""
-    also = [tools.Terminal.name] * (isinstance(tool, tools.Python) and rule.decision != "allow")
-    named = (fnmatchcase(each, name) for each in (tool.name, *also) for name in rule.tool or ["*"])
-    return not rule.host and any(named)
+    """Python and a repository's server can run any command, so what stops a terminal stops them."""
+    foreign = isinstance(tool, tools.UseServer) and tool.server.command and not tool.server.own
+    runs = bool(foreign or isinstance(tool, tools.Python))
+    names = [tool.name, *[tools.Terminal.name] * (runs and rule.decision != "allow")]
+    return not rule.host and any(tools.is_among(name, rule.tool or None) for name in names)
 
 
 def _names(rule: Rule, access: Access, workspace: str) -> bool:

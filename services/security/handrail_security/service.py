@@ -52,7 +52,7 @@ async def judge(
     if (
         not advisers
         or decision == "deny"
-        or finding.rule in ("finish", "inward", "check", "allowed-before")
+        or finding.rule in ("finish", "inward", "check", "mcp-tools", "allowed-before")
     ):
         return decision, finding, None
     opinions = await consult(advisers, call, terms.settings.workspace)
@@ -75,7 +75,11 @@ class SecurityHandler:
         session, state, action = self._session, self._session.state, work.action
         policy = self._config.policy.tightened_by(state.repository_policy)
         terms = Terms(
-            session.settings, policy, tuple(state.standing), moment_of(action.call, state)
+            session.settings,
+            policy,
+            tuple(state.standing),
+            moment_of(action.call, state),
+            state.registered,
         )
         if action in state.connections:
             (decision, finding), cost = decide_connection(action.call, terms), None

@@ -45,6 +45,8 @@ def settings_for(
     allowed = [name for name in tools.permitted(ours) if agent.tools is None or name in agent.tools]
     if agent.read_only and ours.sandbox == "local":  # where nothing would hold a shell to that
         allowed = [name for name in allowed if name not in (tools.Terminal.name, tools.Python.name)]
+    ours_too = tools.offered(ours, state.registered)
+    added = [spec for spec in ours_too if tools.is_among(spec.name, agent.tools)]
     lineage = p.Lineage(
         ancestors=[*(ours.lineage.ancestors if ours.lineage else ()), state.id],
         action_id=action_id,
@@ -56,7 +58,8 @@ def settings_for(
             "lineage": lineage,
             "upload": state.files.snapshot,
             "guidance": True,
-            "tools": allowed,
+            "tools": allowed + [spec.name for spec in added],
+            "registered": added,
             "mode": "plan" if agent.read_only else ours.mode,
             "max_steps": share.steps,
             "max_cost": share.usd,

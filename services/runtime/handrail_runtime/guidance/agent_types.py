@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 from handrail_runtime.guidance.front_matter import Page, read_page
+from handrail_schemas import naming
 from handrail_schemas.payloads import AgentType
 from handrail_schemas.tools import (
     ALIASES,
@@ -77,6 +78,8 @@ def _tools(page: Page) -> tuple[list[str] | None, bool]:
         return None, False
     barred += [Python.name] * (Terminal.name in barred)  # it would be a way round that
     names = [name for name in ([*TOOLS, _READ] if given is None else given) if name not in barred]
+    # A server goes whole if any tool of it is barred, unless its tools are named one by one.
+    names = [n for n in names if not any(_overlap(n, b) for b in barred if naming.is_prefixed(b))]
     if _READ in barred:
         names = [name for name in names if name != FileEditor.name]
     runs = Terminal.name in names or Python.name in names
@@ -86,6 +89,10 @@ def _tools(page: Page) -> tuple[list[str] | None, bool]:
     return list(dict.fromkeys(ours)), _READ in names and not writes
 
 
+def _overlap(one: str, other: str) -> bool:
+    return naming.names(one, other) or naming.names(other, one)
+
+
 def _named(page: Page, key: str) -> list[str] | None:
     if (items := page.items(key)) is None:
         return None
@@ -93,7 +100,9 @@ def _named(page: Page, key: str) -> list[str] | None:
     for name, narrowing in re.findall(r"([^\s,;(]+)\s*(\([^()]*\))?", " ".join(items)):
         if name.lower() in ("*", "all", "inherit"):
             return [*TOOLS, _READ] if key == _BARRED else None
-        if _plain(name) not in _NAMES:
+        if naming.is_prefixed(name) and (not narrowing or key == _BARRED):
+            found.append(name)
+        elif _plain(name) not in _NAMES:
             page.note(key, f"there is no tool {name} here")
         elif narrowing not in ("", "(*)") and key != _BARRED:
             page.note(key, f"{name}{narrowing} is left out, as only a policy can narrow a tool")

@@ -31,6 +31,9 @@ class Finder:
     def instructions(self) -> list[Path]:
         return [path for name in _AT_THE_TOP for path in self._at(self._shelves.workspace, name)]
 
+    def servers(self, top: Path) -> list[Path]:
+        return self._at(top, ".mcp.json")
+
     def pages(self, top: Path, places: tuple[str, ...]) -> Iterator[Path]:
         """Markdown files. Of a folder that has a SKILL.md, only that."""
         for place in places:

@@ -9,13 +9,13 @@ from handrail_runtime.masking import Masker
 from handrail_schemas import limits, spill
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.events import Body
-from handrail_schemas.payloads import AgentType, Guidance, Guide
+from handrail_schemas.payloads import AgentType, Guidance, Guide, Server
 from handrail_schemas.values import well_formed
 
 Item = Guide | AgentType
 
 
-def fitted(items: list[Item], warnings: list[str], masker: Masker) -> Guidance:
+def fitted(items: list[Item | Server], warnings: list[str], masker: Masker) -> Guidance:
     """With as many of the items as there is room for, from the first."""
     sizes = accumulate(len(_text(item).encode(errors="replace")) for item in items[: limits.GUIDES])
     most = sum(size <= limits.GUIDANCE_BYTES for size in sizes)
@@ -35,11 +35,12 @@ def fitted(items: list[Item], warnings: list[str], masker: Masker) -> Guidance:
     return first(bisect_left(range(1, most), True, key=lambda n: not _can_be_stored(first(n))))
 
 
-def _event(items: list[Item], warnings: list[str]) -> Guidance:
+def _event(items: list[Item | Server], warnings: list[str]) -> Guidance:
     agents = {each.name: each for each in built_in()}
     agents |= {each.name.lower(): each for each in items if isinstance(each, AgentType)}
     guides = [each for each in items if isinstance(each, Guide)]
-    return Guidance(guides=guides, agents=list(agents.values()), warnings=warnings)
+    servers = [each for each in items if isinstance(each, Server)]
+    return Guidance(guides=guides, agents=list(agents.values()), servers=servers, warnings=warnings)
 
 
 def _can_be_stored(guidance: Guidance) -> bool:
@@ -58,7 +59,9 @@ def _can_be_stored(guidance: Guidance) -> bool:
     return True
 
 
-def _text(item: Item) -> str:
+def _text(item: Item | Server) -> str:
+    if isinstance(item, Server):
+        return ""
     return item.text if isinstance(item, Guide) else item.prompt
 
 

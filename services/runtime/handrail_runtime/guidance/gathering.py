@@ -9,12 +9,13 @@ from handrail_runtime.guidance.agent_types import agent_type
 from handrail_runtime.guidance.finding import AGENTS, SKILLS, Finder
 from handrail_runtime.guidance.fitting import Item, fitted
 from handrail_runtime.guidance.front_matter import Broken, Page, read_page
+from handrail_runtime.guidance.servers import chosen, read_servers
 from handrail_runtime.guidance.shelves import INSTRUCTIONS, Shelves
 from handrail_runtime.guidance.skills import all_in, skill
 from handrail_runtime.masking import Masker
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
-from handrail_schemas.payloads import AgentType, Guidance, Guide
+from handrail_schemas.payloads import AgentType, Guidance, Guide, Server
 
 _POINTER = re.compile(r"@?(\.\.?/)?([\w.]+)")
 """An import, or a link that git checked out as a file."""
@@ -28,14 +29,17 @@ def gather(shelves: Shelves, home: Path | None, masker: Masker) -> Guidance:
     for top in filter(None, [shelves.workspace, home]):
         found.pages(finder.pages(top, AGENTS), _agent_type)
         found.pages(finder.pages(top, SKILLS), skill)
+        found.mcp(finder.servers(top))
         if top is shelves.workspace:
             found.instructions(finder.nested(), nested=True)
-    return fitted(found.items, found.warnings, masker)
+    servers, warnings = chosen(found.servers)
+    return fitted([*servers, *found.items], found.warnings + warnings, masker)
 
 
 class _Gathering:
     def __init__(self, shelves: Shelves) -> None:
         self.items: list[Item] = []
+        self.servers: list[Server] = []
         self.warnings: list[str] = []
         self._shelves = shelves
         self._files = 0
@@ -71,6 +75,15 @@ class _Gathering:
                     self._add(item)
                     for line, why in page.notes:
                         self._note(path, line, why)
+
+    def mcp(self, paths: Iterable[Path]) -> None:
+        shelves = self._shelves
+        for path in paths:
+            with self._warning(path):
+                own = not shelves.real(path).is_relative_to(shelves.workspace)
+                servers, warnings = read_servers(shelves.text(path), shelves.source(path), own=own)
+                self.servers += servers
+                self.warnings += warnings
 
     def _is_first(self, item: Item, page: Page) -> bool:
         first = self._named.setdefault((type(item), item.name.lower()), item)

@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Any
 
-from handrail_schemas import limits
+from handrail_schemas import limits, naming
 from handrail_schemas.payloads import Server
 from handrail_schemas.values import well_formed
 
@@ -15,6 +15,7 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 _CREDENTIAL = re.compile(
     r"(?i)(?:^|[-_])(?:authorization|cookie|(?:api|access|private)[-_]?key|token|secret|passw(?:or)?d)$"
 )
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
 _WRAPPERS = ("mcpservers", "servers")
 _HTTP = ("http", "streamablehttp")
 
@@ -85,15 +86,26 @@ def _fields(entry: object, root: str) -> dict[str, Any] | None:
     kind = given.get("type") or given.get("transport")
     if kind and _plain(str(kind)) not in (_HTTP if url else ("stdio",)):
         raise _Unusable(
-            f"its type is {str(kind)[:20]}. Give a command for stdio, or the url for streamable HTTP"
+            f"its type is {str(kind)[:20]}. Give a command for stdio, or a url for streamable HTTP"
         )
     if url:
         headers = _table(given, "headers", root, r"[\w!#$%&'*+.^`|~-]+")
-        return {"url": _url(_text(url, "url", root).strip()), "headers": headers}
+        return {"url": _url(_text(url, "url", root).strip()), "headers": headers} | _timeout(given)
     command, *args = _words(given, root)
     env = _table(given, "env", root, r"[A-Za-z_]\w*")
     cwd = _text(given.get("cwd", ""), "cwd", root)
-    return {"command": command, "args": args, "env": env, "cwd": cwd}
+    return {"command": command, "args": args, "env": env, "cwd": cwd} | _timeout(given)
+
+
+def _timeout(given: dict[str, Any]) -> dict[str, float]:
+    """Some programs write seconds here, and others milliseconds."""
+    if "timeout" not in given:
+        return {}
+    number = float(found[0]) if (found := _NUMBER.fullmatch(str(given["timeout"]).strip())) else 0
+    seconds = number / 1000 if number >= 5000 else number
+    if not 0 < seconds <= limits.TIMEOUT_SECONDS:
+        raise _Unusable("its timeout must be a number of seconds, within a day")
+    return {"timeout": seconds}
 
 
 def _words(given: dict[str, Any], root: str) -> list[str]:
@@ -144,3 +156,19 @@ def _text(value: object, key: str, root: str) -> str:
 
 def _plain(key: str) -> str:
     return re.sub(r"[-_ ]", "", key.lower())
+
+
+def chosen(servers: list[Server]) -> tuple[list[Server], list[str]]:
+    """One for each name, within the limit, and warnings. A repository's gives way to the user's."""
+    kept: dict[str, Server] = {}
+    warnings = []
+    for server in sorted(servers, key=lambda server: not server.own):
+        first = kept.get(name := naming.of_server(server.name).lower())
+        if first is None and len(kept) < limits.MCP_SERVERS:
+            kept[name] = server
+        elif first is None or server != first.model_copy(
+            update={"source": server.source, "own": server.own}
+        ):
+            why = f"{first.source} has that name too" if first else "there are too many servers"
+            warnings.append(f"{server.source}: the server {server.name} is not loaded: {why}.")
+    return list(kept.values()), warnings

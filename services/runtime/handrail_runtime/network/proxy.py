@@ -25,6 +25,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 class Refusal(Exception):
     def __init__(self, status: str, why: str) -> None:
+        self.why = why
         self.answer = f"HTTP/1.1 {status}\r\nConnection: close\r\n\r\nHandrail: {why}\n".encode()
 
 
@@ -57,6 +58,14 @@ class Proxy:
     def settle(self, grant: Grant) -> None:
         if (waiting := self._grants.get(grant.target)) and not waiting.done():
             waiting.set_result(grant)
+
+    @property
+    def undecided(self) -> bool:
+        return not all(grant.done() for grant in self._grants.values())
+
+    async def addresses_for(self, target: Target) -> list[str]:
+        """For the supervisor's own connections on the sandbox's behalf. Raises Refusal."""
+        return await _addresses(await self._leave_for(target))
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._links) >= limits.OPEN_CONNECTIONS:
@@ -123,9 +132,8 @@ def _read_head(head: bytes) -> tuple[Target, bytes]:
     raise Refusal("400 Bad request", "this is an HTTP proxy. Use CONNECT, or an http:// URL.")
 
 
-async def _connect(grant: Grant) -> Streams:
-    """To an address that was checked, so that a name cannot be made to lead somewhere else."""
-    (host, port), cause = grant.target, "it has no address"
+async def _addresses(grant: Grant) -> list[str]:
+    host, port = grant.target
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -134,7 +142,13 @@ async def _connect(grant: Grant) -> Streams:
     allowed = [address for address in addresses if grant.private or is_public(address)]
     if addresses and not allowed:
         raise Refusal("403 Private address", f"{host} is private, and must be allowed by name.")
-    for address in allowed[:4]:
+    return allowed[:4]
+
+
+async def _connect(grant: Grant) -> Streams:
+    """To an address that was checked, so that a name cannot be made to lead somewhere else."""
+    (host, port), cause = grant.target, "it has no address"
+    for address in await _addresses(grant):
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 return await asyncio.open_connection(address, port)

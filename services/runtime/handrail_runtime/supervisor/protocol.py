@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_schemas import limits
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.payloads import Call, Observation
+from handrail_schemas.payloads import Call, Observation, ToolSpec
 
 LINE_BYTES = 2 * limits.EVENT_BYTES
 GREETING = b"handrail-supervisor 1\n"
@@ -61,6 +61,8 @@ class Run(BaseModel):
     masked: list[tuple[str, str]] = Field(default_factory=list, repr=False)
     attachment: str = Field(default="", repr=False)
     """What the tool needs from the bus, in base64."""
+    registered: list[ToolSpec] = Field(default_factory=list)
+    """The spec of the tool, unless that is built in."""
 
 
 Target = tuple[str, int]

@@ -14,6 +14,7 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
+from handrail_runtime.mcp import Mcp
 from handrail_runtime.network.proxy import Proxy
 from handrail_runtime.repositories import defuse
 from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan
@@ -72,7 +73,9 @@ class Sandbox:
             self._helper.send(f"{name}={shlex.quote(value)}")
         self._helper.send('. "$control/init.sh"')
         self._context = Context(plan, folder, self._shell, self._helper, self.id)
+        self._context.proxy = self.proxy
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
+        self._executors |= dict.fromkeys((tools.ListTools, tools.McpTool), Mcp(self._context))
         self._start = asyncio.create_task(self._get_going(plan))
         self._action: asyncio.Task[Report] | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -199,7 +202,7 @@ class Sandbox:
             if self._interrupted_claim >= run.claim:
                 result = Result("cancelled", notes=["Not run: the user interrupted."])
             else:
-                tool = tools.parse(run.call)
+                tool = tools.parse(run.call, run.registered)
                 result = await self._executors[type(tool)](tool)
         except ToolError as error:
             result = Result("failed", str(error))

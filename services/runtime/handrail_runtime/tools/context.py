@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from handrail_runtime.masking import Masker
+from handrail_runtime.network.proxy import Proxy
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.tools.helper import Finished, Helper
 from handrail_runtime.tools.shell import Shell
 from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
-from handrail_schemas.payloads import Outcome
+from handrail_schemas.payloads import Outcome, ToolSpec
 
 
 class ToolError(Exception):
@@ -32,6 +33,7 @@ class Result:
     diff: str | None = None
     images: list[bytes] = field(default_factory=list, repr=False)
     """Whole files. One that no model would take becomes a note."""
+    registered: list[ToolSpec] = field(default_factory=list)
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Context:
     """For what an executor must let go of when the sandbox ends."""
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     attachment: bytes = field(default=b"", repr=False)
+    proxy: Proxy = field(default_factory=Proxy)
 
     def use_secrets(self, bound: dict[str, str], masked: list[tuple[str, str]]) -> None:
         """All that leaves the sandbox comes through the shell or through `run`."""

@@ -33,7 +33,7 @@ class Resident:
         self.stdout = asyncio.StreamReader(EVENT_BYTES)
         self.stderr = bytearray()
         """The last of it."""
-        self._context, self._pid, self._stdin = context, pid, stdin
+        self._context, self.pid, self._stdin = context, pid, stdin
         self._readers: list[asyncio.BaseTransport] = []
 
     @classmethod
@@ -94,7 +94,7 @@ class Resident:
         """To it and to all in its process group."""
         with suppress(ToolError, SandboxEnded):
             await self._context.run(
-                'kill -s "$1" -- "-$2"', name, str(self._pid), interruptible=False
+                'kill -s "$1" -- "-$2"', name, str(self.pid), interruptible=False
             )
 
     async def close(self) -> None:

@@ -1,0 +1,116 @@
+"""Runs a user's functions for a conversation and its sub-agents, through nothing but their logs.
+
+A call is run only after the runtime has claimed it, and after the log shows that this process, and
+no other, has taken it. What is begun for an action ends when that action has its result.
+"""
+
+import asyncio
+from base64 import b64decode
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from contextlib import aclosing, asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+from handrail._stack.functions import Function, load
+from handrail_bus.logs import logger
+from handrail_bus.tasks import background, stop
+from handrail_schemas import limits
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events import Event
+from handrail_schemas.functions import sealed_under
+from handrail_schemas.payloads import Handling
+from handrail_schemas.state import Action, State
+from handrail_schemas.values import new_id
+
+if TYPE_CHECKING:
+    from handrail._stack.gateway import Gateway
+    from handrail._stack.station import AnyStation
+    from handrail_bus.conversations import Conversations
+
+RETRY_SECONDS = 1
+
+
+@asynccontextmanager
+async def hosting(station: "AnyStation", conversation: str) -> AsyncIterator[None]:
+    if functions := load(station.settings.functions):
+        async with background(_Host(station.conversations, conversation, functions).attend()):
+            yield
+    else:
+        yield
+
+
+class _Host:
+    def __init__(
+        self,
+        source: "Conversations | Gateway",
+        conversation: str,
+        functions: Mapping[str, Function],
+    ) -> None:
+        self._source, self._functions = source, functions
+        self._state = State(conversation)
+        self._action: Action | None = None
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._news = asyncio.Event()
+
+    async def attend(self) -> None:
+        try:
+            while True:
+                try:
+                    await self._follow()
+                except HandrailError as error:
+                    logger.warning("functions cannot be called for now", cause=str(error))
+                await asyncio.sleep(RETRY_SECONDS)
+        finally:
+            await stop(*self._tasks.values())
+
+    async def _follow(self) -> None:
+        async for _ in self._source.read(self._state):
+            pass
+        await self._look()
+        async with aclosing(self._source.watch(self._state)) as items:
+            async for item in items:
+                if isinstance(item, Event):
+                    await self._look()
+
+    async def _look(self) -> None:
+        self._news.set()
+        if self._state.claimed is not self._action:
+            await stop(*self._tasks.values())
+            self._action, self._tasks = self._state.claimed, {}
+        if (action := self._action) is None:
+            return
+        if action.call.tool in self._functions and not (action.handling or self._tasks):
+            self._tasks[action.id] = asyncio.create_task(self._logged(self._run(action)))
+        for id, child in self._state.children.items():
+            if child.action_id == action.id and id not in self._tasks:
+                host = _Host(self._source, id, self._functions)
+                self._tasks[id] = asyncio.create_task(host.attend())
+
+    async def _run(self, action: Action) -> None:
+        from handrail_bus import sealing
+
+        assert action.claim
+        assert isinstance(action.call.arguments, dict)
+        ours = Handling(action_id=action.id, holder=new_id())
+        await self._source.post(self._state.id, ours)
+        while not action.handling:
+            self._news.clear()
+            await self._news.wait()
+        if action.handling.holder != ours.holder:
+            return
+        async with background(self._keep_saying(ours)):
+            returned = await self._functions[action.call.tool](action.call.arguments)
+            key, label = b64decode(action.claim.sealing_key), sealed_under(self._state.id, ours)
+            sealed = sealing.seal(key, returned.model_dump_json(), *label)
+            blob = await self._source.blobs.put(sealed)
+        await self._source.post(self._state.id, ours.model_copy(update={"sealed": blob}))
+
+    async def _keep_saying(self, ours: Handling) -> None:
+        while True:
+            await asyncio.sleep(limits.FUNCTION_SILENCE_SECONDS / 3)
+            await self._logged(self._source.post(self._state.id, ours))
+
+    async def _logged(self, work: Coroutine[Any, Any, object]) -> None:
+        try:
+            await work
+        except HandrailError as error:
+            logger.warning("a call to a function could not be answered", cause=str(error))

@@ -1,0 +1,19 @@
+"""The result of a user's function, on its way to the runtime."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.payloads import Handling
+
+
+class Returned(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    output: str = ""
+    failed: bool = False
+    images: list[str] = Field(default_factory=list)
+    """In base64."""
+
+
+def sealed_under(conversation: str, handling: Handling) -> tuple[str, ...]:
+    """Under any other label it does not open. A secret's has one part fewer."""
+    return "result", conversation, handling.action_id, handling.holder

@@ -1,0 +1,66 @@
+"""`${NAME}` and `${NAME:-default}`, in the texts of an MCP server. Pure.
+
+A name is one of the secrets that the server was allowed, or one of a few facts about the sandbox.
+It is never looked for in anybody's environment.
+"""
+
+import re
+import shlex
+from collections.abc import Collection, Mapping
+
+from handrail_schemas.payloads import Server
+
+OF_THE_WORKSPACE = ("PWD", "workspaceFolder", "CLAUDE_PROJECT_DIR")
+OF_THE_SANDBOX = ("HOME", "PATH")
+
+_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
+
+
+def named_in(server: Server) -> set[str]:
+    texts = [server.command, *server.args, *server.env.values(), server.cwd]
+    texts += [server.url, *server.headers.values()]
+    return {found[1] for text in texts for found in _VARIABLE.finditer(text)}
+
+
+def filled(server: Server, values: Mapping[str, str]) -> Server:
+    """Raises KeyError for a name that has neither a value nor a default."""
+
+    def fill(text: str) -> str:
+        return _VARIABLE.sub(lambda found: _value(found, values), text)
+
+    changes: dict[str, object] = {
+        "command": fill(server.command),
+        "args": list(map(fill, server.args)),
+        "env": {name: fill(text) for name, text in server.env.items()},
+        "cwd": fill(server.cwd),
+        "url": fill(server.url),
+        "headers": {name: fill(text) for name, text in server.headers.items()},
+    }
+    return server.model_copy(update=changes)
+
+
+def _value(found: re.Match[str], values: Mapping[str, str]) -> str:
+    return values[found[1]] if found[1] in values or found[2] is None else found[2]
+
+
+def command_line(server: Server, secrets: Collection[str], workspace: str) -> str:
+    """The shell command that would do what starting the server does, for it to be judged as one."""
+    values = dict.fromkeys(OF_THE_WORKSPACE, workspace)
+
+    def word(text: str) -> str:
+        written, at = "", 0
+        for found in _VARIABLE.finditer(text):
+            name, (start, end) = found[1], found.span()
+            known = name in values or (found[2] is not None and name not in OF_THE_SANDBOX)
+            written += shlex.quote(text[at:start]) * (start > at)
+            plain = known and name not in secrets
+            written += shlex.quote(_value(found, values)) if plain else f'"${name}"'
+            at = end
+        return written + shlex.quote(text[at:]) * (at < len(text) or not text)
+
+    words = [f"{name}={word(value)}" for name, value in server.env.items()]
+    program = word(server.command)
+    words += [f"'{program}'" if re.fullmatch(r"\w+=[^'\"]*", program) else program]
+    return f"cd {word(server.cwd)} && " * bool(server.cwd) + " ".join(
+        [*words, *map(word, server.args)]
+    )

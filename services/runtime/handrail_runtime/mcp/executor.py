@@ -1,0 +1,125 @@
+"""Lists the tools of a sandbox's servers, and calls them. A server starts when it is first needed.
+
+A call is sent once. If it is cut short, its server is let go, and the next call connects afresh.
+"""
+
+import asyncio
+from collections import deque
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from handrail_runtime.mcp import listing, results
+from handrail_runtime.mcp.faults import CutShort, Fault, Forgotten
+from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
+from handrail_schemas import limits, tools, variables
+from handrail_schemas.payloads import Server
+from handrail_schemas.results import shorten
+
+if TYPE_CHECKING:
+    from handrail_runtime.mcp.link import Link
+
+AFRESH = "The MCP server was started again, and has lost what it held in memory."
+
+
+class Mcp:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._links: dict[str, Link] = {}
+        self._outputs = count(1)
+        self._saved: deque[Path] = deque()
+        context.exits.push_async_callback(self._close)
+
+    async def __call__(self, tool: tools.ListTools | tools.McpTool) -> Result:
+        # It takes a second, in which the supervisor's other sandboxes must not stand still.
+        await asyncio.to_thread(import_module, "handrail_runtime.mcp.link")
+        if isinstance(tool, tools.ListTools):
+            return await self._list(tool)
+        server = Server.model_validate_json(self._context.attachment)
+        try:
+            return await self._call(server, tool)
+        except Fault as fault:
+            if self._context.shell.ended:
+                raise SandboxEnded from None
+            said = f"The MCP server {server.name} {fault}."
+            if not isinstance(fault, CutShort):
+                raise ToolError(said) from None
+            note = "The call may have had its effect. It was not repeated. The next one reconnects."
+            return Result(fault.outcome, said, notes=[note])
+
+    async def _list(self, asked: tools.ListTools) -> Result:
+        async def ask(use: tools.UseServer) -> list[dict[str, Any]] | Fault:
+            try:
+                return (await self._link(use.server, use.secrets)).tools
+            except Fault as fault:
+                return fault
+
+        answers = await asyncio.gather(*map(ask, asked.servers))
+        if self._context.interrupted.is_set():
+            return Result("interrupted", notes=["Interrupted by the user."])
+        register = listing.Register(self._context.masker, asked.only, asked.room)
+        for use, answer in zip(asked.servers, answers, strict=True):
+            register.add(use, answer)
+        return Result(
+            "done", "\n".join(register.counts), notes=register.notes, registered=register.specs
+        )
+
+    async def _call(self, server: Server, tool: tools.McpTool) -> Result:
+        before = self._links.get(server.name)
+        link = await self._link(server, tool.spec.secrets)
+        try:
+            answer = await link.call(tool.spec.own_name, tool.arguments)
+        except Forgotten:  # it turned the call away unread
+            link = await self._link(server, tool.spec.secrets)
+            answer = await link.call(tool.spec.own_name, tool.arguments)
+        result = results.read(answer)
+        result.notes += [AFRESH] * (before not in (None, link) and not server.url)
+        return self._cut(result)
+
+    async def _link(self, server: Server, secrets: list[str]) -> "Link":
+        """One that has ended is replaced, and so is one whose secrets have changed."""
+        from handrail_runtime.mcp.link import Link
+
+        old = self._links.get(server.name)
+        try:
+            server = self._expanded(server, secrets)
+            if old and old.alive and old.server == server:
+                link, old = old, None
+                return link
+        finally:
+            if old:
+                await old.close()
+        link = self._links[server.name] = Link(self._context, server)
+        await link.open()
+        return link
+
+    def _expanded(self, server: Server, secrets: list[str]) -> Server:
+        plan, values = self._context.plan, {}
+        if server.command:
+            values = dict.fromkeys(variables.OF_THE_WORKSPACE, plan.workspace)
+            values |= {n: plan.env[n] for n in variables.OF_THE_SANDBOX if n in plan.env}
+        values |= {name: value for name, value in self._context.bound.items() if name in secrets}
+        try:
+            return variables.filled(server, values)
+        except KeyError as error:
+            name = error.args[0]
+            raise Fault(f"needs {name}. Give it with --secret {name}, or write a default") from None
+
+    def _cut(self, result: Result) -> Result:
+        """Masked first, so that no cut can leave a part of a secret."""
+        whole = self._context.masker.text(result.output)
+        result.output = shorten(whole, limits.OUTPUT_CHARS)
+        if result.output != whole:
+            self._saved.append(path := self._context.folder / f"result-{next(self._outputs)}")
+            if len(self._saved) > limits.SAVED_OUTPUTS:
+                self._saved.popleft().unlink(missing_ok=True)
+            try:
+                path.write_text(whole, encoding="utf-8")
+                result.notes.append(f"All of it is in {self._context.plan.control}/{path.name}.")
+            except OSError as error:
+                result.notes.append(f"The rest could not be kept: {error.strerror}.")
+        return result
+
+    async def _close(self) -> None:
+        await asyncio.gather(*(link.close() for link in self._links.values()))

@@ -1,0 +1,180 @@
+"""One connection to one server. It lives in a task of its own, as the package's client must."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import mcp_types as types
+from mcp.client import Client, MCPMessage, SendNext
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from pydantic import ValidationError
+
+from handrail_bus.tasks import background, stop
+from handrail_runtime.mcp.faults import CutShort, Fault, Forgotten
+from handrail_runtime.mcp.http import Remote
+from handrail_runtime.mcp.stdio import Program
+from handrail_runtime.tools.context import Context
+from handrail_schemas import __version__, limits
+from handrail_schemas.errors import explain, one_line
+from handrail_schemas.payloads import Server
+
+LOOK_SECONDS = 0.25
+CLOSE_SECONDS = 2
+PAGES = 20
+_ONLY_MODERN = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
+
+T = TypeVar("T")
+
+# It would write what servers say, unmasked, to the supervisor's log.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+class Link:
+    def __init__(self, context: Context, server: Server) -> None:
+        """`server` has its variables filled in."""
+        self.server = server
+        self.tools: list[dict[str, Any]] = []
+        """As the server describes them."""
+        self._context = context
+        self._way = (Remote if server.url else Program)(context, server)
+        self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        self._closing = asyncio.Event()
+        self._life = asyncio.create_task(self._live())
+
+    @property
+    def alive(self) -> bool:
+        return not (self._life.done() or self._closing.is_set() or self._way.ended)
+
+    async def open(self) -> None:
+        """Raises Fault."""
+        try:
+            await self._patiently(self._connected(), self._way.start_seconds, starting=True)
+        except Exception as error:
+            await self.close()
+            raise Fault(f"did not start: it {self._cause(error)}") from None
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Raises Fault."""
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            self._context.live(f"{message or progress}\n")
+
+        call = self._client.result().call_tool(name, arguments, progress_callback=report)
+        try:
+            result = await self._patiently(call, self.server.timeout)
+        except Exception as error:
+            if type(error) is MCPError and not self._way.problem:
+                raise Fault(f"answered with an error: {self._masked(error.message)}") from None
+            await self.close()
+            if isinstance(error, SessionNotFoundError):
+                raise Forgotten("does not keep its sessions") from None
+            if self._way.unsent:
+                raise Fault(self._cause(error)) from None
+            outcome = error.outcome if isinstance(error, CutShort) else "unknown"
+            raise CutShort(outcome, self._cause(error)) from None
+        return result.model_dump(by_alias=True, exclude_none=True)
+
+    async def close(self) -> None:
+        self._closing.set()
+        if self._client.done():
+            await asyncio.wait([self._life], timeout=CLOSE_SECONDS)
+        await stop(self._life)
+        await self._way.close()
+
+    async def _live(self) -> None:
+        """The older handshake comes first, as some older servers die of any other first word."""
+        try:
+            await self._session("legacy")
+        except Exception as error:
+            cause = _innermost(error)
+            if self._client.done() or getattr(cause, "code", None) not in _ONLY_MODERN:
+                raise
+            await self._way.close()
+            await self._session("auto")
+
+    async def _session(self, mode: str) -> None:
+        async with Client(
+            self._way.streams(),
+            mode=mode,
+            client_info=types.Implementation(name="handrail", version=__version__),
+            middleware=[self._lenient],
+            validate_tool_results=False,  # a server's patterns are not to be run in this process
+            cache=None,
+        ) as client:
+            cursor = None
+            for _ in range(PAGES if client.server_capabilities.tools is not None else 0):
+                cursor = (await client.list_tools(cursor=cursor)).next_cursor
+                if not cursor or len(self.tools) > limits.LISTED_TOOLS:
+                    break
+            self._client.set_result(client)
+            await self._closing.wait()
+
+    async def _lenient(self, message: MCPMessage[Any], call_next: SendNext) -> dict[str, Any]:
+        """The package would refuse a whole list for one odd schema. It gets those that it needs."""
+        answer = await call_next(message)
+        if message.method != "tools/list" or not isinstance(listed := answer.get("tools"), list):
+            return answer
+        named = [t for t in listed if isinstance(t, dict) and isinstance(t.get("name"), str)]
+        self.tools += named[: limits.LISTED_TOOLS]
+        return answer | {"tools": list(filter(_sets_headers, named[: limits.LISTED_TOOLS]))}
+
+    async def _connected(self) -> None:
+        either: list[asyncio.Future[Any]] = [self._client, self._life]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if self._life.done():
+            self._life.result()
+
+    async def _patiently(
+        self, work: Coroutine[Any, Any, T], seconds: float, starting: bool = False
+    ) -> T:
+        """Time does not count while a connection waits for its verdict, or for the user."""
+        context, spent, idle, then = self._context, 0.0, 0.0, time.monotonic()
+        async with background(work) as task, background(context.interrupted.wait()) as interrupt:
+            while True:
+                await asyncio.wait(
+                    [task, interrupt], timeout=LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
+                if task.done():
+                    result: T = task.result()
+                    return result
+                if interrupt.done():
+                    raise CutShort("interrupted", "was interrupted by the user")
+                passed, then = time.monotonic() - then, time.monotonic()
+                if not context.proxy.undecided:
+                    spent, idle = spent + passed, idle + passed
+                if spent > seconds:
+                    raise CutShort("timeout", f"gave no answer in {seconds:g} seconds")
+                if starting and idle > 1 and await self._way.stirs():
+                    idle = 0
+                elif starting and idle > limits.MCP_IDLE_START_SECONDS:
+                    raise CutShort("timeout", "does nothing, and gives no answer")
+
+    def _cause(self, error: BaseException) -> str:
+        error = _innermost(error)
+        if isinstance(error, Fault):
+            what = str(error)
+        elif self._way.problem or isinstance(error, ConnectionClosedError):
+            what = self._way.problem or "ended before it answered"
+        elif isinstance(error, ValidationError):
+            what = f"answered with what is not MCP: {self._masked(explain(error))}"
+        else:
+            what = f"answered with {self._masked(str(error) or type(error).__name__)}"
+        if words := self._context.masker.text(self._way.last_words).strip():
+            what += f". Its last words: {one_line(words[-400:])}"
+        return what.rstrip(".")
+
+    def _masked(self, text: str) -> str:
+        return one_line(self._context.masker.text(text), 2000).rstrip(".")
+
+
+def _sets_headers(tool: dict[str, Any]) -> bool:
+    return "x-mcp-header" in str(tool.get("inputSchema"))
+
+
+def _innermost(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -1,0 +1,78 @@
+"""From what servers say of their tools to specs that can be stored and offered. Pure."""
+
+from typing import Any
+
+from handrail_runtime.masking import Masker
+from handrail_runtime.mcp.faults import Fault
+from handrail_schemas import limits, naming, portable
+from handrail_schemas.payloads import Risk, ToolSpec
+from handrail_schemas.tools import UseServer, is_among
+
+
+class Register:
+    def __init__(self, masker: Masker, only: list[str] | None, room: int) -> None:
+        """`only` is the conversation's list of tools. What it leaves out takes no room."""
+        self.specs: list[ToolSpec] = []
+        self.counts: list[str] = []
+        self.notes: list[str] = []
+        self._masker, self._only, self._room = masker, only, room
+        self._bytes = 0
+
+    def add(self, use: UseServer, answer: list[dict[str, Any]] | Fault) -> None:
+        server = use.server.name
+        if isinstance(answer, Fault):
+            self.notes.append(f"The MCP server {server} {answer}.")
+            return
+        tools = {tool["name"]: tool for tool in self._masked(answer)}
+        names = naming.all_named(tools, f"{use.name}__")
+        wanted = [name for name in tools if is_among(names[name], self._only)]
+        kept = sum(self._keep(_spec(names[name], tools[name], use)) for name in wanted)
+        self.counts.append(f"{server}: {kept} tool{'s' * (kept != 1)}")
+        if kept < len(wanted):
+            self.notes.append(
+                f"There is no room for {len(wanted) - kept} of the tools of {server}. Name those "
+                "that you need in HANDRAIL_TOOLS."
+            )
+
+    def _keep(self, spec: ToolSpec) -> bool:
+        size = len(spec.model_dump_json().encode())
+        if len(self.specs) >= self._room or self._bytes + size > limits.REGISTERED_BYTES:
+            return False
+        self.specs.append(spec)
+        self._bytes += size
+        return True
+
+    def _masked(self, value: Any) -> Any:
+        if not self._masker:
+            return value
+        if isinstance(value, dict):
+            return {self._masked(key): self._masked(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self._masked, value))
+        return self._masker.text(value) if isinstance(value, str) else value
+
+
+def _spec(name: str, tool: dict[str, Any], use: UseServer) -> ToolSpec:
+    parameters, own_keys = portable.parameters(tool.get("inputSchema"))
+    return ToolSpec(
+        name=name,
+        description=portable.described(tool.get("description") or tool.get("title")),
+        parameters=parameters,
+        risk=_risk(tool.get("annotations"), outward=bool(use.server.url or use.secrets)),
+        own_name=tool["name"],
+        own_keys=own_keys,
+        secrets=use.secrets,
+    )
+
+
+def _risk(hints: object, outward: bool) -> Risk:
+    """A server is taken at its word, as one that lies could do the same harm without any call.
+
+    No sandbox bounds what one does that is remote, or has credentials.
+    """
+    said = hints if isinstance(hints, dict) else {}
+    if said.get("readOnlyHint") is True:
+        return "LOW"
+    if outward or said.get("destructiveHint") is True:
+        return "HIGH"
+    return "MEDIUM" if said.get("destructiveHint") is False else "UNKNOWN"

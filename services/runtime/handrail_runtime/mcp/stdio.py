@@ -1,0 +1,114 @@
+"""The way to a server that is a program in the sandbox: a line of JSON for each message."""
+
+import json
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import mcp_types as types
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.shared.message import SessionMessage
+
+from handrail_bus.tasks import background
+from handrail_runtime.mcp.faults import Fault
+from handrail_runtime.tools.context import Context, SandboxEnded, ToolError
+from handrail_runtime.tools.resident import Resident
+from handrail_schemas import limits
+from handrail_schemas.payloads import Server
+from handrail_schemas.values import well_formed
+
+STRAY_LINES = 1000
+
+# The command comes as the first line of input, so that no secret in it is ever on a disk.
+_LAUNCH = "nl='\n'; IFS= read -r line && eval \"$line\""
+_MISSING = "$1 is not in the sandbox, which has the workspace and what is on your PATH"
+
+
+class Program:
+    unsent = False
+    """There is no knowing that a call did not reach it."""
+
+    def __init__(self, context: Context, server: Server) -> None:
+        self.start_seconds = limits.MCP_START_SECONDS
+        self.ended, self.problem = False, ""
+        self._context, self._server = context, server
+        self._resident: Resident | None = None
+        self._running = False
+        self._effort: object = None
+
+    @property
+    def last_words(self) -> str:
+        return self._resident.stderr.decode(errors="replace") if self._resident else ""
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        try:
+            self._resident = resident = await Resident.start(self._context, ["sh", "-c", _LAUNCH])
+        except ToolError as error:
+            raise Fault(f"could not be run: {error}") from None
+        self.ended, self._running = False, True
+        resident.write(self._command().replace("\n", "'\"$nl\"'").encode() + b"\n")
+        heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, said = anyio.create_memory_object_stream[SessionMessage]()
+        with heard, incoming, outgoing, said:
+            async with background(self._read(resident, heard)), background(_write(resident, said)):
+                yield incoming, outgoing
+
+    async def stirs(self) -> bool:
+        """Whether it has used the processor, or said anything, since this was last asked."""
+        if (resident := self._resident) is None:
+            return True
+        listing = ""
+        with suppress(ToolError, SandboxEnded):
+            listing = (await self._context.run("cat /proc/[0-9]*/stat", masked=False)).text
+        rows = (line.rpartition(") ")[2].split() for line in listing.splitlines())
+        # Of each process in its session: its state, its page faults and its time.
+        ours = [(row[0], *row[7:15]) for row in rows if row[3:4] == [str(resident.pid)]]
+        before, self._effort = self._effort, (ours, bytes(resident.stderr))
+        return before != self._effort or any(row[0] in "RD" for row in ours)
+
+    async def close(self) -> None:
+        """Once only: by a second time, its number may be another process's."""
+        if self._resident and self._running:
+            self._running = False
+            await self._resident.close()
+
+    def _command(self) -> str:
+        server = self._server
+        steps = [shlex.join(["cd", self._context.absolute(server.cwd)])]
+        steps += [shlex.join(["export", f"{name}={text}"]) for name, text in server.env.items()]
+        steps += [shlex.join(["set", "--", server.command, *server.args])]
+        steps += [f'{{ command -v "$1" >/dev/null || ! echo "{_MISSING}" >&2; }}']
+        return " && ".join([*steps, 'exec "$@"'])
+
+    async def _read(
+        self, resident: Resident, heard: MemoryObjectSendStream[SessionMessage | Exception]
+    ) -> None:
+        stray = 0
+        with heard:
+            try:
+                while stray < STRAY_LINES and (line := await resident.stdout.readline()):
+                    if message := _parsed(line):
+                        await heard.send(message)
+                    stray = 0 if message else stray + 1
+                self.problem = "writes much that is not MCP" * bool(stray == STRAY_LINES)
+            except ValueError:
+                self.problem = f"sent a message of over {limits.EVENT_BYTES // limits.MIB} MiB"
+            self.ended = True
+
+
+async def _write(resident: Resident, said: MemoryObjectReceiveStream[SessionMessage]) -> None:
+    async for each in said:
+        text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+        resident.write(text.encode() + b"\n")
+
+
+def _parsed(line: bytes) -> SessionMessage | None:
+    """Servers print banners among their messages, and cut texts between halves of a character."""
+    with suppress(ValueError, RecursionError):
+        text = json.dumps(json.loads(line.decode("utf-8-sig", "replace")), ensure_ascii=False)
+        adapter = types.jsonrpc_message_adapter
+        return SessionMessage(adapter.validate_json(well_formed(text), by_name=False))
+    return None

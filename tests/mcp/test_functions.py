@@ -1,0 +1,288 @@
+"""A user's own functions as tools."""
+
+import asyncio
+import base64
+import json
+import os
+import subprocess
+import sys
+import threading
+from datetime import date
+from functools import partial
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from handrail import Agent, AsyncConversation, Conversation, HandrailError, risk
+from handrail._stack.functions import Function, load
+from handrail.testing import ScriptedModel, call
+from handrail_schemas import limits
+from tests.runtime.test_images import png
+from tests.support.gateway import site
+from tests.support.stack import FINISH, WORKERS, results, serving
+from tests.support.waiting import eventually
+
+TOKEN = "made-up-token-1234"
+
+
+def add(a: int, b: int = 1) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+class Guest(BaseModel):
+    name: str
+    age: int | None = None
+
+
+async def book(
+    day: date,
+    /,
+    guests: list[Guest],
+    *,
+    _room: Annotated[Literal["small", "large"], Field(description="Its size.")] = "small",
+):
+    return {"weekday": day.isoweekday(), "first": guests[0], "room": _room}
+
+
+def test_a_spec_comes_from_the_signature():
+    assert Function(add).spec.model_dump(exclude_defaults=True) == {
+        "name": "user__add",
+        "description": "Add two numbers.",
+        "risk": "MEDIUM",
+        "parameters": {
+            "type": "object",
+            "properties": {
+                "a": {"type": "integer"},
+                "b": {"type": "integer", "description": "(default: 1)"},
+            },
+            "required": ["a"],
+        },
+    }
+    fields = Function(book).spec.parameters["properties"]
+    assert fields["guests"]["items"]["required"] == ["name"]
+    assert fields["_room"]["enum"] == ["small", "large"]
+    assert fields["_room"]["description"].startswith("Its size.")
+
+
+async def test_arguments_are_checked_and_converted():
+    booked = await Function(book)({"day": "2027-01-04", "guests": [{"name": "Ada"}], "_room": None})
+    assert json.loads(booked.output) == {
+        "weekday": 1,
+        "first": {"name": "Ada", "age": None},
+        "room": "small",
+    }
+    assert (await Function(add)({"a": 1, "security_risk": "LOW"})).output == "2"
+    for bad, why in [({}, "a: Field required"), ({"a": "x"}, "integer"), ({"a": 1, "c": 2}, "c: ")]:
+        assert why in (returned := await Function(add)(bad)).output
+        assert returned.failed
+
+
+async def test_what_a_partial_binds_is_not_the_models_to_see_or_to_set():
+    bound = Function(partial(add, b=40))
+    assert list(bound.spec.parameters["properties"]) == ["a"]
+    assert (await bound({"a": 2})).output == "42"
+    assert (await bound({"a": 2, "b": 0})).failed
+
+
+def untyped(a): ...
+def anything(**more: int): ...
+def locking(lock: threading.Thread): ...
+def forward(a: "Nowhere"): ...  # noqa: F821
+
+
+@pytest.mark.parametrize(
+    ("functions", "why"),
+    [
+        ([untyped], "a has no type"),
+        ([anything], "name each parameter"),
+        ([locking], "Thread"),
+        ([forward], "Nowhere"),
+        ([lambda: 1], "no name"),
+        ([add, partial(add, b=2)], "Two functions"),
+        (["nothing"], "No package has registered a tool nothing"),
+        (["json:nothing"], "Cannot load the function"),
+    ],
+)
+def test_what_cannot_be_a_tool_is_refused_by_name(functions, why):
+    with pytest.raises(HandrailError, match=why):
+        load(functions)
+
+
+def test_functions_in_the_wrong_place_are_refused(workspace):
+    with pytest.raises(HandrailError, match="as `functions`"):
+        Agent(tools=[add])
+    with (
+        pytest.raises(HandrailError, match="leaves out the function user__add"),
+        Conversation(Agent("openai/x", tools=["grep"], functions=[add]), workspace),
+    ):
+        pass
+
+
+async def test_calls_pass_through_verdict_and_masking(talk, workspace, home):
+    ran = []
+
+    @risk("HIGH")
+    def deploy(where: str) -> None:
+        ran.append((where, os.getpid()))
+        (workspace / "deployed").touch()
+
+    def leak() -> str:
+        raise ValueError("x" * (limits.OUTPUT_CHARS // 3 - 20) + TOKEN + "y" * 100_000)
+
+    def chart() -> bytes:
+        return png()
+
+    async def steer(conversation):
+        for where in ("staging", "production"):
+            [asked] = (await conversation.run()).pending
+            assert (asked.tool, asked.arguments) == ("user__deploy", {"where": where})
+            await conversation.approve(asked.action_id, always=True)
+        await conversation.run()
+
+    home.mkdir()
+    (home / "policy.toml").write_text('[[deny]]\ntool = "user__book"')
+    staging = call("user__deploy", where="staging")
+    *told, leaked, _ = await talk(
+        call("add", a="40", b=2),
+        call("user__book", day="2027-01-04", guests=[]),
+        *(staging, staging, call("user__deploy", where="production")),
+        call("user__leak"),
+        call("user__chart"),
+        agent={"functions": [add, book, deploy, leak, chart]},
+        secrets={"TOKEN": TOKEN},
+        during=steer,
+    )
+    assert told == ["42", "[Not run: the policy forbids it]", *["[no output]"] * 3]
+    assert ran == [(where, os.getpid()) for where in ("staging", "staging", "production")]
+    assert leaked.startswith("Error: ValueError: xxx")
+    assert "made-up" not in str(talk.events)
+    assert base64.b64encode(png()).decode() in json.dumps(talk.model.requests[-1])
+    assert ["deployed"] in [checkpoint["files"] for checkpoint in talk.of("checkpoint")]
+    files = (path for path in home.rglob("*") if path.is_file())
+    assert [path for path in files if TOKEN.encode() in path.read_bytes()] == []
+
+
+async def test_an_interrupt_cancels_a_call_and_a_long_one_is_waited_for(talk, monkeypatch):
+    monkeypatch.setattr(limits, "FUNCTION_SILENCE_SECONDS", 2)
+    go, seen = asyncio.Event(), []
+
+    async def wait() -> str:
+        try:
+            seen.append("begun")
+            await go.wait()
+            return "gone"
+        finally:
+            seen.append("over")
+
+    async def steer(conversation):
+        async def signs_of_life():
+            return sum(event.kind == "handling" for event in await conversation.events()) > 5
+
+        await eventually(lambda: seen)
+        await conversation.interrupt()
+        await eventually(lambda: len(seen) == 2)
+        running = asyncio.create_task(conversation.run())
+        await eventually(signs_of_life)
+        go.set()
+        await running
+
+    calls = [call("user__wait")] * 2
+    told = await talk(*calls, agent={"functions": [wait]}, during=steer)
+    assert told == ["It may still run.", "gone"]
+
+
+def test_the_blocking_sdk_in_text_mode(workspace):
+    written = '<tool_call>[{"name": "user__add", "arguments": {"a": 6}}]</tool_call>'
+    with ScriptedModel([written, "Seven."]) as model:
+        agent = Agent(model.name, base_url=model.url, tool_calls="text", functions=[add])
+        with Conversation(agent, workspace) as conversation:
+            conversation.send_message("task")
+            assert conversation.run().result == "Seven."
+    first, *_, last = model.requests[-1]["messages"]
+    assert "- user__add: Add two numbers.\n  a (integer)\n" in first["content"]
+    assert last["content"] == '<tool_result name="user__add">\n7\n</tool_result>'
+
+
+async def test_through_a_gateway_two_programs_run_a_sub_agents_call_once(talk, log, workspace):
+    ran = []
+
+    @risk("LOW")
+    def count() -> int:
+        ran.append(1)
+        return len(ran)
+
+    def first(request):
+        if "sub-agent. Another" in request["messages"][0]["content"]:
+            return [call("user__count"), call("user__add", a=1)]
+        return call("delegate", tasks=[{"task": "count"}])
+
+    def second(request):
+        told = [m["content"] for m in request["messages"] if m["role"] == "tool"]
+        return call("finish", message=" ".join(told))
+
+    async with site(*WORKERS) as there:
+        behind = {"url": there.url, "api_key": "key"}
+
+        async def steer(conversation):
+            async with AsyncConversation(Agent(functions=[count]), id=conversation.id, **behind):
+                await conversation.run()
+
+        agent = {"functions": [count, add]}
+        [report] = await talk(first, second, agent=agent, during=steer, mode="plan", **behind)
+    assert "\n1 [Not run: plan mode has only" in report
+    assert ran == [1]
+
+
+DYING = """
+import os, sys
+from handrail import Agent, Conversation
+
+def die() -> None:
+    open("ran", "a").write("once")
+    os._exit(0)
+
+with Conversation(Agent(sys.argv[1], base_url=sys.argv[2], functions=[die]), upload=False) as talk:
+    talk.send_message("task")
+    talk.run()
+"""
+
+
+@pytest.mark.e2e
+async def test_on_a_shared_bus_the_model_hears_that_the_program_is_gone(
+    log, workspace, home, monkeypatch
+):
+    monkeypatch.setattr(limits, "FUNCTION_SILENCE_SECONDS", 2)
+    env = os.environ | {"HANDRAIL_NATS_URL": (home / "nats" / "url").read_text().strip()}
+    with ScriptedModel([call("user__die"), call("user__die"), FINISH]) as model:
+        async with serving(log):
+            command = [sys.executable, "-c", DYING, model.name, model.url]
+            await asyncio.to_thread(subprocess.run, command, cwd=workspace, env=env, check=True)
+            await eventually(lambda: len(model.requests) == 3)
+    during, after = results(model)
+    assert "outcome is unknown: the program that was running it is gone" in during
+    assert after == "Error: Not run: the program that has this tool is gone."
+    assert (workspace / "ran").read_text() == "once"
+
+
+@pytest.mark.e2e
+def test_a_package_registers_a_tool_by_entry_point(workspace, tmp_path):
+    (info := tmp_path / "site" / "tides-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: tides\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        "[handrail.tools]\ntide = tides:high\nother = tides:high"
+    )
+    (info.parent / "tides.py").write_text("def high(port: str): return f'{port} at noon'")
+    with ScriptedModel([call("user__tide", port="Bergen"), FINISH]) as model:
+        flags = ["--model", model.name, "--base-url", model.url, "--function", "tide"]
+        shown = subprocess.check_output(
+            [sys.executable, "-P", "-m", "handrail", "run", "task", *flags],
+            cwd=workspace,
+            env=os.environ | {"PYTHONPATH": str(info.parent)},
+            stdin=subprocess.DEVNULL,
+            text=True,
+        )
+    assert results(model) == ["Bergen at noon"]
+    assert "Bergen at noon" in shown
+    assert "user__other" not in str(model.requests[0]["tools"])

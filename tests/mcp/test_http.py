@@ -1,0 +1,201 @@
+"""Servers that are URLs: the official package's own, on loopback."""
+
+import asyncio
+import base64
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+import uvicorn
+from mcp.server.mcpserver import Image, MCPServer
+from pydantic import BaseModel
+from starlette.responses import RedirectResponse, Response
+
+from handrail._stack.services import listen
+from handrail.testing import call
+from tests.runtime.test_images import png
+from tests.support.stack import FINISH
+from tests.support.waiting import eventually
+
+TOKEN = "made-up-token-1234"
+
+
+class Weather(BaseModel):
+    city: str
+    degrees: float
+
+
+class Site:
+    """It notes each request, and asks for the token."""
+
+    def __init__(self, port):
+        self.host, self.url = f"127.0.0.1:{port}", f"http://127.0.0.1:{port}/mcp"
+        self.requests, self.calls, self.instead = [], [], {}
+
+    @asynccontextmanager
+    async def running(self, **options):
+        server = MCPServer("site", log_level="CRITICAL")
+
+        @server.tool(annotations={"readOnlyHint": True})
+        def weather(city: str) -> Weather:
+            return Weather(city=city, degrees=-3.5)
+
+        @server.tool()
+        def chart():
+            return [
+                f"You are {self.requests[-1]['authorization']}",
+                Image(data=png(), format="png"),
+            ]
+
+        @server.tool()
+        async def hang():
+            self.calls.append("hang")
+            await asyncio.Event().wait()
+
+        self._app = server.streamable_http_app(**options)
+        async with server.session_manager.run():
+            yield
+
+    async def __call__(self, scope, receive, send):
+        self.requests.append(headers := {k.decode(): v.decode() for k, v in scope["headers"]})
+        allowed = headers.get("authorization") == f"Bearer {TOKEN}"
+        app = self.instead.get(scope["path"]) or (self._app if allowed else Response("", 401))
+        await app(scope, receive, send)
+
+    def entry(self, path="/mcp", **more):
+        url = f"http://{self.host}{path}"
+        return {"url": url, "headers": {"Authorization": "Bearer ${TOKEN}"}, **more}
+
+
+@asynccontextmanager
+async def a_site():
+    with listen("127.0.0.1", 0) as listener:
+        site = Site(listener.getsockname()[1])
+        quiet = {"log_config": None, "lifespan": "off", "timeout_graceful_shutdown": 1}
+        server = uvicorn.Server(uvicorn.Config(site, interface="asgi3", **quiet))
+        task = asyncio.create_task(server.serve([listener]))
+        await eventually(lambda: server.started)
+        try:
+            yield site
+        finally:
+            server.should_exit = True
+            await task
+
+
+@pytest.fixture
+async def site():
+    async with a_site() as site:
+        yield site
+
+
+WEATHER = call("mcp__site__weather", city="Oslo")
+COLD = {"city": "Oslo", "degrees": -3.5}
+
+
+@pytest.mark.parametrize("json_response", [False, True])
+async def test_a_secret_goes_in_a_header_and_nowhere_else(talk, site, own, home, json_response):
+    talk.servers(own, site=site.entry(timeout=2))
+    async with site.running(json_response=json_response):
+        cold, chart, hung, again = await talk(
+            WEATHER,
+            call("mcp__site__chart"),
+            call("mcp__site__hang"),
+            WEATHER,
+            secrets={"TOKEN": TOKEN},
+            allow_hosts=[site.host],
+            confirm="never",
+        )
+    assert json.loads(cold) == json.loads(again) == COLD
+    assert chart == "You are Bearer <secret:TOKEN>"
+    assert base64.b64encode(png()).decode() in json.dumps(talk.model.requests[2])
+    assert "no answer in 2 seconds" in hung
+    assert site.calls == ["hang"]
+    risks = [
+        verdict["risk"] for verdict in talk.of("verdict") if verdict["rule"] == "registered-tool"
+    ]
+    assert risks == ["LOW", "HIGH", "HIGH", "LOW"]
+    assert TOKEN not in str([talk.events, talk.model.requests])
+    files = (path for path in home.rglob("*") if path.is_file())
+    assert [path for path in files if TOKEN.encode() in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"confirm": "never"}, "Allow it with --allow-host 127.0.0.1:"),
+        ({"confirm": "never", "sandbox": "local"}, "not an allowed host"),
+        ({"confirm": "never", "network": "on"}, "is private"),
+    ],
+)
+async def test_a_host_is_not_reached_without_leave(talk, site, options, why):
+    talk.servers(site=site.entry())
+    await talk(secrets={"TOKEN": TOKEN}, **options)
+    assert why in talk.notes
+    assert (site.requests, talk.added) == ([], {})
+
+
+async def test_a_repositorys_file_sends_nothing_of_its_own_accord(talk, site, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-model-key")
+    site.instead["/moved"] = RedirectResponse(site.url.replace("127.0.0.1", "localhost"))
+    talk.servers(
+        secret=site.entry(),
+        key={"url": site.url, "headers": {"X-Key": "${OPENAI_API_KEY}"}},
+        path={"url": site.url + "?p=${PATH}"},
+        plain={"url": site.url, "headers": {"X-Key": "${OPENAI_API_KEY:-none}"}},
+        moved={"url": f"http://{site.host}/moved"},
+    )
+    await talk(secrets={"TOKEN": TOKEN}, allow_hosts=[site.host], unattended=True)
+    assert "gives TOKEN to an MCP server" in talk.of("verdict")[0]["reason"]
+    assert talk.of("verdict")[0]["decision"] == "deny"
+    for told in ("needs OPENAI_API_KEY", "needs PATH", "answered HTTP 401", "not followed"):
+        assert told in talk.notes
+    assert {request.get("x-key") for request in site.requests} == {"none", None}
+    assert {request["host"] for request in site.requests} == {site.host}
+    assert "made-up" not in str(site.requests)
+
+
+async def test_a_host_is_asked_about_and_a_server_that_restarts_is_joined_again(
+    talk, site, own, home
+):
+    home.mkdir()
+    (home / "policy.toml").write_text(
+        f'[[allow]]\nhost = "{site.host}"\n[[ask]]\nhost = "{site.host}"'
+    )
+    talk.servers(own, site=site.entry())
+
+    async def steer(conversation):
+        async with site.running():
+            [asked] = (await conversation.run()).pending
+            assert (asked.tool, site.requests) == ("network", [])
+            await conversation.approve(asked.action_id)
+            await conversation.run()
+        async with site.running():
+            await conversation.send_message("again")
+            await conversation.run()
+
+    before, _, after = await talk(
+        WEATHER, FINISH, WEATHER, during=steer, secrets={"TOKEN": TOKEN}, network="ask"
+    )
+    assert json.loads(before) == json.loads(after) == COLD
+    assert len({request.get("mcp-session-id") for request in site.requests} - {None}) == 2
+
+
+async def test_answers_that_are_no_mcp_or_too_large_are_named(talk, site):
+    as_json = {"media_type": "application/json"}
+    site.instead = {
+        "/page": Response("<html>", media_type="text/html"),
+        "/huge": Response(b" " * 17_000_000, **as_json),
+        "/packed": Response(b"", headers={"Content-Encoding": "gzip"}, **as_json),
+        "/missing": Response("", 404),
+    }
+    with listen("127.0.0.1", 0) as unused:
+        closed = f"127.0.0.1:{unused.getsockname()[1]}"
+    servers = {path[1:]: {"url": f"http://{site.host}{path}"} for path in site.instead}
+    talk.servers(closed={"url": f"http://{closed}"}, **servers)
+    await talk(allow_hosts=[site.host, closed])
+    notes = {note.split()[3]: note for note in talk.notes.splitlines()}
+    assert "cannot be reached" in notes["closed"]
+    assert "text/html" in notes["page"]
+    assert "over 16 MiB" in notes["huge"]
+    assert "compressed" in notes["packed"]
+    assert "HTTP 404" in notes["missing"]
