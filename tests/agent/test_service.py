@@ -10,7 +10,6 @@ from pydantic_core import to_json
 
 from handrail import __version__
 from handrail.testing import Call, Fault, Reply
-from handrail_agent import attempts
 from handrail_bus.conversations import Conversations
 from handrail_schemas import limits
 from handrail_schemas.state import State
@@ -20,11 +19,6 @@ from tests.support.bus import add, at_rest, history
 from tests.support.http import server, streaming
 from tests.support.stack import FINISH, HOLD, in_turn, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually
-
-
-@pytest.fixture(autouse=True)
-def _short_waits(monkeypatch):
-    monkeypatch.setattr(attempts, "FIRST_WAIT_SECONDS", 0.01)
 
 
 async def test_the_log_holds_what_a_replay_needs(log, workspace):

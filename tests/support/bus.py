@@ -28,18 +28,18 @@ async def history(log, conversation):
     return [event async for event in Conversations(log).read(State(conversation))]
 
 
-async def reach(log, conversation, condition):
+async def reach(log, conversation, condition, patience=PATIENCE):
     """The state, once the whole log so far is folded and `condition` holds for it."""
     conversations = Conversations(log)
     state = await conversations.load(conversation)
-    async with asyncio.timeout(PATIENCE), aclosing(conversations.watch(state)) as items:
+    async with asyncio.timeout(patience), aclosing(conversations.watch(state)) as items:
         while not condition(state):
             await anext(items)
     return state
 
 
-async def at_rest(log, conversation):
-    return await reach(log, conversation, lambda state: state.at_rest)
+async def at_rest(log, conversation, patience=PATIENCE):
+    return await reach(log, conversation, lambda state: state.at_rest, patience)
 
 
 @asynccontextmanager

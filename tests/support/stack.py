@@ -17,6 +17,13 @@ def sh(command, **more):
     return call("terminal", command=command, **more)
 
 
+def bulky(number, size=2000):
+    """A step with an output of its own, of about that size."""
+    return sh(
+        f"echo begin-{number}; yes 'line of step {number}' | head -c {size}; echo end-{number}"
+    )
+
+
 @asynccontextmanager
 async def serving(log, *names, together=True, listener=None, drain_seconds=0, **flags):
     post = Post(
@@ -33,15 +40,19 @@ async def serving(log, *names, together=True, listener=None, drain_seconds=0, **
         yield
 
 
+async def begin(log, workspace, task="task", **settings):
+    conversations = Conversations(log)
+    conversation = await conversations.create(Created(**{"workspace": str(workspace)} | settings))
+    await conversations.post(conversation, UserMessage(text=task))
+    return conversation
+
+
 @asynccontextmanager
 async def scripted(log, workspace, script, **settings):
     """A conversation on its way through `script`, once there are services. Gives id and model."""
     with ScriptedModel(script) as model:
-        conversations = Conversations(log)
-        fields = {"workspace": str(workspace), "model": model.name, "base_url": model.url}
-        conversation = await conversations.create(Created(**fields | settings))
-        await conversations.post(conversation, UserMessage(text="task"))
-        yield conversation, model
+        fields = {"model": model.name, "base_url": model.url} | settings
+        yield await begin(log, workspace, **fields), model
 
 
 def results(model):

@@ -80,6 +80,7 @@ class Consulting:
         """Have something written that is no step. Also gives the model that wrote it."""
 
         async def ask(writer: Model) -> tuple[Reply, str]:
+            writer = writer.for_plain_text()
             asked = message(writer.bytes(writer.limit * 0.8) - len(system))
             messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
             size = len(f"{system}{asked}".encode())

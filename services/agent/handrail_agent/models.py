@@ -13,6 +13,7 @@ from handrail_schemas.costs import Cost
 from handrail_schemas.events import Event, content
 
 MARGIN = 0.9  # sizes are estimates
+TOKENS_PER_BYTE = 0.3
 OF_THE_MODEL = {"model", "base_url", "driver", "tool_calls", "context_window"}
 
 
@@ -21,7 +22,7 @@ class Experience:
     """What the log shows of one model."""
 
     lesson: p.Adaptation = field(default_factory=lambda: p.Adaptation(model="", reason=""))
-    tokens_per_byte: float = 0.3
+    tokens_per_byte: float = TOKENS_PER_BYTE
     last_cost: Cost | None = None
 
 
@@ -77,6 +78,11 @@ class Model:
             step_chars=self.limit,  # which is about a third of the room
         )
         return Voice(self.name, dialect, lesson.no_reasoning_until)
+
+    def for_plain_text(self) -> "Model":
+        """What was measured may be of requests full of signatures, which take few tokens."""
+        rate = max(TOKENS_PER_BYTE, self.experience.tokens_per_byte)
+        return replace(self, experience=replace(self.experience, tokens_per_byte=rate))
 
     def tokens(self, size: int) -> int:
         return math.ceil(size * self.experience.tokens_per_byte)

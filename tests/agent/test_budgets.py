@@ -1,0 +1,82 @@
+"""What a run may spend, and the check before it may finish."""
+
+import json
+
+import pytest
+
+from handrail.testing import ScriptedModel
+from handrail_schemas import limits
+from handrail_schemas.summary import summarize
+from tests.support.bus import add, at_rest, history
+from tests.support.stack import FINISH, begin, payloads, scripted, serving, sh
+
+WORK = [*(sh(f"echo {n}") for n in range(12)), FINISH]
+
+
+async def test_a_budget_of_tokens_is_checked_before_spending_and_can_be_raised(log, workspace):
+    async with serving(log), scripted(log, workspace, WORK, max_tokens=12_000) as (id, model):
+        state = await at_rest(log, id)
+        assert (state.failure.code, 6000 < state.cost.tokens <= 12_000) == ("budget", True)
+        assert "--max-tokens" in state.failure.message
+        asked = len(model.requests)
+        await add(log, id, "user.resume")
+        assert ((await at_rest(log, id)).status, len(model.requests)) == ("error", asked)
+        await add(log, id, "user.settings", max_tokens=None)
+        await add(log, id, "user.resume")
+        assert (await at_rest(log, id)).status == "finished"
+
+
+async def test_a_budget_of_dollars(log, workspace, monkeypatch):
+    with ScriptedModel(WORK) as model:
+        priced = {"model": model.name, "base_url": model.url, "input_price": 10, "output_price": 0}
+        monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps({"dear": priced}))
+        async with serving(log):
+            some, none = [
+                await at_rest(log, await begin(log, workspace, model="dear", max_cost=usd))
+                for usd in (0.12, 0.001)
+            ]
+    assert some.cost.usd == pytest.approx(some.cost.input_tokens * 10 / 1e6)
+    assert (0.06 < some.cost.usd <= 0.12, "--max-cost" in some.failure.message) == (True, True)
+    assert (none.failure.code, none.cost.tokens) == ("budget", 0)
+
+
+async def test_an_unpriced_model_is_shown_so_and_slips_no_budget_of_dollars(log, workspace):
+    async with serving(log), scripted(log, workspace, WORK, max_cost=5.0) as (id, model):
+        state = await at_rest(log, id)
+    assert ("is unpriced" in state.failure.message, len(model.requests)) == (True, 1)
+    assert (state.cost.usd, summarize(state).unpriced_tokens) == (None, state.cost.tokens)
+
+
+async def test_a_budget_of_time(log, workspace):
+    script = [sh("sleep 1"), sh("sleep 1"), FINISH]
+    async with serving(log), scripted(log, workspace, script, max_seconds=1.0) as (id, _):
+        state = await at_rest(log, id)
+        assert (state.steps <= 1, "--max-seconds" in state.failure.message) == (True, True)
+        await add(log, id, "user.settings", max_seconds=600.0)
+        await add(log, id, "user.resume")
+        assert (await at_rest(log, id)).worked >= 2
+
+
+async def test_a_check_that_fails_goes_back_to_the_agent(log, workspace):
+    script = [sh("cd /tmp"), FINISH, sh(f"touch '{workspace}/fixed'"), FINISH]
+    async with (
+        serving(log),
+        scripted(log, workspace, script, check="cat fixed # it") as (id, model),
+    ):
+        state = await at_rest(log, id)
+    told = model.requests[2]["messages"][-1]["content"]
+    assert ("did not pass" in told, "fixed: No such file" in told) == (True, True)
+    assert (state.status, state.result, state.steps) == ("finished", "Done.", 4)
+    assert len(payloads(await history(log, id), "routine")) == 2
+
+
+async def test_a_check_that_never_passes_ends_the_run(log, workspace):
+    settings = {"check": "exit 3", "unattended": True, "stuck_detection": False}
+    async with serving(log), scripted(log, workspace, ["All done."] * 9, **settings) as (id, _):
+        state = await at_rest(log, id)
+    assert (state.failure.code, state.steps, state.result) == ("check", limits.CHECK_ATTEMPTS, None)
+
+
+async def test_a_question_to_the_user_is_not_checked(log, workspace):
+    async with serving(log), scripted(log, workspace, ["Which?"], check="false") as (id, _):
+        assert (await at_rest(log, id)).result == "Which?"

@@ -1,0 +1,142 @@
+"""Profiles, fallbacks, routers and a switch of model."""
+
+import json
+from contextlib import ExitStack
+
+import pytest
+
+from handrail.testing import Fault, ScriptedModel, call
+from tests.support.bus import add, at_rest, history
+from tests.support.pictures import PNG
+from tests.support.stack import FINISH, HOLD, begin, bulky, payloads, serving, sh
+from tests.support.waiting import eventually
+from tests.support.wires import ChatWire, MessagesWire, ResponsesWire
+
+THREE = [sh("echo 1"), sh("echo 2"), FINISH]
+
+
+@pytest.fixture
+def profile(monkeypatch):
+    """Serves a model, and names it in the settings."""
+    profiles = {}
+
+    def add_one(name, server, **fields):
+        exits.enter_context(server)
+        model = getattr(server, "model", f"openai/{name}")
+        profiles[name] = {"model": model, "base_url": server.url, "api_key": f"key-{name}"} | fields
+        monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps(profiles))
+        return server
+
+    with ExitStack() as exits:
+        yield add_one
+
+
+async def authors(log, id):
+    assert (state := await at_rest(log, id)).status == "finished", state.failure
+    return [
+        reply["model"].rpartition("/")[2] for reply in payloads(await history(log, id), "action")
+    ]
+
+
+@pytest.mark.parametrize(("fault", "tries"), [(Fault(503), 2), (Fault(401), 1)])
+async def test_a_fallback_takes_over_with_its_own_key(log, workspace, profile, fault, tries):
+    main = profile("main", ScriptedModel([fault] * 3, api_key="key-main"), fallbacks=["spare"])
+    profile("spare", ScriptedModel(THREE, api_key="key-spare"))
+    async with serving(log):
+        id = await begin(log, workspace, model="Main")
+        assert await authors(log, id) == ["spare"] * 3
+    assert len(main.requests) == tries
+    assert "key-" not in str(await history(log, id))
+
+
+async def test_when_all_fail_the_last_cause_is_given(log, workspace, profile):
+    profile("main", ScriptedModel([Fault(503)]))
+    profile("spare", ScriptedModel([Fault(401)]))
+    async with serving(log):
+        id = await begin(log, workspace, model="main", fallbacks=["spare", "main"])
+        assert "refused the key" in (await at_rest(log, id)).failure.message
+
+
+async def test_images_and_long_requests_go_to_other_models(log, workspace, profile):
+    (workspace / "a.png").write_bytes(PNG)
+    script = [
+        sh("true"),
+        bulky(1, 28_000),
+        call("file_editor", command="view", path="a.png"),
+        FINISH,
+    ]
+    routes = {"with_images": "eyes", "when_long": "long", "long_tokens": 8000, "images": False}
+    profile("main", ScriptedModel(script), **routes)
+    profile("long", ScriptedModel(script))
+    eyes = profile("eyes", ScriptedModel(script))
+    async with serving(log):
+        id = await begin(log, workspace, model="main")
+        assert await authors(log, id) == ["main", "main", "long", "eyes"]
+    assert "data:image/png;base64," in str(eyes.requests)
+
+
+async def test_the_users_own_router(log, workspace, profile):
+    async def router(request):
+        return "other" if "1\n[exit code 0]" in request.messages[-1]["content"] else None
+
+    for name in ("main", "other"):
+        profile(name, ScriptedModel(THREE))
+    async with serving(log, router=router):
+        id = await begin(log, workspace, model="main")
+        assert await authors(log, id) == ["main", "other", "main"]
+
+
+@pytest.mark.parametrize(("router", "cause"), [(lambda _: 7, "must give"), (len, "TypeError")])
+async def test_a_broken_router_is_named(log, workspace, profile, router, cause):
+    profile("main", ScriptedModel(THREE))
+    async with serving(log, router=router):
+        message = (await at_rest(log, await begin(log, workspace, model="main"))).failure.message
+    assert (message.startswith("The router"), cause in message) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("First", "Second"),
+    [(MessagesWire, ResponsesWire), (ResponsesWire, ChatWire), (ChatWire, MessagesWire)],
+)
+async def test_a_switch_between_providers_that_reason(log, workspace, profile, First, Second):
+    script = [sh("echo 1"), sh(HOLD), sh("echo 2"), FINISH]
+    first = profile("first", First(script, thinking=True), reasoning_effort="low")
+    second = profile("second", Second(script, thinking=Second is not ChatWire))
+    async with serving(log):
+        id = await begin(log, workspace, model="first")
+        await eventually((workspace / "begun").exists)
+        await add(log, id, "user.settings", model="second")
+        (workspace / "go").touch()
+        await authors(log, id)
+    assert [(len(wire.requests), wire.refusals) for wire in (first, second)] == [(2, [])] * 2
+
+
+async def test_a_model_that_refuses_tools_is_given_them_as_text(log, workspace, profile):
+    touch = '<tool_call>{"name": "terminal", "arguments": {"command": "touch a"}}</tool_call>'
+    wire = profile("main", ChatWire([touch, "Done."], tools=False))
+    async with serving(log):
+        assert await authors(log, await begin(log, workspace, model="main")) == ["wire"]
+    assert ((workspace / "a").exists(), len(wire.refusals)) == (True, 1)
+
+
+async def test_a_small_window_gets_a_compact_prompt(log, workspace, profile):
+    small = profile("small", ChatWire([FINISH]), context_window=4096)
+    large = profile("large", ChatWire([FINISH]))
+    async with serving(log):
+        for name in ("small", "large"):
+            await authors(log, await begin(log, workspace, model=name))
+    assert small.usages[0]["input"] < 500 < 1500 < large.usages[0]["input"]
+
+
+async def test_a_long_task_gets_a_title_from_the_summary_model(log, workspace, profile):
+    main = profile("main", ScriptedModel([sh(HOLD), FINISH]))
+    profile("cheap", ScriptedModel([], aside='"Tidy the imports."\nI hope that helps!'))
+    async with serving(log, summary_model="cheap"):
+        id = await begin(log, workspace, "Please tidy. " * 20, model="main")
+        await eventually(lambda: titles(log, id))
+        (workspace / "go").touch()
+        assert ((await at_rest(log, id)).title, main.asides) == ("Tidy the imports", [])
+
+
+async def titles(log, id):
+    return payloads(await history(log, id), "title")

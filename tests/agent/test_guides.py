@@ -1,0 +1,51 @@
+"""When instructions and skills reach the model."""
+
+from handrail.testing import call
+from tests.support.bus import add, at_rest
+from tests.support.stack import FINISH, results, scripted, serving, sh
+
+FILES = {
+    "agents.md": "<always>",
+    "web/AGENTS.md": "<nested>",
+    "web/app.js": "",
+    "db/one.sql": "",
+    ".agents/skills/ship/SKILL.md": "---\ndescription: Releasing\n---\n<on demand>",
+    ".openhands/microagents/kube.md": "---\ntriggers: [k8s]\n---\n<by word>",
+    ".claude/skills/sql.md": "---\ndescription: SQL\npaths: '**/*.sql'\n---\n<by path>",
+}
+MARKS = ["<always>", "<nested>", "<by path>", "<on demand>", "<by word>"]
+
+
+async def test_each_guide_comes_once_and_only_when_it_is_called_for(log, workspace):
+    for name, text in FILES.items():
+        (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / name).write_text(text)
+    script = [
+        call("file_editor", command="view", path="web/app.js"),
+        sh("cat db/one.sql web/app.js; echo changed > agents.md"),
+        [call("skill", skill="nonesuch"), call("skill", skill="ship")],
+        FINISH,
+        FINISH,
+    ]
+    async with (
+        serving(log),
+        scripted(log, workspace, script, task="Not k8sx.", guidance=True) as (id, model),
+    ):
+        await at_rest(log, id)
+        await add(log, id, "user.message", text="Now for K8s.")
+        await at_rest(log, id)
+    counts = [[str(request).count(mark) for mark in MARKS] for request in model.requests]
+    assert counts == [[1] * n + [0] * (5 - n) for n in (1, 2, 3, 4, 5)]
+    assert "there is no skill 'nonesuch'. The skills are: " in results(model)[2]
+
+
+async def test_thoughts_and_the_plan_need_no_sandbox(log, workspace):
+    plan = [{"title": "Read", "status": "done"}, {"title": "Write", "notes": "soon"}]
+    script = [
+        [call("think", thought="Hm."), call("task_tracker", task_list=plan)],
+        call("task_tracker", command="view"),
+        FINISH,
+    ]
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        state = await at_rest(log, id)
+    assert (results(model)[2], state.sandbox_id) == ("[x] Read\n[ ] Write (soon)", None)
