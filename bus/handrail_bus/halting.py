@@ -42,13 +42,13 @@ async def halt_unfinished(connection: Connection, when: datetime) -> list[tuple[
 
 
 async def _conversations(connection: Connection) -> list[tuple[str, str]]:
-    call, created = f"STREAM.INFO.{subjects.STREAM}", "handrail.*.*.user.created"
+    call, created = f"STREAM.INFO.{subjects.STREAM}", "handrail.*.*.*.created"
     found: list[str] = []
     while True:
         page = await snapshots.api(connection, call, subjects_filter=created, offset=len(found))
         found += page["state"].get("subjects") or ()
         if len(found) >= page.get("total", 0):
-            names = (subject.split(".")[1:3] for subject in found)
+            names = dict.fromkeys(tuple(subject.split(".")[1:3]) for subject in found)
             return [(t, c) for t, c in names if subjects.is_name(t) and subjects.is_name(c)]
 
 

@@ -97,18 +97,18 @@ class Log:
                     return
 
     async def conversations(self) -> list[str]:
-        """The id of every conversation."""
+        """The id of every conversation, sub-agents' too."""
         found: list[str] = []
         while True:
             async with self.connection.jetstream() as jetstream:
                 page = await jetstream._api_request(
                     f"$JS.API.STREAM.INFO.{subjects.STREAM}",
                     b'{"subjects_filter":"%s","offset":%d}'
-                    % (subjects.of_kind(self.tenant, "user.created").encode(), len(found)),
+                    % (subjects.of_kind(self.tenant, "*.created").encode(), len(found)),
                 )
             found += (subjects.parse(each)[0] for each in page["state"].get("subjects") or ())
             if len(found) >= page.get("total", 0):
-                return found
+                return list(dict.fromkeys(found))
 
     async def _fetch(self, spills: list[Spill]) -> dict[spill.Path, str]:
         texts: dict[spill.Path, str] = {}

@@ -68,3 +68,19 @@ def in_turn(*answers):
     """A step that gives each answer once, and then the last for ever."""
     left = list(answers)
     return lambda request: left.pop(0) if len(left) > 1 else left[0]
+
+
+def delegate(*tasks, **terms):
+    return call("delegate", tasks=[{"task": task} | terms for task in tasks])
+
+
+def told(model, task):
+    """What the conversation with that task was told of its calls, in its last request."""
+    asked = {"role": "user", "content": task}
+    own = [each["messages"] for each in model.requests if asked in each["messages"]]
+    return [message["content"] for message in own[-1] if message["role"] == "tool"]
+
+
+def hold(name):
+    """Like HOLD, for one of several."""
+    return sh(f"echo >> {name}.begun; until [ -e go ]; do sleep .05; done")

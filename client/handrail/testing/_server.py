@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 from typing import Any, Self
 
 from handrail.testing._script import Fault, Reply, Step, as_reply
@@ -20,8 +21,8 @@ class ScriptedModel:
     can share one script. A step is text, a `Call`, a list of calls, a `Reply`, a `Fault`, or a
     function from the request's body to one of those. A malformed history gets HTTP 400.
 
-    With a mapping, a conversation follows the script of the first key that its first message
-    holds. Requests for a summary or a title get `aside`, and are kept in `asides`.
+    With a mapping, a conversation follows the script of the first key that its opening
+    messages hold. Requests for a summary or a title get `aside`, and are kept in `asides`.
     """
 
     name = "openai/scripted"
@@ -63,7 +64,8 @@ class ScriptedModel:
         self.requests.append(request)
         if problem := objection(request["messages"]):
             return Fault(400, f"Invalid history: {problem}.")
-        task = next((str(m["content"]) for m in request["messages"] if m["role"] == "user"), "")
+        opening = takewhile(lambda message: message["role"] != "assistant", request["messages"])
+        task = "\n".join(str(each["content"]) for each in opening if each["role"] == "user")
         script = next((script for key, script in self._scripts.items() if key in task), ())
         if (at := _replies(request)) >= len(script):
             return Fault(400, f"The script has only {len(script)} steps.")

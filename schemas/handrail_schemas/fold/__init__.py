@@ -118,6 +118,10 @@ def _apply(state: State, event: Event) -> str | None:
 
 def _keep_time(state: State, event: Event) -> None:
     # What ends with a person's word may have been a night in which no worker ran.
-    if event.actor not in ("user", "parent") or event.kind == "handling":
+    ordered = event.actor in ("user", "parent") and event.kind != "handling"
+    if not ordered:
         state.worked = state.worked_by(event.timestamp)
-    state.working_since = event.timestamp if state.status == "running" else None
+    if state.status != "running":
+        state.working_since = None
+    elif not ordered or event.kind == "resume" or state.working_since is None:
+        state.working_since = event.timestamp

@@ -51,8 +51,10 @@ class Ward:
 
     @property
     def out_of_time(self) -> bool:
-        most = self.child.settings and self.child.settings.max_seconds
-        return bool(most and self.child.worked_by(datetime.now(UTC)) >= most)
+        child = self.child
+        most = child.settings and child.settings.max_seconds
+        spent = bool(most and child.worked_by(datetime.now(UTC)) >= most)
+        return spent or ("parent", "timeout") in child.keys
 
     async def mind(self) -> None:
         await first(self._follow(), self._steer())
@@ -100,7 +102,9 @@ class Ward:
             yield "parent", f"pool:{pool}:{child.seq}", p.Resume(pool=pool)
         if self._action.interrupted or self.out_of_time:
             if child.phase in ("running", "paused"):
-                yield "parent", f"interrupt:{child.turn}", p.Interrupt()
+                why = "timeout" if self.out_of_time else "interrupt"
+                again = f":{child.turn}" * (("parent", why) in child.keys)
+                yield "parent", why + again, p.Interrupt()
             return
         yield from self._passed_on()
         yield from self._answers()
@@ -154,7 +158,7 @@ class Ward:
             conversation=child.id,
             agent=self.agent.name,
             title=child.title,
-            status=child.status,
+            status="running" if child.status == "paused" and not child.at_rest else child.status,
             progress=len(child.event_ids),
             steps=child.steps + sum(each.steps for each in child.children.values()),
             cost=child.cost,

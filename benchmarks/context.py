@@ -1,0 +1,104 @@
+"""What the condenser saves on a long run, and what it costs the provider's cache.
+
+    .venv/bin/python -m benchmarks.context [STEPS]
+
+A scripted model has the same commands run each time. Their outputs have seeded sizes: mostly a few
+lines, sometimes a file. A token is four bytes of request. The cacheable prefix of a request is its
+tools and all the leading messages that the request before had too. Summaries count, uncached.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from itertools import takewhile
+from random import Random
+from typing import Any
+
+from benchmarks import ROOT
+from handrail import Agent, Conversation
+from handrail.testing import Reply, ScriptedModel, call
+
+SIZES = {(100, 600): 6, (1000, 4000): 3, (6000, 16_000): 1}
+SUMMARY = "So far, the files were read and the tests were run. " * 60
+CACHED_PRICE = 0.1
+RUNS = {
+    "no condenser": {"condenser": "none", "context_window": 10**9},
+    "window 128,000": {"context_window": 128_000},
+    "window 16,000": {"context_window": 16_000},
+}
+
+
+@dataclass
+class Tally:
+    sent: int = 0
+    cacheable: int = 0
+    largest: int = 0
+    summaries: int = 0
+    last: list[Any] = field(default_factory=list)
+
+    def step(self, request: dict[str, Any]) -> None:
+        parts = [request["tools"], *request["messages"]]
+        same = takewhile(lambda pair: pair[0] == pair[1], zip(parts, self.last, strict=False))
+        shared, size = tokens([part for part, _ in same]), tokens(parts)
+        self.sent, self.cacheable = self.sent + size, self.cacheable + shared
+        self.largest, self.last = max(self.largest, size), parts
+
+    def summary(self, request: dict[str, Any]) -> str:
+        self.sent += tokens(request["messages"])
+        self.summaries += 1
+        return SUMMARY
+
+    @property
+    def price(self) -> float:
+        return self.sent - self.cacheable * (1 - CACHED_PRICE)
+
+
+def tokens(parts: list[Any]) -> int:
+    return len(json.dumps(parts)) // 4
+
+
+def measure(steps: int, workspace: str, **settings: Any) -> Tally:
+    random, tally = Random(0), Tally()
+
+    def answer(reply: Reply) -> Any:
+        def step(request: dict[str, Any]) -> Reply:
+            model.requests.clear()  # they would take gigabytes
+            tally.step(request)
+            return reply
+
+        return step
+
+    script = []
+    for n, span in enumerate(random.choices(list(SIZES), list(SIZES.values()), k=steps - 1)):
+        command = f"yes 'a line of the output of step {n}' | head -c {random.randint(*span)}"
+        script.append(
+            Reply("I will look at the next part. " * 5, [call("terminal", command=command)])
+        )
+    with ScriptedModel([*map(answer, [*script, Reply("Done.")])], aside=tally.summary) as model:
+        agent = Agent(model.name, base_url=model.url, max_steps=steps, **settings)
+        with Conversation(agent, workspace=workspace) as conversation:
+            conversation.send_message("Read all of it.")
+            assert conversation.run().steps == steps
+    return tally
+
+
+def main() -> int:
+    steps = int(sys.argv[1]) if sys.argv[1:] else 1000
+    os.environ["PATH"] += os.pathsep + str(ROOT / ".cache" / "bin")
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as workspace:
+        os.environ |= {"HANDRAIL_HOME": home, "HANDRAIL_GUIDANCE": "false"}
+        whole, *others = tallies = [measure(steps, workspace, **run) for run in RUNS.values()]
+    print(f"| {steps:,} steps | Tokens sent | Ratio | Cacheable | Price | Largest | Summaries |")
+    for name, tally in zip(RUNS, tallies, strict=True):
+        print(
+            f"| {name} | {tally.sent:,} | {tally.sent / whole.sent:.3f} "
+            f"| {tally.cacheable / tally.sent:.1%} | {tally.price / whole.price:.3f} "
+            f"| {tally.largest:,} | {tally.summaries} |"
+        )
+    return 1 if any(tally.sent > whole.sent / 2 for tally in others) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
