@@ -14,6 +14,7 @@ from handrail_schemas.text import decode
 FILE_NAME = "config.toml"
 FILE_BYTES = limits.MIB
 _CHOICES = ("driver", "tool_calls", "prompt", "reasoning_effort")
+_PASTED = set("\u00a0\u2018\u2019\u201c\u201d")
 
 
 def read(path: Path, known: Collection[str]) -> dict[str, Any]:
@@ -26,7 +27,9 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError, RecursionError) as error:
-        raise Invalid(f"Cannot read {path}: {one_line(str(error))}. Mend or remove it.") from None
+        pasted = isinstance(error, tomllib.TOMLDecodeError) and _PASTED & set(decode(data))
+        advice = "Retype its curly quotes and no-break spaces." if pasted else "Mend or remove it."
+        raise Invalid(f"Cannot read {path}: {one_line(str(error))}. {advice}") from None
     return _spelled(table, known, str(path))
 
 

@@ -30,8 +30,11 @@ def test_whenever_it_is_the_models_turn_each_call_has_one_result(moves):
             messages = history.messages()
             calls = [call["id"] for message in messages for call in message.get("tool_calls", ())]
             assert [m["tool_call_id"] for m in messages if m["role"] == "tool"] == calls
-            assert len(set(calls)) == len(story.state.action_ids)
-            assert roles(history).count("user") == story.state.messages
+            counted = [e for e in story.events if e.actor == "agent" and not e.void]
+            steps = [e.payload.get("calls", ()) for e in counted if "heard" in e.payload]
+            assert len(set(calls)) == sum(map(len, steps[history.condensation.summarized :]))
+            if not {"condensation", "routine"} & {event.kind for event in counted}:
+                assert roles(history).count("user") == story.state.messages
             assert objection(messages) is None
 
 

@@ -53,8 +53,9 @@ def test_a_file_as_people_save_it(config, saved):
         ('model = "a"\nMODEL = "b"', "twice"),
         ("model = " + "[" * 5000, "config.toml"),
         ("#" * 2_000_000, "over 1 MiB"),
+        ('model =\u00a0"m"', "line 1.*no-break spaces"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_broken_file_names_the_cause(config, text, cause):
     config.write_text(text)
@@ -82,3 +83,40 @@ def test_a_key_that_was_set_beside_a_model_stays_with_its_provider(config):
     config.write_text('model = "anthropic/a"\nmodel_api_key = "key"')
     assert load(model="anthropic/b").model_api_key
     assert not load(model="openai/a", base_url="http://b.test").model_api_key
+
+
+PROFILE = '[profiles.local]\nmodel = "openai/m"\ntool_calls = "text"\nfallbacks = ["a", "b"]\n'
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PROFILE.replace("\n", "\r\n").encode("utf-16"),
+        b'[Profiles.LOCAL]\nModel = " openai/m"\ntool-calls = "Text"\nfallbacks = "a, b"',
+        b'profiles.local = {model = "openai/m", tool_calls = "text", fallbacks = ["a", "b"]}',
+    ],
+    ids=range(3),
+)
+def test_a_profile_as_people_type_it(config, saved):
+    config.write_text(PROFILE)
+    clean = load().profiles
+    config.write_bytes(saved)
+    assert (load().profiles, clean["local"].fallbacks) == (clean, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (PROFILE + "contxt_window = 1", "profile local.*Did you mean context_window"),
+        (PROFILE + 'confirm = "never"', "goes above the first"),
+        (PROFILE + "context_window = 8", "profiles.local.context_window.*1024"),
+        (PROFILE + PROFILE.replace("local", "Local"), "twice"),
+        ("[profiles.local]", "profiles.local.model.*required"),
+        ('[profiles]\nmodel = "m"', "as a table"),
+    ],
+    ids=range(6),
+)
+def test_a_broken_profile_names_the_cause(config, text, cause):
+    config.write_text(text)
+    with pytest.raises(Invalid, match=cause):
+        load()

@@ -37,6 +37,13 @@ def test_toml(home):
     assert load().confirm == "always"
 
 
+def test_profiles(home):
+    home.mkdir()
+    [(_, text)] = examples("toml profiles")
+    (home / "config.toml").write_text(text)
+    assert load().profiles[load().model].with_images in load().profiles
+
+
 async def test_json(log):
     await add(log, "c", "user.created", workspace="/w")
     for subject, body in examples("json"):

@@ -107,3 +107,22 @@ def test_a_store_whose_database_was_emptied_leaves_no_gap(engine):
         store.add(events[3:], after=3)
     store.add(events)
     assert (stored(engine), listed(engine, status="finished")) == (len(events), ["c0"])
+
+
+def test_sub_agents_are_listed_under_their_parent_and_count_in_its_cost(engine):
+    events = stream("root", "other")
+    for name, ancestors in [("child", ["c0"]), ("leaf", ["c0", "child"])]:
+        story = Story(name)
+        lineage = {"ancestors": ancestors, "action_id": "f", "agent": {"name": "general"}}
+        story.add("parent.created", workspace="/w", lineage=lineage)
+        story.add("parent.message", text="part")
+        story.reply(envelope={"cost": {"input_tokens": 100}})
+        events += story.events
+    Store(engine, "t").add([e.model_copy(update={"seq": n}) for n, e in enumerate(events, 1)])
+    assert [listed(engine, parent=each) for each in (None, "c0", "child")] == [
+        ["c1", "c0"],
+        ["child"],
+        ["leaf"],
+    ]
+    costs = [reports.report_cost(engine, "t", CostQuery(conversation=c)) for c in (None, "c0")]
+    assert [cost.total.input_tokens for cost in costs] == [220, 210]

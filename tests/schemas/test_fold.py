@@ -1,9 +1,11 @@
+from datetime import timedelta
+
 import pytest
 
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.fold import fold
 from handrail_schemas.summary import summarize
-from tests.support.story import Story
+from tests.support.story import NOON, Story
 
 
 @pytest.fixture
@@ -183,3 +185,20 @@ def test_finish_beside_a_call_that_did_not_work_goes_back_to_the_model(story):
 def test_a_started_action_cannot_be_called_refused(story):
     story.reply("a"), story.verdict("a"), story.start("a")
     assert story.observe("a", "refused").void
+
+
+def test_only_a_sub_agent_hears_a_parent():
+    assert Story.begun().add("parent.message", text="x").void == "the conversation has no parent"
+
+
+def test_the_clock_runs_through_a_message_and_not_through_a_night_without_workers():
+    story = Story.begun()
+    for seconds, name, payload in [
+        (10, "user.message", {"text": "also"}),
+        (20, "agent.title", {"text": "t"}),
+        (40_000, "user.resume", {"pool": "new"}),
+        (40_005, "agent.briefing", {"system_prompt": "", "tools": [], "version": "1"}),
+    ]:
+        story.now = NOON + timedelta(seconds=seconds)
+        assert not story.add(name, **payload).void
+    assert story.state.worked == 25

@@ -11,6 +11,7 @@ from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
 from handrail_schemas.state import State
 from handrail_schemas.summary import summarize
+from tests.support import mayhem
 from tests.support.mayhem import FIELDS, NAMES, for_many_logs, play, serve
 from tests.support.story import Story
 
@@ -116,12 +117,13 @@ def test_a_service_with_nothing_to_do_is_woken_when_it_has(moves):
                 assert any(fnmatchcase(name, pattern) for pattern in WAKES[actor])
 
 
-@for_many_logs
-def test_the_generated_logs_reach_the_cases_that_matter(moves):
-    story = played(moves)
-    assert counted(story, "verdict")
-    assert "duplicate" in {event.void for event in story.events}
-    assert any(event.kind == "started" and event.void for event in story.events)
+def test_the_generated_logs_reach_the_cases_that_matter():
+    reached = Counter()
+    for seed in range(100):
+        events = played(mayhem.moves(seed)).events
+        reached.update({(e.kind, bool(e.void)) for e in events} | {e.void for e in events})
+    assert min(reached[case] for case in [("verdict", False), ("started", True), "duplicate"]) > 90
+    assert all(reached[kind, False] for kind in ("routine", "nudge", "condensation", "restored"))
 
 
 @given(st.sampled_from(NAMES), st.dictionaries(st.sampled_from(FIELDS), JSON) | st.binary())

@@ -3,7 +3,7 @@
 import json
 from random import Random
 
-from handrail_schemas.due import Execute, Judge, Save, Think, due
+from handrail_schemas.due import Arrange, Judge, Prepare, Save, Think, due
 from handrail_schemas.payloads import KINDS
 
 NAMES = [*map(".".join, KINDS), "agent.from_the_future", "user.verdict", "x.y"]
@@ -70,6 +70,10 @@ def play(story, move):
                 lambda id: story.checkpoint(action_id=id),
                 lambda _: story.restore(),
                 lambda _: story.add("agent.queued"),
+                lambda _: story.add("agent.nudge", turn=state.turn, pattern="repeat", text="Hm."),
+                lambda _: story.add("user.settings", check="make test"),
+                lambda _: story.routine(),
+                lambda _: story.condense(max(1, state.steps)),
             ]
             meddle[how % len(meddle)](ids[which % len(ids)])
         case ("bytes", name, data):
@@ -83,9 +87,7 @@ def serve(story, choice):
     """Do one thing that is due, as a service or an attentive user would. Gives the event."""
     state, fresh = story.state, len(story.events)
     works = [(actor, due(state, actor)) for actor in ("agent", "security", "runtime")]
-    works = [
-        (actor, work) for actor, work in works if isinstance(work, Think | Judge | Execute | Save)
-    ]
+    works = [(actor, work) for actor, work in works if work and not isinstance(work, Prepare)]
     if not works:
         if state.status == "waiting_for_confirmation":
             return story.approve(state.next_action.id, choice % 3 > 0)
@@ -100,10 +102,13 @@ def serve(story, choice):
             return story.reply(
                 *ids, tool="finish" if choice % 7 == 6 else "terminal", heard=heard, key=work.id
             )
+        case Arrange():
+            return story.routine(work.moment)
         case Judge():
             return story.verdict(work.action.id, ["allow", "ask", "allow", "deny"][choice % 4])
         case Save():
             return story.restore() if choice % 3 == 1 else story.checkpoint()
     if work.action.claim:
-        return story.observe(work.action.id, output=" " * (choice % 2), changed=choice % 3 == 2)
+        result = {"output": " " * (choice % 2), "exit_code": choice % 2, "changed": choice % 3 == 2}
+        return story.observe(work.action.id, **result)
     return story.start(work.action.id)

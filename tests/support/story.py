@@ -17,6 +17,7 @@ class Story:
         self.state = State(conversation)
         self.events = []
         self.listeners = []
+        self.now = NOON
         self._raw = []
 
     @classmethod
@@ -30,7 +31,7 @@ class Story:
     def raw(self, name, data):
         self._raw.append((name, data))
         subject = f"handrail.default.{self.state.id}.{name}"
-        event = fold(self.state, decode(subject, data, len(self._raw), NOON)[0])
+        event = fold(self.state, decode(subject, data, len(self._raw), self.now)[0])
         self.events.append(event)
         if not event.void:
             for listener in self.listeners:
@@ -56,6 +57,14 @@ class Story:
             {"action_id": id, "tool": tool, "arguments": {}, "call_id": "same"} for id in action_ids
         ]
         return self.add("agent.action", calls=calls, **fields)
+
+    def routine(self, moment="check"):
+        call = {"action_id": f"r{len(self._raw)}", "tool": "terminal", "arguments": {}}
+        return self.add("agent.routine", turn=self.state.turn, moment=moment, call=call)
+
+    def condense(self, step):
+        cut = {"trimmed": step, "summarized": step, "kept": [1]}
+        return self.add("agent.condensation", number=self.state.condensations + 1, **cut)
 
     def verdict(self, action_id, decision="allow", **more):
         texts = dict.fromkeys(("digest", "rule", "reason", "signature"), "because")

@@ -105,6 +105,7 @@ async def _model(settings: Settings) -> str:
     from handrail_agent.drivers import make_drivers
     from handrail_agent.drivers.interface import Request
     from handrail_agent.endpoint import resolve
+    from handrail_agent.models import Experience, Model
     from handrail_schemas.specs import specs
 
     async def ignore(_: str) -> None:
@@ -113,8 +114,12 @@ async def _model(settings: Settings) -> str:
     endpoint = resolve(settings.for_conversation(workspace="/"), services.model_config(settings))
     driver = make_drivers()[endpoint.driver]
     try:
-        request = Request([{"role": "user", "content": "Reply with the word: ready"}], specs())
-        await driver.complete(endpoint, request, ignore)
+        model = Model(endpoint, await driver.describe(endpoint), Experience())
+        tools = [] if model.voice.dialect.text else specs(["finish"])
+        asked = [{"role": "user", "content": "Reply with the word: ready"}]
+        await driver.complete(endpoint, Request(asked, tools), ignore)
     finally:
         await driver.close()
-    return f"{endpoint.model} answered, through the {endpoint.driver} driver"
+    known = endpoint.traits.context_window or model.catalogue.context_window
+    window = f"{model.window:,} tokens" + " (assumed; set --context-window)" * (not known)
+    return f"{model.name} answered, through the {endpoint.driver} driver; window {window}"
