@@ -82,7 +82,7 @@ class Conversations:
         return await self.submit(conversation, Secret(name=name, sealed=blob))
 
     async def _append(self, conversation: str, kind: str, fields: dict[str, Any], key: str) -> int:
-        blobs = [str(fields[name]) for name in ("upload", "sealed") if fields.get(name)]
+        blobs = [str(fields[name]) for name in ("upload", "sealed", "blob") if fields.get(name)]
         blobs += [image["blob"] for image in fields.get("images", ())]
         body = Body(
             schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields, artifact_refs=blobs

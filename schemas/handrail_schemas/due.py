@@ -57,7 +57,15 @@ class Save:
     id: str
 
 
-Work = Think | Arrange | Judge | Prepare | Execute | Save
+@dataclass(frozen=True, slots=True)
+class PlaceUpload:
+    """Put an uploaded file in the workspace."""
+
+    id: str
+    upload_id: str
+
+
+Work = Think | Arrange | Judge | Prepare | Execute | Save | PlaceUpload
 
 
 _ORDERS = ("user.*", "parent.*")
@@ -90,6 +98,9 @@ def due(state: State, actor: str) -> Work | None:
             return next((Judge(f"judge:{each.id}", each) for each in unjudged), None)
         case "runtime" if state.files.saving:
             return Save(f"save:{state.last_started}")
+        case "runtime" if state.files.uploads and not state.claimed:
+            upload_id = next(iter(state.files.uploads))
+            return PlaceUpload(f"place:{upload_id}", upload_id)
         case "runtime" if action and (action.claim or (running and action.allowed)):
             return Execute(f"execute:{action.id}", action)
         case "runtime" if running and state.repository_policy is None:

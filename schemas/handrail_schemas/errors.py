@@ -16,6 +16,12 @@ class NotFound(HandrailError):
     code = "not_found"
 
 
+class Forbidden(HandrailError):
+    """It is there, and is kept from everybody."""
+
+    code = "forbidden"
+
+
 class Refused(HandrailError):
     """The event is on the log, but it was out of turn and did not count."""
 

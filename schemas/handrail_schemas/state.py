@@ -21,6 +21,7 @@ from handrail_schemas.payloads import (
     Secret,
     Server,
     ToolSpec,
+    Upload,
     Verdict,
 )
 
@@ -94,6 +95,8 @@ class Files:
     saving: bool = False
     """A checkpoint is due."""
     notice: str = ""
+    uploads: dict[str, Upload] = field(default_factory=dict)
+    """Those that wait to be placed, oldest first, by their event's id."""
 
 
 @dataclass(slots=True)
@@ -226,7 +229,7 @@ class State:
     def at_rest(self) -> bool:
         """Nothing more will happen until a person acts."""
         held = self.question or (self.phase == "paused" and self._children_rest)
-        busy = (self.claimed and not held) or self.files.saving
+        busy = self.files.saving or (not held if self.claimed else self.files.uploads)
         return not (busy or self.status in ("running", "queued"))
 
     @property

@@ -8,6 +8,7 @@ STREAM = "HANDRAIL"
 ALL_EVENTS = "handrail.*.*.*.*"
 DEFAULT_TENANT = "default"
 SHARED_POOL = "default"
+ANY_RUNTIME = "any"
 NAME_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 
 
@@ -50,6 +51,11 @@ def live(tenant: str, conversation: str) -> str:
 
 def query(tenant: str, name: str) -> str:
     return _join("handrail_query", tenant, name)
+
+
+def files(tenant: str, whom: str) -> str:
+    """`whom` is a host, one runtime, or ANY_RUNTIME."""
+    return _join("handrail_files", tenant, whom)
 
 
 def presence(tenant: str, pool: str, service: str) -> str:

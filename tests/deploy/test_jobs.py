@@ -30,6 +30,7 @@ from tests.bus.replier import Replier, begin
 from tests.deploy.users import Servers
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.docs import examples
+from tests.support.gateway import ask, bearer
 from tests.support.stack import FINISH, payloads, results, serving, sh
 from tests.support.waiting import eventually
 
@@ -70,6 +71,7 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
         assert "+new" in await remote.diff()
         assert [e.id for e in (await conversations.list(ListQuery())).conversations] == [remote.id]
         await conversations.cost(CostQuery())
+        await use_the_files(url, key, remote.id)
         await use_the_gateways_keys(url, key)
 
     events = await history(operator, remote.id)
@@ -90,6 +92,13 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
 async def at_rest_or_asking(log, conversation):
     stops = ("finished", "error", "waiting_for_confirmation")
     return await reach(log, conversation, lambda state: state.status in stops)
+
+
+async def use_the_files(url, key, conversation):
+    file = f"{url}/api/v1/conversations/{conversation}/file?path=long"
+    async with aiohttp.ClientSession(headers=bearer(key.key)) as http:
+        assert (await ask(http, "PUT", file, data=LONG))[0] == 201
+        assert await ask(http, "GET", file) == (200, LONG.encode())
 
 
 async def use_the_gateways_keys(url, key):

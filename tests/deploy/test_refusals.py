@@ -6,13 +6,15 @@ from handrail_bus import snapshots
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.payloads import KINDS, WORKERS
 from tests.deploy.users import PASSWORDS
+from tests.support.bus import add, history
 from tests.support.waiting import eventually
 
 USERS = {"gateway", "operator"}
 WRITERS = {*WORKERS, *USERS}
+SPEAKERS = {"user": USERS, "parent": {"runtime"}}
 
 PUBLISHERS = {
-    **{f"handrail.default.c.{a}.{kind}": USERS if a == "user" else {a} for a, kind in KINDS},
+    **{f"handrail.default.c.{a}.{kind}": SPEAKERS.get(a, {a}) for a, kind in KINDS},
     **{f"$KV.handrail_leases_default.default.{name}.c": {name} for name in WORKERS},
     **{
         f"$JS.API.STREAM.{call}.{stream}": {"operator"}
@@ -35,6 +37,7 @@ PUBLISHERS = {
     "$JS.API.CONSUMER.MSG.NEXT.HANDRAIL.agent:default:default": {*WORKERS, "operator"},
     "$JS.ACK.HANDRAIL.audit.1.1.1.1.1": {"auditor"},
     "handrail_query.default.list": USERS,
+    "handrail_files.default.any": {"gateway"},
     "handrail_live.default.c": {"agent", "runtime"},
     "_INBOX.gateway.x": set(),
 }
@@ -43,6 +46,7 @@ SUBSCRIBERS = {
     **{f"handrail_presence.default.default.{name}": {name} for name in (*WORKERS, "persister")},
     "handrail_query.default.key": {"runtime"},
     "handrail_query.default.folder": {"runtime"},
+    "handrail_files.default.any": {"runtime"},
     "handrail_host.default.default.h": {"runtime"},
     "handrail_query.default.list": {"persister"},
     "handrail_query.default.cost": {"persister"},
@@ -70,6 +74,21 @@ async def test_each_user_is_refused_the_jobs_of_the_others(servers):
     assert len(names) == 8
     for name in names:
         assert (await snapshots.api(operator, f"STREAM.INFO.{name}"))["state"]["last_seq"] == 0
+
+
+async def test_only_the_runtime_speaks_as_a_parent(servers):
+    kinds = [kind for actor, kind in KINDS if actor == "parent"]
+    for user in PASSWORDS.keys() - {"runtime"}:
+        async with servers.plain(user) as (client, errors):
+            for kind in kinds:
+                await client.publish(f"handrail.default.c.parent.{kind}", b"{}")
+            await eventually(lambda: len(errors) == len(kinds))
+            assert all("permissions violation" in error for error in errors), user
+    runtime = await servers.log("runtime")
+    for kind in kinds:
+        await add(runtime, "c", f"parent.{kind}")
+    assert "approval" in kinds
+    assert [event.kind for event in await history(runtime, "c")] == kinds
 
 
 async def test_a_refusal_names_its_subject_and_is_no_time_out(servers, caplog):

@@ -28,6 +28,10 @@ def test_curl(cli, workspace):
     [(_, script)] = examples("sh gateway")
     assert json.loads(cli(script, GATEWAY=url).stdout)["id"]
     wait_until((workspace / "made").exists)
+    [(_, script)] = examples("sh files")
+    shown = cli(script, GATEWAY=url).stdout
+    for part in ('"kind":"upload"', '"name":"in.csv"', "\n+a,b\n", "\ndata/in.csv\n"):
+        assert part in shown
 
 
 def test_toml(home):

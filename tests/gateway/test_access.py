@@ -1,5 +1,6 @@
 """Each route in the application's own table, against each kind of caller."""
 
+import gzip
 import json
 import re
 from dataclasses import dataclass, field
@@ -33,6 +34,12 @@ CASES = {
     "GET conversations/{id}/events": Case("observe"),
     "POST conversations/{id}/events": Case("operate", {"json": MESSAGE}),
     "PUT conversations/{id}/secrets/{name}": Case("operate", {"json": {"value": "made-up-value"}}),
+    "GET conversations/{id}/files": Case("observe"),
+    "GET conversations/{id}/file": Case("observe", {"params": {"path": WORD}}),
+    "PUT conversations/{id}/file": Case("operate", {"params": {"path": "new"}, "data": b"new"}),
+    "GET conversations/{id}/archive": Case("observe"),
+    "GET conversations/{id}/changes": Case("observe"),
+    "GET conversations/{id}/diff": Case("observe"),
     "WS conversations/{id}/stream": Case("observe"),
     "GET cost": Case("observe"),
     "GET folder": Case("observe", {"params": {"path": "/nowhere", "folder_id": "0"}}),
@@ -85,6 +92,7 @@ async def ours(shared):
     ]:
         body = Body(schema_version=1, idempotency_key=kind, payload=payload, cost=cost)
         await log.append(id, actor, kind, body)
+    await ask(http, "PUT", f"conversations/{id}/file?path={WORD}", data=WORD)
     digest = (await ask(http, "POST", "blobs", data=WORD.encode()))[1]["digest"]
     return {"id": id, "digest": digest, "key_id": key.id, "name": "TOKEN"}
 
@@ -101,6 +109,7 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
         return await attempt(shared.client(key), method, template.format(**ours), **case.how)
 
     def shown(body):
+        body = gzip.decompress(body) if template.endswith("archive") else body
         return [each for each in (WORD, ours["id"], ours["key_id"]) if each in repr(body)]
 
     revoked, real = await shared.key("ours"), await shared.key("ours")

@@ -1,23 +1,21 @@
 """Generated requests against a real gateway.
 
-Only the gateway and the persister run, and neither connects to anything but the test's bus. So a
-host or a folder that a request names is only ever stored.
+Only the gateway, the persister and a runtime's queries run. None connects to anything but the
+test's bus, and the runtime may use no folder. So a host or a folder in a request is only stored.
 """
 
 import asyncio
 import json
 import os
 import sys
-from base64 import b64encode
+from contextlib import nullcontext
 from urllib.parse import quote
 
 import pytest
 from yarl import URL
 
-from handrail_bus import sealing
-from handrail_bus.queries import answering
-from handrail_schemas import subjects
-from handrail_schemas.transient import FolderAnswer, SealingKey
+from handrail_bus.worker import Worker
+from handrail_gateway import file_routes
 from tests.support.gateway import ask, site
 
 CONFIG = """
@@ -30,19 +28,10 @@ ODD = ["\0", "a\0b", "\ud800", "9" * 30, "9" * 5000, "-1", "1e999", "%", "*", ">
 
 
 @pytest.fixture
-async def served():
-    async def key(_):
-        return SealingKey(public=b64encode(sealing.public_half(bytes(32))).decode())
-
-    async def folder(_):
-        return FolderAnswer(in_place=False)
-
-    async with site("persister", requests_per_minute=10**6) as served:
-        for answer in (key, folder):  # the runtime's part, so that a 503 too is a failure
-            subject = subjects.query("default", answer.__name__)
-            await served.exits.enter_async_context(
-                answering(served.logs["default"].connection, subject, answer)
-            )
+async def served(monkeypatch):
+    monkeypatch.setattr(Worker, "running", lambda _: nullcontext())
+    monkeypatch.setattr(file_routes, "UPLOAD_SECONDS", 0)
+    async with site("persister", "runtime", requests_per_minute=10**6) as served:
         yield served
 
 
@@ -78,7 +67,7 @@ async def test_schemathesis_finds_no_server_error(served, real, tmp_path):
             process.kill()
     assert process.returncode == 0, output
     _, page = await ask(served.client("key"), "GET", f"conversations/{real['id']}/events")
-    assert "pause" in {event["kind"] for event in page["events"]}  # so it got past the guard
+    assert {"pause", "upload"} <= {each["kind"] for each in page["events"]}  # past the guard
 
 
 async def test_odd_text_in_each_parameter_and_field(served, real):

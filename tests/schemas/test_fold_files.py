@@ -1,5 +1,7 @@
 """The rules for checkpoints, restored workspaces and queued work."""
 
+from handrail_schemas.limits import WAITING_UPLOADS
+from handrail_schemas.values import digest
 from tests.support.story import Story
 
 
@@ -72,3 +74,46 @@ def test_queued_lasts_until_the_service_speaks_or_has_nothing_to_do():
         assert story.state.status == "running"
     story.add("security.queued"), story.add("user.pause"), story.add("user.resume")
     assert story.state.status == "running"
+
+
+def upload(story):
+    return story.add("user.upload", path="a/b", blob=digest(b"")).event_id
+
+
+def place(story, upload_id, **more):
+    return story.add("runtime.placed", upload_id=upload_id, path="a/b", **more)
+
+
+def test_uploads_are_placed_in_order_between_actions_and_the_model_hears_of_those_that_worked():
+    story = Story.begun()
+    story.reply("a", "b"), story.verdict("a"), story.verdict("b"), story.start("a")
+    first, second = upload(story), upload(story)
+    assert story.due() == ["execute:a"]
+    assert place(story, first).void
+    story.observe("a")
+    assert story.due() == [f"place:{first}"]
+    assert place(story, second).void
+    assert place(story, first, copy_id="another").void
+    assert not place(story, first).void
+    assert not place(story, second, problem="No room.").void
+    assert (story.due(), story.state.messages - story.state.heard) == (["execute:b"], 1)
+
+
+def test_an_upload_wakes_no_model_and_one_that_breaks_the_runtime_is_dropped():
+    story = Story.begun()
+    story.reply()
+    place(story, upload(story))
+    assert (story.state.status, story.due()) == ("finished", [])
+    work = f"place:{upload(story)}"
+    assert not story.state.at_rest
+    story.add("runtime.error", work=work, code="internal", message="Broken.")
+    assert (story.due(), story.state.at_rest) == ([], True)
+
+
+def test_an_upload_that_leads_out_or_is_one_too_many_is_void():
+    story = Story.begun()
+    for path in ("../a", "/a", "a/../../b", "a//b", "a\0", "a" * 901):
+        assert story.add("user.upload", path=path, blob=digest(b"")).void
+    for _ in range(WAITING_UPLOADS + 1):
+        upload(story)
+    assert [bool(event.void) for event in story.events[-2:]] == [False, True]

@@ -17,6 +17,7 @@ from handrail_schemas.payloads import (
     Nudge,
     Observation,
     Payload,
+    Placed,
 )
 from handrail_schemas.state import State
 
@@ -113,6 +114,9 @@ def remark(payload: Payload | str) -> tuple[list[str], str]:
             others = sum(not guide.always for guide in payload.guides)
             said = [rules] * bool(rules) + [f"{others:,} more on demand"] * bool(others)
             return [f"Instructions: {'; '.join(said)}."] * bool(said), "dim"
+        case Placed():
+            said = [f"Uploaded {payload.path}."] * (not payload.problem)
+            return said or [f"Not uploaded: {payload.problem}"], "dim"
         case Nudge():
             return [f"Nudged the agent: {payload.text.partition('. ')[0]}."], "yellow"
         case Condensation():

@@ -60,6 +60,8 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Guidance: workspace.on_guidance,
     p.Checkpoint: workspace.on_checkpoint,
     p.Restored: workspace.on_restored,
+    p.Upload: workspace.on_upload,
+    p.Placed: workspace.on_placed,
     p.Queued: workers.on_queued,
     p.Admitted: workers.on_admitted,
     p.Failure: workers.on_failure,

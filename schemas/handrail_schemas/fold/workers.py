@@ -1,7 +1,7 @@
 """The rules for a service that is full, or cannot do its work."""
 
 from handrail_schemas import payloads as p
-from handrail_schemas.due import due
+from handrail_schemas.due import PlaceUpload, due
 from handrail_schemas.events import Event
 from handrail_schemas.fold.moves import close
 from handrail_schemas.state import State
@@ -25,6 +25,8 @@ def on_failure(state: State, failure: p.Failure, event: Event) -> str | None:
     state.phase, state.failure = "stuck" if failure.code == "stuck" else "error", failure
     if event.actor == "runtime":
         state.files.saving, state.connections, state.relayed = False, [], []
+        if isinstance(work, PlaceUpload):
+            del state.files.uploads[work.upload_id]
         if action := state.claimed:
             close(action, "unknown", f"The outcome is unknown: {failure.message}")
     return None

@@ -4,6 +4,7 @@ from handrail_schemas import payloads as p
 from handrail_schemas.events import Event
 from handrail_schemas.fold import registry
 from handrail_schemas.fold.moves import cancel_unstarted, wake
+from handrail_schemas.limits import WAITING_UPLOADS
 from handrail_schemas.state import State
 
 
@@ -54,4 +55,22 @@ def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
         cancel_unstarted(state, "Not run: the workspace had to be restored first.")
         if state.phase == "finished":
             wake(state)
+    return None
+
+
+def on_upload(state: State, upload: p.Upload, event: Event) -> str | None:
+    if len(state.files.uploads) >= WAITING_UPLOADS:
+        return "too many uploads are waiting"
+    state.files.uploads[event.event_id] = upload
+    return None
+
+
+def on_placed(state: State, placed: p.Placed, _: Event) -> str | None:
+    files = state.files
+    if placed.upload_id != next(iter(files.uploads), None):
+        return "that upload is not the next"
+    if state.claimed or placed.copy_id != files.copy_id:
+        return "an action is running, or the copy has been replaced"
+    del files.uploads[placed.upload_id]
+    state.messages += not placed.problem
     return None

@@ -28,6 +28,7 @@ _ORDERS: dict[str, type[Payload]] = {
 
 KINDS: dict[tuple[str, str], type[Payload]] = {
     **{(actor, kind): model for actor in ("user", "parent") for kind, model in _ORDERS.items()},
+    ("user", "upload"): Upload,
     ("agent", "briefing"): Briefing,
     ("agent", "action"): AgentAction,
     ("agent", "message"): AgentMessage,
@@ -50,6 +51,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("runtime", "handling"): Handling,
     ("runtime", "checkpoint"): Checkpoint,
     ("runtime", "restored"): Restored,
+    ("runtime", "placed"): Placed,
     ("runtime", "error"): Failure,
     **{(worker, "queued"): Queued for worker in WORKERS},
     **{(worker, "admitted"): Admitted for worker in WORKERS},

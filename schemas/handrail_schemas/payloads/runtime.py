@@ -87,6 +87,17 @@ class Restored(Payload):
     host: Name | None = None
 
 
+class Placed(Payload):
+    """An upload is in the workspace, and in its latest checkpoint if that may have it."""
+
+    upload_id: Name
+    """The `event_id` of the upload."""
+    path: str
+    problem: str = ""
+    """Why it is not."""
+    copy_id: Name | None = None
+
+
 class RepositoryPolicy(Payload):
     """The workspace's own policy file, as it was before the first action."""
 

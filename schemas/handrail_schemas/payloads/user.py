@@ -2,13 +2,31 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from handrail_schemas.limits import WORKSPACE_PATH_CHARS
 from handrail_schemas.payloads.base import Digest, Images, Name, Payload
 
 SECRET_NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
 SecretName = Annotated[str, Field(pattern=SECRET_NAME_PATTERN)]
 Lookup = Annotated[str, Field(pattern=r"^\w[\w.@:#-]*(/\w[\w.@:#-]*)*$", max_length=256)]
+
+
+def _inside(path: str) -> str:
+    if path and ("\0" in path or {"", ".", ".."} & set(path.split("/"))):
+        raise ValueError("must be a path inside the workspace, without `..`")
+    return path
+
+
+WorkspacePath = Annotated[str, Field(max_length=WORKSPACE_PATH_CHARS), AfterValidator(_inside)]
+"""From the top of the workspace, which is itself the empty path."""
+
+
+class Upload(Payload):
+    """A file for the workspace. The runtime puts it there as soon as no action is running."""
+
+    path: WorkspacePath
+    blob: Digest
 
 
 class Secret(Payload):

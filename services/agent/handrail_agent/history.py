@@ -16,7 +16,9 @@ from handrail_schemas.state import Action, State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.tools import PlanItem, plan_in
 
-Source = p.UserMessage | p.Guide | p.Nudge | p.Secret | p.Restored | p.Created | p.Observation
+Source = (
+    p.UserMessage | p.Guide | p.Nudge | p.Secret | p.Restored | p.Placed | p.Created | p.Observation
+)
 """Of a note. `Created` stands for changed settings, and `Observation` for a failed check."""
 
 

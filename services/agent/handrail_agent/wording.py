@@ -77,6 +77,8 @@ class Wording:
                 return f"[{source.text}]"
             case p.Restored():
                 return f"[{source.note}]"
+            case p.Placed():
+                return self._say("uploaded", path=json.dumps(source.path, ensure_ascii=False))
             case p.Secret():
                 given = source.sealed or source.lookup
                 return self._say("secret" if given else "secret-withdrawn", name=source.name)

@@ -42,8 +42,8 @@ from handrail_schemas.transient import (
 from handrail_schemas.values import canonical, read_object
 
 After = Annotated[int, Query(ge=0, description="Only events with a higher `seq`.")]
-_BINARY = "application/octet-stream"
-_BYTES = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
+BINARY = "application/octet-stream"
+BYTES = {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}}
 
 
 def add_routes(router: APIRouter, callers: Callers) -> None:
@@ -80,7 +80,7 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
     @needs("observe")
     async def get_conversation(conversations: Theirs, id: str, prefix: bool = False) -> Summary:
         """With `prefix`, the start of an id will do."""
-        id = await conversations.resolve(id) if prefix else _checked(id)
+        id = await conversations.resolve(id) if prefix else checked_id(id)
         return summarize(await conversations.load(id))
 
     @router.get("/conversations/{id}/events")
@@ -92,7 +92,7 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         limit: Annotated[int, Query(ge=1, le=PAGE_SIZE)] = PAGE_SIZE,
     ) -> EventPage:
         """A page of the log, void events included."""
-        state, page = State(_checked(id)), list[Event]()
+        state, page = State(checked_id(id)), list[Event]()
         async with aclosing(conversations.read(state)) as events:
             async for event in events:
                 if len(page) == limit:
@@ -116,7 +116,7 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         # Any other pool is somebody's own run, whose workers may use any folder.
         if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
             raise Invalid("pool: a gateway's conversations keep to its workers. Leave it out.")
-        event = await conversations.submit(_checked(id), payload, body.idempotency_key)
+        event = await conversations.submit(checked_id(id), payload, body.idempotency_key)
         if event.void:
             response.status_code = 200
         return event
@@ -127,7 +127,7 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         conversations: Theirs, id: str, name: SecretName, body: SecretValue
     ) -> Event:
         """Give or rotate a secret. To withdraw one, post a `secret` event with only its name."""
-        await conversations.load(_checked(id))
+        await conversations.load(checked_id(id))
         return await conversations.set_secret(id, name, body.value)
 
     @router.get("/cost")
@@ -144,25 +144,25 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         """Whether the runtimes see a client's folder, so that it need not be uploaded."""
         return await conversations.folder(query)
 
-    @router.post("/blobs", status_code=201, openapi_extra={"requestBody": _BYTES})
+    @router.post("/blobs", status_code=201, openapi_extra={"requestBody": BYTES})
     @needs("operate")
     async def post_blob(conversations: Theirs, request: Request) -> Stored:
         """Store the body under its digest."""
         return Stored(digest=await conversations.blobs.put(await request.body()))
 
-    @router.get("/blobs/{digest}", response_class=Response, responses={200: _BYTES})
+    @router.get("/blobs/{digest}", response_class=Response, responses={200: BYTES})
     @needs("observe")
     async def get_blob(conversations: Theirs, digest: Digest) -> Response:
         if (data := await conversations.blobs.get(digest)) is None:
             raise NotFound("There is no such blob.")
-        return Response(data, media_type=_BINARY)
+        return Response(data, media_type=BINARY)
 
     @router.websocket("/conversations/{id}/stream")
     @needs("observe")
     async def stream(
         caller: Who, conversations: Theirs, socket: WebSocket, id: str, after: After = 0
     ) -> None:
-        if not await conversations.log.last_seq(_checked(id)):
+        if not await conversations.log.last_seq(checked_id(id)):
             raise NotFound(f"There is no conversation {id}.")
 
         async def send() -> None:
@@ -185,7 +185,7 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
                 await socket.close(code, refusal.detail)
 
 
-def _checked(id: str) -> str:
+def checked_id(id: str) -> str:
     if not is_name(id):
         raise NotFound("There is no such conversation.")
     return id

@@ -19,6 +19,7 @@ from handrail_gateway.bodies import Problem
 from handrail_gateway.browsers import Browsers
 from handrail_gateway.callers import Callers
 from handrail_gateway.config import GatewayConfig
+from handrail_gateway.file_routes import MASKED, SOURCE, add_file_routes
 from handrail_gateway.guard import Guard
 from handrail_gateway.key_routes import add_key_routes
 from handrail_gateway.roles import OPEN_PATHS, check_declared
@@ -26,10 +27,25 @@ from handrail_gateway.routes import add_routes
 from handrail_gateway.throttle import Throttle
 from handrail_gateway.tracing import Tracing
 from handrail_schemas import __version__
-from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, Unavailable, explain
+from handrail_schemas.errors import (
+    Forbidden,
+    HandrailError,
+    Invalid,
+    NotFound,
+    Refused,
+    Unavailable,
+    explain,
+)
 from handrail_schemas.values import well_formed
 
-STATUSES = {NotFound: 404, Refused: 409, Invalid: 422, Unavailable: 503, HandrailError: 400}
+STATUSES = {
+    Forbidden: 403,
+    NotFound: 404,
+    Refused: 409,
+    Invalid: 422,
+    Unavailable: 503,
+    HandrailError: 400,
+}
 SHUTDOWN_SECONDS = 2
 
 _BadInput = RequestValidationError | WebSocketRequestValidationError | ValidationError
@@ -42,6 +58,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
     problems: dict[int | str, dict[str, Any]] = {"default": {"model": Problem}}
     api = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
     add_routes(api, callers)
+    add_file_routes(api)
     add_key_routes(api, keyring)
 
     # The interactive pages would load scripts from other hosts.
@@ -59,7 +76,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
             allow_origins=config.origins,
             allow_methods=["GET", "POST", "PUT", "DELETE"],
             allow_headers=["Authorization", "traceparent"],
-            expose_headers=["Retry-After"],
+            expose_headers=["Retry-After", "Content-Disposition", SOURCE, MASKED],
         )
     app.add_middleware(Browsers, config=config)
     for kind in (HandrailError, ClientDisconnect, *get_args(_BadInput)):

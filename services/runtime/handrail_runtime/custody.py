@@ -53,9 +53,13 @@ class Custody:
     @property
     def reachable(self) -> bool:
         """Whether the files are on this host, with no need to restore them."""
+        return self.here is not None
+
+    @property
+    def here(self) -> Path | None:
         with suppress(BadWorkspace):
-            return self._find() is not None
-        return False
+            return self._find()
+        return None
 
     @property
     def in_a_copy(self) -> bool:

@@ -68,13 +68,13 @@ class Disk:
             tracker = self._trackers[key][0]
         else:
             recorder = Recorder(
-                folder, self._store(folder), self._data, Watch(self._watcher), screen
+                folder, self.store(folder), self._data, Watch(self._watcher), screen
             )
             tracker = Tracker(recorder, self._blobs)
         self._trackers[key] = tracker, time.monotonic()
         return tracker
 
-    def _store(self, folder: Path) -> Store:
+    def store(self, folder: Path) -> Store:
         own = folder.is_relative_to(self._copies)
         where = folder.with_name("store") if own else store_folder(self._data, self._tenant, folder)
         _touch(store := Store(where, cache(partial(self._find_git, folder))))
@@ -93,7 +93,7 @@ class Disk:
 
     async def patch(self, folder: Path, old: str, new: str) -> bytes:
         """Between two snapshots, of which the store of `folder` most likely has the older."""
-        with closing(self._store(folder)) as store:
+        with closing(self.store(folder)) as store:
             while True:
                 with suppress(Unavailable):
                     chains = [await shipping.fetch(store, self._blobs, each) for each in (old, new)]

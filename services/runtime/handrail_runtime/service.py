@@ -22,6 +22,8 @@ from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
 from handrail_runtime.delegation import Parent
 from handrail_runtime.disk import Disk
+from handrail_runtime.files.counter import counter
+from handrail_runtime.files.placing import place
 from handrail_runtime.gate import objection
 from handrail_runtime.network.warden import Warden
 from handrail_runtime.pictures import stored
@@ -31,7 +33,7 @@ from handrail_runtime.supervisor.protocol import Run, unknown
 from handrail_runtime.vault import LookupFailed, Vault
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
 from handrail_schemas import subjects, tools
-from handrail_schemas.due import Execute, Save, Work, due
+from handrail_schemas.due import Execute, PlaceUpload, Save, Work, due
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Observation, Started
 from handrail_schemas.state import Action, Claim
@@ -65,6 +67,8 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
         for answer in (folder, key) if duty.pool == subjects.SHARED_POOL else ():
             subject = subjects.query(log.tenant, answer.__name__)
             await exits.enter_async_context(answering(log.connection, subject, answer))
+        if duty.pool == subjects.SHARED_POOL:
+            await exits.enter_async_context(counter(log, config, disk))
         handler = partial(RuntimeHandler, config=config, supervisor=supervisor, disk=disk)
         async with Worker(log, "runtime", duty, handler, host=disk.id).running():
             yield
@@ -107,6 +111,9 @@ class RuntimeHandler:
                 await self._custody.save(
                     await self._quarters.screen(), last=session.state.phase != "running"
                 )
+        elif isinstance(work, PlaceUpload):
+            while self._is_due(work):
+                await place(work, session, self._config, self._custody, self._quarters)
         elif session.state.repository_policy is None:
             await self._quarters.read_policy(work)
         elif session.state.guidance is None:

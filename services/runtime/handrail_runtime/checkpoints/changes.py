@@ -10,7 +10,7 @@ from handrail_schemas.snapshots import EMPTY_TREE
 
 
 def patch(store: Store, old: str, new: str, stat: bool = False) -> bytes:
-    before, after = _files(store, old, left_out(store, new)), _files(store, new, set())
+    before, after = ordinary(store, old, left_out(store, new)), ordinary(store, new, set())
     form = ["--stat"] if stat else ["-p", "--binary"]
     return store.run("diff-tree", "-r", "-M", *form, before, after)
 
@@ -29,7 +29,7 @@ def files(store: Store, tree: str, but: set[str]) -> dict[str, Item]:
     return {item.path: item for item in found if not (is_history(item.path) or excepted(item.path))}
 
 
-def _files(store: Store, tree: str, hidden: set[str]) -> str:
+def ordinary(store: Store, tree: str, hidden: set[str]) -> str:
     tree = store.write(tree, [META, *(f"{FILES}/{path}" for path in sorted(hidden))])
     listed = store.run("ls-tree", tree, FILES).split()
     return listed[2].decode() if listed else EMPTY_TREE

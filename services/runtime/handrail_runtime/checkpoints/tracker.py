@@ -70,6 +70,11 @@ class Tracker:
                 self._failure = time.monotonic() + rest * REST_FACTOR, problem
                 raise CheckpointError(problem) from error
 
+    async def look(self) -> str:
+        """The folder as a tree of the store, which stays on this host. Must not be cancelled."""
+        async with self._lock:
+            return await in_thread(self._recorder.record)
+
     async def close(self) -> None:
         self.store.close()
         await in_thread(self._recorder.close)

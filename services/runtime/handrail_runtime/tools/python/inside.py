@@ -28,19 +28,13 @@ class Kernel:
         # Code that reads its input finds none, and code that closes its output loses no signal.
         self.cells, self.signals = os.fdopen(os.dup(0), "rb"), os.dup(1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        self.busy = False
         self.images = self.room = 0
-        signal.signal(signal.SIGINT, self.on_interrupt)
 
     def say(self, *words: object) -> None:
         for stream in (sys.stdout, sys.__stdout__, sys.__stderr__):
             with suppress(Exception):
                 stream.flush()  # type: ignore[union-attr]
         os.write(self.signals, os.fsencode(f"\033_{self.token} {' '.join(map(str, words))}\a"))
-
-    def on_interrupt(self, *_: object) -> None:
-        if self.busy:
-            raise KeyboardInterrupt
 
     def serve(self, shell: Any) -> None:
         self.say("ready", sys.version.split()[0])
@@ -50,11 +44,11 @@ class Kernel:
             os.environ.update(cell["environment"])
             with suppress(KeyboardInterrupt):
                 try:
-                    self.busy = True
+                    signal.signal(signal.SIGINT, signal.default_int_handler)
                     self.say("begin", self.pid, *children()[-SPARED:])
                     worked = shell.run_cell(cell["code"], store_history=True).success
                 finally:
-                    self.busy = False
+                    signal.signal(signal.SIGINT, lambda *_: None)
             if os.getpid() != self.pid:  # the cell has forked
                 os._exit(0)
             for name in cell["environment"]:

@@ -1,0 +1,80 @@
+"""What the gateway asks a runtime about a workspace, and the answers. None of it is stored."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.payloads import Name, WorkspacePath
+
+Since = Literal["start", "HEAD"]
+Source = Literal["live", "checkpoint"]
+FileKind = Literal["file", "folder", "link", "other"]
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, use_attribute_docstrings=True, ser_json_bytes="base64", val_json_bytes="base64"
+    )
+
+
+class FilesQuery(_Message):
+    conversation: Name
+    wants: Literal["list", "file", "archive", "changes", "diff"]
+    path: WorkspacePath = ""
+    after: str = ""
+    since: Since = "start"
+    live: bool = False
+    """The asker may see the folder itself, and not only its checkpoints."""
+
+
+class PieceQuery(_Message):
+    ticket: Name
+    offset: Annotated[int, Field(ge=0)]
+
+
+class Piece(_Message):
+    data: bytes = Field(default=b"", repr=False)
+
+
+class FilesAnswer(Piece):
+    """The first piece of an answer, and where to ask for the rest."""
+
+    size: int = 0
+    runtime: str = ""
+    ticket: str = ""
+    source: Source = "live"
+    masked: bool = False
+    error: tuple[str, str] | None = None
+    """Its code and its message."""
+
+
+class FileEntry(_Message):
+    name: str
+    kind: FileKind
+    size: int | None = None
+    """Of a file, in bytes."""
+    target: str | None = None
+    """Of a link."""
+    withheld: str | None = None
+    """Why it cannot be read."""
+
+
+class FileList(_Message):
+    entries: list[FileEntry]
+    more: bool
+
+
+class Change(_Message):
+    path: str
+    status: Literal["added", "modified", "deleted", "renamed"]
+    old_path: str | None = None
+    insertions: int | None
+    """In lines. Null for a binary file."""
+    deletions: int | None
+
+
+class ChangeList(_Message):
+    changes: list[Change]
+    more: bool
+    left_out: dict[str, str]
+    """Some of the paths that could not be compared, each with the reason."""

@@ -1,0 +1,139 @@
+"""The routes for a conversation's files. A runtime answers them, and the gateway passes it on."""
+
+import asyncio
+import posixpath
+from contextlib import aclosing, suppress
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from handrail_bus.conversations import Conversations
+from handrail_gateway import runtimes
+from handrail_gateway.callers import Caller, Theirs, Who
+from handrail_gateway.roles import needs
+from handrail_gateway.routes import BINARY, BYTES, checked_id
+from handrail_schemas.access import covers
+from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.events import Event, content
+from handrail_schemas.files import ChangeList, FileList, FilesQuery, Since
+from handrail_schemas.limits import UPLOAD_SECONDS
+from handrail_schemas.payloads import Placed, Upload
+from handrail_schemas.state import State
+from handrail_schemas.subjects import SHARED_POOL
+from handrail_schemas.summary import settings_of
+from handrail_schemas.values import digest
+
+SOURCE, MASKED = "Handrail-Source", "Handrail-Masked"
+
+Path = Annotated[str, Query(description="From the top of the workspace, or as the agent sees it.")]
+After = Annotated[str, Query(max_length=4096, description="The last one of the previous page.")]
+
+# No type is ever taken from a file's name or content, so no browser runs one as a page.
+_TYPES = {"file": BINARY, "archive": "application/gzip", "diff": "text/plain"}
+
+
+def add_file_routes(router: APIRouter) -> None:
+    def giving(wants: str) -> dict[str, Any]:
+        body = {"content": {_TYPES[wants]: BYTES["content"][BINARY]}}
+        return {"response_class": Response, "responses": {200: body}}
+
+    @router.get("/conversations/{id}/files", response_model=FileList)
+    @needs("observe")
+    async def list_files(caller: Who, id: str, path: Path = "", after: After = "") -> Response:
+        """What a folder holds, by name."""
+        return await _answer(caller, id, "list", path, after=after)
+
+    @router.get("/conversations/{id}/file", **giving("file"))
+    @needs("observe")
+    async def get_file(caller: Who, id: str, path: Path) -> Response:
+        return await _answer(caller, id, "file", path)
+
+    @router.get("/conversations/{id}/archive", **giving("archive"))
+    @needs("observe")
+    async def get_archive(caller: Who, id: str, path: Path = "") -> Response:
+        """A folder as a .tar.gz."""
+        return await _answer(caller, id, "archive", path)
+
+    @router.get("/conversations/{id}/changes", response_model=ChangeList)
+    @needs("observe")
+    async def get_changes(
+        caller: Who, id: str, path: Path = "", since: Since = "start", after: After = ""
+    ) -> Response:
+        """The files that differ from the conversation's start, or from the repository's HEAD."""
+        return await _answer(caller, id, "changes", path, since=since, after=after)
+
+    @router.get("/conversations/{id}/diff", **giving("diff"))
+    @needs("observe")
+    async def get_diff(caller: Who, id: str, path: Path = "", since: Since = "start") -> Response:
+        """The same changes, as a git patch."""
+        return await _answer(caller, id, "diff", path, since=since)
+
+    @router.put(
+        "/conversations/{id}/file",
+        status_code=201,
+        responses={202: {"model": Event}},
+        openapi_extra={"requestBody": BYTES},
+    )
+    @needs("operate")
+    async def put_file(
+        conversations: Theirs, id: str, path: Path, request: Request, response: Response
+    ) -> Event:
+        """Upload the body: 201 once it is in the workspace, and 202 if it has to wait."""
+        data = await request.body()
+        state = await conversations.load(checked_id(id))
+        upload = Upload(path=_relative(path, state), blob=digest(data))
+        if not upload.path or path.endswith("/"):
+            raise Invalid("path: name the file, and not only its folder.")
+        if settings_of(state).pool != SHARED_POOL:
+            raise Refused("The conversation belongs to a `handrail run`. Use its folder.")
+        await runtimes.nearest(conversations.log, None)
+        await conversations.blobs.put(data)
+        event = await conversations.submit(id, upload)
+        if not await _placed(conversations, state, event):
+            response.status_code = 202
+        return event
+
+
+async def _answer(caller: Caller, id: str, wants: str, path: str, **more: str) -> Response:
+    conversations = caller.tenant.conversations
+    state = await conversations.load(checked_id(id))
+    # The folder has what checkpoints leave out, such as an ignored `.env`. Who may direct the
+    # agent can get at that anyway. Who only observes must not see more than the log gives.
+    asked = {"conversation": id, "wants": wants, "live": covers(caller.role, "operate")}
+    query = FilesQuery.model_validate(asked | {"path": _relative(path, state)} | more)
+    answer = await runtimes.begin(conversations.log, state.host, query)
+    headers = {"Content-Length": str(answer.size), SOURCE: answer.source}
+    headers |= {MASKED: "true"} if answer.masked else {}
+    if wants in ("file", "archive"):
+        name = (posixpath.basename(query.path) or "workspace") + ".tar.gz" * (wants == "archive")
+        headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    body = runtimes.pieces(conversations.log, answer)
+    return StreamingResponse(body, 200, headers, _TYPES.get(wants, "application/json"))
+
+
+def _relative(path: str, state: State) -> str:
+    if path.startswith("/"):
+        if not f"{path}/".startswith(top := settings_of(state).workspace.rstrip("/") + "/"):
+            raise Invalid("path: that is outside the workspace.")
+        path = path[len(top) :]
+    return "/".join(name for name in path.split("/") if name not in ("", "."))
+
+
+async def _placed(conversations: Conversations, state: State, upload: Event) -> bool:
+    """False as soon as an action is in its way. Raises Refused if it will never be placed."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(UPLOAD_SECONDS), aclosing(conversations.watch(state)) as log:
+            async for event in log:
+                if not isinstance(event, Event) or event.seq < upload.seq:
+                    continue
+                if upload.event_id not in state.files.uploads:
+                    ending = content(event)
+                    if isinstance(ending, Placed) and not ending.problem:
+                        return True
+                    why = ending.problem if isinstance(ending, Placed) else event.payload["message"]
+                    raise Refused(f"The file was not placed. {why}")
+                if state.claimed:
+                    break
+    return False

@@ -1,0 +1,46 @@
+"""Asks the runtimes about a workspace: the one that has it, or else any, which has checkpoints."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from handrail_bus.log import Log
+from handrail_bus.queries import ask
+from handrail_schemas import subjects
+from handrail_schemas.errors import Forbidden, Invalid, NotFound, Refused, Unavailable
+from handrail_schemas.files import FilesAnswer, FilesQuery, Piece, PieceQuery
+from handrail_schemas.limits import DOWNLOAD_SECONDS
+
+PRESENCE_SECONDS = 3
+PIECE_SECONDS = 15
+_ERRORS = {kind.code: kind for kind in (Forbidden, Invalid, NotFound, Unavailable)}
+
+
+async def nearest(log: Log, host: str | None) -> str:
+    """The subject of the runtimes on that host. If they are gone or frozen, that of all."""
+    for whom in filter(None, (host, subjects.ANY_RUNTIME)):
+        subject = subjects.files(log.tenant, whom)
+        with suppress(Unavailable):
+            if await log.connection.request(subject, b"", PRESENCE_SECONDS) is not None:
+                return subject
+    raise Unavailable("No runtime answers. Start one with `handrail serve runtime`.")
+
+
+async def begin(log: Log, host: str | None, query: FilesQuery) -> FilesAnswer:
+    subject, seconds = await nearest(log, host), DOWNLOAD_SECONDS + PIECE_SECONDS
+    answer = await ask(log.connection, "runtime", subject, query, FilesAnswer, seconds)
+    if answer.error:
+        code, message = answer.error
+        raise _ERRORS.get(code, Refused)(message)
+    return answer
+
+
+async def pieces(log: Log, answer: FilesAnswer) -> AsyncIterator[bytes]:
+    """Each is asked for when the one before has been taken, so a gateway holds only one."""
+    yield answer.data
+    offset = len(answer.data)
+    while offset < answer.size:
+        subject = subjects.files(log.tenant, answer.runtime)
+        query = PieceQuery(ticket=answer.ticket, offset=offset)
+        piece = await ask(log.connection, "runtime", subject, query, Piece, PIECE_SECONDS)
+        yield piece.data
+        offset += len(piece.data)

@@ -1,0 +1,105 @@
+"""What differs between a workspace and its first checkpoint, or its HEAD. It blocks."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import Any
+
+from handrail_runtime.checkpoints.changes import ordinary
+from handrail_runtime.checkpoints.layout import Kind, is_history
+from handrail_runtime.checkpoints.store import Store
+from handrail_runtime.checkpoints.tracker import most_telling
+from handrail_runtime.files import history
+from handrail_runtime.files.bounds import Bounds
+from handrail_runtime.files.spool import Spool
+from handrail_runtime.files.views import Tree
+from handrail_schemas.errors import Invalid
+from handrail_schemas.files import Change, ChangeList, FilesQuery
+from handrail_schemas.limits import DOWNLOAD_SECONDS, MIB, PAGE_SIZE
+from handrail_schemas.snapshots import IGNORED
+from handrail_schemas.values import well_formed
+
+LIST_BYTES = 64 * MIB
+ABSENT, SUBMODULE = ":000000", ":160000"
+_STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
+
+
+def compare(
+    store: Store, first: str, now: str, bounds: Bounds, query: FilesQuery, out: Spool
+) -> None:
+    with ExitStack() as exits:
+        view = Tree(store, now, exits)
+        unknown = [item for item in view.items.values() if item.kind is Kind.LEFT_OUT]
+        left_out = {item.path: view.text(item, 100) for item in unknown}
+        after = ordinary(store, now, set())
+        if query.since == "HEAD":
+            store = exits.enter_context(closing(history.beside(store)))
+            before = history.head(view, store)
+        else:
+            before = ordinary(store, first, set())
+
+        # Both sides lose what may not be shown, so that not even a rename gives it away.
+        hidden = dict(_hidden(store, before, after, bounds))
+        if gone := sorted(hidden | left_out):
+            before, after = store.write(before, gone), store.write(after, gone)
+        trees = "-M", before, after, "--", *[f":(literal){query.path}"] * bool(query.path)
+        if query.wants == "diff":
+            out.fill(out.masking(_output(store, "-p", *trees), bounds.screen.masker))
+            return
+        statuses, counts = (_fields(store, form, *trees) for form in ("--name-status", "--numstat"))
+    changes = (change for change in _changes(statuses, counts) if change.path > query.after)
+    page = sorted(changes, key=lambda change: change.path)
+    worth_naming = {
+        path: well_formed(why)
+        for path, why in (hidden | left_out).items()
+        if why != IGNORED and not (is_history(path) or bounds.screen.unspeakable(path))
+    }
+    found = ChangeList(
+        changes=page[:PAGE_SIZE], more=len(page) > PAGE_SIZE, left_out=most_telling(worth_naming)
+    )
+    out.write(found.model_dump_json().encode())
+
+
+def _hidden(store: Store, before: str, after: str, bounds: Bounds) -> Iterator[tuple[str, str]]:
+    """The changed paths that cannot be shown, each with the reason."""
+    fields = _fields(store, "--raw", before, after)
+    rows = [(path, head.split()) for head, path in zip(fields, fields, strict=False)]
+    asked = "".join(f"{words[2]}\n" for _, words in rows).encode()
+    found = store.run("cat-file", "--batch-check", given=asked).splitlines()
+    for (path, (old_mode, *_)), old in zip(rows, found, strict=True):
+        if why := bounds.objection(path):
+            yield path, why
+        elif old_mode == SUBMODULE:
+            yield path, "a submodule"
+        elif old_mode != ABSENT and old.endswith(b"missing"):  # it held a secret, or was not cloned
+            yield path, "its earlier content is not recorded"
+
+
+def _changes(statuses: Iterator[str], counts: Iterator[str]) -> Iterator[Change]:
+    for status in statuses:
+        old = well_formed(next(statuses)) if status.startswith("R") else None
+        more, fewer = (int(n) if n != "-" else None for n in next(counts).split("\t")[:2])
+        if old:  # a rename's counts are followed by both its paths
+            next(counts), next(counts)
+        yield Change(
+            path=well_formed(next(statuses)),
+            status=_STATUSES.get(status[0], "modified"),
+            old_path=old,
+            insertions=more,
+            deletions=fewer,
+        )
+
+
+def _fields(store: Store, *arguments: str) -> Iterator[str]:
+    whole = bytearray()
+    for piece in _output(store, "-z", *arguments):
+        whole += piece
+        if len(whole) > LIST_BYTES:
+            raise Invalid("Too many files differ to be compared.")
+    return iter(os.fsdecode(bytes(whole)).split("\0")[:-1])
+
+
+def _output(store: Store, *arguments: str) -> Iterator[bytes]:
+    with store.start("diff-tree", "-r", *arguments, seconds=DOWNLOAD_SECONDS) as (_, output):
+        while piece := output.read(MIB):
+            yield piece

@@ -1,0 +1,181 @@
+"""Answers the gateway's queries about workspaces, beside the worker and without a lease."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.log import Log
+from handrail_bus.queries import answering
+from handrail_bus.session import Session
+from handrail_bus.tasks import background
+from handrail_runtime.checkpoints import shipping
+from handrail_runtime.checkpoints.screen import Screen
+from handrail_runtime.checkpoints.shipping import in_thread
+from handrail_runtime.checkpoints.store import CheckpointError, Store
+from handrail_runtime.config import RuntimeConfig
+from handrail_runtime.custody import Custody
+from handrail_runtime.disk import Disk
+from handrail_runtime.files import answers
+from handrail_runtime.files.bounds import Bounds, for_reading
+from handrail_runtime.files.comparing import compare
+from handrail_runtime.files.spool import Spool
+from handrail_runtime.files.views import Folder, Tree
+from handrail_runtime.masking import Masker
+from handrail_runtime.supervisor.protocol import supervisor_folder
+from handrail_runtime.vault import Vault
+from handrail_runtime.workspace import read_policy
+from handrail_schemas import subjects
+from handrail_schemas.errors import HandrailError, Refused, Unavailable
+from handrail_schemas.files import FilesAnswer, FilesQuery, Piece, PieceQuery, Source
+from handrail_schemas.limits import DOWNLOAD_SECONDS, DOWNLOADS
+from handrail_schemas.values import new_id, well_formed
+
+AT_ONCE = 4
+ABANDONED_SECONDS = 5
+"""A download that nobody has asked about for so long gives way to a new one."""
+_ANSWERS = {"list": answers.listing, "file": answers.file, "archive": answers.archive}
+
+
+@asynccontextmanager
+async def counter(log: Log, config: RuntimeConfig, disk: Disk) -> AsyncIterator[None]:
+    own = _Counter(log, config, disk)
+    listeners = {subjects.ANY_RUNTIME: own.answer, disk.id: own.answer, own.id: own.piece}
+    async with AsyncExitStack() as exits:
+        exits.callback(own.forget, older_than=-1)
+        await exits.enter_async_context(background(own.keep_forgetting()))
+        for whom, answer in listeners.items():
+            subject = subjects.files(log.tenant, whom)
+            await exits.enter_async_context(answering(log.connection, subject, answer))
+        yield
+
+
+@dataclass
+class _Held:
+    spool: Spool
+    used: float
+
+
+class _Counter:
+    def __init__(self, log: Log, config: RuntimeConfig, disk: Disk) -> None:
+        self.id = new_id()
+        self._log, self._config, self._disk = log, config, disk
+        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._held: dict[str, _Held] = {}
+
+    async def answer(self, data: bytes) -> FilesAnswer:
+        if not data:  # it was only asked whether anybody is here
+            return FilesAnswer()
+        query, masker = FilesQuery.model_validate_json(data), Masker()
+        with ExitStack() as exits:
+            out = exits.enter_context(closing(Spool(supervisor_folder(self._config.data))))
+            try:
+                async with asyncio.timeout(DOWNLOAD_SECONDS), self._turns:
+                    session = Session(self._log, query.conversation, "runtime")
+                    async for _ in Conversations(self._log).read(session.state):
+                        pass
+                    masker = await Vault(session, self._log.blobs, self._config.vault).masker()
+                    source = await self._make(query, session, masker, out)
+                first = out.piece(0)
+                ticket = self._hold(out) if len(first) < out.size else ""
+            except (HandrailError, OSError) as error:
+                told = _explained(error)
+                return FilesAnswer(error=(told.code, masker.text(well_formed(str(told)))))
+            if ticket:
+                exits.pop_all()
+        return FilesAnswer(
+            data=first,
+            size=out.size,
+            source=source,
+            masked=out.masked,
+            runtime=self.id,
+            ticket=ticket,
+        )
+
+    async def piece(self, data: bytes) -> Piece:
+        asked = PieceQuery.model_validate_json(data)
+        if (held := self._held.get(asked.ticket)) is None:
+            raise Unavailable("The download was left waiting for too long. Ask again.")
+        held.used, piece = time.monotonic(), held.spool.piece(asked.offset)
+        if asked.offset + len(piece) >= held.spool.size:
+            self._held.pop(asked.ticket).spool.close()
+        return Piece(data=piece)
+
+    async def keep_forgetting(self) -> None:
+        while True:
+            await asyncio.sleep(DOWNLOAD_SECONDS)
+            self.forget(DOWNLOAD_SECONDS)
+
+    def forget(self, older_than: float) -> None:
+        for ticket, held in list(self._held.items()):
+            if time.monotonic() - held.used > older_than:
+                self._held.pop(ticket).spool.close()
+
+    def _hold(self, spool: Spool) -> str:
+        if len(self._held) >= DOWNLOADS:
+            self.forget(ABANDONED_SECONDS)
+        if len(self._held) >= DOWNLOADS:
+            raise Unavailable("Too many downloads at once. Try again shortly.")
+        self._held[ticket := new_id()] = _Held(spool, time.monotonic())
+        return ticket
+
+    async def _make(
+        self, query: FilesQuery, session: Session, masker: Masker, out: Spool
+    ) -> Source:
+        config, state, workspace = self._config, session.state, session.settings.workspace
+        folder = Custody(session, self._disk, config.data, config.roots, config.terms.keep).here
+        rules = state.repository_policy
+        if rules is None and folder:
+            rules = await in_thread(read_policy, folder)
+        forbidden = config.policy.tightened_by(rules).denied_paths(writing=False)
+        screen = Screen(forbidden, workspace, masker)
+        bounds = await in_thread(for_reading, folder, screen, config) if folder else Bounds(screen)
+        bounds.check(query.path)
+        live, answer = folder if query.live else None, _ANSWERS.get(query.wants)
+        if live and answer:
+            await in_thread(answer, Folder(live), bounds, query, out)
+            return "live"
+        with closing(self._disk.store(folder or Path(workspace))) as store:
+            if live:
+                tracker = self._disk.tracker(live, screen)
+                now = await asyncio.shield(self._disk.begin(tracker.look()))
+            elif state.files.snapshot:
+                now = await self._tree(store, state.files.snapshot)
+            else:
+                why = "No runtime sees the folder" if query.live else "The key only observes"
+                raise Refused(f"{why}, and the workspace has no checkpoint to answer from.")
+            if answer:
+
+                def from_the_tree() -> None:
+                    with ExitStack() as exits:
+                        answer(Tree(store, now, exits), bounds, query, out)
+
+                await in_thread(from_the_tree)
+            else:
+                first = await self._first(store, session, query) or now
+                await in_thread(compare, store, first, now, bounds, query, out)
+        return "live" if live else "checkpoint"
+
+    async def _first(self, store: Store, session: Session, query: FilesQuery) -> str | None:
+        """None if nothing has happened yet, or it is not asked about."""
+        state = session.state
+        if query.since == "HEAD" or not (state.files.first or state.sandbox_id):
+            return None
+        if state.files.first is None or state.files.first_is_late:
+            raise Refused("No checkpoint shows how the workspace began. Ask with since=HEAD.")
+        return await self._tree(store, state.files.first)
+
+    async def _tree(self, store: Store, snapshot: str) -> str:
+        return shipping.tree_of(await shipping.fetch(store, self._log.blobs, snapshot))
+
+
+def _explained(error: HandrailError | OSError) -> HandrailError:
+    if isinstance(error, TimeoutError):
+        return Unavailable(f"That took over {DOWNLOAD_SECONDS} s. Try again, or ask for less.")
+    if isinstance(error, CheckpointError | OSError):
+        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        return Refused(f"The workspace cannot be read: {cause}.")
+    return error

@@ -1,0 +1,63 @@
+"""The tree of a repository's HEAD, without git ever opening that repository. It blocks.
+
+Only objects are taken from the recorded `.git`: no setting, hook, attribute, index or pointer to
+another folder. Packs go in as they would from a remote. They go to a store of their own, which
+can read the checkpoints and cannot spoil them.
+"""
+
+import re
+
+from handrail_runtime.checkpoints.layout import LINK, Kind
+from handrail_runtime.checkpoints.store import Store
+from handrail_runtime.files.views import Tree
+from handrail_schemas.errors import Refused
+from handrail_schemas.limits import CHECKPOINT_FILE_BYTES, MIB
+from handrail_schemas.snapshots import EMPTY_TREE
+
+REFS_BYTES = 16 * MIB
+_OBJECTS = re.compile(r"\.git/(objects/[0-9a-f]{2}/[0-9a-f]{38})|\.git/objects/pack/[^/]+\.pack")
+
+
+def beside(store: Store) -> Store:
+    history = Store(store.folder / "history", store.find_git)
+    history.scratch().close()  # which makes it
+    history.keep("objects/info/alternates", b"../../objects\n")
+    return history
+
+
+def head(view: Tree, history: Store) -> str:
+    if (commit := _commit(view)) is None:
+        return EMPTY_TREE
+    for item in view.items.values():
+        if item.kind is not Kind.FILE or not (found := _OBJECTS.fullmatch(item.path)):
+            continue
+        kept = history.folder / (found[1] or f"unpacked/{item.id}")
+        if kept.exists() and (not found[1] or kept.stat().st_size == item.size):
+            continue
+        if not found[1]:
+            with history.start("index-pack", "--stdin") as (pipe, _):
+                pipe.writelines(view.read(item.path))
+            history.keep(f"unpacked/{item.id}", b"")
+        elif item.size <= CHECKPOINT_FILE_BYTES:
+            history.keep(found[1], b"".join(view.read(item.path)))
+    return history.run("rev-parse", "--verify", f"{commit}^{{tree}}").decode().strip()
+
+
+def _commit(view: Tree) -> str | None:
+    """None before the first commit."""
+
+    def text(name: str) -> str:
+        item = view.items.get(f".git/{name}")
+        plain = item and item.kind is Kind.FILE and item.mode != LINK
+        return view.text(item, REFS_BYTES).strip() if item and plain else ""
+
+    if not (named := text("HEAD")):
+        raise Refused("The workspace has no git history of its own. Ask with since=start.")
+    if named.startswith("ref: ") and not named.endswith("/.invalid"):
+        ref = named.removeprefix("ref: ")
+        packed = re.search(rf"(?m)^(\w+) {re.escape(ref[:4096])}$", text("packed-refs"))
+        if not (named := text(ref) or (packed[1] if packed else "")):
+            return None
+    if not re.fullmatch(r"[0-9a-f]{40}", named):
+        raise Refused("The repository's format is not one that is read. Ask with since=start.")
+    return named

@@ -1,0 +1,72 @@
+"""Puts an uploaded file in the workspace: write, checkpoint, and only then say so.
+
+Until it is said, the upload stays due and no action starts. So whoever takes over after a crash
+simply does it again, and the model never hears of a file that a lost host took with it.
+"""
+
+import asyncio
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from handrail_bus.session import Session
+from handrail_runtime.checkpoints.opening import open_folder
+from handrail_runtime.checkpoints.shipping import in_thread
+from handrail_runtime.config import RuntimeConfig
+from handrail_runtime.custody import Custody
+from handrail_runtime.files.bounds import for_writing
+from handrail_runtime.files.views import explained
+from handrail_runtime.quarters import Quarters
+from handrail_schemas.due import PlaceUpload
+from handrail_schemas.errors import HandrailError, Invalid, Unavailable
+from handrail_schemas.payloads import Placed
+from handrail_schemas.values import new_id, well_formed
+
+
+async def place(
+    work: PlaceUpload, session: Session, config: RuntimeConfig, custody: Custody, quarters: Quarters
+) -> None:
+    files, problem = session.state.files, ""
+    upload = files.uploads[work.upload_id]
+    try:
+        if session.state.repository_policy is None:
+            await quarters.read_policy(work)
+        folder, screen = await custody.folder(), await quarters.screen()
+        copy_id = files.copy_id
+        (await in_thread(for_writing, folder, screen, config, quarters.policy)).check(upload.path)
+        if (data := await session.log.blobs.get(upload.blob)) is None:
+            raise Invalid("Its blob is missing.")
+        await custody.survey(screen)
+        await in_thread(_write, folder, upload.path, data)
+        if custody.changed(screen):
+            await custody.save(screen)
+    except Unavailable:
+        await asyncio.sleep(0.2)
+        return
+    except HandrailError as error:
+        problem, copy_id = well_formed(str(error)), files.copy_id
+    placed = Placed(upload_id=work.upload_id, path=upload.path, problem=problem, copy_id=copy_id)
+    await session.append(placed, f"placed:{work.upload_id}", work.upload_id)
+
+
+def _write(root: Path, path: str, data: bytes) -> None:
+    """By renaming a finished copy, which replaces a link and writes through none."""
+    *folders, name = path.split("/")
+    with explained(path):
+        for depth, folder in enumerate(folders):
+            with open_folder(root, "/".join(folders[:depth])) as around, suppress(FileExistsError):
+                os.mkdir(folder, dir_fd=around)
+        with open_folder(root, "/".join(folders)) as around:
+            draft = f".handrail-{new_id()}"
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            try:
+                with open(os.open(draft, flags, 0o666, dir_fd=around), "wb") as file:
+                    file.write(data)
+                    with suppress(FileNotFoundError):
+                        if stat.S_ISREG(mode := os.lstat(name, dir_fd=around).st_mode):
+                            os.fchmod(file.fileno(), mode & 0o777)
+                os.rename(draft, name, src_dir_fd=around, dst_dir_fd=around)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=around)

@@ -1,0 +1,133 @@
+"""A workspace as it is in a folder, and as it is in a tree of the store. Both block."""
+
+import errno
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+from handrail_runtime.checkpoints import layout
+from handrail_runtime.checkpoints.checkout import Item, items
+from handrail_runtime.checkpoints.layout import Kind
+from handrail_runtime.checkpoints.opening import open_file, open_folder
+from handrail_runtime.checkpoints.store import Store
+from handrail_schemas.errors import Forbidden, Invalid, NotFound, Refused
+from handrail_schemas.files import FileKind
+from handrail_schemas.limits import MIB
+
+LINK_BYTES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    path: str
+    kind: FileKind
+    size: int = 0
+    executable: bool = False
+    target: str = ""
+    lacking: str | None = None
+    """Why a checkpoint does not have it."""
+
+
+class View(Protocol):
+    def node(self, path: str) -> Node: ...
+
+    def children(self, path: str) -> Iterator[Node]: ...
+
+    def read(self, path: str) -> Iterator[bytes]: ...
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def node(self, path: str) -> Node:
+        with explained(path), open_folder(self._root, os.path.dirname(path)) as around:
+            return _node(path, around)
+
+    def children(self, path: str) -> Iterator[Node]:
+        with explained(path), open_folder(self._root, path) as inside, os.scandir(inside) as found:
+            for entry in found:
+                with suppress(OSError):  # it has gone, or is something else by now
+                    yield _node(os.path.join(path, entry.name), inside)
+
+    def read(self, path: str) -> Iterator[bytes]:
+        with explained(path), open_file(self._root, path) as file:
+            yield from _pieces(file, os.fstat(file.fileno()).st_size)
+
+
+class Tree:
+    def __init__(self, store: Store, tree: str, exits: ExitStack) -> None:
+        self.items = {item.path: item for item in items(store, tree)}
+        self._children: dict[str, set[str]] = defaultdict(set, {"": set()})
+        for path in self.items:
+            while path and path not in (siblings := self._children[os.path.dirname(path)]):
+                siblings.add(path)
+                path = os.path.dirname(path)
+        self._asking, self._answers = exits.enter_context(store.start("cat-file", "--batch"))
+
+    def node(self, path: str) -> Node:
+        item = self.items.get(path)
+        if path in self._children or (item and item.kind is Kind.FOLDER):
+            return Node(path, "folder")
+        if item is None:
+            raise NotFound(f"There is no {path} in the latest checkpoint.")
+        if item.kind is Kind.LEFT_OUT:
+            return Node(path, "other", lacking=self.text(item, 100))
+        if item.mode == layout.LINK:
+            return Node(path, "link", target=self.text(item, LINK_BYTES))
+        return Node(path, "file", item.size, item.mode == layout.EXECUTABLE)
+
+    def children(self, path: str) -> Iterator[Node]:
+        return map(self.node, self._children.get(path, ()))
+
+    def read(self, path: str) -> Iterator[bytes]:
+        """Must be read to its end before anything else is asked."""
+        item = self.items[path]
+        self._asking.write(f"{item.id}\n".encode())
+        self._asking.flush()
+        self._answers.readline()
+        yield from _pieces(self._answers, item.size)
+        if self._answers.read(1) != b"\n":
+            raise Refused(f"The checkpoint has only a part of {path}.")
+
+    def text(self, item: Item, most: int) -> str:
+        kept = b""
+        for piece in self.read(item.path):
+            kept += piece[: most - len(kept)]
+        return os.fsdecode(kept)
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise NotFound(f"There is no {path} in the workspace.") from None
+    except PermissionError:
+        raise Forbidden(f"The runtime has no right to {path or 'the workspace'}.") from None
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENOTDIR):
+            raise Invalid(
+                f"The way to {path} leads through a link or a file. No link is followed."
+            ) from None
+        raise Refused(f"{path}: {error.strerror}.") from None
+
+
+def _node(path: str, around: int) -> Node:
+    info = os.lstat(name := os.path.basename(path) or ".", dir_fd=around)
+    if stat.S_ISREG(info.st_mode):
+        return Node(path, "file", info.st_size, bool(info.st_mode & stat.S_IXUSR))
+    if stat.S_ISLNK(info.st_mode):
+        return Node(path, "link", target=os.readlink(name, dir_fd=around))
+    return Node(path, "folder" if stat.S_ISDIR(info.st_mode) else "other")
+
+
+def _pieces(file: IO[bytes], size: int) -> Iterator[bytes]:
+    while size > 0 and (piece := file.read(min(MIB, size))):
+        size -= len(piece)
+        yield piece
