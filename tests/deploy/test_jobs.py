@@ -47,6 +47,7 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
         model = exits.enter_context(ScriptedModel(SCRIPT))
         listener = exits.enter_context(listen("127.0.0.1", 0))
         flags = {"model": model.name, "base_url": model.url, "confirm": "always", "api_key": "k"}
+        flags["context_window"] = 10**6  # for LONG
         for name in SERVICES:
             log = await servers.log(name)
             await exits.enter_async_context(
