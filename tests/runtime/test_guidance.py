@@ -243,6 +243,8 @@ def test_any_value_is_text_or_a_clear_fault(value):
         ("tools: grep, WebFetch", ["grep"], False, "line 2: there is no tool WebFetch"),
         ("tools: Read, Bash(git diff:*)", ["file_editor"], True, "Bash(git diff:*) is left out"),
         ("tools: Read Write Bash\ndisallowedTools: Write", ["file_editor", "terminal"], True, ""),
+        ("tools: grep python Bash\ndisallowedTools: Bash", ["grep"], False, ""),
+        ("tools: Read, python", ["file_editor", "python"], False, ""),
         ("permissionMode: plan", None, True, ""),
     ],
 )
