@@ -294,6 +294,9 @@ async def test_an_upload_waits_for_the_action_and_the_model_hears_of_it(log, htt
 
 
 async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monkeypatch):
+    def written():
+        return list(tmp_path.glob("a/runtime/copies/*/files/second"))
+
     large, save = os.urandom(2 * MIB), Custody.save
     files = Files(http, (await ask(http, "POST", "conversations", json={}))[1]["id"])
     assert (await files.get("files"))[0] == (await files.put("a", b""))[0] == 503
@@ -303,10 +306,10 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
             for _ in range(5):
                 assert await files.changes() == {"in/large": "added"}
                 assert files.headers["Handrail-Source"] == "live"
-        monkeypatch.setattr(Custody, "save", lambda *_: asyncio.Future())
+        monkeypatch.setattr(Custody, "save", lambda *a: asyncio.Future() if written() else save(*a))
         monkeypatch.setattr(file_routes, "UPLOAD_SECONDS", 0)
         assert (await files.put("second", b"2"))[0] == 202
-        await eventually(lambda: list(tmp_path.glob("a/runtime/copies/*/files/second")))
+        await eventually(written)
     monkeypatch.setattr(Custody, "save", save)  # the host is lost between write and checkpoint
     shutil.rmtree(tmp_path / "a")
     async with host("b"):

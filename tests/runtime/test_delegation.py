@@ -174,6 +174,21 @@ async def test_a_child_has_no_right_that_its_parent_lacks(log, workspace):
     assert [(workspace / name).exists() for name in ("ann", "bob")] == [True, False]
 
 
+async def test_without_a_sandbox_a_child_that_only_reads_can_run_nothing(log, workspace):
+    write(workspace, {".agents/agents/reader.md": "---\nread-only: true\n---\nRead."})
+    script = {
+        "task": [delegate("ann", agent="reader"), FINISH],
+        "ann": [[sh("touch x"), call("python", code="open('x', 'w')")], FINISH],
+    }
+    settings = {"sandbox": "local", "confirm": "never", "guidance": True}
+    async with (
+        serving(log, sandbox="local"),
+        scripted(log, workspace, script, **settings) as (id, model),
+    ):
+        await at_rest(log, id)
+    assert ["you do not have" in each for each in told(model, "ann")] == [True, True]
+
+
 async def test_the_policy_that_binds_the_parent_binds_the_child(log, workspace):
     rule = '[[deny]]\ncommand = "touch"\nreason = "No touching."\n'
     write(workspace, {".handrail/policy.toml": rule})
