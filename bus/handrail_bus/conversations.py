@@ -83,6 +83,7 @@ class Conversations:
 
     async def _append(self, conversation: str, kind: str, fields: dict[str, Any], key: str) -> int:
         blobs = [str(fields[name]) for name in ("upload", "sealed", "blob") if fields.get(name)]
+        blobs += [plugin["archive"] for plugin in fields.get("plugins", ())]
         blobs += [image["blob"] for image in fields.get("images", ())]
         body = Body(
             schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields, artifact_refs=blobs

@@ -42,6 +42,9 @@ _Code = str | Callable[..., Any]
 FROZEN = set(Created.model_fields) - {
     "workspace",
     "upload",
+    "repo",
+    "branch",
+    "plugins",
     "unattended",
     "lineage",
     "registered",
@@ -52,7 +55,12 @@ FROZEN = set(Created.model_fields) - {
 """The settings that a conversation keeps."""
 OF_THE_MODEL = {"base_url", "tool_calls", "context_window", "max_output_tokens", "reasoning_effort"}
 """Those that are said of one model, and not of another that takes its place."""
-_FLAGS = {"allow_hosts": "allow-host", "fallbacks": "fallback", "functions": "function"}
+_FLAGS = {
+    "allow_hosts": "allow-host",
+    "fallbacks": "fallback",
+    "functions": "function",
+    "plugins": "plugin",
+}
 _ADVICE = {
     "functions": "give a list of functions, of registered names, or like package.module:function",
     "router": "name a function like package.module:function",
@@ -107,6 +115,8 @@ class Settings(BaseSettings):
     checkpoints: bool = True
     guidance: bool = True
     guidance_home: Path | None = None
+    hooks: bool = True
+    plugins: Annotated[list[str], NoDecode] = Field(default_factory=list)
     policy: Path | None = None
     analyzers: Annotated[list[str], _Listed, NoDecode] = Field(default_factory=list)
     reviewer_model: str | None = None
@@ -155,6 +165,15 @@ class Settings(BaseSettings):
         if not isinstance(names, list):
             return names
         return [os.path.abspath(os.path.expanduser(str(name))) for name in names if name]
+
+    @field_validator("plugins", mode="before")
+    @classmethod
+    def _sources(cls, value: object) -> object:
+        """A folder's name may hold a space."""
+        names = value.split(",") if isinstance(value, str) else value
+        if not isinstance(names, list | tuple):
+            return [str(names)] if isinstance(names, os.PathLike) else names
+        return [name for each in names if (name := str(each).strip())]
 
     @field_validator("tools")
     @classmethod

@@ -87,12 +87,15 @@ def due(state: State, actor: str) -> Work | None:
     running = state.phase == "running"
     action = state.next_action
     match actor:
-        case "agent" if running and action is None and state.guidance is not None:
+        case "agent" if running and not state.routine and (hooked := state.hooked):
+            assert hooked.owed
+            return Arrange(f"{hooked.owed}:{state.turn}", state.turn, hooked.owed)
+        case "agent" if running and action is None and (state.guidance or state.cloning):
             ending = state.last_routines if state.heard == state.messages else []
             for moment in state.routines or ending:
                 return Arrange(f"{moment}:{state.turn}", state.turn, moment)
             return Think(f"think:{state.turn}", state.turn)
-        case "security" if state.repository_policy is not None:
+        case "security" if state.repository_policy is not None or state.cloning:
             asked = state.connections + (state.open_actions if running else [])
             unjudged = (each for each in asked if not (each.verdict or each.result))
             return next((Judge(f"judge:{each.id}", each) for each in unjudged), None)
@@ -103,6 +106,8 @@ def due(state: State, actor: str) -> Work | None:
             return PlaceUpload(f"place:{upload_id}", upload_id)
         case "runtime" if action and (action.claim or (running and action.allowed)):
             return Execute(f"execute:{action.id}", action)
+        case "runtime" if state.cloning:
+            return None  # there is nothing to read yet
         case "runtime" if running and state.repository_policy is None:
             return Prepare("prepare:policy")
         case "runtime" if running and state.guidance is None:

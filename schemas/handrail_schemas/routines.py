@@ -5,9 +5,10 @@ security service can tell it from one that only looks like it.
 """
 
 import shlex
+from urllib.parse import urlsplit
 
-from handrail_schemas import limits, naming, variables
-from handrail_schemas.payloads import Call, Moment
+from handrail_schemas import hooks, limits, naming, tools, variables
+from handrail_schemas.payloads import Call, Created, Moment
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 
@@ -33,9 +34,37 @@ def call_for(moment: Moment, state: State, action_id: str) -> Call:
                 "room": limits.REGISTERED_TOOLS - len(state.registered),
             }
             return Call(action_id=action_id, tool="mcp_tools", arguments=asked)
+        case "clone":
+            clone = {"url": settings.repo, "branch": settings.branch}
+            return Call(action_id=action_id, tool=tools.Clone.name, arguments=clone)
+        case _:
+            due = [each.hook for each in hooks.occasions(state, moment, state.hooked)]
+            run = {
+                "event": moment,
+                "commands": list(dict.fromkeys(hook.command for hook in due)),
+                "secrets": sorted({name for hook in due for name in hooks.secrets_of(state, hook)}),
+                "own": all(hook.plugin_root for hook in due),
+            }
+            return Call(action_id=action_id, tool=tools.RunHooks.name, arguments=run)
 
 
 def moment_of(call: Call, state: State) -> Moment | None:
     """Which routine the call is, if it is one."""
-    moment = state.routine
+    moment = state.routine if state.actions and state.actions[0].id == call.action_id else None
     return moment if moment and call == call_for(moment, state, call.action_id) else None
+
+
+def rights(state: State) -> Created:
+    """The settings that hold now. A clone may reach its host and write, and the agent need not."""
+    settings = settings_of(state)
+    if not (state.cloning and settings.repo):
+        return settings
+    hosts = [*settings.allow_hosts, origin_of(settings.repo)]
+    return settings.model_copy(update={"allow_hosts": hosts, "mode": "build"})
+
+
+def origin_of(url: str) -> str:
+    """The host and port."""
+    host = urlsplit(url).netloc.lower()
+    has_port = ":" in host.rpartition("]")[2]
+    return host if has_port else f"{host}:{443 if url.startswith('https') else 80}"

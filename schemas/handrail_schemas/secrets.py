@@ -7,6 +7,9 @@ from handrail_schemas.limits import KIB, SECRET_BYTES, SHORTEST_SECRET
 from handrail_schemas.payloads import SECRET_NAME_PATTERN
 from handrail_schemas.values import well_formed
 
+REPO_TOKEN = "REPO_TOKEN"
+"""Where a repository is cloned, the secret that is for that and for nothing else."""
+
 _OF_THE_SHELL = re.compile(r"PATH|HOME|IFS|ENV|PS\d|O?L?D?PWD|E?UID|PPID|SHELL.*|BASH.*|PROMPT_.*")
 
 

@@ -60,6 +60,12 @@ class Action:
     answer: Approval | None = None
     handling: Handling | None = None
     """The latest word of whoever holds it, if it is a call to a user's function."""
+    owed: Moment | None = None
+    """The hooks that have yet to see it."""
+    signed: Verdict | None = None
+    """The verdict as it was given, if a hook has since made a question of it."""
+    remarks: list[str] = field(default_factory=list)
+    """What hooks had to say before it ran."""
 
     @property
     def id(self) -> str:
@@ -67,11 +73,12 @@ class Action:
 
     @property
     def allowed(self) -> bool:
-        return self.approved or (self.verdict is not None and self.verdict.decision == "allow")
+        cleared = self.verdict is not None and self.verdict.decision == "allow"
+        return self.approved or (cleared and not self.owed)
 
     @property
     def waiting(self) -> bool:
-        return self.result is None and self.verdict is not None and not self.allowed
+        return self.verdict is not None and not (self.result or self.allowed or self.owed)
 
 
 @dataclass(slots=True)
@@ -131,6 +138,16 @@ class State:
     """Each must succeed before the conversation finishes."""
     routine: Moment | None = None
     """What `actions` holds, if that is not the model's."""
+    held: list[Action] = field(default_factory=list)
+    """The model's actions, while hooks run between them."""
+    attempts: int = 0
+    """At the routine that is due, whose outcome is unknown."""
+    unvetted: list[tuple[int, str]] = field(default_factory=list)
+    """The messages that hooks have yet to see, each after its number."""
+    withheld: set[int] = field(default_factory=set)
+    """The numbers of those that a hook has kept from the model."""
+    setup_failed: bool = False
+    stop_blocked: bool = False
     failed_checks: int = 0
     actions: list[Action] = field(default_factory=list)
     """Those of the latest reply, until all of them have a result."""
@@ -154,6 +171,8 @@ class State:
     """Every value that a secret has had, oldest first, with the secret's name."""
     last_started: str | None = None
     sandbox_id: str | None = None
+    sandbox_is_new: bool = False
+    """It has replaced another, and has run nothing of the model's yet."""
     host: str | None = None
     files: Files = field(default_factory=Files)
     queued: set[str] = field(default_factory=set)
@@ -180,11 +199,22 @@ class State:
 
     @property
     def open_actions(self) -> list[Action]:
-        return [action for action in self.actions if action.result is None]
+        return [action for action in (*self.actions, *self.held) if action.result is None]
 
     @property
     def next_action(self) -> Action | None:
-        return next((action for action in self.actions if action.result is None), None)
+        action = _unsettled(self.actions)
+        return None if action is None or action.result else action
+
+    @property
+    def hooked(self) -> Action | None:
+        """The action whose hooks are due or running."""
+        action = _unsettled(self.held or self.actions)
+        return action if action and action.owed else None
+
+    @property
+    def cloning(self) -> bool:
+        return "clone" in self.routines
 
     @property
     def claimed(self) -> Action | None:
@@ -240,3 +270,7 @@ class State:
     def worked_by(self, now: datetime) -> float:
         since = self.working_since
         return self.worked + (max(0, (now - since).total_seconds()) if since else 0)
+
+
+def _unsettled(actions: list[Action]) -> Action | None:
+    return next((action for action in actions if action.result is None or action.owed), None)

@@ -44,6 +44,17 @@ def run(
     ] = None,
     attach: o.Attach = None,
     workspace: Annotated[str, Option(metavar="DIR", help="The folder to work in.")] = ".",
+    repo: Annotated[
+        str | None, Option(metavar="URL", help="A git repository to clone, and work in instead.")
+    ] = None,
+    branch: Annotated[str | None, Option(metavar="NAME", help="Its branch or tag.")] = None,
+    plugins: Annotated[
+        list[str] | None, Option("--plugin", metavar="DIR|URL", help="A plugin to load.")
+    ] = None,
+    hooks: Annotated[
+        bool | None,
+        Option("--hooks/--no-hooks", help="Run the set-up script and hooks.", show_default=False),
+    ] = None,
     model: o.Model = None,
     base_url: o.BaseUrl = None,
     tool_calls: o.ToolCalls = None,

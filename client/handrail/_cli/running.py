@@ -35,11 +35,13 @@ async def run(
     secret: list[str] | None,
     lookup: list[str] | None,
     attach: list[str] | None,
+    repo: str | None,
+    branch: str | None,
     **flags: Any,
 ) -> int:
     values, lookups = secrets.from_environment(secret), secrets.lookups(lookup)
     return await run_with(
-        load(**flags), task, workspace, json, upload, values, lookups, attach or ()
+        load(**flags), task, workspace, json, upload, values, lookups, attach or (), repo, branch
     )
 
 
@@ -52,9 +54,11 @@ async def run_with(
     values: Mapping[str, str] | None = None,
     lookups: Sequence[Secret] = (),
     attach: Sequence[str] = (),
+    repo: str | None = None,
+    branch: str | None = None,
 ) -> int:
     pictures = attachments.read(attach)
-    created = prepare(settings, workspace, not keyboard.has_terminal(), upload)
+    created = prepare(settings, workspace, not keyboard.has_terminal(), upload, repo, branch)
     chat = keyboard.Chat() if task is None else None
     message = await chat.next() if chat else await keyboard.message_from(task or "")
     if message is None:

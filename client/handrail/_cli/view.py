@@ -180,8 +180,8 @@ class View:
                     self._stream(payload.text[len(self._streamed) :])
                 self.settle()
                 self._actions = list(self._state.actions)
-            case p.Routine(moment="mcp_server" | "mcp_tools"):
-                self._actions = list(self._state.actions)
+            case p.Routine() if payload.moment != "check":
+                self._actions[:0] = self._state.actions
             case p.Routine():
                 self._actions = list(self._state.actions)
                 self._announced.add(payload.call.action_id)

@@ -20,6 +20,7 @@ from handrail_schemas.payloads import (
     Placed,
 )
 from handrail_schemas.state import State
+from handrail_schemas.tools import Clone, RunHooks
 
 CALL_LINES = 12
 OUTPUT_LINES = 14
@@ -67,6 +68,12 @@ def call_text(call: Call, whole: bool = False) -> Text:
         sign, rest = "delegate", f"to {count(len(tasks), 'sub-agent')}"
     elif call.tool == naming.server_of(call.tool) and isinstance(given.get("server"), dict):
         sign, rest = "mcp", _server(given["server"], whole)
+    elif call.tool == Clone.name and "url" in given:
+        sign, rest = "clone", f"{given['url']} {given.get('branch') or ''}".strip()
+    elif call.tool == RunHooks.name and isinstance(commands := given.get("commands"), list):
+        setup = given.get("event") == "setup"
+        sign = "setup" if setup else f"hook {given.get('event')}"
+        rest = "\n".join(map(str, commands)) if whole or not setup else "script"
     elif call.tool == "mcp_tools":
         sign, rest = "mcp", "tools"
     elif call.tool == "task_tracker" and not whole:
@@ -88,6 +95,12 @@ def _server(server: dict[str, Any], whole: bool) -> str:
     return f"{server.get('name')}: {' '.join(map(str, words))}"
 
 
+def _told_later(call: Call) -> bool:
+    """Why these hooks blocked is in the result of the call, or in the conversation's error."""
+    event = isinstance(call.arguments, dict) and call.arguments.get("event")
+    return event in ("PreToolUse", "UserPromptSubmit")
+
+
 def result_text(call: Call, result: Observation) -> Text:
     viewed = isinstance(call.arguments, dict) and call.arguments.get("command") == "view"
     if result.diff:
@@ -101,6 +114,8 @@ def result_text(call: Call, result: Observation) -> Text:
         style = "red" if result.outcome == "failed" else "dim"
         rows = [text(line, style) for line in clip(result.output, OUTPUT_LINES)]
     rows += [text(line, "yellow") for note in result.notes for line in clip(note, OUTPUT_LINES)]
+    if (ruling := result.ruling) and ruling.decision == "block" and not _told_later(call):
+        rows += [text(line, "yellow") for line in clip(ruling.reason, OUTPUT_LINES)]
     if result.outcome == "done" and result.exit_code:
         rows.append(text(f"exit code {result.exit_code}", "red"))
     return Text("\n").join(Text("  ") + row for row in rows)

@@ -30,8 +30,8 @@ class AsyncConversation:
 
     Without `url` the services run in this process, or wherever HANDRAIL_URL or HANDRAIL_NATS_URL
     says. With `url` they are behind that gateway, and `api_key` is its key. A workspace that the
-    runtime cannot see is uploaded; `upload` forces that, or forbids it. With `id`, an existing
-    conversation is opened and keeps its settings.
+    runtime cannot see is uploaded; `upload` forces that, or forbids it. With `repo`, the agent
+    works on a clone instead. With `id`, an existing conversation is opened and keeps its settings.
     """
 
     def __init__(
@@ -50,6 +50,10 @@ class AsyncConversation:
         network: Network | None = None,
         allow_hosts: Sequence[str] | None = None,
         secrets: Mapping[str, str] | None = None,
+        repo: str | None = None,
+        branch: str | None = None,
+        plugins: Sequence[str | os.PathLike[str]] | None = None,
+        hooks: bool | None = None,
     ) -> None:
         self._flags = as_flags(agent or Agent()) | {
             "sandbox": sandbox,
@@ -57,7 +61,10 @@ class AsyncConversation:
             "mode": mode,
             "network": network,
             "allow_hosts": allow_hosts,
+            "plugins": plugins,
+            "hooks": hooks,
         }
+        self._clone = repo, branch
         self._outdated: set[str] = set()
         """The flags that `configure` has overruled."""
         self._secrets = dict(secrets or {})
@@ -191,9 +198,8 @@ class AsyncConversation:
 
     async def _connect(self, exits: AsyncExitStack) -> str:
         settings = self._settings()
-        created = (
-            None if self._id else prepare(settings, self._workspace, self._unattended, self._upload)
-        )
+        how = self._workspace, self._unattended, self._upload, *self._clone
+        created = None if self._id else prepare(settings, *how)
         self._station = station = await exits.enter_async_context(open_station(settings))
         if created:
             return await begin(station, created, self._upload, self._secrets)

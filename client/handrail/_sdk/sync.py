@@ -36,6 +36,10 @@ class Conversation:
         network: Network | None = None,
         allow_hosts: Sequence[str] | None = None,
         secrets: Mapping[str, str] | None = None,
+        repo: str | None = None,
+        branch: str | None = None,
+        plugins: Sequence[str | os.PathLike[str]] | None = None,
+        hooks: bool | None = None,
     ) -> None:
         self._inner = AsyncConversation(
             agent,
@@ -51,6 +55,10 @@ class Conversation:
             network=network,
             allow_hosts=allow_hosts,
             secrets=secrets,
+            repo=repo,
+            branch=branch,
+            plugins=plugins,
+            hooks=hooks,
         )
         self._loop: asyncio.AbstractEventLoop | None = None
 

@@ -32,7 +32,7 @@ class Outpost:
     async def create(self, created: Created) -> str:
         """What the user has not set is left to the gateway's own settings."""
         chosen = {name.removeprefix("model_") for name in self.settings.model_fields_set}
-        chosen |= {"workspace", "upload", "unattended"}
+        chosen |= {"workspace", "upload", "repo", "branch", "unattended"}
         chosen |= {"registered"} if created.registered else set()
         return await self.conversations.create(
             created.model_dump(include=chosen, exclude_none=True)

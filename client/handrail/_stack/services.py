@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from handrail._settings import Settings
-from handrail._stack import guards, keys, plugins, programs
+from handrail._stack import guards, keys, plugins, programs, sources
 from handrail._stack.bus import data_folder
 from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_bus.worker import Duty
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.limits import MIB
-from handrail_schemas.payloads import Created
+from handrail_schemas.payloads import Created, Plugin
 from handrail_schemas.subjects import SHARED_POOL
 
 if TYPE_CHECKING:
@@ -148,7 +148,8 @@ async def persister(post: Post) -> AsyncIterator[None]:
         yield
 
 
-def gateway(post: Post) -> Running:
+@asynccontextmanager
+async def gateway(post: Post) -> AsyncIterator[None]:
     from handrail_gateway.config import GatewayConfig, Tenant
     from handrail_gateway.service import serve
 
@@ -156,11 +157,14 @@ def gateway(post: Post) -> Running:
     settings = post.settings
     with data_folder(settings.home):
         api_key = keys.api_key(settings)
+    tenants = {}
+    for each in post.tenants or [post]:
+        ours = await sources.store_plugins(settings, each.log.blobs)
+        tenants[each.log.tenant] = Tenant(
+            Conversations(each.log), partial(_new_settings, each, ours)
+        )
     config = GatewayConfig(
-        tenants={
-            each.log.tenant: Tenant(Conversations(each.log), partial(_new_settings, each))
-            for each in post.tenants or [post]
-        },
+        tenants=tenants,
         api_key=api_key,
         api_key_tenant=settings.tenant,
         hosts=[*settings.gateway_hosts, settings.host.lower()],
@@ -169,13 +173,16 @@ def gateway(post: Post) -> Running:
         requests_per_minute=settings.requests_per_minute,
         sockets_per_key=settings.sockets_per_key,
     )
-    return serve(post.listener, config)
+    async with serve(post.listener, config):
+        yield
 
 
-def _new_settings(post: Post, given: dict[str, Any]) -> Created:
+def _new_settings(post: Post, ours: list[Plugin], given: dict[str, Any]) -> Created:
     from handrail_runtime.workspace import check_sandbox, check_workspace
 
-    created = post.settings.for_conversation(**given)
+    theirs = [Plugin(**each) for each in given.get("plugins", ())]
+    every = ours + [each for each in theirs if each not in ours]
+    created = post.settings.for_conversation(**given | {"plugins": every})
     if post.together:
         if not created.upload:
             check_workspace(created.workspace, post.settings.home, post.roots)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from handrail._settings import Settings
-from handrail._stack import functions, guards, keys, resuming, services
+from handrail._stack import functions, guards, keys, resuming, services, sources
 from handrail._stack.bus import Bus, open_bus
 from handrail_bus import queries
 from handrail_bus.conversations import Conversations
@@ -22,7 +22,7 @@ from handrail_bus.tasks import background, stop
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.payloads import WORKERS, Created, Interrupt, Resume
 from handrail_schemas.secrets import checked_value
-from handrail_schemas.snapshots import describe
+from handrail_schemas.snapshots import NO_FILES, describe
 from handrail_schemas.state import RESUMABLE, State
 from handrail_schemas.subjects import SHARED_POOL
 from handrail_schemas.summary import settings_of
@@ -41,7 +41,12 @@ T = TypeVar("T")
 
 
 def prepare(
-    settings: Settings, workspace: str | os.PathLike[str], unattended: bool, upload: bool | None
+    settings: Settings,
+    workspace: str | os.PathLike[str],
+    unattended: bool,
+    upload: bool | None,
+    repo: str | None = None,
+    branch: str | None = None,
 ) -> Created:
     """A new conversation's settings. What can be seen to be wrong is refused before it exists."""
     path = os.path.abspath(os.path.expanduser(workspace))
@@ -54,6 +59,10 @@ def prepare(
         created = created.model_copy(update={"registered": [each.spec for each in own.values()]})
     if created.mode == "plan" and created.sandbox == "local":
         raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
+    if repo is not None or branch is not None:
+        created = sources.cloning(created, repo, branch)
+        if os.fspath(workspace) != "." or upload is not None:
+            raise Invalid("A repository is cloned into a new folder. Leave out the workspace.")
     if settings.nats_url or settings.url:
         if upload is None and not os.path.exists(path) and not os.path.isabs(workspace):
             raise Invalid(f"The workspace {path} does not exist. Create it, or choose another.")
@@ -61,11 +70,13 @@ def prepare(
     from handrail_agent.endpoint import resolve
     from handrail_runtime.workspace import check_folder, check_workspace, read_policy
 
-    real = (check_folder if upload else check_workspace)(path, settings.home, None)
+    if not created.repo:
+        real = (check_folder if upload else check_workspace)(path, settings.home, None)
+        read_policy(real)
+        created = created.model_copy(update={"workspace": str(real)})
     guards.load_policy(settings)
-    read_policy(real)
     resolve(created, services.model_config(settings))
-    return created.model_copy(update={"workspace": str(real)})
+    return created
 
 
 async def begin(
@@ -78,7 +89,11 @@ async def begin(
     """Create a conversation, after uploading its folder if that is asked for or needed."""
     settings, source = station.settings, station.conversations
     secrets = {name: checked_value(name, value) for name, value in secrets.items()}
-    if upload or (upload is None and (settings.url or settings.nats_url)):
+    if plugins := await sources.store_plugins(settings, source.blobs):
+        created = created.model_copy(update={"plugins": plugins})
+    if created.repo:
+        await source.blobs.put(NO_FILES)
+    elif upload or (upload is None and (settings.url or settings.nats_url)):
         from handrail._stack import files
 
         if upload or await files.needs_upload(source, created.workspace):

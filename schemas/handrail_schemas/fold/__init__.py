@@ -15,6 +15,7 @@ For any log whatever:
    of the workspace that has been replaced. If changes are lost, the model hears so before it acts.
 7. Only a sub-agent's conversation hears a parent, and what it spends counts once in each ancestor.
 8. With a check set, a conversation finishes only after that has succeeded.
+9. No action is claimed, and no message heard, before the hooks that guard it have let it pass.
 
 These are the rules of version 1. Released rules never change, because stored logs must keep
 their meaning. A change is a new version, applied to the conversations that were created with it.
@@ -29,7 +30,7 @@ from handrail_schemas import payloads as p
 from handrail_schemas.due import due
 from handrail_schemas.events import Event, content, voided
 from handrail_schemas.fold import actions, mind, orders, registry, workers, workspace
-from handrail_schemas.fold.moves import settle
+from handrail_schemas.fold.endings import settle
 from handrail_schemas.state import State
 from handrail_schemas.upcast import SCHEMA_VERSION
 

@@ -1,9 +1,9 @@
 """The rules for an action, and for the connections and children that it brings about."""
 
-from handrail_schemas import payloads as p
+from handrail_schemas import hooks, payloads as p
 from handrail_schemas.costs import Cost
 from handrail_schemas.events import Event
-from handrail_schemas.fold.moves import close
+from handrail_schemas.fold.moves import close, set_up
 from handrail_schemas.limits import HOSTS_PER_ACTION
 from handrail_schemas.state import Action, Claim, State
 
@@ -14,7 +14,8 @@ def on_progress(
     """The life of an action: verdict, perhaps approval, claim, result."""
     judged = state.connections if isinstance(step, p.Verdict | p.Approval) else []
     relayed = state.relayed if isinstance(step, p.Approval) else []
-    found = (each for each in state.actions + judged + relayed if each.id == step.action_id)
+    known = state.actions + state.held + judged + relayed
+    found = (each for each in known if each.id == step.action_id)
     action = next((each for each in found if each.result is None), None)
     if action is None:
         return f"no action {step.action_id} is open"
@@ -25,6 +26,8 @@ def on_progress(
             action.verdict = step
             if step.decision == "deny":
                 close(action, "refused", f"Not run: {step.reason}")
+            elif action not in judged:
+                _owe(state, action, "PreToolUse")
         case p.Approval():
             if not action.waiting:
                 return "the action is not waiting for approval"
@@ -49,9 +52,13 @@ def on_progress(
 
 
 def _observe(state: State, action: Action, result: p.Observation) -> None:
-    action.result, call = result, action.call
+    action.result, action.owed, call = result, None, action.call
+    if action.remarks:
+        action.result = result.model_copy(update={"notes": result.notes + action.remarks})
     if not action.claim:
         return
+    if result.outcome == "done" and not action.interrupted:
+        _owe(state, action, "PostToolUse")
     state.connections, state.relayed = [], []
     if result.changed:
         state.files.unsaved.append(call)
@@ -61,13 +68,23 @@ def _observe(state: State, action: Action, result: p.Observation) -> None:
         state.plan = call
 
 
+def _owe(state: State, action: Action, moment: p.Moment) -> None:
+    routine = state.routine and action is state.actions[0]
+    if not routine and hooks.occasions(state, moment, action):
+        action.owed = moment
+
+
 def _claim(state: State, action: Action, started: p.Started, event: Event) -> None:
-    sandbox, notice = started.sandbox_id, ""
-    replaces = bool(sandbox) and state.sandbox_id not in (None, sandbox)
+    sandbox, notice, is_new = started.sandbox_id, "", False
     if sandbox:
-        notice, state.files.notice = state.files.notice, ""
+        if state.sandbox_id not in (None, sandbox) and not state.cloning:
+            state.sandbox_is_new = True
+            set_up(state)
         state.sandbox_id, state.host = sandbox, started.host
-    action.claim = Claim(event.event_id, event.seq, sandbox, replaces, notice, started.sealing_key)
+    if sandbox and state.routine in (None, "check"):  # of other routines, the model sees no result
+        notice, state.files.notice = state.files.notice, ""
+        is_new, state.sandbox_is_new = state.sandbox_is_new, False
+    action.claim = Claim(event.event_id, event.seq, sandbox, is_new, notice, started.sealing_key)
     state.last_started = action.id
 
 

@@ -20,6 +20,8 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
         return "out of turn"
     if not state.heard <= reply.heard <= state.messages:
         return "it names messages that it cannot have heard"
+    if state.unvetted and state.unvetted[0][0] <= reply.heard:
+        return "it has heard a message that hooks have not seen"
     calls = reply.calls if isinstance(reply, p.AgentAction) else []
     ids = {call.action_id for call in calls}
     if len(ids) < len(calls) or not ids.isdisjoint(state.action_ids):
@@ -69,6 +71,7 @@ def on_routine(state: State, routine: p.Routine, event: Event) -> str | None:
     if routine.call.action_id in state.action_ids:
         return "it repeats an action id"
     state.action_ids.add(routine.call.action_id)
+    state.held = state.actions
     state.routine, state.actions = routine.moment, [Action(routine.call, event.event_id)]
     state.turn += 1
     return None

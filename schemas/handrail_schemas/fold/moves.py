@@ -1,27 +1,7 @@
 """The changes of state that several rules make."""
 
-from handrail_schemas import payloads as p
-from handrail_schemas.fold import registry
+from handrail_schemas import hooks, payloads as p
 from handrail_schemas.state import Action, State
-
-
-def settle(state: State) -> None:
-    """End the step once each of its actions has a result."""
-    if not state.actions or state.next_action:
-        return
-    actions, state.actions = state.actions, []
-    results = [(action.call.tool, action.result) for action in actions if action.result]
-    if moment := state.routine:
-        state.routine = None
-        if moment in ("mcp_server", "mcp_tools"):
-            registry.end_routine(state, moment, actions[0])
-        else:
-            _end_routine(state, moment, results[0][1])
-    # The model called `finish` without knowing that another call would not work.
-    elif all(result.outcome == "done" for _, result in results):
-        for tool, result in results:
-            if tool == "finish":
-                finish(state, result.output, verify=True)
 
 
 def finish(state: State, result: str, verify: bool) -> None:
@@ -30,29 +10,35 @@ def finish(state: State, result: str, verify: bool) -> None:
         return  # a message that the model has not seen keeps the conversation going
     checked = verify and state.settings.check and state.settings.mode != "plan"
     state.finishing, state.last_routines = result, ["check"] if checked else []
-    _finish_if_clear(state)
+    ending: list[p.Moment] = ["SubagentStop"] if state.settings.lineage else ["Stop", "SessionEnd"]
+    state.last_routines += [moment for moment in ending if hooks.hooks_of(state, moment)]
+    finish_if_clear(state)
 
 
-def _end_routine(state: State, moment: p.Moment, result: p.Observation) -> None:
-    if moment in state.routines:
-        state.routines.remove(moment)
-    elif (result.outcome, result.exit_code) == ("done", 0):
-        state.last_routines.remove(moment)
-        _finish_if_clear(state)
-    else:
-        state.finishing, state.last_routines = None, []
-        state.failed_checks += 1
-
-
-def _finish_if_clear(state: State) -> None:
+def finish_if_clear(state: State) -> None:
     if not state.last_routines and state.heard == state.messages:
         state.phase, state.result, state.failure = "finished", state.finishing, None
+
+
+def set_up(state: State) -> None:
+    """Have the sandbox set up before the model's next turn, as the repository wants it."""
+    assert state.settings
+    wanted: list[p.Moment] = [] if state.settings.lineage else ["SessionStart"]
+    # Where a parent works, it has been. In plan mode the script could write nothing.
+    if not (state.shares or state.settings.mode == "plan" or state.setup_failed):
+        wanted.insert(0, "setup")
+    state.routines[:0] = [
+        moment
+        for moment in wanted
+        if moment not in state.routines and hooks.occasions(state, moment)
+    ]
 
 
 def wake(state: State) -> None:
     state.phase, state.result, state.failure = "running", None, None
     state.turn += 1
-    state.steps_unaided = state.nudges = state.failed_checks = 0
+    state.steps_unaided = state.nudges = state.failed_checks = state.attempts = 0
+    state.stop_blocked = False
 
 
 def cancel_unstarted(state: State, why: str) -> None:
@@ -60,6 +46,8 @@ def cancel_unstarted(state: State, why: str) -> None:
     for action in state.open_actions:
         if not action.claim:
             close(action, "cancelled", why)
+    for action in (*state.actions, *state.held):
+        action.owed = None
 
 
 def refuse(asked: list[Action], why: str) -> None:
@@ -69,4 +57,5 @@ def refuse(asked: list[Action], why: str) -> None:
 
 
 def close(action: Action, outcome: p.Outcome, why: str) -> None:
+    action.owed = None
     action.result = p.Observation(action_id=action.id, outcome=outcome, notes=[why])

@@ -5,7 +5,9 @@ from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
 from handrail_schemas.fold import registry
 from handrail_schemas.fold.moves import cancel_unstarted, refuse, wake
+from handrail_schemas.hooks import hooks_of
 from handrail_schemas.limits import SECRET_VALUES, SECRETS
+from handrail_schemas.secrets import REPO_TOKEN
 from handrail_schemas.state import State
 
 NOTICED = ("mode", "network", "allow_hosts")
@@ -17,11 +19,15 @@ def on_created(state: State, created: p.Created, event: Event) -> str | None:
         return "the conversation was created already"
     if bool(created.lineage) != (event.actor == "parent"):
         return "a lineage is what a parent gives, and nobody else"
+    if created.repo and not (created.upload or created.lineage):
+        return "a repository is cloned only into a copy, so it needs an upload"
     state.settings = state.created = created
     state.created_at = event.timestamp
     state.files.first = state.files.snapshot = created.upload
-    state.guidance = None if created.guidance else p.Guidance()
+    state.guidance = None if created.guidance or created.hooks or created.plugins else p.Guidance()
     registry.at_creation(state, created)
+    if created.repo and not created.lineage:
+        state.routines.append("clone")
     if created.lineage and created.lineage.shares:
         state.host = created.lineage.shares.host
     return None
@@ -50,13 +56,20 @@ def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
     if event.actor != "runtime":
         state.secrets.pop(secret.name, None)
         state.secrets |= {secret.name: secret} if has else {}
-        state.messages += had != has  # the model hears of names, and never of values
+        for_the_clone = secret.name == REPO_TOKEN and state.settings and state.settings.repo
+        # The model hears of names, and never of values.
+        state.messages += had != has and not for_the_clone
     return None
 
 
 def on_message(state: State, message: p.UserMessage, _: Event) -> None:
+    assert state.settings
     state.messages += 1
     state.steps_unaided = state.failed_checks = 0
+    vetted = state.guidance is None or hooks_of(state, "UserPromptSubmit")
+    if vetted and state.settings.hooks and not state.settings.lineage:
+        state.unvetted.append((state.messages, message.text))
+        state.routines += ["UserPromptSubmit"] if state.guidance else []
     state.title = state.title or one_line(message.text[:500], 100)
     if state.question:
         cancel_unstarted(state, "Not run: the user wrote a message instead of approving.")

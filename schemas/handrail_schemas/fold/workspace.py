@@ -3,9 +3,11 @@
 from handrail_schemas import payloads as p
 from handrail_schemas.events import Event
 from handrail_schemas.fold import registry
-from handrail_schemas.fold.moves import cancel_unstarted, wake
+from handrail_schemas.fold.moves import cancel_unstarted, set_up, wake
+from handrail_schemas.hooks import hooks_of
 from handrail_schemas.limits import WAITING_UPLOADS
 from handrail_schemas.state import State
+from handrail_schemas.tools import Clone
 
 
 def on_policy(state: State, policy: p.RepositoryPolicy, _: Event) -> str | None:
@@ -20,6 +22,10 @@ def on_guidance(state: State, guidance: p.Guidance, _: Event) -> str | None:
         return "the guidance is known already"
     state.guidance = guidance
     registry.ask_for_servers(state, guidance)
+    if not hooks_of(state, "UserPromptSubmit"):
+        state.unvetted = []
+    state.routines += ["UserPromptSubmit" for _ in state.unvetted]
+    set_up(state)
     return None
 
 
@@ -47,9 +53,12 @@ def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
     assert state.settings
     state.settings = state.settings.model_copy(update={"workspace": restored.path})
     files.left_at = files.left_at if files.copy_id else files.checkpoint
+    if any(call.tool == Clone.name for call in files.unsaved):
+        state.routines[:0] = [] if state.cloning else ["clone"]
     files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
     files.notice, state.host = "" if lost else restored.note, restored.host
-    if lost:  # whatever the model has said since rests on changes that are gone
+    if lost and (state.steps or not state.cloning):
+        # Whatever the model has said since rests on changes that are gone.
         state.messages += 1
         state.turn += 1
         cancel_unstarted(state, "Not run: the workspace had to be restored first.")

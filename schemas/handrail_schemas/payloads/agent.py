@@ -6,8 +6,9 @@ from pydantic import Field
 
 from handrail_schemas import limits
 from handrail_schemas.payloads.base import Call, Count, Name, Payload
+from handrail_schemas.payloads.guidance import HookEvent
 
-Moment = Literal["check", "mcp_server", "mcp_tools"]
+Moment = Literal["check", "mcp_server", "mcp_tools", "clone", "setup"] | HookEvent
 
 
 class Briefing(Payload):

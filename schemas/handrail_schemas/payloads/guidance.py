@@ -1,11 +1,21 @@
 """What a project and its user have written for agents: instructions, skills and agent types."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from handrail_schemas import limits
 from handrail_schemas.payloads.base import Payload
+
+HookEvent = Literal[
+    "PreToolUse",
+    "PostToolUse",
+    "UserPromptSubmit",
+    "SessionStart",
+    "SessionEnd",
+    "Stop",
+    "SubagentStop",
+]
 
 
 class Guide(Payload):
@@ -24,6 +34,8 @@ class Guide(Payload):
     """It is loaded when a message holds one of these words."""
     paths: list[str] = Field(default_factory=list)
     """It is loaded when a call names a file that matches one of these patterns."""
+    command: bool = False
+    """It is told each time that a message starts with /name, with the rest as its arguments."""
 
 
 class AgentType(Payload):
@@ -59,11 +71,33 @@ class Server(Payload):
     """In seconds, for one call."""
 
 
+class Hook(Payload):
+    """What a repository or a plugin asks to have run at some moment."""
+
+    event: HookEvent | Literal["setup", "pre-commit"]
+    command: str
+    """For `setup` and `pre-commit`, the whole script."""
+    source: str
+    """The file."""
+    seconds: float
+    names: dict[str, str] = Field(default_factory=dict)
+    """The built-in tools or other occasions that it is for, each with its own name for that."""
+    matcher: Annotated[str, Field(max_length=900)] = ""
+    """A regular expression, for the names of any other tools."""
+    advisory: bool = False
+    """It cannot block."""
+    plugin_root: str = ""
+    """Empty for one of the repository's own."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """For a guard, the workspace's scripts that it runs, with their digests."""
+
+
 class Guidance(Payload):
     """The guides and agent types, as they were before the first model request."""
 
     guides: list[Guide] = Field(default_factory=list)
     agents: list[AgentType] = Field(default_factory=list)
     servers: list[Server] = Field(default_factory=list)
+    hooks: list[Hook] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     """Each names a file that was not loaded, or not whole, with the line and the cause."""

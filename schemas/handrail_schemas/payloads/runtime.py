@@ -36,6 +36,15 @@ class Started(Payload):
     """For a user's function: what to seal its result to. X25519, in base64."""
 
 
+class Ruling(Payload):
+    """What the hooks of one moment said, together."""
+
+    decision: Literal["pass", "ask", "block", "halt"] = "pass"
+    reason: str = ""
+    context: str = ""
+    """For the model to read, whatever the decision."""
+
+
 class Observation(Payload):
     """The result of an action."""
 
@@ -51,6 +60,7 @@ class Observation(Payload):
     """The tools that the MCP servers have, if this is the routine that asks them."""
     changed: bool = False
     """The files may have changed, so a checkpoint is due."""
+    ruling: Ruling | None = None
 
 
 class Checkpoint(Payload):

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from handrail_schemas.payloads.base import Name, Payload
 
 Risk = Literal["LOW", "MEDIUM", "HIGH", "UNKNOWN"]
@@ -20,3 +22,6 @@ class Verdict(Payload):
     reason: str
     signature: str
     """Ed25519, in base64."""
+    reads: list[str] = Field(default_factory=list)
+    writes: list[str] = Field(default_factory=list)
+    """The paths that the call names, if a hook guards files."""

@@ -40,6 +40,9 @@ TokenCount = Annotated[int, Field(ge=1, le=10**15)]
 Amount = Annotated[float, Field(gt=0, le=10**9)]
 CheckCommand = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=900)]
 ToolNames = Annotated[list[Name], Field(max_length=256)]
+_ORIGIN = r"https?://([A-Za-z0-9_.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?"
+RepoUrl = Annotated[str, Field(pattern=rf"^{_ORIGIN}/[^\s?#\x00]+$", max_length=900)]
+Branch = Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$", max_length=255)]
 
 
 def provider_of(model: object) -> str:
@@ -104,6 +107,15 @@ class Lineage(Payload):
     """Where it works for as long as it can reach that. Otherwise it has a copy."""
 
 
+class Plugin(Payload):
+    name: Name
+    archive: Digest
+    """A blob with its files, as a tar archive that may be compressed."""
+
+
+Plugins = Annotated[list[Plugin], Field(max_length=limits.PLUGINS)]
+
+
 class Created(Adjustable):
     """Opens a conversation and freezes its settings."""
 
@@ -111,11 +123,18 @@ class Created(Adjustable):
     """An absolute path: on the runtime's host, or with `upload` only inside the sandbox."""
     upload: Digest | None = None
     """A snapshot of the files to start from. The agent then works on a copy."""
+    repo: RepoUrl | None = None
+    """A git repository to clone first. It needs an `upload`, most often an empty one."""
+    branch: Branch | None = None
+    """Or a tag. Null for the repository's default."""
     checkpoints: bool = True
     """Record the files after each action that changes them. Always so with `upload`."""
     sandbox: SandboxName = "bwrap"
     guidance: bool = False
     """Read instruction files, skills and agent types first. Handrail's own clients ask for it."""
+    hooks: bool = False
+    """Run the set-up script and the hooks, of the repository and of plugins. Likewise."""
+    plugins: Plugins = Field(default_factory=list)
     tools: ToolNames | None = None
     """Those that the agent may use, beside `finish`. Null for all."""
     registered: ToolSpecs = Field(default_factory=list)

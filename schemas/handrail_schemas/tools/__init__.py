@@ -37,6 +37,7 @@ from handrail_schemas.tools.registered import (
     Registered as Registered,
     UseServer as UseServer,
 )
+from handrail_schemas.tools.routine import Clone as Clone, RunHooks as RunHooks
 from handrail_schemas.values import canonical, digest
 
 TOOLS: dict[str, type[Tool]] = {
@@ -120,7 +121,8 @@ def _kind_of(call: Call, spec: ToolSpec | None) -> type[Tool] | None:
         return McpTool if naming.server_of(spec.name) else Function
     if call.tool and call.tool == naming.server_of(call.tool):
         return UseServer
-    return ListTools if call.tool == ListTools.name else TOOLS.get(call.tool)
+    of_routines = (tool for tool in (ListTools, Clone, RunHooks) if tool.name == call.tool)
+    return TOOLS.get(call.tool) or next(of_routines, None)
 
 
 def ignored_arguments(call: Call) -> list[str]:

@@ -10,14 +10,31 @@ from dataclasses import dataclass
 from itertools import count
 
 from handrail_agent import triggers
-from handrail_schemas import payloads as p
+from handrail_schemas import hooks, payloads as p
 from handrail_schemas.events import Event, content
 from handrail_schemas.state import Action, State
 from handrail_schemas.summary import settings_of
-from handrail_schemas.tools import PlanItem, plan_in
+from handrail_schemas.tools import PlanItem, RunHooks, plan_in
+
+
+@dataclass(frozen=True, slots=True)
+class Ruled:
+    """What the hooks of a moment between two steps have said."""
+
+    moment: p.Moment
+    ruling: p.Ruling
+
 
 Source = (
-    p.UserMessage | p.Guide | p.Nudge | p.Secret | p.Restored | p.Placed | p.Created | p.Observation
+    p.UserMessage
+    | p.Guide
+    | p.Nudge
+    | p.Secret
+    | p.Restored
+    | p.Placed
+    | p.Created
+    | p.Observation
+    | Ruled
 )
 """Of a note. `Created` stands for changed settings, and `Observation` for a failed check."""
 
@@ -53,6 +70,7 @@ class History:
         self._unheard: list[list[Note]] = []
         self._heard = 0
         self._open: tuple[p.AgentMessage | p.Routine, list[Action]] | None = None
+        self._unvetted: list[int] = []
         self._loaded: set[str] = set()
         self._at_work = False
 
@@ -78,8 +96,9 @@ class History:
                 self.entries += [note for notes in self._unheard[:newly_heard] for note in notes]
                 del self._unheard[:newly_heard]
                 self._open = payload, state.actions
-            case p.Routine():
+            case p.Routine() if not state.held:  # what hooks say of a call is in its result
                 self._open = payload, state.actions
+                self._unvetted = [number for number, _ in state.unvetted]
             case p.Condensation():
                 self._condense(payload)
         self._at_work &= state.phase != "finished"
@@ -98,9 +117,7 @@ class History:
         (cause, actions), self._open = self._open, None
         results = [(action.call, action.result) for action in actions if action.result]
         if isinstance(cause, p.Routine):
-            result = results[0][1]
-            if cause.moment == "check" and (result.outcome, result.exit_code) != ("done", 0):
-                self.entries.append(Note(next(self._numbers), result))
+            self._after(cause, results[0][1])
             return None
         self.entries.append(step := Step(self._state.steps, cause, results))
         done = [call for call, result in results if result.outcome == "done"]
@@ -109,8 +126,32 @@ class History:
         self.entries += self._load(triggers.by_name(self._guides, done) + by_path)
         return step
 
+    def _after(self, routine: p.Routine, result: p.Observation) -> None:
+        moment = routine.moment
+        if moment == "check" and (result.outcome, result.exit_code) != ("done", 0):
+            self.entries.append(Note(next(self._numbers), result))
+        if routine.call.tool != RunHooks.name or self._state.attempts or moment == "SessionEnd":
+            return
+        ruling = hooks.ruling_of(moment, result)
+        if ruling.decision == "pass" and not ruling.context:
+            return
+        note = Note(next(self._numbers), Ruled(moment, ruling))
+        if moment != "UserPromptSubmit":
+            self.entries.append(note)
+        elif (number := self._unvetted[0]) in self._state.withheld:
+            self._withhold(self._unheard[number - self._heard - 1], note)
+        elif ruling.decision == "pass":
+            self._unheard[number - self._heard - 1].append(note)
+
+    def _withhold(self, notes: list[Note], instead: Note) -> None:
+        if self.task is notes[0]:
+            self.task, self._at_work = None, False
+        self._loaded -= {note.source.source for note in notes if isinstance(note.source, p.Guide)}
+        notes[:] = [instead]
+
     def _trigger(self, notes: list[Note]) -> None:
         if isinstance(message := notes[0].source, p.UserMessage):
+            notes += self._load(triggers.by_command(self._guides, message.text))
             notes += self._load(triggers.by_words(self._unloaded(), message.text))
 
     @property
@@ -118,7 +159,7 @@ class History:
         return self._state.guidance.guides if self._state.guidance else []
 
     def _unloaded(self) -> list[p.Guide]:
-        return [g for g in self._guides if not g.always and g.source not in self._loaded]
+        return [g for g in self._guides if not (g.always or g.command or g.source in self._loaded)]
 
     def _load(self, guides: list[p.Guide]) -> list[Note]:
         once = {guide.source: guide for guide in guides}

@@ -102,9 +102,8 @@ class AgentHandler:
             briefing = brief(settings, state.guidance or p.Guidance(), state.registered)
             await self._record(briefing, "briefing")
         if state.failed_checks >= limits.CHECK_ATTEMPTS:
-            raise CheckFailed(
-                f"The check has failed {state.failed_checks} times. Resume to allow as many again."
-            )
+            what = "A Stop hook has objected" if state.stop_blocked else "The check has failed"
+            raise CheckFailed(f"{what} {state.failed_checks} times. Resume to allow as many again.")
         if settings.stuck_detection and (pattern := self._vigil.concern()):
             await self._nudge(work, pattern)
         attempts, lessons = Attempts(self._shunned, partial(self._show, work, "retry")), 0

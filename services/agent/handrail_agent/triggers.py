@@ -15,6 +15,23 @@ def by_words(guides: list[Guide], message: str) -> list[Guide]:
     return [g for g in guides if any(_holds(said, word) for word in (f"/{g.name}", *g.triggers))]
 
 
+def by_command(guides: list[Guide], message: str) -> list[Guide]:
+    """The one that the message starts with, as /name or /plugin:name, with its arguments in."""
+    typed = re.match(r"(?s)\s*/(\S+)(.*)", message)
+    name, rest = (typed[1].casefold(), typed[2].strip()) if typed else (None, "")
+    for guide in guides:
+        if guide.command and name in (whole := guide.name.casefold(), whole.partition(":")[2]):
+            return [guide.model_copy(update={"text": _filled(guide.text, rest)})]
+    return []
+
+
+def _filled(text: str, arguments: str) -> str:
+    found = re.findall(r""""([^"]*)"|'([^']*)'|(\S+)""", arguments[:10_000])
+    words = {str(number): "".join(word) for number, word in enumerate(found, 1)}
+    words["ARGUMENTS"] = arguments
+    return re.sub(r"\$(ARGUMENTS|[1-9])\b", lambda it: words.get(it[1], it[0]), text)
+
+
 def by_name(guides: list[Guide], calls: list[Call]) -> list[Guide]:
     names = {_argument(call, "skill").casefold() for call in calls if call.tool == "skill"}
     return [guide for guide in guides if guide.listed and guide.name.casefold() in names]

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from handrail_agent import textual
 from handrail_agent.briefing import Phrases
-from handrail_agent.history import Entry, Note, Source, Step
+from handrail_agent.history import Entry, Note, Ruled, Source, Step
 from handrail_schemas import payloads as p
 from handrail_schemas.results import render, shorten
 from handrail_schemas.tools import PlanItem, plan_text
@@ -88,6 +88,13 @@ class Wording:
                 result = render(source)
                 most = self._dialect.step_chars or len(result)
                 return self._say("check-failed", result=shorten(result, most))
+            case Ruled(moment, ruling) if ruling.decision == "pass":
+                return self._say("hook-context", moment=moment, text=ruling.context)
+            case Ruled("UserPromptSubmit"):
+                return self._say("withheld")
+            case Ruled(moment, ruling):
+                phrase = "stop-blocked" if moment.endswith("Stop") else "hook-failed"
+                return self._say(phrase, reason=f"{ruling.reason}\n{ruling.context}".strip())
 
     def _user(self, text: str, images: Sequence[p.Image] = ()) -> Message:
         if not (images and self._dialect.images):

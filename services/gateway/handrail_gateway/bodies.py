@@ -9,6 +9,7 @@ from handrail_schemas.limits import SECRETS
 from handrail_schemas.payloads import (
     Amount,
     BaseUrl,
+    Branch,
     CheckCommand,
     Confirm,
     Digest,
@@ -19,6 +20,8 @@ from handrail_schemas.payloads import (
     Images,
     Mode,
     Network,
+    Plugins,
+    RepoUrl,
     SandboxName,
     Steps,
     TokenCount,
@@ -47,6 +50,12 @@ class NewConversation(_Request):
     agent gets an empty one."""
     upload: Digest | None = None
     """A snapshot to work on a copy of. `workspace` is then only where the agent sees it."""
+    repo: RepoUrl | None = None
+    """A git repository to clone, in place of those two. Its token is the secret REPO_TOKEN."""
+    branch: Branch | None = None
+    hooks: bool | None = None
+    plugins: Plugins | None = None
+    """They come on top of the gateway's own. Store each as a blob first."""
     checkpoints: bool | None = None
     model: Annotated[str, Field(min_length=1, max_length=512)] | None = None
     base_url: BaseUrl | None = None

@@ -54,6 +54,10 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
     ) -> Summary:
         """Create a conversation, and start it on its task."""
         given = body.model_dump(exclude={"task", "images", "secrets"}, exclude_none=True)
+        if body.branch and not body.repo:
+            raise Invalid("branch: name its repository too, as repo.")
+        if body.repo and body.workspace and not body.upload:
+            raise Invalid("repo: it is cloned into a new folder. Leave out the workspace.")
         if body.upload is None and body.workspace is None:
             given["upload"] = await conversations.blobs.put(NO_FILES)
         elif body.upload and await conversations.blobs.get(body.upload) is None:

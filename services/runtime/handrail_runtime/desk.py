@@ -69,10 +69,11 @@ async def _search(session: Session, wanted: str) -> str:
 async def _past(session: Session, recalls: bool = True) -> AsyncGenerator[tuple[int, str, str]]:
     """Each step and message: its step's number, its name, and all its text."""
     state, said, actions = State(session.state.id), None, list[Action]()
+    unseen = session.state.withheld | {number for number, _ in session.state.unvetted}
     async with aclosing(Conversations(session.log).read(state)) as events:
         async for event in events:
             match None if event.void else content(event):
-                case p.UserMessage() as message:
+                case p.UserMessage() as message if state.messages not in unseen:
                     yield state.steps, f"The user after step {state.steps}", message.text
                 case p.AgentMessage() as reply:
                     said, actions = reply.text, state.actions

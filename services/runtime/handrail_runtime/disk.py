@@ -109,7 +109,8 @@ class Disk:
                 del self._trackers[key]
                 await tracker.close()
         await in_thread(_prune, self._copies, "store", self._keep_seconds)
-        await in_thread(_prune, self._data / "checkpoints", "", STORE_KEEP_SECONDS)
+        for kept in (self._data / "checkpoints", self._copies.with_name("plugins") / self._tenant):
+            await in_thread(_prune, kept, "", STORE_KEEP_SECONDS)
 
     async def _keep_sweeping(self) -> None:
         while True:

@@ -6,7 +6,7 @@ was made for, and no longer stands once somebody outside has put another file in
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,7 +41,12 @@ class Fence:
 
 
 def survey(
-    folder: Path, settings: Created, policy: Policy, policy_file: Path | None, in_place: bool
+    folder: Path,
+    settings: Created,
+    policy: Policy,
+    policy_file: Path | None,
+    in_place: bool,
+    guarding: Iterable[Path] = (),
 ) -> Fence:
     settings = policy.bound(settings)
     if settings.sandbox == "local":
@@ -50,7 +55,7 @@ def survey(
         return Fence()
     hidden = _outermost(expand(policy.denied_paths(writing=False), folder, settings.workspace))
     frozen = [*expand(policy.denied_paths(writing=True), folder, settings.workspace)]
-    frozen += filter(None, [folder / REPOSITORY_FILE, policy_file])
+    frozen += filter(None, [folder / REPOSITORY_FILE, policy_file, *guarding])
     frozen += run_by_the_host(folder) if in_place else ()
     real = (Path(os.path.realpath(path)) for path in frozen if os.path.exists(path))
     inside = _outermost(path for path in real if path.is_relative_to(folder))

@@ -13,7 +13,8 @@ from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
 from handrail_runtime.fence import Fence
-from handrail_runtime.guidance import Shelves, bundles, gather
+from handrail_runtime.fittings import Fittings
+from handrail_runtime.guidance import Shelves, bundles, gather, pins
 from handrail_runtime.sandboxes import BACK_ENDS, where_seen
 from handrail_runtime.sandboxes.plan import Plan, Site
 from handrail_runtime.supervisor.client import Supervisor
@@ -24,6 +25,7 @@ from handrail_schemas.due import Work
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import RepositoryPolicy
 from handrail_schemas.policy import Policy
+from handrail_schemas.routines import rights
 
 SLOW_SECONDS = 1.0
 
@@ -39,6 +41,7 @@ class Quarters:
     ) -> None:
         self._session, self._state, self._config = session, session.state, config
         self._supervisor, self._custody, self._vault = supervisor, custody, vault
+        self._fittings = Fittings(session.state, session.log.blobs, config.data, session.tenant)
         self._fence: Fence | None = None
         self._outdated = True
         self._guarded: Path | None = None
@@ -47,6 +50,7 @@ class Quarters:
 
     def see(self, event: Event) -> None:
         self._outdated |= event.actor in ("user", "parent") or event.kind == "restored"
+        self._outdated |= self._state.cloning  # the sandbox of a clone has more rights
 
     @property
     def name(self) -> str:
@@ -69,9 +73,10 @@ class Quarters:
     async def read_guidance(self, work: Work) -> None:
         screen = await self.screen()
         shelves = Shelves((await self._folder(work))[0], self._config.data, screen)
-        guidance = await asyncio.to_thread(
-            gather, shelves, self._config.guidance_home, screen.masker
-        )
+        await self._fittings.fetch()
+        plugins = await asyncio.to_thread(self._fittings.plugins, screen.masker)
+        home, settings = self._config.guidance_home, self._session.settings
+        guidance = await asyncio.to_thread(gather, shelves, home, screen.masker, settings, plugins)
         await self._session.append(guidance, "guidance")
 
     async def ready(self, work: Work) -> tuple[str, str | None]:
@@ -106,6 +111,7 @@ class Quarters:
 
     async def _open(self, name: str, folder: Path, copied: bool) -> str:
         self._fence, self._outdated = None, False
+        await self._fittings.fetch()
         built, plan = await asyncio.to_thread(self._plan, name, folder, copied)
         found = await self._supervisor.find(name, built.mark)
         if found.replaced:  # what ran in the old one may have moved things meanwhile
@@ -117,8 +123,11 @@ class Quarters:
         return sandbox_id
 
     def _plan(self, name: str, folder: Path, copied: bool) -> tuple[Fence, Plan]:
-        settings, config = self._session.settings, self._config
-        built = fence.survey(folder, settings, self.policy, config.policy_file, in_place=not copied)
+        settings, config = rights(self._state), self._config
+        guarding = pins.frozen(self._state.guidance, folder)
+        built = fence.survey(
+            folder, settings, self.policy, config.policy_file, not copied, guarding
+        )
         site = Site(
             folder, sandbox_folder(config.data, name), config.data, config.find_program, fence=built
         )
@@ -130,7 +139,7 @@ class Quarters:
         if copied:
             seen_at = where_seen(settings.sandbox, settings.workspace, folder)
             site = replace(site, workspace=seen_at, copy=folder)
-        return built, BACK_ENDS[settings.sandbox](site)
+        return built, self._fittings.fit(BACK_ENDS[settings.sandbox](site))
 
     def _saying(
         self, work: Work, what: str, needless: bool = False

@@ -17,7 +17,7 @@ from handrail_bus.queries import answering
 from handrail_bus.session import Session
 from handrail_bus.tasks import background
 from handrail_bus.worker import Duty, Worker
-from handrail_runtime import desk, registered
+from handrail_runtime import desk, hook_jobs, registered
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
 from handrail_runtime.delegation import Parent
@@ -36,6 +36,7 @@ from handrail_schemas import subjects, tools
 from handrail_schemas.due import Execute, PlaceUpload, Save, Work, due
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Observation, Started
+from handrail_schemas.routines import rights
 from handrail_schemas.state import Action, Claim
 from handrail_schemas.tools import Impossible
 from handrail_schemas.transient import FolderAnswer, FolderQuery, SealingKey
@@ -165,6 +166,8 @@ class RuntimeHandler:
             copy_id = (await self._quarters.ready(work))[1]
         if isinstance(tool, tools.Finish | tools.Delegate):
             await self._custody.take_last_look(await self._quarters.screen())
+        elif isinstance(tool, tools.RunHooks):
+            hook_jobs.check(self._session.state, tool, await self._custody.folder())
         self._parent.check(tool)
         started = Started(
             action_id=work.action.id,
@@ -201,7 +204,8 @@ class RuntimeHandler:
             bound=self._vault.bound(tool),
             masked=list(screen.masker.secrets),
             attachment=await self._parent.attachment(tool)
-            or registered.server_for(self._session.state, tool),
+            or registered.server_for(self._session.state, tool)
+            or hook_jobs.attachment(self._session.state, tool),
             registered=[tool.spec] if isinstance(tool, tools.Registered) else [],
         )
         show = partial(self._session.show, work, "output")
@@ -222,7 +226,7 @@ class RuntimeHandler:
         named = [
             host for rule in config.policy.rules if rule.decision == "allow" for host in rule.host
         ]
-        named += self._session.settings.allow_hosts if config.roots is None else []
+        named += rights(self._session.state).allow_hosts if config.roots is None else []
         private = [host for host in named if host.partition(":")[0] != "*"]
         answer = partial(self._supervisor.grant, run.name)
         return Warden(self._session, config.verdict_key(), private, answer)

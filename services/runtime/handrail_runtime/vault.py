@@ -16,7 +16,7 @@ from handrail_runtime.masking import Masker
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
 from handrail_schemas.payloads import Secret
-from handrail_schemas.secrets import checked_value
+from handrail_schemas.secrets import REPO_TOKEN, checked_value
 from handrail_schemas.text import decode
 from handrail_schemas.values import new_id
 
@@ -81,11 +81,17 @@ class Vault:
         return {name: value for name in self._named_by(tool) if (value := self._latest(name))}
 
     def _named_by(self, tool: tools.Tool) -> list[str]:
+        if isinstance(tool, tools.Clone):
+            return [REPO_TOKEN] * (REPO_TOKEN in self._state.secrets)
+        kept_back = REPO_TOKEN if self._session.settings.repo else None
+        return [name for name in self._asked_for_by(tool) if name != kept_back]
+
+    def _asked_for_by(self, tool: tools.Tool) -> list[str]:
         match tool:
             case tools.Terminal(is_input=False, command=text) | tools.Python(code=text):
                 words = re.findall(r"\w+", text) if self._state.secrets else ()
                 return sorted(self._state.secrets.keys() & set(words))
-            case tools.McpTool() | tools.ListTools():
+            case tools.McpTool() | tools.ListTools() | tools.RunHooks():
                 return sorted(self._state.secrets.keys() & tool.secrets)
         return []
 

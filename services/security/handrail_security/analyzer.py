@@ -65,6 +65,11 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
             scope.add(tool.spec.risk, "registered-tool", _REGISTERED[tool.spec.risk])
         case tools.UseServer():
             _examine_server(tool, scope, workspace)
+        case tools.RunHooks():
+            if tool.secrets and not tool.own:
+                given = ", ".join(tool.secrets)
+                scope.add("HIGH", "hook-secrets", f"the repository's script is to get {given}")
+            engine.examine("\n".join(tool.commands), scope)
         case tools.ListTools():
             scope.add("LOW", "mcp-tools", "each of these servers was judged by itself")
         case _:

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field, replace
 
 from handrail_schemas import naming, tools
 from handrail_schemas.errors import Invalid
+from handrail_schemas.limits import HOOK_PATHS
 from handrail_schemas.patterns import covers, names_host
 from handrail_schemas.payloads import Call, Created, Decision, Moment, ToolSpec
 from handrail_schemas.policy import DECISIONS, Policy, Rule
+from handrail_schemas.routines import origin_of
 from handrail_schemas.values import canonical
 from handrail_security import rules
 from handrail_security.analyzer import Analysis, analyze
@@ -48,6 +50,11 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     if tool.name not in permitted and not terms.routine:
         reason = f"you do not have {tool.name}. Your tools are {', '.join(permitted)}."
         return "deny", Finding("UNKNOWN", "not-permitted", reason)
+    if isinstance(tool, tools.Clone):
+        return _decide_clone(tool, terms)
+    if isinstance(tool, tools.RunHooks) and settings.sandbox == "local" and not tool.own:
+        reason = "what a repository asks to run never runs without a sandbox."
+        return "deny", Finding("UNKNOWN", "no-sandbox", reason)
     try:
         analysis = analyze(tool, settings.workspace)
     except Exception as error:  # a guard fails closed
@@ -73,6 +80,8 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
         return _ask(_by(strictest[1], finding, sure=strictest[1].decision == "ask"), settings)
     if terms.routine == "check" and policy.confirm == "never":
         return "allow", replace(finding, rule="check", reason="the user set it as the check")
+    if isinstance(tool, tools.RunHooks) and tool.own and policy.confirm == "never":
+        return "allow", replace(finding, rule="plugin", reason="the user chose the plugin")
     if finding.rule == "inward":
         return "allow", finding
     if failures := [each for each in (analysis.finding, *opinions) if each.rule == FAILED]:
@@ -113,6 +122,30 @@ def decide_connection(call: Call, terms: Terms) -> Decided:
     return _ask(finding, settings)
 
 
+def paths_named(call: Call, workspace: str) -> dict[str, list[str]]:
+    """For the hooks that guard files. One more than they may be asked about says that there are."""
+    try:
+        paths = analyze(tools.parse(call), workspace).paths
+    except Exception:  # a connection, or a call that a person is asked about for this very reason
+        return {}
+    files = [each for each in paths if not each.path.startswith("/dev/")][: HOOK_PATHS + 1]
+    return {
+        "reads": [each.path for each in files if not each.writes],
+        "writes": [each.path for each in files if each.writes],
+    }
+
+
+def _decide_clone(clone: tools.Clone, terms: Terms) -> Decided:
+    """The user asked for it, so only its host can be in the way. The proxy asks about that too."""
+    host, _, port = origin_of(clone.url).rpartition(":")
+    arguments = {"host": host.strip("[]"), "port": int(port)}
+    decision, finding = decide_connection(Call(action_id="-", tool="", arguments=arguments), terms)
+    if decision == "deny":
+        reason = f"the operator's policy does not let it reach {host}: {finding.reason}"
+        return "deny", replace(finding, reason=reason)
+    return "allow", replace(finding, rule="clone", reason="the user named the repository")
+
+
 def failed(who: str, how: str) -> Finding:
     return Finding("UNKNOWN", FAILED, f"{who} could not judge it ({how})")
 
@@ -129,7 +162,8 @@ def _same(one: Call, other: Call) -> bool:
 
     def essence(call: Call) -> list[object]:
         given = call.arguments if isinstance(call.arguments, dict) else {}
-        if naming.is_prefixed(call.tool):  # there is no telling which of its arguments matter
+        # There is no telling which arguments of another's tool matter.
+        if naming.is_prefixed(call.tool) or call.tool == tools.RunHooks.name:
             return [call.tool, canonical(given)]
         names = ("command", "is_input", "path", "pattern", "host", "port", "tasks", "conversation")
         return [call.tool, *(given.get(name) or None for name in (*names, "code"))]

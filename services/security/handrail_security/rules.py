@@ -77,9 +77,9 @@ def _alone(words: Words, workspace: str) -> Sequence[Finding]:
 
 
 def _is_for(rule: Rule, tool: tools.Tool) -> bool:
-    """Python and a repository's server can run any command, so what stops a terminal stops them."""
+    """Python, hooks and a repository's server run commands, so what stops a terminal stops them."""
     foreign = isinstance(tool, tools.UseServer) and tool.server.command and not tool.server.own
-    runs = bool(foreign or isinstance(tool, tools.Python))
+    runs = bool(foreign or isinstance(tool, tools.Python | tools.RunHooks))
     names = [tool.name, *[tools.Terminal.name] * (runs and rule.decision != "allow")]
     return not rule.host and any(tools.is_among(name, rule.tool or None) for name in names)
 

@@ -14,13 +14,14 @@ from handrail_bus.worker import Duty, Worker
 from handrail_schemas.costs import Cost
 from handrail_schemas.due import Judge, Work
 from handrail_schemas.events import Event
+from handrail_schemas.hooks import guards_files
 from handrail_schemas.payloads import Call, Decision, Verdict
 from handrail_schemas.policy import Policy
-from handrail_schemas.routines import moment_of
+from handrail_schemas.routines import moment_of, rights
 from handrail_schemas.tools import call_digest
 from handrail_schemas.verdicts import signed_bytes
 from handrail_security.opinions import Adviser, consult
-from handrail_security.policy import Decided, Terms, decide, decide_connection
+from handrail_security.policy import Decided, Terms, decide, decide_connection, paths_named
 from handrail_security.risk import Finding
 
 QUICK_CHARS = 2000  # longer calls are judged in a thread, so that they hold up nobody else
@@ -53,6 +54,7 @@ async def judge(
         not advisers
         or decision == "deny"
         or finding.rule in ("finish", "inward", "check", "mcp-tools", "allowed-before")
+        or terms.routine in ("clone", "PreToolUse", "PostToolUse")
     ):
         return decision, finding, None
     opinions = await consult(advisers, call, terms.settings.workspace)
@@ -74,13 +76,8 @@ class SecurityHandler:
         assert isinstance(work, Judge)
         session, state, action = self._session, self._session.state, work.action
         policy = self._config.policy.tightened_by(state.repository_policy)
-        terms = Terms(
-            session.settings,
-            policy,
-            tuple(state.standing),
-            moment_of(action.call, state),
-            state.registered,
-        )
+        moment = moment_of(action.call, state)
+        terms = Terms(rights(state), policy, tuple(state.standing), moment, state.registered)
         if action in state.connections:
             (decision, finding), cost = decide_connection(action.call, terms), None
         else:
@@ -94,6 +91,9 @@ class SecurityHandler:
             reason=finding.reason,
             signature="",
         )
+        if decision != "deny" and not moment and guards_files(state):
+            paths = await asyncio.to_thread(paths_named, action.call, terms.settings.workspace)
+            verdict = verdict.model_copy(update=paths)
         signature = self._key.sign(signed_bytes(session.tenant, session.state.id, verdict))
         signed = verdict.model_copy(update={"signature": b64encode(signature).decode()})
         await session.append(signed, f"verdict:{action.id}", action.reply_id, cost)

@@ -40,6 +40,11 @@ class Finder:
             for folder in self._at(top, place):
                 yield from self._pages(folder)
 
+    def pages_at(self, path: Path) -> Iterator[Path]:
+        """A manifest may name a page, the folder of one skill, or a folder of many."""
+        own = self._at(path, SKILL) if path.is_dir() else [path]
+        yield from own or self._pages(path)
+
     def nested(self) -> Iterator[Path]:
         """Instruction files below the top, the shallowest first. No link to a folder is taken."""
         top, entries = str(self._shelves.workspace), 0

@@ -1,6 +1,7 @@
 """Makes of what was found an event that can be stored, and that holds no secret."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -9,14 +10,17 @@ from handrail_runtime.masking import Masker
 from handrail_schemas import limits, spill
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.events import Body
-from handrail_schemas.payloads import AgentType, Guidance, Guide, Server
+from handrail_schemas.payloads import AgentType, Guidance, Guide, Hook, Server
 from handrail_schemas.values import well_formed
 
 Item = Guide | AgentType
 
 
-def fitted(items: list[Item | Server], warnings: list[str], masker: Masker) -> Guidance:
-    """With as many of the items as there is room for, from the first."""
+def fitted(
+    items: list[Item | Server], warnings: list[str], masker: Masker, hooks: Sequence[Hook] = ()
+) -> Guidance:
+    """With all the hooks, and as many of the items as there is room for, from the first."""
+    hooks = [Hook(**_cleaned(hook.model_dump(), masker)) for hook in hooks]
     sizes = accumulate(len(_text(item).encode(errors="replace")) for item in items[: limits.GUIDES])
     most = sum(size <= limits.GUIDANCE_BYTES for size in sizes)
     clean = [type(item)(**_cleaned(item.model_dump(), masker)) for item in items[:most]]
@@ -28,7 +32,8 @@ def fitted(items: list[Item | Server], warnings: list[str], masker: Masker) -> G
         left = [one_line(_cleaned(item.source, masker)) for item in items[count : count + 1]]
         others = f", nor {len(items) - count - 1:,} after it" * (len(items) > count + 1)
         why = "there are too many instructions, skills and agent types, or they are too long"
-        return _event(clean[:count], [f"{it}: not loaded{others}: {why}." for it in left] + said)
+        event = _event(clean[:count], [f"{it}: not loaded{others}: {why}." for it in left] + said)
+        return event.model_copy(update={"hooks": hooks})
 
     if _can_be_stored(whole := first(most)):
         return whole

@@ -1,39 +1,56 @@
 """Reads it all into one event. What cannot be had is a warning, and never stops the rest."""
 
+import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from handrail_runtime.guidance.agent_types import agent_type
+from handrail_runtime.guidance.automation import find_hooks
 from handrail_runtime.guidance.finding import AGENTS, SKILLS, Finder
 from handrail_runtime.guidance.fitting import Item, fitted
 from handrail_runtime.guidance.front_matter import Broken, Page, read_page
+from handrail_runtime.guidance.hooks import PLUGIN_ROOT
+from handrail_runtime.guidance.plugins import Unpacked
 from handrail_runtime.guidance.servers import chosen, read_servers
 from handrail_runtime.guidance.shelves import INSTRUCTIONS, Shelves
-from handrail_runtime.guidance.skills import all_in, skill
+from handrail_runtime.guidance.skills import all_in, command, skill
 from handrail_runtime.masking import Masker
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
-from handrail_schemas.payloads import AgentType, Guidance, Guide, Server
+from handrail_schemas.payloads import AgentType, Created, Guidance, Guide, Hook, Server
+
+Make = Callable[[Page, Path, str], Item]
 
 _POINTER = re.compile(r"@?(\.\.?/)?([\w.]+)")
 """An import, or a link that git checked out as a file."""
 
 
-def gather(shelves: Shelves, home: Path | None, masker: Masker) -> Guidance:
-    """What comes later gives way: to a name that is taken, and to the limits."""
-    found = _Gathering(shelves)
-    finder = Finder(shelves, found.warn)
-    found.instructions(finder.instructions(), nested=False)
-    for top in filter(None, [shelves.workspace, home]):
-        found.pages(finder.pages(top, AGENTS), _agent_type)
-        found.pages(finder.pages(top, SKILLS), skill)
-        found.mcp(finder.servers(top))
-        if top is shelves.workspace:
-            found.instructions(finder.nested(), nested=True)
+def gather(
+    shelves: Shelves,
+    home: Path | None,
+    masker: Masker,
+    settings: Created | None = None,
+    plugins: Mapping[str, Unpacked] | None = None,
+) -> Guidance:
+    """What comes later gives way: to a name that is taken, and to the limits. Raises BadHooks."""
+    found, plugins, hooks = _Gathering(shelves), plugins or {}, list[Hook]()
+    if settings and settings.hooks:
+        hooks, found.warnings = find_hooks(shelves, list(plugins.values()), settings)
+    finder, wanted = Finder(shelves, found.warn), not settings or settings.guidance
+    if wanted:
+        found.instructions(finder.instructions(), nested=False)
+        found.kept_in(shelves.workspace, finder)
+    for name, plugin in plugins.items():
+        found.plugin(name, plugin)
+    if wanted:
+        found.instructions(finder.nested(), nested=True)
+    if wanted and home:
+        found.kept_in(home, finder)
     servers, warnings = chosen(found.servers)
-    return fitted([*servers, *found.items], found.warnings + warnings, masker)
+    return fitted([*servers, *found.items], found.warnings + warnings, masker, hooks)
 
 
 class _Gathering:
@@ -64,7 +81,7 @@ class _Gathering:
                     Guide(name=source, source=source, text=text, always=not nested, paths=scope)
                 )
 
-    def pages(self, paths: Iterable[Path], make: Callable[[Page, Path, str], Item]) -> None:
+    def pages(self, paths: Iterable[Path], make: Make) -> None:
         for path in self._counted(paths):
             with self._warning(path):
                 page = read_page(text := self._shelves.text(path))
@@ -75,6 +92,31 @@ class _Gathering:
                     self._add(item)
                     for line, why in page.notes:
                         self._note(path, line, why)
+
+    def kept_in(self, top: Path, finder: Finder) -> None:
+        self.pages(finder.pages(top, AGENTS), _agent_type)
+        self.pages(finder.pages(top, SKILLS), skill)
+        self.mcp(finder.servers(top))
+
+    def plugin(self, name: str, plugin: Unpacked) -> None:
+        ours, self._shelves = self._shelves, plugin.shelves
+        finder = Finder(plugin.shelves, self.warn)
+        makers: dict[str, Make] = {
+            "agents": _agent_type,
+            "skills": skill,
+            "commands": partial(command, name),
+        }
+        for kind, make in makers.items():
+            for path, _ in plugin.parts(kind):
+                self.pages(finder.pages_at(path), partial(_rooted, make, plugin.root))
+        for path, inline in plugin.parts("mcpservers"):
+            with self._warning(path):
+                text = json.dumps(inline) if inline else plugin.shelves.text(path)
+                source = plugin.shelves.source(path)
+                servers, warnings = read_servers(text, source, plugin.root, own=True)
+                self.servers += servers
+                self.warnings += warnings
+        self._shelves = ours
 
     def mcp(self, paths: Iterable[Path]) -> None:
         shelves = self._shelves
@@ -120,6 +162,11 @@ class _Gathering:
     def _note(self, path: Path, line: int, why: str) -> None:
         where = self._shelves.source(path) + f", line {line}" * bool(line)
         self.warnings.append(f"{where}: {why.rstrip('.')}.")
+
+
+def _rooted(make: Make, root: str, page: Page, path: Path, source: str) -> Item:
+    page.body = PLUGIN_ROOT.sub(lambda _: root, page.body)
+    return make(page, path, source)
 
 
 def _agent_type(page: Page, path: Path, source: str) -> AgentType:

@@ -5,13 +5,12 @@ import re
 import shlex
 from typing import Any
 
+from handrail_runtime.guidance.front_matter import Broken
+from handrail_runtime.guidance.json_file import plain, read_json
 from handrail_schemas import limits, naming
 from handrail_schemas.payloads import Server
 from handrail_schemas.values import well_formed
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 _CREDENTIAL = re.compile(
     r"(?i)(?:^|[-_])(?:authorization|cookie|(?:api|access|private)[-_]?key|token|secret|passw(?:or)?d)$"
 )
@@ -34,11 +33,9 @@ def read_servers(
     """
     try:
         entries = _entries(text)
-    except json.JSONDecodeError as error:
-        return [], [f"{source}, line {error.lineno}: not loaded: this is not JSON: {error.msg}."]
-    except (_Unusable, RecursionError, ValueError) as fault:
-        why = fault if isinstance(fault, _Unusable) else "it is nested or sized past all reason"
-        return [], [f"{source}: not loaded: {why}."]
+    except Broken as fault:
+        where = source + f", line {fault.line}" * bool(fault.line)
+        return [], [f"{where}: not loaded: {fault}."]
     servers, warnings = [], []
     for name, entry in entries.items():
         try:
@@ -51,30 +48,19 @@ def read_servers(
 
 
 def _entries(text: str) -> dict[str, Any]:
-    """Editors that keep such files allow comments, and a comma after the last item."""
-    for pattern in (_COMMENT, _LAST_COMMA):
-        text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
-    top = json.loads(text.lstrip("\ufeff").strip(" ") or "{}", object_pairs_hook=_once_each)
+    top = read_json(text)
     if isinstance(top, dict):
-        top = next((top[key] or {} for key in top if _plain(key) in _WRAPPERS), top)
+        top = next((top[key] or {} for key in top if plain(key) in _WRAPPERS), top)
     if not isinstance(top, dict):
-        raise _Unusable('write it as {"mcpServers": {"name": {"command": "program"}}}')
+        raise Broken('write it as {"mcpServers": {"name": {"command": "program"}}}')
     return {name: entry for name, entry in top.items() if not name.startswith(("$", "//"))}
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if table.setdefault(key, value) != value and not key.startswith("//"):
-            raise _Unusable(f"{key[:64]} is given twice")
-    return table
 
 
 def _fields(entry: object, root: str) -> dict[str, Any] | None:
     """None for one that is switched off."""
     if not isinstance(entry, dict):
         raise _Unusable("it must be an object, with a command or a url")
-    given = {_plain(key): value for key, value in entry.items() if value not in (None, "")}
+    given = {plain(key): value for key, value in entry.items() if value not in (None, "")}
     off, on = (str(given.get(key)).lower() for key in ("disabled", "enabled"))
     if off == "true" or on == "false":
         return None
@@ -84,7 +70,7 @@ def _fields(entry: object, root: str) -> dict[str, Any] | None:
     if bool(url) == bool(given.get("command")):
         raise _Unusable("it needs either a command or a url")
     kind = given.get("type") or given.get("transport")
-    if kind and _plain(str(kind)) not in (_HTTP if url else ("stdio",)):
+    if kind and plain(str(kind)) not in (_HTTP if url else ("stdio",)):
         raise _Unusable(
             f"its type is {str(kind)[:20]}. Give a command for stdio, or a url for streamable HTTP"
         )
@@ -152,10 +138,6 @@ def _text(value: object, key: str, root: str) -> str:
     text = well_formed(value) if isinstance(value, str) else json.dumps(value)
     text = re.sub(r"\$\{env:(\w+)\}|<secret:(\w+)>", lambda it: f"${{{it[1] or it[2]}}}", text)
     return re.sub(r"\$\{(?:CLAUDE_)?PLUGIN_ROOT\}", lambda it: root or it[0], text)
-
-
-def _plain(key: str) -> str:
-    return re.sub(r"[-_ ]", "", key.lower())
 
 
 def chosen(servers: list[Server]) -> tuple[list[Server], list[str]]:

@@ -24,15 +24,16 @@ SKILL = "skill.md"
 
 
 class Shelves:
-    def __init__(self, workspace: Path, data: Path, screen: Screen) -> None:
-        """`workspace` and `data` are real paths."""
+    def __init__(self, workspace: Path, data: Path, screen: Screen, shown_at: str = "") -> None:
+        """`workspace` and `data` are real paths. For a plugin's folder, `shown_at` is its root."""
+        self._shown_at = shown_at
         self.workspace, self._data = workspace, data
         self._screen = replace(screen, forbidden=tuple(map(os.path.expanduser, screen.forbidden)))
 
     def source(self, path: Path) -> str:
         """The name by which the agent can find the file, and what lies beside it."""
         if path.is_relative_to(self.workspace):
-            return str(path.relative_to(self.workspace))
+            return str(self._shown_at / path.relative_to(self.workspace))
         return str(Path(os.path.realpath(path.parent), path.name))
 
     def denied(self, path: Path) -> bool:

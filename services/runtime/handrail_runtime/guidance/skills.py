@@ -39,6 +39,11 @@ def skill(page: Page, path: Path, source: str) -> Guide:
     )
 
 
+def command(plugin: str, page: Page, path: Path, source: str) -> Guide:
+    name, description = f"{plugin}:{path.stem}", page.text("description")
+    return Guide(name=name, source=source, text=page.body, description=description, command=True)
+
+
 def all_in(folder: str) -> str:
     """The pattern for what is in one folder of the workspace, whatever its name holds."""
     return f"{'./' * is_outside(folder)}{glob.escape(folder)}/**"

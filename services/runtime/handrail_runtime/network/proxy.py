@@ -32,6 +32,8 @@ class Refusal(Exception):
 class Proxy:
     def __init__(self) -> None:
         self.masker = Masker()
+        self.refusal = ""
+        """Why the latest connection that failed did. A client may not say."""
         self._ask: Callable[[Target], None] = lambda target: None
         self._grants: dict[Target, asyncio.Future[Grant]] = {}
         self._links: set[asyncio.Task[None]] = set()
@@ -87,6 +89,7 @@ class Proxy:
                 writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
             await asyncio.gather(_copy(reader, far), _copy(far_reader, writer))
         except Refusal as refusal:
+            self.refusal = refusal.why
             writer.write(refusal.answer)
         except (OSError, EOFError, asyncio.LimitOverrunError):
             pass

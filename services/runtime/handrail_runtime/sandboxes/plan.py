@@ -42,7 +42,9 @@ class Plan:
     scratch: str
     """A folder inside for the shell's own notes."""
     files: dict[str, str] = field(default_factory=dict)
-    """To be put in the control folder."""
+    """To be put in the control folder. One that starts with #! can be run."""
+    trees: dict[str, str] = field(default_factory=dict)
+    """Likewise, folders of the host's."""
     mark: str = ""
     """Of the fence. A sandbox with another is replaced."""
     mounts: dict[str, int] = field(default_factory=dict)

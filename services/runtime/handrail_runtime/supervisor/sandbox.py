@@ -126,7 +126,12 @@ class Sandbox:
             source = files("handrail_runtime") / "inside" / script
             (self._folder / script).write_bytes(source.read_bytes())
         for name, text in plan.files.items():
-            (self._folder / name).write_text(text, encoding="utf-8")
+            (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+            path.chmod(0o755 if text.startswith("#!") else 0o644)
+        for name, tree in plan.trees.items():
+            shutil.rmtree(self._folder / name, ignore_errors=True)
+            shutil.copytree(tree, self._folder / name, copy_function=os.link)
         (self._folder / NO_FILE).touch(mode=0)
         (self._folder / NO_FOLDER).mkdir(mode=0, exist_ok=True)
 

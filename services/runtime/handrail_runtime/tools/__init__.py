@@ -3,8 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from handrail_runtime.tools.clone import Clone
 from handrail_runtime.tools.context import Context, Result
 from handrail_runtime.tools.editor import FileEditor
+from handrail_runtime.tools.hooks import RunHooks
 from handrail_runtime.tools.python import Python
 from handrail_runtime.tools.search import Glob, Grep
 from handrail_runtime.tools.taking import TakeChanges
@@ -18,4 +20,6 @@ EXECUTORS: dict[type[tools.Tool], Callable[[Context], Callable[[Any], Awaitable[
     tools.Glob: Glob,
     tools.Python: Python,
     tools.TakeChanges: TakeChanges,
+    tools.Clone: Clone,
+    tools.RunHooks: RunHooks,
 }

@@ -13,7 +13,7 @@ from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.tools.helper import Finished, Helper
 from handrail_runtime.tools.shell import Shell
 from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
-from handrail_schemas.payloads import Outcome, ToolSpec
+from handrail_schemas.payloads import Outcome, Ruling, ToolSpec
 
 
 class ToolError(Exception):
@@ -34,6 +34,7 @@ class Result:
     images: list[bytes] = field(default_factory=list, repr=False)
     """Whole files. One that no model would take becomes a note."""
     registered: list[ToolSpec] = field(default_factory=list)
+    ruling: Ruling | None = None
 
 
 @dataclass

@@ -1,0 +1,109 @@
+"""Where a conversation's files come from, if not from the user's folder: repositories, plugins."""
+
+import asyncio
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from handrail._settings import Settings
+from handrail._stack import programs
+from handrail._stack.attachments import Blobs
+from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.limits import CLONE_SECONDS, PLUGINS
+from handrail_schemas.payloads import DEFAULT_WORKSPACE, Created, Plugin
+from handrail_schemas.secrets import REPO_TOKEN
+from handrail_schemas.snapshots import NO_FILES
+from handrail_schemas.values import digest
+
+_REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
+_LOGIN = re.compile(r"(?i)https?://[^/]*@")
+
+
+def cloning(created: Created, repo: str | None, branch: str | None) -> Created:
+    """No error repeats the URL, as that may hold a token."""
+    if repo is None:
+        raise Invalid("A branch is one of a repository. Name that too, with --repo.")
+    if _LOGIN.match(repo := repo.strip()):
+        raise Invalid(
+            "The repository's URL would put a login on the log. "
+            f"Leave that out, and give the token with --secret {REPO_TOKEN}."
+        )
+    where = {"workspace": DEFAULT_WORKSPACE, "upload": digest(NO_FILES)}
+    try:
+        return Created.model_validate(dict(created) | where | {"repo": repo, "branch": branch})
+    except ValidationError as error:
+        if error.errors()[0]["loc"][0] == "branch":
+            raise Invalid("That is not the name of a branch or a tag.") from None
+        raise Invalid(
+            "Name the repository like https://example.com/team/project.git. "
+            "For one that needs SSH, or is on this machine, clone it and use --workspace."
+        ) from None
+
+
+async def store_plugins(settings: Settings, blobs: Blobs) -> list[Plugin]:
+    if len(sources := list(dict.fromkeys(settings.plugins))) > PLUGINS:
+        raise Invalid(f"There are over {PLUGINS} plugins. Leave some out.")
+    found: dict[str, Plugin] = {}
+    for source in sources:
+        name, archive = await asyncio.to_thread(_packed, source, settings.home)
+        plugin = Plugin(name=name, archive=await blobs.put(archive))
+        if found.setdefault(name, plugin) != plugin:
+            raise Invalid(f"Two plugins have the name {name}. Leave one out.")
+    return list(found.values())
+
+
+def _packed(source: str, home: Path) -> tuple[str, bytes]:
+    from handrail_runtime.guidance.front_matter import Broken
+    from handrail_runtime.guidance.plugins import Unpacked, tidy_name
+    from handrail_runtime.plugin_archives import pack
+
+    if _LOGIN.match(source):
+        raise Invalid("A plugin's URL holds a login. Leave that to git's credential helper.")
+    with tempfile.TemporaryDirectory(prefix="handrail-plugin-") as temporary:
+        try:
+            if _REMOTE.match(source):
+                folder = _fetched(source, Path(temporary).resolve(), home)
+            else:
+                folder = Path(os.path.realpath(os.path.expanduser(source)))
+            if not folder.is_dir():
+                raise Broken("there is no such folder")
+            name = Unpacked(folder, "", source).name or tidy_name(folder.name) or "plugin"
+            return name, pack(folder)
+        except (Broken, OSError) as fault:
+            why = getattr(fault, "strerror", fault)
+            raise Invalid(f"Cannot load the plugin {one_line(source)}: {why}.") from None
+
+
+def _fetched(source: str, temporary: Path, home: Path) -> Path:
+    """URL#REF:FOLDER, with the user's own git and logins. That runs nothing of the plugin's."""
+    from handrail_runtime.guidance.front_matter import Broken
+
+    url, _, fragment = source.partition("#")
+    ref, _, inside = fragment.partition(":")
+    name = re.sub(r"\W+", "-", re.split(r"[/:]", url.rstrip("/"))[-1].removesuffix(".git"))
+    top = temporary / (name or "plugin")
+    env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
+    git = [programs.find("git", home), "-c", f"core.hooksPath={os.devnull}", "-C", str(top)]
+    top.mkdir()
+    for step in (
+        ["init", "-q"],
+        ["fetch", "-q", "--depth=1", "--", url, ref or "HEAD"],
+        ["checkout", "-q", "FETCH_HEAD"],
+    ):
+        try:
+            done = subprocess.run(
+                [*git, *step], input=b"", capture_output=True, env=env, timeout=CLONE_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise Broken(f"git took over {CLONE_SECONDS:,} seconds") from None
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").replace("fatal: ", "")
+            raise Broken(one_line(said).rstrip("."))
+    if not (folder := Path(os.path.realpath(top / inside))).is_relative_to(top):
+        raise Broken(f"{inside} is not within the repository")
+    return folder

@@ -1,0 +1,121 @@
+"""What follows when a step has all its results, or a routine has its one."""
+
+from handrail_schemas import hooks, limits, payloads as p
+from handrail_schemas.fold import registry
+from handrail_schemas.fold.moves import cancel_unstarted, close, finish, finish_if_clear
+from handrail_schemas.state import Action, State
+
+
+def settle(state: State) -> None:
+    if not state.actions or state.next_action:
+        return
+    if moment := state.routine:
+        [routine], hooked = state.actions, state.hooked
+        assert routine.result
+        state.routine, state.actions, state.held = None, state.held, []
+        if not _is_to_be_repeated(state, moment, routine.result):
+            _end_routine(state, moment, routine, hooked)
+    if not state.actions or state.next_action or state.hooked:
+        return
+    actions, state.actions = state.actions, []
+    results = [(action.call.tool, action.result) for action in actions if action.result]
+    # The model called `finish` without knowing that another call would not work.
+    if all(result.outcome == "done" for _, result in results):
+        for tool, result in results:
+            if tool == "finish":
+                finish(state, result.output, verify=True)
+
+
+def _is_to_be_repeated(state: State, moment: p.Moment, result: p.Observation) -> bool:
+    """A clone is safe to make twice, and a guard to ask twice. Each time is a new action."""
+    lost = result.outcome == "unknown" and (moment == "clone" or moment in hooks.GUARDING)
+    state.attempts = (state.attempts + 1) % limits.ROUTINE_ATTEMPTS if lost else 0
+    stopped = result.outcome in ("cancelled", "interrupted")
+    return bool(state.attempts) or (stopped and moment in ("clone", "UserPromptSubmit"))
+
+
+def _end_routine(state: State, moment: p.Moment, routine: Action, hooked: Action | None) -> None:
+    result = routine.result
+    assert result
+    succeeded = (result.outcome, result.exit_code) == ("done", 0)
+    match moment:
+        case "check":
+            _end_last(state, moment, succeeded)
+        case "mcp_server" | "mcp_tools":
+            registry.end_routine(state, moment, routine)
+        case "clone":
+            _end_clone(state, result, succeeded)
+        case _:
+            ruling = hooks.ruling_of(moment, result)
+            if moment in ("PreToolUse", "PostToolUse"):
+                _rule_on_action(state, hooked, ruling)
+            else:
+                _rule_between_steps(state, moment, ruling)
+            if ruling.decision == "halt":
+                cancel_unstarted(state, f"Not run: {ruling.reason}")
+                _stop(state, moment, "hook", ruling.reason)
+
+
+def _end_last(state: State, moment: p.Moment, succeeded: bool) -> None:
+    if succeeded:
+        state.last_routines.remove(moment)
+        finish_if_clear(state)
+    else:
+        state.finishing, state.last_routines = None, []
+        state.failed_checks += 1
+
+
+def _end_clone(state: State, result: p.Observation, succeeded: bool) -> None:
+    if succeeded:
+        state.routines.remove("clone")
+        # The conversation's changes count from the next checkpoint, and its sandbox is to come.
+        state.files.first = state.sandbox_id = None
+    else:
+        why = result.output.strip() or " ".join(result.notes).removeprefix("Not run: ")
+        _stop(state, "clone", "repository", f"The repository was not cloned: {why}")
+
+
+def _rule_on_action(state: State, action: Action | None, ruling: p.Ruling) -> None:
+    if action is None:  # it was cancelled meanwhile
+        return
+    assert state.settings
+    assert action.verdict
+    action.owed, said = None, [ruling.context] * bool(ruling.context)
+    if action.result:
+        said[:0] = [ruling.reason] * (ruling.decision != "pass")
+        action.result = action.result.model_copy(update={"notes": action.result.notes + said})
+    elif ruling.decision in ("block", "halt"):
+        close(action, "refused", " ".join([f"Not run: {ruling.reason}", *said]))
+    elif ruling.decision == "ask" and state.settings.unattended:
+        close(action, "refused", f"Not run: {ruling.reason} Nobody is there to approve.")
+    else:
+        action.remarks = said
+        if ruling.decision == "ask":
+            question = {"decision": "ask", "rule": "hook", "reason": ruling.reason}
+            action.signed = action.verdict
+            action.verdict = action.verdict.model_copy(update=question)
+
+
+def _rule_between_steps(state: State, moment: p.Moment, ruling: p.Ruling) -> None:
+    passed = ruling.decision == "pass"
+    if moment in ("Stop", "SubagentStop"):
+        state.stop_blocked = not passed
+        _end_last(state, moment, passed)
+    elif moment == "SessionEnd":
+        _end_last(state, moment, succeeded=True)
+        if hooks.occasions(state, "SessionStart") and "SessionStart" not in state.routines:
+            state.routines.insert(0, "SessionStart")  # for when a message starts it again
+    else:
+        state.routines.remove(moment)
+    if moment == "setup":
+        state.setup_failed = not passed
+    elif moment == "UserPromptSubmit":
+        number, _ = state.unvetted.pop(0)
+        if not passed:
+            state.withheld.add(number)
+            _stop(state, moment, "hook", f"The message was kept from the model. {ruling.reason}")
+
+
+def _stop(state: State, moment: p.Moment, code: str, message: str) -> None:
+    if state.phase != "finished":
+        state.phase, state.failure = "error", p.Failure(work=moment, code=code, message=message)

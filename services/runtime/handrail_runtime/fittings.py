@@ -1,0 +1,100 @@
+"""What a sandbox gets beside the workspace: the plugins' files, and the pre-commit script.
+
+All of it is in the control folder, which the sandbox can only read. Nothing goes into `.git`,
+where the user's own git would find it.
+"""
+
+import asyncio
+import os
+import re
+import shlex
+from contextlib import suppress
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+from handrail_bus.blobs import Blobs
+from handrail_runtime import plugin_archives
+from handrail_runtime.guidance.front_matter import Broken
+from handrail_runtime.guidance.plugins import BadPlugin, Unpacked
+from handrail_runtime.masking import Masker
+from handrail_runtime.sandboxes.bwrap import CONTROL
+from handrail_runtime.sandboxes.plan import Plan
+from handrail_runtime.supervisor.protocol import supervisor_folder
+from handrail_runtime.tools.scripts import as_code
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.hooks import hooks_of
+from handrail_schemas.payloads import Plugin
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
+from handrail_schemas.values import well_formed
+
+_GIT_HOOKS = """
+    pre-commit prepare-commit-msg commit-msg post-commit pre-merge-commit post-merge pre-push
+    pre-rebase post-rewrite post-checkout applypatch-msg pre-applypatch post-applypatch
+""".split()  # noqa: SIM905
+
+
+class Fittings:
+    def __init__(self, state: State, blobs: Blobs, data: Path, tenant: str) -> None:
+        self._state, self._blobs = state, blobs
+        self._kept = supervisor_folder(data) / "plugins" / tenant
+
+    async def fetch(self) -> None:
+        """Have each plugin's files on this host. Raises BadPlugin."""
+        plugins = settings_of(self._state).plugins
+        if len({plugin.name.lower() for plugin in plugins}) < len(plugins):
+            raise BadPlugin("Two plugins have the same name. Leave one out.")
+        for plugin in plugins:
+            try:
+                if not self._folder(plugin).is_dir():
+                    data = await self._archive(plugin)
+                    await asyncio.to_thread(plugin_archives.unpack, data, self._folder(plugin))
+                os.utime(self._folder(plugin))
+            except (Broken, OSError) as fault:
+                why = well_formed(str(getattr(fault, "strerror", fault)))
+                raise BadPlugin(f"Cannot load the plugin {plugin.name}: {why}.") from None
+
+    def plugins(self, masker: Masker) -> dict[str, Unpacked]:
+        settings, found = settings_of(self._state), {}
+        for plugin in settings.plugins:
+            folder = self._folder(plugin)
+            root = folder if settings.sandbox == "local" else f"{CONTROL}/plugins/{plugin.name}"
+            found[plugin.name] = Unpacked(folder, str(root), plugin.name, masker)
+        return found
+
+    def fit(self, plan: Plan) -> Plan:
+        settings = settings_of(self._state)
+        if settings.sandbox == "local":
+            return plan
+        trees = {f"plugins/{each.name}": str(self._folder(each)) for each in settings.plugins}
+        plan = replace(plan, trees=trees)
+        for hook in hooks_of(self._state, "pre-commit")[:1]:
+            plan = _with_pre_commit(plan, hook.command, hook.source)
+        return plan
+
+    def _folder(self, plugin: Plugin) -> Path:
+        return self._kept / plugin.archive.partition(":")[2]
+
+    async def _archive(self, plugin: Plugin) -> bytes:
+        while True:
+            with suppress(Unavailable):
+                if (data := await self._blobs.get(plugin.archive)) is None:
+                    raise Broken("there is no such blob")
+                return data
+            await asyncio.sleep(0.2)
+
+
+def _with_pre_commit(plan: Plan, text: str, source: str) -> Plan:
+    stand_in = (files("handrail_runtime") / "inside" / "git-hook.sh").read_text("utf-8")
+    added = {f"git/hooks/{name}": stand_in for name in _GIT_HOOKS}
+    added["git/config"] = f"[core]\nhooksPath = {plan.control}/git/hooks\n"
+    run = shlex.join([as_code(text), f"{plan.workspace}/{source}"])
+    added["git/pre-commit"] = f'echo Running {shlex.quote(source)}\nexec "${{BASH:-sh}}" -c {run}\n'
+    # Settings in the environment come after the repository's, which may name hooks of its own.
+    data = re.sub(r"[][*?\\]", r"\\\g<0>", plan.workspace) + "/.git"
+    env = {"GIT_CONFIG_COUNT": "2"}
+    for number, pattern in enumerate((data, f"{data}/worktrees/")):
+        env[f"GIT_CONFIG_KEY_{number}"] = f"includeIf.gitdir:{pattern}.path"
+        env[f"GIT_CONFIG_VALUE_{number}"] = f"{plan.control}/git/config"
+    return replace(plan, files=plan.files | added, env=plan.env | env)

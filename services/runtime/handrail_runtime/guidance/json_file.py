@@ -1,0 +1,43 @@
+"""JSON as editors let people write it: with comments, and a comma after the last item. Pure."""
+
+import json
+import re
+from typing import Any
+
+from handrail_runtime.guidance.front_matter import Broken
+
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+
+
+def read_json(text: str) -> Any:
+    """An empty file is an empty object. Raises Broken."""
+    for pattern in (_COMMENT, _LAST_COMMA):
+        text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    text = text.lstrip("\ufeff")
+    try:
+        return json.loads(text, object_pairs_hook=_once_each) if text.strip() else {}
+    except json.JSONDecodeError as error:
+        raise Broken(f"this is not JSON: {error.msg}", error.lineno) from None
+    except (RecursionError, ValueError):
+        raise Broken("it is nested or sized past all reason") from None
+
+
+def plain(key: str) -> str:
+    """A name, whatever its letter case and whatever stands between its words."""
+    return re.sub(r"[-_\s]", "", key.lower())
+
+
+def fields(table: dict[str, Any]) -> dict[str, Any]:
+    """By their plain names, without those that are empty or are remarks. Raises Broken."""
+    given = ((plain(key), value) for key, value in table.items() if key[:1] not in ("$", "/"))
+    return _once_each([(key, value) for key, value in given if value not in (None, "")])
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if table.setdefault(key, value) != value and not key.startswith("//"):
+            raise Broken(f"{key[:64]} is given twice")
+    return table

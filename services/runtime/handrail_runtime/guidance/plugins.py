@@ -1,0 +1,94 @@
+"""A plugin's folder: what its manifest says, and where its parts are."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from handrail_runtime.checkpoints.screen import Screen
+from handrail_runtime.guidance.front_matter import Broken
+from handrail_runtime.guidance.json_file import fields, read_json
+from handrail_runtime.guidance.shelves import Shelves
+from handrail_runtime.masking import Masker
+from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.values import well_formed
+
+MANIFESTS = (".claude-plugin/plugin.json", ".plugin/plugin.json", "plugin.json")
+_USUAL = {
+    "skills": "skills",
+    "agents": "agents",
+    "commands": "commands",
+    "hooks": "hooks/hooks.json",
+    "mcpservers": ".mcp.json",
+}
+_MAY_BE_INLINE = ("hooks", "mcpservers")
+
+Part = tuple[Path, dict[str, Any] | None]
+"""A file or folder. Or the manifest, with what stands in it."""
+
+
+class BadPlugin(Invalid):
+    code = "plugin"
+
+
+class Unpacked:
+    def __init__(self, folder: Path, root: str, label: str, masker: Masker | None = None) -> None:
+        """`root` is where the sandbox sees `folder`. Raises BadPlugin."""
+        self.folder, self.root = folder, root
+        screen = Screen(masker=masker or Masker())
+        self.shelves = Shelves(folder, Path(os.devnull), screen, shown_at=root)
+        manifest = next(filter(None, map(self._find, MANIFESTS)), None)
+        try:
+            given = self._read(manifest) if manifest else {}
+            self._parts = {kind: list(self._of(kind, given, manifest)) for kind in _USUAL}
+            if not (manifest or any(self._parts.values())):
+                raise Broken(f"it has no {MANIFESTS[0]}, nor {', '.join(_USUAL.values())}")
+        except (Broken, OSError) as fault:
+            where = f"{manifest.relative_to(folder)}" if manifest else ""
+            where += f", line {fault.line}" if isinstance(fault, Broken) and fault.line else ""
+            why = ": ".join(filter(None, [where, one_line(str(getattr(fault, "strerror", fault)))]))
+            raise BadPlugin(well_formed(f"Cannot load the plugin {label}: {why}.")) from None
+        self.name = tidy_name(given.get("name", ""))
+        """Empty if the manifest gives none."""
+
+    def parts(self, kind: str) -> list[Part]:
+        return self._parts[kind]
+
+    def _read(self, manifest: Path) -> dict[str, Any]:
+        if not isinstance(top := read_json(self.shelves.text(manifest)), dict):
+            raise Broken('write it as {"name": "my-plugin"}')
+        if not isinstance((given := fields(top)).get("name", ""), str):
+            raise Broken("its name must be text")
+        return given
+
+    def _of(self, kind: str, given: dict[str, Any], manifest: Path | None) -> Iterator[Part]:
+        """What the manifest names comes on top of what is in the usual place."""
+        named, paths = given.get(kind, []), [self._find(_USUAL[kind])]
+        for each in named if isinstance(named, list) else [named]:
+            if manifest and isinstance(each, dict) and kind in _MAY_BE_INLINE:
+                yield from [(manifest, each)] * bool(each)
+            elif not isinstance(each, str):
+                raise Broken(f"{kind} must be a path, or a list of paths")
+            elif found := self._find(each):
+                paths.append(found)
+            else:
+                raise Broken(f"{kind} names {each[:200]}, which is not in the plugin")
+        yield from ((path, None) for path in dict.fromkeys(paths) if path)
+
+    def _find(self, place: str) -> Path | None:
+        """In any letter case, and never outside."""
+        place = re.sub(r"^\$\{\w*PLUGIN_ROOT\}", ".", place.strip().replace("\\", "/"))
+        at = self.folder
+        for wanted in posixpath.normpath(place).split("/"):
+            names = sorted(os.listdir(at)) if at.is_dir() else []
+            found = [name for name in (".", *names) if name.lower() == wanted.lower()]
+            if not found:
+                return None
+            at /= wanted if wanted in found else found[0]
+        return at
+
+
+def tidy_name(name: str) -> str:
+    return re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:64]

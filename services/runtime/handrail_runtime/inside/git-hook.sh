@@ -1,0 +1,26 @@
+#!/bin/sh
+# Stands for each of git's hooks, for the workspace's repository and inside the sandbox only.
+# It runs the project's pre-commit script, and then the hook that git would have run.
+
+name=${0##*/}
+passed=${TMPDIR:-/tmp}/handrail-pre-commit-$PPID
+
+check() {
+    "$(command -v bash || command -v sh)" "${0%/*}/../pre-commit" >&2 && return
+    echo "Not committed: the project's pre-commit script failed." >&2
+    exit 1
+}
+
+case $name in
+pre-commit)
+    check
+    : >"$passed"
+    ;;
+prepare-commit-msg) # --no-verify does not skip this one
+    [ -e "$passed" ] || [ -d "$(git rev-parse --git-path rebase-merge)" ] || check
+    rm -f "$passed"
+    ;;
+esac
+
+own=$(GIT_CONFIG_COUNT=0 git rev-parse --git-path hooks)/$name
+[ ! -x "$own" ] || exec "$own" "$@"

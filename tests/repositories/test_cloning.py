@@ -1,0 +1,166 @@
+"""A conversation that begins with a clone, from a real git server that asks for a login."""
+
+import json
+import threading
+from base64 import b64encode
+from contextlib import asynccontextmanager, suppress
+
+import psutil
+import pytest
+
+from handrail_schemas.snapshots import NO_FILES
+from tests.support.bus import add, at_rest
+from tests.support.folders import git, repository, write
+from tests.support.gateway import ask, site
+from tests.support.git_server import TOKEN, git_server
+from tests.support.processes import kill, named, processes_under
+from tests.support.projects import HOOKS, give_secret, hooks, told
+from tests.support.stack import FINISH, WORKERS, scripted, serving, sh
+from tests.support.waiting import PATIENCE, eventually
+
+FORMS = [TOKEN.encode(), b64encode(f"x-access-token:{TOKEN}".encode())]
+
+
+@pytest.fixture
+def server(tmp_path):
+    repository(project := tmp_path / "served" / "project", {"README": "first"})
+    git(project, "checkout", "-qb", "next")
+    files = {"AGENTS.md": "Be brief.", ".openhands/setup.sh": "export READY=yes"}
+    files[".handrail/policy.toml"] = '[[deny]]\ncommand = "make"'
+    write(project, files | {HOOKS: hooks(PreToolUse="! grep -q danger")})
+    git(project, "add", "-A"), git(project, "commit", "-qm", "Second"), git(project, "switch", "-")
+    with git_server(project.parent) as server:
+        yield server
+
+
+@asynccontextmanager
+async def cloning(log, server, *script, token=TOKEN, path="project", **settings):
+    settings |= {"repo": f"{server.url}/{path}", "upload": await log.blobs.put(NO_FILES)}
+    async with scripted(log, "/workspace", script, hooks=True, guidance=True, **settings) as given:
+        if token:
+            await give_secret(log, given[0], "REPO_TOKEN", token)
+        yield given
+
+
+async def test_a_branch_is_cloned_and_the_token_is_left_nowhere(log, server, tmp_path, home):
+    arguments = []
+
+    def look():
+        for process in processes_under(tmp_path):
+            with suppress(psutil.Error):
+                arguments.append(" ".join(process.cmdline()))
+
+    server.on_fetch = look
+    commands = [
+        "git branch --show-current; echo $READY; git status --short",
+        "touch danger",
+        "make",
+        'echo "<$REPO_TOKEN>"; cat /proc/*/environ .git/config 2>&1 | grep -ac "secret:\\|tok-"',
+        "no_proxy= NO_PROXY= git ls-remote origin",
+    ]
+    script = [list(map(sh, commands)), FINISH]
+    async with cloning(log, server, *script, branch="next", confirm="never") as given, serving(log):
+        run = await told(log, *given)
+
+    assert run.results[0] == "next\nyes\n[exit code 0]"
+    assert ["Not run" in result for result in run.results[1:3]] == [True, True]
+    assert run.results[3] == "<>\n0\n[exit code 1]"
+    assert "Couldn't connect" in run.results[4] or "Failed to connect" in run.results[4]
+    assert "Be brief." in run.model.requests[0]["messages"][0]["content"]
+    assert "REPO_TOKEN" not in json.dumps(run.model.requests[0])
+    assert run.state.files.first == run.state.files.snapshot != run.state.created.upload
+    assert not run.state.files.first_is_late
+
+    assert f"x-access-token:{TOKEN}" in server.logins
+    assert any("remote-http" in each for each in arguments)
+    stored = [path.read_bytes() for path in home.rglob("*") if path.is_file()]
+    assert any(b"Be brief." in each for each in stored)
+    for data in [*stored, *map(str.encode, arguments)]:
+        assert not any(form in data for form in FORMS)
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ({"token": None}, "asks for a login. Give a token with --secret REPO_TOKEN."),
+        ({"path": "nothing"}, "nothing/' not found."),
+        ({"branch": "none"}, "Remote branch none not found"),
+    ],
+)
+async def test_a_failure_names_its_cause(log, server, how, cause):
+    async with cloning(log, server, **how) as (conversation, model), serving(log):
+        failure = (await at_rest(log, conversation)).failure
+    assert (failure.code, model.requests) == ("repository", [])
+    assert cause in failure.message
+
+
+async def test_a_wrong_token_can_be_put_right(log, server):
+    script = [sh("cat README; touch new"), FINISH]
+    async with (
+        cloning(log, server, *script, token="wrong-token", mode="plan") as given,
+        serving(log),
+    ):
+        assert "refused the token" in (await at_rest(log, given[0])).failure.message
+        await give_secret(log, given[0], "REPO_TOKEN", f"someone:{TOKEN}")
+        await add(log, given[0], "user.resume")
+        [result] = (await told(log, *given)).results
+    assert f"someone:{TOKEN}" in server.logins
+    assert result.startswith("first")
+    assert "Read-only" in result
+
+
+async def test_the_token_does_not_follow_a_redirect_to_another_origin(log, server):
+    with git_server(server.root) as other:
+        server.moved_to = other.url
+        async with cloning(log, server, allow_hosts=[other.host]) as given, serving(log):
+            assert (await at_rest(log, given[0])).failure.code == "repository"
+    assert set(other.logins) == {""}
+
+
+async def test_a_clone_that_was_cut_short_is_made_again(log, server, tmp_path):
+    fetching, killed = threading.Event(), threading.Event()
+    server.on_fetch = lambda: (fetching.set(), killed.wait(PATIENCE))
+    async with cloning(log, server, sh("ls -A"), FINISH) as given, serving(log):
+        await eventually(fetching.is_set)
+        kill(named(tmp_path, "bwrap"))
+        killed.set()
+        run = await told(log, *given)
+    assert (run.moments, run.results) == (["clone"] * 2, [".git  README\n[exit code 0]"])
+
+
+@pytest.mark.parametrize(
+    ("policy", "cause"),
+    [
+        ("", "127.0.0.1 is private, and must be allowed by name."),
+        ('network = "off"', "the operator's policy does not let it reach 127.0.0.1"),
+        ('[[deny]]\nhost = "127.0.0.1"', "the policy forbids it"),
+        ('[[allow]]\nhost = "HOST"', None),
+    ],
+)
+async def test_a_served_runtime_reaches_only_what_its_operator_allows(
+    log, server, tmp_path, policy, cause
+):
+    (path := tmp_path / "policy.toml").write_text(policy.replace("HOST", server.host))
+    async with site(*WORKERS, policy=path, model="openai/none", base_url=server.url) as served:
+        body = {"task": "task", "repo": f"{server.url}/project", "secrets": {"REPO_TOKEN": TOKEN}}
+        _, created = await ask(served.client("key"), "POST", "conversations", json=body)
+        failure = (await at_rest(log, created["id"])).failure
+    assert (failure.code == "repository", bool(server.logins)) == (bool(cause), not cause)
+    assert cause is None or cause in failure.message
+
+
+async def test_the_gateway_takes_no_path_and_no_login_for_a_repository(bus, server):
+    wrong = [
+        str(server.root),
+        f"file://{server.root}",
+        "ext::sh",
+        f"http://{TOKEN}@{server.host}/a",
+    ]
+    bodies = [{"repo": each} for each in wrong] + [{"branch": "next"}]
+    bodies += [
+        {"repo": f"{server.url}/a"} | more for more in ({"branch": "-x"}, {"workspace": "/"})
+    ]
+    async with site() as served:
+        for body in bodies:
+            status, answer = await ask(served.client("key"), "POST", "conversations", json=body)
+            assert (status in (400, 422), TOKEN in str(answer)) == (True, False)

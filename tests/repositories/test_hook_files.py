@@ -1,0 +1,151 @@
+"""hooks.json, as people write it and save it."""
+
+import json
+
+import pytest
+from hypothesis import given, strategies as st
+
+from handrail_runtime.checkpoints.screen import Screen
+from handrail_runtime.guidance import Shelves
+from handrail_runtime.guidance.automation import BadHooks, find_hooks
+from handrail_runtime.guidance.front_matter import Broken
+from handrail_runtime.guidance.hooks import read_hooks
+from handrail_schemas import limits
+from handrail_schemas.hooks import READS, WRITES, matches
+from handrail_schemas.payloads import Created
+from tests.support.folders import write
+from tests.support.projects import HOOKS, hook, hooks
+
+CLEAN = json.dumps(
+    json.loads(hooks(PreToolUse=hook("echo café", "Bash|Edit", timeout=5))),
+    indent=2,
+    ensure_ascii=False,
+)
+ENTRY = '{"matcher": "Bash|Edit", "command": "echo café", "timeout": 5}'
+SAVED = {
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "bom": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows": CLEAN.encode("cp1252"),
+    "comments": f'// Ours\n{CLEAN[:-1]}, /* and */ "description": "Guards",}}',
+    "snake case": CLEAN.replace("PreToolUse", "pre_tool_use"),
+    "letter case": CLEAN.replace("matcher", "Matcher").replace('"command"', '"COMMAND"'),
+    "text for a number": CLEAN.replace("5", '" 5 "'),
+    "spaced names": CLEAN.replace("Bash|Edit", " Bash, Edit "),
+    "bare": f'{{"PreToolUse": {ENTRY}}}',
+}
+
+
+@pytest.fixture
+def read(workspace, home):
+    def read(text, name=HOOKS, denied=()):
+        write(workspace, {name: text} if text else {})
+        shelves = Shelves(workspace, home, Screen(denied, str(workspace)))
+        return find_hooks(shelves, [], Created(workspace=str(workspace)))
+
+    return read
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_it_reads_the_same_however_it_is_saved(read, text):
+    [found], warnings = read(CLEAN)
+    assert (found.command, found.seconds, warnings) == ("echo café", 5, [])
+    assert read(text) == ([found], [])
+
+
+def test_its_name_may_be_in_any_letter_case(read):
+    assert read(CLEAN, ".OpenHands/Hooks.JSON")[0][0].command == "echo café"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN[:40], "line 4: this is not JSON"),
+        ("[]", "write it as"),
+        ('{"hook": {"Stop": []}}', "write it as"),
+        ('{"Stop": [], "stop": ["true"]}', "stop is given twice"),
+        (hooks(PreToolCall="true"), "Write PreToolUse"),
+        (hooks(PreToolUse={"matcher": "Bash", "hoks": []}), "has no command"),
+        (hooks(Stop=hook("true", type="prompt")), "only commands can be run"),
+        (hooks(Stop=hook("true", timeout="soon")), "the timeout soon must be in seconds"),
+        (hooks(PreToolUse=hook("true", "Bash(")), "no regular expression"),
+        (hooks(PreToolUse=hook("true", "^(?!Read)")), "looks ahead"),
+        (hooks(PreToolUse=hook("true", "Bash(git push:*)")), "must name a tool"),
+        (hooks(Stop=["true"] * (limits.HOOKS + 1)), "over 100 hooks"),
+        ("[" * 100_000, "nested"),
+        (" " * (limits.GUIDE_BYTES + 1), "over 128 KiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_could_be_a_guard_is_never_passed_over(read, text, cause):
+    with pytest.raises(BadHooks, match=cause):
+        read(text)
+
+
+def test_nor_is_a_file_that_may_not_be_read(read, workspace, tmp_path):
+    with pytest.raises(BadHooks, match="may not read"):
+        read(CLEAN, denied=(".openhands",))
+    (workspace / HOOKS).rename(tmp_path / "away")
+    (workspace / HOOKS).symlink_to(tmp_path / "away")
+    with pytest.raises(BadHooks, match="leads out of the workspace"):
+        read(None)
+
+
+def test_what_is_no_guard_is_passed_over_with_a_warning(read):
+    after = [hook("a", type="prompt"), hook("b", "WebFetch"), hook("c", once=True)]
+    found, warnings = read(hooks(Notification="a", PostToolUseFailure="a", PostToolUse=after))
+    assert ([each.command for each in found], len(warnings)) == (["b", "c"], 5)
+
+
+EDITS = dict.fromkeys(("str_replace", "insert", "undo_edit"), "Edit")
+
+
+@pytest.mark.parametrize(
+    ("matcher", "names"),
+    [
+        ("terminal", {"terminal": "terminal", "python": "terminal"}),
+        ("execute_bash", {"terminal": "execute_bash", "python": "execute_bash"}),
+        ("BASH", {"terminal": "Bash", "python": "Bash"}),
+        ("/^(Grep|Task)$/", {"grep": "Grep", "delegate": "Task"}),
+        ("Read", {"view": "Read", READS: "Read"}),
+        ("Edit|Write", EDITS | {"create": "Write", WRITES: "Write"}),
+    ],
+)
+def test_a_hook_knows_our_tools_by_the_names_in_its_matcher(read, matcher, names):
+    [found], _ = read(hooks(PreToolUse=hook("true", matcher)))
+    assert {kind.rpartition(".")[2]: name for kind, name in found.names.items()} == names
+
+
+def test_a_matcher_takes_no_time_however_it_is_written(read):
+    [found], _ = read(hooks(PreToolUse=hook("true", "mcp__(a*)*b")))
+    assert [matches(found.matcher, "mcp__" + "a" * 59 + end) for end in "bc"] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ('"$CLAUDE_PROJECT_DIR"/.claude/hooks/a.sh >>log.txt', [".claude/hooks/a.sh"]),
+        ("cat notes.md | A=b python3 -u ${OPENHANDS_PROJECT_DIR}/a.py x.txt", ["a.py"]),
+        ("bash -c './a && uv run tools/b.py'", ["a", "tools/b.py"]),
+        (".venv/bin/python guard.py; node_modules/.bin/lint; /bin/true", ["guard.py"]),
+        ("sh guard; ruff check src/a.py", ["guard"]),
+    ],
+)
+def test_a_guards_scripts_are_pinned_and_not_its_data(read, workspace, command, files):
+    write(workspace, {"guard": ""})
+    assert list(read(hooks(Stop=command))[0][0].files) == files
+
+
+WORDS = st.sampled_from(["hooks", "PreToolUse", "Stop", "matcher", "command", "args", "timeout"])
+JSON = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=3),
+)
+
+
+@given(st.dictionaries(WORDS, JSON))
+def test_any_json_gives_hooks_or_a_cause(top):
+    try:
+        assert all(each.command for each in read_hooks(top, "file")[0])
+    except Broken as fault:
+        assert str(fault)  # noqa: PT017

@@ -1,0 +1,130 @@
+"""What the fold promises of hooks and of a clone, whatever happens between their steps."""
+
+import random
+from fnmatch import fnmatchcase
+
+from handrail_agent.history import History
+from handrail_schemas.due import WAKES, Arrange, Execute, Judge, Prepare, Save, Think, due
+from handrail_schemas.payloads import UserMessage
+from handrail_schemas.routines import call_for
+from handrail_schemas.values import digest
+from tests.support.story import Story
+
+EVENTS = "setup SessionStart UserPromptSubmit PreToolUse PostToolUse Stop SessionEnd"
+HOOKS = [
+    {"event": event, "command": "", "source": "", "seconds": 1, "names": {"startup": "startup"}}
+    | {"matcher": "."}
+    for event in EVENTS.split()
+]
+
+
+class Play:
+    def __init__(self, seed):
+        self.dice, self.story = random.Random(seed), Story()
+        self.state, self.history = self.story.state, History(self.story.state)
+        self.story.listeners.append(self.history.see)
+        self.passed, self.cloned = set(), False
+        repo = {"repo": "https://example.com/a", "upload": digest(b"")}
+        self.story.add("user.created", workspace="/w", hooks=True, **repo)
+        self.story.add("user.message", text="task")
+
+    def serve(self, luck):
+        """One service does what is due. False if nothing is."""
+        story, state, name = self.story, self.state, f"a{self.state.seq}"
+        works = [work for actor in WAKES if (work := due(state, actor))]
+        works = [w for w in works if not (isinstance(w, Prepare) and w.id[-1].isdigit())]
+        match works and self.dice.choice(works):
+            case Arrange(turn=turn, moment=moment):
+                call = call_for(moment, state, name).model_dump()
+                event = story.add("agent.routine", turn=turn, moment=moment, call=call)
+            case Think():
+                assert self.cloned
+                said = [note.source for note in self.history.unheard]
+                assert {it.text for it in said if isinstance(it, UserMessage)} <= self.passed
+                event = story.reply(*[name, name + "b"] * (self.dice.random() > luck / 2 + 0.5))
+            case Judge(action=action):
+                event = story.verdict(action.id, self.pick(luck, "allow", "ask", "deny"))
+            case Execute(action=action) if action.claim:
+                event = self.observe(action, luck)
+            case Execute(action=action):
+                assert state.routine or action.id in self.passed
+                event = story.start(action.id, sandbox_id=self.pick(luck, "one", "two"))
+            case Save():
+                event = story.checkpoint()
+            case Prepare(id="prepare:policy"):
+                event = story.add("runtime.policy")
+            case Prepare():
+                event = story.add("runtime.guidance", hooks=HOOKS)
+            case _:
+                return False
+        assert not event.void
+        return True
+
+    def observe(self, action, luck):
+        state, outcome = self.state, self.pick(luck, "done", "unknown", "interrupted")
+        decision = self.pick(luck, "pass", "ask", "block", "halt")
+        if outcome == "done":
+            self.cloned |= state.routine == "clone"
+            if state.routine == "PreToolUse" and state.hooked and decision in ("pass", "ask"):
+                self.passed.add(state.hooked.id)
+            if state.routine == "UserPromptSubmit" and decision == "pass":
+                self.passed.add(state.unvetted[0][1])
+        more = {"ruling": {"decision": decision, "context": "said"}, "exit_code": 0}
+        return self.story.observe(action.id, outcome, changed=self.dice.random() < 0.3, **more)
+
+    def meddle(self):
+        story, state = self.story, self.state
+        open_ids = [action.id for action in state.open_actions] or ["none"]
+        match self.dice.randrange(9):
+            case 0:
+                story.add("user.message", text=f"m{state.seq}")
+            case 1:
+                story.add(self.dice.choice(["user.pause", "user.interrupt"]))
+            case 2:
+                story.repeat(self.dice.randrange(1000))
+            case 3:
+                story.restore()
+            case 4:  # a runtime that does not wait for the hooks
+                early = self.dice.choice(open_ids)
+                routine = state.routine and early == open_ids[0]
+                assert story.start(early).void or routine or early in self.passed
+            case 5:  # and an agent
+                assert story.reply().void or not state.unvetted
+            case 6 if work := due(state, "runtime"):
+                story.add("runtime.error", work=work.id, code="x", message="x")
+            case _:
+                self.unblock()
+
+    def unblock(self):
+        if asked := self.state.question:
+            self.story.approve(asked.id)
+        else:
+            self.story.add("user.resume")
+
+    def pick(self, luck, usual, *others):
+        return usual if self.dice.random() < luck else self.dice.choice(others)
+
+
+def test_nothing_gets_past_a_guard_and_the_run_can_always_finish():
+    guarded = 0
+    for seed in range(80):
+        play = Play(seed)
+        for _ in range(200):
+            idle = [actor for actor in WAKES if due(play.state, actor) is None]
+            if play.dice.random() < 0.15 or not play.serve(luck=0.8 if play.state.routine else 0.3):
+                play.meddle()
+            last = play.story.events[-1]
+            for actor in idle:
+                woken = any(fnmatchcase(f"{last.actor}.{last.kind}", it) for it in WAKES[actor])
+                assert woken or isinstance(due(play.state, actor), Prepare | None), seed
+        for _ in range(200):
+            if not play.serve(luck=1):
+                play.unblock()
+        assert play.state.status == "finished", seed
+        guarded += sum(name.startswith("a") for name in play.passed)
+    assert guarded > 20
+
+
+def test_a_repository_is_never_cloned_over_a_users_folder():
+    created = Story().add("user.created", workspace="/w", repo="https://example.com/a")
+    assert "needs an upload" in created.void
