@@ -8,6 +8,7 @@ import subprocess
 import sys
 from base64 import b64decode
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -130,7 +131,10 @@ async def test_a_kernel_that_ends_is_replaced_and_the_model_is_told(box, workspa
 
 
 async def test_figures_are_images(open_box, workspace):
-    make_venv(workspace, *site.getsitepackages())
+    packages = make_venv(workspace)
+    for path in Path(site.getsitepackages()[0]).iterdir():  # all but what has to be lent
+        if not path.name.lower().startswith(("ipython", "matplotlib_inline")):
+            (packages / path.name).symlink_to(path)
     (workspace / "draw.py").write_text("import matplotlib.pyplot as p; print(p.get_backend())")
     box = await open_box()
     code = """

@@ -19,6 +19,7 @@ from importlib import import_module
 from typing import Any
 
 IMAGE_TYPES = ("image/png", "image/jpeg")
+INLINE = "module://matplotlib_inline.backend_inline"
 SPARED = 400
 
 
@@ -53,6 +54,8 @@ class Kernel:
                 os._exit(0)
             for name in cell["environment"]:
                 os.environ.pop(name, None)
+            if os.environ.get("MPLBACKEND") == INLINE:  # the import has failed
+                del os.environ["MPLBACKEND"]
             self.say("done", int(not worked), self.images)
 
     def show(self, data: dict[str, Any]) -> None:
@@ -67,7 +70,7 @@ class Kernel:
     def find_spec(self, name: str, *_: object) -> None:
         """Finds nothing. Has matplotlib draw inline here, and not in the programs that it runs."""
         if name == "matplotlib":
-            os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+            os.environ["MPLBACKEND"] = INLINE
         elif name.startswith("matplotlib.") and hasattr(sys.modules["matplotlib"], "colormaps"):
             os.environ["MPLBACKEND"] = "agg"
 

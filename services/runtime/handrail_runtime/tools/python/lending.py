@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib.metadata import entry_points
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,6 +32,12 @@ def lend(folder: Path) -> None:
                 )
             else:
                 _link(str(source), str(folder / source.name))
+    for backend in entry_points(group="matplotlib.backend", name="inline"):
+        # matplotlib finds its inline backend only by this entry point.
+        (info := folder / "matplotlib_inline.dist-info").mkdir(exist_ok=True)
+        for name in ("METADATA", "entry_points.txt"):
+            text = backend.dist and backend.dist.read_text(name)
+            (info / name).write_text(text or "", encoding="utf-8")
     program.write_bytes((files(__package__) / "inside.py").read_bytes())
 
 
