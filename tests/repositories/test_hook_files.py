@@ -61,6 +61,7 @@ def test_its_name_may_be_in_any_letter_case(read):
     ("text", "cause"),
     [
         (CLEAN[:40], "line 4: this is not JSON"),
+        ("\n", "it is empty"),
         ("[]", "write it as"),
         ('{"hook": {"Stop": []}}', "write it as"),
         ('{"Stop": [], "stop": ["true"]}', "stop is given twice"),

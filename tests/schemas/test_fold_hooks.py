@@ -128,3 +128,13 @@ def test_nothing_gets_past_a_guard_and_the_run_can_always_finish():
 def test_a_repository_is_never_cloned_over_a_users_folder():
     created = Story().add("user.created", workspace="/w", repo="https://example.com/a")
     assert "needs an upload" in created.void
+
+
+def test_a_clone_that_is_lost_with_its_host_is_made_again_and_the_model_hears_nothing():
+    play = Play(0)
+    story, state = play.story, play.state
+    play.serve(luck=1)
+    story.perform(state.actions[0].id, exit_code=0, changed=True)
+    assert not state.cloning
+    assert not story.restore().void
+    assert (story.due(), state.messages) == ([f"clone:{state.turn}"], 1)

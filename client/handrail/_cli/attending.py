@@ -45,7 +45,9 @@ class Attendant:
         if (files := self._state.files).copy_id and files.snapshot != files.first:
             see = command_line("diff", self._state.id)
             self._view.say(f"The changes are in a copy. To see them: {see}", "dim")
-            self._view.say(f"To take them: {see} --apply", "dim")
+            cloned = self._state.settings and self._state.settings.repo
+            where = " --workspace YOUR_CLONE" if cloned else ""
+            self._view.say(f"To take them: {see} --apply{where}", "dim")
         if self._state.failure:
             return fail(f"{self._state.failure.message} {self._hint()}")
         if self._state.status in ("finished", "idle"):

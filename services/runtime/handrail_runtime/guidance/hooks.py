@@ -22,7 +22,7 @@ from handrail_schemas.values import well_formed
 _EVENTS: dict[str, HookEvent] = {plain(event): event for event in get_args(HookEvent)}
 _OTHER_EVENTS = ("posttoolusefailure", "subagentstart", "stopfailure", "userpromptexpansion")
 """Real ones that only look like a misspelling of ours."""
-_REMARKS = {"description", "name", "comment", "version", "statusmessage"}
+_REMARKS = {"description", "name", "comment", "remarks", "notes", "version", "statusmessage"}
 _SHAPE = '{"hooks": {"PreToolUse": [{"matcher": "terminal", "hooks": [{"command": "..."}]}]}}'
 PLUGIN_ROOT = re.compile(r"\$\{(?:CLAUDE_)?PLUGIN_ROOT\}")
 

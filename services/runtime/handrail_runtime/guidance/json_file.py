@@ -12,12 +12,13 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 
 def read_json(text: str) -> Any:
-    """An empty file is an empty object. Raises Broken."""
+    """Raises Broken."""
     for pattern in (_COMMENT, _LAST_COMMA):
         text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
-    text = text.lstrip("\ufeff")
+    if not (text := text.lstrip("\ufeff")).strip():
+        raise Broken("it is empty")
     try:
-        return json.loads(text, object_pairs_hook=_once_each) if text.strip() else {}
+        return json.loads(text, object_pairs_hook=_once_each)
     except json.JSONDecodeError as error:
         raise Broken(f"this is not JSON: {error.msg}", error.lineno) from None
     except (RecursionError, ValueError):
@@ -38,6 +39,7 @@ def fields(table: dict[str, Any]) -> dict[str, Any]:
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table: dict[str, Any] = {}
     for key, value in pairs:
-        if table.setdefault(key, value) != value and not key.startswith("//"):
+        if key in table and table[key] != value and not key.startswith("//"):
             raise Broken(f"{key[:64]} is given twice")
+        table[key] = value
     return table

@@ -48,7 +48,7 @@ def read_servers(
 
 
 def _entries(text: str) -> dict[str, Any]:
-    top = read_json(text)
+    top = read_json(text) if text.strip("\ufeff \n") else {}
     if isinstance(top, dict):
         top = next((top[key] or {} for key in top if plain(key) in _WRAPPERS), top)
     if not isinstance(top, dict):

@@ -13,7 +13,7 @@ from handrail_schemas.hooks import guards
 from handrail_schemas.limits import HOOK_REPLY_CHARS, OUTPUT_CHARS
 from handrail_schemas.payloads import Hook, Ruling
 from handrail_schemas.results import shorten
-from handrail_schemas.values import well_formed
+from handrail_schemas.values import new_id, well_formed
 
 _SEVERITY = ("pass", "ask", "block", "halt")
 _MAY_EXPORT = ("setup", "SessionStart")
@@ -82,7 +82,7 @@ class RunHooks:
         if hook.plugin_root:
             env |= dict.fromkeys(("CLAUDE_PLUGIN_ROOT", "PLUGIN_ROOT"), hook.plugin_root)
         if hook.event in _MAY_EXPORT:
-            env["CLAUDE_ENV_FILE"] = f"{plan.scratch}/hook-exports"
+            env["CLAUDE_ENV_FILE"] = f"{plan.scratch}/{new_id()}"  # not one to be filled beforehand
         script, name = hook.command, "hook"
         stdin = json.dumps(job.event, ensure_ascii=False, separators=(",", ":")) + "\n"
         if hook.event == "setup":
