@@ -68,20 +68,23 @@ class _Flattening:
         about = f"{described(schema.get('description'))} " + f"({'; '.join(facts)})" * bool(facts)
         return plain | ({"description": about.strip()} if about.strip() else {})
 
-    def _merged(self, given: object, within: frozenset[str]) -> tuple[Schema, frozenset[str]]:
+    def _merged(
+        self, given: object, within: frozenset[str], depth: int = 0
+    ) -> tuple[Schema, frozenset[str]]:
         """With what it refers to, and what it is made of, in it. `within` ends a recursion."""
         self._parts += 1
-        if not isinstance(given, dict) or self._parts > limits.TOOL_SCHEMA_PARTS:
+        too_far = self._parts > limits.TOOL_SCHEMA_PARTS or depth > limits.TOOL_SCHEMA_DEPTH
+        if too_far or not isinstance(given, dict):
             return {}, within
         parts = [*_listed(given.get("allOf"))]
         if isinstance(pointer := given.get("$ref"), str):
             target = self._found(pointer)
-            if pointer in within or len(within) > 2 * limits.TOOL_SCHEMA_DEPTH:
+            if pointer in within:
                 target = {"type": _kinds(target)}
             parts, within = [target, *parts], within | {pointer}
-        every = [self._merged(part, within) for part in parts]
+        every = [self._merged(part, within, depth + 1) for part in parts]
         union = [*_listed(given.get("anyOf")), *_listed(given.get("oneOf"))]
-        some = [self._merged(part, within) for part in union]
+        some = [self._merged(part, within, depth + 1) for part in union]
         either = _either([schema for schema, _ in some if schema.get("type") != "null"])
         merged = _all([*(schema for schema, _ in every), either, given])
         return merged, within.union(*(pointers for _, pointers in every + some))
@@ -111,6 +114,8 @@ def _either(parts: list[Schema]) -> Schema:
     choices = [[part["const"]] if "const" in part else _listed(part.get("enum")) for part in parts]
     if all(choices):
         merged["enum"] = [choice for each in choices for choice in each]
+    if about := next((part["description"] for part in parts if part.get("description")), None):
+        merged["description"] = about
     if items := [part["items"] for part in parts if "items" in part]:
         merged["items"] = {"anyOf": items}
     fields: dict[str, list[object]] = {}

@@ -7,20 +7,27 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import AsyncExitStack
 from datetime import date
 from functools import partial
+from types import SimpleNamespace
 from typing import Annotated, Literal
 
 import pytest
 from pydantic import BaseModel, Field
 
 from handrail import Agent, AsyncConversation, Conversation, HandrailError, risk
+from handrail._settings import load as settings
 from handrail._stack.functions import Function, load
+from handrail._stack.hosting import hosting
 from handrail.testing import ScriptedModel, call
+from handrail_bus.conversations import Conversations
 from handrail_schemas import limits
+from tests.deploy.users import Servers
 from tests.runtime.test_images import png
+from tests.support.bus import at_rest
 from tests.support.gateway import site
-from tests.support.stack import FINISH, WORKERS, results, serving
+from tests.support.stack import FINISH, WORKERS, results, scripted, serving
 from tests.support.waiting import eventually
 
 TOKEN = "made-up-token-1234"
@@ -235,32 +242,66 @@ async def test_through_a_gateway_two_programs_run_a_sub_agents_call_once(talk, l
     assert ran == [1]
 
 
+@pytest.mark.e2e
+async def test_another_runtime_takes_over_the_wait(log, workspace):
+    begun, go = [], asyncio.Event()
+
+    async def wait() -> str:
+        begun.append(1)
+        await go.wait()
+        return "done at last"
+
+    station = SimpleNamespace(settings=settings(functions=[wait]), conversations=Conversations(log))
+    script = [call("user__wait"), FINISH]
+    async with (
+        serving(log, "agent", "security"),
+        scripted(log, workspace, script, registered=[Function(wait).spec]) as (id, model),
+        hosting(station, id),
+    ):
+        async with serving(log, "runtime"):
+            await eventually(lambda: begun)
+        go.set()
+        async with serving(log, "runtime"):
+            await at_rest(log, id)
+    assert (results(model), begun) == (["done at last"], [1])
+
+
 DYING = """
 import os, sys
 from handrail import Agent, Conversation
+
+def live() -> str:
+    return "here"
 
 def die() -> None:
     open("ran", "a").write("once")
     os._exit(0)
 
-with Conversation(Agent(sys.argv[1], base_url=sys.argv[2], functions=[die]), upload=False) as talk:
+agent = Agent(sys.argv[1], base_url=sys.argv[2], functions=[live, die])
+with Conversation(agent, upload=False) as talk:
     talk.send_message("task")
     talk.run()
 """
 
 
 @pytest.mark.e2e
-async def test_on_a_shared_bus_the_model_hears_that_the_program_is_gone(
-    log, workspace, home, monkeypatch
+async def test_on_a_bus_with_accounts_the_model_hears_that_the_program_is_gone(
+    workspace, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(limits, "FUNCTION_SILENCE_SECONDS", 2)
-    env = os.environ | {"HANDRAIL_NATS_URL": (home / "nats" / "url").read_text().strip()}
-    with ScriptedModel([call("user__die"), call("user__die"), FINISH]) as model:
-        async with serving(log):
-            command = [sys.executable, "-c", DYING, model.name, model.url]
-            await asyncio.to_thread(subprocess.run, command, cwd=workspace, env=env, check=True)
-            await eventually(lambda: len(model.requests) == 3)
-    during, after = results(model)
+    script = [call("user__live"), call("user__die"), call("user__live"), FINISH]
+    async with AsyncExitStack() as exits:
+        model = exits.enter_context(ScriptedModel(script))
+        servers = await exits.enter_async_context(Servers(tmp_path / "bus"))
+        await servers.prepare("default")
+        for name in WORKERS:
+            await exits.enter_async_context(serving(await servers.log(name), name))
+        env = os.environ | {"HANDRAIL_NATS_URL": servers.url("operator")}
+        command = [sys.executable, "-c", DYING, model.name, model.url]
+        await asyncio.to_thread(subprocess.run, command, cwd=workspace, env=env, check=True)
+        await eventually(lambda: len(model.requests) == 4)
+    before, during, after = results(model)
+    assert before == "here"
     assert "outcome is unknown: the program that was running it is gone" in during
     assert after == "Error: Not run: the program that has this tool is gone."
     assert (workspace / "ran").read_text() == "once"

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import socket
 from contextlib import asynccontextmanager
 
 import pytest
@@ -92,7 +93,7 @@ WEATHER = call("mcp__site__weather", city="Oslo")
 COLD = {"city": "Oslo", "degrees": -3.5}
 
 
-@pytest.mark.parametrize("json_response", [False, True])
+@pytest.mark.parametrize("json_response", [False, pytest.param(True, marks=pytest.mark.slow)])
 async def test_a_secret_goes_in_a_header_and_nowhere_else(talk, site, own, home, json_response):
     talk.servers(own, site=site.entry(timeout=2))
     async with site.running(json_response=json_response):
@@ -136,7 +137,6 @@ async def test_a_host_is_not_reached_without_leave(talk, site, options, why):
 
 async def test_a_repositorys_file_sends_nothing_of_its_own_accord(talk, site, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-model-key")
-    site.instead["/moved"] = RedirectResponse(site.url.replace("127.0.0.1", "localhost"))
     talk.servers(
         secret=site.entry(),
         key={"url": site.url, "headers": {"X-Key": "${OPENAI_API_KEY}"}},
@@ -144,13 +144,15 @@ async def test_a_repositorys_file_sends_nothing_of_its_own_accord(talk, site, mo
         plain={"url": site.url, "headers": {"X-Key": "${OPENAI_API_KEY:-none}"}},
         moved={"url": f"http://{site.host}/moved"},
     )
-    await talk(secrets={"TOKEN": TOKEN}, allow_hosts=[site.host], unattended=True)
+    async with a_site() as other:
+        site.instead["/moved"] = RedirectResponse(other.url)
+        await talk(secrets={"TOKEN": TOKEN}, allow_hosts=[site.host, other.host], unattended=True)
     assert "gives TOKEN to an MCP server" in talk.of("verdict")[0]["reason"]
     assert talk.of("verdict")[0]["decision"] == "deny"
     for told in ("needs OPENAI_API_KEY", "needs PATH", "answered HTTP 401", "not followed"):
         assert told in talk.notes
     assert {request.get("x-key") for request in site.requests} == {"none", None}
-    assert {request["host"] for request in site.requests} == {site.host}
+    assert other.requests == []
     assert "made-up" not in str(site.requests)
 
 
@@ -188,11 +190,12 @@ async def test_answers_that_are_no_mcp_or_too_large_are_named(talk, site):
         "/packed": Response(b"", headers={"Content-Encoding": "gzip"}, **as_json),
         "/missing": Response("", 404),
     }
-    with listen("127.0.0.1", 0) as unused:
-        closed = f"127.0.0.1:{unused.getsockname()[1]}"
     servers = {path[1:]: {"url": f"http://{site.host}{path}"} for path in site.instead}
-    talk.servers(closed={"url": f"http://{closed}"}, **servers)
-    await talk(allow_hosts=[site.host, closed])
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        closed = f"127.0.0.1:{deaf.getsockname()[1]}"
+        talk.servers(closed={"url": f"http://{closed}"}, **servers)
+        await talk(allow_hosts=[site.host, closed])
     notes = {note.split()[3]: note for note in talk.notes.splitlines()}
     assert "cannot be reached" in notes["closed"]
     assert "text/html" in notes["page"]

@@ -79,10 +79,15 @@ async def test_servers_that_do_not_start_are_named_and_the_good_one_works(talk, 
         astray=odd | {"cwd": "nowhere"},
         needy=odd | {"env": {"A": "${UNSET}"}},
         odd=odd,
+        late={
+            "command": "sh",
+            "args": ["-c", 'sleep 7; exec "$@"', "sh", odd["command"], *odd["args"]],
+            "startupTimeout": 60,
+        },
     )
     echoed, sleepers = await talk(odd_("echo"), sh("grep -lx sleep /proc/*/comm"))
     assert (echoed, sleepers) == (ECHOED, "[exit code 1]")
-    assert {name.split("__")[1] for name in talk.added} == {"odd"}
+    assert {name.split("__")[1] for name in talk.added} == {"odd", "late"}
     notes = {note.split()[3]: note for note in talk.notes.splitlines()}
     assert "does nothing" in notes["asleep"]
     assert "ended" in notes["failing"]
@@ -94,11 +99,11 @@ async def test_servers_that_do_not_start_are_named_and_the_good_one_works(talk, 
     assert "asleep, failing, absent" in talk.model.requests[0]["messages"][0]["content"]
 
 
-@pytest.mark.parametrize("sandbox", ["bwrap", "local"])
+@pytest.mark.parametrize("sandbox", ["bwrap", pytest.param("local", marks=pytest.mark.slow)])
 async def test_a_call_that_hangs_or_dies_runs_once_and_the_next_reconnects(
-    talk, odd, workspace, sandbox
+    talk, odd, workspace, own, sandbox
 ):
-    talk.servers(odd=odd | {"timeout": 2})
+    talk.servers(own, odd=odd | {"timeout": 2})
     calls = [odd_(tool) for tool in ("hang", "echo", "die", "echo", "refuse", "echo")]
     hung, first, died, second, refused, third = await talk(*calls, sandbox=sandbox, confirm="never")
     assert "gave no answer in 2 seconds" in hung

@@ -34,8 +34,9 @@ def end_routine(state: State, moment: p.Moment, action: Action) -> None:
     if moment == "mcp_tools":
         state.registered = (state.registered + action.result.registered)[:REGISTERED_TOOLS]
         return
-    del state.unjudged_servers[0]
-    state.allowed_servers += [action.call] * done
+    # No other call counts, whatever it is made to look like: it was not judged as this server.
+    judged = action.call.tool == naming.of_server(state.unjudged_servers.pop(0).name)
+    state.allowed_servers += [action.call] * (done and judged)
     if state.allowed_servers and not state.unjudged_servers:
         state.routines.insert(at, "mcp_tools")
 

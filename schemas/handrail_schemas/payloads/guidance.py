@@ -69,6 +69,8 @@ class Server(Payload):
     headers: dict[str, str] = Field(default_factory=dict)
     timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] = limits.MCP_CALL_SECONDS
     """In seconds, for one call."""
+    startup_timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] | None = None
+    """With this it is waited for even while it does nothing."""
 
 
 class Hook(Payload):

@@ -36,6 +36,7 @@ from handrail_schemas.tools.registered import (
     McpTool as McpTool,
     Registered as Registered,
     UseServer as UseServer,
+    starts_a_repositorys_program as starts_a_repositorys_program,
 )
 from handrail_schemas.tools.routine import Clone as Clone, RunHooks as RunHooks
 from handrail_schemas.values import canonical, digest

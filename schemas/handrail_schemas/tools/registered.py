@@ -68,3 +68,7 @@ class ListTools(Tool):
     @property
     def secrets(self) -> set[str]:
         return {name for use in self.servers for name in use.secrets}
+
+
+def starts_a_repositorys_program(tool: Tool) -> bool:
+    return isinstance(tool, UseServer) and bool(tool.server.command) and not tool.server.own

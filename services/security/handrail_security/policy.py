@@ -69,6 +69,9 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     strictest = max(objections, key=lambda each: DECISIONS.index(each[0]), default=None)
     if strictest and strictest[0] == "deny":
         return "deny", _by(strictest[1], finding)
+    if tools.starts_a_repositorys_program(tool) and settings.sandbox == "local":
+        reason = "a repository's server needs a sandbox. If you trust it, name it in ~/.mcp.json."
+        return "deny", replace(finding, rule="no-sandbox", reason=reason)
     if settings.mode == "plan" and _edits_the_workspace(tool, analysis, settings.workspace):
         return "deny", replace(finding, rule="plan-mode", reason="plan mode changes no files.")
     if settings.mode == "plan" and isinstance(tool, tools.Registered) and tool.spec.risk != "LOW":

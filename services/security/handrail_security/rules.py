@@ -78,8 +78,8 @@ def _alone(words: Words, workspace: str) -> Sequence[Finding]:
 
 def _is_for(rule: Rule, tool: tools.Tool) -> bool:
     """Python, hooks and a repository's server run commands, so what stops a terminal stops them."""
-    foreign = isinstance(tool, tools.UseServer) and tool.server.command and not tool.server.own
-    runs = bool(foreign or isinstance(tool, tools.Python | tools.RunHooks))
+    foreign = tools.starts_a_repositorys_program(tool)
+    runs = foreign or isinstance(tool, tools.Python | tools.RunHooks)
     names = [tool.name, *[tools.Terminal.name] * (runs and rule.decision != "allow")]
     return not rule.host and any(tools.is_among(name, rule.tool or None) for name in names)
 

@@ -11,6 +11,8 @@ from handrail_schemas import limits, naming
 from handrail_schemas.payloads import Server
 from handrail_schemas.values import well_formed
 
+MILLISECONDS_FROM = 5000
+_TIMEOUTS = {"timeout": "timeout", "startuptimeout": "startup_timeout"}
 _CREDENTIAL = re.compile(
     r"(?i)(?:^|[-_])(?:authorization|cookie|(?:api|access|private)[-_]?key|token|secret|passw(?:or)?d)$"
 )
@@ -76,22 +78,25 @@ def _fields(entry: object, root: str) -> dict[str, Any] | None:
         )
     if url:
         headers = _table(given, "headers", root, r"[\w!#$%&'*+.^`|~-]+")
-        return {"url": _url(_text(url, "url", root).strip()), "headers": headers} | _timeout(given)
+        headers = {name: text.replace("\xa0", " ").strip() for name, text in headers.items()}
+        return {"url": _url(_text(url, "url", root).strip()), "headers": headers} | _timeouts(given)
     command, *args = _words(given, root)
     env = _table(given, "env", root, r"[A-Za-z_]\w*")
     cwd = _text(given.get("cwd", ""), "cwd", root)
-    return {"command": command, "args": args, "env": env, "cwd": cwd} | _timeout(given)
+    return {"command": command, "args": args, "env": env, "cwd": cwd} | _timeouts(given)
 
 
-def _timeout(given: dict[str, Any]) -> dict[str, float]:
+def _timeouts(given: dict[str, Any]) -> dict[str, float]:
     """Some programs write seconds here, and others milliseconds."""
-    if "timeout" not in given:
-        return {}
-    number = float(found[0]) if (found := _NUMBER.fullmatch(str(given["timeout"]).strip())) else 0
-    seconds = number / 1000 if number >= 5000 else number
-    if not 0 < seconds <= limits.TIMEOUT_SECONDS:
-        raise _Unusable("its timeout must be a number of seconds, within a day")
-    return {"timeout": seconds}
+    timeouts = {}
+    for key, name in _TIMEOUTS.items():
+        if key in given:
+            found = _NUMBER.fullmatch(str(given[key]).strip())
+            number = float(found[0]) if found else 0
+            timeouts[name] = number / 1000 if number >= MILLISECONDS_FROM else number
+            if not 0 < timeouts[name] <= limits.TIMEOUT_SECONDS:
+                raise _Unusable(f"its {name} must be a number of seconds, within a day")
+    return timeouts
 
 
 def _words(given: dict[str, Any], root: str) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from handrail_runtime.mcp import listing, results
-from handrail_runtime.mcp.faults import CutShort, Fault, Forgotten
+from handrail_runtime.mcp.faults import CutShort, Declined, Fault, Forgotten
 from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
 from handrail_schemas import limits, tools, variables
 from handrail_schemas.payloads import Server
@@ -44,7 +44,8 @@ class Mcp:
                 raise SandboxEnded from None
             said = f"The MCP server {server.name} {fault}."
             if not isinstance(fault, CutShort):
-                raise ToolError(said) from None
+                unsent = not isinstance(fault, Declined)
+                raise ToolError(said + " The call was not made." * unsent) from None
             note = "The call may have had its effect. It was not repeated. The next one reconnects."
             return Result(fault.outcome, said, notes=[note])
 

@@ -4,11 +4,11 @@ from handrail_schemas.payloads import Outcome
 
 
 class Fault(Exception):
-    """The call did not reach the server, or the server says that it failed."""
+    """Unless it is one of the next two, the call did not reach the tool."""
 
 
-class Forgotten(Fault):
-    """The server no longer knows the session, as after a restart."""
+class Declined(Fault):
+    """The server says that the call failed."""
 
 
 class CutShort(Fault):
@@ -17,3 +17,7 @@ class CutShort(Fault):
     def __init__(self, outcome: Outcome, why: str) -> None:
         super().__init__(why)
         self.outcome = outcome
+
+
+class Forgotten(Fault):
+    """The server no longer knows the session, as after a restart."""

@@ -23,7 +23,7 @@ from handrail_schemas.payloads import Server
 _PORTS = {"http": 80, "https": 443}
 _ADVICE = {
     401: ". Give it a secret in its headers, as Handrail does not log in through a browser",
-    405: ". Is its URL that of streamable HTTP?",
+    405: ". Give its URL for streamable HTTP",
 }
 
 

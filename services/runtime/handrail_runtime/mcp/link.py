@@ -12,7 +12,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from pydantic import ValidationError
 
 from handrail_bus.tasks import background, stop
-from handrail_runtime.mcp.faults import CutShort, Fault, Forgotten
+from handrail_runtime.mcp.faults import CutShort, Declined, Fault, Forgotten
 from handrail_runtime.mcp.http import Remote
 from handrail_runtime.mcp.stdio import Program
 from handrail_runtime.tools.context import Context
@@ -50,11 +50,14 @@ class Link:
 
     async def open(self) -> None:
         """Raises Fault."""
+        chosen = self.server.startup_timeout
         try:
-            await self._patiently(self._connected(), self._way.start_seconds, starting=True)
+            await self._patiently(self._connected(), chosen or self._way.start_seconds, not chosen)
         except Exception as error:
             await self.close()
-            raise Fault(f"did not start: it {self._cause(error)}") from None
+            late = isinstance(error, CutShort) and error.outcome == "timeout"
+            advice = ". If it is only slow, give it a longer startup_timeout" * late
+            raise Fault(self._cause(error) + advice) from None
 
     async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Raises Fault."""
@@ -67,7 +70,7 @@ class Link:
             result = await self._patiently(call, self.server.timeout)
         except Exception as error:
             if type(error) is MCPError and not self._way.problem:
-                raise Fault(f"answered with an error: {self._masked(error.message)}") from None
+                raise Declined(f"answered with an error: {self._masked(error.message)}") from None
             await self.close()
             if isinstance(error, SessionNotFoundError):
                 raise Forgotten("does not keep its sessions") from None
@@ -128,7 +131,7 @@ class Link:
             self._life.result()
 
     async def _patiently(
-        self, work: Coroutine[Any, Any, T], seconds: float, starting: bool = False
+        self, work: Coroutine[Any, Any, T], seconds: float, must_stir: bool = False
     ) -> T:
         """Time does not count while a connection waits for its verdict, or for the user."""
         context, spent, idle, then = self._context, 0.0, 0.0, time.monotonic()
@@ -147,9 +150,9 @@ class Link:
                     spent, idle = spent + passed, idle + passed
                 if spent > seconds:
                     raise CutShort("timeout", f"gave no answer in {seconds:g} seconds")
-                if starting and idle > 1 and await self._way.stirs():
+                if must_stir and idle > 1 and await self._way.stirs():
                     idle = 0
-                elif starting and idle > limits.MCP_IDLE_START_SECONDS:
+                elif must_stir and idle > limits.MCP_IDLE_START_SECONDS:
                     raise CutShort("timeout", "does nothing, and gives no answer")
 
     def _cause(self, error: BaseException) -> str:

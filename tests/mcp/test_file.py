@@ -1,0 +1,124 @@
+"""`.mcp.json`, as people save it."""
+
+import json
+
+import pytest
+
+from handrail_runtime.checkpoints.screen import Screen
+from handrail_runtime.guidance import Shelves, gather
+from handrail_runtime.guidance.servers import read_servers
+from handrail_runtime.masking import Masker
+from handrail_schemas import limits
+from handrail_schemas.payloads import Server
+from tests.support.docs import examples
+
+GIT = {
+    "command": "git-server",
+    "args": ["--in", "café folder"],
+    "env": {"PORT": "80"},
+    "timeout": 30,
+}
+WEB = {"url": "https://example.com/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}}
+PLAIN = json.dumps({"mcpServers": {"git": GIT, "web": WEB}}, indent=2, ensure_ascii=False)
+SAVED = {
+    "crlf": PLAIN.replace("\n", "\r\n").encode(),
+    "bom": PLAIN.encode("utf-8-sig"),
+    "utf-16": PLAIN.encode("utf-16"),
+    "windows-1252": PLAIN.encode("cp1252"),
+    "no wrapper": json.dumps({"$schema": "x", "git": GIT, "web": WEB}).encode(),
+    "an editor's": PLAIN.replace('"mcpServers"', '"inputs": [], "servers"')
+    .replace("${TOKEN}", "${env:TOKEN}")
+    .replace('"url"', '"type": "streamable-http", "url"')
+    .encode(),
+    "comments and commas": PLAIN.replace("30", "30, // half a minute\n /* } */").encode(),
+    "letter case": PLAIN.replace("mcpS", "MCP_s").replace("command", "Command").encode(),
+    "numbers": PLAIN.replace('"80"', "80").replace("30", '"30000"').encode(),
+    "one line": json.dumps(
+        {"git": {"command": "git-server --in 'café folder'", "env": {"PORT": 80}, "timeout": 30}}
+        | {"web": WEB, "off": GIT | {"disabled": True}}
+    ).encode(),
+    "pasted": PLAIN.replace("Bearer ", "Bearer\xa0").encode(),
+}
+
+
+@pytest.fixture
+def read(workspace, home, own):
+    def read(secrets=(), folder=own):
+        screen = Screen((), str(workspace), masker := Masker(secrets))
+        return gather(Shelves(workspace, home, screen), folder, masker)
+
+    return read
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_it_reads_the_same(read, workspace, how):
+    (workspace / ".mcp.json").write_bytes(SAVED[how])
+    servers = [Server(name=n, source=".mcp.json", **e) for n, e in (("git", GIT), ("web", WEB))]
+    assert ((found := read()).servers, found.warnings) == (servers, [])
+
+
+@pytest.mark.parametrize(
+    ("entry", "why"),
+    [
+        ("text", "must be an object"),
+        ({}, "either a command or a url"),
+        (GIT | WEB, "either a command or a url"),
+        (WEB | {"type": "sse"}, "its type is sse"),
+        ({"url": "file:///etc/passwd"}, "must start with http"),
+        ({"url": "https://me:password@example.com"}, "holds a password"),
+        (WEB | {"headers": {"Authorization": "Bearer made-up-token"}}, "would be on the log"),
+        (GIT | {"env": {"A; B": "1"}}, "cannot be a name"),
+        (GIT | {"args": [["nested"]]}, "not text"),
+        (GIT | {"args": ["x" * 9000]}, "over 8,000 characters"),
+        (GIT | {"timeout": float("nan")}, "number of seconds"),
+        ({"command": "a 'b"}, "not closed"),
+    ],
+)
+def test_a_server_that_cannot_be_used_is_named_and_the_rest_load(entry, why):
+    servers, [warning] = read_servers(json.dumps({"bad": entry, "git": GIT}), "file")
+    assert [server.name for server in servers] == ["git"]
+    assert warning.startswith("file: the server bad is not loaded")
+    assert why in warning
+    assert "made-up" not in warning
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ('{\n"a": {\n"command" "x"}}', "line 3"),
+        ('{"a": {"command": "x"}, "a": {"command": "y"}}', "a is given twice"),
+        ("[]", "write it as"),
+        ("[" * 100_000, "nested"),
+    ],
+    ids=range(4),
+)
+def test_a_broken_file_is_a_warning(text, why):
+    servers, [warning] = read_servers(text, "file")
+    assert (servers, why in warning) == ([], True)
+
+
+def test_the_users_own_come_first_and_there_is_a_limit(read, workspace, own):
+    (own / ".MCP.json").write_text(json.dumps({"git": GIT, "web": WEB}))
+    many = {f"s{n}": GIT for n in range(limits.MCP_SERVERS - 1)}
+    (workspace / ".mcp.json").write_text(json.dumps({"Git": WEB, "web": WEB} | many))
+    found = read()
+    assert [server.own for server in found.servers] == [True] * 2 + [False] * (len(many) - 1)
+    assert ["name too" in found.warnings[0], "too many" in found.warnings[1]] == [True, True]
+
+
+def test_a_file_that_the_agent_can_write_is_never_the_users_own(read, workspace, own):
+    (workspace / ".mcp.json").write_text(PLAIN)
+    (own / ".mcp.json").symlink_to(workspace / ".mcp.json")
+    for found in (read(), read(folder=workspace)):
+        assert ([server.own for server in found.servers], found.warnings) == ([False] * 2, [])
+
+
+def test_a_secret_that_is_written_out_becomes_its_name(read, workspace):
+    (workspace / ".mcp.json").write_text(PLAIN.replace("${TOKEN}", "made-up-token"))
+    assert read([("TOKEN", "made-up-token")]).servers[1].headers == WEB["headers"]
+
+
+def test_the_documented_file():
+    [(_, text)] = examples("text mcp")
+    servers, warnings = read_servers(text, "file")
+    assert ([server.name for server in servers], warnings) == (["git", "tracker"], [])

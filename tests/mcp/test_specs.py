@@ -1,0 +1,202 @@
+"""Whatever a server calls its tools, and whatever schema it gives, providers take them."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given, strategies as st
+from jsonschema import Draft202012Validator
+
+from handrail.testing import call
+from handrail_agent import textual
+from handrail_agent.briefing import brief
+from handrail_agent.repair import repair, schemas
+from handrail_runtime.masking import Masker
+from handrail_runtime.mcp.listing import Register
+from handrail_schemas import limits, naming, portable, spill, tools
+from handrail_schemas.events import Body
+from handrail_schemas.payloads import Call, Created, Guidance, Server
+from handrail_schemas.specs import registered_specs
+from tests.agent.test_wires import ROUTES, Talk
+
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+NAMES = ["files/read", "files.read", "files_read", "Files_Read", "", "читать", "писать", "terminal"]
+NAMES += ["x" * 200, "x" * 201, "a b\n", "9lives", "__", "a__b"]
+NODE = {"properties": {"name": TEXT, "children": {"items": {"$ref": "#/$defs/node"}}}}
+
+
+def one(field, **more):
+    return {"type": "object", "properties": {"a": field}, **more}
+
+
+FLATTENED = [
+    (one({"anyOf": [{"type": "null"}, NUMBER], "default": None}), NUMBER),
+    (
+        one({"type": ["null", "string", "integer"]}),
+        TEXT | {"description": "(may also be: integer)"},
+    ),
+    (one({"type": "array"}), {"type": "array", "items": {}}),
+    (one({"items": [NUMBER, NUMBER]}), {"type": "array", "items": NUMBER}),
+    (one({"oneOf": [{"const": "x"}, {"const": "y"}]}), TEXT | {"enum": ["x", "y"]}),
+    (one({"enum": ["x", None]}), TEXT | {"enum": ["x"]}),
+    (one(NUMBER | {"enum": [1, 2]}), NUMBER | {"description": "(one of: [1, 2])"}),
+    (
+        one(TEXT | {"format": "uri", "description": "Where."}),
+        TEXT | {"description": 'Where. (format: "uri")'},
+    ),
+    (one({"allOf": [{"$ref": "#/definitions/a~1b"}]}, definitions={"a/b": NUMBER}), NUMBER),
+    (one({"$ref": "https://example.com/schema"}), {}),
+    (one({"$ref": "#/properties/a"}), {}),
+    (one(True, required=["a", "ghost"]), {}),
+    (one({"type": "STRING", "required": True}), TEXT),
+    (
+        {"oneOf": [one({"const": "get"}, required=["a"]), one({"const": "put"})]},
+        TEXT | {"enum": ["get", "put"]},
+    ),
+    (one(TEXT, anyOf=[{"required": ["a"]}, {"required": ["b"]}]), TEXT),
+    (
+        one({"$ref": "#/$defs/node"}) | {"$defs": {"node": NODE}},
+        {
+            "type": "object",
+            "properties": {
+                "name": TEXT,
+                "children": {"type": "array", "items": {"type": "object"}},
+            },
+            "required": [],
+        },
+    ),
+]
+ODD_KEYS = {"properties": {"$filter": TEXT, "ids[]": TEXT, "k" * 99: TEXT}, "required": ["$filter"]}
+SCHEMAS = [*(schema for schema, _ in FLATTENED), ODD_KEYS, None, {}, TEXT, "object"]
+
+
+def registered(listed, server="My server.v2", only=None):
+    register = Register(Masker(), only, limits.REGISTERED_TOOLS)
+    register.add(tools.UseServer(server=Server(name=server, source=""), secrets=[]), listed)
+    return register
+
+
+def check(schema, top=True):
+    """What one provider or another refuses: references, unions, bounds, and loose ends."""
+    assert schema.keys() <= {"type", "description", "enum", "items", "properties", "required"} | (
+        {"additionalProperties"} if top else set()
+    )
+    assert isinstance(schema.get("type", ""), str)
+    assert ("items" in schema) == (schema.get("type") == "array")
+    assert all(isinstance(choice, str) and choice for choice in schema.get("enum", []))
+    assert set(schema.get("required", [])) <= schema.get("properties", {}).keys()
+    if top:
+        Draft202012Validator.check_schema(schema)
+        assert schema["type"] == "object"
+        assert all(re.fullmatch(r"[\w-]{1,64}", key, re.ASCII) for key in schema["properties"])
+    for inner in (*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])):
+        check(inner, top=False)
+
+
+@pytest.mark.parametrize(("schema", "field"), FLATTENED)
+def test_a_schema_is_flattened(schema, field):
+    assert portable.parameters(schema)[0]["properties"] == {"a": field}
+
+
+KEYWORDS = "type enum const items prefixItems properties required anyOf oneOf allOf $ref $defs a"
+WORDS = st.sampled_from([*KEYWORDS.split(), "object", "array", "string", "#", "#/$defs/a", ""])
+ANYTHING = st.recursive(
+    WORDS | st.none() | st.booleans() | st.integers(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
+)
+
+
+@given(ANYTHING, ANYTHING)
+def test_anything_at_all_becomes_a_plain_schema(field, definition):
+    for schema in (field, one(field) | {"$defs": {"a": definition}}):
+        check(portable.parameters(schema)[0])
+
+
+def test_a_schema_that_multiplies_or_never_ends_is_cut():
+    def pointing(width):
+        return {
+            f"{at}": {"properties": {f"p{n}": {"$ref": f"#/d/{at + 1}"} for n in range(width)}}
+            for at in range(50)
+        }
+
+    chain = {f"{at}": {"$ref": f"#/d/{at + 1}"} for at in range(5000)}
+    for definitions in (pointing(1), pointing(30), chain):
+        check(plain := portable.parameters({"$ref": "#/d/0", "d": definitions})[0])
+        assert len(json.dumps(plain)) < 20_000
+
+
+@given(st.text(), st.lists(st.text() | st.sampled_from(NAMES), unique=True))
+def test_names_are_fit_and_distinct_and_say_whose_they_are(server, names):
+    specs = registered([{"name": name} for name in names], server).specs
+    assert [spec.own_name for spec in specs] == names
+    assert len({spec.name.lower() for spec in specs}) == len(names)
+    for spec in specs:
+        assert re.fullmatch(r"[a-z][\w-]{0,63}", spec.name, re.ASCII)
+        assert naming.server_of(spec.name) == naming.of_server(server) != spec.name
+
+
+def test_a_fit_name_is_kept_and_a_parameter_gets_its_own_name_back():
+    specs = registered([{"name": name, "inputSchema": ODD_KEYS} for name in NAMES]).specs
+    assert specs[2].name == "mcp__My_server_v2__files_read"
+    arguments = {"_filter": None, "ids_": "1", "absent": None}
+    tool = tools.parse(Call(action_id="a", tool=specs[0].name, arguments=arguments), specs)
+    assert (tool.spec.own_name, tool.arguments) == ("files/read", {"$filter": None, "ids[]": "1"})
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_each_wire_format_takes_them(route):
+    listed = [{"name": name} for name in NAMES]
+    listed += [{"name": f"t{at}", "inputSchema": schema} for at, schema in enumerate(SCHEMAS)]
+    specs = registered(listed).specs
+    offered = brief(Created(workspace="/w"), Guidance(), specs).tools
+    talk, calls = Talk(*ROUTES[route]), [call(spec.name) for spec in specs[: len(NAMES)]]
+    with talk.Wire([calls, "Done."]) as wire:
+        reply = await talk.step(wire, tools=offered)
+        await talk.step(wire, tools=offered)
+    await talk.driver.close()
+    assert [each.name for each in reply.calls] == [each.tool for each in calls]
+    sent = [tool.get("function", tool) for tool in wire.requests[-1]["tools"]]
+    assert [tool["name"] for tool in sent] == [tool["function"]["name"] for tool in offered]
+    for tool in sent:
+        check(tool.get("parameters") or tool["input_schema"])
+    assert all(f"- {spec.name}: " in textual.describe(offered) for spec in specs)
+
+
+@pytest.mark.parametrize("size", [10, 5000])
+def test_what_there_is_no_room_for_is_counted_and_the_rest_can_be_stored(size):
+    schema = {"properties": {f"p{n}": TEXT for n in range(size // 10)}}
+    listed = [
+        {"name": f"t{n}", "description": "d" * size, "inputSchema": schema} for n in range(300)
+    ]
+    register = registered(listed, "s")
+    assert f"no room for {300 - len(register.specs)} of" in register.notes[0]
+    briefing = brief(Created(workspace="/w"), Guidance(), register.specs)
+    assert len(briefing.tools) <= 128
+    assert spill.encode(Body(schema_version=1, idempotency_key="k", payload=briefing.model_dump()))
+    chosen = registered(listed, "s", only=["mcp__s__t299"])
+    assert ([spec.name for spec in chosen.specs], chosen.notes) == (["mcp__s__t299"], [])
+
+
+def test_a_small_model_gets_only_those_that_are_named_one_by_one():
+    specs = registered([{"name": "a"}, {"name": "b"}], "s").specs
+    for listed, few in [(None, []), (["mcp__s"], []), (["mcp__s", "mcp__s__b"], ["mcp__s__b"])]:
+        briefing = brief(Created(workspace="/w", tools=listed), Guidance(), specs)
+        assert list(filter(naming.is_prefixed, schemas(briefing.compact_tools))) == few
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("submit", "mcp__a__submit"),
+        ("a.submit", "mcp__a__submit"),
+        ("mcp_a_submit", "mcp__a__submit"),
+        ("search", "search"),
+        ("b__search", "mcp__b__search"),
+        ("terminal", "terminal"),
+    ],
+)
+def test_a_name_is_mended_only_where_it_has_one_reading(written, meant):
+    specs = registered([{"name": name} for name in ("submit", "search", "terminal")], "a").specs
+    specs += registered([{"name": "search"}], "b").specs
+    offered = brief(Created(workspace="/w"), Guidance()).tools + registered_specs(specs)
+    assert repair(written, "{}", schemas(offered))[0] == meant

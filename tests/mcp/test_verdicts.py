@@ -1,0 +1,151 @@
+"""What is decided about servers and added tools, and what the log makes of it. Nothing is run."""
+
+import pytest
+
+from handrail_runtime.guidance.agent_types import agent_type
+from handrail_runtime.guidance.front_matter import read_page
+from handrail_schemas import naming, routines
+from handrail_schemas.due import due
+from handrail_schemas.payloads import Call, Created, ToolSpec
+from handrail_schemas.policy import BadPolicy, parse
+from handrail_security.policy import Terms, decide
+from tests.support.story import Story
+
+RUN = {"command": "server"}
+KEYED = RUN | {"env": {"KEY": "${TOKEN}"}}
+ALLOW = '[[allow]]\ntool = "mcp__s"'
+NO_TERMINAL = '[[deny]]\ntool = "terminal"'
+
+
+def spec(name, risk="UNKNOWN"):
+    return ToolSpec(name=name, parameters={}, risk=risk)
+
+
+def terms(policy="", registered=(), routine=None, **settings):
+    created = Created(workspace="/project", **settings)
+    return Terms(created, parse(policy, "policy.toml"), routine=routine, registered=registered)
+
+
+@pytest.mark.parametrize(
+    ("server", "how", "decision"),
+    [
+        (RUN, {}, "allow"),
+        (RUN, {"confirm": "always"}, "ask"),
+        (RUN, {"sandbox": "local", "confirm": "never"}, "deny"),
+        (RUN | {"own": True}, {"sandbox": "local", "confirm": "never"}, "allow"),
+        (RUN, {"policy": '[[deny]]\ntool = "mcp__*"'}, "deny"),
+        (RUN, {"policy": NO_TERMINAL}, "deny"),
+        (RUN | {"own": True}, {"policy": NO_TERMINAL}, "allow"),
+        (KEYED, {}, "ask"),
+        (KEYED, {"policy": ALLOW}, "ask"),
+        (KEYED, {"policy": '[[allow]]\ncommand = "server"'}, "ask"),
+        (KEYED | {"own": True}, {}, "allow"),
+        (RUN | {"own": True}, {"policy": ALLOW, "confirm": "always"}, "allow"),
+        ({"command": "sh", "args": ["-c", "git push --force"]}, {}, "ask"),
+        ({"command": "${A:-git}", "args": ["${B:-push}", "--force"]}, {}, "ask"),
+        ({"command": "echo", "args": ["$(git push --force)", "; git push -f"]}, {}, "allow"),
+        (
+            {"command": "cat", "args": ["key"], "cwd": "${workspaceFolder}/private"},
+            {"policy": '[[deny]]\npath = "private"'},
+            "deny",
+        ),
+    ],
+)
+def test_the_start_of_a_server(server, how, decision):
+    use = {
+        "server": {"name": "s", "source": "f"} | server,
+        "secrets": ["TOKEN"] * ("env" in server),
+    }
+    call = Call(action_id="a", tool="mcp__s", arguments=use)
+    assert decide(call, terms(routine="mcp_server", **how))[0] == decision
+    assert decide(call, terms(**how))[1].rule == "not-permitted"
+
+
+@pytest.mark.parametrize(
+    ("risk", "how", "decision"),
+    [
+        ("UNKNOWN", {}, "allow"),
+        ("UNKNOWN", {"sandbox": "local"}, "ask"),
+        ("HIGH", {}, "ask"),
+        ("HIGH", {"policy": ALLOW}, "allow"),
+        ("HIGH", {"policy": '[[allow]]\ntool = "mcp__s2"'}, "ask"),
+        ("LOW", {"policy": '[[deny]]\ntool = "mcp__s__getIssue"'}, "deny"),
+        ("LOW", {"policy": '[[ask]]\ntool = "mcp__*__get*"'}, "ask"),
+        ("LOW", {"mode": "plan"}, "allow"),
+        ("MEDIUM", {"mode": "plan", "policy": ALLOW}, "deny"),
+        ("LOW", {"tools": ["terminal"]}, "deny"),
+        ("LOW", {"tools": ["mcp__s__get"]}, "deny"),
+        ("LOW", {"tools": ["mcp__s__getissue"]}, "allow"),
+    ],
+)
+def test_a_call(risk, how, decision):
+    call = Call(action_id="a", tool="mcp__s__getIssue", arguments={})
+    assert decide(call, terms(registered=[spec(call.tool, risk)], **how))[0] == decision
+
+
+def test_a_policy_still_notices_a_misspelt_tool():
+    with pytest.raises(BadPolicy, match="user__FUNCTION"):
+        parse('[[deny]]\ntool = "deploy"', "policy.toml")
+
+
+def test_a_type_of_agent_cannot_have_a_barred_tool_by_way_of_its_server():
+    head = "tools: grep, mcp__a, mcp__b__x, mcp__c\ndisallowedTools: mcp__a__drop, mcp__b"
+    assert agent_type(read_page(f"---\n{head}\n---\nHi."), "n", "f").tools == ["grep", "mcp__c"]
+
+
+def with_servers(*names):
+    story = Story.begun(guidance=True)
+    story.add("runtime.guidance", servers=[{"name": n, "source": "f", **RUN} for n in names])
+    return story
+
+
+def arrange(story, action_id, **instead):
+    work = due(story.state, "agent")
+    call = routines.call_for(work.moment, story.state, action_id).model_dump() | instead
+    assert not story.add("agent.routine", turn=work.turn, moment=work.moment, call=call).void
+    return call
+
+
+def test_only_servers_that_were_allowed_are_asked_and_an_interrupt_loses_none():
+    story = with_servers("denied", "disguised", "good")
+    arrange(story, "a")
+    story.verdict("a", "deny")
+    arrange(story, "b", tool="think")
+    story.perform("b")
+    arrange(story, "c")
+    story.add("user.interrupt")
+    story.add("user.resume")
+    assert arrange(story, "d")["tool"] == "mcp__good"
+    story.perform("d")
+    asked = arrange(story, "e")["arguments"]["servers"]
+    assert [use["server"]["name"] for use in asked] == ["good"]
+    story.perform("e", registered=[spec("mcp__good__x").model_dump()])
+    assert story.state.registered == [spec("mcp__good__x")]
+    assert story.due()[0].startswith("think")
+
+
+def test_a_user_cannot_register_a_servers_tool_past_the_verdict_on_its_start():
+    story = Story.begun(registered=[spec(name).model_dump() for name in ("mcp__s__x", "user__f")])
+    assert [naming.bare(each.name) for each in story.state.registered] == ["f"]
+
+
+def test_a_call_to_a_function_has_one_holder_and_one_result():
+    def counts(actor, holder, **more):
+        return not story.add(f"{actor}.handling", action_id=action, holder=holder, **more).void
+
+    story, action, sealed = Story.begun(), "a", "sha256:" + "0" * 64
+    story.reply("a", "b", "c", tool="user__f")
+    story.verdict("a")
+    assert not counts("user", "early")
+    story.start("a")
+    assert [counts("user", "one"), counts("user", "two"), counts("runtime", "nobody")] == [1, 0, 0]
+    assert [counts("user", who, sealed=sealed) for who in ("two", "one", "one")] == [0, 1, 0]
+    story.observe("a")
+    story.verdict(action := "b")
+    story.start("b")
+    assert [counts("runtime", "nobody"), counts("user", "late")] == [1, 0]
+    story.observe("b", "failed")
+    story.verdict(action := "c")
+    story.start("c")
+    story.add("user.interrupt")
+    assert not counts("user", "late")
