@@ -7,6 +7,7 @@ import pytest
 
 from handrail import Agent, AsyncConversation
 from handrail.testing import ScriptedModel
+from tests.runtime.conftest import open_box, plan  # noqa: F401
 from tests.support.stack import FINISH, payloads
 
 

@@ -4,13 +4,15 @@ import asyncio
 import base64
 import json
 import socket
+import subprocess
 from contextlib import asynccontextmanager
+from unittest.mock import AsyncMock
 
 import pytest
 import uvicorn
 from mcp.server.mcpserver import Image, MCPServer
 from pydantic import BaseModel
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from handrail._stack.services import listen
 from handrail.testing import call
@@ -53,14 +55,14 @@ class Site:
             self.calls.append("hang")
             await asyncio.Event().wait()
 
-        self._app = server.streamable_http_app(**options)
+        self.app = server.streamable_http_app(**options)
         async with server.session_manager.run():
             yield
 
     async def __call__(self, scope, receive, send):
         self.requests.append(headers := {k.decode(): v.decode() for k, v in scope["headers"]})
         allowed = headers.get("authorization") == f"Bearer {TOKEN}"
-        app = self.instead.get(scope["path"]) or (self._app if allowed else Response("", 401))
+        app = self.instead.get(scope["path"]) or (self.app if allowed else Response("", 401))
         await app(scope, receive, send)
 
     def entry(self, path="/mcp", **more):
@@ -69,11 +71,11 @@ class Site:
 
 
 @asynccontextmanager
-async def a_site():
+async def a_site(**options):
     with listen("127.0.0.1", 0) as listener:
         site = Site(listener.getsockname()[1])
         quiet = {"log_config": None, "lifespan": "off", "timeout_graceful_shutdown": 1}
-        server = uvicorn.Server(uvicorn.Config(site, interface="asgi3", **quiet))
+        server = uvicorn.Server(uvicorn.Config(site, interface="asgi3", **quiet, **options))
         task = asyncio.create_task(server.serve([listener]))
         await eventually(lambda: server.started)
         try:
@@ -180,6 +182,47 @@ async def test_a_host_is_asked_about_and_a_server_that_restarts_is_joined_again(
     )
     assert json.loads(before) == json.loads(after) == COLD
     assert len({request.get("mcp-session-id") for request in site.requests} - {None}) == 2
+
+
+async def test_a_server_that_has_only_the_newest_protocol(open_box, site):
+    async def no_handshake(scope, receive, send):
+        if "mcp-protocol-version" in site.requests[-1]:
+            await site.app(scope | {"path": "/mcp"}, receive, send)
+            return
+        error = {"code": -32022, "message": "Too old.", "data": {"supported": ["2026-07-28"]}}
+        refusal = JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 400)
+        await refusal(scope, receive, send)
+
+    site.instead["/new"] = no_handshake
+    async with site.running():
+        listed = await list_at(await open_box(), f"http://{site.host}/new")
+    assert (listed.output, listed.notes) == ("site: 3 tools", [])
+    assert site.requests[-1]["mcp-protocol-version"] == "2026-07-28"
+
+
+async def test_a_certificate_must_be_for_the_name_in_the_url(open_box, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    make = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=good.test"]
+    make += ["-addext", "subjectAltName=DNS:good.test", "-keyout", key, "-out", certificate]
+    subprocess.run(make, check=True, capture_output=True)
+    box = await open_box()
+    async with a_site(ssl_keyfile=key, ssl_certfile=certificate) as site:
+        site.instead["/"] = Response("", 418)
+        good, other = (
+            f"https://{site.host}".replace("127.0.0.1", f"{n}.test") for n in ("good", "o")
+        )
+        assert "CERTIFICATE_VERIFY_FAILED" in (await list_at(box, good)).notes[0]
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert "mismatch" in (await list_at(box, other)).notes[0]
+        assert "HTTP 418" in (await list_at(box, good)).notes[0]
+    assert [request["host"] for request in site.requests] == [good.removeprefix("https://")]
+
+
+async def list_at(box, url):
+    """Without a bus, and with every name allowed and on loopback."""
+    box.sandbox.proxy.addresses_for = AsyncMock(return_value=["127.0.0.1"])
+    use = {"server": {"name": "site", "source": "", "url": url}, "secrets": []}
+    return await box("mcp_tools", servers=[use], room=10)
 
 
 async def test_answers_that_are_no_mcp_or_too_large_are_named(talk, site):

@@ -1,11 +1,12 @@
 """The way to a server that is a URL. Each request needs the leave that the sandbox would need.
 
-It goes to the very address that was checked. No setting of this process has a say in it, and the
-package follows no redirect to another origin.
+It goes to the very address that was checked, and through no proxy that this process may have been
+told of. The package follows no redirect to another origin.
 """
 
 import asyncio
 import re
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -22,8 +23,8 @@ from handrail_schemas.payloads import Server
 
 _PORTS = {"http": 80, "https": 443}
 _ADVICE = {
-    401: ". Give it a secret in its headers, as Handrail does not log in through a browser",
-    405: ". Give its URL for streamable HTTP",
+    401: " (give it a secret in its headers: Handrail does not log in through a browser)",
+    405: " (give its URL for streamable HTTP)",
 }
 
 
@@ -47,7 +48,8 @@ class Remote(httpx2.AsyncBaseTransport):
         for name, value in server.headers.items():
             if not re.fullmatch(r"[\t -~]*", value):
                 raise Fault(f"has a line break, or what is not ASCII, in its header {name}")
-        self._inner = await asyncio.to_thread(httpx2.AsyncHTTPTransport, trust_env=False)
+        trust = await asyncio.to_thread(ssl.create_default_context)
+        self._inner = httpx2.AsyncHTTPTransport(verify=trust, trust_env=False)
         headers = {name: value.strip() for name, value in server.headers.items()}
         timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
         async with (

@@ -161,6 +161,8 @@ class Link:
             what = str(error)
         elif self._way.problem or isinstance(error, ConnectionClosedError):
             what = self._way.problem or "ended before it answered"
+            if type(error) is MCPError:
+                what += f". The cause given: {self._masked(error.message)}"
         elif isinstance(error, ValidationError):
             what = f"answered with what is not MCP: {self._masked(explain(error))}"
         else:

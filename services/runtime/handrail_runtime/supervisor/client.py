@@ -149,7 +149,9 @@ class Supervisor:
                 stderr=log,
                 cwd="/",
                 env={
-                    k: v for k, v in os.environ.items() if k.startswith(("PYTHON", "LD_", "HOME"))
+                    k: v
+                    for k, v in os.environ.items()
+                    if k.startswith(("PYTHON", "LD_", "HOME", "SSL_CERT_"))
                 },
                 start_new_session=True,
             )
