@@ -1,4 +1,4 @@
-"""A user's own functions as tools."""
+"""A user's own functions as tools, through the whole stack."""
 
 import asyncio
 import base64
@@ -6,24 +6,20 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from contextlib import AsyncExitStack
-from datetime import date
-from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
 
-from handrail import Agent, AsyncConversation, Conversation, HandrailError, risk
+from handrail import Agent, AsyncConversation, Conversation, risk
 from handrail._settings import load as settings
-from handrail._stack.functions import Function, load
+from handrail._stack.functions import Function
 from handrail._stack.hosting import hosting
 from handrail.testing import ScriptedModel, call
 from handrail_bus.conversations import Conversations
 from handrail_schemas import limits
 from tests.deploy.users import Servers
+from tests.mcp.test_signatures import add, book
 from tests.runtime.test_images import png
 from tests.support.bus import at_rest
 from tests.support.gateway import site
@@ -31,100 +27,6 @@ from tests.support.stack import FINISH, WORKERS, results, scripted, serving
 from tests.support.waiting import eventually
 
 TOKEN = "made-up-token-1234"
-
-
-def add(a: int, b: int = 1) -> int:
-    """Add two numbers."""
-    return a + b
-
-
-class Guest(BaseModel):
-    name: str
-    age: int | None = None
-
-
-async def book(
-    day: date,
-    /,
-    guests: list[Guest],
-    *,
-    _room: Annotated[Literal["small", "large"], Field(description="Its size.")] = "small",
-):
-    return {"weekday": day.isoweekday(), "first": guests[0], "room": _room}
-
-
-def test_a_spec_comes_from_the_signature():
-    assert Function(add).spec.model_dump(exclude_defaults=True) == {
-        "name": "user__add",
-        "description": "Add two numbers.",
-        "risk": "MEDIUM",
-        "parameters": {
-            "type": "object",
-            "properties": {
-                "a": {"type": "integer"},
-                "b": {"type": "integer", "description": "(default: 1)"},
-            },
-            "required": ["a"],
-        },
-    }
-    fields = Function(book).spec.parameters["properties"]
-    assert fields["guests"]["items"]["required"] == ["name"]
-    assert fields["_room"]["enum"] == ["small", "large"]
-    assert fields["_room"]["description"].startswith("Its size.")
-
-
-async def test_arguments_are_checked_and_converted():
-    booked = await Function(book)({"day": "2027-01-04", "guests": [{"name": "Ada"}], "_room": None})
-    assert json.loads(booked.output) == {
-        "weekday": 1,
-        "first": {"name": "Ada", "age": None},
-        "room": "small",
-    }
-    assert (await Function(add)({"a": 1, "security_risk": "LOW"})).output == "2"
-    for bad, why in [({}, "a: Field required"), ({"a": "x"}, "integer"), ({"a": 1, "c": 2}, "c: ")]:
-        assert why in (returned := await Function(add)(bad)).output
-        assert returned.failed
-
-
-async def test_what_a_partial_binds_is_not_the_models_to_see_or_to_set():
-    bound = Function(partial(add, b=40))
-    assert list(bound.spec.parameters["properties"]) == ["a"]
-    assert (await bound({"a": 2})).output == "42"
-    assert (await bound({"a": 2, "b": 0})).failed
-
-
-def untyped(a): ...
-def anything(**more: int): ...
-def locking(lock: threading.Thread): ...
-def forward(a: "Nowhere"): ...  # noqa: F821
-
-
-@pytest.mark.parametrize(
-    ("functions", "why"),
-    [
-        ([untyped], "a has no type"),
-        ([anything], "name each parameter"),
-        ([locking], "Thread"),
-        ([forward], "Nowhere"),
-        ([lambda: 1], "no name"),
-        ([add, partial(add, b=2)], "Two functions"),
-        (["nothing"], "No package has registered a tool nothing"),
-        (["json:nothing"], "Cannot load the function"),
-    ],
-)
-def test_what_cannot_be_a_tool_is_refused_by_name(functions, why):
-    with pytest.raises(HandrailError, match=why):
-        load(functions)
-
-
-def test_functions_in_the_wrong_place_are_refused(workspace):
-    with pytest.raises(HandrailError, match="as `functions`"):
-        Agent(tools=[add])
-    with (
-        pytest.raises(HandrailError, match="leaves out the function user__add"),
-        Conversation(Agent("openai/x", tools=["grep"], functions=[add]), workspace),
-    ):
-        pass
 
 
 async def test_calls_pass_through_verdict_and_masking(talk, workspace, home):
@@ -200,6 +102,7 @@ async def test_an_interrupt_cancels_a_call_and_a_long_one_is_waited_for(talk, mo
     assert told == ["It may still run.", "gone"]
 
 
+@pytest.mark.e2e
 def test_the_blocking_sdk_in_text_mode(workspace):
     written = '<tool_call>[{"name": "user__add", "arguments": {"a": 6}}]</tool_call>'
     with ScriptedModel([written, "Seven."]) as model:
@@ -242,7 +145,7 @@ async def test_through_a_gateway_two_programs_run_a_sub_agents_call_once(talk, l
     assert ran == [1]
 
 
-@pytest.mark.e2e
+@pytest.mark.slow
 async def test_another_runtime_takes_over_the_wait(log, workspace):
     begun, go = [], asyncio.Event()
 

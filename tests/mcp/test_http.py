@@ -184,6 +184,7 @@ async def test_a_host_is_asked_about_and_a_server_that_restarts_is_joined_again(
     assert len({request.get("mcp-session-id") for request in site.requests} - {None}) == 2
 
 
+@pytest.mark.slow
 async def test_a_server_that_has_only_the_newest_protocol(open_box, site):
     async def no_handshake(scope, receive, send):
         if "mcp-protocol-version" in site.requests[-1]:
@@ -225,6 +226,7 @@ async def list_at(box, url):
     return await box("mcp_tools", servers=[use], room=10)
 
 
+@pytest.mark.slow
 async def test_answers_that_are_no_mcp_or_too_large_are_named(talk, site):
     as_json = {"media_type": "application/json"}
     site.instead = {

@@ -1,0 +1,107 @@
+"""From a function to a spec, and from a model's arguments to a call."""
+
+import json
+import threading
+from datetime import date
+from functools import partial
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from handrail import Agent, Conversation, HandrailError
+from handrail._stack.functions import Function, load
+
+
+def add(a: int, b: int = 1) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+class Guest(BaseModel):
+    name: str
+    age: int | None = None
+
+
+async def book(
+    day: date,
+    /,
+    guests: list[Guest],
+    *,
+    _room: Annotated[Literal["small", "large"], Field(description="Its size.")] = "small",
+):
+    return {"weekday": day.isoweekday(), "first": guests[0], "room": _room}
+
+
+def test_a_spec_comes_from_the_signature():
+    assert Function(add).spec.model_dump(exclude_defaults=True) == {
+        "name": "user__add",
+        "description": "Add two numbers.",
+        "risk": "MEDIUM",
+        "parameters": {
+            "type": "object",
+            "properties": {
+                "a": {"type": "integer"},
+                "b": {"type": "integer", "description": "(default: 1)"},
+            },
+            "required": ["a"],
+        },
+    }
+    fields = Function(book).spec.parameters["properties"]
+    assert fields["guests"]["items"]["required"] == ["name"]
+    assert fields["_room"]["enum"] == ["small", "large"]
+    assert fields["_room"]["description"].startswith("Its size.")
+
+
+async def test_arguments_are_checked_and_converted():
+    booked = await Function(book)({"day": "2027-01-04", "guests": [{"name": "Ada"}], "_room": None})
+    assert json.loads(booked.output) == {
+        "weekday": 1,
+        "first": {"name": "Ada", "age": None},
+        "room": "small",
+    }
+    assert (await Function(add)({"a": 1, "security_risk": "LOW"})).output == "2"
+    for bad, why in [({}, "a: Field required"), ({"a": "x"}, "integer"), ({"a": 1, "c": 2}, "c: ")]:
+        assert why in (returned := await Function(add)(bad)).output
+        assert returned.failed
+
+
+async def test_what_a_partial_binds_is_not_the_models_to_see_or_to_set():
+    bound = Function(partial(add, b=40))
+    assert list(bound.spec.parameters["properties"]) == ["a"]
+    assert (await bound({"a": 2})).output == "42"
+    assert (await bound({"a": 2, "b": 0})).failed
+
+
+def untyped(a): ...
+def anything(**more: int): ...
+def locking(lock: threading.Thread): ...
+def forward(a: "Nowhere"): ...  # noqa: F821
+
+
+@pytest.mark.parametrize(
+    ("functions", "why"),
+    [
+        ([untyped], "a has no type"),
+        ([anything], "name each parameter"),
+        ([locking], "Thread"),
+        ([forward], "Nowhere"),
+        ([lambda: 1], "no name"),
+        ([add, partial(add, b=2)], "Two functions"),
+        (["nothing"], "No package has registered a tool nothing"),
+        (["json:nothing"], "Cannot load the function"),
+    ],
+)
+def test_what_cannot_be_a_tool_is_refused_by_name(functions, why):
+    with pytest.raises(HandrailError, match=why):
+        load(functions)
+
+
+def test_functions_in_the_wrong_place_are_refused(workspace):
+    with pytest.raises(HandrailError, match="as `functions`"):
+        Agent(tools=[add])
+    with (
+        pytest.raises(HandrailError, match="leaves out the function user__add"),
+        Conversation(Agent("openai/x", tools=["grep"], functions=[add]), workspace),
+    ):
+        pass
