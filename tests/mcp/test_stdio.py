@@ -11,6 +11,7 @@ import pytest
 
 from handrail.testing import call
 from tests.runtime.test_images import png
+from tests.support.folders import write
 from tests.support.packages import cached
 from tests.support.stack import FINISH, sh
 from tests.support.waiting import eventually
@@ -274,3 +275,16 @@ async def test_a_sub_agent_has_what_its_type_names_of_what_its_parent_has(talk, 
     [report] = await talk(first, second, agent={"tools": ["delegate", "mcp__odd__echo"]})
     assert ECHOED in report
     assert "there is no tool 'mcp__odd__sh'" in report
+
+
+@pytest.mark.slow
+async def test_the_set_up_script_comes_first_and_hooks_guard_added_tools(talk, odd, workspace):
+    guard = {"matcher": "mcp__odd__sh", "hooks": [{"command": "echo Not that. >&2; exit 2"}]}
+    hooks = json.dumps({"PreToolUse": [guard]})
+    setup = "cp odd_server.py /tmp/installed.py"
+    write(workspace, {".openhands/setup.sh": setup, ".openhands/hooks.json": hooks})
+    talk.servers(odd=odd | {"args": ["/tmp/installed.py"]})
+    echoed, blocked = await talk(odd_("echo"), odd_("sh", "touch ran"))
+    assert echoed == ECHOED
+    assert "Not that." in blocked
+    assert not (workspace / "ran").exists()
