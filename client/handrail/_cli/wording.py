@@ -59,6 +59,8 @@ def call_text(call: Call, whole: bool = False) -> Text:
             body += [text(f"  {mark}{line}", _DIFF_STYLES[mark]) for line in lines]
     elif call.tool == "python" and "code" in given:
         sign, rest = ">>>", str(given["code"])
+    elif call.tool == "browser" and "code" in given:
+        sign, rest = "browser", str(given["code"])
     elif call.tool == "network" and given.keys() == {"host", "port"}:
         sign, rest = "connect", f"{given['host']}:{given['port']}"
     elif call.tool in ("grep", "glob") and "pattern" in given:

@@ -9,6 +9,7 @@ from handrail_schemas import limits, naming
 from handrail_schemas.errors import Invalid, explain
 from handrail_schemas.payloads import Call, Created, ToolSpec
 from handrail_schemas.tools.base import Impossible as Impossible, Tool as Tool
+from handrail_schemas.tools.browser import Browser as Browser
 from handrail_schemas.tools.delegation import (
     Delegate as Delegate,
     Errand as Errand,
@@ -49,6 +50,7 @@ TOOLS: dict[str, type[Tool]] = {
         Grep,
         Glob,
         Python,
+        Browser,
         Think,
         TaskTracker,
         Skill,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from handrail_schemas import tools, variables
+from handrail_security import browsing
 from handrail_security.risk import Access, Finding, shown, worst
 from handrail_security.shell import cells, engine
 from handrail_security.shell.scope import Scope
@@ -53,6 +54,8 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
             scope.touch("read", tool.path, f"`{tool.name}`")
             if isinstance(tool, tools.Grep) and tool.include:
                 scope.touch("read", f"{tool.path}/{tool.include}", "`grep`")
+        case tools.Browser():
+            browsing.examine(tool, scope)
         case tools.Finish():
             scope.add("LOW", "finish", "it runs nothing")
         case tools.Think() | tools.TaskTracker() | tools.Skill() | tools.Recall():

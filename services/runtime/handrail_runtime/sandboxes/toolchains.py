@@ -12,7 +12,7 @@ IN_HOME = """
     .asdf .bun/bin .cargo/bin .cargo/git .cargo/registry .deno/bin .ghcup .local/lib
     .local/pipx/venvs .local/share/fnm .local/share/mise .local/share/pipx/venvs
     .local/share/uv/python .local/share/uv/tools .m2/repository .nvm .pyenv .rbenv .rustup
-    .sdkman/candidates .volta go/pkg/mod
+    .sdkman/candidates .volta go/pkg/mod .cache/ms-playwright
 """.split()  # noqa: SIM905
 
 

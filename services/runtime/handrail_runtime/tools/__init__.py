@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from handrail_runtime.tools.browser.executor import Browser
 from handrail_runtime.tools.clone import Clone
 from handrail_runtime.tools.context import Context, Result
 from handrail_runtime.tools.editor import FileEditor
@@ -19,6 +20,7 @@ EXECUTORS: dict[type[tools.Tool], Callable[[Context], Callable[[Any], Awaitable[
     tools.Grep: Grep,
     tools.Glob: Glob,
     tools.Python: Python,
+    tools.Browser: Browser,
     tools.TakeChanges: TakeChanges,
     tools.Clone: Clone,
     tools.RunHooks: RunHooks,

@@ -12,7 +12,7 @@ _DATA = ("-d", "--data", "--data-raw", "--data-binary", "--data-urlencode", "--d
 _BODIES = ("--json", "-F", "--form", "--form-string", "--post-data", "--body-data")
 _UPLOADS = ("-T", "--upload-file", "--post-file", "--body-file")
 _REROUTES = ("-x", "--proxy", "--resolve", "--connect-to", "--unix-socket")
-_METADATA = re.compile(r"169\.254\.169\.254|169\.254\.170\.2|metadata\.google\.internal")
+METADATA = re.compile(r"169\.254\.169\.254|169\.254\.170\.2|metadata\.google\.internal")
 _REMOTE = re.compile(r"[^/\s:]*:")
 
 
@@ -51,7 +51,7 @@ def httpie(call: Call) -> Stream:
 def _request(call: Call, urls: list[str], sends: bool) -> None:
     for url in urls or [HOLE] * sends:
         target = targets.of_host(url)
-        if _METADATA.search(url):
+        if METADATA.search(url):
             call.does("secrets", url)
         elif url.startswith("file:"):
             call.touch("write" if sends else "read", re.sub(r"^file:(?://[^/]*)?", "", url))

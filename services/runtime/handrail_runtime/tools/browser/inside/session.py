@@ -1,0 +1,124 @@
+"""Answers the supervisor's requests: to start, to take one action, and to look."""
+
+import asyncio
+import re
+from contextlib import suppress
+
+from playwright.async_api import Error, TimeoutError as PlaywrightTimeout, async_playwright
+
+from .actions import Actions
+from .launching import Missing, launch, new_context, process_of
+from .tab import Tab
+from .terms import Json, Late, Refused, Terms, within
+from .window import Window
+
+# These are also the way out of a tab that does not answer.
+_NEED_NO_PAGE = ("new_tab", "tab_focus", "tab_close", "accept_dialogs")
+_MAY_TAKE_LONG = ("goto", "go_back", "go_forward", "reload", "new_tab", "noop", "keyboard_type")
+# Playwright's log quotes parts of the page, cut short where no secret could be found in them.
+_OBSTACLES = {
+    "intercepts pointer events": "another element covers it",
+    "element is not visible": "it is not visible",
+    "element is not enabled": "it is disabled",
+    "element is not editable": "it is read-only",
+    "element is not stable": "it keeps moving",
+    "outside of the viewport": "it is outside the window",
+    "did not find some options": "it has no such option",
+    'event "filechooser"': "it does not ask for a file",
+}
+_NO_WAY = "the sandbox's network policy refused the host, or nothing answered"
+
+
+class Session:
+    _window: Window
+
+    async def start(self, terms: Json) -> Json:
+        try:
+            self._browser = await launch(await async_playwright().start())
+        except Missing:
+            return {"missing": "chromium"}
+        except Refused as error:
+            return {"error": str(error)}
+        self._window = Window(await new_context(self._browser), Terms(**terms))
+        await self._window.open()
+        await self._window.new_tab()
+        return {"pid": await process_of(self._browser)}
+
+    @property
+    def crashed(self) -> bool:
+        return hasattr(self, "_window") and not self._browser.is_connected()
+
+    async def begin(self) -> Json:
+        """Before each call but the first. It shows that the browser is still there."""
+        self._window.accepting.clear()
+        await self._window.context.cookies("http://localhost")
+        return {}
+
+    async def act(self, action: str, arguments: Json, sites: list[str]) -> Json:
+        window, terms = self._window, self._window.terms
+        tab = await (window.current() if action in _NEED_NO_PAGE else window.responsive())
+        window.begin(tab)
+        long = action in _MAY_TAKE_LONG
+        seconds = terms.action_seconds + (terms.load_seconds if long else terms.action_seconds)
+        try:
+            work = getattr(Actions(window, tab, sites), action)(**arguments)
+            if (text := await within(seconds, work)) is not None:
+                return {"text": text[: terms.text_chars], "partial": len(text) > terms.text_chars}
+            if action not in _NEED_NO_PAGE:
+                await window.settle(tab)
+        except asyncio.CancelledError:
+            if tab.loading:
+                await tab.stop("Page.stopLoading")
+            raise
+        except (Refused, Error) as error:
+            if tab.page.is_closed() and not self.crashed and not long:
+                return {}  # as a button in a popup may well do
+            return await self._trouble(error, long)
+        return {}
+
+    async def _trouble(self, error: Refused | Error, navigating: bool) -> Json:
+        terms, said = self._window.terms, str(error)
+        late = isinstance(error, Late | PlaywrightTimeout)
+        if isinstance(error, PlaywrightTimeout):
+            at, obstacle = max((said.rfind(sign), why) for sign, why in _OBSTACLES.items())
+            if at >= 0 and "performing click action" not in said[at:]:
+                return {"error": obstacle}
+            seconds = terms.load_seconds if navigating else terms.action_seconds
+            who = "server" if navigating else "page"
+            said = f"the {who} did not answer within {seconds:g} seconds"
+        tab = await self._window.current()
+        if late and tab.loading:
+            await tab.stop("Page.stopLoading")
+        elif navigating:
+            with suppress(Late):  # or the error page would cut the next navigation short
+                await tab.settle()
+        said = re.sub(r"^\w+\.\w+: (Error: )*", "", said.partition("\n")[0])
+        return {"error": said.replace("net::ERR_TUNNEL_CONNECTION_FAILED", _NO_WAY), "late": late}
+
+    async def look(self, tree: bool, secrets: bool) -> Json:
+        window, seen = self._window, {}
+        window.accepting.clear()
+        for last in (False, True):  # a page may move on, or hang, while it is read
+            tab = await window.responsive()
+            try:
+                seen = await within(window.terms.load_seconds, self._read(tab, tree, secrets))
+                break
+            except (Late, Error):
+                if last and not tab.gone and not await tab.answers():
+                    await window.give_up(tab)
+                elif last:
+                    window.note("The page could not be read. It may be too large: try get_text().")
+        await window.current()
+        return seen | {"tabs": await window.listed(), "events": window.take_events()}
+
+    async def _read(self, tab: Tab, with_tree: bool, secrets: bool) -> Json:
+        most = self._window.terms.text_chars
+        await tab.page.bring_to_front()
+        frames, layout = await tab.frames(), await tab.layout()
+        seen: Json = {"scrolled": layout.scrolled, "height": layout.height}
+        seen["screenshot"] = await tab.screenshot()
+        drawn = layout.drawn_text() + (await tab.layout()).drawn_text() if secrets else ""
+        if with_tree or secrets:
+            tree, partial = await tab.tree(layout, frames)
+            seen |= {"text": tree[:most], "partial": partial}
+        return seen | {"drawn": drawn if len(drawn) <= most else None}

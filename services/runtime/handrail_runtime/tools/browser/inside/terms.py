@@ -1,0 +1,52 @@
+"""What the supervisor sets, and how an action goes wrong."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Terms:
+    action_seconds: float
+    load_seconds: float
+    tabs: int
+    events: int
+    nodes: int
+    depth: int
+    options: int
+    line_chars: int
+    image_bytes: int
+    tree_chars: int
+    text_chars: int
+    local_hosts: str
+
+
+class Refused(Exception):
+    """The message is for the model."""
+
+
+class Late(Refused):
+    pass
+
+
+async def within(seconds: float, work: Awaitable[T], why: str = "the page did not answer") -> T:
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.wait([task], timeout=seconds)
+        if not task.done():
+            raise Late(f"{why} within {seconds:g} seconds")
+        return task.result()
+    finally:
+        task.cancel()
+
+
+async def until(seconds: float, condition: Callable[[], object]) -> bool:
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    while not condition() and clock() < deadline:
+        await asyncio.sleep(0.02)
+    return bool(condition())

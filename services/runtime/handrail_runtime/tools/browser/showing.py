@@ -1,0 +1,79 @@
+"""A page as the model reads it. Every text is masked whole, and only then cut. Pure."""
+
+from dataclasses import dataclass
+
+from handrail_runtime.masking import Masker
+from handrail_runtime.tools.browser.link import Reply
+from handrail_runtime.tools.capture import plain
+from handrail_schemas import limits
+
+HEAD_LINE_CHARS = 300
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What `get_text` or `get_html` gave."""
+
+    reply: Reply
+    start: int
+
+
+def line(text: str, masker: Masker) -> str:
+    return _clipped(" ".join(_masked(text, masker).split()), HEAD_LINE_CHARS)
+
+
+def page(seen: Reply, readings: list[Reading], masker: Masker) -> str:
+    head = [
+        f"Tab {index}{' (current)' * tab.current}: {line(tab.url, masker)} "
+        f'"{line(_title(tab.title, tab.url), masker)}"'
+        for index, tab in enumerate(seen.tabs)
+    ]
+    head += [line(event, masker) for event in seen.events]
+    room = limits.BROWSER_PAGE_CHARS // max(1, len(readings))
+    parts = [_reading(each, room, masker) for each in readings] or [_tree(seen, masker)]
+    return "\n\n".join(filter(None, ["\n".join(head), *parts]))
+
+
+def screenshot(seen: Reply, masker: Masker) -> tuple[list[bytes], list[str]]:
+    """The picture, or a note on why there is none. Pixels cannot be masked."""
+    if not seen.screenshot:
+        return [], ["The page could not be drawn, so there is no screenshot."]
+    if masker and seen.drawn is None:
+        return [], ["No screenshot: the page has too much text to be checked for secrets."]
+    if masker and any(masker.text(text) != text for text in (seen.drawn or "", seen.text or "")):
+        return [], ["No screenshot: the page shows a secret."]
+    return [seen.screenshot], []
+
+
+def _tree(seen: Reply, masker: Masker) -> str:
+    lines = _masked(seen.text or "", masker).split("\n")
+    tree = "\n".join(_clipped(each, limits.BROWSER_LINE_CHARS) for each in lines)
+    if len(tree) > limits.BROWSER_PAGE_CHARS:
+        tree = tree[: limits.BROWSER_PAGE_CHARS].rpartition("\n")[0] + "\n…"
+    if seen.partial:
+        tree += (
+            f"\n[The page is long. This is the part from {seen.scrolled:,} of its "
+            f"{seen.height:,} pixels. Scroll for more, or use get_text().]"
+        )
+    return tree
+
+
+def _reading(reading: Reading, room: int, masker: Masker) -> str:
+    text, end = _masked(reading.reply.text or "", masker), reading.start + room
+    shown = text[reading.start : end] or f"[No text here. It has {len(text):,} characters.]"
+    if end < len(text):
+        return f"{shown}\n[Cut, of {len(text):,} characters. Go on with start={end}.]"
+    return shown + "\n[The rest is too far down. Read it by element.]" * reading.reply.partial
+
+
+def _title(title: str, url: str) -> str:
+    """Chromium gives a page without one its address."""
+    return "" if url.rstrip("/").endswith(title) and ":" in title else title
+
+
+def _masked(text: str, masker: Masker) -> str:
+    return masker.text(plain(masker.text(text).replace("\r", "").encode()))
+
+
+def _clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + "…"

@@ -1,0 +1,113 @@
+import shutil
+import sys
+from base64 import b64decode
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from io import BytesIO
+from itertools import count
+from pathlib import Path
+
+import pytest
+import pytest_asyncio
+from PIL import Image
+
+from handrail._stack import programs
+from handrail_runtime.sandboxes import BACK_ENDS
+from handrail_runtime.sandboxes.plan import Site
+from handrail_runtime.supervisor.protocol import Run
+from handrail_runtime.supervisor.sandbox import Sandbox
+from handrail_schemas.payloads import Call
+from tests.support.chromium import path_with_chromium
+from tests.support.pages import tree
+from tests.support.waiting import eventually
+
+
+class Browser:
+    """The tool in a real sandbox, with a server there for the workspace."""
+
+    def __init__(self, sandbox, workspace):
+        self.sandbox, self.workspace = sandbox, workspace
+        self.secrets = []
+        self._numbers = count(1)
+
+    async def call(self, tool, **arguments):
+        call = Call(action_id=f"a{(claim := next(self._numbers))}", tool=tool, arguments=arguments)
+        run = Run(
+            name="test", sandbox_id=self.sandbox.id, claim=claim, call=call, masked=self.secrets
+        )
+        return await self.sandbox.run(run, lambda text: None)
+
+    async def __call__(self, *actions, outcome="done"):
+        self.seen = await self.call("browser", code="\n".join(actions))
+        assert self.seen.outcome == outcome, (self.seen.output, self.seen.notes)
+        self.said, self.page = self.seen.output, tree(self.seen.output)
+        return self.page
+
+    async def until(self, condition):
+        """Looks again until it holds of the page."""
+
+        async def holds():
+            return condition(self.page) or condition(await self())
+
+        await eventually(holds)
+
+    def put(self, html, name=None):
+        """Gives the URL."""
+        name = name or f"{next(self._numbers)}.html"
+        (self.workspace / name).write_text(f"<!doctype html>{html}", encoding="utf-8")
+        return f"{self.url}/{name}"
+
+    async def open(self, html, *actions, **how):
+        return await self(f"goto('{self.put(html)}')", *actions, **how)
+
+    @property
+    def picture(self):
+        [data] = self.seen.pictures
+        return Image.open(BytesIO(b64decode(data)))
+
+
+@asynccontextmanager
+async def browser_in(folder, kind="bwrap", change=lambda plan: {}):
+    workspace, data = folder / "site", folder / "data"
+    workspace.mkdir(), data.mkdir(exist_ok=True)
+    site = Site(workspace, data / "sandbox", data, lambda name, _: programs.find(name, data))
+    plan = BACK_ENDS[kind](site)
+    if kind == "local":  # as unconfined as ever, but for a network of the test's own
+        plan = replace(plan, launcher=["bwrap", "--unshare-net", "--dev-bind", "/", "/", "--"])
+    browser = Browser(Sandbox(replace(plan, **change(plan)), site.folder), workspace)
+    try:
+        await browser.sandbox.started()
+        shutil.copy(Path(__file__).with_name("server.py"), workspace)
+        serve = f"{sys.executable} server.py 2>/dev/null & until [ -s port ]; do sleep .02; done"
+        await browser.call("terminal", command=serve)
+        browser.url = f"http://localhost:{(workspace / 'port').read_text().strip()}"
+        yield browser
+    finally:
+        await browser.sandbox.close()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _chromium():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", path_with_chromium())
+        yield
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def shared(tmp_path_factory, _chromium):
+    async with browser_in(tmp_path_factory.mktemp("browser")) as browser:
+        yield browser
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def browser(shared):
+    """One for a whole module, as it takes a second to start. A test gets it with one tab."""
+    yield shared
+    shared.secrets = []
+    while "\nTab 1" in getattr(shared, "said", ""):
+        await shared("tab_close()")
+
+
+@pytest.fixture
+def own_browser(tmp_path):
+    return lambda *arguments, **how: browser_in(tmp_path, *arguments, **how)

@@ -1,0 +1,86 @@
+"""MiniWoB++ pages, played through the tool on fresh seeds and scored by their own reward.
+
+The pages are as published, but for a seed, a longer clock, and the raw reward put in the title.
+A failure names its seed, which MINIWOB_SEED plays again.
+"""
+
+import hashlib
+import os
+import re
+import secrets
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.runtime.browser.policies import POLICIES
+from tests.support.packages import cached
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+SHA256 = "297006e84219d56ad037e843527ed773a4a82509dc43b6031ec4a3ad3e3e61d9"
+IN_CI = ("login-user", "click-menu", "drag-box", "email-inbox-delete", "use-autocomplete")
+EPISODES = 3
+MOST_CALLS = 60
+REFEREE = """
+{
+  const {startEpisodeReal, endEpisode} = core
+  core.startEpisodeReal = () => {
+    Math.seedrandom(core.QueryString.seed)
+    core.EPISODE_MAX_TIME = 600000
+    startEpisodeReal()
+  }
+  core.endEpisode = (...outcome) => {
+    endEpisode(...outcome)
+    document.title = `reward ${WOB_RAW_REWARD_GLOBAL}`
+  }
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def pages(shared):
+    def fetch(folder):
+        pip = [sys.executable, "-m", "pip", "-qq", "download", "--no-deps", "-d", folder]
+        subprocess.run([*pip, "miniwob==1.1.0"], check=True)
+
+    [wheel] = cached("miniwob", fetch).iterdir()
+    assert hashlib.sha256(wheel.read_bytes()).hexdigest() == SHA256
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(shared.workspace, [n for n in archive.namelist() if "/html/" in n])
+    with (shared.workspace / "miniwob/html/core/core.js").open("a") as core:
+        core.write(REFEREE)
+    return f"{shared.url}/miniwob/html/miniwob"
+
+
+async def reward(browser, pages, kind, policy):
+    seed = os.environ.get("MINIWOB_SEED") or secrets.token_hex(8)
+    print(f"MINIWOB_SEED={seed}")
+    page = await browser(f"goto('{pages}/{kind}.html?seed={seed}')")
+    page = await browser(f"click({page.one(name='START')})")
+    player, page = policy(page.one("text").name, page), None
+    for _ in range(MOST_CALLS):
+        page = await browser(player.send(page))
+        if ended := re.match(r'Tab 0 .* "reward (.*)"', browser.said):
+            return float(ended[1])
+    return None
+
+
+@pytest.mark.parametrize("kind", IN_CI)
+async def test_a_few_kinds(browser, pages, kind):
+    assert await reward(browser, pages, kind, POLICIES[kind]) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", POLICIES)
+async def test_every_kind(browser, pages, kind):
+    for _ in range(EPISODES):
+        assert await reward(browser, pages, kind, POLICIES[kind]) == 1
+
+
+async def test_a_wrong_answer_is_not_rewarded(browser, pages):
+    def careless(task, page):
+        yield f"click({page.one('button', 'Login')})"
+
+    assert await reward(browser, pages, "login-user", careless) == -1

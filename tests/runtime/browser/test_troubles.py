@@ -1,0 +1,187 @@
+"""Pages that hang, browsers that die, users who interrupt, and parts that are missing."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from handrail_schemas import limits
+from tests.support.folders import write
+from tests.support.processes import is_running, kill, processes_under
+from tests.support.waiting import eventually
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+async def still_works(browser):
+    page = await browser.open("<button onclick='this.append(1)'>Fine</button>")
+    assert (await browser(f"click({page.one('button')})")).one("button").name == "Fine1"
+
+
+def started_with(folder, argument):
+    found = []
+    for process in processes_under(folder):
+        with suppress(psutil.Error):
+            found += [process] * (argument in " ".join(process.cmdline()).split())
+    return found
+
+
+def chromium(folder):
+    """Its first process, which unlike the others has no type."""
+    every = started_with(folder, "--disable-background-networking")
+    return [each for each in every if "--type=" not in " ".join(each.cmdline())]
+
+
+async def begun(browser, *actions, outcome):
+    """A call that is under way: the server has had its request for /never."""
+    (asked := browser.workspace / "asked").unlink(missing_ok=True)
+    call = asyncio.create_task(browser(*actions, outcome=outcome))
+    await eventually(lambda: asked.exists() or call.done())
+    return call
+
+
+@pytest.mark.parametrize(
+    ("html", "said"),
+    [
+        ("<h1>So far</h1><img src=/never>", 'heading "So far"'),
+        slow("<h1>So far</h1><script src=/never></script>", 'heading "So far"'),
+        slow("<script>location = '/never'</script>", "did not"),
+        slow("<script>for (;;);</script>", "A script kept the page busy and was stopped."),
+        slow("<script>for (;;) alert(1)</script>", 'The alert dialog "1" was accepted.'),
+        slow("<script>setInterval(() => { for (;;); }); for (;;);</script>", "and was closed."),
+    ],
+)
+async def test_a_page_that_never_loads_times_out(own_browser, monkeypatch, html, said):
+    monkeypatch.setattr(limits, "BROWSER_LOAD_SECONDS", 6)
+    async with own_browser() as browser:
+        await browser.open(html, outcome="timeout")
+        assert ("within 6 seconds." in browser.said, said in browser.said) == (True, True)
+        await still_works(browser)
+
+
+async def test_a_click_that_spins_times_out_and_the_page_is_kept(own_browser):
+    async with own_browser() as browser:
+        page = await browser.open("<input value=kept><button onclick='for (;;);'>Spin</button>")
+        page = await browser(f"click({page.one('button')})", outcome="timeout")
+        assert "A script kept the page busy and was stopped." in browser.said
+        assert page.one("textbox").value == "kept"
+        await still_works(browser)
+
+
+@pytest.mark.slow
+async def test_an_endless_download_holds_up_only_its_own_action(own_browser, monkeypatch):
+    monkeypatch.setattr(limits, "BROWSER_LOAD_SECONDS", 6)
+    async with own_browser() as browser:
+        await browser(f"goto('{browser.url}/endless')")
+        assert "A download is still under way." in browser.said
+        await browser(*["mouse_move(1, 1)"] * limits.BROWSER_ACTIONS)
+
+
+async def test_an_interrupt_ends_the_call_and_keeps_the_browser(own_browser):
+    async with own_browser() as browser:
+        field = (await browser.open("<input oninput=\"fetch('/never')\">")).one("textbox")
+        for action in (f"goto('{browser.url}/never')", f"keyboard_type('{'x' * 50_000}')"):
+            actions = f"focus({field})", action, "tab_close()"
+            call = await begun(browser, *actions, outcome="interrupted")
+            browser.sandbox.interrupt(browser.sandbox.claim)
+            await call
+        assert (typed := (await browser()).one("textbox")).id == field.id
+        assert (await browser("noop(200)")).one("textbox").value == typed.value != ""
+
+
+async def test_after_a_crash_the_model_is_told_and_gets_a_new_one(own_browser, tmp_path):
+    async with own_browser() as browser:
+        await browser.open("First")
+        kill(started_with(tmp_path, "--type=renderer"))
+        await browser.until(lambda _: "crashed, and was closed." in browser.said)
+
+        call = await begun(browser, f"goto('{browser.url}/never')", outcome="unknown")
+        kill(chromium(tmp_path))
+        await call
+        assert "The browser crashed, and it is not known which actions" in browser.seen.notes[0]
+        await browser()
+
+        kill(old := started_with(tmp_path, "run-driver"))
+        await eventually(lambda: not any(map(is_running, old)))
+        await browser()
+        assert browser.seen.notes == ["The browser had ended. This is a new one, with no old tabs."]
+        await still_works(browser)
+        await eventually(lambda: len(started_with(tmp_path, "run-driver")) == 1)
+
+
+@pytest.mark.slow
+async def test_a_frozen_browser_is_replaced(own_browser, tmp_path):
+    async with own_browser() as browser:
+        await browser()
+        [frozen] = chromium(tmp_path)
+        frozen.suspend()
+        await still_works(browser)
+        assert not is_running(frozen)
+
+
+@pytest.mark.parametrize("kind", ["local", slow("bwrap")])
+async def test_it_starts_when_needed_and_ends_with_the_sandbox(own_browser, tmp_path, kind):
+    async with own_browser(kind) as browser:
+        assert chromium(tmp_path) == []
+        await still_works(browser)
+        assert len(chromium(tmp_path)) == 1
+        everything = processes_under(tmp_path)
+        assert sorted(os.listdir(browser.workspace))[1:] == ["port", "server.py"]
+    await eventually(lambda: not any(map(is_running, everything)))
+
+
+def without_chromium(folder):
+    """Stubs that hide any real one, as that for a snap does."""
+    names = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"]
+    write(folder, dict.fromkeys(names, "#!/bin/sh\necho 'needs the snap' >&2; exit 1"))
+    for name in names:
+        (folder / name).chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
+
+
+async def refusal(own_browser, change):
+    async with own_browser(change=change) as browser:
+        await browser(outcome="failed")
+        assert "\n" not in browser.said
+        return browser.said
+
+
+async def test_without_chromium(own_browser, tmp_path):
+    def change(plan):
+        (programs := tmp_path / "site/bin").mkdir()
+        for name in os.listdir("/usr/bin"):
+            if "chrom" not in name:
+                (programs / name).symlink_to(f"/usr/bin/{name}")
+        return {"env": plan.env | {"PATH": str(programs), "PLAYWRIGHT_BROWSERS_PATH": "/none"}}
+
+    assert "needs Chromium. Install it: apt install" in await refusal(own_browser, change)
+
+
+async def test_with_a_chromium_that_does_not_start(own_browser, tmp_path):
+    def change(plan):
+        path = without_chromium(tmp_path / "site/bin")
+        return {"env": plan.env | {"PATH": path, "PLAYWRIGHT_BROWSERS_PATH": "/none"}}
+
+    assert (await refusal(own_browser, change)).endswith("/chromium did not start: needs the snap")
+
+
+@pytest.mark.parametrize(
+    ("own", "said"),
+    [(True, "-m pip install playwright"), (False, "Playwright and Chromium in the image. Add: ")],
+)
+async def test_without_playwright(own_browser, tmp_path, own, said):
+    def change(plan):
+        bare = tmp_path / "site/bare"
+        subprocess.run(
+            [sys.executable, "-m", "venv", "--without-pip", "--copies", bare], check=True
+        )
+        env = plan.env | {"PATH": f"{bare}/bin:{plan.env['PATH']}"}
+        return {"env": env, "own_python": f"{bare}/bin/python" * own}
+
+    assert said in await refusal(own_browser, change)

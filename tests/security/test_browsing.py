@@ -1,0 +1,46 @@
+"""Verdicts on browser calls. Nothing is opened here."""
+
+import pytest
+
+from handrail_schemas import tools
+from handrail_schemas.payloads import Call, Created
+from handrail_schemas.policy import Policy, Rule
+from handrail_security.analyzer import analyze
+from handrail_security.policy import Terms, decide
+
+
+def call(code):
+    return Call(action_id="a", tool="browser", arguments={"code": code})
+
+
+@pytest.mark.parametrize(
+    ("risk", "code"),
+    [
+        ("LOW", ""),
+        ("LOW", "goto('localhost:3000'); scroll(0, 9); get_html()"),
+        ("LOW", "goto('file:///w/index.html')"),
+        ("MEDIUM", "fill('1', 'x'); click('2')"),
+        ("MEDIUM", "on_site('app.localhost'); reload()"),
+        ("MEDIUM", "goto('example.com')"),
+        ("MEDIUM", "new_tab('http://localhost@example.com')"),
+        ("HIGH", "on_site('example.com'); click('2')"),
+        ("HIGH", "on_site('localhost.example.com'); keyboard_press('Enter')"),
+        ("HIGH", "upload_file('1', ['a.txt', '~/.ssh/id_rsa'])"),
+        ("HIGH", "goto('file:///w/x/../%2eenv')"),
+    ],
+)
+def test_risk(risk, code):
+    assert analyze(tools.Browser(code=code), "/w").finding.risk == risk
+
+
+@pytest.mark.parametrize("code", ["goto('file:///w/a%2Epem')", "upload_file('1', 'keys/a.pem')"])
+def test_a_rule_on_paths_holds(code):
+    policy = Policy(rules=[Rule(decision="deny", path=["*.pem"], where="test")])
+    assert decide(call(code), Terms(Created(workspace="/w"), policy))[0] == "deny"
+
+
+def test_allowing_one_call_for_good_allows_no_other():
+    allowed = call("on_site('example.com'); click('2')")
+    terms = Terms(Created(workspace="/w"), standing=[allowed])
+    assert decide(allowed, terms)[0] == "allow"
+    assert decide(call("on_site('example.com'); click('3')"), terms)[0] == "ask"

@@ -1,0 +1,40 @@
+"""A Chromium for the tests: the one on PATH, or else Debian's, unpacked into .cache."""
+
+import os
+import shutil
+import subprocess
+
+from tests.support.packages import cached, download
+
+# A sandbox shows a `bin` that is on PATH with the `lib` beside it, so all else goes in there.
+LAUNCHER = """\
+#!/bin/sh
+root=$(dirname "$0")/../lib
+for folder in "$root"/lib/*-linux-* "$root"/usr/lib/*-linux-* "$root"/usr/lib/*-linux-*/pulseaudio
+do LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; done
+export LD_LIBRARY_PATH FONTCONFIG_FILE="$root/fonts.conf"
+exec "$root/usr/lib/chromium/chromium" "$@"
+"""
+FONTS = """\
+<fontconfig>
+  <dir prefix="relative">usr/share/fonts</dir>
+  <cachedir prefix="xdg">fontconfig</cachedir>
+  <alias><family>sans-serif</family><prefer><family>DejaVu Sans</family></prefer></alias>
+</fontconfig>
+"""
+
+
+def path_with_chromium():
+    def install(folder):
+        (folder / "bin").mkdir()
+        (folder / "lib").mkdir()
+        for deb in download(folder, ["chromium", "fonts-dejavu-core"]):
+            subprocess.run(["dpkg-deb", "-x", deb, folder / "lib"], check=True)
+            deb.unlink()
+        (folder / "lib/fonts.conf").write_text(FONTS)
+        (folder / "bin/chromium").write_text(LAUNCHER)
+        (folder / "bin/chromium").chmod(0o755)
+
+    if shutil.which("chromium"):
+        return os.environ["PATH"]
+    return f"{cached('chromium', install) / 'bin'}{os.pathsep}{os.environ['PATH']}"

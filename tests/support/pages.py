@@ -1,0 +1,57 @@
+"""Reads what the `browser` tool shows, and nothing else of the page."""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+_LINE = re.compile(r'( *)(?:\[(\d+)\] )?([\w-]+)(?: ("(?:[^"\\]|\\.)*"))?(.*)')
+
+
+@dataclass
+class Node:
+    id: str
+    role: str
+    name: str
+    details: str
+    children: list = field(default_factory=list)
+
+    def __str__(self):
+        """As an action takes it."""
+        assert self.id, f"{self!r} has no id"
+        return repr(self.id)
+
+    def __iter__(self):
+        for child in self.children:
+            yield child
+            yield from child
+
+    @property
+    def value(self):
+        found = re.search(r'value=("(?:[^"\\]|\\.)*")', self.details)
+        return json.loads(found[1]) if found else ""
+
+    def all(self, role=None, name=None, has=None):
+        return [
+            node
+            for node in self
+            if role in (None, node.role)
+            and name in (None, node.name)
+            and (has is None or has in node.details.split())
+        ]
+
+    def one(self, role=None, name=None, has=None):
+        found = self.all(role, name, has)
+        assert found, f"no {role} {name!r} {has} among {[(n.role, n.name) for n in self]}"
+        return found[0]
+
+
+def tree(output):
+    """The last part of a result, as nodes under a root."""
+    path = [Node("", "root", "", "")]
+    for line in output.rpartition("\n\n")[2].split("\n"):
+        if found := _LINE.fullmatch(line):
+            indent, id, role, name, details = found.groups()
+            del path[len(indent) + 1 :]
+            path[-1].children.append(node := Node(id, role, json.loads(name or '""'), details))
+            path.append(node)
+    return path[0]
