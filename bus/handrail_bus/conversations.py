@@ -9,10 +9,11 @@ from typing import Any
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
+from handrail_bus import heritage
 from handrail_bus.log import Log
 from handrail_bus.queries import ask
 from handrail_bus.tasks import background
-from handrail_schemas import __version__, subjects
+from handrail_schemas import __version__, subjects, timeline
 from handrail_schemas.errors import Invalid, NotFound, Refused
 from handrail_schemas.events import Body, Event
 from handrail_schemas.fold import fold
@@ -48,6 +49,11 @@ class Conversations:
         pinned = settings.model_copy(update={"rules": RULES, "version": __version__})
         await self._append(conversation, "created", pinned.model_dump(), "created")
         return conversation
+
+    async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
+        """A new conversation with the history and files of that point. It waits to be set going."""
+        point = timeline.point(await heritage.counted(self, conversation), at)
+        return await self.create(await heritage.fork_of(self.blobs, point, changes))
 
     async def post(self, conversation: str, payload: Payload, key: str | None = None) -> int:
         """Append a user's event. Gives its sequence; only the fold can say whether it counted."""
@@ -85,6 +91,7 @@ class Conversations:
         blobs = [str(fields[name]) for name in ("upload", "sealed", "blob") if fields.get(name)]
         blobs += [plugin["archive"] for plugin in fields.get("plugins", ())]
         blobs += [image["blob"] for image in fields.get("images", ())]
+        blobs += (fields.get("heritage") or {}).get("history", ())
         body = Body(
             schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields, artifact_refs=blobs
         )

@@ -47,6 +47,7 @@ FROZEN = set(Created.model_fields) - {
     "plugins",
     "unattended",
     "lineage",
+    "heritage",
     "registered",
     "pool",
     "rules",

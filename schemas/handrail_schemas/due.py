@@ -7,7 +7,7 @@ changes, and derives from the id the key of the event that settles it.
 from dataclasses import dataclass
 
 from handrail_schemas.payloads import Moment
-from handrail_schemas.state import Action, State
+from handrail_schemas.state import Action, Rewinding, State
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,15 @@ class PlaceUpload:
     upload_id: str
 
 
-Work = Think | Arrange | Judge | Prepare | Execute | Save | PlaceUpload
+@dataclass(frozen=True, slots=True)
+class Revert:
+    """Carry out a rewind."""
+
+    id: str
+    asked: Rewinding
+
+
+Work = Think | Arrange | Judge | Prepare | Execute | Save | PlaceUpload | Revert
 
 
 _ORDERS = ("user.*", "parent.*")
@@ -76,6 +84,7 @@ WAKES = {
         "runtime.guidance",
         "runtime.observation",
         "runtime.restored",
+        "runtime.rewound",
     ),
     "security": (*_ORDERS, "agent.action", "agent.routine", "runtime.policy", "runtime.connection"),
     "runtime": (*_ORDERS, "security.verdict", "agent.message"),
@@ -84,23 +93,25 @@ WAKES = {
 
 
 def due(state: State, actor: str) -> Work | None:
-    running = state.phase == "running"
+    running = state.phase == "running" and not state.rewinding
     action = state.next_action
     match actor:
         case "agent" if running and not state.routine and (hooked := state.hooked):
             assert hooked.owed
             return Arrange(f"{hooked.owed}:{state.turn}", state.turn, hooked.owed)
         case "agent" if running and action is None and (state.guidance or state.cloning):
-            ending = state.last_routines if state.heard == state.messages else []
-            for moment in state.routines or ending:
+            ends = state.heard == state.messages and not state.holder
+            for moment in state.routines or (state.last_routines if ends else []):
                 return Arrange(f"{moment}:{state.turn}", state.turn, moment)
-            return Think(f"think:{state.turn}", state.turn)
+            return None if state.holder else Think(f"think:{state.turn}", state.turn)
         case "security" if state.repository_policy is not None or state.cloning:
             asked = state.connections + (state.open_actions if running else [])
             unjudged = (each for each in asked if not (each.verdict or each.result))
             return next((Judge(f"judge:{each.id}", each) for each in unjudged), None)
         case "runtime" if state.files.saving:
             return Save(f"save:{state.last_started}")
+        case "runtime" if asked_for := state.rewinding:
+            return Revert(f"rewind:{asked_for.event_id}", asked_for)
         case "runtime" if state.files.uploads and not state.claimed:
             upload_id = next(iter(state.files.uploads))
             return PlaceUpload(f"place:{upload_id}", upload_id)
@@ -112,6 +123,6 @@ def due(state: State, actor: str) -> Work | None:
             return Prepare("prepare:policy")
         case "runtime" if running and state.guidance is None:
             return Prepare("prepare:guidance")
-        case "runtime" if running and action is None and state.steps_unaided == 0:
+        case "runtime" if running and not (action or state.steps_unaided or state.holder):
             return Prepare(f"prepare:{state.turn}")
     return None

@@ -23,6 +23,9 @@ class FilesQuery(_Message):
     path: WorkspacePath = ""
     after: str = ""
     since: Since = "start"
+    start: str | None = None
+    to: str | None = None
+    """Points of the conversation, to compare in place of its start and its present."""
     live: bool = False
     """The asker may see the folder itself, and not only its checkpoints."""
 

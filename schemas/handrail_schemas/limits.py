@@ -83,6 +83,12 @@ DELEGATION_DEPTH = 3
 CHILD_SECONDS = 1800
 PATCH_BYTES = 8 * MIB
 
+# Forks and rewinds
+HISTORY_BYTES = 512 * MIB
+HISTORY_PIECES = 1000
+REWIND_SECONDS = 120
+RERUN_SECONDS = 3600
+
 # The terminal
 COMMAND_CHARS = 1_000_000
 INPUT_LINE_BYTES = 4000  # a terminal in line mode drops what is typed past 4,095 bytes

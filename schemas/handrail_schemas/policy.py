@@ -6,7 +6,7 @@ import shlex
 import tomllib
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -23,6 +23,7 @@ from handrail_schemas import limits, naming
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.payloads import HOST_ADVICE, Confirm, Created, Decision, Host, Network
 from handrail_schemas.tools import TOOL_NAMES, TOOLS
+from handrail_schemas.values import canonical, digest
 
 REPOSITORY_FILE = ".handrail/policy.toml"
 DECISIONS: tuple[Decision, ...] = get_args(Decision)  # each stricter than the one before
@@ -78,6 +79,11 @@ class Policy:
     """The least that a conversation may choose."""
     network: Network = "on"
     """The most."""
+
+    @cached_property
+    def version(self) -> str:
+        rules = [rule.model_dump() for rule in self.rules]
+        return digest(canonical([rules, self.confirm, self.network]))
 
     def tightened_by(self, repository: str | None) -> "Policy":
         """With the text of a repository's file, of which nothing that would loosen this counts."""

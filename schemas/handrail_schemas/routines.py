@@ -56,7 +56,9 @@ def moment_of(call: Call, state: State) -> Moment | None:
 
 def rights(state: State) -> Created:
     """The settings that hold now. A clone may reach its host and write, and the agent need not."""
-    settings = settings_of(state)
+    settings, action = settings_of(state), state.next_action
+    if action and action.by and not action.as_agent:  # the policy still binds a person
+        return settings.model_copy(update={"confirm": "never", "unattended": False, "tools": None})
     if not (state.cloning and settings.repo):
         return settings
     hosts = [*settings.allow_hosts, origin_of(settings.repo)]

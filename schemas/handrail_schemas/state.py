@@ -18,6 +18,7 @@ from handrail_schemas.payloads import (
     Moment,
     Observation,
     Place,
+    Rewind,
     Secret,
     Server,
     ToolSpec,
@@ -27,7 +28,15 @@ from handrail_schemas.payloads import (
 
 Phase = Literal["idle", "running", "paused", "interrupted", "finished", "stuck", "error"]
 Status = Literal[
-    "idle", "running", "queued", "waiting_for_confirmation", "paused", "finished", "stuck", "error"
+    "idle",
+    "running",
+    "queued",
+    "waiting_for_confirmation",
+    "paused",
+    "taken_over",
+    "finished",
+    "stuck",
+    "error",
 ]
 RESUMABLE = ("paused", "stuck", "error")
 
@@ -66,6 +75,11 @@ class Action:
     """The verdict as it was given, if a hook has since made a question of it."""
     remarks: list[str] = field(default_factory=list)
     """What hooks had to say before it ran."""
+    by: str | None = None
+    """The person who made it, in the agent's place."""
+    as_agent: bool = False
+    original: Call | None = None
+    """What was asked for, if a person approved other arguments."""
 
     @property
     def id(self) -> str:
@@ -74,11 +88,27 @@ class Action:
     @property
     def allowed(self) -> bool:
         cleared = self.verdict is not None and self.verdict.decision == "allow"
-        return self.approved or (cleared and not self.owed)
+        return (self.approved or cleared) and not self.owed
 
     @property
     def waiting(self) -> bool:
         return self.verdict is not None and not (self.result or self.allowed or self.owed)
+
+
+@dataclass(slots=True)
+class Holder:
+    """Whoever has taken over, and how they found the conversation."""
+
+    by: str
+    found: Phase
+    result: str | None
+    acted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Rewinding:
+    event_id: str
+    rewind: Rewind
 
 
 @dataclass(slots=True)
@@ -117,6 +147,8 @@ class State:
     """It was created under rules that this release does not have."""
     briefing: Briefing | None = None
     phase: Phase = "idle"
+    holder: Holder | None = None
+    rewinding: Rewinding | None = None
 
     turn: int = 0
     """Goes up whenever a model request built earlier would be out of date."""
@@ -251,6 +283,8 @@ class State:
             return "paused"
         if self.phase == "running" and self.question:
             return "waiting_for_confirmation"
+        if self.phase == "running" and self.holder:
+            return "taken_over"
         if self.phase == "running" or (self.phase == "finished" and self.files.saving):
             return "queued" if self.queued else "running"
         return self.phase
@@ -260,7 +294,9 @@ class State:
         """Nothing more will happen until a person acts."""
         held = self.question or (self.phase == "paused" and self._children_rest)
         busy = self.files.saving or (not held if self.claimed else self.files.uploads)
-        return not (busy or self.status in ("running", "queued"))
+        if self.status == "taken_over" and (self.actions or self.routines or not self.guidance):
+            return False
+        return not (busy or self.rewinding or self.status in ("running", "queued"))
 
     @property
     def _children_rest(self) -> bool:

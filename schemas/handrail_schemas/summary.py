@@ -58,6 +58,9 @@ class Summary(BaseModel):
     """Of work."""
     plan: list[PlanItem] = Field(default_factory=list)
     parent: str | None = None
+    forked_from: str | None = None
+    holder: str | None = None
+    """Who has taken over."""
     children: list[SubAgent] = Field(default_factory=list)
     result: str | None
     error: str | None
@@ -93,6 +96,8 @@ def summarize(state: State) -> Summary:
         seconds=round(state.worked, 3),
         plan=plan_in(state.plan),
         parent=settings.lineage.ancestors[-1] if settings.lineage else None,
+        forked_from=settings.heritage.conversation if settings.heritage else None,
+        holder=state.holder.by if state.holder else None,
         children=[SubAgent(id=id, **dict(child)) for id, child in state.children.items()],
         result=state.result,
         error=state.failure.message if state.failure else None,

@@ -24,9 +24,16 @@ def violations(events, user, ledger, patch):
     if user.received != events:
         yield "the socket did not carry each event once and in order"
 
-    calls = [
-        call for event in counted if event["kind"] == "action" for call in event["payload"]["calls"]
-    ]
+    holder = None
+    for event in counted:
+        by, name = event["payload"].get("by"), f"{event['actor']}.{event['kind']}"
+        allowed = holder in (None, by) or event["payload"].get("force")
+        if name in ("agent.action", "user.action", "user.takeover") and not allowed:
+            yield f"event {event['seq']} counted while {holder} had control"
+        holder = {"takeover": by, "release": None}.get(event["kind"], holder)
+
+    actions = [event["payload"] for event in counted if event["kind"] == "action"]
+    calls = [call for action in actions for call in action.get("calls", [action])]
     results = {
         e["payload"]["action_id"]: e["payload"] for e in counted if e["kind"] == "observation"
     }

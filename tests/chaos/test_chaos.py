@@ -33,10 +33,13 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
     """Gives what the checker finds wrong. Each command takes about `seconds`."""
     random, ledger, calm = Random(1), tmp_path / "ledger", False
 
-    def step(request):
+    def command():
         name = new_id()
         work = f"echo begin {name} >> {ledger}; sleep {seconds}; echo end {name} >> {ledger}"
-        return FINISH if calm else sh(f"{work}; echo {name} >> names; echo result {name}")
+        return f"{work}; echo {name} >> names; echo result {name}"
+
+    def step(request):
+        return FINISH if calm else sh(command())
 
     async with AsyncExitStack() as exits:
         model = exits.enter_context(ScriptedModel([step] * 10_000))
@@ -63,7 +66,10 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         for n, fault in enumerate(faults):
             model.requests.clear()
             note = f"note {n}" + " and so on" * 60_000 * ("leader" in fault)  # it needs a blob
-            await asyncio.gather(FAULTS[fault](cluster, random), users[n % conversations].say(note))
+            user = users[n % conversations]
+            await asyncio.gather(
+                FAULTS[fault](cluster, random), user.say(note), user.meddle(command())
+            )
         calm = True
 
         logs, patches = {}, {}
@@ -86,6 +92,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
     restored = [e["payload"] for e in everything if e["kind"] == "restored" and not e["void"]]
     lost = sum(len(each["lost"]) for each in restored)
     print(checker.outcomes(everything), len(restored), "restores, which lost", lost)
+    print(Counter((e["kind"], not e["void"]) for e in everything if e["actor"] == "user"))
     assert checker.outcomes(everything)["done"] >= conversations
     return [
         found

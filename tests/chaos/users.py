@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
+from handrail_schemas.values import new_id
 from tests.support.waiting import eventually
 
 
@@ -21,13 +22,15 @@ class User:
     def _url(self, path=""):
         return f"{self.random.choice(self.gateways)}/api/v1/conversations{path}"
 
-    async def call(self, method, path="", **how):
+    async def call(self, method, path="", may_lose=False, **how):
         async def attempt():
             with suppress(aiohttp.ClientError, TimeoutError):
                 timeout = aiohttp.ClientTimeout(total=15)
                 async with self.http.request(
                     method, self._url(path), timeout=timeout, **how
                 ) as answer:
+                    if answer.status == 409 and may_lose:
+                        return "lost"
                     assert answer.ok or answer.status == 503, await answer.text()
                     return answer.ok and await answer.json()
 
@@ -36,6 +39,24 @@ class User:
     async def say(self, text):
         body = {"kind": "message", "payload": {"text": text}, "idempotency_key": text[:20]}
         self.acknowledged.append((text, await self.call("POST", f"/{self.id}/events", json=body)))
+
+    async def meddle(self, command):
+        """Two people take over while a third pauses. Whoever wins runs a command."""
+
+        async def post(kind, **payload):
+            body = {"kind": kind, "payload": payload, "idempotency_key": new_id()}
+            return await self.call("POST", f"/{self.id}/events", may_lose=True, json=body) != "lost"
+
+        async def person(by):
+            call = {"action_id": new_id(), "tool": "terminal", "arguments": {"command": command}}
+            for _ in range(12 * await post("takeover", by=by)):
+                if await post("action", by=by, **call):
+                    return
+                await asyncio.sleep(0.4)
+
+        await asyncio.gather(person("ann"), post("pause"), person("bob"))
+        await post("takeover", by="cid", force=True)
+        await post("release", by="cid")
 
     async def listen(self):
         while True:

@@ -25,6 +25,8 @@ MESSAGE = {"kind": "message", "payload": {"text": "Go on."}}
 class Case:
     role: str
     how: dict = field(default_factory=dict)
+    refusal: int | None = None
+    """What the right key gets, where success would take more workers."""
 
 
 CASES = {
@@ -40,6 +42,10 @@ CASES = {
     "GET conversations/{id}/archive": Case("observe"),
     "GET conversations/{id}/changes": Case("observe"),
     "GET conversations/{id}/diff": Case("observe"),
+    "POST conversations/{id}/forks": Case("operate", {"json": {}}),
+    "POST conversations/{id}/rewinds": Case("operate", {"json": {"at": "step:9"}}, 422),
+    "POST conversations/{id}/reruns": Case("operate", {"json": {"to": "step:9"}}, 422),
+    "GET conversations/{id}/requests/{step}": Case("observe", refusal=503),
     "WS conversations/{id}/stream": Case("observe"),
     "GET cost": Case("observe"),
     "GET folder": Case("observe", {"params": {"path": "/nowhere", "folder_id": "0"}}),
@@ -94,7 +100,7 @@ async def ours(shared):
         await log.append(id, actor, kind, body)
     await ask(http, "PUT", f"conversations/{id}/file?path={WORD}", data=WORD)
     digest = (await ask(http, "POST", "blobs", data=WORD.encode()))[1]["digest"]
-    return {"id": id, "digest": digest, "key_id": key.id, "name": "TOKEN"}
+    return {"id": id, "digest": digest, "key_id": key.id, "name": "TOKEN", "step": 1}
 
 
 def test_no_case_is_for_a_route_that_has_gone():
@@ -126,6 +132,9 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
     assert status == 404 if names_ours else (status < 300 and not shown(theirs))
 
     status, body = await answer((await shared.key("ours", case.role)).key)
+    if case.refusal:
+        assert status == case.refusal
+        return
     assert status < 300, body
     if method in ("GET", "WS") and template != "folder":
         assert shown(body)

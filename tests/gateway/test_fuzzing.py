@@ -15,7 +15,7 @@ import pytest
 from yarl import URL
 
 from handrail_bus.worker import Worker
-from handrail_gateway import file_routes
+from handrail_gateway import file_routes, history_routes
 from tests.support.gateway import ask, site
 
 CONFIG = """
@@ -31,7 +31,9 @@ ODD = ["\0", "a\0b", "\ud800", "9" * 30, "9" * 5000, "-1", "1e999", "%", "*", ">
 async def served(monkeypatch):
     monkeypatch.setattr(Worker, "running", lambda _: nullcontext())
     monkeypatch.setattr(file_routes, "UPLOAD_SECONDS", 0)
-    async with site("persister", "runtime", requests_per_minute=10**6) as served:
+    for limit in ("REWIND_SECONDS", "RERUN_SECONDS"):
+        monkeypatch.setattr(history_routes, limit, 0.1)
+    async with site("persister", "runtime", "agent", requests_per_minute=10**6) as served:
         yield served
 
 
@@ -43,6 +45,7 @@ async def real(served):
         "digest": (await ask(http, "POST", "blobs", data=b"blob"))[1]["digest"],
         "key_id": (await served.key()).id,
         "name": "TOKEN",
+        "step": "1",
     }
 
 
@@ -76,6 +79,9 @@ async def test_odd_text_in_each_parameter_and_field(served, real):
     sound = {
         "NewConversation": {},
         "NewEvent": {"kind": "message", "payload": {"text": "a"}},
+        "NewFork": {},
+        "NewRewind": {"at": "step:0"},
+        "NewRerun": {},
         "SecretValue": {"value": "made-up-value"},
         "NewKey": {"name": "a", "role": "observe"},
     }

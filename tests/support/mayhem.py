@@ -3,7 +3,7 @@
 import json
 from random import Random
 
-from handrail_schemas.due import Arrange, Judge, Prepare, Save, Think, due
+from handrail_schemas.due import Arrange, Judge, Prepare, Revert, Save, Think, due
 from handrail_schemas.payloads import KINDS
 
 NAMES = [*map(".".join, KINDS), "agent.from_the_future", "user.verdict", "x.y"]
@@ -106,6 +106,8 @@ def serve(story, choice):
             return story.routine(work.moment)
         case Judge():
             return story.verdict(work.action.id, ["allow", "ask", "allow", "deny"][choice % 4])
+        case Revert():
+            return story.add("runtime.rewound", rewind=work.asked.event_id)
         case Save():
             return story.restore() if choice % 3 == 1 else story.checkpoint()
     if work.action.claim:

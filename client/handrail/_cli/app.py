@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from handrail import __version__
-from handrail._cli import operating, options as o
+from handrail._cli import history, operating, options as o
 from handrail._cli.options import Id, Json, do
 
 app = typer.Typer(
@@ -139,6 +139,10 @@ def approve(
     always: Annotated[
         bool, Option("--always", help="And the same again, in this conversation.")
     ] = False,
+    command: Annotated[str | None, Option(help="Run this in place of its own command.")] = None,
+    arguments: Annotated[
+        str | None, Option(metavar="JSON", help="Change these of its arguments.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Let a waiting action run."""
@@ -227,11 +231,14 @@ def diff(
     workspace: Annotated[
         str | None, Option(metavar="DIR", help="With --apply, the folder to change.")
     ] = None,
+    since: Annotated[str | None, Option("--from", metavar="POINT", help=o.POINT)] = None,
+    to: Annotated[str | None, Option(metavar="POINT", help=o.POINT)] = None,
 ) -> None:
     """Print what changed in a conversation's files, as a patch."""
     do("diffing.diff", **locals())
 
 
+app.add_typer(history.app)
 app.add_typer(operating.app)
 
 

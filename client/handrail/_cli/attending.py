@@ -1,20 +1,19 @@
 """Stays with a conversation in the foreground: shows it, asks for approvals, and takes Ctrl-C."""
 
 import asyncio
-import re
 from contextlib import aclosing
 
 from handrail._cli import keyboard
+from handrail._cli.asking import ask_about
 from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
 from handrail._cli.view import View
 from handrail._stack.station import WIND_DOWN_SECONDS, AnyStation
 from handrail_bus.tasks import background, first, stop
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.payloads import Approval, Interrupt
+from handrail_schemas.payloads import Interrupt
 from handrail_schemas.state import Action, State
 
 SILENCE_SECONDS = 3
-ONCE, ALWAYS = ("y", "yes"), ("a", "always")
 
 
 class Attendant:
@@ -117,25 +116,7 @@ class Attendant:
                 f"  Waiting for: {command_line('approve', self._state.id, action.id)}", "yellow"
             )
             return
-        while True:
-            keyboard.forget_typed_ahead()
-            view.prompt(
-                "  Allow it? y, n, a (always, in this conversation), or what to do instead: "
-            )
-            if (said := await keyboard.answer()) is None:
-                self._left.set()
-                return
-            view.answered()
-            word = said.lower().rstrip(".!")
-            # "Yes, but not the second one" is neither answer.
-            if word in (*ONCE, *ALWAYS) or not re.match(r"$|(y|yes|ok|okay|sure)\b", word):
-                break
-        approved = word in (*ONCE, *ALWAYS)
-        reason = "" if approved or word in ("n", "no") else said
-        approval = Approval(
-            action_id=action.id,
-            approved=approved,
-            reason=reason,
-            scope="conversation" if word in ALWAYS else "once",
-        )
-        await self._conversations.post(self._state.id, approval)
+        if approval := await ask_about(view, action):
+            await self._conversations.post(self._state.id, approval)
+        else:
+            self._left.set()

@@ -9,18 +9,23 @@ from handrail._cli.running import at_station
 from handrail._cli.view import console
 from handrail._settings import load
 from handrail._stack import files
+from handrail_bus import heritage
 from handrail_schemas.errors import Invalid
 from handrail_schemas.summary import summarize
 from handrail_schemas.values import well_formed
 
 
-async def diff(id: str, stat: bool, apply: bool, workspace: str | None) -> int:
+async def diff(
+    id: str, stat: bool, apply: bool, workspace: str | None, since: str | None, to: str | None
+) -> int:
     if stat and apply:
         raise Invalid("--stat only looks, and --apply changes files. Choose one.")
+    if apply and (since or to):
+        raise Invalid("--apply takes all the changes. To go back, use `handrail rewind`.")
     settings = load()
     async with at_station(settings) as station:
         conversations = station.conversations
-        state = await conversations.load(await conversations.resolve(id))
+        state = await heritage.between(conversations, await conversations.resolve(id), since, to)
         if apply:
             folder = _target(workspace, summarize(state).workspace)
             changes = await files.apply(settings, conversations.blobs, state, folder)

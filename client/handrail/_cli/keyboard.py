@@ -11,6 +11,8 @@ from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import EVENT_BYTES, MIB
 from handrail_schemas.text import decode
 
+CTRL_C = "\x03"
+
 
 def has_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
@@ -51,6 +53,17 @@ class Chat:
             from prompt_toolkit.output import create_output
 
             self._editor = PromptSession[str](output=create_output(always_prefer_tty=True))
+
+    async def command(self, prompt: str) -> str | None:
+        """A line as it is, CTRL_C, or None at the end of the input."""
+        if self._editor is None:
+            return line.rstrip("\r\n") if (line := await _from_stdin(whole=False)) else None
+        try:
+            return await self._editor.prompt_async(prompt, handle_sigint=False)
+        except KeyboardInterrupt:
+            return CTRL_C
+        except EOFError:
+            return None
 
     async def next(self) -> str | None:
         """None when the user has had enough."""

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+POINT = "step:N, or an event's id or seq."
+
 Id = Annotated[str, Argument(help="A conversation's id, or the start of it.")]
 Action = Annotated[str | None, Argument(help="The action's id. Needed when several wait.")]
 Json = Annotated[bool, Option("--json", help="Write one JSON object a line to stdout.")]

@@ -8,11 +8,12 @@ from handrail._cli.execute import command_line
 from handrail._cli.running import at_station, carry_on
 from handrail._settings import load
 from handrail._stack import attachments, resuming
+from handrail._stack.people import whoami
 from handrail._stack.station import Station
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import Approval, Image, Interrupt, Pause, Payload, UserMessage
 from handrail_schemas.state import State
-from handrail_schemas.values import well_formed
+from handrail_schemas.values import read_object, well_formed
 
 
 async def send(id: str, text: str, attach: list[str] | None, json: bool) -> int:
@@ -23,16 +24,31 @@ async def send(id: str, text: str, attach: list[str] | None, json: bool) -> int:
 
 
 async def answer(
-    id: str, action: str | None, approved: bool, reason: str, json: bool, always: bool = False
+    id: str,
+    action: str | None,
+    approved: bool,
+    reason: str,
+    json: bool,
+    always: bool = False,
+    command: str | None = None,
+    arguments: str | None = None,
 ) -> int:
+    try:
+        edits = read_object(arguments or "{}") | ({} if command is None else {"command": command})
+    except ValueError as error:
+        raise Invalid(f"--arguments must be one JSON object: {error}.") from None
+
     def approval(state: State) -> Approval:
-        waiting = [each.id for each in state.pending]
+        waiting = {each.id: each.call.arguments for each in state.pending}
         chosen = [each for each in waiting if each.startswith(action or "")]
         if not waiting:
             raise Invalid(f"Nothing in {state.id} is waiting for approval.")
         if len(chosen) != 1:
             raise Invalid(f"Name one of the actions that wait: {', '.join(waiting)}.")
+        given = waiting[chosen[0]]
         return Approval(
+            arguments=given | edits if edits and isinstance(given, dict) else None,
+            by=whoami(),
             action_id=chosen[0],
             approved=approved,
             reason=well_formed(reason),

@@ -36,7 +36,7 @@ class View:
     def __init__(self, state: State, json: bool) -> None:
         self.console = console(stderr=json)
         self.typed: str | None = None
-        """A message that is on the screen already, because the user typed it there."""
+        """A message, or an action's id, that is on the screen because the user typed it."""
         self._state = state
         self._json = json
         self._actions: list[Action] = []
@@ -191,6 +191,10 @@ class View:
                         text(settings_of(self._state).check or "", "bold"),
                     )
                 )
+            case p.UserAction():
+                self._actions = list(self._state.actions)
+                if payload.action_id == self.typed:
+                    self._announced.add(payload.action_id)
             case p.Child():
                 self._child(payload)
             case p.Guidance():
@@ -213,7 +217,10 @@ class View:
             case p.Queued():
                 self.say(f"Queued: every {event.actor} replica is full.", "yellow")
             case p.Approval() if payload.approved:
-                self.say("  Approved.", "green")
+                edited = " with other arguments" * (payload.arguments is not None)
+                self.say(f"  Approved{edited}.", "green")
+            case p.Resume(hold=True):
+                pass
             case p.Interrupt() if self._actions:
                 pass  # their results say so
             case p.Pause() | p.Interrupt() | p.Resume():
@@ -265,7 +272,7 @@ class View:
                 self.say("")
                 wrap = self.console.is_terminal
                 self.console.print(text(action.result.output), soft_wrap=not wrap)
-            elif shown := wording.result_text(action.call, action.result):
+            elif shown := wording.result_text(action.call, action.result, whole=bool(action.by)):
                 self.say(shown)
             self._output = ""
             del self._actions[0]

@@ -18,6 +18,10 @@ from handrail_schemas.payloads import (
     Observation,
     Payload,
     Placed,
+    Release,
+    Rewind,
+    Rewound,
+    Takeover,
 )
 from handrail_schemas.state import State
 from handrail_schemas.tools import Clone, RunHooks
@@ -103,9 +107,11 @@ def _told_later(call: Call) -> bool:
     return event in ("PreToolUse", "UserPromptSubmit")
 
 
-def result_text(call: Call, result: Observation) -> Text:
+def result_text(call: Call, result: Observation, whole: bool = False) -> Text:
     viewed = isinstance(call.arguments, dict) and call.arguments.get("command") == "view"
-    if result.diff:
+    if whole and not result.diff:
+        rows = [text(line) for line in result.output.splitlines()]
+    elif result.diff:
         lines = clip(result.diff.split("\n", 2)[-1], DIFF_LINES)
         rows = [diff_line(line, "dim") for line in lines]
     elif call.tool in ("think", "skill") and result.outcome == "done":
@@ -134,6 +140,16 @@ def remark(payload: Payload | str) -> tuple[list[str], str]:
         case Placed():
             said = [f"Uploaded {payload.path}."] * (not payload.problem)
             return said or [f"Not uploaded: {payload.problem}"], "dim"
+        case Takeover():
+            return [f"{payload.by} took over."], "yellow"
+        case Release():
+            return [f"{payload.by} gave control back. {payload.note}".strip()], "yellow"
+        case Rewind():
+            return [f"Rewinding to event {payload.to}."], "yellow"
+        case Rewound():
+            names = ", ".join(payload.files) + ", …" * (payload.file_count > len(payload.files))
+            changed = f" Put back {count(payload.file_count, 'file')}: {names}." * bool(names)
+            return [f"Rewound.{changed}"], "yellow"
         case Nudge():
             return [f"Nudged the agent: {payload.text.partition('. ')[0]}."], "yellow"
         case Condensation():

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypedDict
 
+from handrail._settings import load
+from handrail._stack import resuming
 from handrail_agent.condenser import Strategy
 from handrail_agent.routing import Router
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import Confirm, DriverName, Effort, Mode, Network, ToolCalls
+from handrail_schemas.state import State
 
 
 @dataclass(frozen=True)
@@ -63,3 +66,15 @@ class Changes(TypedDict, total=False):
 def as_flags(agent: Agent) -> dict[str, Any]:
     names = {"api_key": "model_api_key", "driver": "model_driver"}
     return {names.get(name, name): value for name, value in vars(agent).items()}
+
+
+def as_change(state: State, changes: Changes) -> dict[str, Any]:
+    """The fields of a `settings` event."""
+    if unknown := changes.keys() - Changes.__optional_keys__:
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+    named = {name: value for name, value in changes.items() if value is not None}
+    settings = load(**named)
+    fields = resuming.named(state, settings, named).model_dump(exclude_unset=True)
+    for name in named.keys() & {"allow_hosts", "fallbacks"}:  # these replace, and may be empty
+        fields[name] = getattr(settings, name) if named[name] else []
+    return fields

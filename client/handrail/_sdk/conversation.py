@@ -3,26 +3,33 @@
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 from pydantic import ValidationError
 
-from handrail._sdk.agent import Agent, Changes, as_flags
+from handrail._sdk.agent import Agent, Changes, as_change, as_flags
 from handrail._settings import Settings, load
-from handrail._stack import attachments, resuming
+from handrail._stack import attachments
 from handrail._stack.attachments import Picture
 from handrail._stack.hosting import hosting
+from handrail._stack.people import whoami
 from handrail._stack.station import AnyStation, begin, open_station, prepare
+from handrail_bus import heritage
 from handrail_bus.logs import logger
-from handrail_schemas import payloads
+from handrail_bus.rerun import rerun
+from handrail_bus.seat import seated
+from handrail_schemas import payloads, timeline
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Confirm, Mode, Network, Payload, SandboxName
+from handrail_schemas.rerun import ModelRequest, Rerun
 from handrail_schemas.secrets import check_name
 from handrail_schemas.state import RESUMABLE, State
 from handrail_schemas.summary import Summary, summarize
-from handrail_schemas.values import well_formed
+from handrail_schemas.values import new_id, well_formed
 
 
 class AsyncConversation:
@@ -74,6 +81,7 @@ class AsyncConversation:
         self._station: AnyStation | None = None
         self._streamed = State("")
         self._prompted = False
+        self._by = whoami()
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
@@ -103,29 +111,32 @@ class AsyncConversation:
         )
         return await self._submit(payloads.UserMessage, idempotency_key, **fields)
 
-    async def approve(self, action_id: str, *, always: bool = False) -> Event:
-        """With `always`, the same call is not asked about again in this conversation."""
-        scope = "conversation" if always else "once"
+    async def approve(
+        self, action_id: str, *, always: bool = False, arguments: dict[str, Any] | None = None
+    ) -> Event:
+        """With `always`, the same call is not asked about again in this conversation.
+
+        `arguments` take the place of its own, and are judged anew.
+        """
+        how: dict[str, Any] = {
+            "scope": "conversation" if always else "once",
+            "arguments": arguments,
+        }
         return await self._submit(
-            payloads.Approval, action_id=action_id, approved=True, scope=scope
+            payloads.Approval, action_id=action_id, approved=True, by=self._by, **how
         )
 
     async def reject(self, action_id: str, reason: str = "") -> Event:
         return await self._submit(
-            payloads.Approval, action_id=action_id, approved=False, reason=reason
+            payloads.Approval, action_id=action_id, approved=False, reason=reason, by=self._by
         )
 
     async def configure(self, **changes: Unpack[Changes]) -> Event:
         """Change what is named, from the next step on. A budget of 0 is none."""
-        if unknown := changes.keys() - Changes.__optional_keys__:
-            raise TypeError(f"configure() got an unexpected keyword argument {min(unknown)!r}")
-        named = {name: value for name, value in changes.items() if value is not None}
-        settings = load(**named)
-        fields = resuming.named(await self._load(), settings, named).model_dump(exclude_unset=True)
-        for name in named.keys() & {"allow_hosts", "fallbacks"}:  # these replace, and may be empty
-            fields[name] = getattr(settings, name) if named[name] else []
+        fields = as_change(await self._load(), changes)
         event = await self._submit(payloads.SettingsChange, **fields)
-        self._outdated |= named.keys() | fields.keys()
+        self._outdated |= {name for name, value in changes.items() if value is not None}
+        self._outdated |= fields.keys()
         return event
 
     async def set_secret(
@@ -180,12 +191,64 @@ class AsyncConversation:
         """The whole log so far, void events included."""
         return [event async for event in self._open().conversations.read(State(self.id))]
 
-    async def diff(self) -> str:
-        """What changed in the files, from the first checkpoint to the latest, as a git patch."""
+    async def take_over(
+        self, by: str | None = None, *, interrupt: bool = False, force: bool = False
+    ) -> Summary:
+        """Stop the agent, and wait for its running action to end, or with `interrupt` end it."""
+        self._by = by or self._by
+        await self._submit(payloads.Takeover, by=self._by, interrupt=interrupt, force=force)
+        await self._open().staff(self.id)
+        async with seated(self._open().conversations, await self._load()) as seat:
+            await self._open().guarded(seat.settle())
+        return summarize(seat.state)
+
+    async def act(self, tool: str, /, **arguments: Any) -> payloads.Observation | None:
+        """Call one of the agent's tools in its place. None if that waits for approval."""
+        action = payloads.UserAction(
+            by=self._by, action_id=new_id(), tool=tool, arguments=arguments
+        )
+        async with seated(self._open().conversations, await self._load()) as seat:
+            return await self._open().guarded(seat.act(action))
+
+    async def release(self, note: str = "") -> Event:
+        """Give control back. The agent sees what was done, and goes on."""
+        return await self._submit(payloads.Release, by=self._by, note=well_formed(note))
+
+    async def fork(self, at: str | None = None, **changes: Unpack[Changes]) -> str:
+        """Make a conversation with the history and files of a point. Gives the `id` to open."""
+        source = self._open().conversations
+        point = timeline.point(await heritage.counted(source, self.id), at)
+        return await source.fork(self.id, point.name, as_change(point.state, changes))
+
+    async def rewind(self, at: str, *, files: bool = True) -> Event:
+        """Put the conversation back to a point, and its files, once the present ones are saved."""
+        station, self._prompted = self._open(), False
+        async with seated(station.conversations, await self._load()) as seat:
+            return await station.guarded(seat.rewind(at, files, partial(station.staff, self.id)))
+
+    async def replay(self, to: str | None = None) -> list[Event]:
+        """The events that counted, up to a point, after those that it has inherited."""
+        *inherited, own = await heritage.generations(self._open().conversations, self.id)
+        return list(chain(*inherited, timeline.point(own, to).events))
+
+    async def request(self, step: int) -> ModelRequest:
+        """What the model was asked at that step, built again from the log."""
+        from handrail_agent.replay import request_at
+
+        return request_at(await heritage.generations(self._open().conversations, self.id), step)
+
+    async def rerun(self, to: str | None = None) -> Rerun:
+        """Run the recorded actions again in a fork, until a result differs."""
+        station = self._open()
+        return await station.guarded(rerun(station.conversations, self.id, to, station.staff))
+
+    async def diff(self, since: str | None = None, to: str | None = None) -> str:
+        """What changed in the files, as a git patch: in all, or between two points."""
         from handrail._stack import files
 
         station = self._open()
-        found = await files.diff(station.settings, station.conversations.blobs, await self._load())
+        state = await heritage.between(station.conversations, self.id, since, to)
+        found = await files.diff(station.settings, station.conversations.blobs, state)
         return _logged(found).decode(errors="surrogateescape")
 
     async def apply_changes(self, folder: str | os.PathLike[str]) -> bool:

@@ -4,14 +4,15 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from handrail._sdk.agent import Agent, Changes
 from handrail._sdk.conversation import AsyncConversation
 from handrail._stack.attachments import Picture
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import Event
-from handrail_schemas.payloads import Confirm, Mode, Network, SandboxName
+from handrail_schemas.payloads import Confirm, Mode, Network, Observation, SandboxName
+from handrail_schemas.rerun import ModelRequest, Rerun
 from handrail_schemas.summary import Summary
 
 T = TypeVar("T")
@@ -99,8 +100,12 @@ class Conversation:
             lambda: self._inner.send_message(text, images=images, idempotency_key=idempotency_key)
         )
 
-    def approve(self, action_id: str, *, always: bool = False) -> Event:
-        return self._wait(lambda: self._inner.approve(action_id, always=always))
+    def approve(
+        self, action_id: str, *, always: bool = False, arguments: dict[str, Any] | None = None
+    ) -> Event:
+        return self._wait(
+            lambda: self._inner.approve(action_id, always=always, arguments=arguments)
+        )
 
     def reject(self, action_id: str, reason: str = "") -> Event:
         return self._wait(lambda: self._inner.reject(action_id, reason))
@@ -133,8 +138,34 @@ class Conversation:
     def events(self) -> list[Event]:
         return self._wait(self._inner.events)
 
-    def diff(self) -> str:
-        return self._wait(self._inner.diff)
+    def take_over(
+        self, by: str | None = None, *, interrupt: bool = False, force: bool = False
+    ) -> Summary:
+        return self._wait(lambda: self._inner.take_over(by, interrupt=interrupt, force=force))
+
+    def act(self, tool: str, /, **arguments: Any) -> Observation | None:
+        return self._wait(lambda: self._inner.act(tool, **arguments))
+
+    def release(self, note: str = "") -> Event:
+        return self._wait(lambda: self._inner.release(note))
+
+    def fork(self, at: str | None = None, **changes: Unpack[Changes]) -> str:
+        return self._wait(lambda: self._inner.fork(at, **changes))
+
+    def rewind(self, at: str, *, files: bool = True) -> Event:
+        return self._wait(lambda: self._inner.rewind(at, files=files))
+
+    def replay(self, to: str | None = None) -> list[Event]:
+        return self._wait(lambda: self._inner.replay(to))
+
+    def request(self, step: int) -> ModelRequest:
+        return self._wait(lambda: self._inner.request(step))
+
+    def rerun(self, to: str | None = None) -> Rerun:
+        return self._wait(lambda: self._inner.rerun(to))
+
+    def diff(self, since: str | None = None, to: str | None = None) -> str:
+        return self._wait(lambda: self._inner.diff(since, to))
 
     def apply_changes(self, folder: str | os.PathLike[str]) -> bool:
         return self._wait(lambda: self._inner.apply_changes(folder))

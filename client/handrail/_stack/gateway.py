@@ -40,9 +40,13 @@ class Gateway:
     async def create(self, fields: dict[str, Any]) -> str:
         return str((await self.call("POST", "/conversations", patience=0, json=fields))["id"])
 
-    async def post(self, conversation: str, payload: Payload) -> None:
+    async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
+        body = {"at": at, "settings": changes}
+        return str((await self.call("POST", _path(conversation, "forks"), 0, json=body))["id"])
+
+    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
         with suppress(Refused):
-            await self.submit(conversation, payload)
+            await self.submit(conversation, payload, key)
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
         body = {

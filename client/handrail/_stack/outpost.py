@@ -45,6 +45,9 @@ class Outpost:
         if state.status in RESUMABLE:
             await self.conversations.post(conversation, Resume())
 
+    async def staff(self, conversation: str) -> None:
+        pass
+
     async def is_served(self, state: State) -> bool:
         return True
 

@@ -175,14 +175,22 @@ class Station:
         if (change := resuming.changes(state, self.settings, flags)).model_fields_set:
             await self.conversations.post(conversation, change)
             state = await self.conversations.load(conversation)
-        if self._bus.server and not await self.is_served(state):
-            pool = await self._start_workers(*resuming.terms(state, self.settings))
-            self._exits.push_async_callback(self._wind_down, conversation)
+        if pool := await self._other_pool(state):
             await self.conversations.post(conversation, Resume(pool=pool))
-        elif await self.is_orphan(state):
-            await self.conversations.post(conversation, Resume(pool=SHARED_POOL))
         elif state.status in RESUMABLE:
             await self.conversations.post(conversation, Resume())
+
+    async def staff(self, conversation: str) -> None:
+        """See to it that a conversation has workers, without setting it going."""
+        if pool := await self._other_pool(await self.conversations.load(conversation)):
+            await self.conversations.post(conversation, Resume(pool=pool, hold=True))
+
+    async def _other_pool(self, state: State) -> str | None:
+        if self._bus.server and not await self.is_served(state):
+            pool = await self._start_workers(*resuming.terms(state, self.settings))
+            self._exits.push_async_callback(self._wind_down, state.id)
+            return pool
+        return SHARED_POOL if await self.is_orphan(state) else None
 
     async def interrupt_orphan(self, state: State) -> None:
         """Stand in for a run that was killed, for as long as it takes to stop its command."""

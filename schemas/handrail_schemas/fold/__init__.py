@@ -16,6 +16,8 @@ For any log whatever:
 7. Only a sub-agent's conversation hears a parent, and what it spends counts once in each ancestor.
 8. With a check set, a conversation finishes only after that has succeeded.
 9. No action is claimed, and no message heard, before the hooks that guard it have let it pass.
+10. One person at most has control. Meanwhile no model reply counts, no call of the model's starts,
+    and the conversation does not finish.
 
 These are the rules of version 1. Released rules never change, because stored logs must keep
 their meaning. A change is a new version, applied to the conversations that were created with it.
@@ -29,7 +31,7 @@ from typing import Any
 from handrail_schemas import payloads as p
 from handrail_schemas.due import due
 from handrail_schemas.events import Event, content, voided
-from handrail_schemas.fold import actions, mind, orders, registry, workers, workspace
+from handrail_schemas.fold import actions, control, mind, orders, registry, workers, workspace
 from handrail_schemas.fold.endings import settle
 from handrail_schemas.state import State
 from handrail_schemas.upcast import SCHEMA_VERSION
@@ -42,6 +44,11 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Pause: orders.on_pause,
     p.Interrupt: orders.on_interrupt,
     p.Resume: orders.on_resume,
+    p.Takeover: control.on_takeover,
+    p.UserAction: control.on_action,
+    p.Release: control.on_release,
+    p.Rewind: control.on_rewind,
+    p.Rewound: control.on_rewound,
     p.Briefing: mind.on_briefing,
     p.AgentMessage: mind.on_reply,
     p.AgentAction: mind.on_reply,

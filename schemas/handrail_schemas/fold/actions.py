@@ -1,5 +1,7 @@
 """The rules for an action, and for the connections and children that it brings about."""
 
+from typing import Any
+
 from handrail_schemas import hooks, payloads as p
 from handrail_schemas.costs import Cost
 from handrail_schemas.events import Event
@@ -24,6 +26,7 @@ def on_progress(
             if action.verdict:
                 return "the action has a verdict already"
             action.verdict = step
+            action.approved = bool(action.original) and step.decision == "ask"
             if step.decision == "deny":
                 close(action, "refused", f"Not run: {step.reason}")
             elif action not in judged:
@@ -31,6 +34,8 @@ def on_progress(
         case p.Approval():
             if not action.waiting:
                 return "the action is not waiting for approval"
+            if step.approved and step.arguments is not None and not action.asker:
+                return _edit(state, action, step.arguments, event)
             action.approved, action.answer = step.approved, step
             if not step.approved:
                 close(action, "refused", f"Not run: the user rejected it. {step.reason}".strip())
@@ -48,6 +53,22 @@ def on_progress(
             if bool(action.claim) == (step.outcome == "refused"):
                 return "an action is either started or refused"
             _observe(state, action, step)
+    return None
+
+
+def _edit(state: State, action: Action, arguments: dict[str, Any], event: Event) -> str | None:
+    """Under a new id, so that no verdict on the old arguments can be taken for one on these."""
+    if state.routine or action not in state.actions:
+        return "only a tool call can be edited"
+    if event.event_id in state.action_ids:
+        return "it repeats an action id"
+    state.action_ids.add(event.event_id)
+    action.original = action.original or action.call
+    action.call = action.call.model_copy(
+        update={"action_id": event.event_id, "arguments": arguments}
+    )
+    action.verdict = action.signed = None
+    action.remarks = []
     return None
 
 

@@ -18,6 +18,8 @@ def on_briefing(state: State, briefing: p.Briefing, _: Event) -> str | None:
 def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
     if state.phase != "running" or state.actions or reply.turn != state.turn:
         return "out of turn"
+    if state.holder or state.rewinding:
+        return "a person has stopped the agent"
     if not state.heard <= reply.heard <= state.messages:
         return "it names messages that it cannot have heard"
     if state.unvetted and state.unvetted[0][0] <= reply.heard:

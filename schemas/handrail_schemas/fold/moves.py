@@ -16,7 +16,7 @@ def finish(state: State, result: str, verify: bool) -> None:
 
 
 def finish_if_clear(state: State) -> None:
-    if not state.last_routines and state.heard == state.messages:
+    if not (state.last_routines or state.holder) and state.heard == state.messages:
         state.phase, state.result, state.failure = "finished", state.finishing, None
 
 

@@ -3,7 +3,7 @@
 from handrail_schemas import payloads as p
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
-from handrail_schemas.fold import registry
+from handrail_schemas.fold import control, registry
 from handrail_schemas.fold.moves import cancel_unstarted, refuse, wake
 from handrail_schemas.hooks import hooks_of
 from handrail_schemas.limits import SECRET_VALUES, SECRETS
@@ -28,6 +28,8 @@ def on_created(state: State, created: p.Created, event: Event) -> str | None:
     registry.at_creation(state, created)
     if created.repo and not created.lineage:
         state.routines.append("clone")
+    if created.heritage:
+        control.inherit(state, created.heritage)
     if created.lineage and created.lineage.shares:
         state.host = created.lineage.shares.host
     return None
@@ -78,7 +80,7 @@ def on_message(state: State, message: p.UserMessage, _: Event) -> None:
 
 
 def on_pause(state: State, _: p.Pause, __: Event) -> str | None:
-    if state.phase != "running":
+    if state.phase != "running" or state.holder:
         return f"nothing to pause, as the status is {state.status}"
     state.phase = "paused"
     return None
@@ -87,7 +89,7 @@ def on_pause(state: State, _: p.Pause, __: Event) -> str | None:
 def on_interrupt(state: State, _: p.Interrupt, __: Event) -> str | None:
     if state.phase not in ("running", "paused"):
         return f"nothing to interrupt, as the status is {state.status}"
-    state.phase = "interrupted"
+    state.phase = "running" if state.holder else "interrupted"
     cancel_unstarted(state, "Not run: the user interrupted.")
     for action in state.open_actions:
         action.interrupted = True
@@ -98,7 +100,7 @@ def on_resume(state: State, resume: p.Resume, _: Event) -> str | None:
     assert state.settings
     if resume.pool:
         state.settings = state.settings.model_copy(update={"pool": resume.pool})
-    if state.phase in ("paused", "interrupted", "stuck", "error"):
+    if state.phase in ("paused", "interrupted", "stuck", "error") and not resume.hold:
         wake(state)
     elif not resume.pool:
         return f"nothing to resume, as the status is {state.status}"

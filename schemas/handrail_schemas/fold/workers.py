@@ -25,6 +25,7 @@ def on_failure(state: State, failure: p.Failure, event: Event) -> str | None:
     state.phase, state.failure = "stuck" if failure.code == "stuck" else "error", failure
     if event.actor == "runtime":
         state.files.saving, state.connections, state.relayed = False, [], []
+        state.rewinding = None
         if isinstance(work, PlaceUpload):
             del state.files.uploads[work.upload_id]
         if action := state.claimed:

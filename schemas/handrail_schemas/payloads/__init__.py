@@ -7,6 +7,7 @@ length here, because long text travels as a blob (see `spill`) and must not chan
 # ruff: noqa: F403, F405
 from handrail_schemas.payloads.agent import *
 from handrail_schemas.payloads.base import *
+from handrail_schemas.payloads.control import *
 from handrail_schemas.payloads.guidance import *
 from handrail_schemas.payloads.registered import *
 from handrail_schemas.payloads.runtime import *
@@ -29,6 +30,10 @@ _ORDERS: dict[str, type[Payload]] = {
 KINDS: dict[tuple[str, str], type[Payload]] = {
     **{(actor, kind): model for actor in ("user", "parent") for kind, model in _ORDERS.items()},
     ("user", "upload"): Upload,
+    ("user", "takeover"): Takeover,
+    ("user", "action"): UserAction,
+    ("user", "release"): Release,
+    ("user", "rewind"): Rewind,
     ("agent", "briefing"): Briefing,
     ("agent", "action"): AgentAction,
     ("agent", "message"): AgentMessage,
@@ -52,6 +57,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("runtime", "checkpoint"): Checkpoint,
     ("runtime", "restored"): Restored,
     ("runtime", "placed"): Placed,
+    ("runtime", "rewound"): Rewound,
     ("runtime", "error"): Failure,
     **{(worker, "queued"): Queued for worker in WORKERS},
     **{(worker, "admitted"): Admitted for worker in WORKERS},

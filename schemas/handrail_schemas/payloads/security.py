@@ -20,6 +20,8 @@ class Verdict(Payload):
     risk: Risk
     rule: str
     reason: str
+    policy: str = ""
+    """The digest of the policy that it was judged under."""
     signature: str
     """Ed25519, in base64."""
     reads: list[str] = Field(default_factory=list)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from handrail_schemas import limits
 from handrail_schemas.payloads.base import Digest, Name, Payload
+from handrail_schemas.payloads.control import Heritage
 from handrail_schemas.payloads.guidance import AgentType
 from handrail_schemas.payloads.registered import ToolSpecs
 from handrail_schemas.subjects import SHARED_POOL
@@ -141,6 +142,8 @@ class Created(Adjustable):
     """The user's functions. A sub-agent is also given its parent's MCP tools here."""
     lineage: Lineage | None = None
     """Given by a parent, and by nobody else."""
+    heritage: Heritage | None = None
+    """Of a fork, or an import."""
     pool: Name = SHARED_POOL
     """The workers that serve this conversation."""
     rules: Annotated[int, Field(ge=1)] = 1

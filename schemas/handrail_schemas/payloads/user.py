@@ -1,11 +1,12 @@
 """What a user says. A parent says the same to its sub-agents."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
 from handrail_schemas.limits import WORKSPACE_PATH_CHARS
 from handrail_schemas.payloads.base import Digest, Images, Name, Payload
+from handrail_schemas.payloads.control import Person
 
 SECRET_NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
 SecretName = Annotated[str, Field(pattern=SECRET_NAME_PATTERN)]
@@ -54,6 +55,10 @@ class Approval(Payload):
     reason: str = ""
     scope: Literal["once", "conversation"] = "once"
     """With `conversation`, the same call is not asked about again. A host never is."""
+    arguments: dict[str, Any] | None = None
+    """Approves these in place of the model's. That is a new action, named like this event, and it
+    is judged anew."""
+    by: Person | None = None
 
 
 class Pause(Payload):
@@ -69,3 +74,5 @@ class Resume(Payload):
 
     pool: Name | None = None
     """Hands the conversation to other workers."""
+    hold: bool = False
+    """Only that: what is stopped stays so."""

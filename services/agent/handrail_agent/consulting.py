@@ -47,7 +47,10 @@ class Consulting:
     def see(self, event: Event) -> None:
         self._experiences.see(event)
         if event.kind == "condensation":
-            self._prompts.clear()
+            self.forget_prompts()
+
+    def forget_prompts(self) -> None:
+        self._prompts.clear()
 
     async def model(self, endpoint: Endpoint) -> Model:
         catalogue = await self._drivers[endpoint.driver].describe(endpoint)

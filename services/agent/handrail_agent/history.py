@@ -6,12 +6,16 @@
 - Entries are only added at the end, until a condensation takes some from the start.
 """
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from handrail_agent import triggers
-from handrail_schemas import hooks, payloads as p
+from handrail_schemas import hooks, payloads as p, timeline
 from handrail_schemas.events import Event, content
+from handrail_schemas.fold.orders import NOTICED
+from handrail_schemas.secrets import REPO_TOKEN
 from handrail_schemas.state import Action, State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.tools import PlanItem, RunHooks, plan_in
@@ -25,17 +29,17 @@ class Ruled:
     ruling: p.Ruling
 
 
-Source = (
-    p.UserMessage
-    | p.Guide
-    | p.Nudge
-    | p.Secret
-    | p.Restored
-    | p.Placed
-    | p.Created
-    | p.Observation
-    | Ruled
-)
+@dataclass(frozen=True, slots=True)
+class Deed:
+    """What a person did in the agent's place."""
+
+    by: str
+    call: p.Call
+    result: p.Observation
+
+
+_Notice = p.Nudge | p.Secret | p.Restored | p.Placed | p.Release | p.Created
+Source = p.UserMessage | p.Guide | p.Observation | _Notice | Ruled | Deed
 """Of a note. `Created` stands for changed settings, and `Observation` for a failed check."""
 
 
@@ -54,9 +58,22 @@ class Step:
 
 Entry = Note | Step
 
+# These two are in requests, so a change to either would keep old ones from being built again.
+UNDONE = "The conversation was taken back to before this had a result."
+EDITED = "The user changed the arguments first, to {}"
+
+
+def begins_anew(event: Event) -> bool:
+    """Whether a history has to be relived after this event."""
+    inherits = event.kind == "created" and event.payload.get("heritage")
+    return bool(inherits) or event.kind == "rewound"
+
 
 class History:
     def __init__(self, state: State) -> None:
+        self._start(state)
+
+    def _start(self, state: State) -> None:
         self.kept: list[Note] = []
         """From among the steps that were summarized."""
         self.entries: list[Entry] = []
@@ -69,7 +86,7 @@ class History:
         self._numbers = count(1)
         self._unheard: list[list[Note]] = []
         self._heard = 0
-        self._open: tuple[p.AgentMessage | p.Routine, list[Action]] | None = None
+        self._open: tuple[p.AgentMessage | p.Routine | p.UserAction, list[Action]] | None = None
         self._unvetted: list[int] = []
         self._loaded: set[str] = set()
         self._at_work = False
@@ -92,17 +109,60 @@ class History:
                 for notes in self._unheard:
                     self._trigger(notes)
             case p.AgentMessage():
-                newly_heard, self._heard = payload.heard - self._heard, payload.heard
+                newly_heard = max(0, payload.heard - self._heard)
+                self._heard += newly_heard
                 self.entries += [note for notes in self._unheard[:newly_heard] for note in notes]
                 del self._unheard[:newly_heard]
                 self._open = payload, state.actions
             case p.Routine() if not state.held:  # what hooks say of a call is in its result
                 self._open = payload, state.actions
                 self._unvetted = [number for number, _ in state.unvetted]
+            case p.UserAction():
+                self._open = payload, state.actions
             case p.Condensation():
                 self._condense(payload)
         self._at_work &= state.phase != "finished"
         return self._close() if self._open and not state.actions else None
+
+    def relive(self, generations: Sequence[timeline.Generation]) -> None:
+        """Start over, from what a fork has inherited and what rewinds have left in sight.
+
+        The last generation must be all that the state has folded.
+        """
+        present, told = self._state, None
+        self._start(present)
+        for state, event in timeline.relive(generations):
+            self._state = state
+            if event is None:
+                told = self._break_off()
+            elif told:
+                self._take_up(*told)
+                told = None
+            else:
+                self.see(event)
+        self._state = present
+
+    def _break_off(self) -> tuple[p.Created, set[str]]:
+        """Gives the settings and secrets as the model last heard of them."""
+        state = self._state
+        if self._open and not isinstance(self._open[0], p.Routine):
+            self._close()
+        unvetted = {number for number, _ in state.unvetted}
+        for number, notes in enumerate(self._unheard, self._heard + 1):
+            if number not in unvetted:
+                self.entries += notes
+            elif self.task is notes[0]:
+                self.task, self._at_work = None, False
+        self._open, self._unheard = None, []
+        return settings_of(state), set(state.secrets)
+
+    def _take_up(self, settings: p.Created, secrets: set[str]) -> None:
+        state, now = self._state, settings_of(self._state)
+        news: list[Source] = [now] * any(getattr(settings, n) != getattr(now, n) for n in NOTICED)
+        for name in sorted((secrets ^ state.secrets.keys()) - {REPO_TOKEN}):
+            news.append(state.secrets.get(name) or p.Secret(name=name))
+        self.entries += [Note(next(self._numbers), source) for source in news]
+        self._heard = state.messages
 
     def split(self, step: int) -> tuple[list[Entry], list[Entry]]:
         """The entries up to a step and with it, and the rest."""
@@ -115,7 +175,10 @@ class History:
     def _close(self) -> Step | None:
         assert self._open
         (cause, actions), self._open = self._open, None
-        results = [(action.call, action.result) for action in actions if action.result]
+        results = list(map(_as_seen, actions))
+        if isinstance(cause, p.UserAction):
+            self.entries.append(Note(next(self._numbers), Deed(cause.by, *results[0])))
+            return None
         if isinstance(cause, p.Routine):
             self._after(cause, results[0][1])
             return None
@@ -175,3 +238,13 @@ class History:
             e.source for e in (*self.kept, *self.entries, *self.unheard) if isinstance(e, Note)
         )
         self._loaded = {source.source for source in sources if isinstance(source, p.Guide)}
+
+
+def _as_seen(action: Action) -> tuple[p.Call, p.Observation]:
+    result = action.result or p.Observation(
+        action_id=action.id, outcome="cancelled", notes=[UNDONE]
+    )
+    if action.original:
+        edited = EDITED.format(json.dumps(action.call.arguments, ensure_ascii=False))
+        result = result.model_copy(update={"notes": [edited, *result.notes]})
+    return action.original or action.call, result

@@ -4,6 +4,7 @@ Whatever else is decided on the way (a nudge, a condensation, a lesson about the
 too, and the request is built again from the log. So another worker can carry on from any point.
 """
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -16,23 +17,28 @@ from handrail_agent.config import AgentConfig
 from handrail_agent.consulting import Consulting
 from handrail_agent.drivers import make_drivers
 from handrail_agent.drivers.interface import Driver, Misfit, ModelError, Reply, broken, unfinished
-from handrail_agent.history import History
+from handrail_agent.history import History, begins_anew
 from handrail_agent.models import Model
 from handrail_agent.prompt import Draft
+from handrail_agent.replay import request_at
 from handrail_agent.replies import to_payload
 from handrail_agent.stuck import SIGNS, Vigil
 from handrail_agent.textual import read_calls
 from handrail_agent.titles import entitle, wants_title
-from handrail_bus import telemetry
+from handrail_bus import heritage, telemetry
+from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
+from handrail_bus.queries import answering
 from handrail_bus.session import Session
 from handrail_bus.tasks import Chores, users_code
 from handrail_bus.worker import Duty, Worker
-from handrail_schemas import limits, payloads as p, routines
+from handrail_schemas import limits, payloads as p, routines, subjects
 from handrail_schemas.costs import Cost
 from handrail_schemas.due import Arrange, Think, Work
-from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.errors import HandrailError, Invalid, NotFound
 from handrail_schemas.events import Event
+from handrail_schemas.rerun import PIECE_CHARS, RequestPiece, RequestQuery
+from handrail_schemas.state import State
 from handrail_schemas.values import new_id, well_formed
 
 LESSONS_PER_TURN = 8
@@ -45,9 +51,19 @@ class CheckFailed(HandrailError):
 
 @asynccontextmanager
 async def serve(log: Log, duty: Duty, config: AgentConfig) -> AsyncIterator[None]:
-    drivers = make_drivers()
+    async def request(data: bytes) -> RequestPiece:
+        query = RequestQuery.model_validate_json(data)
+        generations = await heritage.generations(Conversations(log), query.conversation)
+        try:
+            found = await asyncio.to_thread(request_at, generations, query.step)
+        except NotFound:
+            return RequestPiece(text="", more=False)
+        text, end = found.model_dump_json(), query.offset + PIECE_CHARS
+        return RequestPiece(text=text[query.offset : end], more=len(text) > end)
+
+    drivers, subject = make_drivers(), subjects.query(log.tenant, "request")
     try:
-        async with Chores() as chores:
+        async with Chores() as chores, answering(log.connection, subject, request):
             handler = partial(AgentHandler, config=config, drivers=drivers, chores=chores)
             async with Worker(log, "agent", duty, handler).running():
                 yield
@@ -69,6 +85,7 @@ class AgentHandler:
         self._history = History(session.state)
         self._models = Consulting(session, self._history, config, drivers)
         self._vigil = Vigil()
+        self._must_relive = False
         self._shunned: Shunned = {}
         self._unbilled: Cost | None = None
         """What was spent on something that has no event yet."""
@@ -79,7 +96,8 @@ class AgentHandler:
         self._models.see(event)
         if step := self._history.see(event):
             self._vigil.see(step)
-        if event.kind in ("message", "resume") and event.actor != "agent":
+        self._must_relive |= begins_anew(event)
+        if event.kind in ("message", "resume", "release", "rewind") and event.actor != "agent":
             self._vigil.reset()
         elif event.kind == "nudge" and event.payload.get("pattern") in SIGNS:
             self._vigil.nudged()
@@ -98,6 +116,8 @@ class AgentHandler:
 
     async def _think(self, work: Think) -> None:
         state, settings = self._state, self._session.settings
+        if self._must_relive:
+            await self._relive()
         if state.briefing is None:
             briefing = brief(settings, state.guidance or p.Guidance(), state.registered)
             await self._record(briefing, "briefing")
@@ -123,6 +143,16 @@ class AgentHandler:
                     lessons += await self._record(lesson, f"adaptation:{new_id()}")
                 else:
                     await attempts.after(error, endpoint, others)
+
+    async def _relive(self) -> None:
+        source, state = Conversations(self._session.log), self._state
+        inherited = await heritage.inherited(source.blobs, self._session.settings.heritage)
+        read, own = State(state.id), list[Event]()
+        while read.seq < state.seq:
+            own += [event async for event in source.read(read) if not event.void]
+        self._history.relive([*inherited, [event for event in own if event.seq <= state.seq]])
+        self._models.forget_prompts()
+        self._must_relive = False
 
     async def _step(self, work: Think, model: Model, draft: Draft) -> None:
         state, dialect = self._state, draft.voice.dialect

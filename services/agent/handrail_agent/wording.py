@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from handrail_agent import textual
 from handrail_agent.briefing import Phrases
-from handrail_agent.history import Entry, Note, Ruled, Source, Step
+from handrail_agent.history import Deed, Entry, Note, Ruled, Source, Step
 from handrail_schemas import payloads as p
 from handrail_schemas.results import render, shorten
 from handrail_schemas.tools import PlanItem, plan_text
@@ -79,6 +79,13 @@ class Wording:
                 return f"[{source.note}]"
             case p.Placed():
                 return self._say("uploaded", path=json.dumps(source.path, ensure_ascii=False))
+            case p.Release():
+                return f"{self._say('released', by=source.by)}\n{source.note}".rstrip()
+            case Deed(by, call, outcome):
+                arguments = json.dumps(call.arguments, ensure_ascii=False)
+                told = f"{call.tool} {arguments}\n{render(outcome)}"
+                most = self._dialect.step_chars or len(told)
+                return self._say("deed", by=by, text=shorten(told, most))
             case p.Secret():
                 given = source.sealed or source.lookup
                 return self._say("secret" if given else "secret-withdrawn", name=source.name)

@@ -23,6 +23,7 @@ from handrail_schemas.payloads import (
     Plugins,
     RepoUrl,
     SandboxName,
+    SettingsChange,
     Steps,
     TokenCount,
     ToolCalls,
@@ -32,6 +33,7 @@ from handrail_schemas.payloads import (
 )
 
 Text = Annotated[str, Field(min_length=1)]
+Point = Annotated[str, Field(max_length=64, description="`step:N`, or an event's id or `seq`.")]
 
 
 class _Request(BaseModel):
@@ -89,12 +91,40 @@ class NewEvent(_Request):
     """An event to publish as the user."""
 
     kind: Literal[
-        "message", "approval", "pause", "resume", "interrupt", "settings", "secret", "handling"
+        "message",
+        "approval",
+        "pause",
+        "resume",
+        "interrupt",
+        "settings",
+        "secret",
+        "handling",
+        "takeover",
+        "action",
+        "release",
+        "rewind",
     ]
     payload: dict[str, Any] = Field(default_factory=dict)
     idempotency_key: Key | None = None
     """Posting again with the same key has no further effect."""
     schema_version: Literal[1] = 1
+
+
+class NewFork(_Request):
+    at: Point | None = None
+    """By default, the latest."""
+    message: Text | None = None
+    """Sets the fork going. Without one, it waits."""
+    settings: SettingsChange = Field(default_factory=SettingsChange)
+
+
+class NewRewind(_Request):
+    at: Point
+    files: bool = True
+
+
+class NewRerun(_Request):
+    to: Point | None = None
 
 
 class SecretValue(_Request):

@@ -11,6 +11,7 @@ from fastapi.responses import StreamingResponse
 
 from handrail_bus.conversations import Conversations
 from handrail_gateway import runtimes
+from handrail_gateway.bodies import Point
 from handrail_gateway.callers import Caller, Theirs, Who
 from handrail_gateway.roles import needs
 from handrail_gateway.routes import BINARY, BYTES, checked_id
@@ -66,9 +67,16 @@ def add_file_routes(router: APIRouter) -> None:
 
     @router.get("/conversations/{id}/diff", **giving("diff"))
     @needs("observe")
-    async def get_diff(caller: Who, id: str, path: Path = "", since: Since = "start") -> Response:
-        """The same changes, as a git patch."""
-        return await _answer(caller, id, "diff", path, since=since)
+    async def get_diff(
+        caller: Who,
+        id: str,
+        path: Path = "",
+        since: Since = "start",
+        start: Annotated[Point | None, Query(alias="from")] = None,
+        to: Point | None = None,
+    ) -> Response:
+        """The same changes as a git patch, or those between two points."""
+        return await _answer(caller, id, "diff", path, since=since, start=start, to=to)
 
     @router.put(
         "/conversations/{id}/file",
@@ -96,7 +104,7 @@ def add_file_routes(router: APIRouter) -> None:
         return event
 
 
-async def _answer(caller: Caller, id: str, wants: str, path: str, **more: str) -> Response:
+async def _answer(caller: Caller, id: str, wants: str, path: str, **more: str | None) -> Response:
     conversations = caller.tenant.conversations
     state = await conversations.load(checked_id(id))
     # The folder has what checkpoints leave out, such as an ignored `.env`. Who may direct the

@@ -109,14 +109,17 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
     @router.post("/conversations/{id}/events", status_code=201, responses={200: {"model": Event}})
     @needs("operate")
     async def post_event(
-        conversations: Theirs, id: str, body: NewEvent, response: Response
+        caller: Who, conversations: Theirs, id: str, body: NewEvent, response: Response
     ) -> Event:
         """Publish an event: 201 if it counted, 200 if its key had, and 409 if it is out of turn."""
         try:
             fields = read_object(canonical(body.payload))
         except ValueError as error:
             raise Invalid(f"payload: {error}") from None
-        payload = KINDS["user", body.kind].model_validate(fields, extra="forbid")
+        model = KINDS["user", body.kind]
+        if "by" in model.model_fields:  # a name is only claimed, and the key is known
+            fields["by"] = f"{str(fields.get('by') or '')[:150]} (key {caller.key_id})".lstrip()
+        payload = model.model_validate(fields, extra="forbid")
         # Any other pool is somebody's own run, whose workers may use any folder.
         if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
             raise Invalid("pool: a gateway's conversations keep to its workers. Leave it out.")

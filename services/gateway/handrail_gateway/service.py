@@ -21,6 +21,7 @@ from handrail_gateway.callers import Callers
 from handrail_gateway.config import GatewayConfig
 from handrail_gateway.file_routes import MASKED, SOURCE, add_file_routes
 from handrail_gateway.guard import Guard
+from handrail_gateway.history_routes import add_history_routes
 from handrail_gateway.key_routes import add_key_routes
 from handrail_gateway.roles import OPEN_PATHS, check_declared
 from handrail_gateway.routes import add_routes
@@ -59,6 +60,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
     api = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
     add_routes(api, callers)
     add_file_routes(api)
+    add_history_routes(api)
     add_key_routes(api, keyring)
 
     # The interactive pages would load scripts from other hosts.

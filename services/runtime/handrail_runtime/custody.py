@@ -1,7 +1,7 @@
 """One conversation's files on this host: finding them, recording them, and bringing them back.
 
 The folder itself is used for as long as the runtime that has the work can see it. Otherwise the
-work goes on in a copy, for good. Nothing is ever restored over a user's folder.
+work goes on in a copy, for good. Only a rewind puts anything back in a user's folder.
 """
 
 import asyncio
@@ -26,6 +26,7 @@ from handrail_schemas.snapshots import describe
 from handrail_schemas.values import new_id
 
 NAMED_CALLS = 10
+_UNSETTLING = ("message", "resume", "restored", "takeover", "release", "rewind")
 
 
 class Custody:
@@ -41,7 +42,7 @@ class Custody:
         self._restoring: tuple[str, asyncio.Task[tuple[str, dict[str, str]]]] | None = None
 
     def see(self, event: Event) -> None:
-        if event.kind in ("message", "resume", "restored") and event.actor != "agent":
+        if event.kind in _UNSETTLING and event.actor != "agent":
             self._folder, self._surveyed = None, False  # a person may have been at the files
         if event.kind == "restored":
             self._restoring = None
@@ -69,6 +70,11 @@ class Custody:
     async def patch(self, old: str, new: str) -> bytes:
         folder = self._folder or Path(self._session.settings.workspace)
         return await self._disk.patch(folder, old, new)
+
+    async def revert(self, present: str, wanted: str) -> list[str]:
+        """Gives the paths that changed."""
+        reverting = self._disk.revert(await self.folder(), present, wanted)
+        return await asyncio.shield(self._disk.begin(reverting))
 
     async def folder(self) -> Path:
         """Where the files are on this host, once they are."""

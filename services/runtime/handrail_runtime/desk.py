@@ -4,14 +4,15 @@ import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
+from handrail_bus import heritage
 from handrail_bus.conversations import Conversations
 from handrail_bus.session import Session
-from handrail_schemas import payloads as p, tools
+from handrail_schemas import payloads as p, timeline, tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import content
 from handrail_schemas.limits import RECALL_CHARS
 from handrail_schemas.results import render
-from handrail_schemas.state import Action, State
+from handrail_schemas.state import Action
 
 AROUND_CHARS = 80
 FINDS = 15
@@ -68,19 +69,26 @@ async def _search(session: Session, wanted: str) -> str:
 
 async def _past(session: Session, recalls: bool = True) -> AsyncGenerator[tuple[int, str, str]]:
     """Each step and message: its step's number, its name, and all its text."""
-    state, said, actions = State(session.state.id), None, list[Action]()
-    unseen = session.state.withheld | {number for number, _ in session.state.unvetted}
-    async with aclosing(Conversations(session.log).read(state)) as events:
-        async for event in events:
-            match None if event.void else content(event):
-                case p.UserMessage() as message if state.messages not in unseen:
-                    yield state.steps, f"The user after step {state.steps}", message.text
-                case p.AgentMessage() as reply:
-                    said, actions = reply.text, state.actions
-            if said is not None and not state.actions:
-                told = [_told(a) for a in actions if recalls or a.call.tool != tools.Recall.name]
-                yield state.steps, f"Step {state.steps}", "\n".join([said, *told]).strip()
-                said = None
+    said, label, actions, unheard = None, "", list[Action](), dict[int, tuple[int, str]]()
+    generations = await heritage.generations(Conversations(session.log), session.state.id)
+    for state, event in timeline.relive(generations):
+        match event and content(event):
+            case None:
+                said, unheard = None, {}
+            case p.UserMessage() as message:
+                unheard[state.messages] = state.steps, message.text
+            case p.AgentMessage() as reply:
+                for number in [number for number in unheard if number <= reply.heard]:
+                    step, text = unheard.pop(number)
+                    if number not in state.withheld:
+                        yield step, f"The user after step {step}", text
+                said, label, actions = reply.text, "Step", state.actions
+            case p.UserAction():
+                said, label, actions = "", "The user after step", state.actions
+        if said is not None and not state.actions:
+            told = [_told(a) for a in actions if recalls or a.call.tool != tools.Recall.name]
+            yield state.steps, f"{label} {state.steps}", "\n".join([said, *told]).strip()
+            said = None
 
 
 def _told(action: Action) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from handrail_bus.tasks import Chores
-from handrail_runtime.checkpoints import changes, shipping
+from handrail_runtime.checkpoints import changes, merging, shipping
 from handrail_runtime.checkpoints.checkout import checkout
 from handrail_runtime.checkpoints.ignores import INHERITED
 from handrail_runtime.checkpoints.recorder import Recorder
@@ -94,12 +94,19 @@ class Disk:
     async def patch(self, folder: Path, old: str, new: str) -> bytes:
         """Between two snapshots, of which the store of `folder` most likely has the older."""
         with closing(self.store(folder)) as store:
-            while True:
-                with suppress(Unavailable):
-                    chains = [await shipping.fetch(store, self._blobs, each) for each in (old, new)]
-                    before, after = map(shipping.tree_of, chains)
-                    return await in_thread(changes.patch, store, before, after)
-                await asyncio.sleep(0.2)
+            return await in_thread(changes.patch, store, *await self._trees(store, old, new))
+
+    async def revert(self, folder: Path, present: str, wanted: str) -> list[str]:
+        with closing(self.store(folder)) as store:
+            base, tree = await self._trees(store, present, wanted)
+            return [s.path for s in await in_thread(merging.merge, store, [base], tree, folder)]
+
+    async def _trees(self, store: Store, old: str, new: str) -> tuple[str, str]:
+        while True:
+            with suppress(Unavailable):
+                chains = [await shipping.fetch(store, self._blobs, each) for each in (old, new)]
+                return shipping.tree_of(chains[0]), shipping.tree_of(chains[1])
+            await asyncio.sleep(0.2)
 
     async def sweep(self) -> None:
         for key, (tracker, used) in list(self._trackers.items()):

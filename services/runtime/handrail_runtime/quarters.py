@@ -95,6 +95,10 @@ class Quarters:
                 await survey
         return sandbox_id, copy_id
 
+    async def vacate(self) -> None:
+        """End the sandbox, with all that runs in it."""
+        await self._supervisor.find(self.name, mark="vacated")
+
     def after_action(self) -> None:
         self._had_repository = bool(self._guarded and os.path.lexists(self._guarded / ".git"))
 

@@ -28,12 +28,13 @@ from handrail_runtime.gate import objection
 from handrail_runtime.network.warden import Warden
 from handrail_runtime.pictures import stored
 from handrail_runtime.quarters import Quarters
+from handrail_runtime.rewinding import rewind
 from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import Run, unknown
 from handrail_runtime.vault import LookupFailed, Vault
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
 from handrail_schemas import subjects, tools
-from handrail_schemas.due import Execute, PlaceUpload, Save, Work, due
+from handrail_schemas.due import Execute, PlaceUpload, Revert, Save, Work, due
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Observation, Started
 from handrail_schemas.routines import rights
@@ -112,6 +113,8 @@ class RuntimeHandler:
                 await self._custody.save(
                     await self._quarters.screen(), last=session.state.phase != "running"
                 )
+        elif isinstance(work, Revert):
+            await rewind(session, work.asked, self._custody, self._quarters)
         elif isinstance(work, PlaceUpload):
             while self._is_due(work):
                 await place(work, session, self._config, self._custody, self._quarters)

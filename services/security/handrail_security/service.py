@@ -89,6 +89,7 @@ class SecurityHandler:
             risk=finding.risk,
             rule=finding.rule,
             reason=finding.reason,
+            policy=policy.version,
             signature="",
         )
         if decision != "deny" and not moment and guards_files(state):

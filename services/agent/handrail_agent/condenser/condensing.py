@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pydantic_core import to_json
 
 from handrail_agent.briefing import fill, prompt
-from handrail_agent.history import Entry, History, Note, Step
+from handrail_agent.history import Deed, Entry, History, Note, Step
 from handrail_agent.models import Model
 from handrail_agent.prompt import weight
 from handrail_agent.wording import Wording
@@ -72,7 +72,9 @@ class Condensing:
                 "--context-window or model, or start again with less."
             )
 
-        self.last = state.steps
+        self._number = state.condensations + 1
+        self._steps = [entry.number for entry in history.entries if isinstance(entry, Step)]
+        self.last = max(self._steps, default=self._before.summarized)
         """The latest step."""
         self.summary = self._before.summary
         """What stands for the steps that are gone already."""
@@ -118,7 +120,7 @@ class Condensing:
         return written.strip() or self.summary
 
     def _event(self, cut: Cut, tokens: int, strategy: str) -> p.Condensation:
-        cut, before = self._sound(cut), self._before
+        cut = self._sound(cut)
         if (after := self.tokens_after(cut)) > self.limit:
             raise NoRoom(
                 f"The condenser {strategy} left about {after:,} tokens of {tokens:,}, and "
@@ -126,7 +128,7 @@ class Condensing:
                 "--context-window or model."
             )
         return p.Condensation(
-            number=before.number + 1,
+            number=self._number,
             trimmed=cut.trimmed,
             summarized=cut.summarized,
             summary=cut.summary,
@@ -157,7 +159,7 @@ class Condensing:
                 share = 1 - KEPT - SUMMARY if entry.number == self.last else LATEST_WORK
                 if used > self._room * share:
                     return entry.number
-                if entry.number == self._before.summarized + 1:
+                if entry.number == self._steps[0]:
                     return entry.number  # so it is the notes before it that are too large
         return self._before.summarized
 
@@ -165,7 +167,9 @@ class Condensing:
         notes = self._notes(self._history.split(summarized)[0])
         kept, room, sources = set(self._vital), self._room * KEPT, []
         for note in sorted(notes, key=lambda n: (n.number != self._first_said, -n.number)):
-            passing = isinstance(note.source, p.Nudge | p.Observation) or note.source in sources
+            passing = (
+                isinstance(note.source, p.Nudge | p.Observation | Deed) or note.source in sources
+            )
             if not passing and note.number not in kept and (size := self._weigh([note])) <= room:
                 kept.add(note.number)
                 sources.append(note.source)

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from handrail_bus import heritage
 from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_bus.queries import answering
@@ -77,6 +78,10 @@ class _Counter:
                     session = Session(self._log, query.conversation, "runtime")
                     async for _ in Conversations(self._log).read(session.state):
                         pass
+                    if query.start or query.to:
+                        span = query.conversation, query.start, query.to
+                        session.state = await heritage.between(Conversations(self._log), *span)
+                        query = query.model_copy(update={"live": query.live and not query.to})
                     masker = await Vault(session, self._log.blobs, self._config.vault).masker()
                     source = await self._make(query, session, masker, out)
                 first = out.piece(0)

@@ -1,0 +1,81 @@
+"""Runs a conversation's actions again, with no model, and finds where the results first differ.
+
+That is a fork from before the first step, taken over: so it has a fresh sandbox, today's policy,
+and a log of its own.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+
+from handrail_bus import heritage
+from handrail_bus.seat import Answer, Item, Source, seated
+from handrail_schemas import payloads as p, timeline, tools
+from handrail_schemas.errors import Invalid
+from handrail_schemas.rerun import Difference, Rerun
+from handrail_schemas.results import render
+from handrail_schemas.state import Action
+
+BY = "replay"
+
+
+async def rerun(
+    source: Source,
+    conversation: str,
+    to: str | None,
+    staff: Callable[[str], Awaitable[None]] | None = None,
+    answer: Answer | None = None,
+    see: Callable[[Item], None] = lambda _: None,
+) -> Rerun:
+    """`staff` finds the fork its workers. Without `answer`, what needs approval is refused."""
+    events = timeline.point(await heritage.counted(source, conversation), to).events
+    start = str(events[min(timeline.step_ends(events).values())].seq)
+    fork = await source.fork(conversation, start, {"unattended": answer is None})
+    report = Rerun(conversation=fork)
+    async with seated(source, await source.load(fork), see) as seat:
+        await seat.say(p.Takeover(by=BY))
+        if staff:
+            await staff(fork)
+        await seat.settle(answer)
+        for step, old in _started(events):
+            call, recorded = old.call, old.result
+            assert recorded
+            assert isinstance(call.arguments, dict)
+            if not _is_sandboxed(call):
+                report.skipped += [call.tool] * bool(
+                    recorded.changed or call.tool not in tools.TOOLS
+                )
+                continue
+            fields = call.model_dump(include={"action_id", "tool", "arguments"})
+            now = await seat.act(p.UserAction(by=BY, as_agent=True, **fields), answer)
+            if now is None or _essence(now) != _essence(recorded):
+                report.difference = Difference(
+                    step=step,
+                    call=call,
+                    recorded=render(recorded),
+                    now=render(now) if now else "[It waits for approval.]",
+                )
+                break
+            report.matched += 1
+    return report
+
+
+def _started(events: timeline.Generation) -> Iterator[tuple[int, Action]]:
+    """Each action that ran, but for Handrail's own. Its result is there once the next is given."""
+    running: tuple[int, Action] | None = None
+    for state, event in timeline.relive([events]):
+        if running and running[1].result:
+            yield running
+        if event is None or (running and running[1].result):
+            running = None
+        if event and event.kind == "started" and not state.routine and state.claimed:
+            running = state.steps, state.claimed
+
+
+def _is_sandboxed(call: p.Call) -> bool:
+    with suppress(Invalid):
+        return (tool := tools.parse(call)).sandboxed and not isinstance(tool, tools.TakeChanges)
+    return False
+
+
+def _essence(result: p.Observation) -> object:
+    return result.outcome, result.exit_code, result.output, result.diff

@@ -1,0 +1,92 @@
+"""A person's seat at a conversation: says things, and follows what comes of them."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, Protocol
+
+from handrail_bus import heritage
+from handrail_schemas import payloads as p, timeline
+from handrail_schemas.errors import HandrailError, Refused
+from handrail_schemas.events import Event, content
+from handrail_schemas.state import Action, State
+from handrail_schemas.transient import Frame
+from handrail_schemas.values import new_id
+
+Item = Event | Frame
+Answer = Callable[[Action], Awaitable[p.Approval | None]]
+"""To an action that waits. None leaves it waiting."""
+
+
+class Source(heritage.Source, Protocol):
+    async def load(self, conversation: str) -> State: ...
+
+    async def post(self, conversation: str, payload: p.Payload, key: str | None = None) -> Any: ...
+
+    async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str: ...
+
+    def watch(self, state: State) -> AsyncGenerator[Item]: ...
+
+
+@asynccontextmanager
+async def seated(
+    source: Source, state: State, see: Callable[[Item], None] = lambda _: None
+) -> AsyncIterator["Seat"]:
+    async with aclosing(source.watch(state)) as items:
+        yield Seat(source, state, items, see)
+
+
+class Seat:
+    def __init__(
+        self, source: Source, state: State, items: AsyncIterator[Item], see: Callable[[Item], None]
+    ) -> None:
+        self.state, self._source, self._items, self._see = state, source, items, see
+
+    async def say(self, payload: p.Payload) -> Event:
+        """Raises Refused if it does not count."""
+        await self._source.post(self.state.id, payload, key := new_id())
+        while not (isinstance(item := await self._next(), Event) and item.idempotency_key == key):
+            pass
+        if item.void:
+            raise Refused(f"The {item.kind} did not count: {item.void}.")
+        return item
+
+    async def settle(self, answer: Answer | None = None) -> None:
+        """Follow until nothing more happens by itself."""
+        state, answered = self.state, set()
+        while not state.at_rest or (answer and state.question):
+            if answer and (asked := state.question) and asked.id not in answered:
+                if (approval := await answer(asked)) is None:
+                    return
+                await self._source.post(state.id, approval)
+                answered.add(asked.id)
+            await self._next()
+
+    async def act(self, action: p.UserAction, answer: Answer | None = None) -> p.Observation | None:
+        """As whoever has control. None if the action waits for approval."""
+        await self.say(action)
+        [mine] = self.state.actions
+        await self.settle(answer)
+        if self.state.failure and not mine.result:
+            raise HandrailError(self.state.failure.message)
+        return mine.result
+
+    async def rewind(
+        self, at: str, files: bool, staffed: Callable[[], Awaitable[None]] | None = None
+    ) -> Event:
+        """Gives the `rewound` event. `staffed` sees to it that there is a runtime."""
+        point = timeline.point(await heritage.counted(self._source, self.state.id), at)
+        if files:
+            _ = point.snapshot
+        await self.say(p.Rewind(to=point.events[-1].event_id, files=files))
+        if staffed:
+            await staffed()
+        while self.state.rewinding:
+            item = await self._next()
+        assert isinstance(item, Event)
+        if isinstance(failure := content(item), p.Failure):
+            raise HandrailError(failure.message)
+        return item
+
+    async def _next(self) -> Item:
+        self._see(item := await anext(self._items))
+        return item

@@ -1,0 +1,34 @@
+"""Asks the user at the terminal about an action that waits for approval."""
+
+import re
+
+from handrail._cli import keyboard
+from handrail._cli.view import View
+from handrail._stack.people import whoami
+from handrail_schemas.payloads import Approval
+from handrail_schemas.state import Action
+
+ONCE, ALWAYS = ("y", "yes"), ("a", "always")
+
+
+async def ask_about(view: View, action: Action) -> Approval | None:
+    """None at Ctrl-D."""
+    view.question(action)
+    while True:
+        keyboard.forget_typed_ahead()
+        view.prompt("  Allow it? y, n, a (always, in this conversation), or what to do instead: ")
+        if (said := await keyboard.answer()) is None:
+            return None
+        view.answered()
+        word = said.lower().rstrip(".!")
+        # "Yes, but not the second one" is neither answer.
+        if word in (*ONCE, *ALWAYS) or not re.match(r"$|(y|yes|ok|okay|sure)\b", word):
+            break
+    approved = word in (*ONCE, *ALWAYS)
+    return Approval(
+        action_id=action.id,
+        approved=approved,
+        reason="" if approved or word in ("n", "no") else said,
+        scope="conversation" if word in ALWAYS else "once",
+        by=whoami(),
+    )

@@ -1,0 +1,71 @@
+"""The commands for stepping into a conversation, and for going back in it."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from handrail._cli import options as o
+from handrail._cli.options import Id, Json, do
+
+app = typer.Typer()
+
+
+@app.command()
+def takeover(
+    id: Id,
+    interrupt: Annotated[
+        bool, Option("--interrupt", help="End a running command, and do not wait for it.")
+    ] = False,
+    force: Annotated[bool, Option("--force", help="Even from somebody else.")] = False,
+    by: Annotated[str | None, Option("--as", metavar="NAME", help="Your name on the log.")] = None,
+    json: Json = False,
+) -> None:
+    """Stop the agent, and work in its shell yourself."""
+    do("taking_over.takeover", **locals())
+
+
+@app.command()
+def replay(
+    id: Id,
+    to: Annotated[str | None, Option(metavar="POINT", help=f"Only up to there: {o.POINT}")] = None,
+    request: Annotated[
+        int | None, Option(metavar="STEP", help="Print what the model was asked at that step.")
+    ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Rebuild every request, and compare it with its digest.")
+    ] = False,
+    execute: Annotated[
+        bool, Option("--execute", help="Run the actions again, on a copy of the first files.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Show a run again, from the log alone."""
+    do("revisiting.replay", **locals())
+
+
+@app.command()
+def fork(
+    id: Id,
+    message: Annotated[str | None, Argument(help="Say this, and set the fork going.")] = None,
+    at: Annotated[str | None, Option(metavar="POINT", help=f"{o.POINT} By default, now.")] = None,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    reasoning_effort: o.ReasoningEffort = None,
+    confirm: o.Confirm = None,
+    mode: o.Mode = None,
+    json: Json = False,
+) -> None:
+    """Make a new conversation with the history and a copy of the files of an earlier point."""
+    do("revisiting.fork", **locals())
+
+
+@app.command()
+def rewind(
+    id: Id,
+    at: Annotated[str, Option("--at", "--to", metavar="POINT", help=o.POINT)],
+    keep_files: Annotated[bool, Option("--keep-files", help="Only the conversation.")] = False,
+    json: Json = False,
+) -> None:
+    """Put a conversation and its files back. The present files are saved first."""
+    do("revisiting.rewind", **locals())

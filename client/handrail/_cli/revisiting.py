@@ -1,0 +1,143 @@
+"""`replay`, `fork` and `rewind`."""
+
+import difflib
+from contextlib import AsyncExitStack
+from typing import Any
+
+from handrail._cli import keyboard, wording
+from handrail._cli.asking import ask_about
+from handrail._cli.execute import command_line, fail
+from handrail._cli.running import at_station, carry_on
+from handrail._cli.view import View
+from handrail._settings import load
+from handrail._stack import resuming
+from handrail._stack.station import AnyStation
+from handrail_bus import heritage
+from handrail_bus.rerun import rerun
+from handrail_bus.seat import seated
+from handrail_schemas import timeline
+from handrail_schemas.errors import Invalid
+from handrail_schemas.events import Event
+from handrail_schemas.fold import fold
+from handrail_schemas.payloads import Approval, UserMessage
+from handrail_schemas.snapshots import describe
+from handrail_schemas.state import Action, State
+
+DIFFERENCE_LINES = 40
+
+
+async def replay(
+    id: str, to: str | None, request: int | None, check: bool, execute: bool, json: bool
+) -> int:
+    if (request is not None) + check + execute > 1:
+        raise Invalid("Choose one of --request, --check and --execute.")
+    async with at_station(load()) as station:
+        id = await station.conversations.resolve(id)
+        if execute:
+            return await station.guarded(_execute(station, id, to, json))
+        *inherited, own = await heritage.generations(station.conversations, id)
+    generations = [*inherited, timeline.point(own, to).events if to else own]
+    if request is not None or check:
+        return _requests(generations, request)
+    for events in generations:
+        _show(events, json, last=events is generations[-1])
+    return 0
+
+
+def _show(events: timeline.Generation, json: bool, last: bool) -> None:
+    ends = {at: step for step, at in timeline.step_ends(events).items()}
+    with View(state := State(events[0].conversation_id), json) as view:
+        for at, event in enumerate(events):
+            view.show(fold(state, event))
+            if at in ends and not json:
+                view.say(f"── step:{ends[at]} · event {event.event_id}", "dim")
+        if last:
+            view.summary()
+
+
+def _requests(generations: list[timeline.Generation], step: int | None) -> int:
+    from handrail_agent.replay import request_at, requests
+
+    if step is None:
+        checked = [(each.step, each.matches) for each in requests(generations)]
+        if not (wrong := [step for step, matches in checked if not matches]):
+            print(f"{wording.count(len(checked), 'request')} rebuilt, each with its digest.")
+            return 0
+        step = wrong[0]
+    else:
+        print((found := request_at(generations, step)).model_dump_json(indent=1))
+        if found.matches:
+            return 0
+    return fail(f"The request of step {step}, as it is rebuilt, is not the one that was sent.")
+
+
+async def _execute(station: AnyStation, id: str, to: str | None, json: bool) -> int:
+    with View(State(id), json) as view:
+
+        async def answer(action: Action) -> Approval | None:
+            return await ask_about(view, action)
+
+        attended = answer if keyboard.has_terminal() else None
+        report = await rerun(station.conversations, id, to, station.staff, attended)
+        if json:
+            print(report.model_dump_json())
+        for tool in dict.fromkeys(report.skipped):
+            view.say(f"Calls to {tool} cannot be made again, and were skipped.", "yellow")
+        matched = wording.count(report.matched, "action")
+        view.say(f"{matched} ran again with the same result, in {report.conversation}.")
+        if (found := report.difference) is None:
+            return 0
+        view.say(wording.call_text(found.call))
+        sides = found.recorded.split("\n"), found.now.split("\n")
+        lines = "\n".join(difflib.unified_diff(*sides, "recorded", "now", lineterm=""))
+        for line in wording.clip(lines, DIFFERENCE_LINES):
+            view.say(wording.diff_line(line))
+    return fail(f"The results first differ at step {found.step}.")
+
+
+async def fork(id: str, message: str | None, at: str | None, json: bool, **flags: Any) -> int:
+    settings, text = load(**flags), message and await keyboard.message_from(message)
+    async with at_station(settings) as station:
+        source = station.conversations
+        point = timeline.point(await heritage.counted(source, await source.resolve(id)), at)
+        changes = resuming.named(point.state, settings, flags).model_dump(exclude_unset=True)
+        changes["unattended"] = not keyboard.has_terminal()
+        state = await source.load(await source.fork(point.state.id, point.name, changes))
+        with View(state, json) as view:
+            view.say(f"Forked {point.state.id} after step {state.steps} as {state.id}.")
+            if (taken := point.checkpoint) and taken.left_out:
+                view.say(f"Left out: {describe(taken.left_out, taken.left_out_count)}.", "yellow")
+            if point.state.secrets:
+                view.say(f"It lacks the secrets {', '.join(point.state.secrets)}.", "yellow")
+            if not text:
+                view.say(f"To carry on: {_next_command(state)}", "dim")
+                if json:
+                    print((await heritage.counted(source, state.id))[0].model_dump_json())
+                return 0
+        await source.submit(state.id, UserMessage(text=text))
+        return await carry_on(station, state, json, {})
+
+
+async def rewind(id: str, at: str, keep_files: bool, json: bool) -> int:
+    async with at_station(load()) as station, AsyncExitStack() as exits:
+        source = station.conversations
+        state = await source.load(await source.resolve(id))
+        view = exits.enter_context(View(state, json))
+
+        def see(item: object) -> None:
+            if isinstance(item, Event) and item.kind in ("rewind", "rewound"):
+                view.show(item)
+
+        seat = await exits.enter_async_context(seated(source, state, see))
+        done = await station.guarded(
+            seat.rewind(at, not keep_files, lambda: station.staff(state.id))
+        )
+        undo = command_line("rewind", state.id, "--at", done.payload["rewind"])
+        view.say(f"To undo this: {undo}\nTo carry on: {_next_command(state)}", "dim")
+    return 0
+
+
+def _next_command(state: State) -> str:
+    if state.status == "idle":
+        return f"{command_line('send', state.id)} MESSAGE"
+    return command_line("resume", state.id)

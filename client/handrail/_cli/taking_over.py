@@ -1,0 +1,116 @@
+"""`takeover`: a prompt in the agent's own shell."""
+
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack
+from typing import Any, TypeVar
+
+from handrail._cli import keyboard
+from handrail._cli.asking import ask_about
+from handrail._cli.execute import command_line, ctrl_c, fail
+from handrail._cli.running import at_station, carry_on
+from handrail._cli.view import View
+from handrail._settings import load
+from handrail._stack.people import whoami
+from handrail._stack.station import AnyStation
+from handrail_bus.seat import Item, Seat, seated
+from handrail_bus.tasks import background
+from handrail_schemas import payloads as p
+from handrail_schemas.errors import Invalid
+from handrail_schemas.state import Action
+from handrail_schemas.values import new_id, read_object
+
+T = TypeVar("T")
+
+HELP = """\
+What you type runs in the agent's shell. The agent sees it, and its results, when you release.
+  :release [NOTE]   give control back, as Ctrl-D does
+  :leave            keep the agent stopped, and come back later
+  :tool NAME JSON   call another of its tools"""
+
+
+async def takeover(id: str, by: str | None, interrupt: bool, force: bool, json: bool) -> int:
+    async with at_station(load()) as station, AsyncExitStack() as exits:
+        source = station.conversations
+        state = await source.load(await source.resolve(id))
+        view = exits.enter_context(View(state, json))
+        view.header()
+        view.catch_up()
+
+        def see(item: Item) -> None:
+            view.show(item)
+            view.activity()
+
+        async with seated(source, state, see) as seat:
+            desk = _Desk(station, seat, view, by or whoami())
+            await seat.say(p.Takeover(by=desk.by, interrupt=interrupt, force=force))
+            await station.staff(state.id)
+            released = await station.guarded(desk.work())
+        if released and station.hosting and not state.at_rest:
+            return await carry_on(station, state, json, {})
+        if not released:
+            view.say(f"You still have control. To go on: {command_line('takeover', state.id)}")
+    return 0
+
+
+class _Desk:
+    def __init__(self, station: AnyStation, seat: Seat, view: View, by: str) -> None:
+        self.by, self._station, self._seat, self._view = by, station, seat, view
+        self._still_running = False
+
+    async def work(self) -> bool:
+        """True if it ends with a release."""
+        chat = keyboard.Chat()
+        await self._interruptibly(self._seat.settle(self._answer))
+        if keyboard.has_terminal():
+            self._view.say(HELP, "dim")
+        while True:
+            self._view.settle()
+            line = await chat.command("input> " if self._still_running else "$ ")
+            word, _, rest = (":release" if line is None else line).strip().partition(" ")
+            if word == ":leave":
+                return False
+            if word == ":release":
+                await self._seat.say(p.Release(by=self.by, note=rest.strip()))
+                return True
+            try:
+                if call := self._call(line or "", word, rest):
+                    await self._act(*call)
+            except Invalid as error:
+                fail(str(error))
+
+    def _call(self, line: str, word: str, rest: str) -> tuple[str, dict[str, Any]] | None:
+        if word == ":tool":
+            name, _, arguments = rest.strip().partition(" ")
+            try:
+                return name, read_object(arguments or "{}")
+            except ValueError as error:
+                raise Invalid(f"The arguments must be one JSON object: {error}.") from None
+        if word[:1] == ":" and word[1:].isalpha():
+            self._view.say(HELP, "dim")
+            return None
+        if self._still_running:
+            return "terminal", {
+                "command": "C-c" if line == keyboard.CTRL_C else line,
+                "is_input": True,
+            }
+        return ("terminal", {"command": line}) if line.strip(f" {keyboard.CTRL_C}") else None
+
+    async def _act(self, tool: str, arguments: dict[str, Any]) -> None:
+        action = p.UserAction(by=self.by, action_id=new_id(), tool=tool, arguments=arguments)
+        self._view.typed = action.action_id if keyboard.has_terminal() else None
+        result = await self._interruptibly(self._seat.act(action, self._answer))
+        if tool == "terminal":
+            self._still_running = bool(result and result.outcome == "running")
+
+    async def _answer(self, action: Action) -> p.Approval:
+        refusal = p.Approval(action_id=action.id, approved=False, by=self.by)
+        return (keyboard.has_terminal() and await ask_about(self._view, action)) or refusal
+
+    async def _interruptibly(self, work: Awaitable[T]) -> T:
+        async def interrupt() -> None:
+            await pressed.wait()
+            await self._station.conversations.post(self._seat.state.id, p.Interrupt())
+
+        with ctrl_c() as pressed:
+            async with background(interrupt()):
+                return await work

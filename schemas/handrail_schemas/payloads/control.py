@@ -1,0 +1,78 @@
+"""A person takes the agent's place, or takes the conversation back to an earlier point."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from handrail_schemas import limits
+from handrail_schemas.payloads.base import Call, Count, Digest, Name, Payload
+
+Person = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$")]
+
+
+class Takeover(Payload):
+    """Stops the agent. A reply in flight is void, and calls that have not started are cancelled."""
+
+    by: Person
+    interrupt: bool = False
+    """Also end a running action. Otherwise it runs to its end."""
+    force: bool = False
+    """Even if somebody else has control."""
+
+
+class UserAction(Payload):
+    """A call by whoever has control. It is judged, claimed and recorded like the model's."""
+
+    by: Person
+    action_id: Name
+    """Any that is new in the conversation."""
+    tool: Annotated[str, Field(max_length=256)]
+    arguments: dict[str, Any]
+    as_agent: bool = False
+    """Judge it as if the model had made it. Otherwise its risk alone is no reason to ask."""
+
+
+class Release(Payload):
+    """Gives control back. The agent is shown what was done, and goes on."""
+
+    by: Person
+    note: str = ""
+
+
+class Rewind(Payload):
+    """Asks for the conversation to be put back to just after one of its events."""
+
+    to: Name
+    files: bool = True
+    """The workspace too. It is recorded first, as it is now."""
+
+
+class Past(Payload):
+    """How a conversation stood at an earlier point."""
+
+    plan: Call | None = None
+    resumable: bool = False
+    """The model had work to go on with. Otherwise it waits for a message."""
+
+
+class Rewound(Past):
+    """A rewind is done. The model no longer knows what came between its target and itself."""
+
+    rewind: Name
+    """The event that asked for it."""
+    files: list[str] = Field(default_factory=list)
+    """Some of those that were put back or removed."""
+    file_count: Count = 0
+
+
+class Heritage(Past):
+    """The history that a fork begins with. None of it is ever due."""
+
+    conversation: Name
+    event_id: Name
+    """The last event that it has of that conversation."""
+    history: Annotated[list[Digest], Field(max_length=limits.HISTORY_PIECES)]
+    """Blobs of gzipped JSON lines: the events that counted, of the eldest ancestor first."""
+    steps: Count = 0
+    title: str = ""
+    had_sandbox: bool = False

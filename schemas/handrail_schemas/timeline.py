@@ -1,0 +1,126 @@
+"""Points in a conversation's past, and the line of events that led to its present. Pure.
+
+A log only grows. A rewind puts a stretch of it out of the model's sight, and a fork puts stretches
+of other logs before it. Each log is a generation: the events that counted in one conversation.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from handrail_schemas import payloads as p
+from handrail_schemas.errors import Invalid
+from handrail_schemas.events import Event, content
+from handrail_schemas.fold import fold
+from handrail_schemas.state import State
+
+Generation = Sequence[Event]
+
+
+@dataclass(frozen=True)
+class Point:
+    """Just after one event."""
+
+    events: Generation
+    """Up to that one."""
+    state: State
+    checkpoint: p.Checkpoint | None
+    """Of the files then. It may have reached the log a little later."""
+
+    @property
+    def name(self) -> str:
+        return str(self.events[-1].seq)
+
+    @property
+    def snapshot(self) -> str:
+        """Raises Invalid unless the files are known exactly."""
+        files, checkpoint = self.state.files, self.checkpoint
+        if checkpoint and checkpoint.snapshot:
+            return checkpoint.snapshot
+        if files.snapshot and not (checkpoint or files.unsaved or files.problem):
+            return files.snapshot
+        why = checkpoint.problem if checkpoint else files.problem
+        raise Invalid(
+            f"The files at that point have no checkpoint{f' ({why})' * bool(why)}. Choose another."
+        )
+
+    @property
+    def resumable(self) -> bool:
+        state = self.state
+        phase = state.holder.found if state.holder else state.phase
+        return phase not in ("idle", "finished") and state.finishing is None
+
+
+def point(events: Generation, at: str | None) -> Point:
+    """`at` is `step:N`, an event's id or the start of it, its `seq`, or None for the latest."""
+    end = len(events) if at is None else _index(events, at.strip()) + 1
+    state = State(events[0].conversation_id)
+    for event in events[:end]:
+        fold(state, event)
+    files = state.files
+    behind = files.saving or not (files.snapshot or files.problem or state.sandbox_id)
+    later = (content(event) for event in events[end:] if behind and event.kind in _OF_THE_FILES)
+    checkpoint = next(later, None)
+    if not isinstance(checkpoint, p.Checkpoint):
+        checkpoint = None if behind or files.unsaved or files.problem else files.checkpoint
+    return Point(events[:end], state, checkpoint)
+
+
+_OF_THE_FILES = ("checkpoint", "restored")
+
+
+def _index(events: Generation, at: str) -> int:
+    if step := re.fullmatch(r"step[:\s]*(\d{1,9})", at, re.IGNORECASE | re.ASCII):
+        ends = step_ends(events)
+        if int(step[1]) not in ends:
+            raise Invalid(f"There is no step {step[1]}. The steps are {min(ends)} to {max(ends)}.")
+        return ends[int(step[1])]
+    for name in ("event_id", "seq"):
+        for index, event in enumerate(events):
+            if str(getattr(event, name)) == at:
+                return index
+    near = [n for n, event in enumerate(events) if len(at) > 3 and event.event_id.startswith(at)]
+    if len(near) != 1:
+        raise Invalid(
+            f"{at[:64]!r} names no one event that counted here. Give its id or seq, or step:N."
+        )
+    return near[0]
+
+
+def step_ends(events: Generation) -> dict[int, int]:
+    """Where each step got its last result. The first ends where the model's first reply comes."""
+    state, ends, first = State(events[0].conversation_id), dict[int, int](), None
+    for index, event in enumerate(events):
+        fold(state, event)
+        first = state.steps if first is None else first
+        if state.steps == first or not (state.actions and (state.held or not state.routine)):
+            ends[state.steps] = index if state.steps == first else ends.get(state.steps, index)
+    return ends
+
+
+def relive(generations: Sequence[Generation]) -> Iterator[tuple[State, Event | None]]:
+    """Each event in the model's sight, with the state right after it. None marks a break."""
+    for number, events in enumerate(generations, 1):
+        state, in_sight, was_seen = State(events[0].conversation_id), _in_sight(events), False
+        for event, seen in zip(events, in_sight, strict=True):
+            if was_seen and not seen:
+                yield state, None
+            was_seen = seen
+            if not fold(state, event).void and seen:
+                yield state, event
+        if number < len(generations):
+            yield state, None
+
+
+def _in_sight(events: Generation) -> list[bool]:
+    """From the end backwards, so that a rewind can undo a rewind."""
+    places = {event.event_id: index for index, event in reversed(list(enumerate(events)))}
+    seen, done, at = [False] * len(events), set(), len(events) - 1
+    while at >= 0:
+        seen[at], event, at = True, events[at], at - 1
+        match content(event) if event.kind in ("rewind", "rewound") else None:
+            case p.Rewound(rewind=asked):
+                done.add(asked)
+            case p.Rewind(to=target) if event.event_id in done:
+                at = min(at, places.get(target, at))
+    return seen

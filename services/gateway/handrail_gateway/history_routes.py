@@ -1,0 +1,79 @@
+"""The routes that go back into a conversation's past."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from fastapi import APIRouter
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.queries import ask
+from handrail_bus.rerun import rerun
+from handrail_bus.seat import seated
+from handrail_gateway.bodies import NewFork, NewRerun, NewRewind
+from handrail_gateway.callers import Theirs
+from handrail_gateway.roles import needs
+from handrail_gateway.routes import checked_id
+from handrail_schemas import subjects
+from handrail_schemas.errors import NotFound, Refused
+from handrail_schemas.events import Event
+from handrail_schemas.limits import RERUN_SECONDS, REWIND_SECONDS
+from handrail_schemas.payloads import UserMessage
+from handrail_schemas.rerun import ModelRequest, RequestPiece, RequestQuery, Rerun
+from handrail_schemas.summary import Summary, summarize
+
+
+def add_history_routes(router: APIRouter) -> None:
+    @router.post("/conversations/{id}/forks", status_code=201)
+    @needs("operate")
+    async def create_fork(conversations: Theirs, id: str, body: NewFork) -> Summary:
+        """Make a conversation with the history and the files of an earlier point."""
+        changes = body.settings.model_dump(exclude_unset=True)
+        fork = await _Shared(conversations).fork(checked_id(id), body.at, changes)
+        if body.message:
+            await conversations.post(fork, UserMessage(text=body.message))
+        return summarize(await conversations.load(fork))
+
+    @router.post("/conversations/{id}/rewinds", status_code=201)
+    @needs("operate")
+    async def create_rewind(conversations: Theirs, id: str, body: NewRewind) -> Event:
+        """Put a conversation back. Answers with the `rewound` event, when that is done."""
+        state = await conversations.load(checked_id(id))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REWIND_SECONDS), seated(conversations, state) as seat:
+                return await seat.rewind(body.at, body.files)
+        raise Refused("The rewind is on the log, but no runtime has done it yet.")
+
+    @router.post("/conversations/{id}/reruns", status_code=201)
+    @needs("operate")
+    async def create_rerun(conversations: Theirs, id: str, body: NewRerun) -> Rerun:
+        """Run the recorded actions again in a fork. Answers at the first difference, or the end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RERUN_SECONDS):
+                return await rerun(_Shared(conversations), checked_id(id), body.to)
+        raise Refused("The actions take too long to wait for. Use `handrail replay --execute`.")
+
+    @router.get("/conversations/{id}/requests/{step}")
+    @needs("observe")
+    async def get_request(conversations: Theirs, id: str, step: int) -> ModelRequest:
+        """What the model was asked at that step, built again from the log."""
+        await conversations.load(checked_id(id))
+        log, text, more = conversations.log, "", True
+        while more:
+            query = RequestQuery(conversation=id, step=step, offset=len(text))
+            subject = subjects.query(log.tenant, "request")
+            piece = await ask(log.connection, "agent", subject, query, RequestPiece)
+            text, more = text + piece.text, piece.more
+        if not text:
+            raise NotFound(f"No model request is on record for step {step}.")
+        return ModelRequest.model_validate_json(text)
+
+
+class _Shared(Conversations):
+    """Whose forks are for the gateway's own workers, whoever had the original."""
+
+    def __init__(self, conversations: Conversations) -> None:
+        super().__init__(conversations.log)
+
+    async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
+        return await super().fork(conversation, at, changes | {"pool": subjects.SHARED_POOL})

@@ -1,0 +1,77 @@
+"""Takeover, replay, fork and rewind, from the command line."""
+
+import json
+import shutil
+
+import pexpect
+
+from handrail.testing import Reply, ScriptedModel
+from tests.support.stack import FINISH, HOLD, bulky, sh
+from tests.support.waiting import wait_until
+
+
+def test_a_takeover_at_a_terminal_while_another_runs(cli, workspace):
+    model = cli.script(sh(HOLD), sh("cat mine"), FINISH)
+    run = cli.start("run", "Go.", "--json")
+    id = json.loads(run.stdout.readline())["conversation_id"]
+    wait_until((workspace / "begun").exists)
+    desk = cli.terminal("takeover", id, "--interrupt", "--as", "ann")
+    for awaited, typed in [
+        (":tool NAME", "read -p 'name? ' n; echo \"hi $n\" | tee mine"),
+        ("input>", "there"),
+        ("hi there", "touch slept; sleep 600"),
+    ]:
+        desk.expect(awaited)
+        desk.sendline(typed)
+    wait_until((workspace / "slept").exists)
+    desk.sendintr()
+    desk.expect("nterrupted")
+    desk.sendline(":release Look at mine.")
+    desk.expect(pexpect.EOF)
+    cli.finish(run)
+    assert model.requests[-1]["messages"][-1]["content"].startswith("hi there")
+    assert "ann took over" in cli("show", id).stdout
+
+
+def test_a_takeover_of_a_run_that_has_ended(cli, workspace):
+    cli.script(FINISH, FINISH)
+    cli("run", "Go.")
+    id = cli.latest()["id"]
+    assert "still have control" in cli("takeover", id, input="touch a\r\n:leave\n").stdout
+    assert "has control" in cli("takeover", id, "--as", "bob", status=1).stderr
+    assert "Finished" in cli("takeover", id, input=':tool glob {"pattern": "*"}\n').stdout
+    assert (workspace / "a").exists()
+
+
+def test_replay_needs_only_the_stream(cli, home):
+    script = [*(Reply(f"Musing {n}. " * 100, [bulky(n, 300)]) for n in range(36)), FINISH]
+    first = cli.script(*script)
+    cli("run", "Go.", "--context-window", 8000, "--max-steps", 18, status=1)
+    id = cli.latest()["id"]
+    with ScriptedModel(script) as second:
+        flags = ["--model", "openai/second", "--base-url", second.url, "--context-window", 9000]
+        cli("resume", id, *flags, "--max-steps", 99)
+    assert (bool(first.asides), bool(second.asides)) == (True, True)
+    commands = [["list"], ["replay", id], ["replay", id, "--json"], ["replay", id, "--check"]]
+    before = [cli(*command).stdout for command in commands]
+    for path in home.iterdir():
+        if path.name != "nats":
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    assert [cli(*command).stdout for command in commands] == before
+    assert before[-1] == "37 requests rebuilt, each with its digest.\n"
+    asked = json.loads(cli("replay", id, "--request", 37).stdout)
+    assert asked["messages"] == second.requests[-1]["messages"]
+    assert "Musing 2." not in cli("replay", id, "--to", "step:2").stdout
+
+
+def test_fork_rewind_diff_and_execute(cli, workspace):
+    cli.script(sh("echo 1 >> a"), sh("echo 2 >> a; date +%N"), FINISH)
+    cli("run", "Go.")
+    id = cli.latest()["id"]
+    assert cli("diff", id, "--from", "step:1", "--to", "step:2").stdout.endswith(" 1\n+2\n")
+    assert "first differ at step 2" in cli("replay", id, "--execute", status=1).stderr
+    assert "Finished" in cli("fork", id, "Once more.", "--at", "step:1").stdout
+    undo = cli("rewind", id, "--at", "step:1").stdout.partition("To undo this: handrail ")[2]
+    assert (workspace / "a").read_text() == "1\n"
+    cli(*undo.splitlines()[0].split())
+    assert (workspace / "a").read_text() == "1\n2\n"

@@ -1,0 +1,36 @@
+from tests.support.bus import at_rest
+from tests.support.gateway import ask
+from tests.support.stack import FINISH, bulky, scripted, serving, sh
+
+
+async def test_takeover_fork_rewind_rerun_and_requests(http, log, workspace):
+    script = [[sh("echo 1 >> a"), *(bulky(n, 29_000) for n in range(7))], sh("echo 2 >> a"), FINISH]
+    async with serving(log), scripted(log, workspace, script, context_window=10**6) as (id, model):
+        await at_rest(log, id)
+
+        async def post(what, **body):
+            return await ask(http, "POST", f"conversations/{id}/{what}", json=body)
+
+        _, asked = await ask(http, "GET", f"conversations/{id}/requests/3")
+        assert (asked["matches"], asked["messages"]) == (True, model.requests[2]["messages"])
+        assert (await ask(http, "GET", f"conversations/{id}/requests/4"))[0] == 404
+        span = {"from": "step:1", "to": "step:2"}
+        async with http.get(f"conversations/{id}/diff", params=span) as response:
+            assert (await response.text()).endswith(" 1\n+2\n")
+
+        _, event = await post("events", kind="takeover", payload={"by": "ann"})
+        assert event["payload"]["by"] == "ann (key HANDRAIL_API_KEY)"
+        status, refusal = await post("events", kind="takeover", payload={"by": "bob"})
+        assert (status, "ann (key HANDRAIL_API_KEY) has control" in refusal["detail"]) == (
+            409,
+            True,
+        )
+        await post("events", kind="release", payload={"by": "ann"})
+
+        _, fork = await post("forks", at="step:2", message="Go on.", settings={"mode": "plan"})
+        state = await at_rest(log, fork["id"])
+        assert (state.status, state.settings.mode, fork["forked_from"]) == ("finished", "plan", id)
+        assert (await post("forks", at="step:9"))[0] == 422
+        assert (await post("reruns"))[1]["matched"] == 9
+        assert (await post("rewinds", at="step:1"))[1]["payload"]["files"] == ["a"]
+        assert (workspace / "a").read_text() == "1\n"

@@ -1,0 +1,24 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from handrail import Agent, AsyncConversation
+from handrail.testing import ScriptedModel
+
+
+@pytest.fixture
+async def talk(workspace):
+    """Opens a conversation through the SDK, on its way through a script."""
+    async with AsyncExitStack() as exits:
+
+        async def begin(script=None, *, agent=None, **options):
+            if script is not None:
+                begin.model = exits.enter_context(ScriptedModel(script))
+                agent = Agent(begin.model.name, base_url=begin.model.url, **agent or {})
+            conversation = AsyncConversation(agent, workspace, **options)
+            await exits.enter_async_context(conversation)
+            if script is not None:
+                await conversation.send_message("task")
+            return conversation
+
+        yield begin

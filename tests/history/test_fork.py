@@ -1,0 +1,122 @@
+import asyncio
+import subprocess
+
+import pytest
+
+from handrail import HandrailError
+from handrail.testing import Reply, ScriptedModel, call
+from handrail_bus.conversations import Conversations
+from tests.support.bus import add, at_rest, history
+from tests.support.folders import repository
+from tests.support.stack import FINISH, HOLD, bulky, payloads, results, scripted, serving, sh
+from tests.support.waiting import eventually
+
+LISTING = (
+    "find . -name .git -prune -o -name cache -prune -o -printf '%p %y %l\\n' -type f "
+    r"-exec sh -c 'test -x $0 && echo $0 x; md5sum $0' {} \; | sort"
+)
+CHANGES = [
+    "echo {n} > f{n}",
+    "chmod +x f{m}; mkdir -p d{n}/empty",
+    "ln -s f{k} link{n}; echo {n} >> kept",
+    "rm f{j}; mkdir -p cache; echo {n} > cache/x",
+    "true",
+]
+
+
+async def test_a_fork_at_each_of_twenty_steps_has_that_steps_files(log, workspace):
+    repository(workspace, {"kept": "0\n", ".gitignore": "cache\n"})
+    commands = [CHANGES[n % 5].format(n=n, m=n - 1, k=n - 2, j=n - 3) for n in range(20)]
+    script = [*(sh(f"{command}; {LISTING}") for command in commands), FINISH]
+    before = subprocess.check_output(["sh", "-c", LISTING], cwd=workspace, text=True)
+    conversations = Conversations(log)
+    async with serving(log), scripted(log, workspace, script, confirm="never") as (id, model):
+        await at_rest(log, id)
+        parent = await history(log, id)
+        listings = [before] + [seen["output"] for seen in payloads(parent, "observation")[:20]]
+        for step, listing in enumerate(listings):
+            fork = await conversations.fork(id, f"step:{step}", {})
+            await add(log, fork, "user.takeover", by="ann")
+            look = {"tool": "terminal", "arguments": {"command": f"{LISTING}; touch mine"}}
+            await add(log, fork, "user.action", by="ann", action_id="look", **look)
+            assert (await at_rest(log, fork)).steps == step
+            [seen] = payloads(events := await history(log, fork), "observation")
+            assert sorted(seen["output"].splitlines()) == sorted(listing.splitlines())
+            assert ("lacks cache (ignored)" in str(seen["notes"])) == (step >= 4)
+            assert len(payloads(events, "started")) == 1
+    assert len(set(listings)) == 17
+    assert (await history(log, id), len(model.requests)) == (parent, 21)
+    assert (
+        subprocess.check_output(["sh", "-c", LISTING], cwd=workspace, text=True).split()
+        == listings[-1].split()
+    )
+
+
+async def test_a_fork_asks_what_its_parent_asked_and_several_run_side_by_side(talk, workspace):
+    script = [sh("echo 1 >> count"), sh("echo 2 >> count; cat count"), FINISH]
+    parent = await talk(script)
+    await parent.run()
+    model = talk.model
+    with ScriptedModel([None, sh("echo other >> count; cat count"), FINISH]) as other:
+        same = await talk(id=await parent.fork("step:1"))
+        changed = await talk(id=await parent.fork("step:1", model="openai/b", base_url=other.url))
+        await changed.send_message("Do it otherwise.")
+        summaries = await asyncio.gather(same.run(), changed.run())
+    assert [(each.forked_from, each.steps) for each in summaries] == [(parent.id, 3)] * 2
+    assert model.requests[3] == model.requests[1]
+    assert results(other)[1].startswith("1\nother\n[This ran in a new sandbox")
+    assert (workspace / "count").read_text() == "1\n2\n"
+    assert (await changed.diff()).endswith(" 1\n+other\n")
+
+
+async def test_a_fork_in_mid_step_of_a_running_conversation(talk, workspace):
+    parent = await talk([[sh("touch one"), sh(HOLD), sh("touch three")], sh("ls"), FINISH])
+    await eventually((workspace / "begun").exists)
+    fork = await talk(id=await parent.fork())
+    await fork.run()
+    _, cut, never, listed = results(talk.model)
+    assert ("taken back" in cut, cut == never, listed.split("\n")[0]) == (True, True, "one")
+    assert (await parent.summary()).status == "running"
+
+
+async def test_a_fork_of_a_fork_keeps_summaries_the_plan_and_all_that_can_be_recalled(talk):
+    plan = call("task_tracker", task_list=[{"title": "Go far"}])
+    work = [Reply(f"Musing {n}. " * 100, [bulky(n, 300)]) for n in range(30)]
+    script = [plan, *work, call("recall", step=2), FINISH]
+    run = await talk(script, agent={"context_window": 8000}, secrets={"TOKEN": "made-up-value"})
+    for at in ("step:12", "step:24"):
+        await run.run()
+        run = await talk(id=await run.fork(at))
+    assert [item.title for item in (await run.run()).plan] == ["Go far"]
+    assert "end-0" in results(talk.model)[-1]
+    assert "TOKEN is no longer available" in str(talk.model.requests[-1])
+    assert all([(await run.request(step)).matches for step in (1, 12, 13, 25, 33)])
+    assert len({event.conversation_id for event in await run.replay()}) == 3
+
+
+async def test_a_fork_of_a_finished_conversation_waits_for_a_message(talk):
+    parent = await talk([sh("true"), "Done.", "Again."])
+    await parent.run()
+    fork = await talk(id=await parent.fork())
+    assert (await fork.run()).status == "idle"
+    await fork.send_message("More.")
+    assert (await fork.run()).result == "Again."
+
+
+@pytest.mark.parametrize(
+    ("at", "cause"),
+    [("step:9", "The steps are 0 to 2"), ("nonesuch", "names no one event"), ("", "names no one")],
+)
+async def test_a_point_that_there_is_not(talk, at, cause):
+    run = await talk([sh("true"), FINISH])
+    await run.run()
+    with pytest.raises(HandrailError, match=cause):
+        await run.fork(at)
+
+
+async def test_without_checkpoints_there_is_no_fork(talk, monkeypatch):
+    monkeypatch.setenv("HANDRAIL_CHECKPOINTS", "false")
+    run = await talk([sh("touch a"), FINISH])
+    await run.run()
+    with pytest.raises(HandrailError, match="have no checkpoint"):
+        await run.fork("step:1")

@@ -1,0 +1,75 @@
+import pytest
+
+from handrail import HandrailError
+from handrail.testing import Reply, call
+from tests.support.folders import contents, repository, write
+from tests.support.processes import running
+from tests.support.stack import FINISH, HOLD, bulky, in_turn, results, sh
+from tests.support.waiting import eventually
+
+
+async def test_files_and_chat_go_back_and_what_a_person_wrote_is_not_lost(talk, workspace):
+    repository(workspace, {"a": "0\n", "gone": "", ".gitignore": ".env\n"})
+    wrong = sh("echo wrong > a; chmod +x a; rm gone; ln -s a link; sleep 603 &")
+    second = in_turn(wrong, [sh("cat a"), call("recall", search="wrong")])
+    run = await talk([sh("echo 1 > a"), second, FINISH], confirm="never")
+    await run.run()
+    write(workspace, {"mine": "my work", ".env": "private"})
+    done = await run.rewind("step:1")
+    assert sorted(done.payload["files"]) == ["a", "gone", "link", "mine"]
+    names = sorted(path.name for path in workspace.iterdir())
+    assert (names, running(workspace, "sleep", "603")) == (
+        [".env", ".git", ".gitignore", "a", "gone"],
+        [],
+    )
+    assert "+my work" in await run.diff("step:1", done.payload["rewind"])
+
+    assert (await run.run()).status == "finished"
+    assert talk.model.requests[3] == talk.model.requests[1]
+    _, seen, recalled = results(talk.model)
+    assert (seen[:2], recalled) == ("1\n", "No earlier step or message holds that.")
+
+    await run.rewind(done.payload["rewind"])
+    assert [(workspace / name).read_text() for name in ("a", "mine")] == ["wrong\n", "my work"]
+    assert all([(await run.request(step)).matches for step in range(1, 6)])
+
+
+async def test_a_rewind_to_before_a_summary_and_on_to_the_next(talk):
+    work = [Reply(f"Musing {n}. " * 100, [bulky(n, 300)]) for n in range(16)]
+    run = await talk([*work, FINISH], agent={"context_window": 8000})
+    await run.run()
+    before = len(talk.model.asides)
+    await run.rewind("step:2", files=False)
+    await run.send_message("Again.")
+    assert (await run.run()).steps == 17 + 15
+    assert len(talk.model.asides) > before > 0
+    assert "Musing 0." in str(talk.model.requests[17])
+    assert all([(await run.request(step)).matches for step in (17, 18, 32)])
+
+
+async def test_a_change_of_settings_outlasts_a_rewind_and_the_model_hears_of_it(talk):
+    run = await talk([sh("true"), sh("true"), FINISH])
+    await run.run()
+    await run.configure(mode="plan")
+    await run.rewind("step:1")
+    await run.run()
+    assert "The mode is now plan" in talk.model.requests[3]["messages"][-1]["content"]
+
+
+async def test_a_file_that_cannot_be_saved_is_not_overwritten(talk, workspace):
+    write(workspace, {"a": "old", "b": "old"})
+    run = await talk([sh("echo new > b; rm a; echo a > .gitignore"), FINISH])
+    await run.run()
+    write(workspace, {"a": "precious, and now ignored"})
+    before = contents(workspace)
+    with pytest.raises(HandrailError, match="nothing was changed"):
+        await run.rewind("step:0")
+    assert contents(workspace) == before
+    assert "rewound" not in [event.kind for event in await run.events()]
+
+
+async def test_not_while_an_action_runs(talk, workspace):
+    run = await talk([sh(HOLD), FINISH])
+    await eventually((workspace / "begun").exists)
+    with pytest.raises(HandrailError, match="Interrupt it"):
+        await run.rewind("step:0")

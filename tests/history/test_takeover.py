@@ -1,0 +1,98 @@
+import asyncio
+import threading
+
+import pytest
+
+from handrail import HandrailError
+from tests.support.folders import write
+from tests.support.stack import FINISH, HOLD, results, sh
+from tests.support.waiting import PATIENCE, eventually
+
+RISKY = sh("touch theirs", security_risk="HIGH")
+
+
+def last_words(model):
+    return [m["content"] for m in model.requests[-1]["messages"] if m["role"] == "user"]
+
+
+async def test_a_person_works_in_the_agents_shell_and_the_agent_sees_it(talk, workspace):
+    run = await talk([[sh(f"export K=1; {HOLD}"), sh("touch second")], sh("echo $K"), FINISH])
+    await eventually((workspace / "begun").exists)
+    taking = asyncio.create_task(run.take_over("ann"))
+    await eventually(lambda: status_is(run, "taken_over"))
+    (workspace / "go").touch()
+    assert (await taking).holder == "ann"
+    assert (await run.act("terminal", command="echo $K; export K=2")).output.strip() == "1"
+    assert len(talk.model.requests) == 1
+    await run.release("Mind K.")
+    assert (await run.run()).status == "finished"
+    assert results(talk.model) == ["[exit code 0]", "[Not run: ann took over.]", "2\n[exit code 0]"]
+    _, deed, released = last_words(talk.model)
+    assert ("ann took your place" in deed, "export K=2" in deed) == (True, True)
+    assert released.endswith("Mind K.")
+
+
+async def status_is(run, status):
+    return (await run.summary()).status == status
+
+
+async def test_a_reply_in_flight_runs_nothing_and_a_command_can_be_interrupted(talk, workspace):
+    asked, taken = threading.Event(), threading.Event()
+
+    def slow(request):
+        if taken.is_set():
+            return sh(HOLD)
+        asked.set()
+        taken.wait(PATIENCE)
+        return sh("touch late")
+
+    run = await talk([slow, FINISH])
+    await eventually(asked.is_set)
+    await run.take_over()
+    taken.set()
+    await run.release()
+    await eventually((workspace / "begun").exists)
+    await run.take_over(interrupt=True)
+    [result] = [event.payload for event in await run.events() if event.kind == "observation"]
+    assert (result["outcome"], (workspace / "late").exists()) == ("interrupted", False)
+
+
+async def test_the_policy_binds_a_person_and_risk_alone_does_not(talk, workspace):
+    rules = '[[deny]]\ncommand = "shred"\n[[ask]]\ncommand = "make"\n'
+    write(workspace, {".handrail/policy.toml": rules, "build/a": ""})
+    run = await talk([FINISH], confirm="always", unattended=True)
+    await run.run()
+    await run.take_over()
+    assert (await run.act("terminal", command="rm -rf ~/x build")).exit_code == 0
+    assert "forbids it" in (await run.act("terminal", command="shred x")).notes[0]
+    assert await run.act("terminal", command="make") is None
+    assert (await run.summary()).status == "waiting_for_confirmation"
+
+
+async def test_of_two_people_the_first_has_control(talk):
+    ann = await talk([FINISH, FINISH])
+    await ann.run()
+    bob = await talk(id=ann.id)
+    await ann.take_over("ann")
+    for attempt in (bob.take_over("bob"), bob.act("terminal", command="true"), bob.release()):
+        with pytest.raises(HandrailError, match="ann has control"):
+            await attempt
+    await bob.take_over("bob", force=True)
+    with pytest.raises(HandrailError, match="bob has control"):
+        await ann.act("terminal", command="true")
+    await bob.release()
+    assert ((await ann.run()).result, len(talk.model.requests)) == ("Done.", 1)
+
+
+async def test_edited_arguments_are_judged_anew(talk, workspace):
+    write(workspace, {".handrail/policy.toml": '[[deny]]\ncommand = "shred"\n'})
+    run = await talk([RISKY, RISKY, FINISH])
+    for command in ("shred x", "touch mine; git push --force 2>/dev/null"):
+        [asked] = (await run.run()).pending
+        await run.approve(asked.action_id, arguments={"command": command})
+    assert (await run.run()).status == "finished"
+    assert [(workspace / name).exists() for name in ("mine", "theirs")] == [True, False]
+    denied, edited = results(talk.model)
+    assert ("forbids it" in denied, "changed the arguments first" in edited) == (True, True)
+    verdicts = [event.payload for event in await run.events() if event.kind == "verdict"]
+    assert [v["decision"] for v in verdicts] == ["ask", "deny", "ask", "ask", "allow"]
