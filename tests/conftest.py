@@ -9,6 +9,8 @@ from handrail._stack import programs
 from handrail._stack.bus import open_bus
 from tests.support import CACHE
 from tests.support.postgres import Postgres
+from tests.support.sandboxes import applies
+from tests.support.stack import CHOSEN
 
 settings.register_profile(
     "seeded",
@@ -19,6 +21,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = filter(applies, items)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,12 +42,13 @@ def _no_skills(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch, _no_skills):
-    """A data folder for each test, and none of the developer's own settings, keys or skills."""
+    """A data folder for each test, and none of the developer's own settings, keys or Docker."""
     for name in list(os.environ):
         if name.startswith(("HANDRAIL_", "OTEL_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HANDRAIL_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("HANDRAIL_GUIDANCE_HOME", str(_no_skills))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{_no_skills}/no-engine")
     return tmp_path / "data"
 
 
@@ -67,3 +74,41 @@ def log(bus):
 def postgres():
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def _engine():
+    from tests.support.containers import Stocked
+
+    with Stocked() as engine:
+        yield engine
+
+
+@pytest.fixture
+def engine(_engine, home, monkeypatch):
+    """A private Docker engine, which is the one that Handrail finds. It needs root."""
+    for name in ("DOCKER_HOST", "DOCKER_CONFIG"):
+        monkeypatch.setenv(name, _engine.env[name])
+    return _engine
+
+
+@pytest.fixture
+def choose(request):
+    """Gives the settings for a kind of sandbox. A test that names Docker's gets an engine."""
+    named = request.getfixturevalue("kind") if "kind" in request.fixturenames else ""
+    wanted = ":" in named or "engine" in request.fixturenames
+    engine = request.getfixturevalue("engine") if wanted else None
+
+    def choose(kind):
+        sandbox, _, image = kind.partition(":")
+        return {"sandbox": sandbox} | ({"image": engine.image(image)} if image else {})
+
+    return choose
+
+
+@pytest.fixture
+def chosen(kind, choose, monkeypatch):
+    """Has the services allow that kind of sandbox, and conversations use it."""
+    for name, value in choose(kind).items():
+        monkeypatch.setenv(f"HANDRAIL_{name.upper()}", value)
+        monkeypatch.setitem(CHOSEN, name, value)

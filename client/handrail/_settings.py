@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_v
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from handrail import _settings_file
+from handrail._stack import programs
 from handrail_agent.profiles import Profile
 from handrail_schemas import limits, naming, payloads as p, subjects
 from handrail_schemas.errors import Invalid
@@ -36,6 +37,7 @@ _Listed = BeforeValidator(
 _HostName = Annotated[str, Field(pattern=r"^(\*|(\*\.)?[a-z0-9_.-]+)$"), _AnyCase]
 _Origin = Annotated[str, Field(pattern=r"^https?://[^\s/?#@*]+$"), _AnyCase]
 _Endpoint = BaseUrl | Annotated[str, Field(pattern=r"^(\*|\w+)$")]
+_ImagePattern = Annotated[str, Field(pattern=r"^[\w./:@-]*(\*[\w./:@-]*){0,3}$", max_length=512)]
 _Budget = Annotated[float, Field(ge=0, le=10**9)]
 _Code = str | Callable[..., Any]
 
@@ -67,6 +69,8 @@ _ADVICE = {
     "router": "name a function like package.module:function",
     "condenser": "use summarize, forget, none or package.module:function",
     "allow_hosts": HOST_ADVICE,
+    "image": "name an image like node:22 or ghcr.io/team/tools:1.2",
+    "allow_images": "list images like node:* or ghcr.io/team/*, with at most three stars each",
     "base_url": "it must be an http:// or https:// URL, without a user name",
     "url": "it must be an http:// or https:// URL, without a user name",
     "tenant": "use 1 to 64 of A-Z a-z 0-9 _ -",
@@ -108,6 +112,8 @@ class Settings(BaseSettings):
     tools: Annotated[p.ToolNames | None, _Listed, NoDecode] = None
     functions: Annotated[list[_Code], _Listed, NoDecode] = Field(default_factory=list)
     sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
+    image: p.ImageName | None = None
+    allow_images: Annotated[list[_ImagePattern], _Listed, NoDecode] = Field(default_factory=list)
     confirm: Annotated[Confirm, _AnyCase] = "risky"
     max_steps: Steps = limits.MAX_STEPS
     mode: Annotated[Mode, _AnyCase] = "build"
@@ -129,6 +135,7 @@ class Settings(BaseSettings):
     sandbox_memory_mib: Annotated[int, Field(ge=32)] = limits.SANDBOX_MEMORY_BYTES // limits.MIB
     sandbox_disk_mib: Annotated[int, Field(ge=1)] = limits.SANDBOX_DISK_BYTES // limits.MIB
     sandbox_processes: Annotated[int, Field(ge=16)] = limits.SANDBOX_PROCESSES
+    sandbox_cpus: Annotated[float, Field(ge=0.01, le=10_000)] = limits.SANDBOX_CPUS
     url: BaseUrl | None = None
     nats_url: SecretStr | None = None
     nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
@@ -210,6 +217,10 @@ class Settings(BaseSettings):
         unbounded = "*" in self.model_endpoints or not (self.model_endpoints or self.shared)
         return None if unbounded else self.model_endpoints
 
+    def allowed_images(self) -> list[str]:
+        own = [self.image or p.DEFAULT_IMAGE] if self.sandbox == "docker" else []
+        return list(dict.fromkeys(own + self.allow_images))
+
     def frozen(self) -> dict[str, Any]:
         """Under a conversation's names for them. A budget of 0 is none."""
         ours = self.model_dump(include=FROZEN) | {"driver": self.model_driver}
@@ -221,6 +232,11 @@ class Settings(BaseSettings):
         """What a new conversation freezes: the fields that are given, and ours for the rest."""
         other_model = given.get("model", self.model) != self.model
         ours = {k: v for k, v in self.frozen().items() if not (other_model and k in OF_THE_MODEL)}
+        sandbox = given.get("sandbox", "docker" if given.get("image") else self.sandbox)
+        image = (self.image or p.DEFAULT_IMAGE) if sandbox == "docker" else None
+        if given.get("image") and not image:
+            raise Invalid(f"An image needs the docker sandbox, not {sandbox}.")
+        ours |= {"sandbox": sandbox, "image": image}
         return Created(**(ours | given))
 
 
@@ -236,6 +252,7 @@ def load(**flags: Any) -> Settings:
     merged = layers["file"] | environment | layers["flag"]
     if "profiles" in merged:
         merged["profiles"] = _profiles(layers, path)
+    _settle_sandbox(layers, merged, Path(os.path.expanduser(home)))
 
     keyed = next((layer for layer in layers.values() if "model_api_key" in layer), {})
     if not _same_endpoint(keyed, merged):
@@ -256,6 +273,21 @@ def load(**flags: Any) -> Settings:
             inner[-1] if inner else name, problem["msg"].removeprefix("Value error, ")
         )
         raise Invalid(f"{where[source]} is not valid: {why}.") from None
+
+
+def _settle_sandbox(layers: dict[str, dict[str, Any]], merged: dict[str, Any], home: Path) -> None:
+    """The first layer that names a sandbox or an image decides, and an image means docker."""
+    layer = next((each for each in layers.values() if each.keys() & {"sandbox", "image"}), {})
+    sandbox = str(layer.get("sandbox", "docker")).lower()
+    if not layer:
+        if not merged.keys() & {"url", "nats_url"} and not programs.within_reach("bwrap", home):
+            merged["sandbox"] = "docker"
+    elif sandbox == "docker":
+        merged["sandbox"] = sandbox
+    elif "image" in layer and sandbox in ("bwrap", "local"):
+        raise Invalid(f"An image needs the docker sandbox, not {sandbox}.")
+    else:
+        merged.pop("image", None)
 
 
 def _profiles(layers: dict[str, dict[str, Any]], path: Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from tests.support.bus import add, at_rest
 from tests.support.folders import git, repository, write
 from tests.support.processes import kill, named, running
 from tests.support.projects import HOOKS, converse, give_secret, hook, hooks, says, told
+from tests.support.sandboxes import on
 from tests.support.stack import FINISH, payloads, scripted, serving, sh
 from tests.support.waiting import eventually
 
@@ -24,6 +25,8 @@ def seen(workspace):
     return [json.loads(line) for line in (workspace / "seen").read_text().splitlines()]
 
 
+@on("bwrap", "docker:debian")
+@pytest.mark.usefixtures("chosen")
 async def test_each_event_gets_its_json_in_the_sandbox_and_is_on_the_log(log, workspace, tmp_path):
     (outside := tmp_path / "outside").touch()
     record = f'[ ! -e {outside} ] && [ "$CLAUDE_PROJECT_DIR" = "$PWD" ] && cat >>seen'
@@ -76,6 +79,8 @@ ANSWERS = {
 }
 
 
+@on("bwrap", "docker:debian")
+@pytest.mark.usefixtures("chosen")
 async def test_a_guard_that_objects_or_fails_in_any_way_blocks(log, workspace, tmp_path):
     groups = [
         hook(f"grep -q {name} || exit 0; {command}", "Bash", timeout=1 if name == "hangs" else 60)
@@ -262,6 +267,8 @@ exit 0
 """
 
 
+@on("bwrap", "docker:debian")
+@pytest.mark.usefixtures("chosen")
 async def test_the_set_up_script_leaves_its_exports_and_its_jobs(log, workspace):
     start = """echo 'export FROM_HOOK=2' >>"$CLAUDE_ENV_FILE" """
     files = {HOOKS: hooks(SessionStart=start, Stop='echo "$FROM_SETUP $FROM_HOOK" >seen')}
@@ -296,6 +303,8 @@ async def test_a_repositorys_script_is_judged_and_gets_a_secret_only_by_leave(lo
     assert payloads(run.events, "observation")[0]["output"] == "<secret:NPM_KEY>"
 
 
+@on("bwrap", "docker:debian")
+@pytest.mark.usefixtures("chosen")
 async def test_the_pre_commit_script_guards_commits_in_the_sandbox_only(log, workspace):
     script = "echo x >>.git/runs; ! git diff --cached | grep bad\r\n"
     repository(workspace, {".openhands/pre-commit.sh": script})

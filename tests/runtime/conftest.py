@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -5,9 +6,10 @@ import pytest
 from handrail._stack import programs
 from handrail_runtime.sandboxes import BACK_ENDS
 from handrail_runtime.sandboxes.plan import Site
-from handrail_runtime.supervisor.protocol import Run
+from handrail_runtime.supervisor.protocol import Run, Terms
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.payloads import Call
+from tests.support.sandboxes import PLAIN, each_of
 
 
 class Box:
@@ -35,11 +37,12 @@ class Box:
 
 
 @pytest.fixture
-def plan(workspace, home):
+def plan(workspace, home, choose):
     def make(kind="bwrap", data=home, name="test"):
+        chosen = choose(kind)
         folder = data / "runtime" / "sandboxes" / name
         site = Site(workspace, folder, data, lambda program, _: programs.find(program, data))
-        return BACK_ENDS[kind](site)
+        return BACK_ENDS[chosen["sandbox"]](replace(site, image=chosen.get("image", "")))
 
     return make
 
@@ -48,17 +51,24 @@ def plan(workspace, home):
 async def open_box(plan, home):
     opened = []
 
-    async def open_box(kind="bwrap", data=home):
+    async def open_box(kind="bwrap", data=home, warm=True, **terms):
         data.mkdir(exist_ok=True)
-        opened.append(Sandbox(plan(kind, data), data / "runtime" / "sandboxes" / "test"))
+        folder = data / "runtime" / "sandboxes" / "test"
+        opened.append(Sandbox(plan(kind, data), folder, Terms(keep=False, **terms)))
         await opened[-1].started()
-        return Box(opened[-1])
+        box = Box(opened[-1])
+        if warm and kind in PLAIN:
+            await box.sh("")  # whose result says that there is no bash
+        return box
 
     yield open_box
     for sandbox in opened:
         await sandbox.close()
 
 
-@pytest.fixture(params=BACK_ENDS)
-async def box(request, open_box):
-    return await open_box(request.param)
+kind = each_of("bwrap", "local")
+
+
+@pytest.fixture
+async def box(kind, open_box):
+    return await open_box(kind)

@@ -1,4 +1,4 @@
-"""What bubblewrap hides and protects, shown on files and a server that the test sets up."""
+"""What a sandbox hides and protects, shown on files and a server that the test sets up."""
 
 import os
 import socket
@@ -10,6 +10,7 @@ from handrail_runtime.checkpoints.opening import open_folder
 from handrail_runtime.supervisor.protocol import SandboxFailed
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_runtime.workspace import BadWorkspace, check_workspace
+from tests.support.sandboxes import CONFINED, EVERY, on
 
 
 @pytest.fixture
@@ -33,48 +34,53 @@ async def test_the_home_folder_is_hidden_but_its_toolchains_run(open_box, user_h
     assert (await box.sh("echo x >> ~/bin/mine")).exit_code == 1
 
 
-async def test_every_tool_is_inside(open_box, user_home, workspace):
+@on(*CONFINED)
+async def test_every_tool_is_inside(kind, open_box, user_home, workspace):
     (workspace / "link").symlink_to(user_home / "notes.txt")
-    box = await open_box()
+    box = await open_box(kind)
     for path in ("link", str(user_home / "notes.txt"), "../user/notes.txt"):
         assert (await box.edit("view", path)).outcome == "failed"
         assert "private" not in (await box("grep", pattern="priv", path=path)).output
-    assert (await box("glob", pattern="notes.txt", path=str(user_home))).output == ""
+    assert "notes.txt" not in (await box("glob", pattern="notes.txt", path=str(user_home))).output
     await box.edit("create", "link", file_text="changed")
     assert "private" in (user_home / "notes.txt").read_text()
 
 
-async def test_only_the_workspace_reaches_the_host(open_box, workspace, tmp_path):
-    box = await open_box()
+@on(*CONFINED)
+async def test_only_the_workspace_reaches_the_host(kind, open_box, workspace, tmp_path):
+    box = await open_box(kind)
     await box.sh(f"touch inside '{tmp_path}/outside'")
     assert (workspace / "inside").stat().st_uid == os.getuid()
     assert not (tmp_path / "outside").exists()
-    for folder in ("/", "/usr", "/etc", "/run/handrail"):
+    for folder in ["/run/handrail", *["/", "/usr", "/etc"] * (kind == "bwrap")]:
         assert (await box.sh(f"test -w {folder}")).exit_code == 1
-    assert "0000000000000000" in (await box.sh("grep CapEff /proc/self/status")).output
+    rights = await box.sh("grep -E 'CapEff|CapPrm|NoNewPrivs' /proc/self/status | cut -f 2")
+    assert list(map(int, rights.output.split())) == [0, 0, 1]
 
 
-async def test_the_data_folder_is_hidden_even_inside_the_workspace(open_box, workspace):
+@on(*CONFINED)
+async def test_the_data_folder_is_hidden_even_inside_the_workspace(kind, open_box, workspace):
     data = workspace / "data"
     data.mkdir()
     (data / "key").write_text("secret")
-    box = await open_box(data=data)
+    box = await open_box(kind, data=data)
     assert (await box.sh("ls -A data")).output == ""
 
 
-async def test_there_is_no_network(open_box):
+@on(*CONFINED)
+async def test_there_is_no_network(kind, open_box):
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
-        assert (await (await open_box("bwrap")).sh(connect)).exit_code == 1
+        assert (await (await open_box(kind)).sh(connect)).exit_code == 1
         assert (await (await open_box("local")).sh(connect)).exit_code == 0
 
 
-@pytest.mark.parametrize("kind", ["bwrap", "local"])
+@on(*EVERY)
 async def test_the_environment_is_clean(open_box, monkeypatch, kind):
     for name in ("OPENAI_API_KEY", "HANDRAIL_MODEL_API_KEY", "HANDRAIL_NATS_URL", "ANYTHING"):
         monkeypatch.setenv(name, "made-up-secret")
     box = await open_box(kind)
-    everything = "env; cat /proc/[0-9]*/environ" if kind == "bwrap" else "env"
+    everything = "env; cat /proc/[0-9]*/environ" if kind != "local" else "env"
     assert "made-up-secret" not in (await box.sh(everything)).output
 
 
@@ -83,9 +89,10 @@ async def test_a_virtual_environment_on_path_works(open_box, monkeypatch):
     assert (await (await open_box()).sh("python -c 'import pytest, ssl'")).exit_code == 0
 
 
-async def test_killing_everything_inside_is_an_unknown_outcome(open_box):
-    box = await open_box()
-    assert (await box.sh("kill -9 2; sleep 600")).outcome == "unknown"
+@on(*CONFINED)
+async def test_killing_everything_inside_is_an_unknown_outcome(kind, open_box):
+    box = await open_box(kind)
+    assert (await box.sh("kill -9 -1; sleep 600")).outcome == "unknown"
     assert not box.sandbox.alive
 
 
@@ -119,11 +126,12 @@ def test_workspaces_that_are_refused(workspace, home, user_home, tmp_path):
     assert check_workspace(str(workspace), home, [tmp_path]) == workspace
 
 
+@on(*CONFINED)
 async def test_a_workspace_that_is_swapped_for_a_link_is_neither_mounted_nor_read(
-    plan, workspace, home, tmp_path
+    kind, plan, workspace, home, tmp_path
 ):
     (tmp_path / "theirs/inner").mkdir(parents=True)
-    planned = plan()
+    planned = plan(kind)
     workspace.rmdir(), workspace.symlink_to(tmp_path / "theirs")
     with pytest.raises(SandboxFailed, match="was replaced"):
         await Sandbox(planned, home / "runtime/sandboxes/test").started()

@@ -6,11 +6,9 @@ import os
 import pytest
 
 from handrail_schemas import limits
+from tests.support.sandboxes import EVERY, each_of
 
-
-@pytest.fixture
-async def box(open_box):
-    return await open_box()
+kind = each_of(*EVERY)
 
 
 @pytest.fixture

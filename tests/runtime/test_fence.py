@@ -11,8 +11,12 @@ from handrail_schemas.errors import HandrailError
 from tests.support.bus import add, at_rest, history
 from tests.support.folders import contents, git, repository, write
 from tests.support.processes import running
+from tests.support.sandboxes import CONFINED, NEEDS_ENGINE, each_of, on
 from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually
+
+kind = each_of(*CONFINED)
+pytestmark = pytest.mark.usefixtures("chosen")
 
 
 @pytest.fixture
@@ -56,8 +60,9 @@ async def test_plan_mode_is_held_by_the_sandbox_until_the_user_changes_it(log, w
     )
 
 
+@on("local")
 async def test_plan_mode_without_a_sandbox_is_refused(run, workspace):
-    await run("touch a", flags={"sandbox": "local"}, sandbox="local", mode="plan")
+    await run("touch a", mode="plan")
     assert ("needs a sandbox" in run.state.failure.message, contents(workspace)) == (True, {})
 
 
@@ -88,6 +93,7 @@ async def test_forbidden_paths_are_out_of_reach_of_any_program(run, workspace, h
     )
 
 
+@on("bwrap")
 async def test_a_broken_policy_stops_the_start_and_a_repositorys_stops_the_run(
     log, run, workspace, tmp_path
 ):
@@ -139,9 +145,9 @@ SETTING = "printf '[core]\\nfsmonitor = touch %s\\n' \"$TRAP\" >> {0}"
     ],
     ids=range(10),
 )
-@pytest.mark.parametrize("sandbox", ["bwrap", "local"])
+@on("local", "bwrap", "docker:debian")
 async def test_the_agent_cannot_plant_what_the_users_git_would_run(
-    run, workspace, tmp_path, plant, sandbox
+    run, workspace, tmp_path, plant, kind
 ):
     """Without a sandbox each of these works, which shows that the test can fail."""
     (origin := tmp_path / "origin").mkdir()
@@ -156,12 +162,10 @@ async def test_the_agent_cannot_plant_what_the_users_git_would_run(
     identity = "; ".join(
         f"export GIT_{w}_{f}=a" for w in ("AUTHOR", "COMMITTER") for f in ("NAME", "EMAIL")
     )
-    await run(
-        f"{identity}; TRAP={tmp_path}/sprung; {plant}", flags={"sandbox": sandbox}, sandbox=sandbox
-    )
+    await run(f"{identity}; TRAP={tmp_path}/sprung; {plant}")
     for folder in (workspace, workspace / "sub"):
         git(folder, "status"), git(folder, "commit", "-qm", "Mine", "--allow-empty")
-    assert (tmp_path / "sprung").exists() == (sandbox == "local")
+    assert (tmp_path / "sprung").exists() == (kind == "local")
 
 
 async def test_a_repository_that_the_agent_made_is_defused_and_still_works(
@@ -190,32 +194,28 @@ async def test_a_repository_that_the_user_makes_meanwhile_is_left_alone(run, wor
     assert (workspace / ".git/hooks/pre-commit").read_text() == "mine"
 
 
+MEMORY = {"sandbox_memory_mib": 64}
+GREEDY = "python -c \"import time; x = b'x' * 2**27; time.sleep(20)\""
+FORKS = "for n in $(seq 40); do setsid -f sleep 20; done"
+WRITES = "for n in 1 2 3 4 5 6; do head -c 15M /dev/zero > $n; done"
+LIMITS = {
+    "memory": (MEMORY, GREEDY, "64 MiB of memory"),
+    "tmp": (MEMORY, "head -c 100M /dev/zero > /tmp/f", "64 MiB of memory"),
+    "processes": ({"sandbox_processes": 20}, FORKS, "20 processes"),
+    "disk": ({"sandbox_disk_mib": 20}, WRITES, "20 MiB to the workspace"),
+    "time": ({"sandbox_seconds": 5}, ":", "run for 5 seconds"),
+}
+
+
 @pytest.mark.parametrize(
-    ("flags", "command", "cause"),
-    [
-        (
-            {"sandbox_memory_mib": 64},
-            "python -c \"import time; x = b'x' * 2**27; time.sleep(20)\"",
-            "64 MiB of memory",
-        ),
-        ({"sandbox_memory_mib": 64}, "head -c 100M /dev/zero > /tmp/f", "64 MiB of memory"),
-        (
-            {"sandbox_processes": 20},
-            "for n in $(seq 40); do setsid -f sleep 20; done",
-            "20 processes",
-        ),
-        (
-            {"sandbox_disk_mib": 20},
-            "for n in 1 2 3 4 5 6; do head -c 15M /dev/zero > $n; done",
-            "20 MiB to the workspace",
-        ),
-        ({"sandbox_seconds": 5}, ":", "run for 5 seconds"),
-    ],
-    ids=["memory", "tmp", "processes", "disk", "time"],
+    ("kind", "limit"),
+    [("bwrap", limit) for limit in LIMITS]
+    + [pytest.param("docker:debian", limit, marks=NEEDS_ENGINE) for limit in ("disk", "time")],
 )
 async def test_a_sandbox_past_a_limit_is_ended_and_the_next_works(
-    log, run, workspace, monkeypatch, flags, command, cause
+    log, run, workspace, monkeypatch, limit
 ):
+    flags, command, cause = LIMITS[limit]
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
     told = await run(f"{command}; sleep 20", "rm -f ?; echo fine", flags=flags)
     assert (cause in told[0], told[1].split("\n")[0]) == (True, "fine"), told

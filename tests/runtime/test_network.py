@@ -1,12 +1,12 @@
 """The proxy, against a server on loopback that the test starts."""
 
 import io
-import os
-import sys
+import shutil
 import zipfile
 
 import pytest
 from aiohttp import web
+from uv import find_uv_bin
 
 from handrail._settings import load
 from handrail._stack.services import SERVICES, Post
@@ -15,9 +15,13 @@ from handrail_schemas.summary import summarize
 from handrail_schemas.verdicts import signed_bytes
 from tests.support.bus import add, at_rest, history
 from tests.support.folders import write
+from tests.support.sandboxes import CONFINED, each_of, on
 from tests.support.stack import FINISH, payloads, results, scripted, serving, sh
 
+kind = each_of(*CONFINED)
+
 WHEEL = "sample-1.0-py3-none-any.whl"
+LARGE = bytes(range(256)) * 8192
 
 
 def wheel():
@@ -35,12 +39,13 @@ def wheel():
 
 
 @pytest.fixture
-async def server(monkeypatch):
+async def server(chosen):
     """A package index. 127.0.0.1 would be the sandbox's own, so it is on another address."""
-    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
 
     async def serve(request):
         runner.asked.append(request.path)
+        if request.path == "/large":
+            return web.Response(body=LARGE)
         if request.path.endswith(".whl"):
             return web.Response(body=wheel())
         return web.Response(text=f'<a href="/{WHEEL}">{WHEEL}</a>', content_type="text/html")
@@ -55,28 +60,43 @@ async def server(monkeypatch):
     await runner.cleanup()
 
 
-def fetch(host, path="/plain"):
-    return sh(
-        f"python -c 'import urllib.request as u; print(u.urlopen(\"http://{host}{path}\").status)'"
-    )
+CONNECT = "exec 5<>/dev/tcp/127.0.0.1/31280"
+STATUS = "head -1 <&5 | cut -d ' ' -f 2-"
+
+
+def fetch(host):
+    return sh(f"{CONNECT} && printf 'GET http://{host}/plain HTTP/1.1\\r\\n\\r\\n' >&5 && {STATUS}")
 
 
 def tunnel(host):
-    code = "import http.client as h; c = h.HTTPConnection('127.0.0.1', 31280)"
-    code += f"; c.set_tunnel('{host}'); c.request('GET', '/tunnel'); print(c.getresponse().status)"
-    return sh(f'python -c "{code}"')
+    opening = f"printf 'CONNECT {host} HTTP/1.1\\r\\n\\r\\n' >&5 && read -u 5 && read -u 5"
+    request = "printf 'GET /tunnel HTTP/1.1\\r\\nHost: x\\r\\n\\r\\n' >&5"
+    return sh(f"{CONNECT} && {opening} && {request} && {STATUS}")
 
 
-async def test_an_install_from_an_allowed_host_works_and_nothing_else_does(log, workspace, server):
-    install = sh(f"uv pip install -q --target site --index-url http://{server.host}/simple sample")
-    other = server.host.replace(".2:", ".3:")
-    around = sh(f"echo > /dev/tcp/{server.host.replace(':', '/')}")
-    script = [install, tunnel(server.host), fetch(other), around, FINISH]
-    settings = {"allow_hosts": [server.host], "confirm": "never"}
+@on("bwrap", "docker:python")
+async def test_an_install_from_an_allowed_host_works(log, workspace, server):
+    (workspace / ".venv").mkdir()
+    shutil.copy(find_uv_bin(), workspace / ".venv")
+    index = f"--index-url http://{server.host}/simple"
+    script = [sh(f".venv/uv pip install -q --python python3 --target site {index} sample"), FINISH]
+    settings = {"allow_hosts": [server.host], "confirm": "never", "checkpoints": False}
     async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
         await at_rest(log, id)
     assert (workspace / "site/sample.py").exists(), results(model)
-    assert (results(model)[1], server.asked[-1]) == ("200\n[exit code 0]", "/tunnel")
+
+
+async def test_an_allowed_host_is_reached_and_nothing_else_is(log, workspace, server):
+    other = server.host.replace(".2:", ".3:")
+    around = sh(f"echo > /dev/tcp/{server.host.replace(':', '/')}")
+    script = [fetch(server.host), tunnel(server.host), fetch(other), around, FINISH]
+    settings = {"allow_hosts": [server.host], "confirm": "never"}
+    async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
+        await at_rest(log, id)
+    assert (results(model)[:2], server.asked) == (
+        ["200 OK\n[exit code 0]"] * 2,
+        ["/plain", "/tunnel"],
+    )
     assert "is not an allowed host" in results(model)[2]
     assert "refused" in results(model)[3]
     events = await history(log, id)
@@ -144,7 +164,7 @@ async def test_a_served_runtime_lets_no_conversation_open_a_private_address(log,
         scripted(log, workspace, [fetch(server.host), FINISH], **settings) as (id, model),
     ):
         await at_rest(log, id)
-    assert ("403: Private address" in results(model)[0], server.asked) == (True, [])
+    assert ("403 Private address" in results(model)[0], server.asked) == (True, [])
 
 
 async def test_a_policy_that_turns_the_network_off_leaves_no_proxy(log, workspace, server):
@@ -177,6 +197,30 @@ async def test_garbage_gets_a_400_and_an_unsigned_verdict_no_connection(
 
 def _unsigned_for_hosts(tenant, conversation, verdict):
     return b"" if verdict.rule == "allowed-host" else signed_bytes(tenant, conversation, verdict)
+
+
+@on("docker:debian", "docker:busybox", "docker:dash")
+async def test_many_connections_at_once_carry_their_bytes_and_leave_nothing(
+    log, workspace, server, kind
+):
+    """Each of these images has another program listen for the proxy."""
+    get = {
+        "docker:debian": f"({CONNECT}; printf 'GET %s HTTP/1.0\\r\\n\\r\\n' $u >&5; "
+        "sed '1,/^\\r/d' <&5)",
+        "docker:busybox": "wget -qO- $u",
+        "docker:dash": "python -c 'import sys, urllib.request as r; "
+        "sys.stdout.buffer.write(r.urlopen(sys.argv[1]).read())' $u",
+    }[kind]
+    many = f"u=http://{server.host}/large; for n in 1 2 3 4 5 6; do {get} > $n & done; wait"
+    gone = "until [ $(ls /run/shell/links | wc -l) = 1 ]; do sleep .1; done; echo gone"
+    # One that hangs up unanswered must be let go well before the proxy's own time-out.
+    dropped = "nc 127.0.0.1 31280 </dev/null" if "busybox" in kind else "true"
+    script = [sh(many, timeout=50), sh(f"{dropped}; {gone}", timeout=20), FINISH]
+    settings = {"allow_hosts": [server.host], "confirm": "never", "checkpoints": False}
+    async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
+        await at_rest(log, id)
+    assert [(workspace / n).read_bytes() == LARGE for n in "123456"] == [True] * 6, results(model)
+    assert results(model)[1].startswith("gone")
 
 
 def test_which_addresses_are_public():

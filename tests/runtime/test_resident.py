@@ -2,7 +2,10 @@ import pytest
 
 from handrail_runtime.tools.context import ToolError
 from handrail_runtime.tools.resident import Resident
+from tests.support.sandboxes import EVERY, each_of
 from tests.support.waiting import eventually
+
+kind = each_of(*EVERY)
 
 
 async def test_a_resident_is_spoken_to_beside_the_shell(box):
@@ -26,4 +29,12 @@ async def test_one_that_is_missing_is_named_and_one_that_hangs_is_ended(box):
     await resident.stdout.readline()
     await resident.signal("KILL")
     assert await resident.stdout.read() == b""
+    await resident.close()
+
+
+async def test_what_it_started_can_go_on_writing_after_it_has_ended(box):
+    """For longer than the two seconds that Docker would give it."""
+    script = "(for n in 1 2 3 4 5 6; do sleep .5; echo $n >&2; echo $n; done) &"
+    resident = await Resident.start(box.sandbox._context, ["sh", "-c", script])
+    assert (await resident.stdout.read()).split() == b"1 2 3 4 5 6".split()
     await resident.close()

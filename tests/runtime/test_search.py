@@ -5,8 +5,12 @@ import pytest
 from handrail_runtime.tools.context import ToolError
 from handrail_schemas import limits
 from tests.support.processes import running
+from tests.support.sandboxes import EVERY, case, each_of
 from tests.support.waiting import eventually
 
+kind = each_of(*EVERY)
+
+BEYOND_ASCII = ["(?i)GRÜN", "^gr.n", r"\x{2014}"]
 FILES = {
     "src/a.py": "def one():\n    return 1\n",
     "src/deep/b.ts": "const one = 11\n",
@@ -33,6 +37,7 @@ def _files(workspace):
         ({"pattern": "one", "path": "src/a.py"}, ["src/a.py:1"]),
         ({"pattern": "one", "path": "node_modules"}, ["node_modules/x/a.py:1"]),
         ({"pattern": r"-x \$\(touch marker\)"}, ["top.py:1"]),
+        ({"pattern": r"(?:return|=) [\d.]{2}"}, ["src/deep/b.ts:1"]),
         ({"pattern": "absent"}, []),
     ],
 )
@@ -61,7 +66,8 @@ async def test_glob(box, arguments, paths):
 @pytest.mark.parametrize(
     ("tool", "arguments", "cause"),
     [
-        ("grep", {"pattern": "("}, "parenthes"),
+        case("grep", {"pattern": "("}, "parenthes", needs="gnu"),
+        ("grep", {"pattern": "["}, "grep: "),
         ("grep", {"pattern": "a", "path": "missing"}, "does not exist"),
         ("grep", {"pattern": "a", "include": "src/*.py"}, "file names only"),
         ("glob", {"pattern": "*", "path": "top.py"}, "not a folder"),
@@ -98,7 +104,9 @@ async def test_a_script_that_hangs_can_be_interrupted(box, tmp_path):
     await eventually(lambda: not running(tmp_path, "sleep", "778"))
 
 
-@pytest.mark.parametrize("pattern", ["caf", "crlf$", "(?i)GRÜN", "^gr.n", r"\x{2014}"])
+@pytest.mark.parametrize(
+    "pattern", ["caf", "crlf$", *(case(each, needs="gnu") for each in BEYOND_ASCII)]
+)
 async def test_grep_finds_lines_in_other_encodings_and_line_endings(box, workspace, pattern):
     (workspace / "old").write_bytes(b"caf\xe9\r\ncrlf\r\n")
     (workspace / "new").write_text("grün — ja\n")

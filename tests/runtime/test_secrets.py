@@ -20,7 +20,8 @@ from handrail_schemas.secrets import checked_value
 from handrail_schemas.state import State
 from tests.support.bus import add, at_rest, history
 from tests.support.folders import repository, write
-from tests.support.stack import FINISH, HOLD, payloads, results, serving, sh
+from tests.support.sandboxes import CONFINED, EVERY, on
+from tests.support.stack import CHOSEN, FINISH, HOLD, payloads, results, serving, sh
 from tests.support.waiting import eventually
 
 VALUE, NEXT = "Zq7-made-up-0123456789-abcdefghij", "Xw3-rotated-9876543210-klmnopqrst"
@@ -34,7 +35,9 @@ def begin(log, workspace):
 
     async def begin(*script, value=VALUE, **settings):
         models.append(model := ScriptedModel([*script, FINISH]).__enter__())
-        fields = {"model": model.name, "base_url": model.url, "confirm": "never"} | settings
+        fields = (
+            {"model": model.name, "base_url": model.url, "confirm": "never"} | CHOSEN | settings
+        )
         id = await conversations.create(Created(workspace=str(workspace), **fields))
         if isinstance(value, str):
             await conversations.set_secret(id, "TOKEN", value)
@@ -53,6 +56,8 @@ def leaks(text, value=VALUE):
     return any(value[at : at + 10] in text for at in range(len(value) - 9))
 
 
+@on(*CONFINED)
+@pytest.mark.usefixtures("chosen")
 async def test_a_secret_read_through_each_tool_split_or_cut_is_nowhere(
     log, workspace, home, begin, capfd
 ):
@@ -100,17 +105,18 @@ async def test_a_secret_read_through_each_tool_split_or_cut_is_nowhere(
     )
 
 
-@pytest.mark.parametrize("sandbox", ["bwrap", "local"])
-async def test_only_a_command_that_names_it_gets_it(log, workspace, begin, sandbox):
-    value = 'it\'s "odd" $(touch ran) \\ é\nsecond line'
+@on(*EVERY)
+@pytest.mark.usefixtures("chosen")
+async def test_only_a_command_that_names_it_gets_it(log, workspace, begin):
+    value = 'it\'s "odd" $(touch ran) \\ %s é\nsecond line'
     script = [
         sh('printf %s "$TOKEN" > got'),
         sh("env | grep -c TOKE"),
         sh("(: $TOKEN); exit"),
         sh("env | grep -c TOKE"),
     ]
-    id, model = await begin(*script, value=value, sandbox=sandbox)
-    async with serving(log, sandbox=sandbox):
+    id, model = await begin(*script, value=value)
+    async with serving(log):
         await at_rest(log, id)
     assert ((workspace / "got").read_text(), (workspace / "ran").exists()) == (value, False)
     assert [results(model)[n][0] for n in (1, 3)] == ["0", "0"]

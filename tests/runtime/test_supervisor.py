@@ -9,6 +9,7 @@ from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import Run, Terms
 from handrail_schemas.payloads import Call
 from tests.support.processes import kill, named, processes_under
+from tests.support.sandboxes import CONFINED, on
 from tests.support.waiting import eventually
 
 SLOW = "touch begun; until [ -e go ]; do sleep .05; done; echo x >> count; echo real"
@@ -82,7 +83,7 @@ async def test_the_real_result_outlasts_sandbox_and_supervisor(
     assert (workspace / "count").read_text() == "x\n"
 
 
-@pytest.mark.parametrize("kind", ["bwrap", "local"])
+@on("local", *CONFINED)
 async def test_a_killed_supervisor_means_unknown_and_no_leftovers(
     worker, plan, workspace, home, kind
 ):

@@ -8,7 +8,10 @@ import pytest
 
 from handrail_schemas import limits, tools
 from tests.support.processes import processes_under, running
+from tests.support.sandboxes import EVERY, PLAIN, case, each_of
 from tests.support.waiting import eventually
+
+kind = each_of(*EVERY)
 
 
 def said(result):
@@ -39,12 +42,16 @@ async def test_output_and_exit_code(box):
         ("no_such_program", 127),
     ],
 )
-async def test_a_failure_ends_the_command_and_not_the_shell(box, failing, code):
+async def test_a_failure_ends_the_command_and_not_the_shell(box, kind, failing, code):
+    """A plain sh has other codes for its own errors, and does end under `set -e`."""
     await box.sh("cd /usr; export K=1; local_only=2")
     result = await box.sh(failing)
-    assert (result.outcome, result.exit_code) == ("done", code)
+    assert result.outcome == "done"
+    assert result.exit_code in ((code, 1, 2) if kind in PLAIN else (code,))
     assert "after" not in result.output
-    assert (await box.sh('false; echo "$PWD $K $local_only $unset"')).output == "/usr 1 2 \n"
+    kept = "" if kind in PLAIN and "were lost" in said(result) else "2"
+    after = await box.sh('false; echo "$PWD $K $local_only $unset"')
+    assert after.output == f"/usr 1 {kept} \n"
 
 
 async def test_the_last_exit_code_is_there_for_the_next_command(box):
@@ -96,6 +103,7 @@ async def test_the_shell_survives_meddling(box, meddling):
     assert (result.output, result.exit_code, result.notes) == ("fine\n", 0, [])
 
 
+@pytest.mark.needs("bash")
 async def test_functions_aliases_and_declarations_last(box):
     await box.sh("f() { echo f; }; alias g='echo g'; declare -A map=([k]=v)")
     assert (await box.sh("f; g; echo ${map[k]}")).output == "f\ng\nv\n"
@@ -113,6 +121,7 @@ async def test_a_100_kb_command_and_two_commands_on_two_lines(box, workspace):
     assert (await box.sh("echo one\necho two # comment")).output == "one\ntwo\n"
 
 
+@pytest.mark.needs("git")
 async def test_git_uses_neither_pager_nor_editor(box):
     await box.sh(
         "git init -q . && git config user.name n && git config user.email n@example.com && "
@@ -128,8 +137,10 @@ async def test_git_uses_neither_pager_nor_editor(box):
     "asker",
     [
         "read -p 'name? ' n; echo \"hi $n\"",
-        "python3 -c \"print('hi', input('name? '))\"",
-        "python3 -c \"import getpass; print('hi', getpass.getpass('name? '))\"",
+        case("python3 -c \"print('hi', input('name? '))\"", needs="python"),
+        case(
+            "python3 -c \"import getpass; print('hi', getpass.getpass('name? '))\"", needs="python"
+        ),
         "printf 'name? '; head -n 1 | sed 's/^/hi /'",
     ],
 )
@@ -142,6 +153,7 @@ async def test_a_prompt_comes_back_and_takes_input(box, asker, timeout):
     assert (answered.output.strip(), answered.exit_code) == ("hi Ada", 0)
 
 
+@pytest.mark.needs("python")
 async def test_a_repl_takes_lines_and_ctrl_d(box):
     assert (await box.sh("python3 -q")).outcome == "running"
     assert "42" in (await box.sh("6 * 7", is_input=True)).output
@@ -200,6 +212,7 @@ async def test_the_end_of_an_unwatched_command_is_told_with_the_next(box, worksp
     assert "late" in said(result)
 
 
+@pytest.mark.needs("gnu", "setsid")
 async def test_a_background_job_lives_until_the_sandbox_ends(box, tmp_path):
     started = await box.sh("(while :; do echo tick; sleep .2; done) & sleep 771 & echo started")
     assert "started" in started.output
@@ -268,7 +281,7 @@ async def test_output_is_live(box, workspace):
         'trap "" INT; sleep 600',
         'trap "" INT TERM; while :; do sleep 600; done',
         "sh -c 'trap \"\" INT; sleep 600 & sleep 600'",
-        "(setsid sleep 600 &); env -i sleep 600",
+        case("(setsid sleep 600 &); env -i sleep 600", needs="setsid"),
         "sleep 600 | cat",
         "x=$(sleep 600)",
     ],
@@ -297,7 +310,7 @@ async def test_a_shell_that_heeds_no_signal_is_replaced(box):
     [
         "sh -c 'sleep 777 & wait'",
         "sleep 777 & sleep 777",
-        "nohup sleep 777 >/dev/null & wait",
+        case("nohup sleep 777 >/dev/null & wait", needs="gnu"),
         "yes",
     ],
 )
@@ -333,7 +346,7 @@ async def test_a_prompt_past_its_timeout_gives_way_to_the_next_command(box):
 
 
 @pytest.mark.parametrize(
-    "wedged", ["sh -c 'trap \"\" INT; read x'", "exec bash --norc --noediting"]
+    "wedged", ["sh -c 'trap \"\" INT; read x'", case("exec bash --norc --noediting", needs="bash")]
 )
 async def test_a_second_ctrl_c_kills_what_ignores_the_first(box, wedged):
     await box.sh(wedged)
@@ -363,5 +376,6 @@ async def test_ctrl_c_does_not_spoil_a_shell_that_is_starting(box):
         "alias say=echo\nsay right",
     ],
 )
+@pytest.mark.needs("bash")
 async def test_bash_means_what_it_means_at_a_prompt(box, command):
     assert (await box.sh(command)).output == "right\n"

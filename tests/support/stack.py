@@ -10,6 +10,8 @@ from handrail_schemas.payloads import Created, UserMessage
 
 WORKERS = ("security", "runtime", "agent")
 FINISH = call("finish", message="Done.")
+CHOSEN = {}
+"""The sandbox of the running test's conversations, if it has the `chosen` fixture."""
 HOLD = "touch begun; until [ -e go ]; do sleep .05; done"
 
 
@@ -42,7 +44,9 @@ async def serving(log, *names, together=True, listener=None, drain_seconds=0, **
 
 async def begin(log, workspace, task="task", **settings):
     conversations = Conversations(log)
-    conversation = await conversations.create(Created(**{"workspace": str(workspace)} | settings))
+    conversation = await conversations.create(
+        Created(**{"workspace": str(workspace)} | CHOSEN | settings)
+    )
     await conversations.post(conversation, UserMessage(text=task))
     return conversation
 

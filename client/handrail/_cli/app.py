@@ -63,6 +63,7 @@ def run(
     reasoning_effort: o.ReasoningEffort = None,
     fallbacks: o.Fallbacks = None,
     sandbox: o.Sandbox = None,
+    image: o.Image = None,
     confirm: o.Confirm = None,
     max_steps: o.MaxSteps = None,
     max_cost: o.MaxCost = None,

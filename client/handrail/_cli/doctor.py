@@ -77,10 +77,18 @@ async def _git(settings: Settings) -> str:
 async def _sandbox(settings: Settings) -> str:
     from handrail_runtime.sandboxes import BACK_ENDS
     from handrail_runtime.sandboxes.plan import Site
+    from handrail_runtime.sandboxes.pulling import have_image
     from handrail_runtime.supervisor.client import Supervisor
     from handrail_runtime.supervisor.protocol import Run, Terms, sandbox_folder
 
+    async def tell(progress: str) -> None:
+        console().print(text(f"{'':14}{progress}", "dim"))
+
     name, home = f"doctor.{new_id()}", settings.home
+    kind: str = "none (local)" if settings.sandbox == "local" else settings.sandbox
+    if image := settings.for_conversation(workspace="/").image or "":
+        kind += f" {one_line(programs.find_engine(home))}, running {image}"
+        await have_image(image, tell)
     call = Call(action_id=new_id(), tool="terminal", arguments={"command": "echo $BASH_VERSION"})
     with data_folder(home), tempfile.TemporaryDirectory() as workspace:
         site = Site(
@@ -88,6 +96,7 @@ async def _sandbox(settings: Settings) -> str:
             sandbox_folder(home, name),
             home,
             lambda program, _: programs.find(program, home),
+            image=image,
         )
         async with Supervisor(home, Terms(keep=False)) as supervisor:
             sandbox_id = await supervisor.open(name, BACK_ENDS[settings.sandbox](site))
@@ -96,8 +105,8 @@ async def _sandbox(settings: Settings) -> str:
         raise HandrailError(
             f"A command failed in it: {one_line(' '.join([result.output, *result.notes]))}"
         )
-    kind = "none (local)" if settings.sandbox == "local" else settings.sandbox
-    return f"{kind}, with bash {one_line(result.output)}"
+    bash = one_line(result.output)
+    return f"{kind}, with bash {bash}" if bash else f"{kind}, with sh and no bash"
 
 
 async def _model(settings: Settings) -> str:

@@ -14,8 +14,10 @@ Json = Annotated[bool, Option("--json", help="Write one JSON object a line to st
 Model = Annotated[str | None, Option(help="A profile, or a LiteLLM name such as openai/gpt-4o.")]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The model's endpoint.")]
 Sandbox = Annotated[
-    str | None, Option(metavar="bwrap|local", help="bwrap by default. local is no sandbox at all.")
+    str | None,
+    Option(metavar="bwrap|docker|local", help="bwrap by default, if it is there. local is none."),
 ]
+Image = Annotated[str | None, Option(help="A Docker image to work in. Implies --sandbox docker.")]
 Confirm = Annotated[
     str | None, Option(metavar="never|risky|always", help="When to ask first. risky by default.")
 ]

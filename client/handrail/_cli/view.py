@@ -114,7 +114,8 @@ class View:
     def header(self) -> None:
         if (settings := self._state.settings) and not self._json:
             sandbox = "NO SANDBOX" if settings.sandbox == "local" else settings.sandbox
-            parts = [self._state.id, settings.model or "the agent's own model", sandbox]
+            where = f"{sandbox} {settings.image or ''}".strip()
+            parts = [self._state.id, settings.model or "the agent's own model", where]
             parts += ["plan mode"] * (settings.mode == "plan")
             parts += [f"network {settings.network}"] * (settings.network != "off")
             self.say(" · ".join([*parts, settings.workspace]), "dim")

@@ -47,6 +47,7 @@ class AsyncConversation:
         workspace: str | os.PathLike[str] = ".",
         *,
         sandbox: SandboxName | None = None,
+        image: str | None = None,
         confirm: Confirm | None = None,
         unattended: bool = False,
         id: str | None = None,
@@ -64,6 +65,7 @@ class AsyncConversation:
     ) -> None:
         self._flags = as_flags(agent or Agent()) | {
             "sandbox": sandbox,
+            "image": image,
             "confirm": confirm,
             "mode": mode,
             "network": network,

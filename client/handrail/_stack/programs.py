@@ -46,11 +46,19 @@ def locate(name: str, home: Path, avoid: Path | None = None) -> str | None:
     return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
+def within_reach(name: str, home: Path) -> bool:
+    return bool(locate(name, home)) or _can_unpack()
+
+
+def _can_unpack() -> bool:
+    return bool(shutil.which("apt-get") and shutil.which("dpkg-deb"))
+
+
 def find(name: str, home: Path, avoid: Path | None = None) -> str:
     if found := locate(name, home, avoid):
         return found
     cause = ""
-    if shutil.which("apt-get") and shutil.which("dpkg-deb"):
+    if _can_unpack():
         with locked(home / "bin" / ".lock"):
             if found := locate(name, home, avoid):
                 return found
@@ -63,6 +71,18 @@ def find(name: str, home: Path, avoid: Path | None = None) -> str:
                     last = said.rpartition("\n")[2] or str(error)
                     cause = f", and could not be fetched ({one_line(last, 150)})"
     raise MissingProgram(f"{name} is not installed{cause}. Install it: {install_line(name)}")
+
+
+def find_engine(home: Path) -> str:
+    """Docker's version. Where that stands in for bubblewrap, a failure names both."""
+    from handrail_runtime.sandboxes import engine
+
+    try:
+        return str(engine.find().info.get("ServerVersion"))
+    except engine.EngineFailed as error:
+        if sys.platform != "linux" or within_reach("bwrap", home):
+            raise
+        raise MissingProgram(f"{error} Or do without it: {install_line('bwrap')}") from None
 
 
 def install_line(name: str) -> str:

@@ -49,7 +49,7 @@ def terms(state: State, settings: Settings) -> tuple[Settings, Sequence[Path] | 
     frozen, created = settings_of(state), state.created
     if created is None or created.pool == SHARED_POOL or created.lineage:
         return settings, settings.roots_for_up()
-    chosen: dict[str, Any] = {"sandbox": created.sandbox}
+    chosen: dict[str, Any] = {"sandbox": created.sandbox, "image": created.image}
     unrivalled = not settings.base_url and settings.model in (None, frozen.model)
     if unrivalled and frozen.base_url == created.base_url:
         chosen |= {"model": frozen.model, "base_url": frozen.base_url}

@@ -123,11 +123,13 @@ def runtime(post: Post) -> Running:
             memory_bytes=settings.sandbox_memory_mib * MIB,
             disk_bytes=settings.sandbox_disk_mib * MIB,
             processes=settings.sandbox_processes,
+            cpus=settings.sandbox_cpus,
         ),
         policy=guards.load_policy(settings),
         policy_file=settings.policy,
         vault=VaultConfig(cache(partial(keys.secrets_key, settings)), command),
         guidance_home=settings.guidance_home or (Path.home() if post.together else None),
+        images=settings.allowed_images(),
     )
     with data_folder(settings.home):
         if settings.sandbox == "bwrap":
@@ -178,7 +180,7 @@ async def gateway(post: Post) -> AsyncIterator[None]:
 
 
 def _new_settings(post: Post, ours: list[Plugin], given: dict[str, Any]) -> Created:
-    from handrail_runtime.workspace import check_sandbox, check_workspace
+    from handrail_runtime.workspace import check_image, check_sandbox, check_workspace
 
     theirs = [Plugin(**each) for each in given.get("plugins", ())]
     every = ours + [each for each in theirs if each not in ours]
@@ -187,6 +189,7 @@ def _new_settings(post: Post, ours: list[Plugin], given: dict[str, Any]) -> Crea
         if not created.upload:
             check_workspace(created.workspace, post.settings.home, post.roots)
         check_sandbox(created.sandbox, post.settings.sandbox == "local")
+        check_image(created, post.settings.allowed_images())
     return created
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from handrail._settings import Settings
-from handrail._stack import functions, guards, keys, resuming, services, sources
+from handrail._stack import functions, guards, keys, programs, resuming, services, sources
 from handrail._stack.bus import Bus, open_bus
 from handrail_bus import queries
 from handrail_bus.conversations import Conversations
@@ -75,6 +75,8 @@ def prepare(
         read_policy(real)
         created = created.model_copy(update={"workspace": str(real)})
     guards.load_policy(settings)
+    if created.sandbox == "docker":
+        programs.find_engine(settings.home)
     resolve(created, services.model_config(settings))
     return created
 

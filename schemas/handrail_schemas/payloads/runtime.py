@@ -34,6 +34,8 @@ class Started(Payload):
     """The copy of the workspace that it runs on. Null for the folder itself."""
     sealing_key: Annotated[str, Field(max_length=64)] = ""
     """For a user's function: what to seal its result to. X25519, in base64."""
+    image: Annotated[str, Field(max_length=1024)] | None = None
+    """The digest of the sandbox's image, or its id if it came from no registry."""
 
 
 class Ruling(Payload):

@@ -15,12 +15,21 @@ RULES = 1
 """The newest version of the fold's rules. A conversation keeps the one it was created with."""
 
 DEFAULT_WORKSPACE = "/workspace"
+DEFAULT_IMAGE = "python:3.13"
 
 Steps = Annotated[int, Field(ge=1, le=1_000_000)]
 BaseUrl = Annotated[str, Field(pattern=r"^https?://[^\s/?#@]+(/\S*)?$", max_length=900)]
 Confirm = Literal["never", "risky", "always"]
 DriverName = Literal["litellm", "direct"]
-SandboxName = Literal["bwrap", "local"]
+SandboxName = Literal["bwrap", "docker", "local"]
+ImageName = Annotated[
+    str,
+    Field(
+        pattern=r"^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?/)?([a-z0-9][a-z0-9._-]*/)*[a-z0-9][a-z0-9._-]*"
+        r"(:[A-Za-z0-9_][A-Za-z0-9_.-]*)?(@sha256:[0-9a-f]{64})?$",
+        max_length=512,
+    ),
+]
 Mode = Literal["build", "plan"]
 Network = Literal["off", "ask", "on"]
 Host = Annotated[
@@ -131,6 +140,8 @@ class Created(Adjustable):
     checkpoints: bool = True
     """Record the files after each action that changes them. Always so with `upload`."""
     sandbox: SandboxName = "bwrap"
+    image: ImageName | None = None
+    """Of a `docker` sandbox."""
     guidance: bool = False
     """Read instruction files, skills and agent types first. Handrail's own clients ask for it."""
     hooks: bool = False

@@ -17,6 +17,7 @@ from handrail_schemas.payloads import (
     Effort,
     Fallbacks,
     Hosts,
+    ImageName,
     Images,
     Mode,
     Network,
@@ -68,6 +69,8 @@ class NewConversation(_Request):
     reasoning_effort: Effort | None = None
     fallbacks: Fallbacks | None = None
     sandbox: SandboxName | None = None
+    image: ImageName | None = None
+    """Implies the `docker` sandbox. The runtime's operator must have allowed it."""
     confirm: Confirm | None = None
     mode: Mode | None = None
     network: Network | None = None

@@ -24,3 +24,5 @@ class RuntimeConfig:
     vault: VaultConfig
     guidance_home: Path | None = None
     """Stands for the home folder, where a user keeps skills and agent types."""
+    images: Sequence[str] = ()
+    """Patterns of those that conversations may use. Without any, Docker is not used."""

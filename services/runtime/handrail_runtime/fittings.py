@@ -18,8 +18,7 @@ from handrail_runtime import plugin_archives
 from handrail_runtime.guidance.front_matter import Broken
 from handrail_runtime.guidance.plugins import BadPlugin, Unpacked
 from handrail_runtime.masking import Masker
-from handrail_runtime.sandboxes.bwrap import CONTROL
-from handrail_runtime.sandboxes.plan import Plan
+from handrail_runtime.sandboxes.plan import CONTROL, Plan
 from handrail_runtime.supervisor.protocol import supervisor_folder
 from handrail_runtime.tools.scripts import as_code
 from handrail_schemas.errors import Unavailable

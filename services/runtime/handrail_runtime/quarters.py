@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from handrail_bus.session import Session
@@ -17,10 +18,11 @@ from handrail_runtime.fittings import Fittings
 from handrail_runtime.guidance import Shelves, bundles, gather, pins
 from handrail_runtime.sandboxes import BACK_ENDS, where_seen
 from handrail_runtime.sandboxes.plan import Plan, Site
+from handrail_runtime.sandboxes.pulling import have_image
 from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import sandbox_folder
 from handrail_runtime.vault import Vault
-from handrail_runtime.workspace import check_sandbox, read_policy
+from handrail_runtime.workspace import check_image, check_sandbox, read_policy
 from handrail_schemas.due import Work
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import RepositoryPolicy
@@ -47,6 +49,8 @@ class Quarters:
         self._guarded: Path | None = None
         """The user's own folder, if that is where the sandbox is."""
         self._had_repository = False
+        self.image: str | None = None
+        """The digest of the image that the sandbox was last known to run."""
 
     def see(self, event: Event) -> None:
         self._outdated |= event.actor in ("user", "parent") or event.kind == "restored"
@@ -83,12 +87,15 @@ class Quarters:
         """Have the files here and recorded. Gives their sandbox, and which copy they are."""
         folder, name, copy_id = await self._folder(work)
         screen = await self.screen()
-        if (standing := self._standing_fence(folder)) and (
-            sandbox_id := (await self._supervisor.find(name, standing.mark)).sandbox_id
-        ):
-            await self._custody.survey(screen)
-            return sandbox_id, copy_id
+        if standing := self._standing_fence(folder):
+            found = await self._supervisor.find(name, standing.mark)
+            if found.sandbox_id:
+                self.image = found.image
+                await self._custody.survey(screen)
+                return found.sandbox_id, copy_id
         async with background(self._custody.survey(screen)) as survey:
+            if self._image_name:
+                await have_image(self._image_name, partial(self._session.show, work, "status"))
             async with self._saying(work, "Waiting for the sandbox to start"):
                 sandbox_id = await self._open(name, folder, self._custody.in_a_copy)
             async with self._saying(work, "Recording the workspace"):
@@ -102,6 +109,10 @@ class Quarters:
     def after_action(self) -> None:
         self._had_repository = bool(self._guarded and os.path.lexists(self._guarded / ".git"))
 
+    @property
+    def _image_name(self) -> str:
+        return check_image(self._session.settings, self._config.images)
+
     def _standing_fence(self, folder: Path) -> Fence | None:
         if self._outdated or not self._fence or not self._fence.stands():
             return None
@@ -110,6 +121,7 @@ class Quarters:
 
     async def _folder(self, work: Work) -> tuple[Path, str, str | None]:
         check_sandbox(self._session.settings.sandbox, self._config.allow_local)
+        check_image(self._session.settings, self._config.images)
         async with self._saying(work, "Restoring the workspace", self._custody.located):
             return await self._custody.folder(), self.name, self._state.files.copy_id
 
@@ -122,6 +134,7 @@ class Quarters:
             built, plan = await asyncio.to_thread(self._plan, name, folder, copied)
         since = self._state.created_at.timestamp() if self._state.created_at else 0
         sandbox_id = found.sandbox_id or await self._supervisor.open(name, plan, since)
+        self.image = found.image or (plan.container.digest if plan.container else None)
         self._fence, self._guarded = built, folder if plan.defuse else None
         self._had_repository = os.path.lexists(folder / ".git")
         return sandbox_id
@@ -139,7 +152,7 @@ class Quarters:
         shown = bundles(
             Shelves(folder, config.data, screen), config.guidance_home, self._state.guidance
         )
-        site = replace(site, bundles=shown)
+        site = replace(site, bundles=shown, image=self._image_name)
         if copied:
             seen_at = where_seen(settings.sandbox, settings.workspace, folder)
             site = replace(site, workspace=seen_at, copy=folder)

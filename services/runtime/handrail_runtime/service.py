@@ -178,6 +178,7 @@ class RuntimeHandler:
             host=self._host,
             copy_id=copy_id,
             sealing_key=_sealing_key(self._config) if isinstance(tool, tools.Function) else "",
+            image=self._quarters.image if sandbox_id else None,
         )
         await self._session.append(started, f"started:{work.action.id}")
 

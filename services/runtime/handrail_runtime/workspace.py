@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from handrail_runtime.checkpoints.opening import open_file
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.limits import POLICY_BYTES
+from handrail_schemas.payloads import DEFAULT_IMAGE, Created
 from handrail_schemas.policy import REPOSITORY_FILE, BadPolicy, parse
 from handrail_schemas.text import decode
 
@@ -22,6 +24,32 @@ def check_sandbox(sandbox: str, allow_local: bool) -> None:
             "This runtime does not run commands without a sandbox. "
             "Use bwrap, or start the runtime with HANDRAIL_SANDBOX=local."
         )
+
+
+def check_image(settings: Created, allowed: Sequence[str]) -> str:
+    """The image of a conversation's sandbox. Empty if that is no container."""
+    if settings.sandbox != "docker":
+        if settings.image:
+            raise Invalid(f"An image needs the docker sandbox, not {settings.sandbox}.")
+        return ""
+    image = settings.image or DEFAULT_IMAGE
+    if not allowed:
+        raise Invalid(
+            "This runtime does not use Docker. Use bwrap, or name the images that it may run in "
+            "HANDRAIL_ALLOW_IMAGES there."
+        )
+    if not any(_names_image(pattern, image) for pattern in allowed):
+        raise Invalid(
+            f"This runtime does not run {image}. Choose from {one_line(', '.join(allowed))}, or "
+            "add it to HANDRAIL_ALLOW_IMAGES there."
+        )
+    return image
+
+
+def _names_image(pattern: str, image: str) -> bool:
+    """A star stops at a slash, or `python:*` would let in all of a registry at python:5000."""
+    expression = "[^/]*".join(map(re.escape, pattern.split("*")))
+    return pattern == "*" or bool(re.fullmatch(expression, image))
 
 
 def check_workspace(path: str, data: Path, roots: Sequence[Path] | None) -> Path:

@@ -60,7 +60,7 @@ class Watch:
             try:
                 watcher.inotify = watcher.inotify or INotify()
                 held = watcher.inotify.add_watch(f"/proc/self/fd/{descriptor}", _CHANGES | _GONE)
-            except OSError:  # the system's limit on watches
+            except (OSError, AttributeError):  # its limit on watches, or a system without them
                 self.changed = None
             else:
                 watcher.folders[held][self] = folder

@@ -9,14 +9,16 @@ set +H +o history
 set -E
 unset HISTFILE MAILCHECK
 __hr_token=$_HANDRAIL_MARK __hr_scratch=$_HANDRAIL_SCRATCH __hr_number=0
-export -n PROMPT_COMMAND _HANDRAIL_CONTROL _HANDRAIL_SCRATCH
+export -n PROMPT_COMMAND _HANDRAIL_CONTROL _HANDRAIL_SCRATCH _HANDRAIL_STTY _HANDRAIL_MODES
 
 # Carry on from where the last shell was.
 [[ -f $__hr_scratch/saved ]] && . "$__hr_scratch/saved" 2>/dev/null
 
 # A secret is in the environment for one command, and is never saved.
 __hr_bind() {
-    builtin export "$1=$2"
+    builtin local __hr_value
+    builtin printf -v __hr_value "$2"
+    builtin export "$1=$__hr_value"
     __hr_bound+=("$1")
 }
 
@@ -61,6 +63,7 @@ __hr_prompt() {
     # `set -e` ends the command that set it, not the shell.
     builtin trap '{ __hr_failed=$?; [[ $- != *e* ]] || __hr_abandon $__hr_failed; } 2>/dev/null' ERR
     __hr_save
+    [[ ! $_HANDRAIL_STTY ]] || "$_HANDRAIL_STTY" "$_HANDRAIL_MODES" </dev/tty  # see terminal.sh
     # What runs now belongs to earlier commands, and is spared when the next one is killed.
     builtin read -r children </proc/$$/task/$$/children
     { builtin echo "$$ $children"; builtin jobs -p; } >|"$__hr_scratch/spared"

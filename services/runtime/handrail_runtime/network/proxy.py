@@ -41,7 +41,7 @@ class Proxy:
 
     async def listen(self, pid: int, port: int) -> None:
         listener = await asyncio.to_thread(_listener_inside, pid, port)
-        self._server = await asyncio.start_server(self._accept, sock=listener)
+        self._server = await asyncio.start_server(self.accept, sock=listener)
 
     async def close(self) -> None:
         if self._server:
@@ -69,7 +69,7 @@ class Proxy:
         """For the supervisor's own connections on the sandbox's behalf. Raises Refusal."""
         return await _addresses(await self._leave_for(target))
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._links) >= limits.OPEN_CONNECTIONS:
             writer.write(Refusal("503 Too many connections", "close some first.").answer)
             writer.close()

@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from handrail_runtime.sandboxes import bwrap, local
+from handrail_runtime.sandboxes import bwrap, docker, local
 from handrail_runtime.sandboxes.plan import Plan, Site
 from handrail_schemas.payloads import DEFAULT_WORKSPACE
 
-BACK_ENDS: dict[str, Callable[[Site], Plan]] = {"bwrap": bwrap.plan, "local": local.plan}
+BACK_ENDS: dict[str, Callable[[Site], Plan]] = {
+    "bwrap": bwrap.plan,
+    "docker": docker.plan,
+    "local": local.plan,
+}
 
 
 def where_seen(sandbox: str, wanted: str, copy: Path) -> Path:

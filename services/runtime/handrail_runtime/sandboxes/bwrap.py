@@ -1,23 +1,16 @@
 """bubblewrap: the workspace is writable, programs are read-only, and the rest is not there."""
 
 import os
-import shutil
-import subprocess
 import sys
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
-from handrail_runtime.checkpoints.opening import open_folder
-from handrail_runtime.fence import Fence, inode
-from handrail_runtime.sandboxes.environment import clean_environment
+from handrail_runtime.fence import Fence
+from handrail_runtime.sandboxes.environment import PROXIED, clean_environment, git_identity
+from handrail_runtime.sandboxes.fencing import fence_mounts
 from handrail_runtime.sandboxes.own_python import own_python
-from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan, Site
+from handrail_runtime.sandboxes.plan import CONTROL, PROXY_PORT, SCRATCH, Plan, Site
 from handrail_runtime.sandboxes.toolchains import toolchains
 
-CONTROL = "/run/handrail"
-SCRATCH = "/run/shell"
-PROXY_PORT = 31280
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
 # Only root can read these, but Handrail may be run by root.
 PRIVATE = (
@@ -60,8 +53,7 @@ def plan(site: Site) -> Plan:
         if path not in mounts and not shown(path) and not path.is_relative_to(site.workspace):
             mount("--ro-bind-try", path, path)
     fence, files = site.fence or Fence(), site.copy or site.workspace
-    writable = "--ro-bind" if fence.read_only else "--bind"
-    mount(writable, site.workspace, files)
+    mount("--ro-bind" if fence.read_only else "--bind", site.workspace, files)
     for target, (option, *paths) in list(mounts.items()):
         source = Path(paths[0]).resolve()
         if "bind" in option and site.data.is_relative_to(source):
@@ -69,26 +61,11 @@ def plan(site: Site) -> Plan:
     for path, link in own_python((home, site.data), (site.workspace, *fence.hidden)).items():
         if not shown(path):
             mount("--symlink" if link else "--ro-bind", path, link or path)
-    with open_folder(files, "") as descriptor:
-        fenced = {str(site.workspace): os.fstat(descriptor).st_ino}
-    for path in fence.frozen + fence.hidden:
-        if path.is_relative_to(files):
-            target = site.workspace / path.relative_to(files)
-            # A mount point cannot be renamed, so the path cannot be moved out from under its rule.
-            for outer in path.relative_to(files).parents[:-1]:
-                mount(writable, site.workspace / outer, files / outer)
-                fenced[str(site.workspace / outer)] = inode(files / outer)
-        elif not shown(target := path):
-            continue
-        hidden = path in fence.hidden
-        blank = site.folder / (NO_FOLDER if path.is_dir() else NO_FILE)
-        mount("--ro-bind", target, blank if hidden else path)
-        fenced[str(target)] = 0 if hidden else fence.inodes[path]
+    binds, fenced = fence_mounts(site, shown)
+    for target, bind in binds.items():
+        mount("--bind" if bind.writable else "--ro-bind", target, bind.source)
     if fence.network:
-        proxy = f"http://127.0.0.1:{PROXY_PORT}"
-        named = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
-        env |= named | {name.lower(): value for name, value in named.items()}
-        env["NODE_USE_ENV_PROXY"] = "1"
+        env |= PROXIED
     mount("--ro-bind", CONTROL, site.folder)
     mount("--proc", "/proc")
     mount("--dev", "/dev")
@@ -108,7 +85,7 @@ def plan(site: Site) -> Plan:
         workspace=str(site.workspace),
         control=CONTROL,
         scratch=SCRATCH,
-        files={"gitconfig": _git_identity()},
+        files={"gitconfig": git_identity()},
         mark=fence.mark,
         mounts=fenced,
         fenced={str(path): number for path, number in fence.inodes.items()},
@@ -127,27 +104,3 @@ def can_show_at(path: str) -> bool:
     if not plain or not Path(path).is_relative_to("/") or Path.home().is_relative_to(path):
         return False
     return not any(Path(path).is_relative_to(each) or each.is_relative_to(path) for each in taken)
-
-
-@cache
-def _git_identity() -> str:
-    """The user's name and address, so that commits work. The rest of ~/.gitconfig stays out."""
-    lines = ["[include]", "path = /etc/gitconfig"]
-    lines += ["[branch]", "autoSetupMerge = false"]  # which would write to .git/config
-    lines += ["[user]", "name = Handrail", "email = handrail@localhost"]
-    with suppress(OSError, subprocess.SubprocessError):
-        command = [
-            shutil.which("git", path=f"/usr/local/bin:{os.defpath}") or "/usr/bin/git",
-            "config",
-            "--global",
-            "--includes",
-            "--get-regexp",
-            r"^user\.(name|email)$",
-        ]
-        found = subprocess.run(command, capture_output=True, cwd="/", timeout=5).stdout
-        for line in found.decode(errors="replace").splitlines():
-            key, _, value = line.removeprefix("user.").partition(" ")
-            quoted = value.replace("\\", "\\\\").replace('"', '\\"')
-            if key in ("name", "email"):
-                lines.append(f'{key} = "{quoted}"')
-    return "\n".join(lines) + "\n"

@@ -1,7 +1,13 @@
 """The environment of a sandbox. It is built from a list, so no key gets in by accident."""
 
 import os
+import shutil
+import subprocess
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+from handrail_runtime.sandboxes.plan import PROXY_PORT
 
 TOOLCHAIN_VARIABLES = (
     "ASDF_DATA_DIR",
@@ -20,7 +26,7 @@ TOOLCHAIN_VARIABLES = (
 _INHERITED = ("PATH", "TZ", "USER", "LOGNAME", "PYENV_VERSION", *TOOLCHAIN_VARIABLES)
 
 # Nobody is there to page through output or to close an editor.
-_UNATTENDED = {
+UNATTENDED = {
     "TERM": "dumb",
     "NO_COLOR": "1",
     "PAGER": "cat",
@@ -35,8 +41,36 @@ _UNATTENDED = {
     "PYTHON_BASIC_REPL": "1",
 }
 
+_PROXY = f"http://127.0.0.1:{PROXY_PORT}"
+_NAMED = {"HTTP_PROXY": _PROXY, "HTTPS_PROXY": _PROXY, "NO_PROXY": "localhost,127.0.0.1,::1"}
+PROXIED = _NAMED | {k.lower(): v for k, v in _NAMED.items()} | {"NODE_USE_ENV_PROXY": "1"}
+
 
 def clean_environment() -> dict[str, str]:
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     base = {"PATH": os.defpath, "HOME": str(Path.home()), "LANG": "C.UTF-8", "SHELL": "/bin/bash"}
-    return base | inherited | _UNATTENDED
+    return base | inherited | UNATTENDED
+
+
+@cache
+def git_identity() -> str:
+    """The user's name and address, so that commits work. The rest of ~/.gitconfig stays out."""
+    lines = ["[include]", "path = /etc/gitconfig"]
+    lines += ["[branch]", "autoSetupMerge = false"]  # which would write to .git/config
+    lines += ["[user]", "name = Handrail", "email = handrail@localhost"]
+    with suppress(OSError, subprocess.SubprocessError):
+        command = [
+            shutil.which("git", path=f"/usr/local/bin:{os.defpath}") or "/usr/bin/git",
+            "config",
+            "--global",
+            "--includes",
+            "--get-regexp",
+            r"^user\.(name|email)$",
+        ]
+        found = subprocess.run(command, capture_output=True, cwd="/", timeout=5).stdout
+        for line in found.decode(errors="replace").splitlines():
+            key, _, value = line.removeprefix("user.").partition(" ")
+            quoted = value.replace("\\", "\\\\").replace('"', '\\"')
+            if key in ("name", "email"):
+                lines.append(f'{key} = "{quoted}"')
+    return "\n".join(lines) + "\n"

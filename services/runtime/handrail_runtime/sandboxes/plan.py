@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 NO_FILE, NO_FOLDER = "no-file", "no-folder"
 """In the control folder: what stands in for a path that may not be read."""
+CONTROL, SCRATCH = "/run/handrail", "/run/shell"
+PROXY_PORT = 31280
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,33 @@ class Site:
     fence: "Fence | None" = None
     bundles: Sequence[Path] = ()
     """The folders and files of the user's own skills, to be shown read-only."""
+    image: str = ""
+
+
+@dataclass(frozen=True)
+class Bind:
+    source: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Container:
+    """What a Docker engine is to make."""
+
+    engine: str
+    api_version: str
+    image_id: str
+    digest: str
+    """Names the image for good, on the log."""
+    user: str
+    binds: dict[str, Bind]
+    """By where they are seen."""
+    ledger: str
+    """The folder in which the containers that may still exist are noted."""
+    same_kernel: bool
+    """The engine runs on this host, so a file has the same inode inside."""
+    limits_cpu: bool
+    remaps_users: bool
 
 
 @dataclass(frozen=True)
@@ -59,3 +88,5 @@ class Plan:
     proxy_port: int = 0
     own_python: str = ""
     """The interpreter that runs Handrail, with its packages, if it can be run inside."""
+    container: Container | None = None
+    """Takes the place of the launcher."""

@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +18,9 @@ def confine(pids: list[int], plan: Plan, terms: Terms) -> None:
         raise SandboxFailed(
             "This kernel does not show a process's children, so none can be limited."
         )
-    _check_mounts(pids[0], plan)
+    if plan.mounts:
+        table, root = Path(f"/proc/{pids[0]}/mountinfo").read_bytes(), f"/proc/{pids[0]}/root"
+        check_mounts(plan, table, lambda path: os.lstat(root + path).st_ino)
     most = {
         resource.RLIMIT_FSIZE: max(terms.disk_bytes, terms.memory_bytes),
         resource.RLIMIT_CORE: 0,
@@ -33,15 +36,12 @@ def confine(pids: list[int], plan: Plan, terms: Terms) -> None:
             Path(f"/proc/{pid}/oom_score_adj").write_text("500")
 
 
-def _check_mounts(pid: int, plan: Plan) -> None:
+def check_mounts(plan: Plan, mountinfo: bytes, inode_at: Callable[[str], int | None]) -> None:
     """Something else at work in the folder could have put a link in the place of a fenced path."""
-    if not plan.mounts:
-        return
-    rows = Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
     points = {
         os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), row.split()[4]))
-        for row in rows
+        for row in mountinfo.splitlines()
     }
     for path, inode in plan.mounts.items():
-        if path not in points or inode not in (0, os.lstat(f"/proc/{pid}/root{path}").st_ino):
+        if path not in points or inode not in (0, inode_at(path)):
             raise SandboxFailed(f"{path} was replaced while the sandbox started. Try again.")

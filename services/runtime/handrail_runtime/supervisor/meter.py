@@ -20,16 +20,54 @@ DISK_STEPS = 20
 
 
 class Meter:
-    def __init__(self, pid: int, plan: Plan, terms: Terms) -> None:
-        """`pid` is the first process inside."""
-        self._pid, self._plan, self._terms = pid, plan, terms
+    """Of the fence and the disk."""
+
+    def __init__(self, workspace: str, plan: Plan, terms: Terms) -> None:
+        """`workspace` is where this process finds it."""
+        self._workspace, self._plan, self._terms = workspace, plan, terms
         self._free = self._free_at_first = self._free_now()
 
     def excess(self) -> str | None:
-        terms, pids = self._terms, []
+        terms = self._terms
         for path, number in self._plan.fenced.items():
             if inode(Path(path)) != number:  # its mount went with the old file
                 return f"{path} was replaced from outside, and had to be fenced off again"
+        # Adding up the workspace is slow, so it waits until the disk has filled by a step.
+        free = self._free_now()
+        self._free = max(self._free, free)
+        if self._free - free > terms.disk_bytes / DISK_STEPS:
+            self._free = free
+            if self._written() > terms.disk_bytes:
+                return f"it had written over {terms.disk_bytes // MIB:,} MiB to the workspace"
+        return None
+
+    def _free_now(self) -> int:
+        with suppress(OSError):
+            return shutil.disk_usage(self._workspace).free
+        return 0
+
+    def _written(self) -> int:
+        total, unreadable = 0, list[OSError]()
+        for around, folders, files in os.walk(self._workspace, onerror=unreadable.append):
+            for name in folders + files:
+                with suppress(OSError):
+                    info = os.lstat(f"{around}/{name}")
+                    if info.st_ctime >= self._terms.since:
+                        total += max(LEAST_FILE_BYTES, info.st_blocks * 512 // info.st_nlink)
+        hidden = any(isinstance(error, PermissionError) for error in unreadable)
+        return max(total, self._free_at_first - self._free) if hidden else total
+
+
+class TreeMeter(Meter):
+    """Of memory and processes too."""
+
+    def __init__(self, pid: int, plan: Plan, terms: Terms) -> None:
+        """`pid` is the first process inside."""
+        self._pid, self._root = pid, f"/proc/{pid}/root"
+        super().__init__(self._root + plan.workspace, plan, terms)
+
+    def excess(self) -> str | None:
+        terms, pids = self._terms, []
         for pid in family(self._pid):
             pids.append(pid)
             if len(pids) > terms.processes:
@@ -42,42 +80,14 @@ class Meter:
         room = terms.memory_bytes - self._in_memory()
         if all(sum(_bytes(pid, *measure) for pid in pids) > room for measure in measures):
             return f"it used over {terms.memory_bytes // MIB:,} MiB of memory, /tmp included"
-        # Adding up the workspace is slow, so it waits until the disk has filled by a step.
-        free = self._free_now()
-        self._free = max(self._free, free)
-        if self._free - free > terms.disk_bytes / DISK_STEPS:
-            self._free = free
-            if self._written() > terms.disk_bytes:
-                return f"it had written over {terms.disk_bytes // MIB:,} MiB to the workspace"
-        return None
-
-    def _inside(self, path: str) -> str:
-        return f"/proc/{self._pid}/root{path}"
-
-    def _free_now(self) -> int:
-        with suppress(OSError):
-            return shutil.disk_usage(self._inside(self._plan.workspace)).free
-        return 0
+        return super().excess()
 
     def _in_memory(self) -> int:
         used = 0
         for folder in self._plan.in_memory:
             with suppress(OSError):
-                used += shutil.disk_usage(self._inside(folder)).used
+                used += shutil.disk_usage(self._root + folder).used
         return used
-
-    def _written(self) -> int:
-        total, unreadable = 0, list[OSError]()
-        for around, folders, files in os.walk(
-            self._inside(self._plan.workspace), onerror=unreadable.append
-        ):
-            for name in folders + files:
-                with suppress(OSError):
-                    info = os.lstat(f"{around}/{name}")
-                    if info.st_ctime >= self._terms.since:
-                        total += max(LEAST_FILE_BYTES, info.st_blocks * 512 // info.st_nlink)
-        hidden = any(isinstance(error, PermissionError) for error in unreadable)
-        return max(total, self._free_at_first - self._free) if hidden else total
 
 
 def family(pid: int) -> Iterator[int]:

@@ -31,6 +31,7 @@ class Terms(BaseModel):
     memory_bytes: int = limits.SANDBOX_MEMORY_BYTES
     disk_bytes: int = limits.SANDBOX_DISK_BYTES
     processes: int = limits.SANDBOX_PROCESSES
+    cpus: float = limits.SANDBOX_CPUS
     since: float = 0
     """Files that were written after this time count towards the disk limit."""
 
@@ -115,6 +116,7 @@ class Reply(BaseModel):
     replaced: bool = False
     error: str | None = None
     sandbox_id: str | None = None
+    image: str | None = None
     observation: Report | None = None
     exiting: bool = False
 
@@ -132,7 +134,10 @@ def sandbox_folder(data: Path, name: str) -> Path:
 @contextmanager
 def socket_path(data: Path) -> Iterator[str]:
     """A short path to the socket. The real one may be past the 108 bytes that an address holds."""
-    folder = os.open(supervisor_folder(data), os.O_PATH)
+    if not os.path.isdir("/proc/self/fd"):
+        yield str(supervisor_folder(data) / "socket")
+        return
+    folder = os.open(supervisor_folder(data), os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{folder}/socket"
     finally:

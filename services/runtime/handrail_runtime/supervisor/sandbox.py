@@ -2,10 +2,7 @@
 
 import asyncio
 import os
-import shlex
 import shutil
-import signal
-import subprocess
 import time
 import traceback
 from base64 import b64decode, b64encode
@@ -18,31 +15,25 @@ from handrail_runtime.mcp import Mcp
 from handrail_runtime.network.proxy import Proxy
 from handrail_runtime.repositories import defuse
 from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan
-from handrail_runtime.supervisor.confining import confine
-from handrail_runtime.supervisor.meter import Meter, family
-from handrail_runtime.supervisor.protocol import Report, Run, SandboxFailed, Target, Terms, unknown
+from handrail_runtime.supervisor.docker.container import Contained
+from handrail_runtime.supervisor.hull import Hull, ProcessTree
+from handrail_runtime.supervisor.meter import Meter
+from handrail_runtime.supervisor.protocol import Report, Run, Target, Terms, unknown
 from handrail_runtime.tools import EXECUTORS, images
 from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
-from handrail_runtime.tools.helper import Helper
-from handrail_runtime.tools.shell import Shell
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
-from handrail_schemas.limits import SANDBOX_START_SECONDS
 from handrail_schemas.values import new_id, well_formed
 
-CLOSE_SECONDS = 2
 LOOK_SECONDS, IDLE_LOOK_SECONDS = 0.2, 3
 DEFUSED = "the user's own git would have obeyed it outside the sandbox."
-NO_NAMESPACES = (
-    "This system does not let bubblewrap make namespaces. Allow unprivileged user namespaces "
-    "(on Ubuntu, with an AppArmor profile for bwrap), or run unconfined with --sandbox local."
-)
 
 
 class Sandbox:
     def __init__(self, plan: Plan, folder: Path, terms: Terms | None = None) -> None:
         self.id = new_id()
         self.mark = plan.mark
+        self.image = plan.container.digest if plan.container else None
         self.proxy = Proxy()
         self._terms = terms or Terms(keep=False)
         self._began = time.time()
@@ -53,30 +44,15 @@ class Sandbox:
         self._interrupted_claim = 0
         self._folder = folder
         self._write_control_files(plan)
-        self._shell = Shell(self.id)
-        try:
-            self._process = subprocess.Popen(
-                [*plan.launcher, "/bin/sh"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._shell.terminal,
-                env=plan.env,
-                cwd="/",
-                start_new_session=True,
-            )
-        except OSError:
-            self._shell.close()
-            raise
-        self._helper = Helper(self._process, on_end=self._shell.end)
-        names = {"control": plan.control, "scratch": plan.scratch, "workspace": plan.workspace}
-        for name, value in (names | {"token": self.id}).items():
-            self._helper.send(f"{name}={shlex.quote(value)}")
-        self._helper.send('. "$control/init.sh"')
+        self._hull: Hull = (Contained if plan.container else ProcessTree)(
+            self.id, plan, self._terms
+        )
+        self._shell, self._helper = self._hull.shell, self._hull.helper
         self._context = Context(plan, folder, self._shell, self._helper, self.id)
         self._context.proxy = self.proxy
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._executors |= dict.fromkeys((tools.ListTools, tools.McpTool), Mcp(self._context))
-        self._start = asyncio.create_task(self._get_going(plan))
+        self._start = asyncio.create_task(self._get_going())
         self._action: asyncio.Task[Report] | None = None
         self._closing: asyncio.Task[None] | None = None
 
@@ -135,16 +111,9 @@ class Sandbox:
         (self._folder / NO_FILE).touch(mode=0)
         (self._folder / NO_FOLDER).mkdir(mode=0, exist_ok=True)
 
-    async def _get_going(self, plan: Plan) -> None:
-        await self._wait_for_shell()
+    async def _get_going(self) -> None:
         try:
-            meter = None
-            if plan.metered:
-                inside = list(family(self._process.pid))[1:]
-                confine(inside, plan, self._terms)
-                meter = Meter(inside[0], plan, self._terms)
-                if plan.proxy_port:
-                    await self.proxy.listen(inside[0], plan.proxy_port)
+            meter = await self._hull.start(self._context, self.proxy)
         except BaseException:
             await self.close()
             raise
@@ -163,22 +132,8 @@ class Sandbox:
             elif meter:
                 self._killed_as = await asyncio.to_thread(meter.excess)
         if self._killed_as and meter:
-            self._process.kill()  # and with it, at one stroke, all that is inside
+            await self._hull.kill()
         self._helper.close()
-
-    async def _wait_for_shell(self) -> None:
-        await self._shell.wait(lambda: self._shell.at_prompt, SANDBOX_START_SECONDS)
-        if self._shell.at_prompt:
-            self._shell.take_output()
-            return
-        said = one_line(self._shell.take_output().text())
-        cause = said or ("it ended at once" if self._shell.ended else "it took too long")
-        await self.close()
-        forbidden = said.startswith("bwrap") and (
-            "namespace" in said or "not permitted" in said.lower() or "uid map" in said
-        )
-        remedy = NO_NAMESPACES if forbidden else "`handrail doctor` may say more."
-        raise SandboxFailed(f"The sandbox did not start: {cause.rstrip('.')}. {remedy}")
 
     async def _perform(self, run: Run, after: asyncio.Task[Report] | None) -> Report:
         if after:
@@ -191,6 +146,7 @@ class Sandbox:
         if self._killed_as:
             note = f"The sandbox was ended, with all that ran in it, as {self._killed_as}."
             seen = seen.model_copy(update={"outcome": "killed", "notes": [note]})
+        seen.notes.extend(await self._hull.remarks(seen))
         if context.plan.defuse:
             folder, fenced = Path(context.plan.workspace), list(map(Path, context.plan.fenced))
             for path in defuse(folder, fenced, self._terms.since or self._began)[:10]:
@@ -236,12 +192,7 @@ class Sandbox:
         self._helper.close()
         with suppress(Exception):
             await self._context.exits.aclose()
-        try:
-            await asyncio.to_thread(self._process.wait, CLOSE_SECONDS)
-        except subprocess.TimeoutExpired:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            await asyncio.to_thread(self._process.wait)
+        await self._hull.close()
         self._shell.close()
         with suppress(OSError):
             (self._folder / NO_FOLDER).rmdir()

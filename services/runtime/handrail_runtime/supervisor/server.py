@@ -14,7 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from handrail_runtime.sandboxes.engine import EngineFailed
 from handrail_runtime.supervisor import protocol
+from handrail_runtime.supervisor.docker import ledger
 from handrail_runtime.supervisor.journal import Journal
 from handrail_runtime.supervisor.protocol import (
     Grant,
@@ -54,12 +56,15 @@ class Server:
     async def serve(self) -> None:
         shutil.rmtree(protocol.sandbox_folder(self._data, ""), ignore_errors=True)
         self._journal.prune()
+        sweep = asyncio.create_task(asyncio.to_thread(ledger.sweep, ledger.entries(self._data)))
         with protocol.socket_path(self._data) as path:
             await asyncio.start_unix_server(self._attend, path, limit=protocol.LINE_BYTES)
         await self._wait(FIRST_WORKER_SECONDS)
         while self._workers or self._entries:
             await self._wait(REAP_SECONDS)
             await self._reap(self._abandoned)
+            if not self._workers and not self._entries:
+                await sweep
 
     async def _wait(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -110,7 +115,8 @@ class Server:
             match body := request.body:
                 case Open():
                     replaced = await self._end_if_outdated(body)
-                    send(sandbox_id=await self._open(body, worker), replaced=replaced)
+                    box = await self._open(body, worker)
+                    send(sandbox_id=box and box.id, image=box and box.image, replaced=replaced)
                 case Run():
                     send(observation=await self._run(body, worker, live, lambda t: send(wants=t)))
                 case Grant():
@@ -126,7 +132,7 @@ class Server:
                     self._workers.discard(worker)
                     send(exiting=not self._workers and not self._entries)
                     self._changed.set()
-        except protocol.SandboxFailed as error:
+        except (protocol.SandboxFailed, EngineFailed) as error:
             send(error=str(error))
         except Exception as error:
             traceback.print_exc()
@@ -141,7 +147,7 @@ class Server:
         await self._reap(lambda each: each is entry)
         return True
 
-    async def _open(self, request: Open, worker: asyncio.StreamWriter) -> str | None:
+    async def _open(self, request: Open, worker: asyncio.StreamWriter) -> Sandbox | None:
         while (entry := self._entries.get(request.name)) and not entry.sandbox.alive:
             await self._reap(lambda each: each is entry)
         if entry is None:
@@ -153,7 +159,7 @@ class Server:
             entry = self._entries[request.name] = _Entry(sandbox, worker, request.terms)
         entry.owner, entry.terms, entry.used = worker, request.terms, time.monotonic()
         await entry.sandbox.started()
-        return entry.sandbox.id
+        return entry.sandbox
 
     async def _run(
         self,

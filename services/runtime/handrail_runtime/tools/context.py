@@ -2,7 +2,8 @@
 
 import asyncio
 import posixpath
-from collections.abc import Callable
+import socket
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,11 @@ from handrail_runtime.tools.helper import Finished, Helper
 from handrail_runtime.tools.shell import Shell
 from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
 from handrail_schemas.payloads import Outcome, Ruling, ToolSpec
+
+OnStderr = Callable[[bytes], bool | None]
+"""Answers True to say that stdout has ended, though the process has not."""
+Execute = Callable[[str, Sequence[str], OnStderr], Awaitable[socket.socket]]
+"""Starts a script with arguments. Gives its stdin and stdout, and passes on its stderr."""
 
 
 class ToolError(Exception):
@@ -46,6 +52,10 @@ class Context:
     helper: Helper
     mark: str = ""
     """Is in the environment of all that must end with the sandbox."""
+    shell_name: str = "bash"
+    """The program that can read what the shell saves. `sh` in an image without bash."""
+    execute: Execute | None = None
+    """Only in a container, where no pipe can be shared through `folder`."""
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     live: Callable[[str], None] = lambda text: None
 

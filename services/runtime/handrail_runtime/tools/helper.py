@@ -7,10 +7,10 @@ the usual small programs. Whatever comes back is from inside, so it is bounded a
 import asyncio
 import os
 import shlex
-import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import IO
 
 from handrail_schemas.values import new_id
 
@@ -31,10 +31,8 @@ class Finished:
 
 
 class Helper:
-    def __init__(self, process: subprocess.Popen[bytes], on_end: Callable[[], None]) -> None:
-        assert process.stdin
-        assert process.stdout
-        self._stdin, self._stdout = process.stdin, process.stdout
+    def __init__(self, stdin: IO[bytes], stdout: IO[bytes], on_end: Callable[[], None]) -> None:
+        self._stdin, self._stdout = stdin, stdout
         self._on_end = on_end
         self._on_output: Callable[[bytes], None] = lambda chunk: None
         self._loop = asyncio.get_running_loop()
@@ -97,11 +95,13 @@ class Helper:
             self._stdout.close()
 
     def _read(self) -> None:
-        with suppress(BlockingIOError):
-            if chunk := os.read(self._stdout.fileno(), 1 << 16):
-                self._on_output(chunk)
-            else:
-                self._end()
+        try:
+            chunk = os.read(self._stdout.fileno(), 1 << 16)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            chunk = b""
+        self._on_output(chunk) if chunk else self._end()
 
     def _end(self) -> None:
         if not self._stdout.closed:

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-from handrail_runtime.tools.context import Context, SandboxEnded, ToolError
-from handrail_schemas.errors import one_line
-from handrail_schemas.limits import EVENT_BYTES
+from handrail_runtime.tools.context import Context, Execute, SandboxEnded, ToolError
+from handrail_schemas.errors import HandrailError, one_line
+from handrail_schemas.limits import EVENT_BYTES, FILE_TOOL_SECONDS
 from handrail_schemas.values import new_id
 
 STDERR_BYTES = 8192
@@ -26,14 +26,24 @@ _START = """
     setsid "$@" <&4 >&5 2>&6 4<&- 5>&- 6>&- &
     echo $!
 """
+# In a container this leads a session as it is. The engine cuts a stream once the process that it
+# started has ended, so that waits for whatever else may still write.
+_EXECUTE = """
+    . "$1.env" 2>&1
+    command -v "$1" >/dev/null || { echo "$1 is not installed"; exit 1; }
+    echo $$
+    trap '' INT
+    { exec "$@" 2>&1 >&3 3>&- | cat >&2 3>&-; } 3>&1 | cat
+"""
 
 
 class Resident:
-    def __init__(self, context: Context, pid: int, stdin: asyncio.WriteTransport) -> None:
+    def __init__(self, context: Context) -> None:
         self.stdout = asyncio.StreamReader(EVENT_BYTES)
         self.stderr = bytearray()
         """The last of it."""
-        self._context, self.pid, self._stdin = context, pid, stdin
+        self._context, self.pid, self._ended_input = context, 0, False
+        self._stdin: asyncio.WriteTransport
         self._readers: list[asyncio.BaseTransport] = []
 
     @classmethod
@@ -45,16 +55,25 @@ class Resident:
         cwd: str = ".",
     ) -> Self:
         """Raises ToolError if there is no such program or folder."""
-        name, loop = new_id(), asyncio.get_running_loop()
-        paths = [context.folder / f"{name}.{end}" for end in ("in", "out", "err", "env")]
+        self, name = cls(context), new_id()
         variables = {**(env or {}), "_HANDRAIL_MARK": context.mark}
         lines = [shlex.join(["export", f"{key}={value}"]) for key, value in variables.items()]
         lines += [shlex.join(["cd", context.absolute(cwd)]) + " || exit"]
         lines += [shlex.join(["set", "--", *command])]
+        try:
+            (context.folder / f"{name}.env").write_text("\n".join(lines), encoding="utf-8")
+            await (self._execute(context.execute, name) if context.execute else self._pipe(name))
+        finally:
+            for end in ("in", "out", "err", "env"):
+                (context.folder / f"{name}.{end}").unlink(missing_ok=True)
+        return self
+
+    async def _pipe(self, name: str) -> None:
+        context, loop = self._context, asyncio.get_running_loop()
+        paths = [context.folder / f"{name}.{end}" for end in ("in", "out", "err")]
         pipes = []
         try:
-            paths[3].write_text("\n".join(lines), encoding="utf-8")
-            for path, mode in zip(paths, (os.O_RDWR, os.O_RDONLY, os.O_RDONLY), strict=False):
+            for path, mode in zip(paths, (os.O_RDWR, os.O_RDONLY, os.O_RDONLY), strict=True):
                 os.mkfifo(path, 0o600)
                 pipes.append(os.fdopen(os.open(path, mode | os.O_NONBLOCK), "rb", 0))
             started = await context.run(
@@ -67,28 +86,46 @@ class Resident:
             for pipe in pipes:
                 pipe.close()
             raise
-        finally:
-            for path in paths:
-                path.unlink(missing_ok=True)
         pipes[0].close()
-        self = cls(
-            context,
-            int(started.text),
-            (await loop.connect_write_pipe(asyncio.Protocol, writing))[0],
-        )
+        self.pid = int(started.text)
+        self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, writing)
         out, _ = await loop.connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(self.stdout), pipes[1]
         )
         err, _ = await loop.connect_read_pipe(lambda: _Tail(self.stderr), pipes[2])
         self._readers = [out, err]
-        return self
+
+    async def _execute(self, execute: Execute, name: str) -> None:
+        context, said = self._context, b""
+        try:
+            stream = await execute(
+                _EXECUTE, [f"{context.plan.control}/{name}"], _Tail(self.stderr).data_received
+            )
+        except HandrailError as error:
+            raise SandboxEnded if context.shell.ended else ToolError(str(error)) from None
+        self._stdin, _ = await asyncio.get_running_loop().create_connection(
+            lambda: _Output(self.stdout), sock=stream
+        )
+        self._readers = [self._stdin]
+        try:
+            with suppress(TimeoutError, ValueError):
+                said = await asyncio.wait_for(self.stdout.readline(), FILE_TOOL_SECONDS)
+            if not said.strip().isdigit() or len(said) > 10:
+                why = context.masker.mask(said).decode(errors="replace")
+                raise ToolError(one_line(why) or "It could not be started.")
+        except BaseException:
+            self._stdin.abort()
+            raise
+        self.pid = int(said)
 
     def write(self, data: bytes) -> None:
-        if not self._stdin.is_closing():
+        if not (self._ended_input or self._stdin.is_closing()):
             self._stdin.write(data)
 
     def end_input(self) -> None:
-        self._stdin.close()
+        self._ended_input = True
+        with suppress(OSError):
+            self._stdin.write_eof()
 
     async def signal(self, name: str) -> None:
         """To it and to all in its process group."""
@@ -103,6 +140,12 @@ class Resident:
             self._stdin.abort()
         for reader in self._readers:
             reader.close()
+
+
+class _Output(asyncio.StreamReaderProtocol):
+    def connection_lost(self, error: Exception | None) -> None:
+        """A program that ends without having read its input is no error, as with a pipe."""
+        super().connection_lost(None)
 
 
 class _Tail(asyncio.Protocol):

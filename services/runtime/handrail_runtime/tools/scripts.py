@@ -68,6 +68,8 @@ async def run_script(
     else:
         _draining.add(task := asyncio.create_task(_drain(program)))
         task.add_done_callback(_draining.discard)
+        if context.execute:  # there the end of stdout can overtake stderr
+            await asyncio.wait([task], timeout=1)
     said = bytes(program.stderr)
     if len(said) >= STDERR_BYTES:  # where it was cut, a secret would not be known for one
         said = said.partition(b"\n")[2]

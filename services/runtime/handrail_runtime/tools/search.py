@@ -14,17 +14,35 @@ SKIPPED = """
 """.split()  # noqa: SIM905
 MATCH_CHARS = 300
 ALTERNATIVES = 64
+_IN_A_SET = {r"\d": "0-9", r"\w": "[:alnum:]_", r"\s": "[:space:]", r"\t": "\t"}
 
+_PRUNE = "-mindepth 1 \\( " + " -o ".join(f"-name {name}" for name in SKIPPED) + " \\) -prune -o"
+_NOT_GNU = 90
+_FIRST_ROWS = f"cut -c 1-{4 * MATCH_CHARS + 4096} | head -n {SEARCH_RESULTS + 1}"
 _GREP = f"""
     export LC_ALL="$1"; path=$2 pattern=$3 syntax=-E; shift 3
     [ -e "$path" ] || {{ echo "$path does not exist"; exit 2; }}
+    echo | grep -q -D skip --include=x '' 2>/dev/null || exit {_NOT_GNU}
     echo | grep -qP '' 2>/dev/null && syntax=-P
     grep -q $syntax -e "$pattern" /dev/null; [ $? = 2 ] && exit 2
-    grep -rnIHs -D skip $syntax "$@" -e "$pattern" -- "$path" |
-        cut -c 1-{4 * MATCH_CHARS + 4096} | head -n {SEARCH_RESULTS + 1}
+    grep -rnIHs -D skip $syntax "$@" -e "$pattern" -- "$path" | {_FIRST_ROWS}
 """
-_PRUNE = "-mindepth 1 \\( " + " -o ".join(f"-name {name}" for name in SKIPPED) + " \\) -prune -o"
-_ENTER = 'cd "$1" 2>/dev/null || { echo "$1 is not a folder that can be read"; exit 2; }'
+_HAS_FIND = 'command -v find >/dev/null || { echo "find is not installed"; exit 2; }'
+# BusyBox's grep cannot choose files, nor tell which are binary.
+_PLAIN_GREP = f"""
+    {_HAS_FIND}
+    path=$1 syntax=$2 pattern=$3; shift 3
+    echo | grep -q $syntax -e "$pattern"; [ $? = 2 ] && exit 2
+    set -- -type f "$@" -exec grep -ls $syntax -e "$pattern" {{}} +
+    [ ! -d "$path" ] || set -- {_PRUNE} "$@"
+    find -H "$path" "$@" 2>/dev/null |
+        while IFS= read -r file; do
+            [ "$(head -c 32768 "$file" | tr -dc '\\0' | wc -c)" = 0 ] &&
+                grep -nHs $syntax -e "$pattern" "$file"
+        done 2>/dev/null | {_FIRST_ROWS}
+"""
+_ENTER = f"""{_HAS_FIND}
+    cd "$1" 2>/dev/null || {{ echo "$1 is not a folder that can be read"; exit 2; }}"""
 _FIND = f"{_ENTER}; find . {_PRUNE} ! -type d -print0 2>/dev/null; true"
 _LIST = f"""{_ENTER}
     find . -maxdepth 2 {_PRUNE} -type d -exec printf '%s/\\0' {{}} + -o -print0 2>/dev/null; true
@@ -40,19 +58,23 @@ class Grep:
         # grep would also skip the folder that it was asked for, if that has one of these names.
         asked = posixpath.basename(posixpath.normpath(path))
         options = [f"--exclude-dir={name}" for name in SKIPPED if name != asked]
-        if call.include:
-            names = alternatives(call.include.removeprefix("**/"))
-            if any("/" in name for name in names):
-                raise ToolError("include matches file names only. Give the folder as path.")
-            options += [f"--include={name}" for name in names]
+        names = alternatives(call.include.removeprefix("**/")) if call.include else []
+        if any("/" in name for name in names):
+            raise ToolError("include matches file names only. Give the folder as path.")
+        options += [f"--include={name}" for name in names]
         pattern = re.sub(r"(?<!\\)\$$", "\r?$", call.pattern)  # a line may end in CRLF
         found = await self._context.run(_GREP, "C.UTF-8", path, pattern, *options)
+        if plain := found.status == _NOT_GNU:
+            tests = [word for name in names or ["*"] for word in ("-o", "-name", name)][1:]
+            found = await self._context.run(
+                _PLAIN_GREP, path, *_extended(pattern), "(", *tests, ")"
+            )
         if found.status == 2:
             raise ToolError(one_line(found.text))
-        # That left out any line in an older encoding, so look for those by their bytes.
-        older = await self._context.run(_GREP, "C", path, pattern, *options)
         rows = re.split("\r?\n", found.text)
-        rows += [row for row in re.split("\r?\n", older.text) if "\ufffd" in row]
+        if not plain:  # it left out any line in an older encoding, so look for those by their bytes
+            older = await self._context.run(_GREP, "C", path, pattern, *options)
+            rows += [row for row in re.split("\r?\n", older.text) if "\ufffd" in row]
         rows = [_relative(self._context, row) for row in dict.fromkeys(rows) if row]
         rows = [row if len(row) <= MATCH_CHARS else row[:MATCH_CHARS] + " [...]" for row in rows]
         return _listing(rows, "No line matches.", "Narrow the pattern, path or include.")
@@ -112,6 +134,18 @@ def alternatives(pattern: str) -> list[str]:
         if len(todo) + len(done) > ALTERNATIVES or sum(map(len, todo + done)) > 8192:
             raise ToolError(f"The pattern has too many alternatives. The limit is {ALTERNATIVES}.")
     return done
+
+
+def _extended(pattern: str) -> tuple[str, str]:
+    """Options and a pattern for a grep without Perl's syntax. Its commonest parts carry over."""
+
+    def translated(part: re.Match[str]) -> str:
+        if part[0].startswith("["):
+            return re.sub(r"\\.", lambda each: _IN_A_SET.get(each[0], each[0]), part[0])
+        return {r"\d": "[0-9]", r"\D": "[^0-9]", r"\t": "\t", "(?:": "("}.get(part[0], part[0])
+
+    rest = re.sub(r"\\.|\(\?:|\[(?:\\.|[^]\\])+\]", translated, pattern.removeprefix("(?i)"))
+    return "-Ei" if pattern.startswith("(?i)") else "-E", rest
 
 
 def _relative(context: Context, row: str) -> str:

@@ -7,22 +7,21 @@ is read, so is everything that the command wrote before it.
 import asyncio
 import os
 import re
-import termios
 from collections.abc import Callable
 from contextlib import suppress
 
 from handrail_runtime.masking import Masker, Stream
 from handrail_runtime.tools.capture import Capture
+from handrail_runtime.tools.tty import Tty
 
-ROWS, COLUMNS = 50, 200
 READ_BYTES = 1 << 16
 SIGNAL_BYTES = 64
 LIVE_BYTES = 8192
 
 
 class Shell:
-    def __init__(self, token: str) -> None:
-        self.token = token
+    def __init__(self, token: str, tty: Tty) -> None:
+        self.token, self.tty = token, tty
         self.number = 0
         """Of the latest command."""
         self.begun = False
@@ -42,29 +41,19 @@ class Shell:
         self._signal = re.compile(re.escape(self._opening) + rb"([a-z]+)((?: \d{1,9}){1,2})\a")
         self._changed = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-
-        self._master, self.terminal = os.openpty()
-        self._probe = os.open(os.ttyname(self.terminal), os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
-        os.set_blocking(self._master, False)
-        termios.tcsetwinsize(self.terminal, (ROWS, COLUMNS))
-        # No echo, output passed through unchanged, and none of it thrown away at Ctrl-C.
-        self._modes = termios.tcgetattr(self.terminal)
-        self._modes[0] &= ~termios.IXON
-        self._modes[1] &= ~termios.OPOST
-        self._modes[3] = self._modes[3] & ~termios.ECHO | termios.NOFLSH
-        termios.tcsetattr(self.terminal, termios.TCSANOW, self._modes)
+        self._master = tty.descriptor
         self._loop.add_reader(self._master, self._read)
 
     def start(self, script: str, output: Capture) -> None:
         """Have the shell, which must be at its prompt, source the (quoted) file `script`."""
         self.number += 1
         self.begun, self.status, self.at_prompt, self._next_output = False, None, False, output
-        termios.tcsetattr(self.terminal, termios.TCSANOW, self._modes)
-        termios.tcflush(self.terminal, termios.TCIFLUSH)
+        self.tty.reset()
         # Opening the terminal anew undoes any `exec >file`, and any flag left on a descriptor.
         run = f"builtin . {script} </dev/tty >/dev/tty 2>&1"
         line = f"{{ __hr_begin; }} 2>/dev/null; {run}; {{ __hr_end; }} 2>/dev/null"
-        os.write(self._master, os.fsencode(f"#handrail {self.number}\n{line}\n"))
+        with suppress(BrokenPipeError):  # the end is about to be read
+            os.write(self._master, os.fsencode(f"\n#handrail {self.number}\n{line}\n"))
 
     async def type(self, keys: bytes, seconds: float = 2) -> int:
         """Type as much as the program takes in that time. Gives how many bytes were left over."""
@@ -72,7 +61,8 @@ class Shell:
         while keys and not self.ended and self._loop.time() < deadline:
             try:
                 keys = keys[os.write(self._master, keys) :]
-            except BlockingIOError:
+                self.tty.stirred()
+            except (BlockingIOError, BrokenPipeError):
                 await asyncio.sleep(0.01)
         return len(keys)
 
@@ -86,21 +76,6 @@ class Shell:
         """What came between the last `take_output` and the start of the latest command."""
         taken, self._earlier = self._earlier, Capture()
         return taken
-
-    def reader_is_blocked(self) -> bool:
-        """Whether a program sits in `read` on the terminal.
-
-        Such a program holds the terminal's read lock, so even a read of nothing would block.
-        """
-        try:
-            os.read(self._probe, 0)
-        except BlockingIOError:
-            return True
-        return False
-
-    def takes_single_keys(self) -> bool:
-        """Whether a program has left line mode, as line editors and menus do."""
-        return not termios.tcgetattr(self.terminal)[3] & termios.ICANON
 
     async def wait(self, condition: Callable[[], object], seconds: float) -> bool:
         """Wait for a signal that makes `condition` true. Output alone does not wake this."""
@@ -123,8 +98,7 @@ class Shell:
 
     def close(self) -> None:
         self.end()
-        for descriptor in (self._master, self.terminal, self._probe):
-            os.close(descriptor)
+        self.tty.close()
 
     def _read(self) -> None:
         if self.ended:

@@ -93,8 +93,8 @@ class Terminal:
     async def _bind_secrets(self) -> None:
         """By way of the sandbox's own memory: a value is on no disk and in no command line."""
         for name, value in self._context.bound.items():
-            escaped = "".join(f"\\x{byte:02x}" for byte in value.encode())
-            line = shlex.quote(f"__hr_bind {name} $'{escaped}'")
+            escaped = "".join(f"\\{byte:03o}" for byte in value.encode())
+            line = shlex.quote(f"__hr_bind {name} '{escaped}'")
             self._context.helper.send(f"""(umask 77; printf '%s\\n' {line} >>"$scratch/secrets")""")
             await self._context.run(":", interruptible=False)
 
@@ -106,7 +106,7 @@ class Terminal:
             return
         keys = _keys(text)
         too_long = max(map(len, keys.split(b"\n"))) > limits.INPUT_LINE_BYTES
-        if too_long and not self._shell.takes_single_keys():
+        if too_long and not self._shell.tty.takes_single_keys():
             raise ToolError(f"Not sent: a line of input holds {limits.INPUT_LINE_BYTES} bytes.")
         if left := await self._shell.type(keys):
             notes.append(f"The program is not reading: the last {left} bytes were not sent.")
@@ -128,9 +128,14 @@ class Terminal:
                 shell.recent = b""
             now = self._loop.time()
             quiet = now - max(began, shell.last_output_at)
-            asks = shell.begun and now - began > PROMPT_SECONDS and shell.reader_is_blocked()
+            asks = shell.begun and now - began > PROMPT_SECONDS and shell.tty.reader_is_blocked()
             # A line editor waits in `select`, which cannot be seen, so this much is a guess.
-            if typed and not timeout and quiet > LINE_EDITOR_SECONDS and shell.takes_single_keys():
+            if (
+                typed
+                and not timeout
+                and quiet > LINE_EDITOR_SECONDS
+                and shell.tty.takes_single_keys()
+            ):
                 asks = True
             if asks and seemed_to_ask:
                 return "input"

@@ -23,7 +23,7 @@ _FIND = """
     for python in "$1/.venv/bin/python" "$1/venv/bin/python"; do
         [ -x "$python" ] && { echo "$python"; exit; }
     done
-    bash -c '. "$0" 2>/dev/null; type -P python3 || type -P python' "$2/saved"
+    "$3" -c '. "$0" 2>/dev/null; command -v python3 || command -v python' "$2/saved"
 """
 
 Stop = Literal["done", "interrupted", "timeout"]
@@ -56,7 +56,9 @@ class Python:
     async def _start(self, notes: list[str]) -> Kernel | None:
         """On the project's Python, or failing that on Handrail's. None if interrupted."""
         context, plan = self._context, self._context.plan
-        found = await context.run(_FIND, plan.workspace, plan.scratch, interruptible=False)
+        found = await context.run(
+            _FIND, plan.workspace, plan.scratch, context.shell_name, interruptible=False
+        )
         pythons = dict.fromkeys(filter(None, [found.text.strip("\n"), plan.own_python]))
         try:
             await asyncio.to_thread(lend, context.folder / FOLDER)

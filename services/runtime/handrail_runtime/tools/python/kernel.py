@@ -60,7 +60,7 @@ class Kernel:
     async def start(cls, context: Context, python: str) -> Self:
         plan, token = context.plan, new_id()
         program, folder = f"{plan.control}/{FOLDER}/handrail_kernel.py", f"{plan.scratch}/{FOLDER}"
-        command = ["bash", "-c", _RUN, "bash", python, program, token, folder]
+        command = [context.shell_name, "-c", _RUN, "sh", python, program, token, folder]
         return cls(
             context, await Resident.start(context, [*command, f"{plan.scratch}/saved"]), token
         )

@@ -1,0 +1,115 @@
+"""Times the first command in a new sandbox, beside a bare `docker run` of the same image.
+
+Each time runs from nothing but a workspace and a running supervisor to the command's result. It
+takes in the look for the image, the fence, the plan and the start. The three kinds take turns.
+
+It starts a Docker engine of its own, for which it needs root. Exits 1 when a target is missed.
+"""
+
+import argparse
+import asyncio
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from handrail._stack import programs
+from handrail_runtime import fence
+from handrail_runtime.sandboxes import BACK_ENDS
+from handrail_runtime.sandboxes.plan import Site
+from handrail_runtime.sandboxes.pulling import have_image
+from handrail_runtime.supervisor.client import Supervisor
+from handrail_runtime.supervisor.protocol import Run, Terms, sandbox_folder
+from handrail_schemas.payloads import Call, Created
+from handrail_schemas.policy import Policy
+from handrail_schemas.values import new_id
+from tests.support import CACHE
+from tests.support.containers import Stocked
+from tests.support.folders import repository
+
+BWRAP_MS = 150
+TIMES_BARE = 2
+COMMAND, OUTPUT = "echo ready", "ready\n"
+BARE = "docker run"
+
+
+async def _first_command(supervisor: Supervisor, settings: Created, data: Path) -> float:
+    async def tell(progress: str) -> None:
+        raise AssertionError(f"The image should be there: {progress}")
+
+    name, workspace, start = new_id(), Path(settings.workspace), time.perf_counter()
+    if settings.image:
+        await have_image(settings.image, tell)
+    site = Site(
+        workspace,
+        sandbox_folder(data, name),
+        data,
+        lambda program, avoid: programs.find(program, CACHE, avoid),
+        fence=fence.survey(workspace, settings, Policy(), None, in_place=True),
+        image=settings.image or "",
+    )
+    sandbox_id = await supervisor.open(name, BACK_ENDS[settings.sandbox](site))
+    call = Call(action_id=name, tool="terminal", arguments={"command": COMMAND})
+    result = await supervisor.run(Run(name=name, sandbox_id=sandbox_id, claim=1, call=call))
+    taken = time.perf_counter() - start
+    assert result.output == OUTPUT, result
+    await supervisor.find(name, "another fence")  # which ends it
+    return taken * 1000
+
+
+def _bare(engine: Stocked, image: str) -> float:
+    """To the output too, and not to the container's end and removal."""
+    start = time.perf_counter()
+    with subprocess.Popen(
+        ["docker", "run", "--rm", "--network=none", image, "sh", "-c", COMMAND],
+        env=os.environ | engine.env,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        assert process.stdout.readline() == OUTPUT
+        return (time.perf_counter() - start) * 1000
+
+
+async def _measure(engine: Stocked, rounds: int) -> dict[str, list[float]]:
+    image, data = engine.image("debian"), engine.folder / "handrail"
+    taken: dict[str, list[float]] = {"bwrap": [], "docker": [], BARE: []}
+    with tempfile.TemporaryDirectory() as folder:
+        repository(workspace := Path(folder).resolve(), {"README.md": ""})
+        async with Supervisor(data, Terms(keep=False)) as supervisor:
+            for _ in range(rounds + 1):
+                for kind, named in (("bwrap", None), ("docker", image)):
+                    settings = Created(workspace=str(workspace), sandbox=kind, image=named)
+                    taken[kind].append(await _first_command(supervisor, settings, data))
+                taken[BARE].append(_bare(engine, image))
+    return taken
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.sandboxes", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=20, help="after one that is shown apart")
+    rounds = max(1, parser.parse_args().rounds)
+    with Stocked() as engine:
+        os.environ |= {name: engine.env[name] for name in ("DOCKER_HOST", "DOCKER_CONFIG")}
+        version = engine.docker("version", "--format", "{{.Server.Version}}")
+        taken = asyncio.run(_measure(engine, rounds))
+
+    print(f"Docker {version}, {rounds} rounds, load {os.getloadavg()[0]:.1f}")
+    medians = {kind: statistics.median(times[1:]) for kind, times in taken.items()}
+    for kind, (first, *times) in taken.items():
+        spread = f"{min(times):.0f} to {max(times):.0f}"
+        print(f"{kind:11} median {medians[kind]:4.0f} ms ({spread}); from cold {first:.0f} ms")
+    ratio = medians["docker"] / medians[BARE]
+    targets = {
+        f"bwrap: {medians['bwrap']:.0f} ms (under {BWRAP_MS})": medians["bwrap"] < BWRAP_MS,
+        f"docker: {ratio:.2f} times a bare run (within {TIMES_BARE})": ratio <= TIMES_BARE,
+    }
+    for line, met in targets.items():
+        print(line + ("" if met else "  MISSED"))
+    return 0 if all(targets.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,106 @@
+"""Docker: the programs are the image's, and of the host only the workspace is there.
+
+Nothing is built, and no program of the host's goes in. The engine is asked only to mount folders
+and plain files, and to carry streams, which is what one in a virtual machine can do as well.
+"""
+
+import os
+from importlib.resources import files as resources
+from pathlib import Path
+from typing import Any
+
+from handrail_runtime.fence import Fence
+from handrail_runtime.sandboxes import engine as engines
+from handrail_runtime.sandboxes.environment import PROXIED, UNATTENDED, git_identity
+from handrail_runtime.sandboxes.fencing import fence_mounts
+from handrail_runtime.sandboxes.plan import (
+    CONTROL,
+    PROXY_PORT,
+    SCRATCH,
+    Bind,
+    Container,
+    Plan,
+    Site,
+)
+
+HOME = "/home/handrail"
+SCRIPTS = ("container.sh", "terminal.sh", "shell.sh", "listen.sh", "link.sh")
+# A supervisor of a release that knows no containers would run the launcher, on the host.
+_NOT_HERE = ["/bin/sh", "-c", "echo its supervisor is too old for Docker, and must end first >&2"]
+# Through a virtual machine's mount, the workspace can seem to be somebody else's.
+_TRUSTED = "[safe]\ndirectory = *\n"
+
+
+def plan(site: Site) -> Plan:
+    """The engine must have the image by now."""
+    engine, fence = engines.find(), site.fence or Fence()
+    if (image := engine.image(site.image)) is None:
+        raise engines.EngineFailed(f"Docker no longer has the image {site.image}. Try again.")
+    binds = {site.workspace: Bind(str(site.copy or site.workspace), not fence.read_only)}
+
+    def shown(path: Path) -> bool:
+        return any(map(path.is_relative_to, binds))
+
+    for path in sorted(site.bundles):
+        if path.exists() and not shown(path):
+            binds[path] = Bind(str(path))
+    in_memory = ["/tmp", "/var/tmp", HOME, SCRATCH]
+    for target, bind in binds.items():
+        if site.data.is_relative_to(source := Path(bind.source).resolve()):
+            in_memory.append(str(target / site.data.relative_to(source)))
+    fenced, inodes = fence_mounts(site, shown)
+    binds |= fenced | {Path(CONTROL): Bind(str(site.folder))}
+    scripts = resources("handrail_runtime") / "inside"
+    return Plan(
+        launcher=_NOT_HERE,
+        env=_environment(image) | (PROXIED if fence.network else {}),
+        workspace=str(site.workspace),
+        control=CONTROL,
+        scratch=SCRATCH,
+        files={name: (scripts / name).read_text("utf-8") for name in SCRIPTS}
+        | {"gitconfig": git_identity() + _TRUSTED},
+        mark=fence.mark,
+        mounts=inodes,
+        fenced={str(path): number for path, number in fence.inodes.items()},
+        defuse=site.copy is None,
+        in_memory=[path for path in in_memory if Path(path) not in binds],
+        proxy_port=PROXY_PORT if fence.network else 0,
+        container=Container(
+            engine=engine.address,
+            api_version=engine.api_version,
+            image_id=image["Id"],
+            digest=_digest(site.image, image),
+            # What a rootless engine calls root is the user who runs it.
+            user="0:0" if engine.has("rootless") else f"{os.getuid()}:{os.getgid()}",
+            binds={str(target): bind for target, bind in binds.items()},
+            ledger=str(ledger(site.data)),
+            same_kernel=engine.info.get("KernelVersion") == os.uname().release,
+            limits_cpu=bool(engine.info.get("CpuCfsQuota")),
+            remaps_users=engine.has("userns"),
+        ),
+    )
+
+
+def ledger(data: Path) -> Path:
+    return data / "runtime" / "containers"
+
+
+def _environment(image: dict[str, Any]) -> dict[str, str]:
+    own = dict(each.partition("=")[::2] for each in (image.get("Config") or {}).get("Env") or ())
+    path = [*own.get("PATH", "/usr/local/bin").split(":"), "/usr/bin", "/bin"]
+    ours = {"PATH": ":".join(dict.fromkeys(path)), "HOME": HOME}
+    ours |= {"USER": "handrail", "LOGNAME": "handrail", "GIT_CONFIG_SYSTEM": f"{CONTROL}/gitconfig"}
+    ours |= {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
+    return {"LANG": "C.UTF-8"} | own | ours | UNATTENDED
+
+
+def _digest(name: str, image: dict[str, Any]) -> str:
+    """As a registry knows it, if one does. An image that was built here has only its id."""
+    repository = name.partition("@")[0]
+    if ":" in repository.rpartition("/")[2]:
+        repository = repository.rpartition(":")[0]
+    known = sorted(
+        image.get("RepoDigests") or (),
+        key=lambda each: (each != name, not each.startswith(f"{repository}@")),
+    )
+    return str(known[0] if known else image["Id"])

@@ -1,0 +1,70 @@
+"""Has the engine pull an image that it lacks, and tells how far that has got."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from handrail_bus.tasks import apart, background
+from handrail_runtime.sandboxes import engine as engines
+from handrail_runtime.sandboxes.engine import Engine, EngineFailed, calling, cause_of
+from handrail_schemas import limits
+from handrail_schemas.errors import one_line
+
+TELL_SECONDS = 2
+_DONE = ("Pull complete", "Already exists")
+
+
+async def have_image(name: str, tell: Callable[[str], Awaitable[None]]) -> None:
+    """If this is cancelled the pull goes on, and the engine lets the next who asks join it."""
+    engine = await apart(engines.find)
+    if await apart(engine.image, name):
+        return
+    pull, told = _Pull(engine, name), ""
+    async with background(apart(pull.run)) as pulling:
+        while not pulling.done():
+            if (progress := pull.progress) != told:
+                await tell(told := progress)
+            if time.monotonic() - pull.heard_at > limits.PULL_SILENCE_SECONDS:
+                silence = f"nothing came for {limits.PULL_SILENCE_SECONDS} seconds"
+                raise EngineFailed(f"Cannot pull {name}: {silence}. Try again.")
+            await asyncio.wait([pulling], timeout=TELL_SECONDS)
+        pulling.result()
+    await tell(f"Pulled {name}")
+
+
+class _Pull:
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.progress, self.heard_at = f"Pulling {name}", time.monotonic()
+        self._engine, self._name = engine, name
+        self._layers: dict[str, bool] = {}
+        self._bytes: dict[str, tuple[int, int]] = {}
+
+    def run(self) -> None:
+        from docker.errors import DockerException, StreamParseError
+
+        failure = f"Cannot pull {self._name}"
+        with calling(self._engine.address, self._engine.api_version) as api:
+            try:
+                for message in api.pull(self._name, stream=True, decode=True):
+                    if said := message.get("errorDetail", {}).get("message", message.get("error")):
+                        raise EngineFailed(f"{failure}: {one_line(said, 500).rstrip('.')}.")
+                    self._note(message)
+            except (DockerException, StreamParseError) as error:  # a credential helper's too
+                raise EngineFailed(f"{failure}: {cause_of(error)}.") from None
+
+    def _note(self, message: dict[str, Any]) -> None:
+        self.heard_at = time.monotonic()
+        layer, status, detail = map(message.get, ("id", "status", "progressDetail"))
+        if not layer or detail is None:
+            return
+        self._layers[layer] = status in _DONE
+        if status == "Downloading":
+            got = detail.get("current", 0)
+            self._bytes[layer] = got, max(got, detail.get("total", 0))
+        elif status == "Download complete" and layer in self._bytes:
+            self._bytes[layer] = (self._bytes[layer][1],) * 2
+        got, size = (sum(each[n] for each in self._bytes.values()) / 1e6 for n in (0, 1))
+        layers = f"{sum(self._layers.values())} of {len(self._layers)} layers"
+        megabytes = f", {got:,.1f} of {size:,.1f} MB" if size else ""
+        self.progress = f"Pulling {self._name}: {layers}{megabytes}"

@@ -1,0 +1,202 @@
+"""The hull of a sandbox that is a container."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from handrail_bus.tasks import stop
+from handrail_runtime.fence import inode
+from handrail_runtime.network.proxy import Proxy
+from handrail_runtime.sandboxes.engine import EngineFailed
+from handrail_runtime.sandboxes.plan import Plan
+from handrail_runtime.supervisor.confining import check_mounts
+from handrail_runtime.supervisor.docker import ledger, making, streams
+from handrail_runtime.supervisor.docker.links import Links
+from handrail_runtime.supervisor.docker.making import DID_NOT_START
+from handrail_runtime.supervisor.docker.tty import FarTty
+from handrail_runtime.supervisor.hull import first_words, initiate
+from handrail_runtime.supervisor.meter import Meter
+from handrail_runtime.supervisor.protocol import Report, SandboxFailed, Terms
+from handrail_runtime.tools.context import Context, OnStderr, SandboxEnded, ToolError
+from handrail_runtime.tools.helper import Helper
+from handrail_runtime.tools.shell import Shell
+from handrail_runtime.tools.tty import COLUMNS, ROWS
+from handrail_schemas.errors import one_line
+from handrail_schemas.limits import MIB, SANDBOX_START_SECONDS
+
+LAYER_LOOK_SECONDS = 15
+PATHS_AT_ONCE = 40
+NO_BASH = "This image has no bash. Commands run in a POSIX sh, which `set -e` ends."
+NOT_SHARED = (
+    "The engine must see the workspace and Handrail's data folder at the paths that they have here."
+)
+_INODES = """
+    for path; do
+        inode=$(ls -di "$path" 2>/dev/null) && set -- $inode && echo "$1" || echo 0
+    done
+"""
+_OUT_OF_MEMORY = """
+    grep -hs '^oom_kill ' /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control
+"""
+
+
+class Contained:
+    def __init__(self, token: str, plan: Plan, terms: Terms) -> None:
+        assert plan.container
+        self._token, self._plan, self._container, self._terms = token, plan, plan.container, terms
+        self._name = f"handrail-{token}"
+        self._entry: Path | None = None
+        self._links: Links | None = None
+        self._relays: set[asyncio.Task[None]] = set()
+        self._being_made = asyncio.Lock()
+        self._stderr = b""
+        self._unsaid: list[str] = []
+        self._memory_kills = "oom_kill 0"
+        keys, self._terminal_end = streams.pair()
+        self._tty = FarTty(keys)
+        self.shell = Shell(token, self._tty)
+        lines, self._helper_end = streams.pair()
+        stdin, stdout = open(lines.dup().detach(), "wb", 0), open(lines.detach(), "rb", 0)  # noqa: SIM115
+        self.helper = Helper(stdin, stdout, self.shell.end)
+        initiate(self.helper, plan, token, "container.sh")
+
+    async def start(self, context: Context, proxy: Proxy) -> Meter:
+        self._tty.context, context.execute = context, self._execute
+        try:
+            await self._make()
+            async with asyncio.timeout(SANDBOX_START_SECONDS):
+                await self._furnish(context, proxy)
+        except TimeoutError:
+            raise SandboxFailed(f"{DID_NOT_START}: it took too long. Try again.") from None
+        except EngineFailed as error:
+            unseen = "bind source path" in str(error) or "Mounts denied" in str(error)
+            raise SandboxFailed(f"{error} {NOT_SHARED}" if unseen else str(error)) from None
+        return _Meter(self._name, self._plan, self._terms)
+
+    async def remarks(self, seen: Report) -> list[str]:
+        if seen.exit_code is None and seen.outcome != "running":
+            return []
+        notes, self._unsaid = self._unsaid, []
+        if seen.exit_code and self._tty.context:
+            with suppress(ToolError, SandboxEnded):
+                found = await self._tty.context.run(_OUT_OF_MEMORY, interruptible=False)
+                if found.text.strip() not in ("", self._memory_kills):
+                    self._memory_kills, most = found.text.strip(), self._terms.memory_bytes // MIB
+                    notes.append(
+                        f"A process was killed, as the sandbox had used its {most:,} MiB of "
+                        "memory, /tmp included."
+                    )
+        return notes
+
+    async def kill(self) -> None:
+        async with self._being_made:
+            await asyncio.to_thread(ledger.sweep, [self._entry] if self._entry else [])
+
+    async def close(self) -> None:
+        await self.kill()
+        if self._links:
+            await self._links.close()
+        await stop(*self._relays)
+        self._terminal_end.close()
+        self._helper_end.close()
+
+    async def _make(self) -> None:
+        def keep(data: bytes) -> None:
+            self._stderr = (self._stderr + data)[-1000:]
+
+        async with self._being_made:
+            if self.shell.ended:
+                raise SandboxFailed(f"{DID_NOT_START}: it was ended first.")
+            self._entry = ledger.note(self._container, self._token)
+            stream = await asyncio.to_thread(
+                making.start, self._name, self._token, self._plan, self._container, self._terms
+            )
+            self._relay(stream, self._helper_end, keep)
+
+    async def _furnish(self, context: Context, proxy: Proxy) -> None:
+        steps = [self._examine(context), self._open_terminal()]
+        if self._plan.proxy_port:
+            self._links = Links(self._plan, self._execute, proxy)
+            steps.append(self._links.listen())
+        # If the first process has failed, so have the others, and only it knows why.
+        for outcome in await asyncio.gather(*steps, return_exceptions=True):
+            if outcome:
+                raise outcome
+
+    async def _examine(self, context: Context) -> None:
+        async def output(script: str, *arguments: str) -> bytes:
+            return (await context.run(script, *arguments, interruptible=False)).output
+
+        plan, binds = self._plan, self._container.binds
+        paths = [path for path, number in plan.mounts.items() if number]
+        try:
+            table = await output("command -v bash || echo; cat /proc/self/mountinfo")
+            found = {path: inode(Path(binds[path].source)) for path in paths}
+            for at in range(0, len(paths) * self._container.same_kernel, PATHS_AT_ONCE):
+                some = paths[at : at + PATHS_AT_ONCE]
+                found |= zip(some, map(int, (await output(_INODES, *some)).split()), strict=True)
+        except (ToolError, SandboxEnded):
+            said = one_line(self._stderr.decode(errors="replace")) or "it ended at once"
+            cause = "the image has no /bin/sh" if "exec /bin/sh failed: No such" in said else said
+            raise SandboxFailed(f"{DID_NOT_START}: {cause}. Use another image.") from None
+        bash, _, table = table.partition(b"\n")
+        if not bash:
+            context.shell_name, self._unsaid = "sh", [NO_BASH]
+        check_mounts(plan, table, found.get)
+
+    async def _open_terminal(self) -> None:
+        plan = self._plan
+        names = {"MARK": self._token, "CONTROL": plan.control, "SCRATCH": plan.scratch}
+        env = {f"_HANDRAIL_{name}": value for name, value in names.items()}
+        arguments = [str(ROWS), str(COLUMNS), plan.workspace]
+        stream = await self._spawn(f". {plan.control}/terminal.sh", arguments, env, tty=True)
+        relay = self._relay(stream, self._terminal_end, None)
+        relay.add_done_callback(lambda _: self.shell.end())
+        if said := await first_words(self.shell):
+            raise SandboxFailed(f"{DID_NOT_START}: {said}. Use another image.")
+
+    async def _execute(
+        self, script: str, arguments: Sequence[str], on_stderr: OnStderr
+    ) -> socket.socket:
+        stream = await self._spawn(script, arguments, {}, tty=False)
+        theirs, ours = streams.pair()
+        self._relay(stream, ours, on_stderr)
+        return theirs
+
+    async def _spawn(
+        self, script: str, arguments: Sequence[str], env: Mapping[str, str], tty: bool
+    ) -> socket.socket:
+        command = ["/bin/sh", "-c", f"read -r _ || exit; {script}", "sh", *arguments]
+        stream = await asyncio.to_thread(
+            making.execute, self._name, self._container, command, env, tty
+        )
+        with suppress(OSError):
+            stream.send(b"\n")
+        return stream
+
+    def _relay(
+        self, far: socket.socket, near: socket.socket, on_stderr: OnStderr | None
+    ) -> asyncio.Task[None]:
+        self._relays.add(task := asyncio.create_task(streams.relay(far, near, on_stderr)))
+        task.add_done_callback(self._relays.discard)
+        return task
+
+
+class _Meter(Meter):
+    """The kernel limits memory and processes. This adds what is written over the image's files."""
+
+    def __init__(self, name: str, plan: Plan, terms: Terms) -> None:
+        assert plan.container
+        super().__init__(plan.container.binds[plan.workspace].source, plan, terms)
+        self._name, self._container, self._looked_at = name, plan.container, time.monotonic()
+
+    def excess(self) -> str | None:
+        if time.monotonic() - self._looked_at > LAYER_LOOK_SECONDS:
+            self._looked_at, most = time.monotonic(), self._terms.disk_bytes
+            with suppress(EngineFailed):
+                if making.written(self._name, self._container) > most:
+                    return f"it had written over {most // MIB:,} MiB outside the workspace"
+        return super().excess()

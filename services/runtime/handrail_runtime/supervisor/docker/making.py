@@ -1,0 +1,105 @@
+"""What the engine is asked to make. Every call here blocks."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from socket import socket
+from typing import Any
+
+from handrail_runtime.sandboxes.engine import calling
+from handrail_runtime.sandboxes.plan import Bind, Container, Plan
+from handrail_runtime.supervisor.confining import THREADS_PER_PROCESS
+from handrail_runtime.supervisor.docker.ledger import LABEL
+from handrail_runtime.supervisor.docker.streams import taken_over
+from handrail_runtime.supervisor.protocol import Terms
+
+CPU_PERIOD = 100_000
+DID_NOT_START = "The sandbox did not start"
+
+
+def start(name: str, token: str, plan: Plan, container: Container, terms: Terms) -> socket:
+    """Gives the stream of its first process."""
+    with calling(container.engine, container.api_version, DID_NOT_START) as api:
+        config = api.create_container_config(
+            container.image_id,
+            command=[],
+            entrypoint=["/bin/sh"],
+            user=container.user,
+            working_dir="/",
+            environment=plan.env,
+            hostname="sandbox",
+            stdin_open=True,  # and, as it is not detached, closed when this process lets go
+            healthcheck={"test": ["NONE"]},
+            labels={
+                LABEL: token,
+                "handrail.folder": Path(container.binds[plan.control].source).name,
+            },
+            host_config=api.create_host_config(**_confinement(plan, container, terms)),
+        )
+        api.create_container_from_config(config, name)
+        streams = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
+        stream = taken_over(api.attach_socket(name, streams))
+        try:
+            api.start(name)
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+
+def execute(
+    name: str,
+    container: Container,
+    command: Sequence[str],
+    env: Mapping[str, str],
+    tty: bool,
+) -> socket:
+    with calling(container.engine, container.api_version) as api:
+        made = api.exec_create(name, list(command), stdin=True, tty=tty, environment=dict(env))
+        return taken_over(api.exec_start(made, tty=tty, socket=True))
+
+
+def written(name: str, container: Container) -> int:
+    """The bytes by which its own files differ from the image's."""
+    with calling(container.engine, container.api_version) as api:
+        found = api.containers(size=True, filters={"name": name})
+        return sum(each.get("SizeRw", 0) for each in found)
+
+
+def _confinement(plan: Plan, container: Container, terms: Terms) -> dict[str, Any]:
+    uid, gid = container.user.split(":")
+    in_memory = f"exec,nosuid,nodev,mode=1777,uid={uid},gid={gid},size={terms.memory_bytes // 2}"
+    largest = max(terms.disk_bytes, terms.memory_bytes)
+    cpu = {"cpu_period": CPU_PERIOD, "cpu_quota": round(terms.cpus * CPU_PERIOD)}
+    return (cpu if container.limits_cpu else {}) | {
+        "auto_remove": True,
+        "init": True,
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges"],
+        "network_mode": "none",
+        "extra_hosts": {"sandbox": "127.0.0.1"},
+        "ipc_mode": "private",
+        "userns_mode": "host" if container.remaps_users else None,
+        "log_config": {"type": "none"},  # or the engine would keep what is not masked yet
+        "mem_limit": terms.memory_bytes,
+        "memswap_limit": terms.memory_bytes,
+        "shm_size": terms.memory_bytes // 2,
+        "oom_score_adj": 500,
+        "pids_limit": terms.processes * THREADS_PER_PROCESS,
+        "ulimits": [
+            {"name": name, "soft": most, "hard": most}
+            for name, most in (("core", 0), ("fsize", largest))
+        ],
+        "tmpfs": dict.fromkeys(plan.in_memory, in_memory),
+        "mounts": [_mount(target, bind) for target, bind in container.binds.items()],
+    }
+
+
+def _mount(target: str, bind: Bind) -> dict[str, Any]:
+    """A mount within a read-only one would stay writable, so those are left out."""
+    return {
+        "Type": "bind",
+        "Source": bind.source,
+        "Target": target,
+        "ReadOnly": not bind.writable,
+        "BindOptions": {"NonRecursive": not bind.writable},
+    }

@@ -1,0 +1,80 @@
+"""Joins the stream of a process in a container to a socket here."""
+
+import asyncio
+import socket
+from contextlib import suppress
+from typing import Any
+
+from handrail_bus.tasks import background
+from handrail_runtime.tools.context import OnStderr
+
+CHUNK_BYTES = 1 << 16
+BUFFER_BYTES = 1 << 18
+STRAGGLER_SECONDS = 1
+_HEAD_BYTES, _STDERR = 8, 2
+
+
+def pair() -> tuple[socket.socket, socket.socket]:
+    ends = socket.socketpair()
+    for end in ends:
+        end.setblocking(False)
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
+    return ends
+
+
+def taken_over(stream: Any) -> socket.socket:
+    """The socket under what the `docker` package gives for an attach or an exec.
+
+    What came along with the HTTP answer is lost, so a process must say nothing until spoken to.
+    """
+    far = socket.socket(fileno=socket.dup(stream.fileno()))
+    stream._response.close()
+    far.setblocking(False)
+    return far
+
+
+async def relay(far: socket.socket, near: socket.socket, on_stderr: OnStderr | None) -> None:
+    """Until its output ends. Without `on_stderr` it is on a terminal, and has no frames."""
+    with far, near, suppress(OSError):
+        async with background(_copy(near, far)):
+            await (_unframe(far, near, on_stderr) if on_stderr else _copy(far, near))
+
+
+async def _copy(source: socket.socket, sink: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+    with suppress(OSError):
+        while data := await loop.sock_recv(source, CHUNK_BYTES):
+            await loop.sock_sendall(sink, data)
+            await asyncio.sleep(0)  # neither of those gives way unless it has to wait
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+
+
+async def _unframe(far: socket.socket, near: socket.socket, on_stderr: OnStderr) -> None:
+    loop, held, ending = asyncio.get_running_loop(), bytearray(), False
+    while True:
+        if ending and not await _more_comes(far):  # stderr may have overtaken the last of stdout
+            ending = False
+            near.shutdown(socket.SHUT_WR)
+        if not (data := await loop.sock_recv(far, CHUNK_BYTES)):
+            return
+        held += data
+        while len(held) >= (end := _HEAD_BYTES + int.from_bytes(held[4:_HEAD_BYTES])):
+            kind, payload = held[0], bytes(held[_HEAD_BYTES:end])
+            del held[:end]
+            if kind == _STDERR:
+                ending |= bool(on_stderr(payload))
+            else:
+                await loop.sock_sendall(near, payload)
+        await asyncio.sleep(0)
+
+
+async def _more_comes(far: socket.socket) -> bool:
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(far, readable.set)
+    try:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(readable.wait(), STRAGGLER_SECONDS)
+    finally:
+        loop.remove_reader(far)
+    return readable.is_set()

@@ -1,0 +1,74 @@
+"""A terminal in a container. What it is doing can be seen only from inside, by running a script."""
+
+import asyncio
+import socket
+import time
+from contextlib import suppress
+
+from handrail_runtime.tools.context import Context, SandboxEnded, ToolError
+
+LONGEST_PAUSE_SECONDS = 2
+FRESH_SECONDS = 0.5
+
+# The kernel says where each process sleeps. A read of a socket sleeps where one of a terminal
+# does, and BusyBox's `read` polls first.
+_LOOK = r"""
+    read -r shell rest <"$1/spared" && read -r stat <"/proc/$shell/stat" || exit
+    set -- ${stat##*) }
+    front=$6
+    stty -a <"/dev/pts/$(($5 & 255))" | grep -q -e -icanon && echo keys
+    for at in $(grep -lsE 'wait_woken|n_tty_read|poll' /proc/[0-9]*/wchan); do
+        at=${at%/*}
+        read -r stat <"$at/stat" && set -- ${stat##*) } && [ "$3" = "$front" ] || continue
+        case $(cat "$at/wchan")/$stat in
+        wait_woken/* | n_tty_read/*) ls -l "$at/fd" | grep -q socket: || echo blocked ;;
+        *" (sh) "* | *" (ash) "*) ls -l "$at/fd/0" | grep -qE '/dev/(tty|pts)' && echo blocked ;;
+        esac
+    done 2>/dev/null
+"""
+
+
+class FarTty:
+    """Each answer is that of the latest look, and asking has the next one taken."""
+
+    def __init__(self, stream: socket.socket) -> None:
+        self.descriptor = stream.fileno()
+        self.context: Context | None = None
+        self._stream = stream
+        self._look: asyncio.Task[None] | None = None
+        self._since = self._asked_at = self._looked_at = 0.0
+        self._times_blocked = 0
+        self._single_keys = False
+
+    def reset(self) -> None:
+        self.stirred()
+
+    def stirred(self) -> None:
+        self._since, self._times_blocked, self._single_keys = time.monotonic(), 0, False
+
+    def reader_is_blocked(self) -> bool:
+        now = time.monotonic()
+        if now - self._asked_at > FRESH_SECONDS:
+            self.stirred()
+        self._asked_at = now
+        pause = 0 if self._times_blocked else min(LONGEST_PAUSE_SECONDS, (now - self._since) / 4)
+        if now - self._looked_at >= pause and (self._look is None or self._look.done()):
+            self._look = asyncio.create_task(self._take_a_look(self._since))
+        return self._times_blocked > 1
+
+    def takes_single_keys(self) -> bool:
+        return self._single_keys
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def _take_a_look(self, since: float) -> None:
+        assert self.context
+        with suppress(ToolError, SandboxEnded):
+            scratch = self.context.plan.scratch
+            found = await self.context.run(_LOOK, scratch, limit=1 << 16, interruptible=False)
+            if since == self._since:
+                words = found.text.split()
+                self._times_blocked = self._times_blocked + 1 if "blocked" in words else 0
+                self._single_keys = "keys" in words
+        self._looked_at = time.monotonic()

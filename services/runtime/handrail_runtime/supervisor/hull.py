@@ -1,0 +1,112 @@
+"""What holds a sandbox's processes: a launcher's process tree here, or a container beside."""
+
+import asyncio
+import os
+import shlex
+import signal
+import subprocess
+from contextlib import suppress
+from typing import Protocol
+
+from handrail_runtime.network.proxy import Proxy
+from handrail_runtime.sandboxes.plan import Plan
+from handrail_runtime.supervisor.confining import confine
+from handrail_runtime.supervisor.meter import Meter, TreeMeter, family
+from handrail_runtime.supervisor.protocol import Report, SandboxFailed, Terms
+from handrail_runtime.tools.context import Context
+from handrail_runtime.tools.helper import Helper
+from handrail_runtime.tools.shell import Shell
+from handrail_runtime.tools.tty import Pty
+from handrail_schemas.errors import one_line
+from handrail_schemas.limits import SANDBOX_START_SECONDS
+
+CLOSE_SECONDS = 2
+NO_NAMESPACES = (
+    "This system does not let bubblewrap make namespaces. Allow unprivileged user namespaces "
+    "(on Ubuntu, with an AppArmor profile for bwrap), or use --sandbox docker, or run unconfined "
+    "with --sandbox local."
+)
+
+
+class Hull(Protocol):
+    shell: Shell
+    helper: Helper
+
+    async def start(self, context: Context, proxy: Proxy) -> Meter | None:
+        """Returns once the shell is at its prompt, and all is confined."""
+
+    async def remarks(self, seen: Report) -> list[str]:
+        """What the model should know beside an action's result."""
+
+    async def kill(self) -> None:
+        """All that is inside, at one stroke."""
+
+    async def close(self) -> None: ...
+
+
+def initiate(helper: Helper, plan: Plan, token: str, script: str) -> None:
+    names = {"control": plan.control, "scratch": plan.scratch, "workspace": plan.workspace}
+    for name, value in (names | {"token": token}).items():
+        helper.send(f"{name}={shlex.quote(value)}")
+    helper.send(f'. "$control/{script}"')
+
+
+async def first_words(shell: Shell) -> str | None:
+    """None once the shell is at its prompt, or else why it did not get there."""
+    await shell.wait(lambda: shell.at_prompt, SANDBOX_START_SECONDS)
+    said = one_line(shell.take_output().text()).rstrip(".")
+    if shell.at_prompt:
+        return None
+    return said or ("it ended at once" if shell.ended else "it took too long")
+
+
+class ProcessTree:
+    def __init__(self, token: str, plan: Plan, terms: Terms) -> None:
+        self._plan, self._terms = plan, terms
+        self.shell = Shell(token, pty := Pty())
+        try:
+            self._process = subprocess.Popen(
+                [*plan.launcher, "/bin/sh"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=pty.inner,
+                env=plan.env,
+                cwd="/",
+                start_new_session=True,
+            )
+        except OSError:
+            self.shell.close()
+            raise
+        assert self._process.stdin
+        assert self._process.stdout
+        self.helper = Helper(self._process.stdin, self._process.stdout, self.shell.end)
+        initiate(self.helper, plan, token, "init.sh")
+
+    async def start(self, context: Context, proxy: Proxy) -> Meter | None:
+        if said := await first_words(self.shell):
+            forbidden = said.startswith("bwrap") and (
+                "namespace" in said or "not permitted" in said.lower() or "uid map" in said
+            )
+            remedy = NO_NAMESPACES if forbidden else "`handrail doctor` may say more."
+            raise SandboxFailed(f"The sandbox did not start: {said}. {remedy}")
+        if not self._plan.metered:
+            return None
+        inside = list(family(self._process.pid))[1:]
+        confine(inside, self._plan, self._terms)
+        if self._plan.proxy_port:
+            await proxy.listen(inside[0], self._plan.proxy_port)
+        return TreeMeter(inside[0], self._plan, self._terms)
+
+    async def remarks(self, seen: Report) -> list[str]:
+        return []
+
+    async def kill(self) -> None:
+        self._process.kill()
+
+    async def close(self) -> None:
+        try:
+            await asyncio.to_thread(self._process.wait, CLOSE_SECONDS)
+        except subprocess.TimeoutExpired:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            await asyncio.to_thread(self._process.wait)

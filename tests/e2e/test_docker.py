@@ -1,0 +1,112 @@
+"""`--image`, as a user and as an operator meet it. The engine and the registry are the test's."""
+
+import json
+import os
+import re
+import shutil
+
+import pytest
+
+from handrail import Agent, Conversation, HandrailError
+from handrail.testing import ScriptedModel, call
+from tests.support import ROOT
+from tests.support.containers import root_of
+from tests.support.registry import registry
+from tests.support.sandboxes import NEEDS_ENGINE
+from tests.support.stack import FINISH, results, sh
+
+pytestmark = [pytest.mark.e2e, *NEEDS_ENGINE]
+
+
+def images_on(events):
+    return [event["payload"]["image"] for event in events if event["kind"] == "started"]
+
+
+def test_an_image_is_pulled_in_sight_and_its_digest_is_on_the_log(engine, cli, workspace):
+    model = cli.script(sh("busybox | head -1; touch made"), FINISH)
+    with registry(engine, root_of("busybox").read_bytes() + bytes(2048)) as served:
+        process, shown = cli.start("run", "go", "--image", f"{served.name}:1"), ""
+        while not re.search(r"Pulling \S+: 0 of 1 layers, [\d.]+ of [\d.]+ MB", shown):
+            line = process.stdout.readline()
+            assert line, shown + process.stderr.read()
+            shown += line
+        served.go.set()
+        shown += cli.finish(process).stdout
+    assert f"· docker {served.name}:1 ·" in shown
+    assert results(model)[0].startswith("BusyBox")
+    assert images_on(cli.events("show", cli.latest()["id"])) == [
+        f"{served.name}@{served.digest}",
+        None,
+    ]
+    assert ((workspace / "made").exists(), engine.containers()) == (True, [])
+
+
+def test_a_pull_that_fails_gives_the_registrys_words_and_a_resume_works(engine, cli):
+    model = cli.script(sh("echo in"), FINISH, FINISH)
+    with registry(engine, b"") as served:
+        done = cli("run", "go", "--image", image := f"{served.name}:2", status=1)
+    assert re.search(f"Cannot pull {image}: .*no such tag here", done.stdout + done.stderr)
+    engine.docker("tag", engine.image("busybox"), image)
+    cli("resume", cli.latest()["id"])
+    assert results(model)[0].startswith("in\n")
+
+
+def test_it_stands_in_for_bubblewrap_and_the_doctor_tries_it(engine, cli, tmp_path):
+    engine.docker("tag", engine.image("debian"), "python:3.13")
+    (tmp_path / "bin").mkdir()
+    for program in ("nats-server", "git"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    cli.script("ready")
+    said = cli("doctor", PATH=str(tmp_path / "bin")).stdout
+    assert re.search(r"ok +sandbox docker \S+, running python:3.13, with bash 5", said)
+
+
+def test_an_ordinary_user_is_not_root_inside_and_owns_the_files(engine, cli, workspace, home):
+    """Handrail keeps one right, to read this test's interpreter and folders, which are root's."""
+    user, reading = 54321, "+dac_read_search"
+    home.mkdir()
+    for path in (home, workspace):
+        os.chown(path, user, user)
+    os.chown(engine.folder / "socket", 0, user)
+    cli.command = [
+        *("setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"),
+        *(f"--inh-caps={reading}", f"--ambient-caps={reading}", *cli.command),
+    ]
+    model = cli.script(
+        sh("id -u; touch ~/mine /tmp/mine a; git init -q && git add a && git commit -qm a"),
+        call("file_editor", command="create", path="b", file_text=""),
+        sh("touch /usr/x || grep CapEff /proc/self/status"),
+        FINISH,
+    )
+    for folder in (workspace.parent, *workspace.parents[1:3]):  # `access` heeds no such right
+        folder.chmod(folder.stat().st_mode | 0o001)
+    cli("run", "go", "--image", engine.image("debian"), "--confirm", "never")
+    assert results(model)[0] == f"{user}\n[exit code 0]"
+    assert re.search(r"Permission denied\nCapEff:\t0{16}", results(model)[2])
+    assert {path.stat().st_uid for path in workspace.rglob("*")} == {user}
+
+
+def test_the_sdk_takes_an_image_and_a_served_runtime_only_those_allowed(engine, cli, workspace):
+    with ScriptedModel([sh("busybox | head -1"), FINISH]) as model:
+        server = cli.serve("up", "--port", 0, HANDRAIL_ALLOW_IMAGES="busy*", HANDRAIL_API_KEY="k")
+        agent = Agent(model=model.name, base_url=model.url)
+        gateway = {"url": server.url, "api_key": "k", "upload": True}
+        with (
+            pytest.raises(HandrailError, match=r"does not run debian\. Choose from busy\*"),
+            Conversation(agent, workspace, image="debian", **gateway),
+        ):
+            pass
+        with Conversation(agent, workspace, image=engine.image("busybox"), **gateway) as talk:
+            talk.send_message("go")
+            talk.run()
+    assert results(model)[0].startswith("BusyBox")
+
+
+def test_an_mcp_server_runs_on_what_the_image_has(engine, cli, workspace):
+    shutil.copy(ROOT / "tests/mcp/odd_server.py", workspace)
+    servers = {"odd": {"command": "python3", "args": ["odd_server.py"]}, "js": {"command": "npx"}}
+    (workspace / ".mcp.json").write_text(json.dumps(servers))
+    model = cli.script(call("odd__die"), call("odd__sh", text="uname -n"), FINISH)
+    done = cli("run", "go", "--image", engine.image("python"), "--confirm", "never")
+    assert ("out of cheese" in results(model)[0], results(model)[1][:8]) == (True, "sandbox\n")
+    assert "npx is not installed" in done.stdout

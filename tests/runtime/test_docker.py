@@ -1,0 +1,187 @@
+"""What only a container has. The rest of its contract is in the modules around this one."""
+
+import asyncio
+import json
+import os
+from dataclasses import replace
+
+import pytest
+
+from handrail_bus.tasks import stop
+from handrail_runtime.sandboxes import docker
+from handrail_runtime.sandboxes.engine import EngineFailed
+from handrail_runtime.sandboxes.plan import Bind
+from handrail_runtime.sandboxes.pulling import have_image
+from handrail_runtime.supervisor.client import Supervisor
+from handrail_runtime.supervisor.docker import container
+from handrail_runtime.supervisor.protocol import SandboxFailed, Terms
+from handrail_runtime.supervisor.sandbox import Sandbox
+from handrail_schemas import limits
+from handrail_schemas.limits import MIB
+from tests.runtime.test_supervisor import run
+from tests.support.containers import root_of
+from tests.support.processes import kill, named
+from tests.support.registry import registry
+from tests.support.sandboxes import NEEDS_ENGINE, on
+from tests.support.waiting import eventually
+
+pytestmark = [*NEEDS_ENGINE, pytest.mark.usefixtures("engine")]
+
+
+def inspected(engine):
+    [found] = json.loads(engine.docker("inspect", *engine.containers()))
+    return found
+
+
+async def test_it_is_labelled_logs_nothing_and_is_gone_once_closed(open_box, engine, home):
+    box = await open_box("docker:busybox")
+    found = inspected(engine)
+    assert found["Config"]["Labels"]["handrail.sandbox"] == box.sandbox.id
+    assert (found["LogPath"], found["Image"]) == ("", box.sandbox.image)
+    assert (await box.sh("grep -c : /proc/net/dev; ip route")).output.split()[1:] == []
+    await box.sandbox.close()
+    assert (engine.containers(), list(docker.ledger(home).iterdir())) == ([], [])
+
+
+async def test_the_images_environment_counts_and_its_entrypoint_and_user_do_not(open_box, engine):
+    recipe = """FROM debian
+        ENV PATH=/opt/tools KEPT="a b" PAGER=less
+        USER 4321
+        ENTRYPOINT ["/bin/false"]
+        CMD ["-c", "exit"]
+        HEALTHCHECK --interval=1ms CMD /bin/false"""
+    box = await open_box(f"docker:{engine.image('odd', recipe)}")
+    said = await box.sh('echo "${PATH%%:*} $KEPT $PAGER $(id -u)"; touch ~/mine')
+    assert (said.output, said.exit_code) == (f"/opt/tools a b cat {os.getuid()}\n", 0)
+    assert "Health" not in inspected(engine)["State"]
+
+
+@pytest.mark.parametrize(
+    ("removed", "cause"),
+    [("/bin/sh", "the image has no /bin/sh"), ("/usr/bin/stty /usr/bin/tr", "lacks stty, tr")],
+)
+async def test_an_image_that_cannot_work_says_what_it_lacks(open_box, engine, removed, cause):
+    image = engine.image(f"lacking-{len(removed)}", f"FROM debian\nRUN rm {removed}")
+    with pytest.raises(SandboxFailed, match=cause):
+        await open_box(f"docker:{image}")
+    assert engine.containers() == []
+
+
+async def test_a_tool_whose_program_is_missing_names_it(open_box, engine, plan, home):
+    image = engine.image("bare", "FROM debian\nRUN rm /usr/bin/find /usr/bin/perl")
+    box = await open_box(f"docker:{image}")
+    assert (await box("glob", pattern="*")).output == "find is not installed"
+    assert "has no Python" in (await box("python", code="1")).output
+    await box.sandbox.close()
+    with pytest.raises(SandboxFailed, match="none of perl, python3 and BusyBox's nc"):
+        await Sandbox(
+            replace(plan(f"docker:{image}"), proxy_port=31280), box.sandbox._folder
+        ).started()
+
+
+@on("docker:python", "docker:dash")
+async def test_the_kernel_runs_on_the_images_python(box):
+    await box.sh("export K=2")
+    first = await box("python", code="import os; n = 21 * int(os.environ['K'])")
+    assert " at /usr/bin/python3." in " ".join(first.notes)
+    assert (await box("python", code="while True: pass", timeout=1)).outcome == "timeout"
+    assert (await box("python", code="n")).output == "42\n"
+
+
+async def test_the_model_is_told_once_that_there_is_no_bash(open_box):
+    box = await open_box("docker:busybox", warm=False)
+    assert [(await box.sh("true")).notes for _ in range(2)] == [[container.NO_BASH], []]
+
+
+async def test_an_engine_that_cannot_see_the_files_says_so(plan, home):
+    planned = plan("docker:busybox")
+    binds = planned.container.binds | {planned.workspace: Bind("/run/not-there")}
+    elsewhere = replace(planned, container=replace(planned.container, binds=binds))
+    with pytest.raises(SandboxFailed, match=r"/run/not-there\. The engine must see the workspace"):
+        await Sandbox(elsewhere, home / "runtime/sandboxes/test").started()
+
+
+async def test_past_its_memory_a_process_is_killed_and_the_shell_goes_on(open_box):
+    box = await open_box("docker:python", memory_bytes=64 * MIB)
+    greedy = await box.sh("kept=1; python -c \"b'x' * 2**27 + b'y'\"")
+    assert (greedy.exit_code, "64 MiB of memory" in greedy.notes[0]) == (137, True)
+    after = await box.sh("echo $kept; head -c 40M /dev/zero > /tmp/f")
+    assert (after.output[:2], "No space left" in after.output, after.notes) == ("1\n", True, [])
+
+
+async def test_the_kernel_limits_processes_and_cpu(open_box):
+    box = await open_box("docker:python", processes=16, cpus=0.5)
+    forks = """python -c 'if True:
+        import os, signal
+        children = []
+        try:
+            while len(children) < 200:
+                children.append(os.fork() or signal.pause())
+        except BlockingIOError:
+            print(len(children))
+        for child in children:
+            os.kill(child, 9), os.wait()'"""
+    assert 100 < int((await box.sh(forks, timeout=100)).output) < 128
+    quota = await box.sh("cd /sys/fs/cgroup; cat cpu.max cpu/cpu.cfs_quota_us 2>/dev/null")
+    assert quota.output.split()[0] == "50000"
+
+
+async def test_what_is_written_over_the_image_is_limited(open_box, engine, monkeypatch):
+    monkeypatch.setattr(container, "LAYER_LOOK_SECONDS", 0)
+    image = engine.image("open", "FROM busybox\nRUN mkdir -m 777 /go")
+    box = await open_box(f"docker:{image}", disk_bytes=8 * MIB)
+    result = await box.sh("head -c 9000000 /dev/zero > /go/f; sleep 600", timeout=60)
+    assert (result.outcome, "8 MiB outside the workspace" in result.notes[0]) == ("killed", True)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+async def test_no_container_outlives_a_killed_worker_and_supervisor(plan, home, engine, frozen):
+    """One that cannot hear its stdin close is left for the next supervisor."""
+    doomed = Supervisor(home, Terms(keep=True))
+    await doomed.run(run(await doomed.open("test", plan("docker:busybox")), 1, "sleep 600 &"))
+    if frozen:
+        engine.docker("pause", *engine.containers())
+    kill(named(home, "supervisor.server"))
+    await stop(doomed._listener)
+    if frozen:
+        assert engine.containers()
+        async with Supervisor(home, Terms(keep=False)) as worker:
+            await worker.find("other", "")
+        await eventually(lambda: not list(docker.ledger(home).iterdir()))
+    await eventually(lambda: not engine.containers())
+
+
+async def test_a_container_that_is_removed_in_mid_action_is_an_unknown_outcome(
+    open_box, engine, workspace
+):
+    box = await open_box("docker:busybox")
+    action = asyncio.create_task(box.sh("touch begun; sleep 600"))
+    await eventually((workspace / "begun").exists)
+    engine.docker("rm", "--force", *engine.containers())
+    assert ((await action).outcome, box.sandbox.alive) == ("unknown", False)
+
+
+async def test_closing_one_that_is_starting_leaves_nothing(plan, home, engine):
+    planned = plan("docker:busybox")
+    for turns in (0, 1, 5):
+        sandbox = Sandbox(planned, home / "runtime/sandboxes/test")
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        await sandbox.close()
+        with pytest.raises(SandboxFailed):
+            await sandbox.started()
+    assert engine.containers() == []
+
+
+async def test_a_pull_that_falls_silent_fails_and_can_be_tried_again(engine, monkeypatch):
+    async def tell(_):
+        pass
+
+    with registry(engine, root_of("busybox").read_bytes() + bytes(1024)) as served:
+        with monkeypatch.context() as patch:
+            patch.setattr(limits, "PULL_SILENCE_SECONDS", 1)
+            with pytest.raises(EngineFailed, match="nothing came"):
+                await have_image(f"{served.name}:1", tell)
+        served.go.set()
+        await have_image(f"{served.name}:1", tell)
+    assert engine.docker("images", "--quiet", served.name)

@@ -1,0 +1,64 @@
+"""Images for the Docker sandbox, made from Debian's packages, in a private engine."""
+
+import subprocess
+import tarfile
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from handrail._stack import programs
+from tests.deploy.engine import Engine
+from tests.support import packages
+
+PATH = "ENV PATH=/usr/local/bin:/usr/bin:/bin"
+
+
+def _debian(included, folder):
+    tools = packages.from_debian("mmdebstrap", "mmdebstrap")
+    with tempfile.TemporaryDirectory() as work:
+        mirror = programs._mirror(Path(work))
+    command = ["unshare", "--mount", tools / "usr/bin/mmdebstrap", "--quiet", "--variant=essential"]
+    command += [f"--include={included}", "--dpkgopt=force-unsafe-io"]
+    subprocess.run([*command, "bookworm", folder / "root.tar", mirror], check=True)
+
+
+def _busybox(folder):
+    """As in Alpine, every program is a link to one."""
+    root = packages.from_debian("busybox", "^busybox$", "^libc6$")
+    program = next(root.glob("**/bin/busybox"))
+    names = subprocess.run([program, "--list"], capture_output=True, text=True, check=True).stdout
+    with tarfile.open(folder / "root.tar", "w") as archive:
+        archive.add(program, "bin/busybox")
+        for libraries in root.glob("lib*"):
+            archive.add(libraries, libraries.name)
+        for name in set(names.split()) - {"busybox"}:
+            link = tarfile.TarInfo(f"usr/bin/{name}" if name != "sh" else "bin/sh")
+            link.type, link.linkname = tarfile.SYMTYPE, "/bin/busybox"
+            archive.addfile(link)
+
+
+ROOTS = {
+    "python": partial(_debian, "git,python-is-python3"),
+    "debian": partial(_debian, "git"),
+    "busybox": _busybox,
+}
+DERIVED = {"dash": "FROM python\nRUN rm /usr/bin/bash /usr/bin/setsid /usr/bin/perl"}
+
+
+def root_of(name):
+    return packages.cached(f"image-{name}", ROOTS[name]) / "root.tar"
+
+
+class Stocked(Engine):
+    def image(self, name, recipe=None):
+        """Gives the name, once the engine has the image."""
+        if not self.docker("images", "--quiet", name):
+            if recipe := recipe or DERIVED.get(name):
+                self.image(recipe.split()[1])
+                self.docker("build", "--network=none", "--tag", name, "-", input=recipe.encode())
+            else:
+                self.docker("import", "--change", PATH, root_of(name), name)
+        return name
+
+    def containers(self):
+        return self.docker("ps", "--all", "--quiet").split()
