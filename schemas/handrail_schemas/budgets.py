@@ -25,6 +25,10 @@ class Left:
     tokens: int | None
     seconds: float | None
 
+    @property
+    def spent(self) -> bool:
+        return any(part is not None and part <= 0 for part in vars(self).values())
+
 
 def left(state: State, now: datetime) -> Left:
     most = settings_of(state)

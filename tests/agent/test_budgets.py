@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from handrail.testing import ScriptedModel
+from handrail.testing import Reply, ScriptedModel
 from handrail_schemas import limits
 from handrail_schemas.summary import summarize
 from tests.support.bus import add, at_rest, history
 from tests.support.stack import FINISH, begin, payloads, scripted, serving, sh
+from tests.support.wires import ChatWire
 
 WORK = [*(sh(f"echo {n}") for n in range(12)), FINISH]
 
@@ -45,6 +46,36 @@ async def test_an_unpriced_model_is_shown_so_and_slips_no_budget_of_dollars(log,
         state = await at_rest(log, id)
     assert ("is unpriced" in state.failure.message, len(model.requests)) == (True, 1)
     assert (state.cost.usd, summarize(state).unpriced_tokens) == (None, state.cost.tokens)
+
+
+async def test_half_a_price_or_an_unpriced_summary_slips_none_either(log, workspace, monkeypatch):
+    with ScriptedModel([Reply("Musing. " * 600, [step]) for step in WORK]) as model:
+        free = {"model": model.name, "base_url": model.url, "context_window": 8000}
+        half = free | {"model": "openai/half", "input_price": 1}
+        whole = half | {"model": "openai/whole", "output_price": 1}
+        profiles = {"free": free, "half": half, "whole": whole}
+        monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps(profiles))
+        async with serving(log, summary_model="free"):
+            for name, unpriced in [("half", "openai/half"), ("whole", model.name)]:
+                state = await at_rest(log, await begin(log, workspace, model=name, max_cost=5.0))
+                assert f"{unpriced} is unpriced" in str(state.failure)
+    assert len(model.asides) == 1
+
+
+class Reticent(ChatWire):
+    def events(self, body, *rest):
+        return super().events(body | {"stream_options": {}}, *rest)
+
+
+@pytest.mark.parametrize("budget", [{"max_tokens": 12_000}, {"max_cost": 0.12}], ids=str)
+async def test_a_server_that_reports_no_usage_slips_no_budget(log, workspace, monkeypatch, budget):
+    with Reticent(WORK) as wire:
+        priced = {"model": wire.model, "base_url": wire.url, "input_price": 10, "output_price": 10}
+        monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps({"dear": priced}))
+        async with serving(log):
+            state = await at_rest(log, await begin(log, workspace, model="dear", **budget))
+    assert (state.status, state.failure.code) == ("error", "budget")
+    assert 6000 < sum(usage["input"] for usage in wire.usages) <= 12_000
 
 
 async def test_a_budget_of_time(log, workspace):

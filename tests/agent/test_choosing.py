@@ -49,6 +49,27 @@ async def test_a_fallback_takes_over_with_its_own_key(log, workspace, profile, f
     assert "key-" not in str(await history(log, id))
 
 
+async def test_a_fallback_may_differ_in_nothing_but_its_key(log, workspace, profile):
+    server = profile("main", ScriptedModel(THREE, api_key="key-spare"))
+    profile("spare", ScriptedModel([]), model="openai/main", base_url=server.url)
+    async with serving(log):
+        alone = await at_rest(log, await begin(log, workspace, model="main"))
+        assert alone.failure.message.endswith("Check the key of the profile main.")
+        id = await begin(log, workspace, model="main", fallbacks=["spare"])
+        assert await authors(log, id) == ["main"] * 3
+
+
+async def test_what_one_server_lacks_is_not_held_against_another(log, workspace, profile):
+    script = [*map(bulky, range(14)), FINISH]
+    profile("main", ChatWire(script, window=6000), when_long="long", prompt="full")
+    profile("long", ChatWire(script))
+    async with serving(log):
+        id = await begin(log, workspace, model="main")
+        assert await authors(log, id) == ["wire"] * 15
+    events = await history(log, id)
+    assert [len(payloads(events, kind)) for kind in ("adaptation", "condensation")] == [1, 0]
+
+
 async def test_when_all_fail_the_last_cause_is_given(log, workspace, profile):
     profile("main", ScriptedModel([Fault(503)]))
     profile("spare", ScriptedModel([Fault(401)]))

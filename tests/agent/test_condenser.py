@@ -7,7 +7,8 @@ import pytest
 from handrail import Cut
 from handrail.testing import Fault, Reply, ScriptedModel, call
 from handrail.testing._strict import objection
-from tests.support.bus import add, at_rest, history
+from tests.support.bus import add, at_rest, history, reach
+from tests.support.folders import write
 from tests.support.prompts import Listener
 from tests.support.stack import FINISH, begin, bulky, in_turn, payloads, results, scripted, serving
 from tests.support.story import Story
@@ -102,6 +103,39 @@ async def test_a_poor_summary_does_not_end_the_run(log, workspace, aside):
     assert (bool(wire.asides), wire.refusals) == (True, [])
 
 
+async def test_a_long_task_outlasts_the_answer_to_a_question_about_it(log, workspace):
+    task = "Mind this detail. " * 350
+    script = ["Shall I?", *map(wordy, range(12)), FINISH]
+    async with serving(log), scripted(log, workspace, script, task=task, **SMALL) as (id, model):
+        await at_rest(log, id)
+        await add(log, id, "user.message", text="Yes.")
+        assert (await at_rest(log, id)).status == "finished"
+    assert [each["content"] for each in model.requests[-1]["messages"][1:3]] == [task, "Yes."]
+    assert "Mind this detail." in model.asides[-1]["messages"][1]["content"]
+
+
+async def test_a_message_that_was_dropped_can_be_read_again(log, workspace):
+    long = "Mind this detail. " * 350
+    script = ["One.", "Two.", "Three.", *map(wordy, range(14)), call("recall", step=2), FINISH]
+    async with serving(log), scripted(log, workspace, script, **SMALL) as (id, model):
+        for text in (long, "And so on.", "Go."):
+            await at_rest(log, id)
+            await add(log, id, "user.message", text=text)
+        await at_rest(log, id)
+    assert long not in str(model.requests[-2])
+    assert long[:3000] in results(model)[-1]
+
+
+async def test_a_skill_larger_than_the_window_is_clipped(log, workspace):
+    text = "---\ndescription: Long\n---\nFirst. " + "And more. " * 6000 + "Last."
+    write(workspace, {".agents/skills/long/SKILL.md": text})
+    script, settings = [call("skill", skill="long"), FINISH], {"context_window": 16_000}
+    async with serving(log), scripted(log, workspace, script, guidance=True, **settings) as run:
+        assert (await at_rest(log, run[0])).status == "finished"
+    told = run[1].requests[-1]["messages"][-1]["content"]
+    assert all(each in told for each in ("long/SKILL.md", "First.", "Read the file", "Last."))
+
+
 async def test_one_result_larger_than_the_window_is_clipped(log, workspace):
     with ChatWire([[bulky(n, 29_000) for n in range(3)], FINISH], window=4000) as wire:
         async with serving(log):
@@ -159,3 +193,17 @@ async def test_a_strategy_that_does_not_help_stops_the_run(log, workspace, conde
     script = [*map(wordy, range(16)), FINISH]
     async with serving(log, condenser=condenser), scripted(log, workspace, script, **SMALL) as run:
         assert cause in (await at_rest(log, run[0])).failure.message
+
+
+class OneId(ChatWire):
+    def new_id(self, *_):
+        return "a"
+
+
+async def test_a_strategy_that_does_not_help_is_asked_once_whatever_the_ids(log, workspace):
+    with OneId([call("think", thought="Hm.")] * 200) as wire:
+        async with serving(log, condenser=lambda past: Cut()):
+            model = {"model": wire.model, "base_url": wire.url, "stuck_detection": False}
+            id = await begin(log, workspace, **model, context_window=4000)
+            state = await reach(log, id, lambda state: state.at_rest or state.condensations > 9)
+    assert (state.condensations, state.status) == (0, "error")

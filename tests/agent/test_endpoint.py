@@ -4,7 +4,9 @@ from dataclasses import replace
 import pytest
 
 from handrail_agent.endpoint import BadModelSettings, ModelConfig, resolve
-from handrail_schemas.payloads import Created
+from handrail_agent.profiles import Profile
+from handrail_agent.routing import own_model
+from handrail_schemas.payloads import AgentType, Created, Lineage
 
 OURS, THEIRS = "http://ours.test/v1", "http://theirs.test/v1"
 LOCAL = ModelConfig("openai/m", OURS, "key")
@@ -83,3 +85,20 @@ def test_an_endpoint_cannot_hide_in_the_models_name():
 def test_a_malformed_base_url_is_named(url):
     with pytest.raises(BadModelSettings, match="base URL is malformed"):
         resolve(Created(workspace="/", model="openai/x", base_url=url), ModelConfig())
+
+
+@pytest.mark.parametrize(
+    ("parents", "wanted", "expected"),
+    [
+        ("openai/m", "openai/other", ("openai/other", OURS)),
+        ("openai/m", "anthropic/other", ("openai/m", OURS)),
+        ("anthropic", "anthropic/other", ("openai/private", THEIRS)),
+    ],
+)
+def test_a_type_of_agent_takes_a_conversation_to_no_new_provider(parents, wanted, expected):
+    profiles = {"anthropic": Profile(model="openai/private", base_url=THEIRS)}
+    agent = AgentType(name="a", description="", model=wanted)
+    lineage = Lineage(ancestors=["root"], action_id="call", agent=agent)
+    settings = Created(workspace="/w", model=parents, lineage=lineage)
+    _, found = own_model(settings, replace(LOCAL, profiles=profiles))
+    assert (found.model, found.base_url) == expected

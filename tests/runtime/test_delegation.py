@@ -222,6 +222,18 @@ async def test_children_share_the_budget_and_have_a_time_limit(log, workspace):
     assert 290_000 < (await family(log, id))[0].settings.max_tokens < 300_000
 
 
+async def test_a_budget_that_is_lowered_stops_the_children(log, workspace):
+    script = {"task": [delegate("ann"), FINISH], "ann": [hold("ann"), FINISH]}
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        await begun(workspace, "ann")
+        await add(log, id, "user.settings", max_tokens=100)
+        assert (await at_rest(log, id)).failure.code == "budget"
+        await add(log, id, "user.settings", max_tokens=None)
+        await add(log, id, "user.resume")
+        await at_rest(log, id)
+    assert "was interrupted" in told(model, "task")[0]
+
+
 async def test_delegation_ends_at_its_depth_and_needs_no_spare_worker(log, workspace):
     script = {"task": [delegate("task"), FINISH]}
     async with (

@@ -54,10 +54,10 @@ class Attempts:
         elif others:
             self._given_up.add(key)
             self._shunned[key] = time.monotonic() + max(SHUN_SECONDS, min(wait, 3600))
-            await self._say(f"{error.cause}. Falling back to {others[0].model}.")
+            await self._say(f"{error.cause}. Falling back to {others[0].name}.")
         else:
             raise error
 
 
 def _key(endpoint: Endpoint) -> tuple[str, str]:
-    return endpoint.model, endpoint.where
+    return endpoint.name, endpoint.where

@@ -54,7 +54,7 @@ class Consulting:
 
     async def model(self, endpoint: Endpoint) -> Model:
         catalogue = await self._drivers[endpoint.driver].describe(endpoint)
-        return Model(endpoint, catalogue, self._experiences[endpoint.model])
+        return Model(endpoint, catalogue, self._experiences.of(endpoint))
 
     def draft(self, model: Model, voice: Voice | None = None) -> Draft:
         assert self._state.briefing
@@ -126,5 +126,7 @@ class Consulting:
         reply = await self._drivers[model.endpoint.driver].complete(
             model.endpoint, request, on_text
         )
+        if not reply.cost.tokens:
+            reply.cost = model.estimate(size, reply)
         record_call(model.name, reply.cost)
         return reply

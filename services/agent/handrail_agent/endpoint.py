@@ -50,6 +50,11 @@ class Endpoint:
     trusted: bool = True
     """Whether a key that is found in the environment may be sent."""
     traits: Traits = field(default_factory=Traits)
+    profile: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.profile or self.model
 
     @property
     def where(self) -> str:
@@ -82,7 +87,7 @@ def _by_profile(name: str, profile: Profile) -> Endpoint:
     endpoint = _by_name(profile.model, Adjustable(), own)
     if profile.base_url and not key and provider_of(profile.model) in _KEY_ONLY:
         endpoint = replace(endpoint, api_key=None, trusted=False)
-    return replace(endpoint, traits=Traits().under(profile))
+    return replace(endpoint, traits=Traits().under(profile), profile=name.casefold())
 
 
 def _by_name(model: str, settings: Adjustable, config: ModelConfig) -> Endpoint:

@@ -82,6 +82,8 @@ class History:
         """As it was at the latest condensation."""
         self.task: Note | None = None
         """The message that set the agent going."""
+        self.opening: Note | None = None
+        """The first such since it last called `finish`."""
         self._state = state
         self._numbers = count(1)
         self._unheard: list[list[Note]] = []
@@ -103,7 +105,7 @@ class History:
             self._unheard.append([note := Note(next(self._numbers), source)])
             self._trigger(self._unheard[-1])
             if isinstance(source, p.UserMessage) and not self._at_work:
-                self.task, self._at_work = note, True
+                self.task, self.opening, self._at_work = note, self.opening or note, True
         match payload:
             case p.Guidance():
                 for notes in self._unheard:
@@ -122,6 +124,8 @@ class History:
             case p.Condensation():
                 self._condense(payload)
         self._at_work &= state.phase != "finished"
+        if state.phase == "finished" and isinstance(payload, p.Observation):
+            self.opening = None
         return self._close() if self._open and not state.actions else None
 
     def relive(self, generations: Sequence[timeline.Generation]) -> None:

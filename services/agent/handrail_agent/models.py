@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from handrail_agent.drivers.interface import Misfit
+from handrail_agent.drivers.interface import Misfit, Reply
+from handrail_agent.drivers.usage import Usage
 from handrail_agent.endpoint import Endpoint
 from handrail_agent.profiles import Traits
 from handrail_agent.wording import Voice
@@ -43,6 +44,12 @@ class Experiences(dict[str, Experience]):
                     measured = min(1, max(0.15, payload.request_tokens / payload.request_bytes))
                     known = replace(known, tokens_per_byte=measured)
                 self[payload.model] = known
+            case p.Condensation() | p.Title() if event.cost and event.cost.usd is None:
+                self[payload.model] = replace(self[payload.model], last_cost=event.cost)
+
+    def of(self, endpoint: Endpoint) -> Experience:
+        """Two profiles may have one model on servers that refuse different things."""
+        return replace(self[endpoint.model], lesson=self[endpoint.name].lesson)
 
 
 @dataclass(frozen=True)
@@ -100,9 +107,19 @@ class Model:
         last, listed = self.experience.last_cost, self._traits.input_price
         if last and last.usd is not None:
             return last.usd
-        if listed is not None:
+        if listed is not None and not (last and self._traits.output_price is None):
             return listed * tokens / 1e6
         return None if last else 0  # its server may yet state a price
+
+    def estimate(self, size: int, reply: Reply) -> Cost:
+        """For a server that does not say what a call used, and so would pass any budget."""
+        written = reply.text + "".join(call.name + call.arguments for call in reply.calls)
+        counts = {
+            "prompt_tokens": self.tokens(size),
+            "completion_tokens": self.tokens(len(written)),
+        }
+        (usage := Usage()).add({"usage": counts | {"cost": reply.cost.usd}}, {})
+        return usage.cost(self._traits)
 
     def learn(self, misfit: Misfit, tokens: int, step: int) -> p.Adaptation | None:
         """What to do otherwise from now on. None if that has been tried."""
@@ -124,7 +141,8 @@ class Model:
                 change = {"no_reasoning_until": step}
             case _:
                 return None
-        return lesson.model_copy(update=change | {"model": self.name, "reason": misfit.cause})
+        change |= {"model": self.endpoint.name, "reason": misfit.cause}
+        return lesson.model_copy(update=change)
 
     @cached_property
     def _traits(self) -> Traits:

@@ -31,7 +31,8 @@ def own_model(settings: Created, config: ModelConfig) -> tuple[str, Endpoint]:
     wanted = settings.lineage.agent.model if settings.lineage else None
     if wanted and config.profile(wanted):
         return wanted, named(wanted, config)
-    if wanted and "/" in wanted and provider_of(wanted) == provider_of(name):
+    provider = None if config.profile(name) else provider_of(name)
+    if wanted and "/" in wanted and provider_of(wanted) == provider:
         elsewise = Adjustable(model=wanted, base_url=settings.base_url, driver=settings.driver)
         return wanted, resolve(elsewise, config)
     return name, resolve(settings, config)

@@ -72,7 +72,9 @@ class Wording:
             case p.UserMessage():
                 return source.text
             case p.Guide():
-                return self._say("guide", source=source.source, text=source.text)
+                most = self._dialect.step_chars * 3 // 2 or len(source.text)
+                text = shorten(source.text, most, self._say("guide-clipped"))
+                return self._say("guide", source=source.source, text=text)
             case p.Nudge():
                 return f"[{source.text}]"
             case p.Restored():

@@ -68,27 +68,26 @@ async def _search(session: Session, wanted: str) -> str:
 
 
 async def _past(session: Session, recalls: bool = True) -> AsyncGenerator[tuple[int, str, str]]:
-    """Each step and message: its step's number, its name, and all its text."""
-    said, label, actions, unheard = None, "", list[Action](), dict[int, tuple[int, str]]()
+    """Each step's number, its name, and all its text, with the messages that it answers."""
+    said, label, actions, unheard = None, "", list[Action](), dict[int, str]()
+    heard: list[str] = []
     generations = await heritage.generations(Conversations(session.log), session.state.id)
     for state, event in timeline.relive(generations):
         match event and content(event):
             case None:
-                said, unheard = None, {}
+                said, unheard, heard = None, {}, []
             case p.UserMessage() as message:
-                unheard[state.messages] = state.steps, message.text
+                unheard[state.messages] = f"[Before this step, the user said:]\n{message.text}"
             case p.AgentMessage() as reply:
-                for number in [number for number in unheard if number <= reply.heard]:
-                    step, text = unheard.pop(number)
-                    if number not in state.withheld:
-                        yield step, f"The user after step {step}", text
+                new = {n: unheard.pop(n) for n in list(unheard) if n <= reply.heard}
+                heard = [text for number, text in new.items() if number not in state.withheld]
                 said, label, actions = reply.text, "Step", state.actions
             case p.UserAction():
                 said, label, actions = "", "The user after step", state.actions
         if said is not None and not state.actions:
             told = [_told(a) for a in actions if recalls or a.call.tool != tools.Recall.name]
-            yield state.steps, f"{label} {state.steps}", "\n".join([said, *told]).strip()
-            said = None
+            yield state.steps, f"{label} {state.steps}", "\n".join([said, *told, *heard]).strip()
+            said, heard = None, []
 
 
 def _told(action: Action) -> str:

@@ -26,6 +26,7 @@ from handrail_schemas.values import well_formed
 
 # Shares of the room that the system prompt, the tools and the task leave.
 LATEST_WORK, KEPT, SUMMARY, TARGET = 1 / 4, 1 / 4, 1 / 6, 0.6
+OPENING = 1 / 2
 SUMMARY_BYTES = 12_000
 LEAST_ENTRY_CHARS, MOST_ENTRY_CHARS = 240, 4000
 
@@ -67,10 +68,16 @@ class Condensing:
         self._room = model.bytes(model.limit) - taken
         if self._room <= 0:
             raise NoRoom(
-                f"The instructions, the task and the plan alone take about {model.tokens(taken):,} "
-                f"tokens, and {model.name} has room for {model.limit:,}. Resume with a larger "
-                "--context-window or model, or start again with less."
+                "The instructions, the task, the latest messages and the plan alone take about "
+                f"{model.tokens(taken):,} tokens, and {model.name} has room for {model.limit:,}. "
+                "Resume with a larger --context-window or model, or start again with less."
             )
+        # What set the agent going may be only the answer to a question about the real task.
+        for note in self._notes(history.entries):
+            size = self._weigh([note]) if note is history.opening else self._room
+            if note.number not in self._vital and size <= self._room * OPENING:
+                self._vital.add(note.number)
+                self._room, taken = self._room - size, taken + size
 
         self._number = state.condensations + 1
         self._steps = [entry.number for entry in history.entries if isinstance(entry, Step)]
@@ -108,7 +115,8 @@ class Condensing:
         """Have a model fold those steps into the summary."""
 
         def asked(size: int) -> str:
-            task = self._wording.words(self._history.task.source) if self._history.task else ""
+            notes = {n.number: n for n in (self._history.opening, self._history.task) if n}
+            task = "\n\n".join(self._wording.words(note.source) for note in notes.values())
             head = f"# The task\n{shorten(task, size // 8)}\n\n"
             head += f"# Earlier notes\n{shorten(self.summary, size // 4) or '(none)'}\n\n# Steps\n"
             chars = size - len(head.encode())
@@ -180,7 +188,8 @@ class Condensing:
         return [*self._history.kept, *(entry for entry in entries if isinstance(entry, Note))]
 
     def _weigh(self, entries: list[Entry], trimmed: int = 0) -> int:
-        return sum(weight(self._wording.again().entry(entry, trimmed)) for entry in entries)
+        wording = self._wording.again()  # once, as the request does it, or it may weigh more
+        return sum(weight(wording.entry(entry, trimmed)) for entry in entries)
 
     def _told(self, entry: Entry, chars: int) -> str:
         if isinstance(entry, Note):

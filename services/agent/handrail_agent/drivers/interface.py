@@ -106,7 +106,9 @@ def rejected(endpoint: Endpoint, status: int, detail: str, retry_after: str | No
     said = f"(HTTP {status}: {detail})" if detail else f"(HTTP {status})"
     if status in (401, 403):
         cause = f"{endpoint.where} refused the key {said}"
-        return ModelError("model_key", cause, "Check HANDRAIL_MODEL_API_KEY.", retry=False)
+        key = endpoint.profile and f"the key of the profile {endpoint.profile}"
+        remedy = f"Check {key or 'HANDRAIL_MODEL_API_KEY'}."
+        return ModelError("model_key", cause, remedy, retry=False)
     if status in (408, 409, 429) or status >= 500:
         cause = f"{endpoint.where} is {'limiting requests' if status == 429 else 'failing'} {said}"
         wait = _seconds(retry_after)

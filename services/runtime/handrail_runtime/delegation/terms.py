@@ -24,8 +24,7 @@ def check(state: State, call: tools.Delegate, left: Left) -> None:
         agent_type(state, errand.agent)
         if errand.workspace == "copy" and (state.files.problem or not state.files.snapshot):
             raise tools.Impossible("no copy can be made, as the workspace has no checkpoint")
-    share = _share(left, len(call.tasks))
-    if any(part is not None and part <= 0 for part in vars(share).values()):
+    if _share(left, len(call.tasks)).spent:
         raise tools.Impossible("too little of the budget is left to share")
 
 

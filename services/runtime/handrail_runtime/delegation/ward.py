@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from handrail_bus.session import Session
 from handrail_bus.tasks import first
 from handrail_runtime.delegation import terms
-from handrail_schemas import payloads as p
+from handrail_schemas import budgets, payloads as p
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events import Body, Event, content
 from handrail_schemas.fold import fold
@@ -86,6 +86,12 @@ class Ward:
         child = self.child
         return child.phase not in ("running", "paused") and child.at_rest and not child.claimed
 
+    @property
+    def _must_stop(self) -> bool:
+        # The child's share was fixed at its start, and the parent's budget may be lower by now.
+        spent = budgets.left(self._parent, datetime.now(UTC)).spent
+        return self._action.interrupted or self.out_of_time or spent
+
     def _orders(self) -> Iterator[Order]:
         """All that the child should have been told by now."""
         parent, child, pool = self._parent, self.child, self._session.settings.pool
@@ -100,7 +106,7 @@ class Ward:
             return
         if child.settings.pool != pool:
             yield "parent", f"pool:{pool}:{child.seq}", p.Resume(pool=pool)
-        if self._action.interrupted or self.out_of_time:
+        if self._must_stop:
             if child.phase in ("running", "paused"):
                 why = "timeout" if self.out_of_time else "interrupt"
                 again = f":{child.turn}" * (("parent", why) in child.keys)
@@ -173,7 +179,7 @@ class Ward:
         return None if same else report
 
     async def _change_from(self, seen: tuple[int, int]) -> None:
-        if self._action.interrupted or self.out_of_time:
+        if self._must_stop:
             self._stopping_since = min(self._stopping_since, time.monotonic())
         with suppress(TimeoutError):
             async with asyncio.timeout(LOOK_SECONDS):
