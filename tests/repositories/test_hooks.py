@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from handrail.testing import call
+from handrail.testing import Reply, call
 from tests.support.bus import add, at_rest
 from tests.support.folders import git, repository, write
 from tests.support.processes import kill, named, running
@@ -157,6 +157,17 @@ async def test_a_blocked_message_never_reaches_the_model(log, workspace):
         run = await told(log, conversation, model)
     assert (run.state.status, run.heard[-1]) == ("finished", "other words")
     assert "danger" not in json.dumps(model.requests)
+
+
+async def test_nor_does_a_blocked_task_reach_a_summary(log, workspace):
+    write(workspace, {HOOKS: hooks(UserPromptSubmit=NO_DANGER)})
+    script = [*(Reply("Musing. " * 900, [sh(f"echo {n}")]) for n in range(4)), FINISH]
+    settings = {"task": "some danger", "hooks": True, "context_window": 8000}
+    async with scripted(log, workspace, script, **settings) as (conversation, model), serving(log):
+        await at_rest(log, conversation)
+        await add(log, conversation, "user.message", text="other words")
+        await at_rest(log, conversation)
+    assert ("other words" in str(model.asides), "danger" in str(model.asides)) == (True, False)
 
 
 async def test_a_guard_holds_for_other_tools_that_do_the_same(log, workspace):

@@ -176,9 +176,14 @@ async def test_a_child_has_no_right_that_its_parent_lacks(log, workspace):
 
 async def test_without_a_sandbox_a_child_that_only_reads_can_run_nothing(log, workspace):
     write(workspace, {".agents/agents/reader.md": "---\nread-only: true\n---\nRead."})
+    (link := workspace.parent / "link").symlink_to(workspace)
+    edits = [
+        call("file_editor", command="create", path=f"{at}/x", file_text="") for at in (".", link)
+    ]
+    run = [sh("touch x"), call("python", code="open('x', 'w')")]
     script = {
         "task": [delegate("ann", agent="reader"), FINISH],
-        "ann": [[sh("touch x"), call("python", code="open('x', 'w')")], FINISH],
+        "ann": [call("grep", pattern="Read.", path=".agents"), run, edits, FINISH],
     }
     settings = {"sandbox": "local", "confirm": "never", "guidance": True}
     async with (
@@ -186,7 +191,10 @@ async def test_without_a_sandbox_a_child_that_only_reads_can_run_nothing(log, wo
         scripted(log, workspace, script, **settings) as (id, model),
     ):
         await at_rest(log, id)
-    assert ["you do not have" in each for each in told(model, "ann")] == [True, True]
+    found, *refused = told(model, "ann")
+    assert ("reader.md" in found, (workspace / "x").exists()) == (True, False)
+    causes = ["you do not have"] * 2 + ["plan mode changes no files"] * 2
+    assert all(cause in each for cause, each in zip(causes, refused, strict=True))
 
 
 async def test_the_policy_that_binds_the_parent_binds_the_child(log, workspace):

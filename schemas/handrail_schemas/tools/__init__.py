@@ -88,6 +88,11 @@ def permitted(settings: Created) -> list[str]:
     return [name for name in names if name not in (Delegate.name, TakeChanges.name)]
 
 
+def runs_code(name: str) -> bool:
+    """Whether only a sandbox can keep that built-in tool from writing."""
+    return TOOLS[name].sandboxed and TOOLS[name] not in (FileEditor, Grep, Glob, TakeChanges)
+
+
 def offered(settings: Created, registered: Sequence[ToolSpec]) -> list[ToolSpec]:
     """Those that it may use of the tools that are not built in."""
     return [spec for spec in registered if is_among(spec.name, settings.tools)]

@@ -213,6 +213,8 @@ class History:
     def _withhold(self, notes: list[Note], instead: Note) -> None:
         if self.task is notes[0]:
             self.task, self._at_work = None, False
+        if self.opening is notes[0]:
+            self.opening = None
         self._loaded -= {note.source.source for note in notes if isinstance(note.source, p.Guide)}
         notes[:] = [instead]
 

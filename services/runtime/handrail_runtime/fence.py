@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from handrail_runtime.repositories import run_by_the_host
+from handrail_schemas import tools
 from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import FENCED_PATHS
 from handrail_schemas.patterns import covers, is_outside
@@ -50,7 +51,7 @@ def survey(
 ) -> Fence:
     settings = policy.bound(settings)
     if settings.sandbox == "local":
-        if settings.mode == "plan":
+        if settings.mode == "plan" and any(map(tools.runs_code, tools.permitted(settings))):
             raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
         return Fence()
     hidden = _outermost(expand(policy.denied_paths(writing=False), folder, settings.workspace))

@@ -72,7 +72,7 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     if tools.starts_a_repositorys_program(tool) and settings.sandbox == "local":
         reason = "a repository's server needs a sandbox. If you trust it, name it in ~/.mcp.json."
         return "deny", replace(finding, rule="no-sandbox", reason=reason)
-    if settings.mode == "plan" and _edits_the_workspace(tool, analysis, settings.workspace):
+    if settings.mode == "plan" and _edits_the_workspace(tool, analysis, settings):
         return "deny", replace(finding, rule="plan-mode", reason="plan mode changes no files.")
     if settings.mode == "plan" and isinstance(tool, tools.Registered) and tool.spec.risk != "LOW":
         reason = "plan mode has only those of the added tools that are said only to read."
@@ -174,10 +174,11 @@ def _same(one: Call, other: Call) -> bool:
     return essence(one) == essence(other)
 
 
-def _edits_the_workspace(tool: tools.Tool, analysis: Analysis, workspace: str) -> bool:
-    """Only so that the model hears why. The sandbox is what holds it to plan mode."""
+def _edits_the_workspace(tool: tools.Tool, analysis: Analysis, settings: Created) -> bool:
+    """A sandbox is what holds plan mode. Without one, any path may be a link into the workspace."""
     written = [access.path for access in analysis.paths if access.writes]
-    edits = isinstance(tool, tools.FileEditor) and any(covers("*", p, workspace) for p in written)
+    inside = (settings.sandbox == "local" or covers("*", p, settings.workspace) for p in written)
+    edits = isinstance(tool, tools.FileEditor) and any(inside)
     return edits or isinstance(tool, tools.TakeChanges)
 
 

@@ -43,7 +43,7 @@ def settings_for(
     ours, agent, share = settings_of(state), agent_type(state, errand.agent), _share(left, children)
     allowed = [name for name in tools.permitted(ours) if agent.tools is None or name in agent.tools]
     if agent.read_only and ours.sandbox == "local":  # where nothing would hold a shell to that
-        allowed = [name for name in allowed if name not in (tools.Terminal.name, tools.Python.name)]
+        allowed = [name for name in allowed if not tools.runs_code(name)]
     ours_too = tools.offered(ours, state.registered)
     added = [spec for spec in ours_too if tools.is_among(spec.name, agent.tools)]
     lineage = p.Lineage(
