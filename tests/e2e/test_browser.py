@@ -95,7 +95,10 @@ async def outside():
     async def serve(request):
         if request.method == "POST":
             posts.append(await request.text())
-        return web.Response(text=FORM, content_type="text/html")
+        popup = "<script>window.open().document.write('<button>Pay</button>')</script>"
+        return web.Response(
+            text=popup if request.path == "/popup" else FORM, content_type="text/html"
+        )
 
     await (runner := web.ServerRunner(web.Server(serve), shutdown_timeout=0.1)).setup()
     await web.TCPSite(runner, "127.0.0.2", 0).start()
@@ -127,3 +130,28 @@ async def test_the_outside_is_reached_only_as_the_policy_says(log, workspace, ou
     # Chromium asked for nothing of its own: no update, and nothing about the form.
     hosts = {each["host"] for each in payloads(await history(log, id), "connection")}
     assert hosts == {"127.0.0.2", "127.0.0.3"}
+
+
+async def test_no_way_of_acting_reaches_an_outside_site_unnamed(log, workspace, outside):
+    host, posts = outside
+    (workspace / "a.html").write_text(f"<iframe src=http://{host} width=900></iframe>")
+    serve = f"{sys.executable} -um http.server -b 127.0.0.1 >log 2>&1 &"
+    blind = [browse("mouse_click(50, 30)"), browse(*["keyboard_press('Tab')"] * 3)]
+    script = [
+        sh(f"{serve} until grep -qs Serving log; do sleep .05; done"),
+        browse("goto('localhost:8000/a.html')"),
+        join(),
+        *blind,
+        browse(f"goto('file://{workspace}/a.html')", "mouse_click(50, 30)"),
+        blind[1],
+        browse(f"goto('http://{host}')", "reload()"),
+        browse(f"goto('http://{host}/popup')", "mouse_click(20, 15)"),
+        FINISH,
+    ]
+    settings = {"allow_hosts": [host], "confirm": "never", "stuck_detection": False}
+    async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
+        await at_rest(log, id)
+    said = results(model)[2:]
+    assert (["127.0.0.2 is an outside site" in each for each in said], posts) == ([True] * 7, [])
+    assert "cannot be read here" in said[3]
+    assert "(current): about:blank" in said[-1]

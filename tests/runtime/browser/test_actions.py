@@ -119,10 +119,11 @@ async def test_a_popup_becomes_the_current_tab_until_it_closes_itself(browser):
     assert (len(tabs(browser)), logged(page)) == (1, ["agreed"])
 
 
+@pytest.mark.slow
 async def test_a_flood_of_popups_stops_at_the_limit(browser):
-    flood = f"for (let n = 0; n < {limits.BROWSER_TABS + 2}; n++) window.open()"
-    page = await browser.open(f"<button onclick='{flood}'>Open</button>")
-    await browser(f"click({page.one('button')})")
+    flood = f"for (let n = 0; n < {limits.BROWSER_TABS}; n++) setTimeout(() => window.open(), 500)"
+    await browser.open(f"<script>{flood}</script>")
+    await browser.until(lambda _: "A popup was closed" in browser.said)
     await browser.until(lambda _: len(tabs(browser)) == limits.BROWSER_TABS)
     await browser("new_tab()", outcome="failed")
     assert browser.said.startswith(f"new_tab: {limits.BROWSER_TABS} tabs are open.")

@@ -34,7 +34,7 @@ class Actions:
         await self._travel(1)
 
     async def reload(self) -> None:
-        self._may_act()
+        await self._may_act_here()
         await self._navigate(self._page.reload(wait_until="commit"))
 
     async def new_tab(self, url: str) -> None:
@@ -175,6 +175,7 @@ class Actions:
 
     async def _target(self, bid: str) -> ElementHandle:
         element = await self._find(bid)
+        await self._may_act_here()
         frame = await element.owner_frame()
         while frame:
             self._may_act(frame.url)
@@ -182,25 +183,37 @@ class Actions:
         return element
 
     async def _may_act_at(self, x: float, y: float) -> None:
-        self._may_act()
+        await self._may_act_here()
         view = (await self._tab.send("Page.getLayoutMetrics"))["cssLayoutViewport"]
         point = {"x": round(x + view["pageX"]), "y": round(y + view["pageY"])}
         try:
-            frame = (await self._tab.send("DOM.getNodeForLocation", point))["frameId"]
+            hit = await self._tab.send("DOM.getNodeForLocation", point)
         except Error:
             raise Refused(f"there is nothing at {x:g}, {y:g} in the window") from None
-        self._may_act((await self._tab.frames())[frame]["url"])
+        frames = await self._tab.frames()
+        self._may_act(frames[hit["frameId"]]["url"])
+        node = await self._tab.send("DOM.describeNode", {"backendNodeId": hit["backendNodeId"]})
+        if node["node"].get("frameId", hit["frameId"]) not in frames:  # it is in another process
+            for frame in self._page.frames:
+                self._may_act(frame.url)
 
     async def _may_type(self) -> None:
-        self._may_act()
+        await self._may_act_here()
         for frame in self._page.frames[1:]:
             if frame.url and self._stranger(frame.url):
                 holder = await frame.frame_element()
                 if await holder.evaluate("frame => frame.getRootNode().activeElement === frame"):
                     self._may_act(frame.url)
 
-    def _may_act(self, url: str | None = None) -> None:
-        if host := self._stranger(self._page.url if url is None else url):
+    async def _may_act_here(self) -> None:
+        """A popup without an address belongs to the page that opened it."""
+        page = self._page
+        while page.url.startswith("about:") and (opener := await page.opener()):
+            page = opener
+        self._may_act(page.url)
+
+    def _may_act(self, url: str) -> None:
+        if host := self._stranger(url):
             raise Refused(f"{host} is an outside site. To act on it, begin with on_site('{host}')")
 
     def _stranger(self, url: str) -> str | None:

@@ -114,10 +114,11 @@ class Session:
     async def _read(self, tab: Tab, with_tree: bool, secrets: bool) -> Json:
         most = self._window.terms.text_chars
         await tab.page.bring_to_front()
+        before = (await tab.layout()).drawn_text() if secrets else ""
+        seen: Json = {"screenshot": await tab.screenshot()}
         frames, layout = await tab.frames(), await tab.layout()
-        seen: Json = {"scrolled": layout.scrolled, "height": layout.height}
-        seen["screenshot"] = await tab.screenshot()
-        drawn = layout.drawn_text() + (await tab.layout()).drawn_text() if secrets else ""
+        seen |= {"scrolled": layout.scrolled, "height": layout.height}
+        drawn = before + layout.drawn_text() if secrets else ""
         if with_tree or secrets:
             tree, partial = await tab.tree(layout, frames)
             seen |= {"text": tree[:most], "partial": partial}

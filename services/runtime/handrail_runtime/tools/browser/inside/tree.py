@@ -50,7 +50,11 @@ class Tree:
         lines, named = [], set()
         for depth, row in _flat(self._frame(next(iter(self._layout.frames)), 0), 0):
             words = ["generic" if row.role == "none" else row.role]
-            if row.place and row.place.laid_out and row.place not in named:
+            if (
+                row.place
+                and row.place not in named
+                and (row.place.laid_out or row.role != "option")
+            ):
                 named.add(row.place)
                 words.insert(0, f"[{id_of(row.frame, row.place.node)}]")
             words += [_quoted(row.name)] * bool(row.name) + row.details
@@ -71,9 +75,13 @@ class Tree:
             return [Row("text", _value(node, "name"), holder, frame, run=holder and holder.block)]
         if depth > self._terms.depth:
             return [Row("text", "(nested too deeply to show)", place, frame)]
+        if not place and "backendDOMNodeId" in node:  # it has come since the layout was taken
+            place = Place(node["backendDOMNodeId"], None, "#")
         inner = []
         if place and place.frame:
             inner = self._frame(place.frame, depth + 1)
+        elif place and place.tag == "IFRAME":  # as when a file frames a site
+            inner = [Row("text", "(cannot be read here: open its src)", None, frame)]
         elif not (place and place.tag in _FIELDS):
             for child in filter(None, map(self._nodes[frame].get, node.get("childIds", ()))):
                 inner += self._rows(child, frame, depth + 1)
