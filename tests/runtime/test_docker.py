@@ -88,6 +88,12 @@ async def test_the_kernel_runs_on_the_images_python(box):
     assert (await box("python", code="n")).output == "42\n"
 
 
+@on("docker:python", "docker:debian")
+async def test_the_browser_says_what_the_image_needs(box):
+    result = await box("browser", code="goto('http://localhost:1/')")
+    assert (result.outcome, "Chromium in the image. Add:" in result.output) == ("failed", True)
+
+
 async def test_the_model_is_told_once_that_there_is_no_bash(open_box):
     box = await open_box("docker:busybox", warm=False)
     assert [(await box.sh("true")).notes for _ in range(2)] == [[container.NO_BASH], []]

@@ -94,6 +94,7 @@ async def test_searching_works_while_the_shell_is_busy(box):
     assert (await box.sh("x", is_input=True)).output == "got x\n"
 
 
+@pytest.mark.needs("setsid")
 async def test_a_script_that_hangs_can_be_interrupted(box, tmp_path):
     script = asyncio.create_task(box.sandbox._context.run("echo partial; sleep 778"))
     await eventually(lambda: running(tmp_path, "sleep", "778"))

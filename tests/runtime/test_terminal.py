@@ -259,7 +259,7 @@ async def test_only_the_latest_long_outputs_are_kept(box, home):
         ("printf 'a\\tb\\r\\n'", "a\tb\n"),
         ("printf '\\e[31mred\\e[0m \\e]0;title\\a\\e[2Kok\\n'", "red ok\n"),
         ("printf 'ab\\bc\\n'", "ac\n"),
-        ("printf 'caf\\xe9 \\0é\\n'", "caf\ufffd é\n"),
+        ("printf 'caf\\351 \\0é\\n'", "caf\ufffd é\n"),
         ("printf '\\e_0123456789abcdef done 1 0\\a'; echo x", "0123456789abcdef done 1 0x\n"),
     ],
 )

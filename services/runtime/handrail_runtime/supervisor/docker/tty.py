@@ -9,9 +9,11 @@ from handrail_runtime.tools.context import Context, SandboxEnded, ToolError
 
 LONGEST_PAUSE_SECONDS = 2
 FRESH_SECONDS = 0.5
+FLOOD_BYTES = 2048
 
 # The kernel says where each process sleeps. A read of a socket sleeps where one of a terminal
-# does, and BusyBox's `read` polls first.
+# does, and so does a write to a full terminal. Which descriptor it is on is not always shown.
+# BusyBox's `read` polls first.
 _LOOK = r"""
     read -r shell rest <"$1/spared" && read -r stat <"/proc/$shell/stat" || exit
     set -- ${stat##*) }
@@ -20,6 +22,7 @@ _LOOK = r"""
     for at in $(grep -lsE 'wait_woken|n_tty_read|poll' /proc/[0-9]*/wchan); do
         at=${at%/*}
         read -r stat <"$at/stat" && set -- ${stat##*) } && [ "$3" = "$front" ] || continue
+        grep -qE '^running|^[0-9]+ 0x[12] ' "$at/syscall" && continue
         case $(cat "$at/wchan")/$stat in
         wait_woken/* | n_tty_read/*) ls -l "$at/fd" | grep -q socket: || echo blocked ;;
         *" (sh) "* | *" (ash) "*) ls -l "$at/fd/0" | grep -qE '/dev/(tty|pts)' && echo blocked ;;
@@ -37,7 +40,7 @@ class FarTty:
         self._stream = stream
         self._look: asyncio.Task[None] | None = None
         self._since = self._asked_at = self._looked_at = 0.0
-        self._times_blocked = 0
+        self._times_blocked = self._output_bytes = 0
         self._single_keys = False
 
     def reset(self) -> None:
@@ -67,8 +70,10 @@ class FarTty:
         with suppress(ToolError, SandboxEnded):
             scratch = self.context.plan.scratch
             found = await self.context.run(_LOOK, scratch, limit=1 << 16, interruptible=False)
+            before, self._output_bytes = self._output_bytes, self.context.shell.output.size
             if since == self._since:
                 words = found.text.split()
-                self._times_blocked = self._times_blocked + 1 if "blocked" in words else 0
+                reads = "blocked" in words and self._output_bytes - before < FLOOD_BYTES
+                self._times_blocked = self._times_blocked + 1 if reads else 0
                 self._single_keys = "keys" in words
         self._looked_at = time.monotonic()
