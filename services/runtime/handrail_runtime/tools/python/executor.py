@@ -17,7 +17,7 @@ from handrail_schemas.errors import one_line
 
 LOST = "Its variables, imports and background work are gone. Files are as it left them."
 NO_PYTHON = "The sandbox has no Python. Install python3 there, or choose an image that has it."
-NO_IPYTHON = "IPython is not installed. The user can add it with `pip install 'handrail[python]'`."
+NO_IPYTHON = "IPython is not installed. The user can add it with `pip install ipython`."
 
 _FIND = """
     for python in "$1/.venv/bin/python" "$1/venv/bin/python"; do
