@@ -2,8 +2,10 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import AsyncGenerator, Callable
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
+from fnmatch import fnmatchcase
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -27,14 +29,17 @@ from handrail_schemas.transient import (
     FolderAnswer,
     FolderQuery,
     Frame,
+    Hits,
     Listing,
     ListQuery,
     SealingKey,
+    SearchQuery,
 )
 from handrail_schemas.upcast import SCHEMA_VERSION
 from handrail_schemas.values import new_id
 
 BUFFERED = 256
+OBSERVED_STATES = 4096
 
 
 class Conversations:
@@ -129,6 +134,32 @@ class Conversations:
                 item = await queue.get()
                 yield fold(state, item) if isinstance(item, Event) else item
 
+    async def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:
+        """The folded events of all conversations past `after`, for ever.
+
+        `kinds` are patterns such as `security.*`. It only reads, so it can hold up nobody.
+        """
+        states = OrderedDict[str, State]()
+        async with aclosing(self.log.follow(None, after)) as events:
+            async for event in events:
+                if not subjects.is_name(id := event.conversation_id):
+                    continue
+                states[id] = state = states.pop(id, None) or await self._before(event)
+                if len(states) > OBSERVED_STATES:
+                    states.popitem(last=False)
+                name, event = f"{event.actor}.{event.kind}", fold(state, event)
+                if not kinds or any(fnmatchcase(name, pattern) for pattern in kinds):
+                    yield event
+
+    async def _before(self, event: Event) -> State:
+        state = State(event.conversation_id)
+        async with aclosing(self.log.read(state.id)) as events:
+            async for earlier in events:
+                if earlier.seq >= event.seq:
+                    break
+                fold(state, earlier)
+        return state
+
     async def last_seq(self, conversation: str) -> int:
         return await self.log.last_seq(conversation)
 
@@ -153,6 +184,10 @@ class Conversations:
     async def cost(self, query: CostQuery) -> CostReport:
         subject = subjects.query(self.log.tenant, "cost")
         return await ask(self.log.connection, "persister", subject, query, CostReport)
+
+    async def search(self, query: SearchQuery) -> Hits:
+        subject = subjects.query(self.log.tenant, "search")
+        return await ask(self.log.connection, "persister", subject, query, Hits)
 
     async def folder(self, query: FolderQuery) -> FolderAnswer:
         subject = subjects.query(self.log.tenant, "folder")

@@ -12,6 +12,7 @@ from handrail_schemas import __version__
 if TYPE_CHECKING:
     from handrail._sdk.agent import Agent
     from handrail._sdk.conversation import AsyncConversation
+    from handrail._sdk.observer import Observer
     from handrail._sdk.sync import Conversation
     from handrail._stack.functions import risk
     from handrail_agent.condenser import Condensing, Cut
@@ -28,6 +29,7 @@ __all__ = [
     "Cut",
     "Event",
     "HandrailError",
+    "Observer",
     "Routing",
     "Summary",
     "__version__",
@@ -39,6 +41,7 @@ _HOMES = {
     "Agent": "handrail._sdk.agent",
     "AsyncConversation": "handrail._sdk.conversation",
     "Conversation": "handrail._sdk.sync",
+    "Observer": "handrail._sdk.observer",
     "Condensing": "handrail_agent.condenser",
     "Cut": "handrail_agent.condenser",
     "Routing": "handrail_agent.routing",

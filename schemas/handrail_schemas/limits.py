@@ -8,6 +8,7 @@ INLINE_BYTES = 512 * KIB  # NATS takes 1 MiB by default, headers included
 EVENT_BYTES = 16 * MIB
 JSON_DEPTH = 64
 PAGE_SIZE = 1000
+SEARCHED_CHARS = 32_000
 
 # The agent
 MAX_STEPS = 500

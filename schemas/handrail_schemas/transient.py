@@ -1,5 +1,6 @@
 """What travels on plain NATS, outside the stream: live progress, and queries with their answers."""
 
+from datetime import date
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -63,8 +64,43 @@ class SealingKey(_Message):
 class CostQuery(_Message):
     conversation: Name | None = None
     """With its sub-agents."""
+    since: date | None = None
+    """The first day, in UTC."""
 
 
 class CostReport(_Message):
     total: Cost
     by_model: dict[str, Cost]
+    by_day: dict[str, Cost] = Field(default_factory=dict)
+
+
+class SearchQuery(_Message):
+    words: Annotated[str, Field(max_length=1000)]
+    """Each must begin a word of the event, in any letter case."""
+    limit: Annotated[int, Field(ge=1, le=PAGE_SIZE // 4)] = 20
+
+
+class Hit(_Message):
+    conversation: str
+    seq: int
+    actor: str
+    kind: str
+    excerpt: str
+
+
+class Hits(_Message):
+    hits: list[Hit]
+    """Newest first."""
+    more: bool
+
+
+class ReceiptQuery(_Message):
+    """For a publisher who does not fold the log: what became of an event."""
+
+    conversation: Name
+    seq: Annotated[int, Field(ge=1, le=2**62)]
+
+
+class Receipt(_Message):
+    event_id: str
+    void: str | None

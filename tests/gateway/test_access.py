@@ -14,6 +14,7 @@ from handrail_gateway import roles, service
 from handrail_gateway.config import GatewayConfig, Tenant
 from handrail_schemas.costs import Cost
 from handrail_schemas.events import Body
+from tests.support.bus import add
 from tests.support.gateway import ask, site
 
 ROLES = ["observe", "operate", "admin"]
@@ -47,6 +48,8 @@ CASES = {
     "POST conversations/{id}/reruns": Case("operate", {"json": {"to": "step:9"}}, 422),
     "GET conversations/{id}/requests/{step}": Case("observe", refusal=503),
     "WS conversations/{id}/stream": Case("observe"),
+    "WS stream": Case("observe"),
+    "GET search": Case("observe", {"params": {"words": WORD}}),
     "GET cost": Case("observe"),
     "GET folder": Case("observe", {"params": {"path": "/nowhere", "folder_id": "0"}}),
     "POST blobs": Case("operate", {"data": b"more"}),
@@ -89,6 +92,7 @@ async def shared():
 @pytest.fixture
 async def ours(shared):
     """One of each thing that a path can name."""
+    await add(shared.logs["theirs"], "their-own", "user.created", workspace="/w")
     http = shared.client((key := await shared.key("ours")).key)
     id = (await ask(http, "POST", "conversations", json={}))[1]["id"]
     log = shared.logs["ours"]

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -5,9 +7,10 @@ from sqlalchemy import event as hooks, func, select, text
 
 from handrail_persister import reports, tables
 from handrail_persister.database import open_database
+from handrail_persister.search import search
 from handrail_persister.store import Store
 from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.transient import CostQuery, ListQuery
+from handrail_schemas.transient import CostQuery, ListQuery, SearchQuery
 from tests.support.story import Story
 
 
@@ -45,7 +48,9 @@ def stored(engine):
 
 def test_the_migrations_make_the_tables(engine):
     with engine.begin() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        ours = {"include_name": lambda name, *_: not str(name).startswith("passages")}
+        context = MigrationContext.configure(connection, opts=ours)
+        assert compare_metadata(context, tables.metadata) == []
 
 
 def test_a_database_from_a_newer_release_is_refused(engine, database):
@@ -126,3 +131,41 @@ def test_sub_agents_are_listed_under_their_parent_and_count_in_its_cost(engine):
     ]
     costs = [reports.report_cost(engine, "t", CostQuery(conversation=c)) for c in (None, "c0")]
     assert [cost.total.input_tokens for cost in costs] == [220, 210]
+
+
+def test_full_text_search(engine):
+    def found(words, **more):
+        hits = search(engine, "t", SearchQuery(words=words, **more))
+        return [hit.conversation for hit in hits.hits] + ["more"] * hits.more
+
+    Store(engine, "t").add(stream("Fix src/CAFÉ_menu.py", "fix it OR NOT", "'; DROP TABLE x; --\0"))
+    Store(engine, "other").add(stream("café"))
+    assert [found(words) for words in ("café", "MENU src", "afé", "result1")] == [
+        ["c0"],
+        ["c0"],
+        [],
+        ["c1"],
+    ]
+    assert (found("fix"), found("fix", limit=1)) == (["c1", "c0"], ["c1", "more"])
+    assert [found(words) for words in ('fix" OR "x', "not", "'&|!:*", "drop:*")] == [
+        [],
+        ["c1"],
+        [],
+        ["c2"],
+    ]
+    Store(engine, "t").clear()
+    assert found("fix") == []
+
+
+def test_cost_by_day(engine):
+    events = stream("a", "b", "c")
+    later = {"timestamp": events[0].timestamp + timedelta(days=1)}
+    Store(engine, "t").add(
+        [e.model_copy(update=later) if e.conversation_id > "c0" else e for e in events]
+    )
+    by_day = reports.report_cost(engine, "t", CostQuery()).by_day
+    assert {day: cost.input_tokens for day, cost in by_day.items()} == {
+        "2026-01-01": 10,
+        "2026-01-02": 20,
+    }
+    assert reports.report_cost(engine, "t", CostQuery(since="2026-01-02")).total.usd == 0.5

@@ -190,7 +190,7 @@ async def test_what_is_missing_is_named_in_one_line(open_box, workspace, monkeyp
     assert (failed.outcome, failed.output) == ("failed", fallen_back.notes[0])
 
     monkeypatch.setattr(lending, "find_spec", lambda name: None)
-    assert (await py(box, "1")).output.endswith("`pip install 'handrail[python]'`.")
+    assert (await py(box, "1")).output.endswith("`pip install ipython`.")
 
     os.rename(workspace / ".venv", workspace / "elsewhere")
     await box.sh("export PATH=/nowhere")

@@ -1,4 +1,4 @@
-"""The commands for stepping into a conversation, and for going back in it."""
+"""The commands for stepping into a conversation, going back in it, and looking over all."""
 
 from typing import Annotated
 
@@ -69,3 +69,23 @@ def rewind(
 ) -> None:
     """Put a conversation and its files back. The present files are saved first."""
     do("revisiting.rewind", **locals())
+
+
+@app.command()
+def search(
+    words: Annotated[list[str], Argument(help="Each must begin a word of the event.")],
+    limit: Annotated[int, Option(min=1, max=250, help="How many to show.")] = 20,
+    json: Json = False,
+) -> None:
+    """Find messages, commands and results, in all conversations."""
+    do("reporting.search", **locals())
+
+
+@app.command()
+def cost(
+    id: Annotated[str | None, Argument(help="Only this conversation, and its sub-agents.")] = None,
+    since: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="The first day.")] = None,
+    json: Json = False,
+) -> None:
+    """Add up tokens and dollars, by tenant, model and day."""
+    do("reporting.cost", **locals())

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing, suppress
 from typing import Any
+from urllib.parse import urlencode
 
 import aiohttp
 
@@ -17,7 +18,17 @@ from handrail_schemas.payloads import KIND_OF, Payload
 from handrail_schemas.secrets import checked_value
 from handrail_schemas.state import State
 from handrail_schemas.subjects import is_name
-from handrail_schemas.transient import FolderAnswer, FolderQuery, Frame, Listing, ListQuery
+from handrail_schemas.transient import (
+    CostQuery,
+    CostReport,
+    FolderAnswer,
+    FolderQuery,
+    Frame,
+    Hits,
+    Listing,
+    ListQuery,
+    SearchQuery,
+)
 from handrail_schemas.values import digest, new_id
 
 PATIENCE_SECONDS = 60
@@ -92,11 +103,31 @@ class Gateway:
         answer = await self.call("GET", "/folder", patience=0, params=query.model_dump())
         return FolderAnswer.model_validate(answer)
 
+    async def cost(self, query: CostQuery) -> CostReport:
+        asked = query.model_dump(mode="json", exclude_none=True)
+        return CostReport.model_validate(await self.call("GET", "/cost", params=asked))
+
+    async def search(self, query: SearchQuery) -> Hits:
+        return Hits.model_validate(await self.call("GET", "/search", params=query.model_dump()))
+
     async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
-        """Follows the stream, and takes it up again after the last event whenever it is cut."""
+        async with aclosing(self._frames(_path(state.id), state.seq, _path(state.id))) as items:
+            async for item in items:
+                yield fold(state, item) if isinstance(item, Event) else item
+
+    async def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:
+        async with aclosing(self._frames("", after, "/cost", kinds=",".join(kinds))) as items:
+            async for item in items:
+                assert isinstance(item, Event)
+                yield item
+
+    async def _frames(
+        self, path: str, after: int, probe: str, **more: str
+    ) -> AsyncGenerator[Event | Frame]:
+        """Follows a stream, and takes it up again after the last event whenever it is cut."""
         throttled = _Throttled()
         while True:
-            url = f"{self._url}/api/v1{_path(state.id, 'stream')}?after={state.seq}"
+            url = f"{self._url}/api/v1{path}/stream?{urlencode({'after': after} | more)}"
             try:
                 async with self._http.ws_connect(
                     url, heartbeat=20, max_msg_size=2 * EVENT_BYTES
@@ -105,13 +136,14 @@ class Gateway:
                     async for message in socket:
                         if message.type is aiohttp.WSMsgType.TEXT:
                             item = message.json()
-                            yield fold(state, Event(**item)) if "seq" in item else Frame(**item)
+                            after = item.get("seq", after)
+                            yield Event(**item) if "seq" in item else Frame(**item)
             except (aiohttp.ClientError, OSError) as error:
                 if isinstance(error, aiohttp.WSServerHandshakeError) and error.status == 429:
                     await throttled.wait(error.headers or {}, _NO_SOCKET)
                     continue
                 await asyncio.sleep(0.2)
-                await self.call("GET", _path(state.id))  # waits for the gateway, or says why not
+                await self.call("GET", probe)  # waits for the gateway, or says why not
 
     async def call(
         self, method: str, path: str, patience: float = PATIENCE_SECONDS, **how: Any

@@ -1,7 +1,8 @@
 """The routes for conversations. The gateway keeps nothing: every answer is a fold of the log."""
 
+from collections.abc import Callable, Coroutine
 from contextlib import aclosing, suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDisconnect, status
 
@@ -13,7 +14,7 @@ from handrail_gateway.bodies import (
     SecretValue,
     Stored,
 )
-from handrail_gateway.callers import Callers, Theirs, Who
+from handrail_gateway.callers import Caller, Callers, Theirs, Who
 from handrail_gateway.roles import needs
 from handrail_schemas.errors import Invalid, NotFound
 from handrail_schemas.events import Event
@@ -36,11 +37,14 @@ from handrail_schemas.transient import (
     CostReport,
     FolderAnswer,
     FolderQuery,
+    Hits,
     Listing,
     ListQuery,
+    SearchQuery,
 )
 from handrail_schemas.values import canonical, read_object
 
+Kinds = Annotated[str, Query(max_length=2000)]
 After = Annotated[int, Query(ge=0, description="Only events with a higher `seq`.")]
 BINARY = "application/octet-stream"
 BYTES = {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}}
@@ -140,8 +144,14 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
     @router.get("/cost")
     @needs("observe")
     async def get_cost(conversations: Theirs, query: Annotated[CostQuery, Query()]) -> CostReport:
-        """Tokens and cost by model, of all conversations or of one."""
+        """Tokens and cost by model and by day, of all conversations or of one."""
         return await conversations.cost(query)
+
+    @router.get("/search")
+    @needs("observe")
+    async def search(conversations: Theirs, query: Annotated[SearchQuery, Query()]) -> Hits:
+        """Find messages, calls and results by their words."""
+        return await conversations.search(query)
 
     @router.get("/folder")
     @needs("observe")
@@ -178,6 +188,25 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
                     if not isinstance(item, Event) or item.seq > after:
                         await socket.send_text(item.model_dump_json())
 
+        await relay(caller, socket, send)
+
+    @router.websocket("/stream")
+    @needs("observe")
+    async def stream_all(
+        caller: Who, conversations: Theirs, socket: WebSocket, after: After = 0, kinds: Kinds = ""
+    ) -> None:
+        async def send() -> None:
+            async with aclosing(
+                conversations.observe(after, kinds.replace(",", " ").split())
+            ) as events:
+                async for event in events:
+                    await socket.send_text(event.model_dump_json())
+
+        await relay(caller, socket, send)
+
+    async def relay(
+        caller: Caller, socket: WebSocket, send: Callable[[], Coroutine[Any, Any, None]]
+    ) -> None:
         async def until_closed() -> None:
             while (await socket.receive())["type"] != "websocket.disconnect":
                 pass

@@ -1,12 +1,22 @@
-"""Answers the list, search and cost queries."""
+"""Answers the list, cost and receipt queries."""
+
+from collections import defaultdict
 
 from sqlalchemy import Double, Engine, cast, exists, func, select
 
 from handrail_persister.tables import conversations, costs, events
 from handrail_schemas.costs import MOST, Cost
+from handrail_schemas.errors import NotFound
 from handrail_schemas.limits import INLINE_BYTES
 from handrail_schemas.summary import Summary
-from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery
+from handrail_schemas.transient import (
+    CostQuery,
+    CostReport,
+    Listing,
+    ListQuery,
+    Receipt,
+    ReceiptQuery,
+)
 
 SEARCH_WORDS = 16
 
@@ -43,18 +53,29 @@ def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing
 def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
     # Added up as floats, which cannot overflow.
     sums = [func.sum(cast(costs.c[name], Double)).label(name) for name in Cost.model_fields]
-    statement = select(costs.c.model, *sums).where(costs.c.tenant == tenant).group_by(costs.c.model)
+    keys = costs.c.model, costs.c.day
+    statement = select(*keys, *sums).where(costs.c.tenant == tenant).group_by(*keys).order_by(*keys)
+    if query.since:
+        statement = statement.where(costs.c.day >= query.since.isoformat())
     if query.conversation:
         mine = select(conversations.c.id).where(conversations.c.tenant == tenant)
         family = mine.where(conversations.c.id == query.conversation).cte(recursive=True)
         family = family.union(mine.where(conversations.c.parent == family.c.id))
         statement = statement.where(costs.c.conversation.in_(select(family.c.id)))
+    by_model, by_day = defaultdict[str, Cost](Cost), defaultdict[str, Cost](Cost)
     with engine.begin() as connection:
-        rows = connection.execute(statement).mappings().all()
-    by_model = {
-        row["model"]: Cost(
-            **{name: row[name] and min(row[name], MOST) for name in Cost.model_fields}
-        )
-        for row in rows
-    }
-    return CostReport(total=sum(by_model.values(), Cost()), by_model=by_model)
+        for row in connection.execute(statement).mappings():
+            cost = Cost(**{name: row[name] and min(row[name], MOST) for name in Cost.model_fields})
+            by_model[row["model"]] += cost
+            by_day[row["day"]] += cost
+    total = sum(by_model.values(), Cost())
+    return CostReport(total=total, by_model=by_model, by_day=dict(sorted(by_day.items())))
+
+
+def receipt(engine: Engine, tenant: str, query: ReceiptQuery) -> Receipt:
+    this = events.c.conversation == query.conversation, events.c.seq == query.seq
+    with engine.begin() as connection:
+        stored = connection.scalar(select(events.c.event).where(events.c.tenant == tenant, *this))
+    if stored is None:
+        raise NotFound(f"{query.conversation} has no event at {query.seq}.")
+    return Receipt.model_validate_json(stored)

@@ -6,10 +6,13 @@ events that were on the log when it came, so that whoever wrote something can fi
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from pydantic import BaseModel
 from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
 
@@ -20,15 +23,29 @@ from handrail_bus.queries import ANSWER_SECONDS, answering
 from handrail_bus.tasks import background, first
 from handrail_persister import reports
 from handrail_persister.database import open_database
+from handrail_persister.search import search
 from handrail_persister.store import Store
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
-from handrail_schemas.transient import CostQuery, CostReport, Listing, ListQuery
+from handrail_schemas.transient import (
+    CostQuery,
+    ListQuery,
+    ReceiptQuery,
+    SearchQuery,
+)
 
 BATCH = 1000
 GATHER_SECONDS = 0.25
 FLUSH_SECONDS = 2
 SERVICE = {"handrail.service": "persister"}
+
+Report = Callable[[Engine, str, Any], BaseModel]
+QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
+    "list": (ListQuery, reports.list_conversations),
+    "cost": (CostQuery, reports.report_cost),
+    "search": (SearchQuery, search),
+    "receipt": (ReceiptQuery, reports.receipt),
+}
 
 
 @asynccontextmanager
@@ -38,10 +55,13 @@ async def serve(log: Log, database: str | Path) -> AsyncIterator[None]:
     try:
         async with (
             background(persister.run()),
-            answering(connection, subjects.query(log.tenant, "list"), persister.list),
-            answering(connection, subjects.query(log.tenant, "cost"), persister.cost),
+            AsyncExitStack() as exits,
             answering(connection, subjects.presence(log.tenant, subjects.SHARED_POOL, "persister")),
         ):
+            for name, (asked, report) in QUERIES.items():
+                answer = partial(persister.answer, asked, report)
+                subject = subjects.query(log.tenant, name)
+                await exits.enter_async_context(answering(connection, subject, answer))
             yield
             with suppress(Unavailable):
                 await persister.catch_up(FLUSH_SECONDS)
@@ -94,17 +114,10 @@ class Persister:
                 logger.warning("the persister is held up", error=self._trouble)
                 await asyncio.sleep(1)
 
-    async def list(self, data: bytes) -> Listing:
-        query = ListQuery.model_validate_json(data)
+    async def answer(self, asked: type[BaseModel], report: Report, data: bytes) -> BaseModel:
+        query = asked.model_validate_json(data)
         await self.catch_up()
-        return await asyncio.to_thread(
-            reports.list_conversations, self._engine, self._log.tenant, query
-        )
-
-    async def cost(self, data: bytes) -> CostReport:
-        query = CostQuery.model_validate_json(data)
-        await self.catch_up()
-        return await asyncio.to_thread(reports.report_cost, self._engine, self._log.tenant, query)
+        return await asyncio.to_thread(report, self._engine, self._log.tenant, query)
 
     async def catch_up(self, seconds: float = ANSWER_SECONDS / 2) -> None:
         self._waiters += 1

@@ -9,7 +9,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, delete, insert, select, update
 
-from handrail_persister.tables import conversations, costs, events, metadata, positions
+from handrail_persister.search import terms_of
+from handrail_persister.tables import conversations, costs, events, metadata, passages, positions
 from handrail_schemas.errors import Unavailable, one_line
 from handrail_schemas.events import Event, content
 from handrail_schemas.fold import fold
@@ -36,7 +37,7 @@ class Store:
 
     def clear(self) -> None:
         with self._engine.begin() as connection:
-            for table in metadata.sorted_tables:
+            for table in (*metadata.sorted_tables, passages):
                 connection.execute(delete(table).where(table.c.tenant == self._tenant))
         self._states.clear()
 
@@ -73,21 +74,23 @@ class Store:
     def _add(self, connection: Connection, conversation: str, batch: list[Event]) -> None:
         state = self._state(connection, conversation)
         listed = state.settings is not None
-        event_rows, cost_rows = [], []
+        event_rows, cost_rows, passage_rows = [], [], []
         for event in batch:
             billed, result = len(state.billed), state.result
             event = fold(state, event)
             key = {"tenant": self._tenant, "conversation": conversation, "seq": event.seq}
             said = state.result if state.result != result else None
             event_rows.append(key | _event_row(event, said))
+            if terms := terms_of(event):
+                passage_rows.append(key | {"terms": terms})
             if event.cost and len(state.billed) > billed:
                 model = event.payload.get("model") or (state.settings and state.settings.model)
-                cost_rows.append(
-                    key | event.cost.model_dump() | {"model": _storable(one_line(str(model), 200))}
-                )
-        connection.execute(insert(events), event_rows)
-        if cost_rows:
-            connection.execute(insert(costs), cost_rows)
+                when = {"day": event.timestamp.date().isoformat()}
+                named = {"model": _storable(one_line(str(model), 200))}
+                cost_rows.append(key | event.cost.model_dump() | named | when)
+        for table, rows in ((events, event_rows), (costs, cost_rows), (passages, passage_rows)):
+            if rows:
+                connection.execute(insert(table), rows)
         if state.settings is None:
             return
         row = {"status": state.status, "summary": _short_summary(state)}

@@ -50,4 +50,15 @@ costs = Table(
     Column("output_tokens", BigInteger, nullable=False),
     Column("cached_tokens", BigInteger, nullable=False),
     Column("usd", Double),
+    Column("day", String),
+)
+
+# Each database has a full-text index of its own kind, which only the migrations describe.
+passages = Table(
+    "passages",
+    MetaData(),
+    Column("terms", Text),
+    Column("tenant", String),
+    Column("conversation", String),
+    Column("seq", BigInteger),
 )

@@ -1,0 +1,112 @@
+"""How long it takes to open a long conversation, and to fork one with many files.
+
+    .venv/bin/python -m benchmarks.history
+
+The peers do less: the same messages taken from the bus and parsed as JSON, and `cp -a`.
+"""
+
+import asyncio
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing
+from pathlib import Path
+from random import Random
+
+from benchmarks import ROOT
+from handrail._settings import load
+from handrail._stack import services
+from handrail._stack.bus import open_bus
+from handrail.testing import ScriptedModel, call
+from handrail_bus import cursor
+from handrail_bus.conversations import Conversations
+from handrail_bus.seat import seated
+from handrail_schemas import payloads as p, subjects
+from handrail_schemas.state import State
+from handrail_schemas.values import new_id
+
+EVENTS, FILES, ROUNDS = 10_000, 2000, 7
+
+
+async def median(work: Callable[[], Awaitable[object]]) -> float:
+    times = []
+    for _ in range(ROUNDS):
+        began = time.perf_counter()
+        await work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+async def measure(work: Path) -> dict[str, tuple[float, float]]:
+    random, settings = Random(0), load(home=work / "home")
+    for n in range(FILES):
+        (folder := work / "files" / f"d{n % 100}").mkdir(parents=True, exist_ok=True)
+        (folder / f"f{n}.txt").write_text(random.randbytes(random.randint(200, 4000)).hex())
+    async with AsyncExitStack() as exits:
+        log = (await exits.enter_async_context(open_bus(settings))).log
+        source, post = Conversations(log), services.Post(log, settings, roots=None, together=True)
+        for start in (services.security, services.runtime, services.agent):
+            await exits.enter_async_context(start(post))
+
+        async def run(steps: int, command: str) -> State:
+            script = [call("terminal", command=command.format(n)) for n in range(steps)]
+            with ScriptedModel([*script, "Done."]) as model:
+                where = {
+                    "model": model.name,
+                    "base_url": model.url,
+                    "workspace": str(work / "files"),
+                }
+                id = await source.create(p.Created(**where, max_steps=10**6, context_window=16_000))
+                async with seated(source, State(id)) as seat:
+                    await seat.say(p.UserMessage(text="Go."))
+                    await seat.settle()
+            assert seat.state.status == "finished", seat.state.failure
+            return seat.state
+
+        long = await run(EVENTS // 4, "seq {0} $(({0} + 50))")
+        short = await run(20, "echo {0} >> d0/f0.txt")
+        assert len(long.event_ids) >= EVENTS
+
+        async def read_raw() -> None:
+            subject = subjects.events(log.tenant, long.id)
+            async with aclosing(cursor.follow(log.connection, subject, 0)) as messages:
+                for _ in long.event_ids:
+                    json.loads((await anext(messages)).data)
+
+        async def fork() -> None:
+            """Until a command has run in its sandbox."""
+            async with seated(source, State(await source.fork(short.id, "step:10", {}))) as seat:
+                await seat.say(p.Takeover(by="me"))
+                look = {"tool": "terminal", "arguments": {"command": "tail -c 2 d0/f0.txt"}}
+                seen = await seat.act(p.UserAction(by="me", action_id="look", **look))
+                assert seen
+                assert seen.output == "9\n"
+
+        async def copy() -> None:
+            subprocess.run(["cp", "-a", work / "files", work / new_id()], check=True)
+
+        return {
+            f"open {len(long.event_ids):,} events": (
+                await median(lambda: source.load(long.id)),
+                await median(read_raw),
+            ),
+            f"fork {FILES:,} files": (await median(fork), await median(copy)),
+        }
+
+
+def main() -> int:
+    os.environ["PATH"] += os.pathsep + str(ROOT / ".cache" / "bin")
+    with tempfile.TemporaryDirectory() as work:
+        figures = asyncio.run(measure(Path(work).resolve()))
+    for case, (ours, theirs) in figures.items():
+        print(f"{case}: {ours:.2f} s; peer {theirs:.2f} s; ratio {ours / theirs:.1f}")
+    return int(any(ours >= 1 for ours, _ in figures.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,84 @@
+"""Full-text search of what was said, run and seen.
+
+Text is split into words here, so that SQLite and PostgreSQL find the same things, and so that
+nothing of a query can be taken for either one's syntax.
+"""
+
+import re
+from collections.abc import Iterator
+
+from sqlalchemy import Engine, func, literal_column, select
+
+from handrail_persister.tables import events, passages
+from handrail_schemas import payloads as p
+from handrail_schemas.errors import one_line
+from handrail_schemas.events import Event, content
+from handrail_schemas.limits import SEARCHED_CHARS
+from handrail_schemas.transient import Hit, Hits, SearchQuery
+
+QUERY_WORDS = 16
+AROUND_CHARS = 60
+_WORD = re.compile(r"[^\W_]{1,64}")
+
+
+def terms_of(event: Event) -> str:
+    return " ".join(dict.fromkeys(_WORD.findall(_text(event).casefold())))
+
+
+def search(engine: Engine, tenant: str, query: SearchQuery) -> Hits:
+    if not (words := _WORD.findall(query.words.casefold())[:QUERY_WORDS]):
+        return Hits(hits=[], more=False)
+    if engine.dialect.name == "sqlite":
+        matches = passages.c.terms.op("MATCH")(" AND ".join(f'"{word}"*' for word in words))
+    else:
+        simple = literal_column("'simple'", passages.c.terms.type)
+        wanted = func.to_tsquery(simple, " & ".join(f"'{word}':*" for word in words))
+        matches = func.to_tsvector(simple, passages.c.terms).op("@@")(wanted)
+    newest = (
+        select(passages.c.conversation, passages.c.seq)
+        .where(matches, passages.c.tenant == tenant)
+        .order_by(passages.c.seq.desc())
+        .limit(query.limit + 1)
+        .subquery()
+    )
+    same = (events.c.conversation == newest.c.conversation) & (events.c.seq == newest.c.seq)
+    statement = select(events.c.event).join(newest, same).where(events.c.tenant == tenant)
+    with engine.begin() as connection:
+        rows = connection.scalars(statement.order_by(events.c.seq.desc()))
+        hits = [_hit(Event.model_validate_json(row), words[0]) for row in rows]
+    return Hits(hits=hits[: query.limit], more=len(hits) > query.limit)
+
+
+def _hit(event: Event, word: str) -> Hit:
+    text = _text(event)
+    start = max(0, text.lower().find(word) - AROUND_CHARS)
+    return Hit(
+        conversation=event.conversation_id,
+        seq=event.seq,
+        actor=event.actor,
+        kind=event.kind,
+        excerpt=one_line(text[start:], 3 * AROUND_CHARS),
+    )
+
+
+def _text(event: Event) -> str:
+    match None if event.void else content(event):
+        case p.AgentAction() as reply:
+            parts: list[object] = [reply.text, [call.arguments for call in reply.calls]]
+        case p.UserMessage(text=text) | p.AgentMessage(text=text) | p.Title(text=text):
+            parts = [text]
+        case p.UserAction(arguments=arguments):
+            parts = [arguments]
+        case p.Observation(output=text) | p.Failure(message=text) | p.Release(note=text):
+            parts = [text]
+        case _:
+            parts = []
+    return " ".join(text[:SEARCHED_CHARS] for text in _strings(parts))[:SEARCHED_CHARS]
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)

@@ -1,0 +1,37 @@
+"""Node packages for the tests of what other languages' clients can do."""
+
+import os
+import shutil
+import subprocess
+
+from tests.support.packages import cached
+
+PACKAGES = ["nats@2.29.3", "@asyncapi/parser@3.6.6"]
+
+
+def _install(folder):
+    if not shutil.which("npm"):
+        assert shutil.which("micromamba"), "Put npm on PATH, or micromamba to fetch it."
+        create = ["micromamba", "create", "-qy", "-p", folder / "env", "-c", "conda-forge"]
+        subprocess.run([*create, "nodejs=22"], check=True)
+    install = ["npm", "install", "--silent", "--ignore-scripts", "--no-audit", "--prefix", folder]
+    subprocess.run([*install, *PACKAGES], check=True, env=_environment(folder))
+
+
+def _environment(folder):
+    return os.environ | {"PATH": f"{os.environ['PATH']}:{folder}/env/bin"}
+
+
+def node(source, *arguments):
+    """Runs a module's text where it can import those packages. Gives its output."""
+    folder = cached("node-" + "-".join(each.rpartition("@")[2] for each in PACKAGES), _install)
+    done = subprocess.run(
+        ["timeout", "90", "node", "--input-type=module", "-", *map(str, arguments)],
+        input=source,
+        cwd=folder,
+        env=_environment(folder),
+        text=True,
+        capture_output=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
