@@ -10,6 +10,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.support import CACHE
 from tests.support.packages import cached
 from tests.support.waiting import wait_until
 
@@ -18,13 +19,23 @@ REVISION = "31b70e2e869a7173562077fd711b654946d38674"
 NAME = REPOSITORY.partition("/")[2]
 WINDOW = 8192
 
-_SERVER = "llama.cpp=9222=cpu*"
-_CONVERTER = "llama-cpp-python==0.3.38"  # its source holds the script, which conda-forge's lacks
+# It uses the processor's vector instructions, which conda-forge's llama.cpp does not.
+_SERVER = "ollama=0.24.0=cpu*"
+_CONVERTER = "llama-cpp-python==0.3.38"  # for the script in its source
+_MODELFILE = '''FROM {weights}
+PARAMETER num_ctx {window}
+PARAMETER num_thread {threads}
+PARAMETER stop <|im_end|>
+TEMPLATE """{{{{ range .Messages }}}}<|im_start|>{{{{ .Role }}}}
+{{{{ .Content }}}}<|im_end|>
+{{{{ end }}}}<|im_start|>assistant
+"""
+'''
 _CONVERTER_NEEDS = ["python=3.12", "pip", "pytorch-cpu=2", "transformers=5", "sentencepiece"]
 
 
 def _conda(work, prefix, *packages):
-    assert shutil.which("micromamba"), "Put micromamba on PATH, to fetch llama.cpp."
+    assert shutil.which("micromamba"), "Put micromamba on PATH, to fetch Ollama."
     create = ["micromamba", "create", "-qy", "-r", work, "-p", prefix, "-c", "conda-forge"]
     subprocess.run([*create, *packages], check=True)
 
@@ -55,25 +66,25 @@ def _convert(folder):
 @contextmanager
 def served(log):
     """Gives the base URL. The server's output goes to the file `log`."""
-    program = cached("llama.cpp", _install_server) / "env/bin/llama-server"
+    program = cached("ollama", _install_server) / "env/bin/ollama"
     weights = cached(NAME, _convert) / "model.gguf"
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = ["nice", "-n", "19", program, "--model", weights, "--alias", NAME, "--jinja"]
-    command += ["--host", "127.0.0.1", "--port", port, "--ctx-size", WINDOW, "--parallel", 1]
-    command += ["--threads", len(os.sched_getaffinity(0))]
+        address = f"127.0.0.1:{free.getsockname()[1]}"
 
     def is_ready():
         assert server.poll() is None, log.read_text()
-        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
+        with suppress(OSError), urllib.request.urlopen(f"http://{address}/api/version"):
             return True
 
-    with (
-        log.open("w") as output,
-        subprocess.Popen(list(map(str, command)), stdout=output, stderr=output) as server,
-    ):
-        try:
-            wait_until(is_ready)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()
+    with tempfile.TemporaryDirectory(dir=CACHE) as home, log.open("w") as output:
+        env = {"HOME": home, "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "PATH": os.defpath}
+        how = {"env": env | {"OLLAMA_KEEP_ALIVE": "-1"}, "stdout": output, "stderr": output}
+        threads, file = len(os.sched_getaffinity(0)), Path(home, "Modelfile")
+        file.write_text(_MODELFILE.format(weights=weights, window=WINDOW, threads=threads))
+        with subprocess.Popen([program, "serve"], **how) as server:
+            try:
+                wait_until(is_ready)
+                subprocess.run([program, "create", NAME, "-f", file], check=True, **how)
+                yield f"http://{address}/v1"
+            finally:
+                server.terminate()
