@@ -27,6 +27,7 @@ from tests.support.bus import at_rest, history
 from tests.support.folders import contents, git, repository, write
 from tests.support.gateway import ask, bearer
 from tests.support.processes import kill, processes_under
+from tests.support.projects import HOOKS, hooks
 from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually
 
@@ -291,6 +292,15 @@ async def test_an_upload_waits_for_the_action_and_the_model_hears_of_it(log, htt
         assert (await files.put("large", bytes(16 * MIB + 1)))[0] == 413
     assert await log.blobs.get(*event["artifact_refs"]) == b"echo uploaded"
     assert ["run"] in [each["files"] for each in payloads(await history(log, id), "checkpoint")]
+
+
+async def test_an_upload_leaves_a_guards_files_alone(log, http, workspace):
+    guard = {HOOKS: hooks(Stop="sh .openhands/hooks/guard"), ".openhands/hooks/guard": "true"}
+    write(workspace, guard)
+    async with worked_on(log, http, workspace, hooks=True) as files:
+        for path in (*guard, ".openhands/hooks/rules"):
+            assert (await files.put(path, b""))[0] == 409, path
+        assert (await files.put(".openhands/notes", b""))[0] == 201
 
 
 async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monkeypatch):

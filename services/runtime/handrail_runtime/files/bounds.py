@@ -10,8 +10,10 @@ from handrail_runtime.checkpoints.layout import is_history
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.fence import expand
+from handrail_runtime.guidance import pins
 from handrail_runtime.repositories import run_by_the_host
 from handrail_schemas.errors import Forbidden
+from handrail_schemas.payloads import Guidance
 from handrail_schemas.policy import REPOSITORY_FILE, Policy
 
 
@@ -40,11 +42,15 @@ def for_reading(folder: Path, screen: Screen, config: RuntimeConfig) -> Bounds:
     return Bounds(screen, _within(folder, [*hidden, config.data]))
 
 
-def for_writing(folder: Path, screen: Screen, config: RuntimeConfig, policy: Policy) -> Bounds:
+def for_writing(
+    folder: Path, screen: Screen, config: RuntimeConfig, policy: Policy, guidance: Guidance | None
+) -> Bounds:
     """An upload may change no more than the agent may, for it can be had with the same key."""
     patterns = screen.forbidden + policy.denied_paths(writing=True)
     paths = [*expand(patterns, folder, screen.workspace), *run_by_the_host(folder), config.data]
-    paths += filter(None, [folder / REPOSITORY_FILE, config.policy_file])
+    paths += filter(
+        None, [folder / REPOSITORY_FILE, config.policy_file, *pins.frozen(guidance, folder)]
+    )
     return Bounds(Screen(patterns, screen.workspace, screen.masker), _within(folder, paths))
 
 

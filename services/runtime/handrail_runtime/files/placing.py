@@ -34,7 +34,8 @@ async def place(
             await quarters.read_policy(work)
         folder, screen = await custody.folder(), await quarters.screen()
         copy_id = files.copy_id
-        (await in_thread(for_writing, folder, screen, config, quarters.policy)).check(upload.path)
+        rules = quarters.policy, session.state.guidance
+        (await in_thread(for_writing, folder, screen, config, *rules)).check(upload.path)
         if (data := await session.log.blobs.get(upload.blob)) is None:
             raise Invalid("Its blob is missing.")
         await custody.survey(screen)
