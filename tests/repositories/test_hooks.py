@@ -70,6 +70,11 @@ ANSWERS = {
     ),
     "nonsense": (says(decision="nope"), "nope, is not one that is known"),
     "half": ("""echo '{"decision": "al'""", "starts like JSON"),
+    "misquoted": (
+        """echo Checking; echo '{"decision": "deny", "reason": "No "rm"."}'""",
+        "a decision that cannot be read",
+    ),
+    "buried": (f"seq 200000; {says(decision='deny')}", "a decision that cannot be read"),
     "rewrites": (says(hookSpecificOutput={"updatedInput": {"command": "ls"}}), '{"command": "ls"}'),
     "asks": (says(hookSpecificOutput={"permissionDecision": "ask"}), "Nobody is there"),
     "crashes": ("echo Oops >&2; exit 1", "failed, with exit code 1.\nOops"),

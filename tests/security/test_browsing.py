@@ -44,3 +44,9 @@ def test_allowing_one_call_for_good_allows_no_other():
     terms = Terms(Created(workspace="/w"), standing=[allowed])
     assert decide(allowed, terms)[0] == "allow"
     assert decide(call("on_site('example.com'); click('3')"), terms)[0] == "ask"
+
+
+def test_a_path_that_is_allowed_excuses_no_click():
+    policy = Policy(rules=[Rule(decision="allow", path=["docs"], where="test")])
+    both = call("goto('file:///w/docs/a.html'); on_site('example.com'); click('2')")
+    assert decide(both, Terms(Created(workspace="/w"), policy))[0] == "ask"

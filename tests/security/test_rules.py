@@ -1,5 +1,7 @@
 """Policy files, and what their rules decide. Commands here are text. None is run."""
 
+from dataclasses import replace
+
 import pytest
 
 from handrail_schemas.payloads import Call, Created
@@ -86,6 +88,41 @@ def test_a_repository_can_tighten_and_never_loosen():
 def test_allowed_for_the_conversation_is_that_command_and_no_other():
     given = terms(standing=[call({"command": "git push", "timeout": 5})])
     assert [decide(call(c), given)[0] for c in ("git push", "git push -f")] == ["allow", "ask"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "allowed", "other", "decision"),
+    [
+        ("grep", {"pattern": ".", "include": "*.py"}, {"include": ".env"}, "ask"),
+        ("skill", {"skill": "tidy"}, {"skill": "deploy"}, "ask"),
+        ("terminal", {"command": "ls"}, {"summary": "Look.", "is_input": False}, "allow"),
+        ("file_editor", {"command": "create", "path": "a", "file_text": ""}, {"path": "b"}, "ask"),
+        (
+            "file_editor",
+            {"command": "create", "path": "a", "file_text": ""},
+            {"file_text": "more"},
+            "allow",
+        ),
+    ],
+)
+def test_what_makes_a_call_another(tool, allowed, other, decision):
+    given = terms("[[ask]]\ntool='*'", standing=[call(allowed, tool)])
+    assert decide(call(allowed | other, tool), given)[0] == decision
+
+
+@pytest.mark.parametrize(
+    ("policy", "commands", "secrets", "decision"),
+    [
+        ("[[allow]]\npath='docs'", ["cat docs/a; git push --force"], [], "ask"),
+        ("[[allow]]\npath='docs'", ["cat docs/a; echo $TOKEN"], ["TOKEN"], "ask"),
+        ("[[deny]]\ncommand='git push'", ["cat <<END", "git push"], [], "deny"),
+        ("", ["cd /tmp", "rm -rf src"], [], "ask"),
+    ],
+)
+def test_each_hook_is_judged_as_it_would_be_in_a_terminal(policy, commands, secrets, decision):
+    hooks = {"event": "Stop", "commands": commands, "secrets": secrets, "own": False}
+    given = replace(terms(policy), routine="Stop")
+    assert decide(call(hooks, "handrail.hooks"), given)[0] == decision
 
 
 def test_an_opinion_raises_a_risk_and_never_lowers_it():

@@ -72,7 +72,8 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
             if tool.secrets and not tool.own:
                 given = ", ".join(tool.secrets)
                 scope.add("HIGH", "hook-secrets", f"the repository's script is to get {given}")
-            engine.examine("\n".join(tool.commands), scope)
+            for command in tool.commands:  # each runs in a shell of its own
+                engine.examine(command, scope.child())
         case tools.ListTools():
             scope.add("LOW", "mcp-tools", "each of these servers was judged by itself")
         case _:

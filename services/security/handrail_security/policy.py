@@ -8,7 +8,7 @@ whatever a rule allows.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from handrail_schemas import naming, tools
+from handrail_schemas import tools
 from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import HOOK_PATHS
 from handrail_schemas.patterns import covers, names_host
@@ -21,6 +21,8 @@ from handrail_security.analyzer import Analysis, analyze
 from handrail_security.risk import ORDER, Finding, worst
 
 FAILED = "analyzer-failed"
+_DETAILS = {"timeout", "file_text", "old_str", "new_str", "insert_line", "view_range"}
+"""The arguments that may differ from those of a call that was allowed for good."""
 
 Decided = tuple[Decision, Finding]
 
@@ -165,11 +167,10 @@ def _same(one: Call, other: Call) -> bool:
 
     def essence(call: Call) -> list[object]:
         given = call.arguments if isinstance(call.arguments, dict) else {}
-        # There is no telling which arguments of another's tool matter.
-        if naming.is_prefixed(call.tool) or call.tool == tools.RunHooks.name:
+        if call.tool not in tools.TOOLS:  # there is no telling which of its arguments matter
             return [call.tool, canonical(given)]
-        names = ("command", "is_input", "path", "pattern", "host", "port", "tasks", "conversation")
-        return [call.tool, *(given.get(name) or None for name in (*names, "code"))]
+        names = sorted(tools.TOOLS[call.tool].model_fields.keys() - _DETAILS)
+        return [call.tool, *(given.get(name) or None for name in names)]
 
     return essence(one) == essence(other)
 

@@ -20,6 +20,8 @@ from handrail_security.risk import Finding
 
 Words = tuple[str | None, ...]
 MOST_COMMANDS = 200  # past this, a call is not taken apart to see what may be excused
+_ONLY_ON_PATHS = (tools.FileEditor, tools.Grep, tools.Glob)
+"""Any other tool can do more than its paths show, so a rule on paths alone excuses only these."""
 
 
 def objections(
@@ -55,9 +57,7 @@ def excuse(
         if not rule.command and isinstance(tool, tools.UseServer):
             if tool.server.own and not rule.path:  # a repository may give its servers any name
                 return rule, []
-        elif not rule.command and not (
-            rule.path and isinstance(tool, tools.Terminal | tools.Python)
-        ):
+        elif not rule.command and (not rule.path or isinstance(tool, _ONLY_ON_PATHS)):
             return rule, []
         for words in analysis.commands:
             if any(_is(_words(each), words) for each in rule.command):

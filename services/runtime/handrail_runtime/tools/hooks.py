@@ -1,6 +1,7 @@
 """Runs the hooks of one moment in turn, and makes one ruling of what they say."""
 
 import json
+import re
 import shlex
 from typing import Any
 
@@ -19,6 +20,7 @@ _SEVERITY = ("pass", "ask", "block", "halt")
 _MAY_EXPORT = ("setup", "SessionStart")
 _TALK_PLAINLY = ("SessionStart", "UserPromptSubmit")
 """What these print is for the model, even if it is not JSON."""
+_RULES = re.compile(r'"(?:decision|permissionDecision)"\s*:|"continue"\s*:\s*false')
 
 # Whatever the script exports, but for what it was given.
 _SET_UP = """exec 2>&1
@@ -162,6 +164,12 @@ class _Answer:
             return f"{self._who} failed, with exit code {ran.status}."
         if guards(self._hook) and ran.status == 0 and self._printed.startswith("{"):
             return f"{self._who} printed what starts like JSON, and is not."
+        if (
+            guards(self._hook)
+            and ran.status == 0
+            and _RULES.search(self._printed.partition("{")[2])
+        ):
+            return f"{self._who} printed a decision that cannot be read."
         return ""
 
     def _text(self, key: str) -> str:
