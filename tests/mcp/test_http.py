@@ -184,6 +184,26 @@ async def test_a_host_is_asked_about_and_a_server_that_restarts_is_joined_again(
     assert len({request.get("mcp-session-id") for request in site.requests} - {None}) == 2
 
 
+async def test_a_call_that_began_is_never_said_not_to_have_been_made(talk, site, own):
+    """The notice that a call is cancelled is a message too, and this server turns it away."""
+
+    async def only_until_the_call(scope, receive, send):
+        app = Response("", 429) if site.calls else site.app
+        await app(scope | {"path": "/mcp"}, receive, send)
+
+    site.instead["/busy"] = only_until_the_call
+    talk.servers(own, site=site.entry("/busy", timeout=2))
+    async with site.running():
+        [hung] = await talk(
+            call("mcp__site__hang"),
+            secrets={"TOKEN": TOKEN},
+            allow_hosts=[site.host],
+            confirm="never",
+        )
+    assert site.calls == ["hang"]
+    assert "may have had its effect" in hung
+
+
 @pytest.mark.slow
 async def test_a_server_that_has_only_the_newest_protocol(open_box, site):
     async def no_handshake(scope, receive, send):

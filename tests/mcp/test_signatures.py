@@ -1,6 +1,7 @@
 """From a function to a spec, and from a model's arguments to a call."""
 
 import json
+import sys
 import threading
 from datetime import date
 from functools import partial
@@ -71,6 +72,14 @@ async def test_what_a_partial_binds_is_not_the_models_to_see_or_to_set():
     assert list(bound.spec.parameters["properties"]) == ["a"]
     assert (await bound({"a": 2})).output == "42"
     assert (await bound({"a": 2, "b": 0})).failed
+
+
+async def test_a_function_that_exits_fails_and_ends_no_program():
+    async def leave():
+        sys.exit(2)
+
+    returned = await Function(leave)({})
+    assert (returned.failed, returned.output) == (True, "SystemExit: 2")
 
 
 def untyped(a): ...

@@ -78,10 +78,10 @@ class Function:
         named = {each.name: value for each, value in values[len(placed) :]}
         try:
             return _returned(await plugged(partial(self._function, *placed, **named)))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return self._failure(error)
 
-    def _failure(self, error: Exception) -> Returned:
+    def _failure(self, error: BaseException) -> Returned:
         logger.info("a function failed", tool=self.spec.name, error=type(error).__name__)
         return Returned(output=_fitted(f"{type(error).__name__}: {error}"), failed=True)
 

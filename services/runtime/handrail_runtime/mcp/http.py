@@ -5,6 +5,7 @@ told of. The package follows no redirect to another origin.
 """
 
 import asyncio
+import json
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable
@@ -36,7 +37,7 @@ class Remote(httpx2.AsyncBaseTransport):
         self.start_seconds = limits.MCP_REMOTE_START_SECONDS
         self.problem = ""
         self.unsent = False
-        """The latest message did not leave, or was turned away unread."""
+        """The latest request did not leave, or was turned away unread."""
         self._context, self._server = context, server
         self._inner: httpx2.AsyncHTTPTransport | None = None
 
@@ -73,7 +74,9 @@ class Remote(httpx2.AsyncBaseTransport):
         pass
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        message = request.method == "POST"  # and not the stream on which a server may speak first
+        # Not the stream on which a server may speak first, nor a notice or an answer of ours.
+        sent = json.loads(await request.aread()) if request.method == "POST" else {}
+        message = "method" in sent and "id" in sent
         if message:
             self.problem, self.unsent = "", False
         response = await self._send(request, message)
