@@ -82,6 +82,14 @@ async def test_cells_share_a_kernel_in_the_projects_environment(box, workspace):
     assert (await box.sh(f"sed -n 50001p '{path}'")).output == "50000\n"
 
 
+async def test_values_and_tracebacks_are_shown_wherever_stdout_was_left(open_box):
+    box = await open_box()
+    failed = await py(box, "import io, sys; sys.stdout = io.StringIO(); 1 / 0")
+    assert "ZeroDivisionError" in failed.output
+    assert (await py(box, "print('lost'); 'é'")).output.startswith("'é'\n[sys.stdout is redirected")
+    assert (await py(box, "sys.stdout = sys.__stdout__; print(1, end=''); 2")).output == "12\n"
+
+
 async def test_a_cell_is_stopped_with_what_it_started(box):
     await py(box, f"import os, signal, subprocess, time; SLEEP = {SLEEP!r}")
     await py(box, "old = subprocess.Popen([*SLEEP.split(), '1'])")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import base64
 import glob
+import io
 import json
 import os
 import signal
@@ -30,12 +31,18 @@ class Kernel:
         self.cells, self.signals = os.fdopen(os.dup(0), "rb"), os.dup(1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         self.images = self.room = 0
+        self.output = open(self.signals, "w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
 
-    def say(self, *words: object) -> None:
+    def write(self, text: str) -> None:
+        """After all that was printed, and wherever a cell has left `sys.stdout`."""
         for stream in (sys.stdout, sys.__stdout__, sys.__stderr__):
             with suppress(Exception):
                 stream.flush()  # type: ignore[union-attr]
-        os.write(self.signals, os.fsencode(f"\033_{self.token} {' '.join(map(str, words))}\a"))
+        self.output.write(text)
+        self.output.flush()
+
+    def say(self, *words: object) -> None:
+        self.write(f"\033_{self.token} {' '.join(map(str, words))}\a")
 
     def serve(self, shell: Any) -> None:
         self.say("ready", sys.version.split()[0])
@@ -56,6 +63,8 @@ class Kernel:
                 os.environ.pop(name, None)
             if os.environ.get("MPLBACKEND") == INLINE:  # the import has failed
                 del os.environ["MPLBACKEND"]
+            if isinstance(sys.stdout, io.StringIO) or getattr(sys.stdout, "closed", False):
+                self.write("[sys.stdout is redirected or closed, so print() shows nothing]\n")
             self.say("done", int(not worked), self.images)
 
     def show(self, data: dict[str, Any]) -> None:
@@ -65,7 +74,7 @@ class Kernel:
                 file.write(base64.b64decode(image) if isinstance(image, str) else image)
             self.images += 1
         if "text/plain" in data:
-            print(data["text/plain"])
+            self.write(f"{data['text/plain']}\n")
 
     def find_spec(self, name: str, *_: object) -> None:
         """Finds nothing. Has matplotlib draw inline here, and not in the programs that it runs."""
@@ -100,6 +109,9 @@ def make_shell(kernel: Kernel) -> Any:
             self.reset()  # which closes the files that were left open
             kernel.say("leaving")
             os._exit(0)
+
+        def _showtraceback(self, kind: object, error: object, lines: list[str]) -> None:
+            kernel.write(self.InteractiveTB.stb2text(lines) + "\n")
 
         def enable_gui(self, gui: object = None) -> None:
             pass
