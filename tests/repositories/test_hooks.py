@@ -319,7 +319,7 @@ async def test_a_repositorys_script_is_judged_and_gets_a_secret_only_by_leave(lo
     assert payloads(run.events, "observation")[0]["output"] == "<secret:NPM_KEY>"
 
 
-@on("bwrap", "docker:debian")
+@on("bwrap", "docker:debian", "docker:old-git")
 @pytest.mark.usefixtures("chosen")
 async def test_the_pre_commit_script_guards_commits_in_the_sandbox_only(log, workspace):
     script = "echo x >>.git/runs; ! git diff --cached | grep bad\r\n"

@@ -1,9 +1,11 @@
 """Images for the Docker sandbox, made from Debian's packages, in a private engine."""
 
 import subprocess
+import sys
 import tarfile
 import tempfile
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 from handrail._stack import programs
@@ -37,12 +39,29 @@ def _busybox(folder):
             archive.addfile(link)
 
 
+def _browser(folder):
+    _debian("git,python-is-python3,chromium,fonts-dejavu-core,libatomic1", folder)
+    pip = [sys.executable, "-m", "pip", "-qq", "install", "--only-binary=:all:"]
+    pip += ["--python-version=3.11", f"playwright=={version('playwright')}"]
+    with tempfile.TemporaryDirectory() as work, tarfile.open(folder / "root.tar", "a") as archive:
+        subprocess.run([*pip, "--target", f"{work}/all"], check=True)
+        for path in Path(work, "all").iterdir():
+            archive.add(path, f"usr/local/lib/python3.11/dist-packages/{path.name}")
+
+
 ROOTS = {
+    "browser": _browser,
     "python": partial(_debian, "git,python-is-python3"),
     "debian": partial(_debian, "git"),
     "busybox": _busybox,
 }
-DERIVED = {"dash": "FROM python\nRUN rm /usr/bin/bash /usr/bin/setsid /usr/bin/perl"}
+DERIVED = {
+    "dash": "FROM python\nRUN rm /usr/bin/bash /usr/bin/setsid /usr/bin/perl",
+    # Like that of Debian 11 and Ubuntu 20.04, it knows neither of these variables.
+    "old-git": """FROM debian
+        RUN cd /usr/local/bin; echo 'unset GIT_CONFIG_SYSTEM GIT_CONFIG_COUNT' >git; \\
+            echo 'exec /usr/bin/git "$@"' >>git; chmod +x git""",
+}
 
 
 def root_of(name):

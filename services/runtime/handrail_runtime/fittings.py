@@ -91,9 +91,11 @@ def _with_pre_commit(plan: Plan, text: str, source: str) -> Plan:
     run = shlex.join([as_code(text), f"{plan.workspace}/{source}"])
     added["git/pre-commit"] = f'echo Running {shlex.quote(source)}\nexec "${{BASH:-sh}}" -c {run}\n'
     # Settings in the environment come after the repository's, which may name hooks of its own.
-    data = re.sub(r"[][*?\\]", r"\\\g<0>", plan.workspace) + "/.git"
-    env = {"GIT_CONFIG_COUNT": "2"}
-    for number, pattern in enumerate((data, f"{data}/worktrees/")):
-        env[f"GIT_CONFIG_KEY_{number}"] = f"includeIf.gitdir:{pattern}.path"
-        env[f"GIT_CONFIG_VALUE_{number}"] = f"{plan.control}/git/config"
+    # They are in the form of `git -c`, since an image's git may be too old for GIT_CONFIG_COUNT.
+    data = re.sub(r"[][*?\\=']", "?", plan.workspace) + "/.git"
+    settings = (
+        f"'includeIf.gitdir:{pattern}.path={plan.control}/git/config'"
+        for pattern in (data, f"{data}/worktrees/")
+    )
+    env = {"GIT_CONFIG_PARAMETERS": " ".join(settings)}
     return replace(plan, files=plan.files | added, env=plan.env | env)

@@ -8,6 +8,10 @@ for program in cat cut dd grep ls mkdir stty tr; do
     command -v "$program" >/dev/null || missing="$missing, $program"
 done
 [ -z "$missing" ] || { echo "the image lacks ${missing#, }" >&2; exit 1; }
+# Before 2.32, git does not know GIT_CONFIG_SYSTEM.
+if command -v git && ! git config --system user.name; then
+    git config --global include.path "$GIT_CONFIG_SYSTEM"
+fi >/dev/null 2>&1
 cd "$workspace" 2>/dev/null || { echo "cannot enter $workspace" >&2; exit 1; }
 exec 2>&1
 

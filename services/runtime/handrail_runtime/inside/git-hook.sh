@@ -22,5 +22,5 @@ prepare-commit-msg) # --no-verify does not skip this one
     ;;
 esac
 
-own=$(GIT_CONFIG_COUNT=0 git rev-parse --git-path hooks)/$name
+own=$(unset GIT_CONFIG_PARAMETERS; git rev-parse --git-path hooks)/$name
 [ ! -x "$own" ] || exec "$own" "$@"
