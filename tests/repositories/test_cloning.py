@@ -15,6 +15,7 @@ from tests.support.gateway import ask, site
 from tests.support.git_server import TOKEN, git_server
 from tests.support.processes import kill, named, processes_under
 from tests.support.projects import HOOKS, give_secret, hooks, told
+from tests.support.sandboxes import on
 from tests.support.stack import FINISH, WORKERS, scripted, serving, sh
 from tests.support.waiting import PATIENCE, eventually
 
@@ -94,6 +95,8 @@ async def test_a_failure_names_its_cause(log, server, how, cause):
     assert cause in failure.message
 
 
+@on("bwrap", "docker:debian")
+@pytest.mark.usefixtures("chosen")
 async def test_a_wrong_token_can_be_put_right(log, server):
     script = [sh("cat README; touch new"), FINISH]
     async with (

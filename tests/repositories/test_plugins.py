@@ -104,6 +104,13 @@ async def test_a_plugin_is_the_same_from_a_git_server(log, folder, tmp_path):
                 await fetched(url + fragment)
 
 
+async def test_a_fetch_from_within_a_git_hook_leaves_that_commit_alone(log, folder, monkeypatch):
+    repository(folder, {})
+    monkeypatch.setenv("GIT_INDEX_FILE", str(index := folder.parent / "index"))
+    await store_plugins(load(plugins=folder.as_uri()), log.blobs)
+    assert not index.exists()
+
+
 async def test_a_gateway_adds_its_own_plugins_to_those_of_a_request(log, folder, tmp_path):
     write(other := tmp_path / "other", {"commands/a.md": "A."})
     async with site("runtime", plugins=[folder]) as served:

@@ -21,6 +21,7 @@ from handrail_schemas.values import digest
 
 _REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
 _LOGIN = re.compile(r"(?i)https?://[^/]*@")
+_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # as in a git hook
 
 
 def cloning(created: Created, repo: str | None, branch: str | None) -> Created:
@@ -86,7 +87,7 @@ def _fetched(source: str, temporary: Path, home: Path) -> Path:
     ref, _, inside = fragment.partition(":")
     name = re.sub(r"\W+", "-", re.split(r"[/:]", url.rstrip("/"))[-1].removesuffix(".git"))
     top = temporary / (name or "plugin")
-    env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
+    env = {k: v for k, v in os.environ.items() if k not in _OF_ANOTHER_REPOSITORY}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
     git = [programs.find("git", home), "-c", f"core.hooksPath={os.devnull}", "-C", str(top)]
     top.mkdir()
