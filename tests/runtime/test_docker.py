@@ -18,8 +18,10 @@ from handrail_runtime.supervisor.protocol import SandboxFailed, Terms
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas import limits
 from handrail_schemas.limits import MIB
+from tests.runtime.conftest import Box
 from tests.runtime.test_supervisor import run
 from tests.support.containers import root_of
+from tests.support.pages import tree
 from tests.support.processes import kill, named
 from tests.support.registry import registry
 from tests.support.sandboxes import NEEDS_ENGINE, on
@@ -92,6 +94,32 @@ async def test_the_kernel_runs_on_the_images_python(box):
 async def test_the_browser_says_what_the_image_needs(box):
     result = await box("browser", code="goto('http://localhost:1/')")
     assert (result.outcome, "Chromium in the image. Add:" in result.output) == ("failed", True)
+    assert "ENV PLAYWRIGHT_BROWSERS_PATH=" in result.output  # or it would be in root's home
+
+
+async def test_an_ordinary_user_has_every_tool_and_no_privilege(plan, home, workspace):
+    """The tests run as root, and most users do not."""
+    planned = plan("docker:browser")
+    planned = replace(planned, container=replace(planned.container, user="4321:4321"))
+    os.chown(workspace, 4321, 4321)
+    box = Box(Sandbox(planned, home / "runtime/sandboxes/test"))
+    try:
+        await box.sandbox.started()
+        page = "<form><input name=who aria-label=Who><button>Go</button></form>"
+        await box.edit("create", "index.html", file_text=page)
+        rights = await box.sh("touch ~/a /tmp/a && id -u; grep CapBnd /proc/self/status; >/etc/a")
+        assert rights.output.split()[:3] == ["4321", "CapBnd:", "0" * 16]
+        assert "Permission denied" in rights.output
+        await box("python", code="!git init -q; git add .; git commit -qm One")
+        await box.sh("python -um http.server >log 2>&1 & until [ -s log ]; do sleep .05; done")
+        form = tree((await box("browser", code="goto('localhost:8000')")).output)
+        code = f"fill({form.one('textbox')}, 'Ada'); click({form.one('button')})"
+        sent = await box("browser", code=code)
+        assert ("8000/?who=Ada" in sent.output, len(sent.pictures)) == (True, 1)
+        assert (await box.sh("git log --format=%s")).output == "One\n"
+    finally:
+        await box.sandbox.close()
+    assert {path.stat().st_uid for path in workspace.rglob("*")} == {4321}
 
 
 async def test_the_model_is_told_once_that_there_is_no_bash(open_box):

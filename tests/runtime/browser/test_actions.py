@@ -38,6 +38,15 @@ async def test_a_form_is_filled_and_sent(browser):
     assert page.one("text").name == "Thanks"
 
 
+async def test_a_checkbox_that_is_drawn_as_a_switch_is_clicked(browser):
+    switch = "<label><input type=checkbox aria-label={} style='position: absolute; {}'>"
+    switch += "<i style='position: relative; display: block; padding: 10px'></i></label>"
+    styles = {"covered": "", "shrunk": "width: 0; height: 0", "away": "left: -999px"}
+    page = await browser.open("".join(switch.format(*each) for each in styles.items()))
+    await browser(*(f"click({page.one('checkbox', name)})" for name in styles))
+    assert browser.said.count(" checked") == len(styles)
+
+
 async def test_the_mouse(browser):
     page = await browser.open(f"""
         <button style="position: fixed; inset: 100px; width: 100px; height: 100px"
@@ -159,6 +168,7 @@ async def test_an_action_that_does_not_fit_says_why(browser):
         "keyboard_press('Nope')": 'keyboard_press: Unknown key: "Nope".',
         "mouse_click(9999, 5)": "mouse_click: there is nothing at 9999, 5",
         "goto('localhost:8009')": "goto: net::ERR_CONNECTION_REFUSED at http://localhost:8009/.",
+        "goto('site.invalid')": "goto: the sandbox's network policy refused the host",
     }.items():
         await browser(action, outcome="failed")
         assert browser.said.startswith(why)

@@ -185,3 +185,12 @@ async def test_without_playwright(own_browser, tmp_path, own, said):
         return {"env": env, "own_python": f"{bare}/bin/python" * own}
 
     assert said in await refusal(own_browser, change)
+
+
+async def test_with_a_driver_that_does_not_start(own_browser, tmp_path):
+    def change(plan):
+        (driver := tmp_path / "site/node").write_text("#!/bin/sh\necho libatomic is missing >&2")
+        driver.chmod(0o755)
+        return {"env": plan.env | {"PLAYWRIGHT_NODEJS_PATH": str(driver)}}
+
+    assert (await refusal(own_browser, change)).endswith("did not start: libatomic is missing")

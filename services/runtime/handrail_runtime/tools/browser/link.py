@@ -27,7 +27,8 @@ INSTALL = {
     "chromium": "The browser needs Chromium. Install it: apt install chromium, or "
     "playwright install --with-deps chromium.",
     "image": "The browser needs Python 3.10+, Playwright and Chromium in the image. Add: "
-    "pip install playwright && playwright install --with-deps chromium.",
+    "`ENV PLAYWRIGHT_BROWSERS_PATH=/opt/playwright` and then "
+    "`RUN pip install playwright && playwright install --with-deps chromium`.",
 }
 
 
@@ -83,7 +84,9 @@ class Link:
             await self.close()
             if isinstance(error, Lost):
                 said = context.masker.mask(bytes(self._resident.stderr)).decode(errors="replace")
-                cause = one_line(said.strip().rpartition("\n")[2]) or f"it {error}"
+                # What Playwright's driver said comes before the traceback that its end causes.
+                lines = said.partition("Traceback (")[0].strip() or said.strip()
+                cause = one_line(lines.rpartition("\n")[2]) or f"it {error}"
                 raise ToolError(f"The browser did not start: {cause}") from None
             raise
         self._chromium = reply.pid

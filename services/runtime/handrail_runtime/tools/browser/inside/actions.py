@@ -16,6 +16,14 @@ from .window import Window, path_of
 DRAG_STEPS = 10
 _IS_FILE_INPUT = "element => (element.control ?? element).type === 'file'"
 _TEXT = "element => element.innerText ?? element.textContent"
+# A styled checkbox is hidden behind its label. A link in that would take the click.
+_WHAT_IS_DRAWN = """box => {
+    if (!box.matches('input[type=checkbox], input[type=radio]') || box.disabled) return box
+    box.scrollIntoView({block: 'nearest', inline: 'nearest', behavior: 'instant'})
+    const {x, y, width, height} = box.getBoundingClientRect()
+    if (box.getRootNode().elementFromPoint(x + width / 2, y + height / 2) === box) return box
+    return [...box.labels].find(label => !label.querySelector('a[href], button')) ?? box
+}"""
 
 
 class Actions:
@@ -86,7 +94,9 @@ class Actions:
         await (await self._find(bid)).hover()
 
     async def click(self, bid: str, **how: Any) -> None:
-        await (await self._target(bid)).click(**how, no_wait_after=True)
+        element = await self._target(bid)
+        drawn = (await element.evaluate_handle(_WHAT_IS_DRAWN)).as_element()
+        await (drawn or element).click(**how, no_wait_after=True)
 
     async def dblclick(self, bid: str, **how: Any) -> None:
         await (await self._target(bid)).dblclick(**how)

@@ -27,6 +27,7 @@ _OBSTACLES = {
     'event "filechooser"': "it does not ask for a file",
 }
 _NO_WAY = "the sandbox's network policy refused the host, or nothing answered"
+_REFUSED = r"net::ERR_(TUNNEL_CONNECTION_FAILED|INTERNET_DISCONNECTED)"
 
 
 class Session:
@@ -93,7 +94,7 @@ class Session:
             with suppress(Late):  # or the error page would cut the next navigation short
                 await tab.settle()
         said = re.sub(r"^\w+\.\w+: (Error: )*", "", said.partition("\n")[0])
-        return {"error": said.replace("net::ERR_TUNNEL_CONNECTION_FAILED", _NO_WAY), "late": late}
+        return {"error": re.sub(_REFUSED, _NO_WAY, said), "late": late}
 
     async def look(self, tree: bool, secrets: bool) -> Json:
         window, seen = self._window, {}
