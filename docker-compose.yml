@@ -152,6 +152,17 @@ services:
     environment: *settings
     volumes: ["secrets-operator:/run/secrets:ro"]
 
+  # Removes what was deleted or has expired, which no service may do either.
+  pruner:
+    <<: [*confined, *image]
+    command: [handrail, prune, --watch]
+    depends_on: *prepared
+    environment:
+      <<: *settings
+      HANDRAIL_RETENTION_DAYS:
+    tmpfs: [/tmp, "/var/lib/handrail:uid=10001,gid=10001,mode=0700"]
+    volumes: ["secrets-operator:/run/secrets:ro"]
+
   agent:
     <<: *service
     command: [handrail, serve, agent]

@@ -76,6 +76,17 @@ def postgres():
         yield server
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, home, monkeypatch):
+    """One contract, which both databases pass."""
+    if request.param == "sqlite":
+        home.mkdir(exist_ok=True)
+        return home / "handrail.db"
+    url = request.getfixturevalue("postgres").new_database()
+    monkeypatch.setenv("HANDRAIL_DATABASE_URL", url)
+    return url
+
+
 @pytest.fixture(scope="session")
 def _engine():
     from tests.support.containers import Stocked

@@ -1,7 +1,7 @@
 """Copies the log, every tenant's blobs and the gateway's hashed keys while the services run.
 
-A blob is stored before the event that names it, and is never removed. So blobs that are copied
-after the log include all that it names.
+A blob is stored before the event that names it, and stays until its conversation is deleted. So
+blobs that are copied after the log include all that it names, but for such a conversation's.
 """
 
 from datetime import UTC, datetime

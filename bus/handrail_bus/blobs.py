@@ -1,12 +1,16 @@
 """Large values, stored under their digest."""
 
 import json
-from base64 import urlsafe_b64encode
+from base64 import b64decode, urlsafe_b64encode
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
+from typing import Any
 
 from nats.js import JetStreamContext
-from nats.js.api import ObjectInfo
+from nats.js.api import Header, ObjectInfo
 from nats.js.errors import (
     BadObjectMetaError,
     BadRequestError,
@@ -14,30 +18,103 @@ from nats.js.errors import (
     ObjectNotFoundError,
 )
 
-from handrail_bus.connection import Connection
+from handrail_bus.connection import REQUEST_SECONDS, Connection
+from handrail_bus.management import api, subjects_in
 from handrail_bus.streams import blob_bucket
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.limits import KIB
-from handrail_schemas.values import digest, new_id
+from handrail_schemas.limits import KIB, UNNAMED_BLOB_SECONDS
+from handrail_schemas.subjects import is_name
+from handrail_schemas.values import digest, new_id, read_object
 
 CHUNK_BYTES = 128 * KIB
 MOST_CHUNKS = 256  # which is twice the largest blob
+WANTED = "wanted again"
+RENEW_AFTER = timedelta(seconds=UNNAMED_BLOB_SECONDS / 24)
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """The object store's latest entry for a blob."""
+
+    seq: int
+    at: datetime
+    info: dict[str, Any]
+
+    @property
+    def wanted(self) -> bool:
+        """Somebody found the blob there already, and may be about to name it."""
+        return self.info.get("description") == WANTED
 
 
 class Blobs:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._bucket = blob_bucket(connection.tenant)
+        self._stream = f"OBJ_{self._bucket}"
 
     async def put(self, data: bytes) -> str:
-        name = digest(data)
-        async with self._connection.jetstream() as jetstream:
-            store = await jetstream.object_store(self._bucket)
-            try:
-                await store.get_info(name)
-            except NotFoundError:
+        if not await self.keep(name := digest(data)):
+            async with self._connection.jetstream() as jetstream:
                 await self._write(jetstream, name, data)
         return name
+
+    async def keep(self, name: str) -> bool:
+        """Whether the blob is there. If so, it stays for a day, with all that it builds on."""
+        while label := await self._label(self._subject(name)):
+            if label.wanted and label.at > datetime.now(UTC) - RENEW_AFTER:
+                return True
+            # Only if the label is still there: see `remove`.
+            headers = {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(label.seq)}
+            again = json.dumps(label.info | {"description": WANTED}).encode()
+            async with self._connection.jetstream() as jetstream:
+                with suppress(BadRequestError):
+                    await jetstream.publish(self._subject(name), again, headers=headers)
+                    return True
+        return False
+
+    async def labels(self) -> dict[str, Label]:
+        """Of every blob."""
+        found, seq = dict[str, Label](), 0
+        while message := await self._message(seq=seq + 1, next_by_subj=f"$O.{self._bucket}.M.>"):
+            seq = message["seq"]
+            if label := _label_in(message):
+                found[label.info["name"]] = label
+        return found
+
+    async def remove(self, label: Label) -> bool:
+        """False if the blob was asked for since that label. It needs the right to purge."""
+        subject = self._subject(label.info["name"])
+        await self._purge(subject, seq=label.seq + 1)
+        now = await self._label(subject)
+        if not now or now.info["nuid"] != label.info["nuid"]:
+            await self._purge(f"$O.{self._bucket}.C.{label.info['nuid']}")
+        return now is None
+
+    async def remove_loose_chunks(self, labels: Iterable[Label], before: datetime) -> None:
+        """Those of a write or a removal that was cut off, or of two writes at once."""
+        prefix = f"$O.{self._bucket}.C."
+        held = {prefix + label.info["nuid"] for label in labels}
+        for subject in await subjects_in(self._connection, self._stream, f"{prefix}>"):
+            last = subject not in held and await self._message(last_by_subj=subject)
+            if last and datetime.fromisoformat(last["time"]) < before:
+                await self._purge(subject)
+
+    def _subject(self, name: str) -> str:
+        return f"$O.{self._bucket}.M.{urlsafe_b64encode(name.encode()).decode()}"
+
+    async def _label(self, subject: str) -> Label | None:
+        message = await self._message(last_by_subj=subject)
+        return _label_in(message) if message else None
+
+    async def _message(self, **which: object) -> dict[str, Any] | None:
+        call, body = f"$JS.API.STREAM.MSG.GET.{self._stream}", json.dumps(which).encode()
+        async with self._connection.jetstream() as jetstream:
+            with suppress(NotFoundError):
+                return dict((await jetstream._api_request(call, body, REQUEST_SECONDS))["message"])
+        return None
+
+    async def _purge(self, subject: str, **how: int) -> None:
+        await api(self._connection, f"STREAM.PURGE.{self._stream}", 60, filter=subject, **how)
 
     async def _write(self, jetstream: JetStreamContext, name: str, data: bytes) -> None:
         """In the object store's format. The library's `put` needs the right to purge."""
@@ -53,8 +130,7 @@ class Blobs:
             chunks=len(starts),
             digest=f"SHA-256={urlsafe_b64encode(sha256(data).digest()).decode()}",
         )
-        subject = f"$O.{self._bucket}.M.{urlsafe_b64encode(name.encode()).decode()}"
-        await jetstream.publish(subject, json.dumps(info.as_dict()).encode())
+        await jetstream.publish(self._subject(name), json.dumps(info.as_dict()).encode())
 
     async def get(self, name: str) -> bytes | None:
         """The blob, or None if it is missing or damaged. An outage is neither, and raises."""
@@ -69,9 +145,7 @@ class Blobs:
             data, seq, subject = bytearray(), 0, f"$O.{self._bucket}.C.{info.nuid}"
             with suppress(NotFoundError, BadRequestError):
                 for _ in range(min(info.chunks or 0, MOST_CHUNKS)):
-                    chunk = await jetstream.get_msg(
-                        f"OBJ_{self._bucket}", seq + 1, subject, next=True
-                    )
+                    chunk = await jetstream.get_msg(self._stream, seq + 1, subject, next=True)
                     data += chunk.data or b""
                     seq = chunk.seq or 0
             if digest(whole := bytes(data)) == name:
@@ -79,3 +153,13 @@ class Blobs:
             if (await store.get_info(name)).nuid != info.nuid:
                 raise Unavailable("The blob was stored again while it was read.")
             return None
+
+
+def _label_in(message: dict[str, Any]) -> Label | None:
+    with suppress(ValueError, KeyError):
+        info = read_object(b64decode(message["data"]))
+        # It becomes part of a subject that is purged.
+        if is_name(str(info["nuid"])) and isinstance(info["name"], str) and not info.get("deleted"):
+            info["nuid"] = str(info["nuid"])
+            return Label(message["seq"], datetime.fromisoformat(message["time"]), info)
+    return None

@@ -1,6 +1,7 @@
 """What a user does with conversations. The gateway, the CLI and the SDK all come through here."""
 
 import asyncio
+import sys
 from base64 import b64decode
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -14,12 +15,13 @@ from pydantic import ValidationError
 from handrail_bus import heritage
 from handrail_bus.log import Log
 from handrail_bus.queries import ask
-from handrail_bus.tasks import background
-from handrail_schemas import __version__, subjects, timeline
+from handrail_bus.tasks import apart, background
+from handrail_schemas import __version__, artifacts, chain, subjects
+from handrail_schemas.chain import Head, Heads, HeadsQuery, Verification
 from handrail_schemas.errors import Invalid, NotFound, Refused
 from handrail_schemas.events import Body, Event
 from handrail_schemas.fold import fold
-from handrail_schemas.payloads import KIND_OF, RULES, Created, Payload, Secret
+from handrail_schemas.payloads import KIND_OF, RULES, Created, Delete, Payload, Secret
 from handrail_schemas.secrets import checked_value
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
@@ -39,6 +41,7 @@ from handrail_schemas.upcast import SCHEMA_VERSION
 from handrail_schemas.values import new_id
 
 BUFFERED = 256
+BUFFERED_HEADS = 10_000
 OBSERVED_STATES = 4096
 
 
@@ -57,8 +60,37 @@ class Conversations:
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
         """A new conversation with the history and files of that point. It waits to be set going."""
-        point = timeline.point(await heritage.counted(self, conversation), at)
-        return await self.create(await heritage.fork_of(self.blobs, point, changes))
+        point = await heritage.point(self, conversation, at)
+        fork = await self.create(await heritage.fork_of(self.blobs, point, changes))
+        # Pruning spares the blobs of a fork that reached the log before the deletion did.
+        if await self.log.last_seq(conversation, "user.delete"):
+            try:
+                await self.load(conversation)
+            except NotFound:
+                await self.post(fork, Delete(by="fork", reason="its parent was deleted meanwhile"))
+                raise
+        return fork
+
+    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
+        """Gives its id and its sub-agents'. What they held stays on the bus until it is pruned."""
+        state = await self.load(conversation)
+        if lineage := settings_of(state).lineage:
+            raise Refused(f"A sub-agent goes with its parent. Delete {lineage.ancestors[0]}.")
+        if state.claimed or not state.at_rest:
+            raise Refused(f"Conversation {conversation} is at work. Interrupt it first.")
+        family = await self.family(state)
+        for id in reversed(family):  # so that it can be done again, if it is cut off
+            await self.post(id, record)
+        return family
+
+    async def family(self, state: State) -> Sequence[str]:
+        found = [state.id]
+        for child in state.children:
+            with suppress(NotFound):
+                lineage = settings_of(below := await self.load(child)).lineage
+                if lineage and lineage.ancestors[-1] == state.id and child not in lineage.ancestors:
+                    found += await self.family(below)
+        return found
 
     async def post(self, conversation: str, payload: Payload, key: str | None = None) -> int:
         """Append a user's event. Gives its sequence; only the fold can say whether it counted."""
@@ -93,12 +125,12 @@ class Conversations:
         return await self.submit(conversation, Secret(name=name, sealed=blob))
 
     async def _append(self, conversation: str, kind: str, fields: dict[str, Any], key: str) -> int:
-        blobs = [str(fields[name]) for name in ("upload", "sealed", "blob") if fields.get(name)]
-        blobs += [plugin["archive"] for plugin in fields.get("plugins", ())]
-        blobs += [image["blob"] for image in fields.get("images", ())]
-        blobs += (fields.get("heritage") or {}).get("history", ())
+        blobs = artifacts.named_in(fields)
         body = Body(
-            schema_version=SCHEMA_VERSION, idempotency_key=key, payload=fields, artifact_refs=blobs
+            schema_version=SCHEMA_VERSION,
+            idempotency_key=key,
+            payload=fields,
+            artifact_refs=[*blobs],
         )
         return await self.log.append(conversation, "user", kind, body)
 
@@ -176,6 +208,46 @@ class Conversations:
         if len(matches) > 1:
             raise Invalid(f"{prefix} could be {' or '.join(matches[:3])}. Type more of the id.")
         return matches[0]
+
+    async def heads(self) -> AsyncGenerator[Head]:
+        """As they are signed, for ever. One that is missed is vouched for by the next."""
+        queue: asyncio.Queue[Head] = asyncio.Queue(BUFFERED_HEADS)
+
+        def receive(message: Msg) -> None:
+            with suppress(ValidationError, asyncio.QueueFull):
+                queue.put_nowait(Head.model_validate_json(message.data))
+
+        async with self.log.connection.subscribe(subjects.heads(self.log.tenant), receive):
+            while True:
+                yield await queue.get()
+
+    async def attested(self, conversation: str) -> Heads:
+        """All that the persister has signed of a conversation, and what it has stored."""
+        subject, pages = subjects.query(self.log.tenant, "heads"), list[Heads]()
+        while not pages or pages[-1].more:
+            after = pages[-1].heads[-1].seq if pages else 0
+            query = HeadsQuery(conversation=conversation, after=after)
+            pages.append(await ask(self.log.connection, "persister", subject, query, Heads))
+        heads = [head for page in pages for head in page.heads]
+        stored = [entry for page in pages for entry in page.stored]
+        return pages[-1].model_copy(update={"heads": heads, "stored": stored})
+
+    async def verify(
+        self, conversation: str, kept: Sequence[Head] = (), keys: Sequence[str] = ()
+    ) -> Verification:
+        """The stream and the database against the heads. `keys` stand for the persister's."""
+        from handrail_bus.attesting import judge
+
+        said, state = await self.attested(conversation), State(conversation)
+        entries = [chain.entry(event) async for event in self.read(state)]
+        kept = [head for head in kept if head.conversation == conversation]
+        if state.deleted or not (entries or said.heads or kept):
+            settings_of(state)
+        logs: dict[chain.Where, tuple[Sequence[chain.Entry], int]] = {
+            "stream": (entries, said.position),
+            "database": (said.stored, sys.maxsize),
+        }
+        return await apart(judge, conversation, logs, said.heads, kept, keys or [said.key])
 
     async def list(self, query: ListQuery) -> Listing:
         subject = subjects.query(self.log.tenant, "list")

@@ -3,8 +3,9 @@
 from contextlib import aclosing
 from datetime import UTC, datetime
 
-from handrail_bus import cursor, snapshots
+from handrail_bus import cursor
 from handrail_bus.connection import Connection
+from handrail_bus.management import subjects_in
 from handrail_schemas import subjects
 from handrail_schemas.events import Body, decode
 from handrail_schemas.fold import fold
@@ -42,14 +43,9 @@ async def halt_unfinished(connection: Connection, when: datetime) -> list[tuple[
 
 
 async def _conversations(connection: Connection) -> list[tuple[str, str]]:
-    call, created = f"STREAM.INFO.{subjects.STREAM}", "handrail.*.*.*.created"
-    found: list[str] = []
-    while True:
-        page = await snapshots.api(connection, call, subjects_filter=created, offset=len(found))
-        found += page["state"].get("subjects") or ()
-        if len(found) >= page.get("total", 0):
-            names = dict.fromkeys(tuple(subject.split(".")[1:3]) for subject in found)
-            return [(t, c) for t, c in names if subjects.is_name(t) and subjects.is_name(c)]
+    found = await subjects_in(connection, subjects.STREAM, "handrail.*.*.*.created")
+    names = dict.fromkeys(tuple(subject.split(".")[1:3]) for subject in found)
+    return [(t, c) for t, c in names if subjects.is_name(t) and subjects.is_name(c)]
 
 
 async def _load(connection: Connection, tenant: str, conversation: str) -> State:

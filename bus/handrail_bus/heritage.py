@@ -3,7 +3,9 @@
 import asyncio
 import gzip
 import zlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, Protocol
 
@@ -20,10 +22,12 @@ from handrail_schemas.values import new_id
 PIECE_BYTES = 4 * MIB
 
 
-class Blobs(Protocol):
-    async def put(self, data: bytes) -> str: ...
-
+class Readable(Protocol):
     async def get(self, name: str) -> bytes | None: ...
+
+
+class Blobs(Readable, Protocol):
+    async def put(self, data: bytes) -> str: ...
 
 
 class Source(Protocol):
@@ -44,13 +48,36 @@ async def counted(source: Source, conversation: str) -> list[Event]:
 
 async def between(source: Source, conversation: str, since: str | None, to: str | None) -> State:
     """The state, but with the files of two points as its first checkpoint and its latest."""
-    events = await counted(source, conversation)
-    state = timeline.point(events, None).state
+    state = (await point(source, conversation, None)).state
     if since:
-        state.files.first, state.files.first_is_late = timeline.point(events, since).snapshot, False
+        state.files.first = (await point(source, conversation, since)).snapshot
+        state.files.first_is_late = False
     if to:
-        state.files.snapshot, state.files.problem = timeline.point(events, to).snapshot, ""
+        state.files.snapshot = (await point(source, conversation, to)).snapshot
+        state.files.problem = ""
     return state
+
+
+async def point(source: Source, conversation: str, at: str | None) -> timeline.Point:
+    """In the conversation's own log, or else in what it has inherited."""
+    own = await counted(source, conversation)
+    try:
+        return timeline.point(own, at)
+    except Invalid:
+        heir = timeline.point(own[:1], None).state
+        earlier = await inherited(source.blobs, settings_of(heir).heritage)
+        while earlier:
+            with suppress(Invalid):
+                return replace(timeline.point(earlier.pop(), at), earlier=earlier, heir=heir)
+        raise
+
+
+async def up_to(source: Source, conversation: str, at: str | None) -> list[timeline.Generation]:
+    """The generations, as far as a point."""
+    found = await point(source, conversation, at)
+    if found.heir:
+        return [*found.earlier, found.events]
+    return [*await inherited(source.blobs, settings_of(found.state).heritage), found.events]
 
 
 async def generations(source: Source, conversation: str) -> list[list[Event]]:
@@ -61,47 +88,62 @@ async def generations(source: Source, conversation: str) -> list[list[Event]]:
     return [*await inherited(source.blobs, created.heritage), own]
 
 
-async def inherited(blobs: Blobs, heritage: Heritage | None) -> list[list[Event]]:
+async def inherited(blobs: Readable, heritage: Heritage | None) -> list[list[Event]]:
     events, room = list[Event](), HISTORY_BYTES
     for name in heritage.history if heritage else ():
         try:
             data = await blobs.get(name) or b""
-            lines = (reader := zlib.decompressobj(31)).decompress(data, 4 * EVENT_BYTES)
-            if not reader.eof or (room := room - len(lines)) < 0:
+            events += await asyncio.to_thread(events_in, data)
+            if (room := room - int.from_bytes(data[-4:], "little")) < 0:  # gzip ends with its size
                 raise ValueError
-            events += await asyncio.to_thread(
-                list, map(Event.model_validate_json, lines.split(b"\n"))
-            )
-        except (ValueError, zlib.error):
+        except ValueError:
             raise HandrailError(
                 f"The inherited history is missing, damaged or too large, at the blob {name}."
             ) from None
     return [list(own) for _, own in groupby(events, lambda event: event.conversation_id)]
 
 
-async def fork_of(blobs: Blobs, point: timeline.Point, changes: dict[str, Any]) -> Created:
-    """The settings of a conversation that goes on from there. Its history is stored."""
-    state, snapshot = point.state, point.snapshot
-    settings, created = settings_of(state), state.created
-    assert created
-    pieces = await asyncio.to_thread(list, _pieces(point.events))
-    history = list(settings.heritage.history if settings.heritage else ())
+def events_in(piece: bytes) -> list[Event]:
+    """Raises ValueError."""
+    try:
+        lines = (reader := zlib.decompressobj(31)).decompress(piece, 4 * EVENT_BYTES)
+    except zlib.error as error:
+        raise ValueError(error) from None
+    if not reader.eof or reader.unused_data:
+        raise ValueError("not one whole piece")
+    return [Event.model_validate_json(line) for line in lines.split(b"\n")]
+
+
+async def bequeath(blobs: Blobs, point: timeline.Point, history: Sequence[str] = ()) -> Heritage:
+    """Store the history up to a point. `history` is the part of it that is stored already."""
+    state = point.state
+    pieces = await asyncio.to_thread(
+        list, (piece for each in (*point.earlier, point.events) for piece in _pieces(each))
+    )
     if len(history) + len(pieces) > HISTORY_PIECES:
         raise Invalid(f"The history would have over {HISTORY_PIECES:,} parts. Fork an ancestor.")
-    heritage = Heritage(
+    return Heritage(
         conversation=state.id,
         event_id=point.events[-1].event_id,
-        history=history + [await blobs.put(piece) for piece in pieces],
+        history=[*history, *[await blobs.put(piece) for piece in pieces]],
         steps=state.steps,
         plan=state.plan,
         title=state.title,
         resumable=point.resumable,
         had_sandbox=bool(state.sandbox_id or state.sandbox_is_new),
     )
+
+
+async def fork_of(blobs: Blobs, point: timeline.Point, changes: dict[str, Any]) -> Created:
+    """The settings of a conversation that goes on from there. Its history is stored."""
+    state, snapshot = point.ruling, point.snapshot
+    settings, created = settings_of(state), state.created
+    assert created
+    older = None if point.heir else settings.heritage
     # What a private pool's conversation begins with is taken for its user's own choice.
     own = created.pool != SHARED_POOL and created.base_url == settings.base_url
     anew = {
-        "heritage": heritage,
+        "heritage": await bequeath(blobs, point, older.history if older else ()),
         "upload": snapshot,
         "lineage": None,
         "pool": new_id() if own and not created.lineage else SHARED_POOL,

@@ -11,6 +11,7 @@ from nats.js.errors import NotFoundError
 from handrail_bus import cursor, telemetry
 from handrail_bus.blobs import Blobs
 from handrail_bus.connection import Connection
+from handrail_bus.management import subjects_in
 from handrail_schemas import spill, subjects
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events import Body, Event, Spill, decode
@@ -57,11 +58,11 @@ class Log:
                     raise
                 await asyncio.sleep(0.2)
 
-    async def last_seq(self, conversation: str | None = None) -> int:
+    async def last_seq(self, conversation: str | None = None, kind: str = "*.*") -> int:
         """The newest sequence, as the stream's leader has it. 0 if there is no event."""
         async with self.connection.jetstream() as jetstream:
             try:
-                subject = subjects.events(self.tenant, conversation)
+                subject = subjects.events(self.tenant, conversation).removesuffix("*.*") + kind
                 return (await jetstream.get_last_msg(subjects.STREAM, subject)).seq or 0
             except NotFoundError:
                 return 0
@@ -98,17 +99,9 @@ class Log:
 
     async def conversations(self) -> list[str]:
         """The id of every conversation, sub-agents' too."""
-        found: list[str] = []
-        while True:
-            async with self.connection.jetstream() as jetstream:
-                page = await jetstream._api_request(
-                    f"$JS.API.STREAM.INFO.{subjects.STREAM}",
-                    b'{"subjects_filter":"%s","offset":%d}'
-                    % (subjects.of_kind(self.tenant, "*.created").encode(), len(found)),
-                )
-            found += (subjects.parse(each)[0] for each in page["state"].get("subjects") or ())
-            if len(found) >= page.get("total", 0):
-                return list(dict.fromkeys(found))
+        created = subjects.of_kind(self.tenant, "*.created")
+        found = await subjects_in(self.connection, subjects.STREAM, created)
+        return list(dict.fromkeys(subjects.parse(each)[0] for each in found))
 
     async def _fetch(self, spills: list[Spill]) -> dict[spill.Path, str]:
         texts: dict[spill.Path, str] = {}

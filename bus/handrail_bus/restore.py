@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import IO
 
-from handrail_bus import archive, snapshots
+from handrail_bus import archive, management, snapshots
 from handrail_bus.backup import goes_with_the_log
 from handrail_bus.connection import Connection
 from handrail_bus.halting import halt_unfinished
@@ -113,7 +113,7 @@ async def _ours(connection: Connection) -> list[str]:
 
 async def _info(connection: Connection, name: str) -> tuple[int, int]:
     """How many messages the stream has, and how many replicas."""
-    info = await snapshots.api(connection, f"STREAM.INFO.{name}")
+    info = await management.api(connection, f"STREAM.INFO.{name}")
     return info["state"]["messages"], info["config"]["num_replicas"]
 
 

@@ -9,24 +9,19 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
 from nats.aio.msg import Msg
 from nats.js.errors import NotFoundError
 
 from handrail_bus.archive import Record, Stream
 from handrail_bus.connection import Connection
+from handrail_bus.management import api
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.limits import KIB
 
 PIECE_BYTES = 128 * KIB
 SILENCE_SECONDS = 60
 WHOLE_STREAM_SECONDS = 3600  # for the server to check, unpack or copy one
-
-
-async def api(connection: Connection, call: str, timeout: float = 10, **body: Any) -> Any:
-    async with connection.jetstream() as jetstream:
-        return await jetstream._api_request(f"$JS.API.{call}", json.dumps(body).encode(), timeout)
 
 
 async def stream_names(connection: Connection) -> list[str]:

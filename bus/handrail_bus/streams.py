@@ -80,7 +80,7 @@ def _configs(tenant: str, on_disk: bool = False) -> list[StreamConfig]:
 async def ensure_streams(
     jetstream: JetStreamContext, tenant: str, replicas: int, on_disk: bool
 ) -> None:
-    await _refuse_restore(jetstream)
+    await refuse_restore(jetstream)
     for config in _configs(tenant, on_disk):
         if not await _exists(jetstream, str(config.name)):
             await jetstream.add_stream(config, num_replicas=replicas)
@@ -98,10 +98,10 @@ async def wait_for_streams(jetstream: JetStreamContext, tenant: str) -> None:
                     stream=config.name,
                 )
             await asyncio.sleep(LOOK_SECONDS)
-    await _refuse_restore(jetstream)  # last, as a restore may be what made them
+    await refuse_restore(jetstream)  # last, as a restore may be what made them
 
 
-async def _refuse_restore(jetstream: JetStreamContext) -> None:
+async def refuse_restore(jetstream: JetStreamContext) -> None:
     if await _exists(jetstream, RESTORE_MARK):
         raise HandrailError(
             "A restore of this bus has not ended. Wait for it, or run `handrail restore` again."

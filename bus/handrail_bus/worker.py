@@ -211,7 +211,7 @@ class _Attendance:
         async with aclosing(self._worker.log.follow_traced(self._state.id)) as entries:
             async for event, trace in entries:
                 before = self._due()
-                if not fold(self._state, event).void:
+                if not fold(self._state, event).void and not self._state.deleted:
                     if (work := self._due()) and not (before and before.id == work.id):
                         self._cause = event, trace
                     self._handler.see(event)

@@ -11,6 +11,7 @@ from handrail_schemas import __version__
 
 if TYPE_CHECKING:
     from handrail._sdk.agent import Agent
+    from handrail._sdk.archive import Archive, AsyncArchive
     from handrail._sdk.conversation import AsyncConversation
     from handrail._sdk.observer import Observer
     from handrail._sdk.sync import Conversation
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Archive",
+    "AsyncArchive",
     "AsyncConversation",
     "Condensing",
     "Conversation",
@@ -39,6 +42,8 @@ __all__ = [
 # Loaded at first use, so that `handrail --help` does not pay for them.
 _HOMES = {
     "Agent": "handrail._sdk.agent",
+    "Archive": "handrail._sdk.archive",
+    "AsyncArchive": "handrail._sdk.archive",
     "AsyncConversation": "handrail._sdk.conversation",
     "Conversation": "handrail._sdk.sync",
     "Observer": "handrail._sdk.observer",

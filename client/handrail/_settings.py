@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -156,6 +157,8 @@ class Settings(BaseSettings):
     health_port: Annotated[int, Field(ge=1, le=65535)] | None = None
     verdict_key: SecretStr | None = None
     verdict_public_key: str | None = None
+    chain_key: SecretStr | None = None
+    retention_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> Any:
@@ -199,6 +202,10 @@ class Settings(BaseSettings):
     def shared(self) -> bool:
         """Whether tenants must be kept from each other."""
         return len(self.served_tenants) > 1
+
+    @property
+    def retention(self) -> timedelta | None:
+        return timedelta(days=self.retention_days) if self.retention_days else None
 
     def for_tenant(self, tenant: str) -> "Settings":
         return self.model_copy(update={"tenant": tenant, "tenants": self.served_tenants})

@@ -12,6 +12,7 @@ from handrail_schemas.payloads import (
     Checkpoint,
     Child,
     Created,
+    Delete,
     Failure,
     Guidance,
     Handling,
@@ -145,6 +146,8 @@ class State:
     """The settings as they were at first."""
     too_new: bool = False
     """It was created under rules that this release does not have."""
+    deleted: tuple[Delete, datetime] | None = None
+    """Then all else is as if it had never been created."""
     briefing: Briefing | None = None
     phase: Phase = "idle"
     holder: Holder | None = None

@@ -49,6 +49,13 @@ def live(tenant: str, conversation: str) -> str:
     return _join("handrail_live", tenant, conversation)
 
 
+def heads(tenant: str, conversation: str | None = None) -> str:
+    """Of one conversation, or matching all."""
+    if conversation is None:
+        return _join("handrail_head", tenant) + ".*"
+    return _join("handrail_head", tenant, conversation)
+
+
 def query(tenant: str, name: str) -> str:
     return _join("handrail_query", tenant, name)
 

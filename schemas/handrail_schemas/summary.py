@@ -74,6 +74,12 @@ def settings_of(state: State) -> Created:
     """The conversation's settings, or an error that says why it has none."""
     if state.too_new:
         raise HandrailError(f"Conversation {state.id} needs a newer release. Upgrade Handrail.")
+    if state.deleted:
+        record, when = state.deleted
+        why = f" ({record.reason})" * bool(record.reason)
+        raise NotFound(
+            f"Conversation {state.id} was deleted by {record.by} at {when:%Y-%m-%d %H:%M %Z}{why}."
+        )
     if state.settings is None:
         raise NotFound(f"There is no conversation {state.id}. See `handrail list`.")
     return state.settings

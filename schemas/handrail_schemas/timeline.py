@@ -26,10 +26,19 @@ class Point:
     state: State
     checkpoint: p.Checkpoint | None
     """Of the files then. It may have reached the log a little later."""
+    heir: State | None = None
+    """The conversation that has inherited this point, as it began."""
+    earlier: Sequence[Generation] = ()
+    """What that has inherited before `events`."""
 
     @property
     def name(self) -> str:
-        return str(self.events[-1].seq)
+        return self.events[-1].event_id if self.heir else str(self.events[-1].seq)
+
+    @property
+    def ruling(self) -> State:
+        """Whose settings a fork gets. Inherited ones may have come from a stranger's export."""
+        return self.heir or self.state
 
     @property
     def snapshot(self) -> str:

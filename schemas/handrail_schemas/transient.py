@@ -104,3 +104,8 @@ class ReceiptQuery(_Message):
 class Receipt(_Message):
     event_id: str
     void: str | None
+
+
+class Deleted(_Message):
+    conversations: list[str]
+    """The one that was named, and its sub-agents."""

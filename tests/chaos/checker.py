@@ -1,7 +1,7 @@
 """Judges one conversation by its log, by what its user saw, and by a ledger that commands wrote."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 
 def violations(events, user, ledger, patch):
@@ -38,10 +38,17 @@ def violations(events, user, ledger, patch):
         e["payload"]["action_id"]: e["payload"] for e in counted if e["kind"] == "observation"
     }
     lost = {id for e in counted if e["kind"] == "restored" for id in e["payload"]["lost"]}
+    approvals = defaultdict(list)
+    for event in (each for each in counted if each["kind"] == "approval"):
+        approvals[event["payload"]["action_id"]].append(event)
     for call in calls:
         if call["tool"] != "terminal":
             continue
         name = re.search(r"begin (\S+)", call["arguments"]["command"])[1]
+        answers = [e["payload"]["approved"] for e in approvals[call["action_id"]]]
+        asked = "printf" in call["arguments"]["command"]
+        if len(answers) > 1 or (asked and ledger[f"begin {name}"] and answers != [True]):
+            yield f"{name} was answered with {answers}, and began {ledger[f'begin {name}']} times"
         if (result := results.get(call["action_id"])) is None:
             if ledger[f"begin {name}"]:
                 yield f"{name} ran, though the model was told that it did not"

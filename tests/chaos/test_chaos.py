@@ -8,6 +8,7 @@ Half of those are folders that both runtimes share, and half are copies on a run
 import asyncio
 from collections import Counter
 from contextlib import AsyncExitStack
+from itertools import cycle
 from random import Random
 
 import aiohttp
@@ -39,12 +40,16 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         return f"{work}; echo {name} >> names; echo result {name}"
 
     def step(request):
-        return FINISH if calm else sh(command())
+        return FINISH if calm else sh(command() + "; printf ''" * next(asked))
+
+    asked = cycle([False, False, True])
+    (policy := tmp_path / "policy.toml").write_text("[[ask]]\ncommand = 'printf'")
 
     async with AsyncExitStack() as exits:
         model = exits.enter_context(ScriptedModel([step] * 10_000))
         env = {"MODEL": model.name, "BASE_URL": model.url, "SANDBOX": "local", "CONFIRM": "never"}
         env |= {"API_KEY": "key", "WORKSPACE_ROOT": str(tmp_path), "MAX_STEPS": "10000"}
+        env |= {"POLICY": str(policy), "CONTEXT_WINDOW": "10000000"}
         env = {
             f"HANDRAIL_{k}": v for k, v in (env | {"DATABASE_URL": postgres.new_database()}).items()
         }
@@ -58,6 +63,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
             where = {"workspace": str(workspace)} if n % 2 else {}
             user.id = (await user.call("POST", json=where))["id"]
             await exits.enter_async_context(background(user.listen()))
+            await exits.enter_async_context(background(user.answer()))
             await user.say("begin")
         await eventually(
             lambda: ledger.exists() and ledger.read_text().count("begin") >= conversations
@@ -74,7 +80,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
 
         logs, patches = {}, {}
         for user in users:
-            state = await reach(cluster.log, user.id, lambda state: state.at_rest)
+            state = await reach(cluster.log, user.id, lambda s: s.at_rest and not s.question)
             assert state.status == "finished", state.failure
             patches[user.id] = (await files.diff(load(), cluster.log.blobs, state)).text.decode()
         for user in users:
@@ -94,6 +100,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
     print(checker.outcomes(everything), len(restored), "restores, which lost", lost)
     print(Counter((e["kind"], not e["void"]) for e in everything if e["actor"] == "user"))
     assert checker.outcomes(everything)["done"] >= conversations
+    assert {bool(e["void"]) for e in everything if e["kind"] == "approval"} == {True, False}
     return [
         found
         for user in users

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 
 import aiohttp
 
@@ -40,12 +41,24 @@ class User:
         body = {"kind": "message", "payload": {"text": text}, "idempotency_key": text[:20]}
         self.acknowledged.append((text, await self.call("POST", f"/{self.id}/events", json=body)))
 
+    async def post(self, kind, **payload):
+        body = {"kind": kind, "payload": payload, "idempotency_key": new_id()}
+        return await self.call("POST", f"/{self.id}/events", may_lose=True, json=body) != "lost"
+
+    async def answer(self):
+        """Two people answer each question at once, and disagree."""
+        for at in count():
+            while at == len(self.received):
+                await asyncio.sleep(0.2)
+            verdict = self.received[at]["payload"]
+            if verdict.get("decision") == "ask":
+                about = {"action_id": verdict["action_id"]}
+                answers = self.random.sample([True, False], 2)
+                await asyncio.gather(*(self.post("approval", **about, approved=a) for a in answers))
+
     async def meddle(self, command):
         """Two people take over while a third pauses. Whoever wins runs a command."""
-
-        async def post(kind, **payload):
-            body = {"kind": kind, "payload": payload, "idempotency_key": new_id()}
-            return await self.call("POST", f"/{self.id}/events", may_lose=True, json=body) != "lost"
+        post = self.post
 
         async def person(by):
             call = {"action_id": new_id(), "tool": "terminal", "arguments": {"command": command}}

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 from nats.js.errors import BadRequestError
 
-from handrail_bus import snapshots
+from handrail_bus import management, snapshots
 from tests.deploy.users import AUTHORIZATION, Servers
 from tests.support.bus import add
 from tests.support.waiting import eventually
@@ -71,7 +71,7 @@ STOPPED_BY_THE_SERVER = {
 async def contents(operator):
     names = await snapshots.stream_names(operator)
     infos = [
-        await snapshots.api(operator, f"STREAM.INFO.{name}", subjects_filter=">")
+        await management.api(operator, f"STREAM.INFO.{name}", subjects_filter=">")
         for name in ("HANDRAIL", "KV_handrail_keys")
     ]
     return sorted(names), [info["state"].get("subjects") for info in infos]

@@ -97,7 +97,7 @@ def test_each_pod_has_only_its_own_secrets():
         "agent": bus["agent"] | {"m/k"},
         "security": bus["security"] | {"s/HANDRAIL_VERDICT_KEY", "r/k"},
         "runtime": bus["runtime"] | {"s/HANDRAIL_VERDICT_PUBLIC_KEY", "s/HANDRAIL_SECRETS_KEY"},
-        "persister": bus["persister"] | {"s/POSTGRES_PASSWORD"},
+        "persister": bus["persister"] | {"s/POSTGRES_PASSWORD", "s/HANDRAIL_CHAIN_KEY"},
         "gateway": bus["gateway"] | {"s/HANDRAIL_API_KEY"},
         "admin": bus["operator"],
         "nats": {"s/NATS_ROUTE_PASSWORD"}.union(*bus.values()),
@@ -183,7 +183,11 @@ def test_the_policy_and_the_tenants_reach_the_services():
 def test_a_bus_and_a_database_of_your_own():
     objects = render(nats={"enabled": False}, postgres={"enabled": False})
     assert {name for _, name in objects} == {*SERVICES, "admin", "policy"}
-    wanted = {"handrail/NATS_URL_PERSISTER", "handrail/HANDRAIL_DATABASE_URL"}
+    wanted = {
+        "handrail/NATS_URL_PERSISTER",
+        "handrail/HANDRAIL_DATABASE_URL",
+        "handrail/HANDRAIL_CHAIN_KEY",
+    }
     assert secrets(pods(objects)["persister"]) == wanted
 
 

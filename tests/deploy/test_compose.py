@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
-from handrail import AsyncConversation
+from handrail import AsyncArchive, AsyncConversation
 from handrail._stack.services import SERVICES
 from handrail.testing import ScriptedModel
 from handrail_bus.tasks import background
@@ -42,7 +42,7 @@ SECRETS = {
     "agent": BUS,
     "security": BUS | {"HANDRAIL_VERDICT_KEY"},
     "runtime": BUS | {"HANDRAIL_VERDICT_PUBLIC_KEY", "HANDRAIL_SECRETS_KEY"},
-    "persister": BUS | {"HANDRAIL_DATABASE_URL"},
+    "persister": BUS | {"HANDRAIL_DATABASE_URL", "HANDRAIL_CHAIN_KEY"},
     "gateway": BUS | {"HANDRAIL_API_KEY"},
     "postgres": {"POSTGRES_PASSWORD"},
     "nats-1": {*PASSWORDS.values(), "NATS_ROUTE_PASSWORD", "NATS_ROUTES"},
@@ -141,8 +141,21 @@ async def test_runs_outlive_every_container_and_then_the_whole_stack(stack, ledg
         ledger.next_round()
         for user in users:
             await check_files(url, key, user, await finished(user), workspace.parent)
+        await check_deleting(url, key, users[0], workspace.parent / "export.zip")
     assert set(ledger.lines.values()) == {1}
     await asyncio.to_thread(stack.compose.stop)
+
+
+async def check_deleting(url, key, user, file):
+    async def pruned():
+        answer = await user.http.get(f"{url}/api/v1/conversations/{user.id[:12]}?prefix=true")
+        return "There is no conversation" in await answer.text()
+
+    async with AsyncArchive(url=url, api_key=key) as archive:
+        await archive.export(user.id, file)
+        await archive.delete(user.id)
+        await eventually(pruned)
+        assert (await archive.verify(await archive.import_(file))).fault is None
 
 
 async def pull_plugs(stack, ledger, users):

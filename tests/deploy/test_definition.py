@@ -57,7 +57,9 @@ def test_each_container_mounts_only_its_own_share_of_the_secrets():
         return [m["source"] for m in service.get("volumes", ()) if m["target"] == "/run/secrets"]
 
     everything = services("--profile=*")
-    holders = {name: name for name in SERVICES} | {"admin": "operator", "prepare": "operator"}
+    holders = {name: name for name in SERVICES} | dict.fromkeys(
+        ["admin", "prepare", "pruner"], "operator"
+    )
     dealt = {m["source"]: m["target"] for m in everything["secrets"]["volumes"]}
     for name, holder in holders.items():
         assert [dealt[volume] for volume in share(everything[name])] == [f"/secrets/{holder}"]
@@ -113,7 +115,7 @@ def test_secrets_are_new_each_time_and_the_verdict_keys_are_a_pair():
         return dict(line.split("=", 1) for line in lines)
 
     first, second = made(), made()
-    assert len({*first.values(), *second.values()}) == 26
+    assert len({*first.values(), *second.values()}) == 28
     assert len(keys.secrets_key(load(secrets_key=first["HANDRAIL_SECRETS_KEY"]))) == 32
     keys.verdict_key(load(verdict_key=first["HANDRAIL_VERDICT_KEY"]))
     assert keys.verdict_public_key(load()) == b64decode(first["HANDRAIL_VERDICT_PUBLIC_KEY"])

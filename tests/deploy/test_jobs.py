@@ -2,15 +2,17 @@
 
 import asyncio
 import io
+import json
 import os
 import subprocess
 import sys
 from contextlib import AsyncExitStack
 
 import aiohttp
+import nats
 import pytest
 
-from handrail import AsyncConversation
+from handrail import AsyncArchive, AsyncConversation, HandrailError
 from handrail._settings import load
 from handrail._stack.bus import open_bus
 from handrail._stack.services import SERVICES, listen
@@ -19,6 +21,7 @@ from handrail_bus import queries, restore
 from handrail_bus.backup import back_up
 from handrail_bus.conversations import Conversations
 from handrail_bus.keyring import Keyring
+from handrail_bus.pruning import prune
 from handrail_bus.strikes import striking
 from handrail_bus.tasks import background
 from handrail_schemas import subjects
@@ -73,11 +76,13 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
         assert [e.id for e in (await conversations.list(ListQuery())).conversations] == [remote.id]
         await conversations.cost(CostQuery())
         await use_the_files(url, key, remote.id)
+        await use_the_archive(servers, url, key, remote.id, tmp_path / "export.zip")
         await use_the_gateways_keys(url, key)
 
     events = await history(operator, remote.id)
     assert LONG in [each["text"] for each in payloads(events, "message")]
-    assert await audited(servers, len(events), capsys) == [each.seq for each in events]
+    stored = [each.seq async for each in operator.read(None)]
+    assert await audited(servers, len(stored), capsys) == stored
 
     await back_up(operator.connection, file := io.BytesIO())
     async with Servers(tmp_path / "new", nodes) as new:
@@ -100,6 +105,25 @@ async def use_the_files(url, key, conversation):
     async with aiohttp.ClientSession(headers=bearer(key.key)) as http:
         assert (await ask(http, "PUT", file, data=LONG))[0] == 201
         assert await ask(http, "GET", file) == (200, LONG.encode())
+
+
+async def use_the_archive(servers, url, key, conversation, file):
+    operator, heard = await servers.log("operator"), []
+    async with (
+        AsyncArchive(url=url, api_key=key.key) as archive,
+        await nats.connect(servers.flags("auditor")["nats_url"].split(",")[0]) as auditor,
+    ):
+        heads = await auditor.subscribe("handrail_head.*.*")
+        await auditor.flush()
+        await archive.export(conversation, file)
+        copy = await archive.import_(file)
+        assert (await archive.verify(copy)).fault is None
+        while copy not in heard:
+            heard.append(json.loads((await heads.next_msg(30)).data)["conversation"])
+        await archive.delete(copy)
+    with pytest.raises(HandrailError, match="Only the operator"):
+        await prune(await servers.log("gateway"))
+    assert (await prune(operator)).conversations == [copy]
 
 
 async def use_the_gateways_keys(url, key):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail_bus import snapshots
+from handrail_bus import management, snapshots
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.payloads import KINDS, WORKERS
 from tests.deploy.users import PASSWORDS
@@ -73,7 +73,7 @@ async def test_each_user_is_refused_the_jobs_of_the_others(servers):
     names = await snapshots.stream_names(operator)
     assert len(names) == 8
     for name in names:
-        assert (await snapshots.api(operator, f"STREAM.INFO.{name}"))["state"]["last_seq"] == 0
+        assert (await management.api(operator, f"STREAM.INFO.{name}"))["state"]["last_seq"] == 0
 
 
 async def test_only_the_runtime_speaks_as_a_parent(servers):

@@ -10,7 +10,7 @@ import pytest
 
 from handrail._settings import load
 from handrail._stack.bus import open_bus
-from handrail_bus import archive, snapshots
+from handrail_bus import archive, management
 from handrail_bus.tasks import background
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.limits import MIB
@@ -100,7 +100,7 @@ async def test_services_start_nothing_that_a_backup_left_due(cli, home, workspac
 
 
 async def settled(log):
-    info = await snapshots.api(log.connection, "CONSUMER.INFO.HANDRAIL.agent:other:default")
+    info = await management.api(log.connection, "CONSUMER.INFO.HANDRAIL.agent:other:default")
     return info["num_pending"] == info["num_ack_pending"] == 0
 
 
@@ -123,7 +123,7 @@ async def led_again(nodes):
     """Each stream has a living leader again."""
     living = {node.name for node in nodes.nodes if node.process.poll() is None}
     with suppress(HandrailError):
-        streams = (await snapshots.api(nodes.log.connection, "STREAM.LIST", 2))["streams"]
+        streams = (await management.api(nodes.log.connection, "STREAM.LIST", 2))["streams"]
         led = [each for each in streams if each["cluster"].get("leader") in living]
         ours = [each for each in led if not each["config"]["name"].startswith("KV_")]
         return [len(each["cluster"]["replicas"]) for each in ours] == [2, 2, 2]

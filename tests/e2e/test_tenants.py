@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from handrail.testing import ScriptedModel
-from handrail_bus import snapshots
+from handrail_bus import management, snapshots
 from handrail_bus.keyring import KEY_STREAM, Keyring
 from handrail_schemas.access import NewKey
 from handrail_schemas.errors import Unavailable
@@ -122,7 +122,7 @@ async def test_keys_go_with_a_backup_and_outlive_a_node(cli, log, tmp_path):
 
         await snapshots.delete(nodes.log.connection, KEY_STREAM)
         made = await ring.create("red", wanted)
-        info = await snapshots.api(nodes.log.connection, f"STREAM.INFO.{KEY_STREAM}")
+        info = await management.api(nodes.log.connection, f"STREAM.INFO.{KEY_STREAM}")
         await next(node for node in nodes.nodes if node.name == info["cluster"]["leader"]).end()
 
         async def accepted():

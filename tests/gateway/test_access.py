@@ -1,5 +1,6 @@
 """Each route in the application's own table, against each kind of caller."""
 
+import asyncio
 import gzip
 import json
 import re
@@ -10,11 +11,12 @@ import aiohttp
 import pytest
 from fastapi import FastAPI
 
+from handrail_bus.tasks import background
 from handrail_gateway import roles, service
 from handrail_gateway.config import GatewayConfig, Tenant
 from handrail_schemas.costs import Cost
 from handrail_schemas.events import Body
-from tests.support.bus import add
+from tests.support.bus import add, at_rest
 from tests.support.gateway import ask, site
 
 ROLES = ["observe", "operate", "admin"]
@@ -48,6 +50,12 @@ CASES = {
     "POST conversations/{id}/reruns": Case("operate", {"json": {"to": "step:9"}}, 422),
     "GET conversations/{id}/requests/{step}": Case("observe", refusal=503),
     "WS conversations/{id}/stream": Case("observe"),
+    "POST conversations/{id}/verifications": Case("observe", {"json": {}}),
+    "GET conversations/{id}/export": Case("observe"),
+    "POST imports": Case("operate", {"data": b"no export"}, 422),
+    "DELETE conversations/{id}": Case("admin"),
+    "PUT blobs/{digest}": Case("operate"),
+    "WS heads/stream": Case("observe"),
     "WS stream": Case("observe"),
     "GET search": Case("observe", {"params": {"words": WORD}}),
     "GET cost": Case("observe"),
@@ -61,8 +69,8 @@ CASES = {
 
 
 def unserved_app():
-    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), None)
-    return service.create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1))
+    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 3)
+    return service.create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1, None))
 
 
 ROUTES = [
@@ -115,8 +123,15 @@ def test_no_case_is_for_a_route_that_has_gone():
 async def test_only_the_right_key_gets_through(route, shared, ours):
     case, (method, template) = CASES[route], route.split()
 
+    async def stir():
+        while template == "heads/stream":  # it tells only of what happens while it is open
+            await add(shared.logs["ours"], ours["id"], "user.pause")
+            await add(shared.logs["theirs"], "their-own", "user.pause")
+            await asyncio.sleep(0.05)
+
     async def answer(key):
-        return await attempt(shared.client(key), method, template.format(**ours), **case.how)
+        async with background(stir()):
+            return await attempt(shared.client(key), method, template.format(**ours), **case.how)
 
     def shown(body):
         body = gzip.decompress(body) if template.endswith("archive") else body
@@ -133,8 +148,12 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
 
     status, theirs = await answer((await shared.key("theirs")).key)
     names_ours = re.search("{(id|digest|key_id)}", template)
-    assert status == 404 if names_ours else (status < 300 and not shown(theirs))
+    assert status == 404 if names_ours else status in (case.refusal, 200, 201)
+    assert names_ours or not shown(theirs)
 
+    if route == "DELETE conversations/{id}":
+        await add(shared.logs["ours"], ours["id"], "user.interrupt")
+        await at_rest(shared.logs["ours"], ours["id"])
     status, body = await answer((await shared.key("ours", case.role)).key)
     if case.refusal:
         assert status == case.refusal
@@ -183,4 +202,6 @@ def test_a_route_without_a_role_stops_the_start(kind, monkeypatch):
 def test_a_route_that_is_added_after_the_start_is_for_admins():
     app = FastAPI()
     app.get("/late")(lambda: None)
-    assert roles.needed(app.routes, {"type": "http", "method": "GET", "path": "/late"}) == "admin"
+    assert (
+        roles.needed(app.routes, {"type": "http", "method": "GET", "path": "/late"})[0] == "admin"
+    )

@@ -7,6 +7,7 @@ import pytest
 
 from handrail._settings import load
 from handrail._stack.bus import open_bus
+from handrail_bus.attesting import Signer
 from handrail_bus.conversations import Conversations
 from handrail_persister.database import open_database
 from handrail_persister.service import rebuild
@@ -15,6 +16,8 @@ from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.transient import CostQuery, ListQuery
 from tests.support.bus import add, add_raw
 from tests.support.stack import serving
+
+SIGNER = Signer(KEY := bytes(32))
 
 
 async def titles(log):
@@ -87,7 +90,9 @@ async def test_a_rebuild_beside_running_replicas(log, database):
         for n in range(20):
             await begin(log, f"c{n}", "task")
         before = await Conversations(log).list(ListQuery())
-        reached, _ = await asyncio.gather(rebuild(log, database), begin(log, "meanwhile", "new"))
+        reached, _ = await asyncio.gather(
+            rebuild(log, database, KEY), begin(log, "meanwhile", "new")
+        )
         after = await Conversations(log).list(ListQuery())
     assert reached >= 40
     assert (after.conversations[0].title, after.conversations[1:]) == ("new", before.conversations)
@@ -109,7 +114,7 @@ async def test_a_database_emptied_under_it_is_filled_again_before_it_answers(log
     async with serving(log, "persister"):
         await begin(log, "c", "task")
         before = await Conversations(log).list(ListQuery())
-        Store(engine := open_database(database), "default").clear()
+        Store(engine := open_database(database), "default", SIGNER).clear()
         engine.dispose()
         assert await Conversations(log).list(ListQuery()) == before
 

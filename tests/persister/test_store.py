@@ -5,6 +5,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event as hooks, func, select, text
 
+from handrail_bus.attesting import Signer
 from handrail_persister import reports, tables
 from handrail_persister.database import open_database
 from handrail_persister.search import search
@@ -12,6 +13,8 @@ from handrail_persister.store import Store
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.transient import CostQuery, ListQuery, SearchQuery
 from tests.support.story import Story
+
+SIGNER = Signer(bytes(32))
 
 
 @pytest.fixture
@@ -61,8 +64,10 @@ def test_a_database_from_a_newer_release_is_refused(engine, database):
 
 
 def test_list_search_and_pages(engine):
-    Store(engine, "t").add(stream("Fix the CAFÉ menu", "100% of a_b", "'; DROP TABLE events; --"))
-    Store(engine, "other").add(stream("café"))
+    Store(engine, "t", SIGNER).add(
+        stream("Fix the CAFÉ menu", "100% of a_b", "'; DROP TABLE events; --")
+    )
+    Store(engine, "other", SIGNER).add(stream("café"))
     assert listed(engine) == ["c2", "c1", "c0"]
     assert listed(engine, limit=2) == ["c2", "c1", "more"]
     assert listed(engine, before="c1") == ["c0"]
@@ -74,7 +79,7 @@ def test_list_search_and_pages(engine):
 
 
 def test_cost_counts_each_reply_once(engine):
-    Store(engine, "t").add(stream("a", "b", "c"))
+    Store(engine, "t", SIGNER).add(stream("a", "b", "c"))
     report = reports.report_cost(engine, "t", CostQuery())
     assert (report.total.input_tokens, report.total.usd) == (30, 0.5)
     assert {model: cost.usd for model, cost in report.by_model.items()} == {"m0": None, "m1": 0.5}
@@ -82,7 +87,7 @@ def test_cost_counts_each_reply_once(engine):
 
 
 def test_rivals_on_one_database_store_each_event_once(engine):
-    events, rivals = stream("a", "b"), [Store(engine, "t"), Store(engine, "t")]
+    events, rivals = stream("a", "b"), [Store(engine, "t", SIGNER), Store(engine, "t", SIGNER)]
     for n in range(len(events)):
         rivals[n % 2].add(events[max(0, n - 2) : n + 1])
     assert (stored(engine), listed(engine, status="finished")) == (len(events), ["c1", "c0"])
@@ -93,7 +98,7 @@ def test_the_position_is_saved_with_the_effect_or_not_at_all(engine):
         if statement.startswith("INSERT INTO positions"):
             raise OSError("the disk is full")
 
-    events, store = stream("a"), Store(engine, "t")
+    events, store = stream("a"), Store(engine, "t", SIGNER)
     store.add(events[:2])
     hooks.listen(engine, "before_cursor_execute", crash)
     with pytest.raises(OSError, match="full"):
@@ -105,9 +110,9 @@ def test_the_position_is_saved_with_the_effect_or_not_at_all(engine):
 
 
 def test_a_store_whose_database_was_emptied_leaves_no_gap(engine):
-    events, store = stream("a"), Store(engine, "t")
+    events, store = stream("a"), Store(engine, "t", SIGNER)
     store.add(events[:3])
-    Store(engine, "t").clear()
+    Store(engine, "t", SIGNER).clear()
     with pytest.raises(Unavailable):
         store.add(events[3:], after=3)
     store.add(events)
@@ -123,7 +128,9 @@ def test_sub_agents_are_listed_under_their_parent_and_count_in_its_cost(engine):
         story.add("parent.message", text="part")
         story.reply(envelope={"cost": {"input_tokens": 100}})
         events += story.events
-    Store(engine, "t").add([e.model_copy(update={"seq": n}) for n, e in enumerate(events, 1)])
+    Store(engine, "t", SIGNER).add(
+        [e.model_copy(update={"seq": n}) for n, e in enumerate(events, 1)]
+    )
     assert [listed(engine, parent=each) for each in (None, "c0", "child")] == [
         ["c1", "c0"],
         ["child"],
@@ -138,8 +145,10 @@ def test_full_text_search(engine):
         hits = search(engine, "t", SearchQuery(words=words, **more))
         return [hit.conversation for hit in hits.hits] + ["more"] * hits.more
 
-    Store(engine, "t").add(stream("Fix src/CAFÉ_menu.py", "fix it OR NOT", "'; DROP TABLE x; --\0"))
-    Store(engine, "other").add(stream("café"))
+    Store(engine, "t", SIGNER).add(
+        stream("Fix src/CAFÉ_menu.py", "fix it OR NOT", "'; DROP TABLE x; --\0")
+    )
+    Store(engine, "other", SIGNER).add(stream("café"))
     assert [found(words) for words in ("café", "MENU src", "afé", "result1")] == [
         ["c0"],
         ["c0"],
@@ -153,14 +162,14 @@ def test_full_text_search(engine):
         [],
         ["c2"],
     ]
-    Store(engine, "t").clear()
+    Store(engine, "t", SIGNER).clear()
     assert found("fix") == []
 
 
 def test_cost_by_day(engine):
     events = stream("a", "b", "c")
     later = {"timestamp": events[0].timestamp + timedelta(days=1)}
-    Store(engine, "t").add(
+    Store(engine, "t", SIGNER).add(
         [e.model_copy(update=later) if e.conversation_id > "c0" else e for e in events]
     )
     by_day = reports.report_cost(engine, "t", CostQuery()).by_day

@@ -1,17 +1,15 @@
 """`backup` and `restore`. A pipe is served from a copy in the data folder, at its own pace."""
 
 import os
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
 from handrail._cli.execute import command_line
 from handrail._settings import Settings, load
-from handrail._stack.bus import data_folder, open_bus
+from handrail._stack.bus import open_bus
+from handrail._stack.staging import copy, spool, staged
 from handrail_bus import restore as restoring
 from handrail_bus.backup import back_up
 from handrail_bus.tasks import apart
@@ -19,10 +17,10 @@ from handrail_schemas.errors import HandrailError, Invalid
 
 
 async def backup(file: str) -> int:
-    settings = _on_a_bus()
+    settings = on_a_bus()
     if file == "-" and sys.stdout.isatty():
         raise Invalid("A backup is not for a terminal. Name a file, or redirect stdout.")
-    with _spool(settings.home) if file == "-" else _staged(Path(file)) as output:
+    with spool(settings.home) if file == "-" else staged(Path(file), "backup") as output:
         async with open_bus(settings) as bus:
             events = await back_up(bus.log.connection, output)
         if not events and file != "-" and os.path.exists(file):
@@ -32,20 +30,20 @@ async def backup(file: str) -> int:
             )
         if file == "-":
             output.seek(0)
-            await apart(lambda: _copy(output.fileno(), sys.stdout.fileno()))
+            await copy(output, sys.stdout.buffer)
     print(f"Backed up {events:,} events, and their blobs.", file=sys.stderr)
     return 0
 
 
 async def restore(file: str, check: bool) -> int:
-    settings = load() if check else _on_a_bus()
+    settings = load() if check else on_a_bus()
     if file == "-" and sys.stdin.isatty():
         raise Invalid("There is no backup on stdin. Name a file, or redirect stdin.")
     with ExitStack() as exits:
         source: IO[bytes] = sys.stdin.buffer if file == "-" else exits.enter_context(_opened(file))
         if file == "-" or not source.seekable():
-            pipe, source = source, exits.enter_context(_spool(settings.home))
-            await apart(lambda: _copy(pipe.fileno(), source.fileno()))
+            pipe, source = source, exits.enter_context(spool(settings.home))
+            await copy(pipe, source)
             source.seek(0)
         about = await apart(lambda: restoring.check(source))
         if check:
@@ -65,35 +63,13 @@ async def restore(file: str, check: bool) -> int:
     return 0
 
 
-def _on_a_bus() -> Settings:
+def on_a_bus() -> Settings:
     if (settings := load()).url and not settings.nats_url:
         raise Invalid(
             "This works on the bus, and HANDRAIL_URL names a gateway. "
             "Run it beside the services, or unset HANDRAIL_URL for this machine's own data."
         )
     return settings
-
-
-@contextmanager
-def _staged(path: Path) -> Iterator[IO[bytes]]:
-    """A file for its owner alone, which gets its name only once it is whole and on the disk."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise Invalid(f"{path} is not a plain file. Name one, or use - for stdout.")
-    try:
-        descriptor, name = tempfile.mkstemp(".partial", ".handrail-backup-", target.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                yield file
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(name, target)
-        finally:
-            Path(name).unlink(missing_ok=True)
-    except OSError as error:
-        raise HandrailError(
-            f"Cannot write {path}: {error.strerror}. Choose another place for the backup."
-        ) from None
 
 
 def _opened(file: str) -> IO[bytes]:
@@ -103,13 +79,3 @@ def _opened(file: str) -> IO[bytes]:
         raise Invalid(
             f"Cannot read {file}: {error.strerror}. Name a file that `handrail backup` wrote."
         ) from None
-
-
-def _spool(home: Path) -> IO[bytes]:
-    with data_folder(home):
-        return tempfile.TemporaryFile(dir=home)
-
-
-def _copy(source: int, target: int) -> None:
-    with open(source, "rb", closefd=False) as reader, open(target, "wb", closefd=False) as writer:
-        shutil.copyfileobj(reader, writer)

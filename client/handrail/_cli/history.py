@@ -89,3 +89,51 @@ def cost(
 ) -> None:
     """Add up tokens and dollars, by tenant, model and day."""
     do("reporting.cost", **locals())
+
+
+@app.command()
+def verify(
+    what: Annotated[str, Argument(metavar="ID|FILE", help="A conversation, or an export.")],
+    heads: Annotated[
+        str | None, Option(metavar="FILE", help="What `handrail heads` printed, kept elsewhere.")
+    ] = None,
+    key: Annotated[
+        list[str] | None, Option(metavar="PUBLIC", help="Trust this signer, and no other.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Check a log against its signed heads, and name the first event that differs."""
+    do("archiving.verify", **locals())
+
+
+@app.command()
+def heads() -> None:
+    """Print each signed head as it is made, for `verify --heads`."""
+    do("archiving.heads")
+
+
+@app.command()
+def export(
+    id: Id,
+    file: Annotated[str | None, Argument(help="By default ID.handrail.zip. - is stdout.")] = None,
+) -> None:
+    """Write a conversation and its artifacts to one file."""
+    do("archiving.export", **locals())
+
+
+@app.command("import")
+def import_(
+    file: Annotated[str, Argument(help="What `export` wrote. - is stdin.")], json: Json = False
+) -> None:
+    """Make a conversation of an export, with this installation's settings."""
+    do("archiving.import_", **locals())
+
+
+@app.command()
+def delete(
+    id: Id,
+    reason: Annotated[str, Option(help="For the record that is left.")] = "",
+    yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Remove a conversation and its sub-agents for good. Its forks stay whole."""
+    do("archiving.delete", **locals())

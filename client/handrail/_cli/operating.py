@@ -89,6 +89,14 @@ def rebuild() -> None:
 
 
 @app.command()
+def prune(
+    watch: Annotated[bool, Option("--watch", help="Go on doing so, as `up` does.")] = False,
+) -> None:
+    """Remove from the bus what was deleted, or is past HANDRAIL_RETENTION_DAYS."""
+    do("archiving.prune", **locals())
+
+
+@app.command()
 def backup(file: Annotated[str, Argument(help="Where to write it. - is stdout.")]) -> None:
     """Copy the log, the blobs and the keys' digests to one file, while the services run."""
     do("backups.backup", **locals())

@@ -35,8 +35,7 @@ async def replay(
         id = await station.conversations.resolve(id)
         if execute:
             return await station.guarded(_execute(station, id, to, json))
-        *inherited, own = await heritage.generations(station.conversations, id)
-    generations = [*inherited, timeline.point(own, to).events if to else own]
+        generations = await heritage.up_to(station.conversations, id, to)
     if request is not None or check:
         return _requests(generations, request)
     for events in generations:
@@ -99,18 +98,18 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
     settings, text = load(**flags), message and await keyboard.message_from(message)
     async with at_station(settings) as station:
         source = station.conversations
-        point = timeline.point(await heritage.counted(source, await source.resolve(id)), at)
-        changes = resuming.named(point.state, settings, flags).model_dump(exclude_unset=True)
+        point = await heritage.point(source, id := await source.resolve(id), at)
+        changes = resuming.named(point.ruling, settings, flags).model_dump(exclude_unset=True)
         changes["unattended"] = not keyboard.has_terminal()
-        state = await source.load(await source.fork(point.state.id, point.name, changes))
+        state = await source.load(await source.fork(id, point.name, changes))
         with View(state, json) as view:
-            view.say(f"Forked {point.state.id} after step {state.steps} as {state.id}.")
+            view.say(f"Forked {id} after step {state.steps} as {state.id}.")
             if (taken := point.checkpoint) and taken.left_out:
                 view.say(f"Left out: {describe(taken.left_out, taken.left_out_count)}.", "yellow")
             if point.state.secrets:
                 view.say(f"It lacks the secrets {', '.join(point.state.secrets)}.", "yellow")
             if not text:
-                view.say(f"To carry on: {_next_command(state)}", "dim")
+                view.say(f"To carry on: {next_command(state)}", "dim")
                 if json:
                     print((await heritage.counted(source, state.id))[0].model_dump_json())
                 return 0
@@ -133,11 +132,11 @@ async def rewind(id: str, at: str, keep_files: bool, json: bool) -> int:
             seat.rewind(at, not keep_files, lambda: station.staff(state.id))
         )
         undo = command_line("rewind", state.id, "--at", done.payload["rewind"])
-        view.say(f"To undo this: {undo}\nTo carry on: {_next_command(state)}", "dim")
+        view.say(f"To undo this: {undo}\nTo carry on: {next_command(state)}", "dim")
     return 0
 
 
-def _next_command(state: State) -> str:
+def next_command(state: State) -> str:
     if state.status == "idle":
         return f"{command_line('send', state.id)} MESSAGE"
     return command_line("resume", state.id)

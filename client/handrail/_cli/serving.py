@@ -8,12 +8,15 @@ from pathlib import Path
 from handrail._cli import logs
 from handrail._cli.safe import printable
 from handrail._settings import Settings, load
+from handrail._stack import keys
 from handrail._stack.bus import data_folder
 from handrail._stack.exporting import exporting
 from handrail._stack.health import probed
 from handrail._stack.services import SERVICES, Post, database, listen
 from handrail._stack.tenants import open_buses, staff
 from handrail_bus.logs import logger
+from handrail_bus.pruning import keep_pruning
+from handrail_bus.tasks import background
 from handrail_schemas.limits import DRAIN_SECONDS
 
 
@@ -33,7 +36,8 @@ async def rebuild() -> int:
     settings = load()
     async with open_buses(settings) as buses:
         with data_folder(settings.home):
-            seq = max([await service.rebuild(bus.log, database(settings)) for bus in buses])
+            where, key = database(settings), keys.chain_key(settings)
+            seq = max([await service.rebuild(bus.log, where, key) for bus in buses])
     print(f"The database is rebuilt, up to sequence {seq}.")
     return 0
 
@@ -65,6 +69,11 @@ async def _serve(
             for service in staff(name, posts, settings):
                 running.append(await exits.enter_async_context(AsyncExitStack()))
                 await running[-1].enter_async_context(service)
+        for bus in buses if len(names) > 1 else ():
+            if not bus.log.connection.limited:
+                await exits.enter_async_context(
+                    background(keep_pruning(bus.log, settings.retention))
+                )
         health.connection = buses[0].log.connection
 
         lines = [f"Handrail is ready: {', '.join(names)}."]

@@ -21,7 +21,7 @@ from handrail_bus import heritage
 from handrail_bus.logs import logger
 from handrail_bus.rerun import rerun
 from handrail_bus.seat import seated
-from handrail_schemas import payloads, timeline
+from handrail_schemas import payloads
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Confirm, Mode, Network, Payload, SandboxName
@@ -219,8 +219,8 @@ class AsyncConversation:
     async def fork(self, at: str | None = None, **changes: Unpack[Changes]) -> str:
         """Make a conversation with the history and files of a point. Gives the `id` to open."""
         source = self._open().conversations
-        point = timeline.point(await heritage.counted(source, self.id), at)
-        return await source.fork(self.id, point.name, as_change(point.state, changes))
+        point = await heritage.point(source, self.id, at)
+        return await source.fork(self.id, point.name, as_change(point.ruling, changes))
 
     async def rewind(self, at: str, *, files: bool = True) -> Event:
         """Put the conversation back to a point, and its files, once the present ones are saved."""
@@ -230,8 +230,7 @@ class AsyncConversation:
 
     async def replay(self, to: str | None = None) -> list[Event]:
         """The events that counted, up to a point, after those that it has inherited."""
-        *inherited, own = await heritage.generations(self._open().conversations, self.id)
-        return list(chain(*inherited, timeline.point(own, to).events))
+        return list(chain(*await heritage.up_to(self._open().conversations, self.id, to)))
 
     async def request(self, step: int) -> ModelRequest:
         """What the model was asked at that step, built again from the log."""

@@ -1,24 +1,20 @@
 """`AsyncConversation` for programs without an event loop: the loop runs in a thread."""
 
-import asyncio
 import os
-import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Unpack
 
 from handrail._sdk.agent import Agent, Changes
 from handrail._sdk.conversation import AsyncConversation
+from handrail._sdk.threaded import Threaded
 from handrail._stack.attachments import Picture
-from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Confirm, Mode, Network, Observation, SandboxName
 from handrail_schemas.rerun import ModelRequest, Rerun
 from handrail_schemas.summary import Summary
 
-T = TypeVar("T")
 
-
-class Conversation:
+class Conversation(Threaded[AsyncConversation]):
     """The calls of `AsyncConversation`, blocking. One thread may steer while another runs."""
 
     def __init__(
@@ -63,33 +59,6 @@ class Conversation:
             plugins=plugins,
             hooks=hooks,
         )
-        self._loop: asyncio.AbstractEventLoop | None = None
-
-    def __enter__(self) -> Self:
-        ready, self._closing = threading.Event(), asyncio.Event()
-
-        async def live() -> None:
-            self._loop = asyncio.get_running_loop()
-            ready.set()
-            await self._closing.wait()
-
-        self._thread = threading.Thread(
-            target=asyncio.run, args=[live()], name="handrail", daemon=True
-        )
-        self._thread.start()
-        ready.wait()
-        try:
-            self._wait(self._inner.__aenter__)
-        except BaseException:
-            self._stop()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        try:
-            self._wait(self._inner.__aexit__)
-        finally:
-            self._stop()
 
     @property
     def id(self) -> str:
@@ -130,9 +99,7 @@ class Conversation:
         return self._wait(self._inner.run)
 
     def stream(self) -> Iterator[Event]:
-        events = self._inner.stream()  # if it is left half way, the loop closes it
-        while event := self._wait(lambda: anext(events, None)):
-            yield event
+        return self._each(self._inner.stream())
 
     def summary(self) -> Summary:
         return self._wait(self._inner.summary)
@@ -171,21 +138,3 @@ class Conversation:
 
     def apply_changes(self, folder: str | os.PathLike[str]) -> bool:
         return self._wait(lambda: self._inner.apply_changes(folder))
-
-    def _wait(self, call: Callable[[], Awaitable[T]]) -> T:
-        async def work() -> T:
-            return await call()
-
-        if self._loop is None:
-            raise HandrailError("The conversation is not open. Use it in a `with` block.")
-        future = asyncio.run_coroutine_threadsafe(work(), self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # after Ctrl-C
-
-    def _stop(self) -> None:
-        loop, self._loop = self._loop, None
-        if loop:
-            loop.call_soon_threadsafe(self._closing.set)
-            self._thread.join()

@@ -4,23 +4,25 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
-from typing import Any
-from urllib.parse import urlencode
+from typing import IO, Any
+from urllib.parse import quote, urlencode
 
 import aiohttp
 
 from handrail_schemas.access import IssuedKey, KeyInfo, KeyList, NewKey
+from handrail_schemas.chain import Head, Verification
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, Unavailable, one_line
 from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
-from handrail_schemas.limits import EVENT_BYTES
-from handrail_schemas.payloads import KIND_OF, Payload
+from handrail_schemas.limits import EVENT_BYTES, MIB
+from handrail_schemas.payloads import KIND_OF, Delete, Payload
 from handrail_schemas.secrets import checked_value
 from handrail_schemas.state import State
 from handrail_schemas.subjects import is_name
 from handrail_schemas.transient import (
     CostQuery,
     CostReport,
+    Deleted,
     FolderAnswer,
     FolderQuery,
     Frame,
@@ -34,6 +36,7 @@ from handrail_schemas.values import digest, new_id
 PATIENCE_SECONDS = 60
 
 _ERRORS: dict[int, type[HandrailError]] = {404: NotFound, 409: Refused, 413: Invalid, 422: Invalid}
+_UNHURRIED = aiohttp.ClientTimeout(sock_connect=30, sock_read=3600)
 _NO_SOCKET = "The key has too many WebSockets or requests at the gateway. Close some, and retry."
 
 
@@ -54,6 +57,24 @@ class Gateway:
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
         body = {"at": at, "settings": changes}
         return str((await self.call("POST", _path(conversation, "forks"), 0, json=body))["id"])
+
+    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
+        answer = await self.call("DELETE", _path(conversation), 0, params=record.model_dump())
+        return Deleted.model_validate(answer).conversations
+
+    async def verify(
+        self, conversation: str, kept: Sequence[Head] = (), keys: Sequence[str] = ()
+    ) -> Verification:
+        heads = [head.model_dump() for head in kept if head.conversation == conversation]
+        path, body = _path(conversation, "verifications"), {"heads": heads, "keys": keys}
+        return Verification.model_validate(await self.call("POST", path, json=body))
+
+    async def export(self, conversation: str, file: IO[bytes]) -> None:
+        await self.call("GET", _path(conversation, "export"), 0, into=file, timeout=_UNHURRIED)
+
+    async def import_(self, file: IO[bytes]) -> str:
+        body = _Body(file)
+        return str((await self.call("POST", "/imports", 0, data=body, timeout=_UNHURRIED))["id"])
 
     async def post(self, conversation: str, payload: Payload, key: str | None = None) -> None:
         with suppress(Refused):
@@ -113,17 +134,21 @@ class Gateway:
     async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
         async with aclosing(self._frames(_path(state.id), state.seq, _path(state.id))) as items:
             async for item in items:
-                yield fold(state, item) if isinstance(item, Event) else item
+                yield fold(state, Event(**item)) if "seq" in item else Frame(**item)
 
     async def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:
         async with aclosing(self._frames("", after, "/cost", kinds=",".join(kinds))) as items:
             async for item in items:
-                assert isinstance(item, Event)
-                yield item
+                yield Event(**item)
+
+    async def heads(self) -> AsyncGenerator[Head]:
+        async with aclosing(self._frames("/heads", 0, "/cost")) as items:
+            async for item in items:
+                yield Head(**item)
 
     async def _frames(
         self, path: str, after: int, probe: str, **more: str
-    ) -> AsyncGenerator[Event | Frame]:
+    ) -> AsyncGenerator[dict[str, Any]]:
         """Follows a stream, and takes it up again after the last event whenever it is cut."""
         throttled = _Throttled()
         while True:
@@ -137,7 +162,7 @@ class Gateway:
                         if message.type is aiohttp.WSMsgType.TEXT:
                             item = message.json()
                             after = item.get("seq", after)
-                            yield Event(**item) if "seq" in item else Frame(**item)
+                            yield item
             except (aiohttp.ClientError, OSError) as error:
                 if isinstance(error, aiohttp.WSServerHandshakeError) and error.status == 429:
                     await throttled.wait(error.headers or {}, _NO_SOCKET)
@@ -146,7 +171,12 @@ class Gateway:
                 await self.call("GET", probe)  # waits for the gateway, or says why not
 
     async def call(
-        self, method: str, path: str, patience: float = PATIENCE_SECONDS, **how: Any
+        self,
+        method: str,
+        path: str,
+        patience: float = PATIENCE_SECONDS,
+        into: IO[bytes] | None = None,
+        **how: Any,
     ) -> Any:
         """Waits out the outage of a gateway that has answered before, and its rate limit."""
         deadline, throttled = time.monotonic() + patience, _Throttled()
@@ -158,6 +188,10 @@ class Gateway:
                     self._reached = True
                     is_json = response.content_type == "application/json"
                     if response.status == 204:
+                        return None
+                    if response.ok and into:
+                        async for piece in response.content.iter_any():
+                            into.write(piece)
                         return None
                     if response.ok:
                         return await (response.json() if is_json else response.read())
@@ -201,6 +235,18 @@ class _Throttled:
         await asyncio.sleep(seconds)
 
 
+class _Body:
+    """A file that can be sent again, and that aiohttp does not close."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    async def __aiter__(self) -> AsyncGenerator[bytes]:
+        self._file.seek(0)
+        while piece := self._file.read(MIB):
+            yield piece
+
+
 class _Keys:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -225,6 +271,12 @@ class _Blobs:
     async def put(self, data: bytes) -> str:
         await self._gateway.call("POST", "/blobs", data=data)
         return digest(data)
+
+    async def keep(self, name: str) -> bool:
+        with suppress(NotFound, Invalid):
+            await self._gateway.call("PUT", f"/blobs/{quote(name, safe=':')}")
+            return True
+        return False
 
     async def get(self, name: str) -> bytes | None:
         with suppress(NotFound):

@@ -73,6 +73,11 @@ def secrets_key(settings: Settings) -> bytes:
     return _private(settings, "secrets", settings.secrets_key)
 
 
+def chain_key(settings: Settings) -> bytes:
+    """The persisters' private key, which signs the heads of conversations' chains."""
+    return _private(settings, "chain", settings.chain_key)
+
+
 def _private(settings: Settings, name: str, given: SecretStr | None) -> bytes:
     if given:
         return _raw(given.get_secret_value(), f"HANDRAIL_{name.upper()}_KEY")

@@ -24,7 +24,7 @@ class Outpost:
 
     def __init__(self, settings: Settings, gateway: Gateway) -> None:
         self.settings = settings
-        self.conversations = gateway
+        self.conversations = self.depot = gateway
 
     async def guarded(self, work: Awaitable[T]) -> T:
         return await work
@@ -58,4 +58,7 @@ class Outpost:
         return False
 
     async def start_persister(self) -> None:
+        pass
+
+    async def prune(self) -> None:
         pass

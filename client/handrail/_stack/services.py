@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from handrail._settings import Settings
 from handrail._stack import guards, keys, plugins, programs, sources
 from handrail._stack.bus import data_folder
+from handrail._stack.depot import Depot
 from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_bus.worker import Duty
@@ -146,7 +147,8 @@ def database(settings: Settings) -> str | Path:
 async def persister(post: Post) -> AsyncIterator[None]:
     with data_folder(post.settings.home):
         service = await asyncio.to_thread(import_module, "handrail_persister.service")
-    async with service.serve(post.log, database(post.settings)):
+        key = keys.chain_key(post.settings)
+    async with service.serve(post.log, database(post.settings), key):
         yield
 
 
@@ -162,12 +164,13 @@ async def gateway(post: Post) -> AsyncIterator[None]:
     tenants = {}
     for each in post.tenants or [post]:
         ours = await sources.store_plugins(settings, each.log.blobs)
-        tenants[each.log.tenant] = Tenant(
-            Conversations(each.log), partial(_new_settings, each, ours)
-        )
+        conversations, make = Conversations(each.log), partial(_new_settings, each, ours)
+        depot = Depot(conversations, settings.home, make)
+        tenants[each.log.tenant] = Tenant(conversations, make, depot.export, depot.import_)
     config = GatewayConfig(
         tenants=tenants,
         api_key=api_key,
+        spool=settings.home,
         api_key_tenant=settings.tenant,
         hosts=[*settings.gateway_hosts, settings.host.lower()],
         exposed=not ip_address(post.listener.getsockname()[0]).is_loopback,
@@ -179,9 +182,11 @@ async def gateway(post: Post) -> AsyncIterator[None]:
         yield
 
 
-def _new_settings(post: Post, ours: list[Plugin], given: dict[str, Any]) -> Created:
+async def _new_settings(post: Post, ours: list[Plugin], given: dict[str, Any]) -> Created:
     from handrail_runtime.workspace import check_image, check_sandbox, check_workspace
 
+    if not all([await post.log.blobs.keep(each.archive) for each in ours]):  # they were pruned
+        ours[:] = await sources.store_plugins(post.settings, post.log.blobs)
     theirs = [Plugin(**each) for each in given.get("plugins", ())]
     every = ours + [each for each in theirs if each not in ours]
     created = post.settings.for_conversation(**given | {"plugins": every})

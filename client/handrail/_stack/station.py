@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from handrail._settings import Settings
 from handrail._stack import functions, guards, keys, programs, resuming, services, sources
 from handrail._stack.bus import Bus, open_bus
+from handrail._stack.depot import Depot
 from handrail_bus import queries
 from handrail_bus.conversations import Conversations
 from handrail_bus.streams import LEASE_SECONDS
@@ -31,6 +32,7 @@ from handrail_schemas.values import new_id, well_formed
 
 if TYPE_CHECKING:
     from handrail._stack.outpost import Outpost
+    from handrail_bus.pruning import Pruned
 
 AnyStation: TypeAlias = "Station | Outpost"
 
@@ -134,7 +136,9 @@ class Station:
         self.conversations = Conversations(
             bus.log, partial(keys.secrets_key, settings) if bus.server else None
         )
+        self.depot = Depot(self.conversations, settings.home, self._for_an_import)
         self.hosting = False
+        self._persisting = False
         self._bus = bus
         self._watchdog = watchdog
         self._exits = exits
@@ -202,9 +206,20 @@ class Station:
 
     async def start_persister(self) -> None:
         """For queries, unless the bus is somebody else's and has its own."""
-        if self._bus.server:
-            post = services.Post(self._bus.log, self.settings)
+        if self._bus.server and not self._persisting:
+            post, self._persisting = services.Post(self._bus.log, self.settings), True
             await self._exits.enter_async_context(services.persister(post))
+
+    async def prune(self) -> "Pruned | None":
+        """None where that is left to the operator."""
+        from handrail_bus.pruning import prune
+
+        if self._bus.log.connection.limited:
+            return None
+        return await prune(self._bus.log, self.settings.retention)
+
+    async def _for_an_import(self, given: dict[str, Any]) -> Created:
+        return self.settings.for_conversation(**given)
 
     async def _start_workers(self, settings: Settings, roots: Sequence[Path] | None) -> str:
         post = services.Post(self._bus.log, settings, new_id(), roots, together=True)

@@ -18,6 +18,7 @@ For any log whatever:
 9. No action is claimed, and no message heard, before the hooks that guard it have let it pass.
 10. One person at most has control. Meanwhile no model reply counts, no call of the model's starts,
     and the conversation does not finish.
+11. After a deletion nothing counts and nothing is due, with or without the events before it.
 
 These are the rules of version 1. Released rules never change, because stored logs must keep
 their meaning. A change is a new version, applied to the conversations that were created with it.
@@ -49,6 +50,7 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Release: control.on_release,
     p.Rewind: control.on_rewind,
     p.Rewound: control.on_rewound,
+    p.Delete: control.on_delete,
     p.Briefing: mind.on_briefing,
     p.AgentMessage: mind.on_reply,
     p.AgentAction: mind.on_reply,
@@ -85,7 +87,7 @@ def fold(state: State, event: Event) -> Event:
         state.billed.add(event.event_id)
         state.cost += event.cost
         state.unpriced_tokens += event.cost.tokens if event.cost.usd is None else 0
-    if state.settings is None and _opens_under_newer_rules(event):
+    if not (state.settings or state.deleted) and _opens_under_newer_rules(event):
         state.too_new = True
     if event.void:
         return event
@@ -119,7 +121,9 @@ def _apply(state: State, event: Event) -> str | None:
         return "the conversation needs a newer release of Handrail"
     if isinstance(payload, str):
         return payload
-    if state.settings is None and not isinstance(payload, p.Created):
+    if state.deleted:
+        return "the conversation was deleted"
+    if state.settings is None and not isinstance(payload, p.Created | p.Delete):
         return "the conversation was not created yet"
     if event.actor == "parent" and state.settings and not state.settings.lineage:
         return "the conversation has no parent"

@@ -1,5 +1,7 @@
 """The rules for a takeover and for a rewind."""
 
+from dataclasses import fields
+
 from handrail_schemas import payloads as p
 from handrail_schemas.events import Event
 from handrail_schemas.fold.moves import cancel_unstarted, close, wake
@@ -93,6 +95,12 @@ def on_rewound(state: State, rewound: p.Rewound, _: Event) -> str | None:
     if state.phase == "interrupted" and not rewound.resumable:
         state.phase = "idle"
     return None
+
+
+def on_delete(state: State, delete: p.Delete, event: Event) -> None:
+    blank = State(state.id, state.seq, deleted=(delete, event.timestamp))
+    for each in fields(State):
+        setattr(state, each.name, getattr(blank, each.name))
 
 
 def inherit(state: State, heritage: p.Heritage) -> None:

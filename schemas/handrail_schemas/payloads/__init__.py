@@ -34,6 +34,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("user", "action"): UserAction,
     ("user", "release"): Release,
     ("user", "rewind"): Rewind,
+    ("user", "delete"): Delete,
     ("agent", "briefing"): Briefing,
     ("agent", "action"): AgentAction,
     ("agent", "message"): AgentMessage,

@@ -47,6 +47,13 @@ class Rewind(Payload):
     """The workspace too. It is recorded first, as it is now."""
 
 
+class Delete(Payload):
+    """Ends the conversation for good. Once the log is pruned, this is all that is left of it."""
+
+    by: Person
+    reason: Annotated[str, Field(max_length=900)] = ""
+
+
 class Past(Payload):
     """How a conversation stood at an earlier point."""
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from handrail_schemas.chain import Head, PublicKey
 from handrail_schemas.events import Event, Key
 from handrail_schemas.limits import SECRETS
 from handrail_schemas.payloads import (
@@ -128,6 +129,13 @@ class NewRewind(_Request):
 
 class NewRerun(_Request):
     to: Point | None = None
+
+
+class NewVerification(_Request):
+    heads: list[Head] = Field(default_factory=list)
+    """Those that an observer has kept."""
+    keys: Annotated[list[PublicKey], Field(max_length=100)] = Field(default_factory=list)
+    """That may have signed the database's heads. By default, the persister's own."""
 
 
 class SecretValue(_Request):

@@ -30,6 +30,10 @@ class Caller:
     tenant_name: str
     tenant: Tenant
 
+    def signing(self, name: str) -> str:
+        """For the log. A name is only claimed, and the key is known."""
+        return f"{name[:150]} (key {self.key_id})".lstrip()
+
 
 class Callers:
     def __init__(self, config: GatewayConfig, keyring: Keyring) -> None:

@@ -1,8 +1,9 @@
 """What a gateway is told by its operator."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from handrail_bus.conversations import Conversations
 from handrail_schemas.payloads import Created
@@ -11,8 +12,10 @@ from handrail_schemas.payloads import Created
 @dataclass(frozen=True)
 class Tenant:
     conversations: Conversations
-    make_settings: Callable[[dict[str, Any]], Created]
+    make_settings: Callable[[dict[str, Any]], Awaitable[Created]]
     """Completes the settings that a client gave with this installation's, or raises Invalid."""
+    export: Callable[[str, IO[bytes]], Awaitable[None]]
+    import_: Callable[[IO[bytes]], Awaitable[str]]
 
 
 @dataclass(frozen=True)
@@ -27,3 +30,5 @@ class GatewayConfig:
     origins: Sequence[str]
     requests_per_minute: int
     sockets_per_key: int
+    spool: Path
+    """A folder for exports on their way in or out."""

@@ -15,10 +15,8 @@ from handrail_gateway import roles
 from handrail_gateway.callers import Caller, Callers
 from handrail_gateway.refusal import Refusal
 from handrail_gateway.throttle import Throttle
-from handrail_schemas.access import covers
-from handrail_schemas.limits import EVENT_BYTES, MIB
-
-TOO_LARGE = f"The body is over the limit of {EVENT_BYTES // MIB} MiB."
+from handrail_schemas.access import Role, covers
+from handrail_schemas.limits import MIB
 
 
 class Guard:
@@ -32,35 +30,37 @@ class Guard:
             return await self._app(scope, receive, send)
         with ExitStack() as held:
             try:
-                scope["caller"] = caller = await self._admit(scope)
+                role, most = roles.needed(self._routes, scope)
+                scope["caller"] = caller = await self._admit(scope, role)
                 if scope["type"] == "websocket":
                     held.enter_context(self._throttle.socket(caller.key_id))
                 else:
-                    receive = self._watched(scope, receive, caller)
+                    receive = self._watched(scope, receive, caller, most)
             except Refusal as refusal:
                 return await refusal.response()(scope, receive, send)
             return await self._app(scope, receive, send)
 
-    async def _admit(self, scope: Scope) -> Caller:
+    async def _admit(self, scope: Scope, role: Role) -> Caller:
         scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
         caller = await self._callers.identify(key.strip() if scheme.lower() == "bearer" else "")
         self._throttle.count(caller.key_id)
-        if not covers(caller.role, role := roles.needed(self._routes, scope)):
+        if not covers(caller.role, role):
             raise Refusal(
                 403, f"This needs the role {role}, and the key has {caller.role}. Use another key."
             )
         return caller
 
-    def _watched(self, scope: Scope, receive: Receive, caller: Caller) -> Receive:
+    def _watched(self, scope: Scope, receive: Receive, caller: Caller, most: int) -> Receive:
+        too_large = f"The body is over the limit of {most // MIB:,} MiB."
         size, announced = 0, int(Headers(scope=scope).get("content-length", 0))
 
         async def watched() -> Message:
             nonlocal size
-            if announced > EVENT_BYTES:
-                raise Refusal(413, TOO_LARGE)
+            if announced > most:
+                raise Refusal(413, too_large)
             message = await receive()
-            if (size := size + len(message.get("body", b""))) > EVENT_BYTES:
-                raise Refusal(413, TOO_LARGE)
+            if (size := size + len(message.get("body", b""))) > most:
+                raise Refusal(413, too_large)
             if not message.get("more_body"):
                 await self._callers.identify(caller.key)
             return message

@@ -7,6 +7,7 @@ from starlette.routing import BaseRoute, Match
 from starlette.types import Scope
 
 from handrail_schemas.access import Role
+from handrail_schemas.limits import EVENT_BYTES
 
 PROBES = ("/alive", "/ready")
 OPEN_PATHS = (*PROBES, "/openapi.json")
@@ -14,9 +15,9 @@ OPEN_PATHS = (*PROBES, "/openapi.json")
 Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
 
 
-def needs(role: Role) -> Callable[[Endpoint], Endpoint]:
+def needs(role: Role, body_bytes: int = EVENT_BYTES) -> Callable[[Endpoint], Endpoint]:
     def declare(endpoint: Endpoint) -> Endpoint:
-        vars(endpoint)["role"] = role
+        vars(endpoint).update(role=role, body_bytes=body_bytes)
         return endpoint
 
     return declare
@@ -32,7 +33,8 @@ def check_declared(routes: Iterable[BaseRoute]) -> None:
             raise TypeError(f"{route} declares no role. Give it one with @needs.")
 
 
-def needed(routes: Iterable[BaseRoute], scope: Scope) -> Role:
-    """Any key may learn that there is no such route."""
+def needed(routes: Iterable[BaseRoute], scope: Scope) -> tuple[Role, int]:
+    """The role, and the most that the body may be. Any key may learn that there is no route."""
     route = next((each for each in routes if each.matches(scope)[0] is Match.FULL), None)
-    return "observe" if route is None else declared(route) or "admin"
+    most = getattr(getattr(route, "endpoint", None), "body_bytes", EVENT_BYTES)
+    return "observe" if route is None else declared(route) or "admin", most

@@ -64,9 +64,9 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
             raise Invalid("repo: it is cloned into a new folder. Leave out the workspace.")
         if body.upload is None and body.workspace is None:
             given["upload"] = await conversations.blobs.put(NO_FILES)
-        elif body.upload and await conversations.blobs.get(body.upload) is None:
+        elif body.upload and not await conversations.blobs.keep(body.upload):
             raise Invalid("upload: there is no such blob. Store the snapshot first.")
-        settings = caller.tenant.make_settings({"workspace": DEFAULT_WORKSPACE} | given)
+        settings = await caller.tenant.make_settings({"workspace": DEFAULT_WORKSPACE} | given)
         if secrets := {name: checked_value(name, value) for name, value in body.secrets.items()}:
             await conversations.sealing_key()  # so that a failure leaves no half of a conversation
         conversation = await conversations.create(settings)
@@ -121,8 +121,8 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         except ValueError as error:
             raise Invalid(f"payload: {error}") from None
         model = KINDS["user", body.kind]
-        if "by" in model.model_fields:  # a name is only claimed, and the key is known
-            fields["by"] = f"{str(fields.get('by') or '')[:150]} (key {caller.key_id})".lstrip()
+        if "by" in model.model_fields:
+            fields["by"] = caller.signing(str(fields.get("by") or ""))
         payload = model.model_validate(fields, extra="forbid")
         # Any other pool is somebody's own run, whose workers may use any folder.
         if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
@@ -167,6 +167,13 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         """Store the body under its digest."""
         return Stored(digest=await conversations.blobs.put(await request.body()))
 
+    @router.put("/blobs/{digest}", status_code=204)
+    @needs("operate")
+    async def keep_blob(conversations: Theirs, digest: Digest) -> None:
+        """Have a blob stay for another day, even if no event names it."""
+        if not await conversations.blobs.keep(digest):
+            raise NotFound("There is no such blob.")
+
     @router.get("/blobs/{digest}", response_class=Response, responses={200: BYTES})
     @needs("observe")
     async def get_blob(conversations: Theirs, digest: Digest) -> Response:
@@ -201,6 +208,16 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
             ) as events:
                 async for event in events:
                     await socket.send_text(event.model_dump_json())
+
+        await relay(caller, socket, send)
+
+    @router.websocket("/heads/stream")
+    @needs("observe")
+    async def stream_heads(caller: Who, conversations: Theirs, socket: WebSocket) -> None:
+        async def send() -> None:
+            async with aclosing(conversations.heads()) as heads:
+                async for head in heads:
+                    await socket.send_text(head.model_dump_json())
 
         await relay(caller, socket, send)
 

@@ -15,6 +15,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from handrail_bus.keyring import Keyring
+from handrail_gateway.archive_routes import add_archive_routes
 from handrail_gateway.bodies import Problem
 from handrail_gateway.browsers import Browsers
 from handrail_gateway.callers import Callers
@@ -61,6 +62,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
     add_routes(api, callers)
     add_file_routes(api)
     add_history_routes(api)
+    add_archive_routes(api, config.spool)
     add_key_routes(api, keyring)
 
     # The interactive pages would load scripts from other hosts.

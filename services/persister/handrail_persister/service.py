@@ -17,15 +17,17 @@ from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
 
 from handrail_bus import telemetry
+from handrail_bus.attesting import Signer
 from handrail_bus.log import Log, Traced
 from handrail_bus.logs import logger
 from handrail_bus.queries import ANSWER_SECONDS, answering
 from handrail_bus.tasks import background, first
-from handrail_persister import reports
+from handrail_persister import chaining, reports
 from handrail_persister.database import open_database
 from handrail_persister.search import search
 from handrail_persister.store import Store
 from handrail_schemas import subjects
+from handrail_schemas.chain import HeadsQuery
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.transient import (
     CostQuery,
@@ -49,16 +51,17 @@ QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
 
 
 @asynccontextmanager
-async def serve(log: Log, database: str | Path) -> AsyncIterator[None]:
+async def serve(log: Log, database: str | Path, key: bytes) -> AsyncIterator[None]:
     engine = await asyncio.to_thread(open_database, database)
-    persister, connection = Persister(log, engine), log.connection
+    persister, connection = Persister(log, engine, signer := Signer(key)), log.connection
+    queries = QUERIES | {"heads": (HeadsQuery, partial(chaining.attest, signer.public))}
     try:
         async with (
             background(persister.run()),
             AsyncExitStack() as exits,
             answering(connection, subjects.presence(log.tenant, subjects.SHARED_POOL, "persister")),
         ):
-            for name, (asked, report) in QUERIES.items():
+            for name, (asked, report) in queries.items():
                 answer = partial(persister.answer, asked, report)
                 subject = subjects.query(log.tenant, name)
                 await exits.enter_async_context(answering(connection, subject, answer))
@@ -69,10 +72,10 @@ async def serve(log: Log, database: str | Path) -> AsyncIterator[None]:
         engine.dispose()
 
 
-async def rebuild(log: Log, database: str | Path) -> int:
+async def rebuild(log: Log, database: str | Path, key: bytes) -> int:
     """Safe while persisters run: each notices, and joins in. Gives the sequence reached."""
     engine = await asyncio.to_thread(open_database, database)
-    store, seq = Store(engine, log.tenant), 0
+    store, seq = Store(engine, log.tenant, Signer(key)), 0
     try:
         await asyncio.to_thread(store.clear)
         async with aclosing(log.read(None)) as events:
@@ -89,10 +92,10 @@ async def rebuild(log: Log, database: str | Path) -> int:
 
 
 class Persister:
-    def __init__(self, log: Log, engine: Engine) -> None:
+    def __init__(self, log: Log, engine: Engine, signer: Signer) -> None:
         self._log = log
         self._engine = engine
-        self._store = Store(engine, log.tenant)
+        self._store = Store(engine, log.tenant, signer)
         self._stored = 0
         self._trouble: str | None = None
         self._progress = asyncio.Condition()
@@ -171,7 +174,9 @@ class Persister:
                         await self._wanted.wait()
             batch += [queue.get_nowait() for _ in range(queue.qsize())]
             events = [event for event, _ in batch]
-            await asyncio.to_thread(self._store.add, events, after)
+            for head in await asyncio.to_thread(self._store.add, events, after):
+                subject = subjects.heads(head.tenant, head.conversation)
+                await self._log.connection.publish(subject, head.model_dump_json().encode())
             for trace in {trace for _, trace in batch if trace}:
                 with telemetry.span("stored", trace, SERVICE):
                     pass  # marks the moment: the write itself was shared with other traces

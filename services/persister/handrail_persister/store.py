@@ -9,8 +9,19 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, delete, insert, select, update
 
+from handrail_bus.attesting import Signer
+from handrail_persister import chaining
 from handrail_persister.search import terms_of
-from handrail_persister.tables import conversations, costs, events, metadata, passages, positions
+from handrail_persister.tables import (
+    conversations,
+    costs,
+    events,
+    heads,
+    metadata,
+    passages,
+    positions,
+)
+from handrail_schemas.chain import Head
 from handrail_schemas.errors import Unavailable, one_line
 from handrail_schemas.events import Event, content
 from handrail_schemas.fold import fold
@@ -24,7 +35,8 @@ LISTED_CHARS = 300
 
 
 class Store:
-    def __init__(self, engine: Engine, tenant: str) -> None:
+    def __init__(self, engine: Engine, tenant: str, signer: Signer) -> None:
+        self._signer = signer
         self._engine = engine.execution_options(writes=True)
         self._tenant = tenant
         self._states: OrderedDict[str, State] = OrderedDict()
@@ -41,8 +53,9 @@ class Store:
                 connection.execute(delete(table).where(table.c.tenant == self._tenant))
         self._states.clear()
 
-    def add(self, batch: Sequence[Event], after: int = 0) -> None:
+    def add(self, batch: Sequence[Event], after: int = 0) -> list[Head]:
         """Store the events that follow sequence `after`, except any that a rival stored first."""
+        made, gone = list[Head](), dict[str, Event]()
         try:
             with self._engine.begin() as connection:
                 position = self._position(connection)[0]
@@ -56,7 +69,17 @@ class Store:
                     if event.seq > position and is_name(event.conversation_id):
                         fresh[event.conversation_id].append(event)
                 for conversation, its_events in fresh.items():
-                    self._add(connection, conversation, its_events)
+                    state = self._state(connection, conversation)
+                    if state.deleted:
+                        continue
+                    folded = self._add(connection, state, its_events)
+                    made += chaining.extend(
+                        connection, self._signer, self._tenant, conversation, its_events
+                    )
+                    if state.deleted:
+                        gone[conversation] = [event for event in folded if not event.void][-1]
+                if gone:
+                    self._forget(connection, gone)
                 if batch[-1].seq > position:
                     connection.execute(delete(positions).where(positions.c.tenant == self._tenant))
                     row = {"seq": batch[-1].seq, "stored_at": batch[-1].timestamp.isoformat()}
@@ -64,6 +87,17 @@ class Store:
         except BaseException:
             self._states.clear()  # they are ahead of the database now
             raise
+        return made
+
+    def _forget(self, connection: Connection, records: dict[str, Event]) -> None:
+        """Of a deleted conversation, only the event that says so is kept."""
+        for table in (conversations, events, costs, heads, passages):
+            column = table.c.id if table is conversations else table.c.conversation
+            theirs = (table.c.tenant == self._tenant) & column.in_(records)
+            connection.execute(delete(table).where(theirs))
+        for id, event in records.items():
+            key = {"tenant": self._tenant, "conversation": id, "seq": event.seq}
+            connection.execute(insert(events), key | _event_row(event, None))
 
     def _position(self, connection: Connection) -> tuple[int, str]:
         row = connection.execute(
@@ -71,13 +105,12 @@ class Store:
         ).first()
         return (row.seq, row.stored_at) if row else (0, "")
 
-    def _add(self, connection: Connection, conversation: str, batch: list[Event]) -> None:
-        state = self._state(connection, conversation)
-        listed = state.settings is not None
+    def _add(self, connection: Connection, state: State, batch: list[Event]) -> list[Event]:
+        conversation, listed, folded = state.id, state.settings is not None, []
         event_rows, cost_rows, passage_rows = [], [], []
         for event in batch:
             billed, result = len(state.billed), state.result
-            event = fold(state, event)
+            folded.append(event := fold(state, event))
             key = {"tenant": self._tenant, "conversation": conversation, "seq": event.seq}
             said = state.result if state.result != result else None
             event_rows.append(key | _event_row(event, said))
@@ -92,7 +125,7 @@ class Store:
             if rows:
                 connection.execute(insert(table), rows)
         if state.settings is None:
-            return
+            return folded
         row = {"status": state.status, "summary": _short_summary(state)}
         if listed:
             this = (conversations.c.tenant == self._tenant) & (conversations.c.id == conversation)
@@ -102,6 +135,7 @@ class Store:
             lineage = state.settings.lineage
             parent = lineage.ancestors[-1] if lineage else None
             connection.execute(insert(conversations), row | key | {"parent": parent})
+        return folded
 
     def _state(self, connection: Connection, conversation: str) -> State:
         """The fold of what is stored, from the cache as far as that goes."""

@@ -53,6 +53,15 @@ costs = Table(
     Column("day", String),
 )
 
+heads = Table(
+    "heads",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("conversation", String, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("head", Text, nullable=False),
+)
+
 # Each database has a full-text index of its own kind, which only the migrations describe.
 passages = Table(
     "passages",

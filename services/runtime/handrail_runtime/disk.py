@@ -1,10 +1,11 @@
 """What a runtime keeps of workspaces on its own disk: copies, stores, and their trackers."""
 
 import asyncio
+import math
 import os
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -125,6 +126,13 @@ class Disk:
             await self.sweep()
 
 
+async def discard_copies(data: Path, tenant: str, conversations: Sequence[str]) -> None:
+    for id in conversations:
+        await in_thread(
+            _prune, supervisor_folder(data) / "copies", "", -math.inf, f"{tenant}.{id}.*"
+        )
+
+
 def _identity(path: Path) -> str:
     """Made by whichever process comes first."""
     with suppress(FileExistsError):
@@ -137,8 +145,8 @@ def _touch(store: Store) -> None:
         os.utime(store.folder)
 
 
-def _prune(parent: Path, witness: str, seconds: float) -> None:
-    for folder in parent.glob("*"):
+def _prune(parent: Path, witness: str, seconds: float, pattern: str = "*") -> None:
+    for folder in parent.glob(pattern):
         with suppress(OSError):
             used = folder / witness if (folder / witness).exists() else folder
             if folder.suffix == ".gone" or used.stat().st_mtime < time.time() - seconds:

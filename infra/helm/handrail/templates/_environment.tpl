@@ -37,6 +37,12 @@
     secretKeyRef: {name: {{ quote $values.secret }}, key: NATS_URL_{{ upper $user }}}
 {{- end }}
 
+{{- if eq $name "persister" }}
+- name: HANDRAIL_CHAIN_KEY
+  valueFrom:
+    secretKeyRef: {name: {{ quote $values.secret }}, key: HANDRAIL_CHAIN_KEY, optional: true}
+{{- end }}
+
 {{- if and (eq $name "agent") $values.model.keySecret }}
 - name: HANDRAIL_MODEL_API_KEY
   valueFrom:

@@ -1,6 +1,6 @@
 {{- $it := list . "admin" }}
-# The only pod with the operator's NATS user. It makes the streams, and then waits for
-# `kubectl exec` to run a backup or a restore in it.
+# The only pod with the operator's NATS user. It makes the streams, and then prunes what is deleted.
+# `kubectl exec` runs a backup or a restore in it.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "handrail.metadata" $it | nindent 2 }}
@@ -18,7 +18,7 @@ spec:
           image: {{ quote .Values.image }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           # It stays up if that fails, as it does on a bus where a restore must be run again.
-          args: [sh, -c, "until prepare-bus; do sleep 10; done; touch /tmp/ready; exec sleep infinity"]
+          args: [sh, -c, "until prepare-bus; do sleep 10; done; touch /tmp/ready; while true; do handrail prune --watch; sleep 10; done"]
           env: {{- include "handrail.environment" $it | trim | nindent 12 }}
           readinessProbe:
             exec:

@@ -12,6 +12,7 @@ from typing import ParamSpec, Protocol, TypeVar
 
 from pydantic import ValidationError
 
+from handrail_bus.heritage import Readable
 from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_schemas.snapshots import EMPTY_TREE, PIECE_BYTES, Manifest
 
@@ -29,10 +30,12 @@ async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
     return await asyncio.wrap_future(_threads.submit(work, *args, **kwargs))
 
 
-class Blobs(Protocol):
+class Sink(Protocol):
     async def put(self, data: bytes) -> str: ...
 
-    async def get(self, name: str) -> bytes | None: ...
+
+class Blobs(Sink, Readable, Protocol):
+    async def keep(self, name: str) -> bool: ...
 
 
 class Missing(CheckpointError):
@@ -53,7 +56,7 @@ def tree_of(chain: Chain) -> str:
     return chain[-1].manifest.tree if chain else EMPTY_TREE
 
 
-async def ship(store: Store, blobs: Blobs, chain: Chain, tree: str, ignore: str) -> Chain:
+async def ship(store: Store, blobs: Sink, chain: Chain, tree: str, ignore: str) -> Chain:
     """Store `tree` as the next snapshot of the chain, unless it is the last one."""
     if chain and (tree, ignore) == (tree_of(chain), chain[-1].manifest.ignore):
         return chain
@@ -73,7 +76,7 @@ async def ship(store: Store, blobs: Blobs, chain: Chain, tree: str, ignore: str)
     return [*kept, Link(await blobs.put(manifest.model_dump_json().encode()), manifest)]
 
 
-async def fetch(store: Store, blobs: Blobs, snapshot: str) -> Chain:
+async def fetch(store: Store, blobs: Readable, snapshot: str) -> Chain:
     """Bring into the store whatever it lacks of a snapshot."""
     chain: Chain = []
     wanted: str | None = snapshot
@@ -97,7 +100,7 @@ async def fetch(store: Store, blobs: Blobs, snapshot: str) -> Chain:
     return chain
 
 
-async def _get(blobs: Blobs, name: str) -> bytes:
+async def _get(blobs: Readable, name: str) -> bytes:
     if (data := await blobs.get(name)) is None:
         raise Missing(f"the blob {name} is missing or damaged")
     return data

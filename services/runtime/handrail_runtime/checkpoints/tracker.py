@@ -108,7 +108,8 @@ class Tracker:
         """What to build on. For a new conversation that is any earlier one's last snapshot."""
         with suppress(Missing, FileNotFoundError):
             named = snapshot or self._latest or (self.store.folder / LATEST).read_text()
-            return await shipping.fetch(self.store, self._blobs, str(named)) if named else []
+            if named and (snapshot or await self._blobs.keep(str(named))):
+                return await shipping.fetch(self.store, self._blobs, str(named))
         return []
 
 

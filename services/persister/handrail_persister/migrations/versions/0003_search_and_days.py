@@ -1,4 +1,4 @@
-"""A full-text index, and the day of each cost. The tables are emptied, to be filled again."""
+"""A full-text index, each cost's day, and signed heads. The tables are emptied, to fill anew."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,6 +11,13 @@ def upgrade() -> None:
     for table in ("positions", "conversations", "events", "costs"):
         op.execute(f"DELETE FROM {table}")
     op.add_column("costs", sa.Column("day", sa.String))
+    op.create_table(
+        "heads",
+        sa.Column("tenant", sa.String, primary_key=True),
+        sa.Column("conversation", sa.String, primary_key=True),
+        sa.Column("seq", sa.BigInteger, primary_key=True),
+        sa.Column("head", sa.Text, nullable=False),
+    )
     if op.get_bind().dialect.name == "sqlite":
         op.execute(
             "CREATE VIRTUAL TABLE passages USING fts5(terms, tenant UNINDEXED, "

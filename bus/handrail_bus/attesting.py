@@ -1,0 +1,76 @@
+"""Signs the heads of the chain, and checks logs against them."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Collection, Sequence
+from functools import reduce
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from handrail_schemas import chain
+from handrail_schemas.chain import Entry, Fault, Head, Verification, Where
+
+
+class Signer:
+    def __init__(self, private_key: bytes) -> None:
+        self._key = Ed25519PrivateKey.from_private_bytes(private_key)
+        self.public = b64encode(self._key.public_key().public_bytes_raw()).decode()
+
+    def head(self, tenant: str, conversation: str, last: Head | None, news: list[Entry]) -> Head:
+        before = last.link if last else ""
+        head = Head(
+            tenant=tenant,
+            conversation=conversation,
+            after=last.seq if last else 0,
+            before=before,
+            events=news,
+            link=reduce(chain.link, news, before),
+            key=self.public,
+        )
+        signature = b64encode(self._key.sign(head.signed)).decode()
+        return head.model_copy(update={"signature": signature})
+
+
+def judge(
+    conversation: str,
+    logs: dict[Where, tuple[Sequence[Entry], int]],
+    own: Sequence[Head],
+    kept: Sequence[Head],
+    trusted: Collection[str],
+) -> Verification:
+    """Each log comes with the `seq` up to which its `own` heads must cover it.
+
+    Heads that an observer `kept` are vouched for by that observer, whichever key they have.
+    """
+    kept = [head for head in kept if head.conversation == conversation]
+    home = list(logs)[-1]
+    faults: list[Fault | None] = []
+    for heads, keys in ((own, trusted), (kept, ())):
+        sound = []
+        for head in heads:
+            if head.conversation == conversation and _is_signed(head, keys):
+                sound.append(head)
+            else:
+                seq = head.events[0][0]
+                faults.append(
+                    Fault(conversation=conversation, where=home, seq=seq, what="unsigned")
+                )
+        for where, (entries, upto) in logs.items():
+            upto = upto if heads is own else 0
+            faults.append(chain.compare(conversation, where, entries, sound, upto))
+    return Verification(
+        conversation=conversation,
+        events=sum(len(head.events) for head in own),
+        kept=len(kept),
+        keys=sorted({head.key for head in (*own, *kept)}),
+        fault=chain.earliest(faults),
+    )
+
+
+def _is_signed(head: Head, keys: Collection[str]) -> bool:
+    try:
+        key = Ed25519PublicKey.from_public_bytes(b64decode(head.key))
+        key.verify(b64decode(head.signature), head.signed)
+    except (InvalidSignature, ValueError):
+        return False
+    return not keys or head.key in keys

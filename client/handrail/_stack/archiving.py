@@ -1,0 +1,81 @@
+"""Verifying and pruning, as the CLI and the SDK both do them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import IO
+
+from pydantic import TypeAdapter, ValidationError
+
+from handrail._settings import Settings
+from handrail._stack.station import AnyStation
+from handrail_bus.pruning import Pruned
+from handrail_schemas.chain import Head, PublicKey, Verification
+from handrail_schemas.errors import Invalid, NotFound, explain
+from handrail_schemas.limits import HISTORY_BYTES, MIB
+from handrail_schemas.subjects import is_name
+from handrail_schemas.text import decode
+
+File = str | os.PathLike[str]
+Kept = Iterable[Head] | File
+
+
+def is_file(what: File) -> bool:
+    """An id has no dot or slash."""
+    return not (isinstance(what, str) and is_name(what)) or os.path.isfile(what)
+
+
+def opened(file: File) -> IO[bytes]:
+    try:
+        return open(os.path.expanduser(file), "rb")
+    except OSError as error:
+        raise Invalid(f"Cannot read {os.fspath(file)}: {error.strerror}.") from None
+
+
+async def verify_file(
+    settings: Settings, file: File, kept: Kept, keys: Sequence[str]
+) -> Verification:
+    from handrail._stack.exports.reading import verify
+
+    with opened(file) as source:
+        return await verify(source, settings.home, _heads(kept), _keys(keys))
+
+
+async def verify(station: AnyStation, id: str, kept: Kept, keys: Sequence[str]) -> Verification:
+    with suppress(NotFound):  # the stream may have lost all of it
+        id = await station.conversations.resolve(id)
+    return await station.conversations.verify(id, _heads(kept), _keys(keys))
+
+
+async def prune(station: AnyStation) -> Pruned | None:
+    """The bus, and this machine's copies of workspaces. None where it is left to the operator."""
+    from handrail_runtime.disk import discard_copies
+
+    if done := await station.prune():
+        settings = station.settings
+        await discard_copies(settings.home, settings.tenant, done.conversations)
+    return done
+
+
+def _keys(keys: Sequence[str]) -> list[str]:
+    try:
+        return TypeAdapter(list[PublicKey]).validate_python(
+            [key.strip() for key in ([keys] if isinstance(keys, str) else keys)]
+        )
+    except ValidationError:
+        raise Invalid("A key is 44 characters of base64, as `handrail verify` prints it.") from None
+
+
+def _heads(kept: Kept) -> list[Head]:
+    if not isinstance(kept, str | os.PathLike):
+        return list(kept)
+    with opened(kept) as file:
+        if len(data := file.read(HISTORY_BYTES + 1)) > HISTORY_BYTES:
+            raise Invalid(f"{kept} is over {HISTORY_BYTES // MIB} MiB. Pick the lines with grep.")
+    heads = []
+    for number, line in enumerate(decode(data).split("\n"), 1):
+        try:
+            heads += [Head.model_validate_json(line)] if line.strip() else []
+        except ValidationError as error:
+            raise Invalid(f"Line {number} of {kept} is not a head: {explain(error)}.") from None
+    return heads

@@ -1,0 +1,153 @@
+"""The export file: a ZIP archive of JSON lines and blobs. A stored format. It blocks."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Annotated, Any, TypeVar
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from handrail_schemas.errors import Invalid, explain, one_line
+from handrail_schemas.limits import (
+    EVENT_BYTES,
+    EXPORT_BYTES,
+    EXPORT_INDEX_BYTES,
+    EXPORT_SNAPSHOTS,
+    HISTORY_BYTES,
+    MIB,
+)
+from handrail_schemas.payloads import Digest, Name
+from handrail_schemas.values import digest, read_object
+
+VERSION = 1
+ABOUT = "export.json"
+LINE_BYTES = 2 * EVENT_BYTES
+TOO_LARGE = f"The export is over the limit of {EXPORT_BYTES // MIB:,} MiB."
+_BROKEN = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError)
+_UNSUPPORTED = (NotImplementedError, RuntimeError, OverflowError)
+
+Line = TypeVar("Line", bound=BaseModel)
+
+
+class About(BaseModel):
+    format: int = VERSION
+    release: str
+    made_at: AwareDatetime
+    conversations: Annotated[list[Name], Field(min_length=1)]
+    """The one that was exported, and then its sub-agents."""
+    missing: list[Digest] = Field(default_factory=list)
+    """Blobs that events name, and that the bus did not have."""
+    snapshots: Annotated[dict[Digest, Digest], Field(max_length=EXPORT_SNAPSHOTS)]
+    """For each that an event names, one of the same files that needs only what is in here."""
+
+
+class Writer:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._zip = zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+        self._size = 0
+
+    def lines(self, name: str, lines: Iterable[BaseModel]) -> None:
+        self._add(name, b"".join(line.model_dump_json().encode() + b"\n" for line in lines))
+
+    def blob(self, data: bytes) -> str:
+        if _place(name := digest(data)) not in self._zip.NameToInfo:
+            self._add(_place(name), data)
+        return name
+
+    def end(self, about: About) -> None:
+        self._add(ABOUT, about.model_dump_json(indent=1).encode())
+
+    def close(self) -> None:
+        self._zip.close()
+
+    def _add(self, name: str, data: bytes) -> None:
+        self._size += len(data)
+        if self._size > EXPORT_BYTES:
+            raise Invalid(TOO_LARGE)
+        self._zip.writestr(name, data)
+
+
+class Reader:
+    """Each method raises Invalid for what is wrong with the file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        file.seek(0)
+        if file.read(2) != b"PK":
+            raise Invalid("That is not an export. Give a file that `handrail export` wrote.")
+        with _reading("its index cannot be read, so it may be cut short"):
+            self._zip = zipfile.ZipFile(_Wary(file))
+        parts = self._zip.infolist()
+        if len(parts) != len(self._zip.NameToInfo):
+            raise damaged("two of its parts have one name")
+        if any(p.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for p in parts):
+            raise damaged("it is packed with something other than deflate")
+        if sum(part.file_size for part in parts) > EXPORT_BYTES:
+            raise Invalid(TOO_LARGE)
+        self._room = HISTORY_BYTES
+        with _reading(f"{ABOUT} cannot be read"):
+            fields = read_object(self._whole(ABOUT))
+            if isinstance(version := fields.get("format"), int) and version > VERSION:
+                raise Invalid("The export was made by a newer release. Upgrade Handrail.")
+            self.about = About.model_validate(fields)
+
+    def lines(self, name: str, kind: type[Line]) -> list[Line]:
+        self._room -= self._part(name).file_size
+        if self._room < 0:
+            raise Invalid(f"The export's logs are over {HISTORY_BYTES // MIB} MiB.")
+        found = list[Line]()
+        with _reading(f"{name} cannot be read"), self._zip.open(name) as part:
+            while line := part.readline(LINE_BYTES):
+                with _reading(f"line {len(found) + 1} of {name} cannot be read"):
+                    found.append(kind.model_validate_json(line))
+        return found
+
+    def blob(self, name: str) -> bytes:
+        with _reading(f"the blob {name} cannot be read"):
+            if digest(data := self._whole(_place(name))) != name:
+                raise damaged(f"the blob {name} was changed")
+        return data
+
+    def _whole(self, name: str) -> bytes:
+        if self._part(name).file_size > LINE_BYTES:
+            raise damaged(f"{name} is over {LINE_BYTES // MIB} MiB")
+        with self._zip.open(name) as part:
+            return part.read(LINE_BYTES + 1)
+
+    def _part(self, name: str) -> zipfile.ZipInfo:
+        if name not in self._zip.NameToInfo:
+            raise damaged(f"it lacks {name}")
+        return self._zip.getinfo(name)
+
+
+class _Wary:
+    """zipfile reads its index at one stroke, however large that says it is."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def read(self, size: int = -1) -> bytes:
+        if size > EXPORT_INDEX_BYTES + MIB:
+            raise damaged("it has too many parts")
+        return self._file.read(size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+def damaged(why: str) -> Invalid:
+    return Invalid(f"The export is damaged: {one_line(why, 600).rstrip('.')}.")
+
+
+@contextmanager
+def _reading(why: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise damaged(f"{why} ({explain(error)})") from None
+    except (*_BROKEN, *_UNSUPPORTED):
+        raise damaged(why) from None
+
+
+def _place(name: str) -> str:
+    return f"blobs/{name.removeprefix('sha256:')}"

@@ -1,0 +1,55 @@
+"""The blobs that an event names, for whoever must carry them along or may remove them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from handrail_schemas.events import Event, with_payload
+
+Sort = Literal["plain", "snapshot", "history", "secret"]
+"""A snapshot and a piece of history name further blobs."""
+
+FIELDS: dict[str, Sort] = {
+    "blob": "plain",
+    "archive": "plain",
+    "upload": "snapshot",
+    "snapshot": "snapshot",
+    "history": "history",
+    "sealed": "secret",
+}
+_FREE = ("arguments", "parameters")  # a model or a stranger chose the names in these
+_DIGEST = re.compile("sha256:[0-9a-f]{64}")
+
+
+def named_by(event: Event) -> dict[str, Sort]:
+    listed: dict[str, Sort] = dict.fromkeys(event.artifact_refs, "plain")
+    return listed | named_in(event.payload)
+
+
+def named_in(payload: dict[str, Any]) -> dict[str, Sort]:
+    return dict(_within(payload))
+
+
+def renamed(event: Event, names: Mapping[str, str]) -> Event:
+    """With other blobs in the place of some."""
+
+    def anew(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict) and key not in _FREE:
+            return {name: anew(item, name) for name, item in value.items()}
+        return names.get(value, value) if isinstance(value, str) and key in FIELDS else value
+
+    if not names.keys() & named_by(event).keys():
+        return event
+    refs = [names.get(name, name) for name in event.artifact_refs]
+    return with_payload(event.model_copy(update={"artifact_refs": refs}), anew(event.payload))
+
+
+def _within(value: Any, key: str = "") -> Iterator[tuple[str, Sort]]:
+    if isinstance(value, dict) and key not in _FREE:
+        for name, item in value.items():
+            yield from _within(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _within(item, key)
+    elif isinstance(value, str) and key in FIELDS and _DIGEST.fullmatch(value):
+        yield value, FIELDS[key]

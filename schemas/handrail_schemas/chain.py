@@ -1,0 +1,144 @@
+"""Each conversation's events, chained by hash, and the signed heads of that chain. A stored format.
+
+    digest  = sha256(the event as canonical JSON, without `void` and without defaults)
+    link[n] = sha256(link[n - 1] + digest[n]), over their text, and from the empty string
+
+A head lists the digests since the head before, so it can name the event that differs. It also has
+the link before those, so it vouches for the whole past when earlier heads were missed.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.events import Event
+from handrail_schemas.limits import PAGE_SIZE
+from handrail_schemas.payloads import Digest, Name
+from handrail_schemas.values import canonical, digest
+
+Entry = tuple[int, str]
+"""An event's `seq` and digest."""
+Where = Literal["stream", "database", "export"]
+PublicKey = Annotated[str, Field(pattern="^[A-Za-z0-9+/]{43}=$")]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+
+class Head(_Record):
+    """The persister's word for a conversation's log, up to the last of `events`."""
+
+    format: Literal[1] = 1
+    tenant: Name
+    conversation: Name
+    after: int
+    """The `seq` of the conversation's event before these, or 0."""
+    before: Digest | Literal[""]
+    """The link of that event."""
+    events: Annotated[list[tuple[int, Digest]], Field(min_length=1, max_length=PAGE_SIZE)]
+    link: Digest
+    key: PublicKey
+    """Ed25519, in base64."""
+    signature: Annotated[str, Field(max_length=88)] = ""
+
+    @property
+    def seq(self) -> int:
+        return self.events[-1][0]
+
+    @property
+    def signed(self) -> bytes:
+        return b"handrail head\n" + canonical(self.model_dump(exclude={"signature"}))
+
+
+class Fault(_Record):
+    conversation: str
+    where: Where
+    seq: int
+    what: Literal["changed", "dropped", "added", "unsigned"]
+    since: int | None = None
+    """If heads are missing, all that is known is that it is past this `seq`, and up to `seq`."""
+
+    def __str__(self) -> str:
+        place = f"of {self.conversation} in the {self.where}"
+        if self.what == "unsigned":
+            return f"The head for event {self.seq} {place} is not signed by a trusted key."
+        if self.since is not None:
+            return f"An event from {self.since + 1} to {self.seq} {place} is not as it was signed."
+        return f"Event {self.seq} {place} was {self.what}."
+
+
+class Verification(_Record):
+    conversation: str
+    events: int
+    """How many the signed heads cover."""
+    kept: int
+    """How many of the heads that an observer kept were of this conversation."""
+    keys: list[str]
+    """Those that signed."""
+    fault: Fault | None
+    """The first."""
+
+
+class HeadsQuery(_Record):
+    conversation: Name
+    after: Annotated[int, Field(ge=0, le=2**62)] = 0
+
+
+class Heads(_Record):
+    heads: list[Head]
+    more: bool
+    stored: list[Entry]
+    """Of the database's events past `after`, as they are now, as far as `heads` go or it does."""
+    position: int
+    """The database has all events up to this `seq`."""
+    key: PublicKey
+
+
+def entry(event: Event) -> Entry:
+    fields = event.model_dump(mode="json", exclude={"void"}, exclude_defaults=True)
+    return event.seq, digest(canonical(fields))
+
+
+def link(before: str, entry: Entry) -> str:
+    return digest((before + entry[1]).encode())
+
+
+def compare(
+    conversation: str, where: Where, found: Sequence[Entry], heads: Iterable[Head], upto: int = 0
+) -> Fault | None:
+    """The first difference from what the heads say. They must account for all up to `upto`."""
+    seqs, links = [seq for seq, _ in found], list(accumulate(found, link, initial=""))
+
+    def fault(seq: int, what: str, since: int | None = None) -> Fault:
+        fields = {"seq": seq, "what": what, "since": since}
+        return Fault.model_validate(fields | {"conversation": conversation, "where": where})
+
+    def faults() -> Iterator[Fault]:
+        for earlier, later in pairwise(seqs):
+            if later <= earlier:
+                yield fault(later, "added")
+                return
+        sound = 0
+        for head in sorted(heads, key=lambda head: head.after):
+            start, end = bisect_right(seqs, head.after), bisect_right(seqs, head.seq)
+            if head.after > sound and links[start] != head.before:
+                yield fault(head.after, "changed", sound)
+            signed, there = dict(head.events), dict(found[start:end])
+            for seq in signed.keys() | there.keys():
+                if signed.get(seq) != there.get(seq):
+                    lacking = "added" if seq not in signed else "dropped"
+                    yield fault(seq, "changed" if seq in signed and seq in there else lacking)
+            sound = max(sound, head.seq)
+        yield from (fault(seq, "added") for seq in seqs if sound < seq <= upto)
+
+    return earliest(faults())
+
+
+def earliest(faults: Iterable[Fault | None]) -> Fault | None:
+    return min(
+        filter(None, faults), key=lambda each: (each.seq, each.since is not None), default=None
+    )

@@ -1,0 +1,175 @@
+import io
+import json
+import random
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from handrail import Agent, AsyncArchive, AsyncConversation, HandrailError
+from handrail._stack.exports import container
+from handrail.testing import ScriptedModel
+from handrail_bus.attesting import Signer
+from handrail_schemas import chain
+from handrail_schemas.events import Event
+from handrail_schemas.values import digest
+from tests.formats import EXPORT
+from tests.support.pictures import PNG
+from tests.support.stack import FINISH, results, sh
+
+SECRET = "made-up-secret-value"
+
+
+def parts_of(file):
+    with zipfile.ZipFile(file) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def packed(parts, how=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", how) as archive:
+        for name, data in parts.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+async def test_a_conversation_moves_to_another_installation(talk, workspace, tmp_path, monkeypatch):
+    (workspace / "private").write_bytes(random.Random(1).randbytes(300_000))
+    await (await talk([sh("true"), FINISH])).run()
+    (workspace / "private").unlink()
+    script = [sh("echo 1 > a; chmod +x a; ln -s a b"), sh("echo 2 >> a"), FINISH]
+    ours = await talk(script, secrets={"TOKEN": SECRET}, network="on", confirm="never")
+    await ours.run()
+    await ours.take_over()
+    await ours.send_message("Look.", images=[PNG])
+    before = await ours.replay(), await ours.diff(), await ours.request(2)
+    async with AsyncArchive() as archive:
+        await archive.export(ours.id, file := tmp_path / "it.zip")
+        assert (await archive.verify(file)).keys == (await archive.verify(ours.id)).keys
+    parts = parts_of(file)
+    [sealed] = [e.payload["sealed"] for e in before[0] if e.kind == "secret"]
+    assert f"blobs/{sealed[7:]}" not in parts
+    assert sum(map(len, parts.values())) < 200_000, "an earlier conversation's file came along"
+
+    monkeypatch.setenv("HANDRAIL_HOME", str(tmp_path / "elsewhere"))
+    async with AsyncArchive() as archive:
+        await archive.export(await archive.import_(file), again := tmp_path / "again.zip")
+    monkeypatch.setenv("HANDRAIL_HOME", str(tmp_path / "third"))
+    async with AsyncArchive() as archive:
+        id = await archive.import_(again)
+    with ScriptedModel([None, sh("./a 2>/dev/null; echo $?; cat b"), FINISH]) as model:
+        theirs = await talk(id=id)
+        events = await theirs.replay()
+        assert [e.event_id for e in events[: len(before[0])]] == [e.event_id for e in before[0]]
+        assert (await theirs.diff("step:0"), await theirs.request(2)) == before[1:]
+        fork = await theirs.fork("step:1", model=model.name, base_url=model.url)
+        async with AsyncConversation(Agent(), id=fork) as forked:
+            await forked.run()
+            settings = (await forked.events())[0].payload
+    assert results(model)[-1].startswith("127\n1\n")
+    assert (settings["network"], settings["confirm"], settings["pool"]) == (
+        "off",
+        "risky",
+        "default",
+    )
+
+
+def with_lines(parts, change, resign=False):
+    id = json.loads(parts["export.json"])["conversations"][0]
+    events = [json.loads(line) for line in parts[f"{id}/events.jsonl"].splitlines()]
+    change(events)
+    parts[f"{id}/events.jsonl"] = "".join(json.dumps(event) + "\n" for event in events)
+    if resign:
+        entries = [chain.entry(Event(**event)) for event in events]
+        parts[f"{id}/heads.jsonl"] = (
+            Signer(bytes(32)).head("t", id, None, entries).model_dump_json()
+        )
+
+
+def with_about(parts, **fields):
+    parts["export.json"] = json.dumps(json.loads(parts["export.json"]) | fields)
+
+
+def with_files(parts, change):
+    """Changes the last checkpoint, under a name that suits it."""
+    snapshots = json.loads(parts["export.json"])["snapshots"]
+    old, new = list(snapshots.items())[-1]
+    data = json.dumps(change(json.loads(parts[f"blobs/{new[7:]}"]))).encode()
+    parts[f"blobs/{digest(data)[7:]}"] = data
+    with_about(parts, snapshots=snapshots | {old: digest(data)})
+
+
+def a_pack(parts):
+    return next(name for name, data in parts.items() if data.startswith(b"PACK"))
+
+
+HOSTILE = {
+    "was changed": lambda p: with_lines(p, lambda e: e[1]["payload"].update(text="Other.")),
+    "was dropped": lambda p: with_lines(p, lambda e: e.pop()),
+    "was added": lambda p: with_lines(p, lambda e: e.append(e[-1] | {"seq": 9999})),
+    "export was added": lambda p: with_lines(p, lambda e: e.insert(3, e[2])),
+    "not the log of that": lambda p: with_lines(p, lambda e: e.pop(0), resign=True),
+    "line 2 of": lambda p: with_lines(p, lambda e: e[1].pop("kind")),
+    "Upgrade Handrail": lambda p: with_about(p, format=2, conversations=None),
+    "newer release": lambda p: with_lines(p, lambda e: e[0]["payload"].update(rules=99), True),
+    "inherited history": lambda p: with_lines(
+        p,
+        lambda e: e[0]["payload"].update(
+            heritage={"conversation": "c", "event_id": "e", "history": ["sha256:" + a_pack(p)[6:]]}
+        ),
+        resign=True,
+    ),
+    "should match pattern": lambda p: with_about(p, conversations=["../../etc"]),
+    "lacks export.json": lambda p: p.pop("export.json"),
+    "export.json cannot be read": lambda p: p.update({"export.json": "[" * 100_000}),
+    "lacks blobs/": lambda p: p.pop(a_pack(p)),
+    "the blob sha256": lambda p: p.update({a_pack(p): b"PACK"}),
+    "is over 32 MiB": lambda p: p.update({a_pack(p): bytes(40 << 20)}),
+    "not those that its events name": lambda p: with_about(p, snapshots={}),
+    "were changed": lambda p: with_files(p, lambda m: {"format": 1}),
+    "the checkpoint .* cannot be read": lambda p: with_files(p, lambda m: m | {"pack": []}),
+}
+
+
+@pytest.fixture
+async def refused(log, tmp_path):
+    async with AsyncArchive() as archive:
+
+        async def attempt(data, cause):
+            (file := tmp_path / "bad.zip").write_bytes(data)
+            with pytest.raises(HandrailError, match=cause):
+                await archive.import_(file)
+            assert (await log.last_seq(), await log.blobs.labels()) == (0, {})
+
+        yield attempt
+
+
+async def test_a_hostile_export_is_refused_whole(refused, monkeypatch):
+    for cause, change in HOSTILE.items():
+        change(parts := parts_of(EXPORT))
+        await refused(packed(parts), cause)
+    await refused(packed(parts_of(EXPORT), zipfile.ZIP_BZIP2), "other than deflate")
+    await refused(b"", "not an export")
+    await refused(Path(__file__).read_bytes(), "not an export")
+    monkeypatch.setattr(container, "EXPORT_BYTES", 1 << 20)
+    await refused(packed(parts_of(EXPORT) | {"bomb": bytes(2 << 20)}), "over the limit")
+    monkeypatch.setattr(container, "EXPORT_INDEX_BYTES", 0)
+    await refused(packed({f"{n:999}": b"" for n in range(1100)}), "too many parts")
+
+
+async def test_a_cut_or_damaged_export_is_refused_whole(refused):
+    whole, chance = EXPORT.read_bytes(), random.Random(7)
+    for size in [*chance.sample(range(2, len(whole)), 20), len(whole) - 1]:
+        await refused(whole[:size], "cut short")
+    with zipfile.ZipFile(EXPORT) as archive:
+        for part in archive.infolist():
+            at = part.header_offset + 30 + len(part.filename) + part.compress_size // 2
+            await refused(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :], "damaged")
+
+
+async def test_an_export_that_a_stranger_signed_anew_fails_against_the_key(tmp_path):
+    with_lines(parts := parts_of(EXPORT), lambda e: e[1]["payload"].update(text="Other."), True)
+    (file := tmp_path / "forged.zip").write_bytes(packed(parts))
+    async with AsyncArchive() as archive:
+        genuine = await archive.verify(EXPORT)
+        assert (await archive.verify(file)).keys != genuine.keys
+        assert (await archive.verify(file, keys=genuine.keys)).fault.what == "unsigned"
