@@ -40,14 +40,17 @@ def judge(
 ) -> Verification:
     """Each log comes with the `seq` up to which its `own` heads must cover it.
 
-    Heads that an observer `kept` are vouched for by that observer, whichever key they have.
+    Heads that an observer `kept` are vouched for by that observer, whichever key they have. Unless
+    keys are `trusted`, whatever lies past those heads must be signed by a key that it has seen.
     """
+    seen = {head.key for head in kept}
     kept = [head for head in kept if head.conversation == conversation]
-    home = list(logs)[-1]
+    vouched, home = max((head.seq for head in kept), default=0), list(logs)[-1]
     faults: list[Fault | None] = []
-    for heads, keys in ((own, trusted), (kept, ())):
+    for heads in (own, kept):
         sound = []
         for head in heads:
+            keys = () if heads is kept else trusted or (seen if head.seq > vouched else ())
             if head.conversation == conversation and _is_signed(head, keys):
                 sound.append(head)
             else:

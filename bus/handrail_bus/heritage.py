@@ -26,8 +26,12 @@ class Readable(Protocol):
     async def get(self, name: str) -> bytes | None: ...
 
 
-class Blobs(Readable, Protocol):
+class Sink(Protocol):
     async def put(self, data: bytes) -> str: ...
+
+
+class Blobs(Readable, Sink, Protocol):
+    pass
 
 
 class Source(Protocol):
@@ -114,7 +118,7 @@ def events_in(piece: bytes) -> list[Event]:
     return [Event.model_validate_json(line) for line in lines.split(b"\n")]
 
 
-async def bequeath(blobs: Blobs, point: timeline.Point, history: Sequence[str] = ()) -> Heritage:
+async def bequeath(blobs: Sink, point: timeline.Point, history: Sequence[str] = ()) -> Heritage:
     """Store the history up to a point. `history` is the part of it that is stored already."""
     state = point.state
     pieces = await asyncio.to_thread(

@@ -27,8 +27,11 @@ async def rerun(
     see: Callable[[Item], None] = lambda _: None,
 ) -> Rerun:
     """`staff` finds the fork its workers. Without `answer`, what needs approval is refused."""
-    events = timeline.point(await heritage.counted(source, conversation), to).events
-    start = str(events[min(timeline.step_ends(events).values())].seq)
+    generations = await heritage.up_to(source, conversation, to)
+    # An import has done nothing itself, and neither has a new fork.
+    events = next((each for each in generations[::-1] if any(_started(each))), generations[-1])
+    first = events[min(timeline.step_ends(events).values())]
+    start = str(first.seq) if first.conversation_id == conversation else first.event_id
     fork = await source.fork(conversation, start, {"unattended": answer is None})
     report = Rerun(conversation=fork)
     async with seated(source, await source.load(fork), see) as seat:

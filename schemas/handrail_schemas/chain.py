@@ -58,7 +58,8 @@ class Fault(_Record):
     conversation: str
     where: Where
     seq: int
-    what: Literal["changed", "dropped", "added", "unsigned"]
+    what: Literal["changed", "dropped", "added", "unsigned", "incomplete", "later"]
+    """Of an export only: `incomplete` lacks what the event names, and `later` is past its end."""
     since: int | None = None
     """If heads are missing, all that is known is that it is past this `seq`, and up to `seq`."""
 
@@ -66,6 +67,13 @@ class Fault(_Record):
         place = f"of {self.conversation} in the {self.where}"
         if self.what == "unsigned":
             return f"The head for event {self.seq} {place} is not signed by a trusted key."
+        if self.what == "incomplete":
+            return f"Event {self.seq} {place} names a blob or a sub-agent that is not there."
+        if self.what == "later":
+            return (
+                f"The kept heads of {self.conversation} go on to event {self.seq}. The export is "
+                "sound as far as it goes, but was made before that, or was cut short."
+            )
         if self.since is not None:
             return f"An event from {self.since + 1} to {self.seq} {place} is not as it was signed."
         return f"Event {self.seq} {place} was {self.what}."

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from handrail_schemas import subjects
 from handrail_schemas.costs import Cost
@@ -47,14 +47,14 @@ class Event(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     seq: int
-    event_id: str
+    event_id: Name
     parent_event_id: str | None = None
     conversation_id: str
     actor: str
     kind: str
     schema_version: int
     idempotency_key: str
-    timestamp: datetime
+    timestamp: AwareDatetime
     cost: Cost | None = None
     artifact_refs: list[str] = Field(default_factory=list)
     payload: dict[str, Any] = Field(default_factory=dict)
@@ -107,6 +107,8 @@ def decode(subject: str, data: bytes, seq: int, timestamp: datetime) -> tuple[Ev
             idempotency_key=digest(data),
             payload={"raw": data[:1000].decode(errors="replace")},
         )
+    # Pruning and exports go by this list, and a publisher may have left its spills out of it.
+    unlisted = [each.blob for each in body.spilled if each.blob not in body.artifact_refs]
     event = Event(
         seq=seq,
         event_id=body.event_id or digest(f"{subject} {body.idempotency_key}".encode())[-16:],
@@ -118,7 +120,7 @@ def decode(subject: str, data: bytes, seq: int, timestamp: datetime) -> tuple[Ev
         idempotency_key=body.idempotency_key,
         timestamp=timestamp,
         cost=body.cost,
-        artifact_refs=body.artifact_refs,
+        artifact_refs=body.artifact_refs + unlisted,
         payload=body.payload,
         void=void,
     )

@@ -81,8 +81,10 @@ _OF_THE_FILES = ("checkpoint", "restored")
 def _index(events: Generation, at: str) -> int:
     if step := re.fullmatch(r"step[:\s]*(\d{1,9})", at, re.IGNORECASE | re.ASCII):
         ends = step_ends(events)
+        if int(step[1]) < min(ends):
+            raise Invalid(f"Step {step[1]} is in the inherited history. Fork there instead.")
         if int(step[1]) not in ends:
-            raise Invalid(f"There is no step {step[1]}. The steps are {min(ends)} to {max(ends)}.")
+            raise Invalid(f"There is no step {step[1]}. The steps are 0 to {max(ends)}.")
         return ends[int(step[1])]
     for name in ("event_id", "seq"):
         for index, event in enumerate(events):

@@ -1,10 +1,13 @@
 """Verify, export, import and delete, from the command line."""
 
+import asyncio
 import json
 import subprocess
 
 import pexpect
 
+from handrail_schemas.values import digest
+from tests.support.bus import add
 from tests.support.stack import FINISH, sh
 from tests.support.waiting import wait_until
 
@@ -59,3 +62,9 @@ def test_through_a_gateway(cli, tmp_path):
     assert "cut short" in cli("import", export, status=1).stderr
     own = {"HANDRAIL_URL": "", "HANDRAIL_HOME": str(tmp_path / "data")}
     wait_until(lambda: "no conversation" in cli("show", id[:8], status=1, **own).stderr)
+
+
+async def test_an_export_says_when_the_bus_has_lost_a_blob(cli, log):
+    await add(log, "c", "user.created", workspace="/w", upload=digest(b"lost"))
+    said = await asyncio.to_thread(cli, "export", "c", status=1)
+    assert "lost 1 blob" in said.stderr

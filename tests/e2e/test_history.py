@@ -5,6 +5,7 @@ import shutil
 
 import pexpect
 
+from handrail import Agent, Conversation
 from handrail.testing import Reply, ScriptedModel
 from tests.support.stack import FINISH, HOLD, bulky, sh
 from tests.support.waiting import wait_until
@@ -37,7 +38,8 @@ def test_a_takeover_of_a_run_that_has_ended(cli, workspace):
     cli.script(FINISH, FINISH)
     cli("run", "Go.")
     id = cli.latest()["id"]
-    assert "still have control" in cli("takeover", id, input="touch a\r\n:leave\n").stdout
+    typed = ":tool finish {}\ntouch a\r\n:leave\n"
+    assert "still have control" in cli("takeover", id, input=typed).stdout
     assert "has control" in cli("takeover", id, "--as", "bob", status=1).stderr
     assert "Finished" in cli("takeover", id, input=':tool glob {"pattern": "*"}\n').stdout
     assert (workspace / "a").exists()
@@ -75,3 +77,15 @@ def test_fork_rewind_diff_and_execute(cli, workspace):
     assert (workspace / "a").read_text() == "1\n"
     cli(*undo.splitlines()[0].split())
     assert (workspace / "a").read_text() == "1\n2\n"
+    assert "--keep-files" in cli("rewind", id, "--at", "step:1", "--keep-files").stdout
+
+
+def test_a_takeover_outlives_the_program_that_ran_it(cli, workspace):
+    model = cli.script(FINISH)
+    with Conversation(Agent(model.name, base_url=model.url), workspace) as host:
+        desk = cli.terminal("takeover", host.id)
+        desk.expect(":tool NAME")
+    desk.sendline("echo $((6*7))th")
+    desk.expect("42th")
+    desk.sendline(":leave")
+    desk.expect(pexpect.EOF)

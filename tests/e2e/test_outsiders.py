@@ -89,3 +89,15 @@ def test_search_and_cost(cli):
     assert list(report["by_day"].values()) == [report["total"]] == [cli.latest()["cost"]]
     assert "unpriced" in cli("cost", cli.latest()["id"][:6]).stdout
     assert "since" in cli("cost", "--since", "soon", status=1).stderr
+
+
+async def test_an_observer_has_a_place_on_each_bus(bus, log, monkeypatch, home):
+    async def take_two():
+        async with aclosing(aiter(Observer("mine"))) as events:
+            return [(await anext(events)).seq for _ in "12"]
+
+    for id in "abc":
+        await add(log, id, "user.created", workspace="/w")
+    here = await take_two()
+    monkeypatch.setenv("HANDRAIL_NATS_URL", bus.server.url())
+    assert await take_two() == here

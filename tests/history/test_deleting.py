@@ -1,4 +1,5 @@
 import asyncio
+import json
 from datetime import timedelta
 
 import pytest
@@ -166,3 +167,14 @@ async def test_nothing_is_pruned_beside_a_newer_release_or_a_restore(log, a_day_
     with pytest.raises(HandrailError, match="restore"):
         await pruning.prune(log)
     assert await log.blobs.get(blob)
+
+
+async def test_a_long_text_that_another_client_spilled_is_not_pruned(log, a_day_later):
+    await add(log, "c", "user.created", workspace="/w")
+    spill = {"path": ["text"], "blob": await log.blobs.put(b"x" * 2000)}
+    body = {"schema_version": 1, "idempotency_key": "k", "payload": {"text": "x" * 1000}}
+    data = json.dumps(body | {"spilled": [spill]}).encode()
+    await add_raw(log, "handrail.default.c.user.message", data)
+    a_day_later()
+    await pruning.prune(log)
+    assert (await history(log, "c"))[-1].payload["text"] == "x" * 2000

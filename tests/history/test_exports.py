@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import random
@@ -11,9 +12,11 @@ from handrail._stack.exports import container
 from handrail.testing import ScriptedModel
 from handrail_bus.attesting import Signer
 from handrail_schemas import chain
+from handrail_schemas.chain import Head
 from handrail_schemas.events import Event
 from handrail_schemas.values import digest
 from tests.formats import EXPORT
+from tests.support.bus import add
 from tests.support.pictures import PNG
 from tests.support.stack import FINISH, results, sh
 
@@ -102,7 +105,27 @@ def a_pack(parts):
     return next(name for name, data in parts.items() if data.startswith(b"PACK"))
 
 
+def with_heritage(parts, own_id=False, **fields):
+    id = json.loads(parts["export.json"])["conversations"][0]
+    created = json.loads(parts[f"{id}/events.jsonl"].splitlines()[0])
+    piece = gzip.compress(json.dumps(created | {"conversation_id": id if own_id else "c"}).encode())
+    parts[f"blobs/{digest(piece)[7:]}"] = piece
+    past = {"conversation": "c", "event_id": "e", "history": [digest(piece)]} | fields
+    with_lines(parts, lambda e: e[0]["payload"].update(heritage=past), resign=True)
+
+
+def without_files(parts):
+    with_about(parts, missing=list(json.loads(parts["export.json"])["snapshots"]), snapshots={})
+
+
 HOSTILE = {
+    "timezone": lambda p: with_lines(p, lambda e: e[6].update(timestamp="2020-01-01T00:00:00")),
+    "event_id": lambda p: with_lines(p, lambda e: e[-1].update(event_id="a b")),
+    "export was changed": lambda p: with_lines(p, lambda e: e[3].update(void="duplicate")),
+    "no conversation can go on": lambda p: with_heritage(p, steps=10**15),
+    "inherits from itself": lambda p: with_heritage(p, own_id=True),
+    "its last checkpoint": without_files,
+    "format": lambda p: with_about(p, format=0),
     "was changed": lambda p: with_lines(p, lambda e: e[1]["payload"].update(text="Other.")),
     "was dropped": lambda p: with_lines(p, lambda e: e.pop()),
     "was added": lambda p: with_lines(p, lambda e: e.append(e[-1] | {"seq": 9999})),
@@ -173,3 +196,54 @@ async def test_an_export_that_a_stranger_signed_anew_fails_against_the_key(tmp_p
         genuine = await archive.verify(EXPORT)
         assert (await archive.verify(file)).keys != genuine.keys
         assert (await archive.verify(file, keys=genuine.keys)).fault.what == "unsigned"
+
+
+@pytest.fixture
+async def fault_in(tmp_path):
+    async with AsyncArchive() as archive:
+
+        async def verify(parts, heads=()):
+            (file := tmp_path / "other.zip").write_bytes(packed(parts))
+            fault = (await archive.verify(file, heads)).fault
+            return fault and fault.what
+
+        yield verify
+
+
+async def test_an_export_with_a_part_taken_out_is_not_sound(fault_in):
+    without_files(parts := parts_of(EXPORT))
+    assert await fault_in(parts) == "incomplete"
+    parent, _ = json.loads((parts := parts_of(EXPORT))["export.json"])["conversations"]
+    with_about(parts, conversations=[parent])
+    assert await fault_in(parts) == "incomplete"
+
+
+async def test_kept_heads_do_not_vouch_for_what_a_stranger_appended(fault_in):
+    id = json.loads((parts := parts_of(EXPORT))["export.json"])["conversations"][0]
+    kept = [Head.model_validate_json(line) for line in parts[f"{id}/heads.jsonl"].splitlines()]
+    assert await fault_in(parts, kept) is None
+    said = json.loads(parts[f"{id}/events.jsonl"].splitlines()[1])
+    forged = said | {"seq": 9999, "event_id": "new", "idempotency_key": "new"}
+    head = Signer(bytes(32)).head("default", id, kept[-1], [chain.entry(Event(**forged))])
+    assert await fault_in(parts, [*kept, head]) == "later"
+    with_lines(parts, lambda events: events.append(forged))
+    parts[f"{id}/heads.jsonl"] += head.model_dump_json().encode()
+    assert await fault_in(parts, kept) == "unsigned"
+
+
+async def test_no_export_is_made_that_cannot_be_read(log, tmp_path, monkeypatch):
+    await add(log, "c", "user.created", workspace="/w")
+    monkeypatch.setattr(container, "HISTORY_BYTES", 100)
+    async with AsyncArchive() as archive:
+        with pytest.raises(HandrailError, match="logs are over"):
+            await archive.export("c", tmp_path / "c.zip")
+    assert not list(tmp_path.glob("*.zip"))
+
+
+async def test_an_imports_actions_run_again_and_it_is_not_rewound_into_its_past(talk):
+    async with AsyncArchive() as archive:
+        run = await talk(id=await archive.import_(EXPORT))
+    found = await run.rerun()
+    assert (found.matched, found.difference) == (3, None)
+    with pytest.raises(HandrailError, match="Fork there instead"):
+        await run.rewind("step:1")

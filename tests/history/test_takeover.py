@@ -3,7 +3,8 @@ import threading
 
 import pytest
 
-from handrail import HandrailError
+from handrail import Agent, AsyncConversation, HandrailError
+from handrail.testing import ScriptedModel
 from tests.support.folders import write
 from tests.support.stack import FINISH, HOLD, results, sh
 from tests.support.waiting import PATIENCE, eventually
@@ -96,3 +97,12 @@ async def test_edited_arguments_are_judged_anew(talk, workspace):
     assert ("forbids it" in denied, "changed the arguments first" in edited) == (True, True)
     verdicts = [event.payload for event in await run.events() if event.kind == "verdict"]
     assert [v["decision"] for v in verdicts] == ["ask", "deny", "ask", "ask", "allow"]
+
+
+async def test_a_person_can_act_after_the_program_that_ran_it_has_ended(talk, log, workspace):
+    with ScriptedModel([]) as model:
+        async with AsyncConversation(Agent(model.name, base_url=model.url), workspace) as host:
+            person = await talk(id=host.id)
+            await person.take_over()
+    async with asyncio.timeout(PATIENCE):
+        assert (await person.act("terminal", command="echo here")).output == "here\n"

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import aclosing
 
 import pytest
 from sqlalchemy import text
@@ -95,3 +96,17 @@ async def test_a_long_log_is_verified_page_by_page(log, monkeypatch):
         assert (found.fault, found.events) == (None, 8)
         tamper("UPDATE events SET event = replace(event, 'number 5', '')")
         assert (await source.verify("c")).fault.seq == 8
+
+
+async def test_an_export_still_matches_the_kept_heads_after_a_deletion(log, tmp_path):
+    async with AsyncArchive() as archive, aclosing(archive.heads()) as heads:
+        first = asyncio.ensure_future(anext(heads))
+        await archive.search("subscribed")
+        await begin(log, [])
+        await archive.export("c", file := tmp_path / "c.zip")
+        await archive.delete("c")
+        await archive.search("stored")
+        await add(log, "next", "user.created", workspace="/w")
+        kept = [await first, await anext(heads)]
+        found = await archive.verify(file, kept)
+    assert (found.fault, found.kept) == (None, 1)

@@ -1,6 +1,7 @@
 """`verify`, `heads`, `export`, `import`, `delete` and `prune`."""
 
 import asyncio
+import os
 import sys
 from contextlib import ExitStack, aclosing
 from pathlib import Path
@@ -55,6 +56,8 @@ async def heads() -> int:
 
 
 async def export(id: str, file: str | None) -> int:
+    from handrail._stack.exports.container import Reader
+
     if file == "-" and sys.stdout.isatty():
         raise Invalid("An export is not for a terminal. Name a file, or redirect stdout.")
     async with at_station(settings := load()) as station:
@@ -63,12 +66,14 @@ async def export(id: str, file: str | None) -> int:
         file = file or f"{id}.handrail.zip"
         with spool(settings.home) if file == "-" else staged(Path(file), "export") as output:
             await station.guarded(station.depot.export(id, output))
-            size = output.tell()
+            size, missing = output.tell(), Reader(output).about.missing
             if file == "-":
-                output.seek(0)
+                os.lseek(output.fileno(), 0, os.SEEK_SET)  # `copy` reads past the buffer
                 await copy(output, sys.stdout.buffer)
     where = "" if file == "-" else f" to {printable(well_formed(file))}"
     print(f"Exported {id}{where}: {size:,} bytes.", file=sys.stderr)
+    if missing:
+        return fail(f"It is incomplete: the bus has lost {wording.count(len(missing), 'blob')}.")
     return 0
 
 

@@ -131,7 +131,8 @@ async def rewind(id: str, at: str, keep_files: bool, json: bool) -> int:
         done = await station.guarded(
             seat.rewind(at, not keep_files, lambda: station.staff(state.id))
         )
-        undo = command_line("rewind", state.id, "--at", done.payload["rewind"])
+        likewise = ["--keep-files"] * keep_files
+        undo = command_line("rewind", state.id, "--at", done.payload["rewind"], *likewise)
         view.say(f"To undo this: {undo}\nTo carry on: {next_command(state)}", "dim")
     return 0
 

@@ -15,7 +15,7 @@ from handrail._stack.station import AnyStation
 from handrail_bus.seat import Item, Seat, seated
 from handrail_bus.tasks import background
 from handrail_schemas import payloads as p
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import Invalid, Refused
 from handrail_schemas.state import Action
 from handrail_schemas.values import new_id, read_object
 
@@ -69,14 +69,23 @@ class _Desk:
             word, _, rest = (":release" if line is None else line).strip().partition(" ")
             if word == ":leave":
                 return False
+            if self._in_control:  # the program that was running it may have ended meanwhile
+                await self._station.staff(self._seat.state.id)
             if word == ":release":
                 await self._seat.say(p.Release(by=self.by, note=rest.strip()))
                 return True
             try:
                 if call := self._call(line or "", word, rest):
                     await self._act(*call)
-            except Invalid as error:
+            except (Invalid, Refused) as error:
+                if not self._in_control:
+                    raise
                 fail(str(error))
+
+    @property
+    def _in_control(self) -> bool:
+        holder = self._seat.state.holder
+        return bool(holder and holder.by == self.by)
 
     def _call(self, line: str, word: str, rest: str) -> tuple[str, dict[str, Any]] | None:
         if word == ":tool":

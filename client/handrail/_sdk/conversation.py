@@ -210,6 +210,8 @@ class AsyncConversation:
             by=self._by, action_id=new_id(), tool=tool, arguments=arguments
         )
         async with seated(self._open().conversations, await self._load()) as seat:
+            if seat.state.holder and seat.state.holder.by == self._by:
+                await self._open().staff(self.id)  # its workers may have left since the takeover
             return await self._open().guarded(seat.act(action))
 
     async def release(self, note: str = "") -> Event:

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from fnmatch import fnmatchcase
@@ -47,7 +48,9 @@ class Observer:
     async def __aiter__(self) -> AsyncGenerator[Event]:
         settings = self._settings
         # A place means something in only one stream.
-        where = digest(f"{settings.url or ''} {settings.tenant}".encode())[-8:]
+        bus = settings.nats_url.get_secret_value() if settings.nats_url else ""
+        address = settings.url or re.sub("[^/,]*@", "", bus)  # a password may change
+        where = digest(f"{address} {settings.tenant}".encode())[-8:]
         place = settings.home / "observers" / f"{self._name}.{where}"
         with data_folder(settings.home):
             place.parent.mkdir(exist_ok=True)

@@ -22,7 +22,7 @@ def staged(path: Path, what: str) -> Iterator[IO[bytes]]:
     try:
         descriptor, name = tempfile.mkstemp(".partial", f".handrail-{what}-", target.parent)
         try:
-            with open(descriptor, "wb") as file:
+            with open(descriptor, "w+b") as file:
                 yield file
                 file.flush()
                 os.fsync(descriptor)

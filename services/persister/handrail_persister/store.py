@@ -73,11 +73,12 @@ class Store:
                     if state.deleted:
                         continue
                     folded = self._add(connection, state, its_events)
-                    made += chaining.extend(
-                        connection, self._signer, self._tenant, conversation, its_events
-                    )
-                    if state.deleted:
+                    if state.deleted:  # a head for this would be past the end of every export
                         gone[conversation] = [event for event in folded if not event.void][-1]
+                    else:
+                        made += chaining.extend(
+                            connection, self._signer, self._tenant, conversation, its_events
+                        )
                 if gone:
                     self._forget(connection, gone)
                 if batch[-1].seq > position:

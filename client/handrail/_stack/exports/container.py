@@ -4,7 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, Annotated, Any, TypeVar
+from typing import IO, Annotated, Any, Final, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
@@ -20,10 +20,11 @@ from handrail_schemas.limits import (
 from handrail_schemas.payloads import Digest, Name
 from handrail_schemas.values import digest, read_object
 
-VERSION = 1
+VERSION: Final = 1
 ABOUT = "export.json"
 LINE_BYTES = 2 * EVENT_BYTES
 TOO_LARGE = f"The export is over the limit of {EXPORT_BYTES // MIB:,} MiB."
+NEWER = "The export was made by a newer release. Upgrade Handrail."
 _BROKEN = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError)
 _UNSUPPORTED = (NotImplementedError, RuntimeError, OverflowError)
 
@@ -31,7 +32,7 @@ Line = TypeVar("Line", bound=BaseModel)
 
 
 class About(BaseModel):
-    format: int = VERSION
+    format: Literal[1]
     release: str
     made_at: AwareDatetime
     conversations: Annotated[list[Name], Field(min_length=1)]
@@ -45,10 +46,12 @@ class About(BaseModel):
 class Writer:
     def __init__(self, file: IO[bytes]) -> None:
         self._zip = zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
-        self._size = 0
+        self._size, self._room = 0, HISTORY_BYTES
 
     def lines(self, name: str, lines: Iterable[BaseModel]) -> None:
-        self._add(name, b"".join(line.model_dump_json().encode() + b"\n" for line in lines))
+        data = b"".join(line.model_dump_json().encode() + b"\n" for line in lines)
+        self._room = _room_after(self._room, len(data))
+        self._add(name, data)
 
     def blob(self, data: bytes) -> str:
         if _place(name := digest(data)) not in self._zip.NameToInfo:
@@ -88,13 +91,11 @@ class Reader:
         with _reading(f"{ABOUT} cannot be read"):
             fields = read_object(self._whole(ABOUT))
             if isinstance(version := fields.get("format"), int) and version > VERSION:
-                raise Invalid("The export was made by a newer release. Upgrade Handrail.")
+                raise Invalid(NEWER)
             self.about = About.model_validate(fields)
 
     def lines(self, name: str, kind: type[Line]) -> list[Line]:
-        self._room -= self._part(name).file_size
-        if self._room < 0:
-            raise Invalid(f"The export's logs are over {HISTORY_BYTES // MIB} MiB.")
+        self._room = _room_after(self._room, self._part(name).file_size)
         found = list[Line]()
         with _reading(f"{name} cannot be read"), self._zip.open(name) as part:
             while line := part.readline(LINE_BYTES):
@@ -147,6 +148,13 @@ def _reading(why: str) -> Iterator[None]:
         raise damaged(f"{why} ({explain(error)})") from None
     except (*_BROKEN, *_UNSUPPORTED):
         raise damaged(why) from None
+
+
+def _room_after(room: int, size: int) -> int:
+    """For writing as for reading, so that no export is made that cannot be opened."""
+    if size > room:
+        raise Invalid(f"The export's logs are over {HISTORY_BYTES // MIB} MiB.")
+    return room - size
 
 
 def _place(name: str) -> str:

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from pydantic import ValidationError
 
-from handrail._stack.exports.container import Reader, damaged
+from handrail._stack.exports.container import NEWER, Reader, damaged
 from handrail._stack.exports.contents import blobs_of, scratch_store
 from handrail_bus import heritage
 from handrail_bus.attesting import judge
@@ -19,15 +19,17 @@ from handrail_runtime.checkpoints.checkout import items
 from handrail_runtime.checkpoints.shipping import in_thread
 from handrail_runtime.checkpoints.store import CheckpointError
 from handrail_schemas import chain, timeline
-from handrail_schemas.artifacts import renamed
-from handrail_schemas.chain import Head, Verification
-from handrail_schemas.errors import HandrailError, Invalid
-from handrail_schemas.events import Event, voided
+from handrail_schemas.artifacts import named_by, renamed
+from handrail_schemas.chain import Fault, Head, Verification
+from handrail_schemas.errors import HandrailError, Invalid, explain
+from handrail_schemas.events import Event, content
 from handrail_schemas.fold import fold
-from handrail_schemas.payloads import Created
+from handrail_schemas.payloads import Child, Created
 from handrail_schemas.snapshots import NO_FILES, Manifest
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
+from handrail_schemas.upcast import SCHEMA_VERSION
+from handrail_schemas.values import digest
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,16 @@ class _Checked:
     generations: Sequence[timeline.Generation] = ()
     blobs: Sequence[str] = ()
     """Those to store, each after all that it names."""
+    gap: Fault | None = None
+    """It fails a verification, but what is left can still be imported."""
 
 
 async def verify(
     file: IO[bytes], home: Path, kept: Sequence[Head] = (), keys: Sequence[str] = ()
 ) -> Verification:
     """Raises Invalid if it is not whole. An event that was tampered with is in the report."""
-    return (await _check(await in_thread(Reader, file), home, kept, keys)).report
+    checked = await _check(await in_thread(Reader, file), home, kept, keys)
+    return checked.report.model_copy(update={"fault": checked.gap or checked.report.fault})
 
 
 async def import_(
@@ -59,26 +64,34 @@ async def import_(
     *earlier, own = [[renamed(e, names) for e in events] for events in checked.generations]
     point = await in_thread(timeline.point, own, None)
     files, workspace = point.state.files.snapshot, settings_of(point.state).workspace
-    if files not in names.values():
-        files = await target.blobs.put(NO_FILES)
+    if files and files not in names.values():
+        raise damaged("it lacks the files of its last checkpoint")
+    held = _Held()
+    try:
+        past = await heritage.bequeath(held, replace(point, earlier=earlier))
+    except ValidationError as error:
+        raise damaged(f"no conversation can go on from it ({explain(error)})") from None
+    files = files or await held.put(NO_FILES)
     created = await make_settings({"workspace": workspace, "upload": files})
     for name in checked.blobs:
         await target.blobs.put(await in_thread(reader.blob, name))
-    past = await heritage.bequeath(target.blobs, replace(point, earlier=earlier))
+    for data in held:
+        await target.blobs.put(data)
     return await target.create(created.model_copy(update={"heritage": past}))
 
 
 async def _check(reader: Reader, home: Path, kept: Sequence[Head], keys: Sequence[str]) -> _Checked:
     ids = list(dict.fromkeys(reader.about.conversations))
     logs, reports = zip(*[await in_thread(_log, reader, id, kept, keys) for id in ids], strict=True)
+    faults = [each.fault for each in reports if each.fault]
     report = Verification(
         conversation=ids[0],
         events=sum(each.events for each in reports),
         kept=sum(each.kept for each in reports),
         keys=sorted({key for each in reports for key in each.keys}),
-        fault=chain.earliest(each.fault for each in reports),
+        fault=min(faults, key=lambda each: (each.what == "later", each.seq), default=None),
     )
-    if report.fault:
+    if report.fault and report.fault.what != "later":
         return _Checked(report)
     own = [event for event in logs[0] if not event.void]
     blobs = _From(reader)
@@ -87,6 +100,8 @@ async def _check(reader: Reader, home: Path, kept: Sequence[Head], keys: Sequenc
         generations = [*await heritage.inherited(blobs, past), own]
         for events in generations:
             await in_thread(_check_counts, events)
+        if len({events[0].conversation_id for events in generations}) < len(generations):
+            raise damaged("it inherits from itself")
         named = await blobs_of(blobs, logs)
     except Invalid:
         raise
@@ -99,30 +114,57 @@ async def _check(reader: Reader, home: Path, kept: Sequence[Head], keys: Sequenc
         await blobs.get(name)
     if {name for name, sort in there.items() if sort == "snapshot"} != snapshots.keys():
         raise damaged("its checkpoints are not those that its events name")
-    return _Checked(report, generations, plain + await _check_files(blobs, snapshots, home))
+    needed = plain + await _check_files(blobs, snapshots, home)
+    return _Checked(report, generations, needed, _gap(logs, named.keys() & missing))
+
+
+def _gap(logs: Sequence[list[Event]], missing: set[str]) -> Fault | None:
+    """Nobody signs the lists in `export.json`, so only events can say what ought to be there."""
+    ids = {events[0].conversation_id for events in logs}
+    for event in (event for events in logs for event in events if not event.void):
+        child = content(event)
+        if missing & named_by(event).keys() or (
+            isinstance(child, Child) and child.conversation not in ids
+        ):
+            return _fault(event, "incomplete")
+    return _fault(logs[0][0], "incomplete") if missing else None  # of the inherited history
 
 
 def _log(
     reader: Reader, id: str, kept: Sequence[Head], keys: Sequence[str]
 ) -> tuple[list[Event], Verification]:
-    events = reader.lines(f"{id}/events.jsonl", Event)
+    said = reader.lines(f"{id}/events.jsonl", Event)
     heads = reader.lines(f"{id}/heads.jsonl", Head)
-    entries = [chain.entry(event) for event in events]
+    entries = [chain.entry(event) for event in said]
     report = judge(id, {"export": (entries, sys.maxsize)}, heads, kept, keys)
-    # `void` is not signed, as every reader can work it out.
     state = State(id)
-    events = [fold(state, _unjudged(event)) for event in events]
+    events = [fold(state, _unjudged(event)) for event in said]
     if state.too_new:
-        raise Invalid("The export was made by a newer release. Upgrade Handrail.")
-    strangers = any(event.conversation_id != id for event in events)
-    if not report.fault and (state.settings is None or strangers):
+        raise Invalid(NEWER)
+    end = max([each.seq for each in heads] + [each.seq for each in said], default=0)
+    if fault := report.fault:
+        if fault.what != "dropped" or fault.seq <= end or not said:
+            return events, report
+        fault = fault.model_copy(update={"what": "later"})
+    if state.settings is None or any(event.conversation_id != id for event in events):
         raise damaged(f"{id}/events.jsonl is not the log of that conversation")
-    return events, report
+    # `void` is not signed, as every reader can work it out. But an auditor may go by it.
+    for claimed, event in zip(said, events, strict=True):
+        if (claimed.void is None) != (event.void is None):
+            if event.schema_version > SCHEMA_VERSION:
+                raise Invalid(NEWER)
+            return events, report.model_copy(update={"fault": _fault(event, "changed")})
+    return events, report.model_copy(update={"fault": fault})
+
+
+def _fault(event: Event, what: Literal["changed", "incomplete"]) -> Fault:
+    return Fault(conversation=event.conversation_id, where="export", seq=event.seq, what=what)
 
 
 def _unjudged(event: Event) -> Event:
+    """Unless it stands for a message that could not be read."""
     unreadable = event.payload.keys() == {"raw"} and event.idempotency_key.startswith("sha256:")
-    return voided(event, "unreadable") if unreadable else event.model_copy(update={"void": None})
+    return event if unreadable else event.model_copy(update={"void": None})
 
 
 def _check_counts(events: timeline.Generation) -> None:
@@ -158,3 +200,11 @@ class _From:
 
     async def get(self, name: str) -> bytes:
         return await in_thread(self._reader.blob, name)
+
+
+class _Held(list[bytes]):
+    """Blobs that wait until nothing more can be refused."""
+
+    async def put(self, data: bytes) -> str:
+        self.append(data)
+        return digest(data)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from handrail._stack.exports.container import About, Writer
+from handrail._stack.exports.container import VERSION, About, Writer
 from handrail._stack.exports.contents import blobs_of, scratch_store
 from handrail_bus.attesting import judge
 from handrail_bus.conversations import Conversations
@@ -19,10 +19,14 @@ from handrail_schemas.state import State
 
 
 async def export(source: Conversations, conversation: str, home: Path, file: IO[bytes]) -> None:
-    family = await source.family(await source.load(conversation))
     with closing(Writer(file)) as writer:
-        logs = [await _add_log(source, id, writer) for id in family]
-        named, missing = await blobs_of(source.blobs, logs), []
+        logs = dict[str, list[Event]]()
+        # A conversation at work may have begun a sub-agent by the time that its log is read.
+        while family := [
+            id for id in await source.family(await source.load(conversation)) if id not in logs
+        ]:
+            logs |= {id: await _add_log(source, id, writer) for id in family}
+        named, missing = await blobs_of(source.blobs, logs.values()), []
         if len(wanted := [n for n, sort in named.items() if sort == "snapshot"]) > EXPORT_SNAPSHOTS:
             raise Invalid(f"The conversation has over {EXPORT_SNAPSHOTS:,} checkpoints.")
         for name in named:
@@ -32,9 +36,10 @@ async def export(source: Conversations, conversation: str, home: Path, file: IO[
                 await in_thread(writer.blob, data)
         snapshots = await _add_files(source, wanted, home, writer)
         about = About(
+            format=VERSION,
             release=__version__,
             made_at=datetime.now(UTC),
-            conversations=list(family),
+            conversations=list(logs),
             missing=list(dict.fromkeys(missing + [n for n in wanted if n not in snapshots])),
             snapshots=snapshots,
         )

@@ -12,7 +12,7 @@ from typing import ParamSpec, Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from handrail_bus.heritage import Readable
+from handrail_bus.heritage import Readable, Sink
 from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_schemas.snapshots import EMPTY_TREE, PIECE_BYTES, Manifest
 
@@ -28,10 +28,6 @@ _threads = ThreadPoolExecutor(32, "checkpoint")
 
 async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     return await asyncio.wrap_future(_threads.submit(work, *args, **kwargs))
-
-
-class Sink(Protocol):
-    async def put(self, data: bytes) -> str: ...
 
 
 class Blobs(Sink, Readable, Protocol):
