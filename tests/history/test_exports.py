@@ -16,7 +16,7 @@ from handrail_schemas.chain import Head
 from handrail_schemas.events import Event
 from handrail_schemas.values import digest
 from tests.formats import EXPORT
-from tests.support.bus import add
+from tests.support.bus import add, add_raw
 from tests.support.pictures import PNG
 from tests.support.stack import FINISH, results, sh
 
@@ -247,3 +247,17 @@ async def test_an_imports_actions_run_again_and_it_is_not_rewound_into_its_past(
     assert (found.matched, found.difference) == (3, None)
     with pytest.raises(HandrailError, match="Fork there instead"):
         await run.rewind("step:1")
+
+
+async def test_void_and_spilled_events_are_exported_soundly(log, tmp_path):
+    await add(log, "c", "user.created", workspace="/w")
+    for _ in "12":
+        await add(log, "c", "user.message", key="k", text="é" * 600_000)
+    await add_raw(log, "handrail.default.c.user.pause", b"\xff")
+    await add(log, "c", "user.nonesuch")
+    async with AsyncArchive() as archive:
+        await archive.export("c", file := tmp_path / "c.zip")
+        found = await archive.verify(file)
+        assert (found.fault, found.events) == (None, 5)
+        async with AsyncConversation(id=await archive.import_(file)) as copy:
+            assert [len(e.payload.get("text", "")) for e in await copy.replay()] == [0, 600_000, 0]
