@@ -60,8 +60,10 @@ def test_replay_needs_only_the_stream(cli, home):
         if path.name != "nats":
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     assert [cli(*command).stdout for command in commands] == before
-    assert before[-1] == "37 requests rebuilt, each with its digest.\n"
-    asked = json.loads(cli("replay", id, "--request", 37).stdout)
+    # The second model is shown other call ids, so after a summary its script repeats some steps.
+    steps = len(first.requests) + len(second.requests)
+    assert before[-1] == f"{steps} requests rebuilt, each with its digest.\n"
+    asked = json.loads(cli("replay", id, "--request", steps).stdout)
     assert asked["messages"] == second.requests[-1]["messages"]
     assert "Musing 2." not in cli("replay", id, "--to", "step:2").stdout
 
