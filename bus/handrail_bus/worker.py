@@ -27,6 +27,7 @@ from structlog.contextvars import bind_contextvars
 
 from handrail_bus import telemetry
 from handrail_bus.leases import Lease
+from handrail_bus.loads import Gauge
 from handrail_bus.log import Log, Traced
 from handrail_bus.logs import logger
 from handrail_bus.placing import Room, due_in, turn_away, worker_on
@@ -76,6 +77,7 @@ class Worker:
         self.draining = False
         self.handler = handler
         self.wakeups = Wakeups(log.connection, duty.pool, actor)
+        self.gauge = Gauge(log.connection, actor, self.id, duty.pool)
         self._duty = duty
         self._arrivals: asyncio.Queue[Wakeup] = asyncio.Queue()
         self._attending: dict[str, _Attendance] = {}
@@ -92,6 +94,7 @@ class Worker:
                 background(self._dispatch()),
                 answering(connection, subjects.presence(self.log.tenant, self.pool, self.actor)),
                 self._offering_room(),
+                background(self.gauge.report(self._load)),
             ):
                 async with background(self.wakeups.pull(self._arrivals.put_nowait)):
                     yield
@@ -108,6 +111,10 @@ class Worker:
         most = self._duty.capacity
         busy = (not attendance.waits_for_children for attendance in self._attending.values())
         return self.draining or (len(self._attending) >= most and sum(busy) >= most)
+
+    def _load(self) -> dict[str, Any]:
+        counts = {"conversations": len(self._attending), "capacity": self._duty.capacity}
+        return counts | {"draining": self.draining}
 
     def _offering_room(self) -> AbstractAsyncContextManager[None]:
         async def answer(_: bytes) -> Room:
@@ -266,7 +273,7 @@ class _Attendance:
         async def traced() -> None:
             assert self._cause
             (event, trace), service = self._cause, {"handrail.service": self._worker.actor}
-            telemetry.queue_lag.record(max(0, time.time() - event.timestamp.timestamp()), service)
+            self._worker.gauge.took_up(event)
             telemetry.failovers.add(int(self._after_a_death), service)
             attributes = service | {"gen_ai.conversation.id": self._state.id}
             new_step = isinstance(work, Think) and event.actor not in ("user", "parent")

@@ -56,6 +56,13 @@ def heads(tenant: str, conversation: str | None = None) -> str:
     return _join("handrail_head", tenant, conversation)
 
 
+def load(tenant: str, service: str | None = None) -> str:
+    """Of one service's replicas, or matching all."""
+    if service is None:
+        return _join("handrail_load", tenant) + ".*"
+    return _join("handrail_load", tenant, service)
+
+
 def query(tenant: str, name: str) -> str:
     return _join("handrail_query", tenant, name)
 

@@ -109,3 +109,19 @@ class Receipt(_Message):
 class Deleted(_Message):
     conversations: list[str]
     """The one that was named, and its sub-agents."""
+
+
+class Load(_Message):
+    """How busy one replica is. Each says so every few seconds."""
+
+    service: Name
+    id: Name
+    pool: Name
+    machine: Annotated[str, Field(max_length=255)]
+    version: Annotated[str, Field(max_length=64)]
+    conversations: int = 0
+    capacity: int | None = None
+    """Null for the persister, which attends to all."""
+    draining: bool = False
+    lag: float = 0
+    """The longest that an event waited for it since its last word, in seconds."""

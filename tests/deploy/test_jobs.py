@@ -129,6 +129,11 @@ async def use_the_archive(servers, url, key, conversation, file):
 async def use_the_gateways_keys(url, key):
     headers = {"Authorization": f"Bearer {key.key}"}
     async with aiohttp.ClientSession(f"{url}/api/v1/", headers=headers) as http:
+
+        async def all_heard():
+            return len((await ask(http, "GET", "cluster"))[1]["replicas"]) == 4
+
+        await eventually(all_heard)
         for method, path, body, status in (
             ("GET", "conversations", None, 200),
             ("POST", "keys", {"name": "n", "role": "observe"}, 201),

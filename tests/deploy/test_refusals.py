@@ -39,6 +39,8 @@ PUBLISHERS = {
     "handrail_query.default.list": USERS,
     "handrail_files.default.any": {"gateway"},
     "handrail_live.default.c": {"agent", "runtime"},
+    "handrail_head.default.c": {"persister"},
+    "handrail_load.default.agent": {"agent"},
     "_INBOX.gateway.x": set(),
 }
 SUBSCRIBERS = {

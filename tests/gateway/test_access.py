@@ -58,6 +58,8 @@ CASES = {
     "WS heads/stream": Case("observe"),
     "WS stream": Case("observe"),
     "GET search": Case("observe", {"params": {"words": WORD}}),
+    "GET site": Case("observe"),
+    "GET cluster": Case("observe"),
     "GET cost": Case("observe"),
     "GET folder": Case("observe", {"params": {"path": "/nowhere", "folder_id": "0"}}),
     "POST blobs": Case("operate", {"data": b"more"}),
@@ -69,7 +71,7 @@ CASES = {
 
 
 def unserved_app():
-    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 3)
+    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 5)
     return service.create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1, None))
 
 
@@ -159,7 +161,7 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
         assert status == case.refusal
         return
     assert status < 300, body
-    if method in ("GET", "WS") and template != "folder":
+    if method in ("GET", "WS") and template not in ("folder", "site", "cluster"):
         assert shown(body)
 
 

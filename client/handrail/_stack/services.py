@@ -9,20 +9,16 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
-from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from handrail._settings import Settings
-from handrail._stack import guards, keys, plugins, programs, sources
+from handrail._stack import guards, keys, plugins, programs
 from handrail._stack.bus import data_folder
-from handrail._stack.depot import Depot
-from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_bus.worker import Duty
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.limits import MIB
-from handrail_schemas.payloads import Created, Plugin
 from handrail_schemas.subjects import SHARED_POOL
 
 if TYPE_CHECKING:
@@ -152,50 +148,10 @@ async def persister(post: Post) -> AsyncIterator[None]:
         yield
 
 
-@asynccontextmanager
-async def gateway(post: Post) -> AsyncIterator[None]:
-    from handrail_gateway.config import GatewayConfig, Tenant
-    from handrail_gateway.service import serve
+def gateway(post: Post) -> Running:
+    from handrail._stack.fronting import serve_gateway
 
-    assert post.listener
-    settings = post.settings
-    with data_folder(settings.home):
-        api_key = keys.api_key(settings)
-    tenants = {}
-    for each in post.tenants or [post]:
-        ours = await sources.store_plugins(settings, each.log.blobs)
-        conversations, make = Conversations(each.log), partial(_new_settings, each, ours)
-        depot = Depot(conversations, settings.home, make)
-        tenants[each.log.tenant] = Tenant(conversations, make, depot.export, depot.import_)
-    config = GatewayConfig(
-        tenants=tenants,
-        api_key=api_key,
-        spool=settings.home,
-        api_key_tenant=settings.tenant,
-        hosts=[*settings.gateway_hosts, settings.host.lower()],
-        exposed=not ip_address(post.listener.getsockname()[0]).is_loopback,
-        origins=settings.gateway_origins,
-        requests_per_minute=settings.requests_per_minute,
-        sockets_per_key=settings.sockets_per_key,
-    )
-    async with serve(post.listener, config):
-        yield
-
-
-async def _new_settings(post: Post, ours: list[Plugin], given: dict[str, Any]) -> Created:
-    from handrail_runtime.workspace import check_image, check_sandbox, check_workspace
-
-    if not all([await post.log.blobs.keep(each.archive) for each in ours]):  # they were pruned
-        ours[:] = await sources.store_plugins(post.settings, post.log.blobs)
-    theirs = [Plugin(**each) for each in given.get("plugins", ())]
-    every = ours + [each for each in theirs if each not in ours]
-    created = post.settings.for_conversation(**given | {"plugins": every})
-    if post.together:
-        if not created.upload:
-            check_workspace(created.workspace, post.settings.home, post.roots)
-        check_sandbox(created.sandbox, post.settings.sandbox == "local")
-        check_image(created, post.settings.allowed_images())
-    return created
+    return serve_gateway(post)
 
 
 SERVICES: dict[str, Callable[[Post], Running]] = {

@@ -4,10 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from handrail_schemas.access import Role
 from handrail_schemas.chain import Head, PublicKey
 from handrail_schemas.events import Event, Key
 from handrail_schemas.limits import SECRETS
 from handrail_schemas.payloads import (
+    Adjustable,
     Amount,
     BaseUrl,
     Branch,
@@ -33,6 +35,7 @@ from handrail_schemas.payloads import (
     ToolSpecs,
     Window,
 )
+from handrail_schemas.transient import Load
 
 Text = Annotated[str, Field(min_length=1)]
 Point = Annotated[str, Field(max_length=64, description="`step:N`, or an event's id or `seq`.")]
@@ -145,6 +148,36 @@ class SecretValue(_Request):
 class EventPage(BaseModel):
     events: list[Event]
     more: bool
+
+
+class ModelProfile(BaseModel):
+    name: str
+    model: str
+    context_window: int | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+    fallbacks: list[str] = Field(default_factory=list)
+
+
+class Offer(BaseModel):
+    defaults: Adjustable
+    sandbox: SandboxName
+    image: str | None
+    workspace_roots: list[str]
+    """As the gateway was told. A runtime elsewhere may have others."""
+    profiles: list[ModelProfile]
+    """Likewise."""
+
+
+class Site(Offer):
+    version: str
+    tenant: str
+    role: Role
+    key_id: str
+
+
+class Cluster(BaseModel):
+    replicas: list[Load]
 
 
 class Stored(BaseModel):

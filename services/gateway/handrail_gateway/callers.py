@@ -2,12 +2,15 @@
 
 import asyncio
 import hmac
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import Depends
+from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
+from starlette.types import Scope
 
 from handrail_bus.conversations import Conversations
 from handrail_bus.keyring import Keyring
@@ -20,6 +23,18 @@ from handrail_schemas.values import digest
 CONFIGURED = "HANDRAIL_API_KEY"
 """In place of that key's id."""
 RECHECK_SECONDS = 1.0
+PROTOCOL = "handrail"
+_BEARER = "bearer."
+
+
+def key_in(scope: Scope) -> str:
+    """A browser cannot give a WebSocket a header, so it offers the key as a subprotocol, in hex."""
+    scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
+    for offer in scope.get("subprotocols", ()):
+        if not scheme and offer.startswith(_BEARER):
+            with suppress(ValueError):
+                return bytes.fromhex(offer.removeprefix(_BEARER)).decode("latin-1")
+    return key.strip() if scheme.lower() == "bearer" else ""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from handrail_bus.conversations import Conversations
+from handrail_gateway.bodies import Offer
 from handrail_schemas.payloads import Created
+from handrail_schemas.transient import Load
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Tenant:
     """Completes the settings that a client gave with this installation's, or raises Invalid."""
     export: Callable[[str, IO[bytes]], Awaitable[None]]
     import_: Callable[[IO[bytes]], Awaitable[str]]
+    offer: Offer
+    replicas: Callable[[], list[Load]]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from handrail_gateway import roles
-from handrail_gateway.callers import Caller, Callers
+from handrail_gateway.callers import Caller, Callers, key_in
 from handrail_gateway.refusal import Refusal
 from handrail_gateway.throttle import Throttle
 from handrail_schemas.access import Role, covers
@@ -41,8 +41,7 @@ class Guard:
             return await self._app(scope, receive, send)
 
     async def _admit(self, scope: Scope, role: Role) -> Caller:
-        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        caller = await self._callers.identify(key.strip() if scheme.lower() == "bearer" else "")
+        caller = await self._callers.identify(key_in(scope))
         self._throttle.count(caller.key_id)
         if not covers(caller.role, role):
             raise Refusal(

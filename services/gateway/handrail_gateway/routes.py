@@ -1,12 +1,10 @@
 """The routes for conversations. The gateway keeps nothing: every answer is a fold of the log."""
 
-from collections.abc import Callable, Coroutine
-from contextlib import aclosing, suppress
-from typing import Annotated, Any
+from contextlib import aclosing
+from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDisconnect, status
+from fastapi import APIRouter, Query, Request, Response
 
-from handrail_bus.tasks import first
 from handrail_gateway.bodies import (
     EventPage,
     NewConversation,
@@ -14,7 +12,7 @@ from handrail_gateway.bodies import (
     SecretValue,
     Stored,
 )
-from handrail_gateway.callers import Caller, Callers, Theirs, Who
+from handrail_gateway.callers import Theirs, Who
 from handrail_gateway.roles import needs
 from handrail_schemas.errors import Invalid, NotFound
 from handrail_schemas.events import Event
@@ -44,13 +42,12 @@ from handrail_schemas.transient import (
 )
 from handrail_schemas.values import canonical, read_object
 
-Kinds = Annotated[str, Query(max_length=2000)]
 After = Annotated[int, Query(ge=0, description="Only events with a higher `seq`.")]
 BINARY = "application/octet-stream"
 BYTES = {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}}
 
 
-def add_routes(router: APIRouter, callers: Callers) -> None:
+def add_routes(router: APIRouter) -> None:
     @router.post("/conversations", status_code=201)
     @needs("operate")
     async def create_conversation(
@@ -180,62 +177,6 @@ def add_routes(router: APIRouter, callers: Callers) -> None:
         if (data := await conversations.blobs.get(digest)) is None:
             raise NotFound("There is no such blob.")
         return Response(data, media_type=BINARY)
-
-    @router.websocket("/conversations/{id}/stream")
-    @needs("observe")
-    async def stream(
-        caller: Who, conversations: Theirs, socket: WebSocket, id: str, after: After = 0
-    ) -> None:
-        if not await conversations.log.last_seq(checked_id(id)):
-            raise NotFound(f"There is no conversation {id}.")
-
-        async def send() -> None:
-            async with aclosing(conversations.watch(State(id))) as items:
-                async for item in items:
-                    if not isinstance(item, Event) or item.seq > after:
-                        await socket.send_text(item.model_dump_json())
-
-        await relay(caller, socket, send)
-
-    @router.websocket("/stream")
-    @needs("observe")
-    async def stream_all(
-        caller: Who, conversations: Theirs, socket: WebSocket, after: After = 0, kinds: Kinds = ""
-    ) -> None:
-        async def send() -> None:
-            async with aclosing(
-                conversations.observe(after, kinds.replace(",", " ").split())
-            ) as events:
-                async for event in events:
-                    await socket.send_text(event.model_dump_json())
-
-        await relay(caller, socket, send)
-
-    @router.websocket("/heads/stream")
-    @needs("observe")
-    async def stream_heads(caller: Who, conversations: Theirs, socket: WebSocket) -> None:
-        async def send() -> None:
-            async with aclosing(conversations.heads()) as heads:
-                async for head in heads:
-                    await socket.send_text(head.model_dump_json())
-
-        await relay(caller, socket, send)
-
-    async def relay(
-        caller: Caller, socket: WebSocket, send: Callable[[], Coroutine[Any, Any, None]]
-    ) -> None:
-        async def until_closed() -> None:
-            while (await socket.receive())["type"] != "websocket.disconnect":
-                pass
-
-        await socket.accept()
-        with suppress(WebSocketDisconnect):
-            if refusal := await first(until_closed(), send(), callers.until_refused(caller)):
-                passing = refusal.status_code == 503
-                code = (
-                    status.WS_1013_TRY_AGAIN_LATER if passing else status.WS_1008_POLICY_VIOLATION
-                )
-                await socket.close(code, refusal.detail)
 
 
 def checked_id(id: str) -> str:

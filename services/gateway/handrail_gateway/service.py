@@ -26,6 +26,8 @@ from handrail_gateway.history_routes import add_history_routes
 from handrail_gateway.key_routes import add_key_routes
 from handrail_gateway.roles import OPEN_PATHS, check_declared
 from handrail_gateway.routes import add_routes
+from handrail_gateway.site_routes import add_site_routes
+from handrail_gateway.stream_routes import add_stream_routes
 from handrail_gateway.throttle import Throttle
 from handrail_gateway.tracing import Tracing
 from handrail_schemas import __version__
@@ -59,7 +61,9 @@ def create_app(config: GatewayConfig) -> FastAPI:
     callers = Callers(config, keyring)
     problems: dict[int | str, dict[str, Any]] = {"default": {"model": Problem}}
     api = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
-    add_routes(api, callers)
+    add_routes(api)
+    add_stream_routes(api, callers, config.tenants)
+    add_site_routes(api)
     add_file_routes(api)
     add_history_routes(api)
     add_archive_routes(api, config.spool)
@@ -131,6 +135,7 @@ async def serve(listener: socket.socket, config: GatewayConfig) -> AsyncIterator
         access_log=False,
         lifespan="off",
         ws="websockets-sansio",
+        ws_per_message_deflate=False,  # it would be done anew for each watcher
         ws_max_size=4096,  # clients have nothing to say on the socket
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )

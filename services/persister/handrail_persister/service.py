@@ -5,7 +5,6 @@ events that were on the log when it came, so that whoever wrote something can fi
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from functools import partial
@@ -18,6 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from handrail_bus import telemetry
 from handrail_bus.attesting import Signer
+from handrail_bus.loads import Gauge
 from handrail_bus.log import Log, Traced
 from handrail_bus.logs import logger
 from handrail_bus.queries import ANSWER_SECONDS, answering
@@ -35,6 +35,7 @@ from handrail_schemas.transient import (
     ReceiptQuery,
     SearchQuery,
 )
+from handrail_schemas.values import new_id
 
 BATCH = 1000
 GATHER_SECONDS = 0.25
@@ -58,6 +59,7 @@ async def serve(log: Log, database: str | Path, key: bytes) -> AsyncIterator[Non
     try:
         async with (
             background(persister.run()),
+            background(persister.gauge.report()),
             AsyncExitStack() as exits,
             answering(connection, subjects.presence(log.tenant, subjects.SHARED_POOL, "persister")),
         ):
@@ -96,6 +98,7 @@ class Persister:
         self._log = log
         self._engine = engine
         self._store = Store(engine, log.tenant, signer)
+        self.gauge = Gauge(log.connection, "persister", new_id(), subjects.SHARED_POOL)
         self._stored = 0
         self._trouble: str | None = None
         self._progress = asyncio.Condition()
@@ -180,8 +183,7 @@ class Persister:
             for trace in {trace for _, trace in batch if trace}:
                 with telemetry.span("stored", trace, SERVICE):
                     pass  # marks the moment: the write itself was shared with other traces
-            lag = time.time() - events[0].timestamp.timestamp()
-            telemetry.queue_lag.record(max(0, lag), SERVICE)
+            self.gauge.took_up(events[0])
             await self._advance(after := events[-1].seq)
 
     async def _advance(self, seq: int) -> None:

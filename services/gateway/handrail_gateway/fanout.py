@@ -1,0 +1,160 @@
+"""Follows each watched conversation once, however many watch it.
+
+1. The follower waits for nobody. It puts each event, as text made once, in every watcher's queue.
+2. A queue is bounded. Live frames are left out of one that is not nearly empty, and a watcher whose
+   events overflow it is dropped. It can come back with the last `seq` that it got.
+3. A watcher joins at one stroke, from the recent events that are kept. If it needs older ones, it
+   first reads those from the log by itself.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
+
+from pydantic_core import to_json
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.tasks import first, stop
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.events import Event
+from handrail_schemas.limits import SOCKET_QUEUE_BYTES, SOCKET_QUEUE_EVENTS
+from handrail_schemas.state import State
+from handrail_schemas.summary import summarize
+
+FRAMES_QUEUED = 256
+
+Send = Callable[[str], Awaitable[None]]
+
+
+class _Queue:
+    """Of texts, each after its `seq`, or 0 for a frame."""
+
+    def __init__(self) -> None:
+        self.items, self._size = deque[tuple[int, str]](), 0
+
+    @property
+    def overflows(self) -> bool:
+        too_big = self._size > SOCKET_QUEUE_BYTES and len(self.items) > 1
+        return too_big or len(self.items) > SOCKET_QUEUE_EVENTS
+
+    @property
+    def has_room_for_frames(self) -> bool:
+        return len(self.items) < FRAMES_QUEUED and self._size < SOCKET_QUEUE_BYTES // 4
+
+    def put(self, seq: int, text: str) -> None:
+        self.items.append((seq, text))
+        self._size += len(text)
+
+    def take(self) -> tuple[int, str]:
+        seq, text = self.items.popleft()
+        self._size -= len(text)
+        return seq, text
+
+
+class _Watcher:
+    def __init__(self, after: int) -> None:
+        self.after, self.queue = after, _Queue()
+        self.news, self.dropped = asyncio.Event(), asyncio.Event()
+
+    def offer(self, seq: int, text: str) -> None:
+        if self.dropped.is_set() or not (
+            seq > self.after if seq else self.queue.has_room_for_frames
+        ):
+            return
+        self.queue.put(seq, text)
+        self.news.set()
+        if self.queue.overflows:
+            self.dropped.set()
+
+
+class _Channel:
+    def __init__(self, source: Conversations, conversation: str) -> None:
+        self.users = 0
+        self.state = State(conversation)
+        self.recent, self.forgotten = _Queue(), 0
+        """All of its events past the `seq` that is `forgotten`."""
+        self.watchers: set[_Watcher] = set()
+        self.current = asyncio.Event()
+        """It has read as far as the log went when it began."""
+        self._summary = 0, ""
+        self.task = asyncio.create_task(self._follow(source))
+
+    def summary(self) -> tuple[int, str]:
+        if self._summary[0] != self.state.seq:
+            with suppress(HandrailError):
+                frame = {"type": "summary", "summary": summarize(self.state)}
+                self._summary = self.state.seq, to_json(frame).decode()
+        return self._summary
+
+    async def _follow(self, source: Conversations) -> None:
+        newest = await source.last_seq(self.state.id)
+        async with aclosing(source.watch(self.state)) as items:
+            async for item in items:
+                seq, text = item.seq if isinstance(item, Event) else 0, item.model_dump_json()
+                if seq:
+                    self.recent.put(seq, text)
+                    while self.recent.overflows:
+                        self.forgotten = self.recent.take()[0]
+                for watcher in self.watchers:
+                    watcher.offer(seq, text)
+                if self.state.seq >= newest:
+                    self.current.set()
+                    await asyncio.sleep(0)  # a burst must not overflow those who can keep up
+
+
+class Fanout:
+    def __init__(self, source: Conversations) -> None:
+        self._source = source
+        self._channels: dict[str, _Channel] = {}
+
+    async def serve(self, conversation: str, after: int, send: Send, summaries: bool) -> None:
+        """Send all past `after`, for ever. Raises Unavailable when the client must come again."""
+        async with self._channel(conversation) as channel:
+            await first(asyncio.wait([channel.task]), self._serve(channel, after, send, summaries))
+        raise Unavailable("The client was too slow, or the bus is away. Connect again.")
+
+    @asynccontextmanager
+    async def _channel(self, conversation: str) -> AsyncIterator[_Channel]:
+        channel = self._channels.get(conversation)
+        if channel is None or channel.task.done():
+            channel = self._channels[conversation] = _Channel(self._source, conversation)
+        channel.users += 1
+        try:
+            yield channel
+        finally:
+            channel.users -= 1
+            if not channel.users:
+                if self._channels.get(conversation) is channel:
+                    del self._channels[conversation]
+                await stop(channel.task)
+
+    async def _serve(self, channel: _Channel, after: int, send: Send, summaries: bool) -> None:
+        await channel.current.wait()
+        own = State(channel.state.id)
+        while after < channel.forgotten:
+            async with aclosing(self._source.read(own)) as events:
+                async for event in events:
+                    if event.seq > after:
+                        await send(event.model_dump_json())
+            after = max(after, own.seq)
+        watcher = _Watcher(after)
+        for seq, text in channel.recent.items:
+            watcher.offer(seq, text)
+        channel.watchers.add(watcher)
+        try:
+            await first(watcher.dropped.wait(), _drain(channel, watcher, send, summaries))
+        finally:
+            channel.watchers.discard(watcher)
+
+
+async def _drain(channel: _Channel, watcher: _Watcher, send: Send, summaries: bool) -> None:
+    summarized = 0
+    while True:
+        watcher.news.clear()
+        while watcher.queue.items:
+            await send(watcher.queue.take()[1])
+        if summaries and (summary := channel.summary())[0] > summarized:
+            summarized = summary[0]
+            await send(summary[1])
+        await watcher.news.wait()
