@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from handrail.testing import Fault, ScriptedModel, call
+from handrail_agent import textual
 from tests.support.bus import add, at_rest, history
 from tests.support.pictures import PNG
 from tests.support.stack import FINISH, HOLD, begin, bulky, payloads, serving, sh
@@ -147,6 +148,16 @@ async def test_a_small_window_gets_a_compact_prompt(log, workspace, profile):
         for name in ("small", "large"):
             await authors(log, await begin(log, workspace, model=name))
     assert small.usages[0]["input"] < 500 < 1500 < large.usages[0]["input"]
+
+
+async def test_a_small_model_is_reminded_to_finish_only_after_a_success(log, workspace, profile):
+    replies = [textual.write_calls([("terminal", {"command": c})]) for c in ("false", "true")]
+    small = ScriptedModel([*replies, "Done."])
+    profile("small", small, context_window=4096, tool_calls="text")
+    async with serving(log):
+        await at_rest(log, await begin(log, workspace, model="small"))
+    told = [request["messages"][-1]["content"] for request in small.requests[1:]]
+    assert ["call finish" in each for each in told] == [False, True]
 
 
 async def test_a_long_task_gets_a_title_from_the_summary_model(log, workspace, profile):

@@ -152,10 +152,12 @@ class Wording:
     def _as_text(self, step: Step, results: list[str]) -> list[Message]:
         calls = [_sound(call) for call, _ in step.results]
         said = f"{step.reply.text.strip()}\n{textual.write_calls(calls) if calls else ''}".strip()
-        return [{"role": "assistant", "content": said or "(no reply)"}] + [
-            self._user(textual.write_result(name, result))
-            for (name, _), result in zip(calls, results, strict=True)
-        ]
+        told = [textual.write_result(n, r) for (n, _), r in zip(calls, results, strict=True)]
+        # A small model otherwise goes on for ever, as its latest turns all did.
+        went_well = all(r.outcome == "done" and not r.exit_code for _, r in step.results)
+        if told and went_well and self._dialect.compact and "go-on" in self._briefing.phrases:
+            told.append(self._say("go-on"))
+        return [{"role": "assistant", "content": said or "(no reply)"}, *map(self._user, told)]
 
 
 def _sound(call: p.Call) -> tuple[str, dict[str, Any]]:
