@@ -6,9 +6,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
+from handrail_gateway import console_routes
 from tests.support import ROOT, marshmallow
 from tests.support.processes import kill, processes_under
 
@@ -84,6 +86,11 @@ def test_pip_install_then_demo_and_a_real_bug(cli, place, source):
     assert marshmallow.answer(workspace) == "345"
     assert (workspace / marshmallow.FIELDS).stat().st_uid == (os.getuid() or NOBODY)
     assert cli.latest()["status"] == "finished"
+    server = cli.serve("up", "--port", 0)
+    with urlopen(f"{server.url}/console.js") as script:
+        assert script.read() == (console_routes.FOLDER / "console.js").read_bytes()
+    server.terminate()
+    cli.finish(server)
     assert processes_under(place) == []
 
 

@@ -89,3 +89,11 @@ def test_ctrl_d_leaves_an_action_waiting(cli):
     child.sendeof()
     child.expect("still waits. To carry on")
     assert (ended(child), cli.latest()["status"]) == (130, "waiting_for_confirmation")
+
+
+def test_the_link_to_the_console_has_the_key_only_on_a_terminal(cli, home):
+    server = cli.terminal("up", "--port", "0")
+    server.expect(r"Console +http://127.0.0.1:\d+/#key=(\w+)\s")
+    assert server.match[1] == (home / "keys/gateway").read_text().strip()
+    piped = cli.serve("up", "--port", 0)
+    assert [piped.stdout.readline() for _ in range(2)][1].split() == ["Console", f"{piped.url}/"]

@@ -5,19 +5,17 @@ import gzip
 import json
 import re
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 
 import aiohttp
 import pytest
 from fastapi import FastAPI
 
 from handrail_bus.tasks import background
-from handrail_gateway import roles, service
-from handrail_gateway.config import GatewayConfig, Tenant
+from handrail_gateway import console_routes, roles, service
 from handrail_schemas.costs import Cost
 from handrail_schemas.events import Body
 from tests.support.bus import add, at_rest
-from tests.support.gateway import ask, site
+from tests.support.gateway import ask, site, unserved_app
 
 ROLES = ["observe", "operate", "admin"]
 WORD = "zebra"
@@ -70,15 +68,10 @@ CASES = {
 }
 
 
-def unserved_app():
-    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 5)
-    return service.create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1, None))
-
-
 ROUTES = [
     f"{method} {route.path.removeprefix('/api/v1/')}"
     for route in unserved_app().routes
-    if route.path not in ("/alive", "/ready", "/openapi.json")
+    if route.path not in ("/alive", "/ready", "/openapi.json", *console_routes.FILES)
     for method in getattr(route, "methods", ["WS"])
 ]
 

@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import aiohttp
 
@@ -10,6 +11,8 @@ from handrail._stack.services import Post, listen
 from handrail._stack.tenants import open_buses, staff
 from handrail_bus.keyring import Keyring
 from handrail_bus.log import Log
+from handrail_gateway.config import GatewayConfig, Tenant
+from handrail_gateway.service import create_app
 from handrail_schemas.access import NewKey
 
 
@@ -56,3 +59,8 @@ async def site(*services, **flags):
             for service in staff(name, posts, settings):
                 await exits.enter_async_context(service)
         yield Site(f"http://127.0.0.1:{listener.getsockname()[1]}", logs, exits)
+
+
+def unserved_app():
+    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 5)
+    return create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1, None))

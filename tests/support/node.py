@@ -9,17 +9,23 @@ from tests.support.packages import cached
 PACKAGES = ["nats@2.29.3", "@asyncapi/parser@3.6.6"]
 
 
+def _install_node(folder):
+    assert shutil.which("micromamba"), "Put npm on PATH, or micromamba to fetch it."
+    create = ["micromamba", "create", "-qy", "-p", folder / "env", "-c", "conda-forge"]
+    subprocess.run([*create, "nodejs=22"], check=True)
+
+
+def _environment():
+    own = "" if shutil.which("npm") else f"{cached('nodejs', _install_node)}/env/bin:"
+    return os.environ | {"PATH": own + os.environ["PATH"]}
+
+
+def npm(folder, *arguments):
+    subprocess.run(["npm", *map(str, arguments)], check=True, cwd=folder, env=_environment())
+
+
 def _install(folder):
-    if not shutil.which("npm"):
-        assert shutil.which("micromamba"), "Put npm on PATH, or micromamba to fetch it."
-        create = ["micromamba", "create", "-qy", "-p", folder / "env", "-c", "conda-forge"]
-        subprocess.run([*create, "nodejs=22"], check=True)
-    install = ["npm", "install", "--silent", "--ignore-scripts", "--no-audit", "--prefix", folder]
-    subprocess.run([*install, *PACKAGES], check=True, env=_environment(folder))
-
-
-def _environment(folder):
-    return os.environ | {"PATH": f"{os.environ['PATH']}:{folder}/env/bin"}
+    npm(folder, "install", "--silent", "--ignore-scripts", "--no-audit", "--prefix=.", *PACKAGES)
 
 
 def node(source, *arguments):
@@ -29,7 +35,7 @@ def node(source, *arguments):
         ["timeout", "90", "node", "--input-type=module", "-", *map(str, arguments)],
         input=source,
         cwd=folder,
-        env=_environment(folder),
+        env=_environment(),
         text=True,
         capture_output=True,
     )

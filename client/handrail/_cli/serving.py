@@ -1,9 +1,11 @@
 """`up`, `serve` and `rebuild`."""
 
 import asyncio
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from handrail._cli import logs
 from handrail._cli.safe import printable
@@ -80,12 +82,17 @@ async def _serve(
         if listener:
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             key = "HANDRAIL_API_KEY" if settings.api_key else settings.home / "keys" / "gateway"
+            url = f"http://{host}:{listener.getsockname()[1]}"
             lines += [
-                f"  Gateway     http://{host}:{listener.getsockname()[1]}",
+                f"  Gateway     {url}",
                 f"  Its key     in {key}",
             ]
             if settings.tenant not in settings.served_tenants:
                 lines[-1] += f", but refused: HANDRAIL_TENANTS lacks {settings.tenant}"
+            # The key is for a person's own terminal, and never for a log.
+            own = len(names) > 1 and sys.stdout.isatty()
+            secret = f"#key={quote(keys.api_key(settings), safe='')}" if own else ""
+            lines.append(f"  Console     {url}/{secret}")
         if settings.tenants:
             lines.append(f"  Tenants     {', '.join(settings.served_tenants)}")
             if settings.shared and settings.sandbox == "local":

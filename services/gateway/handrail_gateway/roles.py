@@ -6,11 +6,12 @@ from typing import TypeVar
 from starlette.routing import BaseRoute, Match
 from starlette.types import Scope
 
+from handrail_gateway import console_routes
 from handrail_schemas.access import Role
 from handrail_schemas.limits import EVENT_BYTES
 
 PROBES = ("/alive", "/ready")
-OPEN_PATHS = (*PROBES, "/openapi.json")
+OPEN_PATHS = (*PROBES, "/openapi.json", *console_routes.FILES)
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
 

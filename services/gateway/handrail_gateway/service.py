@@ -20,6 +20,7 @@ from handrail_gateway.bodies import Problem
 from handrail_gateway.browsers import Browsers
 from handrail_gateway.callers import Callers
 from handrail_gateway.config import GatewayConfig
+from handrail_gateway.console_routes import add_console_routes
 from handrail_gateway.file_routes import MASKED, SOURCE, add_file_routes
 from handrail_gateway.guard import Guard
 from handrail_gateway.history_routes import add_history_routes
@@ -102,6 +103,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
             raise Unavailable("The bus is not connected.")
         return {"status": "ready"}
 
+    add_console_routes(app)
     check_declared(app.routes)
     schema = app.openapi()
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

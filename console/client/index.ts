@@ -1,0 +1,139 @@
+import createClient from "openapi-fetch";
+import type { paths } from "./schema";
+import type { Event, Frame, Orders, Summary } from "./types";
+
+export * from "./types";
+
+const FIRST_RETRY_MS = 200;
+const LONGEST_RETRY_MS = 5000;
+const POST_ATTEMPTS = 5;
+
+/** `status` is 0 if the gateway could not be reached. */
+export class HandrailError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
+    super(message);
+  }
+
+  /** The same request may work later. */
+  get passing(): boolean {
+    return this.status === 0 || this.status === 429 || this.status >= 500;
+  }
+}
+
+export interface Watcher {
+  /** Each event once, in order, whatever becomes of the connection. */
+  event(event: Event): void;
+  frame?(frame: Frame): void;
+  summary?(summary: Summary): void;
+  connected?(connected: boolean): void;
+  /** It has stopped for good: the key is refused, or the conversation is gone. */
+  ended?(error: HandrailError): void;
+}
+
+export class Handrail {
+  /** Every route, typed. A call that fails throws a HandrailError. */
+  readonly api;
+
+  constructor(
+    readonly url: string,
+    private readonly key: string,
+  ) {
+    this.url = url.replace(/\/+$/, "");
+    const headers = { Authorization: `Bearer ${key}` };
+    this.api = createClient<paths>({ baseUrl: this.url, headers, fetch: fetchOrThrow });
+  }
+
+  async summary(id: string): Promise<Summary> {
+    return (await this.api.GET("/api/v1/conversations/{id}", { params: { path: { id } } })).data!;
+  }
+
+  async blob(digest: string): Promise<Blob> {
+    const params = { path: { digest } };
+    return (await this.api.GET("/api/v1/blobs/{digest}", { params, parseAs: "blob" })).data!;
+  }
+
+  /** Publishes an event as the user. It counts once, though it may be sent several times. */
+  async post<Kind extends keyof Orders>(id: string, kind: Kind, payload: Orders[Kind]) {
+    const body = { kind, payload, idempotency_key: newId() };
+    for (let attempt = 1; ; attempt++) {
+      try {
+        const params = { path: { id } };
+        return (await this.api.POST("/api/v1/conversations/{id}/events", { params, body })).data!;
+      } catch (error) {
+        if (attempt === POST_ATTEMPTS || !(error as HandrailError).passing) throw error;
+        await pause(attempt);
+      }
+    }
+  }
+
+  /** Follows a conversation past the event `after`. Gives the function that stops it. */
+  watch(id: string, watcher: Watcher, after = 0): () => void {
+    let socket: WebSocket | undefined;
+    let stopped = false;
+    let failures = 0;
+
+    const connect = () => {
+      const path = `/api/v1/conversations/${encodeURIComponent(id)}/stream`;
+      const query = `after=${after}&summaries=${Boolean(watcher.summary)}`;
+      const protocols = ["handrail", `bearer.${hex(new TextEncoder().encode(this.key))}`];
+      socket = new WebSocket(`${this.url.replace(/^http/, "ws")}${path}?${query}`, protocols);
+      socket.onopen = () => watcher.connected?.(true);
+      socket.onclose = again;
+      socket.onmessage = ({ data }) => {
+        const item = JSON.parse(data);
+        failures = 0;
+        if ("seq" in item) {
+          after = item.seq;
+          watcher.event(item);
+        } else if (item.type === "summary") watcher.summary?.(item.summary);
+        else watcher.frame?.(item);
+      };
+    };
+
+    // A WebSocket never says why it was refused, so a plain request asks.
+    const again = async () => {
+      if (stopped) return;
+      watcher.connected?.(false);
+      await pause(failures++);
+      const error = await this.summary(id).then(
+        () => null,
+        (error: HandrailError) => error,
+      );
+      if (stopped) return;
+      if (error && !error.passing) watcher.ended?.(error);
+      else connect();
+    };
+
+    connect();
+    return () => {
+      stopped = true;
+      socket?.close();
+    };
+  }
+}
+
+export function newId(): string {
+  return hex(crypto.getRandomValues(new Uint8Array(8)));
+}
+
+async function fetchOrThrow(request: Request): Promise<Response> {
+  const response = await fetch(request).catch(() => {
+    throw new HandrailError(0, "The gateway cannot be reached.");
+  });
+  if (response.ok) return response;
+  const problem = await response.json().catch(() => ({}));
+  throw new HandrailError(response.status, problem.detail ?? `HTTP ${response.status}`);
+}
+
+/** Uneven, so that a gateway's clients do not all come back at once. */
+function pause(failures: number): Promise<void> {
+  const longest = Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** failures);
+  return new Promise((done) => setTimeout(done, longest * (0.5 + Math.random() / 2)));
+}
+
+function hex(bytes: Uint8Array): string {
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}

@@ -1,0 +1,23 @@
+import type { components } from "./schema";
+
+export type Schemas = components["schemas"];
+export type Summary = Schemas["Summary"];
+export type Frame = Schemas["Frame"];
+export type Payloads = Schemas["Payloads"];
+
+/** An event whose `name`, which is `actor.kind`, says what its payload is. */
+export type Known = {
+  [Name in keyof Payloads]: Omit<Event, "payload"> & { name: Name; payload: Payloads[Name] };
+}[keyof Payloads];
+export type Event = Schemas["Event"];
+
+/** What a user may post, by kind. A gateway fills in `by`. */
+export type Orders = {
+  [Kind in Schemas["NewEvent"]["kind"]]: Payloads[`user.${Kind}`];
+};
+
+/** Null for a void event, whose payload may be anything. Later releases may add names. */
+export function known(event: Event): Known | null {
+  const name = `${event.actor}.${event.kind}`;
+  return event.void ? null : ({ ...event, name, payload: event.payload ?? {} } as Known);
+}

@@ -1,0 +1,162 @@
+/** The files, and what has changed in them. `version` goes up with each checkpoint. */
+
+import type { Schemas } from "@handrail/client";
+import { keepPreviousData, useInfiniteQuery, useQuery } from "@tanstack/react-query";
+import { CornerLeftUp, File, FileCheck, Folder, Link2 } from "lucide-react";
+import { useState } from "react";
+import { bytes, save, visible } from "../format";
+import { Empty, Loaded, Problem } from "../parts/States";
+import { Lines } from "../parts/Text";
+import { useAct, useSession } from "../session";
+
+const PREVIEW_BYTES = 1_000_000;
+const ICONS = { file: File, folder: Folder, link: Link2, other: File };
+
+interface Props {
+  id: string;
+  version: number;
+}
+
+export function Changes({ id, version, step }: Props & { step: number | null }) {
+  const { client } = useSession();
+  const query = useQuery({
+    queryKey: ["diff", id, version, step],
+    placeholderData: keepPreviousData,
+    async queryFn({ signal }) {
+      const params = { path: { id }, query: step === null ? {} : { to: `step:${step}` } };
+      const how = { params, signal, parseAs: "text" } as const;
+      const { data = "" } = await client.api.GET("/api/v1/conversations/{id}/diff", how);
+      return data.split(/^(?=diff --git )/m).filter(Boolean);
+    },
+  });
+  return (
+    <Loaded query={query}>
+      {(patches) =>
+        patches.length ? (
+          patches.map((patch) => (
+            <Patch key={patch.split("\n", 1)[0]} patch={patch} open={patches.length < 10} />
+          ))
+        ) : (
+          <Empty icon={FileCheck} title="No file has changed" />
+        )
+      }
+    </Loaded>
+  );
+}
+
+function Patch(props: { patch: string; open: boolean }) {
+  const [open, setOpen] = useState(props.open);
+  const start = props.patch.search(/^@@/m);
+  const [head, hunks] =
+    start < 0 ? [props.patch, ""] : [props.patch.slice(0, start), props.patch.slice(start)];
+  const name = /^diff --git "?a\/(.*)"? "?b\/\1"?$/m.exec(head) ?? /^rename to (.*)$/m.exec(head);
+  const lines = (sign: RegExp) => hunks.match(sign)?.length ?? 0;
+  return (
+    <div className="deed">
+      <button className="head" aria-expanded={open} onClick={() => setOpen(!open)}>
+        <code>{visible(name?.[1] ?? head.split("\n", 1)[0]!)}</code>
+        <small>
+          +{lines(/^\+/gm)} −{lines(/^-/gm)}
+        </small>
+      </button>
+      {open && <Lines text={hunks || head} most={200} diff />}
+    </div>
+  );
+}
+
+export function Files({ id, version }: Props) {
+  const { client } = useSession();
+  const [folder, setFolder] = useState<string[]>([]);
+  const [file, setFile] = useState<Schemas["FileEntry"]>();
+  const query = useInfiniteQuery({
+    queryKey: ["files", id, version, folder],
+    initialPageParam: "",
+    async queryFn({ pageParam: after }) {
+      const params = { path: { id }, query: { path: folder.join("/"), after } };
+      return (await client.api.GET("/api/v1/conversations/{id}/files", { params })).data!;
+    },
+    getNextPageParam: ({ more, entries }) => (more ? entries.at(-1)!.name : null),
+  });
+  const path = [...folder, ...(file ? [file.name] : [])].join("/");
+
+  return (
+    <div className="files">
+      {path && (
+        <button
+          className="quiet"
+          onClick={() => (file ? setFile(undefined) : setFolder(folder.slice(0, -1)))}
+        >
+          <CornerLeftUp aria-label="Up from" /> <code>{visible(path)}</code>
+        </button>
+      )}
+      {file ? (
+        <Preview id={id} version={version} path={path} entry={file} />
+      ) : (
+        <Loaded query={query}>
+          {({ pages }) => (
+            <>
+              {pages
+                .flatMap((page) => page.entries)
+                .map((entry) => {
+                  const { name, kind, size, target, withheld } = entry;
+                  const Icon = ICONS[kind];
+                  return (
+                    <button
+                      key={name}
+                      className="quiet"
+                      disabled={Boolean(withheld) || !["file", "folder"].includes(kind)}
+                      onClick={() =>
+                        kind === "file" ? setFile(entry) : setFolder([...folder, name])
+                      }
+                    >
+                      <Icon /> <span>{visible(target ? `${name} → ${target}` : name)}</span>
+                      <small>{withheld ? "withheld" : size != null && bytes(size)}</small>
+                    </button>
+                  );
+                })}
+              {!pages[0]!.entries.length && <Empty icon={Folder} title="This folder is empty" />}
+              {query.hasNextPage && (
+                <button onClick={() => query.fetchNextPage()}>Show more</button>
+              )}
+            </>
+          )}
+        </Loaded>
+      )}
+    </div>
+  );
+}
+
+function Preview({
+  id,
+  version,
+  path,
+  entry,
+}: Props & { path: string; entry: Schemas["FileEntry"] }) {
+  const { client } = useSession();
+  const fetchIt = async () => {
+    const how = { params: { path: { id }, query: { path } }, parseAs: "blob" } as const;
+    return (await client.api.GET("/api/v1/conversations/{id}/file", how)).data ?? new Blob();
+  };
+  const download = useAct(async () => save(await fetchIt(), entry.name));
+  const query = useQuery({
+    queryKey: ["file", id, version, path],
+    queryFn: async () => ((entry.size ?? 0) > PREVIEW_BYTES ? null : (await fetchIt()).text()),
+  });
+  return (
+    <div className="stack">
+      <Loaded query={query}>
+        {(text) =>
+          text === null || text.includes("\0") ? (
+            <Empty title={text === null ? "It is too large to show" : "It is not text"} />
+          ) : (
+            <div className="deed">
+              <Lines text={text} most={500} />
+            </div>
+          )
+        }
+      </Loaded>
+      <button onClick={() => download.mutate()}>Download</button>
+      <Problem error={download.error} />
+    </div>
+  );
+}

@@ -1,0 +1,42 @@
+import type { Schemas } from "@handrail/client";
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const relative = new Intl.RelativeTimeFormat("en", { style: "narrow" });
+
+export const short = (number: number) => compact.format(number);
+export const count = (number: number, noun: string) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+export function price(cost: Schemas["Cost"], unpricedTokens = 0): string {
+  if (cost.usd == null) return cost.input_tokens || cost.output_tokens ? "unpriced" : "–";
+  return `$${cost.usd.toFixed(cost.usd < 1 ? 3 : 2)}${unpricedTokens ? " + unpriced" : ""}`;
+}
+
+export function ago(when: string): string {
+  const seconds = (Date.now() - Date.parse(when)) / 1000;
+  const units = { day: 86_400, hour: 3600, minute: 60 } as const;
+  for (const [unit, size] of Object.entries(units))
+    if (seconds >= size) return relative.format(-Math.floor(seconds / size), unit as "day");
+  return "just now";
+}
+
+export function duration(seconds: number): string {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  return seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
+}
+
+export const bytes = (size: number) => (size < 1000 ? `${size} B` : `${short(size / 1000)} kB`);
+
+/** Spells out the characters that could hide or reorder a part of what somebody approves. */
+export function visible(text: string): string {
+  return text.replace(
+    /(?![\n\t])[\p{Cc}\p{Cf}\u2028\u2029]/gu,
+    (hidden) => `\\u{${hidden.codePointAt(0)!.toString(16)}}`,
+  );
+}
+
+export function save(blob: Blob, name: string) {
+  const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

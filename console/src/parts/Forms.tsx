@@ -1,0 +1,80 @@
+import { X } from "lucide-react";
+import { useEffect, useId, useRef, type ComponentProps, type ReactNode } from "react";
+
+export type Values = Record<string, string | undefined>;
+
+/** Hands over its fields by name. An empty one is undefined. */
+export function Form({
+  onValues,
+  ...rest
+}: ComponentProps<"form"> & { onValues: (values: Values, form: HTMLFormElement) => void }) {
+  return (
+    <form
+      {...rest}
+      onSubmit={(event) => {
+        event.preventDefault();
+        const fields = [...new FormData(event.currentTarget)];
+        const values = fields.map(([name, value]) => [name, value || undefined]);
+        onValues(Object.fromEntries(values), event.currentTarget);
+      }}
+    />
+  );
+}
+
+export function Field({ label, children }: { label: string; children: ReactNode }) {
+  return (
+    <label className="field">
+      <span>{label}</span>
+      {children}
+    </label>
+  );
+}
+
+export function Choice({
+  options,
+  ...rest
+}: ComponentProps<"select"> & { options: Record<string, string> }) {
+  return (
+    <select {...rest}>
+      {Object.entries(options).map(([value, name]) => (
+        <option key={value} value={value}>
+          {name}
+        </option>
+      ))}
+    </select>
+  );
+}
+
+export function Dialog(props: { title: string; onClose: () => void; children: ReactNode }) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const id = useId();
+  useEffect(() => {
+    dialog.current!.showModal();
+    dialog.current!.querySelector<HTMLElement>("textarea, input")?.focus();
+  }, []);
+  return (
+    <dialog ref={dialog} onClose={props.onClose} aria-labelledby={id}>
+      <div className="row spread">
+        <h2 id={id}>{props.title}</h2>
+        <button className="quiet" aria-label="Close" onClick={() => dialog.current!.close()}>
+          <X />
+        </button>
+      </div>
+      {props.children}
+    </dialog>
+  );
+}
+
+/** Acts on a key that is pressed outside any field. */
+export function useShortcut(key: string, act: () => void) {
+  useEffect(() => {
+    const pressed = (event: KeyboardEvent) => {
+      const typing = (event.target as Element).closest("input, textarea, select, dialog");
+      if (event.key !== key || typing || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      act();
+    };
+    addEventListener("keydown", pressed);
+    return () => removeEventListener("keydown", pressed);
+  });
+}

@@ -1,0 +1,29 @@
+import { Field, Form } from "../parts/Forms";
+import { Problem } from "../parts/States";
+import { useTitle } from "../session";
+import { useStored } from "../stored";
+import type { HandrailError } from "@handrail/client";
+
+export function SignIn({ error }: { error: Error | null }) {
+  const [, setKey] = useStored("key");
+  const wrong = (error as HandrailError | null)?.status === 401;
+  useTitle("Sign in");
+  return (
+    <main className="gate">
+      <Form className="card stack" onValues={({ key = "" }) => setKey(key.trim())}>
+        <h1 className="brand">
+          <img src="icon.svg" alt="" /> Handrail
+        </h1>
+        <Field label="Gateway key">
+          <input name="key" type="password" pattern="[ -~]+" required autoFocus />
+        </Field>
+        <Problem error={wrong ? { message: "That key is wrong, revoked or expired." } : error} />
+        <button className="primary">Sign in</button>
+        <p className="dim">
+          <code>handrail up</code> says where its key is. An admin can make you one with{" "}
+          <code>handrail keys create</code>. This browser remembers it until you sign out.
+        </p>
+      </Form>
+    </main>
+  );
+}

@@ -1,0 +1,63 @@
+"""Makes the client's types from the gateway's schemas, and builds the console.
+
+.venv/bin/python -m tests.console.building
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from handrail_gateway.console_routes import FOLDER
+from handrail_schemas.json_schema import event_schema
+from handrail_schemas.payloads import KINDS
+from handrail_schemas.values import digest
+from tests.support import ROOT
+from tests.support.gateway import unserved_app
+from tests.support.node import npm
+from tests.support.packages import cached
+
+SOURCE = ROOT / "console"
+
+
+def api():
+    """The OpenAPI document, with the events' schemas, and their payloads by `actor.kind`."""
+    document = unserved_app().openapi()
+    payloads = {
+        f"{a}.{k}": {"$ref": f"#/$defs/{model.__name__}"} for (a, k), model in KINDS.items()
+    }
+    events = event_schema()["$defs"] | {
+        "Payloads": {"type": "object", "properties": payloads, "required": list(payloads)}
+    }
+    events = json.loads(json.dumps(events).replace("#/$defs/", "#/components/schemas/"))
+    document["components"]["schemas"] = events | document["components"]["schemas"]
+    return document
+
+
+def modules():
+    """The console's dependencies, as its lock file has them."""
+
+    def install(folder):
+        (folder / "client").mkdir()
+        for name in ("package.json", "package-lock.json", ".npmrc", "client/package.json"):
+            shutil.copy(SOURCE / name, folder / name)
+        npm(folder, "ci", "--silent")
+
+    lock = digest((SOURCE / "package-lock.json").read_bytes())[-12:]
+    return cached(f"console-{lock}", install) / "node_modules"
+
+
+def build(source, target):
+    """Rewrites the types in `source`, whose dependencies are installed."""
+    with tempfile.TemporaryDirectory() as folder:
+        (document := Path(folder, "api.json")).write_text(json.dumps(api()))
+        how = ["--output=client/schema.ts", "--default-non-nullable=false"]
+        npm(source, "exec", "--", "openapi-typescript", document, *how)
+    npm(source, "run", "build", "--", "--outDir", target)
+
+
+if __name__ == "__main__":
+    if not (SOURCE / "node_modules").exists():
+        npm(SOURCE, "ci")
+    npm(SOURCE, "run", "format")
+    build(SOURCE, FOLDER)
