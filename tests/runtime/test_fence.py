@@ -10,7 +10,7 @@ from handrail.testing import call
 from handrail_schemas.errors import HandrailError
 from tests.support.bus import add, at_rest, history
 from tests.support.folders import contents, git, repository, write
-from tests.support.processes import running
+from tests.support.processes import kill, named, running
 from tests.support.sandboxes import CONFINED, NEEDS_ENGINE, each_of, on
 from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually
@@ -234,7 +234,7 @@ async def test_what_is_the_users_own_is_never_defused(run, workspace, home):
     assert (told, list(workspace.rglob("*disabled*"))) == ("[exit code 0]", [])
 
 
-async def test_what_was_planted_while_no_worker_watched_is_defused(log, workspace):
+async def test_what_was_planted_while_no_worker_watched_is_defused(log, workspace, home):
     script = [sh(f"git init -q; {HOLD}; git config core.fsmonitor planted"), FINISH]
     async with (
         serving(log, "agent", "security"),
@@ -245,6 +245,7 @@ async def test_what_was_planted_while_no_worker_watched_is_defused(log, workspac
         (workspace / "go").touch()
         async with serving(log, "runtime"):
             await at_rest(log, id)
+    kill(named(home, "supervisor.server"))  # which was told to keep the sandbox
     assert "planted" not in (workspace / ".git/config").read_text()
 
 

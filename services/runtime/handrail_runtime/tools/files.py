@@ -22,7 +22,8 @@ _WRITE = """
         cat "$2" >"$target" || { rm -f "$target"; exit 1; }
         exit
     fi
-    [ -w "$target" ] || { echo "it is read-only"; exit 1; }
+    # For root, -w may hold whatever the mode is.
+    [ -w "$target" ] && stat -c %A "$target" | grep -q w || { echo "it is read-only"; exit 1; }
     [ -w "${target%/*}/" ] || { echo "its folder is read-only"; exit 1; }
     copy=$(mktemp "${target%/*}/.handrail-XXXXXX") || exit
     trap 'rm -f "$copy"' EXIT
