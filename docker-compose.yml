@@ -235,6 +235,7 @@ services:
       HANDRAIL_ALLOW_HOSTS:
       HANDRAIL_GATEWAY_HOSTS:
       HANDRAIL_GATEWAY_ORIGINS:
+      HANDRAIL_PORTAL_URL:
       HANDRAIL_REQUESTS_PER_MINUTE:
       HANDRAIL_SOCKETS_PER_KEY:
     volumes: ["secrets-gateway:/run/secrets:ro"]

@@ -61,10 +61,12 @@ class Keyring:
         """None unless the key was made here and is not revoked. It may have expired."""
         if not (match := _KEY.fullmatch(key)):
             return None
-        await self._catch_up(FRESH_SECONDS if match[1] in self._records else 0)
-        record = self._records.get(match[1])
+        record = await self._record(match[1])
         genuine = record and hmac.compare_digest(record.digest, digest(key.encode()))
         return record.info if record and genuine else None
+
+    async def find(self, id: str) -> KeyInfo | None:
+        return record.info if (record := await self._record(id)) else None
 
     async def list(self, tenant: str) -> list[KeyInfo]:
         await self._catch_up()
@@ -91,6 +93,10 @@ class Keyring:
         async with self._connection.jetstream() as jetstream:
             await key_value(jetstream, BUCKET).delete(id)
         self._records[id] = None
+
+    async def _record(self, id: str) -> _Record | None:
+        await self._catch_up(FRESH_SECONDS if id in self._records else 0)
+        return self._records.get(id)
 
     async def _catch_up(self, seconds: float = 0) -> None:
         """Have all that the bucket held that long ago."""
@@ -157,7 +163,7 @@ async def _between(
         id, seq = message["subject"].removeprefix(_PREFIX), message["seq"]
         try:
             records[id] = _Record.model_validate_json(b64decode(message.get("data", "")))
-        except ValidationError:  # the mark of a deletion, or garbage
+        except ValidationError:  # the mark of a deletion, saved secrets, or garbage
             records[id] = None
     return records, seq
 

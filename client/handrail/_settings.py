@@ -78,6 +78,7 @@ _ADVICE = {
     "tenants": "use 1 to 64 of A-Z a-z 0-9 _ - for each, with commas between",
     "model_endpoints": "list base URLs, providers such as anthropic, or *",
     "gateway_hosts": "write names like handrail.example.com or *.example.com, without a port",
+    "portal_url": "write an origin like https://portals.example.net, without a path or a *",
     "gateway_origins": "write origins like https://app.example.com, without a path or a *",
 }
 
@@ -150,6 +151,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     gateway_hosts: Annotated[list[_HostName], _Listed, NoDecode] = Field(default_factory=list)
     gateway_origins: Annotated[list[_Origin], _Listed, NoDecode] = Field(default_factory=list)
+    portal_url: _Origin | None = None
     requests_per_minute: Annotated[int, Field(ge=1, le=10**9)] = limits.REQUESTS_PER_MINUTE
     sockets_per_key: Annotated[int, Field(ge=1)] = limits.SOCKETS_PER_KEY
     host: str = "127.0.0.1"

@@ -522,6 +522,67 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/secrets": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Saved Secrets
+         * @description What a new conversation may name in `saved_secrets`.
+         */
+        get: operations["list_saved_secrets_api_v1_secrets_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/secrets/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Save Secret
+         * @description Conversations that have it already keep the value that they were given.
+         */
+        put: operations["save_secret_api_v1_secrets__name__put"];
+        post?: never;
+        /** Delete Saved Secret */
+        delete: operations["delete_saved_secret_api_v1_secrets__name__delete"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/conversations/{id}/portals": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Open Portal
+         * @description Open the editor, the desktop or a port of the sandbox, for a browser.
+         */
+        post: operations["open_portal_api_v1_conversations__id__portals_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/alive": {
         parameters: {
             query?: never;
@@ -1671,6 +1732,30 @@ export interface components {
             ruling?: components["schemas"]["Ruling"] | null;
         };
         /**
+         * Opened
+         * @description The answer to a portal that was allowed. It lasts as long as the sandbox.
+         */
+        Opened: {
+            /** Portal Id */
+            portal_id: string;
+            /**
+             * Sandbox Id
+             * @default null
+             */
+            sandbox_id?: string | null;
+            /**
+             * Host
+             * @default null
+             */
+            host?: string | null;
+            /**
+             * Problem
+             * @description Why there is no sandbox or host.
+             * @default
+             */
+            problem?: string;
+        };
+        /**
          * Pause
          * @description Lets a running action end, and starts nothing more until `resume`.
          */
@@ -1731,6 +1816,25 @@ export interface components {
              * @description A blob with its files, as a tar archive that may be compressed.
              */
             archive: string;
+        };
+        /**
+         * Portal
+         * @description Asks for a way into the sandbox. It gets a verdict, as an action named like this event.
+         */
+        Portal: {
+            /**
+             * To
+             * @enum {string}
+             */
+            to: "editor" | "desktop" | "port";
+            /**
+             * Port
+             * @description With `port`: one on the sandbox's loopback.
+             * @default null
+             */
+            port?: number | null;
+            /** By */
+            by: string;
         };
         /**
          * Question
@@ -2302,6 +2406,7 @@ export interface components {
             "user.release": components["schemas"]["Release"];
             "user.rewind": components["schemas"]["Rewind"];
             "user.delete": components["schemas"]["Delete"];
+            "user.portal": components["schemas"]["Portal"];
             "agent.briefing": components["schemas"]["Briefing"];
             "agent.action": components["schemas"]["AgentAction"];
             "agent.message": components["schemas"]["AgentMessage"];
@@ -2326,6 +2431,7 @@ export interface components {
             "runtime.restored": components["schemas"]["Restored"];
             "runtime.placed": components["schemas"]["Placed"];
             "runtime.rewound": components["schemas"]["Rewound"];
+            "runtime.opened": components["schemas"]["Opened"];
             "runtime.error": components["schemas"]["Failure"];
             "agent.queued": components["schemas"]["Queued"];
             "security.queued": components["schemas"]["Queued"];
@@ -2485,6 +2591,11 @@ export interface components {
             recorded: string;
             /** Now */
             now: string;
+        };
+        /** Entrance */
+        Entrance: {
+            /** Url */
+            url: string;
         };
         /** EventPage */
         EventPage: {
@@ -2845,6 +2956,11 @@ export interface components {
             secrets?: {
                 [key: string]: string;
             };
+            /**
+             * Saved Secrets
+             * @description The names of those of the tenant's that it is to have.
+             */
+            saved_secrets?: string[];
             /** Unattended */
             unattended?: boolean | null;
             /** Max Steps */
@@ -2923,6 +3039,21 @@ export interface components {
             role: "observe" | "operate" | "admin";
             /** Expires At */
             expires_at?: string | null;
+        };
+        /** NewPortal */
+        NewPortal: {
+            /**
+             * To
+             * @enum {string}
+             */
+            to: "editor" | "desktop" | "port";
+            /** Port */
+            port?: number | null;
+            /**
+             * By
+             * @default
+             */
+            by?: string;
         };
         /** NewRerun */
         NewRerun: {
@@ -3011,6 +3142,18 @@ export interface components {
             /** Skipped */
             skipped?: string[];
             difference?: components["schemas"]["Difference"] | null;
+        };
+        /** SavedSecret */
+        SavedSecret: {
+            /** Name */
+            name: string;
+            /**
+             * Saved At
+             * Format: date-time
+             */
+            saved_at: string;
+            /** Saved By */
+            saved_by: string;
         };
         /** SecretValue */
         SecretValue: {
@@ -4467,6 +4610,168 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_saved_secrets_api_v1_secrets_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SavedSecret"][];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    save_secret_api_v1_secrets__name__put: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["SecretValue"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_saved_secret_api_v1_secrets__name__delete: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    open_portal_api_v1_conversations__id__portals_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewPortal"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Entrance"];
+                };
             };
             /** @description Unprocessable Entity */
             422: {

@@ -48,3 +48,10 @@ class IssuedKey(KeyInfo):
 
 class KeyList(BaseModel):
     keys: list[KeyInfo]
+
+
+class SavedSecret(BaseModel):
+    name: str
+    saved_at: datetime
+    saved_by: str
+    """The id of the key."""

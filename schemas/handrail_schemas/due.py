@@ -73,7 +73,15 @@ class Revert:
     asked: Rewinding
 
 
-Work = Think | Arrange | Judge | Prepare | Execute | Save | PlaceUpload | Revert
+@dataclass(frozen=True, slots=True)
+class OpenPortal:
+    """While an action runs, this is done beside it."""
+
+    id: str
+    action: Action
+
+
+Work = Think | Arrange | Judge | Prepare | Execute | Save | PlaceUpload | Revert | OpenPortal
 
 
 _ORDERS = ("user.*", "parent.*")
@@ -105,7 +113,8 @@ def due(state: State, actor: str) -> Work | None:
                 return Arrange(f"{moment}:{state.turn}", state.turn, moment)
             return None if state.holder else Think(f"think:{state.turn}", state.turn)
         case "security" if state.repository_policy is not None or state.cloning:
-            asked = state.connections + (state.open_actions if running else [])
+            asked = [*state.connections, *state.portals.values()]
+            asked += state.open_actions if running else []
             unjudged = (each for each in asked if not (each.verdict or each.result))
             return next((Judge(f"judge:{each.id}", each) for each in unjudged), None)
         case "runtime" if state.files.saving:
@@ -115,6 +124,8 @@ def due(state: State, actor: str) -> Work | None:
         case "runtime" if state.files.uploads and not state.claimed:
             upload_id = next(iter(state.files.uploads))
             return PlaceUpload(f"place:{upload_id}", upload_id)
+        case "runtime" if (portal := state.next_portal) and not state.claimed:
+            return OpenPortal(f"open:{portal.id}", portal)
         case "runtime" if action and (action.claim or (running and action.allowed)):
             return Execute(f"execute:{action.id}", action)
         case "runtime" if state.cloning:

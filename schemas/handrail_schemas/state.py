@@ -188,6 +188,8 @@ class State:
     """Those of the latest reply, until all of them have a result."""
     connections: list[Action] = field(default_factory=list)
     """Those that the running action has asked for."""
+    portals: dict[str, Action] = field(default_factory=dict)
+    """Those that have yet to be judged or opened."""
     children: dict[str, Child] = field(default_factory=dict)
     relayed: list[Action] = field(default_factory=list)
     """What the children of the running action ask to have approved."""
@@ -256,6 +258,10 @@ class State:
         """The action that is running, if one is."""
         action = self.next_action
         return action if action and action.claim else None
+
+    @property
+    def next_portal(self) -> Action | None:
+        return next((each for each in self.portals.values() if each.allowed), None)
 
     @property
     def shares(self) -> Place | None:

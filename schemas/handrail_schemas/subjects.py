@@ -72,6 +72,11 @@ def files(tenant: str, whom: str) -> str:
     return _join("handrail_files", tenant, whom)
 
 
+def portal(tenant: str, whom: str) -> str:
+    """`whom` is a host, or one link into a sandbox."""
+    return _join("handrail_portal", tenant, whom)
+
+
 def presence(tenant: str, pool: str, service: str) -> str:
     return _join("handrail_presence", tenant, pool, service)
 

@@ -164,3 +164,19 @@ async def test_only_what_is_in_sight_of_ten_thousand_events_is_drawn(console, lo
     assert await console.page.locator(".item").count() < 60
     await console.press("Latest")
     await expect(console.page.get_by_text("output 2499", exact=True)).to_be_in_viewport()
+
+
+async def test_a_secret_is_saved_once_and_ticked_for_a_task(console, log):
+    page = console.page
+    await console.serve(log, [sh('echo "$NPM_TOKEN has ${#NPM_TOKEN}"'), FINISH], CONFIRM="never")
+    await console.go("Settings")
+    await page.get_by_label("Secret's name").fill("NPM_TOKEN")
+    await page.get_by_label("Value").fill("a-made-up-value")
+    await console.press("Set")
+    await console.shows("Withdraw")
+    await console.go("Conversations")
+    await console.press("New task")
+    await page.get_by_label("What should the agent do?").fill("Publish.")
+    await page.get_by_label("NPM_TOKEN").check()
+    await console.press("Start")
+    await console.shows("<secret:NPM_TOKEN> has 15")

@@ -37,6 +37,7 @@ async def serve_gateway(post: Post) -> AsyncIterator[None]:
             requests_per_minute=settings.requests_per_minute,
             sockets_per_key=settings.sockets_per_key,
             spool=settings.home,
+            portal_url=settings.portal_url,
         )
         await exits.enter_async_context(serve(post.listener, config))
         yield

@@ -6,12 +6,13 @@ import { Status } from "../parts/Badge";
 import { Secrets } from "../parts/Secrets";
 import { Problem } from "../parts/States";
 import { at, titleOf, useAct, useConversations, useSession } from "../session";
+import { Portals } from "./Portals";
 import type { Story } from "./story";
 
 const MARKS = { todo: Circle, in_progress: CircleDot, done: CircleCheck };
 
 export function Overview({ summary, story }: { summary: Summary; story: Story }) {
-  const { client, site, by } = useSession();
+  const { client, site, by, mayOperate } = useSession();
   const [, go] = useLocation();
   const { id, cost, plan = [], children = [] } = summary;
   const { settings, requestTokens } = story;
@@ -80,6 +81,12 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
           ))}
         </dl>
       </section>
+      {mayOperate && (
+        <section>
+          <h2>In the sandbox</h2>
+          <Portals id={id} />
+        </section>
+      )}
       <section>
         <h2>Secrets</h2>
         <Secrets id={id} names={[...story.secrets]} />

@@ -156,6 +156,10 @@ function noteFor({ name, payload, actor }: Known): [string | undefined, Tone?] |
       return [`${payload.by} took over.`, "warn"];
     case "user.release":
       return [`${payload.by} gave control back. ${payload.note ?? ""}`, "warn"];
+    case "user.portal":
+      return [
+        `${payload.by} asked for ${payload.port ? `port ${payload.port}` : `the ${payload.to}`}.`,
+      ];
     case "runtime.rewound":
       return [`Rewound, with ${count(payload.file_count ?? 0, "file")} put back.`, "warn"];
     case "agent.nudge":

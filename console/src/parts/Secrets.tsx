@@ -1,36 +1,86 @@
+import { useQuery } from "@tanstack/react-query";
 import { useAct, useSession } from "../session";
 import { Field, Form } from "./Forms";
-import { Problem } from "./States";
+import { Loaded, Problem } from "./States";
 
 const SECRET_NAME = "[A-Za-z][A-Za-z0-9_]*";
 
+/** Those of one conversation. */
 export function Secrets({ id, names }: { id: string; names: string[] }) {
   const { client, mayOperate } = useSession();
-  const withdraw = useAct((name: string) => client.post(id, "secret", { name }));
-  const give = useAct(({ name, value }: { name: string; value: string }) =>
-    client.api.PUT("/api/v1/conversations/{id}/secrets/{name}", {
-      params: { path: { id, name } },
-      body: { value },
-    }),
+  return (
+    <List
+      names={names}
+      editable={mayOperate}
+      remove={(name) => client.post(id, "secret", { name })}
+      set={(name, value) =>
+        client.api.PUT("/api/v1/conversations/{id}/secrets/{name}", {
+          params: { path: { id, name } },
+          body: { value },
+        })
+      }
+    />
   );
+}
+
+export function useSavedSecrets() {
+  const { client } = useSession();
+  return useQuery({
+    queryKey: ["secrets"],
+    queryFn: async () => (await client.api.GET("/api/v1/secrets")).data!.map(({ name }) => name),
+  });
+}
+
+/** Those that any new task can be given. */
+export function SavedSecrets() {
+  const { client, site } = useSession();
+  const query = useSavedSecrets();
+  const route = "/api/v1/secrets/{name}";
+  const named = (name: string) => ({ params: { path: { name } } });
+  const reread = () => query.refetch();
+  return (
+    <Loaded query={query}>
+      {(names) => (
+        <List
+          names={names}
+          editable={site.role === "admin"}
+          remove={(name) => client.api.DELETE(route, named(name)).then(reread)}
+          set={(name, value) =>
+            client.api.PUT(route, { ...named(name), body: { value } }).then(reread)
+          }
+        />
+      )}
+    </Loaded>
+  );
+}
+
+function List(props: {
+  names: string[];
+  editable: boolean;
+  set: (name: string, value: string) => Promise<unknown>;
+  remove: (name: string) => Promise<unknown>;
+}) {
+  const act = useAct((work: () => Promise<unknown>) => work());
   return (
     <div className="stack">
-      {names.map((name) => (
+      {props.names.map((name) => (
         <div className="row spread" key={name}>
           <code>{name}</code>
-          {mayOperate && (
-            <button className="quiet" onClick={() => withdraw.mutate(name)}>
+          {props.editable && (
+            <button className="quiet" onClick={() => act.mutate(() => props.remove(name))}>
               Withdraw
             </button>
           )}
         </div>
       ))}
-      {!names.length && <p className="dim">Commands can use one, and the model cannot see it.</p>}
-      {mayOperate && (
+      {!props.names.length && (
+        <p className="dim">Commands can use one, and the model cannot see it.</p>
+      )}
+      {props.editable && (
         <Form
           className="fields"
           onValues={({ name = "", value = "" }, form) =>
-            give.mutate({ name, value }, { onSuccess: () => form.reset() })
+            act.mutate(() => props.set(name, value), { onSuccess: () => form.reset() })
           }
         >
           <Field label="Secret's name">
@@ -39,10 +89,10 @@ export function Secrets({ id, names }: { id: string; names: string[] }) {
           <Field label="Value">
             <input name="value" type="password" autoComplete="off" required />
           </Field>
-          <button disabled={give.isPending}>Set</button>
+          <button disabled={act.isPending}>Set</button>
         </Form>
       )}
-      <Problem error={give.error ?? withdraw.error} />
+      <Problem error={act.error} />
     </div>
   );
 }

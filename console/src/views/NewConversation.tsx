@@ -3,6 +3,7 @@ import { useState } from "react";
 import { useLocation } from "wouter";
 import { Choice, Dialog, Field, Form, type Values } from "../parts/Forms";
 import { ModelField } from "../parts/ModelField";
+import { useSavedSecrets } from "../parts/Secrets";
 import { Problem } from "../parts/States";
 import { useAct, useSession } from "../session";
 
@@ -16,10 +17,18 @@ export function NewConversation({ onClose }: { onClose: () => void }) {
   const [, go] = useLocation();
   const [source, setSource] = useState(site.workspace_roots.length ? "folder" : "repo");
   const [sandbox, setSandbox] = useState<string>(site.sandbox);
+  const saved = useSavedSecrets().data ?? [];
+  const [ticked, setTicked] = useState<Record<string, boolean>>({});
   const sandboxes = { bwrap: "bubblewrap", docker: "Docker" };
   const create = useAct(async ({ token, max_cost, ...given }: Values) => {
     const secrets = token ? { REPO_TOKEN: token } : {};
-    const body = { ...given, secrets, max_cost: max_cost ? Number(max_cost) : undefined };
+    const saved_secrets = saved.filter((name) => ticked[name]);
+    const body = {
+      ...given,
+      secrets,
+      saved_secrets,
+      max_cost: max_cost ? Number(max_cost) : undefined,
+    };
     const { data } = await client.api.POST("/api/v1/conversations", {
       body: body as Schemas["NewConversation"],
     });
@@ -89,6 +98,20 @@ export function NewConversation({ onClose }: { onClose: () => void }) {
             </Field>
           )}
         </div>
+        {saved.length > 0 && (
+          <div className="row" role="group" aria-label="Secrets">
+            <span className="dim">Secrets</span>
+            {saved.map((name) => (
+              <label className="row" key={name}>
+                <input
+                  type="checkbox"
+                  onChange={(event) => setTicked({ ...ticked, [name]: event.target.checked })}
+                />
+                <code>{name}</code>
+              </label>
+            ))}
+          </div>
+        )}
         <Problem error={create.error} />
         <button className="primary" disabled={create.isPending}>
           Start

@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { short } from "../format";
 import { Choice, Field, Form } from "../parts/Forms";
+import { SavedSecrets } from "../parts/Secrets";
 import { useSession, useTitle } from "../session";
 import { useStored } from "../stored";
 import { Keys } from "./Keys";
@@ -8,7 +9,7 @@ import { Keys } from "./Keys";
 const THEMES = { "": "System", light: "Light", dark: "Dark" };
 
 export function Settings() {
-  const { site } = useSession();
+  const { site, mayOperate } = useSession();
   const [theme, setTheme] = useStored("theme");
   const [name, setName] = useStored("name");
   const [, setKey] = useStored("key");
@@ -35,6 +36,12 @@ export function Settings() {
       <Section title="Models">
         <Profiles />
       </Section>
+      {mayOperate && (
+        <Section title="Secrets">
+          <p>A new task gets those that you tick for it.</p>
+          <SavedSecrets />
+        </Section>
+      )}
       <Section title="Keys">
         {site.role === "admin" ? <Keys /> : <p className="dim">Only an admin sees the keys.</p>}
       </Section>

@@ -32,7 +32,16 @@ from typing import Any
 from handrail_schemas import payloads as p
 from handrail_schemas.due import due
 from handrail_schemas.events import Event, content, voided
-from handrail_schemas.fold import actions, control, mind, orders, registry, workers, workspace
+from handrail_schemas.fold import (
+    actions,
+    control,
+    mind,
+    orders,
+    portals,
+    registry,
+    workers,
+    workspace,
+)
 from handrail_schemas.fold.endings import settle
 from handrail_schemas.state import State
 from handrail_schemas.upcast import SCHEMA_VERSION
@@ -72,6 +81,8 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Restored: workspace.on_restored,
     p.Upload: workspace.on_upload,
     p.Placed: workspace.on_placed,
+    p.Portal: portals.on_portal,
+    p.Opened: portals.on_opened,
     p.Queued: workers.on_queued,
     p.Admitted: workers.on_admitted,
     p.Failure: workers.on_failure,

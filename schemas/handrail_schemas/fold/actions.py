@@ -5,6 +5,7 @@ from typing import Any
 from handrail_schemas import hooks, payloads as p
 from handrail_schemas.costs import Cost
 from handrail_schemas.events import Event
+from handrail_schemas.fold import portals
 from handrail_schemas.fold.moves import close, set_up
 from handrail_schemas.limits import HOSTS_PER_ACTION
 from handrail_schemas.state import Action, Claim, State
@@ -14,6 +15,8 @@ def on_progress(
     state: State, step: p.Verdict | p.Approval | p.Started | p.Observation, event: Event
 ) -> str | None:
     """The life of an action: verdict, perhaps approval, claim, result."""
+    if isinstance(step, p.Verdict) and step.action_id in state.portals:
+        return portals.on_verdict(state, step)
     judged = state.connections if isinstance(step, p.Verdict | p.Approval) else []
     relayed = state.relayed if isinstance(step, p.Approval) else []
     known = state.actions + state.held + judged + relayed

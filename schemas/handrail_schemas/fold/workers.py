@@ -1,7 +1,7 @@
 """The rules for a service that is full, or cannot do its work."""
 
 from handrail_schemas import payloads as p
-from handrail_schemas.due import PlaceUpload, due
+from handrail_schemas.due import Judge, OpenPortal, PlaceUpload, due
 from handrail_schemas.events import Event
 from handrail_schemas.fold.moves import close
 from handrail_schemas.state import State
@@ -22,6 +22,9 @@ def on_failure(state: State, failure: p.Failure, event: Event) -> str | None:
     work = due(state, event.actor)
     if work is None or work.id != failure.work:
         return "that work is not due"
+    if isinstance(work, Judge | OpenPortal) and work.action.id in state.portals:
+        del state.portals[work.action.id]
+        return None  # that is no reason to stop the agent
     state.phase, state.failure = "stuck" if failure.code == "stuck" else "error", failure
     if event.actor == "runtime":
         state.files.saving, state.connections, state.relayed = False, [], []

@@ -9,6 +9,7 @@ from handrail_schemas.payloads.agent import *
 from handrail_schemas.payloads.base import *
 from handrail_schemas.payloads.control import *
 from handrail_schemas.payloads.guidance import *
+from handrail_schemas.payloads.portals import *
 from handrail_schemas.payloads.registered import *
 from handrail_schemas.payloads.runtime import *
 from handrail_schemas.payloads.security import *
@@ -35,6 +36,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("user", "release"): Release,
     ("user", "rewind"): Rewind,
     ("user", "delete"): Delete,
+    ("user", "portal"): Portal,
     ("agent", "briefing"): Briefing,
     ("agent", "action"): AgentAction,
     ("agent", "message"): AgentMessage,
@@ -59,6 +61,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("runtime", "restored"): Restored,
     ("runtime", "placed"): Placed,
     ("runtime", "rewound"): Rewound,
+    ("runtime", "opened"): Opened,
     ("runtime", "error"): Failure,
     **{(worker, "queued"): Queued for worker in WORKERS},
     **{(worker, "admitted"): Admitted for worker in WORKERS},

@@ -27,6 +27,7 @@ from handrail_schemas.payloads import (
     Plugins,
     RepoUrl,
     SandboxName,
+    SecretName,
     SettingsChange,
     Steps,
     TokenCount,
@@ -81,6 +82,10 @@ class NewConversation(_Request):
     allow_hosts: Hosts | None = None
     secrets: Annotated[dict[str, str], Field(max_length=SECRETS)] = Field(default_factory=dict)
     """Values by name. They are sealed before they are stored."""
+    saved_secrets: Annotated[list[SecretName], Field(max_length=SECRETS)] = Field(
+        default_factory=list
+    )
+    """The names of those of the tenant's that it is to have."""
     unattended: bool | None = None
     max_steps: Steps | None = None
     max_cost: Amount | None = None
@@ -139,6 +144,17 @@ class NewVerification(_Request):
     """Those that an observer has kept."""
     keys: Annotated[list[PublicKey], Field(max_length=100)] = Field(default_factory=list)
     """That may have signed the database's heads. By default, the persister's own."""
+
+
+class NewPortal(_Request):
+    to: Literal["editor", "desktop", "port"]
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    by: str = ""
+
+
+class Entrance(BaseModel):
+    url: str
+    """For a browser, within a minute."""
 
 
 class SecretValue(_Request):

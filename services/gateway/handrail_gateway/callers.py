@@ -2,8 +2,9 @@
 
 import asyncio
 import hmac
+from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from handrail_bus.conversations import Conversations
 from handrail_bus.keyring import Keyring
 from handrail_gateway.config import GatewayConfig, Tenant
 from handrail_gateway.refusal import Refusal
-from handrail_schemas.access import Role
+from handrail_schemas.access import KeyInfo, Role
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.values import digest
 
@@ -39,7 +40,6 @@ def key_in(scope: Scope) -> str:
 
 @dataclass(frozen=True)
 class Caller:
-    key: str = field(repr=False)
     key_id: str
     role: Role
     tenant_name: str
@@ -60,9 +60,26 @@ class Callers:
         """Raises Refusal."""
         # Digests are compared, so that the time does not tell the key's length either.
         if hmac.compare_digest(digest(key.encode("latin-1")), self._configured):
-            return self._caller(key, CONFIGURED, "admin", self._config.api_key_tenant)
+            return await self.by_id(CONFIGURED)
+        return await self._holder(self._keyring.identify(key))
+
+    async def by_id(self, id: str) -> Caller:
+        """For somebody who has shown that key before."""
+        if id == CONFIGURED:
+            return self._caller(id, "admin", self._config.api_key_tenant)
+        return await self._holder(self._keyring.find(id))
+
+    async def until_refused(self, caller: Caller) -> Refusal:
+        while True:
+            await asyncio.sleep(RECHECK_SECONDS)
+            try:
+                await self.by_id(caller.key_id)
+            except Refusal as refusal:
+                return refusal
+
+    async def _holder(self, found: Awaitable[KeyInfo | None]) -> Caller:
         try:
-            info = await self._keyring.identify(key)
+            info = await found
         except Unavailable:
             # Its message is about the bus, and whoever asks is still a stranger.
             raise Refusal(503, "The gateway cannot check keys now. Try again shortly.") from None
@@ -71,24 +88,16 @@ class Callers:
             raise Refusal(401, f"The key is wrong, revoked or missing. {advice}")
         if info.expired(datetime.now(UTC)):
             raise Refusal(401, "The key has expired. Ask an admin for a new one.")
-        return self._caller(key, info.id, info.role, info.tenant)
+        return self._caller(info.id, info.role, info.tenant)
 
-    async def until_refused(self, caller: Caller) -> Refusal:
-        while True:
-            await asyncio.sleep(RECHECK_SECONDS)
-            try:
-                await self.identify(caller.key)
-            except Refusal as refusal:
-                return refusal
-
-    def _caller(self, key: str, id: str, role: Role, tenant: str) -> Caller:
+    def _caller(self, id: str, role: Role, tenant: str) -> Caller:
         if tenant not in self._config.tenants:
             raise Refusal(
                 403,
                 f"The key is for the tenant {tenant}, which this gateway does not serve. "
                 "Add it to HANDRAIL_TENANTS on every service.",
             )
-        return Caller(key, id, role, tenant, self._config.tenants[tenant])
+        return Caller(id, role, tenant, self._config.tenants[tenant])
 
 
 async def _caller(request: HTTPConnection) -> Caller:

@@ -36,3 +36,5 @@ class GatewayConfig:
     sockets_per_key: int
     spool: Path
     """A folder for exports on their way in or out."""
+    portal_url: str | None = None
+    """Each portal is served under a name below its host."""

@@ -61,7 +61,7 @@ class Guard:
             if (size := size + len(message.get("body", b""))) > most:
                 raise Refusal(413, too_large)
             if not message.get("more_body"):
-                await self._callers.identify(caller.key)
+                await self._callers.by_id(caller.key_id)
             return message
 
         return watched

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from handrail_bus.saved_secrets import SavedSecrets
 from handrail_gateway.bodies import (
     EventPage,
     NewConversation,
@@ -54,7 +55,9 @@ def add_routes(router: APIRouter) -> None:
         caller: Who, conversations: Theirs, body: NewConversation
     ) -> Summary:
         """Create a conversation, and start it on its task."""
-        given = body.model_dump(exclude={"task", "images", "secrets"}, exclude_none=True)
+        given = body.model_dump(
+            exclude={"task", "images", "secrets", "saved_secrets"}, exclude_none=True
+        )
         if body.branch and not body.repo:
             raise Invalid("branch: name its repository too, as repo.")
         if body.repo and body.workspace and not body.upload:
@@ -66,7 +69,10 @@ def add_routes(router: APIRouter) -> None:
         settings = await caller.tenant.make_settings({"workspace": DEFAULT_WORKSPACE} | given)
         if secrets := {name: checked_value(name, value) for name, value in body.secrets.items()}:
             await conversations.sealing_key()  # so that a failure leaves no half of a conversation
+        saved = await SavedSecrets(conversations).for_a_conversation(body.saved_secrets)
         conversation = await conversations.create(settings)
+        for secret in saved:
+            await conversations.post(conversation, secret)
         for name, value in secrets.items():
             await conversations.set_secret(conversation, name, value)
         if body.task:

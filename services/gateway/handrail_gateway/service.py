@@ -25,8 +25,12 @@ from handrail_gateway.file_routes import MASKED, SOURCE, add_file_routes
 from handrail_gateway.guard import Guard
 from handrail_gateway.history_routes import add_history_routes
 from handrail_gateway.key_routes import add_key_routes
+from handrail_gateway.portals.gate import Gate
+from handrail_gateway.portals.passes import Passes
+from handrail_gateway.portals.routes import add_portal_routes
 from handrail_gateway.roles import OPEN_PATHS, check_declared
 from handrail_gateway.routes import add_routes
+from handrail_gateway.secret_routes import add_secret_routes
 from handrail_gateway.site_routes import add_site_routes
 from handrail_gateway.stream_routes import add_stream_routes
 from handrail_gateway.throttle import Throttle
@@ -41,6 +45,7 @@ from handrail_schemas.errors import (
     Unavailable,
     explain,
 )
+from handrail_schemas.limits import CLIENT_MESSAGE_BYTES
 from handrail_schemas.values import well_formed
 
 STATUSES = {
@@ -59,7 +64,7 @@ _BadInput = RequestValidationError | WebSocketRequestValidationError | Validatio
 def create_app(config: GatewayConfig) -> FastAPI:
     connections = [tenant.conversations.log.connection for tenant in config.tenants.values()]
     keyring = Keyring(connections[0])
-    callers = Callers(config, keyring)
+    callers, passes = Callers(config, keyring), Passes(config.api_key)
     problems: dict[int | str, dict[str, Any]] = {"default": {"model": Problem}}
     api = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
     add_routes(api)
@@ -69,6 +74,8 @@ def create_app(config: GatewayConfig) -> FastAPI:
     add_history_routes(api)
     add_archive_routes(api, config.spool)
     add_key_routes(api, keyring)
+    add_secret_routes(api)
+    add_portal_routes(api, passes, config.portal_url)
 
     # The interactive pages would load scripts from other hosts.
     app = FastAPI(
@@ -88,6 +95,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
             expose_headers=["Retry-After", "Content-Disposition", SOURCE, MASKED],
         )
     app.add_middleware(Browsers, config=config)
+    app.add_middleware(Gate, callers=callers, passes=passes, url=config.portal_url)
     for kind in (HandrailError, ClientDisconnect, *get_args(_BadInput)):
         app.add_exception_handler(kind, _problem)
 
@@ -138,7 +146,7 @@ async def serve(listener: socket.socket, config: GatewayConfig) -> AsyncIterator
         lifespan="off",
         ws="websockets-sansio",
         ws_per_message_deflate=False,  # it would be done anew for each watcher
-        ws_max_size=4096,  # clients have nothing to say on the socket
+        ws_max_size=CLIENT_MESSAGE_BYTES,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     server = _Server(options)

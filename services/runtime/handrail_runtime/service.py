@@ -27,6 +27,8 @@ from handrail_runtime.files.placing import place
 from handrail_runtime.gate import objection
 from handrail_runtime.network.warden import Warden
 from handrail_runtime.pictures import stored
+from handrail_runtime.portals.opening import Opener
+from handrail_runtime.portals.switchboard import switchboard
 from handrail_runtime.quarters import Quarters
 from handrail_runtime.rewinding import rewind
 from handrail_runtime.supervisor.client import Supervisor
@@ -34,7 +36,7 @@ from handrail_runtime.supervisor.protocol import Run, unknown
 from handrail_runtime.vault import LookupFailed, Vault
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
 from handrail_schemas import subjects, tools
-from handrail_schemas.due import Execute, PlaceUpload, Revert, Save, Work, due
+from handrail_schemas.due import Execute, OpenPortal, PlaceUpload, Revert, Save, Work, due
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Observation, Started
 from handrail_schemas.routines import rights
@@ -71,6 +73,7 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
             await exits.enter_async_context(answering(log.connection, subject, answer))
         if duty.pool == subjects.SHARED_POOL:
             await exits.enter_async_context(counter(log, config, disk))
+            await exits.enter_async_context(switchboard(log.connection, supervisor, disk.id))
         handler = partial(RuntimeHandler, config=config, supervisor=supervisor, disk=disk)
         async with Worker(log, "runtime", duty, handler, host=disk.id).running():
             yield
@@ -92,6 +95,7 @@ class RuntimeHandler:
         self._vault = Vault(session, session.log.blobs, config.vault)
         self._quarters = Quarters(session, config, supervisor, self._custody, self._vault)
         self._parent = Parent(session, self._custody)
+        self._portals = Opener(session, config, supervisor, self._quarters, disk.id)
 
     def see(self, event: Event) -> None:
         self._custody.see(event)
@@ -101,7 +105,9 @@ class RuntimeHandler:
     async def handle(self, work: Work) -> None:
         session = self._session
         if isinstance(work, Execute):
-            if observation := await self._execute(work):
+            async with background(self._portals.beside(work)):
+                observation = await self._execute(work)
+            if observation:
                 claim = work.action.claim
                 parent = claim.event_id if claim else None
                 blobs = [image.blob for image in observation.images]
@@ -118,6 +124,8 @@ class RuntimeHandler:
         elif isinstance(work, PlaceUpload):
             while self._is_due(work):
                 await place(work, session, self._config, self._custody, self._quarters)
+        elif isinstance(work, OpenPortal):
+            await self._portals.open(work.action, work)
         elif session.state.repository_policy is None:
             await self._quarters.read_policy(work)
         elif session.state.guidance is None:

@@ -16,7 +16,7 @@ from handrail_runtime.masking import Masker
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
 from handrail_schemas.payloads import Secret
-from handrail_schemas.secrets import REPO_TOKEN, checked_value
+from handrail_schemas.secrets import ANY_CONVERSATION, REPO_TOKEN, checked_value
 from handrail_schemas.text import decode
 from handrail_schemas.values import new_id
 
@@ -105,7 +105,7 @@ class Vault:
     async def _open(self, blob: str, name: str) -> str | None:
         sealed = await self._blobs.get(blob)
         lineage, value = self._session.settings.lineage, None
-        for owner in (self._state.id, *(lineage.ancestors if lineage else ())):
+        for owner in (self._state.id, *(lineage.ancestors if lineage else ()), ANY_CONVERSATION):
             where = self._session.tenant, owner, name
             value = value or (sealed and sealing.unseal(self._config.key(), sealed, *where))
         with suppress(Invalid):  # anybody can seal anything

@@ -7,12 +7,13 @@ whatever a rule allows.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from handrail_schemas import tools
 from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import HOOK_PATHS
 from handrail_schemas.patterns import covers, names_host
-from handrail_schemas.payloads import Call, Created, Decision, Moment, ToolSpec
+from handrail_schemas.payloads import PORTAL, Call, Created, Decision, Destination, Moment, ToolSpec
 from handrail_schemas.policy import DECISIONS, Policy, Rule
 from handrail_schemas.routines import origin_of
 from handrail_schemas.values import canonical
@@ -99,6 +100,22 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
         if not raised and (rest.risk == "LOW" or not _needs_approval(rest, settings)):
             return "allow", _by(excused[0], finding)
     return _ask(finding, settings, because_of_risk=settings.confirm == "risky")
+
+
+def decide_portal(call: Call, terms: Terms) -> Decided:
+    destination = Destination.model_validate(call.arguments)
+    finding = Finding("UNKNOWN", PORTAL, f"a person opens {destination.name}")
+    for rule in terms.policy.rules:
+        # A rule about commands or paths cannot see through a portal, and so says nothing of one.
+        named = any(fnmatchcase(PORTAL, each) for each in rule.tool)
+        if named and rule.decision == "deny" and not (rule.command or rule.path):
+            return "deny", _by(rule, finding)
+    if terms.settings.sandbox == "local" and not destination.port:
+        reason = (
+            f"without a sandbox, {destination.name} would be open to every user of the machine."
+        )
+        return "deny", replace(finding, rule="no-sandbox", reason=reason)
+    return "allow", finding
 
 
 def decide_connection(call: Call, terms: Terms) -> Decided:

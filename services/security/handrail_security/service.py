@@ -21,7 +21,14 @@ from handrail_schemas.routines import moment_of, rights
 from handrail_schemas.tools import call_digest
 from handrail_schemas.verdicts import signed_bytes
 from handrail_security.opinions import Adviser, consult
-from handrail_security.policy import Decided, Terms, decide, decide_connection, paths_named
+from handrail_security.policy import (
+    Decided,
+    Terms,
+    decide,
+    decide_connection,
+    decide_portal,
+    paths_named,
+)
 from handrail_security.risk import Finding
 
 QUICK_CHARS = 2000  # longer calls are judged in a thread, so that they hold up nobody else
@@ -80,6 +87,8 @@ class SecurityHandler:
         terms = Terms(rights(state), policy, tuple(state.standing), moment, state.registered)
         if action in state.connections:
             (decision, finding), cost = decide_connection(action.call, terms), None
+        elif action.id in state.portals:
+            (decision, finding), cost = decide_portal(action.call, terms), None
         else:
             decision, finding, cost = await judge(action.call, terms, self._config.advisers)
         verdict = Verdict(

@@ -15,6 +15,7 @@ from handrail_bus.tasks import stop
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.supervisor import protocol
 from handrail_runtime.supervisor.protocol import (
+    Connect,
     Grant,
     Interrupt,
     Leave,
@@ -25,7 +26,10 @@ from handrail_runtime.supervisor.protocol import (
     Run,
     Target,
     Terms,
+    Unlock,
 )
+from handrail_schemas.links import PIECE_BYTES, Dial
+from handrail_schemas.payloads import Destination
 
 START_SECONDS = 60
 LEAVE_SECONDS = 10
@@ -33,6 +37,7 @@ ATTEMPTS = 3
 
 OnOutput = Callable[[str], Awaitable[None]]
 OnWant = Callable[[Target], None]
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Supervisor:
@@ -85,9 +90,29 @@ class Supervisor:
     async def interrupt(self, run: Run) -> None:
         await self._ask(Interrupt(name=run.name, claim=run.claim))
 
+    async def unlock(self, name: str, sandbox_id: str, destination: Destination) -> None:
+        await self._ask(Unlock(name=name, sandbox_id=sandbox_id, destination=destination))
+
+    async def dial(self, tenant: str, dial: Dial) -> Streams:
+        """A connection into a sandbox, over a socket of its own."""
+        try:
+            reader, writer = await self._greeted(PIECE_BYTES)
+        except (FileNotFoundError, ConnectionError):
+            raise protocol.SandboxFailed(protocol.CLOSED) from None
+        try:
+            request = Request(id=0, body=Connect(tenant=tenant, dial=dial))
+            writer.write(request.model_dump_json().encode() + b"\n")
+            line = await reader.readline()
+            if error := Reply.model_validate_json(line).error if line else protocol.CLOSED:
+                raise protocol.SandboxFailed(error)
+        except BaseException:
+            writer.close()
+            raise
+        return reader, writer
+
     async def _ask(
         self,
-        body: Open | Run | Grant | Interrupt | Leave,
+        body: protocol.Body,
         on_output: OnOutput | None = None,
         on_want: OnWant | None = None,
     ) -> Reply:
@@ -115,7 +140,8 @@ class Supervisor:
             deadline = time.monotonic() + START_SECONDS
             while self._writer is None:
                 with suppress(FileNotFoundError, ConnectionError):
-                    await self._dial()
+                    reader, self._writer = await self._greeted(protocol.LINE_BYTES)
+                    self._listener = asyncio.create_task(self._listen(reader, self._writer))
                     break
                 status = self._process.poll() if self._process else 0
                 if (status or 0) > 0 or time.monotonic() > deadline:
@@ -127,17 +153,16 @@ class Supervisor:
             assert self._writer
             return self._writer
 
-    async def _dial(self) -> None:
+    async def _greeted(self, limit: int) -> Streams:
         with protocol.socket_path(self._data) as path:
-            reader, writer = await asyncio.open_unix_connection(path, limit=protocol.LINE_BYTES)
+            reader, writer = await asyncio.open_unix_connection(path, limit=limit)
         try:
             if await reader.readline() != protocol.GREETING:
                 raise ConnectionResetError
         except BaseException:
             writer.close()
             raise
-        self._writer = writer
-        self._listener = asyncio.create_task(self._listen(reader, writer))
+        return reader, writer
 
     def _start(self) -> None:
         """Start one. It exits at once if another has the lock."""

@@ -11,10 +11,12 @@ from pydantic import BaseModel, Field
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_schemas import limits
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.payloads import Call, Observation, ToolSpec
+from handrail_schemas.links import Dial
+from handrail_schemas.payloads import Call, Destination, Observation, ToolSpec
 
 LINE_BYTES = 2 * limits.EVENT_BYTES
 GREETING = b"handrail-supervisor 1\n"
+CLOSED = "The sandbox has ended. Open this again from the console."
 
 
 class SandboxFailed(HandrailError):
@@ -86,6 +88,23 @@ class Interrupt(BaseModel):
     claim: int
 
 
+class Unlock(BaseModel):
+    """Start what a portal needs, and let it be dialled from now on."""
+
+    op: Literal["unlock"] = "unlock"
+    name: str
+    sandbox_id: str
+    destination: Destination
+
+
+class Connect(BaseModel):
+    """After its reply, this whole socket is a connection into the sandbox."""
+
+    op: Literal["connect"] = "connect"
+    tenant: str
+    dial: Dial
+
+
 class Leave(BaseModel):
     """End the sandboxes that are not to outlive this worker."""
 
@@ -102,9 +121,12 @@ class Report(Observation):
         return Observation(**{name: getattr(self, name) for name in Observation.model_fields})
 
 
+Body = Open | Run | Grant | Interrupt | Unlock | Connect | Leave
+
+
 class Request(BaseModel):
     id: int
-    body: Annotated[Open | Run | Grant | Interrupt | Leave, Field(discriminator="op")]
+    body: Annotated[Body, Field(discriminator="op")]
 
 
 class Reply(BaseModel):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from handrail_runtime.mcp import Mcp
 from handrail_runtime.network.proxy import Proxy
+from handrail_runtime.portals.doors import Doors
 from handrail_runtime.repositories import defuse
 from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan
 from handrail_runtime.supervisor.docker.container import Contained
@@ -50,6 +51,7 @@ class Sandbox:
         self._shell, self._helper = self._hull.shell, self._hull.helper
         self._context = Context(plan, folder, self._shell, self._helper, self.id)
         self._context.proxy = self.proxy
+        self.doors = Doors(self._context)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._executors |= dict.fromkeys((tools.ListTools, tools.McpTool), Mcp(self._context))
         self._start = asyncio.create_task(self._get_going())

@@ -19,6 +19,7 @@ from handrail_runtime.supervisor import protocol
 from handrail_runtime.supervisor.docker import ledger
 from handrail_runtime.supervisor.journal import Journal
 from handrail_runtime.supervisor.protocol import (
+    Connect,
     Grant,
     Interrupt,
     Leave,
@@ -27,9 +28,11 @@ from handrail_runtime.supervisor.protocol import (
     Report,
     Request,
     Run,
+    Unlock,
 )
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.errors import one_line
+from handrail_schemas.links import PIECE_BYTES
 
 FIRST_WORKER_SECONDS = 5
 REAP_SECONDS = 2
@@ -92,7 +95,10 @@ class Server:
         try:
             with suppress(ConnectionError):
                 while (line := await reader.readline()).endswith(b"\n"):
-                    self._spawn(self._answer(Request.model_validate_json(line), worker))
+                    request = Request.model_validate_json(line)
+                    if isinstance(request.body, Connect):
+                        return await self._connect(request.body, reader, worker)
+                    self._spawn(self._answer(request, worker))
         finally:
             self._workers.discard(worker)
             self._changed.set()
@@ -127,6 +133,11 @@ class Server:
                     if entry := self._entries.get(body.name):
                         entry.sandbox.interrupt(body.claim)
                     send()
+                case Unlock():
+                    await self._entry(body.name, body.sandbox_id).sandbox.doors.unlock(
+                        body.destination
+                    )
+                    send()
                 case Leave():
                     await self._reap(lambda entry: entry.owner is worker and not entry.terms.keep)
                     self._workers.discard(worker)
@@ -137,6 +148,39 @@ class Server:
         except Exception as error:
             traceback.print_exc()
             send(error=f"The sandbox failed: {one_line(str(error) or repr(error))}.")
+
+    def _entry(self, name: str, sandbox_id: str) -> _Entry:
+        """The name may lack that of the copy."""
+        for each, entry in self._entries.items():
+            if entry.sandbox.id == sandbox_id and f"{each}.".startswith(f"{name}."):
+                return entry
+        raise protocol.SandboxFailed(protocol.CLOSED)
+
+    async def _connect(
+        self, asked: Connect, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        async def up() -> None:
+            with suppress(ConnectionError):
+                while data := await reader.read(PIECE_BYTES):
+                    entry.used = time.monotonic()
+                    await link.send(data)
+
+        async def down() -> None:
+            with suppress(ConnectionError):
+                while data := await link.stdout.read(PIECE_BYTES):
+                    writer.write(data)
+                    await writer.drain()
+
+        try:
+            entry = self._entry(f"{asked.tenant}.{asked.dial.conversation}", asked.dial.sandbox_id)
+            async with entry.sandbox.doors.link(asked.dial.destination) as link:
+                writer.write(Reply(id=0).model_dump_json().encode() + b"\n")
+                both = [asyncio.create_task(up()), asyncio.create_task(down())]
+                await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+                for each in both:
+                    each.cancel()
+        except protocol.SandboxFailed as error:
+            writer.write(Reply(id=0, error=str(error)).model_dump_json().encode() + b"\n")
 
     async def _end_if_outdated(self, request: Open) -> bool:
         """A running action is not ended for it. Whoever asks then is a worker that is behind."""

@@ -3,6 +3,7 @@
 import asyncio
 import posixpath
 import socket
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
@@ -67,6 +68,8 @@ class Context:
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     attachment: bytes = field(default=b"", repr=False)
     proxy: Proxy = field(default_factory=Proxy)
+    starting: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    """By name, for a program of which one is enough."""
 
     def use_secrets(self, bound: dict[str, str], masked: list[tuple[str, str]]) -> None:
         """All that leaves the sandbox comes through the shell or through `run`."""

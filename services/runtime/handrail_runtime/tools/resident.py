@@ -17,6 +17,7 @@ from handrail_schemas.limits import EVENT_BYTES, FILE_TOOL_SECONDS
 from handrail_schemas.values import new_id
 
 STDERR_BYTES = 8192
+BACKLOG_BYTES = 1 << 20
 
 # The pipes are open by the time this ends, so the host never takes a slow start for an end.
 _START = """
@@ -121,6 +122,16 @@ class Resident:
     def write(self, data: bytes) -> None:
         if not (self._ended_input or self._stdin.is_closing()):
             self._stdin.write(data)
+
+    async def send(self, data: bytes) -> None:
+        """Like `write`, but waits while the program is behind."""
+        self.write(data)
+        while self._stdin.get_write_buffer_size() > BACKLOG_BYTES and not self._stdin.is_closing():
+            await asyncio.sleep(0.01)
+
+    async def is_running(self) -> bool:
+        alive = 'grep -qs "^State:.[^Z]" "/proc/$1/status"'
+        return (await self._context.run(alive, str(self.pid), interruptible=False)).status == 0
 
     def end_input(self) -> None:
         self._ended_input = True

@@ -13,6 +13,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
+from handrail_runtime.portals import programs
 from handrail_runtime.tools.context import Context, SandboxEnded, ToolError
 from handrail_runtime.tools.resident import Resident
 from handrail_schemas import limits
@@ -140,12 +141,22 @@ async def _start_program(context: Context) -> Resident:
     await context.run(clear, folder, interruptible=False)
     command = [plan.own_python or "python3", "-B", "-m", PACKAGE]
     try:
-        env = {"PYTHONPATH": plan.control, "TMPDIR": folder}
+        env = {"PYTHONPATH": plan.control, "TMPDIR": folder, "DISPLAY": await _display(context)}
         return await Resident.start(context, command, env, cwd=folder)
     except ToolError:
         if plan.own_python:
             raise
         raise ToolError(INSTALL["image"]) from None
+
+
+async def _display(context: Context) -> str:
+    """Where a desktop can be had, the browser is on it from the start. It could not move there."""
+    plan = context.plan
+    if plan.launcher and await programs.is_installed(context, programs.VIEWER):
+        with suppress(ToolError):
+            await programs.start(context, programs.SCREEN)
+            return programs.DISPLAY
+    return ""
 
 
 def _terms() -> dict[str, object]:

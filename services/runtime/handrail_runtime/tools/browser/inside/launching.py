@@ -38,7 +38,9 @@ async def launch(playwright: Playwright) -> Browser:
     causes = []
     for program in [*filter(None, map(shutil.which, PROGRAMS)), None]:
         try:
-            return await playwright.chromium.launch(executable_path=program, args=FLAGS, env=env)
+            return await playwright.chromium.launch(
+                executable_path=program, args=FLAGS, env=env, headless=not env.get("DISPLAY")
+            )
         except Error as error:
             if program or "Executable doesn't exist" not in error.message:
                 said = re.findall(r"\[err\] (.+)", error.message) or error.message.splitlines()[:1]

@@ -1,0 +1,37 @@
+"""The rules for a portal: asked for, judged, opened. The agent's work goes on beside it."""
+
+from handrail_schemas import payloads as p
+from handrail_schemas.events import Event
+from handrail_schemas.limits import WAITING_PORTALS
+from handrail_schemas.state import Action, State
+
+
+def on_portal(state: State, portal: p.Portal, event: Event) -> str | None:
+    if state.repository_policy is None:
+        return "the conversation has not begun its work"
+    if len(state.portals) >= WAITING_PORTALS:
+        return "too many portals are waiting"
+    if event.event_id in state.action_ids:
+        return "it repeats an action id"
+    arguments = portal.model_dump(exclude={"by"}, exclude_none=True)
+    call = p.Call(action_id=event.event_id, tool=p.PORTAL, arguments=arguments)
+    state.action_ids.add(call.action_id)
+    state.portals[call.action_id] = Action(call, event.event_id, by=portal.by)
+    return None
+
+
+def on_verdict(state: State, verdict: p.Verdict) -> str | None:
+    """Whoever would be asked is the one who asks, so only `allow` opens it."""
+    if (portal := state.portals[verdict.action_id]).verdict:
+        return "the action has a verdict already"
+    portal.verdict = verdict
+    if not portal.allowed:
+        del state.portals[portal.id]
+    return None
+
+
+def on_opened(state: State, opened: p.Opened, _: Event) -> str | None:
+    if (portal := state.portals.get(opened.portal_id)) is None or not portal.allowed:
+        return "no such portal is to be opened"
+    del state.portals[portal.id]
+    return None

@@ -1,0 +1,90 @@
+"""Stands before everything else, and takes each request that is for a portal's host name.
+
+1. Neither the console nor the API is ever served under such a name.
+2. A ticket in a link is exchanged for a cookie, which is good for that one portal.
+3. The sandbox never sees the cookie, and cannot set it.
+4. No other site's page can use it, not even another portal's.
+5. A visit ends when its key does.
+"""
+
+import re
+from urllib.parse import parse_qs
+
+from starlette.datastructures import URL, Headers
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from handrail_bus.tasks import first
+from handrail_gateway.browsers import SAFE_HEADERS
+from handrail_gateway.callers import Caller, Callers
+from handrail_gateway.portals.passes import Pass, Passes
+from handrail_gateway.portals.proxy import COOKIE, Proxy
+from handrail_gateway.refusal import Refusal
+from handrail_schemas.limits import PORTAL_VISIT_SECONDS
+
+ENTRANCE, LOCAL = "/.handrail/enter", "localhost"
+AGAIN = "Open this again from the console."
+_FIRST_PAGES = {"desktop": "/vnc.html?autoconnect=1&amp;reconnect=1&amp;resize=scale"}
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, callers: Callers, passes: Passes, url: str | None) -> None:
+        self._app, self._callers, self._passes, self._proxy = app, callers, passes, Proxy()
+        base = URL(url or f"http://{LOCAL}")
+        self._secure = base.scheme == "https"
+        domain = re.escape(base.hostname or "")
+        self._name = re.compile(rf"(p-[0-9a-f]{{32}})\.{domain}\.?(:[0-9]+)?")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        if not (match := self._name.fullmatch(headers.get("host", "").lower())):
+            return await self._app(scope, receive, send)
+        try:
+            if scope["path"] == ENTRANCE:
+                return await self._enter(scope, match[1])(scope, receive, send)
+            _check_site(headers)
+            visit = self._visit(headers, match[1])
+            caller = await self._callers.by_id(visit.key_id)
+            log = caller.tenant.conversations.log
+            await first(self._proxy.serve(log, visit, scope, receive, send), self._expiry(caller))
+        except Refusal as refusal:
+            page = PlainTextResponse(refusal.detail, refusal.status_code, SAFE_HEADERS)
+            await page(scope, receive, send)
+
+    async def _expiry(self, caller: Caller) -> None:
+        await self._callers.until_refused(caller)
+
+    def _enter(self, scope: Scope, label: str) -> Response:
+        [text, *_] = parse_qs(scope["query_string"].decode("latin-1")).get("ticket", [""])
+        if (ticket := self._passes.read(text, "ticket", label)) is None:
+            raise Refusal(403, f"The link is too old, or is not whole. {AGAIN}")
+        # After a redirect, the first request would still count as the console's, another site's.
+        page = _FIRST_PAGES.get(ticket.dial.destination.to, "/")
+        response = HTMLResponse(
+            f'<!doctype html><meta http-equiv="refresh" content="0; url={page}">', 200, SAFE_HEADERS
+        )
+        cookie = self._passes.write(ticket.model_copy(update={"form": "cookie"}))
+        response.set_cookie(
+            COOKIE,
+            cookie,
+            PORTAL_VISIT_SECONDS,
+            secure=self._secure,
+            httponly=True,
+            samesite="strict",
+        )
+        return response
+
+    def _visit(self, headers: Headers, label: str) -> Pass:
+        # A neighbour can add a cookie of that name, but none that is good here.
+        for each in ";".join(headers.getlist("cookie")).split(";"):
+            name, _, text = each.strip().partition("=")
+            if name == COOKIE and (found := self._passes.read(text, "cookie", label)):
+                return found
+        raise Refusal(403, f"This browser has no pass, or an old one. {AGAIN}")
+
+
+def _check_site(headers: Headers) -> None:
+    own = [f"{scheme}://{headers['host'].lower()}" for scheme in ("http", "https")]
+    site = headers.get("sec-fetch-site", "none")
+    if headers.get("origin") not in (None, *own) or site not in ("none", "same-origin"):
+        raise Refusal(403, f"Another site's page may not use this. {AGAIN}")

@@ -1,0 +1,55 @@
+"""A connection into a sandbox, as a stream that an HTTP client can use."""
+
+from contextlib import suppress
+from typing import Any
+
+import httpcore2 as httpcore
+
+from handrail_bus.log import Log
+from handrail_bus.queries import ask
+from handrail_gateway.portals.passes import Pass
+from handrail_schemas import subjects
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.limits import PORTAL_LINK_SECONDS
+from handrail_schemas.links import PIECE_BYTES, POLL_SECONDS, Dialled, Move, Moved
+
+
+class Link(httpcore.AsyncNetworkStream):
+    """Raises Unavailable, after which nobody knows what has arrived."""
+
+    def __init__(self, log: Log, id: str) -> None:
+        self._bus, self._subject = log.connection, subjects.portal(log.tenant, id)
+        self._unread, self._ended = b"", False
+
+    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        while not (self._unread or self._ended):
+            moved = await self._move(Move(), 2 * POLL_SECONDS)
+            self._unread, self._ended = moved.data, moved.ended
+        data, self._unread = self._unread[:max_bytes], self._unread[max_bytes:]
+        return data
+
+    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        for at in range(0, len(buffer), PIECE_BYTES):
+            move = Move(send=buffer[at : at + PIECE_BYTES])
+            if (await self._move(move, PORTAL_LINK_SECONDS)).ended:
+                raise httpcore.WriteError
+
+    async def aclose(self) -> None:
+        with suppress(Unavailable):
+            await self._bus.publish(
+                self._subject, Move(close=True).model_dump_json().encode(), self._bus.new_inbox()
+            )
+
+    async def _move(self, move: Move, seconds: float) -> Moved:
+        return await ask(self._bus, "runtime", self._subject, move, Moved, seconds)
+
+
+class Dialler(httpcore.AsyncNetworkBackend):
+    def __init__(self, log: Log, visit: Pass) -> None:
+        self._log, self._visit = log, visit
+
+    async def connect_tcp(self, *_: Any, **__: Any) -> Link:
+        """Whatever the address: the pass says where to."""
+        log, visit = self._log, self._visit
+        subject = subjects.portal(log.tenant, visit.host)
+        return Link(log, (await ask(log.connection, "runtime", subject, visit.dial, Dialled)).link)

@@ -1,0 +1,155 @@
+"""Passes HTTP and WebSockets on to a sandbox. What comes back is a stranger's."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import httpcore2 as httpcore
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive, Scope, Send
+
+from handrail_bus.log import Log
+from handrail_bus.tasks import first
+from handrail_gateway.portals import sockets
+from handrail_gateway.portals.link import Dialler
+from handrail_gateway.portals.passes import Pass
+from handrail_gateway.refusal import Refusal
+from handrail_schemas.errors import Unavailable
+
+COOKIE = "handrail_pass"
+CONNECTIONS = 32
+# A link cannot tell that its server has hung up, and some do after two seconds.
+KEEP_ALIVE_SECONDS = 1.0
+
+Header = tuple[bytes, bytes]
+_OF_ONE_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+_OUR_OWN = {b"date", b"alt-svc", b"clear-site-data", b"strict-transport-security"}
+_ADDED = [(b"content-security-policy", b"frame-ancestors 'self'")]
+_BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, sockets.Broken)
+
+
+@dataclass
+class _Pool:
+    connections: httpcore.AsyncConnectionPool
+    users: int = 0
+
+
+class Proxy:
+    def __init__(self) -> None:
+        self._pools: dict[Pass, _Pool] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    async def serve(
+        self, log: Log, visit: Pass, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        """Raises Refusal if no answer has begun."""
+        target = scope["raw_path"] + (
+            b"?" + scope["query_string"] if scope["query_string"] else b""
+        )
+        headers, begun = _inward(scope["headers"]), False
+
+        async def answer(message: Scope) -> None:
+            nonlocal begun
+            begun = True
+            await send(message)
+
+        try:
+            if scope["type"] == "websocket":
+                link = await Dialler(log, visit).connect_tcp()
+                await sockets.relay(link, target, headers, scope, receive, answer)
+            else:
+                async with self._pool(log, visit) as pool:
+                    await _exchange(pool, target, headers, Request(scope, receive), answer)
+        except (Unavailable, *_BROKEN) as error:
+            if not begun:
+                name = visit.dial.destination.name
+                said = isinstance(error, Unavailable) and str(error)
+                raise Refusal(502, said or f"No proper answer came from {name}.") from None
+
+    @asynccontextmanager
+    async def _pool(self, log: Log, visit: Pass) -> AsyncIterator[httpcore.AsyncConnectionPool]:
+        async def leave() -> None:
+            await asyncio.sleep(KEEP_ALIVE_SECONDS)
+            pool.users -= 1
+            if not pool.users:
+                await self._pools.pop(visit).connections.aclose()
+
+        if visit not in self._pools:
+            connections = httpcore.AsyncConnectionPool(
+                max_connections=CONNECTIONS,
+                keepalive_expiry=KEEP_ALIVE_SECONDS,
+                network_backend=Dialler(log, visit),
+            )
+            self._pools[visit] = _Pool(connections)
+        pool = self._pools[visit]
+        pool.users += 1
+        try:
+            yield pool.connections
+        finally:
+            self._closing.add(task := asyncio.create_task(leave()))
+            task.add_done_callback(self._closing.discard)
+
+
+async def _exchange(
+    pool: httpcore.AsyncConnectionPool,
+    target: bytes,
+    headers: list[Header],
+    request: Request,
+    send: Send,
+) -> None:
+    uploaded = asyncio.Event()
+
+    async def body() -> AsyncIterator[bytes]:
+        try:
+            async for piece in request.stream():
+                yield piece
+        finally:
+            uploaded.set()
+
+    async def pass_on() -> None:
+        url = httpcore.URL(scheme=b"http", host=b"sandbox", target=target)
+        chunked = [(b"transfer-encoding", b"chunked")] * ("transfer-encoding" in request.headers)
+        asked = httpcore.Request(request.method, url, headers=headers + chunked, content=body())
+        response = await pool.handle_async_request(asked)
+        try:
+            outward = _outward(response.headers)
+            await send(
+                {"type": "http.response.start", "status": response.status, "headers": outward}
+            )
+            async for piece in response.aiter_stream():
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+        finally:
+            await response.aclose()
+        await send({"type": "http.response.body"})
+
+    async def hung_up() -> None:
+        await uploaded.wait()
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    with suppress(ClientDisconnect):
+        await first(pass_on(), hung_up())
+
+
+def _inward(headers: Iterable[Header]) -> list[Header]:
+    kept = []
+    for name, value in headers:
+        if name == b"cookie":
+            value = b"; ".join(each.strip() for each in value.split(b";") if not _is_ours(each))
+        if name not in (*_OF_ONE_HOP, b"expect") and (value or name != b"cookie"):
+            kept.append((name, value))
+    return kept
+
+
+def _outward(headers: Iterable[Header]) -> list[Header]:
+    lowered = ((name.lower(), value) for name, value in headers)
+    return _ADDED + [
+        (name, value)
+        for name, value in lowered
+        if name not in _OF_ONE_HOP | _OUR_OWN and not (name == b"set-cookie" and _is_ours(value))
+    ]
+
+
+def _is_ours(cookie: bytes) -> bool:
+    return cookie.partition(b"=")[0].strip() == COOKIE.encode()

@@ -1,0 +1,31 @@
+"""The routes for a tenant's saved secrets. None gives a value back."""
+
+from collections.abc import Sequence
+
+from fastapi import APIRouter
+
+from handrail_bus.saved_secrets import SavedSecrets
+from handrail_gateway.bodies import SecretValue
+from handrail_gateway.callers import Theirs, Who
+from handrail_gateway.roles import needs
+from handrail_schemas.access import SavedSecret
+from handrail_schemas.payloads import SecretName
+
+
+def add_secret_routes(router: APIRouter) -> None:
+    @router.get("/secrets")
+    @needs("operate")
+    async def list_saved_secrets(conversations: Theirs) -> Sequence[SavedSecret]:
+        """What a new conversation may name in `saved_secrets`."""
+        return await SavedSecrets(conversations).list()
+
+    @router.put("/secrets/{name}", status_code=204)
+    @needs("admin")
+    async def save_secret(caller: Who, name: SecretName, body: SecretValue) -> None:
+        """Conversations that have it already keep the value that they were given."""
+        await SavedSecrets(caller.tenant.conversations).save(name, body.value, caller.key_id)
+
+    @router.delete("/secrets/{name}", status_code=204)
+    @needs("admin")
+    async def delete_saved_secret(conversations: Theirs, name: SecretName) -> None:
+        await SavedSecrets(conversations).forget(name)

@@ -1,0 +1,62 @@
+"""Opens the portals that have been allowed. Opening one twice does no harm."""
+
+import asyncio
+from dataclasses import dataclass
+
+from handrail_bus.session import Session
+from handrail_runtime.config import RuntimeConfig
+from handrail_runtime.gate import objection
+from handrail_runtime.quarters import Quarters
+from handrail_runtime.supervisor.client import Supervisor
+from handrail_schemas.due import Execute, OpenPortal
+from handrail_schemas.errors import HandrailError, Refused, Unavailable
+from handrail_schemas.payloads import Destination, Opened
+from handrail_schemas.state import Action
+from handrail_schemas.values import well_formed
+
+
+@dataclass(frozen=True)
+class Opener:
+    session: Session
+    config: RuntimeConfig
+    supervisor: Supervisor
+    quarters: Quarters
+    host: str
+
+    async def beside(self, work: Execute) -> None:
+        """For as long as that action runs."""
+        state = self.session.state
+        while True:
+            await self.session.until(lambda: state.portals and state.claimed and state.next_portal)
+            assert state.next_portal
+            await self.open(state.next_portal, work)
+
+    async def open(self, portal: Action, work: Execute | OpenPortal) -> None:
+        while portal.id in self.session.state.portals:
+            try:
+                sandbox_id = await self._open(portal, work)
+                opened = Opened(portal_id=portal.id, sandbox_id=sandbox_id, host=self.host)
+            except Unavailable:
+                await asyncio.sleep(0.2)
+                continue
+            except HandrailError as error:
+                opened = Opened(portal_id=portal.id, problem=well_formed(str(error)))
+            await self.session.append(opened, f"opened:{portal.id}", portal.id)
+
+    async def _open(self, portal: Action, work: Execute | OpenPortal) -> str:
+        session = self.session
+        if why := objection(portal, session.tenant, session.state.id, self.config.verdict_key()):
+            raise Refused(f"It was not opened: {why}.")
+        running = session.state.claimed
+        if running and running.claim and running.claim.sandbox_id:
+            sandbox_id = running.claim.sandbox_id
+        else:
+            sandbox_id, _ = await self.quarters.ready(work)
+        masked = (await self.quarters.screen()).masker
+        try:
+            await self.supervisor.unlock(
+                self.quarters.name, sandbox_id, Destination.model_validate(portal.call.arguments)
+            )
+        except HandrailError as error:
+            raise Refused(masked.text(str(error))) from None
+        return sandbox_id
