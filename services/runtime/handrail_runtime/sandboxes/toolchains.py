@@ -14,6 +14,8 @@ IN_HOME = """
     .local/share/uv/python .local/share/uv/tools .m2/repository .nvm .pyenv .rbenv .rustup
     .sdkman/candidates .volta go/pkg/mod .cache/ms-playwright
 """.split()  # noqa: SIM905
+# Not `share` whole: that of ~/.local holds users' data.
+BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share/openvscode-server", "share/novnc")
 
 
 def toolchains(env: Mapping[str, str], home: Path, workspace: Path) -> set[Path]:
@@ -45,7 +47,7 @@ def _installation(programs: Path, home: Path) -> Iterator[Path]:
             yield base
             prefix = base.parent
     if prefix != home:
-        yield from (prefix / name for name in ("lib", "lib64", "libexec", "include"))
+        yield from (prefix / name for name in BESIDE_BIN)
 
 
 def within(inner: Path, outer: Path) -> bool:
