@@ -276,7 +276,7 @@ class _Attendance:
             self._worker.gauge.took_up(event)
             telemetry.failovers.add(int(self._after_a_death), service)
             attributes = service | {"gen_ai.conversation.id": self._state.id}
-            new_step = isinstance(work, Think) and event.actor not in ("user", "parent")
+            new_step = isinstance(work, Think) and self._state.steps_unaided > 0
             with telemetry.span(type(work).__name__.lower(), trace, attributes, fresh=new_step):
                 await self._handle(work, settled)
 

@@ -58,12 +58,13 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         http = aiohttp.ClientSession(headers={"Authorization": "Bearer key"})
         await exits.enter_async_context(http)
         users = [User(http, cluster.gateways, Random(n)) for n in range(conversations)]
+        habits = []
         for n, user in enumerate(users):
             (workspace := tmp_path / f"workspace{n}").mkdir()
             where = {"workspace": str(workspace)} if n % 2 else {}
             user.id = (await user.call("POST", json=where))["id"]
-            await exits.enter_async_context(background(user.listen()))
-            await exits.enter_async_context(background(user.answer()))
+            for habit in (user.listen(), user.answer()):
+                habits.append(await exits.enter_async_context(background(habit)))
             await user.say("begin")
         await eventually(
             lambda: ledger.exists() and ledger.read_text().count("begin") >= conversations
@@ -76,6 +77,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
             await asyncio.gather(
                 FAULTS[fault](cluster, random), user.say(note), user.meddle(command())
             )
+            assert [habit.result() for habit in habits if habit.done()] == []
         calm = True
 
         logs, patches = {}, {}

@@ -21,6 +21,7 @@ def test_json_is_one_event_a_line_and_show_gives_the_same(cli):
     step = ["action", "verdict", "started", "observation"]
     kinds = [event["kind"] for event in events]
     kinds.remove("policy")
+    kinds.remove("guidance")
     kinds.remove("checkpoint")  # of the start. Nothing changed, so there is no other.
     assert kinds == ["created", "message", "briefing", *step, *step]
     assert (events[0]["payload"]["unattended"], events[1]["payload"]["text"]) == (True, "Say é.\n")

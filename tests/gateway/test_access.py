@@ -37,6 +37,10 @@ CASES = {
     "GET conversations/{id}/events": Case("observe"),
     "POST conversations/{id}/events": Case("operate", {"json": MESSAGE}),
     "PUT conversations/{id}/secrets/{name}": Case("operate", {"json": {"value": "made-up-value"}}),
+    "GET secrets": Case("operate"),
+    "PUT secrets/{name}": Case("admin", {"json": {"value": "made-up-value"}}),
+    "DELETE secrets/{name}": Case("admin", refusal=404),
+    "POST conversations/{id}/portals": Case("operate", {"json": {"to": "port"}}, 422),
     "GET conversations/{id}/files": Case("observe"),
     "GET conversations/{id}/file": Case("observe", {"params": {"path": WORD}}),
     "PUT conversations/{id}/file": Case("operate", {"params": {"path": "new"}, "data": b"new"}),
@@ -106,6 +110,7 @@ async def ours(shared):
         body = Body(schema_version=1, idempotency_key=kind, payload=payload, cost=cost)
         await log.append(id, actor, kind, body)
     await ask(http, "PUT", f"conversations/{id}/file?path={WORD}", data=WORD)
+    await ask(http, "PUT", f"secrets/{WORD}", json={"value": "made-up-value"})
     digest = (await ask(http, "POST", "blobs", data=WORD.encode()))[1]["digest"]
     return {"id": id, "digest": digest, "key_id": key.id, "name": "TOKEN", "step": 1}
 
@@ -143,7 +148,7 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
 
     status, theirs = await answer((await shared.key("theirs")).key)
     names_ours = re.search("{(id|digest|key_id)}", template)
-    assert status == 404 if names_ours else status in (case.refusal, 200, 201)
+    assert status == 404 if names_ours else status in (case.refusal, 200, 201, 204)
     assert names_ours or not shown(theirs)
 
     if route == "DELETE conversations/{id}":

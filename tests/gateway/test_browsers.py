@@ -34,7 +34,7 @@ async def test_only_our_own_names_are_answered_but_probes_always():
     [([], "gateway:8400", True), ([], "evil.test", False), (["*"], "evil.test", True)],
 )
 def test_beyond_loopback_a_services_name_will_do(hosts, host, answered):
-    browsers = Browsers(None, GatewayConfig({}, "key", "t", hosts, True, [], 1, 1))
+    browsers = Browsers(None, GatewayConfig({}, "key", "t", hosts, True, [], 1, 1, None))
     assert (browsers._objection(Headers({"host": host})) is None) == answered
 
 

@@ -23,6 +23,10 @@ CONFIG = """
 "path.id" = "{id}"
 "path.digest" = "{digest}"
 "path.key_id" = "{key_id}"
+
+[[operations]]  # it cannot make a ZIP file. The tests of exports bring bad ones.
+include-path = "/api/v1/imports"
+enabled = false
 """
 ODD = ["\0", "a\0b", "\ud800", "9" * 30, "9" * 5000, "-1", "1e999", "%", "*", ">", "a b", "\r\n"]
 
@@ -82,6 +86,8 @@ async def test_odd_text_in_each_parameter_and_field(served, real):
         "NewFork": {},
         "NewRewind": {"at": "step:0"},
         "NewRerun": {},
+        "NewVerification": {},
+        "NewPortal": {"to": "editor"},
         "SecretValue": {"value": "made-up-value"},
         "NewKey": {"name": "a", "role": "observe"},
     }

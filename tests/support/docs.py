@@ -13,7 +13,7 @@ def examples(language):
         (info.removeprefix(language).strip(), text)
         for page in pages
         for info, text in fenced.findall(page.read_text())
-        if info.startswith(language)
+        if f"{info} ".startswith(f"{language} ")
     ]
     assert found
     return found
