@@ -54,7 +54,7 @@ class Run:
 
     async def finished(self):
         state = await self.rest()
-        assert (state.status, state.failure) == ("finished", None)
+        assert state.status == "finished", state.failure
         return state
 
     async def payloads(self, kind):

@@ -100,7 +100,9 @@ class Model:
     def allowance(self, tokens: int) -> int | None:
         """For the reply to a request of that size. None leaves it to the server."""
         most = self._traits.max_output_tokens
-        return most and max(1, min(most, self.window - math.ceil(tokens / MARGIN)))
+        # A small request's estimate is the least sure: it often follows a condensation.
+        taken = max(math.ceil(tokens / MARGIN), tokens + self.window // 16)
+        return most and max(1, min(most, self.window - taken))
 
     def price(self, tokens: int) -> float | None:
         """What the next request can be expected to cost. None if the model is unpriced."""
@@ -132,6 +134,7 @@ class Model:
                 change = {"context_window": misfit.window}
             case "window" if self.window > limits.SMALLEST_WINDOW:
                 smaller = min(self.window * 0.8, tokens * 1.1)  # at which it must be condensed
+                smaller = max(smaller, self.window / 2 if misfit.window else 0)
                 change = {"context_window": max(limits.SMALLEST_WINDOW, int(smaller))}
             case "tools" if not voice.dialect.text:
                 change = {"no_tools": True}

@@ -83,6 +83,7 @@ class LiteLLMDriver:
     async def close(self) -> None:
         if self._litellm:
             await self._litellm.close_litellm_async_clients()
+            self._litellm.in_memory_llm_clients_cache.flush_cache()  # or the next gets them, closed
 
     async def _loaded(self) -> Any:
         self._litellm = self._litellm or await asyncio.to_thread(_load)
