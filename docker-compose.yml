@@ -36,6 +36,12 @@ x-model: &model
   HANDRAIL_BASE_URL:
   HANDRAIL_MODEL_DRIVER:
 
+x-defaults: &defaults
+  HANDRAIL_CONFIRM:
+  HANDRAIL_MAX_STEPS:
+  HANDRAIL_NETWORK:
+  HANDRAIL_ALLOW_HOSTS:
+
 x-bus: &bus
   nats-1: {condition: service_healthy}
   nats-2: {condition: service_healthy}
@@ -91,6 +97,7 @@ services:
       - secrets-security:/secrets/security
       - secrets-runtime:/secrets/runtime
       - secrets-persister:/secrets/persister
+      - secrets-automation:/secrets/automation
       - secrets-gateway:/secrets/gateway
       - secrets-operator:/secrets/operator
       # Being mounted here first gives these to the user that nats-server runs as.
@@ -224,15 +231,19 @@ services:
     networks: [default, database]
     volumes: ["secrets-persister:/run/secrets:ro"]
 
+  automation:
+    <<: *service
+    command: [handrail, serve, automation]
+    environment:
+      <<: [*settings, *model, *defaults]
+      HANDRAIL_WEBHOOK_HOSTS:
+    volumes: ["secrets-automation:/run/secrets:ro"]
+
   gateway:
     <<: *service
     command: [handrail, serve, gateway, --host, 0.0.0.0]
     environment:
-      <<: [*settings, *model]
-      HANDRAIL_CONFIRM:
-      HANDRAIL_MAX_STEPS:
-      HANDRAIL_NETWORK:
-      HANDRAIL_ALLOW_HOSTS:
+      <<: [*settings, *model, *defaults]
       HANDRAIL_GATEWAY_HOSTS:
       HANDRAIL_GATEWAY_ORIGINS:
       HANDRAIL_PORTAL_URL:
@@ -294,5 +305,6 @@ volumes:
   secrets-security:
   secrets-runtime:
   secrets-persister:
+  secrets-automation:
   secrets-gateway:
   secrets-operator:

@@ -22,10 +22,10 @@ RUN groupadd --gid 10001 handrail \
     && install -d -o handrail -g handrail -m 700 /var/lib/handrail \
         /secrets/originals /volumes/nats-1 /volumes/nats-2 /volumes/nats-3 \
     && cd /secrets && install -d -o handrail -g handrail -m 750 \
-        nats postgres agent security runtime persister gateway operator
+        nats postgres agent security runtime persister automation gateway operator
 
 COPY schemas bus services/agent services/security services/runtime services/persister \
-    services/gateway client /app/source/
+    services/automation services/gateway client /app/source/
 COPY infra/image /usr/local/bin/
 RUN echo /app/source > "$(echo /app/venv/lib/python3*/site-packages)/handrail.pth" \
     && /app/venv/bin/python -m compileall -q /app/source \

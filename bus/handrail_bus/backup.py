@@ -1,4 +1,4 @@
-"""Copies the log, every tenant's blobs and the gateway's hashed keys while the services run.
+"""Copies the log, every tenant's blobs, the hashed keys and the automations while the services run.
 
 A blob is stored before the event that names it, and stays until its conversation is deleted. So
 blobs that are copied after the log include all that it names, but for such a conversation's.
@@ -7,7 +7,7 @@ blobs that are copied after the log include all that it names, but for such a co
 from datetime import UTC, datetime
 from typing import IO
 
-from handrail_bus import archive, snapshots
+from handrail_bus import archive, records, snapshots
 from handrail_bus.connection import Connection
 from handrail_bus.keyring import KEY_STREAM
 from handrail_bus.streams import is_blob_stream
@@ -15,7 +15,7 @@ from handrail_schemas import __version__, subjects
 
 
 def goes_with_the_log(stream: str) -> bool:
-    return stream == KEY_STREAM or is_blob_stream(stream)
+    return stream in (KEY_STREAM, *records.STREAMS) or is_blob_stream(stream)
 
 
 async def back_up(connection: Connection, file: IO[bytes]) -> int:

@@ -52,8 +52,8 @@ class Conversations:
         self.log = log
         self.blobs = log.blobs
 
-    async def create(self, settings: Created) -> str:
-        conversation = new_id()
+    async def create(self, settings: Created, id: str | None = None) -> str:
+        conversation = id or new_id()
         pinned = settings.model_copy(update={"rules": RULES, "version": __version__})
         await self._append(conversation, "created", pinned.model_dump(), "created")
         return conversation

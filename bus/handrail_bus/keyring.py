@@ -15,18 +15,16 @@ import re
 import secrets
 import time
 from base64 import b64decode
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from nats.js import JetStreamContext
-from nats.js.api import DiscardPolicy, StorageType, StreamConfig
 from nats.js.errors import NotFoundError
 from pydantic import BaseModel, ValidationError
 
 from handrail_bus.connection import REQUEST_SECONDS, Connection
+from handrail_bus.records import ensure_bucket
 from handrail_bus.streams import key_value
-from handrail_schemas import subjects
 from handrail_schemas.access import IssuedKey, KeyInfo, NewKey
 from handrail_schemas.errors import Invalid, NotFound, Unavailable
 from handrail_schemas.limits import KEYS_PER_TENANT
@@ -83,7 +81,7 @@ class Keyring:
         key = f"hr_{info.id}_{secrets.token_hex(32)}"
         record = _Record(info=info, digest=digest(key.encode()))
         async with self._connection.jetstream() as jetstream:
-            await ensure_bucket(jetstream)
+            await ensure_bucket(jetstream, BUCKET)
             await key_value(jetstream, BUCKET).put(info.id, record.model_dump_json().encode())
         return IssuedKey(key=key, **dict(info))
 
@@ -130,23 +128,6 @@ class Keyring:
         if known != made or seq > state["last_seq"] or len(self._records) != state["messages"]:
             self._records, seq = await _between(jetstream, 0, state["last_seq"])
         self._version = made, seq
-
-
-async def ensure_bucket(jetstream: JetStreamContext) -> None:
-    """One that exists is left as it is. A new one has as many replicas as the log."""
-    with suppress(NotFoundError):
-        await jetstream.stream_info(KEY_STREAM)
-        return
-    config = StreamConfig(
-        name=KEY_STREAM,
-        subjects=[f"{_PREFIX}>"],
-        storage=StorageType.FILE,
-        discard=DiscardPolicy.NEW,
-        max_msgs_per_subject=1,
-        allow_direct=False,
-        num_replicas=(await jetstream.stream_info(subjects.STREAM)).config.num_replicas,
-    )
-    await jetstream.add_stream(config)
 
 
 async def _between(

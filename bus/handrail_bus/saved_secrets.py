@@ -12,7 +12,8 @@ from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
 from pydantic import TypeAdapter
 
 from handrail_bus.conversations import Conversations
-from handrail_bus.keyring import BUCKET, ensure_bucket
+from handrail_bus.keyring import BUCKET
+from handrail_bus.records import ensure_bucket
 from handrail_bus.streams import key_value
 from handrail_schemas.access import SavedSecret
 from handrail_schemas.errors import Invalid, NotFound
@@ -72,7 +73,7 @@ class SavedSecrets:
             if len(held) > SECRETS:
                 raise Invalid(f"A tenant may save {SECRETS} secrets. Delete some first.")
             async with self._log.connection.jetstream() as jetstream:
-                await ensure_bucket(jetstream)
+                await ensure_bucket(jetstream, BUCKET)
                 with suppress(KeyWrongLastSequenceError):
                     record = _RECORD.dump_json(held)
                     await key_value(jetstream, BUCKET).update(self._key, record, revision)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from handrail_schemas.payloads import WORKERS
 
 OPERATOR = "operator"
-LIMITED = (*WORKERS, "persister", "gateway", "auditor")
+LIMITED = (*WORKERS, "persister", "automation", "gateway", "auditor")
 """These may neither make a stream nor delete a consumer."""
 
 

@@ -7,12 +7,20 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from handrail import _settings_file
 from handrail._stack import programs
 from handrail_agent.profiles import Profile
+from handrail_runtime.guests.terms import OutsideAgent
 from handrail_schemas import limits, naming, payloads as p, subjects
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import (
@@ -31,6 +39,13 @@ from handrail_schemas.payloads import (
 )
 from handrail_schemas.tools import TOOL_NAMES, TOOLS
 
+
+def _named(host: str) -> str:
+    if host.partition(":")[0] == "*":
+        raise ValueError
+    return host
+
+
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _Listed = BeforeValidator(
     lambda value: value.replace(",", " ").split() if isinstance(value, str) else value
@@ -39,6 +54,7 @@ _HostName = Annotated[str, Field(pattern=r"^(\*|(\*\.)?[a-z0-9_.-]+)$"), _AnyCas
 _Origin = Annotated[str, Field(pattern=r"^https?://[^\s/?#@*]+$"), _AnyCase]
 _Endpoint = BaseUrl | Annotated[str, Field(pattern=r"^(\*|\w+)$")]
 _ImagePattern = Annotated[str, Field(pattern=r"^[\w./:@-]*(\*[\w./:@-]*){0,3}$", max_length=512)]
+_Destination = Annotated[p.Host, AfterValidator(_named)]
 _Budget = Annotated[float, Field(ge=0, le=10**9)]
 _Code = str | Callable[..., Any]
 
@@ -70,6 +86,7 @@ _ADVICE = {
     "router": "name a function like package.module:function",
     "condenser": "use summarize, forget, none or package.module:function",
     "allow_hosts": HOST_ADVICE,
+    "webhook_hosts": HOST_ADVICE,
     "image": "name an image like node:22 or ghcr.io/team/tools:1.2",
     "allow_images": "list images like node:* or ghcr.io/team/*, with at most three stars each",
     "base_url": "it must be an http:// or https:// URL, without a user name",
@@ -102,6 +119,8 @@ class Settings(BaseSettings):
     reasoning_effort: Annotated[p.Effort, _AnyCase] | None = None
     fallbacks: Annotated[p.Fallbacks, _Listed, NoDecode] = Field(default_factory=list)
     profiles: Annotated[dict[str, Profile], NoDecode] = Field(default_factory=dict)
+    agent: Annotated[Name, _AnyCase] | None = None
+    agents: Annotated[dict[str, OutsideAgent], NoDecode] = Field(default_factory=dict)
     router: _Code | None = None
     condenser: _Code = "summarize"
     summary_model: p.ModelName | None = None
@@ -160,6 +179,8 @@ class Settings(BaseSettings):
     verdict_key: SecretStr | None = None
     verdict_public_key: str | None = None
     chain_key: SecretStr | None = None
+    automation_key: SecretStr | None = None
+    webhook_hosts: Annotated[list[_Destination], _Listed, NoDecode] = Field(default_factory=list)
     retention_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
 
     @classmethod
@@ -259,8 +280,8 @@ def load(**flags: Any) -> Settings:
         _settings_file.read(path, [n for n in Settings.model_fields if n != "home"])
     )
     merged = layers["file"] | environment | layers["flag"]
-    if "profiles" in merged:
-        merged["profiles"] = _profiles(layers, path)
+    for name in merged.keys() & _settings_file.TABLES:
+        merged[name] = _tables(name, layers, path)
     _settle_sandbox(layers, merged, Path(os.path.expanduser(home)))
 
     keyed = next((layer for layer in layers.values() if "model_api_key" in layer), {})
@@ -272,7 +293,7 @@ def load(**flags: Any) -> Settings:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         source = next(label for label, layer in layers.items() if name in layer)
-        inner = [str(part) for part in problem["loc"][1:3]] if name == "profiles" else []
+        inner = [str(part) for part in problem["loc"][1:3]] if name in _settings_file.TABLES else []
         where = {
             "flag": "--" + _FLAGS.get(name, name.replace("_", "-")),
             "environment": " ".join([f"HANDRAIL_{name.upper()}", *inner]),
@@ -299,13 +320,13 @@ def _settle_sandbox(layers: dict[str, dict[str, Any]], merged: dict[str, Any], h
         merged.pop("image", None)
 
 
-def _profiles(layers: dict[str, dict[str, Any]], path: Path) -> dict[str, Any]:
-    if (given := layers["environment"].get("profiles")) is None:
-        return _settings_file.profiles(layers["file"]["profiles"], str(path))
+def _tables(name: str, layers: dict[str, dict[str, Any]], path: Path) -> dict[str, Any]:
+    if (given := layers["environment"].get(name)) is None:
+        return _settings_file.tables(name, layers["file"][name], str(path))
     try:
-        return _settings_file.profiles(json.loads(given), "HANDRAIL_PROFILES")
+        return _settings_file.tables(name, json.loads(given), f"HANDRAIL_{name.upper()}")
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"HANDRAIL_PROFILES is not JSON: {error}.") from None
+        raise Invalid(f"HANDRAIL_{name.upper()} is not JSON: {error}.") from None
 
 
 def _same_endpoint(layer: dict[str, Any], merged: dict[str, Any]) -> bool:

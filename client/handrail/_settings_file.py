@@ -2,11 +2,12 @@
 
 import difflib
 import tomllib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from handrail_agent.profiles import Profile
+from handrail_runtime.guests.terms import OutsideAgent
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.text import decode
@@ -14,6 +15,11 @@ from handrail_schemas.text import decode
 FILE_NAME = "config.toml"
 FILE_BYTES = limits.MIB
 _CHOICES = ("driver", "tool_calls", "prompt", "reasoning_effort")
+TABLES = {"profiles": Profile.model_fields, "agents": OutsideAgent.model_fields}
+_LISTS: dict[str, Callable[[str], object]] = {
+    "fallbacks": lambda text: text.replace(",", " ").split(),
+    "command": str.split,
+}
 _PASTED = set("\u00a0\u2018\u2019\u201c\u201d")
 
 
@@ -30,28 +36,27 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
         pasted = isinstance(error, tomllib.TOMLDecodeError) and _PASTED & set(decode(data))
         advice = "Retype its curly quotes and no-break spaces." if pasted else "Mend or remove it."
         raise Invalid(f"Cannot read {path}: {one_line(str(error))}. {advice}") from None
-    return _spelled(table, known, str(path))
+    return spelled(table, known, str(path))
 
 
-def profiles(table: object, where: str) -> dict[str, dict[str, Any]]:
+def tables(setting: str, table: object, where: str) -> dict[str, dict[str, Any]]:
     """By their names in lower case."""
+    one = setting.removesuffix("s")
     if not isinstance(table, dict) or not all(isinstance(each, dict) for each in table.values()):
-        raise Invalid(f"{where} must give each profile as a table, such as [profiles.local].")
+        raise Invalid(f"{where} must give each {one} as a table, such as [{setting}.local].")
     found: dict[str, dict[str, Any]] = {}
     for name, fields in table.items():
         if (key := name.strip().casefold()) in found:
-            raise Invalid(f"{where} has the profile {name[:60]} twice. Remove one.")
-        found[key] = _spelled(fields, Profile.model_fields, f"The profile {name[:60]} in {where}")
+            raise Invalid(f"{where} has the {one} {name[:60]} twice. Remove one.")
+        found[key] = spelled(fields, TABLES[setting], f"The {one} {name[:60]} in {where}")
         for field, value in found[key].items():
             if isinstance(value, str):
                 value = value.strip().lower() if field in _CHOICES else value.strip()
-                found[key][field] = (
-                    value.replace(",", " ").split() if field == "fallbacks" else value
-                )
+                found[key][field] = _LISTS.get(field, str)(value)
     return found
 
 
-def _spelled(table: dict[str, Any], known: Collection[str], where: str) -> dict[str, Any]:
+def spelled(table: dict[str, Any], known: Collection[str], where: str) -> dict[str, Any]:
     values = {}
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_").removeprefix("handrail_")

@@ -563,6 +563,106 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/automations": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Automations */
+        get: operations["list_automations_api_v1_automations_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/automations/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Put Automation
+         * @description Make or replace one.
+         */
+        put: operations["put_automation_api_v1_automations__name__put"];
+        post?: never;
+        /** Delete Automation */
+        delete: operations["delete_automation_api_v1_automations__name__delete"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/automations/{name}/runs": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Runs
+         * @description Newest first.
+         */
+        get: operations["list_runs_api_v1_automations__name__runs_get"];
+        put?: never;
+        /**
+         * Trigger Run
+         * @description Run it now. Nothing is sent back to a webhook's service.
+         */
+        post: operations["trigger_run_api_v1_automations__name__runs_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/subscriptions": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Subscriptions */
+        get: operations["list_subscriptions_api_v1_subscriptions_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/subscriptions/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Put Subscription
+         * @description Have events sent to a URL. One that is replaced keeps its place and its secret.
+         */
+        put: operations["put_subscription_api_v1_subscriptions__name__put"];
+        post?: never;
+        /** Delete Subscription */
+        delete: operations["delete_subscription_api_v1_subscriptions__name__delete"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/conversations/{id}/portals": {
         parameters: {
             query?: never;
@@ -1280,6 +1380,12 @@ export interface components {
              */
             image?: string | null;
             /**
+             * Agent
+             * @description An outside agent of the runtime's, which takes the place of Handrail's own.
+             * @default null
+             */
+            agent?: string | null;
+            /**
              * Guidance
              * @description Read instruction files, skills and agent types first. Handrail's own clients ask for it.
              * @default false
@@ -1730,6 +1836,8 @@ export interface components {
             changed?: boolean;
             /** @default null */
             ruling?: components["schemas"]["Ruling"] | null;
+            /** @default null */
+            turn?: components["schemas"]["Turn"] | null;
         };
         /**
          * Opened
@@ -2294,6 +2402,31 @@ export interface components {
             secrets?: string[];
         };
         /**
+         * Turn
+         * @description Where an outside agent has got to. It is that agent's own word.
+         */
+        Turn: {
+            /**
+             * Text
+             * @description What it has said since the result before.
+             * @default
+             */
+            text?: string;
+            /**
+             * @description What it asks leave to do, as a call of ours.
+             * @default null
+             */
+            wants?: components["schemas"]["Call"] | null;
+            /**
+             * Ended
+             * @description Its reason to stop, or `lost` if it no longer knows the conversation.
+             * @default
+             */
+            ended?: string;
+            /** @default null */
+            cost?: components["schemas"]["Cost"] | null;
+        };
+        /**
          * Upload
          * @description A file for the workspace. The runtime puts it there as soon as no action is running.
          */
@@ -2523,6 +2656,42 @@ export interface components {
              * @default true
              */
             stuck_detection?: boolean;
+        };
+        /** Automation */
+        Automation: {
+            /**
+             * Task
+             * @description `{{ text }}` and the like stand for what came with the webhook.
+             */
+            task: string;
+            schedule?: components["schemas"]["Schedule"] | null;
+            webhook?: components["schemas"]["Webhook"] | null;
+            conversation?: components["schemas"]["Setup"];
+            /**
+             * Concurrency
+             * @description Conversations at work at once. Further runs wait.
+             * @default 1
+             */
+            concurrency?: number;
+            /**
+             * Enabled
+             * @default true
+             */
+            enabled?: boolean;
+            /** Name */
+            name: string;
+            /**
+             * Path
+             * @description Where on the gateway its webhook is to be sent.
+             */
+            path?: string | null;
+            /** Next Run */
+            next_run?: string | null;
+            /**
+             * Has Token
+             * @default false
+             */
+            has_token?: boolean;
         };
         /** Change */
         Change: {
@@ -2877,20 +3046,42 @@ export interface components {
             matches: boolean;
         };
         /**
+         * NewAutomation
+         * @description A secret that is left out stays as it was.
+         */
+        NewAutomation: {
+            /**
+             * Task
+             * @description `{{ text }}` and the like stand for what came with the webhook.
+             */
+            task: string;
+            schedule?: components["schemas"]["Schedule"] | null;
+            webhook?: components["schemas"]["Webhook"] | null;
+            conversation?: components["schemas"]["Setup"];
+            /**
+             * Concurrency
+             * @description Conversations at work at once. Further runs wait.
+             * @default 1
+             */
+            concurrency?: number;
+            /**
+             * Enabled
+             * @default true
+             */
+            enabled?: boolean;
+            /** Signing Secret */
+            signing_secret?: string | null;
+            /**
+             * Token
+             * @description For replies, and for GitHub also for the clone and the pull request.
+             */
+            token?: string | null;
+        };
+        /**
          * NewConversation
          * @description Whatever is left out comes from the gateway's own settings.
          */
         NewConversation: {
-            /**
-             * Task
-             * @description The first message. Without one, the conversation stays idle.
-             */
-            task?: string | null;
-            /**
-             * Images
-             * @description For that message. Store each as a blob first.
-             */
-            images?: components["schemas"]["Image"][];
             /**
              * Workspace
              * @description A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
@@ -2918,6 +3109,11 @@ export interface components {
             plugins?: components["schemas"]["Plugin"][] | null;
             /** Checkpoints */
             checkpoints?: boolean | null;
+            /**
+             * Agent
+             * @description An outside agent of the runtime's, in place of Handrail's own.
+             */
+            agent?: string | null;
             /** Model */
             model?: string | null;
             /** Base Url */
@@ -2950,13 +3146,6 @@ export interface components {
             /** Allow Hosts */
             allow_hosts?: string[] | null;
             /**
-             * Secrets
-             * @description Values by name. They are sealed before they are stored.
-             */
-            secrets?: {
-                [key: string]: string;
-            };
-            /**
              * Saved Secrets
              * @description The names of those of the tenant's that it is to have.
              */
@@ -2979,6 +3168,23 @@ export interface components {
             guidance?: boolean | null;
             /** Tools */
             tools?: string[] | null;
+            /**
+             * Task
+             * @description The first message. Without one, the conversation stays idle.
+             */
+            task?: string | null;
+            /**
+             * Images
+             * @description For that message. Store each as a blob first.
+             */
+            images?: components["schemas"]["Image"][];
+            /**
+             * Secrets
+             * @description Values by name. They are sealed before they are stored.
+             */
+            secrets?: {
+                [key: string]: string;
+            };
             /**
              * Registered
              * @description Functions that the caller will run, and answer for with `handling` events.
@@ -3073,6 +3279,16 @@ export interface components {
              */
             files?: boolean;
         };
+        /** NewSubscription */
+        NewSubscription: {
+            /** Url */
+            url: string;
+            /**
+             * Kinds
+             * @description Patterns such as `security.*`. By default, all.
+             */
+            kinds?: string[];
+        };
         /** NewVerification */
         NewVerification: {
             /**
@@ -3143,6 +3359,43 @@ export interface components {
             skipped?: string[];
             difference?: components["schemas"]["Difference"] | null;
         };
+        /** Run */
+        Run: {
+            /** Id */
+            id: string;
+            /** Automation */
+            automation: string;
+            /** Cause */
+            cause: string;
+            /**
+             * Status
+             * @default queued
+             * @enum {string}
+             */
+            status?: "queued" | "running" | "reporting" | "finished" | "failed" | "skipped";
+            /**
+             * At
+             * Format: date-time
+             * @description When it was triggered.
+             */
+            at: string;
+            /** Conversation */
+            conversation?: string | null;
+            /**
+             * Result
+             * @description The start of the agent's last words, or what went wrong.
+             * @default
+             */
+            result?: string;
+            /** Pull Request */
+            pull_request?: string | null;
+            /**
+             * Problem
+             * @description Why the result has not been sent back.
+             * @default
+             */
+            problem?: string;
+        };
         /** SavedSecret */
         SavedSecret: {
             /** Name */
@@ -3155,10 +3408,115 @@ export interface components {
             /** Saved By */
             saved_by: string;
         };
+        /** Schedule */
+        Schedule: {
+            /**
+             * Cron
+             * @description Five fields, or six with the second first.
+             */
+            cron: string;
+            /**
+             * Time Zone
+             * @default UTC
+             */
+            time_zone?: string;
+        };
         /** SecretValue */
         SecretValue: {
             /** Value */
             value: string;
+        };
+        /**
+         * Setup
+         * @description Whatever is left out comes from the installation's own settings.
+         */
+        Setup: {
+            /**
+             * Workspace
+             * @description A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
+             *     agent gets an empty one.
+             */
+            workspace?: string | null;
+            /**
+             * Upload
+             * @description A snapshot to work on a copy of. `workspace` is then only where the agent sees it.
+             */
+            upload?: string | null;
+            /**
+             * Repo
+             * @description A git repository to clone, in place of those two. Its token is the secret REPO_TOKEN.
+             */
+            repo?: string | null;
+            /** Branch */
+            branch?: string | null;
+            /** Hooks */
+            hooks?: boolean | null;
+            /**
+             * Plugins
+             * @description They come on top of the gateway's own. Store each as a blob first.
+             */
+            plugins?: components["schemas"]["Plugin"][] | null;
+            /** Checkpoints */
+            checkpoints?: boolean | null;
+            /**
+             * Agent
+             * @description An outside agent of the runtime's, in place of Handrail's own.
+             */
+            agent?: string | null;
+            /** Model */
+            model?: string | null;
+            /** Base Url */
+            base_url?: string | null;
+            /** Driver */
+            driver?: ("litellm" | "direct") | null;
+            /** Tool Calls */
+            tool_calls?: ("native" | "text") | null;
+            /** Context Window */
+            context_window?: number | null;
+            /** Max Output Tokens */
+            max_output_tokens?: number | null;
+            /** Reasoning Effort */
+            reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
+            /** Fallbacks */
+            fallbacks?: string[] | null;
+            /** Sandbox */
+            sandbox?: ("bwrap" | "docker" | "local") | null;
+            /**
+             * Image
+             * @description Implies the `docker` sandbox. The runtime's operator must have allowed it.
+             */
+            image?: string | null;
+            /** Confirm */
+            confirm?: ("never" | "risky" | "always") | null;
+            /** Mode */
+            mode?: ("build" | "plan") | null;
+            /** Network */
+            network?: ("off" | "ask" | "on") | null;
+            /** Allow Hosts */
+            allow_hosts?: string[] | null;
+            /**
+             * Saved Secrets
+             * @description The names of those of the tenant's that it is to have.
+             */
+            saved_secrets?: string[];
+            /** Unattended */
+            unattended?: boolean | null;
+            /** Max Steps */
+            max_steps?: number | null;
+            /** Max Cost */
+            max_cost?: number | null;
+            /** Max Tokens */
+            max_tokens?: number | null;
+            /** Max Seconds */
+            max_seconds?: number | null;
+            /** Check */
+            check?: string | null;
+            /** Stuck Detection */
+            stuck_detection?: boolean | null;
+            /** Guidance */
+            guidance?: boolean | null;
+            /** Tools */
+            tools?: string[] | null;
         };
         /** Site */
         Site: {
@@ -3204,6 +3562,39 @@ export interface components {
             /** Steps */
             steps: number;
             cost: components["schemas"]["Cost"];
+        };
+        /** Subscription */
+        Subscription: {
+            /** Url */
+            url: string;
+            /**
+             * Kinds
+             * @description Patterns such as `security.*`. By default, all.
+             */
+            kinds?: string[];
+            /** Name */
+            name: string;
+            /**
+             * After
+             * @description The `seq` up to which events have been delivered.
+             */
+            after: number;
+            /**
+             * Problem
+             * @description Why the latest attempt failed.
+             * @default
+             */
+            problem?: string;
+            /**
+             * Enabled
+             * @default true
+             */
+            enabled?: boolean;
+            /**
+             * Secret
+             * @description Given once, when it is made.
+             */
+            secret?: string | null;
         };
         /**
          * Summary
@@ -3267,6 +3658,16 @@ export interface components {
              */
             updated_at: string;
         };
+        /** Trigger */
+        Trigger: {
+            /**
+             * Payload
+             * @description For the task's template.
+             */
+            payload?: {
+                [key: string]: unknown;
+            };
+        };
         /** Verification */
         Verification: {
             /** Conversation */
@@ -3288,6 +3689,29 @@ export interface components {
             keys: string[];
             /** @description The first. */
             fault: components["schemas"]["Fault"] | null;
+        };
+        /** Webhook */
+        Webhook: {
+            /**
+             * Source
+             * @enum {string}
+             */
+            source: "github" | "slack" | "linear" | "standard";
+            /**
+             * Senders
+             * @description Who may trigger it: GitHub's logins, or Slack's or Linear's ids of users.
+             */
+            senders?: string[];
+            /**
+             * Filter
+             * @description JMESPath, on `event`, `sender`, `title`, `text` and `payload`.
+             */
+            filter?: string | null;
+            /**
+             * Api Url
+             * @description In place of the service's own, as for GitHub Enterprise.
+             */
+            api_url?: string | null;
         };
     };
     responses: never;
@@ -4712,6 +5136,330 @@ export interface operations {
         };
     };
     delete_saved_secret_api_v1_secrets__name__delete: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_automations_api_v1_automations_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Automation"][];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    put_automation_api_v1_automations__name__put: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewAutomation"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Automation"];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_automation_api_v1_automations__name__delete: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_runs_api_v1_automations__name__runs_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Run"][];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    trigger_run_api_v1_automations__name__runs_post: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Trigger"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Run"];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_subscriptions_api_v1_subscriptions_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Subscription"][];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    put_subscription_api_v1_subscriptions__name__put: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewSubscription"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Subscription"];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_subscription_api_v1_subscriptions__name__delete: {
         parameters: {
             query?: never;
             header?: never;

@@ -1,6 +1,6 @@
 import { Handrail, type HandrailError } from "@handrail/client";
 import { useQuery, useQueryClient } from "@tanstack/react-query";
-import { Inbox as InboxIcon, MessagesSquare, Server, Settings2, WifiOff } from "lucide-react";
+import { Inbox as InboxIcon, MessagesSquare, Server, Settings2, WifiOff, Zap } from "lucide-react";
 import { useEffect, useMemo } from "react";
 import { Link, Route, Router, Switch, useLocation } from "wouter";
 import { useHashLocation } from "wouter/use-hash-location";
@@ -8,6 +8,7 @@ import { Conversation } from "./conversation/Conversation";
 import { Boundary, Empty, Loading } from "./parts/States";
 import { POLL_MS, SessionContext, useSession, useWaiting } from "./session";
 import { useStored } from "./stored";
+import { Automations } from "./views/Automations";
 import { Cluster } from "./views/Cluster";
 import { Conversations } from "./views/Conversations";
 import { Inbox } from "./views/Inbox";
@@ -57,6 +58,7 @@ function Shell({ offline }: { offline: boolean }) {
   const places = [
     { href: "/", name: "Conversations", Icon: MessagesSquare },
     { href: "/inbox", name: "Inbox", Icon: InboxIcon, count: waiting },
+    { href: "/automations", name: "Automations", Icon: Zap },
     { href: "/cluster", name: "Cluster", Icon: Server },
     { href: "/settings", name: "Settings", Icon: Settings2 },
   ];
@@ -91,6 +93,7 @@ function Shell({ offline }: { offline: boolean }) {
             <Route path="/" component={Conversations} />
             <Route path="/c/:id">{({ id }) => <Conversation id={id} />}</Route>
             <Route path="/inbox" component={Inbox} />
+            <Route path="/automations" component={Automations} />
             <Route path="/cluster" component={Cluster} />
             <Route path="/settings" component={Settings} />
             <Empty title="There is no such page" />

@@ -40,6 +40,12 @@ class Unavailable(HandrailError):
     code = "unavailable"
 
 
+def of_code(code: str, message: str) -> HandrailError:
+    """An error that has crossed the bus."""
+    kinds = {kind.code: kind for kind in (Forbidden, Invalid, NotFound, Unavailable)}
+    return kinds.get(code, Refused)(message)
+
+
 class _Validation(Protocol):
     def errors(self) -> Sequence[Any]: ...
 

@@ -81,3 +81,12 @@ class ChangeList(_Message):
     more: bool
     left_out: dict[str, str]
     """Some of the paths that could not be compared, each with the reason."""
+
+
+class Edit(_Message):
+    """A file of a checkpoint, as git would commit it."""
+
+    path: str
+    mode: str
+    data: bytes | None
+    """None if it is deleted."""

@@ -22,7 +22,7 @@ from pydantic import (
 from handrail_schemas import limits, naming
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.payloads import HOST_ADVICE, PORTAL, Confirm, Created, Decision, Host, Network
-from handrail_schemas.tools import TOOL_NAMES, TOOLS
+from handrail_schemas.tools import TOOL_NAMES, TOOLS, GuestUse
 from handrail_schemas.values import canonical, digest
 
 REPOSITORY_FILE = ".handrail/policy.toml"
@@ -64,7 +64,7 @@ class Rule(BaseModel):
         if self.access and not self.path:
             raise ValueError("`access` needs a `path`")
         for name in self.tool:
-            known = (*TOOLS, PORTAL, naming.MCP, naming.USER)
+            known = (*TOOLS, PORTAL, GuestUse.name, naming.MCP, naming.USER)
             if not (naming.is_prefixed(name) or any(fnmatchcase(tool, name) for tool in known)):
                 raise ValueError(f"there is no tool {name!r}. The tools are {TOOL_NAMES}")
         for command in self.command:

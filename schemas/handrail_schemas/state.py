@@ -308,6 +308,11 @@ class State:
         return not (busy or self.rewinding or self.status in ("running", "queued"))
 
     @property
+    def is_over(self) -> bool:
+        """At rest, and not only held up by a pause, a question or a takeover."""
+        return self.at_rest and self.phase not in ("running", "paused")
+
+    @property
     def _children_rest(self) -> bool:
         at_work = (child.status in ("running", "queued") for child in self.children.values())
         return self.delegating and not any(at_work)

@@ -44,6 +44,8 @@ class Console:
     async def serve(self, log, script=(), **env):
         self.model = self._exits.enter_context(ScriptedModel(script))
         await self._exits.enter_async_context(serving(log, *WORKERS, "persister"))
+        model = {"model": self.model.name, "base_url": self.model.url}
+        await self._exits.enter_async_context(serving(log, "automation", **model))
         ours = {"MODEL": self.model.name, "BASE_URL": self.model.url, "API_KEY": self.key} | env
         ours["WORKSPACE_ROOT"] = str(self.workspace)
         self._env = os.environ | {f"HANDRAIL_{name}": value for name, value in ours.items()}

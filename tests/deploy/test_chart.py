@@ -97,6 +97,7 @@ def test_each_pod_has_only_its_own_secrets():
         "agent": bus["agent"] | {"m/k"},
         "security": bus["security"] | {"s/HANDRAIL_VERDICT_KEY", "r/k"},
         "runtime": bus["runtime"] | {"s/HANDRAIL_VERDICT_PUBLIC_KEY", "s/HANDRAIL_SECRETS_KEY"},
+        "automation": bus["automation"] | {"s/HANDRAIL_AUTOMATION_KEY"},
         "persister": bus["persister"] | {"s/POSTGRES_PASSWORD", "s/HANDRAIL_CHAIN_KEY"},
         "gateway": bus["gateway"] | {"s/HANDRAIL_API_KEY"},
         "admin": bus["operator"],

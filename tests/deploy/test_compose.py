@@ -42,6 +42,7 @@ SECRETS = {
     "agent": BUS,
     "security": BUS | {"HANDRAIL_VERDICT_KEY"},
     "runtime": BUS | {"HANDRAIL_VERDICT_PUBLIC_KEY", "HANDRAIL_SECRETS_KEY"},
+    "automation": BUS | {"HANDRAIL_AUTOMATION_KEY"},
     "persister": BUS | {"HANDRAIL_DATABASE_URL", "HANDRAIL_CHAIN_KEY"},
     "gateway": BUS | {"HANDRAIL_API_KEY"},
     "postgres": {"POSTGRES_PASSWORD"},
@@ -197,7 +198,7 @@ async def pull_plugs(stack, ledger, users):
 
 
 async def check_containers(stack):
-    assert [len(stack.containers(name)) for name in SERVICES] == [2] * 5
+    assert [len(stack.containers(name)) for name in SERVICES] == [2] * len(SERVICES)
     everything = stack.containers()
     assert len(everything) == 15
     for container in everything:

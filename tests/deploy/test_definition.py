@@ -115,7 +115,7 @@ def test_secrets_are_new_each_time_and_the_verdict_keys_are_a_pair():
         return dict(line.split("=", 1) for line in lines)
 
     first, second = made(), made()
-    assert len({*first.values(), *second.values()}) == 28
+    assert len({*first.values(), *second.values()}) == 32
     assert len(keys.secrets_key(load(secrets_key=first["HANDRAIL_SECRETS_KEY"]))) == 32
     keys.verdict_key(load(verdict_key=first["HANDRAIL_VERDICT_KEY"]))
     assert keys.verdict_public_key(load()) == b64decode(first["HANDRAIL_VERDICT_PUBLIC_KEY"])

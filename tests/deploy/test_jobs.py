@@ -22,6 +22,7 @@ from handrail_bus.backup import back_up
 from handrail_bus.conversations import Conversations
 from handrail_bus.keyring import Keyring
 from handrail_bus.pruning import prune
+from handrail_bus.records import LASTING, Records
 from handrail_bus.strikes import striking
 from handrail_bus.tasks import background
 from handrail_schemas import subjects
@@ -77,6 +78,7 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
         await conversations.cost(CostQuery())
         await use_the_files(url, key, remote.id)
         await use_the_archive(servers, url, key, remote.id, tmp_path / "export.zip")
+        await use_the_automations(url, key)
         await use_the_gateways_keys(url, key)
 
     events = await history(operator, remote.id)
@@ -92,7 +94,27 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
             await restore.restore(bus.log.connection, file, restore.check(file), nodes)
         await new.prepare()
         assert await history(await new.log("persister"), remote.id) == events
+        assert (
+            await Records((await new.log("automation")).connection, LASTING, "automation").get("it")
+        ).data
         assert servers.violations() == new.violations() == []
+
+
+async def use_the_automations(url, key):
+    """With a saved secret, and beside them the OpenAI route, which keeps a record too."""
+    daily = {"task": "Go.", "schedule": {"cron": "0 9 1 1 *"}}
+    daily["conversation"] = {"saved_secrets": ["SAVED"], "confirm": "never"}
+    async with aiohttp.ClientSession(f"{url}/api/v1/", headers=bearer(key.key)) as http:
+        await ask(http, "PUT", "secrets/SAVED", json={"value": "made-up-value"})
+        assert (await ask(http, "PUT", "automations/it", json=daily))[0] == 200
+        await ask(http, "POST", "automations/it/runs", json={})
+
+        async def finished():
+            return (await ask(http, "GET", "automations/it/runs"))[1][0]["status"] == "finished"
+
+        await eventually(finished)
+        chat = {"model": "handrail", "input": "Go.", "handrail": {"confirm": "never"}}
+        assert (await ask(http, "POST", "/v1/responses", json=chat))[0] == 200
 
 
 async def at_rest_or_asking(log, conversation):
@@ -131,7 +153,7 @@ async def use_the_gateways_keys(url, key):
     async with aiohttp.ClientSession(f"{url}/api/v1/", headers=headers) as http:
 
         async def all_heard():
-            return len((await ask(http, "GET", "cluster"))[1]["replicas"]) == 4
+            return len((await ask(http, "GET", "cluster"))[1]["replicas"]) == 5
 
         await eventually(all_heard)
         for method, path, body, status in (

@@ -10,11 +10,15 @@ from tests.support.bus import add, history
 from tests.support.waiting import eventually
 
 USERS = {"gateway", "operator"}
-WRITERS = {*WORKERS, *USERS}
+WRITERS = {*WORKERS, *USERS, "automation"}
 SPEAKERS = {"user": USERS, "parent": {"runtime"}}
 
 PUBLISHERS = {
     **{f"handrail.default.c.{a}.{kind}": SPEAKERS.get(a, {a}) for a, kind in KINDS},
+    **{
+        f"handrail.default.c.user.{kind}": USERS | {"automation"}
+        for kind in ("created", "secret", "message")
+    },
     **{f"$KV.handrail_leases_default.default.{name}.c": {name} for name in WORKERS},
     **{
         f"$JS.API.STREAM.{call}.{stream}": {"operator"}
@@ -23,8 +27,8 @@ PUBLISHERS = {
     },
     "$O.handrail_blobs_default.C.x": WRITERS,
     "$KV.handrail_keys.x": USERS,
-    "$JS.API.STREAM.INFO.KV_handrail_keys": USERS,
-    "$JS.API.STREAM.MSG.GET.KV_handrail_keys": USERS,
+    "$JS.API.STREAM.INFO.KV_handrail_keys": USERS | {"automation"},
+    "$JS.API.STREAM.MSG.GET.KV_handrail_keys": USERS | {"automation"},
     "$JS.API.DIRECT.GET.KV_handrail_keys": {"operator"},
     "$JS.API.CONSUMER.CREATE.KV_handrail_keys.x": {"operator"},
     "$JS.API.CONSUMER.CREATE.OBJ_handrail_blobs_default.x": {"operator"},
@@ -36,6 +40,10 @@ PUBLISHERS = {
     "$JS.API.CONSUMER.MSG.NEXT.HANDRAIL.audit": {"auditor", "operator"},
     "$JS.API.CONSUMER.MSG.NEXT.HANDRAIL.agent:default:default": {*WORKERS, "operator"},
     "$JS.ACK.HANDRAIL.audit.1.1.1.1.1": {"auditor"},
+    "$KV.handrail_automations.default.automation.x": {"automation"},
+    "$KV.handrail_recent.default.run.x": {"automation"},
+    "$JS.API.STREAM.MSG.GET.KV_handrail_automations": USERS | {"automation"},
+    "handrail_query.default.automation": USERS,
     "handrail_query.default.list": USERS,
     "handrail_files.default.any": {"gateway"},
     "handrail_portal.default.host": {"gateway"},
@@ -54,7 +62,8 @@ SUBSCRIBERS = {
     "handrail_host.default.default.h": {"runtime"},
     "handrail_query.default.list": {"persister"},
     "handrail_query.default.cost": {"persister"},
-    "handrail_live.default.c": USERS,
+    "handrail_query.default.automation": {"automation"},
+    "handrail_live.default.c": USERS | {"automation"},
     **{each: set() for each in (">", "_INBOX.>", "_R_.>", "$JS.API.>", "$KV.>", "handrail.>")},
 }
 
@@ -75,7 +84,7 @@ async def test_each_user_is_refused_the_jobs_of_the_others(servers):
 
     operator = (await servers.log("operator")).connection
     names = await snapshots.stream_names(operator)
-    assert len(names) == 8
+    assert len(names) == 10
     for name in names:
         assert (await management.api(operator, f"STREAM.INFO.{name}"))["state"]["last_seq"] == 0
 

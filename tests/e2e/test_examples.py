@@ -32,6 +32,8 @@ def test_curl(cli, workspace):
     shown = cli(script, GATEWAY=url).stdout
     for part in ('"kind":"upload"', '"name":"in.csv"', "\n+a,b\n", "\ndata/in.csv\n"):
         assert part in shown
+    cli.command = [sys.executable, "-c"]
+    assert cli(examples("py openai")[0][1], GATEWAY=url).stdout == "Done.\n"
 
 
 def test_toml(home):

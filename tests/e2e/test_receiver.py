@@ -12,10 +12,9 @@ import pexpect
 import psutil
 import pytest
 
-from handrail._stack.services import SERVICES
 from tests.support import packages
 from tests.support.bus import at_rest
-from tests.support.stack import FINISH, sh
+from tests.support.stack import FINISH, OF_A_STEP, sh
 from tests.support.waiting import PATIENCE, eventually, wait_until
 
 pytestmark = pytest.mark.slow
@@ -55,7 +54,9 @@ async def test_one_trace_spans_all_five_services(cli, log, workspace, viewer):
     cli.script(sh("true"), FINISH)
     cli.env |= {"HANDRAIL_API_KEY": "key", "HANDRAIL_WORKSPACE_ROOT": str(workspace)}
     cli.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = viewer.url
-    services = [await asyncio.to_thread(cli.serve, "serve", name, "--port", 0) for name in SERVICES]
+    services = [
+        await asyncio.to_thread(cli.serve, "serve", name, "--port", 0) for name in OF_A_STEP
+    ]
     headers = {"Authorization": "Bearer key", "traceparent": f"00-{CALLER}-b7ad6b7169203331-01"}
     body = {"task": "task", "workspace": str(workspace)}
     url = f"{services[-1].url}/api/v1/conversations"
@@ -66,4 +67,4 @@ async def test_one_trace_spans_all_five_services(cli, log, workspace, viewer):
     for service in services:
         assert "Failed to export" not in (await asyncio.to_thread(cli.finish, service)).stderr
 
-    await eventually(lambda: {(name, CALLER) for name in SERVICES} <= rows(viewer))
+    await eventually(lambda: {(name, CALLER) for name in OF_A_STEP} <= rows(viewer))

@@ -10,10 +10,9 @@ from aiohttp import web
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
-from handrail._stack.services import SERVICES
 from tests.support.bus import at_rest
 from tests.support.http import server
-from tests.support.stack import FINISH, sh
+from tests.support.stack import FINISH, OF_A_STEP, sh
 
 CALLER = "0af7651916cd43dd8448eb211c80319c"
 
@@ -54,7 +53,7 @@ async def test_one_trace_spans_all_five_services(cli, log, workspace):
             "HANDRAIL_LOG_PROMPTS": "true",
         }
         services = [
-            await asyncio.to_thread(cli.serve, "serve", name, "--port", 0) for name in SERVICES
+            await asyncio.to_thread(cli.serve, "serve", name, "--port", 0) for name in OF_A_STEP
         ]
         headers = {"Authorization": "Bearer key", "traceparent": f"00-{CALLER}-b7ad6b7169203331-01"}
         body = {"task": "private-task", "workspace": str(workspace)}
@@ -68,7 +67,7 @@ async def test_one_trace_spans_all_five_services(cli, log, workspace):
             service.send_signal(signal.SIGTERM)
         agent_log, *logs = [(await asyncio.to_thread(cli.finish, each)).stderr for each in services]
 
-    assert {service for service, _ in traces[CALLER]} == {f"handrail-{name}" for name in SERVICES}
+    assert {service for service, _ in traces[CALLER]} == {f"handrail-{name}" for name in OF_A_STEP}
     first = {span.name: attributes(span) for _, span in traces[CALLER]}
     assert first["chat scripted"]["gen_ai.usage.input_tokens"] > 0
     assert first["execute_tool terminal"]["gen_ai.conversation.id"] == id

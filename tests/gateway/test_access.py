@@ -20,6 +20,8 @@ from tests.support.gateway import ask, site, unserved_app
 ROLES = ["observe", "operate", "admin"]
 WORD = "zebra"
 MESSAGE = {"kind": "message", "payload": {"text": "Go on."}}
+UNTELLING = ("folder", "site", "cluster", "/v1/models", "automations/{name}/runs")
+DAILY = {"task": "Tidy up.", "schedule": {"cron": "0 9 1 1 *"}}
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Case:
     how: dict = field(default_factory=dict)
     refusal: int | None = None
     """What the right key gets, where success would take more workers."""
+    owned: bool = False
+    """Its `name` is of something that only we have."""
 
 
 CASES = {
@@ -60,6 +64,18 @@ CASES = {
     "WS heads/stream": Case("observe"),
     "WS stream": Case("observe"),
     "GET search": Case("observe", {"params": {"words": WORD}}),
+    "GET automations": Case("observe"),
+    "PUT automations/{name}": Case("admin", {"json": DAILY}),
+    "DELETE automations/{name}": Case("admin", owned=True),
+    "GET automations/{name}/runs": Case("observe", owned=True),
+    "POST automations/{name}/runs": Case("operate", {"json": {}}, owned=True),
+    "GET subscriptions": Case("admin"),
+    "PUT subscriptions/{name}": Case("admin", {"json": {"url": "https://other.invalid"}}, 422),
+    "DELETE subscriptions/{name}": Case("admin", refusal=404),
+    "GET /v1/models": Case("observe"),
+    "GET /v1/models/{name:path}": Case("observe", refusal=404),
+    "POST /v1/chat/completions": Case("operate", {"json": {}}, 400),
+    "POST /v1/responses": Case("operate", {"json": {}}, 400),
     "GET site": Case("observe"),
     "GET cluster": Case("observe"),
     "GET cost": Case("observe"),
@@ -76,6 +92,7 @@ ROUTES = [
     f"{method} {route.path.removeprefix('/api/v1/')}"
     for route in unserved_app().routes
     if route.path not in ("/alive", "/ready", "/openapi.json", *console_routes.FILES)
+    and not route.path.startswith("/hooks/")  # tests/automation has what stands for a key there
     for method in getattr(route, "methods", ["WS"])
 ]
 
@@ -91,8 +108,12 @@ async def attempt(http, method, path, **how):
 
 
 @pytest.fixture
-async def shared():
-    async with site("persister", "runtime", tenants="ours,theirs") as shared:
+async def shared(request):
+    route = getattr(request.node, "callspec", None) and request.node.callspec.params["route"]
+    more = ["automation"] * bool(re.search("automations|subscriptions", route or ""))
+    async with site(
+        "persister", "runtime", *more, tenants="ours,theirs", webhook_hosts="a.invalid"
+    ) as shared:
         yield shared
 
 
@@ -123,6 +144,11 @@ def test_no_case_is_for_a_route_that_has_gone():
 async def test_only_the_right_key_gets_through(route, shared, ours):
     case, (method, template) = CASES[route], route.split()
 
+    if re.search("automations|subscriptions", route):
+        admin, url = shared.client((await shared.key("ours")).key), "https://a.invalid"
+        await ask(admin, "PUT", "automations/TOKEN", json=DAILY | {"task": WORD})
+        await ask(admin, "PUT", f"subscriptions/{WORD}", json={"url": url, "kinds": ["none"]})
+
     async def stir():
         while template == "heads/stream":  # it tells only of what happens while it is open
             await add(shared.logs["ours"], ours["id"], "user.pause")
@@ -131,7 +157,9 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
 
     async def answer(key):
         async with background(stir()):
-            return await attempt(shared.client(key), method, template.format(**ours), **case.how)
+            return await attempt(
+                shared.client(key), method, template.replace(":path", "").format(**ours), **case.how
+            )
 
     def shown(body):
         body = gzip.decompress(body) if template.endswith("archive") else body
@@ -147,7 +175,7 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
         assert (await answer((await shared.key("ours", role)).key))[0] == 403
 
     status, theirs = await answer((await shared.key("theirs")).key)
-    names_ours = re.search("{(id|digest|key_id)}", template)
+    names_ours = case.owned or re.search("{(id|digest|key_id)}", template)
     assert status == 404 if names_ours else status in (case.refusal, 200, 201, 204)
     assert names_ours or not shown(theirs)
 
@@ -159,7 +187,7 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
         assert status == case.refusal
         return
     assert status < 300, body
-    if method in ("GET", "WS") and template not in ("folder", "site", "cluster"):
+    if method in ("GET", "WS") and template not in UNTELLING:
         assert shown(body)
 
 

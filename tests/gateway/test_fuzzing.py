@@ -37,7 +37,9 @@ async def served(monkeypatch):
     monkeypatch.setattr(file_routes, "UPLOAD_SECONDS", 0)
     for limit in ("REWIND_SECONDS", "RERUN_SECONDS"):
         monkeypatch.setattr(history_routes, limit, 0.1)
-    async with site("persister", "runtime", "agent", requests_per_minute=10**6) as served:
+    async with site(
+        "persister", "runtime", "agent", "automation", requests_per_minute=10**6
+    ) as served:
         yield served
 
 
@@ -86,6 +88,9 @@ async def test_odd_text_in_each_parameter_and_field(served, real):
         "NewFork": {},
         "NewRewind": {"at": "step:0"},
         "NewRerun": {},
+        "NewAutomation": {"task": "a", "schedule": {"cron": "0 9 1 1 *"}},
+        "NewSubscription": {"url": "https://a.invalid"},
+        "Trigger": {},
         "NewVerification": {},
         "NewPortal": {"to": "editor"},
         "SecretValue": {"value": "made-up-value"},

@@ -9,6 +9,7 @@ from handrail_bus.conversations import Conversations
 from handrail_schemas.payloads import Created, UserMessage
 
 WORKERS = ("security", "runtime", "agent")
+OF_A_STEP = ("agent", "security", "runtime", "persister", "gateway")
 FINISH = call("finish", message="Done.")
 CHOSEN = {}
 """The sandbox of the running test's conversations, if it has the `chosen` fixture."""

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from handrail import __version__
-from handrail._cli import history, operating, options as o
+from handrail._cli import automating, history, operating, options as o
 from handrail._cli.options import Id, Json, do
 
 app = typer.Typer(
@@ -50,6 +50,10 @@ def run(
     branch: Annotated[str | None, Option(metavar="NAME", help="Its branch or tag.")] = None,
     plugins: Annotated[
         list[str] | None, Option("--plugin", metavar="DIR|URL", help="A plugin to load.")
+    ] = None,
+    agent: Annotated[
+        str | None,
+        Option(metavar="NAME", help="An outside agent of config.toml, in place of ours."),
     ] = None,
     hooks: Annotated[
         bool | None,
@@ -94,6 +98,20 @@ def run(
 def demo(sandbox: o.Sandbox = None, json: Json = False) -> None:
     """Watch a scripted model fix a bundled sample. Needs no key."""
     do("demo.demo", **locals())
+
+
+@app.command()
+def acp(
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    sandbox: o.Sandbox = None,
+    image: o.Image = None,
+    confirm: o.Confirm = None,
+    network: o.Network = None,
+    allow_hosts: o.AllowHosts = None,
+) -> None:
+    """Be an editor's agent, by the Agent Client Protocol on stdin and stdout."""
+    do("editing.acp", **locals())
 
 
 @app.command()
@@ -240,6 +258,7 @@ def diff(
 
 
 app.add_typer(history.app)
+app.add_typer(automating.app)
 app.add_typer(operating.app)
 
 

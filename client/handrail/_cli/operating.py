@@ -16,6 +16,7 @@ class Service(StrEnum):
     security = "security"
     runtime = "runtime"
     persister = "persister"
+    automation = "automation"
     gateway = "gateway"
 
 
@@ -68,7 +69,7 @@ def revoke_key(
 
 @app.command()
 def up(port: Port = None) -> None:
-    """Run all five services in one process, with the gateway on loopback."""
+    """Run all services in one process, with the gateway on loopback."""
     do("serving.up", **locals())
 
 
@@ -98,7 +99,7 @@ def prune(
 
 @app.command()
 def backup(file: Annotated[str, Argument(help="Where to write it. - is stdout.")]) -> None:
-    """Copy the log, the blobs and the keys' digests to one file, while the services run."""
+    """Copy all that is on the bus to one file, while the services run."""
     do("backups.backup", **locals())
 
 

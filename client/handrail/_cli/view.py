@@ -115,7 +115,11 @@ class View:
         if (settings := self._state.settings) and not self._json:
             sandbox = "NO SANDBOX" if settings.sandbox == "local" else settings.sandbox
             where = f"{sandbox} {settings.image or ''}".strip()
-            parts = [self._state.id, settings.model or "the agent's own model", where]
+            parts = [
+                self._state.id,
+                settings.agent or settings.model or "the agent's own model",
+                where,
+            ]
             parts += ["plan mode"] * (settings.mode == "plan")
             parts += [f"network {settings.network}"] * (settings.network != "off")
             self.say(" · ".join([*parts, settings.workspace]), "dim")

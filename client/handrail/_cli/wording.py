@@ -24,7 +24,7 @@ from handrail_schemas.payloads import (
     Takeover,
 )
 from handrail_schemas.state import State
-from handrail_schemas.tools import Clone, RunHooks
+from handrail_schemas.tools import Clone, Guest, RunHooks
 
 CALL_LINES = 12
 OUTPUT_LINES = 14
@@ -80,6 +80,8 @@ def call_text(call: Call, whole: bool = False) -> Text:
         setup = given.get("event") == "setup"
         sign = "setup" if setup else f"hook {given.get('event')}"
         rest = "\n".join(map(str, commands)) if whole or not setup else "script"
+    elif call.tool == Guest.name:
+        sign, rest = "agent", "is told no" if given.get("refuse") else "goes on"
     elif call.tool == "mcp_tools":
         sign, rest = "mcp", "tools"
     elif call.tool == "task_tracker" and not whole:

@@ -22,6 +22,7 @@ from handrail_runtime.masking import Masker
 from handrail_runtime.repositories import run_by_the_host
 from handrail_runtime.workspace import check_folder, folder_id, read_policy, store_folder
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
+from handrail_schemas.files import Edit
 from handrail_schemas.state import State
 from handrail_schemas.summary import summarize
 from handrail_schemas.transient import FolderAnswer, FolderQuery
@@ -97,6 +98,16 @@ async def apply(settings: Settings, blobs: Blobs, state: State, folder: Path) ->
             if step.staged and any(map((folder / step.path).is_relative_to, obeyed))
         ]
         return Changes(account, caveats + await in_thread(_caveats, state, store, first, latest))
+
+
+async def edits(
+    settings: Settings, blobs: Blobs, state: State, since: str | None
+) -> tuple[str, list[Edit]]:
+    """The commit that was cloned, and what has changed since that, or since a snapshot."""
+    async with _reading(settings, blobs, state) as (store, first, latest):
+        old = shipping.tree_of(await shipping.fetch(store, blobs, since)) if since else first
+        cloned = await in_thread(changes.cloned_commit, store, first)
+        return cloned, await in_thread(changes.edits, store, old, latest)
 
 
 def _caveats(state: State, store: Store, first: str, latest: str) -> list[str]:

@@ -2,12 +2,11 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 from ipaddress import ip_address
-from typing import Any
 
-from handrail._stack import keys, sources
+from handrail._stack import keys
 from handrail._stack.bus import data_folder
+from handrail._stack.defaults import settings_maker
 from handrail._stack.depot import Depot
 from handrail._stack.services import Post
 from handrail_bus import loads
@@ -15,7 +14,7 @@ from handrail_bus.conversations import Conversations
 from handrail_gateway.bodies import ModelProfile, Offer
 from handrail_gateway.config import GatewayConfig, Tenant
 from handrail_gateway.service import serve
-from handrail_schemas.payloads import DEFAULT_WORKSPACE, Adjustable, Created, Plugin
+from handrail_schemas.payloads import DEFAULT_WORKSPACE, Adjustable
 
 
 @asynccontextmanager
@@ -44,8 +43,7 @@ async def serve_gateway(post: Post) -> AsyncIterator[None]:
 
 
 async def _tenant(post: Post, exits: AsyncExitStack) -> Tenant:
-    plugins = await sources.store_plugins(post.settings, post.log.blobs)
-    conversations, make = Conversations(post.log), partial(_new_settings, post, plugins)
+    conversations, make = Conversations(post.log), await settings_maker(post)
     depot = Depot(conversations, post.settings.home, make)
     replicas = await exits.enter_async_context(loads.listening(post.log.connection))
     return Tenant(conversations, make, depot.export, depot.import_, _offer(post), replicas)
@@ -63,19 +61,3 @@ def _offer(post: Post) -> Offer:
             for name, profile in post.settings.profiles.items()
         ],
     )
-
-
-async def _new_settings(post: Post, ours: list[Plugin], given: dict[str, Any]) -> Created:
-    from handrail_runtime.workspace import check_image, check_sandbox, check_workspace
-
-    if not all([await post.log.blobs.keep(each.archive) for each in ours]):  # they were pruned
-        ours[:] = await sources.store_plugins(post.settings, post.log.blobs)
-    theirs = [Plugin(**each) for each in given.get("plugins", ())]
-    every = ours + [each for each in theirs if each not in ours]
-    created = post.settings.for_conversation(**given | {"plugins": every})
-    if post.together:
-        if not created.upload:
-            check_workspace(created.workspace, post.settings.home, post.roots)
-        check_sandbox(created.sandbox, post.settings.sandbox == "local")
-        check_image(created, post.settings.allowed_images())
-    return created

@@ -78,6 +78,11 @@ def chain_key(settings: Settings) -> bytes:
     return _private(settings, "chain", settings.chain_key)
 
 
+def automation_key(settings: Settings) -> bytes:
+    """The automation service's, which opens the secrets of webhooks."""
+    return _private(settings, "automation", settings.automation_key)
+
+
 def _private(settings: Settings, name: str, given: SecretStr | None) -> bytes:
     if given:
         return _raw(given.get_secret_value(), f"HANDRAIL_{name.upper()}_KEY")

@@ -127,6 +127,7 @@ def runtime(post: Post) -> Running:
         vault=VaultConfig(cache(partial(keys.secrets_key, settings)), command),
         guidance_home=settings.guidance_home or (Path.home() if post.together else None),
         images=settings.allowed_images(),
+        agents=settings.agents,
     )
     with data_folder(settings.home):
         if settings.sandbox == "bwrap":
@@ -154,8 +155,24 @@ def gateway(post: Post) -> Running:
     return serve_gateway(post)
 
 
+@asynccontextmanager
+async def automation(post: Post) -> AsyncIterator[None]:
+    from handrail._stack import files
+    from handrail._stack.defaults import settings_maker
+    from handrail_automation.config import AutomationConfig
+    from handrail_automation.service import serve
+
+    settings = post.settings
+    with data_folder(settings.home):
+        key = keys.automation_key(settings)
+    edits = partial(files.edits, settings, post.log.blobs)
+    config = AutomationConfig(key, await settings_maker(post), edits, settings.webhook_hosts)
+    async with serve(post.log, config):
+        yield
+
+
 SERVICES: dict[str, Callable[[Post], Running]] = {
-    start.__name__: start for start in (agent, security, runtime, persister, gateway)
+    start.__name__: start for start in (agent, security, runtime, persister, automation, gateway)
 }
 
 

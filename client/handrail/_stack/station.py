@@ -79,7 +79,12 @@ def prepare(
     guards.load_policy(settings)
     if created.sandbox == "docker":
         programs.find_engine(settings.home)
-    resolve(created, services.model_config(settings))
+    if not created.agent:
+        resolve(created, services.model_config(settings))
+    elif created.agent not in settings.agents:
+        raise Invalid(
+            f"There is no agent {created.agent}. Add [agents.{created.agent}] to config.toml."
+        )
     return created
 
 

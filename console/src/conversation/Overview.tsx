@@ -36,7 +36,7 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
     Tokens: `${short(cost.input_tokens ?? 0)} in, ${short(cost.output_tokens ?? 0)} out`,
     Context: `${short(requestTokens)}${room ? ` of ${short(room)}` : ""} tokens`,
     Worked: duration(summary.seconds ?? 0),
-    Model: summary.model ?? "the agent service's own",
+    Model: settings.agent ?? summary.model ?? "the agent service's own",
     Sandbox: settings.sandbox === "local" ? "none" : (settings.image ?? "bubblewrap"),
     Network: settings.network ?? "off",
     Workspace: `${settings.repo ?? summary.workspace}${summary.copied ? " (a copy)" : ""}`,

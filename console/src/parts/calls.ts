@@ -13,6 +13,8 @@ const HEADLINES: Record<string, [label: string, argument: string]> = {
   think: ["think", "thought"],
   skill: ["skill", "skill"],
   task_tracker: ["plan", ""],
+  "handrail.guest": ["agent", "prompt"],
+  guest: ["agent", "title"],
   network: ["connect", "host"],
 };
 const EDITS: Record<string, string> = { str_replace: "edit", insert: "edit", undo_edit: "undo" };

@@ -10,6 +10,7 @@ const SERVICES = {
   security: "judges each action",
   runtime: "runs the sandboxes",
   persister: "lists, searches and signs",
+  automation: "keeps schedules and webhooks",
 };
 
 export function Cluster() {

@@ -27,7 +27,7 @@ policy: ""
 # The tenants that every service works for. Empty means the one called `default`.
 tenants: []
 
-# Variables for all five services and `admin`, such as OTEL_EXPORTER_OTLP_ENDPOINT.
+# Variables for all services and `admin`, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 env: {}
 
 # Each also takes `nodeSelector`, `tolerations` and `env`. That is the place for settings of one
@@ -47,6 +47,9 @@ services:
   persister:
     replicas: 2
     resources: {requests: {cpu: 50m, memory: 192Mi}}
+  automation:
+    replicas: 2
+    resources: {requests: {cpu: 50m, memory: 128Mi}}
   gateway:
     replicas: 2
     resources: {requests: {cpu: 50m, memory: 192Mi}}
@@ -60,7 +63,8 @@ ingress:
 
 nats:
   # Turn it off to use your own, and put each user's URL in the Secret: NATS_URL_AGENT,
-  # NATS_URL_SECURITY, NATS_URL_RUNTIME, NATS_URL_PERSISTER, NATS_URL_GATEWAY, NATS_URL_OPERATOR.
+  # NATS_URL_SECURITY, NATS_URL_RUNTIME, NATS_URL_PERSISTER, NATS_URL_AUTOMATION,
+  # NATS_URL_GATEWAY, NATS_URL_OPERATOR.
   enabled: true
   image: nats:2.12-alpine
   # Copies of each stream. The chart's own bus has this many nodes.

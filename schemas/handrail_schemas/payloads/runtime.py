@@ -47,6 +47,18 @@ class Ruling(Payload):
     """For the model to read, whatever the decision."""
 
 
+class Turn(Payload):
+    """Where an outside agent has got to. It is that agent's own word."""
+
+    text: str = ""
+    """What it has said since the result before."""
+    wants: Call | None = None
+    """What it asks leave to do, as a call of ours."""
+    ended: str = ""
+    """Its reason to stop, or `lost` if it no longer knows the conversation."""
+    cost: Cost | None = None
+
+
 class Observation(Payload):
     """The result of an action."""
 
@@ -63,6 +75,7 @@ class Observation(Payload):
     changed: bool = False
     """The files may have changed, so a checkpoint is due."""
     ruling: Ruling | None = None
+    turn: Turn | None = None
 
 
 class Checkpoint(Payload):

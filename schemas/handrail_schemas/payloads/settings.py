@@ -142,6 +142,8 @@ class Created(Adjustable):
     sandbox: SandboxName = "bwrap"
     image: ImageName | None = None
     """Of a `docker` sandbox."""
+    agent: Name | None = None
+    """An outside agent of the runtime's, which takes the place of Handrail's own."""
     guidance: bool = False
     """Read instruction files, skills and agent types first. Handrail's own clients ask for it."""
     hooks: bool = False

@@ -21,6 +21,11 @@ from handrail_schemas.tools.files import (
     Grep as Grep,
     Terminal as Terminal,
 )
+from handrail_schemas.tools.guest import (
+    Guest as Guest,
+    GuestUse as GuestUse,
+    is_a_guests as is_a_guests,
+)
 from handrail_schemas.tools.inward import (
     Finish as Finish,
     PlanItem as PlanItem,
@@ -129,8 +134,10 @@ def _kind_of(call: Call, spec: ToolSpec | None) -> type[Tool] | None:
         return McpTool if naming.server_of(spec.name) else Function
     if call.tool and call.tool == naming.server_of(call.tool):
         return UseServer
-    of_routines = (tool for tool in (ListTools, Clone, RunHooks) if tool.name == call.tool)
-    return TOOLS.get(call.tool) or next(of_routines, None)
+    unoffered = (
+        tool for tool in (ListTools, Clone, RunHooks, Guest, GuestUse) if tool.name == call.tool
+    )
+    return TOOLS.get(call.tool) or next(unoffered, None)
 
 
 def ignored_arguments(call: Call) -> list[str]:

@@ -20,6 +20,7 @@ from handrail_agent.drivers.interface import Driver, Misfit, ModelError, Reply, 
 from handrail_agent.history import History, begins_anew
 from handrail_agent.models import Model
 from handrail_agent.prompt import Draft
+from handrail_agent.relay import Relay
 from handrail_agent.replay import request_at
 from handrail_agent.replies import to_payload
 from handrail_agent.stuck import SIGNS, Vigil
@@ -84,7 +85,7 @@ class AgentHandler:
         self._config, self._chores = config, chores
         self._history = History(session.state)
         self._models = Consulting(session, self._history, config, drivers)
-        self._vigil = Vigil()
+        self._vigil, self._relay = Vigil(), Relay(session)
         self._must_relive = False
         self._shunned: Shunned = {}
         self._unbilled: Cost | None = None
@@ -93,6 +94,9 @@ class AgentHandler:
         self._replied_at: float | None = None
 
     def see(self, event: Event) -> None:
+        if self._session.settings.agent:
+            self._relay.see(event)
+            return
         self._models.see(event)
         if step := self._history.see(event):
             self._vigil.see(step)
@@ -109,7 +113,7 @@ class AgentHandler:
             return
         assert isinstance(work, Think)
         try:
-            await self._think(work)
+            await (self._relay.step if self._session.settings.agent else self._think)(work)
         except HandrailError as error:
             failure = p.Failure(work=work.id, code=error.code, message=well_formed(str(error)))
             await self._record(failure, work.id)

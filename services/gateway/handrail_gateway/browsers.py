@@ -40,7 +40,7 @@ class Browsers:
 
         # A load balancer's probes come with any Host, or none.
         refusal = None if scope["path"] in PROBES else self._objection(Headers(scope=scope))
-        await (refusal.response() if refusal else self._app)(scope, receive, send_safely)
+        await (refusal.response(scope) if refusal else self._app)(scope, receive, send_safely)
 
     def _objection(self, headers: Headers) -> Refusal | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")

@@ -3,19 +3,18 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from handrail_bus.conversations import Conversations
+from handrail_bus.starting import MakeSettings
 from handrail_gateway.bodies import Offer
-from handrail_schemas.payloads import Created
 from handrail_schemas.transient import Load
 
 
 @dataclass(frozen=True)
 class Tenant:
     conversations: Conversations
-    make_settings: Callable[[dict[str, Any]], Awaitable[Created]]
-    """Completes the settings that a client gave with this installation's, or raises Invalid."""
+    make_settings: MakeSettings
     export: Callable[[str, IO[bytes]], Awaitable[None]]
     import_: Callable[[IO[bytes]], Awaitable[str]]
     offer: Offer

@@ -26,7 +26,7 @@ class Guard:
         self._app, self._routes, self._callers, self._throttle = app, routes, callers, throttle
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"] in roles.OPEN_PATHS:
+        if scope["type"] == "http" and roles.is_open(scope["path"]):
             return await self._app(scope, receive, send)
         with ExitStack() as held:
             try:
@@ -37,7 +37,7 @@ class Guard:
                 else:
                     receive = self._watched(scope, receive, caller, most)
             except Refusal as refusal:
-                return await refusal.response()(scope, receive, send)
+                return await refusal.response(scope)(scope, receive, send)
             return await self._app(scope, receive, send)
 
     async def _admit(self, scope: Scope, role: Role) -> Caller:

@@ -1,15 +1,36 @@
-"""A request that is turned away before it reaches a route."""
+"""A request that is turned away, and how that is said."""
+
+from collections.abc import Mapping
 
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
+from starlette.types import Scope
+
+from handrail_gateway.openai import errors
+from handrail_schemas.values import well_formed
 
 
 class Refusal(HTTPException):
+    """Before it reaches a route."""
+
     def __init__(self, status: int, detail: str, retry_after: int | None = None) -> None:
         headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
         if retry_after:
             headers["Retry-After"] = str(retry_after)
         super().__init__(status, detail, headers)
 
-    def response(self) -> JSONResponse:
-        return JSONResponse({"detail": self.detail}, self.status_code, self.headers)
+    def response(self, scope: Scope) -> JSONResponse:
+        return problem(scope, self.status_code, self.detail, self.headers)
+
+
+def problem(
+    scope: Scope,
+    status: int,
+    detail: str,
+    headers: Mapping[str, str] | None = None,
+    code: str | None = None,
+) -> JSONResponse:
+    if not scope["path"].startswith(f"{errors.PREFIX}/"):
+        return JSONResponse({"detail": well_formed(detail)}, status, headers)
+    status = 400 if status == 422 else status
+    return JSONResponse(errors.body(status, detail, code), status, headers)

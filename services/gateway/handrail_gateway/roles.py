@@ -12,6 +12,7 @@ from handrail_schemas.limits import EVENT_BYTES
 
 PROBES = ("/alive", "/ready")
 OPEN_PATHS = (*PROBES, "/openapi.json", *console_routes.FILES)
+HOOKS = "/hooks/"
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
 
@@ -24,13 +25,17 @@ def needs(role: Role, body_bytes: int = EVENT_BYTES) -> Callable[[Endpoint], End
     return declare
 
 
+def is_open(path: str) -> bool:
+    return path in OPEN_PATHS or path.startswith(HOOKS)
+
+
 def declared(route: BaseRoute) -> Role | None:
     return getattr(getattr(route, "endpoint", None), "role", None)
 
 
 def check_declared(routes: Iterable[BaseRoute]) -> None:
     for route in routes:
-        if not declared(route) and getattr(route, "path", None) not in OPEN_PATHS:
+        if not declared(route) and not is_open(getattr(route, "path", "")):
             raise TypeError(f"{route} declares no role. Give it one with @needs.")
 
 

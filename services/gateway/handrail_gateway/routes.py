@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from handrail_bus.saved_secrets import SavedSecrets
+from handrail_bus.starting import start
 from handrail_gateway.bodies import (
     EventPage,
     NewConversation,
@@ -19,15 +19,12 @@ from handrail_schemas.errors import Invalid, NotFound
 from handrail_schemas.events import Event
 from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.payloads import (
-    DEFAULT_WORKSPACE,
     KINDS,
     Digest,
     Resume,
     SecretName,
     UserMessage,
 )
-from handrail_schemas.secrets import checked_value
-from handrail_schemas.snapshots import NO_FILES
 from handrail_schemas.state import State
 from handrail_schemas.subjects import SHARED_POOL, is_name
 from handrail_schemas.summary import Summary, settings_of, summarize
@@ -55,26 +52,7 @@ def add_routes(router: APIRouter) -> None:
         caller: Who, conversations: Theirs, body: NewConversation
     ) -> Summary:
         """Create a conversation, and start it on its task."""
-        given = body.model_dump(
-            exclude={"task", "images", "secrets", "saved_secrets"}, exclude_none=True
-        )
-        if body.branch and not body.repo:
-            raise Invalid("branch: name its repository too, as repo.")
-        if body.repo and body.workspace and not body.upload:
-            raise Invalid("repo: it is cloned into a new folder. Leave out the workspace.")
-        if body.upload is None and body.workspace is None:
-            given["upload"] = await conversations.blobs.put(NO_FILES)
-        elif body.upload and not await conversations.blobs.keep(body.upload):
-            raise Invalid("upload: there is no such blob. Store the snapshot first.")
-        settings = await caller.tenant.make_settings({"workspace": DEFAULT_WORKSPACE} | given)
-        if secrets := {name: checked_value(name, value) for name, value in body.secrets.items()}:
-            await conversations.sealing_key()  # so that a failure leaves no half of a conversation
-        saved = await SavedSecrets(conversations).for_a_conversation(body.saved_secrets)
-        conversation = await conversations.create(settings)
-        for secret in saved:
-            await conversations.post(conversation, secret)
-        for name, value in secrets.items():
-            await conversations.set_secret(conversation, name, value)
+        conversation = await start(conversations, body, caller.tenant.make_settings, body.secrets)
         if body.task:
             await conversations.post(conversation, UserMessage(text=body.task, images=body.images))
         return summarize(await conversations.load(conversation))

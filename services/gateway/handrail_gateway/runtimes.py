@@ -6,13 +6,12 @@ from contextlib import suppress
 from handrail_bus.log import Log
 from handrail_bus.queries import ask
 from handrail_schemas import subjects
-from handrail_schemas.errors import Forbidden, Invalid, NotFound, Refused, Unavailable
+from handrail_schemas.errors import Unavailable, of_code
 from handrail_schemas.files import FilesAnswer, FilesQuery, Piece, PieceQuery
 from handrail_schemas.limits import DOWNLOAD_SECONDS
 
 PRESENCE_SECONDS = 3
 PIECE_SECONDS = 15
-_ERRORS = {kind.code: kind for kind in (Forbidden, Invalid, NotFound, Unavailable)}
 
 
 async def nearest(log: Log, host: str | None) -> str:
@@ -29,8 +28,7 @@ async def begin(log: Log, host: str | None, query: FilesQuery) -> FilesAnswer:
     subject, seconds = await nearest(log, host), DOWNLOAD_SECONDS + PIECE_SECONDS
     answer = await ask(log.connection, "runtime", subject, query, FilesAnswer, seconds)
     if answer.error:
-        code, message = answer.error
-        raise _ERRORS.get(code, Refused)(message)
+        raise of_code(*answer.error)
     return answer
 
 

@@ -11,11 +11,13 @@ from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
+from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from handrail_bus.keyring import Keyring
 from handrail_gateway.archive_routes import add_archive_routes
+from handrail_gateway.automation_routes import add_automation_routes, add_hook_route
 from handrail_gateway.bodies import Problem
 from handrail_gateway.browsers import Browsers
 from handrail_gateway.callers import Callers
@@ -25,9 +27,11 @@ from handrail_gateway.file_routes import MASKED, SOURCE, add_file_routes
 from handrail_gateway.guard import Guard
 from handrail_gateway.history_routes import add_history_routes
 from handrail_gateway.key_routes import add_key_routes
+from handrail_gateway.openai.routes import openai_routes
 from handrail_gateway.portals.gate import Gate
 from handrail_gateway.portals.passes import Passes
 from handrail_gateway.portals.routes import add_portal_routes
+from handrail_gateway.refusal import problem
 from handrail_gateway.roles import OPEN_PATHS, check_declared
 from handrail_gateway.routes import add_routes
 from handrail_gateway.secret_routes import add_secret_routes
@@ -46,7 +50,6 @@ from handrail_schemas.errors import (
     explain,
 )
 from handrail_schemas.limits import CLIENT_MESSAGE_BYTES
-from handrail_schemas.values import well_formed
 
 STATUSES = {
     Forbidden: 403,
@@ -75,13 +78,15 @@ def create_app(config: GatewayConfig) -> FastAPI:
     add_archive_routes(api, config.spool)
     add_key_routes(api, keyring)
     add_secret_routes(api)
+    add_automation_routes(api)
     add_portal_routes(api, passes, config.portal_url)
 
     # The interactive pages would load scripts from other hosts.
     app = FastAPI(
         title="Handrail", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
     )
-    app.routes.extend(api.routes)  # `include_router` would hide them from the guard
+    # `include_router` would hide them from the guard.
+    app.routes.extend([*api.routes, *openai_routes().routes])
     # From the inside out.
     app.add_middleware(Tracing)
     throttle = Throttle(config.requests_per_minute, config.sockets_per_key)
@@ -96,7 +101,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
         )
     app.add_middleware(Browsers, config=config)
     app.add_middleware(Gate, callers=callers, passes=passes, url=config.portal_url)
-    for kind in (HandrailError, ClientDisconnect, *get_args(_BadInput)):
+    for kind in (HandrailError, HTTPException, ClientDisconnect, *get_args(_BadInput)):
         app.add_exception_handler(kind, _problem)
 
     @app.get("/alive")
@@ -112,6 +117,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
         return {"status": "ready"}
 
     add_console_routes(app)
+    add_hook_route(app, config.tenants)
     check_declared(app.routes)
     schema = app.openapi()
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -121,13 +127,15 @@ def create_app(config: GatewayConfig) -> FastAPI:
     return app
 
 
-async def _problem(_: HTTPConnection, error: Exception) -> JSONResponse:
+async def _problem(request: HTTPConnection, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        return problem(request.scope, error.status_code, error.detail, error.headers)
     if isinstance(error, _BadInput):
         error = Invalid(explain(error))
-    elif isinstance(error, ClientDisconnect):
+    elif not isinstance(error, HandrailError):
         error = HandrailError("The body was cut short. Send it again.")
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-    return JSONResponse({"detail": well_formed(str(error))}, status)
+    return problem(request.scope, status, str(error), code=error.code)
 
 
 class _Server(uvicorn.Server):

@@ -1,9 +1,10 @@
 """What a runtime is told by its operator."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from handrail_runtime.guests.terms import OutsideAgent
 from handrail_runtime.supervisor.protocol import Terms
 from handrail_runtime.vault import VaultConfig
 from handrail_schemas.policy import Policy
@@ -26,3 +27,4 @@ class RuntimeConfig:
     """Stands for the home folder, where a user keeps skills and agent types."""
     images: Sequence[str] = ()
     """Patterns of those that conversations may use. Without any, Docker is not used."""
+    agents: Mapping[str, OutsideAgent] = field(default_factory=dict)

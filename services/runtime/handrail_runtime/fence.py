@@ -63,7 +63,7 @@ def survey(
     frozen = [path for path in inside if not any(map(path.is_relative_to, hidden))]
     if len(hidden) + len(frozen) > FENCED_PATHS:
         raise Invalid(f"The policy fences off over {FENCED_PATHS:,} paths. Name their folders.")
-    has_network = settings.network != "off" or settings.allow_hosts
+    has_network = settings.network != "off" or settings.allow_hosts or settings.agent
     return Fence(
         read_only=settings.mode == "plan",
         network=" ".join([settings.network, *settings.allow_hosts]) if has_network else "",

@@ -25,6 +25,7 @@ from handrail_runtime.disk import Disk
 from handrail_runtime.files.counter import counter
 from handrail_runtime.files.placing import place
 from handrail_runtime.gate import objection
+from handrail_runtime.guests.terms import as_errand
 from handrail_runtime.network.warden import Warden
 from handrail_runtime.pictures import stored
 from handrail_runtime.portals.opening import Opener
@@ -171,6 +172,7 @@ class RuntimeHandler:
     async def _claim(self, work: Execute, tool: tools.Tool) -> None:
         sandbox_id, copy_id = None, self._session.state.files.copy_id
         if tool.sandboxed:
+            self._for_a_guest(work.action)  # so that what is amiss is found before the claim
             await self._vault.look_up(tool)
             sandbox_id, copy_id = await self._quarters.ready(work)
         elif isinstance(tool, tools.Delegate | tools.Function):
@@ -220,6 +222,7 @@ class RuntimeHandler:
             or hook_jobs.attachment(self._session.state, tool),
             registered=[tool.spec] if isinstance(tool, tools.Registered) else [],
         )
+        run = run.model_copy(update=self._for_a_guest(action))
         show = partial(self._session.show, work, "output")
         async with background(self._pass_on_interrupt(work, run)), self._warden(run) as warden:
             report = await self._supervisor.run(run, show, warden.ask)
@@ -231,6 +234,12 @@ class RuntimeHandler:
             notes.append(f"{tool.name} has no {', '.join(ignored)}, so that was ignored.")
         more = {"notes": list(filter(None, notes)), "changed": self._custody.changed(screen)}
         return observation.model_copy(update=more)
+
+    def _for_a_guest(self, action: Action) -> dict[str, object]:
+        if not tools.is_a_guests(action.call, settings := self._session.settings):
+            return {}
+        call, attachment = as_errand(action, str(settings.agent), self._config.agents)
+        return {"call": call, "attachment": attachment, "bound": {}}
 
     def _warden(self, run: Run) -> Warden:
         """Only the operator can open the way to a private address."""

@@ -74,6 +74,15 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
                 scope.add("HIGH", "hook-secrets", f"the repository's script is to get {given}")
             for command in tool.commands:  # each runs in a shell of its own
                 engine.examine(command, scope.child())
+        case tools.GuestUse():
+            harmless = tool.kind in ("read", "search", "think")
+            scope.add(
+                "LOW" if harmless else "UNKNOWN", "guest-tool", "it is the outside agent's own"
+            )
+            for path in tool.reads:
+                scope.touch("read", path, "the outside agent")
+            for path in tool.writes:
+                scope.touch("write", path, "the outside agent")
         case tools.ListTools():
             scope.add("LOW", "mcp-tools", "each of these servers was judged by itself")
         case _:

@@ -50,9 +50,14 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     settings, policy = terms.policy.bound(terms.settings), terms.policy
     permitted = tools.permitted(settings)
     permitted += [spec.name for spec in tools.offered(settings, terms.registered)]
+    permitted += [tools.Guest.name, tools.GuestUse.name] if settings.agent else []
     if tool.name not in permitted and not terms.routine:
         reason = f"you do not have {tool.name}. Your tools are {', '.join(permitted)}."
         return "deny", Finding("UNKNOWN", "not-permitted", reason)
+    if isinstance(tool, tools.Guest):
+        if settings.sandbox == "local":
+            return "deny", Finding("UNKNOWN", "no-sandbox", "an outside agent needs a sandbox.")
+        return "allow", Finding("LOW", "guest", "the user chose the agent")
     if isinstance(tool, tools.Clone):
         return _decide_clone(tool, terms)
     if isinstance(tool, tools.RunHooks) and settings.sandbox == "local" and not tool.own:

@@ -60,7 +60,7 @@ async def judge(
     if (
         not advisers
         or decision == "deny"
-        or finding.rule in ("finish", "inward", "check", "mcp-tools", "allowed-before")
+        or finding.rule in ("finish", "inward", "guest", "check", "mcp-tools", "allowed-before")
         or terms.routine in ("clone", "PreToolUse", "PostToolUse")
     ):
         return decision, finding, None

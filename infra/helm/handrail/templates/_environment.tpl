@@ -16,7 +16,7 @@
 {{- if eq $name "security" }}
 {{- $plain = merge $plain (dict "HANDRAIL_REVIEWER_MODEL" $values.reviewer.name "HANDRAIL_REVIEWER_BASE_URL" $values.reviewer.baseUrl) }}
 {{- end }}
-{{- if has $name (list "agent" "gateway") }}
+{{- if has $name (list "agent" "automation" "gateway") }}
 {{- $plain = merge $plain (dict "HANDRAIL_MODEL" $values.model.name "HANDRAIL_BASE_URL" $values.model.baseUrl) }}
 {{- end }}
 {{- range $key, $value := mergeOverwrite $plain $values.env ($own.env | default dict) }}
@@ -57,6 +57,8 @@
 {{- else if eq $name "runtime" }}
 {{ include "handrail.fromSecret" (list $root "HANDRAIL_VERDICT_PUBLIC_KEY") }}
 {{ include "handrail.fromSecret" (list $root "HANDRAIL_SECRETS_KEY") }}
+{{- else if eq $name "automation" }}
+{{ include "handrail.fromSecret" (list $root "HANDRAIL_AUTOMATION_KEY") }}
 {{- else if eq $name "gateway" }}
 {{ include "handrail.fromSecret" (list $root "HANDRAIL_API_KEY") }}
 {{- else if and (eq $name "persister") $values.postgres.enabled }}

@@ -44,7 +44,7 @@ spec:
             - name: POD
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-            {{- range list "AGENT" "SECURITY" "RUNTIME" "PERSISTER" "GATEWAY" "OPERATOR" "AUDITOR" }}
+            {{- range list "AGENT" "SECURITY" "RUNTIME" "PERSISTER" "AUTOMATION" "GATEWAY" "OPERATOR" "AUDITOR" }}
             {{- include "handrail.fromSecret" (list $ (print "NATS_PASSWORD_" .)) | nindent 12 }}
             {{- end }}
             {{- include "handrail.fromSecret" (list . "NATS_ROUTE_PASSWORD") | nindent 12 }}

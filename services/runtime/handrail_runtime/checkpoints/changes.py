@@ -3,16 +3,41 @@
 A path that the newer one left out has not been deleted: it is unknown.
 """
 
+import re
+
 from handrail_runtime.checkpoints.checkout import Item, items
 from handrail_runtime.checkpoints.layout import FILES, META, Kind, is_history
-from handrail_runtime.checkpoints.store import Store
+from handrail_runtime.checkpoints.store import CheckpointError, Store
+from handrail_schemas.files import Edit
+from handrail_schemas.limits import DOWNLOAD_BYTES, PULL_REQUEST_FILES
 from handrail_schemas.snapshots import EMPTY_TREE
+from handrail_schemas.values import well_formed
 
 
 def patch(store: Store, old: str, new: str, stat: bool = False) -> bytes:
     before, after = ordinary(store, old, left_out(store, new)), ordinary(store, new, set())
     form = ["--stat"] if stat else ["-p", "--binary"]
     return store.run("diff-tree", "-r", "-M", *form, before, after)
+
+
+def edits(store: Store, old: str, new: str) -> list[Edit]:
+    before, after = files(store, old, left_out(store, new)), files(store, new, set())
+    changed = [item for path, item in after.items() if before.get(path) != item]
+    gone = [item for path, item in before.items() if path not in after]
+    if len(changed + gone) > PULL_REQUEST_FILES or sum(i.size for i in changed) > DOWNLOAD_BYTES:
+        raise CheckpointError(f"over {PULL_REQUEST_FILES} files, or too many bytes, have changed")
+    read = [(item, store.run("cat-file", "blob", item.id)) for item in changed]
+    return [
+        Edit(path=well_formed(item.path), mode=item.mode, data=data)
+        for item, data in [*read, *((item, None) for item in gone)]
+    ]
+
+
+def cloned_commit(store: Store, tree: str) -> str:
+    """As the first line of git's own log has it. Empty if the snapshot lacks that."""
+    logs = (i for i in items(store, tree) if (i.kind, i.path) == (Kind.FILE, ".git/logs/HEAD"))
+    line = store.run("cat-file", "blob", log.id) if (log := next(logs, None)) else b""
+    return match[1].decode() if (match := re.match(rb"0+ ([0-9a-f]{40}) ", line)) else ""
 
 
 def left_out(store: Store, tree: str) -> set[str]:

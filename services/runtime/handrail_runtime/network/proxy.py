@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from handrail_bus.tasks import stop
 from handrail_runtime.masking import Masker
+from handrail_runtime.network.model_route import ModelRoute
 from handrail_runtime.supervisor.protocol import Grant, SandboxFailed, Target
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
@@ -32,6 +33,7 @@ class Refusal(Exception):
 class Proxy:
     def __init__(self) -> None:
         self.masker = Masker()
+        self.model: ModelRoute | None = None
         self.refusal = ""
         """Why the latest connection that failed did. A client may not say."""
         self._ask: Callable[[Target], None] = lambda target: None
@@ -81,8 +83,12 @@ class Proxy:
         far = None
         try:
             async with asyncio.timeout(HEAD_SECONDS):
-                target, request = _read_head(await reader.readuntil(b"\r\n\r\n"))
-            far_reader, far = await _connect(await self._leave_for(target))
+                head = await reader.readuntil(b"\r\n\r\n")
+            if self.model and (request := self.model.request(head)):
+                far_reader, far = await _reach(*self.model.address)
+            else:
+                target, request = _read_head(head)
+                far_reader, far = await _connect(await self._leave_for(target))
             if request:
                 far.write(request)
             else:
@@ -160,6 +166,15 @@ async def _connect(grant: Grant) -> Streams:
     raise Refusal("502 Unreachable", f"cannot reach {host}: {cause}.")
 
 
+async def _reach(host: str, port: int, secure: bool) -> Streams:
+    """What the operator named."""
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await asyncio.open_connection(host, port, ssl=secure or None)
+    except OSError as error:
+        raise Refusal("502 Unreachable", f"cannot reach {host}: {error or 'no answer'}.") from None
+
+
 def is_public(address: str) -> bool:
     parsed = ipaddress.ip_address(address.partition("%")[0])
     if isinstance(parsed, ipaddress.IPv6Address):  # it may only be the wrapping of an older one
@@ -174,7 +189,7 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         while data := await reader.read(1 << 16):
             writer.write(data)
             await writer.drain()
-        writer.write_eof()
+        writer.write_eof() if writer.can_write_eof() else writer.close()
     except OSError:
         writer.close()
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
+from handrail_runtime.guests.executor import Guest
 from handrail_runtime.mcp import Mcp
 from handrail_runtime.network.proxy import Proxy
 from handrail_runtime.portals.doors import Doors
@@ -54,6 +55,7 @@ class Sandbox:
         self.doors = Doors(self._context)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._executors |= dict.fromkeys((tools.ListTools, tools.McpTool), Mcp(self._context))
+        self._executors[tools.Guest] = Guest(self._context)
         self._start = asyncio.create_task(self._get_going())
         self._action: asyncio.Task[Report] | None = None
         self._closing: asyncio.Task[None] | None = None

@@ -15,7 +15,7 @@ from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.tools.helper import Finished, Helper
 from handrail_runtime.tools.shell import Shell
 from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
-from handrail_schemas.payloads import Outcome, Ruling, ToolSpec
+from handrail_schemas.payloads import Outcome, Ruling, ToolSpec, Turn
 
 OnStderr = Callable[[bytes], bool | None]
 """Answers True to say that stdout has ended, though the process has not."""
@@ -42,6 +42,7 @@ class Result:
     """Whole files. One that no model would take becomes a note."""
     registered: list[ToolSpec] = field(default_factory=list)
     ruling: Ruling | None = None
+    turn: Turn | None = None
 
 
 @dataclass

@@ -1,0 +1,94 @@
+"""Small records beside the log, each the latest value of one key.
+
+A write names the revision that it has seen, so of two writers one wins. Nothing is ever deleted,
+as no service may: an empty value stands for none, and the recent ones expire.
+"""
+
+import json
+from base64 import b64decode
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from nats.js import JetStreamContext
+from nats.js.api import DiscardPolicy, StorageType, StreamConfig
+from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
+
+from handrail_bus.connection import REQUEST_SECONDS, Connection
+from handrail_bus.streams import key_value
+from handrail_schemas import subjects
+from handrail_schemas.limits import RECENT_SECONDS
+
+LASTING, RECENT = "handrail_automations", "handrail_recent"
+STREAMS = (f"KV_{LASTING}", f"KV_{RECENT}")
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    data: bytes
+    revision: int
+
+
+class Records:
+    """One tenant's of one kind."""
+
+    def __init__(self, connection: Connection, bucket: str, kind: str) -> None:
+        self._connection, self._bucket = connection, bucket
+        self._prefix = f"{connection.tenant}.{kind}."
+
+    async def get(self, name: str) -> Record:
+        found = subjects.is_name(name) and await self._ask(last_by_subj=self._subject(name))
+        return found or Record(name, b"", 0)
+
+    async def since(self, revision: int) -> AsyncIterator[Record]:
+        """Those written after it, oldest first."""
+        while record := await self._ask(seq=revision + 1, next_by_subj=self._subject("*")):
+            yield record
+            revision = record.revision
+
+    async def put(self, name: str, data: bytes, seen: int | None = None) -> int | None:
+        """Gives its revision, or None if it is not at the one that was `seen`. 0 is for none."""
+        async with self._connection.jetstream() as jetstream:
+            if not self._connection.limited:
+                await ensure_bucket(jetstream, self._bucket)
+            store, key = key_value(jetstream, self._bucket), self._prefix + name
+            with suppress(KeyWrongLastSequenceError):
+                return await (
+                    store.put(key, data) if seen is None else store.update(key, data, seen)
+                )
+        return None
+
+    def _subject(self, name: str) -> str:
+        return f"$KV.{self._bucket}.{self._prefix}{name}"
+
+    async def _ask(self, **how: Any) -> Record | None:
+        subject = f"$JS.API.STREAM.MSG.GET.KV_{self._bucket}"
+        async with self._connection.jetstream() as jetstream:
+            with suppress(NotFoundError):
+                said = await jetstream._api_request(
+                    subject, json.dumps(how).encode(), REQUEST_SECONDS
+                )
+                message = said["message"]
+                name = message["subject"].rpartition(".")[2]
+                return Record(name, b64decode(message.get("data", "")), message["seq"])
+        return None
+
+
+async def ensure_bucket(jetstream: JetStreamContext, bucket: str) -> None:
+    """One that exists is left as it is. A new one has as many replicas as the log."""
+    with suppress(NotFoundError):
+        await jetstream.stream_info(f"KV_{bucket}")
+        return
+    config = StreamConfig(
+        name=f"KV_{bucket}",
+        subjects=[f"$KV.{bucket}.>"],
+        storage=StorageType.FILE,
+        discard=DiscardPolicy.NEW,
+        max_msgs_per_subject=1,
+        max_age=RECENT_SECONDS if bucket == RECENT else None,
+        allow_direct=False,
+        num_replicas=(await jetstream.stream_info(subjects.STREAM)).config.num_replicas,
+    )
+    await jetstream.add_stream(config)

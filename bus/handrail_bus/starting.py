@@ -1,0 +1,48 @@
+"""Makes a conversation from what was asked for. What is wrong is refused before it exists."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.saved_secrets import SavedSecrets
+from handrail_schemas.errors import Invalid
+from handrail_schemas.payloads import DEFAULT_WORKSPACE, Created
+from handrail_schemas.secrets import checked_value
+from handrail_schemas.setups import Setup
+from handrail_schemas.snapshots import NO_FILES
+
+MakeSettings = Callable[[dict[str, Any]], Awaitable[Created]]
+"""Completes the settings that were given with the installation's, or raises Invalid."""
+
+
+async def settings_for(conversations: Conversations, setup: Setup, make: MakeSettings) -> Created:
+    given = setup.model_dump(include=set(Created.model_fields), exclude_none=True)
+    if setup.branch and not setup.repo:
+        raise Invalid("branch: name its repository too, as repo.")
+    if setup.repo and setup.workspace and not setup.upload:
+        raise Invalid("repo: it is cloned into a new folder. Leave out the workspace.")
+    if setup.upload is None and setup.workspace is None:
+        given["upload"] = await conversations.blobs.put(NO_FILES)
+    elif setup.upload and not await conversations.blobs.keep(setup.upload):
+        raise Invalid("upload: there is no such blob. Store the snapshot first.")
+    return await make({"workspace": DEFAULT_WORKSPACE} | given)
+
+
+async def start(
+    conversations: Conversations,
+    setup: Setup,
+    make: MakeSettings,
+    secrets: Mapping[str, str],
+    id: str | None = None,
+) -> str:
+    """With an `id`, this can be done again, and there is still one conversation."""
+    settings = await settings_for(conversations, setup, make)
+    if secrets := {name: checked_value(name, value) for name, value in secrets.items()}:
+        await conversations.sealing_key()  # so that a failure leaves no half of a conversation
+    saved = await SavedSecrets(conversations).for_a_conversation(setup.saved_secrets)
+    id = await conversations.create(settings, id)
+    for secret in saved:
+        await conversations.post(id, secret, f"saved:{secret.name}")
+    for name, value in secrets.items():
+        await conversations.set_secret(id, name, value)
+    return id

@@ -1,0 +1,1 @@
+"""Lets an editor drive Handrail, by the Agent Client Protocol."""

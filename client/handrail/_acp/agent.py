@@ -1,0 +1,117 @@
+"""What Handrail answers to an editor."""
+
+import binascii
+from base64 import b64decode
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, get_args
+
+from acp import PROTOCOL_VERSION, Client, RequestError, schema as acp
+
+from handrail._acp.session import Session
+from handrail._settings import Settings
+from handrail._stack import attachments
+from handrail._stack.station import AnyStation, begin, prepare
+from handrail_schemas import __version__, payloads as p
+from handrail_schemas.errors import HandrailError, Invalid, NotFound
+from handrail_schemas.summary import settings_of
+from handrail_schemas.values import well_formed
+
+_MODES = [
+    acp.SessionMode(id="build", name="Build", description="It may change the files."),
+    acp.SessionMode(id="plan", name="Plan", description="The workspace is read-only."),
+]
+
+
+@asynccontextmanager
+async def _explained() -> AsyncIterator[None]:
+    try:
+        yield
+    except HandrailError as error:
+        codes = {NotFound.code: -32002, Invalid.code: -32602}
+        raise RequestError(codes.get(error.code, -32603), str(error)) from None
+
+
+class Handrail:
+    def __init__(self, settings: Settings, station: AnyStation, flags: dict[str, Any]) -> None:
+        self._settings, self._station, self._flags = settings, station, flags
+        self._sessions: dict[str, Session] = {}
+
+    def on_connect(self, editor: Client) -> None:
+        self._editor = editor
+
+    async def initialize(self, **_: Any) -> acp.InitializeResponse:
+        return acp.InitializeResponse(
+            protocol_version=PROTOCOL_VERSION,
+            agent_info=acp.Implementation(name="handrail", title="Handrail", version=__version__),
+            agent_capabilities=acp.AgentCapabilities(
+                load_session=True,
+                prompt_capabilities=acp.PromptCapabilities(image=True, embedded_context=True),
+            ),
+        )
+
+    @_explained()
+    async def new_session(self, cwd: str, **_: Any) -> acp.NewSessionResponse:
+        created = prepare(self._settings, cwd, unattended=False, upload=False)
+        session = await self._open(await begin(self._station, created, False, {}))
+        return acp.NewSessionResponse(session_id=session.state.id, modes=_modes(session))
+
+    @_explained()
+    async def load_session(self, session_id: str, **_: Any) -> acp.LoadSessionResponse:
+        await self._station.conversations.load(session_id)
+        return acp.LoadSessionResponse(modes=_modes(await self._open(session_id)))
+
+    @_explained()
+    async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
+        if mode_id not in get_args(p.Mode):
+            raise Invalid("The modes are build and plan.")
+        change = p.SettingsChange.model_validate({"mode": mode_id})
+        await self._station.conversations.submit(self._session(session_id).state.id, change)
+
+    @_explained()
+    async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> acp.PromptResponse:
+        session, blobs = self._session(session_id), self._station.conversations.blobs
+        try:
+            pictures = [b64decode(block.data) for block in prompt if block.type == "image"]
+        except binascii.Error:
+            raise Invalid("An image is not in base64.") from None
+        images = await attachments.store(blobs, attachments.read(pictures))
+        text = well_formed("\n".join(_words(block) for block in prompt)).strip()
+        if not (text or images):
+            raise Invalid("The prompt is empty.")
+        message = p.UserMessage(text=text or "See the images.", images=images)
+        return acp.PromptResponse(stop_reason=await session.prompt(message))
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if session := self._sessions.get(session_id):
+            await session.cancel()
+
+    async def _open(self, id: str) -> Session:
+        self._sessions[id] = session = Session(self._station, id, self._editor, self._flags)
+        await session.catch_up()
+        return session
+
+    def _session(self, id: str) -> Session:
+        if id not in self._sessions:
+            raise NotFound(f"There is no session {id[:64]}. Load it first.")
+        return self._sessions[id]
+
+
+def _modes(session: Session) -> acp.SessionModeState:
+    mode = settings_of(session.state).mode
+    return acp.SessionModeState(current_mode_id=mode, available_modes=_MODES)
+
+
+def _words(block: Any) -> str:
+    match block:
+        case acp.TextContentBlock(text=text):
+            return text
+        case acp.ResourceContentBlock(uri=uri):
+            return f"[See {uri}]"
+        case acp.EmbeddedResourceContentBlock(resource=acp.TextResourceContents() as file):
+            return f"[The editor has {file.uri} as:]\n{file.text}\n[End of {file.uri}]"
+        case acp.EmbeddedResourceContentBlock(resource=file):
+            return f"[See {file.uri}]"
+        case acp.ImageContentBlock():
+            return ""
+    raise Invalid("A prompt can hold text, images and files, and no sound.")

@@ -1,0 +1,121 @@
+"""One of an editor's sessions, which is one conversation."""
+
+import asyncio
+from contextlib import aclosing
+from typing import Any, Literal
+
+from acp import Client, RequestError
+from acp.schema import PermissionOption, SessionNotification, ToolCallUpdate
+
+from handrail._acp.updates import Json, Updates
+from handrail._stack.people import whoami
+from handrail._stack.station import AnyStation
+from handrail_bus.tasks import stop
+from handrail_schemas import payloads as p
+from handrail_schemas.events import Event
+from handrail_schemas.state import Action, State
+
+StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "cancelled"]
+
+_OPTIONS = [
+    PermissionOption(option_id="once", name="Allow", kind="allow_once"),
+    PermissionOption(option_id="conversation", name="Always allow this", kind="allow_always"),
+    PermissionOption(option_id="reject", name="Reject", kind="reject_once"),
+]
+_STOPS: dict[str, StopReason] = {"step_limit": "max_turn_requests"}
+
+
+class Session:
+    def __init__(self, station: AnyStation, id: str, editor: Client, flags: dict[str, Any]) -> None:
+        self.station, self.state = station, State(id)
+        self._editor, self._flags, self._updates = editor, flags, Updates(self.state)
+        self._asking: dict[str, asyncio.Task[None]] = {}
+        self._busy = self._cancelled = False
+
+    async def catch_up(self) -> None:
+        """Show all that the editor has not seen, with what the user said."""
+        async for event in self.station.conversations.read(self.state):
+            await self._show(*self._updates.of_event(event, with_the_users=True))
+
+    async def prompt(self, message: p.UserMessage) -> StopReason:
+        if self._busy:
+            raise RequestError.invalid_request({"details": "A prompt is still being answered."})
+        self._busy, self._cancelled = True, False
+        try:
+            await self.catch_up()
+            await self.station.staff(self.state.id)
+            said = await self.station.conversations.submit(self.state.id, message)
+            if self._cancelled:
+                await self.cancel()
+            elif self.state.phase == "paused":
+                await self.station.resume(self.state.id, self._flags)
+            await self.station.guarded(self._follow(said.seq))
+        finally:
+            self._busy = False
+            await stop(*self._asking.values())
+            self._asking.clear()
+        if self._cancelled or not (
+            (failure := self.state.failure) or self.state.status == "finished"
+        ):
+            return "cancelled"
+        if failure and failure.code not in _STOPS:
+            raise RequestError(-32603, failure.message)
+        return _STOPS[failure.code] if failure else "end_turn"
+
+    async def cancel(self) -> None:
+        if self._busy:
+            self._cancelled = True
+            await self.station.conversations.post(self.state.id, p.Interrupt())
+
+    async def _follow(self, seq: int) -> None:
+        state = self.state
+        async with aclosing(self.station.conversations.watch(state)) as items:
+            while state.seq < seq or state.phase == "running" or not state.at_rest:
+                if isinstance(item := await anext(items), Event):
+                    await self._show(*self._updates.of_event(item, with_the_users=item.seq != seq))
+                    await self._keep_asking()
+                else:
+                    await self._show(*self._updates.of_frame(item))
+
+    async def _keep_asking(self) -> None:
+        """Somebody else may answer first, as from the console."""
+        waiting = {action.id: action for action in self.state.questions}
+        await stop(*(self._asking.pop(id) for id in self._asking.keys() - waiting.keys()))
+        for id in waiting.keys() - self._asking.keys():
+            self._asking[id] = asyncio.create_task(self._ask(waiting[id]))
+
+    async def _ask(self, action: Action) -> None:
+        assert action.verdict
+        call = self._updates.describe(action.call)
+        why = f"{action.verdict.risk}: {action.verdict.reason}"
+        call["content"] = [*call.get("content", ()), _text(why)]
+        try:
+            answer = await self._editor.request_permission(
+                session_id=self.state.id,
+                tool_call=ToolCallUpdate.model_validate(call),
+                options=_OPTIONS,
+            )
+            choice = getattr(answer.outcome, "option_id", None)
+        except RequestError:
+            choice = "reject"
+        if choice is None:
+            await self.cancel()
+            return
+        approval = p.Approval(
+            action_id=action.id,
+            approved=choice in ("once", "conversation"),
+            scope="conversation" if choice == "conversation" else "once",
+            by=whoami(),
+        )
+        await self.station.conversations.post(self.state.id, approval)
+
+    async def _show(self, *updates: Json) -> None:
+        for update in updates:
+            notice = SessionNotification.model_validate(
+                {"sessionId": self.state.id, "update": update}
+            )
+            await self._editor.session_update(session_id=notice.session_id, update=notice.update)
+
+
+def _text(words: str) -> Json:
+    return {"type": "content", "content": {"type": "text", "text": words}}

@@ -1,0 +1,109 @@
+"""What an editor is shown of a conversation's events and live frames. Pure."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from handrail_schemas import payloads as p, tools
+from handrail_schemas.events import Event, content
+from handrail_schemas.headlines import headline
+from handrail_schemas.results import render
+from handrail_schemas.state import Action, State
+from handrail_schemas.transient import Frame
+
+Json = dict[str, Any]
+
+_KINDS = {"terminal": "execute", "python": "execute", "grep": "search", "glob": "search"}
+_KINDS |= {"browser": "fetch", "network": "fetch", "think": "think", "file_editor": "edit"}
+_UNSHOWN = ("finish", "task_tracker", tools.Guest.name)
+_STATUSES = {"todo": "pending", "in_progress": "in_progress", "done": "completed"}
+
+
+class Updates:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._streamed = ""
+        self._open: dict[str, Action] = {}
+        self._plan: p.Call | None = None
+        self._said = ""
+
+    def of_frame(self, frame: Frame) -> Iterator[Json]:
+        if frame.work != f"think:{self._state.turn}":
+            return
+        if frame.type == "text":
+            self._streamed += frame.text
+            yield chunk(frame.text)
+        elif frame.type == "retry":
+            self._streamed = ""
+            yield chunk(f"{frame.text}\n", "agent_thought")
+
+    def of_event(self, event: Event, with_the_users: bool) -> Iterator[Json]:
+        state, payload = self._state, None if event.void else content(event)
+        if isinstance(payload, p.UserMessage) and with_the_users:
+            yield chunk(payload.text, "user_message")
+        elif isinstance(payload, p.AgentMessage):
+            # What was shown cannot be taken back. If a frame was lost, all is said again.
+            sound = payload.text.startswith(self._streamed)
+            if rest := payload.text[len(self._streamed) :] if sound else f"\n\n{payload.text}":
+                yield chunk(rest)
+            self._streamed, self._said = "", payload.text
+        elif isinstance(payload, p.Started) and payload.action_id in self._open:
+            yield _progress(payload.action_id, "in_progress")
+        for action in (*state.actions, *state.connections, *state.relayed):
+            if not (action.id in self._open or action.result or action.call.tool in _UNSHOWN):
+                self._open[action.id] = action
+                yield {"sessionUpdate": "tool_call", **self.describe(action.call)}
+        yield from self._endings()
+        if state.plan is not self._plan:
+            self._plan = state.plan
+            entries = [
+                {"content": item.title, "status": _STATUSES[item.status], "priority": "medium"}
+                for item in tools.plan_in(state.plan)
+            ]
+            yield {"sessionUpdate": "plan", "entries": entries}
+        if state.phase == "finished" and state.result not in (None, self._said):
+            yield chunk("\n\n" * bool(self._said) + str(state.result))
+            self._said = str(state.result)
+
+    def describe(self, call: p.Call) -> Json:
+        given = call.arguments if isinstance(call.arguments, dict) else {}
+        kind = "read" if given.get("command") == "view" else _KINDS.get(call.tool, "other")
+        told: Json = {"toolCallId": call.action_id, "title": headline(call), "kind": kind}
+        if call.tool == "file_editor" and isinstance(path := given.get("path"), str):
+            assert self._state.settings
+            path = path if path.startswith("/") else f"{self._state.settings.workspace}/{path}"
+            told["locations"] = [{"path": path}]
+            if isinstance(new := given.get("file_text", given.get("new_str")), str):
+                old = str(given["old_str"]) if given.get("old_str") else None
+                told["content"] = [{"type": "diff", "path": path, "oldText": old, "newText": new}]
+        return told | {"status": "pending", "rawInput": call.arguments}
+
+    def _endings(self) -> Iterator[Json]:
+        state = self._state
+        current = {a.id for a in (*state.actions, *state.held, *state.connections, *state.relayed)}
+        for id, action in list(self._open.items()):
+            if (result := action.result) is None and id in current:
+                continue
+            del self._open[id]
+            if result is None:  # a connection, or a sub-agent's question
+                yield _progress(id, "completed" if action.allowed else "failed")
+                continue
+            worked = result.outcome in ("done", "running") and not result.exit_code
+            text = {"type": "content", "content": {"type": "text", "text": _fenced(render(result))}}
+            shown = {} if worked and result.diff else {"content": [text]}
+            yield _progress(id, "completed" if worked else "failed") | shown
+
+
+def chunk(text: str, kind: str = "agent_message") -> Json:
+    return {"sessionUpdate": f"{kind}_chunk", "content": {"type": "text", "text": text}}
+
+
+def _progress(id: str, status: str) -> Json:
+    return {"sessionUpdate": "tool_call_update", "toolCallId": id, "status": status}
+
+
+def _fenced(text: str) -> str:
+    """Editors read Markdown, and a command's output is none."""
+    fence = "```"
+    while fence in text:
+        fence += fence
+    return f"{fence}\n{text}\n{fence}"

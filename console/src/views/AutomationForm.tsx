@@ -1,0 +1,164 @@
+import type { Schemas } from "@handrail/client";
+import { useState } from "react";
+import { Choice, Dialog, Field, Form, type Values } from "../parts/Forms";
+import { Problem } from "../parts/States";
+import { useAct, useSession } from "../session";
+
+export const SOURCES = {
+  github: "GitHub",
+  slack: "Slack",
+  linear: "Linear",
+  standard: "Any signed webhook",
+};
+
+/** What it has no field for stays as it was. */
+export function AutomationForm({
+  old,
+  onClose,
+}: {
+  old?: Schemas["Automation"];
+  onClose: () => void;
+}) {
+  const { client } = useSession();
+  const [trigger, setTrigger] = useState<string>(old?.webhook?.source ?? "schedule");
+  const kept = old?.webhook?.source === trigger ? old.webhook : undefined;
+  const place = old?.conversation?.repo ?? old?.conversation?.workspace ?? "";
+  const save = useAct(
+    async ({ name, cron, time_zone, senders, filter, where, ...rest }: Values) => {
+      const isFolder = where?.startsWith("/");
+      const body = {
+        ...rest,
+        enabled: old?.enabled,
+        concurrency: Number(rest.concurrency),
+        conversation: {
+          ...old?.conversation,
+          workspace: isFolder ? where : undefined,
+          repo: isFolder ? undefined : where,
+        },
+        ...(trigger === "schedule"
+          ? { schedule: { cron, time_zone } }
+          : {
+              webhook: {
+                ...kept,
+                source: trigger,
+                filter,
+                senders: senders?.match(/[^\s,]+/g) ?? [],
+              },
+            }),
+      } as Schemas["NewAutomation"];
+      await client.api.PUT("/api/v1/automations/{name}", {
+        params: { path: { name: name! } },
+        body,
+      });
+      onClose();
+    },
+  );
+  const unchanged = kept && "As it was";
+
+  return (
+    <Dialog title={old ? "Edit automation" : "New automation"} onClose={onClose}>
+      <Form className="stack" onValues={(values) => save.mutate(values)}>
+        <div className="grid">
+          <Field label="Name">
+            <input
+              name="name"
+              pattern="[\w\-]{1,64}"
+              defaultValue={old?.name}
+              readOnly={Boolean(old)}
+              required
+            />
+          </Field>
+          <Field label="Starts on">
+            <Choice
+              options={{ schedule: "A schedule", ...SOURCES }}
+              value={trigger}
+              onChange={(event) => setTrigger(event.target.value)}
+            />
+          </Field>
+        </div>
+        <Field label="Task">
+          <textarea
+            name="task"
+            rows={3}
+            defaultValue={old?.task}
+            placeholder={trigger === "schedule" ? "" : "Do what this asks: {{ text }}"}
+            required
+          />
+        </Field>
+        <div className="grid" key={trigger}>
+          {trigger === "schedule" ? (
+            <>
+              <Field label="Cron">
+                <input
+                  name="cron"
+                  className="code"
+                  defaultValue={old?.schedule?.cron ?? "0 9 * * mon-fri"}
+                  required
+                />
+              </Field>
+              <Field label="Time zone">
+                <input
+                  name="time_zone"
+                  defaultValue={
+                    old?.schedule?.time_zone ?? Intl.DateTimeFormat().resolvedOptions().timeZone
+                  }
+                />
+              </Field>
+            </>
+          ) : (
+            <>
+              <Field label="Filter, in JMESPath">
+                <input name="filter" className="code" defaultValue={kept?.filter ?? ""} />
+              </Field>
+              <Field label="Signing secret">
+                <input
+                  name="signing_secret"
+                  type="password"
+                  autoComplete="off"
+                  placeholder={unchanged}
+                  required={!kept}
+                />
+              </Field>
+              {trigger !== "standard" && (
+                <>
+                  <Field label="Allowed senders">
+                    <input name="senders" defaultValue={kept?.senders?.join(", ")} required />
+                  </Field>
+                  <Field label="Token, for replies">
+                    <input
+                      name="token"
+                      type="password"
+                      autoComplete="off"
+                      placeholder={unchanged}
+                    />
+                  </Field>
+                </>
+              )}
+            </>
+          )}
+          <Field label="Repository or folder">
+            <input
+              name="where"
+              defaultValue={place}
+              placeholder={trigger === "github" ? "The event's own" : "None"}
+            />
+          </Field>
+          <Field label="Runs at once">
+            <input
+              name="concurrency"
+              type="number"
+              min={1}
+              max={100}
+              defaultValue={old?.concurrency ?? 1}
+              required
+            />
+          </Field>
+        </div>
+        <Problem error={save.error} />
+        <button className="primary" disabled={save.isPending}>
+          Save
+        </button>
+      </Form>
+    </Dialog>
+  );
+}

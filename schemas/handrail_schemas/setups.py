@@ -1,0 +1,81 @@
+"""What may be asked of a new conversation, by whoever starts one from outside."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.limits import SECRETS
+from handrail_schemas.payloads import (
+    Amount,
+    BaseUrl,
+    Branch,
+    CheckCommand,
+    Confirm,
+    Digest,
+    DriverName,
+    Effort,
+    Fallbacks,
+    Hosts,
+    ImageName,
+    Mode,
+    Name,
+    Network,
+    Plugins,
+    RepoUrl,
+    SandboxName,
+    SecretName,
+    Steps,
+    TokenCount,
+    ToolCalls,
+    ToolNames,
+    Window,
+)
+
+
+class Setup(BaseModel):
+    """Whatever is left out comes from the installation's own settings."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    workspace: Annotated[str, Field(pattern="^/", max_length=4096)] | None = None
+    """A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
+    agent gets an empty one."""
+    upload: Digest | None = None
+    """A snapshot to work on a copy of. `workspace` is then only where the agent sees it."""
+    repo: RepoUrl | None = None
+    """A git repository to clone, in place of those two. Its token is the secret REPO_TOKEN."""
+    branch: Branch | None = None
+    hooks: bool | None = None
+    plugins: Plugins | None = None
+    """They come on top of the gateway's own. Store each as a blob first."""
+    checkpoints: bool | None = None
+    agent: Name | None = None
+    """An outside agent of the runtime's, in place of Handrail's own."""
+    model: Annotated[str, Field(min_length=1, max_length=512)] | None = None
+    base_url: BaseUrl | None = None
+    driver: DriverName | None = None
+    tool_calls: ToolCalls | None = None
+    context_window: Window | None = None
+    max_output_tokens: TokenCount | None = None
+    reasoning_effort: Effort | None = None
+    fallbacks: Fallbacks | None = None
+    sandbox: SandboxName | None = None
+    image: ImageName | None = None
+    """Implies the `docker` sandbox. The runtime's operator must have allowed it."""
+    confirm: Confirm | None = None
+    mode: Mode | None = None
+    network: Network | None = None
+    allow_hosts: Hosts | None = None
+    saved_secrets: Annotated[list[SecretName], Field(max_length=SECRETS)] = Field(
+        default_factory=list
+    )
+    """The names of those of the tenant's that it is to have."""
+    unattended: bool | None = None
+    max_steps: Steps | None = None
+    max_cost: Amount | None = None
+    max_tokens: TokenCount | None = None
+    max_seconds: Amount | None = None
+    check: CheckCommand | None = None
+    stuck_detection: bool | None = None
+    guidance: bool | None = None
+    tools: ToolNames | None = None

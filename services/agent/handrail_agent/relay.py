@@ -1,0 +1,113 @@
+"""Takes the model's place in a conversation with an outside agent, which runs in the sandbox.
+
+What that agent says and asks for becomes an ordinary reply, whose call is judged like any other.
+Between its requests, `handrail.guest` lets it go on. All of this follows from the log.
+"""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from handrail_bus import heritage
+from handrail_bus.conversations import Conversations
+from handrail_bus.session import Session
+from handrail_schemas import budgets, payloads as p, timeline
+from handrail_schemas.due import Think
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events import Event, content
+from handrail_schemas.limits import CHECK_ATTEMPTS, TASK_CHARS
+from handrail_schemas.results import render, shorten
+from handrail_schemas.state import Action
+from handrail_schemas.tools import Guest
+from handrail_schemas.values import new_id
+
+GO_ON = "Go on."
+AFTER_A_REFUSAL = "Go on without that, or say what stops you."
+RECAP = (
+    "You were started anew, in the middle of this conversation. The files are as it left them. "
+    "Check them before you repeat anything.\n\n"
+)
+
+
+class GuestFailed(HandrailError):
+    code = "guest"
+
+
+class Relay:
+    def __init__(self, session: Session) -> None:
+        self._session, self._state = session, session.state
+        self._last: Action | None = None
+        """What the latest reply asked for."""
+        self._untold: list[tuple[int, str]] = []
+        self._refusal = ""
+        """Why the one before it was not run."""
+        self._failures = 0
+        self._knows = False
+        """The agent has been told the conversation."""
+
+    def see(self, event: Event) -> None:
+        state, name = self._state, f"{event.actor}.{event.kind}"
+        match content(event):
+            case p.UserMessage(text=text):
+                self._untold.append((state.messages, text))
+            case p.AgentMessage() as reply:
+                self._untold = [each for each in self._untold if each[0] > reply.heard]
+                unrun = self._last and not self._last.claim and self._last.result
+                self._refusal = render(unrun) if unrun else ""
+                self._last = state.actions[0] if state.actions else None
+                self._knows = True
+            case p.Observation() as failed if state.failed_checks > self._failures:
+                self._untold.append((state.messages, f"The check failed:\n{render(failed)}"))
+        self._failures = state.failed_checks
+        if name in ("user.resume", "user.release"):
+            self._untold.append((state.messages, str(event.payload.get("note") or GO_ON)))
+        self._knows &= name != "runtime.rewound"
+
+    async def step(self, work: Think) -> None:
+        state, name = self._state, str(self._session.settings.agent)
+        budgets.check(state, datetime.now(UTC), name, 1, None)
+        if state.failed_checks >= CHECK_ATTEMPTS:
+            raise GuestFailed(f"The check has failed {CHECK_ATTEMPTS} times. Resume to go on.")
+        heard, result = state.messages, self._last.result if self._last else None
+        turn = (result and result.turn) or p.Turn()
+        call = await self._next(result, turn)
+        said: dict[str, Any] = {"turn": work.turn, "heard": heard, "text": turn.text, "model": name}
+        reply = p.AgentAction(calls=[call], **said) if call else p.AgentMessage(**said)
+        await self._session.append(reply, work.id, cost=turn.cost)
+
+    async def _next(self, result: p.Observation | None, turn: p.Turn) -> p.Call | None:
+        untold = "\n\n".join(t for n, t in self._untold if n not in self._state.withheld)
+        if not self._knows or turn.ended == "lost":
+            return _guest(prompt=await self._recap(), fresh=True)
+        if untold or result is None:
+            return _guest(prompt=untold or GO_ON)
+        if turn.wants:
+            return turn.wants.model_copy(update={"action_id": new_id()})
+        if self._refusal and turn.ended in ("end_turn", "cancelled") and not turn.text.strip():
+            return _guest(prompt=f"{self._refusal}\n{AFTER_A_REFUSAL}")  # some stop dead at a no
+        if turn.ended == "end_turn":
+            return None
+        if turn.ended:
+            raise GuestFailed(f"The outside agent stopped: {turn.ended}. Resume to go on.")
+        assert self._last
+        if self._last.call.tool == Guest.name and not result.turn:
+            raise GuestFailed(f"The outside agent did not answer. {render(result)}")
+        return _guest(refuse=not self._last.claim)
+
+    async def _recap(self) -> str:
+        source, said = Conversations(self._session.log), list[tuple[str, str]]()
+        for state, event in timeline.relive(await heritage.generations(source, self._state.id)):
+            match event and content(event):
+                case p.UserMessage(text=text) if state.messages not in self._state.withheld:
+                    said.append(("The user", text))
+                case p.AgentMessage(text=text) if text.strip():
+                    said.append(("You", text))
+        if not self._state.steps:
+            return "\n\n".join(text for _, text in said)
+        return RECAP + shorten(
+            "\n\n".join(f"{who} said:\n{text}" for who, text in said), TASK_CHARS
+        )
+
+
+def _guest(**arguments: object) -> p.Call:
+    given = {name: value for name, value in arguments.items() if value}
+    return p.Call(action_id=new_id(), tool=Guest.name, arguments=given)

@@ -1,0 +1,37 @@
+"""What an automation service is told by its operator."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from handrail_bus.starting import MakeSettings
+from handrail_schemas.errors import Invalid
+from handrail_schemas.files import Edit
+from handrail_schemas.patterns import names_host
+from handrail_schemas.state import State
+
+
+@dataclass(frozen=True)
+class AutomationConfig:
+    key: bytes = field(repr=False)
+    """Opens the secrets of automations and subscriptions."""
+    make_settings: MakeSettings
+    edits: Callable[[State, str | None], Awaitable[tuple[str, list[Edit]]]]
+    """The commit that was cloned, and what differs from a snapshot, or else from the first."""
+    hosts: Sequence[str] = ()
+    """Where it may send anything, beside GitHub, Slack and Linear themselves."""
+
+    def check_destination(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            host, port = (
+                parts.hostname or "",
+                parts.port or (443 if parts.scheme == "https" else 80),
+            )
+        except ValueError as error:
+            raise Invalid(f"The URL is malformed: {error}.") from None
+        if "\\" in parts.netloc or not any(names_host(each, host, port) for each in self.hosts):
+            raise Invalid(
+                f"Nothing may be sent to {host}:{port}. "
+                "Add that to HANDRAIL_WEBHOOK_HOSTS on the automation service."
+            )

@@ -1,0 +1,144 @@
+"""Answers what the gateway and the CLI ask about automations and subscriptions."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import ValidationError
+
+from handrail_automation import clock, signatures, templates
+from handrail_automation.config import AutomationConfig
+from handrail_automation.ledger import Kept, KeptRun, KeptSubscription, Ledger
+from handrail_bus.conversations import Conversations
+from handrail_bus.starting import settings_for
+from handrail_schemas import automations as a, limits
+from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain
+from handrail_schemas.values import new_id
+
+SHOWN_RUNS = 200
+_SECRETS = ("signing_secret", "token")
+
+
+class Desk:
+    def __init__(
+        self, ledger: Ledger, conversations: Conversations, config: AutomationConfig
+    ) -> None:
+        self._ledger, self._conversations, self._config = ledger, conversations, config
+
+    async def answer(self, data: bytes) -> a.Outcome:
+        order = a.Order.model_validate_json(data)
+        try:
+            return a.Outcome(value=await getattr(self, f"_{order.do}")(order))
+        except ValidationError as error:
+            return a.Outcome(error=(Invalid.code, explain(error)))
+        except HandrailError as error:
+            return a.Outcome(error=(error.code, str(error)))
+
+    async def _list(self, _: a.Order) -> list[a.Automation]:
+        rows = await self._ledger.automations.refresh()
+        return [self._shown(rows[name]) for name in sorted(rows)]
+
+    async def _put(self, order: a.Order) -> a.Automation:
+        asked, table = a.NewAutomation.model_validate(order.body), self._ledger.automations
+        await self._check(asked)
+        while True:
+            old = (await table.refresh()).get(order.name)
+            if not old and len(table.rows) >= limits.AUTOMATIONS:
+                raise Invalid(f"A tenant may have {limits.AUTOMATIONS} automations. Delete some.")
+            if await table.swap(order.name, old, new := self._replacing(order.name, old, asked)):
+                return self._shown(new)
+
+    async def _check(self, asked: a.NewAutomation) -> None:
+        templates.check(asked)
+        if asked.schedule and not next(clock.ticks(asked.schedule, datetime.now(UTC)), None):
+            raise Invalid("schedule.cron: that time never comes.")
+        if asked.webhook and asked.webhook.api_url:
+            self._config.check_destination(asked.webhook.api_url)
+        if asked.webhook and asked.webhook.source == "standard" and asked.signing_secret:
+            signatures.standard(asked.signing_secret, "", "", b"")
+        if asked.conversation.upload or asked.conversation.plugins:
+            raise Invalid("conversation: an upload or plugin would be pruned. Use a repository.")
+        await settings_for(self._conversations, asked.conversation, self._config.make_settings)
+
+    def _replacing(self, name: str, old: Kept | None, asked: a.NewAutomation) -> Kept:
+        definition = a.Definition(**asked.model_dump(exclude=set(_SECRETS), exclude_unset=True))
+        address, before = (old.address, old.definition) if old else (new_id() + new_id(), None)
+        # A token goes only to the API that it was given for.
+        sealed = dict(old.sealed) if old and _api_of(before) == _api_of(definition) else {}
+        for each in _SECRETS:
+            if value := getattr(asked, each):
+                sealed[each] = self._ledger.seal(value, address, each)
+        if asked.webhook and "signing_secret" not in sealed:
+            raise Invalid("signing_secret: a webhook needs the one that its sender signs with.")
+        ticking = old and before and (before.schedule, before.enabled) == (asked.schedule, True)
+        since = old.since if old and ticking else datetime.now(UTC)
+        return Kept(name=name, address=address, definition=definition, sealed=sealed, since=since)
+
+    async def _delete(self, order: a.Order) -> None:
+        table = self._ledger.automations
+        while not await table.swap(order.name, await self._ledger.automation(order.name), None):
+            pass
+
+    async def _trigger(self, order: a.Order) -> dict[str, Any]:
+        kept = await self._ledger.automation(order.name)
+        facts = a.Trigger.model_validate(order.body).model_dump()
+        task = templates.task(kept.definition.task, facts)
+        return _public(await self._ledger.add_run(kept, new_id(), f"by {order.by}", task=task))
+
+    async def _runs(self, order: a.Order) -> list[dict[str, Any]]:
+        kept = await self._ledger.automation(order.name)
+        runs = [
+            r for r in (await self._ledger.runs.refresh()).values() if r.address == kept.address
+        ]
+        return list(map(_public, sorted(runs, key=lambda r: r.at, reverse=True)[:SHOWN_RUNS]))
+
+    async def _subscriptions(self, _: a.Order) -> list[a.Subscription]:
+        rows = await self._ledger.subscriptions.refresh()
+        return [a.Subscription(**dict(rows[name])) for name in sorted(rows)]
+
+    async def _subscribe(self, order: a.Order) -> a.Subscription:
+        asked, table = a.NewSubscription.model_validate(order.body), self._ledger.subscriptions
+        self._config.check_destination(asked.url)
+        while True:
+            old, secret = (await table.refresh()).get(order.name), signatures.new_secret()
+            if not old and len(table.rows) >= limits.SUBSCRIPTIONS:
+                raise Invalid(
+                    f"A tenant may have {limits.SUBSCRIPTIONS} subscriptions. Delete some."
+                )
+            new = KeptSubscription(
+                **dict(asked),
+                name=order.name,
+                after=old.after if old else await self._conversations.log.last_seq(),
+                sealed=old.sealed if old else self._ledger.seal(secret, "subscription", order.name),
+            )
+            if await table.swap(order.name, old, new):
+                return a.Subscription.model_validate(
+                    dict(new) | {"secret": None if old else secret}
+                )
+
+    async def _unsubscribe(self, order: a.Order) -> None:
+        table = self._ledger.subscriptions
+        while old := (await table.refresh()).get(order.name):
+            if await table.swap(order.name, old, None):
+                return
+        raise NotFound(f"There is no subscription {order.name}. See `handrail subscriptions list`.")
+
+    def _shown(self, kept: Kept) -> a.Automation:
+        definition, now = kept.definition, datetime.now(UTC)
+        schedule = definition.schedule if definition.enabled else None
+        path = f"/hooks/{self._ledger.tenant}/{kept.name}/{kept.address}"
+        return a.Automation(
+            **dict(definition),
+            name=kept.name,
+            path=path if definition.webhook else None,
+            next_run=next(clock.ticks(schedule, now), None) if schedule else None,
+            has_token="token" in kept.sealed,
+        )
+
+
+def _api_of(definition: a.Definition | None) -> object:
+    webhook = definition and definition.webhook
+    return webhook and (webhook.source, webhook.api_url)
+
+
+def _public(run: KeptRun) -> dict[str, Any]:
+    return run.model_dump(mode="json", include=set(a.Run.model_fields))

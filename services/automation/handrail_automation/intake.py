@@ -1,0 +1,63 @@
+"""From an incoming webhook to a queued run: signature, sender, filter."""
+
+from urllib.parse import parse_qs
+
+from handrail_automation import templates
+from handrail_automation.ledger import Ledger
+from handrail_automation.sources import SOURCES
+from handrail_automation.sources.base import Json
+from handrail_schemas.automations import Delivery, Receipt
+from handrail_schemas.errors import one_line
+from handrail_schemas.values import read_object, well_formed
+
+
+async def receive(ledger: Ledger, delivery: Delivery) -> Receipt:
+    """What is only not wanted gets 200, or its sender would try again, and then give up on us."""
+    kept = (await ledger.automations.refresh()).get(delivery.automation)
+    if not (kept and kept.address == delivery.address and (webhook := kept.definition.webhook)):
+        return _refused(404, "There is no such webhook.")
+    source = SOURCES[webhook.source]
+    try:
+        if not source.is_genuine(delivery, ledger.secret(kept, "signing_secret")):
+            return _refused(401, "The signature is wrong, missing or too old.")
+        payload = _payload(delivery)
+    except ValueError as error:
+        return _refused(400, f"The body cannot be read: {error}.")
+    if isinstance(what := source.read(delivery, payload), dict):
+        return Receipt(status=200, body=what)
+    facts = {name: getattr(what, name) for name in ("event", "sender", "title", "text")}
+    facts["payload"] = payload
+    if not kept.definition.enabled:
+        return _ignored("The automation is turned off.")
+    if what.ours:
+        return _ignored("No person wrote it.")
+    if webhook.senders and what.sender.lower() not in (
+        s.strip(" @").lower() for s in webhook.senders
+    ):
+        return _ignored("Its sender is not allowed.")
+    if not templates.passes(webhook.filter, facts):
+        return _ignored("It does not pass the filter.")
+    cause = f"{what.event or 'a webhook'}{f' by {what.sender}' if what.sender else ''}"
+    run = await ledger.add_run(
+        kept,
+        what.key,
+        well_formed(one_line(cause, 200)),
+        task=templates.task(kept.definition.task, facts),
+        thread={key: well_formed(value[:1000]) for key, value in what.thread.items()},
+        at=delivery.at,
+    )
+    return Receipt(status=200, body={"run": run.id})
+
+
+def _payload(delivery: Delivery) -> Json:
+    if delivery.body.startswith(b"payload="):  # the form that GitHub sends by default
+        return read_object(parse_qs(delivery.body.decode()).get("payload", [""])[0].encode())
+    return read_object(delivery.body)
+
+
+def _ignored(why: str) -> Receipt:
+    return Receipt(status=200, body={"ignored": why})
+
+
+def _refused(status: int, why: str) -> Receipt:
+    return Receipt(status=status, body={"detail": why})

@@ -1,0 +1,144 @@
+"""What the service keeps on the bus, and each replica's copy of it."""
+
+import asyncio
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Generic, TypeVar
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from handrail_bus import sealing
+from handrail_bus.connection import Connection
+from handrail_bus.records import LASTING, RECENT, Records
+from handrail_schemas import automations as a
+from handrail_schemas.errors import HandrailError, NotFound
+from handrail_schemas.limits import QUEUED_RUNS, RECENT_SECONDS
+from handrail_schemas.values import canonical, digest
+
+T = TypeVar("T", bound=BaseModel)
+OPEN = ("queued", "running", "reporting")
+
+
+class Kept(BaseModel):
+    """An automation."""
+
+    name: str
+    address: str
+    """Tells it from an earlier one of that name, and makes its webhook's URL hard to guess."""
+    definition: a.Definition
+    sealed: dict[str, str] = Field(default_factory=dict)
+    since: AwareDatetime
+    """No tick up to this time is due."""
+
+
+class KeptRun(a.Run):
+    address: str
+    task: str = ""
+    thread: dict[str, str] = Field(default_factory=dict)
+    """Where at its source it came from, and the reply goes."""
+    ended: int = 0
+    """The `seq` at which its conversation did."""
+    worked: bool = False
+
+
+class KeptSubscription(a.Subscription):
+    sealed: str
+    sending: int = 0
+    """The last `seq` of a batch that may have arrived already."""
+
+
+class Table(Generic[T]):
+    def __init__(self, records: Records, kind: type[T]) -> None:
+        self.rows: dict[str, T] = {}
+        self._records, self._kind = records, kind
+        self._revisions: dict[str, int] = {}
+        self._read, self._reading = 0, asyncio.Lock()
+
+    async def refresh(self) -> dict[str, T]:
+        async with self._reading:
+            async for record in self._records.since(self._read):
+                self._read, row = record.revision, None
+                with suppress(ValidationError):
+                    row = self._kind.model_validate_json(record.data)
+                self._hold(record.name, row, record.revision)
+        return self.rows
+
+    async def swap(self, name: str, old: T | None, new: T | None) -> bool:
+        """False if somebody else has changed it meanwhile. Then this copy has caught up."""
+        if self.rows.get(name) != old:
+            return False
+        data = new.model_dump_json(exclude_defaults=True).encode() if new else b""
+        if revision := await self._records.put(name, data, self._revisions.get(name, 0)):
+            self._hold(name, new, revision)
+        elif not (await self._records.get(name)).revision:  # it has expired
+            self.forget(name)
+        else:
+            await self.refresh()
+        return bool(revision)
+
+    def forget(self, name: str) -> None:
+        self.rows.pop(name, None)
+        self._revisions.pop(name, None)
+
+    def _hold(self, name: str, row: T | None, revision: int) -> None:
+        if revision > self._revisions.get(name, 0):
+            self._revisions[name] = revision
+            self.rows.pop(name, None) if row is None else self.rows.update({name: row})
+
+
+class Ledger:
+    def __init__(self, bus: Connection, key: bytes) -> None:
+        self.automations = Table(Records(bus, LASTING, "automation"), Kept)
+        self.subscriptions = Table(Records(bus, LASTING, "subscription"), KeptSubscription)
+        self.runs = Table(Records(bus, RECENT, "run"), KeptRun)
+        self.inbox = Table(Records(bus, RECENT, "inbox"), a.Delivery)
+        self.tenant, self._key = bus.tenant, key
+
+    async def automation(self, name: str) -> Kept:
+        if kept := (await self.automations.refresh()).get(name):
+            return kept
+        raise NotFound(f"There is no automation {name}. See `handrail automations list`.")
+
+    async def add_run(self, kept: Kept, key: str, cause: str, **more: object) -> KeptRun:
+        """Gives the run that there is for that key, whoever made it."""
+        id, rows = name_for(kept.address, key), await self.runs.refresh()
+        fields = {"id": id, "automation": kept.name, "address": kept.address, "cause": cause}
+        run = KeptRun.model_validate({"at": datetime.now(UTC)} | fields | more)
+        if (
+            sum(r.status == "queued" and r.address == kept.address for r in rows.values())
+            >= QUEUED_RUNS
+        ):
+            run = ended(run, "skipped", f"{QUEUED_RUNS:,} runs were waiting already.")
+        while id not in rows:
+            await self.runs.swap(id, None, run)
+        return rows[id]
+
+    def forget_old_runs(self) -> None:
+        old = datetime.now(UTC) - timedelta(seconds=RECENT_SECONDS)
+        for run in [r for r in self.runs.rows.values() if r.at < old and r.status not in OPEN]:
+            self.runs.forget(run.id)
+
+    def seal(self, value: str, *where: str) -> str:
+        public = sealing.public_half(self._key)
+        return b64encode(sealing.seal(public, value, self.tenant, *where)).decode()
+
+    def unseal(self, sealed: str, *where: str) -> str:
+        if value := sealing.unseal(self._key, b64decode(sealed), self.tenant, *where):
+            return value
+        raise HandrailError(
+            "A secret cannot be opened. Give every replica the same HANDRAIL_AUTOMATION_KEY, "
+            "or set the secret again."
+        )
+
+    def secret(self, kept: Kept, name: str) -> str:
+        """Empty if it has none."""
+        return self.unseal(kept.sealed[name], kept.address, name) if name in kept.sealed else ""
+
+
+def name_for(*parts: object) -> str:
+    return digest(canonical(parts))[-24:]
+
+
+def ended(run: KeptRun, status: a.RunStatus, result: str) -> KeptRun:
+    return run.model_copy(update={"status": status, "result": result[:1000], "task": ""})

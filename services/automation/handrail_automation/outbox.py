@@ -1,0 +1,113 @@
+"""Sends a subscription's events, in the order of the log, one batch at a time.
+
+Where a batch ends is stored before it is sent, and its end becomes the position once it has
+arrived. So after a crash the same events go out again under the same id, and none is skipped.
+"""
+
+import asyncio
+import random
+import time
+from contextlib import aclosing, suppress
+
+import aiohttp
+
+from handrail_automation import signatures, web
+from handrail_automation.config import AutomationConfig
+from handrail_automation.ledger import KeptSubscription, Ledger, name_for
+from handrail_bus.conversations import Conversations
+from handrail_bus.tasks import first
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events import Event
+from handrail_schemas.limits import BATCH_BYTES, BATCH_EVENTS
+
+GATHER_SECONDS = 0.2
+GONE = 410
+
+
+class Replaced(Exception):
+    """Somebody else has changed the subscription."""
+
+
+class Outbox:
+    def __init__(
+        self,
+        ledger: Ledger,
+        conversations: Conversations,
+        config: AutomationConfig,
+        http: aiohttp.ClientSession,
+        subscription: KeptSubscription,
+    ) -> None:
+        self._ledger, self._conversations = ledger, conversations
+        self._config, self._http, self._own = config, http, subscription
+        self._queue: asyncio.Queue[tuple[Event, str]] = asyncio.Queue(BATCH_EVENTS)
+
+    async def attend(self) -> None:
+        with suppress(Replaced):
+            await first(self._fill(), self._empty())
+
+    async def _fill(self) -> None:
+        async with aclosing(
+            self._conversations.observe(self._own.after, self._own.kinds)
+        ) as events:
+            async for event in events:
+                if not event.void:
+                    await self._queue.put((event, event.model_dump_json()))
+
+    async def _empty(self) -> None:
+        while self._own.enabled:
+            batch = await self._gather()
+            last = batch[-1][0]
+            await self._note(sending=last.seq)
+            id = "msg_" + name_for(self._own.name, batch[0][0].event_id, last.event_id, last.seq)
+            events, when = ",".join(text for _, text in batch), last.timestamp.isoformat()
+            body = (
+                f'{{"type":"handrail.events","timestamp":"{when}","data":{{"events":[{events}]}}}}'
+            )
+            if await self._deliver(id, body.encode()):
+                await self._note(after=last.seq, sending=0, problem="")
+            else:
+                await self._note(enabled=False, problem="The receiver answered 410, for good.")
+
+    async def _gather(self) -> list[tuple[Event, str]]:
+        batch, sent = [await self._queue.get()], self._own.sending
+        while batch[-1][0].seq < sent:
+            batch.append(await self._queue.get())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GATHER_SECONDS):
+                size = len(batch[0][1])
+                while not sent and len(batch) < BATCH_EVENTS and size < BATCH_BYTES:
+                    batch.append(await self._queue.get())
+                    size += len(batch[-1][1])
+        return batch
+
+    async def _deliver(self, id: str, body: bytes) -> bool:
+        """Tries until it has arrived. False if the receiver wants no more."""
+        failures = 0
+        while True:
+            try:
+                answer = await self._send(id, body)
+                if 200 <= answer.status < 300 or answer.status == GONE:
+                    return answer.status != GONE
+                raise web.Later(f"The receiver answered {answer.status}.", answer.retry_after)
+            except HandrailError as error:
+                await self._note(problem=str(error))
+                wait = web.back_off(failures := failures + 1, error)
+            await asyncio.sleep(wait * random.uniform(1, 1.1))
+
+    async def _send(self, id: str, body: bytes) -> web.Answer:
+        own, now = self._own, str(int(time.time()))
+        self._config.check_destination(own.url)
+        secret = self._ledger.unseal(own.sealed, "subscription", own.name)
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": id,
+            "webhook-timestamp": now,
+            "webhook-signature": signatures.standard(secret, id, now, body),
+        }
+        return await web.call(self._http, "POST", own.url, headers=headers, data=body)
+
+    async def _note(self, **changes: object) -> None:
+        new = self._own.model_copy(update=changes)
+        if not await self._ledger.subscriptions.swap(new.name, self._own, new):
+            raise Replaced
+        self._own = new

@@ -1,0 +1,197 @@
+"""Takes a run from queued to finished. Each step can be taken again, and is, after a crash."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from datetime import UTC, datetime
+from functools import partial
+from itertools import count
+
+import aiohttp
+from pydantic import ValidationError
+
+from handrail_automation import web
+from handrail_automation.config import AutomationConfig
+from handrail_automation.ledger import OPEN, Kept, KeptRun, Ledger, ended, name_for
+from handrail_automation.sources import SOURCES
+from handrail_automation.sources.base import Changes, Source, Whereabouts
+from handrail_bus.conversations import Conversations
+from handrail_bus.logs import logger
+from handrail_bus.starting import start
+from handrail_schemas.errors import HandrailError, Unavailable, explain, one_line
+from handrail_schemas.limits import REPLY_CHARS, REPLY_SECONDS
+from handrail_schemas.payloads import UserMessage
+from handrail_schemas.results import shorten
+from handrail_schemas.setups import Setup
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
+
+
+class Runner:
+    def __init__(
+        self,
+        ledger: Ledger,
+        conversations: Conversations,
+        config: AutomationConfig,
+        http: aiohttp.ClientSession,
+    ) -> None:
+        self._ledger, self._conversations = ledger, conversations
+        self._config, self._http = config, http
+        self._reporting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def admitted(self) -> list[str]:
+        """The runs to attend to. One that steers a thread at work takes no further place."""
+        runs = sorted((r for r in self._ledger.runs.rows.values() if r.status in OPEN), key=_age)
+        busy: dict[str, set[str]] = defaultdict(set)
+        for run in runs:
+            busy[run.address] |= {_place(run)} if run.status == "running" else set()
+        admitted, starting = [], set()
+        for run in runs:
+            kept, places = self._automation(run), busy[run.address]
+            if run.status == "queued" and kept:
+                full = _place(run) not in places and len(places) >= kept.definition.concurrency
+                if (
+                    full or (run.address, _place(run)) in starting
+                ):  # so that messages keep their order
+                    continue
+                places.add(_place(run))
+                starting.add((run.address, _place(run)))
+            admitted.append(run.id)
+        return admitted
+
+    async def attend(self, id: str) -> None:
+        failures, began = 0, datetime.now(UTC)
+        while (run := self._ledger.runs.rows.get(id)) and run.status in OPEN:
+            wait = 0.0
+            try:
+                new, failures = await self._step(run), 0
+                began = datetime.now(UTC)
+            except Unavailable as error:
+                wait = web.back_off(failures := failures + 1, error)
+                late = (datetime.now(UTC) - began).total_seconds() + wait > REPLY_SECONDS
+                new = (
+                    _given_up(run, error)
+                    if late
+                    else run.model_copy(update={"problem": str(error)})
+                )
+            except Exception as error:
+                if not isinstance(error, HandrailError | ValidationError):
+                    logger.exception("a run failed", run=id)
+                new = _given_up(run, error)
+            with suppress(Unavailable):
+                await self._ledger.runs.swap(id, run, new)
+            await asyncio.sleep(wait)
+
+    async def _step(self, run: KeptRun) -> KeptRun:
+        if (kept := self._automation(run)) is None:
+            return ended(run, "skipped", "The automation was deleted.")
+        step = {"queued": self._start, "running": self._wait, "reporting": self._report}[run.status]
+        return (await step(kept, run)).model_copy(update={"problem": ""})
+
+    async def _start(self, kept: Kept, run: KeptRun) -> KeptRun:
+        source = self._source(kept)
+        where = await source.locate(run.thread) if source and run.thread else Whereabouts()
+        state = await self._conversation_for(run, where.conversation)
+        if state.phase == "idle":
+            own = kept.definition.conversation.model_dump(exclude_none=True)
+            found = {} if own.keys() & {"repo", "workspace"} else where.setup
+            setup = Setup.model_validate({"unattended": True} | found | own)
+            # Without a clone to keep it for, the token would be the agent's.
+            secrets = where.secrets if setup.repo and setup.repo == where.setup.get("repo") else {}
+            await start(self._conversations, setup, self._config.make_settings, secrets, state.id)
+        await self._conversations.post(state.id, UserMessage(text=run.task), _key(run))
+        return run.model_copy(update={"status": "running", "conversation": state.id, "task": ""})
+
+    async def _conversation_for(self, run: KeptRun, known: str | None) -> State:
+        """That of its thread, unless that has been deleted."""
+        ours = {r.conversation for r in self._ledger.runs.rows.values() if r.address == run.address}
+        ids = (name_for(run.address, _place(run), number) for number in count())
+        id = known if known and known in ours else next(ids)
+        while True:
+            state = State(id)
+            async for _ in self._conversations.read(state):
+                pass
+            if not state.deleted:
+                return state
+            id = next(ids)
+
+    async def _wait(self, _: Kept, run: KeptRun) -> KeptRun:
+        state = await self._until(
+            run, lambda state: ("user", _key(run)) in state.keys and state.is_over
+        )
+        worked = state.status == "finished"
+        return ended(run, "reporting", _outcome(state)).model_copy(
+            update={"ended": state.seq, "worked": worked}
+        )
+
+    async def _report(self, kept: Kept, run: KeptRun) -> KeptRun:
+        source, link = self._source(kept), None
+        if source and source.token and run.thread:
+            state = await self._until(run, lambda state: state.seq >= run.ended)
+            text = shorten(_outcome(state), REPLY_CHARS)
+            async with self._reporting[kept.address]:  # runs that ended together reply once
+                try:
+                    if run.worked and state.files.snapshot:
+                        link = await source.propose(run.thread, self._changes(run, state), text)
+                    text += f"\n\n{link}" if link else ""
+                except Unavailable:
+                    raise
+                except HandrailError as error:
+                    text += f"\n\nThere is no pull request. {error}"
+                mark = name_for(state.id, run.ended, _place(run))
+                await source.reply(run.thread, mark, text)
+        status = "finished" if run.worked else "failed"
+        return run.model_copy(update={"status": status, "pull_request": link})
+
+    def _changes(self, run: KeptRun, state: State) -> Changes:
+        settings, edits = settings_of(state), partial(self._config.edits, state)
+        title = run.thread.get("title") or state.title
+        snapshot = str(state.files.snapshot)
+        return Changes(state.id, title, snapshot, settings.repo, settings.branch, edits)
+
+    async def _until(self, run: KeptRun, reached: Callable[[State], bool]) -> State:
+        """From the start of the log, so that every replica finds the same point."""
+        state = State(str(run.conversation))
+        async with aclosing(self._conversations.watch(state)) as items:
+            while not (state.deleted or reached(state)):
+                await anext(items)
+        settings_of(state)
+        return state
+
+    def _automation(self, run: KeptRun) -> Kept | None:
+        kept = self._ledger.automations.rows.get(run.automation)
+        return kept if kept and kept.address == run.address else None
+
+    def _source(self, kept: Kept) -> Source | None:
+        if (webhook := kept.definition.webhook) is None:
+            return None
+        if webhook.api_url:
+            self._config.check_destination(webhook.api_url)
+        token = self._ledger.secret(kept, "token")
+        return SOURCES[webhook.source](self._http, webhook.api_url, token)
+
+
+def _age(run: KeptRun) -> tuple[datetime, str]:
+    return run.at, run.id
+
+
+def _place(run: KeptRun) -> str:
+    return run.thread.get("id", run.id)
+
+
+def _key(run: KeptRun) -> str:
+    return f"run:{run.id}"
+
+
+def _outcome(state: State) -> str:
+    if state.status == "finished":
+        return state.result or "Done."
+    return f"The agent stopped. {state.failure.message if state.failure else 'It was interrupted.'}"
+
+
+def _given_up(run: KeptRun, error: Exception) -> KeptRun:
+    why = explain(error) if isinstance(error, ValidationError) else one_line(str(error), 1000)
+    if run.status != "reporting":
+        return ended(run, "failed", why)
+    return run.model_copy(update={"status": "finished" if run.worked else "failed", "problem": why})

@@ -1,0 +1,131 @@
+"""The automation service: every replica answers, and the one with the lease does what is due."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Mapping
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import aiohttp
+
+from handrail_automation import clock, intake, templates, web
+from handrail_automation.config import AutomationConfig
+from handrail_automation.desk import Desk
+from handrail_automation.ledger import Ledger
+from handrail_automation.outbox import Outbox
+from handrail_automation.runner import Runner
+from handrail_bus.conversations import Conversations
+from handrail_bus.leases import Lease
+from handrail_bus.loads import Gauge
+from handrail_bus.log import Log
+from handrail_bus.logs import logger
+from handrail_bus.queries import answering
+from handrail_bus.tasks import background, first, stop
+from handrail_schemas import subjects
+from handrail_schemas.automations import Delivery, Receipt
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.values import new_id
+
+ROUND_SECONDS = 0.5
+LEASE_ROUND_SECONDS = 1.0
+
+Job = Callable[[], Coroutine[Any, Any, None]]
+
+
+@asynccontextmanager
+async def serve(log: Log, config: AutomationConfig) -> AsyncIterator[None]:
+    async def webhook(data: bytes) -> Receipt:
+        return await intake.receive(ledger, Delivery.model_validate_json(data))
+
+    bus, id = log.connection, new_id()
+    ledger, conversations = Ledger(bus, config.key), Conversations(log)
+    desk = Desk(ledger, conversations, config)
+    async with (
+        web.client() as http,
+        answering(bus, subjects.query(log.tenant, "automation"), desk.answer),
+        answering(bus, subjects.query(log.tenant, "webhook"), webhook),
+        background(Gauge(bus, "automation", id, subjects.SHARED_POOL).report()),
+        background(_Foreman(ledger, conversations, config, http, id).stand_by()),
+    ):
+        yield
+
+
+class _Foreman:
+    def __init__(
+        self,
+        ledger: Ledger,
+        conversations: Conversations,
+        config: AutomationConfig,
+        http: aiohttp.ClientSession,
+        id: str,
+    ) -> None:
+        self._ledger = ledger
+        self._lease = Lease(conversations.log.connection, "default.automation", id)
+        self._runner = Runner(ledger, conversations, config, http)
+        self._outbox = partial(Outbox, ledger, conversations, config, http)
+        self._jobs: dict[Hashable, asyncio.Task[None]] = {}
+
+    async def stand_by(self) -> None:
+        try:
+            while True:
+                if await self._leads():
+                    await first(self._keep_the_lease(), self._work())
+                await asyncio.sleep(LEASE_ROUND_SECONDS)
+        finally:
+            await self._lease.release()
+
+    async def _leads(self) -> bool:
+        with suppress(Unavailable):
+            await self._lease.hold()
+        return self._lease.fresh
+
+    async def _keep_the_lease(self) -> None:
+        while self._lease.fresh and await self._leads():
+            await asyncio.sleep(LEASE_ROUND_SECONDS)
+
+    async def _work(self) -> None:
+        try:
+            while True:
+                try:
+                    await self._round()
+                except Exception as error:
+                    logger.warning("a round failed", exc_info=not isinstance(error, HandrailError))
+                await asyncio.sleep(ROUND_SECONDS)
+        finally:
+            await self._keep_going({})
+
+    async def _round(self) -> None:
+        ledger = self._ledger
+        await ledger.runs.refresh()  # first, so that no run is newer than its automation
+        await self._tick()
+        for name, delivery in list((await ledger.inbox.refresh()).items()):
+            await intake.receive(ledger, delivery)
+            await ledger.inbox.swap(name, delivery, None)
+        ledger.forget_old_runs()
+        jobs: dict[Hashable, Job] = {
+            id: partial(self._runner.attend, id) for id in self._runner.admitted()
+        }
+        for each in (await ledger.subscriptions.refresh()).values():
+            if each.enabled:
+                jobs[each.name, each.sealed, each.url, *each.kinds] = self._outbox(each).attend
+        await self._keep_going(jobs)
+
+    async def _tick(self) -> None:
+        """The runs are stored before the schedule moves on, so a crash between only repeats."""
+        table, now = self._ledger.automations, datetime.now(UTC)
+        for kept in list((await table.refresh()).values()):
+            definition = kept.definition
+            if not (definition.enabled and definition.schedule):
+                continue
+            for tick in (ticks := clock.due(definition.schedule, kept.since, now)):
+                task = templates.task(definition.task, {"time": tick.isoformat()})
+                await self._ledger.add_run(kept, tick.isoformat(), "schedule", task=task, at=tick)
+            if ticks:
+                await table.swap(kept.name, kept, kept.model_copy(update={"since": now}))
+
+    async def _keep_going(self, wanted: Mapping[Hashable, Job]) -> None:
+        over = [key for key, task in self._jobs.items() if task.done() or key not in wanted]
+        await stop(*map(self._jobs.pop, over))
+        for key in wanted.keys() - self._jobs.keys() - set(over):
+            self._jobs[key] = asyncio.create_task(wanted[key]())

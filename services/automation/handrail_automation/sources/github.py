@@ -1,0 +1,84 @@
+"""GitHub's webhooks, and comments on the issue or pull request."""
+
+import re
+
+from handrail_automation import signatures
+from handrail_automation.sources import github_pulls
+from handrail_automation.sources.base import (
+    MARK,
+    Changes,
+    Happening,
+    Json,
+    Source,
+    Thread,
+    Whereabouts,
+    at,
+    inert,
+)
+from handrail_automation.sources.github_api import Repository
+from handrail_schemas.automations import Delivery
+from handrail_schemas.secrets import REPO_TOKEN
+from handrail_schemas.values import digest
+
+
+class GitHub(Source):
+    api_url = "https://api.github.com"
+    _repository: Repository | None = None
+
+    @staticmethod
+    def is_genuine(delivery: Delivery, secret: str) -> bool:
+        wanted = signatures.mac(secret.encode(), delivery.body).hex()
+        return signatures.same(delivery.headers.get("x-hub-signature-256"), f"sha256={wanted}")
+
+    @staticmethod
+    def read(delivery: Delivery, payload: Json) -> Happening | Json:
+        if (event := delivery.headers.get("x-github-event", "")) == "ping":
+            return {"ignored": "It is a ping."}
+        topic = payload.get("issue") or payload.get("pull_request")
+        text = at(payload.get("comment") or payload.get("review") or topic, "body")
+        name, number = at(payload, "repository", "full_name"), at(topic, "number")
+        thread = {"repository": name, "clone_url": at(payload, "repository", "clone_url")}
+        if number.isdecimal():
+            thread |= {"id": f"{name}#{number}", "number": number, "title": at(topic, "title")}
+            is_pull = "pull_request" in payload or at(topic, "pull_request", "url")
+            thread |= {"pull": "yes"} if is_pull else {}
+        return Happening(
+            key=digest(delivery.body),  # its id is not signed, so a replay could have a new one
+            event=".".join(filter(None, [event, at(payload, "action")])),
+            sender=at(payload, "sender", "login"),
+            title=at(topic, "title"),
+            text=text,
+            thread=thread if re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", name, re.ASCII) else {},
+            ours=MARK in text,
+        )
+
+    async def locate(self, thread: Thread) -> Whereabouts:
+        """A comment on a pull request of ours goes to the conversation that made it."""
+        setup, ours = {"repo": thread["clone_url"]}, None
+        if self.token and "pull" in thread:
+            head = (await self._of(thread).get(f"pulls/{thread['number']}") or {}).get("head")
+            if at(head, "repo", "full_name") == thread["repository"]:
+                setup["branch"] = branch = at(head, "ref")
+                if branch.startswith(github_pulls.BRANCH):
+                    ours = branch.removeprefix(github_pulls.BRANCH)
+        return Whereabouts(setup, ours, {REPO_TOKEN: self.token} if self.token else {})
+
+    async def propose(self, thread: Thread, changes: Changes, result: str) -> str | None:
+        if changes.repo != thread["clone_url"]:
+            return None
+        about = f"\n\nFor #{thread['number']}." if "number" in thread else ""
+        body = f"{inert(result)}{about}\n\n{MARK}{changes.conversation} -->"
+        return await github_pulls.propose(self._of(thread), changes, body)
+
+    async def reply(self, thread: Thread, mark: str, text: str) -> None:
+        if "number" not in thread:
+            return
+        repository, path = self._of(thread), f"issues/{thread['number']}/comments"
+        async for comment in repository.each(path):
+            if at(comment, "body").endswith(f"{MARK}{mark} -->"):
+                return
+        await repository.write(path, body=f"{inert(text)}\n\n{MARK}{mark} -->")
+
+    def _of(self, thread: Thread) -> Repository:
+        self._repository = self._repository or Repository(self, thread["repository"])
+        return self._repository

@@ -1,0 +1,61 @@
+"""One repository of GitHub's REST API: its pages, its rate limits, and its pace."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from handrail_automation import web
+from handrail_automation.sources.base import Source, at
+
+PAGES = 100
+WRITE_SECONDS = 1.0  # between writes, as GitHub asks
+SECONDARY_SECONDS = 60
+_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+
+
+@dataclass
+class Repository:
+    source: Source
+    name: str
+    _wrote: float = -WRITE_SECONDS
+
+    async def get(self, path: str, **params: str) -> Any:
+        """None if there is no such thing."""
+        return (await self._call("GET", path, params=params)).body
+
+    async def each(self, path: str, **params: str) -> AsyncIterator[Any]:
+        """The next page is asked for by its number: a link could lead the token elsewhere."""
+        for page in range(1, PAGES + 1):
+            asked = params | {"per_page": "100", "page": str(page)}
+            answer = await self._call("GET", path, params=asked)
+            for item in answer.body or ():
+                yield item
+            if 'rel="next"' not in answer.headers.get("Link", ""):
+                return
+
+    async def write(self, path: str, method: str = "POST", **body: object) -> Any:
+        await asyncio.sleep(self._wrote + WRITE_SECONDS - time.monotonic())
+        self._wrote = time.monotonic()
+        return (await self._call(method, path, json=body)).body
+
+    async def _call(self, method: str, path: str, **how: object) -> web.Answer:
+        source = self.source
+        headers = _HEADERS | {"Authorization": f"Bearer {source.token}"}
+        url = f"{source.url}/repos/{self.name}/{path}".rstrip("/")
+        answer = await web.call(source.http, method, url, headers=headers, **how)
+        if answer.status < 300:
+            return answer
+        if (method, answer.status) == ("GET", 404):
+            return web.Answer(404, answer.headers, None)
+        said = f"GitHub said: {at(answer.body, 'message') or f'HTTP {answer.status}'}"
+        if answer.status in (403, 429):
+            reset = answer.headers.get("X-RateLimit-Reset", "")
+            if "Retry-After" in answer.headers:
+                raise web.Later(said, answer.retry_after)
+            if answer.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
+                raise web.Later(said, int(reset) - time.time())
+            if answer.status == 429 or "rate limit" in said.lower():
+                raise web.Later(said, SECONDARY_SECONDS)
+        raise web.Later(said) if answer.status >= 500 else web.Rejected(said)

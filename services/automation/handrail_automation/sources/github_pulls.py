@@ -1,0 +1,77 @@
+"""A conversation's changes as a branch and a pull request, through the API and from outside.
+
+Each commit names the snapshot that it was made from. So none is made twice, and the next one holds
+only what has changed since, on top of whatever people have pushed meanwhile.
+"""
+
+import re
+from base64 import b64encode
+
+from handrail_automation import web
+from handrail_automation.sources.base import Changes, Json, at, inert
+from handrail_automation.sources.github_api import Repository
+from handrail_schemas.errors import one_line
+from handrail_schemas.files import Edit
+
+BRANCH = "handrail/"
+TRAILER = "Handrail-Snapshot"
+INLINE_BYTES = 100_000
+_TRAILER = re.compile(rf"^{TRAILER}: (sha256:[0-9a-f]{{64}})\Z", re.MULTILINE)
+
+
+async def propose(repository: Repository, changes: Changes, body: str) -> str | None:
+    branch, title = BRANCH + changes.conversation, inert(one_line(changes.title, 70))
+    head = at(await repository.get(f"git/ref/heads/{branch}"), "object", "sha")
+    pushed = await _last_pushed(repository, head) if head else None
+    cloned, edits = await changes.edits(pushed)
+    if edits:
+        if not (parent := head or cloned):
+            raise web.Rejected("The commit that was cloned is not known, so there is no branch.")
+        commit = await _commit(
+            repository, parent, edits, f"{title}\n\n{TRAILER}: {changes.snapshot}"
+        )
+        if head:
+            await repository.write(f"git/refs/heads/{branch}", "PATCH", sha=commit)
+        else:
+            await repository.write("git/refs", ref=f"refs/heads/{branch}", sha=commit)
+    elif not head:
+        return None
+    owner = repository.name.partition("/")[0]
+    for pull in await repository.get("pulls", head=f"{owner}:{branch}", state="all") or ():
+        if at(pull, "state") == "open" or not edits:
+            return at(pull, "html_url")
+    base = changes.branch or at(await repository.get(""), "default_branch")
+    return at(
+        await repository.write("pulls", title=title, head=branch, base=base, body=body), "html_url"
+    )
+
+
+async def _last_pushed(repository: Repository, head: str) -> str | None:
+    async for commit in repository.each("commits", sha=head):
+        if match := _TRAILER.search(at(commit, "commit", "message").strip()):
+            return match[1]
+    return None
+
+
+async def _commit(repository: Repository, parent: str, edits: list[Edit], message: str) -> str:
+    base = at(await repository.get(f"git/commits/{parent}"), "tree", "sha")
+    if not base:
+        raise web.Rejected(f"GitHub no longer has the commit {parent}.")
+    entries = [await _entry(repository, edit) for edit in edits]
+    tree = at(await repository.write("git/trees", base_tree=base, tree=entries), "sha")
+    return at(
+        await repository.write("git/commits", message=message, tree=tree, parents=[parent]), "sha"
+    )
+
+
+async def _entry(repository: Repository, edit: Edit) -> Json:
+    entry: Json = {"path": edit.path, "mode": edit.mode, "type": "blob"}
+    if edit.data is None:
+        return entry | {"sha": None}
+    text = edit.data.decode(errors="replace")
+    if 0 < len(edit.data) <= INLINE_BYTES and not {"\0", "\ufffd"} & set(text):
+        return entry | {"content": text}
+    blob = await repository.write(
+        "git/blobs", content=b64encode(edit.data).decode(), encoding="base64"
+    )
+    return entry | {"sha": at(blob, "sha")}

@@ -1,0 +1,94 @@
+"""The routes for automations and webhooks. The automation service answers them."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+
+from handrail_bus import automating
+from handrail_gateway.callers import Caller, Who
+from handrail_gateway.config import Tenant
+from handrail_gateway.refusal import Refusal
+from handrail_gateway.roles import HOOKS, needs
+from handrail_schemas import automations as a
+from handrail_schemas.errors import NotFound
+from handrail_schemas.limits import KIB, WEBHOOK_BYTES
+from handrail_schemas.payloads import Name
+
+_SIGNED = ("x-hub-", "x-github-", "x-slack-", "linear-", "webhook-", "content-type")
+
+
+def add_automation_routes(router: APIRouter) -> None:
+    @router.get("/automations", response_model=list[a.Automation])
+    @needs("observe")
+    async def list_automations(caller: Who) -> Any:
+        found = await _order(caller, "list")
+        return found if caller.role == "admin" else [each | {"path": None} for each in found]
+
+    @router.put("/automations/{name}", response_model=a.Automation)
+    @needs("admin")
+    async def put_automation(caller: Who, name: Name, body: a.NewAutomation) -> Any:
+        """Make or replace one."""
+        return await _order(caller, "put", name, body)
+
+    @router.delete("/automations/{name}", status_code=204)
+    @needs("admin")
+    async def delete_automation(caller: Who, name: Name) -> None:
+        await _order(caller, "delete", name)
+
+    @router.get("/automations/{name}/runs", response_model=list[a.Run])
+    @needs("observe")
+    async def list_runs(caller: Who, name: Name) -> Any:
+        """Newest first."""
+        return await _order(caller, "runs", name)
+
+    @router.post("/automations/{name}/runs", status_code=201, response_model=a.Run)
+    @needs("operate", body_bytes=WEBHOOK_BYTES)
+    async def trigger_run(caller: Who, name: Name, body: a.Trigger) -> Any:
+        """Run it now. Nothing is sent back to a webhook's service."""
+        return await _order(caller, "trigger", name, body)
+
+    @router.get("/subscriptions", response_model=list[a.Subscription])
+    @needs("admin")
+    async def list_subscriptions(caller: Who) -> Any:
+        return await _order(caller, "subscriptions")
+
+    @router.put("/subscriptions/{name}", response_model=a.Subscription)
+    @needs("admin")
+    async def put_subscription(caller: Who, name: Name, body: a.NewSubscription) -> Any:
+        """Have events sent to a URL. One that is replaced keeps its place and its secret."""
+        return await _order(caller, "subscribe", name, body)
+
+    @router.delete("/subscriptions/{name}", status_code=204)
+    @needs("admin")
+    async def delete_subscription(caller: Who, name: Name) -> None:
+        await _order(caller, "unsubscribe", name)
+
+
+def add_hook_route(app: FastAPI, tenants: Mapping[str, Tenant]) -> None:
+    @app.post(HOOKS + "{tenant}/{name}/{address}", include_in_schema=False)
+    async def receive(tenant: str, name: Name, address: Name, request: Request) -> Response:
+        """It takes no key. The sender's signature stands for one."""
+        if tenant not in tenants:
+            raise NotFound("There is no such webhook.")
+        body = b""
+        async for piece in request.stream():
+            if len(body := body + piece) > WEBHOOK_BYTES:
+                raise Refusal(413, f"The body is over the limit of {WEBHOOK_BYTES // KIB} KiB.")
+        headers = {k: v[:KIB] for k, v in request.headers.items() if k.startswith(_SIGNED)}
+        delivery = a.Delivery(
+            automation=name, address=address, headers=headers, body=body, at=datetime.now(UTC)
+        )
+        receipt = await automating.deliver(tenants[tenant].conversations.log.connection, delivery)
+        return JSONResponse(receipt.body, receipt.status)
+
+
+async def _order(caller: Caller, do: str, name: str = "-", body: BaseModel | None = None) -> Any:
+    given = body.model_dump(mode="json", exclude_unset=True) if body else {}
+    asked = a.Order.model_validate(
+        {"do": do, "name": name, "body": given, "by": f"the key {caller.key_id}"}
+    )
+    return await automating.order(caller.tenant.conversations.log.connection, asked)

@@ -1,0 +1,103 @@
+"""What OpenAI's clients send. A field that means nothing to an agent is ignored."""
+
+import binascii
+from base64 import b64decode
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from handrail_schemas.errors import Invalid
+from handrail_schemas.images import media_type
+from handrail_schemas.limits import IMAGE_BYTES, IMAGES, KIB
+from handrail_schemas.setups import Setup
+from handrail_schemas.values import well_formed
+
+_TEXTS = ("text", "input_text", "output_text")
+
+
+@dataclass(frozen=True)
+class Said:
+    role: str
+    text: str
+    images: tuple[bytes, ...] = ()
+
+
+class Message(BaseModel):
+    type: str = "message"
+    role: Literal["system", "developer", "user", "assistant"] = "user"
+    content: str | list[dict[str, Any]] | None = None
+
+    def said(self) -> Said:
+        if self.type != "message":
+            raise Invalid(f"An item of type {self.type[:40]} is not supported. Send messages.")
+        parts = self.content if isinstance(self.content, list) else [{"text": self.content or ""}]
+        texts = [part for part in parts if part.get("type", "text") in _TEXTS]
+        text = "\n".join(str(part.get("text", "")) for part in texts)
+        images = tuple(_image(part) for part in parts if part.get("type", "text") not in _TEXTS)
+        if len(images) > IMAGES:
+            raise Invalid(f"A message can have at most {IMAGES} images.")
+        role = "system" if self.role == "developer" else self.role
+        return Said(role, well_formed(text).strip(), images)
+
+
+class Asking(BaseModel):
+    model: str
+    stream: bool | None = False
+    user: str | None = None
+    tool_choice: Any = None
+    handrail: Setup = Field(default_factory=Setup)
+    """For a new conversation."""
+
+    def history(self) -> list[Said]:
+        raise NotImplementedError
+
+    def refuse(self, form: dict[str, Any] | None) -> None:
+        """What the client relies on, and would not get."""
+        if self.tool_choice not in (None, "auto", "none"):
+            raise Invalid("tool_choice: the agent uses its own tools, and calls none of yours.")
+        if form and form.get("type") != "text":
+            raise Invalid("The agent answers in text. Leave out the format.")
+
+
+class ChatRequest(Asking):
+    messages: list[Message]
+    stream_options: dict[str, Any] | None = None
+    n: Literal[1] | None = None
+    response_format: dict[str, Any] | None = None
+
+    def history(self) -> list[Said]:
+        self.refuse(self.response_format)
+        return [message.said() for message in self.messages]
+
+
+class ResponsesRequest(Asking):
+    input: str | list[Message]
+    instructions: str | None = None
+    previous_response_id: str | None = None
+    background: Literal[False] | None = None
+    conversation: None = None
+    text: dict[str, Any] | None = None
+    metadata: dict[str, str] | None = None
+
+    def history(self) -> list[Said]:
+        self.refuse((self.text or {}).get("format"))
+        given = [Message(content=self.input)] if isinstance(self.input, str) else self.input
+        first = [Message(role="system", content=self.instructions)] if self.instructions else []
+        return [message.said() for message in first + given]
+
+
+def _image(part: dict[str, Any]) -> bytes:
+    url = part.get("image_url")
+    head, _, encoded = str(url.get("url") if isinstance(url, dict) else url).partition(",")
+    if not (head.startswith("data:") and head.endswith(";base64")):
+        raise Invalid("Content must be text, or an image as a data: URL. Nothing is fetched.")
+    try:
+        data = b64decode(encoded)
+    except (binascii.Error, ValueError):
+        data = b""
+    if not media_type(data) or len(data) > IMAGE_BYTES:
+        raise Invalid(
+            f"An image must be a PNG, JPEG, GIF or WebP, up to {IMAGE_BYTES // KIB:,} KiB."
+        )
+    return data

@@ -1,0 +1,120 @@
+"""The routes under /v1."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from handrail_bus.tasks import background, first
+from handrail_gateway.callers import Who
+from handrail_gateway.openai import chat, errors, responses
+from handrail_gateway.openai.bodies import Asking, ChatRequest, ResponsesRequest
+from handrail_gateway.openai.chat import Json
+from handrail_gateway.openai.turns import AGENT, Turn, model_in
+from handrail_gateway.roles import needs
+from handrail_schemas.errors import HandrailError
+
+HEARTBEAT_SECONDS = 15
+CONVERSATION, WORKSPACE = "Handrail-Conversation", "Handrail-Workspace"
+
+
+def openai_routes() -> APIRouter:
+    router = APIRouter(prefix=errors.PREFIX, include_in_schema=False)
+
+    @router.get("/models")
+    @needs("observe")
+    async def list_models(caller: Who) -> Json:
+        names = [AGENT, *(f"{AGENT}/{each.name}" for each in caller.tenant.offer.profiles)]
+        return {"object": "list", "data": [_model(name) for name in names]}
+
+    @router.get("/models/{name:path}")
+    @needs("observe")
+    async def get_model(name: str) -> Json:
+        model_in(name)
+        return _model(name)
+
+    @router.post("/chat/completions")
+    @needs("operate")
+    async def complete(caller: Who, body: ChatRequest, request: Request) -> Response:
+        turn = await Turn.begin(caller, _placed(body, request))
+        with_usage = bool((body.stream_options or {}).get("include_usage"))
+        return _Answer(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
+
+    @router.post("/responses")
+    @needs("operate")
+    async def respond(caller: Who, body: ResponsesRequest, request: Request) -> Response:
+        after = body.previous_response_id and body.previous_response_id.removeprefix(
+            responses.PREFIX
+        )
+        turn = await Turn.begin(caller, _placed(body, request), after)
+        return _Answer(turn, responses.response, lambda: responses.events(turn))
+
+    return router
+
+
+def _model(name: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": AGENT}
+
+
+def _placed(body: Asking, request: Request) -> Asking:
+    """Many a chat program can add a header, and nothing to the body."""
+    if folder := request.headers.get(WORKSPACE):
+        given = body.handrail.model_dump(exclude_unset=True)
+        body.handrail = body.handrail.model_validate({"workspace": folder} | given)
+    return body
+
+
+class _Answer(Response):
+    """Waits for the turn to end, or for the client to hang up."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        whole: Callable[[Turn], Json],
+        pieces: Callable[[], AsyncGenerator[Json | str]],
+    ) -> None:
+        super().__init__()
+        self._turn, self._whole, self._pieces = turn, whole, pieces
+        # A client that tried again would have the task done twice.
+        self._ours = {CONVERSATION: turn.state.id, "X-Should-Retry": "false"}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def hung_up() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        how = self._stream(send) if self._turn.asked.stream else self._wait(scope, receive, send)
+        await first(how, hung_up())
+        await self._turn.abandon()
+
+    async def _wait(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            async for _ in self._turn.progress():
+                pass
+            status, body = 200, self._whole(self._turn)
+        except HandrailError as error:
+            status, body = 500, errors.body(500, str(error), error.code)
+        await JSONResponse(body, status, self._ours)(scope, receive, send)
+
+    async def _stream(self, send: Send) -> None:
+        async def say(text: str) -> None:
+            await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+
+        async def beat() -> None:
+            while True:
+                await asyncio.sleep(HEARTBEAT_SECONDS)
+                await say(": working\n\n")
+
+        named = self._ours | {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
+        headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        async with background(beat()), aclosing(self._pieces()) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, dict) and "type" in piece:
+                    await say(f"event: {piece['type']}\n")
+                await say(f"data: {piece if isinstance(piece, str) else json.dumps(piece)}\n\n")
+        await send({"type": "http.response.body"})

@@ -1,0 +1,154 @@
+"""One request, as one turn of a conversation.
+
+A client sends the whole chat each time, and names no conversation. So each answer is remembered
+under a digest of the chat up to it. A request that goes on from the latest answer continues that
+conversation. One that goes on from an earlier answer, as after an edit, forks it there.
+"""
+
+import re
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+from handrail_bus.records import RECENT, Records
+from handrail_bus.starting import start
+from handrail_gateway.callers import Caller
+from handrail_gateway.openai.bodies import Asking, Said
+from handrail_gateway.openai.errors import NoSuchModel, Stopped
+from handrail_schemas import payloads as p
+from handrail_schemas.costs import Cost
+from handrail_schemas.errors import Invalid, NotFound
+from handrail_schemas.events import Event, content
+from handrail_schemas.headlines import headline
+from handrail_schemas.images import media_type
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
+from handrail_schemas.values import canonical, digest
+
+AGENT = "handrail"
+"""The model's name. After a slash, it names the one that the agent is to use."""
+_POINT = re.compile(r"([A-Za-z0-9_-]{1,64})_([0-9]{1,18})")
+
+
+@dataclass
+class Turn:
+    caller: Caller
+    asked: Asking
+    history: list[Said]
+    state: State = field(init=False)
+    seq: int = 0
+    """Of the message that began it."""
+    before: Cost = field(default_factory=Cost)
+
+    @classmethod
+    async def begin(cls, caller: Caller, asked: Asking, after: str | None = None) -> Self:
+        self, conversations = cls(caller, asked, asked.history()), caller.tenant.conversations
+        history, model = self.history, model_in(asked.model)
+        if (
+            not history
+            or history[-1].role != "user"
+            or not (history[-1].text or history[-1].images)
+        ):
+            raise Invalid("The last message must be the user's, and say something.")
+        known = max((n for n, said in enumerate(history, 1) if said.role == "assistant"), default=0)
+        id = None
+        if after:
+            id, known = await self._go_on_from(after), 0
+        elif known and (point := (await self._chats.get(self._name(history[:known]))).data):
+            with suppress(NotFound):  # it has been deleted
+                id = await self._go_on_from(point.decode())
+        if id is None:
+            ours = {"unattended": True} | ({"model": model} if model else {})
+            setup = asked.handrail.model_copy(
+                update=ours | asked.handrail.model_dump(exclude_unset=True)
+            )
+            id, known = await start(conversations, setup, caller.tenant.make_settings, {}), 0
+        self.state = await conversations.load(id)
+        self.before = self.state.cost
+        if model and model != settings_of(self.state).model:
+            await conversations.post(id, p.SettingsChange(model=model))
+        self.seq = await conversations.post(id, await self._message(history[known:]))
+        return self
+
+    @property
+    def point(self) -> str:
+        """Names this turn's end, to whoever goes on from it."""
+        return f"{self.state.id}_{self.seq}"
+
+    @property
+    def usage(self) -> Cost:
+        now, before = self.state.cost, self.before
+        names = ("input_tokens", "output_tokens", "cached_tokens")
+        return Cost(**{name: getattr(now, name) - getattr(before, name) for name in names})
+
+    @property
+    def result(self) -> str:
+        return self.state.result or ""
+
+    async def progress(self) -> AsyncGenerator[str]:
+        """What the agent says and does, until it has finished. Raises Stopped."""
+        state = self.state
+        async with aclosing(self.caller.tenant.conversations.watch(state)) as items:
+            while state.seq < self.seq or not state.is_over:
+                item = await anext(items)
+                if isinstance(item, Event) and item.kind == "action" and not item.void:
+                    for line in _lines(content(item)):
+                        yield f"{line}\n"
+        if state.status != "finished":
+            why = state.failure.message if state.failure else "Somebody stopped the conversation."
+            raise Stopped(f"{why} (Conversation {state.id}.)")
+        answered = [*self.history, Said("assistant", self.result.strip())]
+        await self._chats.put(self._name(answered), self.point.encode())
+
+    async def abandon(self) -> None:
+        """Hanging up is how a client says stop."""
+        if self.state.seq < self.seq or not self.state.is_over:
+            await self.caller.tenant.conversations.post(self.state.id, p.Interrupt())
+
+    @property
+    def _chats(self) -> Records:
+        return Records(self.caller.tenant.conversations.log.connection, RECENT, "chat")
+
+    def _name(self, history: Sequence[Said]) -> str:
+        """Without the system's messages, which many clients write anew each time."""
+        chat = [[s.role, s.text, *map(digest, s.images)] for s in history if s.role != "system"]
+        where = self.asked.handrail.model_dump(include={"workspace", "repo", "branch"})
+        return digest(canonical([self.caller.key_id, self.asked.user, where, chat]))[-64:]
+
+    async def _go_on_from(self, point: str) -> str:
+        conversations = self.caller.tenant.conversations
+        if not (match := _POINT.fullmatch(point)):
+            raise NotFound("There is no such response.")
+        state, began, last = State(match[1]), int(match[2]), None
+        async with aclosing(conversations.read(state)) as events:
+            async for event in events:
+                if last and (event.actor, event.kind, event.void) == ("user", "message", None):
+                    return await conversations.fork(state.id, last, {})
+                if not event.void and event.seq >= began and state.is_over:
+                    last = event.event_id
+        settings_of(state)
+        return state.id
+
+    async def _message(self, new: Sequence[Said]) -> p.UserMessage:
+        *earlier, last = new
+        labels = {"system": "Instructions", "user": "Earlier, I said", "assistant": "You answered"}
+        parts = [f"{labels[said.role]}:\n{said.text}" for said in earlier if said.text]
+        put = self.caller.tenant.conversations.blobs.put
+        images = [{"blob": await put(data), "media_type": media_type(data)} for data in last.images]
+        text = "\n\n".join([*parts, "Now:\n" * bool(parts) + (last.text or "See the images.")])
+        return p.UserMessage.model_validate({"text": text, "images": images})
+
+
+def model_in(name: str) -> str | None:
+    agent, _, model = name.partition("/")
+    if agent != AGENT or len(model) > 512:
+        raise NoSuchModel(f"There is no model {name[:80]}. Use {AGENT}, or {AGENT}/MODEL.")
+    return model or None
+
+
+def _lines(payload: object) -> list[str]:
+    if not isinstance(payload, p.AgentAction):
+        return []
+    calls = [headline(call) for call in payload.calls if call.tool != "finish"]
+    return list(filter(None, [payload.text.strip(), *calls]))

@@ -1,0 +1,138 @@
+"""Lets an outside agent go on, up to the next thing that belongs on the log.
+
+That is a request for leave, the end of what was last allowed, or the end of its turn. It waits at
+each request, so the order on the log is the order in which things happened.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from handrail_bus.tasks import first
+from handrail_runtime.guests.calls import Json, as_call, output_of
+from handrail_runtime.guests.terms import Errand
+from handrail_runtime.network.model_route import ModelRoute
+from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
+from handrail_schemas import limits, tools
+from handrail_schemas.costs import Cost
+from handrail_schemas.headlines import headline
+from handrail_schemas.payloads import Turn
+from handrail_schemas.results import shorten
+
+if TYPE_CHECKING:
+    from handrail_runtime.guests.peer import Peer
+
+CANCEL_SECONDS = 5
+_ENDS = ("completed", "failed")
+
+
+class Guest:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._peer: Peer | None = None
+        context.exits.push_async_callback(self._close)
+
+    async def __call__(self, tool: tools.Guest) -> Result:
+        from handrail_runtime.guests.peer import Peer  # it is slow to load
+
+        context, errand = self._context, Errand.model_validate_json(self._context.attachment)
+        agent, result = errand.agent, Result("done")
+        context.proxy.model = ModelRoute(agent.base_url, agent.api_key_header, errand.key)
+        if tool.fresh or (
+            tool.prompt and self._peer and not await self._peer.cancel(CANCEL_SECONDS)
+        ):
+            await self._close()
+        if tool.fresh:
+            self._peer = await Peer.start(context, agent)
+            result.notes.append(f"Started {self._peer.name}.")
+        if (peer := self._peer) is None or not (tool.prompt or peer.turn):
+            return _lost(errand)
+        if tool.prompt:
+            peer.prompt(tool.prompt)
+        elif errand.allow or tool.refuse:
+            if errand.allow and errand.allow not in [
+                r.call["toolCallId"] for r in peer.requests[:1]
+            ]:
+                return Result("failed", "It no longer asks for that.", turn=Turn())
+            if peer.requests:
+                peer.requests.pop(0).answer.set_result(bool(errand.allow))
+        if not await self._wait(peer, errand.allow):
+            if not await peer.cancel(CANCEL_SECONDS):
+                await self._close()
+            if not context.interrupted.is_set():
+                raise ToolError(f"It said nothing for {limits.GUEST_SILENCE_SECONDS:,} seconds.")
+            return Result("interrupted", notes=["Interrupted by the user."])
+        return await self._report(peer, errand.allow, result)
+
+    async def _wait(self, peer: "Peer", allowed: str) -> bool:
+        assert peer.turn
+        interrupted = self._context.interrupted
+        with suppress(TimeoutError):
+            while not interrupted.is_set():
+                peer.news.clear()
+                status = peer.calls.get(allowed, {}).get("status")
+                if peer.turn.done() or peer.requests or status in _ENDS:
+                    return True
+                async with asyncio.timeout(limits.GUEST_SILENCE_SECONDS):
+                    await first(peer.news.wait(), interrupted.wait())
+        return False
+
+    async def _report(self, peer: "Peer", allowed: str, result: Result) -> Result:
+        assert peer.turn
+        mask = self._context.masker.text
+        own = peer.calls.get(allowed, {})
+        ended = [
+            peer.calls.pop(id) for id, c in list(peer.calls.items()) if c.get("status") in _ENDS
+        ]
+        unasked = [_told(each) for each in ended if not each.get("asked")]
+        output = mask("\n\n".join(filter(None, [output_of(own), *unasked])))
+        result.output = shorten(output, limits.OUTPUT_CHARS)
+        if allowed and own.get("status") != "completed":
+            result.outcome = "failed" if own.get("status") == "failed" else "running"
+        told: Json = {"text": mask(peer.text)}
+        peer.text = ""
+        if peer.turn.done():
+            told |= await self._ending(peer)
+        elif peer.requests:
+            call = as_call(peer.requests[0].call)
+            told["wants"] = call.model_copy(update={"arguments": _masked(call.arguments, mask)})
+        result.turn = Turn(**told)
+        return result
+
+    async def _ending(self, peer: "Peer") -> Json:
+        assert peer.turn
+        turn, peer.turn = peer.turn, None
+        if self._context.shell.ended:
+            raise SandboxEnded
+        if error := turn.exception():
+            if isinstance(error, ConnectionError):
+                await self._close()
+            return {"ended": self._context.masker.text(peer.explain(error)).rstrip(".")}
+        ending: Json = {"ended": turn.result().stop_reason}
+        if used := turn.result().usage:
+            with suppress(ValueError):
+                ending["cost"] = Cost(
+                    input_tokens=used.input_tokens, output_tokens=used.output_tokens
+                )
+        return ending
+
+    async def _close(self) -> None:
+        peer, self._peer = self._peer, None
+        if peer:
+            await peer.close()
+
+
+def _lost(errand: Errand) -> Result:
+    notes = ["The outside agent had ended, and is started anew."]
+    return Result("failed" if errand.allow else "done", notes=notes, turn=Turn(ended="lost"))
+
+
+def _told(call: Json) -> str:
+    return f"Without asking: {headline(as_call(call))}\n{output_of(call)}".strip()
+
+
+def _masked(value: Any, mask: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(each, mask) for key, each in value.items()}
+    return [_masked(each, mask) for each in value] if isinstance(value, list) else mask(str(value))

@@ -1,0 +1,132 @@
+"""The process of an outside agent. What it says piles up here until somebody takes it."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from typing import Any, Self, cast
+
+from acp import PROTOCOL_VERSION, Client, RequestError, connect_to_agent, schema as acp
+
+from handrail_runtime.guests.calls import Json
+from handrail_runtime.guests.terms import OutsideAgent
+from handrail_runtime.sandboxes.plan import PROXY_PORT
+from handrail_runtime.tools.context import Context, ToolError
+from handrail_runtime.tools.resident import Resident
+from handrail_schemas import __version__, limits
+from handrail_schemas.errors import one_line
+
+OPEN_CALLS = 1000
+FAULTS = (RequestError, ConnectionError, ValueError, TimeoutError)
+
+
+@dataclass
+class Request:
+    call: Json
+    answer: asyncio.Future[bool]
+
+
+class _Pipes:
+    def __init__(self, resident: Resident) -> None:
+        self._resident = resident
+
+    async def send(self, message: Json) -> None:
+        await self._resident.send(json.dumps(message).encode() + b"\n")
+
+    async def receive(self) -> Json | None:
+        while line := await self._resident.stdout.readline():
+            if line.lstrip().startswith(b"{"):  # some print a greeting
+                return cast(Json, json.loads(line))
+        return None
+
+    async def close(self) -> None:
+        await self._resident.close()
+
+
+class Peer:
+    def __init__(self, context: Context, resident: Resident) -> None:
+        self.news = asyncio.Event()
+        self.text = ""
+        self.calls: dict[str, Json] = {}
+        self.requests: list[Request] = []
+        self.turn: asyncio.Task[acp.PromptResponse] | None = None
+        self._context, self._resident = context, resident
+        # It is offered neither our files nor our terminal: it has the sandbox's.
+        self._agent = connect_to_agent(cast(Client, self), _Pipes(resident))
+        self._session = self.name = ""
+
+    @classmethod
+    async def start(cls, context: Context, agent: OutsideAgent) -> Self:
+        def filled(text: str) -> str:
+            return text.replace("{model_url}", f"http://127.0.0.1:{PROXY_PORT}")
+
+        env = {name: filled(value) for name, value in agent.env.items()}
+        self = cls(context, await Resident.start(context, list(map(filled, agent.command)), env))
+        try:
+            async with asyncio.timeout(limits.GUEST_START_SECONDS):
+                we = acp.Implementation(name="handrail", version=__version__)
+                hello = await self._agent.initialize(PROTOCOL_VERSION, client_info=we)
+                made = await self._agent.new_session(cwd=context.plan.workspace, mcp_servers=[])
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, FAULTS):
+                raise ToolError(f"It did not start: {self.explain(error)}") from None
+            raise
+        info, self._session = hello.agent_info, made.session_id
+        self.name = one_line(f"{info.name} {info.version}", 100) if info else agent.command[0]
+        return self
+
+    def prompt(self, text: str) -> None:
+        block = acp.TextContentBlock(type="text", text=text)
+        self.turn = asyncio.create_task(self._agent.prompt(self._session, [block]))
+        self.turn.add_done_callback(lambda _: self.news.set())
+
+    async def cancel(self, seconds: float) -> bool:
+        """End any turn that is open. False if it does not end."""
+        turn, self.turn = self.turn, None
+        if turn and not turn.done():
+            await self._agent.cancel(self._session)
+            while self.requests:
+                self.requests.pop().answer.cancel()
+            await asyncio.wait([turn], timeout=seconds)
+        return not turn or (turn.done() and not isinstance(turn.exception(), ConnectionError))
+
+    async def close(self) -> None:
+        await self._agent.close()
+
+    def explain(self, error: BaseException) -> str:
+        said = bytes(self._resident.stderr[-300:]).decode(errors="replace").strip()
+        if isinstance(error, RequestError):
+            said = f"{error} {error.data or ''}"
+        return one_line(said or str(error) or "it gave no answer", 500)
+
+    async def session_update(self, update: Any, **_: Any) -> None:
+        told = update.model_dump(mode="json", by_alias=True, exclude_none=True)
+        if told["sessionUpdate"] == "agent_message_chunk" and len(self.text) < limits.TASK_CHARS:
+            self.text += told["content"].get("text", "")
+        elif "toolCallId" in told:
+            self._note(told)
+        self.news.set()
+
+    async def request_permission(
+        self, tool_call: acp.ToolCallUpdate, options: list[acp.PermissionOption], **_: Any
+    ) -> acp.RequestPermissionResponse:
+        """Never for good, so that it goes on asking."""
+        call = self._note(tool_call.model_dump(mode="json", by_alias=True, exclude_none=True))
+        call["asked"] = True
+        self.requests.append(request := Request(dict(call), asyncio.Future()))
+        self.news.set()
+        await asyncio.wait([request.answer])
+        if not request.answer.cancelled():
+            wanted = "allow_once" if request.answer.result() else "reject_once"
+            for option in options:
+                if option.kind == wanted:
+                    chosen = acp.AllowedOutcome(outcome="selected", option_id=option.option_id)
+                    return acp.RequestPermissionResponse(outcome=chosen)
+        return acp.RequestPermissionResponse(outcome=acp.DeniedOutcome(outcome="cancelled"))
+
+    def _note(self, told: Json) -> Json:
+        if len(self.calls) >= OPEN_CALLS:
+            del self.calls[next(iter(self.calls))]
+        call = self.calls.setdefault(told["toolCallId"], {})
+        call |= told
+        return call

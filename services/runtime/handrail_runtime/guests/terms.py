@@ -1,0 +1,50 @@
+"""An outside agent, as the operator describes it and as the supervisor is told of it."""
+
+import os
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.payloads import BaseUrl, Call
+from handrail_schemas.state import Action
+from handrail_schemas.tools import Guest, Impossible
+
+
+class OutsideAgent(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    command: Annotated[list[str], Field(min_length=1)]
+    env: dict[str, str] = Field(default_factory=dict)
+    """In these and in the command, `{model_url}` stands for the way to its model."""
+    base_url: BaseUrl
+    api_key_variable: str | None = None
+    api_key_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] = "Authorization"
+
+
+class Errand(BaseModel):
+    """Goes with each action, as its attachment."""
+
+    agent: OutsideAgent
+    key: str = Field(repr=False)
+    allow: str = ""
+    """The request that is hereby allowed."""
+
+
+def as_errand(action: Action, name: str, agents: Mapping[str, OutsideAgent]) -> tuple[Call, str]:
+    """What the supervisor is to run in the action's place, and its attachment."""
+    if (agent := agents.get(name.casefold())) is None:
+        raise HandrailError(f"The runtime has no agent {name}. Add [agents.{name}] to config.toml.")
+    key = os.environ.get(agent.api_key_variable or "", "").strip()
+    if agent.api_key_variable and not (key and key.isascii() and key.isprintable()):
+        raise HandrailError(
+            f"The agent {name} takes its key from {agent.api_key_variable}. Set that."
+        )
+    if action.original:
+        raise Impossible("an outside agent can only do what it asked for, and not an edit of that")
+    errand, call = Errand(agent=agent, key=key, allow=action.call.call_id), action.call
+    if errand.allow:
+        call = Call(action_id=action.id, tool=Guest.name, arguments={})
+    return call, b64encode(errand.model_dump_json().encode()).decode()

@@ -1,0 +1,58 @@
+"""An outside agent's way to its model. The key is added here, outside the sandbox.
+
+Anything in the sandbox can use it. So it leads only to what answers a prompt, and not to the files,
+batches and whatever else a provider's key opens.
+"""
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+_ALLOWED = re.compile(
+    r"(POST (/v1\w*)?/(chat/completions|responses|messages(/count_tokens)?"
+    r"|models/[\w.-]+:(generateContent|streamGenerateContent|countTokens))"
+    r"|GET (/v1\w*)?/models)(\?[\w=&.%-]*)? HTTP/1\.[01]",
+    re.ASCII,
+)
+_DROPPED = (
+    b"host",
+    b"connection",
+    b"keep-alive",
+    b"authorization",
+    b"x-api-key",
+    b"x-goog-api-key",
+)
+
+
+@dataclass(frozen=True)
+class ModelRoute:
+    base_url: str
+    header: str
+    key: str = field(repr=False)
+
+    @property
+    def address(self) -> tuple[str, int, bool]:
+        """The host, the port, and whether it is by TLS."""
+        url = urlsplit(self.base_url)
+        secure = url.scheme == "https"
+        return url.hostname or "", url.port or (443 if secure else 80), secure
+
+    def request(self, head: bytes) -> bytes | None:
+        """As the provider should get it. None if it is not for a model."""
+        first, *headers = head[:-4].split(b"\r\n")
+        if not _ALLOWED.fullmatch(line := first.decode("latin-1")):
+            return None
+        url, (method, rest) = urlsplit(self.base_url), line.split(" ", 1)
+        ours = [
+            f"{method} {url.path.rstrip('/')}{rest}",
+            f"Host: {url.netloc}",
+            "Connection: close",
+        ]
+        if self.key:
+            scheme = "Bearer " * (self.header.lower() == "authorization")
+            ours.append(f"{self.header}: {scheme}{self.key}")
+        dropped = (*_DROPPED, self.header.lower().encode())
+        # One that is folded onto the line before would become a part of ours.
+        kept = [h for h in headers if re.match(rb"[\w-]+:[^\r\n]*\Z", h)]
+        kept = [each for each in kept if each.partition(b":")[0].lower() not in dropped]
+        return b"\r\n".join([*map(str.encode, ours), *kept, b"", b""])

@@ -1,0 +1,53 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from handrail.testing import ScriptedModel
+from tests.support.gateway import ask, site
+from tests.support.stack import serving
+from tests.support.waiting import eventually
+
+
+class Office:
+    """A gateway and workers, with a scripted model."""
+
+    def __init__(self, log, exits):
+        self.log, self.exits = log, exits
+
+    async def open(self, script, replicas=2):
+        self.model = self.exits.enter_context(ScriptedModel(script))
+        self.site = await self.exits.enter_async_context(site())
+        self.http, self.stranger = self.site.client("key"), self.site.client("")
+        await self.exits.enter_async_context(serving(self.log))
+        for _ in range(replicas):
+            await self.exits.enter_async_context(self.replica())
+
+    def replica(self):
+        model = {"model": self.model.name, "base_url": self.model.url}
+        return serving(self.log, "automation", together=False, webhook_hosts="127.0.0.1:*", **model)
+
+    async def put(self, name="it", **definition):
+        status, made = await ask(self.http, "PUT", f"automations/{name}", json=definition)
+        assert status == 200, made
+        self.path = made["path"]
+        return made
+
+    async def send(self, body, headers):
+        return await ask(self.stranger, "POST", self.path, data=body, headers=headers)
+
+    async def runs(self, name="it"):
+        return (await ask(self.http, "GET", f"automations/{name}/runs"))[1][::-1]
+
+    async def settled(self, count, name="it"):
+        async def done():
+            runs = await self.runs(name)
+            over = [run for run in runs if run["status"] in ("finished", "failed", "skipped")]
+            return len(over) == len(runs) >= count and runs
+
+        return await eventually(done)
+
+
+@pytest.fixture
+async def office(log):
+    async with AsyncExitStack() as exits:
+        yield Office(log, exits)

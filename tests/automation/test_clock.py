@@ -1,0 +1,46 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from handrail_automation import clock
+from handrail_schemas.automations import Schedule
+
+
+def lived_through(cron, zone, start, step):
+    """The ticks of two days, for a service that looks at the clock so often."""
+    schedule, since = (
+        Schedule(cron=cron, time_zone=zone),
+        datetime.fromisoformat(f"{start}T00:00:01Z"),
+    )
+    found, now, end = [], since, since + timedelta(days=2)
+    while (now := now + timedelta(seconds=step)) <= end:
+        if due := clock.due(schedule, since, now):
+            found, since = found + due, now
+    return found
+
+
+@pytest.mark.parametrize("step", [60, 450])
+@pytest.mark.parametrize(
+    ("cron", "zone", "start", "wanted"),
+    [
+        ("30 2 * * *", "europe/berlin", "2027-03-27", ["27 01:30", "28 01:00"]),
+        ("30 2 * * *", "Europe/Berlin", "2027-10-30", ["30 00:30", "31 00:30"]),
+        ("30 1 * * *", "America/New_York", "2027-11-06", ["06 05:30", "07 05:30"]),
+        ("0 9 * * *", "America/New_York", "2027-03-13", ["13 14:00", "14 13:00"]),
+        ("15 2 * * *", "Australia/Lord_Howe", "2027-10-01", ["01 15:45", "02 15:30"]),
+    ],
+)
+def test_a_time_of_day_comes_once_whatever_the_clocks_do(cron, zone, start, wanted, step):
+    assert [f"{tick:%d %H:%M}" for tick in lived_through(cron, zone, start, step)] == wanted
+
+
+@pytest.mark.parametrize("start", ["2027-03-27", "2027-10-30"])
+def test_what_runs_often_goes_by_the_time_that_passes(start):
+    found = lived_through("*/20 * * * *", "Europe/Berlin", start, 60)
+    assert found == [found[0] + timedelta(minutes=20 * n) for n in range(2 * 24 * 3)]
+
+
+def test_a_short_outage_is_made_up_for_and_a_long_one_counts_once():
+    now = datetime(2027, 1, 9, 12, 30, tzinfo=UTC)
+    assert len(clock.due(Schedule(cron="* * * * *"), now - timedelta(minutes=5), now)) == 5
+    assert len(clock.due(Schedule(cron="0 * * * *"), now - timedelta(days=3), now)) == 1

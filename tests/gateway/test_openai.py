@@ -1,0 +1,161 @@
+"""The official `openai` package, unchanged, against a real gateway. The model is scripted."""
+
+from base64 import b64encode
+from contextlib import AsyncExitStack, ExitStack
+
+import openai
+import pytest
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.responses import Response
+
+from handrail.testing import Fault, Reply, ScriptedModel
+from handrail_bus.conversations import Conversations
+from tests.support.bus import reach
+from tests.support.gateway import site
+from tests.support.pictures import PNG
+from tests.support.stack import FINISH, HOLD, results, serving, sh
+from tests.support.waiting import eventually
+
+SCRIPT = [Reply("I will note it.", [sh("echo 42 > note")]), FINISH, sh("cat note"), "It is 42."]
+TASK, AGAIN = ({"role": "user", "content": text} for text in ("Take a note.", "What is it?"))
+
+
+@pytest.fixture
+async def serve(bus):
+    async def serve(script=SCRIPT):
+        model = exits.enter_context(ScriptedModel(script))
+        here = await stacks.enter_async_context(site(model=model.name, base_url=model.url))
+        await stacks.enter_async_context(serving(bus.log))
+        client = openai.AsyncOpenAI(base_url=f"{here.url}/v1", api_key="key")
+        return await stacks.enter_async_context(client), model
+
+    with ExitStack() as exits:
+        async with AsyncExitStack() as stacks:
+            yield serve
+
+
+async def chat(client, stream, *messages, model="handrail"):
+    """The answer, its usage, and its conversation."""
+    how = {"model": model, "messages": messages}
+    if not stream:
+        said = await client.chat.completions.create(**how)
+        ChatCompletion.model_validate(said.to_dict())
+        return said.choices[0].message.content, said.usage, conversation_of(said)
+    async with client.chat.completions.stream(
+        **how, stream_options={"include_usage": True}
+    ) as parts:
+        async for part in parts:
+            if part.type == "chunk":
+                ChatCompletionChunk.model_validate(part.chunk.to_dict())
+        said = await parts.get_final_completion()
+    return said.choices[0].message.content, said.usage, conversation_of(said)
+
+
+async def respond(client, stream, **how):
+    if not stream:
+        said = await client.responses.create(model="handrail", **how)
+        return Response.model_validate(said.to_dict())
+    async with client.responses.stream(model="handrail", **how) as events:
+        text = "".join([e.delta async for e in events if e.type == "response.output_text.delta"])
+        said = await events.get_final_response()
+    assert text == said.output_text
+    return said
+
+
+def conversation_of(said):
+    return said.id.removeprefix("chatcmpl-").removeprefix("resp_").rpartition("_")[0]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_chat_goes_on_in_one_conversation_and_an_edit_forks_it(serve, log, stream):
+    client, model = await serve()
+    system = {"role": "system", "content": "Be brief."}
+    first, used, id = await chat(client, stream, system, TASK)
+    assert (first, "Be brief." in str(model.requests[0])) == ("Done.", True)
+    earlier = [system | {"content": "It is later."}, TASK, {"role": "assistant", "content": first}]
+    second, more, same = await chat(client, stream, *earlier, AGAIN)
+    assert (second, same, results(model)[-1]) == ("It is 42.", id, "42\n[exit code 0]")
+    assert str(model.requests[-1]).count("Take a note.") == 1
+    state = await Conversations(log).load(id)
+    assert used.total_tokens + more.total_tokens == state.cost.tokens > more.total_tokens > 0
+
+    _, _, fork = await chat(client, stream, *earlier, AGAIN | {"content": "Say it."})
+    assert (await Conversations(log).load(fork)).settings.heritage.conversation == id
+    assert ("What is it?" in str(model.requests[-1]), results(model)[-1][:2]) == (False, "42")
+
+    _, _, new = await chat(client, stream, TASK, {"role": "assistant", "content": "Other."}, AGAIN)
+    assert (new in (id, fork), "You answered:\\nOther." in str(model.requests[-1])) == (False, True)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_response_is_followed_by_its_id_or_by_its_output(serve, stream):
+    client, model = await serve()
+    image = {"type": "input_image", "image_url": f"data:image/png;base64,{b64encode(PNG).decode()}"}
+    task = {"role": "user", "content": [{"type": "input_text", "text": "Take a note."}, image]}
+    first = await respond(client, stream, input=[task], instructions="Be brief.")
+    assert (first.status, first.output_text, first.usage.total_tokens > 0) == (
+        "completed",
+        "Done.",
+        True,
+    )
+    assert "data:image/png" in str(model.requests[0])
+    second = await respond(client, stream, input="What is it?", previous_response_id=first.id)
+    assert (second.output_text, conversation_of(second)) == ("It is 42.", conversation_of(first))
+    await respond(client, stream, input=[task, *first.output, AGAIN])
+    assert results(model)[-1].startswith("42")
+
+
+async def test_the_steps_are_streamed_and_hanging_up_interrupts(serve, log, workspace):
+    client, _ = await serve([Reply("Wait.", [sh(HOLD)])])
+    runtimes_folder = {"Handrail-Workspace": str(workspace)}
+    how = {"model": "handrail", "messages": [TASK], "extra_headers": runtimes_folder}
+    async with await client.chat.completions.create(**how, stream=True) as chunks:
+        said = [await anext(chunks) for _ in range(3)]
+        await eventually((workspace / "begun").exists)
+    assert [each.choices[0].delta.reasoning_content for each in said[1:]] == [
+        "Wait.\n",
+        f"{HOLD}\n",
+    ]
+    await reach(
+        log, conversation_of(said[0]), lambda state: state.phase == "interrupted" and state.at_rest
+    )
+
+
+async def test_errors_have_openais_shapes_and_no_task_is_tried_again(serve, log):
+    client, model = await serve([Fault(400, "No such luck.")])
+    assert [each.id async for each in client.models.list()] == ["handrail"]
+    with pytest.raises(openai.AuthenticationError) as refused:
+        await client.with_options(api_key="wrong").models.list()
+    assert refused.value.code == "invalid_api_key"
+    with pytest.raises(openai.NotFoundError) as refused:
+        await chat(client, False, TASK, model="gpt-4o")
+    assert refused.value.code == "model_not_found"
+    with pytest.raises(openai.NotFoundError):
+        await respond(client, False, input="Go.", previous_response_id="resp_gone_1")
+    for bad in (
+        {"messages": []},
+        {"n": 2},
+        {"tool_choice": "required"},
+        {"response_format": {"type": "json_object"}},
+        {"extra_body": {"handrail": {"sandbox": "none"}}},
+        {
+            "messages": [
+                {
+                    "role": "user",
+                    "content": [{"type": "image_url", "image_url": {"url": "http://x"}}],
+                }
+            ]
+        },
+    ):
+        with pytest.raises(openai.BadRequestError) as refused:
+            await client.chat.completions.create(**{"model": "handrail", "messages": [TASK]} | bad)
+        assert refused.value.type == "invalid_request_error"
+    assert await log.conversations() == []
+
+    for stream in (False, True):
+        with pytest.raises(openai.APIError, match="No such luck"):
+            await chat(client, stream, TASK)
+    assert len(model.requests) == 2
+    events = await client.responses.create(model="handrail", input="Go.", stream=True)
+    *_, last = [event async for event in events]
+    assert (last.type, "No such luck" in last.response.error.message) == ("response.failed", True)

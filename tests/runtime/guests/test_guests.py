@@ -1,0 +1,157 @@
+"""Conversations with an outside agent, which is a puppet of ours here."""
+
+import json
+import shutil
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+
+from handrail_bus.conversations import Conversations
+from handrail_runtime.guests.calls import as_call
+from handrail_runtime.network.model_route import ModelRoute
+from tests.support.bus import add, at_rest, history
+from tests.support.http import server
+from tests.support.stack import begin, payloads, serving
+from tests.support.waiting import eventually
+
+KEY = "made-up-model-key"
+
+
+@pytest.fixture
+def hosting(log, workspace, home, monkeypatch):
+    shutil.copy(Path(__file__).with_name("puppet.py"), workspace)
+    home.mkdir(exist_ok=True)
+    (home / "policy.toml").write_text("[[deny]]\ncommand = 'touch forbidden'\n")
+    monkeypatch.setenv("THE_KEY", KEY)
+
+    @asynccontextmanager
+    async def hosting(*lines, url="http://nowhere.invalid", **settings):
+        puppet = {"command": [sys.executable, "puppet.py"], "env": {"MODEL": "{model_url}"}}
+        puppet |= {"base_url": url, "api_key_variable": "THE_KEY"}
+        monkeypatch.setenv("HANDRAIL_AGENTS", json.dumps({"puppet": puppet}))
+        async with serving(log, policy=home / "policy.toml"):
+            yield await begin(log, workspace, "\n".join(lines), **{"agent": "puppet"} | settings)
+
+    return hosting
+
+
+async def test_its_requests_are_judged_and_its_work_is_on_the_log(log, workspace, hosting):
+    lines = ["say Hello.", "do echo quiet", "ask echo a | tee made", "ask touch forbidden"]
+    async with hosting(
+        *lines, "ask git push || touch pushed", "say Bye.", check="test -e made"
+    ) as id:
+        [question] = (await at_rest(log, id)).pending
+        assert not (workspace / "pushed").exists()
+        await add(log, id, "user.approval", action_id=question.id, approved=True)
+        state = await at_rest(log, id)
+    assert (state.status, state.result) == ("finished", "Bye."), state.failure
+    assert sorted(p.name for p in workspace.iterdir()) == ["made", "puppet.py", "pushed"]
+    events = await history(log, id)
+    replies = payloads(events, "action")
+    own = [
+        (r["text"], c["arguments"]["command"]) for r in replies if (c := r["calls"][0])["call_id"]
+    ]
+    assert own == [
+        ("Hello.", "echo a | tee made"),
+        ("", "touch forbidden"),
+        ("[reject_once]", "git push || touch pushed"),
+    ]
+    outputs = [each["output"] for each in payloads(events, "observation")]
+    assert {"Without asking: echo quiet\nquiet", "a\n"} <= set(outputs)
+    assert ["made"] in [each["files"] for each in payloads(events, "checkpoint")]
+
+
+async def test_the_key_is_added_outside_and_only_for_the_model(log, workspace, hosting):
+    seen = []
+
+    async def provider(request):
+        seen.append((request.path, request.headers.getall("Authorization")))
+        return web.Response(text="an answer")
+
+    post = "do curl -s -H 'Authorization: Bearer none' -d x $MODEL"
+    look = "do env; cat /proc/*/environ /run/handrail/* | strings"
+    async with (
+        server(provider) as url,
+        hosting(f"{post}/chat/completions", f"{post}/files", look, url=url) as id,
+    ):
+        assert (await at_rest(log, id)).status == "finished"
+    assert seen == [("/v1/chat/completions", [f"Bearer {KEY}"])]
+    whole = str(await history(log, id))
+    assert ("an answer" in whole, "MODEL=http" in whole, KEY in whole) == (True, True, False)
+
+
+async def test_it_is_interrupted_steered_and_started_anew(log, workspace, hosting):
+    async with hosting("wait") as id:
+        await eventually((workspace / "begun").exists)
+        await add(log, id, "user.interrupt")
+        assert (await at_rest(log, id)).status == "paused"
+        await add(log, id, "user.message", text="ask git push || touch pushed")
+        assert (await at_rest(log, id)).pending
+        await add(log, id, "user.message", text="say Steered.")
+        assert (await at_rest(log, id)).result.endswith("Steered.")
+        await add(log, id, "user.message", text="die")
+        assert "outside agent stopped" in (await at_rest(log, id)).failure.message
+        await add(log, id, "user.resume")
+        assert "The user said:\nsay Steered." in (await at_rest(log, id)).result
+        fork = await Conversations(log).fork(id, None, {})
+        await add(log, fork, "user.message", text="say Forked.")
+        assert "say Steered." in (await at_rest(log, fork)).result
+    assert not (workspace / "pushed").exists()
+
+
+async def test_an_edit_of_its_request_runs_nothing(log, workspace, hosting):
+    async with hosting("ask git push || touch pushed") as id:
+        [question] = (await at_rest(log, id)).pending
+        edit = {"approved": True, "arguments": {"command": "touch edited"}}
+        await add(log, id, "user.approval", action_id=question.id, **edit)
+        assert (await at_rest(log, id)).result == "[reject_once]"
+    assert [path.name for path in workspace.iterdir()] == ["puppet.py"]
+
+
+async def test_what_is_amiss_is_named(log, workspace, hosting):
+    async with hosting("say Hello.", agent="other") as id:
+        assert "Add [agents.other]" in (await at_rest(log, id)).failure.message
+    (workspace / "puppet.py").write_text("raise SystemExit('Log in first.')")
+    async with hosting("say Hello.") as id:
+        assert "It did not start: Log in first." in (await at_rest(log, id)).failure.message
+
+
+@pytest.mark.parametrize(
+    ("told", "tool", "arguments"),
+    [
+        (
+            {"kind": "execute", "rawInput": {"command": ["sh", "-c", "a b"]}},
+            "terminal",
+            {"command": "sh -c 'a b'"},
+        ),
+        ({"kind": "execute", "title": "ls"}, "terminal", {"command": "ls"}),
+        (
+            {"content": [{"type": "diff", "path": "/a", "newText": "x"}]},
+            "file_editor",
+            {"command": "create"},
+        ),
+        (
+            {"kind": "delete", "locations": [{"path": "/a"}, {"path": "/b"}]},
+            "guest",
+            {"writes": ["/a", "/b"]},
+        ),
+        ({"kind": "read", "rawInput": {"file_path": "/a"}}, "guest", {"reads": ["/a"]}),
+    ],
+)
+def test_a_request_becomes_the_nearest_call(told, tool, arguments):
+    call = as_call({"toolCallId": "c"} | told)
+    assert (call.tool, call.arguments | arguments) == (tool, call.arguments)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["POST /v1/files", "POST /v1/messages/../files", "DELETE /models", "POST http://a/messages"],
+)
+def test_the_route_leads_to_nothing_but_a_model(line):
+    assert (
+        ModelRoute("https://a", "x-api-key", KEY).request(f"{line} HTTP/1.1\r\n\r\n".encode())
+        is None
+    )
