@@ -191,6 +191,15 @@ async def test_a_pass_is_for_one_portal_one_site_and_as_long_as_its_key(
         assert (await visitor.get("/echo"))[0] == 401
 
 
+async def test_a_preview_does_not_end_the_server_that_it_is_to_show(log, workspace, visit):
+    (workspace / "server.py").write_text(SERVER)
+    steps = [sh(f"git init -q; {SERVE.arguments['command']}"), FINISH]
+    async with serving(log), scripted(log, workspace, steps, confirm="never") as (id, _):
+        await at_rest(log, id)
+        status, text = await (await (await visit(id)).enter()).get("/echo")
+        assert status == 200, text
+
+
 async def test_the_runtime_connects_only_to_what_was_opened(log, workspace, visit):
     async with served(log, workspace) as id:
         state = await Conversations(log).load(id)

@@ -1,6 +1,7 @@
 """Opens the portals that have been allowed. Opening one twice does no harm."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 from handrail_bus.session import Session
@@ -8,6 +9,7 @@ from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.gate import objection
 from handrail_runtime.quarters import Quarters
 from handrail_runtime.supervisor.client import Supervisor
+from handrail_runtime.supervisor.protocol import SandboxFailed
 from handrail_schemas.due import Execute, OpenPortal
 from handrail_schemas.errors import HandrailError, Refused, Unavailable
 from handrail_schemas.payloads import Destination, Opened
@@ -47,6 +49,12 @@ class Opener:
         session = self.session
         if why := objection(portal, session.tenant, session.state.id, self.config.verdict_key()):
             raise Refused(f"It was not opened: {why}.")
+        destination = Destination.model_validate(portal.call.arguments)
+        if destination.port and (last := session.state.sandbox_id):
+            # `ready` replaces a sandbox whose fence is out of date, and so would end the server.
+            with suppress(SandboxFailed):
+                await self.supervisor.unlock(self.quarters.name, last, destination)
+                return last
         running = session.state.claimed
         if running and running.claim and running.claim.sandbox_id:
             sandbox_id = running.claim.sandbox_id
@@ -54,9 +62,7 @@ class Opener:
             sandbox_id, _ = await self.quarters.ready(work)
         masked = (await self.quarters.screen()).masker
         try:
-            await self.supervisor.unlock(
-                self.quarters.name, sandbox_id, Destination.model_validate(portal.call.arguments)
-            )
+            await self.supervisor.unlock(self.quarters.name, sandbox_id, destination)
         except HandrailError as error:
             raise Refused(masked.text(str(error))) from None
         return sandbox_id
