@@ -1,5 +1,6 @@
 """A browser's way into a real sandbox, through a real gateway."""
 
+import asyncio
 import os
 import sys
 from contextlib import asynccontextmanager
@@ -32,7 +33,12 @@ async def echo(request):
     seen = {name.lower(): value for name, value in request.headers.items()}
     answer = web.json_response([request.method, request.raw_path, seen])
     answer.headers.extend([("Set-Cookie", "own=1"), ("Set-Cookie", "handrail_pass=planted")])
+    answer.headers["X-Accel-Redirect"] = "/internal"
     return answer
+
+async def silent(request):
+    pathlib.Path("asked").touch()
+    await asyncio.Future()
 
 async def mirror(request):
     return web.Response(body=await request.content.read())
@@ -56,7 +62,8 @@ async def socket(request):
     return peer
 
 app = web.Application()
-app.add_routes([web.route("*", f"/{f.__name__}", f) for f in (echo, mirror, endless, socket)])
+for f in (echo, silent, mirror, endless, socket):
+    app.router.add_route("*", f"/{f.__name__}", f)
 web.run_app(app, host="127.0.0.1", port=8000, print=lambda _: pathlib.Path("up").touch())
 """
 SERVE = sh(f"{sys.executable} server.py & until [ -e up ]; do sleep .05; done")
@@ -120,6 +127,7 @@ async def test_requests_bodies_and_sockets_pass_while_an_action_runs(log, worksp
         async with visitor.request("PATCH", "/echo?q=%2F%20", cookies) as response:
             method, path, headers = await response.json()
             assert response.headers.getall("Set-Cookie") == ["own=1"]
+            assert "X-Accel-Redirect" not in response.headers
         assert (method, path, headers["cookie"]) == ("PATCH", "/echo?q=%2F%20", "a=1; b=2")
         assert headers["host"] == visitor.headers["Host"]
 
@@ -186,7 +194,10 @@ async def test_a_pass_is_for_one_portal_one_site_and_as_long_as_its_key(
         assert "too old" in (await other.get(other.url.raw_path_qs))[1]
 
         async with visitor.socket("/socket") as socket:
+            unanswered = asyncio.create_task(visitor.get("/silent"))
+            await eventually((workspace / "asked").exists)
             await keyring.revoke("default", keys[1].id)
+            assert (await unanswered)[0] == 401
             assert (await socket.receive()).type.name.startswith("CLOSE")
         assert (await visitor.get("/echo"))[0] == 401
 

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 
 from starlette.datastructures import URL, Headers
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from handrail_bus.tasks import first
 from handrail_gateway.browsers import SAFE_HEADERS
@@ -39,6 +39,13 @@ class Gate:
         headers = Headers(scope=scope)
         if not (match := self._name.fullmatch(headers.get("host", "").lower())):
             return await self._app(scope, receive, send)
+        begun = False
+
+        async def answer(message: Message) -> None:
+            nonlocal begun
+            begun = True
+            await send(message)
+
         try:
             if scope["path"] == ENTRANCE:
                 return await self._enter(scope, match[1])(scope, receive, send)
@@ -46,13 +53,14 @@ class Gate:
             visit = self._visit(headers, match[1])
             caller = await self._callers.by_id(visit.key_id)
             log = caller.tenant.conversations.log
-            await first(self._proxy.serve(log, visit, scope, receive, send), self._expiry(caller))
+            await first(self._proxy.serve(log, visit, scope, receive, answer), self._expiry(caller))
         except Refusal as refusal:
-            page = PlainTextResponse(refusal.detail, refusal.status_code, SAFE_HEADERS)
-            await page(scope, receive, send)
+            if not begun:
+                page = PlainTextResponse(refusal.detail, refusal.status_code, SAFE_HEADERS)
+                await page(scope, receive, send)
 
     async def _expiry(self, caller: Caller) -> None:
-        await self._callers.until_refused(caller)
+        raise await self._callers.until_refused(caller)
 
     def _enter(self, scope: Scope, label: str) -> Response:
         [text, *_] = parse_qs(scope["query_string"].decode("latin-1")).get("ticket", [""])

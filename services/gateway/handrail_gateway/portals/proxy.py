@@ -25,6 +25,7 @@ KEEP_ALIVE_SECONDS = 1.0
 Header = tuple[bytes, bytes]
 _OF_ONE_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 _OUR_OWN = {b"date", b"alt-svc", b"clear-site-data", b"strict-transport-security"}
+_OUR_OWN |= {b"x-accel-redirect"}  # an nginx in front would obey it, even to an internal location
 _ADDED = [(b"content-security-policy", b"frame-ancestors 'self'")]
 _BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, sockets.Broken)
 
@@ -43,29 +44,22 @@ class Proxy:
     async def serve(
         self, log: Log, visit: Pass, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        """Raises Refusal if no answer has begun."""
+        """Raises Refusal, even after an answer has begun."""
         target = scope["raw_path"] + (
             b"?" + scope["query_string"] if scope["query_string"] else b""
         )
-        headers, begun = _inward(scope["headers"]), False
-
-        async def answer(message: Scope) -> None:
-            nonlocal begun
-            begun = True
-            await send(message)
-
+        headers = _inward(scope["headers"])
         try:
             if scope["type"] == "websocket":
                 link = await Dialler(log, visit).connect_tcp()
-                await sockets.relay(link, target, headers, scope, receive, answer)
+                await sockets.relay(link, target, headers, scope, receive, send)
             else:
                 async with self._pool(log, visit) as pool:
-                    await _exchange(pool, target, headers, Request(scope, receive), answer)
+                    await _exchange(pool, target, headers, Request(scope, receive), send)
         except (Unavailable, *_BROKEN) as error:
-            if not begun:
-                name = visit.dial.destination.name
-                said = isinstance(error, Unavailable) and str(error)
-                raise Refusal(502, said or f"No proper answer came from {name}.") from None
+            name = visit.dial.destination.name
+            said = isinstance(error, Unavailable) and str(error)
+            raise Refusal(502, said or f"No proper answer came from {name}.") from None
 
     @asynccontextmanager
     async def _pool(self, log: Log, visit: Pass) -> AsyncIterator[httpcore.AsyncConnectionPool]:
