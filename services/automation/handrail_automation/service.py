@@ -1,6 +1,7 @@
 """The automation service: every replica answers, and the one with the lease does what is due."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
@@ -12,7 +13,7 @@ import aiohttp
 from handrail_automation import clock, intake, templates, web
 from handrail_automation.config import AutomationConfig
 from handrail_automation.desk import Desk
-from handrail_automation.ledger import Ledger
+from handrail_automation.ledger import Kept, Ledger
 from handrail_automation.outbox import Outbox
 from handrail_automation.runner import Runner
 from handrail_bus.conversations import Conversations
@@ -29,6 +30,7 @@ from handrail_schemas.values import new_id
 
 ROUND_SECONDS = 0.5
 LEASE_ROUND_SECONDS = 1.0
+SET_ASIDE_SECONDS = 5
 
 Job = Callable[[], Coroutine[Any, Any, None]]
 
@@ -65,6 +67,7 @@ class _Foreman:
         self._runner = Runner(ledger, conversations, config, http)
         self._outbox = partial(Outbox, ledger, conversations, config, http)
         self._jobs: dict[Hashable, asyncio.Task[None]] = {}
+        self._set_aside: dict[Hashable, float] = {}
 
     async def stand_by(self) -> None:
         try:
@@ -98,10 +101,10 @@ class _Foreman:
     async def _round(self) -> None:
         ledger = self._ledger
         await ledger.runs.refresh()  # first, so that no run is newer than its automation
-        await self._tick()
+        for kept in list((await ledger.automations.refresh()).values()):
+            await self._try(("tick", kept.name), partial(self._tick, kept))
         for name, delivery in list((await ledger.inbox.refresh()).items()):
-            await intake.receive(ledger, delivery)
-            await ledger.inbox.swap(name, delivery, None)
+            await self._try(("inbox", delivery.automation, name), partial(self._take, name))
         ledger.forget_old_runs()
         jobs: dict[Hashable, Job] = {
             id: partial(self._runner.attend, id) for id in self._runner.admitted()
@@ -111,18 +114,34 @@ class _Foreman:
                 jobs[each.name, each.sealed, each.url, *each.kinds] = self._outbox(each).attend
         await self._keep_going(jobs)
 
-    async def _tick(self) -> None:
+    async def _try(self, what: tuple[str, ...], job: Job) -> None:
+        """One that fails is tried again later, and holds up no other."""
+        if self._set_aside.get(what, 0) > time.monotonic():
+            return
+        self._set_aside.pop(what, None)
+        try:
+            await job()
+        except Exception as error:
+            self._set_aside[what] = time.monotonic() + SET_ASIDE_SECONDS
+            unforeseen = not isinstance(error, HandrailError)
+            logger.warning("a trigger failed", what=what, why=str(error), exc_info=unforeseen)
+
+    async def _take(self, name: str) -> None:
+        await intake.receive(self._ledger, delivery := self._ledger.inbox.rows[name])
+        await self._ledger.inbox.swap(name, delivery, None)
+
+    async def _tick(self, kept: Kept) -> None:
         """The runs are stored before the schedule moves on, so a crash between only repeats."""
-        table, now = self._ledger.automations, datetime.now(UTC)
-        for kept in list((await table.refresh()).values()):
-            definition = kept.definition
-            if not (definition.enabled and definition.schedule):
-                continue
-            for tick in (ticks := clock.due(definition.schedule, kept.since, now)):
-                task = templates.task(definition.task, {"time": tick.isoformat()})
-                await self._ledger.add_run(kept, tick.isoformat(), "schedule", task=task, at=tick)
-            if ticks:
-                await table.swap(kept.name, kept, kept.model_copy(update={"since": now}))
+        definition, now = kept.definition, datetime.now(UTC)
+        if not (definition.enabled and definition.schedule):
+            return
+        for tick in (ticks := clock.due(definition.schedule, kept.since, now)):
+            task = templates.task(definition.task, {"time": tick.isoformat()})
+            await self._ledger.add_run(kept, tick.isoformat(), "schedule", task=task, at=tick)
+        if ticks:
+            await self._ledger.automations.swap(
+                kept.name, kept, kept.model_copy(update={"since": now})
+            )
 
     async def _keep_going(self, wanted: Mapping[Hashable, Job]) -> None:
         over = [key for key, task in self._jobs.items() if task.done() or key not in wanted]

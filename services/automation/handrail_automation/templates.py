@@ -56,7 +56,9 @@ def task(template: str, facts: dict[str, Any]) -> str:
 
 
 def _value(expression: str, facts: dict[str, Any]) -> Any:
+    """None for what cannot be worked out, such as `contains` on what is missing."""
     try:
-        return jmespath.search(expression, facts)
-    except (JMESPathError, TypeError, RecursionError):  # such as `contains` on what is missing
+        json.dumps(value := jmespath.search(expression, facts))  # `&name` gives no JSON
+        return value
+    except (ValueError, TypeError, ArithmeticError, RecursionError):
         return None

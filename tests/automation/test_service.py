@@ -1,0 +1,30 @@
+from base64 import b64encode
+
+from handrail_automation import templates
+from handrail_automation.ledger import Ledger
+from tests.automation.vendors import SECRET, Slack
+from tests.support.gateway import ask
+from tests.support.stack import FINISH
+
+
+async def test_a_delivery_that_cannot_be_checked_holds_up_nothing_and_is_not_lost(office):
+    await office.open([FINISH], replicas=1)
+    hook = {"task": "Go.", "webhook": {"source": "slack", "senders": ["ann"]}}
+    await office.put("other", task="Tidy up.", schedule={"cron": "0 0 29 2 *"})
+    await office.put(**hook, signing_secret=SECRET)
+    table = Ledger(office.log.connection, b"").automations
+    kept = (await table.refresh())["it"]
+    unopened = {"signing_secret": b64encode(b"sealed to another key" * 5).decode()}
+    assert await table.swap("it", kept, kept.model_copy(update={"sealed": unopened}))
+
+    assert "kept" in (await office.send(*Slack().delivery("please")))[1]
+    await ask(office.http, "POST", "automations/other/runs", json={})
+    await office.settled(1, "other")
+    await office.put(**hook, signing_secret=SECRET)
+    await office.settled(1)
+
+
+def test_an_expression_that_has_no_value_is_null():
+    facts = {"text": "inf", "list": [1]}
+    task = templates.task("{{ &text }} {{ list[::0] }} {{ ceil(to_number(text)) }}", facts)
+    assert task.startswith("null null null")
