@@ -1,9 +1,9 @@
 """Takes a run from queued to finished. Each step can be taken again, and is, after a crash."""
 
 import asyncio
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -27,6 +27,9 @@ from handrail_schemas.setups import Setup
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 
+POLL_SECONDS = 0.5
+REMEMBERED_REPLIES = 1000
+
 
 class Runner:
     def __init__(
@@ -39,6 +42,7 @@ class Runner:
         self._ledger, self._conversations = ledger, conversations
         self._config, self._http = config, http
         self._reporting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._replied: deque[str] = deque(maxlen=REMEMBERED_REPLIES)
 
     def admitted(self) -> list[str]:
         """The runs to attend to. One that steers a thread at work takes no further place."""
@@ -66,8 +70,8 @@ class Runner:
             wait = 0.0
             try:
                 new, failures = await self._step(run), 0
-                began = datetime.now(UTC)
             except Unavailable as error:
+                began = began if failures else datetime.now(UTC)
                 wait = web.back_off(failures := failures + 1, error)
                 late = (datetime.now(UTC) - began).total_seconds() + wait > REPLY_SECONDS
                 new = (
@@ -79,9 +83,17 @@ class Runner:
                 if not isinstance(error, HandrailError | ValidationError):
                     logger.exception("a run failed", run=id)
                 new = _given_up(run, error)
-            with suppress(Unavailable):
-                await self._ledger.runs.swap(id, run, new)
+            await self._store(run, new)
             await asyncio.sleep(wait)
+
+    async def _store(self, old: KeptRun, new: KeptRun) -> None:
+        """A bus that takes no writes is no reason to call somebody else's service again."""
+        while True:
+            try:
+                await self._ledger.runs.swap(old.id, old, new)
+                return
+            except Unavailable:
+                await asyncio.sleep(POLL_SECONDS)
 
     async def _step(self, run: KeptRun) -> KeptRun:
         if (kept := self._automation(run)) is None:
@@ -128,6 +140,8 @@ class Runner:
     async def _report(self, kept: Kept, run: KeptRun) -> KeptRun:
         source, link = self._source(kept), None
         if source and source.token and run.thread:
+            while self._is_behind_another(run):
+                await asyncio.sleep(POLL_SECONDS)
             state = await self._until(run, lambda state: state.seq >= run.ended)
             text = shorten(_outcome(state), REPLY_CHARS)
             async with self._reporting[kept.address]:  # runs that ended together reply once
@@ -140,9 +154,18 @@ class Runner:
                 except HandrailError as error:
                     text += f"\n\nThere is no pull request. {error}"
                 mark = name_for(state.id, run.ended, _place(run))
-                await source.reply(run.thread, mark, text)
+                if mark not in self._replied:  # not every token may look for it
+                    await source.reply(run.thread, mark, text)
+                    self._replied.append(mark)
         status = "finished" if run.worked else "failed"
         return run.model_copy(update={"status": status, "pull_request": link})
+
+    def _is_behind_another(self, run: KeptRun) -> bool:
+        """An earlier snapshot that was pushed after a later one would undo it."""
+        return any(
+            (r.status, r.conversation) == ("reporting", run.conversation) and r.ended < run.ended
+            for r in self._ledger.runs.rows.values()
+        )
 
     def _changes(self, run: KeptRun, state: State) -> Changes:
         settings, edits = settings_of(state), partial(self._config.edits, state)
