@@ -62,6 +62,8 @@ async def test_an_outage_and_a_change_of_replica_lose_and_reorder_nothing(
     receiver.answer = lambda: web.Response(status=503 if time.monotonic() < until else 200)
     async with office.replica():
         await eventually(lambda: receiver.attempts)
+        again = {"url": receiver.url, "kinds": ["user.mess*"]}
+        assert (await ask(office.http, "PUT", "subscriptions/it", json=again))[0] == 200
     said += await say(office, range(5, 150))
     async with office.replica(), office.replica():
         await eventually(lambda: time.monotonic() > until - seconds / 2)

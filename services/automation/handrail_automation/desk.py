@@ -108,6 +108,7 @@ class Desk:
                 **dict(asked),
                 name=order.name,
                 after=old.after if old else await self._conversations.log.last_seq(),
+                sending=old.sending if old and old.kinds == asked.kinds else 0,
                 sealed=old.sealed if old else self._ledger.seal(secret, "subscription", order.name),
             )
             if await table.swap(order.name, old, new):
