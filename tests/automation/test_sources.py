@@ -127,6 +127,32 @@ async def test_a_comment_becomes_a_pull_request_and_the_next_adds_to_it(office, 
     assert [where for where, _ in hub.replies] == ["7", "100", "100"]
 
 
+@pytest.mark.parametrize(
+    ("api", "clone", "given"),
+    [
+        (None, "https://github.com/team/app.git", True),
+        ("https://git.invalid/api/v3", "https://git.invalid/team/app.git", True),
+        (None, "https://other.invalid/team/app.git", False),
+        (None, "http://github.com/team/app.git", False),
+    ],
+)
+async def test_the_token_goes_only_to_a_clone_from_its_own_github(api, clone, given):
+    where = await Ours(None, api, "token").locate({"clone_url": clone})
+    assert bool(where.secrets) == given
+
+
+@pytest.mark.parametrize(("branch", "ours"), [("handrail/1", True), ("main", False)])
+def test_our_own_push_and_its_checks_set_off_nothing(branch, ours):
+    delivery = Delivery(automation="a", address="a", at=datetime.now(UTC), body=b"", headers={})
+    for payload in (
+        {"ref": f"refs/heads/{branch}"},
+        {"ref": branch},
+        {"workflow_run": {"head_branch": branch}},
+        {"check_run": {"check_suite": {"head_branch": branch}}},
+    ):
+        assert Ours.read(delivery, payload).ours == ours
+
+
 def test_githubs_own_example_of_a_signature():
     signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
     given = {"automation": "a", "address": "a", "at": datetime.now(UTC), "body": b"Hello, World!"}

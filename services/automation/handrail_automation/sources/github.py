@@ -1,6 +1,7 @@
 """GitHub's webhooks, and comments on the issue or pull request."""
 
 import re
+from urllib.parse import urlsplit
 
 from handrail_automation import signatures
 from handrail_automation.sources import github_pulls
@@ -49,7 +50,7 @@ class GitHub(Source):
             title=at(topic, "title"),
             text=text,
             thread=thread if re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", name, re.ASCII) else {},
-            ours=MARK in text,
+            ours=MARK in text or _is_about_our_branch(payload),
         )
 
     async def locate(self, thread: Thread) -> Whereabouts:
@@ -61,7 +62,9 @@ class GitHub(Source):
                 setup["branch"] = branch = at(head, "ref")
                 if branch.startswith(github_pulls.BRANCH):
                     ours = branch.removeprefix(github_pulls.BRANCH)
-        return Whereabouts(setup, ours, {REPO_TOKEN: self.token} if self.token else {})
+        # Whoever can sign a payload names the clone's URL, and must not get the token by that.
+        trusted = self.token and _site(thread["clone_url"]) == _site(self.url)
+        return Whereabouts(setup, ours, {REPO_TOKEN: self.token} if trusted else {})
 
     async def propose(self, thread: Thread, changes: Changes, result: str) -> str | None:
         if changes.repo != thread["clone_url"]:
@@ -82,3 +85,17 @@ class GitHub(Source):
     def _of(self, thread: Thread) -> Repository:
         self._repository = self._repository or Repository(self, thread["repository"])
         return self._repository
+
+
+def _site(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, (parts.hostname or "").removeprefix("api.")
+
+
+def _is_about_our_branch(payload: Json) -> bool:
+    """Our push, and the checks on it, come in the name of the token's owner, and with no mark."""
+    branches = [at(payload, "ref").removeprefix("refs/heads/")]
+    for kind in ("workflow_run", "workflow_job", "check_suite"):
+        branches.append(at(payload, kind, "head_branch"))
+    branches.append(at(payload, "check_run", "check_suite", "head_branch"))
+    return any(each.startswith(github_pulls.BRANCH) for each in branches)
