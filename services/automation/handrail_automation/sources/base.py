@@ -84,6 +84,6 @@ def at(value: Any, *path: str) -> str:
 
 def inert(text: str) -> str:
     """The model's Markdown, such that nobody is called, and nothing is hidden or loaded."""
-    for active in ("@", "<", "!["):
+    for active in ("@", "&#", "&commat;", "<", "!["):
         text = text.replace(active, active[0] + "\u200b" + active[1:])
     return text

@@ -38,7 +38,7 @@ async def propose(repository: Repository, changes: Changes, body: str) -> str | 
         return None
     owner = repository.name.partition("/")[0]
     for pull in await repository.get("pulls", head=f"{owner}:{branch}", state="all") or ():
-        if at(pull, "state") == "open" or not edits:
+        if at(pull, "state") == "open" or (not edits and at(pull, "head", "sha") == head):
             return at(pull, "html_url")
     base = changes.branch or at(await repository.get(""), "default_branch")
     return at(

@@ -11,6 +11,7 @@ from handrail_schemas.values import canonical, digest, read_object
 FRESH_SECONDS = 60
 # We choose a comment's id. So none is made twice, and ours are known by how it begins.
 OURS = "4a4d8a11"
+_PASSING = ("internal error", "lock timeout", "network error")
 _FIND = "query($id: ID!) { comments(filter: {id: {eq: $id}}) { nodes { id } } }"
 _MAKE = "mutation($input: CommentCreateInput!) { commentCreate(input: $input) { success } }"
 
@@ -57,8 +58,9 @@ class Linear(Source):
         if answer.status == 200 and not error and isinstance(data := body.get("data"), dict):
             return data
         said = f"Linear said: {at(error, 'message') or f'HTTP {answer.status}'}"
-        if at(error, "extensions", "code") == "RATELIMITED" or answer.status == 429:
+        kind, code = at(error, "extensions", "type"), at(error, "extensions", "code")
+        if kind == "ratelimited" or code == "RATELIMITED" or answer.status == 429:
             reset = answer.headers.get("X-RateLimit-Requests-Reset", "")
             wait = int(reset) / 1000 - time.time() if reset.isdecimal() else 0
             raise web.Later(said, answer.retry_after or wait)
-        raise web.Later(said) if answer.status >= 500 else web.Rejected(said)
+        raise web.Later(said) if answer.status >= 500 or kind in _PASSING else web.Rejected(said)

@@ -8,8 +8,10 @@ from handrail_automation.sources.base import Happening, Json, Source, Thread, at
 from handrail_schemas.automations import Delivery
 
 PAGES = 50
+REPLY = "handrail_reply"
 _PASSING = (
     "ratelimited",
+    "rate_limited",
     "internal_error",
     "fatal_error",
     "service_unavailable",
@@ -36,6 +38,7 @@ class Slack(Source):
         channel, ts = at(event, "channel"), at(event, "ts")
         top = at(event, "thread_ts") or ts
         thread = {"id": f"{channel}/{top}", "channel": channel, "top": top, "ts": ts}
+        by_a_program = at(event, "bot_id") or at(event, "metadata", "event_type") == REPLY
         return Happening(
             # A mention comes twice, under two ids, to an app that also hears messages.
             key=f"{channel}/{ts}" if channel and ts else at(payload, "event_id"),
@@ -43,11 +46,11 @@ class Slack(Source):
             sender=at(event, "user"),
             text=unescape(at(event, "text")),
             thread=thread if channel and ts else {},
-            ours=bool(at(event, "bot_id")) or at(event, "subtype") not in _BY_A_PERSON,
+            ours=bool(by_a_program) or at(event, "subtype") not in _BY_A_PERSON,
         )
 
     async def reply(self, thread: Thread, mark: str, text: str) -> None:
-        metadata = {"event_type": "handrail_reply", "event_payload": {"mark": mark}}
+        metadata = {"event_type": REPLY, "event_payload": {"mark": mark}}
         with suppress(web.Rejected):  # without leave to read the thread, it is posted regardless
             if await self._has(thread, metadata):
                 return
