@@ -105,6 +105,15 @@ async def test_a_response_is_followed_by_its_id_or_by_its_output(serve, stream):
     assert results(model)[-1].startswith("42")
 
 
+async def test_the_tail_of_one_chat_is_not_taken_for_another(serve):
+    client, _ = await serve(["Done."] * 4)
+    *_, ours = await chat(client, False, TASK)
+    other = await respond(client, False, input="Something else.")
+    await respond(client, False, input=[TASK], previous_response_id=other.id)
+    *_, id = await chat(client, False, TASK, {"role": "assistant", "content": "Done."}, AGAIN)
+    assert id == ours
+
+
 async def test_the_steps_are_streamed_and_hanging_up_interrupts(serve, log, workspace):
     client, _ = await serve([Reply("Wait.", [sh(HOLD)])])
     runtimes_folder = {"Handrail-Workspace": str(workspace)}

@@ -96,7 +96,7 @@ class Session:
                 options=_OPTIONS,
             )
             choice = getattr(answer.outcome, "option_id", None)
-        except RequestError:
+        except (RequestError, ValueError):  # an answer that cannot be read is no yes
             choice = "reject"
         if choice is None:
             await self.cancel()

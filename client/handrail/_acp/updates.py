@@ -21,7 +21,7 @@ _STATUSES = {"todo": "pending", "in_progress": "in_progress", "done": "completed
 class Updates:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._streamed = ""
+        self._streamed, self._streamed_turn = "", 0
         self._open: dict[str, Action] = {}
         self._plan: p.Call | None = None
         self._said = ""
@@ -29,6 +29,7 @@ class Updates:
     def of_frame(self, frame: Frame) -> Iterator[Json]:
         if frame.work != f"think:{self._state.turn}":
             return
+        self._turn_to(self._state.turn)
         if frame.type == "text":
             self._streamed += frame.text
             yield chunk(frame.text)
@@ -41,6 +42,7 @@ class Updates:
         if isinstance(payload, p.UserMessage) and with_the_users:
             yield chunk(payload.text, "user_message")
         elif isinstance(payload, p.AgentMessage):
+            self._turn_to(payload.turn)
             # What was shown cannot be taken back. If a frame was lost, all is said again.
             sound = payload.text.startswith(self._streamed)
             if rest := payload.text[len(self._streamed) :] if sound else f"\n\n{payload.text}":
@@ -76,6 +78,11 @@ class Updates:
                 old = str(given["old_str"]) if given.get("old_str") else None
                 told["content"] = [{"type": "diff", "path": path, "oldText": old, "newText": new}]
         return told | {"status": "pending", "rawInput": call.arguments}
+
+    def _turn_to(self, turn: int) -> None:
+        """What was streamed of a reply that was cut off is no part of the next."""
+        if turn != self._streamed_turn:
+            self._streamed, self._streamed_turn = "", turn
 
     def _endings(self) -> Iterator[Json]:
         state = self._state

@@ -10,13 +10,13 @@ from typing import Any
 from handrail_bus import heritage
 from handrail_bus.conversations import Conversations
 from handrail_bus.session import Session
-from handrail_schemas import budgets, payloads as p, timeline
+from handrail_schemas import budgets, payloads as p, timeline, tools
 from handrail_schemas.due import Think
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import Event, content
 from handrail_schemas.limits import CHECK_ATTEMPTS, TASK_CHARS
 from handrail_schemas.results import render, shorten
-from handrail_schemas.state import Action
+from handrail_schemas.state import Action, State
 from handrail_schemas.tools import Guest
 from handrail_schemas.values import new_id
 
@@ -38,6 +38,7 @@ class Relay:
         self._last: Action | None = None
         """What the latest reply asked for."""
         self._untold: list[tuple[int, str]] = []
+        """Each after the number of the user's message, or after 0 if it is none."""
         self._refusal = ""
         """Why the one before it was not run."""
         self._failures = 0
@@ -56,10 +57,10 @@ class Relay:
                 self._last = state.actions[0] if state.actions else None
                 self._knows = True
             case p.Observation() as failed if state.failed_checks > self._failures:
-                self._untold.append((state.messages, f"The check failed:\n{render(failed)}"))
+                self._untold.append((0, f"The check failed:\n{render(failed)}"))
         self._failures = state.failed_checks
         if name in ("user.resume", "user.release"):
-            self._untold.append((state.messages, str(event.payload.get("note") or GO_ON)))
+            self._untold.append((0, str(event.payload.get("note") or GO_ON)))
         self._knows &= name != "runtime.rewound"
 
     async def step(self, work: Think) -> None:
@@ -78,6 +79,10 @@ class Relay:
         untold = "\n\n".join(t for n, t in self._untold if n not in self._state.withheld)
         if not self._knows or turn.ended == "lost":
             return _guest(prompt=await self._recap(), fresh=True)
+        if self._last and result and result.outcome == "cancelled":
+            unsent = tools.parse(self._last.call) if self._last.call.tool == Guest.name else None
+            if isinstance(unsent, Guest) and unsent.prompt:
+                return _guest(prompt=f"{unsent.prompt}\n\n{untold}".strip(), fresh=unsent.fresh)
         if untold or result is None:
             return _guest(prompt=untold or GO_ON)
         if turn.wants:
@@ -94,13 +99,22 @@ class Relay:
         return _guest(refuse=not self._last.claim)
 
     async def _recap(self) -> str:
-        source, said = Conversations(self._session.log), list[tuple[str, str]]()
+        source, heard = Conversations(self._session.log), self._state.messages
+        lines = list[tuple[State, int, str]]()
         for state, event in timeline.relive(await heritage.generations(source, self._state.id)):
             match event and content(event):
-                case p.UserMessage(text=text) if state.messages not in self._state.withheld:
-                    said.append(("The user", text))
+                case p.UserMessage(text=text) if (
+                    state.id != self._state.id or state.messages <= heard
+                ):
+                    lines.append((state, state.messages, text))
                 case p.AgentMessage(text=text) if text.strip():
-                    said.append(("You", text))
+                    lines.append((state, 0, text))
+        # Each log numbers its own messages, and only its end says which the hooks let pass.
+        said = [
+            ("The user" if number else "You", text)
+            for end, number, text in lines
+            if number not in end.withheld and number not in dict(end.unvetted)
+        ]
         if not self._state.steps:
             return "\n\n".join(text for _, text in said)
         return RECAP + shorten(

@@ -43,6 +43,10 @@ class Puppet:
             elif verb == "wait":
                 open("begun", "w").close()
                 await self.cancelled.wait()
+            elif verb == "nameless":
+                await self.run(rest, asks=True, id="")
+            elif verb == "both":
+                await asyncio.gather(*(self.run(each, asks=True) for each in rest.split(",")))
             elif verb in ("ask", "do"):
                 await self.run(rest, asks=verb == "ask")
             else:
@@ -56,9 +60,9 @@ class Puppet:
             "s", AgentMessageChunk(content={"type": "text", "text": text})
         )
 
-    async def run(self, command, asks):
+    async def run(self, command, asks, id=None):
         self.calls += 1
-        id, given = f"call{self.calls}", {"command": command}
+        id, given = f"call{self.calls}" if id is None else id, {"command": command}
         await self.client.session_update(
             "s", ToolCallStart(tool_call_id=id, title="Run", kind="execute", raw_input=given)
         )

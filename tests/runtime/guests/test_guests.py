@@ -102,6 +102,19 @@ async def test_it_is_interrupted_steered_and_started_anew(log, workspace, hostin
     assert not (workspace / "pushed").exists()
 
 
+async def test_a_request_without_a_name_runs_once(log, workspace, hosting):
+    async with hosting("nameless echo a >> made", "say Bye.", max_steps=6) as id:
+        state = await at_rest(log, id)
+    assert (state.result, (workspace / "made").read_text()) == ("Bye.", "a\n")
+
+
+async def test_two_requests_at_once_each_have_their_output_on_the_log(log, hosting):
+    async with hosting("both echo one | rev,echo two | rev") as id:
+        assert (await at_rest(log, id)).status == "finished"
+    outputs = "".join(each["output"] for each in payloads(await history(log, id), "observation"))
+    assert (outputs.count("eno"), outputs.count("owt")) == (1, 1)
+
+
 async def test_an_edit_of_its_request_runs_nothing(log, workspace, hosting):
     async with hosting("ask git push || touch pushed") as id:
         [question] = (await at_rest(log, id)).pending
@@ -128,6 +141,7 @@ async def test_what_is_amiss_is_named(log, workspace, hosting):
             {"command": "sh -c 'a b'"},
         ),
         ({"kind": "execute", "title": "ls"}, "terminal", {"command": "ls"}),
+        ({"kind": "execute", "rawInput": {"script": "ls"}}, "guest", {"kind": "execute"}),
         (
             {"content": [{"type": "diff", "path": "/a", "newText": "x"}]},
             "file_editor",

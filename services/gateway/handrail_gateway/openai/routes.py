@@ -114,7 +114,8 @@ class _Answer(Response):
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         async with background(beat()), aclosing(self._pieces()) as pieces:
             async for piece in pieces:
-                if isinstance(piece, dict) and "type" in piece:
-                    await say(f"event: {piece['type']}\n")
-                await say(f"data: {piece if isinstance(piece, str) else json.dumps(piece)}\n\n")
+                kind = isinstance(piece, dict) and piece.get("type")
+                data = piece if isinstance(piece, str) else json.dumps(piece)
+                # In one piece, as a heartbeat between the lines would end the event.
+                await say(f"event: {kind}\n" * bool(kind) + f"data: {data}\n\n")
         await send({"type": "http.response.body"})

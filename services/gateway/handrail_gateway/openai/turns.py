@@ -36,6 +36,8 @@ class Turn:
     caller: Caller
     asked: Asking
     history: list[Said]
+    whole: bool
+    """The history is all of the chat, and not only what follows a named response."""
     state: State = field(init=False)
     seq: int = 0
     """Of the message that began it."""
@@ -43,7 +45,8 @@ class Turn:
 
     @classmethod
     async def begin(cls, caller: Caller, asked: Asking, after: str | None = None) -> Self:
-        self, conversations = cls(caller, asked, asked.history()), caller.tenant.conversations
+        self = cls(caller, asked, asked.history(), whole=not after)
+        conversations = caller.tenant.conversations
         history, model = self.history, model_in(asked.model)
         if (
             not history
@@ -98,8 +101,9 @@ class Turn:
         if state.status != "finished":
             why = state.failure.message if state.failure else "Somebody stopped the conversation."
             raise Stopped(f"{why} (Conversation {state.id}.)")
-        answered = [*self.history, Said("assistant", self.result.strip())]
-        await self._chats.put(self._name(answered), self.point.encode())
+        if self.whole:
+            answered = [*self.history, Said("assistant", self.result.strip())]
+            await self._chats.put(self._name(answered), self.point.encode())
 
     async def abandon(self) -> None:
         """Hanging up is how a client says stop."""

@@ -14,9 +14,9 @@ Json = dict[str, Any]
 _PATHS = ("file_path", "filePath", "path")
 
 
-def as_call(told: Json) -> Call:
+def as_call(told: Json, request_id: str = "") -> Call:
     tool, arguments = _translated(told)
-    return Call(action_id="guest", tool=tool, arguments=arguments, call_id=told["toolCallId"])
+    return Call(action_id="guest", tool=tool, arguments=arguments, call_id=request_id)
 
 
 def output_of(told: Json) -> str:
@@ -32,8 +32,8 @@ def _translated(told: Json) -> tuple[str, Json]:
     diffs = [each for each in told.get("content", ()) if each["type"] == "diff"]
     named = [each["path"] for each in (*diffs, *told.get("locations", ()))]
     paths = list(dict.fromkeys(named + [str(given[key]) for key in _PATHS if given.get(key)]))
-    if kind == "execute" or (kind == "other" and given.get("command")):
-        command = given.get("command") or title
+    command = given.get("command") or (kind == "execute" and title.strip())
+    if command and kind in ("execute", "other"):
         words = isinstance(command, list)
         return "terminal", {"command": shlex.join(map(str, command)) if words else str(command)}
     if len(diffs) == len(paths) == 1:

@@ -17,7 +17,7 @@ from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolEr
 from handrail_schemas import limits, tools
 from handrail_schemas.costs import Cost
 from handrail_schemas.headlines import headline
-from handrail_schemas.payloads import Turn
+from handrail_schemas.payloads import Call, Turn
 from handrail_schemas.results import shorten
 
 if TYPE_CHECKING:
@@ -48,55 +48,55 @@ class Guest:
             result.notes.append(f"Started {self._peer.name}.")
         if (peer := self._peer) is None or not (tool.prompt or peer.turn):
             return _lost(errand)
+        allowed: Json = {}
         if tool.prompt:
             peer.prompt(tool.prompt)
         elif errand.allow or tool.refuse:
-            if errand.allow and errand.allow not in [
-                r.call["toolCallId"] for r in peer.requests[:1]
-            ]:
+            if errand.allow and errand.allow not in [each.id for each in peer.requests[:1]]:
                 return Result("failed", "It no longer asks for that.", turn=Turn())
             if peer.requests:
-                peer.requests.pop(0).answer.set_result(bool(errand.allow))
-        if not await self._wait(peer, errand.allow):
+                (request := peer.requests.pop(0)).answer.set_result(bool(errand.allow))
+                if errand.allow:
+                    allowed = peer.calls.setdefault(request.call["toolCallId"], request.call)
+        if not await self._wait(peer, allowed):
             if not await peer.cancel(CANCEL_SECONDS):
                 await self._close()
             if not context.interrupted.is_set():
                 raise ToolError(f"It said nothing for {limits.GUEST_SILENCE_SECONDS:,} seconds.")
             return Result("interrupted", notes=["Interrupted by the user."])
-        return await self._report(peer, errand.allow, result)
+        return await self._report(peer, allowed, result)
 
-    async def _wait(self, peer: "Peer", allowed: str) -> bool:
+    async def _wait(self, peer: "Peer", allowed: Json) -> bool:
         assert peer.turn
         interrupted = self._context.interrupted
         with suppress(TimeoutError):
             while not interrupted.is_set():
                 peer.news.clear()
-                status = peer.calls.get(allowed, {}).get("status")
-                if peer.turn.done() or peer.requests or status in _ENDS:
+                if peer.turn.done() or peer.requests or allowed.get("status") in _ENDS:
                     return True
                 async with asyncio.timeout(limits.GUEST_SILENCE_SECONDS):
                     await first(peer.news.wait(), interrupted.wait())
         return False
 
-    async def _report(self, peer: "Peer", allowed: str, result: Result) -> Result:
+    async def _report(self, peer: "Peer", allowed: Json, result: Result) -> Result:
         assert peer.turn
         mask = self._context.masker.text
-        own = peer.calls.get(allowed, {})
         ended = [
             peer.calls.pop(id) for id, c in list(peer.calls.items()) if c.get("status") in _ENDS
         ]
-        unasked = [_told(each) for each in ended if not each.get("asked")]
-        output = mask("\n\n".join(filter(None, [output_of(own), *unasked])))
+        others = [_told("Ended meanwhile", each, mask) for each in ended if each.get("running")]
+        others += [_told("Without asking", each, mask) for each in ended if not each.get("asked")]
+        output = mask("\n\n".join(filter(None, [output_of(allowed), *others])))
         result.output = shorten(output, limits.OUTPUT_CHARS)
-        if allowed and own.get("status") != "completed":
-            result.outcome = "failed" if own.get("status") == "failed" else "running"
+        if allowed and allowed.get("status") != "completed":
+            allowed["running"] = allowed.get("status") != "failed"
+            result.outcome = "running" if allowed["running"] else "failed"
         told: Json = {"text": mask(peer.text)}
         peer.text = ""
         if peer.turn.done():
             told |= await self._ending(peer)
         elif peer.requests:
-            call = as_call(peer.requests[0].call)
-            told["wants"] = call.model_copy(update={"arguments": _masked(call.arguments, mask)})
+            told["wants"] = _masked_call(peer.requests[0].call, mask, peer.requests[0].id)
         result.turn = Turn(**told)
         return result
 
@@ -128,8 +128,14 @@ def _lost(errand: Errand) -> Result:
     return Result("failed" if errand.allow else "done", notes=notes, turn=Turn(ended="lost"))
 
 
-def _told(call: Json) -> str:
-    return f"Without asking: {headline(as_call(call))}\n{output_of(call)}".strip()
+def _told(how: str, call: Json, mask: Callable[[str], str]) -> str:
+    """Masked before the headline cuts it: half a secret would no longer be found."""
+    return f"{how}: {headline(_masked_call(call, mask))}\n{output_of(call)}".strip()
+
+
+def _masked_call(told: Json, mask: Callable[[str], str], request_id: str = "") -> Call:
+    call = as_call(told, request_id)
+    return call.model_copy(update={"arguments": _masked(call.arguments, mask)})
 
 
 def _masked(value: Any, mask: Callable[[str], str]) -> Any:

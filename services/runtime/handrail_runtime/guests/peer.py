@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, cast
 
 from acp import PROTOCOL_VERSION, Client, RequestError, connect_to_agent, schema as acp
@@ -14,6 +14,7 @@ from handrail_runtime.tools.context import Context, ToolError
 from handrail_runtime.tools.resident import Resident
 from handrail_schemas import __version__, limits
 from handrail_schemas.errors import one_line
+from handrail_schemas.values import new_id
 
 OPEN_CALLS = 1000
 FAULTS = (RequestError, ConnectionError, ValueError, TimeoutError)
@@ -23,6 +24,8 @@ FAULTS = (RequestError, ConnectionError, ValueError, TimeoutError)
 class Request:
     call: Json
     answer: asyncio.Future[bool]
+    id: str = field(default_factory=new_id)
+    """Its name on the log. The agent's own may be empty, be used twice, or hold a secret."""
 
 
 class _Pipes:
