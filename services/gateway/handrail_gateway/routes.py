@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from handrail_bus.conversations import Conversations
 from handrail_bus.starting import start
 from handrail_gateway.bodies import (
     EventPage,
@@ -81,7 +82,8 @@ def add_routes(router: APIRouter) -> None:
         limit: Annotated[int, Query(ge=1, le=PAGE_SIZE)] = PAGE_SIZE,
     ) -> EventPage:
         """A page of the log, void events included."""
-        state, page = State(checked_id(id)), list[Event]()
+        await refuse_deleted(conversations, checked_id(id))
+        state, page = State(id), list[Event]()
         async with aclosing(conversations.read(state)) as events:
             async for event in events:
                 if len(page) == limit:
@@ -167,3 +169,9 @@ def checked_id(id: str) -> str:
     if not is_name(id):
         raise NotFound("There is no such conversation.")
     return id
+
+
+async def refuse_deleted(conversations: Conversations, id: str) -> None:
+    """For whoever does not read the log to its end, where a deletion is."""
+    if await conversations.log.last_seq(id, "user.delete"):
+        await conversations.load(id)  # only the fold can say whether it counted

@@ -13,7 +13,7 @@ from handrail_gateway.callers import PROTOCOL, Callers, Theirs, Who
 from handrail_gateway.config import Tenant
 from handrail_gateway.fanout import Fanout
 from handrail_gateway.roles import needs
-from handrail_gateway.routes import After, checked_id
+from handrail_gateway.routes import After, checked_id, refuse_deleted
 from handrail_schemas.errors import NotFound, Unavailable, one_line
 
 CLOSE_SECONDS = 30
@@ -31,6 +31,7 @@ def add_stream_routes(router: APIRouter, callers: Callers, tenants: Mapping[str,
     ) -> None:
         if not await caller.tenant.conversations.last_seq(checked_id(id)):
             raise NotFound(f"There is no conversation {id}.")
+        await refuse_deleted(caller.tenant.conversations, id)
         fanout = fanouts[caller.tenant_name]
         await relay(socket, fanout.serve(id, after, socket.send_text, summaries))
 

@@ -4,10 +4,12 @@
 2. A ticket in a link is exchanged for a cookie, which is good for that one portal.
 3. The sandbox never sees the cookie, and cannot set it.
 4. No other site's page can use it, not even another portal's.
-5. A visit ends when its key does.
+5. A visit ends when its key or its conversation does.
 """
 
+import asyncio
 import re
+from contextlib import suppress
 from urllib.parse import parse_qs
 
 from starlette.datastructures import URL, Headers
@@ -16,10 +18,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from handrail_bus.tasks import first
 from handrail_gateway.browsers import SAFE_HEADERS
-from handrail_gateway.callers import Caller, Callers
+from handrail_gateway.callers import RECHECK_SECONDS, Caller, Callers
 from handrail_gateway.portals.passes import Pass, Passes
 from handrail_gateway.portals.proxy import COOKIE, Proxy
 from handrail_gateway.refusal import Refusal
+from handrail_gateway.routes import refuse_deleted
+from handrail_schemas.errors import NotFound, Unavailable
 from handrail_schemas.limits import PORTAL_VISIT_SECONDS
 
 ENTRANCE, LOCAL = "/.handrail/enter", "localhost"
@@ -52,8 +56,14 @@ class Gate:
             _check_site(headers)
             visit = self._visit(headers, match[1])
             caller = await self._callers.by_id(visit.key_id)
-            log = caller.tenant.conversations.log
-            await first(self._proxy.serve(log, visit, scope, receive, answer), self._expiry(caller))
+            try:
+                await _check_conversation(caller, visit)
+            except Unavailable:
+                raise Refusal(503, "The bus does not answer. Try again shortly.") from None
+            serving = self._proxy.serve(
+                caller.tenant.conversations.log, visit, scope, receive, answer
+            )
+            await first(serving, self._expiry(caller), _deletion(caller, visit))
         except Refusal as refusal:
             if not begun:
                 page = PlainTextResponse(refusal.detail, refusal.status_code, SAFE_HEADERS)
@@ -89,6 +99,21 @@ class Gate:
             if name == COOKIE and (found := self._passes.read(text, "cookie", label)):
                 return found
         raise Refusal(403, f"This browser has no pass, or an old one. {AGAIN}")
+
+
+async def _check_conversation(caller: Caller, visit: Pass) -> None:
+    """A sandbox can outlast its conversation."""
+    try:
+        await refuse_deleted(caller.tenant.conversations, visit.dial.conversation)
+    except NotFound:
+        raise Refusal(404, "The conversation was deleted.") from None
+
+
+async def _deletion(caller: Caller, visit: Pass) -> None:
+    while True:
+        await asyncio.sleep(RECHECK_SECONDS)
+        with suppress(Unavailable):
+            await _check_conversation(caller, visit)
 
 
 def _check_site(headers: Headers) -> None:
