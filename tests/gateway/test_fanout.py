@@ -68,3 +68,11 @@ async def test_a_browser_offers_its_key_as_a_subprotocol_and_may_ask_for_summari
             await add(log, "c", "user.message", text="Go.")
             event, frame = await socket.receive_json(), await socket.receive_json()
     assert (event["seq"], "seq" in frame, frame["summary"]["status"]) == (2, False, "running")
+
+
+async def test_a_follower_that_dies_is_logged(http, log, monkeypatch, caplog):
+    await add(log, "c", "user.created", workspace="/w")
+    monkeypatch.setattr(fanout._Queue, "put", lambda *_: 1 / 0)
+    async with http.ws_connect("conversations/c/stream") as socket:
+        assert (await socket.receive()).data == 1013
+    assert "ZeroDivisionError" in caplog.text

@@ -145,6 +145,13 @@ class _Foreman:
 
     async def _keep_going(self, wanted: Mapping[Hashable, Job]) -> None:
         over = [key for key, task in self._jobs.items() if task.done() or key not in wanted]
+        for key in over:
+            task = self._jobs[key]
+            if task.done() and not task.cancelled() and (error := task.exception()):
+                # The rest of a subscription's key is its secret and its URL.
+                name = key[0] if isinstance(key, tuple) else key
+                trace = None if isinstance(error, HandrailError) else error
+                logger.warning("a job failed", what=name, why=str(error), exc_info=trace)
         await stop(*map(self._jobs.pop, over))
         for key in wanted.keys() - self._jobs.keys() - set(over):
             self._jobs[key] = asyncio.create_task(wanted[key]())

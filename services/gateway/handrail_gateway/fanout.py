@@ -15,6 +15,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from pydantic_core import to_json
 
 from handrail_bus.conversations import Conversations
+from handrail_bus.logs import logger
 from handrail_bus.tasks import first, stop
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.events import Event
@@ -79,6 +80,7 @@ class _Channel:
         """It has read as far as the log went when it began."""
         self._summary = 0, ""
         self.task = asyncio.create_task(self._follow(source))
+        self.task.add_done_callback(self._ended)
 
     def summary(self) -> tuple[int, str]:
         if self._summary[0] != self.state.seq:
@@ -86,6 +88,14 @@ class _Channel:
                 frame = {"type": "summary", "summary": summarize(self.state)}
                 self._summary = self.state.seq, to_json(frame).decode()
         return self._summary
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        """Its watchers are only told to come again."""
+        if not task.cancelled() and (error := task.exception()):
+            trace = None if isinstance(error, HandrailError) else error
+            logger.warning(
+                "a follower failed", conversation=self.state.id, why=str(error), exc_info=trace
+            )
 
     async def _follow(self, source: Conversations) -> None:
         newest = await source.last_seq(self.state.id)
