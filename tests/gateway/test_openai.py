@@ -114,6 +114,14 @@ async def test_the_tail_of_one_chat_is_not_taken_for_another(serve):
     assert id == ours
 
 
+async def test_an_image_before_the_last_message_reaches_the_model(serve):
+    client, model = await serve(["Done."])
+    url = {"url": f"data:image/png;base64,{b64encode(PNG).decode()}"}
+    shown = {"role": "user", "content": [{"type": "image_url", "image_url": url}]}
+    await chat(client, False, shown, AGAIN)
+    assert "data:image/png" in str(model.requests[0])
+
+
 async def test_the_steps_are_streamed_and_hanging_up_interrupts(serve, log, workspace):
     client, _ = await serve([Reply("Wait.", [sh(HOLD)])])
     runtimes_folder = {"Handrail-Workspace": str(workspace)}

@@ -22,6 +22,7 @@ from handrail_schemas.errors import Invalid, NotFound
 from handrail_schemas.events import Event, content
 from handrail_schemas.headlines import headline
 from handrail_schemas.images import media_type
+from handrail_schemas.limits import IMAGES
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.values import canonical, digest
@@ -139,7 +140,8 @@ class Turn:
         labels = {"system": "Instructions", "user": "Earlier, I said", "assistant": "You answered"}
         parts = [f"{labels[said.role]}:\n{said.text}" for said in earlier if said.text]
         put = self.caller.tenant.conversations.blobs.put
-        images = [{"blob": await put(data), "media_type": media_type(data)} for data in last.images]
+        shown = [data for said in new for data in said.images][-IMAGES:]
+        images = [{"blob": await put(data), "media_type": media_type(data)} for data in shown]
         text = "\n\n".join([*parts, "Now:\n" * bool(parts) + (last.text or "See the images.")])
         return p.UserMessage.model_validate({"text": text, "images": images})
 
