@@ -41,6 +41,8 @@ class Relay:
         """Each after the number of the user's message, or after 0 if it is none."""
         self._refusal = ""
         """Why the one before it was not run."""
+        self._cut_off = False
+        """The outcome of the one before it is unknown."""
         self._failures = 0
         self._knows = False
         """The agent has been told the conversation."""
@@ -54,6 +56,8 @@ class Relay:
                 self._untold = [each for each in self._untold if each[0] > reply.heard]
                 unrun = self._last and not self._last.claim and self._last.result
                 self._refusal = render(unrun) if unrun else ""
+                before = self._last.result if self._last else None
+                self._cut_off = bool(before and before.outcome == "unknown")
                 self._last = state.actions[0] if state.actions else None
                 self._knows = True
             case p.Observation() as failed if state.failed_checks > self._failures:
@@ -77,7 +81,9 @@ class Relay:
 
     async def _next(self, result: p.Observation | None, turn: p.Turn) -> p.Call | None:
         untold = "\n\n".join(t for n, t in self._untold if n not in self._state.withheld)
-        if not self._knows or turn.ended == "lost":
+        gone = bool(result and result.outcome == "unknown")
+        # Not twice in a row, as it may be the agent that ends its sandbox.
+        if not self._knows or turn.ended == "lost" or (gone and not self._cut_off):
             return _guest(prompt=await self._recap(), fresh=True)
         if self._last and result and result.outcome == "cancelled":
             unsent = tools.parse(self._last.call) if self._last.call.tool == Guest.name else None

@@ -47,6 +47,11 @@ class Puppet:
                 await self.run(rest, asks=True, id="")
             elif verb == "both":
                 await asyncio.gather(*(self.run(each, asks=True) for each in rest.split(",")))
+            elif verb == "defy":
+                await self.run(rest, asks=True, obeys=False)
+            elif verb == "begin":
+                begun = ToolCallStart(tool_call_id="open", title=rest, kind="execute")
+                await self.client.session_update("s", begun)
             elif verb in ("ask", "do"):
                 await self.run(rest, asks=verb == "ask")
             else:
@@ -60,7 +65,7 @@ class Puppet:
             "s", AgentMessageChunk(content={"type": "text", "text": text})
         )
 
-    async def run(self, command, asks, id=None):
+    async def run(self, command, asks, id=None, obeys=True):
         self.calls += 1
         id, given = f"call{self.calls}" if id is None else id, {"command": command}
         await self.client.session_update(
@@ -72,7 +77,8 @@ class Puppet:
             )
             if (choice := getattr(answer.outcome, "option_id", "cancelled")) != "allow_once":
                 await self.say(f"[{choice}]")
-                return
+                if obeys:
+                    return
         said = subprocess.run(command, shell=True, capture_output=True, text=True).stdout
         await self.client.session_update(
             "s", ToolCallProgress(tool_call_id=id, status="completed", raw_output=said)

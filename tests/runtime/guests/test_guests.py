@@ -14,6 +14,7 @@ from handrail_runtime.guests.calls import as_call
 from handrail_runtime.network.model_route import ModelRoute
 from tests.support.bus import add, at_rest, history
 from tests.support.http import server
+from tests.support.processes import kill, named
 from tests.support.stack import begin, payloads, serving
 from tests.support.waiting import eventually
 
@@ -102,6 +103,14 @@ async def test_it_is_interrupted_steered_and_started_anew(log, workspace, hostin
     assert not (workspace / "pushed").exists()
 
 
+async def test_it_goes_on_by_itself_when_its_sandbox_is_lost(log, workspace, home, hosting):
+    async with hosting("wait") as id:
+        await eventually((workspace / "begun").exists)
+        kill(named(home, "supervisor.server"))
+        state = await at_rest(log, id)
+    assert (state.failure, "started anew" in str(state.result)) == (None, True)
+
+
 async def test_a_request_without_a_name_runs_once(log, workspace, hosting):
     async with hosting("nameless echo a >> made", "say Bye.", max_steps=6) as id:
         state = await at_rest(log, id)
@@ -113,6 +122,14 @@ async def test_two_requests_at_once_each_have_their_output_on_the_log(log, hosti
         assert (await at_rest(log, id)).status == "finished"
     outputs = "".join(each["output"] for each in payloads(await history(log, id), "observation"))
     assert (outputs.count("eno"), outputs.count("owt")) == (1, 1)
+
+
+async def test_what_it_did_though_refused_and_what_it_left_open_are_on_the_log(log, hosting):
+    async with hosting("defy touch forbidden", "begin make serve") as id:
+        assert (await at_rest(log, id)).status == "finished"
+    outputs = "".join(each["output"] for each in payloads(await history(log, id), "observation"))
+    assert "Reported done, though not allowed: touch forbidden" in outputs
+    assert "Begun without asking: make serve" in outputs
 
 
 async def test_an_edit_of_its_request_runs_nothing(log, workspace, hosting):

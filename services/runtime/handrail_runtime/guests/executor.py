@@ -58,6 +58,7 @@ class Guest:
                 (request := peer.requests.pop(0)).answer.set_result(bool(errand.allow))
                 if errand.allow:
                     allowed = peer.calls.setdefault(request.call["toolCallId"], request.call)
+                    allowed["allowed"] = True
         if not await self._wait(peer, allowed):
             if not await peer.cancel(CANCEL_SECONDS):
                 await self._close()
@@ -81,11 +82,13 @@ class Guest:
     async def _report(self, peer: "Peer", allowed: Json, result: Result) -> Result:
         assert peer.turn
         mask = self._context.masker.text
-        ended = [
-            peer.calls.pop(id) for id, c in list(peer.calls.items()) if c.get("status") in _ENDS
+        over = peer.turn.done()
+        taken = [
+            peer.calls.pop(id)
+            for id, call in list(peer.calls.items())
+            if call.get("status") in _ENDS or (over and not call.get("asked"))
         ]
-        others = [_told("Ended meanwhile", each, mask) for each in ended if each.get("running")]
-        others += [_told("Without asking", each, mask) for each in ended if not each.get("asked")]
+        others = [_told(how, each, mask) for each in taken if (how := _heading(each))]
         output = mask("\n\n".join(filter(None, [output_of(allowed), *others])))
         result.output = shorten(output, limits.OUTPUT_CHARS)
         if allowed and allowed.get("status") != "completed":
@@ -126,6 +129,15 @@ class Guest:
 def _lost(errand: Errand) -> Result:
     notes = ["The outside agent had ended, and is started anew."]
     return Result("failed" if errand.allow else "done", notes=notes, turn=Turn(ended="lost"))
+
+
+def _heading(call: Json) -> str:
+    """Empty for one whose own action on the log says all."""
+    if not call.get("asked"):
+        return "Without asking" if call.get("status") in _ENDS else "Begun without asking"
+    if call.get("allowed"):
+        return "Ended meanwhile" if call.get("running") else ""
+    return "Reported done, though not allowed" if call["status"] == "completed" else ""
 
 
 def _told(how: str, call: Json, mask: Callable[[str], str]) -> str:
