@@ -1,7 +1,7 @@
 """Who is measured, and how each is started.
 
 Handrail runs with all its defaults. Where a peer has a choice it gets the lighter one, except that
-it saves its conversation, as Handrail does.
+it saves its conversation and condenses it, as Handrail does.
 """
 
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.model import API_KEY, MODEL, Script
+from benchmarks.model import API_KEY, MODEL, Script, task
 
-TASK = "Run the commands, one at a time."
+TASK = task(0)
 
 
 @dataclass(frozen=True)
@@ -39,16 +39,21 @@ class Contender:
     launch: Callable[[Place], Launch]
 
 
+def handrail_settings(home: Path, url: str, driver: str = "direct") -> dict[str, str]:
+    return {
+        "HANDRAIL_MODEL_DRIVER": driver,
+        "HANDRAIL_MODEL": MODEL,
+        "HANDRAIL_BASE_URL": url,
+        "HANDRAIL_MODEL_API_KEY": API_KEY,
+        "HANDRAIL_HOME": str(home / "handrail"),
+        "HANDRAIL_MAX_STEPS": "10000",
+    }
+
+
 def _handrail(driver: str, place: Place) -> Launch:
     return Launch(
         [place.programs / "handrail", "run", TASK, "--workspace", place.workspace],
-        {
-            "HANDRAIL_MODEL_DRIVER": driver,
-            "HANDRAIL_MODEL": MODEL,
-            "HANDRAIL_BASE_URL": place.url,
-            "HANDRAIL_MODEL_API_KEY": API_KEY,
-            "HANDRAIL_HOME": str(place.home / "handrail"),
-        },
+        handrail_settings(place.home, place.url, driver),
     )
 
 
@@ -73,7 +78,7 @@ def _mini(place: Place) -> Launch:
     )
 
 
-_TERMINAL = Script("terminal")
+_TERMINAL = Script()
 _BASH = Script("bash", last_command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
 
 DIRECT = Contender(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import ROOT, BenchmarkError
 
-OPENHANDS_PINS = ("openhands-sdk==1.58.2", "openhands-tools==1.58.2")
+OPENHANDS_PINS = tuple(f"openhands-{part}==1.58.2" for part in ("sdk", "tools", "agent-server"))
 MINI_PINS = ("mini-swe-agent==2.4.6",)
 
 _UV = (sys.executable, "-m", "uv", "--quiet")

@@ -1,4 +1,4 @@
-"""The instant model, which is also the clock.
+"""The scripted model, which is also the clock.
 
 A request has arrived when its last byte has been read, before any of it is parsed. A reply is one
 write, stamped just before it: stamped after, the contender could get the processor first and do
@@ -9,9 +9,10 @@ import json
 import re
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
@@ -19,28 +20,51 @@ from benchmarks import BenchmarkError, wire
 
 MODEL = "openai/scripted"
 API_KEY = "scripted"
+ECHO = "echo step-{0}"
+WRITE = "echo step-{0} | tee file-{0}.txt"
+SILENCE_SECONDS = 300  # a warm-up may have programs to fetch
+
+
+def task(job: int) -> str:
+    return f"Job {job}: run the commands, one at a time."
 
 
 @dataclass(frozen=True)
 class Script:
-    tool: str
+    tool: str = "terminal"
     """What the contender calls its shell."""
     last_command: str | None = None
     """For a contender that does not stop at a reply in plain text."""
 
 
-class Model(ThreadingHTTPServer):
-    """Asks for `echo step-N`, `steps` times. Calls `at_last_step` before it ends the task."""
+@dataclass
+class Job:
+    """One conversation, as the model saw it."""
 
-    def __init__(self, script: Script, steps: int, at_last_step: Callable[[], None]) -> None:
+    arrivals: list[float] = field(default_factory=list)
+    replies: list[float] = field(default_factory=list)
+    ended: bool = False
+
+    @property
+    def steps(self) -> list[float]:
+        """Seconds from each reply to the next request."""
+        return [end - start for start, end in zip(self.replies, self.arrivals[1:], strict=False)]
+
+
+class Model(ThreadingHTTPServer):
+    """Asks each job for `command`, `steps` times, and takes `seconds` over each reply."""
+
+    request_queue_size = 2048
+
+    def __init__(self, script: Script, steps: int, command: str = ECHO, seconds: float = 0) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.arrivals: list[float] = []
-        self.replies: list[float] = []
+        self.jobs = defaultdict[int, Job](Job)
+        self.steps = steps
+        self.before_ending: Callable[[], object] = lambda: None
         self.problem: str | None = None
-        self._script = script
-        self._steps = steps
-        self._at_last_step = at_last_step
+        self._script, self._command, self._seconds = script, command, seconds
+        self._heard = time.perf_counter()
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
@@ -50,18 +74,35 @@ class Model(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def answer(self, body: bytes) -> bytes:
-        request, done = json.loads(body), len(self.replies)
-        if done > self._steps:
-            raise BenchmarkError("it sent a request after the task had ended")
-        _check(request["messages"], done)
-        command: str | None = f"echo step-{done + 1}"
-        if done == self._steps:
-            self._at_last_step()
-            command = self._script.last_command
+    def wait(self, condition: Callable[[], object]) -> None:
+        while not self.problem and not condition():
+            if time.perf_counter() - self._heard > SILENCE_SECONDS:
+                self.problem = f"it did nothing for {SILENCE_SECONDS} seconds"
+            time.sleep(0.05)
+        if self.problem:
+            raise BenchmarkError(self.problem)
+
+    def have_ended(self, jobs: int) -> bool:
+        return sum(job.ended for job in list(self.jobs.values())) >= jobs
+
+    def answer(self, body: bytes, arrived: float) -> tuple[Job, bytes]:
+        request, self._heard = json.loads(body), arrived
+        if not request.get("tools"):  # the time of a summary is part of the step that needed it
+            return Job(), wire.text(request, "The commands so far have worked.")
+        named = re.search(rb"Job (\d+):", body)
+        job = self.jobs[int(named[1]) if named else -1]
+        if job.ended or not named:
+            raise BenchmarkError("it sent a request that belongs to no task")
+        job.arrivals.append(arrived)
+        _check(request["messages"], done := len(job.replies))
+        time.sleep(self._seconds)
+        command: str | None = self._command.format(done + 1)
+        if done >= self.steps:
+            self.before_ending()
+            command, job.ended = self._script.last_command, True
         if command is None:
-            return wire.text(request, "Done.")
-        return wire.call(request, f"call_{done + 1}", self._script.tool, {"command": command})
+            return job, wire.text(request, "Done.")
+        return job, wire.call(request, f"call_{done + 1}", self._script.tool, {"command": command})
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -78,27 +119,22 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        model = self.server
-        model.arrivals.append(time.perf_counter())
         try:
-            reply = model.answer(body)
+            job, reply = self.server.answer(body, time.perf_counter())
         except Exception as error:
             said = str(error) if isinstance(error, BenchmarkError) else repr(error)
-            model.problem = model.problem or said
+            self.server.problem = self.server.problem or said
             self.send_error(400)
             return
-        model.replies.append(time.perf_counter())
+        job.replies.append(time.perf_counter())
         self.wfile.write(reply)
 
 
 def _check(messages: list[dict[str, Any]], step: int) -> None:
-    """The request must hold each result so far, the last being what this step's command printed."""
-    results = [message for message in messages if message["role"] == "tool"]
-    if len(results) != step:
-        raise BenchmarkError(f"request {step + 1} has {len(results)} tool results, not {step}")
-    if not results:
+    """The last result must be what this step's command printed."""
+    if not step:
         return
-    content = results[-1]["content"]
+    content = next((each["content"] for each in reversed(messages) if each["role"] == "tool"), "")
     text = content if isinstance(content, str) else "\n".join(part["text"] for part in content)
     # A terminal's echo of the command, or a refusal that quotes it, is not its output.
     if not re.search(rf"(?<!echo )step-{step}\b", text):

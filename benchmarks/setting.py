@@ -9,20 +9,22 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.contenders import Contender
-from benchmarks.trial import Sample
+from benchmarks.report import Bench
 
 _VERSION_FLAGS = {"nats-server": "--version", "bwrap": "--version", "tmux": "-V"}
 
 
-def describe(
-    programs: dict[Contender, Path], samples: dict[Contender, list[Sample]], data: Path
-) -> dict[str, str]:
-    versions = {
-        contender.title: _versions(contender.package, folder, samples[contender][0])
-        for contender, folder in programs.items()
-    }
-    return {"Hardware": _hardware(), "System": _system(data)} | versions
+def describe(bench: Bench) -> str:
+    facts = {"Hardware": _hardware(), "System": _system(bench.scratch)}
+    facts |= {who.title: _versions(who.package, bench.programs(who)) for who in bench.contenders}
+    return "\n".join(f"- {name}: {fact}" for name, fact in facts.items())
+
+
+def helpers(bench: Bench) -> str:
+    """Those that were seen running, so this also shows that they were in use."""
+    known = sorted(each for each in bench.helpers if each.name in _VERSION_FLAGS)
+    said = [_says(each, _VERSION_FLAGS[each.name]).replace(": v", " ") for each in known]
+    return f"Seen running: {', '.join(said)}\n\n" if said else ""
 
 
 def _hardware() -> str:
@@ -38,7 +40,7 @@ def _system(data: Path) -> str:
     return f"{name}, Linux {platform.release()}, data on {mount.fstype}"
 
 
-def _versions(package: str, programs: Path, sample: Sample) -> str:
+def _versions(package: str, programs: Path) -> str:
     sites = [str(site) for site in programs.parent.glob("lib/python*/site-packages")]
     found = [
         f"{name} {each.version}"
@@ -46,10 +48,6 @@ def _versions(package: str, programs: Path, sample: Sample) -> str:
         for each in distributions(name=name, path=sites)
     ]
     found.append(_says(programs / "python", "--version"))
-    # The helpers that were seen running, so the report also shows that they were in use.
-    for program in sorted({Path(process.program) for process in sample.processes}):
-        if flag := _VERSION_FLAGS.get(program.name):
-            found.append(_says(program, flag).replace(": v", " "))
     return ", ".join(found)
 
 

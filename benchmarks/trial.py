@@ -1,18 +1,18 @@
-"""One run of one contender, from a cold process to its exit."""
+"""Runs a contender's processes, and one task of it from a cold start to its exit."""
 
 import os
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import ROOT, BenchmarkError, processes
-from benchmarks.contenders import Contender, Place
+from benchmarks.contenders import Contender, Launch, Place
 from benchmarks.model import Model
 
-SILENCE_SECONDS = 300  # a warm-up may have programs to fetch
 SETTLE_SECONDS = 3  # so that what loads in the background, as Handrail's persister does, is counted
 
 _INHERITED = ("LANG", "LC_ALL", "LD_LIBRARY_PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "TERM", "USER")
@@ -24,6 +24,9 @@ _OFFLINE = {
     "no_proxy": "127.0.0.1",
 }
 
+Spawn = Callable[[Launch, Path], subprocess.Popen[bytes]]
+"""Starts a process in a folder."""
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -32,40 +35,53 @@ class Sample:
     processes: list[processes.Footprint]
 
 
-def trial(contender: Contender, programs: Path, folder: Path, steps: int) -> Sample:
-    home, log = folder / "home", folder / "output"
+@contextmanager
+def spawning(home: Path) -> Iterator[Spawn]:
+    """All that is started ends with the block. A failure quotes the end of its output."""
     home.mkdir(parents=True, exist_ok=True)
-    workspace = Path(tempfile.mkdtemp(prefix="workspace-", dir=folder))
+    log = home.with_name("output")
+
+    def spawn(launch: Launch, folder: Path) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            launch.command,
+            cwd=folder,
+            env=_variables(home, sockets) | launch.variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+    try:
+        with (
+            tempfile.TemporaryDirectory() as sockets,  # a socket's path must be short
+            log.open("wb") as output,
+            processes.contained(),
+        ):
+            yield spawn
+    except BenchmarkError as error:
+        said = "\n".join(log.read_text(errors="replace").splitlines()[-20:])
+        raise BenchmarkError(f"{home.parent.name}: {error}. Its output ended:\n{said}") from None
+
+
+def trial(contender: Contender, programs: Path, folder: Path, steps: int, command: str) -> Sample:
     footprints: list[processes.Footprint] = []
 
     def weigh() -> None:
         time.sleep(SETTLE_SECONDS)
         footprints.extend(processes.footprints())
 
-    with (
-        tempfile.TemporaryDirectory() as sockets,  # a socket's path must be short
-        Model(contender.script, steps, weigh) as model,
-        log.open("wb") as output,
-        processes.contained(),
-    ):
-        launch = contender.launch(Place(programs, home, workspace, model.url))
-        variables = _variables(home, sockets) | launch.variables
+    with Model(contender.script, steps, command) as model, spawning(folder / "home") as spawn:
+        model.before_ending = weigh
+        workspace = Path(tempfile.mkdtemp(prefix="workspace-", dir=folder))
+        launch = contender.launch(Place(programs, folder / "home", workspace, model.url))
         spawned = time.perf_counter()
-        process = subprocess.Popen(
-            launch.command,
-            cwd=workspace,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        problem = _wait(process, model, spawned, steps)
-    if problem:
-        said = "\n".join(log.read_text(errors="replace").splitlines()[-20:])
-        raise BenchmarkError(f"{contender.title}: {problem}. Its output ended:\n{said}")
-    gaps = zip(model.replies[:-1], model.arrivals[1:], strict=True)
-    return Sample(model.arrivals[0] - spawned, [end - start for start, end in gaps], footprints)
+        process = spawn(launch, workspace)
+        model.wait(lambda: process.poll() is not None)
+        job = model.jobs[0]
+        if process.returncode or not job.ended:
+            raise BenchmarkError(f"it exited with {process.returncode} at step {len(job.replies)}")
+    return Sample(job.arrivals[0] - spawned, job.steps, footprints)
 
 
 def _variables(home: Path, sockets: str) -> dict[str, str]:
@@ -74,17 +90,3 @@ def _variables(home: Path, sockets: str) -> dict[str, str]:
     # Where the tests unpack nats-server and bwrap. Without them Handrail does so in its warm-up.
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(ROOT / ".cache" / "bin")])
     return kept | _OFFLINE | {"PATH": path, "HOME": str(home), "TMUX_TMPDIR": sockets}
-
-
-def _wait(process: subprocess.Popen[bytes], model: Model, spawned: float, steps: int) -> str | None:
-    """Wait for the end of the run. Gives what went wrong, if anything did."""
-    while process.returncode is None and not model.problem:
-        if time.perf_counter() - max([spawned, *model.replies]) > SILENCE_SECONDS:
-            return f"it did nothing for {SILENCE_SECONDS} seconds"
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(1)
-    if model.problem:
-        return model.problem
-    if process.returncode or len(model.replies) != steps + 1:
-        return f"it exited with {process.returncode} at request {len(model.replies)} of {steps + 1}"
-    return None

@@ -1,0 +1,29 @@
+"""Draws the time of each step of the long run."""
+
+from pathlib import Path
+from statistics import median
+
+from benchmarks.alone import AROUND
+
+COLOURS = ("#0b6e4f", "#3a9bdc", "#c8553d", "#8a7e72")
+
+
+def draw(curves: dict[str, list[float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import NullFormatter, ScalarFormatter
+
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="step", yscale="log")
+    axes.set_ylabel(f"ms a step (median of {AROUND})")
+    for (title, seconds), colour in zip(curves.items(), COLOURS, strict=False):
+        ends = range(AROUND, len(seconds) + 1, 5)
+        times = [median(seconds[end - AROUND : end]) * 1e3 for end in ends]
+        axes.plot(ends, times, color=colour)
+        axes.annotate(f"  {title}", (ends[-1], times[-1]), color=colour, va="center")
+    axes.set_yticks([3, 10, 30, 100, 300])
+    axes.yaxis.set_major_formatter(ScalarFormatter())
+    axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.margins(x=0)
+    axes.grid(axis="y", alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110, metadata={"Software": None})

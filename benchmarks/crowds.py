@@ -1,0 +1,164 @@
+"""Conversations on a running server: one after another, fifty at once, and a thousand."""
+
+import subprocess
+import threading
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+
+from benchmarks import processes, servers
+from benchmarks.contenders import DIRECT, OPENHANDS, Launch
+from benchmarks.model import Job, Model, Script
+from benchmarks.report import Bench, p99, progress, shown, table
+from benchmarks.servers import Handrail, OpenHands
+from benchmarks.trial import SETTLE_SECONDS, spawning
+
+STARTS = 21
+FIFTY, FIFTY_STEPS = 50, 30
+THOUSAND, THINKING_SECONDS = 1000, 10
+ARRIVALS_PER_SECOND = 5
+TOGETHER_SECONDS = 60
+FLOWING_SECONDS = 60
+REPLICAS, CAP, SLOW_SECONDS = (1, 2, 3, 4), 10, 1
+
+
+def one_by_one(server: Handrail | OpenHands, count: int = STARTS) -> tuple[float, float]:
+    """The medians of the start and of the step, in milliseconds, after a warm-up."""
+    model, first, starts = server.model, len(server.model.jobs), []
+    for job in range(first, first + count + 1):
+        asked = server.start(job)
+        model.wait(lambda: model.have_ended(job + 1))  # noqa: B023
+        starts.append(model.jobs[job].arrivals[0] - asked)
+        time.sleep(SETTLE_SECONDS if job == first else 0.3)
+    steps = _steps(model.jobs[job] for job in range(first + 1, first + count + 1))
+    return median(starts[1:]) * 1e3, median(steps) * 1e3
+
+
+def warm(bench: Bench) -> str:
+    rows = []
+    for who, serve in ((DIRECT, servers.handrail), (OPENHANDS, servers.openhands)):
+        if who in bench.contenders:
+            progress(f"A running server: {who.title}")
+            with Model(Script(), 1) as model, serve(bench, f"warm-{who.name}", model) as server:
+                start = one_by_one(server)[0]
+            rows.append([f"{who.title}: from the API to the first request", shown(start, "ms")])
+            if who is DIRECT:
+                bench.at_most("Start on a running server", start, 50, "ms")
+    programs = bench.programs(DIRECT)
+    bare = _lifetime(bench, Launch([programs / "python", "-c", ""], {}))
+    helping = _lifetime(bench, Launch([programs / "handrail", "--help"], {}))
+    bench.at_most("`handrail --help`", helping, 200, "ms")
+    rows += [["`handrail --help`", shown(helping, "ms")], ["a bare Python", shown(bare, "ms")]]
+    return table(["", "Median"], rows)
+
+
+def fifty(bench: Bench) -> str:
+    rates, rows = {}, []
+    for who, serve in ((DIRECT, servers.handrail), (OPENHANDS, servers.openhands)):
+        if who not in bench.contenders:
+            continue
+        progress(f"{FIFTY} at once: {who.title}")
+        with Model(Script(), 1) as model, serve(bench, f"fifty-{who.name}", model) as server:
+            one_by_one(server, 1)
+            model.jobs.clear()
+            model.steps, began = FIFTY_STEPS, time.perf_counter()
+            with ThreadPoolExecutor(FIFTY) as users:
+                list(users.map(server.start, range(FIFTY)))
+            model.wait(lambda: model.have_ended(FIFTY))
+        ended = max(job.arrivals[-1] for job in model.jobs.values())
+        rates[who] = FIFTY * FIFTY_STEPS / (ended - began)
+        rows.append([who.title, shown(rates[who])])
+    if len(rates) == 2:
+        title = f"{FIFTY} at once, 20 times OpenHands's server"
+        bench.at_least(title, rates[DIRECT], 20 * rates[OPENHANDS], "steps/s")
+    return table([f"{FIFTY} at once, with their starts", "Steps a second"], rows)
+
+
+def thousand(bench: Bench) -> str:
+    progress(f"{THOUSAND:,} live conversations")
+    weights: list[float] = []
+
+    def weigh() -> None:
+        weights.append(sum(each.pss_bytes for each in processes.footprints()) / 1e6)
+
+    with (
+        Model(Script(), 10_000, seconds=THINKING_SECONDS) as model,
+        servers.handrail(bench, "thousand", model) as server,
+        ThreadPoolExecutor(FIFTY) as users,
+    ):
+        # Weighing takes seconds of a processor, so it is done while all await their last reply.
+        model.before_ending = threading.Barrier(THOUSAND, weigh).wait
+        starts, began = [], time.perf_counter()
+        for job in range(THOUSAND):
+            time.sleep(max(0, began + job / ARRIVALS_PER_SECOND - time.perf_counter()))
+            starts.append(users.submit(server.start, job))
+        for start in starts:
+            start.result()
+        model.wait(lambda: len(model.jobs) == THOUSAND)
+        together = time.perf_counter()
+        model.wait(lambda: time.perf_counter() > together + TOGETHER_SECONDS)
+        model.steps = 0
+        model.wait(lambda: model.have_ended(THOUSAND))
+        model.wait(lambda: server.finished() == THOUSAND)
+    jobs = model.jobs.values()
+    every = _steps(jobs)
+    late = [
+        s for job in jobs for at, s in zip(job.replies, job.steps, strict=False) if at > together
+    ]
+    bench.at_most(f"{THOUSAND:,} live: p99 step", p99(every) * 1e3, 250, "ms")
+    bench.at_most(f"{THOUSAND:,} live: memory for each", weights[0] / THOUSAND, 8, "MB")
+    rows = [
+        [title, f"{len(steps):,}", *(shown(of(steps) * 1e3, "ms") for of in (median, p99, max))]
+        for title, steps in (("the whole run", every), ("once all were live", late))
+    ]
+    return table([f"{THOUSAND:,} live; all finished", "Steps", "Median", "p99", "Slowest"], rows)
+
+
+def replicas(bench: Bench) -> str:
+    rates = {count: _flow(bench, count) for count in REPLICAS}
+    shares = {count: rate / (count * rates[1]) for count, rate in rates.items()}
+    title = "Replicas: the least share of linear throughput"
+    bench.at_least(title, 100 * min(shares[count] for count in REPLICAS[1:]), 85, "%")
+    rows = [[str(n), shown(rates[n]), shown(100 * shares[n], "%")] for n in REPLICAS]
+    return table(["Replicas of each worker", "Steps a second", "Of linear"], rows)
+
+
+def _flow(bench: Bench, count: int) -> float:
+    """Steps a second, while more conversations wait than there is room for."""
+    progress(f"Replicas: {count}")
+    with (
+        Model(Script(), 10, seconds=SLOW_SECONDS) as model,
+        servers.handrail(bench, f"replicas-{count}", model, "serve", "gateway") as server,
+    ):
+        settings = server.settings | {"HANDRAIL_MAX_CONVERSATIONS": str(CAP)}
+        for service in ["security", "runtime", "agent"] * count + ["persister"]:
+            command = [bench.programs(DIRECT) / "handrail", "serve", service]
+            server.spawn(Launch(command, settings), server.folder)
+        model.wait(lambda: len(server.ask("/api/v1/cluster")["replicas"]) >= 3 * count + 1)
+        started, began = 0, time.perf_counter()
+        while time.perf_counter() < began + FLOWING_SECONDS:
+            if model.have_ended(started - 2 * CAP * count + 1):
+                server.start(started)
+                started += 1
+            else:
+                time.sleep(0.02)
+        model.wait(lambda: True)
+    since = began + FLOWING_SECONDS / 4
+    asked = (at for job in model.jobs.values() for at in job.arrivals)
+    return sum(since < at < began + FLOWING_SECONDS for at in asked) / (FLOWING_SECONDS * 0.75)
+
+
+def _steps(jobs: Iterable[Job]) -> list[float]:
+    return [seconds for job in jobs for seconds in job.steps]
+
+
+def _lifetime(bench: Bench, launch: Launch) -> float:
+    times = []
+    with spawning(bench.scratch / "help" / "home") as spawn:
+        for _ in range(STARTS):
+            began = time.perf_counter()
+            if status := spawn(launch, bench.scratch).wait():
+                raise subprocess.CalledProcessError(status, launch.command)
+            times.append(time.perf_counter() - began)
+    return median(times) * 1e3

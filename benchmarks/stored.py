@@ -1,0 +1,101 @@
+"""What finished conversations cost those that come after.
+
+One real conversation is copied, event for event, under new ids. The persister stores them all. The
+workers' consumers are moved past them, as they would be had the workers done that work.
+"""
+
+import asyncio
+import time
+from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import psutil
+from nats.js.api import DeliverPolicy
+
+from benchmarks import BenchmarkError, servers
+from benchmarks.crowds import STARTS, one_by_one
+from benchmarks.model import Model, Script
+from benchmarks.report import Bench, progress, shown, table
+from handrail._settings import load
+from handrail._stack.bus import open_bus
+from handrail_bus import cursor
+from handrail_schemas import subjects
+from handrail_schemas.values import new_id
+
+SIZES = (10_000, 100_000)
+STEPS = 10
+AT_ONCE = 50
+UNITS = {"start": "ms", "list": "ms", "step": "ms", "memory of the services": "MB"}
+
+
+def stored(bench: Bench) -> str:
+    figures, count = [], 0
+    home = bench.scratch / "stored" / "home" / "handrail"
+    with Model(Script(), 1) as model, servers.handrail(bench, "stored", model) as server:
+        server.start(0)
+        model.wait(server.finished)
+        original = server.ask("/api/v1/conversations")["conversations"][0]["id"]
+    for size in SIZES:
+        progress(f"Storing {size:,} conversations")
+        last = asyncio.run(_copy(home, original, size - count))
+        count = size
+        with Model(Script(), 1) as model, servers.handrail(bench, "stored", model) as server:
+            while _newest(server) != last:
+                time.sleep(1)
+        figures.append(_measure(bench))
+    rows = []
+    for (what, unit), few, many in zip(UNITS.items(), *figures, strict=True):
+        rows.append([what, shown(few, unit), shown(many, unit), shown(many / few)])
+        title = f"{SIZES[1]:,} stored against {SIZES[0]:,}: {what}"
+        bench.at_most(title, many / few, 1.1 if unit == "MB" else 1.5, "times")
+    return table(["Stored", *(f"{size:,}" for size in SIZES), "Ratio"], rows)
+
+
+def _measure(bench: Bench) -> tuple[float, ...]:
+    with Model(Script(), STEPS) as model, servers.handrail(bench, "stored", model) as server:
+        (start, step), lists = one_by_one(server), []
+        for _ in range(STARTS):
+            began = time.perf_counter()
+            server.ask("/api/v1/conversations")
+            lists.append(time.perf_counter() - began)
+        [services] = (each for each in psutil.Process().children() if "up" in each.cmdline())
+        return start, median(lists) * 1e3, step, services.memory_full_info().pss / 1e6
+
+
+def _newest(server: servers.Handrail) -> str | None:
+    try:
+        return str(server.ask("/api/v1/conversations?limit=1")["conversations"][0]["id"])
+    except BenchmarkError as error:
+        if "is behind" not in str(error):
+            raise
+        return None
+
+
+async def _copy(home: Path, original: str, times: int) -> str:
+    """Gives the id of the last copy."""
+    async with open_bus(load(home=home)) as bus, bus.log.connection.jetstream(120) as jetstream:
+        log, messages = bus.log, []
+        end, subject = await log.last_seq(original), subjects.events(log.tenant, original)
+        async with aclosing(cursor.follow(log.connection, subject, 0)) as found:
+            while not messages or messages[-1].metadata.sequence.stream < end:
+                messages.append(await anext(found))
+        consumers = [each.config for each in await jetstream.consumers_info(subjects.STREAM)]
+        for config in (durable := [each for each in consumers if each.durable_name]):
+            await jetstream.delete_consumer(subjects.STREAM, config.name)
+        for done in range(1, times + 1):
+            id = new_id()
+            for message in messages:
+                subject = message.subject.replace(original, id)
+                if done % AT_ONCE and done < times:
+                    await log.connection.publish(subject, message.data)
+                else:
+                    await jetstream.publish(subject, message.data)
+        for config in durable:
+            await jetstream.add_consumer(
+                subjects.STREAM, replace(config, deliver_policy=DeliverPolicy.NEW)
+            )
+        if (await jetstream.stream_info(subjects.STREAM)).state.messages < times * len(messages):
+            raise BenchmarkError("The bus lost some of the copies.")
+    return id
