@@ -1,5 +1,10 @@
-"""nats-py's client, mended where it would hang or stay silent."""
+"""nats-py's client, mended where it would hang or stay silent, and spared its detours.
 
+The library passes each message through a queue and a task, on its way in and on its way out. Here
+a callback is called as its message is read, so none may wait for anything.
+"""
+
+import asyncio
 import re
 
 import nats.errors
@@ -7,7 +12,9 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from handrail_bus.logs import logger
+from handrail_schemas.values import new_id
 
+BACKLOG_BYTES = 1 << 16
 _DENIED = re.compile(r'permissions violation for (publish|subscription) to "(.*?)"', re.I)
 
 
@@ -23,17 +30,47 @@ class SturdyClient(Client):
         self._asked: dict[str, str] = {}
         """The subject of each open request, by the last part of its inbox."""
 
-    async def publish(
+    async def _request_new_style(
         self,
         subject: str,
-        payload: bytes = b"",
-        reply: str = "",
+        payload: bytes,
+        timeout: float = 1,
         headers: dict[str, str] | None = None,
+    ) -> Msg:
+        if not self._resp_sub_prefix:
+            await self._init_request_sub()
+        assert self._resp_sub_prefix
+        token, answer = new_id(), asyncio.Future[Msg]()
+        self._resp_map[token], self._asked[token] = answer, subject
+        try:
+            await self.publish(subject, payload, self._resp_sub_prefix.decode() + token, headers)
+            async with asyncio.timeout(timeout):
+                return await answer
+        except TimeoutError:
+            raise nats.errors.TimeoutError from None
+        finally:
+            self._resp_map.pop(token, None)
+            del self._asked[token]
+
+    async def _flush_pending(self, force_flush: bool = False) -> None:
+        writer = getattr(self._transport, "_io_writer", None)  # a WebSocket has none
+        clear = writer and writer.transport.get_write_buffer_size() < BACKLOG_BYTES
+        if writer and clear and self.is_connected and not writer.is_closing():
+            writer.write(b"".join(self._pending))
+            self._pending, self._pending_data_size = [], 0
+        else:
+            await super()._flush_pending(force_flush)
+
+    async def _process_msg(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
     ) -> None:
-        if answer := self._resp_map.get(token := reply.rpartition(".")[2]):
-            self._asked[token] = subject
-            answer.add_done_callback(lambda _: self._asked.pop(token, None))
-        await super().publish(subject, payload, reply, headers)
+        if (asked := self._subs.get(sid)) is None or not asked._cb or asked._jsi:
+            return await super()._process_msg(sid, subject, reply, data, headers)
+        parsed = await self._process_headers(headers) if headers else None
+        try:
+            await asked._cb(self._build_message(sid, subject, reply, data, parsed))
+        except Exception as error:
+            await self._error_cb(error)
 
     async def _process_err(self, err_msg: str) -> None:
         """A refused request would otherwise look like a time-out."""

@@ -91,6 +91,10 @@ class Connection:
         return f"{version.major}.{version.minor}.{version.patch}"
 
     @property
+    def clustered(self) -> bool:
+        return bool(self._client._server_info.get("cluster"))
+
+    @property
     def limited(self) -> bool:
         return self._user in users.LIMITED
 

@@ -149,21 +149,25 @@ class Conversations:
 
     async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
         """Like `read`, but for ever, and with live frames. A slow watcher misses only frames."""
-        queue: asyncio.Queue[Event | Frame] = asyncio.Queue(BUFFERED)
+        queue: asyncio.Queue[Event | Frame | Exception] = asyncio.Queue(BUFFERED)
 
         def on_frame(message: Msg) -> None:
             with suppress(ValidationError, asyncio.QueueFull):
                 queue.put_nowait(Frame.model_validate_json(message.data))
 
         async def pump() -> None:
-            async with aclosing(self.log.follow(state.id, state.seq)) as events:
-                async for event in events:
-                    await queue.put(event)
+            try:
+                async with aclosing(self.log.follow(state.id, state.seq)) as events:
+                    async for event in events:
+                        await queue.put(event)
+            except Exception as error:
+                await queue.put(error)
 
         live = subjects.live(self.log.tenant, state.id)
         async with self.log.connection.subscribe(live, on_frame), background(pump()):
             while True:
-                item = await queue.get()
+                if isinstance(item := await queue.get(), Exception):
+                    raise item
                 yield fold(state, item) if isinstance(item, Event) else item
 
     async def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:

@@ -6,11 +6,13 @@ is answered only when the reader gets that far, so a slow reader buffers little 
 """
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header
+from nats.js.errors import NotFoundError
 
 from handrail_bus.connection import Connection
 from handrail_schemas.errors import Unavailable
@@ -18,6 +20,7 @@ from handrail_schemas.subjects import STREAM
 from handrail_schemas.values import new_id
 
 HEARTBEAT_SECONDS = 2.0
+BEATS_PER_LOOK = 4
 # A cluster may place a consumer on a node that is down, and then says nothing. So ask again soon.
 CREATE_SECONDS = (0.5, 0.5, 1, 1, 2, 5)
 
@@ -40,7 +43,7 @@ async def follow(connection: Connection, subject: str, after: int) -> AsyncGener
 async def _until_broken(
     connection: Connection, subject: str, after: int, patience: float
 ) -> AsyncGenerator[Msg]:
-    queue: asyncio.Queue[Msg | None] = asyncio.Queue()
+    arrivals = _Arrivals()
     name, inbox = new_id(), connection.new_inbox()
     config = ConsumerConfig(
         name=name,
@@ -56,16 +59,15 @@ async def _until_broken(
         mem_storage=True,
         num_replicas=1,
     )
-    async with connection.subscribe(
-        inbox, queue.put_nowait, on_loss=lambda: queue.put_nowait(None)
-    ):
+    async with connection.subscribe(inbox, arrivals.add, on_loss=arrivals.end):
         try:
             async with connection.jetstream(patience) as jetstream:
                 await jetstream.add_consumer(STREAM, config)
-            delivered = 0
-            while message := await _next(queue):
+            arrivals.mind_the_silence()
+            delivered = beats = 0
+            while message := await arrivals.get():
                 if message.reply.startswith("$JS.ACK."):
-                    delivered += 1
+                    delivered, beats, after = delivered + 1, 0, message.metadata.sequence.stream
                     if message.metadata.sequence.consumer != delivered:
                         return
                     yield message
@@ -75,16 +77,49 @@ async def _until_broken(
                     return
                 if flow_control := message.reply or headers.get(Header.CONSUMER_STALLED):
                     await connection.publish(flow_control)
+                    continue
+                # A consumer on a replica that has fallen behind goes on saying that all is well.
+                doubt = connection.clustered and (beats := beats + 1) % BEATS_PER_LOOK == 0
+                if (
+                    doubt
+                    and await _leader_has_more(connection, subject, after)
+                    and arrivals.empty()
+                ):
+                    return
         finally:
+            arrivals.end()
             # The right to delete this one would cover every other too. It soon expires anyway.
             if not connection.limited:
                 await connection.publish(f"$JS.API.CONSUMER.DELETE.{STREAM}.{name}", reply=inbox)
 
 
-async def _next(queue: asyncio.Queue[Msg | None]) -> Msg | None:
-    with suppress(asyncio.QueueEmpty):
-        return queue.get_nowait()
-    with suppress(TimeoutError):
-        async with asyncio.timeout(2.5 * HEARTBEAT_SECONDS):
-            return await queue.get()
-    return None
+async def _leader_has_more(connection: Connection, subject: str, after: int) -> bool:
+    async with connection.jetstream() as jetstream:
+        try:
+            await jetstream.get_msg(STREAM, after + 1, subject, next=True)
+        except NotFoundError:
+            return False
+    return True
+
+
+class _Arrivals(asyncio.Queue[Msg | None]):
+    """A consumer's messages, and then None when the link is lost or its heartbeats have stopped."""
+
+    _heard = 0.0
+    _timer: asyncio.TimerHandle | None = None
+
+    def add(self, message: Msg) -> None:
+        self._heard = time.monotonic()
+        self.put_nowait(message)
+
+    def end(self) -> None:
+        self.put_nowait(None)
+        if self._timer:
+            self._timer.cancel()
+
+    def mind_the_silence(self) -> None:
+        self._heard = self._heard or time.monotonic()
+        if (left := self._heard + 2.5 * HEARTBEAT_SECONDS - time.monotonic()) > 0:
+            self._timer = asyncio.get_running_loop().call_later(left, self.mind_the_silence)
+        else:
+            self.end()

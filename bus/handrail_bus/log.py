@@ -12,6 +12,7 @@ from handrail_bus import cursor, telemetry
 from handrail_bus.blobs import Blobs
 from handrail_bus.connection import Connection
 from handrail_bus.management import subjects_in
+from handrail_bus.tails import Tails, Traced
 from handrail_schemas import spill, subjects
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events import Body, Event, Spill, decode
@@ -19,15 +20,13 @@ from handrail_schemas.limits import EVENT_BYTES
 
 PATIENCE_SECONDS = 15
 
-Traced = tuple[Event, str | None]
-"""An event, and the span that wrote it."""
-
 
 class Log:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.tenant = connection.tenant
         self.blobs = Blobs(connection)
+        self._tails = Tails(self._alone)
 
     async def append(
         self,
@@ -73,9 +72,12 @@ class Log:
             async for event, _ in entries:
                 yield event
 
-    async def follow_traced(
-        self, conversation: str | None, after: int = 0
-    ) -> AsyncGenerator[Traced]:
+    def follow_traced(self, conversation: str | None, after: int = 0) -> AsyncGenerator[Traced]:
+        if conversation is None:
+            return self._alone(None, after)
+        return self._tails.follow(conversation, after)
+
+    async def _alone(self, conversation: str | None, after: int) -> AsyncGenerator[Traced]:
         subject = subjects.events(self.tenant, conversation)
         async with aclosing(cursor.follow(self.connection, subject, after)) as messages:
             async for message in messages:
@@ -91,8 +93,8 @@ class Log:
         last = await self.last_seq(conversation)
         if last <= after:
             return
-        async with aclosing(self.follow(conversation, after)) as events:
-            async for event in events:
+        async with aclosing(self._alone(conversation, after)) as entries:
+            async for event, _ in entries:
                 yield event
                 if event.seq >= last:
                     return

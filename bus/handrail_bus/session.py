@@ -2,12 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, Protocol
 
 from handrail_bus import telemetry
 from handrail_bus.log import Log
 from handrail_bus.logs import logger
+from handrail_bus.tasks import stop
 from handrail_schemas import subjects
 from handrail_schemas.costs import Cost
 from handrail_schemas.due import Work
@@ -18,6 +20,8 @@ from handrail_schemas.summary import settings_of
 from handrail_schemas.transient import Frame
 from handrail_schemas.upcast import SCHEMA_VERSION
 from handrail_schemas.values import new_id
+
+Condition = Callable[[], object]
 
 
 class Handler(Protocol):
@@ -39,7 +43,7 @@ class Session:
         self.tenant = log.tenant
         self.log = log
         self._actor = actor
-        self._changed = asyncio.Event()
+        self._waiting: dict[asyncio.Future[None], Condition] = {}
 
     @property
     def settings(self) -> Created:
@@ -81,13 +85,52 @@ class Session:
         frame = Frame(type=type, work=work.id, text=text).model_dump_json().encode()
         await self.log.connection.publish(subjects.live(self.tenant, self.state.id), frame)
 
-    async def until(self, condition: Callable[[], object]) -> None:
+    async def until(self, condition: Condition) -> None:
         while not condition():
-            await self.changed()
+            await self._once(condition)
 
     async def changed(self) -> None:
-        await self._changed.wait()
+        await self._once(lambda: True)
+
+    @asynccontextmanager
+    async def beside(
+        self, condition: Condition, work: Callable[[], Coroutine[Any, Any, None]]
+    ) -> AsyncIterator[None]:
+        """Begin `work` if the condition comes true during the block, and end it with that."""
+        tasks, signal, over = list[asyncio.Task[None]](), self._once(condition), False
+
+        async def logged() -> None:
+            try:
+                await work()
+            except Exception:
+                logger.exception("work beside a handler failed")
+
+        def begin(_: object) -> None:
+            if not over:
+                tasks.append(asyncio.create_task(logged()))
+
+        signal.add_done_callback(begin)
+        if condition():
+            signal.set_result(None)
+        try:
+            yield
+        finally:
+            over = True
+            signal.cancel()
+            await stop(*tasks)
 
     def notify(self) -> None:
-        self._changed.set()
-        self._changed.clear()
+        """Conditions are looked at here, so that nobody is woken for nothing."""
+        waiting, self._waiting = self._waiting, {}
+        for signal, condition in waiting.items():
+            if signal.done():
+                continue
+            if condition():
+                signal.set_result(None)
+            else:
+                self._waiting[signal] = condition
+
+    def _once(self, condition: Condition) -> asyncio.Future[None]:
+        signal = asyncio.Future[None]()
+        self._waiting[signal] = condition
+        return signal

@@ -17,6 +17,7 @@ from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError
 
 LEASE_SECONDS = 5
+TENURE_SECONDS = 120
 STRIKE_SECONDS = 86_400
 OLDEST_FOR_REPLICAS = (2, 10, 23)  # an older cluster can let two writers win
 MAX_CONSUMERS = 1_000_000  # newer servers allow only 1,000 unless told a number
@@ -36,6 +37,10 @@ def is_blob_stream(name: str) -> bool:
 
 def lease_bucket(tenant: str) -> str:
     return f"handrail_leases_{tenant}"
+
+
+def tenure_bucket(tenant: str) -> str:
+    return f"handrail_tenures_{tenant}"
 
 
 def strike_bucket(tenant: str) -> str:
@@ -73,6 +78,7 @@ def _configs(tenant: str, on_disk: bool = False) -> list[StreamConfig]:
             max_consumers=MAX_CONSUMERS,
         ),
         _expiring(lease_bucket(tenant), LEASE_SECONDS, on_disk),
+        _expiring(tenure_bucket(tenant), TENURE_SECONDS, on_disk),
         _expiring(strike_bucket(tenant), STRIKE_SECONDS, on_disk),
     ]
 

@@ -4,11 +4,14 @@ from contextlib import aclosing
 from urllib.parse import urlsplit
 
 import pytest
+from nats.js.api import ConsumerConfig
 
+from handrail_bus import cursor
 from handrail_bus.conversations import Conversations
-from handrail_bus.leases import Lease
+from handrail_bus.leases import Lease, Pulse, Tenure
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid, NotFound, Unavailable
+from handrail_schemas.state import State
 from handrail_schemas.values import digest
 from tests.support.bus import add, add_raw, connected, history, through_proxy
 from tests.support.processes import kill, named
@@ -131,7 +134,7 @@ async def test_direct_get_is_off_everywhere(log):
     async with log.connection.jetstream() as jetstream:
         assert [bool(info.config.allow_direct) for info in await jetstream.streams_info()] == [
             False
-        ] * 4
+        ] * 5
 
 
 async def test_a_lease_has_one_holder_until_it_is_released(log):
@@ -162,3 +165,63 @@ async def test_a_damaged_blob_holds_up_no_reader(log):
         bucket = "handrail_blobs_default"
         await jetstream.purge_stream(f"OBJ_{bucket}", subject=f"$O.{bucket}.C.>")
     assert "is missing" in (await history(log, "c"))[-1].payload["text"]
+
+
+async def _count(log, consumers):
+    async with log.connection.jetstream() as jetstream:
+        return len(await jetstream.consumers_info("HANDRAIL")) == consumers
+
+
+async def test_followers_share_a_consumer_and_a_stalled_one_holds_up_none(log):
+    async def texts(events, count):
+        return [int((await anext(events)).payload["text"]) for _ in range(count)]
+
+    async def write(numbers):
+        for n in numbers:
+            await add(log, "c", "user.message", text=str(n))
+
+    await write(range(3))
+    async with aclosing(log.follow("c")) as quick, aclosing(log.follow("c")) as slow:
+        assert await texts(quick, 3) == await texts(slow, 3) == [0, 1, 2]
+        await write([3])
+        assert await texts(slow, 1) == await texts(quick, 1) == [3]
+        await eventually(lambda: _count(log, 1))
+        await write(range(4, 200))
+        assert await texts(quick, 196) == list(range(4, 200))
+        await write([200])
+        assert await texts(slow, 197) == list(range(4, 201))
+        assert await texts(quick, 1) == [200]
+    await eventually(lambda: _count(log, 0))
+
+
+async def test_a_follower_that_fails_says_so_to_whoever_watches(log, monkeypatch):
+    await add(log, "c", "user.created", workspace="/w")
+    monkeypatch.setattr("handrail_bus.log.decode", lambda *_: 1 / 0)
+    async with aclosing(Conversations(log).watch(State("c"))) as items:
+        with pytest.raises(ZeroDivisionError):
+            await anext(items)
+
+
+async def test_a_consumer_that_beats_but_is_behind_the_leader_is_replaced(log, monkeypatch):
+    def at_first_too_far(**config):
+        return ConsumerConfig(**config | {"opt_start_seq": next(starts)})
+
+    starts = iter([1000, 1])
+    await add(log, "c", "user.message", text="there")
+    monkeypatch.setattr(cursor, "ConsumerConfig", at_first_too_far)
+    monkeypatch.setattr(cursor, "HEARTBEAT_SECONDS", 0.5)
+    monkeypatch.setattr(type(log.connection), "clustered", True)
+    async with aclosing(log.follow("c")) as events:
+        assert (await anext(events)).payload["text"] == "there"
+
+
+async def test_a_tenure_stands_for_as_long_as_its_workers_pulse(log, monkeypatch):
+    monkeypatch.setattr("handrail_bus.leases.TRUST_SECONDS", 0)
+    one, two = (Pulse(log.connection, "crew", worker) for worker in ("one", "two"))
+    ours, theirs = Tenure(one, "c"), Tenure(two, "c")
+    assert [await each.hold() for each in (one.own, two.own)] == ["one", "two"]
+    assert [await ours.hold(), await theirs.hold(), ours.stands] == ["one", "one", True]
+    await one.own.release()
+    assert (await theirs.hold(), ours.stands) == ("two", False)
+    await one.own.hold()
+    assert (ours.stands, ours.wants_renewing, await ours.hold()) == (False, True, "two")

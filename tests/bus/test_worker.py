@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from handrail_bus import wakeups
-from handrail_bus.leases import Lease
+from handrail_bus.leases import Pulse, Tenure
 from handrail_schemas.subjects import STREAM
 from tests.bus.replier import Replier, begin
 from tests.support.bus import add, add_raw, at_rest, history, reach, through_proxy
@@ -221,7 +221,7 @@ async def test_a_wake_up_reaches_the_holder_without_being_delivered_again(log, m
         await serving.__aenter__()
     async with AsyncExitStack() as exits:
         exits.push_async_exit(serving)
-        await Lease(log.connection, "default.agent.c", "holder").hold()
+        await Tenure(Pulse(log.connection, "default.agent", "holder"), "c").hold()
         await begin(log)
         await exits.enter_async_context(Replier("other").serve(log))
         assert (await at_rest(log, "c")).result == "holder"

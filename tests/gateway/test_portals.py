@@ -302,11 +302,17 @@ async def test_beyond_loopback_portals_need_a_domain_of_their_own(log, workspace
 
 @on(*EVERY)
 async def test_a_port_is_reached_in_every_kind_of_sandbox(
-    log, workspace, visit, chosen, unused_tcp_port
+    log, workspace, visit, kind, chosen, unused_tcp_port
 ):
     (workspace / "index.html").write_text("The shop")
+    (workspace / "serve.pl").write_text(
+        'use IO::Socket::INET; $s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:$ARGV[0]", '
+        r"Listen => 5); while ($c = $s->accept) { while (<$c>) { last if /^\r$/ } "
+        r'print $c "HTTP/1.0 200 OK\r\n\r\nThe shop"; close $c }'
+    )
     port = unused_tcp_port
-    serve = f"{{ python3 -m http.server -b 127.0.0.1 {port} || busybox httpd -f -p {port}; }} &"
+    ways = "python3 -m http.server -b 127.0.0.1", "busybox httpd -f -p", "perl serve.pl"
+    serve = "{ " + " || ".join(f"{way} {port}" for way in ways) + "; } &"
     async with (
         serving(log),
         scripted(log, workspace, [sh(serve), FINISH], confirm="never") as (id, _),
@@ -318,4 +324,8 @@ async def test_a_port_is_reached_in_every_kind_of_sandbox(
             return "Nothing answers" not in (await visitor.get("/index.html"))[1]
 
         await eventually(is_there)
-        assert await visitor.get("/index.html") == (200, "The shop")
+        status, page = await visitor.get("/index.html")
+        if kind == "docker:dash":
+            assert "needs bash or busybox" in page
+        else:
+            assert (status, page) == (200, "The shop")

@@ -129,7 +129,7 @@ async def test_another_host_uses_the_same_folder_and_never_a_lookalike(
 
 async def test_a_conversation_goes_back_to_its_sandbox(log, workspace, host, monkeypatch):
     monkeypatch.setattr("handrail_bus.worker.TICK_SECONDS", 0.02)
-    monkeypatch.setattr("handrail_bus.worker.LINGER_AT_REST_SECONDS", 0.3)
+    monkeypatch.setattr("handrail_bus.attendance.LINGER_AT_REST_SECONDS", 0.3)
     monkeypatch.setattr("handrail_bus.placing.HOST_SECONDS", 30)
     script = [sh("echo $((++n))"), "Waiting."] * 8
     async with (

@@ -14,7 +14,7 @@ from handrail._stack import keys
 from handrail.testing import call
 from handrail_bus import wakeups
 from handrail_bus.conversations import Conversations
-from handrail_bus.leases import Lease
+from handrail_bus.leases import Tenure
 from handrail_bus.session import Session
 from handrail_schemas.payloads import Started, Verdict
 from handrail_schemas.state import State
@@ -88,9 +88,9 @@ async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
 
     claimants, both, append = set(), asyncio.Event(), Session.append
     monkeypatch.setattr(Session, "append", claim_together)
-    monkeypatch.setattr(Lease, "hold", always_mine)
-    monkeypatch.setattr(Lease, "release", nothing)
-    monkeypatch.setattr(Lease, "fresh", True)
+    monkeypatch.setattr(Tenure, "hold", always_mine)
+    monkeypatch.setattr(Tenure, "release", nothing)
+    monkeypatch.setattr(Tenure, "stands", True)
     monkeypatch.setattr("handrail_bus.worker.worker_on", nothing)
     monkeypatch.setattr(wakeups.Wakeups, "done", nothing)
     monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 0.3)

@@ -74,7 +74,8 @@ class Consulting:
 
     async def ask(self, model: Model, draft: Draft, on_text: OnText) -> Reply:
         messages = await self._pictures.inline(draft.messages) if draft.images else draft.messages
-        request = Request(messages, draft.tools, cache_key=self._state.id)
+        encoded = None if draft.images else draft.encoded
+        request = Request(messages, draft.tools, cache_key=self._state.id, encoded=encoded)
         return await self._send(model, request, draft.size, on_text)
 
     async def aside(

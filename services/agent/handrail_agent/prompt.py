@@ -1,6 +1,7 @@
 """One model's request, kept up to date with the history, and its size. Pure."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from pydantic_core import to_json
@@ -23,25 +24,28 @@ class Draft:
     offered: list[dict[str, Any]]
     size: int
     images: bool
+    encoded: bytes
+    """The messages, as JSON."""
+    digest: str
+    """Of the JSON of the model, the messages and the tools, in a list."""
 
     @property
     def tools(self) -> list[dict[str, Any]]:
         return [] if self.voice.dialect.text else self.offered
 
-    @property
-    def digest(self) -> str:
-        return digest(to_json([self.voice.model, self.messages, self.tools]))
-
 
 class Prompt:
-    """Each entry is worded and weighed once. It is good until the next condensation."""
+    """Each entry is worded, encoded and digested once. It is good until the next condensation."""
 
     def __init__(self, history: History, briefing: Briefing, voice: Voice) -> None:
         self._history, self._voice, self._cut = history, voice, history.condensation
         self._wording = wording = Wording(briefing, voice)
         system, self._offered = wording.start(condensed=self._cut.number > 0)
         self._messages: list[Message] = []
-        self._size = 0 if voice.dialect.text else len(to_json(self._offered))
+        self._tools = to_json([] if voice.dialect.text else self._offered)
+        self._size = 0 if voice.dialect.text else len(self._tools)
+        self._encoded = bytearray()
+        self._hash = sha256(b"[%s,[" % to_json(voice.model))
         self._images, self._entries = False, 0
         self._add([system, *(message for note in history.kept for message in wording.entry(note))])
         if self._cut.summarized:
@@ -53,18 +57,25 @@ class Prompt:
         self._entries = len(self._history.entries)
         unheard = [m for note in self._history.unheard for m in self._wording.entry(note)]
         messages = self._messages + unheard
-        return Draft(
-            self._voice,
-            alternating(messages) if self._voice.dialect.text else messages,
-            self._offered,
-            self._size + weight(unheard),
-            self._images or any(map(_images_in, unheard)),
-        )
+        if self._voice.dialect.text:
+            encoded = to_json(messages := alternating(messages))
+            named = digest(b"[%s,%s,[]]" % (to_json(self._voice.model), encoded))
+        else:
+            rest = b"".join(b"," + to_json(message) for message in unheard) + b"]"
+            encoded = b"".join([b"[", self._encoded, rest])
+            (whole := self._hash.copy()).update(b"%s,%s]" % (rest, self._tools))
+            named = f"sha256:{whole.hexdigest()}"
+        size, images = self._size + weight(unheard), self._images or any(map(_images_in, unheard))
+        return Draft(self._voice, messages, self._offered, size, images, encoded, named)
 
     def _add(self, messages: list[Message]) -> None:
-        self._messages += messages
-        self._size += weight(messages)
-        self._images |= any(map(_images_in, messages))
+        for message in messages:
+            data, images = to_json(message), _images_in(message)
+            self._size += len(data) + IMAGE_WEIGHT * images
+            self._images |= bool(images)
+            self._encoded += (piece := b"," + data if self._messages else data)
+            self._hash.update(piece)
+            self._messages.append(message)
 
 
 def weight(messages: list[Message]) -> int:

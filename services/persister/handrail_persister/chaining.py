@@ -1,9 +1,9 @@
 """Extends each conversation's chain as its events are stored, and answers the query for it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
-from sqlalchemy import Connection, Engine, insert, select
+from sqlalchemy import Connection, Engine, bindparam, select
 
 from handrail_bus.attesting import Signer
 from handrail_persister.tables import events, heads, positions
@@ -15,22 +15,24 @@ from handrail_schemas.values import digest
 
 HEADS_PER_PAGE = 250
 MOST_ROWS = 3 * PAGE_SIZE  # more than a page's heads can cover, and within one message
+_LAST = (
+    select(heads.c.head)
+    .where(heads.c.tenant == bindparam("tenant"), heads.c.conversation == bindparam("conversation"))
+    .order_by(heads.c.seq.desc())
+    .limit(1)
+)
+
+
+def last_head(connection: Connection, tenant: str, conversation: str) -> Head | None:
+    return _head(connection.scalar(_LAST, {"tenant": tenant, "conversation": conversation}) or "")
 
 
 def extend(
-    connection: Connection, signer: Signer, tenant: str, conversation: str, news: Sequence[Event]
-) -> list[Head]:
-    mine = heads.c.tenant == tenant, heads.c.conversation == conversation
-    stored = connection.scalar(
-        select(heads.c.head).where(*mine).order_by(heads.c.seq.desc()).limit(1)
-    )
-    last, made = _head(stored or ""), []
+    signer: Signer, tenant: str, conversation: str, last: Head | None, news: Sequence[Event]
+) -> Iterator[Head]:
     for at in range(0, len(news), PAGE_SIZE):
         entries = [chain.entry(event) for event in news[at : at + PAGE_SIZE]]
-        made.append(last := signer.head(tenant, conversation, last, entries))
-        row = {"tenant": tenant, "conversation": conversation, "seq": last.seq}
-        connection.execute(insert(heads), row | {"head": last.model_dump_json()})
-    return made
+        yield (last := signer.head(tenant, conversation, last, entries))
 
 
 def attest(key: str, engine: Engine, tenant: str, query: HeadsQuery) -> Heads:

@@ -18,9 +18,10 @@ from sqlalchemy.exc import DBAPIError
 from handrail_bus import telemetry
 from handrail_bus.attesting import Signer
 from handrail_bus.loads import Gauge
-from handrail_bus.log import Log, Traced
+from handrail_bus.log import Log
 from handrail_bus.logs import logger
 from handrail_bus.queries import ANSWER_SECONDS, answering
+from handrail_bus.tails import Traced
 from handrail_bus.tasks import background, first
 from handrail_persister import chaining, reports
 from handrail_persister.database import open_database

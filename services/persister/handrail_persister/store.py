@@ -5,9 +5,10 @@ So an event is stored once, whenever a persister dies and however many share the
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Engine, delete, insert, select, update
+from sqlalchemy import Connection, Engine, Executable, bindparam, delete, insert, select, update
 
 from handrail_bus.attesting import Signer
 from handrail_persister import chaining
@@ -33,14 +34,36 @@ from handrail_schemas.summary import summarize
 CACHED_STATES = 4096
 LISTED_CHARS = 300
 
+_NEWER = (
+    select(events.c.event)
+    .where(events.c.tenant == bindparam("tenant"), events.c.conversation == bindparam("id"))
+    .where(events.c.seq > bindparam("after"))
+    .order_by(events.c.seq)
+)
+_LIST, _EVENT, _COST, _PASSAGE, _HEAD = map(insert, (conversations, events, costs, passages, heads))
+_RELIST = update(conversations).where(
+    conversations.c.tenant == bindparam("its_tenant"), conversations.c.id == bindparam("its_id")
+)
+
+Writes = defaultdict[Executable, list[dict[str, Any]]]
+"""Each statement is run once for a whole batch, however many conversations are in it."""
+
+
+@dataclass
+class _Known:
+    state: State
+    head: Head | None = None
+    rivals: int = -1
+    """How often a rival had stored something when this was last compared with the database."""
+
 
 class Store:
     def __init__(self, engine: Engine, tenant: str, signer: Signer) -> None:
         self._signer = signer
         self._engine = engine.execution_options(writes=True)
         self._tenant = tenant
-        self._states: OrderedDict[str, State] = OrderedDict()
-        self._folded_to = 0
+        self._states: OrderedDict[str, _Known] = OrderedDict()
+        self._folded_to = self._rivals = 0
 
     def position(self) -> tuple[int, str]:
         """The sequence and time of the last event that is stored."""
@@ -55,12 +78,13 @@ class Store:
 
     def add(self, batch: Sequence[Event], after: int = 0) -> list[Head]:
         """Store the events that follow sequence `after`, except any that a rival stored first."""
-        made, gone = list[Head](), dict[str, Event]()
+        made, gone, writes = list[Head](), dict[str, Event](), Writes(list)
         try:
             with self._engine.begin() as connection:
                 position = self._position(connection)[0]
                 if position < self._folded_to:
                     self._states.clear()
+                self._rivals += position > self._folded_to
                 self._folded_to = max(position, batch[-1].seq)
                 if position < after:
                     raise Unavailable("the database was emptied or put back")
@@ -69,16 +93,16 @@ class Store:
                     if event.seq > position and is_name(event.conversation_id):
                         fresh[event.conversation_id].append(event)
                 for conversation, its_events in fresh.items():
-                    state = self._state(connection, conversation)
-                    if state.deleted:
+                    known = self._known(connection, conversation)
+                    if known.state.deleted:
                         continue
-                    folded = self._add(connection, state, its_events)
-                    if state.deleted:  # a head for this would be past the end of every export
+                    folded = self._add(writes, known.state, its_events)
+                    if known.state.deleted:  # a head for this would be past the end of every export
                         gone[conversation] = [event for event in folded if not event.void][-1]
                     else:
-                        made += chaining.extend(
-                            connection, self._signer, self._tenant, conversation, its_events
-                        )
+                        made += self._sign(writes, known, its_events)
+                for statement, rows in writes.items():
+                    connection.execute(statement, rows)
                 if gone:
                     self._forget(connection, gone)
                 if batch[-1].seq > position:
@@ -106,53 +130,52 @@ class Store:
         ).first()
         return (row.seq, row.stored_at) if row else (0, "")
 
-    def _add(self, connection: Connection, state: State, batch: list[Event]) -> list[Event]:
+    def _add(self, writes: Writes, state: State, batch: list[Event]) -> list[Event]:
         conversation, listed, folded = state.id, state.settings is not None, []
-        event_rows, cost_rows, passage_rows = [], [], []
         for event in batch:
             billed, result = len(state.billed), state.result
             folded.append(event := fold(state, event))
             key = {"tenant": self._tenant, "conversation": conversation, "seq": event.seq}
             said = state.result if state.result != result else None
-            event_rows.append(key | _event_row(event, said))
+            writes[_EVENT].append(key | _event_row(event, said))
             if terms := terms_of(event):
-                passage_rows.append(key | {"terms": terms})
+                writes[_PASSAGE].append(key | {"terms": terms})
             if event.cost and len(state.billed) > billed:
                 model = event.payload.get("model") or (state.settings and state.settings.model)
                 when = {"day": event.timestamp.date().isoformat()}
                 named = {"model": _storable(one_line(str(model), 200))}
-                cost_rows.append(key | event.cost.model_dump() | named | when)
-        for table, rows in ((events, event_rows), (costs, cost_rows), (passages, passage_rows)):
-            if rows:
-                connection.execute(insert(table), rows)
+                writes[_COST].append(key | event.cost.model_dump() | named | when)
         if state.settings is None:
             return folded
         row = {"status": state.status, "summary": _short_summary(state)}
         if listed:
-            this = (conversations.c.tenant == self._tenant) & (conversations.c.id == conversation)
-            connection.execute(update(conversations).where(this), row)
+            writes[_RELIST].append(row | {"its_tenant": self._tenant, "its_id": conversation})
         else:
             key = {"tenant": self._tenant, "id": conversation, "first_seq": batch[0].seq}
             lineage = state.settings.lineage
             parent = lineage.ancestors[-1] if lineage else None
-            connection.execute(insert(conversations), row | key | {"parent": parent})
+            writes[_LIST].append(row | key | {"parent": parent})
         return folded
 
-    def _state(self, connection: Connection, conversation: str) -> State:
+    def _sign(self, writes: Writes, known: _Known, batch: list[Event]) -> list[Head]:
+        made = list(chaining.extend(self._signer, self._tenant, known.state.id, known.head, batch))
+        key, known.head = {"tenant": self._tenant, "conversation": known.state.id}, made[-1]
+        writes[_HEAD] += [key | {"seq": head.seq, "head": head.model_dump_json()} for head in made]
+        return made
+
+    def _known(self, connection: Connection, conversation: str) -> _Known:
         """The fold of what is stored, from the cache as far as that goes."""
-        state = self._states.pop(conversation, None) or State(conversation)
-        self._states[conversation] = state
+        known = self._states.pop(conversation, None) or _Known(State(conversation))
+        self._states[conversation] = known
         if len(self._states) > CACHED_STATES:
             self._states.popitem(last=False)
-        newer = (
-            select(events.c.event)
-            .where(events.c.tenant == self._tenant, events.c.conversation == conversation)
-            .where(events.c.seq > state.seq)
-            .order_by(events.c.seq)
-        )
-        for stored in connection.scalars(newer):
-            fold(state, Event.model_validate_json(stored))
-        return state
+        if known.rivals != self._rivals:
+            which = {"tenant": self._tenant, "id": conversation, "after": known.state.seq}
+            for stored in connection.scalars(_NEWER, which):
+                fold(known.state, Event.model_validate_json(stored))
+            known.head = chaining.last_head(connection, self._tenant, conversation)
+            known.rivals = self._rivals
+        return known
 
 
 def _event_row(event: Event, result: str | None) -> dict[str, Any]:

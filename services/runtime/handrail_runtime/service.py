@@ -15,7 +15,6 @@ from handrail_bus import sealing, telemetry
 from handrail_bus.log import Log
 from handrail_bus.queries import answering
 from handrail_bus.session import Session
-from handrail_bus.tasks import background
 from handrail_bus.worker import Duty, Worker
 from handrail_runtime import desk, hook_jobs, registered
 from handrail_runtime.config import RuntimeConfig
@@ -106,7 +105,7 @@ class RuntimeHandler:
     async def handle(self, work: Work) -> None:
         session = self._session
         if isinstance(work, Execute):
-            async with background(self._portals.beside(work)):
+            async with self._portals.beside(work):
                 observation = await self._execute(work)
             if observation:
                 claim = work.action.claim
@@ -224,7 +223,11 @@ class RuntimeHandler:
         )
         run = run.model_copy(update=self._for_a_guest(action))
         show = partial(self._session.show, work, "output")
-        async with background(self._pass_on_interrupt(work, run)), self._warden(run) as warden:
+        interrupt = partial(self._supervisor.interrupt, run)
+        async with (
+            self._session.beside(lambda: action.interrupted, interrupt),
+            self._warden(run) as warden,
+        ):
             report = await self._supervisor.run(run, show, warden.ask)
             self._quarters.after_action()
         observation = await stored(report, self._session.log.blobs)
@@ -251,10 +254,6 @@ class RuntimeHandler:
         private = [host for host in named if host.partition(":")[0] != "*"]
         answer = partial(self._supervisor.grant, run.name)
         return Warden(self._session, config.verdict_key(), private, answer)
-
-    async def _pass_on_interrupt(self, work: Execute, run: Run) -> None:
-        await self._session.until(lambda: work.action.interrupted)
-        await self._supervisor.interrupt(run)
 
 
 def _sealing_key(config: RuntimeConfig) -> str:

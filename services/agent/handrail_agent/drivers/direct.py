@@ -49,9 +49,9 @@ class DirectDriver:
 
     async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
         while True:
-            body = self._body(endpoint, request)
+            data = _encoded(body := self._body(endpoint, request), request)
             try:
-                return await self._post(endpoint, body, purpose_header(request), on_text)
+                return await self._post(endpoint, data, purpose_header(request), on_text)
             except ModelError as error:
                 refused = [n for n, o in _OBJECTIONS.items() if n in body and o.search(error.cause)]
                 if not refused:
@@ -76,7 +76,7 @@ class DirectDriver:
         return body
 
     async def _post(
-        self, endpoint: Endpoint, body: dict[str, Any], headers: dict[str, str], on_text: OnText
+        self, endpoint: Endpoint, data: bytes, headers: dict[str, str], on_text: OnText
     ) -> Reply:
         headers["Content-Type"] = "application/json"
         if endpoint.api_key:
@@ -86,7 +86,7 @@ class DirectDriver:
         try:
             # No redirects: the key and the prompt go to this endpoint only.
             async with self._client().post(
-                url, data=to_json(body), headers=headers, proxy=proxy, allow_redirects=False
+                url, data=data, headers=headers, proxy=proxy, allow_redirects=False
             ) as response:
                 if response.status != 200:
                     raise await _refusal(endpoint, response)
@@ -126,6 +126,12 @@ class DirectDriver:
             ),
         )
         return self._session
+
+
+def _encoded(body: dict[str, Any], request: Request) -> bytes:
+    if request.encoded is None or body["messages"] is not request.messages:
+        return to_json(body)
+    return b'{"messages":%s,%s' % (request.encoded, to_json(body, exclude={"messages"})[1:])
 
 
 @lru_cache(maxsize=64)

@@ -27,6 +27,8 @@ class Request:
     cache_key: str | None = None
     """The conversation, if later requests will begin as this one does."""
     purpose: Purpose = "step"
+    encoded: bytes | None = None
+    """The messages as JSON, if that is at hand."""
 
 
 @dataclass

@@ -22,7 +22,11 @@ _WITH_BASH = """
     cat <&3
     kill $!
 """
-_WITH_BUSYBOX = 'busybox nc -z 127.0.0.1 "$1" && echo + && exec busybox nc 127.0.0.1 "$1"'
+# Not every build of its nc has -z.
+_WITH_BUSYBOX = """
+    command -v busybox >/dev/null || exec echo -
+    busybox nc 127.0.0.1 "$1" -e true && echo + && exec busybox nc 127.0.0.1 "$1"
+"""
 
 
 class Doors:
@@ -54,6 +58,8 @@ class Doors:
                 said = b""
                 with suppress(TimeoutError, ValueError):
                     said = await asyncio.wait_for(resident.stdout.readline(), CONNECT_SECONDS)
+                if said == b"-\n":
+                    raise SandboxFailed("A portal needs bash or busybox in the sandbox's image.")
                 if said != b"+\n":
                     raise SandboxFailed(f"Nothing answers at {destination.name} in the sandbox.")
                 yield resident

@@ -1,7 +1,7 @@
 """Opens the portals that have been allowed. Opening one twice does no harm."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 
 from handrail_bus.session import Session
@@ -25,13 +25,20 @@ class Opener:
     quarters: Quarters
     host: str
 
-    async def beside(self, work: Execute) -> None:
+    def beside(self, work: Execute) -> AbstractAsyncContextManager[None]:
         """For as long as that action runs."""
         state = self.session.state
-        while True:
-            await self.session.until(lambda: state.portals and state.claimed and state.next_portal)
-            assert state.next_portal
-            await self.open(state.next_portal, work)
+
+        def wanted() -> object:
+            return state.portals and state.claimed and state.next_portal
+
+        async def keep_opening() -> None:
+            while True:
+                await self.session.until(wanted)
+                assert state.next_portal
+                await self.open(state.next_portal, work)
+
+        return self.session.beside(wanted, keep_opening)
 
     async def open(self, portal: Action, work: Execute | OpenPortal) -> None:
         while portal.id in self.session.state.portals:

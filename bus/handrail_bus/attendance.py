@@ -1,0 +1,207 @@
+"""A worker's stay with one conversation: it follows the log, and does what is due."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing, nullcontext, suppress
+from dataclasses import dataclass
+
+from handrail_bus import telemetry
+from handrail_bus.leases import Pulse, Tenure
+from handrail_bus.loads import Gauge
+from handrail_bus.log import Log
+from handrail_bus.logs import logger
+from handrail_bus.placing import due_in, worker_on
+from handrail_bus.session import Handler, Session
+from handrail_bus.strikes import striking
+from handrail_bus.tails import Traced
+from handrail_bus.tasks import background, first
+from handrail_bus.wakeups import Wakeup, Wakeups
+from handrail_schemas.due import Prepare, Save, Think, Work
+from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.fold import fold
+from handrail_schemas.payloads import Admitted, Failure
+from handrail_schemas.values import new_id, well_formed
+
+# How long to stay when nothing is due. Coming back means reading the whole log again.
+LINGER_RUNNING_SECONDS = 120.0
+LINGER_AT_REST_SECONDS = 1.0
+
+
+@dataclass
+class Desk:
+    """What all of one worker's stays have in common."""
+
+    log: Log
+    wakeups: Wakeups
+    pulse: Pulse
+    gauge: Gauge
+    handler: Callable[[Session], Handler]
+    host: str | None
+    draining: bool = False
+
+
+class Attendance:
+    def __init__(self, desk: Desk, wakeup: Wakeup) -> None:
+        self.wakeup: Wakeup | None = wakeup
+        self._after_a_death = wakeup.deliveries > 1
+        self.tenure = Tenure(desk.pulse, wakeup.conversation)
+        self._desk, self._me = desk, desk.pulse.worker
+        self._pool, self._actor = desk.wakeups.pool, desk.wakeups.service
+        self._session = Session(desk.log, wakeup.conversation, self._actor)
+        self.notify = self._session.notify
+        self._state = self._session.state
+        self._handler = desk.handler(self._session)
+        self._due: Work | None = None
+        self._stirred = asyncio.Event()
+        self._asked: str | None = None
+        self._cause: Traced | None = None
+        self._last_busy = time.monotonic()
+
+    @property
+    def waits_for_children(self) -> bool:
+        return self._state.delegating
+
+    async def wake(self, wakeup: Wakeup) -> None:
+        """Keep the newer of two wake-ups. It brings back all that the older one would."""
+        older, self.wakeup = self.wakeup, wakeup
+        if older and older.seq > wakeup.seq:
+            older, self.wakeup = wakeup, older
+        self._session.notify()
+        if older and older.seq != self.wakeup.seq:
+            await self._desk.wakeups.done(older)
+
+    async def tick(self) -> None:
+        """Each second. Most often it starts no task, as there may be thousands of these."""
+        if self._is_idle or self.tenure.wants_renewing:
+            self._stirred.set()
+        if self.wakeup:
+            await self._desk.wakeups.extend(self.wakeup)
+
+    async def run(self) -> str:
+        """Stay until the conversation rests or the tenure is another's. Gives the holder."""
+        if (holder := await self.tenure.hold()) != self._me:
+            return holder
+        newest = await self._desk.log.last_seq(self._state.id)
+        if not newest and (wakeup := self.wakeup):
+            self.wakeup = None
+            await self._desk.wakeups.done(wakeup)
+            return holder
+        return await first(self._follow(), self._work(newest), self._keep()) or holder
+
+    async def _follow(self) -> None:
+        async with aclosing(self._desk.log.follow_traced(self._state.id)) as entries:
+            async for event, trace in entries:
+                counted, before = not fold(self._state, event).void, self._due
+                self._due = work = due_in(self._pool, self._actor, self._state)
+                if counted and not self._state.deleted:
+                    if work and not (before and before.id == work.id):
+                        self._cause = event, trace
+                    self._handler.see(event)
+                self._last_busy = time.monotonic()
+                self._session.notify()
+
+    async def _work(self, newest: int) -> str | None:
+        await self._session.until(lambda: self._state.seq >= newest)
+        if self._state.too_new:
+            raise HandrailError("This conversation is for a newer worker.")
+        async with self._session.beside(self._is_queued, self._announce_admission):
+            return await self._do_what_is_due()
+
+    async def _nearer_worker(self) -> str | None:
+        state = self._state
+        self._asked = state.host
+        # A result, unsaved files, or a parent's.
+        only_there = bool(state.claimed or state.files.saving or state.shares)
+        return await worker_on(self._desk.log, self._pool, str(state.host), even_if_full=only_there)
+
+    def _is_queued(self) -> bool:
+        return self._actor in self._state.queued and self._due is not None
+
+    async def _announce_admission(self) -> None:
+        while True:
+            await self._session.until(self._is_queued)
+            await self._session.append(Admitted(), f"admitted:{new_id()}")
+
+    async def _do_what_is_due(self) -> str | None:
+        # Files that are not saved would stay behind on this host.
+        while not self._desk.draining or isinstance(self._due, Save):
+            work, host = self._due, self._desk.host
+            if work and host and self._state.host not in (None, host, self._asked):
+                if nearer := await self._nearer_worker():
+                    return nearer
+            elif work and self.tenure.stands:
+                await self._attempt(work)
+            elif not work and (wakeup := self.wakeup) and wakeup.seq <= self._state.seq:
+                self.wakeup = None
+                await self._desk.wakeups.done(wakeup)
+            elif work:
+                await self._session.changed()
+            else:
+                await self._session.until(self._has_news)
+        return None
+
+    def _has_news(self) -> bool:
+        folded = self.wakeup and self.wakeup.seq <= self._state.seq
+        return bool(self._due or folded or self._desk.draining)
+
+    async def _attempt(self, work: Work) -> None:
+        def settled() -> bool:
+            needless = self._desk.draining and isinstance(work, Prepare)
+            return needless or (now := self._due) is None or now.id != work.id
+
+        async def traced() -> None:
+            assert self._cause
+            (event, trace), service = self._cause, {"handrail.service": self._actor}
+            self._desk.gauge.took_up(event)
+            telemetry.failovers.add(int(self._after_a_death), service)
+            attributes = service | {"gen_ai.conversation.id": self._state.id}
+            new_step = isinstance(work, Think) and self._state.steps_unaided > 0
+            with telemetry.span(type(work).__name__.lower(), trace, attributes, fresh=new_step):
+                await self._handle(work, settled)
+
+        async with background(traced()) as attempt:
+            attempt.add_done_callback(lambda _: self._session.notify())
+            await self._session.until(lambda: settled() or attempt.done())
+            if attempt.done():
+                attempt.result()
+
+    async def _handle(self, work: Work, settled: Callable[[], bool]) -> None:
+        turn = self._state.turn
+        try:
+            wary, self._after_a_death = self._after_a_death, False
+            connection = self._desk.log.connection
+            async with striking(connection, self.tenure.key, work.id) if wary else nullcontext():
+                await self._handler.handle(work)
+            if settled() or self._state.turn != turn:
+                return
+            raise RuntimeError(f"{work.id} is still due after its handler ended")
+        except HandrailError as error:
+            code, message = error.code, str(error)
+        except Exception as error:
+            logger.exception("a handler failed", work=work.id)
+            code = "internal"
+            message = f"The {self._actor} service failed: {one_line(repr(error))}"
+        failure = Failure(work=work.id, code=code, message=well_formed(message))
+        await self._session.append(failure, f"error:{new_id()}")
+
+    async def _keep(self) -> str | None:
+        """Renew the tenure, until it is time to leave."""
+        while True:
+            await self._stirred.wait()
+            self._stirred.clear()
+            if self._is_idle:
+                return None
+            with suppress(Unavailable):
+                if (holder := await self.tenure.hold()) != self._me:
+                    return holder
+                self._session.notify()
+
+    @property
+    def _is_idle(self) -> bool:
+        if self.wakeup:
+            return False
+        # Two full services must not each keep a place for what waits in the other's queue.
+        waits = self._state.at_rest or self._state.queued or self._state.delegating
+        linger = LINGER_AT_REST_SECONDS if waits else LINGER_RUNNING_SECONDS
+        return time.monotonic() - self._last_busy > linger

@@ -1,0 +1,87 @@
+"""Lets all in one process who follow a conversation share one consumer, and one decoding.
+
+A reader joins the tail only if that has dealt out nothing which the reader lacks. Until then it
+reads alone. The tail goes at the pace of its fastest reader, and one that falls behind is sent off
+to read alone again. So each sees every event once and in order, and nobody holds up anybody.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from handrail_bus.tasks import stop
+from handrail_schemas.events import Event
+
+BUFFERED = 32
+
+Traced = tuple[Event, str | None]
+"""An event, and the span that wrote it."""
+Source = Callable[[str, int], AsyncGenerator[Traced]]
+_Queue = asyncio.Queue[Traced | None]
+
+
+class _Tail:
+    def __init__(self, entries: AsyncGenerator[Traced], position: int) -> None:
+        self.position = position
+        self.readers: set[_Queue] = set()
+        self.room = asyncio.Event()
+        self.task = asyncio.create_task(self._deal(entries))
+
+    async def _deal(self, entries: AsyncGenerator[Traced]) -> None:
+        try:
+            async with aclosing(entries):
+                async for entry in entries:
+                    while all(each.qsize() >= BUFFERED for each in self.readers):
+                        self.room.clear()
+                        await self.room.wait()
+                    self.position = entry[0].seq
+                    for reader in list(self.readers):
+                        if reader.qsize() < BUFFERED:
+                            reader.put_nowait(entry)
+                        else:
+                            self._send_off(reader)
+        finally:
+            for reader in list(self.readers):
+                self._send_off(reader)
+
+    def _send_off(self, reader: _Queue) -> None:
+        self.readers.remove(reader)
+        reader.put_nowait(None)
+
+
+class Tails:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._tails: dict[str, _Tail] = {}
+
+    async def follow(self, conversation: str, after: int) -> AsyncGenerator[Traced]:
+        def may_join() -> bool:
+            return conversation not in self._tails or self._tails[conversation].position <= after
+
+        while True:
+            alone = not may_join()
+            read = self._source if alone else self._shared
+            async with aclosing(read(conversation, after)) as entries:
+                async for entry in entries:
+                    if entry[0].seq > after:
+                        after = entry[0].seq
+                        yield entry
+                    if alone and may_join():
+                        break
+
+    async def _shared(self, conversation: str, after: int) -> AsyncGenerator[Traced]:
+        if (tail := self._tails.get(conversation)) is None or tail.task.done():
+            tail = self._tails[conversation] = _Tail(self._source(conversation, after), after)
+        tail.readers.add(queue := _Queue())
+        try:
+            tail.room.set()
+            while entry := await queue.get():
+                tail.room.set()
+                yield entry
+            if tail.task.done():
+                tail.task.result()
+        finally:
+            tail.readers.discard(queue)
+            if not tail.readers and self._tails.get(conversation) is tail:
+                del self._tails[conversation]
+                await stop(tail.task)
