@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from functools import cache
 from inspect import cleandoc
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 from handrail_schemas import limits
 from handrail_schemas.payloads import ToolSpec
-from handrail_schemas.tools import TOOLS, FileEditor, Python, Terminal, Tool
+from handrail_schemas.tools import TOOLS, FileEditor, Python, Terminal
 
 _OWN_LABEL = {
     "type": "string",
@@ -18,7 +21,7 @@ _OWN_LABEL = {
 
 
 def specs(names: Iterable[str] = TOOLS) -> list[dict[str, Any]]:
-    return [{"type": "function", "function": _spec(TOOLS[name])} for name in names]
+    return [{"type": "function", "function": from_json(_spec(name))} for name in names]
 
 
 def registered_specs(registered: Iterable[ToolSpec]) -> list[dict[str, Any]]:
@@ -36,13 +39,15 @@ def registered_specs(registered: Iterable[ToolSpec]) -> list[dict[str, Any]]:
     ]
 
 
-def _spec(tool: type[Tool]) -> dict[str, Any]:
+@cache
+def _spec(name: str) -> bytes:
+    tool = TOOLS[name]
     schema = tool.model_json_schema()
     parameters = _plain(schema | {"description": None}, schema.get("$defs", {}))
     if tool in (Terminal, FileEditor, Python):
         parameters["properties"]["security_risk"] = _OWN_LABEL
     description = cleandoc(tool.__doc__ or "").format_map(vars(limits))
-    return {"name": tool.name, "description": description, "parameters": parameters}
+    return to_json({"name": tool.name, "description": description, "parameters": parameters})
 
 
 def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:

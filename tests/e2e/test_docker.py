@@ -109,4 +109,4 @@ def test_an_mcp_server_runs_on_what_the_image_has(engine, cli, workspace):
     model = cli.script(call("odd__die"), call("odd__sh", text="uname -n"), FINISH)
     done = cli("run", "go", "--image", engine.image("python"), "--confirm", "never")
     assert ("out of cheese" in results(model)[0], results(model)[1][:8]) == (True, "sandbox\n")
-    assert "npx is not installed" in done.stdout
+    assert "npx is not in the sandbox" in done.stdout

@@ -1,6 +1,7 @@
 """`up`, `serve` and `rebuild`."""
 
 import asyncio
+import resource
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -19,7 +20,7 @@ from handrail._stack.tenants import open_buses, staff
 from handrail_bus.logs import logger
 from handrail_bus.pruning import keep_pruning
 from handrail_bus.tasks import background
-from handrail_schemas.limits import DRAIN_SECONDS
+from handrail_schemas.limits import DRAIN_SECONDS, OPEN_FILES
 
 
 async def up(port: int | None) -> int:
@@ -48,6 +49,9 @@ async def _serve(
     settings: Settings, names: list[str], roots: Callable[[Settings], list[Path]]
 ) -> int:
     logs.to_stderr()
+    # Each conversation has a connection to its model, and the usual limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
     async with AsyncExitStack() as exits:
         exits.enter_context(exporting("handrail" if len(names) > 1 else f"handrail-{names[0]}"))
         listener = None

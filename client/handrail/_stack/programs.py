@@ -42,8 +42,10 @@ def locate(name: str, home: Path, avoid: Path | None = None) -> str | None:
         inside = avoid and any(each.is_relative_to(avoid) for each in (folder, folder.resolve()))
         return folder.is_absolute() and not of_a_project and not inside
 
-    folders = [*filter(sound, map(Path, [*os.get_exec_path(), "/usr/sbin"])), home / "bin"]
-    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    for folder in [*os.get_exec_path(), "/usr/sbin"]:
+        if (found := shutil.which(name, path=folder)) and sound(Path(folder)):
+            return found
+    return shutil.which(name, path=home / "bin")
 
 
 def within_reach(name: str, home: Path) -> bool:

@@ -26,14 +26,16 @@ PRIVATE = (
 def plan(site: Site) -> Plan:
     home = Path.home()
     env = clean_environment() | {"GIT_CONFIG_SYSTEM": f"{CONTROL}/gitconfig"}
-    mounts: dict[Path, list[str]] = {}
+    mounts: dict[str, list[str]] = {}
 
     def mount(option: str, target: Path | str, *source: Path | str) -> None:
-        mounts[Path(target)] = [option, *map(str, source), str(target)]
+        mounts[str(target)] = [option, *map(str, source), str(target)]
 
     def shown(path: Path) -> bool:
-        around = [outer for outer in (path, *path.parents) if outer in mounts]
-        return bool(around) and mounts[around[0]][0] != "--tmpfs"
+        outer = str(path)
+        while outer and outer not in mounts:
+            outer = outer.rpartition("/")[0]
+        return bool(outer) and mounts[outer][0] != "--tmpfs"
 
     for name in SYSTEM:
         if os.path.islink(name):
@@ -47,17 +49,17 @@ def plan(site: Site) -> Plan:
     if home != Path("/"):
         mount("--tmpfs", home.resolve() if shown(home) else home)
     for folder in sorted(toolchains(env, home, site.workspace)):
-        if folder not in mounts and not shown(folder):
+        if str(folder) not in mounts and not shown(folder):
             mount("--ro-bind", folder, folder)
     for path in sorted(site.bundles):
-        if path not in mounts and not shown(path) and not path.is_relative_to(site.workspace):
+        if str(path) not in mounts and not shown(path) and not path.is_relative_to(site.workspace):
             mount("--ro-bind-try", path, path)
     fence, files = site.fence or Fence(), site.copy or site.workspace
     mount("--ro-bind" if fence.read_only else "--bind", site.workspace, files)
-    for target, (option, *paths) in list(mounts.items()):
-        source = Path(paths[0]).resolve()
-        if "bind" in option and site.data.is_relative_to(source):
-            mount("--tmpfs", target / site.data.relative_to(source))
+    for point, (option, *paths) in list(mounts.items()):
+        source = os.path.join(os.path.realpath(paths[0]), "") if "bind" in option else None
+        if source and f"{site.data}/".startswith(source):
+            mount("--tmpfs", point / site.data.relative_to(source))
     for path, link in own_python((home, site.data), (site.workspace, *fence.hidden)).items():
         if not shown(path):
             mount("--symlink" if link else "--ro-bind", path, link or path)
@@ -77,8 +79,8 @@ def plan(site: Site) -> Plan:
         "--new-session",
     ]
     launcher += ["--cap-drop", "ALL"]
-    for target in sorted(mounts):  # outer before inner, so that the inner one wins
-        launcher += mounts[target]
+    for point in sorted(mounts):  # outer before inner, so that the inner one wins
+        launcher += mounts[point]
     return Plan(
         launcher=[*launcher, "--remount-ro", "/", "--chdir", "/", "--"],
         env=env,
@@ -92,7 +94,7 @@ def plan(site: Site) -> Plan:
         defuse=site.copy is None,
         metered=True,
         own_python=sys.executable,
-        in_memory=["/dev", *(str(path) for path, how in mounts.items() if how[0] == "--tmpfs")],
+        in_memory=["/dev", *(point for point, how in mounts.items() if how[0] == "--tmpfs")],
         proxy_port=PROXY_PORT if fence.network else 0,
     )
 

@@ -8,9 +8,10 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
-from handrail_runtime.sandboxes.toolchains import within
+from handrail_runtime.sandboxes.toolchains import containment
 
 _MOST_LINKS = 40  # as many as Linux follows
 
@@ -20,16 +21,22 @@ def own_python(private: Sequence[Path], apart: Sequence[Path]) -> dict[Path, Pat
 
     None of them holds a folder of `private`, or is in one of `apart`.
     """
+    within = containment()
+    return {
+        path: target
+        for path, target in _parts()
+        if not any(within(folder, path) for folder in private)
+        and not any(within(path, folder) for folder in apart)
+    }
+
+
+@cache
+def _parts() -> list[tuple[Path, Path | None]]:
     program = Path(os.path.realpath("/proc/self/exe"))
     found: dict[Path, Path | None] = dict.fromkeys(_links(Path(sys.executable)), program)
     for path in filter(os.path.exists, (program, *_libraries())):
         found |= dict.fromkeys((Path(os.path.normpath(path)), path.resolve()))
-    return {
-        path: target
-        for path, target in sorted(found.items())
-        if not any(within(folder, path) for folder in private)
-        and not any(within(path, folder) for folder in apart)
-    }
+    return sorted(found.items())
 
 
 def _libraries() -> Iterator[Path]:

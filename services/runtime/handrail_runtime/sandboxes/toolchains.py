@@ -1,8 +1,9 @@
 """Finds the compilers and interpreters that the user installed outside the system's folders."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from handrail_runtime.sandboxes.environment import TOOLCHAIN_VARIABLES
@@ -20,7 +21,7 @@ BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share/openvscode-server", "
 
 def toolchains(env: Mapping[str, str], home: Path, workspace: Path) -> set[Path]:
     """Folders to show read-only. Nothing in the workspace is consulted: the agent writes there."""
-    found = {home / name for name in IN_HOME}
+    within, found = containment(), {home / name for name in IN_HOME}
     found |= {Path(env[name]) for name in TOOLCHAIN_VARIABLES if name in env}
     for entry in map(Path, env["PATH"].split(os.pathsep)):
         if entry.is_absolute() and not within(entry, workspace):
@@ -50,6 +51,15 @@ def _installation(programs: Path, home: Path) -> Iterator[Path]:
         yield from (prefix / name for name in BESIDE_BIN)
 
 
-def within(inner: Path, outer: Path) -> bool:
-    outer = Path(os.path.realpath(outer))
-    return inner.is_relative_to(outer) or Path(os.path.realpath(inner)).is_relative_to(outer)
+def containment() -> Callable[[Path, Path], bool]:
+    """Gives a test of whether one path is within another. It follows each one's links only once."""
+
+    @cache
+    def real(path: str) -> str:
+        return os.path.join(os.path.realpath(path), "")
+
+    def within(inner: Path, outer: Path) -> bool:
+        around = real(str(outer))
+        return f"{inner}/".startswith(around) or real(str(inner)).startswith(around)
+
+    return within

@@ -6,6 +6,7 @@ takes between two looks. `Sandbox` adds the hard limits that the kernel gives to
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -27,11 +28,14 @@ class Meter:
         self._workspace, self._plan, self._terms = workspace, plan, terms
         self._free = self._free_at_first = self._free_now()
 
+    def is_unchanged(self) -> bool:
+        """True only if `excess`, which takes far longer, can find nothing new."""
+        return False
+
     def excess(self) -> str | None:
         terms = self._terms
-        for path, number in self._plan.fenced.items():
-            if inode(Path(path)) != number:  # its mount went with the old file
-                return f"{path} was replaced from outside, and had to be fenced off again"
+        if path := self._unfenced():
+            return f"{path} was replaced from outside, and had to be fenced off again"
         # Adding up the workspace is slow, so it waits until the disk has filled by a step.
         free = self._free_now()
         self._free = max(self._free, free)
@@ -40,6 +44,11 @@ class Meter:
             if self._written() > terms.disk_bytes:
                 return f"it had written over {terms.disk_bytes // MIB:,} MiB to the workspace"
         return None
+
+    def _unfenced(self) -> str | None:
+        """A path whose mount went with the old file."""
+        fenced = self._plan.fenced.items()
+        return next((path for path, number in fenced if inode(Path(path)) != number), None)
 
     def _free_now(self) -> int:
         with suppress(OSError):
@@ -65,11 +74,18 @@ class TreeMeter(Meter):
         """`pid` is the first process inside."""
         self._pid, self._root = pid, f"/proc/{pid}/root"
         super().__init__(self._root + plan.workspace, plan, terms)
+        self._worked: dict[int, int] = {}
+
+    def is_unchanged(self) -> bool:
+        """A sandbox in which no process has run has made no other, and taken no memory or disk."""
+        asleep = self._worked and all(_worked(pid) == ns for pid, ns in self._worked.items())
+        return bool(asleep) and not self._unfenced()
 
     def excess(self) -> str | None:
-        terms, pids = self._terms, []
+        terms, pids = self._terms, dict[int, int]()
+        self._worked = pids
         for pid in family(self._pid):
-            pids.append(pid)
+            pids[pid] = _worked(pid)  # before its children are listed
             if len(pids) > terms.processes:
                 return f"it had over {terms.processes:,} processes"
         # The first figure is cheap, and counts what processes share once for each.
@@ -98,6 +114,13 @@ def family(pid: int) -> Iterator[int]:
             for thread in os.listdir(f"/proc/{pid}/task"):
                 with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
                     todo += map(int, file.read().split())
+
+
+def _worked(pid: int) -> int:
+    """The nanoseconds that all its threads have run. The clock is that of clock_getcpuclockid."""
+    with suppress(OSError):
+        return time.clock_gettime_ns(~pid << 3 | 2)
+    return -time.monotonic_ns()
 
 
 def _bytes(pid: int, file: str, fields: tuple[str, ...]) -> int:

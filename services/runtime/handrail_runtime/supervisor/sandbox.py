@@ -133,7 +133,7 @@ class Sandbox:
             await asyncio.sleep(LOOK_SECONDS)
             if time.monotonic() > deadline:
                 self._killed_as = f"it had run for {self._terms.seconds:,.0f} seconds"
-            elif meter:
+            elif meter and not meter.is_unchanged():
                 self._killed_as = await asyncio.to_thread(meter.excess)
         if self._killed_as and meter:
             await self._hull.kill()

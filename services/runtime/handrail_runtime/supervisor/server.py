@@ -32,6 +32,7 @@ from handrail_runtime.supervisor.protocol import (
 )
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.errors import one_line
+from handrail_schemas.limits import OPEN_FILES
 from handrail_schemas.links import PIECE_BYTES
 
 FIRST_WORKER_SECONDS = 5
@@ -235,7 +236,7 @@ def main(data: Path) -> None:
     except BlockingIOError:
         return
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
     asyncio.new_event_loop().run_until_complete(Server(data).serve())
     os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy
 

@@ -17,6 +17,7 @@ from handrail_runtime.tools.tty import Tty
 READ_BYTES = 1 << 16
 SIGNAL_BYTES = 64
 LIVE_BYTES = 8192
+_SIGNAL = re.compile(rb"(\x1b_\w{1,32} )([a-z]+)((?: \d{1,9}){1,2})\a")
 
 
 class Shell:
@@ -38,7 +39,6 @@ class Shell:
         self._next_output = Capture()
         self._held = b""
         self._opening = b"\x1b_" + token.encode() + b" "
-        self._signal = re.compile(re.escape(self._opening) + rb"([a-z]+)((?: \d{1,9}){1,2})\a")
         self._changed = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._master = tty.descriptor
@@ -108,9 +108,11 @@ class Shell:
             while len(chunks) < 16 and (chunk := os.read(self._master, READ_BYTES)):
                 chunks.append(chunk)
         data, at = b"".join(chunks), 0
-        for found in self._signal.finditer(data):
+        for found in _SIGNAL.finditer(data):
+            if found[1] != self._opening:
+                continue
             self._add(data[at : found.start()], final=True)
-            self._on_signal(found[1], *map(int, found[2].split()))
+            self._on_signal(found[2], *map(int, found[3].split()))
             at = found.end()
         # Hold back what may be the first part of a signal.
         start = data.rfind(b"\x1b", max(at, len(data) - SIGNAL_BYTES))
