@@ -47,6 +47,11 @@ class Puppet:
                 await self.run(rest, asks=True, id="")
             elif verb == "both":
                 await asyncio.gather(*(self.run(each, asks=True) for each in rest.split(",")))
+            elif verb == "crowd":
+                asked = [asyncio.create_task(self.run(each, asks=True)) for each in rest.split(",")]
+                await asked[-1]
+                open("answered", "w").close()
+                await self.cancelled.wait()
             elif verb == "defy":
                 await self.run(rest, asks=True, obeys=False)
             elif verb == "begin":

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from handrail_bus.conversations import Conversations
 from handrail_runtime.guests.calls import as_call
+from handrail_runtime.guests.peer import OPEN_REQUESTS
 from handrail_runtime.network.model_route import ModelRoute
 from tests.support.bus import add, at_rest, history
 from tests.support.http import server
@@ -122,6 +123,14 @@ async def test_two_requests_at_once_each_have_their_output_on_the_log(log, hosti
         assert (await at_rest(log, id)).status == "finished"
     outputs = "".join(each["output"] for each in payloads(await history(log, id), "observation"))
     assert (outputs.count("eno"), outputs.count("owt")) == (1, 1)
+
+
+async def test_a_request_beyond_those_that_may_wait_is_turned_away(log, workspace, hosting):
+    waiting = ["git push"] * OPEN_REQUESTS
+    async with hosting(f"crowd {','.join(waiting)},touch last") as id:
+        assert (await at_rest(log, id)).pending
+        await eventually((workspace / "answered").exists)
+    assert not (workspace / "last").exists()
 
 
 async def test_what_it_did_though_refused_and_what_it_left_open_are_on_the_log(log, hosting):

@@ -17,7 +17,9 @@ from handrail_schemas.errors import one_line
 from handrail_schemas.values import new_id
 
 OPEN_CALLS = 1000
+OPEN_REQUESTS = 100
 FAULTS = (RequestError, ConnectionError, ValueError, TimeoutError)
+_CANCELLED = acp.RequestPermissionResponse(outcome=acp.DeniedOutcome(outcome="cancelled"))
 
 
 @dataclass
@@ -46,13 +48,13 @@ class _Pipes:
 
 
 class Peer:
-    def __init__(self, context: Context, resident: Resident) -> None:
+    def __init__(self, resident: Resident) -> None:
         self.news = asyncio.Event()
         self.text = ""
         self.calls: dict[str, Json] = {}
         self.requests: list[Request] = []
         self.turn: asyncio.Task[acp.PromptResponse] | None = None
-        self._context, self._resident = context, resident
+        self._resident = resident
         # It is offered neither our files nor our terminal: it has the sandbox's.
         self._agent = connect_to_agent(cast(Client, self), _Pipes(resident))
         self._session = self.name = ""
@@ -63,7 +65,7 @@ class Peer:
             return text.replace("{model_url}", f"http://127.0.0.1:{PROXY_PORT}")
 
         env = {name: filled(value) for name, value in agent.env.items()}
-        self = cls(context, await Resident.start(context, list(map(filled, agent.command)), env))
+        self = cls(await Resident.start(context, list(map(filled, agent.command)), env))
         try:
             async with asyncio.timeout(limits.GUEST_START_SECONDS):
                 we = acp.Implementation(name="handrail", version=__version__)
@@ -116,6 +118,8 @@ class Peer:
         """Never for good, so that it goes on asking."""
         call = self._note(tool_call.model_dump(mode="json", by_alias=True, exclude_none=True))
         call["asked"] = True
+        if len(self.requests) >= OPEN_REQUESTS:
+            return _CANCELLED
         self.requests.append(request := Request(dict(call), asyncio.Future()))
         self.news.set()
         await asyncio.wait([request.answer])
@@ -125,7 +129,7 @@ class Peer:
                 if option.kind == wanted:
                     chosen = acp.AllowedOutcome(outcome="selected", option_id=option.option_id)
                     return acp.RequestPermissionResponse(outcome=chosen)
-        return acp.RequestPermissionResponse(outcome=acp.DeniedOutcome(outcome="cancelled"))
+        return _CANCELLED
 
     def _note(self, told: Json) -> Json:
         if len(self.calls) >= OPEN_CALLS:
