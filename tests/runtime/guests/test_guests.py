@@ -178,6 +178,9 @@ async def test_what_is_amiss_is_named(log, workspace, hosting):
             "guest",
             {"writes": ["/a", "/b"]},
         ),
+        ({"rawInput": {"command": "create", "path": "/a"}}, "guest", {"writes": ["/a"]}),
+        ({"rawInput": {"command": "git push", "path": "/a"}}, "terminal", {"command": "git push"}),
+        ({"rawInput": {"command": "make"}}, "terminal", {"command": "make"}),
         ({"kind": "read", "rawInput": {"file_path": "/a"}}, "guest", {"reads": ["/a"]}),
     ],
 )

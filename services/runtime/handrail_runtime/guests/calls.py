@@ -33,7 +33,9 @@ def _translated(told: Json) -> tuple[str, Json]:
     named = [each["path"] for each in (*diffs, *told.get("locations", ()))]
     paths = list(dict.fromkeys(named + [str(given[key]) for key in _PATHS if given.get(key)]))
     command = given.get("command") or (kind == "execute" and title.strip())
-    if command and kind in ("execute", "other"):
+    # An editor of its own may have a `command` too: one word, for what it does to its path.
+    is_verb = kind == "other" and paths and isinstance(command, str) and command.isidentifier()
+    if command and kind in ("execute", "other") and not is_verb:
         words = isinstance(command, list)
         return "terminal", {"command": shlex.join(map(str, command)) if words else str(command)}
     if len(diffs) == len(paths) == 1:
