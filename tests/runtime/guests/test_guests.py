@@ -1,7 +1,9 @@
 """Conversations with an outside agent, which is a puppet of ours here."""
 
+import asyncio
 import json
 import shutil
+import socket
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -12,6 +14,7 @@ from aiohttp import web
 from handrail_bus.conversations import Conversations
 from handrail_runtime.guests.calls import as_call
 from handrail_runtime.guests.peer import OPEN_REQUESTS
+from handrail_runtime.network import proxy
 from handrail_runtime.network.model_route import ModelRoute
 from tests.support.bus import add, at_rest, history
 from tests.support.http import server
@@ -198,3 +201,17 @@ def test_the_route_leads_to_nothing_but_a_model(line):
         ModelRoute("https://a", "x-api-key", KEY).request(f"{line} HTTP/1.1\r\n\r\n".encode())
         is None
     )
+
+
+async def test_a_provider_that_stays_silent_is_said_to(monkeypatch):
+    monkeypatch.setattr(proxy, "CONNECT_SECONDS", 0.1)
+    ours, theirs = socket.socketpair()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        way = proxy.Proxy()
+        way.model = ModelRoute(f"https://127.0.0.1:{silent.getsockname()[1]}", "x-api-key", KEY)
+        way.accept(*await asyncio.open_connection(sock=theirs))
+        reader, writer = await asyncio.open_connection(sock=ours)
+        writer.write(b"POST /messages HTTP/1.1\r\n\r\n")
+        assert (await reader.read()).endswith(b"cannot reach 127.0.0.1: no answer.\n")
+        writer.close()
+        await way.close()

@@ -172,7 +172,8 @@ async def _reach(host: str, port: int, secure: bool) -> Streams:
         async with asyncio.timeout(CONNECT_SECONDS):
             return await asyncio.open_connection(host, port, ssl=secure or None)
     except OSError as error:
-        raise Refusal("502 Unreachable", f"cannot reach {host}: {error or 'no answer'}.") from None
+        cause = str(error) or "no answer"
+        raise Refusal("502 Unreachable", f"cannot reach {host}: {cause}.") from None
 
 
 def is_public(address: str) -> bool:
