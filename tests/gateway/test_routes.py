@@ -152,6 +152,12 @@ async def test_bad_requests_name_their_cause(http, conversation, workspace):
         await http.ws_connect("conversations/missing/stream")
 
 
+async def test_a_limit_below_a_mebibyte_is_named(http):
+    body = {"payload": " " * limits.WEBHOOK_BYTES}
+    status, problem = await ask(http, "POST", "automations/it/runs", json=body)
+    assert (status, problem["detail"]) == (413, "The body is over the limit of 512 KiB.")
+
+
 async def test_bodies_that_are_no_json_or_too_much(http):
     headers = {"Content-Type": "application/json"}
     for data, expected in [

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from handrail_bus import automating
 from handrail_gateway.callers import Caller, Who
 from handrail_gateway.config import Tenant
-from handrail_gateway.refusal import Refusal
+from handrail_gateway.refusal import too_large
 from handrail_gateway.roles import HOOKS, needs
 from handrail_schemas import automations as a
 from handrail_schemas.errors import NotFound
@@ -77,7 +77,7 @@ def add_hook_route(app: FastAPI, tenants: Mapping[str, Tenant]) -> None:
         body = b""
         async for piece in request.stream():
             if len(body := body + piece) > WEBHOOK_BYTES:
-                raise Refusal(413, f"The body is over the limit of {WEBHOOK_BYTES // KIB} KiB.")
+                raise too_large(WEBHOOK_BYTES)
         headers = {k: v[:KIB] for k, v in request.headers.items() if k.startswith(_SIGNED)}
         delivery = a.Delivery(
             automation=name, address=address, headers=headers, body=body, at=datetime.now(UTC)

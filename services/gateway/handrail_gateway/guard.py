@@ -13,10 +13,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from handrail_gateway import roles
 from handrail_gateway.callers import Caller, Callers, key_in
-from handrail_gateway.refusal import Refusal
+from handrail_gateway.refusal import Refusal, too_large
 from handrail_gateway.throttle import Throttle
 from handrail_schemas.access import Role, covers
-from handrail_schemas.limits import MIB
 
 
 class Guard:
@@ -50,16 +49,15 @@ class Guard:
         return caller
 
     def _watched(self, scope: Scope, receive: Receive, caller: Caller, most: int) -> Receive:
-        too_large = f"The body is over the limit of {most // MIB:,} MiB."
         size, announced = 0, int(Headers(scope=scope).get("content-length", 0))
 
         async def watched() -> Message:
             nonlocal size
             if announced > most:
-                raise Refusal(413, too_large)
+                raise too_large(most)
             message = await receive()
             if (size := size + len(message.get("body", b""))) > most:
-                raise Refusal(413, too_large)
+                raise too_large(most)
             if not message.get("more_body"):
                 await self._callers.by_id(caller.key_id)
             return message

@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Scope
 
 from handrail_gateway.openai import errors
+from handrail_schemas.limits import KIB, MIB
 from handrail_schemas.values import well_formed
 
 
@@ -21,6 +22,11 @@ class Refusal(HTTPException):
 
     def response(self, scope: Scope) -> JSONResponse:
         return problem(scope, self.status_code, self.detail, self.headers)
+
+
+def too_large(most: int) -> Refusal:
+    limit = f"{most // KIB:,} KiB" if most % MIB else f"{most // MIB:,} MiB"
+    return Refusal(413, f"The body is over the limit of {limit}.")
 
 
 def problem(
