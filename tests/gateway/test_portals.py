@@ -290,8 +290,11 @@ async def test_beyond_loopback_portals_need_a_domain_of_their_own(log, workspace
     async with served(log, workspace) as id:
         route = f"conversations/{id}/portals"
         async with site(gateway_hosts="*") as here:
-            status, answer = await ask(here.client("key"), "POST", route, json=body, headers=named)
-            assert (status, "HANDRAIL_PORTAL_URL" in answer["detail"]) == (409, True)
+            for host in (named, {"Host": "127.1"}):
+                status, answer = await ask(
+                    here.client("key"), "POST", route, json=body, headers=host
+                )
+                assert (status, "HANDRAIL_PORTAL_URL" in answer["detail"]) == (409, True)
         flags = {"gateway_hosts": "*", "portal_url": "https://portals.example.net"}
         async with site(**flags) as one, site(**flags) as another:
             _, answer = await ask(one.client("key"), "POST", route, json=body, headers=named)

@@ -1,7 +1,7 @@
 """The route that opens a portal."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from ipaddress import ip_address
 
 from fastapi import APIRouter, Request
@@ -57,8 +57,9 @@ def add_portal_routes(router: APIRouter, passes: Passes, configured: str | None)
 def _local(gateway: URL) -> URL:
     """Browsers take every name under `localhost` for their own machine."""
     name = gateway.hostname or ""
-    if name == LOCAL or (not name.strip("0123456789.:") and ip_address(name).is_loopback):
-        return URL(f"{gateway.scheme}://{LOCAL}").replace(port=gateway.port)
+    with suppress(ValueError):  # it is a name, and no address
+        if name == LOCAL or ip_address(name).is_loopback:
+            return URL(f"{gateway.scheme}://{LOCAL}").replace(port=gateway.port)
     raise Refused("Each portal needs a host name of its own. Set HANDRAIL_PORTAL_URL.")
 
 
