@@ -1,4 +1,4 @@
-# One image for all five services. Build it from the repository's root.
+# One image for all the services. Build it from the repository's root.
 # The base may be any Debian or Ubuntu image with Python 3.11 or later.
 ARG PYTHON_IMAGE=python:3.11-slim
 FROM ${PYTHON_IMAGE}

@@ -1,8 +1,8 @@
 """Allowed action → sandbox → observation. Private to Handrail.
 
 The worker (`service`) checks verdicts and claims actions. The sandboxes belong to another process,
-the `supervisor`, so that they outlive any worker. A sandbox holds only shells (`inside`); the
-`tools` drive those from the supervisor, and touch no file of the workspace themselves.
+the `supervisor`, so that they outlive any worker. A sandbox begins with only shells (`inside`);
+the `tools` drive those from the supervisor, and touch no file of the workspace themselves.
 
 The worker also has `custody` of each conversation's files, which it keeps safe as `checkpoints`.
 """

@@ -1,7 +1,7 @@
 """Measures a sandbox from outside, and says when it has gone past a limit or lost its fence.
 
 An ordinary user has no cgroup to lean on. So this polls, and a sandbox can overshoot by what it
-takes between two looks. `Sandbox` adds the hard limits that the kernel gives to anybody.
+takes between two looks. `confining` adds the hard limits that the kernel gives to anybody.
 """
 
 import os
