@@ -1,6 +1,5 @@
 """One of an editor's sessions, which is one conversation."""
 
-import asyncio
 from contextlib import aclosing
 from typing import Any, Literal
 
@@ -9,8 +8,9 @@ from acp.schema import PermissionOption, SessionNotification, ToolCallUpdate
 
 from handrail._acp.updates import Json, Updates
 from handrail._stack.people import whoami
+from handrail._stack.questions import Questions
 from handrail._stack.station import AnyStation
-from handrail_bus.tasks import stop
+from handrail_bus.tasks import first
 from handrail_schemas import payloads as p
 from handrail_schemas.events import Event
 from handrail_schemas.state import Action, State
@@ -29,7 +29,6 @@ class Session:
     def __init__(self, station: AnyStation, id: str, editor: Client, flags: dict[str, Any]) -> None:
         self.station, self.state = station, State(id)
         self._editor, self._flags, self._updates = editor, flags, Updates(self.state)
-        self._asking: dict[str, asyncio.Task[None]] = {}
         self._busy = self._cancelled = False
 
     async def catch_up(self) -> None:
@@ -40,7 +39,7 @@ class Session:
     async def prompt(self, message: p.UserMessage) -> StopReason:
         if self._busy:
             raise RequestError.invalid_request({"details": "A prompt is still being answered."})
-        self._busy, self._cancelled = True, False
+        self._busy, self._cancelled, questions = True, False, Questions(self._ask)
         try:
             await self.catch_up()
             await self.station.staff(self.state.id)
@@ -49,11 +48,12 @@ class Session:
                 await self.cancel()
             elif self.state.phase == "paused":
                 await self.station.resume(self.state.id, self._flags)
-            await self.station.guarded(self._follow(said.seq))
+            await self.station.guarded(
+                first(self._follow(said.seq, questions), questions.failure())
+            )
         finally:
             self._busy = False
-            await stop(*self._asking.values())
-            self._asking.clear()
+            await questions.keep_to(())
         if self._cancelled or not (
             (failure := self.state.failure) or self.state.status == "finished"
         ):
@@ -67,22 +67,15 @@ class Session:
             self._cancelled = True
             await self.station.conversations.post(self.state.id, p.Interrupt())
 
-    async def _follow(self, seq: int) -> None:
+    async def _follow(self, seq: int, questions: Questions) -> None:
         state = self.state
         async with aclosing(self.station.conversations.watch(state)) as items:
             while state.seq < seq or state.phase == "running" or not state.at_rest:
                 if isinstance(item := await anext(items), Event):
                     await self._show(*self._updates.of_event(item, with_the_users=item.seq != seq))
-                    await self._keep_asking()
+                    await questions.keep_to(state.questions)
                 else:
                     await self._show(*self._updates.of_frame(item))
-
-    async def _keep_asking(self) -> None:
-        """Somebody else may answer first, as from the console."""
-        waiting = {action.id: action for action in self.state.questions}
-        await stop(*(self._asking.pop(id) for id in self._asking.keys() - waiting.keys()))
-        for id in waiting.keys() - self._asking.keys():
-            self._asking[id] = asyncio.create_task(self._ask(waiting[id]))
 
     async def _ask(self, action: Action) -> None:
         assert action.verdict

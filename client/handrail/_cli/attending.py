@@ -7,8 +7,9 @@ from handrail._cli import keyboard
 from handrail._cli.asking import ask_about
 from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
 from handrail._cli.view import View
+from handrail._stack.questions import Questions
 from handrail._stack.station import WIND_DOWN_SECONDS, AnyStation
-from handrail_bus.tasks import background, first, stop
+from handrail_bus.tasks import background, first
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.payloads import Interrupt
 from handrail_schemas.state import Action, State
@@ -22,7 +23,6 @@ class Attendant:
         self._conversations = station.conversations
         self._state = state
         self._view = view
-        self._question: tuple[str, asyncio.Task[None]] | None = None
         self._left = asyncio.Event()
 
     async def attend(self) -> None:
@@ -62,15 +62,21 @@ class Attendant:
 
     async def _interruptibly(self) -> None:
         self._left.clear()
+        questions = Questions(self._ask)
         with ctrl_c() as pressed:
-            await first(self._follow(), self._interrupt_at(pressed), self._left.wait())
+            await first(
+                self._follow(questions),
+                questions.failure(),
+                self._interrupt_at(pressed),
+                self._left.wait(),
+            )
 
     async def _interrupt_at(self, pressed: asyncio.Event) -> None:
         await pressed.wait()
         await self._conversations.post(self._state.id, Interrupt())
         await asyncio.sleep(WIND_DOWN_SECONDS)  # the most that following gets to see it end
 
-    async def _follow(self) -> None:
+    async def _follow(self, questions: Questions) -> None:
         state, view = self._state, self._view
         newest = await self._conversations.last_seq(state.id)
         try:
@@ -82,13 +88,11 @@ class Attendant:
                     state.seq < newest or not state.at_rest or state.phase in ("running", "paused")
                 ):
                     if state.seq >= newest:
-                        await self._keep_question_current()
+                        await questions.keep_to(state.questions[:1])
                         view.activity()
                     view.show(await anext(items))
         finally:
-            if self._question:
-                await stop(self._question[1])
-                self._question = None
+            await questions.keep_to(())
 
     async def _notice_silence(self) -> None:
         await asyncio.sleep(SILENCE_SECONDS)
@@ -98,15 +102,6 @@ class Attendant:
             self._view.say(
                 f"Waiting: no {' or '.join(missing)} service is running on this bus.", "yellow"
             )
-
-    async def _keep_question_current(self) -> None:
-        """Ask about the action that waits. Somebody elsewhere may answer first."""
-        action = self._state.question
-        if self._question and (action is None or action.id != self._question[0]):
-            await stop(self._question[1])
-            self._question = None
-        if action and not self._question:
-            self._question = action.id, asyncio.create_task(self._ask(action))
 
     async def _ask(self, action: Action) -> None:
         view = self._view

@@ -1,0 +1,32 @@
+"""Keeps a person asked about what waits for approval, while the conversation is followed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NoReturn
+
+from handrail_bus.tasks import stop
+from handrail_schemas.state import Action
+
+
+class Questions:
+    def __init__(self, ask: Callable[[Action], Awaitable[None]]) -> None:
+        self._ask = ask
+        self._asking: dict[str, asyncio.Task[None]] = {}
+        self._failures: asyncio.Queue[Exception] = asyncio.Queue()
+
+    async def keep_to(self, actions: Iterable[Action]) -> None:
+        """Ask once about each of these, and about no other: somebody else may answer first."""
+        waiting = {action.id: action for action in actions}
+        await stop(*(self._asking.pop(id) for id in self._asking.keys() - waiting.keys()))
+        for id in waiting.keys() - self._asking.keys():
+            self._asking[id] = asyncio.create_task(self._watched(waiting[id]))
+
+    async def failure(self) -> NoReturn:
+        """Raises what kept an answer from the log. No event would ever tell of that."""
+        raise await self._failures.get()
+
+    async def _watched(self, action: Action) -> None:
+        try:
+            await self._ask(action)
+        except Exception as error:
+            self._failures.put_nowait(error)

@@ -1,0 +1,71 @@
+"""An answer that cannot be posted ends the wait, at a terminal and in an editor."""
+
+import asyncio
+
+import pytest
+from acp.schema import AllowedOutcome, RequestPermissionResponse
+
+from handrail._acp.session import Session
+from handrail._cli import attending, keyboard
+from handrail._cli.view import View
+from handrail._settings import load
+from handrail._stack.station import begin, open_station, prepare
+from handrail.testing import ScriptedModel
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.payloads import Approval, UserMessage
+from handrail_schemas.state import State
+from tests.support.stack import FINISH, sh
+from tests.support.waiting import PATIENCE
+
+TASK = UserMessage(text="task")
+
+
+@pytest.fixture
+async def losing(workspace, monkeypatch):
+    """A station that loses the first approval, and a conversation that will need one."""
+    with ScriptedModel([sh("true"), FINISH]) as model:
+        settings = load(model=model.name, base_url=model.url, confirm="always")
+        async with open_station(settings) as station:
+            id = await begin(station, prepare(settings, workspace, False, False), False, {})
+            post, faults = station.conversations.post, [Unavailable("The bus is away.")]
+
+            async def lossy(conversation, payload, key=None):
+                if isinstance(payload, Approval) and faults:
+                    raise faults.pop()
+                return await post(conversation, payload, key)
+
+            monkeypatch.setattr(station.conversations, "post", lossy)
+            yield station, id
+
+
+class Editor:
+    async def session_update(self, **_):
+        pass
+
+    async def request_permission(self, **_):
+        outcome = AllowedOutcome(outcome="selected", option_id="once")
+        return RequestPermissionResponse(outcome=outcome)
+
+
+async def test_an_editors_prompt_fails_and_the_next_is_answered(losing):
+    session = Session(*losing, Editor(), {})
+    async with asyncio.timeout(PATIENCE):
+        with pytest.raises(Unavailable, match="away"):
+            await session.prompt(TASK)
+        assert await session.prompt(TASK) == "end_turn"
+
+
+async def test_a_run_says_why_and_asks_again_when_it_carries_on(losing, monkeypatch):
+    async def yes(_, action):
+        return Approval(action_id=action.id, approved=True)
+
+    monkeypatch.setattr(keyboard, "has_terminal", lambda: True)
+    monkeypatch.setattr(attending, "ask_about", yes)
+    station, id = losing
+    await station.conversations.post(id, TASK)
+    attendant = attending.Attendant(station, state := State(id), View(state, json=False))
+    async with asyncio.timeout(PATIENCE):
+        with pytest.raises(HandrailError, match=f"away. To carry on: .*resume {id}"):
+            await attendant.attend()
+        await attendant.attend()
+    assert state.status == "finished"
