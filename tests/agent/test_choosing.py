@@ -6,10 +6,10 @@ from contextlib import ExitStack
 import pytest
 
 from handrail.testing import Fault, ScriptedModel, call
-from handrail_agent import textual
+from handrail_agent import replay, textual
 from tests.support.bus import add, at_rest, history
 from tests.support.pictures import PNG
-from tests.support.stack import FINISH, HOLD, begin, bulky, payloads, serving, sh
+from tests.support.stack import FINISH, HOLD, begin, bulky, in_turn, payloads, serving, sh
 from tests.support.waiting import eventually
 from tests.support.wires import ChatWire, MessagesWire, ResponsesWire
 
@@ -69,6 +69,17 @@ async def test_what_one_server_lacks_is_not_held_against_another(log, workspace,
         assert await authors(log, id) == ["wire"] * 15
     events = await history(log, id)
     assert [len(payloads(events, kind)) for kind in ("adaptation", "condensation")] == [1, 0]
+
+
+async def test_requests_are_rebuilt_after_a_profile_refused_its_reasoning(log, workspace, profile):
+    refusing = in_turn(Fault(400, "Corrupted thought signature."), sh("echo 2"))
+    profile("local", ScriptedModel([sh("echo 1"), refusing, FINISH]))
+    async with serving(log):
+        id = await begin(log, workspace, model="local")
+        assert await authors(log, id) == ["local"] * 3
+    events = await history(log, id)
+    assert [each["no_reasoning_until"] for each in payloads(events, "adaptation")] == [1]
+    assert [each.matches for each in replay.requests([events])] == [True] * 3
 
 
 async def test_when_all_fail_the_last_cause_is_given(log, workspace, profile):

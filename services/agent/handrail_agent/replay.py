@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from handrail_agent.history import History, begins_anew
-from handrail_agent.models import Experiences
+from handrail_agent.models import Experience, Experiences
 from handrail_agent.prompt import Draft, Prompt
 from handrail_agent.wording import Voice
 from handrail_schemas.errors import NotFound
@@ -68,7 +68,17 @@ def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[R
         if isinstance(reply := content(event), AgentMessage):
             yield Rebuilt(state.steps, reply, drafts.pop(event.parent_event_id, None))
         if (coming := asked_after.get(event.event_id)) and state.briefing:
-            stale = experiences[coming.model].lesson.no_reasoning_until
-            if (voice := Voice(coming.model, coming.dialect, stale)) not in prompts:
-                prompts[voice] = Prompt(history, state.briefing, voice)
-            drafts[event.event_id] = prompts[voice].draft()
+            tried = []
+            for voice in _voices(coming, experiences):
+                if voice not in prompts:
+                    prompts[voice] = Prompt(history, state.briefing, voice)
+                tried.append(prompts[voice].draft())
+            sent = (each for each in tried if each.digest == coming.request_digest)
+            drafts[event.event_id] = next(sent, tried[0])
+
+
+def _voices(reply: AgentMessage, experiences: Experiences) -> list[Voice]:
+    """A lesson names a profile, and a reply only its model. So the digest must say which held."""
+    known = (experiences[reply.model], *experiences.values(), Experience())
+    steps = dict.fromkeys(each.lesson.no_reasoning_until for each in known)
+    return [Voice(reply.model, reply.dialect, step) for step in steps]
