@@ -36,7 +36,7 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
         pasted = isinstance(error, tomllib.TOMLDecodeError) and _PASTED & set(decode(data))
         advice = "Retype its curly quotes and no-break spaces." if pasted else "Mend or remove it."
         raise Invalid(f"Cannot read {path}: {one_line(str(error))}. {advice}") from None
-    return spelled(table, known, str(path))
+    return spelled(table, known, str(path), top=True)
 
 
 def tables(setting: str, table: object, where: str) -> dict[str, dict[str, Any]]:
@@ -56,14 +56,16 @@ def tables(setting: str, table: object, where: str) -> dict[str, dict[str, Any]]
     return found
 
 
-def spelled(table: dict[str, Any], known: Collection[str], where: str) -> dict[str, Any]:
+def spelled(
+    table: dict[str, Any], known: Collection[str], where: str, top: bool = False
+) -> dict[str, Any]:
     values = {}
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_").removeprefix("handrail_")
         if name not in known:
             near = difflib.get_close_matches(name, known, 1)
             advice = f"Did you mean {near[0]}?" if near else f"The settings are {', '.join(known)}."
-            if "profiles" not in known:
+            if not top:
                 advice = f"Any other setting goes above the first [table]. {advice}"
             raise Invalid(f"{where} has no setting called {key[:60]!r}. {advice}")
         if name in values:

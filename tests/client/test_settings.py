@@ -1,5 +1,6 @@
 import pytest
 
+from handrail._cli import automations
 from handrail._settings import load
 from handrail_schemas.errors import Invalid
 
@@ -120,3 +121,9 @@ def test_a_broken_profile_names_the_cause(config, text, cause):
     config.write_text(text)
     with pytest.raises(Invalid, match=cause):
         load()
+
+
+def test_a_key_that_is_above_all_tables_is_not_told_to_go_there(config):
+    config.write_text('tsak = "Tidy up."')
+    with pytest.raises(Invalid, match=r"called 'tsak'\. Did you mean task"):
+        automations.read(config)
