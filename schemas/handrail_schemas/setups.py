@@ -18,6 +18,7 @@ from handrail_schemas.payloads import (
     Hosts,
     ImageName,
     Mode,
+    ModelName,
     Name,
     Network,
     Plugins,
@@ -51,7 +52,7 @@ class Setup(BaseModel):
     checkpoints: bool | None = None
     agent: Name | None = None
     """An outside agent of the runtime's, in place of Handrail's own."""
-    model: Annotated[str, Field(min_length=1, max_length=512)] | None = None
+    model: ModelName | None = None
     base_url: BaseUrl | None = None
     driver: DriverName | None = None
     tool_calls: ToolCalls | None = None

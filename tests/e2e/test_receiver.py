@@ -50,7 +50,7 @@ def rows(viewer):
     return seen
 
 
-async def test_one_trace_spans_all_five_services(cli, log, workspace, viewer):
+async def test_one_trace_spans_the_services_of_a_step(cli, log, workspace, viewer):
     cli.script(sh("true"), FINISH)
     cli.env |= {"HANDRAIL_API_KEY": "key", "HANDRAIL_WORKSPACE_ROOT": str(workspace)}
     cli.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = viewer.url

@@ -23,7 +23,7 @@ def attributes(carrier):
     }
 
 
-async def test_one_trace_spans_all_five_services(cli, log, workspace):
+async def test_one_trace_spans_the_services_of_a_step(cli, log, workspace):
     traces, metrics, bodies = defaultdict(list), set(), []
 
     async def receive(request):

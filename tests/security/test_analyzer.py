@@ -10,7 +10,8 @@ from hypothesis import given, settings, strategies as st
 
 from benchmarks import verdicts
 from handrail_schemas import tools
-from handrail_security.analyzer import Access, analyze
+from handrail_security.analyzer import analyze
+from handrail_security.risk import Access
 from handrail_security.shell import engine, knowledge
 from handrail_security.shell.readers import READERS
 

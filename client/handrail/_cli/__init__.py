@@ -1,1 +1,1 @@
-"""The `handrail` command. `app` declares it; the other modules load only when they are used."""
+"""The `handrail` command. `app` gathers the declarations; a command's code loads as it runs."""

@@ -112,13 +112,10 @@ async def _sandbox(settings: Settings) -> str:
 async def _model(settings: Settings) -> str:
     """Sends one tiny request, which is the only way to know that the key works."""
     from handrail_agent.drivers import make_drivers
-    from handrail_agent.drivers.interface import Request
+    from handrail_agent.drivers.interface import Request, unshown
     from handrail_agent.endpoint import resolve
     from handrail_agent.models import Experience, Model
     from handrail_schemas.specs import specs
-
-    async def ignore(_: str) -> None:
-        pass
 
     endpoint = resolve(settings.for_conversation(workspace="/"), services.model_config(settings))
     driver = make_drivers()[endpoint.driver]
@@ -126,7 +123,7 @@ async def _model(settings: Settings) -> str:
         model = Model(endpoint, await driver.describe(endpoint), Experience())
         tools = [] if model.voice.dialect.text else specs(["finish"])
         asked = [{"role": "user", "content": "Reply with the word: ready"}]
-        await driver.complete(endpoint, Request(asked, tools), ignore)
+        await driver.complete(endpoint, Request(asked, tools), unshown)
     finally:
         await driver.close()
     known = endpoint.traits.context_window or model.catalogue.context_window

@@ -114,5 +114,5 @@ def restore(
 
 @app.command()
 def doctor() -> None:
-    """Check the settings, the bus and the sandbox."""
+    """Check the settings, the bus and the sandbox, and send the model one short request."""
     do("doctor.doctor")

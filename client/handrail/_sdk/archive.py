@@ -1,6 +1,5 @@
 """All of a tenant's conversations: finding, verifying, exporting, importing and deleting them."""
 
-import os
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from datetime import date
@@ -12,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from handrail._sdk.threaded import Threaded
 from handrail._settings import load
 from handrail._stack import archiving
+from handrail._stack.archiving import File
 from handrail._stack.people import whoami
 from handrail._stack.staging import staged
 from handrail._stack.station import AnyStation, open_station
@@ -21,7 +21,6 @@ from handrail_schemas.payloads import Delete
 from handrail_schemas.transient import CostQuery, CostReport, Hits, SearchQuery
 from handrail_schemas.values import well_formed
 
-File = str | os.PathLike[str]
 Model = TypeVar("Model", bound=BaseModel)
 
 

@@ -1,7 +1,6 @@
 """A subscriber to all conversations, which takes up where it left off."""
 
 import asyncio
-import fcntl
 import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
@@ -10,6 +9,7 @@ from fnmatch import fnmatchcase
 from handrail._settings import load
 from handrail._stack.bus import data_folder
 from handrail._stack.keys import write_private
+from handrail._stack.locks import try_lock
 from handrail._stack.station import open_station
 from handrail_schemas import subjects
 from handrail_schemas.errors import Invalid, Refused
@@ -55,10 +55,8 @@ class Observer:
         with data_folder(settings.home):
             place.parent.mkdir(exist_ok=True)
         with open(f"{place}.lock", "w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Refused(f"The observer {self._name} is running already.") from None
+            if not try_lock(lock.fileno()):
+                raise Refused(f"The observer {self._name} is running already.")
             after = int(place.read_text() or 0) if place.exists() else 0
             async with (
                 open_station(settings) as station,

@@ -11,8 +11,7 @@ from handrail._settings import Settings
 from handrail._stack import guards, programs
 from handrail._stack.bus import data_folder
 from handrail_runtime.checkpoints import changes, merging, shipping
-from handrail_runtime.checkpoints.checkout import items
-from handrail_runtime.checkpoints.layout import Kind, is_history
+from handrail_runtime.checkpoints.layout import is_history
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.shipping import Blobs, in_thread
@@ -116,12 +115,9 @@ def _caveats(state: State, store: Store, first: str, latest: str) -> list[str]:
         said.append(f"The latest changes are missing, as they have no checkpoint: {problem}.")
     if state.files.first_is_late:
         said.append("The first changes are missing, as they were made before any checkpoint.")
-    before = changes.left_out(store, first)
-    after = {
-        i.path: "" for i in items(store, latest) if i.kind is Kind.LEFT_OUT and i.path not in before
-    }
+    added = dict.fromkeys(changes.left_out(store, latest) - changes.left_out(store, first), "")
     if new := sorted(
-        (p for p in collapsed(after) if not is_history(p)), key=lambda p: (p.count("/"), p)
+        (p for p in collapsed(added) if not is_history(p)), key=lambda p: (p.count("/"), p)
     ):
         more = f", and {len(new) - 8:,} more" * (len(new) > 8)
         said.append(f"New, but left out of checkpoints: {', '.join(new[:8])}{more}.")

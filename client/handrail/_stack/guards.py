@@ -49,7 +49,7 @@ async def advisers(settings: Settings) -> AsyncIterator[dict[str, "Adviser"]]:
 @asynccontextmanager
 async def _reviewing_model(settings: Settings) -> AsyncIterator["Complete"]:
     from handrail_agent.drivers import make_drivers
-    from handrail_agent.drivers.interface import Request
+    from handrail_agent.drivers.interface import Request, unshown
     from handrail_agent.endpoint import ModelConfig, resolve
 
     key = settings.reviewer_api_key.get_secret_value() if settings.reviewer_api_key else None
@@ -59,12 +59,9 @@ async def _reviewing_model(settings: Settings) -> AsyncIterator["Complete"]:
     endpoint = resolve(Created(workspace="/"), config)
     driver = make_drivers()[endpoint.driver]
 
-    async def ignore(_: str) -> None:
-        pass
-
     async def complete(system: str, asked: str) -> tuple[str, Cost]:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
-        reply = await driver.complete(endpoint, Request(messages, [], purpose="review"), ignore)
+        reply = await driver.complete(endpoint, Request(messages, [], purpose="review"), unshown)
         return reply.text, reply.cost
 
     try:

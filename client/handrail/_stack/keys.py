@@ -1,6 +1,5 @@
 """Secrets that are made at first use, and kept in the data folder for their owner's eyes only."""
 
-import binascii
 import os
 import secrets
 from base64 import b64decode, b64encode
@@ -94,6 +93,6 @@ def _raw(text: str, source: str) -> bytes:
     try:
         if len(key := b64decode(text, validate=True)) == 32:
             return key
-    except (binascii.Error, ValueError):
+    except ValueError:
         pass
     raise HandrailError(f"{source} is not a key. It must be 32 bytes in base64.")

@@ -1,4 +1,4 @@
-"""The rules for a takeover and for a rewind."""
+"""The rules for a takeover, a rewind and a deletion, and what a fork begins with."""
 
 from dataclasses import fields
 

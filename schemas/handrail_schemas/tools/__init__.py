@@ -83,6 +83,9 @@ ALIASES = {
 }
 """What other agents call the same tools."""
 
+REMARKS = ("security_risk", "summary", "description")
+"""Arguments that some models add by habit. They change nothing of what a call does."""
+
 
 def permitted(settings: Created) -> list[str]:
     """The tools that a conversation may use."""
@@ -141,10 +144,10 @@ def _kind_of(call: Call, spec: ToolSpec | None) -> type[Tool] | None:
 
 
 def ignored_arguments(call: Call) -> list[str]:
-    """Those that the tool does not have, but for the remarks that some models add by habit."""
+    """Those that the tool does not have, but for remarks."""
     if call.tool not in TOOLS:
         return []
-    known = {*TOOLS[call.tool].model_fields, "security_risk", "summary", "description"}
+    known = {*TOOLS[call.tool].model_fields, *REMARKS}
     return [name[:40] for name in call.arguments if name not in known][:10]
 
 

@@ -7,7 +7,15 @@ from datetime import UTC, datetime
 
 from handrail_agent import routing
 from handrail_agent.config import AgentConfig
-from handrail_agent.drivers.interface import Driver, ModelError, OnText, Purpose, Reply, Request
+from handrail_agent.drivers.interface import (
+    Driver,
+    ModelError,
+    OnText,
+    Purpose,
+    Reply,
+    Request,
+    unshown,
+)
 from handrail_agent.endpoint import BadModelSettings, Endpoint
 from handrail_agent.history import History
 from handrail_agent.metering import record_call
@@ -24,10 +32,6 @@ from handrail_schemas.events import Event
 from handrail_schemas.payloads import DriverName
 
 KEPT_PROMPTS = 3
-
-
-async def _unheard(_: str) -> None:
-    pass
 
 
 class Consulting:
@@ -88,7 +92,7 @@ class Consulting:
             asked = message(writer.bytes(writer.limit * 0.8) - len(system))
             messages = [{"role": "system", "content": system}, {"role": "user", "content": asked}]
             size = len(f"{system}{asked}".encode())
-            reply = await self._send(writer, Request(messages, [], purpose=purpose), size, _unheard)
+            reply = await self._send(writer, Request(messages, [], purpose=purpose), size, unshown)
             return replace(reply, text=reply.text.rpartition("</think>")[2]), writer.name
 
         if name := self._config.summary_model:

@@ -12,6 +12,7 @@ from handrail_agent.history import Step
 from handrail_schemas import payloads as p
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.results import render
+from handrail_schemas.tools import REMARKS
 from handrail_schemas.values import canonical
 
 REPEATS = 4
@@ -29,7 +30,6 @@ SIGNS = {
     "monologue": "it keeps thinking without acting",
 }
 _INWARD = ("think", "task_tracker")
-_REMARKS = ("security_risk", "summary", "description")
 _NOISE = re.compile(r"\b\d+\.\d+ ?(?:ms|s|secs?|seconds)\b|\b0x[0-9a-f]{6,}\b")
 _WAITS = re.compile(r"(?:^|[;&|(\n]|\bdo)\s{0,20}(?:sleep|wait)\b")
 
@@ -115,7 +115,7 @@ def _beat(acts: list[tuple[p.Call, p.Observation]]) -> _Beat:
 def _essence(call: p.Call) -> object:
     if isinstance(call.arguments, str):
         return call.arguments
-    return {name: value for name, value in call.arguments.items() if name not in _REMARKS}
+    return {name: value for name, value in call.arguments.items() if name not in REMARKS}
 
 
 def _waits(call: p.Call, result: p.Observation) -> bool:

@@ -151,7 +151,7 @@ class Wording:
 
     def _as_text(self, step: Step, results: list[str]) -> list[Message]:
         calls = [_sound(call) for call, _ in step.results]
-        said = f"{step.reply.text.strip()}\n{textual.write_calls(calls) if calls else ''}".strip()
+        said = f"{step.reply.text.strip()}\n{textual.write_calls(calls)}".strip()
         told = [textual.write_result(n, r) for (n, _), r in zip(calls, results, strict=True)]
         # A small model otherwise goes on for ever, as its latest turns all did.
         went_well = all(r.outcome == "done" and not r.exit_code for _, r in step.results)

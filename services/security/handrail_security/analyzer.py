@@ -8,8 +8,6 @@ from handrail_security.risk import Access, Finding, shown, worst
 from handrail_security.shell import cells, engine
 from handrail_security.shell.scope import Scope
 
-__all__ = ["Access", "Analysis", "analyze"]
-
 _REGISTERED = {
     "LOW": "the tool is said only to read",
     "MEDIUM": "the tool may change things",

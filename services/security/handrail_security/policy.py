@@ -150,7 +150,7 @@ def decide_connection(call: Call, terms: Terms) -> Decided:
 
 
 def paths_named(call: Call, workspace: str) -> dict[str, list[str]]:
-    """For the hooks that guard files. One more than they may be asked about says that there are."""
+    """For the hooks that guard files. It gives one past their limit, to show that it is passed."""
     try:
         paths = analyze(tools.parse(call), workspace).paths
     except Exception:  # a connection, or a call that a person is asked about for this very reason

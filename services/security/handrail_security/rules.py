@@ -15,8 +15,8 @@ from handrail_schemas import tools
 from handrail_schemas.patterns import covers
 from handrail_schemas.payloads import Decision
 from handrail_schemas.policy import Rule
-from handrail_security.analyzer import Access, Analysis, analyze
-from handrail_security.risk import Finding
+from handrail_security.analyzer import Analysis, analyze
+from handrail_security.risk import Access, Finding
 
 Words = tuple[str | None, ...]
 MOST_COMMANDS = 200  # past this, a call is not taken apart to see what may be excused

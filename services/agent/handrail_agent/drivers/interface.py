@@ -18,6 +18,10 @@ Purpose = Literal["step", "summary", "title", "review"]
 OnText = Callable[[str], Awaitable[None]]
 
 
+async def unshown(_: str) -> None:
+    """For a reply whose text nobody watches."""
+
+
 @dataclass(frozen=True)
 class Request:
     messages: list[dict[str, Any]]
@@ -52,7 +56,7 @@ class Reply:
 
 class Driver(Protocol):
     async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
-        """Make one attempt, streaming its text. Raises ModelError, and never retries."""
+        """Make one attempt, streaming its text. Raises ModelError, for the caller to retry."""
 
     async def describe(self, endpoint: Endpoint) -> Traits:
         """What is known of the model without asking it."""
