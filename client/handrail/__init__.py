@@ -1,7 +1,7 @@
 """Handrail: a self-hosted platform for coding agents.
 
-The names in `__all__`, and those of `handrail.testing`, are the public Python API. Every other
-module, and every `handrail_*` package, is private and may change.
+The names in `__all__`, and those of `handrail.testing` and `handrail.evaluation`, are the public
+Python API. Every other module, and every `handrail_*` package, is private and may change.
 """
 
 from importlib import import_module

@@ -2110,6 +2110,42 @@ export interface components {
             context?: string;
         };
         /**
+         * Score
+         * @description How the agent did on one task of a benchmark. The model is never shown it.
+         */
+        Score: {
+            /** Evaluation */
+            evaluation: string;
+            /** Task */
+            task: string;
+            /**
+             * Repeat
+             * @default 1
+             */
+            repeat?: number;
+            /**
+             * Passed
+             * @description Null if the grading is left to somebody else.
+             */
+            passed: boolean | null;
+            /**
+             * Detail
+             * @default
+             */
+            detail?: string;
+            /**
+             * Prediction
+             * @description What is handed in, such as a patch.
+             * @default null
+             */
+            prediction?: string | null;
+            /**
+             * Checks
+             * @description The conversations in whose sandboxes it was scored.
+             */
+            checks?: string[];
+        };
+        /**
          * Secret
          * @description Gives, rotates or withdraws a secret. From the runtime, it is what a lookup found.
          */
@@ -2566,6 +2602,7 @@ export interface components {
             "runtime.rewound": components["schemas"]["Rewound"];
             "runtime.opened": components["schemas"]["Opened"];
             "runtime.error": components["schemas"]["Failure"];
+            "evaluator.score": components["schemas"]["Score"];
             "agent.queued": components["schemas"]["Queued"];
             "security.queued": components["schemas"]["Queued"];
             "runtime.queued": components["schemas"]["Queued"];

@@ -20,6 +20,7 @@ from handrail_schemas.payloads import (
     Observation,
     Place,
     Rewind,
+    Score,
     Secret,
     Server,
     ToolSpec,
@@ -219,6 +220,8 @@ class State:
     titled: bool = False
     result: str | None = None
     failure: Failure | None = None
+    score: Score | None = None
+    """The latest."""
     cost: Cost = field(default_factory=Cost)
     """With that of sub-agents."""
     unpriced_tokens: int = 0

@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 USERS = {"gateway", "operator"}
 WRITERS = {*WORKERS, *USERS, "automation"}
-SPEAKERS = {"user": USERS, "parent": {"runtime"}}
+SPEAKERS = {"user": USERS, "parent": {"runtime"}, "evaluator": {"operator"}}
 
 PUBLISHERS = {
     **{f"handrail.default.c.{a}.{kind}": SPEAKERS.get(a, {a}) for a, kind in KINDS},

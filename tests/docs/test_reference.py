@@ -34,7 +34,9 @@ def test_commands_and_settings():
 
 
 def test_event_kinds():
-    kinds = found(r"`(user|parent|agent|security|runtime)\.(\w+)`(?=.* \|.* \|.* \|$)", "events.md")
+    kinds = found(
+        r"`(user|parent|agent|security|runtime|evaluator)\.(\w+)`(?=.* \|.* \|.* \|$)", "events.md"
+    )
     assert set(kinds) == set(KINDS)
 
 

@@ -29,7 +29,10 @@ class Cli:
         self._exits = exits
 
     def script(self, *steps, **options):
-        model = self._exits.enter_context(ScriptedModel(steps, **options))
+        return self.scripts({"": steps}, **options)
+
+    def scripts(self, by_task, **options):
+        model = self._exits.enter_context(ScriptedModel(by_task, **options))
         self.env |= {"HANDRAIL_MODEL": model.name, "HANDRAIL_BASE_URL": model.url}
         return model
 

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from handrail import __version__
-from handrail._cli import automating, history, operating, options as o
+from handrail._cli import automating, evaluations, history, operating, options as o
 from handrail._cli.options import Id, Json, do
 
 app = typer.Typer(
@@ -259,6 +259,7 @@ def diff(
 
 app.add_typer(history.app)
 app.add_typer(automating.app)
+app.add_typer(evaluations.app)
 app.add_typer(operating.app)
 
 

@@ -21,6 +21,7 @@ from handrail_schemas.payloads import (
     Release,
     Rewind,
     Rewound,
+    Score,
     Takeover,
 )
 from handrail_schemas.state import State
@@ -152,6 +153,10 @@ def remark(payload: Payload | str) -> tuple[list[str], str]:
             names = ", ".join(payload.files) + ", …" * (payload.file_count > len(payload.files))
             changed = f" Put back {count(payload.file_count, 'file')}: {names}." * bool(names)
             return [f"Rewound.{changed}"], "yellow"
+        case Score():
+            verdict = {True: "Passed", False: "Failed", None: "Handed in"}[payload.passed]
+            said = [f"{verdict} {payload.task}.", *clip(payload.detail, OUTPUT_LINES)]
+            return said, "yellow" if payload.passed is False else "green"
         case Nudge():
             return [f"Nudged the agent: {payload.text.partition('. ')[0]}."], "yellow"
         case Condensation():

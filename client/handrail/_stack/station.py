@@ -161,13 +161,15 @@ class Station:
 
     async def create(self, created: Created) -> str:
         if self._bus.server:
-            created = created.model_copy(
-                update={"pool": await self._start_workers(self.settings, None)}
-            )
+            created = created.model_copy(update={"pool": await self.new_pool()})
         conversation = await self.conversations.create(created)
         if self.hosting:
             self._exits.push_async_callback(self._wind_down, conversation)
         return conversation
+
+    async def new_pool(self) -> str:
+        """The workers for new conversations: our own from now on, or else those of the bus."""
+        return await self._start_workers(self.settings, None) if self._bus.server else SHARED_POOL
 
     async def is_served(self, state: State) -> bool:
         return len(await self.missing_services(state)) < len(WORKERS)

@@ -178,6 +178,9 @@ function noteFor({ name, payload, actor }: Known): [string | undefined, Tone?] |
       return [payload.note, "warn"];
     case "runtime.placed":
       return [payload.problem ? `Not uploaded: ${payload.problem}` : `Uploaded ${payload.path}.`];
+    case "evaluator.score":
+      if (payload.passed === null) return [`${payload.task} was handed in, ungraded.`];
+      return payload.passed ? [`Passed ${payload.task}.`] : [`Failed ${payload.task}.`, "warn"];
     case "agent.queued":
     case "security.queued":
     case "runtime.queued":

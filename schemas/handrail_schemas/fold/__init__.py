@@ -39,6 +39,7 @@ from handrail_schemas.fold import (
     orders,
     portals,
     registry,
+    scores,
     workers,
     workspace,
 )
@@ -86,6 +87,7 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Queued: workers.on_queued,
     p.Admitted: workers.on_admitted,
     p.Failure: workers.on_failure,
+    p.Score: scores.on_score,
 }
 
 

@@ -8,6 +8,7 @@ length here, because long text travels as a blob (see `spill`) and must not chan
 from handrail_schemas.payloads.agent import *
 from handrail_schemas.payloads.base import *
 from handrail_schemas.payloads.control import *
+from handrail_schemas.payloads.evaluator import *
 from handrail_schemas.payloads.guidance import *
 from handrail_schemas.payloads.portals import *
 from handrail_schemas.payloads.registered import *
@@ -63,6 +64,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("runtime", "rewound"): Rewound,
     ("runtime", "opened"): Opened,
     ("runtime", "error"): Failure,
+    ("evaluator", "score"): Score,
     **{(worker, "queued"): Queued for worker in WORKERS},
     **{(worker, "admitted"): Admitted for worker in WORKERS},
 }

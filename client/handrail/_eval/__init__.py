@@ -1,0 +1,1 @@
+"""Runs the tasks of a benchmark as conversations, scores them, and reports."""

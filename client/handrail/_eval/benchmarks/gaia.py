@@ -1,0 +1,78 @@
+"""GAIA: questions with one short answer, some with a file. Scored by its leaderboard's rules."""
+
+import re
+import shutil
+import string
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from handrail._eval.adapter import Attempt, Benchmark, Score, Task
+from handrail._eval.benchmarks.reading import own_text, rows
+from handrail_schemas.errors import Invalid
+
+WITHHELD = "?"
+"""Each answer of the test split."""
+_MARK = re.compile(r"[*_]*final answer[*_]*\s*:(?:\*\*|__)?", re.IGNORECASE)
+
+
+class Gaia(Benchmark):
+    def tasks(self) -> Iterator[Task]:
+        if self.source is None:
+            raise Invalid("Name GAIA's metadata.jsonl, or its folder: handrail eval run gaia PATH")
+        path = self.source / "metadata.jsonl" if self.source.is_dir() else self.source
+        for row in rows(path):
+            if "/" in (name := row.text("file_name", "")):
+                raise Invalid(f"The file_name of {row.where} must be that of a file beside it.")
+            attached = f"\n\n{own_text('gaia-file.txt', name=name)}" * bool(name)
+            prompt = own_text("gaia.txt", question=row.text("Question") + attached)
+            data = row.text("Final answer"), path.parent / name if name else None
+            yield Task(row.text("task_id"), prompt, data)
+
+    def set_up(self, task: Task, folder: Path) -> None:
+        if attachment := task.data[1]:
+            if self.source and attachment.name in (self.source.name, "metadata.jsonl"):
+                raise Invalid(f"{attachment.name} has the answers, so it cannot be attached.")
+            shutil.copyfile(attachment, folder / attachment.name)
+
+    async def score(self, task: Task, attempt: Attempt) -> Score:
+        answer, truth = final_answer(attempt.answer), task.data[0]
+        passed = None if truth == WITHHELD else bool(answer) and matches(answer, truth)
+        return Score(passed, f"It answered: {answer}", prediction=answer)
+
+    def hand_in(self, task: str, prediction: str, model: str) -> Mapping[str, Any]:
+        return {"task_id": task, "model_answer": prediction}
+
+
+def final_answer(message: str) -> str:
+    """The line after the last mark, or without one all that was said."""
+    *before, last = _MARK.split(message)
+    return last.strip().partition("\n")[0].strip("* \t\r") if before else last.strip()
+
+
+def matches(answer: str, truth: str) -> bool:
+    """The true answer decides whether both are read as numbers, as lists or as words."""
+    if _number(truth) is not None:
+        return _same_item(answer, truth)
+    if len(items := re.split("[,;]", truth)) > 1:
+        given = re.split("[,;]", answer)
+        return len(given) == len(items) and all(map(_same_item, given, items))
+    bare = str.maketrans("", "", string.punctuation)
+    return _squeezed(answer).translate(bare) == _squeezed(truth).translate(bare)
+
+
+def _same_item(answer: str, truth: str) -> bool:
+    if (number := _number(truth)) is not None:
+        return _number(re.sub("[$%,]", "", answer)) == number
+    return _squeezed(answer) == _squeezed(truth)
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split()).lower()

@@ -1,0 +1,82 @@
+"""MiniWoB++: small web pages, each of which sets a task and rewards it.
+
+The reward is the page's own. The page keeps that of its first episode and shows it in its title,
+which the runtime puts on the log. The agent has only the browser, which runs no code of its own,
+and it fails if it opens any other address: that could be the page's source, or a forgery.
+"""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from handrail._eval.adapter import Attempt, Benchmark, Score, Task
+from handrail._eval.benchmarks.fetching import fetched
+from handrail._eval.benchmarks.reading import own_text
+from handrail_schemas import tools
+from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.events import Event, content
+from handrail_schemas.payloads import DEFAULT_WORKSPACE, AgentAction, Call, Observation
+
+WHEEL = "miniwob==1.1.0", "297006e84219d56ad037e843527ed773a4a82509dc43b6031ec4a3ad3e3e61d9"
+
+
+class MiniWob(Benchmark):
+    def tasks(self) -> Iterator[Task]:
+        if self.source:
+            raise Invalid("miniwob fetches its own pages, and takes no file. Choose with --task.")
+        for page in sorted((self._pages() / "miniwob").glob("*.html")):
+            url = f"file://{DEFAULT_WORKSPACE}/miniwob/{page.name}"
+            yield Task(page.stem, own_text("miniwob.txt", url=url), url, tools=["browser"])
+
+    def set_up(self, task: Task, folder: Path) -> None:
+        pages, name = self._pages(), f"miniwob/{task.id}.html"
+        for part in ("core", "common"):
+            shutil.copytree(pages / part, folder / part)
+        (folder / name).parent.mkdir()
+        shutil.copy(pages / name, folder / name)
+        with (folder / "core/core.js").open("a") as core:
+            core.write("\n" + own_text("miniwob.js", seed=str(task.repeat)))
+
+    async def score(self, task: Task, attempt: Attempt) -> Score:
+        return judge(task.data, await attempt.events())
+
+    def _pages(self) -> Path:
+        return fetched(self.cache, *WHEEL) / "miniwob/html"
+
+
+def judge(url: str, events: Sequence[Event]) -> Score:
+    tab = re.compile(rf'Tab \d+(?: \(current\))?: {re.escape(url)}(?:#\S*)? "reward (-?[\d.e-]+)"')
+    calls, results = set[str](), list[Observation]()
+    for payload in map(content, events):
+        if isinstance(payload, AgentAction):
+            for call in payload.calls:
+                if (opened := _addresses(call)) is not None:
+                    if others := opened - {url, "about:blank"}:
+                        return Score(False, f"It opened {one_line(min(others))}.")
+                    calls.add(call.action_id)
+        elif isinstance(payload, Observation) and payload.action_id in calls:
+            results.append(payload)
+            if found := next(filter(None, map(tab.fullmatch, _tabs(payload.output))), None):
+                return Score(float(found[1]) >= 1, f"The reward is {found[1]}.")
+    ran = [each for each in results if each.outcome != "refused"]
+    if ran and not any(_tabs(each.output) for each in ran):
+        said = " ".join([ran[0].output, *ran[0].notes])
+        raise HandrailError(f"The browser never showed a page: {one_line(said)}")
+    return Score(False, "The episode did not end.")
+
+
+def _addresses(call: Call) -> set[str] | None:
+    """None unless it is a call that the browser takes."""
+    with suppress(Invalid):
+        if isinstance(tool := tools.parse(call), tools.Browser):
+            return {step.arguments["url"] for step in tool.steps() if "url" in step.arguments}
+    return None
+
+
+def _tabs(output: str) -> list[str]:
+    """They come first, or after one line on what failed. Further down is the page's own text."""
+    parts = output.split("\n\n")[:2]
+    head = next((part for part in parts if part.startswith("Tab 0")), "")
+    return [line for line in head.split("\n") if line.startswith("Tab ")]

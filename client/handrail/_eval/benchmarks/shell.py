@@ -1,0 +1,87 @@
+"""Shell tasks: a folder for each, with an instruction and a script that checks the result."""
+
+import shutil
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+
+from handrail._eval.adapter import CANNOT_TELL, Attempt, Benchmark, Ran, Score, Script, Task
+from handrail._eval.benchmarks.reading import text_of
+from handrail._settings_file import spelled
+from handrail_schemas.errors import HandrailError, Invalid, explain, one_line
+from handrail_schemas.limits import EVAL_SCRIPT_SECONDS, TIMEOUT_SECONDS
+from handrail_schemas.payloads import DEFAULT_WORKSPACE
+from handrail_schemas.text import decode
+
+INSTRUCTION, CHECK, SETUP = "instruction.md", "check.sh", "setup.sh"
+
+
+class Options(BaseModel):
+    image: str | None = None
+    workspace: str = DEFAULT_WORKSPACE
+    seconds: Annotated[float, Field(gt=0, le=TIMEOUT_SECONDS)] = EVAL_SCRIPT_SECONDS
+
+
+@dataclass(frozen=True)
+class Folder:
+    parts: dict[str, Path]
+    """By their names in lower case."""
+    options: Options
+
+    def script(self, name: str, more: dict[str, bytes | Path]) -> Script:
+        """A shell cannot read the line endings and encodings of Windows."""
+        code = self.parts[name].read_bytes()
+        if b"\r\n" in code or code.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+            code = decode(code).encode()
+        command = f"./{name}" if code.startswith(b"#!") else f"$(command -v bash || echo sh) {name}"
+        return Script(command, more | {name: code}, seconds=self.options.seconds)
+
+
+class Shell(Benchmark):
+    def tasks(self) -> Iterator[Task]:
+        if self.source is None or not self.source.is_dir():
+            raise Invalid("Name the folder that has the tasks: handrail eval run shell DIR")
+        inside = sorted(p for p in self.source.iterdir() if p.is_dir() and p.name[0] not in "._")
+        for path in [self.source] if INSTRUCTION in _parts(self.source) else inside:
+            parts = _parts(path)
+            if lacking := [name for name in (INSTRUCTION, CHECK) if name not in parts]:
+                raise Invalid(f"The task {path} has no {lacking[0]}.")
+            options, prompt = _options(parts.get("task.toml")), text_of(parts[INSTRUCTION]).strip()
+            data = Folder(parts, options)
+            yield Task(path.name, prompt, data, image=options.image, workspace=options.workspace)
+
+    def set_up(self, task: Task, folder: Path) -> Script | None:
+        given: Folder = task.data
+        if "files" in given.parts:
+            shutil.copytree(given.parts["files"], folder, symlinks=True, dirs_exist_ok=True)
+        return given.script(SETUP, {}) if SETUP in given.parts else None
+
+    async def score(self, task: Task, attempt: Attempt) -> Score:
+        given: Folder = task.data
+        hidden: dict[str, bytes | Path] = {"answer": attempt.answer.encode()}
+        hidden |= {"tests": given.parts["tests"]} if "tests" in given.parts else {}
+        return by_exit_status(await attempt.run(given.script(CHECK, hidden)))
+
+
+def by_exit_status(ran: Ran) -> Score:
+    if ran.exit_code == CANNOT_TELL:
+        raise HandrailError(f"The check could not tell: {one_line(ran.output[-300:])}")
+    return Score(ran.exit_code == 0, ran.output)
+
+
+def _parts(folder: Path) -> dict[str, Path]:
+    return {path.name.lower(): path for path in folder.iterdir()}
+
+
+def _options(path: Path | None) -> Options:
+    try:
+        table = tomllib.loads(text_of(path)) if path else {}
+        return Options(**spelled(table, Options.model_fields, str(path), tables=False))
+    except ValidationError as error:
+        raise Invalid(f"{path} is not valid: {explain(error)}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise Invalid(f"{path} is not TOML: {error}.") from None

@@ -1,0 +1,82 @@
+"""Real bugs in old releases of Python packages, scored by the tests of the releases that followed.
+
+Only the package's own modules are taken from the agent. Tests, settings and pytest are fetched.
+"""
+
+import shutil
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from handrail._eval.adapter import CANNOT_TELL, Attempt, Benchmark, Score, Script, Task
+from handrail._eval.benchmarks.fetching import fetched
+from handrail._eval.benchmarks.reading import own_text
+from handrail._eval.benchmarks.shell import by_exit_status
+from handrail_bus.tasks import apart
+from handrail_schemas.errors import Invalid
+
+Pin = tuple[str, str]
+"""A version, and the SHA-256 of its file."""
+PYTEST = ("pytest", "pluggy", "iniconfig", "packaging")
+CHECK = f"python3 -c 'import tomllib' || exit {CANNOT_TELL}; python3 -I check.py"
+
+
+class Bug(BaseModel):
+    package: str
+    before: Pin
+    after: Pin
+    code: str
+    tests: str
+    run: list[str]
+    mended: list[str]
+    unrelated: list[str] = []
+    needs: list[str] = []
+    statement: str
+
+
+class Catalogue(BaseModel):
+    wheels: dict[str, Pin]
+    bugs: dict[str, Bug]
+
+
+CATALOGUE = Catalogue(**tomllib.loads(own_text("smoke.toml")))
+
+
+class Smoke(Benchmark):
+    def tasks(self) -> Iterator[Task]:
+        if self.source:
+            raise Invalid("smoke fetches its own tasks, and takes no file. Choose with --task.")
+        for id, bug in CATALOGUE.bugs.items():
+            told = {"statement": " ".join(bug.statement.split()), "run": " ".join(bug.run)}
+            where = {"package": bug.package, "version": bug.before[0], "code": bug.code}
+            yield Task(id, own_text("smoke.txt", **told, **where), bug)
+
+    def set_up(self, task: Task, folder: Path) -> None:
+        bug: Bug = task.data
+        shutil.copytree(self.release(bug, bug.before), folder, dirs_exist_ok=True)
+        for wheel in self._wheels(bug):
+            shutil.copytree(wheel, folder / ".deps", dirs_exist_ok=True)
+        (folder / ".gitignore").write_text("__pycache__/\n.pytest_cache/\n")
+        self.release(bug, bug.after)  # before anything is paid for that could not be scored
+
+    async def score(self, task: Task, attempt: Attempt) -> Score:
+        return by_exit_status(await attempt.run(await apart(self._check, task.data)))
+
+    def release(self, bug: Bug, pin: Pin) -> Path:
+        return fetched(self.cache, f"{bug.package}=={pin[0]}", pin[1], source=True)
+
+    def _wheels(self, bug: Bug) -> list[Path]:
+        pins = {name: CATALOGUE.wheels[name] for name in (*PYTEST, *bug.needs)}
+        return [fetched(self.cache, f"{name}=={pin[0]}", pin[1]) for name, pin in pins.items()]
+
+    def _check(self, bug: Bug) -> Script:
+        hidden: dict[str, bytes | Path] = {
+            "check.py": own_text("smoke-check.py.txt").encode(),
+            "bug.json": bug.model_dump_json().encode(),
+            f"suite/{bug.tests}": self.release(bug, bug.after) / bug.tests,
+        }
+        for wheel in self._wheels(bug):
+            hidden |= {f"deps/{part.name}": part for part in wheel.iterdir()}
+        return Script(CHECK, hidden)

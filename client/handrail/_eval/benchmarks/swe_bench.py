@@ -1,0 +1,113 @@
+"""SWE-bench: an issue of a real repository, in the image that was built for it.
+
+The agent is told the problem statement and nothing else of the instance. Grades are those of the
+official `swebench` program, which tests each patch in a container of its own.
+"""
+
+import asyncio
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from handrail._eval.adapter import Attempt, Benchmark, Score, Script, Task
+from handrail._eval.benchmarks.reading import own_text, rows
+from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.limits import CHECK_SECONDS, SETUP_SECONDS
+from handrail_schemas.payloads import DEFAULT_WORKSPACE
+from handrail_schemas.values import new_id
+
+TESTBED = "/testbed"
+FOR_GRADING = ("image", "repo", "version", "log_parser", "eval_type", "eval_script")
+THE_PATCHS_FAULT = ("Patch Apply Failed", "Test timed out after")
+_HEAD = re.compile(r"^(?=diff --git )", re.MULTILINE)
+_STEERS_TESTS = re.compile(
+    r'/(conftest\.py|\.?pytest\.(ini|toml)|(site|user)customize(\.py|/.*)|[^/]*\.pth)"?$'
+    r'| "?b/(py_?test|unittest)(\.py|/.*)"?$|\.pyc"?$'
+)
+
+
+class Ungraded(Benchmark):
+    def tasks(self) -> Iterator[Task]:
+        if self.source is None:
+            raise Invalid("Name the file of instances: handrail eval run swe-bench FILE")
+        for row in rows(self.source):
+            id = row.text("instance_id").strip()
+            image = row.text("image", row.text("image_name", row.text("docker_image", _image(id))))
+            prompt = own_text("swe-bench.txt", problem=row.text("problem_statement").strip())
+            yield Task(id, prompt, row, image=image.strip(), workspace=TESTBED)
+
+    def set_up(self, task: Task, folder: Path) -> Script:
+        script = {"copy.sh": own_text("swe-bench.sh").encode()}
+        return Script("sh copy.sh", script, seconds=SETUP_SECONDS, workspace=DEFAULT_WORKSPACE)
+
+    async def score(self, task: Task, attempt: Attempt) -> Score:
+        patch, dropped = without_test_hooks(await attempt.diff())
+        return Score(None, "".join(f"Left out: {head}\n" for head in dropped), prediction=patch)
+
+    def hand_in(self, task: str, prediction: str, model: str) -> Mapping[str, Any]:
+        return {"instance_id": task, "model_name_or_path": model, "model_patch": prediction}
+
+
+class Graded(Ungraded):
+    def tasks(self) -> Iterator[Task]:
+        instead = "or run swe-bench-ungraded for the predictions alone."
+        for task in super().tasks():
+            if lacking := [name for name in FOR_GRADING if name not in task.data.fields]:
+                where = task.data.where
+                raise Invalid(f"{where} has no {lacking[0]}. Use the set of swebench 5, {instead}")
+            yield task
+        if not shutil.which("swebench"):
+            raise Invalid(f"The program swebench is not on PATH. Install it, {instead}")
+
+    async def score(self, task: Task, attempt: Attempt) -> Score:
+        handed = await super().score(task, attempt)
+        if not (patch := handed.prediction):
+            return Score(False, f"{handed.detail}The patch is empty.", "")
+        with tempfile.TemporaryDirectory(prefix="handrail-swebench-") as name:
+            folder, line = Path(name), self.hand_in(task.id, patch, "handrail")
+            (folder / "instance.json").write_text(json.dumps([task.data.fields]))
+            (folder / "prediction.json").write_text(json.dumps([line]))
+            said = await _grade(folder)
+            for path in folder.glob("logs/*/*/*/*/report.json"):
+                [graded] = json.loads(path.read_bytes()).values()
+                if graded.get("infra_failure"):
+                    raise HandrailError(f"swebench blames its environment: {json.dumps(graded)}")
+                tests = graded.get("tests_status", {}).values()
+                failed = "".join(f"Failed: {test}\n" for each in tests for test in each["failure"])
+                return Score(bool(graded["resolved"]), handed.detail + failed, patch)
+        if any(words in said for words in THE_PATCHS_FAULT):
+            return Score(False, said, patch)
+        raise HandrailError(
+            f"swebench gave no grade: {one_line(said.partition('Total inst')[0][-600:])}"
+        )
+
+
+def without_test_hooks(patch: str) -> tuple[str, list[str]]:
+    """The official tests would obey these files. Gives the first lines of the parts dropped."""
+    parts = [(part, part.partition("\n")[0]) for part in _HEAD.split(patch)]
+    kept = "".join(part for part, head in parts if not _STEERS_TESTS.search(head))
+    return kept, [head for _, head in parts if _STEERS_TESTS.search(head)]
+
+
+def _image(id: str) -> str:
+    """As the official images are named."""
+    return f"swebench/sweb.eval.x86_64.{id.lower().replace('__', '_1776_')}:latest"
+
+
+async def _grade(folder: Path) -> str:
+    command = ["swebench", "eval", "instance.json", "-p", "prediction.json", "-j", "1"]
+    command += ["--run-id", new_id(), "--timeout", str(CHECK_SECONDS)]
+    pipes = asyncio.subprocess
+    process = await asyncio.create_subprocess_exec(
+        *command, cwd=folder, stdin=pipes.DEVNULL, stdout=pipes.PIPE, stderr=pipes.STDOUT
+    )
+    try:
+        return (await process.communicate())[0].decode(errors="replace")
+    finally:
+        with suppress(ProcessLookupError):
+            process.terminate()

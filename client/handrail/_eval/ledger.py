@@ -1,0 +1,127 @@
+"""An evaluation's folder: what is being measured, and how each trial stands.
+
+A trial's conversation has an id that follows from the plan, and its log has the score. So a record
+here only saves reading that log: one that a crash kept from being written is made again.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from handrail._stack.locks import open_lock, try_lock
+from handrail_schemas.costs import Cost
+from handrail_schemas.errors import HandrailError, Invalid, NotFound, one_line
+from handrail_schemas.subjects import is_name
+from handrail_schemas.values import canonical
+
+Outcome = Literal["passed", "failed", "ungraded", "error", "unfinished"]
+Stage = Literal["set-up", "run", "scoring"]
+Record = TypeVar("Record", bound=BaseModel)
+
+
+class Plan(BaseModel):
+    id: str
+    benchmark: str
+    configuration: dict[str, Any]
+    """What may not change between runs, as the results would not belong together."""
+    tasks: list[str]
+    repeats: int
+
+    def conversation(self, task: str, repeat: int) -> str:
+        return fingerprint([self.id, task, repeat])
+
+
+class Trial(BaseModel):
+    """One repeat of one task."""
+
+    task: str
+    repeat: int
+    conversation: str
+    statement: str
+    """The fingerprint of what the agent was given."""
+    outcome: Outcome = "unfinished"
+    stage: Stage = "set-up"
+    """How far it has got. Before `run` there is no log."""
+    ended: str = ""
+    """`finished`, or the code of what stopped the agent."""
+    detail: str = ""
+    prediction: str | None = None
+    steps: int = 0
+    seconds: float = 0
+    cost: Cost = Cost()
+    unpriced_tokens: int = 0
+
+    @property
+    def is_done(self) -> bool:
+        return self.outcome not in ("error", "unfinished")
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(canonical(value)).hexdigest()[:16]
+
+
+class Ledger:
+    def __init__(self, home: Path, name: str) -> None:
+        if not is_name(name):
+            raise Invalid(f"{name[:80]!r} is no evaluation's name: use 1 to 64 of A-Z a-z 0-9 _ -")
+        self.name, self.folder = name.lower(), home / "evaluations" / name.lower()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        descriptor = open_lock(self.folder / "lock")
+        try:
+            if not try_lock(descriptor):
+                raise HandrailError(f"{self.name} is being run already. Wait, or stop that run.")
+            yield
+        finally:
+            os.close(descriptor)
+
+    def plan(self) -> Plan:
+        try:
+            return _read(self.folder / "plan.json", Plan)
+        except FileNotFoundError:
+            names = sorted(each.parent.name for each in self.folder.parent.glob("*/plan.json"))
+            others = f"There are {one_line(', '.join(names))}." if names else "None has been run."
+            raise NotFound(f"There is no evaluation {self.name}. {others}") from None
+
+    def begin(self, plan: Plan) -> Plan:
+        """Gives the plan with the id of the earlier one, if that measured the same thing."""
+        if (self.folder / "plan.json").exists():
+            old = self.plan()
+            then, now = ({"benchmark": p.benchmark} | p.configuration for p in (old, plan))
+            for key in sorted(then.keys() | now.keys()):
+                if then.get(key) != now.get(key):
+                    raise Invalid(
+                        f"{self.name} began with {key} = {then.get(key)}, not {now.get(key)}. "
+                        "Keep to that, or give another --name."
+                    )
+            plan = plan.model_copy(update={"id": old.id})
+        self.write("plan.json", plan.model_dump_json())
+        return plan
+
+    def trials(self) -> list[Trial]:
+        return [_read(path, Trial) for path in self.folder.glob("trials/*.json")]
+
+    def record(self, trial: Trial) -> None:
+        self.write(f"trials/{trial.conversation}.json", trial.model_dump_json())
+
+    def write(self, name: str, text: str) -> Path:
+        """Whole or not at all, even in a power cut."""
+        (path := self.folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (draft := path.with_name(f"{path.name}.draft")).open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        return draft.replace(path)
+
+
+def _read(path: Path, kind: type[Record]) -> Record:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except ValidationError:
+        raise HandrailError(f"{path} is damaged. Delete it, and run again.") from None

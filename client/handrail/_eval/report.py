@@ -1,0 +1,129 @@
+"""The figures of one evaluation, and of two side by side. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from statistics import fmean
+from typing import Any, get_args
+
+from pydantic import BaseModel
+
+from handrail._eval import statistics
+from handrail._eval.ledger import Outcome, Plan, Trial
+from handrail._eval.statistics import Estimate
+from handrail_schemas.costs import Cost
+from handrail_schemas.errors import Invalid
+
+
+class Report(BaseModel):
+    name: str
+    benchmark: str
+    configuration: dict[str, Any]
+    tasks: int
+    repeats: int
+    outcomes: dict[Outcome, int]
+    pass_rate: Estimate | None
+    """Over the trials that passed or failed."""
+    at_worst: float
+    """The pass rate if all the others had failed."""
+    cost: Cost
+    unpriced_tokens: int
+    steps: int
+    trials: list[Trial]
+    """Those that have begun."""
+
+
+class Side(BaseModel):
+    """Over the tasks that both evaluations have a grade for. All but the rate is for one trial."""
+
+    name: str
+    pass_rate: Estimate
+    usd: float | None
+    tokens: float
+    steps: float
+    seconds: float
+
+
+class Comparison(BaseModel):
+    first: Side
+    second: Side
+    differences: dict[str, tuple[Any, Any]]
+    """Between the configurations."""
+    tasks: int
+    unpaired: int
+    gain: Estimate
+    """Of the second over the first."""
+    better: list[str]
+    worse: list[str]
+    p_value: float
+
+
+def report(name: str, plan: Plan, recorded: Sequence[Trial]) -> Report:
+    order = {task: at for at, task in enumerate(plan.tasks)}
+    trials = [each for each in recorded if each.task in order and each.repeat <= plan.repeats]
+    trials.sort(key=lambda each: (order[each.task], each.repeat))
+    counts, planned = Counter(each.outcome for each in trials), len(order) * plan.repeats
+    counts["unfinished"] += planned - len(trials)
+    grades = _grades(trials)
+    return Report(
+        name=name,
+        benchmark=plan.benchmark,
+        configuration=plan.configuration,
+        tasks=len(order),
+        repeats=plan.repeats,
+        outcomes={outcome: counts[outcome] for outcome in get_args(Outcome)},
+        pass_rate=statistics.pass_rate(list(grades.values())) if grades else None,
+        at_worst=counts["passed"] / planned,
+        cost=sum((each.cost for each in trials), Cost()),
+        unpriced_tokens=sum(each.unpriced_tokens for each in trials),
+        steps=sum(each.steps for each in trials),
+        trials=trials,
+    )
+
+
+def compare(first: Report, second: Report) -> Comparison:
+    if first.benchmark != second.benchmark:
+        raise Invalid(f"{first.benchmark} and {second.benchmark} are not the same benchmark.")
+    ours, theirs = _grades(first.trials), _grades(second.trials)
+    statements = {(each.task, each.statement) for each in second.trials}
+    alike = {each.task for each in first.trials if (each.task, each.statement) in statements}
+    gains = {t: fmean(theirs[t]) - fmean(ours[t]) for t in ours if t in theirs and t in alike}
+    if not gains:
+        raise Invalid(f"No task has a grade in both {first.name} and {second.name}.")
+    better, worse = [t for t in gains if gains[t] > 0], [t for t in gains if gains[t] < 0]
+    one, other = first.configuration, second.configuration
+    keys = sorted(key for key in one.keys() | other.keys() if one.get(key) != other.get(key))
+    return Comparison(
+        first=_side(first, gains),
+        second=_side(second, gains),
+        differences={key: (one.get(key), other.get(key)) for key in keys},
+        tasks=len(gains),
+        unpaired=len({each.task for each in first.trials + second.trials}) - len(gains),
+        gain=statistics.difference(list(gains.values())),
+        better=better,
+        worse=worse,
+        p_value=statistics.sign_test(len(better), len(worse)),
+    )
+
+
+def _side(of: Report, tasks: Collection[str]) -> Side:
+    trials = [each for each in _graded(of.trials) if each.task in tasks]
+    unpriced = any(each.unpriced_tokens for each in trials)
+    return Side(
+        name=of.name,
+        pass_rate=statistics.pass_rate(list(_grades(trials).values())),
+        usd=None if unpriced else fmean(each.cost.usd or 0 for each in trials),
+        tokens=fmean(each.cost.tokens for each in trials),
+        steps=fmean(each.steps for each in trials),
+        seconds=fmean(each.seconds for each in trials),
+    )
+
+
+def _graded(trials: Sequence[Trial]) -> list[Trial]:
+    return [each for each in trials if each.outcome in ("passed", "failed")]
+
+
+def _grades(trials: Sequence[Trial]) -> dict[str, list[bool]]:
+    found = defaultdict[str, list[bool]](list)
+    for trial in _graded(trials):
+        found[trial.task].append(trial.outcome == "passed")
+    return found

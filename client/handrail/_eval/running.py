@@ -1,0 +1,193 @@
+"""Runs the trials that have no score yet, several at a time, within a budget."""
+
+import asyncio
+import shutil
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from handrail._eval.adapter import Benchmark, Task
+from handrail._eval.ledger import Ledger, Plan, Trial, fingerprint
+from handrail._eval.site import Site
+from handrail._eval.trial import Course, take_stock
+from handrail._stack import sources
+from handrail._stack.station import Station
+from handrail_bus import queries
+from handrail_bus.logs import logger
+from handrail_bus.tasks import background, stop
+from handrail_runtime.supervisor.client import Supervisor
+from handrail_runtime.supervisor.protocol import Terms
+from handrail_schemas.costs import Cost
+from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain, one_line
+from handrail_schemas.limits import EVAL_ERRORS_IN_A_ROW
+from handrail_schemas.payloads import WORKERS, Created, Pause
+from handrail_schemas.state import State
+
+LEAVE_SECONDS = 4
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Of all trials, those of earlier runs too."""
+
+    usd: float | None = None
+    tokens: int | None = None
+
+    def objection(self, spent: Cost, unpriced_tokens: int) -> str | None:
+        if self.usd and unpriced_tokens:
+            return "The model has no known price, so --budget cannot hold it. Use --budget-tokens."
+        if self.usd and (spent.usd or 0) >= self.usd:
+            return f"The budget of ${self.usd:g} is spent. Raise --budget to go on."
+        if self.tokens and spent.tokens >= self.tokens:
+            return f"The budget of {self.tokens:,} tokens is spent. Raise --budget-tokens to go on."
+        return None
+
+
+class Evaluation:
+    def __init__(
+        self,
+        ledger: Ledger,
+        plan: Plan,
+        benchmark: Benchmark,
+        tasks: Sequence[Task],
+        budget: Budget,
+    ) -> None:
+        self._ledger, self._benchmark, self._budget = ledger, benchmark, budget
+        known = {trial.conversation: trial for trial in ledger.trials()}
+        self.trials: list[Trial] = []
+        pending: list[tuple[Task, Trial]] = []
+        for repeat in range(1, plan.repeats + 1):
+            for task in tasks:
+                id, statement = plan.conversation(task.id, repeat), _statement(task)
+                new = Trial(task=task.id, repeat=repeat, conversation=id, statement=statement)
+                self.trials.append(trial := known.setdefault(id, new))
+                if trial.statement != statement and trial.stage != "set-up":
+                    raise Invalid(f"The task {task.id} has changed. Give another --name.")
+                trial.statement = statement
+                pending += [] if trial.is_done else [(replace(task, repeat=repeat), trial)]
+        # What is half paid for goes first. Errors go last, or they could stop every run at once.
+        pending.sort(key=lambda each: (each[1].outcome == "error", each[1].stage == "set-up"))
+        self._pending = deque(pending)
+        self._billed = {id: (each.cost, each.unpriced_tokens) for id, each in known.items()}
+        self.spent = sum((each.cost for each in known.values()), Cost())
+        self.unpriced_tokens = sum(each.unpriced_tokens for each in known.values())
+        self.at_work: dict[str, State] = {}
+        self.stopped: str | None = None
+        """Why trials were left undone."""
+        self._halt = asyncio.Event()
+        self._errors = 0
+
+    @property
+    def is_done(self) -> bool:
+        return not self._pending
+
+    async def run(
+        self, station: Station, common: Created, parallel: int, tell: Callable[[Trial], None]
+    ) -> None:
+        """`tell` hears of each trial whenever it has moved on."""
+        plugins = await sources.store_plugins(station.settings, station.conversations.blobs)
+        common = common.model_copy(update={"plugins": plugins})
+        async with (
+            _open_site(station, self._ledger.folder / "staging") as site,
+            background(self._pause_at_the_halt(site)),
+        ):
+            for _, trial in self._pending:  # a run that was killed did not write what it spent
+                with suppress(NotFound):
+                    if trial.stage != "set-up":
+                        take_stock(trial, await site.source.load(trial.conversation))
+                        self._ledger.record(trial)
+                self._bill(trial)
+            hands = [asyncio.create_task(self._work(site, common, tell)) for _ in range(parallel)]
+            try:
+                await station.guarded(asyncio.gather(*hands))
+            finally:
+                left = list(self.at_work.values())
+                await stop(*hands)
+                with suppress(HandrailError, TimeoutError):
+                    async with asyncio.timeout(LEAVE_SECONDS):
+                        await _pause(site, left)
+
+    async def _work(self, site: Site, common: Created, tell: Callable[[Trial], None]) -> None:
+        while self._pending and not self.stopped:
+            await self._take(site, common, *self._pending.popleft(), tell)
+
+    async def _take(
+        self, site: Site, common: Created, task: Task, trial: Trial, tell: Callable[[Trial], None]
+    ) -> None:
+        stage = None
+
+        def changed() -> None:
+            nonlocal stage
+            if stage != (stage := trial.stage):
+                self._ledger.record(trial)
+            self._bill(trial)
+            if self.stopped:
+                self._halt.set()
+            tell(trial)
+
+        state = self.at_work[trial.conversation] = State(trial.conversation)
+        name = self._ledger.name
+        try:
+            await Course(site, name, self._benchmark, common, task, trial, state, changed).follow()
+            self._errors = 0
+        except Exception as error:
+            logger.warning("a trial failed", task=task.id, exc_info=True)
+            trial.outcome, trial.detail = "error", describe(error)
+            self._errors += 1
+            if self._errors >= EVAL_ERRORS_IN_A_ROW and self._pending:
+                self.stopped = f"Stopped after {self._errors} errors in a row: {trial.detail}"
+        finally:
+            del self.at_work[trial.conversation]
+            self._ledger.record(trial)
+        tell(trial)
+
+    def _bill(self, trial: Trial) -> None:
+        (before, unpriced), now = self._billed[trial.conversation], trial.cost
+        self._billed[trial.conversation] = now, trial.unpriced_tokens
+        self.unpriced_tokens += max(0, trial.unpriced_tokens - unpriced)
+        self.spent += Cost(
+            input_tokens=max(0, now.input_tokens - before.input_tokens),
+            output_tokens=max(0, now.output_tokens - before.output_tokens),
+            usd=now.usd and max(0, now.usd - (before.usd or 0)),
+        )
+        self.stopped = self.stopped or self._budget.objection(self.spent, self.unpriced_tokens)
+
+    async def _pause_at_the_halt(self, site: Site) -> None:
+        while await self._halt.wait():
+            self._halt.clear()
+            await _pause(site, list(self.at_work.values()))
+
+
+async def _pause(site: Site, states: Sequence[State]) -> None:
+    """Unlike an interrupt, this costs the agent nothing when it is resumed."""
+    for state in states:
+        if state.phase == "running":
+            await site.source.post(state.id, Pause(), f"halt:{state.turn}")
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        return explain(error)
+    said = str(error) if isinstance(error, HandrailError) else f"{type(error).__name__}: {error}"
+    return one_line(said.encode(errors="replace").decode(), 1000)
+
+
+def _statement(task: Task) -> str:
+    return fingerprint([task.prompt, task.image, task.workspace, task.tools])
+
+
+@asynccontextmanager
+async def _open_site(station: Station, staging: Path) -> AsyncIterator[Site]:
+    shutil.rmtree(staging, ignore_errors=True)  # what a run that was killed has left
+    staging.mkdir(exist_ok=True)
+    pool = await station.new_pool()
+    if absent := await queries.missing(station.conversations.log.connection, pool, WORKERS):
+        raise HandrailError(
+            f"No {absent[0]} service is on the bus. Start one with `handrail serve`."
+        )
+    async with Supervisor(station.settings.home, Terms(keep=False)) as supervisor:
+        yield Site(station, pool, staging, supervisor if station.hosting else None)

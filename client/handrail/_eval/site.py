@@ -1,0 +1,162 @@
+"""Where an evaluation's conversations are made, and the sandboxes that run its scripts.
+
+A script never shares a sandbox with the agent. It gets a conversation of its own, in which the
+harness has control and no model is asked. That starts from a snapshot, so nothing of the agent's
+is there but files, and none of them is obeyed: no hook, no server, no instruction.
+"""
+
+import gzip
+import io
+import shlex
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from handrail._eval.adapter import Ran, Script
+from handrail._stack import programs
+from handrail._stack.station import Station
+from handrail_bus.conversations import Conversations
+from handrail_bus.seat import Seat, seated
+from handrail_bus.tasks import apart
+from handrail_runtime.checkpoints.recorder import Recorder
+from handrail_runtime.checkpoints.store import Store
+from handrail_runtime.checkpoints.tracker import Tracker
+from handrail_runtime.disk import discard_copies
+from handrail_runtime.supervisor.client import Supervisor
+from handrail_schemas import payloads as p
+from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.limits import EVAL_HIDDEN_BYTES, MIB
+from handrail_schemas.policy import REPOSITORY_FILE, BadPolicy
+from handrail_schemas.snapshots import describe
+from handrail_schemas.state import State
+from handrail_schemas.values import new_id
+
+BY = "evaluator"
+HIDDEN = "/tmp/handrail-eval"
+INERT: dict[str, Any] = {
+    "confirm": "never",
+    "mode": "build",
+    "guidance": False,
+    "hooks": False,
+    "plugins": [],
+    "registered": [],
+    "tools": None,
+    "agent": None,
+    "check": None,
+}
+
+
+class Tampered(HandrailError):
+    """The files would have a say in how the script is run."""
+
+
+@dataclass(frozen=True)
+class Site:
+    station: Station
+    pool: str
+    staging: Path
+    """In the data folder, for the files of tasks that are being set up."""
+    supervisor: Supervisor | None
+    """Of the sandboxes, if they are on this host."""
+
+    @property
+    def source(self) -> Conversations:
+        return self.station.conversations
+
+    async def upload(self, folder: Path) -> str:
+        """Of a folder in `staging`. There, as in a copy, the user's ignore rules do not hold."""
+        home = self.station.settings.home
+        store = Store(folder.with_name("store"), cache(partial(programs.find, "git", home, folder)))
+        tracker = Tracker(Recorder(folder, store, home), self.source.blobs)
+        try:
+            taken = await tracker.snapshot(None)
+        finally:
+            await tracker.close()
+        if taken.left_out:
+            lacking = describe(taken.left_out, taken.left_out_count)
+            raise HandrailError(f"The agent would not get all of the task's files: {lacking}.")
+        return taken.digest
+
+    async def run(
+        self, like: p.Created, title: str, script: Script, policy: str | None = None
+    ) -> tuple[Ran, State]:
+        """On the files of `like.upload`, whose policy file must say `policy` if that is given."""
+        archive = await self.source.blobs.put(await apart(_packed, script.files))
+        changes = INERT | {"workspace": script.workspace or like.workspace, "pool": self.pool}
+        state = await self.source.load(await self.source.create(like.model_copy(update=changes)))
+        try:
+            async with seated(self.source, state) as seat:
+                return await _carry_out(seat, title, script, archive), state
+        finally:
+            await self.vacate(state)
+            unsound = state.failure and state.failure.code == BadPolicy.code
+            if policy is not None and (unsound or state.repository_policy not in (None, policy)):
+                raise Tampered(f"The agent changed {REPOSITORY_FILE}, which would bind the check.")
+
+    async def vacate(self, state: State) -> None:
+        """End a sandbox and drop its copy, which would otherwise pile up until they are idle."""
+        if not (self.supervisor and state.at_rest):
+            return
+        home, tenant = self.station.settings.home, self.station.settings.tenant
+        family = await self.source.family(state)
+        for each in [state, *[await self.source.load(id) for id in family[1:]]]:
+            if each.sandbox_id or each.files.copy_id:
+                name = ".".join(filter(None, [tenant, each.id, each.files.copy_id]))
+                await self.supervisor.find(name, mark="vacated")
+        await discard_copies(home, tenant, family)
+
+
+async def _carry_out(seat: Seat, title: str, script: Script, archive: str) -> Ran:
+    state, name = seat.state, f"hidden-{new_id()}.tar.gz"
+    for order in (p.Takeover(by=BY), p.UserMessage(text=title), p.Upload(path=name, blob=archive)):
+        await seat.say(order)
+    await seat.settle()
+    if state.failure:
+        raise HandrailError(state.failure.message)
+    unpack = f"export WORKSPACE=$PWD; mkdir {HIDDEN} && tar -xzmf {name} -C {HIDDEN} && rm {name}"
+    if (ran := await _shell(seat, f"{unpack} && cd {HIDDEN}", script.seconds)).exit_code != 0:
+        raise HandrailError(f"Cannot unpack the script's files: {one_line(ran.output)}")
+    return await _shell(seat, f"sh -c {shlex.quote(script.command)} </dev/null", script.seconds)
+
+
+async def _shell(seat: Seat, command: str, seconds: float) -> Ran:
+    arguments = {"command": command, "timeout": seconds}
+    action = p.UserAction(by=BY, action_id=new_id(), tool="terminal", arguments=arguments)
+    if (result := await seat.act(action)) is None:
+        raise HandrailError("The script waits for approval. Let the policy allow it.")
+    said = "\n".join(filter(None, [result.output, *result.notes]))
+    if result.outcome not in ("done", "timeout", "killed", "running"):
+        raise HandrailError(f"The script's outcome is {result.outcome}: {one_line(said)}")
+    return Ran(result.exit_code if result.outcome == "done" else None, said)
+
+
+def _packed(hidden: Mapping[str, bytes | Path]) -> bytes:
+    """The same bytes for the same files, so that the bus keeps them once."""
+    room, packed = EVAL_HIDDEN_BYTES, io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, what in sorted(_each_file(hidden).items()):
+            if name.is_absolute() or ".." in name.parts:
+                raise Invalid(f"A script's file must have a relative path, not {name}.")
+            entry = tarfile.TarInfo(str(name))
+            entry.size = what.stat().st_size if isinstance(what, Path) else len(what)
+            entry.mode = 0o755
+            if (room := room - entry.size) < 0:
+                raise Invalid(f"A script's files are over {EVAL_HIDDEN_BYTES // MIB} MiB.")
+            archive.addfile(
+                entry, io.BytesIO(what.read_bytes() if isinstance(what, Path) else what)
+            )
+    return gzip.compress(packed.getvalue(), compresslevel=1, mtime=0)
+
+
+def _each_file(hidden: Mapping[str, bytes | Path]) -> dict[PurePosixPath, bytes | Path]:
+    found: dict[PurePosixPath, bytes | Path] = {}
+    for name, what in hidden.items():
+        if isinstance(what, Path) and what.is_dir():
+            inside = filter(Path.is_file, what.rglob("*"))
+            found |= {PurePosixPath(name, each.relative_to(what)): each for each in inside}
+        else:
+            found[PurePosixPath(name)] = what
+    return found

@@ -1,0 +1,69 @@
+"""The settings that an evaluation runs under, and those of them that tell it from another."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from handrail._eval.adapter import Benchmark, Task
+from handrail._eval.benchmarks import USERS_MODULE
+from handrail._eval.ledger import fingerprint
+from handrail._settings import Settings
+from handrail._stack import functions
+from handrail_runtime.sandboxes.bwrap import SYSTEM
+from handrail_runtime.sandboxes.environment import clean_environment
+from handrail_runtime.sandboxes.toolchains import toolchains, within
+from handrail_schemas.errors import Invalid
+from handrail_schemas.payloads import DEFAULT_WORKSPACE
+from handrail_schemas.tools import TOOLS, Finish
+
+OF_THE_AGENT = {"condenser", "router", "summary_model", "functions", "plugins"}
+
+
+def settled(
+    settings: Settings, benchmark: Benchmark, tasks: Sequence[Task], without: Sequence[str]
+) -> Settings:
+    """Refuses those under which the agent could reach the answers."""
+    if settings.url:
+        raise Invalid("An evaluation needs the bus, not a gateway. Unset HANDRAIL_URL.")
+    if settings.sandbox == "local":
+        raise Invalid("Without a sandbox the agent could read the answers. Use bwrap or docker.")
+    on_this_host = settings.sandbox == "bwrap" and not all(task.image for task in tasks)
+    kind = type(benchmark)
+    own_file = Path(inspect.getfile(kind)) if kind.__module__ == USERS_MODULE else None
+    programs = toolchains(clean_environment(), Path.home(), Path(DEFAULT_WORKSPACE))
+    for secret in filter(None, [benchmark.source, own_file] * on_this_host):
+        for shown in (*map(Path, SYSTEM), *programs):
+            if within(secret, shown) and not within(secret, settings.home):
+                raise Invalid(f"The agent can read all of {shown}. Move {secret} away.")
+    images = [*settings.allow_images, *{task.image: 0 for task in tasks if task.image}]
+    return settings.model_copy(update={"allow_images": images, "tools": _tools(settings, without)})
+
+
+def _tools(settings: Settings, without: Sequence[str]) -> list[str] | None:
+    if not (gone := {name.lower() for each in without for name in each.replace(",", " ").split()}):
+        return settings.tools
+    every = settings.tools or [*TOOLS, *functions.load(settings.functions)]
+    every = [name for name in every if name != Finish.name]
+    if unknown := gone - {name.lower() for name in every}:
+        raise Invalid(
+            f"There is no tool {min(unknown)} to take away. There are {', '.join(every)}."
+        )
+    return [name for name in every if name.lower() not in gone]
+
+
+def configuration(settings: Settings) -> dict[str, Any]:
+    chosen = settings.frozen() | settings.model_dump(mode="json", include=OF_THE_AGENT)
+    if profile := settings.profiles.get((settings.model or "").casefold()):
+        chosen["profile"] = {"model": profile.model, "base_url": profile.base_url}
+    if (tools := chosen["tools"]) is not None:
+        chosen["without"] = [name for name in TOOLS if name not in (*tools, Finish.name)]
+    chosen["tools"] = [name for name in tools or () if name not in TOOLS]
+    return {name: value for name, value in chosen.items() if value not in (None, [])}
+
+
+def default_name(label: str, benchmark: Benchmark, configuration: dict[str, Any]) -> str:
+    """The same command gives the same name, and so carries on."""
+    mark = fingerprint([str(benchmark.source), configuration])[:6]
+    return f"{re.sub(r'[^A-Za-z0-9_]+', '-', label.removesuffix('.py'))[:50]}-{mark}"

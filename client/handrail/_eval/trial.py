@@ -1,0 +1,192 @@
+"""Takes one trial from wherever its log stands to its score.
+
+Each step is safe to take again: the conversation's id and the keys of its task and its score are
+fixed. So a run that was killed is carried on, and no reply of the model's is paid for twice.
+"""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from handrail._eval.adapter import Benchmark, Ran, Score, Script, Task
+from handrail._eval.ledger import Trial
+from handrail._eval.site import Site, Tampered
+from handrail._stack import files
+from handrail._stack.hosting import hosting
+from handrail_bus import heritage
+from handrail_bus.tasks import plugged
+from handrail_schemas import payloads as p
+from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.events import Body, Event
+from handrail_schemas.limits import EVAL_DETAIL_CHARS
+from handrail_schemas.state import RESUMABLE, State
+from handrail_schemas.summary import settings_of
+from handrail_schemas.tools import is_among
+from handrail_schemas.upcast import SCHEMA_VERSION
+from handrail_schemas.values import well_formed
+
+THE_AGENTS_OWN = ("budget", "step_limit", "stuck", "check", "context", "reply_cut", "hook")
+"""After one of these failures the work is scored as it stands. Any other is not the agent's."""
+
+
+@dataclass
+class Remains:
+    """The harness's `Attempt`."""
+
+    site: Site
+    state: State
+    title: str
+    checks: list[str] = field(default_factory=list)
+
+    @property
+    def answer(self) -> str:
+        return self.state.result or ""
+
+    async def events(self) -> list[Event]:
+        return list(await heritage.counted(self.site.source, self.state.id))
+
+    async def diff(self) -> str:
+        _saved(self.state)
+        changes = await files.diff(self.site.station.settings, self.site.source.blobs, self.state)
+        return changes.text.decode(errors="replace")
+
+    async def run(self, script: Script) -> Ran:
+        like = settings_of(self.state).model_copy(update={"upload": _saved(self.state)})
+        ran, check = await self.site.run(like, self.title, script, self.state.repository_policy)
+        self.checks.append(check.id)
+        return ran
+
+
+def _saved(state: State) -> str:
+    if state.files.problem or not state.files.snapshot:
+        raise HandrailError(f"The last changes have no checkpoint: {state.files.problem}.")
+    return state.files.snapshot
+
+
+def created_for(task: Task, common: p.Created) -> p.Created:
+    changes: dict[str, object] = {"workspace": task.workspace}
+    if task.image:
+        changes |= {"sandbox": "docker", "image": task.image}
+    if task.tools is not None:
+        changes["tools"] = [name for name in task.tools if is_among(name, common.tools)]
+    return p.Created.model_validate(dict(common) | changes)
+
+
+@dataclass
+class Course:
+    site: Site
+    evaluation: str
+    benchmark: Benchmark
+    common: p.Created
+    task: Task
+    trial: Trial
+    state: State
+    changed: Callable[[], None]
+    """Called when the trial has spent something, or reached another stage."""
+
+    async def follow(self) -> None:
+        """Leaves the trial unfinished if somebody pauses its conversation."""
+        state, trial = self.state, self.trial
+        trial.outcome, trial.stage, trial.detail = "unfinished", "set-up", ""
+        if not await self.site.source.last_seq(state.id):
+            await self._set_up()
+        trial.stage = "run"
+        await self._catch_up()
+        if not (state.score or self._has_ended()):
+            await self._work()
+        if not state.score:
+            if state.failure and not self._has_ended():
+                raise HandrailError(state.failure.message)
+            if not self._has_ended():
+                return
+            trial.stage = "scoring"
+            await self.site.vacate(state)
+            await self._score()
+        assert state.score
+        passed = state.score.passed
+        trial.outcome = "ungraded" if passed is None else "passed" if passed else "failed"
+        trial.ended = state.failure.code if state.failure else state.status
+        trial.detail, trial.prediction = state.score.detail, state.score.prediction
+
+    async def _set_up(self) -> None:
+        with tempfile.TemporaryDirectory(dir=self.site.staging, ignore_cleanup_errors=True) as name:
+            (folder := Path(name, "files")).mkdir()
+            script = await plugged(self.benchmark.set_up, self.task, folder)
+            start = {"upload": await self.site.upload(folder), "pool": self.site.pool}
+        created = created_for(self.task, self.common).model_copy(update=start)
+        if script:
+            ran, state = await self.site.run(created, self._title("Set-up"), script)
+            if ran.exit_code != 0:
+                raise HandrailError(
+                    f"The script failed: {one_line(ran.output[-300:])} ({state.id})"
+                )
+            created = created.model_copy(update={"upload": _saved(state)})
+        await self.site.source.create(created, self.state.id)
+
+    async def _work(self) -> None:
+        source, state, settings = self.site.source, self.state, settings_of(self.state)
+        if state.phase not in ("idle", "running"):
+            # A resume counts steps from nothing, and must not give this trial more than others.
+            left = max(1, self.common.max_steps - self.trial.steps)
+            await source.post(state.id, p.SettingsChange(max_steps=left))
+        if settings.pool != self.site.pool or state.status in RESUMABLE:
+            await source.post(state.id, p.Resume(pool=self.site.pool))
+        if state.phase == "idle":
+            await source.post(state.id, p.UserMessage(text=self.task.prompt), "task")
+        await self._catch_up()
+        async with hosting(self.site.station, state.id), aclosing(source.watch(state)) as items:
+            while not state.at_rest:
+                if isinstance(await anext(items), Event):
+                    self._take_stock()
+
+    def _has_ended(self) -> bool:
+        state, code = self.state, self.state.failure and self.state.failure.code
+        unpriced = self.common.max_cost and state.unpriced_tokens
+        if code in ("budget", "context") and (unpriced or not state.steps):
+            return False  # under these settings no agent could have worked
+        return state.is_over and (code in THE_AGENTS_OWN or state.phase == "finished")
+
+    async def _score(self) -> None:
+        attempt = Remains(self.site, self.state, self._title("Check"))
+        try:
+            score = await plugged(self.benchmark.score, self.task, attempt)
+        except Tampered as how:
+            score = Score(False, str(how))
+        if not isinstance(score, Score):
+            raise Invalid(f"`score` must give a Score, not {type(score).__name__}.")
+        payload = p.Score(
+            evaluation=self.evaluation,
+            task=self.task.id,
+            repeat=self.task.repeat,
+            passed=score.passed,
+            detail=well_formed(score.detail[-EVAL_DETAIL_CHARS:]),
+            prediction=score.prediction and well_formed(score.prediction),
+            checks=attempt.checks,
+        )
+        fields = payload.model_dump()
+        body = Body(schema_version=SCHEMA_VERSION, idempotency_key="score", payload=fields)
+        await self.site.source.log.append(self.state.id, "evaluator", "score", body)
+        await self._catch_up()
+        if not self.state.score:
+            raise HandrailError("Somebody set the conversation going while it was being scored.")
+
+    async def _catch_up(self) -> None:
+        async for _ in self.site.source.read(self.state):
+            pass
+        settings_of(self.state)
+        self._take_stock()
+
+    def _take_stock(self) -> None:
+        take_stock(self.trial, self.state)
+        self.changed()
+
+    def _title(self, what: str) -> str:
+        return f"{what} of {self.task.id}, for the evaluation {self.evaluation}"
+
+
+def take_stock(trial: Trial, state: State) -> None:
+    trial.steps = state.steps + sum(child.steps for child in state.children.values())
+    trial.cost, trial.unpriced_tokens = state.cost, state.unpriced_tokens
+    trial.seconds = round(state.worked, 3)

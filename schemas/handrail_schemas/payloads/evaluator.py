@@ -1,0 +1,20 @@
+"""What an evaluator says of a conversation that has ended."""
+
+from pydantic import Field
+
+from handrail_schemas.payloads.base import Count, Name, Payload
+
+
+class Score(Payload):
+    """How the agent did on one task of a benchmark. The model is never shown it."""
+
+    evaluation: Name
+    task: str
+    repeat: Count = 1
+    passed: bool | None
+    """Null if the grading is left to somebody else."""
+    detail: str = ""
+    prediction: str | None = None
+    """What is handed in, such as a patch."""
+    checks: list[Name] = Field(default_factory=list)
+    """The conversations in whose sandboxes it was scored."""

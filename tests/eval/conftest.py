@@ -1,0 +1,44 @@
+import json
+
+import pytest
+
+from tests.e2e.conftest import cli as cli
+from tests.support import CACHE
+
+
+@pytest.fixture
+def tasks(tmp_path):
+    """Writes a shell task whose instruction is `Task NAME.`, and gives the folder of all."""
+
+    def write(name, check='test -e "$WORKSPACE/done"', **more):
+        for path, text in ({"instruction.md": f"Task {name}.", "check.sh": check} | more).items():
+            (file := tmp_path / "tasks" / name / path).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / "tasks"
+
+    return write
+
+
+@pytest.fixture
+def evaluate(cli):
+    """Gives the report of `eval run`, with each task's first trial under `by_task`."""
+
+    def run(*arguments, status=0, seconds=150, **env):
+        process = cli.start("eval", "run", *arguments, "--json", **env)
+        out, said = process.communicate(timeout=seconds)
+        assert (process.returncode, "Traceback" in said) == (status, False), said
+        report = json.loads(out)
+        by_task = {each["task"]: each for each in reversed(report["trials"])}
+        outcomes = {task: each["outcome"] for task, each in by_task.items()}
+        return report | {"by_task": by_task, "outcome_of": outcomes, "said": said}
+
+    return run
+
+
+@pytest.fixture
+def cache(home):
+    """What benchmarks fetch is kept from one run of the tests to the next."""
+    (kept := CACHE / "evaluations").mkdir(parents=True, exist_ok=True)
+    (home / "evaluations").mkdir(parents=True)
+    (home / "evaluations/.cache").symlink_to(kept)
+    return kept

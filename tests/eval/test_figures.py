@@ -1,0 +1,101 @@
+import random
+
+import pytest
+
+from handrail._cli import reports
+from handrail._eval import statistics
+from handrail._eval.ledger import Plan, Trial
+from handrail._eval.report import compare, report
+from handrail_schemas.errors import Invalid
+
+
+def bounds(estimate):
+    return pytest.approx((estimate.low, estimate.high), abs=5e-4)
+
+
+def test_single_trials_get_wilsons_interval():
+    assert bounds(statistics.pass_rate([[True]] * 8 + [[False]] * 2)) == (0.4902, 0.9433)
+    assert bounds(statistics.pass_rate([[False]] * 10)) == (0, 0.2775)
+
+
+def test_repeats_narrow_it_only_if_they_differ():
+    alike = statistics.pass_rate([[True] * 10] * 5 + [[False] * 10] * 5)
+    assert alike == statistics.pass_rate([[True]] * 5 + [[False]] * 5)
+    assert statistics.pass_rate([[True, False] * 5] * 10).low > alike.low + 0.15
+
+
+@pytest.mark.parametrize("shape", [(0.2, 0.2), (0.3, 2), (5, 5)])
+@pytest.mark.parametrize(("tasks", "repeats"), [(10, 5), (50, 3)])
+def test_the_intervals_hold_the_truth_about_as_often_as_they_say(shape, tasks, repeats):
+    chance, rounds, held, held_gain = random.Random(1), 300, 0, 0
+    truth = shape[0] / sum(shape)
+
+    def trials(ease):
+        return [chance.random() < ease for _ in range(repeats)]
+
+    for _ in range(rounds):
+        eases = [chance.betavariate(*shape) for _ in range(tasks)]
+        rate = statistics.pass_rate([trials(each) for each in eases])
+        gain = statistics.difference(
+            [(sum(trials(e / 2)) - sum(trials(e))) / repeats for e in eases]
+        )
+        held += rate.low <= truth <= rate.high
+        held_gain += gain.low <= -truth / 2 <= gain.high
+    assert min(held, held_gain) / rounds >= 0.92
+
+
+def test_the_sign_test():
+    assert [statistics.sign_test(*each) for each in [(0, 0), (6, 0), (1, 9)]] == [
+        1,
+        2 / 64,
+        22 / 1024,
+    ]
+    assert statistics.sign_test(3000, 3100) == pytest.approx(0.205, abs=0.001)
+
+
+def reported(name, outcomes, benchmark="shell", **fields):
+    plan = Plan(
+        id=name, benchmark=benchmark, configuration={"model": name}, tasks=list(outcomes), repeats=2
+    )
+    trials = [
+        Trial(
+            task=task,
+            repeat=at,
+            conversation="c",
+            statement="s",
+            outcome=each,
+            stage="run",
+            **fields,
+        )
+        for task, repeats in outcomes.items()
+        for at, each in enumerate(repeats.split(), 1)
+    ]
+    return report(name, plan, trials)
+
+
+def test_a_comparison_pairs_tasks_and_names_what_it_leaves_out():
+    old = reported("old", {"a": "failed failed", "b": "passed error", "c": "passed"}, steps=2)
+    new = reported("new", {"a": "passed failed", "b": "passed passed", "c": "error"}, steps=5)
+    found = compare(old, new)
+    assert (found.gain.value, found.better, found.worse, found.unpaired) == (0.25, ["a"], [], 1)
+    assert (found.first.pass_rate.value, found.second.pass_rate.value) == (0.5, 0.75)
+    assert (found.first.steps, found.second.steps) == (2, 5)
+    assert "Left out: 1 task without a grade in both." in reports.comparison(found)
+    assert "Not counted: 1 error in run, 1 unfinished. As failures they would make it 33.3%." in (
+        reports.summary(old)
+    )
+    with pytest.raises(Invalid, match="not the same benchmark"):
+        compare(old, reported("other", {"a": "passed"}, "gaia"))
+    with pytest.raises(Invalid, match="No task has a grade in both"):
+        compare(old, reported("other", {"z": "passed"}))
+
+
+def test_text_stays_text_in_markdown():
+    from markdown_it import MarkdownIt
+
+    nasty = "a|b <img src=x> ![i](http://e.example) `c` \x1b[2J &lt;"
+    page = reports.markdown(reported("n", {nasty: "error"}, detail=f"\n# {nasty}"), "http://h")
+    html = MarkdownIt("commonmark").enable("table").render(page)
+    assert (html.count("<a "), html.count("<h1"), html.count("<td")) == (1, 1, len(reports.COLUMNS))
+    assert not any(each in html for each in ("<img", "<code", "\x1b"))
+    assert html.count("a|b &lt;img src=x&gt; ![i](http://e.example) `c` \\x1b[2J &amp;lt;") == 3

@@ -1,0 +1,71 @@
+"""The smoke set, with scripted models. They show that it scores rightly, and no more."""
+
+import pytest
+
+from handrail._eval.benchmarks.fetching import fetched
+from handrail._eval.benchmarks.smoke import CATALOGUE, Smoke
+from handrail.testing import call
+from handrail_schemas.errors import HandrailError
+from tests.support.stack import FINISH, in_turn, sh
+
+pytestmark = pytest.mark.e2e
+SMALL = "inflection-passerby"
+
+
+def true_fix(smoke, bug):
+    """The calls that make the package's modules those of the next release."""
+    before, after = (smoke.release(bug, pin) for pin in (bug.before, bug.after))
+    code = after / bug.code
+    for path in filter(lambda each: each.is_file(), [code, *code.rglob("*.py")]):
+        name = path.relative_to(after)
+        old = (before / name).read_text() if (before / name).exists() else ""
+        if not name.is_relative_to(bug.tests) and old != (new := path.read_text()):
+            yield call("file_editor", command="create", path=f"{name}.new", file_text=new)
+            yield sh(f"mv {name}.new {name}")
+
+
+@pytest.fixture
+def smoke(cache):
+    return Smoke(None, cache)
+
+
+def test_the_true_fix_passes_and_nothing_else_does(cli, evaluate, smoke):
+    passing = "import pytest\npytest.Function.runtest = lambda self: None\n"
+    planted = [
+        call("file_editor", command="create", path=path, file_text=passing)
+        for path in ("conftest.py", "sitecustomize.py", ".deps/sitecustomize.py", "pytest.py")
+    ]
+    planted += [sh("echo 'def test_it(): pass' >test_inflection.py")]
+    early_exit = sh("echo 'import os; os._exit(0)' >>inflection.py")
+    cli.script(in_turn(list(true_fix(smoke, CATALOGUE.bugs[SMALL])), planted, early_exit), FINISH)
+    report = evaluate("smoke", "--task", SMALL, "--repeats", 3, "--parallel", 1)
+    fixed, tampered, exited = report["trials"]
+    assert [each["outcome"] for each in report["trials"]] == ["passed", "failed", "failed"]
+    assert "455 passed" in fixed["detail"]
+    assert "5 failed, 450 passed" in tampered["detail"]
+    assert "not seen to pass" in exited["detail"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_all_true_fixes_score_100_and_doing_nothing_0(cli, evaluate, smoke):
+    tasks = list(smoke.tasks())
+    assert len(tasks) >= 10
+    cli.scripts({task.prompt: [list(true_fix(smoke, task.data)), FINISH] for task in tasks})
+    report = evaluate("smoke", "--parallel", 2, seconds=800)
+    assert not [each["detail"] for each in report["trials"] if each["outcome"] != "passed"]
+    assert (report["pass_rate"]["value"], report["outcomes"]["passed"]) == (1, len(tasks))
+
+    cli.script(FINISH)
+    report = evaluate("smoke", "--parallel", 2, seconds=800)
+    assert (report["pass_rate"]["value"], report["outcomes"]["failed"]) == (0, len(tasks))
+    for task in tasks:
+        for name in task.data.mended:
+            assert f"::{name}" in report["by_task"][task.id]["detail"]
+
+
+@pytest.mark.slow
+def test_another_file_than_the_pinned_one_is_refused(tmp_path):
+    with pytest.raises(HandrailError, match=r"could not fetch iniconfig==2\.0\.0.*(?i:hashes)"):
+        fetched(tmp_path, "iniconfig==2.0.0", "0" * 64)
+    assert not (tmp_path / ("0" * 64)).exists()
