@@ -13,7 +13,7 @@ from handrail._settings import Settings
 from handrail._stack import functions
 from handrail_runtime.sandboxes.bwrap import SYSTEM
 from handrail_runtime.sandboxes.environment import clean_environment
-from handrail_runtime.sandboxes.toolchains import toolchains, within
+from handrail_runtime.sandboxes.toolchains import toolchains
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.tools import TOOLS, Finish
@@ -34,8 +34,9 @@ def settled(
     own_file = Path(inspect.getfile(kind)) if kind.__module__ == USERS_MODULE else None
     programs = toolchains(clean_environment(), Path.home(), Path(DEFAULT_WORKSPACE))
     for secret in filter(None, [benchmark.source, own_file] * on_this_host):
+        real = secret.resolve()
         for shown in (*map(Path, SYSTEM), *programs):
-            if within(secret, shown) and not within(secret, settings.home):
+            if real.is_relative_to(shown.resolve()) and not real.is_relative_to(settings.home):
                 raise Invalid(f"The agent can read all of {shown}. Move {secret} away.")
     images = [*settings.allow_images, *{task.image: 0 for task in tasks if task.image}]
     return settings.model_copy(update={"allow_images": images, "tools": _tools(settings, without)})

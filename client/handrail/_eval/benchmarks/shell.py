@@ -80,7 +80,7 @@ def _parts(folder: Path) -> dict[str, Path]:
 def _options(path: Path | None) -> Options:
     try:
         table = tomllib.loads(text_of(path)) if path else {}
-        return Options(**spelled(table, Options.model_fields, str(path), tables=False))
+        return Options(**spelled(table, Options.model_fields, str(path), top=True))
     except ValidationError as error:
         raise Invalid(f"{path} is not valid: {explain(error)}.") from None
     except tomllib.TOMLDecodeError as error:
