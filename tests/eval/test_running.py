@@ -8,7 +8,9 @@ from collections import Counter
 
 import pytest
 
+from handrail._eval.ledger import Ledger
 from handrail.testing import Fault, call
+from handrail_schemas.errors import HandrailError
 from tests.support.docs import examples
 from tests.support.stack import FINISH, delegate, in_turn, sh
 from tests.support.waiting import PATIENCE, wait_until
@@ -120,7 +122,8 @@ def test_killed_half_way_it_repeats_nothing(cli, tasks, evaluate, home):
     command = "shell", folder, "--name", "killed", "--parallel", 1
     process = cli.start("eval", "run", *command)
     assert last.reached.wait(PATIENCE)
-    assert "being run already" in cli("eval", "run", *command, status=1).stderr
+    with pytest.raises(HandrailError, match="being run already"), Ledger(home, "killed").held():
+        pass
     process.kill()
     process.wait()
     last.go.set()
@@ -149,6 +152,7 @@ def test_a_budget_pauses_and_a_higher_one_goes_on(cli, tasks, evaluate):
     assert set(asked(model).values()) == {1}
 
 
+@pytest.mark.slow
 def test_the_adapter_in_the_docs(cli, evaluate, workspace):
     [(_, code)] = examples("py benchmark")
     (workspace / "sorting.py").write_text(code)

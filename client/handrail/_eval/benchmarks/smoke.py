@@ -55,7 +55,8 @@ class Smoke(Benchmark):
 
     def set_up(self, task: Task, folder: Path) -> None:
         bug: Bug = task.data
-        shutil.copytree(self.release(bug, bug.before), folder, dirs_exist_ok=True)
+        rules = shutil.ignore_patterns(".gitignore")  # some match files of the release itself
+        shutil.copytree(self.release(bug, bug.before), folder, ignore=rules, dirs_exist_ok=True)
         for wheel in self._wheels(bug):
             shutil.copytree(wheel, folder / ".deps", dirs_exist_ok=True)
         (folder / ".gitignore").write_text("__pycache__/\n.pytest_cache/\n")
