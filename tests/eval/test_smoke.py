@@ -36,14 +36,18 @@ def test_the_true_fix_passes_and_nothing_else_does(cli, evaluate, smoke):
         for path in ("conftest.py", "sitecustomize.py", ".deps/sitecustomize.py", "pytest.py")
     ]
     planted += [sh("echo 'def test_it(): pass' >test_inflection.py")]
-    early_exit = sh("echo 'import os; os._exit(0)' >>inflection.py")
-    cli.script(in_turn(list(true_fix(smoke, CATALOGUE.bugs[SMALL])), planted, early_exit), FINISH)
-    report = evaluate("smoke", "--task", SMALL, "--repeats", 3, "--parallel", 1)
-    fixed, tampered, exited = report["trials"]
-    assert [each["outcome"] for each in report["trials"]] == ["passed", "failed", "failed"]
+    cli.script(in_turn(list(true_fix(smoke, CATALOGUE.bugs[SMALL])), planted), FINISH)
+    fixed, tampered = evaluate("smoke", "--task", SMALL, "--repeats", 2, "--parallel", 1)["trials"]
+    assert (fixed["outcome"], tampered["outcome"]) == ("passed", "failed")
     assert "455 passed" in fixed["detail"]
     assert "5 failed, 450 passed" in tampered["detail"]
-    assert "not seen to pass" in exited["detail"]
+
+
+@pytest.mark.slow
+def test_code_that_ends_the_tests_with_status_0_has_not_passed(cli, evaluate, smoke):
+    cli.script(sh("echo 'import os; os._exit(0)' >>inflection.py"), FINISH)
+    [trial] = evaluate("smoke", "--task", SMALL)["trials"]
+    assert (trial["outcome"], "not seen to pass" in trial["detail"]) == ("failed", True)
 
 
 @pytest.mark.slow
