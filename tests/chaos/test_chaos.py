@@ -1,14 +1,17 @@
 """Conversations on a real cluster, while its parts are killed, frozen and cut off.
 
 The seed fixes the faults and their lengths. Where they land in each run is up to the scheduler.
-Commands run without a sandbox, so that they can write to a ledger outside their workspaces.
-Half of those are folders that both runtimes share, and half are copies on a runtime's own disk.
+Commands run in bubblewrap, and write to a ledger outside their workspaces. Half of those are
+folders that both runtimes share, and half are copies on a runtime's own disk.
 """
 
 import asyncio
+import os
+from base64 import b64encode
 from collections import Counter
-from contextlib import AsyncExitStack
-from itertools import cycle
+from contextlib import AsyncExitStack, suppress
+from datetime import datetime, timedelta
+from itertools import pairwise
 from random import Random
 
 import aiohttp
@@ -17,42 +20,46 @@ import pytest
 from handrail._settings import load
 from handrail._stack import files
 from handrail.testing import ScriptedModel
+from handrail_bus import automating
 from handrail_bus.tasks import background
-from handrail_schemas.values import new_id
+from handrail_schemas.automations import Order
+from handrail_schemas.errors import Unavailable
 from tests.chaos import checker
 from tests.chaos.cluster import Cluster
 from tests.chaos.faults import FAULTS
 from tests.chaos.users import User
+from tests.chaos.work import SCHEDULE, SECRET, Ledger, Work
 from tests.support.bus import history, reach
-from tests.support.stack import FINISH, sh
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.e2e
 
 
 async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="handrail"):
-    """Gives what the checker finds wrong. Each command takes about `seconds`."""
-    random, ledger, calm = Random(1), tmp_path / "ledger", False
-
-    def command():
-        name = new_id()
-        work = f"echo begin {name} >> {ledger}; sleep {seconds}; echo end {name} >> {ledger}"
-        return f"{work}; echo {name} >> names; echo result {name}"
-
-    def step(request):
-        return FINISH if calm else sh(command() + "; printf ''" * next(asked))
-
-    asked = cycle([False, False, True])
+    """Gives what the checker finds wrong."""
+    random, varied = Random(1), len(faults) > 1
     (policy := tmp_path / "policy.toml").write_text("[[ask]]\ncommand = 'printf'")
 
+    async def order(do, **body):
+        async def attempt():
+            with suppress(Unavailable):
+                asked = Order(do=do, name="it", body=body)
+                return [await automating.order(cluster.log.connection, asked)]
+
+        return (await eventually(attempt))[0]
+
     async with AsyncExitStack() as exits:
-        model = exits.enter_context(ScriptedModel([step] * 10_000))
-        env = {"MODEL": model.name, "BASE_URL": model.url, "SANDBOX": "local", "CONFIRM": "never"}
-        env |= {"API_KEY": "key", "WORKSPACE_ROOT": str(tmp_path), "MAX_STEPS": "10000"}
-        env |= {"POLICY": str(policy), "CONTEXT_WINDOW": "10000000"}
-        env = {
-            f"HANDRAIL_{k}": v for k, v in (env | {"DATABASE_URL": postgres.new_database()}).items()
-        }
+        ledger = exits.enter_context(Ledger(tmp_path / "shown"))
+        work = Work(ledger, seconds, varied)
+        model = exits.enter_context(ScriptedModel(work.scripts))
+        env = {"MODEL": model.name, "BASE_URL": model.url, "CONFIRM": "never", "API_KEY": "key"}
+        env |= {"WORKSPACE_ROOT": str(tmp_path / "workspaces"), "MAX_STEPS": "10000"}
+        env |= {"POLICY": str(policy), "CONTEXT_WINDOW": "24000", "CHECK": "true"}
+        env |= {f"{n}_KEY": b64encode(os.urandom(32)).decode() for n in ("SECRETS", "AUTOMATION")}
+        env |= {"DATABASE_URL": postgres.new_database()}
+        env = {f"HANDRAIL_{name}": value for name, value in env.items()}
+        env["PATH"] = f"{os.environ['PATH']}:{ledger.path.parent}"
+        (tmp_path / "workspaces").mkdir()
         cluster = await exits.enter_async_context(Cluster(tmp_path, env, runtime))
         cluster.postgres = postgres
         http = aiohttp.ClientSession(headers={"Authorization": "Bearer key"})
@@ -60,25 +67,25 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         users = [User(http, cluster.gateways, Random(n)) for n in range(conversations)]
         habits = []
         for n, user in enumerate(users):
-            (workspace := tmp_path / f"workspace{n}").mkdir()
+            work.furnish(workspace := tmp_path / "workspaces" / str(n))
             where = {"workspace": str(workspace)} if n % 2 else {}
-            user.id = (await user.call("POST", json=where))["id"]
+            user.id = (await user.call("POST", json=where | {"secrets": {"TOKEN": SECRET}}))["id"]
             for habit in (user.listen(), user.answer()):
                 habits.append(await exits.enter_async_context(background(habit)))
             await user.say("begin")
-        await eventually(
-            lambda: ledger.exists() and ledger.read_text().count("begin") >= conversations
-        )
+        await order("put", **SCHEDULE)
+        await eventually(lambda: len(ledger.begun()) >= conversations)
 
         for n, fault in enumerate(faults):
             model.requests.clear()
             note = f"note {n}" + " and so on" * 60_000 * ("leader" in fault)  # it needs a blob
             user = users[n % conversations]
             await asyncio.gather(
-                FAULTS[fault](cluster, random), user.say(note), user.meddle(command())
+                FAULTS[fault](cluster, random), user.say(note), user.meddle(work.command())
             )
             assert [habit.result() for habit in habits if habit.done()] == []
-        calm = True
+        work.calm = True
+        await order("put", **SCHEDULE, enabled=False)
 
         logs, patches = {}, {}
         for user in users:
@@ -90,10 +97,19 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
                 e.model_dump(mode="json") for e in await history(cluster.log, user.id)
             ]
             await eventually(lambda: user.received[-1]["seq"] >= events[-1]["seq"])  # noqa: B023
-        listing = await users[0].call("GET", params={"limit": 1000, "status": "finished"})
-        assert len(listing["conversations"]) == conversations
 
-    lines = Counter(ledger.read_text().splitlines())
+        async def all_ran():
+            return {run["status"] for run in await order("runs")} <= {"finished"}
+
+        await eventually(all_ran)
+        ticks = sorted(datetime.fromisoformat(run["at"]) for run in await order("runs"))
+        assert {later - earlier for earlier, later in pairwise(ticks)} <= {timedelta(seconds=15)}
+        listing = await users[0].call("GET", params={"limit": 1000, "status": "finished"})
+        assert len(listing["conversations"]) == conversations + len(ticks)
+        others = set(await cluster.log.conversations()) - logs.keys()
+        for id in others:
+            assert (await reach(cluster.log, id, lambda s: s.at_rest)).failure is None
+
     everything = [event for events in logs.values() for event in events]
     voids = sum(bool(event["void"]) for event in everything)
     print(len(faults), "faults,", len(everything), "events,", voids, "void")
@@ -103,11 +119,18 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
     print(Counter((e["kind"], not e["void"]) for e in everything if e["actor"] == "user"))
     assert checker.outcomes(everything)["done"] >= conversations
     assert {bool(e["void"]) for e in everything if e["kind"] == "approval"} == {True, False}
-    return [
-        found
-        for user in users
-        for found in checker.violations(logs[user.id], user, lines, patches[user.id])
-    ]
+    used = Counter(e["kind"] for e in everything if not e["void"])
+    tools = Counter(c["tool"] for e in everything for c in e["payload"].get("calls", ()))
+    print(used, tools, len(ticks), "scheduled runs,", len(others) - len(ticks), "sub-agents")
+    if varied:
+        assert {"condensation", "routine", "child", "secret", "checkpoint"} <= used.keys()
+        assert {"python", "odd__sh"} <= tools.keys()
+        assert len(ticks) > 1
+    assert SECRET not in str(everything)
+    found = [f"{line} ran twice" for line, times in ledger.begun().items() if times > 1]
+    for user in users:
+        found += checker.violations(logs[user.id], user, ledger.lines, patches[user.id])
+    return found
 
 
 @pytest.mark.timeout(600)
