@@ -1,13 +1,12 @@
 """Conversations on a running server: one after another, fifty at once, and a thousand."""
 
-import subprocess
 import threading
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from benchmarks import processes, servers
+from benchmarks import BenchmarkError, processes, servers
 from benchmarks.contenders import DIRECT, OPENHANDS, Launch
 from benchmarks.model import Job, Model, Script
 from benchmarks.report import Bench, p99, progress, shown, table
@@ -106,7 +105,7 @@ def thousand(bench: Bench) -> str:
     late = [
         s for job in jobs for at, s in zip(job.replies, job.steps, strict=False) if at > together
     ]
-    bench.at_most(f"{THOUSAND:,} live: p99 step", p99(every) * 1e3, 250, "ms")
+    bench.at_most(f"{THOUSAND:,} live: p99 step", max(p99(every), p99(late)) * 1e3, 250, "ms")
     bench.at_most(f"{THOUSAND:,} live: memory for each", weights[0] / THOUSAND, 8, "MB")
     rows = [
         [title, f"{len(steps):,}", *(shown(of(steps) * 1e3, "ms") for of in (median, p99, max))]
@@ -159,6 +158,6 @@ def _lifetime(bench: Bench, launch: Launch) -> float:
         for _ in range(STARTS):
             began = time.perf_counter()
             if status := spawn(launch, bench.scratch).wait():
-                raise subprocess.CalledProcessError(status, launch.command)
+                raise BenchmarkError(f"it exited with {status}")
             times.append(time.perf_counter() - began)
     return median(times) * 1e3

@@ -26,6 +26,7 @@ class Server:
     model: Model
     spawn: Spawn
     port: int = 0
+    ready_seconds: float = 0
 
     def ask(self, path: str, body: object = None) -> Any:
         link = HTTPConnection("127.0.0.1", self.port, timeout=120)
@@ -48,7 +49,7 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         launch = Launch([*command, "--port", str(self.port)], variables)
-        process = self.spawn(launch, self.folder)
+        began, process = time.perf_counter(), self.spawn(launch, self.folder)
 
         def answers() -> bool:
             if process.poll() is not None:
@@ -58,6 +59,7 @@ class Server:
             return False
 
         self.model.wait(answers)
+        self.ready_seconds = time.perf_counter() - began
 
 
 class Handrail(Server):

@@ -14,7 +14,7 @@ from statistics import median
 import psutil
 from nats.js.api import DeliverPolicy
 
-from benchmarks import BenchmarkError, servers
+from benchmarks import BenchmarkError, processes, servers
 from benchmarks.crowds import STARTS, one_by_one
 from benchmarks.model import Model, Script
 from benchmarks.report import Bench, progress, shown, table
@@ -27,7 +27,15 @@ from handrail_schemas.values import new_id
 SIZES = (10_000, 100_000)
 STEPS = 10
 AT_ONCE = 50
-UNITS = {"start": "ms", "list": "ms", "step": "ms", "memory of the services": "MB"}
+UNITS = {
+    "start of `handrail up`": "s",
+    "start of a conversation": "ms",
+    "list": "ms",
+    "step": "ms",
+    "memory of the services": "MB",
+    "memory of nats-server": "MB",
+}
+LIMITS = {"memory of the services": 1.1, "memory of nats-server": None}
 
 
 def stored(bench: Bench) -> str:
@@ -41,27 +49,30 @@ def stored(bench: Bench) -> str:
         progress(f"Storing {size:,} conversations")
         last = asyncio.run(_copy(home, original, size - count))
         count = size
-        with Model(Script(), 1) as model, servers.handrail(bench, "stored", model) as server:
-            while _newest(server) != last:
-                time.sleep(1)
-        figures.append(_measure(bench))
+        figures.append(_measure(bench, last))
     rows = []
     for (what, unit), few, many in zip(UNITS.items(), *figures, strict=True):
         rows.append([what, shown(few, unit), shown(many, unit), shown(many / few)])
-        title = f"{SIZES[1]:,} stored against {SIZES[0]:,}: {what}"
-        bench.at_most(title, many / few, 1.1 if unit == "MB" else 1.5, "times")
+        if limit := LIMITS.get(what, 1.5):
+            title = f"{SIZES[1]:,} stored against {SIZES[0]:,}: {what}"
+            bench.at_most(title, many / few, limit, "times")
     return table(["Stored", *(f"{size:,}" for size in SIZES), "Ratio"], rows)
 
 
-def _measure(bench: Bench) -> tuple[float, ...]:
+def _measure(bench: Bench, last: str) -> tuple[float, ...]:
+    """In the process that has just read all the copies into the database."""
     with Model(Script(), STEPS) as model, servers.handrail(bench, "stored", model) as server:
+        while _newest(server) != last:
+            time.sleep(3)
         (start, step), lists = one_by_one(server), []
         for _ in range(STARTS):
             began = time.perf_counter()
             server.ask("/api/v1/conversations")
             lists.append(time.perf_counter() - began)
+        weights = {each.name: each.pss_bytes / 1e6 for each in processes.footprints()}
         [services] = (each for each in psutil.Process().children() if "up" in each.cmdline())
-        return start, median(lists) * 1e3, step, services.memory_full_info().pss / 1e6
+        memory = services.memory_full_info().pss / 1e6, weights["nats-server"]
+    return server.ready_seconds, start, median(lists) * 1e3, step, *memory
 
 
 def _newest(server: servers.Handrail) -> str | None:
@@ -84,6 +95,7 @@ async def _copy(home: Path, original: str, times: int) -> str:
         consumers = [each.config for each in await jetstream.consumers_info(subjects.STREAM)]
         for config in (durable := [each for each in consumers if each.durable_name]):
             await jetstream.delete_consumer(subjects.STREAM, config.name)
+        before = (await jetstream.stream_info(subjects.STREAM)).state.messages
         for done in range(1, times + 1):
             id = new_id()
             for message in messages:
@@ -96,6 +108,7 @@ async def _copy(home: Path, original: str, times: int) -> str:
             await jetstream.add_consumer(
                 subjects.STREAM, replace(config, deliver_policy=DeliverPolicy.NEW)
             )
-        if (await jetstream.stream_info(subjects.STREAM)).state.messages < times * len(messages):
+        now = (await jetstream.stream_info(subjects.STREAM)).state.messages
+        if now - before != times * len(messages):
             raise BenchmarkError("The bus lost some of the copies.")
     return id

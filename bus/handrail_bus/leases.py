@@ -62,13 +62,19 @@ class Lease:
         """Who else has it, without taking it. Empty if nobody does."""
         return (await self._look())[0]
 
-    async def release(self) -> None:
-        """Let go, unless somebody else has it by now. An empty value means free."""
-        if self.fresh and self._connection.connected:
-            self._renewed = -math.inf
-            with suppress(Unavailable):
+    async def release(self) -> bool:
+        """Let go, unless somebody else has it by now. False if the bus could not be told."""
+        if self.fresh:
+            if not self._connection.connected:
+                return False
+            try:
                 async with self._connection.jetstream() as jetstream:
-                    await self._store(jetstream).update(self.key, b"", last=self._revision)
+                    with suppress(KeyWrongLastSequenceError):  # an empty value means free
+                        await self._store(jetstream).update(self.key, b"", last=self._revision)
+            except Unavailable:
+                return False
+        self._renewed = -math.inf
+        return True
 
     async def _look(self) -> tuple[str, int]:
         async with self._connection.jetstream() as jetstream:

@@ -1,4 +1,4 @@
-"""Finds a wake-up the right worker: the lease's holder, one beside the sandbox, or one with room.
+"""Finds a wake-up the right worker: the one that has it, one beside the sandbox, or one with room.
 
 None of this is needed for safety. A wake-up that goes astray comes again by itself.
 """

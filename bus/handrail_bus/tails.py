@@ -78,7 +78,7 @@ class Tails:
             while entry := await queue.get():
                 tail.room.set()
                 yield entry
-            if tail.task.done():
+            if tail.task.done() and not tail.task.cancelled():
                 tail.task.result()
         finally:
             tail.readers.discard(queue)

@@ -1,10 +1,10 @@
 """The one worker behind the agent, security and runtime services.
 
-A wake-up makes the worker attend to a conversation: it takes the lease, follows the log, does what
-is due, and lets go when the conversation rests. An idle conversation costs nothing.
+A wake-up makes the worker attend to a conversation: it takes the tenure, follows the log, does
+what is due, and lets go when the conversation rests. An idle conversation costs nothing.
 
 No work is ever forgotten, because the newest wake-up of a conversation is acknowledged only when
-its event has been folded and nothing is due. Until then it is extended, or passed to the lease's
+its event has been folded and nothing is due. Until then it is extended, or passed to the tenure's
 holder, or given back. If the worker dies, it comes again by itself.
 """
 
@@ -72,6 +72,7 @@ class Worker:
         self._duty = duty
         self._arrivals: asyncio.Queue[Wakeup] = asyncio.Queue()
         self._attending: dict[str, Attendance] = {}
+        self._unreleased: list[Tenure] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
@@ -86,6 +87,7 @@ class Worker:
                 background(self._dispatch()),
                 background(_each_tick(self._beat)),
                 background(_each_tick(self._tick)),
+                background(_each_tick(self._release_again)),
                 answering(connection, subjects.presence(self.log.tenant, self.pool, self.actor)),
                 self._offering_room(),
                 background(self.gauge.report(self._load)),
@@ -132,6 +134,11 @@ class Worker:
         for attendance in list(self._attending.values()):
             await attendance.tick()
 
+    async def _release_again(self) -> None:
+        """Until then, wake-ups come here though others may have more room."""
+        while self._unreleased and await self._unreleased[0].release():
+            del self._unreleased[0]
+
     def _passed_on(self, message: Msg) -> None:
         with suppress(NotJSMessageError, ValueError):
             conversation, receipt = message.data.decode().split(" ")
@@ -165,7 +172,8 @@ class Worker:
             logger.warning("left a conversation", exc_info=not isinstance(error, HandrailError))
             delay = TICK_SECONDS
         finally:
-            await attendance.tenure.release()
+            if not await attendance.tenure.release():
+                self._unreleased.append(attendance.tenure)
             del self._attending[conversation]
             if (wakeup := attendance.wakeup) and holder != self.id and subjects.is_name(holder):
                 await self.wakeups.pass_on(wakeup, holder)

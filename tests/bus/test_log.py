@@ -225,3 +225,13 @@ async def test_a_tenure_stands_for_as_long_as_its_workers_pulse(log, monkeypatch
     assert (await theirs.hold(), ours.stands) == ("two", False)
     await one.own.hold()
     assert (ours.stands, ours.wants_renewing, await ours.hold()) == (False, True, "two")
+
+
+async def test_a_follower_that_fell_behind_goes_on_when_the_others_have_left(log):
+    async with aclosing(log.follow("c")) as slow:
+        async with aclosing(log.follow("c")) as quick:
+            await asyncio.gather(anext(slow), anext(quick), add(log, "c", "user.message", text="-"))
+            for n in range(100):
+                await add(log, "c", "user.message", text=str(n))
+                await anext(quick)
+        assert [int((await anext(slow)).payload["text"]) for _ in range(100)] == list(range(100))

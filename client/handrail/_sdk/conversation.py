@@ -184,7 +184,7 @@ class AsyncConversation:
         async with aclosing(station.conversations.watch(state)) as items:
             while state.seq < now.seq or not state.at_rest:
                 if isinstance(item := await station.guarded(anext(items)), Event):
-                    yield item
+                    yield item.model_copy(deep=True)  # the services here have the same object
 
     async def summary(self) -> Summary:
         return summarize(await self._load())

@@ -25,7 +25,8 @@ def own_python(private: Sequence[Path], apart: Sequence[Path]) -> dict[Path, Pat
     return {
         path: target
         for path, target in _parts()
-        if not any(within(folder, path) for folder in private)
+        if os.path.lexists(path)
+        and not any(within(folder, path) for folder in private)
         and not any(within(path, folder) for folder in apart)
     }
 

@@ -18,6 +18,7 @@ from handrail_schemas.limits import KIB, MIB
 
 LEAST_FILE_BYTES = 4 * KIB
 DISK_STEPS = 20
+MOST_SKIPS = 10  # a process that changes parents while they are listed can be missed
 
 
 class Meter:
@@ -75,15 +76,17 @@ class TreeMeter(Meter):
         self._pid, self._root = pid, f"/proc/{pid}/root"
         super().__init__(self._root + plan.workspace, plan, terms)
         self._worked: dict[int, int] = {}
+        self._skips = 0
 
     def is_unchanged(self) -> bool:
         """A sandbox in which no process has run has made no other, and taken no memory or disk."""
         asleep = self._worked and all(_worked(pid) == ns for pid, ns in self._worked.items())
-        return bool(asleep) and not self._unfenced()
+        self._skips += 1
+        return bool(asleep) and self._skips <= MOST_SKIPS and not self._unfenced()
 
     def excess(self) -> str | None:
         terms, pids = self._terms, dict[int, int]()
-        self._worked = pids
+        self._worked, self._skips = pids, 0
         for pid in family(self._pid):
             pids[pid] = _worked(pid)  # before its children are listed
             if len(pids) > terms.processes:
