@@ -21,9 +21,9 @@ from handrail_runtime.checkpoints.shipping import Blobs, in_thread
 from handrail_runtime.checkpoints.store import Store
 from handrail_runtime.checkpoints.tracker import Tracker
 from handrail_runtime.checkpoints.watcher import Watch, Watcher
+from handrail_runtime.outages import patiently
 from handrail_runtime.supervisor.protocol import supervisor_folder
 from handrail_runtime.workspace import store_folder
-from handrail_schemas.errors import Unavailable
 from handrail_schemas.limits import COPY_KEEP_SECONDS
 from handrail_schemas.values import new_id
 
@@ -85,12 +85,9 @@ class Disk:
         """Make a new copy. Gives its id, and what the snapshot left out."""
         folder = self.copy(conversation, copy_id := new_id())
         store = self.tracker(folder).store
-        while True:
-            with suppress(Unavailable):
-                chain = await shipping.fetch(store, self._blobs, snapshot)
-                store.keep(INHERITED, chain[-1].manifest.ignore.encode())
-                return copy_id, await in_thread(checkout, store, shipping.tree_of(chain), folder)
-            await asyncio.sleep(0.2)
+        chain = await patiently(shipping.fetch, store, self._blobs, snapshot)
+        store.keep(INHERITED, chain[-1].manifest.ignore.encode())
+        return copy_id, await in_thread(checkout, store, shipping.tree_of(chain), folder)
 
     async def patch(self, folder: Path, old: str, new: str) -> bytes:
         """Between two snapshots, of which the store of `folder` most likely has the older."""
@@ -103,11 +100,8 @@ class Disk:
             return [s.path for s in await in_thread(merging.merge, store, [base], tree, folder)]
 
     async def _trees(self, store: Store, old: str, new: str) -> tuple[str, str]:
-        while True:
-            with suppress(Unavailable):
-                chains = [await shipping.fetch(store, self._blobs, each) for each in (old, new)]
-                return shipping.tree_of(chains[0]), shipping.tree_of(chains[1])
-            await asyncio.sleep(0.2)
+        chains = [await patiently(shipping.fetch, store, self._blobs, each) for each in (old, new)]
+        return shipping.tree_of(chains[0]), shipping.tree_of(chains[1])
 
     async def sweep(self) -> None:
         for key, (tracker, used) in list(self._trackers.items()):

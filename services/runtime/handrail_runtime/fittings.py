@@ -8,7 +8,6 @@ import asyncio
 import os
 import re
 import shlex
-from contextlib import suppress
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -18,10 +17,10 @@ from handrail_runtime import plugin_archives
 from handrail_runtime.guidance.front_matter import Broken
 from handrail_runtime.guidance.plugins import BadPlugin, Unpacked
 from handrail_runtime.masking import Masker
+from handrail_runtime.outages import patiently
 from handrail_runtime.sandboxes.plan import CONTROL, Plan
 from handrail_runtime.supervisor.protocol import supervisor_folder
 from handrail_runtime.tools.scripts import as_code
-from handrail_schemas.errors import Unavailable
 from handrail_schemas.hooks import hooks_of
 from handrail_schemas.payloads import Plugin
 from handrail_schemas.state import State
@@ -76,12 +75,9 @@ class Fittings:
         return self._kept / plugin.archive.partition(":")[2]
 
     async def _archive(self, plugin: Plugin) -> bytes:
-        while True:
-            with suppress(Unavailable):
-                if (data := await self._blobs.get(plugin.archive)) is None:
-                    raise Broken("there is no such blob")
-                return data
-            await asyncio.sleep(0.2)
+        if (data := await patiently(self._blobs.get, plugin.archive)) is None:
+            raise Broken("there is no such blob")
+        return data
 
 
 def _with_pre_commit(plan: Plan, text: str, source: str) -> Plan:

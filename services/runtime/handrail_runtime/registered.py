@@ -12,6 +12,7 @@ from contextlib import suppress
 from handrail_bus import sealing
 from handrail_bus.session import Session
 from handrail_runtime.masking import Masker
+from handrail_runtime.outages import patiently
 from handrail_runtime.pictures import stored
 from handrail_runtime.supervisor.protocol import Report, unknown
 from handrail_runtime.tools import images
@@ -75,11 +76,7 @@ async def _hears_of(session: Session, action: Action) -> bool:
 
 async def _opened(session: Session, held: Handling, key: bytes, masker: Masker) -> Observation:
     assert held.sealed
-    while True:
-        with suppress(Unavailable):
-            sealed = await session.log.blobs.get(held.sealed)
-            break
-        await asyncio.sleep(0.2)
+    sealed = await patiently(session.log.blobs.get, held.sealed)
     text = sealing.unseal(key, sealed or b"", *sealed_under(session.state.id, held))
     try:
         returned = Returned.model_validate_json(text or "")

@@ -13,8 +13,9 @@ from handrail_bus import sealing
 from handrail_bus.blobs import Blobs
 from handrail_bus.session import Session
 from handrail_runtime.masking import Masker
+from handrail_runtime.outages import patiently
 from handrail_schemas import limits, tools
-from handrail_schemas.errors import HandrailError, Invalid, Unavailable
+from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.payloads import Secret
 from handrail_schemas.secrets import ANY_CONVERSATION, REPO_TOKEN, checked_value
 from handrail_schemas.text import decode
@@ -46,10 +47,7 @@ class Vault:
     async def masker(self) -> Masker:
         """For every value that there has been: an old one may still be valid, or lie in a file."""
         while new := [blob for blob in self._state.sealed if blob not in self._opened]:
-            with suppress(Unavailable):
-                self._opened[new[0]] = await self._open(new[0], self._state.sealed[new[0]])
-                continue
-            await asyncio.sleep(0.2)
+            self._opened[new[0]] = await patiently(self._open, new[0], self._state.sealed[new[0]])
         for name, secret in self._state.secrets.items():
             if secret.sealed and self._opened[secret.sealed] is None:
                 raise Unopenable(

@@ -10,6 +10,7 @@ from handrail_runtime.checkpoints.layout import FILES
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.shipping import Blobs, Chain, Missing, in_thread, tree_of
 from handrail_runtime.checkpoints.store import CheckpointError, GitFailed
+from handrail_runtime.outages import RETRY_SECONDS
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.snapshots import IGNORED
 from handrail_schemas.values import well_formed
@@ -95,7 +96,7 @@ class Tracker:
             except Unavailable:
                 if time.monotonic() > deadline:
                     raise
-                await asyncio.sleep(0.2)
+                await asyncio.sleep(RETRY_SECONDS)
         self._latest, files = chain[-1].snapshot, []
         if after and before and tree_of(before) != tree:
             changes = await in_thread(self.store.differences, tree_of(before), tree)

@@ -15,8 +15,8 @@ from datetime import UTC, datetime
 from handrail_bus.session import Session
 from handrail_bus.tasks import first
 from handrail_runtime.delegation import terms
+from handrail_runtime.outages import patiently
 from handrail_schemas import budgets, payloads as p
-from handrail_schemas.errors import Unavailable
 from handrail_schemas.events import Body, Event, content
 from handrail_schemas.fold import fold
 from handrail_schemas.state import Action, State
@@ -67,7 +67,7 @@ class Ward:
                 self._session.notify()
 
     async def _steer(self) -> None:
-        await self._reach(await self._newest())
+        await self._reach(await patiently(self._session.log.last_seq, self.child.id))
         while True:
             seen = self._parent.seq, self.child.seq
             if order := next((each for each in self._orders() if self._is_new(each)), None):
@@ -187,9 +187,3 @@ class Ward:
 
     async def _reach(self, seq: int) -> None:
         await self._session.until(lambda: self.child.seq >= seq)
-
-    async def _newest(self) -> int:
-        while True:
-            with suppress(Unavailable):
-                return await self._session.log.last_seq(self.child.id)
-            await asyncio.sleep(0.2)

@@ -17,6 +17,7 @@ from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
 from handrail_runtime.files.bounds import for_writing
 from handrail_runtime.files.views import explained
+from handrail_runtime.outages import RETRY_SECONDS
 from handrail_runtime.quarters import Quarters
 from handrail_schemas.due import PlaceUpload
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
@@ -43,7 +44,7 @@ async def place(
         if custody.changed(screen):
             await custody.save(screen)
     except Unavailable:
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(RETRY_SECONDS)
         return
     except HandrailError as error:
         problem, copy_id = well_formed(str(error)), files.copy_id

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from handrail_bus.session import Session
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.gate import objection
+from handrail_runtime.outages import RETRY_SECONDS
 from handrail_runtime.quarters import Quarters
 from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import SandboxFailed
@@ -46,7 +47,7 @@ class Opener:
                 sandbox_id = await self._open(portal, work)
                 opened = Opened(portal_id=portal.id, sandbox_id=sandbox_id, host=self.host)
             except Unavailable:
-                await asyncio.sleep(0.2)
+                await asyncio.sleep(RETRY_SECONDS)
                 continue
             except HandrailError as error:
                 opened = Opened(portal_id=portal.id, problem=well_formed(str(error)))

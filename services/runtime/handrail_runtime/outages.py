@@ -1,0 +1,21 @@
+"""Waits for a bus that is away, as appending to the log does."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar, TypeVarTuple
+
+from handrail_schemas.errors import Unavailable
+
+RETRY_SECONDS = 0.2
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+async def patiently(ask: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
+    """Asks until there is an answer, so it must be safe to repeat."""
+    while True:
+        with suppress(Unavailable):
+            return await ask(*arguments)
+        await asyncio.sleep(RETRY_SECONDS)
