@@ -22,7 +22,6 @@ from handrail_schemas.files import ChangeList, FileList, FilesQuery, Since
 from handrail_schemas.limits import UPLOAD_SECONDS
 from handrail_schemas.payloads import Placed, Upload
 from handrail_schemas.state import State
-from handrail_schemas.subjects import SHARED_POOL
 from handrail_schemas.summary import settings_of
 from handrail_schemas.values import digest
 
@@ -94,9 +93,7 @@ def add_file_routes(router: APIRouter) -> None:
         upload = Upload(path=_relative(path, state), blob=digest(data))
         if not upload.path or path.endswith("/"):
             raise Invalid("path: name the file, and not only its folder.")
-        if settings_of(state).pool != SHARED_POOL:
-            raise Refused("The conversation belongs to a `handrail run`. Use its folder.")
-        await runtimes.nearest(conversations.log, None)
+        await runtimes.check_served(conversations.log, state)
         await conversations.blobs.put(data)
         event = await conversations.submit(id, upload)
         if not await _placed(conversations, state, event):

@@ -6,9 +6,11 @@ from contextlib import suppress
 from handrail_bus.log import Log
 from handrail_bus.queries import ask
 from handrail_schemas import subjects
-from handrail_schemas.errors import Unavailable, of_code
+from handrail_schemas.errors import Refused, Unavailable, of_code
 from handrail_schemas.files import FilesAnswer, FilesQuery, Piece, PieceQuery
 from handrail_schemas.limits import DOWNLOAD_SECONDS
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
 
 PRESENCE_SECONDS = 3
 PIECE_SECONDS = 15
@@ -22,6 +24,13 @@ async def nearest(log: Log, host: str | None) -> str:
             if await log.connection.request(subject, b"", PRESENCE_SECONDS) is not None:
                 return subject
     raise Unavailable("No runtime answers. Start one with `handrail serve runtime`.")
+
+
+async def check_served(log: Log, state: State) -> None:
+    """Before an event that a runtime is to act on at once."""
+    if settings_of(state).pool != subjects.SHARED_POOL:
+        raise Refused("The conversation belongs to a `handrail run`. Use its folder.")
+    await nearest(log, None)
 
 
 async def begin(log: Log, host: str | None, query: FilesQuery) -> FilesAnswer:

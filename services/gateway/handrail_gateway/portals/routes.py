@@ -21,8 +21,6 @@ from handrail_schemas.events import Event, content
 from handrail_schemas.links import Dial
 from handrail_schemas.payloads import Destination, Opened, Portal, Verdict
 from handrail_schemas.state import State
-from handrail_schemas.subjects import SHARED_POOL
-from handrail_schemas.summary import settings_of
 
 WAIT_SECONDS = limits.SANDBOX_START_SECONDS + limits.PORTAL_START_SECONDS
 
@@ -35,9 +33,7 @@ def add_portal_routes(router: APIRouter, passes: Passes, configured: str | None)
         base = URL(configured) if configured else _local(request.base_url)
         conversations = caller.tenant.conversations
         state = await conversations.load(checked_id(id))
-        if settings_of(state).pool != SHARED_POOL:
-            raise Refused("The conversation belongs to a `handrail run`. Use its folder.")
-        await runtimes.nearest(conversations.log, None)
+        await runtimes.check_served(conversations.log, state)
         portal = Portal(to=body.to, port=body.port, by=caller.signing(body.by))
         opened = await _answer(conversations, state, await conversations.submit(id, portal))
         if not (opened.sandbox_id and opened.host):

@@ -6,6 +6,7 @@ import shlex
 from typing import Any
 
 from handrail_runtime.guidance.front_matter import Broken
+from handrail_runtime.guidance.hooks import PLUGIN_ROOT
 from handrail_runtime.guidance.json_file import plain, read_json
 from handrail_schemas import limits, naming
 from handrail_schemas.payloads import Server
@@ -142,7 +143,7 @@ def _text(value: object, key: str, root: str) -> str:
         raise _Unusable(f"{key} holds something that is not text")
     text = well_formed(value) if isinstance(value, str) else json.dumps(value)
     text = re.sub(r"\$\{env:(\w+)\}|<secret:(\w+)>", lambda it: f"${{{it[1] or it[2]}}}", text)
-    return re.sub(r"\$\{(?:CLAUDE_)?PLUGIN_ROOT\}", lambda it: root or it[0], text)
+    return PLUGIN_ROOT.sub(lambda it: root or it[0], text)
 
 
 def chosen(servers: list[Server]) -> tuple[list[Server], list[str]]:
