@@ -19,7 +19,11 @@ PUBLISHERS = {
         f"handrail.default.c.user.{kind}": USERS | {"automation"}
         for kind in ("created", "secret", "message")
     },
-    **{f"$KV.handrail_leases_default.default.{name}.c": {name} for name in WORKERS},
+    **{
+        f"$KV.handrail_{bucket}_default.default.{name}.c": {name}
+        for bucket in ("leases", "tenures", "strikes")
+        for name in WORKERS
+    },
     **{
         f"$JS.API.STREAM.{call}.{stream}": {"operator"}
         for call in ("CREATE", "UPDATE", "DELETE", "PURGE", "MSG.DELETE", "SNAPSHOT", "RESTORE")
