@@ -17,7 +17,7 @@ x-check: &check
   start_period: 2m
 
 x-image: &image
-  image: ${HANDRAIL_IMAGE:-handrail:local}
+  image: ${SERVICES_IMAGE:-handrail:local}
   # `secrets` builds it. Otherwise this name would be looked for among strangers' images.
   pull_policy: never
 
@@ -78,7 +78,7 @@ services:
   # Runs once at each start. It makes the secrets that are missing, and keeps the others.
   secrets:
     <<: *confined
-    image: ${HANDRAIL_IMAGE:-handrail:local}
+    image: ${SERVICES_IMAGE:-handrail:local}
     pull_policy: never
     build:
       context: .

@@ -52,7 +52,7 @@ SECRETS = {
 
 @pytest.fixture
 def stack(monkeypatch):
-    monkeypatch.setattr(waiting, "PATIENCE", 240)  # fifteen containers may share two cores
+    monkeypatch.setattr(waiting, "PATIENCE", 240)  # eighteen containers may share two cores
     with Engine() as engine:
         for name, value in (engine.env | images.load(engine)).items():
             monkeypatch.setenv(name, value)
@@ -124,10 +124,16 @@ async def test_runs_outlive_every_container_and_then_the_whole_stack(stack, ledg
             await check_files(url, key, user, events, workspace.parent)
     await check_containers(stack)
 
+    tar, originals = ["run", "--rm", "-T", "secrets", "tar"], "/secrets/originals"
+    names = [f"HANDRAIL_{name}_KEY" for name in ("SECRETS", "AUTOMATION", "CHAIN")]
+    keys = await stack.run(*tar, "-cC", originals, *names)
     await stack.run("down", "--volumes")
+    await stack.run(*tar, "-xC", originals, input=keys)
     said = await stack.run("run", "--rm", "-T", "admin", "restore", "-", input=backup)
     assert all(user.id in said.decode() for user in users)
     await stack.scale(1)
+    runtime = stack.containers("runtime")[0]
+    assert (await stack.docker("exec", runtime, "cat", f"/run/secrets/{names[0]}")).encode() in keys
     ledger.calm, before = False, ledger.lines
     url, key = await stack.entry()
     async with client(key) as http:
@@ -200,7 +206,7 @@ async def pull_plugs(stack, ledger, users):
 async def check_containers(stack):
     assert [len(stack.containers(name)) for name in SERVICES] == [2] * len(SERVICES)
     everything = stack.containers()
-    assert len(everything) == 15
+    assert len(everything) == 2 * len(SERVICES) + 6
     for container in everything:
         await stack.healthy(container)
         status = await stack.docker("exec", container, "cat", "/proc/1/status")

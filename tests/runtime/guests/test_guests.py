@@ -13,9 +13,9 @@ from aiohttp import web
 
 from handrail_bus.conversations import Conversations
 from handrail_runtime.guests.calls import as_call
-from handrail_runtime.guests.peer import OPEN_REQUESTS
 from handrail_runtime.network import proxy
 from handrail_runtime.network.model_route import ModelRoute
+from handrail_schemas.limits import GUEST_REQUESTS
 from tests.support.bus import add, at_rest, history
 from tests.support.http import server
 from tests.support.processes import kill, named
@@ -129,7 +129,7 @@ async def test_two_requests_at_once_each_have_their_output_on_the_log(log, hosti
 
 
 async def test_a_request_beyond_those_that_may_wait_is_turned_away(log, workspace, hosting):
-    waiting = ["git push"] * OPEN_REQUESTS
+    waiting = ["git push"] * GUEST_REQUESTS
     async with hosting(f"crowd {','.join(waiting)},touch last") as id:
         assert (await at_rest(log, id)).pending
         await eventually((workspace / "answered").exists)

@@ -17,7 +17,6 @@ from handrail_schemas.errors import one_line
 from handrail_schemas.values import new_id
 
 OPEN_CALLS = 1000
-OPEN_REQUESTS = 100
 FAULTS = (RequestError, ConnectionError, ValueError, TimeoutError)
 _CANCELLED = acp.RequestPermissionResponse(outcome=acp.DeniedOutcome(outcome="cancelled"))
 
@@ -118,7 +117,7 @@ class Peer:
         """Never for good, so that it goes on asking."""
         call = self._note(tool_call.model_dump(mode="json", by_alias=True, exclude_none=True))
         call["asked"] = True
-        if len(self.requests) >= OPEN_REQUESTS:
+        if len(self.requests) >= limits.GUEST_REQUESTS:
             return _CANCELLED
         self.requests.append(request := Request(dict(call), asyncio.Future()))
         self.news.set()
