@@ -64,7 +64,7 @@ async def run(
                 assert isinstance(station, Station)
                 with _progress(ledger.name, evaluation) as tell:
                     await evaluation.run(station, common, parallel, tell)
-        found = report(ledger.name, plan, ledger.trials())
+        found = report(ledger.name, plan, ledger.trials(plan))
         written = _write(ledger, found, adapter, settings)
     if json:
         print(found.model_dump_json())
@@ -90,7 +90,8 @@ async def list_tasks(
 
 async def show(name: str, other: str | None, json: bool) -> int:
     ledgers = [Ledger(load().home, each) for each in (name, other) if each is not None]
-    first, *rest = [report(each.name, each.plan(), each.trials()) for each in ledgers]
+    plans = [(each, each.plan()) for each in ledgers]
+    first, *rest = [report(each.name, plan, each.trials(plan)) for each, plan in plans]
     if rest:
         compared = compare(first, rest[0])
         _say([compared.model_dump_json()] if json else reports.comparison(compared))

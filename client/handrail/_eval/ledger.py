@@ -104,8 +104,10 @@ class Ledger:
         self.write("plan.json", plan.model_dump_json())
         return plan
 
-    def trials(self) -> list[Trial]:
-        return [_read(path, Trial) for path in self.folder.glob("trials/*.json")]
+    def trials(self, plan: Plan) -> list[Trial]:
+        """Not those of a plan that was deleted, which may have measured something else."""
+        found = (_read(path, Trial) for path in self.folder.glob("trials/*.json"))
+        return [t for t in found if t.conversation == plan.conversation(t.task, t.repeat)]
 
     def record(self, trial: Trial) -> None:
         self.write(f"trials/{trial.conversation}.json", trial.model_dump_json())

@@ -57,7 +57,7 @@ class Evaluation:
         budget: Budget,
     ) -> None:
         self._ledger, self._benchmark, self._budget = ledger, benchmark, budget
-        known = {trial.conversation: trial for trial in ledger.trials()}
+        known = {trial.conversation: trial for trial in ledger.trials(plan)}
         self.trials: list[Trial] = []
         pending: list[tuple[Task, Trial]] = []
         for repeat in range(1, plan.repeats + 1):

@@ -18,7 +18,9 @@ from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.tools import TOOLS, Finish
 
-OF_THE_AGENT = {"condenser", "router", "summary_model", "functions", "plugins"}
+OF_THE_AGENT = {"condenser", "router", "summary_model", "functions"}
+_OF_THE_ACCOUNT = re.compile(r"^api_key|_price$")
+"""The fields of a profile that may change between runs, as the model works the same."""
 
 
 def settled(
@@ -57,7 +59,10 @@ def _tools(settings: Settings, without: Sequence[str]) -> list[str] | None:
 def configuration(settings: Settings) -> dict[str, Any]:
     chosen = settings.frozen() | settings.model_dump(mode="json", include=OF_THE_AGENT)
     if profile := settings.profiles.get((settings.model or "").casefold()):
-        chosen["profile"] = {"model": profile.model, "base_url": profile.base_url}
+        told = profile.model_dump(mode="json", exclude_defaults=True)
+        chosen["profile"] = {k: v for k, v in told.items() if not _OF_THE_ACCOUNT.search(k)}
+    # The plan is written before a plugin's URL is refused for its login.
+    chosen["plugins"] = [re.sub(r"(?<=://)[^/]*@", "", each) for each in settings.plugins]
     if (tools := chosen["tools"]) is not None:
         chosen["without"] = [name for name in TOOLS if name not in (*tools, Finish.name)]
     chosen["tools"] = [name for name in tools or () if name not in TOOLS]
