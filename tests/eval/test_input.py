@@ -151,3 +151,69 @@ def test_results_of_different_things_are_not_mixed(tasks, home):
     tasks("a", **{"instruction.md": "Something else."})
     with refused("The task a has changed"):
         Evaluation(ledger, plan, shell, list(shell.tasks()), Budget())
+
+
+def test_trials_of_a_deleted_plan_do_not_count(tasks, home):
+    _, shell = benchmarks.load("shell", tasks("a"), home)
+    ledger = Ledger(home, "name")
+    for id in "12":
+        (ledger.folder / "plan.json").unlink(missing_ok=True)
+        plan = ledger.begin(Plan(id=id, benchmark="b", configuration={}, tasks=["a"], repeats=1))
+        [trial] = Evaluation(ledger, plan, shell, list(shell.tasks()), Budget()).trials
+        ledger.record(trial)
+    assert ledger.trials(plan) == [trial]
+
+
+def test_a_configuration_has_what_steers_the_model_and_no_secret(monkeypatch):
+    def configured(**more):
+        monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps({"p": {"model": "openai/m"} | more}))
+        return terms.configuration(load(model="p", plugins=["https://me:SECRET@h.example/p"]))
+
+    assert configured(api_key="SECRET", input_price=1, output_price=2) == configured()
+    assert configured(temperature=0) != configured()
+    assert configured()["plugins"] == ["https://h.example/p"]
+
+
+@pytest.mark.parametrize("name", ["instruction.md", "setup.sh", "files", "tests", "tests/a/key"])
+def test_a_shell_task_cannot_link_to_the_rest_of_the_machine(tasks, tmp_path, name):
+    folder = tasks("t")
+    (link := folder / "t" / name).parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    for target in (tmp_path / "private", folder / "shared"):
+        target.write_text("Text.")
+    link.symlink_to(tmp_path / "private")
+    with refused("leads out of the tasks"):
+        tasks_in("shell", folder)
+    link.unlink()
+    link.symlink_to(folder / "shared")
+    assert tasks_in("shell", folder)
+
+
+def test_a_check_does_not_run_without_a_linked_folder_of_its_tests(tmp_path):
+    (tmp_path / "more").symlink_to(tmp_path)
+    with refused("leads to no file"):
+        _packed({"tests": tmp_path})
+
+
+def test_attachments_as_hugging_face_keeps_them_and_no_other_links(tmp_path):
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "blobs/1").write_text(json.dumps(ROW | {"file_name": "n.txt"}))
+    (tmp_path / "blobs/2").write_text("1+2")
+    (rows := tmp_path / "snapshot/metadata.jsonl").symlink_to("../blobs/1")
+    (link := tmp_path / "snapshot/n.txt").symlink_to("../blobs/2")
+    for source in (rows, rows.parent):
+        assert [task.data[1].read_text() for task in tasks_in("gaia", source)] == ["1+2"]
+    for target, words in [(rows, "has the answers"), ("../private", "leads out of the tasks")]:
+        link.unlink()
+        link.symlink_to(target)
+        with refused(words):
+            tasks_in("gaia", rows)
+
+
+@pytest.mark.parametrize("id", ["../x", "/x", ".."])
+def test_an_instance_id_is_no_path(tmp_path, id):
+    row = {"instance_id": id, "image": "own:1", "problem_statement": "Mend it."}
+    (path := tmp_path / "rows").write_text(json.dumps(row))
+    with refused("needs an instance_id like"):
+        tasks_in("swe-bench-ungraded", path)

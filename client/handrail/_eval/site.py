@@ -155,7 +155,10 @@ def _each_file(hidden: Mapping[str, bytes | Path]) -> dict[PurePosixPath, bytes 
     found: dict[PurePosixPath, bytes | Path] = {}
     for name, what in hidden.items():
         if isinstance(what, Path) and what.is_dir():
-            inside = filter(Path.is_file, what.rglob("*"))
+            every = list(what.rglob("*"))
+            if links := [each for each in every if each.is_symlink() and not each.is_file()]:
+                raise Invalid(f"The link {links[0]} leads to no file. Put a copy in its place.")
+            inside = filter(Path.is_file, every)
             found |= {PurePosixPath(name, each.relative_to(what)): each for each in inside}
         else:
             found[PurePosixPath(name)] = what

@@ -37,6 +37,9 @@ def load(name: str, source: str | None, home: Path) -> tuple[str, Benchmark]:
     where = Path(os.path.realpath(os.path.expanduser(source))) if source else None
     if where and not where.exists():
         raise Invalid(f"There is no {source}. Name the file or folder that has the tasks.")
+    if source and where and where.is_file():  # what belongs to a link may lie beside it
+        named = Path(os.path.expanduser(source))
+        where = named.parent.resolve() / named.name
     cache = home / "evaluations" / ".cache"
     if (label := name.lower().replace("_", "-")) in BUILT_IN:
         return label, pkgutil.resolve_name(f"{__name__}.{BUILT_IN[label]}")(where, cache)

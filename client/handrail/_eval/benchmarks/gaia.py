@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail._eval.adapter import Attempt, Benchmark, Score, Task
-from handrail._eval.benchmarks.reading import own_text, rows
+from handrail._eval.benchmarks.reading import confine, own_text, rows
 from handrail_schemas.errors import Invalid
 
 WITHHELD = "?"
@@ -26,13 +26,11 @@ class Gaia(Benchmark):
                 raise Invalid(f"The file_name of {row.where} must be that of a file beside it.")
             attached = f"\n\n{own_text('gaia-file.txt', name=name)}" * bool(name)
             prompt = own_text("gaia.txt", question=row.text("Question") + attached)
-            data = row.text("Final answer"), path.parent / name if name else None
+            data = row.text("Final answer"), _attachment(path, name) if name else None
             yield Task(row.text("task_id"), prompt, data)
 
     def set_up(self, task: Task, folder: Path) -> None:
         if attachment := task.data[1]:
-            if self.source and attachment.name in (self.source.name, "metadata.jsonl"):
-                raise Invalid(f"{attachment.name} has the answers, so it cannot be attached.")
             shutil.copyfile(attachment, folder / attachment.name)
 
     async def score(self, task: Task, attempt: Attempt) -> Score:
@@ -42,6 +40,16 @@ class Gaia(Benchmark):
 
     def hand_in(self, task: str, prediction: str, model: str) -> Mapping[str, Any]:
         return {"task_id": task, "model_answer": prediction}
+
+
+def _attachment(answers: Path, name: str) -> Path:
+    """In Hugging Face's cache both are links, to files in one folder that have other names."""
+    folders = answers.parent, answers.resolve().parent
+    path = next((each / name for each in folders if (each / name).exists()), answers.parent / name)
+    confine(path, *folders)
+    if name == "metadata.jsonl" or (path.exists() and path.samefile(answers)):
+        raise Invalid(f"{name} has the answers, so it cannot be attached.")
+    return path
 
 
 def final_answer(message: str) -> str:

@@ -1,6 +1,7 @@
 """Reads what benchmarks are given: files of tasks, and Handrail's own texts."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +26,13 @@ def text_of(path: Path) -> str:
     if path.stat().st_size > EVAL_FILE_BYTES:
         raise Invalid(f"{path} is over {EVAL_FILE_BYTES // MIB:,} MiB. Split it.")
     return decode(path.read_bytes())
+
+
+def confine(path: Path, *folders: Path) -> None:
+    """Tasks come from strangers, and a link would hand them any file of this machine."""
+    real = Path(os.path.realpath(path))
+    if not any(real.is_relative_to(folder.resolve()) for folder in folders):
+        raise Invalid(f"{path} is a link that leads out of the tasks. Put a copy in its place.")
 
 
 @dataclass(frozen=True)

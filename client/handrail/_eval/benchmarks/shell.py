@@ -4,13 +4,14 @@ import shutil
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
 from handrail._eval.adapter import CANNOT_TELL, Attempt, Benchmark, Ran, Score, Script, Task
-from handrail._eval.benchmarks.reading import text_of
+from handrail._eval.benchmarks.reading import confine, text_of
 from handrail._settings_file import spelled
 from handrail_schemas.errors import HandrailError, Invalid, explain, one_line
 from handrail_schemas.limits import EVAL_SCRIPT_SECONDS, TIMEOUT_SECONDS
@@ -18,6 +19,7 @@ from handrail_schemas.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.text import decode
 
 INSTRUCTION, CHECK, SETUP = "instruction.md", "check.sh", "setup.sh"
+PARTS = INSTRUCTION, CHECK, SETUP, "task.toml", "files", "tests"
 
 
 class Options(BaseModel):
@@ -50,6 +52,9 @@ class Shell(Benchmark):
             parts = _parts(path)
             if lacking := [name for name in (INSTRUCTION, CHECK) if name not in parts]:
                 raise Invalid(f"The task {path} has no {lacking[0]}.")
+            read = [parts[name] for name in PARTS if name in parts]
+            for each in chain(read, parts["tests"].rglob("*") if "tests" in parts else ()):
+                confine(each, self.source, path)
             options, prompt = _options(parts.get("task.toml")), text_of(parts[INSTRUCTION]).strip()
             data = Folder(parts, options)
             yield Task(path.name, prompt, data, image=options.image, workspace=options.workspace)

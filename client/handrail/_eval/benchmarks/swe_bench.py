@@ -37,6 +37,8 @@ class Ungraded(Benchmark):
             raise Invalid("Name the file of instances: handrail eval run swe-bench FILE")
         for row in rows(self.source):
             id = row.text("instance_id").strip()
+            if not re.fullmatch(r"\w[\w.-]*", id):  # swebench names a folder on this host after it
+                raise Invalid(f"{row.where} needs an instance_id like owner__project-123.")
             image = row.text("image", row.text("image_name", row.text("docker_image", _image(id))))
             prompt = own_text("swe-bench.txt", problem=row.text("problem_statement").strip())
             yield Task(id, prompt, row, image=image.strip(), workspace=TESTBED)
