@@ -88,7 +88,7 @@ async def test_each_user_is_refused_the_jobs_of_the_others(servers):
 
     operator = (await servers.log("operator")).connection
     names = await snapshots.stream_names(operator)
-    assert len(names) == 10
+    assert len(names) == 12
     for name in names:
         assert (await management.api(operator, f"STREAM.INFO.{name}"))["state"]["last_seq"] == 0
 
