@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from handrail._settings import load
 from handrail._stack import keys
 from handrail._stack.services import SERVICES
+from handrail_bus.tasks import first
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.subjects import STREAM
 from tests.support import ROOT
@@ -64,9 +65,9 @@ async def once_formed(nodes, attempt):
     """Two 2.10 nodes that dial each other at one moment can stay half deaf to each other, and
     nothing outside the server can order their dials. Such a cluster is begun again."""
     for _ in range(FORMING_ATTEMPTS):
-        with suppress(TimeoutError):
-            async with asyncio.timeout(FORMING_SECONDS):
-                return await eventually(attempt)
+        # Not a time-out, whose one cancellation nats-py may swallow.
+        if formed := await first(eventually(attempt), asyncio.sleep(FORMING_SECONDS)):
+            return formed
         for node in nodes:
             await node.end()
             shutil.rmtree(node.folder / "jetstream", ignore_errors=True)
