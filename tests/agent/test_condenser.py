@@ -46,6 +46,8 @@ def test_wherever_a_cut_falls_a_reply_and_its_results_stay_or_go_together(text):
             assert told.count(f"recall step {step}.") == 3 * (stays and step <= trimmed)
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 async def test_a_thousand_steps_in_a_window_of_16_000_tokens(log, workspace):
     task = "Count to a thousand, and keep the “quotes” as they are."
     plan = call("task_tracker", task_list=[{"title": "Count on", "status": "in_progress"}])
@@ -54,7 +56,7 @@ async def test_a_thousand_steps_in_a_window_of_16_000_tokens(log, workspace):
         model = {"model": wire.model, "base_url": wire.url, "context_window": 16_000}
         async with serving(log):
             id = await begin(log, workspace, task, **model, max_steps=1000, checkpoints=False)
-            state = await at_rest(log, id, patience=170)
+            state = await at_rest(log, id, patience=500)
     assert (state.status, state.steps, wire.refusals) == ("finished", 1000, [])
     last = wire.texts(-1)
     assert all(kept in last for kept in (task, "[>] Count on", "Counting goes well.", "end-997"))

@@ -57,6 +57,16 @@ class Member:
         self.process.send_signal(how)
         await asyncio.to_thread(self.process.wait)
 
+    async def until_ready(self, before=0):
+        """Again if need be: a service exits when it starts while the bus or database is away."""
+
+        def up():
+            if self.process.poll() is not None:
+                self.start()
+            return self.said("is ready") > before
+
+        await eventually(up)
+
     def said(self, words):
         return (self.folder / "output").read_text().count(words)
 
@@ -147,7 +157,8 @@ class Cluster:
                 self.services.append(Member(folder.name, command, env, folder, links))
                 self.services[-1].start()
                 self.gateways += [f"http://127.0.0.1:{port}"] * (service == "gateway")
-        await eventually(lambda: all(member.said("is ready") for member in self.services))
+        for member in self.services:
+            await member.until_ready()
 
 
 def _urls(ports):

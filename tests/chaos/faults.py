@@ -9,19 +9,10 @@ from handrail._stack.services import SERVICES
 from handrail_bus.streams import blob_bucket
 from handrail_schemas.subjects import STREAM
 from tests.support.processes import kill, named, processes_under
-from tests.support.waiting import eventually
 
 
 async def restart(member):
-    """Again if need be: a service exits when it starts while the bus or database is away."""
-    ready = member.said("is ready")
-
-    def up():
-        if member.process.poll() is not None:
-            member.start()
-        return member.said("is ready") > ready
-
-    await eventually(up)
+    await member.until_ready(member.said("is ready"))
 
 
 async def kill_service(cluster, random, service, how=signal.SIGKILL):

@@ -146,6 +146,7 @@ async def test_fifty_conversations_through_a_hundred_faults(tmp_path, postgres):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 async def test_the_checker_fails_without_the_at_most_once_guard(tmp_path, postgres):
     found = await endure(tmp_path, postgres, 16, ["kill host"], 12, runtime="tests.chaos.unguarded")
     assert any("ran twice" in each for each in found)

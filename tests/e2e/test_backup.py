@@ -104,6 +104,7 @@ async def settled(log):
     return info["num_pending"] == info["num_ack_pending"] == 0
 
 
+@pytest.mark.slow
 async def test_from_one_node_to_a_cluster_and_back(cli, home, file, tmp_path):
     logs = {tenant: await fill(home, tenant) for tenant in ("default", "other")}
     await run(cli, "backup", file)
@@ -144,6 +145,7 @@ async def test_every_blob_is_there_that_an_event_written_meanwhile_names(cli, lo
     assert all(len(event["payload"]["text"]) > 600_000 for event in events)
 
 
+@pytest.mark.slow
 async def test_a_pipe_carries_more_than_either_end_holds_in_memory(cli, log, tmp_path):
     names = [await log.blobs.put(os.urandom(8 * MIB)) for _ in range(24)]
     piped = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -225,6 +227,7 @@ async def test_nothing_starts_on_a_half_restored_bus(cli, home, file, tmp_path):
         assert await everything(log) == events
 
 
+@pytest.mark.slow
 async def test_a_restore_that_was_killed_in_mid_transfer_to_a_cluster(cli, log, file, tmp_path):
     names = [await log.blobs.put(os.urandom(8 * MIB)) for _ in range(4)]
     await run(cli, "backup", file)

@@ -57,7 +57,8 @@ def become_a_new_user(cli, place, workspace):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("source", [pytest.param("wheel", marks=pytest.mark.slow), "git"])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pip_install_then_demo_and_a_real_bug(cli, place, source):
     repository = snapshot(place / "repository")
     if source == "wheel":

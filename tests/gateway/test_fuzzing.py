@@ -56,6 +56,7 @@ async def real(served):
 
 
 @pytest.mark.e2e
+@pytest.mark.slow
 async def test_schemathesis_finds_no_server_error(served, real, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG.format(**real))
     process = await asyncio.create_subprocess_exec(

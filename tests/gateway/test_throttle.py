@@ -28,7 +28,7 @@ def test_requests_come_back_evenly_and_idle_keys_are_forgotten():
     for now, wait in [(0, "10"), (7.5, "3")]:  # noqa: B007
         with pytest.raises(Refusal) as refused:
             throttle.count("a")
-        assert refused.value.response().headers["Retry-After"] == wait
+        assert refused.value.headers["Retry-After"] == wait
     now = 10
     throttle.count("a")
     now = 71

@@ -91,7 +91,7 @@ async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
     monkeypatch.setattr(Tenure, "hold", always_mine)
     monkeypatch.setattr(Tenure, "release", nothing)
     monkeypatch.setattr(Tenure, "stands", True)
-    monkeypatch.setattr("handrail_bus.worker.worker_on", nothing)
+    monkeypatch.setattr("handrail_bus.attendance.worker_on", nothing)
     monkeypatch.setattr(wakeups.Wakeups, "done", nothing)
     monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 0.3)
     keys.verdict_key(load())
