@@ -28,7 +28,7 @@ from tests.chaos import checker
 from tests.chaos.cluster import Cluster
 from tests.chaos.faults import FAULTS
 from tests.chaos.users import User
-from tests.chaos.work import SCHEDULE, SECRET, Ledger, Work
+from tests.chaos.work import SCHEDULE, SECRET, TASK, Ledger, Work
 from tests.support.bus import history, reach
 from tests.support.waiting import eventually
 
@@ -69,17 +69,18 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         for n, user in enumerate(users):
             work.furnish(workspace := tmp_path / "workspaces" / str(n))
             where = {"workspace": str(workspace)} if n % 2 else {}
+            where |= {} if n else {"context_window": 10_000_000}  # for the long notes
             user.id = (await user.call("POST", json=where | {"secrets": {"TOKEN": SECRET}}))["id"]
             for habit in (user.listen(), user.answer()):
                 habits.append(await exits.enter_async_context(background(habit)))
-            await user.say("begin")
+            await user.say(TASK)
         await order("put", **SCHEDULE)
         await eventually(lambda: len(ledger.begun()) >= conversations)
 
         for n, fault in enumerate(faults):
             model.requests.clear()
             note = f"note {n}" + " and so on" * 60_000 * ("leader" in fault)  # it needs a blob
-            user = users[n % conversations]
+            user = users[0 if "leader" in fault else n % conversations]
             await asyncio.gather(
                 FAULTS[fault](cluster, random), user.say(note), user.meddle(work.command())
             )

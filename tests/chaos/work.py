@@ -12,6 +12,7 @@ from handrail_schemas.values import new_id
 from tests.support import ROOT
 from tests.support.stack import FINISH, sh
 
+TASK = "Go on and on."
 SECRET = "made-up-for-the-chaos"
 SCHEDULE = {"task": "On schedule.", "schedule": {"cron": "*/15 * * * * *"}, "concurrency": 20}
 
@@ -52,8 +53,9 @@ class Work:
 
     @property
     def scripts(self):
-        errand = [lambda _: sh(self._noted(new_id())), FINISH]
-        return {SCHEDULE["task"]: [FINISH], "An errand.": errand, "": [self._step] * 10_000}
+        ending = [FINISH] * 5  # the check may be lost with its sandbox
+        errand = [lambda _: sh(self._noted(new_id())), *ending]
+        return {TASK: [self._step] * 10_000, SCHEDULE["task"]: ending, "An errand.": errand}
 
     def furnish(self, workspace):
         (workspace / ".openhands").mkdir(parents=True)

@@ -1,5 +1,6 @@
 """The routes for automations and webhooks. The automation service answers them."""
 
+import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -14,7 +15,7 @@ from handrail_gateway.config import Tenant
 from handrail_gateway.refusal import too_large
 from handrail_gateway.roles import HOOKS, needs
 from handrail_schemas import automations as a
-from handrail_schemas.errors import NotFound
+from handrail_schemas.errors import Invalid, NotFound, one_line
 from handrail_schemas.limits import KIB, WEBHOOK_BYTES
 from handrail_schemas.payloads import Name
 
@@ -87,7 +88,10 @@ def add_hook_route(app: FastAPI, tenants: Mapping[str, Tenant]) -> None:
 
 
 async def _order(caller: Caller, do: str, name: str = "-", body: BaseModel | None = None) -> Any:
-    given = body.model_dump(mode="json", exclude_unset=True) if body else {}
+    try:
+        given = json.loads(body.model_dump_json(exclude_unset=True)) if body else {}
+    except ValueError as error:  # half of a surrogate pair
+        raise Invalid(f"The body cannot be stored: {one_line(str(error))}") from None
     asked = a.Order.model_validate(
         {"do": do, "name": name, "body": given, "by": f"the key {caller.key_id}"}
     )
