@@ -47,14 +47,17 @@ class User:
 
     async def answer(self):
         """Two people answer each question at once, and disagree."""
+        asked = None
         for at in count():
             while at == len(self.received):
                 await asyncio.sleep(0.2)
-            verdict = self.received[at]["payload"]
-            if verdict.get("decision") == "ask":
-                about = {"action_id": verdict["action_id"]}
+            said = self.received[at]["payload"]
+            asks = said.get("decision") == "ask"
+            asked = said["action_id"] if asks else asked
+            if asked and (asks or said.get("ruling")):  # no answer counts while its hooks run
                 answers = self.random.sample([True, False], 2)
-                await asyncio.gather(*(self.post("approval", **about, approved=a) for a in answers))
+                posts = (self.post("approval", action_id=asked, approved=a) for a in answers)
+                asked = None if any(await asyncio.gather(*posts)) else asked
 
     async def meddle(self, command):
         """Two people take over while a third pauses. Whoever wins runs a command."""
