@@ -125,7 +125,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
     print(used, tools, len(ticks), "scheduled runs,", len(others) - len(ticks), "sub-agents")
     if varied:
         assert {"condensation", "routine", "child", "secret", "checkpoint"} <= used.keys()
-        assert {"python", "odd__sh"} <= tools.keys()
+        assert {"python", "mcp__odd__sh"} <= tools.keys()
         assert len(ticks) > 1
     assert SECRET not in str(everything)
     found = [f"{line} ran twice" for line, times in ledger.begun().items() if times > 1]

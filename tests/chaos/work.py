@@ -83,8 +83,8 @@ class Work:
         match n % 31 if self._varied else None:
             case 4 | 19:
                 return call("delegate", tasks=[{"task": "An errand."}])
-            case 7 | 13 | 22 | 28 if "odd__sh" in offered:
-                return call("odd__sh", text=self._noted(new_id()))
+            case 7 | 13 | 22 | 28 if "mcp__odd__sh" in offered:
+                return call("mcp__odd__sh", text=self._noted(new_id()))
             case 10:
                 return call("python", code=f"import os; os.system({self._noted(new_id())!r})")
             case 1 | 16 | 25:
