@@ -46,7 +46,8 @@ class Stack:
         async def so():
             state = (await self.inspect(container))["State"]
             await asyncio.sleep(0.5)  # each look starts a program
-            return state["Status"] == "running" and state["Health"]["Status"] == "healthy"
+            well = "pruner" in container or state["Health"]["Status"] == "healthy"  # it has no port
+            return state["Status"] == "running" and well
 
         await eventually(so)
 
