@@ -14,7 +14,7 @@ from benchmarks.servers import Handrail, OpenHands
 from benchmarks.trial import SETTLE_SECONDS, spawning
 
 STARTS = 21
-FIFTY, FIFTY_STEPS = 50, 30
+FIFTY, FIFTY_STEPS = 50, 25
 THOUSAND, THINKING_SECONDS = 1000, 10
 ARRIVALS_PER_SECOND = 5
 TOGETHER_SECONDS = 60
@@ -61,17 +61,22 @@ def fifty(bench: Bench) -> str:
         with Model(Script(), 1) as model, serve(bench, f"fifty-{who.name}", model) as server:
             one_by_one(server, 1)
             model.jobs.clear()
+            before = processes.processor_seconds()
             model.steps, began = FIFTY_STEPS, time.perf_counter()
             with ThreadPoolExecutor(FIFTY) as users:
                 list(users.map(server.start, range(FIFTY)))
             model.wait(lambda: model.have_ended(FIFTY))
+            used = processes.processor_seconds() - before
         ended = max(job.arrivals[-1] for job in model.jobs.values())
         rates[who] = FIFTY * FIFTY_STEPS / (ended - began)
-        rows.append([who.title, shown(rates[who])])
+        each = (f"{name} {shown(s * 1e3 / FIFTY / FIFTY_STEPS)}" for name, s in used.most_common(4))
+        rows.append([who.title, shown(rates[who]), ", ".join(each)])
     if len(rates) == 2:
         title = f"{FIFTY} at once, 20 times OpenHands's server"
         bench.at_least(title, rates[DIRECT], 20 * rates[OPENHANDS], "steps/s")
-    return table([f"{FIFTY} at once, with their starts", "Steps a second"], rows)
+    return table(
+        [f"{FIFTY} at once, with their starts", "Steps a second", "Processor, ms a step"], rows
+    )
 
 
 def thousand(bench: Bench) -> str:

@@ -6,6 +6,7 @@ are exactly that contender's processes, and nothing is ever found by name.
 
 import ctypes
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -44,6 +45,16 @@ def footprints() -> list[Footprint]:
         with suppress(psutil.NoSuchProcess):
             found.append(Footprint(process.name(), process.exe(), process.memory_full_info().pss))
     return found
+
+
+def processor_seconds() -> Counter[str]:
+    """By the name of each process that is running, with the children that it has seen end."""
+    used = Counter[str]()
+    for process in _descendants():
+        with suppress(psutil.NoSuchProcess):
+            supervisor = any("supervisor" in word for word in process.cmdline()[:5])
+            used["supervisor" if supervisor else process.name()] += sum(process.cpu_times()[:4])
+    return used
 
 
 def _descendants() -> list[psutil.Process]:

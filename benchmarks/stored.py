@@ -96,6 +96,7 @@ async def _copy(home: Path, original: str, times: int) -> str:
         for config in (durable := [each for each in consumers if each.durable_name]):
             await jetstream.delete_consumer(subjects.STREAM, config.name)
         before = (await jetstream.stream_info(subjects.STREAM)).state.messages
+        began = time.perf_counter()
         for done in range(1, times + 1):
             id = new_id()
             for message in messages:
@@ -104,6 +105,8 @@ async def _copy(home: Path, original: str, times: int) -> str:
                     await log.connection.publish(subject, message.data)
                 else:
                     await jetstream.publish(subject, message.data)
+        rate = times * len(messages) / (time.perf_counter() - began)
+        print(f"{times:,} copies of {len(messages)} events, at {rate:,.0f} events a second\n")
         for config in durable:
             await jetstream.add_consumer(
                 subjects.STREAM, replace(config, deliver_policy=DeliverPolicy.NEW)

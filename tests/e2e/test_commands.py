@@ -139,3 +139,8 @@ def test_a_closed_pipe_ends_a_run_quietly(cli, workspace, tmp_path):
     (workspace / "go").touch()
     assert (run.wait(60), run.stderr.read()) == (141, "")
     assert processes_under(tmp_path) == []
+
+
+def test_a_locale_without_utf_8_loses_nothing_in_a_pipe(cli):
+    cli.script("Grüße")
+    assert "Grüße" in cli("run", "Greet.", PYTHONIOENCODING="ascii").stdout

@@ -1,6 +1,7 @@
 """The commands and their flags. Nothing heavy is imported until one of them runs."""
 
 import gc
+import io
 import os
 import sys
 from typing import Annotated
@@ -265,6 +266,8 @@ app.add_typer(operating.app)
 
 def main() -> None:
     gc.set_threshold(50_000, 20, 100)  # the default rescans all that was imported, again and again
+    if isinstance(out := sys.stdout, io.TextIOWrapper) and out.encoding.lower() != "utf-8":
+        out.reconfigure(encoding=None if out.isatty() else "utf-8", errors="replace")
     try:
         app(prog_name="handrail")
     finally:
