@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from handrail_bus import heritage
 from handrail_bus.log import Log
 from handrail_bus.queries import ask
+from handrail_bus.recent import RecentStates
 from handrail_bus.tasks import apart, background
 from handrail_schemas import __version__, artifacts, chain, subjects
 from handrail_schemas.chain import Head, Heads, HeadsQuery, Verification
@@ -51,6 +52,7 @@ class Conversations:
         self._secrets_key = secrets_key
         self.log = log
         self.blobs = log.blobs
+        self._recent = RecentStates()
 
     async def create(self, settings: Created, id: str | None = None) -> str:
         conversation = id or new_id()
@@ -99,11 +101,18 @@ class Conversations:
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
         """Post, and read the event back. Raises Refused if it is void, unless as a repeat."""
-        state = await self.load(conversation)
-        seq = await self.post(conversation, payload, key)
-        async with aclosing(self.log.follow(conversation, state.seq)) as events:
-            while (event := fold(state, await anext(events))).seq < seq:
+        async with self._recent.borrow(conversation) as state:
+            async for _ in self.read(state):
                 pass
+            if state.deleted or state.settings is None:
+                self._recent.forget(conversation)
+            settings_of(state)
+            if (seq := await self.post(conversation, payload, key)) <= state.seq:
+                self._recent.forget(conversation)  # the bus was put back to a backup
+                state = State(conversation)
+            async with aclosing(self.log.follow(conversation, state.seq)) as events:
+                while (event := fold(state, await anext(events))).seq < seq:
+                    pass
         if event.void not in (None, "duplicate"):
             raise Refused(f"The {event.kind} did not count: {event.void}.")
         return event

@@ -10,7 +10,9 @@ from handrail_bus import cursor
 from handrail_bus.conversations import Conversations
 from handrail_bus.leases import Lease, Pulse, Tenure
 from handrail_schemas import limits
-from handrail_schemas.errors import Invalid, NotFound, Unavailable
+from handrail_schemas.errors import Invalid, NotFound, Refused, Unavailable
+from handrail_schemas.events import Event, decode
+from handrail_schemas.payloads import Pause
 from handrail_schemas.state import State
 from handrail_schemas.values import digest
 from tests.support.bus import add, add_raw, connected, history, through_proxy
@@ -235,3 +237,17 @@ async def test_a_follower_that_fell_behind_goes_on_when_the_others_have_left(log
                 await add(log, "c", "user.message", text=str(n))
                 await anext(quick)
         assert [int((await anext(slow)).payload["text"]) for _ in range(100)] == list(range(100))
+
+
+async def test_a_post_reads_only_what_is_new_since_the_last(log, monkeypatch):
+    source, decoded = Conversations(log), []
+    await add(log, "c", "user.created", workspace="/w")
+    for n in range(20):
+        await add(log, "c", "user.message", text=str(n))
+    await source.submit("c", Pause())
+    monkeypatch.setattr("handrail_bus.log.decode", lambda *it: decoded.append(it) or decode(*it))
+    await add(log, "c", "user.resume")
+    both = await asyncio.gather(
+        *(source.submit("c", Pause()) for _ in "12"), return_exceptions=True
+    )
+    assert ([type(each) for each in both], len(decoded)) == ([Event, Refused], 3)

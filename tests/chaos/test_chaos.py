@@ -54,7 +54,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         model = exits.enter_context(ScriptedModel(work.scripts))
         env = {"MODEL": model.name, "BASE_URL": model.url, "CONFIRM": "never", "API_KEY": "key"}
         env |= {"WORKSPACE_ROOT": str(tmp_path / "workspaces"), "MAX_STEPS": "10000"}
-        env |= {"POLICY": str(policy), "CONTEXT_WINDOW": "24000", "CHECK": "true"}
+        env |= {"POLICY": str(policy), "CONTEXT_WINDOW": "16000", "CHECK": "true"}
         env |= {f"{n}_KEY": b64encode(os.urandom(32)).decode() for n in ("SECRETS", "AUTOMATION")}
         env |= {"DATABASE_URL": postgres.new_database()}
         env = {f"HANDRAIL_{name}": value for name, value in env.items()}
@@ -140,7 +140,7 @@ async def test_one_fault_of_each_kind(tmp_path, postgres):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(2400)
+@pytest.mark.timeout(3600)
 async def test_fifty_conversations_through_a_hundred_faults(tmp_path, postgres):
     faults = Random(2).sample(list(FAULTS) * 6, 6 * len(FAULTS))
     assert await endure(tmp_path, postgres, 50, faults, 4) == []

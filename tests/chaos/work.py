@@ -88,5 +88,5 @@ class Work:
             case 10:
                 return call("python", code=f"import os; os.system({self._noted(new_id())!r})")
             case 1 | 16 | 25:
-                return sh(f"echo $TOKEN; seq {n} {n + 4000}")  # so that it must be condensed
+                return sh(f"echo $TOKEN; seq {n} {n + 2000}")  # so that it must be condensed
         return sh(self.command() + "; printf ''" * (n % 3 == 2))

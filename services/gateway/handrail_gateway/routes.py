@@ -1,4 +1,4 @@
-"""The routes for conversations. The gateway keeps nothing: every answer is a fold of the log."""
+"""The routes for conversations. Every answer is a fold of the log, so any gateway gives it."""
 
 from contextlib import aclosing
 from typing import Annotated

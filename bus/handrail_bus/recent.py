@@ -1,0 +1,31 @@
+"""The folds of conversations that were lately posted to, so that the next post reads only news."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from handrail_schemas.state import State
+
+MOST = 1024
+SECONDS = 60
+
+
+class RecentStates:
+    def __init__(self) -> None:
+        self._kept = OrderedDict[str, tuple[State, asyncio.Lock, float]]()
+
+    @asynccontextmanager
+    async def borrow(self, conversation: str) -> AsyncIterator[State]:
+        """One borrower at a time, as each must see every event that is folded meanwhile."""
+        now = time.monotonic()
+        while self._kept and (len(self._kept) >= MOST or next(iter(self._kept.values()))[2] < now):
+            self._kept.popitem(last=False)
+        state, lock, _ = self._kept.pop(conversation, (State(conversation), asyncio.Lock(), 0))
+        self._kept[conversation] = state, lock, now + SECONDS
+        async with lock:
+            yield state
+
+    def forget(self, conversation: str) -> None:
+        self._kept.pop(conversation, None)
