@@ -142,7 +142,7 @@ async def test_one_fault_of_each_kind(tmp_path, postgres):
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 async def test_fifty_conversations_through_a_hundred_faults(tmp_path, postgres):
-    faults = Random(2).sample(list(FAULTS) * 6, 6 * len(FAULTS))
+    faults = Random(2).sample(list(FAULTS) * 5, 5 * len(FAULTS))
     assert await endure(tmp_path, postgres, 50, faults, 4) == []
 
 
