@@ -97,7 +97,7 @@ def test_the_policy_reaches_those_who_apply_it_and_its_examples_are_valid():
 
 
 def test_a_variable_replaces_each_image():
-    names = ("HANDRAIL", "PYTHON", "NATS", "POSTGRES", "HAPROXY", "JAEGER")
+    names = ("SERVICES", "PYTHON", "NATS", "POSTGRES", "HAPROXY", "JAEGER")
     everything = services("--profile=*", **{f"{name}_IMAGE": "mine" for name in names})
     assert {each["image"] for each in everything.values()} == {"mine"}
     assert everything["secrets"]["build"]["args"]["PYTHON_IMAGE"] == "mine"
