@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import UTC
 
 from nats.js.errors import NotFoundError
@@ -60,6 +60,12 @@ class Log:
     async def last_seq(self, conversation: str | None = None, kind: str = "*.*") -> int:
         """The newest sequence, as the stream's leader has it. 0 if there is no event."""
         async with self.connection.jetstream() as jetstream:
+            if conversation is None and kind == "*.*":
+                # The server would look at each subject of the tenant, and it knows this at once.
+                with suppress(NotFoundError):
+                    last = await jetstream.get_last_msg(subjects.STREAM, ">")
+                    if str(last.subject).split(".")[1] == self.tenant:
+                        return last.seq or 0
             try:
                 subject = subjects.events(self.tenant, conversation).removesuffix("*.*") + kind
                 return (await jetstream.get_last_msg(subjects.STREAM, subject)).seq or 0

@@ -24,6 +24,7 @@ async def test_each_conversation_and_tenant_has_its_own_log(bus, log):
     async with connected(bus.server.url(), "other") as other:
         await add(other, "a", "user.message", text="theirs")
         blob = await other.blobs.put(b"theirs")
+        assert (await other.last_seq(), await log.last_seq()) == (1, 0)
     first = await add(log, "a", "user.message", text="1")
     await add(log, "b", "user.message", text="2")
     await add(log, "a", "user.message", text="3")
