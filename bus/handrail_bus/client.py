@@ -86,6 +86,14 @@ class SturdyClient(Client):
                     answer.set_exception(Denied(problem))
         await super()._process_err(err_msg)
 
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        """It sends what is left first. If that fails it stops, and tells nobody of the loss."""
+        try:
+            await super()._close(status, do_cbs)
+        except OSError:
+            self._status = Client.DISCONNECTED
+            await super()._close(status, do_cbs)
+
     def fail_requests(self) -> None:
         """They would otherwise wait out their time-outs on a link that is gone."""
         for answer in list(self._resp_map.values()):

@@ -73,6 +73,15 @@ async def test_it_reconnects_after_a_server_error(bus):
         assert await add(far, "c", "user.message", text="after")
 
 
+async def test_it_reconnects_when_the_link_breaks_with_something_unsent(bus):
+    async with through_proxy(bus) as (far, proxy):
+        client = far.connection._client
+        await client._send_command(b"PING\r\n")
+        client._transport._io_reader.set_exception(BrokenPipeError())
+        await eventually(lambda: proxy.links > 1)
+        assert await add(far, "c", "user.message", text="after")
+
+
 async def test_a_killed_server_comes_back_with_what_it_acknowledged(log, home):
     await add(log, "c", "user.message", text="before")
     async with aclosing(log.follow("c")) as events:
