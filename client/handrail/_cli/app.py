@@ -265,7 +265,8 @@ app.add_typer(operating.app)
 
 
 def main() -> None:
-    gc.set_threshold(50_000, 20, 100)  # the default rescans all that was imported, again and again
+    # The young are looked at often, so that no pause is long. By default the old would be too.
+    gc.set_threshold(2_000, 1, 1_000)
     if isinstance(out := sys.stdout, io.TextIOWrapper) and out.encoding.lower() != "utf-8":
         out.reconfigure(encoding=None if out.isatty() else "utf-8", errors="replace")
     try:
