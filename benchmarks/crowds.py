@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from statistics import median
 
 from benchmarks import BenchmarkError, processes, servers
@@ -106,15 +107,22 @@ def thousand(bench: Bench) -> str:
         model.wait(lambda: model.have_ended(THOUSAND))
         model.wait(lambda: server.finished() == THOUSAND)
     jobs = model.jobs.values()
-    every = _steps(jobs)
-    late = [
-        s for job in jobs for at, s in zip(job.replies, job.steps, strict=False) if at > together
-    ]
-    bench.at_most(f"{THOUSAND:,} live: p99 step", max(p99(every), p99(late)) * 1e3, 250, "ms")
+    timed = [pair for job in jobs for pair in zip(job.replies, job.steps, strict=False)]
+
+    def between(since: float, until: float) -> list[float]:
+        return [seconds for at, seconds in timed if since < at <= until]
+
+    spans = {
+        f"up to {live:,} live, and more arriving": between(0, began + live / ARRIVALS_PER_SECOND)
+        for live in (250, 500, 750)
+    }
+    spans |= {"once all were live": between(together, inf), "the whole run": between(0, inf)}
+    worst = max(map(p99, spans.values()))
+    bench.at_most(f"{THOUSAND:,} live: p99 step", worst * 1e3, 250, "ms")
     bench.at_most(f"{THOUSAND:,} live: memory for each", weights[0] / THOUSAND, 8, "MB")
     rows = [
         [title, f"{len(steps):,}", *(shown(of(steps) * 1e3, "ms") for of in (median, p99, max))]
-        for title, steps in (("the whole run", every), ("once all were live", late))
+        for title, steps in spans.items()
     ]
     return table([f"{THOUSAND:,} live; all finished", "Steps", "Median", "p99", "Slowest"], rows)
 

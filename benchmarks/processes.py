@@ -37,6 +37,8 @@ def contained() -> Iterator[None]:
                     process.kill()
             with suppress(ChildProcessError):
                 os.wait()
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
 
 
 def footprints() -> list[Footprint]:
