@@ -1,16 +1,19 @@
 import os
+from base64 import b64encode
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from handrail._settings import load
-from handrail._stack import programs
+from handrail._stack import keys, programs
 from handrail._stack.bus import open_bus
 from tests.support import CACHE
 from tests.support.postgres import Postgres
+from tests.support.processes import kill, processes_under
 from tests.support.sandboxes import applies
-from tests.support.stack import CHOSEN
+from tests.support.stack import CHOSEN, serving
 
 settings.register_profile(
     "seeded",
@@ -123,3 +126,13 @@ def chosen(kind, choose, monkeypatch):
     for name, value in choose(kind).items():
         monkeypatch.setenv(f"HANDRAIL_{name.upper()}", value)
         monkeypatch.setitem(CHOSEN, name, value)
+
+
+@pytest.fixture
+def host(log, tmp_path):
+    """Starts a served runtime with a disk of its own."""
+    keys.verdict_key(load())
+    public = b64encode(keys.verdict_public_key(load())).decode()
+    runtime = partial(serving, log, "runtime", together=False, verdict_public_key=public)
+    yield lambda name, **flags: runtime(home=tmp_path / name, **flags)
+    kill(processes_under(tmp_path / "a") + processes_under(tmp_path / "b"))

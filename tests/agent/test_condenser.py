@@ -96,7 +96,11 @@ async def test_a_summary_is_folded_into_the_next_and_is_paid_for(log, workspace)
     assert state.cost.input_tokens == sum(e.cost.input_tokens for e in events if e.cost)
 
 
-@pytest.mark.parametrize("aside", ["Far too long. " * 20_000, "", in_turn(Fault(500), "ok")])
+@pytest.mark.parametrize(
+    "aside",
+    ["Far too long. " * 20_000, "", in_turn(Fault(500), "ok")],
+    ids=["long", "empty", "fault"],
+)
 async def test_a_poor_summary_does_not_end_the_run(log, workspace, aside):
     with ChatWire([*map(wordy, range(16)), FINISH], window=8000, summary=aside) as wire:
         async with serving(log):

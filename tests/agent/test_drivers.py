@@ -286,7 +286,7 @@ async def test_odd_framing(ask, stream):
 
 
 @direct_only
-@pytest.mark.parametrize("stream", ["", HI[:-9], event({"content": "Hel"}, "error"), "{}"[:1]])
+@pytest.mark.parametrize("stream", ["", HI[:-9], event({"content": "Hel"}, "error"), "{"])
 async def test_framing_that_holds_no_reply(ask, stream):
     async with server(streaming(stream)) as url:
         with pytest.raises(ModelError) as caught:

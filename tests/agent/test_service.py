@@ -105,6 +105,14 @@ async def test_running_out_of_tries_is_a_resumable_error(log, workspace, answer,
 
 
 async def test_a_wait_is_shown_honoured_and_can_be_interrupted(log, workspace):
+    def thinking():
+        def awaited(coroutine):
+            while hasattr(coroutine, "cr_code"):
+                yield coroutine.cr_code.co_name
+                coroutine = coroutine.cr_await
+
+        return any("_think" in awaited(task.get_coro()) for task in asyncio.all_tasks())
+
     script = [in_turn(Fault(429, retry_after=100), "Hello.")]
     async with scripted(log, workspace, script) as (id, model):
         async with aclosing(Conversations(log).watch(State(id))) as items:
@@ -114,10 +122,9 @@ async def test_a_wait_is_shown_honoured_and_can_be_interrupted(log, workspace):
                     i async for i in items if isinstance(i, Frame) and i.type == "retry"
                 )
                 assert "again in 100.0 s" in frame.text
+                assert thinking()
                 await add(log, id, "user.interrupt")
-                await eventually(
-                    lambda: not any("._handle(" in repr(t) for t in asyncio.all_tasks())
-                )
+                await eventually(lambda: not thinking())
         assert len(model.requests) == 1
 
 

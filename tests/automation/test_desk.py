@@ -1,3 +1,6 @@
+import json
+from base64 import b64decode
+
 from handrail_bus import records
 from tests.support.gateway import ask
 from tests.support.stack import FINISH
@@ -36,6 +39,8 @@ async def test_secrets_are_sealed_and_stay_with_their_service(office):
     made = await office.put(**SLACK, token="made-up-token")
     stored = await records.Records(office.log.connection, records.LASTING, "automation").get("it")
     assert "made-up" not in str(made) + stored.data.decode()
+    sealed = json.loads(stored.data)["sealed"].values()
+    assert [b"made-up" in b64decode(value) for value in sealed] == [False, False]
     again = await office.put(task="Other.", webhook=SLACK["webhook"])
     assert (again["path"], again["has_token"]) == (made["path"], True)
     elsewhere = SLACK["webhook"] | {"api_url": "http://127.0.0.1:8000"}

@@ -2,8 +2,7 @@
 
 from aiohttp import web
 
-from tests.automation.test_sources import hook
-from tests.automation.vendors import Slack
+from tests.automation.vendors import Slack, hook
 from tests.support.stack import FINISH, HOLD, sh
 from tests.support.waiting import eventually
 

@@ -11,7 +11,7 @@ from handrail.testing import call
 from handrail_automation import signatures
 from handrail_automation.sources.github import GitHub as Ours
 from handrail_schemas.automations import Delivery
-from tests.automation.vendors import SECRET, GitHub, Linear, Slack
+from tests.automation.vendors import GitHub, Linear, Slack, hook
 from tests.support.bus import history
 from tests.support.folders import git, repository, write
 from tests.support.gateway import ask
@@ -20,18 +20,6 @@ from tests.support.stack import FINISH, HOLD, results, sh
 from tests.support.waiting import eventually
 
 LOUD = call("finish", message="Done, <!channel> @everyone.")
-
-
-async def hook(office, vendor, source, **more):
-    await office.exits.enter_async_context(vendor.running())
-    webhook = {
-        "source": source,
-        "senders": ["ann"],
-        "api_url": vendor.url,
-        "filter": "contains(text, 'please')",
-    }
-    secrets = {"signing_secret": SECRET, "token": vendor.token}
-    await office.put(task="Do this: {{ text }}", webhook=webhook, **secrets, **more)
 
 
 async def turned_away(office, vendor):

@@ -277,3 +277,15 @@ class Linear(Vendor):
         self.require(comment["id"] not in dict(self.replies), "an id is new")
         self.replies.append((comment["id"], comment["body"]))
         return {"data": {"commentCreate": {"success": True}}}
+
+
+async def hook(office, vendor, source, **more):
+    await office.exits.enter_async_context(vendor.running())
+    webhook = {
+        "source": source,
+        "senders": ["ann"],
+        "api_url": vendor.url,
+        "filter": "contains(text, 'please')",
+    }
+    secrets = {"signing_secret": SECRET, "token": vendor.token}
+    await office.put(task="Do this: {{ text }}", webhook=webhook, **secrets, **more)

@@ -179,7 +179,7 @@ async def test_a_damaged_blob_holds_up_no_reader(log):
     assert "is missing" in (await history(log, "c"))[-1].payload["text"]
 
 
-async def _count(log, consumers):
+async def _has_consumers(log, consumers):
     async with log.connection.jetstream() as jetstream:
         return len(await jetstream.consumers_info("HANDRAIL")) == consumers
 
@@ -197,13 +197,13 @@ async def test_followers_share_a_consumer_and_a_stalled_one_holds_up_none(log):
         assert await texts(quick, 3) == await texts(slow, 3) == [0, 1, 2]
         await write([3])
         assert await texts(slow, 1) == await texts(quick, 1) == [3]
-        await eventually(lambda: _count(log, 1))
+        await eventually(lambda: _has_consumers(log, 1))
         await write(range(4, 200))
         assert await texts(quick, 196) == list(range(4, 200))
         await write([200])
         assert await texts(slow, 197) == list(range(4, 201))
         assert await texts(quick, 1) == [200]
-    await eventually(lambda: _count(log, 0))
+    await eventually(lambda: _has_consumers(log, 0))
 
 
 async def test_a_follower_that_fails_says_so_to_whoever_watches(log, monkeypatch):

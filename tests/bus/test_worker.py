@@ -131,7 +131,7 @@ async def test_a_worker_that_is_too_old_hands_the_conversation_back(log):
 
     replier = Replier()
     async with replier.serve(log):
-        await begin(log, rules=2)
+        await begin(log, rules=99)
         await eventually(offered_again)
     assert replier.attempts == []
 

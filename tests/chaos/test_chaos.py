@@ -25,11 +25,11 @@ from handrail_bus.tasks import background
 from handrail_schemas.automations import Order
 from handrail_schemas.errors import Unavailable
 from tests.chaos import checker
-from tests.chaos.cluster import Cluster
 from tests.chaos.faults import FAULTS
 from tests.chaos.users import User
 from tests.chaos.work import SCHEDULE, SECRET, TASK, Ledger, Work
 from tests.support.bus import history, reach
+from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.e2e

@@ -26,11 +26,11 @@ from handrail_schemas.values import new_id
 from tests.chaos import checker
 from tests.chaos.users import User
 from tests.deploy import images
-from tests.deploy.engine import Engine
 from tests.deploy.ledger import Ledger
 from tests.deploy.stack import Stack
 from tests.deploy.users import PASSWORDS
 from tests.support import waiting
+from tests.support.engine import Engine
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 

@@ -1,7 +1,6 @@
 """nats-servers on loopback with infra/'s users, and ways onto them as each."""
 
 import re
-import socket
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from shutil import which
 
@@ -11,9 +10,10 @@ from handrail._settings import load
 from handrail._stack.preparing import prepare_bus
 from handrail_bus.users import LIMITED, OPERATOR
 from handrail_schemas.errors import Unavailable
-from tests.chaos.cluster import Member, once_formed
 from tests.support import ROOT
 from tests.support.bus import connected
+from tests.support.cluster import Member, once_formed
+from tests.support.ports import held_port
 from tests.support.waiting import eventually
 
 PASSWORDS = {user: f"NATS_PASSWORD_{user.upper()}" for user in (*LIMITED, OPERATOR)}
@@ -78,10 +78,7 @@ class Servers:
         return re.findall(".*Violation.*", said, re.I)
 
     def _port(self):
-        holder = self.exits.enter_context(socket.socket())
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        return holder.getsockname()[1]
+        return self.exits.enter_context(held_port())
 
     async def _start(self, folder, conf):
         folder.mkdir(parents=True)

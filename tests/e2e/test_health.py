@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
+from tests.support.ports import held_port
 from tests.support.proxy import Proxy
 from tests.support.stack import FINISH, HOLD, scripted, sh
 from tests.support.waiting import eventually
@@ -13,11 +14,8 @@ from tests.support.waiting import eventually
 
 @pytest.fixture
 def port():
-    """Held for the whole test, so that nothing else is given it."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
+    with held_port() as port:
+        yield port
 
 
 async def becomes(port, alive, ready):

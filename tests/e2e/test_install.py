@@ -102,3 +102,4 @@ def test_the_readmes_command_on_a_fresh_clone(cli, place):
     cli.env["TMPDIR"] = str(place)
     process = cli.start("demo")
     assert "Finished" in process.communicate(timeout=800)[0]
+    assert process.returncode == 0

@@ -5,6 +5,8 @@ import pytest
 from handrail import AsyncArchive, AsyncConversation
 from tests.formats import DATA, EXPORT
 
+pytestmark = pytest.mark.e2e
+
 
 async def check_whole(id):
     async with AsyncConversation(id=id) as conversation:

@@ -6,13 +6,10 @@ import os
 import shutil
 import tarfile
 import threading
-from base64 import b64encode
 from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from handrail._settings import load
-from handrail._stack import keys
 from handrail_bus.conversations import Conversations
 from handrail_bus.keyring import Keyring
 from handrail_gateway import file_routes, runtimes
@@ -26,7 +23,6 @@ from handrail_schemas.payloads import Created
 from tests.support.bus import at_rest, history
 from tests.support.folders import contents, git, repository, write
 from tests.support.gateway import ask, bearer
-from tests.support.processes import kill, processes_under
 from tests.support.projects import HOOKS, hooks
 from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually
@@ -71,16 +67,6 @@ async def files(log, http, workspace):
     """Of a conversation that has no task yet."""
     async with serving(log, "runtime"):
         yield Files(http, await Conversations(log).create(Created(workspace=str(workspace))))
-
-
-@pytest.fixture
-def host(log, tmp_path):
-    """Starts a served runtime with a disk of its own."""
-    keys.verdict_key(load())
-    public = b64encode(keys.verdict_public_key(load())).decode()
-    flags = {"together": False, "verdict_public_key": public}
-    yield lambda name: serving(log, "runtime", home=tmp_path / name, **flags)
-    kill(processes_under(tmp_path / "a") + processes_under(tmp_path / "b"))
 
 
 @asynccontextmanager

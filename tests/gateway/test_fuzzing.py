@@ -1,7 +1,7 @@
 """Generated requests against a real gateway.
 
-Only the gateway, the persister and a runtime's queries run. None connects to anything but the
-test's bus, and the runtime may use no folder. So a host or a folder in a request is only stored.
+The services answer queries, but no worker takes up a conversation, and the runtime may use no
+folder. So a host or a folder that a conversation names is only stored.
 """
 
 import asyncio

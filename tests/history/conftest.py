@@ -6,6 +6,11 @@ from handrail import Agent, AsyncConversation
 from handrail.testing import ScriptedModel
 
 
+def pytest_itemcollected(item):
+    if "talk" in item.fixturenames:
+        item.add_marker("e2e")
+
+
 @pytest.fixture
 async def talk(workspace):
     """Opens a conversation through the SDK, on its way through a script."""

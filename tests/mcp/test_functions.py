@@ -20,9 +20,9 @@ from handrail_bus.conversations import Conversations
 from handrail_schemas import limits
 from tests.deploy.users import Servers
 from tests.mcp.test_signatures import add, book
-from tests.runtime.test_images import png
 from tests.support.bus import at_rest
 from tests.support.gateway import site
+from tests.support.pictures import png
 from tests.support.stack import FINISH, WORKERS, results, scripted, serving
 from tests.support.waiting import eventually
 

@@ -16,7 +16,7 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from handrail._stack.services import listen
 from handrail.testing import call
-from tests.runtime.test_images import png
+from tests.support.pictures import png
 from tests.support.stack import FINISH
 from tests.support.waiting import eventually
 

@@ -10,9 +10,9 @@ from datetime import datetime
 import pytest
 
 from handrail.testing import call
-from tests.runtime.test_images import png
 from tests.support.folders import write
 from tests.support.packages import cached
+from tests.support.pictures import png
 from tests.support.stack import FINISH, sh
 from tests.support.waiting import eventually
 

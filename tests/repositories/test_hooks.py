@@ -95,16 +95,16 @@ async def test_a_guard_that_objects_or_fails_in_any_way_blocks(log, workspace, t
     groups.append(hook(says(decision="approve", additionalContext="Mind the gap."), "Bash"))
     write(workspace, {HOOKS: hooks(PreToolUse=groups)})
     calls = [sh(f"sh -c : {name}; git init -q made") for name in list(ANSWERS)[:-1]]
-    run = await converse(
-        log, workspace, [*calls, create("hangs"), sh("echo fine")], FINISH, unattended=True
-    )
+    script = [[*calls, create("hangs"), sh("echo fine")], FINISH]
+    async with scripted(log, workspace, script, hooks=True, unattended=True) as given, serving(log):
+        run = await told(log, *given)
+        assert not running(tmp_path, "sleep", "600")
 
     for result, (_, expected) in zip(run.results, ANSWERS.values(), strict=False):
         assert result.startswith("[Not run: ")
         assert expected in result
     assert run.results[-1] == "fine\n[Mind the gap.]\n[exit code 0]"
     assert os.listdir(workspace) == [".openhands"]
-    assert not running(tmp_path, "sleep", "600")
 
 
 async def test_a_hook_can_ask_for_approval_and_cannot_give_it(log, workspace):

@@ -3,32 +3,19 @@
 import asyncio
 import os
 import shutil
-from base64 import b64encode
-from functools import partial
 
 import pytest
 
 from handrail._settings import load
-from handrail._stack import files, keys
+from handrail._stack import files
 from handrail.testing import call
 from handrail_runtime.checkpoints.tracker import Tracker
 from handrail_runtime.disk import Disk
 from handrail_schemas import limits
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.folders import write
-from tests.support.processes import kill, processes_under
 from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-def host(log, tmp_path):
-    """Starts a served runtime with a disk of its own."""
-    keys.verdict_key(load())
-    public = b64encode(keys.verdict_public_key(load())).decode()
-    runtime = partial(serving, log, "runtime", together=False, verdict_public_key=public)
-    yield lambda name, **flags: runtime(home=tmp_path / name, **flags)
-    kill(processes_under(tmp_path / "a") + processes_under(tmp_path / "b"))
 
 
 async def patch_of(log, id):

@@ -40,7 +40,7 @@ async def test_it_is_labelled_logs_nothing_and_is_gone_once_closed(open_box, eng
     found = inspected(engine)
     assert found["Config"]["Labels"]["handrail.sandbox"] == box.sandbox.id
     assert (found["LogPath"], found["Image"]) == ("", box.sandbox.image)
-    assert (await box.sh("grep -c : /proc/net/dev; ip route")).output.split()[1:] == []
+    assert (await box.sh("ip route")).output == ""
     await box.sandbox.close()
     assert (engine.containers(), list(docker.ledger(home).iterdir())) == ([], [])
 

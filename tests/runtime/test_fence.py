@@ -30,6 +30,7 @@ def run(log, workspace):
             scripted(log, workspace, [*script, FINISH], confirm="never", **settings) as (id, model),
         ):
             run.state = await at_rest(log, id)
+            run.sleeping = running(workspace, "sleep", "20")
         return results(model) if model.requests else []
 
     return run
@@ -220,7 +221,7 @@ async def test_a_sandbox_past_a_limit_is_ended_and_the_next_works(
     told = await run(f"{command}; sleep 20", "rm -f ?; echo fine", flags=flags)
     assert (cause in told[0], told[1].split("\n")[0]) == (True, "fine"), told
     assert payloads(await history(log, run.state.id), "observation")[0]["outcome"] == "killed"
-    assert not running(workspace, "sleep", "20")
+    assert not run.sleeping
 
 
 async def test_what_is_the_users_own_is_never_defused(run, workspace, home):

@@ -15,11 +15,8 @@ from handrail_schemas import limits
 from handrail_schemas.payloads import Call
 from handrail_schemas.values import digest
 from tests.support.bus import at_rest, history
+from tests.support.pictures import png
 from tests.support.stack import FINISH, scripted, serving
-
-
-def png(width=3, height=2):
-    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II5B4x", width, height, 8, 2, 0, 0, 0)
 
 
 def gif(width, height):

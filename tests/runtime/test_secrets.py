@@ -1,6 +1,7 @@
 """Secrets among the real services. Every value here is made up."""
 
 import os
+import shutil
 import sys
 from base64 import b64encode
 from contextlib import aclosing
@@ -94,7 +95,7 @@ async def test_a_secret_read_through_each_tool_split_or_cut_is_nowhere(
     assert any('"type":"output"' in each and MASK in each for each in seen)
     assert (workspace / "conf").read_text() == f"token={VALUE}\nmore\n"
 
-    store = Store(home / "fetched", lambda: "/usr/bin/git")
+    store = Store(home / "fetched", lambda: shutil.which("git"))
     for checkpoint in payloads(await history(log, id), "checkpoint"):
         await shipping.fetch(store, log.blobs, checkpoint["snapshot"])
     stored += store.run("cat-file", "--batch-all-objects", "--batch")

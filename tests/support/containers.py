@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from handrail._stack import programs
-from tests.deploy.engine import Engine
 from tests.support import packages
+from tests.support.engine import Engine
 
 PATH = "ENV PATH=/usr/local/bin:/usr/bin:/bin"
 

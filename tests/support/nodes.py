@@ -1,6 +1,6 @@
 """The chaos run's three nats-servers, without its services."""
 
-from tests.chaos.cluster import Cluster
+from tests.support.cluster import Cluster
 
 
 class Nodes(Cluster):

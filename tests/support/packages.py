@@ -1,4 +1,4 @@
-"""Programs that only the slow tests need, fetched into .cache without changing the system."""
+"""Programs that the tests need, fetched into .cache without changing the system."""
 
 import platform
 import shutil

@@ -17,7 +17,7 @@ import pytest
 from tests.runtime.browser.policies import POLICIES
 from tests.support.packages import cached
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.e2e, pytest.mark.asyncio(loop_scope="module")]
 
 SHA256 = "297006e84219d56ad037e843527ed773a4a82509dc43b6031ec4a3ad3e3e61d9"
 IN_CI = ("login-user", "click-menu", "drag-box", "email-inbox-delete", "use-autocomplete")

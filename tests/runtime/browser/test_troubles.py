@@ -136,7 +136,7 @@ async def test_it_starts_when_needed_and_ends_with_the_sandbox(own_browser, tmp_
     await eventually(lambda: not any(map(is_running, everything)))
 
 
-def without_chromium(folder):
+def with_broken_chromium(folder):
     """Stubs that hide any real one, as that for a snap does."""
     names = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"]
     write(folder, dict.fromkeys(names, "#!/bin/sh\necho 'needs the snap' >&2; exit 1"))
@@ -165,7 +165,7 @@ async def test_without_chromium(own_browser, tmp_path):
 
 async def test_with_a_chromium_that_does_not_start(own_browser, tmp_path):
     def change(plan):
-        path = without_chromium(tmp_path / "site/bin")
+        path = with_broken_chromium(tmp_path / "site/bin")
         return {"env": plan.env | {"PATH": path, "PLAYWRIGHT_BROWSERS_PATH": "/none"}}
 
     assert (await refusal(own_browser, change)).endswith("/chromium did not start: needs the snap")

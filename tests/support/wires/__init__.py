@@ -4,4 +4,4 @@ from tests.support.wires.chat import ChatWire
 from tests.support.wires.messages import MessagesWire
 from tests.support.wires.responses import ResponsesWire
 
-WIRES = [ChatWire, MessagesWire, ResponsesWire]
+__all__ = ["ChatWire", "MessagesWire", "ResponsesWire"]

@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from base64 import b64encode
@@ -19,6 +18,7 @@ from handrail_schemas.errors import HandrailError
 from handrail_schemas.subjects import STREAM
 from tests.support import ROOT
 from tests.support.bus import connected
+from tests.support.ports import held_port
 from tests.support.processes import kill, processes_under
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -112,11 +112,7 @@ class Cluster:
         return await eventually(elected)
 
     def _port(self):
-        """Bound for the whole run, so that nothing else is given it while its user is down."""
-        holder = self._exits.enter_context(socket.socket())
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        return holder.getsockname()[1]
+        return self._exits.enter_context(held_port())
 
     async def _start_nodes(self):
         ports, routes = [self._port() for _ in "123"], [self._port() for _ in "123"]
