@@ -78,6 +78,14 @@ def test_list_search_and_pages(engine):
     }
 
 
+def test_a_conversation_is_listed_by_the_words_of_its_title(engine):
+    story = Story("c")
+    story.add("user.created", workspace="/w"), story.add("user.message", text="Go.")
+    story.add("agent.title", text="Mend the parser")
+    Store(engine, "t", SIGNER).add(story.events)
+    assert listed(engine, search="parser") == ["c"]
+
+
 def test_cost_counts_each_reply_once(engine):
     Store(engine, "t", SIGNER).add(stream("a", "b", "c"))
     report = reports.report_cost(engine, "t", CostQuery())

@@ -26,7 +26,7 @@ from handrail_schemas.chain import Head
 from handrail_schemas.errors import Unavailable, one_line
 from handrail_schemas.events import Event, content
 from handrail_schemas.fold import fold
-from handrail_schemas.payloads import AgentMessage, UserMessage
+from handrail_schemas.payloads import AgentMessage, Title, UserMessage
 from handrail_schemas.state import State
 from handrail_schemas.subjects import is_name
 from handrail_schemas.summary import summarize
@@ -180,7 +180,7 @@ class Store:
 
 def _event_row(event: Event, result: str | None) -> dict[str, Any]:
     payload = None if event.void else content(event)
-    words = payload.text if isinstance(payload, UserMessage | AgentMessage) else result
+    words = payload.text if isinstance(payload, UserMessage | AgentMessage | Title) else result
     return {
         "actor": _storable(event.actor),
         "kind": _storable(event.kind),
