@@ -28,7 +28,8 @@ export function App() {
     refetchInterval: ({ state }) => (isRefusal(state.error) ? false : 2 * POLL_MS),
   });
   const session = useMemo(
-    () => site && { client, site, mayOperate: site.role !== "observe", by: name || "console" },
+    () =>
+      site && { client, site, mayOperate: site.role !== "observe", by: name.trim() || "console" },
     [client, site, name],
   );
   useEffect(() => void (document.documentElement.dataset.theme = theme), [theme]);

@@ -25,7 +25,10 @@ export function duration(seconds: number): string {
   return seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
 }
 
-export const bytes = (size: number) => (size < 1000 ? `${size} B` : `${short(size / 1000)} kB`);
+export function bytes(size: number): string {
+  if (size < 1000) return `${size} B`;
+  return size < 999_500 ? `${short(size / 1e3)} kB` : `${short(size / 1e6)} MB`;
+}
 
 /** Spells out the characters that could hide or reorder a part of what somebody approves. */
 export function visible(text: string): string {

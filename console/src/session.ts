@@ -40,6 +40,9 @@ export function useAct<Given = void, Result = unknown>(work: (given: Given) => P
   });
 }
 
+/** For a view with several buttons, which share one pending state and one error. */
+export const useWork = () => useAct((work: () => Promise<unknown>) => work());
+
 export function useTitle(title: string) {
   useEffect(() => void (document.title = `${title} · Handrail`), [title]);
 }

@@ -81,6 +81,19 @@ async def test_start_watch_approve_take_over_fork_and_rewind(console, log, works
     assert not (workspace / "notes").exists()
 
 
+async def test_a_past_step_shows_only_what_a_fork_of_it_would_keep(console, log):
+    page = console.page
+    await console.serve(log, [sh("echo $((6 * 7))"), "First answer.", "Second answer."])
+    await at_rest(log, await console.begin("Go."))
+    await page.get_by_label("Message").fill("A follow-up.")
+    await page.keyboard.press("Enter")
+    await console.shows("Second answer.")
+    for step, last in (("2", "First answer."), ("1", "42")):
+        await page.get_by_label("Step").fill(step)
+        await expect(page.locator(".transcript")).not_to_contain_text("A follow-up.")
+        await console.shows(last, ".transcript")
+
+
 async def test_the_gateway_is_killed_in_mid_run_and_nothing_is_lost(console, log, workspace):
     script = [sh(HOLD), *(sh(f"echo $((100 + {n}))") for n in range(3)), sh("echo last"), FINISH]
     await console.serve(log, script)

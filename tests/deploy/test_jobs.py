@@ -133,7 +133,7 @@ async def use_the_archive(servers, url, key, conversation, file):
     operator, heard = await servers.log("operator"), []
     async with (
         AsyncArchive(url=url, api_key=key.key) as archive,
-        await nats.connect(servers.flags("auditor")["nats_url"].split(",")[0]) as auditor,
+        await nats.connect(servers.url("auditor")) as auditor,
     ):
         heads = await auditor.subscribe("handrail_head.*.*")
         await auditor.flush()

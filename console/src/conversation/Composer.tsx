@@ -4,7 +4,7 @@ import { useRef, useState } from "react";
 import { Form, useShortcut } from "../parts/Forms";
 import { Problem } from "../parts/States";
 import { useAct, useSession } from "../session";
-import type { Story } from "./story";
+import type { Deed, Story } from "./story";
 
 export function Composer({ summary }: { summary: Summary }) {
   const { client } = useSession();
@@ -54,7 +54,9 @@ export function Terminal({ summary, story }: { summary: Summary; story: Story })
   const { client, by } = useSession();
   const [text, setText] = useState("");
   const typed = useRef({ lines: [] as string[], at: 0 });
-  const last = story.items.findLast((item) => item.type === "deed");
+  const last = story.items.findLast(
+    (item): item is Deed => item.type === "deed" && item.call.tool === "terminal",
+  );
   const waitsForInput = last?.result?.outcome === "running";
   const busy = Boolean(last?.started && !last.result);
   const run = useAct((command: string) =>

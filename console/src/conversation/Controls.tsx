@@ -1,7 +1,7 @@
 import type { Summary } from "@handrail/client";
 import { Hand, Pause, Play, Square, Undo } from "lucide-react";
 import { Problem } from "../parts/States";
-import { useAct, useSession, type Session } from "../session";
+import { useSession, type Session, useWork } from "../session";
 
 export const holds = ({ by, site }: Session, summary: Summary) =>
   summary.holder === `${by} (key ${site.key_id})`;
@@ -10,7 +10,7 @@ export function Controls({ summary }: { summary: Summary }) {
   const session = useSession();
   const { client, by } = session;
   const { id, status, holder } = summary;
-  const act = useAct((work: () => Promise<unknown>) => work());
+  const act = useWork();
   const post = (kind: "pause" | "resume" | "interrupt") => () =>
     act.mutate(() => client.post(id, kind, {}));
   const takeOver = () =>

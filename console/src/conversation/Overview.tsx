@@ -5,7 +5,7 @@ import { duration, price, save, short } from "../format";
 import { Status } from "../parts/Badge";
 import { Secrets } from "../parts/Secrets";
 import { Problem } from "../parts/States";
-import { at, titleOf, useAct, useConversations, useSession } from "../session";
+import { at, titleOf, useConversations, useSession, useWork } from "../session";
 import { Portals } from "./Portals";
 import type { Story } from "./story";
 
@@ -18,7 +18,7 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
   const { settings, requestTokens } = story;
   const profile = site.profiles.find((each) => each.name === summary.model);
   const room = settings.context_window ?? profile?.context_window;
-  const act = useAct((work: () => Promise<void>) => work());
+  const act = useWork();
   const download = async () => {
     const how = { ...at(id), parseAs: "blob" } as const;
     const { data } = await client.api.GET("/api/v1/conversations/{id}/export", how);

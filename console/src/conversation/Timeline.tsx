@@ -54,7 +54,7 @@ export function Timeline({ summary, first, step, onStep }: Props) {
           <GitBranch /> Fork
         </button>
       )}
-      {mayOperate && step !== null && (
+      {mayOperate && step !== null && !summary.parent && !summary.holder && (
         <button className="quiet" onClick={() => setAsking("rewind")}>
           <Undo2 /> Rewind
         </button>

@@ -44,8 +44,18 @@ export class Story {
   /** As it stood when that step had all its results. */
   upTo(step: number): Story {
     const past = new Story();
-    this.events.slice(0, this.replies[step - this.firstStep]).forEach((each) => past.add(each));
+    const own = step - this.firstStep;
+    for (const event of this.events.slice(0, this.replies[own])) {
+      const movesOn = event.name === "user.message" || event.name === "user.takeover";
+      if (movesOn && own > 0 && past.replies.length === own && past.hasAllResults) break;
+      past.add(event);
+    }
     return past;
+  }
+
+  private get hasAllResults(): boolean {
+    const deeds = this.open.map((id) => this.items[this.deeds.get(id)!] as Deed);
+    return deeds.every(({ call, result }) => result || call.tool === "network");
   }
 
   add(event: Known) {

@@ -1,5 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
-import { useAct, useSession } from "../session";
+import { useSession, useWork } from "../session";
 import { Field, Form } from "./Forms";
 import { Loaded, Problem } from "./States";
 
@@ -60,7 +60,7 @@ function List(props: {
   set: (name: string, value: string) => Promise<unknown>;
   remove: (name: string) => Promise<unknown>;
 }) {
-  const act = useAct((work: () => Promise<unknown>) => work());
+  const act = useWork();
   return (
     <div className="stack">
       {props.names.map((name) => (

@@ -1,4 +1,4 @@
-/** Every way that words from a model or a tool reach the page. None of them makes markup. */
+/** Markdown, output and reasons. No words of a model or a tool become markup. */
 
 import { memo, useState } from "react";
 import ReactMarkdown, { type Components } from "react-markdown";

@@ -1,6 +1,6 @@
 import type { Schemas } from "@handrail/client";
 
-export type Call = Pick<Schemas["Call"], "tool" | "arguments">;
+type Call = Pick<Schemas["Call"], "tool" | "arguments">;
 
 /** The argument that says most of what a call does, and the word to put before it. */
 const HEADLINES: Record<string, [label: string, argument: string]> = {

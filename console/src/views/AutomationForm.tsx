@@ -14,9 +14,11 @@ export const SOURCES = {
 /** What it has no field for stays as it was. */
 export function AutomationForm({
   old,
+  taken,
   onClose,
 }: {
   old?: Schemas["Automation"];
+  taken: string[];
   onClose: () => void;
 }) {
   const { client } = useSession();
@@ -25,6 +27,7 @@ export function AutomationForm({
   const place = old?.conversation?.repo ?? old?.conversation?.workspace ?? "";
   const save = useAct(
     async ({ name, cron, time_zone, senders, filter, where, ...rest }: Values) => {
+      if (!old && taken.includes(name!)) throw new Error(`${name} exists. Edit it instead.`);
       const isFolder = where?.startsWith("/");
       const body = {
         ...rest,

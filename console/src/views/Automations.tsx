@@ -6,7 +6,7 @@ import { Link } from "wouter";
 import { ago } from "../format";
 import { Badge, type Tone } from "../parts/Badge";
 import { Empty, Loaded, Problem } from "../parts/States";
-import { POLL_MS, useAct, useSession, useTitle } from "../session";
+import { POLL_MS, useSession, useTitle, useWork } from "../session";
 import { AutomationForm, SOURCES } from "./AutomationForm";
 
 type Automation = Schemas["Automation"];
@@ -55,6 +55,7 @@ export function Automations() {
       {editing && (
         <AutomationForm
           old={editing === "new" ? undefined : editing}
+          taken={query.data?.map((each) => each.name) ?? []}
           onClose={() => (setEditing(null), query.refetch())}
         />
       )}
@@ -67,7 +68,7 @@ function Card({ it, onEdit }: { it: Automation; onEdit: () => void }) {
   const { name, path, next_run, has_token, ...definition } = it;
   const named = { params: { path: { name } } };
   const [shown, setShown] = useState(FIRST_RUNS);
-  const act = useAct((work: () => Promise<unknown>) => work());
+  const act = useWork();
   const { data: runs = [] } = useQuery({
     queryKey: ["runs", name],
     queryFn: async () => (await client.api.GET(`${ROUTE}/runs`, named)).data!,
