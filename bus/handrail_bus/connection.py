@@ -22,6 +22,7 @@ from nats.js import JetStreamContext
 
 from handrail_bus import users
 from handrail_bus.client import Denied, SturdyClient
+from handrail_bus.laggard import Laggard
 from handrail_bus.logs import logger
 from handrail_bus.streams import OLDEST_FOR_REPLICAS, ensure_streams, wait_for_streams
 from handrail_bus.tasks import stop
@@ -63,6 +64,7 @@ class Connection:
         bare: bool = False,
     ) -> None:
         self.tenant = tenant
+        self.laggard = Laggard()
         self._user: str | None = None
         self._bare = bare
         self._replicas = replicas

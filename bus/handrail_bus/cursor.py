@@ -62,9 +62,11 @@ async def _until_broken(
     async with connection.subscribe(inbox, arrivals.add, on_loss=arrivals.end):
         try:
             async with connection.jetstream(patience) as jetstream:
-                await jetstream.add_consumer(STREAM, config)
+                placed = (await jetstream.add_consumer(STREAM, config)).cluster
+            if connection.laggard.refuses(node := placed.leader if placed else None):
+                return
             arrivals.mind_the_silence()
-            delivered = beats = 0
+            delivered = beats = looks = 0
             while message := await arrivals.get():
                 if message.reply.startswith("$JS.ACK."):
                     delivered, beats, after = delivered + 1, 0, message.metadata.sequence.stream
@@ -79,13 +81,12 @@ async def _until_broken(
                     await connection.publish(flow_control)
                     continue
                 # A consumer on a replica that has fallen behind goes on saying that all is well.
-                doubt = connection.clustered and (beats := beats + 1) % BEATS_PER_LOOK == 0
-                if (
-                    doubt
-                    and await _leader_has_more(connection, subject, after)
-                    and arrivals.empty()
-                ):
-                    return
+                beats += 1
+                if connection.clustered and (not looks or beats % BEATS_PER_LOOK == 0):
+                    looks += 1
+                    if await _leader_has_more(connection, subject, after) and arrivals.empty():
+                        connection.laggard.blame(node)
+                        return
         finally:
             arrivals.end()
             # The right to delete this one would cover every other too. It soon expires anyway.

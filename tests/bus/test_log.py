@@ -1,13 +1,16 @@
 import asyncio
 import json
 from contextlib import aclosing
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
-from nats.js.api import ConsumerConfig
+from nats.js import JetStreamContext
+from nats.js.api import ClusterInfo
 
 from handrail_bus import cursor
 from handrail_bus.conversations import Conversations
+from handrail_bus.laggard import MOST_REFUSALS
 from handrail_bus.leases import Lease, Pulse, Tenure
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid, NotFound, Refused, Unavailable
@@ -214,17 +217,34 @@ async def test_a_follower_that_fails_says_so_to_whoever_watches(log, monkeypatch
             await anext(items)
 
 
-async def test_a_consumer_that_beats_but_is_behind_the_leader_is_replaced(log, monkeypatch):
-    def at_first_too_far(**config):
-        return ConsumerConfig(**config | {"opt_start_seq": next(starts)})
+@pytest.mark.parametrize(
+    ("placings", "used"),
+    [
+        (["stale", "sound", "stale", "stale", "sound"], ["stale", "sound", "sound"]),
+        (["stale", *["mended"] * (MOST_REFUSALS + 2)], ["stale", "mended", "mended"]),
+    ],
+    ids=["another node", "the only node"],
+)
+async def test_a_node_that_is_behind_is_found_out_once(log, monkeypatch, placings, used):
+    async def place(jetstream, stream, config):
+        made.append(how := placings[len(made)])
+        config.opt_start_seq += 1000 * (how == "stale")
+        info = await add_consumer(jetstream, stream, config)
+        return replace(info, cluster=ClusterInfo(leader=how.replace("mended", "stale")))
 
-    starts = iter([1000, 1])
+    made, looks, read_from = [], [], []
+    add_consumer, leader_has_more = JetStreamContext.add_consumer, cursor._leader_has_more
     await add(log, "c", "user.message", text="there")
-    monkeypatch.setattr(cursor, "ConsumerConfig", at_first_too_far)
+    monkeypatch.setattr(JetStreamContext, "add_consumer", place)
     monkeypatch.setattr(cursor, "HEARTBEAT_SECONDS", 0.5)
     monkeypatch.setattr(type(log.connection), "clustered", True)
-    async with aclosing(log.follow("c")) as events:
-        assert (await anext(events)).payload["text"] == "there"
+    monkeypatch.setattr(
+        cursor, "_leader_has_more", lambda *how: looks.append(made[-1]) or leader_has_more(*how)
+    )
+    for _ in range(2):
+        assert [event.payload["text"] async for event in log.read("c")] == ["there"]
+        read_from.append(made[-1])
+    assert (looks + read_from, made) == (used, placings)
 
 
 async def test_a_tenure_stands_for_as_long_as_its_workers_pulse(log, monkeypatch):
