@@ -54,11 +54,11 @@ def _benchmark(options: argparse.Namespace) -> int:
         print(setting.describe(bench), end="\n\n", flush=True)
         for name in options.parts or PARTS:
             print(PARTS[name](bench), end="\n\n", flush=True)
+            if options.chart and PARTS[name] is alone.long:
+                chart.draw(bench.curves, options.chart)
         print(setting.helpers(bench), end="")
     if bench.targets:
         print(table(["Target", "Measured", "Limit", "Result"], bench.targets))
-    if options.chart and bench.curves:
-        chart.draw(bench.curves, options.chart)
     return int(any(target[-1] == "missed" for target in bench.targets))
 
 

@@ -75,8 +75,9 @@ class Model(ThreadingHTTPServer):
         self.server_close()
 
     def wait(self, condition: Callable[[], object]) -> None:
+        began = time.perf_counter()
         while not self.problem and not condition():
-            if time.perf_counter() - self._heard > SILENCE_SECONDS:
+            if time.perf_counter() - max(began, self._heard) > SILENCE_SECONDS:
                 self.problem = f"it did nothing for {SILENCE_SECONDS} seconds"
             time.sleep(0.05)
         if self.problem:

@@ -62,8 +62,10 @@ def stored(bench: Bench) -> str:
 def _measure(bench: Bench, last: str) -> tuple[float, ...]:
     """In the process that has just read all the copies into the database."""
     with Model(Script(), STEPS) as model, servers.handrail(bench, "stored", model) as server:
+        began = time.perf_counter()
         while _newest(server) != last:
             time.sleep(3)
+        print(f"The persister read them in {time.perf_counter() - began:,.0f} s\n", flush=True)
         (start, step), lists = one_by_one(server), []
         for _ in range(STARTS):
             began = time.perf_counter()
