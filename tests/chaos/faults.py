@@ -1,4 +1,7 @@
-"""Each fault lasts a while and is then mended, as an orchestrator would. Nothing is resumed."""
+"""Each fault lasts a while and is then mended, as an orchestrator would. Nothing is resumed.
+
+Every link to the bus passes through this event loop, so a fault that blocks it cuts them all.
+"""
 
 import asyncio
 import shutil
@@ -37,8 +40,8 @@ async def kill_host(cluster, random, disk=False):
     await member.end()
     if disk:
         kill(processes_under(member.folder))
-        shutil.rmtree(member.folder / "runtime")
-        shutil.rmtree(member.folder / "checkpoints", ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, member.folder / "runtime")
+        await asyncio.to_thread(shutil.rmtree, member.folder / "checkpoints", ignore_errors=True)
     await restart(member)
 
 

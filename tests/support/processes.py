@@ -1,5 +1,6 @@
 """Finds the processes of one test, by the folder that only it uses."""
 
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,12 +9,17 @@ import psutil
 
 def processes_under(folder):
     """Those that work in the folder or name it in their arguments, and their descendants."""
-    found = set()
+    # psutil's `children` reads every process at each call, and a chaos run has a thousand.
+    found, waiting, children = set(), [], defaultdict(list)
     for process in psutil.process_iter():
         with suppress(psutil.Error):
+            children[process.ppid()].append(process)
             words = [*process.cmdline(), process.cwd()]
             if any(Path(word).is_relative_to(folder) for word in words):
-                found |= {process, *process.children(recursive=True)}
+                waiting.append(process)
+    while waiting:
+        found.add(process := waiting.pop())
+        waiting += children.pop(process.pid, [])
     return [process for process in found if is_running(process)]
 
 
