@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 
 import pytest
 
@@ -78,8 +79,9 @@ def test_an_ordinary_user_is_not_root_inside_and_owns_the_files(engine, cli, wor
         sh("touch /usr/x || grep CapEff /proc/self/status"),
         FINISH,
     )
-    for folder in (workspace.parent, *workspace.parents[1:3]):  # `access` heeds no such right
-        folder.chmod(folder.stat().st_mode | 0o001)
+    for folder in workspace.parents:  # `access` heeds no such right
+        if folder.parent.is_relative_to(tempfile.gettempdir()):
+            folder.chmod(folder.stat().st_mode | 0o001)
     cli("run", "go", "--image", engine.image("debian"), "--confirm", "never")
     assert results(model)[0] == f"{user}\n[exit code 0]"
     assert re.search(r"Permission denied\nCapEff:\t0{16}", results(model)[2])

@@ -71,7 +71,7 @@ def root_of(name):
 class Stocked(Engine):
     def image(self, name, recipe=None):
         """Gives the name, once the engine has the image."""
-        if not self.docker("images", "--quiet", name):
+        if not self.docker("images", "--quiet", f"{name}:latest"):
             if recipe := recipe or DERIVED.get(name):
                 self.image(recipe.split()[1])
                 self.docker("build", "--network=none", "--tag", name, "-", input=recipe.encode())
