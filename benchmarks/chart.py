@@ -18,8 +18,8 @@ def draw(curves: dict[str, list[float]], path: Path) -> None:
     for (title, seconds), colour in zip(curves.items(), COLOURS, strict=False):
         ends = range(AROUND, len(seconds) + 1, 5)
         times = [median(seconds[end - AROUND : end]) * 1e3 for end in ends]
-        axes.plot(ends, times, color=colour)
-        axes.annotate(f"  {title}", (ends[-1], times[-1]), color=colour, va="center")
+        axes.plot(ends, times, color=colour, label=title)
+    figure.legend(loc="outside upper center", ncols=len(curves), frameon=False)
     axes.set_yticks([3, 10, 30, 100, 300])
     axes.yaxis.set_major_formatter(ScalarFormatter())
     axes.yaxis.set_minor_formatter(NullFormatter())

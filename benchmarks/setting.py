@@ -22,9 +22,9 @@ def describe(bench: Bench) -> str:
 
 def helpers(bench: Bench) -> str:
     """Those that were seen running, so this also shows that they were in use."""
-    known = sorted(each for each in bench.helpers if each.name in _VERSION_FLAGS)
-    said = [_says(each, _VERSION_FLAGS[each.name]).replace(": v", " ") for each in known]
-    return f"Seen running: {', '.join(said)}\n\n" if said else ""
+    known = [each for each in bench.helpers if each.name in _VERSION_FLAGS]
+    said = {_says(each, _VERSION_FLAGS[each.name]).replace(": v", " ") for each in known}
+    return f"Seen running: {', '.join(sorted(said))}\n\n" if said else ""
 
 
 def _hardware() -> str:

@@ -15,7 +15,7 @@ import psutil
 from nats.js.api import DeliverPolicy
 
 from benchmarks import BenchmarkError, processes, servers
-from benchmarks.crowds import STARTS, one_by_one
+from benchmarks.crowds import one_by_one
 from benchmarks.model import Model, Script
 from benchmarks.report import Bench, progress, shown, table
 from handrail._settings import load
@@ -27,6 +27,7 @@ from handrail_schemas.values import new_id
 SIZES = (10_000, 100_000)
 STEPS = 10
 AT_ONCE = 50
+LISTS = 201
 UNITS = {
     "start of `handrail up`": "s",
     "start of a conversation": "ms",
@@ -67,7 +68,8 @@ def _measure(bench: Bench, last: str) -> tuple[float, ...]:
             time.sleep(3)
         print(f"The persister read them in {time.perf_counter() - began:,.0f} s\n", flush=True)
         (start, step), lists = one_by_one(server), []
-        for _ in range(STARTS):
+        for _ in range(LISTS):
+            time.sleep(0.05)  # spread out, so that no one slow spell holds the median
             began = time.perf_counter()
             server.ask("/api/v1/conversations")
             lists.append(time.perf_counter() - began)
