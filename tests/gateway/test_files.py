@@ -15,6 +15,7 @@ from handrail_bus.keyring import Keyring
 from handrail_gateway import file_routes, runtimes
 from handrail_runtime.custody import Custody
 from handrail_runtime.files import answers, counter, spool
+from handrail_runtime.files.views import Folder
 from handrail_schemas.access import NewKey
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.files import FilesQuery
@@ -150,6 +151,25 @@ async def test_nor_does_a_link_that_is_swapped_in_meanwhile(files, workspace, tm
         enough.set()
         await swapping
     assert b"private" not in seen
+
+
+@pytest.mark.parametrize("moment", ["children", "read"])
+async def test_an_archive_goes_on_past_a_folder_that_becomes_a_link(
+    files, workspace, tmp_path, monkeypatch, moment
+):
+    write(tmp_path, {"outside/a": "private"})
+    write(workspace, {"it/a": "public", "stays": "kept"})
+    look = getattr(Folder, moment)
+
+    def swap_first(view, path):
+        if path.startswith("it"):
+            (workspace / "it").rename(tmp_path / "gone")
+            (workspace / "it").symlink_to(tmp_path / "outside")
+        return look(view, path)
+
+    monkeypatch.setattr(Folder, moment, swap_first)
+    found = await files.unpacked()
+    assert found == {"workspace": "", "workspace/it": "", "workspace/stays": b"kept"}
 
 
 async def test_what_is_fenced_off_is_withheld_and_secrets_are_masked(log, files, workspace):

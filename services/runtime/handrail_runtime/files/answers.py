@@ -12,13 +12,15 @@ from typing import IO, cast
 
 from handrail_runtime.files.bounds import Bounds
 from handrail_runtime.files.spool import Spool, check_size
-from handrail_runtime.files.views import Node, View
+from handrail_runtime.files.views import Detour, Node, View
 from handrail_schemas.errors import Forbidden, Invalid, NotFound
 from handrail_schemas.files import FileEntry, FileKind, FileList, FilesQuery
 from handrail_schemas.limits import CHECKPOINT_DEPTH, DOWNLOAD_PATHS, PAGE_SIZE
 from handrail_schemas.values import well_formed
 
 TOO_MANY = f"That is over {DOWNLOAD_PATHS:,} paths. Ask for a smaller part."
+PASSED_OVER = (NotFound, Detour, Forbidden)
+"""An archive goes on without what is closed to it, or has gone or become a link meanwhile."""
 
 
 def listing(view: View, bounds: Bounds, query: FilesQuery, out: Spool) -> None:
@@ -65,7 +67,7 @@ def archive(view: View, bounds: Bounds, query: FilesQuery, out: Spool) -> None:
                 info.type, info.linkname = tarfile.SYMTYPE, bounds.screen.masker.text(node.target)
                 tar.addfile(info)
             elif node.kind == "file":
-                with closing(out.another()) as whole, suppress(NotFound, Forbidden):
+                with closing(out.another()) as whole, suppress(*PASSED_OVER):
                     whole.fill(out.masking(view.read(node.path), bounds.screen.masker))
                     check_size(total := total + whole.size)
                     info.size, info.mode = whole.size, info.mode | 0o111 * node.executable
@@ -96,7 +98,7 @@ def _walk(view: View, bounds: Bounds, top: Node) -> Iterator[Node]:
         yield (node := todo.pop())
         check_size(size := size + node.size)
         if node.kind == "folder" and node.path.count("/") < CHECKPOINT_DEPTH:
-            with suppress(NotFound, Forbidden):
+            with suppress(*PASSED_OVER):
                 inside = _children(view, node.path, room)
                 room -= len(inside)
                 allowed = (each for each in inside if not bounds.objection(each.path))

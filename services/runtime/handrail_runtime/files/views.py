@@ -22,6 +22,10 @@ from handrail_schemas.limits import MIB
 LINK_BYTES = 4096
 
 
+class Detour(Invalid):
+    """A link or a file stands where a path needs a folder."""
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     path: str
@@ -112,7 +116,7 @@ def explained(path: str) -> Iterator[None]:
         raise Forbidden(f"The runtime has no right to {path or 'the workspace'}.") from None
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENOTDIR):
-            raise Invalid(
+            raise Detour(
                 f"The way to {path} leads through a link or a file. No link is followed."
             ) from None
         raise Refused(f"{path}: {error.strerror}.") from None
