@@ -179,7 +179,8 @@ def folders(task, page):
 @plays("use-autocomplete")
 def autocomplete(task, page):
     start, end = [*quoted(task), ""][:2]
-    page = yield f"focus({page.one('textbox')}); keyboard_type({start!r})"
+    # A pointer that rests where the list opens would have the widget choose the item under it.
+    page = yield f"click({page.one('textbox')}); keyboard_type({start!r})"
     page = yield from until(page, lambda page: page.all("list"))
     item = next(n for n in page.one("list") if n.name.startswith(start) and n.name.endswith(end))
     yield f"click({item}); {click(page, 'Submit')}"

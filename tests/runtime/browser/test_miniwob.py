@@ -1,7 +1,7 @@
-"""MiniWoB++ pages, played through the tool on fresh seeds and scored by their own reward.
+"""MiniWoB++ pages, played through the tool and scored by their own reward.
 
 The pages are as published, but for a seed, a longer clock, and the raw reward put in the title.
-A failure names its seed, which MINIWOB_SEED plays again.
+The slow tier draws fresh seeds. A failure names its seed, which MINIWOB_SEED plays again.
 """
 
 import hashlib
@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.e2e, pytest.mark.asyncio(loop_scope="module")]
 
 SHA256 = "297006e84219d56ad037e843527ed773a4a82509dc43b6031ec4a3ad3e3e61d9"
 IN_CI = ("login-user", "click-menu", "drag-box", "email-inbox-delete", "use-autocomplete")
+SEED_IN_CI = "13e7364553f53cc6"
 EPISODES = 3
 MOST_CALLS = 60
 REFEREE = """
@@ -54,8 +55,8 @@ def pages(shared):
     return f"{shared.url}/miniwob/html/miniwob"
 
 
-async def reward(browser, pages, kind, policy):
-    seed = os.environ.get("MINIWOB_SEED") or secrets.token_hex(8)
+async def reward(browser, pages, kind, policy, seed=None):
+    seed = os.environ.get("MINIWOB_SEED") or seed or secrets.token_hex(8)
     print(f"MINIWOB_SEED={seed}")
     page = await browser(f"goto('{pages}/{kind}.html?seed={seed}')")
     page = await browser(f"click({page.one(name='START')})")
@@ -69,7 +70,7 @@ async def reward(browser, pages, kind, policy):
 
 @pytest.mark.parametrize("kind", IN_CI)
 async def test_a_few_kinds(browser, pages, kind):
-    assert await reward(browser, pages, kind, POLICIES[kind]) == 1
+    assert await reward(browser, pages, kind, POLICIES[kind], SEED_IN_CI) == 1
 
 
 @pytest.mark.slow
