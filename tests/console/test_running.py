@@ -87,6 +87,7 @@ async def test_a_past_step_shows_only_what_a_fork_of_it_would_keep(console, log)
     await at_rest(log, await console.begin("Go."))
     await page.get_by_label("Message").fill("A follow-up.")
     await page.keyboard.press("Enter")
+    await console.shows("Second answer.")
     await console.shows("Step 3", ".timeline")  # the words stream in before their step counts
     for step, last in (("2", "First answer."), ("1", "42")):
         await page.get_by_label("Step").fill(step)
