@@ -34,6 +34,8 @@ class ListQuery(_Message):
     status: Status | None = None
     parent: Name | None = None
     """Give the sub-agents of this one. Otherwise sub-agents are left out."""
+    sub_agents: bool = False
+    """Without `parent`, list all sub-agents too."""
     before: Name | None = None
     """The last id of the previous page."""
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE)] = 50

@@ -117,7 +117,9 @@ class Gateway:
         return str((await self.call("GET", _path(prefix), params={"prefix": "true"}))["id"])
 
     async def list(self, query: ListQuery) -> Listing:
-        asked = query.model_dump(exclude_none=True)
+        asked = query.model_dump(exclude_defaults=True)
+        if query.sub_agents:
+            asked["sub_agents"] = "true"  # aiohttp takes no booleans
         return Listing.model_validate(await self.call("GET", "/conversations", params=asked))
 
     async def folder(self, query: FolderQuery) -> FolderAnswer:
