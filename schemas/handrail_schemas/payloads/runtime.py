@@ -8,6 +8,7 @@ from handrail_schemas.costs import Cost
 from handrail_schemas.payloads.base import Call, Count, Digest, Images, Name, Payload
 from handrail_schemas.payloads.registered import ToolSpecs
 from handrail_schemas.payloads.security import Verdict
+from handrail_schemas.values import well_formed
 
 Outcome = Literal[
     "done",
@@ -20,6 +21,7 @@ Outcome = Literal[
     "refused",
     "cancelled",
 ]
+ChangedBy = Literal["action", "outside", "unknown"]
 
 
 class Started(Payload):
@@ -96,6 +98,22 @@ class Checkpoint(Payload):
     left_out: dict[str, str] = Field(default_factory=dict)
     """Some of the paths that the snapshot lacks, each with the reason."""
     left_out_count: int = 0
+    changed_by: ChangedBy | None = None
+    """Who made the changes since the checkpoint before. `action` is the agent, through that action
+    or a job that it left running. `outside` is anybody else. Null if that was not recorded."""
+    changed_by_path: dict[str, ChangedBy] = Field(default_factory=dict)
+    """The exceptions to `changed_by`. A key that ends in a slash stands for a whole folder."""
+
+    def who_changed(self, path: str) -> ChangedBy:
+        """Who changed a path that differs from the checkpoint before."""
+        path = well_formed(path)
+        if path in self.changed_by_path:
+            return self.changed_by_path[path]
+        while path:
+            if f"{path}/" in self.changed_by_path:
+                return self.changed_by_path[f"{path}/"]
+            path = path.rpartition("/")[0]
+        return self.changed_by or "unknown"
 
 
 class Restored(Payload):
