@@ -14,6 +14,7 @@ from handrail_bus.tasks import first
 from handrail_schemas import payloads as p
 from handrail_schemas.events import Event
 from handrail_schemas.state import Action, State
+from handrail_schemas.verdicts import explanation
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "cancelled"]
 
@@ -80,7 +81,7 @@ class Session:
     async def _ask(self, action: Action) -> None:
         assert action.verdict
         call = self._updates.describe(action.call)
-        why = f"{action.verdict.risk}: {action.verdict.reason}"
+        why = "\n\n".join(explanation(action.verdict, action.call))
         call["content"] = [*call.get("content", ()), _text(why)]
         try:
             answer = await self._editor.request_permission(

@@ -17,6 +17,7 @@ from handrail_schemas.snapshots import IGNORED
 from handrail_schemas.state import Action, State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.transient import Frame
+from handrail_schemas.verdicts import explanation
 
 LIVE_LINES = 8
 
@@ -131,7 +132,7 @@ class View:
             return
         self._announced.add(action.id)
         self.say(wording.call_text(action.call, whole=True))
-        why = f"{action.verdict.risk}: {action.verdict.reason}"
+        why = "\n  ".join(explanation(action.verdict, action.call))
         whose = f" of sub-agent {action.asker}" if action.asker else ""
         self.say(f"  Action {action.id}{whose} needs approval.\n  {why}", "yellow")
 

@@ -10,6 +10,15 @@ Risk = Literal["LOW", "MEDIUM", "HIGH", "UNKNOWN"]
 Decision = Literal["allow", "ask", "deny"]
 
 
+class NamedRisk(Payload):
+    """One thing about an action that a person should know before approving it."""
+
+    risk: Risk
+    reason: str
+    line: int | None = None
+    """Counted from 1, in the call's `command` or `code`. Hooks' `commands` count as one text."""
+
+
 class Verdict(Payload):
     """The security service's decision on one action."""
 
@@ -27,3 +36,5 @@ class Verdict(Payload):
     reads: list[str] = Field(default_factory=list)
     writes: list[str] = Field(default_factory=list)
     """The paths that the call names, if a hook guards files."""
+    risks: list[NamedRisk] = Field(default_factory=list)
+    """Each HIGH or UNKNOWN finding, and each policy rule that objects. It is not signed."""
