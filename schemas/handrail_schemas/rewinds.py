@@ -1,0 +1,80 @@
+"""What a rewind would do to the files. None of it is stored."""
+
+from collections.abc import Collection
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.errors import one_line
+from handrail_schemas.limits import PAGE_SIZE
+from handrail_schemas.values import well_formed
+
+PATHS_IN_A_SENTENCE = 8
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+
+
+class PathList(_Message):
+    paths: list[str] = Field(default_factory=list)
+    """The first 250, in order."""
+    count: int = 0
+
+    @classmethod
+    def of(cls, paths: Collection[str]) -> Self:
+        return cls(
+            paths=[well_formed(path) for path in sorted(paths)[:PAGE_SIZE]], count=len(paths)
+        )
+
+    def __str__(self) -> str:
+        return name_some(self.paths, self.count)
+
+
+class RewindPreview(_Message):
+    """What a rewind would do to the files as they are now."""
+
+    restored: PathList = Field(default_factory=PathList)
+    """These would be put back or removed."""
+    kept: PathList = Field(default_factory=PathList)
+    """Somebody else changed these, or you chose to keep them. Those changes would stay."""
+    clashes: PathList = Field(default_factory=PathList)
+    """The conversation's changes to these cannot be undone without losing later ones."""
+    unattributed: PathList = Field(default_factory=PathList)
+    """It is not known who changed these."""
+    unprotected: PathList = Field(default_factory=PathList)
+    """Checkpoints leave these out, so changes to them cannot be undone."""
+    digest: str = ""
+    """Identifies the whole `unattributed` list. A rewind takes it as `reviewed`."""
+
+    def refusal(self, unattributed: str | None, reviewed: str = "") -> str | None:
+        """Why a rewind with that choice cannot go ahead."""
+        if self.clashes.count:
+            return (
+                f"The conversation's changes to {self.clashes} clash with later ones, so nothing "
+                "was changed. Set those edits aside, name the paths to keep (--keep, or `keep` in "
+                "the SDK and the API), or rewind without the files."
+            )
+        if self.unattributed.count and unattributed is None:
+            return (
+                f"It is not known who changed {self.unattributed}, so nothing was changed. Choose "
+                "keep or revert for these (--unattributed, or `unattributed` in the SDK and the "
+                "API), or rewind without the files."
+            )
+        if (
+            self.unattributed.count
+            and unattributed == "revert"
+            and reviewed not in ("", self.digest)
+        ):
+            return (
+                "The list of changes by an unknown author is no longer the one that you reviewed, "
+                "so nothing was changed. Look at the rewind again."
+            )
+        return None
+
+
+def name_some(paths: Collection[str], count: int | None = None) -> str:
+    """Name the first few of `count` paths within a sentence."""
+    named = [one_line(well_formed(path), 80) for path in sorted(paths)[:PATHS_IN_A_SENTENCE]]
+    more = (len(paths) if count is None else count) - len(named)
+    return f"{', '.join(named)} and {more:,} more" if more else ", ".join(named)

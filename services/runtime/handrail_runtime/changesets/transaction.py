@@ -1,0 +1,190 @@
+"""Makes a set of changes in a folder: all of them or none, even if the process dies. It blocks.
+
+The journal names the phase:
+
+    staging ─→ applying ─→ finished
+       │           ↓
+       │        undoing ─→ undone
+       └─────────────────────↑
+
+Recovery runs the same code as the first attempt, from the phase that the journal names. So an
+interrupted transaction finishes, unless a file that it has yet to change was edited meanwhile.
+Then it is rolled back. In both cases, what was written after the interruption stays.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+from handrail_bus.logs import logger
+from handrail_runtime.changesets import operations, staging
+from handrail_runtime.changesets.journal import Journal, open_journal
+from handrail_runtime.changesets.operations import PathChanged
+from handrail_runtime.changesets.versions import Change, Version, is_folder, on_disk, same_content
+from handrail_runtime.workspace import folder_id
+from handrail_schemas.errors import HandrailError, Refused
+from handrail_schemas.rewinds import name_some
+
+JOURNALS = "journals"
+RESCUED = "rescued"
+
+
+class Conflict(Refused):
+    code = "conflict"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A file in the data folder that is written if, and only if, the transaction finishes."""
+
+    path: Path
+    text: str
+
+
+@contextmanager
+def transaction(data: Path, root: Path, what: str) -> Iterator["Transaction"]:
+    """Lock a folder against other transactions, to plan changes and commit them.
+
+    `root` is a real path. `what` names the operation in messages, such as "rewind".
+    """
+    try:
+        with open_journal(data / JOURNALS / folder_id(root), wait=True) as journal:
+            current = Transaction(data, root, journal, what)
+            current.recover()
+            yield current
+    except OSError as error:
+        raise HandrailError(f"The {what} in {root} failed: {error.strerror}.") from None
+
+
+def recover_all(data: Path) -> list[str]:
+    """Finish or roll back what dead processes left behind. Gives a sentence about each."""
+    reports = []
+    for path in (data / JOURNALS).glob("*"):
+        try:
+            with suppress(BlockingIOError), open_journal(path, wait=False) as journal:
+                if not journal.record:
+                    continue
+                root = Path(journal.record["root"])
+                # A folder that was moved is recovered by the next transaction in it.
+                if folder_id(root) == path.name or (root / journal.record["staging"]).exists():
+                    reports.append(Transaction(data, root, journal, "").recover())
+        except (OSError, ValueError, KeyError) as error:
+            reports.append(f"The interrupted operation in {path} cannot be recovered: {error}.")
+            logger.warning(reports[-1])
+    return reports
+
+
+class Transaction:
+    def __init__(self, data: Path, root: Path, journal: Journal, what: str) -> None:
+        self._data, self._root, self._journal, self._what = data, root, journal, what
+        self._failure: PathChanged | OSError | None = None
+
+    def commit(
+        self, changes: Sequence[Change], read: staging.Reader, receipt: Receipt | None = None
+    ) -> None:
+        """Raises Conflict if a path does not hold its `before` any more."""
+        if not (steps := operations.in_order(self._root, changes)):
+            if receipt:
+                _write_receipt(receipt)
+            return
+        folder, self._failure = staging.choose(self._root, steps), None
+        self._journal.write(phase="staging", root=str(self._root), staging=folder, what=self._what)
+        try:
+            staging.fill(self._root, folder, steps, read)
+            self._journal.write(
+                phase="applying",
+                steps=[astuple(step) for step in steps],
+                receipt=receipt and [str(receipt.path), receipt.text],
+            )
+        except OSError as error:
+            self._failure = error
+        finally:
+            finished, rescued = self._complete()
+        if finished:
+            if rescued:
+                logger.warning(rescued.strip())
+        elif isinstance(self._failure, OSError):
+            raise HandrailError(
+                f"Cannot write in {self._root}, so nothing was changed: "
+                f"{self._failure.strerror}.{rescued}"
+            )
+        else:
+            raise Conflict(
+                f"Another program is writing {self._failure or folder} in {self._root}, so nothing "
+                f"was changed. Try again when it has ended.{rescued}"
+            )
+
+    def recover(self) -> str:
+        """Complete the transaction that the journal holds, if there is one, and say how."""
+        if not self._journal.record:
+            return ""
+        subject = f"An interrupted {self._journal.record['what']} in {self._root}"
+        abandoned = self._journal.record["phase"] in ("applying", "undoing") and not self._staged
+        finished, rescued = self._complete()
+        if abandoned:
+            report = f"{subject} may be half done, because its staging folder was deleted."
+        else:
+            report = f"{subject} was {'finished' if finished else 'rolled back'}.{rescued}"
+        logger.warning(report)
+        return report
+
+    @property
+    def _staged(self) -> bool:
+        return is_folder(on_disk(self._root, self._journal.record["staging"]))
+
+    def _complete(self) -> tuple[bool, str]:
+        """Go through the remaining phases. Gives whether it finished, and what was rescued."""
+        journal, root = self._journal, self._root
+        folder = journal.record["staging"]
+        steps = [_read_step(*fields) for fields in journal.record.get("steps", ())]
+        if journal.record["phase"] == "applying" and self._staged:
+            try:
+                self._apply(steps, folder)
+                journal.write(phase="finished")
+            except (PathChanged, OSError) as error:
+                self._failure = error
+                journal.write(phase="undoing")
+        if journal.record["phase"] == "undoing" and self._staged:
+            for number, step in reversed(list(enumerate(steps))):
+                # An original that cannot go back stays in its slot, and is rescued from there.
+                with suppress(OSError):
+                    operations.take_back(root, step, f"{folder}/{number}")
+            journal.write(phase="undone")
+        finished, report = journal.record["phase"] == "finished", ""
+        if finished and (receipt := journal.record["receipt"]):
+            _write_receipt(Receipt(Path(receipt[0]), receipt[1]))
+        rescue_to = self._data / RESCUED / folder.rpartition(staging.PREFIX)[2]
+        if self._staged and (paths := staging.remove(root, folder, steps, finished, rescue_to)):
+            report = f" Another version of {name_some(paths)} is kept in {rescue_to}."
+        journal.clear()
+        return finished, report
+
+    def _apply(self, steps: Sequence[Change], folder: str) -> None:
+        for number, step in enumerate(steps):
+            operations.make(self._root, step, f"{folder}/{number}")
+        # A program that had a file open before it was replaced still writes to the old one.
+        replaced = {n: s for n, s in enumerate(steps) if s.before and operations.uses_slot(s)}
+        for number in staging.open_for_writing(folder) if replaced else ():
+            if number in replaced:
+                raise PathChanged(replaced[number].path)
+        for number, step in replaced.items():
+            held = on_disk(self._root, f"{folder}/{number}")
+            if not (same_content(held, step.before) or same_content(held, step.after)):
+                raise PathChanged(step.path)
+
+
+def _read_step(path: str, before: Sequence[Any] | None, after: Sequence[Any] | None) -> Change:
+    return Change(path, Version(*before) if before else None, Version(*after) if after else None)
+
+
+def _write_receipt(receipt: Receipt) -> None:
+    receipt.path.parent.mkdir(mode=0o700, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=receipt.path.parent, delete=False) as file:
+        file.write(receipt.text)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, receipt.path)
