@@ -23,7 +23,9 @@ SEARCH_WORDS = 16
 
 def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing:
     mine = conversations.c.tenant == tenant
-    statement = select(conversations.c.summary).where(mine, conversations.c.parent == query.parent)
+    statement = select(conversations.c.summary).where(mine)
+    if query.parent or not query.sub_agents:
+        statement = statement.where(conversations.c.parent == query.parent)
     if query.status:
         statement = statement.where(conversations.c.status == query.status)
     if query.before:
