@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, NotFound
-from handrail_schemas.payloads import Created
+from handrail_schemas.payloads import Created, NamedRisk
 from handrail_schemas.state import State
 from handrail_schemas.tools import PlanItem, plan_in
 
@@ -24,6 +24,8 @@ class PendingAction(BaseModel):
     reason: str
     conversation: str | None = None
     """The sub-agent that asks, if it is one."""
+    risks: list[NamedRisk] = Field(default_factory=list)
+    """Each risk of the action, with its line."""
 
 
 class SubAgent(BaseModel):
@@ -115,6 +117,7 @@ def summarize(state: State) -> Summary:
                 risk=action.verdict.risk,
                 reason=action.verdict.reason,
                 conversation=action.asker,
+                risks=action.verdict.risks,
             )
             for action in state.pending
             if action.verdict
