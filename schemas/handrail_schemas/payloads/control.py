@@ -1,6 +1,6 @@
 """A person takes the agent's place, or takes the conversation back to an earlier point."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -8,6 +8,12 @@ from handrail_schemas import limits
 from handrail_schemas.payloads.base import Call, Count, Digest, Name, Payload
 
 Person = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$")]
+Unattributed = Literal["keep", "revert"]
+KeptPaths = Annotated[
+    list[Annotated[str, Field(max_length=limits.WORKSPACE_PATH_CHARS)]],
+    Field(max_length=limits.PAGE_SIZE),
+]
+Reviewed = Annotated[str, Field(max_length=100)]
 
 
 class Takeover(Payload):
@@ -44,7 +50,13 @@ class Rewind(Payload):
 
     to: Name
     files: bool = True
-    """The workspace too. It is recorded first, as it is now."""
+    """Also undo the conversation's changes to the workspace, which is recorded first."""
+    unattributed: Unattributed | None = None
+    """What to do with changes whose author is not known. If there are any, null fails."""
+    keep: KeptPaths = Field(default_factory=list)
+    """Files and folders to leave as they are, from the top of the workspace."""
+    reviewed: Reviewed = ""
+    """The `digest` of a preview. If given, `revert` holds only for the paths that it listed."""
 
 
 class Delete(Payload):
@@ -70,6 +82,15 @@ class Rewound(Past):
     files: list[str] = Field(default_factory=list)
     """Some of those that were put back or removed."""
     file_count: Count = 0
+    kept: list[str] = Field(default_factory=list)
+    """Some of those with changes that stay, because they are somebody else's or were chosen."""
+    kept_count: Count = 0
+    unprotected: list[str] = Field(default_factory=list)
+    """Some of those that checkpoints leave out, so that changes to them were not undone."""
+    unprotected_count: Count = 0
+    changes: Digest | None = None
+    """A JSON blob with the paths that the rewind changed. Those under `exact` are in the latest
+    checkpoint as it left them, and those under `edited_since` are not."""
 
 
 class Heritage(Past):
