@@ -1,6 +1,14 @@
-"""What a release stored, which every later one must open. Never change these files.
+"""What a release stored and offered, which every later one must keep. Never change `1/`.
 
-`python -m tests.formats FOLDER` makes a set for a new version of a format.
+| In `1/` | Made by this module, under the release's Python |
+|---|---|
+| `data.tar.xz`, `export.zip` | `tests.formats` |
+| `scenarios*`, `wedged*` | `tests.formats.make_scenarios` |
+| `summaries.jsonl` | `tests.formats.folded_logs` |
+| `surface.json` | `tests.formats.surface` |
+| `wire.json` | `tests.formats.wire` |
+
+The private keys in the data folders were made for these fixtures, and guard nothing else.
 """
 
 from pathlib import Path

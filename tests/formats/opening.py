@@ -1,0 +1,53 @@
+"""Puts a release's data folder or backup in place, and serves it with today's code."""
+
+import asyncio
+import tarfile
+from contextlib import asynccontextmanager
+
+from handrail import AsyncConversation
+from handrail.testing import ScriptedModel
+from tests.formats import driver, scenarios
+from tests.formats.pins import FOLDER
+from tests.support.bus import add
+from tests.support.gateway import ask
+from tests.support.stack import WORKERS, serving
+
+SOURCES = ("data folder", "data folder without its database", "backup")
+
+
+async def handrail(*arguments):
+    return await asyncio.to_thread(driver.handrail, *arguments)
+
+
+async def install(fixture, source, home):
+    """A backup holds no private keys, so they come from the data folder, as they would by hand."""
+    with tarfile.open(FOLDER / f"{fixture}.tar.xz") as archive:
+        members = archive.getmembers()
+        if source == "backup":
+            members = [each for each in members if each.name.startswith("keys")]
+        archive.extractall(home, members, filter="data")
+    home.chmod(0o700)
+    if source == "backup":
+        await handrail("restore", FOLDER / f"{fixture}.backup")
+    elif source == "data folder without its database":
+        (home / "handrail.db").unlink()
+
+
+async def get(http, path):
+    status, body = await ask(http, "GET", path)
+    assert status == 200, (path, body)
+    return body
+
+
+def through(gateway, id):
+    return AsyncConversation(id=id, url=gateway.url, api_key="key")
+
+
+@asynccontextmanager
+async def working_on(log, ids, *more_services):
+    """Starts the workers, once those conversations name a model that is running now."""
+    with ScriptedModel([scenarios.follow_up] * 20) as model:
+        for id in ids:
+            await add(log, id, "user.settings", model=model.name, base_url=model.url)
+        async with serving(log, *WORKERS, *more_services, model=model.name, base_url=model.url):
+            yield model
