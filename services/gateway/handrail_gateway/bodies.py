@@ -80,7 +80,7 @@ class NewRerun(_Request):
 
 
 class NewVerification(_Request):
-    heads: list[Head] = Field(default_factory=list)
+    heads: list[Head] = Field(default_factory=list, fail_fast=True)
     """Those that an observer has kept."""
     keys: Annotated[list[PublicKey], Field(max_length=100)] = Field(default_factory=list)
     """That may have signed the database's heads. By default, the persister's own."""

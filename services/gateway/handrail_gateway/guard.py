@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -16,6 +17,9 @@ from handrail_gateway.callers import Caller, Callers, key_in
 from handrail_gateway.refusal import Refusal, too_large
 from handrail_gateway.throttle import Throttle
 from handrail_schemas.access import Role, covers
+
+ROUTE = "matched_route"
+"""The key of the request's route in its scope."""
 
 
 class Guard:
@@ -26,18 +30,22 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and roles.is_open(scope["path"]):
-            return await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
+            return
         with ExitStack() as held:
             try:
-                role, most = roles.needed(self._routes, scope)
+                role, most, scope[ROUTE] = roles.needed(self._routes, scope)
                 scope["caller"] = caller = await self._admit(scope, role)
                 if scope["type"] == "websocket":
                     held.enter_context(self._throttle.socket(caller.key_id))
                 else:
                     receive = self._watched(scope, receive, caller, most)
+                # The middleware inside this one reads bodies and refuses requests too.
+                await self._app(scope, receive, send)
             except Refusal as refusal:
-                return await refusal.response(scope)(scope, receive, send)
-            return await self._app(scope, receive, send)
+                await refusal.response(scope)(scope, receive, send)
+            except ClientDisconnect:
+                pass  # Nobody is left to answer.
 
     async def _admit(self, scope: Scope, role: Role) -> Caller:
         caller = await self._callers.identify(key_in(scope))

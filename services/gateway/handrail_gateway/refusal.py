@@ -39,4 +39,6 @@ def problem(
     if not scope["path"].startswith(f"{errors.PREFIX}/"):
         return JSONResponse({"detail": well_formed(detail)}, status, headers)
     status = 400 if status == 422 else status
+    if status == 409:  # OpenAI's clients would send the request again.
+        headers = {**(headers or {}), "X-Should-Retry": "false"}
     return JSONResponse(errors.body(status, detail, code), status, headers)

@@ -39,8 +39,8 @@ def check_declared(routes: Iterable[BaseRoute]) -> None:
             raise TypeError(f"{route} declares no role. Give it one with @needs.")
 
 
-def needed(routes: Iterable[BaseRoute], scope: Scope) -> tuple[Role, int]:
-    """The role, and the most that the body may be. Any key may learn that there is no route."""
+def needed(routes: Iterable[BaseRoute], scope: Scope) -> tuple[Role, int, BaseRoute | None]:
+    """The role, the most that the body may be, and the route. Any key may learn that none fits."""
     route = next((each for each in routes if each.matches(scope)[0] is Match.FULL), None)
     most = getattr(getattr(route, "endpoint", None), "body_bytes", EVENT_BYTES)
-    return "observe" if route is None else declared(route) or "admin", most
+    return "observe" if route is None else declared(route) or "admin", most, route

@@ -15,6 +15,7 @@ from handrail_gateway.bodies import (
     Stored,
 )
 from handrail_gateway.callers import Theirs, Who
+from handrail_gateway.request_ids import RequestId
 from handrail_gateway.roles import needs
 from handrail_schemas.errors import Invalid, NotFound
 from handrail_schemas.events import Event
@@ -50,12 +51,14 @@ def add_routes(router: APIRouter) -> None:
     @router.post("/conversations", status_code=201)
     @needs("operate")
     async def create_conversation(
-        caller: Who, conversations: Theirs, body: NewConversation
+        caller: Who, conversations: Theirs, body: NewConversation, request_id: RequestId
     ) -> Summary:
         """Create a conversation, and start it on its task."""
-        conversation = await start(conversations, body, caller.tenant.make_settings, body.secrets)
+        make_settings = caller.tenant.make_settings
+        conversation = await start(conversations, body, make_settings, body.secrets, request_id)
         if body.task:
-            await conversations.post(conversation, UserMessage(text=body.task, images=body.images))
+            task = UserMessage(text=body.task, images=body.images)
+            await conversations.post(conversation, task, request_id)
         return summarize(await conversations.load(conversation))
 
     @router.get("/conversations")
@@ -96,7 +99,12 @@ def add_routes(router: APIRouter) -> None:
     @router.post("/conversations/{id}/events", status_code=201, responses={200: {"model": Event}})
     @needs("operate")
     async def post_event(
-        caller: Who, conversations: Theirs, id: str, body: NewEvent, response: Response
+        caller: Who,
+        conversations: Theirs,
+        id: str,
+        body: NewEvent,
+        response: Response,
+        request_id: RequestId,
     ) -> Event:
         """Publish an event: 201 if it counted, 200 if its key had, and 409 if it is out of turn."""
         try:
@@ -110,7 +118,8 @@ def add_routes(router: APIRouter) -> None:
         # Any other pool is somebody's own run, whose workers may use any folder.
         if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
             raise Invalid("pool: a gateway's conversations keep to its workers. Leave it out.")
-        event = await conversations.submit(checked_id(id), payload, body.idempotency_key)
+        key = body.idempotency_key or request_id
+        event = await conversations.submit(checked_id(id), payload, key)
         if event.void:
             response.status_code = 200
         return event

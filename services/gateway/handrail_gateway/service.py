@@ -16,6 +16,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from handrail_bus.keyring import Keyring
+from handrail_gateway import idempotency
 from handrail_gateway.archive_routes import add_archive_routes
 from handrail_gateway.automation_routes import add_automation_routes, add_hook_route
 from handrail_gateway.bodies import Problem
@@ -26,6 +27,7 @@ from handrail_gateway.console_routes import add_console_routes
 from handrail_gateway.file_routes import MASKED, SOURCE, add_file_routes
 from handrail_gateway.guard import Guard
 from handrail_gateway.history_routes import add_history_routes
+from handrail_gateway.json_limits import FirstErrors, JsonLimits
 from handrail_gateway.key_routes import add_key_routes
 from handrail_gateway.openai.routes import openai_routes
 from handrail_gateway.portals.gate import Gate
@@ -89,6 +91,8 @@ def create_app(config: GatewayConfig) -> FastAPI:
     app.routes.extend([*api.routes, *openai_routes().routes])
     # From the inside out.
     app.add_middleware(Tracing)
+    app.add_middleware(JsonLimits)
+    app.add_middleware(idempotency.Idempotency, spool=config.spool)
     throttle = Throttle(config.requests_per_minute, config.sockets_per_key)
     app.add_middleware(Guard, routes=app.routes, callers=callers, throttle=throttle)
     if config.origins:
@@ -96,8 +100,14 @@ def create_app(config: GatewayConfig) -> FastAPI:
             CORSMiddleware,
             allow_origins=config.origins,
             allow_methods=["GET", "POST", "PUT", "DELETE"],
-            allow_headers=["Authorization", "traceparent"],
-            expose_headers=["Retry-After", "Content-Disposition", SOURCE, MASKED],
+            allow_headers=["Authorization", "traceparent", idempotency.HEADER],
+            expose_headers=[
+                "Retry-After",
+                "Content-Disposition",
+                SOURCE,
+                MASKED,
+                idempotency.REPLAYED,
+            ],
         )
     app.add_middleware(Browsers, config=config)
     app.add_middleware(Gate, callers=callers, passes=passes, url=config.portal_url)
@@ -122,15 +132,19 @@ def create_app(config: GatewayConfig) -> FastAPI:
     schema = app.openapi()
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for path, operations in schema["paths"].items():
-        for operation in operations.values():
+        for method, operation in operations.items():
             operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
+            if method.upper() in idempotency.METHODS:
+                operation.setdefault("parameters", []).append(idempotency.OPENAPI_PARAMETER)
     return app
 
 
 async def _problem(request: HTTPConnection, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return problem(request.scope, error.status_code, error.detail, error.headers)
-    if isinstance(error, _BadInput):
+    if isinstance(error, ValidationError):
+        error = Invalid(explain(FirstErrors(error)))
+    elif isinstance(error, _BadInput):
         error = Invalid(explain(error))
     elif not isinstance(error, HandrailError):
         error = HandrailError("The body was cut short. Send it again.")

@@ -3,7 +3,7 @@
 import binascii
 from base64 import b64decode
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -41,6 +41,9 @@ class Message(BaseModel):
         return Said(role, well_formed(text).strip(), images)
 
 
+Messages = Annotated[list[Message], Field(fail_fast=True)]
+
+
 class Asking(BaseModel):
     model: str
     stream: bool | None = False
@@ -61,7 +64,7 @@ class Asking(BaseModel):
 
 
 class ChatRequest(Asking):
-    messages: list[Message]
+    messages: Messages
     stream_options: dict[str, Any] | None = None
     n: Literal[1] | None = None
     response_format: dict[str, Any] | None = None
@@ -72,7 +75,7 @@ class ChatRequest(Asking):
 
 
 class ResponsesRequest(Asking):
-    input: str | list[Message]
+    input: str | Messages
     instructions: str | None = None
     previous_response_id: str | None = None
     background: Literal[False] | None = None

@@ -1,0 +1,167 @@
+"""`Idempotency-Key`, across two gateways on one bus."""
+
+import asyncio
+import json
+from base64 import b64decode
+
+import pytest
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.records import RECENT, Records
+from handrail_gateway import idempotency_records
+from handrail_gateway.idempotency_records import RECORD_KIND, IdempotencyRecord
+from handrail_schemas.errors import Unavailable
+from tests.support.gateway import ask, site
+
+TASK = {"task": "Tidy up."}
+
+
+def keyed(key="first"):
+    return {"Idempotency-Key": key}
+
+
+@pytest.fixture
+async def gateways(log):
+    async with site("persister") as one, site() as other:
+        yield one.client("key"), other.client("key"), one
+
+
+async def messages(log, id):
+    return [e.payload["text"] async for e in log.read(id) if e.kind == "message"]
+
+
+async def records(log):
+    return [each.data async for each in Records(log.connection, RECENT, RECORD_KIND).since(0)]
+
+
+async def test_repeats_at_once_on_two_gateways_make_one_conversation(gateways, log):
+    one, other, _ = gateways
+    repeats = [
+        ask(h, "POST", "conversations", json=TASK, headers=keyed()) for h in (one, other) * 4
+    ]
+    first, *rest = await asyncio.gather(*repeats)
+    assert first[0] == 201
+    assert rest == [first] * 7
+    async with site() as restarted:
+        http = restarted.client("key")
+        async with http.post("conversations", json=TASK, headers=keyed()) as again:
+            assert (again.status, await again.json()) == first
+            assert again.headers["Idempotent-Replayed"] == "true"
+    assert list(await log.conversations()) == [first[1]["id"]]
+    assert await messages(log, first[1]["id"]) == ["Tidy up."]
+
+
+async def test_each_route_that_makes_something_makes_it_once(gateways, log):
+    one, other, _ = gateways
+    at = "conversations/" + (await ask(one, "POST", "conversations", json=TASK))[1]["id"]
+    export = (await ask(one, "GET", f"{at}/export"))[1]
+    requests = {
+        f"{at}/events": {"json": {"kind": "message", "payload": {"text": "More."}}},
+        f"{at}/forks": {"json": {}},
+        "imports": {"data": export},
+        "keys": {"json": {"name": "wall", "role": "observe"}},
+    }
+    for path, how in requests.items():
+        first, second = await asyncio.gather(
+            *(ask(http, "POST", path, headers=keyed(path), **how) for http in (one, other))
+        )
+        assert first[0] == 201, first
+        assert second == first
+    assert await messages(log, at.partition("/")[2]) == ["Tidy up.", "More."]
+    assert len(await log.conversations()) == 3
+    assert len((await ask(one, "GET", "keys"))[1]["keys"]) == 1
+
+
+async def test_a_key_is_for_one_request_of_one_caller(gateways, log):
+    one, other, served = gateways
+    _, made = await ask(one, "POST", "conversations", json=TASK, headers=keyed())
+    for path, body in [("conversations", {"task": "Another."}), ("blobs", TASK)]:
+        status, said = await ask(other, "POST", path, json=body, headers=keyed())
+        assert status == 422
+        assert "already used for a request with another route or body" in said["detail"]
+    colleague = served.client((await served.key()).key)
+    status, theirs = await ask(colleague, "POST", "conversations", json=TASK, headers=keyed())
+    assert status == 201
+    assert set(await log.conversations()) == {made["id"], theirs["id"]}
+    assert theirs["id"] != made["id"]
+
+
+async def test_a_refused_request_may_be_corrected_and_a_bad_key_is_named(gateways):
+    one, *_ = gateways
+    assert (await ask(one, "POST", "conversations", json={"tusk": 1}, headers=keyed()))[0] == 422
+    assert (await ask(one, "POST", "conversations", json=TASK, headers=keyed()))[0] == 201
+    for key in ("", "k" * 257):
+        status, said = await ask(one, "POST", "conversations", json=TASK, headers=keyed(key))
+        assert (status, said["detail"]) == (422, "Idempotency-Key must have 1 to 256 characters.")
+
+
+async def test_a_new_api_key_is_not_stored_in_the_clear(gateways, log):
+    body = {"name": "wall screen", "role": "observe"}
+    for _ in range(2):  # The second returns only when the response is stored.
+        _, made = await ask(gateways[0], "POST", "keys", json=body, headers=keyed())
+    [record] = await records(log)
+    stored = record + b64decode(json.loads(record)["response"], "-_")
+    assert made["key"].encode() not in stored
+    assert b"wall screen" not in stored
+
+
+async def test_a_request_that_failed_halfway_is_completed(gateways, log, monkeypatch):
+    async def fail(*_):
+        raise Unavailable("The bus did not answer.")
+
+    one, other, _ = gateways
+    with monkeypatch.context() as patch:
+        patch.setattr(Conversations, "post", fail)
+        assert (await ask(one, "POST", "conversations", json=TASK, headers=keyed()))[0] == 503
+    status, made = await ask(other, "POST", "conversations", json=TASK, headers=keyed())
+    assert status == 201
+    assert list(await log.conversations()) == [made["id"]]
+    assert await messages(log, made["id"]) == ["Tidy up."]
+
+
+async def test_a_gateway_that_died_before_it_stored_the_response(gateways, log, monkeypatch):
+    write, lost = IdempotencyRecord.write, asyncio.Queue()
+
+    async def lose_the_last_write(self, attempt):
+        if attempt.state == "running":
+            return await write(self, attempt)
+        return lost.put_nowait(attempt)
+
+    one, other, _ = gateways
+    new_key = {"json": {"name": "wall", "role": "observe"}, "headers": keyed("key")}
+    monkeypatch.setattr(idempotency_records, "LEASE_SECONDS", 0.2)
+    with monkeypatch.context() as patch:
+        patch.setattr(IdempotencyRecord, "write", lose_the_last_write)
+        _, made = await ask(one, "POST", "conversations", json=TASK, headers=keyed())
+        await ask(one, "POST", "keys", **new_key)
+        await lost.get(), await lost.get()
+
+    status, again = await ask(other, "POST", "conversations", json=TASK, headers=keyed())
+    assert (status, again["id"]) == (201, made["id"])
+    _, page = await ask(other, "GET", f"conversations/{made['id']}/events")
+    assert [e["kind"] for e in page["events"] if not e["void"]] == ["created", "message"]
+
+    status, said = await ask(other, "POST", "keys", **new_key)
+    assert status == 409
+    assert "may have taken effect, so it is not run again" in said["detail"]
+    assert len((await ask(one, "GET", "keys"))[1]["keys"]) == 1
+
+
+async def test_a_slow_request_is_waited_for_beyond_its_lease(gateways, log, monkeypatch):
+    fork = Conversations.fork
+
+    async def slow_fork(*arguments, **more):
+        await asyncio.sleep(1.5)
+        return await fork(*arguments, **more)
+
+    one, other, _ = gateways
+    path = f"conversations/{(await ask(one, 'POST', 'conversations', json=TASK))[1]['id']}/forks"
+    monkeypatch.setattr(idempotency_records, "LEASE_SECONDS", 1)
+    monkeypatch.setattr(idempotency_records, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(Conversations, "fork", slow_fork)
+    first, second = await asyncio.gather(
+        *(ask(http, "POST", path, json={}, headers=keyed()) for http in (one, other))
+    )
+    assert first[0] == 201
+    assert second == first
+    assert len(await log.conversations()) == 2
