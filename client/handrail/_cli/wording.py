@@ -24,6 +24,7 @@ from handrail_schemas.payloads import (
     Score,
     Takeover,
 )
+from handrail_schemas.rewinds import name_some
 from handrail_schemas.state import State
 from handrail_schemas.tools import Clone, Guest, RunHooks
 
@@ -150,9 +151,7 @@ def remark(payload: Payload | str) -> tuple[list[str], str]:
         case Rewind():
             return [f"Rewinding to event {payload.to}."], "yellow"
         case Rewound():
-            names = ", ".join(payload.files) + ", …" * (payload.file_count > len(payload.files))
-            changed = f" Put back {count(payload.file_count, 'file')}: {names}." * bool(names)
-            return [f"Rewound.{changed}"], "yellow"
+            return _rewound(payload), "yellow"
         case Score():
             verdict = {True: "Passed", False: "Failed", None: "Handed in"}[payload.passed]
             said = [f"{verdict} {payload.task}.", *clip(payload.detail, OUTPUT_LINES)]
@@ -198,3 +197,16 @@ def totals(of: State | Child) -> str:
         return count(steps, "step")
     tokens = f"{cost.input_tokens:,} tokens in, {cost.output_tokens:,} out"
     return f"{count(steps, 'step')} · {tokens} · {price(cost, of.unpriced_tokens)}"
+
+
+def _rewound(done: Rewound) -> list[str]:
+    lines = ["Rewound."]
+    if done.files:
+        names = name_some(done.files, done.file_count)
+        lines[0] += f" Put back {count(done.file_count, 'file')}: {names}."
+    if done.kept:
+        lines.append(f"Kept the other changes to {name_some(done.kept, done.kept_count)}.")
+    if done.unprotected:
+        names = name_some(done.unprotected, done.unprotected_count)
+        lines.append(f"Not protected by checkpoints, so left as they are: {names}.")
+    return lines

@@ -15,6 +15,7 @@ from handrail_schemas.payloads import (
     SettingsChange,
     ToolSpecs,
 )
+from handrail_schemas.payloads.control import KeptPaths, Reviewed, Unattributed
 from handrail_schemas.setups import Setup
 from handrail_schemas.transient import Load
 
@@ -73,6 +74,12 @@ class NewFork(_Request):
 class NewRewind(_Request):
     at: Point
     files: bool = True
+    unattributed: Unattributed | None = None
+    """What to do with changes whose author is not known. If there are any, null is refused."""
+    keep: KeptPaths = Field(default_factory=list)
+    """Files and folders to leave as they are, from the top of the workspace."""
+    reviewed: Reviewed = ""
+    """The `digest` of a preview. If given, `revert` holds only for the paths that it listed."""
 
 
 class NewRerun(_Request):
