@@ -8,6 +8,7 @@
 | `surface.json` | `tests.formats.surface` |
 | `wire.json` | `tests.formats.wire` |
 
+`client.ts` is a program that uses every export of that release's TypeScript client.
 The private keys in the data folders were made for these fixtures, and guard nothing else.
 """
 
