@@ -28,6 +28,8 @@ class Manifest(BaseModel):
 
 NO_FILES = b'{"format":1}'
 IGNORED = "ignored"
+HOLDS_SECRET = "holds the secret"
+"""The start of a reason, which goes on with the secret's name."""
 
 
 def describe(left_out: dict[str, str], count: int, most: int = 8) -> str:

@@ -33,7 +33,12 @@ async def test_only_an_action_that_changed_files_gets_a_checkpoint(log, workspac
     actions = [each["action_id"] for each in payloads(events, "started")]
     found = [(c["action_id"], c["files"], c["left_out"]) for c in payloads(events, "checkpoint")]
     lacks = {"x.log": "ignored"}
-    assert found == [(None, [], lacks), (actions[1], ["sly"], lacks), (actions[3], ["made"], lacks)]
+    assert found == [
+        (None, [], lacks),
+        (actions[1], ["sly"], lacks),
+        (actions[2], [], lacks),  # the ignored file has a new local copy
+        (actions[3], ["made"], lacks),
+    ]
 
 
 @pytest.mark.parametrize("ending", [FINISH, "Done."])

@@ -112,7 +112,8 @@ def test_a_pipe_for_ignore_rules_is_refused_and_not_waited_for(workspace, record
 
 
 def test_the_watcher_alone_says_whether_anything_changed(workspace, recorder):
-    write(workspace, {".gitignore": "*.log\nout/", "a.log": "", "out/x": "", "d/f": "12345"})
+    write(workspace, {".gitignore": "*.log\nout/", "out/x": "", "d/f": "12345"})
+    write(workspace, {"a.log": bytes(limits.LOCAL_COPY_FILE_BYTES + 1)})
 
     def by_mmap():
         with open(workspace / "d/f", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:

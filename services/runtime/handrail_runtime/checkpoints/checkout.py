@@ -4,48 +4,30 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from os.path import dirname
 from pathlib import Path
 from typing import IO
 
 from handrail_runtime.checkpoints import layout
 from handrail_runtime.checkpoints.layout import Kind
-from handrail_runtime.checkpoints.store import CheckpointError, Store
-from handrail_schemas.limits import CHECKPOINT_BYTES, CHECKPOINT_PATHS, MIB
+from handrail_runtime.checkpoints.listing import Item, list_tree
+from handrail_runtime.checkpoints.space import SpaceGuard
+from handrail_runtime.checkpoints.store import Store
+from handrail_schemas.limits import MIB
 
-
-@dataclass(frozen=True, slots=True)
-class Item:
-    kind: Kind
-    path: str
-    mode: str
-    id: str
-    size: int
+__all__ = ["Item", "checkout", "items"]
 
 
 def items(store: Store, tree: str) -> Iterator[Item]:
-    """All that is in a tree. A few bytes can describe an endless one, so the limits hold here."""
-    count, size, rest = 0, 0, b""
-    with store.start("ls-tree", "-r", "-l", "-z", tree) as (_, listing):
-        while piece := listing.read(65_536):
-            *lines, rest = (rest + piece).split(b"\0")
-            for line in lines:
-                head, _tab, place = os.fsdecode(line).partition("\t")
-                try:
-                    mode, _type, id, length = head.split()
-                    item = Item(*layout.read(place), mode, id, int(length))
-                except ValueError as error:
-                    raise CheckpointError(f"the snapshot is malformed: {error}") from None
-                count, size = count + 1, size + item.size
-                if count > CHECKPOINT_PATHS or size > CHECKPOINT_BYTES + 16 * MIB:
-                    raise CheckpointError("the snapshot is past the limits of a checkpoint")
-                yield item
+    """The files, the folders and the left-out paths of a tree."""
+    yield from list_tree(store, tree).items
 
 
 def checkout(store: Store, tree: str, target: Path) -> dict[str, str]:
     """Gives the paths that the snapshot left out, with the reasons."""
-    everything, left_out, links = list(items(store, tree)), {}, []
+    listing, left_out, links = list_tree(store, tree), {}, []
+    everything = listing.items
+    SpaceGuard(target.parent).expect(sum(item.size for item in everything))
     target.mkdir()
     folders = {each.path if each.kind is Kind.FOLDER else dirname(each.path) for each in everything}
     for folder in sorted(folders):
@@ -63,12 +45,18 @@ def checkout(store: Store, tree: str, target: Path) -> dict[str, str]:
             else:
                 mode = 0o777 if item.mode == layout.EXECUTABLE else 0o666
                 with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                    if (recorded := listing.mode_of(item)) is not None:
+                        os.fchmod(file.fileno(), recorded)
                     for at in range(0, item.size, MIB):
                         file.write(answers.read(min(MIB, item.size - at)))
             answers.read(1)
     # Last, when every folder is there already, so that nothing is written through one.
     for points_to, path in links:
         os.symlink(points_to, path)
+    # Inner folders first, because a mode can shut us out of a folder.
+    for item in sorted(everything, key=lambda item: item.path, reverse=True):
+        if item.kind is Kind.FOLDER and (recorded := listing.mode_of(item)) is not None:
+            os.chmod(f"{target}/{item.path}", recorded)
     return left_out
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import subprocess
 from collections import defaultdict
 from contextlib import suppress
@@ -10,8 +11,10 @@ from itertools import islice
 from pathlib import Path
 
 from handrail_runtime.checkpoints.index import read_index
+from handrail_runtime.checkpoints.layout import lineage
 from handrail_runtime.checkpoints.opening import read_if_there
-from handrail_runtime.checkpoints.store import Store
+from handrail_runtime.checkpoints.store import CheckpointError, Store
+from handrail_schemas import limits
 from handrail_schemas.limits import CHECKPOINT_PATHS, KIB, MIB
 
 EXCLUDE = ".git/info/exclude"
@@ -77,6 +80,7 @@ class Ignores:
     def _match(self, top: Path, paths: list[str]) -> list[str]:
         base = max(top, self._root)
         prefix = "" if base == self._root else f"{base.relative_to(self._root)}/"
+        self._check_rule_files(top, paths)
         matched = self._store.run(
             f"--work-tree={top}",
             *("check-ignore", "--no-index", "--stdin", "-z"),
@@ -86,6 +90,21 @@ class Ignores:
             seconds=MATCH_SECONDS,
         )
         return [prefix + path.removeprefix("./") for path in os.fsdecode(matched).split("\0")[:-1]]
+
+    def _check_rule_files(self, top: Path, paths: list[str]) -> None:
+        """git reads whole each `.gitignore` on the way to these paths, and has no limit."""
+        inner = {outer for folder in set(map(os.path.dirname, paths)) for outer in lineage(folder)}
+        above = [each for each in self._root.parents if each.is_relative_to(top)]
+        for folder in (self._root, *above, *(self._root / each for each in inner - {".."})):
+            try:
+                info = os.lstat(folder / ".gitignore")
+            except OSError:
+                continue
+            name = os.path.relpath(folder / ".gitignore", self._root)
+            if stat.S_ISFIFO(info.st_mode):  # git would wait for a writer
+                raise CheckpointError(f"{name} is a pipe")
+            if info.st_size > limits.IGNORE_FILE_BYTES:
+                raise CheckpointError(f"{name} is over {limits.IGNORE_FILE_BYTES // MIB} MiB")
 
     def _is_tracked(self, path: str) -> bool:
         """A folder is if anything in it is."""
@@ -112,5 +131,6 @@ def _users_own(git: str) -> bytes:
         asking = [git, "config", "--global", "--includes", "--type=path", "core.excludesFile"]
         named = subprocess.run(asking, capture_output=True, cwd="/", timeout=5).stdout.strip()
         usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git/ignore"
-        return Path(os.fsdecode(named) or usual).read_bytes()
+        with open(os.fsdecode(named) or usual, "rb") as file:
+            return file.read(limits.IGNORE_FILE_BYTES)
     return b""

@@ -2,19 +2,60 @@
 
 Ordinary files are under `files/` by their own names, which makes that subtree the one to diff.
 Under `meta/` is what a git tree cannot hold: `.git`, folders that may be empty, and the reason for
-each path that was left out. There a name gets a first letter that says what it is.
+each path that was left out, and unusual modes. There a name gets a first letter that says what it
+is.
 """
 
+import hashlib
+from collections.abc import Iterator
 from enum import StrEnum
+from functools import cache
 
 FILES, META = "files", "meta"
 REGULAR, EXECUTABLE, LINK = "100644", "100755", "120000"
+HAS_MODES = f"{META}/m"
+"""Present if modes were recorded. A path with no mode entry then has the usual mode."""
+LOCAL_COPIES = f"{META}/l"
+"""Holds the reference to the local copies, if there are any."""
+REASON_BYTES = 300
 
 
 class Kind(StrEnum):
     FILE = "f"
     FOLDER = "d"
     LEFT_OUT = "x"
+    MODE = "m"
+
+
+def blob_id(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def usual_mode(kind: Kind, git_mode: str) -> int:
+    return 0o755 if kind is Kind.FOLDER or git_mode == EXECUTABLE else 0o644
+
+
+def mode_text(mode: int) -> bytes:
+    return b"%03o" % mode
+
+
+def read_mode(id: str) -> int:
+    """The mode whose text has this blob id, which saves reading the blob."""
+    if id not in _modes_by_id():
+        raise ValueError("a mode is not three octal digits")
+    return _modes_by_id()[id]
+
+
+@cache
+def _modes_by_id() -> dict[str, int]:
+    return {blob_id(mode_text(mode)): mode for mode in range(0o1000)}
+
+
+def lineage(path: str) -> Iterator[str]:
+    """The path, and then each folder around it."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
 
 
 def is_history(path: str) -> bool:

@@ -6,25 +6,30 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from handrail_runtime.checkpoints import layout
 from handrail_runtime.checkpoints.ignores import Ignores
 from handrail_runtime.checkpoints.layout import Kind
+from handrail_runtime.checkpoints.local_recorder import LocalRecorder
 from handrail_runtime.checkpoints.opening import open_file, read_link
 from handrail_runtime.checkpoints.scanner import Entry, Scanner, TooLarge
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.store import Put, Store
-from handrail_schemas.snapshots import EMPTY_TREE, IGNORED, PIECE_BYTES
+from handrail_schemas.limits import MIB
+from handrail_schemas.snapshots import EMPTY_TREE, HOLDS_SECRET, IGNORED, PIECE_BYTES
 
 if TYPE_CHECKING:
     from handrail_runtime.checkpoints.watcher import Watch
 
-PICTURE = "picture-1.json"
+PICTURE = "picture-2.json"
 _LOGINS = re.compile(
     rb"(?i)(?<=://)(?:(?<=http://)|(?<=https://))[^/@\s]+@|(?m:^[ \t]*extraheader\b.*\n)"
 )
+
+Edits = dict[str, tuple[Entry | None, Entry | None]]
 
 
 class _HoldsSecret(Exception):
@@ -50,6 +55,9 @@ class Recorder:
         self._screen = screen or Screen()
         self.ignores = Ignores(store, root, is_copy=root.is_relative_to(data))
         self._scanner = Scanner(root, self.ignores, self._excuse, self._on_folder, self._screen)
+        self._local = LocalRecorder(root, store.local, self._objection, self._on_folder)
+        self._reference: bytes | None = None
+        """The reference to the local copies that the tree has."""
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -58,7 +66,10 @@ class Recorder:
     def may_have_changed(self) -> bool:
         changed = self._watch.peek() if self._watch and self.tree else None
         return changed is None or any(
-            replaced or self.left_out.get(path) != IGNORED or path.endswith(".gitignore")
+            replaced
+            or self.left_out.get(path) != IGNORED
+            or path in self._local.contents.paths
+            or path.endswith(".gitignore")
             for path, replaced in changed.items()
         )
 
@@ -76,8 +87,9 @@ class Recorder:
                 raise
             self._with_history = False
             return self.record()
-        if edits:
-            tree, self._unsaved = self.store.write(tree, self._edits(edits)), True
+        if (first := next(writes := self._writes(tree, edits, changed), None)) is not None:
+            large = sum(new.size for _, new in edits.values() if new) > MIB
+            tree, self._unsaved = self.store.write(tree, chain([first], writes), large), True
         self.tree = tree
         return tree
 
@@ -87,11 +99,12 @@ class Recorder:
             self._watch.close()
         if self.tree and self._unsaved and not self._screen.masker:
             with suppress(OSError):
-                self.store.keep(PICTURE, json.dumps([self.tree, self._scanner.picture]).encode())
+                saved = [self.tree, self._scanner.picture, (self._reference or b"").decode()]
+                self.store.keep(PICTURE, json.dumps(saved).encode())
 
     def _load(self) -> str:
         with suppress(OSError, ValueError, TypeError):
-            tree, folders = json.loads((self.store.folder / PICTURE).read_bytes())
+            tree, folders, reference = json.loads((self.store.folder / PICTURE).read_bytes())
             if not self._screen.masker and self.store.has(tree):  # it was not searched for these
                 self._scanner.load(
                     {
@@ -99,8 +112,10 @@ class Recorder:
                         for folder, entries in folders.items()
                     }
                 )
+                self._reference = reference.encode() or None
                 return str(tree)
         self._scanner.load({})
+        self._reference = None
         return EMPTY_TREE
 
     def _on_folder(self, descriptor: int, folder: str) -> None:
@@ -115,21 +130,38 @@ class Recorder:
             return "too large with the history"
         return None
 
-    def _edits(self, edits: dict[str, tuple[Entry | None, Entry | None]]) -> Iterator[Put | str]:
+    def _objection(self, path: str) -> str | None:
+        """Why a left-out path gets no local copy either."""
+        return "forbidden by policy" if self._screen.forbids(path) else self._excuse(path)
+
+    def _writes(self, tree: str, edits: Edits, changed: set[str] | None) -> Iterator[Put | str]:
+        if tree == EMPTY_TREE:
+            yield _whole(layout.HAS_MODES, layout.REGULAR, b"")
+        for path, folder in self._scanner.new_modes.items():
+            if path in self._scanner.picture:
+                yield layout.place(Kind.MODE, path)
+                yield from _mode(path, folder)
+        yield from self._edits(edits)
+        # Only now that the files have been read is it known which of them hold a secret.
+        if (reference := self._local.record(self.left_out, changed)) != self._reference:
+            self._reference, place = reference, layout.LOCAL_COPIES
+            yield _whole(place, layout.REGULAR, reference) if reference else place
+
+    def _edits(self, edits: Edits) -> Iterator[Put | str]:
         for path, (old, new) in sorted(edits.items()):
             if old:
                 yield from layout.places(path)
             if new and new.kind is Kind.FILE:
                 try:
                     yield from self._file(path, new)
+                    yield from _mode(path, new)
                     continue
                 except (OSError, _HoldsSecret) as error:
-                    why = (
-                        "unreadable" if isinstance(error, OSError) else f"holds the secret {error}"
-                    )
+                    why = "unreadable" if isinstance(error, OSError) else f"{HOLDS_SECRET} {error}"
                     self._scanner.put(path, new := Entry(Kind.LEFT_OUT, why))
             if new:
                 yield _whole(layout.place(new.kind, path), layout.REGULAR, new.detail.encode())
+                yield from _mode(path, new)
 
     def _file(self, path: str, entry: Entry) -> Iterator[Put]:
         place, mode = layout.place(Kind.FILE, path, entry.detail), entry.detail
@@ -150,6 +182,14 @@ class Recorder:
     def _search(self, path: str, file: IO[bytes]) -> None:
         if name := self._screen.secret_in(path, file):
             raise _HoldsSecret(name)
+
+
+def _mode(path: str, entry: Entry) -> Iterator[Put]:
+    """The entry for a mode, unless the mode is the usual one."""
+    if entry.kind is Kind.LEFT_OUT or entry.detail == layout.LINK or layout.is_history(path):
+        return
+    if entry.mode != layout.usual_mode(entry.kind, entry.detail):
+        yield _whole(layout.place(Kind.MODE, path), layout.REGULAR, layout.mode_text(entry.mode))
 
 
 def _whole(place: str, mode: str, data: bytes) -> Put:

@@ -19,6 +19,8 @@ from handrail_schemas.snapshots import IGNORED
 # A file written this lately could be written again without its times changing.
 RACY_NANOSECONDS = 2 * 10**9
 PATH_BYTES = 3500
+STAGING_PREFIX = ".handrail-staging-"
+"""Starts the name of the folder in which a rewind or an apply prepares its changes."""
 
 
 class TooLarge(CheckpointError):
@@ -32,6 +34,8 @@ class Entry(NamedTuple):
     size: int = 0
     stamp: str = ""
     """Differs if the file does. Empty if that cannot be relied on."""
+    mode: int = 0
+    """The permission bits of a file or folder."""
 
 
 Picture = dict[str, dict[str, Entry]]
@@ -51,6 +55,8 @@ class Scanner:
         """`excuse` may give a reason to leave a path out. `on_folder` sees each before its list."""
         self._root, self._ignores, self._screen = root, ignores, screen
         self._excuse, self._on_folder = excuse, on_folder
+        self.new_modes: dict[str, Entry] = {}
+        """The folders of which the last scan found only the mode changed."""
         self.load({})
 
     def load(self, picture: Picture) -> None:
@@ -74,6 +80,7 @@ class Scanner:
             whole = [_folder(path) for path in reruled if _folder(path) in self.picture]
         edits: dict[str, tuple[Entry | None, Entry | None]] = {}
         listed: set[str] = set()
+        self.new_modes = {}
         while named or whole:  # a level of folders at a time, to ask git about each level at once
             found = dict(self._look_up(named)) if named else {}
             for folder in set(whole) - listed:
@@ -96,6 +103,8 @@ class Scanner:
                 new = info and self._entry(path, info, path in ignored, now)
                 if new and new.kind is Kind.FOLDER:
                     whole.append(path)
+                    if old and old.kind is Kind.FOLDER and old != new:
+                        entries[os.path.basename(path)] = self.new_modes[path] = old = new
                 if new != old or (new and new.kind is Kind.FILE and not (listed and new.stamp)):
                     edits[path] = edits.get(path, (old,))[0], new
                     self.put(path, new)
@@ -157,16 +166,13 @@ class Scanner:
         except OSError:
             if not folder:
                 raise
-        rules = found.get(_join(folder, ".gitignore"))
-        if rules and stat.S_ISFIFO(rules.st_mode):  # git would wait for a writer
-            raise CheckpointError(f"{_join(folder, '.gitignore')} is a pipe")
         return found
 
     def _entry(self, path: str, info: os.stat_result, ignored: bool, now: int) -> Entry | None:
         mode, history = info.st_mode, is_history(path)
         if history and path.endswith(".lock"):  # restored, it would stop git for good
             return None
-        if self._screen.unspeakable(path):
+        if self._screen.unspeakable(path) or os.path.basename(path).startswith(STAGING_PREFIX):
             return None
         if not ignored and self._screen.forbids(path):
             return Entry(Kind.LEFT_OUT, "forbidden by policy")
@@ -177,19 +183,26 @@ class Scanner:
         if path.count("/") >= limits.CHECKPOINT_DEPTH or len(os.fsencode(path)) > PATH_BYTES:
             return Entry(Kind.LEFT_OUT, "too deep")
         if stat.S_ISDIR(mode):
-            readable = os.access(self._root / path, os.R_OK | os.X_OK)
-            return Entry(Kind.FOLDER) if readable else Entry(Kind.LEFT_OUT, "unreadable")
+            if not os.access(self._root / path, os.R_OK | os.X_OK):
+                return Entry(Kind.LEFT_OUT, "unreadable")
+            return Entry(Kind.FOLDER, mode=mode & 0o777)
         if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
             return Entry(Kind.LEFT_OUT, "not a file")
         if info.st_size > limits.CHECKPOINT_FILE_BYTES and not history:
             return Entry(Kind.LEFT_OUT, f"over {limits.CHECKPOINT_FILE_BYTES // limits.MIB} MiB")
-        settled = now - info.st_ctime_ns > RACY_NANOSECONDS
         return Entry(
             Kind.FILE,
             LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else REGULAR,
             info.st_size,
-            f"{info.st_ino} {info.st_mtime_ns} {info.st_ctime_ns}" if settled else "",
+            stamp_of(info, now),
+            mode & 0o777,
         )
+
+
+def stamp_of(info: os.stat_result, now: int) -> str:
+    """Differs if the file does. Empty if that cannot be relied on."""
+    settled = now - info.st_ctime_ns > RACY_NANOSECONDS
+    return f"{info.st_ino} {info.st_mtime_ns} {info.st_ctime_ns}" if settled else ""
 
 
 def _join(folder: str, name: str) -> str:

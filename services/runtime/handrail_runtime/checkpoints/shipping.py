@@ -13,6 +13,7 @@ from typing import ParamSpec, Protocol, TypeVar
 from pydantic import ValidationError
 
 from handrail_bus.heritage import Readable, Sink
+from handrail_runtime.checkpoints.space import SpaceGuard
 from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_schemas.snapshots import EMPTY_TREE, PIECE_BYTES, Manifest
 
@@ -66,6 +67,8 @@ async def ship(store: Store, blobs: Sink, chain: Chain, tree: str, ignore: str) 
     with store.scratch() as pack:
         if tree != EMPTY_TREE:
             await in_thread(store.pack, tree_of(kept), tree, pack)
+        # The bus may be on this disk too, and half of a snapshot there would be of no use.
+        SpaceGuard(store.folder).expect(pack.tell())
         pack.seek(0)
         while piece := pack.read(PIECE_BYTES):
             manifest.pack.append(await blobs.put(piece))
@@ -89,8 +92,10 @@ async def fetch(store: Store, blobs: Readable, snapshot: str) -> Chain:
     for link in chain:
         if link.manifest.pack and link.manifest.tree not in had:
             with store.scratch() as pack:
+                space = SpaceGuard(store.folder)
                 for piece in link.manifest.pack:
-                    pack.write(await _get(blobs, piece))
+                    space.expect(len(data := await _get(blobs, piece)))
+                    pack.write(data)
                 pack.seek(0)
                 await in_thread(store.unpack, pack)
     return chain

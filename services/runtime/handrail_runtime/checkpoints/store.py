@@ -11,9 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from handrail_schemas.errors import HandrailError, one_line
-from handrail_schemas.limits import CHECKPOINT_SECONDS
+from handrail_runtime.checkpoints.errors import CheckpointError, GitFailed
+from handrail_runtime.checkpoints.local_copies import LocalCopies
+from handrail_runtime.checkpoints.space import SpaceGuard
+from handrail_schemas.errors import one_line
+from handrail_schemas.limits import CHECKPOINT_SECONDS, MIB
 from handrail_schemas.snapshots import EMPTY_TREE
+
+__all__ = ["CheckpointError", "Difference", "GitFailed", "Put", "Store"]
 
 _SKELETON = {
     "config": """\
@@ -31,14 +36,6 @@ _SKELETON = {
     "HEAD": "ref: refs/heads/none\n",
 }
 _ESCAPES = {ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\n"}
-
-
-class CheckpointError(HandrailError):
-    code = "checkpoint"
-
-
-class GitFailed(CheckpointError):
-    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +57,7 @@ class Store:
     def __init__(self, folder: Path, find_git: Callable[[], str]) -> None:
         self.folder = folder
         self.find_git = find_git
+        self.local = LocalCopies(folder / "local")
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
 
@@ -74,7 +72,14 @@ class Store:
             raise CheckpointError("Handrail is stopping.")
 
     def discard(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        """Delete git's part, which the bus can supply again. The local copies stay."""
+        (self.folder / "HEAD").unlink(missing_ok=True)
+        for name in ("objects", "refs", "history"):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+
+    def packs(self) -> set[Path]:
+        """The files of all packs, finished or not."""
+        return set(self.folder.glob("objects/pack/*"))
 
     def keep(self, name: str, data: bytes) -> Path:
         """Write a file of the store at one stroke, as other processes may share it."""
@@ -94,9 +99,14 @@ class Store:
         found = self.run("cat-file", "--batch-check=%(objectname) %(objecttype)", given=asked)
         return {line[:40] for line in found.decode().splitlines() if line.endswith(" tree")}
 
-    def write(self, tree: str, edits: Iterable[Put | str]) -> str:
-        """The tree that results from putting some places, and removing those given by name."""
-        with self.start("fast-import", "--quiet", "--done") as (pipe, answer):
+    def write(self, tree: str, edits: Iterable[Put | str], large: bool = False) -> str:
+        """The tree that results from putting some places, and removing those given by name.
+
+        A `large` write stays one pack. Unpacking it would need as much space again.
+        """
+        options = ["-c", "fastimport.unpackLimit=0"] if large else []
+        space = SpaceGuard(self.folder)
+        with self.start(*options, "fast-import", "--quiet", "--done") as (pipe, answer):
             pipe.write(b"commit refs/heads/none\ncommitter - <> 0 +0000\ndata 0\n")
             pipe.write(f'M 040000 {tree} ""\n'.encode())
             for edit in edits:
@@ -105,7 +115,7 @@ class Store:
                 else:
                     head = (edit.mode.encode(), _quoted(edit.place), edit.size)
                     pipe.write(b"M %s inline %s\ndata %d\n" % head)
-                    pipe.writelines(edit.pieces)
+                    pipe.writelines(space.passing(edit.pieces))
             pipe.write(b'ls ""\n\nreset refs/heads/none\n\ndone\n')
             pipe.close()
             said = answer.read()
@@ -128,12 +138,17 @@ class Store:
             if each.new and each.new not in had:
                 lines.append(f"{each.new} {'' if chr(10) in each.place else each.place[-3000:]}")
         window = f"--window={0 if old == EMPTY_TREE else 4}"  # the first has nothing to lean on
-        with self.start("pack-objects", "--stdout", "-q", window, output=into) as (pipe, _):
+        with self.start("pack-objects", "--stdout", "-q", window) as (pipe, output):
             pipe.write(os.fsencode("\n".join(lines) + "\n"))
+            pipe.close()
+            self._copy(output, into)
 
     def unpack(self, pack: IO[bytes]) -> None:
         with self.start("index-pack", "--stdin", "--fix-thin") as (pipe, _):
-            shutil.copyfileobj(pack, pipe)
+            self._copy(pack, pipe)
+
+    def _copy(self, source: IO[bytes], target: IO[bytes]) -> None:
+        target.writelines(SpaceGuard(self.folder).passing(iter(lambda: source.read(MIB), b"")))
 
     def run(
         self,

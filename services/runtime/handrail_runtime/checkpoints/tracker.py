@@ -4,12 +4,13 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from handrail_runtime.checkpoints import shipping
+from handrail_runtime.checkpoints.errors import CheckpointError, DiskFull, GitFailed
 from handrail_runtime.checkpoints.layout import FILES
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.shipping import Blobs, Chain, Missing, in_thread, tree_of
-from handrail_runtime.checkpoints.store import CheckpointError, GitFailed
 from handrail_runtime.outages import RETRY_SECONDS
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.snapshots import IGNORED
@@ -57,6 +58,7 @@ class Tracker:
             began, (until, problem) = time.monotonic(), self._failure
             if began < until and not thorough:
                 raise CheckpointError(problem)
+            packs = self.store.packs()
             try:
                 try:
                     return await self._snapshot(after, thorough)
@@ -66,6 +68,8 @@ class Tracker:
                     last = after[-1].snapshot if after and isinstance(after, list) else after
                     return await self._snapshot(last, thorough)
             except (HandrailError, OSError) as error:
+                if isinstance(error, DiskFull | GitFailed | OSError):
+                    self._give_space_back(packs)
                 problem = well_formed(getattr(error, "strerror", None) or str(error)).rstrip(".")
                 rest = 0 if isinstance(error, Unavailable) else time.monotonic() - began
                 self._failure = time.monotonic() + rest * REST_FACTOR, problem
@@ -82,6 +86,13 @@ class Tracker:
         if self._latest:
             with suppress(OSError):
                 self.store.keep(LATEST, self._latest.encode())
+
+    def _give_space_back(self, packs_before: set[Path]) -> None:
+        """Delete what a failed attempt wrote, which may be what filled the disk."""
+        self._recorder.tree = None
+        for path in self.store.packs() - packs_before:
+            with suppress(OSError):
+                path.unlink()
 
     async def _snapshot(self, after: Chain | str | None, thorough: bool) -> Snapshot:
         tree = await in_thread(self._recorder.record, thorough)

@@ -1,0 +1,70 @@
+"""Lists a tree of the store, within the limits of a checkpoint. It blocks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from handrail_runtime.checkpoints import layout
+from handrail_runtime.checkpoints.errors import CheckpointError
+from handrail_runtime.checkpoints.layout import Kind
+from handrail_runtime.checkpoints.store import Store
+from handrail_schemas.limits import CHECKPOINT_BYTES, CHECKPOINT_PATHS, MIB
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    kind: Kind
+    path: str
+    mode: str
+    id: str
+    size: int
+
+
+@dataclass
+class Listing:
+    items: list[Item] = field(default_factory=list)
+    """The files, the folders and the paths that were left out."""
+    has_modes: bool = False
+    unusual_modes: dict[str, int] = field(default_factory=dict)
+    local_copies: str | None = None
+    """The blob id of the reference to them."""
+
+    def mode_of(self, item: Item) -> int | None:
+        """The permission bits of a file or folder, if they were recorded."""
+        if not self.has_modes or item.mode == layout.LINK or layout.is_history(item.path):
+            return None
+        return self.unusual_modes.get(item.path, layout.usual_mode(item.kind, item.mode))
+
+
+def list_tree(store: Store, tree: str, only: Sequence[str] = ()) -> Listing:
+    """A few bytes can describe an endless tree, so the limits hold here. `only` names places."""
+    listing, size = Listing(), 0
+    try:
+        for count, (head, place) in enumerate(_lines(store, tree, only), 1):
+            mode, _type, id, length = head.split()
+            size += int(length)
+            if place == layout.HAS_MODES:
+                listing.has_modes = True
+            elif place == layout.LOCAL_COPIES:
+                listing.local_copies = id
+            elif (item := Item(*layout.read(place), mode, id, int(length))).kind is Kind.MODE:
+                listing.unusual_modes[item.path] = layout.read_mode(id)
+            else:
+                listing.items.append(item)
+            too_many = len(listing.items) > CHECKPOINT_PATHS or count > 2 * CHECKPOINT_PATHS + 2
+            if too_many or size > CHECKPOINT_BYTES + 16 * MIB:
+                raise CheckpointError("the snapshot is past the limits of a checkpoint")
+    except ValueError as error:
+        raise CheckpointError(f"the snapshot is malformed: {error}") from None
+    return listing
+
+
+def _lines(store: Store, tree: str, only: Sequence[str]) -> Iterator[tuple[str, str]]:
+    rest = b""
+    arguments = "--literal-pathspecs", "ls-tree", "-r", "-l", "-z", tree, "--", *only
+    with store.start(*arguments) as (_, output):
+        while piece := output.read(65_536):
+            *lines, rest = (rest + piece).split(b"\0")
+            for line in lines:
+                head, _tab, place = os.fsdecode(line).partition("\t")
+                yield head, place

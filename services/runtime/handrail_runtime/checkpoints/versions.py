@@ -1,0 +1,116 @@
+"""Reads all that is known of a snapshot: its files, their modes, and the local copies. It blocks.
+
+Only a rewind may use the content of a local copy. Patches and the file routes read the tree alone.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from handrail_runtime.checkpoints import layout
+from handrail_runtime.checkpoints.layout import Kind, is_history, lineage
+from handrail_runtime.checkpoints.listing import Item, Listing, list_tree
+from handrail_runtime.checkpoints.local_copies import Contents, Version
+from handrail_runtime.checkpoints.store import Difference, Store
+
+__all__ = ["Contents", "Version", "Versions"]
+
+FEW_PATHS = 50
+"""For more than this, listing the whole tree is simpler than naming each path to git."""
+
+
+class Versions:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def read(self, tree: str) -> Contents:
+        """Everything but git's own data."""
+        return self._contents(list_tree(self._store, tree))
+
+    def differences(self, old: str, new: str) -> dict[str, tuple[Version | None, Version | None]]:
+        """The old and new version of each path that differs, and that both snapshots know."""
+        paths = self.changed_paths(self._store.differences(old, new))
+        if not paths:
+            return {}
+        only = _places_around(paths) if len(paths) <= FEW_PATHS else ()
+        before, after = (self._contents(list_tree(self._store, tree, only)) for tree in (old, new))
+        unknown = before.unprotected.keys() | after.unprotected.keys()
+        pairs = {path: (before.paths.get(path), after.paths.get(path)) for path in sorted(paths)}
+        return {
+            path: pair
+            for path, pair in pairs.items()
+            if _differ(*pair) and unknown.isdisjoint(lineage(path))
+        }
+
+    def changed_paths(self, differences: Iterable[Difference]) -> set[str]:
+        """The paths that these differences between two trees are about. It runs no process."""
+        paths = set()
+        for each in differences:
+            if each.place == layout.LOCAL_COPIES:
+                old, new = (self._store.local.read_index(id).paths for id in (each.old, each.new))
+                paths |= {
+                    path for path in old.keys() | new.keys() if old.get(path) != new.get(path)
+                }
+            elif each.place != layout.HAS_MODES:
+                paths.add(layout.read(each.place)[1])
+        return {path for path in paths if not is_history(path)}
+
+    def data(self, version: Version) -> bytes:
+        if version.local:
+            return self._store.local.read(version.id)
+        return self._store.run("cat-file", "blob", version.id)
+
+    def _contents(self, listing: Listing) -> Contents:
+        items = [item for item in listing.items if not is_history(item.path)]
+        paths = {i.path: _version(i, listing) for i in items if i.kind is not Kind.LEFT_OUT}
+        unprotected = self._reasons([item for item in items if item.kind is Kind.LEFT_OUT])
+        local = self._store.local.read_index(listing.local_copies)
+        for path, version in local.paths.items():
+            if version.kind == "folder" or self._store.local.has(version.id):
+                paths[path] = version
+                unprotected.pop(path, None)
+            else:
+                unprotected[path] = "its local copy has been deleted"
+        for path, why in local.unprotected.items():
+            unprotected[path] = f"{unprotected[path]}; {why}" if path in unprotected else why
+        return Contents(paths, unprotected)
+
+    def _reasons(self, left_out: Sequence[Item]) -> dict[str, str]:
+        if not left_out:
+            return {}
+        texts = {}
+        with self._store.start("cat-file", "--batch") as (asking, answers):
+            for id, size in {item.id: item.size for item in left_out}.items():
+                if size > layout.REASON_BYTES:
+                    texts[id] = "left out"
+                    continue
+                asking.write(f"{id}\n".encode())
+                asking.flush()
+                answers.readline()
+                texts[id] = answers.read(size + 1)[:-1].decode(errors="replace")
+        return {item.path: texts[item.id] for item in left_out}
+
+
+def _places_around(paths: set[str]) -> list[str]:
+    """Where the paths themselves stand, and where a folder around one would be left out."""
+    places = {layout.HAS_MODES, layout.LOCAL_COPIES}
+    for path in paths:
+        places |= {layout.place(kind, path) for kind in Kind}
+        places.add(layout.place(Kind.FILE, path, layout.LINK))
+        places |= {layout.place(Kind.LEFT_OUT, outer) for outer in lineage(path)}
+    return sorted(places)
+
+
+def _version(item: Item, listing: Listing) -> Version:
+    if item.kind is Kind.FOLDER:
+        return Version("folder", mode=listing.mode_of(item))
+    if item.mode == layout.LINK:
+        return Version("link", item.id, size=item.size)
+    return Version(
+        "file", item.id, listing.mode_of(item), item.mode == layout.EXECUTABLE, item.size
+    )
+
+
+def _differ(old: Version | None, new: Version | None) -> bool:
+    """A mode that was not recorded is no difference."""
+    if old and new and None in (old.mode, new.mode):
+        return (old.kind, old.id, old.executable) != (new.kind, new.id, new.executable)
+    return old != new

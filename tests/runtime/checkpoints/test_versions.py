@@ -1,0 +1,156 @@
+"""Modes, and the local copies of files that stay off the bus."""
+
+import os
+import shutil
+import stat
+
+import pytest
+
+from handrail_runtime.checkpoints import changes, layout
+from handrail_runtime.checkpoints.checkout import checkout
+from handrail_runtime.checkpoints.recorder import Recorder
+from handrail_runtime.checkpoints.screen import Screen
+from handrail_runtime.checkpoints.store import CheckpointError, Store
+from handrail_runtime.checkpoints.versions import Versions
+from handrail_runtime.masking import Masker
+from handrail_schemas import limits
+from tests.support.folders import write
+
+TOKEN = "made-up-token-7f3a9c1e5b"
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def texts(store, old, new):
+    versions = Versions(store)
+    return {
+        path: tuple(v and (v.kind if v.kind == "folder" else versions.data(v)) for v in pair)
+        for path, pair in versions.differences(old, new).items()
+    }
+
+
+def everything_in(store):
+    objects = store.run("cat-file", "--batch-all-objects", "--batch")
+    return objects + b"".join(p.read_bytes() for p in store.folder.rglob("*") if p.is_file())
+
+
+def test_a_copy_has_the_modes_of_files_and_folders(workspace, copy):
+    modes = {"key": 0o600, "run": 0o700, "shared": 0o664, "a/b/c": 0o444, "a/b": 0o555, "a": 0o700}
+    write(workspace, dict.fromkeys(["key", "run", "shared", "a/b/c"], "text"))
+    for name, mode in modes.items():
+        (workspace / name).chmod(mode)
+    restored = copy()
+    assert {name: mode_of(restored / name) for name in modes} == modes
+
+
+@pytest.mark.parametrize(("path", "usual", "mode"), [("d", 0o755, 0o700), ("d/f", 0o644, 0o600)])
+def test_a_change_of_mode_alone_is_a_difference(workspace, recorder, store, path, usual, mode):
+    write(workspace, {"d/f": "1", "d/e/g": "2"})
+    (workspace / path).chmod(usual)
+    before = recorder.record()
+    (workspace / path).chmod(mode)
+    found = Versions(store).differences(before, after := recorder.record())
+    assert {name: (old.mode, new.mode) for name, (old, new) in found.items()} == {
+        path: (usual, mode)
+    }
+    assert changes.patch(store, before, after) == b""
+    (workspace / path).chmod(usual)
+    assert recorder.record() == before
+
+
+def test_a_snapshot_without_modes_opens_and_claims_none(workspace, recorder, store, tmp_path):
+    write(workspace, {"key": "1"})
+    old = store.write(recorder.record(), [layout.HAS_MODES])
+    (workspace / "key").chmod(0o600)
+    assert Versions(store).read(old).paths["key"].mode is None
+    assert Versions(store).differences(old, recorder.record()) == {}
+    checkout(store, old, tmp_path / "copy")
+    assert (tmp_path / "copy/key").read_text() == "1"
+
+
+@pytest.mark.parametrize("path", ["local.ini", "sub/local.ini", "private/deep/notes.txt"])
+def test_an_ignored_file_can_be_had_back_and_is_nowhere_in_the_clear(
+    workspace, recorder, store, path
+):
+    write(workspace, {".gitignore": "local.ini\nprivate/", path: TOKEN})
+    first = recorder.record()
+    write(workspace, {path: "oops"})
+    assert recorder.may_have_changed()
+    second = recorder.record()
+    (workspace / path).unlink()
+    assert texts(store, first, second) == {path: (TOKEN.encode(), b"oops")}
+    assert texts(store, second, recorder.record()) == {path: (b"oops", None)}
+    assert changes.patch(store, first, second) == b""
+    assert TOKEN.encode() not in everything_in(store)
+
+
+def test_a_file_that_comes_to_hold_a_secret_can_be_had_back(workspace, store, home):
+    recorder = Recorder(workspace, store, home, screen=Screen(masker=Masker([("PAY", TOKEN)])))
+    trees = []
+    for text in ("plain", TOKEN, "oops"):
+        write(workspace, {"settings.py": text})
+        trees.append(recorder.record())
+    assert texts(store, *trees[:2]) == {"settings.py": (b"plain", TOKEN.encode())}
+    assert texts(store, *trees[1:]) == {"settings.py": (TOKEN.encode(), b"oops")}
+    assert TOKEN.encode() not in everything_in(store)
+
+
+def test_what_has_no_local_copy_is_named(workspace, store, monkeypatch):
+    monkeypatch.setattr(limits, "LOCAL_COPY_FOLDER_PATHS", 5)
+    names = ["node_modules/x", "small/dist/x", "small/ok", "hidden.pem", "data/key", "a.pyc"]
+    names += ["tools/pyvenv.cfg", *(f"many/{n}" for n in range(6))]
+    write(workspace, dict.fromkeys(names, "1") | {".gitignore": "/*\n!.gitignore"})
+    write(workspace, {"large": bytes(limits.LOCAL_COPY_FILE_BYTES + 1)})
+    screen = Screen(("*.pem",), str(workspace))
+    tree = Recorder(workspace, store, workspace / "data", screen=screen).record()
+    found = Versions(store).read(tree)
+    assert sorted(found.paths) == [".gitignore", "small", "small/ok"]
+    assert found.unprotected == {
+        "a.pyc": "ignored",
+        "data": "ignored; Handrail's data folder",
+        "hidden.pem": "ignored; forbidden by policy",
+        "large": "ignored; over 4 MiB",
+        "many": "ignored; too many ignored files",
+        "node_modules": "ignored; dependencies or build output",
+        "small/dist": "dependencies or build output",
+        "tools": "ignored; dependencies or build output",
+    }
+
+
+def test_a_file_that_outgrows_its_copy_is_not_taken_for_deleted(workspace, recorder, store):
+    write(workspace, {".gitignore": "private/", "private/db": "1"})
+    before = recorder.record()
+    write(workspace, {"private/db": bytes(limits.LOCAL_COPY_FILE_BYTES + 1)})
+    assert texts(store, before, recorder.record()) == {}
+
+
+def test_another_host_has_no_local_copies_and_says_so(workspace, recorder, store, tmp_path):
+    write(workspace, {".gitignore": "private/", "private/a": "1"})
+    before = recorder.record()
+    shutil.copytree(store.folder, tmp_path / "other", ignore=shutil.ignore_patterns("local"))
+    other = Store(tmp_path / "other", store.find_git)
+    after = Recorder(workspace, other, tmp_path / "data").record()
+    assert Versions(other).read(before).unprotected == {"private": "ignored"}
+    assert Versions(other).differences(before, after) == {}
+
+
+def test_large_copies_are_pruned_before_small_ones(store, monkeypatch):
+    monkeypatch.setattr(limits, "LOCAL_COPY_STORE_BYTES", 250_000)
+    ids = [store.local.keep(data) for data in (b"small", *(os.urandom(100_000) for _ in range(3)))]
+    store.local.prune()
+    assert store.local.read(ids[0]) == b"small"
+    assert sum(map(store.local.has, ids[1:])) == 2
+
+
+@pytest.mark.parametrize("place", [".gitignore", "sub/.gitignore", "../.gitignore"])
+@pytest.mark.parametrize("at_first", [True, False])
+def test_huge_ignore_rules_fail_the_checkpoint_unread(workspace, recorder, place, at_first):
+    write(workspace, {"../.git/HEAD": "", "sub/a": ""})
+    if not at_first:
+        recorder.record()
+    write(workspace, {place: "", "sub/b": ""})
+    os.truncate(workspace / place, 3 * 2**30)
+    with pytest.raises(CheckpointError, match=rf"^{place} is over \d+ MiB"):
+        recorder.record()
