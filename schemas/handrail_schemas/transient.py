@@ -36,6 +36,8 @@ class ListQuery(_Message):
     """Give the sub-agents of this one. Otherwise sub-agents are left out."""
     sub_agents: bool = False
     """Without `parent`, list all sub-agents too."""
+    needs_approval: bool = False
+    """List only those with an action that waits for approval, whatever their status."""
     before: Name | None = None
     """The last id of the previous page."""
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE)] = 50

@@ -117,9 +117,8 @@ class Gateway:
         return str((await self.call("GET", _path(prefix), params={"prefix": "true"}))["id"])
 
     async def list(self, query: ListQuery) -> Listing:
-        asked = query.model_dump(exclude_defaults=True)
-        if query.sub_agents:
-            asked["sub_agents"] = "true"  # aiohttp takes no booleans
+        # As text, because aiohttp takes no booleans.
+        asked = {k: str(value) for k, value in query.model_dump(exclude_defaults=True).items()}
         return Listing.model_validate(await self.call("GET", "/conversations", params=asked))
 
     async def folder(self, query: FolderQuery) -> FolderAnswer:
