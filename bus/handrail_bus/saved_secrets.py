@@ -1,23 +1,27 @@
 """A tenant's secrets that any new conversation may be given. Only the runtimes can open them.
 
-They are one record in the bucket of keys, so they have its permissions and its backups.
+They are one record in the bucket of keys, so they have its permissions and its backups. A second
+record has the values that were replaced or deleted, as files may still hold them.
 """
 
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
 from pydantic import TypeAdapter
 
+from handrail_bus.client import Denied
 from handrail_bus.conversations import Conversations
 from handrail_bus.keyring import BUCKET
+from handrail_bus.log import Log
+from handrail_bus.logs import logger
 from handrail_bus.records import ensure_bucket
 from handrail_bus.streams import key_value
 from handrail_schemas.access import SavedSecret
-from handrail_schemas.errors import Invalid, NotFound
-from handrail_schemas.limits import SECRETS
+from handrail_schemas.errors import Forbidden, Invalid, NotFound, Unavailable
+from handrail_schemas.limits import RETIRED_SECRETS_BYTES, SECRETS
 from handrail_schemas.payloads import Secret
 from handrail_schemas.secrets import ANY_CONVERSATION, checked_value
 
@@ -27,15 +31,20 @@ class _Sealed(SavedSecret):
 
 
 _RECORD = TypeAdapter(dict[str, _Sealed])
+_RETIRED = TypeAdapter(list[_Sealed])
+_SAVED_KEY, _RETIRED_KEY = "secrets", "retired-secrets"
+_MAY_NOT_READ = (
+    "The runtime's NATS user may not read the saved secrets, so they cannot be masked. "
+    "Give nats-server the current infra/nats/authorization.conf, and resume."
+)
 
 
 class SavedSecrets:
     def __init__(self, conversations: Conversations) -> None:
         self._conversations, self._log = conversations, conversations.log
-        self._key = f"secrets={self._log.tenant}"
 
     async def list(self) -> Sequence[SavedSecret]:
-        held, _ = await self._read()
+        held, _ = await _read_saved(self._log)
         return [SavedSecret(**held[name].model_dump(exclude={"sealed"})) for name in sorted(held)]
 
     async def save(self, name: str, value: str, by: str) -> None:
@@ -51,30 +60,99 @@ class SavedSecrets:
 
     async def for_a_conversation(self, names: Sequence[str]) -> Sequence[Secret]:
         """The events that give it these, as they are now."""
-        held = (await self._read())[0] if names else {}
+        held = (await _read_saved(self._log))[0] if names else {}
         if missing := [name for name in names if name not in held]:
             raise Invalid(f"saved_secrets: no secret {missing[0]} is saved.")
         put = self._log.blobs.put
         return [Secret(name=name, sealed=await put(b64decode(held[name].sealed))) for name in names]
 
-    async def _read(self) -> tuple[dict[str, _Sealed], int]:
-        async with self._log.connection.jetstream() as jetstream:
-            with suppress(NotFoundError):
-                entry = await key_value(jetstream, BUCKET).get(self._key)
-                return _RECORD.validate_json(entry.value or b"{}"), entry.revision or 0
-        return {}, 0
-
     async def _set(self, name: str, secret: _Sealed | None) -> None:
         while True:
-            held, revision = await self._read()
-            if not (held.pop(name, None) or secret):
+            held, revision = await _read_saved(self._log)
+            if not ((old := held.pop(name, None)) or secret):
                 raise NotFound(f"No secret {name} is saved.")
             held |= {name: secret} if secret else {}
             if len(held) > SECRETS:
                 raise Invalid(f"A tenant may save {SECRETS} secrets. Delete some first.")
-            async with self._log.connection.jetstream() as jetstream:
-                await ensure_bucket(jetstream, BUCKET)
-                with suppress(KeyWrongLastSequenceError):
-                    record = _RECORD.dump_json(held)
-                    await key_value(jetstream, BUCKET).update(self._key, record, revision)
-                    return
+            if old:  # first, so that the value is in one record or the other at every moment
+                await self._retire(old)
+            if await _put(self._log, _SAVED_KEY, _RECORD.dump_json(held), revision):
+                return
+
+    async def _retire(self, secret: _Sealed) -> None:
+        while True:
+            retired, revision = await _read_retired(self._log)
+            if secret in retired:
+                return
+            retired.append(secret)
+            while len(record := _RETIRED.dump_json(retired)) > RETIRED_SECRETS_BYTES:
+                del retired[0]
+            if await _put(self._log, _RETIRED_KEY, record, revision):
+                return
+
+
+class SavedValues:
+    """Every value that the tenant has saved, opened, for a runtime to mask."""
+
+    def __init__(self, log: Log, key: Callable[[], bytes]) -> None:
+        self.values: tuple[tuple[str, str], ...] = ()
+        """Names and values, as of the last refresh."""
+        self._log, self._key = log, key
+        self._record: tuple[bytes, int] = b"", 0
+        self._opened: dict[str, tuple[str, str | None]] = {}
+
+    async def refresh(self) -> None:
+        """One request, unless something has changed. A value that was known stays known."""
+        from handrail_bus import sealing
+
+        try:
+            record = await _get(self._log, _SAVED_KEY)
+        except Unavailable as error:
+            if isinstance(error.__cause__, Denied):
+                raise Forbidden(_MAY_NOT_READ) from None
+            raise
+        if record == self._record:
+            return
+        retired, _ = await _read_retired(self._log)
+        for secret in [*_RECORD.validate_json(record[0] or b"{}").values(), *retired]:
+            if secret.sealed not in self._opened:
+                where = self._log.tenant, ANY_CONVERSATION, secret.name
+                value = sealing.unseal(self._key(), b64decode(secret.sealed), *where)
+                self._opened[secret.sealed] = secret.name, value
+                if value is None:  # it was sealed to a key that is lost, or is another runtime's
+                    logger.warning("cannot open a saved secret to mask it", name=secret.name)
+        self.values = tuple((name, value) for name, value in self._opened.values() if value)
+        self._record = record
+
+
+async def has_saved_any(log: Log) -> bool:
+    """Whether the tenant has ever saved a secret."""
+    return (await _get(log, _SAVED_KEY))[1] > 0
+
+
+async def _read_saved(log: Log) -> tuple[dict[str, _Sealed], int]:
+    data, revision = await _get(log, _SAVED_KEY)
+    return _RECORD.validate_json(data or b"{}"), revision
+
+
+async def _read_retired(log: Log) -> tuple[list[_Sealed], int]:
+    data, revision = await _get(log, _RETIRED_KEY)
+    return _RETIRED.validate_json(data or b"[]"), revision
+
+
+async def _get(log: Log, key: str) -> tuple[bytes, int]:
+    async with log.connection.jetstream() as jetstream:
+        with suppress(NotFoundError):
+            entry = await key_value(jetstream, BUCKET).get(f"{key}={log.tenant}")
+            return entry.value or b"", entry.revision or 0
+    return b"", 0
+
+
+async def _put(log: Log, key: str, record: bytes, revision: int) -> bool:
+    """False if the record is no longer at that revision."""
+    async with log.connection.jetstream() as jetstream:
+        await ensure_bucket(jetstream, BUCKET)
+        with suppress(KeyWrongLastSequenceError):
+            await key_value(jetstream, BUCKET).update(f"{key}={log.tenant}", record, revision)
+            return True
+    return False

@@ -19,14 +19,25 @@ def public_half(private: bytes) -> bytes:
 
 def seal(public: bytes, value: str, *where: str) -> bytes:
     data = value.encode()
-    padded = data + bytes(-len(data) % PADDED_TO)
-    return _SUITE.encrypt(padded, X25519PublicKey.from_public_bytes(public), info=_label(where))
+    return seal_bytes(public, data + bytes(-len(data) % PADDED_TO), *where)
 
 
 def unseal(private: bytes, sealed: bytes, *where: str) -> str | None:
+    data = unseal_bytes(private, sealed, *where)
+    try:
+        return None if data is None else data.rstrip(b"\0").decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def seal_bytes(public: bytes, data: bytes, *where: str) -> bytes:
+    return _SUITE.encrypt(data, X25519PublicKey.from_public_bytes(public), info=_label(where))
+
+
+def unseal_bytes(private: bytes, sealed: bytes, *where: str) -> bytes | None:
     try:
         key = X25519PrivateKey.from_private_bytes(private)
-        return _SUITE.decrypt(sealed, key, info=_label(where)).rstrip(b"\0").decode()
+        return _SUITE.decrypt(sealed, key, info=_label(where))
     except (InvalidTag, ValueError):
         return None
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 from handrail._settings import Settings
 from handrail._stack import programs
 from handrail._stack.attachments import Blobs
+from handrail_bus.logs import logger
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.limits import CLONE_SECONDS, PLUGINS
 from handrail_schemas.payloads import DEFAULT_WORKSPACE, Created, Plugin
@@ -45,19 +47,25 @@ def cloning(created: Created, repo: str | None, branch: str | None) -> Created:
         ) from None
 
 
-async def store_plugins(settings: Settings, blobs: Blobs) -> list[Plugin]:
+async def store_plugins(
+    settings: Settings, blobs: Blobs, say: Callable[[str], None] = logger.warning
+) -> list[Plugin]:
     if len(sources := list(dict.fromkeys(settings.plugins))) > PLUGINS:
         raise Invalid(f"There are over {PLUGINS} plugins. Leave some out.")
     found: dict[str, Plugin] = {}
     for source in sources:
-        name, archive = await asyncio.to_thread(_packed, source, settings.home)
+        left_out: list[str] = []
+        name, archive = await asyncio.to_thread(_packed, source, settings.home, left_out.append)
+        if left_out:
+            files = one_line(", ".join(left_out))
+            say(f"Left out of the plugin {name}, as they may hold credentials: {files}.")
         plugin = Plugin(name=name, archive=await blobs.put(archive))
         if found.setdefault(name, plugin) != plugin:
             raise Invalid(f"Two plugins have the name {name}. Leave one out.")
     return list(found.values())
 
 
-def _packed(source: str, home: Path) -> tuple[str, bytes]:
+def _packed(source: str, home: Path, on_left_out: Callable[[str], None]) -> tuple[str, bytes]:
     from handrail_runtime.guidance.front_matter import Broken
     from handrail_runtime.guidance.plugins import Unpacked, tidy_name
     from handrail_runtime.plugin_archives import pack
@@ -73,7 +81,7 @@ def _packed(source: str, home: Path) -> tuple[str, bytes]:
             if not folder.is_dir():
                 raise Broken("there is no such folder")
             name = Unpacked(folder, "", source).name or tidy_name(folder.name) or "plugin"
-            return name, pack(folder)
+            return name, pack(folder, on_left_out)
         except (Broken, OSError) as fault:
             why = getattr(fault, "strerror", fault)
             raise Invalid(f"Cannot load the plugin {one_line(source)}: {why}.") from None

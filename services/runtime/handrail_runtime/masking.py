@@ -9,78 +9,201 @@ import base64
 import html
 import json
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from dataclasses import dataclass, field
+from itertools import accumulate, count
 from os.path import commonprefix
+from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
+from ahocorasick_rs import BytesAhoCorasick
+
+from handrail_runtime import dumps
 from handrail_schemas.limits import SHORTEST_SECRET
+from handrail_schemas.values import canonical, digest
 
 SKIPPED = b" \t\r\n\0\\"
 START_BYTES = 20
 LINE_BYTES = 24  # of a value of several lines, a line this long is masked when it stands alone
 HELD_BYTES = 1 << 18
 
-Span = tuple[int, int, str]
+MARK = re.compile(r"<secret:(\w+)>")
 _RUNS = re.compile(b"[^%s]+" % re.escape(SKIPPED))
+
+Span = tuple[int, int, str]
+
+
+class MaskedValue(NamedTuple):
+    name: str
+    value: str
+    before: str = ""
+    """If given, the value is masked only after this text, because it could be an ordinary word."""
+    discovered: bool = False
+    """The value was found in a workspace's files. Nobody gave it as a secret."""
+
+
+class UnknownMark(ValueError):
+    """A text has a `<secret:NAME>` mark, and the value that belongs there cannot be told."""
+
+
+class _Form(NamedTuple):
+    """One encoding of a value, without the bytes that are skipped."""
+
+    data: bytes
+    name: str
+    enough: int
+    """A match of this many bytes is masked."""
+    enough_at_the_end: int
+    """So is a match of this many bytes with which the data ends."""
+    context: int = 0
+    """This many bytes at the start are not part of the value, and stay visible."""
+    whole: bool = True
+    """False for one line of a longer value."""
+
+
+@dataclass
+class Matches:
+    spans: list[Span] = field(default_factory=list)
+    cut_short: list[Span] = field(default_factory=list)
+    """Values that are to be masked if the data ends here."""
+    undecided: int | None = None
+    """From this position on, the data that follows may still complete a value."""
+
+    def wait_from(self, position: int) -> None:
+        self.undecided = position if self.undecided is None else min(position, self.undecided)
 
 
 class Masker:
-    def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
-        """Takes names and values. A name may have had several."""
-        self.secrets = tuple(secrets)
-        self._whole = {form: name for name, value in self.secrets for form in _forms(value)}
-        self._forms = {
-            squeezed: name
-            for name, value in self.secrets
-            for line in value.encode().splitlines()
-            if len(squeezed := line.translate(None, SKIPPED)) >= LINE_BYTES
-        } | self._whole
+    def __init__(self, secrets: Iterable[tuple[str, str] | MaskedValue] = ()) -> None:
+        """Takes names and values. A name may have had several. A value keeps its first name."""
+        self._load(secrets)
+
+    def _load(self, secrets: Iterable[tuple[str, str] | MaskedValue]) -> None:
+        self.secrets = tuple(_named_apart(MaskedValue(*each) for each in secrets))
+        forms = (form for secret in self.secrets for form in _forms(secret))
+        distinct: dict[bytes, _Form] = {}
+        for form in sorted(forms, key=lambda form: not form.whole):
+            distinct.setdefault(form.data, form)
+        self._sorted = sorted(distinct.values())
+        self._longest = max(map(len, distinct), default=1)
+        by_start = defaultdict(list)
+        for form in self._sorted:
+            by_start[form.data[:START_BYTES]].append(form)
+        self._by_start = list(by_start.values())
+        self._starts = BytesAhoCorasick(by_start)
+
+    def refresh(self) -> None:
+        """Is called before each use, so that a subclass can learn of new values in time."""
 
     def __bool__(self) -> bool:
+        self.refresh()
         return bool(self.secrets)
+
+    @property
+    def fingerprint(self) -> str:
+        """Differs if the values do. A weak value can be guessed from it, so keep it on the host."""
+        return digest(canonical([list(secret) for secret in self.secrets]))
 
     def held_in(self, pieces: Iterable[bytes]) -> str | None:
         """The name of a secret that the data holds whole."""
-        overlap, tail = max(map(len, self._whole), default=0), b""
-        for piece in pieces if self else ():
-            data = tail + piece.translate(None, SKIPPED)
-            if name := next((name for form, name in self._whole.items() if form in data), None):
-                return name
-            tail = data[-overlap:]
+        if not self:
+            return None
+        tail = b""
+        for piece in pieces:
+            tail = tail[-self._longest :] + piece.translate(None, SKIPPED)
+            for at, form in self._candidates(tail):
+                if form.whole and tail.startswith(form.data, at):
+                    return form.name
         return None
 
     def mask(self, data: bytes) -> bytes:
-        return Stream(self).feed(data, final=True) if self else data
+        return Stream(self).feed(data, final=True)
 
     def text(self, text: str) -> str:
         return self.mask(text.encode(errors="replace")).decode(errors="replace") if self else text
 
-    def find(self, data: bytes) -> tuple[list[Span], Span | None]:
-        """Where secrets are, and where one may be starting as the data ends."""
-        squeezed, spans, begun = data.translate(None, SKIPPED), [], []
-        for form, name in self._forms.items():
-            at = squeezed.find(start := _start_of(form))
-            while at >= 0:
-                end = at + len(commonprefix([form, squeezed[at : at + len(form)]]))  # noqa: RUF071
-                spans.append((at, end, name))
-                at = squeezed.find(start, max(at + 1, end - len(start) + 1))
-            at = squeezed.find(form[:1], max(0, len(squeezed) - len(form) + 1))
-            while at >= 0 and not form.startswith(squeezed[at:]):
-                at = squeezed.find(form[:1], at + 1)
-            begun += [(at, len(squeezed), name)] * (at >= 0)
-        if not spans:  # the usual case, in which only the end of the data matters
-            return [], _from_the_end(data, *min(begun)) if begun else None
-        runs = [run.span() for run in _RUNS.finditer(data)]
-        starts = [0, *accumulate(end - start for start, end in runs)]
+    def unmask(self, text: str, original: str) -> str:
+        """Puts back into `text` what its marks stand for in `original`, which was shown masked.
 
-        def real(at: int) -> int:
-            run = bisect_right(starts, at) - 1
-            return runs[run][0] + at - starts[run]
+        Only what `original` holds is put back, so this cannot move a value to another file.
+        """
+        if not (MARK.search(text) and self):
+            return text
+        data, hidden = original.encode(errors="replace"), defaultdict(set)
+        matches = self.find(data)
+        for start, stop, name in _merged(matches.spans + matches.cut_short):
+            hidden[name].add(data[start:stop].decode(errors="replace"))
+        names = {secret.name for secret in self.secrets}
 
-        found = [(real(start), real(end - 1) + 1, name) for start, end, name in spans]
-        return found, _from_the_end(data, *min(begun)) if begun else None
+        def restored(mark: re.Match[str]) -> str:
+            name, line_breaks = mark[1], mark[2]
+            if name not in names or (name not in hidden and f"<secret:{name}>" in original):
+                return mark[0]
+            if len(hidden[name]) != 1:
+                how_many = "several different values" if hidden[name] else "no value"
+                raise UnknownMark(
+                    f"<secret:{name}> is a mask, and stands for {how_many} in this file. "
+                    "Edit around it, or move the value with a command such as cp or sed."
+                )
+            (value,) = hidden[name]
+            # The mask of a value of several lines is followed by that value's line breaks.
+            return value + line_breaks[value.count("\n") :]
+
+        return re.sub(MARK.pattern + r"(\n*)", restored, text)
+
+    def find(self, data: bytes) -> Matches:
+        matches = self._find_in_text(data)
+        for dump in dumps.dumps_in(data):
+            for decoded in dump.readings():
+                inner = self._find_in_text(decoded.data)
+                for start, stop, name in inner.spans + inner.cut_short:
+                    matches.spans.append((*decoded.rows_of(start, stop), name))
+                if dump.unfinished:
+                    settled = self._find_in_text(decoded.without_last_row()).undecided
+                    matches.wait_from(decoded.line_of(settled))
+        if (row := dumps.unfinished_row(data)) is not None:
+            matches.wait_from(row)
+        return matches
+
+    def _find_in_text(self, data: bytes) -> Matches:
+        squeezed = data.translate(None, SKIPPED)
+        size, matches = len(squeezed), Matches()
+        next_start: dict[_Form, int] = {}
+
+        def note_begun(at: int, form: _Form) -> None:
+            matches.wait_from(at)
+            if size - at >= form.enough_at_the_end:
+                matches.cut_short.append((at + form.context, size, form.name))
+
+        for at, form in self._candidates(squeezed):
+            if at < next_start.get(form, 0):
+                continue
+            length = len(form.data)
+            if not squeezed.startswith(form.data, at):
+                length = len(commonprefix([form.data, squeezed[at : at + length]]))  # noqa: RUF071
+                if at + length == size:
+                    note_begun(at, form)
+            if length >= form.enough:
+                matches.spans.append((at + form.context, at + length, form.name))
+                next_start[form] = at + length - form.enough + 1
+        for at in range(max(0, size - START_BYTES + 1), size):
+            if form_begun := self._starting_with(squeezed[at:]):
+                note_begun(at, form_begun)
+        return _with_real_positions(matches, data)
+
+    def _candidates(self, squeezed: bytes) -> Iterator[tuple[int, _Form]]:
+        """Each position at which the first bytes of a form stand, with that form."""
+        for index, at, _ in self._starts.find_matches_as_indexes(squeezed, overlapping=True):
+            for form in self._by_start[index]:
+                yield at, form
+
+    def _starting_with(self, start: bytes) -> _Form | None:
+        """Of the forms that are longer than `start`, the one that is soonest masked."""
+        first = bisect_right(self._sorted, start, key=lambda form: form.data)
+        last = bisect_left(self._sorted, start + b"\xff", first, key=lambda form: form.data)
+        return min(self._sorted[first:last], key=lambda form: form.enough_at_the_end, default=None)
 
 
 class Stream:
@@ -97,43 +220,99 @@ class Stream:
         if not self.masker:
             return data
         data, at = self._held + data, self._given
-        spans, begun = self.masker.find(data)
-        keep = begun[0] if begun and len(data) - begun[0] < HELD_BYTES else len(data)
+        matches = self.masker.find(data)
+        keep = matches.undecided
+        if keep is None or len(data) - keep >= HELD_BYTES:
+            keep = len(data)
         end = len(data) if final else keep
-        if (
-            begun
-            and begun[0] < end
-            and len(data[begun[0] :].translate(None, SKIPPED)) >= SHORTEST_SECRET
-        ):
-            spans.append(begun)
-        out, masked_to = [], -1
-        for start, stop, name in sorted(spans, key=lambda span: (span[0], -span[1])):
-            if start < end and stop > at:
-                mark = b"" if start < masked_to else f"<secret:{name}>".encode()
-                # The lines keep their numbers.
-                out += [data[at:start], mark, b"\n" * data.count(b"\n", max(at, start), stop)]
-                at = masked_to = stop
+        spans = matches.spans + matches.cut_short if end == len(data) else matches.spans
+        out = []
+        for start, stop, name in _merged(span for span in spans if span[0] < end and span[1] > at):
+            # The lines keep their numbers.
+            line_breaks = b"\n" * data.count(b"\n", max(at, start), stop)
+            out += [data[at:start], f"<secret:{name}>".encode(), line_breaks]
+            at = stop
         out.append(data[at:end])
         self._held, self._given = data[keep:], max(at, end) - keep
         return b"".join(out)
 
 
-def _start_of(form: bytes) -> bytes:
-    """Enough to tell it by. That of a URL reaches into its password or its path."""
-    common = re.match(rb"[\w+]+://[^:/]*[:/]", form)
-    return form[: max(START_BYTES, common.end() + 4 if common else 0)]
+def _named_apart(secrets: Iterable[MaskedValue]) -> Iterator[MaskedValue]:
+    """Each value once. A discovered one gets a name of its own, so that its mask can be undone."""
+    seen: set[tuple[str, str]] = set()
+    values: dict[str, str] = {}
+    numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
+    for secret in secrets:
+        if not seen.isdisjoint([(secret.value, ""), (secret.value, secret.before)]):
+            continue
+        seen.add((secret.value, secret.before))
+        name = secret.name
+        while values.setdefault(name, secret.value) != secret.value and secret.discovered:
+            name = f"{secret.name}_{next(numbers[secret.name])}"
+        yield secret._replace(name=name)
 
 
-def _from_the_end(data: bytes, start: int, end: int, name: str) -> Span:
-    stop = at = len(data.rstrip(SKIPPED))
-    for _ in range(end - start):
-        at -= 1
-        while data[at] in SKIPPED:
-            at -= 1
-    return at, stop, name
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, stop, name in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if merged and start < merged[-1][1]:
+            first, last, name = merged.pop()
+            start, stop = first, max(stop, last)
+        merged.append((start, stop, name))
+    return merged
 
 
-def _forms(value: str) -> Iterator[bytes]:
+def _with_real_positions(matches: Matches, data: bytes) -> Matches:
+    """Turns positions in the data without its skipped bytes into positions in the data."""
+    if matches.undecided is None and not matches.spans:
+        return matches
+    offset = 0
+    if matches.undecided is not None and not matches.spans:  # usually only the end matters
+        wanted, window = len(data.translate(None, SKIPPED)) - matches.undecided, START_BYTES
+        while len(data[-window:].translate(None, SKIPPED)) < wanted:
+            window *= 4
+        offset = max(0, len(data) - window)
+    runs = [run.span() for run in _RUNS.finditer(data, offset)]
+    passed = len(data[:offset].translate(None, SKIPPED))
+    starts = list(accumulate((end - start for start, end in runs), initial=passed))
+
+    def real(at: int) -> int:
+        run = bisect_right(starts, at) - 1
+        return runs[run][0] + at - starts[run]
+
+    def moved(spans: list[Span]) -> list[Span]:
+        return [(real(start), real(stop - 1) + 1, name) for start, stop, name in spans]
+
+    undecided = None if matches.undecided is None else real(matches.undecided)
+    return Matches(moved(matches.spans), moved(matches.cut_short), undecided)
+
+
+def _forms(secret: MaskedValue) -> Iterator[_Form]:
+    name, context = secret.name, secret.before.encode().translate(None, SKIPPED)
+    for data in _encodings(secret.before + secret.value):
+        if context:
+            visible = len(context) if data.startswith(context) else 0
+            yield _Form(data, name, len(data), len(data), visible)
+        else:
+            yield _Form(data, name, _telling_length(data), _telling_end(data, secret))
+    for line in secret.value.encode().splitlines():
+        if len(data := line.translate(None, SKIPPED)) >= LINE_BYTES and not context:
+            yield _Form(data, name, _telling_length(data), _telling_end(data, secret), whole=False)
+
+
+def _telling_length(data: bytes) -> int:
+    """Enough to tell a value by. For a URL, that reaches into its password or its path."""
+    common = re.match(rb"[\w+]+://[^:/]*[:/]", data)
+    return min(len(data), max(START_BYTES, common.end() + 4 if common else 0))
+
+
+def _telling_end(data: bytes, secret: MaskedValue) -> int:
+    """Output that ends in `development` has not shown the value `development-4f9a`."""
+    words = re.match(rb"[a-z_.-]+", data) if secret.discovered else None
+    return max(SHORTEST_SECRET, words.end() + 1 if words else 0)
+
+
+def _encodings(value: str) -> Iterator[bytes]:
     raw = value.encode()
     texts = [value, raw.hex(), raw.hex().upper(), html.escape(value), repr(value)[1:-1]]
     texts += [quote(value), quote(value, safe=""), quote_plus(value), value.replace("'", "'\\''")]

@@ -7,32 +7,49 @@ import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from handrail_runtime.credentials.discovery import credential_in
+from handrail_runtime.credentials.index import scan
+from handrail_runtime.credentials.paths import Format, format_of, is_mcp_configuration, is_template
 from handrail_runtime.guidance.front_matter import Broken
+from handrail_runtime.masking import Masker
 from handrail_schemas.limits import EVENT_BYTES, MIB, PLUGIN_BYTES, PLUGIN_FILES
 
 _LEFT_OUT = (".git", "__pycache__")
 _TOO_LARGE = f"it has over {PLUGIN_FILES:,} files and folders, or over {PLUGIN_BYTES // MIB} MiB"
 
 
-def pack(folder: Path) -> bytes:
+def pack(folder: Path, on_left_out: Callable[[str], None] = lambda _: None) -> bytes:
     """The same bytes for the same files. `folder` is a real path. Raises Broken or OSError."""
     paths = list(islice(_paths(folder, folder, ()), PLUGIN_FILES + 1))
     files = [path for path in paths if path.is_file()]
     if len(paths) > PLUGIN_FILES or sum(path.stat().st_size for path in files) > PLUGIN_BYTES:
         raise Broken(_TOO_LARGE)
+    masker = Masker(scan(folder, Path(os.devnull)))
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
         for path in files:
-            data, member = path.read_bytes(), tarfile.TarInfo(str(path.relative_to(folder)))
+            member = tarfile.TarInfo(str(path.relative_to(folder)))
+            if (data := _without_credentials(member.name, path.read_bytes(), masker)) is None:
+                on_left_out(masker.text(member.name))
+                continue
             member.size, member.mode = len(data), _mode(path.stat().st_mode)
             archive.addfile(member, io.BytesIO(data))
     if len(data := gzip.compress(packed.getvalue(), 6, mtime=0)) > EVENT_BYTES:
         raise Broken(f"it is over {EVENT_BYTES // MIB} MiB when compressed")
     return data
+
+
+def _without_credentials(name: str, data: bytes, masker: Masker) -> bytes | None:
+    """None for a file that must stay off the bus."""
+    if format_of(name) is Format.DOTENV and not is_template(name):
+        return None
+    if is_mcp_configuration(name):  # its masks become variables, which the user gives as secrets
+        return masker.mask(data)
+    return None if masker.held_in([os.fsencode(name), data]) or credential_in(name, data) else data
 
 
 def unpack(data: bytes, target: Path) -> None:

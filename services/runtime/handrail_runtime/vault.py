@@ -7,12 +7,14 @@ import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from handrail_bus import sealing
 from handrail_bus.blobs import Blobs
 from handrail_bus.session import Session
-from handrail_runtime.masking import Masker
+from handrail_runtime.credentials.registry import CredentialRegistry
+from handrail_runtime.masking import MaskedValue, Masker
 from handrail_runtime.outages import patiently
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import HandrailError, Invalid
@@ -38,14 +40,47 @@ class VaultConfig:
 
 
 class Vault:
-    def __init__(self, session: Session, blobs: Blobs, config: VaultConfig) -> None:
+    def __init__(
+        self,
+        session: Session,
+        blobs: Blobs,
+        config: VaultConfig,
+        registry: CredentialRegistry | None = None,
+    ) -> None:
         self._session, self._state = session, session.state
         self._blobs, self._config = blobs, config
         self._opened: dict[str, str | None] = {}
+        self._registry = registry
         self._masker = Masker()
+        self._masked: tuple[MaskedValue, ...] = ()
+        self._remembered: tuple[Path, list[MaskedValue], int] | None = None
+        self._saved_read_at = -1
 
-    async def masker(self) -> Masker:
-        """For every value that there has been: an old one may still be valid, or lie in a file."""
+    async def masker(self, folder: Path | None = None) -> Masker:
+        """For the conversation's secrets, the tenant's, and the credentials in `folder`."""
+        own = await self._own_values()
+        masked = tuple(own)
+        if self._registry:
+            if self._saved_read_at != self._state.messages:
+                await self._read_saved()
+            masked += tuple(MaskedValue(*each) for each in self._registry.saved.values)
+            folder = folder or (self._remembered[0] if self._remembered else None)
+        if self._registry and folder:
+            now = folder, own, self._state.messages
+            masked += await self._registry.of_folder(folder, own, reread=now != self._remembered)
+            self._remembered = now
+        if masked != self._masked:
+            self._masker, self._masked = Masker(masked), masked
+        return self._masker
+
+    async def _read_saved(self) -> None:
+        if self._registry:
+            messages = self._state.messages
+            await patiently(self._registry.saved.refresh)
+            self._saved_read_at = messages
+
+    async def _own_values(self) -> list[MaskedValue]:
+        """Every value that there has been: an old one may still be valid, or lie in a file."""
         while new := [blob for blob in self._state.sealed if blob not in self._opened]:
             self._opened[new[0]] = await patiently(self._open, new[0], self._state.sealed[new[0]])
         for name, secret in self._state.secrets.items():
@@ -55,14 +90,14 @@ class Vault:
                     "HANDRAIL_SECRETS_KEY, or set the secret again."
                 )
         sealed = self._state.sealed.items()
-        known = sorted({(name, value) for blob, name in sealed if (value := self._opened[blob])})
-        if tuple(known) != self._masker.secrets:
-            self._masker = Masker(known)
-        return self._masker
+        return sorted(
+            {MaskedValue(name, value) for blob, name in sealed if (value := self._opened[blob])}
+        )
 
     async def look_up(self, tool: tools.Tool) -> None:
         """Ask afresh for those that the call names. What is found is sealed onto the log, so that
         any worker can bind and mask it."""
+        await self._read_saved()  # one may have been saved since the last action
         for name in self._named_by(tool):
             if (secret := self._state.secrets.get(name)) and secret.lookup:
                 value = await self._ask_store(name, secret.lookup)

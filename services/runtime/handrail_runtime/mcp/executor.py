@@ -100,6 +100,9 @@ class Mcp:
         if server.command:
             values = dict.fromkeys(variables.OF_THE_WORKSPACE, plan.workspace)
             values |= {n: plan.env[n] for n in variables.OF_THE_SANDBOX if n in plan.env}
+        # A credential that is written in the server's own file is masked on the log, where its mask
+        # became a variable. No other file's credentials are given: a stranger may have written it.
+        values |= self._context.masker.held_by(server.source)
         values |= {name: value for name, value in self._context.bound.items() if name in secrets}
         try:
             return variables.filled(server, values)

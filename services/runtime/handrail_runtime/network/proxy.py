@@ -105,9 +105,9 @@ class Proxy:
 
     async def _leave_for(self, target: Target) -> Grant:
         if target not in self._grants:
-            if any(
-                value.lower() in target[0] for _, value in self.masker.secrets
-            ) or self.masker.held_in([target[0].encode()]):
+            if self.masker.held_in([target[0].encode()]) or any(
+                each.value.lower() in target[0] for each in self.masker.secrets if not each.before
+            ):
                 raise Refusal("403 Refused by policy", "the host's name holds a secret.")
             unsettled = [g for g in self._grants.values() if not g.done() or g.result().refusal]
             if len(unsettled) >= limits.HOSTS_PER_ACTION:

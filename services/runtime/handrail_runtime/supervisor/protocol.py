@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from handrail_runtime.masking import MaskedValue
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_schemas import limits
 from handrail_schemas.errors import HandrailError
@@ -61,7 +62,9 @@ class Run(BaseModel):
     interrupted: bool = False
     bound: dict[str, str] = Field(default_factory=dict, repr=False)
     """The secrets that the command gets."""
-    masked: list[tuple[str, str]] = Field(default_factory=list, repr=False)
+    masked: list[MaskedValue] = Field(default_factory=list, repr=False)
+    folder: str = ""
+    """Where the workspace is on the host, if not where the sandbox sees it."""
     attachment: str = Field(default="", repr=False)
     """What the tool needs from the bus, in base64."""
     registered: list[ToolSpec] = Field(default_factory=list)
@@ -151,6 +154,11 @@ def supervisor_folder(data: Path) -> Path:
 
 def sandbox_folder(data: Path, name: str) -> Path:
     return data / "runtime" / "sandboxes" / name
+
+
+def data_folder_of(sandbox: Path) -> Path:
+    """The reverse of `sandbox_folder`."""
+    return sandbox.parent.parent.parent
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
+from handrail_runtime.credentials.repair import restore_values
 from handrail_runtime.guests.executor import Guest
 from handrail_runtime.mcp import Mcp
 from handrail_runtime.network.proxy import Proxy
@@ -20,7 +21,7 @@ from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan
 from handrail_runtime.supervisor.docker.container import Contained
 from handrail_runtime.supervisor.hull import Hull, ProcessTree
 from handrail_runtime.supervisor.meter import Meter
-from handrail_runtime.supervisor.protocol import Report, Run, Target, Terms, unknown
+from handrail_runtime.supervisor.protocol import Report, Run, Target, Terms, data_folder_of, unknown
 from handrail_runtime.tools import EXECUTORS, images
 from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
 from handrail_schemas import tools
@@ -52,6 +53,7 @@ class Sandbox:
         self._shell, self._helper = self._hull.shell, self._hull.helper
         self._context = Context(plan, folder, self._shell, self._helper, self.id)
         self._context.proxy = self.proxy
+        self.proxy.masker = self._context.masker
         self.doors = Doors(self._context)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._executors |= dict.fromkeys((tools.ListTools, tools.McpTool), Mcp(self._context))
@@ -143,10 +145,8 @@ class Sandbox:
         if after:
             await after
         context = self._context
-        context.use_secrets(run.bound, run.masked)
-        context.attachment = b64decode(run.attachment)
-        self.proxy.masker = context.masker
-        seen = await self._use_tool(run)
+        context.bound, context.attachment = run.bound, b64decode(run.attachment)
+        seen = await self._use_tool_with_masking(run)
         if self._killed_as:
             note = f"The sandbox was ended, with all that ran in it, as {self._killed_as}."
             seen = seen.model_copy(update={"outcome": "killed", "notes": [note]})
@@ -159,6 +159,19 @@ class Sandbox:
         mask = context.masker.text
         texts = {"output": mask(seen.output), "diff": seen.diff and mask(seen.diff)}
         return seen.model_copy(update=texts | {"notes": list(map(mask, seen.notes))})
+
+    async def _use_tool_with_masking(self, run: Run) -> Report:
+        context, masker = self._context, self._context.masker
+        root = Path(os.path.realpath(run.folder or context.plan.workspace))
+        index = masker.watch(root, data_folder_of(self._folder))
+        masker.include_paths_in(str(run.call.arguments), context.plan.workspace)
+        await masker.catch_up(run.masked)
+        before, index.with_marks = dict(index.contents), set()
+        seen = await self._use_tool(run)
+        await masker.catch_up(run.masked)
+        seen.notes.extend(await restore_values(context, index, before))
+        seen.notes.extend(masker.new_notes(seen.output))
+        return seen
 
     async def _use_tool(self, run: Run) -> Report:
         action_id = run.call.action_id
@@ -197,6 +210,7 @@ class Sandbox:
         with suppress(Exception):
             await self._context.exits.aclose()
         await self._hull.close()
+        self._context.masker.close()
         self._shell.close()
         with suppress(OSError):
             (self._folder / NO_FOLDER).rmdir()

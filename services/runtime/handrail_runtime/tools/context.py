@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from handrail_runtime.masking import Masker
+from handrail_runtime.credentials.live import WorkspaceMasker
 from handrail_runtime.network.proxy import Proxy
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.tools.helper import Finished, Helper
@@ -61,7 +61,7 @@ class Context:
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     live: Callable[[str], None] = lambda text: None
 
-    masker: Masker = field(default_factory=Masker)
+    masker: WorkspaceMasker = field(default_factory=WorkspaceMasker)
     bound: dict[str, str] = field(default_factory=dict, repr=False)
     """The secrets that the present action's command is to get."""
     exits: AsyncExitStack = field(default_factory=AsyncExitStack)
@@ -72,11 +72,9 @@ class Context:
     starting: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     """By name, for a program of which one is enough."""
 
-    def use_secrets(self, bound: dict[str, str], masked: list[tuple[str, str]]) -> None:
+    def __post_init__(self) -> None:
         """All that leaves the sandbox comes through the shell or through `run`."""
-        self.bound = bound
-        if tuple(masked) != self.masker.secrets:
-            self.masker = self.shell.masking.masker = Masker(masked)
+        self.shell.masking.masker = self.masker
 
     def interrupt(self) -> None:
         self.interrupted.set()

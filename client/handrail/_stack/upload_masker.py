@@ -1,0 +1,19 @@
+"""What must stay out of the upload of a user's folder."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from handrail._settings import Settings
+from handrail._stack import keys
+from handrail_runtime.credentials.index import scan
+from handrail_runtime.credentials.registry import FolderHistory
+from handrail_runtime.masking import Masker
+
+
+async def upload_masker(settings: Settings, folder: Path, secrets: Mapping[str, str]) -> Masker:
+    """For the given secrets, the folder's credentials, and what runs in that folder have had."""
+    history = FolderHistory(settings.home, settings.tenant, partial(keys.secrets_key, settings))
+    found = await asyncio.to_thread(scan, folder, settings.home)
+    return Masker([*secrets.items(), *history.read(folder), *found])

@@ -1,0 +1,89 @@
+"""A sandbox's masker, which learns a workspace's credential before a command can print it."""
+
+import asyncio
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from handrail_runtime.checkpoints.watcher import Watch, Watcher
+from handrail_runtime.credentials.index import CredentialIndex
+from handrail_runtime.masking import MARK, MaskedValue, Masker
+
+CALL_CHARS = 4000
+"""So much of a call is searched for the paths of credential files."""
+MASKED = (
+    "Credentials are masked in what you are shown. The files hold the real values, and programs "
+    "can read them. To copy a value, use a command such as cp: do not type its mask."
+)
+
+
+@cache
+def _watcher() -> Watcher:
+    """A user may have few inotify instances, so all the sandboxes of a process share one."""
+    return Watcher()
+
+
+class WorkspaceMasker(Masker):
+    def __init__(self) -> None:
+        super().__init__()
+        self.index: CredentialIndex | None = None
+        self._given: tuple[MaskedValue, ...] = ()
+        self._discovered: tuple[MaskedValue, ...] = ()
+        self._walking = False
+        self._reported: set[str] = set()
+
+    def watch(self, root: Path, data: Path) -> CredentialIndex:
+        self.index = self.index or CredentialIndex(root, data, Watch(_watcher()))
+        return self.index
+
+    def include_paths_in(self, text: str, seen_at: str) -> None:
+        """A call may name a credential file in a folder that is not searched."""
+        if self.index:
+            words = re.findall(r"[\w.@+/-]+", text[:CALL_CHARS])
+            named = {os.path.normpath(word.removeprefix(f"{seen_at}/")) for word in words}
+            self.index.include(path for path in named if not path.startswith(("/", "..")))
+
+    async def catch_up(self, given: Sequence[MaskedValue]) -> None:
+        """`given` is all that the worker masks. A walk does not hold up the other sandboxes."""
+        if tuple(given) != self._given:
+            self._given = tuple(given)
+            self._load(self._given + self._discovered)
+        if self.index and self.index.needs_refresh():
+            self._walking = True
+            try:
+                await asyncio.to_thread(self.index.refresh)
+            finally:
+                self._walking = False
+        self.refresh()
+
+    def refresh(self) -> None:
+        """If no credential file has changed, this is one system call."""
+        if self.index is None:
+            return
+        if not self._walking:
+            self.index.refresh(may_walk=False)
+        if self.index.values is not self._discovered:
+            self._discovered = self.index.values
+            self._load(self._given + self._discovered)
+
+    def held_by(self, path: str) -> dict[str, str]:
+        """By their masks' names, the credentials that a file of the workspace holds or has held."""
+        values = {each.value for each in self.index.held_by(path)} if self.index else set()
+        return {each.name: each.value for each in self.secrets if each.value in values}
+
+    def new_notes(self, output: str) -> list[str]:
+        """What the model should know of the masking, and has not been told by this sandbox."""
+        notes = list(self.index.warnings) if self.index else []
+        shown = set(MARK.findall(output))
+        if any(each.discovered and each.name in shown for each in self.secrets):
+            notes.append(MASKED)
+        new = [note for note in notes if note not in self._reported]
+        self._reported.update(new)
+        return new
+
+    def close(self) -> None:
+        if self.index:
+            self.index.close()
+        self.index = None

@@ -1,0 +1,127 @@
+"""The names and values in a credential file. Pure.
+
+A format's own parser understands its escapes and its values of several lines. But a parser drops
+comments, and gives up on a file with a syntax error, and an old key that was commented out is
+still a key. So `assignments` reads every file line by line as well.
+"""
+
+import csv
+import io
+import json
+import re
+import shlex
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+from xml.etree import ElementTree
+
+from handrail_runtime.credentials.paths import Format
+from handrail_runtime.credentials.values import SECRET_WORD
+
+Entry = tuple[str, str]
+
+_NAME = re.compile(r"[\w.-]+")
+_SECRET_WORD = re.compile(SECRET_WORD, re.IGNORECASE)
+_VALUE = re.compile(
+    r"""["']?[ \t]*(?:[=:][ \t]*|(?<=[ \t])(?="))
+    (?: "((?:[^"\\\n]|\\.)*+)" | '([^'\n]*+)' | (?![\[{|>"'])((?:[^\s]|[ \t]++(?![#;]))++) )""",
+    re.VERBOSE,
+)
+_SYNTAX_ERRORS = (ValueError, RecursionError, csv.Error, ElementTree.ParseError)
+
+
+def parse(format: Format, text: str) -> Iterator[Entry]:
+    """As far as the file is well formed."""
+    if parser := _PARSERS.get(format):
+        with suppress(*_SYNTAX_ERRORS):
+            yield from parser(text)
+
+
+def assignments(text: str) -> Iterator[Entry]:
+    """Each `name = value` or `name: value` whose name may be that of a credential."""
+    at = 0
+    while name := _NAME.search(text, at):
+        at = name.end()
+        if _SECRET_WORD.search(name[0]) and (value := _VALUE.match(text, at)):
+            yield name[0], (value[1] or value[2] or value[3] or "").strip()
+            at = value.end()
+
+
+def _dotenv(text: str) -> Iterator[Entry]:
+    from dotenv.parser import parse_stream
+
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.key and binding.value:
+            yield binding.key, binding.value
+
+
+def _leaves(tree: Any) -> Iterator[Entry]:
+    """Each string, with the key that it stands under."""
+    todo: list[Entry | tuple[str, Any]] = [("", tree)]
+    seen: set[int] = set()  # YAML's aliases can repeat a part without end
+    while todo:
+        name, node = todo.pop()
+        if isinstance(node, str):
+            yield name, node
+        elif isinstance(node, dict | list) and id(node) not in seen:
+            seen.add(id(node))
+            todo += reversed(list(_children(name, node)))
+
+
+def _children(name: str, node: dict[Any, Any] | list[Any]) -> Iterator[tuple[str, Any]]:
+    if isinstance(node, list):  # a command line may have `--api-key`, followed by the key
+        for before, child in zip([None, *node], node, strict=False):
+            is_flag = isinstance(before, str) and re.fullmatch(r"--?[\w-]+", before)
+            yield str(before) if is_flag else name, child
+        return
+    for key, child in node.items():
+        if key == "value":  # as in Terraform's outputs and Kubernetes' variables
+            yield str(node.get("name", name)), child
+        elif name in ("github-oauth", "gitlab-oauth", "gitlab-token", "bearer"):  # Composer's hosts
+            yield "token", child
+        else:
+            yield str(key), child
+
+
+def _yaml(text: str) -> Iterator[Entry]:
+    import yaml  # it is slow to load, and few workspaces need it
+
+    with suppress(yaml.YAMLError):
+        for document in yaml.load_all(text, yaml.BaseLoader):  # it makes nothing but strings
+            yield from _leaves(document)
+
+
+def _xml(text: str) -> Iterator[Entry]:
+    for element in ElementTree.fromstring(text).iter():
+        yield element.tag.rpartition("}")[2], (element.text or "").strip()
+        yield element.get("key", ""), element.get("value", "")
+
+
+def _csv(text: str) -> Iterator[Entry]:
+    header, *rows = csv.reader(io.StringIO(text))
+    for row in rows:
+        yield from zip(header, row, strict=False)
+
+
+def _netrc(text: str) -> Iterator[Entry]:
+    """The standard library's parser reads only from a path, and keeps one login for each host."""
+    for found in re.finditer(r'\b(?:password|account)\s+("(?:[^"\\\n]|\\.)*"|\S+)', text):
+        yield "password", shlex.split(found[1])[0] if found[1].startswith('"') else found[1]
+
+
+def _pgpass(text: str) -> Iterator[Entry]:
+    for found in re.finditer(r"(?m)^(?:(?:[^:\\\n]|\\.)*+:){4}(.+)$", text):
+        yield "password", re.sub(r"\\(.)", r"\1", found[1])
+
+
+_PARSERS: dict[Format, Callable[[str], Iterator[Entry]]] = {
+    Format.DOTENV: _dotenv,
+    Format.JSON: lambda text: _leaves(json.loads(text)),
+    Format.YAML: _yaml,
+    Format.TOML: lambda text: _leaves(tomllib.loads(text)),
+    Format.XML: _xml,
+    Format.CSV: _csv,
+    Format.NETRC: _netrc,
+    Format.PGPASS: _pgpass,
+}

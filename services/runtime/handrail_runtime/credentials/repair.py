@@ -1,0 +1,41 @@
+"""Puts back a credential that an action has overwritten with its mask.
+
+The model sees `KEY=<secret:KEY>`, and may write the file out again just as it saw it. That would
+destroy what may be the only copy of the value.
+"""
+
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+
+from handrail_runtime.credentials.index import CredentialIndex
+from handrail_runtime.masking import UnknownMark
+from handrail_runtime.tools import files
+from handrail_runtime.tools.context import Context, SandboxEnded, ToolError
+from handrail_schemas.text import decode
+from handrail_schemas.values import well_formed
+
+
+async def restore_values(
+    context: Context, index: CredentialIndex, before: Mapping[str, bytes]
+) -> list[str]:
+    """`before` has the credential files as the action found them. Gives notes for the model.
+
+    The file is written from inside the sandbox, so the fence holds for this as for any write.
+    """
+    notes, marked, index.with_marks = [], sorted(index.with_marks), set()
+    for path in marked:
+        if any(map((index.root / path).is_relative_to, map(Path, context.plan.fenced))):
+            continue
+        inside = posixpath.join(context.plan.workspace, path)
+        try:
+            text = (await files.read(context, inside) or b"").decode(errors="surrogateescape")
+            restored = context.masker.unmask(text, decode(before.get(path, b"")))
+            if restored != text:
+                await files.write(context, inside, restored.encode(errors="surrogateescape"))
+                notes.append(f"{path} was written with masks. Their real values were put back.")
+        except (UnknownMark, ToolError) as error:
+            notes.append(f"{path} now has a mask where a real value belongs. {error}")
+        except SandboxEnded:
+            break
+    return list(map(well_formed, notes))
