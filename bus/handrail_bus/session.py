@@ -14,6 +14,7 @@ from handrail_schemas import subjects
 from handrail_schemas.costs import Cost
 from handrail_schemas.due import Work
 from handrail_schemas.events import Body, Event
+from handrail_schemas.logins import without_logins
 from handrail_schemas.payloads import KIND_OF, Created, Failure, Payload
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
@@ -75,6 +76,8 @@ class Session:
 
     async def post(self, payload: Payload, key: str, **envelope: Any) -> int:
         """Append without reading back, which also works once the worker has left."""
+        if isinstance(payload, Failure):
+            payload = payload.model_copy(update={"message": without_logins(payload.message)})
         fields: dict[str, Any] = {"event_id": new_id(), "payload": payload.model_dump()} | envelope
         body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, **fields)
         kind = KIND_OF[type(payload)]
@@ -82,6 +85,8 @@ class Session:
 
     async def show(self, work: Work, type: str, text: str) -> None:
         """Tell whoever is watching now."""
+        if type == "status":  # such as why a request is being tried again
+            text = without_logins(text)
         frame = Frame(type=type, work=work.id, text=text).model_dump_json().encode()
         await self.log.connection.publish(subjects.live(self.tenant, self.state.id), frame)
 

@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from handrail_schemas.logins import without_logins
+
 
 class HandrailError(Exception):
     """Something went wrong for a known reason. The message is one line: cause, then remedy."""
 
     code = "failed"
+
+    def __str__(self) -> str:
+        """The message often quotes a library's error, and that may quote a proxy's URL."""
+        return without_logins(super().__str__())
 
 
 class NotFound(HandrailError):

@@ -5,6 +5,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from handrail_schemas.limits import MIB
+from handrail_schemas.logins import without_logins
 
 
 def to_stderr() -> None:
@@ -18,7 +19,15 @@ def to_file(home: Path) -> None:
     )
 
 
+class _WithoutLogins(logging.Formatter):
+    """Libraries log too, and one that cannot reach a proxy quotes the proxy's URL."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return without_logins(super().format(record))
+
+
 def _install(handler: logging.Handler) -> None:
-    logging.basicConfig(handlers=[handler], format="%(message)s", level=logging.WARNING, force=True)
+    handler.setFormatter(_WithoutLogins())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("handrail").setLevel(logging.INFO)
