@@ -19,7 +19,8 @@ class _Message(BaseModel):
 
 class FilesQuery(_Message):
     conversation: Name
-    wants: Literal["list", "file", "archive", "changes", "diff"]
+    wants: Literal["list", "file", "archive", "changes", "diff", "sensitivity"]
+    """The answer to `sensitivity` is `masked` if a file at that path may hold a credential."""
     path: WorkspacePath = ""
     after: str = ""
     since: Since = "start"

@@ -11,6 +11,8 @@ REPO_TOKEN = "REPO_TOKEN"
 """Where a repository is cloned, the secret that is for that and for nothing else."""
 ANY_CONVERSATION = "*"
 """What a saved secret is sealed for, in place of one conversation."""
+UPLOAD = "an upload"
+"""What an uploaded file is sealed for, in place of a secret's name."""
 
 _OF_THE_SHELL = re.compile(r"PATH|HOME|IFS|ENV|PS\d|O?L?D?PWD|E?UID|PPID|SHELL.*|BASH.*|PROMPT_.*")
 

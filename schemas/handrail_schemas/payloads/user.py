@@ -28,6 +28,8 @@ class Upload(Payload):
 
     path: WorkspacePath
     blob: Digest
+    sealed: bool = False
+    """The blob is sealed like a secret, because the file may hold a credential."""
 
 
 class Secret(Payload):

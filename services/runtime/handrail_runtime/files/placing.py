@@ -10,18 +10,22 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from handrail_bus import sealing
 from handrail_bus.session import Session
-from handrail_runtime.checkpoints.opening import open_folder
+from handrail_runtime.checkpoints.opening import open_folder, read_if_there
 from handrail_runtime.checkpoints.shipping import in_thread
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
 from handrail_runtime.files.bounds import for_writing
 from handrail_runtime.files.views import explained
+from handrail_runtime.masking import Masker, UnknownMark
 from handrail_runtime.outages import RETRY_SECONDS
 from handrail_runtime.quarters import Quarters
 from handrail_schemas.due import PlaceUpload
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
-from handrail_schemas.payloads import Placed
+from handrail_schemas.limits import FILE_BYTES
+from handrail_schemas.payloads import Placed, Upload
+from handrail_schemas.secrets import UPLOAD
 from handrail_schemas.values import new_id, well_formed
 
 
@@ -37,8 +41,8 @@ async def place(
         copy_id = files.copy_id
         rules = quarters.policy, session.state.guidance
         (await in_thread(for_writing, folder, screen, config, *rules)).check(upload.path)
-        if (data := await session.log.blobs.get(upload.blob)) is None:
-            raise Invalid("Its blob is missing.")
+        data = await _content(upload, session, config)
+        data = await in_thread(_unmasked, folder, upload.path, data, screen.masker)
         await custody.survey(screen)
         await in_thread(_write, folder, upload.path, data)
         if custody.changed(screen):
@@ -50,6 +54,29 @@ async def place(
         problem, copy_id = well_formed(str(error)), files.copy_id
     placed = Placed(upload_id=work.upload_id, path=upload.path, problem=problem, copy_id=copy_id)
     await session.append(placed, f"placed:{work.upload_id}", work.upload_id)
+
+
+async def _content(upload: Upload, session: Session, config: RuntimeConfig) -> bytes:
+    if (data := await session.log.blobs.get(upload.blob)) is None:
+        raise Invalid("Its blob is missing.")
+    if upload.sealed:
+        where = session.tenant, session.state.id, UPLOAD
+        data = await in_thread(sealing.unseal_bytes, config.vault.key(), data, *where)
+    if data is None:
+        raise Invalid("It cannot be opened. Give every runtime the same HANDRAIL_SECRETS_KEY.")
+    return data
+
+
+def _unmasked(root: Path, path: str, data: bytes, masker: Masker) -> bytes:
+    """A file that was downloaded, edited and uploaded again must not lose its masked values."""
+    if b"<secret:" not in data:
+        return data
+    present = read_if_there(root, path, FILE_BYTES).decode(errors="replace")
+    try:
+        text = masker.unmask(data.decode(errors="surrogateescape"), present)
+    except UnknownMark as error:
+        raise Invalid(str(error)) from None
+    return text.encode(errors="surrogateescape")
 
 
 def _write(root: Path, path: str, data: bytes) -> None:

@@ -1,0 +1,80 @@
+"""Keeps the value of a secret off the log when a person types it.
+
+In prose the value is replaced by its mask. A command or a path is refused instead, because it
+would no longer do what the person gave.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.log import Log
+from handrail_bus.queries import ask
+from handrail_bus.saved_secrets import has_saved_any
+from handrail_schemas import payloads as p, subjects
+from handrail_schemas.errors import Invalid, Unavailable
+from handrail_schemas.masking_query import TEXT_CHARS, MaskAnswer, MaskQuery
+
+_PROSE = {p.UserMessage: "text", p.Release: "note", p.Approval: "reason"}
+_EXACT = {p.UserAction: "arguments", p.Approval: "arguments", p.Upload: "path"}
+
+
+class GuardedConversations(Conversations):
+    def __init__(
+        self, log: Log, data: Path, secrets_key: Callable[[], bytes] | None = None
+    ) -> None:
+        """Without the runtimes' `secrets_key` at hand, a runtime is asked to do the masking."""
+        super().__init__(log, secrets_key)
+        self._data = data
+
+    async def post(self, conversation: str, payload: p.Payload, key: str | None = None) -> int:
+        prose, exact = (fields.get(type(payload), "") for fields in (_PROSE, _EXACT))
+        text, arguments = getattr(payload, prose, ""), getattr(payload, exact, None)
+        if text or arguments:
+            has_own = await self.log.last_seq(conversation, "*.secret") > 0
+            if has_own or await has_saved_any(self.log):
+                await self._refuse_secrets(conversation, arguments, has_own)
+                if (masked := await self._masked(conversation, text, has_own)) != text:
+                    payload = payload.model_copy(update={prose: masked})
+        return await super().post(conversation, payload, key)
+
+    async def _refuse_secrets(self, conversation: str, arguments: object, has_own: bool) -> None:
+        text = json.dumps(arguments, ensure_ascii=False) if arguments else ""
+        if await self._masked(conversation, text, has_own) != text:
+            raise Invalid(
+                "That holds the value of a secret, and would put it on the log. "
+                "In a command, write the secret's name as a variable, such as $API_TOKEN."
+            )
+
+    async def _masked(self, conversation: str, text: str, has_own: bool) -> str:
+        queries = (MaskQuery(conversation=conversation, text=part) for part in _parts(text))
+        try:
+            return "".join([(await self._ask(query)).text for query in queries])
+        except Unavailable:
+            # One saved secret must not keep a whole tenant from queueing work for its runtimes.
+            if has_own:
+                raise
+            return text
+
+    async def _ask(self, query: MaskQuery) -> MaskAnswer:
+        if self._secrets_key is None:
+            subject = subjects.query(self.log.tenant, "mask")
+            return await ask(self.log.connection, "runtime", subject, query, MaskAnswer, seconds=15)
+        from handrail_runtime.credentials.registry import CredentialRegistry
+        from handrail_runtime.typed_text import mask_typed_text
+        from handrail_runtime.vault import VaultConfig
+
+        async with CredentialRegistry(self.log, self._data, self._secrets_key) as registry:
+            config, data = VaultConfig(self._secrets_key), query.model_dump_json().encode()
+            return await mask_typed_text(self.log, config, registry, data)
+
+
+def _parts(text: str) -> Iterator[str]:
+    """Cuts at the end of a line or a word where it can, so that it does not cut a value."""
+    while len(text) > TEXT_CHARS:
+        end = text.rfind("\n", 0, TEXT_CHARS) + 1 or text.rfind(" ", 0, TEXT_CHARS) + 1
+        yield text[: end or TEXT_CHARS]
+        text = text[end or TEXT_CHARS :]
+    if text:
+        yield text
