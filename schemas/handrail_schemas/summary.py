@@ -67,6 +67,10 @@ class Summary(BaseModel):
     result: str | None
     error: str | None
     pending: list[PendingAction]
+    needs_approval: bool = False
+    """`pending` is not empty. A list has this too, though it leaves `pending` out."""
+    open_actions: list[str] = Field(default_factory=list)
+    """The ids of the calls that are running or may yet run. Any other has ended or is cancelled."""
     seq: int
     created_at: datetime
     updated_at: datetime
@@ -122,6 +126,8 @@ def summarize(state: State) -> Summary:
             for action in state.pending
             if action.verdict
         ],
+        needs_approval=bool(state.pending),
+        open_actions=[action.id for action in state.open_actions],
         seq=state.seq,
         created_at=state.created_at,
         updated_at=state.updated_at,

@@ -28,6 +28,12 @@ def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing
         statement = statement.where(conversations.c.parent == query.parent)
     if query.status:
         statement = statement.where(conversations.c.status == query.status)
+    if query.needs_approval:
+        # Rows that the first release wrote have only the status. A text's quotes are escaped.
+        statement = statement.where(
+            (conversations.c.status == "waiting_for_confirmation")
+            | conversations.c.summary.contains('"needs_approval":true')
+        )
     if query.before:
         cursor = select(conversations.c.first_seq).where(mine, conversations.c.id == query.before)
         statement = statement.where(
