@@ -8,9 +8,9 @@ from handrail._stack import keys
 from handrail._stack.bus import data_folder
 from handrail._stack.defaults import settings_maker
 from handrail._stack.depot import Depot
+from handrail._stack.secret_guard import GuardedConversations
 from handrail._stack.services import Post
 from handrail_bus import loads
-from handrail_bus.conversations import Conversations
 from handrail_gateway.bodies import ModelProfile, Offer
 from handrail_gateway.config import GatewayConfig, Tenant
 from handrail_gateway.service import serve
@@ -43,7 +43,8 @@ async def serve_gateway(post: Post) -> AsyncIterator[None]:
 
 
 async def _tenant(post: Post, exits: AsyncExitStack) -> Tenant:
-    conversations, make = Conversations(post.log), await settings_maker(post)
+    conversations = GuardedConversations(post.log, post.settings.home)
+    make = await settings_maker(post)
     depot = Depot(conversations, post.settings.home, make)
     replicas = await exits.enter_async_context(loads.listening(post.log.connection))
     return Tenant(conversations, make, depot.export, depot.import_, _offer(post), replicas)

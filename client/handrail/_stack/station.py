@@ -16,8 +16,10 @@ from handrail._settings import Settings
 from handrail._stack import functions, guards, keys, programs, resuming, services, sources
 from handrail._stack.bus import Bus, open_bus
 from handrail._stack.depot import Depot
+from handrail._stack.secret_guard import GuardedConversations
 from handrail_bus import queries
 from handrail_bus.conversations import Conversations
+from handrail_bus.saved_secrets import SavedValues
 from handrail_bus.streams import LEASE_SECONDS
 from handrail_bus.tasks import background, stop
 from handrail_schemas.errors import HandrailError, Invalid
@@ -98,7 +100,7 @@ async def begin(
     """Create a conversation, after uploading its folder if that is asked for or needed."""
     settings, source = station.settings, station.conversations
     secrets = {name: checked_value(name, value) for name, value in secrets.items()}
-    if plugins := await sources.store_plugins(settings, source.blobs):
+    if plugins := await sources.store_plugins(settings, source.blobs, say):
         created = created.model_copy(update={"plugins": plugins})
     if created.repo:
         await source.blobs.put(NO_FILES)
@@ -107,7 +109,8 @@ async def begin(
 
         if upload or await files.needs_upload(source, created.workspace):
             say(f"Uploading {created.workspace}, for the agent to work on a copy.")
-            snapshot = await files.upload(settings, source.blobs, created.workspace, secrets)
+            known = secrets | (await station.saved_values() if isinstance(station, Station) else {})
+            snapshot = await files.upload(settings, source.blobs, created.workspace, known)
             if snapshot.left_out:
                 say(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
             created = created.model_copy(update={"upload": snapshot.digest})
@@ -138,8 +141,8 @@ class Station:
         self, settings: Settings, bus: Bus, watchdog: asyncio.Task[None], exits: AsyncExitStack
     ) -> None:
         self.settings = settings
-        self.conversations = Conversations(
-            bus.log, partial(keys.secrets_key, settings) if bus.server else None
+        self.conversations: Conversations = GuardedConversations(
+            bus.log, settings.home, partial(keys.secrets_key, settings) if bus.server else None
         )
         self.depot = Depot(self.conversations, settings.home, self._for_an_import)
         self.hosting = False
@@ -147,6 +150,14 @@ class Station:
         self._bus = bus
         self._watchdog = watchdog
         self._exits = exits
+
+    async def saved_values(self) -> dict[str, str]:
+        """The tenant's saved secrets, past and present, if this process has the key to them."""
+        if not self._bus.server:
+            return {}
+        saved = SavedValues(self._bus.log, partial(keys.secrets_key, self.settings))
+        await saved.refresh()
+        return {f"{name}_{n}": value for n, (name, value) in enumerate(saved.values, 1)}
 
     async def guarded(self, work: Awaitable[T]) -> T:
         """Do `work`, but do not wait for ever on an embedded server that cannot go on."""

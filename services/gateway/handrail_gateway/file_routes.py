@@ -9,6 +9,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from handrail_bus import sealing
 from handrail_bus.conversations import Conversations
 from handrail_gateway import runtimes
 from handrail_gateway.bodies import Point
@@ -21,6 +22,7 @@ from handrail_schemas.events import Event, content
 from handrail_schemas.files import ChangeList, FileList, FilesQuery, Since
 from handrail_schemas.limits import UPLOAD_SECONDS
 from handrail_schemas.payloads import Placed, Upload
+from handrail_schemas.secrets import UPLOAD
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.values import digest
@@ -94,6 +96,11 @@ def add_file_routes(router: APIRouter) -> None:
         if not upload.path or path.endswith("/"):
             raise Invalid("path: name the file, and not only its folder.")
         await runtimes.check_served(conversations.log, state)
+        query = FilesQuery(conversation=id, wants="sensitivity", path=upload.path)
+        if (await runtimes.begin(conversations.log, state.host, query)).masked:
+            key, tenant = await conversations.sealing_key(), conversations.log.tenant
+            data = await asyncio.to_thread(sealing.seal_bytes, key, data, tenant, id, UPLOAD)
+            upload = Upload(path=upload.path, blob=digest(data), sealed=True)
         await conversations.blobs.put(data)
         event = await conversations.submit(id, upload)
         if not await _placed(conversations, state, event):

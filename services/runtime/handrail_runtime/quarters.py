@@ -67,7 +67,8 @@ class Quarters:
         return self._config.policy.tightened_by(self._state.repository_policy)
 
     async def screen(self) -> Screen:
-        masker, seen_at = await self._vault.masker(), self._session.settings.workspace
+        masker = await self._vault.masker(self._custody.here)
+        seen_at = self._session.settings.workspace
         return Screen(self.policy.denied_paths(writing=False), seen_at, masker)
 
     async def read_policy(self, work: Work) -> None:
@@ -75,8 +76,9 @@ class Quarters:
         await self._session.append(RepositoryPolicy(text=text), "policy")
 
     async def read_guidance(self, work: Work) -> None:
+        folder = (await self._folder(work))[0]  # first, so that its credentials are masked
         screen = await self.screen()
-        shelves = Shelves((await self._folder(work))[0], self._config.data, screen)
+        shelves = Shelves(folder, self._config.data, screen)
         await self._fittings.fetch()
         plugins = await asyncio.to_thread(self._fittings.plugins, screen.masker)
         home, settings = self._config.guidance_home, self._session.settings

@@ -18,6 +18,7 @@ from handrail_bus.session import Session
 from handrail_bus.worker import Duty, Worker
 from handrail_runtime import desk, hook_jobs, registered
 from handrail_runtime.config import RuntimeConfig
+from handrail_runtime.credentials.registry import CredentialRegistry
 from handrail_runtime.custody import Custody
 from handrail_runtime.delegation import Parent
 from handrail_runtime.disk import Disk
@@ -33,6 +34,7 @@ from handrail_runtime.quarters import Quarters
 from handrail_runtime.rewinding import rewind
 from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import Run, unknown
+from handrail_runtime.typed_text import mask_typed_text
 from handrail_runtime.vault import LookupFailed, Vault
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
 from handrail_schemas import subjects, tools
@@ -68,13 +70,21 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
         disk = await exits.enter_async_context(
             Disk(config.data, log.tenant, log.blobs, find_git, config.terms.idle_seconds)
         )
+        registry = await exits.enter_async_context(
+            CredentialRegistry(log, config.data, config.vault.key)
+        )
         for answer in (folder, key) if duty.pool == subjects.SHARED_POOL else ():
             subject = subjects.query(log.tenant, answer.__name__)
             await exits.enter_async_context(answering(log.connection, subject, answer))
         if duty.pool == subjects.SHARED_POOL:
-            await exits.enter_async_context(counter(log, config, disk))
+            await exits.enter_async_context(counter(log, config, disk, registry))
+            subject = subjects.query(log.tenant, "mask")
+            mask = partial(mask_typed_text, log, config.vault, registry)
+            await exits.enter_async_context(answering(log.connection, subject, mask))
             await exits.enter_async_context(switchboard(log.connection, supervisor, disk.id))
-        handler = partial(RuntimeHandler, config=config, supervisor=supervisor, disk=disk)
+        handler = partial(
+            RuntimeHandler, config=config, supervisor=supervisor, disk=disk, registry=registry
+        )
         async with Worker(log, "runtime", duty, handler, host=disk.id).running():
             yield
 
@@ -86,13 +96,14 @@ class RuntimeHandler:
         config: RuntimeConfig,
         supervisor: Supervisor,
         disk: Disk,
+        registry: CredentialRegistry,
     ) -> None:
         self._session = session
         self._config = config
         self._supervisor = supervisor
         self._host = disk.id
         self._custody = Custody(session, disk, config.data, config.roots, config.terms.keep)
-        self._vault = Vault(session, session.log.blobs, config.vault)
+        self._vault = Vault(session, session.log.blobs, config.vault, registry)
         self._quarters = Quarters(session, config, supervisor, self._custody, self._vault)
         self._parent = Parent(session, self._custody)
         self._portals = Opener(session, config, supervisor, self._quarters, disk.id)
@@ -216,6 +227,7 @@ class RuntimeHandler:
             interrupted=action.interrupted,
             bound=self._vault.bound(tool),
             masked=list(screen.masker.secrets),
+            folder=str(self._custody.here or ""),
             attachment=await self._parent.attachment(tool)
             or registered.server_for(self._session.state, tool)
             or hook_jobs.attachment(self._session.state, tool),

@@ -18,6 +18,8 @@ from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.shipping import in_thread
 from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_runtime.config import RuntimeConfig
+from handrail_runtime.credentials.paths import format_of
+from handrail_runtime.credentials.registry import CredentialRegistry
 from handrail_runtime.custody import Custody
 from handrail_runtime.disk import Disk
 from handrail_runtime.files import answers
@@ -42,8 +44,10 @@ _ANSWERS = {"list": answers.listing, "file": answers.file, "archive": answers.ar
 
 
 @asynccontextmanager
-async def counter(log: Log, config: RuntimeConfig, disk: Disk) -> AsyncIterator[None]:
-    own = _Counter(log, config, disk)
+async def counter(
+    log: Log, config: RuntimeConfig, disk: Disk, registry: CredentialRegistry
+) -> AsyncIterator[None]:
+    own = _Counter(log, config, disk, registry)
     listeners = {subjects.ANY_RUNTIME: own.answer, disk.id: own.answer, own.id: own.piece}
     async with AsyncExitStack() as exits:
         exits.callback(own.forget, older_than=-1)
@@ -61,9 +65,12 @@ class _Held:
 
 
 class _Counter:
-    def __init__(self, log: Log, config: RuntimeConfig, disk: Disk) -> None:
+    def __init__(
+        self, log: Log, config: RuntimeConfig, disk: Disk, registry: CredentialRegistry
+    ) -> None:
         self.id = new_id()
         self._log, self._config, self._disk = log, config, disk
+        self._registry = registry
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._held: dict[str, _Held] = {}
 
@@ -78,11 +85,15 @@ class _Counter:
                     session = Session(self._log, query.conversation, "runtime")
                     async for _ in Conversations(self._log).read(session.state):
                         pass
+                    # Of today's secrets, as an earlier checkpoint may hold one that came later.
+                    vault = Vault(session, self._log.blobs, self._config.vault, self._registry)
+                    masker = await vault.masker(self._folder(session))
+                    if query.wants == "sensitivity":
+                        return FilesAnswer(masked=bool(masker or format_of(query.path)))
                     if query.start or query.to:
                         span = query.conversation, query.start, query.to
                         session.state = await heritage.between(Conversations(self._log), *span)
                         query = query.model_copy(update={"live": query.live and not query.to})
-                    masker = await Vault(session, self._log.blobs, self._config.vault).masker()
                     source = await self._make(query, session, masker, out)
                 first = out.piece(0)
                 ticket = self._hold(out) if len(first) < out.size else ""
@@ -127,11 +138,15 @@ class _Counter:
         self._held[ticket := new_id()] = _Held(spool, time.monotonic())
         return ticket
 
+    def _folder(self, session: Session) -> Path | None:
+        config = self._config
+        return Custody(session, self._disk, config.data, config.roots, config.terms.keep).here
+
     async def _make(
         self, query: FilesQuery, session: Session, masker: Masker, out: Spool
     ) -> Source:
         config, state, workspace = self._config, session.state, session.settings.workspace
-        folder = Custody(session, self._disk, config.data, config.roots, config.terms.keep).here
+        folder = self._folder(session)
         rules = state.repository_policy
         if rules is None and folder:
             rules = await in_thread(read_policy, folder)
