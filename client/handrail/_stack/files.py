@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from handrail._settings import Settings
 from handrail._stack import guards, programs
 from handrail._stack.bus import data_folder
+from handrail._stack.upload_masker import upload_masker
 from handrail_runtime.checkpoints import changes, merging, shipping
 from handrail_runtime.checkpoints.layout import is_history
 from handrail_runtime.checkpoints.recorder import Recorder
@@ -17,7 +18,6 @@ from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.shipping import Blobs, in_thread
 from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_runtime.checkpoints.tracker import Snapshot, Tracker, collapsed
-from handrail_runtime.masking import Masker
 from handrail_runtime.repositories import run_by_the_host
 from handrail_runtime.workspace import check_folder, folder_id, read_policy, store_folder
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
@@ -53,7 +53,8 @@ async def upload(
     folder = check_folder(path, settings.home)
     with data_folder(settings.home):
         policy = guards.load_policy(settings).tightened_by(read_policy(folder))
-        screen = Screen(policy.denied_paths(writing=False), path, Masker(secrets.items()))
+        masker = await upload_masker(settings, folder, secrets)
+        screen = Screen(policy.denied_paths(writing=False), path, masker)
         recorder = Recorder(folder, _store(settings, folder), settings.home, screen=screen)
         tracker = Tracker(recorder, blobs)
     try:
