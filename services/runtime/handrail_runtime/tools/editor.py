@@ -7,6 +7,7 @@ import zlib
 from collections import deque
 from dataclasses import dataclass
 
+from handrail_runtime.masking import MARK, UnknownMark
 from handrail_runtime.tools import files, images
 from handrail_runtime.tools.context import Context, Result, ToolError
 from handrail_runtime.tools.document import Document
@@ -44,6 +45,8 @@ class FileEditor:
             if call.command != "view":
                 raise
             return await list_folder(self._context, path)
+        if call.command != "view":
+            call = self._unmasked(call, data)
         if call.command == "create":
             written = (call.file_text or "").encode()
             return await self._edit(path, data, written, "Created" if data is None else "Replaced")
@@ -69,6 +72,18 @@ class FileEditor:
         first, last = max(1, line - CONTEXT_LINES), line + new.count("\n") + CONTEXT_LINES
         result.output += "\n" + _numbered(self._shown(document), first, last, SNIPPET_CHARS)[0]
         return result
+
+    def _unmasked(self, call: tools.FileEditor, data: bytes | None) -> tools.FileEditor:
+        """The model was shown masks where the file has credentials, and writes what it saw."""
+        texts = {name: getattr(call, name) or "" for name in ("old_str", "new_str", "file_text")}
+        if not (marked := {name: text for name, text in texts.items() if MARK.search(text)}):
+            return call
+        original, masker = "\n".join(Document.decode(data or b"").lines()), self._context.masker
+        try:
+            restored = {name: masker.unmask(text, original) for name, text in marked.items()}
+        except UnknownMark as error:
+            raise ToolError(f"Nothing was changed. {error}") from None
+        return call.model_copy(update=restored)
 
     def _picture(self, path: str, data: bytes) -> Result:
         kind = images.checked(data, path, self._context.masker).media_type
