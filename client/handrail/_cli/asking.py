@@ -15,7 +15,8 @@ async def ask_about(view: View, action: Action) -> Approval | None:
     """None at Ctrl-D."""
     view.question(action)
     while True:
-        keyboard.forget_typed_ahead()
+        if typed := (await keyboard.take_typed_ahead(keyboard.QUIET_SECONDS)).strip():
+            view.say(f"  Ignored, because it was typed before the question: {typed}", "yellow")
         view.prompt("  Allow it? y, n, a (always, in this conversation), or what to do instead: ")
         if (said := await keyboard.answer()) is None:
             return None

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import select
 import sys
 import termios
 import threading
+import tty
 from contextlib import suppress
 
 from handrail_schemas.errors import Invalid
@@ -12,6 +14,8 @@ from handrail_schemas.limits import EVENT_BYTES, MIB
 from handrail_schemas.text import decode
 
 CTRL_C = "\x03"
+QUIET_SECONDS = 0.6
+"""The keyboard must be still for this long before a question takes an answer."""
 
 
 def has_terminal() -> bool:
@@ -28,12 +32,8 @@ async def message_from(argument: str) -> str:
 
 async def answer() -> str | None:
     """One line from the terminal, or None at Ctrl-D."""
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sys.stdin, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(sys.stdin)
+    while not await _has_input(None):
+        pass
     line = os.read(sys.stdin.fileno(), 4096)
     return line.decode(errors="replace").strip() if line else None
 
@@ -41,6 +41,37 @@ async def answer() -> str | None:
 def forget_typed_ahead() -> None:
     """So that a stray key cannot answer a question that was not asked yet."""
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+async def take_typed_ahead(quiet_seconds: float = 0) -> str:
+    """Removes and returns what was typed, until no key has been pressed for `quiet_seconds`.
+
+    Otherwise the end of a half-typed line, or a repeated answer, would answer the next question.
+    """
+    normal = termios.tcgetattr(sys.stdin)
+    by_key = termios.tcgetattr(sys.stdin)
+    by_key[tty.LFLAG] &= ~termios.ICANON  # In line mode, a half-typed line cannot be read.
+    by_key[tty.CC][termios.VMIN], by_key[tty.CC][termios.VTIME] = 1, 0
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, by_key)
+    typed = b""
+    try:
+        while await _has_input(quiet_seconds) and (more := os.read(sys.stdin.fileno(), 4096)):
+            typed += more
+    finally:
+        with suppress(termios.error):  # The terminal may have closed.
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, normal)
+    return typed.decode(errors="replace")
+
+
+async def _has_input(seconds: float | None) -> bool:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, ready.set)
+    try:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ready.wait(), seconds)
+    finally:
+        loop.remove_reader(sys.stdin)
+    return bool(select.select([sys.stdin], [], [], 0)[0])
 
 
 class Chat:
@@ -64,6 +95,14 @@ class Chat:
             return CTRL_C
         except EOFError:
             return None
+
+    def take_read_ahead(self) -> str:
+        """Removes and returns the lines that the editor has read beyond the last one it gave."""
+        if self._editor is None:
+            return ""
+        from prompt_toolkit.input.typeahead import get_typeahead
+
+        return "".join(key.data for key in get_typeahead(self._editor.app.input))
 
     async def next(self) -> str | None:
         """None when the user has had enough."""

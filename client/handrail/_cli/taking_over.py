@@ -56,16 +56,16 @@ class _Desk:
     def __init__(self, station: AnyStation, seat: Seat, view: View, by: str) -> None:
         self.by, self._station, self._seat, self._view = by, station, seat, view
         self._still_running = False
+        self._chat = keyboard.Chat()
 
     async def work(self) -> bool:
         """True if it ends with a release."""
-        chat = keyboard.Chat()
         await self._interruptibly(self._seat.settle(self._answer))
         if keyboard.has_terminal():
             self._view.say(HELP, "dim")
         while True:
             self._view.settle()
-            line = await chat.command("input> " if self._still_running else "$ ")
+            line = await self._chat.command("input> " if self._still_running else "$ ")
             word, _, rest = (":release" if line is None else line).strip().partition(" ")
             if word == ":leave":
                 return False
@@ -108,8 +108,22 @@ class _Desk:
         action = p.UserAction(by=self.by, action_id=new_id(), tool=tool, arguments=arguments)
         self._view.typed = action.action_id if keyboard.has_terminal() else None
         result = await self._interruptibly(self._seat.act(action, self._answer))
+        outcome = result.outcome if result else "refused"
+        if keyboard.has_terminal():
+            await self._drop_stale_typing(outcome)
         if tool == "terminal":
-            self._still_running = bool(result and result.outcome == "running")
+            self._still_running = outcome == "running"
+
+    async def _drop_stale_typing(self, outcome: p.Outcome) -> None:
+        """A line that was typed ahead was meant as a command, to follow one that had completed."""
+        if outcome == "done" or (outcome == "running" and self._still_running):
+            return
+        typed = self._chat.take_read_ahead()
+        if outcome != "interrupted":  # At Ctrl-C, the terminal has dropped what came before it.
+            typed += await keyboard.take_typed_ahead()
+        if lines := typed.strip().splitlines():
+            why = "Not run, because the command before has not completed:"
+            self._view.say("\n  ".join([why, *lines]), "yellow")
 
     async def _answer(self, action: Action) -> p.Approval:
         refusal = p.Approval(action_id=action.id, approved=False, by=self.by)

@@ -1,0 +1,44 @@
+"""What is typed before a prompt is shown: at an approval, and in a takeover."""
+
+import pexpect
+
+from tests.support.stack import FINISH, HOLD, sh
+from tests.support.waiting import wait_until
+
+QUESTION = "Allow it\\?"
+
+
+def test_an_answer_that_is_given_twice_answers_one_question(cli, workspace):
+    cli.script(sh("touch first"), sh("touch second"), FINISH)
+    run = cli.terminal("run", "Go.", "--confirm", "always")
+    run.delaybeforesend = None
+    run.expect(QUESTION)
+    run.send("y\nI am read")
+    run.expect("touch second")
+    run.expect("needs approval")
+    run.send("y\n")  # This is the end of a word, or a second press.
+    run.expect("typed before the question: I am ready")
+    run.expect(QUESTION)
+    run.sendline("n")
+    run.expect(pexpect.EOF)
+    assert [path.name for path in workspace.iterdir()] == ["first"]
+
+
+def test_a_takeover_runs_exactly_what_was_pasted_or_typed_ahead(cli, workspace):
+    cli.script(FINISH)
+    cli("run", "Go.")
+    desk = cli.terminal("takeover", cli.latest()["id"])
+    desk.expect(":tool NAME")
+    desk.expect(r"\$")
+    desk.send("\x1b[200~echo 1 >> order\recho 2 >> order\x1b[201~\r")
+    desk.sendline(HOLD)
+    wait_until((workspace / "begun").exists)
+    desk.send("echo 3 >> order\necho 4 >> order\n")
+    desk.send("read name; echo $name >> order\necho meant as a command\n")
+    (workspace / "go").touch()
+    desk.expect(r"has not completed:\S*\s+\S*\s*echo meant as a command")
+    desk.expect("input>")
+    desk.sendline("5")
+    desk.sendline(":leave")
+    desk.expect(pexpect.EOF)
+    assert (workspace / "order").read_text().split() == ["1", "2", "3", "4", "5"]
