@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from datetime import timedelta
+from itertools import dropwhile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -75,6 +76,10 @@ FROZEN = set(Created.model_fields) - {
 """The settings that a conversation keeps."""
 OF_THE_MODEL = {"base_url", "tool_calls", "context_window", "max_output_tokens", "reasoning_effort"}
 """Those that are said of one model, and not of another that takes its place."""
+_ENDPOINT_OF_KEY = {
+    "model_api_key": ("model", "base_url"),
+    "reviewer_api_key": ("reviewer_model", "reviewer_base_url"),
+}
 _FLAGS = {
     "allow_hosts": "allow-host",
     "fallbacks": "fallback",
@@ -215,7 +220,7 @@ class Settings(BaseSettings):
         for name in names or ():
             if name.lower() not in TOOLS and not naming.is_prefixed(name):
                 raise ValueError(f"there is no tool {name}. The tools are {TOOL_NAMES}")
-        return names and [name.lower() for name in names]
+        return None if names is None else [name.lower() for name in names]
 
     @property
     def served_tenants(self) -> list[str]:
@@ -271,7 +276,7 @@ class Settings(BaseSettings):
 
 
 def load(**flags: Any) -> Settings:
-    """Flags that are None, and settings that are empty, count as not given."""
+    """Flags that are None, and empty strings, count as not given. An empty list means "none"."""
     environment = _given(EnvSettingsSource(Settings)())
     layers = {"flag": _given(flags), "environment": environment}
     home = layers["flag"].get("home") or environment.get("home") or _default_home()
@@ -284,9 +289,9 @@ def load(**flags: Any) -> Settings:
         merged[name] = _tables(name, layers, path)
     _settle_sandbox(layers, merged, Path(os.path.expanduser(home)))
 
-    keyed = next((layer for layer in layers.values() if "model_api_key" in layer), {})
-    if not _same_endpoint(keyed, merged):
-        del merged["model_api_key"]
+    for key in merged.keys() & _ENDPOINT_OF_KEY.keys():
+        if not _was_given_for_endpoint(key, layers, merged):
+            del merged[key]
     try:
         return Settings(**merged)
     except ValidationError as error:
@@ -329,13 +334,25 @@ def _tables(name: str, layers: dict[str, dict[str, Any]], path: Path) -> dict[st
         raise Invalid(f"HANDRAIL_{name.upper()} is not JSON: {error}.") from None
 
 
-def _same_endpoint(layer: dict[str, Any], merged: dict[str, Any]) -> bool:
-    """A key is for the base URL that was set beside it, or else for that model's provider."""
-    if "base_url" in layer:
-        return str(layer["base_url"]).rstrip("/") == str(merged["base_url"]).rstrip("/")
-    return "model" not in layer or provider_of(layer["model"]) == provider_of(merged["model"])
+def _was_given_for_endpoint(
+    key: str, layers: dict[str, dict[str, Any]], merged: dict[str, Any]
+) -> bool:
+    """Whether the endpoint that is in force is the one that the key was set for.
+
+    That is the base URL in the key's own layer, or else the provider of the model there. If that
+    layer names neither, the layers below it are asked. A layer above it never moves the key.
+    """
+    model, base_url = _ENDPOINT_OF_KEY[key]
+    for layer in dropwhile(lambda layer: key not in layer, layers.values()):
+        if base_url in layer:
+            return str(layer[base_url]).rstrip("/") == str(merged[base_url]).rstrip("/")
+        if model in layer:
+            same_provider = provider_of(layer[model]) == provider_of(merged[model])
+            return same_provider and base_url not in merged
+    # `Agent(api_key=...)` alone is for the endpoint of the conversation that it opens.
+    return key in layers["flag"]
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
     stripped = {k: v.strip() if isinstance(v, str) else v for k, v in values.items()}
-    return {name: value for name, value in stripped.items() if value not in (None, "", [], ())}
+    return {name: value for name, value in stripped.items() if value not in (None, "")}

@@ -13,7 +13,6 @@ from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.text import decode
 
 FILE_NAME = "config.toml"
-FILE_BYTES = limits.MIB
 _CHOICES = ("driver", "tool_calls", "prompt", "reasoning_effort")
 TABLES = {"profiles": Profile.model_fields, "agents": OutsideAgent.model_fields}
 _LISTS: dict[str, Callable[[str], object]] = {
@@ -26,9 +25,9 @@ _PASTED = set("\u00a0\u2018\u2019\u201c\u201d")
 def read(path: Path, known: Collection[str]) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            data = file.read(FILE_BYTES + 1)
-        if len(data) > FILE_BYTES:
-            raise ValueError("it is over 1 MiB")
+            data = file.read(limits.SETTINGS_FILE_BYTES + 1)
+        if len(data) > limits.SETTINGS_FILE_BYTES:
+            raise ValueError(f"it is over {limits.SETTINGS_FILE_BYTES // limits.MIB} MiB")
         table = tomllib.loads(decode(data))
     except (FileNotFoundError, NotADirectoryError):
         return {}

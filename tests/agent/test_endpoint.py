@@ -28,7 +28,7 @@ def endpoint(config, **settings):
         (HOSTED, {}, (None, "key", "litellm")),
         (HOSTED, {"base_url": THEIRS}, (THEIRS, None, "litellm")),
         (HOSTED, {"model": "openai/m"}, (None, "from-environment", "litellm")),
-        (ModelConfig("openai/m", OURS), {}, (OURS, "from-environment", "direct")),
+        (ModelConfig("openai/m", OURS), {}, (OURS, None, "direct")),
         (ModelConfig(), {"model": "openai/m", "base_url": THEIRS}, (THEIRS, None, "direct")),
     ],
 )
@@ -36,7 +36,7 @@ def test_a_key_goes_only_where_it_was_configured_to(config, settings, expected, 
     monkeypatch.setenv("OPENAI_API_KEY", "from-environment")
     found = endpoint(config, **settings)
     assert (found.base_url, found.api_key, found.driver) == expected
-    assert found.trusted == (found.base_url != THEIRS)
+    assert found.trusted == (found.base_url is None)
 
 
 @pytest.mark.parametrize(

@@ -33,12 +33,12 @@ def resumed(story, flags=None, **configured):
     ("failed", "flags", "configured", "expected"),
     [
         (False, {}, {}, ("openai/then", THEN, True)),
-        (True, {}, {"model": "openai/then"}, ("openai/then", THEN, True)),
+        (True, {}, {"model": "openai/then"}, ("openai/then", THEN, False)),
         (False, {}, {"model": "openai/now"}, ("openai/then", THEN, False)),
         (False, {}, {"base_url": NOW}, ("openai/then", THEN, False)),
         (True, {}, {"base_url": NOW}, ("openai/then", NOW, True)),
         (True, {}, {"model": "openai/now"}, ("openai/now", None, True)),
-        (False, {"model": "openai/now"}, {}, ("openai/now", THEN, True)),
+        (False, {"model": "openai/now"}, {}, ("openai/now", THEN, False)),
         (False, {"model": "anthropic/now"}, {}, ("anthropic/now", None, True)),
     ],
 )

@@ -74,7 +74,7 @@ def test_an_error_names_where_the_value_came_from(monkeypatch):
 
 def test_a_key_that_was_set_beside_an_endpoint_stays_with_it(monkeypatch):
     monkeypatch.setenv("HANDRAIL_MODEL_API_KEY", "key")
-    assert load(base_url="http://b.test").model_api_key
+    assert not load(base_url="http://b.test").model_api_key
     monkeypatch.setenv("HANDRAIL_BASE_URL", "http://a.test")
     assert load(base_url="http://a.test/").model_api_key
     assert not load(base_url="http://b.test").model_api_key

@@ -57,8 +57,9 @@ def test_two_runs_at_once_keep_to_their_own_settings(cli, workspace, tmp_path):
         runs = {}
         for name, model in (("a", a), ("b", b)):
             (workspace / name).mkdir()
-            flags = ["--workspace", name, "--model", f"openai/{name}", "--base-url", model.url]
-            runs[name] = cli.start("run", "go", *flags, HANDRAIL_MODEL_API_KEY=f"key-{name}")
+            flags = ["--workspace", name, "--model", f"openai/{name}"]
+            pair = {"HANDRAIL_BASE_URL": model.url, "HANDRAIL_MODEL_API_KEY": f"key-{name}"}
+            runs[name] = cli.start("run", "go", *flags, **pair)
         wait_until(lambda: all((workspace / name / "begun").exists() for name in runs))
         for name, run in runs.items():  # the first to end takes nothing away from the other
             (workspace / name / "go").touch()
@@ -127,7 +128,7 @@ def test_nothing_in_the_workspace_is_loaded_outside_the_sandbox(cli, workspace):
         (workspace / f"{module}.py").write_text("raise SystemExit(9)")
     (workspace / ".env").write_text("OPENAI_API_KEY=from-the-workspace\n")
     cli.script(sh("true"), FINISH, api_key="from-the-workspace")
-    assert "refused the key" in cli("run", "go", status=1, HANDRAIL_MODEL_DRIVER="litellm").stderr
+    assert "needs a key" in cli("run", "go", status=1, HANDRAIL_MODEL_DRIVER="litellm").stderr
     cli("resume", cli.latest()["id"], HANDRAIL_MODEL_API_KEY="from-the-workspace")
 
 

@@ -11,7 +11,9 @@ POINT = "step:N, or an event's id or seq."
 Id = Annotated[str, Argument(help="A conversation's id, or the start of it.")]
 Action = Annotated[str | None, Argument(help="The action's id. Needed when several wait.")]
 Json = Annotated[bool, Option("--json", help="Write one JSON object a line to stdout.")]
-Model = Annotated[str | None, Option(help="A profile, or a LiteLLM name such as openai/gpt-4o.")]
+Model = Annotated[
+    str | None, Option(help="A profile, or a LiteLLM name such as openai/gpt-6-luna.")
+]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The model's endpoint.")]
 Sandbox = Annotated[
     str | None,

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,12 @@ from handrail_schemas.text import decode
 
 if TYPE_CHECKING:
     from handrail_security.opinions import Adviser, Complete
+
+_REVIEWER_KEY_SETTINGS = (
+    "HANDRAIL_REVIEWER_API_KEY",
+    "HANDRAIL_REVIEWER_MODEL",
+    "HANDRAIL_REVIEWER_BASE_URL",
+)
 
 
 def policy_file(settings: Settings) -> Path:
@@ -56,7 +63,7 @@ async def _reviewing_model(settings: Settings) -> AsyncIterator["Complete"]:
     config = ModelConfig(
         settings.reviewer_model, settings.reviewer_base_url, key, profiles=settings.profiles
     )
-    endpoint = resolve(Created(workspace="/"), config)
+    endpoint = replace(resolve(Created(workspace="/"), config), key_settings=_REVIEWER_KEY_SETTINGS)
     driver = make_drivers()[endpoint.driver]
 
     async def complete(system: str, asked: str) -> tuple[str, Cost]:

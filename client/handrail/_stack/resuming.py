@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail._settings import OF_THE_MODEL, Settings
-from handrail_schemas.payloads import SettingsChange, provider_of
+from handrail_schemas.payloads import Created, SettingsChange, provider_of
 from handrail_schemas.state import State
 from handrail_schemas.subjects import SHARED_POOL
 from handrail_schemas.summary import settings_of
@@ -53,4 +53,15 @@ def terms(state: State, settings: Settings) -> tuple[Settings, Sequence[Path] | 
     unrivalled = not settings.base_url and settings.model in (None, frozen.model)
     if unrivalled and frozen.base_url == created.base_url:
         chosen |= {"model": frozen.model, "base_url": frozen.base_url}
+        if not _key_is_for(frozen, created, settings):
+            chosen["model_api_key"] = None
     return settings.model_copy(update=chosen), None
+
+
+def _key_is_for(frozen: Created, created: Created, settings: Settings) -> bool:
+    """Whether a key that was given without a base URL may go to the conversation's endpoint."""
+    if settings.model:
+        return not frozen.base_url
+    # A key that names no endpoint at all is for the one that the user began with. A fork may
+    # have begun with another.
+    return not created.heritage and provider_of(frozen.model) == provider_of(created.model)

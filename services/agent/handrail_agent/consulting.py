@@ -23,6 +23,7 @@ from handrail_agent.models import Experiences, Model
 from handrail_agent.pictures import Pictures
 from handrail_agent.prompt import Draft, Prompt
 from handrail_agent.routing import Routing
+from handrail_agent.time_budget import within_time_budget
 from handrail_agent.wording import Voice
 from handrail_bus.logs import logger
 from handrail_bus.session import Session
@@ -128,9 +129,9 @@ class Consulting:
         if self._config.models.log_prompts:
             logger.info("model request", model=model.name, messages=request.messages)
         request = replace(request, max_output_tokens=model.allowance(tokens))
-        reply = await self._drivers[model.endpoint.driver].complete(
-            model.endpoint, request, on_text
-        )
+        driver = self._drivers[model.endpoint.driver]
+        async with within_time_budget(self._state):
+            reply = await driver.complete(model.endpoint, request, on_text)
         if not reply.cost.tokens:
             reply.cost = model.estimate(size, reply)
         record_call(model.name, reply.cost)

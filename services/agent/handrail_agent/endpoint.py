@@ -1,8 +1,8 @@
 """Which model a conversation talks to, where, through which driver, and with which key.
 
 Whoever creates a conversation can name an endpoint, which the agent then calls from inside the
-operator's network. So the operator may list those that are allowed. And the agent's key, and the
-providers' key variables, go only to the endpoint that the agent's own configuration names.
+operator's network. So the operator may list those that are allowed. The agent's key goes only to
+the endpoint that its configuration names, and a provider's variables only to their own endpoint.
 """
 
 import os
@@ -10,12 +10,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
+from handrail_agent import provider_environment
 from handrail_agent.profiles import Profile, Traits
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.payloads import Adjustable, DriverName, provider_of
 
 # Providers that authenticate by the key that they are handed, and never by one that they find.
 _KEY_ONLY = ("openai", "anthropic", "hosted_vllm", "ollama", "ollama_chat")
+
+AGENT_KEY_SETTINGS = ("HANDRAIL_MODEL_API_KEY", "HANDRAIL_MODEL", "HANDRAIL_BASE_URL")
 
 
 class BadModelSettings(HandrailError):
@@ -51,6 +54,8 @@ class Endpoint:
     """Whether a key that is found in the environment may be sent."""
     traits: Traits = field(default_factory=Traits)
     profile: str | None = None
+    key_settings: tuple[str, str, str] = AGENT_KEY_SETTINGS
+    """For messages: the settings that give this model's key, its name and its base URL."""
 
     @property
     def name(self) -> str:
@@ -70,7 +75,7 @@ def resolve(settings: Adjustable, config: ModelConfig) -> Endpoint:
     if not model:
         raise BadModelSettings(
             "No model is configured. Set HANDRAIL_MODEL or pass --model, such as "
-            "anthropic/claude-sonnet-4-5. To try Handrail without one, run `handrail demo`."
+            "anthropic/claude-sonnet-5-5. To try Handrail without one, run `handrail demo`."
         )
     profile = config.profile(model)
     endpoint = _by_profile(model, profile) if profile else _by_name(model, settings, config)
@@ -85,8 +90,6 @@ def _by_profile(name: str, profile: Profile) -> Endpoint:
         raise BadModelSettings(f"The profile {name} takes its key from {variable}. Set that.")
     own = ModelConfig(profile.model, profile.base_url, key, profile.driver)
     endpoint = _by_name(profile.model, Adjustable(), own)
-    if profile.base_url and not key and provider_of(profile.model) in _KEY_ONLY:
-        endpoint = replace(endpoint, api_key=None, trusted=False)
     return replace(endpoint, traits=Traits().under(profile), profile=name.casefold())
 
 
@@ -99,9 +102,12 @@ def _by_name(model: str, settings: Adjustable, config: ModelConfig) -> Endpoint:
         _ = urlsplit(base_url or "").port
     except ValueError as error:
         raise BadModelSettings(f"The model's base URL is malformed: {error}.") from None
-    configured = _same(base_url, config.base_url) and (same_provider or bool(base_url))
-    trusted = configured or not base_url
-    if not trusted and provider not in _KEY_ONLY:
+    if base_url:
+        configured = _same(base_url, config.base_url)
+    else:
+        configured = not config.base_url and provider == provider_of(config.model)
+    trusted = provider_environment.is_meant_for(provider, base_url)
+    if not (trusted or configured) and provider not in _KEY_ONLY:
         raise BadModelSettings(
             f"A conversation cannot choose its own endpoint for {model}. "
             "Set HANDRAIL_BASE_URL on the agent service."

@@ -116,6 +116,7 @@ class Model:
     def estimate(self, size: int, reply: Reply) -> Cost:
         """For a server that does not say what a call used, and so would pass any budget."""
         written = reply.text + "".join(call.name + call.arguments for call in reply.calls)
+        written += str(reply.provider_fields.get("reasoning_content", ""))
         counts = {
             "prompt_tokens": self.tokens(size),
             "completion_tokens": self.tokens(len(written)),

@@ -15,7 +15,7 @@ from handrail_agent.briefing import Phrases, brief
 from handrail_agent.condenser import Condensing, Cut
 from handrail_agent.config import AgentConfig
 from handrail_agent.consulting import Consulting
-from handrail_agent.drivers import make_drivers
+from handrail_agent.drivers import make_drivers, retirement
 from handrail_agent.drivers.interface import Driver, Misfit, ModelError, Reply, broken, unfinished
 from handrail_agent.history import History, begins_anew
 from handrail_agent.models import Model
@@ -25,6 +25,7 @@ from handrail_agent.replay import request_at
 from handrail_agent.replies import to_payload
 from handrail_agent.stuck import SIGNS, Vigil
 from handrail_agent.textual import read_calls
+from handrail_agent.time_budget import within_time_budget
 from handrail_agent.titles import entitle, wants_title
 from handrail_bus import heritage, telemetry
 from handrail_bus.conversations import Conversations
@@ -92,6 +93,7 @@ class AgentHandler:
         """What was spent on something that has no event yet."""
         self._may_entitle = config.titles
         self._replied_at: float | None = None
+        self._warned_of: set[str] = set()
 
     def see(self, event: Event) -> None:
         if self._session.settings.agent:
@@ -134,6 +136,7 @@ class AgentHandler:
         while state.turn == work.turn:
             endpoint, *others = attempts.order(await self._models.candidates())
             model = await self._models.model(endpoint)
+            await self._warn_if_retired(work, model)
             draft = self._models.draft(model)
             tokens = model.tokens(draft.size)
             try:
@@ -146,7 +149,15 @@ class AgentHandler:
                 if curable and (lesson := self._lesson(error, model, tokens)):
                     lessons += await self._record(lesson, f"adaptation:{new_id()}")
                 else:
-                    await attempts.after(error, endpoint, others)
+                    async with within_time_budget(state):
+                        await attempts.after(error, endpoint, others)
+
+    async def _warn_if_retired(self, work: Think, model: Model) -> None:
+        """The direct driver reads the catalogue only after a failure, so that it starts quickly."""
+        if model.endpoint.driver == "litellm" and model.name not in self._warned_of:
+            self._warned_of.add(model.name)
+            if notice := await asyncio.to_thread(retirement.notice_for, model.name):
+                await self._show(work, "status", notice)
 
     async def _relive(self) -> None:
         source, state = Conversations(self._session.log), self._state

@@ -1,11 +1,15 @@
-"""Puts a reply together from Chat Completions chunks. Both drivers feed this. Pure."""
+"""Puts a reply together from Chat Completions chunks. Both drivers feed this. Pure.
+
+The work is linear in the size of the stream, and all that is kept counts against one limit.
+"""
 
 from typing import Any
 
-from handrail_agent.drivers.fragments import Fragments
+from handrail_agent.drivers.fragments import Fragments, size_of
 from handrail_agent.drivers.interface import Reply
 from handrail_agent.drivers.usage import Usage
 from handrail_agent.profiles import Traits
+from handrail_schemas import limits
 
 # What some providers must be sent again, exactly as they gave it.
 _CARRIED = (
@@ -31,6 +35,14 @@ class ServerError(ValueError):
         self.body = body
 
 
+class ReplyTooLong(Exception):
+    """The reply, or the stream that carries it, is over its limit."""
+
+
+class _Text(list[str]):
+    """A string that arrives in pieces, which are joined once at the end."""
+
+
 class Assembly:
     def __init__(self) -> None:
         self.finish_reason: str | None = None
@@ -39,11 +51,18 @@ class Assembly:
         self._calls = Fragments()
         self._fields: dict[str, Any] = {}
         self._begun = False
+        self._size = 0
+        self._provider_sizes: dict[str, int] = {}
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of the reply are held so far."""
+        return self._size + self._calls.size
 
     def add(self, chunk: dict[str, Any]) -> str:
         """Take in a chunk, or a whole completion. Gives the text that it added.
 
-        Raises ValueError if it is neither.
+        Raises ValueError if it is neither, and ReplyTooLong.
         """
         try:
             choice = (chunk.get("choices") or [{}])[0]
@@ -57,12 +76,15 @@ class Assembly:
                 raise ValueError("the server failed part of the way through")
             # A whole message after pieces says it all again.
             whole = None if self._begun else choice.get("message")
-            return self._add_delta(choice.get("delta") or whole or {})
+            text = self._add_delta(choice.get("delta") or whole or {})
         except (AttributeError, KeyError, TypeError):
             raise ValueError("it is not in the Chat Completions format") from None
+        if self.size > limits.MODEL_REPLY_BYTES:
+            raise ReplyTooLong
+        return text
 
     def reply(self, prices: Traits | None = None) -> Reply:
-        fields = self._fields
+        fields = _joined(self._fields)
         if fields.keys() & {"reasoning_content", "reasoning_details"}:
             fields.pop("reasoning", None)  # the same words again
         for block in fields.get("thinking_blocks", ()):
@@ -82,9 +104,14 @@ class Assembly:
         for name, value in (delta.get("provider_specific_fields") or {}).items():
             if value and name not in _CARRIED:
                 self._fields.setdefault("provider_specific_fields", {})[name] = value
+                size = size_of(name) + size_of(value)
+                self._size += size - self._provider_sizes.get(name, 0)
+                self._provider_sizes[name] = size
         said = delta.get("content") or delta.get("refusal") or ""
         text = said if isinstance(said, str) else "".join(p.get("text", "") for p in said)
-        self._text.append(text)
+        if text:
+            self._text.append(text)
+            self._size += size_of(text)
         self._begun = self._begun or bool(text or pieces)
         return text
 
@@ -93,30 +120,57 @@ class Assembly:
         join = {"reasoning_details": _join_detail, "thinking_blocks": _join_thinking}.get(name)
         if join:
             for piece in value:
-                join(self._fields.setdefault(name, []), piece)
+                self._size += join(self._fields.setdefault(name, []), piece)
         elif isinstance(value, str | list):
-            self._fields[name] = self._fields.get(name, type(value)()) + value
+            kind = _Text if isinstance(value, str) else list
+            if type(kept := self._fields.setdefault(name, kind())) is not kind:
+                raise TypeError(name)
+            kept += [value] if isinstance(value, str) else value
+            self._size += size_of(value)
 
 
-def _join_detail(blocks: list[dict[str, Any]], piece: dict[str, Any]) -> None:
+def _join_detail(blocks: list[dict[str, Any]], piece: dict[str, Any]) -> int:
+    """Returns the bytes that the piece adds."""
     words = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
     last = blocks[-1] if blocks else {}
     if words and all(last.get(key) == piece.get(key) for key in ("type", "index")):
-        joined = (last.get(words) or "") + (piece.get(words) or "")
-        last |= {key: item for key, item in piece.items() if item} | {words: joined}
-    else:
-        blocks.append(piece)
+        return _extend(last, {key: item for key, item in piece.items() if item}, words)
+    blocks.append(dict(piece))
+    return size_of(piece)
 
 
-def _join_thinking(blocks: list[dict[str, Any]], piece: dict[str, Any]) -> None:
+def _join_thinking(blocks: list[dict[str, Any]], piece: dict[str, Any]) -> int:
+    """Returns the bytes that the piece adds."""
     last = blocks[-1] if blocks else {}
     same = last.get("type") == piece.get("type") == "thinking"
     if not same or last.get("index") != piece.get("index") or last.get("signature"):
         blocks.append(dict(piece))  # a signature ends a block
-        return
-    before, words = last.get("thinking") or "", piece.get("thinking") or ""
-    repeated = piece.get("signature") and words == before
-    last |= piece | {"thinking": before if repeated else before + words}
+        return size_of(piece)
+    if piece.get("signature") and piece.get("thinking") == _joined(last.get("thinking")):
+        piece = piece | {"thinking": ""}  # the closing piece repeats the whole block
+    return _extend(last, piece, "thinking")
+
+
+def _extend(block: dict[str, Any], piece: dict[str, Any], field: str) -> int:
+    """Appends the piece's text in `field` to the block's, and takes over its other fields."""
+    if not isinstance(text := block.get(field), _Text):
+        text = block[field] = _Text(["" + (text or "")])
+    words = "" + (piece.get(field) or "")
+    if words:
+        text.append(words)
+    changed = {k: v for k, v in piece.items() if k != field and (k not in block or block[k] != v)}
+    block |= changed
+    return size_of(words) + (size_of(changed) if changed else 0)
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, _Text):
+        return "".join(value)
+    if isinstance(value, list):
+        return [_joined(each) for each in value]
+    if isinstance(value, dict):
+        return {key: _joined(each) for key, each in value.items()}
+    return value
 
 
 def error_text(body: Any) -> str:

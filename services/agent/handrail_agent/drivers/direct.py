@@ -12,7 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from pydantic_core import to_json
 
-from handrail_agent.drivers.chunks import Assembly, ServerError, error_text
+from handrail_agent.drivers.chunks import Assembly, ReplyTooLong, ServerError, error_text
 from handrail_agent.drivers.claude import marked
 from handrail_agent.drivers.interface import (
     ModelError,
@@ -21,6 +21,7 @@ from handrail_agent.drivers.interface import (
     Request,
     broken,
     rejected,
+    too_long,
     unreachable,
 )
 from handrail_agent.drivers.misfits import recognised
@@ -28,10 +29,9 @@ from handrail_agent.drivers.options import options, purpose_header
 from handrail_agent.drivers.sse import DONE, Events
 from handrail_agent.endpoint import Endpoint
 from handrail_agent.profiles import Traits
-from handrail_schemas.limits import EVENT_BYTES, MODEL_SILENCE_SECONDS
+from handrail_schemas.limits import EVENT_BYTES, MODEL_SILENCE_SECONDS, MODEL_STREAM_BYTES
 
 CONNECT_SECONDS = 10
-STREAM_BYTES = 16 * EVENT_BYTES  # framing is most of a stream
 ERROR_BYTES = 16_384
 
 # What we send unasked, and how a server says that it will not have it.
@@ -102,6 +102,8 @@ class DirectDriver:
             raise broken(endpoint, "the stream was cut short") from None
         except (aiohttp.ClientError, OSError) as error:
             raise unreachable(endpoint, _why(error)) from None
+        except ReplyTooLong:
+            raise too_long(endpoint) from None
         except ServerError as error:
             raise recognised(broken(endpoint, str(error)), str(error.body)) from None
         except (ValueError, RecursionError) as error:
@@ -149,8 +151,8 @@ async def _chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[Any]:
     streamed = None
     async for data in response.content.iter_any():
         size += len(data)
-        if size > (STREAM_BYTES if streamed else EVENT_BYTES):
-            raise ValueError("it is too long")
+        if size > (MODEL_STREAM_BYTES if streamed else EVENT_BYTES):
+            raise ReplyTooLong
         if streamed is None and data.strip():  # the content type is too often wrong to go by
             streamed = not data.lstrip().startswith(b"{")
         if streamed:

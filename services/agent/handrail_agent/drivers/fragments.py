@@ -1,17 +1,61 @@
 """Puts tool calls together from their pieces, however a server numbers or repeats them. Pure."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 from handrail_agent.drivers.interface import ToolCall
 
+_CALL_BYTES = 64
+"""What an empty call counts for, so that the size limit also bounds the number of calls."""
+_NAME_CHARS = 1024
+_STRUCTURE = re.compile(r'\\.|\\\Z|["{}]', re.DOTALL)
+
+
+def size_of(value: object) -> int:
+    if isinstance(value, str):
+        return len(value.encode(errors="replace"))
+    return len(json.dumps(value, default=str))
+
 
 @dataclass
 class _Draft:
     call: ToolCall = field(default_factory=ToolCall)
     pieces: list[str] = field(default_factory=list)
+    _scanned: int = 0
+    _depth: int = 0
+    _in_string: bool = False
+    _backslash: str = ""
+    """Holds a backslash that ended the last piece, since it escapes the start of the next."""
+    _closed: bool = False
+    _arguments: dict[str, Any] | None = None
+
+    def complete_arguments(self) -> dict[str, Any] | None:
+        """The pieces so far as a JSON object, or None. Each piece is scanned only once."""
+        for at in range(self._scanned, len(self.pieces)):
+            if not self._closed:
+                self._closed = self._closes(self.pieces[at])
+                if self._closed:
+                    self._arguments = _object("".join(self.pieces[: at + 1]))
+            elif self.pieces[at].strip():
+                self._arguments = None
+        self._scanned = len(self.pieces)
+        return self._arguments
+
+    def _closes(self, piece: str) -> bool:
+        text, self._backslash = self._backslash + piece, ""
+        for token in _STRUCTURE.findall(text):
+            if token == "\\":
+                self._backslash = token
+            elif token == '"':
+                self._in_string = not self._in_string
+            elif not self._in_string and token in ("{", "}"):
+                self._depth += 1 if token == "{" else -1
+                if self._depth <= 0:
+                    return True
+        return False
 
 
 class Fragments:
@@ -19,6 +63,8 @@ class Fragments:
         self._drafts: list[_Draft] = []
         self._by_index: dict[object, _Draft] = {}
         self._by_id: dict[str, _Draft] = {}
+        self.size = 0
+        """About how many bytes the calls hold."""
 
     def add(self, piece: dict[str, Any]) -> None:
         index, call_id = piece.get("index"), "" + (piece.get("id") or "")
@@ -28,14 +74,24 @@ class Fragments:
         draft = self._continued(index, call_id, name, arguments)
         if draft is None:
             self._drafts.append(draft := _Draft())
+            self.size += _CALL_BYTES
         call = draft.call
+        before = len(call.id) + len(call.name)
         call.id = call.id or call_id
         self._by_index[index] = self._by_id[call.id] = draft
-        call.name = name if name.startswith(call.name) else call.name + name
+        call.name = (name if name.startswith(call.name) else call.name + name)[:_NAME_CHARS]
+        self.size += len(call.id) + len(call.name) - before
         if arguments:
+            # Some servers send all the arguments so far in each piece.
+            last = draft.pieces[-1] if draft.pieces else ""
+            grown = len(arguments) > len(last) and arguments.startswith(last)
+            self.size += size_of(arguments[len(last) :] if grown else arguments)
             draft.pieces.append(arguments)
         known = ("index", "id", "type", "function")
-        call.provider_fields |= {k: v for k, v in piece.items() if v and k not in known}
+        for key, value in piece.items():
+            if value and key not in known and call.provider_fields.get(key) != value:
+                call.provider_fields[key] = value
+                self.size += size_of(key) + size_of(value)
 
     def calls(self) -> list[ToolCall]:
         for draft in self._drafts:
@@ -55,8 +111,7 @@ class Fragments:
             return None
         if name != draft.call.name:  # the rest of a name comes before any arguments
             return None if draft.pieces or index is None else draft
-        so_far = "".join(draft.pieces)
-        before = _object(so_far) if so_far.rstrip().endswith("}") else None
+        before = draft.complete_arguments()
         if not before:
             return draft
         again = _object(arguments) == before or (call_id and not arguments)

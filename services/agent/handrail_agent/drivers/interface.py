@@ -1,7 +1,5 @@
 """What a driver takes, gives and raises."""
 
-import os
-import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -9,10 +7,13 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal, Protocol
 
+from handrail_agent import provider_environment
 from handrail_agent.endpoint import Endpoint
 from handrail_agent.profiles import Traits
 from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, one_line
+from handrail_schemas.limits import MIB, MODEL_REPLY_BYTES
+from handrail_schemas.payloads import provider_of
 
 Purpose = Literal["step", "summary", "title", "review"]
 OnText = Callable[[str], Awaitable[None]]
@@ -73,6 +74,13 @@ class ModelError(HandrailError):
         self.cause = cause.rstrip(".")
         self.retry = retry
         self.retry_after = retry_after
+        self._remedy = remedy
+
+    def with_cause(self, sentences: str) -> "ModelError":
+        cause = f"{self.cause}. {sentences}"
+        return ModelError(
+            self.code, cause, self._remedy, retry=self.retry, retry_after=self.retry_after
+        )
 
 
 class Misfit(ModelError):
@@ -100,6 +108,17 @@ def broken(endpoint: Endpoint, detail: str) -> ModelError:
     return ModelError("model_reply", cause, "Check the model's server.", retry=True)
 
 
+def overdue(endpoint: Endpoint, seconds: float) -> ModelError:
+    cause = f"The reply from {endpoint.where} was not complete after {seconds:,g} seconds"
+    return ModelError("model_reply", cause, "Check the model's server, and resume.", retry=False)
+
+
+def too_long(endpoint: Endpoint) -> ModelError:
+    cause = f"The reply from {endpoint.where} is too long (over {MODEL_REPLY_BYTES // MIB} MiB)"
+    remedy = "Check the model's server, or resume with --max-output-tokens."
+    return ModelError("model_reply", cause, remedy, retry=False)
+
+
 def unfinished(reason: str) -> ModelError:
     how = "at its output limit" if reason == "length" else "by a content filter"
     remedy = "Resume to ask again, or say how to go on."
@@ -111,10 +130,12 @@ def rejected(endpoint: Endpoint, status: int, detail: str, retry_after: str | No
     detail = _scrub(endpoint, detail)
     said = f"(HTTP {status}: {detail})" if detail else f"(HTTP {status})"
     if status in (401, 403):
-        cause = f"{endpoint.where} refused the key {said}"
-        key = endpoint.profile and f"the key of the profile {endpoint.profile}"
-        remedy = f"Check {key or 'HANDRAIL_MODEL_API_KEY'}."
-        return ModelError("model_key", cause, remedy, retry=False)
+        keyless = not (endpoint.api_key or endpoint.trusted)
+        cause = f"{endpoint.where} {'needs a key' if keyless else 'refused the key'} {said}"
+        return ModelError("model_key", cause, _key_advice(endpoint), retry=False)
+    if 300 <= status < 400:
+        cause = f"{endpoint.where} answered with a redirect (HTTP {status}), which is not followed"
+        return ModelError("model_request", cause, "Set the base URL to its target.", retry=False)
     if status in (408, 409, 429) or status >= 500:
         cause = f"{endpoint.where} is {'limiting requests' if status == 429 else 'failing'} {said}"
         wait = _seconds(retry_after)
@@ -129,10 +150,29 @@ def rejected(endpoint: Endpoint, status: int, detail: str, retry_after: str | No
     return ModelError("model_request", cause, remedy, retry=False)
 
 
+def missing_key(endpoint: Endpoint) -> ModelError:
+    cause = f"There is no key for {endpoint.where}"
+    return ModelError("model_key", cause, _key_advice(endpoint), retry=False)
+
+
+def _key_advice(endpoint: Endpoint) -> str:
+    if endpoint.profile and endpoint.api_key:
+        return f"Check the key of the profile {endpoint.profile}."
+    if endpoint.profile:
+        return f"Set api_key or api_key_variable in the profile {endpoint.profile}."
+    key, model, base_url = endpoint.key_settings
+    provider = provider_of(endpoint.model)
+    rule = "A key is sent only to the endpoint that it was given for."
+    if endpoint.base_url:
+        return f"{rule} Set {key} together with {base_url}={endpoint.where}."
+    own = provider_environment.key_variable(provider) if "/" in endpoint.model else ""
+    together = f"{key} together with {model}={endpoint.model}"
+    return f"{rule} Set {own}, or {together}." if own else f"{rule} Set {together}."
+
+
 def _scrub(endpoint: Endpoint, detail: str) -> str:
     """Servers quote the key that they refuse, and errors go on the log."""
-    ambient = [value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET", name)]
-    for key in [endpoint.api_key or "", *(value for value in ambient if len(value) >= 8)]:
+    for key in [endpoint.api_key or "", *provider_environment.credentials().values()]:
         if len(key.strip()) > 3:
             detail = detail.replace(key.strip(), "[key]")
     return one_line(detail, 300)

@@ -14,27 +14,33 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from handrail_agent.drivers import catalogue, claude
-from handrail_agent.drivers.chunks import Assembly, error_text
+from handrail_agent.drivers.chunks import Assembly, ReplyTooLong, error_text
 from handrail_agent.drivers.interface import (
     ModelError,
     OnText,
     Reply,
     Request,
     broken,
+    missing_key,
     rejected,
+    too_long,
     unreachable,
 )
 from handrail_agent.drivers.misfits import recognised
 from handrail_agent.drivers.options import options, purpose_header
+from handrail_agent.drivers.usage import Usage
 from handrail_agent.endpoint import Endpoint
 from handrail_agent.profiles import Traits
-from handrail_schemas.limits import MODEL_SILENCE_SECONDS
+from handrail_schemas.limits import KIB, MODEL_SILENCE_SECONDS
 
 NO_KEY = "no-key"  # stands in for a key, so that LiteLLM does not go looking for one
 _OPENAI_LIKE = ("openai/", "azure/", "hosted_vllm/")
 _CLAUDE_HOSTS = ("anthropic/", "bedrock/", "vertex_ai/", "azure_ai/", "claude")
 _CLAUDE_RELAYS = ("openrouter/", "litellm_proxy/")
 _PRICES = ("input_price", "output_price", "cached_price")
+_KEPT_CHUNKS, _KEPT_BYTES = 10_000, 256 * KIB
+_CHUNKS_PER_YIELD = 32
+_MISSING_KEY = re.compile(r"(?i)missing (\w+ )?(credentials|api.key)|api_key client option")
 
 
 class LiteLLMDriver:
@@ -43,31 +49,34 @@ class LiteLLMDriver:
 
     async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
         litellm = await self._loaded()
+        from handrail_agent.drivers.litellm_http import CallGuard, guarded
+
         keyless = not endpoint.trusted or (
             endpoint.base_url and endpoint.model.startswith("openai/")
         )
+        key = endpoint.api_key or (NO_KEY if keyless else None)
+        guard = CallGuard(_provider(endpoint.model), key, endpoint.trusted)
         assembly = Assembly()
         stream: Any = None
         try:
-            stream = await litellm.acompletion(
-                model=endpoint.model,
-                **_arguments(endpoint, request),
-                api_base=endpoint.base_url,
-                api_key=endpoint.api_key or (NO_KEY if keyless else None),
-                stream=True,
-                stream_options={"include_usage": True},
-                timeout=MODEL_SILENCE_SECONDS,
-                num_retries=0,
-                max_retries=0,
-                drop_params=True,
-            )
-            async for chunk in stream:
-                if text := assembly.add(chunk.model_dump(exclude_none=True, warnings=False)):
-                    await on_text(text)
-                if assembly.finish_reason and assembly.usage:
-                    break  # all that is left is LiteLLM's own logging, which is slow
+            with guarded(guard):
+                stream = await litellm.acompletion(
+                    model=endpoint.model,
+                    **_arguments(endpoint, request),
+                    api_base=endpoint.base_url,
+                    api_key=key,
+                    stream=True,
+                    stream_options={"include_usage": True},
+                    timeout=MODEL_SILENCE_SECONDS,
+                    num_retries=0,
+                    max_retries=0,
+                    drop_params=True,
+                )
+                await _read(stream, assembly, on_text)
         except Exception as error:
-            raise _translate(endpoint, error, midstream=stream is not None) from None
+            if guard.overflowed or isinstance(error, ReplyTooLong):
+                raise too_long(endpoint) from None
+            raise _translate(endpoint, error, stream is not None, guard.refusal) from None
         finally:
             with suppress(Exception):
                 await stream.aclose()
@@ -90,6 +99,34 @@ class LiteLLMDriver:
         return self._litellm
 
 
+async def _read(stream: Any, assembly: Assembly, on_text: OnText) -> None:
+    """Feeds the stream to the assembly, at a cost that is linear in its size.
+
+    LiteLLM keeps every chunk, at some kilobytes each, and copies all the text so far for each new
+    one. It needs them only to count tokens for a server that reports none. So its copies of a
+    long reply are dropped, and the caller then estimates that count.
+    """
+    count = dropped_at = 0
+    async for chunk in stream:
+        if text := assembly.add(chunk.model_dump(exclude_none=True, warnings=False)):
+            await on_text(text)
+        if assembly.finish_reason and assembly.usage:
+            break  # all that is left is LiteLLM's own logging, which is slow
+        if len(stream.chunks) > _KEPT_CHUNKS or assembly.size - dropped_at > _KEPT_BYTES:
+            reports = list(filter(_reports_usage, stream.chunks))
+            stream.chunks[:] = [*reports[:1], *reports[1:][-1:]]
+            stream.response_uptil_now, dropped_at = "", assembly.size or 1
+        count += 1
+        if count % _CHUNKS_PER_YIELD == 0:
+            await asyncio.sleep(0)  # chunks that have already arrived are read without a pause
+    if dropped_at and not any(map(_reports_usage, stream.chunks)):
+        assembly.usage = Usage()
+
+
+def _reports_usage(chunk: Any) -> bool:
+    return getattr(chunk, "usage", None) is not None
+
+
 @cache
 def _load() -> Any:
     # Or it fetches files as it is imported, and loads the .env of whichever folder this is.
@@ -98,6 +135,9 @@ def _load() -> Any:
     os.environ["LITELLM_MODE"] = "PRODUCTION"
     import litellm
 
+    from handrail_agent.drivers import litellm_http
+
+    litellm_http.install()
     litellm.suppress_debug_info = True
     logging.getLogger("LiteLLM").disabled = True
     return litellm
@@ -112,6 +152,14 @@ def _catalogue() -> dict[str, catalogue.Entry]:
 @lru_cache(maxsize=256)
 def _entry(model: str) -> catalogue.Entry:
     return catalogue.entry(_catalogue(), model)
+
+
+def _provider(model: str) -> str:
+    """LiteLLM tells the provider of a bare name, such as gpt-6-luna, from its catalogue."""
+    if "/" in model:
+        return model.partition("/")[0]
+    guessed = "anthropic" if model.startswith("claude") else "openai"
+    return str(_entry(model).get("litellm_provider", guessed))
 
 
 @lru_cache(maxsize=256)
@@ -207,7 +255,9 @@ def _copy(value: Any) -> Any:
     return from_json(to_json(value))
 
 
-def _translate(endpoint: Endpoint, error: Exception, midstream: bool) -> ModelError:
+def _translate(
+    endpoint: Endpoint, error: Exception, midstream: bool, refusal: int | None
+) -> ModelError:
     error = getattr(error, "original_exception", None) or error
     text = str(getattr(error, "message", None) or error).partition("\nTraceback")[0]
     said = detail = re.sub(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) *)+", "", text)
@@ -224,10 +274,14 @@ def _translate(endpoint: Endpoint, error: Exception, midstream: bool) -> ModelEr
     if "LLM Provider NOT provided" in text:
         cause = f"LiteLLM does not know who serves {endpoint.model}"
         return ModelError("model_settings", cause, "Name it as provider/model.", retry=False)
-    if midstream:
+    if not refusal and _MISSING_KEY.search(text):
+        return missing_key(endpoint)
+    if midstream and not refusal:
         return recognised(broken(endpoint, detail), said)
     lost = type(error).__name__ in ("APIConnectionError", "Timeout")
-    if lost or status is None or re.search("Connection error|Cannot connect", text):
+    lost = lost or bool(re.search("Connection error|Cannot connect", text))
+    status = refusal or status
+    if status is None or (lost and not refusal):
         return recognised(unreachable(endpoint, detail), said)
     headers = getattr(error, "litellm_response_headers", None) or {}
     return recognised(rejected(endpoint, status, detail, headers.get("retry-after")), said, status)

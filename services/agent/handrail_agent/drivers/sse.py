@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any
 
+from handrail_agent.drivers.chunks import ReplyTooLong
 from handrail_schemas.limits import EVENT_BYTES
 
 DONE = object()
@@ -27,7 +28,7 @@ class Events:
             for line in lines:
                 yield from self._line(bytes(line))
         if len(self._rest) + len(self._data) > EVENT_BYTES:
-            raise ValueError("it is too long")
+            raise ReplyTooLong
 
     def end(self) -> Iterator[Any]:
         try:

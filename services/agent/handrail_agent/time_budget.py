@@ -1,0 +1,44 @@
+"""Ends a wait for a model when the conversation's time budget runs out."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+from handrail_schemas import budgets
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
+
+CHECK_SECONDS = 0.5
+
+
+@asynccontextmanager
+async def within_time_budget(state: State) -> AsyncIterator[None]:
+    """Cancels the block and raises OverBudget once no time is left.
+
+    The budget is looked up again and again, because the user may change it during the wait, and
+    because not all time that passes counts against it.
+    """
+    loop, timeout = asyncio.get_running_loop(), asyncio.timeout(None)
+
+    def check() -> None:
+        nonlocal timer
+        left = budgets.left(state, datetime.now(UTC)).seconds
+        if left is not None and left <= 0:
+            timeout.reschedule(loop.time())
+        else:
+            timer = loop.call_later(CHECK_SECONDS, check)
+
+    timer = loop.call_later(CHECK_SECONDS, check)
+    try:
+        async with timeout:
+            yield
+    except TimeoutError:
+        if not timeout.expired():
+            raise
+        raise budgets.OverBudget(
+            f"The budget of {settings_of(state).max_seconds:g} seconds is spent, and the model "
+            "had not finished its reply. Resume with a higher --max-seconds."
+        ) from None
+    finally:
+        timer.cancel()
