@@ -19,6 +19,7 @@ from handrail_bus.tasks import background, first
 from handrail_bus.wakeups import Wakeup, Wakeups
 from handrail_schemas.due import Prepare, Save, Think, Work
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
 from handrail_schemas.payloads import Admitted, Failure
 from handrail_schemas.values import new_id, well_formed
@@ -52,6 +53,7 @@ class Attendance:
         self.notify = self._session.notify
         self._state = self._session.state
         self._handler = desk.handler(self._session)
+        self._handler_error: Exception | None = None
         self._due: Work | None = None
         self._stirred = asyncio.Event()
         self._asked: str | None = None
@@ -97,9 +99,17 @@ class Attendance:
                 if counted and not self._state.deleted:
                     if work and not (before and before.id == work.id):
                         self._cause = event, trace
-                    self._handler.see(event)
+                    self._show_handler(event)
                 self._last_busy = time.monotonic()
                 self._session.notify()
+
+    def _show_handler(self, event: Event) -> None:
+        """A handler that cannot take in an event stops this conversation, with the cause."""
+        if self._handler_error is None:
+            try:
+                self._handler.see(event)
+            except Exception as error:
+                self._handler_error = error
 
     async def _work(self, newest: int) -> str | None:
         await self._session.until(lambda: self._state.seq >= newest)
@@ -111,8 +121,8 @@ class Attendance:
     async def _nearer_worker(self) -> str | None:
         state = self._state
         self._asked = state.host
-        # A result, unsaved files, or a parent's.
-        only_there = bool(state.claimed or state.files.saving or state.shares)
+        # Only that host has the running command, the unsaved files or the parent's workspace.
+        only_there = bool(state.claimed or state.lingering or state.files.saving or state.shares)
         return await worker_on(self._desk.log, self._pool, str(state.host), even_if_full=only_there)
 
     def _is_queued(self) -> bool:
@@ -169,6 +179,8 @@ class Attendance:
     async def _handle(self, work: Work, settled: Callable[[], bool]) -> None:
         turn = self._state.turn
         try:
+            if self._handler_error:
+                raise self._handler_error
             wary, self._after_a_death = self._after_a_death, False
             connection = self._desk.log.connection
             async with striking(connection, self.tenure.key, work.id) if wary else nullcontext():

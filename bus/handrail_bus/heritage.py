@@ -131,10 +131,9 @@ async def bequeath(blobs: Sink, point: timeline.Point, history: Sequence[str] = 
         event_id=point.events[-1].event_id,
         history=[*history, *[await blobs.put(piece) for piece in pieces]],
         steps=state.steps,
-        plan=state.plan,
         title=state.title,
-        resumable=point.resumable,
         had_sandbox=bool(state.sandbox_id or state.sandbox_is_new),
+        **point.past,
     )
 
 

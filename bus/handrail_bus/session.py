@@ -4,9 +4,10 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime
 from typing import Any, Protocol
 
-from handrail_bus import telemetry
+from handrail_bus import awake, telemetry
 from handrail_bus.log import Log
 from handrail_bus.logs import logger
 from handrail_bus.tasks import stop
@@ -15,7 +16,7 @@ from handrail_schemas.costs import Cost
 from handrail_schemas.due import Work
 from handrail_schemas.events import Body, Event
 from handrail_schemas.logins import without_logins
-from handrail_schemas.payloads import KIND_OF, Created, Failure, Payload
+from handrail_schemas.payloads import KIND_OF, Created, Downtime, Failure, Payload
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.transient import Frame
@@ -50,6 +51,11 @@ class Session:
     def settings(self) -> Created:
         return settings_of(self.state)
 
+    @property
+    def now(self) -> datetime:
+        """The time to measure budgets against, without downtime that is not on the log yet."""
+        return awake.now_without_gaps(self.state.working_since)
+
     async def append(
         self,
         payload: Payload,
@@ -63,6 +69,7 @@ class Session:
         if isinstance(payload, Failure):
             telemetry.mark_failed(payload.code)
             logger.warning("stopped a conversation", code=payload.code)
+        await self._report_downtime()
         seq = await self.post(
             payload,
             key,
@@ -73,6 +80,14 @@ class Session:
         )
         await self.until(lambda: self.state.seq >= seq)
         return (self._actor, event_id) in self.state.event_ids
+
+    async def _report_downtime(self) -> None:
+        """The fold counts the time up to a worker's next event as work, so this must come first."""
+        since = self.state.working_since
+        if since is None or self.state.rules < 2:
+            return
+        if (missed := awake.clock().seconds_missed(since)) > awake.SHORTEST_GAP_SECONDS:
+            await self.post(Downtime(seconds=missed), f"downtime:{since.isoformat()}")
 
     async def post(self, payload: Payload, key: str, **envelope: Any) -> int:
         """Append without reading back, which also works once the worker has left."""

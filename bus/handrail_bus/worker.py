@@ -23,6 +23,7 @@ from nats.aio.msg import Msg
 from nats.errors import NotJSMessageError
 from structlog.contextvars import bind_contextvars
 
+from handrail_bus import awake
 from handrail_bus.attendance import Attendance, Desk
 from handrail_bus.leases import Pulse, Tenure
 from handrail_bus.loads import Gauge
@@ -79,6 +80,7 @@ class Worker:
     async def running(self) -> AsyncIterator[None]:
         """Serve for as long as the block lasts. No event after its start is missed."""
         connection = self.log.connection
+        awake.clock()  # from here on, it notices when the process is frozen
         await self.wakeups.ensure()
         await self._beat()
         try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from handrail_schemas.payloads import Moment
 from handrail_schemas.state import Action, Rewinding, State
+from handrail_schemas.steps import LingeringCommand
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,14 @@ class Save:
 
 
 @dataclass(frozen=True, slots=True)
+class StopCommand:
+    """End the command that came back as still running, as the user has interrupted."""
+
+    id: str
+    command: LingeringCommand
+
+
+@dataclass(frozen=True, slots=True)
 class PlaceUpload:
     """Put an uploaded file in the workspace."""
 
@@ -81,7 +90,18 @@ class OpenPortal:
     action: Action
 
 
-Work = Think | Arrange | Judge | Prepare | Execute | Save | PlaceUpload | Revert | OpenPortal
+Work = (
+    Think
+    | Arrange
+    | Judge
+    | Prepare
+    | Execute
+    | StopCommand
+    | Save
+    | PlaceUpload
+    | Revert
+    | OpenPortal
+)
 
 
 _ORDERS = ("user.*", "parent.*")
@@ -101,22 +121,30 @@ WAKES = {
 
 
 def due(state: State, actor: str) -> Work | None:
+    if state.broken:
+        return None
     running = state.phase == "running" and not state.rewinding
     action = state.next_action
     match actor:
         case "agent" if running and not state.routine and (hooked := state.hooked):
             assert hooked.owed
             return Arrange(f"{hooked.owed}:{state.turn}", state.turn, hooked.owed)
-        case "agent" if running and action is None and (state.guidance or state.cloning):
-            ends = state.heard == state.messages and not state.holder
-            for moment in state.routines or (state.last_routines if ends else []):
-                return Arrange(f"{moment}:{state.turn}", state.turn, moment)
+        case "agent" if running and state.step is None and (state.guidance or state.cloning):
+            moments = state.routines
+            if not moments and state.completion and not state.holder:
+                moments = state.completion.routines if state.heard == state.messages else []
+            if moments:
+                return Arrange(f"{moments[0]}:{state.turn}", state.turn, moments[0])
             return None if state.holder else Think(f"think:{state.turn}", state.turn)
         case "security" if state.repository_policy is not None or state.cloning:
             asked = [*state.connections, *state.portals.values()]
             asked += state.open_actions if running else []
             unjudged = (each for each in asked if not (each.verdict or each.result))
             return next((Judge(f"judge:{each.id}", each) for each in unjudged), None)
+        case "runtime" if state.stalled:
+            return None
+        case "runtime" if (command := state.lingering) and command.must_stop and not state.claimed:
+            return StopCommand(f"stop:{command.action_id}", command)
         case "runtime" if state.files.saving:
             return Save(f"save:{state.last_started}")
         case "runtime" if asked_for := state.rewinding:

@@ -4,9 +4,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from handrail_schemas.control import (
+    AgentControl,
+    Controller,
+    Holder,
+    Phase,
+    Rewinding as Rewinding,
+)
 from handrail_schemas.costs import Cost
 from handrail_schemas.payloads import (
-    Approval,
     Briefing,
     Call,
     Checkpoint,
@@ -15,20 +21,27 @@ from handrail_schemas.payloads import (
     Delete,
     Failure,
     Guidance,
-    Handling,
     Moment,
-    Observation,
     Place,
-    Rewind,
     Score,
     Secret,
     Server,
     ToolSpec,
     Upload,
-    Verdict,
+)
+from handrail_schemas.steps import (
+    Action as Action,
+    Claim as Claim,
+    Completion,
+    LingeringCommand,
+    ModelStep,
+    OpenStep,
+    RoutineStep,
+    UserStep,
+    first_unsettled,
+    with_suspended,
 )
 
-Phase = Literal["idle", "running", "paused", "interrupted", "finished", "stuck", "error"]
 Status = Literal[
     "idle",
     "running",
@@ -41,76 +54,6 @@ Status = Literal[
     "error",
 ]
 RESUMABLE = ("paused", "stuck", "error")
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    event_id: str
-    seq: int
-    sandbox_id: str | None
-    replaces_sandbox: bool
-    """Earlier actions ran in another sandbox, whose shell and processes are gone."""
-    notice: str
-    """What the model has yet to hear about a restored workspace."""
-    sealing_key: str = ""
-
-
-@dataclass(slots=True)
-class Action:
-    """A tool call on its way from the model to its one result."""
-
-    call: Call
-    reply_id: str
-    verdict: Verdict | None = None
-    approved: bool = False
-    claim: Claim | None = None
-    interrupted: bool = False
-    result: Observation | None = None
-    asker: str | None = None
-    """The sub-agent's conversation that it belongs to, if it is only asked about here."""
-    answer: Approval | None = None
-    handling: Handling | None = None
-    """The latest word of whoever holds it, if it is a call to a user's function."""
-    owed: Moment | None = None
-    """The hooks that have yet to see it."""
-    signed: Verdict | None = None
-    """The verdict as it was given, if a hook has since made a question of it."""
-    remarks: list[str] = field(default_factory=list)
-    """What hooks had to say before it ran."""
-    by: str | None = None
-    """The person who made it, in the agent's place."""
-    as_agent: bool = False
-    original: Call | None = None
-    """What was asked for, if a person approved other arguments."""
-
-    @property
-    def id(self) -> str:
-        return self.call.action_id
-
-    @property
-    def allowed(self) -> bool:
-        cleared = self.verdict is not None and self.verdict.decision == "allow"
-        return (self.approved or cleared) and not self.owed
-
-    @property
-    def waiting(self) -> bool:
-        return self.verdict is not None and not (self.result or self.allowed or self.owed)
-
-
-@dataclass(slots=True)
-class Holder:
-    """Whoever has taken over, and how they found the conversation."""
-
-    by: str
-    found: Phase
-    result: str | None
-    acted: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Rewinding:
-    event_id: str
-    rewind: Rewind
 
 
 @dataclass(slots=True)
@@ -150,14 +93,25 @@ class State:
     deleted: tuple[Delete, datetime] | None = None
     """Then all else is as if it had never been created."""
     briefing: Briefing | None = None
+    broken: str = ""
+    """Why a rule raised, if one did. From then on only a deletion counts."""
     phase: Phase = "idle"
-    holder: Holder | None = None
-    rewinding: Rewinding | None = None
+    controller: Controller = field(default_factory=AgentControl)
+    step: OpenStep | None = None
+    completion: Completion | None = None
+    """The agent's latest answer, until its next reply."""
+    lingering: LingeringCommand | None = None
+    woken_at: int = 0
+    """The `seq` of the event that last set the agent going."""
 
     turn: int = 0
     """Goes up whenever a model request built earlier would be out of date."""
     messages: int = 0
     heard: int = 0
+    latest_user_message: int = 0
+    """Its number among `messages`, which also counts Handrail's notices."""
+    tasks: int = 0
+    """How many of the user's messages are in the model's sight. An inherited past counts as one."""
     steps: int = 0
     steps_unaided: int = 0
     """Model replies since the user last spoke or resumed, with those of sub-agents."""
@@ -166,16 +120,8 @@ class State:
     condensations: int = 0
     plan: Call | None = None
     """The latest call that set it."""
-    finishing: str | None = None
-    """The result, while it waits for `last_routines`."""
     routines: list[Moment] = field(default_factory=list)
     """To be run before the model's next turn."""
-    last_routines: list[Moment] = field(default_factory=list)
-    """Each must succeed before the conversation finishes."""
-    routine: Moment | None = None
-    """What `actions` holds, if that is not the model's."""
-    held: list[Action] = field(default_factory=list)
-    """The model's actions, while hooks run between them."""
     attempts: int = 0
     """At the routine that is due, whose outcome is unknown."""
     unvetted: list[tuple[int, str]] = field(default_factory=list)
@@ -185,12 +131,10 @@ class State:
     setup_failed: bool = False
     stop_blocked: bool = False
     failed_checks: int = 0
-    actions: list[Action] = field(default_factory=list)
-    """Those of the latest reply, until all of them have a result."""
     connections: list[Action] = field(default_factory=list)
-    """Those that the running action has asked for."""
+    """The connections that the running action has asked for."""
     portals: dict[str, Action] = field(default_factory=dict)
-    """Those that have yet to be judged or opened."""
+    """The portals that have yet to be judged, approved or opened."""
     children: dict[str, Child] = field(default_factory=dict)
     relayed: list[Action] = field(default_factory=list)
     """What the children of the running action ask to have approved."""
@@ -238,18 +182,63 @@ class State:
     billed: set[str] = field(default_factory=set)
 
     @property
+    def rules(self) -> int:
+        """The version of the fold's rules that the conversation was created with."""
+        return self.created.rules if self.created else 1
+
+    @property
+    def holder(self) -> Holder | None:
+        return self.controller if isinstance(self.controller, Holder) else None
+
+    @property
+    def rewinding(self) -> Rewinding | None:
+        return self.controller if isinstance(self.controller, Rewinding) else None
+
+    @property
+    def actions(self) -> list[Action]:
+        """The actions of the open step."""
+        return self.step.actions if self.step else []
+
+    @property
+    def routine(self) -> Moment | None:
+        """The moment of the open step, if that step is a routine."""
+        return self.step.moment if isinstance(self.step, RoutineStep) else None
+
+    @property
+    def held(self) -> list[Action]:
+        """The actions of the step that a routine has suspended."""
+        step = self.step
+        return step.suspended.actions if isinstance(step, RoutineStep) and step.suspended else []
+
+    @property
+    def model_step(self) -> ModelStep | None:
+        """The model's reply that still lacks results, whether it is open or suspended."""
+        return next((s for s in with_suspended(self.step) if isinstance(s, ModelStep)), None)
+
+    @property
+    def parked(self) -> ModelStep | None:
+        """The model's step, if a person's call has suspended it."""
+        steps = with_suspended(self.step)
+        return next((step.suspended for step in steps if isinstance(step, UserStep)), None)
+
+    @property
     def open_actions(self) -> list[Action]:
         return [action for action in (*self.actions, *self.held) if action.result is None]
 
     @property
+    def unfinished_actions(self) -> list[Action]:
+        """Like `open_actions`, and also those of a step that a person's call has suspended."""
+        return [a for step in with_suspended(self.step) for a in step.actions if a.result is None]
+
+    @property
     def next_action(self) -> Action | None:
-        action = _unsettled(self.actions)
+        action = first_unsettled(self.actions)
         return None if action is None or action.result else action
 
     @property
     def hooked(self) -> Action | None:
         """The action whose hooks are due or running."""
-        action = _unsettled(self.held or self.actions)
+        action = first_unsettled(self.held or self.actions)
         return action if action and action.owed else None
 
     @property
@@ -279,7 +268,7 @@ class State:
     @property
     def questions(self) -> list[Action]:
         """What holds things up, here or further down, until somebody answers."""
-        return [a for a in (*self.connections, *self.relayed, self.next_action) if a and a.waiting]
+        return [a for a in (*self.connections, *self._relayed, self.next_action) if a and a.waiting]
 
     @property
     def question(self) -> Action | None:
@@ -287,7 +276,13 @@ class State:
 
     @property
     def pending(self) -> list[Action]:
-        return [a for a in (*self.connections, *self.relayed, *self.actions) if a.waiting]
+        asked = (*self.connections, *self._relayed, *self.actions, *self.portals.values())
+        return [action for action in asked if action.waiting]
+
+    @property
+    def _relayed(self) -> list[Action]:
+        """During a takeover the sub-agents are stopped, and so their questions wait too."""
+        return [] if self.holder and self.rules >= 2 else self.relayed
 
     @property
     def status(self) -> Status:
@@ -297,6 +292,8 @@ class State:
             return "waiting_for_confirmation"
         if self.phase == "running" and self.holder:
             return "taken_over"
+        if self.phase == "running" and self.rules >= 2 and self.awaited_children:
+            return "paused"
         if self.phase == "running" or (self.phase == "finished" and self.files.saving):
             return "queued" if self.queued else "running"
         return self.phase
@@ -304,11 +301,15 @@ class State:
     @property
     def at_rest(self) -> bool:
         """Nothing more will happen until a person acts."""
-        held = self.question or (self.phase == "paused" and self._children_rest)
-        busy = self.files.saving or (not held if self.claimed else self.files.uploads)
-        if self.status == "taken_over" and (self.actions or self.routines or not self.guidance):
+        if self.files.saving or self.rewinding or self.status in ("running", "queued"):
             return False
-        return not (busy or self.rewinding or self.status in ("running", "queued"))
+        if action := self.claimed:
+            stopped = self.children_are_stopped and not action.interrupted
+            return bool(self.question or self.stalled or stopped)
+        if self.files.uploads or self.must_stop_command:
+            return False
+        setting_up = self.routines or not self.guidance
+        return not (self.status == "taken_over" and (self.actions or setting_up))
 
     @property
     def is_over(self) -> bool:
@@ -316,14 +317,40 @@ class State:
         return self.at_rest and self.phase not in ("running", "paused")
 
     @property
-    def _children_rest(self) -> bool:
-        at_work = (child.status in ("running", "queued") for child in self.children.values())
-        return self.delegating and not any(at_work)
+    def must_stop_command(self) -> bool:
+        return self.lingering is not None and self.lingering.must_stop
+
+    @property
+    def stalled(self) -> bool:
+        """The runtime has failed at a `delegate` call, and then again at stopping its children."""
+        return (action := self.claimed) is not None and action.runtime_failures >= 2
+
+    @property
+    def current_children(self) -> list[Child]:
+        """The latest reports on the sub-agents of the running `delegate` call."""
+        action = self.claimed
+        return [c for c in self.children.values() if action and c.action_id == action.id]
+
+    @property
+    def children_are_stopped(self) -> bool:
+        """Each sub-agent of the running `delegate` call has been reported, and none is at work."""
+        action = self.claimed
+        if action is None or not self.delegating:
+            return False
+        arguments, children = action.call.arguments, self.current_children
+        tasks = arguments.get("tasks") if isinstance(arguments, dict) else None
+        if isinstance(tasks, list) and len(children) < len(tasks):
+            return False
+        at_work = ("running", "queued", "waiting_for_confirmation")
+        return not any(child.status in at_work for child in children)
+
+    @property
+    def awaited_children(self) -> list[Child]:
+        """The sub-agents that a person has stopped, if nothing else is left to wait for."""
+        if not (self.children and self.children_are_stopped):
+            return []
+        return [child for child in self.current_children if child.waits]
 
     def worked_by(self, now: datetime) -> float:
         since = self.working_since
         return self.worked + (max(0, (now - since).total_seconds()) if since else 0)
-
-
-def _unsettled(actions: list[Action]) -> Action | None:
-    return next((action for action in actions if action.result is None or action.owed), None)

@@ -64,6 +64,8 @@ class Summary(BaseModel):
     holder: str | None = None
     """Who has taken over."""
     children: list[SubAgent] = Field(default_factory=list)
+    waiting_for: list[str] = Field(default_factory=list)
+    """The ids of the paused sub-agents that hold this conversation up. Resume either."""
     result: str | None
     error: str | None
     pending: list[PendingAction]
@@ -111,6 +113,7 @@ def summarize(state: State) -> Summary:
         forked_from=settings.heritage.conversation if settings.heritage else None,
         holder=state.holder.by if state.holder else None,
         children=[SubAgent(id=id, **dict(child)) for id, child in state.children.items()],
+        waiting_for=[child.conversation for child in state.awaited_children],
         result=state.result,
         error=state.failure.message if state.failure else None,
         pending=[
@@ -127,7 +130,7 @@ def summarize(state: State) -> Summary:
             if action.verdict
         ],
         needs_approval=bool(state.pending),
-        open_actions=[action.id for action in state.open_actions],
+        open_actions=[action.id for action in state.unfinished_actions],
         seq=state.seq,
         created_at=state.created_at,
         updated_at=state.updated_at,

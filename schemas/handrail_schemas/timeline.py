@@ -7,6 +7,8 @@ of other logs before it. Each log is a generation: the events that counted in on
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 from handrail_schemas import payloads as p
 from handrail_schemas.errors import Invalid
@@ -30,6 +32,8 @@ class Point:
     """The conversation that has inherited this point, as it began."""
     earlier: Sequence[Generation] = ()
     """What that has inherited before `events`."""
+    passed: Sequence[int] = ()
+    """The messages that awaited hooks at this point, and that were let pass later."""
 
     @property
     def name(self) -> str:
@@ -57,7 +61,22 @@ class Point:
     def resumable(self) -> bool:
         state = self.state
         phase = state.holder.found if state.holder else state.phase
-        return phase not in ("idle", "finished") and state.finishing is None
+        answered = state.completion is not None and state.heard == state.messages
+        return phase not in ("idle", "finished") and not answered and self.has_task
+
+    @property
+    def has_task(self) -> bool:
+        return self.state.tasks - len(self.state.unvetted) + len(self.passed) > 0
+
+    @property
+    def past(self) -> dict[str, Any]:
+        """The fields of `payloads.Past`, for the event that takes a conversation to this point."""
+        return {
+            "plan": self.state.plan,
+            "resumable": self.resumable,
+            "has_task": self.has_task,
+            "passed": list(self.passed),
+        }
 
 
 def point(events: Generation, at: str | None) -> Point:
@@ -72,7 +91,17 @@ def point(events: Generation, at: str | None) -> Point:
     checkpoint = next(later, None)
     if not isinstance(checkpoint, p.Checkpoint):
         checkpoint = None if behind or files.unsaved or files.problem else files.checkpoint
-    return Point(events[:end], state, checkpoint)
+    return Point(events[:end], state, checkpoint, passed=_passed_later(state, events))
+
+
+def _passed_later(then: State, events: Generation) -> list[int]:
+    waiting = {number for number, _ in then.unvetted}
+    if not waiting:
+        return []
+    end = State(then.id)
+    for event in events:
+        fold(end, event)
+    return sorted(waiting - end.withheld - {number for number, _ in end.unvetted})
 
 
 _OF_THE_FILES = ("checkpoint", "restored")
@@ -121,6 +150,23 @@ def relive(generations: Sequence[Generation]) -> Iterator[tuple[State, Event | N
                 yield state, event
         if number < len(generations):
             yield state, None
+
+
+def passed_at_breaks(generations: Sequence[Generation]) -> Iterator[Sequence[int]]:
+    """For each break that `relive` gives, the `passed` of the rewind or fork that made it."""
+    for number, events in enumerate(generations):
+        if number:
+            created = content(events[0])
+            yield (
+                created.heritage.passed
+                if isinstance(created, p.Created) and created.heritage
+                else ()
+            )
+        rewinds = (content(event) for event in events if event.kind == "rewound")
+        passed = {each.rewind: each.passed for each in rewinds if isinstance(each, p.Rewound)}
+        for index, (before, seen) in enumerate(pairwise(_in_sight(events)), 1):
+            if seen and not before:  # the first event after a hidden stretch is its rewind
+                yield passed.get(events[index].event_id, ())
 
 
 def _in_sight(events: Generation) -> list[bool]:

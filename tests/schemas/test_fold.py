@@ -4,6 +4,7 @@ import pytest
 
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.fold import fold
+from handrail_schemas.payloads import RULES
 from handrail_schemas.summary import summarize
 from tests.support.story import NOON, Story
 
@@ -167,7 +168,7 @@ def test_settings_change_only_what_they_name():
     assert (now.model, now.base_url, now.confirm, now.sandbox) == ("b", None, "always", "bwrap")
 
 
-@pytest.mark.parametrize("newer", [{"rules": 2}, {"envelope": {"schema_version": 2}}])
+@pytest.mark.parametrize("newer", [{"rules": RULES + 1}, {"envelope": {"schema_version": 2}}])
 def test_a_conversation_under_newer_rules_is_not_folded(newer):
     story = Story.begun(**newer)
     assert all(event.void for event in story.events)

@@ -7,9 +7,9 @@ from handrail_schemas.payloads import KINDS
 from tests.support.story import Story
 
 
-def test_logs_under_rules_1_fold_as_they_always_did():
+def test_logs_under_each_version_of_the_rules_fold_as_they_always_did():
     kinds = set()
-    for path in Path(__file__).parent.glob("rules-1*.jsonl"):
+    for path in Path(__file__).parent.glob("rules-*.jsonl"):
         story = Story()
         for line in path.read_text().splitlines():
             name, body, counted, status = json.loads(line)

@@ -47,7 +47,7 @@ class Session:
             said = await self.station.conversations.submit(self.state.id, message)
             if self._cancelled:
                 await self.cancel()
-            elif self.state.phase == "paused":
+            elif self.state.phase == "paused" or self.state.awaited_children:
                 await self.station.resume(self.state.id, self._flags)
             await self.station.guarded(
                 first(self._follow(said.seq, questions), questions.failure())

@@ -11,7 +11,7 @@ from handrail._stack.questions import Questions
 from handrail._stack.station import WIND_DOWN_SECONDS, AnyStation
 from handrail_bus.tasks import background, first
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.payloads import Interrupt
+from handrail_schemas.payloads import Interrupt, Pause
 from handrail_schemas.state import Action, State
 
 SILENCE_SECONDS = 3
@@ -52,8 +52,8 @@ class Attendant:
         if self._state.status in ("finished", "idle"):
             return 0
         # A connection cannot wait longer than its sandbox, which ends with this process.
-        ending = self._station.hosting and self._state.claimed
-        waiting = self._state.status == "waiting_for_confirmation" and not ending
+        ending = self._station.hosting and self._state.claimed and not self._state.delegating
+        waiting = self._state.question and not ending
         fail(f"{'An action still waits' if waiting else 'Interrupted'}. {self._hint()}")
         return INTERRUPTED
 
@@ -73,6 +73,10 @@ class Attendant:
 
     async def _interrupt_at(self, pressed: asyncio.Event) -> None:
         await pressed.wait()
+        if (asked := self._state.question) and asked.asker and self._state.phase == "running":
+            # An interrupt would end all the sub-agents, and their work could not be resumed.
+            await self._conversations.post(self._state.id, Pause())
+            return
         await self._conversations.post(self._state.id, Interrupt())
         await asyncio.sleep(WIND_DOWN_SECONDS)  # the most that following gets to see it end
 

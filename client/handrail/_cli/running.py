@@ -17,6 +17,7 @@ from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import Secret, UserMessage
 from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
 
 
 @asynccontextmanager
@@ -77,6 +78,8 @@ async def run_with(
                 view.typed = message if chat and keyboard.has_terminal() else None
                 await station.conversations.post(state.id, UserMessage(text=message, images=images))
                 images = []
+                if state.delegating:  # Ctrl-C at a sub-agent's approval has paused it
+                    await station.resume(state.id, {})
                 await attendant.attend()
                 if chat is None or (state.status != "finished" and not keyboard.has_terminal()):
                     break
@@ -96,8 +99,19 @@ async def resume(id: str, json: bool, **flags: Any) -> int:
         return await carry_on(station, state, json, flags)
 
 
+async def _root_if_it_is_stopped(station: AnyStation, state: State) -> State:
+    """A sub-agent can only report to a parent that is at work, so then the root is resumed."""
+    if lineage := settings_of(state).lineage:
+        root = await station.conversations.load(lineage.ancestors[0])
+        stopped = root.phase in ("paused", "error") or await station.is_orphan(root)
+        if root.delegating and stopped and not state.is_over:
+            return root
+    return state
+
+
 async def carry_on(station: AnyStation, state: State, json: bool, flags: dict[str, Any]) -> int:
     """Resume in the foreground, showing what comes after `state`."""
+    state = await _root_if_it_is_stopped(station, state)
     with View(state, json) as view:
         view.header()
         view.catch_up()

@@ -244,6 +244,9 @@ class View:
         if child.status in ("finished", "stuck", "error"):
             style = "dim" if child.status == "finished" else "red"
             self.say(f"  {child.conversation} {child.status} · {wording.totals(child)}", style)
+        elif child.waits and child in self._state.awaited_children:
+            how = "has been taken over" if child.status == "taken_over" else "is paused"
+            self.say(f"  Waiting for the sub-agent {child.conversation}, which {how}.", "yellow")
         if asked := self._state.question:
             self.question(asked)
 

@@ -23,7 +23,7 @@ from handrail_bus.saved_secrets import SavedValues
 from handrail_bus.streams import LEASE_SECONDS
 from handrail_bus.tasks import background, stop
 from handrail_schemas.errors import HandrailError, Invalid
-from handrail_schemas.payloads import WORKERS, Created, Interrupt, Resume
+from handrail_schemas.payloads import WORKERS, Created, Interrupt, Pause, Resume
 from handrail_schemas.secrets import checked_value
 from handrail_schemas.snapshots import NO_FILES, describe
 from handrail_schemas.state import RESUMABLE, State
@@ -267,7 +267,18 @@ class Station:
                 state = await self.conversations.load(conversation)
                 if state.at_rest and not state.claimed:
                     return
+                if state.delegating and (state.at_rest or state.phase == "paused"):
+                    await self._pause_children(state)
+                    return
                 await self.conversations.post(conversation, Interrupt())
                 async with aclosing(self.conversations.watch(state)) as items:
                     while state.claimed or not state.at_rest:
                         await anext(items)
+
+    async def _pause_children(self, state: State) -> None:
+        """The sub-agents wait for a person, so they are kept for a later `resume`."""
+        if any(child.status in ("running", "queued") for child in state.current_children):
+            await self.conversations.post(state.id, Pause())
+            async with aclosing(self.conversations.watch(state)) as items:
+                while state.delegating and not state.children_are_stopped:
+                    await anext(items)

@@ -3,9 +3,11 @@
 Anybody may append anything. `fold` takes each event in stream order and either counts it, by
 changing the state, or voids it. It reads no clock and does no I/O, so all readers agree.
 
-For any log whatever:
+`control.py` has the state machine for who is in control, and `steps.py` the one for what the
+conversation waits for. For any log whatever:
 
-1. `fold` does not raise.
+1. `fold` does not raise. If a rule does all the same, that conversation alone is marked as broken:
+   it shows the cause, nothing is due in it, and only a deletion counts.
 2. A void event changes nothing and uses up no key. Only what it cost still counts.
 3. One model reply counts for each turn, and none that was built before a pause or an interrupt.
 4. An action is claimed at most once: in order, while the conversation runs, and after a verdict
@@ -20,8 +22,14 @@ For any log whatever:
     and the conversation does not finish.
 11. After a deletion nothing counts and nothing is due, with or without the events before it.
 
-These are the rules of version 1. Released rules never change, because stored logs must keep
-their meaning. A change is a new version, applied to the conversations that were created with it.
+From version 2 of the rules, also:
+
+12. No call that would change something starts if it was chosen without the user's latest message.
+13. The model is never asked for a reply without a message of the user's in its sight.
+14. A rewind never leaves the conversation finished.
+
+Released rules never change, because stored logs must keep their meaning. A change is a new version,
+which applies to the conversations that were created with it. Each difference tests `state.rules`.
 
 Each rule returns why the event is void, or None. It makes every check before its first change.
 """
@@ -30,7 +38,9 @@ from collections.abc import Callable
 from typing import Any
 
 from handrail_schemas import payloads as p
+from handrail_schemas.control import AgentControl
 from handrail_schemas.due import due
+from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event, content, voided
 from handrail_schemas.fold import (
     actions,
@@ -44,6 +54,7 @@ from handrail_schemas.fold import (
     workspace,
 )
 from handrail_schemas.fold.endings import settle
+from handrail_schemas.fold.transitions import hand_over, stop
 from handrail_schemas.state import State
 from handrail_schemas.upcast import SCHEMA_VERSION
 
@@ -73,6 +84,7 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Approval: actions.on_progress,
     p.Started: actions.on_progress,
     p.Observation: actions.on_progress,
+    p.Stopped: actions.on_stopped,
     p.Connection: actions.on_connection,
     p.Child: actions.on_child,
     p.Handling: registry.on_handling,
@@ -86,6 +98,7 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Opened: portals.on_opened,
     p.Queued: workers.on_queued,
     p.Admitted: workers.on_admitted,
+    p.Downtime: workers.on_downtime,
     p.Failure: workers.on_failure,
     p.Score: scores.on_score,
 }
@@ -107,11 +120,21 @@ def fold(state: State, event: Event) -> Event:
     key, event_id = (event.actor, event.idempotency_key), (event.actor, event.event_id)
     if key in state.keys or event_id in state.event_ids:
         return voided(event, "duplicate")
-    if reason := _apply(state, event):
-        return voided(event, reason)
+    try:
+        if reason := _apply(state, event):
+            return voided(event, reason)
+        _conclude(state, event)
+    except Exception as error:
+        _mark_broken(state, event, error)
+        return voided(event, state.broken)
     state.keys.add(key)
     state.event_ids.add(event_id)
     state.last_event_id = event.event_id
+    return event
+
+
+def _conclude(state: State, event: Event) -> None:
+    """What follows from any event that counts."""
     settle(state)
     state.queued = {
         service
@@ -119,7 +142,18 @@ def fold(state: State, event: Event) -> Event:
         if due(state, service) and (service != event.actor or event.kind == "queued")
     }
     _keep_time(state, event)
-    return event
+
+
+def _mark_broken(state: State, event: Event, error: Exception) -> None:
+    """The rule may have stopped half-way, so keep only what a summary and an export need."""
+    state.broken = f"Handrail could not apply event {event.seq}: {one_line(repr(error), 200)}"
+    advice = "Fork the conversation to go on from before that event, and report this as a bug."
+    state.step, state.completion, state.lingering, state.working_since = None, None, None, None
+    state.connections, state.relayed, state.portals, state.queued = [], [], {}, set()
+    state.files.saving, state.files.uploads, state.result = False, {}, None
+    if not isinstance(state.controller, AgentControl):
+        hand_over(state, AgentControl())
+    stop(state, "fail", p.Failure(work="fold", code="broken", message=f"{state.broken}. {advice}"))
 
 
 def _opens_under_newer_rules(event: Event) -> bool:
@@ -136,6 +170,8 @@ def _apply(state: State, event: Event) -> str | None:
         return payload
     if state.deleted:
         return "the conversation was deleted"
+    if state.broken and not isinstance(payload, p.Delete):
+        return state.broken
     if state.settings is None and not isinstance(payload, p.Created | p.Delete):
         return "the conversation was not created yet"
     if event.actor == "parent" and state.settings and not state.settings.lineage:

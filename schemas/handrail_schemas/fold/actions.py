@@ -5,10 +5,11 @@ from typing import Any
 from handrail_schemas import hooks, payloads as p
 from handrail_schemas.costs import Cost
 from handrail_schemas.events import Event
-from handrail_schemas.fold import portals
-from handrail_schemas.fold.moves import close, set_up
+from handrail_schemas.fold import portals, steering
+from handrail_schemas.fold.transitions import close, set_up, wake
 from handrail_schemas.limits import HOSTS_PER_ACTION
-from handrail_schemas.state import Action, Claim, State
+from handrail_schemas.state import State
+from handrail_schemas.steps import Action, Claim, LingeringCommand
 
 
 def on_progress(
@@ -17,6 +18,8 @@ def on_progress(
     """The life of an action: verdict, perhaps approval, claim, result."""
     if isinstance(step, p.Verdict) and step.action_id in state.portals:
         return portals.on_verdict(state, step)
+    if isinstance(step, p.Approval) and step.action_id in state.portals:
+        return portals.on_approval(state, step)
     judged = state.connections if isinstance(step, p.Verdict | p.Approval) else []
     relayed = state.relayed if isinstance(step, p.Approval) else []
     known = state.actions + state.held + judged + relayed
@@ -34,6 +37,7 @@ def on_progress(
                 close(action, "refused", f"Not run: {step.reason}")
             elif action not in judged:
                 _owe(state, action, "PreToolUse")
+            steering.cancel_overtaken(state)
         case p.Approval():
             if not action.waiting:
                 return "the action is not waiting for approval"
@@ -83,13 +87,37 @@ def _observe(state: State, action: Action, result: p.Observation) -> None:
         return
     if result.outcome == "done" and not action.interrupted:
         _owe(state, action, "PostToolUse")
-    state.connections, state.relayed = [], []
+    state.connections = []
+    if not state.parked:
+        state.relayed = []
+    if call.tool == "terminal":
+        _note_lingering_command(state, action.claim, result)
+        if action.interrupted:  # the interrupt came while this result was on its way
+            steering.stop_lingering_command(state)
     if result.changed:
         state.files.unsaved.append(call)
         state.files.saving = True
     planned = isinstance(call.arguments, dict) and call.arguments.get("task_list") is not None
     if call.tool == "task_tracker" and planned and result.outcome == "done":
         state.plan = call
+
+
+def _note_lingering_command(state: State, claim: Claim, result: p.Observation) -> None:
+    if result.outcome == "running" and claim.sandbox_id:
+        state.lingering = LingeringCommand(result.action_id, claim.sandbox_id)
+    elif result.outcome not in ("failed", "cancelled"):
+        state.lingering = None
+
+
+def on_stopped(state: State, stopped: p.Stopped, _: Event) -> str | None:
+    command = state.lingering
+    if state.claimed or not (command and command.must_stop):
+        return "no command is to be stopped"
+    if command.action_id != stopped.action_id:
+        return "another command is to be stopped"
+    state.lingering = None
+    state.files.saving |= stopped.changed
+    return None
 
 
 def _owe(state: State, action: Action, moment: p.Moment) -> None:
@@ -145,6 +173,8 @@ def on_child(state: State, child: p.Child, event: Event) -> str | None:
         for each in child.questions
         if not action.interrupted
     ]
+    if state.rules >= 2 and action.runtime_failures and before and child.resumes > before.resumes:
+        wake(state)  # the failure stopped parent and child, and a person has resumed the child
     return None
 
 

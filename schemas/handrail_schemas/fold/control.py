@@ -3,42 +3,59 @@
 from dataclasses import fields
 
 from handrail_schemas import payloads as p
+from handrail_schemas.control import AgentControl, Holder, Rewinding
 from handrail_schemas.events import Event
-from handrail_schemas.fold.moves import cancel_unstarted, close, wake
-from handrail_schemas.state import Action, Holder, Rewinding, State
+from handrail_schemas.fold import steering
+from handrail_schemas.fold.transitions import (
+    can_hand_over,
+    cancel,
+    cancel_unstarted,
+    fire,
+    hand_over,
+    wake,
+)
+from handrail_schemas.state import State
+from handrail_schemas.steps import Action, UserStep
 
 
 def on_takeover(state: State, takeover: p.Takeover, _: Event) -> str | None:
-    if state.holder and state.holder.by != takeover.by and not takeover.force:
-        return f"{state.holder.by} has control"
-    if state.rewinding:
+    if holder := state.holder:
+        if holder.by != takeover.by and not takeover.force:
+            return f"{holder.by} has control"
+        holder.by = takeover.by
+    elif can_hand_over(state, Holder):
+        hand_over(state, Holder(takeover.by, state.phase, state.result))
+    else:
         return "a rewind is under way"
-    state.holder = state.holder or Holder(takeover.by, state.phase, state.result)
-    state.holder.by = takeover.by
     wake(state)
     why = f"Not run: {takeover.by} took over."
-    for action in state.held if state.routine else state.actions:  # a routine runs its course
-        if not (action.claim or action.result):
-            close(action, "cancelled", why)
-    if takeover.interrupt and (running := state.claimed):
-        cancel_unstarted(state, why)
-        running.interrupted = True
+    cancel(state, state.held if state.routine else state.actions, why)  # a routine runs its course
+    if takeover.interrupt:
+        steering.stop_lingering_command(state)
+        if running := state.claimed:
+            cancel_unstarted(state, why)
+            running.interrupted = True
     return None
 
 
 def on_action(state: State, act: p.UserAction, event: Event) -> str | None:
     if why := _not_in_control(state, act.by):
         return why
-    if state.actions or state.cloning:
+    # A `delegate` call whose sub-agents are stopped stays open, so that they can carry on later.
+    may_suspend = state.rules >= 2 and state.children_are_stopped and state.step is state.model_step
+    if (state.step and not may_suspend) or state.cloning:
         return "another action is still open"
     if act.action_id in state.action_ids:
         return "it repeats an action id"
     if act.tool == "finish":
         return "only the agent can finish"
+    if act.tool == "delegate" and state.rules >= 2:
+        return "sub-agents do not work during a takeover"
     assert state.holder
     call = p.Call(action_id=act.action_id, tool=act.tool, arguments=act.arguments)
     state.action_ids.add(call.action_id)
-    state.actions = [Action(call, event.event_id, by=act.by, as_agent=act.as_agent)]
+    action = Action(call, event.event_id, by=act.by, as_agent=act.as_agent)
+    state.step = UserStep([action], suspended=state.model_step)
     state.holder.acted = True
     wake(state)
     return None
@@ -47,17 +64,19 @@ def on_action(state: State, act: p.UserAction, event: Event) -> str | None:
 def on_release(state: State, release: p.Release, _: Event) -> str | None:
     if why := _not_in_control(state, release.by):
         return why
-    holder, state.holder = state.holder, None
+    holder = state.holder
     assert holder
+    hand_over(state, AgentControl())
     wake(state)
     news = holder.acted or release.note or state.heard != state.messages
     if not state.title or (holder.found in ("idle", "finished") and not news):
         # There is no task, or none that is open.
         cancel_unstarted(state, "Not run: control was given back first.")
-        state.phase, state.result = "finished" if holder.result else "idle", holder.result
+        fire(state, "finish" if holder.result else "await_task")
+        state.result = holder.result
     else:
         state.messages += 1
-        state.finishing, state.last_routines = None, []
+        state.completion = None
     return None
 
 
@@ -75,25 +94,33 @@ def on_rewind(state: State, rewind: p.Rewind, event: Event) -> str | None:
         return "a sub-agent cannot be rewound. Fork it"
     if state.holder:
         return f"{state.holder.by} has control"
-    if state.claimed or state.rewinding or state.unvetted or state.cloning:
+    busy = state.claimed or state.parked or state.unvetted or state.cloning
+    if busy or not can_hand_over(state, Rewinding):
         return "the conversation is busy. Interrupt it, or wait"
     if rewind.files and not state.files.snapshot:
         return "the files have no checkpoint"
-    state.phase, state.result, state.failure = "interrupted", None, None
+    hand_over(state, Rewinding(event.event_id, rewind, state.tasks))
+    fire(state, "rewind")
+    state.result, state.failure = None, None
     state.turn += 1
     cancel_unstarted(state, "Not run: the user rewound the conversation.")
-    state.rewinding = Rewinding(event.event_id, rewind)
+    if state.rules >= 2:
+        state.completion = None
     state.files.saving |= rewind.files
     return None
 
 
 def on_rewound(state: State, rewound: p.Rewound, _: Event) -> str | None:
-    if not state.rewinding or state.rewinding.event_id != rewound.rewind or state.files.saving:
+    asked = state.rewinding
+    if not asked or asked.event_id != rewound.rewind or state.files.saving:
         return "that rewind is not due"
-    state.rewinding, state.plan = None, rewound.plan
-    state.finishing, state.last_routines = None, []
+    hand_over(state, AgentControl())
+    state.plan, state.completion = rewound.plan, None
+    state.tasks -= asked.earlier_tasks
+    if rewound.has_task:
+        state.tasks += 1
     if state.phase == "interrupted" and not rewound.resumable:
-        state.phase = "idle"
+        fire(state, "await_task")
     return None
 
 
@@ -105,5 +132,7 @@ def on_delete(state: State, delete: p.Delete, event: Event) -> None:
 
 def inherit(state: State, heritage: p.Heritage) -> None:
     state.steps, state.plan, state.title = heritage.steps, heritage.plan, heritage.title[:100]
-    state.phase = "interrupted" if heritage.resumable else "idle"
+    state.tasks = 1 if heritage.has_task else 0
+    if heritage.resumable:
+        fire(state, "rewind")
     state.titled, state.sandbox_is_new = bool(heritage.title), heritage.had_sandbox

@@ -2,28 +2,50 @@
 
 from handrail_schemas import hooks, limits, payloads as p
 from handrail_schemas.fold import registry
-from handrail_schemas.fold.moves import cancel_unstarted, close, finish, finish_if_clear
-from handrail_schemas.state import Action, State
+from handrail_schemas.fold.transitions import (
+    cancel_unstarted,
+    close,
+    finish,
+    finish_if_clear,
+    fire,
+    stop,
+)
+from handrail_schemas.state import State
+from handrail_schemas.steps import Action, ModelStep, RoutineStep, UserStep, first_unsettled
 
 
 def settle(state: State) -> None:
-    if not state.actions or state.next_action:
-        return
-    if moment := state.routine:
-        [routine], hooked = state.actions, state.hooked
-        assert routine.result
-        state.routine, state.actions, state.held = None, state.held, []
-        if not _is_to_be_repeated(state, moment, routine.result):
-            _end_routine(state, moment, routine, hooked)
-    if not state.actions or state.next_action or state.hooked:
-        return
-    actions, state.actions = state.actions, []
-    results = [(action.call.tool, action.result) for action in actions if action.result]
+    """Close each step that has all its results, and go back to the step that it suspended."""
+    while (step := state.step) and not first_unsettled(step.actions):
+        match step:
+            case RoutineStep(actions=[routine], moment=moment):
+                assert routine.result
+                hooked, state.step = state.hooked, step.suspended
+                if not _is_to_be_repeated(state, moment, routine.result):
+                    _end_routine(state, moment, routine, hooked)
+            case UserStep():
+                if step.suspended and (state.files.saving or state.must_stop_command):
+                    break  # neither can be done once the `delegate` call is the running action again
+                state.step = step.suspended
+            case ModelStep():
+                state.step = None
+                _finish_if_called(state, step)
+    if state.rules >= 2 and state.phase == "running" and _has_nothing_to_work_on(state):
+        fire(state, "await_task")
+
+
+def _finish_if_called(state: State, step: ModelStep) -> None:
+    results = [(action.call.tool, action.result) for action in step.actions if action.result]
     # The model called `finish` without knowing that another call would not work.
     if all(result.outcome == "done" for _, result in results):
         for tool, result in results:
             if tool == "finish":
                 finish(state, result.output, verify=True)
+
+
+def _has_nothing_to_work_on(state: State) -> bool:
+    """True when a hook has kept the only message from the model, or a rewind has undone it."""
+    return not (state.tasks or state.holder or state.rewinding or state.step)
 
 
 def _is_to_be_repeated(state: State, moment: p.Moment, result: p.Observation) -> bool:
@@ -57,12 +79,13 @@ def _end_routine(state: State, moment: p.Moment, routine: Action, hooked: Action
 
 
 def _end_last(state: State, moment: p.Moment, succeeded: bool) -> None:
-    if succeeded:
-        state.last_routines.remove(moment)
-        finish_if_clear(state)
-    else:
-        state.finishing, state.last_routines = None, []
+    """If a person has withdrawn the agent's answer meanwhile, a success finishes nothing."""
+    if not succeeded:
+        state.completion = None
         state.failed_checks += 1
+    elif state.completion and moment in state.completion.routines:
+        state.completion.routines.remove(moment)
+        finish_if_clear(state)
 
 
 def _end_clone(state: State, result: p.Observation, succeeded: bool) -> None:
@@ -113,9 +136,9 @@ def _rule_between_steps(state: State, moment: p.Moment, ruling: p.Ruling) -> Non
         number, _ = state.unvetted.pop(0)
         if not passed:
             state.withheld.add(number)
+            state.tasks -= 1
             _stop(state, moment, "hook", f"The message was kept from the model. {ruling.reason}")
 
 
 def _stop(state: State, moment: p.Moment, code: str, message: str) -> None:
-    if state.phase != "finished":
-        state.phase, state.failure = "error", p.Failure(work=moment, code=code, message=message)
+    stop(state, "halt", p.Failure(work=moment, code=code, message=message))

@@ -4,8 +4,9 @@ from handrail_schemas import payloads as p
 from handrail_schemas.due import Arrange, Think, due
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
-from handrail_schemas.fold.moves import finish
-from handrail_schemas.state import Action, State
+from handrail_schemas.fold.transitions import finish
+from handrail_schemas.state import State
+from handrail_schemas.steps import Action, ModelStep, RoutineStep
 
 
 def on_briefing(state: State, briefing: p.Briefing, _: Event) -> str | None:
@@ -29,12 +30,12 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
     if len(ids) < len(calls) or not ids.isdisjoint(state.action_ids):
         return "it repeats an action id"
     state.action_ids |= ids
-    state.actions = [Action(call, event.event_id) for call in calls]
+    state.step = ModelStep([Action(call, event.event_id) for call in calls]) if calls else None
     state.heard = reply.heard
     state.turn += 1
     state.steps += 1
     state.steps_unaided += 1
-    state.nudges, state.finishing, state.last_routines = 0, None, []
+    state.nudges, state.completion = 0, None
     if not calls:
         assert state.settings
         # Where somebody is there to answer, this may be a question.
@@ -73,8 +74,8 @@ def on_routine(state: State, routine: p.Routine, event: Event) -> str | None:
     if routine.call.action_id in state.action_ids:
         return "it repeats an action id"
     state.action_ids.add(routine.call.action_id)
-    state.held = state.actions
-    state.routine, state.actions = routine.moment, [Action(routine.call, event.event_id)]
+    assert not isinstance(state.step, RoutineStep)  # no routine is due while another is open
+    state.step = RoutineStep([Action(routine.call, event.event_id)], routine.moment, state.step)
     state.turn += 1
     return None
 

@@ -3,8 +3,8 @@
 from handrail_schemas import payloads as p
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
-from handrail_schemas.fold import control, registry
-from handrail_schemas.fold.moves import cancel_unstarted, refuse, wake
+from handrail_schemas.fold import control, registry, steering
+from handrail_schemas.fold.transitions import cancel_unstarted, fire, refuse, wake
 from handrail_schemas.hooks import hooks_of
 from handrail_schemas.limits import SECRET_VALUES, SECRETS
 from handrail_schemas.secrets import REPO_TOKEN
@@ -67,6 +67,8 @@ def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
 def on_message(state: State, message: p.UserMessage, _: Event) -> None:
     assert state.settings
     state.messages += 1
+    state.tasks += 1
+    state.latest_user_message = state.messages
     state.steps_unaided = state.failed_checks = 0
     vetted = state.guidance is None or hooks_of(state, "UserPromptSubmit")
     if vetted and state.settings.hooks and not state.settings.lineage:
@@ -75,24 +77,32 @@ def on_message(state: State, message: p.UserMessage, _: Event) -> None:
     state.title = state.title or one_line(message.text[:500], 100)
     if state.question:
         cancel_unstarted(state, "Not run: the user wrote a message instead of approving.")
+    steering.cancel_overtaken(state)
     if state.phase not in ("running", "paused"):
         wake(state)
 
 
 def on_pause(state: State, _: p.Pause, __: Event) -> str | None:
-    if state.phase != "running" or state.holder:
+    if state.holder or not fire(state, "pause"):
         return f"nothing to pause, as the status is {state.status}"
-    state.phase = "paused"
     return None
 
 
 def on_interrupt(state: State, _: p.Interrupt, __: Event) -> str | None:
-    if state.phase not in ("running", "paused"):
+    stops_a_command = steering.stop_lingering_command(state)
+    # After the runtime has failed at a `delegate` call, its sub-agents wait to be resumed.
+    has_children = state.rules >= 2 and state.phase == "error" and state.delegating
+    if state.phase not in ("running", "paused") and not has_children:
+        if stops_a_command:
+            return None
         return f"nothing to interrupt, as the status is {state.status}"
-    state.phase = "running" if state.holder else "interrupted"
+    if has_children:
+        state.failure = None
+    fire(state, "wake" if state.holder else "interrupt")
     cancel_unstarted(state, "Not run: the user interrupted.")
-    for action in state.open_actions:
-        action.interrupted = True
+    # During a takeover, an interrupt is meant for the person's own call.
+    for action in state.open_actions if state.holder else state.unfinished_actions:
+        action.interrupted, action.runtime_failures = True, 0
     return None
 
 
@@ -100,7 +110,8 @@ def on_resume(state: State, resume: p.Resume, _: Event) -> str | None:
     assert state.settings
     if resume.pool:
         state.settings = state.settings.model_copy(update={"pool": resume.pool})
-    if state.phase in ("paused", "interrupted", "stuck", "error") and not resume.hold:
+    stopped = state.phase in ("paused", "interrupted", "stuck", "error") or state.status == "paused"
+    if stopped and not resume.hold:
         wake(state)
     elif not resume.pool:
         return f"nothing to resume, as the status is {state.status}"

@@ -1,9 +1,13 @@
-"""The rules for a portal: asked for, judged, opened. The agent's work goes on beside it."""
+"""The rules for a portal: asked for, judged, perhaps approved, opened.
+
+The agent's work goes on beside it.
+"""
 
 from handrail_schemas import payloads as p
 from handrail_schemas.events import Event
 from handrail_schemas.limits import WAITING_PORTALS
-from handrail_schemas.state import Action, State
+from handrail_schemas.state import State
+from handrail_schemas.steps import Action
 
 
 def on_portal(state: State, portal: p.Portal, event: Event) -> str | None:
@@ -21,12 +25,25 @@ def on_portal(state: State, portal: p.Portal, event: Event) -> str | None:
 
 
 def on_verdict(state: State, verdict: p.Verdict) -> str | None:
-    """Whoever would be asked is the one who asks, so only `allow` opens it."""
     if (portal := state.portals[verdict.action_id]).verdict:
         return "the action has a verdict already"
     portal.verdict = verdict
-    if not portal.allowed:
+    waits = verdict.decision == "ask" and state.rules >= 2
+    if not (portal.allowed or waits):
         del state.portals[portal.id]
+    return None
+
+
+def on_approval(state: State, approval: p.Approval) -> str | None:
+    if not (portal := state.portals[approval.action_id]).waiting:
+        return "the action is not waiting for approval"
+    if approval.approved and approval.arguments is not None:
+        return "only a tool call can be edited"
+    portal.approved, portal.answer = approval.approved, approval
+    if not approval.approved:
+        del state.portals[portal.id]
+    elif approval.scope == "conversation":
+        state.standing.append(portal.call)
     return None
 
 

@@ -1,9 +1,12 @@
-"""The rules for a service that is full, or cannot do its work."""
+"""The rules for a service that is full, was not running, or cannot do its work."""
+
+from datetime import timedelta
 
 from handrail_schemas import payloads as p
-from handrail_schemas.due import Judge, OpenPortal, PlaceUpload, due
+from handrail_schemas.control import AgentControl
+from handrail_schemas.due import Judge, OpenPortal, PlaceUpload, StopCommand, Work, due
 from handrail_schemas.events import Event
-from handrail_schemas.fold.moves import close
+from handrail_schemas.fold.transitions import close, hand_over, stop
 from handrail_schemas.state import State
 
 
@@ -25,12 +28,34 @@ def on_failure(state: State, failure: p.Failure, event: Event) -> str | None:
     if isinstance(work, Judge | OpenPortal) and work.action.id in state.portals:
         del state.portals[work.action.id]
         return None  # that is no reason to stop the agent
-    state.phase, state.failure = "stuck" if failure.code == "stuck" else "error", failure
+    stop(state, "get_stuck" if failure.code == "stuck" else "fail", failure)
     if event.actor == "runtime":
-        state.files.saving, state.connections, state.relayed = False, [], []
-        state.rewinding = None
-        if isinstance(work, PlaceUpload):
-            del state.files.uploads[work.upload_id]
-        if action := state.claimed:
-            close(action, "unknown", f"The outcome is unknown: {failure.message}")
+        _give_up_runtime_work(state, work, failure)
+    return None
+
+
+def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
+    state.files.saving, state.connections = False, []
+    if state.rewinding:
+        hand_over(state, AgentControl())
+    if isinstance(work, PlaceUpload):
+        del state.files.uploads[work.upload_id]
+    if isinstance(work, StopCommand):
+        state.lingering = None
+    action = state.claimed
+    if action and state.delegating and state.rules >= 2 and not action.interrupted:
+        # Nothing is unknown here, as the sub-agents have logs of their own. They are paused.
+        action.runtime_failures += 1
+        return
+    if not state.parked:
+        state.relayed = []
+    if action:
+        close(action, "unknown", f"The outcome is unknown: {failure.message}")
+
+
+def on_downtime(state: State, downtime: p.Downtime, event: Event) -> str | None:
+    if state.rules < 2 or state.working_since is None:
+        return "no working time is being counted"
+    elapsed = max(0, (event.timestamp - state.working_since).total_seconds())
+    state.working_since += timedelta(seconds=min(elapsed, downtime.seconds))
     return None

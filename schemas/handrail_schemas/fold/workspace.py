@@ -3,7 +3,7 @@
 from handrail_schemas import payloads as p
 from handrail_schemas.events import Event
 from handrail_schemas.fold import registry
-from handrail_schemas.fold.moves import cancel_unstarted, set_up, wake
+from handrail_schemas.fold.transitions import cancel_unstarted, set_up, wake
 from handrail_schemas.hooks import hooks_of
 from handrail_schemas.limits import WAITING_UPLOADS
 from handrail_schemas.state import State

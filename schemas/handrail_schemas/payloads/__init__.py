@@ -58,6 +58,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("runtime", "observation"): Observation,
     ("user", "handling"): Handling,
     ("runtime", "handling"): Handling,
+    ("runtime", "stopped"): Stopped,
     ("runtime", "checkpoint"): Checkpoint,
     ("runtime", "restored"): Restored,
     ("runtime", "placed"): Placed,
@@ -65,6 +66,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("runtime", "opened"): Opened,
     ("runtime", "error"): Failure,
     ("evaluator", "score"): Score,
+    **{(worker, "downtime"): Downtime for worker in WORKERS},
     **{(worker, "queued"): Queued for worker in WORKERS},
     **{(worker, "admitted"): Admitted for worker in WORKERS},
 }

@@ -72,6 +72,10 @@ class Past(Payload):
     plan: Call | None = None
     resumable: bool = False
     """The model had work to go on with. Otherwise it waits for a message."""
+    has_task: bool = True
+    """At least one of the user's messages is in the model's sight."""
+    passed: list[Count] = Field(default_factory=list)
+    """The numbers of the messages that still awaited hooks then, and that were let pass later."""
 
 
 class Rewound(Past):

@@ -80,6 +80,15 @@ class Observation(Payload):
     turn: Turn | None = None
 
 
+class Stopped(Payload):
+    """After an interrupt, the command that had come back as still running has been ended."""
+
+    action_id: Name
+    """The latest action whose result said that the command was running."""
+    changed: bool = False
+    """The files may have changed, so a checkpoint is due."""
+
+
 class Checkpoint(Payload):
     """The workspace as it was after an action, and before the next."""
 
@@ -178,3 +187,7 @@ class Child(Payload):
     cost: Cost = Field(default_factory=Cost)
     unpriced_tokens: Count = 0
     questions: list[Question] = Field(default_factory=list)
+    waits: bool = False
+    """It has not ended, and goes on only when a person resumes or releases it."""
+    resumes: Count = 0
+    """How often a person has resumed this sub-agent, or one below it, by its own id."""

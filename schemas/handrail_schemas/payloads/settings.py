@@ -11,7 +11,7 @@ from handrail_schemas.payloads.guidance import AgentType
 from handrail_schemas.payloads.registered import ToolSpecs
 from handrail_schemas.subjects import SHARED_POOL
 
-RULES = 1
+RULES = 2
 """The newest version of the fold's rules. A conversation keeps the one it was created with."""
 
 DEFAULT_WORKSPACE = "/workspace"

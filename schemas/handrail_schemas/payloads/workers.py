@@ -17,6 +17,13 @@ class Admitted(Payload):
     """A replica has taken work that was queued."""
 
 
+class Downtime(Payload):
+    """The worker was frozen or not running for part of the time since the previous event."""
+
+    seconds: Annotated[float, Field(gt=0, le=10**10)]
+    """This much is not counted as working time."""
+
+
 class Failure(Payload):
     """A service could not do its work. The conversation stops until it is resumed."""
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from handrail_agent import routing
 from handrail_agent.config import AgentConfig
@@ -125,7 +124,7 @@ class Consulting:
 
     async def _send(self, model: Model, request: Request, size: int, on_text: OnText) -> Reply:
         tokens = model.tokens(size)
-        budgets.check(self._state, datetime.now(UTC), model.name, tokens, model.price(tokens))
+        budgets.check(self._state, self._session.now, model.name, tokens, model.price(tokens))
         if self._config.models.log_prompts:
             logger.info("model request", model=model.name, messages=request.messages)
         request = replace(request, max_output_tokens=model.allowance(tokens))

@@ -89,6 +89,8 @@ class History:
         self._unheard: list[list[Note]] = []
         self._heard = 0
         self._open: tuple[p.AgentMessage | p.Routine | p.UserAction, list[Action]] | None = None
+        self._meanwhile: list[Action] = []
+        """What a person did while the model's open step was suspended. It is shown after that."""
         self._unvetted: list[int] = []
         self._loaded: set[str] = set()
         self._at_work = False
@@ -119,6 +121,8 @@ class History:
             case p.Routine() if not state.held:  # what hooks say of a call is in its result
                 self._open = payload, state.actions
                 self._unvetted = [number for number, _ in state.unvetted]
+            case p.UserAction() if state.parked:
+                self._meanwhile += state.actions
             case p.UserAction():
                 self._open = payload, state.actions
             case p.Condensation():
@@ -133,12 +137,12 @@ class History:
 
         The last generation must be all that the state has folded.
         """
-        present, told = self._state, None
+        present, told, passed = self._state, None, timeline.passed_at_breaks(generations)
         self._start(present)
         for state, event in timeline.relive(generations):
             self._state = state
             if event is None:
-                told = self._break_off()
+                told = self._break_off(next(passed))
             elif told:
                 self._take_up(*told)
                 told = None
@@ -146,12 +150,15 @@ class History:
                 self.see(event)
         self._state = present
 
-    def _break_off(self) -> tuple[p.Created, set[str]]:
-        """Gives the settings and secrets as the model last heard of them."""
+    def _break_off(self, passed: Sequence[int]) -> tuple[p.Created, set[str]]:
+        """Gives the settings and secrets as the model last heard of them.
+
+        Of the messages that hooks have not seen by now, only those that are `passed` are kept.
+        """
         state = self._state
         if self._open and not isinstance(self._open[0], p.Routine):
             self._close()
-        unvetted = {number for number, _ in state.unvetted}
+        unvetted = {number for number, _ in state.unvetted} - set(passed)
         for number, notes in enumerate(self._unheard, self._heard + 1):
             if number not in unvetted:
                 self.entries += notes
@@ -191,6 +198,9 @@ class History:
         workspace = settings_of(self._state).workspace
         by_path = triggers.by_path(self._unloaded(), done, workspace)
         self.entries += self._load(triggers.by_name(self._guides, done) + by_path)
+        for action in self._meanwhile:
+            self.entries.append(Note(next(self._numbers), Deed(str(action.by), *_as_seen(action))))
+        self._meanwhile = []
         return step
 
     def _after(self, routine: p.Routine, result: p.Observation) -> None:

@@ -4,7 +4,6 @@ What that agent says and asks for becomes an ordinary reply, whose call is judge
 Between its requests, `handrail.guest` lets it go on. All of this follows from the log.
 """
 
-from datetime import UTC, datetime
 from typing import Any
 
 from handrail_bus import heritage
@@ -69,7 +68,7 @@ class Relay:
 
     async def step(self, work: Think) -> None:
         state, name = self._state, str(self._session.settings.agent)
-        budgets.check(state, datetime.now(UTC), name, 1, None)
+        budgets.check(state, self._session.now, name, 1, None)
         if state.failed_checks >= CHECK_ATTEMPTS:
             raise GuestFailed(f"The check has failed {CHECK_ATTEMPTS} times. Resume to go on.")
         heard, result = state.messages, self._last.result if self._last else None

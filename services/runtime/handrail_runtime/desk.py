@@ -82,6 +82,8 @@ async def _past(session: Session, recalls: bool = True) -> AsyncGenerator[tuple[
                 new = {n: unheard.pop(n) for n in list(unheard) if n <= reply.heard}
                 heard = [text for number, text in new.items() if number not in state.withheld]
                 said, label, actions = reply.text, "Step", state.actions
+            case p.UserAction() if state.parked:  # told with the step that it suspends
+                actions = [*actions, *state.actions]
             case p.UserAction():
                 said, label, actions = "", "The user after step", state.actions
         if said is not None and not state.actions:

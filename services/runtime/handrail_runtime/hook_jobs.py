@@ -74,7 +74,8 @@ def _event(state: State, occasion: Occasion) -> dict[str, Any]:
     elif name == "SessionEnd":
         event["reason"] = "other"
     elif name in ("Stop", "SubagentStop"):
-        event |= {"stop_hook_active": state.stop_blocked, "last_assistant_message": state.finishing}
+        answer = state.completion.result if state.completion else None
+        event |= {"stop_hook_active": state.stop_blocked, "last_assistant_message": answer}
     return event
 
 

@@ -33,8 +33,7 @@ async def rewind(session: Session, asked: Rewinding, custody: Custody, quarters:
         await custody.save(screen, last=True)
     rewound = Rewound(
         rewind=asked.event_id,
-        plan=point.state.plan,
-        resumable=point.resumable,
+        **point.past,
         files=[well_formed(path) for path in paths[:NAMED]],
         file_count=len(paths),
     )

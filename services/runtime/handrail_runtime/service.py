@@ -38,9 +38,18 @@ from handrail_runtime.typed_text import mask_typed_text
 from handrail_runtime.vault import LookupFailed, Vault
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
 from handrail_schemas import subjects, tools
-from handrail_schemas.due import Execute, OpenPortal, PlaceUpload, Revert, Save, Work, due
+from handrail_schemas.due import (
+    Execute,
+    OpenPortal,
+    PlaceUpload,
+    Revert,
+    Save,
+    StopCommand,
+    Work,
+    due,
+)
 from handrail_schemas.events import Event
-from handrail_schemas.payloads import Observation, Started
+from handrail_schemas.payloads import Observation, Started, Stopped
 from handrail_schemas.routines import rights
 from handrail_schemas.state import Action, Claim
 from handrail_schemas.tools import Impossible
@@ -125,6 +134,12 @@ class RuntimeHandler:
                 await session.append(
                     observation, f"observation:{work.action.id}", parent, blobs=blobs
                 )
+        elif isinstance(work, StopCommand):
+            await self._supervisor.stop_command(self._quarters.name, work.command.sandbox_id)
+            changed = self._custody.changed(await self._quarters.screen())
+            await session.append(
+                Stopped(action_id=work.command.action_id, changed=changed), work.id
+            )
         elif isinstance(work, Save):
             while self._is_due(work):
                 await self._custody.save(

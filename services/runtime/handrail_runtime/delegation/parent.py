@@ -3,7 +3,6 @@
 import asyncio
 from base64 import b64encode
 from contextlib import AsyncExitStack
-from datetime import UTC, datetime
 
 from handrail_bus.conversations import Conversations
 from handrail_bus.session import Session
@@ -28,7 +27,9 @@ class Parent:
         """Of the budget, when the running call was claimed."""
 
     def see(self, event: Event) -> None:
-        if event.kind in ("secret", "settings"):
+        if event.kind in ("secret", "settings") or (
+            event.kind == "message" and event.actor != "agent"
+        ):
             self._news.append(event)
         elif event.kind == "started" and self._state.delegating:
             self._left = budgets.left(self._state, event.timestamp)
@@ -36,7 +37,7 @@ class Parent:
     def check(self, tool: tools.Tool) -> None:
         """Before the claim. Raises Impossible."""
         if isinstance(tool, tools.Delegate):
-            terms.check(self._state, tool, budgets.left(self._state, datetime.now(UTC)))
+            terms.check(self._state, tool, budgets.left(self._state, self._session.now))
         elif isinstance(tool, tools.TakeChanges) and tool.conversation not in self._state.children:
             raise tools.Impossible(f"{tool.conversation} is not one of your sub-agents")
 

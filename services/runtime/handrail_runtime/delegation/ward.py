@@ -10,8 +10,8 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, suppress
-from datetime import UTC, datetime
 
+from handrail_bus import awake
 from handrail_bus.session import Session
 from handrail_bus.tasks import first
 from handrail_runtime.delegation import terms
@@ -24,6 +24,14 @@ from handrail_schemas.upcast import SCHEMA_VERSION
 
 LOOK_SECONDS = 1.0
 STOP_SECONDS = 30
+FORWARDED = (
+    "The user has written this to the agent that gave you your task. "
+    "Follow it where it bears on your task.\n\n"
+)
+UNCHECKED_MESSAGE = (
+    "The user has written to the agent that gave you your task, and that may change the task. "
+    "Change nothing more, and finish with a report of how far you have got."
+)
 
 Order = tuple[str, str, p.Payload]
 """The actor, the key, and what is said."""
@@ -39,7 +47,7 @@ class Ward:
         task: str,
         news: Sequence[Event],
     ) -> None:
-        """`news` has, and gets, the parent's secrets and the later changes to its settings."""
+        """`news` has, and gets, the parent's secrets, messages and changes of settings."""
         assert created.lineage
         self.child = State(child_id)
         self.agent = created.lineage.agent
@@ -47,13 +55,16 @@ class Ward:
         self._created, self._task, self._news = created, task, news
         self._given: set[str] = set()
         self._paused_by = ""
+        self._stopped_at = 0
+        """The `seq` of the event that last stopped the child."""
+        self._resumes = 0
         self._stopping_since = math.inf
 
     @property
     def out_of_time(self) -> bool:
         child = self.child
         most = child.settings and child.settings.max_seconds
-        spent = bool(most and child.worked_by(datetime.now(UTC)) >= most)
+        spent = bool(most and child.worked_by(awake.now_without_gaps(child.working_since)) >= most)
         return spent or ("parent", "timeout") in child.keys
 
     async def mind(self) -> None:
@@ -62,8 +73,13 @@ class Ward:
     async def _follow(self) -> None:
         async with aclosing(self._session.log.follow(self.child.id)) as events:
             async for event in events:
-                if not fold(self.child, event).void and event.kind == "pause":
-                    self._paused_by = event.actor
+                was_stopped = self._is_stopped
+                if not fold(self.child, event).void:
+                    if self._is_stopped and not was_stopped:
+                        self._stopped_at = event.seq
+                        self._paused_by = event.actor if event.kind == "pause" else ""
+                    if (event.actor, event.kind) == ("user", "resume") and was_stopped:
+                        self._resumes += 1
                 self._session.notify()
 
     async def _steer(self) -> None:
@@ -87,9 +103,17 @@ class Ward:
         return child.phase not in ("running", "paused") and child.at_rest and not child.claimed
 
     @property
+    def _is_stopped(self) -> bool:
+        """The child has not ended, and waits for a resume."""
+        child = self.child
+        if child.phase == "error":
+            return child.delegating  # its own sub-agents wait for it
+        return child.phase != "interrupted" and child.status == "paused"
+
+    @property
     def _must_stop(self) -> bool:
         # The child's share was fixed at its start, and the parent's budget may be lower by now.
-        spent = budgets.left(self._parent, datetime.now(UTC)).spent
+        spent = budgets.left(self._parent, self._session.now).spent
         return self._action.interrupted or self.out_of_time or spent
 
     def _orders(self) -> Iterator[Order]:
@@ -105,19 +129,34 @@ class Ward:
         if self._over or child.settings is None:
             return
         if child.settings.pool != pool:
-            yield "parent", f"pool:{pool}:{child.seq}", p.Resume(pool=pool)
+            yield "parent", f"pool:{pool}:{child.seq}", p.Resume(pool=pool, hold=True)
         if self._must_stop:
-            if child.phase in ("running", "paused"):
+            if child.phase in ("running", "paused") or self._is_stopped:
                 why = "timeout" if self.out_of_time else "interrupt"
                 again = f":{child.turn}" * (("parent", why) in child.keys)
                 yield "parent", why + again, p.Interrupt()
             return
-        yield from self._passed_on()
-        yield from self._answers()
-        if parent.phase == "paused" and child.phase == "running":
+        parent_works = parent.phase == "running" and not parent.holder
+        if not parent_works and child.phase == "running":
             yield "parent", f"pause:{parent.turn}", p.Pause()
-        if parent.phase == "running" and child.phase == "paused" and self._paused_by == "parent":
+        yield from self._passed_on()
+        yield from self._messages()
+        yield from self._answers()
+        # A person who has paused the child by its own id resumes it, or resumes the parent.
+        wanted = self._paused_by == "parent" or parent.woken_at > self._stopped_at
+        if parent_works and self._is_stopped and wanted:
             yield "parent", f"resume:{child.turn}", p.Resume()
+
+    def _messages(self) -> Iterator[Order]:
+        """What the user tells the parent in the meantime may be about the child's work."""
+        assert self._action.claim
+        for event in self._news:
+            said = content(event)
+            if isinstance(said, p.UserMessage) and event.seq > self._action.claim.seq:
+                # No model may read a message before the hooks have, and they run after this call.
+                text = UNCHECKED_MESSAGE if self._parent.unvetted else FORWARDED + said.text
+                if self.child.phase in ("running", "paused"):
+                    yield "parent", f"message:{event.event_id}", p.UserMessage(text=text)
 
     def _passed_on(self) -> Iterator[Order]:
         claim = self._action.claim
@@ -154,6 +193,16 @@ class Ward:
         )
         self._given.add(key)
 
+    @property
+    def _status(self) -> str:
+        """A child counts as stopped only once its last command has ended."""
+        child = self.child
+        if child.status in ("paused", "taken_over") or self._is_stopped:
+            if not child.at_rest:
+                return "running"
+            return "taken_over" if child.holder else "paused"
+        return child.status
+
     def _report(self) -> p.Child | None:
         """How the child stands, unless the parent's log says so already."""
         child, last = self.child, self._parent.children.get(self.child.id)
@@ -164,11 +213,13 @@ class Ward:
             conversation=child.id,
             agent=self.agent.name,
             title=child.title,
-            status="running" if child.status == "paused" and not child.at_rest else child.status,
+            status=self._status,
+            waits=child.at_rest and (self._is_stopped or child.holder is not None),
             progress=len(child.event_ids),
             steps=child.steps + sum(each.steps for each in child.children.values()),
             cost=child.cost,
             unpriced_tokens=child.unpriced_tokens,
+            resumes=self._resumes + sum(each.resumes for each in child.children.values()),
             questions=[
                 p.Question(conversation=a.asker or child.id, call=a.call, verdict=a.verdict)
                 for a in child.questions

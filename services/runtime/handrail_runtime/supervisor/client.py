@@ -90,6 +90,9 @@ class Supervisor:
     async def interrupt(self, run: Run) -> None:
         await self._ask(Interrupt(name=run.name, claim=run.claim))
 
+    async def stop_command(self, name: str, sandbox_id: str) -> None:
+        await self._ask(protocol.StopCommand(name=name, sandbox_id=sandbox_id))
+
     async def unlock(self, name: str, sandbox_id: str, destination: Destination) -> None:
         await self._ask(Unlock(name=name, sandbox_id=sandbox_id, destination=destination))
 

@@ -91,6 +91,14 @@ class Interrupt(BaseModel):
     claim: int
 
 
+class StopCommand(BaseModel):
+    """End the terminal's command, if one has come back as still running."""
+
+    op: Literal["stop_command"] = "stop_command"
+    name: str
+    sandbox_id: str
+
+
 class Unlock(BaseModel):
     """Start what a portal needs, and let it be dialled from now on."""
 
@@ -124,7 +132,7 @@ class Report(Observation):
         return Observation(**{name: getattr(self, name) for name in Observation.model_fields})
 
 
-Body = Open | Run | Grant | Interrupt | Unlock | Connect | Leave
+Body = Open | Run | Grant | Interrupt | StopCommand | Unlock | Connect | Leave
 
 
 class Request(BaseModel):

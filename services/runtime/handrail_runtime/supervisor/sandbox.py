@@ -24,6 +24,7 @@ from handrail_runtime.supervisor.meter import Meter
 from handrail_runtime.supervisor.protocol import Report, Run, Target, Terms, data_folder_of, unknown
 from handrail_runtime.tools import EXECUTORS, images
 from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
+from handrail_runtime.tools.terminal import Terminal
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.values import new_id, well_formed
@@ -97,6 +98,14 @@ class Sandbox:
         if claim == self.claim:
             self._context.interrupt()
 
+    async def stop_command(self) -> None:
+        """End the command that the terminal has left running. An action in progress is spared."""
+        terminal = self._executors[tools.Terminal]
+        assert isinstance(terminal, Terminal)
+        if self.alive and not self.acting:
+            with suppress(SandboxEnded):
+                await terminal.stop()
+
     async def close(self) -> None:
         self._shell.end()
         self._closing = self._closing or asyncio.create_task(self._close())
@@ -126,14 +135,15 @@ class Sandbox:
         self._watch = asyncio.create_task(self._keep_within_limits(meter))
 
     async def _keep_within_limits(self, meter: Meter | None) -> None:
-        deadline = time.monotonic() + self._terms.seconds
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self._terms.seconds
         while self.alive and not self._killed_as:
             self._stirred.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(0 if self.acting else IDLE_LOOK_SECONDS):
                     await self._stirred.wait()
             await asyncio.sleep(LOOK_SECONDS)
-            if time.monotonic() > deadline:
+            if loop.time() > deadline:
                 self._killed_as = f"it had run for {self._terms.seconds:,.0f} seconds"
             elif meter and not meter.is_unchanged():
                 self._killed_as = await asyncio.to_thread(meter.excess)

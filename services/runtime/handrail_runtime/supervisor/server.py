@@ -6,7 +6,6 @@ import os
 import resource
 import shutil
 import sys
-import time
 import traceback
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -14,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from handrail_bus import awake
 from handrail_runtime.sandboxes.engine import EngineFailed
 from handrail_runtime.supervisor import protocol
 from handrail_runtime.supervisor.docker import ledger
@@ -40,12 +40,16 @@ REAP_SECONDS = 2
 LIVE_BACKLOG_BYTES = 1 << 20
 
 
+def _now() -> float:
+    return awake.clock().monotonic()
+
+
 @dataclass
 class _Entry:
     sandbox: Sandbox
     owner: asyncio.StreamWriter
     terms: protocol.Terms
-    used: float = field(default_factory=time.monotonic)
+    used: float = field(default_factory=_now)
 
 
 class Server:
@@ -79,7 +83,7 @@ class Server:
     def _abandoned(self, entry: _Entry) -> bool:
         """A running action is always seen to its end, so that its result is there to be had."""
         orphan = not entry.terms.keep and entry.owner not in self._workers
-        idle = time.monotonic() - entry.used > entry.terms.idle_seconds
+        idle = _now() - entry.used > entry.terms.idle_seconds
         return not entry.sandbox.busy and (orphan or idle or not entry.sandbox.alive)
 
     async def _reap(self, doomed: Callable[[_Entry], bool]) -> None:
@@ -134,6 +138,11 @@ class Server:
                     if entry := self._entries.get(body.name):
                         entry.sandbox.interrupt(body.claim)
                     send()
+                case protocol.StopCommand():
+                    entry = self._entries.get(body.name)
+                    if entry and entry.sandbox.id == body.sandbox_id:
+                        await entry.sandbox.stop_command()
+                    send()
                 case Unlock():
                     await self._entry(body.name, body.sandbox_id).sandbox.doors.unlock(
                         body.destination
@@ -163,7 +172,7 @@ class Server:
         async def up() -> None:
             with suppress(ConnectionError):
                 while data := await reader.read(PIECE_BYTES):
-                    entry.used = time.monotonic()
+                    entry.used = _now()
                     await link.send(data)
 
         async def down() -> None:
@@ -202,7 +211,7 @@ class Server:
                 request.plan, protocol.sandbox_folder(self._data, request.name), request.terms
             )
             entry = self._entries[request.name] = _Entry(sandbox, worker, request.terms)
-        entry.owner, entry.terms, entry.used = worker, request.terms, time.monotonic()
+        entry.owner, entry.terms, entry.used = worker, request.terms, _now()
         await entry.sandbox.started()
         return entry.sandbox
 
@@ -223,7 +232,7 @@ class Server:
         entry.owner = worker
         observation = await entry.sandbox.run(run, live, ask)
         self._journal.record(run.name, observation)
-        entry.used = time.monotonic()
+        entry.used = _now()
         if entry.owner not in self._workers:
             self._changed.set()
         return observation
@@ -237,7 +246,7 @@ def main(data: Path) -> None:
         return
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
-    asyncio.new_event_loop().run_until_complete(Server(data).serve())
+    awake.AwakeEventLoop().run_until_complete(Server(data).serve())
     os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy
 
 

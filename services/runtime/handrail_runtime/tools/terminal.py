@@ -26,6 +26,7 @@ SHELL_LOST = (
     "The shell exited. A new one has the same folder and exported variables; "
     "other variables, functions, aliases and options were lost."
 )
+STOPPED_BY_USER = "The user interrupted the command that was still running."
 SANDBOX_LOST = "The sandbox ended while this ran, so how far it got is unknown."
 
 Stop = Literal["done", "interrupted", "timeout", "input", "quiet"]
@@ -40,11 +41,13 @@ class Terminal:
         """The model was told that a command is still running, and has not heard the end."""
         self._deadline = math.inf
         self._sent_ctrl_c = False
+        self._stopped_by_user = False
         self._exits = 0
         self._outputs = Outputs(context.folder, context.plan.control, "output")
 
     async def __call__(self, call: tools.Terminal) -> Result:
-        notes: list[str] = []
+        notes = [STOPPED_BY_USER] if self._stopped_by_user else []
+        self._stopped_by_user = False
         ctrl_c = _keys(call.command) == b"\x03"
         insists, self._sent_ctrl_c = ctrl_c and self._sent_ctrl_c, ctrl_c
         stop: Stop
@@ -63,6 +66,12 @@ class Terminal:
         if stop in ("interrupted", "timeout"):
             await stop_command(self._context)
         return self._report(stop, call, notes)
+
+    async def stop(self) -> None:
+        """End the command that came back as still running, as the user has interrupted."""
+        if self._still_running:
+            self._stopped_by_user = True
+            await stop_command(self._context)
 
     @property
     def _still_running(self) -> bool:

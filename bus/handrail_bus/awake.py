@@ -1,0 +1,94 @@
+"""A clock that stands still while this process does, as it does in a closed laptop.
+
+A thread looks at the system's clocks twice a second. When two looks are far apart, the process
+was frozen in between. Time-outs and budgets go by this clock, so that such a gap does not use
+them up. Leases must not, because other workers may have gone on meanwhile.
+"""
+
+import asyncio
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+LOOK_SECONDS = 0.5
+SHORTEST_GAP_SECONDS = 3.0
+REMEMBERED_GAPS = 100
+
+
+class AwakeClock:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._monotonic, self._wall = time.monotonic(), time.time()
+        self._frozen_seconds = 0.0
+        # In wall-clock time. The process was not running before it started, either.
+        self._gaps = deque([(-math.inf, self._wall)], maxlen=REMEMBERED_GAPS)
+
+    def monotonic(self) -> float:
+        """Like `time.monotonic`, without the gaps."""
+        with self._lock:
+            monotonic, wall = time.monotonic(), time.time()
+            # A stopped process sees both clocks jump. After a suspend, only the wall clock has.
+            if monotonic - self._monotonic > SHORTEST_GAP_SECONDS:
+                self._frozen_seconds += monotonic - self._monotonic
+            if wall - self._wall > SHORTEST_GAP_SECONDS:
+                self._gaps.append((self._wall, wall))
+            self._monotonic, self._wall = monotonic, wall
+            return monotonic - self._frozen_seconds
+
+    def seconds_missed(self, since: datetime) -> float:
+        """For how long this process has not been running since that time."""
+        self.monotonic()
+        with self._lock:
+            return sum(max(0, end - max(start, since.timestamp())) for start, end in self._gaps)
+
+    def keep_looking(self) -> None:
+        while True:
+            time.sleep(LOOK_SECONDS)
+            self.monotonic()
+
+
+@cache
+def clock() -> AwakeClock:
+    """The process's one clock, which starts with the first call."""
+    threading.Thread(target=(made := AwakeClock()).keep_looking, daemon=True).start()
+    return made
+
+
+def now_without_gaps(since: datetime | None) -> datetime:
+    """What time it would be if the gaps since then had not happened."""
+    missed = clock().seconds_missed(since) if since else 0
+    return datetime.now(UTC) - timedelta(seconds=missed)
+
+
+@asynccontextmanager
+async def timeout(seconds: float) -> AsyncIterator[None]:
+    """Like `asyncio.timeout`, but only time in which the process runs counts."""
+    loop, deadline = asyncio.get_running_loop(), clock().monotonic() + seconds
+
+    timer: asyncio.TimerHandle
+
+    def look() -> None:
+        nonlocal timer
+        if (left := deadline - clock().monotonic()) > 0:
+            timer = loop.call_later(left, look)
+        else:
+            limit.reschedule(loop.time())
+
+    async with asyncio.timeout(None) as limit:
+        timer = loop.call_later(seconds, look)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+class AwakeEventLoop(asyncio.SelectorEventLoop):
+    """An event loop whose timers all leave out the gaps. For a process that holds no lease."""
+
+    def time(self) -> float:
+        return clock().monotonic()

@@ -1,0 +1,61 @@
+"""Runs that are stopped from outside: by Ctrl-C at a sub-agent's approval, or by a closed lid."""
+
+import time
+from contextlib import suppress
+
+import pexpect
+import psutil
+import pytest
+
+from tests.support.processes import processes_under
+from tests.support.stack import FINISH, HOLD, delegate, results, sh, told
+from tests.support.waiting import wait_until
+
+
+@pytest.mark.parametrize(("key", "resumed"), [("c", "root"), ("c", "child"), ("d", "root")])
+def test_leaving_at_a_childs_approval_keeps_the_child(cli, workspace, key, resumed):
+    risky = sh("touch made", security_risk="HIGH")
+    model = cli.scripts({"task": [delegate("ann"), FINISH], "ann": [risky, FINISH]})
+    terminal = cli.terminal("run", "task")
+    terminal.expect("Allow it")
+    terminal.sendcontrol(key)
+    terminal.expect("An action still waits")
+    terminal.expect(pexpect.EOF)
+    root = cli.latest()
+    [asked] = root["pending"]
+    assert asked["conversation"] == root["children"][0]["id"]
+
+    terminal = cli.terminal("resume", root["id"] if resumed == "root" else asked["conversation"])
+    terminal.expect("Allow it")
+    terminal.sendline("y")
+    terminal.expect("Finished")
+    terminal.expect(pexpect.EOF)
+    assert (workspace / "made").exists()
+    assert "(general) finished" in told(model, "task")[0]
+
+
+@pytest.mark.parametrize(
+    ("gap", "budget", "timeout", "who"),
+    [
+        (12, 11, 10, "ann"),
+        pytest.param(60, 40, 30, "task", marks=pytest.mark.slow),
+    ],
+)
+def test_time_in_which_everything_is_frozen_does_not_count(
+    cli, workspace, tmp_path, gap, budget, timeout, who
+):
+    waiting = [sh(HOLD, timeout=timeout), FINISH]
+    model = cli.scripts({"task": [delegate("ann"), FINISH]} | {who: waiting})
+    run = cli.start("run", "task", "--max-seconds", budget)
+    wait_until((workspace / "begun").exists)
+    everything = processes_under(tmp_path)
+    for signal, pause in ((psutil.Process.suspend, gap), (psutil.Process.resume, 1)):
+        for process in everything:
+            with suppress(psutil.NoSuchProcess):
+                signal(process)
+        time.sleep(pause)  # the passing of time is what is tested
+    (workspace / "go").touch()
+    cli.finish(run)
+    assert "Killed" not in told(model, who)[0]
+    assert "ran out of time" not in results(model)[0]
+    assert 0 < cli.latest()["seconds"] < budget

@@ -1,0 +1,67 @@
+"""What a message or an interrupt does to work that the agent has already chosen."""
+
+import threading
+
+import pytest
+
+from handrail.testing import call
+from handrail_schemas.fold.steering import OVERTAKEN
+from tests.support.bus import add, at_rest, reach
+from tests.support.processes import running
+from tests.support.stack import FINISH, delegate, results, scripted, serving, sh
+from tests.support.waiting import PATIENCE, eventually
+
+CREATE = call("file_editor", command="create", path="made", file_text="")
+WAITS_FOR_INPUT = sh("head -n 603 /dev/stdin")
+
+
+class Held:
+    """A model's step that is answered only when the test says so."""
+
+    def __init__(self, answer):
+        self.answer, self.asked, self.free = answer, threading.Event(), threading.Event()
+
+    def __call__(self, _):
+        self.asked.set()
+        self.free.wait(PATIENCE)
+        return self.answer
+
+
+@pytest.mark.parametrize("change", [sh("touch made"), CREATE, delegate("ann")])
+async def test_a_change_that_was_chosen_without_the_message_does_not_start(log, workspace, change):
+    (workspace / "notes").write_text("read me\n")
+    reply = Held([sh("cat notes"), change, sh("cat made")])
+    script = {"task": [reply, FINISH], "ann": [sh("touch made"), FINISH]}
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        await eventually(reply.asked.is_set)
+        await add(log, id, "user.message", text="Stop, leave that file alone.")
+        reply.free.set()
+        assert (await at_rest(log, id)).status == "finished"
+    read, *cancelled = results(model)
+    assert (read.split("\n")[0], cancelled) == ("read me", [f"[{OVERTAKEN}]"] * 2)
+    assert model.requests[-1]["messages"][-1]["content"] == "Stop, leave that file alone."
+    assert not (workspace / "made").exists()
+
+
+@pytest.mark.parametrize("when", ["replying", "finished", "takeover"])
+async def test_an_interrupt_stops_a_command_that_came_back_as_running(log, workspace, when):
+    reply = Held(FINISH if when == "finished" else sh("echo next"))
+    script = [sh("sleep 604 &"), WAITS_FOR_INPUT, reply, FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        await eventually(reply.asked.is_set)
+        if when == "finished":
+            reply.free.set()
+            await reach(log, id, lambda state: state.status == "finished")
+        assert running(workspace, "head", "-n", "603", "/dev/stdin")
+        if when == "takeover":
+            await add(log, id, "user.takeover", by="pat", interrupt=True)
+        else:
+            await add(log, id, "user.interrupt")
+        await at_rest(log, id)
+        assert not running(workspace, "head", "-n", "603", "/dev/stdin")
+        assert running(workspace, "sleep", "604")  # a job in the background is not the command
+        reply.free.set()
+        if when == "replying":
+            await add(log, id, "user.resume")
+            await at_rest(log, id)
+            assert "The user interrupted the command" in results(model)[-1]

@@ -1,0 +1,109 @@
+"""Pausing, taking over, steering and resuming a parent while its sub-agents work."""
+
+import pytest
+
+from handrail_bus.conversations import Conversations
+from handrail_schemas.summary import summarize
+from tests.support.bus import add, at_rest, reach
+from tests.support.stack import FINISH, delegate, hold, scripted, serving, sh, told
+from tests.support.waiting import eventually
+
+CHILD = [hold("ann"), sh("touch after"), FINISH]
+FAMILY = {"task": [delegate("ann"), FINISH], "ann": CHILD}
+NESTED = {"task": [delegate("middle"), FINISH], "middle": [delegate("ann"), FINISH], "ann": CHILD}
+
+
+async def ann_at_work(log, id, workspace):
+    """Gives the id of the lowest sub-agent, once its first command runs."""
+    await eventually((workspace / "ann.begun").exists)
+    while (state := await Conversations(log).load(id)).delegating:
+        [id] = (await reach(log, state.id, lambda state: state.children)).children
+    return id
+
+
+async def let_ann_stop(log, id, ann, workspace):
+    await reach(log, ann, lambda state: state.phase == "paused")
+    (workspace / "go").touch()
+    state = await at_rest(log, id)
+    assert not (workspace / "after").exists()
+    return state
+
+
+async def carries_on(log, id, workspace, model):
+    await reach(log, id, lambda state: state.status == "finished")
+    assert (workspace / "after").exists()
+    assert (workspace / "ann.begun").read_text() == "\n"
+    assert "finished" in told(model, "task")[0]
+
+
+@pytest.mark.parametrize(
+    ("script", "paused_first"), [(FAMILY, True), (FAMILY, False), (NESTED, True)]
+)
+async def test_a_takeover_stops_the_children_until_the_release(
+    log, workspace, script, paused_first
+):
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        ann = await ann_at_work(log, id, workspace)
+        if paused_first:
+            await add(log, id, "user.pause")
+            await let_ann_stop(log, id, ann, workspace)
+        await add(log, id, "user.takeover", by="pat")
+        assert (await let_ann_stop(log, id, ann, workspace)).status == "taken_over"
+
+        own = {"action_id": "own", "tool": "terminal", "arguments": {"command": "touch mine"}}
+        await add(log, id, "user.action", by="pat", **own)
+        await at_rest(log, id)
+        assert (workspace / "mine").exists()
+        assert (await let_ann_stop(log, id, ann, workspace)).delegating
+
+        await add(log, id, "user.release", by="pat")
+        await carries_on(log, id, workspace, model)
+    roles = [(m["role"], "touch mine" in str(m)) for m in model.requests[-1]["messages"]]
+    assert roles.index(("user", True)) > roles.index(("tool", False))
+
+
+@pytest.mark.parametrize(
+    ("script", "resumed"), [(FAMILY, "child"), (FAMILY, "root"), (NESTED, "root")]
+)
+async def test_a_parent_shows_that_it_waits_for_a_paused_child(log, workspace, script, resumed):
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        ann = await ann_at_work(log, id, workspace)
+        await add(log, ann, "user.pause")
+        summary = summarize(await let_ann_stop(log, id, ann, workspace))
+        assert (summary.status, summary.waiting_for) == ("paused", [summary.children[0].id])
+        await add(log, ann if resumed == "child" else id, "user.resume")
+        if resumed == "root":
+            assert (await at_rest(log, id)).status == "finished"
+        await carries_on(log, id, workspace, model)
+
+
+@pytest.mark.parametrize("then", ["resume the child", "resume the root", "interrupt"])
+async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspace, then):
+    async with serving(log), scripted(log, workspace, FAMILY) as (id, model):
+        ann = await ann_at_work(log, id, workspace)
+        work = f"execute:{(await Conversations(log).load(id)).claimed.id}"
+        await add(log, id, "runtime.error", work=work, code="internal", message="It broke.")
+        summary = summarize(await let_ann_stop(log, id, ann, workspace))
+        assert (summary.status, summary.error, summary.waiting_for) == ("error", "It broke.", [ann])
+        if then == "interrupt":
+            await add(log, id, "user.interrupt")
+            assert not (await at_rest(log, id)).delegating
+            assert (await Conversations(log).load(ann)).phase == "interrupted"
+        else:
+            await add(log, ann if "child" in then else id, "user.resume")
+            await carries_on(log, id, workspace, model)
+
+
+async def test_a_message_to_the_parent_reaches_the_children_before_they_act_again(log, workspace):
+    script = {"task": [delegate("ann"), FINISH], "ann": [[hold("ann"), sh("touch after")], FINISH]}
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        ann = await ann_at_work(log, id, workspace)
+        await add(log, id, "user.message", text="Stop, leave that file alone.")
+        await reach(log, ann, lambda state: state.tasks == 2)
+        (workspace / "go").touch()
+        assert (await at_rest(log, id)).status == "finished"
+    assert not (workspace / "after").exists()
+    [_, last] = [
+        each["messages"] for each in model.requests if each["messages"][1]["content"] == "ann"
+    ]
+    assert last[-1]["content"].endswith("Stop, leave that file alone.")

@@ -1,0 +1,107 @@
+"""What holds after every event, whatever the services and the people do and in whatever order."""
+
+from collections import Counter
+from fnmatch import fnmatchcase
+
+import pytest
+
+from handrail.testing._strict import objection
+from handrail_schemas.due import WAKES, Think, due
+from handrail_schemas.payloads import RULES
+from handrail_schemas.summary import summarize
+from tests.support.world import World
+
+MOVES = 150
+
+
+def play(world, reached):
+    """Yields after each event. People are busiest while the agent's answer is being checked."""
+    for _ in range(MOVES):
+        state = world.state
+        stage = state.routine or ("delegate" if state.delegating else "other")
+        idle = [actor for actor in WAKES if not due(state, actor)]
+        served = world.chance(0.4 if state.completion and state.routine else 0.75) and world.serve()
+        assert not (served and served.void), "what a service had to do did not count"
+        event = served or world.meddle()
+        if not event.void:
+            reached[event.kind, stage] += 1
+        yield event, idle
+
+
+def check_state(world, event, idle):
+    state = world.state
+    assert not state.broken
+    assert summarize(state).seq == event.seq
+    if state.status == "running":
+        assert world.works(), "it is running, and no service has anything to do"
+    if not state.at_rest:
+        assert world.works(), "it is not at rest, and no service has anything to do"
+    for actor, _ in world.works():
+        wakes = any(fnmatchcase(f"{event.actor}.{event.kind}", each) for each in WAKES[actor])
+        assert wakes or actor not in idle, f"nothing wakes the {actor} service"
+    if state.holder:
+        assert state.phase in ("running", "error")
+        assert not isinstance(due(state, "agent"), Think)
+
+
+def check_prompt(world):
+    if isinstance(due(world.state, "agent"), Think):
+        messages = world.history.messages()
+        assert objection(messages) is None
+        said = [each["content"] for each in messages if each["role"] == "user"]
+        assert any(text.startswith("message ") for text in said), "the prompt holds no task"
+
+
+def check_rules_2(world, event):
+    state = world.state
+    assert not (state.rewinding and state.phase == "finished")
+    if event.kind == "rewound" and not event.void:
+        assert state.result is None
+    if event.kind == "started" and not event.void and not (state.routine or state.claimed.by):
+        chosen = next(e for e in world.counted if e.event_id == state.claimed.reply_id)
+        if state.claimed.call.tool in ("terminal", "delegate"):
+            assert chosen.payload["heard"] >= state.latest_user_message
+
+
+def finish(world):
+    world.luck = 1
+    for _ in range(100):
+        if not world.serve():
+            if world.state.status == "finished":
+                return
+            assert not world.unblock().void
+    pytest.fail(f"it cannot be finished, and is {world.state.status}")
+
+
+def explore(seeds, rules):
+    reached = Counter()
+    for seed in seeds:
+        world = World(seed, rules)
+        try:
+            for event, idle in play(world, reached):
+                check_state(world, event, idle)
+                if rules >= 2:
+                    check_prompt(world)
+                    check_rules_2(world, event)
+            finish(world)
+        except BaseException as error:
+            error.add_note(f"with seed {seed}")
+            raise
+    return reached
+
+
+@pytest.mark.parametrize("rules", range(1, RULES + 1))
+def test_the_fold_never_raises_running_has_work_and_the_prompt_has_the_task(rules):
+    reached = explore(range(300), rules)
+    stages = ("check", "Stop", "SubagentStop", "SessionEnd", "PreToolUse", "UserPromptSubmit")
+    for kind in ("takeover", "release", "message", "interrupt"):
+        assert [stage for stage in (*stages, "delegate") if not reached[kind, stage]] == [], kind
+    assert reached["rewind", "SessionEnd"]
+    assert reached["rewound", "other"] > 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rules", range(1, RULES + 1))
+@pytest.mark.parametrize("first", range(300, 6300, 1500))
+def test_the_same_on_many_more_logs(rules, first):
+    explore(range(first, first + 1500), rules)

@@ -1,0 +1,249 @@
+"""Plays every actor of one conversation, in a seeded random order.
+
+The services are honest but unlucky: they do what is due, and their hooks object, their commands
+fail and their hosts are lost. The people do anything at any moment.
+"""
+
+from random import Random
+
+from handrail_agent.history import begins_anew
+from handrail_schemas import timeline
+from handrail_schemas.due import due
+from handrail_schemas.routines import call_for
+from tests.support.prompts import Listener
+from tests.support.story import Story
+
+SERVICES = ("agent", "security", "runtime")
+HOOK_EVENTS = (
+    *("setup", "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse"),
+    *("Stop", "SubagentStop", "SessionEnd"),
+)
+CALLS = {
+    "terminal": {"command": "make"},
+    "grep": {"pattern": "x"},
+    "delegate": {"tasks": [{"task": "one"}, {"task": "two"}]},
+    "finish": {"message": "Done."},
+}
+
+
+class World:
+    def __init__(self, seed, rules):
+        self.dice, self.story = Random(seed), Story()
+        self.state, self.history = self.story.state, Listener(self.story)
+        self.luck = 0.75
+        """The chance that a service's next result is the usual one."""
+        self.children = {}
+        """The true status of each sub-agent, which the log learns from the runtime's reports."""
+        self.paused_at = {}
+        """When a person paused a sub-agent by its own id."""
+        self.hooks = [
+            {"event": event, "command": "", "source": "", "seconds": 1, "matcher": "."}
+            | {"names": {"startup": "startup"}}
+            for event in HOOK_EVENTS
+            if self.chance(0.5)
+        ]
+        settings = {"workspace": "/w", "hooks": True, "rules": rules}
+        if self.chance(0.5):
+            settings["check"] = "make test"
+        self.user = "parent" if self.chance(0.15) else "user"
+        if self.user == "parent":
+            agent = {"name": "general", "description": "", "source": "", "prompt": ""}
+            settings["lineage"] = {"ancestors": ["root"], "action_id": "a", "agent": agent}
+        assert not self.add(f"{self.user}.created", **settings).void
+        self.add(f"{self.user}.message", text="message 0")
+
+    def chance(self, probability):
+        return self.dice.random() < probability
+
+    def pick(self, usual, *others):
+        return usual if self.chance(self.luck) else self.dice.choice(others)
+
+    def add(self, name, /, **payload):
+        event = self.story.add(name, **payload)
+        if not event.void and begins_anew(event):
+            self.history.relive([self.counted])
+        return event
+
+    @property
+    def counted(self):
+        return [event for event in self.story.events if not event.void]
+
+    @property
+    def fresh_id(self):
+        return f"id{len(self.story.events)}"
+
+    def works(self):
+        """Having the sandbox ready is only a head start, and no event settles it."""
+        works = [(actor, due(self.state, actor)) for actor in SERVICES]
+        head_start = f"prepare:{self.state.turn}"
+        return [(actor, work) for actor, work in works if work and work.id != head_start]
+
+    def serve(self):
+        """One service does one thing that is due. Gives its event, or None if all are waiting."""
+        works = self.works()
+        self.dice.shuffle(works)
+        for actor, work in works:
+            if not self.chance(self.luck + 0.22):
+                return self.add(f"{actor}.error", work=work.id, code="test", message="It failed.")
+            if event := getattr(self, f"_do_{type(work).__name__.lower()}")(work):
+                return event
+        return None
+
+    def _do_think(self, work):
+        state = self.state
+        if self.chance(0.15):
+            return self.story.reply()
+        tools = self.dice.choices(list(CALLS), [4, 2, 2, 3], k=self.dice.randint(1, 2))
+        calls = [
+            {"action_id": f"{self.fresh_id}-{n}", "tool": tool, "arguments": CALLS[tool]}
+            for n, tool in enumerate(["finish"] if self.luck == 1 else tools)
+        ]
+        # The latest message may have come while the model was replying.
+        heard = max(state.heard, 1, self.pick(state.messages, state.messages - 1))
+        return self.add("agent.action", turn=work.turn, heard=heard, calls=calls)
+
+    def _do_arrange(self, work):
+        call = call_for(work.moment, self.state, self.fresh_id).model_dump()
+        return self.add("agent.routine", turn=work.turn, moment=work.moment, call=call)
+
+    def _do_judge(self, work):
+        texts = dict.fromkeys(("digest", "rule", "reason", "signature"), "because")
+        return self.add(
+            "security.verdict",
+            action_id=work.action.id,
+            decision=self.pick("allow", "ask", "ask", "deny"),
+            risk="MEDIUM" if work.action.call.tool == "terminal" else "LOW",
+            **texts,
+        )
+
+    def _do_prepare(self, work):
+        if work.id == "prepare:policy":
+            return self.add("runtime.policy")
+        return self.add("runtime.guidance", hooks=self.hooks)
+
+    def _do_save(self, _):
+        lost = self.state.files.snapshot and not self.chance(self.luck + 0.15)
+        return self.story.restore() if lost else self.story.checkpoint()
+
+    def _do_revert(self, work):
+        past = timeline.point(self.counted, work.asked.rewind.to).past
+        return self.add("runtime.rewound", rewind=work.asked.event_id, **past)
+
+    def _do_stopcommand(self, work):
+        return self.add("runtime.stopped", action_id=work.command.action_id)
+
+    def _do_placeupload(self, work):
+        copy = self.state.files.copy_id
+        return self.add("runtime.placed", upload_id=work.upload_id, path="a", copy_id=copy)
+
+    def _do_openportal(self, work):
+        return self.add("runtime.opened", portal_id=work.action.id, problem="There is no editor.")
+
+    def _do_execute(self, work):
+        action = work.action
+        if not action.claim:
+            return self.story.start(action.id, sandbox_id=self.pick("one", "one", "two"))
+        if action.call.tool == "delegate":
+            return self._delegate(action)
+        others = ["unknown", "failed", "running" if action.call.tool == "terminal" else "done"]
+        return self.story.observe(
+            action.id,
+            "interrupted" if action.interrupted else self.pick("done", *others),
+            output="Done.",
+            exit_code=self.pick(0, 1),
+            changed=self.chance(0.3),
+            ruling={"decision": self.pick("pass", "ask", "block", "halt"), "reason": "So."},
+        )
+
+    def _delegate(self, action):
+        """The runtime passes on a pause or a resume, or reports on one sub-agent."""
+        state, names = self.state, [f"{action.id}-{n}" for n in range(2)]
+        works = state.phase == "running" and not state.holder
+        for name in self.dice.sample(names, 2):
+            status, reported = self.children.get(name, "running"), state.children.get(name)
+            before = status
+            asked = next((each for each in state.relayed if each.asker == name), None)
+            if status == "finished" or action.interrupted:
+                status = "finished"
+            elif not works:
+                status = "paused"
+            elif status == "paused":
+                status = "running" if state.woken_at > self.paused_at.get(name, 0) else "paused"
+            elif status == "running" and reported:
+                status = self.pick("finished", "paused", "waiting_for_confirmation")
+                self.paused_at[name] = state.seq
+            elif status == "waiting_for_confirmation" and not (asked and asked.waiting):
+                status = "running"
+            self.children[name] = status
+            if not reported or reported.status != status or status != before:
+                return self._report(action, name, status)
+        if all(self.children[name] == "finished" for name in names):
+            return self.story.observe(action.id, "interrupted" if action.interrupted else "done")
+        return None
+
+    def _report(self, action, name, status):
+        texts = dict.fromkeys(("digest", "rule", "reason", "signature"), "because")
+        call = {"action_id": self.fresh_id, "tool": "terminal", "arguments": {}}
+        verdict = {"action_id": self.fresh_id, "decision": "ask", "risk": "HIGH"} | texts
+        question = {"conversation": name, "call": call, "verdict": verdict}
+        return self.add(
+            "runtime.child",
+            action_id=action.id,
+            conversation=name,
+            agent="general",
+            status=status,
+            waits=status == "paused",
+            progress=len(self.story.events),
+            questions=[question] if status == "waiting_for_confirmation" else [],
+        )
+
+    def meddle(self):
+        """A person does something, whether or not it makes sense now."""
+        state, dice = self.state, self.dice
+        by = state.holder.by if state.holder and self.chance(0.9) else dice.choice("ab")
+        weights = {"message": 3, "pause": 1, "interrupt": 1, "resume": 3, "approval": 4}
+        weights |= {"takeover": 2, "action": 2, "release": 4, "rewind": 2, "other": 1}
+        [kind] = dice.choices(list(weights), list(weights.values()))
+        match kind:
+            case "message":
+                return self.add(f"{self.user}.message", text=f"message {state.seq}")
+            case "approval" if state.pending:
+                edit = {"arguments": CALLS["terminal"]} if self.chance(0.1) else {}
+                asked, yes = dice.choice(state.pending), self.chance(0.8)
+                return self.add("user.approval", action_id=asked.id, approved=yes, **edit)
+            case "takeover":
+                how = {"interrupt": self.chance(0.3), "force": self.chance(0.2)}
+                return self.add("user.takeover", by=by, **how)
+            case "action":
+                call = {"action_id": self.fresh_id, "tool": "terminal"}
+                return self.add("user.action", by=by, arguments=CALLS["terminal"], **call)
+            case "release":
+                return self.add("user.release", by=by, note=dice.choice(["", "Go on."]))
+            case "rewind":
+                early = self.counted[: dice.choice([2, 5, None])]
+                files = self.chance(0.5)
+                return self.add("user.rewind", to=dice.choice(early).event_id, files=files)
+            case "pause" | "interrupt" | "resume":
+                return self.add(f"{self.user}.{kind}")
+        match dice.randrange(4):
+            case 0:
+                return self.add("user.portal", by=by, to="editor")
+            case 1:
+                return self.add("user.upload", path="a", blob="sha256:" + "0" * 64)
+            case 2:
+                return self.add(f"{self.user}.settings", mode=dice.choice(["plan", "build"]))
+        return self.story.repeat(dice.randrange(1000))
+
+    def unblock(self):
+        """A person does the one thing that the conversation is waiting for."""
+        state = self.state
+        if state.holder:
+            return self.add("user.release", by=state.holder.by)
+        if state.question:
+            return self.story.approve(state.question.id)
+        if state.status == "idle":
+            return self.add(f"{self.user}.message", text=f"message {state.seq}")
+        if state.status == "running" and state.rules == 1:  # only the sub-agent can be resumed
+            self.paused_at.clear()
+            return self.serve()
+        return self.add("user.resume")
