@@ -35,6 +35,7 @@ x-model: &model
   HANDRAIL_MODEL:
   HANDRAIL_BASE_URL:
   HANDRAIL_MODEL_DRIVER:
+  HANDRAIL_MODEL_ENDPOINTS:
 
 x-defaults: &defaults
   HANDRAIL_CONFIRM:
@@ -176,7 +177,6 @@ services:
     environment:
       <<: [*settings, *model]
       HANDRAIL_MODEL_API_KEY:
-      HANDRAIL_MODEL_ENDPOINTS:
       HANDRAIL_LOG_PROMPTS:
     extra_hosts: ["host.docker.internal:host-gateway"]
     volumes: ["secrets-agent:/run/secrets:ro"]

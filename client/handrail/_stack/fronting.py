@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from ipaddress import ip_address
 
-from handrail._stack import keys
+from handrail._stack import endpoints, keys
 from handrail._stack.bus import data_folder
 from handrail._stack.defaults import settings_maker
 from handrail._stack.depot import Depot
@@ -47,7 +48,8 @@ async def _tenant(post: Post, exits: AsyncExitStack) -> Tenant:
     make = await settings_maker(post)
     depot = Depot(conversations, post.settings.home, make)
     replicas = await exits.enter_async_context(loads.listening(post.log.connection))
-    return Tenant(conversations, make, depot.export, depot.import_, _offer(post), replicas)
+    unnamed = partial(endpoints.unnamed_endpoint, post.settings)
+    return Tenant(conversations, make, depot.export, depot.import_, _offer(post), replicas, unnamed)
 
 
 def _offer(post: Post) -> Offer:

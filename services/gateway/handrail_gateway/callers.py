@@ -2,11 +2,11 @@
 
 import asyncio
 import hmac
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends
 from starlette.datastructures import Headers
@@ -48,6 +48,15 @@ class Caller:
     def signing(self, name: str) -> str:
         """For the log. A name is only claimed, and the key is known."""
         return f"{name[:150]} (key {self.key_id})".lstrip()
+
+    def check_endpoint(self, settings: Mapping[str, Any]) -> None:
+        """Raises Refusal if the settings name a model endpoint that only an admin may name."""
+        if self.role != "admin" and (what := self.tenant.unnamed_endpoint(settings)):
+            raise Refusal(
+                403,
+                f"Only an admin key may name {what}. Leave it out, or ask the operator to add it "
+                "to HANDRAIL_MODEL_ENDPOINTS on the gateway and the agent service.",
+            )
 
 
 class Callers:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from handrail_bus.conversations import Conversations
 from handrail_bus.starting import MakeSettings
@@ -19,6 +19,8 @@ class Tenant:
     import_: Callable[[IO[bytes]], Awaitable[str]]
     offer: Offer
     replicas: Callable[[], list[Load]]
+    unnamed_endpoint: Callable[[Mapping[str, Any]], str | None]
+    """Describes a model endpoint in these settings that the operator has not named, if any."""
 
 
 @dataclass(frozen=True)

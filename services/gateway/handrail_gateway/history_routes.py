@@ -11,7 +11,7 @@ from handrail_bus.queries import ask
 from handrail_bus.rerun import rerun
 from handrail_bus.seat import seated
 from handrail_gateway.bodies import NewFork, NewRerun, NewRewind
-from handrail_gateway.callers import Theirs
+from handrail_gateway.callers import Theirs, Who
 from handrail_gateway.roles import needs
 from handrail_gateway.routes import checked_id
 from handrail_schemas import subjects
@@ -26,9 +26,10 @@ from handrail_schemas.summary import Summary, summarize
 def add_history_routes(router: APIRouter) -> None:
     @router.post("/conversations/{id}/forks", status_code=201)
     @needs("operate")
-    async def create_fork(conversations: Theirs, id: str, body: NewFork) -> Summary:
+    async def create_fork(caller: Who, conversations: Theirs, id: str, body: NewFork) -> Summary:
         """Make a conversation with the history and the files of an earlier point."""
         changes = body.settings.model_dump(exclude_unset=True)
+        caller.check_endpoint(changes)
         fork = await _Shared(conversations).fork(checked_id(id), body.at, changes)
         if body.message:
             await conversations.post(fork, UserMessage(text=body.message))

@@ -25,6 +25,7 @@ from handrail_schemas.payloads import (
     Digest,
     Resume,
     SecretName,
+    SettingsChange,
     UserMessage,
 )
 from handrail_schemas.state import State
@@ -54,6 +55,7 @@ def add_routes(router: APIRouter) -> None:
         caller: Who, conversations: Theirs, body: NewConversation, request_id: RequestId
     ) -> Summary:
         """Create a conversation, and start it on its task."""
+        caller.check_endpoint(dict(body))
         make_settings = caller.tenant.make_settings
         conversation = await start(conversations, body, make_settings, body.secrets, request_id)
         if body.task:
@@ -115,6 +117,8 @@ def add_routes(router: APIRouter) -> None:
         if "by" in model.model_fields:
             fields["by"] = caller.signing(str(fields.get("by") or ""))
         payload = model.model_validate(fields, extra="forbid")
+        if isinstance(payload, SettingsChange):
+            caller.check_endpoint(dict(payload))
         # Any other pool is somebody's own run, whose workers may use any folder.
         if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
             raise Invalid("pool: a gateway's conversations keep to its workers. Leave it out.")

@@ -49,6 +49,8 @@ class Turn:
         self = cls(caller, asked, asked.history(), whole=not after)
         conversations = caller.tenant.conversations
         history, model = self.history, model_in(asked.model)
+        caller.check_endpoint({"model": model})
+        caller.check_endpoint(dict(asked.handrail))
         if (
             not history
             or history[-1].role != "user"
