@@ -56,7 +56,7 @@ Branch = Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$", max_length=255)
 
 
 def provider_of(model: object) -> str:
-    """A bare name, such as gpt-4o, is a provider of its own: it cannot be told whose it is."""
+    """A bare name, such as gpt-6-luna, is a provider of its own, as its owner is unknown."""
     return str(model or "").partition("/")[0]
 
 
