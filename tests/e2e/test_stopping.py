@@ -22,10 +22,10 @@ def test_leaving_at_a_childs_approval_keeps_the_child(cli, workspace, key, resum
     terminal.expect("An action still waits")
     terminal.expect(pexpect.EOF)
     root = cli.latest()
-    [asked] = root["pending"]
-    assert asked["conversation"] == root["children"][0]["id"]
+    [child] = root["children"]
+    assert root["needs_approval"]
 
-    terminal = cli.terminal("resume", root["id"] if resumed == "root" else asked["conversation"])
+    terminal = cli.terminal("resume", root["id"] if resumed == "root" else child["id"])
     terminal.expect("Allow it")
     terminal.sendline("y")
     terminal.expect("Finished")
