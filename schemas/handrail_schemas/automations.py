@@ -10,6 +10,8 @@ from handrail_schemas.setups import Setup
 
 Source = Literal["github", "slack", "linear", "standard"]
 RunStatus = Literal["queued", "running", "reporting", "finished", "failed", "skipped"]
+ActiveRuns = Literal["stop", "keep"]
+"""Whether the conversations of a deleted automation's runs are interrupted, or work on."""
 _Line = Annotated[str, Field(min_length=1, max_length=2000)]
 _Secret = Annotated[str, Field(pattern=r"^[!-~]+$", min_length=8, max_length=limits.KIB)]
 
@@ -98,6 +100,33 @@ class Trigger(_Model, extra="forbid"):
     """For the task's template."""
 
 
+class Deletion(_Model, extra="forbid"):
+    active_runs: ActiveRuns | None = None
+    """Without a choice, an automation that has an active run is not deleted."""
+
+
+class GatewayCopy(_Model):
+    """A signing secret that is sealed to the gateways, so that they can check a delivery alone."""
+
+    key: str
+    """The gateways' public key."""
+    sealed: str
+
+
+class StoredAutomation(_Model):
+    """The part of an automation's record that a gateway reads."""
+
+    name: str
+    address: str
+    """Tells it from an earlier one of that name, and makes its webhook's URL hard to guess."""
+    definition: Definition
+    gateway_copy: GatewayCopy | None = None
+
+    def lacks_copy_for(self, gateway_key: str) -> bool:
+        copy = self.gateway_copy
+        return bool(self.definition.webhook) and not (copy and copy.key == gateway_key)
+
+
 class Delivery(_Model):
     """An incoming webhook, as it came. Nothing of it is checked yet."""
 
@@ -134,11 +163,23 @@ class Order(_Model):
     """What the automation service is asked."""
 
     do: Literal[
-        "list", "put", "delete", "trigger", "runs", "subscriptions", "subscribe", "unsubscribe"
+        "list",
+        "put",
+        "delete",
+        "trigger",
+        "runs",
+        "subscriptions",
+        "subscribe",
+        "unsubscribe",
+        "share_secret",
     ]
     name: Name = "-"
     body: dict[str, Any] = Field(default_factory=dict, repr=False)
     by: str = ""
+    request_id: Name | None = None
+    """A trigger that repeats one makes no second run."""
+    gateway_key: str | None = None
+    """The public key to which a webhook's signing secret is also sealed."""
 
 
 class Outcome(_Model):

@@ -25,6 +25,14 @@ def lived_through(cron, zone, start, step):
     [
         ("30 2 * * *", "europe/berlin", "2027-03-27", ["27 01:30", "28 01:00"]),
         ("30 2 * * *", "Europe/Berlin", "2027-10-30", ["30 00:30", "31 00:30"]),
+        ("0 30 2 * * *", "Europe/Berlin", "2027-03-27", ["27 01:30", "28 01:00"]),
+        ("0 30 2 * * *", "Europe/Berlin", "2027-10-30", ["30 00:30", "31 00:30"]),
+        ("45 30 2 * * *", "Europe/Berlin", "2027-03-27", ["27 01:30", "28 01:00"]),
+        ("*/30 2 * * sun", "Europe/Berlin", "2027-03-27", ["28 01:00"]),
+        ("*/30 2 * * sun", "Europe/Berlin", "2027-10-30", ["31 00:00", "31 00:30"]),
+        ("0 30 0 * * *", "America/Santiago", "2027-09-04", ["04 04:30", "05 04:00"]),
+        ("0 30 23 * * *", "America/Santiago", "2027-04-03", ["03 02:30", "04 02:30"]),
+        ("0 15 2 * * *", "Australia/Lord_Howe", "2027-10-01", ["01 15:45", "02 15:30"]),
         ("30 1 * * *", "America/New_York", "2027-11-06", ["06 05:30", "07 05:30"]),
         ("0 9 * * *", "America/New_York", "2027-03-13", ["13 14:00", "14 13:00"]),
         ("15 2 * * *", "Australia/Lord_Howe", "2027-10-01", ["01 15:45", "02 15:30"]),
@@ -38,6 +46,21 @@ def test_a_time_of_day_comes_once_whatever_the_clocks_do(cron, zone, start, want
 def test_what_runs_often_goes_by_the_time_that_passes(start):
     found = lived_through("*/20 * * * *", "Europe/Berlin", start, 60)
     assert found == [found[0] + timedelta(minutes=20 * n) for n in range(2 * 24 * 3)]
+
+
+@pytest.mark.parametrize("start", ["2027-03-27", "2027-10-30"])
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ("0 * * * *", "0 0-23 * * *", "0 0 * * * *"),
+        ("0 */2 * * *", "0 0-22/2 * * *", "0 0 */2 * * *"),
+        ("*/20 2 * * *", "0,20,40 2 * * *", "0 */20 2 * * *"),
+    ],
+)
+def test_lines_that_name_the_same_times_run_at_the_same_times(spellings, start):
+    first, *others = (lived_through(cron, "Europe/Berlin", start, 450) for cron in spellings)
+    assert len(first) >= 4
+    assert others == [first, first]
 
 
 def test_a_short_outage_is_made_up_for_and_a_long_one_counts_once():

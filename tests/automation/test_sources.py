@@ -11,6 +11,7 @@ from handrail.testing import call
 from handrail_automation import signatures
 from handrail_automation.sources.github import GitHub as Ours
 from handrail_schemas.automations import Delivery
+from handrail_schemas.webhook_signatures import is_genuine
 from tests.automation.vendors import GitHub, Linear, Slack, hook
 from tests.support.bus import history
 from tests.support.folders import git, repository, write
@@ -145,7 +146,7 @@ def test_githubs_own_example_of_a_signature():
     signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
     given = {"automation": "a", "address": "a", "at": datetime.now(UTC), "body": b"Hello, World!"}
     delivery = Delivery(**given, headers={"x-hub-signature-256": signature})
-    assert Ours.is_genuine(delivery, "It's a Secret to Everybody")
+    assert is_genuine("github", delivery, "It's a Secret to Everybody")
 
 
 async def test_runs_wait_their_turn_and_none_is_lost_while_no_replica_is_up(office, workspace):

@@ -46,8 +46,18 @@ def list_runs(name: Name, json: Json = False) -> None:
 
 
 @automations.command("delete")
-def delete_automation(name: Name) -> None:
-    """Delete one. Its conversations stay."""
+def delete_automation(
+    name: Name,
+    stop: Annotated[
+        bool | None,
+        Option(
+            "--stop/--keep-running",
+            help="Interrupt the conversations of its active runs, or let them work on.",
+            show_default=False,
+        ),
+    ] = None,
+) -> None:
+    """Delete one. Its conversations stay. If a run is active, say what becomes of that."""
     do("automations.delete", **locals())
 
 

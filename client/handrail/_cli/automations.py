@@ -79,8 +79,9 @@ async def runs(name: str, json: bool) -> int:
     return _print(await _order("runs", name), json, _run, "It has not run yet.")
 
 
-async def delete(name: str) -> int:
-    await _order("delete", name)
+async def delete(name: str, stop: bool | None) -> int:
+    choice = {} if stop is None else {"active_runs": "stop" if stop else "keep"}
+    await _order("delete", name, choice)
     print(f"Deleted {name}.")
     return 0
 
@@ -113,8 +114,8 @@ async def _order(do: str, name: str = "-", body: Json | None = None) -> Any:
             return await automating.order(bus.log.connection, asked)
     method, path = _ROUTES[do]
     async with aclosing(Gateway(settings.url, known_api_key(settings, settings.url))) as gateway:
-        sent = asked.body if method in ("PUT", "POST") else None
-        return await gateway.call(method, path.format(name), patience=0, json=sent)
+        sent: Json = {"json" if method in ("PUT", "POST") else "params": asked.body}
+        return await gateway.call(method, path.format(name), patience=0, **sent)
 
 
 def _print(rows: list[Json], json: bool, line: Callable[[Json], str], empty: str) -> int:

@@ -1,7 +1,7 @@
 """When a schedule is due. Pure.
 
-As in Debian's cron: a time of day that the clocks skip is taken right after the change, and one
-that they repeat is taken once. What runs every hour or more often goes by the time that passes.
+A time of day that the clocks skip is taken right after the change, and one that they repeat is
+taken once. A schedule that runs in every hour of the day goes by the time that passes.
 """
 
 from collections.abc import Iterator
@@ -16,15 +16,35 @@ from handrail_schemas.automations import Schedule
 from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import CATCH_UP_SECONDS
 
+HOURS_IN_A_DAY = 24
+
 
 def ticks(schedule: Schedule, after: datetime) -> Iterator[datetime]:
     """In UTC. Raises Invalid."""
     try:
-        for local in CronSim(schedule.cron, after.astimezone(_zone(schedule.time_zone))):
+        for local in _local_times(schedule.cron, after.astimezone(_zone(schedule.time_zone))):
             if (tick := local.astimezone(UTC)) > after:
                 yield (after := tick)
     except CronSimError as error:
         raise Invalid(f"schedule.cron: {error}. Write it like `0 9 * * mon-fri`.") from None
+
+
+def _local_times(cron: str, after: datetime) -> Iterator[datetime]:
+    # cronsim handles a change of the clocks by how a line is spelled: never with six fields, and
+    # not if the minute or hour starts with a star. Here only the times that the line means count.
+    fields = cron.split()
+    with_seconds = " ".join(["0", *fields] if len(fields) == 5 else fields)
+    times_of_day = CronSim(with_seconds, after.replace(tzinfo=None))
+    if len(times_of_day.hours) == HOURS_IN_A_DAY:
+        return CronSim(with_seconds, after)
+    return (_first_at_or_after(t.replace(tzinfo=after.tzinfo, fold=0)) for t in times_of_day)
+
+
+def _first_at_or_after(local: datetime) -> datetime:
+    """The time itself, or the end of the gap if the clocks skip it."""
+    while local != local.astimezone(UTC).astimezone(local.tzinfo):
+        local = local.replace(second=0) + timedelta(minutes=1)
+    return local
 
 
 def due(schedule: Schedule, since: datetime, now: datetime) -> list[datetime]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from handrail_automation import clock, signatures, templates
+from handrail_automation import clock, deletion, signatures, templates
 from handrail_automation.config import AutomationConfig
 from handrail_automation.ledger import Kept, KeptRun, KeptSubscription, Ledger
 from handrail_bus.conversations import Conversations
@@ -13,6 +13,7 @@ from handrail_bus.starting import settings_for
 from handrail_schemas import automations as a, limits
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain
 from handrail_schemas.values import new_id
+from handrail_schemas.webhook_signatures import standard_signature
 
 SHOWN_RUNS = 200
 _SECRETS = ("signing_secret", "token")
@@ -44,8 +45,29 @@ class Desk:
             old = (await table.refresh()).get(order.name)
             if not old and len(table.rows) >= limits.AUTOMATIONS:
                 raise Invalid(f"A tenant may have {limits.AUTOMATIONS} automations. Delete some.")
-            if await table.swap(order.name, old, new := self._replacing(order.name, old, asked)):
+            new = self._replacing(order.name, old, asked)
+            known_key = old.gateway_copy.key if old and old.gateway_copy else None
+            if asked.webhook and (gateway_key := order.gateway_key or known_key):
+                new = self._ledger.with_gateway_copy(new, gateway_key)
+            if old:
+                await self._pin_active_runs(old)
+            if await table.swap(order.name, old, new):
                 return self._shown(new)
+
+    async def _pin_active_runs(self, kept: Kept) -> None:
+        """A run without settings of its own would take those of the edited automation."""
+        while runs := [r for r in await self._ledger.active_runs(kept) if r.settings is None]:
+            for run in runs:
+                pinned = run.model_copy(update={"settings": kept.run_settings()})
+                await self._ledger.runs.swap(run.id, run, pinned)
+
+    async def _share_secret(self, order: a.Order) -> None:
+        while order.gateway_key:
+            kept = await self._ledger.automation(order.name)
+            if not kept.lacks_copy_for(order.gateway_key):
+                return
+            shared = self._ledger.with_gateway_copy(kept, order.gateway_key)
+            await self._ledger.automations.swap(order.name, kept, shared)
 
     async def _check(self, asked: a.NewAutomation) -> None:
         templates.check(asked)
@@ -54,7 +76,7 @@ class Desk:
         if asked.webhook and asked.webhook.api_url:
             self._config.check_destination(asked.webhook.api_url)
         if asked.webhook and asked.webhook.source == "standard" and asked.signing_secret:
-            signatures.standard(asked.signing_secret, "", "", b"")
+            standard_signature(asked.signing_secret, "", "", b"")
         if asked.conversation.upload or asked.conversation.plugins:
             raise Invalid("conversation: an upload or plugin would be pruned. Use a repository.")
         await settings_for(self._conversations, asked.conversation, self._config.make_settings)
@@ -71,18 +93,28 @@ class Desk:
             raise Invalid("signing_secret: a webhook needs the one that its sender signs with.")
         ticking = old and before and (before.schedule, before.enabled) == (asked.schedule, True)
         since = old.since if old and ticking else datetime.now(UTC)
-        return Kept(name=name, address=address, definition=definition, sealed=sealed, since=since)
+        generation = old.generation if old else 0
+        if before and before.conversation.model_dump() != definition.conversation.model_dump():
+            generation += 1
+        return Kept(
+            name=name,
+            address=address,
+            definition=definition,
+            sealed=sealed,
+            since=since,
+            generation=generation,
+        )
 
     async def _delete(self, order: a.Order) -> None:
-        table = self._ledger.automations
-        while not await table.swap(order.name, await self._ledger.automation(order.name), None):
-            pass
+        choice = a.Deletion.model_validate(order.body).active_runs
+        await deletion.delete(self._ledger, self._conversations, order.name, choice)
 
     async def _trigger(self, order: a.Order) -> dict[str, Any]:
         kept = await self._ledger.automation(order.name)
         facts = a.Trigger.model_validate(order.body).model_dump()
         task = templates.task(kept.definition.task, facts)
-        return _public(await self._ledger.add_run(kept, new_id(), f"by {order.by}", task=task))
+        key = f"request:{order.request_id or new_id()}"
+        return _public(await self._ledger.add_run(kept, key, f"by {order.by}", task=task))
 
     async def _runs(self, order: a.Order) -> list[dict[str, Any]]:
         kept = await self._ledger.automation(order.name)

@@ -9,6 +9,7 @@ from handrail_automation.sources.base import Json
 from handrail_schemas.automations import Delivery, Receipt
 from handrail_schemas.errors import one_line
 from handrail_schemas.values import read_object, well_formed
+from handrail_schemas.webhook_signatures import NOT_GENUINE, is_genuine
 
 
 async def receive(ledger: Ledger, delivery: Delivery) -> Receipt:
@@ -17,9 +18,9 @@ async def receive(ledger: Ledger, delivery: Delivery) -> Receipt:
     if not (kept and kept.address == delivery.address and (webhook := kept.definition.webhook)):
         return _refused(404, "There is no such webhook.")
     source = SOURCES[webhook.source]
+    if not is_genuine(webhook.source, delivery, ledger.secret(kept, "signing_secret")):
+        return _refused(401, NOT_GENUINE)
     try:
-        if not source.is_genuine(delivery, ledger.secret(kept, "signing_secret")):
-            return _refused(401, "The signature is wrong, missing or too old.")
         payload = _payload(delivery)
     except ValueError as error:
         return _refused(400, f"The body cannot be read: {error}.")

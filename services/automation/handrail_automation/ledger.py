@@ -14,26 +14,47 @@ from handrail_bus.records import LASTING, RECENT, Records
 from handrail_schemas import automations as a
 from handrail_schemas.errors import HandrailError, NotFound
 from handrail_schemas.limits import QUEUED_RUNS, RECENT_SECONDS
+from handrail_schemas.setups import Setup
 from handrail_schemas.values import canonical, digest
 
 T = TypeVar("T", bound=BaseModel)
 OPEN = ("queued", "running", "reporting")
 
 
-class Kept(BaseModel):
+class RunSettings(BaseModel):
+    """What a run takes from its automation when it is triggered, so that no edit reaches it."""
+
+    conversation: Setup
+    source: a.Source | None = None
+    api_url: str | None = None
+    sealed_token: str | None = None
+
+
+class Kept(a.StoredAutomation):
     """An automation."""
 
-    name: str
-    address: str
-    """Tells it from an earlier one of that name, and makes its webhook's URL hard to guess."""
-    definition: a.Definition
     sealed: dict[str, str] = Field(default_factory=dict)
     since: AwareDatetime
     """No tick up to this time is due."""
+    generation: int = 0
+    """How often its `conversation` settings have changed."""
+
+    def run_settings(self) -> RunSettings:
+        webhook = self.definition.webhook
+        return RunSettings(
+            conversation=self.definition.conversation,
+            source=webhook.source if webhook else None,
+            api_url=webhook.api_url if webhook else None,
+            sealed_token=self.sealed.get("token"),
+        )
 
 
 class KeptRun(a.Run):
     address: str
+    generation: int = 0
+    """Its automation's. A conversation serves the runs of one generation only."""
+    settings: RunSettings | None = None
+    """None once the run is over, and in a run that release 0.1.0 queued."""
     task: str = ""
     thread: dict[str, str] = Field(default_factory=dict)
     """Where at its source it came from, and the reply goes."""
@@ -104,7 +125,8 @@ class Ledger:
         """Gives the run that there is for that key, whoever made it."""
         id, rows = name_for(kept.address, key), await self.runs.refresh()
         fields = {"id": id, "automation": kept.name, "address": kept.address, "cause": cause}
-        run = KeptRun.model_validate({"at": datetime.now(UTC)} | fields | more)
+        version = {"generation": kept.generation, "settings": kept.run_settings()}
+        run = KeptRun.model_validate({"at": datetime.now(UTC)} | fields | version | more)
         if (
             sum(r.status == "queued" and r.address == kept.address for r in rows.values())
             >= QUEUED_RUNS
@@ -113,6 +135,10 @@ class Ledger:
         while id not in rows:
             await self.runs.swap(id, None, run)
         return rows[id]
+
+    async def active_runs(self, kept: Kept) -> list[KeptRun]:
+        runs = (await self.runs.refresh()).values()
+        return [run for run in runs if run.address == kept.address and run.status in OPEN]
 
     def forget_old_runs(self) -> None:
         old = datetime.now(UTC) - timedelta(seconds=RECENT_SECONDS)
@@ -131,6 +157,12 @@ class Ledger:
             "or set the secret again."
         )
 
+    def with_gateway_copy(self, kept: Kept, gateway_key: str) -> Kept:
+        secret, where = self.secret(kept, "signing_secret"), (self.tenant, kept.address)
+        sealed = b64encode(sealing.seal(b64decode(gateway_key), secret, *where)).decode()
+        copy = a.GatewayCopy(key=gateway_key, sealed=sealed)
+        return kept.model_copy(update={"gateway_copy": copy})
+
     def secret(self, kept: Kept, name: str) -> str:
         """Empty if it has none."""
         return self.unseal(kept.sealed[name], kept.address, name) if name in kept.sealed else ""
@@ -140,5 +172,16 @@ def name_for(*parts: object) -> str:
     return digest(canonical(parts))[-24:]
 
 
+def message_key(run: KeptRun) -> str:
+    """The idempotency key of the message with which a run sets its conversation going."""
+    return f"run:{run.id}"
+
+
+def with_status(run: KeptRun, status: a.RunStatus, **more: object) -> KeptRun:
+    """A run that is over drops its settings, as they hold a token."""
+    settings = run.settings if status in OPEN else None
+    return run.model_copy(update={"status": status, "settings": settings} | more)
+
+
 def ended(run: KeptRun, status: a.RunStatus, result: str) -> KeptRun:
-    return run.model_copy(update={"status": status, "result": result[:1000], "task": ""})
+    return with_status(run, status, result=result[:1000], task="")

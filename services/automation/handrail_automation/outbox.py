@@ -6,7 +6,6 @@ arrived. So after a crash the same events go out again under the same id, and no
 
 import asyncio
 import random
-import time
 from contextlib import aclosing, suppress
 
 import aiohttp
@@ -95,15 +94,10 @@ class Outbox:
             await asyncio.sleep(wait * random.uniform(1, 1.1))
 
     async def _send(self, id: str, body: bytes) -> web.Answer:
-        own, now = self._own, str(int(time.time()))
+        own = self._own
         self._config.check_destination(own.url)
         secret = self._ledger.unseal(own.sealed, "subscription", own.name)
-        headers = {
-            "Content-Type": "application/json",
-            "webhook-id": id,
-            "webhook-timestamp": now,
-            "webhook-signature": signatures.standard(secret, id, now, body),
-        }
+        headers = {"Content-Type": "application/json"} | signatures.headers(secret, id, body)
         return await web.call(self._http, "POST", own.url, headers=headers, data=body)
 
     async def _note(self, **changes: object) -> None:

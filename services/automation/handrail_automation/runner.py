@@ -11,9 +11,19 @@ from itertools import count
 import aiohttp
 from pydantic import ValidationError
 
-from handrail_automation import web
+from handrail_automation import deletion, web
 from handrail_automation.config import AutomationConfig
-from handrail_automation.ledger import OPEN, Kept, KeptRun, Ledger, ended, name_for
+from handrail_automation.ledger import (
+    OPEN,
+    Kept,
+    KeptRun,
+    Ledger,
+    RunSettings,
+    ended,
+    message_key,
+    name_for,
+    with_status,
+)
 from handrail_automation.sources import SOURCES
 from handrail_automation.sources.base import Changes, Source, Whereabouts
 from handrail_bus.conversations import Conversations
@@ -64,6 +74,11 @@ class Runner:
             admitted.append(run.id)
         return admitted
 
+    def is_orphaned(self, id: str) -> bool:
+        """Whether a run waits for its conversation, though its automation has been deleted."""
+        run = self._ledger.runs.rows[id]
+        return run.status == "running" and self._automation(run) is None
+
     async def attend(self, id: str) -> None:
         failures, began = 0, datetime.now(UTC)
         while (run := self._ledger.runs.rows.get(id)) and run.status in OPEN:
@@ -97,27 +112,33 @@ class Runner:
 
     async def _step(self, run: KeptRun) -> KeptRun:
         if (kept := self._automation(run)) is None:
-            return ended(run, "skipped", "The automation was deleted.")
+            id = run.conversation or (await self._conversation_for(run, None)).id
+            await deletion.interrupt(self._conversations, run, id)
+            return ended(run, "skipped", deletion.DELETED)
         step = {"queued": self._start, "running": self._wait, "reporting": self._report}[run.status]
-        return (await step(kept, run)).model_copy(update={"problem": ""})
+        return (await step(_settings_for(run, kept), run)).model_copy(update={"problem": ""})
 
-    async def _start(self, kept: Kept, run: KeptRun) -> KeptRun:
-        source = self._source(kept)
+    async def _start(self, settings: RunSettings, run: KeptRun) -> KeptRun:
+        source = self._source(settings, run)
         where = await source.locate(run.thread) if source and run.thread else Whereabouts()
         state = await self._conversation_for(run, where.conversation)
         if state.phase == "idle":
-            own = kept.definition.conversation.model_dump(exclude_none=True)
+            own = settings.conversation.model_dump(exclude_none=True)
             found = {} if own.keys() & {"repo", "workspace"} else where.setup
             setup = Setup.model_validate({"unattended": True} | found | own)
             # Without a clone to keep it for, the token would be the agent's.
             secrets = where.secrets if setup.repo and setup.repo == where.setup.get("repo") else {}
             await start(self._conversations, setup, self._config.make_settings, secrets, state.id)
-        await self._conversations.post(state.id, UserMessage(text=run.task), _key(run))
+        await self._conversations.post(state.id, UserMessage(text=run.task), message_key(run))
         return run.model_copy(update={"status": "running", "conversation": state.id, "task": ""})
 
     async def _conversation_for(self, run: KeptRun, known: str | None) -> State:
         """That of its thread, unless that has been deleted."""
-        ours = {r.conversation for r in self._ledger.runs.rows.values() if r.address == run.address}
+        ours = {
+            other.conversation
+            for other in self._ledger.runs.rows.values()
+            if (other.address, other.generation) == (run.address, run.generation)
+        }
         ids = (name_for(run.address, _place(run), number) for number in count())
         id = known if known and known in ours else next(ids)
         while True:
@@ -128,23 +149,23 @@ class Runner:
                 return state
             id = next(ids)
 
-    async def _wait(self, _: Kept, run: KeptRun) -> KeptRun:
+    async def _wait(self, _: RunSettings, run: KeptRun) -> KeptRun:
         state = await self._until(
-            run, lambda state: ("user", _key(run)) in state.keys and state.is_over
+            run, lambda state: ("user", message_key(run)) in state.keys and state.is_over
         )
         worked = state.status == "finished"
         return ended(run, "reporting", _outcome(state)).model_copy(
             update={"ended": state.seq, "worked": worked}
         )
 
-    async def _report(self, kept: Kept, run: KeptRun) -> KeptRun:
-        source, link = self._source(kept), None
+    async def _report(self, settings: RunSettings, run: KeptRun) -> KeptRun:
+        source, link = self._source(settings, run), None
         if source and source.token and run.thread:
             while self._is_behind_another(run):
                 await asyncio.sleep(POLL_SECONDS)
             state = await self._until(run, lambda state: state.seq >= run.ended)
             text = shorten(_outcome(state), REPLY_CHARS)
-            async with self._reporting[kept.address]:  # runs that ended together reply once
+            async with self._reporting[run.address]:  # runs that ended together reply once
                 try:
                     if run.worked and state.files.snapshot:
                         link = await source.propose(run.thread, self._changes(run, state), text)
@@ -157,8 +178,7 @@ class Runner:
                 if mark not in self._replied:  # not every token may look for it
                     await source.reply(run.thread, mark, text)
                     self._replied.append(mark)
-        status = "finished" if run.worked else "failed"
-        return run.model_copy(update={"status": status, "pull_request": link})
+        return with_status(run, "finished" if run.worked else "failed", pull_request=link)
 
     def _is_behind_another(self, run: KeptRun) -> bool:
         """An earlier snapshot that was pushed after a later one would undo it."""
@@ -186,13 +206,23 @@ class Runner:
         kept = self._ledger.automations.rows.get(run.automation)
         return kept if kept and kept.address == run.address else None
 
-    def _source(self, kept: Kept) -> Source | None:
-        if (webhook := kept.definition.webhook) is None:
+    def _source(self, settings: RunSettings, run: KeptRun) -> Source | None:
+        if settings.source is None:
             return None
-        if webhook.api_url:
-            self._config.check_destination(webhook.api_url)
-        token = self._ledger.secret(kept, "token")
-        return SOURCES[webhook.source](self._http, webhook.api_url, token)
+        if settings.api_url:
+            self._config.check_destination(settings.api_url)
+        sealed = settings.sealed_token
+        token = self._ledger.unseal(sealed, run.address, "token") if sealed else ""
+        return SOURCES[settings.source](self._http, settings.api_url, token)
+
+
+def _settings_for(run: KeptRun, kept: Kept) -> RunSettings:
+    """The run's own. Only a newer token for the same API replaces one, which may be revoked."""
+    current = kept.run_settings()
+    own = run.settings or current
+    if current.sealed_token and (own.source, own.api_url) == (current.source, current.api_url):
+        return own.model_copy(update={"sealed_token": current.sealed_token})
+    return own
 
 
 def _age(run: KeptRun) -> tuple[datetime, str]:
@@ -200,11 +230,8 @@ def _age(run: KeptRun) -> tuple[datetime, str]:
 
 
 def _place(run: KeptRun) -> str:
-    return run.thread.get("id", run.id)
-
-
-def _key(run: KeptRun) -> str:
-    return f"run:{run.id}"
+    thread = run.thread.get("id", run.id)
+    return f"{thread} {run.generation}" if run.generation else thread
 
 
 def _outcome(state: State) -> str:
@@ -217,4 +244,4 @@ def _given_up(run: KeptRun, error: Exception) -> KeptRun:
     why = explain(error) if isinstance(error, ValidationError) else one_line(str(error), 1000)
     if run.status != "reporting":
         return ended(run, "failed", why)
-    return run.model_copy(update={"status": "finished" if run.worked else "failed", "problem": why})
+    return with_status(run, "finished" if run.worked else "failed", problem=why)

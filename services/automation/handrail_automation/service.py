@@ -106,8 +106,10 @@ class _Foreman:
         for name, delivery in list((await ledger.inbox.refresh()).items()):
             await self._try(("inbox", delivery.automation, name), partial(self._take, name))
         ledger.forget_old_runs()
+        # A job starts anew when its key changes, so a run notices that its automation has gone.
         jobs: dict[Hashable, Job] = {
-            id: partial(self._runner.attend, id) for id in self._runner.admitted()
+            (id, self._runner.is_orphaned(id)): partial(self._runner.attend, id)
+            for id in self._runner.admitted()
         }
         for each in (await ledger.subscriptions.refresh()).values():
             if each.enabled:

@@ -13,6 +13,7 @@ from handrail_bus import automating
 from handrail_gateway.callers import Caller, Who
 from handrail_gateway.config import Tenant
 from handrail_gateway.refusal import too_large
+from handrail_gateway.request_ids import RequestId
 from handrail_gateway.roles import HOOKS, needs
 from handrail_schemas import automations as a
 from handrail_schemas.errors import Invalid, NotFound, one_line
@@ -37,8 +38,11 @@ def add_automation_routes(router: APIRouter) -> None:
 
     @router.delete("/automations/{name}", status_code=204)
     @needs("admin")
-    async def delete_automation(caller: Who, name: Name) -> None:
-        await _order(caller, "delete", name)
+    async def delete_automation(
+        caller: Who, name: Name, active_runs: a.ActiveRuns | None = None
+    ) -> None:
+        """While a run is active, this is refused unless `active_runs` says what becomes of it."""
+        await _order(caller, "delete", name, a.Deletion(active_runs=active_runs))
 
     @router.get("/automations/{name}/runs", response_model=list[a.Run])
     @needs("observe")
@@ -48,9 +52,9 @@ def add_automation_routes(router: APIRouter) -> None:
 
     @router.post("/automations/{name}/runs", status_code=201, response_model=a.Run)
     @needs("operate", body_bytes=WEBHOOK_BYTES)
-    async def trigger_run(caller: Who, name: Name, body: a.Trigger) -> Any:
+    async def trigger_run(caller: Who, name: Name, body: a.Trigger, request_id: RequestId) -> Any:
         """Run it now. Nothing is sent back to a webhook's service."""
-        return await _order(caller, "trigger", name, body)
+        return await _order(caller, "trigger", name, body, request_id=request_id)
 
     @router.get("/subscriptions", response_model=list[a.Subscription])
     @needs("admin")
@@ -87,12 +91,14 @@ def add_hook_route(app: FastAPI, tenants: Mapping[str, Tenant]) -> None:
         return JSONResponse(receipt.body, receipt.status)
 
 
-async def _order(caller: Caller, do: str, name: str = "-", body: BaseModel | None = None) -> Any:
+async def _order(
+    caller: Caller, do: str, name: str = "-", body: BaseModel | None = None, **more: str | None
+) -> Any:
     try:
         given = json.loads(body.model_dump_json(exclude_unset=True)) if body else {}
     except ValueError as error:  # half of a surrogate pair
         raise Invalid(f"The body cannot be stored: {one_line(str(error))}") from None
     asked = a.Order.model_validate(
-        {"do": do, "name": name, "body": given, "by": f"the key {caller.key_id}"}
+        {"do": do, "name": name, "body": given, "by": f"the key {caller.key_id}"} | more
     )
     return await automating.order(caller.tenant.conversations.log.connection, asked)

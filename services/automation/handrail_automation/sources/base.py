@@ -56,10 +56,6 @@ class Source:
         self.http, self.url, self.token = http, (url or self.api_url).rstrip("/"), token
 
     @staticmethod
-    def is_genuine(delivery: Delivery, secret: str) -> bool:
-        raise NotImplementedError
-
-    @staticmethod
     def read(delivery: Delivery, payload: Json) -> Happening | Json:
         """Or what to answer, if it is only a greeting."""
         raise NotImplementedError

@@ -3,7 +3,6 @@
 import re
 from urllib.parse import urlsplit
 
-from handrail_automation import signatures
 from handrail_automation.sources import github_pulls
 from handrail_automation.sources.base import (
     MARK,
@@ -25,11 +24,6 @@ from handrail_schemas.values import digest
 class GitHub(Source):
     api_url = "https://api.github.com"
     _repository: Repository | None = None
-
-    @staticmethod
-    def is_genuine(delivery: Delivery, secret: str) -> bool:
-        wanted = signatures.mac(secret.encode(), delivery.body).hex()
-        return signatures.same(delivery.headers.get("x-hub-signature-256"), f"sha256={wanted}")
 
     @staticmethod
     def read(delivery: Delivery, payload: Json) -> Happening | Json:

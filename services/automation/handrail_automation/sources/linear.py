@@ -3,12 +3,11 @@
 import time
 from uuid import UUID
 
-from handrail_automation import signatures, web
+from handrail_automation import web
 from handrail_automation.sources.base import Happening, Json, Source, Thread, at, inert
 from handrail_schemas.automations import Delivery
-from handrail_schemas.values import canonical, digest, read_object
+from handrail_schemas.values import canonical, digest
 
-FRESH_SECONDS = 60
 # We choose a comment's id. So none is made twice, and ours are known by how it begins.
 OURS = "4a4d8a11"
 _PASSING = ("internal error", "lock timeout", "network error")
@@ -18,14 +17,6 @@ _MAKE = "mutation($input: CommentCreateInput!) { commentCreate(input: $input) { 
 
 class Linear(Source):
     api_url = "https://api.linear.app/graphql"
-
-    @staticmethod
-    def is_genuine(delivery: Delivery, secret: str) -> bool:
-        wanted = signatures.mac(secret.encode(), delivery.body).hex()
-        if not signatures.same(delivery.headers.get("linear-signature"), wanted):
-            return False
-        sent = at(read_object(delivery.body), "webhookTimestamp")
-        return signatures.is_fresh(f"{sent}e-3", delivery.at, FRESH_SECONDS)
 
     @staticmethod
     def read(delivery: Delivery, payload: Json) -> Happening:

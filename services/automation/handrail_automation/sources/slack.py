@@ -3,7 +3,7 @@
 from contextlib import suppress
 from html import escape, unescape
 
-from handrail_automation import signatures, web
+from handrail_automation import web
 from handrail_automation.sources.base import Happening, Json, Source, Thread, at
 from handrail_schemas.automations import Delivery
 
@@ -22,13 +22,6 @@ _BY_A_PERSON = ("", "thread_broadcast", "file_share")
 
 class Slack(Source):
     api_url = "https://slack.com/api"
-
-    @staticmethod
-    def is_genuine(delivery: Delivery, secret: str) -> bool:
-        time = delivery.headers.get("x-slack-request-timestamp", "")
-        wanted = signatures.mac(secret.encode(), f"v0:{time}:".encode(), delivery.body).hex()
-        signed = signatures.same(delivery.headers.get("x-slack-signature"), f"v0={wanted}")
-        return signed and signatures.is_fresh(time, delivery.at)
 
     @staticmethod
     def read(delivery: Delivery, payload: Json) -> Happening | Json:
