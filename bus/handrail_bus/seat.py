@@ -5,7 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from typing import Any, Protocol
 
 from handrail_bus import heritage
-from handrail_schemas import payloads as p, timeline
+from handrail_schemas import payloads as p
 from handrail_schemas.errors import HandrailError, Refused
 from handrail_schemas.events import Event, content
 from handrail_schemas.state import Action, State
@@ -71,13 +71,15 @@ class Seat:
         return mine.result
 
     async def rewind(
-        self, at: str, files: bool, staffed: Callable[[], Awaitable[None]] | None = None
+        self, asked: p.Rewind, staffed: Callable[[], Awaitable[None]] | None = None
     ) -> Event:
-        """Gives the `rewound` event. `staffed` sees to it that there is a runtime."""
-        point = timeline.point(await heritage.counted(self._source, self.state.id), at)
-        if files:
-            _ = point.snapshot
-        await self.say(p.Rewind(to=point.events[-1].event_id, files=files))
+        """Gives the `rewound` event. `staffed` sees to it that there is a runtime.
+
+        The same request, if a crash has left it unfinished, is completed and not made again.
+        """
+        pending = self.state.rewinding.rewind if self.state.rewinding else None
+        if pending is None or (pending.to, pending.files) != (asked.to, asked.files):
+            await self.say(asked)
         if staffed:
             await staffed()
         while self.state.rewinding:

@@ -12,6 +12,7 @@ Sort = Literal["plain", "snapshot", "history", "secret"]
 FIELDS: dict[str, Sort] = {
     "blob": "plain",
     "archive": "plain",
+    "changes": "plain",
     "upload": "snapshot",
     "snapshot": "snapshot",
     "history": "history",

@@ -6,10 +6,12 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas.errors import one_line
-from handrail_schemas.limits import PAGE_SIZE
+from handrail_schemas.limits import PREVIEW_PATHS
+from handrail_schemas.payloads import Name, Rewind
 from handrail_schemas.values import well_formed
 
 PATHS_IN_A_SENTENCE = 8
+PATH_CHARS = 300
 
 
 class _Message(BaseModel):
@@ -18,14 +20,13 @@ class _Message(BaseModel):
 
 class PathList(_Message):
     paths: list[str] = Field(default_factory=list)
-    """The first 250, in order."""
+    """The first of them, in order."""
     count: int = 0
 
     @classmethod
     def of(cls, paths: Collection[str]) -> Self:
-        return cls(
-            paths=[well_formed(path) for path in sorted(paths)[:PAGE_SIZE]], count=len(paths)
-        )
+        first = [well_formed(path)[:PATH_CHARS] for path in sorted(paths)[:PREVIEW_PATHS]]
+        return cls(paths=first, count=len(paths))
 
     def __str__(self) -> str:
         return name_some(self.paths, self.count)
@@ -47,30 +48,39 @@ class RewindPreview(_Message):
     digest: str = ""
     """Identifies the whole `unattributed` list. A rewind takes it as `reviewed`."""
 
-    def refusal(self, unattributed: str | None, reviewed: str = "") -> str | None:
-        """Why a rewind with that choice cannot go ahead."""
+    def refusal(self, asked: Rewind) -> str | None:
+        """Why the rewind cannot go ahead."""
         if self.clashes.count:
             return (
-                f"The conversation's changes to {self.clashes} clash with later ones, so nothing "
-                "was changed. Set those edits aside, name the paths to keep (--keep, or `keep` in "
+                f"Undoing the changes to {self.clashes} would lose later work, so nothing was "
+                "changed. Set that work aside, name the paths to leave alone (--keep, or `keep` in "
                 "the SDK and the API), or rewind without the files."
             )
-        if self.unattributed.count and unattributed is None:
+        if not self.unattributed.count:
+            return None
+        if asked.unattributed is None:
             return (
                 f"It is not known who changed {self.unattributed}, so nothing was changed. Choose "
                 "keep or revert for these (--unattributed, or `unattributed` in the SDK and the "
                 "API), or rewind without the files."
             )
-        if (
-            self.unattributed.count
-            and unattributed == "revert"
-            and reviewed not in ("", self.digest)
-        ):
+        if asked.unattributed == "revert" and asked.reviewed not in ("", self.digest):
             return (
                 "The list of changes by an unknown author is no longer the one that you reviewed, "
                 "so nothing was changed. Look at the rewind again."
             )
         return None
+
+
+class PreviewQuery(_Message):
+    conversation: Name
+    rewind: Rewind
+
+
+class PreviewAnswer(_Message):
+    preview: RewindPreview = Field(default_factory=RewindPreview)
+    error: tuple[str, str] | None = None
+    """Its code and its message."""
 
 
 def name_some(paths: Collection[str], count: int | None = None) -> str:

@@ -9,15 +9,23 @@ from handrail._cli.running import at_station
 from handrail._cli.view import console
 from handrail._settings import load
 from handrail._stack import files
-from handrail_bus import heritage
+from handrail._stack.apply import apply_changes
 from handrail_schemas.errors import Invalid
 from handrail_schemas.summary import summarize
 from handrail_schemas.values import well_formed
 
 
 async def diff(
-    id: str, stat: bool, apply: bool, workspace: str | None, since: str | None, to: str | None
+    id: str,
+    stat: bool,
+    apply: bool,
+    workspace: str | None,
+    since: str | None,
+    to: str | None,
+    delete_moved: bool = False,
 ) -> int:
+    if delete_moved and not apply:
+        raise Invalid("--delete-moved goes with --apply.")
     if stat and apply:
         raise Invalid("--stat only looks, and --apply changes files. Choose one.")
     if apply and (since or to):
@@ -25,12 +33,12 @@ async def diff(
     settings = load()
     async with at_station(settings) as station:
         conversations = station.conversations
-        state = await heritage.between(conversations, await conversations.resolve(id), since, to)
+        id = await conversations.resolve(id)
         if apply:
-            folder = _target(workspace, summarize(state).workspace)
-            changes = await files.apply(settings, conversations.blobs, state, folder)
+            folder = _target(workspace, summarize(await conversations.load(id)).workspace)
+            changes = await apply_changes(settings, conversations, id, folder, delete_moved)
         else:
-            changes = await files.diff(settings, conversations.blobs, state, stat)
+            changes = await files.own_diff(settings, conversations, id, since, to, stat)
     if sys.stdout.isatty():
         out = console()
         for line in changes.text.decode(errors="replace").split("\n")[:-1]:

@@ -65,10 +65,17 @@ def rewind(
     id: Id,
     at: Annotated[str, Option("--at", "--to", metavar="POINT", help=o.POINT)],
     keep_files: Annotated[bool, Option("--keep-files", help="Only the conversation.")] = False,
+    preview: Annotated[bool, Option("--preview", help="Only say what it would do.")] = False,
+    unattributed: Annotated[
+        str | None, Option(metavar="keep|revert", help="For changes whose author is not known.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Leave this file or folder as it is.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Put a conversation and its files back. The present files are saved first."""
-    do("revisiting.rewind", **locals())
+    """Put a conversation back, and undo its changes to the files. Your own changes stay."""
+    do("rewind.rewind", **locals())
 
 
 @app.command()

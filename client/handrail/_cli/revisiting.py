@@ -1,7 +1,6 @@
-"""`replay`, `fork` and `rewind`."""
+"""`replay` and `fork`."""
 
 import difflib
-from contextlib import AsyncExitStack
 from typing import Any
 
 from handrail._cli import keyboard, wording
@@ -14,10 +13,8 @@ from handrail._stack import resuming
 from handrail._stack.station import AnyStation
 from handrail_bus import heritage
 from handrail_bus.rerun import rerun
-from handrail_bus.seat import seated
 from handrail_schemas import timeline
 from handrail_schemas.errors import Invalid
-from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
 from handrail_schemas.payloads import Approval, UserMessage
 from handrail_schemas.snapshots import describe
@@ -115,26 +112,6 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
                 return 0
         await source.submit(state.id, UserMessage(text=text))
         return await carry_on(station, state, json, {})
-
-
-async def rewind(id: str, at: str, keep_files: bool, json: bool) -> int:
-    async with at_station(load()) as station, AsyncExitStack() as exits:
-        source = station.conversations
-        state = await source.load(await source.resolve(id))
-        view = exits.enter_context(View(state, json))
-
-        def see(item: object) -> None:
-            if isinstance(item, Event) and item.kind in ("rewind", "rewound"):
-                view.show(item)
-
-        seat = await exits.enter_async_context(seated(source, state, see))
-        done = await station.guarded(
-            seat.rewind(at, not keep_files, lambda: station.staff(state.id))
-        )
-        likewise = ["--keep-files"] * keep_files
-        undo = command_line("rewind", state.id, "--at", done.payload["rewind"], *likewise)
-        view.say(f"To undo this: {undo}\nTo carry on: {next_command(state)}", "dim")
-    return 0
 
 
 def next_command(state: State) -> str:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -12,7 +11,7 @@ from pydantic import ValidationError
 
 from handrail._sdk.agent import Agent, Changes, as_change, as_flags
 from handrail._settings import Settings, load
-from handrail._stack import attachments
+from handrail._stack import attachments, rewinds
 from handrail._stack.attachments import Picture
 from handrail._stack.hosting import hosting
 from handrail._stack.people import whoami
@@ -25,7 +24,9 @@ from handrail_schemas import payloads
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Confirm, Mode, Network, Payload, SandboxName
+from handrail_schemas.payloads.control import Unattributed
 from handrail_schemas.rerun import ModelRequest, Rerun
+from handrail_schemas.rewinds import RewindPreview
 from handrail_schemas.secrets import check_name
 from handrail_schemas.state import RESUMABLE, State
 from handrail_schemas.summary import Summary, summarize
@@ -224,11 +225,36 @@ class AsyncConversation:
         point = await heritage.point(source, self.id, at)
         return await source.fork(self.id, point.name, as_change(point.ruling, changes))
 
-    async def rewind(self, at: str, *, files: bool = True) -> Event:
-        """Put the conversation back to a point, and its files, once the present ones are saved."""
-        station, self._prompted = self._open(), False
-        async with seated(station.conversations, await self._load()) as seat:
-            return await station.guarded(seat.rewind(at, files, partial(station.staff, self.id)))
+    async def rewind(
+        self,
+        at: str,
+        *,
+        files: bool = True,
+        unattributed: Unattributed | None = None,
+        keep: Sequence[str] = (),
+        reviewed: str = "",
+    ) -> Event:
+        """Put the conversation back to a point, and undo its own changes to the files.
+
+        Raises HandrailError, and changes nothing, if that would lose later work at a path that is
+        not in `keep`, or if a change's author is not known and `unattributed` does not say what to
+        do. With a preview's `digest` as `reviewed`, "revert" holds only for what that listed.
+        """
+        station, state = self._open(), await self._load()
+        choices = {"unattributed": unattributed, "keep": _paths(keep), "reviewed": reviewed}
+        asked = await rewinds.request(station, self.id, at, files=files, **choices)
+        await rewinds.check(station, state, asked)
+        self._prompted = False
+        return await rewinds.rewind(station, state, asked)
+
+    async def preview_rewind(
+        self, at: str, *, unattributed: Unattributed | None = None, keep: Sequence[str] = ()
+    ) -> RewindPreview:
+        """Say what `rewind` would do to the files. Changes nothing."""
+        station = self._open()
+        choices = {"unattributed": unattributed, "keep": _paths(keep)}
+        asked = await rewinds.request(station, self.id, at, **choices)
+        return await rewinds.preview(station, await self._load(), asked)
 
     async def replay(self, to: str | None = None) -> list[Event]:
         """The events that counted, up to a point, after those that it has inherited."""
@@ -250,17 +276,21 @@ class AsyncConversation:
         from handrail._stack import files
 
         station = self._open()
-        state = await heritage.between(station.conversations, self.id, since, to)
-        found = await files.diff(station.settings, station.conversations.blobs, state)
+        found = await files.own_diff(station.settings, station.conversations, self.id, since, to)
         return _logged(found).decode(errors="surrogateescape")
 
-    async def apply_changes(self, folder: str | os.PathLike[str]) -> bool:
-        """Make those changes in a folder, all or none. False if it has them all already."""
-        from handrail._stack import files
+    async def apply_changes(
+        self, folder: str | os.PathLike[str], *, delete_moved: bool = False
+    ) -> bool:
+        """Make those changes in a folder, all or none. False if it has them all already.
+
+        A file that the agent may have moved to an ignored folder stays, unless `delete_moved`.
+        """
+        from handrail._stack.apply import apply_changes
 
         station, target = self._open(), Path(os.path.expanduser(folder))
-        blobs = station.conversations.blobs
-        return bool(_logged(await files.apply(station.settings, blobs, await self._load(), target)))
+        source, settings = station.conversations, station.settings
+        return bool(_logged(await apply_changes(settings, source, self.id, target, delete_moved)))
 
     async def _connect(self, exits: AsyncExitStack) -> str:
         settings = self._settings()
@@ -302,6 +332,10 @@ class AsyncConversation:
         if kind not in (payloads.SettingsChange, payloads.Secret):
             self._prompted = kind not in (payloads.Pause, payloads.Interrupt)
         return event
+
+
+def _paths(paths: Sequence[str]) -> list[str]:
+    return [paths] if isinstance(paths, str) else list(paths)
 
 
 def _logged(changes: tuple[bytes, list[str]]) -> bytes:

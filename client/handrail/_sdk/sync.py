@@ -10,7 +10,9 @@ from handrail._sdk.threaded import Threaded
 from handrail._stack.attachments import Picture
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Confirm, Mode, Network, Observation, SandboxName
+from handrail_schemas.payloads.control import Unattributed
 from handrail_schemas.rerun import ModelRequest, Rerun
+from handrail_schemas.rewinds import RewindPreview
 from handrail_schemas.summary import Summary
 
 
@@ -121,8 +123,27 @@ class Conversation(Threaded[AsyncConversation]):
     def fork(self, at: str | None = None, **changes: Unpack[Changes]) -> str:
         return self._wait(lambda: self._inner.fork(at, **changes))
 
-    def rewind(self, at: str, *, files: bool = True) -> Event:
-        return self._wait(lambda: self._inner.rewind(at, files=files))
+    def rewind(
+        self,
+        at: str,
+        *,
+        files: bool = True,
+        unattributed: Unattributed | None = None,
+        keep: Sequence[str] = (),
+        reviewed: str = "",
+    ) -> Event:
+        return self._wait(
+            lambda: self._inner.rewind(
+                at, files=files, unattributed=unattributed, keep=keep, reviewed=reviewed
+            )
+        )
+
+    def preview_rewind(
+        self, at: str, *, unattributed: Unattributed | None = None, keep: Sequence[str] = ()
+    ) -> RewindPreview:
+        return self._wait(
+            lambda: self._inner.preview_rewind(at, unattributed=unattributed, keep=keep)
+        )
 
     def replay(self, to: str | None = None) -> list[Event]:
         return self._wait(lambda: self._inner.replay(to))
@@ -136,5 +157,5 @@ class Conversation(Threaded[AsyncConversation]):
     def diff(self, since: str | None = None, to: str | None = None) -> str:
         return self._wait(lambda: self._inner.diff(since, to))
 
-    def apply_changes(self, folder: str | os.PathLike[str]) -> bool:
-        return self._wait(lambda: self._inner.apply_changes(folder))
+    def apply_changes(self, folder: str | os.PathLike[str], *, delete_moved: bool = False) -> bool:
+        return self._wait(lambda: self._inner.apply_changes(folder, delete_moved=delete_moved))

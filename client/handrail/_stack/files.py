@@ -11,19 +11,21 @@ from handrail._settings import Settings
 from handrail._stack import guards, programs
 from handrail._stack.bus import data_folder
 from handrail._stack.upload_masker import upload_masker
-from handrail_runtime.checkpoints import changes, merging, shipping
+from handrail_bus import heritage
+from handrail_runtime.changesets.own_changes import own_changes
+from handrail_runtime.checkpoints import changes, shipping
 from handrail_runtime.checkpoints.layout import is_history
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.shipping import Blobs, in_thread
 from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_runtime.checkpoints.tracker import Snapshot, Tracker, collapsed
-from handrail_runtime.repositories import run_by_the_host
 from handrail_runtime.workspace import check_folder, folder_id, read_policy, store_folder
-from handrail_schemas.errors import HandrailError, Invalid, Unavailable
+from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.files import Edit
+from handrail_schemas.rewinds import name_some
 from handrail_schemas.state import State
-from handrail_schemas.summary import summarize
+from handrail_schemas.summary import settings_of, summarize
 from handrail_schemas.transient import FolderAnswer, FolderQuery
 
 
@@ -67,50 +69,52 @@ async def upload(
 
 async def diff(settings: Settings, blobs: Blobs, state: State, stat: bool = False) -> Changes:
     """From the conversation's first checkpoint to its latest."""
-    async with _reading(settings, blobs, state) as (store, first, latest):
+    async with reading(settings, blobs, state) as (store, first, latest):
         patch = await in_thread(changes.patch, store, first, latest, stat)
-        return Changes(patch, await in_thread(_caveats, state, store, first, latest))
+        return Changes(patch, await in_thread(caveats, state, store, first, latest))
 
 
-async def apply(settings: Settings, blobs: Blobs, state: State, folder: Path) -> Changes:
-    """Bring into a folder the changes that it lacks. The text names the files."""
-    folder, files = folder.resolve(), state.files
-    if not folder.is_dir():
-        raise Invalid(f"{folder} is not a folder. Name the one that is to get the changes.")
-    in_place = files.left_at if summarize(state).copied else files.checkpoint
-    began_here = in_place and in_place.folder_id == folder_id(folder)
-    if began_here and not files.copy_id:
-        return Changes(b"", [])
-    receipt = settings.home / "applied" / store_folder(settings.home, state.id, folder).name
-    had = [receipt.read_text()] if receipt.exists() else []
-    had += [in_place.snapshot] if in_place and in_place.snapshot and began_here else []
-    async with _reading(settings, blobs, state) as (store, first, latest):
-        bases = [shipping.tree_of(await shipping.fetch(store, blobs, each)) for each in had]
-        steps = await in_thread(merging.merge, store, [*bases, first], latest, folder)
-        if files.snapshot:
-            receipt.parent.mkdir(exist_ok=True)
-            receipt.write_text(files.snapshot)
-        account = os.fsencode("".join(f"{step.verb:8}{step.path}\n" for step in steps))
-        obeyed = [Path(os.path.realpath(path)) for path in run_by_the_host(folder)]
-        caveats = [
-            f"Your git runs or obeys {step.path}. Read it before your next git command."
-            for step in steps
-            if step.staged and any(map((folder / step.path).is_relative_to, obeyed))
-        ]
-        return Changes(account, caveats + await in_thread(_caveats, state, store, first, latest))
+async def own_diff(
+    settings: Settings,
+    source: heritage.Source,
+    conversation: str,
+    since: str | None = None,
+    to: str | None = None,
+    stat: bool = False,
+) -> Changes:
+    """The conversation's changes. From a chosen point it is all that differs, whoever made it."""
+    state = await heritage.between(source, conversation, since, to)
+    points = [await heritage.point(source, conversation, at) if at else None for at in (since, to)]
+    if any(point and point.heir for point in points):
+        logs = []  # Inherited points are compared as they are.
+    else:
+        logs = [await heritage.counted(source, conversation)]
+    async with reading(settings, source.blobs, state) as (store, first, latest):
+        own = await own_changes(source, logs, store, first, latest, *points)
+        trees = (first, latest) if since else (own.before, own.after)
+        patch = await in_thread(changes.patch, store, *trees, stat)
+        said = await in_thread(caveats, state, store, first, latest)
+    if others := own.by_others | own.by_both:
+        verb = "includes" if since else "leaves out"
+        said.append(f"This {verb} changes to {name_some(others)} that are not the agent's.")
+    if own.unattributed and not state.files.copy_id:
+        said.append(f"It is not known who changed {name_some(own.unattributed)}.")
+    if settings_of(state).heritage and not since:
+        said.append("This leaves out the inherited changes. --from step:0 shows them too.")
+    return Changes(patch, said)
 
 
 async def edits(
     settings: Settings, blobs: Blobs, state: State, since: str | None
 ) -> tuple[str, list[Edit]]:
     """The commit that was cloned, and what has changed since that, or since a snapshot."""
-    async with _reading(settings, blobs, state) as (store, first, latest):
+    async with reading(settings, blobs, state) as (store, first, latest):
         old = shipping.tree_of(await shipping.fetch(store, blobs, since)) if since else first
         cloned = await in_thread(changes.cloned_commit, store, first)
         return cloned, await in_thread(changes.edits, store, old, latest)
 
 
-def _caveats(state: State, store: Store, first: str, latest: str) -> list[str]:
+def caveats(state: State, store: Store, first: str, latest: str) -> list[str]:
     said = []
     if problem := state.files.problem:
         said.append(f"The latest changes are missing, as they have no checkpoint: {problem}.")
@@ -133,8 +137,8 @@ def _store(settings: Settings, folder: Path) -> Store:
 
 
 @asynccontextmanager
-async def _reading(
-    settings: Settings, blobs: Blobs, state: State
+async def reading(
+    settings: Settings, blobs: heritage.Readable, state: State
 ) -> AsyncIterator[tuple[Store, str, str]]:
     """Gives a store that has the first tree and the latest."""
     files, store = state.files, _store(settings, Path(summarize(state).workspace))

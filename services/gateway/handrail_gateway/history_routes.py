@@ -2,10 +2,12 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter
 
+from handrail_bus import rewinds
 from handrail_bus.conversations import Conversations
 from handrail_bus.queries import ask
 from handrail_bus.rerun import rerun
@@ -18,8 +20,10 @@ from handrail_schemas import subjects
 from handrail_schemas.errors import NotFound, Refused
 from handrail_schemas.events import Event
 from handrail_schemas.limits import RERUN_SECONDS, REWIND_SECONDS
-from handrail_schemas.payloads import UserMessage
+from handrail_schemas.payloads import Rewind, UserMessage
 from handrail_schemas.rerun import ModelRequest, RequestPiece, RequestQuery, Rerun
+from handrail_schemas.rewinds import RewindPreview
+from handrail_schemas.state import State
 from handrail_schemas.summary import Summary, summarize
 
 
@@ -38,12 +42,22 @@ def add_history_routes(router: APIRouter) -> None:
     @router.post("/conversations/{id}/rewinds", status_code=201)
     @needs("operate")
     async def create_rewind(conversations: Theirs, id: str, body: NewRewind) -> Event:
-        """Put a conversation back. Answers with the `rewound` event, when that is done."""
-        state = await conversations.load(checked_id(id))
+        """Put a conversation back. Answers with the `rewound` event, when that is done.
+
+        409, with nothing changed, for a clash or for a missing choice of `unattributed`.
+        """
+        state, asked = await _rewind(conversations, id, body)
+        await rewinds.check(state, asked, partial(rewinds.preview, conversations.log, state))
         with suppress(TimeoutError):
             async with asyncio.timeout(REWIND_SECONDS), seated(conversations, state) as seat:
-                return await seat.rewind(body.at, body.files)
+                return await seat.rewind(asked)
         raise Refused("The rewind is on the log, but no runtime has done it yet.")
+
+    @router.post("/conversations/{id}/rewind-previews")
+    @needs("operate")
+    async def preview_rewind(conversations: Theirs, id: str, body: NewRewind) -> RewindPreview:
+        """Say what that rewind would do to the files. Changes nothing."""
+        return await rewinds.preview(conversations.log, *await _rewind(conversations, id, body))
 
     @router.post("/conversations/{id}/reruns", status_code=201)
     @needs("operate")
@@ -68,6 +82,11 @@ def add_history_routes(router: APIRouter) -> None:
         if not text:
             raise NotFound(f"No model request is on record for step {step}.")
         return ModelRequest.model_validate_json(text)
+
+
+async def _rewind(conversations: Conversations, id: str, body: NewRewind) -> tuple[State, Rewind]:
+    state = await conversations.load(checked_id(id))
+    return state, await rewinds.request(conversations, id, **body.model_dump())
 
 
 class _Shared(Conversations):

@@ -2,16 +2,26 @@
 
 import shutil
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
+from handrail_runtime.changesets.merge import plan_merge
+from handrail_runtime.changesets.snapshots import SnapshotReader
+from handrail_runtime.changesets.transaction import Conflict, transaction
 from handrail_runtime.checkpoints import changes
-from handrail_runtime.checkpoints.merging import Conflict, merge
 from handrail_runtime.checkpoints.store import Put
-from handrail_schemas.errors import HandrailError
 from handrail_schemas.snapshots import EMPTY_TREE
 from tests.support.folders import contents, write
+
+
+def merge(store, bases, new, folder):
+    with (
+        transaction(store.folder.parent, folder, "test") as current,
+        SnapshotReader(store) as reader,
+    ):
+        plan = plan_merge(reader, bases, new, folder)
+        current.commit(plan.changes, reader.read)
+    return plan.verbs
 
 
 @pytest.fixture
@@ -23,9 +33,9 @@ def begin(workspace, recorder, tmp_path):
         mine, bases = shutil.copytree(workspace, tmp_path / "mine"), [recorder.record()]
 
         def bring():
-            steps = merge(recorder.store, bases, tree := recorder.record(), mine)
+            verbs = merge(recorder.store, bases, tree := recorder.record(), mine)
             bases.insert(0, tree)
-            return {step.path: step.verb for step in steps}
+            return verbs
 
         return mine, bring
 
@@ -92,21 +102,14 @@ def test_a_clash_changes_nothing(workspace, begin, own):
     assert (contents(mine), (mine.parent / "f").exists()) == (before, False)
 
 
-@pytest.mark.parametrize("failing", range(5))
-def test_a_failure_half_way_is_undone(workspace, begin, monkeypatch, failing):
-    mine, bring = begin({"a": "1", "file": ""})
-    (workspace / "file").unlink(), write(workspace, {"a": "2", "file/deep/x": "", "z/y": ""})
-    before, real, count = contents(mine), Path.rename, iter(range(100))
-
-    def rename(source, target):
-        if next(count) == failing:
-            raise PermissionError(13, "Permission denied")
-        return real(source, target)
-
-    monkeypatch.setattr(Path, "rename", rename)
-    with pytest.raises(HandrailError, match="nothing was changed: Permission denied"):
-        bring()
-    assert contents(mine) == before
+def test_a_snapshot_sets_no_set_id_bit_and_a_private_mode_comes_along(workspace, begin):
+    mine, bring = begin({"tool": ""})
+    write(workspace, {"private/key": ""})
+    for path, mode in {"tool": 0o4755, "private": 0o700, "private/key": 0o600}.items():
+        (workspace / path).chmod(mode)
+    bring()
+    modes = [(mine / path).stat().st_mode & 0o7777 for path in ("tool", "private", "private/key")]
+    assert modes == [0o755, 0o700, 0o600]
 
 
 def test_no_snapshot_reaches_a_repository(store, workspace):

@@ -55,6 +55,6 @@ def open_journal(path: Path, wait: bool) -> Iterator[Journal]:
             try:
                 yield journal
             finally:
-                if not journal.record:
+                if os.fstat(file.fileno()).st_size == 0:
                     path.unlink()
             return

@@ -14,9 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from handrail_runtime.changesets import renames
-from handrail_runtime.changesets.versions import (
+from handrail_runtime.changesets.states import (
     Change,
-    Version,
+    PathState,
     is_folder,
     on_disk,
     parents,
@@ -124,7 +124,7 @@ def _check_made(root: Path, step: Change, slot: str) -> None:
 
 
 def _swap(
-    root: Path, path: str, slot: str, present: Version | None, staged: Version | None
+    root: Path, path: str, slot: str, present: PathState | None, staged: PathState | None
 ) -> None:
     if present and staged:
         renames.exchange(root, slot, path)
@@ -163,8 +163,11 @@ def _make_folder(around: int, name: str, step: Change) -> None:
     try:
         os.mkdir(name, 0o777 if mode is None else _USABLE, dir_fd=around)
     except FileExistsError:
-        if not stat.S_ISDIR(os.lstat(name, dir_fd=around).st_mode):
+        found = os.lstat(name, dir_fd=around).st_mode
+        if not stat.S_ISDIR(found):
             raise PathChanged(step.path) from None
+        if found & 0o777 != _USABLE:
+            return  # This is not a folder that an interrupted attempt has just made.
     if mode is not None:
         _chmod(around, name, None, mode | _USABLE)
 
@@ -182,4 +185,4 @@ def _chmod(around: int, name: str, old: int | None, new: int | None) -> None:
 
 
 def _folder_chmod(path: str, old: int, new: int) -> Change:
-    return Change(path, Version("folder", mode=old), Version("folder", mode=new))
+    return Change(path, PathState("folder", mode=old), PathState("folder", mode=new))

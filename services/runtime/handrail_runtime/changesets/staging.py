@@ -4,6 +4,7 @@ It is inside the user's folder, because a rename is atomic only within one file 
 """
 
 import ctypes
+import errno
 import glob
 import os
 import shutil
@@ -12,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail_runtime.changesets import operations
-from handrail_runtime.changesets.versions import Change, Version, on_disk, parents, same_content
+from handrail_runtime.changesets.states import Change, PathState, on_disk, parents, same_content
 from handrail_runtime.checkpoints.opening import open_folder
 from handrail_schemas.values import new_id
 
@@ -73,7 +74,7 @@ def remove(
     rescued = []
     with open_folder(root, staging) as folder:
         for name in os.listdir(folder) if steps else ():
-            number, path, disposable = name.partition(".")[0], name, list[Version | None]()
+            number, path, disposable = name.partition(".")[0], name, list[PathState | None]()
             if number.isdecimal() and int(number) < len(steps):
                 step = steps[int(number)]
                 path = step.path
@@ -92,8 +93,10 @@ def remove(
     return rescued
 
 
-def _write(folder: int, name: str, version: Version, data: bytes, sync: bool) -> None:
+def _write(folder: int, name: str, version: PathState, data: bytes, sync: bool) -> None:
     if version.kind == "link":
+        if b"\0" in data:
+            raise OSError(errno.EINVAL, "A link's target is malformed")
         os.symlink(data, name, dir_fd=folder)
         return
     default = 0o777 if version.executable else 0o666

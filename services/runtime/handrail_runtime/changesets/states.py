@@ -5,8 +5,9 @@ import os
 import stat
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from handrail_runtime.checkpoints.layout import blob_id
 from handrail_runtime.checkpoints.opening import open_file, open_folder, read_link
 
 
@@ -31,6 +32,13 @@ class Change:
     path: str
     before: PathState | None
     after: PathState | None
+
+    @classmethod
+    def from_fields(cls, path: str, before: list[Any] | None, after: list[Any] | None) -> "Change":
+        """The inverse of `dataclasses.astuple`."""
+        return cls(
+            path, PathState(*before) if before else None, PathState(*after) if after else None
+        )
 
 
 def same_content(one: PathState | None, other: PathState | None) -> bool:
@@ -59,10 +67,6 @@ def parents(path: str) -> list[str]:
     return ["/".join(names[:depth]) for depth in range(1, len(names))]
 
 
-def content_id(data: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
-
-
 def status(root: Path, path: str) -> os.stat_result | None:
     """None if the path does not exist, or could only be reached through a link."""
     folder, _, name = path.rpartition("/")
@@ -80,7 +84,7 @@ def on_disk(root: Path, path: str) -> PathState | None:
     if stat.S_ISDIR(info.st_mode):
         return PathState("folder", mode=mode)
     if stat.S_ISLNK(info.st_mode):
-        return PathState("link", content_id(read_link(root, path)))
+        return PathState("link", blob_id(read_link(root, path)))
     if not stat.S_ISREG(info.st_mode):
         return UNKNOWN
     digest = hashlib.sha1(b"blob %d\0" % info.st_size, usedforsecurity=False)

@@ -18,13 +18,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
 
 from handrail_bus.logs import logger
 from handrail_runtime.changesets import operations, staging
 from handrail_runtime.changesets.journal import Journal, open_journal
 from handrail_runtime.changesets.operations import PathChanged
-from handrail_runtime.changesets.versions import Change, Version, is_folder, on_disk, same_content
+from handrail_runtime.changesets.states import Change, is_folder, on_disk, same_content
 from handrail_runtime.workspace import folder_id
 from handrail_schemas.errors import HandrailError, Refused
 from handrail_schemas.rewinds import name_some
@@ -89,7 +88,7 @@ class Transaction:
         """Raises Conflict if a path does not hold its `before` any more."""
         if not (steps := operations.in_order(self._root, changes)):
             if receipt:
-                _write_receipt(receipt)
+                write_receipt(receipt)
             return
         folder, self._failure = staging.choose(self._root, steps), None
         self._journal.write(phase="staging", root=str(self._root), staging=folder, what=self._what)
@@ -140,7 +139,7 @@ class Transaction:
         """Go through the remaining phases. Gives whether it finished, and what was rescued."""
         journal, root = self._journal, self._root
         folder = journal.record["staging"]
-        steps = [_read_step(*fields) for fields in journal.record.get("steps", ())]
+        steps = [Change.from_fields(*fields) for fields in journal.record.get("steps", ())]
         if journal.record["phase"] == "applying" and self._staged:
             try:
                 self._apply(steps, folder)
@@ -156,7 +155,7 @@ class Transaction:
             journal.write(phase="undone")
         finished, report = journal.record["phase"] == "finished", ""
         if finished and (receipt := journal.record["receipt"]):
-            _write_receipt(Receipt(Path(receipt[0]), receipt[1]))
+            write_receipt(Receipt(Path(receipt[0]), receipt[1]))
         rescue_to = self._data / RESCUED / folder.rpartition(staging.PREFIX)[2]
         if self._staged and (paths := staging.remove(root, folder, steps, finished, rescue_to)):
             report = f" Another version of {name_some(paths)} is kept in {rescue_to}."
@@ -177,11 +176,7 @@ class Transaction:
                 raise PathChanged(step.path)
 
 
-def _read_step(path: str, before: Sequence[Any] | None, after: Sequence[Any] | None) -> Change:
-    return Change(path, Version(*before) if before else None, Version(*after) if after else None)
-
-
-def _write_receipt(receipt: Receipt) -> None:
+def write_receipt(receipt: Receipt) -> None:
     receipt.path.parent.mkdir(mode=0o700, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=receipt.path.parent, delete=False) as file:
         file.write(receipt.text)

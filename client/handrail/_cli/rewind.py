@@ -1,0 +1,101 @@
+"""`rewind`."""
+
+from handrail._cli import keyboard
+from handrail._cli.execute import FAILED, command_line
+from handrail._cli.revisiting import next_command
+from handrail._cli.running import at_station
+from handrail._cli.view import View
+from handrail._settings import load
+from handrail._stack import rewinds
+from handrail._stack.station import AnyStation
+from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.events import Event
+from handrail_schemas.payloads import Rewind
+from handrail_schemas.rewinds import PathList, RewindPreview
+from handrail_schemas.state import State
+
+_ANSWERS = {"k": "keep", "keep": "keep", "r": "revert", "revert": "revert"}
+
+
+async def rewind(
+    id: str,
+    at: str,
+    keep_files: bool,
+    preview: bool,
+    unattributed: str | None,
+    keep: list[str] | None,
+    json: bool,
+) -> int:
+    if keep_files and (unattributed or keep):
+        raise Invalid("--keep-files changes no file, so leave out --unattributed and --keep.")
+    async with at_station(load()) as station:
+        state = await station.conversations.load(await station.conversations.resolve(id))
+        asked = await rewinds.request(
+            station, state.id, at, files=not keep_files, unattributed=unattributed, keep=keep or []
+        )
+        with View(state, json) as view:
+            if preview:
+                found = await rewinds.preview(station, state, asked)
+                if json:
+                    print(found.model_dump_json())
+                else:
+                    _show(view, found, asked)
+                return FAILED if found.clashes.count else 0
+
+            def see(item: object) -> None:
+                if isinstance(item, Event) and item.kind in ("rewind", "rewound"):
+                    view.show(item)
+
+            asked = await _settled(station, state, asked, view)
+            done = await rewinds.rewind(station, state, asked, see)
+            likewise = ["--keep-files"] if keep_files else []
+            undo = command_line("rewind", state.id, "--at", done.payload["rewind"], *likewise)
+            view.say(f"To undo this: {undo}\nTo carry on: {next_command(state)}", "dim")
+    return 0
+
+
+async def _settled(station: AnyStation, state: State, asked: Rewind, view: View) -> Rewind:
+    """Gives the request with the user's choice in it. Raises Refused if it cannot go ahead."""
+    try:
+        await rewinds.check(station, state, asked)
+    except Refused:
+        found = await rewinds.preview(station, state, asked)
+        _show(view, found, asked)
+        if found.clashes.count or not keyboard.has_terminal():
+            raise
+        choice = {"unattributed": await _ask(view), "reviewed": found.digest}
+        asked = asked.model_copy(update=choice)
+        await rewinds.check(station, state, asked)
+    return asked
+
+
+async def _ask(view: View) -> str:
+    while True:
+        keyboard.forget_typed_ahead()
+        view.prompt("Those whose author is not known: k (keep), r (revert), or q (quit)? ")
+        said = await keyboard.answer()
+        view.answered()
+        if said is None or said.lower() in ("q", "quit"):
+            raise Refused("Nothing was rewound.")
+        if said.lower() in _ANSWERS:
+            return _ANSWERS[said.lower()]
+
+
+def _show(view: View, found: RewindPreview, asked: Rewind) -> None:
+    if not found.restored.count:
+        view.say("No file would be put back.")
+    doubt = {None: "you choose", "keep": "would be kept", "revert": "would be put back"}
+    sections: list[tuple[str, PathList, str]] = [
+        ("Would be put back", found.restored, ""),
+        ("Changes by others, which would be kept", found.kept, ""),
+        ("Not protected by checkpoints, so left as they are", found.unprotected, "dim"),
+        (f"The author is not known ({doubt[asked.unattributed]})", found.unattributed, "yellow"),
+        ("Cannot be put back without losing later work", found.clashes, "red"),
+    ]
+    for title, listed, style in sections:
+        if listed.count:
+            view.say(f"{title}:", style)
+            for path in listed.paths:
+                view.say(f"  {path}", style)
+            if more := listed.count - len(listed.paths):
+                view.say(f"  and {more:,} more", style)

@@ -1,0 +1,119 @@
+"""Brings a conversation's changes, and those that it has inherited, into a folder of the user's."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from handrail._settings import Settings
+from handrail._stack.files import Changes, caveats, reading
+from handrail_bus import heritage
+from handrail_runtime.changesets.hidden_moves import maybe_moved
+from handrail_runtime.changesets.intervals import intervals
+from handrail_runtime.changesets.merge import MergePlan, plan_merge
+from handrail_runtime.changesets.own_changes import own_changes
+from handrail_runtime.changesets.snapshots import SnapshotReader
+from handrail_runtime.changesets.transaction import Receipt, transaction
+from handrail_runtime.checkpoints import shipping
+from handrail_runtime.checkpoints.shipping import in_thread
+from handrail_runtime.repositories import run_by_the_host
+from handrail_runtime.workspace import folder_id, store_folder
+from handrail_schemas import timeline
+from handrail_schemas.errors import Invalid
+from handrail_schemas.rewinds import name_some
+from handrail_schemas.state import State
+from handrail_schemas.summary import summarize
+
+
+async def apply_changes(
+    settings: Settings, source: heritage.Source, conversation: str, folder: Path, delete_moved: bool
+) -> Changes:
+    """Make the changes that the folder lacks, all or none. The text names the files."""
+    folder = folder.resolve()
+    if not folder.is_dir():
+        raise Invalid(f"{folder} is not a folder. Name the one that is to get the changes.")
+    generations = await heritage.generations(source, conversation)
+    states = [timeline.point(events, None).state for events in generations]
+    state = states[-1]
+    if _left_in(state, folder) and not state.files.copy_id:
+        return Changes(b"", [])
+    async with reading(settings, source.blobs, state) as (store, first, latest):
+        bases = [
+            shipping.tree_of(await shipping.fetch(store, source.blobs, snapshot))
+            for snapshot in _bases(settings.home, generations, states, folder)
+        ] or [first]
+        began = next((each.files.first for each in states if each.files.first), None)
+        origin = shipping.tree_of(await shipping.fetch(store, source.blobs, began) if began else [])
+        own = await own_changes(source, generations, store, origin, latest)
+
+        def merge() -> MergePlan:
+            with (
+                transaction(settings.home, folder, "apply") as current,
+                SnapshotReader(store) as reader,
+            ):
+                steps = [each for events in generations for each in intervals(events)]
+                spare: Collection[str] = (
+                    () if delete_moved else maybe_moved(reader, origin, latest, steps)
+                )
+                plan = plan_merge(reader, bases, latest, folder, own.by_others, spare)
+                snapshot, path = state.files.snapshot, _receipt(settings.home, state.id, folder)
+                current.commit(
+                    plan.changes, reader.read, Receipt(path, snapshot) if snapshot else None
+                )
+            return plan
+
+        plan = await in_thread(merge)
+        account = os.fsencode("".join(f"{verb:8}{path}\n" for path, verb in plan.verbs.items()))
+        said = _warnings(plan, folder, own.by_others)
+        return Changes(account, said + await in_thread(caveats, state, store, origin, latest))
+
+
+def _bases(
+    home: Path, generations: Sequence[timeline.Generation], states: Sequence[State], folder: Path
+) -> list[str]:
+    """The snapshots that the folder may have come from, the likeliest first.
+
+    If an ancestor worked in the folder or was applied to it, the folder has that ancestor's work
+    up to the fork. What the ancestor did after the fork then counts as the folder's own edits.
+    """
+    had: list[str | None] = []
+    fork_point = None
+    for events, state in zip(reversed(generations), reversed(states), strict=True):
+        receipt = _receipt(home, state.id, folder)
+        if receipt.exists():
+            applied = receipt.read_text()
+            inherited = any(event.payload.get("snapshot") == applied for event in events)
+            had.append(applied if inherited or not fork_point else fork_point)
+        if left := _left_in(state, folder):
+            had.append(left if state.files.copy_id else fork_point)
+        fork_point = state.files.first
+    had += [state.files.first for state in states]
+    had += [e.payload["snapshot"] for each in generations for e in each if e.kind == "restored"]
+    return list(dict.fromkeys(filter(None, had)))
+
+
+def _left_in(state: State, folder: Path) -> str | None:
+    """The last snapshot that the conversation took of this very folder."""
+    last = state.files.left_at if summarize(state).copied else state.files.checkpoint
+    return last.snapshot if last and last.folder_id == folder_id(folder) else None
+
+
+def _receipt(home: Path, conversation: str, folder: Path) -> Path:
+    """Holds the snapshot that was last applied to the folder."""
+    return home / "applied" / store_folder(home, conversation, folder).name
+
+
+def _warnings(plan: MergePlan, folder: Path, by_others: Collection[str]) -> list[str]:
+    obeyed = [Path(os.path.realpath(path)) for path in run_by_the_host(folder)]
+    said = [
+        f"Your git runs or obeys {path}. Read it before your next git command."
+        for path, verb in plan.verbs.items()
+        if verb != "deleted" and any(map((folder / path).is_relative_to, obeyed))
+    ]
+    if plan.spared:
+        said.append(
+            f"Not deleted: {name_some(plan.spared)}. The agent may have moved them to an ignored "
+            "folder, which does not come along. To delete them, apply again with --delete-moved."
+        )
+    if by_others:
+        said.append(f"This leaves out changes to {name_some(by_others)} that are not the agent's.")
+    return said

@@ -1,0 +1,14 @@
+"""Completes the operations on a user's folder that a killed process left half done."""
+
+from pathlib import Path
+
+from handrail_bus.tasks import apart
+
+
+async def recover(home: Path) -> list[str]:
+    """Gives a sentence about each. When there are none, it costs one directory listing."""
+    if not any((home / "journals").glob("*")):
+        return []
+    from handrail_runtime.changesets.transaction import recover_all
+
+    return await apart(lambda: recover_all(home))

@@ -1,0 +1,197 @@
+"""Turns a conversation's checkpoints into the history of each path, with authors.
+
+Where the log leaves any doubt, the author is `unknown`. Such a change is never undone unasked.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from handrail_bus.heritage import Readable
+from handrail_runtime.changesets.intervals import Interval
+from handrail_runtime.changesets.snapshots import Listing, SnapshotReader
+from handrail_runtime.changesets.states import PathState, same
+from handrail_runtime.checkpoints import shipping
+from handrail_runtime.checkpoints.store import Store
+
+Author = Literal["action", "rewind", "unknown", "outside"]
+_MOST_CERTAIN_FIRST: tuple[Author, ...] = ("action", "rewind", "unknown", "outside")
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    """One change to one path."""
+
+    before: PathState | None
+    after: PathState | None
+    author: Author
+    seq: int = 0
+
+
+Histories = dict[str, list[Revision]]
+
+
+@dataclass
+class Record:
+    """A stretch of a conversation, with all that is needed to attribute its changes."""
+
+    intervals: list[Interval]
+    sub_agents: list[list[Interval]] = field(default_factory=list)
+    """Of each descendant that worked in the same folder."""
+    trees: dict[str, str] = field(default_factory=dict)
+    """The tree of each snapshot."""
+    rewinds: dict[str, dict[str, Author]] = field(default_factory=dict)
+    """The paths that each rewind changed, by the rewind's id."""
+
+    async def fetch(self, store: Store, blobs: Readable, *snapshots: str) -> None:
+        """Bring the intervals' snapshots into the store, and any others that are named."""
+        self.intervals = _joined(self.intervals)
+        everything = [each for own in (self.intervals, *self.sub_agents) for each in own]
+        for snapshot in (
+            *snapshots,
+            *(s for each in everything for s in (each.before, each.after)),
+        ):
+            if snapshot not in self.trees:
+                chain = await shipping.fetch(store, blobs, snapshot)
+                self.trees |= {link.snapshot: link.manifest.tree for link in chain}
+        for interval in self.intervals:
+            if (
+                interval.rewound
+                and interval.rewound.changes
+                and interval.rewind not in self.rewinds
+            ):
+                self.rewinds[interval.rewind] = _read(await blobs.get(interval.rewound.changes))
+
+
+def histories(reader: SnapshotReader, record: Record, first: Listing, last: Listing) -> Histories:
+    """For each path that changed, an unbroken series of revisions from `first` to `last`."""
+    seen_below: Histories = defaultdict(list)
+    for own in record.sub_agents:
+        for interval in own:
+            for path, revision in _revisions(reader, record, interval, first):
+                if not (interval.delegated and revision.author == "action"):
+                    seen_below[path].append(revision)
+
+    found: Histories = defaultdict(list)
+    for index, interval in enumerate(record.intervals):
+        for path, revision in _revisions(reader, record, interval, first):
+            below = [r for r in seen_below.get(path, ()) if interval.began < r.seq < interval.ended]
+            if below and (interval.delegated or any(r.author == "action" for r in below)):
+                found[path] += _retraced(revision, below)
+            elif interval.delegated and revision.author == "action":
+                found[path].append(replace(revision, author="unknown"))
+            else:
+                found[path].append(revision)
+        following = record.intervals[index + 1 : index + 2]
+        if interval.rewound and not (following and following[0].rewind == interval.rewind):
+            _credit_rewind(found, record, interval)
+
+    paths = found.keys() | first.paths.keys() | last.paths.keys()
+    whole = {
+        path: _unbroken(first.get(path), found.get(path, []), last.get(path)) for path in paths
+    }
+    return {path: revisions for path, revisions in whole.items() if revisions}
+
+
+def _revisions(
+    reader: SnapshotReader, record: Record, interval: Interval, first: Listing
+) -> Iterator[tuple[str, Revision]]:
+    # A new file may be the only copy of an unprotected one, if that was moved at the same time.
+    previous, checkpoint = interval.previous, interval.checkpoint
+    gone = previous.left_out.keys() - checkpoint.left_out.keys() if previous and checkpoint else ()
+    maybe_moved = not first.unprotected.isdisjoint(gone)
+    for change in reader.changes(record.trees[interval.before], record.trees[interval.after]):
+        author = interval.author(change.path)
+        if maybe_moved and author == "action" and change.before is None:
+            author = "unknown"
+        yield change.path, Revision(change.before, change.after, author, interval.ended)
+
+
+def _retraced(whole: Revision, parts: list[Revision]) -> list[Revision]:
+    """Split a revision by what sub-agents recorded. To each of them, the others are outsiders."""
+    steps, state, seq = [], whole.before, 0
+    while candidates := [r for r in parts if r.seq > seq and same(r.before, state)]:
+        earliest = min(candidates, key=lambda each: each.seq)
+        alike = [each for each in candidates if same(each.after, earliest.after)]
+        step = min(alike, key=lambda each: _MOST_CERTAIN_FIRST.index(each.author))
+        steps.append(step)
+        state, seq = step.after, earliest.seq
+    if not same(state, whole.after):
+        steps.append(Revision(state, whole.after, "unknown", whole.seq))
+    return steps
+
+
+def _credit_rewind(found: Histories, record: Record, last: Interval) -> None:
+    """`last` is the final interval of a completed rewind."""
+    assert last.rewound
+    began = min(each.began for each in record.intervals if each.rewind == last.rewind)
+    authors = record.rewinds.get(last.rewind)
+    for path, revisions in found.items():
+        latest = revisions[-1] if revisions else None
+        if latest is None or latest.seq <= began:
+            continue
+        if authors and path in authors:
+            revisions[-1] = replace(latest, author=authors[path])
+        elif authors is None and last.rewound.file_count and latest.seq == last.ended:
+            revisions[-1] = replace(latest, author="rewind")  # The first release kept no list.
+
+
+def _unbroken(
+    first: PathState | None, revisions: list[Revision], last: PathState | None
+) -> list[Revision]:
+    """Fill the gaps in which the path was unprotected, and join what one author did in a row."""
+    series, state = list[Revision](), first
+    for revision in revisions:
+        if not same(state, revision.before):
+            _append(series, Revision(state, revision.before, "unknown"))
+        _append(series, revision)
+        state = revision.after
+    if not same(state, last):
+        _append(series, Revision(state, last, "unknown"))
+    return series
+
+
+def _append(series: list[Revision], revision: Revision) -> None:
+    if revision.author == "rewind":  # It cancels out the revisions that it undid.
+        for index in reversed(range(len(series))):
+            if series[index].author == "outside":
+                break
+            if same(series[index].before, revision.after):
+                del series[index:]
+                return
+        revision = replace(revision, author="action")
+    if series and series[-1].author == revision.author:
+        revision = replace(revision, before=series.pop().before)
+    if not same(revision.before, revision.after):
+        series.append(revision)
+
+
+def _joined(intervals: Sequence[Interval]) -> list[Interval]:
+    """Join the agent's consecutive steps, so that fewer snapshots have to be compared."""
+    joined = list[Interval]()
+    for interval in intervals:
+        if joined and _is_plain(joined[-1]) and _is_plain(interval):
+            first = joined.pop()
+            interval = replace(interval, before=first.before, began=first.began)
+        joined.append(interval)
+    return joined
+
+
+def _is_plain(interval: Interval) -> bool:
+    checkpoint, previous = interval.checkpoint, interval.previous
+    if not (checkpoint and previous) or checkpoint.left_out != previous.left_out:
+        return False
+    special = interval.doubtful or interval.known or interval.rewind or interval.delegated
+    return checkpoint.changed_by == "action" and not (checkpoint.changed_by_path or special)
+
+
+def _read(blob: bytes | None) -> dict[str, Author]:
+    """Reads `Rewound.changes`. Without it, the rewind's changes count as somebody else's."""
+    try:
+        listed = json.loads(blob or b"")
+        exact: dict[str, Author] = dict.fromkeys(listed["exact"], "rewind")
+        return exact | dict.fromkeys(listed["edited_since"], "unknown")
+    except (ValueError, KeyError, TypeError):
+        return {}

@@ -1,0 +1,108 @@
+"""Reads from a log what was going on between each checkpoint and the next. Pure."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from handrail_schemas import payloads as p, tools
+from handrail_schemas.events import Event, content
+from handrail_schemas.fold import fold
+from handrail_schemas.payloads.runtime import ChangedBy
+from handrail_schemas.state import State
+from handrail_schemas.timeline import Point
+from handrail_schemas.values import well_formed
+
+
+@dataclass
+class Interval:
+    """The time between two snapshots of one conversation."""
+
+    before: str
+    after: str
+    began: int = 0
+    ended: int = 0
+    """The stream positions of the two checkpoints."""
+    checkpoint: p.Checkpoint | None = None
+    previous: p.Checkpoint | None = None
+    calls: list[p.Call] = field(default_factory=list)
+    """The actions that may have changed files meanwhile."""
+    doubtful: bool = False
+    """A person made those calls during a takeover, or a checkpoint between the two failed."""
+    known: dict[str, ChangedBy] = field(default_factory=dict)
+    """Paths whose author the log shows in some other way."""
+    rewind: str = ""
+    """The id of the rewind that was under way."""
+    rewound: p.Rewound | None = None
+    """How that rewind ended, if it was completed."""
+
+    @property
+    def delegated(self) -> bool:
+        return any(call.tool == tools.Delegate.name for call in self.calls)
+
+    def author(self, path: str) -> ChangedBy:
+        if well_formed(path) in self.known:
+            return self.known[well_formed(path)]
+        if self.checkpoint is None:
+            return "unknown"
+        if self.checkpoint.changed_by is None:
+            # The first release did not record authors. Whatever came with an action may also have
+            # been written by the user while the model was thinking.
+            return "unknown" if self.calls or self.doubtful else "outside"
+        author = self.checkpoint.who_changed(path)
+        return "unknown" if author == "action" and self.doubtful else author
+
+
+def intervals(events: Sequence[Event]) -> list[Interval]:
+    """`events` are those that counted in one conversation."""
+    state, found = State(events[0].conversation_id), list[Interval]()
+    by_people: set[str] = set()
+    began, failed = events[0].seq, False
+    for event in events:
+        files = state.files
+        before, previous, calls = files.snapshot, files.checkpoint, list(files.unsaved)
+        fold(state, event)
+        match content(event):
+            case p.UserAction(action_id=action_id):
+                by_people.add(action_id)
+            case p.Checkpoint(snapshot=None):
+                failed = True
+            case p.Checkpoint(snapshot=str(after)) as checkpoint:
+                if before:
+                    interval = Interval(
+                        before, after, began, event.seq, checkpoint, previous, calls
+                    )
+                    interval.doubtful = failed or any(c.action_id in by_people for c in calls)
+                    interval.rewind = state.rewinding.event_id if state.rewinding else ""
+                    if checkpoint.changed_by is None:
+                        interval.known = dict.fromkeys(_edited(calls, state), "action")
+                    found.append(interval)
+                began, failed = event.seq, False
+            case p.Placed(path=path, problem="") if found and not found[-1].calls:
+                found[-1].known[path] = "outside"
+            case p.Rewound() as rewound:
+                for interval in found:
+                    if interval.rewind == rewound.rewind:
+                        interval.rewound = rewound
+    return found
+
+
+def after_point(found: Sequence[Interval], point: Point) -> list[Interval]:
+    """The checkpoint of a point's files may have reached the log after the point."""
+    later = [interval for interval in found if interval.ended > point.events[-1].seq]
+    if later and later[0].before != point.snapshot == later[0].after:
+        return later[1:]
+    return later
+
+
+def _edited(calls: Sequence[p.Call], state: State) -> list[str]:
+    """The paths that calls of the file editor name."""
+    assert state.settings
+    workspace = state.settings.workspace
+    return [
+        posixpath.relpath(posixpath.join(workspace, path), workspace)
+        for call in calls
+        if call.tool == tools.FileEditor.name
+        and isinstance(call.arguments, dict)
+        and call.arguments.get("command") != "view"
+        and isinstance(path := call.arguments.get("path"), str)
+    ]

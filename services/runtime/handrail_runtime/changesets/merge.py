@@ -1,0 +1,91 @@
+"""Works out how to bring a snapshot's changes into a folder with edits of its own. It blocks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from handrail_runtime.changesets import planner
+from handrail_runtime.changesets.planner import LiveFolder
+from handrail_runtime.changesets.snapshots import SnapshotReader
+from handrail_runtime.changesets.states import UNKNOWN, Change, PathState, same, same_content
+from handrail_runtime.changesets.three_way import Clash, merge_path
+from handrail_runtime.changesets.transaction import Conflict
+from handrail_runtime.checkpoints.opening import read_if_there
+from handrail_schemas.limits import CHECKPOINT_FILE_BYTES
+from handrail_schemas.rewinds import name_some
+
+_USUAL_MODES = (0o644, 0o664, 0o755, 0o775)
+
+
+@dataclass(frozen=True)
+class MergePlan:
+    changes: list[Change]
+    verbs: dict[str, str]
+    """What happens to each path that is worth naming."""
+    spared: list[str]
+    """The files that would have been deleted, but for `spare`."""
+
+
+def plan_merge(
+    reader: SnapshotReader,
+    bases: Sequence[str],
+    new: str,
+    folder: Path,
+    skip: Collection[str] = (),
+    spare: Collection[str] = (),
+) -> MergePlan:
+    """`bases` are trees that the folder may have come from, the likeliest first.
+
+    A file that is as one of them had it is replaced, and one that was edited is merged. Paths in
+    `skip` are left alone, and those in `spare` are not deleted. Raises Conflict.
+    """
+    latest, *earlier = (reader.listing(tree, local=False) for tree in (new, *bases))
+    present, changes, clashes = LiveFolder(folder), list[Change](), set[str]()
+    merged, spared = set[str](), list[str]()
+    for path in sorted(set(latest.paths).union(*(base.paths for base in earlier))):
+        theirs, olds = latest.get(path), [base.paths.get(path) for base in earlier]
+        if theirs == UNKNOWN or path in skip or all(same(old, theirs) for old in olds):
+            continue
+        if theirs is None and any(base.get(path) == UNKNOWN for base in earlier):
+            continue  # A copy that was made from that base never had the path.
+        ours = present.get(path)
+        if ours and theirs is None and path in spare:
+            spared.append(path)
+            continue
+        base = next((old for old in olds if same_content(old, ours)), olds[0])
+        if ours and ours.kind == "file" and not (reader.has(ours.id) or same(base, theirs)):
+            reader.add(read_if_there(folder, path, CHECKPOINT_FILE_BYTES))
+        try:
+            outcome = merge_path(reader, base, ours, theirs)
+        except Clash:
+            clashes.add(path)
+            continue
+        if not same(outcome, ours):
+            changes.append(Change(path, ours, _with_safe_mode(outcome, ours)))
+            if not same_content(base, ours):
+                merged.add(path)
+    changes, misfits = planner.fit(changes, present)
+    if clashes or misfits:
+        raise Conflict(
+            f"The changes do not fit what is at {name_some(clashes | misfits)} in {folder}, so "
+            "nothing was changed. Set your own edits there aside, or merge the patch by hand."
+        )
+    named = sorted(planner.worth_naming(changes), key=lambda change: change.path)
+    return MergePlan(changes, {each.path: _verb(each, merged) for each in named}, spared)
+
+
+def _with_safe_mode(state: PathState | None, present: PathState | None) -> PathState | None:
+    """A snapshot may be a stranger's, so it sets no set-id bit. The umask rules a new path."""
+    if state is None or state.mode is None or (present and present.mode == state.mode):
+        return state
+    if state.mode in _USUAL_MODES and not (present and present.kind == state.kind):
+        return replace(state, mode=None)
+    return replace(state, mode=state.mode & 0o777)
+
+
+def _verb(change: Change, merged: Collection[str]) -> str:
+    if change.after is None:
+        return "deleted"
+    if change.before is None:
+        return "added"
+    return "merged" if change.path in merged else "changed"

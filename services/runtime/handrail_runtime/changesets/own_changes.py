@@ -1,0 +1,114 @@
+"""Separates a conversation's changes from those that others made in the same folder."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from handrail_bus.heritage import Source
+from handrail_runtime.changesets.attribution import Record, Revision, histories
+from handrail_runtime.changesets.family import descendants, shared_intervals
+from handrail_runtime.changesets.intervals import after_point, intervals
+from handrail_runtime.changesets.snapshots import SnapshotReader
+from handrail_runtime.changesets.states import UNKNOWN, PathState, is_folder
+from handrail_runtime.changesets.three_way import Clash, merge_path
+from handrail_runtime.checkpoints import layout
+from handrail_runtime.checkpoints.shipping import in_thread
+from handrail_runtime.checkpoints.store import Put, Store
+from handrail_schemas import timeline
+from handrail_schemas.timeline import Generation, Point
+
+
+@dataclass
+class OwnChanges:
+    before: str
+    after: str
+    """Two trees that differ by the conversation's changes, and by those of unknown authors."""
+    by_others: set[str] = field(default_factory=set)
+    """The paths that only somebody else changed."""
+    by_both: set[str] = field(default_factory=set)
+    unattributed: set[str] = field(default_factory=set)
+
+
+async def own_changes(
+    source: Source,
+    generations: Sequence[Generation],
+    store: Store,
+    before: str,
+    after: str,
+    since: Point | None = None,
+    to: Point | None = None,
+) -> OwnChanges:
+    """`before` and `after` are the trees at the two points, or at the ends of the generations.
+
+    `after` may also be a later look at the folder. All that happens in a copy of the workspace
+    counts as the conversation's, as nobody reaches a copy except through it.
+    """
+    found = [each for events in generations for each in intervals(events)]
+    if to:
+        found = found[: len(found) - len(after_point(found, to))]
+    if since:
+        found = after_point(found, since)
+    in_copy = [bool(each.checkpoint and each.checkpoint.copy_id) for each in found]
+    if all(in_copy):
+        return OwnChanges(before, after)
+    record = Record(
+        [
+            replace(each, checkpoint=None, known={}) if copied else each
+            for each, copied in zip(found, in_copy, strict=True)
+        ]
+    )
+    for events in generations:
+        family = await descendants(source, timeline.point(events, None).state)
+        record.sub_agents += shared_intervals(family)
+    await record.fetch(store, source.blobs)
+    return await in_thread(_separate, store, record, before, after)
+
+
+def _separate(store: Store, record: Record, before: str, after: str) -> OwnChanges:
+    own = OwnChanges(before, after)
+    olds: dict[str, PathState | None] = {}
+    news: dict[str, PathState | None] = {}
+    with SnapshotReader(store) as reader:
+        found = histories(reader, record, reader.listing(before), reader.listing(after))
+        for path, revisions in found.items():
+            states = [state for each in revisions for state in (each.before, each.after)]
+            only_folders = all(state is None or is_folder(state) for state in states)
+            if only_folders or UNKNOWN in states or path in reader.local_paths:
+                continue
+            authors = {each.author for each in revisions}
+            if "unknown" in authors:
+                own.unattributed.add(path)
+            if "outside" in authors:
+                (own.by_others if authors == {"outside"} else own.by_both).add(path)
+                olds[path], news[path] = _without_others(reader, revisions)
+        if olds:
+            own.before = store.write(before, list(_edits(reader, olds)))
+            own.after = store.write(after, list(_edits(reader, news)))
+    return own
+
+
+def _without_others(
+    reader: SnapshotReader, revisions: Sequence[Revision]
+) -> tuple[PathState | None, PathState | None]:
+    """Replay the conversation's revisions on the first version, or else on the one it found."""
+    own = [each for each in revisions if each.author != "outside"]
+    if not own:
+        return None, None
+    for start in (revisions[0].before, own[0].before):
+        with suppress(Clash):
+            state = start
+            for revision in own:
+                state = merge_path(reader, revision.before, state, revision.after)
+            return start, state
+    return own[0].before, own[-1].after
+
+
+def _edits(reader: SnapshotReader, states: dict[str, PathState | None]) -> Iterator[Put | str]:
+    for path, state in sorted(states.items()):
+        place = f"{layout.FILES}/{path}"
+        if state is None:
+            yield place
+        elif not is_folder(state):
+            regular = layout.EXECUTABLE if state.executable else layout.REGULAR
+            data = reader.read(state.id)
+            yield Put(place, layout.LINK if state.kind == "link" else regular, len(data), [data])

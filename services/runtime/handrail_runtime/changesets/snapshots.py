@@ -1,0 +1,93 @@
+"""Reads the paths and contents of snapshots for a plan. It blocks."""
+
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import IO, Self
+
+from handrail_runtime.changesets.states import UNKNOWN, Change, PathState
+from handrail_runtime.checkpoints.layout import blob_id, lineage
+from handrail_runtime.checkpoints.store import CheckpointError, Store
+from handrail_runtime.checkpoints.versions import Version, Versions
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The paths of one snapshot, without git's own data."""
+
+    paths: dict[str, PathState]
+    unprotected: frozenset[str]
+
+    def get(self, path: str) -> PathState | None:
+        if path in self.paths:
+            return self.paths[path]
+        return None if self.unprotected.isdisjoint(lineage(path)) else UNKNOWN
+
+    def inside(self, folder: str) -> list[str]:
+        return [path for path in (*self.paths, *self.unprotected) if path.startswith(f"{folder}/")]
+
+
+class SnapshotReader:
+    """A context manager, as it keeps one git process for all the content that it reads."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.local_paths: set[str] = set()
+        """Those with content in a local copy, which may hold credentials and is never shown."""
+        self._versions = Versions(store)
+        self._seen: dict[str, Version] = {}
+        self._added: dict[str, bytes] = {}
+        self._exits = ExitStack()
+        self._pipes: tuple[IO[bytes], IO[bytes]] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Each answer was checked when it was read, so git's exit status adds nothing.
+        with suppress(CheckpointError):
+            self._exits.close()
+
+    def listing(self, tree: str, local: bool = True) -> Listing:
+        """Without `local`, the files that only this host has a copy of count as unprotected."""
+        contents = self._versions.read(tree)
+        hidden = {path for path, each in contents.paths.items() if each.local and not local}
+        return Listing(
+            {p: self._state(p, each) for p, each in contents.paths.items() if p not in hidden},
+            frozenset(hidden | contents.unprotected.keys()),
+        )
+
+    def changes(self, old: str, new: str) -> list[Change]:
+        """Leaves out the paths that either snapshot does not protect."""
+        return [
+            Change(path, *(self._state(path, each) if each else None for each in versions))
+            for path, versions in self._versions.differences(old, new).items()
+        ]
+
+    def read(self, id: str) -> bytes:
+        if id in self._added:
+            return self._added[id]
+        if (version := self._seen[id]).local:
+            return self._versions.data(version)
+        if self._pipes is None:
+            self._pipes = self._exits.enter_context(self.store.start("cat-file", "--batch"))
+        asking, answers = self._pipes
+        asking.write(f"{id}\n".encode())
+        asking.flush()
+        found = answers.readline().split()[1:2] == [b"blob"]
+        if not found or blob_id(data := answers.read(version.size + 1)[:-1]) != id:
+            raise CheckpointError("the content of a file is missing or damaged")
+        return data
+
+    def add(self, data: bytes) -> str:
+        """Hold content that is in no snapshot, such as the result of a merge. Gives its id."""
+        self._added[id := blob_id(data)] = data
+        return id
+
+    def has(self, id: str) -> bool:
+        return id in self._added or id in self._seen
+
+    def _state(self, path: str, version: Version) -> PathState:
+        self._seen[version.id] = version
+        if version.local:
+            self.local_paths.add(path)
+        return PathState(version.kind, version.id, version.executable, version.mode)

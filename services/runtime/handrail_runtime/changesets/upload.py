@@ -1,0 +1,43 @@
+"""Puts one uploaded file in a folder. It blocks."""
+
+from pathlib import Path
+
+from handrail_runtime.changesets import planner
+from handrail_runtime.changesets.planner import LiveFolder
+from handrail_runtime.changesets.states import (
+    UNKNOWN,
+    Change,
+    PathState,
+    is_folder,
+    same_content,
+)
+from handrail_runtime.changesets.transaction import Conflict, Receipt, transaction, write_receipt
+from handrail_runtime.checkpoints.layout import blob_id
+
+
+def place_file(data_folder: Path, root: Path, path: str, data: bytes, note: Path) -> None:
+    """A file or link at the path is replaced, and a file's mode stays.
+
+    `note` remembers what the first attempt found there. So an attempt after a crash does not
+    replace what somebody has written since.
+    """
+    with transaction(data_folder, root, "upload") as current:
+        present = LiveFolder(root)
+        found, new = present.get(path), PathState("file", blob_id(data))
+        if found and found.kind == "file" and found.mode is not None:
+            new = PathState("file", new.id, found.executable, found.mode & 0o777)
+        if same_content(found, new):
+            return
+        if is_folder(found) or found == UNKNOWN:
+            raise Conflict(f"{path} is a folder, or something else that cannot be replaced.")
+        changes, clashes = planner.fit([Change(path, found, new)], present)
+        if clashes:
+            raise Conflict(
+                f"The way to {path} leads through a link or a file. No link is followed."
+            )
+        seen = found.id if found else ""
+        if not note.exists():
+            write_receipt(Receipt(note, seen))
+        elif note.read_text() != seen:
+            raise Conflict(f"{path} was edited while the upload was interrupted. Upload it again.")
+        current.commit(changes, lambda _: data)

@@ -1,0 +1,205 @@
+"""Undoes a conversation's changes to its files, or previews that.
+
+The present files have a checkpoint before any is touched, and they change all or none. The
+sandboxes are ended first, so that no job writes on. The transaction leaves a receipt, so a runtime
+that takes over after a crash reports the rewind without making it a second time.
+"""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from handrail_bus import heritage
+from handrail_bus.conversations import Conversations
+from handrail_bus.session import Session
+from handrail_runtime.changesets.attribution import Record, histories
+from handrail_runtime.changesets.family import descendants, shared_intervals
+from handrail_runtime.changesets.intervals import Interval, after_point, intervals
+from handrail_runtime.changesets.planner import LiveFolder
+from handrail_runtime.changesets.snapshots import SnapshotReader
+from handrail_runtime.changesets.states import Change, same
+from handrail_runtime.changesets.transaction import Conflict, Receipt, transaction
+from handrail_runtime.changesets.undo import UndoPlan, plan_undo
+from handrail_runtime.checkpoints import shipping
+from handrail_runtime.checkpoints.shipping import in_thread
+from handrail_runtime.checkpoints.store import CheckpointError, Store
+from handrail_runtime.checkpoints.tracker import NAMED
+from handrail_runtime.custody import Custody
+from handrail_runtime.disk import Disk
+from handrail_runtime.outages import patiently
+from handrail_runtime.quarters import Quarters
+from handrail_runtime.supervisor.client import Supervisor
+from handrail_schemas import timeline
+from handrail_schemas.errors import Refused
+from handrail_schemas.events import Event
+from handrail_schemas.payloads import Rewind, Rewound
+from handrail_schemas.rewinds import RewindPreview
+from handrail_schemas.state import Rewinding, State
+
+LIVE = "live"
+"""Stands for a snapshot of the folder as it is now, which a preview does not store."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a rewind has done to the files."""
+
+    summary: RewindPreview
+    changes: list[Change]
+
+
+def undo_files(
+    data: Path,
+    store: Store,
+    folder: Path,
+    record: Record,
+    span: tuple[str, str],
+    asked: Rewind,
+    receipt: Path,
+) -> Outcome:
+    """Undo the changes between two snapshots, unless the receipt shows that done. It blocks."""
+    with transaction(data, folder, "rewind") as current, SnapshotReader(store) as reader:
+        if not receipt.exists():
+            plan = _plan(reader, record, span, folder, asked)
+            summary = plan.preview()
+            if refusal := summary.refusal(asked):
+                raise Conflict(refusal)
+            text = json.dumps([summary.model_dump(), [astuple(each) for each in plan.changes]])
+            current.commit(plan.changes, reader.read, Receipt(receipt, text))
+    listed, changes = json.loads(receipt.read_text())
+    return Outcome(RewindPreview(**listed), [Change.from_fields(*each) for each in changes])
+
+
+def changes_blob(store: Store, tree: str, changes: Sequence[Change]) -> bytes:
+    """Gives the content of `Rewound.changes`, for the tree of the latest checkpoint. It blocks."""
+    with SnapshotReader(store) as reader:
+        latest = reader.listing(tree)
+    listed: dict[str, list[str]] = {"exact": [], "edited_since": []}
+    for change in changes:
+        exact = same(latest.get(change.path), change.after)
+        listed["exact" if exact else "edited_since"].append(change.path)
+    return json.dumps(listed).encode()
+
+
+def _plan(
+    reader: SnapshotReader,
+    record: Record,
+    span: tuple[str, str],
+    folder: Path | None,
+    asked: Rewind,
+) -> UndoPlan:
+    target, saved = (reader.listing(record.trees[snapshot]) for snapshot in span)
+    present = LiveFolder(folder) if folder else saved
+    return plan_undo(
+        reader, histories(reader, record, target, saved), target, saved, present, asked
+    )
+
+
+@dataclass
+class Rewinder:
+    session: Session
+    data: Path
+    supervisor: Supervisor
+    disk: Disk
+    custody: Custody
+    quarters: Quarters
+
+    async def rewind(self, asked: Rewinding) -> None:
+        session = self.session
+        point = timeline.point(await self._events(), asked.rewind.to)
+        rewound = Rewound(rewind=asked.event_id, **point.past)
+        receipt = self.data / "applied" / f"{session.tenant}.{session.state.id}.{asked.event_id}"
+        if asked.rewind.files:
+            await self._end_sandboxes()
+            undoing = self.disk.begin(self._undo(point, asked.rewind, receipt))
+            summary, blob = await asyncio.shield(undoing)
+            rewound = rewound.model_copy(
+                update={
+                    "files": summary.restored.paths[:NAMED],
+                    "file_count": summary.restored.count,
+                    "kept": summary.kept.paths[:NAMED],
+                    "kept_count": summary.kept.count,
+                    "unprotected": summary.unprotected.paths[:NAMED],
+                    "unprotected_count": summary.unprotected.count,
+                    "changes": blob,
+                }
+            )
+        blobs = [rewound.changes] if rewound.changes else []
+        try:
+            await session.append(rewound, f"rewound:{asked.event_id}", blobs=blobs)
+        finally:
+            if session.state.rewinding != asked:
+                receipt.unlink(missing_ok=True)
+
+    async def preview(self, asked: Rewind) -> RewindPreview:
+        """Changes nothing, and appends nothing."""
+        state, folder = self.session.state, self.custody.here
+        point = timeline.point(events := await self._events(), asked.to)
+        if not (asked.files and (latest := state.files.snapshot)):
+            return RewindPreview()
+        with closing(self.disk.store(folder or Path(self.session.settings.workspace))) as store:
+            record = await self._record(store, events, point, latest)
+            if folder:
+                tracker = self.disk.tracker(folder, await self.quarters.screen())
+                record.trees[LIVE] = await asyncio.shield(self.disk.begin(tracker.look()))
+                record.intervals.append(await self._since_checkpoint(latest))
+                latest = LIVE
+
+            def plan() -> RewindPreview:
+                with SnapshotReader(store) as reader:
+                    return _plan(reader, record, (point.snapshot, latest), folder, asked).preview()
+
+            return await in_thread(plan)
+
+    async def _since_checkpoint(self, latest: str) -> Interval:
+        return Interval(latest, LIVE)
+
+    async def _undo(
+        self, point: timeline.Point, asked: Rewind, receipt: Path
+    ) -> tuple[RewindPreview, str]:
+        """Gives what was done, and the blob for `Rewound.changes`."""
+        files, blobs = self.session.state.files, self.session.log.blobs
+        folder, screen = await self.custody.folder(), await self.quarters.screen()
+        await self.custody.save(screen, last=True)
+        if not files.snapshot or (files.problem and not receipt.exists()):
+            raise CheckpointError(
+                f"Nothing was rewound, as the present files cannot be saved: {files.problem}."
+            )
+        with closing(self.disk.store(folder)) as store:
+            span = point.snapshot, files.snapshot
+            record = await self._record(store, await self._events(), point, files.snapshot)
+            done = await in_thread(
+                undo_files, self.data, store, folder, record, span, asked, receipt
+            )
+            await self.custody.save(await self.quarters.screen(), last=True)
+            tree = shipping.tree_of(await patiently(shipping.fetch, store, blobs, files.snapshot))
+            blob = await in_thread(changes_blob, store, tree, done.changes)
+        return done.summary, await patiently(blobs.put, blob)
+
+    async def _record(
+        self, store: Store, events: Sequence[Event], point: timeline.Point, latest: str
+    ) -> Record:
+        log, seq = self.session.log, point.events[-1].seq
+        family = await descendants(Conversations(log), self.session.state)
+        own = after_point(intervals(events), point)
+        record = Record(own, shared_intervals(family, seq))
+        await patiently(record.fetch, store, log.blobs, point.snapshot, latest)
+        return record
+
+    async def _end_sandboxes(self) -> None:
+        family = await descendants(Conversations(self.session.log), self.session.state)
+        for child, _events in family:
+            if child.claimed:
+                raise Refused(f"Nothing was rewound, as the sub-agent {child.id} is at work.")
+        await self.quarters.vacate()
+        for child, _events in family:
+            await self.supervisor.find(self._sandbox_name(child), mark="vacated")
+
+    def _sandbox_name(self, state: State) -> str:
+        return ".".join(filter(None, (self.session.tenant, state.id, state.files.copy_id)))
+
+    async def _events(self) -> list[Event]:
+        return await heritage.counted(Conversations(self.session.log), self.session.state.id)

@@ -1,0 +1,67 @@
+"""Kills a transaction on a user's folder at a chosen line of its code, with a real SIGKILL."""
+
+import os
+import signal
+import sys
+import warnings
+
+from handrail_runtime.changesets import journal, operations, renames, staging, transaction
+from handrail_runtime.changesets.states import same_content
+
+_FILES = {module.__file__ for module in (journal, operations, renames, staging, transaction)}
+_LOOK_AT_PROCESSES = staging.open_for_writing.__code__
+"""It changes nothing, and its number of lines depends on the machine."""
+
+
+class Crashed(Exception):
+    """Ends the surviving process's side of a transaction that was killed."""
+
+
+def at_line(number, act):
+    """Calls `act` once, just before this thread runs that many lines of a transaction's code."""
+    left = number
+
+    def trace(frame, event, _):
+        nonlocal left
+        if frame.f_code.co_filename not in _FILES or frame.f_code is _LOOK_AT_PROCESSES:
+            return None
+        if event == "line" and (left := left - 1) == -1:
+            act()
+        return trace
+
+    sys.settrace(trace)
+
+
+def killed_at(line, work):
+    """Does `work` in a child process. False if that ended before it came to the line."""
+    with warnings.catch_warnings(action="ignore"):  # Python warns of forking beside threads.
+        child = os.fork()
+    if child == 0:
+        try:
+            at_line(line, lambda: os.kill(os.getpid(), signal.SIGKILL))
+            work()
+        finally:
+            os._exit(0)
+    return os.WIFSIGNALED(os.waitpid(child, 0)[1])
+
+
+def crash_next_commit(monkeypatch, choose_line):
+    """The next transaction dies and raises Crashed. `choose_line` is given its changes."""
+    commit = transaction.Transaction.commit
+
+    def crashing(self, changes, read, *receipt):
+        # The child must not share the parent's pipe to git.
+        data = {each.after.id: read(each.after.id) for each in changes if _has_content(each)}
+        monkeypatch.setattr(transaction.Transaction, "commit", commit)
+        killed_at(choose_line(changes), lambda: commit(self, changes, data.get, *receipt))
+        raise Crashed
+
+    monkeypatch.setattr(transaction.Transaction, "commit", crashing)
+
+
+def _has_content(change):
+    return change.after and change.after.id and not same_content(change.before, change.after)
+
+
+def leftovers(folder, home):
+    return [*folder.rglob(".handrail-*"), *(home / "journals").glob("*")]
