@@ -36,6 +36,8 @@ class KeyInfo(BaseModel):
     created_by: str | None
     """The id of the key that made it, or `HANDRAIL_API_KEY`. Null if it was made on the bus."""
     expires_at: AwareDatetime | None
+    enabled: bool = True
+    """A key that came from a backup is off, as it may have been revoked since."""
 
     def expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now

@@ -14,9 +14,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from handrail_schemas.events import Event
+from handrail_schemas.events import Event, content
 from handrail_schemas.limits import PAGE_SIZE
-from handrail_schemas.payloads import Digest, Name
+from handrail_schemas.payloads import Digest, Lost, Name
 from handrail_schemas.values import canonical, digest
 
 Entry = tuple[int, str]
@@ -62,6 +62,9 @@ class Fault(_Record):
     """Of an export only: `incomplete` lacks what the event names, and `later` is past its end."""
     since: int | None = None
     """If heads are missing, all that is known is that it is past this `seq`, and up to `seq`."""
+    count: int = 1
+    last: int | None = None
+    """If several events were dropped: how many, and the `seq` of the last."""
 
     def __str__(self) -> str:
         place = f"of {self.conversation} in the {self.where}"
@@ -76,7 +79,10 @@ class Fault(_Record):
             )
         if self.since is not None:
             return f"An event from {self.since + 1} to {self.seq} {place} is not as it was signed."
-        return f"Event {self.seq} {place} was {self.what}."
+        said = f"Event {self.seq} {place} was {self.what}."
+        if self.count > 1:
+            return f"{said} In all, {self.count} events are lost, {self.seq} to {self.last}."
+        return said
 
 
 class Verification(_Record):
@@ -143,7 +149,34 @@ def compare(
             sound = max(sound, head.seq)
         yield from (fault(seq, "added") for seq in seqs if sound < seq <= upto)
 
-    return earliest(faults())
+    found_faults = list(faults())
+    first = earliest(found_faults)
+    dropped = {each.seq for each in found_faults if each.what == "dropped"}
+    if first and first.what == "dropped" and len(dropped) > 1:
+        return first.model_copy(update={"count": len(dropped), "last": max(dropped)})
+    return first
+
+
+def recorded_loss(events: Iterable[Event], where: Where) -> Fault | None:
+    """The events that a folded log says it has lost. Its chain goes on without them."""
+    records = [
+        (event.conversation_id, lost)
+        for event in events
+        if event.void != "duplicate"
+        and isinstance(lost := content(event), Lost)
+        and not lost.sub_agent
+    ]
+    if not records:
+        return None
+    count = sum(lost.count for _, lost in records)
+    return Fault(
+        conversation=records[0][0],
+        where=where,
+        seq=min(lost.first for _, lost in records),
+        what="dropped",
+        count=count,
+        last=max(lost.last for _, lost in records) if count > 1 else None,
+    )
 
 
 def earliest(faults: Iterable[Fault | None]) -> Fault | None:

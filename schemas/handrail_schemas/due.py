@@ -121,7 +121,7 @@ WAKES = {
 
 
 def due(state: State, actor: str) -> Work | None:
-    if state.broken:
+    if state.broken or state.loss:
         return None
     running = state.phase == "running" and not state.rewinding
     action = state.next_action

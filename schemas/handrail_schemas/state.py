@@ -95,6 +95,8 @@ class State:
     briefing: Briefing | None = None
     broken: str = ""
     """Why a rule raised, if one did. From then on only a deletion counts."""
+    loss: str = ""
+    """Which events the log has lost, until a person accepts that. Meanwhile nothing is due."""
     phase: Phase = "idle"
     controller: Controller = field(default_factory=AgentControl)
     step: OpenStep | None = None
@@ -301,6 +303,8 @@ class State:
     @property
     def at_rest(self) -> bool:
         """Nothing more will happen until a person acts."""
+        if self.loss:
+            return True
         if self.files.saving or self.rewinding or self.status in ("running", "queued"):
             return False
         if action := self.claimed:

@@ -45,6 +45,11 @@ def of_kind(tenant: str, pattern: str) -> str:
     return f"{_join('handrail', tenant)}.*.{pattern}"
 
 
+def filler(tenant: str) -> str:
+    """For an empty message that only uses up a sequence. `=` is no name, so readers skip it."""
+    return _join("handrail", tenant) + ".=.persister.filler"
+
+
 def live(tenant: str, conversation: str) -> str:
     return _join("handrail_live", tenant, conversation)
 

@@ -93,6 +93,13 @@ def settings_of(state: State) -> Created:
     return state.settings
 
 
+def parent_of(settings: Created) -> str | None:
+    """The conversation that a sub-agent belongs to, whether it was started or imported."""
+    if settings.lineage:
+        return settings.lineage.ancestors[-1]
+    return settings.heritage.parent if settings.heritage else None
+
+
 def summarize(state: State) -> Summary:
     settings = settings_of(state)
     assert state.created_at is not None
@@ -109,7 +116,7 @@ def summarize(state: State) -> Summary:
         unpriced_tokens=state.unpriced_tokens,
         seconds=round(state.worked, 3),
         plan=plan_in(state.plan),
-        parent=settings.lineage.ancestors[-1] if settings.lineage else None,
+        parent=parent_of(settings),
         forked_from=settings.heritage.conversation if settings.heritage else None,
         holder=state.holder.by if state.holder else None,
         children=[SubAgent(id=id, **dict(child)) for id, child in state.children.items()],

@@ -45,6 +45,7 @@ from handrail_schemas.events import Event, content, voided
 from handrail_schemas.fold import (
     actions,
     control,
+    losses,
     mind,
     orders,
     portals,
@@ -101,6 +102,7 @@ _RULES: dict[type[p.Payload], Callable[[State, Any, Event], str | None]] = {
     p.Downtime: workers.on_downtime,
     p.Failure: workers.on_failure,
     p.Score: scores.on_score,
+    p.Lost: losses.on_lost,
 }
 
 
@@ -172,6 +174,8 @@ def _apply(state: State, event: Event) -> str | None:
         return "the conversation was deleted"
     if state.broken and not isinstance(payload, p.Delete):
         return state.broken
+    if losses.blocks(state, payload):
+        return state.loss
     if state.settings is None and not isinstance(payload, p.Created | p.Delete):
         return "the conversation was not created yet"
     if event.actor == "parent" and state.settings and not state.settings.lineage:

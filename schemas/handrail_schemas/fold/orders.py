@@ -108,11 +108,12 @@ def on_interrupt(state: State, _: p.Interrupt, __: Event) -> str | None:
 
 def on_resume(state: State, resume: p.Resume, _: Event) -> str | None:
     assert state.settings
+    accepts_loss, state.loss = bool(state.loss), ""  # no other resume counts during a loss
     if resume.pool:
         state.settings = state.settings.model_copy(update={"pool": resume.pool})
     stopped = state.phase in ("paused", "interrupted", "stuck", "error") or state.status == "paused"
     if stopped and not resume.hold:
         wake(state)
-    elif not resume.pool:
+    elif not (resume.pool or accepts_loss):
         return f"nothing to resume, as the status is {state.status}"
     return None

@@ -10,6 +10,7 @@ from handrail_schemas.payloads.base import *
 from handrail_schemas.payloads.control import *
 from handrail_schemas.payloads.evaluator import *
 from handrail_schemas.payloads.guidance import *
+from handrail_schemas.payloads.persister import *
 from handrail_schemas.payloads.portals import *
 from handrail_schemas.payloads.registered import *
 from handrail_schemas.payloads.runtime import *
@@ -66,6 +67,7 @@ KINDS: dict[tuple[str, str], type[Payload]] = {
     ("runtime", "opened"): Opened,
     ("runtime", "error"): Failure,
     ("evaluator", "score"): Score,
+    ("persister", "lost"): Lost,
     **{(worker, "downtime"): Downtime for worker in WORKERS},
     **{(worker, "queued"): Queued for worker in WORKERS},
     **{(worker, "admitted"): Admitted for worker in WORKERS},

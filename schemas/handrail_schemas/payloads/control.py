@@ -6,6 +6,7 @@ from pydantic import Field
 
 from handrail_schemas import limits
 from handrail_schemas.payloads.base import Call, Count, Digest, Name, Payload
+from handrail_schemas.payloads.runtime import Child
 
 Person = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$")]
 Unattributed = Literal["keep", "revert"]
@@ -108,3 +109,7 @@ class Heritage(Past):
     steps: Count = 0
     title: str = ""
     had_sandbox: bool = False
+    children: list[Child] = Field(default_factory=list)
+    """Of an import: its sub-agents, each of which became a conversation too."""
+    parent: Name | None = None
+    """Of an imported sub-agent: the conversation that it came with."""

@@ -78,3 +78,5 @@ class Resume(Payload):
     """Hands the conversation to other workers."""
     hold: bool = False
     """Only that: what is stopped stays so."""
+    accept_loss: bool = False
+    """Goes on although the log has lost events. Until then, nothing else counts."""

@@ -38,7 +38,7 @@ class Deed:
     result: p.Observation
 
 
-_Notice = p.Nudge | p.Secret | p.Restored | p.Placed | p.Release | p.Created
+_Notice = p.Nudge | p.Secret | p.Restored | p.Placed | p.Release | p.Created | p.Lost
 Source = p.UserMessage | p.Guide | p.Observation | _Notice | Ruled | Deed
 """Of a note. `Created` stands for changed settings, and `Observation` for a failed check."""
 

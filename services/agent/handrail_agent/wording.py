@@ -79,6 +79,9 @@ class Wording:
                 return f"[{source.text}]"
             case p.Restored():
                 return f"[{source.note}]"
+            case p.Lost():
+                calls = "".join(f"\n- {call}" for call in source.started)
+                return self._say("lost") + (f"\n{self._say('lost-calls')}{calls}" if calls else "")
             case p.Placed():
                 return self._say("uploaded", path=json.dumps(source.path, ensure_ascii=False))
             case p.Release():
