@@ -72,6 +72,9 @@ class Blobs:
                     return True
         return False
 
+    async def label(self, name: str) -> Label | None:
+        return await self._label(self._subject(name))
+
     async def labels(self) -> dict[str, Label]:
         """Of every blob."""
         found, seq = dict[str, Label](), 0

@@ -19,6 +19,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js import JetStreamContext
+from nats.js.errors import APIError
 
 from handrail_bus import users
 from handrail_bus.client import Denied, SturdyClient
@@ -33,6 +34,12 @@ REQUEST_SECONDS = 5
 REDIAL_SECONDS = 1.0
 FIRST_DIALS = 5
 LINK_ERRORS = (nats.errors.Error, OSError)
+# JetStream's errors for a server's limit, an account's limit, and too little storage.
+_FULL_CODES = (10023, 10002, 10047)
+
+
+class BusFull(Unavailable):
+    """nats-server has reached a storage limit. It can still be read and purged."""
 
 
 @dataclass(eq=False)
@@ -158,6 +165,11 @@ class Connection:
                 f"The bus refused: {error}. Check the user in HANDRAIL_NATS_URL."
             ) from error
         except LINK_ERRORS as error:
+            if _means_full(error):
+                raise BusFull(
+                    f"The bus is full ({_cause(error)}). Delete or prune conversations as the "
+                    "operator, or raise nats-server's max_file_store."
+                ) from error
             raise Unavailable(f"The bus failed: {_cause(error)}. Check nats-server.") from error
 
     async def _dial_first(self) -> None:
@@ -211,7 +223,7 @@ class Connection:
             ):
                 raise HandrailError(
                     "Replicas are not safe on this nats-server. Use 2.10.23 or later, "
-                    "and best 2.12.9 or later."
+                    "and best 2.15 or later."
                 )
             if not self._bare:
                 await self._prepare(client.jetstream(timeout=REQUEST_SECONDS), user)
@@ -261,6 +273,13 @@ async def _close(client: Client) -> None:
     with suppress(*LINK_ERRORS):
         async with asyncio.timeout(1):
             await client.close()
+
+
+def _means_full(error: BaseException) -> bool:
+    if not isinstance(error, APIError):
+        return False
+    causes = ("maximum bytes exceeded", "maximum messages exceeded", "no space left on device")
+    return error.err_code in _FULL_CODES or any(cause in _cause(error) for cause in causes)
 
 
 def _cause(error: BaseException) -> str:

@@ -12,7 +12,8 @@ from typing import Any
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
-from handrail_bus import heritage
+from handrail_bus import deletions, heritage
+from handrail_bus.deleted_blobs import DeletedBlobs
 from handrail_bus.log import Log
 from handrail_bus.queries import ask
 from handrail_bus.recent import RecentStates
@@ -25,7 +26,7 @@ from handrail_schemas.fold import fold
 from handrail_schemas.payloads import KIND_OF, RULES, Created, Delete, Payload, Secret
 from handrail_schemas.secrets import checked_value
 from handrail_schemas.state import State
-from handrail_schemas.summary import settings_of
+from handrail_schemas.summary import parent_of, settings_of
 from handrail_schemas.transient import (
     CostQuery,
     CostReport,
@@ -52,6 +53,7 @@ class Conversations:
         self._secrets_key = secrets_key
         self.log = log
         self.blobs = log.blobs
+        self.deleted_blobs = DeletedBlobs(log)
         self._recent = RecentStates()
 
     async def create(self, settings: Created, id: str | None = None) -> str:
@@ -75,23 +77,26 @@ class Conversations:
 
     async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
         """Gives its id and its sub-agents'. What they held stays on the bus until it is pruned."""
+        from handrail_bus.pruning import post_deletion
+
         state = await self.load(conversation)
-        if lineage := settings_of(state).lineage:
-            raise Refused(f"A sub-agent goes with its parent. Delete {lineage.ancestors[0]}.")
+        if parent := parent_of(settings := settings_of(state)):
+            root = settings.lineage.ancestors[0] if settings.lineage else parent
+            raise Refused(f"A sub-agent goes with its parent. Delete {root}.")
         if state.claimed or not state.at_rest:
             raise Refused(f"Conversation {conversation} is at work. Interrupt it first.")
         family = await self.family(state)
         for id in reversed(family):  # so that it can be done again, if it is cut off
-            await self.post(id, record)
+            await post_deletion(self, id, record)
         return family
 
-    async def family(self, state: State) -> Sequence[str]:
+    async def family(self, state: State, above: Sequence[str] = ()) -> Sequence[str]:
         found = [state.id]
         for child in state.children:
             with suppress(NotFound):
-                lineage = settings_of(below := await self.load(child)).lineage
-                if lineage and lineage.ancestors[-1] == state.id and child not in lineage.ancestors:
-                    found += await self.family(below)
+                below = await self.load(child)
+                if parent_of(settings_of(below)) == state.id and child not in (*above, state.id):
+                    found += await self.family(below, (*above, state.id))
         return found
 
     async def post(self, conversation: str, payload: Payload, key: str | None = None) -> int:
@@ -144,10 +149,16 @@ class Conversations:
         return await self.log.append(conversation, "user", kind, body)
 
     async def read(self, state: State) -> AsyncGenerator[Event]:
-        """Bring `state` up to the newest event, yielding each as it is folded."""
+        """Bring `state` up to the newest event, yielding each as it is folded.
+
+        Of a conversation that is deleted already, it yields only the record of that.
+        """
+        is_deleted = not state.seq and await deletions.is_deleted(self.log, state.id)
         async with aclosing(self.log.read(state.id, state.seq)) as events:
             async for event in events:
-                yield fold(state, event)
+                event = fold(state, event)
+                if not is_deleted or deletions.is_record_of_deletion(event):
+                    yield event
 
     async def load(self, conversation: str) -> State:
         state = State(conversation)
@@ -172,20 +183,31 @@ class Conversations:
             except Exception as error:
                 await queue.put(error)
 
+        is_deleted = not state.seq and await deletions.is_deleted(self.log, state.id)
         live = subjects.live(self.log.tenant, state.id)
         async with self.log.connection.subscribe(live, on_frame), background(pump()):
             while True:
                 if isinstance(item := await queue.get(), Exception):
                     raise item
-                yield fold(state, item) if isinstance(item, Event) else item
+                is_deleted = is_deleted or state.deleted is not None
+                if isinstance(item, Event):
+                    item = fold(state, item)
+                    if not is_deleted or deletions.is_record_of_deletion(item):
+                        yield item
+                elif not is_deleted:
+                    yield item
 
     async def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:
         """The folded events of all conversations past `after`, for ever.
 
         `kinds` are patterns such as `security.*`. It only reads, so it can hold up nobody.
+        Once a conversation is deleted, it gives only the record of that.
         """
         states = OrderedDict[str, State]()
-        async with aclosing(self.log.follow(None, after)) as events:
+        async with (
+            deletions.watching_deletions(self.log, after) as watch,
+            aclosing(self.log.follow(None, after)) as events,
+        ):
             async for event in events:
                 if not subjects.is_name(id := event.conversation_id):
                     continue
@@ -193,6 +215,9 @@ class Conversations:
                 if len(states) > OBSERVED_STATES:
                     states.popitem(last=False)
                 name, event = f"{event.actor}.{event.kind}", fold(state, event)
+                is_deleted = state.deleted or await watch.is_deleted(id)
+                if is_deleted and not deletions.is_record_of_deletion(event):
+                    continue
                 if not kinds or any(fnmatchcase(name, pattern) for pattern in kinds):
                     yield event
 
@@ -252,7 +277,11 @@ class Conversations:
         from handrail_bus.attesting import judge
 
         said, state = await self.attested(conversation), State(conversation)
-        entries = [chain.entry(event) async for event in self.read(state)]
+        entries, losses = list[chain.Entry](), list[Event]()
+        async for event in self.read(state):
+            entries.append(chain.entry(event))
+            if event.kind == "lost":
+                losses.append(event)
         kept = [head for head in kept if head.conversation == conversation]
         if state.deleted or not (entries or said.heads or kept):
             settings_of(state)
@@ -260,7 +289,9 @@ class Conversations:
             "stream": (entries, said.position),
             "database": (said.stored, sys.maxsize),
         }
-        return await apart(judge, conversation, logs, said.heads, kept, keys or [said.key])
+        found = await apart(judge, conversation, logs, said.heads, kept, keys or [said.key])
+        fault = chain.earliest([chain.recorded_loss(losses, "stream"), found.fault])
+        return found.model_copy(update={"fault": fault})
 
     async def list(self, query: ListQuery) -> Listing:
         subject = subjects.query(self.log.tenant, "list")

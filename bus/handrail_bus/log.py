@@ -1,6 +1,7 @@
 """One tenant's log: append, read and follow."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -10,7 +11,8 @@ from nats.js.errors import NotFoundError
 
 from handrail_bus import cursor, telemetry
 from handrail_bus.blobs import Blobs
-from handrail_bus.connection import Connection
+from handrail_bus.connection import BusFull, Connection
+from handrail_bus.logs import logger
 from handrail_bus.management import subjects_in
 from handrail_bus.tails import Tails, Traced
 from handrail_schemas import spill, subjects
@@ -19,6 +21,7 @@ from handrail_schemas.events import Body, Event, Spill, decode
 from handrail_schemas.limits import EVENT_BYTES
 
 PATIENCE_SECONDS = 15
+FULL_RETRY_SECONDS = 5
 
 
 class Log:
@@ -52,6 +55,11 @@ class Log:
                     return (
                         await jetstream.publish(subject, data, headers=telemetry.outgoing())
                     ).seq
+            except BusFull as error:
+                if patience != math.inf:  # a person is waiting, and this will not pass by itself
+                    raise
+                logger.warning("cannot append to the log", error=str(error))
+                await asyncio.sleep(FULL_RETRY_SECONDS)
             except Unavailable:
                 if time.monotonic() > deadline:
                     raise

@@ -7,42 +7,40 @@
    not simply a deleted conversation's own.
 4. A blob goes before those that it names. Whoever finds one can count on the rest.
 5. It may be cut off anywhere, or run twice at once. The next run does what is left.
+6. It works on a bus that is full, which takes no writes but can be purged.
 """
 
 import asyncio
-import math
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from graphlib import TopologicalSorter
 
-from handrail_bus import heritage
+from handrail_bus.blob_graph import BlobGraph, Names
 from handrail_bus.blobs import Blobs, Label
+from handrail_bus.connection import BusFull
 from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_bus.logs import logger
-from handrail_bus.management import api
+from handrail_bus.management import api, subjects_in
 from handrail_bus.streams import refuse_restore
 from handrail_schemas import subjects
-from handrail_schemas.artifacts import Sort, named_by
+from handrail_schemas.artifacts import named_by
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events import content
+from handrail_schemas.events import Body, content
 from handrail_schemas.fold import fold
-from handrail_schemas.limits import KIB, UNNAMED_BLOB_SECONDS
+from handrail_schemas.limits import SPARED_BLOBS, UNNAMED_BLOB_SECONDS
 from handrail_schemas.payloads import RULES, Created, Delete
-from handrail_schemas.snapshots import Manifest
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
+from handrail_schemas.upcast import SCHEMA_VERSION
+from handrail_schemas.values import new_id
 
 DAY = timedelta(days=1)
 LOOK_SECONDS = 5
 ROUND_SECONDS = 6 * 3600
 PURGE_SECONDS = 600
-MANIFEST_BYTES = 1024 * KIB
-
-Names = set[tuple[str, Sort]]
 
 
 @dataclass
@@ -63,32 +61,73 @@ class _Seen:
     """It may be deleted, or for a newer release. Only the fold can say."""
     blobs: Names = field(default_factory=set)
 
+    @property
+    def is_pruned(self) -> bool:
+        return self.ended and self.events == 1
+
 
 async def prune(log: Log, retention: timedelta | None = None) -> Pruned:
     if log.connection.limited:
         raise HandrailError("Only the operator's NATS user may prune. Run it as that user.")
-    began, done, source = datetime.now(UTC), Pruned(), Conversations(log)
+    began, source = datetime.now(UTC), Conversations(log)
     stream, seen = await _identity(log), await _survey(log, {}, 0)
     if retention:
         await _expire(source, seen, began - retention, retention)
-        seen = await _survey(log, seen.by_id, seen.seq)
-    living, dead = Names(), Names()
+    await _delete_orphans(source, seen)
+    seen = await _survey(log, seen.by_id, seen.seq)
+    done, spared = await _remove_blobs(source, stream, seen, began)
+    for id in done.conversations:
+        await _purge(source, id, spared[id])
+    return done
+
+
+async def post_deletion(source: Conversations, id: str, record: Delete) -> None:
+    """If the bus is full, make room for the record by removing what the conversation holds."""
+    log = source.log
+    with suppress(BusFull):
+        await source.post(id, record)
+        return
+    if log.connection.limited:
+        raise BusFull(
+            "The bus is full, and only the operator can make room. Run `handrail delete` as the "
+            "operator, or raise nats-server's max_file_store."
+        )
+    began, stream = datetime.now(UTC), await _identity(log)
+    await _remove_blobs(source, stream, await _survey(log, {}, 0), began, condemned=id)
+    with suppress(BusFull):
+        await source.post(id, record)
+        return
+    # The first event stays, so that the conversation can be deleted again if this is cut off.
+    own = subjects.events(log.tenant, id)
+    for subject in await subjects_in(log.connection, subjects.STREAM, own):
+        if subjects.parse(subject)[2] != "created":
+            await _purge_subject(log, subject)
+    await source.post(id, record)
+
+
+async def _remove_blobs(
+    source: Conversations, stream: str, seen: "_Survey", began: datetime, condemned: str = ""
+) -> tuple[Pruned, dict[str, set[str]]]:
+    """Also gives the blobs that were spared, for each deleted conversation."""
+    log, done, living, dead = source.log, Pruned(), Names(), Names()
     for id, each in seen.by_id.items():
         state = await _folded(source, id, seen.seq) if each.doubtful else State(id)
         if state.too_new:
             settings_of(state)  # raises: there is no telling which blobs it needs
-        if state.deleted:
+        if state.deleted or id == condemned:
             done.conversations.append(id)
             dead |= each.blobs
-        else:
+        elif not each.is_pruned:
             living |= each.blobs
     labels, old = await log.blobs.labels(), began - timedelta(seconds=UNNAMED_BLOB_SECONDS)
     if await _identity(log) != stream:
         raise HandrailError("The bus was restored meanwhile. Prune again.")
-    await _sweep(log.blobs, labels, living, dead, old, done)
-    for id in done.conversations:
-        await _purge(source, id)
-    return done
+    graph = BlobGraph(log.blobs, labels)
+    spared = await _sweep(log.blobs, graph, labels, living, dead, old, done)
+    return done, {
+        id: spared & graph.below(name for name, _ in seen.by_id[id].blobs)
+        for id in done.conversations
+    }
 
 
 async def keep_pruning(log: Log, retention: timedelta | None) -> None:
@@ -136,6 +175,8 @@ async def _survey(log: Log, seen: dict[str, _Seen], after: int) -> _Survey:
                     each.doubtful = True
                 elif created.lineage:
                     each.root = created.lineage.ancestors[0]
+                elif created.heritage and created.heritage.parent:
+                    each.root = seen.get(created.heritage.parent, each).root
             each.doubtful |= each.ended and each.events > 1
     return _Survey(seen, after)
 
@@ -146,7 +187,7 @@ async def _expire(
     """A conversation and its sub-agents go together."""
     families = defaultdict[str, list[str]](list)
     for id, each in seen.by_id.items():
-        if not (each.ended and each.events == 1):
+        if not each.is_pruned:
             families[each.root].append(id)
     record = Delete(by="retention", reason=f"nothing happened for {retention / DAY:g} days")
     for family in families.values():
@@ -154,7 +195,7 @@ async def _expire(
             [await source.last_seq(id) > seen.seq for id in family]
         ):
             for id in family:
-                await source.post(id, record)
+                await post_deletion(source, id, record)
 
 
 async def _folded(source: Conversations, id: str, upto: int) -> State:
@@ -167,19 +208,49 @@ async def _folded(source: Conversations, id: str, upto: int) -> State:
     return state
 
 
-async def _purge(source: Conversations, id: str) -> None:
+async def _delete_orphans(source: Conversations, seen: _Survey) -> None:
+    """These are sub-agents that their parent's log did not name when the parent was deleted."""
+    for id, each in seen.by_id.items():
+        root = seen.by_id.get(each.root)
+        if root and root.ended and not each.ended:
+            state = await _folded(source, each.root, seen.seq)
+            if state.deleted:
+                await post_deletion(source, id, state.deleted[0])
+
+
+async def _purge(source: Conversations, id: str, spared: set[str]) -> None:
+    """The record names the blobs that were spared, so that the gateway goes on refusing them."""
     log, state = source.log, State(id)
     counted = [event.seq async for event in source.read(state) if not event.void]
     assert state.deleted
-    record = counted[-1] if counted[-1] == state.seq else await source.post(id, state.deleted[0])
-    stream, subject = f"STREAM.PURGE.{subjects.STREAM}", subjects.events(log.tenant, id)
-    await api(log.connection, stream, PURGE_SECONDS, filter=subject, seq=record)
+    subject, is_last = subjects.events(log.tenant, id), counted[-1] == state.seq
+    if not is_last or spared:
+        body = Body(
+            schema_version=SCHEMA_VERSION,
+            idempotency_key=new_id(),
+            payload=state.deleted[0].model_dump(exclude_unset=True),
+            artifact_refs=sorted(spared)[:SPARED_BLOBS],
+        )
+        with suppress(BusFull):  # then the first record stays, and a later run does the rest
+            counted.append(await log.append(id, "user", "delete", body))
+    await _purge_subject(log, subject, seq=counted[-1])
+
+
+async def _purge_subject(log: Log, subject: str, **how: int) -> None:
+    call = f"STREAM.PURGE.{subjects.STREAM}"
+    await api(log.connection, call, PURGE_SECONDS, filter=subject, **how)
 
 
 async def _sweep(
-    blobs: Blobs, labels: dict[str, Label], living: Names, dead: Names, old: datetime, done: Pruned
-) -> None:
-    graph = _Graph(blobs, labels)
+    blobs: Blobs,
+    graph: BlobGraph,
+    labels: dict[str, Label],
+    living: Names,
+    dead: Names,
+    old: datetime,
+    done: Pruned,
+) -> set[str]:
+    """Gives the deleted conversations' blobs that were spared."""
     needed, theirs = await graph.reach(living), await graph.reach(dead)
     rest = {name: label for name, label in labels.items() if name not in needed}
     # Nothing says what these are, and a snapshot is the only sort that is stored long ahead.
@@ -192,44 +263,7 @@ async def _sweep(
             done.blobs += 1
         else:
             kept |= {name} | graph.names[name]
-            done.spared += name in theirs
     await blobs.remove_loose_chunks(labels.values(), old)
-
-
-class _Graph:
-    """Which blobs name which, as far as it has been looked into."""
-
-    def __init__(self, blobs: Blobs, labels: dict[str, Label]) -> None:
-        self._blobs, self._labels, self._opened = blobs, labels, Names()
-        self.names = defaultdict[str, set[str]](set)
-
-    async def reach(self, roots: Iterable[tuple[str, Sort]]) -> set[str]:
-        todo = list(roots)
-        tops = [name for name, _ in todo]
-        while todo:
-            if (blob := todo.pop()) not in self._opened and blob[0] in self._labels:
-                self._opened.add(blob)
-                todo += (inside := await self._open(*blob))
-                self.names[blob[0]] |= {name for name, _ in inside}
-        return self.below(tops)
-
-    def below(self, tops: Iterable[str]) -> set[str]:
-        found, todo = set[str](), list(tops)
-        while todo:
-            if (name := todo.pop()) not in found:
-                found.add(name)
-                todo += self.names.get(name, ())
-        return found
-
-    async def _open(self, name: str, sort: Sort) -> Names:
-        if sort == "history":
-            with suppress(ValueError):
-                events = heritage.events_in(await self._blobs.get(name) or b"")
-                named = (each for event in events for each in named_by(event).items())
-                return {each for each in named if each[1] != "secret"}
-        if sort == "snapshot" and self._labels[name].info.get("size", math.inf) <= MANIFEST_BYTES:
-            with suppress(ValueError):
-                manifest = Manifest.model_validate_json(await self._blobs.get(name) or b"")
-                parent: Names = {(manifest.parent, "snapshot")} if manifest.parent else set()
-                return parent | {(piece, "plain") for piece in manifest.pack}
-        return set()
+    spared = kept & theirs & rest.keys()
+    done.spared = len(spared)
+    return spared

@@ -167,13 +167,15 @@ def add_routes(router: APIRouter) -> None:
     @needs("operate")
     async def keep_blob(conversations: Theirs, digest: Digest) -> None:
         """Have a blob stay for another day, even if no event names it."""
-        if not await conversations.blobs.keep(digest):
+        is_deleted = await conversations.deleted_blobs.includes(digest)
+        if is_deleted or not await conversations.blobs.keep(digest):
             raise NotFound("There is no such blob.")
 
     @router.get("/blobs/{digest}", response_class=Response, responses={200: BYTES})
     @needs("observe")
     async def get_blob(conversations: Theirs, digest: Digest) -> Response:
-        if (data := await conversations.blobs.get(digest)) is None:
+        is_deleted = await conversations.deleted_blobs.includes(digest)
+        if is_deleted or (data := await conversations.blobs.get(digest)) is None:
             raise NotFound("There is no such blob.")
         return Response(data, media_type=BINARY)
 

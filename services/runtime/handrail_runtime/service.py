@@ -15,8 +15,10 @@ from handrail_bus import sealing, telemetry
 from handrail_bus.log import Log
 from handrail_bus.queries import answering
 from handrail_bus.session import Session
+from handrail_bus.tasks import background
 from handrail_bus.worker import Duty, Worker
 from handrail_runtime import desk, hook_jobs, registered
+from handrail_runtime.cleanup import keep_cleaning_up
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.credentials.registry import CredentialRegistry
 from handrail_runtime.custody import Custody
@@ -90,6 +92,7 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
             subject = subjects.query(log.tenant, "mask")
             mask = partial(mask_typed_text, log, config.vault, registry)
             await exits.enter_async_context(answering(log.connection, subject, mask))
+            await exits.enter_async_context(background(keep_cleaning_up(log, config.data)))
             await exits.enter_async_context(switchboard(log.connection, supervisor, disk.id))
         handler = partial(
             RuntimeHandler, config=config, supervisor=supervisor, disk=disk, registry=registry

@@ -96,6 +96,17 @@ class Supervisor:
     async def unlock(self, name: str, sandbox_id: str, destination: Destination) -> None:
         await self._ask(Unlock(name=name, sandbox_id=sandbox_id, destination=destination))
 
+    async def discard(self, name: str) -> None:
+        """End a conversation's sandboxes. This starts no supervisor, and needs no `async with`."""
+        with suppress(FileNotFoundError, ConnectionError):
+            reader, writer = await self._greeted(protocol.LINE_BYTES)
+            try:
+                request = Request(id=0, body=protocol.Discard(name=name))
+                writer.write(request.model_dump_json().encode() + b"\n")
+                await reader.readline()
+            finally:
+                writer.close()
+
     async def dial(self, tenant: str, dial: Dial) -> Streams:
         """A connection into a sandbox, over a socket of its own."""
         try:

@@ -132,7 +132,15 @@ class Report(Observation):
         return Observation(**{name: getattr(self, name) for name in Observation.model_fields})
 
 
-Body = Open | Run | Grant | Interrupt | StopCommand | Unlock | Connect | Leave
+class Discard(BaseModel):
+    """End every sandbox of a conversation, whatever it is doing."""
+
+    op: Literal["discard"] = "discard"
+    name: str
+    """Without that of a copy."""
+
+
+Body = Open | Run | Grant | Interrupt | StopCommand | Unlock | Connect | Discard | Leave
 
 
 class Request(BaseModel):

@@ -148,6 +148,10 @@ class Server:
                         body.destination
                     )
                     send()
+                case protocol.Discard(name=name):
+                    own = [e for n, e in self._entries.items() if f"{n}.".startswith(f"{name}.")]
+                    await self._reap(lambda entry: any(entry is each for each in own))
+                    send()
                 case Leave():
                     await self._reap(lambda entry: entry.owner is worker and not entry.terms.keep)
                     self._workers.discard(worker)

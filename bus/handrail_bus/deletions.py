@@ -1,0 +1,76 @@
+"""Tells readers that a conversation is deleted, while its events are still on the bus.
+
+A `user.delete` event may be void, so only the fold can confirm a deletion.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from handrail_bus import cursor
+from handrail_bus.log import Log
+from handrail_bus.tasks import background, first
+from handrail_schemas import subjects
+from handrail_schemas.events import Event
+from handrail_schemas.fold import fold
+from handrail_schemas.state import State
+
+KIND = "user.delete"
+
+
+async def is_deleted(log: Log, conversation: str) -> bool:
+    if not await log.last_seq(conversation, KIND):
+        return False
+    state = State(conversation)
+    async with aclosing(log.read(conversation)) as events:
+        async for event in events:
+            fold(state, event)
+    return state.deleted is not None
+
+
+def is_record_of_deletion(event: Event) -> bool:
+    """Of a folded event. It is all that a reader may still get of a deleted conversation."""
+    return event.kind == "delete" and not event.void
+
+
+async def follow_candidates(log: Log, after: int) -> AsyncGenerator[tuple[int, str]]:
+    """The sequence and conversation of each `user.delete` event past `after`, for ever."""
+    subject = subjects.of_kind(log.tenant, KIND)
+    async with aclosing(cursor.follow(log.connection, subject, after)) as messages:
+        async for message in messages:
+            yield message.metadata.sequence.stream, subjects.parse(message.subject)[0]
+
+
+class DeletionWatch:
+    """Runs ahead of a reader of the whole tenant, which then needs no request for each event."""
+
+    def __init__(self, log: Log, task: asyncio.Task[None], unconfirmed: set[str]) -> None:
+        self._log, self._task, self._unconfirmed = log, task, unconfirmed
+        self._deleted: set[str] = set()
+
+    async def is_deleted(self, conversation: str) -> bool:
+        if self._task.done():
+            self._task.result()
+        if conversation in self._unconfirmed:
+            self._unconfirmed.remove(conversation)
+            if await is_deleted(self._log, conversation):
+                self._deleted.add(conversation)
+        return conversation in self._deleted
+
+
+@asynccontextmanager
+async def watching_deletions(log: Log, after: int) -> AsyncIterator[DeletionWatch]:
+    """The block begins once the watch knows of every deletion from `after` until now."""
+    newest, unconfirmed, current = await log.last_seq(None, KIND), set[str](), asyncio.Event()
+
+    async def follow() -> None:
+        async with aclosing(follow_candidates(log, after)) as candidates:
+            async for seq, conversation in candidates:
+                unconfirmed.add(conversation)
+                if seq >= newest:
+                    current.set()
+
+    async with background(follow()) as task:
+        if newest > after:
+            await first(current.wait(), asyncio.wait([task]))
+        yield DeletionWatch(log, task, unconfirmed)
