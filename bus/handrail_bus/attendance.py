@@ -12,6 +12,7 @@ from handrail_bus.loads import Gauge
 from handrail_bus.log import Log
 from handrail_bus.logs import logger
 from handrail_bus.placing import due_in, worker_on
+from handrail_bus.positions import wait_for_loss_check
 from handrail_bus.session import Handler, Session
 from handrail_bus.strikes import striking
 from handrail_bus.tails import Traced
@@ -84,6 +85,7 @@ class Attendance:
         """Stay until the conversation rests or the tenure is another's. Gives the holder."""
         if (holder := await self.tenure.hold()) != self._me:
             return holder
+        await wait_for_loss_check(self._desk.log.connection)
         newest = await self._desk.log.last_seq(self._state.id)
         if not newest and (wakeup := self.wakeup):
             self.wakeup = None

@@ -204,7 +204,7 @@ class Gateway:
                     if response.status == 401:
                         raise HandrailError(
                             f"{self._url} refused the key. Check HANDRAIL_API_KEY: "
-                            "it may have expired or been revoked."
+                            "it may have expired, been revoked, or be off after a restore."
                         )
                     if response.status == 404 and detail in (None, "Not Found"):
                         raise HandrailError(
@@ -260,9 +260,15 @@ class _Keys:
         return KeyList(**await self._gateway.call("GET", "/keys")).keys
 
     async def revoke(self, id: str) -> None:
+        await self._gateway.call("DELETE", self._path(id))
+
+    async def enable(self, id: str) -> None:
+        await self._gateway.call("PUT", f"{self._path(id)}/enabled")
+
+    def _path(self, id: str) -> str:
         if not is_name(id):
             raise NotFound("That is not a key's id. See `handrail keys list`.")
-        await self._gateway.call("DELETE", f"/keys/{id}")
+        return f"/keys/{id}"
 
 
 class _Blobs:

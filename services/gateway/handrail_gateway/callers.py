@@ -97,6 +97,12 @@ class Callers:
             raise Refusal(401, f"The key is wrong, revoked or missing. {advice}")
         if info.expired(datetime.now(UTC)):
             raise Refusal(401, "The key has expired. Ask an admin for a new one.")
+        if not info.enabled:
+            raise Refusal(
+                401,
+                "The key came from a backup, and is off. "
+                f"Ask an admin to run `handrail keys enable {info.id}`.",
+            )
         return self._caller(info.id, info.role, info.tenant)
 
     def _caller(self, id: str, role: Role, tenant: str) -> Caller:
