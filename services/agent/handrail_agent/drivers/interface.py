@@ -13,6 +13,7 @@ from handrail_agent.profiles import Traits
 from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.limits import MIB, MODEL_REPLY_BYTES
+from handrail_schemas.logins import without_logins
 from handrail_schemas.payloads import provider_of
 
 Purpose = Literal["step", "summary", "title", "review"]
@@ -71,7 +72,7 @@ class ModelError(HandrailError):
     ) -> None:
         super().__init__(f"{cause.rstrip('.')}. {remedy}")
         self.code = code
-        self.cause = cause.rstrip(".")
+        self.cause = without_logins(cause).rstrip(".")
         self.retry = retry
         self.retry_after = retry_after
         self._remedy = remedy
