@@ -22,7 +22,7 @@ def test_leaving_at_a_childs_approval_keeps_the_child(cli, workspace, key, resum
     terminal.expect("An action still waits")
     terminal.expect(pexpect.EOF)
     root = cli.latest()
-    [child] = root["children"]
+    [child] = cli.events("list", "--parent", root["id"])
     assert root["needs_approval"]
 
     terminal = cli.terminal("resume", root["id"] if resumed == "root" else child["id"])
