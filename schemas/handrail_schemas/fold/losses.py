@@ -11,7 +11,7 @@ UNKNOWN = "The outcome is unknown: the log lost its record. The action may have 
 
 def on_lost(state: State, lost: p.Lost, _: Event) -> None:
     refuse(state.connections + state.relayed, UNKNOWN)
-    for action in state.open_actions:
+    for action in state.unfinished_actions:
         close(action, "unknown", UNKNOWN)
     for action in (*state.actions, *state.held):
         action.owed = None
