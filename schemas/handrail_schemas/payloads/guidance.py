@@ -71,6 +71,10 @@ class Server(Payload):
     """In seconds, for one call."""
     startup_timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] | None = None
     """With this it is waited for even while it does nothing."""
+    include_tools: list[str] | None = None
+    """Names or `*` patterns of the only tools to offer. Null for all."""
+    exclude_tools: list[str] = Field(default_factory=list)
+    """Names or patterns of tools that are not offered, even if they are included."""
 
 
 class Hook(Payload):
