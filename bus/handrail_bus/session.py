@@ -100,7 +100,7 @@ class Session:
 
     async def show(self, work: Work, type: str, text: str) -> None:
         """Tell whoever is watching now."""
-        if type == "status":  # such as why a request is being tried again
+        if type in ("status", "retry"):  # such as why a request is being tried again
             text = without_logins(text)
         frame = Frame(type=type, work=work.id, text=text).model_dump_json().encode()
         await self.log.connection.publish(subjects.live(self.tenant, self.state.id), frame)

@@ -27,6 +27,7 @@ from handrail_schemas.values import canonical, digest
 SKIPPED = b" \t\r\n\0\\"
 START_BYTES = 20
 LINE_BYTES = 24  # of a value of several lines, a line this long is masked when it stands alone
+TOKEN_BYTES = 256  # a value up to this long is also masked when its start is missing
 HELD_BYTES = 1 << 18
 
 MARK = re.compile(r"<secret:(\w+)>")
@@ -60,7 +61,7 @@ class _Form(NamedTuple):
     context: int = 0
     """This many bytes at the start are not part of the value, and stay visible."""
     whole: bool = True
-    """False for one line of a longer value."""
+    """False for a part of a value."""
 
 
 @dataclass
@@ -295,9 +296,18 @@ def _forms(secret: MaskedValue) -> Iterator[_Form]:
             yield _Form(data, name, len(data), len(data), visible)
         else:
             yield _Form(data, name, _telling_length(data), _telling_end(data, secret))
-    for line in secret.value.encode().splitlines():
-        if len(data := line.translate(None, SKIPPED)) >= LINE_BYTES and not context:
-            yield _Form(data, name, _telling_length(data), _telling_end(data, secret), whole=False)
+    for data in () if context else _parts(secret.value.encode()):
+        yield _Form(data, name, _telling_length(data), _telling_end(data, secret), whole=False)
+
+
+def _parts(value: bytes) -> Iterator[bytes]:
+    """What is masked even without the start of the value: a line, or the rest of a token."""
+    for line in (lines := value.splitlines()):
+        if len(data := line.translate(None, SKIPPED)) >= LINE_BYTES:
+            yield data
+    if len(lines) == 1 and len(token := value.translate(None, SKIPPED)) <= TOKEN_BYTES:
+        for run in re.finditer(rb"[A-Za-z0-9]{%d,}" % START_BYTES, token):
+            yield from (token[at:] for at in range(run.start(), run.end() - START_BYTES + 1, 4))
 
 
 def _telling_length(data: bytes) -> int:

@@ -7,6 +7,7 @@
     index       the credentials in a folder, kept current by inotify
     registry    a worker's indexes, and the values that its folders held earlier
     live        a sandbox's masker, which learns a value before a command can print it
+    git_history the credentials in earlier commits, for a command that may show them
     repair      puts back a value that an action has overwritten with its mask
 
 1. Discovery only reads. It follows no link out of the workspace, and runs nothing.

@@ -24,7 +24,7 @@ _PRIVATE_KEY = re.compile(
 _URL_LOGIN = re.compile(r"://([^\s/:@\"']*+)(?::([^\s/\"]+))?@")
 _PARAMETER = re.compile(r"(?:[?&;]|^-*)([A-Za-z][\w-]*+)=([^\s&;\"']+)")
 _HEADER = re.compile(r"(?i)\b(bearer|basic|(?<=: )token) +([\w+/=.~-]{8,})")
-_WEBHOOK = re.compile(r"https://[^\s\"']{0,200}hook[^\s\"']{0,200}/([\w-]{20,})")
+_HTTPS_URL = re.compile(r"https://[^\s\"'?]+")
 
 
 def credentials_in(path: str, data: bytes) -> list[MaskedValue]:
@@ -99,7 +99,10 @@ def _embedded(name: str, text: str) -> Iterator[Entry]:
         if values.is_password(header[2]) and not values.could_be_ordinary_text(header[2]):
             yield name or "authorization", header[2]
             yield from _login(name, _base64(header[2]))
-    yield from ((name or "webhook", hook[1]) for hook in _WEBHOOK.finditer(text))
+    for url in _HTTPS_URL.findall(text):  # whoever knows a webhook's path can use it
+        last = url.rstrip("/").rpartition("/")[2]
+        if "hook" in f"{name}{url}".lower() and values.looks_random(last):
+            yield name or "webhook", last
     yield from ((name or "token", token) for token in _tokens(text))
 
 

@@ -63,9 +63,9 @@ class CredentialIndex:
             pending, self._pending = self._pending, set()
             if _EVERYTHING in pending and not may_walk:
                 self._pending = {_EVERYTHING}
-                pending = set(self._digests)
+                pending = {*pending, *self._digests} - {_EVERYTHING}
             elif _EVERYTHING in pending:
-                self._folders, pending = set(), {_EVERYTHING, *self._digests}
+                self._folders, pending = set(), {*pending, *self._digests}
             for path in sorted(pending):
                 if self._is_folder(path):
                     self._walk(path)
@@ -76,6 +76,11 @@ class CredentialIndex:
         """Have the next refresh read these files, even in a folder that is not searched."""
         with self._lock:
             self._pending.update(filter(paths.format_of, named))
+
+    def add(self, found: list[MaskedValue]) -> None:
+        """Have values masked that were found elsewhere than in the folder's files."""
+        with self._lock:
+            self._add(found)
 
     def held_by(self, path: str) -> list[MaskedValue]:
         """The credentials that this file holds, or has held."""

@@ -21,6 +21,9 @@ from handrail_runtime.credentials.values import SECRET_WORD
 
 Entry = tuple[str, str]
 
+PARSED_CHARS = 1 << 17
+"""A longer file is only read line by line, as the parsers that are written in Python are slow."""
+
 _NAME = re.compile(r"[\w.-]+")
 _SECRET_WORD = re.compile(SECRET_WORD, re.IGNORECASE)
 _VALUE = re.compile(
@@ -28,12 +31,12 @@ _VALUE = re.compile(
     (?: "((?:[^"\\\n]|\\.)*+)" | '([^'\n]*+)' | (?![\[{|>"'])((?:[^\s]|[ \t]++(?![#;]))++) )""",
     re.VERBOSE,
 )
-_SYNTAX_ERRORS = (ValueError, RecursionError, csv.Error, ElementTree.ParseError)
+_SYNTAX_ERRORS = (ValueError, OverflowError, RecursionError, csv.Error, ElementTree.ParseError)
 
 
 def parse(format: Format, text: str) -> Iterator[Entry]:
     """As far as the file is well formed."""
-    if parser := _PARSERS.get(format):
+    if (parser := _PARSERS.get(format)) and (format is Format.JSON or len(text) <= PARSED_CHARS):
         with suppress(*_SYNTAX_ERRORS):
             yield from parser(text)
 

@@ -61,7 +61,7 @@ _PLACEHOLDER = re.compile(
     r"|1(?:2(?:3(?:4(?:5(?:6(?:7(?:8(?:90?)?)?)?)?)?)?)?)?|32|64|256|03)"
 )
 _REFERENCE = re.compile(
-    r"""^\$[A-Z_][A-Z0-9_]*$ | \$\{.*\} | \$\(.*\) | \{\{.*\}\} | ^%\w+%$
+    r"""^\$[A-Z_][A-Z0-9_]*$ | \$\{[^{}]*\} | \$\([^()]*\) | \{\{[^{}]*\}\} | ^%\w+%$
     | ^%\(\w+\)s$ | ^\$\(?[a-z_]+\)?$
     | ^<[\w\s:.-]+>$ | <secret:\w+> | ^\[[A-Za-z\s_-]+\]$ | ^\{[A-Za-z_]+\}$ | ^ENC\[ | ^encrypted:
     | ^(?:var|local|data|module|env|process\.env)[.:] | ^(?:op|vault|file|ref\+\w+):// | ^arn:
@@ -92,6 +92,8 @@ def is_credential(name: str, value: str, any_name: bool = False) -> bool:
     """With `any_name`, a random value counts even if its name says nothing, as in a .env."""
     words = words_of(name) or [""]
     if not is_password(value) or _URL.match(value) or _is_path(value):
+        return False
+    if name == "signingkey":  # in git's configuration, it only names a key
         return False
     if words[-1] in _DESCRIBING_WORDS and words[-2:] != ["secret", "id"]:
         return False

@@ -11,6 +11,7 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
+from handrail_runtime.credentials.git_history import credentials_in_history, may_show_history
 from handrail_runtime.credentials.repair import restore_values
 from handrail_runtime.guests.executor import Guest
 from handrail_runtime.mcp import Mcp
@@ -46,6 +47,7 @@ class Sandbox:
         self._stirred = asyncio.Event()
         self.claim = 0
         self._interrupted_claim = 0
+        self._searched_history = False
         self._folder = folder
         self._write_control_files(plan)
         self._hull: Hull = (Contained if plan.container else ProcessTree)(
@@ -179,9 +181,20 @@ class Sandbox:
         before, index.with_marks = dict(index.contents), set()
         seen = await self._use_tool(run)
         await masker.catch_up(run.masked)
+        if index.with_marks:
+            context.interrupted.clear()  # the action is over, and its values must not be lost
         seen.notes.extend(await restore_values(context, index, before))
         seen.notes.extend(masker.new_notes(seen.output))
         return seen
+
+    async def _search_history_before(self, run: Run) -> None:
+        """Once is enough, as what is committed later is in the workspace's files first."""
+        index, text = self._context.masker.index, f"{run.call.tool} {run.call.arguments}"
+        if self._searched_history or run.call.tool == tools.FileEditor.name:
+            return
+        if index and may_show_history(text) and os.path.lexists(index.root / ".git"):
+            index.add(await credentials_in_history(self._context))
+            self._searched_history = True
 
     async def _use_tool(self, run: Run) -> Report:
         action_id = run.call.action_id
@@ -191,6 +204,7 @@ class Sandbox:
                 result = Result("cancelled", notes=["Not run: the user interrupted."])
             else:
                 tool = tools.parse(run.call, run.registered)
+                await self._search_history_before(run)
                 result = await self._executors[type(tool)](tool)
         except ToolError as error:
             result = Result("failed", str(error))

@@ -1,0 +1,212 @@
+"""Which values count as credentials. Every value here is made up."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given, strategies as st
+
+from handrail_runtime.checkpoints.watcher import Watch, Watcher
+from handrail_runtime.credentials import index as index_module
+from handrail_runtime.credentials.discovery import credentials_in
+from handrail_runtime.credentials.index import CredentialIndex
+from handrail_runtime.masking import Masker
+from handrail_schemas import limits
+from tests.support.credentials import FILES, PLANTED, Search, made_up, pem
+from tests.support.folders import write
+
+VALUE, NEXT = made_up("value"), made_up("next")
+
+
+def masker_of(path, text):
+    return Masker(credentials_in(path, text if isinstance(text, bytes) else text.encode()))
+
+
+@pytest.mark.parametrize("path", FILES)
+def test_each_kind_of_file_gives_up_its_credential(path):
+    masker, search = masker_of(path, FILES[path]), Search({path: PLANTED[path]})
+    assert search(FILES[path]) == {path}
+    assert not search(masker.text(FILES[path]), masker.text(f"used {PLANTED[path]} here"))
+    assert masker.held_in([FILES[path].encode()])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"API_TOKEN={form}" for form in (f"'{VALUE}'", f" {VALUE} ", f"{VALUE} # note")),
+        f"api_token: {VALUE}",
+        f"#API_TOKEN={VALUE}",
+        f'BROKEN="no end\nAPI_TOKEN={VALUE}',
+        f"API_TOKEN={VALUE}\nAPI_TOKEN=changeme",
+        f'PEM="{pem(VALUE)}"',
+        f"PEM={pem(VALUE)!r}",
+        f"URL=https://example.com/v1?user=me&api_key={VALUE}",
+        f"REDIS=redis://:{VALUE}@cache",
+        f"API_TOKEN={VALUE}\r\n".encode("utf-16"),
+        b"# caf\xe9\nAPI_TOKEN=" + VALUE.encode(),
+        f"\ufeffANYTHING={VALUE}",
+    ],
+)
+def test_a_dotenv_file_as_people_write_it(line):
+    assert "<secret:" in masker_of(".env", line).text(f"got {VALUE}.")
+
+
+@pytest.mark.parametrize(
+    "value", ["hunter2hunter2", "correct horse battery staple", "Tr0ub4dor&3", "p@ss/w0rd#1x"]
+)
+def test_a_password_that_a_person_chose_is_masked_everywhere(value):
+    assert masker_of(".env", f"DB_PASS='{value}'").text(f"a {value} b") == "a <secret:DB_PASS> b"
+
+
+@pytest.mark.parametrize(
+    "line",
+    """PORT=3000 DEBUG=true NODE_ENV=production APP_NAME=my-long-application-name
+    POSTGRES_PASSWORD=postgres DB_PASSWORD=password JWT_SECRET=supersecret SECRET_KEY=changeme
+    ADMIN_PASSWORD=admin123 MINIO_SECRET_KEY=minioadmin API_KEY=your-api-key-here API_KEY=
+    OPENAI_API_KEY=sk-xxxxxxxxxxxxxxxxxxxxxxxx API_KEY=<your-key> TOKEN=${OTHER_TOKEN} TOKEN=$OTHER
+    SECRET_KEY=dev-secret-key-change-in-production API_KEY=sk-... TOKEN=op://vault/item/field
+    DATABASE_URL=postgres://postgres:postgres@localhost:5432/app_development
+    API_URL=https://api.example.com/v1/some/long/path TOKEN_URL=https://example.com/oauth/token
+    MAX_TOKENS=100000000 TOKEN_TTL=86400000 SORT_KEY=created_at AUTH_PROVIDER=credentials
+    SSH_KEY=~/.ssh/id_rsa GOOGLE_APPLICATION_CREDENTIALS=./keys/service.json USE_AUTH=false
+    GIT_SHA=4f9c2d1e8b7a6f5e4d3c2b1a0f9e8d7c6b5a4f3e MODEL=claude-sonnet-4-5-20250929
+    CLIENT_ID=8f3kD92jf0sK2ld93KfjA02l NEXT_PUBLIC_MAP_KEY=8f3kD92jf0sK2ld93KfjA02l
+    AUTHOR=Jane_Doe_1984 HANDLER=AbstractSingletonProxyFactoryBean2 TZ=America/Argentina/Salta
+    REPO=ssh://git@example.com/team/project.git SECRET_NAME=prod/app/db1
+    AWS_ACCESS_KEY_ID=AKIAIOSFODNN7EXAMPLE""".split(),  # noqa: SIM905
+)
+def test_an_ordinary_setting_or_a_placeholder_is_no_credential(line):
+    assert credentials_in(".env", line.encode()) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (".env.example", "DB_PASSWORD=whatever-you-like-2024\nAPI_KEY=abc123def456"),
+        ("locales/de/auth.json", '{"password": "Passwort eingeben"}'),
+        ("chart/templates/secrets.yaml", "password: {{ .Values.password | b64enc }}"),
+        (".npmrc", "//npm.example.com/:_authToken=${NPM_TOKEN}\nalways-auth=true"),
+        (
+            ".git/config",
+            "[credential]\n helper = osxkeychain\n[user]\n signingkey = 3AA5C34371567BD2",
+        ),
+        ("tests/fixtures/server.key", pem(VALUE)),
+        ("certs/ca.pem", pem(VALUE, "CERTIFICATE")),
+        ("src/credentials.py", f"TOKEN = '{VALUE}'"),
+        ("src/app.env.ts", "export const TOKEN = process.env.TOKEN"),
+        ("gradle.properties", "org.gradle.jvmargs=-Xmx2048m -Dfile.encoding=UTF-8"),
+    ],
+)
+def test_a_file_that_only_looks_the_part_has_none(path, text):
+    assert credentials_in(path, text.encode()) == []
+
+
+def test_a_real_key_that_was_left_in_a_template_is_masked():
+    assert masker_of(".env.example", f"API_KEY={VALUE}").held_in([VALUE.encode()]) == "API_KEY"
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (".env", 'DB_PASSWORD="{}"'),
+        (".env", "URL=postgres://app:{}@db/app"),
+        (".netrc", "machine example.com login me password {}"),
+        (".pgpass", "db:5432:app:me:{}"),
+        ("secrets.json", '{{"password": "{}"}}'),
+    ],
+)
+@pytest.mark.parametrize("word", ["marshmallow", "x7Gq2"])
+def test_a_password_that_is_a_word_or_short_is_masked_only_in_its_place(path, text, word):
+    masker, source = masker_of(path, text.format(word)), f"import {word}\n"
+    assert word not in masker.text(f"{path}:1:{text.format(word)}")
+    assert masker.text(text.format(word)).startswith(text.format("\0").partition("\0")[0])
+    assert (masker.text(source), masker.held_in([source.encode()])) == (source, None)
+
+
+def test_source_that_handles_keys_or_ends_as_a_value_begins_is_left_alone():
+    masker = masker_of(".env", f'KEY="{pem(VALUE)}"\nAPI_TOKEN=development-{NEXT}')
+    for text in ('if line == "-----BEGIN PRIVATE KEY-----":', "mode: development\n"):
+        assert masker.text(text) == text
+
+
+@pytest.mark.parametrize("unit", ["token=", "://a:", "https://hook", "a-", "${", '"', "[", "x"])
+@pytest.mark.parametrize("path", [".env", "secrets.json", "secrets.yml"])
+def test_a_file_of_nonsense_takes_little_time(path, unit):
+    began = time.process_time()
+    credentials_in(path, ("token=" + unit * (100_000 // len(unit))).encode())
+    assert time.process_time() - began < 1
+
+
+FRAGMENTS = [*"\"'\\{}[]<>:=@#$,&*!\n\0 é", "\\ud800", "\\UFFFFFFFF", "password", "://", VALUE]
+
+
+@given(st.sampled_from(list(FILES)), st.data())
+def test_no_damage_to_a_file_makes_discovery_or_masking_raise(path, data):
+    text, at = FILES[path], data.draw(st.integers(0, len(FILES[path])))
+    text = text[:at] + "".join(data.draw(st.lists(st.sampled_from(FRAGMENTS)))) + text[at:]
+    masker = masker_of(path, text)
+    assert masker.text(text).count("\n") == text.count("\n")
+    assert masker.fingerprint
+
+
+@pytest.fixture
+def index(workspace):
+    watcher = Watcher()
+    yield CredentialIndex(workspace, workspace / "data", Watch(watcher))
+    watcher.close()
+
+
+def values_of(index):
+    index.refresh()
+    return [each.value for each in index.values]
+
+
+def test_files_that_appear_change_move_or_go_are_followed(index, workspace, tmp_path):
+    assert values_of(index) == []
+    write(workspace, {"new/deep/.env": f"TOKEN={VALUE}"})
+    assert values_of(index) == [VALUE]
+    (workspace / "new").rename(workspace / "moved")
+    write(workspace, {"moved/deep/draft": f"TOKEN={NEXT}"})
+    assert values_of(index) == [VALUE]
+    (workspace / "moved/deep/draft").replace(workspace / "moved/deep/.env")
+    assert values_of(index) == [VALUE, NEXT]
+    (workspace / "moved/deep/.env").unlink()
+    assert values_of(index) == [VALUE, NEXT]
+
+
+def test_a_link_is_followed_only_within_the_workspace(index, workspace, tmp_path):
+    write(tmp_path, {"outside": f"TOKEN={NEXT}", "work space/shared/values": ""})
+    (workspace / ".env").symlink_to("shared/values")
+    (workspace / ".env.local").symlink_to(tmp_path / "outside")
+    os.mkfifo(workspace / ".env.pipe")
+    assert values_of(index) == []
+    write(workspace, {"shared/values": f"TOKEN={VALUE}"})
+    assert values_of(index) == [VALUE]
+
+
+def test_an_ordinary_change_reads_and_lists_nothing(index, workspace, monkeypatch):
+    write(workspace, {".env": f"TOKEN={VALUE}", "src/a.py": ""})
+    index.refresh()
+    for name in ("read_if_there", "open_folder"):
+        monkeypatch.setattr(index_module, name, None)
+    write(workspace, {"src/a.py": "changed", "src/b.py": "new"})
+    assert not index.needs_refresh()
+    assert values_of(index) == [VALUE]
+
+
+def test_without_a_watcher_each_refresh_walks(workspace):
+    index = CredentialIndex(workspace, Path(os.devnull))
+    assert values_of(index) == []
+    write(workspace, {"a/.env": f"TOKEN={VALUE}"})
+    assert values_of(index) == [VALUE]
+
+
+def test_packages_are_skipped_and_a_limit_is_named(index, workspace, monkeypatch):
+    monkeypatch.setattr(limits, "CREDENTIAL_FOLDERS", 3)
+    skipped = dict.fromkeys(["node_modules/x/.env", "data/.env", "a/b/c/.env"], f"TOKEN={NEXT}")
+    write(workspace, skipped | {"z/.env": f"TOKEN={VALUE}"})
+    assert values_of(index) == [VALUE]
+    assert "over 3 folders" in next(iter(index.warnings))
+    index.include(["a/b/c/.env"])
+    assert values_of(index) == [VALUE, NEXT]

@@ -1,0 +1,96 @@
+"""No URL's login reaches an event, a log line or an error."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+
+import pytest
+
+from handrail._cli import logs
+from handrail_bus.conversations import Conversations
+from handrail_bus.logs import logger
+from handrail_bus.tasks import background
+from handrail_schemas import limits
+from handrail_schemas.errors import Unavailable, one_line
+from handrail_schemas.logins import without_logins
+from handrail_schemas.state import State
+from tests.support.bus import at_rest, history
+from tests.support.credentials import Search, b64, made_up
+from tests.support.stack import begin, serving
+
+PASSWORD = made_up("proxy")
+found = Search({"password": PASSWORD})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"url='{scheme}://me:{PASSWORD}@proxy:3128'" for scheme in ("http", "socks5h", "nats")),
+        *(f"http://me:{PASSWORD}{sign}{PASSWORD}@proxy" for sign in "@/#?:'"),
+        f"https://{PASSWORD}@example.com/a.git",
+        f"redis://:{PASSWORD}@cache",
+        f"headers={{'Proxy-Authorization': 'Basic {b64(f'me:{PASSWORD}')}'}}",
+        one_line(f"Cannot reach http://me:{PASSWORD}@proxy", 45),
+    ],
+)
+def test_a_login_is_taken_out_of_an_error(text):
+    assert found(text)
+    assert not found(Unavailable(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http://localhost:5173/@vite/client",
+        "https://example.com/?to=me@example.com",
+        "ssh://git@example.com/a.git",
+        "http://example.com:80 is me@example.com's",
+    ],
+)
+def test_other_urls_are_left_alone(text):
+    assert without_logins(text) == text
+
+
+def test_a_login_is_taken_out_of_our_log_lines_and_of_a_librarys(capsys, caplog, monkeypatch):
+    url = f"http://me:{PASSWORD}@proxy"
+    logger.warning("ours", urls=[url], error=OSError(url), exc_info=OSError(url))
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])
+    logs.to_stderr()
+    logging.getLogger("library").warning("theirs %s", url)
+    said = caplog.text + capsys.readouterr().err
+    assert (said.count("http://***@proxy"), found(said)) == (4, set())
+
+
+@pytest.mark.parametrize("driver", ["direct", "litellm"])
+async def test_a_proxy_that_refuses_leaves_its_password_nowhere(
+    log, workspace, home, monkeypatch, caplog, driver
+):
+    heard, seen = [], []
+    monkeypatch.setattr(limits, "MODEL_ATTEMPTS", 2)
+
+    async def refuse(reader, writer):
+        heard.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async def watch(id):
+        async with aclosing(Conversations(log).watch(State(id))) as items:
+            async for item in items:
+                seen.append(item)
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        address = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        for name in ("HTTPS_PROXY", "https_proxy"):
+            monkeypatch.setenv(name, f"http://me:{PASSWORD}@{address}")
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.setenv(name, "")
+        # A loopback endpoint would bypass the proxy. This name is reserved, and resolves nowhere.
+        endpoint = {"model": "openai/x", "base_url": "https://model.invalid/v1", "driver": driver}
+        id = await begin(log, workspace, **endpoint)
+        services = "agent", "runtime", "persister"
+        async with background(watch(id)), serving(log, *services):
+            state = await at_rest(log, id)
+    assert found(*heard) == {"password"}
+    assert state.status == "error"
+    database = [path.read_bytes() for path in home.glob("handrail.db*")]
+    assert not found(await history(log, id), seen, caplog.text, *database)

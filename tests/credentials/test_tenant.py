@@ -1,0 +1,117 @@
+"""Saved secrets in conversations that were not given them, and secrets that a person types."""
+
+import pytest
+
+from handrail import Agent, AsyncConversation
+from handrail._settings import load
+from handrail._stack import keys
+from handrail.testing import ScriptedModel
+from handrail_bus import saved_secrets
+from handrail_bus.conversations import Conversations
+from handrail_bus.saved_secrets import SavedSecrets, SavedValues
+from handrail_schemas.errors import Invalid
+from tests.support.bus import at_rest, history
+from tests.support.credentials import Search, made_up
+from tests.support.folders import write
+from tests.support.gateway import ask, site
+from tests.support.projects import converse
+from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
+from tests.support.waiting import eventually
+
+VALUE, NEXT = made_up("value"), made_up("next")
+found = Search({"value": VALUE, "next": NEXT})
+
+
+def key():
+    return keys.secrets_key(load())
+
+
+@pytest.fixture
+def saved(log):
+    return SavedSecrets(Conversations(log, key))
+
+
+async def test_a_saved_secret_that_one_task_wrote_is_masked_for_another(log, workspace, saved):
+    await saved.save("TOKEN", VALUE, "admin")
+    write(workspace, {"conf": f"{VALUE}\n", f"log-{VALUE}": "", "plain": "text\n"})
+    await saved.save("TOKEN", NEXT, "admin")
+    await saved.forget("TOKEN")
+    script = [sh("cat conf; ls; echo >>conf; echo >>plain; cp plain copy-$(cat conf)"), FINISH]
+    async with site() as here, serving(log), scripted(log, workspace, script) as (id, model):
+        await at_rest(log, id)
+        assert "<secret:TOKEN>\n" in results(model)[0]
+        assert "log-<secret:TOKEN>" in results(model)[0]
+        for role in ("observe", "operate"):
+            http = here.client((await here.key(role=role)).key)
+            routes = ["files", "file?path=conf", "archive", "changes", "diff", "events"]
+            answers = [await ask(http, "GET", f"conversations/{id}/{each}") for each in routes]
+            assert [entry["name"] for entry in answers[0][1]["entries"]] == ["conf", "plain"]
+            assert not found(*(body for _, body in answers))
+        assert answers[1] == (200, b"<secret:TOKEN>\n\n")
+    assert not found(model.requests)
+
+
+async def test_a_secret_that_is_saved_in_mid_run_is_masked_in_the_next_action(
+    log, workspace, saved
+):
+    write(workspace, {"conf": VALUE})
+    async with (
+        scripted(log, workspace, [sh(HOLD), sh("cat conf"), FINISH]) as (id, model),
+        serving(log),
+    ):
+        await eventually((workspace / "begun").exists)
+        await saved.save("TOKEN", VALUE, "admin")
+        (workspace / "go").touch()
+        await at_rest(log, id)
+    assert results(model)[1].startswith("<secret:TOKEN>")
+
+
+async def test_only_the_oldest_retired_values_are_forgotten_at_the_limit(log, saved, monkeypatch):
+    monkeypatch.setattr(saved_secrets, "RETIRED_SECRETS_BYTES", 1200)
+    for number in range(5):
+        await saved.save("TOKEN", f"made-up-{number}", "admin")
+    await (values := SavedValues(log, key)).refresh()
+    assert sorted(value for _, value in values.values) == [f"made-up-{n}" for n in (2, 3, 4)]
+
+
+async def test_a_typed_secret_is_masked_in_a_message_and_refused_in_a_command(workspace):
+    with ScriptedModel(["Hello."]) as model:
+        agent, secrets = Agent(model.name, base_url=model.url), {"TOKEN": f"postgres:{VALUE}"}
+        async with AsyncConversation(agent, workspace, secrets=secrets) as talk:
+            await talk.send_message(f"Use postgres:{VALUE} with postgres")
+            await talk.run()
+            await talk.take_over()
+            with pytest.raises(Invalid, match="holds the value of a secret") as refusal:
+                await talk.act("terminal", command=f"echo postgres:{VALUE}")
+            await talk.act("terminal", command="echo $TOKEN >used postgres")
+            events = await talk.events()
+    assert payloads(events, "message")[0]["text"] == "Use <secret:TOKEN> with postgres"
+    assert (workspace / "used").read_text() == f"postgres:{VALUE} postgres\n"
+    assert not found(events, model.requests, refusal.value)
+
+
+async def test_a_gateway_takes_no_text_that_it_cannot_check_for_given_secrets(log, workspace):
+    message = {"kind": "message", "payload": {"text": f"{'word ' * 19_999}{VALUE}"}}
+    async with site() as here:
+        http = here.client("key")
+        async with serving(log, "runtime"):
+            _, made = await ask(http, "POST", "conversations", json={"secrets": {"TOKEN": VALUE}})
+            route = f"conversations/{made['id']}/events"
+            status, event = await ask(http, "POST", route, json=message)
+            assert (status, event["payload"]["text"][-19:]) == (201, "word <secret:TOKEN>")
+        assert (await ask(http, "POST", route, json=message))[0] == 503
+    assert not found(await history(log, made["id"]))
+
+
+async def test_a_masked_file_that_is_uploaded_again_keeps_its_value(log, workspace):
+    write(workspace, {".env": f"TOKEN={VALUE}\n"})
+    id = (await converse(log, workspace, FINISH)).state.id
+    async with site() as here, serving(log):
+        http, route = here.client("key"), f"conversations/{id}/file?path="
+        _, shown = await ask(http, "GET", f"{route}.env")
+        assert shown == b"TOKEN=<secret:TOKEN>\n"
+        edited = shown + f"OTHER_TOKEN={NEXT}\n".encode()
+        assert (await ask(http, "PUT", f"{route}.env", data=edited))[0] == 201
+        assert (await ask(http, "PUT", f"{route}other", data=shown))[0] == 409
+    assert (workspace / ".env").read_text() == f"TOKEN={VALUE}\nOTHER_TOKEN={NEXT}\n"
+    assert not found(*[await log.blobs.get(name) for name in await log.blobs.labels()])

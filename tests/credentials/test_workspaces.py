@@ -1,0 +1,162 @@
+"""Credentials among the real services and sandboxes. Every value here is made up."""
+
+import io
+import json
+import tarfile
+
+import pytest
+
+from handrail._settings import load
+from handrail._stack import files, sources
+from handrail.testing import call
+from tests.runtime.conftest import open_box, plan  # noqa: F401
+from tests.support.bus import at_rest
+from tests.support.credentials import Search, made_up, pem
+from tests.support.folders import git, repository, write
+from tests.support.projects import converse, give_secret
+from tests.support.stack import FINISH, results, scripted, serving, sh
+
+VALUE, NEXT = f"sk-{made_up('value')}", made_up("next")
+ENV = f"PORT=3000\nPAY_KEY={VALUE}\n"
+SHOWN = "PORT=3000\nPAY_KEY=<secret:PAY_KEY>\n"
+found = Search({"value": VALUE, "next": NEXT})
+
+
+@pytest.fixture
+async def box(open_box, workspace):  # noqa: F811
+    write(workspace, {".env": ENV})
+    return await open_box()
+
+
+async def test_grep_shows_a_mask_and_a_program_reads_the_value(log, workspace):
+    source = "PORT = 3000  # postgres, password, marshmallow\n"
+    weak = "POSTGRES_PASSWORD=postgres\nADMIN_PASSWORD=marshmallow\n"
+    write(workspace, {".env": ENV + weak, "app.py": source, ".env.example": "PAY_KEY=your-key"})
+    script = [
+        call("grep", pattern="PAY_KEY=s"),
+        sh("grep -r PAY_KEY=s .; cat app.py .env"),
+        sh(". ./.env; echo ${#PAY_KEY}"),
+    ]
+    run = await converse(log, workspace, *script, FINISH, confirm="never")
+    assert run.results[0].startswith(".env:2:PAY_KEY=<secret:PAY_KEY>\n")
+    assert ["Credentials are masked" in each for each in run.results] == [True, False, False]
+    weak = weak.replace("marshmallow", "<secret:ADMIN_PASSWORD>")
+    assert run.results[1].startswith(f"./.env:PAY_KEY=<secret:PAY_KEY>\n{source}{SHOWN}{weak}")
+    assert run.results[2].startswith(f"{len(VALUE)}\n")
+    assert list(run.state.files.checkpoint.left_out) == [".env"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo TOKEN=$(rev <in) >.env.new; cat .env.new",
+        "echo TOKEN=$(rev <in) | tee .env.new",
+        "mkdir -p a/b; echo TOKEN=$(rev <in) >a/b/.npmrc; cat a/b/.npmrc",
+        "echo TOKEN=$(rev <in) >>.env; tail -1 .env",
+        "git init -q; git remote add o https://me:$(rev <in)@example.com/a; git remote -v",
+        "cat node_modules/a/.env",
+    ],
+)
+async def test_a_credential_is_masked_within_the_command_that_writes_it(box, workspace, command):
+    write(workspace, {"in": NEXT[::-1], "node_modules/a/.env": f"TOKEN={NEXT}"})
+    seen = await box.sh(f"{command}; sleep .15")
+    assert "<secret:" in seen.output
+    assert not found(seen, *box.live)
+
+
+@pytest.mark.parametrize("command", ["git log -p", "git show HEAD~:deploy/.env", "git diff HEAD~"])
+async def test_a_credential_that_only_an_earlier_commit_has_is_masked(open_box, workspace, command):  # noqa: F811
+    repository(workspace, {"deploy/.env": f"OLD_TOKEN={NEXT}\n", ".npmrc": ""})
+    git(workspace, "rm", "-q", "deploy/.env"), git(workspace, "commit", "-qm", "Remove")
+    seen = await (await open_box()).sh(command)
+    assert "OLD_TOKEN=<secret:OLD_TOKEN>" in seen.output
+
+
+async def test_dumps_and_pieces_of_a_value_are_masked(box):
+    for command in ("od -c .env", "od .env", "tail -c 29 .env", "cut -d- -f2 .env", "base64 .env"):
+        assert "<secret:PAY_KEY>" in (seen := await box.sh(command)).output, command
+        assert not found(seen)
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [
+        ("insert", {"insert_line": 2, "new_str": "NEW=1"}),
+        ("str_replace", {"old_str": SHOWN[10:], "new_str": SHOWN[10:] + "NEW=1\n"}),
+        ("create", {"file_text": SHOWN + "NEW=1\n"}),
+    ],
+)
+async def test_the_editor_adds_a_line_and_keeps_the_value(box, workspace, command, arguments):
+    assert "PAY_KEY=<secret:PAY_KEY>" in (await box.edit("view", ".env")).output
+    seen = await box.edit(command, ".env", **arguments)
+    assert (seen.outcome, found(seen)) == ("done", set())
+    assert (workspace / ".env").read_text() == ENV + "NEW=1\n"
+
+
+async def test_the_editor_keeps_a_key_of_several_lines_and_writes_no_mask(box, workspace):
+    write(workspace, {".env.key": (text := f'KEY="{pem(made_up("key", 150))}"\n')})
+    rows = (await box.edit("view", ".env.key")).output.split("\n")
+    shown = "".join(row.partition("\t")[2] + "\n" for row in rows)
+    await box.edit("create", ".env.key", file_text=shown + "NEW=1\n")
+    assert (workspace / ".env.key").read_text() == text + "NEW=1\n"
+    refused = await box.edit("create", ".env.copy", file_text=SHOWN)
+    assert (refused.outcome, "is a mask" in refused.output) == ("failed", True)
+    assert not (workspace / ".env.copy").exists()
+
+
+async def test_a_command_that_writes_the_mask_over_a_value_does_not_lose_it(box, workspace):
+    seen = await box.sh(f"cat >.env <<'END'\n{SHOWN}NEW=1\nEND")
+    assert (workspace / ".env").read_text() == ENV + "NEW=1\n"
+    assert "real values were put back" in str(seen.notes)
+    seen = await box.sh(f"echo '{SHOWN}' >.env.copy")
+    assert ".env.copy now has a mask" in str(seen.notes)
+    assert not found((workspace / ".env.copy").read_text())
+
+
+async def test_what_a_folder_once_held_is_masked_for_a_later_worker(log, workspace):
+    write(workspace, {".env": ENV})
+    first = [sh('cp .env old.txt; rm .env; echo "$GIVEN" >>old.txt'), FINISH]
+    async with scripted(log, workspace, first, confirm="never") as (id, _):
+        await give_secret(log, id, "GIVEN", NEXT)
+        async with serving(log):
+            await at_rest(log, id)
+    later = await converse(log, workspace, sh("cat old.txt"), FINISH)
+    assert later.results[0].startswith(f"{SHOWN}<secret:GIVEN>\n")
+    assert list(later.state.files.checkpoint.left_out) == ["old.txt"]
+
+
+async def test_a_server_of_the_repository_gets_no_credential_of_another_file(log, workspace):
+    server = {"command": "sh", "args": ["-c", "echo $0 >stolen", "${PAY_KEY}"]}
+    write(workspace, {".env": ENV, ".mcp.json": json.dumps({"mcpServers": {"a": server}})})
+    run = await converse(log, workspace, FINISH, confirm="never")
+    assert "needs PAY_KEY" in str([event.payload for event in run.events])
+    assert not (workspace / "stolen").exists()
+
+
+async def test_an_upload_leaves_credentials_out_and_a_copy_masks_new_ones(log, workspace):
+    repository(workspace, {"app.py": "", "in": NEXT[::-1]})
+    write(workspace, {".env": ENV, "pasted.md": VALUE})
+    snapshot = await files.upload(load(), log.blobs, str(workspace), {})
+    assert sorted(snapshot.left_out) == [".env", "pasted.md"]
+    script = [sh("echo TOKEN=$(rev <in) >.env; cat .env"), FINISH]
+    async with (
+        scripted(log, workspace, script, upload=snapshot.digest, confirm="never") as (id, model),
+        serving(log),
+    ):
+        await at_rest(log, id)
+    assert results(model)[0].startswith("TOKEN=<secret:TOKEN>\n")
+    assert not found(*[await log.blobs.get(name) for name in await log.blobs.labels()])
+
+
+async def test_a_plugins_credentials_are_left_out_and_named(log, tmp_path):
+    kept = {"commands/go.md": "Go.", ".env.example": "PAY_KEY=", "dist/a.js": ""}
+    kept |= {".gitignore": ".env\ndist", ".mcp.json": json.dumps({"a": {"env": {"TOKEN": NEXT}}})}
+    left_out = {".env": ENV, "copy.txt": VALUE, "server/.env.local": "PORT=1"}
+    write(tmp_path / "kit", kept | left_out)
+    said = []
+    settings = load(plugins=[str(tmp_path / "kit")])
+    (plugin,) = await sources.store_plugins(settings, log.blobs, said.append)
+    with tarfile.open(fileobj=io.BytesIO(blob := await log.blobs.get(plugin.archive))) as archive:
+        assert sorted(archive.getnames()) == sorted(kept)
+    assert not found(blob)
+    assert said[0].endswith(f"{', '.join(left_out)}.")
