@@ -53,6 +53,7 @@ CASES = {
     "GET conversations/{id}/diff": Case("observe"),
     "POST conversations/{id}/forks": Case("operate", {"json": {}}),
     "POST conversations/{id}/rewinds": Case("operate", {"json": {"at": "step:9"}}, 422),
+    "POST conversations/{id}/rewind-previews": Case("operate", {"json": {"at": "step:9"}}, 422),
     "POST conversations/{id}/reruns": Case("operate", {"json": {"to": "step:9"}}, 422),
     "GET conversations/{id}/requests/{step}": Case("observe", refusal=503),
     "WS conversations/{id}/stream": Case("observe"),

@@ -248,6 +248,9 @@ def diff(
     id: Id,
     stat: Annotated[bool, Option("--stat", help="Only name the files.")] = False,
     apply: Annotated[bool, Option("--apply", help="Make the changes in your folder.")] = False,
+    delete_moved: Annotated[
+        bool, Option("--delete-moved", help="With --apply, also what may be in an ignored folder.")
+    ] = False,
     workspace: Annotated[
         str | None, Option(metavar="DIR", help="With --apply, the folder to change.")
     ] = None,

@@ -13,6 +13,7 @@ from handrail._settings import Settings, load
 from handrail._stack import attachments
 from handrail._stack.exporting import exporting
 from handrail._stack.hosting import hosting
+from handrail._stack.recovery import recover
 from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import Secret, UserMessage
@@ -23,6 +24,8 @@ from handrail_schemas.summary import settings_of
 @asynccontextmanager
 async def at_station(settings: Settings) -> AsyncIterator[AnyStation]:
     logs.to_file(settings.home)
+    for report in await recover(settings.home):
+        console(stderr=True).print(text(report, "yellow"))
     with exporting("handrail"):
         async with open_station(settings) as station:
             yield station

@@ -16,6 +16,7 @@ from handrail._settings import Settings
 from handrail._stack import functions, guards, keys, programs, resuming, services, sources
 from handrail._stack.bus import Bus, open_bus
 from handrail._stack.depot import Depot
+from handrail._stack.recovery import recover
 from handrail._stack.secret_guard import GuardedConversations
 from handrail_bus import queries
 from handrail_bus.conversations import Conversations
@@ -122,6 +123,7 @@ async def begin(
 
 @asynccontextmanager
 async def open_station(settings: Settings) -> AsyncIterator["AnyStation"]:
+    await recover(settings.home)
     if settings.url:
         from handrail._stack.outpost import open_outpost
 

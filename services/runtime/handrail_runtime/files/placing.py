@@ -5,19 +5,16 @@ simply does it again, and the model never hears of a file that a lost host took 
 """
 
 import asyncio
-import os
-import stat
-from contextlib import suppress
 from pathlib import Path
 
 from handrail_bus import sealing
 from handrail_bus.session import Session
-from handrail_runtime.checkpoints.opening import open_folder, read_if_there
+from handrail_runtime.changesets.upload import place_file
+from handrail_runtime.checkpoints.opening import read_if_there
 from handrail_runtime.checkpoints.shipping import in_thread
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.custody import Custody
 from handrail_runtime.files.bounds import for_writing
-from handrail_runtime.files.views import explained
 from handrail_runtime.masking import Masker, UnknownMark
 from handrail_runtime.outages import RETRY_SECONDS
 from handrail_runtime.quarters import Quarters
@@ -26,7 +23,7 @@ from handrail_schemas.errors import HandrailError, Invalid, Unavailable
 from handrail_schemas.limits import FILE_BYTES
 from handrail_schemas.payloads import Placed, Upload
 from handrail_schemas.secrets import UPLOAD
-from handrail_schemas.values import new_id, well_formed
+from handrail_schemas.values import well_formed
 
 
 async def place(
@@ -34,6 +31,7 @@ async def place(
 ) -> None:
     files, problem = session.state.files, ""
     upload = files.uploads[work.upload_id]
+    note = config.data / "applied" / f"{session.tenant}.{session.state.id}.{work.upload_id}"
     try:
         if session.state.repository_policy is None:
             await quarters.read_policy(work)
@@ -44,7 +42,7 @@ async def place(
         data = await _content(upload, session, config)
         data = await in_thread(_unmasked, folder, upload.path, data, screen.masker)
         await custody.survey(screen)
-        await in_thread(_write, folder, upload.path, data)
+        await in_thread(place_file, config.data, folder, upload.path, data, note)
         if custody.changed(screen):
             await custody.save(screen)
     except Unavailable:
@@ -53,7 +51,11 @@ async def place(
     except HandrailError as error:
         problem, copy_id = well_formed(str(error)), files.copy_id
     placed = Placed(upload_id=work.upload_id, path=upload.path, problem=problem, copy_id=copy_id)
-    await session.append(placed, f"placed:{work.upload_id}", work.upload_id)
+    try:
+        await session.append(placed, f"placed:{work.upload_id}", work.upload_id)
+    finally:
+        if work.upload_id not in files.uploads:
+            note.unlink(missing_ok=True)
 
 
 async def _content(upload: Upload, session: Session, config: RuntimeConfig) -> bytes:
@@ -77,25 +79,3 @@ def _unmasked(root: Path, path: str, data: bytes, masker: Masker) -> bytes:
     except UnknownMark as error:
         raise Invalid(str(error)) from None
     return text.encode(errors="surrogateescape")
-
-
-def _write(root: Path, path: str, data: bytes) -> None:
-    """By renaming a finished copy, which replaces a link and writes through none."""
-    *folders, name = path.split("/")
-    with explained(path):
-        for depth, folder in enumerate(folders):
-            with open_folder(root, "/".join(folders[:depth])) as around, suppress(FileExistsError):
-                os.mkdir(folder, dir_fd=around)
-        with open_folder(root, "/".join(folders)) as around:
-            draft = f".handrail-{new_id()}"
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            try:
-                with open(os.open(draft, flags, 0o666, dir_fd=around), "wb") as file:
-                    file.write(data)
-                    with suppress(FileNotFoundError):
-                        if stat.S_ISREG(mode := os.lstat(name, dir_fd=around).st_mode):
-                            os.fchmod(file.fileno(), mode & 0o777)
-                os.rename(draft, name, src_dir_fd=around, dst_dir_fd=around)
-            finally:
-                with suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=around)
