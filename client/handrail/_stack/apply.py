@@ -43,14 +43,14 @@ async def apply_changes(
         ] or [first]
         began = next((each.files.first for each in states if each.files.first), None)
         origin = shipping.tree_of(await shipping.fetch(store, source.blobs, began) if began else [])
-        own = await own_changes(source, generations, store, origin, latest)
+        steps = [each for events in generations for each in intervals(events)]
+        own = await own_changes(source, generations, store, (origin, latest), steps)
 
         def merge() -> MergePlan:
             with (
                 transaction(settings.home, folder, "apply") as current,
                 SnapshotReader(store) as reader,
             ):
-                steps = [each for events in generations for each in intervals(events)]
                 spare: Collection[str] = (
                     () if delete_moved else maybe_moved(reader, origin, latest, steps)
                 )

@@ -12,7 +12,7 @@ from handrail._stack import guards, programs
 from handrail._stack.bus import data_folder
 from handrail._stack.upload_masker import upload_masker
 from handrail_bus import heritage
-from handrail_runtime.changesets.own_changes import own_changes
+from handrail_runtime.changesets.own_changes import own_changes_between
 from handrail_runtime.checkpoints import changes, shipping
 from handrail_runtime.checkpoints.layout import is_history
 from handrail_runtime.checkpoints.recorder import Recorder
@@ -84,13 +84,8 @@ async def own_diff(
 ) -> Changes:
     """The conversation's changes. From a chosen point it is all that differs, whoever made it."""
     state = await heritage.between(source, conversation, since, to)
-    points = [await heritage.point(source, conversation, at) if at else None for at in (since, to)]
-    if any(point and point.heir for point in points):
-        logs = []  # Inherited points are compared as they are.
-    else:
-        logs = [await heritage.counted(source, conversation)]
     async with reading(settings, source.blobs, state) as (store, first, latest):
-        own = await own_changes(source, logs, store, first, latest, *points)
+        own = await own_changes_between(source, conversation, store, (first, latest), since, to)
         trees = (first, latest) if since else (own.before, own.after)
         patch = await in_thread(changes.patch, store, *trees, stat)
         said = await in_thread(caveats, state, store, first, latest)

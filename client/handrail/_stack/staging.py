@@ -11,24 +11,35 @@ from typing import IO
 from handrail._stack.bus import data_folder
 from handrail_bus.tasks import apart
 from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.values import new_id
 
 
 @contextmanager
 def staged(path: Path, what: str) -> Iterator[IO[bytes]]:
-    """A file for its owner alone, which gets its name only once it is whole and on the disk."""
+    """A file for its owner alone, which gets its name only once it is whole and on the disk.
+
+    Until then it has no name where the file system allows, so a killed process leaves nothing.
+    """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise Invalid(f"{path} is not a plain file. Name one, or use - for stdout.")
     try:
-        descriptor, name = tempfile.mkstemp(".partial", f".handrail-{what}-", target.parent)
+        draft = target.with_name(f".handrail-{what}-{new_id()}.partial")
+        try:
+            descriptor = os.open(target.parent, os.O_TMPFILE | os.O_RDWR, 0o600)
+        except (AttributeError, OSError):
+            descriptor = os.open(draft, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
         try:
             with open(descriptor, "w+b") as file:
                 yield file
                 file.flush()
                 os.fsync(descriptor)
-            os.replace(name, target)
+                if not draft.exists():
+                    # With a directory descriptor, Python asks the kernel to follow the link.
+                    os.link(f"/proc/self/fd/{descriptor}", draft, src_dir_fd=descriptor)
+            os.replace(draft, target)
         finally:
-            Path(name).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise HandrailError(
             f"Cannot write {path}: {error.strerror}. Choose another place for the {what}."

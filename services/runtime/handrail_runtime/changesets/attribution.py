@@ -181,10 +181,8 @@ def _joined(intervals: Sequence[Interval]) -> list[Interval]:
 
 def _is_plain(interval: Interval) -> bool:
     checkpoint, previous = interval.checkpoint, interval.previous
-    if not (checkpoint and previous) or checkpoint.left_out != previous.left_out:
-        return False
-    special = interval.doubtful or interval.known or interval.rewind or interval.delegated
-    return checkpoint.changed_by == "action" and not (checkpoint.changed_by_path or special)
+    alike = checkpoint and previous and checkpoint.left_out == previous.left_out
+    return bool(alike) and interval.only_by_action
 
 
 def _read(blob: bytes | None) -> dict[str, Author]:

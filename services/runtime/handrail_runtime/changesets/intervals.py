@@ -39,6 +39,13 @@ class Interval:
     def delegated(self) -> bool:
         return any(call.tool == tools.Delegate.name for call in self.calls)
 
+    @property
+    def only_by_action(self) -> bool:
+        checkpoint = self.checkpoint
+        if checkpoint is None or self.doubtful or self.known or self.rewind or self.delegated:
+            return False
+        return checkpoint.changed_by == "action" and not checkpoint.changed_by_path
+
     def author(self, path: str) -> ChangedBy:
         if well_formed(path) in self.known:
             return self.known[well_formed(path)]

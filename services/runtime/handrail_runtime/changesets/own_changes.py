@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from handrail_bus.heritage import Source
+from handrail_bus.heritage import Source, counted, point
 from handrail_runtime.changesets.attribution import Record, Revision, histories
 from handrail_runtime.changesets.family import descendants, shared_intervals
-from handrail_runtime.changesets.intervals import after_point, intervals
+from handrail_runtime.changesets.intervals import Interval, after_point, intervals
 from handrail_runtime.changesets.snapshots import SnapshotReader
 from handrail_runtime.changesets.states import UNKNOWN, PathState, is_folder
 from handrail_runtime.changesets.three_way import Clash, merge_path
@@ -15,7 +15,7 @@ from handrail_runtime.checkpoints import layout
 from handrail_runtime.checkpoints.shipping import in_thread
 from handrail_runtime.checkpoints.store import Put, Store
 from handrail_schemas import timeline
-from handrail_schemas.timeline import Generation, Point
+from handrail_schemas.timeline import Generation
 
 
 @dataclass
@@ -29,27 +29,42 @@ class OwnChanges:
     unattributed: set[str] = field(default_factory=set)
 
 
+async def own_changes_between(
+    source: Source,
+    conversation: str,
+    store: Store,
+    trees: tuple[str, str],
+    since: str | None = None,
+    to: str | None = None,
+) -> OwnChanges:
+    """`trees` are those at two points. The second may also be a later look at the folder."""
+    start, end = [await point(source, conversation, at) if at else None for at in (since, to)]
+    if any(each and each.heir for each in (start, end)):
+        return OwnChanges(*trees)  # Inherited points are compared as they are.
+    events = await counted(source, conversation)
+    found = intervals(events)
+    if end:
+        found = found[: len(found) - len(after_point(found, end))]
+    if start:
+        found = after_point(found, start)
+    return await own_changes(source, [events], store, trees, found)
+
+
 async def own_changes(
     source: Source,
     generations: Sequence[Generation],
     store: Store,
-    before: str,
-    after: str,
-    since: Point | None = None,
-    to: Point | None = None,
+    trees: tuple[str, str],
+    found: Sequence[Interval],
 ) -> OwnChanges:
-    """`before` and `after` are the trees at the two points, or at the ends of the generations.
+    """`found` are the intervals of the generations that lead from one tree to the other.
 
-    `after` may also be a later look at the folder. All that happens in a copy of the workspace
-    counts as the conversation's, as nobody reaches a copy except through it.
+    All that happens in a copy of the workspace counts as the conversation's, as nobody reaches a
+    copy except through it.
     """
-    found = [each for events in generations for each in intervals(events)]
-    if to:
-        found = found[: len(found) - len(after_point(found, to))]
-    if since:
-        found = after_point(found, since)
+    before, after = trees
     in_copy = [bool(each.checkpoint and each.checkpoint.copy_id) for each in found]
-    if all(in_copy):
+    if all(copied or each.only_by_action for each, copied in zip(found, in_copy, strict=True)):
         return OwnChanges(before, after)
     record = Record(
         [
