@@ -71,6 +71,19 @@ class Nudge(Payload):
     model: str = ""
 
 
+class Clipping(Payload):
+    """What is shown only by its start and end, because it left no room for anything else."""
+
+    limit: Count = 0
+    """The tokens that a request had room for. A model with more room is shown everything."""
+    notes: dict[str, Count] = Field(default_factory=dict)
+    """The characters that remain of messages, notices and guides, by number. Their images go."""
+    system_chars: Count = 0
+    """What remains of the system prompt, with the user's instructions in it. 0 for all."""
+    plan_chars: Count = 0
+    """What remains of the plan. 0 for all."""
+
+
 class Condensation(Payload):
     """From here on the model sees less of the past. The log keeps all of it."""
 
@@ -83,6 +96,7 @@ class Condensation(Payload):
     summary: str = ""
     kept: list[int] = Field(default_factory=list)
     """The messages, notices and guides among those steps that stay word for word, by number."""
+    clipping: Clipping = Field(default_factory=lambda: Clipping())
     strategy: str = ""
     tokens_before: Count = 0
     tokens_after: Count = 0

@@ -96,6 +96,11 @@ class History:
         self._at_work = False
 
     @property
+    def rules(self) -> list[str]:
+        """The texts of the user's instructions that are part of the system prompt."""
+        return [guide.text for guide in self._guides if guide.always]
+
+    @property
     def unheard(self) -> list[Note]:
         return [note for notes in self._unheard for note in notes]
 

@@ -39,7 +39,7 @@ class Prompt:
 
     def __init__(self, history: History, briefing: Briefing, voice: Voice) -> None:
         self._history, self._voice, self._cut = history, voice, history.condensation
-        self._wording = wording = Wording(briefing, voice)
+        self._wording = wording = Wording(briefing, voice, self._cut.clipping, history.rules)
         system, self._offered = wording.start(condensed=self._cut.number > 0)
         self._messages: list[Message] = []
         self._tools = to_json([] if voice.dialect.text else self._offered)

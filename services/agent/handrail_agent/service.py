@@ -44,6 +44,10 @@ from handrail_schemas.state import State
 from handrail_schemas.values import new_id, well_formed
 
 LESSONS_PER_TURN = 8
+CLIPPED = (
+    "Some instructions or earlier messages do not fit in the model's window, so it is shown only "
+    "their start and end. A larger --context-window or model is shown them whole."
+)
 _CUT = ("length", "content_filter")
 
 
@@ -243,6 +247,8 @@ class AgentHandler:
         if not isinstance(cut, Cut):
             raise Invalid(f"The condenser {name} must give a handrail.Cut.")
         event = past._event(cut, tokens, name).model_copy(update={"model": writer})
+        if event.clipping != self._history.condensation.clipping and event.clipping.limit:
+            await self._show(work, "status", CLIPPED)
         await self._record(event, f"condensation:{event.number}")
 
     async def _record(self, payload: p.Payload, key: str, parent: str | None = None) -> bool:

@@ -33,7 +33,11 @@ class Voice:
 
 
 class Wording:
-    def __init__(self, briefing: p.Briefing, voice: Voice) -> None:
+    def __init__(
+        self, briefing: p.Briefing, voice: Voice, clipping: p.Clipping, rules: Sequence[str]
+    ) -> None:
+        self.clipping = clipping if voice.dialect.step_chars <= clipping.limit else p.Clipping()
+        self._rules = rules
         self._say = Phrases(briefing.phrases)
         self._briefing, self._voice, self._dialect = briefing, voice, voice.dialect
         self._call_ids: set[str] = set()
@@ -49,17 +53,23 @@ class Wording:
         if self._dialect.compact and self._briefing.compact_prompt:
             prompt, tools = self._briefing.compact_prompt, self._briefing.compact_tools
             tools = [tool for tool in tools if condensed or tool["function"]["name"] != "recall"]
+        if self.clipping.system_chars:
+            prompt = self._clipped_prompt(prompt, self.clipping.system_chars)
         if self._dialect.text:
             prompt += "\n\n" + self._say("text-mode", tools=textual.describe(tools))
         return {"role": "system", "content": prompt}, tools
 
     def summary(self, step: int, summary: str, plan: list[PlanItem]) -> Message:
         said = self._say("summarized", step=step, summary=summary or self._say("no-summary"))
-        return self._user(said + (self._say("kept-plan", plan=plan_text(plan)) if plan else ""))
+        listed = plan_text(plan)
+        listed = shorten(listed, self.clipping.plan_chars or len(listed))
+        return self._user(said + (self._say("kept-plan", plan=listed) if plan else ""))
 
     def entry(self, entry: Entry, trimmed: int = 0) -> list[Message]:
         if isinstance(entry, Note):
             images = entry.source.images if isinstance(entry.source, p.UserMessage) else []
+            if (chars := self.clipping.notes.get(str(entry.number))) is not None:
+                return [self._clipped_note(entry.source, chars, len(images))]
             return [self._user(self.words(entry.source), images)]
         trim = entry.number <= trimmed
         results = [self._result(entry, result, trim) for _, result in entry.results]
@@ -107,6 +117,24 @@ class Wording:
             case Ruled(moment, ruling):
                 phrase = "stop-blocked" if moment.endswith("Stop") else "hook-failed"
                 return self._say(phrase, reason=f"{ruling.reason}\n{ruling.context}".strip())
+
+    def _clipped_prompt(self, prompt: str, chars: int) -> str:
+        """Shortens the longest instruction files, so that the short ones stay whole."""
+        rules = sorted((rule for rule in self._rules if rule in prompt), key=len)
+        gap = self._say("guide-clipped")
+        room = chars - (len(prompt) - sum(map(len, rules)))
+        for done, rule in enumerate(rules):
+            share = max(BULKY_CHARS, room // (len(rules) - done) - 2 * len(gap))
+            prompt = prompt.replace(rule, shown := shorten(rule, share, gap), 1)
+            room -= len(shown)
+        return shorten(prompt, chars)  # the list of skills may be too long as well
+
+    def _clipped_note(self, source: Source, chars: int, images: int) -> Message:
+        gap = self._say("guide-clipped" if isinstance(source, p.Guide) else "note-clipped")
+        text = shorten(self.words(source), chars, gap)
+        if images:
+            text += "\n" + self._say("images-clipped", count=images)
+        return self._user(text)
 
     def _user(self, text: str, images: Sequence[p.Image] = ()) -> Message:
         if not (images and self._dialect.images):

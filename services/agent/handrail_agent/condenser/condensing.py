@@ -3,20 +3,22 @@
 - A cut falls between steps, so a reply and its results stay or go together.
 - The system prompt with its rules, the task, the user's latest message and the plan stay word for
   word. So do other messages and guides, the newest first, as far as their share of the room goes.
+- If what must stay leaves no room, it is shortened, except for the user's latest message.
 - The request ends up smaller and within the limit, or the run stops and says why.
 """
 
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from pydantic_core import to_json
 
 from handrail_agent.briefing import fill, prompt
+from handrail_agent.condenser.clipping import Clipper
 from handrail_agent.history import Deed, Entry, History, Note, Step
 from handrail_agent.models import Model
 from handrail_agent.prompt import weight
-from handrail_agent.wording import Wording
 from handrail_schemas import payloads as p
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.results import render, shorten
@@ -56,21 +58,27 @@ class Condensing:
         assert state.briefing
         self._history, self._model, self._write = history, model, write
         self._before, self._plan = history.condensation, plan_in(state.plan)
-        self._wording = Wording(state.briefing, model.voice)
-        system, tools = self._wording.start(condensed=True)
-        self._fixed = weight([system]) + (0 if model.voice.dialect.text else len(to_json(tools)))
         said = [n for n in self._notes(history.entries) if isinstance(n.source, p.UserMessage)]
         self._vital = {note.number for note in (history.task, *said[-1:]) if note}
         self._first_said = said[0].number if said else 0
         vital = [note for note in self._notes(history.entries) if note.number in self._vital]
+        clipper = Clipper(state, history, model)
+        tools = clipper.wording(p.Clipping()).start(condensed=True)[1]
+        tool_bytes = 0 if model.voice.dialect.text else len(to_json(tools))
+        trailing = takewhile(lambda entry: isinstance(entry, Note), reversed(history.entries))
+        pinned = {n.number: n for n in (*vital, *trailing, *history.unheard) if isinstance(n, Note)}
+        self._clipping = clipper.choose(list(pinned.values()), tool_bytes)
+        self._wording = clipper.wording(self._clipping)
+        self._fixed = weight([self._wording.start(condensed=True)[0]]) + tool_bytes
         taken = self._fixed + self._weigh([*vital, *history.unheard])
         taken += weight([self._wording.summary(state.steps, "", self._plan)])
         self._room = model.bytes(model.limit) - taken
         if self._room <= 0:
             raise NoRoom(
-                "The instructions, the task, the latest messages and the plan alone take about "
+                "The latest message, with the instructions and the tools, takes about "
                 f"{model.tokens(taken):,} tokens, and {model.name} has room for {model.limit:,}. "
-                "Resume with a larger --context-window or model, or start again with less."
+                "Put its text in a file in the workspace and send a shorter message, or resume "
+                "with a larger --context-window or model."
             )
         # What set the agent going may be only the answer to a question about the real task.
         for note in self._notes(history.entries):
@@ -141,6 +149,7 @@ class Condensing:
             summarized=cut.summarized,
             summary=cut.summary,
             kept=[note.number for note in self._kept(cut.summarized)],
+            clipping=self._clipping,
             strategy=strategy,
             tokens_before=tokens,
             tokens_after=after,

@@ -1,0 +1,81 @@
+"""Shortens the parts of a request that no cut between steps can remove. Pure.
+
+These are the system prompt, the plan, the task, and whatever stands after the latest step. If they
+alone fill the window, every later request would fail too. The user's latest message is never
+shortened: it is refused instead, and is shortened only once another message has followed it.
+"""
+
+from collections.abc import Callable
+
+from handrail_agent.history import History, Note
+from handrail_agent.models import Model
+from handrail_agent.prompt import weight
+from handrail_agent.wording import Wording
+from handrail_schemas import payloads as p
+from handrail_schemas.state import State
+from handrail_schemas.tools import plan_in
+
+# Shares of the bytes that a request may have, once the tools are taken off.
+FULL, ROOMY, SYSTEM_PROMPT, PLAN = 0.95, 0.7, 0.4, 0.1
+LEAST_SYSTEM_BYTES = 8000
+"""Handrail's own part of the system prompt fits in this."""
+NOTE_STAGES = ((2000, ROOMY), (200, FULL), (0, FULL))
+"""Notes are shortened to so many characters, largest first, until the request fits that share."""
+
+
+class Clipper:
+    def __init__(self, state: State, history: History, model: Model) -> None:
+        assert state.briefing
+        self._state, self._briefing = state, state.briefing
+        self._history, self._model = history, model
+
+    def wording(self, clipping: p.Clipping) -> Wording:
+        return Wording(self._briefing, self._model.voice, clipping, self._history.rules)
+
+    def choose(self, pinned: list[Note], tool_bytes: int) -> p.Clipping:
+        """Adds to the clipping that is in force, if the `pinned` notes leave no room to work."""
+        room = self._model.bytes(self._model.limit) - tool_bytes
+        before = self.wording(self._history.condensation.clipping).clipping
+        sizes = {note.number: weight(self.wording(before).entry(note)) for note in pinned}
+        if (
+            self._system_bytes(before) + self._plan_bytes(before) + sum(sizes.values())
+            <= room * FULL
+        ):
+            return before
+
+        clipping = before.model_copy(update={"limit": self._model.limit})
+        most = max(LEAST_SYSTEM_BYTES, room * SYSTEM_PROMPT)
+        clipping = _fitted(clipping, "system_chars", self._system_bytes, most)
+        clipping = _fitted(clipping, "plan_chars", self._plan_bytes, max(1000, room * PLAN))
+        fixed = self._system_bytes(clipping) + self._plan_bytes(clipping)
+
+        said = [note.number for note in pinned if isinstance(note.source, p.UserMessage)]
+        latest = max(said, default=0)
+        notes, total = dict(clipping.notes), sum(sizes.values())
+        for chars, share in NOTE_STAGES:
+            for note in sorted(pinned, key=lambda note: -sizes[note.number]):
+                if fixed + total <= room * share or note.number == latest:
+                    continue
+                alone = clipping.model_copy(update={"notes": {str(note.number): chars}})
+                if (size := weight(self.wording(alone).entry(note))) < sizes[note.number]:
+                    notes[str(note.number)] = chars
+                    total, sizes[note.number] = total - sizes[note.number] + size, size
+        return clipping.model_copy(update={"notes": notes})
+
+    def _system_bytes(self, clipping: p.Clipping) -> int:
+        return weight([self.wording(clipping).start(condensed=True)[0]])
+
+    def _plan_bytes(self, clipping: p.Clipping) -> int:
+        plan = plan_in(self._state.plan)
+        return weight([self.wording(clipping).summary(self._state.steps, "", plan)])
+
+
+def _fitted(
+    clipping: p.Clipping, field: str, size: Callable[[p.Clipping], int], most: float
+) -> p.Clipping:
+    """Lowers a number of characters until it fits. A character may take several bytes."""
+    chars = int(most)
+    while size(clipping) > most and chars > most / 8:
+        clipping = clipping.model_copy(update={field: chars})
+        chars = int(chars * 0.8)
+    return clipping
