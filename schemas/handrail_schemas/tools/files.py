@@ -33,7 +33,7 @@ class FileEditor(Tool):
     """View, create and edit text files. Edits keep the file's encoding and line endings.
 
     view: show a file with line numbers, or an image, or list a folder two levels deep.
-    create: write file_text to path, replacing any file there.
+    create: write file_text to path. To replace a file, view all of it first.
     str_replace: replace old_str, which must occur exactly once, with new_str.
     insert: add new_str after line insert_line.
     undo_edit: take back the last change that this tool made to path.
@@ -53,6 +53,8 @@ class FileEditor(Tool):
     """0 inserts at the top."""
     view_range: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
     """First and last line, counted from 1. A last line of -1 means the end."""
+    encoding: Annotated[str, Field(pattern=r"^[\w.-]{1,40}$")] | None = None
+    """Only for a file that is not UTF-8, such as cp1252, gbk or shift_jis."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -2,6 +2,9 @@
 
 The model reads and writes "\\n". The file keeps its encoding, its byte order mark, any bytes that
 are not valid in it, and the line ending of every line that stays.
+
+The encoding is never guessed. It is the one that a byte order mark, the caller or a declaration in
+the file states, or else UTF-8. If the bytes are not valid in that, only ASCII can be added.
 """
 
 import codecs
@@ -27,6 +30,7 @@ _DECLARATION = re.compile(
 )
 _ALIGNED_LINES = 2000  # aligning is quadratic at worst
 _LISTED_MATCHES = 10
+ENCODING_ADVICE = "Give its encoding as the argument encoding, such as cp1252, gbk or shift_jis"
 
 
 @dataclass(frozen=True)
@@ -34,22 +38,36 @@ class Document:
     text: str
     encoding: str
     mark: bytes = b""
+    encoding_known: bool = True
+    """False if nothing states the encoding and the bytes are not valid UTF-8."""
 
     @classmethod
-    def decode(cls, data: bytes) -> Self:
+    def decode(cls, data: bytes, encoding: str | None = None) -> Self:
         mark, marked = next(((m, e) for m, e in _MARKS if data.startswith(m)), (b"", None))
-        if not marked and b"\0" in data[:8192]:
+        if stated := marked or encoding:
+            if document := cls._read(data, stated, mark, _errors(stated)):
+                return document
+            raise ToolError(f"The file cannot be read as {stated[:40]}.")
+        if b"\0" in data[:8192]:
             raise ToolError("This is a binary file. Use the terminal to inspect it.")
-        for encoding in [marked] if marked else _candidates(data):
-            try:
-                document = cls(
-                    data[len(mark) :].decode(encoding, _errors(encoding)), encoding, mark
-                )
-                if document.encode() == data:
-                    return document
-            except (UnicodeError, LookupError, ToolError):
-                continue
-        raise ToolError(f"The file is marked as {marked}, but is not valid in it.")
+        declaration = _DECLARATION.search(b"\n".join(data[:1000].split(b"\n")[:2]))
+        declared = cls._read(data, declaration[1].decode()) if declaration else None
+        return (
+            declared
+            or cls._read(data, "utf-8")
+            or cls(data.decode(errors="surrogateescape"), "utf-8", encoding_known=False)
+        )
+
+    @classmethod
+    def _read(
+        cls, data: bytes, encoding: str, mark: bytes = b"", errors: str = "strict"
+    ) -> Self | None:
+        """None unless writing the text back in that encoding gives the same bytes."""
+        try:
+            document = cls(data[len(mark) :].decode(encoding, errors), encoding, mark)
+            return document if document.encode() == data else None
+        except (ValueError, LookupError, ToolError):
+            return None
 
     def encode(self) -> bytes:
         try:
@@ -78,13 +96,25 @@ class Document:
             text, old = self._with_newlines(self.text), old.replace("\r\n", "\n")
         at = _only_occurrence(text, old)
         start, end = at, at + len(old)
+        self._check_new_text(new)
+        # In GBK, Big5 and Shift-JIS, the second byte of a character may look like ASCII.
+        if not self.encoding_known and not text[max(0, at - 1) : at].isascii() and old >= "0":
+            raise _unknown_encoding("old_str may begin in the middle of a character")
         if not literal:
             start, end = self._real_offset(text, start), self._real_offset(text, end)
             new = self._with_endings(new, self.text[start:end], self._ending_near(start))
         edited = replace(self, text=self.text[:start] + new + self.text[end:])
         return edited, text.count("\n", 0, at) + 1
 
+    def rewrite(self, new: str) -> Self:
+        """The document with a whole new text, which gets the line endings that it had."""
+        self._check_new_text(new)
+        if "\r" not in new:
+            new = self._with_endings(new, self.text, self._ending_near(0))
+        return replace(self, text=new.removeprefix("\ufeff") if self.mark else new)
+
     def insert(self, after: int, new: str) -> Self:
+        self._check_new_text(new)
         lines = self._split(self.text)
         if not 0 <= after <= len(lines):
             raise ToolError(f"insert_line must be from 0 to {len(lines)}, the file's last line.")
@@ -94,6 +124,10 @@ class Document:
         if before and not before.endswith(self._break):  # the file has no final newline
             return replace(self, text=before + ending + body + ("" if body else ending))
         return replace(self, text=before + body + ending + rest)
+
+    def _check_new_text(self, new: str) -> None:
+        if not (self.encoding_known or new.isascii()):
+            raise _unknown_encoding("text outside ASCII cannot be added")
 
     @property
     def _break(self) -> str:
@@ -141,17 +175,11 @@ def _errors(encoding: str) -> str:
     return "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
 
 
-def _candidates(data: bytes) -> list[str]:
-    """Encodings to try, in order. The last can carry any bytes."""
-    found = _DECLARATION.search(b"\n".join(data[:1000].split(b"\n")[:2]))
-    declared = [found[1].decode()] if found else []
-    if data.isascii():
-        return [*declared, "utf-8"]
-    # Real UTF-8 among the invalid bytes means a damaged file, not an older encoding.
-    if not data.decode(errors="ignore").isascii():
-        valid = data.decode(errors="ignore").encode() == data
-        return ["utf-8"] if valid else [*declared, "utf-8"]
-    return [*declared, "cp1252" if re.search(rb"[\x80-\x9f]", data) else "latin-1", "latin-1"]
+def _unknown_encoding(consequence: str) -> ToolError:
+    return ToolError(
+        "Nothing was changed: the file is not valid UTF-8 and does not state its encoding, so "
+        f"{consequence}. {ENCODING_ADVICE}."
+    )
 
 
 def _only_occurrence(text: str, old: str) -> int:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from handrail_runtime.masking import MARK, UnknownMark
 from handrail_runtime.tools import files, images
 from handrail_runtime.tools.context import Context, Result, ToolError
-from handrail_runtime.tools.document import Document
+from handrail_runtime.tools.document import ENCODING_ADVICE, Document
 from handrail_runtime.tools.search import list_folder
+from handrail_runtime.tools.viewed import ViewedFiles
 from handrail_schemas import tools
 from handrail_schemas.images import media_type
 from handrail_schemas.limits import FILE_BYTES, OUTPUT_CHARS, UNDO_DEPTH
@@ -36,6 +37,7 @@ class FileEditor:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._edits: deque[_Edit] = deque(maxlen=UNDO_DEPTH)
+        self._viewed = ViewedFiles()
 
     async def __call__(self, call: tools.FileEditor) -> Result:
         path = self._context.absolute(call.path)
@@ -48,29 +50,82 @@ class FileEditor:
         if call.command != "view":
             call = self._unmasked(call, data)
         if call.command == "create":
-            written = (call.file_text or "").encode()
-            return await self._edit(path, data, written, "Created" if data is None else "Replaced")
+            return await self._create(path, data, call)
         if call.command == "undo_edit":
-            return await self._undo(path, data)
+            return await self._undo(path, data, call.encoding)
         if data is None:
             raise ToolError(f"{path} does not exist.")
         if call.command == "view" and media_type(data):
             return self._picture(path, data)
-        document = Document.decode(data)
+        document = Document.decode(data, call.encoding)
         if call.command == "view":
-            return _view(self._shown(document), call.view_range)
+            return self._view(path, data, document, call.view_range)
 
         new = call.new_str or ""
         if call.command == "insert":
+            self._viewed.require_unchanged(path, data)  # or its line numbers may have moved
             line = (call.insert_line or 0) + 1
             document = document.insert(line - 1, new)
         else:
             document, line = document.replace(call.old_str or "", new)
         if (edited := document.encode()) == data:
             raise ToolError("Nothing was changed: new_str is the same as old_str.")
-        result = await self._edit(path, data, edited, "Edited")
+        result = await self._edit(path, data, edited, "Edited", call.encoding)
+        lines = self._shown(document)
+        self._viewed.note_edit(path, data, edited, len(lines))
         first, last = max(1, line - CONTEXT_LINES), line + new.count("\n") + CONTEXT_LINES
-        result.output += "\n" + _numbered(self._shown(document), first, last, SNIPPET_CHARS)[0]
+        result.output += "\n" + _numbered(lines, first, last, SNIPPET_CHARS)[0]
+        return result
+
+    async def _create(self, path: str, data: bytes | None, call: tools.FileEditor) -> Result:
+        """A text file that is replaced keeps its encoding and line endings."""
+        try:
+            old = Document.decode(data or b"", call.encoding)
+        except ToolError:
+            if call.encoding:
+                raise
+            self._require_binary_seen(path, data or b"")
+            old = Document("", "utf-8")
+        if data:
+            self._viewed.require_seen(path, data)
+        written = old.rewrite(call.file_text or "").encode()
+        verb = "Created" if data is None else "Replaced"
+        result = await self._edit(path, data, written, verb, call.encoding)
+        self._viewed.note_whole(path, written)
+        return result
+
+    def _require_binary_seen(self, path: str, data: bytes) -> None:
+        try:
+            self._viewed.require_seen(path, data)
+        except ToolError:
+            raise ToolError(
+                f"Nothing was changed: {path} exists, and is a binary file that you have not seen. "
+                "Choose another name, or use the terminal if it is meant to go."
+            ) from None
+
+    def _view(self, path: str, data: bytes, document: Document, wanted: list[int] | None) -> Result:
+        if not (lines := self._shown(document)):
+            self._viewed.note_whole(path, data)
+            return Result("done", notes=["The file is empty."])
+        first, last = wanted or (1, -1)
+        last = len(lines) if last == -1 else min(last, len(lines))
+        if not max(first, 1) <= last or first < 0:
+            raise ToolError(f"view_range must be two lines, in order, from 1 to {len(lines)}.")
+        first = max(first, 1)
+        text, shown = _numbered(lines, first, last, OUTPUT_CHARS)
+        result, obstacle = Result("done", text), ""
+        if shown < last:
+            result.notes.append(
+                f"Shown up to line {shown} of {len(lines)}. Use view_range for the rest."
+            )
+        if not document.encoding_known:
+            obstacle = f"It is not valid UTF-8. {ENCODING_ADVICE} to view it"
+            result.notes.append(
+                f"The file is not valid UTF-8, so \ufffd stands for some bytes. {ENCODING_ADVICE}."
+            )
+        elif any(len(line) > LINE_CHARS for line in lines[first - 1 : shown]):
+            obstacle = "It has a line that is too long to show. Use the terminal"
+        self._viewed.note_lines(path, data, range(first, shown + 1), len(lines), obstacle)
         return result
 
     def _unmasked(self, call: tools.FileEditor, data: bytes | None) -> tools.FileEditor:
@@ -78,7 +133,8 @@ class FileEditor:
         texts = {name: getattr(call, name) or "" for name in ("old_str", "new_str", "file_text")}
         if not (marked := {name: text for name, text in texts.items() if MARK.search(text)}):
             return call
-        original, masker = "\n".join(Document.decode(data or b"").lines()), self._context.masker
+        original = "\n".join(Document.decode(data or b"", call.encoding).lines())
+        masker = self._context.masker
         try:
             restored = {name: masker.unmask(text, original) for name, text in marked.items()}
         except UnknownMark as error:
@@ -87,6 +143,7 @@ class FileEditor:
 
     def _picture(self, path: str, data: bytes) -> Result:
         kind = images.checked(data, path, self._context.masker).media_type
+        self._viewed.note_whole(path, data)
         size = ", {:,} by {:,} pixels".format(*pixels) if (pixels := images.pixels(data)) else ""
         return Result("done", f"{path} is an image ({kind}{size}).", images=[data])
 
@@ -94,15 +151,17 @@ class FileEditor:
         lines, masker = document.lines(), self._context.masker
         return masker.text("\n".join(lines)).split("\n") if masker and lines else lines
 
-    async def _edit(self, path: str, before: bytes | None, after: bytes, verb: str) -> Result:
+    async def _edit(
+        self, path: str, before: bytes | None, after: bytes, verb: str, encoding: str | None
+    ) -> Result:
         await files.write(self._context, path, after)
         kept = None if before is None else zlib.compress(before, 1)
         self._edits.append(_Edit(posixpath.normpath(path), kept, digest(after)))
         while sum(len(edit.before or b"") for edit in self._edits) > 2 * FILE_BYTES:
             self._edits.popleft()
-        return Result("done", f"{verb} {path}.", diff=self._diff(path, before, after))
+        return Result("done", f"{verb} {path}.", diff=self._diff(path, before, after, encoding))
 
-    async def _undo(self, path: str, data: bytes | None) -> Result:
+    async def _undo(self, path: str, data: bytes | None, encoding: str | None) -> Result:
         edit = next((e for e in reversed(self._edits) if e.path == posixpath.normpath(path)), None)
         if edit is None:
             raise ToolError(f"There is no recent edit of {path} to undo.")
@@ -110,15 +169,21 @@ class FileEditor:
             raise ToolError(f"{path} was changed after the last edit. Undoing would lose that.")
         before = None if edit.before is None else zlib.decompress(edit.before)
         await files.write(self._context, path, before)
+        if data is not None and before is not None:
+            self._viewed.note_edit(path, data, before, before.count(b"\n") + 1)
         self._edits = deque((e for e in self._edits if e is not edit), maxlen=UNDO_DEPTH)
         return Result(
-            "done", f"Undid the last edit of {path}.", diff=self._diff(path, data, before)
+            "done", f"Undid the last edit of {path}.", diff=self._diff(path, data, before, encoding)
         )
 
-    def _diff(self, path: str, before: bytes | None, after: bytes | None) -> str | None:
+    def _diff(
+        self, path: str, before: bytes | None, after: bytes | None, encoding: str | None
+    ) -> str | None:
         """For people to read, so it is cut short, and left out where it would be slow to make."""
         try:
-            old, new = (self._shown(Document.decode(data or b"")) for data in (before, after))
+            old, new = (
+                self._shown(Document.decode(data or b"", encoding)) for data in (before, after)
+            )
         except ToolError:
             return None
         start = max(0, len(posixpath.commonprefix([old, new])) - CONTEXT_LINES)
@@ -136,18 +201,6 @@ def _shifted(line: str, by: int) -> str:
     if not line.startswith("@@"):
         return line
     return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + by), line)
-
-
-def _view(lines: list[str], wanted: list[int] | None) -> Result:
-    if not lines:
-        return Result("done", notes=["The file is empty."])
-    first, last = wanted or (1, -1)
-    last = len(lines) if last == -1 else min(last, len(lines))
-    if not max(first, 1) <= last or first < 0:
-        raise ToolError(f"view_range must be two lines, in order, from 1 to {len(lines)}.")
-    text, shown = _numbered(lines, max(first, 1), last, OUTPUT_CHARS)
-    more = f"Shown up to line {shown} of {len(lines)}. Use view_range for the rest."
-    return Result("done", text, notes=[more] if shown < last else [])
 
 
 def _numbered(lines: list[str], first: int, last: int, room: int) -> tuple[str, int]:

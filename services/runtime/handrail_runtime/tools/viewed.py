@@ -1,0 +1,91 @@
+"""What the model has seen of each file, so that the editor replaces nothing unseen.
+
+The record lasts as long as the sandbox. In a new one every file counts as unseen, which costs a
+`view` and can never lose anything.
+"""
+
+import posixpath
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from handrail_runtime.tools.context import ToolError
+from handrail_schemas.limits import VIEWED_FILES
+from handrail_schemas.values import digest
+
+
+@dataclass
+class _Record:
+    digest: str
+    unseen: list[range] = field(default_factory=list)
+    """The numbers of the lines that have not been shown."""
+    obstacle: str = ""
+    """Why no view can show the whole of this content, with what to do about it."""
+
+
+class ViewedFiles:
+    def __init__(self) -> None:
+        self._records: OrderedDict[str, _Record] = OrderedDict()
+
+    def note_whole(self, path: str, data: bytes) -> None:
+        self._keep(path, _Record(digest(data)))
+
+    def note_lines(self, path: str, data: bytes, shown: range, count: int, obstacle: str) -> None:
+        """Some of the file's `count` lines were shown. Views of the same content add up."""
+        record = self._current(path, data) or _Record(digest(data), [range(1, count + 1)])
+        parts = (
+            part
+            for gap in record.unseen
+            for part in (
+                range(gap.start, min(gap.stop, shown.start)),
+                range(max(gap.start, shown.stop), gap.stop),
+            )
+        )
+        if record.unseen and not obstacle:
+            record.unseen = [part for part in parts if part]
+        record.obstacle = obstacle
+        self._keep(path, record)
+
+    def note_edit(self, path: str, before: bytes, after: bytes, count: int) -> None:
+        """The model changed a part of the file, which now has `count` lines."""
+        record = self._current(path, before)
+        if record and not record.unseen:
+            self.note_whole(path, after)
+        elif record:
+            self._keep(path, _Record(digest(after), [range(1, count + 1)]))
+
+    def require_seen(self, path: str, data: bytes) -> None:
+        """Raises ToolError unless the model has seen all of this content."""
+        self.require_unchanged(path, data)
+        record = self._current(path, data)
+        if record is None:
+            raise ToolError(
+                f"Nothing was changed: {path} exists, and you have not viewed it with this tool "
+                "in this sandbox. View it first, then change it with str_replace or replace it "
+                "with create. For a new file, choose another name."
+            )
+        if record.unseen:
+            gap = record.unseen[0]
+            advice = record.obstacle or f"View lines {gap[0]} to {gap[-1]} first"
+            raise ToolError(
+                f"Nothing was changed: you have not seen all of {path}. {advice}, or change a "
+                "part of the file with str_replace."
+            )
+
+    def require_unchanged(self, path: str, data: bytes) -> None:
+        """Raises ToolError if the file has changed since the model last saw it."""
+        if posixpath.normpath(path) in self._records and not self._current(path, data):
+            raise ToolError(
+                f"Nothing was changed: {path} has changed since you last viewed it, perhaps by "
+                "the user. View it again, and keep the changes that are not yours."
+            )
+
+    def _current(self, path: str, data: bytes) -> _Record | None:
+        record = self._records.get(posixpath.normpath(path))
+        return record if record and record.digest == digest(data) else None
+
+    def _keep(self, path: str, record: _Record) -> None:
+        path = posixpath.normpath(path)
+        self._records[path] = record
+        self._records.move_to_end(path)
+        if len(self._records) > VIEWED_FILES:
+            self._records.popitem(last=False)
