@@ -1,10 +1,13 @@
 """The risk of a tool call. Nothing is LOW unless a rule says so."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from handrail_schemas import tools, variables
 from handrail_security import browsing
+from handrail_security.positions import Positions
 from handrail_security.risk import Access, Finding, shown, worst
+from handrail_security.risk_list import Located
 from handrail_security.shell import cells, engine
 from handrail_security.shell.scope import Scope
 
@@ -25,6 +28,10 @@ class Analysis:
     """Every simple command that would run: with its wrappers and without, with its global options
     and without, the program as a base name. A word that only the shell can know is None."""
     paths: tuple[Access, ...]
+    risks: tuple[Located, ...] = ()
+    """The HIGH and UNKNOWN findings, once for each place where they arose."""
+    positions: Mapping[tuple[str | None, ...] | Access, Positions] = field(default_factory=dict)
+    """Where each command and each path first occurs."""
 
 
 def analyze(tool: tools.Tool, workspace: str) -> Analysis:
@@ -32,7 +39,26 @@ def analyze(tool: tools.Tool, workspace: str) -> Analysis:
     _examine(tool, scope, workspace)
     report = scope.report
     findings = tuple(report.findings) or (worst(()),)
-    return Analysis(worst(findings), findings, tuple(report.commands), tuple(report.paths))
+    return Analysis(
+        worst(findings),
+        findings,
+        tuple(report.commands),
+        tuple(report.paths),
+        tuple(report.risks),
+        dict([*report.commands.items(), *report.paths.items()]),
+    )
+
+
+def text_of(tool: tools.Tool) -> str:
+    """The text in which the lines of a call's risks are counted."""
+    match tool:
+        case tools.Terminal():
+            return tool.command
+        case tools.Python() | tools.Browser():
+            return tool.code
+        case tools.RunHooks():
+            return "\n".join(tool.commands)
+    return ""
 
 
 def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
@@ -70,8 +96,11 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
             if tool.secrets and not tool.own:
                 given = ", ".join(tool.secrets)
                 scope.add("HIGH", "hook-secrets", f"the repository's script is to get {given}")
+            row = 0
             for command in tool.commands:  # each runs in a shell of its own
-                engine.examine(command, scope.child())
+                with scope.report.inside(row, ""):
+                    engine.examine(command, scope.child())
+                row += command.count("\n") + 1
         case tools.GuestUse():
             harmless = tool.kind in ("read", "search", "think")
             scope.add(

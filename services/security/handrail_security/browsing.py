@@ -7,7 +7,7 @@ names it with `on_site`, and any other click is known to be on a local page.
 import re
 
 from handrail_schemas import tools
-from handrail_schemas.tools.browser_code import ACTING, LOCAL_HOSTS, file_of, host_of
+from handrail_schemas.tools.browser_code import ACTING, LOCAL_HOSTS, Step, file_of, host_of
 from handrail_security.risk import shown
 from handrail_security.shell.readers.network import METADATA
 from handrail_security.shell.scope import Scope
@@ -16,17 +16,26 @@ from handrail_security.shell.scope import Scope
 def examine(tool: tools.Browser, scope: Scope) -> None:
     scope.add("LOW", "reads", "it only looks at a page")
     outside: list[str] = []
+    at = 0
     for step in tool.steps():
-        if url := step.arguments.get("url"):
-            _opens(url, scope)
-        for path in step.arguments.get("file", ()):
-            scope.touch("read", path, "the browser")
+        # A step is a call at the start of a statement, and the steps are in the text's order.
+        if call := re.compile(rf"(?m)(?:^|;)[ \t]*+{step.action}\b").search(tool.code, at):
+            at = call.end()
         if (host := step.arguments.get("host")) and not _local(host):
             outside.append(host)
-        if step.action in ACTING and outside:
-            scope.add("HIGH", "outside", f"the browser acts on {shown(', '.join(outside))}")
-        elif step.action in ACTING:
-            scope.add("MEDIUM", "loopback", "the browser acts on a local page")
+        with scope.report.inside(tool.code.count("\n", 0, at), step.action):
+            _step(step, outside, scope)
+
+
+def _step(step: Step, outside: list[str], scope: Scope) -> None:
+    if url := step.arguments.get("url"):
+        _opens(url, scope)
+    for path in step.arguments.get("file", ()):
+        scope.touch("read", path, "the browser")
+    if step.action in ACTING and outside:
+        scope.add("HIGH", "outside", f"the browser acts on {shown(', '.join(outside))}")
+    elif step.action in ACTING:
+        scope.add("MEDIUM", "loopback", "the browser acts on a local page")
 
 
 def _opens(url: str, scope: Scope) -> None:

@@ -18,8 +18,9 @@ from handrail_schemas.policy import DECISIONS, Policy, Rule
 from handrail_schemas.routines import origin_of
 from handrail_schemas.values import canonical
 from handrail_security import rules
-from handrail_security.analyzer import Analysis, analyze
+from handrail_security.analyzer import Analysis, analyze, text_of
 from handrail_security.risk import ORDER, Finding, worst
+from handrail_security.risk_list import headline, list_risks
 
 FAILED = "analyzer-failed"
 _DETAILS = {"timeout", "file_text", "old_str", "new_str", "insert_line", "view_range"}
@@ -71,12 +72,28 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     if isinstance(tool, tools.Finish | tools.ListTools):
         return "allow", analysis.finding
     opinions = [*opinions, *_own_label(call)]
-    finding = worst([analysis.finding, *opinions])
-
     objections = rules.objections(policy.rules, tool, analysis, settings.workspace)
-    strictest = max(objections, key=lambda each: DECISIONS.index(each[0]), default=None)
-    if strictest and strictest[0] == "deny":
-        return "deny", _by(strictest[1], finding)
+    decision, finding = _weigh(call, tool, terms, analysis, opinions, objections)
+    risks = [(_objects(each, finding), each.positions) for each in objections]
+    risks += analysis.risks
+    risks += [(each, ()) for each in opinions if each.risk in ("HIGH", "UNKNOWN")]
+    return decision, replace(finding, risks=list_risks(risks, text_of(tool)))
+
+
+def _weigh(
+    call: Call,
+    tool: tools.Tool,
+    terms: Terms,
+    analysis: Analysis,
+    opinions: Sequence[Finding],
+    objections: Sequence[rules.Objection],
+) -> Decided:
+    """The decision on a call that the conversation may make, from all that was found about it."""
+    settings, policy = terms.policy.bound(terms.settings), terms.policy
+    finding = headline(worst([analysis.finding, *opinions]), [*analysis.findings, *opinions])
+    strictest = max(objections, key=lambda each: DECISIONS.index(each.decision), default=None)
+    if strictest and strictest.decision == "deny":
+        return "deny", _objects(strictest, finding)
     if tools.starts_a_repositorys_program(tool) and settings.sandbox == "local":
         reason = "a repository's server needs a sandbox. If you trust it, name it in ~/.mcp.json."
         return "deny", replace(finding, rule="no-sandbox", reason=reason)
@@ -88,7 +105,7 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     if any(_same(call, allowed) for allowed in terms.standing):
         return "allow", replace(finding, rule="allowed-before", reason="the user allowed this")
     if strictest:
-        return _ask(_by(strictest[1], finding, sure=strictest[1].decision == "ask"), settings)
+        return _ask(_objects(strictest, finding), settings)
     if terms.routine == "check" and policy.confirm == "never":
         return "allow", replace(finding, rule="check", reason="the user set it as the check")
     if isinstance(tool, tools.RunHooks) and tool.own and policy.confirm == "never":
@@ -209,6 +226,10 @@ def _by(rule: Rule, finding: Finding, sure: bool = True) -> Finding:
     verb = {"allow": "allows it", "ask": "asks for approval", "deny": "forbids it"}[rule.decision]
     reason = f"the policy {verb if sure else 'may forbid what the shell computes here'}"
     return Finding(finding.risk, rule.where, f"{reason}: {rule.reason}" if rule.reason else reason)
+
+
+def _objects(objection: rules.Objection, finding: Finding) -> Finding:
+    return _by(objection.rule, finding, sure=objection.decision == objection.rule.decision)
 
 
 def _needs_approval(finding: Finding, settings: Created) -> bool:

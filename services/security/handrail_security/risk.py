@@ -1,9 +1,9 @@
 """How risky something is, and why."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from handrail_schemas.payloads import Risk
+from handrail_schemas.payloads import NamedRisk, Risk
 
 # LOW only reads. MEDIUM changes things in the ordinary way. UNKNOWN could not be told.
 # HIGH destroys work, reaches credentials, publishes, or changes outside systems.
@@ -18,6 +18,8 @@ class Finding:
     risk: Risk
     rule: str
     reason: str
+    risks: tuple[NamedRisk, ...] = field(default=(), compare=False)
+    """All that is risky about the call, if this finding is the one that decides it."""
 
 
 @dataclass(frozen=True)

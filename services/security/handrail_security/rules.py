@@ -10,12 +10,14 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from handrail_schemas import tools
 from handrail_schemas.patterns import covers
 from handrail_schemas.payloads import Decision
 from handrail_schemas.policy import Rule
 from handrail_security.analyzer import Analysis, analyze
+from handrail_security.positions import Positions
 from handrail_security.risk import Access, Finding
 
 Words = tuple[str | None, ...]
@@ -24,21 +26,36 @@ _ONLY_ON_PATHS = (tools.FileEditor, tools.Grep, tools.Glob)
 """Any other tool can do more than its paths show, so a rule on paths alone excuses only these."""
 
 
+class Objection(NamedTuple):
+    decision: Decision
+    rule: Rule
+    positions: Positions
+    """Of the first command or path that the rule matches."""
+
+
 def objections(
     rules: Iterable[Rule], tool: tools.Tool, analysis: Analysis, workspace: str
-) -> list[tuple[Decision, Rule]]:
+) -> list[Objection]:
     """The rules that ask or deny. One that turns on what the shell will compute asks."""
-    found: list[tuple[Decision, Rule]] = []
+    found: list[Objection] = []
     for rule in rules:
         if rule.decision == "allow" or not _is_for(rule, tool):
             continue
-        if rule.path and not any(_names(rule, each, workspace) for each in analysis.paths):
+        named = (each for each in analysis.paths if _names(rule, each, workspace))
+        path = next(named, None) if rule.path else None
+        if rule.path and not path:
             continue
-        fits = [_fits(_words(each), words) for each in rule.command for words in analysis.commands]
-        if not rule.command or True in fits:
-            found.append((rule.decision, rule))
+        fits = {
+            _fits(_words(each), words): analysis.positions.get(words, ())
+            for each in rule.command
+            for words in reversed(analysis.commands)
+        }
+        if not rule.command:
+            found.append(Objection(rule.decision, rule, analysis.positions[path] if path else ()))
+        elif True in fits:
+            found.append(Objection(rule.decision, rule, fits[True]))
         elif None in fits:
-            found.append(("ask", rule))
+            found.append(Objection("ask", rule, fits[None]))
     return found
 
 

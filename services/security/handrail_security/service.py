@@ -100,6 +100,7 @@ class SecurityHandler:
             reason=finding.reason,
             policy=policy.version,
             signature="",
+            risks=list(finding.risks),
         )
         if decision != "deny" and not moment and guards_files(state):
             paths = await asyncio.to_thread(paths_named, action.call, terms.settings.workspace)

@@ -192,4 +192,5 @@ def _prints(call: Call) -> Stream:
 
 
 def _record(words: list[str], scope: Scope) -> None:
-    scope.report.commands[tuple(None if HOLE in word else word for word in words)] = None
+    command = tuple(None if HOLE in word else word for word in words)
+    scope.report.commands.setdefault(command, scope.report.positions)

@@ -27,6 +27,7 @@ def read(nodes: list[Node], scope: Scope, expand: Expander, stdin: Stream | None
     todo = nodes[::-1]
     while todo:
         node = todo.pop()
+        scope.report.move_to(node)
         if node.type == "file_redirect":
             _file(node, scope, expand, result)
         elif node.type == "heredoc_redirect":

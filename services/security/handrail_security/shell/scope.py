@@ -1,7 +1,8 @@
 """What is known at one point of a script, and the report that all its scopes share."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Self
 
@@ -9,6 +10,7 @@ from tree_sitter import Node
 
 from handrail_schemas.payloads import Risk
 from handrail_security import paths
+from handrail_security.positions import Position, Positions
 from handrail_security.risk import HOLE, Access, Finding, shown
 from handrail_security.shell import limits
 
@@ -37,8 +39,12 @@ class Report:
     command: Callable[[list[str], "Scope", Stream | None], Stream]
     grade: Callable[[str], Finding]
     findings: dict[Finding, None] = field(default_factory=dict)
-    commands: dict[tuple[str | None, ...], None] = field(default_factory=dict)
-    paths: dict[Access, None] = field(default_factory=dict)
+    risks: dict[tuple[Finding, Positions], None] = field(default_factory=dict)
+    """The HIGH and UNKNOWN findings, once for each place where they arose."""
+    commands: dict[tuple[str | None, ...], Positions] = field(default_factory=dict)
+    paths: dict[Access, Positions] = field(default_factory=dict)
+    positions: Positions = ()
+    """Where the analysis is now."""
     depth: int = 0
     steps: int = 0
     deadline: float = field(default_factory=lambda: time.thread_time() + limits.SECONDS)
@@ -50,6 +56,20 @@ class Report:
         self.steps += 1
         if self.steps > limits.STEPS or self.late():
             raise limits.Exceeded("too complex")
+
+    @contextmanager
+    def inside(self, row: int, source: Node | str) -> Iterator[None]:
+        """Enters a script or a piece of code that the current command holds."""
+        outer = self.positions
+        self.positions = (*outer, Position(row, source))
+        try:
+            yield
+        finally:
+            self.positions = outer
+
+    def move_to(self, node: Node) -> None:
+        """Moves on within the innermost script."""
+        self.positions = (*self.positions[:-1], Position(node.start_point.row, node))
 
     def __enter__(self) -> None:
         self.step()
@@ -93,7 +113,10 @@ class Scope:
             risk, rule, reason = "HIGH", "outside", f"on another machine, {reason}"
         elif risk in ("MEDIUM", "UNKNOWN") and self.root and rule != "installs":
             risk, rule, reason = "HIGH", "privileged", f"as another user, {reason}"
-        self.report.findings[Finding(risk, rule, reason)] = None
+        finding = Finding(risk, rule, reason)
+        self.report.findings[finding] = None
+        if risk in ("HIGH", "UNKNOWN"):
+            self.report.risks[finding, self.report.positions] = None
 
     def locate(self, path: str) -> str:
         if len(path) > paths.PATH_CHARS:
@@ -114,7 +137,7 @@ class Scope:
         if self.place == "here" and known:
             known = known.partition("/**")[0] or "/"
             access = Access("~/" if known == "~" else known, use not in ("name", "read"))
-            self.report.paths[access] = None
+            self.report.paths.setdefault(access, self.report.positions)
         if judgement := paths.judge(use, full, self.report.workspace):
             risk, rule, does = judgement
             what = "a computed path" if path == HOLE else shown(path)

@@ -27,16 +27,23 @@ def script(text: str, scope: Scope, stdin: Stream | None) -> Stream:
     root = syntax.parse(text, scope.report)
     if root.has_error:
         scope.add("UNKNOWN", "unparsed", "it could not be read as bash")
-        # Bash runs the lines before a mistake, and the grammar may be the one that is mistaken.
-        pieces = re.split(r"[\n;]", text)
-        if len(pieces) > 1 and not re.search(r"<<-? *['\"]?\w+['\"]?(?:\s|$)", text):
-            for piece in pieces:
-                script(piece, scope.child(), stdin)
-    return _sequence(root.named_children, scope, stdin)
+        _piece_by_piece(text, scope, stdin)
+    with scope.report.inside(0, ""):
+        return _sequence(root.named_children, scope, stdin)
+
+
+def _piece_by_piece(text: str, scope: Scope, stdin: Stream | None) -> None:
+    """Bash runs the lines before a mistake, and the grammar may be the one that is mistaken."""
+    if re.search(r"[\n;]", text) and not re.search(r"<<-? *['\"]?\w+['\"]?(?:\s|$)", text):
+        for row, line in enumerate(text.split("\n")):
+            with scope.report.inside(row, line):
+                for piece in line.split(";"):
+                    script(piece, scope.child(), stdin)
 
 
 def _walk(node: Node, scope: Scope, stdin: Stream | None, more: tuple[Node, ...] = ()) -> Stream:
     """`more` holds redirections that the grammar put around this node."""
+    scope.report.move_to(node)
     with scope.report:
         match node.type:
             case "redirected_statement":
@@ -163,7 +170,7 @@ def _run(node: Node | None, scope: Scope, stdin: Stream | None, more: tuple[Node
     redirected = redirections.read([*own, *more], scope, expand, stdin)
     printed = OPAQUE
     if simple:
-        printed = _command(parts, scope, expand, redirected)
+        printed = _command(simple, scope, expand, redirected)
     elif node:
         printed = _walk(node, scope, redirected.stdin)
     for stage in redirected.piped_to:
@@ -173,11 +180,11 @@ def _run(node: Node | None, scope: Scope, stdin: Stream | None, more: tuple[Node
 
 
 def _command(
-    parts: list[Node], scope: Scope, expand: Expander, redirected: redirections.Redirected
+    node: Node, scope: Scope, expand: Expander, redirected: redirections.Redirected
 ) -> Stream:
     settings: list[str] = []
     words: list[str] = []
-    for part in parts:
+    for part in node.children:
         if part.type == "variable_assignment":
             name, values = _assignment(part, expand)
             settings += [f"{name}={value}" for value in values]
@@ -195,6 +202,7 @@ def _command(
         _call(words, scope, stdin)
         if words[0] not in knowledge.index():
             return OPAQUE
+    scope.report.move_to(node)
     return scope.report.command(settings + words, scope, stdin)
 
 

@@ -75,27 +75,33 @@ def _code(call: Call, text: str) -> None:
         call.does("changes")
     for found in _CALLS.finditer(code):
         call.scope.report.step()
-        end = _end_of_call(code, found.end())
-        strings = [s.strip("'\"`") for s in _STRING.findall(text, found.end(), end)]
-        first = strings[0] if strings else HOLE
-        if re.search(r"home(?:dir)?\b", code[found.end() : end]):
-            first = f"~/{first}"
-        match found.lastgroup:
-            case "tree":
-                call.touch("delete-tree" if strings or "/" in first else "delete", first)
-            case "delete":
-                call.touch("delete", first)
-            case "shell" if strings:
-                call.script(" ".join(strings))
-            case "send" if strings and "://" in first and targets.of_host(first) == "outside":
-                call.scope.add("HIGH", "outside", f"{call.who} sends to {shown(first)}")
-            case "open" if strings:
-                _opens(call, found[0], first, strings[1:])
-            case "variable" if variables.SECRET_NAME.search(found[0] + " " + first):
-                if re.search(r"(?:print|puts|log)\W{0,2}[\w.]{0,12}$", code[: found.start()][-40:]):
-                    call.does("secrets")
-            case "cloud":
-                call.does("wipes", "…", found[0])
+        source = text[found.start() : found.end() + 80].partition(HOLE)[0]
+        with call.scope.report.inside(text.count("\n", 0, found.start()), source):
+            _function_call(call, found, text, code)
+
+
+def _function_call(call: Call, found: re.Match[str], text: str, code: str) -> None:
+    end = _end_of_call(code, found.end())
+    strings = [s.strip("'\"`") for s in _STRING.findall(text, found.end(), end)]
+    first = strings[0] if strings else HOLE
+    if re.search(r"home(?:dir)?\b", code[found.end() : end]):
+        first = f"~/{first}"
+    match found.lastgroup:
+        case "tree":
+            call.touch("delete-tree" if strings or "/" in first else "delete", first)
+        case "delete":
+            call.touch("delete", first)
+        case "shell" if strings:
+            call.script(" ".join(strings))
+        case "send" if strings and "://" in first and targets.of_host(first) == "outside":
+            call.scope.add("HIGH", "outside", f"{call.who} sends to {shown(first)}")
+        case "open" if strings:
+            _opens(call, found[0], first, strings[1:])
+        case "variable" if variables.SECRET_NAME.search(found[0] + " " + first):
+            if re.search(r"(?:print|puts|log)\W{0,2}[\w.]{0,12}$", code[: found.start()][-40:]):
+                call.does("secrets")
+        case "cloud":
+            call.does("wipes", "…", found[0])
 
 
 def _opens(call: Call, function: str, path: str, rest: list[str]) -> None:

@@ -73,7 +73,8 @@ def sql(call: Call) -> None:
             call.scope.report.step()
             if statement := " ".join(statement.split()).lstrip("("):
                 effect = _sql_effect(statement)
-                call.does(effect, "…", statement.split()[0].upper())
+                with call.scope.report.inside(0, " ".join(statement.split()[:2])):
+                    call.does(effect, "…", statement.split()[0].upper())
                 if in_a_file and effect != "reads" and operands[:1] != [":memory:"]:
                     call.touch("write", *operands[:1])
 
