@@ -26,6 +26,10 @@ class Grammar(NamedTuple):
     """Whether `-ab` means `-a -b`."""
     ordered: bool = False
     """Whether options end at the first operand."""
+    attached: frozenset[str] = frozenset()
+    """The options that may have a value, but only in the same word."""
+    whole: frozenset[str] = frozenset()
+    """Options that are never read as a cluster, such as `-version`."""
 
 
 @dataclass
@@ -74,13 +78,14 @@ def parse(words: list[str], grammar: Grammar) -> Arguments:
 
 def _split(word: str, takers: frozenset[str], grammar: Grammar) -> list[tuple[str, str | None]]:
     name, equals, value = word.partition("=")
-    if word.startswith("--") or not grammar.clusters or (len(name) > 2 and name in takers):
-        if name not in takers:
+    whole = len(name) > 2 and (name in takers or name in grammar.whole)
+    if word.startswith("--") or not grammar.clusters or whole:
+        if name not in takers and name not in grammar.whole:
             name = next((n for n in sorted(grammar.abbreviated) if abbreviates(name, n)), name)
         return [(name, value if equals else None)]
     options: dict[str, str | None] = {}
     for at, letter in enumerate(word[1:], 2):
-        if f"-{letter}" in takers:
+        if f"-{letter}" in takers or f"-{letter}" in grammar.attached:
             options[f"-{letter}"] = word[at:].removeprefix("=") or None
             break
         options[f"-{letter}"] = None

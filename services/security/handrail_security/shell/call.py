@@ -5,10 +5,20 @@ from dataclasses import dataclass
 
 from handrail_security.paths import Use
 from handrail_security.risk import HOLE, shown
-from handrail_security.shell import targets
+from handrail_security.shell import allowlist, arguments, targets
 from handrail_security.shell.arguments import Arguments
 from handrail_security.shell.knowledge import EFFECTS, Entry
 from handrail_security.shell.scope import Scope, Stream
+
+
+def parse(words: list[str], entry: Entry, key: str) -> Arguments:
+    """Splits the words as the program does. Some options take a value only after a subcommand."""
+    parsed = arguments.parse(words, allowlist.grammar(entry.grammar, allowlist.allowed(key)))
+    if not (inner := allowlist.subcommand_key(key, parsed)):
+        return parsed
+    grammar = allowlist.grammar(entry.grammar, allowlist.allowed(key, inner))
+    leading = {option.name for option in parsed.options if option.leading and option.value}
+    return arguments.parse(words, grammar._replace(leading=grammar.leading | leading))
 
 
 @dataclass
@@ -20,6 +30,8 @@ class Call:
     scope: Scope
     stdin: Stream | None
     hosts: list[str]
+    key: str = ""
+    """The program's name in the allowlist."""
 
     @property
     def who(self) -> str:
@@ -43,11 +55,15 @@ class Call:
             return "outside"
         if self.entry.place == "container":
             return targets.of_daemon(self.hosts, self.scope.environment)
-        arguments, texts = self.arguments, self.entry.texts.split()
-        words = [word for word in arguments.operands if " " not in word or "host=" in word]
-        words += [f"{o.name}={o.value or ''}" for o in arguments.options if o.name not in texts]
+        parsed, texts = self.arguments, self.entry.texts.split()
+        words = [word for word in parsed.operands if " " not in word or "host=" in word]
+        words += [f"{o.name}={o.value or ''}" for o in parsed.options if o.name not in texts]
         hint = " ".join(re.findall(r"\$\{?(\w+)", self.scope.source))
         return targets.of_client(self.hosts, words, self.scope.environment, hint)
+
+    def keep_words(self, words: list[str]) -> None:
+        """Says that only these words are the program's own. The rest were an inner command."""
+        self.arguments = parse(words, self.entry, self.key)
 
     def touch(self, use: Use, *paths: str) -> None:
         for path in paths:

@@ -44,6 +44,7 @@ def _cell(text: str, scope: Scope) -> None:
         if part["indirect"]:
             scope.add("UNKNOWN", "computed-command", f"`{part[0]}` runs text that is not read")
         elif part["line"] is not None:
+            scope.report.step()
             with scope.report.inside(text.count("\n", 0, part.start()), part[0]):
                 _line(part["magic"] or "!", part["line"], scope)
         return "" if part["comment"] or part["line"] is not None else part[0]

@@ -5,15 +5,15 @@ import re
 from dataclasses import replace
 
 from handrail_security.risk import HOLE, shown
-from handrail_security.shell import arguments, knowledge, operands, variables
-from handrail_security.shell.call import Call
-from handrail_security.shell.knowledge import EFFECTS, Entry
+from handrail_security.shell import allowlist, arguments, knowledge, operands, variables
+from handrail_security.shell.call import Call, parse
+from handrail_security.shell.knowledge import Entry
 from handrail_security.shell.readers import READERS
 from handrail_security.shell.scope import OPAQUE, Scope, Stream
 
 _SYSTEM_FOLDERS = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin")
 _VERSIONED = re.compile(r"(?:[-.]?\d[\d.]*|@[\w.^~-]+|\.exe|(?<=^mkfs)\.\w+)$")
-_ASKS = ("--help", "--version", "-version")
+_ASKS = ("--help", "--version")
 _SHIPS = re.compile(
     r"(?!test|lint|build|check):?(?:[\w-]+:)*(?:deploy|publish|release|ship|rollout|rollback|destroy|teardown|push|upload)"
     r"(?![a-z])(?!.*(?i:local|dry|check|test|build|note|preview|help))"
@@ -48,9 +48,10 @@ def _program(path: str, words: list[str], scope: Scope, stdin: Stream | None) ->
         scope.add("MEDIUM", "local-program", f"it runs {shown(path)}")
         scope.touch("name", path, "it")
     grade = scope.report.grade
-    entry = knowledge.entry(name, grade) or knowledge.entry(_VERSIONED.sub("", name[:80]), grade)
-    if entry:
-        return _known(name, entry, words, scope, stdin, [])
+    plain = name if name in knowledge.index() else _VERSIONED.sub("", name[:80])
+    if entry := knowledge.entry(plain, grade):
+        key = allowlist.key_of(plain)
+        return _known(Call(name, entry, parse(words, entry, key), scope, stdin, [], key))
     entry = Entry(name, [], otherwise="changes")
     call = Call(name, entry, arguments.parse(words, entry.grammar), scope, stdin, [])
     if not local:
@@ -60,26 +61,40 @@ def _program(path: str, words: list[str], scope: Scope, stdin: Stream | None) ->
     return OPAQUE
 
 
-def _known(
-    name: str, entry: Entry, words: list[str], scope: Scope, stdin: Stream | None, hosts: list[str]
-) -> Stream:
-    parsed = arguments.parse(words, entry.grammar)
-    first = parsed.operands[0] if parsed.operands else ""
-    if _only_asks(entry, words):
-        scope.add("LOW", "reads", f"`{shown(name)}` only describes itself")
+def _known(call: Call) -> Stream:
+    """A command stays LOW only if the allowlist has its program, its options and its subcommand."""
+    if _only_asks(call):
+        call.scope.add("LOW", "reads", f"{call.who} only describes itself")
         return OPAQUE
+    scope, words = call.scope, call.arguments.words
+    above_low = scope.report.above_low
+    printed = _by_entry(call)
+    if scope.report.above_low == above_low:
+        whole_command = call.arguments.words == words
+        if objection := allowlist.objection(call.key, call.arguments, whole_command):
+            scope.add("UNKNOWN", "not-listed", f"{call.who} {objection}")
+        elif _may_get_any_option(call):
+            scope.add("UNKNOWN", "computed-argument", f"{call.who} gets a computed argument")
+    return printed
+
+
+def _by_entry(call: Call) -> Stream:
+    """Leaves in `call.arguments` only the words that are not an inner command's."""
+    name, entry, parsed, scope = call.name, call.entry, call.arguments, call.scope
+    words, first = parsed.words, parsed.operands[0] if parsed.operands else ""
     sub = knowledge.entry(f"{entry.name} {first}", scope.report.grade)
     wrapper = None if sub else next((w for w in entry.wrappers if w.match(parsed)), None)
     split = len(words)
     if sub or wrapper:
         split = parsed.positions[wrapper.length - 1 if wrapper else 0]
-        parsed = arguments.parse(words[:split], entry.grammar)
+        call.keep_words(words[:split])
+        parsed = call.arguments
     if first and (sub or parsed.operands or not wrapper) and (entry.rules or sub):
         _record([*name.split(), *words[parsed.positions[0] if parsed.operands else split :]], scope)
     for option in parsed.options:
         if option.leading and option.value and option.name in entry.chdir.split():
             scope = replace(scope, folder=scope.locate(option.value))
-    call = Call(name, entry, parsed, scope, stdin, hosts + parsed.values(*entry.hosts.split()))
+    call.scope, call.hosts = scope, call.hosts + parsed.values(*entry.hosts.split())
     for text in parsed.values(*entry.executes.split()):
         call.script(text, _inner_scope(call))
     if sub:
@@ -87,7 +102,9 @@ def _known(
         if entry.reader:
             READERS[entry.reader](call)
         operands.touch(call, 0)
-        return _known(f"{name} {first}", sub, words[split + 1 :], scope, stdin, call.hosts)
+        key = allowlist.key_of(first, call.key)
+        parsed = parse(words[split + 1 :], sub, key)
+        return _known(Call(f"{name} {first}", sub, parsed, scope, call.stdin, call.hosts, key))
     taken = _rules(call, partial=wrapper is not None)
     operands.touch(call, len(parsed.operands) if wrapper else taken)
     if wrapper:
@@ -103,13 +120,16 @@ def _known(
     return printed or _prints(call)
 
 
-def _only_asks(entry: Entry, words: list[str]) -> bool:
+def _only_asks(call: Call) -> bool:
+    entry, words = call.entry, call.arguments.words
     if not words or entry.reader in ("echo", "eval"):
         return False
     if words[0] in _ASKS:
         return set(words[1:]) <= {"--verbose", "--short", "--json"}
+    if words == ["-version"]:  # to most programs this is a cluster of seven options
+        return "-version" in allowlist.allowed(call.key).options
     return (
-        entry.helps
+        allowlist.explains_itself(call.key, words[0])
         and words[-1] == "--help"
         and all(re.fullmatch(r"[a-z][\w-]*", word) for word in words[:-1])
         and not any(wrapper.match_operands(words[:-1]) for wrapper in entry.wrappers)
@@ -136,21 +156,14 @@ def _rules(call: Call, partial: bool) -> int:
             effect = "reads" if "reads" in effects else "changes"
         if not (partial and effect == "reads"):
             call.does(effect, *match.words)
-    only_reads = effects <= {"reads"} and (effects or entry.otherwise == "reads")
-    if parsed.doubtful and only_reads and _has_dangerous_options(call):
-        call.scope.add("UNKNOWN", "computed-argument", f"{call.who} gets a computed argument")
     return max((match.taken for _, match in matches), default=0)
 
 
-def _has_dangerous_options(call: Call) -> bool:
-    if not _NOT_AN_ADDRESS.search(call.scope.source) and "$" in call.scope.source:
-        return False
-    return bool(call.entry.outputs or call.entry.executes) or any(
-        EFFECTS[effect][0] != "LOW"
-        and pattern.flags
-        and pattern.match_operands(call.arguments.operands)
-        for effect, pattern in call.entry.rules
-    )
+def _may_get_any_option(call: Call) -> bool:
+    """A computed word may turn out to be an option, unless its variable is named as an address."""
+    source = call.scope.source
+    an_address = "$" in source and not _NOT_AN_ADDRESS.search(source)
+    return call.arguments.doubtful and not an_address and not allowlist.allowed(call.key).computed
 
 
 def _by_name(call: Call, names: list[str]) -> None:

@@ -61,7 +61,6 @@ class Entry:
     joins: bool = False
     place: Place = "here"
     root: bool = False
-    helps: bool = False
     tasks: bool = False
     prints: str = ""
     reader: str = ""

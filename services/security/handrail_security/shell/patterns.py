@@ -15,7 +15,8 @@ class Choice:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.words = frozenset(text.split("|"))
+        self.repeats = text.endswith("...")
+        self.words = frozenset(text.removesuffix("...").split("|"))
         self._globs = [word for word in self.words if set(word) & set("*?[")]
 
     def holds(self, word: str) -> bool:
@@ -49,7 +50,7 @@ class Match(NamedTuple):
 class Pattern:
     def __init__(self, text: str, raises: bool) -> None:
         self._raises = raises
-        self._operands: list[Choice] = []
+        self.operands: list[Choice] = []
         self._without: list[Choice] = []
         self.flags: list[_Flag] = []
         for token in text.split():
@@ -61,11 +62,11 @@ class Pattern:
             elif token.startswith("!"):
                 self._without.append(Choice(bare))
             else:
-                self._operands.append(Choice(token))
+                self.operands.append(Choice(token))
 
     @property
     def length(self) -> int:
-        return len(self._operands)
+        return len(self.operands)
 
     def match(self, arguments: Arguments) -> Match | None:
         found = self.match_operands(arguments.operands)
@@ -81,7 +82,7 @@ class Pattern:
 
     def match_operands(self, operands: list[str]) -> Match | None:
         at, taken, skipping = 0, 0, False
-        for choice in self._operands:
+        for choice in self.operands:
             if choice.text == "**":
                 skipping = True
             elif choice.text == "$":
@@ -93,6 +94,8 @@ class Pattern:
                 if at == len(operands) or not choice.holds(operands[at]):
                     return None
                 at, skipping = at + 1, False
+                while choice.repeats and at < len(operands) and choice.holds(operands[at]):
+                    at += 1
                 taken = taken if choice.text == "*" else at
         if any(choice.holds(word) for choice in self._without for word in operands[at:]):
             return None

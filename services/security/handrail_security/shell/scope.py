@@ -45,6 +45,8 @@ class Report:
     paths: dict[Access, Positions] = field(default_factory=dict)
     positions: Positions = ()
     """Where the analysis is now."""
+    above_low: int = 0
+    """How often something was graded worse than LOW."""
     depth: int = 0
     steps: int = 0
     deadline: float = field(default_factory=lambda: time.thread_time() + limits.SECONDS)
@@ -115,6 +117,8 @@ class Scope:
             risk, rule, reason = "HIGH", "privileged", f"as another user, {reason}"
         finding = Finding(risk, rule, reason)
         self.report.findings[finding] = None
+        if risk != "LOW":
+            self.report.above_low += 1
         if risk in ("HIGH", "UNKNOWN"):
             self.report.risks[finding, self.report.positions] = None
 

@@ -12,11 +12,12 @@ SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _HARMLESS = re.compile(
-    r"""LC_\w+ | LANG(?:UAGE)? | TZ | TERM | COLUMNS | LINES | IFS | CI | \w*COLORS?(?:_FORCE)?
+    r"""LC_\w+ | LANG(?:UAGE)? | TZ | TERM | COLUMNS | LINES | IFS | CI
+    | (?:NO|FORCE|GREP|CARGO_TERM)_COLOR | (?:LS|GREP|PY|GCC)_COLORS | CLICOLOR(?:_FORCE)?
     | AWS_(?:PROFILE|(?:DEFAULT_)?REGION) | PG(?:HOST|PORT|USER|DATABASE|PASSWORD|SSLMODE)
     | MYSQL_PWD | GH_(?:REPO|HOST) | GIT_(?:OPTIONAL_LOCKS|TERMINAL_PROMPT) | GO(?:OS|ARCH)
     | (?:NODE|RAILS|MIX|APP)_ENV | TF_WORKSPACE | CLOUDSDK_CORE_PROJECT | DOCKER_(?:HOST|CONTEXT)
-    | KUBECONFIG | PYTHON(?:UNBUFFERED|DONTWRITEBYTECODE)""",
+    | PYTHON(?:UNBUFFERED|DONTWRITEBYTECODE)""",
     re.VERBOSE,
 )
 _RUNS_A_COMMAND = re.compile(
@@ -27,6 +28,12 @@ _RUNS_A_COMMAND = re.compile(
 _LOADS_CODE = re.compile(r"(?:LD|DYLD)_(?!LIBRARY_PATH)\w+|BASH_ENV|PS[0-4]|GIT_CONFIG\w*")
 # These are exported or read by the shell already, so a plain assignment is enough.
 _ALREADY_IN_USE = re.compile(r"\w*PATH|HOME|SHELL|ENV|(?:BASH|GIT|XDG)_\w+|\w+_(?i:proxy)|\w+OPTS")
+# Any other name may be exported already, or mean something to the shell.
+_OF_THE_SCRIPT = re.compile(
+    r"""(?!npm_config)[a-z_][a-z\d_]*|[A-Z]\d?|FILES?|DIR|ROOT|SRC|OUT|LOG|NAME|PATTERN|QUERY|LINE
+    | COUNT|TOTAL|START|END|URL|BASE|BRANCH|COMMIT|SHA|TAG|VERSION|REPO|PID|ID|POD|NS|RESULT""",
+    re.VERBOSE,
+)
 _SUBSCRIPT = re.compile(r"\w\[[^\]\s]{0,40}(?:\$\(|`)")
 
 
@@ -36,6 +43,8 @@ def assign(name: str, values: tuple[str, ...], scope: Scope) -> None:
         subscripts(value, scope)
         if any(each.fullmatch(name) for each in (_ALREADY_IN_USE, _RUNS_A_COMMAND, _LOADS_CODE)):
             export(name, value, scope)
+        elif not (_OF_THE_SCRIPT.fullmatch(name) or _HARMLESS.fullmatch(name)):
+            scope.add("MEDIUM", "environment", f"{shown(name)} may change what a program does")
 
 
 def export(name: str, value: str, scope: Scope) -> None:

@@ -82,6 +82,8 @@ def echo(call: Call) -> Stream:
         flags = words[0] if words and re.fullmatch(r"-[neE]+", words[0]) else ""
         text = " ".join(words[bool(flags) :]) + ("" if "n" in flags else "\n")
         return Stream(unescape(text) if "e" in flags else text, True)
+    if words and words[0].startswith("-v") and words[0] != "-v":
+        words = ["-v", words[0][2:]]
     if words[:1] == ["-v"]:
         variables.subscripts("".join(words[1:2]), call.scope)
         variables.assign("".join(words[1:2]), (HOLE,), call.scope)

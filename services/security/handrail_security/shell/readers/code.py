@@ -29,6 +29,10 @@ _INERT = frozenset(
     version_info executable path prefix platform argv stdin stdout json load loads dumps indent
     os getcwd cpu_count math sqrt pi python_version machine keys d x""".split()  # noqa: SIM905
 )
+_KNOWN_MODULES = frozenset(
+    """base64 black coverage django flake8 flask gzip json.tool mypy pip pipdeptree pipx platform
+    poetry pylint pytest ruff site sysconfig tarfile twine uv yamllint zipfile""".split()  # noqa: SIM905
+)
 _INERT_NODE = re.compile(r"""(?:process|require\(['"][\w./-]+\.json['"]\))(?:\.(?!env)\w+)*""")
 
 
@@ -38,6 +42,7 @@ def interpreter(call: Call) -> None:
     first = next((o for o in parsed.options if o.name in ("-m", *inline)), None)
     if entry.name == "python" and first and first.name == "-m":
         _module(call, first.value or HOLE, parsed.words[first.end :])
+        call.keep_words(parsed.words[: first.end])
         return
     texts, operands = parsed.values(*inline), parsed.operands
     only_reads = any(e == "reads" and pattern.match(parsed) for e, pattern in entry.rules)
@@ -61,6 +66,8 @@ def interpreter(call: Call) -> None:
 
 
 def _module(call: Call, name: str, words: list[str]) -> None:
+    if name not in _KNOWN_MODULES:  # it may be any file of the project's, such as ls.py
+        call.does("changes", "-m", name)
     call.run([name if name in knowledge.index() else f"./{name}", *words])
 
 

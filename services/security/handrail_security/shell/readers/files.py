@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from handrail_security.risk import HOLE
-from handrail_security.shell import arguments, limits
+from handrail_security.shell import limits
 from handrail_security.shell.call import Call
 from handrail_security.shell.scope import OPAQUE, Stream
 
@@ -84,6 +84,7 @@ def find(call: Call) -> Stream:
             raise limits.Exceeded("too complex")
         return [f"{root}/**/{leaf}" for root in roots for leaf in leaves]
 
+    own = words[:]
     while at < len(words):
         call.scope.report.step()
         word, value = words[at], "".join(words[at + 1 : at + 2])
@@ -102,13 +103,22 @@ def find(call: Call) -> Stream:
         elif word in _WRITES:
             call.touch("write", value)
         elif word in _EXECUTES:
-            end = next((i for i in range(at, len(words)) if words[i] in (";", "+")), len(words))
+            end = _end_of_command(words, at)
             _for_each(call, words[at + 1 : end], "{}", found())
+            own[at:end] = ["-true"] * (end - at)
             at = end
         at += 2 if _TAKES_A_VALUE.fullmatch(word) else 1
-    if any(word.startswith(HOLE) for word in words) and call.arguments.doubtful:
+    call.keep_words(own)
+    if call.arguments.doubtful:
         call.does("unknown")
     return OPAQUE if "-printf" in words else Stream("\n".join(_listed(found())))
+
+
+def _end_of_command(words: list[str], start: int) -> int:
+    for at in range(start + 1, len(words)):
+        if words[at] == ";" or words[at - 1 : at + 1] == ["{}", "+"]:
+            return at
+    return len(words)
 
 
 def _listed(paths: list[str]) -> list[str]:
@@ -118,11 +128,14 @@ def _listed(paths: list[str]) -> list[str]:
 def fd(call: Call) -> Stream:
     words = call.arguments.words
     at = next((o.end for o in call.arguments.options if o.name in _FD_EXECUTES), None)
-    parsed = arguments.parse(words[:at], call.entry.grammar)
+    call.keep_words(words[:at])
+    parsed = call.arguments
     names = [f"*.{each}" for each in parsed.values("-e", "--extension")]
     names = names or [name.strip("^$") for name in parsed.operands[:1] if name != "."] or [HOLE]
     found = [f"{root}/**/{name}" for root in parsed.operands[1:9] or ["."] for name in names[:9]]
     if at is not None:
+        if ";" in words[at:]:  # fd's own options go on after it
+            call.does("unknown")
         inner = [re.sub(r"\{[/.]*\}", "{}", word) for word in words[at:]]
         _for_each(call, inner if "{}" in "".join(inner) else [*inner, "{}"], "{}", found)
     elif call.arguments.doubtful or any(word.startswith("--exec") for word in words):

@@ -17,6 +17,12 @@ _SED_PAIR = re.compile(
 _SED_LINE = re.compile(r"(?:\\.|[^\n])*+", re.DOTALL)
 _SED_WORD = re.compile(r"[^;\n]*+")
 _AWK_LITERAL = re.compile(r'"(?:\\.|[^"\\\n])*+"?|(?<=[~(,!{;&|\n])\s?/(?:\\.|[^/\\\n])++/')
+_AWK_CALL = re.compile(r"(?<!\w)([A-Za-z_]\w*+)\(")
+_AWK_HARMLESS = frozenset(
+    """if for while in return print printf exit length substr index split sub gsub gensub match
+    sprintf tolower toupper int sqrt exp log sin cos atan2 rand srand strftime systime mktime
+    asort asorti strtonum patsplit and or xor close fflush""".split()  # noqa: SIM905
+)
 _AWK_OUTPUT = re.compile(r"\bprintf?\b[^;{}\n]*+")
 
 
@@ -102,12 +108,25 @@ def awk(call: Call) -> Stream:
     return Stream(origin=call.stdin.origin) if call.stdin else OPAQUE
 
 
+def _awk_may_hide_an_effect(program: str, code: str) -> bool:
+    """`code` is the program with its strings and regular expressions blanked."""
+    defined = re.findall(r"\bfunc(?:tion)? +(\w+)", code)
+    if not set(_AWK_CALL.findall(code)) <= _AWK_HARMLESS.union(defined) or "/inet" in program:
+        return True
+    # A slash that is left may open a regular expression, in which a quote opens no string.
+    slash = code.find("/")
+    rest = program[slash + 1 :] if slash >= 0 else ""
+    return '"' in rest and "/" in rest and re.search(r"system|[|>@]", rest) is not None
+
+
 def _awk_program(call: Call, program: str) -> None:
     code = _AWK_LITERAL.sub(lambda match: '"' * len(match[0]), program)
     if HOLE in code or re.search(r"\bsystem\b|(?<!\|)\|(?!\|)|@", code):
         call.runs_unseen()
         for command in re.findall(r'(?:system *\(|\|) *"([^"]*)"( *[$\w])?', program):
             call.script(command[0] + (HOLE if command[1] else ""))
+    elif _awk_may_hide_an_effect(program, code):
+        call.does("unknown")
     if "ENVIRON" in code and variables.SECRET_NAME.search(program):
         call.does("secrets")
     call.touch("read", *re.findall(r'getline[^<;]{0,40}< *"([^"]*)"', program))
