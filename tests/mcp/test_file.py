@@ -54,7 +54,10 @@ def read(workspace, home, own):
 def test_it_reads_the_same(read, workspace, how):
     (workspace / ".mcp.json").write_bytes(SAVED[how])
     servers = [Server(name=n, source=".mcp.json", **e) for n, e in (("git", GIT), ("web", WEB))]
-    assert ((found := read()).servers, found.warnings) == (servers, [])
+    assert (found := read()).servers == servers
+    assert ["not valid" in each for each in found.warnings] == (
+        [True] if how == "windows-1252" else []
+    )
 
 
 @pytest.mark.parametrize(

@@ -176,7 +176,10 @@ TYPED = {
 def test_a_skill_reads_the_same_however_it_is_typed(read, how):
     found = read({SKILL: TYPED[how], ".agents/skills/tidy/references/more.md": "Bundled."})
     (guide,) = found.guides
-    assert (guide.name, guide.text, found.warnings) == ("tidy", "Sort them.", [])
+    assert (guide.name, guide.text) == ("tidy", "Sort them.")
+    assert [each.partition(":")[0] for each in found.warnings] == (
+        [f"{SKILL}, line 3"] if how == "cp1252" else []
+    )
     assert guide.description == "Use when: imports are messy, café #12"
     assert (guide.triggers, guide.paths) == (["on", "3.10"], ["**/*.py"])
 

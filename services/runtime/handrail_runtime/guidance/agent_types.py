@@ -17,8 +17,8 @@ from handrail_schemas.tools import (
     Terminal,
 )
 
-_BARRED = "disallowed-tools"
-_FIELDS = ("name", "description", "model", "tools", "allowed-tools", _BARRED, "read-only")
+_BARRED, _MODE = "disallowed-tools", "permission-mode"
+_FIELDS = ("name", "description", "model", "tools", "allowed-tools", _BARRED, "read-only", _MODE)
 _READ = "read"
 """Our editor reads and writes. Other agents have a tool for each."""
 _OTHERS = {
@@ -58,7 +58,11 @@ def agent_type(page: Page, name: str, source: str) -> AgentType:
     """`name` is that of the file, which stands in if the page gives none."""
     page.expect(_FIELDS)
     tools, only_reads = _tools(page)
-    model = page.text("model")
+    model, mode = page.text("model"), page.text(_MODE).lower()
+    if mode not in ("", "default", "plan"):
+        page.note(_MODE, f"the mode {mode[:64]} is not supported, and ignored")
+    if page.line("tools") and page.line("allowed-tools"):
+        page.note("allowed-tools", "allowed-tools is ignored, because tools is given")
     return AgentType(
         name=page.text("name") or name,
         description=page.text("description"),
@@ -66,7 +70,7 @@ def agent_type(page: Page, name: str, source: str) -> AgentType:
         source=source,
         model=None if model.lower() in ("", "inherit") else model,
         tools=tools,
-        read_only=page.flag("read-only") or only_reads or page.text("permission-mode") == "plan",
+        read_only=page.flag("read-only") or only_reads or mode == "plan",
     )
 
 

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from handrail_runtime.guidance.keys import plain, unsupported
+
 _FIELD = re.compile(r"""["']?([^\W\d][\w.-]*)["']? *:(.*)""")
 _OPENING, _CLOSING = re.compile(r"\s*-{3,}\s*(#.*)?"), re.compile(r"(-{3,}|\.{3})\s*(#.*)?")
 _COMMENT = re.compile(r"(?m)(^|(?<=\s))#.*")
@@ -86,20 +88,25 @@ class Page:
         return said
 
     def line(self, key: str) -> int:
-        return found.line if (found := self._fields.get(_plain(key))) else 0
+        return found.line if (found := self._fields.get(plain(key))) else 0
 
     def note(self, key: str, why: str) -> None:
         self.notes.append((self.line(key), why))
 
     def expect(self, keys: Sequence[str]) -> None:
-        """Other agents' fields are many and harmless. A slip in one of ours is neither."""
-        ours = {_plain(key): key for key in keys}
+        """Notes each field that is not among `keys`, and so has no effect."""
+        ours = {plain(key): key for key in keys}
+        others = []
         for name, found in self._fields.items():
             if name not in ours and (near := difflib.get_close_matches(name, ours, 1, 0.8)):
                 self.note(name, f"{found.key} is passed over. Write {ours[near[0]]}")
+            elif unsupported([name], ours):
+                others.append(found.key)
+        if others:
+            self.note(others[0], unsupported(others, ours))
 
     def _value(self, key: str) -> str:
-        if (found := self._fields.get(_plain(key))) is None:
+        if (found := self._fields.get(plain(key))) is None:
             return ""
         if found.again:
             raise Broken(f"{key} is given twice", found.again)
@@ -144,17 +151,13 @@ def _fields(head: str, start: int) -> dict[str, _Field]:
     for line, row in enumerate(textwrap.dedent(re.sub(r"(?m)^#.*", "", head)).split("\n"), start):
         if named := _FIELD.fullmatch(row):
             rows = [named[2]]
-            found = fields.setdefault(_plain(named[1]), _Field(named[1], line, rows))
+            found = fields.setdefault(plain(named[1]), _Field(named[1], line, rows))
             found.again = line if found.line != line else 0
         elif rows is not None and (row[:1] in " -]*•" or re.match("<[^<]", row)):
             rows.append(row)
         elif row.strip() and not row.lstrip().startswith("#"):
             raise Broken("write `name: value` here, or indent it to go on with the last", line)
     return fields
-
-
-def _plain(key: str) -> str:
-    return re.sub(r"[-_]", "", key.lower())
 
 
 def _listed(row: str) -> list[str]:

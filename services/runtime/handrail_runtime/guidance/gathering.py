@@ -50,6 +50,8 @@ def gather(
     if wanted and home:
         found.kept_in(home, finder)
     servers, warnings = chosen(found.servers)
+    for each in (shelves, *(plugin.shelves for plugin in plugins.values())):
+        warnings += dict.fromkeys(each.warnings)
     return fitted([*servers, *found.items], found.warnings + warnings, masker, hooks)
 
 
@@ -101,6 +103,7 @@ class _Gathering:
     def plugin(self, name: str, plugin: Unpacked) -> None:
         ours, self._shelves = self._shelves, plugin.shelves
         finder = Finder(plugin.shelves, self.warn)
+        self.warnings += plugin.warnings
         makers: dict[str, Make] = {
             "agents": _agent_type,
             "skills": skill,

@@ -12,7 +12,8 @@ from typing import Any, get_args
 
 from handrail_runtime.guidance import matchers
 from handrail_runtime.guidance.front_matter import Broken
-from handrail_runtime.guidance.json_file import fields, plain
+from handrail_runtime.guidance.json_file import fields
+from handrail_runtime.guidance.keys import plain
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
 from handrail_schemas.hooks import GUARDING
@@ -97,6 +98,8 @@ def _hook(
         pattern = matchers.pattern_of(matcher)
         if not names and "_" not in matcher:
             notes.append(f"the matcher {matcher} names no built-in tool")
+    elif matcher not in ("", "*", ".*"):
+        notes.append(f"the matcher of a {event} hook is ignored, so the hook always runs")
     return Hook(
         event=event,
         command=well_formed(command),

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from handrail_runtime.guidance.front_matter import Broken
+from handrail_runtime.guidance.keys import plain
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -23,11 +24,6 @@ def read_json(text: str) -> Any:
         raise Broken(f"this is not JSON: {error.msg}", error.lineno) from None
     except (RecursionError, ValueError):
         raise Broken("it is nested or sized past all reason") from None
-
-
-def plain(key: str) -> str:
-    """A name, whatever its letter case and whatever stands between its words."""
-    return re.sub(r"[-_\s]", "", key.lower())
 
 
 def fields(table: dict[str, Any]) -> dict[str, Any]:

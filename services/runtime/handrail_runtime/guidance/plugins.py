@@ -10,6 +10,7 @@ from typing import Any
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.guidance.front_matter import Broken
 from handrail_runtime.guidance.json_file import fields, read_json
+from handrail_runtime.guidance.keys import unsupported
 from handrail_runtime.guidance.shelves import Shelves
 from handrail_runtime.masking import Masker
 from handrail_schemas.errors import Invalid, one_line
@@ -39,6 +40,7 @@ class Unpacked:
         self.folder, self.root = folder, root
         screen = Screen(masker=masker or Masker())
         self.shelves = Shelves(folder, Path(os.devnull), screen, shown_at=root)
+        self.warnings: list[str] = []
         manifest = next(filter(None, map(self._find, MANIFESTS)), None)
         try:
             given = self._read(manifest) if manifest else {}
@@ -61,6 +63,8 @@ class Unpacked:
             raise Broken('write it as {"name": "my-plugin"}')
         if not isinstance((given := fields(top)).get("name", ""), str):
             raise Broken("its name must be text")
+        if ignored := unsupported(top, _USUAL):
+            self.warnings.append(f"{self.shelves.source(manifest)}: {ignored}.")
         return given
 
     def _of(self, kind: str, given: dict[str, Any], manifest: Path | None) -> Iterator[Part]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from handrail_runtime.guidance.front_matter import Broken
 from handrail_runtime.guidance.hooks import PLUGIN_ROOT
-from handrail_runtime.guidance.json_file import plain, read_json
+from handrail_runtime.guidance.json_file import fields, read_json
+from handrail_runtime.guidance.keys import plain, unsupported
 from handrail_schemas import limits, naming
 from handrail_schemas.payloads import Server
 from handrail_schemas.values import well_formed
@@ -20,6 +21,25 @@ _CREDENTIAL = re.compile(
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
 _WRAPPERS = ("mcpservers", "servers")
 _HTTP = ("http", "streamablehttp")
+_INCLUDE_KEYS = ("includetools", "includedtools", "enabledtools", "allowedtools", "tools")
+_EXCLUDE_KEYS = (
+    "excludetools",
+    "excludedtools",
+    "disabledtools",
+    "disallowedtools",
+    "blockedtools",
+)
+_COMMON_KEYS = (
+    "disabled",
+    "enabled",
+    "type",
+    "transport",
+    *_TIMEOUTS,
+    *_INCLUDE_KEYS,
+    *_EXCLUDE_KEYS,
+)
+_URL_KEYS = (*_COMMON_KEYS, "url", "serverurl", "httpurl", "headers")
+_COMMAND_KEYS = (*_COMMON_KEYS, "command", "args", "env", "cwd")
 
 
 class _Unusable(Exception):
@@ -29,41 +49,51 @@ class _Unusable(Exception):
 def read_servers(
     text: str, source: str, plugin_root: str = "", own: bool = False
 ) -> tuple[list[Server], list[str]]:
-    """The servers, and a warning for each that cannot be used. Never raises.
+    """The servers, and warnings for what cannot be used. Never raises.
 
     `plugin_root` is where the sandbox sees the plugin that the file is part of. `own` says that
     the file is the user's, and not a repository's.
     """
     try:
-        entries = _entries(text)
+        entries, ignored = _entries(text)
     except Broken as fault:
         where = source + f", line {fault.line}" * bool(fault.line)
         return [], [f"{where}: not loaded: {fault}."]
-    servers, warnings = [], []
+    servers, warnings = [], [f"{source}: {ignored}."] if ignored else []
     for name, entry in entries.items():
         try:
-            if fields := _fields(entry, plugin_root):
+            if given := _fields(entry, plugin_root):
                 named = " ".join(well_formed(name).split())[: limits.GUIDE_NAME_CHARS]
-                servers.append(Server(name=named, source=source, own=own, **fields))
-        except _Unusable as fault:
+                servers.append(Server(name=named, source=source, own=own, **given))
+                known = _URL_KEYS if "url" in given else _COMMAND_KEYS
+                if ignored := unsupported(_keys_in_use(entry), known):
+                    warnings.append(f"{source}: in the server {name[:64]}, {ignored}.")
+        except (_Unusable, Broken) as fault:
             warnings.append(f"{source}: the server {name[:64]} is not loaded: {fault}.")
     return servers, warnings
 
 
-def _entries(text: str) -> dict[str, Any]:
+def _entries(text: str) -> tuple[dict[str, Any], str]:
+    """The servers' entries by name, and a phrase about the keys beside them, if there are any."""
     top = read_json(text) if text.strip("\ufeff \n") else {}
-    if isinstance(top, dict):
-        top = next((top[key] or {} for key in top if plain(key) in _WRAPPERS), top)
+    ignored = ""
+    if isinstance(top, dict) and (wrappers := [key for key in top if plain(key) in _WRAPPERS]):
+        ignored = unsupported((key for key in _keys_in_use(top) if key != wrappers[0]), ())
+        top = top[wrappers[0]] or {}
     if not isinstance(top, dict):
         raise Broken('write it as {"mcpServers": {"name": {"command": "program"}}}')
-    return {name: entry for name, entry in top.items() if not name.startswith(("$", "//"))}
+    return {name: entry for name, entry in top.items() if not name.startswith(("$", "//"))}, ignored
+
+
+def _keys_in_use(table: dict[str, Any]) -> list[str]:
+    return [key for key, value in table.items() if value not in (None, "", [], {})]
 
 
 def _fields(entry: object, root: str) -> dict[str, Any] | None:
     """None for one that is switched off."""
     if not isinstance(entry, dict):
         raise _Unusable("it must be an object, with a command or a url")
-    given = {plain(key): value for key, value in entry.items() if value not in (None, "")}
+    given = fields(entry)
     off, on = (str(given.get(key)).lower() for key in ("disabled", "enabled"))
     if off == "true" or on == "false":
         return None
@@ -77,14 +107,31 @@ def _fields(entry: object, root: str) -> dict[str, Any] | None:
         raise _Unusable(
             f"its type is {str(kind)[:20]}. Give a command for stdio, or a url for streamable HTTP"
         )
+    common = _timeouts(given) | _tool_filters(given)
     if url:
         headers = _table(given, "headers", root, r"[\w!#$%&'*+.^`|~-]+")
         headers = {name: text.replace("\xa0", " ").strip() for name, text in headers.items()}
-        return {"url": _url(_text(url, "url", root).strip()), "headers": headers} | _timeouts(given)
+        return {"url": _url(_text(url, "url", root).strip()), "headers": headers} | common
     command, *args = _words(given, root)
     env = _table(given, "env", root, r"[A-Za-z_]\w*")
     cwd = _text(given.get("cwd", ""), "cwd", root)
-    return {"command": command, "args": args, "env": env, "cwd": cwd} | _timeouts(given)
+    return {"command": command, "args": args, "env": env, "cwd": cwd} | common
+
+
+def _tool_filters(given: dict[str, Any]) -> dict[str, Any]:
+    """A filter that cannot be read stops the server, since ignoring it would offer every tool."""
+    included = [_tool_names(given, key) for key in _INCLUDE_KEYS if key in given]
+    if len(included) > 1:
+        raise _Unusable("it has two lists of the tools to include. Keep one")
+    excluded = [name for key in _EXCLUDE_KEYS if key in given for name in _tool_names(given, key)]
+    return {"include_tools": included[0] if included else None, "exclude_tools": excluded}
+
+
+def _tool_names(given: dict[str, Any], key: str) -> list[str]:
+    names = given[key].replace(",", " ").split() if isinstance(given[key], str) else given[key]
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise _Unusable(f"{key} must be a list of the names of tools")
+    return [well_formed(name).strip() for name in names]
 
 
 def _timeouts(given: dict[str, Any]) -> dict[str, float]:

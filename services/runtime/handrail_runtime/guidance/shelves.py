@@ -17,7 +17,7 @@ from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.guidance.front_matter import Broken
 from handrail_schemas.limits import GUIDE_BYTES, KIB
 from handrail_schemas.patterns import covers
-from handrail_schemas.text import decode
+from handrail_schemas.text import decode, first_invalid_line
 
 INSTRUCTIONS = ("agents.md", "claude.md", "gemini.md")
 SKILL = "skill.md"
@@ -27,6 +27,8 @@ class Shelves:
     def __init__(self, workspace: Path, data: Path, screen: Screen, shown_at: str = "") -> None:
         """`workspace` and `data` are real paths. For a plugin's folder, `shown_at` is its root."""
         self._shown_at = shown_at
+        self.warnings: list[str] = []
+        """About files that were read, but perhaps not as their authors meant."""
         self.workspace, self._data = workspace, data
         self._screen = replace(screen, forbidden=tuple(map(os.path.expanduser, screen.forbidden)))
 
@@ -69,6 +71,11 @@ class Shelves:
             raise Broken(f"it is over {GUIDE_BYTES // KIB} KiB")
         if "\0" in (text := decode(data)):
             raise Broken("it is not text in UTF-8, UTF-16 or Windows-1252")
+        if line := first_invalid_line(data):
+            self.warnings.append(
+                f"{self.source(path)}, line {line}: a byte here is not valid in the file's "
+                "encoding, and may have been misread. Save the file as UTF-8."
+            )
         return self._screen.masker.text(text)
 
     def _is_hidden(self, real: Path) -> bool:

@@ -25,6 +25,8 @@ def skill(page: Page, path: Path, source: str) -> Guide:
     paths = _few(page, "paths", [each for one in wanted for each in _patterns(page, one)])
     unconditional = not (has_folder or description or triggers or wanted or by_hand)
     always = unconditional or path.name.lower() == "repo.md"
+    if always and (triggers or wanted or by_hand):
+        page.note("name", "repo.md is always loaded, so its conditions are ignored")
     if has_folder and not description:
         description = one_line(page.body.partition("\n")[0].lstrip("# "))
     return Guide(
@@ -40,6 +42,7 @@ def skill(page: Page, path: Path, source: str) -> Guide:
 
 
 def command(plugin: str, page: Page, path: Path, source: str) -> Guide:
+    page.expect(["description"])
     name, description = f"{plugin}:{path.stem}", page.text("description")
     return Guide(name=name, source=source, text=page.body, description=description, command=True)
 

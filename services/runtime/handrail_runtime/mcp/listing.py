@@ -1,11 +1,12 @@
 """From what servers say of their tools to specs that can be stored and offered. Pure."""
 
+from fnmatch import fnmatchcase
 from typing import Any
 
 from handrail_runtime.masking import Masker
 from handrail_runtime.mcp.faults import Fault
 from handrail_schemas import limits, naming, portable
-from handrail_schemas.payloads import Risk, ToolSpec
+from handrail_schemas.payloads import Risk, Server, ToolSpec
 from handrail_schemas.tools import UseServer, is_among
 
 
@@ -25,7 +26,8 @@ class Register:
             return
         tools = {tool["name"]: tool for tool in self._masked(answer)}
         names = naming.all_named(tools, f"{use.name}__")
-        wanted = [name for name in tools if is_among(names[name], self._only)]
+        enabled = self._enabled(use.server, names)
+        wanted = [name for name in tools if name in enabled and is_among(names[name], self._only)]
         kept = sum(self._keep(_spec(names[name], tools[name], use)) for name in wanted)
         self.counts.append(f"{server}: {kept} tool{'s' * (kept != 1)}")
         if kept < len(wanted):
@@ -33,6 +35,28 @@ class Register:
                 f"There is no room for {len(wanted) - kept} of the tools of {server}. Name those "
                 "that you need in HANDRAIL_TOOLS."
             )
+
+    def _enabled(self, server: Server, names: dict[str, str]) -> set[str]:
+        """The tools that the user's file leaves on. `names` maps the server's names to ours."""
+
+        def matching(patterns: list[str]) -> set[str]:
+            found = set[str]()
+            for pattern in patterns:
+                matched = {
+                    own
+                    for own, ours in names.items()
+                    if any(fnmatchcase(name.lower(), pattern.lower()) for name in (own, ours))
+                }
+                if not matched:
+                    self.notes.append(
+                        f"{server.source} names the tool {pattern[:64]}, which the MCP server "
+                        f"{server.name} does not have."
+                    )
+                found |= matched
+            return found
+
+        included = set(names) if server.include_tools is None else matching(server.include_tools)
+        return included - matching(server.exclude_tools)
 
     def _keep(self, spec: ToolSpec) -> bool:
         size = len(spec.model_dump_json().encode())

@@ -1,0 +1,28 @@
+"""The keys of users' files: how they are compared, and what is said of unknown ones. Pure."""
+
+import re
+from collections.abc import Collection, Iterable
+
+DESCRIPTIVE_KEYS = frozenset(
+    {"name", "displayname", "title", "description", "comment", "remarks", "notes", "version"}
+    | {"author", "license", "homepage", "repository", "keywords", "tags", "metadata"}
+    | {"compatibility", "argumenthint", "color", "icon", "statusmessage"}
+)
+"""Keys that describe a thing to people, and ask for no behaviour. Any other gets a warning."""
+
+
+def plain(key: str) -> str:
+    """A name, whatever its letter case and whatever stands between its words."""
+    return re.sub(r"[-_\s]", "", key.lower())
+
+
+def unsupported(keys: Iterable[str], known: Collection[str]) -> str:
+    """A phrase that names the keys that have no effect, or "". `known` holds plain names."""
+    ignored = [
+        key[:64]
+        for key in keys
+        if key[:1] not in ("$", "/")
+        and plain(key) not in known
+        and plain(key) not in DESCRIPTIVE_KEYS
+    ]
+    return f"not supported, and ignored: {', '.join(ignored)}" if ignored else ""

@@ -1,0 +1,16 @@
+"""A tool that `.mcp.json` switches off is neither offered nor run."""
+
+from handrail.testing import call
+
+
+async def test_tools_that_the_file_switches_off(talk, odd, own):
+    talk.servers(
+        own,
+        a=odd | {"excludeTools": ["wipe", "H*", "typo"], "disabledTools": "sh, mcp__a__die"},
+        b=odd | {"includeTools": ["echo", "wipe"], "exclude_tools": ["wipe"]},
+        c=odd | {"includeTools": []},
+    )
+    results = await talk(call("mcp__a__wipe", text="x"), call("mcp__b__wipe"), confirm="never")
+    assert set(talk.added) == {"mcp__a__echo", "mcp__a__give", "mcp__a__refuse", "mcp__b__echo"}
+    assert ["there is no tool" in result for result in results] == [True, True]
+    assert "names the tool typo, which the MCP server a does not have" in talk.notes

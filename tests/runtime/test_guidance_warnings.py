@@ -1,0 +1,94 @@
+"""Nothing in a user's file is misread or dropped without a word."""
+
+import json
+
+import pytest
+
+from handrail_runtime.checkpoints.screen import Screen
+from handrail_runtime.guidance import Shelves, gather
+from handrail_runtime.guidance.plugins import Unpacked
+from handrail_runtime.masking import Masker
+from handrail_schemas import limits
+from handrail_schemas.payloads import Created
+from tests.support.folders import write
+
+
+@pytest.fixture
+def read(workspace, home, tmp_path):
+    def read(files, plugin=None):
+        write(workspace, files)
+        plugins = {}
+        if plugin:
+            write(tmp_path / "kit", plugin)
+            plugins["kit"] = Unpacked(tmp_path / "kit", "/kit", "kit")
+        settings = Created(workspace=str(workspace), guidance=True, hooks=True)
+        shelves = Shelves(workspace, home, Screen((), str(workspace)))
+        return gather(shelves, None, Masker(), settings, plugins)
+
+    return read
+
+
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize(
+    "name", ["AGENTS.md", "web/CLAUDE.md", ".claude/skills/a/SKILL.md", ".claude/agents/a.md"]
+)
+def test_one_bad_byte_garbles_nothing_else_and_its_place_is_named(read, name, mark):
+    found = read({name: mark + "Déjà vu 日本語\r\n".encode() + b"bad \xff byte\n" + "Zoë".encode()})
+    (text,) = [g.text for g in found.guides] + [a.prompt for a in found.agents if a.source]
+    assert text == "Déjà vu 日本語\nbad ÿ byte\nZoë"
+    (warning,) = found.warnings
+    assert warning.startswith(f"{name}, line 2: a byte here is not valid")
+
+
+def test_a_file_in_another_encoding_is_named(read):
+    found = read({"AGENTS.md": "# Rules\n使用中文".encode("gbk")}, {"commands/a.md": b"\xff!"})
+    assert [each.partition(":")[0] for each in found.warnings] == [
+        "AGENTS.md, line 2",
+        "/kit/commands/a.md, line 1",
+    ]
+
+
+def mcp(top=None, **entry):
+    return json.dumps({"mcpServers": {"s": {"command": "x"} | entry}} | (top or {}))
+
+
+STOP = {"hooks": {"SubagentStop": [{"matcher": "review", "hooks": [{"command": "true"}]}]}}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        (".mcp.json", mcp(autoApprove=["a"], envFile=".env"), "ignored: autoApprove, envFile"),
+        (".mcp.json", mcp(headers={"A": "b"}), "ignored: headers"),
+        (".mcp.json", mcp({"servers": {"t": {"command": "y"}}}), "ignored: servers"),
+        (".mcp.json", mcp(excludeTools={"a": True}), "not loaded: excludetools must be a list"),
+        (".mcp.json", mcp(excludeTools=["a"], exclude_tools=["b"]), "is given twice"),
+        (".claude/skills/a/SKILL.md", "---\nallowed-tools: Read\n---\nA", "ignored: allowed-tools"),
+        (".claude/agents/a.md", "---\nmaxTurns: 3\nhooks: x\n---\nA", "ignored: maxTurns, hooks"),
+        (".claude/agents/a.md", "---\npermissionMode: dontAsk\n---\nA", "mode dontask"),
+        (".claude/agents/a.md", "---\ntools: Read\nallowed-tools: Grep\n---\nA", "allowed-tools"),
+        (".openhands/hooks.json", json.dumps(STOP), "matcher of a SubagentStop hook is ignored"),
+    ],
+    ids=range(10),
+)
+def test_a_key_that_has_no_effect_is_named(read, name, text, said):
+    (warning,) = read({name: text}).warnings
+    assert warning.startswith(name)
+    assert said in warning
+
+
+def test_a_plugins_keys_that_have_no_effect_are_named(read):
+    manifest = json.dumps({"name": "kit", "author": "a", "lspServers": "./lsp.json"})
+    found = read({}, {"plugin.json": manifest, "commands/a.md": "---\nmodel: x\n---\nA"})
+    assert found.warnings == [
+        "/kit/plugin.json: not supported, and ignored: lspServers.",
+        "/kit/commands/a.md, line 2: not supported, and ignored: model.",
+    ]
+
+
+@pytest.mark.parametrize("name", ["AGENTS.md", ".mcp.json", ".claude/agents/a.md"])
+def test_a_huge_file_is_not_read(read, workspace, name):
+    write(workspace, {name: "x"})
+    with (workspace / name).open("wb") as file:
+        file.truncate(3000 * limits.MIB)
+    assert read({}).warnings == [f"{name}: not loaded: it is over 128 KiB."]
