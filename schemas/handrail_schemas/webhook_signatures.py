@@ -9,7 +9,7 @@ from datetime import datetime
 from handrail_schemas.automations import Delivery, Source
 from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import WEBHOOK_AGE_SECONDS
-from handrail_schemas.values import read_object
+from handrail_schemas.values import digest, read_object
 
 STANDARD_PREFIX = "whsec_"
 LINEAR_AGE_SECONDS = 60
@@ -18,6 +18,12 @@ NOT_GENUINE = "The signature is wrong, missing or too old."
 
 def is_genuine(source: Source, delivery: Delivery, secret: str) -> bool:
     return _CHECKS[source](delivery, secret)
+
+
+def identity(source: Source, delivery: Delivery) -> str:
+    """What a replay of a genuine delivery cannot change, as it is signed."""
+    id = delivery.headers.get("webhook-id", "") if source == "standard" else ""
+    return f"{delivery.address} {digest(delivery.body)} {id}"
 
 
 def standard_signature(secret: str, id: str, timestamp: str, body: bytes) -> str:

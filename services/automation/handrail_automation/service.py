@@ -50,6 +50,8 @@ async def serve(log: Log, config: AutomationConfig) -> AsyncIterator[None]:
         background(Gauge(bus, "automation", id, subjects.SHARED_POOL).report()),
         background(_Foreman(ledger, conversations, config, http, id).stand_by()),
     ):
+        with suppress(Unavailable):  # after a round trip, the bus knows of the subscriptions
+            await ledger.automations.refresh()
         yield
 
 

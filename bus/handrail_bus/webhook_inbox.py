@@ -1,0 +1,55 @@
+"""Where gateways keep incoming webhooks while no automation service answers.
+
+A ring of places has a bound however many gateways write to it. Deliveries whose signature a gateway
+has checked have one ring, and those that it could not check another, so the second kind can never
+take the room of the first. The service passes over the records here that hold no delivery.
+"""
+
+import asyncio
+
+from handrail_bus.connection import Connection
+from handrail_bus.records import RECENT, Records
+from handrail_schemas.automations import Delivery
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.limits import KEPT_WEBHOOKS
+from handrail_schemas.values import digest
+
+PLACES_TRIED = 8
+"""Several are tried, as a delivery that the service cannot check stays when the others go."""
+
+
+class WebhookInbox:
+    def __init__(self, bus: Connection) -> None:
+        self._records = Records(bus, RECENT, "inbox")
+        self._keeping = asyncio.Lock()
+
+    async def keep_genuine(self, delivery: Delivery, identity: str) -> None:
+        """Anybody can replay a delivery, so those with one `identity` share one place."""
+        pointer = "place-of-" + digest(identity.encode())[-32:]
+        async with self._keeping:
+            place, _, earlier = (await self._records.get(pointer)).data.decode().partition(" ")
+            if place and str((await self._records.get(place)).revision) == earlier:
+                return
+            place, revision = await self._keep(delivery, ring="")
+            await self._records.put(pointer, f"{place} {revision}".encode())
+
+    async def keep_unchecked(self, delivery: Delivery) -> None:
+        await self._keep(delivery, ring="unchecked-")
+
+    async def _keep(self, delivery: Delivery, ring: str) -> tuple[str, int]:
+        """Gives the place, and the revision that it has for as long as the delivery waits."""
+        data = delivery.model_dump_json().encode()
+        for _ in range(PLACES_TRIED):
+            place = await self._records.get(await self._next_place(ring))
+            if place.data:
+                continue
+            if revision := await self._records.put(place.name, data, place.revision):
+                return place.name, revision
+        raise Unavailable("Too many webhooks wait for the automation service. Send it again later.")
+
+    async def _next_place(self, ring: str) -> str:
+        while True:
+            turn = await self._records.get(f"{ring}next")
+            place = int(turn.data or 0) % KEPT_WEBHOOKS
+            if await self._records.put(turn.name, b"%d" % (place + 1), turn.revision):
+                return f"{ring}{place}"

@@ -1,0 +1,98 @@
+"""Receives incoming webhooks: checks each signature, then passes the delivery on or keeps it.
+
+GitHub never sends a delivery twice, so one that no automation service answers is kept. The room for
+that is limited, and a forged delivery must not take any. So the service seals a copy of each
+signing secret to a key that all gateways derive from HANDRAIL_API_KEY. Tokens are never shared.
+"""
+
+import asyncio
+import hashlib
+import hmac
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from functools import cached_property
+
+from pydantic import ValidationError
+
+from handrail_bus import automating, sealing
+from handrail_bus.connection import Connection
+from handrail_bus.records import LASTING, Record, Records
+from handrail_bus.webhook_inbox import WebhookInbox
+from handrail_gateway.config import GatewayConfig
+from handrail_schemas import webhook_signatures as signatures
+from handrail_schemas.automations import Delivery, Order, Receipt, Source, StoredAutomation
+from handrail_schemas.errors import HandrailError, NotFound, Unavailable
+
+SHARE_SECONDS = 2
+
+
+class WebhookReceiver:
+    def __init__(self, config: GatewayConfig) -> None:
+        self._api_key = config.api_key
+        self._buses = {
+            name: tenant.conversations.log.connection for name, tenant in config.tenants.items()
+        }
+        self._inboxes = {name: WebhookInbox(bus) for name, bus in self._buses.items()}
+
+    @cached_property
+    def public_key(self) -> str:
+        return b64encode(sealing.public_half(self._private_key)).decode()
+
+    @cached_property
+    def _private_key(self) -> bytes:
+        """A person may have chosen the API key. A slow hash keeps a backup from giving it away."""
+        return hashlib.scrypt(self._api_key.encode(), salt=b"webhooks", n=2**14, r=8, p=1, dklen=32)
+
+    async def receive(self, tenant: str, delivery: Delivery) -> Receipt:
+        stored, source = await self._find(tenant, delivery)
+        secret = self._signing_secret(tenant, stored)
+        if secret and not signatures.is_genuine(source, delivery, secret):
+            return Receipt(status=401, body={"detail": signatures.NOT_GENUINE})
+        with suppress(Unavailable):
+            return await automating.deliver(self._buses[tenant], delivery)
+        inbox = self._inboxes[tenant]
+        if secret:
+            await inbox.keep_genuine(delivery, signatures.identity(source, delivery))
+        else:
+            await inbox.keep_unchecked(delivery)
+        return Receipt(status=200, body={"kept": "It will be handled when the service is back."})
+
+    async def _find(self, tenant: str, delivery: Delivery) -> tuple[StoredAutomation, Source]:
+        if bus := self._buses.get(tenant):
+            stored = _parsed(await Records(bus, LASTING, "automation").get(delivery.automation))
+            known = stored and hmac.compare_digest(stored.address, delivery.address)
+            if stored and known and stored.definition.webhook:
+                return stored, stored.definition.webhook.source
+        raise NotFound("There is no such webhook.")
+
+    def _signing_secret(self, tenant: str, stored: StoredAutomation) -> str | None:
+        if stored.gateway_copy is None:
+            return None
+        sealed = b64decode(stored.gateway_copy.sealed)
+        return sealing.unseal(self._private_key, sealed, tenant, stored.address)
+
+    async def ask_for_secrets(self) -> None:
+        """Gets a copy for each webhook that was saved on the bus, or under another API key."""
+        await asyncio.gather(*map(self._ask_for_secrets, self._buses.values()))
+
+    async def _ask_for_secrets(self, bus: Connection) -> None:
+        read, lacking = 0, set[str]()
+        while True:
+            with suppress(HandrailError):
+                async for record in Records(bus, LASTING, "automation").since(read):
+                    read, stored = record.revision, _parsed(record)
+                    lacking.discard(record.name)
+                    has_webhook = stored and stored.definition.webhook  # else no key is derived
+                    if stored and has_webhook and stored.lacks_copy_for(self.public_key):
+                        lacking.add(record.name)
+            for name in lacking:
+                with suppress(HandrailError):  # the service is down, or cannot open this secret
+                    order = Order(do="share_secret", name=name, gateway_key=self.public_key)
+                    await automating.order(bus, order)
+            await asyncio.sleep(SHARE_SECONDS)
+
+
+def _parsed(record: Record) -> StoredAutomation | None:
+    with suppress(ValidationError):
+        return StoredAutomation.model_validate_json(record.data)
+    return None
