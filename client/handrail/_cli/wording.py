@@ -158,6 +158,9 @@ def remark(payload: Payload | str) -> tuple[list[str], str]:
             return said, "yellow" if payload.passed is False else "green"
         case Nudge():
             return [f"Nudged the agent: {payload.text.partition('. ')[0]}."], "yellow"
+        case Condensation(trimmed=0):
+            sizes = f"about {payload.tokens_before:,} tokens to {payload.tokens_after:,}"
+            return [f"Shortened long instructions or messages, from {sizes}."], "dim"
         case Condensation():
             what = "Summarized" if payload.summarized == payload.trimmed else "Shortened"
             sizes = f"about {payload.tokens_before:,} tokens to {payload.tokens_after:,}"
