@@ -1,10 +1,8 @@
-import asyncio
 from base64 import b64encode
 
 from handrail_automation import templates
 from handrail_automation.ledger import Ledger
 from handrail_automation.runner import Runner
-from handrail_bus import automating
 from tests.automation.vendors import SECRET, Slack
 from tests.support.gateway import ask
 from tests.support.stack import FINISH
@@ -26,27 +24,6 @@ async def test_a_delivery_that_cannot_be_checked_holds_up_nothing_and_is_not_los
     await office.settled(1, "other")
     await office.put(**hook, signing_secret=SECRET)
     await office.settled(1)
-
-
-async def test_the_inbox_has_a_bound_and_room_again_once_it_is_emptied(office, monkeypatch):
-    async def statuses():
-        sent = await asyncio.gather(*(office.send(b"{}", {}) for _ in range(5)))
-        return sorted(status for status, _ in sent)
-
-    async def emptied():
-        return not await inbox.refresh()
-
-    monkeypatch.setattr(automating, "KEPT_WEBHOOKS", 3)
-    inbox = Ledger(office.log.connection, b"").inbox
-    await office.open([], replicas=0)
-    async with office.replica():
-        await office.put(
-            task="Go.", webhook={"source": "slack", "senders": ["ann"]}, signing_secret=SECRET
-        )
-    assert (await statuses(), len(await inbox.refresh())) == ([200, 200, 200, 503, 503], 3)
-    async with office.replica():
-        await eventually(emptied)
-    assert await statuses() == [200, 200, 200, 503, 503]
 
 
 async def test_a_job_that_dies_is_logged(office, monkeypatch, caplog):

@@ -1,7 +1,6 @@
 """The routes for automations and webhooks. The automation service answers them."""
 
 import json
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,19 +10,19 @@ from pydantic import BaseModel
 
 from handrail_bus import automating
 from handrail_gateway.callers import Caller, Who
-from handrail_gateway.config import Tenant
 from handrail_gateway.refusal import too_large
 from handrail_gateway.request_ids import RequestId
 from handrail_gateway.roles import HOOKS, needs
+from handrail_gateway.webhooks import WebhookReceiver
 from handrail_schemas import automations as a
-from handrail_schemas.errors import Invalid, NotFound, one_line
+from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.limits import KIB, WEBHOOK_BYTES
 from handrail_schemas.payloads import Name
 
 _SIGNED = ("x-hub-", "x-github-", "x-slack-", "linear-", "webhook-", "content-type")
 
 
-def add_automation_routes(router: APIRouter) -> None:
+def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
     @router.get("/automations", response_model=list[a.Automation])
     @needs("observe")
     async def list_automations(caller: Who) -> Any:
@@ -34,7 +33,8 @@ def add_automation_routes(router: APIRouter) -> None:
     @needs("admin")
     async def put_automation(caller: Who, name: Name, body: a.NewAutomation) -> Any:
         """Make or replace one."""
-        return await _order(caller, "put", name, body)
+        gateway_key = webhooks.public_key if body.webhook else None
+        return await _order(caller, "put", name, body, gateway_key=gateway_key)
 
     @router.delete("/automations/{name}", status_code=204)
     @needs("admin")
@@ -73,12 +73,10 @@ def add_automation_routes(router: APIRouter) -> None:
         await _order(caller, "unsubscribe", name)
 
 
-def add_hook_route(app: FastAPI, tenants: Mapping[str, Tenant]) -> None:
+def add_hook_route(app: FastAPI, webhooks: WebhookReceiver) -> None:
     @app.post(HOOKS + "{tenant}/{name}/{address}", include_in_schema=False)
     async def receive(tenant: str, name: Name, address: Name, request: Request) -> Response:
         """It takes no key. The sender's signature stands for one."""
-        if tenant not in tenants:
-            raise NotFound("There is no such webhook.")
         body = b""
         async for piece in request.stream():
             if len(body := body + piece) > WEBHOOK_BYTES:
@@ -87,7 +85,7 @@ def add_hook_route(app: FastAPI, tenants: Mapping[str, Tenant]) -> None:
         delivery = a.Delivery(
             automation=name, address=address, headers=headers, body=body, at=datetime.now(UTC)
         )
-        receipt = await automating.deliver(tenants[tenant].conversations.log.connection, delivery)
+        receipt = await webhooks.receive(tenant, delivery)
         return JSONResponse(receipt.body, receipt.status)
 
 

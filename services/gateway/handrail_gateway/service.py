@@ -16,6 +16,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from handrail_bus.keyring import Keyring
+from handrail_bus.tasks import background
 from handrail_gateway import idempotency
 from handrail_gateway.archive_routes import add_archive_routes
 from handrail_gateway.automation_routes import add_automation_routes, add_hook_route
@@ -41,6 +42,7 @@ from handrail_gateway.site_routes import add_site_routes
 from handrail_gateway.stream_routes import add_stream_routes
 from handrail_gateway.throttle import Throttle
 from handrail_gateway.tracing import Tracing
+from handrail_gateway.webhooks import WebhookReceiver
 from handrail_schemas import __version__
 from handrail_schemas.errors import (
     Forbidden,
@@ -70,6 +72,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
     connections = [tenant.conversations.log.connection for tenant in config.tenants.values()]
     keyring = Keyring(connections[0])
     callers, passes = Callers(config, keyring), Passes(config.api_key)
+    webhooks = WebhookReceiver(config)
     problems: dict[int | str, dict[str, Any]] = {"default": {"model": Problem}}
     api = APIRouter(prefix="/api/v1", responses=problems | {422: {"model": Problem}})
     add_routes(api)
@@ -80,7 +83,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
     add_archive_routes(api, config.spool)
     add_key_routes(api, keyring)
     add_secret_routes(api)
-    add_automation_routes(api)
+    add_automation_routes(api, webhooks)
     add_portal_routes(api, passes, config.portal_url)
 
     # The interactive pages would load scripts from other hosts.
@@ -127,7 +130,8 @@ def create_app(config: GatewayConfig) -> FastAPI:
         return {"status": "ready"}
 
     add_console_routes(app)
-    add_hook_route(app, config.tenants)
+    add_hook_route(app, webhooks)
+    app.state.webhooks = webhooks
     check_declared(app.routes)
     schema = app.openapi()
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -160,8 +164,9 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serve(listener: socket.socket, config: GatewayConfig) -> AsyncIterator[None]:
+    app = create_app(config)
     options = uvicorn.Config(
-        create_app(config),
+        app,
         server_header=False,
         log_config=None,
         access_log=False,
@@ -174,7 +179,8 @@ async def serve(listener: socket.socket, config: GatewayConfig) -> AsyncIterator
     server = _Server(options)
     task = asyncio.create_task(server.serve([listener]))
     try:
-        yield
+        async with background(app.state.webhooks.ask_for_secrets()):
+            yield
     finally:
         server.should_exit = True
         await task
