@@ -7,22 +7,30 @@ work goes on in a copy, for good. Only a rewind puts anything back in a user's f
 import asyncio
 import json
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from handrail_bus.session import Session
+from handrail_runtime.attribution.attributor import Attributor
+from handrail_runtime.attribution.evidence import attribute, summarize
+from handrail_runtime.changesets.transaction import recover_all
 from handrail_runtime.checkpoints.screen import Screen
-from handrail_runtime.checkpoints.shipping import Chain
+from handrail_runtime.checkpoints.shipping import Chain, in_thread
 from handrail_runtime.checkpoints.store import CheckpointError
 from handrail_runtime.checkpoints.tracker import collapsed, most_telling
 from handrail_runtime.disk import Disk
 from handrail_runtime.sandboxes import where_seen
-from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
+from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id, is_same_inode
+from handrail_schemas import tools
+from handrail_schemas.due import due
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Call, Checkpoint, Place, Restored
+from handrail_schemas.payloads.runtime import ChangedBy
 from handrail_schemas.snapshots import describe
+from handrail_schemas.state import Action
 from handrail_schemas.values import new_id
 
 NAMED_CALLS = 10
@@ -39,13 +47,33 @@ class Custody:
         self._folder: Path | None = None
         self._chain: Chain = []
         self._surveyed = False
+        self._screen: Screen | None = None
+        """That of the last checkpoint."""
+        self._identity = ""
+        """Of the user's folder, from when it was found until a person steps in."""
+        self._had_portal = False
+        self._known_attributor: Attributor | None = None
         self._restoring: tuple[str, asyncio.Task[tuple[str, dict[str, str]]]] | None = None
 
     def see(self, event: Event) -> None:
         if event.kind in _UNSETTLING and event.actor != "agent":
             self._folder, self._surveyed = None, False  # a person may have been at the files
+            if event.kind != "message":
+                self._identity = ""
+        if self._is_between_turns:
+            self._identity = ""
         if event.kind == "restored":
             self._restoring = None
+        elif event.kind == "opened":
+            self._had_portal = True
+        elif event.kind in ("checkpoint", "started"):
+            self._recall_identity()
+
+    @property
+    def sandbox_name(self) -> str:
+        """Each copy of the workspace has a sandbox of its own."""
+        parts = self._session.tenant, self._session.state.id, self._files.copy_id
+        return ".".join(filter(None, parts))
 
     @property
     def located(self) -> bool:
@@ -80,10 +108,15 @@ class Custody:
         """Where the files are on this host, once they are."""
         if self._folder and Path(os.path.realpath(self._folder)) != self._folder:
             self._folder = None  # a link has taken its place, and may lead out of the roots
+        if self._folder and not self._folder.is_dir():
+            self._folder = None
+        self._check_identity()
         while self._folder is None:
             self._folder = self._find()
             if self._folder is None:
                 await self._restore()
+        if not (self._identity or self.in_a_copy or self._is_between_turns):
+            self._identity = folder_id(self._folder)
         return self._folder
 
     def changed(self, screen: Screen) -> bool:
@@ -95,46 +128,174 @@ class Custody:
         return self._disk.tracker(self._folder, screen).differs_from(self._chain)
 
     async def survey(self, screen: Screen) -> None:
-        """Before the first action of a turn, record whatever changed while the agent was away."""
-        if self._enabled and not self._surveyed:
+        """Before an action, record what others have changed, so that it is not the action's."""
+        if not self._enabled:
+            return
+        folder = await self.folder()
+        if listener := self._disk.tracker(folder, screen).listen():
+            self._attributor(folder).expect_action(listener)
+        if not self._surveyed or (not self._files.problem and self.changed(screen)):
             await self.save(screen)
+
+    @contextmanager
+    def watching(self, action: Action, tool: tools.Tool) -> Iterator[None]:
+        """Gathers the evidence of who changes which file while the action runs."""
+        may_write = tool.sandboxed or isinstance(tool, tools.Delegate | tools.Function)
+        if not (self._enabled and may_write and (folder := self._folder or self.here)):
+            yield
+            return
+        with (attributor := self._attributor(folder)).watching(action, tool):
+            yield
+        jobs = attributor.jobs()
+        if self._screen and not self.changed(self._screen):
+            attributor.account_for(jobs)
+        if jobs or attributor.may_have_jobs():
+            self._disk.watch_jobs(self._session.state.id)
+
+    def note_job(self) -> None:
+        """Something was left running in the sandbox, such as a portal's editor."""
+        if self._enabled and (folder := self._folder or self.here):
+            self._attributor(folder).note_job()
+            self._disk.watch_jobs(self._session.state.id)
 
     async def take_last_look(self, screen: Screen) -> None:
         """Before finishing, record what a job in the background has written."""
+        self._check_identity()
         if self._folder and self._surveyed and self.changed(screen):
             await self.save(screen, last=True)
 
-    async def save(self, screen: Screen, last: bool = False) -> None:
+    async def save(
+        self, screen: Screen, last: bool = False, changed_by: ChangedBy | None = None
+    ) -> None:
+        """With `changed_by`, the caller vouches for who made the changes."""
+        folder, files = await self.folder(), self._files
+        if not self._surveyed:
+            await in_thread(recover_all, self._data)
+        attributor = self._attributor(folder)
+        jobs = attributor.jobs()
+        checkpoint = await self.pending(screen, thorough=last and bool(files.problem))
+        if changed_by:
+            checkpoint = checkpoint.model_copy(
+                update={"changed_by": changed_by, "changed_by_path": {}}
+            )
+        news = checkpoint.problem != files.problem
+        if checkpoint.snapshot:
+            elsewhere = files.checkpoint and files.checkpoint.folder_id != checkpoint.folder_id
+            replaced = bool(elsewhere and checkpoint.folder_id)
+            news = news or replaced or checkpoint.snapshot != files.snapshot
+        if news or files.saving:
+            blobs = [checkpoint.snapshot] if checkpoint.snapshot else []
+            await self._session.append(checkpoint, f"checkpoint:{new_id()}", blobs=blobs)
+        if checkpoint.snapshot and self._has_latest:
+            attributor.account_for(jobs)
+        self._surveyed, self._screen = folder == self._folder, screen
+
+    async def pending(self, screen: Screen, thorough: bool = False) -> Checkpoint:
+        """Store a snapshot of the files as they are now. Returns its event, without appending."""
         folder, state, files = await self.folder(), self._session.state, self._files
         checkpoint = Checkpoint(
             action_id=state.last_started, snapshot=None, host=self._disk.id, copy_id=files.copy_id
         )
-        after = self._chain if self._has_latest else files.snapshot
-        thorough = not self._surveyed or (last and bool(files.problem))
-        recording = self._disk.tracker(folder, screen).snapshot(after, thorough)
+        before, unsaved = files.snapshot, list(files.unsaved)
+        recording = self._disk.tracker(folder, screen).snapshot(
+            self._chain if self._has_latest else before, thorough or not self._surveyed
+        )
         try:
             snapshot = await asyncio.shield(self._disk.begin(recording))
         except CheckpointError as error:
-            checkpoint = checkpoint.model_copy(update={"problem": one_line(str(error))})
-        else:
-            self._chain = snapshot.chain
-            checkpoint = checkpoint.model_copy(
-                update={
-                    "snapshot": snapshot.digest,
-                    "folder_id": "" if files.copy_id else folder_id(folder),
-                    "files": snapshot.files,
-                    "left_out": snapshot.left_out,
-                    "left_out_count": snapshot.left_out_count,
-                }
-            )
-        news = checkpoint.problem != files.problem or checkpoint.snapshot not in (
-            None,
-            files.snapshot,
+            return checkpoint.model_copy(update={"problem": one_line(str(error))})
+        finally:
+            self._check_identity()  # a folder that was going away must not be recorded as empty
+        self._chain = snapshot.chain
+        changed_by, exceptions = await self._attribute(folder, snapshot.changed, unsaved)
+        return checkpoint.model_copy(
+            update={
+                "snapshot": snapshot.digest,
+                "folder_id": "" if files.copy_id else folder_id(folder),
+                "files": snapshot.files,
+                "left_out": snapshot.left_out,
+                "left_out_count": snapshot.left_out_count,
+                "changed_by": changed_by,
+                "changed_by_path": exceptions,
+            }
         )
-        if news or files.saving:
-            blobs = [checkpoint.snapshot] if checkpoint.snapshot else []
-            await self._session.append(checkpoint, f"checkpoint:{new_id()}", blobs=blobs)
-        self._surveyed = folder == self._folder
+
+    def may_have_jobs(self) -> bool:
+        folder = self._own_folder()
+        return bool(folder and self._attributor(folder).may_have_jobs())
+
+    def has_late_changes(self) -> bool:
+        """Whether a job or a portal may have changed a file since the last checkpoint.
+
+        What a user does in their own folder while the agent rests is left for the next turn.
+        """
+        if (folder := self._own_folder()) is None:
+            return False
+        attributor = self._attributor(folder)
+        jobs = attributor.jobs()
+        if self._screen and self._surveyed and not self.changed(self._screen):
+            attributor.account_for(jobs)
+            return False
+        return bool(self._files.copy_id) or attributor.jobs_ran()
+
+    async def save_late_changes(self, screen: Callable[[], Awaitable[Screen]]) -> str:
+        """For when no worker is about to make a checkpoint. Returns why it failed, if it did."""
+        state = self._session.state
+        if due(state, "runtime") or not self.has_late_changes():
+            return ""
+        await self.save(await screen(), last=True)
+        return self._files.problem
+
+    def _own_folder(self) -> Path | None:
+        """The folder, if this host has it and has been recording it."""
+        state = self._session.state
+        if state.deleted or state.host != self._disk.id or not self._files.snapshot:
+            return None
+        return self.here
+
+    def _attributor(self, folder: Path) -> Attributor:
+        if self._known_attributor is None or self._known_attributor.folder != folder:
+            state, store = self._session.state, self._disk.store(folder)
+            self._known_attributor = Attributor(state, folder, store, self._data, self.sandbox_name)
+        return self._known_attributor
+
+    async def _attribute(
+        self, folder: Path, paths: set[str] | None, unsaved: list[Call]
+    ) -> tuple[ChangedBy, dict[str, ChangedBy]]:
+        if paths is None:
+            return "unknown", {}
+        if not paths:
+            return "action" if unsaved else "outside", {}
+        private = bool(self._files.copy_id) and not self._had_portal
+        evidence = partial(self._attributor(folder).evidence, paths, unsaved, private)
+        return await in_thread(lambda: summarize(attribute(paths, evidence())))
+
+    def _recall_identity(self) -> None:
+        """For a worker that joins in mid-run. A served runtime's disk may have changed since."""
+        last = self._files.checkpoint
+        if last and last.host == self._disk.id and not (self._may_move or self._is_between_turns):
+            self._identity = last.folder_id
+
+    def _check_identity(self) -> None:
+        """In mid-run, the workspace's path must lead to the folder that the run began in."""
+        if not self._identity or self.in_a_copy:
+            return
+        path = self._session.settings.workspace
+        if is_same_inode(folder_id(Path(path)), self._identity):
+            return
+        if not os.path.isdir(path):
+            raise BadWorkspace(
+                f"The workspace {path} does not exist any more: it was deleted or moved while the "
+                "agent was at work. Put it back, and resume."
+            )
+        raise BadWorkspace(
+            f"The workspace {path} was replaced by another folder while the agent was at work. "
+            "Resume to go on in the folder that is there now."
+        )
+
+    @property
+    def _is_between_turns(self) -> bool:
+        return self._session.state.phase != "running" and not self._files.saving
 
     @property
     def _enabled(self) -> bool:

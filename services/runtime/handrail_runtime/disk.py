@@ -5,13 +5,15 @@ import math
 import os
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
+from handrail_bus.logs import logger
 from handrail_bus.tasks import Chores
+from handrail_runtime.attribution.processes import SandboxProcesses
 from handrail_runtime.checkpoints import changes, merging, shipping
 from handrail_runtime.checkpoints.checkout import checkout
 from handrail_runtime.checkpoints.ignores import INHERITED
@@ -22,7 +24,7 @@ from handrail_runtime.checkpoints.store import Store
 from handrail_runtime.checkpoints.tracker import Tracker
 from handrail_runtime.checkpoints.watcher import Watch, Watcher
 from handrail_runtime.outages import patiently
-from handrail_runtime.supervisor.protocol import supervisor_folder
+from handrail_runtime.supervisor.protocol import sandbox_folder, supervisor_folder
 from handrail_runtime.workspace import store_folder
 from handrail_schemas.limits import COPY_KEEP_SECONDS
 from handrail_schemas.values import new_id
@@ -46,9 +48,13 @@ class Disk:
         self._copies = supervisor_folder(data) / "copies"
         self._keep_seconds = COPY_KEEP_SECONDS + idle_seconds  # never from under a sandbox
         self._watcher = Watcher()
-        self._trackers: dict[object, tuple[Tracker, float]] = {}
+        self._trackers: dict[tuple[Path, object], tuple[Tracker, float]] = {}
         self._chores = Chores()
         self.begin = self._chores.begin
+        self.watch_jobs: Callable[[str], None] = lambda _: None
+        """Is told of each conversation that has jobs, so that their changes get recorded."""
+        self.save_copy: Callable[[str], Awaitable[str]] | None = None
+        """Records a conversation's copy before it is deleted. Returns why it could not."""
 
     async def __aenter__(self) -> Self:
         self.begin(self._keep_sweeping())
@@ -62,6 +68,11 @@ class Disk:
 
     def copy(self, conversation: str, copy_id: str) -> Path:
         return self._copies / f"{self._tenant}.{conversation}.{copy_id}" / "files"
+
+    def conversations_with_jobs(self) -> list[str]:
+        folders = sandbox_folder(self._data, "").glob(f"{self._tenant}.*")
+        found = ((folder.name.split(".")[1], SandboxProcesses(folder)) for folder in folders)
+        return [id for id, processes in found if processes.hidden or processes.jobs()]
 
     def tracker(self, folder: Path, screen: Screen | None = None) -> Tracker:
         key = folder, (screen or Screen()).key
@@ -106,13 +117,31 @@ class Disk:
     async def sweep(self) -> None:
         for key, (tracker, used) in list(self._trackers.items()):
             _touch(tracker.store)
-            unused = self._trackers[key][1] == used and time.monotonic() - used > TRACK_SECONDS
+            unused = (
+                self._trackers.get(key) == (tracker, used)
+                and time.monotonic() - used > TRACK_SECONDS
+            )
             if unused and not tracker.busy:
                 del self._trackers[key]
                 await tracker.close()
-        await in_thread(_prune, self._copies, "store", self._keep_seconds)
+        await self._sweep_copies()
         for kept in (self._data / "checkpoints", self._copies.with_name("plugins") / self._tenant):
             await in_thread(_prune, kept, "", STORE_KEEP_SECONDS)
+
+    async def _sweep_copies(self) -> None:
+        """A copy may hold an edit that was made in a portal while no runtime was watching."""
+        for copy in list(self._copies.glob(f"{self._tenant}.*.*")):
+            if not _is_unused(copy, "store", self._keep_seconds):
+                continue
+            conversation = copy.name.split(".")[1]
+            if problem := await self.save_copy(conversation) if self.save_copy else "":
+                logger.warning("kept a copy that could not be recorded", problem=problem)
+                _touch(self.store(copy / "files"))
+            else:
+                for key in [key for key in self._trackers if key[0] == copy / "files"]:
+                    await self._trackers.pop(key)[0].close()
+                await in_thread(_prune, self._copies, "", -math.inf, copy.name)
+        await in_thread(_prune, self._copies, "", -math.inf, "*.gone")
 
     async def _keep_sweeping(self) -> None:
         while True:
@@ -139,11 +168,17 @@ def _touch(store: Store) -> None:
         os.utime(store.folder)
 
 
+def _is_unused(folder: Path, witness: str, seconds: float) -> bool:
+    with suppress(OSError):
+        used = folder / witness if (folder / witness).exists() else folder
+        return used.stat().st_mtime < time.time() - seconds
+    return False
+
+
 def _prune(parent: Path, witness: str, seconds: float, pattern: str = "*") -> None:
     for folder in parent.glob(pattern):
         with suppress(OSError):
-            used = folder / witness if (folder / witness).exists() else folder
-            if folder.suffix == ".gone" or used.stat().st_mtime < time.time() - seconds:
+            if folder.suffix == ".gone" or _is_unused(folder, witness, seconds):
                 # Half a copy must not be taken for one. The agent may have made parts read-only.
                 gone = folder.rename(parent / f"{new_id()}.gone")
                 for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):

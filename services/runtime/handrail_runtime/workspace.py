@@ -113,6 +113,11 @@ def folder_id(folder: Path) -> str:
         return ""
 
 
+def is_same_inode(one: str, other: str) -> bool:
+    """Compares two folder ids on one host, where a reboot can renumber the file system."""
+    return one.partition("-")[2] == other.partition("-")[2]
+
+
 def store_folder(data: Path, tenant: str, folder: Path | str) -> Path:
     """Conversations in one folder share a store, so that each begins where the last left off."""
     return data / "checkpoints" / hashlib.sha256(os.fsencode(f"{tenant} {folder}")).hexdigest()[:32]

@@ -18,11 +18,12 @@ from handrail_runtime.checkpoints.opening import open_file, read_link
 from handrail_runtime.checkpoints.scanner import Entry, Scanner, TooLarge
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.store import Put, Store
+from handrail_runtime.credentials.discovery import credential_in
 from handrail_schemas.limits import MIB
 from handrail_schemas.snapshots import EMPTY_TREE, HOLDS_SECRET, IGNORED, PIECE_BYTES
 
 if TYPE_CHECKING:
-    from handrail_runtime.checkpoints.watcher import Watch
+    from handrail_runtime.checkpoints.watcher import Listener, Watch
 
 PICTURE = "picture-2.json"
 _LOGINS = re.compile(
@@ -63,6 +64,9 @@ class Recorder:
     def left_out(self) -> dict[str, str]:
         return self._scanner.left_out
 
+    def listen(self) -> "Listener | None":
+        return self._watch.listen() if self._watch else None
+
     def may_have_changed(self) -> bool:
         changed = self._watch.peek() if self._watch and self.tree else None
         return changed is None or any(
@@ -97,15 +101,17 @@ class Recorder:
         """Leave the picture, so that the next recorder of this folder need not read it all."""
         if self._watch:
             self._watch.close()
-        if self.tree and self._unsaved and not self._screen.masker:
+        if self.tree and self._unsaved:
             with suppress(OSError):
-                saved = [self.tree, self._scanner.picture, (self._reference or b"").decode()]
+                reference = (self._reference or b"").decode()
+                saved = [self.tree, self._scanner.picture, reference, self._searched_for()]
                 self.store.keep(PICTURE, json.dumps(saved).encode())
 
     def _load(self) -> str:
         with suppress(OSError, ValueError, TypeError):
-            tree, folders, reference = json.loads((self.store.folder / PICTURE).read_bytes())
-            if not self._screen.masker and self.store.has(tree):  # it was not searched for these
+            saved = json.loads((self.store.folder / PICTURE).read_bytes())
+            tree, folders, reference, searched_for = saved
+            if searched_for == self._searched_for() and self.store.has(tree):
                 self._scanner.load(
                     {
                         folder: {name: Entry(Kind(e[0]), *e[1:]) for name, e in entries.items()}
@@ -117,6 +123,10 @@ class Recorder:
         self._scanner.load({})
         self._reference = None
         return EMPTY_TREE
+
+    def _searched_for(self) -> str:
+        """A picture is of no use if its files were searched for other secrets."""
+        return self._screen.masker.fingerprint
 
     def _on_folder(self, descriptor: int, folder: str) -> None:
         self.store.check_open()
@@ -177,6 +187,9 @@ class Recorder:
         if layout.is_history(path) and path.endswith("/config"):
             data = _LOGINS.sub(b"", data)
         self._search(path, BytesIO(data))
+        # The masker does not know yet of a credential that was written a moment ago.
+        if mode != layout.LINK and (name := credential_in(path, data)):
+            raise _HoldsSecret(name)
         yield _whole(place, mode, data)
 
     def _search(self, path: str, file: IO[bytes]) -> None:

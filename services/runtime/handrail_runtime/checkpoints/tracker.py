@@ -11,6 +11,7 @@ from handrail_runtime.checkpoints.errors import CheckpointError, DiskFull, GitFa
 from handrail_runtime.checkpoints.layout import FILES
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.shipping import Blobs, Chain, Missing, in_thread, tree_of
+from handrail_runtime.checkpoints.versions import Versions
 from handrail_runtime.outages import RETRY_SECONDS
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.snapshots import IGNORED
@@ -28,6 +29,8 @@ class Snapshot:
     files: list[str]
     left_out: dict[str, str]
     left_out_count: int
+    changed: set[str] | None
+    """All paths that differ from the snapshot before. None if that one cannot be read."""
 
     @property
     def digest(self) -> str:
@@ -37,6 +40,7 @@ class Snapshot:
 class Tracker:
     def __init__(self, recorder: Recorder, blobs: Blobs) -> None:
         self.store = recorder.store
+        self.listen = recorder.listen
         self._recorder = recorder
         self._blobs = blobs
         self._lock = asyncio.Lock()
@@ -109,12 +113,14 @@ class Tracker:
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
         self._latest, files = chain[-1].snapshot, []
+        changed = None if after and not before else set[str]()
         if after and before and tree_of(before) != tree:
             changes = await in_thread(self.store.differences, tree_of(before), tree)
+            changed = await in_thread(Versions(self.store).changed_paths, changes)
             inside = [each.place for each in changes if each.place.startswith(f"{FILES}/")]
             files = [well_formed(place.partition("/")[2]) for place in inside[:NAMED]]
         left_out = collapsed(self._recorder.left_out)
-        return Snapshot(chain, files, most_telling(left_out), len(left_out))
+        return Snapshot(chain, files, most_telling(left_out), len(left_out), changed)
 
     async def _chain(self, snapshot: Chain | str | None) -> Chain:
         """What to build on. For a new conversation that is any earlier one's last snapshot."""

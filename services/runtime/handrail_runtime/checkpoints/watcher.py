@@ -6,13 +6,15 @@ nothing runs between askings. A user may have few inotify instances: all folders
 
 import os
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
+from weakref import WeakSet
 
 from inotify_simple import INotify, flags
 
 _REPLACED = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
 _CHANGES = _REPLACED | flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB
+_SAVED = flags.CLOSE_WRITE | flags.MOVED_TO
 _GONE = flags.DELETE_SELF | flags.MOVE_SELF | flags.UNMOUNT
 MOST_PATHS = 20_000  # past this, looking at everything is as quick
 
@@ -37,11 +39,26 @@ class Watcher:
                     watch.changed = None
             for watch, folder in self.folders.get(event.wd, {}).items():
                 if event.name:
-                    watch.note(os.path.join(folder, event.name), bool(event.mask & _REPLACED))
+                    watch.note(os.path.join(folder, event.name), event.mask)
                 elif event.mask & _GONE and not folder:
                     watch.changed = None
             if event.mask & flags.IGNORED:
                 self.folders.pop(event.wd, None)
+
+
+class Listener:
+    """Hears a watch's events, whoever else takes them. It needs no closing."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.heard: Counter[str] = Counter()
+        self._watcher = watcher
+
+    def take(self) -> Counter[str]:
+        """The paths with events since the last call, and how often each was saved."""
+        with self._watcher.lock:
+            self._watcher.drain()
+            heard, self.heard = self.heard, Counter()
+            return heard
 
 
 class Watch:
@@ -52,6 +69,13 @@ class Watch:
         """Each path, and whether it was made, moved or deleted. None means that anything may be."""
         self._watcher = watcher
         self._held: set[int] = set()
+        self._listeners: WeakSet[Listener] = WeakSet()
+
+    def listen(self) -> Listener:
+        with self._watcher.lock:
+            self._watcher.drain()
+            self._listeners.add(listener := Listener(self._watcher))
+            return listener
 
     def add(self, descriptor: int, folder: str) -> None:
         """Watch an open folder, before it is listed."""
@@ -66,9 +90,12 @@ class Watch:
                 watcher.folders[held][self] = folder
                 self._held.add(held)
 
-    def note(self, path: str, replaced: bool) -> None:
+    def note(self, path: str, mask: int) -> None:
+        for listener in self._listeners:
+            if len(listener.heard) < MOST_PATHS:
+                listener.heard[path] += 1 if mask & _SAVED else 0
         if self.changed is not None:
-            self.changed[path] = replaced or self.changed.get(path, False)
+            self.changed[path] = bool(mask & _REPLACED) or self.changed.get(path, False)
             if len(self.changed) > MOST_PATHS:
                 self.changed = None
 

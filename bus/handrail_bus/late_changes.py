@@ -1,0 +1,42 @@
+"""Asks the runtime that has a conversation's files to record what a job or a portal changed."""
+
+from pydantic import BaseModel, ConfigDict
+
+from handrail_bus.connection import Connection
+from handrail_bus.queries import ask
+from handrail_schemas import subjects
+from handrail_schemas.errors import Refused
+from handrail_schemas.limits import CHECKPOINT_SECONDS
+from handrail_schemas.payloads import Name
+from handrail_schemas.state import State
+
+PRESENCE_SECONDS = 5
+
+
+class SaveQuery(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    conversation: Name
+
+
+class SaveAnswer(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    problem: str = ""
+
+
+def save_subject(tenant: str, host: str) -> str:
+    return subjects.files(tenant, f"{host}-save")
+
+
+async def save_late_changes(connection: Connection, state: State) -> None:
+    """Returns once the log has the checkpoint, if one was needed and the host has a runtime."""
+    if state.host is None:
+        return
+    subject = save_subject(connection.tenant, state.host)
+    if await connection.request(subject, b"", PRESENCE_SECONDS) is None:
+        return
+    query = SaveQuery(conversation=state.id)
+    answer = await ask(connection, "runtime", subject, query, SaveAnswer, CHECKPOINT_SECONDS)
+    if answer.problem:
+        raise Refused(f"The latest changes to the files cannot be recorded: {answer.problem}.")

@@ -1,0 +1,63 @@
+"""What each conversation is doing in a folder. It is on disk, for all workers of a host to read."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from handrail_runtime.attribution.processes import CpuTimes
+from handrail_runtime.checkpoints.store import Store
+from handrail_schemas.limits import TIMEOUT_SECONDS
+
+FOLDER = "activity"
+
+
+class Activity(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    sandbox: str = ""
+    children: list[str] = Field(default_factory=list)
+    acting: bool = False
+    """An action that may write is running."""
+    acted_at: float = 0
+    """When such an action last began or ended."""
+    jobs: CpuTimes = Field(default_factory=dict)
+    """The conversation's and its sub-agents' jobs, when all earlier changes were accounted for."""
+    hidden_jobs: bool = False
+    """A job was started in a sandbox whose processes cannot be listed."""
+    appended: list[str] = Field(default_factory=list)
+    """The files that the jobs were told to append to."""
+
+
+class ActivityRecords:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def read(self, conversation: str) -> Activity:
+        with suppress(OSError, ValidationError):
+            data = (self._store.folder / FOLDER / conversation).read_bytes()
+            return Activity.model_validate_json(data)
+        return Activity()
+
+    def write(self, conversation: str, activity: Activity) -> None:
+        with suppress(OSError):  # a full disk also fails the checkpoint, which says so
+            self._store.keep(f"{FOLDER}/{conversation}", activity.model_dump_json().encode())
+
+    def descendants(self, activity: Activity) -> Iterator[tuple[str, Activity]]:
+        """The sub-agents, at any depth, that have worked in this folder."""
+        for child in activity.children:
+            if (its := self.read(child)).sandbox:
+                yield child, its
+                yield from self.descendants(its)
+
+    def others(self, than: set[str]) -> Iterator[Activity]:
+        """Records that are older than any action or job can be are deleted on the way."""
+        with suppress(OSError), os.scandir(self._store.folder / FOLDER) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    if entry.stat().st_mtime < time.time() - 2 * TIMEOUT_SECONDS:
+                        os.unlink(entry.path)
+                    elif entry.name not in than:
+                        yield self.read(entry.name)

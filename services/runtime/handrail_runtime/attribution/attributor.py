@@ -1,0 +1,199 @@
+"""Gathers the evidence of who changes one conversation's folder."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from handrail_runtime.attribution import commands
+from handrail_runtime.attribution.activity import Activity, ActivityRecords
+from handrail_runtime.attribution.commands import Output
+from handrail_runtime.attribution.evidence import ActionEvidence, Evidence
+from handrail_runtime.attribution.processes import CpuTimes, SandboxProcesses, redirected_to
+from handrail_runtime.attribution.trace import ActionTrace
+from handrail_runtime.checkpoints.store import Store
+from handrail_runtime.checkpoints.watcher import Listener
+from handrail_runtime.supervisor.protocol import sandbox_folder
+from handrail_schemas import limits, tools
+from handrail_schemas.payloads import Call
+from handrail_schemas.state import Action, State
+from handrail_schemas.summary import settings_of
+
+MOST_OUTPUTS = 200
+
+
+class Attributor:
+    def __init__(self, state: State, folder: Path, store: Store, data: Path, sandbox: str) -> None:
+        self.folder = folder
+        self._state, self._data, self._sandbox = state, data, sandbox
+        self._records = ActivityRecords(store)
+        self._listener: Listener | None = None
+        self._trace: ActionTrace | None = None
+
+    def expect_action(self, listener: Listener) -> None:
+        """Call this before the last check for changes, so that no event falls in between."""
+        self._listener = listener
+
+    @contextmanager
+    def watching(self, action: Action, tool: tools.Tool) -> Iterator[None]:
+        """While an action runs. A worker that joins an action later has no trace of it."""
+        listener, self._listener = self._listener, None
+        self._trace = trace = ActionTrace(action.id, listener) if listener else None
+        # Sub-agents announce their own actions.
+        writes = not (_only_reads(tool) or isinstance(tool, tools.Delegate))
+        if writes:
+            self._update(acting=True, acted_at=time.time())
+        if trace and isinstance(tool, tools.Terminal | tools.Python | tools.RunHooks):
+            trace.follow(self._processes(self._sandbox))
+        try:
+            yield
+        finally:
+            if trace:
+                trace.end()
+            if writes:
+                self._note_end(tool)
+
+    def note_job(self) -> None:
+        """Something runs on in the sandbox, such as a portal or a command that has not ended."""
+        if self._processes(self._sandbox).hidden:
+            self._update(hidden_jobs=True)
+
+    def jobs(self) -> CpuTimes:
+        """Those of the conversation and of its sub-agents."""
+        family = self._family().values()
+        return {p: t for each in family for p, t in self._processes(each.sandbox).jobs().items()}
+
+    def may_have_jobs(self) -> bool:
+        return bool(self.jobs()) or self._has_hidden_jobs()
+
+    def jobs_ran(self) -> bool:
+        """Since the last call of `account_for`."""
+        return self.jobs() != self._own().jobs or self._has_hidden_jobs()
+
+    def account_for(self, jobs: CpuTimes) -> None:
+        """All changes until `jobs` was measured are in a checkpoint."""
+        own = self._own()
+        over = not jobs and not self._has_hidden_jobs()
+        if over and (own.jobs or own.appended or own.hidden_jobs):
+            self._update(jobs=jobs, appended=[], hidden_jobs=False)
+        elif jobs != own.jobs:
+            self._update(jobs=jobs)
+
+    def evidence(self, paths: set[str], unsaved: list[Call], private: bool) -> Evidence:
+        """`unsaved` are the actions since the last checkpoint that changed files. It blocks.
+
+        A `private` folder is a copy that no person has a way to write to.
+        """
+        family = self._family()
+        appended = [name for each in family.values() for name in each.appended]
+        evidence = Evidence(
+            settings_of(self._state).workspace,
+            self.jobs_ran(),
+            [*appended, *redirected_to(self.jobs())],
+        )
+        if not unsaved:
+            return evidence
+        trace, only_one = self._trace, len(unsaved) == 1 and not self._state.files.problem
+        if not (only_one and trace and trace.action_id == unsaved[0].action_id):
+            # A checkpoint failed or a worker died, so anybody may have written in the meantime.
+            return replace(evidence, action=ActionEvidence(alone=private))
+        trace.note_later_events()
+        tool = tools.parse(unsaved[0], self._state.registered)
+        action = ActionEvidence(
+            self._outputs(tool, evidence.workspace),
+            writes_only_outputs=_only_reads(tool) or isinstance(tool, tools.FileEditor),
+            during=trace.during,
+            apart=trace.apart | self._written_later(paths - trace.during.keys(), trace),
+        )
+        if action.writes_only_outputs:
+            return replace(evidence, action=action)
+        others = list(self._records.others(than=set(family)))
+        overlapped = any(self._acted_since(each, trace.started_at) for each in others)
+        waited = isinstance(tool, tools.Delegate) or commands.waits(_text(tool))
+        quick = trace.seconds < limits.QUICK_ACTION_SECONDS and not waited
+        alone = (private or quick) and not (overlapped or trace.saw_another_writer)
+        return replace(
+            evidence,
+            foreign_outputs=[name for each in others for name in each.appended],
+            action=replace(action, alone=alone),
+        )
+
+    def _written_later(self, paths: set[str], trace: ActionTrace) -> set[str]:
+        """A folder that the action made was not watched yet, so its files have only their times."""
+        later = set()
+        for path in paths:
+            with suppress(OSError):
+                info = os.lstat(self.folder / path)
+                if (
+                    not stat.S_ISDIR(info.st_mode)
+                    and info.st_ctime > trace.started_at + trace.seconds
+                ):
+                    later.add(path)
+        return later
+
+    def _outputs(self, tool: tools.Tool, workspace: str) -> list[Output]:
+        match tool:
+            case tools.FileEditor() if not _only_reads(tool):
+                # The path may lead through a link, and the folder may be seen under another name.
+                inner = os.path.relpath(os.path.join(workspace, tool.path), workspace)
+                real = os.path.relpath(os.path.realpath(self.folder / inner), self.folder)
+                return [Output(os.path.join(workspace, real))]
+            case tools.Terminal(is_input=False):
+                return commands.shell_outputs(tool.command)[:MOST_OUTPUTS]
+            case tools.Python():
+                return commands.python_outputs(tool.code)[:MOST_OUTPUTS]
+        return []
+
+    def _note_end(self, tool: tools.Tool) -> None:
+        own = self._own()
+        parts = commands.background_parts(tool.command) if isinstance(tool, tools.Terminal) else []
+        appended = [*own.appended, *commands.appended_by(" ".join(parts))][-MOST_OUTPUTS:]
+        leaves_a_process = bool(parts) or not isinstance(tool, tools.Terminal | tools.FileEditor)
+        hidden = leaves_a_process and self._processes(self._sandbox).hidden
+        self._update(
+            acting=False,
+            acted_at=time.time(),
+            jobs=dict.fromkeys(self.jobs(), 0) | own.jobs,  # a new job counts as having run
+            appended=appended,
+            hidden_jobs=own.hidden_jobs or hidden,
+        )
+
+    def _acted_since(self, other: Activity, moment: float) -> bool:
+        """A worker that died in an action leaves it marked as running, until its sandbox ends."""
+        running = other.acting and sandbox_folder(self._data, other.sandbox).exists()
+        return running or other.acted_at >= moment
+
+    def _has_hidden_jobs(self) -> bool:
+        family = self._family().values()
+        return any(each.hidden_jobs and self._processes(each.sandbox).hidden for each in family)
+
+    def _family(self) -> dict[str, Activity]:
+        own = self._own()
+        return {self._state.id: own, **dict(self._records.descendants(own))}
+
+    def _own(self) -> Activity:
+        known = {"sandbox": self._sandbox, "children": list(self._state.children)}
+        return self._records.read(self._state.id).model_copy(update=known)
+
+    def _update(self, **fields: object) -> None:
+        self._records.write(self._state.id, self._own().model_copy(update=fields))
+
+    def _processes(self, sandbox: str) -> SandboxProcesses:
+        return SandboxProcesses(sandbox_folder(self._data, sandbox))
+
+
+def _only_reads(tool: tools.Tool) -> bool:
+    views = isinstance(tool, tools.FileEditor) and tool.command == "view"
+    return views or isinstance(tool, tools.Grep | tools.Glob)
+
+
+def _text(tool: tools.Tool) -> str:
+    match tool:
+        case tools.Terminal(command=text) | tools.Python(code=text):
+            return text
+        case tools.RunHooks():
+            return "\n".join(tool.commands)
+    return ""

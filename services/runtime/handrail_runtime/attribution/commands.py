@@ -1,0 +1,115 @@
+"""What the text of a command says about the files that it writes. Pure.
+
+This reading guards nothing. An output that it misses only leaves a change unattributed.
+"""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+_HEREDOC = re.compile(r"""<<-?\s*['"\\]?(\w+)['"]?([^\n]*)\n.*?(?:^\s*\1$|\Z)""", re.S | re.M)
+_OPERATORS = re.compile(r"&>>|&>|>>|>\||>&|<&|&&|\|\||\|&|.", re.S)
+_PUNCTUATION = "();<>|&\n"
+_REDIRECTIONS = (">", ">>", ">|", "&>", "&>>")
+_KEYWORDS = ("do", "then", "else", "{", "!", "time", "nohup", "git")
+_OPENERS, _CLOSERS = ("(", "{", "do", "then"), (")", "}", "done", "fi")
+_WRITE_ALL_OPERANDS = ("touch", "mkdir", "rmdir", "tee", "chmod", "truncate", "rm", "mv")
+_WRITE_LAST_OPERAND = ("cp", "ln")
+_WRITE_WHOLE_FOLDERS = ("rm", "mv", "cp")
+_PYTHON_OUTPUTS = re.compile(
+    r"""\bopen\(\s*['"]([^'"\n]+)['"]\s*,\s*(?:mode=)?['"][wax]"""
+    r"""|\bPath\(\s*['"]([^'"\n]+)['"]\s*\)\.write_"""
+)
+_APPENDS = re.compile(r""">>\s*['"]?([^\s;&|()'"]+)""")
+_WAITS = re.compile(r"\b(?:sleep|wait|until)\b")
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    """As the command spells it. The shell's working folder is not known."""
+    with_contents: bool = False
+    """If it is a folder, the command also writes what is in it."""
+
+
+def shell_outputs(command: str) -> list[Output]:
+    outputs, words = list[Output](), list[str]()
+    tokens = iter([*_tokens(command), ";"])
+    for token in tokens:
+        if token in _REDIRECTIONS:
+            outputs.append(Output(next(tokens, "")))
+        elif token in ("<", ">&", "<&"):
+            next(tokens, "")
+        elif not token.strip(_PUNCTUATION):
+            outputs += _operands_written(words)
+            words = []
+        elif words or token not in _KEYWORDS:
+            words.append(token)
+    return outputs
+
+
+def python_outputs(code: str) -> list[Output]:
+    return [Output(opened or written) for opened, written in _PYTHON_OUTPUTS.findall(code)]
+
+
+def background_parts(command: str) -> list[str]:
+    """The parts of a command that it leaves running with `&`."""
+    parts, part, depth = [], list[str](), 0
+    for token in _tokens(command) if "&" in command else ():
+        if token == "&":
+            parts.append(" ".join(part))
+        elif token in _OPENERS:
+            depth += 1
+        elif token in _CLOSERS:
+            depth = max(0, depth - 1)
+        if token == "&" or (depth == 0 and token in (";", "\n", "&&", "||")):
+            part = []
+        else:
+            part.append(token)
+    return parts
+
+
+def appended_by(text: str) -> list[str]:
+    return _APPENDS.findall(text)
+
+
+def waits(text: str) -> bool:
+    """A command that waits on purpose leaves time for other writers, however soon it ends."""
+    return bool(_WAITS.search(text))
+
+
+def matching(name: str, workspace: str, paths: set[str]) -> str | None:
+    """The one changed path that a command may mean by this name. None if there are several."""
+    name = posixpath.normpath(name)
+    if name.startswith("/"):
+        path = posixpath.relpath(name, workspace)
+        return path if path in paths else None
+    while name.startswith("../"):
+        name = name.removeprefix("../")
+    found = [path for path in paths if path == name or path.endswith(f"/{name}")]
+    return found[0] if len(found) == 1 else None
+
+
+def _tokens(command: str) -> Iterator[str]:
+    lexer = shlex.shlex(_HEREDOC.sub(r"\2\n", command), posix=True, punctuation_chars=_PUNCTUATION)
+    lexer.whitespace, lexer.whitespace_split = " \t\r", True
+    with suppress(ValueError):  # an unclosed quote
+        for token in lexer:
+            if token.strip(_PUNCTUATION):
+                yield token
+            else:
+                yield from _OPERATORS.findall(token)
+
+
+def _operands_written(words: list[str]) -> list[Output]:
+    program, *arguments = words or [""]
+    operands = [word for word in arguments if not word.startswith("-")]
+    in_place = program == "sed" and any(word.startswith(("-i", "--in-place")) for word in arguments)
+    if program in _WRITE_LAST_OPERAND:
+        operands = operands[-1:]
+    elif not (in_place or program in _WRITE_ALL_OPERANDS):
+        return []
+    return [Output(name, program in _WRITE_WHOLE_FOLDERS) for name in operands]

@@ -1,0 +1,159 @@
+"""Records the changes that no action accounts for: those of a job, or of a person in a portal.
+
+Workers let go of a conversation that rests, so this runs beside them and holds no lease. That is
+safe because the fold voids a checkpoint if an action has started since it was made.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from handrail_bus.conversations import Conversations
+from handrail_bus.late_changes import SaveAnswer, SaveQuery, save_subject
+from handrail_bus.log import Log
+from handrail_bus.logs import logger
+from handrail_bus.queries import answering
+from handrail_bus.session import Session
+from handrail_bus.tasks import background
+from handrail_runtime.custody import Custody
+from handrail_runtime.disk import Disk
+from handrail_schemas.due import due
+from handrail_schemas.errors import HandrailError, one_line
+from handrail_schemas.events import Event
+
+POLL_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 30
+"""A job that writes all the time gets a checkpoint this often."""
+EXIT_SECONDS = 10
+
+
+class Handler(Protocol):
+    @property
+    def custody(self) -> Custody: ...
+
+    def see(self, event: Event) -> None: ...
+
+    async def save_late_changes(self) -> str:
+        """Returns why the changes could not be recorded, or an empty string."""
+
+
+class _PolledSession(Session):
+    """Reads the log when it is told to, where a worker's session follows the log."""
+
+    see: Callable[[Event], None]
+
+    async def catch_up(self) -> None:
+        async with aclosing(Conversations(self.log).read(self.state)) as events:
+            async for event in events:
+                if not (event.void or self.state.deleted):
+                    self.see(event)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self.catch_up()
+
+
+@dataclass
+class _Watched:
+    session: _PolledSession
+    handler: Handler
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    loaded: bool = False
+    pause: float = POLL_SECONDS
+    not_before: float = 0
+
+
+class LateSaver:
+    def __init__(self, log: Log, disk: Disk, handler: Callable[[Session], Handler]) -> None:
+        self._log, self._disk, self._handler = log, disk, handler
+        self._watched: dict[str, _Watched] = {}
+        self._wanted = asyncio.Event()
+
+    @asynccontextmanager
+    async def running(self, adopt: bool) -> AsyncIterator[None]:
+        """With `adopt`, it also watches the sandboxes that an earlier runtime left running."""
+        self._disk.watch_jobs, self._disk.save_copy = self.watch, self._save_before_removal
+        for conversation in self._disk.conversations_with_jobs() if adopt else ():
+            self.watch(conversation)
+        subject = save_subject(self._log.tenant, self._disk.id)
+        async with AsyncExitStack() as exits:
+            exits.push_async_callback(self._save_all)
+            if adopt:
+                await exits.enter_async_context(
+                    answering(self._log.connection, subject, self._answer)
+                )
+            await exits.enter_async_context(background(self._keep_saving()))
+            yield
+
+    def watch(self, conversation: str) -> None:
+        """For as long as the conversation has jobs on this host."""
+        if conversation not in self._watched:
+            self._watched[conversation] = self._load(conversation)
+            self._wanted.set()
+        self._watched[conversation].pause = POLL_SECONDS
+        self._watched[conversation].not_before = 0
+
+    async def save(self, conversation: str) -> str:
+        """Returns why the changes could not be recorded, or an empty string."""
+        return await self._save(self._watched.get(conversation) or self._load(conversation))
+
+    async def _save_before_removal(self, conversation: str) -> str:
+        problem = await self._save(watched := self._load(conversation))
+        return problem or ("it is in use again" if due(watched.session.state, "runtime") else "")
+
+    def _load(self, conversation: str) -> _Watched:
+        session = _PolledSession(self._log, conversation, "runtime")
+        handler = self._handler(session)
+        session.see = handler.see
+        return _Watched(session, handler)
+
+    async def _answer(self, data: bytes) -> SaveAnswer:
+        if not data:  # it was only asked whether anybody is here
+            return SaveAnswer()
+        return SaveAnswer(problem=await self.save(SaveQuery.model_validate_json(data).conversation))
+
+    async def _save(self, watched: _Watched) -> str:
+        async with watched.lock:
+            try:
+                await watched.session.catch_up()
+                watched.loaded = True
+                return await watched.handler.save_late_changes()
+            except (HandrailError, OSError) as error:
+                return one_line(str(error)).rstrip(".")
+
+    async def _keep_saving(self) -> None:
+        while True:
+            await self._wanted.wait()
+            await asyncio.sleep(POLL_SECONDS)
+            for conversation, watched in list(self._watched.items()):
+                try:
+                    over = time.monotonic() >= watched.not_before and await self._poll(watched)
+                except Exception:
+                    logger.exception("a job's changes were not recorded")
+                    over = True
+                if over:
+                    del self._watched[conversation]
+            if not self._watched:
+                self._wanted.clear()
+
+    async def _poll(self, watched: _Watched) -> bool:
+        """Returns True if there is nothing left to watch."""
+        custody = watched.handler.custody
+        had_jobs = not watched.loaded or custody.may_have_jobs()
+        if watched.loaded and not custody.has_late_changes():
+            watched.pause = POLL_SECONDS
+            return not had_jobs
+        await self._save(watched)
+        watched.not_before = time.monotonic() + watched.pause
+        watched.pause = min(LONGEST_PAUSE_SECONDS, 2 * watched.pause)
+        return not had_jobs and watched.session.state.at_rest
+
+    async def _save_all(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(EXIT_SECONDS):
+                for watched in self._watched.values():
+                    if not watched.loaded or watched.handler.custody.has_late_changes():
+                        await self._save(watched)

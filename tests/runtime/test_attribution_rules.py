@@ -1,0 +1,75 @@
+"""The pure rules that turn evidence into the author of each change."""
+
+import pytest
+
+from handrail_runtime.attribution import commands
+from handrail_runtime.attribution.evidence import ActionEvidence, Evidence, attribute, summarize
+from handrail_schemas import limits
+from handrail_schemas.payloads import Checkpoint
+
+
+@pytest.mark.parametrize(
+    ("command", "changed", "named"),
+    [
+        ("pytest tests/a.py >log 2>&1", "tests/a.py log", "log"),
+        ("cat a > b; cp c d && sed -i s/x/y/ e | tee f", "a b c d e f", "b d e f"),
+        ("sed s/x/y/ a < b", "a b", ""),
+        ("cat > a <<'EOF'\nit's > b\nrm c\nEOF\ntouch d", "a b c d", "a d"),
+        ("echo 'x > a' \"rm b\"", "a b", ""),
+        ("cd src; echo > a; echo > ../b; echo > /w/c; echo > /tmp/d", "src/a b c d", "src/a b c"),
+        ("echo > README", "README docs/README", ""),
+        ("mkdir -p a/b", "a a/b a/b/mine", "a a/b"),
+        ("git mv old new", "old old/x new new/x other", "old old/x new new/x"),
+        ("cp a docs", "docs/a docs/mine", ""),
+        ("if true; then rm a; fi; echo 'unclosed", "a", "a"),
+    ],
+)
+def test_a_long_command_gets_only_the_outputs_that_it_names(command, changed, named):
+    action = ActionEvidence(commands.shell_outputs(command))
+    found = attribute(set(changed.split()), Evidence("/w", action=action))
+    assert found == {p: "action" if p in named.split() else "unknown" for p in changed.split()}
+
+
+@pytest.mark.parametrize(
+    ("command", "appended"),
+    [
+        ("echo >> a; npm start >> b &", ["b"]),
+        ("echo >> a && npm start &", []),
+        ("while :; do date >> a; sleep 1; done & echo >> b", ["a"]),
+        ("nohup sh -c 'while :; do date >> a; done' >/dev/null 2>&1 &", ["a"]),
+        ("echo >> a 2>&1", []),
+    ],
+)
+def test_only_the_part_of_a_command_that_stays_running_is_a_job(command, appended):
+    assert commands.appended_by(" ".join(commands.background_parts(command))) == appended
+
+
+@pytest.mark.parametrize(("jobs_ran", "other"), [(False, "outside"), (True, "unknown")])
+def test_the_editor_changes_only_its_own_path(jobs_ran, other):
+    action = ActionEvidence([commands.Output("/w/d/a")], writes_only_outputs=True, alone=True)
+    found = attribute({"d", "d/a", "d/b"}, Evidence("/w", jobs_ran, action=action))
+    assert found == {"d": "action", "d/a": "action", "d/b": other}
+
+
+def test_a_change_just_after_a_quick_command_is_not_that_commands():
+    during = {"a": 1, "both": 1, "new": 0}
+    action = ActionEvidence(alone=True, during=during, apart={"both", "after", "new/late"})
+    paths = {"a", "both", "after", "new", "new/x", "new/late"}
+    assert attribute(paths, Evidence("/w", action=action)) == {
+        **dict.fromkeys(["a", "new", "new/x"], "action"),
+        **dict.fromkeys(["both", "new/late"], "unknown"),
+        "after": "outside",
+    }
+
+
+def test_exceptions_that_do_not_fit_an_event_become_unknown(monkeypatch):
+    monkeypatch.setattr(limits, "ATTRIBUTION_BYTES", 200)
+    found = {f"{n}": "action" if n % 3 else "outside" for n in range(90)}
+    usual, exceptions = summarize(found)
+    event = Checkpoint(action_id=None, snapshot=None, changed_by=usual, changed_by_path=exceptions)
+    assert 0 < len(exceptions) < 20
+    assert all(event.who_changed(path) in (who, "unknown") for path, who in found.items())
+
+
+def test_a_checkpoint_of_the_first_release_knows_no_author():
+    assert Checkpoint(action_id=None, snapshot=None).who_changed("a") == "unknown"
