@@ -53,7 +53,17 @@ def test_a_dotenv_file_as_people_write_it(line):
 
 
 @pytest.mark.parametrize(
-    "value", ["hunter2hunter2", "correct horse battery staple", "Tr0ub4dor&3", "p@ss/w0rd#1x"]
+    "value",
+    [
+        "hunter2hunter2",
+        "correct horse battery staple",
+        "Tr0ub4dor&3",
+        "p@ss/w0rd#1x",
+        "made-up-password",
+        "super-secret-value-12345",
+        "sk-test-1234567890",
+        "sk-abcdefghij",
+    ],
 )
 def test_a_password_that_a_person_chose_is_masked_everywhere(value):
     assert masker_of(".env", f"DB_PASS='{value}'").text(f"a {value} b") == "a <secret:DB_PASS> b"
@@ -68,7 +78,8 @@ def test_a_password_that_a_person_chose_is_masked_everywhere(value):
     SECRET_KEY=dev-secret-key-change-in-production API_KEY=sk-... TOKEN=op://vault/item/field
     DATABASE_URL=postgres://postgres:postgres@localhost:5432/app_development
     API_URL=https://api.example.com/v1/some/long/path TOKEN_URL=https://example.com/oauth/token
-    MAX_TOKENS=100000000 TOKEN_TTL=86400000 SORT_KEY=created_at AUTH_PROVIDER=credentials
+    MAX_TOKENS=100000000 TOKEN_TTL=86400000 SORT_KEY=created_at CACHE_KEY=pages_v2_all
+    AUTH_PROVIDER=credentials
     SSH_KEY=~/.ssh/id_rsa GOOGLE_APPLICATION_CREDENTIALS=./keys/service.json USE_AUTH=false
     GIT_SHA=4f9c2d1e8b7a6f5e4d3c2b1a0f9e8d7c6b5a4f3e MODEL=claude-sonnet-4-5-20250929
     CLIENT_ID=8f3kD92jf0sK2ld93KfjA02l NEXT_PUBLIC_MAP_KEY=8f3kD92jf0sK2ld93KfjA02l
@@ -116,7 +127,7 @@ def test_a_real_key_that_was_left_in_a_template_is_masked():
         ("secrets.json", '{{"password": "{}"}}'),
     ],
 )
-@pytest.mark.parametrize("word", ["marshmallow", "x7Gq2"])
+@pytest.mark.parametrize("word", ["marshmallow", "x7Gq2", "shop_dev_password"])
 def test_a_password_that_is_a_word_or_short_is_masked_only_in_its_place(path, text, word):
     masker, source = masker_of(path, text.format(word)), f"import {word}\n"
     assert word not in masker.text(f"{path}:1:{text.format(word)}")
@@ -173,6 +184,12 @@ def test_files_that_appear_change_move_or_go_are_followed(index, workspace, tmp_
     assert values_of(index) == [VALUE, NEXT]
     (workspace / "moved/deep/.env").unlink()
     assert values_of(index) == [VALUE, NEXT]
+
+
+def test_a_value_that_was_copied_from_the_template_is_public(index, workspace):
+    template = "DB=postgres://shop:shop2024@db\nADMIN_PASSWORD=shop-admin-1\nTOKEN="
+    write(workspace, {".env.example": template, ".env.local": template + VALUE})
+    assert values_of(index) == [VALUE]
 
 
 def test_a_link_is_followed_only_within_the_workspace(index, workspace, tmp_path):

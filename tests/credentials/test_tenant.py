@@ -9,7 +9,8 @@ from handrail.testing import ScriptedModel
 from handrail_bus import saved_secrets
 from handrail_bus.conversations import Conversations
 from handrail_bus.saved_secrets import SavedSecrets, SavedValues
-from handrail_schemas.errors import Invalid
+from handrail_schemas.errors import Forbidden, Invalid
+from tests.deploy.users import AUTHORIZATION, Servers
 from tests.support.bus import at_rest, history
 from tests.support.credentials import Search, made_up
 from tests.support.folders import write
@@ -72,6 +73,15 @@ async def test_only_the_oldest_retired_values_are_forgotten_at_the_limit(log, sa
         await saved.save("TOKEN", f"made-up-{number}", "admin")
     await (values := SavedValues(log, key)).refresh()
     assert sorted(value for _, value in values.values) == [f"made-up-{n}" for n in (2, 3, 4)]
+
+
+async def test_a_runtime_that_may_not_read_saved_secrets_says_so(tmp_path):
+    denied = '"$JS.API.STREAM.INFO.KV_handrail_keys"\n'
+    earlier = AUTHORIZATION.read_text().replace(denied, denied + denied.replace("INFO", "MSG.GET"))
+    async with Servers(tmp_path / "bus", authorization=earlier) as servers:
+        await servers.prepare("default")
+        with pytest.raises(Forbidden, match=r"authorization\.conf"):
+            await SavedValues(await servers.log("runtime"), key).refresh()
 
 
 async def test_a_typed_secret_is_masked_in_a_message_and_refused_in_a_command(workspace):

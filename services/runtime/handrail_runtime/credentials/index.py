@@ -5,6 +5,7 @@ a command's output was read has seen every file that the command wrote before th
 """
 
 import os
+import re
 import stat
 import threading
 from collections import defaultdict, deque
@@ -16,6 +17,7 @@ from handrail_runtime.checkpoints.opening import open_folder, read_if_there
 from handrail_runtime.checkpoints.watcher import Watch
 from handrail_runtime.credentials import paths
 from handrail_runtime.credentials.discovery import credentials_in
+from handrail_runtime.credentials.values import looks_random
 from handrail_runtime.masking import MARK, MaskedValue
 from handrail_schemas import limits
 from handrail_schemas.values import digest, well_formed
@@ -156,10 +158,21 @@ class CredentialIndex:
         self._marks[path] = _marks(data)
         self.contents.pop(path, None)
         self._current.pop(path, None)
-        if found := credentials_in(named, data):
+        if found := self._without_defaults(named, credentials_in(named, data)):
             self.contents[path], self._current[path] = data, found
             self._history[path].update(dict.fromkeys(found))
             self._add(found)
+
+    def _without_defaults(self, path: str, found: list[MaskedValue]) -> list[MaskedValue]:
+        """A value that was copied from the project's template is public, unless it is random."""
+        if all(looks_random(each.value) for each in found):
+            return found
+        texts = b"\n".join(
+            read_if_there(self.root, template, limits.CREDENTIAL_FILE_BYTES)
+            for template in paths.templates_of(path)
+        )
+        public = set(re.split(r"[\s=:@\"']+", texts.decode(errors="replace")))
+        return [each for each in found if looks_random(each.value) or each.value not in public]
 
     def _add(self, found: list[MaskedValue]) -> None:
         present = (value for each in self._current.values() for value in each)

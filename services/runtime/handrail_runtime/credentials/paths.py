@@ -4,6 +4,7 @@ Files that a project commits and edits as source, such as docker-compose.yml, ar
 A file with a credential stays out of checkpoints, and a development password must not cause that.
 """
 
+import posixpath
 import re
 from enum import Enum
 
@@ -102,6 +103,14 @@ def format_of(path: str) -> Format | None:
 def is_template(path: str) -> bool:
     """Whether the file shows how to fill in another, as .env.example does."""
     return bool(_TEMPLATE.search(f"/{path}".lower().replace("_default_", "_")))
+
+
+def templates_of(path: str) -> list[str]:
+    """Where the template may be from which this file was copied."""
+    stems = dict.fromkeys([path, posixpath.join(posixpath.dirname(path), ".env")])
+    return [
+        f"{stem}.{kind}" for stem in stems for kind in ("example", "sample", "template", "dist")
+    ]
 
 
 def is_mcp_configuration(path: str) -> bool:

@@ -12,8 +12,11 @@ from handrail_schemas.limits import SHORTEST_SECRET
 
 SHORTEST_PASSWORD = 4
 RANDOM_CHARS = 20
-LONGEST_PHRASE = 19
-"""Plain words that are longer than this together are taken for a passphrase."""
+LONGEST_WORD = 19
+LONGEST_PAIR = 14
+"""Two words that are longer than this together are taken for a passphrase, as are three."""
+LONGEST_DEFAULT = 16
+"""Past this, words such as `supersecretpassword` may be somebody's real choice."""
 
 
 def _set(words: str) -> frozenset[str]:
@@ -31,6 +34,7 @@ _SECRET_ENDINGS = (
 _SECRET_WORDS = _set("pass pw creds")
 _DOUBTFUL_WORDS = _set("key keys tokens auth salt pepper cookie pat")
 _KINDS_OF_KEY = _set("api access private secret master signing encryption license")
+_KEYS_OF_DATA = _set("sort partition range primary foreign cache routing object lookup project")
 _DESCRIBING_WORDS = _set(
     """id ids name names path file dir folder url uri endpoint host domain port prefix suffix header
     type kind algorithm alg method mode provider length len size min max limit count ttl timeout
@@ -55,6 +59,10 @@ _PLACEHOLDER_WORDS = _set(
     postgres postgresql mysql mariadb mongo mongodb redis rabbitmq minio elastic sa docker android
     openai anthropic github gitlab google stripe slack aws azure npm pypi django flask rails service
     sk pk ant proj live ghp gho glpat pat hf xoxb xoxp whsec needed required"""
+)
+_NOT_FOR_REAL = re.compile(
+    r"your|here|change|replace|example|sample|placeholder|insert|enter|paste|generate|todo|dummy"
+    r"|dev|local|insecure|unsafe|default|needed|required|least|000000"
 )
 _PLACEHOLDER = re.compile(
     rf"(?:{'|'.join(sorted(_PLACEHOLDER_WORDS, key=len, reverse=True))}|x+|0+|[\W_]"
@@ -100,11 +108,11 @@ def is_credential(name: str, value: str, any_name: bool = False) -> bool:
     pairs = set(pairwise(words))
     if any(word.endswith(_SECRET_ENDINGS) or word in _SECRET_WORDS for word in words):
         return words not in (["pwd"], ["oldpwd"]) or not value.startswith("/")
-    if not _PUBLIC_WORDS.isdisjoint(words):
+    if not _PUBLIC_WORDS.isdisjoint(words) or any((kind, "key") in pairs for kind in _KEYS_OF_DATA):
         return False
     if any((kind, "key") in pairs or f"{kind}key" in words for kind in _KINDS_OF_KEY):
         return True
-    if not _DOUBTFUL_WORDS.isdisjoint(words):  # SORT_KEY=created_at is no credential
+    if not _DOUBTFUL_WORDS.isdisjoint(words):  # AUTH=basic is no credential
         return not could_be_ordinary_text(value) and " " not in value
     return any_name and looks_random(value) and "authority" not in words
 
@@ -113,7 +121,11 @@ def is_password(value: str) -> bool:
     """For a value whose place already says that it is a password."""
     if len("".join(value.replace("\\", "").split())) < SHORTEST_PASSWORD:
         return False
-    return not (_REFERENCE.search(value) or _is_placeholder(value.lower()))
+    if _REFERENCE.search(value):
+        return False
+    if _is_generic(lower := value.lower()):
+        return len(value) > LONGEST_DEFAULT and not _NOT_FOR_REAL.search(lower)
+    return True
 
 
 def could_be_ordinary_text(value: str) -> bool:
@@ -122,8 +134,14 @@ def could_be_ordinary_text(value: str) -> bool:
         return True
     if re.fullmatch(r"[\d.,:_-]+", squeezed):
         return len(squeezed) < 16
-    words = re.fullmatch(r"(?:[A-Z]?[a-z]{2,}+[_.-]?)+|[A-Z_.-]+", squeezed)
-    return bool(words) and len(squeezed) <= LONGEST_PHRASE
+    if value.startswith("sk-") or not re.fullmatch(
+        r"(?:[A-Z]?[a-z]{2,}+[_.-]?)+|[A-Z_.-]+", squeezed
+    ):
+        return False
+    words = words_of(value)
+    if _is_generic(value.lower()) or any(map(_NOT_FOR_REAL.fullmatch, words)):
+        return True
+    return len(squeezed) <= {1: LONGEST_WORD, 2: LONGEST_PAIR}.get(len(words), 0)
 
 
 def looks_random(value: str) -> bool:
@@ -142,7 +160,7 @@ def _is_path(value: str) -> bool:
     return bool(_PATH.fullmatch(value)) and not looks_random(value)
 
 
-def _is_placeholder(value: str) -> bool:
+def _is_generic(value: str) -> bool:
     """Whether it consists of nothing but words such as those of `your-api-key-here`."""
     at = 0
     while at < len(value) and (word := _PLACEHOLDER.match(value, at)):
