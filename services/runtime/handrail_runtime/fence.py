@@ -31,11 +31,14 @@ class Fence:
     hidden: tuple[Path, ...] = ()
     frozen: tuple[Path, ...] = ()
     inodes: dict[Path, int] = field(default_factory=dict)
+    workspace: int = 0
+    """Its inode. A sandbox would follow a folder that was moved, and work in the backup."""
 
     @property
     def mark(self) -> str:
         paths = [list(map(str, each)) for each in (self.hidden, self.frozen)]
-        return digest(canonical([self.read_only, self.network, paths, list(self.inodes.values())]))
+        inodes = [self.workspace, *self.inodes.values()]
+        return digest(canonical([self.read_only, self.network, paths, inodes]))
 
     def stands(self) -> bool:
         return all(inode(path) == number for path, number in self.inodes.items())
@@ -53,7 +56,7 @@ def survey(
     if settings.sandbox == "local":
         if settings.mode == "plan" and any(map(tools.runs_code, tools.permitted(settings))):
             raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
-        return Fence()
+        return Fence(workspace=inode(folder))
     hidden = _outermost(expand(policy.denied_paths(writing=False), folder, settings.workspace))
     frozen = [*expand(policy.denied_paths(writing=True), folder, settings.workspace)]
     frozen += filter(None, [folder / REPOSITORY_FILE, policy_file, *guarding])
@@ -70,6 +73,7 @@ def survey(
         hidden=tuple(hidden),
         frozen=tuple(frozen),
         inodes={path: inode(path) for path in hidden + frozen},
+        workspace=inode(folder),
     )
 
 

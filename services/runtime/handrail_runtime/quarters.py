@@ -58,9 +58,7 @@ class Quarters:
 
     @property
     def name(self) -> str:
-        """Of the sandbox. Each copy of the workspace has its own."""
-        parts = self._session.tenant, self._state.id, self._state.files.copy_id
-        return ".".join(filter(None, parts))
+        return self._custody.sandbox_name
 
     @property
     def policy(self) -> Policy:

@@ -28,6 +28,7 @@ from handrail_runtime.files.counter import counter
 from handrail_runtime.files.placing import place
 from handrail_runtime.gate import objection
 from handrail_runtime.guests.terms import as_errand
+from handrail_runtime.late_saver import LateSaver
 from handrail_runtime.network.warden import Warden
 from handrail_runtime.pictures import stored
 from handrail_runtime.portals.opening import Opener
@@ -97,6 +98,8 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
         handler = partial(
             RuntimeHandler, config=config, supervisor=supervisor, disk=disk, registry=registry
         )
+        late_saver = LateSaver(log, disk, handler)
+        await exits.enter_async_context(late_saver.running(duty.pool == subjects.SHARED_POOL))
         async with Worker(log, "runtime", duty, handler, host=disk.id).running():
             yield
 
@@ -118,7 +121,14 @@ class RuntimeHandler:
         self._vault = Vault(session, session.log.blobs, config.vault, registry)
         self._quarters = Quarters(session, config, supervisor, self._custody, self._vault)
         self._parent = Parent(session, self._custody)
-        self._portals = Opener(session, config, supervisor, self._quarters, disk.id)
+        self._portals = Opener(session, config, supervisor, self._quarters, self._custody, disk.id)
+
+    @property
+    def custody(self) -> Custody:
+        return self._custody
+
+    async def save_late_changes(self) -> str:
+        return await self._custody.save_late_changes(self._quarters.screen)
 
     def see(self, event: Event) -> None:
         self._custody.see(event)
@@ -186,12 +196,13 @@ class RuntimeHandler:
         if action.claim is None or action.result:
             return None
         try:
-            if tool.sandboxed:
-                return await self._run(work, tool, action.claim)
-            if isinstance(tool, tools.Delegate):
-                return await self._delegate(action, tool)
-            if isinstance(tool, tools.Function):
-                return await self._function(action)
+            with self._custody.watching(action, tool):
+                if tool.sandboxed:
+                    return await self._run(work, tool, action.claim)
+                if isinstance(tool, tools.Delegate):
+                    return await self._delegate(action, tool)
+                if isinstance(tool, tools.Function):
+                    return await self._function(action)
             output = await desk.answer(session, tool)
         except Impossible as error:
             return Observation(action_id=action.id, outcome="failed", output=f"{error}.")
@@ -260,6 +271,8 @@ class RuntimeHandler:
         ):
             report = await self._supervisor.run(run, show, warden.ask)
             self._quarters.after_action()
+        if report.outcome == "running":
+            self._custody.note_job()
         observation = await stored(report, self._session.log.blobs)
         notes = [*observation.notes, *map(screen.masker.text, warden.notes)]
         notes += [claim.notice, NEW_SANDBOX * claim.replaces_sandbox]

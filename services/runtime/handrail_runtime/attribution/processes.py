@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from handrail_runtime.supervisor.meter import _worked as cpu_time, family
+from handrail_runtime.supervisor.hull import OWN_PROCESSES
+from handrail_runtime.supervisor.meter import cpu_time, family
 
-OWN_PROCESSES = "processes"
 MOST_PROCESSES = 200
 """Looking at more would hold up the worker."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from handrail_bus.session import Session
 from handrail_runtime.config import RuntimeConfig
+from handrail_runtime.custody import Custody
 from handrail_runtime.gate import objection
 from handrail_runtime.outages import RETRY_SECONDS
 from handrail_runtime.quarters import Quarters
@@ -24,6 +25,7 @@ class Opener:
     config: RuntimeConfig
     supervisor: Supervisor
     quarters: Quarters
+    custody: Custody
     host: str
 
     def beside(self, work: Execute) -> AbstractAsyncContextManager[None]:
@@ -46,6 +48,7 @@ class Opener:
             try:
                 sandbox_id = await self._open(portal, work)
                 opened = Opened(portal_id=portal.id, sandbox_id=sandbox_id, host=self.host)
+                self.custody.note_job()
             except Unavailable:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue

@@ -21,6 +21,8 @@ from handrail_schemas.errors import one_line
 from handrail_schemas.limits import SANDBOX_START_SECONDS
 
 CLOSE_SECONDS = 2
+OWN_PROCESSES = "processes"
+"""The file that lists a sandbox's shells, outermost first. Any other process is a job."""
 NO_NAMESPACES = (
     "This system does not let bubblewrap make namespaces. Allow unprivileged user namespaces "
     "(on Ubuntu, with an AppArmor profile for bwrap), or use --sandbox docker, or run unconfined "
@@ -93,6 +95,7 @@ class ProcessTree:
             return None
         inside = list(family(self._process.pid))[1:]
         confine(inside, self._plan, self._terms)
+        (context.folder / OWN_PROCESSES).write_text(" ".join(map(str, inside)))
         if self._plan.proxy_port:
             await proxy.listen(inside[0], self._plan.proxy_port)
         return TreeMeter(inside[0], self._plan, self._terms)

@@ -80,7 +80,7 @@ class TreeMeter(Meter):
 
     def is_unchanged(self) -> bool:
         """A sandbox in which no process has run has made no other, and taken no memory or disk."""
-        asleep = self._worked and all(_worked(pid) == ns for pid, ns in self._worked.items())
+        asleep = self._worked and all(cpu_time(pid) == ns for pid, ns in self._worked.items())
         self._skips += 1
         return bool(asleep) and self._skips <= MOST_SKIPS and not self._unfenced()
 
@@ -88,7 +88,7 @@ class TreeMeter(Meter):
         terms, pids = self._terms, dict[int, int]()
         self._worked, self._skips = pids, 0
         for pid in family(self._pid):
-            pids[pid] = _worked(pid)  # before its children are listed
+            pids[pid] = cpu_time(pid)  # before its children are listed
             if len(pids) > terms.processes:
                 return f"it had over {terms.processes:,} processes"
         # The first figure is cheap, and counts what processes share once for each.
@@ -119,7 +119,7 @@ def family(pid: int) -> Iterator[int]:
                     todo += map(int, file.read().split())
 
 
-def _worked(pid: int) -> int:
+def cpu_time(pid: int) -> int:
     """The nanoseconds that all its threads have run. The clock is that of clock_getcpuclockid."""
     with suppress(OSError):
         return time.clock_gettime_ns(~pid << 3 | 2)
