@@ -1,6 +1,7 @@
 """Installed outside the checkout, and run by a user who is not root, with nothing set up."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,9 @@ import pytest
 
 from handrail_gateway import console_routes
 from tests.support import ROOT, marshmallow
+from tests.support.docs import examples
 from tests.support.processes import kill, processes_under
+from tests.support.wires import MessagesWire
 
 NOBODY = 65534
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -45,15 +48,42 @@ def snapshot(folder):
 
 
 def become_a_new_user(cli, place, workspace):
-    (home := place / "home").mkdir()
+    home = place / "home"
     cli.env = {"HOME": str(home), "PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
     cli.env |= {
         name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")
     }
     cli.how = {"cwd": workspace}
     if os.getuid() == 0:
-        run("chown", "-R", f"{NOBODY}:{NOBODY}", home, workspace)
+        run("chown", "-R", f"{NOBODY}:{NOBODY}", home)
         cli.how |= {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+
+
+class Anthropic(MessagesWire):
+    """Also records the key of each request."""
+
+    def __init__(self, script):
+        super().__init__(script)
+        self.keys = set()
+
+    def answer(self, path, headers, body):
+        self.keys.add(headers["x-api-key"])
+        return super().answer(path, headers, body)
+
+
+def run_the_readmes_command(cli):
+    """As it is written, but with a made-up key, and with the provider moved to loopback."""
+    block = next(text for _, text in examples("sh") if "handrail run" in text)
+    assert block in (ROOT / "README.md").read_text()
+    (export, *assignments), (_, *arguments) = map(shlex.split, block.splitlines())
+    env = dict(each.replace("...", "made-up-key").split("=") for each in assignments)
+    provider, model = env["HANDRAIL_MODEL"].split("/")
+    assert (export, provider, arguments[0]) == ("export", "anthropic", "run")
+    with Anthropic(marshmallow.SCRIPT) as wire:
+        output = cli(*arguments, **env, ANTHROPIC_BASE_URL=wire.url).stdout
+    assert (wire.refusals, wire.keys) == ([], {"made-up-key"})
+    assert [request["model"] for request in wire.requests] == [model] * len(marshmallow.SCRIPT)
+    assert "Finished" in output
 
 
 @pytest.mark.timeout(900)
@@ -75,15 +105,19 @@ def test_pip_install_then_demo_and_a_real_bug(cli, place, source):
     run(*pip, "install", "--no-compile", "-c", place / "pins", target)
     shutil.rmtree(repository)
 
-    (workspace := place / "project").mkdir()
+    (workspace := place / "home" / "project").mkdir(parents=True)  # the README's ~/project
     marshmallow.unpack(workspace)
     become_a_new_user(cli, place, workspace)
     cli.command = [str(place / "env/bin/handrail")]
     demo = cli("demo", TMPDIR=str(place / "home")).stdout
     assert "scripted" in demo
     assert "Finished" in demo
-    cli.script(*marshmallow.SCRIPT)
-    cli("run", marshmallow.TASK, HANDRAIL_MODEL_DRIVER="direct" if source == "wheel" else "litellm")
+    assert marshmallow.answer(workspace) == "344"
+    if source == "wheel":
+        run_the_readmes_command(cli)
+    else:
+        cli.script(*marshmallow.SCRIPT)
+        cli("run", marshmallow.TASK)
     assert marshmallow.answer(workspace) == "345"
     assert (workspace / marshmallow.FIELDS).stat().st_uid == (os.getuid() or NOBODY)
     assert cli.latest()["status"] == "finished"

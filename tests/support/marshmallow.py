@@ -57,11 +57,17 @@ def answer(workspace):
     ).strip()
 
 
+def text_of(message):
+    """In Chat Completions a message's content is text, and in Anthropic's Messages it is blocks."""
+    content = message.get("content") or message.get("text", "")
+    return content if isinstance(content, str) else "\n".join(map(text_of, content))
+
+
 def after(expected, step):
     """A step that is taken only if the last result holds what a model would need to see."""
 
     def checked(request):
-        assert expected in request["messages"][-1]["content"], request["messages"][-1]
+        assert expected in text_of(request["messages"][-1]), request["messages"][-1]
         return step
 
     return checked
