@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from handrail_runtime.git_safety.host_git import HostGit
+
 if TYPE_CHECKING:
     from handrail_runtime.fence import Fence
 
@@ -82,6 +84,7 @@ class Plan:
     """The paths on the host that are behind the fence, with their inodes."""
     defuse: bool = False
     """The workspace is a user's own folder, where their git will run."""
+    host_git: HostGit | None = None
     metered: bool = False
     """All its processes descend from one, so they can be counted and ended."""
     in_memory: list[str] = field(default_factory=list)

@@ -1,0 +1,143 @@
+"""Sets aside the hooks and settings of a repository that are not known to be the user's."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from handrail_runtime.checkpoints.opening import open_folder
+from handrail_runtime.git_safety import layout, settings
+from handrail_runtime.git_safety.host_git import GitUnreadable, HostGit, Setting
+from handrail_runtime.git_safety.layout import Obeyed, Repository, real
+from handrail_schemas.limits import GIT_CONFIG_BYTES
+
+DISABLED = ".disabled-"
+UNFINISHED = ("rebase-merge/git-rebase-todo", "rebase-merge/strategy", "sequencer/opts")
+"""What `git rebase --continue` and its like would go on with."""
+_EXEC_STEP = re.compile(rb"(?m)^[ \t\r]*(?:x|exec)[ \t\r].*\n?")
+
+Suspicion = Callable[[Path], bool]
+"""Whether the agent may have written a file, should it have changed."""
+
+
+class Defuser:
+    """Remembers what it has seen of the user's, so that it can tell what is new."""
+
+    def __init__(self, workspace: Path, git: HostGit, read_only: Sequence[Path]) -> None:
+        self.disabled: list[Path] = []
+        """Relative to the workspace."""
+        self._workspace, self._git, self._read_only = workspace, git, frozenset(read_only)
+        self._trusted: set[Hashable] = set()
+
+    def inspect(self, repository: Repository, suspect: Suspicion) -> set[Path]:
+        """Gives the paths at which a change calls for another inspection."""
+        paths: set[Path] = set()
+        with suppress(GitUnreadable):  # such a file of the agent's was set aside before it was read
+            for each in layout.obeyed(self._git, repository):
+                paths |= {each.path, real(each.path)}
+                with suppress(OSError):  # it was moved or removed meanwhile, which is a change too
+                    self._inspect(each, repository, suspect)
+        return paths
+
+    def inspect_unfinished(self, repository: Repository, suspect: Suspicion) -> None:
+        """A rebase can be left with commands to run, or with a program as its merge strategy."""
+        for name in UNFINISHED:
+            path = real(repository.git_dir / name)
+            text = layout.read_start(path, GIT_CONFIG_BYTES + 1)
+            with suppress(OSError):
+                if len(text) > GIT_CONFIG_BYTES or (b"/" in text and not name.endswith("todo")):
+                    self._check_file(path, suspect)
+                elif name.endswith("todo"):
+                    steps = _EXEC_STEP.findall(text)
+                    if not all([self._accepts(step, path, suspect) for step in steps]):  # noqa: C419
+                        self._disable(path, instead=_EXEC_STEP.sub(b"", text))
+
+    def _inspect(self, obeyed: Obeyed, repository: Repository, suspect: Suspicion) -> None:
+        kind, path = obeyed
+        if not os.path.lexists(path):
+            return
+        if kind == "pointer":
+            if not self._leads_to_an_inspected_place(path, repository):
+                self._check_file(path, suspect)
+            return
+        if path.is_symlink():
+            self._check_file(path, suspect)
+            path = real(path)
+        if not (self._is_writable(path) and os.path.exists(path)):
+            return
+        if kind == "settings":
+            self._check_settings(path, repository, suspect)
+        elif not path.is_dir() or not os.access(path, os.R_OK):
+            self._check_file(path, suspect)
+
+    def _leads_to_an_inspected_place(self, pointer: Path, repository: Repository) -> bool:
+        if pointer.name == ".git":
+            return layout.target_of(pointer).is_relative_to(self._workspace)
+        # Git makes the file before it writes it, and refuses to work while it is empty.
+        linked = repository.git_dir.parent.name == "worktrees" and not pointer.is_symlink()
+        return linked and layout.read_start(pointer, 16) in (b"", b"../..\n")
+
+    def _check_file(self, path: Path, suspect: Suspicion) -> None:
+        if not self._accepts(_fingerprint(path), path, suspect):
+            self._disable(path)
+
+    def _check_settings(self, path: Path, repository: Repository, suspect: Suspicion) -> None:
+        try:
+            found = layout.read_settings(self._git, path) if path.is_file() else None
+        except GitUnreadable:
+            found = None
+        if found is None:
+            self._check_file(path, suspect)
+            return
+        # A setting that is the user's in one repository would run other files in another.
+        place = path.parent.stat().st_ino
+        kept = [
+            setting
+            for setting in found
+            if self._is_harmless(setting, repository)
+            or self._accepts((place, path.name, setting), path, suspect)
+        ]
+        if len(kept) < len(found):
+            self._disable(path, instead=os.fsencode(settings.as_file(kept)))
+
+    def _is_harmless(self, setting: Setting, repository: Repository) -> bool:
+        if setting.key == "core.worktree":  # a submodule has it
+            tree = real(repository.git_dir / (setting.value or ""))
+            return tree.is_relative_to(self._workspace)
+        return settings.is_harmless(setting)
+
+    def _accepts(self, identity: Hashable, path: Path, suspect: Suspicion) -> bool:
+        if identity in self._trusted or not self._is_writable(path):
+            return True
+        if suspect(path):
+            return False
+        self._trusted.add(identity)
+        return True
+
+    def _is_writable(self, path: Path) -> bool:
+        inside = path != self._workspace and path.is_relative_to(self._workspace)
+        return inside and self._read_only.isdisjoint([path, *path.parents])
+
+    def _disable(self, path: Path, instead: bytes | None = None) -> None:
+        relative = path.relative_to(self._workspace)
+        with open_folder(self._workspace, "/".join(relative.parts[:-1])) as folder:
+            os.chmod(folder, os.stat(folder).st_mode | 0o700)
+            aside = f"{path.name[:200]}{DISABLED}{os.urandom(4).hex()}"
+            os.rename(path.name, aside, src_dir_fd=folder, dst_dir_fd=folder)
+            self.disabled.append(relative)
+            if instead is not None:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                with open(os.open(path.name, flags, 0o644, dir_fd=folder), "wb") as file:
+                    file.write(instead)
+
+
+def _fingerprint(path: Path) -> Hashable:
+    """By content where that is cheap, so that a file is still the user's after a checkout."""
+    info = path.lstat()
+    if path.is_symlink():
+        return path.name, os.readlink(path)
+    if path.is_file() and info.st_size <= GIT_CONFIG_BYTES and os.access(path, os.R_OK):
+        return path.name, hashlib.sha256(layout.read_start(path, GIT_CONFIG_BYTES + 1)).digest()
+    return path.name, info.st_ino, info.st_ctime_ns
