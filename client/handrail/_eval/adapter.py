@@ -76,7 +76,7 @@ class Attempt(Protocol):
         """Those of its log that counted."""
 
     async def diff(self) -> str:
-        """What it changed, as a git patch."""
+        """What it changed, as a git patch. A file that is not UTF-8 is in git's binary form."""
 
     async def run(self, script: Script) -> Ran:
         """In a new sandbox, on a copy of its files."""
@@ -100,6 +100,14 @@ class Benchmark(ABC):
 
     @abstractmethod
     async def score(self, task: Task, attempt: Attempt) -> Score: ...
+
+    def depends_on(self, task: Task) -> tuple[Any, Any] | None:
+        """What decides the task's files, and what decides its score. A Path counts for its content.
+
+        Results are never mixed across a change of either. With None, the task's data, all of
+        `source` and the code in the benchmark's own file count.
+        """
+        return None
 
     def hand_in(self, task: str, prediction: str, model: str) -> Mapping[str, Any]:
         """A line of the file of predictions."""

@@ -36,6 +36,13 @@ class Plan(BaseModel):
         return fingerprint([self.id, task, repeat])
 
 
+class TaskVersion(BaseModel, frozen=True):
+    """Fingerprints of what a task starts from, and of what scores it."""
+
+    files: str
+    check: str
+
+
 class Trial(BaseModel):
     """One repeat of one task."""
 
@@ -44,6 +51,8 @@ class Trial(BaseModel):
     conversation: str
     statement: str
     """The fingerprint of what the agent was given."""
+    version: TaskVersion | None = None
+    """Of the task as it was run and scored. Release 0.1.0 did not record it."""
     outcome: Outcome = "unfinished"
     stage: Stage = "set-up"
     """How far it has got. Before `run` there is no log."""

@@ -84,11 +84,17 @@ def compare(first: Report, second: Report) -> Comparison:
     if first.benchmark != second.benchmark:
         raise Invalid(f"{first.benchmark} and {second.benchmark} are not the same benchmark.")
     ours, theirs = _grades(first.trials), _grades(second.trials)
-    statements = {(each.task, each.statement) for each in second.trials}
-    alike = {each.task for each in first.trials if (each.task, each.statement) in statements}
+    others = {each.task: each for each in _graded(second.trials)}
+    alike = {
+        each.task
+        for each in _graded(first.trials)
+        if each.task in others and _of_the_same_task(each, others[each.task])
+    }
     gains = {t: fmean(theirs[t]) - fmean(ours[t]) for t in ours if t in theirs and t in alike}
     if not gains:
-        raise Invalid(f"No task has a grade in both {first.name} and {second.name}.")
+        raise Invalid(
+            f"No task has a grade in both {first.name} and {second.name}, and is the same in both."
+        )
     better, worse = [t for t in gains if gains[t] > 0], [t for t in gains if gains[t] < 0]
     one, other = first.configuration, second.configuration
     keys = sorted(key for key in one.keys() | other.keys() if one.get(key) != other.get(key))
@@ -103,6 +109,12 @@ def compare(first: Report, second: Report) -> Comparison:
         worse=worse,
         p_value=statistics.sign_test(len(better), len(worse)),
     )
+
+
+def _of_the_same_task(one: Trial, other: Trial) -> bool:
+    if one.version and other.version and one.version != other.version:
+        return False
+    return one.statement == other.statement
 
 
 def _side(of: Report, tasks: Collection[str]) -> Side:

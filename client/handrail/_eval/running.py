@@ -11,9 +11,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from handrail._eval.adapter import Benchmark, Task
-from handrail._eval.ledger import Ledger, Plan, Trial, fingerprint
+from handrail._eval.ledger import Ledger, Plan, TaskVersion, Trial, fingerprint
 from handrail._eval.site import Site
-from handrail._eval.trial import Course, take_stock
+from handrail._eval.trial import Course, take_stock, task_changed
+from handrail._eval.versions import Versions
 from handrail._stack import sources
 from handrail._stack.station import Station
 from handrail_bus import queries
@@ -22,7 +23,7 @@ from handrail_bus.tasks import background, stop
 from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import Terms
 from handrail_schemas.costs import Cost
-from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain, one_line
+from handrail_schemas.errors import HandrailError, NotFound, explain, one_line
 from handrail_schemas.limits import EVAL_ERRORS_IN_A_ROW
 from handrail_schemas.payloads import WORKERS, Created, Pause
 from handrail_schemas.state import State
@@ -60,14 +61,19 @@ class Evaluation:
         known = {trial.conversation: trial for trial in ledger.trials(plan)}
         self.trials: list[Trial] = []
         pending: list[tuple[Task, Trial]] = []
+        versions = Versions(benchmark)
+        self._versions = {task.id: versions.of(task) for task in tasks}
         for repeat in range(1, plan.repeats + 1):
             for task in tasks:
                 id, statement = plan.conversation(task.id, repeat), _statement(task)
                 new = Trial(task=task.id, repeat=repeat, conversation=id, statement=statement)
                 self.trials.append(trial := known.setdefault(id, new))
-                if trial.statement != statement and trial.stage != "set-up":
-                    raise Invalid(f"The task {task.id} has changed. Give another --name.")
+                if trial.stage != "set-up":
+                    _refuse_changes(trial, statement, self._versions[task.id])
                 trial.statement = statement
+                if trial.is_done and trial.version is None:  # so that the next change is noticed
+                    trial.version = self._versions[task.id]
+                    ledger.record(trial)
                 pending += [] if trial.is_done else [(replace(task, repeat=repeat), trial)]
         # What is half paid for goes first. Errors go last, or they could stop every run at once.
         pending.sort(key=lambda each: (each[1].outcome == "error", each[1].stage == "set-up"))
@@ -130,9 +136,10 @@ class Evaluation:
             tell(trial)
 
         state = self.at_work[trial.conversation] = State(trial.conversation)
-        name = self._ledger.name
+        name, version = self._ledger.name, self._versions[task.id]
+        course = Course(site, name, self._benchmark, common, task, version, trial, state, changed)
         try:
-            await Course(site, name, self._benchmark, common, task, trial, state, changed).follow()
+            await course.follow()
             self._errors = 0
         except Exception as error:
             logger.warning("a trial failed", task=task.id, exc_info=True)
@@ -174,6 +181,16 @@ def describe(error: Exception) -> str:
         return explain(error)
     said = str(error) if isinstance(error, HandrailError) else f"{type(error).__name__}: {error}"
     return one_line(said.encode(errors="replace").decode(), 1000)
+
+
+def _refuse_changes(trial: Trial, statement: str, version: TaskVersion) -> None:
+    """A check that has not given its score yet may still be mended."""
+    if trial.statement != statement:
+        raise task_changed(trial.task, "its text, image, workspace or tools")
+    if trial.version and trial.version.files != version.files:
+        raise task_changed(trial.task, "its files or set-up")
+    if trial.version and trial.version.check != version.check and trial.is_done:
+        raise task_changed(trial.task, "its check or true answer")
 
 
 def _statement(task: Task) -> str:

@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from handrail._eval.adapter import Benchmark, Ran, Score, Script, Task
-from handrail._eval.ledger import Trial
+from handrail._eval.ledger import TaskVersion, Trial
+from handrail._eval.patches import patch_as_text
 from handrail._eval.site import Site, Tampered
 from handrail._stack import files
 from handrail._stack.hosting import hosting
 from handrail_bus import heritage
 from handrail_bus.tasks import plugged
+from handrail_runtime.checkpoints.shipping import in_thread
 from handrail_schemas import payloads as p
 from handrail_schemas.errors import HandrailError, Invalid, one_line
 from handrail_schemas.events import Body, Event
@@ -29,6 +31,8 @@ from handrail_schemas.values import well_formed
 
 THE_AGENTS_OWN = ("budget", "step_limit", "stuck", "check", "context", "reply_cut", "hook")
 """After one of these failures the work is scored as it stands. Any other is not the agent's."""
+UNVERSIONED_SCORE = "score"
+"""The key of a score that release 0.1.0 gave."""
 
 
 @dataclass
@@ -39,6 +43,8 @@ class Remains:
     state: State
     title: str
     checks: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    """What the patch lacks, if one was asked for."""
 
     @property
     def answer(self) -> str:
@@ -49,8 +55,10 @@ class Remains:
 
     async def diff(self) -> str:
         _saved(self.state)
-        changes = await files.diff(self.site.station.settings, self.site.source.blobs, self.state)
-        return changes.text.decode(errors="replace")
+        settings, blobs = self.site.station.settings, self.site.source.blobs
+        async with files.reading(settings, blobs, self.state) as (store, first, latest):
+            self.caveats = await in_thread(files.caveats, self.state, store, first, latest)
+            return await in_thread(patch_as_text, store, first, latest)
 
     async def run(self, script: Script) -> Ran:
         like = settings_of(self.state).model_copy(update={"upload": _saved(self.state)})
@@ -81,6 +89,7 @@ class Course:
     benchmark: Benchmark
     common: p.Created
     task: Task
+    version: TaskVersion
     trial: Trial
     state: State
     changed: Callable[[], None]
@@ -91,8 +100,12 @@ class Course:
         state, trial = self.state, self.trial
         trial.outcome, trial.stage, trial.detail = "unfinished", "set-up", ""
         if not await self.site.source.last_seq(state.id):
+            trial.version = self.version
+            self.changed()  # it is recorded before the log exists, in case of a crash between
             await self._set_up()
         trial.stage = "run"
+        if trial.version and trial.version.files != self.version.files:
+            raise task_changed(self.task.id, "its files or set-up")
         await self._catch_up()
         if not (state.score or self._has_ended()):
             await self._work()
@@ -105,10 +118,20 @@ class Course:
             await self.site.vacate(state)
             await self._score()
         assert state.score
+        if not any(
+            ("evaluator", key) in state.keys for key in (self._score_key, UNVERSIONED_SCORE)
+        ):
+            raise task_changed(self.task.id, "its files or check")
+        trial.version = self.version
         passed = state.score.passed
         trial.outcome = "ungraded" if passed is None else "passed" if passed else "failed"
         trial.ended = state.failure.code if state.failure else state.status
         trial.detail, trial.prediction = state.score.detail, state.score.prediction
+
+    @property
+    def _score_key(self) -> str:
+        """It tells what was scored, even if a crash kept the trial's record from being written."""
+        return f"score:{self.version.files}:{self.version.check}"
 
     async def _set_up(self) -> None:
         with tempfile.TemporaryDirectory(dir=self.site.staging, ignore_cleanup_errors=True) as name:
@@ -156,17 +179,23 @@ class Course:
             score = Score(False, str(how))
         if not isinstance(score, Score):
             raise Invalid(f"`score` must give a Score, not {type(score).__name__}.")
+        prediction = score.prediction
+        if prediction and well_formed(prediction) != prediction:
+            raise Invalid(
+                "The prediction is not valid Unicode, so it cannot be handed in as it is."
+            )
+        detail = "\n".join([score.detail, *attempt.caveats])
         payload = p.Score(
             evaluation=self.evaluation,
             task=self.task.id,
             repeat=self.task.repeat,
             passed=score.passed,
-            detail=well_formed(score.detail[-EVAL_DETAIL_CHARS:]),
-            prediction=score.prediction and well_formed(score.prediction),
+            detail=well_formed(detail[-EVAL_DETAIL_CHARS:]),
+            prediction=prediction,
             checks=attempt.checks,
         )
         fields = payload.model_dump()
-        body = Body(schema_version=SCHEMA_VERSION, idempotency_key="score", payload=fields)
+        body = Body(schema_version=SCHEMA_VERSION, idempotency_key=self._score_key, payload=fields)
         await self.site.source.log.append(self.state.id, "evaluator", "score", body)
         await self._catch_up()
         if not self.state.score:
@@ -184,6 +213,13 @@ class Course:
 
     def _title(self, what: str) -> str:
         return f"{what} of {self.task.id}, for the evaluation {self.evaluation}"
+
+
+def task_changed(task: str, what: str) -> Invalid:
+    return Invalid(
+        f"The task {task} has changed since it was run: {what}. "
+        "Give another --name, or leave the task out with --task."
+    )
 
 
 def take_stock(trial: Trial, state: State) -> None:

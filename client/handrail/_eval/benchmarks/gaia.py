@@ -33,6 +33,10 @@ class Gaia(Benchmark):
         if attachment := task.data[1]:
             shutil.copyfile(attachment, folder / attachment.name)
 
+    def depends_on(self, task: Task) -> tuple[object, object]:
+        truth, attachment = task.data
+        return attachment, truth
+
     async def score(self, task: Task, attempt: Attempt) -> Score:
         answer, truth = final_answer(attempt.answer), task.data[0]
         passed = None if truth == WITHHELD else bool(answer) and matches(answer, truth)

@@ -39,6 +39,9 @@ class MiniWob(Benchmark):
         with (folder / "core/core.js").open("a") as core:
             core.write("\n" + own_text("miniwob.js", seed=str(task.repeat)))
 
+    def depends_on(self, task: Task) -> tuple[object, object]:
+        return [WHEEL, own_text("miniwob.js")], None
+
     async def score(self, task: Task, attempt: Attempt) -> Score:
         return judge(task.data, await attempt.events())
 

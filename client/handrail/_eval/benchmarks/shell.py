@@ -65,6 +65,14 @@ class Shell(Benchmark):
             shutil.copytree(given.parts["files"], folder, symlinks=True, dirs_exist_ok=True)
         return given.script(SETUP, {}) if SETUP in given.parts else None
 
+    def depends_on(self, task: Task) -> tuple[object, object]:
+        given: Folder = task.data
+        tests = given.parts.get("tests")
+        # The check gets what a link in `tests` leads to, and the agent gets a link as it is.
+        links = sorted(filter(Path.is_symlink, tests.rglob("*"))) if tests else []
+        files = [given.parts.get(name) for name in ("files", SETUP)]
+        return files, [given.parts[CHECK], tests, links, given.options.seconds]
+
     async def score(self, task: Task, attempt: Attempt) -> Score:
         given: Folder = task.data
         hidden: dict[str, bytes | Path] = {"answer": attempt.answer.encode()}

@@ -62,6 +62,11 @@ class Smoke(Benchmark):
         (folder / ".gitignore").write_text("__pycache__/\n.pytest_cache/\n")
         self.release(bug, bug.after)  # before anything is paid for that could not be scored
 
+    def depends_on(self, task: Task) -> tuple[object, object]:
+        bug: Bug = task.data
+        wheels = [CATALOGUE.wheels[name] for name in (*PYTEST, *bug.needs)]
+        return [bug.before, wheels], [bug, own_text("smoke-check.py.txt")]
+
     async def score(self, task: Task, attempt: Attempt) -> Score:
         return by_exit_status(await attempt.run(await apart(self._check, task.data)))
 

@@ -47,6 +47,9 @@ class Ungraded(Benchmark):
         script = {"copy.sh": own_text("swe-bench.sh").encode()}
         return Script("sh copy.sh", script, seconds=SETUP_SECONDS, workspace=DEFAULT_WORKSPACE)
 
+    def depends_on(self, task: Task) -> tuple[object, object]:
+        return None, None  # the files are the image's, and nothing is graded
+
     async def score(self, task: Task, attempt: Attempt) -> Score:
         patch, dropped = without_test_hooks(await attempt.diff())
         return Score(None, "".join(f"Left out: {head}\n" for head in dropped), prediction=patch)
@@ -65,6 +68,9 @@ class Graded(Ungraded):
             yield task
         if not shutil.which("swebench"):
             raise Invalid(f"The program swebench is not on PATH. Install it, {instead}")
+
+    def depends_on(self, task: Task) -> tuple[object, object]:
+        return None, task.data.fields
 
     async def score(self, task: Task, attempt: Attempt) -> Score:
         handed = await super().score(task, attempt)

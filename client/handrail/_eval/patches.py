@@ -1,0 +1,42 @@
+"""Writes a patch as text that applies byte for byte, whatever encoding the files have.
+
+A prediction is JSON, which holds only Unicode. So a file whose changes are not UTF-8 goes in git's
+binary form, and a name that is not goes in git's quoted form. Both are ASCII.
+"""
+
+import re
+import tempfile
+from contextlib import suppress
+
+from handrail_runtime.checkpoints import changes
+from handrail_runtime.checkpoints.store import Store
+from handrail_schemas.errors import HandrailError
+
+_FILE_HEADER = re.compile(rb"^(?=diff --git )", re.MULTILINE)
+
+
+def patch_as_text(store: Store, old: str, new: str) -> str:
+    """This blocks."""
+    with suppress(UnicodeDecodeError):
+        return changes.patch(store, old, new).decode()
+    before = changes.ordinary(store, old, changes.left_out(store, new))
+    after = changes.ordinary(store, new, set())
+
+    def sections(attributes: str) -> list[bytes]:
+        with tempfile.NamedTemporaryFile("w", buffering=1) as file:
+            print(attributes, file=file)
+            settings = ["-c", "core.quotePath=true", "-c", f"core.attributesFile={file.name}"]
+            # Without renames, both forms have the same files in the same order.
+            command = ["diff-tree", "-r", "--no-renames", "-p", "--binary", before, after]
+            return _FILE_HEADER.split(store.run(*settings, *command))
+
+    pairs = zip(sections(""), sections("* -diff"), strict=True)
+    return "".join(_first_in_utf8(text, binary) for text, binary in pairs)
+
+
+def _first_in_utf8(*forms: bytes) -> str:
+    for form in forms:
+        with suppress(UnicodeDecodeError):
+            return form.decode()
+    header = forms[0].partition(b"\n")[0].decode()
+    raise HandrailError(f"A patch in UTF-8 cannot hold the target of this link: {header}")
