@@ -61,6 +61,8 @@ PROVIDERS = [
     ("mistral/x", None, "MISTRAL_API_KEY", "MISTRAL_API_BASE"),
     ("openrouter/a/x", None, "OPENROUTER_API_KEY", "OPENROUTER_API_BASE"),
     ("deepseek/x", None, "DEEPSEEK_API_KEY", "DEEPSEEK_API_BASE"),
+    ("ollama_chat/x", None, "OLLAMA_API_KEY", "OLLAMA_API_BASE"),
+    ("ollama/x", None, "OLLAMA_API_KEY", "OLLAMA_API_BASE"),
     ("hosted_vllm/x", None, "HOSTED_VLLM_API_KEY", "HOSTED_VLLM_API_BASE"),
 ]
 

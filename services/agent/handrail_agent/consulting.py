@@ -129,7 +129,7 @@ class Consulting:
             logger.info("model request", model=model.name, messages=request.messages)
         request = replace(request, max_output_tokens=model.allowance(tokens))
         driver = self._drivers[model.endpoint.driver]
-        async with within_time_budget(self._state):
+        async with within_time_budget(self._session):
             reply = await driver.complete(model.endpoint, request, on_text)
         if not reply.cost.tokens:
             reply.cost = model.estimate(size, reply)

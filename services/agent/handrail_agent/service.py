@@ -153,7 +153,7 @@ class AgentHandler:
                 if curable and (lesson := self._lesson(error, model, tokens)):
                     lessons += await self._record(lesson, f"adaptation:{new_id()}")
                 else:
-                    async with within_time_budget(state):
+                    async with within_time_budget(self._session):
                         await attempts.after(error, endpoint, others)
 
     async def _warn_if_retired(self, work: Think, model: Model) -> None:

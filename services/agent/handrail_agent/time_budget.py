@@ -3,17 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
 
+from handrail_bus.session import Session
 from handrail_schemas import budgets
-from handrail_schemas.state import State
-from handrail_schemas.summary import settings_of
 
 CHECK_SECONDS = 0.5
 
 
 @asynccontextmanager
-async def within_time_budget(state: State) -> AsyncIterator[None]:
+async def within_time_budget(session: Session) -> AsyncIterator[None]:
     """Cancels the block and raises OverBudget once no time is left.
 
     The budget is looked up again and again, because the user may change it during the wait, and
@@ -23,7 +21,7 @@ async def within_time_budget(state: State) -> AsyncIterator[None]:
 
     def check() -> None:
         nonlocal timer
-        left = budgets.left(state, datetime.now(UTC)).seconds
+        left = budgets.left(session.state, session.now).seconds
         if left is not None and left <= 0:
             timeout.reschedule(loop.time())
         else:
@@ -37,7 +35,7 @@ async def within_time_budget(state: State) -> AsyncIterator[None]:
         if not timeout.expired():
             raise
         raise budgets.OverBudget(
-            f"The budget of {settings_of(state).max_seconds:g} seconds is spent, and the model "
+            f"The budget of {session.settings.max_seconds:g} seconds is spent, and the model "
             "had not finished its reply. Resume with a higher --max-seconds."
         ) from None
     finally:

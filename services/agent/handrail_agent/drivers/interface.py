@@ -165,7 +165,11 @@ def _key_advice(endpoint: Endpoint) -> str:
     provider = provider_of(endpoint.model)
     rule = "A key is sent only to the endpoint that it was given for."
     if endpoint.base_url:
-        return f"{rule} Set {key} together with {base_url}={endpoint.where}."
+        advice = f"{rule} Set {key} together with {base_url}={endpoint.where}."
+        if endpoint.api_key or endpoint.trusted or "/" not in endpoint.model:
+            return advice
+        variable = provider_environment.url_variables(provider)[0]
+        return f"{advice} To send the provider's own key there instead, set {variable} to that URL."
     own = provider_environment.key_variable(provider) if "/" in endpoint.model else ""
     together = f"{key} together with {model}={endpoint.model}"
     return f"{rule} Set {own}, or {together}." if own else f"{rule} Set {together}."

@@ -2,7 +2,7 @@
 
 LiteLLM follows redirects with the key in a header that httpx does not remove, falls back on keys
 that it finds in the environment, and reads responses of any size. It has no setting for these,
-and builds its HTTP clients in many places. All of them send through `AsyncClient.send`, of httpx
+and builds its HTTP clients in many places. All of them use the `send` method of httpx
 or of httpx2, so that method is wrapped. The wrapper does nothing outside `guarded`, so the other
 requests of a program that embeds Handrail are not affected.
 """
@@ -53,9 +53,10 @@ class CallGuard:
 
     def _foreign_values(self) -> set[str]:
         """Other providers' keys, unless one of this provider's variables has the same value."""
+        provider = self.provider.removeprefix("text-completion-")
         own, foreign = set[str](), set[str]()
         for name, value in provider_environment.credentials().items():
-            is_own = _FALLBACK_VARIABLES.get(name, "") in self.provider
+            is_own = _FALLBACK_VARIABLES.get(name) in (None, provider)
             (own if is_own else foreign).add(value)
         return foreign - own
 
@@ -74,8 +75,23 @@ def guarded(guard: CallGuard) -> Iterator[None]:
 
 def install() -> None:
     """Call this once, before LiteLLM's first request."""
-    for client_class in (httpx.AsyncClient, httpx2.AsyncClient):
-        _wrap_send(client_class)
+    for library in (httpx, httpx2):
+        _wrap_send(library.AsyncClient)
+        _wrap_blocking_send(library.Client)
+
+
+def _wrap_blocking_send(client_class: Any) -> None:
+    """LiteLLM asks some servers about their models with a blocking client."""
+    original = client_class.send
+
+    @wraps(original)
+    def send(client: Any, request: Any, **options: Any) -> Any:
+        if guard := _guard.get():
+            guard.remove_foreign_credentials(request)
+            options["follow_redirects"] = False
+        return original(client, request, **options)
+
+    client_class.send = send
 
 
 def _wrap_send(client_class: Any) -> None:

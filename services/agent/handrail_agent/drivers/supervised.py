@@ -14,6 +14,7 @@ from handrail_agent.drivers.interface import (
 )
 from handrail_agent.endpoint import Endpoint
 from handrail_agent.profiles import Traits
+from handrail_bus import awake
 from handrail_schemas import limits
 
 
@@ -27,7 +28,7 @@ class SupervisedDriver:
         is_title = request.purpose == "title"
         seconds = limits.TITLE_SECONDS if is_title else limits.MODEL_REPLY_SECONDS
         try:
-            async with asyncio.timeout(seconds):
+            async with awake.timeout(seconds):
                 return await self._driver.complete(endpoint, request, on_text)
         except TimeoutError:
             raise overdue(endpoint, seconds) from None

@@ -41,6 +41,7 @@ class FileEditor:
 
     async def __call__(self, call: tools.FileEditor) -> Result:
         path = self._context.absolute(call.path)
+        self._viewed.reply = self._context.attachment
         try:
             data = await files.read(self._context, path)
         except files.IsFolder:
@@ -91,7 +92,7 @@ class FileEditor:
         written = old.rewrite(call.file_text or "").encode()
         verb = "Created" if data is None else "Replaced"
         result = await self._edit(path, data, written, verb, call.encoding)
-        self._viewed.note_whole(path, written)
+        self._viewed.note_written(path, written)
         return result
 
     def _require_binary_seen(self, path: str, data: bytes) -> None:

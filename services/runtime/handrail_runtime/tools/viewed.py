@@ -5,12 +5,22 @@ The record lasts as long as the sandbox. In a new one every file counts as unsee
 """
 
 import posixpath
+from base64 import b64encode
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from handrail_runtime.tools.context import ToolError
+from handrail_schemas import tools
 from handrail_schemas.limits import VIEWED_FILES
+from handrail_schemas.state import State
 from handrail_schemas.values import digest
+
+
+def reply_of(state: State, tool: tools.Tool) -> str:
+    """The attachment of an editor call. It is the same for all calls of one model reply."""
+    if not isinstance(tool, tools.FileEditor) or not state.actions:
+        return ""
+    return b64encode(state.actions[0].id.encode()).decode()
 
 
 @dataclass
@@ -20,14 +30,21 @@ class _Record:
     """The numbers of the lines that have not been shown."""
     obstacle: str = ""
     """Why no view can show the whole of this content, with what to do about it."""
+    reply: bytes = b""
+    """The model reply whose call showed the last of it. Only later replies know the result."""
 
 
 class ViewedFiles:
     def __init__(self) -> None:
         self._records: OrderedDict[str, _Record] = OrderedDict()
+        self.reply = b""
+        """Identifies the model reply that the present call is part of. Empty if not known."""
+
+    def note_written(self, path: str, data: bytes) -> None:
+        self._keep(path, _Record(digest(data)))
 
     def note_whole(self, path: str, data: bytes) -> None:
-        self._keep(path, _Record(digest(data)))
+        self.note_lines(path, data, range(1, 2), 1, "")
 
     def note_lines(self, path: str, data: bytes, shown: range, count: int, obstacle: str) -> None:
         """Some of the file's `count` lines were shown. Views of the same content add up."""
@@ -41,7 +58,7 @@ class ViewedFiles:
             )
         )
         if record.unseen and not obstacle:
-            record.unseen = [part for part in parts if part]
+            record.unseen, record.reply = [part for part in parts if part], self.reply
         record.obstacle = obstacle
         self._keep(path, record)
 
@@ -49,7 +66,7 @@ class ViewedFiles:
         """The model changed a part of the file, which now has `count` lines."""
         record = self._current(path, before)
         if record and not record.unseen:
-            self.note_whole(path, after)
+            self._keep(path, _Record(digest(after), reply=record.reply))
         elif record:
             self._keep(path, _Record(digest(after), [range(1, count + 1)]))
 
@@ -69,6 +86,11 @@ class ViewedFiles:
             raise ToolError(
                 f"Nothing was changed: you have not seen all of {path}. {advice}, or change a "
                 "part of the file with str_replace."
+            )
+        if self.reply and record.reply == self.reply:
+            raise ToolError(
+                f"Nothing was changed: you wrote this call before you saw what {path} holds. "
+                "Read the result of your view, and call again if the file is still to be replaced."
             )
 
     def require_unchanged(self, path: str, data: bytes) -> None:
