@@ -47,7 +47,9 @@ def settled(
 def _tools(settings: Settings, without: Sequence[str]) -> list[str] | None:
     if not (gone := {name.lower() for each in without for name in each.replace(",", " ").split()}):
         return settings.tools
-    every = settings.tools or [*TOOLS, *functions.load(settings.functions)]
+    every = settings.tools
+    if every is None:
+        every = [*TOOLS, *functions.load(settings.functions)]
     every = [name for name in every if name != Finish.name]
     if unknown := gone - {name.lower() for name in every}:
         raise Invalid(

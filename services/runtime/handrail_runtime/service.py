@@ -37,6 +37,7 @@ from handrail_runtime.quarters import Quarters
 from handrail_runtime.rewinding import rewind
 from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import Run, unknown
+from handrail_runtime.tools import viewed
 from handrail_runtime.typed_text import mask_typed_text
 from handrail_runtime.vault import LookupFailed, Vault
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
@@ -259,7 +260,8 @@ class RuntimeHandler:
             folder=str(self._custody.here or ""),
             attachment=await self._parent.attachment(tool)
             or registered.server_for(self._session.state, tool)
-            or hook_jobs.attachment(self._session.state, tool),
+            or hook_jobs.attachment(self._session.state, tool)
+            or viewed.reply_of(self._session.state, tool),
             registered=[tool.spec] if isinstance(tool, tools.Registered) else [],
         )
         run = run.model_copy(update=self._for_a_guest(action))
