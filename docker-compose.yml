@@ -67,9 +67,11 @@ x-service: &service
 
 x-nats: &nats
   <<: *confined
-  image: ${NATS_IMAGE:-nats:2.12-alpine}
+  image: ${NATS_IMAGE:-nats:2.15-alpine}
   user: "10001:10001"
   entrypoint: [sh, /with-secrets, nats-server, --config, /etc/nats/nats.conf]
+  environment:
+    NATS_MAX_FILE_STORE: ${NATS_MAX_FILE_STORE:-100GB}
   healthcheck:
     <<: *check
     test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]

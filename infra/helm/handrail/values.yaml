@@ -66,10 +66,13 @@ nats:
   # NATS_URL_SECURITY, NATS_URL_RUNTIME, NATS_URL_PERSISTER, NATS_URL_AUTOMATION,
   # NATS_URL_GATEWAY, NATS_URL_OPERATOR.
   enabled: true
-  image: nats:2.12-alpine
+  image: nats:2.15-alpine
   # Copies of each stream. The chart's own bus has this many nodes.
   replicas: 3
   storage: 20Gi
+  # nats-server's own limit, such as 17Gi. By default it is 85% of `storage`. The rest is for the
+  # cluster's bookkeeping, and lets a full bus still be pruned.
+  maxFileStore: ""
   storageClass: ""
   resources: {requests: {cpu: 250m, memory: 512Mi}}
 
