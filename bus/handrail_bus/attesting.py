@@ -27,6 +27,11 @@ class Signer:
             link=reduce(chain.link, news, before),
             key=self.public,
         )
+        return self.sign(head)
+
+    def sign(self, head: Head) -> Head:
+        """The same statement, under this signer's key."""
+        head = head.model_copy(update={"key": self.public})
         signature = b64encode(self._key.sign(head.signed)).decode()
         return head.model_copy(update={"signature": signature})
 
@@ -51,7 +56,7 @@ def judge(
         sound = []
         for head in heads:
             keys = () if heads is kept else trusted or (seen if head.seq > vouched else ())
-            if head.conversation == conversation and _is_signed(head, keys):
+            if head.conversation == conversation and is_signed(head, keys):
                 sound.append(head)
             else:
                 seq = head.events[0][0]
@@ -70,7 +75,7 @@ def judge(
     )
 
 
-def _is_signed(head: Head, keys: Collection[str]) -> bool:
+def is_signed(head: Head, keys: Collection[str]) -> bool:
     try:
         key = Ed25519PublicKey.from_public_bytes(b64decode(head.key))
         key.verify(b64decode(head.signature), head.signed)

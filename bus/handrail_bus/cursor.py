@@ -9,14 +9,16 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from datetime import UTC
 
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header
 from nats.js.errors import NotFoundError
 
 from handrail_bus.connection import Connection
+from handrail_bus.positions import Position, is_lost
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.subjects import STREAM
+from handrail_schemas.subjects import STREAM, parse
 from handrail_schemas.values import new_id
 
 HEARTBEAT_SECONDS = 2.0
@@ -26,18 +28,30 @@ CREATE_SECONDS = (0.5, 0.5, 1, 1, 2, 5)
 
 
 async def follow(connection: Connection, subject: str, after: int) -> AsyncGenerator[Msg]:
-    failures = 0
+    """Raises Unavailable if the log loses a message that was handed out."""
+    failures, last = 0, None
     while True:
         try:
+            if last and await is_lost(connection, _position_of(last)):
+                break
             patience = CREATE_SECONDS[min(failures, len(CREATE_SECONDS) - 1)]
             async with aclosing(_until_broken(connection, subject, after, patience)) as messages:
                 async for message in messages:
-                    after = message.metadata.sequence.stream
+                    after, last = message.metadata.sequence.stream, message
                     yield message
             failures = 0
         except Unavailable:
             failures += 1
             await asyncio.sleep(0.2)
+    raise Unavailable(f"The log has lost event {after}, which was read already. Read it again.")
+
+
+def _position_of(message: Msg) -> Position:
+    return Position(
+        seq=message.metadata.sequence.stream,
+        stored_at=message.metadata.timestamp.astimezone(UTC),
+        conversation=parse(message.subject)[0],
+    )
 
 
 async def _until_broken(

@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js import JetStreamContext
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
 from nats.js.errors import NotFoundError
 
 from handrail_bus.connection import Connection
@@ -44,11 +45,30 @@ class Wakeup:
         return Wakeup(conversation, stored.sequence.stream, receipt, stored.num_delivered)
 
 
+async def remake_consumers(connection: Connection) -> None:
+    """Have the shared pool's workers make their consumers again, and so miss no wake-up.
+
+    After the log has lost its end, nats-server 2.10 leaves a consumer past the end, where it skips
+    new events. Version 2.15 moves it back, so users who may not delete one can do without this.
+    """
+    if connection.limited:
+        return
+    async with connection.jetstream() as jetstream:
+        for service in WAKES:
+            with suppress(NotFoundError):
+                name = _consumer_name(service, connection.tenant, subjects.SHARED_POOL)
+                await jetstream.delete_consumer(subjects.STREAM, name)
+
+
+def _consumer_name(service: str, tenant: str, pool: str) -> str:
+    return f"{service}:{tenant}:{pool}"
+
+
 class Wakeups:
     def __init__(self, connection: Connection, pool: str, service: str) -> None:
         self.pool, self.service = pool, service
         self._connection = connection
-        self._name = f"{service}:{connection.tenant}:{pool}"
+        self._name = _consumer_name(service, connection.tenant, pool)
         # A private pool is born with its process, so nothing earlier is for it, and it does not
         # outlive the process by long.
         shared = pool == subjects.SHARED_POOL
@@ -76,13 +96,25 @@ class Wakeups:
                 self._config.opt_start_seq = stream.state.last_seq + 1
             config = self._config
             with suppress(NotFoundError):
-                found = (await jetstream.consumer_info(subjects.STREAM, self._name)).config
+                info = await jetstream.consumer_info(subjects.STREAM, self._name)
+                if await self._is_past_the_end(jetstream, info):
+                    await jetstream.delete_consumer(subjects.STREAM, self._name)
+                    await jetstream.add_consumer(subjects.STREAM, config)
+                    return
+                found = info.config
                 have, want = set(found.filter_subjects or ()), set(config.filter_subjects or ())
                 if not have or want <= have:
                     return
                 # An older release made it, and may still be running.
                 config = replace(found, filter_subjects=sorted(have | want))
             await jetstream.add_consumer(subjects.STREAM, config)
+
+    async def _is_past_the_end(self, jetstream: JetStreamContext, info: ConsumerInfo) -> bool:
+        """See `remake_consumers`. This covers events that no persister had read."""
+        if self._connection.limited or self._config.mem_storage or not info.delivered:
+            return False
+        stream = await jetstream.stream_info(subjects.STREAM)
+        return info.delivered.stream_seq > stream.state.last_seq
 
     async def pull(self, on_wakeup: Callable[[Wakeup], None]) -> None:
         """Hand over wake-ups for ever."""

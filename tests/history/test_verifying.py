@@ -73,7 +73,7 @@ async def test_a_rebuild_cannot_bless_a_changed_stream(log, tmp_path):
         with pytest.raises(HandrailError, match="No export can vouch"):
             await archive.export("c", tmp_path / "c.zip")
         await rebuild(log, services.database(load()), keys.chain_key(load()))
-        assert (await archive.verify("c")).fault is None
+        assert str((await archive.verify("c")).fault) == dropped
         assert str((await archive.verify("c", file)).fault) == dropped
 
         await management.api(log.connection, "STREAM.PURGE.HANDRAIL")

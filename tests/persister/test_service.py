@@ -74,10 +74,11 @@ async def test_a_database_from_another_stream_is_not_trusted(home):
         shutil.rmtree(home / "nats")
 
 
-async def test_a_damaged_database_says_what_to_do(log, home):
-    (home / "handrail.db").write_bytes(b"not a database" * 100)
-    with pytest.raises(HandrailError, match="delete it"):
-        await titles(log)
+async def test_a_file_that_is_no_database_is_set_aside_and_built_again(log, home):
+    await begin(log, "c", "task")
+    (home / "handrail.db").write_bytes(junk := b"not a database" * 100)
+    assert await titles(log) == ["task"]
+    assert [file.read_bytes() for file in home.glob("handrail.db.damaged-*")] == [junk]
 
 
 async def test_without_a_persister_a_query_says_so(log):

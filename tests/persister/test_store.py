@@ -112,7 +112,11 @@ def test_the_position_is_saved_with_the_effect_or_not_at_all(engine):
     with pytest.raises(OSError, match="full"):
         store.add(events[2:])
     hooks.remove(engine, "before_cursor_execute", crash)
-    assert (store.position()[0], stored(engine), listed(engine, status="running")) == (2, 2, ["c0"])
+    assert (store.position().seq, stored(engine), listed(engine, status="running")) == (
+        2,
+        2,
+        ["c0"],
+    )
     store.add(events[2:])
     assert listed(engine, status="finished") == ["c0"]
 

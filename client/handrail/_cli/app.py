@@ -135,6 +135,9 @@ def resume(
     network: o.Network = None,
     allow_hosts: o.AllowHosts = None,
     functions: o.Functions = None,
+    accept_loss: Annotated[
+        bool, Option("--accept-loss", help="Go on although the log has lost some of its events.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Carry on after a pause, an interrupt, an error or a crash."""

@@ -71,7 +71,8 @@ async def _serve(
             for bus in buses
         ]
         running: list[AsyncExitStack] = []
-        for name in names:
+        # The persister is first, because it checks the log for lost events as it starts.
+        for name in sorted(names, key=lambda name: name != "persister"):
             for service in staff(name, posts, settings):
                 running.append(await exits.enter_async_context(AsyncExitStack()))
                 await running[-1].enter_async_context(service)

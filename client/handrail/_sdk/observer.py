@@ -3,18 +3,21 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from handrail._settings import load
 from handrail._stack.bus import data_folder
 from handrail._stack.keys import write_private
 from handrail._stack.locks import try_lock
-from handrail._stack.station import open_station
+from handrail._stack.station import AnyStation, open_station
+from handrail_bus.positions import Position
 from handrail_schemas import subjects
-from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.errors import Invalid, NotFound, Refused
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import KINDS
+from handrail_schemas.state import State
 from handrail_schemas.values import digest
 
 
@@ -57,16 +60,32 @@ class Observer:
         with open(f"{place}.lock", "w") as lock:
             if not try_lock(lock.fileno()):
                 raise Refused(f"The observer {self._name} is running already.")
-            after = int(place.read_text() or 0) if place.exists() else 0
             async with (
                 open_station(settings) as station,
-                aclosing(station.conversations.observe(after, self._kinds)) as events,
+                aclosing(self._events_after(station, place)) as events,
             ):
                 async for event in events:
                     ours = self._conversation in (None, event.conversation_id)
                     if ours and (self._void or not event.void):
                         yield event
-                        write_private(place, str(event.seq))
+                        write_private(place, Position.of(event).model_dump_json())
+
+    async def _events_after(self, station: AnyStation, place: Path) -> AsyncGenerator[Event]:
+        """If the log was restored or cut short, sequences mean nothing, so this goes by time."""
+        text, after, seen_until = place.read_text() if place.exists() else "", 0, None
+        if text.startswith("{"):
+            position = Position.model_validate_json(text)
+            if await _is_on_the_log(station, position):
+                after = position.seq
+            else:
+                seen_until = position.stored_at
+        elif text:
+            after = int(text)  # the first release kept only the sequence
+        async with aclosing(station.conversations.observe(after, self._kinds)) as events:
+            async for event in events:
+                if seen_until is None or event.timestamp > seen_until:
+                    seen_until = None
+                    yield event
 
     def __iter__(self) -> Iterator[Event]:
         async def step() -> Event:
@@ -82,3 +101,12 @@ class Observer:
                     yield runner.run(step())
             finally:
                 runner.run(close())
+
+
+async def _is_on_the_log(station: AnyStation, position: Position) -> bool:
+    with suppress(NotFound):
+        async with aclosing(station.conversations.read(State(position.conversation))) as events:
+            async for event in events:
+                if event.seq >= position.seq:
+                    return Position.of(event) == position
+    return False

@@ -6,7 +6,7 @@ import time
 
 from handrail._settings import Settings, load
 from handrail._stack.bus import open_bus
-from handrail_bus import audit, keyring, records
+from handrail_bus import audit, keyring, positions, records
 from handrail_schemas.errors import HandrailError, Unavailable
 
 PATIENCE_SECONDS = 120  # a new cluster must first find its nodes and elect a leader
@@ -18,7 +18,7 @@ async def prepare_bus(settings: Settings) -> None:
         async with open_bus(settings.for_tenant(tenant)) as bus:  # which makes its streams
             await audit.ensure_consumer(bus.log.connection)
             async with bus.log.connection.jetstream() as jetstream:
-                for bucket in (keyring.BUCKET, records.LASTING, records.RECENT):
+                for bucket in (keyring.BUCKET, positions.BUCKET, records.LASTING, records.RECENT):
                     await records.ensure_bucket(jetstream, bucket)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
-from sqlalchemy import Connection, Engine, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Engine, bindparam, func, insert, select, update
 
-from handrail_bus.attesting import Signer
+from handrail_bus.attesting import Signer, is_signed
 from handrail_persister.tables import events, heads, positions
 from handrail_schemas import chain
 from handrail_schemas.chain import Head, Heads, HeadsQuery
@@ -18,6 +18,7 @@ MOST_ROWS = 3 * PAGE_SIZE  # more than a page's heads can cover, and within one 
 _LAST = (
     select(heads.c.head)
     .where(heads.c.tenant == bindparam("tenant"), heads.c.conversation == bindparam("conversation"))
+    .where(heads.c.retired == 0)
     .order_by(heads.c.seq.desc())
     .limit(1)
 )
@@ -30,9 +31,49 @@ def last_head(connection: Connection, tenant: str, conversation: str) -> Head | 
 def extend(
     signer: Signer, tenant: str, conversation: str, last: Head | None, news: Sequence[Event]
 ) -> Iterator[Head]:
+    """Events that are signed already, as during a rebuild, keep the heads that they have."""
+    news = [event for event in news if last is None or event.seq > last.seq]
     for at in range(0, len(news), PAGE_SIZE):
         entries = [chain.entry(event) for event in news[at : at + PAGE_SIZE]]
         yield (last := signer.head(tenant, conversation, last, entries))
+
+
+def signed_entries(engine: Engine, tenant: str, conversation: str) -> set[chain.Entry]:
+    """The events that a conversation's present chain vouches for."""
+    with engine.begin() as connection:
+        texts = connection.scalars(select(heads.c.head).where(*_present(tenant, conversation)))
+        return {entry for head in map(_head, texts) if head for entry in head.events}
+
+
+def retire(connection: Connection, tenant: str, conversation: str, seq: int) -> None:
+    """Take the heads from `seq` on out of the chain. They stay in the table."""
+    own = heads.c.tenant == tenant, heads.c.conversation == conversation
+    number = (connection.scalar(select(func.max(heads.c.retired)).where(*own)) or 0) + 1
+    later = update(heads).where(*_present(tenant, conversation), heads.c.seq >= seq)
+    connection.execute(later.values(retired=number))
+
+
+def sign_with_new_key(engine: Engine, tenant: str, signer: Signer) -> None:
+    """Repeat under this key what other keys have signed. Their heads stay, as retired ones."""
+    outdated = select(heads.c.conversation).distinct()
+    outdated = outdated.where(heads.c.tenant == tenant, heads.c.retired == 0)
+    with engine.begin() as connection:
+        ids = connection.scalars(outdated.where(~heads.c.head.contains(signer.public))).all()
+    for id in ids:
+        with engine.execution_options(writes=True).begin() as connection:
+            present = select(heads).where(*_present(tenant, id))
+            rows = [dict(row) for row in connection.execute(present).mappings()]
+            for row in rows:
+                # A head whose signature is wrong stays as it is, so that `verify` still finds it.
+                if (head := _head(row["head"])) and is_signed(head, ()):
+                    row["head"] = signer.sign(head).model_dump_json()
+            if rows:
+                retire(connection, tenant, id, 0)
+                connection.execute(insert(heads), rows)
+
+
+def _present(tenant: str, conversation: str) -> list[ColumnElement[bool]]:
+    return [heads.c.tenant == tenant, heads.c.conversation == conversation, heads.c.retired == 0]
 
 
 def attest(key: str, engine: Engine, tenant: str, query: HeadsQuery) -> Heads:
@@ -48,7 +89,9 @@ def attest(key: str, engine: Engine, tenant: str, query: HeadsQuery) -> Heads:
         if connection.dialect.name == "postgresql":
             connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         position = connection.scalar(select(positions.c.seq).where(positions.c.tenant == tenant))
-        rows = connection.execute(signed.limit(HEADS_PER_PAGE + 1)).all()
+        rows = connection.execute(
+            signed.where(heads.c.retired == 0).limit(HEADS_PER_PAGE + 1)
+        ).all()
         page, room, more = list[Head](), PAGE_SIZE, False
         for number, (_, text) in enumerate(rows):
             if more := bool(page) and (room <= 0 or number == HEADS_PER_PAGE):

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from sqlalchemy import Double, Engine, cast, exists, func, select
 
+from handrail_persister.database import read_row
 from handrail_persister.tables import conversations, costs, events
 from handrail_schemas.costs import MOST, Cost
 from handrail_schemas.errors import NotFound
@@ -23,7 +24,7 @@ SEARCH_WORDS = 16
 
 def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing:
     mine = conversations.c.tenant == tenant
-    statement = select(conversations.c.summary).where(mine)
+    statement = select(conversations.c.summary, conversations.c.problem).where(mine)
     if query.parent or not query.sub_agents:
         statement = statement.where(conversations.c.parent == query.parent)
     if query.status:
@@ -49,12 +50,15 @@ def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing
         )
     statement = statement.order_by(conversations.c.first_seq.desc()).limit(query.limit + 1)
     with engine.begin() as connection:
-        rows = connection.scalars(statement).all()
+        rows = connection.execute(statement).all()
     page, room = [], INLINE_BYTES  # the answer must fit in one message
-    for row in rows[: query.limit]:
-        if (room := room - len(row.encode())) < 0:
+    for text, problem in rows[: query.limit]:
+        summary = read_row(Summary, text)
+        if problem and not summary.error:
+            summary = summary.model_copy(update={"error": problem})
+        if (room := room - len(summary.model_dump_json().encode())) < 0:
             break
-        page.append(Summary.model_validate_json(row))
+        page.append(summary)
     return Listing(conversations=page, more=len(page) < len(rows))
 
 
@@ -86,4 +90,4 @@ def receipt(engine: Engine, tenant: str, query: ReceiptQuery) -> Receipt:
         stored = connection.scalar(select(events.c.event).where(events.c.tenant == tenant, *this))
     if stored is None:
         raise NotFound(f"{query.conversation} has no event at {query.seq}.")
-    return Receipt.model_validate_json(stored)
+    return read_row(Receipt, stored)

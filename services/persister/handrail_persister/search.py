@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import Engine, func, literal_column, select
 
+from handrail_persister.database import read_row
 from handrail_persister.tables import events, passages
 from handrail_schemas import payloads as p
 from handrail_schemas.errors import one_line
@@ -45,7 +46,7 @@ def search(engine: Engine, tenant: str, query: SearchQuery) -> Hits:
     statement = select(events.c.event).join(newest, same).where(events.c.tenant == tenant)
     with engine.begin() as connection:
         rows = connection.scalars(statement.order_by(events.c.seq.desc()))
-        hits = [_hit(Event.model_validate_json(row), words[0]) for row in rows]
+        hits = [_hit(read_row(Event, row), words[0]) for row in rows]
     return Hits(hits=hits[: query.limit], more=len(hits) > query.limit)
 
 

@@ -2,9 +2,13 @@
 
 It keeps its own position, so it needs neither wake-ups nor leases. A query first waits for the
 events that were on the log when it came, so that whoever wrote something can find it.
+
+Whenever it starts to follow, it first checks that the log still has the events that it has read.
 """
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from functools import partial
@@ -15,21 +19,25 @@ from pydantic import BaseModel
 from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
 
-from handrail_bus import telemetry
+from handrail_bus import positions, telemetry
 from handrail_bus.attesting import Signer
 from handrail_bus.loads import Gauge
 from handrail_bus.log import Log
 from handrail_bus.logs import logger
+from handrail_bus.positions import Position
 from handrail_bus.queries import ANSWER_SECONDS, answering
 from handrail_bus.tails import Traced
 from handrail_bus.tasks import background, first
 from handrail_persister import chaining, reports
-from handrail_persister.database import open_database
+from handrail_persister.database import explain_failure
+from handrail_persister.losses import LossCheck
+from handrail_persister.repair import Database, damage_in
 from handrail_persister.search import search
-from handrail_persister.store import Store
+from handrail_persister.store import Emptied, Store
 from handrail_schemas import subjects
 from handrail_schemas.chain import HeadsQuery
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
+from handrail_schemas.events import Event
 from handrail_schemas.transient import (
     CostQuery,
     ListQuery,
@@ -41,6 +49,9 @@ from handrail_schemas.values import new_id
 BATCH = 1000
 GATHER_SECONDS = 0.25
 FLUSH_SECONDS = 2
+RETRY_SECONDS = 1
+WATCH_SECONDS = 2
+POSITION_RETRY_SECONDS = 10
 SERVICE = {"handrail.service": "persister"}
 
 Report = Callable[[Engine, str, Any], BaseModel]
@@ -53,9 +64,10 @@ QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
 
 
 @asynccontextmanager
-async def serve(log: Log, database: str | Path, key: bytes) -> AsyncIterator[None]:
-    engine = await asyncio.to_thread(open_database, database)
-    persister, connection = Persister(log, engine, signer := Signer(key)), log.connection
+async def serve(log: Log, where: str | Path, key: bytes) -> AsyncIterator[None]:
+    """The block begins once the log has been checked for lost events, or that has failed."""
+    database = await asyncio.to_thread(Database, where)
+    persister, connection = Persister(log, database, signer := Signer(key)), log.connection
     queries = QUERIES | {"heads": (HeadsQuery, partial(chaining.attest, signer.public))}
     try:
         async with (
@@ -68,63 +80,104 @@ async def serve(log: Log, database: str | Path, key: bytes) -> AsyncIterator[Non
                 answer = partial(persister.answer, asked, report)
                 subject = subjects.query(log.tenant, name)
                 await exits.enter_async_context(answering(connection, subject, answer))
+            await persister.has_checked_the_log.wait()
             yield
             with suppress(Unavailable):
                 await persister.catch_up(FLUSH_SECONDS)
     finally:
-        engine.dispose()
+        database.close()
 
 
-async def rebuild(log: Log, database: str | Path, key: bytes) -> int:
+async def rebuild(log: Log, where: str | Path, key: bytes) -> int:
     """Safe while persisters run: each notices, and joins in. Gives the sequence reached."""
-    engine = await asyncio.to_thread(open_database, database)
-    store, seq = Store(engine, log.tenant, Signer(key)), 0
+    database = await asyncio.to_thread(Database, where)
     try:
-        await asyncio.to_thread(store.clear)
-        async with aclosing(log.read(None)) as events:
-            while batch := [e for _ in range(BATCH) if (e := await anext(events, None))]:
-                await asyncio.to_thread(store.add, batch, seq)
-                seq = batch[-1].seq
-        return seq
+        try:
+            await asyncio.to_thread(database.raise_if_damaged)
+            return await _refill(log, database.engine, Signer(key))
+        except Exception as error:
+            if (cause := damage_in(error)) is None:
+                raise
+        await asyncio.to_thread(database.repair, cause)
+        return await _refill(log, database.engine, Signer(key))
     except DBAPIError as error:
-        raise HandrailError(
-            f"The database failed: {one_line(str(error.orig))} Run this again."
-        ) from None
+        raise HandrailError(explain_failure(error)) from None
     finally:
-        engine.dispose()
+        database.close()
+
+
+async def _refill(log: Log, engine: Engine, signer: Signer) -> int:
+    store = Store(engine, log.tenant, signer)
+    await _check_the_log(log, engine, store, thorough=True)
+    await asyncio.to_thread(chaining.sign_with_new_key, engine, log.tenant, signer)
+    await asyncio.to_thread(store.clear)
+    while True:
+        with suppress(Emptied):  # a running persister has emptied the tables too
+            seq = 0
+            async with aclosing(log.read(None)) as events:
+                while batch := [e for _ in range(BATCH) if (e := await anext(events, None))]:
+                    await asyncio.to_thread(store.add, batch, seq)
+                    seq = batch[-1].seq
+            return seq
+
+
+async def _check_the_log(log: Log, engine: Engine, store: Store, thorough: bool = False) -> None:
+    """Record any events that the log has lost, and then let the workers go on."""
+    connection = log.connection
+    in_database = await asyncio.to_thread(store.position)
+    on_bus = await positions.saved_position(connection)
+    lost = [
+        position
+        for position in (in_database, on_bus)
+        if position and await positions.is_lost(connection, position)
+    ]
+    # A database without a position may still have heads, as after a repair.
+    if lost or thorough or in_database is None:
+        await LossCheck(log, engine).run(lost, thorough)
+    if in_database in lost:
+        await asyncio.to_thread(store.clear)
+    if on_bus in lost:
+        await positions.save_position(connection, None)
 
 
 class Persister:
-    def __init__(self, log: Log, engine: Engine, signer: Signer) -> None:
-        self._log = log
-        self._engine = engine
-        self._store = Store(engine, log.tenant, signer)
+    def __init__(self, log: Log, database: Database, signer: Signer) -> None:
+        self._log, self._database, self._signer = log, database, signer
         self.gauge = Gauge(log.connection, "persister", new_id(), subjects.SHARED_POOL)
-        self._stored = 0
-        self._trouble: str | None = None
+        self.has_checked_the_log = asyncio.Event()
+        self._stored = -1
+        """How far the database goes. It is -1 while that is not known."""
+        self._attempts = self._failed_attempt = 0
+        self._trouble = ""
+        self._damage: tuple[Engine, str] | None = None
+        """An engine whose database has to be repaired, and why."""
+        self._repaired_at = -math.inf
+        self._position_on_bus = 0
+        self._save_position_after = 0.0
         self._progress = asyncio.Condition()
         self._wanted = asyncio.Event()
-        self._emptied = asyncio.Event()
+        self._restart = asyncio.Event()
         self._waiters = 0
 
     async def run(self) -> None:
         while True:
+            self._attempts += 1
+            self._restart.clear()
             try:
-                self._emptied.clear()
-                await self._advance(after := await self._start())
-                queue: asyncio.Queue[Traced] = asyncio.Queue(BATCH)
-                await first(
-                    self._follow(queue, after), self._write(queue, after), self._emptied.wait()
-                )
+                await self._attempt()
             except Exception as error:
-                self._trouble = str(getattr(error, "orig", None) or error)
-                logger.warning("the persister is held up", error=self._trouble)
-                await asyncio.sleep(1)
+                await self._fail(error)
 
     async def answer(self, asked: type[BaseModel], report: Report, data: bytes) -> BaseModel:
         query = asked.model_validate_json(data)
         await self.catch_up()
-        return await asyncio.to_thread(report, self._engine, self._log.tenant, query)
+        engine = self._database.engine
+        try:
+            return await asyncio.to_thread(report, engine, self._log.tenant, query)
+        except Exception as error:
+            self._repair_or_raise(engine, error)
+        await self.catch_up()
+        return await asyncio.to_thread(report, self._database.engine, self._log.tenant, query)
 
     async def catch_up(self, seconds: float = ANSWER_SECONDS / 2) -> None:
         self._waiters += 1
@@ -132,44 +185,115 @@ class Persister:
         try:
             async with asyncio.timeout(seconds):
                 newest = await self._log.last_seq()
-                while True:
-                    async with self._progress:
-                        await self._progress.wait_for(lambda: self._stored >= newest)
-                    if (await asyncio.to_thread(self._store.position))[0] >= newest:
-                        return
-                    self._stored = 0
-                    self._emptied.set()
-        except DBAPIError:
-            raise Unavailable(
-                "The persister cannot reach its database. Try again shortly."
-            ) from None
+                await self._wait_until_stored(newest)
+                while not await self._database_has(newest):
+                    await self._wait_until_stored(newest)
         except TimeoutError:
-            why = self._trouble or "it is still reading the log"
-            raise Unavailable(f"The persister is behind: {why}. Try again shortly.") from None
+            raise Unavailable(
+                "The persister is still reading the log. Try again shortly."
+            ) from None
         finally:
             self._waiters -= 1
             if not self._waiters:
                 self._wanted.clear()
 
-    async def _start(self) -> int:
-        """Where to go on from: the saved position, unless that is from some other stream."""
-        seq, stored_at = await asyncio.to_thread(self._store.position)
-        if not seq:
-            return 0
-        async with aclosing(self._log.read(None, after=seq - 1)) as events:
-            found = await anext(events, None)
-        if found and (found.seq > seq or found.timestamp.isoformat() == stored_at):
-            return seq
-        logger.warning("the database is from another stream, and will be rebuilt")
-        await asyncio.to_thread(self._store.clear)
-        return 0
+    async def _wait_until_stored(self, seq: int) -> None:
+        """Give up as soon as an attempt fails that began after this call."""
+        attempt = self._attempts
+        async with self._progress:
+            await self._progress.wait_for(
+                lambda: self._stored >= seq or self._failed_attempt > attempt
+            )
+        if self._stored < seq:
+            raise Unavailable(self._trouble)
+
+    async def _database_has(self, seq: int) -> bool:
+        """If it has not, the persister starts again from what the database does have."""
+        engine = self._database.engine
+        try:
+            self._database.raise_if_replaced()
+            position = await asyncio.to_thread(self._store().position)
+        except Exception as error:
+            self._repair_or_raise(engine, error)
+            return False
+        if (position.seq if position else 0) < seq:
+            self._start_again()
+            return False
+        return True
+
+    def _repair_or_raise(self, engine: Engine, error: Exception) -> None:
+        if engine is not self._database.engine:
+            return  # it has been replaced meanwhile
+        if cause := damage_in(error):
+            self._damage = engine, cause
+            self._start_again()
+        elif isinstance(error, DBAPIError):
+            raise Unavailable(explain_failure(error)) from None
+        else:
+            raise error
+
+    def _start_again(self) -> None:
+        self._stored = -1
+        self._restart.set()
+
+    def _store(self) -> Store:
+        return Store(self._database.engine, self._log.tenant, self._signer)
+
+    async def _attempt(self) -> None:
+        self._stored = -1
+        if self._damage and self._damage[0] is self._database.engine:
+            try:
+                await asyncio.to_thread(self._database.repair, self._damage[1])
+            finally:
+                self._repaired_at = time.monotonic()
+        self._damage = None
+        self._database.raise_if_replaced()
+        store = self._store()
+        await _check_the_log(self._log, self._database.engine, store)
+        self.has_checked_the_log.set()
+        on_bus = await positions.saved_position(self._log.connection)
+        self._position_on_bus = on_bus.seq if on_bus else 0
+        if position := await asyncio.to_thread(store.position):
+            await self._save_position(position)
+        await self._advance(after := position.seq if position else 0)
+        queue: asyncio.Queue[Traced] = asyncio.Queue(BATCH)
+        await first(
+            self._follow(queue, after),
+            self._write(store, queue, after),
+            self._watch_the_file(),
+            self._restart.wait(),
+        )
+
+    async def _fail(self, error: Exception) -> None:
+        self._stored = -1
+        if isinstance(error, Emptied):
+            return
+        if cause := damage_in(error):
+            self._damage = self._database.engine, cause
+            if time.monotonic() > self._repaired_at + RETRY_SECONDS:
+                return  # only damage that comes straight back is worth a delay and an error
+        if isinstance(error, DBAPIError):
+            self._trouble = explain_failure(error)
+        else:
+            self._trouble = f"The persister is held up: {one_line(str(error) or repr(error))}"
+        logger.warning("the persister is held up", error=self._trouble)
+        self.has_checked_the_log.set()
+        async with self._progress:
+            self._failed_attempt = self._attempts
+            self._progress.notify_all()
+        await asyncio.sleep(RETRY_SECONDS)
 
     async def _follow(self, queue: asyncio.Queue[Traced], after: int) -> None:
         async with aclosing(self._log.follow_traced(None, after)) as entries:
             async for entry in entries:
                 await queue.put(entry)
 
-    async def _write(self, queue: asyncio.Queue[Traced], after: int) -> None:
+    async def _watch_the_file(self) -> None:
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            self._database.raise_if_replaced()
+
+    async def _write(self, store: Store, queue: asyncio.Queue[Traced], after: int) -> None:
         while True:
             batch = [await queue.get()]
             if queue.qsize() < BATCH // 2:
@@ -177,17 +301,33 @@ class Persister:
                     async with asyncio.timeout(GATHER_SECONDS):
                         await self._wanted.wait()
             batch += [queue.get_nowait() for _ in range(queue.qsize())]
-            events = [event for event, _ in batch]
-            for head in await asyncio.to_thread(self._store.add, events, after):
-                subject = subjects.heads(head.tenant, head.conversation)
-                await self._log.connection.publish(subject, head.model_dump_json().encode())
+            await self._write_batch(store, [event for event, _ in batch], after)
             for trace in {trace for _, trace in batch if trace}:
                 with telemetry.span("stored", trace, SERVICE):
                     pass  # marks the moment: the write itself was shared with other traces
-            self.gauge.took_up(events[0])
-            await self._advance(after := events[-1].seq)
+            self.gauge.took_up(batch[0][0])
+            await self._advance(after := batch[-1][0].seq)
+
+    async def _write_batch(self, store: Store, events: list[Event], after: int) -> None:
+        # The bus hears first, so that workers notice the loss of any event that has been signed.
+        await self._save_position(Position.of(events[-1]))
+        for head in await asyncio.to_thread(store.add, events, after):
+            subject = subjects.heads(head.tenant, head.conversation)
+            await self._log.connection.publish(subject, head.model_dump_json().encode())
+
+    async def _save_position(self, position: Position) -> None:
+        """A bus that takes no writes, as when it is full, must not stop the lists."""
+        if position.seq <= self._position_on_bus or time.monotonic() < self._save_position_after:
+            return
+        try:
+            await positions.save_position(self._log.connection, position)
+            self._position_on_bus = position.seq
+        except Unavailable as error:
+            logger.warning("could not save the persister's position on the bus", error=str(error))
+            self._save_position_after = time.monotonic() + POSITION_RETRY_SECONDS
 
     async def _advance(self, seq: int) -> None:
         async with self._progress:
-            self._stored, self._trouble = seq, None
+            if not self._restart.is_set():
+                self._stored = seq
             self._progress.notify_all()

@@ -1,38 +1,43 @@
 """Writes events and what follows from them. The position moves in the same transaction.
 
 So an event is stored once, whenever a persister dies and however many share the database.
+
+If a conversation's rows cannot be made, or the database refuses one of their values, that
+conversation gets only its essential rows and is listed with the cause. The others are not affected.
 """
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
 
-from sqlalchemy import Connection, Engine, Executable, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Engine, bindparam, delete, insert, select
+from sqlalchemy.exc import DBAPIError
 
 from handrail_bus.attesting import Signer
+from handrail_bus.logs import logger
+from handrail_bus.positions import Position
 from handrail_persister import chaining
-from handrail_persister.search import terms_of
+from handrail_persister.database import cause_of, means_refused_value, read_row
+from handrail_persister.rows import Projection, Writes, event_row
 from handrail_persister.tables import (
     conversations,
     costs,
     events,
     heads,
-    metadata,
+    lost_events,
     passages,
     positions,
 )
 from handrail_schemas.chain import Head
-from handrail_schemas.errors import Unavailable, one_line
-from handrail_schemas.events import Event, content
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
-from handrail_schemas.payloads import AgentMessage, Title, UserMessage
 from handrail_schemas.state import State
 from handrail_schemas.subjects import is_name
-from handrail_schemas.summary import summarize
+from handrail_schemas.values import new_id
 
 CACHED_STATES = 4096
-LISTED_CHARS = 300
 
 _NEWER = (
     select(events.c.event)
@@ -40,13 +45,10 @@ _NEWER = (
     .where(events.c.seq > bindparam("after"))
     .order_by(events.c.seq)
 )
-_LIST, _EVENT, _COST, _PASSAGE, _HEAD = map(insert, (conversations, events, costs, passages, heads))
-_RELIST = update(conversations).where(
-    conversations.c.tenant == bindparam("its_tenant"), conversations.c.id == bindparam("its_id")
-)
 
-Writes = defaultdict[Executable, list[dict[str, Any]]]
-"""Each statement is run once for a whole batch, however many conversations are in it."""
+
+class Emptied(Unavailable):
+    """The database no longer has what this persister stored, so it must read the log again."""
 
 
 @dataclass
@@ -57,111 +59,100 @@ class _Known:
     """How often a rival had stored something when this was last compared with the database."""
 
 
+def clear_projections(connection: Connection, tenant: str) -> None:
+    """Empty all that can be made again from the log. The signed heads cannot, so they stay."""
+    for table in (positions, conversations, events, costs, passages):
+        connection.execute(delete(table).where(table.c.tenant == tenant))
+
+
 class Store:
     def __init__(self, engine: Engine, tenant: str, signer: Signer) -> None:
         self._signer = signer
         self._engine = engine.execution_options(writes=True)
         self._tenant = tenant
+        self._id = new_id()
         self._states: OrderedDict[str, _Known] = OrderedDict()
         self._folded_to = self._rivals = 0
+        self._saved = select(positions).where(positions.c.tenant == tenant)
 
-    def position(self) -> tuple[int, str]:
-        """The sequence and time of the last event that is stored."""
+    def position(self) -> Position | None:
+        """The last event that is stored."""
         with self._engine.execution_options(writes=False).begin() as connection:
-            return self._position(connection)
+            if (row := connection.execute(self._saved).first()) is None:
+                return None
+        stored_at = datetime.fromisoformat(row.stored_at)
+        return Position(seq=row.seq, stored_at=stored_at, conversation=row.conversation or "")
 
     def clear(self) -> None:
         with self._engine.begin() as connection:
-            for table in (*metadata.sorted_tables, passages):
-                connection.execute(delete(table).where(table.c.tenant == self._tenant))
+            clear_projections(connection, self._tenant)
         self._states.clear()
 
     def add(self, batch: Sequence[Event], after: int = 0) -> list[Head]:
         """Store the events that follow sequence `after`, except any that a rival stored first."""
-        made, gone, writes = list[Head](), dict[str, Event](), Writes(list)
         try:
             with self._engine.begin() as connection:
-                position = self._position(connection)[0]
-                if position < self._folded_to:
-                    self._states.clear()
-                self._rivals += position > self._folded_to
-                self._folded_to = max(position, batch[-1].seq)
-                if position < after:
-                    raise Unavailable("the database was emptied or put back")
-                fresh = defaultdict(list)
-                for event in batch:
-                    if event.seq > position and is_name(event.conversation_id):
-                        fresh[event.conversation_id].append(event)
-                for conversation, its_events in fresh.items():
-                    known = self._known(connection, conversation)
-                    if known.state.deleted:
-                        continue
-                    folded = self._add(writes, known.state, its_events)
-                    if known.state.deleted:  # a head for this would be past the end of every export
-                        gone[conversation] = [event for event in folded if not event.void][-1]
-                    else:
-                        made += self._sign(writes, known, its_events)
-                for statement, rows in writes.items():
-                    connection.execute(statement, rows)
-                if gone:
-                    self._forget(connection, gone)
-                if batch[-1].seq > position:
-                    connection.execute(delete(positions).where(positions.c.tenant == self._tenant))
-                    row = {"seq": batch[-1].seq, "stored_at": batch[-1].timestamp.isoformat()}
-                    connection.execute(insert(positions), row | {"tenant": self._tenant})
+                return self._add(connection, batch, after)
         except BaseException:
             self._states.clear()  # they are ahead of the database now
             raise
+
+    def _add(self, connection: Connection, batch: Sequence[Event], after: int) -> list[Head]:
+        saved = connection.execute(self._saved).first()
+        position = saved.seq if saved else 0
+        if position < self._folded_to:
+            self._states.clear()
+        if saved and saved.writer != self._id:
+            self._rivals += 1
+        self._folded_to = max(position, batch[-1].seq)
+        if position < after:
+            raise Emptied("The database was emptied or put back.")
+        fresh = defaultdict(list)
+        for event in batch:
+            if event.seq > position and is_name(event.conversation_id):
+                fresh[event.conversation_id].append(event)
+        made, living, gone = list[Head](), list[Projection](), dict[str, Event]()
+        for id, its_events in fresh.items():
+            known = self._known(connection, id)
+            if known.state.deleted:
+                continue
+            projection = Projection(self._tenant, known.state, its_events)
+            if known.state.deleted:  # a head for this would be past the end of every export
+                gone[id] = [event for event in projection.events if not event.void][-1]
+            else:
+                living.append(projection)
+                for head in chaining.extend(self._signer, self._tenant, id, known.head, its_events):
+                    made.append(head)
+                    known.head = head
+        if gone:  # first, because it makes room on a full disk
+            self._forget(connection, gone)
+        _write(connection, living)
+        if made:
+            connection.execute(insert(heads), [_head_row(head) for head in made])
+        if batch[-1].seq > position:
+            self._move_to(connection, batch[-1])
         return made
+
+    def _move_to(self, connection: Connection, event: Event) -> None:
+        connection.execute(delete(positions).where(positions.c.tenant == self._tenant))
+        row = {
+            "tenant": self._tenant,
+            "seq": event.seq,
+            "stored_at": event.timestamp.isoformat(),
+            "conversation": event.conversation_id if is_name(event.conversation_id) else None,
+            "writer": self._id,
+        }
+        connection.execute(insert(positions), row)
 
     def _forget(self, connection: Connection, records: dict[str, Event]) -> None:
         """Of a deleted conversation, only the event that says so is kept."""
-        for table in (conversations, events, costs, heads, passages):
+        for table in (conversations, events, costs, heads, lost_events, passages):
             column = table.c.id if table is conversations else table.c.conversation
             theirs = (table.c.tenant == self._tenant) & column.in_(records)
             connection.execute(delete(table).where(theirs))
         for id, event in records.items():
             key = {"tenant": self._tenant, "conversation": id, "seq": event.seq}
-            connection.execute(insert(events), key | _event_row(event, None))
-
-    def _position(self, connection: Connection) -> tuple[int, str]:
-        row = connection.execute(
-            select(positions).where(positions.c.tenant == self._tenant)
-        ).first()
-        return (row.seq, row.stored_at) if row else (0, "")
-
-    def _add(self, writes: Writes, state: State, batch: list[Event]) -> list[Event]:
-        conversation, listed, folded = state.id, state.settings is not None, []
-        for event in batch:
-            billed, result = len(state.billed), state.result
-            folded.append(event := fold(state, event))
-            key = {"tenant": self._tenant, "conversation": conversation, "seq": event.seq}
-            said = state.result if state.result != result else None
-            writes[_EVENT].append(key | _event_row(event, said))
-            if terms := terms_of(event):
-                writes[_PASSAGE].append(key | {"terms": terms})
-            if event.cost and len(state.billed) > billed:
-                model = event.payload.get("model") or (state.settings and state.settings.model)
-                when = {"day": event.timestamp.date().isoformat()}
-                named = {"model": _storable(one_line(str(model), 200))}
-                writes[_COST].append(key | event.cost.model_dump() | named | when)
-        if state.settings is None:
-            return folded
-        row = {"status": state.status, "summary": _short_summary(state)}
-        if listed:
-            writes[_RELIST].append(row | {"its_tenant": self._tenant, "its_id": conversation})
-        else:
-            key = {"tenant": self._tenant, "id": conversation, "first_seq": batch[0].seq}
-            lineage = state.settings.lineage
-            parent = lineage.ancestors[-1] if lineage else None
-            writes[_LIST].append(row | key | {"parent": parent})
-        return folded
-
-    def _sign(self, writes: Writes, known: _Known, batch: list[Event]) -> list[Head]:
-        made = list(chaining.extend(self._signer, self._tenant, known.state.id, known.head, batch))
-        key, known.head = {"tenant": self._tenant, "conversation": known.state.id}, made[-1]
-        writes[_HEAD] += [key | {"seq": head.seq, "head": head.model_dump_json()} for head in made]
-        return made
+            connection.execute(insert(events), key | event_row(event))
 
     def _known(self, connection: Connection, conversation: str) -> _Known:
         """The fold of what is stored, from the cache as far as that goes."""
@@ -171,32 +162,49 @@ class Store:
             self._states.popitem(last=False)
         if known.rivals != self._rivals:
             which = {"tenant": self._tenant, "id": conversation, "after": known.state.seq}
-            for stored in connection.scalars(_NEWER, which):
-                fold(known.state, Event.model_validate_json(stored))
+            for stored in connection.scalars(_NEWER, which).all():
+                fold(known.state, read_row(Event, stored))
             known.head = chaining.last_head(connection, self._tenant, conversation)
             known.rivals = self._rivals
         return known
 
 
-def _event_row(event: Event, result: str | None) -> dict[str, Any]:
-    payload = None if event.void else content(event)
-    words = payload.text if isinstance(payload, UserMessage | AgentMessage | Title) else result
-    return {
-        "actor": _storable(event.actor),
-        "kind": _storable(event.kind),
-        "words": _storable(words.casefold()) if words else None,
-        "event": event.model_dump_json(),
-    }
+def _head_row(head: Head) -> dict[str, object]:
+    key = {"tenant": head.tenant, "conversation": head.conversation, "seq": head.seq}
+    return key | {"head": head.model_dump_json()}
 
 
-def _storable(text: str) -> str:
-    return text.replace("\0", " ")  # PostgreSQL's text cannot hold one
+def _write(connection: Connection, projections: list[Projection]) -> None:
+    """Write them all together. Only if that fails, find out which conversation is the cause."""
+    if _failure_to_write(connection, projections) is None:
+        return
+    for each in projections:
+        if (cause := _failure_to_write(connection, [each])) is not None:
+            logger.warning("could not index a conversation", conversation=each.state.id, why=cause)
+            _execute(connection, [each.essential_rows(cause)])
 
 
-def _short_summary(state: State) -> str:
-    summary = summarize(state)
-    texts = {name: getattr(summary, name) for name in ("result", "error", "workspace", "model")}
-    short = {name: text and text[:LISTED_CHARS] for name, text in texts.items()}
-    return summary.model_copy(
-        update=short | {"pending": [], "plan": [], "children": []}
-    ).model_dump_json()
+def _failure_to_write(connection: Connection, projections: list[Projection]) -> str | None:
+    """An outage, a full disk or damage is no conversation's fault, and is raised."""
+    savepoint = connection.begin_nested()
+    try:
+        _execute(connection, [each.full_rows() for each in projections])
+    except DBAPIError as error:
+        if not means_refused_value(error):
+            raise  # SQLite may have rolled back everything, the savepoint too
+        savepoint.rollback()
+        return cause_of(error)
+    except Exception as error:
+        savepoint.rollback()
+        return repr(getattr(error, "orig", None) or error)
+    savepoint.commit()
+    return None
+
+
+def _execute(connection: Connection, all_rows: list[Writes]) -> None:
+    merged = Writes(list)
+    for writes in all_rows:
+        for statement, rows in writes.items():
+            merged[statement] += rows
+    for statement, rows in merged.items():
+        connection.execute(statement, rows)

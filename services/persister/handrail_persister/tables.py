@@ -11,6 +11,9 @@ positions = Table(
     Column("seq", BigInteger, nullable=False),
     # When that event was stored. It tells this stream from another that reached the same seq.
     Column("stored_at", String, nullable=False),
+    Column("conversation", String),
+    # Which persister wrote last. The others then know that their caches are out of date.
+    Column("writer", String),
 )
 
 conversations = Table(
@@ -22,6 +25,8 @@ conversations = Table(
     Column("status", String, nullable=False),
     Column("summary", Text, nullable=False),
     Column("parent", String),
+    # Why some of its events are missing from search and costs.
+    Column("problem", Text),
     Index("conversations_by_parent", "tenant", "parent", "first_seq"),
     Index("conversations_by_age", "tenant", "first_seq"),
 )
@@ -58,8 +63,21 @@ heads = Table(
     metadata,
     Column("tenant", String, primary_key=True),
     Column("conversation", String, primary_key=True),
+    # 0 for the present chain. Heads that were replaced together share a higher number.
+    Column("retired", BigInteger, primary_key=True, server_default="0"),
     Column("seq", BigInteger, primary_key=True),
     Column("head", Text, nullable=False),
+)
+
+# The only copies of events that the log has lost.
+lost_events = Table(
+    "lost_events",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("conversation", String, primary_key=True),
+    Column("digest", String, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("event", Text, nullable=False),
 )
 
 # Each database has a full-text index of its own kind, which only the migrations describe.

@@ -1,0 +1,113 @@
+"""What goes wrong for one conversation, in the fold or in its rows, affects no other."""
+
+import io
+import json
+
+import pytest
+
+from handrail import AsyncArchive
+from handrail._settings import load
+from handrail._stack import keys, services
+from handrail_bus import backup
+from handrail_bus.conversations import Conversations
+from handrail_persister import rows
+from handrail_persister.service import rebuild
+from handrail_schemas import fold, payloads
+from handrail_schemas.costs import Cost
+from handrail_schemas.transient import CostQuery, ListQuery, SearchQuery
+from tests.support.bus import add, add_raw
+from tests.support.gateway import ask, site
+from tests.support.stack import serving
+
+
+def break_a_rule(monkeypatch):
+    rule = fold._RULES[payloads.UserMessage]
+
+    def broken(state, message, event):
+        if state.id == "bad":
+            raise KeyError("planted")
+        return rule(state, message, event)
+
+    monkeypatch.setitem(fold._RULES, payloads.UserMessage, broken)
+
+
+def break_for_one(monkeypatch, name, is_bad):
+    sound = getattr(rows, name)
+
+    def broken(subject):
+        if is_bad(subject):
+            raise KeyError("planted")
+        return sound(subject)
+
+    monkeypatch.setattr(rows, name, broken)
+
+
+def break_the_summary(monkeypatch):
+    break_for_one(monkeypatch, "summarize", lambda state: state.id == "bad")
+
+
+def break_the_search_terms(monkeypatch):
+    break_for_one(monkeypatch, "terms_of", lambda event: event.conversation_id == "bad")
+
+
+async def begin(log, id):
+    await add(log, id, "user.created", workspace="/w")
+    await add(log, id, "user.message", text=f"giraffe {id}")
+
+
+async def errors(log):
+    return {s.id: s.error for s in (await Conversations(log).list(ListQuery())).conversations}
+
+
+@pytest.mark.parametrize("fault", [break_a_rule, break_the_summary, break_the_search_terms])
+async def test_it_can_be_listed_exported_and_deleted_and_the_others_go_on(
+    log, monkeypatch, tmp_path, fault
+):
+    fault(monkeypatch)
+    for id in ("before", "bad", "after"):
+        await begin(log, id)
+    async with AsyncArchive() as archive, site() as gateway:
+        found = await errors(log)
+        assert "planted" in found.pop("bad")
+        assert found == {"before": None, "after": None}
+        await add(log, "bad", "user.pause")
+        assert "planted" in (await errors(log))["bad"], "a later event hid the cause"
+        assert {hit.conversation for hit in (await archive.search("giraffe")).hits} >= set(found)
+
+        http = gateway.client("key")
+        async with http.ws_connect("stream") as socket:
+            assert [(await socket.receive_json())["seq"] for _ in range(7)] == [*range(1, 8)]
+        async with http.ws_connect("conversations/bad/stream?summaries=true") as socket:
+            assert [(await socket.receive_json())["seq"] for _ in range(3)] == [3, 4, 7]
+        assert await backup.back_up(log.connection, io.BytesIO()) == 7
+        assert await rebuild(log, services.database(load()), keys.chain_key(load())) == 7
+
+        await archive.export("bad", file := tmp_path / "bad.zip")
+        assert (await archive.verify(file)).fault is None
+        for id in ("bad", "after"):
+            await add(log, id, "user.interrupt")
+        assert (await ask(http, "DELETE", "conversations/bad?by=ann"))[0] == 200
+        await archive.delete("after")  # which also prunes
+        assert await errors(log) == {"before": None}
+    assert await log.conversations() == ["before"]
+
+
+@pytest.mark.usefixtures("database")
+async def test_a_value_that_the_database_refuses(log, monkeypatch):
+    dump = Cost.model_dump
+
+    def too_large(cost, **how):
+        return dump(cost, **how) | ({"input_tokens": 2**70} if cost.input_tokens == 13 else {})
+
+    monkeypatch.setattr(Cost, "model_dump", too_large)
+    for id, tokens in (("bad", 13), ("good", 5)):
+        await begin(log, id)
+        body = {"schema_version": 1, "idempotency_key": "k", "cost": {"input_tokens": tokens}}
+        await add_raw(log, f"handrail.default.{id}.agent.nudge", json.dumps(body).encode())
+    async with serving(log, "persister"):
+        found, source = await errors(log), Conversations(log)
+        assert "missing from search and costs" in found["bad"]
+        assert found["good"] is None
+        assert (await source.cost(CostQuery())).total.input_tokens == 5
+        assert (await source.verify("bad")).fault is None
+        assert (await source.search(SearchQuery(words="good"))).hits

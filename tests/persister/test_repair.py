@@ -1,0 +1,142 @@
+"""The database is deleted, damaged or full under a running persister."""
+
+import os
+import sqlite3
+import time
+
+import pytest
+from sqlalchemy import event as hooks
+from sqlalchemy.engine import Engine
+
+from handrail._settings import load
+from handrail._stack import keys
+from handrail_bus import management
+from handrail_bus.conversations import Conversations
+from handrail_persister.service import rebuild
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.transient import ListQuery, SearchQuery
+from tests.support.bus import add
+from tests.support.damage import signed_heads, sql
+from tests.support.stack import serving
+
+IDS = [f"c{number}" for number in range(12)]
+
+
+async def fill(log):
+    for id in IDS:
+        await add(log, id, "user.created", workspace="/w")
+        await add(log, id, "user.message", text=f"giraffe {id} " + "word " * 1000)
+
+
+async def assert_whole(log):
+    source = Conversations(log)
+    assert [each.id for each in (await source.list(ListQuery())).conversations] == IDS[::-1]
+    assert len((await source.search(SearchQuery(words="giraffe"))).hits) == len(IDS)
+    assert [(await source.verify(id)).fault for id in (IDS[0], IDS[-1])] == [None, None]
+
+
+def checkpoint(path):
+    connection = sqlite3.connect(path)
+    assert connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0
+    connection.close()
+
+
+def overwrite(path, offset, size=32 * 1024):
+    """Another process does it, as closing the file here would drop SQLite's locks."""
+    start = offset % path.stat().st_size
+    command = f"head -c {size} /dev/zero | tr '\\0' Z | dd of='{path}' conv=notrunc status=none"
+    assert os.system(f"{command} oflag=seek_bytes seek={start}") == 0
+
+
+@pytest.mark.parametrize("pattern", ["handrail.db", "handrail.db*"])
+async def test_a_file_deleted_under_it_is_rebuilt_with_its_heads(log, home, pattern):
+    async with serving(log, "persister", "persister"):
+        await fill(log)
+        await assert_whole(log)
+        heads = signed_heads()
+        for file in home.glob(pattern):
+            file.unlink()
+        await assert_whole(log)
+        await assert_whole(log)
+        assert signed_heads() == heads
+        await add(log, "later", "user.created", workspace="/w")
+        assert (await Conversations(log).list(ListQuery())).conversations[0].id == "later"
+
+
+@pytest.mark.parametrize("by", ["a running persister", "a new persister", "rebuild"])
+@pytest.mark.parametrize("offset", [-32 * 1024, 4096], ids=["end", "start"])
+async def test_an_overwritten_file_is_rebuilt(log, home, by, offset):
+    async with serving(log, "persister"):
+        await fill(log)
+        await assert_whole(log)
+        checkpoint(path := home / "handrail.db")
+        if by == "a running persister":
+            overwrite(path, offset)
+            await add(log, IDS[0], "user.message", text="A write empties SQLite's caches.")
+            await assert_whole(log)
+            return
+    overwrite(path, offset)
+    if by == "rebuild":
+        assert await rebuild(log, path, keys.chain_key(load())) == 2 * len(IDS)
+        assert sql("PRAGMA integrity_check") == [("ok",)]
+    async with serving(log, "persister"):
+        await assert_whole(log)
+
+
+@pytest.mark.usefixtures("database")
+async def test_damage_to_tables_is_repaired_and_hides_no_tampering(log):
+    async with serving(log, "persister"):
+        await fill(log)
+        await assert_whole(log)
+        heads = signed_heads()
+        for damage in (
+            "DROP TABLE conversations",
+            "DROP TABLE positions",
+            "DROP TABLE passages",
+            "UPDATE conversations SET summary = 'junk'",
+        ):
+            sql(damage)
+            await assert_whole(log)
+        await management.api(log.connection, "STREAM.MSG.DELETE.HANDRAIL", seq=2)
+        sql("DROP TABLE events")
+        assert (await Conversations(log).verify("c0")).fault.seq == 2
+        assert signed_heads() == heads
+
+
+async def test_a_postgresql_database_that_is_dropped_is_named_and_then_refilled(
+    log, postgres, monkeypatch
+):
+    import psycopg
+
+    monkeypatch.setenv("HANDRAIL_DATABASE_URL", url := postgres.new_database())
+    name = psycopg.conninfo.conninfo_to_dict(url)["dbname"]
+    async with serving(log, "persister"):
+        await fill(log)
+        await assert_whole(log)
+        with psycopg.connect(url.replace(name, "postgres"), autocommit=True) as server:
+            server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+            with pytest.raises(Unavailable, match="does not exist"):
+                await Conversations(log).list(ListQuery())
+            server.execute(f"CREATE DATABASE {name}")
+        await assert_whole(log)
+
+
+async def test_a_full_database_is_named_at_once_and_catches_up(log):
+    """SQLite gives the same error at its page limit as on a full disk."""
+    limit = 1
+
+    def set_limit(connection):
+        connection.exec_driver_sql(f"PRAGMA max_page_count = {limit}")
+
+    async with serving(log, "persister"):
+        hooks.listen(Engine, "begin", set_limit)
+        try:
+            await fill(log)
+            began = time.monotonic()
+            with pytest.raises(Unavailable, match="The database's disk is full"):
+                await Conversations(log).list(ListQuery())
+            assert time.monotonic() - began < 15
+            limit = 10**9
+            await assert_whole(log)
+        finally:
+            hooks.remove(Engine, "begin", set_limit)

@@ -1,0 +1,45 @@
+"""Damages a test's own stores, as a disk fault would."""
+
+import os
+
+from sqlalchemy import text
+
+from handrail._settings import load
+from handrail._stack import services
+from handrail._stack.locks import locked
+from handrail_persister.database import open_database
+from tests.support.processes import is_running, named
+from tests.support.waiting import eventually
+
+
+def cut_log(home, size=4096, crashed=True):
+    """After a crash the server has no index, and gives the lost sequences to new events."""
+    [folder] = home.glob("nats/jetstream/*/streams/HANDRAIL/msgs")
+    block = max(folder.glob("*.blk"), key=lambda path: int(path.stem))
+    os.truncate(block, block.stat().st_size - size)
+    if crashed:
+        (folder / "index.db").unlink(missing_ok=True)
+
+
+async def cut_live_log(home, size=4096):
+    """Kill the embedded server under its users, and cut the log before they start it again."""
+    with locked(home / "nats" / "start.lock"):
+        [server] = [p for p in named(home, "nats-server") if p.name() == "nats-server"]
+        server.kill()
+        await eventually(lambda: not is_running(server))
+        cut_log(home, size)
+
+
+def sql(statement):
+    """Run it on the test's database, and give any rows."""
+    engine = open_database(services.database(load()))
+    try:
+        with engine.begin() as connection:
+            result = connection.execute(text(statement))
+            return result.all() if result.returns_rows else None
+    finally:
+        engine.dispose()
+
+
+def signed_heads():
+    return {head for (head,) in sql("SELECT head FROM heads")}
