@@ -15,11 +15,13 @@ import re
 import secrets
 import time
 from base64 import b64decode
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from nats.js import JetStreamContext
-from nats.js.errors import NotFoundError
+from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
 from pydantic import BaseModel, ValidationError
 
 from handrail_bus.connection import REQUEST_SECONDS, Connection
@@ -56,7 +58,7 @@ class Keyring:
         self._reading: asyncio.Task[None] | None = None
 
     async def identify(self, key: str) -> KeyInfo | None:
-        """None unless the key was made here and is not revoked. It may have expired."""
+        """None unless the key was made here and is not revoked. It may have expired, or be off."""
         if not (match := _KEY.fullmatch(key)):
             return None
         record = await self._record(match[1])
@@ -86,11 +88,42 @@ class Keyring:
         return IssuedKey(key=key, **dict(info))
 
     async def revoke(self, tenant: str, id: str) -> None:
-        if id not in {key.id for key in await self.list(tenant)}:
-            raise NotFound(f"The tenant {tenant} has no key of that id. See `handrail keys list`.")
+        await self._check_exists(tenant, id)
         async with self._connection.jetstream() as jetstream:
             await key_value(jetstream, BUCKET).delete(id)
         self._records[id] = None
+
+    async def enable(self, tenant: str, id: str) -> KeyInfo:
+        """Turn on a key that a restore left off."""
+        await self._check_exists(tenant, id)
+        return await self._set_enabled(id, True)
+
+    async def disable_all(self) -> Sequence[KeyInfo]:
+        """Turn off the keys of every tenant, and give them."""
+        await self._catch_up()
+        ids = [id for id, record in self._records.items() if record]
+        return [await self._set_enabled(id, False) for id in ids]
+
+    async def _check_exists(self, tenant: str, id: str) -> None:
+        if id not in {key.id for key in await self.list(tenant)}:
+            raise NotFound(f"The tenant {tenant} has no key of that id. See `handrail keys list`.")
+
+    async def _set_enabled(self, id: str, enabled: bool) -> KeyInfo:
+        """The write names the revision that was read, so that it cannot undo a revocation."""
+        async with self._connection.jetstream() as jetstream:
+            bucket = key_value(jetstream, BUCKET)
+            while True:
+                try:
+                    entry = await bucket.get(id)
+                except NotFoundError:
+                    raise NotFound(f"The key {id} was revoked.") from None
+                record = _Record.model_validate_json(entry.value or b"")
+                record.info = record.info.model_copy(update={"enabled": enabled})
+                with suppress(KeyWrongLastSequenceError):
+                    await bucket.update(id, record.model_dump_json().encode(), entry.revision)
+                    break
+        await self._catch_up()
+        return record.info
 
     async def _record(self, id: str) -> _Record | None:
         await self._catch_up(FRESH_SECONDS if id in self._records else 0)

@@ -7,6 +7,7 @@ has been stopped:
 2. The bus is marked first and unmarked last. Nothing can connect to a marked bus, also if this
    process dies half way. Another restore may, and starts afresh.
 3. Workers that connected before the mark are looked for, and make the restore fail.
+4. Whatever grants access may have been withdrawn after the backup, so it comes back turned off.
 """
 
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from handrail_bus.connection import Connection
 from handrail_bus.halting import halt_unfinished
 from handrail_bus.queries import answering
 from handrail_bus.streams import RESTORE_MARK
+from handrail_bus.suspension import Suspended, suspend_access
 from handrail_schemas import subjects
 from handrail_schemas.due import WAKES
 from handrail_schemas.errors import HandrailError, Unavailable
@@ -33,6 +35,7 @@ class Restored:
     events: int
     halted: list[tuple[str, str]]
     """The tenant and id of each conversation that now waits for a resume."""
+    suspended: Suspended
 
 
 def check(file: IO[bytes]) -> archive.About:
@@ -93,7 +96,8 @@ async def _fill(
     for stream, pieces in _streams(file):
         await snapshots.give(connection, stream, pieces, replicas)
     events, _ = await _info(connection, subjects.STREAM)
-    return Restored(events, await halt_unfinished(connection, about.begun))
+    suspended = await suspend_access(connection)
+    return Restored(events, await halt_unfinished(connection, about.begun), suspended)
 
 
 def _streams(file: IO[bytes]) -> Iterator[tuple[archive.Stream, Iterator[bytes]]]:
@@ -125,12 +129,18 @@ async def _empty(connection: Connection) -> None:
 
 async def _refuse_workers(connection: Connection) -> None:
     """Every worker has a consumer that is named for its service, tenant and pool."""
+    tenant = connection.tenant
+    probes = [
+        ("persister", subjects.presence(tenant, subjects.SHARED_POOL, "persister")),
+        ("automation", subjects.query(tenant, "automation")),
+    ]
     for name in await snapshots.consumer_names(connection, subjects.STREAM):
         match name.split(":"):
             case service, tenant, pool if service in WAKES:
-                presence = subjects.presence(tenant, pool, service)
-                if await connection.request(presence, b"", timeout=5) is not None:
-                    raise HandrailError(
-                        f"The {service} service is connected to this bus. "
-                        "Stop every service, restore, and then start them."
-                    )
+                probes.insert(0, (service, subjects.presence(tenant, pool, service)))
+    for service, subject in probes:
+        if await connection.request(subject, b"", timeout=5) is not None:
+            raise HandrailError(
+                f"The {service} service is connected to this bus. "
+                "Stop every service, restore, and then start them."
+            )

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import IO
 
 from handrail._cli.execute import command_line
+from handrail._cli.safe import printable
 from handrail._settings import Settings, load
 from handrail._stack.bus import open_bus
 from handrail._stack.staging import copy, spool, staged
 from handrail_bus import restore as restoring
 from handrail_bus.backup import back_up
+from handrail_bus.suspension import Suspended
 from handrail_bus.tasks import apart
 from handrail_schemas.errors import HandrailError, Invalid
 
@@ -60,7 +62,29 @@ async def restore(file: str, check: bool) -> int:
         )
     for tenant, conversation in done.halted:
         print(f"  {conversation}" + f" (tenant {tenant})" * (tenant != settings.tenant))
+    _report_suspended(done.suspended)
     return 0
+
+
+def _report_suspended(suspended: Suspended) -> None:
+    keys = [(key.tenant, f"{key.id} ({key.role}, {key.name})") for key in suspended.keys]
+    sections = {
+        "These keys may have been revoked since the backup. They are off until "
+        f"`{command_line('keys', 'enable', 'ID')}`. HANDRAIL_API_KEY still works:": keys,
+        "These automations may have been changed or deleted since. They are off until you save "
+        "each again, with new secrets if those have changed:": suspended.automations,
+        "These subscriptions may have been deleted since. "
+        "They are off until you save each again:": suspended.subscriptions,
+    }
+    for heading, items in sections.items():
+        if items:
+            print(heading)
+        for tenant, name in items:
+            print(printable(f"  {name} of the tenant {tenant}"))
+    print(
+        "Conversations and saved secrets that were deleted since the backup are back. "
+        "Delete them again."
+    )
 
 
 def on_a_bus() -> Settings:

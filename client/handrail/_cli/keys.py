@@ -1,4 +1,4 @@
-"""`keys create`, `keys list` and `keys revoke`."""
+"""`keys create`, `keys list`, `keys enable` and `keys revoke`."""
 
 import sys
 from collections.abc import AsyncIterator
@@ -21,6 +21,7 @@ class _Keys(Protocol):
     async def create(self, wanted: NewKey) -> IssuedKey: ...
     async def list(self) -> list[KeyInfo]: ...
     async def revoke(self, id: str) -> None: ...
+    async def enable(self, id: str) -> None: ...
 
 
 class _OnTheBus:
@@ -35,6 +36,9 @@ class _OnTheBus:
 
     async def revoke(self, id: str) -> None:
         await self._keyring.revoke(self._tenant, id)
+
+    async def enable(self, id: str) -> None:
+        await self._keyring.enable(self._tenant, id)
 
 
 async def create(name: str, role: str, days: int | None, tenant: str | None, json: bool) -> int:
@@ -61,8 +65,11 @@ async def list_keys(tenant: str | None, json: bool) -> int:
         for key in found:
             ends = f"{key.expires_at:%Y-%m-%d}" if key.expires_at else "never"
             ends = "expired" if key.expired(datetime.now(UTC)) else ends
+            ends = ends if key.enabled else "off"
             made = f"{key.created_at:%Y-%m-%d}"
             print(printable(f"{key.id:18}{key.role:9}{made:12}{ends:12}{key.name}"))
+        if not all(key.enabled for key in found):
+            print("Keys from a backup are off until `handrail keys enable ID`.", file=sys.stderr)
     else:
         print("There are no keys yet, apart from HANDRAIL_API_KEY.")
     return 0
@@ -72,6 +79,14 @@ async def revoke(id: str, tenant: str | None) -> int:
     async with _keys(tenant) as keys:
         await keys.revoke(id)
     print(f"Revoked {id}.")
+    return 0
+
+
+async def enable(ids: list[str], tenant: str | None) -> int:
+    async with _keys(tenant) as keys:
+        for id in ids:
+            await keys.enable(id)
+            print(f"Turned on {id}.")
     return 0
 
 

@@ -59,6 +59,15 @@ def list_keys(tenant: Tenant = None, json: Json = False) -> None:
     do("keys.list_keys", **locals())
 
 
+@keys.command("enable")
+def enable_keys(
+    ids: Annotated[list[str], Argument(metavar="ID...", help="As `keys list` shows them.")],
+    tenant: Tenant = None,
+) -> None:
+    """Turn on keys that came from a backup."""
+    do("keys.enable", **locals())
+
+
 @keys.command("revoke")
 def revoke_key(
     id: Annotated[str, Argument(help="As `keys list` shows it.")], tenant: Tenant = None
@@ -85,7 +94,7 @@ def serve(
 
 @app.command()
 def rebuild() -> None:
-    """Empty the persister's database, and fill it again from the log."""
+    """Fill the persister's database again from the log. Its signed heads are kept."""
     do("serving.rebuild")
 
 

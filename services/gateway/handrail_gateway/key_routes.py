@@ -6,7 +6,7 @@ from handrail_bus.keyring import Keyring
 from handrail_bus.logs import logger
 from handrail_gateway.callers import Who
 from handrail_gateway.roles import needs
-from handrail_schemas.access import IssuedKey, KeyList, NewKey
+from handrail_schemas.access import IssuedKey, KeyInfo, KeyList, NewKey
 
 
 def add_key_routes(router: APIRouter, keyring: Keyring) -> None:
@@ -25,6 +25,14 @@ def add_key_routes(router: APIRouter, keyring: Keyring) -> None:
     async def list_keys(caller: Who) -> KeyList:
         """Those that are not revoked, oldest first."""
         return KeyList(keys=await keyring.list(caller.tenant_name))
+
+    @router.put("/keys/{key_id}/enabled")
+    @needs("admin")
+    async def enable_key(caller: Who, key_id: str) -> KeyInfo:
+        """Turn on a key that came from a backup. Check first that it was not revoked since."""
+        enabled = await keyring.enable(caller.tenant_name, key_id)
+        logger.info("turned on a key", tenant=caller.tenant_name, id=key_id, by=caller.key_id)
+        return enabled
 
     @router.delete("/keys/{key_id}", status_code=204)
     @needs("admin")

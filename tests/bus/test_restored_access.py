@@ -1,0 +1,91 @@
+"""What was withdrawn after a backup does not come back with it."""
+
+import io
+
+import pytest
+
+from handrail._settings import load
+from handrail._stack.bus import open_bus
+from handrail_automation.ledger import Kept, KeptRun, KeptSubscription, Ledger
+from handrail_bus import restore
+from handrail_bus.backup import back_up
+from handrail_bus.keyring import Keyring
+from handrail_schemas.access import NewKey
+from handrail_schemas.automations import Definition, Webhook
+from handrail_schemas.errors import HandrailError
+from tests.support.bus import add
+from tests.support.gateway import ask, site
+from tests.support.stack import serving
+from tests.support.story import NOON
+
+KEY = bytes(32)
+
+
+async def restored(log, monkeypatch, home):
+    await add(log, "c", "user.created", workspace="/w")
+    await back_up(log.connection, file := io.BytesIO())
+    monkeypatch.setenv("HANDRAIL_HOME", str(home))
+    return file
+
+
+async def run_restore(file):
+    file.seek(0)
+    about = restore.check(file)
+    async with open_bus(load(), bare=True) as bus:
+        return await restore.restore(bus.log.connection, file, about, 1)
+
+
+async def test_keys_are_off_until_an_admin_turns_them_on(log, monkeypatch, tmp_path):
+    keyring, wanted = Keyring(log.connection), NewKey(name="test", role="admin")
+    revoked, kept, before = [await keyring.create("default", wanted) for _ in range(3)]
+    foreign = await keyring.create("other", wanted)
+    await keyring.revoke("default", before.id)
+    file = await restored(log, monkeypatch, tmp_path / "new")
+    await keyring.revoke("default", revoked.id)
+
+    done = await run_restore(file)
+    assert {key.id for key in done.suspended.keys} == {revoked.id, kept.id, foreign.id}
+    async with site() as gateway:
+        operator = gateway.client("key")
+        status, answer = await ask(gateway.client(revoked.key), "PUT", f"keys/{revoked.id}/enabled")
+        assert (status, f"keys enable {revoked.id}" in answer["detail"]) == (401, True)
+        listed = (await ask(operator, "GET", "keys"))[1]["keys"]
+        assert [key["enabled"] for key in listed] == [False, False]
+        for other in (foreign, before):
+            assert (await ask(operator, "PUT", f"keys/{other.id}/enabled"))[0] == 404
+        assert (await ask(operator, "PUT", f"keys/{kept.id}/enabled"))[1]["enabled"] is True
+        assert (await ask(gateway.client(kept.key), "GET", "keys"))[0] == 200
+        assert (await ask(gateway.client(revoked.key), "GET", "keys"))[0] == 401
+
+
+async def test_webhooks_subscriptions_and_queued_runs_are_off_too(log, monkeypatch, tmp_path):
+    ledger = Ledger(log.connection, KEY)
+    definition = Definition(task="Go.", webhook=Webhook(source="standard"))
+    hook = Kept(name="hook", address="a", definition=definition, since=NOON)
+    feed = KeptSubscription(name="feed", url="http://127.0.0.1:9/", after=0, sealed="")
+    run = KeptRun(id="r", automation="hook", address="a", cause="test", at=NOON, task="Go.")
+    await ledger.automations.swap("hook", None, hook)
+    await ledger.automations.swap("gone", None, hook)
+    await ledger.automations.swap("gone", hook, None)
+    await ledger.subscriptions.swap("feed", None, feed)
+    await ledger.runs.swap("r", None, run)
+
+    done = await run_restore(await restored(log, monkeypatch, tmp_path / "new"))
+    assert done.suspended.automations == [("default", "hook")]
+    assert done.suspended.subscriptions == [("default", "feed")]
+    async with open_bus(load()) as bus:
+        ledger = Ledger(bus.log.connection, KEY)
+        off = hook.model_copy(
+            update={"definition": definition.model_copy(update={"enabled": False})}
+        )
+        assert await ledger.automations.refresh() == {"hook": off}
+        assert (await ledger.subscriptions.refresh())["feed"].enabled is False
+        assert (await ledger.runs.refresh())["r"].status == "skipped"
+
+
+@pytest.mark.parametrize("service", ["persister", "automation"])
+async def test_a_restore_is_refused_beside_a_service(log, monkeypatch, tmp_path, service):
+    file = await restored(log, monkeypatch, tmp_path / "new")
+    async with open_bus(load()) as bus, serving(bus.log, service):
+        with pytest.raises(HandrailError, match=f"The {service} service is connected"):
+            await run_restore(file)
