@@ -1,9 +1,9 @@
-"""Checks an export, and makes a conversation of it."""
+"""Checks an export, and makes conversations of it."""
 
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from handrail._stack.exports.container import NEWER, Reader, damaged
 from handrail._stack.exports.contents import blobs_of, scratch_store
+from handrail._stack.exports.family import plan_import
 from handrail_bus import heritage
 from handrail_bus.attesting import judge
 from handrail_bus.conversations import Conversations
@@ -19,13 +20,13 @@ from handrail_runtime.checkpoints.checkout import items
 from handrail_runtime.checkpoints.shipping import in_thread
 from handrail_runtime.checkpoints.store import CheckpointError
 from handrail_schemas import chain, timeline
-from handrail_schemas.artifacts import named_by, renamed
+from handrail_schemas.artifacts import named_by
 from handrail_schemas.chain import Fault, Head, Verification
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import Event, content
 from handrail_schemas.fold import fold
 from handrail_schemas.payloads import Child, Created
-from handrail_schemas.snapshots import NO_FILES, Manifest
+from handrail_schemas.snapshots import Manifest
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.upcast import SCHEMA_VERSION
@@ -35,7 +36,8 @@ from handrail_schemas.values import digest
 @dataclass(frozen=True)
 class _Checked:
     report: Verification
-    generations: Sequence[timeline.Generation] = ()
+    histories: Mapping[str, Sequence[timeline.Generation]] = field(default_factory=dict)
+    """For each conversation, what it has inherited and then its own log."""
     blobs: Sequence[str] = ()
     """Those to store, each after all that it names."""
     gap: Fault | None = None
@@ -60,24 +62,20 @@ async def import_(
     checked = await _check(reader, home, (), ())
     if checked.report.fault:
         raise damaged(str(checked.report.fault))
-    names = reader.about.snapshots
-    *earlier, own = [[renamed(e, names) for e in events] for events in checked.generations]
-    point = await in_thread(timeline.point, own, None)
-    files, workspace = point.state.files.snapshot, settings_of(point.state).workspace
-    if files and files not in names.values():
-        raise damaged("it lacks the files of its last checkpoint")
-    held = _Held()
+    held, root = _Held(), checked.report.conversation
     try:
-        past = await heritage.bequeath(held, replace(point, earlier=earlier))
+        forks = await plan_import(root, checked.histories, reader.about.snapshots, held)
     except ValidationError as error:
         raise damaged(f"no conversation can go on from it ({explain(error)})") from None
-    files = files or await held.put(NO_FILES)
-    created = await make_settings({"workspace": workspace, "upload": files})
+    settings = [await make_settings({"workspace": f.workspace, "upload": f.files}) for f in forks]
     for name in checked.blobs:
         await target.blobs.put(await in_thread(reader.blob, name))
     for data in held:
         await target.blobs.put(data)
-    return await target.create(created.model_copy(update={"heritage": past}))
+    # Parents come first, so that an import which is cut off leaves nothing that cannot be deleted.
+    for fork, created in zip(forks, settings, strict=True):
+        await target.create(created.model_copy(update={"heritage": fork.heritage}), fork.id)
+    return forks[0].id
 
 
 async def _check(reader: Reader, home: Path, kept: Sequence[Head], keys: Sequence[str]) -> _Checked:
@@ -93,15 +91,9 @@ async def _check(reader: Reader, home: Path, kept: Sequence[Head], keys: Sequenc
     )
     if report.fault and report.fault.what != "later":
         return _Checked(report)
-    own = [event for event in logs[0] if not event.void]
     blobs = _From(reader)
     try:
-        past = settings_of(timeline.point(own[:1], None).state).heritage
-        generations = [*await heritage.inherited(blobs, past), own]
-        for events in generations:
-            await in_thread(_check_counts, events)
-        if len({events[0].conversation_id for events in generations}) < len(generations):
-            raise damaged("it inherits from itself")
+        histories = {id: await _history(blobs, log) for id, log in zip(ids, logs, strict=True)}
         named = await blobs_of(blobs, logs)
     except Invalid:
         raise
@@ -115,7 +107,20 @@ async def _check(reader: Reader, home: Path, kept: Sequence[Head], keys: Sequenc
     if {name for name, sort in there.items() if sort == "snapshot"} != snapshots.keys():
         raise damaged("its checkpoints are not those that its events name")
     needed = plain + await _check_files(blobs, snapshots, home)
-    return _Checked(report, generations, needed, _gap(logs, named.keys() & missing))
+    losses = (chain.recorded_loss(events, "export") for events in logs)
+    gap = _gap(logs, named.keys() & missing) or chain.earliest(losses)
+    return _Checked(report, histories, needed, gap)
+
+
+async def _history(blobs: "_From", log: list[Event]) -> list[timeline.Generation]:
+    own = [event for event in log if not event.void]
+    past = settings_of(timeline.point(own[:1], None).state).heritage
+    generations: list[timeline.Generation] = [*await heritage.inherited(blobs, past), own]
+    for events in generations:
+        await in_thread(_check_counts, events)
+    if len({events[0].conversation_id for events in generations}) < len(generations):
+        raise damaged("it inherits from itself")
+    return generations
 
 
 def _gap(logs: Sequence[list[Event]], missing: set[str]) -> Fault | None:

@@ -1,0 +1,59 @@
+"""An import brings the logs of the export's sub-agents along."""
+
+from handrail import AsyncArchive
+from handrail._settings import load
+from handrail._stack.station import open_station
+from handrail_bus import heritage
+from handrail_schemas.summary import summarize
+from handrail_schemas.transient import ListQuery
+from tests.support.stack import FINISH, delegate, sh
+
+
+def step(request):
+    match request["messages"][-1]["content"]:
+        case "task":
+            return delegate("left", "right")
+        case "left":
+            return delegate("leaf")
+        case task:
+            return sh(f"echo work of {task}")
+
+
+async def tree(source, id):
+    """Each conversation's task and commands, with those of its sub-agents."""
+    summary = summarize(await source.load(id))
+    events = [event for each in await heritage.generations(source, id) for event in each]
+    task = next(event.payload["text"] for event in events if event.kind == "message")
+    outputs = [e.payload["output"].strip() for e in events if e.kind == "observation"]
+    listed = (await source.list(ListQuery(parent=id))).conversations
+    reported = {e.payload["conversation"] for e in events if e.kind == "child"}
+    assert {each.id for each in listed} == {child.id for child in summary.children} == reported
+    below = sorted([await tree(source, child.id) for child in summary.children])
+    return task, [each for each in outputs if each.startswith("work of")], below
+
+
+async def test_their_logs_come_along_and_go_with_their_parent(talk, tmp_path, monkeypatch):
+    wanted = (
+        "task",
+        [],
+        [("left", [], [("leaf", ["work of leaf"], [])]), ("right", ["work of right"], [])],
+    )
+    original = await talk([step, FINISH])
+    await original.run()
+    async with AsyncArchive() as archive:
+        await archive.export(original.id, file := tmp_path / "it.zip")
+
+    monkeypatch.setenv("HANDRAIL_HOME", str(tmp_path / "elsewhere"))
+    async with AsyncArchive() as archive, open_station(load()) as station:
+        source = station.conversations
+        first = await archive.import_(file)
+        assert await tree(source, first) == wanted
+        await archive.export(first, again := tmp_path / "again.zip")
+        assert (await archive.verify(again)).fault is None
+        second = await archive.import_(again)
+        assert [each.id for each in (await source.list(ListQuery())).conversations] == [
+            second,
+            first,
+        ]
+        assert len(await archive.delete(first)) == 4
+        assert await tree(source, second) == wanted
