@@ -10,7 +10,7 @@ from handrail._cli import keyboard, logs, wording
 from handrail._cli.backups import on_a_bus
 from handrail._cli.execute import command_line, fail
 from handrail._cli.revisiting import next_command
-from handrail._cli.running import at_station
+from handrail._cli.running import at_station, even_if_full
 from handrail._cli.safe import printable
 from handrail._settings import load
 from handrail._stack import archiving
@@ -99,7 +99,7 @@ async def import_(file: str, json: bool) -> int:
 
 async def delete(id: str, reason: str, yes: bool) -> int:
     record = Delete(by=whoami(), reason=well_formed(reason))
-    async with at_station(load()) as station:
+    async with even_if_full(load()) as station:
         source = station.conversations
         state = await source.load(await source.resolve(id))
         if not yes and not keyboard.has_terminal():
@@ -110,7 +110,7 @@ async def delete(id: str, reason: str, yes: bool) -> int:
             print(question, end="", flush=True)
             if (await keyboard.answer() or "").lower() not in ("y", "yes"):
                 return fail("Nothing was deleted.")
-        gone = await source.delete(state.id, record)
+        gone = await archiving.delete(station, state.id, record)
         more = f", and {wording.count(len(gone) - 1, 'sub-agent')}" * (len(gone) > 1)
         print(f"Deleted {state.id}{more}.", flush=True)
         if not await _prune(station):
@@ -125,7 +125,7 @@ async def prune(watch: bool) -> int:
         async with open_buses(settings) as buses:
             await asyncio.gather(*(keep_pruning(bus.log, settings.retention) for bus in buses))
     for tenant in settings.served_tenants:
-        async with at_station(settings.for_tenant(tenant)) as station:
+        async with even_if_full(settings.for_tenant(tenant)) as station:
             if not await _prune(station):
                 return fail("Only the operator's NATS user may prune.")
     return 0

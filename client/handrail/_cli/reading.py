@@ -4,9 +4,10 @@ from contextlib import aclosing
 
 from handrail._cli import wording
 from handrail._cli.execute import command_line
-from handrail._cli.running import at_station
+from handrail._cli.running import at_station, even_if_full
 from handrail._cli.view import View, console
 from handrail._settings import load
+from handrail._stack.disk_space import check_space
 from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.state import State
 from handrail_schemas.summary import Summary, settings_of
@@ -18,7 +19,7 @@ async def list_conversations(
 ) -> int:
     status = status.lower() if status else None
     found: list[Summary] = []
-    async with at_station(load()) as station:
+    async with even_if_full(settings := load()) as station:
         await station.start_persister()
         parent, more = parent and await station.conversations.resolve(parent), True
         while more and len(found) < limit:
@@ -45,6 +46,8 @@ async def list_conversations(
             if search or status or parent
             else "There are no conversations yet."
         )
+    if not (settings.url or settings.nats_url):
+        check_space(settings.home)
     return 0
 
 

@@ -11,12 +11,13 @@ from handrail._cli.view import View, console
 from handrail._cli.wording import text
 from handrail._settings import Settings, load
 from handrail._stack import attachments
+from handrail._stack.disk_space import using_reserve
 from handrail._stack.exporting import exporting
 from handrail._stack.hosting import hosting
 from handrail._stack.recovery import recover
 from handrail._stack.station import AnyStation, begin, open_station, prepare
-from handrail_schemas.errors import Invalid
-from handrail_schemas.payloads import Secret, UserMessage
+from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.payloads import Resume, Secret, UserMessage
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 
@@ -28,6 +29,14 @@ async def at_station(settings: Settings) -> AsyncIterator[AnyStation]:
         console(stderr=True).print(text(report, "yellow"))
     with exporting("handrail"):
         async with open_station(settings) as station:
+            yield station
+
+
+@asynccontextmanager
+async def even_if_full(settings: Settings) -> AsyncIterator[AnyStation]:
+    """Like `at_station`, for the commands that a user needs to free space on a full disk."""
+    with using_reserve(settings.home):
+        async with at_station(settings) as station:
             yield station
 
 
@@ -96,9 +105,12 @@ def _remark(words: str) -> None:
     console(stderr=True).print(text(words, "dim"))
 
 
-async def resume(id: str, json: bool, **flags: Any) -> int:
+async def resume(id: str, json: bool, accept_loss: bool, **flags: Any) -> int:
     async with at_station(load(**flags)) as station:
         state = await station.conversations.load(await station.conversations.resolve(id))
+        if accept_loss and state.loss:
+            await station.conversations.submit(state.id, Resume(accept_loss=True, hold=True))
+            state = await station.conversations.load(state.id)
         return await carry_on(station, state, json, flags)
 
 
@@ -115,6 +127,8 @@ async def _root_if_it_is_stopped(station: AnyStation, state: State) -> State:
 async def carry_on(station: AnyStation, state: State, json: bool, flags: dict[str, Any]) -> int:
     """Resume in the foreground, showing what comes after `state`."""
     state = await _root_if_it_is_stopped(station, state)
+    if state.loss:
+        raise Refused(f"{state.loss}.")
     with View(state, json) as view:
         view.header()
         view.catch_up()

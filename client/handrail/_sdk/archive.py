@@ -12,6 +12,7 @@ from handrail._sdk.threaded import Threaded
 from handrail._settings import load
 from handrail._stack import archiving
 from handrail._stack.archiving import File
+from handrail._stack.disk_space import using_reserve
 from handrail._stack.people import whoami
 from handrail._stack.staging import staged
 from handrail._stack.station import AnyStation, open_station
@@ -34,6 +35,7 @@ class AsyncArchive:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
+            exits.enter_context(using_reserve(self._settings.home))
             self._station = await exits.enter_async_context(open_station(self._settings))
             await self._station.start_persister()
             self._exits = exits.pop_all()
@@ -82,7 +84,7 @@ class AsyncArchive:
         """For good. Gives its id, and its sub-agents'."""
         station = self._open()
         record = _made(Delete, by=whoami(), reason=well_formed(reason))
-        gone = await station.conversations.delete(await station.conversations.resolve(id), record)
+        gone = await archiving.delete(station, await station.conversations.resolve(id), record)
         await archiving.prune(station)
         return list(gone)
 

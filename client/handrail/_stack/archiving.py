@@ -1,4 +1,4 @@
-"""Verifying and pruning, as the CLI and the SDK both do them."""
+"""Verifying, deleting and pruning, as the CLI and the SDK both do them."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -13,6 +13,7 @@ from handrail_bus.pruning import Pruned
 from handrail_schemas.chain import Head, PublicKey, Verification
 from handrail_schemas.errors import Invalid, NotFound, explain
 from handrail_schemas.limits import HISTORY_BYTES, MIB
+from handrail_schemas.payloads import Delete
 from handrail_schemas.subjects import is_name
 from handrail_schemas.text import decode
 
@@ -47,14 +48,25 @@ async def verify(station: AnyStation, id: str, kept: Kept, keys: Sequence[str]) 
     return await station.conversations.verify(id, _heads(kept), _keys(keys))
 
 
+async def delete(station: AnyStation, id: str, record: Delete) -> Sequence[str]:
+    """Gives its id and its sub-agents'. A served runtime cleans up after them by itself."""
+    gone = await station.conversations.delete(id, record)
+    if not (station.settings.url or station.settings.nats_url):
+        await _clean_up(station.settings, gone)
+    return gone
+
+
 async def prune(station: AnyStation) -> Pruned | None:
     """The bus, and this machine's copies of workspaces. None where it is left to the operator."""
-    from handrail_runtime.disk import discard_copies
-
     if done := await station.prune():
-        settings = station.settings
-        await discard_copies(settings.home, settings.tenant, done.conversations)
+        await _clean_up(station.settings, done.conversations)
     return done
+
+
+async def _clean_up(settings: Settings, conversations: Sequence[str]) -> None:
+    from handrail_runtime.cleanup import clean_up
+
+    await clean_up(settings.home, settings.tenant, conversations)
 
 
 def _keys(keys: Sequence[str]) -> list[str]:

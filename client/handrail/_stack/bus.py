@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import shutil
 import sys
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -11,13 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handrail._settings import Settings
+from handrail._stack.disk_space import check_space, disk_full, keep_reserve
 from handrail._stack.nats_server import EmbeddedServer
 from handrail_bus.connection import Connection
 from handrail_bus.log import Log
 from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.limits import MIB
 
-FREE_BYTES = 4 * MIB
 CHECK_SECONDS = 0.5
 OUTAGE_SECONDS = 20
 
@@ -59,6 +57,7 @@ async def open_bus(settings: Settings, bare: bool = False) -> AsyncIterator[Bus]
                 "The services need Linux. Set HANDRAIL_NATS_URL to use a host that runs them."
             )
         with data_folder(home):
+            keep_reserve(home)
             return await asyncio.to_thread(server.url)
 
     try:
@@ -80,17 +79,8 @@ def data_folder(home: Path) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise _full(home) from None
+            raise disk_full(home) from None
         raise HandrailError(
             f"Cannot use the data folder {home}: {error.strerror or error}. "
             "Set HANDRAIL_HOME to a folder that you can write to."
         ) from None
-
-
-def check_space(home: Path) -> None:
-    if shutil.disk_usage(home).free < FREE_BYTES:
-        raise _full(home)
-
-
-def _full(home: Path) -> HandrailError:
-    return HandrailError(f"The disk that holds {home} is full. Free some space, then try again.")

@@ -5,19 +5,20 @@
    events overflow it is dropped. It can come back with the last `seq` that it got.
 3. A watcher joins at one stroke, from the recent events that are kept. If it needs older ones, it
    first reads those from the log by itself.
+4. After a deletion, a watcher gets only its record, whatever was still queued, and is let go.
 """
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 
 from pydantic_core import to_json
 
 from handrail_bus.conversations import Conversations
 from handrail_bus.logs import logger
 from handrail_bus.tasks import first, stop
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError, NotFound, Unavailable
 from handrail_schemas.events import Event
 from handrail_schemas.limits import SOCKET_QUEUE_BYTES, SOCKET_QUEUE_EVENTS
 from handrail_schemas.state import State
@@ -78,15 +79,21 @@ class _Channel:
         self.watchers: set[_Watcher] = set()
         self.current = asyncio.Event()
         """It has read as far as the log went when it began."""
+        self.deletion = ""
+        """The event that deleted the conversation. The follower ends with it."""
         self._summary = 0, ""
         self.task = asyncio.create_task(self._follow(source))
         self.task.add_done_callback(self._ended)
 
     def summary(self) -> tuple[int, str]:
         if self._summary[0] != self.state.seq:
-            with suppress(HandrailError):
+            try:
                 frame = {"type": "summary", "summary": summarize(self.state)}
                 self._summary = self.state.seq, to_json(frame).decode()
+            except HandrailError:
+                pass
+            except Exception:  # the events can be sent all the same
+                logger.exception("could not summarize a conversation", conversation=self.state.id)
         return self._summary
 
     def _ended(self, task: asyncio.Task[None]) -> None:
@@ -102,6 +109,9 @@ class _Channel:
         async with aclosing(source.watch(self.state)) as items:
             async for item in items:
                 seq, text = item.seq if isinstance(item, Event) else 0, item.model_dump_json()
+                if self.state.deleted:
+                    self.deletion = text
+                    return
                 if seq:
                     self.recent.put(seq, text)
                     while self.recent.overflows:
@@ -119,9 +129,15 @@ class Fanout:
         self._channels: dict[str, _Channel] = {}
 
     async def serve(self, conversation: str, after: int, send: Send, summaries: bool) -> None:
-        """Send all past `after`, for ever. Raises Unavailable when the client must come again."""
+        """Send all past `after`, for ever.
+
+        Raises Unavailable when the client must come again, and NotFound after a deletion.
+        """
         async with self._channel(conversation) as channel:
             await first(asyncio.wait([channel.task]), self._serve(channel, after, send, summaries))
+        if channel.deletion:
+            await send(channel.deletion)
+            raise NotFound("The conversation was deleted.")
         raise Unavailable("The client was too slow, or the bus is away. Connect again.")
 
     @asynccontextmanager

@@ -60,6 +60,8 @@ def add_stream_routes(router: APIRouter, callers: Callers, tenants: Mapping[str,
                 code = code if refusal.status_code == 503 else status.WS_1008_POLICY_VIOLATION
             except Unavailable as error:
                 reason = str(error)
+            except NotFound as error:
+                code, reason = status.WS_1008_POLICY_VIOLATION, str(error)
             async with asyncio.timeout(CLOSE_SECONDS):  # a stalled client cannot be told
                 await socket.close(code, one_line(reason, 120))
 

@@ -1,0 +1,73 @@
+"""A full disk and a full bus are named, and deleting and pruning still work."""
+
+import random
+import re
+import shlex
+import shutil
+
+import pytest
+
+from handrail._settings import load
+from handrail._stack import nats_server
+from handrail._stack.bus import open_bus
+from handrail_bus import pruning
+from handrail_bus.connection import BusFull
+from handrail_bus.conversations import Conversations
+from handrail_schemas.payloads import Delete, UserMessage
+from tests.support.bus import add
+from tests.support.stack import FINISH, sh
+
+
+def test_on_a_full_disk_a_conversation_can_be_found_deleted_and_pruned(cli, workspace, tmp_path):
+    """The small disk exists only in the command's own mount namespace."""
+    (disk := tmp_path / "small").mkdir()
+    (workspace / "large").write_bytes(random.Random(1).randbytes(9_000_000))
+    cli.script(sh("echo 1 > a"), FINISH)
+    handrail = shlex.join(cli.command)
+    steps = f"""
+        {handrail} run go --sandbox local --confirm never > /dev/null; echo "status $?"
+        cat /dev/zero > {disk}/filler 2> /dev/null
+        {handrail} list > {tmp_path}/list; echo "status $?"
+        cat /dev/zero >> {disk}/filler 2> /dev/null
+        {handrail} delete --yes $(tail -n 1 {tmp_path}/list | head -c 16); echo "status $?"
+        {handrail} list; echo "status $?"
+    """
+    small = ["--dev-bind", "/", "/", "--size", str(128 << 20), "--tmpfs", str(disk)]
+    cli.command = [shutil.which("bwrap"), *small, "sh", "-c", steps]
+    done = cli(HANDRAIL_HOME=str(disk / "data"))
+    assert re.findall(r"status (\d+)", done.stdout) == ["0", "1", "0", "0"], done
+    assert "Removed the events of 1 conversation" in done.stdout
+    assert "There are no conversations yet." in done.stdout
+    [named] = done.stderr.splitlines()
+    assert re.search("is full. Free some space.*handrail delete", named)
+
+
+@pytest.mark.parametrize("filled_with", ["blobs", "events"])
+async def test_on_a_bus_at_its_storage_limit_too(monkeypatch, filled_with):
+    monkeypatch.setattr(nats_server, "_CONFIG", nats_server._CONFIG.replace("1000000GB", "2MB"))
+    async with open_bus(load()) as bus:
+        log, source, noise = bus.log, Conversations(bus.log), random.Random(1)
+        for id in ("small", "large"):
+            await add(log, id, "user.created", workspace="/w")
+
+        async def store_blobs():
+            for _ in range(100):
+                blob = await log.blobs.put(noise.randbytes(100_000))
+                await add(log, "large", "user.unknown", blob=blob)
+
+        async def append_events(size):
+            for _ in range(1000):
+                await add(log, "large", "user.x", key="k", text="x" * size)
+
+        if filled_with == "blobs":
+            with pytest.raises(BusFull):
+                await store_blobs()
+        for size in (50_000, 1000, 0):
+            with pytest.raises(BusFull, match=r"The bus is full.*max_file_store"):
+                await append_events(size)
+
+        assert (await pruning.prune(log)).conversations == []
+        await source.delete("large", Delete(by="ann", reason="It is too large. " * 20))
+        await pruning.prune(log)
+        await source.submit("small", UserMessage(text="x" * 100_000))
+        assert await log.conversations() == ["small"]

@@ -1,0 +1,147 @@
+"""Nothing prunes in these tests, so the deleted conversation is still on the bus."""
+
+import asyncio
+from contextlib import aclosing
+
+import aiohttp
+import pytest
+
+from handrail import AsyncArchive, Observer
+from handrail_bus import pruning
+from handrail_bus.conversations import Conversations
+from handrail_schemas.payloads import Delete
+from handrail_schemas.snapshots import Manifest
+from tests.support.bus import add, at_rest, history
+from tests.support.gateway import ask
+from tests.support.processes import running
+from tests.support.stack import FINISH, delegate, scripted, serving, sh
+from tests.support.waiting import eventually
+
+RECORD = Delete(by="ann")
+
+
+async def begin(log, id, text="Private.", **settings):
+    await add(log, id, "user.created", workspace="/w", **settings)
+    await add(log, id, "user.message", text=text)
+
+
+async def delete(log, id):
+    await add(log, id, "user.delete", by="ann")
+
+
+def names(events):
+    return [(event.conversation_id, event.kind) for event in events]
+
+
+async def test_streams_and_observers_give_only_the_record(gateway, http, log):
+    await begin(log, "c"), await begin(log, "other", "Public.")
+    await add(log, "other", "user.delete", by=["unreadable, and so void"])
+    await delete(log, "c")
+    await add(log, "c", "user.message", text="Private, and late.")
+    await add(log, "other", "user.pause")
+    wanted = [("other", kind) for kind in ("created", "message", "delete")]
+    wanted += [("c", "delete"), ("other", "pause")]
+
+    async with http.ws_connect("stream") as socket:
+        frames = [await socket.receive_json() for _ in wanted]
+    assert [(each["conversation_id"], each["kind"]) for each in frames] == wanted
+    for how in ({}, {"url": gateway, "api_key": "key"}):
+        async with aclosing(aiter(Observer("mine", void=True, **how))) as events:
+            assert names([await anext(events) for _ in wanted]) == wanted
+    assert names(await history(log, "c")) == [("c", "delete")]
+
+
+async def test_an_observer_that_is_behind_gets_no_more_of_it(log):
+    await begin(log, "c"), await begin(log, "other")
+    async with aclosing(Conversations(log).observe(0)) as events:
+        assert names([await anext(events)]) == [("c", "created")]
+        async with aclosing(Conversations(log).observe(4)) as ahead:
+            await delete(log, "c")
+            await anext(ahead)
+        assert names([await anext(events)]) == [("other", "created")]
+
+
+async def test_an_open_socket_gets_the_record_and_is_closed(http, log):
+    await begin(log, "c")
+    async with http.ws_connect("conversations/c/stream") as socket:
+        assert [(await socket.receive_json())["kind"] for _ in range(2)] == ["created", "message"]
+        await delete(log, "c")
+        await add(log, "c", "user.message", text="Private, and late.")
+        assert (await socket.receive_json())["kind"] == "delete"
+        closing = await socket.receive()
+    assert (closing.type, closing.data) == (aiohttp.WSMsgType.CLOSE, 1008)
+
+
+async def test_its_blobs_are_refused_unless_another_needs_them(http, log):
+    async def statuses(*blobs):
+        return [(await ask(http, "GET", f"blobs/{blob}"))[0] for blob in blobs]
+
+    piece, shared, unnamed = [await log.blobs.put(data) for data in (b"piece", b"shared", b"new")]
+    manifest = Manifest(tree="0" * 40, pack=[piece, shared]).model_dump_json().encode()
+    snapshot = await log.blobs.put(manifest)
+    await log.blobs.put(b"piece")  # which makes pruning spare it for a day
+    await begin(log, "c", upload=snapshot), await begin(log, "other")
+    await add(log, "other", "user.upload", path="a", blob=shared)
+    assert await statuses(snapshot, piece) == [200, 200]
+
+    await delete(log, "c")
+    assert await statuses(snapshot, piece, shared, unnamed) == [404, 404, 200, 200]
+    assert (await ask(http, "PUT", f"blobs/{snapshot}"))[0] == 404
+    assert (await pruning.prune(log)).spared == 1
+    assert await log.blobs.get(piece)
+    assert await statuses(snapshot, piece, shared) == [404, 404, 200]
+    await add(log, "other", "user.upload", path="b", blob=piece)
+    assert await statuses(piece) == [200]
+
+
+async def test_no_route_gives_any_of_it(http, log):
+    await begin(log, "c", "giraffe")
+    async with serving(log, "persister"):
+        assert (await ask(http, "GET", "search?words=giraffe"))[1]["hits"]
+        await delete(log, "c")
+        assert (await ask(http, "GET", "search?words=giraffe"))[1]["hits"] == []
+        assert (await Conversations(log).attested("c")).heads == []
+        for path in ("", "/events", "/files", "/file?path=a", "/archive", "/diff", "/export"):
+            assert (await ask(http, "GET", f"conversations/c{path}"))[0] == 404, path
+        assert (await ask(http, "POST", "conversations/c/verifications", json={}))[0] == 404
+        body = {"model": "handrail", "input": "More.", "previous_response_id": "resp_c_2"}
+        assert (await ask(http, "POST", "../../v1/responses", json=body))[0] == 404
+
+
+@pytest.mark.parametrize("by", ["the runtime", "the command"])
+async def test_its_sandboxes_and_copies_end_with_those_of_its_sub_agents(
+    log, home, workspace, tmp_path, monkeypatch, by
+):
+    def step(request):
+        is_child = request["messages"][-1]["content"] == "child"
+        job = sh("sleep 4321 > /dev/null 2>&1 &")
+        return job if is_child else [job, delegate("child", workspace="copy")]
+
+    def left():
+        folders = [home / "runtime" / name for name in ("copies", "journal")]
+        entries = [entry for folder in folders for entry in folder.glob("*")]
+        return entries + running(tmp_path, "sleep", "4321")
+
+    if by == "the command":
+        monkeypatch.setattr(
+            "handrail_runtime.service.keep_cleaning_up", lambda *_: asyncio.Event().wait()
+        )
+    async with serving(log), scripted(log, workspace, [step, FINISH]) as (id, _):
+        assert len((await at_rest(log, id)).children) == 1
+        assert len(running(tmp_path, "sleep", "4321")) == 2
+        assert list(home.glob("runtime/copies/*"))
+        if by == "the command":
+            async with AsyncArchive() as archive:
+                await archive.delete(id)
+        else:
+            await Conversations(log).delete(id, RECORD)
+        await eventually(lambda: not left())
+
+
+async def test_a_sub_agent_that_its_parent_never_named_is_pruned_with_it(log):
+    await begin(log, "c")
+    await add(log, "c", "user.interrupt")
+    lineage = {"ancestors": ["c"], "action_id": "d", "agent": {"name": "general"}}
+    await add(log, "child", "parent.created", workspace="/w", lineage=lineage)
+    assert await Conversations(log).delete("c", RECORD) == ["c"]
+    assert (await pruning.prune(log)).conversations == ["c", "child"]
