@@ -83,7 +83,8 @@ def _report_suspended(suspended: Suspended) -> None:
             print(printable(f"  {name} of the tenant {tenant}"))
     print(
         "Conversations and saved secrets that were deleted since the backup are back. "
-        "Delete them again."
+        "Delete them again.",
+        file=sys.stderr,
     )
 
 
