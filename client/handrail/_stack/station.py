@@ -18,7 +18,7 @@ from handrail._stack.bus import Bus, open_bus
 from handrail._stack.depot import Depot
 from handrail._stack.recovery import recover
 from handrail._stack.secret_guard import GuardedConversations
-from handrail_bus import queries
+from handrail_bus import positions, queries
 from handrail_bus.conversations import Conversations
 from handrail_bus.saved_secrets import SavedValues
 from handrail_bus.streams import LEASE_SECONDS
@@ -135,7 +135,19 @@ async def open_station(settings: Settings) -> AsyncIterator["AnyStation"]:
         background(bus.watchdog()) as watchdog,
         AsyncExitStack() as exits,
     ):
-        yield Station(settings, bus, watchdog, exits)
+        station = Station(settings, bus, watchdog, exits)
+        if bus.server and await _may_have_lost_events(bus, settings):
+            await station.start_persister()  # which first stops the conversations that lost any
+        yield station
+
+
+async def _may_have_lost_events(bus: Bus, settings: Settings) -> bool:
+    if position := await positions.saved_position(bus.log.connection):
+        return await positions.is_lost(bus.log.connection, position)
+    # Then only the database can tell, as in a data folder of the first release.
+    database = services.database(settings)
+    has_database = not isinstance(database, Path) or database.exists()
+    return has_database and await bus.log.last_seq() > 0
 
 
 class Station:
