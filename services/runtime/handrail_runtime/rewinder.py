@@ -17,9 +17,9 @@ from handrail_bus.conversations import Conversations
 from handrail_bus.session import Session
 from handrail_runtime.changesets.attribution import Record, histories
 from handrail_runtime.changesets.family import descendants, shared_intervals
-from handrail_runtime.changesets.intervals import Interval, after_point, intervals
-from handrail_runtime.changesets.planner import LiveFolder
-from handrail_runtime.changesets.snapshots import SnapshotReader
+from handrail_runtime.changesets.intervals import Interval, after_point, intervals, unrecorded
+from handrail_runtime.changesets.planner import LiveFolder, Present, RecordedFolder
+from handrail_runtime.changesets.snapshots import Listing, SnapshotReader
 from handrail_runtime.changesets.states import Change, same
 from handrail_runtime.changesets.transaction import Conflict, Receipt, transaction
 from handrail_runtime.changesets.undo import UndoPlan, plan_undo
@@ -37,10 +37,7 @@ from handrail_schemas.errors import Refused
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Rewind, Rewound
 from handrail_schemas.rewinds import RewindPreview
-from handrail_schemas.state import Rewinding, State
-
-LIVE = "live"
-"""Stands for a snapshot of the folder as it is now, which a preview does not store."""
+from handrail_schemas.state import Rewinding
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,8 @@ def undo_files(
     """Undo the changes between two snapshots, unless the receipt shows that done. It blocks."""
     with transaction(data, folder, "rewind") as current, SnapshotReader(store) as reader:
         if not receipt.exists():
-            plan = _plan(reader, record, span, folder, asked)
+            target, saved = (reader.listing(record.trees[snapshot]) for snapshot in span)
+            plan = _plan(reader, record, target, saved, LiveFolder(folder), asked)
             summary = plan.preview()
             if refusal := summary.refusal(asked):
                 raise Conflict(refusal)
@@ -84,18 +82,26 @@ def changes_blob(store: Store, tree: str, changes: Sequence[Change]) -> bytes:
     return json.dumps(listed).encode()
 
 
+def preview_undo(
+    store: Store, folder: Path | None, record: Record, span: tuple[str, str], asked: Rewind
+) -> RewindPreview:
+    """Goes by the second snapshot, as a job may still be writing in the folder. It blocks."""
+    with SnapshotReader(store) as reader:
+        target, saved = (reader.listing(record.trees[snapshot]) for snapshot in span)
+        present = RecordedFolder(saved, folder) if folder else saved
+        return _plan(reader, record, target, saved, present, asked).preview()
+
+
 def _plan(
     reader: SnapshotReader,
     record: Record,
-    span: tuple[str, str],
-    folder: Path | None,
+    target: Listing,
+    saved: Listing,
+    present: Present,
     asked: Rewind,
 ) -> UndoPlan:
-    target, saved = (reader.listing(record.trees[snapshot]) for snapshot in span)
-    present = LiveFolder(folder) if folder else saved
-    return plan_undo(
-        reader, histories(reader, record, target, saved), target, saved, present, asked
-    )
+    found = histories(reader, record, target, saved)
+    return plan_undo(reader, found, target, saved, present, asked)
 
 
 @dataclass
@@ -140,22 +146,17 @@ class Rewinder:
         point = timeline.point(events := await self._events(), asked.to)
         if not (asked.files and (latest := state.files.snapshot)):
             return RewindPreview()
+        found = intervals(events)
+        if folder:
+            now = await self.custody.pending(await self.quarters.screen())
+            if now.snapshot is None:
+                raise CheckpointError(f"The present files cannot be saved: {now.problem}.")
+            found.append(unrecorded(found, state, latest, now))
+            latest = now.snapshot
         with closing(self.disk.store(folder or Path(self.session.settings.workspace))) as store:
-            record = await self._record(store, events, point, latest)
-            if folder:
-                tracker = self.disk.tracker(folder, await self.quarters.screen())
-                record.trees[LIVE] = await asyncio.shield(self.disk.begin(tracker.look()))
-                record.intervals.append(await self._since_checkpoint(latest))
-                latest = LIVE
-
-            def plan() -> RewindPreview:
-                with SnapshotReader(store) as reader:
-                    return _plan(reader, record, (point.snapshot, latest), folder, asked).preview()
-
-            return await in_thread(plan)
-
-    async def _since_checkpoint(self, latest: str) -> Interval:
-        return Interval(latest, LIVE)
+            record = await self._record(store, found, point, latest)
+            span = point.snapshot, latest
+            return await in_thread(preview_undo, store, folder, record, span, asked)
 
     async def _undo(
         self, point: timeline.Point, asked: Rewind, receipt: Path
@@ -170,7 +171,9 @@ class Rewinder:
             )
         with closing(self.disk.store(folder)) as store:
             span = point.snapshot, files.snapshot
-            record = await self._record(store, await self._events(), point, files.snapshot)
+            record = await self._record(
+                store, intervals(await self._events()), point, files.snapshot
+            )
             done = await in_thread(
                 undo_files, self.data, store, folder, record, span, asked, receipt
             )
@@ -180,11 +183,11 @@ class Rewinder:
         return done.summary, await patiently(blobs.put, blob)
 
     async def _record(
-        self, store: Store, events: Sequence[Event], point: timeline.Point, latest: str
+        self, store: Store, found: Sequence[Interval], point: timeline.Point, latest: str
     ) -> Record:
         log, seq = self.session.log, point.events[-1].seq
         family = await descendants(Conversations(log), self.session.state)
-        own = after_point(intervals(events), point)
+        own = after_point(found, point)
         record = Record(own, shared_intervals(family, seq))
         await patiently(record.fetch, store, log.blobs, point.snapshot, latest)
         return record
@@ -196,10 +199,7 @@ class Rewinder:
                 raise Refused(f"Nothing was rewound, as the sub-agent {child.id} is at work.")
         await self.quarters.vacate()
         for child, _events in family:
-            await self.supervisor.find(self._sandbox_name(child), mark="vacated")
-
-    def _sandbox_name(self, state: State) -> str:
-        return ".".join(filter(None, (self.session.tenant, state.id, state.files.copy_id)))
+            await self.supervisor.discard(f"{self.session.tenant}.{child.id}")
 
     async def _events(self) -> list[Event]:
         return await heritage.counted(Conversations(self.session.log), self.session.state.id)

@@ -1,7 +1,7 @@
 """Works out changes to a user's folder, and makes them safely. No other host code writes there.
 
     attribution → undo ──┐
-    checkpoints.merging ─┼→ planner → transaction → journal, operations
+    merge ───────────────┼→ planner → transaction → journal, operations
     an upload ───────────┘
 
 1. A set of changes is made whole or not at all, also if the process is killed.

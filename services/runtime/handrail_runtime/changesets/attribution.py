@@ -71,7 +71,7 @@ def histories(reader: SnapshotReader, record: Record, first: Listing, last: List
     for own in record.sub_agents:
         for interval in own:
             for path, revision in _revisions(reader, record, interval, first):
-                if not (interval.delegated and revision.author == "action"):
+                if not (interval.delegated and revision.author == "unknown"):
                     seen_below[path].append(revision)
 
     found: Histories = defaultdict(list)
@@ -80,8 +80,6 @@ def histories(reader: SnapshotReader, record: Record, first: Listing, last: List
             below = [r for r in seen_below.get(path, ()) if interval.began < r.seq < interval.ended]
             if below and (interval.delegated or any(r.author == "action" for r in below)):
                 found[path] += _retraced(revision, below)
-            elif interval.delegated and revision.author == "action":
-                found[path].append(replace(revision, author="unknown"))
             else:
                 found[path].append(revision)
         following = record.intervals[index + 1 : index + 2]
@@ -119,7 +117,7 @@ def _retraced(whole: Revision, parts: list[Revision]) -> list[Revision]:
         steps.append(step)
         state, seq = step.after, earliest.seq
     if not same(state, whole.after):
-        steps.append(Revision(state, whole.after, "unknown", whole.seq))
+        steps.append(replace(whole, before=state))
     return steps
 
 

@@ -1,6 +1,7 @@
 """Reads from a log what was going on between each checkpoint and the next. Pure."""
 
 import posixpath
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -91,6 +92,15 @@ def intervals(events: Sequence[Event]) -> list[Interval]:
                     if interval.rewind == rewound.rewind:
                         interval.rewound = rewound
     return found
+
+
+def unrecorded(found: Sequence[Interval], state: State, before: str, now: p.Checkpoint) -> Interval:
+    """The interval that `now` would end, if it were appended."""
+    files, began = state.files, found[-1].ended if found else 0
+    after, doubtful = now.snapshot or before, bool(files.problem)
+    return Interval(
+        before, after, began, sys.maxsize, now, files.checkpoint, files.unsaved, doubtful
+    )
 
 
 def after_point(found: Sequence[Interval], point: Point) -> list[Interval]:

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from handrail_runtime.changesets.states import Change, PathState, is_folder, on_disk, parents
+from handrail_runtime.changesets.states import (
+    UNKNOWN,
+    Change,
+    PathState,
+    is_folder,
+    on_disk,
+    parents,
+)
 from handrail_runtime.checkpoints.layout import is_history
 
 
@@ -30,6 +37,21 @@ class LiveFolder:
         for around, folders, files in os.walk(self.root / folder):
             for name in folders + files:
                 yield os.path.relpath(os.path.join(around, name), self.root)
+
+
+@dataclass(frozen=True)
+class RecordedFolder:
+    """A folder as a snapshot has it. Only what the snapshot lacks is read from the disk."""
+
+    snapshot: Present
+    root: Path
+
+    def get(self, path: str) -> PathState | None:
+        state = self.snapshot.get(path)
+        return on_disk(self.root, path) if state == UNKNOWN else state
+
+    def inside(self, folder: str) -> Iterable[str]:
+        return self.snapshot.inside(folder)
 
 
 def fit(

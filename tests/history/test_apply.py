@@ -1,0 +1,63 @@
+"""`diff --apply`, for forks, for moved files, and after a crash."""
+
+import shutil
+
+import pytest
+
+from handrail._stack.staging import staged
+from handrail_runtime.changesets.upload import place_file
+from handrail_schemas.errors import HandrailError
+from tests.support.folders import contents, write
+from tests.support.stack import FINISH, sh
+
+
+def names(folder):
+    return sorted(path for path, held in contents(folder).items() if held != "folder")
+
+
+async def test_a_fork_brings_its_parents_changes_too(talk, workspace, tmp_path):
+    write(workspace, {"data/x": "precious"})
+    clean = shutil.copytree(workspace, tmp_path / "clean")
+    first = sh("echo parent > a.txt; echo data > .gitignore")
+    parent = await talk([first, FINISH, sh("echo fork > b.txt"), FINISH])
+    await parent.run()
+    fork = await talk(id=await parent.fork())
+    await fork.send_message("Go on.")
+    await fork.run()
+    assert await fork.apply_changes(clean)
+    assert names(clean) == [".gitignore", "a.txt", "b.txt", "data/x"]
+
+    write(workspace, {"a.txt": "the user's since the fork"})
+    assert await fork.apply_changes(workspace)
+    assert contents(workspace) == contents(clean) | {"a.txt": (False, b"the user's since the fork")}
+
+
+async def test_a_file_moved_to_an_ignored_folder_is_not_deleted_unasked(talk, workspace, caplog):
+    files = {"report": "r", "small": "s", "dead": "d", "old": "renamed\n" * 9}
+    write(workspace, files | {".gitignore": "build\nnotes\n"})
+    work = ["mkdir build notes", "mv report build", "mv small notes", "rm dead", "mv old new"]
+    run = await talk([*map(sh, work), FINISH], upload=True, confirm="never")
+    await run.run()
+    await run.apply_changes(workspace)
+    assert names(workspace) == [".gitignore", "new", "report", "small"]
+    assert "Not deleted: report, small." in caplog.text
+    await run.apply_changes(workspace, delete_moved=True)
+    assert names(workspace) == [".gitignore", "new"]
+
+
+def test_an_upload_that_is_repeated_after_a_crash_spares_a_later_edit(workspace, home):
+    write(workspace, {"a": "old"})
+    for _ in range(2):
+        place_file(home, workspace, "a", b"uploaded", home / "note")
+    assert contents(workspace) == {"a": (False, b"uploaded")}
+    write(workspace, {"a": "mine"})
+    with pytest.raises(HandrailError, match="a was edited"):
+        place_file(home, workspace, "a", b"uploaded", home / "note")
+    assert contents(workspace) == {"a": (False, b"mine")}
+
+
+def test_an_export_that_is_being_written_has_no_name_to_leave_behind(workspace):
+    with staged(workspace / "out.zip", "export") as file:
+        file.write(b"whole")
+        assert names(workspace) == []
+    assert contents(workspace) == {"out.zip": (False, b"whole")}
