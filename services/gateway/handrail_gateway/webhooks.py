@@ -32,7 +32,10 @@ class WebhookReceiver:
         self._buses = {
             name: tenant.conversations.log.connection for name, tenant in config.tenants.items()
         }
-        self._inboxes = {name: WebhookInbox(bus) for name, bus in self._buses.items()}
+
+    @cached_property
+    def _inboxes(self) -> dict[str, WebhookInbox]:
+        return {name: WebhookInbox(bus) for name, bus in self._buses.items()}
 
     @cached_property
     def public_key(self) -> str:
