@@ -26,6 +26,7 @@ from handrail_runtime.checkpoints.watcher import Watch, Watcher
 from handrail_runtime.outages import patiently
 from handrail_runtime.supervisor.protocol import sandbox_folder, supervisor_folder
 from handrail_runtime.workspace import store_folder
+from handrail_schemas.errors import HandrailError
 from handrail_schemas.limits import COPY_KEEP_SECONDS
 from handrail_schemas.values import new_id
 
@@ -96,9 +97,13 @@ class Disk:
         """Make a new copy. Gives its id, and what the snapshot left out."""
         folder = self.copy(conversation, copy_id := new_id())
         store = self.tracker(folder).store
-        chain = await patiently(shipping.fetch, store, self._blobs, snapshot)
-        store.keep(INHERITED, chain[-1].manifest.ignore.encode())
-        return copy_id, await in_thread(checkout, store, shipping.tree_of(chain), folder)
+        try:
+            chain = await patiently(shipping.fetch, store, self._blobs, snapshot)
+            store.keep(INHERITED, chain[-1].manifest.ignore.encode())
+            return copy_id, await in_thread(checkout, store, shipping.tree_of(chain), folder)
+        except (HandrailError, OSError):
+            await self._remove_copy(folder.parent)  # half a copy may be what filled the disk
+            raise
 
     async def patch(self, folder: Path, old: str, new: str) -> bytes:
         """Between two snapshots, of which the store of `folder` most likely has the older."""
@@ -138,10 +143,13 @@ class Disk:
                 logger.warning("kept a copy that could not be recorded", problem=problem)
                 _touch(self.store(copy / "files"))
             else:
-                for key in [key for key in self._trackers if key[0] == copy / "files"]:
-                    await self._trackers.pop(key)[0].close()
-                await in_thread(_prune, self._copies, "", -math.inf, copy.name)
+                await self._remove_copy(copy)
         await in_thread(_prune, self._copies, "", -math.inf, "*.gone")
+
+    async def _remove_copy(self, copy: Path) -> None:
+        for key in [key for key in self._trackers if key[0] == copy / "files"]:
+            await self._trackers.pop(key)[0].close()
+        await in_thread(_prune, self._copies, "", -math.inf, copy.name)
 
     async def _keep_sweeping(self) -> None:
         while True:

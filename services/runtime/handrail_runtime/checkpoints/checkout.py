@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from os.path import dirname
@@ -9,13 +10,23 @@ from pathlib import Path
 from typing import IO
 
 from handrail_runtime.checkpoints import layout
+from handrail_runtime.checkpoints.errors import CheckpointError
+from handrail_runtime.checkpoints.git_objects import LOOSE_OBJECT, PACK
+from handrail_runtime.checkpoints.history_filter import Withheld, read_withheld
+from handrail_runtime.checkpoints.history_repair import repair
 from handrail_runtime.checkpoints.layout import Kind
-from handrail_runtime.checkpoints.listing import Item, list_tree
+from handrail_runtime.checkpoints.listing import Item, Listing, list_tree
 from handrail_runtime.checkpoints.space import SpaceGuard
 from handrail_runtime.checkpoints.store import Store
 from handrail_schemas.limits import MIB
+from handrail_schemas.snapshots import HOLDS_SECRET
 
 __all__ = ["Item", "checkout", "items"]
+
+REWRITTEN = (
+    "committed files that hold a secret: placeholders stand for them, so the commits since have "
+    "new ids and must not be pushed"
+)
 
 
 def items(store: Store, tree: str) -> Iterator[Item]:
@@ -50,6 +61,7 @@ def checkout(store: Store, tree: str, target: Path) -> dict[str, str]:
                     for at in range(0, item.size, MIB):
                         file.write(answers.read(min(MIB, item.size - at)))
             answers.read(1)
+    left_out |= _repair_history(store, listing, left_out, target)
     # Last, when every folder is there already, so that nothing is written through one.
     for points_to, path in links:
         os.symlink(points_to, path)
@@ -58,6 +70,27 @@ def checkout(store: Store, tree: str, target: Path) -> dict[str, str]:
         if item.kind is Kind.FOLDER and (recorded := listing.mode_of(item)) is not None:
             os.chmod(f"{target}/{item.path}", recorded)
     return left_out
+
+
+def _repair_history(
+    store: Store, listing: Listing, left_out: dict[str, str], target: Path
+) -> dict[str, str]:
+    """Gives each repository that lacked objects, with what became of it."""
+    withheld: dict[str, Withheld] = defaultdict(dict)
+    packs: dict[str, list[Path]] = defaultdict(list)
+    for path, why in left_out.items():
+        if why.startswith(HOLDS_SECRET) and (found := LOOSE_OBJECT.fullmatch(path)):
+            withheld[found["repository"]][found["id"].replace("/", "")] = "", ""
+    for item in listing.withheld:
+        pack = PACK.fullmatch(item.path)
+        if not (found := pack or LOOSE_OBJECT.fullmatch(item.path)):
+            raise CheckpointError(f"the snapshot is malformed: {item.path[:200]!r} has no objects")
+        withheld[found["repository"]] |= read_withheld(store, item)
+        if pack:
+            packs[found["repository"]].append(target / item.path)
+    for repository, objects in withheld.items():
+        repair(store, target / repository, objects, packs[repository])
+    return {f"{repository}/objects": REWRITTEN for repository in withheld}
 
 
 def _ask_for(wanted: list[Item], asking: IO[bytes]) -> None:

@@ -25,6 +25,8 @@ class Kind(StrEnum):
     FOLDER = "d"
     LEFT_OUT = "x"
     MODE = "m"
+    WITHHELD = "w"
+    """Lists the git objects of that file which hold a secret."""
 
 
 def blob_id(data: bytes) -> str:

@@ -26,6 +26,7 @@ class Listing:
     """The files, the folders and the paths that were left out."""
     has_modes: bool = False
     unusual_modes: dict[str, int] = field(default_factory=dict)
+    withheld: list[Item] = field(default_factory=list)
     local_copies: str | None = None
     """The blob id of the reference to them."""
 
@@ -49,6 +50,8 @@ def list_tree(store: Store, tree: str, only: Sequence[str] = ()) -> Listing:
                 listing.local_copies = id
             elif (item := Item(*layout.read(place), mode, id, int(length))).kind is Kind.MODE:
                 listing.unusual_modes[item.path] = layout.read_mode(id)
+            elif item.kind is Kind.WITHHELD:
+                listing.withheld.append(item)
             else:
                 listing.items.append(item)
             too_many = len(listing.items) > CHECKPOINT_PATHS or count > 2 * CHECKPOINT_PATHS + 2

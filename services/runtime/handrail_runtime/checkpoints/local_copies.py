@@ -55,14 +55,14 @@ class LocalCopies:
 
     def keep(self, data: bytes) -> str:
         """Store a file's content, and return its git blob id."""
-        self._write(self._name(id := blob_id(data)), data)
+        self._write(self.keyed_hash(id := blob_id(data)), data)
         return id
 
     def has(self, id: str) -> bool:
-        return (self.folder / self._name(id)).exists()
+        return (self.folder / self.keyed_hash(id)).exists()
 
     def read(self, id: str) -> bytes:
-        if (data := self._read(self._name(id))) is None:
+        if (data := self._read(self.keyed_hash(id))) is None:
             raise CheckpointError("the local copy of a file is missing or damaged")
         return data
 
@@ -70,7 +70,7 @@ class LocalCopies:
         """Store an index, and return the reference that stands for it in a snapshot."""
         paths = {path: astuple(version) for path, version in contents.paths.items()}
         data = json.dumps([paths, contents.unprotected], sort_keys=True).encode()
-        reference = self._name(blob_id(data)).encode()
+        reference = self.keyed_hash(blob_id(data)).encode()
         # With this name, a listing of the snapshot's tree is enough to find the index.
         self._write(blob_id(reference), data)
         return reference
@@ -94,8 +94,8 @@ class LocalCopies:
                 path.unlink()
                 excess -= info.st_size
 
-    def _name(self, id: str) -> str:
-        return hmac.new(self._key("name"), id.encode(), "sha256").hexdigest()
+    def keyed_hash(self, text: str) -> str:
+        return hmac.new(self._key("name"), text.encode(), "sha256").hexdigest()
 
     def _key(self, purpose: str) -> bytes:
         """The secret is the target of a link, which only the first of several processes makes."""

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
@@ -11,13 +12,15 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from handrail_runtime.checkpoints import layout
+from handrail_runtime.checkpoints.git_objects import LOOSE_OBJECT, PACK
+from handrail_runtime.checkpoints.history_filter import Withheld, filtered_pack, withheld_loose
 from handrail_runtime.checkpoints.ignores import Ignores
 from handrail_runtime.checkpoints.layout import Kind
 from handrail_runtime.checkpoints.local_recorder import LocalRecorder
 from handrail_runtime.checkpoints.opening import open_file, read_link
 from handrail_runtime.checkpoints.scanner import Entry, Scanner, TooLarge
 from handrail_runtime.checkpoints.screen import Screen
-from handrail_runtime.checkpoints.store import Put, Store
+from handrail_runtime.checkpoints.store import GitFailed, Put, Store
 from handrail_runtime.credentials.discovery import credential_in
 from handrail_schemas.limits import MIB
 from handrail_schemas.snapshots import EMPTY_TREE, HOLDS_SECRET, IGNORED, PIECE_BYTES
@@ -34,7 +37,8 @@ Edits = dict[str, tuple[Entry | None, Entry | None]]
 
 
 class _HoldsSecret(Exception):
-    pass
+    def __init__(self, name: str, withheld: Withheld | None = None) -> None:
+        self.name, self.withheld = name, withheld
 
 
 class Recorder:
@@ -166,9 +170,14 @@ class Recorder:
                     yield from self._file(path, new)
                     yield from _mode(path, new)
                     continue
-                except (OSError, _HoldsSecret) as error:
-                    why = "unreadable" if isinstance(error, OSError) else f"{HOLDS_SECRET} {error}"
-                    self._scanner.put(path, new := Entry(Kind.LEFT_OUT, why))
+                except (OSError, GitFailed, zlib.error):  # the last two for damaged git objects
+                    self.store.check_open()
+                    why = "unreadable"
+                except _HoldsSecret as secret:
+                    why = f"{HOLDS_SECRET} {secret.name}"
+                    if secret.withheld:
+                        yield _withheld(path, secret.withheld)
+                self._scanner.put(path, new := Entry(Kind.LEFT_OUT, why))
             if new:
                 yield _whole(layout.place(new.kind, path), layout.REGULAR, new.detail.encode())
                 yield from _mode(path, new)
@@ -177,6 +186,9 @@ class Recorder:
         place, mode = layout.place(Kind.FILE, path, entry.detail), entry.detail
         if mode == layout.LINK:
             data = read_link(self._root, path)
+        elif self._screen.masker and layout.is_history(path) and PACK.fullmatch(path):
+            yield from self._pack(path, place)
+            return
         else:
             with open_file(self._root, path) as file:
                 if entry.size > PIECE_BYTES:
@@ -192,8 +204,22 @@ class Recorder:
             raise _HoldsSecret(name)
         yield _whole(place, mode, data)
 
+    def _pack(self, path: str, place: str) -> Iterator[Put]:
+        with (
+            open_file(self._root, path) as file,
+            filtered_pack(self.store, path, file, self._screen.masker) as (pack, withheld),
+        ):
+            size = pack.seek(0, os.SEEK_END)
+            pack.seek(0)
+            yield Put(place, layout.REGULAR, size, _pieces(pack, size))
+        if withheld:
+            yield _withheld(path, withheld)
+
     def _search(self, path: str, file: IO[bytes]) -> None:
         if name := self._screen.secret_in(path, file):
+            if loose := LOOSE_OBJECT.fullmatch(path):
+                id = loose["id"].replace("/", "")
+                raise _HoldsSecret(name, withheld_loose(id, file, self._screen.masker))
             raise _HoldsSecret(name)
 
 
@@ -203,6 +229,11 @@ def _mode(path: str, entry: Entry) -> Iterator[Put]:
         return
     if entry.mode != layout.usual_mode(entry.kind, entry.detail):
         yield _whole(layout.place(Kind.MODE, path), layout.REGULAR, layout.mode_text(entry.mode))
+
+
+def _withheld(path: str, withheld: Withheld) -> Put:
+    listed = json.dumps(withheld, sort_keys=True).encode()
+    return _whole(layout.place(Kind.WITHHELD, path), layout.REGULAR, listed)
 
 
 def _whole(place: str, mode: str, data: bytes) -> Put:

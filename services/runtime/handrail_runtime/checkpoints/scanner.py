@@ -19,6 +19,8 @@ from handrail_schemas.snapshots import IGNORED
 # A file written this lately could be written again without its times changing.
 RACY_NANOSECONDS = 2 * 10**9
 PATH_BYTES = 3500
+GIT_TEMPORARY_PREFIXES = ("tmp_obj_", "tmp_pack_", ".tmp-")
+"""Half of an object or a pack is of no use, and cannot be searched for secrets."""
 STAGING_PREFIX = ".handrail-staging-"
 """Starts the name of the folder in which a rewind or an apply prepares its changes."""
 
@@ -171,6 +173,8 @@ class Scanner:
     def _entry(self, path: str, info: os.stat_result, ignored: bool, now: int) -> Entry | None:
         mode, history = info.st_mode, is_history(path)
         if history and path.endswith(".lock"):  # restored, it would stop git for good
+            return None
+        if history and os.path.basename(path).startswith(GIT_TEMPORARY_PREFIXES):
             return None
         if self._screen.unspeakable(path) or os.path.basename(path).startswith(STAGING_PREFIX):
             return None

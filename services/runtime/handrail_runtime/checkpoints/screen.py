@@ -1,18 +1,16 @@
 """What must stay out of a conversation's checkpoints: forbidden paths, and files with secrets."""
 
 import os
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO
 
+from handrail_runtime.checkpoints.git_objects import LOOSE_OBJECT
 from handrail_runtime.masking import Masker
 from handrail_schemas.limits import CHECKPOINT_FILE_BYTES, MIB
 from handrail_schemas.patterns import covers
-
-_LOOSE_OBJECT = re.compile(r"(^|/)\.git/(.*/)?objects/[0-9a-f]{2}/[0-9a-f]{38,62}$")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Screen:
         if not self.masker:
             return None
         pieces = (
-            _inflated(file) if _LOOSE_OBJECT.search(path) else iter(lambda: file.read(MIB), b"")
+            _inflated(file) if LOOSE_OBJECT.fullmatch(path) else iter(lambda: file.read(MIB), b"")
         )
         name = self.masker.held_in(pieces)
         file.seek(0)

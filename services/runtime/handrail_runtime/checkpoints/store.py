@@ -67,6 +67,13 @@ class Store:
         for process in list(self._running):
             process.kill()
 
+    def nested(self, folder: Path) -> "Store":
+        """Another repository, whose processes end when this one is closed."""
+        self.check_open()
+        inner = Store(folder, self.find_git)
+        inner._running = self._running
+        return inner
+
     def check_open(self) -> None:
         if self._closed:
             raise CheckpointError("Handrail is stopping.")
@@ -138,8 +145,11 @@ class Store:
             if each.new and each.new not in had:
                 lines.append(f"{each.new} {'' if chr(10) in each.place else each.place[-3000:]}")
         window = f"--window={0 if old == EMPTY_TREE else 4}"  # the first has nothing to lean on
-        with self.start("pack-objects", "--stdout", "-q", window) as (pipe, output):
-            pipe.write(os.fsencode("\n".join(lines) + "\n"))
+        self.pack_objects(os.fsencode("\n".join(lines) + "\n"), into, window)
+
+    def pack_objects(self, listed: bytes, into: IO[bytes], *options: str) -> None:
+        with self.start("pack-objects", "--stdout", "-q", *options) as (pipe, output):
+            pipe.write(listed)
             pipe.close()
             self._copy(output, into)
 

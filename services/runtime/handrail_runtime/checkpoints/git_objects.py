@@ -1,0 +1,41 @@
+"""Reads the objects of a workspace's repository, without git opening that repository. It blocks."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from handrail_runtime.checkpoints.store import Store
+from handrail_schemas.limits import MIB
+
+_OBJECTS = r"(?P<repository>(?:.*/)?\.git(?:/.*)?)/objects"
+LOOSE_OBJECT = re.compile(
+    rf"{_OBJECTS}/(?P<id>[0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?)", re.S
+)
+PACK = re.compile(rf"{_OBJECTS}/pack/[^/]*?(?P<id>[0-9a-f]*)\.pack", re.S)
+SHA256_DIGITS = 64
+LARGEST_RECORD_BYTES = 16 * MIB
+"""Of a commit, a tag or a tree that is read whole."""
+
+_SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
+
+
+@contextmanager
+def scratch_repository(store: Store, sha256: bool) -> Iterator[Store]:
+    """An empty repository with Handrail's own settings, which is deleted afterwards."""
+    store.scratch().close()  # which makes the store's folder
+    with tempfile.TemporaryDirectory(prefix="scratch-", dir=store.folder) as folder:
+        scratch = store.nested(Path(folder))
+        scratch.scratch().close()
+        if sha256:
+            scratch.keep("config", (scratch.folder / "config").read_bytes() + _SHA256)
+        yield scratch
+
+
+def pieces_of(batch: IO[bytes], size: int) -> Iterator[bytes]:
+    """One object's content from `git cat-file --batch`. It must be read to its end."""
+    for at in range(0, size, MIB):
+        yield batch.read(min(MIB, size - at))
+    batch.read(1)

@@ -1,0 +1,128 @@
+"""Keeps the git objects that hold a secret out of a snapshot. It blocks.
+
+An object is compressed, and in a pack it may be a delta, so it has to be unpacked to be searched.
+What is withheld is listed beside the file that had it, for `history_repair` to go by.
+"""
+
+import json
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from handrail_runtime.checkpoints.git_objects import (
+    LARGEST_RECORD_BYTES,
+    PACK,
+    SHA256_DIGITS,
+    pieces_of,
+    scratch_repository,
+)
+from handrail_runtime.checkpoints.listing import Item
+from handrail_runtime.checkpoints.store import CheckpointError, Store
+from handrail_runtime.masking import Masker
+
+Withheld = dict[str, tuple[str, str]]
+"""By object id: its type, and for a commit or a tag its masked text, with a character per byte."""
+_StoredWithheld = Annotated[
+    dict[
+        Annotated[str, Field(pattern="^[0-9a-f]{40}([0-9a-f]{24})?$")],
+        tuple[
+            Annotated[str, Field(pattern="^(blob|tree|commit|tag)$")],
+            Annotated[str, Field(pattern=r"^[\x00-\xff]*$")],
+        ],
+    ],
+    Field(min_length=1),
+]
+
+
+def read_withheld(store: Store, item: Item) -> Withheld:
+    with suppress(ValidationError):
+        if item.size <= LARGEST_RECORD_BYTES:
+            return TypeAdapter(_StoredWithheld).validate_json(
+                store.run("cat-file", "blob", item.id)
+            )
+    raise CheckpointError(f"the snapshot is malformed at {item.path[:200]!r}")
+
+
+def withheld_loose(id: str, file: IO[bytes], masker: Masker) -> Withheld:
+    """Describes a loose object that is known to hold a secret."""
+    file.seek(0)
+    data = zlib.decompressobj().decompress(file.read(LARGEST_RECORD_BYTES), LARGEST_RECORD_BYTES)
+    head, _, content = data.partition(b"\0")
+    type = next(
+        (each for each in ("commit", "tag", "tree") if head.startswith(each.encode())), "blob"
+    )
+    return {id: _described(type, content, masker)}
+
+
+@contextmanager
+def filtered_pack(
+    store: Store, path: str, file: IO[bytes], masker: Masker
+) -> Iterator[tuple[IO[bytes], Withheld]]:
+    """Gives the pack without the objects that hold a secret, and what those were."""
+    named = PACK.fullmatch(path)
+    assert named
+    memo = _SearchMemo(store, named["id"])
+    if not memo.unsearched(masker) and not memo.withheld:
+        yield file, {}
+        return
+    with scratch_repository(store, len(named["id"]) == SHA256_DIGITS) as scratch:
+        scratch.unpack(file)
+        if unsearched := memo.unsearched(masker):
+            memo.add(masker, _search(scratch, unsearched, masker))
+        if not memo.withheld:
+            yield file, {}
+            return
+        ids = scratch.run("cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split()
+        kept = b"".join(id + b"\n" for id in ids if id.decode() not in memo.withheld)
+        with scratch.scratch() as pack:
+            scratch.pack_objects(kept, pack, "--window=0", "--delta-base-offset")
+            yield pack, memo.withheld
+
+
+def _search(scratch: Store, wanted: Masker, masker: Masker) -> Withheld:
+    types = {}
+    everything = "cat-file", "--batch-all-objects", "--batch", "--unordered", "--buffer"
+    with scratch.start(*everything) as (_, batch):
+        while head := batch.readline().split():
+            if wanted.held_in(pieces := pieces_of(batch, int(head[2]))):
+                types[head[0].decode()] = head[1].decode(), int(head[2])
+            deque(pieces, 0)
+    found = {}
+    for id, (type, size) in types.items():
+        is_read = type != "blob" and size <= LARGEST_RECORD_BYTES
+        found[id] = _described(type, scratch.run("cat-file", type, id) if is_read else b"", masker)
+    return found
+
+
+def _described(type: str, content: bytes, masker: Masker) -> tuple[str, str]:
+    return type, masker.mask(content).decode("latin-1") if type in ("commit", "tag") else ""
+
+
+class _SearchMemo:
+    """What a pack was searched for. Its name is a digest of its content, so this stays true."""
+
+    def __init__(self, store: Store, pack_id: str) -> None:
+        self._store = store
+        self._name = f"searched/{pack_id}" if len(pack_id) >= 40 else None
+        self._searched: list[str] = []
+        self.withheld: Withheld = {}
+        if self._name:
+            with suppress(OSError, ValueError):
+                self._searched, self.withheld = json.loads((store.folder / self._name).read_bytes())
+
+    def unsearched(self, masker: Masker) -> Masker:
+        searched = set(self._searched)
+        return Masker(each for each in masker.secrets if self._digest(each) not in searched)
+
+    def add(self, masker: Masker, withheld: Withheld) -> None:
+        self._searched = sorted({*self._searched, *map(self._digest, masker.secrets)})
+        self.withheld |= withheld
+        if self._name:
+            self._store.keep(self._name, json.dumps([self._searched, self.withheld]).encode())
+
+    def _digest(self, secret: object) -> str:
+        return self._store.local.keyed_hash(repr(secret))

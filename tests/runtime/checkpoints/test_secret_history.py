@@ -1,0 +1,101 @@
+"""A repository whose history holds a secret: what the snapshot has, and what comes back."""
+
+import pytest
+
+from handrail_runtime.checkpoints import history_filter, layout
+from handrail_runtime.checkpoints.checkout import REWRITTEN, checkout
+from handrail_runtime.checkpoints.history_repair import PLACEHOLDER
+from handrail_runtime.checkpoints.listing import list_tree
+from handrail_runtime.checkpoints.recorder import Recorder
+from handrail_runtime.checkpoints.screen import Screen
+from handrail_runtime.masking import Masker
+from tests.support.folders import git, write
+
+TOKEN = "made-up-token-7f3a9c1e5b"
+FILLER = "".join(f"setting_{n} = {n}\n" for n in range(200))
+
+
+def commit(folder, message, files):
+    write(folder, files)
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", message)
+
+
+def record(workspace, store, home, *secrets):
+    masker = Masker([("PAY", TOKEN), *secrets])
+    return Recorder(workspace, store, home, screen=Screen(masker=masker)).record()
+
+
+def all_objects(folder):
+    return git(folder, "cat-file", "--batch-all-objects", "--batch-check").splitlines()
+
+
+@pytest.mark.parametrize(
+    ("packed", "hash"), [(False, "sha1"), (True, "sha1"), (False, "sha256"), (True, "sha256")]
+)
+def test_it_comes_back_sound_and_without_the_secret(workspace, store, home, tmp_path, packed, hash):
+    git(workspace, "init", "-q", f"--object-format={hash}")
+    commit(workspace, "first", {"app/settings.py": FILLER + FILLER, "a": "1"})
+    untouched = git(workspace, "rev-parse", "HEAD")
+    commit(workspace, "second", {"app/settings.py": f"{FILLER}key = '{TOKEN}'\n"})
+    commit(workspace, f"use {TOKEN}", {"a": "2"})
+    git(workspace, "tag", "-am", "release", "v1")
+    commit(workspace, "last", {"a": "3"})
+    write(workspace, {"staged": TOKEN})
+    git(workspace, "add", "staged")
+    if packed:
+        git(workspace, "gc", "-q")
+    left_out = checkout(store, record(workspace, store, home), copy := tmp_path / "copy")
+    assert left_out["app/settings.py"] == "holds the secret PAY"
+    assert left_out[".git/objects"] == REWRITTEN
+    git(copy, "fsck", "--strict", "--full")
+    subjects = git(copy, "log", "--format=%s").splitlines()
+    assert subjects == ["last", "use <secret:PAY>", "second", "first"]
+    assert git(copy, "rev-parse", "HEAD~3") == untouched
+    assert git(copy, "show", "v1:app/settings.py") == PLACEHOLDER.decode()
+    for id, type, _size in map(str.split, all_objects(copy)):
+        assert type == "tree" or TOKEN not in git(copy, "cat-file", type, id)
+    assert git(copy, "status", "--short") == " D app/settings.py\nAD staged\n"
+    commit(copy, "more", {"a": "4"})
+    git(copy, "log", "-p"), git(copy, "gc", "-q"), git(copy, "fsck")
+
+
+def test_a_snapshot_of_the_first_release_comes_back_sound(workspace, store, home, tmp_path):
+    """It left the objects out, and had no list of what they were."""
+    git(workspace, "init", "-q")
+    commit(workspace, f"use {TOKEN}", {"a": "1"})
+    commit(workspace, "second", {"key": TOKEN})
+    tree = record(workspace, store, home)
+    lists = [layout.place(item.kind, item.path) for item in list_tree(store, tree).withheld]
+    assert len(lists) == 2
+    checkout(store, store.write(tree, lists), copy := tmp_path / "copy")
+    git(copy, "fsck", "--strict", "--full")
+    assert git(copy, "show", "HEAD:key") == PLACEHOLDER.decode()
+
+
+def test_a_clean_pack_is_kept_exactly_and_searched_once_for_each_value(
+    workspace, store, home, tmp_path, monkeypatch
+):
+    git(workspace, "init", "-q")
+    commit(workspace, "first", {"a": "1"})
+    git(workspace, "gc", "-q")
+    searched, real = [], history_filter._search
+
+    def counted(scratch, wanted, masker):
+        searched.append([secret.name for secret in wanted.secrets])
+        return real(scratch, wanted, masker)
+
+    monkeypatch.setattr(history_filter, "_search", counted)
+    record(workspace, store, home), record(workspace, store, home)
+    tree = record(workspace, store, home, ("OTHER", "made-up-other-93b1d7"))
+    assert searched == [["PAY"], ["OTHER"]]
+    assert checkout(store, tree, copy := tmp_path / "copy") == {}
+    [pack] = workspace.glob(".git/objects/pack/*.pack")
+    assert (copy / pack.relative_to(workspace)).read_bytes() == pack.read_bytes()
+
+
+def test_a_pack_that_cannot_be_searched_is_left_out(workspace, store, home, tmp_path):
+    write(workspace, {(path := f".git/objects/pack/pack-{'0' * 40}.pack"): "not a pack"})
+    assert checkout(store, record(workspace, store, home), tmp_path / "copy") == {
+        path: "unreadable"
+    }

@@ -1,0 +1,186 @@
+"""Who a checkpoint says changed each file, among the real services."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from handrail.testing import call
+from handrail_schemas import limits
+from handrail_schemas.payloads import Checkpoint
+from tests.support.bus import add, at_rest, history, reach
+from tests.support.folders import write
+from tests.support.stack import FINISH, HOLD, delegate, payloads, scripted, serving, sh
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """A busy machine must not turn a quick command into a long one."""
+    monkeypatch.setattr(limits, "QUICK_ACTION_SECONDS", 60)
+
+
+async def authors(log, id):
+    """Each change of an ordinary file, in order, with who made it."""
+    checkpoints = map(Checkpoint.model_validate, payloads(await history(log, id), "checkpoint"))
+    return [(path, each.who_changed(path)) for each in checkpoints for path in each.files]
+
+
+def meanwhile(workspace, files, reply):
+    """The user saves files while the model thinks of its reply."""
+
+    def think(_):
+        write(workspace, files)
+        return reply
+
+    return think
+
+
+async def test_changes_between_actions_are_recorded_apart(log, workspace):
+    write(workspace, {"make.sh": "echo 1 > made; mkdir d; echo 1 > d/too"})
+    edit = call("file_editor", command="create", path="edited", file_text="1")
+    script = [
+        sh("sh make.sh"),
+        sh("true"),
+        meanwhile(workspace, {"made": "mine", "notes": ""}, sh("sh -c 'echo 2 >> made'")),
+        meanwhile(workspace, {"more": ""}, edit),
+        meanwhile(workspace, {"last": ""}, FINISH),
+    ]
+    async with serving(log), scripted(log, workspace, script) as (id, _):
+        await at_rest(log, id)
+    found = await authors(log, id)
+    assert found[:2] == [("d/too", "action"), ("made", "action")]
+    assert found[2:5] == [("made", "outside"), ("notes", "outside"), ("made", "action")]
+    assert sorted(found[5:]) == [("edited", "action"), ("last", "outside"), ("more", "outside")]
+
+
+async def test_a_change_while_an_approval_waits_is_not_the_actions(log, workspace):
+    write(workspace, {"old": ""})
+    script = [sh("true"), sh("git push --force; rm old"), FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, _):
+        state = await reach(log, id, lambda state: state.next_action and state.next_action.waiting)
+        write(workspace, {"notes": ""})
+        await add(log, id, "user.approval", action_id=state.next_action.id, approved=True)
+        await reach(log, id, lambda state: state.status == "finished")
+    assert await authors(log, id) == [("notes", "outside"), ("old", "action")]
+
+
+async def test_a_change_during_a_waiting_command_is_never_the_actions(log, workspace):
+    write(workspace, {"both": "", "test_a.py": ""})
+    command = f"cat test_a.py; {HOLD}; echo 1 > named; echo 1 >> both"
+    async with serving(log), scripted(log, workspace, [sh(command), FINISH]) as (id, _):
+        await eventually((workspace / "begun").exists)
+        write(workspace, {"both": "mine", "notes": "", "test_a.py": "mine", "go": ""})
+        await at_rest(log, id)
+    found = await authors(log, id)
+    assert {path for path, who in found if who == "action"} == {"begun", "named"}
+    assert {path for path, _ in found} == {"begun", "named", "both", "notes", "test_a.py", "go"}
+
+
+async def test_a_change_while_the_sandbox_sleeps_is_somebody_elses(log, workspace):
+    """Nothing in the command's text says that it waits, or what it writes."""
+    write(workspace, {"run.sh": "mkfifo pipe; touch begun; cat pipe; touch made"})
+    async with serving(log), scripted(log, workspace, [sh("sh run.sh"), FINISH]) as (id, _):
+        await eventually((workspace / "begun").exists)
+        for number in range(10):
+            await asyncio.sleep(0.05)
+            write(workspace, {f"notes{number}": ""})
+        await asyncio.to_thread((workspace / "pipe").write_text, "")
+        await at_rest(log, id)
+    found = dict(await authors(log, id))
+    assert "outside" in [found[f"notes{number}"] for number in range(10)]
+    assert set(found.values()) == {"outside", "unknown"}
+
+
+async def test_a_quick_command_beside_another_conversations_keeps_what_it_names(log, workspace):
+    script = [sh("echo 1 > named; cp named $(echo unnamed)"), FINISH]
+    async with serving(log), scripted(log, workspace, [sh(HOLD), FINISH]) as (other, _):
+        await eventually((workspace / "begun").exists)
+        async with scripted(log, workspace, script) as (id, _):
+            await at_rest(log, id)
+        write(workspace, {"go": ""})
+        await at_rest(log, other)
+    assert await authors(log, id) == [("named", "action"), ("unnamed", "unknown")]
+    assert [path for path, who in await authors(log, other) if who == "action"] == ["begun"]
+
+
+JOB = "(until [ -e go ]; do sleep .05; done; touch guessed; echo 1 >> appended; sleep 99) &"
+
+
+@pytest.mark.parametrize("sandbox", ["bwrap", "local"])
+async def test_what_a_job_writes_after_the_turn_is_recorded(log, workspace, sandbox):
+    script = [sh(f"echo 1 > first; {JOB}"), FINISH]
+    async with (
+        serving(log, sandbox=sandbox),
+        scripted(log, workspace, script, sandbox=sandbox, approve="never") as (id, _),
+    ):
+        await at_rest(log, id)
+        write(workspace, {"first": "mine", "go": ""})
+        await reach(log, id, lambda state: "appended" in state.files.checkpoint.files)
+    assert sorted(await authors(log, id)) == [
+        ("appended", "action"),
+        ("first", "action"),
+        ("first", "unknown"),
+        ("go", "unknown"),
+        ("guessed", "unknown"),
+    ]
+
+
+async def test_a_job_that_began_under_an_earlier_runtime_is_watched_too(log, workspace, host):
+    script = [sh(JOB), FINISH]
+    async with serving(log, "agent", "security"), scripted(log, workspace, script) as (id, _):
+        async with host("a"):
+            await at_rest(log, id)
+        write(workspace, {"go": ""})
+        async with host("a"):
+            await reach(log, id, lambda state: "appended" in state.files.checkpoint.files)
+    assert ("appended", "action") in await authors(log, id)
+
+
+async def test_a_sub_agents_job_counts_as_the_parents(log, workspace):
+    script = [delegate("start it"), sh(JOB), FINISH, FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, _):
+        await at_rest(log, id)
+        write(workspace, {"go": ""})
+        await reach(log, id, lambda state: "appended" in state.files.checkpoint.files)
+    assert ("appended", "action") in await authors(log, id)
+
+
+async def test_a_job_that_sleeps_casts_no_doubt_on_the_users_changes(log, workspace):
+    settle = sh("until grep -q ') S' /proc/$!/stat && grep -q sleep /proc/$!/comm; do :; done")
+    script = [sh("sleep 99 &"), settle, meanwhile(workspace, {"notes": ""}, FINISH)]
+    async with serving(log), scripted(log, workspace, script) as (id, _):
+        await at_rest(log, id)
+    assert await authors(log, id) == [("notes", "outside")]
+
+
+@pytest.mark.parametrize("checkpoints", [True, False])
+async def test_a_workspace_that_is_swapped_for_a_copy_stops_the_run(log, workspace, checkpoints):
+    backup = workspace.with_name("backup")
+
+    def swap(_):
+        workspace.rename(backup)
+        shutil.copytree(backup, workspace)
+        return sh("echo agent > a.txt")
+
+    write(workspace, {"a.txt": "mine"})
+    script = [sh("true"), swap, FINISH]
+    async with serving(log), scripted(log, workspace, script, checkpoints=checkpoints) as (id, _):
+        assert "was replaced by another folder" in (await at_rest(log, id)).failure.message
+        assert (workspace / "a.txt").read_text() == "mine"
+        await add(log, id, "user.resume")
+        assert (await at_rest(log, id)).status == "finished"
+    assert [(each / "a.txt").read_text() for each in (backup, workspace)] == ["mine", "agent\n"]
+
+
+@pytest.mark.parametrize("reply", [sh("touch b"), FINISH, "Done."], ids=["act", "finish", "say"])
+async def test_a_workspace_that_is_deleted_in_mid_run_is_an_error(log, workspace, reply):
+    def delete(_):
+        shutil.rmtree(workspace)
+        return reply
+
+    write(workspace, {"a": "1"})
+    async with serving(log), scripted(log, workspace, [sh("true"), delete, FINISH]) as (id, _):
+        state = await at_rest(log, id)
+    assert (state.status, "does not exist" in state.failure.message) == ("error", True)
+    assert state.files.snapshot == state.files.first
