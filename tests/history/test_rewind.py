@@ -15,11 +15,11 @@ async def test_files_and_chat_go_back_and_what_a_person_wrote_is_not_lost(talk, 
     run = await talk([sh("echo 1 > a"), second, FINISH], confirm="never")
     await run.run()
     write(workspace, {"mine": "my work", ".env": "private"})
-    done = await run.rewind("step:1")
-    assert sorted(done.payload["files"]) == ["a", "gone", "link", "mine"]
+    done = await run.rewind("step:1", unattributed="keep")  # the job might have written them
+    assert sorted(done.payload["files"]) == ["a", "gone", "link"]
     names = sorted(path.name for path in workspace.iterdir())
     assert (names, running(workspace, "sleep", "603")) == (
-        [".env", ".git", ".gitignore", "a", "gone"],
+        [".env", ".git", ".gitignore", "a", "gone", "mine"],
         [],
     )
     assert "+my work" in await run.diff("step:1", done.payload["rewind"])

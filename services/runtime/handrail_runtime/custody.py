@@ -99,11 +99,6 @@ class Custody:
         folder = self._folder or Path(self._session.settings.workspace)
         return await self._disk.patch(folder, old, new)
 
-    async def revert(self, present: str, wanted: str) -> list[str]:
-        """Gives the paths that changed."""
-        reverting = self._disk.revert(await self.folder(), present, wanted)
-        return await asyncio.shield(self._disk.begin(reverting))
-
     async def folder(self) -> Path:
         """Where the files are on this host, once they are."""
         if self._folder and Path(os.path.realpath(self._folder)) != self._folder:

@@ -14,7 +14,7 @@ from typing import Self
 from handrail_bus.logs import logger
 from handrail_bus.tasks import Chores
 from handrail_runtime.attribution.processes import SandboxProcesses
-from handrail_runtime.checkpoints import changes, merging, shipping
+from handrail_runtime.checkpoints import changes, shipping
 from handrail_runtime.checkpoints.checkout import checkout
 from handrail_runtime.checkpoints.ignores import INHERITED
 from handrail_runtime.checkpoints.recorder import Recorder
@@ -109,11 +109,6 @@ class Disk:
         """Between two snapshots, of which the store of `folder` most likely has the older."""
         with closing(self.store(folder)) as store:
             return await in_thread(changes.patch, store, *await self._trees(store, old, new))
-
-    async def revert(self, folder: Path, present: str, wanted: str) -> list[str]:
-        with closing(self.store(folder)) as store:
-            base, tree = await self._trees(store, present, wanted)
-            return [s.path for s in await in_thread(merging.merge, store, [base], tree, folder)]
 
     async def _trees(self, store: Store, old: str, new: str) -> tuple[str, str]:
         chains = [await patiently(shipping.fetch, store, self._blobs, each) for each in (old, new)]

@@ -18,6 +18,7 @@ from handrail_bus.session import Session
 from handrail_bus.tasks import background
 from handrail_bus.worker import Duty, Worker
 from handrail_runtime import desk, hook_jobs, registered
+from handrail_runtime.changesets.transaction import recover_all
 from handrail_runtime.cleanup import keep_cleaning_up
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.credentials.registry import CredentialRegistry
@@ -34,9 +35,11 @@ from handrail_runtime.pictures import stored
 from handrail_runtime.portals.opening import Opener
 from handrail_runtime.portals.switchboard import switchboard
 from handrail_runtime.quarters import Quarters
-from handrail_runtime.rewinding import rewind
+from handrail_runtime.rewind_previews import rewind_previews
+from handrail_runtime.rewinder import Rewinder
 from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import Run, unknown
+from handrail_runtime.take_changes import take_changes
 from handrail_runtime.tools import viewed
 from handrail_runtime.typed_text import mask_typed_text
 from handrail_runtime.vault import LookupFailed, Vault
@@ -52,6 +55,7 @@ from handrail_schemas.due import (
     Work,
     due,
 )
+from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Observation, Started, Stopped
 from handrail_schemas.routines import rights
@@ -78,6 +82,7 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
         return SealingKey(public=_sealing_key(config))
 
     find_git = partial(config.find_program, "git")
+    await asyncio.to_thread(recover_all, config.data)
     async with AsyncExitStack() as exits:
         supervisor = await exits.enter_async_context(Supervisor(config.data, config.terms))
         disk = await exits.enter_async_context(
@@ -101,6 +106,8 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
         )
         late_saver = LateSaver(log, disk, handler)
         await exits.enter_async_context(late_saver.running(duty.pool == subjects.SHARED_POOL))
+        previews = rewind_previews(log, duty.pool, disk.id, lambda each: handler(each).rewinder)
+        await exits.enter_async_context(previews)
         async with Worker(log, "runtime", duty, handler, host=disk.id).running():
             yield
 
@@ -117,12 +124,15 @@ class RuntimeHandler:
         self._session = session
         self._config = config
         self._supervisor = supervisor
-        self._host = disk.id
+        self._disk, self._host = disk, disk.id
         self._custody = Custody(session, disk, config.data, config.roots, config.terms.keep)
         self._vault = Vault(session, session.log.blobs, config.vault, registry)
         self._quarters = Quarters(session, config, supervisor, self._custody, self._vault)
         self._parent = Parent(session, self._custody)
         self._portals = Opener(session, config, supervisor, self._quarters, self._custody, disk.id)
+        self.rewinder = Rewinder(
+            session, config.data, supervisor, disk, self._custody, self._quarters
+        )
 
     @property
     def custody(self) -> Custody:
@@ -160,7 +170,7 @@ class RuntimeHandler:
                     await self._quarters.screen(), last=session.state.phase != "running"
                 )
         elif isinstance(work, Revert):
-            await rewind(session, work.asked, self._custody, self._quarters)
+            await self.rewinder.rewind(work.asked)
         elif isinstance(work, PlaceUpload):
             while self._is_due(work):
                 await place(work, session, self._config, self._custody, self._quarters)
@@ -198,6 +208,8 @@ class RuntimeHandler:
             return None
         try:
             with self._custody.watching(action, tool):
+                if isinstance(tool, tools.TakeChanges):
+                    return await self._take_changes(work, tool, action.claim)
                 if tool.sandboxed:
                     return await self._run(work, tool, action.claim)
                 if isinstance(tool, tools.Delegate):
@@ -240,6 +252,22 @@ class RuntimeHandler:
             "changed": self._custody.changed(screen),
         }
         return observation.model_copy(update=more)
+
+    async def _take_changes(
+        self, work: Execute, call: tools.TakeChanges, claim: Claim
+    ) -> Observation:
+        if (folder := self._custody.here) is None:
+            return unknown(work.action.id, "its workspace was lost").observation()
+        await self._parent.attachment(call)  # raises Impossible if there is nothing to take
+        host = self._config, self._disk, self._quarters
+        try:
+            output = await take_changes(self._session, *host, folder, call.conversation)
+        except HandrailError as error:
+            failed = await self._run(work, call, claim)  # leaves the diff in the sandbox
+            why = (await self._quarters.screen()).masker.text(str(error))
+            return failed.model_copy(update={"output": f"{why}\n{failed.output}"})
+        changed = self._custody.changed(await self._quarters.screen())
+        return Observation(action_id=work.action.id, outcome="done", output=output, changed=changed)
 
     async def _function(self, action: Action) -> Observation:
         key = self._config.vault.key()

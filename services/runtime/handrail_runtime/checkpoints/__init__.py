@@ -1,6 +1,6 @@
 """Records a folder by content, moves it through the object store, and writes it out again.
 
-    watcher → scanner → store → shipping → (object store) → shipping → store → checkout, merging
+    watcher → scanner → store → shipping → (object store) → shipping → store → checkout
 
 1. The agent writes the folder while it is read. So every path is opened one step at a time without
    following links, and git is handed the bytes. It never reads a repository, its settings, hooks

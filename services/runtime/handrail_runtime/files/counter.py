@@ -13,6 +13,7 @@ from handrail_bus.log import Log
 from handrail_bus.queries import answering
 from handrail_bus.session import Session
 from handrail_bus.tasks import background
+from handrail_runtime.changesets.own_changes import own_changes_between
 from handrail_runtime.checkpoints import shipping
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.shipping import in_thread
@@ -176,6 +177,10 @@ class _Counter:
                 await in_thread(from_the_tree)
             else:
                 first = await self._first(store, session, query) or now
+                if query.since == "start" and not query.start:
+                    source, trees = Conversations(self._log), (first, now)
+                    own = await own_changes_between(source, state.id, store, trees, to=query.to)
+                    first, now = own.before, own.after
                 await in_thread(compare, store, first, now, bounds, query, out)
         return "live" if live else "checkpoint"
 

@@ -1,15 +1,10 @@
-"""The `take_changes` tool. The patch is applied inside the sandbox, so the fence holds for it."""
+"""The sandbox's part of `take_changes`: it gets the diff that the runtime could not apply."""
 
 from handrail_runtime.tools.context import Context, Result, ToolError
 from handrail_schemas import tools
 from handrail_schemas.limits import OUTPUT_CHARS
 
-# Without a repository, git takes the patch's paths from here and obeys no project's settings.
-_APPLY = """
-    cd "$1" && cat "$2" >"$3" || exit
-    command -v git >/dev/null || { echo "The sandbox has no git."; exit 1; }
-    GIT_DIR=/dev/null exec git apply --whitespace=nowarn --stat --apply "$3"
-"""
+_KEEP = 'cat "$1" >"$2"'
 
 
 class TakeChanges:
@@ -21,13 +16,8 @@ class TakeChanges:
         kept = f"{plan.scratch}/{call.conversation}.patch"
         (staged := context.folder / "patch").write_bytes(context.attachment)
         try:
-            done = await context.run(
-                _APPLY, plan.workspace, f"{plan.control}/patch", kept, interruptible=False
-            )
+            done = await context.run(_KEEP, f"{plan.control}/patch", kept, interruptible=False)
         finally:
             staged.unlink()
-        if done.status != 0:
-            raise ToolError(
-                f"{done.text[:OUTPUT_CHARS]}The changes were not taken. The diff is in {kept}."
-            )
-        return Result("done", done.text[:OUTPUT_CHARS])
+        where = f"The diff is in {kept}." if done.status == 0 else done.text[:OUTPUT_CHARS]
+        raise ToolError(f"The changes were not taken. {where}")
