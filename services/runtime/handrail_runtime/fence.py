@@ -5,13 +5,15 @@ was made for, and no longer stands once somebody outside has put another file in
 """
 
 import glob
+import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from handrail_runtime.repositories import run_by_the_host
+from handrail_runtime.git_safety.host_git import HostGit
+from handrail_runtime.repositories import read_only_paths
 from handrail_schemas import tools
 from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import FENCED_PATHS
@@ -33,6 +35,8 @@ class Fence:
     inodes: dict[Path, int] = field(default_factory=dict)
     workspace: int = 0
     """Its inode. A sandbox would follow a folder that was moved, and work in the backup."""
+    host_git: HostGit | None = None
+    """The user's git, if the workspace is a folder of theirs."""
 
     @property
     def mark(self) -> str:
@@ -51,7 +55,10 @@ def survey(
     policy_file: Path | None,
     in_place: bool,
     guarding: Iterable[Path] = (),
+    since: float = math.inf,
+    git_program: str | None = None,
 ) -> Fence:
+    """`since` is when the conversation began."""
     settings = policy.bound(settings)
     if settings.sandbox == "local":
         if settings.mode == "plan" and any(map(tools.runs_code, tools.permitted(settings))):
@@ -60,7 +67,9 @@ def survey(
     hidden = _outermost(expand(policy.denied_paths(writing=False), folder, settings.workspace))
     frozen = [*expand(policy.denied_paths(writing=True), folder, settings.workspace)]
     frozen += filter(None, [folder / REPOSITORY_FILE, policy_file, *guarding])
-    frozen += run_by_the_host(folder) if in_place else ()
+    git = HostGit.find(folder, git_program) if in_place else None
+    if git:
+        frozen += read_only_paths(folder, git, since, make=settings.mode != "plan")
     real = (Path(os.path.realpath(path)) for path in frozen if os.path.exists(path))
     inside = _outermost(path for path in real if path.is_relative_to(folder))
     frozen = [path for path in inside if not any(map(path.is_relative_to, hidden))]
@@ -74,6 +83,7 @@ def survey(
         frozen=tuple(frozen),
         inodes={path: inode(path) for path in hidden + frozen},
         workspace=inode(folder),
+        host_git=git,
     )
 
 

@@ -142,8 +142,10 @@ class Quarters:
     def _plan(self, name: str, folder: Path, copied: bool) -> tuple[Fence, Plan]:
         settings, config = rights(self._state), self._config
         guarding = pins.frozen(self._state.guidance, folder)
+        since = self._state.created_at.timestamp() if self._state.created_at else 0
+        git = config.find_program("git", folder)
         built = fence.survey(
-            folder, settings, self.policy, config.policy_file, not copied, guarding
+            folder, settings, self.policy, config.policy_file, not copied, guarding, since, git
         )
         site = Site(
             folder, sandbox_folder(config.data, name), config.data, config.find_program, fence=built

@@ -92,6 +92,7 @@ def plan(site: Site) -> Plan:
         mounts=fenced,
         fenced={str(path): number for path, number in fence.inodes.items()},
         defuse=site.copy is None,
+        host_git=fence.host_git,
         metered=True,
         own_python=sys.executable,
         in_memory=["/dev", *(point for point, how in mounts.items() if how[0] == "--tmpfs")],

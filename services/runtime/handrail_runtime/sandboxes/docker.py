@@ -63,6 +63,7 @@ def plan(site: Site) -> Plan:
         mounts=inodes,
         fenced={str(path): number for path, number in fence.inodes.items()},
         defuse=site.copy is None,
+        host_git=fence.host_git,
         in_memory=[path for path in in_memory if Path(path) not in binds],
         proxy_port=PROXY_PORT if fence.network else 0,
         container=Container(

@@ -11,7 +11,7 @@ from typing import Protocol
 from handrail_runtime.network.proxy import Proxy
 from handrail_runtime.sandboxes.plan import Plan
 from handrail_runtime.supervisor.confining import confine
-from handrail_runtime.supervisor.meter import Meter, TreeMeter, family
+from handrail_runtime.supervisor.meter import Meter, TreeMeter, family, is_running
 from handrail_runtime.supervisor.protocol import Report, SandboxFailed, Terms
 from handrail_runtime.tools.context import Context
 from handrail_runtime.tools.helper import Helper
@@ -39,6 +39,8 @@ class Hull(Protocol):
 
     async def remarks(self, seen: Report) -> list[str]:
         """What the model should know beside an action's result."""
+
+    async def count_processes(self) -> int: ...
 
     async def kill(self) -> None:
         """All that is inside, at one stroke."""
@@ -102,6 +104,9 @@ class ProcessTree:
 
     async def remarks(self, seen: Report) -> list[str]:
         return []
+
+    async def count_processes(self) -> int:
+        return sum(map(is_running, family(self._process.pid)))
 
     async def kill(self) -> None:
         self._process.kill()

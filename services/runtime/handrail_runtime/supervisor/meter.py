@@ -36,7 +36,7 @@ class Meter:
     def excess(self) -> str | None:
         terms = self._terms
         if path := self._unfenced():
-            return f"{path} was replaced from outside, and had to be fenced off again"
+            return unfenced_reason(path)
         # Adding up the workspace is slow, so it waits until the disk has filled by a step.
         free = self._free_now()
         self._free = max(self._free, free)
@@ -107,6 +107,18 @@ class TreeMeter(Meter):
             with suppress(OSError):
                 used += shutil.disk_usage(self._root + folder).used
         return used
+
+
+def unfenced_reason(path: str) -> str:
+    return f"{path} was replaced from outside, and had to be fenced off again"
+
+
+def is_running(pid: int) -> bool:
+    """False for a process that has ended, even if its parent has not yet collected it."""
+    with suppress(OSError):
+        ended = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z")
+        return not ended or len(os.listdir(f"/proc/{pid}/task")) > 1
+    return True  # it may have left a child that was not listed
 
 
 def family(pid: int) -> Iterator[int]:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import time
 import traceback
 from base64 import b64decode, b64encode
 from collections.abc import Callable
@@ -13,25 +12,24 @@ from pathlib import Path
 
 from handrail_runtime.credentials.git_history import credentials_in_history, may_show_history
 from handrail_runtime.credentials.repair import restore_values
+from handrail_runtime.git_safety.guard import GitGuard
 from handrail_runtime.guests.executor import Guest
 from handrail_runtime.mcp import Mcp
 from handrail_runtime.network.proxy import Proxy
 from handrail_runtime.portals.doors import Doors
-from handrail_runtime.repositories import defuse
 from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan
 from handrail_runtime.supervisor.docker.container import Contained
 from handrail_runtime.supervisor.hull import Hull, ProcessTree
-from handrail_runtime.supervisor.meter import Meter
+from handrail_runtime.supervisor.meter import Meter, unfenced_reason
 from handrail_runtime.supervisor.protocol import Report, Run, Target, Terms, data_folder_of, unknown
 from handrail_runtime.tools import EXECUTORS, images
 from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
 from handrail_runtime.tools.terminal import Terminal
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
-from handrail_schemas.values import new_id, well_formed
+from handrail_schemas.values import new_id
 
 LOOK_SECONDS, IDLE_LOOK_SECONDS = 0.2, 3
-DEFUSED = "the user's own git would have obeyed it outside the sandbox."
 
 
 class Sandbox:
@@ -41,7 +39,6 @@ class Sandbox:
         self.image = plan.container.digest if plan.container else None
         self.proxy = Proxy()
         self._terms = terms or Terms(keep=False)
-        self._began = time.time()
         self._killed_as: str | None = None
         self._watch: asyncio.Task[None] | None = None
         self._stirred = asyncio.Event()
@@ -61,6 +58,11 @@ class Sandbox:
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
         self._executors |= dict.fromkeys((tools.ListTools, tools.McpTool), Mcp(self._context))
         self._executors[tools.Guest] = Guest(self._context)
+        self._git_guard: GitGuard | None = None
+        if plan.defuse:
+            data = data_folder_of(folder)
+            self._git_guard = GitGuard(data, self.id, plan, self._has_jobs, self._end_unfenced)
+        self._idle_processes = 0
         self._start = asyncio.create_task(self._get_going())
         self._action: asyncio.Task[Report] | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -131,10 +133,25 @@ class Sandbox:
     async def _get_going(self) -> None:
         try:
             meter = await self._hull.start(self._context, self.proxy)
+            if self._git_guard:
+                self._idle_processes = await self._hull.count_processes()
+                await self._git_guard.start()
         except BaseException:
             await self.close()
             raise
         self._watch = asyncio.create_task(self._keep_within_limits(meter))
+
+    async def _has_jobs(self) -> bool:
+        """Whether anything runs in the sandbox beside a shell that waits for a command."""
+        try:
+            processes = await self._hull.count_processes()
+        except (ToolError, SandboxEnded):
+            return True
+        return processes > self._idle_processes or not self._shell.at_prompt
+
+    async def _end_unfenced(self, path: str) -> None:
+        self._killed_as = self._killed_as or unfenced_reason(path)
+        await self._hull.kill()
 
     async def _keep_within_limits(self, meter: Meter | None) -> None:
         loop = asyncio.get_running_loop()
@@ -148,7 +165,9 @@ class Sandbox:
             if loop.time() > deadline:
                 self._killed_as = f"it had run for {self._terms.seconds:,.0f} seconds"
             elif meter and not meter.is_unchanged():
-                self._killed_as = await asyncio.to_thread(meter.excess)
+                self._killed_as = await asyncio.to_thread(meter.excess) or self._killed_as
+            if self._git_guard:
+                await self._git_guard.look()
         if self._killed_as and meter:
             await self._hull.kill()
         self._helper.close()
@@ -158,15 +177,15 @@ class Sandbox:
             await after
         context = self._context
         context.bound, context.attachment = run.bound, b64decode(run.attachment)
+        if self._git_guard:
+            await self._git_guard.before_action()
         seen = await self._use_tool_with_masking(run)
         if self._killed_as:
             note = f"The sandbox was ended, with all that ran in it, as {self._killed_as}."
             seen = seen.model_copy(update={"outcome": "killed", "notes": [note]})
         seen.notes.extend(await self._hull.remarks(seen))
-        if context.plan.defuse:
-            folder, fenced = Path(context.plan.workspace), list(map(Path, context.plan.fenced))
-            for path in defuse(folder, fenced, self._terms.since or self._began)[:10]:
-                seen.notes.append(f"{well_formed(str(path))} was set aside: {DEFUSED}")
+        if self._git_guard:
+            seen.notes.extend(await self._git_guard.after_action())
         # Each tool's output was masked before it was cut. This is for what they made of it.
         mask = context.masker.text
         texts = {"output": mask(seen.output), "diff": seen.diff and mask(seen.diff)}
@@ -229,11 +248,15 @@ class Sandbox:
     async def _close(self) -> None:
         if self._watch:
             self._watch.cancel()
+        if self._git_guard:
+            await self._git_guard.before_close()
         await self.proxy.close()
         self._helper.close()
         with suppress(Exception):
             await self._context.exits.aclose()
         await self._hull.close()
+        if self._git_guard:
+            await self._git_guard.close()
         self._context.masker.close()
         self._shell.close()
         with suppress(OSError):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail_bus import awake
+from handrail_runtime.git_safety import guard
 from handrail_runtime.sandboxes.engine import EngineFailed
 from handrail_runtime.supervisor import protocol
 from handrail_runtime.supervisor.docker import ledger
@@ -64,6 +65,7 @@ class Server:
     async def serve(self) -> None:
         shutil.rmtree(protocol.sandbox_folder(self._data, ""), ignore_errors=True)
         self._journal.prune()
+        guard.recover(self._data)
         sweep = asyncio.create_task(asyncio.to_thread(ledger.sweep, ledger.entries(self._data)))
         with protocol.socket_path(self._data) as path:
             await asyncio.start_unix_server(self._attend, path, limit=protocol.LINE_BYTES)

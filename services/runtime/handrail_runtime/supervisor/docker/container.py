@@ -91,6 +91,11 @@ class Contained:
                     )
         return notes
 
+    async def count_processes(self) -> int:
+        assert self._tty.context
+        listed = await self._tty.context.run("echo /proc/[0-9]*", interruptible=False)
+        return len(listed.output.split())
+
     async def kill(self) -> None:
         async with self._being_made:
             await asyncio.to_thread(ledger.sweep, [self._entry] if self._entry else [])
