@@ -3,7 +3,7 @@
 Only a rewind may use the content of a local copy. Patches and the file routes read the tree alone.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from handrail_runtime.checkpoints import layout
 from handrail_runtime.checkpoints.layout import Kind, is_history, lineage
@@ -24,6 +24,10 @@ class Versions:
     def read(self, tree: str) -> Contents:
         """Everything but git's own data."""
         return self._contents(list_tree(self._store, tree))
+
+    def left_out(self, tree: str) -> dict[str, str]:
+        """The reason for each path that the snapshot itself lacks, local copy or not."""
+        return self._reasons(list_tree(self._store, tree, [layout.META]))
 
     def differences(self, old: str, new: str) -> dict[str, tuple[Version | None, Version | None]]:
         """The old and new version of each path that differs, and that both snapshots know."""
@@ -61,7 +65,7 @@ class Versions:
     def _contents(self, listing: Listing) -> Contents:
         items = [item for item in listing.items if not is_history(item.path)]
         paths = {i.path: _version(i, listing) for i in items if i.kind is not Kind.LEFT_OUT}
-        unprotected = self._reasons([item for item in items if item.kind is Kind.LEFT_OUT])
+        unprotected = self._reasons(listing)
         local = self._store.local.read_index(listing.local_copies)
         for path, version in local.paths.items():
             if version.kind == "folder" or self._store.local.has(version.id):
@@ -73,7 +77,8 @@ class Versions:
             unprotected[path] = f"{unprotected[path]}; {why}" if path in unprotected else why
         return Contents(paths, unprotected)
 
-    def _reasons(self, left_out: Sequence[Item]) -> dict[str, str]:
+    def _reasons(self, listing: Listing) -> dict[str, str]:
+        left_out = [i for i in listing.items if i.kind is Kind.LEFT_OUT and not is_history(i.path)]
         if not left_out:
             return {}
         texts = {}
