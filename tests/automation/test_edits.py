@@ -164,3 +164,16 @@ async def test_run_now_with_one_idempotency_key_makes_one_run(office):
     again = [(await automating.order(office.log.connection, order))["id"] for _ in range(2)]
     assert {run["id"] for run in await office.settled(3)} == {first, other, *again}
     assert len(await office.log.conversations()) == 3
+
+
+async def test_a_result_goes_with_its_conversation(office):
+    await office.open(["Private words."], replicas=1)
+    await office.put(task="Go.", schedule=NEVER)
+    for _ in range(2):
+        await run_now(office)
+    first, _ = await office.settled(2)
+    assert (await ask(office.http, "DELETE", f"conversations/{first['conversation']}"))[0] == 200
+    results = [run["result"] for run in await office.runs()]
+    assert results == ["Its conversation was deleted.", "Private words."]
+    stored = await Ledger(office.log.connection, b"").runs.refresh()
+    assert "Private" not in stored[first["id"]].model_dump_json()

@@ -1,5 +1,6 @@
 """Answers what the gateway and the CLI ask about automations and subscriptions."""
 
+import asyncio
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,6 +10,7 @@ from handrail_automation import clock, deletion, signatures, templates
 from handrail_automation.config import AutomationConfig
 from handrail_automation.ledger import Kept, KeptRun, KeptSubscription, Ledger
 from handrail_bus.conversations import Conversations
+from handrail_bus.deletions import is_deleted
 from handrail_bus.starting import settings_for
 from handrail_schemas import automations as a, limits
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain
@@ -16,6 +18,7 @@ from handrail_schemas.values import new_id
 from handrail_schemas.webhook_signatures import standard_signature
 
 SHOWN_RUNS = 200
+CONVERSATION_DELETED = "Its conversation was deleted."
 _SECRETS = ("signing_secret", "token")
 
 
@@ -121,7 +124,18 @@ class Desk:
         runs = [
             r for r in (await self._ledger.runs.refresh()).values() if r.address == kept.address
         ]
-        return list(map(_public, sorted(runs, key=lambda r: r.at, reverse=True)[:SHOWN_RUNS]))
+        latest = sorted(runs, key=lambda r: r.at, reverse=True)[:SHOWN_RUNS]
+        return list(map(_public, await asyncio.gather(*map(self._without_deleted_words, latest))))
+
+    async def _without_deleted_words(self, run: KeptRun) -> KeptRun:
+        """A run's result quotes its conversation, so it goes when that is deleted."""
+        if not (run.conversation and run.result not in ("", CONVERSATION_DELETED)):
+            return run
+        if not await is_deleted(self._conversations.log, run.conversation):
+            return run
+        blanked = run.model_copy(update={"result": CONVERSATION_DELETED})
+        await self._ledger.runs.swap(run.id, run, blanked)
+        return blanked
 
     async def _subscriptions(self, _: a.Order) -> list[a.Subscription]:
         rows = await self._ledger.subscriptions.refresh()
