@@ -37,6 +37,7 @@ def test_each_kind_of_file_gives_up_its_credential(path):
         *(f"API_TOKEN={form}" for form in (f"'{VALUE}'", f" {VALUE} ", f"{VALUE} # note")),
         f"api_token: {VALUE}",
         f"#API_TOKEN={VALUE}",
+        f"# ANYTHING={VALUE}",
         f'BROKEN="no end\nAPI_TOKEN={VALUE}',
         f"API_TOKEN={VALUE}\nAPI_TOKEN=changeme",
         f'PEM="{pem(VALUE)}"',
@@ -111,6 +112,11 @@ def test_an_ordinary_setting_or_a_placeholder_is_no_credential(line):
 )
 def test_a_file_that_only_looks_the_part_has_none(path, text):
     assert credentials_in(path, text.encode()) == []
+
+
+@pytest.mark.parametrize("path", [path for path in FILES if path.endswith(".mcp.json")])
+def test_json_with_a_comment_is_searched_too(path):
+    assert masker_of(path, f"// mine\n{FILES[path]}").held_in([PLANTED[path].encode()])
 
 
 def test_a_real_key_that_was_left_in_a_template_is_masked():

@@ -62,7 +62,7 @@ def _candidates(path: str, format: Format, text: str) -> Iterator[Entry]:
             yield from (("token", token) for token in _tokens(text))
             return
     any_name = format is Format.DOTENV or paths.is_mcp_configuration(path)
-    for name, value in chain(parsers.parse(format, text), parsers.assignments(text)):
+    for name, value in chain(parsers.parse(format, text), parsers.assignments(text, any_name)):
         # Bundler names a login after its host.
         is_login = name.startswith("BUNDLE_") and "__" in name and re.fullmatch(r"\S+:\S+", value)
         yield from _entry(name, value, is_login or values.is_credential(name, value, any_name))

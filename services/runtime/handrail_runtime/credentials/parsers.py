@@ -31,6 +31,7 @@ _VALUE = re.compile(
     (?: "((?:[^"\\\n]|\\.)*+)" | '([^'\n]*+)' | (?![\[{|>"'])((?:[^\s]|[ \t]++(?![#;]))++) )""",
     re.VERBOSE,
 )
+_NEXT_ARGUMENT = re.compile(r'"\s*+,\s*+"([^"\n]*+)"')
 _SYNTAX_ERRORS = (ValueError, OverflowError, RecursionError, csv.Error, ElementTree.ParseError)
 
 
@@ -41,12 +42,16 @@ def parse(format: Format, text: str) -> Iterator[Entry]:
             yield from parser(text)
 
 
-def assignments(text: str) -> Iterator[Entry]:
+def assignments(text: str, any_name: bool) -> Iterator[Entry]:
     """Each `name = value` or `name: value` whose name may be that of a credential."""
     at = 0
     while name := _NAME.search(text, at):
         at = name.end()
-        if _SECRET_WORD.search(name[0]) and (value := _VALUE.match(text, at)):
+        if not (any_name or _SECRET_WORD.search(name[0])):
+            continue
+        if name[0].startswith("--") and (argument := _NEXT_ARGUMENT.match(text, at)):
+            yield name[0], argument[1]
+        elif value := _VALUE.match(text, at):
             yield name[0], (value[1] or value[2] or value[3] or "").strip()
             at = value.end()
 
