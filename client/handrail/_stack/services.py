@@ -157,7 +157,7 @@ def gateway(post: Post) -> Running:
 
 @asynccontextmanager
 async def automation(post: Post) -> AsyncIterator[None]:
-    from handrail._stack import files
+    from handrail._stack.commit_edits import edits_to_commit
     from handrail._stack.defaults import settings_maker
     from handrail_automation.config import AutomationConfig
     from handrail_automation.service import serve
@@ -165,7 +165,7 @@ async def automation(post: Post) -> AsyncIterator[None]:
     settings = post.settings
     with data_folder(settings.home):
         key = keys.automation_key(settings)
-    edits = partial(files.edits, settings, post.log.blobs)
+    edits = partial(edits_to_commit, settings, post.log.blobs)
     config = AutomationConfig(key, await settings_maker(post), edits, settings.webhook_hosts)
     async with serve(post.log, config):
         yield
