@@ -60,10 +60,10 @@ class Turn:
         known = max((n for n, said in enumerate(history, 1) if said.role == "assistant"), default=0)
         id = None
         if after:
-            id, known = await self._go_on_from(after), 0
+            id, known = await self._go_on_from(after, history), 0
         elif known and (point := (await self._chats.get(self._name(history[:known]))).data):
             with suppress(NotFound):  # it has been deleted
-                id = await self._go_on_from(point.decode())
+                id = await self._go_on_from(point.decode(), history[known:])
         if id is None:
             ours = {"unattended": True} | ({"model": model} if model else {})
             setup = asked.handrail.model_copy(
@@ -123,17 +123,25 @@ class Turn:
         where = self.asked.handrail.model_dump(include={"workspace", "repo", "branch"})
         return digest(canonical([self.caller.key_id, self.asked.user, where, chat]))[-64:]
 
-    async def _go_on_from(self, point: str) -> str:
+    async def _go_on_from(self, point: str, new: Sequence[Said]) -> str:
+        """Forks if the chat has gone on since, unless only by failed attempts at this message."""
         conversations = self.caller.tenant.conversations
         if not (match := _POINT.fullmatch(point)):
             raise NotFound("There is no such response.")
         state, began, last = State(match[1]), int(match[2]), None
+        again, attempted = await self._message(new), False
         async with aclosing(conversations.read(state)) as events:
             async for event in events:
                 if last and (event.actor, event.kind, event.void) == ("user", "message", None):
+                    attempted = True
+                    if content(event) != again:
+                        return await conversations.fork(state.id, last, {})
+                if last and attempted and state.status == "finished":
                     return await conversations.fork(state.id, last, {})
-                if not event.void and event.seq >= began and state.is_over:
+                if not (event.void or attempted) and event.seq >= began and state.is_over:
                     last = event.event_id
+        if last and attempted and state.phase in ("running", "paused"):
+            return await conversations.fork(state.id, last, {})
         settings_of(state)
         return state.id
 
