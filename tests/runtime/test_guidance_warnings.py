@@ -92,3 +92,23 @@ def test_a_huge_file_is_not_read(read, workspace, name):
     with (workspace / name).open("wb") as file:
         file.truncate(3000 * limits.MIB)
     assert read({}).warnings == [f"{name}: not loaded: it is over 128 KiB."]
+
+
+MADE_UP = "Zk3q9XvB7mT2pL8wR4nY6cJ1"
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"args": ["--api-key", MADE_UP]},
+        {"args": [f"--token={MADE_UP}"]},
+        {"args": [f"postgres://app:{MADE_UP}@db.test/app"]},
+        {"env": {"PAY_KEY": MADE_UP}},
+        {"command": "", "url": f"https://mcp.test/?api_key={MADE_UP}"},
+    ],
+    ids=range(5),
+)
+def test_a_credential_in_a_servers_entry_stays_off_the_log(read, entry):
+    found = read({}, {".mcp.json": mcp(**entry)})
+    assert (found.servers, MADE_UP in found.model_dump_json()) == ([], False)
+    assert "--secret NAME" in found.warnings[0]

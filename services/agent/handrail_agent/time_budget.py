@@ -18,6 +18,7 @@ async def within_time_budget(session: Session) -> AsyncIterator[None]:
     because not all time that passes counts against it.
     """
     loop, timeout = asyncio.get_running_loop(), asyncio.timeout(None)
+    timer: asyncio.TimerHandle
 
     def check() -> None:
         nonlocal timer

@@ -5,6 +5,7 @@ import re
 import shlex
 from typing import Any
 
+from handrail_runtime.credentials.discovery import credential_in
 from handrail_runtime.guidance.front_matter import Broken
 from handrail_runtime.guidance.hooks import PLUGIN_ROOT
 from handrail_runtime.guidance.json_file import fields, read_json
@@ -63,6 +64,7 @@ def read_servers(
     for name, entry in entries.items():
         try:
             if given := _fields(entry, plugin_root):
+                _refuse_credentials(given)
                 named = " ".join(well_formed(name).split())[: limits.GUIDE_NAME_CHARS]
                 servers.append(Server(name=named, source=source, own=own, **given))
                 known = _URL_KEYS if "url" in given else _COMMAND_KEYS
@@ -116,6 +118,15 @@ def _fields(entry: object, root: str) -> dict[str, Any] | None:
     env = _table(given, "env", root, r"[A-Za-z_]\w*")
     cwd = _text(given.get("cwd", ""), "cwd", root)
     return {"command": command, "args": args, "env": env, "cwd": cwd} | common
+
+
+def _refuse_credentials(given: dict[str, Any]) -> None:
+    """A server's entry goes on the log, and only a workspace's own files are masked before that."""
+    if found := credential_in(".mcp.json", json.dumps(given).encode()):
+        raise _Unusable(
+            f"it holds a credential ({found}) that would be on the log. Write ${{NAME}} there, "
+            "and give it with --secret NAME"
+        )
 
 
 def _tool_filters(given: dict[str, Any]) -> dict[str, Any]:
