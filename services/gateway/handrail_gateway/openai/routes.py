@@ -14,7 +14,9 @@ from handrail_gateway.callers import Who
 from handrail_gateway.openai import chat, errors, responses
 from handrail_gateway.openai.bodies import Asking, ChatRequest, ResponsesRequest
 from handrail_gateway.openai.chat import Json
+from handrail_gateway.openai.retries import Attempts
 from handrail_gateway.openai.turns import AGENT, Turn, model_in
+from handrail_gateway.request_ids import RequestId
 from handrail_gateway.roles import needs
 from handrail_schemas.errors import HandrailError
 
@@ -39,18 +41,24 @@ def openai_routes() -> APIRouter:
 
     @router.post("/chat/completions")
     @needs("operate")
-    async def complete(caller: Who, body: ChatRequest, request: Request) -> Response:
-        turn = await Turn.begin(caller, _placed(body, request))
+    async def complete(
+        caller: Who, body: ChatRequest, request: Request, request_id: RequestId
+    ) -> Response:
+        asked = _placed(body, request)
+        turn = await Turn.begin(caller, asked, Attempts(caller, asked, request, request_id))
         with_usage = bool((body.stream_options or {}).get("include_usage"))
         return _Answer(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
 
     @router.post("/responses")
     @needs("operate")
-    async def respond(caller: Who, body: ResponsesRequest, request: Request) -> Response:
+    async def respond(
+        caller: Who, body: ResponsesRequest, request: Request, request_id: RequestId
+    ) -> Response:
         after = body.previous_response_id and body.previous_response_id.removeprefix(
             responses.PREFIX
         )
-        turn = await Turn.begin(caller, _placed(body, request), after)
+        asked = _placed(body, request)
+        turn = await Turn.begin(caller, asked, Attempts(caller, asked, request, request_id), after)
         return _Answer(turn, responses.response, lambda: responses.events(turn))
 
     return router

@@ -16,9 +16,10 @@ from handrail_bus.starting import start
 from handrail_gateway.callers import Caller
 from handrail_gateway.openai.bodies import Asking, Said
 from handrail_gateway.openai.errors import NoSuchModel, Stopped
+from handrail_gateway.openai.retries import Attempts
 from handrail_schemas import payloads as p
 from handrail_schemas.costs import Cost
-from handrail_schemas.errors import Invalid, NotFound
+from handrail_schemas.errors import Invalid, NotFound, Refused
 from handrail_schemas.events import Event, content
 from handrail_schemas.headlines import headline
 from handrail_schemas.images import media_type
@@ -36,6 +37,7 @@ _POINT = re.compile(r"([A-Za-z0-9_-]{1,64})_([0-9]{1,18})")
 class Turn:
     caller: Caller
     asked: Asking
+    attempts: Attempts
     history: list[Said]
     whole: bool
     """The history is all of the chat, and not only what follows a named response."""
@@ -45,8 +47,10 @@ class Turn:
     before: Cost = field(default_factory=Cost)
 
     @classmethod
-    async def begin(cls, caller: Caller, asked: Asking, after: str | None = None) -> Self:
-        self = cls(caller, asked, asked.history(), whole=not after)
+    async def begin(
+        cls, caller: Caller, asked: Asking, attempts: Attempts, after: str | None = None
+    ) -> Self:
+        self = cls(caller, asked, attempts, asked.history(), whole=not after)
         conversations = caller.tenant.conversations
         history, model = self.history, model_in(asked.model)
         caller.check_endpoint({"model": model})
@@ -57,6 +61,10 @@ class Turn:
             or not (history[-1].text or history[-1].images)
         ):
             raise Invalid("The last message must be the user's, and say something.")
+        if earlier := await attempts.earlier():
+            with suppress(NotFound):  # it has been deleted
+                if await self._rejoin(*earlier):
+                    return self
         known = max((n for n, said in enumerate(history, 1) if said.role == "assistant"), default=0)
         id = None
         if after:
@@ -74,8 +82,29 @@ class Turn:
         self.before = self.state.cost
         if model and model != settings_of(self.state).model:
             await conversations.post(id, p.SettingsChange(model=model))
-        self.seq = await conversations.post(id, await self._message(history[known:]))
+        await attempts.remember(id)
+        message = await self._message(history[known:])
+        self.seq = await conversations.post(id, message, attempts.request_id)
         return self
+
+    async def _rejoin(self, id: str, message_key: str) -> bool:
+        """Goes on with the turn that an earlier attempt began. False if it began none."""
+        conversations, self.state = self.caller.tenant.conversations, State(id)
+        async with aclosing(conversations.read(self.state)) as events:
+            async for event in events:
+                if (event.actor, event.kind, event.void) != ("user", "message", None):
+                    continue
+                if self.seq:
+                    raise Refused(
+                        f"This request began in conversation {id}, which has gone on."
+                    )
+                if event.idempotency_key == message_key:
+                    self.seq, self.before = event.seq, self.state.cost
+        settings_of(self.state)
+        if self.seq and self.state.phase == "interrupted":  # by the earlier attempt's hang-up
+            await conversations.submit(id, p.Resume())
+            self.state = await conversations.load(id)
+        return bool(self.seq)
 
     @property
     def point(self) -> str:
@@ -112,6 +141,8 @@ class Turn:
         """Hanging up is how a client says stop."""
         if self.state.seq < self.seq or not self.state.is_over:
             await self.caller.tenant.conversations.post(self.state.id, p.Interrupt())
+        else:
+            await self.attempts.answered()
 
     @property
     def _chats(self) -> Records:

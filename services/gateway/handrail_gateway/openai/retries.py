@@ -1,0 +1,42 @@
+"""Recognises a request that a client sends again, so that its task is not started twice.
+
+OpenAI's clients send no `Idempotency-Key` of their own accord, but they number their attempts. So a
+request without a key is remembered under its content, until it has been answered.
+"""
+
+from fastapi import Request
+
+from handrail_bus.records import RECENT, Records
+from handrail_gateway.callers import Caller
+from handrail_gateway.idempotency import HEADER
+from handrail_gateway.openai.bodies import Asking
+from handrail_schemas.values import canonical, digest
+
+RETRY_COUNT = "X-Stainless-Retry-Count"
+
+
+class Attempts:
+    """The attempts at one request."""
+
+    def __init__(self, caller: Caller, asked: Asking, request: Request, request_id: str) -> None:
+        self.request_id = request_id
+        self._records = Records(caller.tenant.conversations.log.connection, RECENT, "chat")
+        self._has_key = HEADER in request.headers
+        self._may_be_a_retry = self._has_key or request.headers.get(RETRY_COUNT, "0") != "0"
+        identity = request_id if self._has_key else [request.url.path, asked.model_dump()]
+        self._name = "turn-" + digest(canonical([caller.key_id, identity]))[-48:]
+
+    async def earlier(self) -> tuple[str, str] | None:
+        """The conversation of an earlier attempt, and the idempotency key of its message."""
+        if not self._may_be_a_retry or not (data := (await self._records.get(self._name)).data):
+            return None
+        conversation, key = data.decode().split()
+        return conversation, key
+
+    async def remember(self, conversation: str) -> None:
+        await self._records.put(self._name, f"{conversation} {self.request_id}".encode())
+
+    async def answered(self) -> None:
+        """From now on, the same content is a new request."""
+        if not self._has_key:
+            await self._records.put(self._name, b"")
