@@ -66,7 +66,11 @@ class _Seen:
         return self.ended and self.events == 1
 
 
-async def prune(log: Log, retention: timedelta | None = None) -> Pruned:
+async def prune(log: Log, retention: timedelta | None = None, spare: bool = True) -> Pruned:
+    """Without `spare`, rule 3 does not hold for a deleted conversation's blobs.
+
+    That is safe only while nothing else can write, as when the embedded server's disk is full.
+    """
     if log.connection.limited:
         raise HandrailError("Only the operator's NATS user may prune. Run it as that user.")
     began, source = datetime.now(UTC), Conversations(log)
@@ -75,7 +79,7 @@ async def prune(log: Log, retention: timedelta | None = None) -> Pruned:
         await _expire(source, seen, began - retention, retention)
     await _delete_orphans(source, seen)
     seen = await _survey(log, seen.by_id, seen.seq)
-    done, spared = await _remove_blobs(source, stream, seen, began)
+    done, spared = await _remove_blobs(source, stream, seen, began, spare=spare)
     for id in done.conversations:
         await _purge(source, id, spared[id])
     return done
@@ -106,7 +110,12 @@ async def post_deletion(source: Conversations, id: str, record: Delete) -> None:
 
 
 async def _remove_blobs(
-    source: Conversations, stream: str, seen: "_Survey", began: datetime, condemned: str = ""
+    source: Conversations,
+    stream: str,
+    seen: "_Survey",
+    began: datetime,
+    condemned: str = "",
+    spare: bool = True,
 ) -> tuple[Pruned, dict[str, set[str]]]:
     """Also gives the blobs that were spared, for each deleted conversation."""
     log, done, living, dead = source.log, Pruned(), Names(), Names()
@@ -119,11 +128,13 @@ async def _remove_blobs(
             dead |= each.blobs
         elif not each.is_pruned:
             living |= each.blobs
+        elif not spare:
+            dead |= each.blobs  # which an earlier run spared
     labels, old = await log.blobs.labels(), began - timedelta(seconds=UNNAMED_BLOB_SECONDS)
     if await _identity(log) != stream:
         raise HandrailError("The bus was restored meanwhile. Prune again.")
     graph = BlobGraph(log.blobs, labels)
-    spared = await _sweep(log.blobs, graph, labels, living, dead, old, done)
+    spared = await _sweep(log.blobs, graph, labels, living, dead, old, done, spare)
     return done, {
         id: spared & graph.below(name for name, _ in seen.by_id[id].blobs)
         for id in done.conversations
@@ -249,6 +260,7 @@ async def _sweep(
     dead: Names,
     old: datetime,
     done: Pruned,
+    spare: bool,
 ) -> set[str]:
     """Gives the deleted conversations' blobs that were spared."""
     needed, theirs = await graph.reach(living), await graph.reach(dead)
@@ -256,7 +268,9 @@ async def _sweep(
     # Nothing says what these are, and a snapshot is the only sort that is stored long ahead.
     await graph.reach((name, "snapshot") for name in rest.keys() - theirs)
     fresh = (name for name, label in rest.items() if label.at > old)
-    kept = graph.below(name for name in fresh if rest[name].wanted or name not in theirs)
+    kept = graph.below(
+        name for name in fresh if (spare and rest[name].wanted) or name not in theirs
+    )
     order = TopologicalSorter({name: graph.names[name] & rest.keys() for name in rest})
     for name in reversed(list(order.static_order())):
         if name not in kept and await blobs.remove(rest[name]):

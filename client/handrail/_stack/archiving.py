@@ -8,7 +8,9 @@ from typing import IO
 from pydantic import TypeAdapter, ValidationError
 
 from handrail._settings import Settings
-from handrail._stack.station import AnyStation
+from handrail._stack.disk_space import is_using_reserve
+from handrail._stack.station import AnyStation, Station
+from handrail_bus import pruning
 from handrail_bus.pruning import Pruned
 from handrail_schemas.chain import Head, PublicKey, Verification
 from handrail_schemas.errors import Invalid, NotFound, explain
@@ -58,8 +60,14 @@ async def delete(station: AnyStation, id: str, record: Delete) -> Sequence[str]:
 
 async def prune(station: AnyStation) -> Pruned | None:
     """The bus, and this machine's copies of workspaces. None where it is left to the operator."""
-    if done := await station.prune():
-        await _clean_up(station.settings, done.conversations)
+    settings = station.settings
+    done: Pruned | None
+    if isinstance(station, Station) and not settings.nats_url and is_using_reserve(settings.home):
+        done = await pruning.prune(station.conversations.log, settings.retention, spare=False)
+    else:
+        done = await station.prune()
+    if done:
+        await _clean_up(settings, done.conversations)
     return done
 
 

@@ -25,6 +25,10 @@ def is_full(home: Path) -> bool:
     return home.is_dir() and shutil.disk_usage(home).free < FREE_BYTES
 
 
+def is_using_reserve(home: Path) -> bool:
+    return _borrowers[home] > 0
+
+
 def check_space(home: Path) -> None:
     if not _borrowers[home] and is_full(home):
         raise disk_full(home)
