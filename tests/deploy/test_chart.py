@@ -139,6 +139,20 @@ def test_nats_server_accepts_its_configuration(tmp_path, nodes):
     )
 
 
+@pytest.mark.parametrize(
+    ("nats", "limit"),
+    [
+        ({}, 17 * 2**30),
+        ({"storage": "1.5T"}, 1275 * 10**9),
+        ({"storage": 10**10}, 85 * 10**8),
+        ({"maxFileStore": "500Mi"}, 500 * 2**20),
+    ],
+)
+def test_the_storage_limit_follows_the_volume(nats, limit):
+    conf = render(nats=nats)["ConfigMap", "nats"]["data"]["nats.conf"]
+    assert f"max_file_store: {limit}\n" in conf
+
+
 def test_values_take_effect():
     runtime = {"replicas": 7, "disk": "1Ti", "env": {"A": "own"}, "nodeSelector": {"big": "yes"}}
     objects = render(
@@ -197,6 +211,7 @@ def test_a_bus_and_a_database_of_your_own():
     [
         ({}, "Set `image`"),
         ({"image": "i", "nats": {"replicas": 2}}, "replicas"),
+        ({"image": "i", "nats": {"maxFileStore": "20 gigs"}}, "is not a size"),
         ({"image": "i", "services": {"agnet": {"replicas": 1}}}, "agnet"),
     ],
 )

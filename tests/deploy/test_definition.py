@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from base64 import b64decode
@@ -94,6 +95,22 @@ def test_the_policy_reaches_those_who_apply_it_and_its_examples_are_valid():
     assert not parse(file.read_text(), "policy").rules
     examples = re.sub(r"^# (\[\[|\w+ = )", r"\1", file.read_text(), flags=re.M)
     assert len(parse(examples, "policy").rules) == 3
+
+
+@pytest.mark.parametrize(
+    ("variables", "limit"), [({}, "100.00 GB"), ({"NATS_MAX_FILE_STORE": "3GB"}, "3.00 GB")]
+)
+def test_each_node_has_a_storage_limit_that_ignores_the_free_space(tmp_path, variables, limit):
+    nodes = [each for name, each in services(**variables).items() if name.startswith("nats-")]
+    [given] = {each["environment"]["NATS_MAX_FILE_STORE"] for each in nodes}
+    [setting] = re.findall("max_file_store: .*", (ROOT / "infra/nats/nats.conf").read_text())
+    conf = f'listen: "127.0.0.1:-1"\njetstream {{ store_dir: "."\n{setting} }}\n'
+    (tmp_path / "conf").write_text(conf)
+    how = {"cwd": tmp_path, "env": {"NATS_MAX_FILE_STORE": given}, "stderr": subprocess.PIPE}
+    with subprocess.Popen([shutil.which("nats-server"), "-c", "conf"], text=True, **how) as server:
+        said = next((line for line in server.stderr if "Max Storage" in line), "")
+        server.terminate()
+    assert said.rstrip().endswith(limit)
 
 
 def test_a_variable_replaces_each_image():

@@ -17,7 +17,7 @@ from handrail._settings import load
 from handrail._stack.bus import open_bus
 from handrail._stack.services import SERVICES, listen
 from handrail.testing import ScriptedModel
-from handrail_bus import queries, restore
+from handrail_bus import management, positions, queries, restore
 from handrail_bus.backup import back_up
 from handrail_bus.conversations import Conversations
 from handrail_bus.keyring import Keyring
@@ -98,6 +98,20 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
             await Records((await new.log("automation")).connection, LASTING, "automation").get("it")
         ).data
         assert servers.violations() == new.violations() == []
+
+
+async def test_the_persister_may_record_a_loss_and_the_workers_may_see_it(servers):
+    operator, persister = await servers.log("operator"), await servers.log("persister")
+    await add(operator, "c", "user.created", workspace="/w")
+    last = await add(operator, "c", "user.message", text="task")
+    async with serving(persister, "persister"):
+        await Conversations(operator).list(ListQuery())
+    await management.api(operator.connection, "STREAM.MSG.DELETE.HANDRAIL", seq=last)
+    for name in WORKERS:
+        assert (await positions.saved_position((await servers.log(name)).connection)).seq == last
+    async with serving(persister, "persister"):
+        assert (await at_rest(operator, "c")).failure.code == "events_lost"
+    assert servers.violations() == []
 
 
 async def use_the_automations(url, key):

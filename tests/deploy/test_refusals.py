@@ -50,7 +50,7 @@ PUBLISHERS = {
     "$JS.API.STREAM.MSG.GET.KV_handrail_automations": USERS | {"automation"},
     "handrail_query.default.automation": USERS,
     "handrail_query.default.list": USERS,
-    "handrail_files.default.any": {"gateway"},
+    "handrail_files.default.any": USERS,
     "handrail_portal.default.host": {"gateway"},
     "handrail_live.default.c": {"agent", "runtime"},
     "handrail_head.default.c": {"persister"},
@@ -90,7 +90,7 @@ async def test_each_user_is_refused_the_jobs_of_the_others(servers):
 
     operator = (await servers.log("operator")).connection
     names = await snapshots.stream_names(operator)
-    assert len(names) == 12
+    assert len(names) == 13
     for name in names:
         assert (await management.api(operator, f"STREAM.INFO.{name}"))["state"]["last_seq"] == 0
 

@@ -35,7 +35,8 @@ def test_commands_and_settings():
 
 def test_event_kinds():
     kinds = found(
-        r"`(user|parent|agent|security|runtime|evaluator)\.(\w+)`(?=.* \|.* \|.* \|$)", "events.md"
+        r"`(user|parent|agent|security|runtime|persister|evaluator)\.(\w+)`(?=.* \|.* \|.* \|$)",
+        "events.md",
     )
     assert set(kinds) == set(KINDS)
 
