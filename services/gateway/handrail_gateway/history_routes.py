@@ -14,13 +14,14 @@ from handrail_bus.rerun import rerun
 from handrail_bus.seat import seated
 from handrail_gateway.bodies import NewFork, NewRerun, NewRewind
 from handrail_gateway.callers import Theirs, Who
+from handrail_gateway.request_ids import RequestId
 from handrail_gateway.roles import needs
 from handrail_gateway.routes import checked_id
 from handrail_schemas import subjects
 from handrail_schemas.errors import NotFound, Refused
 from handrail_schemas.events import Event
 from handrail_schemas.limits import RERUN_SECONDS, REWIND_SECONDS
-from handrail_schemas.payloads import Rewind, UserMessage
+from handrail_schemas.payloads import Created, Rewind, UserMessage
 from handrail_schemas.rerun import ModelRequest, RequestPiece, RequestQuery, Rerun
 from handrail_schemas.rewinds import RewindPreview
 from handrail_schemas.state import State
@@ -30,13 +31,15 @@ from handrail_schemas.summary import Summary, summarize
 def add_history_routes(router: APIRouter) -> None:
     @router.post("/conversations/{id}/forks", status_code=201)
     @needs("operate")
-    async def create_fork(caller: Who, conversations: Theirs, id: str, body: NewFork) -> Summary:
+    async def create_fork(
+        caller: Who, conversations: Theirs, id: str, body: NewFork, request_id: RequestId
+    ) -> Summary:
         """Make a conversation with the history and the files of an earlier point."""
         changes = body.settings.model_dump(exclude_unset=True)
         caller.check_endpoint(changes)
-        fork = await _Shared(conversations).fork(checked_id(id), body.at, changes)
+        fork = await _Shared(conversations, request_id).fork(checked_id(id), body.at, changes)
         if body.message:
-            await conversations.post(fork, UserMessage(text=body.message))
+            await conversations.post(fork, UserMessage(text=body.message), request_id)
         return summarize(await conversations.load(fork))
 
     @router.post("/conversations/{id}/rewinds", status_code=201)
@@ -92,8 +95,12 @@ async def _rewind(conversations: Conversations, id: str, body: NewRewind) -> tup
 class _Shared(Conversations):
     """Whose forks are for the gateway's own workers, whoever had the original."""
 
-    def __init__(self, conversations: Conversations) -> None:
+    def __init__(self, conversations: Conversations, fork_id: str | None = None) -> None:
         super().__init__(conversations.log)
+        self._fork_id = fork_id
+
+    async def create(self, settings: Created, id: str | None = None) -> str:
+        return await super().create(settings, id or self._fork_id)
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
         return await super().fork(conversation, at, changes | {"pool": subjects.SHARED_POOL})
