@@ -61,7 +61,7 @@ def test_a_login_is_taken_out_of_our_log_lines_and_of_a_librarys(capsys, caplog,
     assert (said.count("http://***@proxy"), found(said)) == (4, set())
 
 
-@pytest.mark.parametrize("driver", ["direct", "litellm"])
+@pytest.mark.parametrize("driver", ["direct", pytest.param("litellm", marks=pytest.mark.slow)])
 async def test_a_proxy_that_refuses_leaves_its_password_nowhere(
     log, workspace, home, monkeypatch, caplog, driver
 ):
