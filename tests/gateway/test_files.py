@@ -193,10 +193,10 @@ async def test_what_is_fenced_off_is_withheld_and_secrets_are_masked(log, files,
     assert "Handrail-Masked" not in files.headers
 
     assert "was" in (await files.get("changes", since="HEAD"))[1]["left_out"]
-    git(workspace, "gc", "-q")  # in a pack, the secret is not found until it is shown
+    git(workspace, "gc", "-q")  # the secret is found in a pack too
     patch, changes = [(await files.get(route, since="HEAD"))[1] for route in ("diff", "changes")]
-    assert b"-<secret:TOKEN>\n+gone\n" in patch
-    assert [change["path"] for change in changes["changes"]] == ["was"]
+    assert (patch, changes["changes"]) == (b"", [])
+    assert changes["left_out"]["was"] == "its earlier content is not recorded"
     assert changes["left_out"]["holds"] == "holds the secret TOKEN"
     everything = str([listed, patch, changes, await files.unpacked()])
     assert [word for word in (SECRET, "private", "hooksPath") if word in everything] == []

@@ -9,8 +9,8 @@ from handrail.testing import call
 from handrail_schemas import limits
 from handrail_schemas.payloads import Checkpoint
 from tests.support.bus import add, at_rest, history, reach
-from tests.support.folders import write
-from tests.support.stack import FINISH, HOLD, delegate, payloads, scripted, serving, sh
+from tests.support.folders import repository, write
+from tests.support.stack import FINISH, HOLD, delegate, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually
 
 
@@ -184,3 +184,23 @@ async def test_a_workspace_that_is_deleted_in_mid_run_is_an_error(log, workspace
         state = await at_rest(log, id)
     assert (state.status, "does not exist" in state.failure.message) == ("error", True)
     assert state.files.snapshot == state.files.first
+
+
+async def test_a_commit_that_holds_a_credential_survives_its_host(log, workspace, host):
+    repository(workspace, {"a": "1"})
+    write(workspace, {".env": "PAY_KEY=sk-made-up-4f9a7c2e1b8d6053"})
+    commit = "git add .env; git -c user.name=a -c user.email=a@example.com commit -qm key"
+    script = [sh(commit), "Done.", sh("git fsck --strict && git log -p -1"), FINISH]
+    async with (
+        serving(log, "agent", "security"),
+        scripted(log, workspace, script, confirm="never") as (id, model),
+    ):
+        async with host("a"):
+            await at_rest(log, id)
+        shutil.rmtree(workspace)
+        await add(log, id, "user.message", text="go")
+        async with host("b"):
+            assert (await at_rest(log, id)).status == "finished"
+    told = results(model)[1]
+    assert all(words in told for words in ("exit code 0", "+Handrail left this file out"))
+    assert all(words in told for words in (".env (holds the secret PAY_KEY)", "have new ids"))

@@ -42,6 +42,7 @@ def _changed(reasons: Mapping[str, str], old: Ids, new: Ids) -> Iterator[Withhel
         if path not in old:
             yield path, "added", why
         elif path not in new:
-            yield path, "deleted", why
+            if old[path]:  # otherwise this is a copy, which never had the file
+                yield path, "deleted", why
         elif old[path] != new[path]:
             yield path, "modified", why

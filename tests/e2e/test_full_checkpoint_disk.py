@@ -1,0 +1,34 @@
+"""A checkpoint that does not fit the data folder's disk."""
+
+import random
+import re
+import shlex
+import shutil
+
+import pytest
+
+from tests.support.stack import FINISH, sh
+
+
+@pytest.mark.parametrize(
+    "megabytes", [60, pytest.param(35, marks=pytest.mark.slow, id="fits once, and not thrice")]
+)
+def test_it_fails_and_cleans_up_and_the_run_goes_on(cli, workspace, tmp_path, megabytes):
+    """The small disk exists only in the command's own mount namespace."""
+    (disk := tmp_path / "small").mkdir()
+    (workspace / "large").write_bytes(random.Random(1).randbytes(megabytes * 10**6))
+    cli.script(sh("echo 1 > a"), FINISH)
+    handrail = shlex.join(cli.command)
+    steps = f"""
+        {handrail} run go --sandbox local --confirm never > {tmp_path}/out; echo "status $?"
+        cat {tmp_path}/out
+        echo "cache $(du -sk {disk}/data/checkpoints | cut -f 1)"
+        {handrail} delete --yes $(head -c 16 {tmp_path}/out); echo "status $?"
+    """
+    small = ["--dev-bind", "/", "/", "--size", str(100 * 10**6), "--tmpfs", str(disk)]
+    cli.command = [shutil.which("bwrap"), *small, "sh", "-c", steps]
+    done = cli(HANDRAIL_HOME=str(disk / "data"))
+    assert re.findall(r"status (\d+)", done.stdout) == ["0", "0"], done
+    assert "No checkpoint: the disk of Handrail's data folder is too full" in done.stdout
+    assert int(re.search(r"cache (\d+)", done.stdout)[1]) < 1024
+    assert (workspace / "a").read_text() == "1\n"
