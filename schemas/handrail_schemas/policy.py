@@ -4,6 +4,7 @@ import difflib
 import re
 import shlex
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -27,6 +28,10 @@ from handrail_schemas.values import canonical, digest
 
 REPOSITORY_FILE = ".handrail/policy.toml"
 DECISIONS: tuple[Decision, ...] = get_args(Decision)  # each stricter than the one before
+
+_WITH_COMMANDS = ("terminal", "python")
+_ON_PATHS = ("file_editor", "grep", "glob")
+_WITH_PATHS = (*_WITH_COMMANDS, *_ON_PATHS, "browser", GuestUse.name)
 
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _Text = Annotated[
@@ -79,6 +84,8 @@ class Policy:
     """The least that a conversation may choose."""
     network: Network = "on"
     """The most."""
+    warnings: tuple[str, ...] = ()
+    """Each names a part of a file that has no effect, with its line."""
 
     @cached_property
     def version(self) -> str:
@@ -94,6 +101,7 @@ class Policy:
             self.rules + tuple(rule for rule in other.rules if rule.decision != "allow"),
             max(self.confirm, other.confirm, key=get_args(Confirm).index),
             min(self.network, other.network, key=get_args(Network).index),
+            self.warnings + repository_warnings(repository),
         )
 
     def bound(self, settings: Created) -> Created:
@@ -123,6 +131,14 @@ class Policy:
 
 
 @lru_cache(maxsize=256)
+def repository_warnings(text: str) -> tuple[str, ...]:
+    policy = parse(text, REPOSITORY_FILE)
+    why = "this allow rule is ignored, because a repository can only tighten the policy."
+    ignored = [f"{rule.where}: {why}" for rule in policy.rules if rule.decision == "allow"]
+    return (*policy.warnings, *ignored)
+
+
+@lru_cache(maxsize=256)
 def parse(text: str, source: str) -> Policy:
     if len(text) > limits.POLICY_BYTES:
         raise BadPolicy(f"{source} is over {limits.POLICY_BYTES // limits.KIB} KiB. Shorten it.")
@@ -134,21 +150,44 @@ def parse(text: str, source: str) -> Policy:
         raise _bad(source, line, f"this is not TOML: {said[1] if said else error}") from None
     rules: list[Rule] = []
     bounds: dict[str, Any] = {}
+    warnings: list[str] = []
     for key, value in table.items():
         name, line = key.lower(), _line(text, key, 1)
         if name in DECISIONS:
             line = 0
             for each in value if isinstance(value, list) else [value]:
                 line = _line(text, key, line + 1) or line
-                rules.append(_rule(name, each, text, source, line or 1))
+                rule = _rule(name, each, text, source, line or 1)
+                empty = [key for key, given in each.items() if given == []]
+                if empty and name == "allow":  # without that field it would allow far more
+                    warnings.append(f"{rule.where}: {empty[0]} is empty, so this allows nothing.")
+                    continue
+                rules.append(rule)
+                warnings += [f"{rule.where}: {key} is empty, and is ignored." for key in empty]
+                warnings += [f"{rule.where}: {why}." for why in _without_effect(rule)]
         elif name in ("confirm", "network"):
             choices = get_args(Confirm if name == "confirm" else Network)
             if str(value).lower() not in choices:
                 raise _bad(source, line, f"{name} must be one of {', '.join(choices)}")
+            if name in bounds:
+                warnings.append(f"{source}:{line}: {name} is given twice, and the last one counts.")
             bounds[name] = str(value).lower()
         else:
             raise _bad(source, line, _unknown(key, [*DECISIONS, "confirm", "network"]))
-    return Policy(tuple(rules), **bounds)
+    return Policy(tuple(rules), **bounds, warnings=tuple(warnings))
+
+
+def _without_effect(rule: Rule) -> Iterator[str]:
+    for tool in rule.tool:
+        if "*" in tool:
+            continue
+        starts_a_server = tool == naming.server_of(tool)
+        if rule.command and not (starts_a_server or tool in _WITH_COMMANDS):
+            yield f"{tool} has no commands that a rule can see, so this never holds for it"
+        elif rule.path and not (starts_a_server or tool in _WITH_PATHS):
+            yield f"{tool} has no paths that a rule can see, so this never holds for it"
+        elif rule.decision == "allow" and rule.path and not rule.command and tool not in _ON_PATHS:
+            yield f"{tool} can do more than its paths show, so a path alone allows nothing of it"
 
 
 def _rule(decision: str, table: object, text: str, source: str, line: int) -> Rule:

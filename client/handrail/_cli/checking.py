@@ -27,6 +27,8 @@ _STYLES = {"allow": "green", "ask": "yellow", "deny": "red"}
 async def check(command: str, workspace: str, **flags: Any) -> int:
     settings, folder = load(**flags), os.path.realpath(os.path.expanduser(workspace))
     policy = guards.load_policy(settings).tightened_by(read_policy(Path(folder)))
+    for warning in policy.warnings:
+        console(stderr=True).print(wording.text(warning, "yellow"))
     terms = Terms(settings.for_conversation(workspace=well_formed(folder)), policy)
     async with guards.advisers(settings) as advisers:
 
@@ -63,6 +65,9 @@ def _explain(command: str, folder: str, decision: Decision, finding: Finding) ->
     head = wording.text(f"{decision} · {finding.risk}", f"bold {_STYLES[decision]}")
     out.print(head, wording.text(f"· {finding.reason} [{finding.rule}]"))
     if finding.rule != "invalid-call":
+        lines = {each.reason: each.line for each in reversed(finding.risks) if "\n" in command}
         others = dict.fromkeys(analyze(tools.Terminal(command=command), folder).findings)
-        for each in [other for other in others if other != finding][:50]:
-            out.print(wording.text(f"  {each.risk:8}{each.reason}", "dim"))
+        worst_first = sorted(others, key=lambda each: each.risk not in ("HIGH", "UNKNOWN"))
+        for each in [other for other in worst_first if other != finding or lines][:50]:
+            where = f" (line {lines[each.reason]})" if lines.get(each.reason) else ""
+            out.print(wording.text(f"  {each.risk:8}{each.reason}{where}", "dim"))

@@ -7,7 +7,6 @@ whatever a rule allows.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 
 from handrail_schemas import tools
 from handrail_schemas.errors import Invalid
@@ -40,6 +39,8 @@ class Terms:
     routine: Moment | None = None
     """The call is Handrail's own, for that moment."""
     registered: Sequence[ToolSpec] = ()
+    portals_can_wait: bool = True
+    """False under version 1 of the rules, which drops a portal that is asked about."""
 
 
 def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decided:
@@ -69,8 +70,10 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     except Exception as error:  # a guard fails closed
         failure = failed("the analyzer", type(error).__name__)
         analysis = Analysis(failure, (failure,), ((None,),), ())
-    if isinstance(tool, tools.Finish | tools.ListTools):
+    if isinstance(tool, tools.ListTools):
         return "allow", analysis.finding
+    if isinstance(tool, tools.Finish):
+        return _decide_finish(analysis.finding, terms)
     opinions = [*opinions, *_own_label(call)]
     objections = rules.objections(policy.rules, tool, analysis, settings.workspace)
     decision, finding = _weigh(call, tool, terms, analysis, opinions, objections)
@@ -127,17 +130,23 @@ def _weigh(
 def decide_portal(call: Call, terms: Terms) -> Decided:
     destination = Destination.model_validate(call.arguments)
     finding = Finding("UNKNOWN", PORTAL, f"a person opens {destination.name}")
-    for rule in terms.policy.rules:
-        # A rule about commands or paths cannot see through a portal, and so says nothing of one.
-        named = any(fnmatchcase(PORTAL, each) for each in rule.tool)
-        if named and rule.decision == "deny" and not (rule.command or rule.path):
-            return "deny", _by(rule, finding)
+    ruled = _rules_for(PORTAL, terms.policy, through_wildcard=True)
+    if "deny" in ruled:
+        return "deny", _by(ruled["deny"], finding)
     if terms.settings.sandbox == "local" and not destination.port:
         reason = (
             f"without a sandbox, {destination.name} would be open to every user of the machine."
         )
         return "deny", replace(finding, rule="no-sandbox", reason=reason)
-    return "allow", finding
+    if "ask" not in ruled:
+        return "allow", finding
+    if any(_same(call, allowed) for allowed in terms.standing):
+        return "allow", replace(finding, rule="allowed-before", reason="the user allowed this")
+    question = _by(ruled["ask"], finding)
+    if not terms.portals_can_wait:
+        reason = f"{question.reason}, and a conversation of an earlier release cannot ask."
+        return "deny", replace(question, reason=reason)
+    return _ask(question, terms.settings)
 
 
 def decide_connection(call: Call, terms: Terms) -> Decided:
@@ -177,6 +186,26 @@ def paths_named(call: Call, workspace: str) -> dict[str, list[str]]:
         "reads": [each.path for each in files if not each.writes],
         "writes": [each.path for each in files if each.writes],
     }
+
+
+def _decide_finish(finding: Finding, terms: Terms) -> Decided:
+    """Only a rule that names `finish` holds, so that one for `*` leaves the agent a way to end."""
+    ruled = _rules_for(tools.Finish.name, terms.policy, through_wildcard=False)
+    if "deny" in ruled:
+        return "deny", _by(ruled["deny"], finding)
+    if "ask" in ruled:
+        return _ask(_by(ruled["ask"], finding), terms.settings)
+    return "allow", finding
+
+
+def _rules_for(tool: str, policy: Policy, through_wildcard: bool) -> dict[Decision, Rule]:
+    """The first rule of each decision, for a tool whose calls have neither commands nor paths."""
+    found: dict[Decision, Rule] = {}
+    for rule in policy.rules:
+        names = [each for each in rule.tool if through_wildcard or each != "*"]
+        if tools.is_among(tool, names) and not (rule.command or rule.path):
+            found.setdefault(rule.decision, rule)
+    return found
 
 
 def _decide_clone(clone: tools.Clone, terms: Terms) -> Decided:

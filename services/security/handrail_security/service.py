@@ -9,6 +9,7 @@ from functools import partial
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from handrail_bus.log import Log
+from handrail_bus.logs import logger
 from handrail_bus.session import Session
 from handrail_bus.worker import Duty, Worker
 from handrail_schemas.costs import Cost
@@ -42,6 +43,8 @@ class SecurityConfig:
 
 
 def serve(log: Log, duty: Duty, config: SecurityConfig) -> AbstractAsyncContextManager[None]:
+    for warning in config.policy.warnings:
+        logger.warning(warning)
     key = Ed25519PrivateKey.from_private_bytes(config.private_key)
     return Worker(log, "security", duty, partial(SecurityHandler, config=config, key=key)).running()
 
@@ -84,7 +87,8 @@ class SecurityHandler:
         session, state, action = self._session, self._session.state, work.action
         policy = self._config.policy.tightened_by(state.repository_policy)
         moment = moment_of(action.call, state)
-        terms = Terms(rights(state), policy, tuple(state.standing), moment, state.registered)
+        standing, can_wait = tuple(state.standing), state.rules >= 2
+        terms = Terms(rights(state), policy, standing, moment, state.registered, can_wait)
         if action in state.connections:
             (decision, finding), cost = decide_connection(action.call, terms), None
         elif action.id in state.portals:

@@ -1,28 +1,21 @@
 """The route that opens a portal."""
 
-import asyncio
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from ipaddress import ip_address
 
 from fastapi import APIRouter, Request
 from starlette.datastructures import URL
 
-from handrail_bus.conversations import Conversations
-from handrail_gateway import runtimes
 from handrail_gateway.bodies import Entrance, NewPortal
 from handrail_gateway.callers import Who
 from handrail_gateway.portals.gate import ENTRANCE, LOCAL
 from handrail_gateway.portals.passes import Pass, Passes
+from handrail_gateway.portals.requests import open_or_join
 from handrail_gateway.roles import needs
 from handrail_gateway.routes import checked_id
-from handrail_schemas import limits
-from handrail_schemas.errors import Forbidden, Refused, Unavailable
-from handrail_schemas.events import Event, content
+from handrail_schemas.errors import Refused
 from handrail_schemas.links import Dial
-from handrail_schemas.payloads import Destination, Opened, Portal, Verdict
-from handrail_schemas.state import State
-
-WAIT_SECONDS = limits.SANDBOX_START_SECONDS + limits.PORTAL_START_SECONDS
+from handrail_schemas.payloads import Destination, Portal
 
 
 def add_portal_routes(router: APIRouter, passes: Passes, configured: str | None) -> None:
@@ -32,10 +25,8 @@ def add_portal_routes(router: APIRouter, passes: Passes, configured: str | None)
         """Open the editor, the desktop or a port of the sandbox, for a browser."""
         base = URL(configured) if configured else _local(request.base_url)
         conversations = caller.tenant.conversations
-        state = await conversations.load(checked_id(id))
-        await runtimes.check_served(conversations.log, state)
         portal = Portal(to=body.to, port=body.port, by=caller.signing(body.by))
-        opened = await _answer(conversations, state, await conversations.submit(id, portal))
+        opened = await open_or_join(conversations, checked_id(id), portal)
         if not (opened.sandbox_id and opened.host):
             raise Refused(opened.problem)
         destination = Destination(to=body.to, port=body.port)
@@ -57,21 +48,3 @@ def _local(gateway: URL) -> URL:
         if name == LOCAL or ip_address(name).is_loopback:
             return URL(f"{gateway.scheme}://{LOCAL}").replace(port=gateway.port)
     raise Refused("Each portal needs a host name of its own. Set HANDRAIL_PORTAL_URL.")
-
-
-async def _answer(conversations: Conversations, state: State, asked: Event) -> Opened:
-    try:
-        async with asyncio.timeout(WAIT_SECONDS), aclosing(conversations.watch(state)) as log:
-            while True:
-                event = await anext(log)
-                if not isinstance(event, Event) or event.seq < asked.seq:
-                    continue
-                if asked.event_id in state.portals:
-                    continue
-                if isinstance(ending := content(event), Opened):
-                    return ending
-                if isinstance(ending, Verdict):
-                    raise Forbidden(f"It was not opened: {ending.reason.rstrip('.')}.")
-                raise Refused(f"It was not opened. {event.payload.get('message', '')}".strip())
-    except TimeoutError:
-        raise Unavailable(f"It did not open within {WAIT_SECONDS} s. Try again.") from None

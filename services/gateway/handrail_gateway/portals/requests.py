@@ -1,0 +1,95 @@
+"""Asks for a portal, and waits for the runtime to open it.
+
+A person may take longer to approve than a request can wait. So the caller is told to come back, and
+its next request takes up the earlier one instead of asking again.
+"""
+
+import asyncio
+from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+
+from handrail_bus.conversations import Conversations
+from handrail_gateway import runtimes
+from handrail_schemas import limits
+from handrail_schemas.errors import Forbidden, Refused, Unavailable
+from handrail_schemas.events import Event, content
+from handrail_schemas.payloads import Approval, Opened, Portal, Verdict
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
+
+WAIT_SECONDS = limits.SANDBOX_START_SECONDS + limits.PORTAL_START_SECONDS
+APPROVAL_WAIT_SECONDS = 3.0
+"""Long enough for a program that approves."""
+APPROVAL_LASTS = timedelta(minutes=10)
+
+
+async def open_or_join(conversations: Conversations, id: str, portal: Portal) -> Opened:
+    state = State(id)
+    earlier, approved = await _read_requests(conversations, state, portal)
+    settings_of(state)
+    await runtimes.check_served(conversations.log, state)
+    if approved and approved.sandbox_id and approved.sandbox_id == state.sandbox_id:
+        return approved
+    if earlier:
+        return await _answer(conversations, state, earlier)
+    return await _answer(conversations, state, await conversations.submit(id, portal))
+
+
+async def _read_requests(
+    conversations: Conversations, state: State, portal: Portal
+) -> tuple[Event | None, Opened | None]:
+    """Folds the log. Gives the same request if it is open, and its recent approved opening."""
+    requests: dict[str, Event] = {}
+    approved_at: dict[str, datetime] = {}
+    approved = None
+    async for event in conversations.read(state):
+        if event.void:
+            continue
+        match payload := content(event):
+            case Portal() if payload == portal:
+                requests[event.event_id] = event
+            case Approval() if payload.action_id in requests:
+                approved_at[payload.action_id] = event.timestamp
+            case Opened() if payload.portal_id in approved_at:
+                recent = datetime.now(UTC) - approved_at[payload.portal_id] < APPROVAL_LASTS
+                approved = payload if recent else None
+    return next((event for id, event in requests.items() if id in state.portals), None), approved
+
+
+async def _answer(conversations: Conversations, state: State, asked: Event) -> Opened:
+    try:
+        async with aclosing(conversations.watch(state)) as log, asyncio.timeout(None) as deadline:
+            waited = None
+            while True:
+                if (waits := _waits(state, asked)) != waited:
+                    seconds = APPROVAL_WAIT_SECONDS if waits else WAIT_SECONDS
+                    deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+                    waited = waits
+                event = await anext(log)
+                if not isinstance(event, Event) or event.seq < asked.seq:
+                    continue
+                if asked.event_id not in state.portals:
+                    return _outcome(event)
+    except TimeoutError:
+        if _waits(state, asked):
+            raise Refused(
+                f"The policy asks for approval of this portal, as action {asked.event_id}. "
+                "Approve it, and then open the portal again."
+            ) from None
+        raise Unavailable(f"It did not open within {WAIT_SECONDS} s. Try again.") from None
+
+
+def _waits(state: State, asked: Event) -> bool:
+    return asked.event_id in state.portals and state.portals[asked.event_id].waiting
+
+
+def _outcome(event: Event) -> Opened:
+    """`event` is the one that ended the request."""
+    match ending := content(event):
+        case Opened():
+            return ending
+        case Verdict():
+            raise Forbidden(f"It was not opened: {ending.reason.rstrip('.')}.")
+        case Approval():
+            raise Forbidden(f"It was not opened, as it was rejected. {ending.reason}".strip())
+    raise Refused(f"It was not opened. {event.payload.get('message', '')}".strip())

@@ -1,0 +1,64 @@
+"""An `ask` rule for `portal`, through a real gateway."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+
+from handrail_gateway.portals import requests
+from tests.support.bus import add, at_rest, history
+from tests.support.gateway import ask
+from tests.support.stack import FINISH, payloads, scripted, serving, sh
+
+
+@pytest.fixture
+def asking(log, workspace, tmp_path, http, monkeypatch):
+    @asynccontextmanager
+    async def asking():
+        async def open_port(port=8000, by="me"):
+            body = {"to": "port", "port": port, "by": by}
+            return await ask(http, "POST", f"conversations/{id}/portals", json=body)
+
+        async def pending():
+            return (await ask(http, "GET", f"conversations/{id}"))[1]["pending"]
+
+        (tmp_path / "policy.toml").write_text("[[ask]]\ntool = 'portal'\nreason = 'Four eyes.'")
+        async with (
+            serving(log, policy=tmp_path / "policy.toml"),
+            scripted(log, workspace, [sh("true"), FINISH]) as (id, _),
+        ):
+            await at_rest(log, id)
+            yield id, open_port, pending
+
+    monkeypatch.setattr(requests, "APPROVAL_WAIT_SECONDS", 0.05)
+    return asking
+
+
+async def test_a_portal_waits_for_its_approval(log, asking, monkeypatch):
+    async with asking() as (id, open_port, pending):
+        answers = [await open_port(), await open_port()]
+        [question] = await pending()
+        assert (question["tool"], question["reason"][-10:]) == ("portal", "Four eyes.")
+        for status, answer in answers:
+            assert (status, question["action_id"] in answer["detail"]) == (409, True)
+        assert payloads(await history(log, id), "opened") == []
+
+        await add(log, id, "user.approval", action_id=question["action_id"], approved=True)
+        assert ((await open_port())[0], await pending()) == (201, [])
+
+        # The approval was for that person and that port, and does not last.
+        assert [(await open_port(8001))[0], (await open_port(by="other"))[0]] == [409, 409]
+        monkeypatch.setattr(requests, "APPROVAL_LASTS", requests.APPROVAL_LASTS * 0)
+        assert (await open_port())[0] == 409
+
+        rejected, lasting, _ = [each["action_id"] for each in await pending()]
+        await add(log, id, "user.approval", action_id=rejected, approved=False)
+        await add(log, id, "user.approval", action_id=lasting, approved=True, scope="conversation")
+        assert (await open_port(by="anybody"))[0] == 201
+        assert (await open_port(8001))[0] == 409
+
+
+async def test_a_conversation_of_the_first_release_refuses_what_it_cannot_ask(asking, monkeypatch):
+    monkeypatch.setattr("handrail_bus.conversations.RULES", 1)
+    async with asking() as (_, open_port, pending):
+        status, answer = await open_port()
+        assert (status, "cannot ask" in answer["detail"], await pending()) == (403, True, [])

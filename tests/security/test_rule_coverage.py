@@ -1,0 +1,88 @@
+"""Every tool that a rule can name honours it, and no part of a policy is dropped in silence."""
+
+import pytest
+
+from handrail_schemas import tools
+from handrail_schemas.payloads import PORTAL, Created, ToolSpec
+from handrail_schemas.policy import parse
+from handrail_security.policy import Terms, decide, decide_portal
+from tests.security.test_rules import call, terms
+
+CALLS = {
+    "terminal": {"command": "ls"},
+    "python": {"code": "1"},
+    "file_editor": {"command": "view", "path": "a"},
+    "grep": {"pattern": "a"},
+    "glob": {"pattern": "a"},
+    "browser": {"code": "noop()"},
+    "think": {"thought": "a"},
+    "task_tracker": {"command": "view"},
+    "skill": {"skill": "a"},
+    "recall": {"step": 1},
+    "delegate": {"tasks": [{"task": "a"}]},
+    "take_changes": {"conversation": "a"},
+    "finish": {"message": "a"},
+    "guest": {"title": "a", "kind": "other"},
+    "portal": {"to": "editor"},
+    "mcp__s": {"server": {"name": "s", "source": "a", "command": "x", "own": True}, "secrets": []},
+    "mcp__s__t": {},
+    "user__f": {},
+}
+
+
+def decision(tool, policy, **settings):
+    registered = [
+        ToolSpec(name=name, description="", parameters={}) for name in ("mcp__s__t", "user__f")
+    ]
+    given = Terms(
+        Created(workspace="/project", agent="outside", **settings),
+        parse(policy, "policy.toml"),
+        routine="mcp_server" if tool == "mcp__s" else None,
+        registered=registered,
+    )
+    made, finding = (decide_portal if tool == PORTAL else decide)(call(CALLS[tool], tool), given)
+    assert finding.rule not in ("invalid-call", "not-permitted"), finding.reason
+    return made
+
+
+def test_every_built_in_tool_is_tried():
+    assert tools.TOOLS.keys() <= CALLS.keys()
+
+
+@pytest.mark.parametrize("tool", CALLS)
+def test_each_tool_honours_each_decision(tool):
+    allow, ask, deny = (f"[[{each}]]\ntool = '{tool}'\n" for each in ("allow", "ask", "deny"))
+    assert decision(tool, allow, confirm="always") == "allow"
+    assert decision(tool, allow + ask, confirm="never") == "ask"
+    assert decision(tool, ask, unattended=True) == "deny"
+    assert decision(tool, allow + ask + deny, confirm="never") == "deny"
+
+
+def test_a_rule_for_every_tool_leaves_the_agent_a_way_to_end():
+    denied = {tool for tool in CALLS if decision(tool, "[[deny]]\ntool = '*'") == "deny"}
+    assert CALLS.keys() - denied == {"finish"}
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("[[deny]]\ntool='portal'\npath='a'", "policy.toml:1: portal has no paths"),
+        ("\n[[ask]]\ntool='mcp__s__t'\ncommand='a'", "policy.toml:2: mcp__s__t has no commands"),
+        ("[[allow]]\ntool='terminal'\npath='a'", "a path alone allows nothing"),
+        ("[[allow]]\ntool='terminal'\ncommand=[]", "command is empty, so this allows nothing"),
+        ("[[deny]]\ntool='python'\npath=[]", "path is empty, and is ignored"),
+        ("confirm='always'\nConfirm='never'", "confirm is given twice"),
+    ],
+)
+def test_what_has_no_effect_is_named(text, warning):
+    [said] = parse(text, "policy.toml").warnings
+    assert warning in said
+
+
+def test_an_empty_list_of_commands_allows_none():
+    assert decide(call("git push"), terms("[[allow]]\ntool='terminal'\ncommand=[]"))[0] == "ask"
+
+
+def test_a_repositorys_allow_rule_is_named_as_ignored():
+    [said] = terms("", "[[deny]]\ncommand='a'\n[[allow]]\ncommand='b'").policy.warnings
+    assert said.startswith(".handrail/policy.toml:3: this allow rule is ignored")
