@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from handrail_bus import deletions, heritage
 from handrail_bus.deleted_blobs import DeletedBlobs
+from handrail_bus.late_changes import save_late_changes
 from handrail_bus.log import Log
 from handrail_bus.queries import ask
 from handrail_bus.recent import RecentStates
@@ -64,6 +65,8 @@ class Conversations:
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
         """A new conversation with the history and files of that point. It waits to be set going."""
+        if at is None:
+            await save_late_changes(self.log.connection, await self.load(conversation))
         point = await heritage.point(self, conversation, at)
         fork = await self.create(await heritage.fork_of(self.blobs, point, changes))
         # Pruning spares the blobs of a fork that reached the log before the deletion did.

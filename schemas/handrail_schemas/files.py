@@ -77,11 +77,20 @@ class Change(_Message):
     deletions: int | None
 
 
+class WithheldChange(_Message):
+    """A file that has changed, and whose content cannot be shown."""
+
+    path: str
+    status: Literal["added", "modified", "deleted"]
+    reason: str
+
+
 class ChangeList(_Message):
     changes: list[Change]
     more: bool
     left_out: dict[str, str]
     """Some of the paths that could not be compared, each with the reason."""
+    withheld: list[WithheldChange] = Field(default_factory=list)
 
 
 class Edit(_Message):

@@ -98,7 +98,7 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
         point = await heritage.point(source, id := await source.resolve(id), at)
         changes = resuming.named(point.ruling, settings, flags).model_dump(exclude_unset=True)
         changes["unattended"] = not keyboard.has_terminal()
-        state = await source.load(await source.fork(id, point.name, changes))
+        state = await source.load(await source.fork(id, at and point.name, changes))
         with View(state, json) as view:
             view.say(f"Forked {id} after step {state.steps} as {state.id}.")
             if (taken := point.checkpoint) and taken.left_out:

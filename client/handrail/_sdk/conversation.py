@@ -223,7 +223,7 @@ class AsyncConversation:
         """Make a conversation with the history and files of a point. Gives the `id` to open."""
         source = self._open().conversations
         point = await heritage.point(source, self.id, at)
-        return await source.fork(self.id, point.name, as_change(point.ruling, changes))
+        return await source.fork(self.id, at and point.name, as_change(point.ruling, changes))
 
     async def rewind(
         self,

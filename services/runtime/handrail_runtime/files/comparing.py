@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
+from handrail_runtime.checkpoints import withheld_changes
 from handrail_runtime.checkpoints.changes import ordinary
-from handrail_runtime.checkpoints.layout import Kind, is_history
+from handrail_runtime.checkpoints.layout import Kind, is_history, lineage
 from handrail_runtime.checkpoints.store import Store
 from handrail_runtime.checkpoints.tracker import most_telling
 from handrail_runtime.files import history
@@ -14,7 +15,7 @@ from handrail_runtime.files.bounds import Bounds
 from handrail_runtime.files.spool import Spool
 from handrail_runtime.files.views import Tree
 from handrail_schemas.errors import Invalid
-from handrail_schemas.files import Change, ChangeList, FilesQuery
+from handrail_schemas.files import Change, ChangeList, FilesQuery, WithheldChange
 from handrail_schemas.limits import DOWNLOAD_SECONDS, MIB, PAGE_SIZE
 from handrail_schemas.snapshots import IGNORED
 from handrail_schemas.values import well_formed
@@ -33,14 +34,16 @@ def compare(
         left_out = {item.path: view.text(item, 100) for item in unknown}
         after = ordinary(store, now, set())
         if query.since == "HEAD":
-            store = exits.enter_context(closing(history.beside(store)))
+            own, store = store, exits.enter_context(closing(history.beside(store)))
             before = history.head(view, store)
+            withheld = withheld_changes.since_commit(own, store, before, now)
         else:
             before = ordinary(store, first, set())
+            withheld = withheld_changes.since_snapshot(store, first, now)
 
         # Both sides lose what may not be shown, so that not even a rename gives it away.
         hidden = dict(_hidden(store, before, after, bounds))
-        if gone := sorted(hidden | left_out):
+        if gone := sorted({*hidden, *left_out, *(path for path, _, _ in withheld)}):
             before, after = store.write(before, gone), store.write(after, gone)
         trees = "-M", before, after, "--", *[f":(literal){query.path}"] * bool(query.path)
         if query.wants == "diff":
@@ -54,8 +57,16 @@ def compare(
         for path, why in (hidden | left_out).items()
         if why != IGNORED and not (is_history(path) or bounds.screen.unspeakable(path))
     }
+    named = [
+        WithheldChange(path=well_formed(path), status=status, reason=well_formed(why))
+        for path, status, why in withheld
+        if query.path in ("", *lineage(path)) and not bounds.objection(path)
+    ]
     found = ChangeList(
-        changes=page[:PAGE_SIZE], more=len(page) > PAGE_SIZE, left_out=most_telling(worth_naming)
+        changes=page[:PAGE_SIZE],
+        more=len(page) > PAGE_SIZE,
+        left_out=most_telling(worth_naming),
+        withheld=named[:PAGE_SIZE],
     )
     out.write(found.model_dump_json().encode())
 
