@@ -14,8 +14,10 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from handrail._stack.locks import open_lock, try_lock
+from handrail._stack.small_files import read_whole
 from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, one_line
+from handrail_schemas.limits import EVAL_FILE_BYTES
 from handrail_schemas.subjects import is_name
 from handrail_schemas.values import canonical
 
@@ -133,6 +135,6 @@ class Ledger:
 
 def _read(path: Path, kind: type[Record]) -> Record:
     try:
-        return kind.model_validate_json(path.read_bytes())
+        return kind.model_validate_json(read_whole(path, EVAL_FILE_BYTES))
     except ValidationError:
         raise HandrailError(f"{path} is damaged. Delete it, and run again.") from None

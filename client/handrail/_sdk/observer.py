@@ -11,11 +11,13 @@ from handrail._settings import load
 from handrail._stack.bus import data_folder
 from handrail._stack.keys import write_private
 from handrail._stack.locks import try_lock
+from handrail._stack.small_files import read_whole
 from handrail._stack.station import AnyStation, open_station
 from handrail_bus.positions import Position
 from handrail_schemas import subjects
 from handrail_schemas.errors import Invalid, NotFound, Refused
 from handrail_schemas.events import Event
+from handrail_schemas.limits import SETTINGS_FILE_BYTES
 from handrail_schemas.payloads import KINDS
 from handrail_schemas.state import State
 from handrail_schemas.values import digest
@@ -72,7 +74,8 @@ class Observer:
 
     async def _events_after(self, station: AnyStation, place: Path) -> AsyncGenerator[Event]:
         """If the log was restored or cut short, sequences mean nothing, so this goes by time."""
-        text, after, seen_until = place.read_text() if place.exists() else "", 0, None
+        text = read_whole(place, SETTINGS_FILE_BYTES).decode() if place.exists() else ""
+        after, seen_until = 0, None
         if text.startswith("{"):
             position = Position.model_validate_json(text)
             if await _is_on_the_log(station, position):

@@ -11,7 +11,9 @@ from pydantic import SecretStr
 
 from handrail._settings import Settings
 from handrail._stack.locks import locked
+from handrail._stack.small_files import read_whole
 from handrail_schemas.errors import HandrailError
+from handrail_schemas.limits import SETTINGS_FILE_BYTES
 from handrail_schemas.text import decode
 
 
@@ -25,9 +27,9 @@ def write_private(path: Path, text: str) -> None:
 def stored(home: Path, name: str, make: Callable[[], str] = secrets.token_hex) -> str:
     path = home / "keys" / name
     with locked(home / "keys" / ".lock"):
-        if not (path.exists() and decode(path.read_bytes()).strip()):
+        if not (path.exists() and decode(read_whole(path, SETTINGS_FILE_BYTES)).strip()):
             write_private(path, make() + "\n")
-        return decode(path.read_bytes()).strip()
+        return decode(read_whole(path, SETTINGS_FILE_BYTES)).strip()
 
 
 def api_key(settings: Settings) -> str:
@@ -59,7 +61,7 @@ def verdict_public_key(settings: Settings) -> bytes:
         return _raw(settings.verdict_public_key, "HANDRAIL_VERDICT_PUBLIC_KEY")
     path = settings.home / "keys" / "verdict.pub"
     try:
-        return _raw(decode(path.read_bytes()).strip(), str(path))
+        return _raw(decode(read_whole(path, SETTINGS_FILE_BYTES)).strip(), str(path))
     except FileNotFoundError:
         raise HandrailError(
             "The runtime has no key to check verdicts with. Set HANDRAIL_VERDICT_PUBLIC_KEY to "

@@ -17,6 +17,7 @@ from handrail._stack import keys, programs
 from handrail._stack.locks import locked, open_lock, try_lock
 from handrail_schemas.errors import HandrailError, one_line
 
+LOG_TAIL_BYTES = 65_536
 START_SECONDS = 120
 STOP_SECONDS = 12
 OLDEST = (2, 9)
@@ -85,7 +86,10 @@ class EmbeddedServer:
 
     def last_words(self) -> str:
         log = self._folder / "log"
-        lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+        lines = []
+        with suppress(FileNotFoundError), log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - LOG_TAIL_BYTES))
+            lines = file.read(LOG_TAIL_BYTES).decode(errors="replace").splitlines()
         errors = [line for line in lines if re.search(r"\[(ERR|FTL)\]", line)] or lines
         said = re.sub(r"^.*\[[A-Z]{3}\] ", "", errors[-1]) if errors else "it said nothing"
         return f"{one_line(said, 200).rstrip('.')}. See {log}."

@@ -13,8 +13,9 @@ from pydantic import BaseModel, Field, ValidationError
 from handrail._eval.adapter import CANNOT_TELL, Attempt, Benchmark, Ran, Score, Script, Task
 from handrail._eval.benchmarks.reading import confine, text_of
 from handrail._settings_file import spelled
+from handrail._stack.small_files import read_whole
 from handrail_schemas.errors import HandrailError, Invalid, explain, one_line
-from handrail_schemas.limits import EVAL_SCRIPT_SECONDS, TIMEOUT_SECONDS
+from handrail_schemas.limits import EVAL_HIDDEN_BYTES, EVAL_SCRIPT_SECONDS, TIMEOUT_SECONDS
 from handrail_schemas.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.text import decode
 
@@ -36,7 +37,7 @@ class Folder:
 
     def script(self, name: str, more: dict[str, bytes | Path]) -> Script:
         """A shell cannot read the line endings and encodings of Windows."""
-        code = self.parts[name].read_bytes()
+        code = read_whole(self.parts[name], EVAL_HIDDEN_BYTES)
         if b"\r\n" in code or code.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
             code = decode(code).encode()
         command = f"./{name}" if code.startswith(b"#!") else f"$(command -v bash || echo sh) {name}"
