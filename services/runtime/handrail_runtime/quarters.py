@@ -25,8 +25,9 @@ from handrail_runtime.vault import Vault
 from handrail_runtime.workspace import check_image, check_sandbox, read_policy
 from handrail_schemas.due import Work
 from handrail_schemas.events import Event
+from handrail_schemas.limits import GUIDE_WARNINGS
 from handrail_schemas.payloads import RepositoryPolicy
-from handrail_schemas.policy import Policy
+from handrail_schemas.policy import Policy, repository_warnings
 from handrail_schemas.routines import rights
 
 SLOW_SECONDS = 1.0
@@ -81,6 +82,8 @@ class Quarters:
         plugins = await asyncio.to_thread(self._fittings.plugins, screen.masker)
         home, settings = self._config.guidance_home, self._session.settings
         guidance = await asyncio.to_thread(gather, shelves, home, screen.masker, settings, plugins)
+        if ignored := repository_warnings(self._state.repository_policy or "")[:GUIDE_WARNINGS]:
+            guidance = guidance.model_copy(update={"warnings": [*guidance.warnings, *ignored]})
         await self._session.append(guidance, "guidance")
 
     async def ready(self, work: Work) -> tuple[str, str | None]:
