@@ -86,10 +86,16 @@ def test_a_password_that_a_person_chose_is_masked_everywhere(value):
     CLIENT_ID=8f3kD92jf0sK2ld93KfjA02l NEXT_PUBLIC_MAP_KEY=8f3kD92jf0sK2ld93KfjA02l
     AUTHOR=Jane_Doe_1984 HANDLER=AbstractSingletonProxyFactoryBean2 TZ=America/Argentina/Salta
     REPO=ssh://git@example.com/team/project.git SECRET_NAME=prod/app/db1
+    NODE=/nix/store/8f3k9d2jf0s52ld93k7j402lq1w8r6zx-nodejs-22/bin/node
+    SERVER=~/.cache/tools/69f213337d6a25eec40e171c7d475f18/server
     AWS_ACCESS_KEY_ID=AKIAIOSFODNN7EXAMPLE""".split(),  # noqa: SIM905
 )
 def test_an_ordinary_setting_or_a_placeholder_is_no_credential(line):
     assert credentials_in(".env", line.encode()) == []
+
+
+def test_a_key_in_base64_that_looks_like_a_path_is_a_credential():
+    assert credentials_in(".env", f"SIGNING=/{VALUE}/abc/{NEXT}".encode())
 
 
 @pytest.mark.parametrize(

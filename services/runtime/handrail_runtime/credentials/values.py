@@ -156,8 +156,14 @@ def looks_random(value: str) -> bool:
 
 
 def _is_path(value: str) -> bool:
-    """A key in base64 may begin with a slash too."""
-    return bool(_PATH.fullmatch(value)) and not looks_random(value)
+    """A key in base64 may begin with a slash too, and a folder may be named by a hash.
+
+    A random value is therefore a path only if at least two of its parts are plain words.
+    """
+    if not _PATH.fullmatch(value):
+        return False
+    words = [part for part in re.split(r"[/\\]", value) if re.fullmatch(r"\.?[a-z]{3,}", part)]
+    return len(words) >= 2 or not looks_random(value)
 
 
 def _is_generic(value: str) -> bool:
