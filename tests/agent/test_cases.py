@@ -99,7 +99,8 @@ async def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call(run
         await run.add("user.message", text="Go on.")
         await run.finished()
     told = wire.texts(-1)
-    assert told.index("Not run: the user interrupted") < told.index("Wait.") < told.index("Go on.")
+    # The message alone already cancels the second call, which would change a file.
+    assert told.index("Not run: the user wrote") < told.index("Wait.") < told.index("Go on.")
     assert (wire.refusals, (workspace / "second").exists()) == ([], False)
 
 

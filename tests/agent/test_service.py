@@ -88,7 +88,7 @@ async def test_passing_faults_are_retried(log, workspace):
     [
         (Fault(429), limits.MODEL_ATTEMPTS, "limiting requests"),
         (Fault(429, retry_after=86_400), 1, "limiting requests"),
-        (Fault(401), 1, "refused the key"),
+        (Fault(401), 1, "needs a key"),
         ("", 3, "it was empty"),
     ],
 )

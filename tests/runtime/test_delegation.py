@@ -52,7 +52,7 @@ async def test_children_work_at_once_and_one_that_fails_fails_no_other(log, work
         await begun(workspace, "ann", "bob", "cid")
         (workspace / "go").touch()
         state = await at_rest(log, id)
-    parts = r"\(general\) finished\nAnn is done.*failed\n.*refused the key.*finished\nCid is done"
+    parts = r"\(general\) finished\nAnn is done.*failed\n.*needs a key.*finished\nCid is done"
     assert (state.status, bool(re.search(parts, told(model, "task")[0], re.S))) == (
         "finished",
         True,
