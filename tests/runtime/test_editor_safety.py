@@ -98,6 +98,9 @@ async def test_a_comment_is_written_in_the_files_encoding_or_refused(box, worksp
         edit = {"old_str": "n = 1", "new_str": f"# {new}\nn = 1"}
         assert "argument encoding" in await refusal(box, file, "str_replace", **edit)
         assert "encoding" in await refusal(box, file, "insert", insert_line=0, new_str=new)
+        assert "cannot be read as utf-8" in await refusal(
+            box, file, "str_replace", encoding="utf-8", **edit
+        )
         assert old in (await box.edit("view", file, encoding=encoding)).output
         result = await box.edit("str_replace", file, encoding=encoding, **edit)
         assert file.read_bytes() == f"# {old}\r\n# {new}\r\nn = 1\r\n".encode(encoding)
@@ -111,6 +114,9 @@ async def test_a_comment_is_written_in_the_files_encoding_or_refused(box, worksp
     [
         ("# coding: gbk\n", "gbk", b""),
         ('<?xml version="1.0" encoding="Shift_JIS"?>\n', "shift_jis", b""),
+        ('<!doctype html>\n<html>\n<head>\n<meta charset="gbk">\n', "gbk", b""),
+        ('@charset "gb18030";\n', "gb18030", b""),
+        ('<?xml version="1.0" encoding="UTF-16LE" ?>\n', "utf-8", b""),
         ("", "utf-16-le", codecs.BOM_UTF16_LE),
         ("", "utf-16-be", codecs.BOM_UTF16_BE),
         ("", "utf-8", codecs.BOM_UTF8),
@@ -123,6 +129,15 @@ def test_a_stated_encoding_and_the_line_endings_outlast_a_rewrite(head, encoding
     document = Document.decode(saved("学\n"))
     assert document.replace("学", "学\n中文")[0].encode() == saved("学\n中文\n")
     assert document.rewrite(head + "中文\n").encode() == saved("中文\n")
+
+
+@pytest.mark.parametrize(("declared", "text"), [("iso-8859-1", "café"), ("gbk", "你好")])
+def test_a_declaration_that_the_bytes_contradict_is_not_trusted(declared, text):
+    data = f"# coding: {declared}\n{text} = 1\n".encode()
+    assert Document.decode(data).replace("= 1", "= 2")[0].encode() == data.replace(b"= 1", b"= 2")
+    with pytest.raises(ToolError, match="looks like UTF-8"):
+        Document.decode(data).insert(2, text)
+    assert Document.decode(data, "utf-8").insert(2, text).encode() == data + f"{text}\n".encode()
 
 
 def test_half_of_a_character_is_not_taken_for_ascii():

@@ -115,8 +115,8 @@ class _Rewriter:
         self._asking.write(f"{id}\n".encode())
         self._asking.flush()
         match self._answers.readline().split():
-            case [_, type, size] if int(size) <= LARGEST_RECORD_BYTES:
-                return type.decode(), b"".join(pieces_of(self._answers, int(size)))
+            case [_, found, size] if int(size) <= LARGEST_RECORD_BYTES:
+                return found.decode(), b"".join(pieces_of(self._answers, int(size)))
             case [_, _, size]:
                 deque(pieces_of(self._answers, int(size)), 0)
         return expected, b""

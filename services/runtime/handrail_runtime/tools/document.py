@@ -4,10 +4,11 @@ The model reads and writes "\\n". The file keeps its encoding, its byte order ma
 are not valid in it, and the line ending of every line that stays.
 
 The encoding is never guessed. It is the one that a byte order mark, the caller or a declaration in
-the file states, or else UTF-8. If the bytes are not valid in that, only ASCII can be added.
+the file states, or else UTF-8. If the bytes contradict that, only ASCII can be added.
 """
 
 import codecs
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -28,9 +29,14 @@ _MARKS = (
 _DECLARATION = re.compile(
     rb"""(?mi)^\s*(?:#|//|/\*|--|;|%|<\?xml|<meta).*?(?:coding[:=]|charset=)\s*["']?([-\w.]{1,30})"""
 )
+_WEB_DECLARATION = re.compile(
+    rb"""(?i)(?:\A@charset\s*|\A\s*<.*?<meta\s[^>]*?charset=)["']?([-\w.]{1,30})""", re.S
+)
+_DECLARATION_BYTES = 1024
+_CHARACTERS_PER_INVALID_BYTE = 10
 _ALIGNED_LINES = 2000  # aligning is quadratic at worst
 _LISTED_MATCHES = 10
-ENCODING_ADVICE = "Give its encoding as the argument encoding, such as cp1252, gbk or shift_jis"
+ENCODING_ADVICE = "Give its encoding as the argument encoding, such as utf-8, cp1252 or gbk"
 
 
 @dataclass(frozen=True)
@@ -38,25 +44,37 @@ class Document:
     text: str
     encoding: str
     mark: bytes = b""
-    encoding_known: bool = True
-    """False if nothing states the encoding and the bytes are not valid UTF-8."""
+    doubt: str = ""
+    """Why the encoding is not known, as a phrase whose subject is the file. Empty if it is."""
 
     @classmethod
     def decode(cls, data: bytes, encoding: str | None = None) -> Self:
         mark, marked = next(((m, e) for m, e in _MARKS if data.startswith(m)), (b"", None))
         if stated := marked or encoding:
-            if document := cls._read(data, stated, mark, _errors(stated)):
+            document = cls._read(data, stated, mark, _errors(stated))
+            if document and (marked or not _is_misread(document.text)):
                 return document
-            raise ToolError(f"The file cannot be read as {stated[:40]}.")
+            raise ToolError(f"The file cannot be read as {stated[:40]}. {ENCODING_ADVICE}.")
         if b"\0" in data[:8192]:
             raise ToolError("This is a binary file. Use the terminal to inspect it.")
-        declaration = _DECLARATION.search(b"\n".join(data[:1000].split(b"\n")[:2]))
-        declared = cls._read(data, declaration[1].decode()) if declaration else None
+        declared, as_utf_8 = cls._read_as_declared(data), cls._read(data, "utf-8")
+        if declared and as_utf_8 and _is_likelier(as_utf_8.text, declared.text, len(data)):
+            return replace(as_utf_8, doubt=f"declares {declared.encoding}, but looks like UTF-8")
         return (
             declared
-            or cls._read(data, "utf-8")
-            or cls(data.decode(errors="surrogateescape"), "utf-8", encoding_known=False)
+            or as_utf_8
+            or cls(data.decode(errors="surrogateescape"), "utf-8", doubt="is not valid UTF-8")
         )
+
+    @classmethod
+    def _read_as_declared(cls, data: bytes) -> Self | None:
+        head = data[:_DECLARATION_BYTES]
+        first_lines = b"\n".join(head.split(b"\n")[:2])
+        if not (found := _DECLARATION.search(first_lines) or _WEB_DECLARATION.search(head)):
+            return None
+        document = cls._read(data, name := found[1].decode())
+        # A declaration that was read as ASCII cannot be true if it names UTF-16 or EBCDIC.
+        return document if document and name in document.text else None
 
     @classmethod
     def _read(
@@ -98,8 +116,8 @@ class Document:
         start, end = at, at + len(old)
         self._check_new_text(new)
         # In GBK, Big5 and Shift-JIS, the second byte of a character may look like ASCII.
-        if not self.encoding_known and not text[max(0, at - 1) : at].isascii() and old >= "0":
-            raise _unknown_encoding("old_str may begin in the middle of a character")
+        if self.doubt and not text[max(0, at - 1) : at].isascii() and old >= "0":
+            raise self._unknown_encoding("old_str may begin in the middle of a character")
         if not literal:
             start, end = self._real_offset(text, start), self._real_offset(text, end)
             new = self._with_endings(new, self.text[start:end], self._ending_near(start))
@@ -126,8 +144,13 @@ class Document:
         return replace(self, text=before + body + ending + rest)
 
     def _check_new_text(self, new: str) -> None:
-        if not (self.encoding_known or new.isascii()):
-            raise _unknown_encoding("text outside ASCII cannot be added")
+        if self.doubt and not new.isascii():
+            raise self._unknown_encoding("text outside ASCII cannot be added")
+
+    def _unknown_encoding(self, consequence: str) -> ToolError:
+        return ToolError(
+            f"Nothing was changed: the file {self.doubt}, so {consequence}. {ENCODING_ADVICE}."
+        )
 
     @property
     def _break(self) -> str:
@@ -175,11 +198,17 @@ def _errors(encoding: str) -> str:
     return "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
 
 
-def _unknown_encoding(consequence: str) -> ToolError:
-    return ToolError(
-        "Nothing was changed: the file is not valid UTF-8 and does not state its encoding, so "
-        f"{consequence}. {ENCODING_ADVICE}."
-    )
+def _is_likelier(as_utf_8: str, as_declared: str, size: int) -> bool:
+    """Only double-byte text is valid UTF-8 by chance, and then as two-byte characters."""
+    one_byte_each = len(as_declared) == size
+    return as_utf_8 != as_declared and (one_byte_each or max(as_utf_8) >= "\u0800")
+
+
+def _is_misread(text: str) -> bool:
+    """An invalid byte here and there is damage. More show that the encoding is another one."""
+    invalid = len(re.findall("[\udc80-\udcff]", text))
+    valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
+    return invalid > math.ceil(valid / _CHARACTERS_PER_INVALID_BYTE)
 
 
 def _only_occurrence(text: str, old: str) -> int:

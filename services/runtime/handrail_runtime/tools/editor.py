@@ -119,10 +119,10 @@ class FileEditor:
             result.notes.append(
                 f"Shown up to line {shown} of {len(lines)}. Use view_range for the rest."
             )
-        if not document.encoding_known:
-            obstacle = f"It is not valid UTF-8. {ENCODING_ADVICE} to view it"
+        if document.doubt:
+            obstacle = f"It {document.doubt}. {ENCODING_ADVICE} to view it"
             result.notes.append(
-                f"The file is not valid UTF-8, so \ufffd stands for some bytes. {ENCODING_ADVICE}."
+                f"The file {document.doubt}, so some characters may be wrong. {ENCODING_ADVICE}."
             )
         elif any(len(line) > LINE_CHARS for line in lines[first - 1 : shown]):
             obstacle = "It has a line that is too long to show. Use the terminal"
