@@ -5,7 +5,7 @@ import pytest
 from handrail_bus.conversations import Conversations
 from handrail_schemas.summary import summarize
 from tests.support.bus import add, at_rest, reach
-from tests.support.stack import FINISH, delegate, hold, scripted, serving, sh, told
+from tests.support.stack import FINISH, delegate, hold, in_turn, scripted, serving, sh, told
 from tests.support.waiting import eventually
 
 CHILD = [hold("ann"), sh("touch after"), FINISH]
@@ -107,3 +107,28 @@ async def test_a_message_to_the_parent_reaches_the_children_before_they_act_agai
         each["messages"] for each in model.requests if each["messages"][1]["content"] == "ann"
     ]
     assert last[-1]["content"].endswith("Stop, leave that file alone.")
+
+
+async def test_a_huge_message_to_the_parent_does_not_stop_the_children(log, workspace):
+    async with serving(log), scripted(log, workspace, FAMILY) as (id, _):
+        ann = await ann_at_work(log, id, workspace)
+        await add(log, id, "user.message", text="log line\n" * 50_000)
+        await reach(log, ann, lambda state: state.tasks == 2)
+        (workspace / "go").touch()
+        assert (await at_rest(log, ann)).status == "finished"
+    assert (workspace / "after").exists()
+
+
+@pytest.mark.parametrize("at", ["step:1", None])
+async def test_the_children_of_a_fork_get_their_task_and_not_its_history(log, workspace, at):
+    second = in_turn(FINISH, delegate("ann"))
+    third = FINISH if at else delegate("ann")
+    script = {"task": [sh("true"), second, third, FINISH], "ann": [FINISH]}
+    async with serving(log), scripted(log, workspace, script) as (id, model):
+        await at_rest(log, id)
+        fork = await Conversations(log).fork(id, at, {})
+        await add(log, fork, "user.message", text="Go on.")
+        [ann] = (await at_rest(log, fork)).children
+        child = summarize(await Conversations(log).load(ann))
+    assert (child.status, child.steps, child.forked_from) == ("finished", 1, None)
+    assert [m["role"] for m in model.requests[-2]["messages"]] == ["system", "user"]

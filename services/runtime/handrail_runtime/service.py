@@ -44,7 +44,7 @@ from handrail_runtime.tools import viewed
 from handrail_runtime.typed_text import mask_typed_text
 from handrail_runtime.vault import LookupFailed, Vault
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
-from handrail_schemas import subjects, tools
+from handrail_schemas import budgets, subjects, tools
 from handrail_schemas.due import (
     Execute,
     OpenPortal,
@@ -314,7 +314,8 @@ class RuntimeHandler:
     def _for_a_guest(self, action: Action) -> dict[str, object]:
         if not tools.is_a_guests(action.call, settings := self._session.settings):
             return {}
-        call, attachment = as_errand(action, str(settings.agent), self._config.agents)
+        seconds = budgets.left(self._session.state, self._session.now).seconds
+        call, attachment = as_errand(action, str(settings.agent), self._config.agents, seconds)
         return {"call": call, "attachment": attachment, "bound": {}}
 
     def _warden(self, run: Run) -> Warden:

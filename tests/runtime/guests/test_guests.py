@@ -107,6 +107,18 @@ async def test_it_is_interrupted_steered_and_started_anew(log, workspace, hostin
     assert not (workspace / "pushed").exists()
 
 
+async def test_the_time_budget_ends_its_turn(log, workspace, hosting):
+    async with hosting("say Ready.") as id:
+        worked = (await at_rest(log, id)).worked
+        await add(log, id, "user.settings", max_seconds=worked + 3)
+        await add(log, id, "user.message", text="wait")
+        assert (await at_rest(log, id)).failure.code == "budget"
+        assert payloads(await history(log, id), "observation")[-1]["outcome"] == "timeout"
+        await add(log, id, "user.settings", max_seconds=600)
+        await add(log, id, "user.resume")
+        assert (await at_rest(log, id)).status == "finished"
+
+
 async def test_it_goes_on_by_itself_when_its_sandbox_is_lost(log, workspace, home, hosting):
     async with hosting("wait") as id:
         await eventually((workspace / "begun").exists)

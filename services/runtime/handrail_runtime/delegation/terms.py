@@ -55,6 +55,7 @@ def settings_for(
     return ours.model_copy(
         update={
             "lineage": lineage,
+            "heritage": None,  # a fork's history is not its sub-agents'
             "upload": state.files.snapshot,
             "guidance": True,
             "tools": allowed + [spec.name for spec in added],

@@ -59,9 +59,16 @@ class Guest:
                 if errand.allow:
                     allowed = peer.calls.setdefault(request.call["toolCallId"], request.call)
                     allowed["allowed"] = True
-        if not await self._wait(peer, allowed):
+        has_news = False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(errand.seconds) as budget:
+                has_news = await self._wait(peer, allowed)
+        if not has_news:
             if not await peer.cancel(CANCEL_SECONDS):
                 await self._close()
+            if budget.expired():
+                turn = Turn(ended="the time budget was spent")
+                return Result("timeout", notes=["The time budget was spent."], turn=turn)
             if not context.interrupted.is_set():
                 raise ToolError(f"It said nothing for {limits.GUEST_SILENCE_SECONDS:,} seconds.")
             return Result("interrupted", notes=["Interrupted by the user."])

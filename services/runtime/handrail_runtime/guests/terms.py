@@ -31,9 +31,13 @@ class Errand(BaseModel):
     key: str = Field(repr=False)
     allow: str = ""
     """The request that is hereby allowed."""
+    seconds: float | None = None
+    """What is left of the conversation's time budget, if it has one."""
 
 
-def as_errand(action: Action, name: str, agents: Mapping[str, OutsideAgent]) -> tuple[Call, str]:
+def as_errand(
+    action: Action, name: str, agents: Mapping[str, OutsideAgent], seconds: float | None
+) -> tuple[Call, str]:
     """What the supervisor is to run in the action's place, and its attachment."""
     if (agent := agents.get(name.casefold())) is None:
         raise HandrailError(f"The runtime has no agent {name}. Add [agents.{name}] to config.toml.")
@@ -44,7 +48,8 @@ def as_errand(action: Action, name: str, agents: Mapping[str, OutsideAgent]) -> 
         )
     if action.original:
         raise Impossible("an outside agent can only do what it asked for, and not an edit of that")
-    errand, call = Errand(agent=agent, key=key, allow=action.call.call_id), action.call
+    call = action.call
+    errand = Errand(agent=agent, key=key, allow=call.call_id, seconds=seconds)
     if errand.allow:
         call = Call(action_id=action.id, tool=Guest.name, arguments={})
     return call, b64encode(errand.model_dump_json().encode()).decode()
