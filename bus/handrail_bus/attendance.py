@@ -47,6 +47,7 @@ class Attendance:
     def __init__(self, desk: Desk, wakeup: Wakeup) -> None:
         self.wakeup: Wakeup | None = wakeup
         self._after_a_death = wakeup.deliveries > 1
+        self._seconds_unattended = wakeup.seconds_waited
         self.tenure = Tenure(desk.pulse, wakeup.conversation)
         self._desk, self._me = desk, desk.pulse.worker
         self._pool, self._actor = desk.wakeups.pool, desk.wakeups.service
@@ -117,6 +118,8 @@ class Attendance:
         await self._session.until(lambda: self._state.seq >= newest)
         if self._state.too_new:
             raise HandrailError("This conversation is for a newer worker.")
+        if self._due and self._seconds_unattended:
+            await self._session.report_downtime(self._seconds_unattended)
         async with self._session.beside(self._is_queued, self._announce_admission):
             return await self._do_what_is_due()
 

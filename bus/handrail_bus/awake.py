@@ -12,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cache
 
 LOOK_SECONDS = 0.5
@@ -57,12 +57,6 @@ def clock() -> AwakeClock:
     """The process's one clock, which starts with the first call."""
     threading.Thread(target=(made := AwakeClock()).keep_looking, daemon=True).start()
     return made
-
-
-def now_without_gaps(since: datetime | None) -> datetime:
-    """What time it would be if the gaps since then had not happened."""
-    missed = clock().seconds_missed(since) if since else 0
-    return datetime.now(UTC) - timedelta(seconds=missed)
 
 
 @asynccontextmanager

@@ -8,6 +8,8 @@ streams are checked, and the subscriptions are made again.
 import asyncio
 import random
 import re
+import time
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -33,6 +35,7 @@ from handrail_schemas.values import new_id
 REQUEST_SECONDS = 5
 REDIAL_SECONDS = 1.0
 FIRST_DIALS = 5
+REMEMBERED_OUTAGES = 100
 LINK_ERRORS = (nats.errors.Error, OSError)
 # JetStream's errors for a server's limit, an account's limit, and too little storage.
 _FULL_CODES = (10023, 10002, 10047)
@@ -80,6 +83,8 @@ class Connection:
         self._interests: set[_Interest] = set()
         self._up = asyncio.Event()
         self._down = asyncio.Event()
+        self._lost_at: float | None = None
+        self._outages = deque[tuple[float, float]](maxlen=REMEMBERED_OUTAGES)
 
     async def __aenter__(self) -> Self:
         await self._dial_first()
@@ -93,6 +98,14 @@ class Connection:
     @property
     def connected(self) -> bool:
         return self._up.is_set()
+
+    async def wait_until_connected(self) -> None:
+        await self._up.wait()
+
+    def seconds_disconnected(self, since: float) -> float:
+        """For how long there has been no link since that Unix time."""
+        present = [(self._lost_at, time.time())] if self._lost_at else []
+        return sum(max(0, end - max(start, since)) for start, end in (*self._outages, *present))
 
     @property
     def server_version(self) -> str:
@@ -241,6 +254,9 @@ class Connection:
                 "Check HANDRAIL_NATS_URL, and that the server runs with JetStream."
             ) from error
         self._client, self._down, self._user = client, down, user
+        if self._lost_at:
+            self._outages.append((self._lost_at, time.time()))
+            self._lost_at = None
         self._up.set()
 
     async def _prepare(self, jetstream: JetStreamContext, user: str | None) -> None:
@@ -255,6 +271,7 @@ class Connection:
         while True:
             await self._down.wait()
             self._up.clear()
+            self._lost_at = time.time()
             logger.warning("lost the bus")
             for attempt in count():
                 try:

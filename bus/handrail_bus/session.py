@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 
 from handrail_bus import awake, telemetry
@@ -54,7 +54,19 @@ class Session:
     @property
     def now(self) -> datetime:
         """The time to measure budgets against, without downtime that is not on the log yet."""
-        return awake.now_without_gaps(self.state.working_since)
+        return self.now_for(self.state)
+
+    def now_for(self, state: State) -> datetime:
+        """Like `now`, for another conversation, such as a sub-agent's."""
+        return datetime.now(UTC) - timedelta(seconds=self._seconds_missed(state.working_since))
+
+    def _seconds_missed(self, since: datetime | None) -> float:
+        """For how long this worker was frozen, not running or without the bus."""
+        if since is None:
+            return 0
+        # The two overlap, because a frozen process also loses its link.
+        disconnected = self.log.connection.seconds_disconnected(since.timestamp())
+        return max(awake.clock().seconds_missed(since), disconnected)
 
     async def append(
         self,
@@ -69,7 +81,8 @@ class Session:
         if isinstance(payload, Failure):
             telemetry.mark_failed(payload.code)
             logger.warning("stopped a conversation", code=payload.code)
-        await self._report_downtime()
+        await self.log.connection.wait_until_connected()
+        await self.report_downtime()
         seq = await self.post(
             payload,
             key,
@@ -81,13 +94,18 @@ class Session:
         await self.until(lambda: self.state.seq >= seq)
         return (self._actor, event_id) in self.state.event_ids
 
-    async def _report_downtime(self) -> None:
-        """The fold counts the time up to a worker's next event as work, so this must come first."""
+    async def report_downtime(self, unattended: float = 0) -> None:
+        """The fold counts the time up to a worker's next event as work, so this must come first.
+
+        `unattended` is for how long the work is known to have waited for a worker.
+        """
         since = self.state.working_since
         if since is None or self.state.rules < 2:
             return
-        if (missed := awake.clock().seconds_missed(since)) > awake.SHORTEST_GAP_SECONDS:
-            await self.post(Downtime(seconds=missed), f"downtime:{since.isoformat()}")
+        unattended = min(unattended, (datetime.now(UTC) - since).total_seconds())
+        if (missed := max(unattended, self._seconds_missed(since))) >= awake.SHORTEST_GAP_SECONDS:
+            seq = await self.post(Downtime(seconds=missed), f"downtime:{since.isoformat()}")
+            await self.until(lambda: self.state.seq >= seq)
 
     async def post(self, payload: Payload, key: str, **envelope: Any) -> int:
         """Append without reading back, which also works once the worker has left."""

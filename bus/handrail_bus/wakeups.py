@@ -36,6 +36,11 @@ class Wakeup:
     deliveries: int
     """Over 1 if it was given back, or a worker died with it."""
 
+    @property
+    def seconds_waited(self) -> float:
+        """About how long no worker has had it. Each further delivery followed such a silence."""
+        return (self.deliveries - 1) * ACK_WAIT_SECONDS
+
     @staticmethod
     def of(conversation: str, receipt: str) -> "Wakeup":
         """Raises ValueError for what is no receipt of the log's."""

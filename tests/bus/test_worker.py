@@ -70,6 +70,24 @@ async def test_work_outlives_a_holder_that_is_cut_off_and_its_late_reply_is_void
     assert [event.payload["text"] for event in replies if not event.void] == ["rescuer"]
 
 
+async def test_waiting_for_another_replica_or_for_the_bus_is_not_working_time(bus, log):
+    lost, rescuer = Replier("lost", held=True), Replier("rescuer")
+    async with through_proxy(bus) as (far, proxy), lost.serve(far), lost.serve(far, "alone"):
+        await begin(log, "alone", rules=2, pool="alone")
+        await begin(log, rules=2)
+        await eventually(lambda: len(lost.attempts) == 2)
+        async with rescuer.serve(log):
+            proxy.refusing = True
+            proxy.cut()
+            await eventually(lambda: not far.connection.connected)
+            lost.gate.set()
+            rescued = await at_rest(log, "c")
+        proxy.refusing = False
+        for state in (rescued, await at_rest(log, "alone")):
+            assert state.status == "finished"
+            assert (state.updated_at - state.created_at).total_seconds() - state.worked >= 3
+
+
 async def test_a_worker_that_stops_hands_its_work_on(log):
     leaver = Replier("leaver", held=True)
     async with leaver.serve(log):

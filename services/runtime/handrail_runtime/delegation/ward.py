@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, suppress
 
-from handrail_bus import awake
 from handrail_bus.session import Session
 from handrail_bus.tasks import first
 from handrail_runtime.delegation import terms
@@ -19,6 +18,8 @@ from handrail_runtime.outages import patiently
 from handrail_schemas import budgets, payloads as p
 from handrail_schemas.events import Body, Event, content
 from handrail_schemas.fold import fold
+from handrail_schemas.limits import FORWARDED_CHARS
+from handrail_schemas.results import shorten
 from handrail_schemas.state import Action, State
 from handrail_schemas.upcast import SCHEMA_VERSION
 
@@ -64,7 +65,7 @@ class Ward:
     def out_of_time(self) -> bool:
         child = self.child
         most = child.settings and child.settings.max_seconds
-        spent = bool(most and child.worked_by(awake.now_without_gaps(child.working_since)) >= most)
+        spent = bool(most and child.worked_by(self._session.now_for(child)) >= most)
         return spent or ("parent", "timeout") in child.keys
 
     async def mind(self) -> None:
@@ -154,7 +155,9 @@ class Ward:
             said = content(event)
             if isinstance(said, p.UserMessage) and event.seq > self._action.claim.seq:
                 # No model may read a message before the hooks have, and they run after this call.
-                text = UNCHECKED_MESSAGE if self._parent.unvetted else FORWARDED + said.text
+                text = UNCHECKED_MESSAGE
+                if not self._parent.unvetted:
+                    text = FORWARDED + shorten(said.text, FORWARDED_CHARS)
                 if self.child.phase in ("running", "paused"):
                     yield "parent", f"message:{event.event_id}", p.UserMessage(text=text)
 
