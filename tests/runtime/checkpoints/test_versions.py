@@ -144,6 +144,31 @@ def test_large_copies_are_pruned_before_small_ones(store, monkeypatch):
     assert sum(map(store.local.has, ids[1:])) == 2
 
 
+@pytest.mark.parametrize("place", ["../.gitignore", "../.git/info/exclude"])
+def test_the_end_of_long_ignore_rules_counts_too(workspace, recorder, place):
+    write(workspace, {"../.git/HEAD": "", place: "# padding\n" * 200_000 + "*.private\n"})
+    write(workspace, {"a.private": "", "b": ""})
+    recorder.record()
+    assert recorder.ignores.among(["a.private", "b"]) == {"a.private"}
+
+
+def test_rules_for_a_copy_are_whole_or_fail_the_checkpoint(workspace, recorder):
+    rules = "".join(f"# {n:060}\nname{n}\n" for n in range(2000))
+    write(workspace, {"../.git/HEAD": "", "../.gitignore": rules})
+    recorder.record()
+    assert recorder.ignores.outer_rules.endswith("name1999")
+    write(workspace, {"../.gitignore": rules * 10})
+    with pytest.raises(CheckpointError, match="ignore rules from outside the folder are over"):
+        recorder.ignores.reload()
+
+
+def test_a_huge_exclude_file_fails_the_checkpoint(workspace, recorder):
+    write(workspace, {".git/info/exclude": ""})
+    os.truncate(workspace / ".git/info/exclude", 3 * 2**30)
+    with pytest.raises(CheckpointError, match=r"^.git/info/exclude is over \d+ MiB"):
+        recorder.record()
+
+
 @pytest.mark.parametrize("place", [".gitignore", "sub/.gitignore", "../.gitignore"])
 @pytest.mark.parametrize("at_first", [True, False])
 def test_huge_ignore_rules_fail_the_checkpoint_unread(workspace, recorder, place, at_first):

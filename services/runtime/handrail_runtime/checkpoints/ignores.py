@@ -21,6 +21,7 @@ EXCLUDE = ".git/info/exclude"
 INHERITED = "inherited-rules"
 MATCH_SECONDS = 30
 _UNANCHORED = re.compile(rb"(?m)^!?(?:\*\*/)?[^/#\r\n][^/\r\n]*/?(?=\r?$)")
+_COMMENTS = re.compile(rb"(?m)^(?:#.*|\r?)\n")
 
 
 class Ignores:
@@ -72,10 +73,16 @@ class Ignores:
         else:
             own = _users_own(self._store.find_git())
             above = [each for each in reversed(self._root.parents) if each.is_relative_to(top)]
-            lists = [read_if_there(each, ".gitignore", MIB) for each in above]
+            lists = [self._read_rules(each, ".gitignore") for each in above]
             outer = b"\n".join([own, *_UNANCHORED.findall(b"\n".join(lists))]).strip()
-        self.outer_rules = outer[: 64 * KIB].decode(errors="replace")
-        self._store.keep("info/exclude", b"\n".join([own, read_if_there(top, EXCLUDE, MIB)]))
+        self.outer_rules = _for_a_snapshot(outer)
+        self._store.keep("info/exclude", b"\n".join([own, self._read_rules(top, EXCLUDE)]))
+
+    def _read_rules(self, folder: Path, path: str) -> bytes:
+        """A part of the rules will not do, as it would let ignored files into a checkpoint."""
+        rules = read_if_there(folder, path, limits.IGNORE_FILE_BYTES + 1)
+        _check_size(os.path.relpath(folder / path, self._root), len(rules))
+        return rules
 
     def _match(self, top: Path, paths: list[str]) -> list[str]:
         base = max(top, self._root)
@@ -103,14 +110,27 @@ class Ignores:
             name = os.path.relpath(folder / ".gitignore", self._root)
             if stat.S_ISFIFO(info.st_mode):  # git would wait for a writer
                 raise CheckpointError(f"{name} is a pipe")
-            if info.st_size > limits.IGNORE_FILE_BYTES:
-                raise CheckpointError(f"{name} is over {limits.IGNORE_FILE_BYTES // MIB} MiB")
+            _check_size(name, info.st_size)
 
     def _is_tracked(self, path: str) -> bool:
         """A folder is if anything in it is."""
         if (top := self._top_of(path)) not in self._tracked:
             self._tracked[top] = _tracked_in(top)
         return str((self._root / path).relative_to(top)) in self._tracked[top]
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > limits.IGNORE_FILE_BYTES:
+        raise CheckpointError(f"{name} is over {limits.IGNORE_FILE_BYTES // MIB} MiB")
+
+
+def _for_a_snapshot(rules: bytes) -> str:
+    if len(rules) > limits.OUTER_IGNORE_BYTES:
+        rules = _COMMENTS.sub(b"", rules)
+    if len(rules) > limits.OUTER_IGNORE_BYTES:
+        most = limits.OUTER_IGNORE_BYTES // KIB
+        raise CheckpointError(f"the ignore rules from outside the folder are over {most} KiB")
+    return rules.decode(errors="replace")
 
 
 def _tracked_in(top: Path) -> set[str]:
@@ -132,5 +152,7 @@ def _users_own(git: str) -> bytes:
         named = subprocess.run(asking, capture_output=True, cwd="/", timeout=5).stdout.strip()
         usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git/ignore"
         with open(os.fsdecode(named) or usual, "rb") as file:
-            return file.read(limits.IGNORE_FILE_BYTES)
+            rules = file.read(limits.IGNORE_FILE_BYTES + 1)
+        _check_size(str(file.name), len(rules))
+        return rules
     return b""
