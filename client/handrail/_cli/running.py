@@ -10,7 +10,7 @@ from handrail._cli.execute import fail
 from handrail._cli.view import View, console
 from handrail._cli.wording import text
 from handrail._settings import Settings, load
-from handrail._stack import attachments
+from handrail._stack import attachments, family
 from handrail._stack.disk_space import using_reserve
 from handrail._stack.exporting import exporting
 from handrail._stack.hosting import hosting
@@ -19,7 +19,6 @@ from handrail._stack.station import AnyStation, begin, open_station, prepare
 from handrail_schemas.errors import Invalid, Refused
 from handrail_schemas.payloads import Resume, Secret, UserMessage
 from handrail_schemas.state import State
-from handrail_schemas.summary import settings_of
 
 
 @asynccontextmanager
@@ -114,26 +113,16 @@ async def resume(id: str, json: bool, accept_loss: bool, **flags: Any) -> int:
         return await carry_on(station, state, json, flags)
 
 
-async def _root_if_it_is_stopped(station: AnyStation, state: State) -> State:
-    """A sub-agent can only report to a parent that is at work, so then the root is resumed."""
-    if lineage := settings_of(state).lineage:
-        root = await station.conversations.load(lineage.ancestors[0])
-        stopped = root.phase in ("paused", "error") or await station.is_orphan(root)
-        if root.delegating and stopped and not state.is_over:
-            return root
-    return state
-
-
 async def carry_on(station: AnyStation, state: State, json: bool, flags: dict[str, Any]) -> int:
     """Resume in the foreground, showing what comes after `state`."""
-    state = await _root_if_it_is_stopped(station, state)
+    state = await family.stopped_root(station, state) or state
     if state.loss:
         raise Refused(f"{state.loss}.")
     with View(state, json) as view:
         view.header()
         view.catch_up()
         if (await station.conversations.load(state.id)).status not in ("finished", "idle"):
-            await station.resume(state.id, flags)
+            await family.resume(station, state.id, flags)
         attendant = Attendant(station, state, view)
         async with hosting(station, state.id):
             await attendant.attend()

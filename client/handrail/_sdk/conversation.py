@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from handrail._sdk.agent import Agent, Changes, as_change, as_flags
 from handrail._settings import Settings, load
-from handrail._stack import attachments, rewinds
+from handrail._stack import attachments, family, rewinds
 from handrail._stack.attachments import Picture
 from handrail._stack.hosting import hosting
 from handrail._stack.people import whoami
@@ -29,7 +29,7 @@ from handrail_schemas.rerun import ModelRequest, Rerun
 from handrail_schemas.rewinds import RewindPreview
 from handrail_schemas.secrets import check_name
 from handrail_schemas.state import RESUMABLE, State
-from handrail_schemas.summary import Summary, summarize
+from handrail_schemas.summary import Summary, settings_of, summarize
 from handrail_schemas.values import new_id, well_formed
 
 
@@ -83,7 +83,7 @@ class AsyncConversation:
         self._exits = AsyncExitStack()
         self._station: AnyStation | None = None
         self._streamed = State("")
-        self._prompted = False
+        self._prompted = self._resumed_root = False
         self._by = whoami()
 
     async def __aenter__(self) -> Self:
@@ -163,6 +163,7 @@ class AsyncConversation:
         """Go on until the agent finishes, is paused or needs an approval. Resumes if need be.
 
         Raises HandrailError if the conversation stops on an error. Call it again to retry.
+        A sub-agent whose root has stopped is resumed with that root, which is waited for too.
         """
         async for _ in self.stream():
             pass
@@ -177,15 +178,23 @@ class AsyncConversation:
         now = await self._load()
         # An error that follows a message is news, and not something to resume from.
         resume = now.phase == "paused" or (now.status in RESUMABLE and not self._prompted)
+        resume = resume or (family.waits_for_stopped_children(now) and not self._prompted)
         self._prompted = False
-        if resume or (not now.at_rest and not await station.is_served(now)):
-            flags = {k: v for k, v in self._flags.items() if k not in self._outdated}
-            await station.resume(self.id, flags)
+        flags = {k: v for k, v in self._flags.items() if k not in self._outdated}
+        if root := await family.stopped_root(station, now):
+            await family.resume_with_root(station, now, root, flags)
+            now = await self._load()
+        elif resume or (not now.at_rest and not await station.is_served(now)):
+            await family.resume(station, self.id, flags)
             now = await self._load()
         async with aclosing(station.conversations.watch(state)) as items:
             while state.seq < now.seq or not state.at_rest:
                 if isinstance(item := await station.guarded(anext(items)), Event):
                     yield item.model_copy(deep=True)  # the services here have the same object
+        if lineage := settings_of(state).lineage:
+            self._resumed_root = self._resumed_root or root is not None
+            if self._resumed_root:  # leaving now would interrupt the root in mid-run
+                await station.guarded(family.wait_for_root(station, state, lineage.ancestors[0]))
 
     async def summary(self) -> Summary:
         return summarize(await self._load())

@@ -1,0 +1,54 @@
+"""Resumes a conversation together with the parent or the sub-agents that it depends on."""
+
+from contextlib import aclosing
+from typing import Any
+
+from handrail._stack.station import AnyStation
+from handrail_schemas.payloads import Pause, Resume
+from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
+
+
+async def stopped_root(station: AnyStation, state: State) -> State | None:
+    """The root of a sub-agent, if that must be resumed before the sub-agent can report to it."""
+    if (lineage := settings_of(state).lineage) and not state.is_over:
+        root = await station.conversations.load(lineage.ancestors[0])
+        report, call = root.children.get([*lineage.ancestors, state.id][1]), root.claimed
+        if not (call and root.delegating) or (report and report.action_id != call.id):
+            return None  # the root is not waiting for this sub-agent
+        if root.phase in ("paused", "error") or await station.is_orphan(root):
+            return root
+    return None
+
+
+def waits_for_stopped_children(state: State) -> bool:
+    return state.phase == "running" and not state.holder and bool(state.awaited_children)
+
+
+async def resume(station: AnyStation, conversation: str, flags: dict[str, Any]) -> None:
+    state = await station.conversations.load(conversation)
+    if state.rules < 2 and waits_for_stopped_children(state):
+        # Under these rules the parent shows as running, so a resume counts only after a pause.
+        await station.conversations.post(conversation, Pause())
+    await station.resume(conversation, flags)
+
+
+async def resume_with_root(
+    station: AnyStation, child: State, root: State, flags: dict[str, Any]
+) -> None:
+    """The root's workers move the sub-agent to their pool, so it needs no workers of its own."""
+    await resume(station, root.id, flags)
+    if child.status == "paused":
+        await station.conversations.post(child.id, Resume())
+
+
+async def wait_for_root(station: AnyStation, child: State, root: str) -> None:
+    """Returns when the root rests, and has heard the answers to the sub-agent's questions."""
+    state, unanswered = await station.conversations.load(root), {a.id for a in child.questions}
+
+    def is_behind() -> bool:
+        return any(a.asker == child.id and a.id not in unanswered for a in state.questions)
+
+    async with aclosing(station.conversations.watch(state)) as items:
+        while not state.at_rest or (state.phase == "running" and is_behind()):
+            await anext(items)
