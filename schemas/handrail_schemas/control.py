@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from handrail_schemas.payloads import Rewind
+from handrail_schemas.steps import Completion
 
 Phase = Literal["idle", "running", "paused", "interrupted", "finished", "stuck", "error"]
 
@@ -36,6 +37,8 @@ class Rewinding:
     rewind: Rewind
     earlier_tasks: int = 0
     """How many of the user's messages were in the model's sight when the rewind was asked for."""
+    withdrawn: Completion | None = None
+    """The agent's answer, which stands again if the rewind fails."""
 
 
 Controller = AgentControl | Holder | Rewinding

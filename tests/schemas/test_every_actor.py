@@ -97,6 +97,7 @@ def test_the_fold_never_raises_running_has_work_and_the_prompt_has_the_task(rule
     for kind in ("takeover", "release", "message", "interrupt"):
         assert [stage for stage in (*stages, "delegate") if not reached[kind, stage]] == [], kind
     assert reached["rewind", "SessionEnd"]
+    assert reached["lost", "delegate"]
     assert reached["rewound", "other"] > 100
 
 

@@ -56,6 +56,24 @@ def test_a_rewind_while_a_last_routine_waits_for_approval_leaves_no_result(momen
     assert (story.state.status, story.state.result) == ("paused", None)
 
 
+@pytest.mark.parametrize("failing", ["rewind", "save"])
+def test_the_answer_stands_when_something_fails_after_it(failing):
+    story = Story.begun(rules=2)
+    story.reply("a")
+    story.verdict("a")
+    story.start("a")
+    story.observe("a", changed=failing == "save")
+    story.reply(text="The answer.")
+    if failing == "rewind":
+        story.add("user.rewind", to=story.events[1].event_id, files=False)
+    [work] = story.due()
+    assert work.startswith(failing)
+    story.add("runtime.error", work=work, code="internal", message="It broke.")
+    assert story.state.status == "error"
+    story.add("user.resume")
+    assert (story.state.status, story.state.result) == ("finished", "The answer.")
+
+
 def test_downtime_is_taken_off_once_however_many_workers_report_it():
     story = Story.begun(rules=2)
     story.now += timedelta(seconds=65)

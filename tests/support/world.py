@@ -1,7 +1,7 @@
 """Plays every actor of one conversation, in a seeded random order.
 
 The services are honest but unlucky: they do what is due, and their hooks object, their commands
-fail and their hosts are lost. The people do anything at any moment.
+fail and their hosts are lost, as are events. The people do anything at any moment.
 """
 
 from random import Random
@@ -205,6 +205,8 @@ class World:
         weights |= {"takeover": 2, "action": 2, "release": 4, "rewind": 2, "other": 1}
         [kind] = dice.choices(list(weights), list(weights.values()))
         match kind:
+            case "resume" if state.loss:
+                return self.add("user.resume", accept_loss=True, hold=self.chance(0.3))
             case "message":
                 return self.add(f"{self.user}.message", text=f"message {state.seq}")
             case "approval" if state.pending:
@@ -225,18 +227,22 @@ class World:
                 return self.add("user.rewind", to=dice.choice(early).event_id, files=files)
             case "pause" | "interrupt" | "resume":
                 return self.add(f"{self.user}.{kind}")
-        match dice.randrange(4):
+        match dice.randrange(5):
             case 0:
                 return self.add("user.portal", by=by, to="editor")
             case 1:
                 return self.add("user.upload", path="a", blob="sha256:" + "0" * 64)
             case 2:
                 return self.add(f"{self.user}.settings", mode=dice.choice(["plan", "build"]))
+            case 3 if self.chance(0.5):
+                return self.add("persister.lost", first=state.seq, last=state.seq, count=1)
         return self.story.repeat(dice.randrange(1000))
 
     def unblock(self):
         """A person does the one thing that the conversation is waiting for."""
         state = self.state
+        if state.loss:
+            return self.add("user.resume", accept_loss=True)
         if state.holder:
             return self.add("user.release", by=state.holder.by)
         if state.question:

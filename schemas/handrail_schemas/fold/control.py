@@ -99,7 +99,7 @@ def on_rewind(state: State, rewind: p.Rewind, event: Event) -> str | None:
         return "the conversation is busy. Interrupt it, or wait"
     if rewind.files and not state.files.snapshot:
         return "the files have no checkpoint"
-    hand_over(state, Rewinding(event.event_id, rewind, state.tasks))
+    hand_over(state, Rewinding(event.event_id, rewind, state.tasks, state.completion))
     fire(state, "rewind")
     state.result, state.failure = None, None
     state.turn += 1

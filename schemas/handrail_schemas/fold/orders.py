@@ -4,7 +4,7 @@ from handrail_schemas import payloads as p
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
 from handrail_schemas.fold import control, registry, steering
-from handrail_schemas.fold.transitions import cancel_unstarted, fire, refuse, wake
+from handrail_schemas.fold.transitions import cancel_unstarted, finish_if_clear, fire, refuse, wake
 from handrail_schemas.hooks import hooks_of
 from handrail_schemas.limits import SECRET_VALUES, SECRETS
 from handrail_schemas.secrets import REPO_TOKEN
@@ -114,6 +114,8 @@ def on_resume(state: State, resume: p.Resume, _: Event) -> str | None:
     stopped = state.phase in ("paused", "interrupted", "stuck", "error") or state.status == "paused"
     if stopped and not resume.hold:
         wake(state)
+        if state.rules >= 2:
+            finish_if_clear(state)  # what failed came after the agent's answer
     elif not (resume.pool or accepts_loss):
         return f"nothing to resume, as the status is {state.status}"
     return None

@@ -36,7 +36,9 @@ def on_failure(state: State, failure: p.Failure, event: Event) -> str | None:
 
 def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
     state.files.saving, state.connections = False, []
-    if state.rewinding:
+    if rewinding := state.rewinding:
+        if state.rules >= 2:
+            state.completion = rewinding.withdrawn
         hand_over(state, AgentControl())
     if isinstance(work, PlaceUpload):
         del state.files.uploads[work.upload_id]
