@@ -1,4 +1,5 @@
 from tests.support.bus import at_rest
+from tests.support.folders import contents, write
 from tests.support.gateway import ask
 from tests.support.stack import FINISH, bulky, scripted, serving, sh
 
@@ -34,3 +35,27 @@ async def test_takeover_fork_rewind_rerun_and_requests(http, log, workspace):
         assert (await post("reruns"))[1]["matched"] == 9
         assert (await post("rewinds", at="step:1"))[1]["payload"]["files"] == ["a"]
         assert (workspace / "a").read_text() == "1\n"
+
+
+async def test_a_rewind_has_a_preview_and_refuses_to_lose_work(http, log, workspace):
+    script = [sh("echo 1 | tee a b"), sh("sleep 0; sh -c 'touch whose'"), FINISH]
+    async with serving(log), scripted(log, workspace, script, confirm="never") as (id, _):
+        await at_rest(log, id)
+
+        async def post(what, **body):
+            path = f"conversations/{id}/{what}"
+            return await ask(http, "POST", path, json={"at": "step:0"} | body)
+
+        write(workspace, {"b": "mine", "notes.md": "mine"})
+        before = contents(workspace)
+        _, preview = await post("rewind-previews")
+        names = "restored", "kept", "clashes", "unattributed"
+        assert [preview[name]["paths"] for name in names] == [["a"], ["notes.md"], ["b"], ["whose"]]
+        for body, named in [
+            ({}, "changes to b would lose"),
+            ({"keep": ["b"]}, "who changed whose"),
+        ]:
+            status, refusal = await post("rewinds", **body)
+            assert (status, named in refusal["detail"], contents(workspace)) == (409, True, before)
+        await post("rewinds", keep=["b"], unattributed="revert", reviewed=preview["digest"])
+        assert contents(workspace) == dict.fromkeys(["b", "notes.md"], (False, b"mine"))

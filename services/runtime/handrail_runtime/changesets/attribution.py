@@ -10,7 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from handrail_bus.heritage import Readable
+from handrail_runtime.changesets.editor_edits import explained_by
 from handrail_runtime.changesets.intervals import Interval
+from handrail_runtime.changesets.moved_files import from_unprotected, moving_commands
 from handrail_runtime.changesets.snapshots import Listing, SnapshotReader
 from handrail_runtime.changesets.states import PathState, same
 from handrail_runtime.checkpoints import shipping
@@ -96,13 +98,13 @@ def histories(reader: SnapshotReader, record: Record, first: Listing, last: List
 def _revisions(
     reader: SnapshotReader, record: Record, interval: Interval, first: Listing
 ) -> Iterator[tuple[str, Revision]]:
-    # A new file may be the only copy of an unprotected one, if that was moved at the same time.
-    previous, checkpoint = interval.previous, interval.checkpoint
-    gone = previous.left_out.keys() - checkpoint.left_out.keys() if previous and checkpoint else ()
-    maybe_moved = not first.unprotected.isdisjoint(gone)
-    for change in reader.changes(record.trees[interval.before], record.trees[interval.after]):
+    changes = reader.changes(record.trees[interval.before], record.trees[interval.after])
+    only_copies = from_unprotected(interval, changes, first.unprotected)
+    for change in changes:
         author = interval.author(change.path)
-        if maybe_moved and author == "action" and change.before is None:
+        if author == "unknown" and explained_by(interval.edits, change, reader):
+            author = "action"
+        if author == "action" and change.path in only_copies:
             author = "unknown"
         yield change.path, Revision(change.before, change.after, author, interval.ended)
 
@@ -180,7 +182,7 @@ def _joined(intervals: Sequence[Interval]) -> list[Interval]:
 def _is_plain(interval: Interval) -> bool:
     checkpoint, previous = interval.checkpoint, interval.previous
     alike = checkpoint and previous and checkpoint.left_out == previous.left_out
-    return bool(alike) and interval.only_by_action
+    return bool(alike) and interval.only_by_action and not moving_commands(interval)
 
 
 def _read(blob: bytes | None) -> dict[str, Author]:

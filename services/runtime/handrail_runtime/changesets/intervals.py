@@ -1,15 +1,16 @@
 """Reads from a log what was going on between each checkpoint and the next. Pure."""
 
-import posixpath
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from handrail_runtime.changesets.editor_edits import EditorEdits, editor_edits
 from handrail_schemas import payloads as p, tools
 from handrail_schemas.events import Event, content
 from handrail_schemas.fold import fold
 from handrail_schemas.payloads.runtime import ChangedBy
 from handrail_schemas.state import State
+from handrail_schemas.summary import settings_of
 from handrail_schemas.timeline import Point
 from handrail_schemas.values import well_formed
 
@@ -31,6 +32,8 @@ class Interval:
     """A person made those calls during a takeover, or a checkpoint between the two failed."""
     known: dict[str, ChangedBy] = field(default_factory=dict)
     """Paths whose author the log shows in some other way."""
+    edits: EditorEdits = field(default_factory=dict)
+    """What the agent asked of the file editor, if the checkpoint does not name authors."""
     rewind: str = ""
     """The id of the rewind that was under way."""
     rewound: p.Rewound | None = None
@@ -81,8 +84,8 @@ def intervals(events: Sequence[Event]) -> list[Interval]:
                     )
                     interval.doubtful = failed or any(c.action_id in by_people for c in calls)
                     interval.rewind = state.rewinding.event_id if state.rewinding else ""
-                    if checkpoint.changed_by is None:
-                        interval.known = dict.fromkeys(_edited(calls, state), "action")
+                    if checkpoint.changed_by is None and not interval.doubtful:
+                        interval.edits = editor_edits(calls, settings_of(state).workspace)
                     found.append(interval)
                 began, failed = event.seq, False
             case p.Placed(path=path, problem="") if found and not found[-1].calls:
@@ -109,17 +112,3 @@ def after_point(found: Sequence[Interval], point: Point) -> list[Interval]:
     if later and later[0].before != point.snapshot == later[0].after:
         return later[1:]
     return later
-
-
-def _edited(calls: Sequence[p.Call], state: State) -> list[str]:
-    """The paths that calls of the file editor name."""
-    assert state.settings
-    workspace = state.settings.workspace
-    return [
-        posixpath.relpath(posixpath.join(workspace, path), workspace)
-        for call in calls
-        if call.tool == tools.FileEditor.name
-        and isinstance(call.arguments, dict)
-        and call.arguments.get("command") != "view"
-        and isinstance(path := call.arguments.get("path"), str)
-    ]

@@ -68,7 +68,7 @@ async def own_changes(
         return OwnChanges(before, after)
     record = Record(
         [
-            replace(each, checkpoint=None, known={}) if copied else each
+            replace(each, checkpoint=None, known={}, edits={}) if copied else each
             for each, copied in zip(found, in_copy, strict=True)
         ]
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from handrail_runtime.changesets import planner
 from handrail_runtime.changesets.attribution import Author, Histories, Revision
+from handrail_runtime.changesets.moved_files import SimilarFiles
 from handrail_runtime.changesets.planner import Present
 from handrail_runtime.changesets.snapshots import Listing, SnapshotReader
 from handrail_runtime.changesets.states import (
@@ -55,16 +56,18 @@ def plan_undo(
     """`saved` is the latest snapshot of `present`. Nothing that it lacks is overwritten."""
     plan, keep = UndoPlan(), {os.path.normpath(path) for path in asked.keep}
     plan.unprotected = set(target.unprotected | saved.unprotected)
+    not_undone: set[str] = set()
     for path, revisions in histories.items():
         whole = Change(path, revisions[0].before, revisions[-1].after)
         if not keep.isdisjoint(lineage(well_formed(path))):
             plan.kept.append(whole)
+            not_undone.add(path)
             continue
         ours = present.get(path)
         if any(each.before == UNKNOWN for each in revisions) and not _covered(path, plan):
             plan.unprotected.add(path)
-        certain = _attempt(reader, revisions, ours, saved.get(path), ("action",))
-        doubtful = _attempt(reader, revisions, ours, saved.get(path), ("action", "unknown"))
+        certain = _attempt(reader, revisions, ours, saved.get(path), ["action"])
+        doubtful = _attempt(reader, revisions, ours, saved.get(path), ["action", "unknown"])
         outcome = certain
         in_doubt = not _agree(certain, doubtful)
         if in_doubt:
@@ -73,6 +76,8 @@ def plan_undo(
                 outcome = doubtful
             elif isinstance(certain, Clash):
                 outcome = ours
+            if asked.unattributed != "revert":
+                not_undone.add(path)
         others = any(each.author == "outside" for each in revisions)
         if isinstance(outcome, Clash):
             plan.clashes.add(path)
@@ -81,9 +86,36 @@ def plan_undo(
             plan.changes.append(Change(path, ours, outcome))
         if others or (in_doubt and asked.unattributed == "keep"):
             plan.kept.append(whole)
+    _keep_moved_files(reader, plan, histories, present, not_undone)
     plan.changes, misfits = planner.fit(plan.changes, present, target)
     plan.clashes |= misfits
     return plan
+
+
+def _keep_moved_files(
+    reader: SnapshotReader,
+    plan: UndoPlan,
+    histories: Histories,
+    present: Present,
+    not_undone: set[str],
+) -> None:
+    """A file that cannot go back to the path that it was moved from stays where it is."""
+    while not_undone and plan.changes:
+        old = [r.before for path in not_undone for r in histories[path] if r.author != "outside"]
+        contents, planned = SimilarFiles(reader, old), {c.path: c.after for c in plan.changes}
+        safe = {
+            id
+            for path in not_undone
+            for id in contents.held_by(planned.get(path, present.get(path)))
+        }
+        not_undone = {
+            change.path
+            for change in plan.changes
+            if contents.held_by(change.before) - contents.held_by(change.after) - safe
+        }
+        unnamed = not_undone - {change.path for change in plan.kept}
+        plan.kept += [each for each in plan.changes if each.path in unnamed]
+        plan.changes = [each for each in plan.changes if each.path not in not_undone]
 
 
 def without(
