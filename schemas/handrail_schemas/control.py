@@ -39,6 +39,8 @@ class Rewinding:
     """How many of the user's messages were in the model's sight when the rewind was asked for."""
     withdrawn: Completion | None = None
     """The agent's answer, which stands again if the rewind fails."""
+    found: Phase = "interrupted"
+    """The phase before the rewind was asked for."""
 
 
 Controller = AgentControl | Holder | Rewinding
@@ -61,7 +63,7 @@ TRANSITIONS: dict[Trigger, tuple[tuple[Phase, ...], Phase]] = {
     "pause": (("running",), "paused"),
     "interrupt": (("running", "paused", "error"), "interrupted"),
     "rewind": (_ANY, "interrupted"),
-    "await_task": (("running", "interrupted"), "idle"),
+    "await_task": (("running", "paused", "interrupted"), "idle"),
     "finish": (_ANY, "finished"),
     "fail": (_ANY, "error"),
     "halt": (_UNFINISHED, "error"),

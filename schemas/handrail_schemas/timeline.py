@@ -60,8 +60,12 @@ class Point:
     @property
     def resumable(self) -> bool:
         state = self.state
-        phase = state.holder.found if state.holder else state.phase
-        answered = state.completion is not None and state.heard == state.messages
+        phase, completion = state.phase, state.completion
+        if holder := state.holder:
+            phase = holder.found
+        elif (rewinding := state.rewinding) and state.tasks == rewinding.earlier_tasks:
+            phase, completion = rewinding.found, rewinding.withdrawn
+        answered = completion is not None and state.heard == state.messages
         return phase not in ("idle", "finished") and not answered and self.has_task
 
     @property

@@ -12,6 +12,8 @@ from handrail_schemas.summary import summarize
 from tests.support.world import World
 
 MOVES = 150
+RARE_SEEDS = (1222, 1619, 2212, 2923)
+"""These resume during a rewind, or rewind to a point at which another was under way."""
 
 
 def play(world, reached):
@@ -92,7 +94,7 @@ def explore(seeds, rules):
 
 @pytest.mark.parametrize("rules", range(1, RULES + 1))
 def test_the_fold_never_raises_running_has_work_and_the_prompt_has_the_task(rules):
-    reached = explore(range(300), rules)
+    reached = explore([*range(300), *RARE_SEEDS], rules)
     stages = ("check", "Stop", "SubagentStop", "SessionEnd", "PreToolUse", "UserPromptSubmit")
     for kind in ("takeover", "release", "message", "interrupt"):
         assert [stage for stage in (*stages, "delegate") if not reached[kind, stage]] == [], kind

@@ -99,7 +99,7 @@ def on_rewind(state: State, rewind: p.Rewind, event: Event) -> str | None:
         return "the conversation is busy. Interrupt it, or wait"
     if rewind.files and not state.files.snapshot:
         return "the files have no checkpoint"
-    hand_over(state, Rewinding(event.event_id, rewind, state.tasks, state.completion))
+    hand_over(state, Rewinding(event.event_id, rewind, state.tasks, state.completion, state.phase))
     fire(state, "rewind")
     state.result, state.failure = None, None
     state.turn += 1
@@ -117,9 +117,11 @@ def on_rewound(state: State, rewound: p.Rewound, _: Event) -> str | None:
     hand_over(state, AgentControl())
     state.plan, state.completion = rewound.plan, None
     state.tasks -= asked.earlier_tasks
+    # A resume that came during the rewind finds nothing to go on with, unless a message came too.
+    stopped = state.phase == "interrupted" or (state.rules >= 2 and not state.tasks)
     if rewound.has_task:
         state.tasks += 1
-    if state.phase == "interrupted" and not rewound.resumable:
+    if stopped and not rewound.resumable:
         fire(state, "await_task")
     return None
 
