@@ -7,16 +7,16 @@ any of these readings masks the rows that it came from, with their column of tex
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 _ROW = re.compile(
     rb"""\n
     (?: (?P<offset>[0-9a-fA-F]{6,16}:?\ )
       | (?=(?:\ [0-9a-f]{3,16})+\r?$)        # od -An
       | (?=\ \ 0[xX][0-9a-fA-F]{2}\b) )      # xxd -i
+    (?=\ *+(?:(?:[0-9a-fA-FxX]++,?|\\?\S|sp|nl|cr|ht|nul)(?!\S)|\r?$|\S*+\Z))  # a first cell
     (?P<cells>[^\r\n]*)
     (?:\r?\n\ {7,}[^\r\n]*)*                 # od with several formats has a line for each
     """,
@@ -66,7 +66,9 @@ class Dump:
 
     def readings(self) -> Iterator[Reading]:
         for read_cell in _FORMATS:
-            pieces = [_read_row(row, read_cell) for row in self._rows]
+            # A row is read up to the first cell that does not fit, such as the column of text.
+            read = _CellReader(read_cell).__getitem__
+            pieces = [b"".join(takewhile(bool, map(read, row.cells))) for row in self._rows]
             if any(pieces):
                 starts = list(accumulate(map(len, pieces[:-1]), initial=0))
                 yield Reading(b"".join(pieces), self._rows, starts)
@@ -95,13 +97,18 @@ def unfinished_row(data: bytes) -> int | None:
     return line if line < len(data) and may_be_row else None
 
 
-def _read_row(row: _Row, read_cell: Callable[[bytes], bytes]) -> bytes:
-    """Reads up to the first cell that does not fit the format, such as the column of text."""
-    data = b""
-    with suppress(ValueError, OverflowError):
-        for cell in row.cells:
-            data += read_cell(cell)
-    return data
+class _CellReader(dict[bytes, bytes]):
+    """Reads each distinct cell once. One that does not fit the format reads as empty."""
+
+    def __init__(self, read_cell: Callable[[bytes], bytes]) -> None:
+        self._read_cell = read_cell
+
+    def __missing__(self, cell: bytes) -> bytes:
+        try:
+            self[cell] = self._read_cell(cell)
+        except (ValueError, OverflowError):
+            self[cell] = b""
+        return self[cell]
 
 
 def _hexadecimal(cell: bytes) -> bytes:
