@@ -1,6 +1,7 @@
 """Which values count as credentials. Every value here is made up."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -120,6 +121,41 @@ def test_a_file_that_only_looks_the_part_has_none(path, text):
     assert credentials_in(path, text.encode()) == []
 
 
+@pytest.mark.parametrize(
+    "value",
+    ["hunter2hunter2", "Tr0ub4dor&3", "S3cr3tPw!", "correct-horse-battery-staple", "pg-9f3k2l8x7q"],
+)
+@pytest.mark.parametrize(
+    "line",
+    ["POSTGRES_PASSWORD: {}", "- DB_PASS={} # mine", "password: '{}'", "URL: mysql://app:{}@db/a"],
+)
+def test_a_chosen_password_in_a_compose_file_is_masked(line, value):
+    text = f"services:\n  db:\n    environment:\n      {line.format(value)}\n"
+    assert re.sub(r"<secret:\w+>", "", masker_of("compose.yml", text).text(text)) == text.replace(
+        value, ""
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("POSTGRES_PASSWORD: postgres", "DB_PASSWORD: shop2024", "DB_PASSWORD: dev_Password_123"),
+        *("TOKEN: ${{ secrets.TOKEN }}", "- DB_PASSWORD=${DB_PASSWORD:-postgres}", "- API_TOKEN"),
+        *("key: v1-deps-Linux-3f9a", "existingSecret: shop-postgres-v2", "password: *db_Password1"),
+        *("passwordKey: postgres-password", "PASSWORD_FILE: /run/secrets/db", "id-token: write"),
+        *("password: <%= ENV['DB_PASSWORD'] %>", "password: Enter your password, 8 characters"),
+        *('"jsonwebtoken": "^9.0.2-beta.1"', '"next-auth": "5.0.0-beta.25"', "tiktoken==0.7.0rc1"),
+        *("auth: django.contrib.auth.ModelBackend", "tokenizer: meta-llama/Llama-2-7b-hf"),
+        *('eos_token: "<|end_of_text|>"', "run: docker login --password-stdin registry1.io"),
+        *("api_key: os.environ/E2B_API_KEY", "- secrets-nats:/run/secrets:ro"),
+        *("URL: postgres://shop:shop@db/shop", 'token = "next_token.cli:main"'),
+    ],
+)
+def test_a_projects_configuration_keeps_its_defaults_and_references(line):
+    """A false alarm would keep a file that the project needs out of uploads and diffs."""
+    assert credentials_in("docker-compose.yml", line.encode()) == []
+
+
 @pytest.mark.parametrize("path", [path for path in FILES if path.endswith(".mcp.json")])
 def test_json_with_a_comment_is_searched_too(path):
     assert masker_of(path, f"// mine\n{FILES[path]}").held_in([PLANTED[path].encode()])
@@ -154,7 +190,7 @@ def test_source_that_handles_keys_or_ends_as_a_value_begins_is_left_alone():
 
 
 @pytest.mark.parametrize("unit", ["token=", "://a:", "https://hook", "a-", "${", '"', "[", "x"])
-@pytest.mark.parametrize("path", [".env", "secrets.json", "secrets.yml"])
+@pytest.mark.parametrize("path", [".env", "secrets.json", "secrets.yml", "compose.yml"])
 def test_a_file_of_nonsense_takes_little_time(path, unit):
     began = time.process_time()
     credentials_in(path, ("token=" + unit * (100_000 // len(unit))).encode())

@@ -14,6 +14,7 @@ from tests.support.bus import at_rest
 from tests.support.credentials import Search, made_up, pem
 from tests.support.folders import git, repository, write
 from tests.support.projects import converse, give_secret
+from tests.support.sandboxes import on
 from tests.support.stack import FINISH, results, scripted, serving, sh
 
 VALUE, NEXT = f"sk-{made_up('value')}", made_up("next")
@@ -70,6 +71,19 @@ async def test_a_credential_that_only_an_earlier_commit_has_is_masked(open_box, 
     git(workspace, "rm", "-q", "deploy/.env"), git(workspace, "commit", "-qm", "Remove")
     seen = await (await open_box()).sh(command)
     assert "OLD_TOKEN=<secret:OLD_TOKEN>" in seen.output
+
+
+@on("docker:debian", "docker:busybox")
+async def test_a_container_masks_what_was_there_and_what_it_writes(open_box, workspace, kind):  # noqa: F811
+    write(workspace, {".env": ENV, "in": " ".join(NEXT)})
+    box = await open_box(kind)
+    seen = await box.sh("echo TOKEN=$(tr -d ' ' <in) >.env.new; cat .env .env.new; od -c .env")
+    assert seen.output.startswith(f"{SHOWN}TOKEN=<secret:TOKEN>\n")
+    others = [await box("grep", pattern="PAY_KEY"), await box.edit("view", ".env")]
+    assert all("<secret:PAY_KEY>" in each.output for each in others)
+    await box.sh(f"cat >.env <<'END'\n{SHOWN}NEW=1\nEND")
+    assert (workspace / ".env").read_text() == ENV + "NEW=1\n"
+    assert not found(seen, *others, *box.live)
 
 
 async def test_dumps_and_pieces_of_a_value_are_masked(box):

@@ -71,6 +71,17 @@ _FILES = {
     "keys/id_ed25519": lambda v: pem(v, "OPENSSH PRIVATE KEY"),
     "certs/server.pem": lambda v: pem("MIIBpublic" * 9, "CERTIFICATE") + pem(v, "RSA PRIVATE KEY"),
     "config/master.key": lambda v: v,
+    "docker-compose.yml": lambda v: (
+        f'services:\n  db:\n    environment:\n    - "DB_PASSWORD={v}"\n'
+    ),
+    "compose.prod.yaml": lambda v: f"services:\n  cache:\n    command: redis --requirepass {v}\n",
+    "Dockerfile": lambda v: f"FROM scratch\nENV PORT=80 API_TOKEN={v} DEBUG=1\n",
+    "k8s/api.yaml": lambda v: f'env:\n- name: PAY_KEY\n  value: "{v}"\n',
+    "config/database.yml": lambda v: f"production:\n  password: {v}\n",
+    "src/main/resources/application-prod.properties": lambda v: f"db.password={v}\n",
+    "appsettings.Production.json": lambda v: _json(Db=f"Server=db;Password={v};Pooling=true"),
+    ".vscode/launch.json": lambda v: _json(configurations=[{"env": {"API_KEY": v}}]),
+    "requirements.txt": lambda v: f"--extra-index-url https://me:{v}@pypi.example.com/simple\n",
     "secrets/db.txt": lambda v: f"{v}\n",
 }
 _KEYS = ("service-account.json", "keys/id_ed25519", "certs/server.pem")

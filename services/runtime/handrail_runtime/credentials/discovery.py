@@ -39,6 +39,8 @@ def credentials_in(path: str, data: bytes) -> list[MaskedValue]:
         value = value.encode(errors="replace").decode()[:SECRET_BYTES]  # JSON allows surrogates
         if paths.is_template(path) and not values.looks_random(value):
             continue
+        if format is Format.PROJECT and not values.is_strong(name, value):
+            continue
         if not values.could_be_ordinary_text(value):
             found.setdefault(value, MaskedValue(_label(name), value, discovered=True))
             continue
@@ -61,12 +63,22 @@ def _candidates(path: str, format: Format, text: str) -> Iterator[Entry]:
         if format is Format.KEY:
             yield from (("token", token) for token in _tokens(text))
             return
+    if format is Format.PROJECT:
+        for name, value in parsers.project_settings(text):
+            yield from _entry(name, value, _is_project_credential(name, value))
+        yield from _embedded("", text)
+        return
     any_name = format is Format.DOTENV or paths.is_mcp_configuration(path)
     for name, value in chain(parsers.parse(format, text), parsers.assignments(text, any_name)):
         # Bundler names a login after its host.
         is_login = name.startswith("BUNDLE_") and "__" in name and re.fullmatch(r"\S+:\S+", value)
         yield from _entry(name, value, is_login or values.is_credential(name, value, any_name))
     yield from _embedded("", text)
+
+
+def _is_project_credential(name: str, value: str) -> bool:
+    """A bare `key` is nearly always that of a cache, a map or a public service."""
+    return name not in ("key", "keys") and values.is_credential(name, value)
 
 
 def _entry(name: str, value: str, is_credential: object) -> Iterator[Entry]:

@@ -8,9 +8,10 @@ import asyncio
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from handrail_runtime.credentials.discovery import credentials_in
-from handrail_runtime.credentials.paths import format_of, is_searched
+from handrail_runtime.credentials.paths import Format, format_of, is_searched
 from handrail_runtime.masking import MaskedValue
 from handrail_runtime.tools.context import Context
 from handrail_schemas.limits import CREDENTIAL_COMMITS, CREDENTIAL_VALUES
@@ -51,14 +52,21 @@ async def credentials_in_history(context: Context) -> list[MaskedValue]:
 
 
 def _versions(changes: bytes) -> dict[str, str]:
-    """The path of each version of a credential file, by its object id, newest first."""
+    """The path of each version of a credential file, by its object id, newest first.
+
+    A project's configuration changes often, so its versions get only the room that is left.
+    """
     paths: dict[str, str] = {}
+    project: dict[str, str] = {}
     for *ids, name in _CHANGE.findall(changes):
-        if format_of(path := os.fsdecode(name)) and all(map(is_searched, path.split("/"))):
-            paths |= {id.decode(): path for id in ids if id.strip(b"0")}
+        format = format_of(path := os.fsdecode(name))
+        if format and all(map(is_searched, path.split("/"))):
+            versions = project if format is Format.PROJECT else paths
+            versions |= {id.decode(): path for id in ids if id.strip(b"0")}
         if len(paths) >= MOST_VERSIONS:
-            break
-    return paths
+            return paths
+    others = ((id, path) for id, path in project.items() if id not in paths)
+    return paths | dict(islice(others, MOST_VERSIONS - len(paths)))
 
 
 def _blobs(batch: bytes) -> Iterator[tuple[str, bytes]]:

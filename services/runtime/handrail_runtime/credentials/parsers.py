@@ -31,7 +31,18 @@ _VALUE = re.compile(
     (?: "((?:[^"\\\n]|\\.)*+)" | '([^'\n]*+)' | (?![\[{|>"'])((?:[^\s]|[ \t]++(?![#;]))++) )""",
     re.VERBOSE,
 )
+_FIRST_WORD = re.compile(
+    r"""["']?[ \t]*+[=:][ \t]*+
+    (?: "([^"\n]{1,2000}+)" | '([^'\n]{1,2000}+)' | ([^\s"';\[{|>*&!][^\s"';]{0,2000}+) )""",
+    re.VERBOSE,
+)
 _NEXT_ARGUMENT = re.compile(r'"\s*+,\s*+"([^"\n]*+)"')
+_NAME_THEN_VALUE = re.compile(  # Kubernetes' variables, Postman's, and .NET's settings
+    r"""\b(?:name|key)"?[:=] ?["']?([\w.-]++)["']?,?\s++"?value"?[:=] ?["']?([^\s"']++)"""
+)
+_OPTION_THEN_VALUE = re.compile(  # also Dockerfile's `ENV NAME value`, and redis.conf
+    r"""(?m)(?:(?<![\w-])--|^ENV +|^(?=requirepass))([\w-]++)["',]*+ ++["']?([^\s"'=-][^\s"']*+)"""
+)
 _SYNTAX_ERRORS = (ValueError, OverflowError, RecursionError, csv.Error, ElementTree.ParseError)
 
 
@@ -54,6 +65,20 @@ def assignments(text: str, any_name: bool) -> Iterator[Entry]:
         elif value := _VALUE.match(text, at):
             yield name[0], (value[1] or value[2] or value[3] or "").strip()
             at = value.end()
+
+
+def project_settings(text: str) -> Iterator[Entry]:
+    """Uses no parser, as a project may have thousands of such files, and many are templates."""
+    lines = "\n".join(filter(_SECRET_WORD.search, text.splitlines()))
+    at = 0
+    while name := _NAME.search(lines, at):
+        at = name.end()
+        if _SECRET_WORD.search(name[0]) and (found := _FIRST_WORD.match(lines, at)):
+            yield name[0], found[1] or found[2] or found[3].rstrip(",")
+            at = found.end()
+    yield from _NAME_THEN_VALUE.findall(text)
+    for name, value in _OPTION_THEN_VALUE.findall(lines):
+        yield name.replace("requirepass", "password"), value
 
 
 def _dotenv(text: str) -> Iterator[Entry]:

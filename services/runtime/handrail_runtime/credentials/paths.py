@@ -1,7 +1,8 @@
 """Which files may hold credentials, judged by their paths. Pure.
 
-Files that a project commits and edits as source, such as docker-compose.yml, are not among them.
-A file with a credential stays out of checkpoints, and a development password must not cause that.
+A file with a credential stays out of checkpoints, and a development password must not cause that
+for a file that a project commits and edits, such as docker-compose.yml. So such files have a format
+of their own, `PROJECT`, in which fewer values count.
 """
 
 import posixpath
@@ -22,6 +23,8 @@ class Format(Enum):
     """A private key, or a file that is nothing but one token."""
     SETTINGS = "settings"
     """Lines of `name = value`: INI, properties, HCL and git's configuration."""
+    PROJECT = "project"
+    """A project's own configuration, in any syntax."""
 
 
 _DOTENV = re.compile(
@@ -49,6 +52,21 @@ _CONFIGURATION = re.compile(
         | (?:[^/]*[._])?mcp(?:[_-](?:config|settings))?\.json | claude_desktop_config\.json
         | \.(?:claude|gemini)/settings(?:\.local)?\.json | local\.settings\.json
         )(?:\.(?:bak|old|orig|example|sample|template|dist)|~)?$""",
+    re.VERBOSE,
+)
+_PROJECT = re.compile(
+    r"""/(?: (?:[^/]*[._-])?
+            (?: compose | stack | config | configuration | settings | appsettings | application
+              | bootstrap | values | database | profiles | serverless | wrangler | fly | netlify
+              | vercel | render | app | launch | launchsettings | tasks | devcontainer | env
+              | pyproject | setup | tox | pytest | alembic | airflow | redis | gitlab-ci | travis
+              | pipelines | drone | deployment | configmap | inventory | postman_environment )
+            (?:[._-][\w.-]+)?\.(?:ya?ml|jsonc?|toml|ini|cfg|conf|properties)
+        | (?:configs?|conf|k8s|kubernetes|manifests|deploy|\.circleci|workflows|(?:group|host)_vars)
+            /(?:[^/]+/){0,3}[^/]+\.(?:ya?ml|json|toml|ini|cfg|conf|properties)
+        | (?:[^/]+\.)?(?:docker|container)file(?:\.[^/]+)? | (?:web|app)\.config | [^/]+\.service
+        | pipfile | gemfile | procfile | package\.json | requirements[^/]*\.txt
+        )$""",
     re.VERBOSE,
 )
 _KEY = re.compile(
@@ -97,7 +115,11 @@ def format_of(path: str) -> Format | None:
         by_ending = (format for format, endings in _BY_ENDING.items() if path.endswith(endings))
         return next(by_ending, Format.SETTINGS)
     # The keys that a test suite ships with protect nothing, and the tests need them in every copy.
-    return Format.KEY if _KEY.search(path) and not _TEST_DATA.search(path) else None
+    if _TEST_DATA.search(path):
+        return None
+    if _KEY.search(path):
+        return Format.KEY
+    return Format.PROJECT if _PROJECT.search(path) and not _TRANSLATION.search(path) else None
 
 
 def is_template(path: str) -> bool:

@@ -12,6 +12,7 @@ from handrail_schemas.limits import SHORTEST_SECRET
 
 SHORTEST_PASSWORD = 4
 RANDOM_CHARS = 20
+STRONG_CHARS = 12
 LONGEST_WORD = 19
 LONGEST_PAIR = 14
 """Two words that are longer than this together are taken for a passphrase, as are three."""
@@ -80,6 +81,13 @@ _PATH = re.compile(
     r"(?:~|\.{1,2}|[A-Z]:)?(?:[/\\][\w.@ -]+)+[/\\]?"
     r"|[\w./-]+\.(?:json|pem|key|txt|p8|p12|jks|ya?ml)"
 )
+_NOT_A_LITERAL = re.compile(
+    r"""\s | [$%\#]\{ | \$\( | \w\(.*\)$ | ^<.*>$ | ^/       # an expression, a marker or a path
+    | (?<![A-Za-z0-9])[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+\W?$     # the name of a variable
+    | ^[=^~<>v]*\d+\.[\dx] | ^(?:workspace|npm):            # a version
+    """,
+    re.VERBOSE,
+)
 _URL = re.compile(r"[a-zA-Z][\w+.:-]*://")
 TOKEN = re.compile(
     r"""(?<![\w-])(?: sk-[\w-]{20,} | [sr]k_(?:live|test)_\w{16,} | whsec_[\w+/=]{20,}
@@ -126,6 +134,26 @@ def is_password(value: str) -> bool:
     if _is_generic(lower := value.lower()):
         return len(value) > LONGEST_DEFAULT and not _NOT_FOR_REAL.search(lower)
     return True
+
+
+def is_strong(name: str, value: str) -> bool:
+    """Whether a credential in a project's own configuration is more than a development default."""
+    if looks_random(value) or TOKEN.fullmatch(value):
+        return True
+    words = words_of(value)
+    if could_be_ordinary_text(value) or _NOT_A_LITERAL.search(value):
+        return False
+    if "test" in words or any(map(_NOT_FOR_REAL.fullmatch, words)):
+        return False
+    last_word = (words_of(name) or [""])[-1]
+    says_password = last_word.endswith(("password", "passwd", "passphrase", "pass", "pwd"))
+    if re.fullmatch(r"[a-z]+\d?(?:[_./:-][a-z]*\d?)+|[A-Za-z_./:-]+", value):
+        # Words may be the name of a secret that is kept elsewhere, or of a class.
+        is_long = len(value) > LONGEST_DEFAULT
+        return says_password and is_long and not re.search("(?i)secret|pass|[/:]", value)
+    kinds = sum(bool(re.search(kind, value)) for kind in ("[a-z]", "[A-Z]", r"\d", r"[^\w./:-]"))
+    is_named = says_password or last_word in ("secret", "token", "key", "apikey", "authorization")
+    return is_named and (kinds >= 3 or (kinds == 2 and len(value) >= STRONG_CHARS))
 
 
 def could_be_ordinary_text(value: str) -> bool:
