@@ -97,6 +97,8 @@ class SavedValues:
     def __init__(self, log: Log, key: Callable[[], bytes]) -> None:
         self.values: tuple[tuple[str, str], ...] = ()
         """Names and values, as of the last refresh."""
+        self.stored: tuple[tuple[str, str], ...] = ()
+        """Those of `values` that the bus still has, which are the same for every runtime."""
         self._log, self._key = log, key
         self._record: tuple[bytes, int] = b"", 0
         self._opened: dict[str, tuple[str, str | None]] = {}
@@ -114,7 +116,8 @@ class SavedValues:
         if record == self._record:
             return
         retired, _ = await _read_retired(self._log)
-        for secret in [*_RECORD.validate_json(record[0] or b"{}").values(), *retired]:
+        stored = [*_RECORD.validate_json(record[0] or b"{}").values(), *retired]
+        for secret in stored:
             if secret.sealed not in self._opened:
                 where = self._log.tenant, ANY_CONVERSATION, secret.name
                 value = sealing.unseal(self._key(), b64decode(secret.sealed), *where)
@@ -122,12 +125,14 @@ class SavedValues:
                 if value is None:  # it was sealed to a key that is lost, or is another runtime's
                     logger.warning("cannot open a saved secret to mask it", name=secret.name)
         self.values = tuple((name, value) for name, value in self._opened.values() if value)
+        opened = (self._opened[secret.sealed] for secret in stored)
+        self.stored = tuple((name, value) for name, value in opened if value)
         self._record = record
 
 
-async def has_saved_any(log: Log) -> bool:
-    """Whether the tenant has ever saved a secret."""
-    return (await _get(log, _SAVED_KEY))[1] > 0
+async def saved_revision(log: Log) -> int:
+    """Changes whenever a secret is saved or deleted. It is 0 if the tenant has never saved one."""
+    return (await _get(log, _SAVED_KEY))[1]
 
 
 async def _read_saved(log: Log) -> tuple[dict[str, _Sealed], int]:

@@ -1,4 +1,7 @@
-"""Asks a runtime to mask what a person has typed, before that goes on the log."""
+"""Asks a runtime to mask what a person has typed, or for the saved secrets' fingerprints."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -6,6 +9,7 @@ from handrail_schemas.payloads.base import Name
 
 TEXT_CHARS = 100_000
 """A longer text is sent in parts, so that each fits a message of the bus."""
+PAGE_FINGERPRINTS = 2000
 
 
 class MaskQuery(BaseModel):
@@ -15,3 +19,33 @@ class MaskQuery(BaseModel):
 
 class MaskAnswer(BaseModel):
     text: str
+
+
+class Fingerprint(BaseModel):
+    """Enough to recognise one form of a secret's value, without white space and backslashes."""
+
+    name: str
+    size: int = Field(gt=0)
+    hint: str = Field(pattern="^[01]+$")
+    """The parity of each of the first bytes."""
+    salt: str
+    digest: str
+
+
+class Fingerprints(BaseModel):
+    fingerprints: list[Fingerprint] = Field(default_factory=list)
+
+
+class FingerprintQuery(BaseModel):
+    offset: int = Field(ge=0)
+
+
+class FingerprintPage(Fingerprints):
+    more: bool
+
+
+class KnownSecrets(NamedTuple):
+    """What a client must keep out of the files that it sends."""
+
+    values: Mapping[str, str]
+    fingerprints: Sequence[Fingerprint] = ()

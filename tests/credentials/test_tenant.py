@@ -1,25 +1,31 @@
 """Saved secrets in conversations that were not given them, and secrets that a person types."""
 
+from urllib.parse import quote
+
 import pytest
 
 from handrail import Agent, AsyncConversation
 from handrail._settings import load
 from handrail._stack import keys
+from handrail._stack.station import begin, open_station, prepare
 from handrail.testing import ScriptedModel
 from handrail_bus import saved_secrets
 from handrail_bus.conversations import Conversations
 from handrail_bus.saved_secrets import SavedSecrets, SavedValues
+from handrail_runtime import typed_text
+from handrail_runtime.fingerprints import FingerprintMasker, fingerprints_of
 from handrail_schemas.errors import Forbidden, Invalid
 from tests.deploy.users import AUTHORIZATION, Servers
 from tests.support.bus import at_rest, history
-from tests.support.credentials import Search, made_up
-from tests.support.folders import write
+from tests.support.credentials import Search, made_up, pem
+from tests.support.folders import git, repository, write
 from tests.support.gateway import ask, site
 from tests.support.projects import converse
 from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
 from tests.support.waiting import eventually
 
 VALUE, NEXT = made_up("value"), made_up("next")
+PASSWORD = "p@ss/w0rd é#1"
 found = Search({"value": VALUE, "next": NEXT})
 
 
@@ -111,6 +117,75 @@ async def test_a_gateway_takes_no_text_that_it_cannot_check_for_given_secrets(lo
             assert (status, event["payload"]["text"][-19:]) == (201, "word <secret:TOKEN>")
         assert (await ask(http, "POST", route, json=message))[0] == 503
     assert not found(await history(log, made["id"]))
+
+
+async def test_a_gateway_masks_saved_secrets_while_no_runtime_answers_or_takes_no_text(log, saved):
+    def message(text):
+        return {"kind": "message", "payload": {"text": text}}
+
+    async with site() as here:
+        http = here.client("key")
+        async with serving(log, "runtime"):
+            for value in (VALUE, PASSWORD):
+                await ask(http, "PUT", "secrets/TOKEN", json={"value": value})
+        status, made = await ask(http, "POST", "conversations", json={"task": f"Use x{VALUE}."})
+        assert (status, made["title"]) == (201, "Use x<secret:TOKEN>.")
+        route = f"conversations/{made['id']}/events"
+        for text, stored in [
+            ("Nothing secret.", "Nothing secret."),
+            (f"{PASSWORD} or {quote(PASSWORD, safe='')}", "<secret:TOKEN> or <secret:TOKEN>"),
+        ]:
+            _, event = await ask(http, "POST", route, json=message(text))
+            assert event["payload"]["text"] == stored
+        call = {"action_id": "a", "tool": "terminal", "arguments": {"command": VALUE}}
+        status, answer = await ask(http, "POST", route, json={"kind": "action", "payload": call})
+        assert (status, "holds the value of a secret" in answer["detail"]) == (422, True)
+
+        await saved.save("OTHER", NEXT, "admin")  # no runtime has told the gateway of this one
+        status, answer = await ask(http, "POST", route, json=message(NEXT))
+        assert (status, "cannot be checked" in answer["detail"]) == (503, True)
+    assert not found(await history(log, made["id"]))
+
+
+@pytest.mark.parametrize("through", ["gateway", "bus"])
+async def test_a_remote_clients_upload_leaves_out_saved_secrets(
+    bus, log, workspace, tmp_path, saved, through, monkeypatch
+):
+    monkeypatch.setattr(typed_text, "PAGE_FINGERPRINTS", 1)
+    repository(workspace, {"removed.txt": NEXT, "app.py": "print(1 + 2 + 3)"})
+    git(workspace, "rm", "-q", "removed.txt"), git(workspace, "commit", "-qm", f"Drop {NEXT}")
+    git(workspace, "gc", "-q")
+    write(workspace, {"conf": f"key={VALUE}", "wide": VALUE.encode("utf-16"), f"log-{VALUE}": ""})
+    write(tmp_path / "kit", {"commands/go.md": "Go.", "notes.md": VALUE})
+    said = []
+    async with site("runtime") as here:
+        where = (
+            {"url": here.url, "api_key": "key"}
+            if through == "gateway"
+            else {"nats_url": bus.server.url()}
+        )
+        settings = load(home=tmp_path / "laptop", plugins=[str(tmp_path / "kit")], **where)
+        await saved.save("TOKEN", NEXT, "admin")
+        await saved.save("TOKEN", VALUE, "admin")
+        async with open_station(settings) as station:
+            created = prepare(settings, workspace, unattended=True, upload=True)
+            await begin(station, created, True, {}, said.append)
+        assert not found(await ask(here.client("key"), "GET", "secret-fingerprints"))
+    assert said[0].endswith("credentials: notes.md.")
+    assert all(f"{name} (holds the secret TOKEN)" in said[-1] for name in ("conf", "wide"))
+    blobs = [await log.blobs.get(name) for name in await log.blobs.labels()]
+    assert (found(*blobs), Search({"app": "print(1 + 2 + 3)"})(*blobs)) == (set(), {"app"})
+
+
+def test_a_fingerprint_finds_a_value_across_pieces_and_nothing_else():
+    key_file = pem(made_up("key", 150))
+    masker = FingerprintMasker((), fingerprints_of([("A", PASSWORD), ("B", key_file)], b"key"))
+    data = f"user = me\npassword = {PASSWORD}\n".encode()
+    assert {masker.held_in([data[:at], data[at:]]) for at in range(len(data))} == {"A"}
+    assert masker.held_in([key_file.splitlines()[2].encode()]) == "B"
+    assert (
+        masker.held_in([data.replace(b"w0rd", b"w3rd"), made_up("other", 50_000).encode()]) is None
+    )
 
 
 async def test_a_masked_file_that_is_uploaded_again_keeps_its_value(log, workspace):

@@ -63,6 +63,7 @@ SUBSCRIBERS = {
     "handrail_query.default.key": {"runtime"},
     "handrail_query.default.folder": {"runtime"},
     "handrail_query.default.mask": {"runtime"},
+    "handrail_query.default.fingerprints": {"runtime"},
     "handrail_files.default.any": {"runtime"},
     "handrail_portal.default.host": {"runtime"},
     "handrail_host.default.default.h": {"runtime"},

@@ -20,7 +20,14 @@ from tests.support.gateway import ask, site, unserved_app
 ROLES = ["observe", "operate", "admin"]
 WORD = "zebra"
 MESSAGE = {"kind": "message", "payload": {"text": "Go on."}}
-UNTELLING = ("folder", "site", "cluster", "/v1/models", "automations/{name}/runs")
+UNTELLING = (
+    "secret-fingerprints",
+    "folder",
+    "site",
+    "cluster",
+    "/v1/models",
+    "automations/{name}/runs",
+)
 DAILY = {"task": "Tidy up.", "schedule": {"cron": "0 9 1 1 *"}}
 
 
@@ -42,6 +49,7 @@ CASES = {
     "POST conversations/{id}/events": Case("operate", {"json": MESSAGE}),
     "PUT conversations/{id}/secrets/{name}": Case("operate", {"json": {"value": "made-up-value"}}),
     "GET secrets": Case("operate"),
+    "GET secret-fingerprints": Case("operate"),
     "PUT secrets/{name}": Case("admin", {"json": {"value": "made-up-value"}}),
     "DELETE secrets/{name}": Case("admin", refusal=404),
     "POST conversations/{id}/portals": Case("operate", {"json": {"to": "port"}}, 422),
@@ -85,6 +93,7 @@ CASES = {
     "GET blobs/{digest}": Case("observe"),
     "POST keys": Case("admin", {"json": {"name": "new", "role": "observe"}}),
     "GET keys": Case("admin"),
+    "PUT keys/{key_id}/enabled": Case("admin"),
     "DELETE keys/{key_id}": Case("admin"),
 }
 

@@ -62,5 +62,5 @@ async def site(*services, **flags):
 
 
 def unserved_app():
-    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 6)
+    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 7)
     return create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1, None))

@@ -1,7 +1,7 @@
 """A client's side of a workspace: sending it to the runtimes, and getting the changes back."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from handrail_runtime.checkpoints.tracker import Snapshot, Tracker, collapsed
 from handrail_runtime.workspace import check_folder, folder_id, read_policy, store_folder
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.files import Edit
+from handrail_schemas.masking_query import Fingerprint, KnownSecrets
 from handrail_schemas.rewinds import name_some
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of, summarize
@@ -50,12 +51,16 @@ async def needs_upload(runtimes: Runtimes, path: str) -> bool:
 
 
 async def upload(
-    settings: Settings, blobs: Blobs, path: str, secrets: Mapping[str, str]
+    settings: Settings,
+    blobs: Blobs,
+    path: str,
+    secrets: Mapping[str, str],
+    fingerprints: Sequence[Fingerprint] = (),
 ) -> Snapshot:
     folder = check_folder(path, settings.home)
     with data_folder(settings.home):
         policy = guards.load_policy(settings).tightened_by(read_policy(folder))
-        masker = await upload_masker(settings, folder, secrets)
+        masker = await upload_masker(settings, folder, KnownSecrets(secrets, fingerprints))
         screen = Screen(policy.denied_paths(writing=False), path, masker)
         recorder = Recorder(folder, _store(settings, folder), settings.home, screen=screen)
         tracker = Tracker(recorder, blobs)

@@ -12,6 +12,7 @@ from handrail._stack.depot import Depot
 from handrail._stack.secret_guard import GuardedConversations
 from handrail._stack.services import Post
 from handrail_bus import loads
+from handrail_bus.tasks import background
 from handrail_gateway.bodies import ModelProfile, Offer
 from handrail_gateway.config import GatewayConfig, Tenant
 from handrail_gateway.service import serve
@@ -49,7 +50,12 @@ async def _tenant(post: Post, exits: AsyncExitStack) -> Tenant:
     depot = Depot(conversations, post.settings.home, make)
     replicas = await exits.enter_async_context(loads.listening(post.log.connection))
     unnamed = partial(endpoints.unnamed_endpoint, post.settings)
-    return Tenant(conversations, make, depot.export, depot.import_, _offer(post), replicas, unnamed)
+    fingerprints = conversations.saved_fingerprints
+    await exits.enter_async_context(background(fingerprints.keep_current()))
+    offer = _offer(post)
+    return Tenant(
+        conversations, make, depot.export, depot.import_, offer, replicas, unnamed, fingerprints
+    )
 
 
 def _offer(post: Post) -> Offer:

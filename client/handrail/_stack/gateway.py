@@ -15,6 +15,7 @@ from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, U
 from handrail_schemas.events import Event
 from handrail_schemas.fold import fold
 from handrail_schemas.limits import EVENT_BYTES, MIB
+from handrail_schemas.masking_query import Fingerprints
 from handrail_schemas.payloads import KIND_OF, Delete, Payload
 from handrail_schemas.secrets import checked_value
 from handrail_schemas.state import State
@@ -124,6 +125,9 @@ class Gateway:
     async def folder(self, query: FolderQuery) -> FolderAnswer:
         answer = await self.call("GET", "/folder", patience=0, params=query.model_dump())
         return FolderAnswer.model_validate(answer)
+
+    async def saved_fingerprints(self) -> Fingerprints:
+        return Fingerprints.model_validate(await self.call("GET", "/secret-fingerprints"))
 
     async def cost(self, query: CostQuery) -> CostReport:
         asked = query.model_dump(mode="json", exclude_none=True)

@@ -1,12 +1,13 @@
 """A station for a user who has only a gateway. The services are all somebody else's."""
 
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
 from handrail._settings import Settings
 from handrail._stack import keys, resuming
 from handrail._stack.gateway import Gateway
+from handrail_schemas.masking_query import KnownSecrets
 from handrail_schemas.payloads import Created, Resume
 from handrail_schemas.state import RESUMABLE, State
 
@@ -28,6 +29,9 @@ class Outpost:
 
     async def guarded(self, work: Awaitable[T]) -> T:
         return await work
+
+    async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
+        return KnownSecrets(given, (await self.conversations.saved_fingerprints()).fingerprints)
 
     async def create(self, created: Created) -> str:
         """What the user has not set is left to the gateway's own settings."""

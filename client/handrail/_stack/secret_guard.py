@@ -4,6 +4,7 @@ In prose the value is replaced by its mask. A command or a path is refused inste
 would no longer do what the person gave.
 """
 
+import asyncio
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +12,8 @@ from pathlib import Path
 from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_bus.queries import ask
-from handrail_bus.saved_secrets import has_saved_any
+from handrail_bus.saved_fingerprints import SavedFingerprints
+from handrail_bus.saved_secrets import saved_revision
 from handrail_schemas import payloads as p, subjects
 from handrail_schemas.errors import Invalid, Unavailable
 from handrail_schemas.masking_query import TEXT_CHARS, MaskAnswer, MaskQuery
@@ -27,13 +29,14 @@ class GuardedConversations(Conversations):
         """Without the runtimes' `secrets_key` at hand, a runtime is asked to do the masking."""
         super().__init__(log, secrets_key)
         self._data = data
+        self.saved_fingerprints = SavedFingerprints(log)
 
     async def post(self, conversation: str, payload: p.Payload, key: str | None = None) -> int:
         prose, exact = (fields.get(type(payload), "") for fields in (_PROSE, _EXACT))
         text, arguments = getattr(payload, prose, ""), getattr(payload, exact, None)
         if text or arguments:
             has_own = await self.log.last_seq(conversation, "*.secret") > 0
-            if has_own or await has_saved_any(self.log):
+            if has_own or await saved_revision(self.log):
                 await self._refuse_secrets(conversation, arguments, has_own)
                 if (masked := await self._masked(conversation, text, has_own)) != text:
                     payload = payload.model_copy(update={prose: masked})
@@ -52,10 +55,21 @@ class GuardedConversations(Conversations):
         try:
             return "".join([(await self._ask(query)).text for query in queries])
         except Unavailable:
-            # One saved secret must not keep a whole tenant from queueing work for its runtimes.
-            if has_own:
+            if has_own or self._secrets_key:
                 raise
-            return text
+        return await self._masked_by_fingerprints(text)
+
+    async def _masked_by_fingerprints(self, text: str) -> str:
+        """One saved secret must not keep a whole tenant from queueing work for its runtimes."""
+        from handrail_runtime.fingerprints import FingerprintMasker
+        from handrail_runtime.typed_text import mask_whole_text
+
+        try:
+            known = await self.saved_fingerprints.current()
+        except Unavailable as error:
+            raise Unavailable(f"The text cannot be checked for saved secrets. {error}") from None
+        masker = FingerprintMasker((), known.fingerprints)
+        return await asyncio.to_thread(mask_whole_text, masker, text)
 
     async def _ask(self, query: MaskQuery) -> MaskAnswer:
         if self._secrets_key is None:

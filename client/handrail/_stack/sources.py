@@ -16,6 +16,7 @@ from handrail._stack.attachments import Blobs
 from handrail_bus.logs import logger
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.limits import CLONE_SECONDS, PLUGINS
+from handrail_schemas.masking_query import KnownSecrets
 from handrail_schemas.payloads import DEFAULT_WORKSPACE, Created, Plugin
 from handrail_schemas.secrets import REPO_TOKEN
 from handrail_schemas.snapshots import NO_FILES
@@ -48,14 +49,19 @@ def cloning(created: Created, repo: str | None, branch: str | None) -> Created:
 
 
 async def store_plugins(
-    settings: Settings, blobs: Blobs, say: Callable[[str], None] = logger.warning
+    settings: Settings,
+    blobs: Blobs,
+    say: Callable[[str], None] = logger.warning,
+    secrets: KnownSecrets | None = None,
 ) -> list[Plugin]:
     if len(sources := list(dict.fromkeys(settings.plugins))) > PLUGINS:
         raise Invalid(f"There are over {PLUGINS} plugins. Leave some out.")
     found: dict[str, Plugin] = {}
     for source in sources:
         left_out: list[str] = []
-        name, archive = await asyncio.to_thread(_packed, source, settings.home, left_out.append)
+        name, archive = await asyncio.to_thread(
+            _packed, source, settings.home, left_out.append, secrets
+        )
         if left_out:
             files = one_line(", ".join(left_out))
             say(f"Left out of the plugin {name}, as they may hold credentials: {files}.")
@@ -65,7 +71,9 @@ async def store_plugins(
     return list(found.values())
 
 
-def _packed(source: str, home: Path, on_left_out: Callable[[str], None]) -> tuple[str, bytes]:
+def _packed(
+    source: str, home: Path, on_left_out: Callable[[str], None], secrets: KnownSecrets | None
+) -> tuple[str, bytes]:
     from handrail_runtime.guidance.front_matter import Broken
     from handrail_runtime.guidance.plugins import Unpacked, tidy_name
     from handrail_runtime.plugin_archives import pack
@@ -81,7 +89,7 @@ def _packed(source: str, home: Path, on_left_out: Callable[[str], None]) -> tupl
             if not folder.is_dir():
                 raise Broken("there is no such folder")
             name = Unpacked(folder, "", source).name or tidy_name(folder.name) or "plugin"
-            return name, pack(folder, on_left_out)
+            return name, pack(folder, on_left_out, secrets)
         except (Broken, OSError) as fault:
             why = getattr(fault, "strerror", fault)
             raise Invalid(f"Cannot load the plugin {one_line(source)}: {why}.") from None

@@ -20,10 +20,12 @@ from handrail._stack.recovery import recover
 from handrail._stack.secret_guard import GuardedConversations
 from handrail_bus import positions, queries
 from handrail_bus.conversations import Conversations
+from handrail_bus.saved_fingerprints import SavedFingerprints
 from handrail_bus.saved_secrets import SavedValues
 from handrail_bus.streams import LEASE_SECONDS
 from handrail_bus.tasks import background, stop
 from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.masking_query import KnownSecrets
 from handrail_schemas.payloads import WORKERS, Created, Interrupt, Pause, Resume
 from handrail_schemas.secrets import checked_value
 from handrail_schemas.snapshots import NO_FILES, describe
@@ -101,7 +103,9 @@ async def begin(
     """Create a conversation, after uploading its folder if that is asked for or needed."""
     settings, source = station.settings, station.conversations
     secrets = {name: checked_value(name, value) for name, value in secrets.items()}
-    if plugins := await sources.store_plugins(settings, source.blobs, say):
+    if settings.plugins:
+        known = await station.known_secrets(secrets)
+        plugins = await sources.store_plugins(settings, source.blobs, say, known)
         created = created.model_copy(update={"plugins": plugins})
     if created.repo:
         await source.blobs.put(NO_FILES)
@@ -110,8 +114,8 @@ async def begin(
 
         if upload or await files.needs_upload(source, created.workspace):
             say(f"Uploading {created.workspace}, for the agent to work on a copy.")
-            known = secrets | (await station.saved_values() if isinstance(station, Station) else {})
-            snapshot = await files.upload(settings, source.blobs, created.workspace, known)
+            known = await station.known_secrets(secrets)
+            snapshot = await files.upload(settings, source.blobs, created.workspace, *known)
             if snapshot.left_out:
                 say(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
             created = created.model_copy(update={"upload": snapshot.digest})
@@ -165,13 +169,15 @@ class Station:
         self._watchdog = watchdog
         self._exits = exits
 
-    async def saved_values(self) -> dict[str, str]:
-        """The tenant's saved secrets, past and present, if this process has the key to them."""
+    async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
+        """Adds the tenant's saved secrets. Only the embedded bus's own process can open them."""
         if not self._bus.server:
-            return {}
+            known = await SavedFingerprints(self._bus.log).current()
+            return KnownSecrets(given, known.fingerprints)
         saved = SavedValues(self._bus.log, partial(keys.secrets_key, self.settings))
         await saved.refresh()
-        return {f"{name}_{n}": value for n, (name, value) in enumerate(saved.values, 1)}
+        opened = {f"{name}_{n}": value for n, (name, value) in enumerate(saved.values, 1)}
+        return KnownSecrets({**given, **opened})
 
     async def guarded(self, work: Awaitable[T]) -> T:
         """Do `work`, but do not wait for ever on an embedded server that cannot go on."""

@@ -1,7 +1,6 @@
 """What must stay out of the upload of a user's folder."""
 
 import asyncio
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -9,11 +8,14 @@ from handrail._settings import Settings
 from handrail._stack import keys
 from handrail_runtime.credentials.index import scan
 from handrail_runtime.credentials.registry import FolderHistory
+from handrail_runtime.fingerprints import FingerprintMasker
 from handrail_runtime.masking import Masker
+from handrail_schemas.masking_query import KnownSecrets
 
 
-async def upload_masker(settings: Settings, folder: Path, secrets: Mapping[str, str]) -> Masker:
+async def upload_masker(settings: Settings, folder: Path, secrets: KnownSecrets) -> Masker:
     """For the given secrets, the folder's credentials, and what runs in that folder have had."""
     history = FolderHistory(settings.home, settings.tenant, partial(keys.secrets_key, settings))
     found = await asyncio.to_thread(scan, folder, settings.home)
-    return Masker([*secrets.items(), *history.read(folder), *found])
+    values = [*secrets.values.items(), *history.read(folder), *found]
+    return FingerprintMasker(values, secrets.fingerprints)

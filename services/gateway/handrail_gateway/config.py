@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from handrail_bus.conversations import Conversations
+from handrail_bus.saved_fingerprints import SavedFingerprints
 from handrail_bus.starting import MakeSettings
 from handrail_gateway.bodies import Offer
 from handrail_schemas.transient import Load
@@ -21,6 +22,7 @@ class Tenant:
     replicas: Callable[[], list[Load]]
     unnamed_endpoint: Callable[[Mapping[str, Any]], str | None]
     """Describes a model endpoint in these settings that the operator has not named, if any."""
+    saved_fingerprints: SavedFingerprints
 
 
 @dataclass(frozen=True)

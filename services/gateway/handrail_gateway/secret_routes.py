@@ -9,6 +9,7 @@ from handrail_gateway.bodies import SecretValue
 from handrail_gateway.callers import Theirs, Who
 from handrail_gateway.roles import needs
 from handrail_schemas.access import SavedSecret
+from handrail_schemas.masking_query import Fingerprints
 from handrail_schemas.payloads import SecretName
 
 
@@ -19,13 +20,21 @@ def add_secret_routes(router: APIRouter) -> None:
         """What a new conversation may name in `saved_secrets`."""
         return await SavedSecrets(conversations).list()
 
+    @router.get("/secret-fingerprints")
+    @needs("operate")
+    async def get_secret_fingerprints(caller: Who) -> Fingerprints:
+        """What a client needs to keep the saved secrets out of a folder that it uploads."""
+        return await caller.tenant.saved_fingerprints.current()
+
     @router.put("/secrets/{name}", status_code=204)
     @needs("admin")
     async def save_secret(caller: Who, name: SecretName, body: SecretValue) -> None:
         """Conversations that have it already keep the value that they were given."""
         await SavedSecrets(caller.tenant.conversations).save(name, body.value, caller.key_id)
+        await caller.tenant.saved_fingerprints.refresh()
 
     @router.delete("/secrets/{name}", status_code=204)
     @needs("admin")
-    async def delete_saved_secret(conversations: Theirs, name: SecretName) -> None:
-        await SavedSecrets(conversations).forget(name)
+    async def delete_saved_secret(caller: Who, name: SecretName) -> None:
+        await SavedSecrets(caller.tenant.conversations).forget(name)
+        await caller.tenant.saved_fingerprints.refresh()

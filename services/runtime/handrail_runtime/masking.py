@@ -11,7 +11,7 @@ import json
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, count
 from os.path import commonprefix
@@ -101,6 +101,15 @@ class Masker:
     def __bool__(self) -> bool:
         self.refresh()
         return bool(self.secrets)
+
+    @property
+    def sought(self) -> Sequence[object]:
+        """One item for each value that is searched for."""
+        return self.secrets
+
+    def restricted(self, keep: Callable[[object], bool]) -> "Masker":
+        """A masker for only those items of `sought` that `keep` accepts."""
+        return Masker(filter(keep, self.secrets))
 
     @property
     def fingerprint(self) -> str:

@@ -15,21 +15,28 @@ from pathlib import Path
 from handrail_runtime.credentials.discovery import credential_in
 from handrail_runtime.credentials.index import scan
 from handrail_runtime.credentials.paths import Format, format_of, is_mcp_configuration, is_template
+from handrail_runtime.fingerprints import FingerprintMasker
 from handrail_runtime.guidance.front_matter import Broken
 from handrail_runtime.masking import Masker
 from handrail_schemas.limits import EVENT_BYTES, MIB, PLUGIN_BYTES, PLUGIN_FILES
+from handrail_schemas.masking_query import KnownSecrets
 
 _LEFT_OUT = (".git", "__pycache__")
 _TOO_LARGE = f"it has over {PLUGIN_FILES:,} files and folders, or over {PLUGIN_BYTES // MIB} MiB"
 
 
-def pack(folder: Path, on_left_out: Callable[[str], None] = lambda _: None) -> bytes:
+def pack(
+    folder: Path,
+    on_left_out: Callable[[str], None] = lambda _: None,
+    secrets: KnownSecrets | None = None,
+) -> bytes:
     """The same bytes for the same files. `folder` is a real path. Raises Broken or OSError."""
     paths = list(islice(_paths(folder, folder, ()), PLUGIN_FILES + 1))
     files = [path for path in paths if path.is_file()]
     if len(paths) > PLUGIN_FILES or sum(path.stat().st_size for path in files) > PLUGIN_BYTES:
         raise Broken(_TOO_LARGE)
-    masker = Masker(scan(folder, Path(os.devnull)))
+    given, fingerprints = secrets or KnownSecrets({})
+    masker = FingerprintMasker([*given.items(), *scan(folder, Path(os.devnull))], fingerprints)
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
         for path in files:
             member = tarfile.TarInfo(str(path.relative_to(folder)))

@@ -41,7 +41,7 @@ from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import Run, unknown
 from handrail_runtime.take_changes import take_changes
 from handrail_runtime.tools import viewed
-from handrail_runtime.typed_text import mask_typed_text
+from handrail_runtime.typed_text import mask_typed_text, saved_fingerprints
 from handrail_runtime.vault import LookupFailed, Vault
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id
 from handrail_schemas import budgets, subjects, tools
@@ -99,6 +99,9 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
             subject = subjects.query(log.tenant, "mask")
             mask = partial(mask_typed_text, log, config.vault, registry)
             await exits.enter_async_context(answering(log.connection, subject, mask))
+            subject = subjects.query(log.tenant, "fingerprints")
+            fingerprints = partial(saved_fingerprints, config.vault, registry)
+            await exits.enter_async_context(answering(log.connection, subject, fingerprints))
             await exits.enter_async_context(background(keep_cleaning_up(log, config.data)))
             await exits.enter_async_context(switchboard(log.connection, supervisor, disk.id))
         handler = partial(

@@ -4,8 +4,16 @@ from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_bus.session import Session
 from handrail_runtime.credentials.registry import CredentialRegistry
+from handrail_runtime.fingerprints import fingerprints_of
+from handrail_runtime.masking import Masker
 from handrail_runtime.vault import Vault, VaultConfig
-from handrail_schemas.masking_query import MaskAnswer, MaskQuery
+from handrail_schemas.masking_query import (
+    PAGE_FINGERPRINTS,
+    FingerprintPage,
+    FingerprintQuery,
+    MaskAnswer,
+    MaskQuery,
+)
 
 _END = "\x03"
 """Keeps a text that merely ends as a secret begins from being taken for output that was cut."""
@@ -18,4 +26,20 @@ async def mask_typed_text(
     session = Session(log, query.conversation, "runtime")
     session.state = await Conversations(log).load(query.conversation)
     masker = await Vault(session, log.blobs, config, registry).masker()
-    return MaskAnswer(text=masker.text(query.text + _END).removesuffix(_END))
+    return MaskAnswer(text=mask_whole_text(masker, query.text))
+
+
+def mask_whole_text(masker: Masker, text: str) -> str:
+    return masker.text(text + _END).removesuffix(_END)
+
+
+async def saved_fingerprints(
+    config: VaultConfig, registry: CredentialRegistry, data: bytes
+) -> FingerprintPage:
+    """Lets a gateway check a text while no runtime answers, and a remote client its upload."""
+    start = FingerprintQuery.model_validate_json(data).offset
+    await registry.saved.refresh()
+    # Sorted, because another runtime may be asked for the next page.
+    every = fingerprints_of(sorted(set(registry.saved.stored)), config.key())
+    end = start + PAGE_FINGERPRINTS
+    return FingerprintPage(fingerprints=every[start:end], more=end < len(every))

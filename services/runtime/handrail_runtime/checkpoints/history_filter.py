@@ -116,10 +116,10 @@ class _SearchMemo:
 
     def unsearched(self, masker: Masker) -> Masker:
         searched = set(self._searched)
-        return Masker(each for each in masker.secrets if self._digest(each) not in searched)
+        return masker.restricted(lambda each: self._digest(each) not in searched)
 
     def add(self, masker: Masker, withheld: Withheld) -> None:
-        self._searched = sorted({*self._searched, *map(self._digest, masker.secrets)})
+        self._searched = sorted({*self._searched, *map(self._digest, masker.sought)})
         self.withheld |= withheld
         if self._name:
             self._store.keep(self._name, json.dumps([self._searched, self.withheld]).encode())
