@@ -355,3 +355,24 @@ async def test_what_is_past_a_limit_is_refused(log, files, workspace, monkeypatc
     assert await files.get("file", "b") == (200, bytes(MIB))
     with pytest.raises(Unavailable, match="Ask again"):
         [piece async for piece in runtimes.pieces(log, left)]
+
+
+@pytest.mark.parametrize("beside_the_user", [False, True])
+async def test_changed_files_that_hold_a_secret_are_named(log, http, workspace, beside_the_user):
+    key = "sk-made-up-4f9a7c2e1b8d6053"
+    held = dict.fromkeys(("edited", "deleted", "same", "cleaned"), f"{key}\n")
+    repository(workspace, held | {".env": f"PAY_KEY={key}\n", "plain": "1\n"})
+    work = "echo 2 >> edited; rm deleted; cat same >> plain; cp same new; echo 1 > cleaned"
+    async with worked_on(log, http, workspace, work) as files:
+        if beside_the_user:
+            write(workspace, {"notes": "mine"})
+        wanted = dict.fromkeys(("edited", "plain", "cleaned"), "modified")
+        wanted |= {"new": "added", "deleted": "deleted"}
+        for asker in (files, await files.observing(log)):
+            found = (await asker.get("changes"))[1]
+            assert {each["path"]: each["status"] for each in found["withheld"]} == wanted
+            assert {each["reason"] for each in found["withheld"]} == {"holds the secret PAY_KEY"}
+            assert key not in str(found)
+        found = (await files.get("changes", since="HEAD"))[1]
+        named = {each["path"] for each in found["withheld"] + found["changes"]} - {"notes"}
+        assert named | (found["left_out"].keys() & {"deleted", "cleaned"}) == wanted.keys()

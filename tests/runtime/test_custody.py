@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 
 import pytest
@@ -191,3 +192,21 @@ async def test_on_a_laptop_a_folder_that_has_gone_is_an_error(log, workspace):
         workspace.rmdir()
         await add(log, id, "user.message", text="go")
         assert "does not exist" in (await at_rest(log, id)).failure.message
+
+
+async def test_a_file_that_a_restored_copy_lacks_is_not_taken_for_deleted(log, workspace, host):
+    write(workspace, {"local.ini": "mine", "data/x": "mine", "dead": "1"})
+    upload = (await files.upload(load(), log.blobs, str(workspace), {})).digest
+    script = [sh("printf 'local.ini\\ndata' > .gitignore"), "Waiting.", sh("rm dead"), FINISH]
+    async with (
+        serving(log, "agent", "security"),
+        scripted(log, workspace, script, upload=upload) as (id, model),
+    ):
+        async with host("a"):
+            await at_rest(log, id)
+        await add(log, id, "user.message", text="go")
+        async with host("b"):
+            patch = await patch_of(log, id)
+    assert re.findall(r"diff --git a/(\S+)", patch) == [".gitignore", "dead"]
+    assert "lacks data (ignored), local.ini (ignored)" in results(model)[-1]
+    assert "If a background job was running" in results(model)[-1]

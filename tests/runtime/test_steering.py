@@ -65,3 +65,14 @@ async def test_an_interrupt_stops_a_command_that_came_back_as_running(log, works
             await add(log, id, "user.resume")
             await at_rest(log, id)
             assert "The user interrupted the command" in results(model)[-1]
+
+
+async def test_an_interrupt_stops_a_sub_agents_command_that_came_back_as_running(log, workspace):
+    reply = Held(FINISH)
+    script = {"task": [delegate("ann"), FINISH], "ann": [WAITS_FOR_INPUT, reply]}
+    async with serving(log), scripted(log, workspace, script) as (id, _):
+        await eventually(reply.asked.is_set)
+        assert running(workspace, "head", "-n", "603", "/dev/stdin")
+        await add(log, id, "user.interrupt")
+        await eventually(lambda: not running(workspace, "head", "-n", "603", "/dev/stdin"))
+        reply.free.set()

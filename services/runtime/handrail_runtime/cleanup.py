@@ -8,14 +8,14 @@ from pathlib import Path
 from handrail_bus import deletions
 from handrail_bus.log import Log
 from handrail_bus.logs import logger
-from handrail_runtime.disk import discard_copies
+from handrail_runtime.disk import LOCAL_COPIES, discard_copies
 from handrail_runtime.supervisor.client import Supervisor
 from handrail_runtime.supervisor.protocol import Terms, supervisor_folder
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.subjects import is_name
 
 RETRY_SECONDS = 5
-_FOLDERS = ("sandboxes", "copies", "journal")
+_FOLDERS = ("sandboxes", "copies", LOCAL_COPIES, "journal")
 """The name of each entry in these begins with a tenant and a conversation."""
 
 

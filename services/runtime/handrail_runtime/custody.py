@@ -24,7 +24,7 @@ from handrail_runtime.disk import Disk
 from handrail_runtime.sandboxes import where_seen
 from handrail_runtime.workspace import BadWorkspace, check_workspace, folder_id, is_same_inode
 from handrail_schemas import tools
-from handrail_schemas.due import due
+from handrail_schemas.due import Prepare, due
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import Event
 from handrail_schemas.payloads import Call, Checkpoint, Place, Restored
@@ -35,6 +35,10 @@ from handrail_schemas.values import new_id
 
 NAMED_CALLS = 10
 _UNSETTLING = ("message", "resume", "restored", "takeover", "release", "rewind")
+
+
+class WorkspaceChanged(BadWorkspace):
+    """In mid-run, the workspace's path has stopped leading to the folder that it led to."""
 
 
 class Custody:
@@ -91,6 +95,11 @@ class Custody:
         return None
 
     @property
+    def is_where_last_recorded(self) -> bool:
+        last, folder = self._files.checkpoint, self.here
+        return bool(last and folder and (self.in_a_copy or last.folder_id == folder_id(folder)))
+
+    @property
     def in_a_copy(self) -> bool:
         shares = self._session.state.shares
         return bool(self._files.copy_id or (shares and shares.copy_id))
@@ -144,7 +153,7 @@ class Custody:
         jobs = attributor.jobs()
         if self._screen and not self.changed(self._screen):
             attributor.account_for(jobs)
-        if jobs or attributor.may_have_jobs():
+        if jobs or attributor.has_hidden_jobs():
             self._disk.watch_jobs(self._session.state.id)
 
     def note_job(self) -> None:
@@ -235,8 +244,8 @@ class Custody:
 
     async def save_late_changes(self, screen: Callable[[], Awaitable[Screen]]) -> str:
         """For when no worker is about to make a checkpoint. Returns why it failed, if it did."""
-        state = self._session.state
-        if due(state, "runtime") or not self.has_late_changes():
+        work = due(self._session.state, "runtime")
+        if (work and not isinstance(work, Prepare)) or not self.has_late_changes():
             return ""
         await self.save(await screen(), last=True)
         return self._files.problem
@@ -267,7 +276,7 @@ class Custody:
 
     def _recall_identity(self) -> None:
         """For a worker that joins in mid-run. A served runtime's disk may have changed since."""
-        last = self._files.checkpoint
+        last = None if self._files.problem else self._files.checkpoint
         if last and last.host == self._disk.id and not (self._may_move or self._is_between_turns):
             self._identity = last.folder_id
 
@@ -279,11 +288,11 @@ class Custody:
         if is_same_inode(folder_id(Path(path)), self._identity):
             return
         if not os.path.isdir(path):
-            raise BadWorkspace(
+            raise WorkspaceChanged(
                 f"The workspace {path} does not exist any more: it was deleted or moved while the "
                 "agent was at work. Put it back, and resume."
             )
-        raise BadWorkspace(
+        raise WorkspaceChanged(
             f"The workspace {path} was replaced by another folder while the agent was at work. "
             "Resume to go on in the folder that is there now."
         )
@@ -337,7 +346,7 @@ class Custody:
         if self._restoring is None or self._restoring[0] != snapshot:
             self._restoring = (
                 snapshot,
-                self._disk.begin(self._disk.restore(session.state.id, snapshot)),
+                self._disk.begin(self._disk.restore(session.state.id, snapshot, files.first)),
             )
         try:
             copy_id, left_out = await asyncio.shield(self._restoring[1])
@@ -371,6 +380,8 @@ class Custody:
             said.append(
                 "What they did outside the workspace stands. Check, and redo what is needed."
             )
+        if self._session.state.last_started and self._session.state.host != self._disk.id:
+            said.append("If a background job was running, what it wrote last may be gone.")
         if left_out := collapsed(left_out):
             lacking = describe(most_telling(left_out), len(left_out))
             said.append(f"This copy of the workspace lacks {lacking}.")

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -17,6 +18,7 @@ from handrail_runtime.attribution.processes import SandboxProcesses
 from handrail_runtime.checkpoints import changes, shipping
 from handrail_runtime.checkpoints.checkout import checkout
 from handrail_runtime.checkpoints.ignores import INHERITED
+from handrail_runtime.checkpoints.left_out_paths import note_absent, restore_local_copies
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.screen import Screen
 from handrail_runtime.checkpoints.shipping import Blobs, in_thread
@@ -30,6 +32,7 @@ from handrail_schemas.errors import HandrailError
 from handrail_schemas.limits import COPY_KEEP_SECONDS
 from handrail_schemas.values import new_id
 
+LOCAL_COPIES = "local-copies"
 SWEEP_SECONDS = 60
 TRACK_SECONDS = 600
 STORE_KEEP_SECONDS = 30 * 86_400
@@ -93,17 +96,30 @@ class Disk:
         _touch(store := Store(where, cache(partial(self._find_git, folder))))
         return store
 
-    async def restore(self, conversation: str, snapshot: str) -> tuple[str, dict[str, str]]:
-        """Make a new copy. Gives its id, and what the snapshot left out."""
+    async def restore(
+        self, conversation: str, snapshot: str, first: str | None = None
+    ) -> tuple[str, dict[str, str]]:
+        """Make a new copy. Gives its id, and what it lacks. `first` is where the patch begins."""
         folder = self.copy(conversation, copy_id := new_id())
-        store = self.tracker(folder).store
+        store = self.store(folder)
         try:
             chain = await patiently(shipping.fetch, store, self._blobs, snapshot)
             store.keep(INHERITED, chain[-1].manifest.ignore.encode())
-            return copy_id, await in_thread(checkout, store, shipping.tree_of(chain), folder)
+            tree = shipping.tree_of(chain)
+            left_out = await in_thread(checkout, store, tree, folder)
+            if (kept := self._local_copies_of(conversation)).is_dir():
+                await in_thread(shutil.copytree, kept, store.local.folder, symlinks=True)
+                whole = await in_thread(restore_local_copies, store, tree, folder)
+                left_out = {path: why for path, why in left_out.items() if path not in whole}
+            if left_out and first and first != snapshot:
+                began = await patiently(shipping.fetch, store, self._blobs, first)
+                await in_thread(note_absent, store, shipping.tree_of(began), left_out)
+            return copy_id, left_out
         except (HandrailError, OSError):
             await self._remove_copy(folder.parent)  # half a copy may be what filled the disk
             raise
+        finally:
+            store.close()
 
     async def patch(self, folder: Path, old: str, new: str) -> bytes:
         """Between two snapshots, of which the store of `folder` most likely has the older."""
@@ -125,7 +141,8 @@ class Disk:
                 del self._trackers[key]
                 await tracker.close()
         await self._sweep_copies()
-        for kept in (self._data / "checkpoints", self._copies.with_name("plugins") / self._tenant):
+        plugins = self._copies.with_name("plugins") / self._tenant
+        for kept in (self._data / "checkpoints", plugins, self._copies.with_name(LOCAL_COPIES)):
             await in_thread(_prune, kept, "", STORE_KEEP_SECONDS)
 
     async def _sweep_copies(self) -> None:
@@ -138,8 +155,21 @@ class Disk:
                 logger.warning("kept a copy that could not be recorded", problem=problem)
                 _touch(self.store(copy / "files"))
             else:
+                await self._keep_local_copies(conversation, copy)
                 await self._remove_copy(copy)
         await in_thread(_prune, self._copies, "", -math.inf, "*.gone")
+
+    def _local_copies_of(self, conversation: str) -> Path:
+        return self._copies.with_name(LOCAL_COPIES) / f"{self._tenant}.{conversation}.local"
+
+    async def _keep_local_copies(self, conversation: str, copy: Path) -> None:
+        """They are all that is left of the copy's ignored files, and of those with a secret."""
+        own, kept = self.store(copy / "files").local.folder, self._local_copies_of(conversation)
+        if own.is_dir():
+            await in_thread(_prune, kept.parent, "", -math.inf, kept.name)
+            with suppress(OSError):  # another worker of this host is sweeping too
+                kept.parent.mkdir(mode=0o700, exist_ok=True)
+                os.utime(own.rename(kept))
 
     async def _remove_copy(self, copy: Path) -> None:
         for key in [key for key in self._trackers if key[0] == copy / "files"]:
@@ -154,9 +184,9 @@ class Disk:
 
 async def discard_copies(data: Path, tenant: str, conversations: Sequence[str]) -> None:
     for id in conversations:
-        await in_thread(
-            _prune, supervisor_folder(data) / "copies", "", -math.inf, f"{tenant}.{id}.*"
-        )
+        for name in ("copies", LOCAL_COPIES):
+            parent = supervisor_folder(data) / name
+            await in_thread(_prune, parent, "", -math.inf, f"{tenant}.{id}.*")
 
 
 def _identity(path: Path) -> str:

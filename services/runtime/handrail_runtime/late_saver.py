@@ -61,7 +61,8 @@ class _Watched:
     session: _PolledSession
     handler: Handler
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    loaded: bool = False
+    stale: bool = True
+    """The conversation may have a job or a copy that the session has not read of."""
     pause: float = POLL_SECONDS
     not_before: float = 0
 
@@ -93,8 +94,8 @@ class LateSaver:
         if conversation not in self._watched:
             self._watched[conversation] = self._load(conversation)
             self._wanted.set()
-        self._watched[conversation].pause = POLL_SECONDS
-        self._watched[conversation].not_before = 0
+        watched = self._watched[conversation]
+        watched.stale, watched.pause, watched.not_before = True, POLL_SECONDS, 0
 
     async def save(self, conversation: str) -> str:
         """Returns why the changes could not be recorded, or an empty string."""
@@ -119,7 +120,6 @@ class LateSaver:
         async with watched.lock:
             try:
                 await watched.session.catch_up()
-                watched.loaded = True
                 return await watched.handler.save_late_changes()
             except (HandrailError, OSError) as error:
                 return one_line(str(error)).rstrip(".")
@@ -142,18 +142,18 @@ class LateSaver:
     async def _poll(self, watched: _Watched) -> bool:
         """Returns True if there is nothing left to watch."""
         custody = watched.handler.custody
-        had_jobs = not watched.loaded or custody.may_have_jobs()
-        if watched.loaded and not custody.has_late_changes():
+        stale, watched.stale = watched.stale, False
+        had_jobs = stale or custody.may_have_jobs()
+        if not (stale or custody.has_late_changes()):
             watched.pause = POLL_SECONDS
             return not had_jobs
         await self._save(watched)
         watched.not_before = time.monotonic() + watched.pause
         watched.pause = min(LONGEST_PAUSE_SECONDS, 2 * watched.pause)
-        return not had_jobs and watched.session.state.at_rest
+        return not (had_jobs or watched.stale) and watched.session.state.at_rest
 
     async def _save_all(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(EXIT_SECONDS):
-                for watched in self._watched.values():
-                    if not watched.loaded or watched.handler.custody.has_late_changes():
-                        await self._save(watched)
+                for watched in list(self._watched.values()):
+                    await self._save(watched)

@@ -67,16 +67,16 @@ class Attributor:
         return {p: t for each in family for p, t in self._processes(each.sandbox).jobs().items()}
 
     def may_have_jobs(self) -> bool:
-        return bool(self.jobs()) or self._has_hidden_jobs()
+        return bool(self.jobs()) or self.has_hidden_jobs()
 
     def jobs_ran(self) -> bool:
         """Since the last call of `account_for`."""
-        return self.jobs() != self._own().jobs or self._has_hidden_jobs()
+        return self.jobs() != self._own().jobs or self.has_hidden_jobs()
 
     def account_for(self, jobs: CpuTimes) -> None:
         """All changes until `jobs` was measured are in a checkpoint."""
         own = self._own()
-        over = not jobs and not self._has_hidden_jobs()
+        over = not jobs and not self.has_hidden_jobs()
         if over and (own.jobs or own.appended or own.hidden_jobs):
             self._update(jobs=jobs, appended=[], hidden_jobs=False)
         elif jobs != own.jobs:
@@ -166,7 +166,7 @@ class Attributor:
         running = other.acting and sandbox_folder(self._data, other.sandbox).exists()
         return running or other.acted_at >= moment
 
-    def _has_hidden_jobs(self) -> bool:
+    def has_hidden_jobs(self) -> bool:
         family = self._family().values()
         return any(each.hidden_jobs and self._processes(each.sandbox).hidden for each in family)
 

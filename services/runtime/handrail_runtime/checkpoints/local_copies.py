@@ -8,7 +8,6 @@ reads the snapshot can test a guess at a file's content.
 import hmac
 import json
 import os
-import tempfile
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
@@ -19,7 +18,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from handrail_runtime.checkpoints.errors import CheckpointError
 from handrail_runtime.checkpoints.layout import blob_id
-from handrail_runtime.checkpoints.space import SpaceGuard
+from handrail_runtime.checkpoints.space import SpaceGuard, replace_file
 from handrail_schemas import limits
 
 KEY = "key"
@@ -115,9 +114,7 @@ class LocalCopies:
                 return
         SpaceGuard(self.folder).expect(len(data))
         nonce = os.urandom(NONCE_BYTES)
-        with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
-            file.write(nonce + cipher.encrypt(nonce, data, name.encode()))
-        os.replace(file.name, path)
+        replace_file(path, nonce + cipher.encrypt(nonce, data, name.encode()))
 
     def _read(self, name: str) -> bytes | None:
         try:

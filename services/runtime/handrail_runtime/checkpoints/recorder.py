@@ -16,6 +16,7 @@ from handrail_runtime.checkpoints.git_objects import LOOSE_OBJECT, PACK
 from handrail_runtime.checkpoints.history_filter import Withheld, filtered_pack, withheld_loose
 from handrail_runtime.checkpoints.ignores import Ignores
 from handrail_runtime.checkpoints.layout import Kind
+from handrail_runtime.checkpoints.left_out_paths import read_absent
 from handrail_runtime.checkpoints.local_recorder import LocalRecorder
 from handrail_runtime.checkpoints.opening import open_file, read_link
 from handrail_runtime.checkpoints.scanner import Entry, Scanner, TooLarge
@@ -59,7 +60,9 @@ class Recorder:
         self._unsaved = False
         self._screen = screen or Screen()
         self.ignores = Ignores(store, root, is_copy=root.is_relative_to(data))
-        self._scanner = Scanner(root, self.ignores, self._excuse, self._on_folder, self._screen)
+        self._scanner = Scanner(
+            root, self.ignores, self._excuse, self._on_folder, self._screen, read_absent(store)
+        )
         self._local = LocalRecorder(root, store.local, self._objection, self._on_folder)
         self._reference: bytes | None = None
         """The reference to the local copies that the tree has."""

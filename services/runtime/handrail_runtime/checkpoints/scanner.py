@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -53,8 +53,16 @@ class Scanner:
         excuse: Callable[[str], str | None],
         on_folder: Callable[[int, str], None],
         screen: Screen,
+        absent: Mapping[str, str],
     ) -> None:
-        """`excuse` may give a reason to leave a path out. `on_folder` sees each before its list."""
+        """`excuse` may give a reason to leave a path out. `on_folder` sees each before its list.
+
+        While a path in `absent` does not exist, it counts as left out for the reason given there.
+        """
+        self._absent = absent
+        self._absent_in: dict[str, list[str]] = {}
+        for path in absent:
+            self._absent_in.setdefault(_folder(path), []).append(path)
         self._root, self._ignores, self._screen = root, ignores, screen
         self._excuse, self._on_folder = excuse, on_folder
         self.new_modes: dict[str, Entry] = {}
@@ -103,6 +111,8 @@ class Scanner:
                     continue
                 old, info = entries.get(os.path.basename(path)), found[path]
                 new = info and self._entry(path, info, path in ignored, now)
+                if info is None and path in self._absent:
+                    new = Entry(Kind.LEFT_OUT, self._absent[path])
                 if new and new.kind is Kind.FOLDER:
                     whole.append(path)
                     if old and old.kind is Kind.FOLDER and old != new:
@@ -157,6 +167,7 @@ class Scanner:
 
     def _list(self, folder: str) -> Found:
         found: Found = {_join(folder, name): None for name in self.picture.get(folder, ())}
+        found |= dict.fromkeys(self._absent_in.get(folder, ()))
         try:
             with open_folder(self._root, folder) as descriptor:
                 self._on_folder(descriptor, folder)

@@ -13,7 +13,7 @@ from typing import IO
 
 from handrail_runtime.checkpoints.errors import CheckpointError, GitFailed
 from handrail_runtime.checkpoints.local_copies import LocalCopies
-from handrail_runtime.checkpoints.space import SpaceGuard
+from handrail_runtime.checkpoints.space import SpaceGuard, replace_file
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import CHECKPOINT_SECONDS, MIB
 from handrail_schemas.snapshots import EMPTY_TREE
@@ -93,9 +93,8 @@ class Store:
         path = self.folder / name
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(data)
-        return Path(file.name).replace(path)
+        replace_file(path, data)
+        return path
 
     def scratch(self) -> IO[bytes]:
         self._ensure()

@@ -56,12 +56,22 @@ class Opener:
                 opened = Opened(portal_id=portal.id, problem=well_formed(str(error)))
             await self.session.append(opened, f"opened:{portal.id}", portal.id)
 
+    @property
+    def _can_spare_jobs(self) -> bool:
+        """The last sandbox has jobs, and a new one would keep nothing more from a person."""
+        policy = self.quarters.policy
+        fenced = policy.denied_paths(writing=False) or policy.denied_paths(writing=True)
+        plans = policy.bound(self.session.settings).mode == "plan"
+        if fenced or plans or not self.custody.is_where_last_recorded:
+            return False
+        return self.custody.may_have_jobs()
+
     async def _open(self, portal: Action, work: Execute | OpenPortal) -> str:
         session = self.session
         if why := objection(portal, session.tenant, session.state.id, self.config.verdict_key()):
             raise Refused(f"It was not opened: {why}.")
         destination = Destination.model_validate(portal.call.arguments)
-        if destination.port and (last := session.state.sandbox_id):
+        if (last := session.state.sandbox_id) and (destination.port or self._can_spare_jobs):
             # `ready` replaces a sandbox whose fence is out of date, and so would end the server.
             with suppress(SandboxFailed):
                 await self.supervisor.unlock(self.quarters.name, last, destination)

@@ -1,0 +1,122 @@
+"""What a person saves through the editor portal, and what opening the portal leaves running."""
+
+import os
+import sys
+from contextlib import suppress
+
+import pytest
+
+from handrail._settings import load
+from handrail._stack import files
+from handrail_bus.conversations import Conversations
+from handrail_runtime import disk, late_saver
+from handrail_schemas.payloads import Delete
+from tests.gateway.test_portals import Visitor
+from tests.support.bus import add, at_rest, reach
+from tests.support.folders import write
+from tests.support.gateway import ask
+from tests.support.processes import running
+from tests.support.stack import FINISH, results, scripted, serving, sh
+from tests.support.waiting import eventually
+
+# Stands in for VS Code, which the console's tests drive.
+EDITOR = """
+import http.server, pathlib, sys
+
+def option(name):
+    return sys.argv[sys.argv.index(name) + 1]
+
+class Saver(http.server.BaseHTTPRequestHandler):
+    def do_PUT(self):
+        name, _, text = self.path[1:].partition("?")
+        pathlib.Path(option("--default-folder"), name).write_text(text)
+        self.send_response(204)
+        self.end_headers()
+
+http.server.HTTPServer(("127.0.0.1", int(option("--port"))), Saver).serve_forever()
+"""
+
+
+@pytest.fixture
+def save(http, gateway, tmp_path, monkeypatch):
+    write(tmp_path, {"editor/bin/openvscode-server": f"#!{sys.executable}\n{EDITOR}"})
+    (tmp_path / "editor/bin/openvscode-server").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/editor/bin:{os.environ['PATH']}")
+
+    async def save(id, texts):
+        route = f"conversations/{id}/portals"
+        status, answer = await ask(http, "POST", route, json={"to": "editor"})
+        assert status == 201, answer
+        visitor = await Visitor(http, gateway, answer["url"]).enter()
+        origin = {"Origin": str(visitor.url.origin())}
+        for name, text in texts.items():
+            async with visitor.request("PUT", f"/{name}?{text}", origin) as response:
+                assert response.status == 204, await response.text()
+
+    return save
+
+
+@pytest.fixture
+async def upload(log, workspace):
+    write(workspace, {"a": "old", ".gitignore": "local.ini"})
+    return (await files.upload(load(), log.blobs, str(workspace), {})).digest
+
+
+async def test_a_save_gets_a_checkpoint(log, workspace, upload, save):
+    script = [sh("true"), FINISH]
+    async with serving(log), scripted(log, workspace, script, upload=upload) as (id, _):
+        await at_rest(log, id)
+        await save(id, {"a": "saved"})
+        await reach(log, id, lambda state: state.files.checkpoint and state.files.checkpoint.files)
+        assert b"+saved" in (await files.own_diff(load(), Conversations(log), id)).text
+
+
+async def test_a_fork_has_a_save_of_a_moment_ago(log, workspace, upload, save, monkeypatch):
+    monkeypatch.setattr(late_saver, "POLL_SECONDS", 3600)
+    script = [sh("true"), "Waiting.", sh("cat a new"), FINISH]
+    async with serving(log), scripted(log, workspace, script, upload=upload) as (id, model):
+        await at_rest(log, id)
+        await save(id, {"a": "saved-", "new": "too"})
+        fork = await Conversations(log).fork(id, None, {})
+        await add(log, fork, "user.message", text="go")
+        await reach(log, fork, lambda state: state.status == "finished")
+    assert results(model)[-1].startswith("saved-too")
+
+
+async def test_a_save_outlasts_the_sweep_even_if_it_stays_off_the_bus(
+    log, workspace, home, upload, save, monkeypatch
+):
+    monkeypatch.setattr(late_saver, "POLL_SECONDS", 3600)
+    monkeypatch.setattr(disk, "SWEEP_SECONDS", 0.05)
+    monkeypatch.setattr(disk, "TRACK_SECONDS", 0)
+
+    def is_swept():
+        for store in home.glob("runtime/copies/*/store"):
+            with suppress(FileNotFoundError):
+                os.utime(store, (0, 0))
+        return not list(home.glob("runtime/copies/*"))
+
+    script = [sh("true"), "Waiting.", sh("cat a local.ini; wc -c < .env"), FINISH]
+    settings = {"upload": upload, "confirm": "never"}
+    key = "PAY_KEY=sk-made-up-4f9a7c2e1b8d6053"
+    async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
+        await at_rest(log, id)
+        await save(id, {"a": "saved-", "local.ini": "ignored-", ".env": key})
+        await eventually(is_swept)
+        await add(log, id, "user.message", text="go")
+        assert (await at_rest(log, id)).failure is None
+        assert results(model)[-1].startswith(f"saved-ignored-{len(key)}\n")
+        assert "lacks" not in results(model)[-1]
+
+        await at_rest(log, id)
+        assert list(home.glob("runtime/local-copies/*"))
+        await Conversations(log).delete(id, Delete(by="me"))
+        await eventually(lambda: not list(home.glob("runtime/local-copies/*")))
+
+
+async def test_opening_the_editor_after_git_init_spares_the_agents_jobs(log, workspace, save):
+    script = [sh("git init -q; sleep 605 &"), FINISH]
+    async with serving(log), scripted(log, workspace, script, confirm="never") as (id, _):
+        await at_rest(log, id)
+        await save(id, {"a": "saved"})
+        assert running(workspace, "sleep", "605")
