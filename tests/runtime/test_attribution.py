@@ -10,8 +10,9 @@ from handrail_schemas import limits
 from handrail_schemas.payloads import Checkpoint
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.folders import repository, write
+from tests.support.processes import running
 from tests.support.stack import FINISH, HOLD, delegate, payloads, results, scripted, serving, sh
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -159,15 +160,17 @@ async def test_a_workspace_that_is_swapped_for_a_copy_stops_the_run(log, workspa
     backup = workspace.with_name("backup")
 
     def swap(_):
+        wait_until(lambda: running(workspace.parent, "sleep", "606"))
         workspace.rename(backup)
         shutil.copytree(backup, workspace)
         return sh("echo agent > a.txt")
 
     write(workspace, {"a.txt": "mine"})
-    script = [sh("true"), swap, FINISH]
+    script = [sh("sleep 606 &"), swap, FINISH]
     async with serving(log), scripted(log, workspace, script, checkpoints=checkpoints) as (id, _):
         assert "was replaced by another folder" in (await at_rest(log, id)).failure.message
         assert (workspace / "a.txt").read_text() == "mine"
+        assert not running(workspace.parent, "sleep", "606")  # its folder is the backup now
         await add(log, id, "user.resume")
         assert (await at_rest(log, id)).status == "finished"
     assert [(each / "a.txt").read_text() for each in (backup, workspace)] == ["mine", "agent\n"]
@@ -184,6 +187,35 @@ async def test_a_workspace_that_is_deleted_in_mid_run_is_an_error(log, workspace
         state = await at_rest(log, id)
     assert (state.status, "does not exist" in state.failure.message) == ("error", True)
     assert state.files.snapshot == state.files.first
+
+
+@pytest.mark.parametrize("when", ["command", "approval", "sub-agent"])
+@pytest.mark.parametrize("how", ["copy", "link"])
+async def test_a_swap_is_noticed_whatever_the_run_waits_for(log, workspace, when, how):
+    backup, other = workspace.with_name("backup"), workspace.with_name("other")
+    overwrite = sh("echo agent > a.txt")
+    script = {
+        "command": {"task": [sh(HOLD), overwrite, FINISH]},
+        "approval": {"task": [sh("touch begun"), sh("git push -f; echo agent > a.txt"), FINISH]},
+        "sub-agent": {
+            "task": [delegate("ann"), overwrite, FINISH],
+            "ann": [sh(HOLD), overwrite, FINISH],
+        },
+    }[when]
+    write(workspace, {"a.txt": "mine"})
+    async with serving(log), scripted(log, workspace, script) as (id, _):
+        await eventually((workspace / "begun").exists)
+        state = await at_rest(log, id) if when == "approval" else None
+        workspace.rename(backup)
+        shutil.copytree(backup, workspace if how == "copy" else other)
+        if how == "link":
+            workspace.symlink_to(other)
+        write(backup, {"go": ""})
+        if state:
+            await add(log, id, "user.approval", action_id=state.next_action.id, approved=True)
+        state = await reach(log, id, lambda state: state.status in ("error", "finished"))
+    assert "while the agent was at work" in state.failure.message
+    assert [(each / "a.txt").read_text() for each in (backup, workspace)] == ["mine", "mine"]
 
 
 async def test_a_commit_that_holds_a_credential_survives_its_host(log, workspace, host):

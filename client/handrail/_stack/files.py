@@ -13,7 +13,7 @@ from handrail._stack.bus import data_folder
 from handrail._stack.upload_masker import upload_masker
 from handrail_bus import heritage
 from handrail_runtime.changesets.own_changes import own_changes_between
-from handrail_runtime.checkpoints import changes, shipping
+from handrail_runtime.checkpoints import changes, shipping, withheld_changes
 from handrail_runtime.checkpoints.layout import is_history
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.screen import Screen
@@ -25,6 +25,7 @@ from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.files import Edit
 from handrail_schemas.masking_query import Fingerprint, KnownSecrets
 from handrail_schemas.rewinds import name_some
+from handrail_schemas.snapshots import describe
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of, summarize
 from handrail_schemas.transient import FolderAnswer, FolderQuery
@@ -120,7 +121,14 @@ def caveats(state: State, store: Store, first: str, latest: str) -> list[str]:
         said.append(f"The latest changes are missing, as they have no checkpoint: {problem}.")
     if state.files.first_is_late:
         said.append("The first changes are missing, as they were made before any checkpoint.")
-    added = dict.fromkeys(changes.left_out(store, latest) - changes.left_out(store, first), "")
+    withheld = withheld_changes.since_snapshot(store, first, latest, bool(state.files.copy_id))
+    if withheld:
+        named = {path: f"{status}; {why}" for path, status, why in withheld}
+        said.append(f"Changed, but left out of checkpoints: {describe(named, len(named))}.")
+    if unknown := withheld_changes.not_comparable(store, first, latest):
+        said.append(f"Left out of checkpoints, and may have changed: {name_some(unknown)}.")
+    new_paths = changes.left_out(store, latest) - changes.left_out(store, first)
+    added = dict.fromkeys(new_paths - {path for path, _, _ in withheld}, "")
     if new := sorted(
         (p for p in collapsed(added) if not is_history(p)), key=lambda p: (p.count("/"), p)
     ):

@@ -22,7 +22,7 @@ from handrail_runtime.changesets.transaction import recover_all
 from handrail_runtime.cleanup import keep_cleaning_up
 from handrail_runtime.config import RuntimeConfig
 from handrail_runtime.credentials.registry import CredentialRegistry
-from handrail_runtime.custody import Custody
+from handrail_runtime.custody import Custody, WorkspaceChanged
 from handrail_runtime.delegation import Parent
 from handrail_runtime.disk import Disk
 from handrail_runtime.files.counter import counter
@@ -150,6 +150,13 @@ class RuntimeHandler:
         self._parent.see(event)
 
     async def handle(self, work: Work) -> None:
+        try:
+            await self._handle(work)
+        except WorkspaceChanged:
+            await self._quarters.vacate()  # its jobs would write on in the folder that was moved
+            raise
+
+    async def _handle(self, work: Work) -> None:
         session = self._session
         if isinstance(work, Execute):
             async with self._portals.beside(work):

@@ -3,9 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
+from handrail_runtime.checkpoints.layout import LOCAL_COPIES
 from handrail_runtime.checkpoints.store import Store
 from handrail_runtime.checkpoints.versions import Versions
-from handrail_schemas.snapshots import EMPTY_TREE, HOLDS_SECRET
+from handrail_runtime.credentials.paths import format_of
+from handrail_schemas.snapshots import EMPTY_TREE, HOLDS_SECRET, IGNORED
+
+MAY_HOLD_SECRET = "ignored, and may hold credentials"
 
 Withheld = tuple[str, Literal["added", "modified", "deleted"], str]
 """A path, how it changed, and why it cannot be shown."""
@@ -13,22 +17,39 @@ Ids = Mapping[str, str | None]
 """The git blob id of each file that exists. None if its content is not known."""
 
 
-def since_snapshot(store: Store, old: str, new: str) -> list[Withheld]:
+def since_snapshot(store: Store, old: str, new: str, copied: bool) -> list[Withheld]:
+    """If the workspace was `copied` meanwhile, the copy never had what `old` left out."""
     holders = _secret_holders(store, old) | _secret_holders(store, new)
-    return list(_changed(holders, _ids(store, old), _ids(store, new))) if holders else []
+    found = _changed(holders, _ids(store, old), _ids(store, new)) if holders else ()
+    return [each for each in found if not (copied and each[1] == "deleted")]
+
+
+def not_comparable(store: Store, old: str, new: str) -> list[str]:
+    """The files with a secret that may have changed, but of which only another host has copies."""
+    if all(each.place != LOCAL_COPIES for each in store.differences(old, new)):
+        return []
+    holders = _secret_holders(store, old).keys() & _secret_holders(store, new).keys()
+    before, after = (_ids(store, tree) if holders else {} for tree in (old, new))
+    return sorted(path for path in holders if before[path] is None and after[path] is None)
 
 
 def since_commit(store: Store, history: Store, committed: str, new: str) -> list[Withheld]:
     """`committed` is a commit's tree, which `history` has."""
-    if not (holders := _secret_holders(store, new)):
+    if not (holders := _secret_holders(store, new, with_ignored=False)):
         return []
     old = {each.place: each.new for each in history.differences(EMPTY_TREE, committed)}
     return list(_changed(holders, old, _ids(store, new)))
 
 
-def _secret_holders(store: Store, tree: str) -> dict[str, str]:
-    left_out = Versions(store).left_out(tree)
-    return {path: why for path, why in left_out.items() if why.startswith(HOLDS_SECRET)}
+def _secret_holders(store: Store, tree: str, with_ignored: bool = True) -> dict[str, str]:
+    """An ignored file is not searched, so its name has to do."""
+    holders = {}
+    for path, why in Versions(store).left_out(tree).items():
+        if why.startswith(HOLDS_SECRET):
+            holders[path] = why
+        elif with_ignored and why == IGNORED and format_of(path):
+            holders[path] = MAY_HOLD_SECRET
+    return holders
 
 
 def _ids(store: Store, tree: str) -> Ids:

@@ -26,7 +26,7 @@ _STATUSES: dict[str, Any] = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
 def compare(
-    store: Store, first: str, now: str, bounds: Bounds, query: FilesQuery, out: Spool
+    store: Store, first: str, now: str, bounds: Bounds, query: FilesQuery, out: Spool, copied: bool
 ) -> None:
     with ExitStack() as exits:
         view = Tree(store, now, exits)
@@ -39,7 +39,7 @@ def compare(
             withheld = withheld_changes.since_commit(own, store, before, now)
         else:
             before = ordinary(store, first, set())
-            withheld = withheld_changes.since_snapshot(store, first, now)
+            withheld = withheld_changes.since_snapshot(store, first, now, copied)
 
         # Both sides lose what may not be shown, so that not even a rename gives it away.
         hidden = dict(_hidden(store, before, after, bounds))

@@ -181,7 +181,8 @@ class _Counter:
                     source, trees = Conversations(self._log), (first, now)
                     own = await own_changes_between(source, state.id, store, trees, to=query.to)
                     first, now = own.before, own.after
-                await in_thread(compare, store, first, now, bounds, query, out)
+                copied = bool(state.files.copy_id)
+                await in_thread(compare, store, first, now, bounds, query, out, copied)
         return "live" if live else "checkpoint"
 
     async def _first(self, store: Store, session: Session, query: FilesQuery) -> str | None:
