@@ -80,13 +80,13 @@ class Conversations:
 
     async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
         """Gives its id and its sub-agents'. What they held stays on the bus until it is pruned."""
-        from handrail_bus.pruning import post_deletion
+        from handrail_bus.pruning import is_at_work, post_deletion
 
         state = await self.load(conversation)
         if parent := parent_of(settings := settings_of(state)):
             root = settings.lineage.ancestors[0] if settings.lineage else parent
             raise Refused(f"A sub-agent goes with its parent. Delete {root}.")
-        if state.claimed or not state.at_rest:
+        if await is_at_work(self.log, state):
             raise Refused(f"Conversation {conversation} is at work. Interrupt it first.")
         family = await self.family(state)
         for id in reversed(family):  # so that it can be done again, if it is cut off

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from graphlib import TopologicalSorter
 
+from handrail_bus import queries
 from handrail_bus.blob_graph import BlobGraph, Names
 from handrail_bus.blobs import Blobs, Label
 from handrail_bus.connection import BusFull
@@ -30,14 +31,16 @@ from handrail_schemas.artifacts import named_by
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import Body, content
 from handrail_schemas.fold import fold
-from handrail_schemas.limits import SPARED_BLOBS, UNNAMED_BLOB_SECONDS
-from handrail_schemas.payloads import RULES, Created, Delete
+from handrail_schemas.limits import KIB, SPARED_BLOBS, UNNAMED_BLOB_SECONDS
+from handrail_schemas.payloads import RULES, WORKERS, Created, Delete
 from handrail_schemas.state import State
 from handrail_schemas.summary import settings_of
 from handrail_schemas.upcast import SCHEMA_VERSION
 from handrail_schemas.values import new_id
 
 DAY = timedelta(days=1)
+ROOM_TO_STOP_BYTES = 4 * KIB
+"""About what an interrupt and the result of the stopped action take on the bus."""
 LOOK_SECONDS = 5
 ROUND_SECONDS = 6 * 3600
 PURGE_SECONDS = 600
@@ -83,6 +86,22 @@ async def prune(log: Log, retention: timedelta | None = None, spare: bool = True
     for id in done.conversations:
         await _purge(source, id, spared[id])
     return done
+
+
+async def is_at_work(log: Log, state: State) -> bool:
+    """False also for a run that cannot be interrupted, as it has filled the disk or the bus."""
+    if state.at_rest and not state.claimed:
+        return False
+    if log.connection.limited:
+        return True
+    if await queries.missing(log.connection, settings_of(state).pool, WORKERS) == list(WORKERS):
+        return False
+    try:
+        async with log.connection.jetstream() as jetstream:
+            await jetstream.publish(subjects.filler(log.tenant, "user"), bytes(ROOM_TO_STOP_BYTES))
+    except BusFull:
+        return False
+    return True
 
 
 async def post_deletion(source: Conversations, id: str, record: Delete) -> None:

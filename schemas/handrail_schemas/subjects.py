@@ -45,9 +45,9 @@ def of_kind(tenant: str, pattern: str) -> str:
     return f"{_join('handrail', tenant)}.*.{pattern}"
 
 
-def filler(tenant: str) -> str:
-    """For an empty message that only uses up a sequence. `=` is no name, so readers skip it."""
-    return _join("handrail", tenant) + ".=.persister.filler"
+def filler(tenant: str, actor: str = "persister") -> str:
+    """For a message that only uses up a sequence or room. `=` is no name, so readers skip it."""
+    return _join("handrail", tenant) + f".=.{actor}.filler"
 
 
 def live(tenant: str, conversation: str) -> str:

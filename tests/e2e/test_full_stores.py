@@ -4,6 +4,7 @@ import random
 import re
 import shlex
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -13,7 +14,9 @@ from handrail._stack.bus import open_bus
 from handrail_bus import pruning
 from handrail_bus.connection import BusFull
 from handrail_bus.conversations import Conversations
+from handrail_schemas.errors import Refused
 from handrail_schemas.payloads import Delete, UserMessage
+from tests.bus.replier import Replier, begin
 from tests.support.bus import add
 from tests.support.stack import FINISH, sh
 
@@ -40,6 +43,24 @@ def test_on_a_full_disk_a_conversation_can_be_found_deleted_and_pruned(cli, work
     assert "There are no conversations yet." in done.stdout
     [named] = done.stderr.splitlines()
     assert re.search("is full. Free some space.*handrail delete", named)
+
+
+async def test_a_run_whose_workers_have_stopped_can_be_deleted(log):
+    await begin(log)
+    assert await Conversations(log).delete("c", Delete(by="ann")) == ["c"]
+
+
+async def test_the_run_that_has_filled_the_bus_can_be_deleted(monkeypatch):
+    monkeypatch.setattr(nats_server, "_CONFIG", nats_server._CONFIG.replace("1000000GB", "2MB"))
+    async with open_bus(load()) as bus, Replier(held=True).serve(log := bus.log):
+        await begin(log)
+        with pytest.raises(Refused, match="Interrupt it first"):
+            await Conversations(log).delete("c", Delete(by="ann"))
+        for size in (50_000, 1000):
+            with suppress(BusFull):
+                while True:
+                    await add(log, "c", "user.x", text="x" * size)
+        assert await Conversations(log).delete("c", Delete(by="ann")) == ["c"]
 
 
 @pytest.mark.parametrize("filled_with", ["blobs", "events"])
