@@ -11,7 +11,7 @@ from handrail_schemas.automations import Order
 from handrail_schemas.errors import HandrailError
 from tests.automation.test_runner import Unread, have
 from tests.automation.vendors import hook
-from tests.support.bus import at_rest, history, reach
+from tests.support.bus import add, at_rest, history, reach
 from tests.support.gateway import ask
 from tests.support.stack import FINISH, HOLD, payloads, sh
 from tests.support.waiting import eventually
@@ -82,6 +82,18 @@ async def test_a_thread_gets_a_new_conversation_only_when_the_settings_change(of
     assert (await say(2))["conversation"] == first["conversation"]
     await office.put(task="New task.", webhook=webhook, conversation=new)
     assert (await version_of(office, await say(3)))[:2] == ("New task.", new["workspace"])
+
+
+async def test_a_thread_whose_conversation_takes_no_message_holds_up_no_run(office, workspace):
+    await office.open([FINISH], replicas=1)
+    await hook(office, slack := Unread(), "slack", conversation={"workspace": str(workspace)})
+    await office.send(*slack.delivery("please"))
+    [first] = await office.settled(1)
+    await add(office.log, first["conversation"], "persister.lost", first=1, last=1, count=1)
+    await office.send(*slack.delivery("please, again"))
+    second = (await office.settled(2))[-1]
+    assert second["status"] == "failed"
+    assert "The agent stopped. The log has lost" in second["result"]
 
 
 @pytest.mark.parametrize("edit", ["no longer a webhook", "a new token"])

@@ -150,6 +150,13 @@ class Runner:
             id = next(ids)
 
     async def _wait(self, _: RunSettings, run: KeptRun) -> KeptRun:
+        latest = await self._conversations.load(str(run.conversation))
+        if ("user", message_key(run)) not in latest.keys:
+            # It was void or has been lost, and to wait for it would hold up every later run.
+            if latest.failure is None:
+                return ended(run, "failed", "The task's message is not on the log.")
+            stopped = ended(run, "reporting", _outcome(latest))
+            return stopped.model_copy(update={"ended": latest.seq, "worked": False})
         state = await self._until(
             run, lambda state: ("user", message_key(run)) in state.keys and state.is_over
         )
