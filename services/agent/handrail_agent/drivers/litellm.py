@@ -175,6 +175,8 @@ def _arguments(endpoint: Endpoint, request: Request) -> dict[str, Any]:
         _for_claude(model, wanted, bool(request.cache_key))
     if _speaks_responses(model, endpoint.base_url, effort, bool(request.tools)):
         _for_responses(model, wanted)
+    if model.startswith(("ollama/", "ollama_chat/")):
+        _for_ollama(endpoint.traits, wanted)
     if not _entry(model):  # LiteLLM drops these for a model that it does not know to take them
         unsure = "reasoning_effort" if model.startswith(_OPENAI_LIKE) else "thinking"
         wanted["allowed_openai_params"] = [unsure] if unsure in wanted else None
@@ -194,6 +196,13 @@ def _for_claude(model: str, wanted: dict[str, Any], again: bool) -> None:
     listed = _entry(model)
     if again and (not listed or listed.get("supports_prompt_caching")):
         wanted["messages"] = claude.marked(wanted["messages"])
+
+
+def _for_ollama(traits: Traits, wanted: dict[str, Any]) -> None:
+    """Ollama cuts a prompt that does not fit, unless it is told to refuse it."""
+    wanted["extra_body"] = {"truncate": False, "shift": False}
+    if traits.context_window:
+        wanted["num_ctx"] = traits.context_window
 
 
 def _for_responses(model: str, wanted: dict[str, Any]) -> None:
