@@ -114,9 +114,25 @@ async def test_the_persister_may_record_a_loss_and_the_workers_may_see_it(server
     assert servers.violations() == []
 
 
+async def stop_a_run(http, definition):
+    """The run waits for an approval, and the deletion of its automation interrupts it."""
+    asking = definition | {"conversation": {"confirm": "always", "unattended": False}}
+    assert (await ask(http, "PUT", "automations/asks", json=asking))[0] == 200
+    await ask(http, "POST", "automations/asks/runs", json={})
+
+    async def conversation():
+        return (await ask(http, "GET", "automations/asks/runs"))[1][0]["conversation"]
+
+    await eventually(conversation)
+    id = await conversation()
+    assert (await ask(http, "DELETE", "automations/asks?active_runs=stop"))[0] < 300
+    events = (await ask(http, "GET", f"conversations/{id}/events"))[1]["events"]
+    assert "interrupt" in [each["kind"] for each in events]
+
+
 async def use_the_automations(url, key):
     """With a saved secret, and beside them the OpenAI route, which keeps a record too."""
-    daily = {"task": "Go.", "schedule": {"cron": "0 9 1 1 *"}}
+    daily = {"task": "Go, with made-up-value.", "schedule": {"cron": "0 9 1 1 *"}}
     daily["conversation"] = {"saved_secrets": ["SAVED"], "confirm": "never"}
     async with aiohttp.ClientSession(f"{url}/api/v1/", headers=bearer(key.key)) as http:
         await ask(http, "PUT", "secrets/SAVED", json={"value": "made-up-value"})
@@ -127,6 +143,10 @@ async def use_the_automations(url, key):
             return (await ask(http, "GET", "automations/it/runs"))[1][0]["status"] == "finished"
 
         await eventually(finished)
+        id = (await ask(http, "GET", "automations/it/runs"))[1][0]["conversation"]
+        events = (await ask(http, "GET", f"conversations/{id}/events"))[1]["events"]
+        assert "Go, with <secret:SAVED>." in [each["payload"].get("text") for each in events]
+        await stop_a_run(http, daily)
         chat = {"model": "handrail", "input": "Go.", "handrail": {"confirm": "never"}}
         assert (await ask(http, "POST", "/v1/responses", json=chat))[0] == 200
 

@@ -17,7 +17,7 @@ PUBLISHERS = {
     **{f"handrail.default.c.{a}.{kind}": SPEAKERS.get(a, {a}) for a, kind in KINDS},
     **{
         f"handrail.default.c.user.{kind}": USERS | {"automation"}
-        for kind in ("created", "secret", "message")
+        for kind in ("created", "secret", "message", "interrupt")
     },
     **{
         f"$KV.handrail_{bucket}_default.default.{name}.c": {name}

@@ -16,6 +16,7 @@ from handrail._settings import Settings
 from handrail._stack import guards, keys, plugins, programs
 from handrail._stack.bus import data_folder
 from handrail_bus.log import Log
+from handrail_bus.tasks import background
 from handrail_bus.worker import Duty
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.limits import MIB
@@ -159,6 +160,7 @@ def gateway(post: Post) -> Running:
 async def automation(post: Post) -> AsyncIterator[None]:
     from handrail._stack.commit_edits import edits_to_commit
     from handrail._stack.defaults import settings_maker
+    from handrail._stack.secret_guard import GuardedConversations
     from handrail_automation.config import AutomationConfig
     from handrail_automation.service import serve
 
@@ -167,7 +169,11 @@ async def automation(post: Post) -> AsyncIterator[None]:
         key = keys.automation_key(settings)
     edits = partial(edits_to_commit, settings, post.log.blobs)
     config = AutomationConfig(key, await settings_maker(post), edits, settings.webhook_hosts)
-    async with serve(post.log, config):
+    conversations = GuardedConversations(post.log, settings.home)
+    async with (
+        background(conversations.saved_fingerprints.keep_current()),
+        serve(conversations, config),
+    ):
         yield
 
 

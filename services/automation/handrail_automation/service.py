@@ -19,7 +19,6 @@ from handrail_automation.runner import Runner
 from handrail_bus.conversations import Conversations
 from handrail_bus.leases import Lease
 from handrail_bus.loads import Gauge
-from handrail_bus.log import Log
 from handrail_bus.logs import logger
 from handrail_bus.queries import answering
 from handrail_bus.tasks import background, first, stop
@@ -36,12 +35,13 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 @asynccontextmanager
-async def serve(log: Log, config: AutomationConfig) -> AsyncIterator[None]:
+async def serve(conversations: Conversations, config: AutomationConfig) -> AsyncIterator[None]:
     async def webhook(data: bytes) -> Receipt:
         return await intake.receive(ledger, Delivery.model_validate_json(data))
 
+    log = conversations.log
     bus, id = log.connection, new_id()
-    ledger, conversations = Ledger(bus, config.key), Conversations(log)
+    ledger = Ledger(bus, config.key)
     desk = Desk(ledger, conversations, config)
     async with (
         web.client() as http,
