@@ -10,6 +10,7 @@ from handrail._settings import load
 from handrail._stack import keys, programs
 from handrail._stack.bus import open_bus
 from tests.support import CACHE
+from tests.support.environment import isolate
 from tests.support.postgres import Postgres
 from tests.support.processes import kill, processes_under
 from tests.support.sandboxes import applies
@@ -46,12 +47,7 @@ def _no_skills(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch, _no_skills):
     """A data folder for each test, and none of the developer's own settings, keys or Docker."""
-    for name in list(os.environ):
-        if name.startswith(("HANDRAIL_", "OTEL_")) or name.endswith("_API_KEY"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HANDRAIL_HOME", str(tmp_path / "data"))
-    monkeypatch.setenv("HANDRAIL_GUIDANCE_HOME", str(_no_skills))
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{_no_skills}/no-engine")
+    isolate(monkeypatch, tmp_path / "data", _no_skills)
     return tmp_path / "data"
 
 

@@ -1,12 +1,15 @@
 import createClient from "openapi-fetch";
+import { hex, IDEMPOTENCY_KEY, IdempotencyKeys } from "./idempotency";
 import type { paths } from "./schema";
 import type { Event, Frame, Orders, Summary } from "./types";
 
+export { newId } from "./idempotency";
 export * from "./types";
 
 const FIRST_RETRY_MS = 200;
 const LONGEST_RETRY_MS = 5000;
 const POST_ATTEMPTS = 5;
+const REPLAYED = "Idempotent-Replayed";
 
 /** `status` is 0 if the gateway could not be reached. */
 export class HandrailError extends Error {
@@ -36,6 +39,7 @@ export interface Watcher {
 export class Handrail {
   /** Every route, typed. A call that fails throws a HandrailError. */
   readonly api;
+  private readonly keys = new IdempotencyKeys();
 
   constructor(
     readonly url: string,
@@ -43,7 +47,31 @@ export class Handrail {
   ) {
     this.url = url.replace(/\/+$/, "");
     const headers = { Authorization: `Bearer ${key}` };
-    this.api = createClient<paths>({ baseUrl: this.url, headers, fetch: fetchOrThrow });
+    this.api = createClient<paths>({
+      baseUrl: this.url,
+      headers,
+      fetch: (request) => this.send(request),
+    });
+  }
+
+  /** Gives every POST and PUT an `Idempotency-Key`, unless the caller has chosen one. */
+  private async send(request: Request): Promise<Response> {
+    const { method, url, headers } = request;
+    const onlyReads = ["GET", "HEAD"].includes(method) || url.endsWith("/rewind-previews");
+    if (onlyReads || headers.has(IDEMPOTENCY_KEY)) return orThrow(await fetchFromGateway(request));
+    // A PUT is safe to repeat under a new key, and its old answer may no longer be true.
+    const mayRetry = method === "POST" && headers.get("Content-Type") === "application/json";
+    const whole = mayRetry ? `${url} ${await request.clone().text()}` : undefined;
+    const key = this.keys.take(whole);
+    if (method !== "DELETE") headers.set(IDEMPOTENCY_KEY, key);
+    let response: Response | undefined;
+    try {
+      return await orThrow((response = await fetchFromGateway(request)));
+    } catch (error) {
+      const answered = response && (response.status < 500 || response.headers.has(REPLAYED));
+      if (whole && !answered) this.keys.keepForRetry(whole, key);
+      throw error;
+    }
   }
 
   async summary(id: string): Promise<Summary> {
@@ -57,13 +85,19 @@ export class Handrail {
 
   /** Publishes an event as the user. It counts once, though it may be sent several times. */
   async post<Kind extends keyof Orders>(id: string, kind: Kind, payload: Orders[Kind]) {
-    const body = { kind, payload, idempotency_key: newId() };
+    const whole = JSON.stringify([id, kind, payload]);
+    const key = this.keys.take(whole);
+    const params = { path: { id }, header: { [IDEMPOTENCY_KEY]: key } };
+    const body = { kind, payload, idempotency_key: key };
     for (let attempt = 1; ; attempt++) {
       try {
-        const params = { path: { id } };
         return (await this.api.POST("/api/v1/conversations/{id}/events", { params, body })).data!;
       } catch (error) {
-        if (attempt === POST_ATTEMPTS || !(error as HandrailError).passing) throw error;
+        if (!(error as HandrailError).passing) throw error;
+        if (attempt === POST_ATTEMPTS) {
+          this.keys.keepForRetry(whole, key);
+          throw error;
+        }
         await pause(attempt);
       }
     }
@@ -115,14 +149,14 @@ export class Handrail {
   }
 }
 
-export function newId(): string {
-  return hex(crypto.getRandomValues(new Uint8Array(8)));
+function fetchFromGateway(request: Request): Promise<Response> {
+  return fetch(request).catch((error: Error) => {
+    const late = error.name === "TimeoutError";
+    throw new HandrailError(0, late ? "No answer came in time." : "The gateway cannot be reached.");
+  });
 }
 
-async function fetchOrThrow(request: Request): Promise<Response> {
-  const response = await fetch(request).catch(() => {
-    throw new HandrailError(0, "The gateway cannot be reached.");
-  });
+async function orThrow(response: Response): Promise<Response> {
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
   throw new HandrailError(response.status, problem.detail ?? `HTTP ${response.status}`);
@@ -132,8 +166,4 @@ async function fetchOrThrow(request: Request): Promise<Response> {
 function pause(failures: number): Promise<void> {
   const longest = Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** failures);
   return new Promise((done) => setTimeout(done, longest * (0.5 + Math.random() / 2)));
-}
-
-function hex(bytes: Uint8Array): string {
-  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }

@@ -307,7 +307,7 @@ export interface paths {
         };
         /**
          * Get Changes
-         * @description The files that differ from the conversation's start, or from the repository's HEAD.
+         * @description The files that differ from the start or from HEAD, or between two points.
          */
         get: operations["get_changes_api_v1_conversations__id__changes_get"];
         put?: never;
@@ -370,8 +370,30 @@ export interface paths {
         /**
          * Create Rewind
          * @description Put a conversation back. Answers with the `rewound` event, when that is done.
+         *
+         *     409, with nothing changed, for a clash or for a missing choice of `unattributed`.
          */
         post: operations["create_rewind_api_v1_conversations__id__rewinds_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/conversations/{id}/rewind-previews": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Preview Rewind
+         * @description Say what that rewind would do to the files. Changes nothing.
+         */
+        post: operations["preview_rewind_api_v1_conversations__id__rewind_previews_post"];
         delete?: never;
         options?: never;
         head?: never;
@@ -502,6 +524,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/keys/{key_id}/enabled": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Enable Key
+         * @description Turn on a key that came from a backup. Check first that it was not revoked since.
+         */
+        put: operations["enable_key_api_v1_keys__key_id__enabled_put"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/keys/{key_id}": {
         parameters: {
             query?: never;
@@ -534,6 +576,26 @@ export interface paths {
          * @description What a new conversation may name in `saved_secrets`.
          */
         get: operations["list_saved_secrets_api_v1_secrets_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/secret-fingerprints": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Secret Fingerprints
+         * @description What a client needs to keep the saved secrets out of a folder that it uploads.
+         */
+        get: operations["get_secret_fingerprints_api_v1_secret_fingerprints_get"];
         put?: never;
         post?: never;
         delete?: never;
@@ -594,7 +656,10 @@ export interface paths {
          */
         put: operations["put_automation_api_v1_automations__name__put"];
         post?: never;
-        /** Delete Automation */
+        /**
+         * Delete Automation
+         * @description While a run is active, this is refused unless `active_runs` says what becomes of it.
+         */
         delete: operations["delete_automation_api_v1_automations__name__delete"];
         options?: never;
         head?: never;
@@ -1099,6 +1164,20 @@ export interface components {
              * @default 0
              */
             left_out_count?: number;
+            /**
+             * Changed By
+             * @description Who made the changes since the checkpoint before. `action` is the agent, through that action
+             *     or a job that it left running. `outside` is anybody else. Null if that was not recorded.
+             * @default null
+             */
+            changed_by?: ("action" | "outside" | "unknown") | null;
+            /**
+             * Changed By Path
+             * @description The exceptions to `changed_by`. A key that ends in a slash stands for a whole folder.
+             */
+            changed_by_path?: {
+                [key: string]: "action" | "outside" | "unknown";
+            };
         };
         /**
          * Child
@@ -1136,6 +1215,49 @@ export interface components {
             unpriced_tokens?: number;
             /** Questions */
             questions?: components["schemas"]["Question"][];
+            /**
+             * Waits
+             * @description It has not ended, and goes on only when a person resumes or releases it.
+             * @default false
+             */
+            waits?: boolean;
+            /**
+             * Resumes
+             * @description How often a person has resumed this sub-agent, or one below it, by its own id.
+             * @default 0
+             */
+            resumes?: number;
+        };
+        /**
+         * Clipping
+         * @description What is shown only by its start and end, because it left no room for anything else.
+         */
+        Clipping: {
+            /**
+             * Limit
+             * @description The tokens that a request had room for. A model with more room is shown everything.
+             * @default 0
+             */
+            limit?: number;
+            /**
+             * Notes
+             * @description The characters that remain of messages, notices and guides, by number. Their images go.
+             */
+            notes?: {
+                [key: string]: number;
+            };
+            /**
+             * System Chars
+             * @description What remains of the system prompt, with the user's instructions in it. 0 for all.
+             * @default 0
+             */
+            system_chars?: number;
+            /**
+             * Plan Chars
+             * @description What remains of the plan. 0 for all.
+             * @default 0
+             */
+            plan_chars?: number;
         };
         /**
          * Condensation
@@ -1168,6 +1290,7 @@ export interface components {
              * @description The messages, notices and guides among those steps that stay word for word, by number.
              */
             kept?: number[];
+            clipping?: components["schemas"]["Clipping"];
             /**
              * Strategy
              * @default
@@ -1481,6 +1604,17 @@ export interface components {
             step_chars?: number;
         };
         /**
+         * Downtime
+         * @description The worker was frozen or not running for part of the time since the previous event.
+         */
+        Downtime: {
+            /**
+             * Seconds
+             * @description This much is not counted as working time.
+             */
+            seconds: number;
+        };
+        /**
          * Event
          * @description One entry of a conversation's log. `void` is null, or says why the entry did not count.
          */
@@ -1649,6 +1783,17 @@ export interface components {
              * @default false
              */
             resumable?: boolean;
+            /**
+             * Has Task
+             * @description At least one of the user's messages is in the model's sight.
+             * @default true
+             */
+            has_task?: boolean;
+            /**
+             * Passed
+             * @description The numbers of the messages that still awaited hooks then, and that were let pass later.
+             */
+            passed?: number[];
             /** Conversation */
             conversation: string;
             /**
@@ -1676,6 +1821,17 @@ export interface components {
              * @default false
              */
             had_sandbox?: boolean;
+            /**
+             * Children
+             * @description Of an import: its sub-agents, each of which became a conversation too.
+             */
+            children?: components["schemas"]["Child"][];
+            /**
+             * Parent
+             * @description Of an imported sub-agent: the conversation that it came with.
+             * @default null
+             */
+            parent?: string | null;
         };
         /**
          * Hook
@@ -1768,6 +1924,56 @@ export interface components {
              * @default null
              */
             shares?: components["schemas"]["Place"] | null;
+        };
+        /**
+         * Lost
+         * @description The log has lost events. The conversation stops until a person accepts the loss.
+         */
+        Lost: {
+            /** First */
+            first: number;
+            /**
+             * Last
+             * @description The `seq` that the first and the last of those events had.
+             */
+            last: number;
+            /** Count */
+            count: number;
+            /**
+             * Started
+             * @description The calls that those events had started, as far as the database knew them.
+             */
+            started?: string[];
+            /**
+             * Deleted
+             * @description One of those events deleted the conversation.
+             * @default false
+             */
+            deleted?: boolean;
+            /**
+             * Sub Agent
+             * @description The events were this sub-agent's, which the conversation was waiting for.
+             * @default null
+             */
+            sub_agent?: string | null;
+        };
+        /**
+         * NamedRisk
+         * @description One thing about an action that a person should know before approving it.
+         */
+        NamedRisk: {
+            /**
+             * Risk
+             * @enum {string}
+             */
+            risk: "LOW" | "MEDIUM" | "HIGH" | "UNKNOWN";
+            /** Reason */
+            reason: string;
+            /**
+             * Line
+             * @description Counted from 1, in the call's `command` or `code`. Hooks' `commands` count as one text.
+             */
+            line?: number | null;
         };
         /**
          * Nudge
@@ -2031,6 +2237,12 @@ export interface components {
              * @default false
              */
             hold?: boolean;
+            /**
+             * Accept Loss
+             * @description Goes on although the log has lost events. Until then, nothing else counts.
+             * @default false
+             */
+            accept_loss?: boolean;
         };
         /**
          * Rewind
@@ -2041,10 +2253,27 @@ export interface components {
             to: string;
             /**
              * Files
-             * @description The workspace too. It is recorded first, as it is now.
+             * @description Also undo the conversation's changes to the workspace, which is recorded first.
              * @default true
              */
             files?: boolean;
+            /**
+             * Unattributed
+             * @description What to do with changes whose author is not known. If there are any, null fails.
+             * @default null
+             */
+            unattributed?: ("keep" | "revert") | null;
+            /**
+             * Keep
+             * @description Files and folders to leave as they are, from the top of the workspace.
+             */
+            keep?: string[];
+            /**
+             * Reviewed
+             * @description The `digest` of a preview. If given, `revert` holds only for the paths that it listed.
+             * @default
+             */
+            reviewed?: string;
         };
         /**
          * Rewound
@@ -2060,6 +2289,17 @@ export interface components {
              */
             resumable?: boolean;
             /**
+             * Has Task
+             * @description At least one of the user's messages is in the model's sight.
+             * @default true
+             */
+            has_task?: boolean;
+            /**
+             * Passed
+             * @description The numbers of the messages that still awaited hooks then, and that were let pass later.
+             */
+            passed?: number[];
+            /**
              * Rewind
              * @description The event that asked for it.
              */
@@ -2074,6 +2314,33 @@ export interface components {
              * @default 0
              */
             file_count?: number;
+            /**
+             * Kept
+             * @description Some of those with changes that stay, because they are somebody else's or were chosen.
+             */
+            kept?: string[];
+            /**
+             * Kept Count
+             * @default 0
+             */
+            kept_count?: number;
+            /**
+             * Unprotected
+             * @description Some of those that checkpoints leave out, so that changes to them were not undone.
+             */
+            unprotected?: string[];
+            /**
+             * Unprotected Count
+             * @default 0
+             */
+            unprotected_count?: number;
+            /**
+             * Changes
+             * @description A JSON blob with the paths that the rewind changed. Those under `exact` are in the latest
+             *     checkpoint as it left them, and those under `edited_since` are not.
+             * @default null
+             */
+            changes?: string | null;
         };
         /**
          * Routine
@@ -2220,6 +2487,17 @@ export interface components {
              * @default null
              */
             startup_timeout?: number | null;
+            /**
+             * Include Tools
+             * @description Names or `*` patterns of the only tools to offer. Null for all.
+             * @default null
+             */
+            include_tools?: string[] | null;
+            /**
+             * Exclude Tools
+             * @description Names or patterns of tools that are not offered, even if they are included.
+             */
+            exclude_tools?: string[];
         };
         /**
          * SettingsChange
@@ -2357,6 +2635,23 @@ export interface components {
             image?: string | null;
         };
         /**
+         * Stopped
+         * @description After an interrupt, the command that had come back as still running has been ended.
+         */
+        Stopped: {
+            /**
+             * Action Id
+             * @description The latest action whose result said that the command was running.
+             */
+            action_id: string;
+            /**
+             * Changed
+             * @description The files may have changed, so a checkpoint is due.
+             * @default false
+             */
+            changed?: boolean;
+        };
+        /**
          * Takeover
          * @description Stops the agent. A reply in flight is void, and calls that have not started are cancelled.
          */
@@ -2471,6 +2766,12 @@ export interface components {
             path: string;
             /** Blob */
             blob: string;
+            /**
+             * Sealed
+             * @description The blob is sealed like a secret, because the file may hold a credential.
+             * @default false
+             */
+            sealed?: boolean;
         };
         /**
          * UserAction
@@ -2551,6 +2852,11 @@ export interface components {
              * @description The paths that the call names, if a hook guards files.
              */
             writes?: string[];
+            /**
+             * Risks
+             * @description Each HIGH or UNKNOWN finding, and each policy rule that objects. It is not signed.
+             */
+            risks?: components["schemas"]["NamedRisk"][];
         };
         Payloads: {
             "user.created": components["schemas"]["Created"];
@@ -2596,6 +2902,7 @@ export interface components {
             "runtime.observation": components["schemas"]["Observation"];
             "user.handling": components["schemas"]["Handling"];
             "runtime.handling": components["schemas"]["Handling"];
+            "runtime.stopped": components["schemas"]["Stopped"];
             "runtime.checkpoint": components["schemas"]["Checkpoint"];
             "runtime.restored": components["schemas"]["Restored"];
             "runtime.placed": components["schemas"]["Placed"];
@@ -2603,6 +2910,10 @@ export interface components {
             "runtime.opened": components["schemas"]["Opened"];
             "runtime.error": components["schemas"]["Failure"];
             "evaluator.score": components["schemas"]["Score"];
+            "persister.lost": components["schemas"]["Lost"];
+            "agent.downtime": components["schemas"]["Downtime"];
+            "security.downtime": components["schemas"]["Downtime"];
+            "runtime.downtime": components["schemas"]["Downtime"];
             "agent.queued": components["schemas"]["Queued"];
             "security.queued": components["schemas"]["Queued"];
             "runtime.queued": components["schemas"]["Queued"];
@@ -2762,6 +3073,8 @@ export interface components {
             left_out: {
                 [key: string]: string;
             };
+            /** Withheld */
+            withheld?: components["schemas"]["WithheldChange"][];
         };
         /** Cluster */
         Cluster: {
@@ -2832,6 +3145,16 @@ export interface components {
              * @description If heads are missing, all that is known is that it is past this `seq`, and up to `seq`.
              */
             since?: number | null;
+            /**
+             * Count
+             * @default 1
+             */
+            count?: number;
+            /**
+             * Last
+             * @description If several events were dropped: how many, and the `seq` of the last.
+             */
+            last?: number | null;
         };
         /** FileEntry */
         FileEntry: {
@@ -2864,6 +3187,27 @@ export interface components {
             entries: components["schemas"]["FileEntry"][];
             /** More */
             more: boolean;
+        };
+        /**
+         * Fingerprint
+         * @description Enough to recognise one form of a secret's value, without white space and backslashes.
+         */
+        Fingerprint: {
+            /** Name */
+            name: string;
+            /** Size */
+            size: number;
+            /** Hint */
+            hint: string;
+            /** Salt */
+            salt: string;
+            /** Digest */
+            digest: string;
+        };
+        /** Fingerprints */
+        Fingerprints: {
+            /** Fingerprints */
+            fingerprints?: components["schemas"]["Fingerprint"][];
         };
         /** FolderAnswer */
         FolderAnswer: {
@@ -2962,6 +3306,12 @@ export interface components {
             /** Expires At */
             expires_at: string | null;
             /**
+             * Enabled
+             * @description A key that came from a backup is off, as it may have been revoked since.
+             * @default true
+             */
+            enabled?: boolean;
+            /**
              * Key
              * @description Shown this once. Only its digest is stored.
              */
@@ -2992,6 +3342,12 @@ export interface components {
             created_by: string | null;
             /** Expires At */
             expires_at: string | null;
+            /**
+             * Enabled
+             * @description A key that came from a backup is off, as it may have been revoked since.
+             * @default true
+             */
+            enabled?: boolean;
         };
         /** KeyList */
         KeyList: {
@@ -3315,6 +3671,22 @@ export interface components {
              * @default true
              */
             files?: boolean;
+            /**
+             * Unattributed
+             * @description What to do with changes whose author is not known. If there are any, null is refused.
+             */
+            unattributed?: ("keep" | "revert") | null;
+            /**
+             * Keep
+             * @description Files and folders to leave as they are, from the top of the workspace.
+             */
+            keep?: string[];
+            /**
+             * Reviewed
+             * @description The `digest` of a preview. If given, `revert` holds only for the paths that it listed.
+             * @default
+             */
+            reviewed?: string;
         };
         /** NewSubscription */
         NewSubscription: {
@@ -3339,6 +3711,19 @@ export interface components {
              */
             keys?: string[];
         };
+        /** PathList */
+        PathList: {
+            /**
+             * Paths
+             * @description The first of them, in order.
+             */
+            paths?: string[];
+            /**
+             * Count
+             * @default 0
+             */
+            count?: number;
+        };
         /**
          * PendingAction
          * @description An action that waits for approval.
@@ -3358,6 +3743,8 @@ export interface components {
             reason: string;
             /** Conversation */
             conversation?: string | null;
+            /** Risks */
+            risks?: components["schemas"]["NamedRisk"][];
         };
         /** PlanItem */
         PlanItem: {
@@ -3395,6 +3782,28 @@ export interface components {
             /** Skipped */
             skipped?: string[];
             difference?: components["schemas"]["Difference"] | null;
+        };
+        /**
+         * RewindPreview
+         * @description What a rewind would do to the files as they are now.
+         */
+        RewindPreview: {
+            /** @description These would be put back or removed. */
+            restored?: components["schemas"]["PathList"];
+            /** @description Somebody else changed these, or you chose to keep them. Those changes would stay. */
+            kept?: components["schemas"]["PathList"];
+            /** @description The conversation's changes to these cannot be undone without losing later ones. */
+            clashes?: components["schemas"]["PathList"];
+            /** @description It is not known who changed these. */
+            unattributed?: components["schemas"]["PathList"];
+            /** @description Checkpoints leave these out, so changes to them cannot be undone. */
+            unprotected?: components["schemas"]["PathList"];
+            /**
+             * Digest
+             * @description Identifies the whole `unattributed` list. A rewind takes it as `reviewed`.
+             * @default
+             */
+            digest?: string;
         };
         /** Run */
         Run: {
@@ -3676,12 +4085,21 @@ export interface components {
             holder?: string | null;
             /** Children */
             children?: components["schemas"]["SubAgent"][];
+            /** Waiting For */
+            waiting_for?: string[];
             /** Result */
             result: string | null;
             /** Error */
             error: string | null;
             /** Pending */
             pending: components["schemas"]["PendingAction"][];
+            /**
+             * Needs Approval
+             * @default false
+             */
+            needs_approval?: boolean;
+            /** Open Actions */
+            open_actions?: string[];
             /** Seq */
             seq: number;
             /**
@@ -3750,6 +4168,21 @@ export interface components {
              */
             api_url?: string | null;
         };
+        /**
+         * WithheldChange
+         * @description A file that has changed, and whose content cannot be shown.
+         */
+        WithheldChange: {
+            /** Path */
+            path: string;
+            /**
+             * Status
+             * @enum {string}
+             */
+            status: "added" | "modified" | "deleted";
+            /** Reason */
+            reason: string;
+        };
     };
     responses: never;
     parameters: never;
@@ -3766,6 +4199,10 @@ export interface operations {
                 status?: ("idle" | "running" | "queued" | "waiting_for_confirmation" | "paused" | "taken_over" | "finished" | "stuck" | "error") | null;
                 /** @description Give the sub-agents of this one. Otherwise sub-agents are left out. */
                 parent?: string | null;
+                /** @description Without `parent`, list all sub-agents too. */
+                sub_agents?: boolean;
+                /** @description List only those with an action that waits for approval, whatever their status. */
+                needs_approval?: boolean;
                 /** @description The last id of the previous page. */
                 before?: string | null;
                 limit?: number;
@@ -3808,7 +4245,10 @@ export interface operations {
     create_conversation_api_v1_conversations_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path?: never;
             cookie?: never;
         };
@@ -3979,7 +4419,10 @@ export interface operations {
     post_event_api_v1_conversations__id__events_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 id: string;
             };
@@ -4032,7 +4475,10 @@ export interface operations {
     put_secret_api_v1_conversations__id__secrets__name__put: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 id: string;
                 name: string;
@@ -4203,7 +4649,10 @@ export interface operations {
     post_blob_api_v1_blobs_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path?: never;
             cookie?: never;
         };
@@ -4285,7 +4734,10 @@ export interface operations {
     keep_blob_api_v1_blobs__digest__put: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 digest: string;
             };
@@ -4490,7 +4942,10 @@ export interface operations {
                 /** @description From the top of the workspace, or as the agent sees it. */
                 path: string;
             };
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 id: string;
             };
@@ -4591,6 +5046,8 @@ export interface operations {
                 since?: "start" | "HEAD";
                 /** @description The last one of the previous page. */
                 after?: string;
+                from?: string | null;
+                to?: string | null;
             };
             header?: never;
             path: {
@@ -4678,7 +5135,10 @@ export interface operations {
     create_fork_api_v1_conversations__id__forks_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 id: string;
             };
@@ -4722,7 +5182,10 @@ export interface operations {
     create_rewind_api_v1_conversations__id__rewinds_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 id: string;
             };
@@ -4763,10 +5226,60 @@ export interface operations {
             };
         };
     };
+    preview_rewind_api_v1_conversations__id__rewind_previews_post: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewRewind"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RewindPreview"];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     create_rerun_api_v1_conversations__id__reruns_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 id: string;
             };
@@ -4851,7 +5364,10 @@ export interface operations {
     verify_api_v1_conversations__id__verifications_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 id: string;
             };
@@ -4935,7 +5451,10 @@ export interface operations {
     create_import_api_v1_imports_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path?: never;
             cookie?: never;
         };
@@ -5015,7 +5534,10 @@ export interface operations {
     create_key_api_v1_keys_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path?: never;
             cookie?: never;
         };
@@ -5032,6 +5554,49 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["IssuedKey"];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    enable_key_api_v1_keys__key_id__enabled_put: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                key_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["KeyInfo"];
                 };
             };
             /** @description Unprocessable Entity */
@@ -5130,10 +5695,51 @@ export interface operations {
             };
         };
     };
-    save_secret_api_v1_secrets__name__put: {
+    get_secret_fingerprints_api_v1_secret_fingerprints_get: {
         parameters: {
             query?: never;
             header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Fingerprints"];
+                };
+            };
+            /** @description Unprocessable Entity */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Default Response */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    save_secret_api_v1_secrets__name__put: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 name: string;
             };
@@ -5251,7 +5857,10 @@ export interface operations {
     put_automation_api_v1_automations__name__put: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 name: string;
             };
@@ -5294,7 +5903,9 @@ export interface operations {
     };
     delete_automation_api_v1_automations__name__delete: {
         parameters: {
-            query?: never;
+            query?: {
+                active_runs?: ("stop" | "keep") | null;
+            };
             header?: never;
             path: {
                 name: string;
@@ -5373,7 +5984,10 @@ export interface operations {
     trigger_run_api_v1_automations__name__runs_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 name: string;
             };
@@ -5455,7 +6069,10 @@ export interface operations {
     put_subscription_api_v1_subscriptions__name__put: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 name: string;
             };
@@ -5537,7 +6154,10 @@ export interface operations {
     open_portal_api_v1_conversations__id__portals_post: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat with the same key gets the first response, and does nothing more. */
+                "Idempotency-Key"?: string;
+            };
             path: {
                 id: string;
             };

@@ -5,6 +5,7 @@ import { useEffect, useMemo } from "react";
 import { Link, Route, Router, Switch, useLocation } from "wouter";
 import { useHashLocation } from "wouter/use-hash-location";
 import { Conversation } from "./conversation/Conversation";
+import { Confirmations } from "./parts/Confirmation";
 import { Boundary, Empty, Loading } from "./parts/States";
 import { POLL_MS, SessionContext, useSession, useWaiting } from "./session";
 import { useStored } from "./stored";
@@ -55,7 +56,10 @@ const isRefusal = (error: Error | null) => Boolean(error && !(error as HandrailE
 function Shell({ offline }: { offline: boolean }) {
   const { site } = useSession();
   const [path] = useLocation();
-  const waiting = useWaiting().data?.conversations.length;
+  const { data, error } = useWaiting();
+  // A parent is listed too while one of its sub-agents asks.
+  const parents = new Set(data?.conversations.map((each) => each.parent));
+  const waiting = error ? "?" : data?.conversations.filter(({ id }) => !parents.has(id)).length;
   const places = [
     { href: "/", name: "Conversations", Icon: MessagesSquare },
     { href: "/inbox", name: "Inbox", Icon: InboxIcon, count: waiting },
@@ -90,15 +94,17 @@ function Shell({ offline }: { offline: boolean }) {
           </p>
         )}
         <Boundary key={path}>
-          <Switch>
-            <Route path="/" component={Conversations} />
-            <Route path="/c/:id">{({ id }) => <Conversation id={id} />}</Route>
-            <Route path="/inbox" component={Inbox} />
-            <Route path="/automations" component={Automations} />
-            <Route path="/cluster" component={Cluster} />
-            <Route path="/settings" component={Settings} />
-            <Empty title="There is no such page" />
-          </Switch>
+          <Confirmations>
+            <Switch>
+              <Route path="/" component={Conversations} />
+              <Route path="/c/:id">{({ id }) => <Conversation id={id} />}</Route>
+              <Route path="/inbox" component={Inbox} />
+              <Route path="/automations" component={Automations} />
+              <Route path="/cluster" component={Cluster} />
+              <Route path="/settings" component={Settings} />
+              <Empty title="There is no such page" />
+            </Switch>
+          </Confirmations>
         </Boundary>
       </main>
     </div>

@@ -1,8 +1,10 @@
 import type { Handrail, Schemas, Summary } from "@handrail/client";
 import { keepPreviousData, useMutation, useQuery, useQueryClient } from "@tanstack/react-query";
-import { createContext, useContext, useEffect } from "react";
+import { createContext, useContext, useEffect, useRef } from "react";
 
 export const POLL_MS = 2000;
+/** After this, what the Inbox last heard is too old to be shown as the truth. */
+const INBOX_TIMEOUT_MS = 8000;
 
 export interface Session {
   client: Handrail;
@@ -15,29 +17,53 @@ export interface Session {
 export const SessionContext = createContext<Session | null>(null);
 export const useSession = () => useContext(SessionContext)!;
 
-type ListQuery = { search?: string; status?: string; parent?: string; limit?: number };
+interface ListQuery {
+  search?: string;
+  status?: string;
+  parent?: string;
+  sub_agents?: boolean;
+  needs_approval?: boolean;
+  limit?: number;
+}
 
-export function useConversations(query: ListQuery) {
+export function useConversations(query: ListQuery, timeoutMs?: number) {
   const { client } = useSession();
   return useQuery({
     queryKey: ["conversations", query],
     refetchInterval: POLL_MS,
     placeholderData: keepPreviousData,
-    queryFn: async () =>
-      (await client.api.GET("/api/v1/conversations", { params: { query: query as {} } })).data!,
+    async queryFn() {
+      const signal = timeoutMs ? AbortSignal.timeout(timeoutMs) : undefined;
+      const how = { params: { query: query as {} }, signal };
+      return (await client.api.GET("/api/v1/conversations", how)).data!;
+    },
   });
 }
 
 export const useWaiting = () =>
-  useConversations({ status: "waiting_for_confirmation", limit: 100 });
+  useConversations({ needs_approval: true, sub_agents: true, limit: 100 }, INBOX_TIMEOUT_MS);
 
-/** Something that a person does. Lists are read again when it is done. */
+/**
+ * Something that a person does. It cannot be started again while it is under way. Lists are read
+ * again when it is done.
+ */
 export function useAct<Given = void, Result = unknown>(work: (given: Given) => Promise<Result>) {
   const queries = useQueryClient();
-  return useMutation({
+  // `isPending` changes only at the next render, which a second event can come before.
+  const underWay = useRef(false);
+  const mutation = useMutation({
     mutationFn: work,
-    onSettled: () => void queries.invalidateQueries({ queryKey: ["conversations"] }),
+    onSettled() {
+      underWay.current = false;
+      void queries.invalidateQueries({ queryKey: ["conversations"] });
+    },
   });
+  const mutate: typeof mutation.mutate = (...given) => {
+    if (underWay.current) return;
+    underWay.current = true;
+    mutation.mutate(...given);
+  };
+  return { ...mutation, mutate };
 }
 
 /** For a view with several buttons, which share one pending state and one error. */

@@ -76,6 +76,8 @@ async def test_start_watch_approve_take_over_fork_and_rewind(console, log, works
     await at_rest(log, id)
     await page.get_by_label("Step").fill("1")
     await console.press("Rewind")
+    await console.shows("loud", "[aria-label='Author unknown']")
+    await page.get_by_label("Keep these changes").check()
     await console.press("Rewind now")
     await console.shows("Rewound")
     assert not (workspace / "notes").exists()

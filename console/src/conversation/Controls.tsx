@@ -1,52 +1,72 @@
 import type { Summary } from "@handrail/client";
 import { Hand, Pause, Play, Square, Undo } from "lucide-react";
+import { ActionButton } from "../parts/ActionButton";
+import { useConfirm } from "../parts/Confirmation";
 import { Problem } from "../parts/States";
 import { useSession, type Session, useWork } from "../session";
 
 export const holds = ({ by, site }: Session, summary: Summary) =>
   summary.holder === `${by} (key ${site.key_id})`;
 
-export function Controls({ summary }: { summary: Summary }) {
+export function Controls({ summary, lostEvents }: { summary: Summary; lostEvents: boolean }) {
   const session = useSession();
   const { client, by } = session;
   const { id, status, holder } = summary;
   const act = useWork();
   const post = (kind: "pause" | "resume" | "interrupt") => () =>
     act.mutate(() => client.post(id, kind, {}));
-  const takeOver = () =>
-    (!holder || confirm(`${holder} has control. Take it from them?`)) &&
-    act.mutate(() => client.post(id, "takeover", { by, force: Boolean(holder) }));
+  const confirm = useConfirm();
+  const takeOver = async () => {
+    const question = {
+      title: "Take control from somebody else?",
+      detail: `${holder} has control, and will lose it.`,
+      answers: { yes: "Take control" },
+    };
+    if (holder && !(await confirm(question))) return;
+    await client.post(id, "takeover", { by, force: Boolean(holder) });
+  };
+  const acceptLoss = async () => {
+    const question = {
+      title: "Go on without the lost events?",
+      detail:
+        "More may have run than the transcript shows, and the agent may do it again. " +
+        "Check the workspace first.",
+      answers: { yes: "Accept the loss and resume" },
+    };
+    if (await confirm(question)) await client.post(id, "resume", { accept_loss: true });
+  };
   const going = ["running", "queued", "waiting_for_confirmation"].includes(status);
 
   return (
     <>
       <fieldset className="row controls" disabled={act.isPending}>
         {going && !holder && (
-          <button onClick={post("pause")}>
+          <ActionButton onClick={post("pause")}>
             <Pause /> Pause
-          </button>
+          </ActionButton>
         )}
         {["paused", "stuck", "error"].includes(status) && (
-          <button onClick={post("resume")}>
+          <ActionButton onClick={lostEvents ? () => act.mutate(acceptLoss) : post("resume")}>
             <Play /> Resume
-          </button>
+          </ActionButton>
         )}
         {(going || holder) && (
-          <button onClick={post("interrupt")}>
+          <ActionButton onClick={post("interrupt")}>
             <Square /> Interrupt
-          </button>
+          </ActionButton>
         )}
         {holds(session, summary) ? (
-          <button
+          <ActionButton
+            key="release"
             className="primary"
             onClick={() => act.mutate(() => client.post(id, "release", { by }))}
           >
             <Undo /> Give back
-          </button>
+          </ActionButton>
         ) : (
-          <button onClick={takeOver}>
+          <ActionButton key="takeover" onClick={() => act.mutate(takeOver)}>
             <Hand /> Take over
-          </button>
+          </ActionButton>
         )}
       </fieldset>
       <Problem error={act.error} />

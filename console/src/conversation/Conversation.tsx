@@ -5,9 +5,11 @@ import { Approval } from "../parts/Approval";
 import { Status } from "../parts/Badge";
 import { Empty, Loading } from "../parts/States";
 import { titleOf, useSession, useTitle } from "../session";
-import { Composer, Terminal } from "./Composer";
+import { Composer } from "./Composer";
 import { Controls, holds } from "./Controls";
+import { Holdups } from "./Holdups";
 import { Overview } from "./Overview";
+import { Terminal } from "./Terminal";
 import { Timeline } from "./Timeline";
 import { Transcript } from "./Transcript";
 import { useLive, type Live } from "./useLive";
@@ -54,7 +56,7 @@ function Opened({ live, summary }: { live: Live; summary: Summary }) {
             {!live.connected && <span role="status">Reconnecting…</span>}
           </p>
         </div>
-        {session.mayOperate && <Controls summary={summary} />}
+        {session.mayOperate && <Controls summary={summary} lostEvents={story.lostEvents} />}
       </header>
       <div className="tabs" role="group" aria-label="View">
         {PANES.map((name) => (
@@ -71,8 +73,10 @@ function Opened({ live, summary }: { live: Live; summary: Summary }) {
       <div className="chat">
         <Transcript items={(past ?? story).items} live={past ? undefined : live} />
         <div className="dock">
+          {!past && <Holdups summary={summary} story={story} />}
           {summary.pending.length > 0 && !past && (
-            <div className="asks stack">
+            // The key scrolls back to the top for each new question.
+            <div className="asks stack" key={summary.pending[0]!.action_id}>
               {summary.pending.map((action) => (
                 <Approval key={action.action_id} id={id} action={action} />
               ))}
@@ -80,11 +84,8 @@ function Opened({ live, summary }: { live: Live; summary: Summary }) {
           )}
           <Timeline summary={summary} first={story.firstStep} step={step} onStep={setStep} />
           <div hidden={Boolean(past)}>
-            {holds(session, summary) ? (
-              <Terminal summary={summary} story={story} />
-            ) : (
-              session.mayOperate && <Composer summary={summary} />
-            )}
+            <Terminal summary={summary} story={story} hasControl={holds(session, summary)} />
+            {session.mayOperate && !holds(session, summary) && <Composer summary={summary} />}
           </div>
           {past && <button onClick={() => setStep(null)}>Back to the present</button>}
         </div>

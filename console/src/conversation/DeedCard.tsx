@@ -5,13 +5,16 @@ import { count, visible } from "../format";
 import { Badge, Status, type Tone } from "../parts/Badge";
 import { describe } from "../parts/calls";
 import { Picture } from "../parts/Picture";
+import { Risks } from "../parts/Risks";
 import { Lines, Markdown, Reason } from "../parts/Text";
 import type { Deed } from "./story";
 
 /** Their output is for the model, and shows only when the card is opened. */
 const TERSE = ["think", "skill", "task_tracker", "recall", "browser", "delegate"];
 
-export function DeedCard({ deed, output }: { deed: Deed; output: string }) {
+/** `closed` means that the call has ended or was cancelled, whether or not it has a result. */
+export function DeedCard(props: { deed: Deed; output: string; closed: boolean }) {
+  const { deed, output, closed } = props;
   const [open, setOpen] = useState(false);
   const { call, verdict, approval, result } = deed;
   const { label, headline, rest } = describe(call);
@@ -19,13 +22,15 @@ export function DeedCard({ deed, output }: { deed: Deed; output: string }) {
   if (call.tool === "finish" && done) return <Markdown text={result.output ?? ""} />;
 
   const terse = done && (TERSE.includes(call.tool) || label === "view" || result.diff);
-  const [standing, tone] = standingOf(deed) ?? [];
+  const [standing, tone] = standingOf(deed, closed) ?? [];
   return (
     <div className="deed">
       <button className="head" aria-expanded={open} onClick={() => setOpen(!open)}>
         <b>{visible(label.slice(0, 60))}</b>
         <code>{visible(open ? headline : headline.slice(0, 400))}</code>
-        {deed.started && !result && <LoaderCircle className="spin" aria-label="Running" />}
+        {deed.started && !result && !closed && (
+          <LoaderCircle className="spin" aria-label="Running" />
+        )}
         {standing && <Badge tone={tone}>{standing}</Badge>}
       </button>
       {open &&
@@ -59,11 +64,12 @@ export function DeedCard({ deed, output }: { deed: Deed; output: string }) {
           {approval?.reason && `: ${approval.reason}`}
         </p>
       )}
+      <Risks call={call} risks={verdict?.risks} />
     </div>
   );
 }
 
-function standingOf(deed: Deed): [string, Tone] | undefined {
+function standingOf(deed: Deed, closed: boolean): [string, Tone] | undefined {
   const { verdict, approval, result } = deed;
   if (result?.outcome === "done")
     return result.exit_code ? [`exit ${result.exit_code}`, "bad"] : undefined;
@@ -72,6 +78,7 @@ function standingOf(deed: Deed): [string, Tone] | undefined {
   if (verdict?.decision === "deny") return ["denied", "bad"];
   if (approval?.approved === false) return ["rejected", "bad"];
   if (approval?.arguments) return ["edited", "plain"];
-  if (deed.passed && deed.call.tool !== "network") return ["not run", "plain"];
+  if ((closed || deed.passed) && deed.call.tool !== "network")
+    return deed.started ? ["unknown", "bad"] : ["not run", "plain"];
   if (verdict?.decision === "ask" && !approval) return ["asked", "warn"];
 }

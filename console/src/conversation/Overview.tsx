@@ -2,7 +2,9 @@ import type { Summary } from "@handrail/client";
 import { Circle, CircleCheck, CircleDot } from "lucide-react";
 import { Link, useLocation } from "wouter";
 import { duration, price, save, short } from "../format";
+import { ActionButton } from "../parts/ActionButton";
 import { Status } from "../parts/Badge";
+import { useConfirm } from "../parts/Confirmation";
 import { Secrets } from "../parts/Secrets";
 import { Problem } from "../parts/States";
 import { at, titleOf, useConversations, useSession, useWork } from "../session";
@@ -19,13 +21,19 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
   const profile = site.profiles.find((each) => each.name === summary.model);
   const room = settings.context_window ?? profile?.context_window;
   const act = useWork();
+  const confirm = useConfirm();
   const download = async () => {
     const how = { ...at(id), parseAs: "blob" } as const;
     const { data } = await client.api.GET("/api/v1/conversations/{id}/export", how);
     save(data!, `${id}.handrail.zip`);
   };
   const remove = async () => {
-    if (!confirm("Delete this conversation for good? Its forks stay.")) return;
+    const question = {
+      title: "Delete this conversation?",
+      detail: "Its work stops, and its log and sub-agents are deleted for good. Its forks stay.",
+      answers: { yes: "Delete it" },
+    };
+    if (!(await confirm(question))) return;
     const params = { path: { id }, query: { by } };
     await client.api.DELETE("/api/v1/conversations/{id}", { params });
     go("/");
@@ -92,9 +100,9 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
         <Secrets id={id} names={[...story.secrets]} />
       </section>
       <fieldset className="row" disabled={act.isPending}>
-        <button onClick={() => act.mutate(download)}>Export</button>
+        <ActionButton onClick={() => act.mutate(download)}>Export</ActionButton>
         {site.role === "admin" && !summary.parent && (
-          <button onClick={() => act.mutate(remove)}>Delete</button>
+          <ActionButton onClick={() => act.mutate(remove)}>Delete</ActionButton>
         )}
       </fieldset>
       <Problem error={act.error} />

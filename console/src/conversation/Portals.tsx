@@ -1,5 +1,6 @@
 import type { Schemas } from "@handrail/client";
 import { Code, Monitor } from "lucide-react";
+import { ActionButton } from "../parts/ActionButton";
 import { Field, Form } from "../parts/Forms";
 import { Problem } from "../parts/States";
 import { at, useAct, useSession } from "../session";
@@ -25,12 +26,12 @@ export function Portals({ id }: { id: string }) {
   return (
     <fieldset className="stack" disabled={enter.isPending}>
       <div className="row">
-        <button onClick={() => enter.mutate({ to: "editor" })}>
+        <ActionButton onClick={() => enter.mutate({ to: "editor" })}>
           <Code /> Editor
-        </button>
-        <button onClick={() => enter.mutate({ to: "desktop" })}>
+        </ActionButton>
+        <ActionButton onClick={() => enter.mutate({ to: "desktop" })}>
           <Monitor /> Desktop
-        </button>
+        </ActionButton>
       </div>
       <Form
         className="fields"
@@ -39,7 +40,7 @@ export function Portals({ id }: { id: string }) {
         <Field label="A port that the agent serves">
           <input name="port" type="number" min={1} max={65_535} placeholder="3000" required />
         </Field>
-        <button>Preview</button>
+        <ActionButton>Preview</ActionButton>
       </Form>
       <Problem error={enter.error} />
     </fieldset>

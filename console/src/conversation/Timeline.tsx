@@ -2,10 +2,12 @@ import type { Summary } from "@handrail/client";
 import { GitBranch, Undo2 } from "lucide-react";
 import { useState } from "react";
 import { useLocation } from "wouter";
+import { ActionButton } from "../parts/ActionButton";
 import { Dialog, Field, Form, type Values } from "../parts/Forms";
 import { ModelField } from "../parts/ModelField";
 import { Problem } from "../parts/States";
 import { at, useAct, useSession } from "../session";
+import { RewindDialog } from "./RewindDialog";
 
 interface Props {
   summary: Summary;
@@ -25,13 +27,7 @@ export function Timeline({ summary, first, step, onStep }: Props) {
     const path = "/api/v1/conversations/{id}/forks";
     go(`/c/${(await client.api.POST(path, { ...at(summary.id), body })).data!.id}`);
   });
-  const rewind = useAct(async ({ files }: Values) => {
-    const body = { at: point!, files: Boolean(files) };
-    await client.api.POST("/api/v1/conversations/{id}/rewinds", { ...at(summary.id), body });
-    setAsking(undefined);
-    onStep(null);
-  });
-  const close = () => (setAsking(undefined), fork.reset(), rewind.reset());
+  const close = () => (setAsking(undefined), fork.reset());
 
   return (
     <div className="timeline">
@@ -68,26 +64,19 @@ export function Timeline({ summary, first, step, onStep }: Props) {
             </Field>
             <ModelField otherwise={summary.model} />
             <Problem error={fork.error} />
-            <button className="primary" disabled={fork.isPending}>
+            <ActionButton className="primary" disabled={fork.isPending}>
               Make the fork
-            </button>
+            </ActionButton>
           </Form>
         </Dialog>
       )}
-      {asking === "rewind" && (
-        <Dialog title={`Rewind to step ${step}`} onClose={close}>
-          <Form className="stack" onValues={(values) => rewind.mutate(values)}>
-            <p>The agent forgets what came after. The log keeps all of it.</p>
-            <label className="row">
-              <input type="checkbox" name="files" defaultChecked />
-              Put the files back too. The present ones are saved first.
-            </label>
-            <Problem error={rewind.error} />
-            <button className="primary" disabled={rewind.isPending}>
-              Rewind now
-            </button>
-          </Form>
-        </Dialog>
+      {asking === "rewind" && step !== null && (
+        <RewindDialog
+          id={summary.id}
+          step={step}
+          onDone={() => (close(), onStep(null))}
+          onClose={close}
+        />
       )}
     </div>
   );

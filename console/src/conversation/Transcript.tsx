@@ -1,3 +1,4 @@
+import type { Summary } from "@handrail/client";
 import { ArrowDown, LoaderCircle } from "lucide-react";
 import { memo, useEffect, useRef, useState } from "react";
 import { Virtuoso, type VirtuosoHandle } from "react-virtuoso";
@@ -18,6 +19,8 @@ export function Transcript({ items, live }: { items: Item[]; live?: Live }) {
   const [following, setFollowing] = useState(true);
   const toEnd = () => list.current?.scrollTo({ top: Number.MAX_SAFE_INTEGER });
   useEffect(() => (setFollowing(true), toEnd()), [Boolean(live)]);
+  // A reply that is being written stands above the messages that came after it began.
+  const now = live?.draft ? Math.min(live.draftAt, items.length) : items.length;
 
   return (
     <div className="transcript">
@@ -35,13 +38,17 @@ export function Transcript({ items, live }: { items: Item[]; live?: Live }) {
           top.current = scrollTop;
         }}
         itemContent={(index) => {
-          const item = items[index];
+          const item = index === now ? undefined : items[index > now ? index - 1 : index];
           const running = item?.type === "deed" && item.call.action_id === live?.output.action;
           return (
             <div className="item">
               <Boundary>
                 {item ? (
-                  <Entry item={item} output={running ? live!.output.text : ""} />
+                  <Entry
+                    item={item}
+                    output={running ? live!.output.text : ""}
+                    closed={isClosed(item, live?.summary)}
+                  />
                 ) : (
                   <Now live={live} />
                 )}
@@ -59,10 +66,16 @@ export function Transcript({ items, live }: { items: Item[]; live?: Live }) {
   );
 }
 
-const Entry = memo(({ item, output }: { item: Item; output: string }) => {
+/** The summary says which calls are open, but only of those that came before it. */
+function isClosed(item: Item, summary?: Summary): boolean {
+  if (item.type !== "deed" || !summary?.open_actions || summary.seq < item.seq) return false;
+  return !summary.open_actions.includes(item.call.action_id);
+}
+
+const Entry = memo(({ item, output, closed }: { item: Item; output: string; closed: boolean }) => {
   switch (item.type) {
     case "deed":
-      return <DeedCard deed={item} output={output} />;
+      return <DeedCard deed={item} output={output} closed={closed} />;
     case "reply":
       return <Markdown text={item.text} />;
     case "note":

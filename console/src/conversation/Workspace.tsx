@@ -2,7 +2,7 @@
 
 import type { Schemas } from "@handrail/client";
 import { keepPreviousData, useInfiniteQuery, useQuery } from "@tanstack/react-query";
-import { CornerLeftUp, File, FileCheck, Folder, Link2 } from "lucide-react";
+import { CornerLeftUp, File, FileCheck, Folder, Link2, TriangleAlert } from "lucide-react";
 import { useState } from "react";
 import { bytes, save, visible } from "../format";
 import { Empty, Loaded, Problem } from "../parts/States";
@@ -24,23 +24,46 @@ export function Changes({ id, version, step }: Props & { step: number | null }) 
     placeholderData: keepPreviousData,
     async queryFn({ signal }) {
       const params = { path: { id }, query: step === null ? {} : { to: `step:${step}` } };
-      const how = { params, signal, parseAs: "text" } as const;
-      const { data = "" } = await client.api.GET("/api/v1/conversations/{id}/diff", how);
-      return data.split(/^(?=diff --git )/m).filter(Boolean);
+      const [{ data: diff = "" }, { data: list }] = await Promise.all([
+        client.api.GET("/api/v1/conversations/{id}/diff", { params, signal, parseAs: "text" }),
+        client.api.GET("/api/v1/conversations/{id}/changes", { params, signal }),
+      ]);
+      const patches = diff.split(/^(?=diff --git )/m).filter(Boolean);
+      return { patches, withheld: list!.withheld ?? [] };
     },
   });
   return (
     <Loaded query={query}>
-      {(patches) =>
-        patches.length ? (
-          patches.map((patch) => (
+      {({ patches, withheld }) => (
+        <>
+          {withheld.map((change) => (
+            <Withheld key={change.path} change={change} />
+          ))}
+          {patches.map((patch) => (
             <Patch key={patch.split("\n", 1)[0]} patch={patch} open={patches.length < 10} />
-          ))
-        ) : (
-          <Empty icon={FileCheck} title="No file has changed" />
-        )
-      }
+          ))}
+          {!patches.length && !withheld.length && (
+            <Empty icon={FileCheck} title="No file has changed" />
+          )}
+        </>
+      )}
     </Loaded>
+  );
+}
+
+function Withheld({ change }: { change: Schemas["WithheldChange"] }) {
+  return (
+    <div className="deed withheld">
+      <p className="why">
+        <TriangleAlert aria-label="Warning" />
+        <span>
+          <code>{visible(change.path)}</code> was {change.status}.
+        </span>
+      </p>
+      <p className="remark">
+        The change is not shown, and is in no patch: {visible(change.reason)}.
+      </p>
+    </div>
   );
 }
 

@@ -1,12 +1,16 @@
 /** Turns the events that counted into what a person reads. What counts is the gateway's word. */
 
 import type { Known, Payloads, Schemas } from "@handrail/client";
-import { count, short } from "../format";
+import { count, duration, short, visible } from "../format";
 import type { Tone } from "../parts/Badge";
+
+const NAMES_IN_A_NOTE = 8;
 
 export interface Deed {
   type: "deed";
   call: Schemas["Call"];
+  /** Of the event that made the call. */
+  seq: number;
   by?: string;
   verdict?: Schemas["Verdict"];
   approval?: Schemas["Approval"];
@@ -19,7 +23,7 @@ export interface Deed {
 
 export type Item =
   | Deed
-  | { type: "message"; text: string; images: Schemas["Image"][] }
+  | { type: "message"; seq: number; text: string; images: Schemas["Image"][] }
   | { type: "reply"; text: string }
   | { type: "note"; text: string; tone: Tone };
 
@@ -33,12 +37,21 @@ export class Story {
   secrets = new Set<string>();
   requestTokens = 0;
   checkpoints = 0;
+  /** A command has come back as still running, so the terminal takes input for it. */
+  commandIsRunning = false;
+  /** The log has lost events, and nobody has accepted that yet. */
+  lostEvents = false;
   private deeds = new Map<string, number>();
   private open: string[] = [];
 
   /** The steps of an inherited history come before its own. */
   get firstStep(): number {
     return this.settings.heritage?.steps ?? 0;
+  }
+
+  deed(id: string): Deed | undefined {
+    const place = this.deeds.get(id);
+    return place === undefined ? undefined : (this.items[place] as Deed);
   }
 
   /** As it stood when that step had all its results. */
@@ -69,7 +82,7 @@ export class Story {
         break;
       case "user.message":
       case "parent.message":
-        this.items.push({ type: "message", images: [], ...event.payload });
+        this.items.push({ type: "message", seq: event.seq, images: [], ...event.payload });
         break;
       case "user.secret":
       case "parent.secret":
@@ -78,14 +91,17 @@ export class Story {
         );
         break;
       case "agent.message":
-      case "agent.action":
+      case "agent.action": {
+        const unheard = this.takeUnheard(event.parent_event_id);
         this.passOver();
         this.replies.push(this.events.length - 1);
         this.requestTokens = event.payload.request_tokens || (event.cost?.input_tokens ?? 0);
         if (event.payload.text?.trim())
           this.items.push({ type: "reply", text: event.payload.text });
         if (event.name === "agent.action") event.payload.calls.forEach((call) => this.begin(call));
+        unheard.forEach((item) => this.append(item));
         break;
+      }
       case "agent.routine":
         this.begin(event.payload.call);
         break;
@@ -111,8 +127,30 @@ export class Story {
       case "runtime.started":
         this.amend(event.payload.action_id, () => ({ started: true }));
         break;
-      case "runtime.observation":
-        this.amend(event.payload.action_id, () => ({ result: event.payload }));
+      case "runtime.observation": {
+        const { action_id, outcome } = event.payload;
+        const deed = this.amend(action_id, () => ({ result: event.payload }));
+        if (
+          deed?.started &&
+          deed.call.tool === "terminal" &&
+          !["failed", "cancelled"].includes(outcome)
+        )
+          this.commandIsRunning = outcome === "running";
+        break;
+      }
+      case "runtime.stopped":
+        this.commandIsRunning = false;
+        break;
+      case "runtime.rewound":
+        this.checkpoints++;
+        this.commandIsRunning = false;
+        break;
+      case "persister.lost":
+        this.lostEvents = true;
+        break;
+      case "user.resume":
+      case "parent.resume":
+        this.lostEvents = false;
         break;
       case "runtime.child":
         this.amend(event.payload.action_id, ({ children }) => ({
@@ -131,8 +169,29 @@ export class Story {
     if (text) this.items.push({ type: "note", text, tone });
   }
 
+  /**
+   * Removes the items from the first message that the model had not seen, so that its reply can
+   * go above them. A reply's parent is the last event that the request was built from.
+   */
+  private takeUnheard(parent?: string | null): Item[] {
+    const seen = parent && this.events.findLast((each) => each.event_id === parent)?.seq;
+    if (!seen) return [];
+    let first = this.items.length;
+    for (let place = first - 1; place >= 0; place--) {
+      const item = this.items[place]!;
+      if ("seq" in item && item.seq <= seen) break;
+      if (item.type === "message") first = place;
+    }
+    return this.items.splice(first);
+  }
+
+  private append(item: Item) {
+    if (item.type === "deed") this.deeds.set(item.call.action_id, this.items.length);
+    this.items.push(item);
+  }
+
   private begin(call: Schemas["Call"], by?: string) {
-    this.deeds.set(call.action_id, this.items.push({ type: "deed", call, by }) - 1);
+    this.append({ type: "deed", call, by, seq: this.events.at(-1)!.seq });
     this.open.push(call.action_id);
   }
 
@@ -148,6 +207,13 @@ export class Story {
   }
 }
 
+function listing(title: string, names: string[] = [], total = names.length): string {
+  if (!names.length) return "";
+  const shown = names.slice(0, NAMES_IN_A_NOTE);
+  const more = total > shown.length ? ` and ${total - shown.length} more` : "";
+  return `${title}: ${visible(shown.join(", "))}${more}.`;
+}
+
 function noteFor({ name, payload, actor }: Known): [string | undefined, Tone?] | undefined {
   switch (name) {
     case "user.pause":
@@ -155,6 +221,7 @@ function noteFor({ name, payload, actor }: Known): [string | undefined, Tone?] |
     case "user.interrupt":
       return ["Interrupted."];
     case "user.resume":
+      if (payload.accept_loss) return ["The loss of events was accepted.", "warn"];
       return [payload.hold ? undefined : "Resumed."];
     case "user.settings":
       return [
@@ -170,14 +237,39 @@ function noteFor({ name, payload, actor }: Known): [string | undefined, Tone?] |
       return [
         `${payload.by} asked for ${payload.port ? `port ${payload.port}` : `the ${payload.to}`}.`,
       ];
-    case "runtime.rewound":
-      return [`Rewound, with ${count(payload.file_count ?? 0, "file")} put back.`, "warn"];
+    case "runtime.rewound": {
+      const sentences = [
+        `Rewound, with ${count(payload.file_count ?? 0, "file")} put back or removed.`,
+        listing("Changes that were kept", payload.kept, payload.kept_count),
+        listing(
+          "Not protected, so left as they are",
+          payload.unprotected,
+          payload.unprotected_count,
+        ),
+      ];
+      return [sentences.filter(Boolean).join(" "), "warn"];
+    }
+    case "runtime.stopped":
+      return ["The command that was still running has been stopped."];
+    case "agent.downtime":
+    case "security.downtime":
+    case "runtime.downtime":
+      return [
+        `The ${actor} service was away for ${duration(payload.seconds)}. That does not count as working time.`,
+      ];
+    case "persister.lost": {
+      const whose = payload.sub_agent ? `the sub-agent ${payload.sub_agent}` : "this conversation";
+      const lost = `The log lost ${count(payload.count, "event")} of ${whose} here.`;
+      const started = listing("Calls that had started", payload.started);
+      return [`${lost} ${started}`.trim(), "bad"];
+    }
     case "agent.nudge":
       return [`Nudged the agent: ${payload.text}`, "warn"];
     case "agent.adaptation":
       return [payload.reason, "warn"];
     case "agent.condensation": {
       const [from, to] = [payload.tokens_before, payload.tokens_after].map((n) => short(n ?? 0));
+      if (!payload.trimmed) return [`Shortened what the model sees, from ${from} tokens to ${to}.`];
       return [`Condensed the steps up to ${payload.trimmed}, from ${from} tokens to ${to}.`];
     }
     case "runtime.guidance":

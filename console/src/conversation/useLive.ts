@@ -14,6 +14,8 @@ export interface Live {
   error?: HandrailError;
   /** The reply that the model is writing. */
   draft: string;
+  /** How many items the story had when that reply began. */
+  draftAt: number;
   /** What a service is waiting for. */
   notice: string;
   /** Of the command that is running. */
@@ -47,6 +49,7 @@ export function useLive(id: string): Live {
       },
       frame({ type, work, text }) {
         if (type === "text" && drafting !== `done ${work}`) {
+          if (drafting !== work || !live.draft) live.draftAt = live.story.items.length;
           change({ draft: (drafting === work ? live.draft : "") + text, notice: "" });
           drafting = work;
         } else if (type === "output") {
@@ -64,5 +67,5 @@ export function useLive(id: string): Live {
 
 function fresh(): Live {
   const output = { action: "", text: "" };
-  return { story: new Story(), connected: true, draft: "", notice: "", output };
+  return { story: new Story(), connected: true, draft: "", draftAt: 0, notice: "", output };
 }

@@ -4,12 +4,16 @@ import { useState } from "react";
 import { Link } from "wouter";
 import { visible } from "../format";
 import { useAct, useSession } from "../session";
+import { ActionButton } from "./ActionButton";
 import { describe } from "./calls";
 import { Field, Form } from "./Forms";
+import { Risks } from "./Risks";
 import { Problem } from "./States";
 import { Reason } from "./Text";
 
 type Answer = Omit<Orders["approval"], "action_id">;
+
+const NOT_EDITABLE = ["network", "portal"];
 
 /** Nothing of the call is folded away here, as somebody is to answer for all of it. */
 export function Approval({ id, action }: { id: string; action: Schemas["PendingAction"] }) {
@@ -22,6 +26,7 @@ export function Approval({ id, action }: { id: string; action: Schemas["PendingA
   const given = action.arguments as Record<string, unknown>;
   const isCommand = action.tool === "terminal" && typeof given.command === "string";
   const edited = (text: string) => (isCommand ? { ...given, command: text } : JSON.parse(text));
+  const risky = new Set(action.risks?.map(({ line }) => line));
   const off = answer.isPending || answer.isSuccess;
 
   return (
@@ -38,8 +43,15 @@ export function Approval({ id, action }: { id: string; action: Schemas["PendingA
           )}
         </span>
       </p>
+      <Risks call={action} risks={action.risks} />
       <pre className="whole">
-        <b>{visible(label)}</b> {visible(headline)}
+        <b>{visible(label)}</b>{" "}
+        {headline.split("\n").map((line, n, all) => (
+          <span key={n} className={all.length > 1 && risky.has(n + 1) ? "risky" : undefined}>
+            {n > 0 && "\n"}
+            {visible(line)}
+          </span>
+        ))}
         {rest.map(([name, value]) => (
           <span key={name}>
             {"\n"}
@@ -49,22 +61,25 @@ export function Approval({ id, action }: { id: string; action: Schemas["PendingA
       </pre>
       {mayOperate && !doing && (
         <fieldset className="row" disabled={off}>
-          <button className="primary" onClick={() => answer.mutate(() => ({ approved: true }))}>
+          <ActionButton
+            className="primary"
+            onClick={() => answer.mutate(() => ({ approved: true }))}
+          >
             <Check /> Approve
-          </button>
-          <button onClick={() => setDoing("reject")}>
+          </ActionButton>
+          <ActionButton onClick={() => setDoing("reject")}>
             <X /> Reject
-          </button>
-          <button
+          </ActionButton>
+          <ActionButton
             className="quiet"
             onClick={() => answer.mutate(() => ({ approved: true, scope: "conversation" }))}
           >
             Always in this conversation
-          </button>
-          {action.tool !== "network" && !action.conversation && (
-            <button className="quiet" onClick={() => setDoing("edit")}>
+          </ActionButton>
+          {!NOT_EDITABLE.includes(action.tool) && !action.conversation && (
+            <ActionButton className="quiet" onClick={() => setDoing("edit")}>
               Edit
-            </button>
+            </ActionButton>
           )}
         </fieldset>
       )}
@@ -94,10 +109,10 @@ export function Approval({ id, action }: { id: string; action: Schemas["PendingA
             </Field>
           )}
           <fieldset className="row" disabled={off}>
-            <button className="primary">{doing === "edit" ? "Approve this" : "Reject it"}</button>
-            <button type="button" onClick={() => setDoing(undefined)}>
-              Back
-            </button>
+            <ActionButton className="primary">
+              {doing === "edit" ? "Approve this" : "Reject it"}
+            </ActionButton>
+            <ActionButton onClick={() => setDoing(undefined)}>Back</ActionButton>
           </fieldset>
         </Form>
       )}

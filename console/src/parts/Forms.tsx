@@ -1,5 +1,12 @@
 import { X } from "lucide-react";
-import { useEffect, useId, useRef, type ComponentProps, type ReactNode } from "react";
+import {
+  useEffect,
+  useId,
+  useRef,
+  type ComponentProps,
+  type KeyboardEvent as ReactKeyboardEvent,
+  type ReactNode,
+} from "react";
 
 export type Values = Record<string, string | undefined>;
 
@@ -11,6 +18,11 @@ export function Form({
   return (
     <form
       {...rest}
+      // A held Enter key must not submit a form that has appeared since it was pressed.
+      onKeyDown={(event) => {
+        if (event.repeat && event.key === "Enter" && event.target instanceof HTMLInputElement)
+          event.preventDefault();
+      }}
       onSubmit={(event) => {
         event.preventDefault();
         const fields = [...new FormData(event.currentTarget)];
@@ -19,6 +31,13 @@ export function Form({
       }}
     />
   );
+}
+
+/** For a text area in which Enter submits, and Shift-Enter begins a new line. */
+export function submitOnEnter(event: ReactKeyboardEvent<HTMLTextAreaElement>) {
+  if (event.key !== "Enter" || event.shiftKey || event.nativeEvent.isComposing) return;
+  event.preventDefault();
+  if (!event.repeat) event.currentTarget.form!.requestSubmit();
 }
 
 export function Field({ label, children }: { label: string; children: ReactNode }) {
@@ -56,7 +75,12 @@ export function Dialog(props: { title: string; onClose: () => void; children: Re
     <dialog ref={dialog} onClose={props.onClose} aria-labelledby={id}>
       <div className="row spread">
         <h2 id={id}>{props.title}</h2>
-        <button className="quiet" aria-label="Close" onClick={() => dialog.current!.close()}>
+        <button
+          type="button"
+          className="quiet"
+          aria-label="Close"
+          onClick={() => dialog.current!.close()}
+        >
           <X />
         </button>
       </div>

@@ -1,6 +1,9 @@
 import { useQuery } from "@tanstack/react-query";
 import { useSession, useWork } from "../session";
+import { ActionButton } from "./ActionButton";
+import { useConfirm } from "./Confirmation";
 import { Field, Form } from "./Forms";
+import { SecretInput } from "./SecretInput";
 import { Loaded, Problem } from "./States";
 
 const SECRET_NAME = "[A-Za-z][A-Za-z0-9_]*";
@@ -12,6 +15,7 @@ export function Secrets({ id, names }: { id: string; names: string[] }) {
     <List
       names={names}
       editable={mayOperate}
+      exists={async (name) => names.includes(name)}
       remove={(name) => client.post(id, "secret", { name })}
       set={(name, value) =>
         client.api.PUT("/api/v1/conversations/{id}/secrets/{name}", {
@@ -44,6 +48,9 @@ export function SavedSecrets() {
         <List
           names={names}
           editable={site.role === "admin"}
+          exists={async (name) =>
+            (await query.refetch({ throwOnError: true })).data!.includes(name)
+          }
           remove={(name) => client.api.DELETE(route, named(name)).then(reread)}
           set={(name, value) =>
             client.api.PUT(route, { ...named(name), body: { value } }).then(reread)
@@ -57,19 +64,36 @@ export function SavedSecrets() {
 function List(props: {
   names: string[];
   editable: boolean;
+  exists: (name: string) => Promise<boolean>;
   set: (name: string, value: string) => Promise<unknown>;
   remove: (name: string) => Promise<unknown>;
 }) {
   const act = useWork();
+  const confirm = useConfirm();
+  const detail = "Its present value cannot be shown or brought back.";
+  const withdraw = async (name: string) => {
+    const question = { title: `Withdraw ${name}?`, detail, answers: { yes: "Withdraw it" } };
+    if (await confirm(question)) await props.remove(name);
+  };
+  const set = async (name: string, value: string, form: HTMLFormElement) => {
+    const question = { title: `Replace ${name}?`, detail, answers: { yes: "Replace it" } };
+    if ((await props.exists(name)) && !(await confirm(question))) return;
+    await props.set(name, value);
+    form.reset();
+  };
   return (
     <div className="stack">
       {props.names.map((name) => (
         <div className="row spread" key={name}>
           <code>{name}</code>
           {props.editable && (
-            <button className="quiet" onClick={() => act.mutate(() => props.remove(name))}>
+            <ActionButton
+              className="quiet"
+              disabled={act.isPending}
+              onClick={() => act.mutate(() => withdraw(name))}
+            >
               Withdraw
-            </button>
+            </ActionButton>
           )}
         </div>
       ))}
@@ -79,17 +103,15 @@ function List(props: {
       {props.editable && (
         <Form
           className="fields"
-          onValues={({ name = "", value = "" }, form) =>
-            act.mutate(() => props.set(name, value), { onSuccess: () => form.reset() })
-          }
+          onValues={({ name = "", value = "" }, form) => act.mutate(() => set(name, value, form))}
         >
           <Field label="Secret's name">
             <input name="name" pattern={SECRET_NAME} placeholder="NPM_TOKEN" required />
           </Field>
           <Field label="Value">
-            <input name="value" type="password" autoComplete="off" required />
+            <SecretInput name="value" required />
           </Field>
-          <button disabled={act.isPending}>Set</button>
+          <ActionButton disabled={act.isPending}>Set</ActionButton>
         </Form>
       )}
       <Problem error={act.error} />

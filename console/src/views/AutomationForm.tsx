@@ -1,6 +1,9 @@
-import type { Schemas } from "@handrail/client";
+import type { Handrail, Schemas } from "@handrail/client";
 import { useState } from "react";
+import { ActionButton } from "../parts/ActionButton";
+import { useConfirm } from "../parts/Confirmation";
 import { Choice, Dialog, Field, Form, type Values } from "../parts/Forms";
+import { SecretInput } from "../parts/SecretInput";
 import { Problem } from "../parts/States";
 import { useAct, useSession } from "../session";
 
@@ -11,27 +14,43 @@ export const SOURCES = {
   standard: "Any signed webhook",
 };
 
+/** The automation as it is now. What a page shows of it may be out of date. */
+export async function fetchAutomation(client: Handrail, name: string) {
+  return (await client.api.GET("/api/v1/automations")).data!.find((each) => each.name === name);
+}
+
+const settingsOf = ({ next_run, enabled, ...settings }: Schemas["Automation"]) =>
+  JSON.stringify(settings);
+
 /** What it has no field for stays as it was. */
 export function AutomationForm({
   old,
-  taken,
   onClose,
 }: {
   old?: Schemas["Automation"];
-  taken: string[];
   onClose: () => void;
 }) {
   const { client } = useSession();
+  const confirm = useConfirm();
   const [trigger, setTrigger] = useState<string>(old?.webhook?.source ?? "schedule");
   const kept = old?.webhook?.source === trigger ? old.webhook : undefined;
   const place = old?.conversation?.repo ?? old?.conversation?.workspace ?? "";
   const save = useAct(
     async ({ name, cron, time_zone, senders, filter, where, ...rest }: Values) => {
-      if (!old && taken.includes(name!)) throw new Error(`${name} exists. Edit it instead.`);
+      const stored = await fetchAutomation(client, name!);
+      if (stored && !old) throw new Error(`${name} exists. Edit it instead.`);
+      if (old && (!stored || settingsOf(stored) !== settingsOf(old))) {
+        const question = {
+          title: `Overwrite ${name}?`,
+          detail: `It was ${stored ? "changed" : "deleted"} after you opened this form.`,
+          answers: { yes: "Save my version" },
+        };
+        if (!(await confirm(question))) return;
+      }
       const isFolder = where?.startsWith("/");
       const body = {
         ...rest,
-        enabled: old?.enabled,
+        enabled: (stored ?? old)?.enabled,
         concurrency: Number(rest.concurrency),
         conversation: {
           ...old?.conversation,
@@ -114,13 +133,7 @@ export function AutomationForm({
                 <input name="filter" className="code" defaultValue={kept?.filter ?? ""} />
               </Field>
               <Field label="Signing secret">
-                <input
-                  name="signing_secret"
-                  type="password"
-                  autoComplete="off"
-                  placeholder={unchanged}
-                  required={!kept}
-                />
+                <SecretInput name="signing_secret" placeholder={unchanged} required={!kept} />
               </Field>
               {trigger !== "standard" && (
                 <>
@@ -128,12 +141,7 @@ export function AutomationForm({
                     <input name="senders" defaultValue={kept?.senders?.join(", ")} required />
                   </Field>
                   <Field label="Token, for replies">
-                    <input
-                      name="token"
-                      type="password"
-                      autoComplete="off"
-                      placeholder={unchanged}
-                    />
+                    <SecretInput name="token" placeholder={unchanged} />
                   </Field>
                 </>
               )}
@@ -158,9 +166,9 @@ export function AutomationForm({
           </Field>
         </div>
         <Problem error={save.error} />
-        <button className="primary" disabled={save.isPending}>
+        <ActionButton className="primary" disabled={save.isPending}>
           Save
-        </button>
+        </ActionButton>
       </Form>
     </Dialog>
   );

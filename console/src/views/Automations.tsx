@@ -1,13 +1,15 @@
-import type { Schemas } from "@handrail/client";
-import { useQuery } from "@tanstack/react-query";
+import type { HandrailError, Schemas } from "@handrail/client";
+import { useQuery, useQueryClient } from "@tanstack/react-query";
 import { Plus } from "lucide-react";
 import { useState } from "react";
 import { Link } from "wouter";
-import { ago } from "../format";
+import { ago, count } from "../format";
+import { ActionButton } from "../parts/ActionButton";
 import { Badge, type Tone } from "../parts/Badge";
+import { useConfirm } from "../parts/Confirmation";
 import { Empty, Loaded, Problem } from "../parts/States";
-import { POLL_MS, useSession, useTitle, useWork } from "../session";
-import { AutomationForm, SOURCES } from "./AutomationForm";
+import { POLL_MS, useAct, useSession, useTitle } from "../session";
+import { AutomationForm, fetchAutomation, SOURCES } from "./AutomationForm";
 
 type Automation = Schemas["Automation"];
 
@@ -20,6 +22,7 @@ const RUNS: Record<string, [string, Tone]> = {
   failed: ["Failed", "bad"],
   skipped: ["Skipped", "warn"],
 };
+const ACTIVE = ["queued", "running", "reporting"];
 const FIRST_RUNS = 3;
 
 export function Automations() {
@@ -55,7 +58,6 @@ export function Automations() {
       {editing && (
         <AutomationForm
           old={editing === "new" ? undefined : editing}
-          taken={query.data?.map((each) => each.name) ?? []}
           onClose={() => (setEditing(null), query.refetch())}
         />
       )}
@@ -65,19 +67,64 @@ export function Automations() {
 
 function Card({ it, onEdit }: { it: Automation; onEdit: () => void }) {
   const { client, site, mayOperate } = useSession();
-  const { name, path, next_run, has_token, ...definition } = it;
+  const { name, path, next_run, has_token } = it;
   const named = { params: { path: { name } } };
   const [shown, setShown] = useState(FIRST_RUNS);
-  const act = useWork();
-  const { data: runs = [] } = useQuery({
+  const confirm = useConfirm();
+  const queries = useQueryClient();
+  const fetchRuns = async () => (await client.api.GET(`${ROUTE}/runs`, named)).data!;
+  const { data: runs = [], refetch } = useQuery({
     queryKey: ["runs", name],
-    queryFn: async () => (await client.api.GET(`${ROUTE}/runs`, named)).data!,
+    queryFn: fetchRuns,
     refetchInterval: POLL_MS,
   });
-  const run = () => client.api.POST(`${ROUTE}/runs`, { ...named, body: {} });
-  const toggle = () =>
-    client.api.PUT(ROUTE, { ...named, body: { ...definition, enabled: !it.enabled } });
-  const remove = async () => confirm(`Delete ${name}?`) && client.api.DELETE(ROUTE, named);
+  const act = useAct(async (work: () => Promise<unknown>) => {
+    await work();
+    await queries.invalidateQueries({ queryKey: ["automations"] });
+  });
+  const run = async () => {
+    await client.api.POST(`${ROUTE}/runs`, { ...named, body: {} });
+    await refetch();
+  };
+  const toggle = async () => {
+    const stored = await fetchAutomation(client, name);
+    if (!stored) throw new Error(`${name} has been deleted.`);
+    const { name: _, path, next_run, has_token, ...definition } = stored;
+    await client.api.PUT(ROUTE, { ...named, body: { ...definition, enabled: !it.enabled } });
+  };
+  const fetchActive = async () =>
+    (await fetchRuns()).filter((each) => ACTIVE.includes(each.status ?? "queued"));
+  const remove = async () => {
+    const title = `Delete ${name}?`;
+    let active = await fetchActive();
+    if (!active.length) {
+      const detail = "Its settings and secrets are deleted for good. Its conversations stay.";
+      if (!(await confirm({ title, detail, answers: { yes: "Delete it" } }))) return;
+      try {
+        return await client.api.DELETE(ROUTE, named);
+      } catch (error) {
+        if ((error as HandrailError).status !== 409) throw error;
+        active = await fetchActive(); // A run has begun while the question was open.
+      }
+    }
+    const active_runs = await confirm({
+      title: `Delete ${name}, which is at work?`,
+      detail: (
+        <>
+          <p>
+            It has {count(active.length, "active run")}. Queued runs will never start, and no reply
+            or pull request will follow. Its conversations stay in the list.
+          </p>
+          {active.map((each) => (
+            <Run key={each.id} run={each} />
+          ))}
+        </>
+      ),
+      answers: { stop: "Stop the work and delete", keep: "Delete, and let the work go on" },
+    });
+    if (active_runs)
+      await client.api.DELETE(ROUTE, { params: { ...named.params, query: { active_runs } } });
+  };
 
   return (
     <section className="card stack automation" aria-label={name}>
@@ -111,12 +158,16 @@ function Card({ it, onEdit }: { it: Automation; onEdit: () => void }) {
         <Run key={each.id} run={each} />
       ))}
       <fieldset className="row" disabled={act.isPending}>
-        {mayOperate && it.schedule && <button onClick={() => act.mutate(run)}>Run now</button>}
+        {mayOperate && it.schedule && (
+          <ActionButton onClick={() => act.mutate(run)}>Run now</ActionButton>
+        )}
         {site.role === "admin" && (
           <>
             <button onClick={onEdit}>Edit</button>
-            <button onClick={() => act.mutate(toggle)}>Turn {it.enabled ? "off" : "on"}</button>
-            <button onClick={() => act.mutate(remove)}>Delete</button>
+            <ActionButton onClick={() => act.mutate(toggle)}>
+              Turn {it.enabled ? "off" : "on"}
+            </ActionButton>
+            <ActionButton onClick={() => act.mutate(remove)}>Delete</ActionButton>
           </>
         )}
         {runs.length > shown && <button onClick={() => setShown(Infinity)}>All runs</button>}

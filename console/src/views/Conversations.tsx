@@ -62,6 +62,7 @@ export function Conversations() {
                       <span className="what">
                         <strong>{titleOf(each)}</strong>
                         <small>{[each.workspace, each.model].filter(Boolean).join(" · ")}</small>
+                        {each.error && <small>{each.error}</small>}
                       </span>
                       <span className="figures">
                         <span>{count(each.steps, "step")}</span>

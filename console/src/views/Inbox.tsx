@@ -1,34 +1,42 @@
 import type { Summary } from "@handrail/client";
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { CheckCheck } from "lucide-react";
+import { useState } from "react";
 import { Link } from "wouter";
 import { ago } from "../format";
 import { Approval } from "../parts/Approval";
-import { Empty, Loaded } from "../parts/States";
-import { titleOf, useSession, useTitle, useWaiting } from "../session";
+import { Empty, Loaded, Loading, Problem } from "../parts/States";
+import { POLL_MS, titleOf, useSession, useTitle, useWaiting } from "../session";
 
 export function Inbox() {
-  const query = useWaiting();
+  const { data, error } = useWaiting();
+  const conversations = useArrivalOrder(data?.conversations ?? []);
   useTitle("Inbox");
   return (
     <div className="page narrow">
       <h1>Inbox</h1>
-      <Loaded query={query}>
-        {({ conversations, more }) => (
-          <>
-            {/* New ones come last, so that nothing moves under a finger. */}
-            {conversations
-              .toSorted((a, b) => Date.parse(a.updated_at) - Date.parse(b.updated_at))
-              .map((each) => (
-                <Waiting key={each.id} listed={each} />
-              ))}
-            {more && <p className="dim">More are waiting. They show as you answer these.</p>}
-            {!conversations.length && <Empty icon={CheckCheck} title="Nothing needs approval" />}
-          </>
-        )}
-      </Loaded>
+      {error && (
+        <Problem error={{ message: `It is not known what needs approval now. ${error.message}` }} />
+      )}
+      {conversations.map((each) => (
+        <Waiting key={each.id} listed={each} />
+      ))}
+      {data?.more && <p className="dim">More are waiting. They show as you answer these.</p>}
+      {!error &&
+        !conversations.length &&
+        (data ? <Empty icon={CheckCheck} title="Nothing needs approval" /> : <Loading />)}
     </div>
   );
+}
+
+/** A conversation keeps its place for as long as it is listed, and new ones come last. */
+function useArrivalOrder(listed: Summary[]): Summary[] {
+  const [shown] = useState(() => new Map<string, Summary>());
+  const ids = new Set(listed.map((each) => each.id));
+  for (const id of shown.keys()) if (!ids.has(id)) shown.delete(id);
+  for (const each of listed.toSorted((a, b) => Date.parse(a.updated_at) - Date.parse(b.updated_at)))
+    shown.set(each.id, each);
+  return [...shown.values()];
 }
 
 function Waiting({ listed }: { listed: Summary }) {
@@ -37,20 +45,32 @@ function Waiting({ listed }: { listed: Summary }) {
     queryKey: ["summary", listed.id, listed.seq],
     queryFn: () => client.summary(listed.id),
     placeholderData: keepPreviousData,
+    refetchInterval: ({ state }) => (state.error ? POLL_MS : false),
   });
+  // A parent repeats what its sub-agents ask, and they are listed themselves.
+  const own = query.data?.pending.filter((action) => !action.conversation);
+  if (own?.length === 0) return null;
   return (
     <article className="stack">
       <div className="row spread">
-        <h2>
-          <Link href={`/c/${listed.id}`}>{titleOf(listed)}</Link>
-        </h2>
+        <span className="what">
+          <h2>
+            <Link href={`/c/${listed.id}`}>{titleOf(listed)}</Link>
+          </h2>
+          <small>
+            {listed.workspace}
+            {listed.parent && (
+              <>
+                {" · "}a sub-agent of <Link href={`/c/${listed.parent}`}>{listed.parent}</Link>
+              </>
+            )}
+          </small>
+        </span>
         <span className="dim">{ago(listed.updated_at)}</span>
       </div>
       <Loaded query={query}>
-        {({ pending }) =>
-          pending.map((action) => (
-            <Approval key={action.action_id} id={listed.id} action={action} />
-          ))
+        {() =>
+          own!.map((action) => <Approval key={action.action_id} id={listed.id} action={action} />)
         }
       </Loaded>
     </article>

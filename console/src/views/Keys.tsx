@@ -1,8 +1,11 @@
 import type { Schemas } from "@handrail/client";
 import { useQuery } from "@tanstack/react-query";
+import { ActionButton } from "../parts/ActionButton";
+import { Badge } from "../parts/Badge";
+import { useConfirm } from "../parts/Confirmation";
 import { Choice, Field, Form, type Values } from "../parts/Forms";
 import { Loaded, Problem } from "../parts/States";
-import { useAct, useSession } from "../session";
+import { useAct, useSession, useWork } from "../session";
 
 const ROLES = { observe: "Observe", operate: "Operate", admin: "Admin" };
 const DAY_MS = 86_400_000;
@@ -20,27 +23,56 @@ export function Keys() {
     await query.refetch();
     return data!;
   });
-  const revoke = useAct(async (key_id: string) => {
-    await client.api.DELETE("/api/v1/keys/{key_id}", { params: { path: { key_id } } });
+  const confirm = useConfirm();
+  const change = useWork();
+  const revoke = async ({ id, name }: Schemas["KeyInfo"]) => {
+    const question = {
+      title: `Revoke the key ${name}?`,
+      detail: `The key ${id} stops working at once, for everybody who uses it.`,
+      answers: { yes: "Revoke it" },
+    };
+    if (!(await confirm(question))) return;
+    await client.api.DELETE("/api/v1/keys/{key_id}", { params: { path: { key_id: id } } });
     await query.refetch();
-  });
+  };
+  const turnOn = async ({ id, name }: Schemas["KeyInfo"]) => {
+    const question = {
+      title: `Turn on the key ${name}?`,
+      detail:
+        "It came from a backup. Turn it on only if nobody revoked it after that backup was made.",
+      answers: { yes: "Turn it on" },
+    };
+    if (!(await confirm(question))) return;
+    await client.api.PUT("/api/v1/keys/{key_id}/enabled", { params: { path: { key_id: id } } });
+    await query.refetch();
+  };
 
   return (
     <>
       <Loaded query={query}>
         {(keys) =>
-          keys.map(({ id, name, role, expires_at }) => (
-            <div className="row spread" key={id}>
+          keys.map((key) => (
+            <div className="row spread" role="group" aria-label={key.name} key={key.id}>
               <span className="what">
-                <strong>{name}</strong>
+                <strong>{key.name}</strong>
                 <small>
-                  {role} · {id} ·{" "}
-                  {expires_at ? `until ${new Date(expires_at).toLocaleDateString()}` : "no expiry"}
+                  {key.role} · {key.id} ·{" "}
+                  {key.expires_at
+                    ? `until ${new Date(key.expires_at).toLocaleDateString()}`
+                    : "no expiry"}
                 </small>
               </span>
-              <button onClick={() => confirm(`Revoke the key ${name}?`) && revoke.mutate(id)}>
-                Revoke
-              </button>
+              <fieldset className="row" disabled={change.isPending}>
+                {key.enabled === false && (
+                  <>
+                    <Badge tone="warn">Off: restored from a backup</Badge>
+                    <ActionButton onClick={() => change.mutate(() => turnOn(key))}>
+                      Turn on
+                    </ActionButton>
+                  </>
+                )}
+                <ActionButton onClick={() => change.mutate(() => revoke(key))}>Revoke</ActionButton>
+              </fieldset>
             </div>
           ))
         }
@@ -68,9 +100,9 @@ export function Keys() {
         <Field label="Days it lasts">
           <input name="days" type="number" min={1} max={36_500} placeholder="For ever" />
         </Field>
-        <button disabled={create.isPending}>Make a key</button>
+        <ActionButton disabled={create.isPending}>Make a key</ActionButton>
       </Form>
-      <Problem error={create.error ?? revoke.error} />
+      <Problem error={create.error ?? change.error} />
     </>
   );
 }

@@ -1,8 +1,10 @@
 import type { Schemas } from "@handrail/client";
 import { useState } from "react";
 import { useLocation } from "wouter";
+import { ActionButton } from "../parts/ActionButton";
 import { Choice, Dialog, Field, Form, type Values } from "../parts/Forms";
 import { ModelField } from "../parts/ModelField";
+import { SecretInput } from "../parts/SecretInput";
 import { useSavedSecrets } from "../parts/Secrets";
 import { Problem } from "../parts/States";
 import { useAct, useSession } from "../session";
@@ -59,7 +61,7 @@ export function NewConversation({ onClose }: { onClose: () => void }) {
                 <input name="branch" placeholder="The default" />
               </Field>
               <Field label="Token, if it is private">
-                <input name="token" type="password" autoComplete="off" />
+                <SecretInput name="token" />
               </Field>
             </>
           )}
@@ -113,9 +115,9 @@ export function NewConversation({ onClose }: { onClose: () => void }) {
           </div>
         )}
         <Problem error={create.error} />
-        <button className="primary" disabled={create.isPending}>
+        <ActionButton className="primary" disabled={create.isPending}>
           Start
-        </button>
+        </ActionButton>
       </Form>
     </Dialog>
   );

@@ -1,5 +1,6 @@
 import type { ReactNode } from "react";
 import { short } from "../format";
+import { ActionButton } from "../parts/ActionButton";
 import { Choice, Field, Form } from "../parts/Forms";
 import { SavedSecrets } from "../parts/Secrets";
 import { useSession, useTitle } from "../session";
@@ -30,7 +31,7 @@ export function Settings() {
           <Field label="Theme">
             <Choice options={THEMES} value={theme} onChange={(e) => setTheme(e.target.value)} />
           </Field>
-          <button onClick={() => setKey("")}>Sign out</button>
+          <ActionButton onClick={() => setKey("")}>Sign out</ActionButton>
         </div>
       </Section>
       <Section title="Models">
@@ -100,7 +101,9 @@ function Gateways() {
       {others.map((url) => (
         <div className="row spread" key={url}>
           <a href={url}>{url}</a>
-          <button onClick={() => keep(others.filter((each) => each !== url))}>Forget</button>
+          <ActionButton onClick={() => keep(others.filter((each) => each !== url))}>
+            Forget
+          </ActionButton>
         </div>
       ))}
       <Form
@@ -110,7 +113,7 @@ function Gateways() {
         <Field label="Another gateway">
           <input name="url" type="url" pattern="https?://.+" placeholder="https://…" required />
         </Field>
-        <button>Add</button>
+        <ActionButton>Add</ActionButton>
       </Form>
     </>
   );

@@ -6,7 +6,9 @@ import type { HandrailError } from "@handrail/client";
 
 export function SignIn({ error }: { error: Error | null }) {
   const [, setKey] = useStored("key");
-  const wrong = (error as HandrailError | null)?.status === 401;
+  // The gateway's own words say more about a key that is off after a restore.
+  const wrong =
+    (error as HandrailError | null)?.status === 401 && !error!.message.includes("backup");
   useTitle("Sign in");
   return (
     <main className="gate">

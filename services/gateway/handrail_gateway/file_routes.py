@@ -61,10 +61,18 @@ def add_file_routes(router: APIRouter) -> None:
     @router.get("/conversations/{id}/changes", response_model=ChangeList)
     @needs("observe")
     async def get_changes(
-        caller: Who, id: str, path: Path = "", since: Since = "start", after: After = ""
+        caller: Who,
+        id: str,
+        path: Path = "",
+        since: Since = "start",
+        after: After = "",
+        start: Annotated[Point | None, Query(alias="from")] = None,
+        to: Point | None = None,
     ) -> Response:
-        """The files that differ from the conversation's start, or from the repository's HEAD."""
-        return await _answer(caller, id, "changes", path, since=since, after=after)
+        """The files that differ from the start or from HEAD, or between two points."""
+        return await _answer(
+            caller, id, "changes", path, since=since, after=after, start=start, to=to
+        )
 
     @router.get("/conversations/{id}/diff", **giving("diff"))
     @needs("observe")

@@ -1,0 +1,137 @@
+import type { Schemas } from "@handrail/client";
+import { useQuery } from "@tanstack/react-query";
+import { useState, type ReactNode } from "react";
+import { count, visible } from "../format";
+import { ActionButton } from "../parts/ActionButton";
+import { Dialog } from "../parts/Forms";
+import { Loaded, Problem } from "../parts/States";
+import { at, useAct, useSession } from "../session";
+
+type Choices = Omit<Schemas["NewRewind"], "at" | "reviewed">;
+
+const UNATTRIBUTED = { keep: "Keep these changes", revert: "Undo these changes too" } as const;
+const CHANGED =
+  "The files changed after this preview was made, so nothing was rewound. Check the new preview.";
+
+interface Props {
+  id: string;
+  step: number;
+  onDone: () => void;
+  onClose: () => void;
+}
+
+/** Shows what a rewind would do to the files, and rewinds only while that is still true. */
+export function RewindDialog({ id, step, onDone, onClose }: Props) {
+  const { client } = useSession();
+  const [choices, setChoices] = useState<Choices>({ files: true, keep: [] });
+  const body = { at: `step:${step}`, ...choices };
+  const query = useQuery({
+    queryKey: ["rewind-preview", id, body],
+    enabled: choices.files,
+    gcTime: 0,
+    refetchOnWindowFocus: false,
+    refetchOnReconnect: false,
+    async queryFn({ signal }) {
+      const how = { ...at(id), body, signal };
+      return (await client.api.POST("/api/v1/conversations/{id}/rewind-previews", how)).data!;
+    },
+  });
+  const preview = query.data;
+  const rewind = useAct(async () => {
+    if (choices.files) {
+      const { data: fresh } = await query.refetch({ throwOnError: true });
+      if (JSON.stringify(fresh) !== JSON.stringify(preview)) throw new Error(CHANGED);
+    }
+    const how = { ...at(id), body: { ...body, reviewed: preview?.digest } };
+    await client.api.POST("/api/v1/conversations/{id}/rewinds", how);
+    onDone();
+  });
+  const choose = (change: Choices) => (rewind.reset(), setChoices({ ...choices, ...change }));
+  const undecided =
+    preview?.clashes?.count || (preview?.unattributed?.count && !choices.unattributed);
+
+  return (
+    <Dialog title={`Rewind to step ${step}`} onClose={onClose}>
+      <fieldset className="stack" disabled={rewind.isPending}>
+        <p>The agent forgets what came after. The log keeps all of it.</p>
+        <label className="row">
+          <input
+            type="checkbox"
+            checked={choices.files}
+            onChange={(event) => choose({ files: event.target.checked })}
+          />
+          Undo its changes to the files too. The present files are saved first.
+        </label>
+        {choices.files && (
+          <Loaded query={query}>
+            {({ restored, kept, clashes, unattributed, unprotected }) => (
+              <>
+                <Paths title="Will be undone" list={restored}>
+                  <p>These files are put back, or removed if they were not there.</p>
+                </Paths>
+                {!restored?.count && <p>No file will be changed.</p>}
+                <Paths title="Will be kept" list={kept}>
+                  <p>Somebody else made these changes, or you chose to keep them.</p>
+                </Paths>
+                <Paths title="Clashes" list={clashes}>
+                  <p>Undoing the agent's changes to these files would lose later work.</p>
+                  <ActionButton
+                    onClick={() => choose({ keep: [...choices.keep!, ...clashes!.paths!] })}
+                  >
+                    Leave these files as they are
+                  </ActionButton>
+                </Paths>
+                <Paths title="Author unknown" list={unattributed}>
+                  <p>It is not known whether the agent made these changes.</p>
+                  {(["keep", "revert"] as const).map((choice) => (
+                    <label className="row" key={choice}>
+                      <input
+                        type="radio"
+                        name="unattributed"
+                        checked={choices.unattributed === choice}
+                        onChange={() => choose({ unattributed: choice })}
+                      />
+                      {UNATTRIBUTED[choice]}
+                    </label>
+                  ))}
+                </Paths>
+                <Paths title="Not protected" list={unprotected}>
+                  <p>Checkpoints leave these out, so any changes to them cannot be undone.</p>
+                </Paths>
+              </>
+            )}
+          </Loaded>
+        )}
+        <Problem error={rewind.error === query.error ? null : rewind.error} />
+        <ActionButton
+          className="primary"
+          disabled={choices.files && Boolean(!preview || undecided)}
+          onClick={() => rewind.mutate()}
+        >
+          Rewind now
+        </ActionButton>
+      </fieldset>
+    </Dialog>
+  );
+}
+
+function Paths(props: { title: string; list?: Schemas["PathList"]; children: ReactNode }) {
+  const { paths = [], count: total = 0 } = props.list ?? {};
+  if (!total) return null;
+  return (
+    <section className="paths" aria-label={props.title}>
+      <h3>
+        {props.title} <small>{count(total, "path")}</small>
+      </h3>
+      <ul tabIndex={0}>
+        {paths.map((path) => (
+          <li key={path}>
+            <code>{visible(path)}</code>
+          </li>
+        ))}
+        {total > paths.length && <li>and {(total - paths.length).toLocaleString("en")} more</li>}
+      </ul>
+      {props.children}
+    </section>
+  );
+}

@@ -1,0 +1,100 @@
+import type { Summary } from "@handrail/client";
+import { useRef, useState, type KeyboardEvent } from "react";
+import { visible } from "../format";
+import { ActionButton } from "../parts/ActionButton";
+import { Form, submitOnEnter } from "../parts/Forms";
+import { Problem } from "../parts/States";
+import { useAct, useSession } from "../session";
+import type { Story } from "./story";
+import { useCommandQueue, type Entry } from "./useCommandQueue";
+
+/** The agent's own shell. Each command is judged and recorded like the agent's. */
+export function Terminal(props: { summary: Summary; story: Story; hasControl: boolean }) {
+  const { summary, story, hasControl } = props;
+  const { client } = useSession();
+  const queue = useCommandQueue(summary, story, hasControl);
+  const [draft, setDraft] = useState<Entry>({ text: "", isInput: false });
+  const history = useRef({ texts: [] as string[], at: 0 });
+  const interrupt = useAct(() => client.post(summary.id, "interrupt", {}));
+
+  // A line stays what it was begun as, even if the prompt would have changed meanwhile.
+  const isInput = draft.text ? draft.isInput : story.commandIsRunning;
+  const write = (text: string) => setDraft({ text, isInput });
+  const recall = (step: number) => {
+    const past = history.current;
+    past.at = Math.max(0, Math.min(past.texts.length, past.at + step));
+    write(past.texts[past.at] ?? "");
+  };
+  const enter = () => {
+    if (!draft.text.trim() && !isInput) return;
+    history.current.at = history.current.texts.push(draft.text);
+    queue.add({ text: draft.text, isInput });
+    write("");
+  };
+  const stop = () => {
+    queue.stop();
+    if (queue.busy) interrupt.mutate();
+    else if (story.commandIsRunning) queue.add({ text: "C-c", isInput: true });
+  };
+  const onKeyDown = (event: KeyboardEvent<HTMLTextAreaElement>) => {
+    const { selectionStart, selectionEnd, value } = event.currentTarget;
+    const { texts, at } = history.current;
+    const mayRecall = !value.includes("\n") || value === texts[at];
+    if (event.key === "ArrowUp" && mayRecall) recall(-1);
+    else if (event.key === "ArrowDown" && mayRecall) recall(1);
+    else if (event.key === "c" && event.ctrlKey && selectionStart === selectionEnd) stop();
+    else return submitOnEnter(event);
+    event.preventDefault();
+  };
+  const mayRetry = hasControl && queue.notRun[0]?.isInput === story.commandIsRunning;
+
+  return (
+    <>
+      {queue.notRun.length > 0 && (
+        <section className="queued" aria-label="Not run">
+          <small>These were not run, because what came before them did not complete.</small>
+          <Entries entries={queue.notRun} />
+          <div className="row">
+            <ActionButton disabled={!mayRetry} onClick={queue.retry}>
+              Run them now
+            </ActionButton>
+            <ActionButton onClick={queue.discard}>Discard them</ActionButton>
+          </div>
+        </section>
+      )}
+      {queue.waiting.length > 0 && (
+        <section className="queued" aria-label="Waiting to run">
+          <small>These run next, in order. Ctrl-C holds them back.</small>
+          <Entries entries={queue.waiting} />
+        </section>
+      )}
+      {hasControl && (
+        <Form className="composer terminal" onValues={enter}>
+          <b aria-hidden>{isInput ? "input>" : "$"}</b>
+          <textarea
+            aria-label="Command"
+            rows={1}
+            autoCapitalize="off"
+            autoComplete="off"
+            autoCorrect="off"
+            spellCheck={false}
+            autoFocus
+            value={draft.text}
+            onChange={(event) => write(event.target.value)}
+            onKeyDown={onKeyDown}
+          />
+          <ActionButton>Run</ActionButton>
+        </Form>
+      )}
+      <Problem error={queue.error ?? interrupt.error} />
+    </>
+  );
+}
+
+function Entries({ entries }: { entries: Entry[] }) {
+  return entries.map(({ text, isInput }, n) => (
+    <pre key={n}>
+      {isInput ? "input>" : "$"} {visible(text)}
+    </pre>
+  ));
+}

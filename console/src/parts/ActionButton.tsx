@@ -1,0 +1,33 @@
+import { useLayoutEffect, useRef, type ComponentProps } from "react";
+import { SettlingGuard } from "./settling";
+
+/**
+ * The button for every control that changes something. It takes no click that could have been meant
+ * for something else. Without `onClick`, it submits its form.
+ */
+export function ActionButton({ onClick, ...rest }: Omit<ComponentProps<"button">, "ref" | "type">) {
+  const button = useRef<HTMLButtonElement>(null);
+  const guard = useRef<SettlingGuard>(null);
+  useLayoutEffect(() => {
+    const made = (guard.current = new SettlingGuard(button.current!));
+    return () => made.close();
+  }, []);
+  return (
+    <button
+      {...rest}
+      ref={button}
+      type={onClick ? "button" : "submit"}
+      onClick={(event) => {
+        // The browser reports Enter in a field as a click on the form's button, with no pointer.
+        const byEnter =
+          !onClick && !event.detail && document.activeElement instanceof HTMLInputElement;
+        const accepted = byEnter
+          ? guard.current!.acceptEnterInField()
+          : guard.current!.acceptClick();
+        // A second click of a double click counts for nothing, however slow the system allows it.
+        if (accepted && event.detail < 2) onClick?.(event);
+        else event.preventDefault();
+      }}
+    />
+  );
+}

@@ -1,0 +1,104 @@
+/**
+ * Decides when a button may take a click.
+ *
+ * A click is aimed at what the person saw a moment ago. So a button is unsettled, and takes no
+ * click, for a short time after it has appeared, moved, changed its text, been uncovered or been
+ * clicked. `aria-disabled` shows that state. Scrolling is not a move, as the person does it.
+ */
+
+const SETTLE_MS = 600;
+const MOVE_PIXELS = 4;
+
+interface Point {
+  x: number;
+  y: number;
+}
+
+interface Appearance {
+  text: string | null;
+  reachable: boolean;
+  onScreen: Point;
+  /** Where the button would be if nothing were scrolled. */
+  inLayout: Point;
+  /** The height of all that scrolls around the button. A change can scroll it unasked. */
+  extent: number;
+}
+
+const watched = new Set<SettlingGuard>();
+
+export class SettlingGuard {
+  private appearance: Appearance;
+  private timer?: number;
+  private usedAt = -Infinity;
+
+  constructor(private readonly button: HTMLButtonElement) {
+    this.appearance = appearanceOf(button);
+    this.unsettle();
+    watched.add(this);
+  }
+
+  close() {
+    watched.delete(this);
+    clearTimeout(this.timer);
+  }
+
+  /** Whether a click counts. A refused click starts the wait again, so no burst gets through. */
+  acceptClick(): boolean {
+    this.check();
+    const settled = this.timer === undefined;
+    if (settled) this.usedAt = performance.now();
+    this.unsettle();
+    return settled;
+  }
+
+  /** Enter in a form's field is not aimed at the button, so only a repeat is refused. */
+  acceptEnterInField(): boolean {
+    const isRepeat = performance.now() - this.usedAt < SETTLE_MS;
+    this.usedAt = performance.now();
+    this.unsettle();
+    return !isRepeat;
+  }
+
+  check() {
+    const [before, now] = [this.appearance, appearanceOf(this.button)];
+    const byScrolling = !apart(before.inLayout, now.inLayout) && before.extent === now.extent;
+    const moved = apart(before.onScreen, now.onScreen) && !byScrolling;
+    this.appearance = now;
+    if (moved || before.text !== now.text || before.reachable !== now.reachable) this.unsettle();
+  }
+
+  unsettle() {
+    clearTimeout(this.timer);
+    this.button.ariaDisabled = "true";
+    this.timer = setTimeout(() => {
+      this.timer = undefined;
+      this.button.ariaDisabled = null;
+    }, SETTLE_MS);
+  }
+}
+
+function appearanceOf(button: HTMLButtonElement): Appearance {
+  const { x, y } = button.getBoundingClientRect();
+  const inLayout = { x, y };
+  let extent = 0;
+  for (let outer = button.parentElement; outer; outer = outer.parentElement) {
+    inLayout.x += outer.scrollLeft;
+    inLayout.y += outer.scrollTop;
+    extent += outer.scrollHeight - outer.clientHeight;
+  }
+  const covered = [...document.querySelectorAll("dialog[open]")].at(-1)?.contains(button) === false;
+  const reachable = !covered && button.checkVisibility({ visibilityProperty: true });
+  return { text: button.textContent, reachable, onScreen: { x, y }, inLayout, extent };
+}
+
+const apart = (a: Point, b: Point) => Math.hypot(a.x - b.x, a.y - b.y) > MOVE_PIXELS;
+const checkAll = () => watched.forEach((guard) => guard.check());
+
+new MutationObserver(checkAll).observe(document.body, {
+  subtree: true,
+  childList: true,
+  characterData: true,
+  attributeFilter: ["class", "data-pane", "hidden", "open", "style"],
+});
+for (const name of ["input", "resize", "scroll"]) addEventListener(name, checkAll, true);
+document.addEventListener("visibilitychange", () => watched.forEach((guard) => guard.unsettle()));
