@@ -17,5 +17,5 @@ async def upload_masker(settings: Settings, folder: Path, secrets: KnownSecrets)
     """For the given secrets, the folder's credentials, and what runs in that folder have had."""
     history = FolderHistory(settings.home, settings.tenant, partial(keys.secrets_key, settings))
     found = await asyncio.to_thread(scan, folder, settings.home)
-    values = [*secrets.values.items(), *history.read(folder), *found]
-    return FingerprintMasker(values, secrets.fingerprints)
+    given, fingerprints = secrets
+    return FingerprintMasker([*given.items(), *history.read(folder), *found], fingerprints)

@@ -12,6 +12,7 @@ from handrail_runtime.checkpoints.store import Store
 from handrail_runtime.checkpoints.tracker import most_telling
 from handrail_runtime.files import history
 from handrail_runtime.files.bounds import Bounds
+from handrail_runtime.files.conversions import as_committed
 from handrail_runtime.files.spool import Spool
 from handrail_runtime.files.views import Tree
 from handrail_schemas.errors import Invalid
@@ -36,6 +37,7 @@ def compare(
         if query.since == "HEAD":
             own, store = store, exits.enter_context(closing(history.beside(store)))
             before = history.head(view, store)
+            after = as_committed(store, view, before, after)
             withheld = withheld_changes.since_commit(own, store, before, now)
         else:
             before = ordinary(store, first, set())
