@@ -1,5 +1,6 @@
 """What each conversation is doing in a folder. It is on disk, for all workers of a host to read."""
 
+import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -33,17 +34,24 @@ class Activity(BaseModel):
 
 class ActivityRecords:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._folder = store, store.folder / FOLDER
 
     def read(self, conversation: str) -> Activity:
-        with suppress(OSError, ValidationError):
-            data = (self._store.folder / FOLDER / conversation).read_bytes()
-            return Activity.model_validate_json(data)
+        with suppress(OSError, ValidationError), open(self._folder / conversation, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            return Activity.model_validate_json(file.read())
         return Activity()
 
     def write(self, conversation: str, activity: Activity) -> None:
+        """In place, because ext4 starts a write to the disk for a file that replaces another."""
+        path, data = self._folder / conversation, activity.model_dump_json().encode()
         with suppress(OSError):  # a full disk also fails the checkpoint, which says so
-            self._store.keep(f"{FOLDER}/{conversation}", activity.model_dump_json().encode())
+            if not path.exists():
+                self._store.keep(f"{FOLDER}/{conversation}", data)
+                return
+            with open(path, "r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.write(data.ljust(os.fstat(file.fileno()).st_size))
 
     def descendants(self, activity: Activity) -> Iterator[tuple[str, Activity]]:
         """The sub-agents, at any depth, that have worked in this folder."""
@@ -54,7 +62,7 @@ class ActivityRecords:
 
     def others(self, than: set[str]) -> Iterator[Activity]:
         """Records that are older than any action or job can be are deleted on the way."""
-        with suppress(OSError), os.scandir(self._store.folder / FOLDER) as entries:
+        with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
                 with suppress(OSError):
                     if entry.stat().st_mtime < time.time() - 2 * TIMEOUT_SECONDS:
