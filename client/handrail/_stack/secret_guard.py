@@ -62,14 +62,13 @@ class GuardedConversations(Conversations):
     async def _masked_by_fingerprints(self, text: str) -> str:
         """One saved secret must not keep a whole tenant from queueing work for its runtimes."""
         from handrail_runtime.fingerprints import FingerprintMasker
-        from handrail_runtime.typed_text import mask_whole_text
 
         try:
             known = await self.saved_fingerprints.current()
         except Unavailable as error:
             raise Unavailable(f"The text cannot be checked for saved secrets. {error}") from None
         masker = FingerprintMasker((), known.fingerprints)
-        return await asyncio.to_thread(mask_whole_text, masker, text)
+        return await asyncio.to_thread(masker.whole_text, text)
 
     async def _ask(self, query: MaskQuery) -> MaskAnswer:
         if self._secrets_key is None:

@@ -134,6 +134,10 @@ class Masker:
     def text(self, text: str) -> str:
         return self.mask(text.encode(errors="replace")).decode(errors="replace") if self else text
 
+    def whole_text(self, text: str) -> str:
+        """For a text that was not cut, and so may merely end as a secret begins."""
+        return self.text(f"{text}\x03").removesuffix("\x03")
+
     def unmask(self, text: str, original: str) -> str:
         """Puts back into `text` what its marks stand for in `original`, which was shown masked.
 

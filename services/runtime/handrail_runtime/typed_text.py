@@ -5,7 +5,6 @@ from handrail_bus.log import Log
 from handrail_bus.session import Session
 from handrail_runtime.credentials.registry import CredentialRegistry
 from handrail_runtime.fingerprints import fingerprints_of
-from handrail_runtime.masking import Masker
 from handrail_runtime.vault import Vault, VaultConfig
 from handrail_schemas.masking_query import (
     PAGE_FINGERPRINTS,
@@ -15,9 +14,6 @@ from handrail_schemas.masking_query import (
     MaskQuery,
 )
 
-_END = "\x03"
-"""Keeps a text that merely ends as a secret begins from being taken for output that was cut."""
-
 
 async def mask_typed_text(
     log: Log, config: VaultConfig, registry: CredentialRegistry, data: bytes
@@ -26,11 +22,7 @@ async def mask_typed_text(
     session = Session(log, query.conversation, "runtime")
     session.state = await Conversations(log).load(query.conversation)
     masker = await Vault(session, log.blobs, config, registry).masker()
-    return MaskAnswer(text=mask_whole_text(masker, query.text))
-
-
-def mask_whole_text(masker: Masker, text: str) -> str:
-    return masker.text(text + _END).removesuffix(_END)
+    return MaskAnswer(text=masker.whole_text(query.text))
 
 
 async def saved_fingerprints(

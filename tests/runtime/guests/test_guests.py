@@ -17,6 +17,8 @@ from handrail_runtime.network import proxy
 from handrail_runtime.network.model_route import ModelRoute
 from handrail_schemas.limits import GUEST_REQUESTS
 from tests.support.bus import add, at_rest, history
+from tests.support.credentials import Search, made_up, pem
+from tests.support.folders import write
 from tests.support.http import server
 from tests.support.processes import kill, named
 from tests.support.stack import begin, payloads, serving
@@ -86,6 +88,30 @@ async def test_the_key_is_added_outside_and_only_for_the_model(log, workspace, h
     assert seen == [("/v1/chat/completions", [f"Bearer {KEY}"])]
     whole = str(await history(log, id))
     assert ("an answer" in whole, "MODEL=http" in whole, KEY in whole) == (True, True, False)
+
+
+async def test_what_it_reads_by_itself_is_masked_for_its_model(log, workspace, hosting):
+    seen, value, body = [], made_up("value"), made_up("key", 150)
+
+    async def provider(request):
+        seen.append(await request.read())
+        return web.Response(text="an answer")
+
+    held = {".env": f"PORT=1\nTOKEN={value}\n", "id_rsa": pem(body)}
+    write(workspace, held | {"asked": json.dumps({"read": [*held.values()]}), "plain": '{"a":1}'})
+    ways = ["", "-H 'Transfer-Encoding: chunked'", "-H 'Expect: 100-continue'"]
+    posts = [f"--data-binary @asked {way}" for way in ways]
+    posts += ["-d @plain", "--data-binary @.env", "-d @asked -H 'Content-Encoding: gzip'"]
+    async with (
+        server(provider) as url,
+        hosting(*(f"do curl -s {each} $MODEL/messages" for each in posts), url=url) as id,
+    ):
+        assert (await at_rest(log, id)).status == "finished"
+    shown = "PORT=1\nTOKEN=<secret:TOKEN>\n"
+    assert [json.loads(each)["read"][0] for each in seen[:3]] == [shown] * 3
+    assert seen[3:] == [b'{"a":1}', shown.encode()]
+    assert not Search({"value": value, "key": body})(*seen)
+    assert "a compressed request cannot be masked" in str(await history(log, id))
 
 
 async def test_it_is_interrupted_steered_and_started_anew(log, workspace, hosting):

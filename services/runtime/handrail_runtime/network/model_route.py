@@ -21,6 +21,9 @@ _DROPPED = (
     b"authorization",
     b"x-api-key",
     b"x-goog-api-key",
+    b"content-length",
+    b"transfer-encoding",
+    b"expect",
 )
 
 
@@ -38,7 +41,7 @@ class ModelRoute:
         return url.hostname or "", url.port or (443 if secure else 80), secure
 
     def request(self, head: bytes) -> bytes | None:
-        """As the provider should get it. None if it is not for a model."""
+        """The head for the provider, which `with_body` completes. None if it is not for a model."""
         first, *headers = head[:-4].split(b"\r\n")
         if not _ALLOWED.fullmatch(line := first.decode("latin-1")):
             return None
@@ -55,4 +58,8 @@ class ModelRoute:
         # One that is folded onto the line before would become a part of ours.
         kept = [h for h in headers if re.match(rb"[\w-]+:[^\r\n]*\Z", h)]
         kept = [each for each in kept if each.partition(b":")[0].lower() not in dropped]
-        return b"\r\n".join([*map(str.encode, ours), *kept, b"", b""])
+        return b"\r\n".join([*map(str.encode, ours), *kept, b""])
+
+
+def with_body(request: bytes, body: bytes) -> bytes:
+    return b"%sContent-Length: %d\r\n\r\n%s" % (request, len(body), body)

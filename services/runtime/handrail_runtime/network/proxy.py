@@ -13,12 +13,14 @@ from urllib.parse import urlsplit
 
 from handrail_bus.tasks import stop
 from handrail_runtime.masking import Masker
-from handrail_runtime.network.model_route import ModelRoute
+from handrail_runtime.network.model_body import BadBody, masked_body, read_body
+from handrail_runtime.network.model_route import ModelRoute, with_body
 from handrail_runtime.supervisor.protocol import Grant, SandboxFailed, Target
 from handrail_schemas import limits
 from handrail_schemas.errors import one_line
 
 HEAD_SECONDS = CONNECT_SECONDS = 30
+BODIES_AT_ONCE = 4
 _HOP_BY_HOP = (b"proxy-", b"connection:", b"keep-alive:", b"host:")
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -40,6 +42,7 @@ class Proxy:
         self._grants: dict[Target, asyncio.Future[Grant]] = {}
         self._links: set[asyncio.Task[None]] = set()
         self._server: asyncio.Server | None = None
+        self._reading_bodies = asyncio.Semaphore(BODIES_AT_ONCE)
 
     async def listen(self, pid: int, port: int) -> None:
         listener = await asyncio.to_thread(_listener_inside, pid, port)
@@ -85,10 +88,13 @@ class Proxy:
             async with asyncio.timeout(HEAD_SECONDS):
                 head = await reader.readuntil(b"\r\n\r\n")
             if self.model and (request := self.model.request(head)):
+                request = with_body(request, await self._model_body(head, reader, writer))
                 far_reader, far = await _reach(*self.model.address)
-            else:
-                target, request = _read_head(head)
-                far_reader, far = await _connect(await self._leave_for(target))
+                far.write(request)
+                await asyncio.gather(_end_with(reader, far), _copy(far_reader, writer))
+                return
+            target, request = _read_head(head)
+            far_reader, far = await _connect(await self._leave_for(target))
             if request:
                 far.write(request)
             else:
@@ -102,6 +108,15 @@ class Proxy:
         finally:
             for each in filter(None, (writer, far)):
                 each.close()
+
+    async def _model_body(
+        self, head: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> bytes:
+        try:
+            async with self._reading_bodies, asyncio.timeout(HEAD_SECONDS):
+                return masked_body(head, await read_body(head, reader, writer), self.masker)
+        except BadBody as error:
+            raise Refusal("400 Bad request", str(error)) from None
 
     async def _leave_for(self, target: Target) -> Grant:
         if target not in self._grants:
@@ -193,6 +208,17 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         writer.write_eof() if writer.can_write_eof() else writer.close()
     except OSError:
         writer.close()
+
+
+async def _end_with(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Passes on only the end of the stream. Anything else that follows a request is not masked."""
+    with suppress(OSError):
+        while await reader.read(1 << 16):
+            pass
+        if writer.can_write_eof():
+            writer.write_eof()
+            return
+    writer.close()
 
 
 def _listener_inside(pid: int, port: int) -> socket.socket:
