@@ -78,8 +78,13 @@ class Seat:
         The same request, if a crash has left it unfinished, is completed and not made again.
         """
         pending = self.state.rewinding.rewind if self.state.rewinding else None
-        if pending is None or (pending.to, pending.files) != (asked.to, asked.files):
+        if pending is None:
             await self.say(asked)
+        elif not _repeats(asked, pending):
+            raise Refused(
+                f"A rewind to {pending.to} is not finished, and its choices cannot be changed. "
+                "Ask for it again with no other choices. It can be undone afterwards."
+            )
         if staffed:
             await staffed()
         while self.state.rewinding:
@@ -92,3 +97,12 @@ class Seat:
     async def _next(self) -> Item:
         self._see(item := await anext(self._items))
         return item
+
+
+def _repeats(asked: p.Rewind, pending: p.Rewind) -> bool:
+    """A choice may be left out the second time, as it may have been an answer to a question."""
+    return (
+        (asked.to, asked.files) == (pending.to, pending.files)
+        and asked.unattributed in (None, pending.unattributed)
+        and (not asked.keep or set(asked.keep) == set(pending.keep))
+    )

@@ -4,13 +4,15 @@ import stat
 
 import pytest
 
-from handrail import HandrailError
-from handrail.testing import call
+from handrail import Agent, AsyncConversation, HandrailError
+from handrail.testing import ScriptedModel, call
+from handrail_bus import rewinds
+from handrail_bus.conversations import Conversations
 from handrail_runtime.custody import Custody
 from handrail_schemas import limits
 from tests.support.folders import contents, repository, write
 from tests.support.processes import running
-from tests.support.stack import FINISH, HOLD, delegate, sh
+from tests.support.stack import FINISH, HOLD, delegate, in_turn, results, sh
 from tests.support.waiting import eventually
 
 TEXT = "".join(f"line {n}\n" for n in range(1, 10))
@@ -111,6 +113,31 @@ async def test_small_ignored_files_come_back_and_the_others_are_named(talk, work
         "oops\n",
     )
     assert found == small | {"later.ini": "later"}
+
+
+async def test_a_repository_that_was_deleted_is_named_and_a_fork_has_it(talk, workspace):
+    repository(workspace / "library", {"a": "a"})
+    look = sh("git -C library log --format=%s")
+    run = await finished(talk, in_turn(sh("rm -rf library"), look))
+    done = await run.rewind("step:0")
+    assert (done.payload["unprotected"], done.payload["files"]) == (["library/.git"], ["library/a"])
+    fork = await talk(id=await run.fork("step:0"))
+    await fork.run()
+    assert results(talk.model)[0].startswith("First")
+
+
+async def test_an_unfinished_rewind_is_not_taken_for_one_with_other_choices(talk, workspace, log):
+    with ScriptedModel([sh("touch a b"), FINISH]) as model:
+        async with AsyncConversation(Agent(model.name, base_url=model.url), workspace) as first:
+            await first.send_message("task")
+            id = (await first.run()).id
+    asked = await rewinds.request(Conversations(log), id, "step:0", unattributed="revert")
+    await Conversations(log).post(id, asked)  # No runtime is there to do it.
+    run = await talk(id=id)
+    for choices in ({"keep": ["a"]}, {"unattributed": "keep"}, {"files": False}):
+        with pytest.raises(HandrailError, match="its choices cannot be changed"):
+            await run.rewind("step:0", **choices)
+    assert (await run.rewind("step:0")).payload["files"] == ["a", "b"]
 
 
 async def test_modes_come_back_as_they_were(talk, workspace):

@@ -7,7 +7,7 @@ that takes over after a crash reports the rewind without making it a second time
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -60,8 +60,7 @@ def undo_files(
     """Undo the changes between two snapshots, unless the receipt shows that done. It blocks."""
     with transaction(data, folder, "rewind") as current, SnapshotReader(store) as reader:
         if not receipt.exists():
-            target, saved = (reader.listing(record.trees[snapshot]) for snapshot in span)
-            plan = _plan(reader, record, target, saved, LiveFolder(folder), asked)
+            plan = _plan(reader, record, span, lambda _: LiveFolder(folder), asked)
             summary = plan.preview()
             if refusal := summary.refusal(asked):
                 raise Conflict(refusal)
@@ -86,22 +85,29 @@ def preview_undo(
     store: Store, folder: Path | None, record: Record, span: tuple[str, str], asked: Rewind
 ) -> RewindPreview:
     """Goes by the second snapshot, as a job may still be writing in the folder. It blocks."""
+
+    def present(saved: Listing) -> Present:
+        return RecordedFolder(saved, folder) if folder else saved
+
     with SnapshotReader(store) as reader:
-        target, saved = (reader.listing(record.trees[snapshot]) for snapshot in span)
-        present = RecordedFolder(saved, folder) if folder else saved
-        return _plan(reader, record, target, saved, present, asked).preview()
+        return _plan(reader, record, span, present, asked).preview()
 
 
 def _plan(
     reader: SnapshotReader,
     record: Record,
-    target: Listing,
-    saved: Listing,
-    present: Present,
+    span: tuple[str, str],
+    present: Callable[[Listing], Present],
     asked: Rewind,
 ) -> UndoPlan:
+    """`present` gives the files to change, from their latest snapshot."""
+    then, now = (record.trees[snapshot] for snapshot in span)
+    target, saved = reader.listing(then), reader.listing(now)
     found = histories(reader, record, target, saved)
-    return plan_undo(reader, found, target, saved, present, asked)
+    plan = plan_undo(reader, found, target, saved, present(saved), asked)
+    # A rewind never writes git's data, so it cannot bring back a repository that has gone.
+    plan.unprotected |= reader.repositories(then) - reader.repositories(now)
+    return plan
 
 
 @dataclass

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import IO, Self
 
 from handrail_runtime.changesets.states import UNKNOWN, Change, PathState
-from handrail_runtime.checkpoints.layout import blob_id, lineage
+from handrail_runtime.checkpoints.layout import META, blob_id, lineage
+from handrail_runtime.checkpoints.listing import list_tree
 from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_runtime.checkpoints.versions import Version, Versions
 
@@ -55,6 +56,11 @@ class SnapshotReader:
             {p: self._state(p, each) for p, each in contents.paths.items() if p not in hidden},
             frozenset(hidden | contents.unprotected.keys()),
         )
+
+    def repositories(self, tree: str) -> set[str]:
+        """The `.git` folders that the snapshot has."""
+        paths = (item.path for item in list_tree(self.store, tree, [META]).items)
+        return {path.removesuffix("/HEAD") for path in paths if f"/{path}".endswith("/.git/HEAD")}
 
     def changes(self, old: str, new: str) -> list[Change]:
         """Leaves out the paths that either snapshot does not protect."""
