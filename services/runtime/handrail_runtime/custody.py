@@ -292,6 +292,10 @@ class Custody:
                 f"The workspace {path} does not exist any more: it was deleted or moved while the "
                 "agent was at work. Put it back, and resume."
             )
+        try:
+            check_workspace(path, self._data, self._roots)
+        except BadWorkspace as error:  # resuming would not help
+            raise WorkspaceChanged(str(error)) from None
         raise WorkspaceChanged(
             f"The workspace {path} was replaced by another folder while the agent was at work. "
             "Resume to go on in the folder that is there now."
