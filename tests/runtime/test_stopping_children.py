@@ -2,6 +2,7 @@
 
 import pytest
 
+from handrail_bus import conversations
 from handrail_bus.conversations import Conversations
 from handrail_schemas.summary import summarize
 from tests.support.bus import add, at_rest, reach
@@ -92,6 +93,15 @@ async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspa
         else:
             await add(log, ann if "child" in then else id, "user.resume")
             await carries_on(log, id, workspace, model)
+
+
+async def test_under_the_first_rules_such_a_failure_ends_the_children(log, workspace, monkeypatch):
+    monkeypatch.setattr(conversations, "RULES", 1)
+    async with serving(log), scripted(log, workspace, FAMILY) as (id, _):
+        ann = await ann_at_work(log, id, workspace)
+        work = f"execute:{(await Conversations(log).load(id)).claimed.id}"
+        await add(log, id, "runtime.error", work=work, code="internal", message="It broke.")
+        assert (await at_rest(log, ann)).phase == "interrupted"
 
 
 async def test_a_message_to_the_parent_reaches_the_children_before_they_act_again(log, workspace):

@@ -55,9 +55,15 @@ class Parent:
             )
             for index, errand in enumerate(call.tasks)
         ]
-        async with AsyncExitStack() as exits:
-            tasks = [await exits.enter_async_context(background(ward.mind())) for ward in wards]
-            await asyncio.gather(*tasks)
+        try:
+            async with AsyncExitStack() as exits:
+                tasks = [await exits.enter_async_context(background(each.mind())) for each in wards]
+                await asyncio.gather(*tasks)
+        except BaseException as error:
+            # Under the first rules a failure ends the call, and nobody would hear the children.
+            if state.rules < 2 and (action.result or isinstance(error, Exception)):
+                await asyncio.gather(*(ward.abandon() for ward in wards))
+            raise
         accounts = [await self._account(ward, OUTPUT_CHARS // count) for ward in wards]
         finished = any(ward.child.phase == "finished" for ward in wards)
         outcome: Outcome = "interrupted" if action.interrupted else "done" if finished else "failed"

@@ -16,6 +16,7 @@ from handrail_bus.tasks import first
 from handrail_runtime.delegation import terms
 from handrail_runtime.outages import patiently
 from handrail_schemas import budgets, payloads as p
+from handrail_schemas.errors import Unavailable
 from handrail_schemas.events import Body, Event, content
 from handrail_schemas.fold import fold
 from handrail_schemas.limits import FORWARDED_CHARS
@@ -70,6 +71,13 @@ class Ward:
 
     async def mind(self) -> None:
         await first(self._follow(), self._steer())
+
+    async def abandon(self) -> None:
+        """Interrupt the child without waiting for it, as its parent's call is over."""
+        if self.child.phase in ("running", "paused"):
+            body = Body(schema_version=SCHEMA_VERSION, idempotency_key="abandoned", payload={})
+            with suppress(Unavailable):
+                await self._session.log.append(self.child.id, "parent", "interrupt", body)
 
     async def _follow(self) -> None:
         async with aclosing(self._session.log.follow(self.child.id)) as events:
