@@ -1,15 +1,21 @@
 """Runs that are stopped from outside: by Ctrl-C at a sub-agent's approval, or by a closed lid."""
 
+import json
+import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pexpect
 import psutil
 import pytest
 
+from handrail.testing import call
 from tests.support.processes import processes_under
 from tests.support.stack import FINISH, HOLD, delegate, results, sh, told
 from tests.support.waiting import wait_until
+
+ODD_SERVER = Path(__file__).parents[1] / "mcp" / "odd_server.py"
 
 
 @pytest.mark.parametrize(("key", "resumed"), [("c", "root"), ("c", "child"), ("d", "root")])
@@ -37,17 +43,22 @@ def test_leaving_at_a_childs_approval_keeps_the_child(cli, workspace, key, resum
 @pytest.mark.parametrize(
     ("gap", "budget", "timeout", "who"),
     [
-        (12, 11, 10, "ann"),
+        (16, 15, 12, "ann"),
         pytest.param(60, 40, 30, "task", marks=pytest.mark.slow),
     ],
 )
 def test_time_in_which_everything_is_frozen_does_not_count(
     cli, workspace, tmp_path, gap, budget, timeout, who
 ):
-    waiting = [sh(HOLD, timeout=timeout), FINISH]
-    model = cli.scripts({"task": [delegate("ann"), FINISH]} | {who: waiting})
-    run = cli.start("run", "task", "--max-seconds", budget)
-    wait_until((workspace / "begun").exists)
+    (workspace / "odd_server.py").write_text(ODD_SERVER.read_text())
+    odd = {"command": sys.executable, "args": ["-S", "odd_server.py"], "timeout": timeout}
+    (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"odd": odd}}))
+    others = ["mia"] if who == "ann" else []
+    script = {"task": [delegate("ann", *others), FINISH], who: [sh(HOLD, timeout=timeout), FINISH]}
+    script["mia"] = [call("mcp__odd__sh", text=HOLD.replace("begun", "mia") + "; echo ok"), FINISH]
+    model = cli.scripts(script)
+    run = cli.start("run", "task", "--max-seconds", budget, "--confirm", "never")
+    wait_until(lambda: all((workspace / name).exists() for name in ("begun", *others)))
     everything = processes_under(tmp_path)
     for signal, pause in ((psutil.Process.suspend, gap), (psutil.Process.resume, 1)):
         for process in everything:
@@ -59,3 +70,4 @@ def test_time_in_which_everything_is_frozen_does_not_count(
     assert "Killed" not in told(model, who)[0]
     assert "ran out of time" not in results(model)[0]
     assert 0 < cli.latest()["seconds"] < budget
+    assert [told(model, name)[0].split()[0] for name in others] == ["ok"] * len(others)

@@ -4,12 +4,10 @@ A function runs in the user's process, which takes the call on the log, says the
 at it, and seals its result. Nothing is remembered here, so any runtime can take over the wait.
 """
 
-import asyncio
-import time
 from base64 import b64decode, b64encode
 from contextlib import suppress
 
-from handrail_bus import sealing
+from handrail_bus import awake, sealing
 from handrail_bus.session import Session
 from handrail_runtime.masking import Masker
 from handrail_runtime.outages import patiently
@@ -38,7 +36,7 @@ def server_for(state: State, tool: tools.Tool) -> str:
 
 
 async def await_function(session: Session, action: Action, key: bytes, vault: Vault) -> Observation:
-    deadline = time.monotonic() + limits.FUNCTION_SECONDS
+    deadline = awake.clock().monotonic() + limits.FUNCTION_SECONDS
     while not action.result:
         held = action.handling
         if held and held.sealed:
@@ -47,7 +45,7 @@ async def await_function(session: Session, action: Action, key: bytes, vault: Va
             return _said(action, "failed", "Not run: the program that has this tool is gone.")
         if action.interrupted:
             return _said(action, "interrupted", "It may still run." if held else "Not run.")
-        if time.monotonic() > deadline:
+        if awake.clock().monotonic() > deadline:
             late = f"it has not returned in {limits.FUNCTION_SECONDS} seconds"
             return unknown(action.id, late).observation()
         if not await _hears_of(session, action):
@@ -64,7 +62,7 @@ async def _hears_of(session: Session, action: Action) -> bool:
     before = action.handling
     while True:
         with suppress(TimeoutError):
-            async with asyncio.timeout(limits.FUNCTION_SILENCE_SECONDS):
+            async with awake.timeout(limits.FUNCTION_SILENCE_SECONDS):
                 await session.until(lambda: action.handling is not before or action.interrupted)
             return True
         with suppress(Unavailable):

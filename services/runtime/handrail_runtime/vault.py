@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
-from handrail_bus import sealing
+from handrail_bus import awake, sealing
 from handrail_bus.blobs import Blobs
 from handrail_bus.session import Session
 from handrail_runtime.credentials.registry import CredentialRegistry
@@ -161,7 +161,7 @@ class Vault:
             raise LookupFailed(f"HANDRAIL_SECRET_COMMAND did not start: {error.strerror}") from None
         try:
             assert process.stdout
-            async with asyncio.timeout(limits.LOOKUP_SECONDS):
+            async with awake.timeout(limits.LOOKUP_SECONDS):
                 said = b""
                 while piece := await process.stdout.read(limits.SECRET_BYTES):
                     if len(said := said + piece) > 4 * limits.SECRET_BYTES:

@@ -8,6 +8,7 @@ from copy import deepcopy
 from importlib.resources import files
 from typing import Any
 
+from handrail_bus import awake
 from handrail_bus.logs import logger
 from handrail_bus.tasks import plugged
 from handrail_schemas import limits
@@ -28,7 +29,7 @@ Complete = Callable[[str, str], Awaitable[tuple[str, Cost]]]
 async def consult(advisers: dict[str, Adviser], call: Call, workspace: str) -> Sequence[Opinion]:
     async def one(name: str, adviser: Adviser) -> Opinion:
         try:
-            async with asyncio.timeout(limits.OPINION_SECONDS):
+            async with awake.timeout(limits.OPINION_SECONDS):
                 return await adviser(call, workspace)
         except TimeoutError:
             return failed(name, "it took too long"), None

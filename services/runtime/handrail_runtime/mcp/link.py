@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from mcp.client import Client, MCPMessage, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
+from handrail_bus import awake
 from handrail_bus.tasks import background, stop
 from handrail_runtime.mcp.faults import CutShort, Declined, Fault, Forgotten
 from handrail_runtime.mcp.http import Remote
@@ -134,7 +134,8 @@ class Link:
         self, work: Coroutine[Any, Any, T], seconds: float, must_stir: bool = False
     ) -> T:
         """Time does not count while a connection waits for its verdict, or for the user."""
-        context, spent, idle, then = self._context, 0.0, 0.0, time.monotonic()
+        now = awake.clock().monotonic
+        context, spent, idle, then = self._context, 0.0, 0.0, now()
         async with background(work) as task, background(context.interrupted.wait()) as interrupt:
             while True:
                 await asyncio.wait(
@@ -145,7 +146,7 @@ class Link:
                     return result
                 if interrupt.done():
                     raise CutShort("interrupted", "was interrupted by the user")
-                passed, then = time.monotonic() - then, time.monotonic()
+                passed, then = now() - then, now()
                 if not context.proxy.undecided:
                     spent, idle = spent + passed, idle + passed
                 if spent > seconds:

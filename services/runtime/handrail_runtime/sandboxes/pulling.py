@@ -1,10 +1,10 @@
 """Has the engine pull an image that it lacks, and tells how far that has got."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from handrail_bus import awake
 from handrail_bus.tasks import apart, background
 from handrail_runtime.sandboxes import engine as engines
 from handrail_runtime.sandboxes.engine import Engine, EngineFailed, calling, cause_of
@@ -25,7 +25,7 @@ async def have_image(name: str, tell: Callable[[str], Awaitable[None]]) -> None:
         while not pulling.done():
             if (progress := pull.progress) != told:
                 await tell(told := progress)
-            if time.monotonic() - pull.heard_at > limits.PULL_SILENCE_SECONDS:
+            if awake.clock().monotonic() - pull.heard_at > limits.PULL_SILENCE_SECONDS:
                 silence = f"nothing came for {limits.PULL_SILENCE_SECONDS} seconds"
                 raise EngineFailed(f"Cannot pull {name}: {silence}. Try again.")
             await asyncio.wait([pulling], timeout=TELL_SECONDS)
@@ -35,7 +35,7 @@ async def have_image(name: str, tell: Callable[[str], Awaitable[None]]) -> None:
 
 class _Pull:
     def __init__(self, engine: Engine, name: str) -> None:
-        self.progress, self.heard_at = f"Pulling {name}", time.monotonic()
+        self.progress, self.heard_at = f"Pulling {name}", awake.clock().monotonic()
         self._engine, self._name = engine, name
         self._layers: dict[str, bool] = {}
         self._bytes: dict[str, tuple[int, int]] = {}
@@ -54,7 +54,7 @@ class _Pull:
                 raise EngineFailed(f"{failure}: {cause_of(error)}.") from None
 
     def _note(self, message: dict[str, Any]) -> None:
-        self.heard_at = time.monotonic()
+        self.heard_at = awake.clock().monotonic()
         layer, status, detail = map(message.get, ("id", "status", "progressDetail"))
         if not layer or detail is None:
             return
