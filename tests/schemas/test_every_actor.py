@@ -12,8 +12,8 @@ from handrail_schemas.summary import summarize
 from tests.support.world import World
 
 MOVES = 150
-RARE_SEEDS = (1222, 1619, 2212, 2923)
-"""These resume during a rewind, or rewind to a point at which another was under way."""
+RARE_SEEDS = (1222, 1619, 2212, 2923, 5587)
+"""These resume during a rewind, rewind into another, or lose events during a takeover."""
 
 
 def play(world, reached):

@@ -24,7 +24,8 @@ def settle(state: State) -> None:
                 if not _is_to_be_repeated(state, moment, routine.result):
                     _end_routine(state, moment, routine, hooked)
             case UserStep():
-                if step.suspended and (state.files.saving or state.must_stop_command):
+                delegating = step.suspended and first_unsettled(step.suspended.actions)
+                if delegating and (state.files.saving or state.must_stop_command):
                     break  # neither can be done once the `delegate` call is the running action again
                 state.step = step.suspended
             case ModelStep():
