@@ -26,7 +26,7 @@ def settle(state: State) -> None:
             case UserStep():
                 delegating = step.suspended and first_unsettled(step.suspended.actions)
                 if delegating and (state.files.saving or state.must_stop_command):
-                    break  # neither can be done once the `delegate` call is the running action again
+                    break  # neither can be done once the `delegate` call is running again
                 state.step = step.suspended
             case ModelStep():
                 state.step = None
