@@ -77,10 +77,10 @@ async def test_two_clicks_give_one_answer(shared, view, button):
 async def test_a_button_that_has_just_appeared_or_moved_takes_no_click(shared):
     click_approve_when = """(cards) => { window.clicked = new Promise((done) => {
       const observer = new MutationObserver(() => {
-        if (document.querySelectorAll(".approval").length !== cards) return;
+        const found = document.querySelectorAll(".approval");
+        if (found.length !== cards) return;
         observer.disconnect();
-        document.querySelector(".approval button").click();
-        done();
+        setTimeout(() => done(found[cards - 1].querySelector("button").click()), 200);
       });
       observer.observe(document.body, {subtree: true, childList: true});
     })}"""
@@ -131,6 +131,8 @@ async def test_every_risk_is_named_with_its_line(shared):
     await expect(shared.page.locator(".risky")).to_have_text([lines[69], lines[74]])
     for risk in await risks.all():
         await expect(risk).to_be_in_viewport(ratio=1)
+    await expect(shared.page.locator(".deed .risks li").last).to_contain_text("Line 75, HIGH")
+    await expect(shared.page.locator(".deed .risks li").last).to_be_visible()
 
 
 # The Inbox
@@ -530,3 +532,9 @@ async def test_lost_events_are_named_and_going_on_is_asked_about(shared):
     await shared.press("Accept the loss and resume")
     await shared.status("Finished")
     assert not (shared.workspace / "first").exists()
+
+
+async def test_a_conversation_that_cannot_be_read_shows_the_cause(shared):
+    await add(shared.log, "newer", "user.created", workspace="/w", rules=99)
+    await shared.page.goto(f"{shared.url}/#/c/newer")
+    await shared.shows("Conversation newer needs a newer release.")

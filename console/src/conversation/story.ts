@@ -128,14 +128,8 @@ export class Story {
         this.amend(event.payload.action_id, () => ({ started: true }));
         break;
       case "runtime.observation": {
-        const { action_id, outcome } = event.payload;
-        const deed = this.amend(action_id, () => ({ result: event.payload }));
-        if (
-          deed?.started &&
-          deed.call.tool === "terminal" &&
-          !["failed", "cancelled"].includes(outcome)
-        )
-          this.commandIsRunning = outcome === "running";
+        const deed = this.amend(event.payload.action_id, () => ({ result: event.payload }));
+        if (deed?.started && deed.call.tool === "terminal") this.noteTerminalResult(deed);
         break;
       }
       case "runtime.stopped":
@@ -183,6 +177,13 @@ export class Story {
       if (item.type === "message") first = place;
     }
     return this.items.splice(first);
+  }
+
+  private noteTerminalResult({ call, result }: Deed) {
+    const isInput = typeof call.arguments !== "string" && call.arguments.is_input;
+    // A command fails to start while another runs. Input fails when no command is left to read it.
+    if (result!.outcome === "failed" && !isInput) return;
+    this.commandIsRunning = result!.outcome === "running";
   }
 
   private append(item: Item) {

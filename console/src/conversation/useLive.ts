@@ -4,6 +4,7 @@ import { useSession } from "../session";
 import { Story } from "./story";
 
 const DRAW_MS = 40;
+const SUMMARY_WAIT_MS = 2000;
 const OUTPUT_CHARS = 20_000;
 
 export interface Live {
@@ -60,7 +61,14 @@ export function useLive(id: string): Live {
         else if (type === "status") change({ notice: text });
       },
     });
-    return () => (stop(), clearTimeout(timer));
+    // The stream has no summary for a log that the gateway cannot read. A plain request says why.
+    const explain = setTimeout(() => {
+      if (live.summary || live.story.events.length) return;
+      client.summary(id).catch((error: HandrailError) => {
+        if (error.status === 500 || !error.passing) change({ error });
+      });
+    }, SUMMARY_WAIT_MS);
+    return () => (stop(), clearTimeout(timer), clearTimeout(explain));
   }, [client, id]);
   return shown;
 }
