@@ -25,8 +25,9 @@ def add_portal_routes(router: APIRouter, passes: Passes, configured: str | None)
         """Open the editor, the desktop or a port of the sandbox, for a browser."""
         base = URL(configured) if configured else _local(request.base_url)
         conversations = caller.tenant.conversations
+        await conversations.load(checked_id(id))  # 404 comes before any fault of the body
         portal = Portal(to=body.to, port=body.port, by=caller.signing(body.by))
-        opened = await open_or_join(conversations, checked_id(id), portal)
+        opened = await open_or_join(conversations, id, portal)
         if not (opened.sandbox_id and opened.host):
             raise Refused(opened.problem)
         destination = Destination(to=body.to, port=body.port)
