@@ -58,6 +58,9 @@ async def suspend_access(connection: Connection) -> Suspended:
     async for record in _records(connection, RECENT, "run"):
         if record.fields.get("status", "queued") == "queued":
             await _update(connection, record, status="skipped", result=RUN_WAS_SKIPPED, task="")
+    async for record in _records(connection, RECENT, "inbox"):  # these too may have run since
+        async with connection.jetstream() as jetstream:
+            await key_value(jetstream, record.bucket).put(record.key, b"")
     return suspended
 
 

@@ -10,8 +10,9 @@ from handrail_automation.ledger import Kept, KeptRun, KeptSubscription, Ledger
 from handrail_bus import restore
 from handrail_bus.backup import back_up
 from handrail_bus.keyring import Keyring
+from handrail_bus.webhook_inbox import WebhookInbox
 from handrail_schemas.access import NewKey
-from handrail_schemas.automations import Definition, Webhook
+from handrail_schemas.automations import Definition, Delivery, Webhook
 from handrail_schemas.errors import HandrailError
 from tests.support.bus import add
 from tests.support.gateway import ask, site
@@ -69,6 +70,9 @@ async def test_webhooks_subscriptions_and_queued_runs_are_off_too(log, monkeypat
     await ledger.automations.swap("gone", hook, None)
     await ledger.subscriptions.swap("feed", None, feed)
     await ledger.runs.swap("r", None, run)
+    delivery = Delivery(automation="hook", address="a", headers={}, body="", at=NOON)
+    await WebhookInbox(log.connection).keep_genuine(delivery, "one")
+    assert await ledger.inbox.refresh()
 
     done = await run_restore(await restored(log, monkeypatch, tmp_path / "new"))
     assert done.suspended.automations == [("default", "hook")]
@@ -81,6 +85,7 @@ async def test_webhooks_subscriptions_and_queued_runs_are_off_too(log, monkeypat
         assert await ledger.automations.refresh() == {"hook": off}
         assert (await ledger.subscriptions.refresh())["feed"].enabled is False
         assert (await ledger.runs.refresh())["r"].status == "skipped"
+        assert await ledger.inbox.refresh() == {}
 
 
 @pytest.mark.parametrize("service", ["persister", "automation"])

@@ -137,9 +137,11 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
     async def statuses(name):
         return [run["status"] for run in await get(http, f"automations/{name}/runs")]
 
-    async def all_finished():
-        first_held = "failed" if source == "backup" else "finished"  # a restore interrupts it
-        return await statuses("hook") + await statuses("held") == ["finished"] * 4 + [first_held]
+    async def all_ended():
+        ended = await statuses("hook"), await statuses("held")
+        if source == "backup":  # a restore interrupts what ran, and starts nothing that waited
+            return ended == (["finished"] * 2, ["skipped", "failed"])
+        return ended == (["finished"] * 3, ["finished"] * 2)
 
     monkeypatch.setattr(ledger, "RECENT_SECONDS", 100 * 365 * 86_400)  # the fixture grows old
     await install("scenarios", source, home)
@@ -149,19 +151,24 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
         automations = [dict(each) for each in RELEASE["automations"]]
         for each in automations:
             del each["next_run"]
+            each["enabled"] &= source != "backup"  # a restore turns each off
         assert_holds(await get(http, "automations"), automations)
         for name, runs in RELEASE["runs"].items():
             if (name, source) != ("held", "backup"):  # those runs are moving on already
                 assert_holds((await get(http, f"automations/{name}/runs"))[-len(runs) :], runs)
 
-        [path] = [each["path"] for each in automations if each["name"] == "hook"]
+        [hook] = [each for each in automations if each["name"] == "hook"]
+        path = hook["path"]
+        if source == "backup":
+            definition = {name: hook[name] for name in ("task", "webhook")}
+            assert (await ask(http, "PUT", "automations/hook", json=definition))[0] == 200
         headers, body = scenarios.signed_delivery("new", type="ping", number=3)
         async with aiohttp.request("POST", gateway.url + path, data=body, headers=headers) as sent:
             assert "run" in await sent.json()
         async with through(gateway, held) as conversation:
             for action in (await conversation.summary()).pending:
                 await conversation.approve(action.action_id)
-        await eventually(all_finished)  # with the run that was queued, and the delivery that waited
+        await eventually(all_ended)  # with the run that was queued, and the delivery that waited
 
 
 @pytest.mark.parametrize("name", ["team", "fork", "rewound", "hooks"])
