@@ -12,7 +12,7 @@ from handrail_schemas.payloads import KINDS
 from handrail_security.analyzer import analyze
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def found(pattern, page):
