@@ -3,7 +3,7 @@
 import json
 import shutil
 import signal
-import time
+import sys
 
 import pexpect
 import pytest
@@ -12,7 +12,20 @@ from handrail import Agent, Conversation
 from tests.support.crashes import leftovers
 from tests.support.folders import contents, write
 from tests.support.stack import FINISH, sh
-from tests.support.waiting import PATIENCE
+
+KILLED_HALF_WAY = """
+import os, runpy, signal
+from handrail_runtime.changesets import operations
+
+def make(root, step, slot, real=operations.make):
+    if step.path == "src/0020":
+        os.kill(os.getpid(), signal.SIGKILL)
+    real(root, step, slot)
+
+operations.make = make
+runpy.run_module("handrail", run_name="__main__")
+"""
+"""`handrail`, with a `kill -9` at a fixed place. One from outside could come too late."""
 
 
 def test_rewind_previews_names_a_clash_and_asks_about_the_rest(cli, workspace):
@@ -47,7 +60,7 @@ def test_rewind_previews_names_a_clash_and_asks_about_the_rest(cli, workspace):
 @pytest.mark.parametrize(
     ("count", "user_edits"),
     [
-        (600, False),
+        (50, False),
         pytest.param(6000, False, marks=pytest.mark.slow),
         pytest.param(6000, True, marks=pytest.mark.slow),
     ],
@@ -64,11 +77,10 @@ def test_a_killed_apply_is_completed_by_the_next_command(cli, workspace, home, c
         conversation.run()
 
     command = "diff", conversation.id, "--apply", "--workspace", workspace
-    apply, deadline = cli.start(*command), time.monotonic() + 2 * PATIENCE
-    while (workspace / names[10]).read_text() == "old\n":  # No pause, or it may be over by then.
-        assert (apply.poll(), time.monotonic() < deadline) == (None, True)
-    apply.kill()
-    assert (apply.wait(), (workspace / names[-1]).read_text()) == (-signal.SIGKILL, "old\n")
+    usual, cli.command = cli.command, [sys.executable, "-P", "-c", KILLED_HALF_WAY]
+    cli(*command, status=-signal.SIGKILL)
+    cli.command = usual
+    assert [(workspace / names[n]).read_text() for n in (0, -1)] == ["old\nnew\n", "old\n"]
 
     if user_edits:
         write(workspace, {names[-1]: "mine\n"})

@@ -45,6 +45,25 @@ async def test_a_file_moved_to_an_ignored_folder_is_not_deleted_unasked(talk, wo
     assert names(workspace) == [".gitignore", "new"]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mkdir build; mv docs build",
+        "sh archive.sh; rm -f other",
+        "mv docs/report /tmp",
+    ],
+)
+async def test_other_moves_out_of_sight_do_not_delete_the_users_file(talk, workspace, command):
+    script = "mkdir build; mv docs/report build"
+    write(workspace, {".gitignore": "build", "archive.sh": script, "docs/report": "r", "dead": "d"})
+    run = await talk([sh(command), sh("rm dead"), FINISH], upload=True, confirm="never")
+    await run.run()
+    await run.apply_changes(workspace)
+    assert names(workspace) == [".gitignore", "archive.sh", "docs/report"]
+    await run.apply_changes(workspace, delete_moved=True)
+    assert names(workspace) == [".gitignore", "archive.sh"]
+
+
 def test_an_upload_that_is_repeated_after_a_crash_spares_a_later_edit(workspace, home):
     write(workspace, {"a": "old"})
     for _ in range(2):

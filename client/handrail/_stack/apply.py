@@ -112,7 +112,8 @@ def _warnings(plan: MergePlan, folder: Path, by_others: Collection[str]) -> list
     if plan.spared:
         said.append(
             f"Not deleted: {name_some(plan.spared)}. The agent may have moved them to an ignored "
-            "folder, which does not come along. To delete them, apply again with --delete-moved."
+            "folder or out of the workspace, so they do not come along. To delete them, apply "
+            "again with --delete-moved."
         )
     if by_others:
         said.append(f"This leaves out changes to {name_some(by_others)} that are not the agent's.")

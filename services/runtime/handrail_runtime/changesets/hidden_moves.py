@@ -2,7 +2,8 @@
 
 Such a file's only other copy would stay behind in the agent's workspace, so the user's is not
 deleted unasked. Nothing records what an ignored folder holds. A deletion is therefore taken as
-meant only if there was no such place, if the file was renamed, or if the action plainly deleted.
+meant only if the file was renamed, if the action plainly deleted it, or if there was no such place
+and the action moved nothing out of the workspace.
 """
 
 import json
@@ -20,6 +21,7 @@ from handrail_schemas.values import well_formed
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 _DELETES = re.compile(r"(?:\b|\\n)(rm|unlink|remove|rmtree|delete)\b")
 _MOVES = re.compile(r"(?:\b|\\n)(mv|move|rename|replace|cp|copy\w*|ln|rsync|tar|zip|gzip)\b")
+_MOVES_OUT = re.compile(r"""(?:\b|\\n)mv\s[^;&|]*\s[\\'"]*(?:/|~|\$|\.\.|\.git\b)""")
 
 
 def maybe_moved(
@@ -27,29 +29,47 @@ def maybe_moved(
 ) -> set[str]:
     """`first` and `latest` are trees, and `intervals` lead from one to the other. It blocks."""
     before, after = reader.listing(first, local=False), reader.listing(latest, local=False)
-    if all(not _CACHES.isdisjoint(path.split("/")) for path in after.unprotected):
-        return set()
+    has_hidden_places = any(_CACHES.isdisjoint(path.split("/")) for path in after.unprotected)
     gone = {
         path
         for path, state in before.paths.items()
         if not is_folder(state) and after.get(path) is None
     }
-    suspects = {path for path in gone if not _plainly_deleted(path, intervals)}
+    texts = [(each, _text(each)) for each in intervals] if gone else []
+    suspects = set()
+    for path in gone:
+        actions = _actions_on(path, texts)
+        if any(map(_MOVES_OUT.search, actions)) or (
+            has_hidden_places and not _plainly_deleted(path, actions)
+        ):
+            suspects.add(path)
     return suspects - _renamed(reader, first, latest) if suspects else suspects
 
 
-def _plainly_deleted(path: str, intervals: Sequence[Interval]) -> bool:
+def _text(interval: Interval) -> str:
+    return json.dumps([call.arguments for call in interval.calls], ensure_ascii=False)
+
+
+def _actions_on(path: str, texts: Sequence[tuple[Interval, str]]) -> list[str]:
     """A checkpoint names only its first changed files, so a full list may stand for any path."""
-    candidates = []
-    for interval in reversed(intervals):
+    candidates: list[str] = []
+    for interval, text in reversed(texts):
         named = interval.checkpoint.files if interval.checkpoint else []
         if well_formed(path) in named:
-            candidates.append(interval)
-            break
+            return [*candidates, text]
         if len(named) >= NAMED:
-            candidates.append(interval)
-    texts = [json.dumps([call.arguments for call in each.calls]) for each in candidates]
-    return bool(texts) and all(_DELETES.search(text) and not _MOVES.search(text) for text in texts)
+            candidates.append(text)
+    return candidates
+
+
+def _plainly_deleted(path: str, actions: Sequence[str]) -> bool:
+    """An action that deletes another file may also have run a script that moved this one."""
+    names = "|".join(map(re.escape, path.split("/")))
+    naming = re.compile(rf"\*|(?<![\w.-])(?:{names})(?![\w.-])")
+    return bool(actions) and all(
+        _DELETES.search(text) and naming.search(text) and not _MOVES.search(text)
+        for text in actions
+    )
 
 
 def _renamed(reader: SnapshotReader, first: str, latest: str) -> set[str]:
