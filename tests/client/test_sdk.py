@@ -94,7 +94,7 @@ async def test_an_error_is_raised_and_the_next_run_retries(agent, workspace, url
         agent(in_turn(Fault(401), "Hi.")), workspace, url=url
     ) as conversation:
         await conversation.send_message("go")
-        with pytest.raises(HandrailError, match="needs a key .HTTP 401"):
+        with pytest.raises(HandrailError, match=r"needs a key \(HTTP 401"):
             await conversation.run()
         assert (await conversation.run()).result == "Hi."
 
