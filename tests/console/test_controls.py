@@ -14,6 +14,8 @@ from handrail.testing import Reply, call
 from handrail_bus.keyring import Keyring
 from handrail_schemas.access import NewKey
 from tests.support.bus import add, at_rest, reach
+from tests.support.folders import write
+from tests.support.projects import HOOKS, hooks
 from tests.support.stack import FINISH, HOLD, delegate, sh
 from tests.support.waiting import PATIENCE, eventually
 
@@ -90,6 +92,7 @@ async def test_a_button_that_has_just_appeared_or_moved_takes_no_click(shared):
     await shared.go("Inbox")
     await shared.page.evaluate("clicked")
     await expect(shared.button("Approve").last).to_be_enabled()
+    assert [await shared.counted(id, "approval") for id in (older, newer)] == [[], []]
 
     # Somebody else answers the upper card, and the lower one moves up.
     upper = 1 if "second" in await shared.page.locator(".whole").first.inner_text() else 0
@@ -229,6 +232,23 @@ async def test_what_was_typed_ahead_is_no_input_and_does_not_follow_an_interrupt
     assert sent == [asks, "Ann", "touch later", endless]
 
 
+async def test_commands_wait_for_the_agents_command_and_for_hooks(shared):
+    folder = shared.workspace
+    write(folder, {HOOKS: hooks(PostToolUse="echo hook >> order")})
+    id = await shared.start([sh(HOLD), FINISH], guidance=True, hooks=True, confirm="never")
+    await shared.open(id)
+    await eventually((folder / "begun").exists)
+    await shared.press("Take over")
+    typed = ["echo 1 >> order", "echo 2 >> order", "touch last"]
+    for command in typed:
+        await shared.enter("Command", command)
+    await expect(shared.page.locator(".queued pre")).to_contain_text(typed)
+    (folder / "go").touch()
+    await eventually((folder / "last").exists)
+    assert (folder / "order").read_text().split()[:5] == ["hook", "1", "hook", "2", "hook"]
+    assert await commands(shared, id) == [{"command": each} for each in typed]
+
+
 async def test_messages_that_are_typed_ahead_arrive_apart_and_in_order(shared):
     id = await finished(shared, [FINISH] * 4)
     free = asyncio.Event()
@@ -275,7 +295,7 @@ async def test_two_clicks_on_a_control_act_once(shared):
     id = await shared.start([sh(HOLD), FINISH, FINISH])
     await shared.open(id)
     await eventually((shared.workspace / "begun").exists)
-    await shared.press_twice("Pause")
+    await shared.button("Pause").dblclick(delay=100)
     await shared.status("Paused")
     await shared.press_twice("Resume")
     await shared.status("Running")
