@@ -1,6 +1,7 @@
 """Who a checkpoint says changed each file, among the real services."""
 
 import asyncio
+import os
 import shutil
 
 import pytest
@@ -91,6 +92,22 @@ async def test_a_change_while_the_sandbox_sleeps_is_somebody_elses(log, workspac
     found = dict(await authors(log, id))
     assert "outside" in [found[f"notes{number}"] for number in range(10)]
     assert set(found.values()) == {"outside", "unknown"}
+
+
+async def test_a_file_saved_during_a_quick_read_is_not_the_actions(log, workspace):
+    """The pipe keeps the command running, and is fed too soon for the sandbox to be seen asleep."""
+    os.mkfifo(workspace / "pipe")
+
+    def save_while_it_reads():
+        with open(workspace / "pipe", "w"):
+            write(workspace, {"notes": "mine"})
+
+    script = [sh("cat pipe > copy"), FINISH]
+    async with serving(log), scripted(log, workspace, script) as (id, _):
+        await asyncio.to_thread(save_while_it_reads)
+        await at_rest(log, id)
+    found = dict(await authors(log, id))
+    assert (found["copy"], found["notes"] == "action") == ("action", False)
 
 
 async def test_a_quick_command_beside_another_conversations_keeps_what_it_names(log, workspace):

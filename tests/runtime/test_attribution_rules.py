@@ -31,6 +31,38 @@ def test_a_long_command_gets_only_the_outputs_that_it_names(command, changed, na
 
 
 @pytest.mark.parametrize(
+    ("command", "its_own"),
+    [
+        ("ls -la; git status && grep -rn '#x' . | head -5", ""),
+        ("cat mine; find . -name '*.py' 2>/dev/null", ""),
+        ("cat > a <<'EOF'\n# `x`\nEOF", "a"),
+        ("sed -i.bak s/x/y/ a", "a a.bak"),
+        ("cp a docs/", "docs/a"),
+        ("mv a docs", "a a.bak docs/a"),
+        *(
+            (command, "a a.bak docs/a mine")
+            for command in (
+                "ruff format",
+                "ls; ./generate",
+                "ls # first\nblack .",
+                'echo "$(make)"',
+                "find . -delete",
+                "rm *",
+                "cp /tmp/a .",
+                "echo > $name",
+                "git stash",
+            )
+        ),
+    ],
+)
+def test_a_quick_command_of_standard_tools_gets_only_what_it_can_write(command, its_own):
+    names = commands.writable_names(command)
+    action = ActionEvidence(commands.shell_outputs(command), writable_names=names, alone=True)
+    found = attribute({"mine", *its_own.split()}, Evidence("/w", action=action))
+    assert found == {"mine": "unknown"} | dict.fromkeys(its_own.split(), "action")
+
+
+@pytest.mark.parametrize(
     ("command", "appended"),
     [
         ("echo >> a; npm start >> b &", ["b"]),

@@ -9,5 +9,6 @@ Linux does not tell an unprivileged process who wrote a file, so the answer come
 4. Whether another conversation was acting in the same folder.
 
 Only one thing is presumed: a change during a quick command is that command's, unless there is a
-sign of another writer. Whatever else lacks evidence is "unknown", and a rewind asks about it.
+sign of another writer, or the command has only standard tools that do not name the file. Whatever
+else lacks evidence is "unknown", and a rewind asks about it.
 """

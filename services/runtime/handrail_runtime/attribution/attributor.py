@@ -115,11 +115,18 @@ class Attributor:
         waited = isinstance(tool, tools.Delegate) or commands.waits(_text(tool))
         quick = trace.seconds < limits.QUICK_ACTION_SECONDS and not waited
         alone = (private or quick) and not (overlapped or trace.saw_another_writer)
+        if isinstance(tool, tools.Terminal) and not (private or tool.is_input):
+            action = replace(action, writable_names=self._writable_names(tool.command, evidence))
         return replace(
             evidence,
             foreign_outputs=[name for each in others for name in each.appended],
             action=replace(action, alone=alone),
         )
+
+    def _writable_names(self, command: str, evidence: Evidence) -> frozenset[str] | None:
+        """None also if a name may be that of the workspace itself, as in `cp -r a ../project`."""
+        names = commands.writable_names(command) if command.strip() else None
+        return None if names and os.path.basename(evidence.workspace) in names else names
 
     def _written_later(self, paths: set[str], trace: ActionTrace) -> set[str]:
         """A folder that the action made was not watched yet, so its files have only their times."""

@@ -19,6 +19,20 @@ _OPENERS, _CLOSERS = ("(", "{", "do", "then"), (")", "}", "done", "fi")
 _WRITE_ALL_OPERANDS = ("touch", "mkdir", "rmdir", "tee", "chmod", "truncate", "rm", "mv")
 _WRITE_LAST_OPERAND = ("cp", "ln")
 _WRITE_WHOLE_FOLDERS = ("rm", "mv", "cp")
+# "git" is skipped as a keyword, so its subcommands are listed as programs.
+_WRITE_NO_OPERAND = frozenset(
+    """: [ basename cat cd cmp cut date df diff dirname du echo egrep export false file find grep
+    head jq ls md5sum nl od printf ps pwd readlink realpath rg sed seq sha256sum sort stat tail test
+    tr tree true type uname uniq wc which whoami
+    add blame branch log ls-files remote rev-parse show status""".split()  # noqa: SIM905
+)
+_WRITING_OPTIONS = {
+    "find": ("-exec", "-ok", "-delete", "-fprint", "-fls"),
+    "sort": ("-o", "--output"),
+    "tree": ("-o",),
+}
+_HIDES_A_COMMAND = re.compile(r"\$\(|`|(?<!['\"])#")
+_EXPANDS = re.compile(r"[$*?\[{~]")
 _PYTHON_OUTPUTS = re.compile(
     r"""\bopen\(\s*['"]([^'"\n]+)['"]\s*,\s*(?:mode=)?['"][wax]"""
     r"""|\bPath\(\s*['"]([^'"\n]+)['"]\s*\)\.write_"""
@@ -36,19 +50,26 @@ class Output:
 
 
 def shell_outputs(command: str) -> list[Output]:
-    outputs, words = list[Output](), list[str]()
-    tokens = iter([*_tokens(command), ";"])
-    for token in tokens:
-        if token in _REDIRECTIONS:
-            outputs.append(Output(next(tokens, "")))
-        elif token in ("<", ">&", "<&"):
-            next(tokens, "")
-        elif not token.strip(_PUNCTUATION):
-            outputs += _operands_written(words)
-            words = []
-        elif words or token not in _KEYWORDS:
-            words.append(token)
-    return outputs
+    return [output for _, outputs in _simple_commands(command) for output in outputs]
+
+
+def writable_names(command: str) -> frozenset[str] | None:
+    """The names of the files and folders that a command of standard tools can write, or write in.
+
+    None if it may write anything, as a script, a formatter or a command with a wildcard may.
+    """
+    if _HIDES_A_COMMAND.search(_HEREDOC.sub(r"\2\n", command)):
+        return None
+    names = set()
+    for words, outputs in _simple_commands(command):
+        if words and not _is_standard_tool(*words):
+            return None
+        for output in outputs:
+            name = posixpath.basename(posixpath.normpath(output.name))
+            if name in ("", ".", "..") or _EXPANDS.search(name):
+                return None
+            names.add(name)
+    return frozenset(names)
 
 
 def python_outputs(code: str) -> list[Output]:
@@ -91,6 +112,29 @@ def matching(name: str, workspace: str, paths: set[str]) -> str | None:
         name = name.removeprefix("../")
     found = [path for path in paths if path == name or path.endswith(f"/{name}")]
     return found[0] if len(found) == 1 else None
+
+
+def _simple_commands(command: str) -> Iterator[tuple[list[str], list[Output]]]:
+    """The words of each program's call, with what it is seen to write."""
+    outputs, words = list[Output](), list[str]()
+    tokens = iter([*_tokens(command), ";"])
+    for token in tokens:
+        if token in _REDIRECTIONS:
+            outputs.append(Output(next(tokens, "")))
+        elif token in ("<", ">&", "<&"):
+            next(tokens, "")
+        elif not token.strip(_PUNCTUATION):
+            yield words, outputs + _operands_written(words)
+            outputs, words = [], []
+        elif words or token not in _KEYWORDS:
+            words.append(token)
+
+
+def _is_standard_tool(program: str, *arguments: str) -> bool:
+    if program in _WRITE_ALL_OPERANDS or program in _WRITE_LAST_OPERAND:
+        return not any(word.startswith(("-t", "--target")) for word in arguments)
+    writes = any(word.startswith(_WRITING_OPTIONS.get(program, ())) for word in arguments)
+    return program in _WRITE_NO_OPERAND and not writes
 
 
 def _tokens(command: str) -> Iterator[str]:

@@ -16,6 +16,8 @@ class ActionEvidence:
     outputs: list[Output] = field(default_factory=list)
     """What the action says that it writes."""
     writes_only_outputs: bool = False
+    writable_names: frozenset[str] | None = None
+    """If known, it writes only files and folders with these names, and what is in them."""
     alone: bool = False
     """Nobody else is likely to have written while it ran."""
     during: Mapping[str, int] = field(default_factory=dict)
@@ -52,7 +54,8 @@ def attribute(paths: set[str], evidence: Evidence) -> dict[str, ChangedBy]:
             certain = action.alone or action.writes_only_outputs or not saved_by_another
             found[path] = "action" if certain else "unknown"
         else:
-            found[path] = "action" if action.alone and path not in foreign else "unknown"
+            presumed = action.alone and path not in foreign and _may_write(action, path)
+            found[path] = "action" if presumed else "unknown"
     return found
 
 
@@ -79,6 +82,14 @@ def _without_action(paths: set[str], evidence: Evidence) -> dict[str, ChangedBy]
         return dict.fromkeys(paths, "outside")
     by_jobs = {matching(name, evidence.workspace, paths) for name in evidence.job_outputs}
     return {path: "action" if path in by_jobs else "unknown" for path in paths}
+
+
+def _may_write(action: ActionEvidence, path: str) -> bool:
+    """A name may have been given a suffix, as `sed -i.bak` does."""
+    if action.writable_names is None:
+        return True
+    names = tuple(action.writable_names)
+    return any(part in names or part.rpartition(".")[0] in names for part in path.split("/"))
 
 
 def _named(paths: set[str], outputs: list[Output], workspace: str) -> Counter[str]:
