@@ -60,6 +60,39 @@ def test_it_comes_back_sound_and_without_the_secret(workspace, store, home, tmp_
     git(copy, "log", "-p"), git(copy, "gc", "-q"), git(copy, "fsck")
 
 
+@pytest.mark.parametrize("absorbed", [True, False])
+def test_superprojects_point_at_the_new_commits(workspace, store, home, tmp_path, absorbed):
+    for folder in (workspace / "libs/a/inner", workspace / "libs/a", workspace):
+        folder.mkdir(parents=True, exist_ok=True)
+        git(folder, "init", "-q")
+    commit(workspace / "libs/a/inner", "key", {"key": TOKEN})
+    git(workspace / "libs/a/inner", "rm", "-q", "key")
+    commit(workspace / "libs/a/inner", "no key", {"a": "1"})
+    for folder, inner in ((workspace / "libs/a", "inner"), (workspace, "libs/a")):
+        git(folder, "submodule", "add", "-q", f"./{inner}", inner)
+        commit(folder, "submodule", {"a": "1"})
+    if absorbed:
+        git(workspace, "submodule", "absorbgitdirs")
+    left_out = checkout(store, record(workspace, store, home), copy := tmp_path / "copy")
+    assert left_out[".git/objects"] == REWRITTEN
+    for folder, inner in ((copy / "libs/a", "inner"), (copy, "libs/a")):
+        assert git(folder, "rev-parse", f"HEAD:{inner}") == git(folder / inner, "rev-parse", "HEAD")
+        git(folder, "fsck", "--strict", "--full")
+    assert git(copy, "status", "--short") == ""
+
+
+def test_an_inner_repository_that_is_no_submodule_changes_no_other(
+    workspace, store, home, tmp_path
+):
+    git(workspace, "init", "-q")
+    commit(workspace, "first", {"a": "1"})
+    git(workspace, "init", "-q", "inner")
+    commit(workspace / "inner", "key", {"key": TOKEN})
+    left_out = checkout(store, record(workspace, store, home), copy := tmp_path / "copy")
+    assert [path for path, why in left_out.items() if why == REWRITTEN] == ["inner/.git/objects"]
+    assert git(copy, "rev-parse", "HEAD") == git(workspace, "rev-parse", "HEAD")
+
+
 def test_a_snapshot_of_the_first_release_comes_back_sound(workspace, store, home, tmp_path):
     """It left the objects out, and had no list of what they were."""
     git(workspace, "init", "-q")

@@ -13,7 +13,7 @@ from handrail_runtime.checkpoints import layout
 from handrail_runtime.checkpoints.errors import CheckpointError
 from handrail_runtime.checkpoints.git_objects import LOOSE_OBJECT, PACK
 from handrail_runtime.checkpoints.history_filter import Withheld, read_withheld
-from handrail_runtime.checkpoints.history_repair import repair
+from handrail_runtime.checkpoints.history_repair import repair, superproject
 from handrail_runtime.checkpoints.layout import Kind
 from handrail_runtime.checkpoints.listing import Item, Listing, list_tree
 from handrail_runtime.checkpoints.space import SpaceGuard
@@ -88,9 +88,18 @@ def _repair_history(
         withheld[found["repository"]] |= read_withheld(store, item)
         if pack:
             packs[found["repository"]].append(target / item.path)
-    for repository, objects in withheld.items():
-        repair(store, target / repository, objects, packs[repository])
-    return {f"{repository}/objects": REWRITTEN for repository in withheld}
+    submodule_commits: dict[str, dict[str, str]] = defaultdict(dict)
+    rewritten, todo = {}, set(withheld)
+    while todo:
+        todo.remove(repository := max(todo, key=len))  # a submodule comes before its superproject
+        objects, inner = withheld[repository], submodule_commits[repository]
+        commits = repair(store, target / repository, objects, packs[repository], inner)
+        if objects or commits:
+            rewritten[f"{repository}/objects"] = REWRITTEN
+        if commits and (outer := superproject(target, repository)):
+            submodule_commits[outer] |= commits
+            todo.add(outer)
+    return rewritten
 
 
 def _ask_for(wanted: list[Item], asking: IO[bytes]) -> None:

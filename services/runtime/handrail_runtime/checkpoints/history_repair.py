@@ -37,12 +37,20 @@ _HOLD_IDS = ("*HEAD", "packed-refs", "shallow", "refs/**/*", "logs/**/*", "rebas
 _DERIVED = ("info/commit-graph", "info/commit-graphs/*", "pack/multi-pack-index*", "pack/*.bitmap")
 
 
-def repair(store: Store, repository: Path, withheld: Withheld, packs: list[Path]) -> None:
+def repair(
+    store: Store,
+    repository: Path,
+    withheld: Withheld,
+    packs: list[Path],
+    submodule_commits: Mapping[str, str],
+) -> dict[str, str]:
     """`repository` is a `.git` folder. `packs` are those of its packs that were filtered.
 
+    Returns the new ids of its commits, which its superproject needs as `submodule_commits`.
     A snapshot of the first release does not say what a withheld object was: its type is empty.
     """
-    objects, sha256 = repository / "objects", len(next(iter(withheld))) == SHA256_DIGITS
+    objects = repository / "objects"
+    sha256 = len(next(iter(withheld or submodule_commits))) == SHA256_DIGITS
     for derived in (path for pattern in _DERIVED for path in objects.glob(pattern)):
         derived.unlink()
     with scratch_repository(store, sha256) as scratch, _without_alternates(objects):
@@ -53,17 +61,37 @@ def repair(store: Store, repository: Path, withheld: Withheld, packs: list[Path]
         scratch.keep("objects/info/alternates", _quoted(objects) + b"\n")
         listed = scratch.run("cat-file", "--batch-all-objects", "--batch-check").splitlines()
         with scratch.start("cat-file", "--batch") as pipes:
-            rewriter = _Rewriter(objects, "sha256" if sha256 else "sha1", withheld, *pipes)
+            hash = "sha256" if sha256 else "sha1"
+            rewriter = _Rewriter(objects, hash, withheld, submodule_commits, *pipes)
             for id, type, _size in map(bytes.split, listed):
                 if type != b"blob":
                     rewriter.rewrite(id.decode(), type.decode())
             rewriter.rewrite_pointers(repository)
+    return rewriter.new_commits
+
+
+def superproject(root: Path, repository: str) -> str | None:
+    """The repository that may have this one as a submodule. Both are relative to `root`."""
+    path = Path(repository)
+    if path.name == ".git":
+        around = [folder / ".git" for folder in path.parent.parents]
+    else:
+        around = [folder.parent for folder in path.parents if folder.name == "modules"]
+    return next((str(each) for each in around if (root / each / "objects").is_dir()), None)
 
 
 class _Rewriter:
     def __init__(
-        self, objects: Path, hash: str, withheld: Withheld, asking: IO[bytes], answers: IO[bytes]
+        self,
+        objects: Path,
+        hash: str,
+        withheld: Withheld,
+        submodule_commits: Mapping[str, str],
+        asking: IO[bytes],
+        answers: IO[bytes],
     ) -> None:
+        self.new_commits: dict[str, str] = {}
+        self._submodule_commits = submodule_commits
         self._objects, self._hash, self._withheld = objects, hash, withheld
         self._asking, self._answers = asking, answers
         self._entry = re.compile(rb"([0-7]+) [^\0]*\0(.{%d})" % hashlib.new(hash).digest_size, re.S)
@@ -87,6 +115,8 @@ class _Rewriter:
             new = self._with_new_ids(type, data)
             if new != data or id in self._withheld:
                 self._new_ids[id] = self._write(type, new)
+                if type == "commit":
+                    self.new_commits[id] = self._new_ids[id]
             self._done.add(id)
 
     def rewrite_pointers(self, repository: Path) -> None:
@@ -99,7 +129,7 @@ class _Rewriter:
                 for id in self._withheld:  # a file may be staged, and in no tree yet
                     self.rewrite(id, "blob")
                 body = index.read_bytes()[: -hashlib.new(self._hash).digest_size]
-                body = _substituted(body, self._new_ids)
+                body = _substituted(body, {**self._submodule_commits, **self._new_ids})
                 index.write_bytes(body + hashlib.new(self._hash, body).digest())
 
     def _new_pointer(self, found: re.Match[bytes]) -> bytes:
@@ -144,6 +174,10 @@ class _Rewriter:
             if new := self._new_ids.get(old):
                 spell = bytes.fromhex if type == "tree" else str.encode
                 data = data.replace(spell(old), spell(new))
+        if type == "tree" and self._submodule_commits:
+            for mode, raw in self._entry.findall(data):
+                if mode == b"160000" and (new := self._submodule_commits.get(raw.hex())):
+                    data = data.replace(raw, bytes.fromhex(new))
         return data
 
     def _write(self, type: str, content: bytes) -> str:
