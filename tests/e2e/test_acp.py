@@ -8,6 +8,7 @@ import pytest
 from acp.schema import (
     AllowedOutcome,
     EmbeddedResourceContentBlock,
+    McpServerStdio,
     RequestPermissionResponse,
     TextContentBlock,
 )
@@ -90,11 +91,13 @@ async def test_an_editor_prompts_answers_cancels_and_comes_back(cli, workspace):
         assert (await waiting).stop_reason == "cancelled"
 
     async with connected(cli, editor := Editor()) as agent:
-        await agent.load_session(cwd=str(workspace), session_id=id, mcp_servers=[])
+        offered = McpServerStdio(name="tickets", command="true", args=[], env=[])
+        await agent.load_session(cwd=str(workspace), session_id=id, mcp_servers=[offered])
         await eventually(lambda: editor.text("user_message_chunk").endswith("Wait."))
         assert editor.text() == "I begin here.Done."
         await agent.set_session_mode(id, "plan")
         with pytest.raises(acp.RequestError, match="No luck"):
             await agent.prompt(id, [TextContentBlock(text="Again.")])
+        await eventually(lambda: "MCP servers that the editor offers (tickets)" in editor.text())
         with pytest.raises(acp.RequestError, match="no session"):
             await agent.prompt("other", [TextContentBlock(text="Go.")])

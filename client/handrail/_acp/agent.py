@@ -51,15 +51,19 @@ class Handrail:
         )
 
     @_explained()
-    async def new_session(self, cwd: str, **_: Any) -> acp.NewSessionResponse:
+    async def new_session(
+        self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> acp.NewSessionResponse:
         created = prepare(self._settings, cwd, unattended=False, upload=False)
-        session = await self._open(await begin(self._station, created, False, {}))
+        session = await self._open(await begin(self._station, created, False, {}), mcp_servers)
         return acp.NewSessionResponse(session_id=session.state.id, modes=_modes(session))
 
     @_explained()
-    async def load_session(self, session_id: str, **_: Any) -> acp.LoadSessionResponse:
+    async def load_session(
+        self, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> acp.LoadSessionResponse:
         await self._station.conversations.load(session_id)
-        return acp.LoadSessionResponse(modes=_modes(await self._open(session_id)))
+        return acp.LoadSessionResponse(modes=_modes(await self._open(session_id, mcp_servers)))
 
     @_explained()
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
@@ -86,8 +90,14 @@ class Handrail:
         if session := self._sessions.get(session_id):
             await session.cancel()
 
-    async def _open(self, id: str) -> Session:
+    async def _open(self, id: str, mcp_servers: Sequence[Any] | None) -> Session:
         self._sessions[id] = session = Session(self._station, id, self._editor, self._flags)
+        if mcp_servers:
+            names = well_formed(", ".join(server.name for server in mcp_servers))
+            session.notice = (
+                f"Handrail does not use the MCP servers that the editor offers ({names}). "
+                "To use one, add it to the project's `.mcp.json`.\n\n"
+            )
         await session.catch_up()
         return session
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from acp import Client, RequestError
 from acp.schema import PermissionOption, SessionNotification, ToolCallUpdate
 
-from handrail._acp.updates import Json, Updates
+from handrail._acp.updates import Json, Updates, chunk
 from handrail._stack.people import whoami
 from handrail._stack.questions import Questions
 from handrail._stack.station import AnyStation
@@ -31,6 +31,8 @@ class Session:
         self.station, self.state = station, State(id)
         self._editor, self._flags, self._updates = editor, flags, Updates(self.state)
         self._busy = self._cancelled = False
+        self.notice = ""
+        """Shown at the next prompt, as an editor may drop updates until the session is open."""
 
     async def catch_up(self) -> None:
         """Show all that the editor has not seen, with what the user said."""
@@ -43,6 +45,9 @@ class Session:
         self._busy, self._cancelled, questions = True, False, Questions(self._ask)
         try:
             await self.catch_up()
+            if notice := self.notice:
+                self.notice = ""
+                await self._show(chunk(notice))
             await self.station.staff(self.state.id)
             said = await self.station.conversations.submit(self.state.id, message)
             if self._cancelled:
