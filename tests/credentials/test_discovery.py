@@ -275,3 +275,44 @@ def test_packages_are_skipped_and_a_limit_is_named(index, workspace, monkeypatch
     assert "over 3 folders" in next(iter(index.warnings))
     index.include(["a/b/c/.env"])
     assert values_of(index) == [VALUE, NEXT]
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (".env", "PAY_KEY=${PAY_KEY:-%s}"),
+        ("compose.yml", "  PAY_TOKEN: ${PAY_TOKEN:-%s}"),
+        (".env", "DSN=app:%s@tcp(db:3306)/app"),
+        (".env", 'PG="host=db user=app password=%s dbname=app"'),
+        (".env", "RPC_URL=https://mainnet.example.com/v3/%s"),
+        (".env copy", "PAY_KEY=%s"),
+        ("env.sh", "export PAY_KEY=%s"),
+        ("scripts/secrets.sh", "export PAY_KEY='%s'"),
+        (".mise.local.toml", '[env]\nPAY_KEY = "%s"'),
+        ("Secrets.xcconfig", "API_KEY = %s"),
+        ("api_keys.json", '{"openai": "sk-%s"}'),
+        (".vault_pass", "%s\n"),
+    ],
+)
+def test_fallbacks_connection_strings_and_shell_files_are_searched(path, text):
+    value = made_up("sibling")
+    (found,) = credentials_in(path, (text % value).encode())
+    assert found.value.removeprefix("sk-") == value
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (".env", "JWT_ACCESS_TOKEN_EXPIRES_IN=3600s\nMAX_TOKEN=8192\nSHOW_PASSWORD=enabled"),
+        (".env", "PASSWORD_HASHER=argon2id\nTOKEN_ENCODING=cl100k_base\nAUTH_REALM=my-big-realm"),
+        (".envrc", "export API_KEY=`pass show pay`"),
+        ("gradle.properties", "androidx_credentials=1.2.2\njsonwebtoken=0.11.5"),
+        (".claude/settings.json", '{"allow": [\n"Bash(gh auth token:*)",\n"Bash(ls:*)"]}'),
+        (
+            "env.sh",
+            'export API_TOKEN="$(cat ~/token)"\nexport DB_PASSWORD=${DB_PASSWORD:-postgres}',
+        ),
+    ],
+)
+def test_settings_versions_and_rules_that_mention_a_secret_are_none(path, text):
+    assert credentials_in(path, text.encode()) == []

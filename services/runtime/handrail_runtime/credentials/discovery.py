@@ -22,7 +22,9 @@ _PRIVATE_KEY = re.compile(
     r"|Private-Lines: \d+\n([A-Za-z0-9+/=\n]+)\n"  # PuTTY
 )
 _URL_LOGIN = re.compile(r"://([^\s/:@\"']*+)(?::([^\s/\"]+))?@")
-_PARAMETER = re.compile(r"(?:[?&;]|^-*)([A-Za-z][\w-]*+)=([^\s&;\"']+)")
+_PARAMETER = re.compile(r"(?:[?&;]|(?<!\S)-*+)([A-Za-z][\w-]*+)=([^\s&;\"']+)")
+_DSN_LOGIN = re.compile(r"[\w.-]+:(\S+)@(?:tcp|unix)\(")  # Go's MySQL driver
+_FALLBACK = re.compile(r"\$\{([\w.]++):[-=]?([^{}]++)\}")
 _HEADER = re.compile(r"(?i)\b(bearer|basic|(?<=: )token) +([\w+/=.~-]{8,})")
 _HTTPS_URL = re.compile(r"https://[^\s\"'?]+")
 
@@ -91,6 +93,11 @@ def _entry(name: str, value: str, is_credential: object) -> Iterator[Entry]:
         if re.search(r"(?i)auth|bundle_", name):
             yield from _login(name, _base64(value) or value)
     yield from _embedded(name, value)
+    if (login := _DSN_LOGIN.match(value)) and values.is_password(login[1]):
+        yield f"{name}_password", login[1]
+    for variable, fallback in _FALLBACK.findall(value):  # as in ${API_KEY:-fallback}
+        if values.looks_random(fallback) and values.is_credential(variable, fallback):
+            yield variable, fallback
     for parameter in _PARAMETER.finditer(value):  # a URL's query, or a connection string
         if parameter[1] == "sig" or values.is_credential(parameter[1], parameter[2]):
             yield parameter[1], parameter[2]
@@ -115,6 +122,8 @@ def _embedded(name: str, text: str) -> Iterator[Entry]:
         last = url.rstrip("/").rpartition("/")[2]
         if "hook" in f"{name}{url}".lower() and values.looks_random(last):
             yield name or "webhook", last
+        elif re.search(r"/v\d/[^/]+/?$", url) and values.looks_random(last):  # an RPC endpoint
+            yield name or "token", last
     yield from ((name or "token", token) for token in _tokens(text))
 
 

@@ -28,7 +28,7 @@ class Format(Enum):
 
 
 _DOTENV = re.compile(
-    r"""/(?: \.env(?:rc)?(?:[._~-][^/]*)? | [^/]+\.env(?:[.~][^/]*)?
+    r"""/(?: \.env(?:rc)?(?:[ ._~-][^/]*)? | [^/]+\.env(?:[.~][^/]*)?
         | env\.(?:list|local|dev|development|staging|prod|production|example|sample)
         | \.(?:flaskenv|renviron|dev\.vars(?:\.[^/]*)?|secrets) | \.envs/.+ )$""",
     re.VERBOSE,
@@ -65,6 +65,8 @@ _PROJECT = re.compile(
         | (?:configs?|conf|k8s|kubernetes|manifests|deploy|\.circleci|workflows|(?:group|host)_vars)
             /(?:[^/]+/){0,3}[^/]+\.(?:ya?ml|json|toml|ini|cfg|conf|properties)
         | (?:[^/]+\.)?(?:docker|container)file(?:\.[^/]+)? | (?:web|app)\.config | [^/]+\.service
+        | \.?(?:(?:set_?)?env|secrets?|credentials)\.(?:sh|bash|zsh) | env\.txt | [^/]+\.xcconfig
+        | \.?mise(?:\.\w+)?\.toml | api[_-]?keys\.(?:json|ya?ml|toml|txt)
         | pipfile | gemfile | procfile | package\.json | requirements[^/]*\.txt
         )$""",
     re.VERBOSE,
@@ -72,7 +74,7 @@ _PROJECT = re.compile(
 _KEY = re.compile(
     r"""/(?: [^/]*\.(?:pem|key|p8|ppk|secret|token) | [^/.]*_(?:rsa|dsa|ecdsa|ed25519)[\w-]*
         | \.?(?:[^/.]*[_-])?(?:key|token|password)(?:\.txt)? | \.ssh/[^/]+
-        | \.?secrets/[^/.]+(?:\.txt)? )$""",
+        | \.?vault[_-]pass(?:\.txt)? | \.?secrets/[^/.]+(?:\.txt)? )$""",
     re.VERBOSE,
 )
 _SOURCE = re.compile(r"\.(?:py[ci]?|[cm]?[jt]sx?|go|r[sb]|java|kt|php|md|rst|html?|pub|lock|tf)$")

@@ -43,7 +43,8 @@ _DESCRIBING_WORDS = _set(
     user username email issuer audience scope scopes region version arn ref alias field helper
     command cmd policy strategy backend store driver location format sha commit revision digest
     checksum fingerprint thumbprint etag uuid guid tag image model bucket project account tenant
-    org certificate cert hostname server database db schema table queue topic branch serial"""
+    org certificate cert hostname server database db schema table queue topic branch serial
+    encoding hasher manager rotation rules realm rounds budget interval duration leeway regex"""
 )
 _PUBLIC_WORDS = _set("public publishable pub site")
 _PLACEHOLDER_WORDS = _set(
@@ -55,7 +56,7 @@ _PLACEHOLDER_WORDS = _set(
     secret secrets password passwd passw0rd pass pwd passphrase key keys api token access auth
     private client app application jwt session cookie signing encryption db database user username
     admin root guest login bearer basic oauth x none null nil undefined empty unset true false yes
-    on off redacted hidden masked foo bar baz abc xyz
+    on off enabled disabled redacted hidden masked foo bar baz abc xyz
     qwerty letmein keyboard cat id personal bot
     postgres postgresql mysql mariadb mongo mongodb redis rabbitmq minio elastic sa docker android
     openai anthropic github gitlab google stripe slack aws azure npm pypi django flask rails service
@@ -74,6 +75,7 @@ _REFERENCE = re.compile(
     | ^%\(\w+\)s$ | ^\$\(?[a-z_]+\)?$
     | ^<[\w\s:.-]+>$ | <secret:\w+> | ^\[[A-Za-z\s_-]+\]$ | ^\{[A-Za-z_]+\}$ | ^ENC\[ | ^encrypted:
     | ^(?:var|local|data|module|env|process\.env)[.:] | ^(?:op|vault|file|ref\+\w+):// | ^arn:
+    | ^`\S+\ .*`$ | ^\*\)  # a command's output, and the end of a rule such as Bash(gh auth token:*)
     | (?i:x{8}) | \*{4} | \.\.\.$ | EXAMPLE(?:KEY)?$""",
     re.VERBOSE,
 )
@@ -88,6 +90,7 @@ _NOT_A_LITERAL = re.compile(
     """,
     re.VERBOSE,
 )
+_VERSION = re.compile(r"\d{1,2}\.\d{1,2}\.\d{1,2}(?:-(?:alpha|beta|rc)\d*)?")
 _URL = re.compile(r"[a-zA-Z][\w+.:-]*://")
 TOKEN = re.compile(
     r"""(?<![\w-])(?: sk-[\w-]{20,} | [sr]k_(?:live|test)_\w{16,} | whsec_[\w+/=]{20,}
@@ -108,6 +111,8 @@ def is_credential(name: str, value: str, any_name: bool = False) -> bool:
     """With `any_name`, a random value counts even if its name says nothing, as in a .env."""
     words = words_of(name) or [""]
     if not is_password(value) or _URL.match(value) or _is_path(value):
+        return False
+    if _VERSION.fullmatch(value) or words[-2:] in (["expires", "in"], ["max", "token"]):
         return False
     if name == "signingkey":  # in git's configuration, it only names a key
         return False
