@@ -14,6 +14,7 @@ from handrail_schemas import limits
 from handrail_schemas.errors import Unavailable, one_line
 from handrail_schemas.logins import without_logins
 from handrail_schemas.state import State
+from handrail_schemas.values import new_id
 from tests.support.bus import at_rest, history
 from tests.support.credentials import Search, b64, made_up
 from tests.support.stack import begin, serving
@@ -61,9 +62,10 @@ def test_a_login_is_taken_out_of_our_log_lines_and_of_a_librarys(capsys, caplog,
     assert (said.count("http://***@proxy"), found(said)) == (4, set())
 
 
+@pytest.mark.parametrize("scheme", ["http://", ""])
 @pytest.mark.parametrize("driver", ["direct", pytest.param("litellm", marks=pytest.mark.slow)])
 async def test_a_proxy_that_refuses_leaves_its_password_nowhere(
-    log, workspace, home, monkeypatch, caplog, driver
+    log, workspace, home, monkeypatch, caplog, driver, scheme
 ):
     heard, seen = [], []
     monkeypatch.setattr(limits, "MODEL_ATTEMPTS", 2)
@@ -81,11 +83,13 @@ async def test_a_proxy_that_refuses_leaves_its_password_nowhere(
     async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
         address = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
         for name in ("HTTPS_PROXY", "https_proxy"):
-            monkeypatch.setenv(name, f"http://me:{PASSWORD}@{address}")
+            monkeypatch.setenv(name, f"{scheme}me:{PASSWORD}@{address}")
         for name in ("NO_PROXY", "no_proxy"):
             monkeypatch.setenv(name, "")
         # A loopback endpoint would bypass the proxy. This name is reserved, and resolves nowhere.
-        endpoint = {"model": "openai/x", "base_url": "https://model.invalid/v1", "driver": driver}
+        # The path is new each time, because the driver remembers each URL's proxy.
+        url = f"https://model.invalid/{new_id()}"
+        endpoint = {"model": "openai/x", "base_url": url, "driver": driver}
         id = await begin(log, workspace, **endpoint)
         services = "agent", "runtime", "persister"
         async with background(watch(id)), serving(log, *services):

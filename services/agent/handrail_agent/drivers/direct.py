@@ -142,7 +142,10 @@ def _route(base_url: str) -> tuple[str, str | None]:
     url = urlsplit(base_url)
     path = url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
     direct = url.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.hostname or "")
-    return url._replace(path=path).geturl(), None if direct else getproxies().get(url.scheme)
+    proxy = None if direct else getproxies().get(url.scheme)
+    if proxy and "://" not in proxy:  # curl takes this form, and aiohttp's error would quote it
+        proxy = f"http://{proxy}"
+    return url._replace(path=path).geturl(), proxy
 
 
 async def _chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[Any]:
