@@ -63,6 +63,19 @@ async def test_a_file_deleted_under_it_is_rebuilt_with_its_heads(log, home, patt
         assert (await Conversations(log).list(ListQuery())).conversations[0].id == "later"
 
 
+async def test_a_file_replaced_by_one_that_is_no_database_is_rebuilt_with_its_heads(log, home):
+    async with serving(log, "persister"):
+        await fill(log)
+        await assert_whole(log)
+        heads = signed_heads()
+        checkpoint(home / "handrail.db")
+        (home / "other").write_text("This is not a database.")
+        (home / "other").replace(home / "handrail.db")
+        await assert_whole(log)
+        assert signed_heads() == heads
+    assert b"This is not a database." in [f.read_bytes() for f in home.glob("handrail.db.dam*")]
+
+
 @pytest.mark.parametrize("by", ["a running persister", "a new persister", "rebuild"])
 @pytest.mark.parametrize("offset", [-32 * 1024, 4096], ids=["end", "start"])
 async def test_an_overwritten_file_is_rebuilt(log, home, by, offset):

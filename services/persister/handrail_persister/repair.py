@@ -6,7 +6,7 @@ blocks, and several processes may repair one database at the same time.
 
 import sqlite3
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -85,7 +85,13 @@ class Database:
         with databases.file_lock(old.path):
             if old.is_in_place():  # otherwise it was deleted, or another process has replaced it
                 _set_aside(old.path, is_complete)
-        engine = open_database(old.path)
+        try:
+            engine = open_database(old.path)
+        except DamagedDatabase:  # somebody has put another file there, which is damaged too
+            with closing(_OpenFile(old.path)) as other, databases.file_lock(old.path):
+                if other.is_in_place():
+                    _set_aside(old.path, is_salvaged=False)
+            engine = open_database(old.path)
         with engine.execution_options(writes=True).begin() as connection:
             _put_back(connection, rows)
         self.engine, self._file = engine, _OpenFile(old.path)
