@@ -7,7 +7,7 @@ from handrail_bus.conversations import Conversations
 from handrail_bus.saved_secrets import SavedSecrets
 from handrail_schemas.errors import Invalid
 from handrail_schemas.payloads import DEFAULT_WORKSPACE, Created
-from handrail_schemas.secrets import checked_value
+from handrail_schemas.secrets import checked_value, refuse_values_in_check
 from handrail_schemas.setups import Setup
 from handrail_schemas.snapshots import NO_FILES
 
@@ -39,6 +39,7 @@ async def start(
     settings = await settings_for(conversations, setup, make)
     if secrets := {name: checked_value(name, value) for name, value in secrets.items()}:
         await conversations.sealing_key()  # so that a failure leaves no half of a conversation
+    refuse_values_in_check(settings.check, secrets.values())
     saved = await SavedSecrets(conversations).for_a_conversation(setup.saved_secrets)
     id = await conversations.create(settings, id)
     for secret in saved:

@@ -1,6 +1,7 @@
 """What may be a secret."""
 
 import re
+from collections.abc import Iterable
 
 from handrail_schemas.errors import Invalid
 from handrail_schemas.limits import KIB, SECRET_BYTES, SHORTEST_SECRET
@@ -13,6 +14,10 @@ ANY_CONVERSATION = "*"
 """What a saved secret is sealed for, in place of one conversation."""
 UPLOAD = "an upload"
 """What an uploaded file is sealed for, in place of a secret's name."""
+HOLDS_A_VALUE = (
+    "holds the value of a secret, and would put it on the log. "
+    "In a command, write the secret's name as a variable, such as $API_TOKEN."
+)
 
 _OF_THE_SHELL = re.compile(r"PATH|HOME|IFS|ENV|PS\d|O?L?D?PWD|E?UID|PPID|SHELL.*|BASH.*|PROMPT_.*")
 
@@ -37,3 +42,9 @@ def checked_value(name: str, value: str) -> str:
             f"The secret {name} is too short to mask: under {SHORTEST_SECRET} characters."
         )
     return value
+
+
+def refuse_values_in_check(check: str | None, values: Iterable[str]) -> None:
+    """A shell fills in `--check "... $TOKEN"` before Handrail sees it."""
+    if check and any(value in check for value in values):
+        raise Invalid(f"The check {HOLDS_A_VALUE}")

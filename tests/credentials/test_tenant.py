@@ -106,6 +106,30 @@ async def test_a_typed_secret_is_masked_in_a_message_and_refused_in_a_command(wo
     assert not found(events, model.requests, refusal.value)
 
 
+@pytest.mark.parametrize("value", [VALUE, NEXT], ids=["given", "saved"])
+async def test_a_check_that_holds_a_secret_is_refused(log, workspace, saved, value):
+    await saved.save("SAVED", NEXT, "admin")
+    secrets, check = {"TOKEN": VALUE}, f"test -n {value}"
+    with pytest.raises(Invalid, match="The check holds the value of a secret"):
+        async with AsyncConversation(Agent("openai/x", check=check), workspace, secrets=secrets):
+            pass
+    async with site("runtime") as here:
+        http, by_name = here.client("key"), {"check": 'test -n "$TOKEN"', "secrets": secrets}
+        status, made = await ask(http, "POST", "conversations", json=by_name)
+        assert status == 201
+        path = f"conversations/{made['id']}"
+        requests = {
+            "conversations": {"check": check, "secrets": secrets},
+            f"{path}/events": {"kind": "settings", "payload": {"check": check}},
+        }
+        if value == NEXT:  # a fork has none of the secrets that its parent was given
+            requests[f"{path}/forks"] = {"settings": {"check": check}}
+        for route, body in requests.items():
+            status, answer = await ask(http, "POST", route, json=body)
+            assert (status, "holds the value of a secret" in answer["detail"]) == (422, True)
+    assert not found([event async for event in log.read(None)])
+
+
 async def test_a_gateway_takes_no_text_that_it_cannot_check_for_given_secrets(log, workspace):
     message = {"kind": "message", "payload": {"text": f"{'word ' * 19_999}{VALUE}"}}
     async with site() as here:

@@ -13,13 +13,19 @@ from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
 from handrail_bus.queries import ask
 from handrail_bus.saved_fingerprints import SavedFingerprints
-from handrail_bus.saved_secrets import saved_revision
+from handrail_bus.saved_secrets import SavedValues, saved_revision
 from handrail_schemas import payloads as p, subjects
 from handrail_schemas.errors import Invalid, Unavailable
 from handrail_schemas.masking_query import TEXT_CHARS, MaskAnswer, MaskQuery
+from handrail_schemas.secrets import HOLDS_A_VALUE, refuse_values_in_check
 
 _PROSE = {p.UserMessage: "text", p.Release: "note", p.Approval: "reason"}
-_EXACT = {p.UserAction: "arguments", p.Approval: "arguments", p.Upload: "path"}
+_EXACT = {
+    p.UserAction: "arguments",
+    p.Approval: "arguments",
+    p.Upload: "path",
+    p.SettingsChange: "check",
+}
 
 
 class GuardedConversations(Conversations):
@@ -30,6 +36,15 @@ class GuardedConversations(Conversations):
         super().__init__(log, secrets_key)
         self._data = data
         self.saved_fingerprints = SavedFingerprints(log)
+
+    async def create(self, settings: p.Created, id: str | None = None) -> str:
+        if (check := settings.check) and await saved_revision(self.log):
+            if self._secrets_key:
+                await (saved := SavedValues(self.log, self._secrets_key)).refresh()
+                refuse_values_in_check(check, (value for _, value in saved.values))
+            elif await self._masked_by_fingerprints(check) != check:
+                raise Invalid(f"The check {HOLDS_A_VALUE}")
+        return await super().create(settings, id)
 
     async def post(self, conversation: str, payload: p.Payload, key: str | None = None) -> int:
         prose, exact = (fields.get(type(payload), "") for fields in (_PROSE, _EXACT))
@@ -45,10 +60,7 @@ class GuardedConversations(Conversations):
     async def _refuse_secrets(self, conversation: str, arguments: object, has_own: bool) -> None:
         text = json.dumps(arguments, ensure_ascii=False) if arguments else ""
         if await self._masked(conversation, text, has_own) != text:
-            raise Invalid(
-                "That holds the value of a secret, and would put it on the log. "
-                "In a command, write the secret's name as a variable, such as $API_TOKEN."
-            )
+            raise Invalid(f"That {HOLDS_A_VALUE}")
 
     async def _masked(self, conversation: str, text: str, has_own: bool) -> str:
         queries = (MaskQuery(conversation=conversation, text=part) for part in _parts(text))

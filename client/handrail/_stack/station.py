@@ -27,7 +27,7 @@ from handrail_bus.tasks import background, stop
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.masking_query import KnownSecrets
 from handrail_schemas.payloads import WORKERS, Created, Interrupt, Pause, Resume
-from handrail_schemas.secrets import checked_value
+from handrail_schemas.secrets import checked_value, refuse_values_in_check
 from handrail_schemas.snapshots import NO_FILES, describe
 from handrail_schemas.state import RESUMABLE, State
 from handrail_schemas.subjects import SHARED_POOL
@@ -103,6 +103,7 @@ async def begin(
     """Create a conversation, after uploading its folder if that is asked for or needed."""
     settings, source = station.settings, station.conversations
     secrets = {name: checked_value(name, value) for name, value in secrets.items()}
+    refuse_values_in_check(created.check, secrets.values())
     if settings.plugins:
         known = await station.known_secrets(secrets)
         plugins = await sources.store_plugins(settings, source.blobs, say, known)

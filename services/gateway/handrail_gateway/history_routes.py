@@ -97,10 +97,10 @@ class _Shared(Conversations):
 
     def __init__(self, conversations: Conversations, fork_id: str | None = None) -> None:
         super().__init__(conversations.log)
-        self._fork_id = fork_id
+        self._conversations, self._fork_id = conversations, fork_id
 
     async def create(self, settings: Created, id: str | None = None) -> str:
-        return await super().create(settings, id or self._fork_id)
+        return await self._conversations.create(settings, id or self._fork_id)
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
         return await super().fork(conversation, at, changes | {"pool": subjects.SHARED_POOL})
