@@ -36,6 +36,7 @@ class Wording:
     def __init__(
         self, briefing: p.Briefing, voice: Voice, clipping: p.Clipping, rules: Sequence[str]
     ) -> None:
+        # `step_chars` equals the limit in tokens. A model with more room is shown everything.
         self.clipping = clipping if voice.dialect.step_chars <= clipping.limit else p.Clipping()
         self._rules = rules
         self._say = Phrases(briefing.phrases)

@@ -95,9 +95,7 @@ class Turn:
                 if (event.actor, event.kind, event.void) != ("user", "message", None):
                     continue
                 if self.seq:
-                    raise Refused(
-                        f"This request began in conversation {id}, which has gone on."
-                    )
+                    raise Refused(f"This request began in conversation {id}, which has gone on.")
                 if event.idempotency_key == message_key:
                     self.seq, self.before = event.seq, self.state.cost
         settings_of(self.state)
