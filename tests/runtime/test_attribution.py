@@ -110,6 +110,14 @@ async def test_a_file_saved_during_a_quick_read_is_not_the_actions(log, workspac
     assert (found["copy"], found["notes"] == "action") == ("action", False)
 
 
+async def test_what_a_command_writes_through_a_link_is_its_own(log, workspace):
+    write(workspace, {"target": ""})
+    (workspace / "link").symlink_to("target")
+    async with serving(log), scripted(log, workspace, [sh("echo 1 >> link"), FINISH]) as (id, _):
+        await at_rest(log, id)
+    assert await authors(log, id) == [("target", "action")]
+
+
 async def test_a_quick_command_beside_another_conversations_keeps_what_it_names(log, workspace):
     script = [sh("echo 1 > named; cp named $(echo unnamed)"), FINISH]
     async with serving(log), scripted(log, workspace, [sh(HOLD), FINISH]) as (other, _):

@@ -125,8 +125,14 @@ class Attributor:
 
     def _writable_names(self, command: str, evidence: Evidence) -> frozenset[str] | None:
         """None also if a name may be that of the workspace itself, as in `cp -r a ../project`."""
-        names = commands.writable_names(command) if command.strip() else None
-        return None if names and os.path.basename(evidence.workspace) in names else names
+        names = (
+            commands.writable_names(command) if command.strip() and "\0" not in command else None
+        )
+        if names is None or os.path.basename(evidence.workspace) in names:
+            return None
+        # An output may be a link, as CLAUDE.md often is.
+        outputs = (self.folder / each.name for each in commands.shell_outputs(command))
+        return names | {os.path.basename(os.path.realpath(output)) for output in outputs}
 
     def _written_later(self, paths: set[str], trace: ActionTrace) -> set[str]:
         """A folder that the action made was not watched yet, so its files have only their times."""
