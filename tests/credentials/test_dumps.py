@@ -79,3 +79,9 @@ def test_a_mask_is_undone_only_from_the_text_that_it_was_made_of():
         masker.unmask("T=<secret:T>", "another file")
     with pytest.raises(UnknownMark, match="several different values"):
         masker.unmask("T=<secret:T>", f"{VALUE} {VALUE.encode().hex()}")
+
+
+def test_the_bytes_of_a_utf_16_file_are_masked_as_python_prints_them():
+    value = "made-up-7f3a9c1e5b"
+    printed = repr(f"A={value}\n".encode("utf-16-le"))
+    assert Masker([("A", value)]).text(printed) == r"b'A\x00=\x00<secret:A>\n\x00'"

@@ -339,7 +339,7 @@ def _encodings(value: str) -> Iterator[bytes]:
     raw = value.encode()
     texts = [value, raw.hex(), raw.hex().upper(), html.escape(value), repr(value)[1:-1]]
     texts += [quote(value), quote(value, safe=""), quote_plus(value), value.replace("'", "'\\''")]
-    texts += [json.dumps(value)[1:-1]]
+    texts += [json.dumps(value)[1:-1], repr(value.encode("utf-16-le"))[2:-1]]
     forms = [text.encode() for text in texts] + [base64.b32encode(raw)[: len(raw) * 8 // 5]]
     for before in range(3):  # base64 depends on where in the data the value starts
         inner = slice(-(-4 * before // 3), 4 * (before + len(raw)) // 3)
