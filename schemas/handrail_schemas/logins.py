@@ -5,7 +5,8 @@ import re
 _LOGIN = re.compile(
     r"""(?<=://)(?:
         (?!git@)[^\s/?#"<>]*@                   # up to the last @, which a password may hold
-      | [^\s/:@\[]*:(?!\d+[/?#])[^\s"<>]*@      # a password with a slash that was not escaped
+      | [^\s/:@\[]*:(?!\d+[/?#])                # a password with a slash that was not escaped,
+        (?:(?!://)[^\s"<>])*@                   # which ends before the next URL
       | [^\s/:@\[]*:(?!\d*…)[^\s/"<>]*(?=…)     # a text that was cut within the password
     )""",
     re.VERBOSE,

@@ -45,6 +45,7 @@ def test_a_login_is_taken_out_of_an_error(text):
         "http://localhost:5173/@vite/client",
         "https://example.com/?to=me@example.com",
         "ssh://git@example.com/a.git",
+        "http://a:b,http://example.com/?to=me@example.com",
         "http://example.com:80 is me@example.com's",
     ],
 )

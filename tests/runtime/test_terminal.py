@@ -258,6 +258,7 @@ async def test_only_the_latest_long_outputs_are_kept(box, home):
         ("for i in $(seq 100); do printf '\\r%3d%%' $i; done; echo", "100%\n"),
         ("printf 'a\\tb\\r\\n'", "a\tb\n"),
         ("printf '\\e[31mred\\e[0m \\e]0;title\\a\\e[2Kok\\n'", "red ok\n"),
+        ("printf 'a\\0\\r\\0\\n\\0b\\0\\r\\0\\n\\0'", "a\nb\n"),  # UTF-16, as Windows saves it
         ("printf 'ab\\bc\\n'", "ac\n"),
         ("printf 'caf\\351 \\0é\\n'", "caf\ufffd é\n"),
         ("printf '\\e_0123456789abcdef done 1 0\\a'; echo x", "0123456789abcdef done 1 0x\n"),

@@ -97,7 +97,9 @@ class Outputs:
 
 def plain(data: bytes | bytearray) -> str:
     """Without escape codes, and with only the last state of each line that was redrawn."""
-    text = _ESCAPES.sub("", _BACK_TO_START.sub("\r", data.decode(errors="replace")))
+    # In UTF-16 a NUL follows each carriage return, and would count as redrawing the line.
+    text = data.decode(errors="replace").replace("\0", "")
+    text = _ESCAPES.sub("", _BACK_TO_START.sub("\r", text))
     if "\r" in text or "\b" in text:
         text = "\n".join(map(_redrawn, text.split("\n")))
     return _CONTROLS.sub("", text)
