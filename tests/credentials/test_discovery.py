@@ -65,6 +65,8 @@ def test_a_dotenv_file_as_people_write_it(line):
         "super-secret-value-12345",
         "sk-test-1234567890",
         "sk-abcdefghij",
+        "Xk9#pq2",
+        "correcthorsebattery",
     ],
 )
 def test_a_password_that_a_person_chose_is_masked_everywhere(value):
@@ -93,6 +95,29 @@ def test_a_password_that_a_person_chose_is_masked_everywhere(value):
 )
 def test_an_ordinary_setting_or_a_placeholder_is_no_credential(line):
     assert credentials_in(".env", line.encode()) == []
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "{'DB_PASSWORD': '%s', 'PORT': '1'}",
+        '{"db_password": "%s"}',
+        '{\\"DB_PASSWORD\\": \\"%s\\"}',
+        "DB_PASSWORD: %s",
+        "{ DB_PASSWORD: '%s' }",
+        'declare -x DB_PASSWORD="%s"',
+        "Settings(db_password='%s')",
+        "[('DB_PASSWORD', '%s')]",
+        '{"DB_PASSWORD"=>"%s"}',
+        "[DB_PASSWORD] => %s",
+        "| DB_PASSWORD | %s |",
+        "DB_PASSWORD\t%s",
+    ],
+)
+def test_a_plain_word_is_masked_after_its_name_however_that_is_printed(printed):
+    masker = masker_of(".env", "DB_PASSWORD=sunshine")
+    assert masker.text(printed % "sunshine") == printed % "<secret:DB_PASSWORD>"
+    assert masker.text("Today there is sunshine.") == "Today there is sunshine."
 
 
 def test_a_key_in_base64_that_looks_like_a_path_is_a_credential():

@@ -13,7 +13,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, count
+from itertools import accumulate, count, product
 from os.path import commonprefix
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
@@ -31,6 +31,13 @@ TOKEN_BYTES = 256  # a value up to this long is also masked when its start is mi
 HELD_BYTES = 1 << 18
 
 MARK = re.compile(r"<secret:(\w+)>")
+_NAME_BEFORE = re.compile(r"([\w.-]+)\W+")
+_SEPARATORS = [
+    *("", "|", "│", ">"),  # columns, tables and XML
+    *(sign + quote for sign in ("=", ":", "=>") for quote in ("", "'", '"')),
+    *(quote + sign + quote for sign in ("=", ":", "=>", ",", "]=", "]=>") for quote in "'\""),
+    *('":', "':", "]=>"),  # numbers, and PHP
+]
 _RUNS = re.compile(b"[^%s]+" % re.escape(SKIPPED))
 
 Span = tuple[int, int, str]
@@ -309,8 +316,18 @@ def _forms(secret: MaskedValue) -> Iterator[_Form]:
             yield _Form(data, name, len(data), len(data), visible)
         else:
             yield _Form(data, name, _telling_length(data), _telling_end(data, secret))
+    for label in _labels(secret.before):
+        data = label + secret.value.encode().translate(None, SKIPPED)
+        yield _Form(data, name, len(data), len(data), len(label))
     for data in () if context else _parts(secret.value.encode()):
         yield _Form(data, name, _telling_length(data), _telling_end(data, secret), whole=False)
+
+
+def _labels(before: str) -> Iterator[bytes]:
+    """The other ways in which programs print the name that stands before a value in its file."""
+    if name := _NAME_BEFORE.fullmatch(before):
+        for spelling, separator in product({name[1], name[1].lower()}, _SEPARATORS):
+            yield (spelling + separator).encode()
 
 
 def _parts(value: bytes) -> Iterator[bytes]:

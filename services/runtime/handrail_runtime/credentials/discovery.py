@@ -43,7 +43,7 @@ def credentials_in(path: str, data: bytes) -> list[MaskedValue]:
             continue
         if format is Format.PROJECT and not values.is_strong(name, value):
             continue
-        if not values.could_be_ordinary_text(value):
+        if values.is_distinctive(value):
             found.setdefault(value, MaskedValue(_label(name), value, discovered=True))
             continue
         for before in _contexts(text, name, value):

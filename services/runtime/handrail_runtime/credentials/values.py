@@ -11,6 +11,8 @@ from itertools import pairwise
 from handrail_schemas.limits import SHORTEST_SECRET
 
 SHORTEST_PASSWORD = 4
+SHORTEST_MIXED = 6
+"""From this length, small letters, capitals, digits and signs together are not ordinary text."""
 RANDOM_CHARS = 20
 STRONG_CHARS = 12
 LONGEST_WORD = 19
@@ -175,6 +177,16 @@ def could_be_ordinary_text(value: str) -> bool:
     if _is_generic(value.lower()) or any(map(_NOT_FOR_REAL.fullmatch, words)):
         return True
     return len(squeezed) <= {1: LONGEST_WORD, 2: LONGEST_PAIR}.get(len(words), 0)
+
+
+def is_distinctive(password: str) -> bool:
+    """Whether a known password can be masked everywhere, and not only after its name."""
+    if not could_be_ordinary_text(password):
+        return True
+    is_passphrase = re.fullmatch(rf"[a-z]{{{LONGEST_PAIR + 1},}}", password)
+    kinds = (r"[a-z]", r"[A-Z]", r"\d", r"[^\w\s.:/-]")
+    is_mixed = len(password) >= SHORTEST_MIXED and all(re.search(k, password) for k in kinds)
+    return bool(is_passphrase and not _is_generic(password)) or is_mixed
 
 
 def looks_random(value: str) -> bool:
