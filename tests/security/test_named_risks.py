@@ -41,6 +41,16 @@ def test_three_risks_on_one_line_are_all_named():
     assert finding.reason == "; ".join(REASONS)
 
 
+def test_medium_risks_are_named_when_they_are_what_is_asked_about():
+    def reasons(command, confirm):
+        return [each.reason for each in decide(call(command), terms(confirm=confirm))[1].risks]
+
+    command = "rm old.txt; echo two >> n.txt"
+    assert {"`rm` deletes old.txt", "a redirection writes n.txt"} <= set(reasons(command, "always"))
+    assert reasons(command, "never") == []
+    assert reasons(f"{command}; git push", "always") == REASONS[:1]
+
+
 def test_a_refusal_tells_the_model_of_every_risk():
     decision, finding = decide(call(THREE), terms(unattended=True))
     assert decision == "deny"

@@ -29,7 +29,7 @@ class Analysis:
     and without, the program as a base name. A word that only the shell can know is None."""
     paths: tuple[Access, ...]
     risks: tuple[Located, ...] = ()
-    """The HIGH and UNKNOWN findings, once for each place where they arose."""
+    """The findings above LOW, once for each place where they arose."""
     positions: Mapping[tuple[str | None, ...] | Access, Positions] = field(default_factory=dict)
     """Where each command and each path first occurs."""
 

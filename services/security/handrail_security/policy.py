@@ -78,7 +78,9 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     objections = rules.objections(policy.rules, tool, analysis, settings.workspace)
     decision, finding = _weigh(call, tool, terms, analysis, opinions, objections)
     risks = [(_objects(each, finding), each.positions) for each in objections]
-    risks += analysis.risks
+    # MEDIUM findings would bury worse ones, so they are listed only where they are the question.
+    asks_about_medium = decision == "ask" and analysis.finding.risk == "MEDIUM"
+    risks += [each for each in analysis.risks if asks_about_medium or each[0].risk != "MEDIUM"]
     risks += [(each, ()) for each in opinions if each.risk in ("HIGH", "UNKNOWN")]
     return decision, replace(finding, risks=list_risks(risks, text_of(tool)))
 

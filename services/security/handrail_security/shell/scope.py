@@ -119,7 +119,6 @@ class Scope:
         self.report.findings[finding] = None
         if risk != "LOW":
             self.report.above_low += 1
-        if risk in ("HIGH", "UNKNOWN"):
             self.report.risks[finding, self.report.positions] = None
 
     def locate(self, path: str) -> str:
