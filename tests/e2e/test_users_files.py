@@ -57,6 +57,19 @@ def test_rewind_previews_names_a_clash_and_asks_about_the_rest(cli, workspace):
     assert contents(workspace) == before | {"a.txt": (False, b"old\n")}
 
 
+def test_an_ignored_file_can_be_rewound_after_the_manuals_restore(cli, workspace, home, tmp_path):
+    write(workspace, {".gitignore": "local.ini", "local.ini": "mine"})
+    cli.script(sh("echo oops > local.ini"), FINISH)
+    id = cli.events("run", "Go.")[0]["conversation_id"]
+    cli("backup", backup := tmp_path / "backup")
+    old = home.rename(tmp_path / "old")
+    for kept in ("keys", "checkpoints"):
+        shutil.copytree(old / kept, home / kept, symlinks=True)
+    cli("restore", backup)
+    cli("rewind", id, "--at", "step:0")
+    assert (workspace / "local.ini").read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     ("count", "user_edits"),
     [
