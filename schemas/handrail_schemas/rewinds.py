@@ -60,9 +60,11 @@ class RewindPreview(_Message):
             return None
         if asked.unattributed is None:
             return (
-                f"It is not known who changed {self.unattributed}, so nothing was changed. Choose "
-                "keep or revert for these (--unattributed, or `unattributed` in the SDK and the "
-                "API), or rewind without the files."
+                f"It is not known who changed {self.unattributed}, so nothing was changed. "
+                "Reverting could lose an edit of yours, or a file that the agent moved out of a "
+                "folder that checkpoints leave out. Choose keep or revert for these "
+                "(--unattributed, or `unattributed` in the SDK and the API), or rewind without "
+                "the files."
             )
         if asked.unattributed == "revert" and asked.reviewed not in ("", self.digest):
             return (

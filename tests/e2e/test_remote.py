@@ -49,7 +49,7 @@ def test_upload_diff_and_apply_through_a_gateway(cli, remote, workspace, tmp_pat
     cli.how["cwd"] = tmp_path
     assert "--workspace" in cli("diff", id, "--apply", status=1).stderr
     write(tmp_path, {"other/a": "something else\n"})
-    assert "do not fit" in cli("diff", id, "--apply", "--workspace", "other", status=1).stderr
+    assert "conflict" in cli("diff", id, "--apply", "--workspace", "other", status=1).stderr
     assert "takes the key" in cli("doctor").stdout
     assert not (tmp_path / "client/nats").exists()
 

@@ -233,7 +233,7 @@ class Scenario:
                 await self.run.apply_changes(self.workspace)
         except HandrailError as error:
             print(refusal := str(error))
-            named = re.search(r"do not fit what is at (.*?) in /", refusal)[1].split(", ")
+            named = re.search(r"conflict with your copy of (.*?) in /", refusal)[1].split(", ")
             assert all(edits.related(p, clashes(expected) | touched | in_doubt) for p in named)
             assert read(self.workspace) == before
             self.assert_nothing_lost(tokens)

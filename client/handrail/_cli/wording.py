@@ -206,7 +206,7 @@ def _rewound(done: Rewound) -> list[str]:
     lines = ["Rewound."]
     if done.files:
         names = name_some(done.files, done.file_count)
-        lines[0] += f" Put back {count(done.file_count, 'file')}: {names}."
+        lines[0] += f" Undid the changes to {count(done.file_count, 'file')}: {names}."
     if done.kept:
         lines.append(f"Kept the other changes to {name_some(done.kept, done.kept_count)}.")
     if done.unprotected:

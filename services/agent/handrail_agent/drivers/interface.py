@@ -164,6 +164,8 @@ def _key_advice(endpoint: Endpoint) -> str:
     key, model, base_url = endpoint.key_settings
     provider = provider_of(endpoint.model)
     rule = "A key is sent only to the endpoint that it was given for."
+    if endpoint.api_key:
+        rule = f"Check that the key is right and has not been revoked. {rule}"
     if endpoint.base_url:
         advice = f"{rule} Set {key} together with {base_url}={endpoint.where}."
         if endpoint.api_key or endpoint.trusted or "/" not in endpoint.model:

@@ -67,8 +67,8 @@ def plan_merge(
     changes, misfits = planner.fit(changes, present)
     if clashes or misfits:
         raise Conflict(
-            f"The changes do not fit what is at {name_some(clashes | misfits)} in {folder}, so "
-            "nothing was changed. Set your own edits there aside, or merge the patch by hand."
+            f"The changes conflict with your copy of {name_some(clashes | misfits)} in {folder}, "
+            "so nothing was changed. Set your own edits there aside, or merge the patch by hand."
         )
     named = sorted(planner.worth_naming(changes), key=lambda change: change.path)
     return MergePlan(changes, {each.path: _verb(each, merged) for each in named}, spared)
