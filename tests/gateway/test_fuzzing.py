@@ -27,6 +27,10 @@ CONFIG = """
 [[operations]]  # it cannot make a ZIP file. The tests of exports bring bad ones.
 include-path = "/api/v1/imports"
 enabled = false
+
+[[operations]]  # the other operations need the first conversation to stay
+include-name = "DELETE /api/v1/conversations/{{id}}"
+parameters = {{ "path.id" = "{spare}" }}
 """
 ODD = ["\0", "a\0b", "\ud800", "9" * 30, "9" * 5000, "-1", "1e999", "%", "*", ">", "a b", "\r\n"]
 
@@ -58,7 +62,8 @@ async def real(served):
 @pytest.mark.e2e
 @pytest.mark.slow
 async def test_schemathesis_finds_no_server_error(served, real, tmp_path):
-    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(**real))
+    _, spare = await ask(served.client("key"), "POST", "conversations", json={"task": "Wait."})
+    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(**real, spare=spare["id"]))
     process = await asyncio.create_subprocess_exec(
         os.path.join(os.path.dirname(sys.executable), "schemathesis"),
         *("run", f"{served.url}/openapi.json", "--seed=1", "--max-examples=25"),
