@@ -14,6 +14,7 @@ from handrail_agent.repair import repair, schemas
 from handrail_runtime.masking import Masker
 from handrail_runtime.mcp.listing import Register
 from handrail_schemas import limits, naming, portable, spill, tools
+from handrail_schemas.errors import Invalid
 from handrail_schemas.events import Body
 from handrail_schemas.payloads import Call, Created, Guidance, Server
 from handrail_schemas.specs import registered_specs
@@ -200,3 +201,8 @@ def test_a_name_is_mended_only_where_it_has_one_reading(written, meant):
     specs += registered([{"name": "search"}], "b").specs
     offered = brief(Created(workspace="/w"), Guidance()).tools + registered_specs(specs)
     assert repair(written, "{}", schemas(offered))[0] == meant
+
+
+def test_a_number_where_an_object_belongs_is_an_invalid_call():
+    with pytest.raises(Invalid, match="servers"):
+        tools.parse(Call(action_id="a", tool="mcp_tools", arguments={"servers": [1], "room": 1}))

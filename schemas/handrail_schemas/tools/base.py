@@ -27,5 +27,7 @@ class Tool(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _null_means_absent(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _null_means_absent(cls, arguments: Any) -> Any:
+        if not isinstance(arguments, dict):
+            return arguments  # pydantic refuses it
         return {key: value for key, value in arguments.items() if value is not None}
