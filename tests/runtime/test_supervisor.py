@@ -1,6 +1,8 @@
 """The supervisor as a process of its own: what outlives a worker, and what never runs twice."""
 
 import asyncio
+import signal
+import sys
 
 import pytest
 
@@ -45,6 +47,21 @@ async def test_asking_twice_runs_once(worker, plan, workspace):
     ]
     assert [result.output for result in results] == ["real\n"] * 3
     assert (workspace / "count").read_text() == "x\n"
+
+
+EARLIER_RELEASE = """
+import runpy
+from handrail_runtime.supervisor import protocol
+protocol.GREETING = b"handrail-supervisor 1\\n"
+runpy.run_module("handrail_runtime.supervisor.server", run_name="__main__")
+"""
+
+
+async def test_a_supervisor_of_an_earlier_release_is_replaced(worker, home, plan):
+    earlier = await asyncio.create_subprocess_exec(sys.executable, "-c", EARLIER_RELEASE, home)
+    await eventually((home / "runtime" / "socket").exists)
+    result = await worker.run(run(await worker.open("test", plan()), 1, "echo real"))
+    assert (result.output, await earlier.wait()) == ("real\n", -signal.SIGTERM)
 
 
 async def test_an_older_owner_is_refused(worker, plan, workspace):

@@ -2,6 +2,9 @@
 
 import asyncio
 import os
+import signal
+import socket
+import struct
 import subprocess
 import sys
 import time
@@ -171,7 +174,9 @@ class Supervisor:
         with protocol.socket_path(self._data) as path:
             reader, writer = await asyncio.open_unix_connection(path, limit=limit)
         try:
-            if await reader.readline() != protocol.GREETING:
+            if (greeting := await reader.readline()) != protocol.GREETING:
+                if greeting in protocol.EARLIER_GREETINGS:
+                    _terminate_peer(writer)
                 raise ConnectionResetError
         except BaseException:
             writer.close()
@@ -211,3 +216,16 @@ class Supervisor:
     def _broken(self, how: str) -> protocol.SandboxFailed:
         log = protocol.supervisor_folder(self._data) / "log"
         return protocol.SandboxFailed(f"The sandbox supervisor {how}. See {log}.")
+
+
+def _terminate_peer(writer: asyncio.StreamWriter) -> None:
+    """End an outdated supervisor, which would run commands without today's masking and guards.
+
+    Its sandboxes end with it, as they do when a supervisor dies.
+    """
+    ucred = struct.Struct("iII")
+    peer = writer.get_extra_info("socket")
+    pid, _, _ = ucred.unpack(peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, ucred.size))
+    if pid:  # A process in another PID namespace has no id here.
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)

@@ -16,7 +16,9 @@ from handrail_schemas.links import Dial
 from handrail_schemas.payloads import Call, Destination, Observation, ToolSpec
 
 LINE_BYTES = 2 * limits.EVENT_BYTES
-GREETING = b"handrail-supervisor 1\n"
+GREETING = b"handrail-supervisor 2\n"
+EARLIER_GREETINGS = (b"handrail-supervisor 1\n",)
+"""A supervisor outlives its workers, so one of an earlier release may outlive an upgrade."""
 CLOSED = "The sandbox has ended. Open this again from the console."
 
 
