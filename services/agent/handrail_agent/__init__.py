@@ -1,1 +1,1 @@
-"""History → prompt → model → action. Private to Handrail."""
+"""The agent service, which turns a history into a prompt and a reply into an action. Private."""

@@ -1,4 +1,4 @@
-"""What follows a model's failure: a wait and another try, the next model, or the end."""
+"""Decides what follows a failed model call: a retry, a fallback model, or an error."""
 
 import asyncio
 import random
@@ -15,11 +15,11 @@ TRIES_BEFORE_FALLBACK, PATIENCE_BEFORE_FALLBACK = 2, 10
 SHUN_SECONDS = 60
 
 Shunned = dict[tuple[str, str], float]
-"""Until when a conversation passes over a model that has failed, if it has another."""
+"""For each model that has failed, the monotonic time until which other models are preferred."""
 
 
 class Attempts:
-    """At one turn."""
+    """Counts the model failures of one turn, and chooses between retrying and falling back."""
 
     def __init__(self, shunned: Shunned, say: Callable[[str], Awaitable[None]]) -> None:
         self._shunned, self._say = shunned, say
@@ -27,7 +27,7 @@ class Attempts:
         self._given_up: set[tuple[str, str]] = set()
 
     def order(self, endpoints: list[Endpoint]) -> list[Endpoint]:
-        """Those that are still worth asking, the first of them now."""
+        """Returns the endpoints that are still worth trying, with those in a cooldown last."""
         now = time.monotonic()
         left: dict[tuple[str, str], Endpoint] = {}
         for each in endpoints:
@@ -39,7 +39,7 @@ class Attempts:
         return [left[key] for key in keys] or endpoints[:1]
 
     async def after(self, error: ModelError, endpoint: Endpoint, others: list[Endpoint]) -> None:
-        """Returns when it is time to ask again. Raises the error if there is nobody to ask."""
+        """Returns when it is time to try again. Raises `error` if no retry or fallback is left."""
         self._failures[key := _key(endpoint)] += 1
         failures = self._failures[key]
         tries = TRIES_BEFORE_FALLBACK if others else limits.MODEL_ATTEMPTS

@@ -1,4 +1,7 @@
-"""What Handrail itself tells the model at the start. It goes on the log, with all later phrases."""
+"""Builds the briefing: the system prompt, the tools and the templates of later messages.
+
+The briefing is recorded in the log, so old requests can be rebuilt after the prompts have changed.
+"""
 
 import re
 import tomllib
@@ -17,6 +20,8 @@ COMPACT_SKILLS = 12
 
 
 class Phrases:
+    """Fills in message templates, preferring those that the conversation's briefing recorded."""
+
     def __init__(self, recorded: Mapping[str, str]) -> None:
         self._known = {**_phrases(), **recorded}
 
@@ -24,13 +29,16 @@ class Phrases:
         return fill(self._known[phrase], **values)
 
     def bounds(self, settings: Created) -> str:
+        """Describes the sandbox's network and write restrictions to the model."""
         if settings.sandbox == "local":
             return ""
         hosts = settings.allow_hosts
-        said = [] if settings.network == "off" and hosts else [f"network-{settings.network}"]
-        said += ["network-hosts"] * bool(hosts)
-        said += ["read-only" if settings.lineage else "plan"] * (settings.mode == "plan")
-        return " ".join(self(phrase, hosts=", ".join(hosts)) for phrase in said)
+        phrases = [] if settings.network == "off" and hosts else [f"network-{settings.network}"]
+        if hosts:
+            phrases.append("network-hosts")
+        if settings.mode == "plan":
+            phrases.append("read-only" if settings.lineage else "plan")
+        return " ".join(self(phrase, hosts=", ".join(hosts)) for phrase in phrases)
 
 
 def brief(settings: Created, guidance: Guidance, registered: Sequence[ToolSpec] = ()) -> Briefing:
@@ -48,8 +56,10 @@ def brief(settings: Created, guidance: Guidance, registered: Sequence[ToolSpec] 
     rules = [say("rules", source=g.source, text=g.text) for g in guidance.guides if g.always]
     rules += [say("role", text=lineage.agent.prompt)] if lineage and lineage.agent.prompt else []
     full = [fill(prompt("system"), **where, sandbox=sandbox, audience=audience), *rules]
-    full += [say("skills", list=_listed(skills, 1024))] * bool(skills)
-    full += [say("agents", list=_listed(agents, 1024))] * bool(agents)
+    if skills:
+        full.append(say("skills", list=_listed(skills, 1024)))
+    if agents:
+        full.append(say("agents", list=_listed(agents, 1024)))
     if missing := _servers_without_tools(settings, guidance, registered):
         full.append(say("no-servers", names=", ".join(missing)))
     added = tools.offered(settings, registered)
@@ -57,7 +67,8 @@ def brief(settings: Created, guidance: Guidance, registered: Sequence[ToolSpec] 
     few = specs(name for name in names if name in COMPACT_TOOLS)
     few += registered_specs(spec for spec in added if spec.name.lower() in chosen)
     compact = [fill(prompt("compact"), **where), *rules]
-    compact += [say("skills", list=_listed(skills[:COMPACT_SKILLS], 100))] * bool(skills)
+    if skills:
+        compact.append(say("skills", list=_listed(skills[:COMPACT_SKILLS], 100)))
     return Briefing(
         system_prompt="\n\n".join(full),
         tools=specs(names) + registered_specs(added),
@@ -69,7 +80,7 @@ def brief(settings: Created, guidance: Guidance, registered: Sequence[ToolSpec] 
 
 
 def fill(template: str, /, **values: object) -> str:
-    """In one pass, so that braces in a value, or in an example, stay as they are."""
+    """Fills placeholders in one pass, so that braces in a value or an example stay as they are."""
     return re.sub(r"\{(\w+)\}", lambda name: str(values.get(name[1], name[0])), template)
 
 

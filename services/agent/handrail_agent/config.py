@@ -1,4 +1,4 @@
-"""What an agent service is told by its operator."""
+"""The agent service's configuration."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,11 @@ from handrail_agent.routing import Router
 
 @dataclass(frozen=True)
 class AgentConfig:
+    """The operator's choice of models, router and condenser."""
+
     models: ModelConfig
     router: Router | None = None
     condenser: Strategy | None = STRATEGIES["summarize"]
     summary_model: str | None = None
-    """For summaries and titles. By default, the model that has the step."""
+    """The model that writes summaries and titles. By default, the current step's model does."""
     titles: bool = True

@@ -1,4 +1,4 @@
-"""One conversation's dealings with models: picking one, and asking it within the budget."""
+"""Chooses a conversation's model, and calls it within the conversation's budget."""
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -35,6 +35,8 @@ KEPT_PROMPTS = 3
 
 
 class Consulting:
+    """Makes the model calls of one conversation, and caches a prompt builder for each target."""
+
     def __init__(
         self,
         session: Session,
@@ -69,7 +71,7 @@ class Consulting:
         return self._prompts[voice].draft()
 
     async def candidates(self) -> list[Endpoint]:
-        """The model for the next request, and then its fallbacks."""
+        """Returns the endpoint for the next request, followed by its fallbacks."""
         settings, models = self._session.settings, self._config.models
         name, endpoint = routing.own_model(settings, models)
         if (picked := await self._route(name, endpoint)) != name:
@@ -85,7 +87,7 @@ class Consulting:
     async def aside(
         self, model: Model, purpose: Purpose, system: str, message: Callable[[int], str]
     ) -> tuple[Reply, str]:
-        """Have something written that is no step. Also gives the model that wrote it."""
+        """Asks for a summary or a title. Returns the reply and the name of the model used."""
 
         async def ask(writer: Model) -> tuple[Reply, str]:
             writer = writer.for_plain_text()
@@ -107,8 +109,8 @@ class Consulting:
         if not (router or (profile and (profile.with_images or profile.when_long))):
             return name
         model = await self.model(endpoint)
-        seeing = model.voice.dialect.model_copy(update={"images": True})
-        draft = self.draft(model, replace(model.voice, dialect=seeing))
+        with_images = model.voice.dialect.model_copy(update={"images": True})
+        draft = self.draft(model, replace(model.voice, dialect=with_images))
         request = Routing(
             model=name,
             step=self._state.steps + 1,

@@ -15,13 +15,15 @@ from handrail_agent.profiles import Profile, Traits
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.payloads import Adjustable, DriverName, provider_of
 
-# Providers that authenticate by the key that they are handed, and never by one that they find.
+# These providers use only the key that they are given, and never look for other credentials.
 _KEY_ONLY = ("openai", "anthropic", "hosted_vllm", "ollama", "ollama_chat")
 
 AGENT_KEY_SETTINGS = ("HANDRAIL_MODEL_API_KEY", "HANDRAIL_MODEL", "HANDRAIL_BASE_URL")
 
 
 class BadModelSettings(HandrailError):
+    """The model settings are missing, malformed or not allowed."""
+
     code = "model_settings"
 
 
@@ -35,7 +37,7 @@ class ModelConfig:
     driver: DriverName | None = None
     log_prompts: bool = False
     allowed: Sequence[str] | None = None
-    """The base URLs and providers that conversations may name beside ours. None allows any."""
+    """The other base URLs and providers that conversations may name. None allows any."""
     traits: Traits = field(default_factory=Traits)
     fallbacks: Sequence[str] = ()
     profiles: Mapping[str, Profile] = field(default_factory=dict)
@@ -46,6 +48,8 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A model, with the URL, driver and key that are used to call it."""
+
     model: str
     base_url: str | None
     driver: DriverName
@@ -55,7 +59,7 @@ class Endpoint:
     traits: Traits = field(default_factory=Traits)
     profile: str | None = None
     key_settings: tuple[str, str, str] = AGENT_KEY_SETTINGS
-    """For messages: the settings that give this model's key, its name and its base URL."""
+    """The names of the settings for this model's key, name and base URL, for error messages."""
 
     @property
     def name(self) -> str:
@@ -63,7 +67,7 @@ class Endpoint:
 
     @property
     def where(self) -> str:
-        """For messages: without any password or query that the URL holds."""
+        """The endpoint for use in messages, without any password or query that its URL holds."""
         if not self.base_url:
             return self.model
         url = urlsplit(self.base_url)
@@ -84,7 +88,7 @@ def resolve(settings: Adjustable, config: ModelConfig) -> Endpoint:
 
 
 def _by_profile(name: str, profile: Profile) -> Endpoint:
-    """A profile is the operator's own, and whole: no other base URL or key is mixed into it."""
+    """Resolves an operator's profile. No base URL or key from other settings is mixed into it."""
     key = profile.api_key.get_secret_value() if profile.api_key else None
     if (variable := profile.api_key_variable) and not (key := os.environ.get(variable, "").strip()):
         raise BadModelSettings(f"The profile {name} takes its key from {variable}. Set that.")
@@ -112,9 +116,11 @@ def _by_name(model: str, settings: Adjustable, config: ModelConfig) -> Endpoint:
             f"A conversation cannot choose its own endpoint for {model}. "
             "Set HANDRAIL_BASE_URL on the agent service."
         )
-    lean = provider == "openai" and bool(base_url) and not model.startswith("openai/responses/")
+    can_direct = (
+        provider == "openai" and bool(base_url) and not model.startswith("openai/responses/")
+    )
     chosen = settings.driver or (config.driver if same_provider else None)
-    driver = chosen or ("direct" if lean else "litellm")
+    driver = chosen or ("direct" if can_direct else "litellm")
     if driver == "direct" and not base_url:
         raise BadModelSettings("The direct driver needs an endpoint. Set HANDRAIL_BASE_URL.")
     key = config.api_key if configured else None

@@ -1,4 +1,4 @@
-"""The conversation as the model lived it: its steps, and the notes between them. Pure.
+"""The conversation as the model sees it: its steps, and the notes between them. Pure.
 
 - A step is a reply with the result of each of its calls. Nothing ever comes between those.
 - A message stands after every reply that was made without it, so the model is never shown as
@@ -23,7 +23,7 @@ from handrail_schemas.tools import PlanItem, RunHooks, plan_in
 
 @dataclass(frozen=True, slots=True)
 class Ruled:
-    """What the hooks of a moment between two steps have said."""
+    """The result of the hooks that ran between two steps."""
 
     moment: p.Moment
     ruling: p.Ruling
@@ -31,7 +31,7 @@ class Ruled:
 
 @dataclass(frozen=True, slots=True)
 class Deed:
-    """What a person did in the agent's place."""
+    """A tool call that a person made in the agent's place, with its result."""
 
     by: str
     call: p.Call
@@ -40,17 +40,21 @@ class Deed:
 
 _Notice = p.Nudge | p.Secret | p.Restored | p.Placed | p.Release | p.Created | p.Lost
 Source = p.UserMessage | p.Guide | p.Observation | _Notice | Ruled | Deed
-"""Of a note. `Created` stands for changed settings, and `Observation` for a failed check."""
+"""What a note reports. `Created` means changed settings, and `Observation` a failed check."""
 
 
 @dataclass(frozen=True, slots=True)
 class Note:
+    """Something that the model is told between steps, such as a user's message or a skill."""
+
     number: int
     source: Source
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """A model's reply, with the result of each of its calls."""
+
     number: int
     reply: p.AgentMessage
     results: list[tuple[p.Call, p.Observation]]
@@ -58,39 +62,41 @@ class Step:
 
 Entry = Note | Step
 
-# These two are in requests, so a change to either would keep old ones from being built again.
+# These texts appear in requests. Changing either would keep old requests from being rebuilt.
 UNDONE = "The conversation was taken back to before this had a result."
 EDITED = "The user changed the arguments first, to {}"
 
 
 def begins_anew(event: Event) -> bool:
-    """Whether a history has to be relived after this event."""
+    """Whether the history must be rebuilt after this event, which is true of forks and rewinds."""
     inherits = event.kind == "created" and event.payload.get("heritage")
     return bool(inherits) or event.kind == "rewound"
 
 
 class History:
+    """Builds the list of steps and notes from a conversation's events."""
+
     def __init__(self, state: State) -> None:
         self._start(state)
 
     def _start(self, state: State) -> None:
         self.kept: list[Note] = []
-        """From among the steps that were summarized."""
+        """The notes that are kept word for word from the summarized part of the history."""
         self.entries: list[Entry] = []
         self.condensation = p.Condensation(number=0, trimmed=0)
         self.plan: list[PlanItem] = []
-        """As it was at the latest condensation."""
+        """The plan as it was at the latest condensation."""
         self.task: Note | None = None
-        """The message that set the agent going."""
+        """The message that started the agent's latest run."""
         self.opening: Note | None = None
-        """The first such since it last called `finish`."""
+        """The first message that started a run since the agent last called `finish`."""
         self._state = state
         self._numbers = count(1)
         self._unheard: list[list[Note]] = []
         self._heard = 0
         self._open: tuple[p.AgentMessage | p.Routine | p.UserAction, list[Action]] | None = None
         self._meanwhile: list[Action] = []
-        """What a person did while the model's open step was suspended. It is shown after that."""
+        """A person's actions while the open step was suspended. They are shown after that step."""
         self._unvetted: list[int] = []
         self._loaded: set[str] = set()
         self._at_work = False
@@ -102,10 +108,11 @@ class History:
 
     @property
     def unheard(self) -> list[Note]:
+        """The notes that arrived after the request for the latest reply was built."""
         return [note for notes in self._unheard for note in notes]
 
     def see(self, event: Event) -> Step | None:
-        """Take in an event that counted, right after it was folded. Gives the step that it ends."""
+        """Applies a non-void event right after it was folded. Returns the step it ends, if any."""
         state, payload = self._state, content(event)
         if state.messages > self._heard + len(self._unheard):
             source = payload if isinstance(payload, Source) else settings_of(state)
@@ -123,7 +130,7 @@ class History:
                 self.entries += [note for notes in self._unheard[:newly_heard] for note in notes]
                 del self._unheard[:newly_heard]
                 self._open = payload, state.actions
-            case p.Routine() if not state.held:  # what hooks say of a call is in its result
+            case p.Routine() if not state.held:  # Hooks on a call report in that call's result.
                 self._open = payload, state.actions
                 self._unvetted = [number for number, _ in state.unvetted]
             case p.UserAction() if state.parked:
@@ -138,7 +145,7 @@ class History:
         return self._close() if self._open and not state.actions else None
 
     def relive(self, generations: Sequence[timeline.Generation]) -> None:
-        """Start over, from what a fork has inherited and what rewinds have left in sight.
+        """Rebuilds the history from a fork's inherited events and those that no rewind undid.
 
         The last generation must be all that the state has folded.
         """
@@ -156,9 +163,9 @@ class History:
         self._state = present
 
     def _break_off(self, passed: Sequence[int]) -> tuple[p.Created, set[str]]:
-        """Gives the settings and secrets as the model last heard of them.
+        """Ends the history at a fork or rewind. Returns the settings and secrets as of that point.
 
-        Of the messages that hooks have not seen by now, only those that are `passed` are kept.
+        A message that hooks have not checked yet is kept only if its number is in `passed`.
         """
         state = self._state
         if self._open and not isinstance(self._open[0], p.Routine):
@@ -173,15 +180,18 @@ class History:
         return settings_of(state), set(state.secrets)
 
     def _take_up(self, settings: p.Created, secrets: set[str]) -> None:
+        """Adds a note for the settings and each secret that changed across a fork or rewind."""
         state, now = self._state, settings_of(self._state)
-        news: list[Source] = [now] * any(getattr(settings, n) != getattr(now, n) for n in NOTICED)
+        news: list[Source] = []
+        if any(getattr(settings, name) != getattr(now, name) for name in NOTICED):
+            news.append(now)
         for name in sorted((secrets ^ state.secrets.keys()) - {REPO_TOKEN}):
             news.append(state.secrets.get(name) or p.Secret(name=name))
         self.entries += [Note(next(self._numbers), source) for source in news]
         self._heard = state.messages
 
     def split(self, step: int) -> tuple[list[Entry], list[Entry]]:
-        """The entries up to a step and with it, and the rest."""
+        """Returns the entries up to and including `step`, and the entries after it."""
         steps = (
             at for at, e in enumerate(self.entries, 1) if isinstance(e, Step) and e.number <= step
         )

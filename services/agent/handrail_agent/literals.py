@@ -1,4 +1,4 @@
-"""Reads JSON as models misspell it. It mends spelling only, and never supplies an end. Pure."""
+"""Parses the malformed JSON that models write. It never completes a truncated value. Pure."""
 
 import json
 import re
@@ -20,18 +20,23 @@ _CONTROLS = {code: f"\\u{code:04x}" for code in range(32)}
 
 
 class Unreadable(ValueError):
+    """The text at this position is not a complete value."""
+
     def __init__(self, reached: int) -> None:
         self.reached = reached
-        """A search that goes on from here reads nothing twice."""
+        """Where parsing stopped. A search that continues from here reads nothing twice."""
 
 
 def read_literal(text: str, at: int = 0) -> tuple[Any, int]:
-    """The value that starts here, and where it ends."""
+    """Returns the value that starts at `at`, and the position where it ends."""
     strict: list[str] = []
     depth = 0
     while (token := _TOKEN.match(text, at)) and (spelt := _spelt(token)):
         at = token.end()
-        depth += (spelt in ("[", "{")) - (spelt in ("]", "}"))
+        if spelt in ("[", "{"):
+            depth += 1
+        elif spelt in ("]", "}"):
+            depth -= 1
         if spelt in ("]", "}") and strict[-1:] == [","]:
             strict.pop()
         strict.append(spelt)
@@ -58,6 +63,6 @@ def _string(quoted: str) -> str:
     if quoted[0] == "'":
         inner = re.sub(r'\\.|"', lambda m: {"\\'": "'", '"': '\\"'}.get(m[0], m[0]), inner)
     elif set(_ESCAPE.findall(inner)).isdisjoint("\\/bfnrtu'\n"):
-        # As in `\d+` or `\;`. Beside one of JSON's own escapes, either could be meant.
+        # Keep the backslash of `\d+` or `\;`. That is ambiguous if JSON's own escapes occur too.
         inner = _ESCAPE.sub(lambda m: m[0] if m[1] == '"' else "\\" + m[0], inner)
     return f'"{inner.translate(_CONTROLS)}"'

@@ -1,4 +1,4 @@
-"""Model calls in traces and metrics, under OpenTelemetry's GenAI names."""
+"""Records model calls in traces and metrics, under OpenTelemetry's GenAI names."""
 
 from handrail_bus import telemetry
 from handrail_schemas.costs import Cost

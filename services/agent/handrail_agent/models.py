@@ -1,4 +1,4 @@
-"""A model as one conversation knows it: from the settings, a catalogue, and experience. Pure."""
+"""What a conversation knows about a model, from settings, the catalogue and earlier calls. Pure."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ OF_THE_MODEL = {"model", "base_url", "driver", "tool_calls", "context_window"}
 
 @dataclass(frozen=True)
 class Experience:
-    """What the log shows of one model."""
+    """What earlier calls showed about one model: what it rejects, its token rate and its cost."""
 
     lesson: p.Adaptation = field(default_factory=lambda: p.Adaptation(model="", reason=""))
     tokens_per_byte: float = TOKENS_PER_BYTE
@@ -28,6 +28,8 @@ class Experience:
 
 
 class Experiences(dict[str, Experience]):
+    """The learned limits of each model or profile, built from a conversation's events."""
+
     def __missing__(self, model: str) -> Experience:
         return Experience()
 
@@ -48,12 +50,14 @@ class Experiences(dict[str, Experience]):
                 self[payload.model] = replace(self[payload.model], last_cost=event.cost)
 
     def of(self, endpoint: Endpoint) -> Experience:
-        """Two profiles may have one model on servers that refuse different things."""
+        """Looks up adaptations by profile, because two servers of one model may differ."""
         return replace(self[endpoint.model], lesson=self[endpoint.name].lesson)
 
 
 @dataclass(frozen=True)
 class Model:
+    """An endpoint with its catalogue entry and learned limits, which size and price a request."""
+
     endpoint: Endpoint
     catalogue: Traits
     experience: Experience
@@ -87,7 +91,7 @@ class Model:
         return Voice(self.name, dialect, lesson.no_reasoning_until)
 
     def for_plain_text(self) -> "Model":
-        """What was measured may be of requests full of signatures, which take few tokens."""
+        """Uses at least the default token rate, because signatures may lower the measured one."""
         rate = max(TOKENS_PER_BYTE, self.experience.tokens_per_byte)
         return replace(self, experience=replace(self.experience, tokens_per_byte=rate))
 
@@ -98,7 +102,7 @@ class Model:
         return int(tokens / self.experience.tokens_per_byte)
 
     def allowance(self, tokens: int) -> int | None:
-        """For the reply to a request of that size. None leaves it to the server."""
+        """Returns the reply's token limit for a request of `tokens`, or None to set no limit."""
         most = self._traits.max_output_tokens
         # A small request's estimate is the least sure: it often follows a condensation.
         taken = max(math.ceil(tokens / MARGIN), tokens + self.window // 16)
@@ -114,7 +118,7 @@ class Model:
         return None if last else 0  # its server may yet state a price
 
     def estimate(self, size: int, reply: Reply) -> Cost:
-        """For a server that does not say what a call used, and so would pass any budget."""
+        """Estimates a call's cost. Otherwise a server that reports no usage escapes any budget."""
         written = reply.text + "".join(call.name + call.arguments for call in reply.calls)
         written += str(reply.provider_fields.get("reasoning_content", ""))
         counts = {
@@ -125,7 +129,7 @@ class Model:
         return usage.cost(self._traits)
 
     def learn(self, misfit: Misfit, tokens: int, step: int) -> p.Adaptation | None:
-        """What to do otherwise from now on. None if that has been tried."""
+        """Returns an adaptation that avoids the error, or None if it has been tried already."""
         lesson, voice = self.experience.lesson, self.voice
         change: dict[str, object]
         match misfit.what:
@@ -134,7 +138,7 @@ class Model:
             ):
                 change = {"context_window": misfit.window}
             case "window" if self.window > limits.SMALLEST_WINDOW:
-                smaller = min(self.window * 0.8, tokens * 1.1)  # at which it must be condensed
+                smaller = min(self.window * 0.8, tokens * 1.1)  # This forces a condensation.
                 smaller = max(smaller, self.window / 2 if misfit.window else 0)
                 change = {"context_window": max(limits.SMALLEST_WINDOW, int(smaller))}
             case "tools" if not voice.dialect.text:

@@ -1,4 +1,4 @@
-"""Puts the images into a request, last of all, so that nothing else has to carry them."""
+"""Adds image data to a request just before it is sent, so that earlier stages need not hold it."""
 
 from base64 import b64encode
 
@@ -11,6 +11,8 @@ UNUSABLE = {"type": "text", "text": "[An image is missing here, or cannot be sho
 
 
 class Pictures:
+    """Replaces blob references with data URLs, and caches the images of the latest request."""
+
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._parts: dict[str, Message] = {}

@@ -1,4 +1,4 @@
-"""What an operator can say of a model, under a name of their choosing."""
+"""Model traits, and the named profiles in which an operator configures them."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -19,12 +19,12 @@ Price = Annotated[float, Field(ge=0, le=10**6)]
 
 
 class Traits(BaseModel):
-    """None is not known, or not wished for."""
+    """A model's limits, abilities, options and prices. None means unknown or not set."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
 
     context_window: Window | None = None
-    """For the request and the reply together."""
+    """The most tokens in the request and the reply together."""
     max_output_tokens: TokenCount | None = None
     tool_calls: ToolCalls | None = None
     prompt: Literal["full", "compact"] | None = None
@@ -37,12 +37,14 @@ class Traits(BaseModel):
     cached_price: Price | None = None
 
     def under(self, other: BaseModel) -> Self:
-        """With those that `other` has in place of these."""
+        """Returns a copy in which each trait that `other` sets replaces the one here."""
         theirs: dict[str, Any] = {name: getattr(other, name, None) for name in Traits.model_fields}
         return self.model_copy(update={k: v for k, v in theirs.items() if v is not None})
 
 
 class Profile(Traits):
+    """A named model configuration, with its endpoint, key, fallbacks and routing rules."""
+
     model: ModelName
     base_url: BaseUrl | None = None
     driver: DriverName | None = None
@@ -50,7 +52,7 @@ class Profile(Traits):
     api_key_variable: Annotated[str, Field(pattern=r"^\w+$")] | None = None
     fallbacks: Fallbacks = Field(default_factory=list)
     with_images: ModelName | None = None
-    """Gets the requests that hold an image."""
+    """The model for requests that hold an image."""
     when_long: ModelName | None = None
-    """Gets those of over `long_tokens`, or else those that would have to be condensed."""
+    """The model for requests over `long_tokens` or, without that, too long to send uncondensed."""
     long_tokens: TokenCount | None = None

@@ -1,4 +1,4 @@
-"""One model's request, kept up to date with the history, and its size. Pure."""
+"""Builds a model's request incrementally as the history grows, and measures its size. Pure."""
 
 from dataclasses import dataclass
 from hashlib import sha256
@@ -27,7 +27,7 @@ class Draft:
     encoded: bytes
     """The messages, as JSON."""
     digest: str
-    """Of the JSON of the model, the messages and the tools, in a list."""
+    """The digest of the JSON list `[model, messages, tools]`."""
 
     @property
     def tools(self) -> list[dict[str, Any]]:
@@ -35,7 +35,7 @@ class Draft:
 
 
 class Prompt:
-    """Each entry is worded, encoded and digested once. It is good until the next condensation."""
+    """Renders, encodes and hashes each history entry once. A condensation needs a new builder."""
 
     def __init__(self, history: History, briefing: Briefing, voice: Voice) -> None:
         self._history, self._voice, self._cut = history, voice, history.condensation

@@ -1,7 +1,7 @@
-"""Takes the model's place in a conversation with an outside agent, which runs in the sandbox.
+"""Takes the model's place in a conversation with an external agent, which runs in the sandbox.
 
-What that agent says and asks for becomes an ordinary reply, whose call is judged like any other.
-Between its requests, `handrail.guest` lets it go on. All of this follows from the log.
+That agent's text and tool request become an ordinary reply, whose call is judged like any other.
+Between its requests, a `handrail.guest` call lets it continue. All state here comes from the log.
 """
 
 from typing import Any
@@ -28,23 +28,27 @@ RECAP = (
 
 
 class GuestFailed(HandrailError):
+    """The external agent stopped or did not answer, or its work failed the check too often."""
+
     code = "guest"
 
 
 class Relay:
+    """Produces each step of a conversation from the external agent's latest turn."""
+
     def __init__(self, session: Session) -> None:
         self._session, self._state = session, session.state
         self._last: Action | None = None
-        """What the latest reply asked for."""
+        """The action that the latest reply asked for."""
         self._untold: list[tuple[int, str]] = []
-        """Each after the number of the user's message, or after 0 if it is none."""
+        """Texts that the agent has yet to get, each with its user message's number or with 0."""
         self._refusal = ""
-        """Why the one before it was not run."""
+        """Why the action before `_last` was not run, if it was not."""
         self._cut_off = False
-        """The outcome of the one before it is unknown."""
+        """Whether the outcome of the action before `_last` is unknown."""
         self._failures = 0
         self._knows = False
-        """The agent has been told the conversation."""
+        """Whether the external agent has been sent the conversation so far."""
 
     def see(self, event: Event) -> None:
         state, name = self._state, f"{event.actor}.{event.kind}"
@@ -81,7 +85,7 @@ class Relay:
     async def _next(self, result: p.Observation | None, turn: p.Turn) -> p.Call | None:
         untold = "\n\n".join(t for n, t in self._untold if n not in self._state.withheld)
         gone = bool(result and result.outcome == "unknown")
-        # Not twice in a row, as it may be the agent that ends its sandbox.
+        # An unknown outcome restarts the agent only once in a row: it may be killing its sandbox.
         if not self._knows or turn.ended == "lost" or (gone and not self._cut_off):
             return _guest(prompt=await self._recap(), fresh=True)
         if self._last and result and result.outcome == "cancelled":
@@ -93,7 +97,8 @@ class Relay:
         if turn.wants:
             return turn.wants.model_copy(update={"action_id": new_id()})
         if self._refusal and turn.ended in ("end_turn", "cancelled") and not turn.text.strip():
-            return _guest(prompt=f"{self._refusal}\n{AFTER_A_REFUSAL}")  # some stop dead at a no
+            # Some agents end their turn without a word when a call is refused.
+            return _guest(prompt=f"{self._refusal}\n{AFTER_A_REFUSAL}")
         if turn.ended == "end_turn":
             return None
         if turn.ended:

@@ -1,7 +1,7 @@
-"""Mends the slips that models and their servers make in a call. Pure.
+"""Repairs the mistakes that models and their servers make in a tool call. Pure.
 
-A slip is mended only where it has one reading, and a call that fits its schema is left as it is.
-The rest goes on as it was written, to be refused in words that the model can use.
+A mistake is repaired only if it has one reading, and a call that fits its schema is left as it is.
+Any other call is passed on unchanged, and is refused with a message that the model can act on.
 """
 
 import re
@@ -51,7 +51,7 @@ def schemas(tools: list[dict[str, Any]]) -> dict[str, Schema]:
 
 
 def repair(name: str, text: str, offered: dict[str, Schema]) -> tuple[str, dict[str, Any] | None]:
-    """The tool and the arguments that were meant. None if the text holds no one whole object."""
+    """Returns the intended tool and arguments. These are None unless `text` is one whole object."""
     arguments = _decoded(text.strip() or "{}")
     tool, command = resolve(name, offered)
     if not isinstance(arguments, dict):
@@ -88,7 +88,7 @@ def resolve(name: str, offered: dict[str, Schema]) -> tuple[str | None, str | No
 
 
 def _prefixed(name: str, offered: dict[str, Schema]) -> str | None:
-    """The only added tool that goes by that name, without its prefix or with another's joints."""
+    """Finds the only added tool that matches `name`, ignoring its prefix and any separators."""
 
     def squeezed(text: str) -> str:
         return re.sub(r"[\W_]", "", text.lower())
@@ -106,7 +106,7 @@ def takes(schema: Schema, key: str) -> bool:
 
 
 def _decoded(value: Any) -> Any:
-    """What a text spells, through a fence and through a second encoding."""
+    """Parses a string's value, even if it is in a code fence or was encoded more than once."""
     with suppress(ValueError):
         for _ in range(3):
             if not isinstance(value, str):
@@ -136,7 +136,7 @@ def _unwrapped(arguments: dict[str, Any], tool: str, schema: Schema) -> dict[str
 
 
 def _listed(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """Puts one item in the list that is all that a tool takes."""
+    """Wraps a lone item in a list, for a tool whose only parameter is a list of such items."""
     if len(_fields(schema)) != 1 or any(takes(schema, key) for key in arguments):
         return arguments
     (name,) = _fields(schema)
@@ -180,7 +180,7 @@ def _renamed(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
 
 
 def _one_of(word: str, choices: list[Any], others: dict[str, str]) -> str | None:
-    """The only choice that the word spells, or else the only one that it is another word for."""
+    """Returns the only choice that matches `word`, by spelling or else by a synonym in `others`."""
     if word in choices:
         return word
     words = [choice for choice in choices if isinstance(choice, str)]
@@ -192,7 +192,7 @@ def _one_of(word: str, choices: list[Any], others: dict[str, str]) -> str | None
 
 
 def _plain(word: str) -> str:
-    """Without case, or what parts words. A sign, as in -name, stays."""
+    """Drops case and the separators between words. A leading sign, as in -name, stays."""
     return _JOINT.sub("", word.strip().lower())
 
 

@@ -1,4 +1,4 @@
-"""Builds again, from the log alone, the request that led to each reply. Pure."""
+"""Rebuilds the request that led to each reply, from the log alone. Pure."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,10 +18,12 @@ from handrail_schemas.timeline import Generation
 
 @dataclass(frozen=True)
 class Rebuilt:
+    """A recorded reply, with the request that was rebuilt for it."""
+
     step: int
     reply: AgentMessage
     draft: Draft | None
-    """None if the reply does not say after which event it was asked for."""
+    """None if the reply does not name the event after which its request was built."""
 
     @property
     def matches(self) -> bool:
@@ -29,7 +31,7 @@ class Rebuilt:
 
 
 def request_at(generations: Sequence[Generation], step: int) -> ModelRequest:
-    """A step that was inherited too."""
+    """Rebuilds the request of one step, which may be a step that a fork inherited."""
     found = next((each for each in requests(generations) if each.step == step), None)
     if found is None or found.draft is None:
         raise NotFound(f"No model request is on record for step {step}.")
@@ -78,7 +80,10 @@ def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[R
 
 
 def _voices(reply: AgentMessage, experiences: Experiences) -> list[Voice]:
-    """A lesson names a profile, and a reply only its model. So the digest must say which held."""
+    """Lists the targets that the request may have had, for the caller to tell apart by digest.
+
+    An adaptation names a profile, but a reply names only its model.
+    """
     known = (experiences[reply.model], *experiences.values(), Experience())
     steps = dict.fromkeys(each.lesson.no_reasoning_until for each in known)
     return [Voice(reply.model, reply.dialect, step) for step in steps]

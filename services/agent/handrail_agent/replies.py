@@ -13,7 +13,7 @@ _DEPTH = JSON_DEPTH // 2  # leaves room for the event around it
 
 
 def to_payload(reply: Reply, tools: list[dict[str, Any]], **fields: Any) -> AgentMessage:
-    """Calls are repaired here, before the log, so that what is judged is what runs."""
+    """Repairs calls before they are logged, so that the call that is judged is the one run."""
     fields |= {"text": well_formed(reply.text), "provider_fields": _kept(reply.provider_fields)}
     if not reply.calls:
         return AgentMessage(**fields)
@@ -29,7 +29,7 @@ def _call(call: ToolCall, offered: dict[str, Schema]) -> Call:
     try:
         arguments = read_object(json.dumps(mended), _DEPTH)
     except ValueError:
-        arguments = text  # the security service refuses it, in words that the model can use
+        arguments = text  # The security service refuses it, and tells the model why.
     return Call(
         action_id=new_id(),
         tool=tool,

@@ -1,4 +1,4 @@
-"""Which models a request goes to, in order: the one that is picked, and then the fallbacks."""
+"""Chooses the model for a request, and the fallbacks to try after it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -13,10 +13,10 @@ class Routing:
     """A request, as a router sees it."""
 
     model: str
-    """The model or profile that would get it otherwise."""
+    """The model or profile that gets the request unless the router picks another."""
     step: int
     tokens: int
-    """An estimate."""
+    """An estimate of the request's size."""
     images: bool
     messages: list[dict[str, Any]]
     """In the Chat Completions format, without the images' bytes."""
@@ -26,20 +26,24 @@ Router = Callable[[Routing], str | Awaitable[str | None] | None]
 
 
 def own_model(settings: Created, config: ModelConfig) -> tuple[str, Endpoint]:
-    """The conversation's, or its agent type's. A file in a repository names no new provider."""
+    """Returns the conversation's model, or that of its sub-agent type.
+
+    A sub-agent type may come from a repository, so it can name only a profile or a model of the
+    conversation's own provider.
+    """
     name = settings.model or config.model or ""
     wanted = settings.lineage.agent.model if settings.lineage else None
     if wanted and config.profile(wanted):
         return wanted, named(wanted, config)
     provider = None if config.profile(name) else provider_of(name)
     if wanted and "/" in wanted and provider_of(wanted) == provider:
-        elsewise = Adjustable(model=wanted, base_url=settings.base_url, driver=settings.driver)
-        return wanted, resolve(elsewise, config)
+        override = Adjustable(model=wanted, base_url=settings.base_url, driver=settings.driver)
+        return wanted, resolve(override, config)
     return name, resolve(settings, config)
 
 
 def named(name: str, config: ModelConfig) -> Endpoint:
-    """A model that the operator names, and so need not list."""
+    """Resolves a model that the operator chose, to which the allow-list does not apply."""
     return resolve(Adjustable(model=name), replace(config, allowed=None))
 
 

@@ -1,7 +1,7 @@
 """The agent's handler: when it is the model's turn, ask it and record what it said.
 
-Whatever else is decided on the way (a nudge, a condensation, a lesson about the model) is an event
-too, and the request is built again from the log. So another worker can carry on from any point.
+Every other decision (a nudge, a condensation, an adaptation to the model) is an event too, and the
+request is rebuilt from the log. So another worker can continue from any point.
 """
 
 import asyncio
@@ -52,6 +52,8 @@ _CUT = ("length", "content_filter")
 
 
 class CheckFailed(HandrailError):
+    """The check command or a Stop hook has rejected the agent's work too many times."""
+
     code = "check"
 
 
@@ -79,6 +81,8 @@ async def serve(log: Log, duty: Duty, config: AgentConfig) -> AsyncIterator[None
 
 
 class AgentHandler:
+    """Takes the agent's turns in one conversation, and requests the system actions that are due."""
+
     def __init__(
         self,
         session: Session,
@@ -94,7 +98,7 @@ class AgentHandler:
         self._must_relive = False
         self._shunned: Shunned = {}
         self._unbilled: Cost | None = None
-        """What was spent on something that has no event yet."""
+        """The cost of model calls that no event records yet. The next event carries it."""
         self._may_entitle = config.titles
         self._replied_at: float | None = None
         self._warned_of: set[str] = set()
@@ -151,7 +155,8 @@ class AgentHandler:
             except ModelError as error:
                 curable = isinstance(error, Misfit) and lessons < LESSONS_PER_TURN
                 if curable and (lesson := self._lesson(error, model, tokens)):
-                    lessons += await self._record(lesson, f"adaptation:{new_id()}")
+                    if await self._record(lesson, f"adaptation:{new_id()}"):
+                        lessons += 1
                 else:
                     async with within_time_budget(self._session):
                         await attempts.after(error, endpoint, others)
@@ -203,7 +208,7 @@ class AgentHandler:
         await self._record(payload, work.id, parent)
 
     async def _ask_again(self, work: Think, model: Model, reply: Reply) -> None:
-        """After a reply that is no step: empty, or cut off before any call."""
+        """Nudges the model, or fails, after a reply that was empty or cut off before any call."""
         cut = reply.finish_reason in _CUT
         if (
             reply.finish_reason == "content_filter"

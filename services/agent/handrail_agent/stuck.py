@@ -1,7 +1,7 @@
-"""Notices an agent that is getting nowhere. Pure.
+"""Detects an agent that is making no progress. Pure.
 
-A step is known by its calls and their results, and not by what the model said around them. The
-first sign of a pattern earns a nudge. If the pattern goes on, or keeps coming back, the run stops.
+Steps are compared by their calls and results, and the model's text is ignored. A pattern's first
+occurrence causes a nudge. If the pattern continues, or keeps coming back, the run stops.
 """
 
 import re
@@ -35,25 +35,31 @@ _WAITS = re.compile(r"(?:^|[;&|(\n]|\bdo)\s{0,20}(?:sleep|wait)\b")
 
 
 class Stuck(HandrailError):
+    """The agent kept to an unproductive pattern in spite of nudges."""
+
     code = "stuck"
 
 
 @dataclass(frozen=True, slots=True)
 class _Beat:
+    """The hashes of a step's calls and results, and how the calls failed."""
+
     calls: int
     results: int
     refused: bool
     """No call got as far as running."""
     complained: bool
-    """Each ran, and failed, and said why."""
+    """Every call ran, exited with an error and printed output."""
 
 
 class Vigil:
+    """Watches recent steps for repetition, alternation, repeated errors and endless thinking."""
+
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        """A person has spoken, so the agent starts afresh."""
+        """Forgets all steps and nudges. The handler calls this when a person intervenes."""
         self._beats: deque[_Beat] = deque(maxlen=ROUNDS * LONGEST_ROUND)
         self._step = self._thoughts = 0
         self._nudges: list[int] = []
@@ -74,7 +80,7 @@ class Vigil:
         self._warned = True
 
     def concern(self) -> str | None:
-        """The pattern to nudge the model about, if any. Raises Stuck if nudges have not helped."""
+        """Returns the pattern to nudge about, if any. Raises AgentStuckError if nudges failed."""
         if (pattern := self._pattern()) is None:
             return None
         if self._warned and self._step < self._nudges[-1] + GRACE_STEPS:

@@ -1,8 +1,9 @@
-"""Tool calls as plain text, for models that have no other way, and servers that leak them. Pure.
+"""Writes and parses tool calls as plain text. Pure.
 
-A reply's calls are the first run of them that is neither thought nor quoted. What follows that run
-was written before any result came, and is dropped. Every search goes on from where the last one
-stopped, so the time is linear.
+This serves models without native tool calls, and servers that leak call markup into the text.
+A reply's calls are the first sequence of them outside thinking and quotations. The model wrote
+whatever follows before it saw any result, so that is dropped. Every search continues from where
+the last one stopped, so parsing takes linear time.
 """
 
 import json
@@ -74,10 +75,12 @@ def _described(schema: Schema, indent: str) -> list[str]:
         field = given if isinstance(given, dict) else {}
         inner = field["items"] if isinstance(field.get("items"), dict) else field
         kind = " | ".join(map(json.dumps, inner.get("enum", []))) or inner.get("type", "any")
-        kind = f"{'list of ' * (inner is not field)}{kind}"
-        kind += ", optional" * (name not in schema.get("required", []))
+        kind = f"list of {kind}" if inner is not field else str(kind)
+        if name not in schema.get("required", []):
+            kind += ", optional"
         about = " ".join(field.get("description", "").removeprefix("Optional.").split())
-        lines.append(f"{indent}{name} ({kind}){': ' * bool(about)}{about}")
+        line = f"{indent}{name} ({kind})"
+        lines.append(f"{line}: {about}" if about else line)
         lines += _described(inner, indent + "  ")
     return lines
 
@@ -93,6 +96,8 @@ def write_result(tool: str, text: str) -> str:
 
 
 class _Run(NamedTuple):
+    """Consecutive calls and their span in the text. `whole` is False if the last is malformed."""
+
     calls: list[ToolCall]
     start: int
     end: int
@@ -115,6 +120,8 @@ def read_calls(reply: Reply, tools: list[dict[str, Any]], text_mode: bool) -> Re
 
 
 class _Reader:
+    """Finds the first sequence of tool calls in a reply's text."""
+
     def __init__(self, text: str, offered: dict[str, Schema], text_mode: bool) -> None:
         self._text, self._offered, self._text_mode = text, offered, text_mode
 
@@ -140,7 +147,7 @@ class _Reader:
         return None
 
     def _leaked(self, mark: re.Match[str], run: _Run, leads: bool) -> bool:
-        """Markup that no sentence runs into or goes on from."""
+        """Whether these are leaked native calls: known tools, in markup that ends the reply."""
         before = self._text[max(0, run.start - 2) : run.start]
         apart = leads or before.endswith("\n") or before.rstrip(" ").endswith((".", "!"))
         ends = run.end == len(self._text)
@@ -201,7 +208,7 @@ class _Reader:
         return arguments, end.end()
 
     def _bare(self, start: int, leads: bool) -> _Run:
-        """With no markup to say so, it is a call only if it could be nothing else."""
+        """Reads JSON without call markup, which counts only if it can be nothing but a call."""
         text = self._text
         try:
             value, end = read_literal(text, start)
@@ -245,7 +252,7 @@ class _Reader:
         return ToolCall("", item[key], written)
 
     def _broken(self, name: str, start: int, end: int) -> _Run:
-        """Its text, from the markup on, is no JSON object, so no repair can make it run."""
+        """Makes a malformed call. Its arguments are no JSON object, so no repair lets it run."""
         return _Run([ToolCall("", name, self._text[start:].strip())], start, end, whole=False)
 
     def _known(self, call: ToolCall) -> bool:

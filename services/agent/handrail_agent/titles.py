@@ -1,4 +1,4 @@
-"""A title for a task that is too long to be its own. No step waits for it, or fails with it."""
+"""Generates a title for a long task, in the background. A failure does not affect any step."""
 
 from handrail_agent.briefing import prompt
 from handrail_agent.consulting import Consulting
@@ -15,11 +15,11 @@ from handrail_schemas.values import well_formed
 
 TITLE_CHARS = 80
 TASK_CHARS = 3000
-FIRST_STEPS = 3  # in which a worker that takes over tries again
+FIRST_STEPS = 3  # A worker that takes over within this many steps tries again.
 
 
 def wants_title(state: State, history: History, model: Model) -> bool:
-    """Not from a small model, whose server most often has one cache for one request at a time."""
+    """Whether to ask for a title. Small models are not asked: their server often has one cache."""
     if state.titled or state.steps >= FIRST_STEPS or settings_of(state).lineage:
         return False
     return len(_task(history)) > TITLE_CHARS and not model.voice.dialect.compact

@@ -1,4 +1,4 @@
-"""Which guides a message or a step calls for. Pure."""
+"""Selects the guides that a message or a step causes to be loaded. Pure."""
 
 import posixpath
 import re
@@ -10,13 +10,13 @@ PATHS_PER_COMMAND = 100
 
 
 def by_words(guides: list[Guide], message: str) -> list[Guide]:
-    """Those with a trigger that the message holds as a whole word, or that it names as /name."""
+    """Returns the guides whose trigger word, or whose /name, is a whole word of the message."""
     said = " ".join(message.casefold().split()) if guides else ""
     return [g for g in guides if any(_holds(said, word) for word in (f"/{g.name}", *g.triggers))]
 
 
 def by_command(guides: list[Guide], message: str) -> list[Guide]:
-    """The one that the message starts with, as /name or /plugin:name, with its arguments in."""
+    """Returns the /name or /plugin:name command that starts the message, with its arguments."""
     typed = re.match(r"(?s)\s*/(\S+)(.*)", message)
     name, rest = (typed[1].casefold(), typed[2].strip()) if typed else (None, "")
     for guide in guides:
@@ -52,7 +52,7 @@ def _holds(said: str, trigger: str) -> bool:
     word = " ".join(trigger.casefold().split())
     if not word or word not in said:
         return False
-    # Only these letters, as scripts such as Chinese put no space between words.
+    # Only ASCII letters extend a word, because scripts such as Chinese have no spaces.
     edge = r"[a-z0-9_/-]" if word.startswith("/") else r"[a-z0-9_]"
     return bool(re.search(f"(?<!{edge}){re.escape(word)}(?!{edge})", said))
 

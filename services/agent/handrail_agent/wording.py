@@ -1,4 +1,4 @@
-"""Words a history for one model, as messages that a strict provider accepts. Pure.
+"""Renders a history for one model, as messages that a strict provider accepts. Pure.
 
 An entry's messages depend on nothing that comes after it. So until a condensation each request is
 a prefix of the next, and caches hit.
@@ -25,7 +25,7 @@ BLOB_URL = "blob:"
 
 @dataclass(frozen=True)
 class Voice:
-    """Whom a request is for."""
+    """The model that a request is rendered for, and the format that it needs."""
 
     model: str
     dialect: p.Dialect
@@ -33,6 +33,8 @@ class Voice:
 
 
 class Wording:
+    """Turns the briefing and the history's entries into Chat Completions messages."""
+
     def __init__(
         self, briefing: p.Briefing, voice: Voice, clipping: p.Clipping, rules: Sequence[str]
     ) -> None:
@@ -44,7 +46,7 @@ class Wording:
         self._call_ids: set[str] = set()
 
     def again(self) -> Self:
-        """For wording entries that it has worded before."""
+        """Forgets the call ids that were used, so that the same entries can be rendered again."""
         self._call_ids.clear()
         return self
 
@@ -185,7 +187,7 @@ class Wording:
         calls = [_sound(call) for call, _ in step.results]
         said = f"{step.reply.text.strip()}\n{textual.write_calls(calls)}".strip()
         told = [textual.write_result(n, r) for (n, _), r in zip(calls, results, strict=True)]
-        # A small model otherwise goes on for ever, as its latest turns all did.
+        # Without this reminder, a small model imitates its latest turns and never stops.
         went_well = all(r.outcome == "done" and not r.exit_code for _, r in step.results)
         if told and went_well and self._dialect.compact and "go-on" in self._briefing.phrases:
             told.append(self._say("go-on"))
@@ -198,7 +200,7 @@ def _sound(call: p.Call) -> tuple[str, dict[str, Any]]:
 
 
 def alternating(messages: list[Message]) -> list[Message]:
-    """With each run of user messages as one. The templates of many small models insist."""
+    """Merges consecutive user messages, as the chat templates of many small models require."""
     joined: list[Message] = []
     for message in messages:
         if not (joined and message["role"] == joined[-1]["role"] == "user"):

@@ -49,7 +49,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
     @router.get("/conversations/{id}/export", response_class=Response, responses={200: _FILE})
     @needs("observe")
     async def get_export(caller: Who, id: str) -> Response:
-        """The conversation with its sub-agents and artifacts, as one file."""
+        """Export the conversation, with its sub-agents and artifacts, as one file."""
         with ExitStack() as held:
             await caller.tenant.export(checked_id(id), file := held.enter_context(spooled()))
             headers = {
@@ -61,7 +61,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
     @router.post("/imports", status_code=201, openapi_extra={"requestBody": _FILE})
     @needs("operate", body_bytes=EXPORT_BYTES)
     async def create_import(caller: Who, conversations: Theirs, request: Request) -> Summary:
-        """Make a conversation of the export in the body. It waits to be set going."""
+        """Create a conversation from the export in the body. It does not start by itself."""
         with spooled() as file:
             async for piece in request.stream():
                 file.write(piece)
@@ -82,7 +82,7 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
 
 
 class _Download(StreamingResponse):
-    """Lets go of its file however the answer ends."""
+    """Streams a temporary file, and closes it however the response ends."""
 
     def __init__(self, file: IO[bytes], held: ExitStack, headers: dict[str, str]) -> None:
         async def pieces() -> AsyncIterator[bytes]:

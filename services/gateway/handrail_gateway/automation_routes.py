@@ -32,7 +32,7 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
     @router.put("/automations/{name}", response_model=a.Automation)
     @needs("admin")
     async def put_automation(caller: Who, name: Name, body: a.NewAutomation) -> Any:
-        """Make or replace one."""
+        """Create or replace an automation."""
         gateway_key = webhooks.public_key if body.webhook else None
         return await _order(caller, "put", name, body, gateway_key=gateway_key)
 
@@ -41,19 +41,19 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
     async def delete_automation(
         caller: Who, name: Name, active_runs: a.ActiveRuns | None = None
     ) -> None:
-        """While a run is active, this is refused unless `active_runs` says what becomes of it."""
+        """Delete an automation. If a run is active, `active_runs` must say what to do with it."""
         await _order(caller, "delete", name, a.Deletion(active_runs=active_runs))
 
     @router.get("/automations/{name}/runs", response_model=list[a.Run])
     @needs("observe")
     async def list_runs(caller: Who, name: Name) -> Any:
-        """Newest first."""
+        """List an automation's runs, newest first."""
         return await _order(caller, "runs", name)
 
     @router.post("/automations/{name}/runs", status_code=201, response_model=a.Run)
     @needs("operate", body_bytes=WEBHOOK_BYTES)
     async def trigger_run(caller: Who, name: Name, body: a.Trigger, request_id: RequestId) -> Any:
-        """Run it now. Nothing is sent back to a webhook's service."""
+        """Run an automation now. Nothing is sent back to a webhook's service."""
         return await _order(caller, "trigger", name, body, request_id=request_id)
 
     @router.get("/subscriptions", response_model=list[a.Subscription])
@@ -64,7 +64,7 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
     @router.put("/subscriptions/{name}", response_model=a.Subscription)
     @needs("admin")
     async def put_subscription(caller: Who, name: Name, body: a.NewSubscription) -> Any:
-        """Have events sent to a URL. One that is replaced keeps its place and its secret."""
+        """Send events to a URL. A subscription that is replaced keeps its position and secret."""
         return await _order(caller, "subscribe", name, body)
 
     @router.delete("/subscriptions/{name}", status_code=204)
@@ -76,7 +76,7 @@ def add_automation_routes(router: APIRouter, webhooks: WebhookReceiver) -> None:
 def add_hook_route(app: FastAPI, webhooks: WebhookReceiver) -> None:
     @app.post(HOOKS + "{tenant}/{name}/{address}", include_in_schema=False)
     async def receive(tenant: str, name: Name, address: Name, request: Request) -> Response:
-        """It takes no key. The sender's signature stands for one."""
+        """Receive a webhook. The sender's signature authenticates it, in place of an API key."""
         body = b""
         async for piece in request.stream():
             if len(body := body + piece) > WEBHOOK_BYTES:

@@ -1,4 +1,4 @@
-"""What the API takes and gives, beyond the events and summaries of the schemas."""
+"""The API's request and response bodies, other than the shared events and summaries."""
 
 from typing import Annotated, Any, Literal
 
@@ -24,20 +24,22 @@ Point = Annotated[str, Field(max_length=64, description="`step:N`, or an event's
 
 
 class _Request(BaseModel):
+    """A request body that rejects unknown fields."""
+
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
 class NewConversation(Setup):
-    """Whatever is left out comes from the gateway's own settings."""
+    """A conversation to create. Omitted settings come from the gateway's own."""
 
     task: Text | None = None
     """The first message. Without one, the conversation stays idle."""
     images: Images = Field(default_factory=list)
-    """For that message. Store each as a blob first."""
+    """Images for the first message. Store each as a blob first."""
     secrets: Annotated[dict[str, str], Field(max_length=SECRETS)] = Field(default_factory=dict)
     """Values by name. They are sealed before they are stored."""
     registered: ToolSpecs | None = None
-    """Functions that the caller will run, and answer for with `handling` events."""
+    """Tools that the caller runs itself, and whose results it posts as `handling` events."""
 
 
 class NewEvent(_Request):
@@ -64,14 +66,18 @@ class NewEvent(_Request):
 
 
 class NewFork(_Request):
+    """A request to fork a conversation."""
+
     at: Point | None = None
-    """By default, the latest."""
+    """The point to fork from. By default, this is the latest."""
     message: Text | None = None
-    """Sets the fork going. Without one, it waits."""
+    """A message that starts the fork. Without one, the fork waits."""
     settings: SettingsChange = Field(default_factory=SettingsChange)
 
 
 class NewRewind(_Request):
+    """A request to rewind a conversation, or to preview that rewind."""
+
     at: Point
     files: bool = True
     unattributed: Unattributed | None = None
@@ -83,37 +89,51 @@ class NewRewind(_Request):
 
 
 class NewRerun(_Request):
+    """A request to run the recorded actions again in a fork."""
+
     to: Point | None = None
 
 
 class NewVerification(_Request):
+    """A request to verify a conversation against signed heads."""
+
     heads: list[Head] = Field(default_factory=list, fail_fast=True)
-    """Those that an observer has kept."""
+    """The signed heads that an observer has kept."""
     keys: Annotated[list[PublicKey], Field(max_length=100)] = Field(default_factory=list)
-    """That may have signed the database's heads. By default, the persister's own."""
+    """The keys that may have signed the database's heads. By default, the persister's own."""
 
 
 class NewPortal(_Request):
+    """A request to open the sandbox's editor, its desktop or one of its ports."""
+
     to: Literal["editor", "desktop", "port"]
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     by: str = ""
 
 
 class Entrance(BaseModel):
+    """The link to an open portal."""
+
     url: str
-    """For a browser, within a minute."""
+    """Open this URL in a browser within a minute."""
 
 
 class SecretValue(_Request):
+    """The value of a secret to store."""
+
     value: str
 
 
 class EventPage(BaseModel):
+    """One page of a conversation's events."""
+
     events: list[Event]
     more: bool
 
 
 class ModelProfile(BaseModel):
+    """A model profile that conversations may name."""
+
     name: str
     model: str
     context_window: int | None = None
@@ -123,16 +143,20 @@ class ModelProfile(BaseModel):
 
 
 class Offer(BaseModel):
+    """The defaults and choices that an installation offers for new conversations."""
+
     defaults: Adjustable
     sandbox: SandboxName
     image: str | None
     workspace_roots: list[str]
-    """As the gateway was told. A runtime elsewhere may have others."""
+    """The roots in the gateway's own settings. A runtime elsewhere may have others."""
     profiles: list[ModelProfile]
-    """Likewise."""
+    """The profiles in the gateway's own settings. An agent service elsewhere may have others."""
 
 
 class Site(Offer):
+    """The installation's version and defaults, and the caller's identity."""
+
     version: str
     tenant: str
     role: Role
@@ -140,12 +164,18 @@ class Site(Offer):
 
 
 class Cluster(BaseModel):
+    """The service replicas that are running, with their load."""
+
     replicas: list[Load]
 
 
 class Stored(BaseModel):
+    """The digest under which a blob was stored."""
+
     digest: str
 
 
 class Problem(BaseModel):
+    """The body of an error response."""
+
     detail: str

@@ -27,6 +27,8 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]{1,254}?)\.?)(?::[0-9]{1,5
 
 
 class Browsers:
+    """Rejects a request with a foreign Host or Origin, and adds security headers to responses."""
+
     def __init__(self, app: ASGIApp, config: GatewayConfig) -> None:
         self._app, self._config = app, config
 
@@ -61,6 +63,6 @@ class Browsers:
         with suppress(ValueError):
             ip_address(name)
             return True
-        if self._config.exposed and "." not in name:  # a container's or a service's
+        if self._config.exposed and "." not in name:  # This names a container or a service.
             return True
         return any(fnmatchcase(name, each) for each in ("localhost", *self._config.hosts))

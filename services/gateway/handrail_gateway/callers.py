@@ -1,4 +1,4 @@
-"""Who a key belongs to. A route reaches a tenant's data only through its caller."""
+"""Authenticates API keys. A route reaches a tenant's data only through its `Caller`."""
 
 import asyncio
 import hmac
@@ -22,7 +22,7 @@ from handrail_schemas.errors import Unavailable
 from handrail_schemas.values import digest
 
 CONFIGURED = "HANDRAIL_API_KEY"
-"""In place of that key's id."""
+"""The id that stands for the key in the gateway's own settings."""
 RECHECK_SECONDS = 1.0
 PROTOCOL = "handrail"
 _BEARER = "bearer."
@@ -40,17 +40,19 @@ def key_in(scope: Scope) -> str:
 
 @dataclass(frozen=True)
 class Caller:
+    """An authenticated API key, with its role and its tenant."""
+
     key_id: str
     role: Role
     tenant_name: str
     tenant: Tenant
 
     def signing(self, name: str) -> str:
-        """For the log. A name is only claimed, and the key is known."""
+        """Returns the `by` text for an event: the name claimed, and the key that was verified."""
         return f"{name[:150]} (key {self.key_id})".lstrip()
 
     def check_endpoint(self, settings: Mapping[str, Any]) -> None:
-        """Raises Refusal if the settings name a model endpoint that only an admin may name."""
+        """Raises HttpRejection if the settings name an endpoint that only an admin may name."""
         if self.role != "admin" and (what := self.tenant.unnamed_endpoint(settings)):
             raise Refusal(
                 403,
@@ -60,20 +62,22 @@ class Caller:
 
 
 class Callers:
+    """Finds the caller for an API key, and rejects unknown, expired and disabled keys."""
+
     def __init__(self, config: GatewayConfig, keyring: Keyring) -> None:
         self._config = config
         self._keyring = keyring
         self._configured = digest(config.api_key.encode())
 
     async def identify(self, key: str) -> Caller:
-        """Raises Refusal."""
-        # Digests are compared, so that the time does not tell the key's length either.
+        """Returns the key's caller, or raises HttpRejection."""
+        # Comparing digests keeps the timing from revealing even the key's length.
         if hmac.compare_digest(digest(key.encode("latin-1")), self._configured):
             return await self.by_id(CONFIGURED)
         return await self._holder(self._keyring.identify(key))
 
     async def by_id(self, id: str) -> Caller:
-        """For somebody who has shown that key before."""
+        """Looks up a caller who has already presented the key with this id."""
         if id == CONFIGURED:
             return self._caller(id, "admin", self._config.api_key_tenant)
         return await self._holder(self._keyring.find(id))
@@ -90,7 +94,7 @@ class Callers:
         try:
             info = await found
         except Unavailable:
-            # Its message is about the bus, and whoever asks is still a stranger.
+            # The error describes the bus, which an unauthenticated caller should not learn about.
             raise Refusal(503, "The gateway cannot check keys now. Try again shortly.") from None
         if info is None:
             advice = "Send `Authorization: Bearer KEY`."

@@ -1,4 +1,4 @@
-"""What a gateway is told by its operator."""
+"""The gateway's configuration."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ from handrail_schemas.transient import Load
 
 @dataclass(frozen=True)
 class Tenant:
+    """The conversations, operations and defaults that the routes use for one tenant."""
+
     conversations: Conversations
     make_settings: MakeSettings
     export: Callable[[str, IO[bytes]], Awaitable[None]]
@@ -27,17 +29,19 @@ class Tenant:
 
 @dataclass(frozen=True)
 class GatewayConfig:
+    """The tenants that a gateway serves, and the operator's access settings and limits."""
+
     tenants: Mapping[str, Tenant]
     api_key: str = field(repr=False)
     api_key_tenant: str
     hosts: Sequence[str]
-    """Patterns of the names that it answers to, beside addresses and `localhost`."""
+    """Patterns of the host names that the gateway accepts, besides IP addresses and `localhost`."""
     exposed: bool
-    """It listens beyond loopback."""
+    """Whether the gateway listens on more than the loopback interface."""
     origins: Sequence[str]
     requests_per_minute: int
     sockets_per_key: int
     spool: Path
-    """A folder for exports on their way in or out."""
+    """The folder for the temporary files of imports and exports."""
     portal_url: str | None = None
-    """Each portal is served under a name below its host."""
+    """The base URL for portals. Each portal is served on a subdomain of its host."""

@@ -1,11 +1,11 @@
-"""Follows each watched conversation once, however many watch it.
+"""Follows each watched conversation once, and sends its events to any number of watchers.
 
-1. The follower waits for nobody. It puts each event, as text made once, in every watcher's queue.
+1. The follower never waits for a watcher. It serialises each event once and queues it for each.
 2. A queue is bounded. Live frames are left out of one that is not nearly empty, and a watcher whose
-   events overflow it is dropped. It can come back with the last `seq` that it got.
-3. A watcher joins at one stroke, from the recent events that are kept. If it needs older ones, it
-   first reads those from the log by itself.
-4. After a deletion, a watcher gets only its record, whatever was still queued, and is let go.
+   events overflow it is dropped. That watcher can reconnect with the last `seq` that it got.
+3. A watcher joins atomically, starting from the recent events that are kept. If it needs older
+   ones, it first reads those from the log by itself.
+4. After a deletion, a watcher gets only the deletion event, whatever was queued, and is closed.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ Send = Callable[[str], Awaitable[None]]
 
 
 class _Queue:
-    """Of texts, each after its `seq`, or 0 for a frame."""
+    """A queue of `(seq, text)` pairs that tracks its size. A live frame has the `seq` 0."""
 
     def __init__(self) -> None:
         self.items, self._size = deque[tuple[int, str]](), 0
@@ -55,6 +55,8 @@ class _Queue:
 
 
 class _Watcher:
+    """One client's queue of unsent events and frames."""
+
     def __init__(self, after: int) -> None:
         self.after, self.queue = after, _Queue()
         self.news, self.dropped = asyncio.Event(), asyncio.Event()
@@ -71,14 +73,16 @@ class _Watcher:
 
 
 class _Channel:
+    """Follows one conversation, and offers each item to its watchers."""
+
     def __init__(self, source: Conversations, conversation: str) -> None:
         self.users = 0
         self.state = State(conversation)
         self.recent, self.forgotten = _Queue(), 0
-        """All of its events past the `seq` that is `forgotten`."""
+        """`recent` holds all of the conversation's events whose `seq` is above `forgotten`."""
         self.watchers: set[_Watcher] = set()
         self.current = asyncio.Event()
-        """It has read as far as the log went when it began."""
+        """Set once the follower has read every event that existed when it started."""
         self.deletion = ""
         """The event that deleted the conversation. The follower ends with it."""
         self._summary = 0, ""
@@ -97,7 +101,7 @@ class _Channel:
         return self._summary
 
     def _ended(self, task: asyncio.Task[None]) -> None:
-        """Its watchers are only told to come again."""
+        """Logs a follower's failure, because its watchers are only told to reconnect."""
         if not task.cancelled() and (error := task.exception()):
             trace = None if isinstance(error, HandrailError) else error
             logger.warning(
@@ -124,14 +128,16 @@ class _Channel:
 
 
 class Fanout:
+    """Streams a tenant's conversations to clients, with one follower for each conversation."""
+
     def __init__(self, source: Conversations) -> None:
         self._source = source
         self._channels: dict[str, _Channel] = {}
 
     async def serve(self, conversation: str, after: int, send: Send, summaries: bool) -> None:
-        """Send all past `after`, for ever.
+        """Sends every event whose `seq` is above `after`, and keeps following the conversation.
 
-        Raises Unavailable when the client must come again, and NotFound after a deletion.
+        Raises Unavailable when the client must reconnect, and NotFound after a deletion.
         """
         async with self._channel(conversation) as channel:
             await first(asyncio.wait([channel.task]), self._serve(channel, after, send, summaries))

@@ -1,4 +1,4 @@
-"""The routes for a conversation's files. A runtime answers them, and the gateway passes it on."""
+"""The routes for a conversation's files. The gateway forwards each request to a runtime."""
 
 import asyncio
 import posixpath
@@ -44,7 +44,7 @@ def add_file_routes(router: APIRouter) -> None:
     @router.get("/conversations/{id}/files", response_model=FileList)
     @needs("observe")
     async def list_files(caller: Who, id: str, path: Path = "", after: After = "") -> Response:
-        """What a folder holds, by name."""
+        """List a folder's entries, in order of name."""
         return await _answer(caller, id, "list", path, after=after)
 
     @router.get("/conversations/{id}/file", **giving("file"))
@@ -55,7 +55,7 @@ def add_file_routes(router: APIRouter) -> None:
     @router.get("/conversations/{id}/archive", **giving("archive"))
     @needs("observe")
     async def get_archive(caller: Who, id: str, path: Path = "") -> Response:
-        """A folder as a .tar.gz."""
+        """Download a folder as a .tar.gz."""
         return await _answer(caller, id, "archive", path)
 
     @router.get("/conversations/{id}/changes", response_model=ChangeList)
@@ -69,7 +69,7 @@ def add_file_routes(router: APIRouter) -> None:
         start: Annotated[Point | None, Query(alias="from")] = None,
         to: Point | None = None,
     ) -> Response:
-        """The files that differ from the start or from HEAD, or between two points."""
+        """List the files that differ from the start or from HEAD, or between two points."""
         return await _answer(
             caller, id, "changes", path, since=since, after=after, start=start, to=to
         )
@@ -84,7 +84,7 @@ def add_file_routes(router: APIRouter) -> None:
         start: Annotated[Point | None, Query(alias="from")] = None,
         to: Point | None = None,
     ) -> Response:
-        """The same changes as a git patch, or those between two points."""
+        """Get the changes since the start or HEAD, or between two points, as a git patch."""
         return await _answer(caller, id, "diff", path, since=since, start=start, to=to)
 
     @router.put(
@@ -119,15 +119,17 @@ def add_file_routes(router: APIRouter) -> None:
 async def _answer(caller: Caller, id: str, wants: str, path: str, **more: str | None) -> Response:
     conversations = caller.tenant.conversations
     state = await conversations.load(checked_id(id))
-    # The folder has what checkpoints leave out, such as an ignored `.env`. Who may direct the
-    # agent can get at that anyway. Who only observes must not see more than the log gives.
+    # The live folder has files that checkpoints leave out, such as an ignored `.env`. An operator
+    # could get those through the agent anyway, but an observer must see only what the log holds.
     asked = {"conversation": id, "wants": wants, "live": covers(caller.role, "operate")}
     query = FilesQuery.model_validate(asked | {"path": _relative(path, state)} | more)
     answer = await runtimes.begin(conversations.log, state.host, query)
     headers = {"Content-Length": str(answer.size), SOURCE: answer.source}
     headers |= {MASKED: "true"} if answer.masked else {}
     if wants in ("file", "archive"):
-        name = (posixpath.basename(query.path) or "workspace") + ".tar.gz" * (wants == "archive")
+        name = posixpath.basename(query.path) or "workspace"
+        if wants == "archive":
+            name += ".tar.gz"
         headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
     body = runtimes.pieces(conversations.log, answer)
     return StreamingResponse(body, 200, headers, _TYPES.get(wants, "application/json"))
@@ -142,7 +144,10 @@ def _relative(path: str, state: State) -> str:
 
 
 async def _placed(conversations: Conversations, state: State, upload: Event) -> bool:
-    """False as soon as an action is in its way. Raises Refused if it will never be placed."""
+    """Waits for the upload to be placed. Returns False on a timeout or while an action runs.
+
+    Raises Refused if the upload will never be placed.
+    """
     with suppress(TimeoutError):
         async with asyncio.timeout(UPLOAD_SECONDS), aclosing(conversations.watch(state)) as log:
             async for event in log:

@@ -1,4 +1,4 @@
-"""Stands before every route of the API: the key, its rate and its role, then the body's size.
+"""Checks every API request: its key, the key's rate limit and role, and then the body's size.
 
 No byte of a body is read for a caller who is refused. The key is checked again when the body
 ends, or a request that was held open would outlive its revocation.
@@ -23,6 +23,8 @@ ROUTE = "matched_route"
 
 
 class Guard:
+    """Authenticates and authorises a request, and puts its caller and route in the scope."""
+
     def __init__(
         self, app: ASGIApp, routes: Sequence[BaseRoute], callers: Callers, throttle: Throttle
     ) -> None:

@@ -1,4 +1,4 @@
-"""The routes that go back into a conversation's past."""
+"""The routes that fork, rewind and rerun a conversation, and rebuild its model requests."""
 
 import asyncio
 from contextlib import suppress
@@ -45,9 +45,9 @@ def add_history_routes(router: APIRouter) -> None:
     @router.post("/conversations/{id}/rewinds", status_code=201)
     @needs("operate")
     async def create_rewind(conversations: Theirs, id: str, body: NewRewind) -> Event:
-        """Put a conversation back. Answers with the `rewound` event, when that is done.
+        """Rewind a conversation. Answers with the `rewound` event once the rewind is done.
 
-        409, with nothing changed, for a clash or for a missing choice of `unattributed`.
+        Answers 409, and changes nothing, on a conflict or if `unattributed` is needed and missing.
         """
         state, asked = await _rewind(conversations, id, body)
         await rewinds.check(state, asked, partial(rewinds.preview, conversations.log, state))
@@ -59,7 +59,7 @@ def add_history_routes(router: APIRouter) -> None:
     @router.post("/conversations/{id}/rewind-previews")
     @needs("operate")
     async def preview_rewind(conversations: Theirs, id: str, body: NewRewind) -> RewindPreview:
-        """Say what that rewind would do to the files. Changes nothing."""
+        """Preview what a rewind would do to the files. Nothing is changed."""
         return await rewinds.preview(conversations.log, *await _rewind(conversations, id, body))
 
     @router.post("/conversations/{id}/reruns", status_code=201)
@@ -74,7 +74,7 @@ def add_history_routes(router: APIRouter) -> None:
     @router.get("/conversations/{id}/requests/{step}")
     @needs("observe")
     async def get_request(conversations: Theirs, id: str, step: int) -> ModelRequest:
-        """What the model was asked at that step, built again from the log."""
+        """Get the model request of a step, rebuilt from the log."""
         await conversations.load(checked_id(id))
         log, text, more = conversations.log, "", True
         while more:
@@ -93,7 +93,7 @@ async def _rewind(conversations: Conversations, id: str, body: NewRewind) -> tup
 
 
 class _Shared(Conversations):
-    """Whose forks are for the gateway's own workers, whoever had the original."""
+    """Creates forks in the shared worker pool, whichever pool the original conversation is in."""
 
     def __init__(self, conversations: Conversations, fork_id: str | None = None) -> None:
         super().__init__(conversations.log)

@@ -54,6 +54,8 @@ _UNKNOWN = (
 
 
 class Idempotency:
+    """Runs the first request with an `Idempotency-Key`, and replays its response to repeats."""
+
     def __init__(self, app: ASGIApp, spool: Path) -> None:
         self._app, self._spool = app, spool
         self._large_bodies = set[IO[bytes]]()
@@ -143,6 +145,8 @@ async def _claim(
 
 
 class _ResponseRecorder:
+    """Forwards a response to the client, and keeps a copy if it is small enough to store."""
+
     def __init__(self, send: Send) -> None:
         self._send = send
         self.status: int | None = None
@@ -168,7 +172,7 @@ class _ResponseRecorder:
 def _ended(
     record: IdempotencyRecord, attempt: Attempt, recorder: _ResponseRecorder, may_run_again: bool
 ) -> Attempt | None:
-    """What a repeat is to find. None frees the key."""
+    """Returns the record that a repeat of the request will find, or None to free the key."""
     status, response = recorder.status or 500, recorder.response
     if 400 <= status < 500 and status != 409:
         return None  # The request was refused as it stood, and the caller may correct it.

@@ -33,6 +33,8 @@ RECORD_KIND = "chat"
 
 
 class StoredResponse(BaseModel):
+    """An HTTP response that is kept for repeats of its request."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     status: int
@@ -41,6 +43,8 @@ class StoredResponse(BaseModel):
 
 
 class Attempt(BaseModel):
+    """The stored state of one attempt to serve a request."""
+
     request_id: str
     fingerprint: str
     state: Literal["running", "ended"] = "running"
@@ -49,6 +53,8 @@ class Attempt(BaseModel):
 
 
 class IdempotencyRecord:
+    """Reads, writes and renews the shared record of one caller's idempotency key."""
+
     def __init__(self, caller: Caller, api_key: str, idempotency_key: str) -> None:
         self._records = Records(caller.tenant.conversations.log.connection, RECENT, RECORD_KIND)
         name = hashlib.sha256(canonical([caller.key_id, idempotency_key])).hexdigest()

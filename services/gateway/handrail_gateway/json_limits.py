@@ -30,6 +30,8 @@ _BRACKETS = re.compile(rb"[\[\]{}]")
 
 
 class JsonLimits:
+    """Rejects a JSON body that has too many values or is nested too deeply."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

@@ -13,7 +13,7 @@ def add_key_routes(router: APIRouter, keyring: Keyring) -> None:
     @router.post("/keys", status_code=201)
     @needs("admin")
     async def create_key(caller: Who, body: NewKey) -> IssuedKey:
-        """Make a key. This answer is the only one that holds it."""
+        """Create an API key. Only this response contains the key itself."""
         issued = await keyring.create(caller.tenant_name, body, caller.key_id)
         logger.info(
             "made a key", tenant=issued.tenant, id=issued.id, role=issued.role, by=caller.key_id
@@ -23,7 +23,7 @@ def add_key_routes(router: APIRouter, keyring: Keyring) -> None:
     @router.get("/keys")
     @needs("admin")
     async def list_keys(caller: Who) -> KeyList:
-        """Those that are not revoked, oldest first."""
+        """List the keys that are not revoked, oldest first."""
         return KeyList(keys=await keyring.list(caller.tenant_name))
 
     @router.put("/keys/{key_id}/enabled")
@@ -37,6 +37,6 @@ def add_key_routes(router: APIRouter, keyring: Keyring) -> None:
     @router.delete("/keys/{key_id}", status_code=204)
     @needs("admin")
     async def revoke_key(caller: Who, key_id: str) -> None:
-        """Within seconds every gateway refuses the key, and closes its WebSockets."""
+        """Revoke a key. Within seconds every gateway refuses it, and closes its WebSockets."""
         await keyring.revoke(caller.tenant_name, key_id)
         logger.info("revoked a key", tenant=caller.tenant_name, id=key_id, by=caller.key_id)

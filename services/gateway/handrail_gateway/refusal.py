@@ -1,4 +1,4 @@
-"""A request that is turned away, and how that is said."""
+"""HTTP error responses, in the API's own format or in OpenAI's."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from handrail_schemas.values import well_formed
 
 
 class Refusal(HTTPException):
-    """Before it reaches a route."""
+    """An error with an HTTP status, for a request that the gateway itself turns away."""
 
     def __init__(self, status: int, detail: str, retry_after: int | None = None) -> None:
         headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}

@@ -1,4 +1,4 @@
-"""Which role a route needs. A route that does not say stops the gateway from starting."""
+"""Declares the role that each route needs. A route without one stops the gateway from starting."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -40,7 +40,7 @@ def check_declared(routes: Iterable[BaseRoute]) -> None:
 
 
 def needed(routes: Iterable[BaseRoute], scope: Scope) -> tuple[Role, int, BaseRoute | None]:
-    """The role, the most that the body may be, and the route. Any key may learn that none fits."""
+    """Returns the required role, the body limit and the route. Any key may learn of a 404."""
     route = next((each for each in routes if each.matches(scope)[0] is Match.FULL), None)
     most = getattr(getattr(route, "endpoint", None), "body_bytes", EVENT_BYTES)
     return "observe" if route is None else declared(route) or "admin", most, route

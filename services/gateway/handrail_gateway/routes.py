@@ -74,7 +74,7 @@ def add_routes(router: APIRouter) -> None:
     @router.get("/conversations/{id}")
     @needs("observe")
     async def get_conversation(conversations: Theirs, id: str, prefix: bool = False) -> Summary:
-        """With `prefix`, the start of an id will do."""
+        """Get a conversation's summary. With `prefix`, the start of its id is enough."""
         id = await conversations.resolve(id) if prefix else checked_id(id)
         return summarize(await conversations.load(id))
 
@@ -86,7 +86,7 @@ def add_routes(router: APIRouter) -> None:
         after: After = 0,
         limit: Annotated[int, Query(ge=1, le=PAGE_SIZE)] = PAGE_SIZE,
     ) -> EventPage:
-        """A page of the log, void events included."""
+        """Get a page of the log, including void events."""
         await refuse_deleted(conversations, checked_id(id))
         state, page = State(id), list[Event]()
         async with aclosing(conversations.read(state)) as events:
@@ -108,7 +108,7 @@ def add_routes(router: APIRouter) -> None:
         response: Response,
         request_id: RequestId,
     ) -> Event:
-        """Publish an event: 201 if it counted, 200 if its key had, and 409 if it is out of turn."""
+        """Publish an event: 201 if it counted, 200 for a repeated key, and 409 if out of turn."""
         try:
             fields = read_object(canonical(body.payload))
         except ValueError as error:
@@ -119,7 +119,7 @@ def add_routes(router: APIRouter) -> None:
         payload = model.model_validate(fields, extra="forbid")
         if isinstance(payload, SettingsChange):
             caller.check_endpoint(dict(payload))
-        # Any other pool is somebody's own run, whose workers may use any folder.
+        # Any other pool belongs to a user's own run, whose workers may access any folder.
         if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
             raise Invalid("pool: a gateway's conversations keep to its workers. Leave it out.")
         key = body.idempotency_key or request_id
@@ -140,7 +140,7 @@ def add_routes(router: APIRouter) -> None:
     @router.get("/cost")
     @needs("observe")
     async def get_cost(conversations: Theirs, query: Annotated[CostQuery, Query()]) -> CostReport:
-        """Tokens and cost by model and by day, of all conversations or of one."""
+        """Get tokens and cost by model and by day, for all conversations or for one."""
         return await conversations.cost(query)
 
     @router.get("/search")
@@ -154,7 +154,7 @@ def add_routes(router: APIRouter) -> None:
     async def get_folder(
         conversations: Theirs, query: Annotated[FolderQuery, Query()]
     ) -> FolderAnswer:
-        """Whether the runtimes see a client's folder, so that it need not be uploaded."""
+        """Check whether the runtimes see a client's folder, so that it need not be uploaded."""
         return await conversations.folder(query)
 
     @router.post("/blobs", status_code=201, openapi_extra={"requestBody": BYTES})
@@ -166,7 +166,7 @@ def add_routes(router: APIRouter) -> None:
     @router.put("/blobs/{digest}", status_code=204)
     @needs("operate")
     async def keep_blob(conversations: Theirs, digest: Digest) -> None:
-        """Have a blob stay for another day, even if no event names it."""
+        """Keep a blob for another day, even if no event refers to it."""
         is_deleted = await conversations.deleted_blobs.includes(digest)
         if is_deleted or not await conversations.blobs.keep(digest):
             raise NotFound("There is no such blob.")
@@ -187,6 +187,6 @@ def checked_id(id: str) -> str:
 
 
 async def refuse_deleted(conversations: Conversations, id: str) -> None:
-    """For whoever does not read the log to its end, where a deletion is."""
+    """Raises NotFound for a deleted conversation, for callers that do not read the whole log."""
     if await conversations.log.last_seq(id, "user.delete"):
         await conversations.load(id)  # only the fold can say whether it counted

@@ -1,4 +1,4 @@
-"""Asks the runtimes about a workspace: the one that has it, or else any, which has checkpoints."""
+"""Queries a workspace through the runtime that has it, or any runtime, which uses checkpoints."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ PIECE_SECONDS = 15
 
 
 async def nearest(log: Log, host: str | None) -> str:
-    """The subject of the runtimes on that host. If they are gone or frozen, that of all."""
+    """Returns the subject of the runtimes on `host` or, if they do not answer, of all runtimes."""
     for whom in filter(None, (host, subjects.ANY_RUNTIME)):
         subject = subjects.files(log.tenant, whom)
         with suppress(Unavailable):
@@ -27,7 +27,7 @@ async def nearest(log: Log, host: str | None) -> str:
 
 
 async def check_served(log: Log, state: State) -> None:
-    """Before an event that a runtime is to act on at once."""
+    """Raises unless a shared runtime is there to act at once on an event of this conversation."""
     if settings_of(state).pool != subjects.SHARED_POOL:
         raise Refused("The conversation belongs to a `handrail run`. Use its folder.")
     await nearest(log, None)
@@ -42,7 +42,7 @@ async def begin(log: Log, host: str | None, query: FilesQuery) -> FilesAnswer:
 
 
 async def pieces(log: Log, answer: FilesAnswer) -> AsyncIterator[bytes]:
-    """Each is asked for when the one before has been taken, so a gateway holds only one."""
+    """Yields the answer's data, fetching each piece on demand so that only one is in memory."""
     yield answer.data
     offset = len(answer.data)
     while offset < answer.size:

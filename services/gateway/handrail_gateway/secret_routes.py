@@ -1,4 +1,4 @@
-"""The routes for a tenant's saved secrets. None gives a value back."""
+"""The routes for a tenant's saved secrets. No route returns a secret's value."""
 
 from collections.abc import Sequence
 
@@ -17,19 +17,19 @@ def add_secret_routes(router: APIRouter) -> None:
     @router.get("/secrets")
     @needs("operate")
     async def list_saved_secrets(conversations: Theirs) -> Sequence[SavedSecret]:
-        """What a new conversation may name in `saved_secrets`."""
+        """List the secrets that a new conversation may name in `saved_secrets`."""
         return await SavedSecrets(conversations).list()
 
     @router.get("/secret-fingerprints")
     @needs("operate")
     async def get_secret_fingerprints(caller: Who) -> Fingerprints:
-        """What a client needs to keep the saved secrets out of a folder that it uploads."""
+        """Get the fingerprints with which a client keeps saved secrets out of its uploads."""
         return await caller.tenant.saved_fingerprints.current()
 
     @router.put("/secrets/{name}", status_code=204)
     @needs("admin")
     async def save_secret(caller: Who, name: SecretName, body: SecretValue) -> None:
-        """Conversations that have it already keep the value that they were given."""
+        """Save a secret. Conversations that already have it keep their old value."""
         await SavedSecrets(caller.tenant.conversations).save(name, body.value, caller.key_id)
         await caller.tenant.saved_fingerprints.refresh()
 

@@ -1,4 +1,4 @@
-"""The gateway as an application, and as a running server."""
+"""Assembles the gateway's application, and runs it as a server."""
 
 import asyncio
 import socket
@@ -86,13 +86,13 @@ def create_app(config: GatewayConfig) -> FastAPI:
     add_automation_routes(api, webhooks)
     add_portal_routes(api, passes, config.portal_url)
 
-    # The interactive pages would load scripts from other hosts.
+    # The interactive API docs are off, because they would load scripts from other hosts.
     app = FastAPI(
         title="Handrail", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
     )
-    # `include_router` would hide them from the guard.
+    # `include_router` would hide these routes from the auth middleware.
     app.routes.extend([*api.routes, *openai_routes().routes])
-    # From the inside out.
+    # Middleware is added from the innermost to the outermost.
     app.add_middleware(Tracing)
     app.add_middleware(JsonLimits)
     app.add_middleware(idempotency.Idempotency, spool=config.spool)
@@ -124,7 +124,7 @@ def create_app(config: GatewayConfig) -> FastAPI:
 
     @app.get("/ready")
     async def ready() -> dict[str, str]:
-        """The bus is connected. 503 otherwise."""
+        """Answers 200 if the bus is connected, and 503 otherwise."""
         if not all(connection.connected for connection in connections):
             raise Unavailable("The bus is not connected.")
         return {"status": "ready"}
@@ -157,9 +157,11 @@ async def _problem(request: HTTPConnection, error: Exception) -> JSONResponse:
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that leaves signal handling to the program that runs it."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they belong to whoever runs the services
+        yield
 
 
 @asynccontextmanager
@@ -172,7 +174,7 @@ async def serve(listener: socket.socket, config: GatewayConfig) -> AsyncIterator
         access_log=False,
         lifespan="off",
         ws="websockets-sansio",
-        ws_per_message_deflate=False,  # it would be done anew for each watcher
+        ws_per_message_deflate=False,  # Each event would be compressed again for every watcher.
         ws_max_size=CLIENT_MESSAGE_BYTES,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )

@@ -1,4 +1,4 @@
-"""The routes that describe the installation: what it offers a caller, and who is at work in it."""
+"""The routes that describe the installation: its defaults and its running replicas."""
 
 from fastapi import APIRouter
 
@@ -12,12 +12,12 @@ def add_site_routes(router: APIRouter) -> None:
     @router.get("/site")
     @needs("observe")
     async def get_site(caller: Who) -> Site:
-        """Who the key is, and what a new conversation gets unless it says otherwise."""
+        """Get the caller's identity, and the defaults for new conversations."""
         who = {"tenant": caller.tenant_name, "role": caller.role, "key_id": caller.key_id}
         return Site.model_validate(who | {"version": __version__} | dict(caller.tenant.offer))
 
     @router.get("/cluster")
     @needs("observe")
     async def get_cluster(caller: Who) -> Cluster:
-        """The replicas that have been heard from in the last few seconds."""
+        """List the replicas that have reported in the last few seconds."""
         return Cluster(replicas=caller.tenant.replicas())

@@ -1,4 +1,4 @@
-"""The WebSockets. Each frame is one JSON object, and clients have nothing to say."""
+"""The WebSocket routes. Each frame is one JSON object, and messages from clients are ignored."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Mapping

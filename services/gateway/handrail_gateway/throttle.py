@@ -1,4 +1,4 @@
-"""How much one key may ask of one gateway. Only keys that were accepted take up memory."""
+"""Per-key limits on one gateway. Only keys that were accepted take up memory."""
 
 import math
 import time
@@ -13,6 +13,8 @@ SOCKET_RETRY_SECONDS = 2
 
 
 class Throttle:
+    """Limits each API key's request rate and its number of open WebSockets."""
+
     def __init__(
         self, per_minute: int, sockets: int, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -22,10 +24,10 @@ class Throttle:
         self._sockets = Counter[str]()
 
     def count(self, key_id: str) -> None:
-        """A key may use a minute's requests at once. They come back evenly."""
+        """Takes one request from the key's bucket, which holds a minute's and refills evenly."""
         now, rate = self._clock(), self._per_minute / MINUTE
         while self._buckets and next(iter(self._buckets.values()))[1] < now - MINUTE:
-            self._buckets.popitem(last=False)  # full again, and so the same as a new one
+            self._buckets.popitem(last=False)  # It has refilled, so it equals a new bucket.
         left, then = self._buckets.get(key_id, (self._per_minute, now))
         left = min(self._per_minute, left + (now - then) * rate)
         if left < 1:

@@ -1,4 +1,4 @@
-"""A request that writes to the log begins a trace, or goes on in its caller's."""
+"""Traces the requests that write to the log."""
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -7,6 +7,8 @@ from handrail_bus import telemetry
 
 
 class Tracing:
+    """Opens a span for each POST, within the caller's trace if the request names one."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

@@ -27,6 +27,8 @@ SHARE_SECONDS = 2
 
 
 class WebhookReceiver:
+    """Passes each delivery to the automation service, or stores it while that service is down."""
+
     def __init__(self, config: GatewayConfig) -> None:
         self._api_key = config.api_key
         self._buses = {
@@ -85,7 +87,8 @@ class WebhookReceiver:
                 async for record in Records(bus, LASTING, "automation").since(read):
                     read, stored = record.revision, _parsed(record)
                     lacking.discard(record.name)
-                    has_webhook = stored and stored.definition.webhook  # else no key is derived
+                    # Testing this first avoids the slow key derivation where no webhook exists.
+                    has_webhook = stored and stored.definition.webhook
                     if stored and has_webhook and stored.lacks_copy_for(self.public_key):
                         lacking.add(record.name)
             for name in lacking:

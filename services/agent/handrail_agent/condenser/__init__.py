@@ -1,4 +1,4 @@
-"""Keeps a request within its model's window. The log stays whole."""
+"""Keeps a request within its model's context window. Nothing is removed from the log."""
 
 from handrail_agent.condenser.condensing import Condensing, Cut, NoRoom
 from handrail_agent.condenser.strategies import STRATEGIES, Strategy

@@ -24,6 +24,8 @@ NOTE_STAGES = ((2000, ROOMY), (200, FULL), (0, FULL))
 
 
 class Clipper:
+    """Chooses how far to shorten the system prompt, the plan and the pinned notes."""
+
     def __init__(self, state: State, history: History, model: Model) -> None:
         assert state.briefing
         self._state, self._briefing = state, state.briefing
@@ -73,7 +75,7 @@ class Clipper:
 def _fitted(
     clipping: p.Clipping, field: str, size: Callable[[p.Clipping], int], most: float
 ) -> p.Clipping:
-    """Lowers a number of characters until it fits. A character may take several bytes."""
+    """Lowers the character limit in `field` until the text fits in `most` bytes."""
     chars = int(most)
     while size(clipping) > most and chars > most / 8:
         clipping = clipping.model_copy(update={field: chars})

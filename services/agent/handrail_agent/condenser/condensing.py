@@ -1,4 +1,4 @@
-"""One condensation: what a strategy is shown, and what holds whatever it chooses.
+"""One condensation: what a strategy is given, and the guarantees that hold for any strategy.
 
 - A cut falls between steps, so a reply and its results stay or go together.
 - The system prompt with its rules, the task, the user's latest message and the plan stay word for
@@ -33,10 +33,12 @@ SUMMARY_BYTES = 12_000
 LEAST_ENTRY_CHARS, MOST_ENTRY_CHARS = 240, 4000
 
 Write = Callable[[str, Callable[[int], str]], Awaitable[str]]
-"""Has a model answer. Takes a system prompt, and what makes a message of at most so many bytes."""
+"""Calls a model with a system prompt, and a function that builds a message within a byte limit."""
 
 
 class NoRoom(HandrailError):
+    """The request cannot be made to fit in the model's context window."""
+
     code = "context"
 
 
@@ -47,12 +49,12 @@ class Cut:
     trimmed: int = 0
     """Up to this step, bulky results are left out."""
     summarized: int = 0
-    """Up to this step, `summary` stands for what happened."""
+    """Up to this step, the history is replaced by `summary`."""
     summary: str = ""
 
 
 class Condensing:
-    """A conversation whose next request is too large."""
+    """A conversation whose next request is too large, as a condenser strategy sees it."""
 
     def __init__(self, state: State, history: History, model: Model, write: Write) -> None:
         assert state.briefing
@@ -80,7 +82,7 @@ class Condensing:
                 "Put its text in a file in the workspace and send a shorter message, or resume "
                 "with a larger --context-window or model."
             )
-        # What set the agent going may be only the answer to a question about the real task.
+        # The message that started this run may only answer a question about the real task.
         for note in self._notes(history.entries):
             size = self._weigh([note]) if note is history.opening else self._room
             if note.number not in self._vital and size <= self._room * OPENING:
@@ -90,18 +92,18 @@ class Condensing:
         self._number = state.condensations + 1
         self._steps = [entry.number for entry in history.entries if isinstance(entry, Step)]
         self.last = max(self._steps, default=self._before.summarized)
-        """The latest step."""
+        """The number of the latest step."""
         self.summary = self._before.summary
-        """What stands for the steps that are gone already."""
+        """The summary of the steps that earlier condensations removed."""
         self.limit = model.limit
         """The most tokens that a request may have."""
         self.target = model.tokens(int(taken + self._room * TARGET))
-        """A size that leaves room to work."""
+        """A request size, in tokens, that leaves room for further steps."""
         self.old = self._last_old_step()
-        """The step after which the latest work begins."""
+        """The last step that is old enough to cut. The latest work comes after it."""
 
     def tokens_after(self, cut: Cut) -> int:
-        """An estimate of the request's size with that cut."""
+        """Estimates how many tokens the request would have after `cut`."""
         cut = self._sound(cut)
         rest = self._history.split(cut.summarized)[1]
         size = self._weigh(
@@ -112,15 +114,15 @@ class Condensing:
         return self._model.tokens(self._fixed + size)
 
     def transcript(self, through: int, chars: int = 1_000_000) -> str:
-        """The steps that are left up to that one, as text, each shortened to its share."""
+        """Returns the remaining steps up to `through` as text, in about `chars` characters."""
         entries = self._history.split(through)[0]
         shown = entries[-max(1, chars // (2 * LEAST_ENTRY_CHARS)) :]
         each = min(MOST_ENTRY_CHARS, chars // max(1, 2 * len(shown)))
-        lost = ["(Earlier steps do not fit here.)"] * (len(shown) < len(entries))
+        lost = ["(Earlier steps do not fit here.)"] if len(shown) < len(entries) else []
         return "\n\n".join(lost + [self._told(entry, each) for entry in shown])
 
     async def summarize(self, through: int) -> str:
-        """Have a model fold those steps into the summary."""
+        """Asks a model to merge the steps up to `through` into the existing summary."""
 
         def asked(size: int) -> str:
             notes = {n.number: n for n in (self._history.opening, self._history.task) if n}
@@ -160,6 +162,7 @@ class Condensing:
         return min(SUMMARY_BYTES, int(self._room * SUMMARY))
 
     def _sound(self, cut: Cut) -> Cut:
+        """Keeps a cut between the previous cut and the latest step, and limits its summary."""
         summarized = min(self.last, max(cut.summarized, self._before.summarized))
         trimmed = min(self.last, max(cut.trimmed, self._before.trimmed, summarized))
         summary = well_formed(cut.summary or self.summary)
@@ -167,7 +170,7 @@ class Condensing:
         return Cut(trimmed=trimmed, summarized=summarized, summary=shorten(summary, chars))
 
     def _last_old_step(self) -> int:
-        """The very latest step may take more than its share, if there is room for it at all."""
+        """Finds where the latest work begins. The very latest step is allowed a larger share."""
         used = 0
         for entry in reversed(self._history.entries):
             vital = isinstance(entry, Note) and entry.number in self._vital
@@ -177,17 +180,16 @@ class Condensing:
                 if used > self._room * share:
                     return entry.number
                 if entry.number == self._steps[0]:
-                    return entry.number  # so it is the notes before it that are too large
+                    return entry.number  # Every step fits, so the earlier notes are too large.
         return self._before.summarized
 
     def _kept(self, summarized: int) -> list[Note]:
         notes = self._notes(self._history.split(summarized)[0])
         kept, room, sources = set(self._vital), self._room * KEPT, []
         for note in sorted(notes, key=lambda n: (n.number != self._first_said, -n.number)):
-            passing = (
-                isinstance(note.source, p.Nudge | p.Observation | Deed) or note.source in sources
-            )
-            if not passing and note.number not in kept and (size := self._weigh([note])) <= room:
+            transient = isinstance(note.source, p.Nudge | p.Observation | Deed)
+            skip = transient or note.source in sources
+            if not skip and note.number not in kept and (size := self._weigh([note])) <= room:
                 kept.add(note.number)
                 sources.append(note.source)
                 room -= size
@@ -197,7 +199,8 @@ class Condensing:
         return [*self._history.kept, *(entry for entry in entries if isinstance(entry, Note))]
 
     def _weigh(self, entries: list[Entry], trimmed: int = 0) -> int:
-        wording = self._wording.again()  # once, as the request does it, or it may weigh more
+        # Call ids left from an earlier rendering would count as duplicates and change the size.
+        wording = self._wording.again()
         return sum(weight(wording.entry(entry, trimmed)) for entry in entries)
 
     def _told(self, entry: Entry, chars: int) -> str:
@@ -207,6 +210,7 @@ class Condensing:
         calls = [
             f"{c.tool} {json.dumps(c.arguments, ensure_ascii=False)}" for c, _ in entry.results
         ]
-        did = shorten("\n".join([entry.reply.text, *calls]).strip(), chars)
-        saw = shorten("\n".join(render(result) for _, result in entry.results), chars)
-        return f"## Step {entry.number}\n{did}" + f"\nResult:\n{saw}" * bool(saw)
+        reply = shorten("\n".join([entry.reply.text, *calls]).strip(), chars)
+        results = shorten("\n".join(render(result) for _, result in entry.results), chars)
+        text = f"## Step {entry.number}\n{reply}"
+        return f"{text}\nResult:\n{results}" if results else text

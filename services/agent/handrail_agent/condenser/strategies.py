@@ -15,7 +15,7 @@ async def summarize(past: Condensing) -> Cut:
 
 
 def forget(past: Condensing) -> Cut:
-    """The same with no summary, and so with no model call."""
+    """Drop old bulky output. Once that frees too little, drop the old steps without a summary."""
     if past.tokens_after(trim := Cut(trimmed=past.old)) <= past.target:
         return trim
     return Cut(summarized=past.old)

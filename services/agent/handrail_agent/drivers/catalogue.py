@@ -1,4 +1,4 @@
-"""Reads LiteLLM's list of models. Its own look-up guesses, and calls some servers. Pure."""
+"""Reads LiteLLM's model catalogue without I/O. LiteLLM's own look-up guesses and calls servers."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ Entry = Mapping[str, Any]
 
 
 def entry(catalogue: Mapping[str, Entry], model: str) -> Entry:
-    """Empty for a model that is not listed."""
+    """Returns the model's catalogue entry, which is empty if the model is not listed."""
     model = re.sub(r"/(?:responses|converse|invoke)/", "/", model, count=1)
     provider, _, name = model.partition("/")
     if provider.startswith("ollama"):  # the window is whatever its operator has set
@@ -44,5 +44,5 @@ def traits(listed: Entry) -> Traits:
 
 
 def _price(per_token: object) -> float | None:
-    """The list has 0 for many a price that nobody looked up."""
+    """Converts to dollars per million tokens. The catalogue often has 0 for an unknown price."""
     return round(per_token * 1e6, 9) if isinstance(per_token, int | float) and per_token else None

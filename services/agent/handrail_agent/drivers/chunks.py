@@ -11,7 +11,7 @@ from handrail_agent.drivers.usage import Usage
 from handrail_agent.profiles import Traits
 from handrail_schemas import limits
 
-# What some providers must be sent again, exactly as they gave it.
+# Some providers require these fields in later requests, exactly as they sent them.
 _CARRIED = (
     "reasoning",
     "reasoning_content",
@@ -28,7 +28,7 @@ _REASONS = {
 
 
 class ServerError(ValueError):
-    """An error in place of a chunk."""
+    """The server sent an error in place of a chunk."""
 
     def __init__(self, body: dict[str, Any]) -> None:
         super().__init__(error_text(body))
@@ -44,6 +44,8 @@ class _Text(list[str]):
 
 
 class Assembly:
+    """Collects the text, tool calls, reasoning and usage of one streamed reply."""
+
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self.usage = Usage()
@@ -60,9 +62,9 @@ class Assembly:
         return self._size + self._calls.size
 
     def add(self, chunk: dict[str, Any]) -> str:
-        """Take in a chunk, or a whole completion. Gives the text that it added.
+        """Adds a chunk or a whole completion, and returns the new text.
 
-        Raises ValueError if it is neither, and ReplyTooLong.
+        Raises ValueError if `chunk` is neither, and ReplyTooLong if the reply is over its limit.
         """
         try:
             choice = (chunk.get("choices") or [{}])[0]
@@ -74,7 +76,7 @@ class Assembly:
                 self.finish_reason = _REASONS.get(reason.lower(), reason.lower())
             if self.finish_reason == "error":
                 raise ValueError("the server failed part of the way through")
-            # A whole message after pieces says it all again.
+            # A whole message that follows deltas only repeats them.
             whole = None if self._begun else choice.get("message")
             text = self._add_delta(choice.get("delta") or whole or {})
         except (AttributeError, KeyError, TypeError):
@@ -86,7 +88,7 @@ class Assembly:
     def reply(self, prices: Traits | None = None) -> Reply:
         fields = _joined(self._fields)
         if fields.keys() & {"reasoning_content", "reasoning_details"}:
-            fields.pop("reasoning", None)  # the same words again
+            fields.pop("reasoning", None)  # It duplicates the other field.
         for block in fields.get("thinking_blocks", ()):
             block.pop("index", None)
         cost = self.usage.cost(prices or Traits())
@@ -116,7 +118,7 @@ class Assembly:
         return text
 
     def _carry(self, name: str, value: Any) -> None:
-        # These two come a token at a time, and are to go back as whole blocks.
+        # These two fields arrive a token at a time, but must be sent back as whole blocks.
         join = {"reasoning_details": _join_detail, "thinking_blocks": _join_thinking}.get(name)
         if join:
             for piece in value:

@@ -1,4 +1,4 @@
-"""What Claude asks of a request, whoever serves it: cache marks, and thinking that is legal."""
+"""Adapts a request for Claude on any host, with cache marks and valid thinking settings."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _BUDGETS = {"medium": 2048, "high": 4096, "xhigh": 8192, "max": 16_384}
 
 
 def marked(messages: list[Message], *, in_parts: bool = False) -> list[Message]:
-    """With marks on the system prompt, on the end, and on where the last request ended.
+    """Adds cache marks to the system prompt, the last message and the previous request's end.
 
     The server looks for a cached prefix only 20 blocks back from a mark, and one step of parallel
     calls can be longer than that.
@@ -32,12 +32,12 @@ def marked(messages: list[Message], *, in_parts: bool = False) -> list[Message]:
 def budget_thinking(messages: list[Message], options: dict[str, Any]) -> None:
     """Turn the effort into a budget, or into no thinking where that would be refused.
 
-    For the models that think within a budget. Changes both arguments.
+    This is for models that take a thinking budget. Both arguments are changed in place.
     """
     wanted = _BUDGETS.get(options.pop("reasoning_effort"), _LEAST_BUDGET)
     room = options.get("max_tokens")
     turn = _open_turn(messages)
-    # A turn thinks from its first reply or not at all.
+    # Claude allows thinking in a turn only if the turn's first reply had it.
     if (room and room <= _LEAST_BUDGET) or (turn and not _signed(turn[0])):
         for reply in turn:
             reply.pop("thinking_blocks", None)
@@ -49,7 +49,7 @@ def budget_thinking(messages: list[Message], options: dict[str, Any]) -> None:
 
 
 def _open_turn(messages: list[Message]) -> list[Message]:
-    """The replies since the user last spoke, other than along with results."""
+    """Returns the replies since the last user message that did not accompany tool results."""
     turn: list[Message] = []
     among_results = False
     for message in messages:

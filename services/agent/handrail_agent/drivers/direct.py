@@ -1,4 +1,4 @@
-"""One streamed POST to an OpenAI-compatible endpoint, and nothing else to load."""
+"""The driver for OpenAI-compatible endpoints, which avoids the cost of importing LiteLLM."""
 
 import json
 import re
@@ -34,7 +34,7 @@ from handrail_schemas.limits import EVENT_BYTES, MODEL_SILENCE_SECONDS, MODEL_ST
 CONNECT_SECONDS = 10
 ERROR_BYTES = 16_384
 
-# What we send unasked, and how a server says that it will not have it.
+# Parameters that this driver adds by itself, and the error text of a server that rejects each.
 _OBJECTIONS = {
     "stream_options": re.compile("stream_options"),
     "max_tokens": re.compile(r"(?i)use \W?max_completion_tokens"),
@@ -42,10 +42,12 @@ _OBJECTIONS = {
 
 
 class DirectDriver:
+    """Calls a Chat Completions endpoint with one streamed POST."""
+
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
         self._refused: set[tuple[str, str, str]] = set()
-        """The server, the model and the parameter."""
+        """The server, model and name of each parameter that has been rejected."""
 
     async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
         while True:

@@ -22,6 +22,8 @@ def size_of(value: object) -> int:
 
 @dataclass
 class _Draft:
+    """A tool call whose arguments are still arriving."""
+
     call: ToolCall = field(default_factory=ToolCall)
     pieces: list[str] = field(default_factory=list)
     _scanned: int = 0
@@ -59,6 +61,8 @@ class _Draft:
 
 
 class Fragments:
+    """Groups streamed fragments into tool calls."""
+
     def __init__(self) -> None:
         self._drafts: list[_Draft] = []
         self._by_index: dict[object, _Draft] = {}
@@ -99,7 +103,10 @@ class Fragments:
         return [draft.call for draft in self._drafts]
 
     def _continued(self, index: object, call_id: str, name: str, arguments: str) -> _Draft | None:
-        """Some servers number every call 0, or none at all, or each piece anew."""
+        """Finds the call that a fragment continues, or returns None if it starts a new one.
+
+        Some servers give every call the index 0, some give none, and some number each fragment.
+        """
         draft = self._by_index.get(index)
         if call_id in self._by_id and call_id and (draft or not name):
             draft = draft if draft and draft.call.id == call_id else self._by_id[call_id]
@@ -124,10 +131,10 @@ def _joined(pieces: list[str]) -> str:
         return whole
     *earlier, last = pieces
     if all(later.startswith(piece) for piece, later in pairwise(pieces)):
-        return last  # each held all that came before
+        return last  # Each piece included all the earlier ones.
     before, final = "".join(earlier), _object(last)
     if final is not None and (last.startswith(before) or _object(before) in (final, {})):
-        return last  # given once more, whole
+        return last  # The server repeated the complete arguments at the end.
     if final == {} and _object(before):
         return before
     rest = "".join(pieces[1:])

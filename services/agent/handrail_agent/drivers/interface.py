@@ -1,4 +1,4 @@
-"""What a driver takes, gives and raises."""
+"""The interface of model drivers: requests, replies and errors."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -21,25 +21,27 @@ OnText = Callable[[str], Awaitable[None]]
 
 
 async def unshown(_: str) -> None:
-    """For a reply whose text nobody watches."""
+    """An `OnText` callback for a reply whose text is not shown while it streams."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """The messages, tools and options of one model call."""
+
     messages: list[dict[str, Any]]
-    """In the Chat Completions format. Only a user's may have a list of parts, with images."""
+    """In the Chat Completions format. Only a user message may have a list of parts, with images."""
     tools: list[dict[str, Any]]
     max_output_tokens: int | None = None
     cache_key: str | None = None
-    """The conversation, if later requests will begin as this one does."""
+    """The conversation's id, if later requests will share this request's prefix."""
     purpose: Purpose = "step"
     encoded: bytes | None = None
-    """The messages as JSON, if that is at hand."""
+    """The messages as JSON, if the caller has already encoded them."""
 
 
 @dataclass
 class ToolCall:
-    """As the model wrote it. Nothing has been checked."""
+    """A tool call as the model wrote it, before any validation or repair."""
 
     id: str = ""
     name: str = ""
@@ -49,6 +51,8 @@ class ToolCall:
 
 @dataclass
 class Reply:
+    """A model's complete reply, with its cost."""
+
     text: str = ""
     calls: list[ToolCall] = field(default_factory=list)
     provider_fields: dict[str, Any] = field(default_factory=dict)
@@ -57,16 +61,20 @@ class Reply:
 
 
 class Driver(Protocol):
+    """Sends requests to model endpoints."""
+
     async def complete(self, endpoint: Endpoint, request: Request, on_text: OnText) -> Reply:
         """Make one attempt, streaming its text. Raises ModelError, for the caller to retry."""
 
     async def describe(self, endpoint: Endpoint) -> Traits:
-        """What is known of the model without asking it."""
+        """Returns what is known about the model, without calling it."""
 
     async def close(self) -> None: ...
 
 
 class ModelError(HandrailError):
+    """A model call failed. `retry` says whether the same request is worth sending again."""
+
     def __init__(
         self, code: str, cause: str, remedy: str, *, retry: bool, retry_after: float | None = None
     ) -> None:
@@ -85,7 +93,7 @@ class ModelError(HandrailError):
 
 
 class Misfit(ModelError):
-    """The model refused a request for something that another wording of it can do without."""
+    """The model rejected the request's size, tools, images or reasoning, which can be adapted."""
 
     def __init__(
         self,
@@ -96,7 +104,7 @@ class Misfit(ModelError):
         super().__init__("model_request", cause, "Resume with another model.", retry=False)
         self.what = what
         self.window = window
-        """In tokens, if the refusal says."""
+        """The context window in tokens, if the server's error states it."""
 
 
 def unreachable(endpoint: Endpoint, detail: str) -> ModelError:
@@ -178,7 +186,7 @@ def _key_advice(endpoint: Endpoint) -> str:
 
 
 def _scrub(endpoint: Endpoint, detail: str) -> str:
-    """Servers quote the key that they refuse, and errors go on the log."""
+    """Removes keys from an error, because servers quote a rejected key and errors are logged."""
     for key in [endpoint.api_key or "", *provider_environment.credentials().values()]:
         if len(key.strip()) > 3:
             detail = detail.replace(key.strip(), "[key]")

@@ -44,6 +44,8 @@ _MISSING_KEY = re.compile(r"(?i)missing (\w+ )?(credentials|api.key)|api_key cli
 
 
 class LiteLLMDriver:
+    """Calls any provider that LiteLLM supports."""
+
     def __init__(self) -> None:
         self._litellm: Any = None
 
@@ -92,7 +94,8 @@ class LiteLLMDriver:
     async def close(self) -> None:
         if self._litellm:
             await self._litellm.close_litellm_async_clients()
-            self._litellm.in_memory_llm_clients_cache.flush_cache()  # or the next gets them, closed
+            # Otherwise the next driver would be given the closed clients.
+            self._litellm.in_memory_llm_clients_cache.flush_cache()
 
     async def _loaded(self) -> Any:
         self._litellm = self._litellm or await asyncio.to_thread(_load)
@@ -100,7 +103,7 @@ class LiteLLMDriver:
 
 
 async def _read(stream: Any, assembly: Assembly, on_text: OnText) -> None:
-    """Feeds the stream to the assembly, at a cost that is linear in its size.
+    """Feeds the stream to the assembler, at a cost that is linear in the stream's size.
 
     LiteLLM keeps every chunk, at some kilobytes each, and copies all the text so far for each new
     one. It needs them only to count tokens for a server that reports none. So its copies of a
@@ -129,7 +132,7 @@ def _reports_usage(chunk: Any) -> bool:
 
 @cache
 def _load() -> Any:
-    # Or it fetches files as it is imported, and loads the .env of whichever folder this is.
+    # Without these, importing LiteLLM fetches files and loads the current folder's .env.
     os.environ["LITELLM_OFFLINE_MODE"] = "true"
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     os.environ["LITELLM_MODE"] = "PRODUCTION"
@@ -145,7 +148,7 @@ def _load() -> Any:
 
 @cache
 def _catalogue() -> dict[str, catalogue.Entry]:
-    """As it is before anything is registered."""
+    """Returns a copy of LiteLLM's catalogue from before this driver registered any model."""
     return dict(_load().model_cost)
 
 
@@ -185,7 +188,7 @@ def _arguments(endpoint: Endpoint, request: Request) -> dict[str, Any]:
     return wanted
 
 
-def _for_claude(model: str, wanted: dict[str, Any], again: bool) -> None:
+def _for_claude(model: str, wanted: dict[str, Any], cacheable: bool) -> None:
     if not model.startswith(_CLAUDE_HOSTS + _CLAUDE_RELAYS):
         return
     if wanted.get("reasoning_effort", "none") != "none":
@@ -194,7 +197,7 @@ def _for_claude(model: str, wanted: dict[str, Any], again: bool) -> None:
         else:
             claude.budget_thinking(wanted["messages"], wanted)
     listed = _entry(model)
-    if again and (not listed or listed.get("supports_prompt_caching")):
+    if cacheable and (not listed or listed.get("supports_prompt_caching")):
         wanted["messages"] = claude.marked(wanted["messages"])
 
 
@@ -208,17 +211,17 @@ def _for_ollama(traits: Traits, wanted: dict[str, Any]) -> None:
 def _for_responses(model: str, wanted: dict[str, Any]) -> None:
     wanted["extra_body"] = {"store": False}
     listed = _entry(model)
-    if not listed or listed.get("supports_reasoning"):  # the others refuse to be asked
+    if not listed or listed.get("supports_reasoning"):  # Other models reject this option.
         wanted["extra_body"]["include"] = ["reasoning.encrypted_content"]
     if not listed:
         _introduce(model.replace("responses/", "", 1))
-    for tool in wanted["tools"] or ():  # or every optional argument becomes a required one
+    for tool in wanted["tools"] or ():  # Strict mode would make every optional argument required.
         tool["function"].setdefault("strict", False)
 
 
 @lru_cache(maxsize=256)
 def _introduce(model: str) -> None:
-    """Of a model that it has not heard of, LiteLLM asks neither a stream nor reasoning."""
+    """Registers an unlisted model, for which LiteLLM would not request streaming or reasoning."""
     known = {"litellm_provider": model.partition("/")[0], "supports_native_streaming": True}
     _load().register_model({model: known | {"mode": "chat", "supports_reasoning": True}})
 
@@ -234,7 +237,7 @@ def _adapts(model: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _speaks_responses(model: str, base_url: str | None, effort: str | None, tools: bool) -> bool:
-    """LiteLLM also takes that way unasked, for the models that need it."""
+    """Whether LiteLLM will use the Responses API, which it picks by itself for some models."""
     provider, _, name = model.partition("/") if "/" in model else ("openai", "", model)
     if provider not in ("openai", "azure"):
         return False
@@ -250,7 +253,7 @@ def _priced(assembly: Assembly, endpoint: Endpoint) -> Reply:
     prices = listed.under(endpoint.traits)
     if any(getattr(prices, name) != getattr(listed, name) for name in _PRICES):
         return assembly.reply(prices)
-    # At the list's own prices, LiteLLM's sum is the better one: it knows of tiers.
+    # At catalogue prices, LiteLLM's own total is more accurate, because it knows the price tiers.
     reply = assembly.reply()
     if reply.cost.usd or (reply.cost.usd == 0 and endpoint.model.startswith("openrouter/")):
         return reply
@@ -270,9 +273,8 @@ def _translate(
     error = getattr(error, "original_exception", None) or error
     text = str(getattr(error, "message", None) or error).partition("\nTraceback")[0]
     said = detail = re.sub(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) *)+", "", text)
-    with suppress(
-        ValueError, TypeError, SyntaxError, RecursionError
-    ):  # it may be the whole body, as bytes
+    # The detail may be the whole response body, written as a bytes literal.
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError):
         raw = ast.literal_eval(detail) if detail.startswith(("b'", 'b"')) else detail
         detail = error_text(json.loads(raw))
     status = None
@@ -297,6 +299,6 @@ def _translate(
 
 
 def _origins(error: BaseException | None) -> Iterator[BaseException]:
-    while error and not isinstance(error, ModelError):  # ours is from an earlier attempt
+    while error and not isinstance(error, ModelError):  # A ModelError is from an earlier attempt.
         yield error
         error = error.__context__

@@ -33,6 +33,8 @@ _FALLBACK_VARIABLES = {
 
 @dataclass
 class CallGuard:
+    """Decides which credentials one LiteLLM call may send, and records how its requests ended."""
+
     provider: str
     key: str | None
     """The key that LiteLLM was given for this call."""
@@ -115,6 +117,8 @@ def _wrap_send(client_class: Any) -> None:
 
 
 class _LimitedStream(httpx.AsyncByteStream, httpx2.AsyncByteStream):
+    """A response body that raises ReplyTooLong once it, or one of its lines, is over the limit."""
+
     def __init__(self, stream: httpx.AsyncByteStream, guard: CallGuard, streamed: bool) -> None:
         self._stream, self._guard = stream, guard
         self._limit = MODEL_STREAM_BYTES if streamed else EVENT_BYTES

@@ -1,6 +1,6 @@
-"""Tells which refusals another wording of the request can get round. Pure.
+"""Recognises the provider errors that an adapted request can avoid. Pure.
 
-Servers agree on no code for these, and some answer 404 or 500, so it goes by what they say.
+Servers share no error code for these, and some answer 404 or 500, so the error's text is matched.
 """
 
 import re
@@ -77,7 +77,7 @@ _WINDOW = _any(
 
 
 def recognised(error: ModelError, said: str, status: int | None = None) -> ModelError:
-    """A Misfit in place of the error, if what the server said makes it one."""
+    """Returns an UnsupportedRequestError if the server's text `said` matches one, or `error`."""
     said = said.partition("Received Messages=")[0][:_READ]
     if status in (401, 403, 429) or _THROTTLED.search(said):
         return error

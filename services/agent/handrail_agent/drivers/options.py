@@ -1,4 +1,4 @@
-"""What both drivers send beside the messages."""
+"""The request options and headers that both drivers send."""
 
 import os
 from typing import Any
@@ -11,12 +11,12 @@ _CACHE_KEY_LENGTH = 64  # the most that OpenAI takes
 
 
 def options(endpoint: Endpoint, request: Request) -> dict[str, Any]:
-    """Under their names in Chat Completions."""
+    """Returns the request's options under their Chat Completions names."""
     wanted: dict[str, Any] = {
         "reasoning_effort": endpoint.traits.reasoning_effort,
         "temperature": endpoint.traits.temperature,
     }
-    if _is_openai(endpoint):  # its imitators refuse or, worse, ignore these two
+    if _is_openai(endpoint):  # Compatible servers reject these two or, worse, ignore them.
         wanted["max_completion_tokens"] = request.max_output_tokens
         wanted["prompt_cache_key"] = request.cache_key and request.cache_key[-_CACHE_KEY_LENGTH:]
     else:

@@ -78,7 +78,7 @@ def _with_prefix(catalogue: Catalogue, name: str, model: str) -> str:
 def _newest_of_family(catalogue: Catalogue, model: str, today: date) -> str | None:
     """The provider's newest model whose name differs only by a higher version number.
 
-    Retired models leave the catalogue in the end, and this is all that it then says of them.
+    Retired models are eventually dropped from the catalogue, which then names no successor.
     """
     provider, name = model.partition("/")[0], model.rpartition("/")[2]
     words, version = _words_and_version(name)

@@ -1,4 +1,4 @@
-"""Reads server-sent events as servers really write them. Pure."""
+"""Parses server-sent events, tolerating the ways in which real servers break the format. Pure."""
 
 import json
 from codecs import BOM_UTF8
@@ -12,12 +12,12 @@ DONE = object()
 
 
 class Events:
-    """Gives the JSON of each event, or DONE. Raises ValueError for what is neither."""
+    """Yields the JSON of each event, or DONE. Raises ValueError for an event that is neither."""
 
     def __init__(self) -> None:
         self._rest = bytearray()
         self._data = bytearray()
-        """The lines so far of an event that takes several."""
+        """The data received so far of an event that spans several lines."""
 
     def feed(self, data: bytes) -> Iterator[Any]:
         self._rest += data
@@ -48,7 +48,7 @@ class Events:
         elif self._data:
             self._data += b"\n" + value
         elif value:
-            # Not waiting for the blank line, which some servers leave out.
+            # Parse at once, because some servers leave out the blank line that ends an event.
             try:
                 yield DONE if value == b"[DONE]" else json.loads(value)
             except ValueError:

@@ -1,4 +1,4 @@
-"""What holds for every model call, whichever driver makes it and whatever it is for."""
+"""A wrapper that adds the behaviour that every driver shares."""
 
 import asyncio
 

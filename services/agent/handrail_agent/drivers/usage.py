@@ -1,4 +1,4 @@
-"""What a call used and cost, wherever in the stream its server says so. Pure."""
+"""Reads a call's token counts and cost, wherever in the stream the server reports them. Pure."""
 
 from typing import Any
 
@@ -6,10 +6,12 @@ from handrail_agent.profiles import Traits
 from handrail_schemas.costs import Cost
 
 CACHE_WRITE = 1.25
-"""Times the input price. Only servers that charge for writing to their cache report writes."""
+"""A cache write's price as a multiple of the input price. Only servers that charge report one."""
 
 
 class Usage:
+    """Merges the usage reports of a reply's chunks, and prices the total."""
+
     def __init__(self) -> None:
         self._stated: dict[str, Any] = {}
         self._timings: dict[str, Any] = {}
@@ -32,23 +34,26 @@ class Usage:
         read = _count(counts, "cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
         read = read or _count(timings, "cache_n")
         written = _count(counts, "cache_creation_input_tokens", "cache_write_tokens")
-        taken = _count(stated, "prompt_tokens", "input_tokens")
-        taken = taken or _count(timings, "prompt_n") + read
+        inputs = _count(stated, "prompt_tokens", "input_tokens")
+        inputs = inputs or _count(timings, "prompt_n") + read
         # Anthropic's own `input_tokens`, which gateways pass on, leave the cache out.
-        apart = "prompt_tokens" not in stated and "cache_read_input_tokens" in stated
-        if apart or taken < read + written:
-            taken += read + written
-        given = _count(stated, "completion_tokens", "output_tokens")
-        given = given or _count(timings, "predicted_n")
+        excludes_cache = "prompt_tokens" not in stated and "cache_read_input_tokens" in stated
+        if excludes_cache or inputs < read + written:
+            inputs += read + written
+        output = _count(stated, "completion_tokens", "output_tokens")
+        output = output or _count(timings, "predicted_n")
 
         usd = stated.get("cost")  # from LiteLLM's price list, or from a server that states it
-        if prices.input_price is not None and prices.output_price is not None and taken + given:
+        if prices.input_price is not None and prices.output_price is not None and inputs + output:
             cached = prices.input_price if prices.cached_price is None else prices.cached_price
-            fresh = taken - read + written * (CACHE_WRITE - 1)
-            usd = (fresh * prices.input_price + read * cached + given * prices.output_price) / 1e6
+            fresh = inputs - read + written * (CACHE_WRITE - 1)
+            usd = (fresh * prices.input_price + read * cached + output * prices.output_price) / 1e6
         known = isinstance(usd, int | float) and 0 <= usd < 1e9
         return Cost(
-            input_tokens=taken, output_tokens=given, cached_tokens=read, usd=usd if known else None
+            input_tokens=inputs,
+            output_tokens=output,
+            cached_tokens=read,
+            usd=usd if known else None,
         )
 
 

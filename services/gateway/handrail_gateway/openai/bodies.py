@@ -18,12 +18,16 @@ _TEXTS = ("text", "input_text", "output_text")
 
 @dataclass(frozen=True)
 class Said:
+    """A message reduced to its role, text and images."""
+
     role: str
     text: str
     images: tuple[bytes, ...] = ()
 
 
 class Message(BaseModel):
+    """A message as a client sends it to either API."""
+
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] = "user"
     content: str | list[dict[str, Any]] | None = None
@@ -45,18 +49,20 @@ Messages = Annotated[list[Message], Field(fail_fast=True)]
 
 
 class Asking(BaseModel):
+    """The fields that Chat Completions and Responses requests share."""
+
     model: str
     stream: bool | None = False
     user: str | None = None
     tool_choice: Any = None
     handrail: Setup = Field(default_factory=Setup)
-    """For a new conversation."""
+    """The settings to use if the request starts a new conversation."""
 
     def history(self) -> list[Said]:
         raise NotImplementedError
 
     def refuse(self, form: dict[str, Any] | None) -> None:
-        """What the client relies on, and would not get."""
+        """Raises Invalid if the client requires its own tools or a structured output format."""
         if self.tool_choice not in (None, "auto", "none"):
             raise Invalid("tool_choice: the agent uses its own tools, and calls none of yours.")
         if form and form.get("type") != "text":
@@ -64,6 +70,8 @@ class Asking(BaseModel):
 
 
 class ChatRequest(Asking):
+    """A request to the Chat Completions API."""
+
     messages: Messages
     stream_options: dict[str, Any] | None = None
     n: Literal[1] | None = None
@@ -75,6 +83,8 @@ class ChatRequest(Asking):
 
 
 class ResponsesRequest(Asking):
+    """A request to the Responses API."""
+
     input: str | Messages
     instructions: str | None = None
     previous_response_id: str | None = None

@@ -1,4 +1,4 @@
-"""A turn as a chat completion. While it is streamed, the agent's steps are its reasoning."""
+"""Formats a turn as a chat completion. A stream shows the agent's steps as reasoning."""
 
 import time
 from collections.abc import AsyncGenerator

@@ -11,6 +11,8 @@ _CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
 class NoSuchModel(NotFound):
+    """The request names a model that is neither `handrail` nor `handrail/MODEL`."""
+
     code = "model_not_found"
 
 

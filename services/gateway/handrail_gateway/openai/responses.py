@@ -1,4 +1,4 @@
-"""A turn as a response."""
+"""Formats a turn for the Responses API."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -31,7 +31,7 @@ def response(turn: Turn, status: str = "completed") -> Json:
         "created_at": int(time.time()),
         "status": status,
         "error": None,
-        "output": [_message(turn, "completed", _part(turn.result))] * done,
+        "output": [_message(turn, "completed", _part(turn.result))] if done else [],
         "usage": usage if done else None,
         "tools": [],
         "tool_choice": "auto",

@@ -16,7 +16,7 @@ RETRY_COUNT = "X-Stainless-Retry-Count"
 
 
 class Attempts:
-    """The attempts at one request."""
+    """Remembers which conversation a request started, so that a retry can rejoin it."""
 
     def __init__(self, caller: Caller, asked: Asking, request: Request, request_id: str) -> None:
         self.request_id = request_id
@@ -37,6 +37,6 @@ class Attempts:
         await self._records.put(self._name, f"{conversation} {self.request_id}".encode())
 
     async def answered(self) -> None:
-        """From now on, the same content is a new request."""
+        """Forgets a request without a key, so that the same content counts as a new request."""
         if not self._has_key:
             await self._records.put(self._name, b"")

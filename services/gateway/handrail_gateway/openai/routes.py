@@ -69,7 +69,7 @@ def _model(name: str) -> Json:
 
 
 def _placed(body: Asking, request: Request) -> Asking:
-    """Many a chat program can add a header, and nothing to the body."""
+    """Reads the workspace from a header, because many chat clients cannot add to the body."""
     if folder := request.headers.get(WORKSPACE):
         given = body.handrail.model_dump(exclude_unset=True)
         body.handrail = body.handrail.model_validate({"workspace": folder} | given)
@@ -124,6 +124,7 @@ class _Answer(Response):
             async for piece in pieces:
                 kind = isinstance(piece, dict) and piece.get("type")
                 data = piece if isinstance(piece, str) else json.dumps(piece)
-                # In one piece, as a heartbeat between the lines would end the event.
-                await say(f"event: {kind}\n" * bool(kind) + f"data: {data}\n\n")
+                event_line = f"event: {kind}\n" if kind else ""
+                # Send both lines at once, because a heartbeat between them would end the event.
+                await say(f"{event_line}data: {data}\n\n")
         await send({"type": "http.response.body"})

@@ -1,4 +1,4 @@
-"""One request, as one turn of a conversation.
+"""Runs an OpenAI request as one turn of a conversation.
 
 A client sends the whole chat each time, and names no conversation. So each answer is remembered
 under a digest of the chat up to it. A request that goes on from the latest answer continues that
@@ -29,21 +29,23 @@ from handrail_schemas.summary import settings_of
 from handrail_schemas.values import canonical, digest
 
 AGENT = "handrail"
-"""The model's name. After a slash, it names the one that the agent is to use."""
+"""The model name that clients use. `handrail/MODEL` also chooses the agent's own model."""
 _POINT = re.compile(r"([A-Za-z0-9_-]{1,64})_([0-9]{1,18})")
 
 
 @dataclass
 class Turn:
+    """One request's turn in a conversation, from the user's message to the agent's result."""
+
     caller: Caller
     asked: Asking
     attempts: Attempts
     history: list[Said]
     whole: bool
-    """The history is all of the chat, and not only what follows a named response."""
+    """Whether `history` is the whole chat, and not only what follows a named response."""
     state: State = field(init=False)
     seq: int = 0
-    """Of the message that began it."""
+    """The `seq` of the message that began the turn."""
     before: Cost = field(default_factory=Cost)
 
     @classmethod
@@ -88,7 +90,7 @@ class Turn:
         return self
 
     async def _rejoin(self, id: str, message_key: str) -> bool:
-        """Goes on with the turn that an earlier attempt began. False if it began none."""
+        """Rejoins the turn that an earlier attempt began. Returns False if it began none."""
         conversations, self.state = self.caller.tenant.conversations, State(id)
         async with aclosing(conversations.read(self.state)) as events:
             async for event in events:
@@ -99,14 +101,14 @@ class Turn:
                 if event.idempotency_key == message_key:
                     self.seq, self.before = event.seq, self.state.cost
         settings_of(self.state)
-        if self.seq and self.state.phase == "interrupted":  # by the earlier attempt's hang-up
+        if self.seq and self.state.phase == "interrupted":  # The earlier attempt disconnected.
             await conversations.submit(id, p.Resume())
             self.state = await conversations.load(id)
         return bool(self.seq)
 
     @property
     def point(self) -> str:
-        """Names this turn's end, to whoever goes on from it."""
+        """The id by which a later request continues from the end of this turn."""
         return f"{self.state.id}_{self.seq}"
 
     @property
@@ -120,7 +122,7 @@ class Turn:
         return self.state.result or ""
 
     async def progress(self) -> AsyncGenerator[str]:
-        """What the agent says and does, until it has finished. Raises Stopped."""
+        """Yields the agent's text and calls. Raises AgentStoppedError if it does not finish."""
         state = self.state
         async with aclosing(self.caller.tenant.conversations.watch(state)) as items:
             while state.seq < self.seq or not state.is_over:
@@ -136,7 +138,7 @@ class Turn:
             await self._chats.put(self._name(answered), self.point.encode())
 
     async def abandon(self) -> None:
-        """Hanging up is how a client says stop."""
+        """Interrupts the turn if it is still running, since a client cancels by disconnecting."""
         if self.state.seq < self.seq or not self.state.is_over:
             await self.caller.tenant.conversations.post(self.state.id, p.Interrupt())
         else:
@@ -147,13 +149,16 @@ class Turn:
         return Records(self.caller.tenant.conversations.log.connection, RECENT, "chat")
 
     def _name(self, history: Sequence[Said]) -> str:
-        """Without the system's messages, which many clients write anew each time."""
+        """Digests the chat, without the system messages that many clients rewrite each time."""
         chat = [[s.role, s.text, *map(digest, s.images)] for s in history if s.role != "system"]
         where = self.asked.handrail.model_dump(include={"workspace", "repo", "branch"})
         return digest(canonical([self.caller.key_id, self.asked.user, where, chat]))[-64:]
 
     async def _go_on_from(self, point: str, new: Sequence[Said]) -> str:
-        """Forks if the chat has gone on since, unless only by failed attempts at this message."""
+        """Returns the conversation in which to continue from `point`.
+
+        That is a fork if the chat has moved on, except by failed attempts at this same message.
+        """
         conversations = self.caller.tenant.conversations
         if not (match := _POINT.fullmatch(point)):
             raise NotFound("There is no such response.")
@@ -181,7 +186,8 @@ class Turn:
         put = self.caller.tenant.conversations.blobs.put
         shown = [data for said in new for data in said.images][-IMAGES:]
         images = [{"blob": await put(data), "media_type": media_type(data)} for data in shown]
-        text = "\n\n".join([*parts, "Now:\n" * bool(parts) + (last.text or "See the images.")])
+        latest = last.text or "See the images."
+        text = "\n\n".join([*parts, f"Now:\n{latest}" if parts else latest])
         return p.UserMessage.model_validate({"text": text, "images": images})
 
 

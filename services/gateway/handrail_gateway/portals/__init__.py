@@ -1,5 +1,5 @@
 """Serves what is in a sandbox to a person's browser, each portal under a host name of its own.
 
-`routes` asks for a portal on the log, and gives a ticket. `gate` takes every request to such a
-name before the API can see it, and lets in whoever has a pass. `proxy` passes the request on.
+`routes` requests a portal through the log and issues a ticket. `middleware` intercepts requests to
+portal host names before the API sees them, and checks their token. `proxy` forwards them.
 """

@@ -1,4 +1,4 @@
-"""Stands before everything else, and takes each request that is for a portal's host name.
+"""The outermost middleware, which handles every request to a portal's host name.
 
 1. Neither the console nor the API is ever served under such a name.
 2. A ticket in a link is exchanged for a cookie, which is good for that one portal.
@@ -32,6 +32,8 @@ _FIRST_PAGES = {"desktop": "/vnc.html?autoconnect=1&amp;reconnect=1&amp;resize=s
 
 
 class Gate:
+    """Checks a portal request's ticket or cookie, and proxies the request to the sandbox."""
+
     def __init__(self, app: ASGIApp, callers: Callers, passes: Passes, url: str | None) -> None:
         self._app, self._callers, self._passes, self._proxy = app, callers, passes, Proxy()
         base = URL(url or f"http://{LOCAL}")
@@ -76,7 +78,7 @@ class Gate:
         [text, *_] = parse_qs(scope["query_string"].decode("latin-1")).get("ticket", [""])
         if (ticket := self._passes.read(text, "ticket", label)) is None:
             raise Refusal(403, f"The link is too old, or is not whole. {AGAIN}")
-        # After a redirect, the first request would still count as the console's, another site's.
+        # A redirect would make the first request count as cross-site, coming from the console.
         page = _FIRST_PAGES.get(ticket.dial.destination.to, "/")
         response = HTMLResponse(
             f'<!doctype html><meta http-equiv="refresh" content="0; url={page}">', 200, SAFE_HEADERS
@@ -93,7 +95,7 @@ class Gate:
         return response
 
     def _visit(self, headers: Headers, label: str) -> Pass:
-        # A neighbour can add a cookie of that name, but none that is good here.
+        # Another portal can set a cookie of the same name, but not one that is valid here.
         for each in ";".join(headers.getlist("cookie")).split(";"):
             name, _, text = each.strip().partition("=")
             if name == COOKIE and (found := self._passes.read(text, "cookie", label)):

@@ -15,7 +15,7 @@ from handrail_schemas.links import PIECE_BYTES, POLL_SECONDS, Dialled, Move, Mov
 
 
 class Link(httpcore.AsyncNetworkStream):
-    """Raises Unavailable, after which nobody knows what has arrived."""
+    """A TCP stream carried over the bus. After Unavailable, it is unknown what was delivered."""
 
     def __init__(self, log: Log, id: str) -> None:
         self._bus, self._subject = log.connection, subjects.portal(log.tenant, id)
@@ -45,11 +45,13 @@ class Link(httpcore.AsyncNetworkStream):
 
 
 class Dialler(httpcore.AsyncNetworkBackend):
+    """Opens tunnels to the destination that a portal token names."""
+
     def __init__(self, log: Log, visit: Pass) -> None:
         self._log, self._visit = log, visit
 
     async def connect_tcp(self, *_: Any, **__: Any) -> Link:
-        """Whatever the address: the pass says where to."""
+        """Ignores the address that it is given, because the token names the destination."""
         log, visit = self._log, self._visit
         subject = subjects.portal(log.tenant, visit.host)
         return Link(log, (await ask(log.connection, "runtime", subject, visit.dial, Dialled)).link)

@@ -1,4 +1,4 @@
-"""What admits a browser to one portal. Any gateway with the same API key can read another's."""
+"""Tokens that admit a browser to one portal. Gateways with the same API key share them."""
 
 import hashlib
 from base64 import urlsafe_b64encode
@@ -18,6 +18,8 @@ _SECONDS = {"ticket": PORTAL_TICKET_SECONDS, "cookie": PORTAL_VISIT_SECONDS}
 
 
 class Pass(BaseModel, frozen=True):
+    """Grants access to one portal, as a link's ticket or as the cookie that replaces it."""
+
     form: Form
     key_id: str
     tenant: str
@@ -26,18 +28,20 @@ class Pass(BaseModel, frozen=True):
 
     @property
     def label(self) -> str:
-        """Of its host name. It outlasts the sandbox, and so does what a page stores there."""
+        """The portal's subdomain. It outlasts the sandbox, so a page's stored data does too."""
         place = [self.tenant, self.dial.conversation, self.dial.destination.name]
         return "p-" + hashlib.sha256(canonical(place)).hexdigest()[:32]
 
 
 class Passes:
+    """Encrypts portal tokens, and decrypts those that are valid and have not expired."""
+
     def __init__(self, secret: str) -> None:
         self._secret = secret
 
     @cached_property
     def _cipher(self) -> Fernet:
-        # Slowly, as whoever holds a pass could otherwise try guesses at a weak key.
+        # The hash is slow, so that a token's holder cannot cheaply guess a weak API key.
         key = hashlib.scrypt(self._secret.encode(), salt=b"portal", n=2**14, r=8, p=1, dklen=32)
         return Fernet(urlsafe_b64encode(key))
 

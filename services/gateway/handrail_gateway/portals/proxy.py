@@ -1,4 +1,4 @@
-"""Passes HTTP and WebSockets on to a sandbox. What comes back is a stranger's."""
+"""Forwards HTTP and WebSocket requests to a sandbox, whose responses are not trusted."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -19,7 +19,7 @@ from handrail_schemas.errors import Unavailable
 
 COOKIE = "handrail_pass"
 CONNECTIONS = 32
-# A link cannot tell that its server has hung up, and some do after two seconds.
+# A tunnel cannot tell that its server has disconnected, and some servers do after two seconds.
 KEEP_ALIVE_SECONDS = 1.0
 
 Header = tuple[bytes, bytes]
@@ -32,11 +32,15 @@ _BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, sockets.Broken)
 
 @dataclass
 class _Pool:
+    """A connection pool, with the number of requests that are keeping it open."""
+
     connections: httpcore.AsyncConnectionPool
     users: int = 0
 
 
 class Proxy:
+    """A reverse proxy into sandboxes, with one connection pool for each portal token."""
+
     def __init__(self) -> None:
         self._pools: dict[Pass, _Pool] = {}
         self._closing: set[asyncio.Task[None]] = set()
@@ -44,7 +48,7 @@ class Proxy:
     async def serve(
         self, log: Log, visit: Pass, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        """Raises Refusal, even after an answer has begun."""
+        """Forwards one request. It may raise HttpRejection even after the response has begun."""
         target = scope["raw_path"] + (
             b"?" + scope["query_string"] if scope["query_string"] else b""
         )
@@ -103,7 +107,8 @@ async def _exchange(
 
     async def pass_on() -> None:
         url = httpcore.URL(scheme=b"http", host=b"sandbox", target=target)
-        chunked = [(b"transfer-encoding", b"chunked")] * ("transfer-encoding" in request.headers)
+        is_chunked = "transfer-encoding" in request.headers
+        chunked = [(b"transfer-encoding", b"chunked")] if is_chunked else []
         asked = httpcore.Request(request.method, url, headers=headers + chunked, content=body())
         response = await pool.handle_async_request(asked)
         try:

@@ -19,7 +19,7 @@ from handrail_schemas.summary import settings_of
 
 WAIT_SECONDS = limits.SANDBOX_START_SECONDS + limits.PORTAL_START_SECONDS
 APPROVAL_WAIT_SECONDS = 3.0
-"""Long enough for a program that approves."""
+"""This is long enough for an approval that a program gives."""
 APPROVAL_LASTS = timedelta(minutes=10)
 
 
@@ -38,7 +38,7 @@ async def open_or_join(conversations: Conversations, id: str, portal: Portal) ->
 async def _read_requests(
     conversations: Conversations, state: State, portal: Portal
 ) -> tuple[Event | None, Opened | None]:
-    """Folds the log. Gives the same request if it is open, and its recent approved opening."""
+    """Folds the log. Returns an identical pending request and a recent approved opening, if any."""
     requests: dict[str, Event] = {}
     approved_at: dict[str, datetime] = {}
     approved = None

@@ -43,9 +43,9 @@ def add_portal_routes(router: APIRouter, passes: Passes, configured: str | None)
 
 
 def _local(gateway: URL) -> URL:
-    """Browsers take every name under `localhost` for their own machine."""
+    """Returns a `localhost` base URL, since browsers resolve all its subdomains to loopback."""
     name = gateway.hostname or ""
-    with suppress(ValueError):  # it is a name, and no address
+    with suppress(ValueError):  # The host is a name, and not an IP address.
         if name == LOCAL or ip_address(name).is_loopback:
             return URL(f"{gateway.scheme}://{LOCAL}").replace(port=gateway.port)
     raise Refused("Each portal needs a host name of its own. Set HANDRAIL_PORTAL_URL.")

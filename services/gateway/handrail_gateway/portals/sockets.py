@@ -21,7 +21,7 @@ GOING_AWAY, NO_CODE = 1001, 1005
 
 
 class Broken(Exception):
-    """The server did not take up the WebSocket."""
+    """The server in the sandbox did not accept the WebSocket."""
 
 
 async def relay(
@@ -35,18 +35,20 @@ async def relay(
     async with aclosing(link):
         inner = _Inner(link, scope["subprotocols"])
         await inner.ask(target, headers)
-        await receive()  # the client's wish to connect
+        await receive()  # This is the client's `websocket.connect` message.
         if (
             not isinstance(await anext(inner.events, None), Response)
             or inner.protocol.handshake_exc
         ):
             raise Broken
         await send({"type": "websocket.accept", "subprotocol": inner.protocol.subprotocol})
-        with suppress(OSError, UnicodeError):  # the client has gone, or the server's text is none
+        with suppress(OSError, UnicodeError):  # The client left, or the server sent invalid UTF-8.
             await first(_up(receive, inner), _down(inner, send))
 
 
 class _Inner:
+    """The gateway's WebSocket connection to the server in the sandbox."""
+
     def __init__(self, link: Link, subprotocols: Sequence[str]) -> None:
         self.protocol = ClientProtocol(
             parse_uri("ws://sandbox"),
