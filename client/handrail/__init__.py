@@ -39,7 +39,7 @@ __all__ = [
     "risk",
 ]
 
-# Loaded at first use, so that `handrail --help` does not pay for them.
+# Each export is imported at first use, so that `handrail --help` starts quickly.
 _HOMES = {
     "Agent": "handrail._sdk.agent",
     "Archive": "handrail._sdk.archive",

@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m handrail`."""
+
 from handrail._cli.app import main
 
 main()

@@ -1,4 +1,4 @@
-"""One settings model, one order: flag, environment, file, default."""
+"""All settings, in one model. A flag overrides the environment, then the file, then the default."""
 
 import json
 import os
@@ -73,9 +73,9 @@ FROZEN = set(Created.model_fields) - {
     "rules",
     "version",
 }
-"""The settings that a conversation keeps."""
+"""The settings that are copied into a conversation when it is created."""
 OF_THE_MODEL = {"base_url", "tool_calls", "context_window", "max_output_tokens", "reasoning_effort"}
-"""Those that are said of one model, and not of another that takes its place."""
+"""The settings that describe one model, and do not carry over to a model that replaces it."""
 _ENDPOINT_OF_KEY = {
     "model_api_key": ("model", "base_url"),
     "reviewer_api_key": ("reviewer_model", "reviewer_base_url"),
@@ -110,6 +110,8 @@ def _default_home() -> Path:
 
 
 class Settings(BaseSettings):
+    """Every setting of the client and the services. Use `load` to build it."""
+
     model_config = SettingsConfigDict(env_prefix="HANDRAIL_", frozen=True)
 
     home: Path = Field(default_factory=_default_home)
@@ -190,7 +192,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> Any:
-        return (sources["init_settings"],)  # `load` merges the layers, to know which gave what
+        return (sources["init_settings"],)  # `load` merges the layers, to know each value's source.
 
     @field_validator("home", "policy", "guidance_home")
     @classmethod
@@ -208,7 +210,7 @@ class Settings(BaseSettings):
     @field_validator("plugins", mode="before")
     @classmethod
     def _sources(cls, value: object) -> object:
-        """A folder's name may hold a space."""
+        """Split only at commas, because a folder's name may contain a space."""
         names = value.split(",") if isinstance(value, str) else value
         if not isinstance(names, list | tuple):
             return [str(names)] if isinstance(names, os.PathLike) else names
@@ -248,7 +250,7 @@ class Settings(BaseSettings):
         return [root / self.tenant for root in roots] if self.shared else roots
 
     def allowed_endpoints(self) -> list[str] | None:
-        """What conversations may name beside the configured model's. None allows any."""
+        """Return the endpoints allowed besides the configured model's. None allows any."""
         unbounded = "*" in self.model_endpoints or not (self.model_endpoints or self.shared)
         return None if unbounded else self.model_endpoints
 
@@ -257,14 +259,14 @@ class Settings(BaseSettings):
         return list(dict.fromkeys(own + self.allow_images))
 
     def frozen(self) -> dict[str, Any]:
-        """Under a conversation's names for them. A budget of 0 is none."""
+        """Return the settings that a conversation copies, by its names. A 0 budget becomes None."""
         ours = self.model_dump(include=FROZEN) | {"driver": self.model_driver}
         return ours | {
             name: ours[name] or None for name in ("max_cost", "max_tokens", "max_seconds")
         }
 
     def for_conversation(self, **given: Any) -> Created:
-        """What a new conversation freezes: the fields that are given, and ours for the rest."""
+        """Build a new conversation's settings from the given fields, and these for the rest."""
         other_model = given.get("model", self.model) != self.model
         ours = {k: v for k, v in self.frozen().items() if not (other_model and k in OF_THE_MODEL)}
         sandbox = given.get("sandbox", "docker" if given.get("image") else self.sandbox)
@@ -276,7 +278,7 @@ class Settings(BaseSettings):
 
 
 def load(**flags: Any) -> Settings:
-    """Flags that are None, and empty strings, count as not given. An empty list means "none"."""
+    """Load the settings. None and an empty string count as not given, but an empty list counts."""
     environment = _given(EnvSettingsSource(Settings)())
     layers = {"flag": _given(flags), "environment": environment}
     home = layers["flag"].get("home") or environment.get("home") or _default_home()

@@ -1,4 +1,4 @@
-"""Reads config.toml, however its keys are spelled."""
+"""Reads config.toml, accepting keys in any letter case and with either `-` or `_`."""
 
 import difflib
 import tomllib
@@ -39,7 +39,7 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
 
 
 def tables(setting: str, table: object, where: str) -> dict[str, dict[str, Any]]:
-    """By their names in lower case."""
+    """Normalize a table of tables, such as the profiles, and key it by names in lower case."""
     one = setting.removesuffix("s")
     if not isinstance(table, dict) or not all(isinstance(each, dict) for each in table.values()):
         raise Invalid(f"{where} must give each {one} as a table, such as [{setting}.local].")

@@ -1,4 +1,4 @@
-"""What a benchmark of your own is made of. `handrail eval run FILE.py` runs it."""
+"""The classes for writing your own benchmark, which `handrail eval run FILE.py` runs."""
 
 from handrail._eval.adapter import Attempt, Benchmark, Ran, Score, Script, Task
 

@@ -1,4 +1,4 @@
-"""What Handrail answers to an editor."""
+"""The agent's side of the Agent Client Protocol (ACP), which answers an editor's requests."""
 
 import binascii
 from base64 import b64decode
@@ -33,6 +33,8 @@ async def _explained() -> AsyncIterator[None]:
 
 
 class Handrail:
+    """Handles an editor's ACP requests. The protocol library calls these methods by name."""
+
     def __init__(self, settings: Settings, station: AnyStation, flags: dict[str, Any]) -> None:
         self._settings, self._station, self._flags = settings, station, flags
         self._sessions: dict[str, Session] = {}

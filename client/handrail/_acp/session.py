@@ -1,4 +1,4 @@
-"""One of an editor's sessions, which is one conversation."""
+"""An editor's ACP session. Each session is one conversation."""
 
 from contextlib import aclosing
 from typing import Any, Literal
@@ -27,15 +27,17 @@ _STOPS: dict[str, StopReason] = {"step_limit": "max_turn_requests"}
 
 
 class Session:
+    """Sends an editor's prompts to a conversation, and relays its events and approvals back."""
+
     def __init__(self, station: AnyStation, id: str, editor: Client, flags: dict[str, Any]) -> None:
         self.station, self.state = station, State(id)
         self._editor, self._flags, self._updates = editor, flags, Updates(self.state)
         self._busy = self._cancelled = False
         self.notice = ""
-        """Shown at the next prompt, as an editor may drop updates until the session is open."""
+        """A notice for the next prompt. An editor may drop updates until the session is open."""
 
     async def catch_up(self) -> None:
-        """Show all that the editor has not seen, with what the user said."""
+        """Show every event that the editor has not seen, including the user's messages."""
         async for event in self.station.conversations.read(self.state):
             await self._show(*self._updates.of_event(event, with_the_users=True))
 
@@ -95,7 +97,7 @@ class Session:
                 options=_OPTIONS,
             )
             choice = getattr(answer.outcome, "option_id", None)
-        except (RequestError, ValueError):  # an answer that cannot be read is no yes
+        except (RequestError, ValueError):  # An unreadable answer must not count as approval.
             choice = "reject"
         if choice is None:
             await self.cancel()

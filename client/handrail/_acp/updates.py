@@ -1,4 +1,4 @@
-"""What an editor is shown of a conversation's events and live frames. Pure."""
+"""Translates a conversation's events and live frames into ACP session updates. It does no I/O."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +19,8 @@ _STATUSES = {"todo": "pending", "in_progress": "in_progress", "done": "completed
 
 
 class Updates:
+    """Builds session updates, and remembers which text and tool calls the editor has seen."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._streamed, self._streamed_turn = "", 0
@@ -43,9 +45,9 @@ class Updates:
             yield chunk(payload.text, "user_message")
         elif isinstance(payload, p.AgentMessage):
             self._turn_to(payload.turn)
-            # What was shown cannot be taken back. If a frame was lost, all is said again.
-            sound = payload.text.startswith(self._streamed)
-            if rest := payload.text[len(self._streamed) :] if sound else f"\n\n{payload.text}":
+            # Streamed text cannot be taken back, so after a lost frame the whole text is resent.
+            intact = payload.text.startswith(self._streamed)
+            if rest := payload.text[len(self._streamed) :] if intact else f"\n\n{payload.text}":
                 yield chunk(rest)
             self._streamed, self._said = "", payload.text
         elif isinstance(payload, p.Started) and payload.action_id in self._open:
@@ -63,7 +65,8 @@ class Updates:
             ]
             yield {"sessionUpdate": "plan", "entries": entries}
         if state.phase == "finished" and state.result not in (None, self._said):
-            yield chunk("\n\n" * bool(self._said) + str(state.result))
+            separator = "\n\n" if self._said else ""
+            yield chunk(separator + str(state.result))
             self._said = str(state.result)
 
     def describe(self, call: p.Call) -> Json:
@@ -80,7 +83,7 @@ class Updates:
         return told | {"status": "pending", "rawInput": call.arguments}
 
     def _turn_to(self, turn: int) -> None:
-        """What was streamed of a reply that was cut off is no part of the next."""
+        """Forget an earlier turn's streamed text, so that a cut-off reply stays out of the next."""
         if turn != self._streamed_turn:
             self._streamed, self._streamed_turn = "", turn
 
@@ -109,7 +112,7 @@ def _progress(id: str, status: str) -> Json:
 
 
 def _fenced(text: str) -> str:
-    """Editors read Markdown, and a command's output is none."""
+    """Wrap text in a code fence, because editors would render a command's output as Markdown."""
     fence = "```"
     while fence in text:
         fence += fence

@@ -1,1 +1,1 @@
-"""The `handrail` command. `app` gathers the declarations; a command's code loads as it runs."""
+"""The `handrail` command. `app` declares the commands, and each one's code loads when it runs."""

@@ -271,7 +271,8 @@ app.add_typer(operating.app)
 
 
 def main() -> None:
-    # The young are looked at often, so that no pause is long. By default the old would be too.
+    # Collecting young objects often keeps pauses short. The last threshold keeps full
+    # collections from becoming frequent as a result.
     gc.set_threshold(2_000, 1, 1_000)
     if isinstance(out := sys.stdout, io.TextIOWrapper) and out.encoding.lower() != "utf-8":
         out.reconfigure(encoding=None if out.isatty() else "utf-8", errors="replace")

@@ -1,4 +1,4 @@
-"""`verify`, `heads`, `export`, `import`, `delete` and `prune`."""
+"""The `verify`, `heads`, `export`, `import`, `delete` and `prune` commands."""
 
 import asyncio
 import os
@@ -41,7 +41,7 @@ async def verify(what: str, heads: str | None, key: list[str] | None, json: bool
     if heads and not found.kept:
         return fail(f"{heads} has no head of {found.conversation}.")
     if not json:
-        kept = f", and match {wording.count(found.kept, 'kept head')}" * bool(heads)
+        kept = f", and match {wording.count(found.kept, 'kept head')}" if heads else ""
         print(f"{found.events:,} events of {found.conversation} are as they were signed{kept}.")
         print(f"Signed by {', '.join(found.keys)}")
         if is_file and not (key or heads):
@@ -68,7 +68,7 @@ async def export(id: str, file: str | None) -> int:
             await station.guarded(station.depot.export(id, output))
             size, missing = output.tell(), Reader(output).about.missing
             if file == "-":
-                os.lseek(output.fileno(), 0, os.SEEK_SET)  # `copy` reads past the buffer
+                os.lseek(output.fileno(), 0, os.SEEK_SET)  # `copy` bypasses the file's buffer.
                 await copy(output, sys.stdout.buffer)
     where = "" if file == "-" else f" to {printable(well_formed(file))}"
     print(f"Exported {id}{where}: {size:,} bytes.", file=sys.stderr)
@@ -111,7 +111,7 @@ async def delete(id: str, reason: str, yes: bool) -> int:
             if (await keyboard.answer() or "").lower() not in ("y", "yes"):
                 return fail("Nothing was deleted.")
         gone = await archiving.delete(station, state.id, record)
-        more = f", and {wording.count(len(gone) - 1, 'sub-agent')}" * (len(gone) > 1)
+        more = f", and {wording.count(len(gone) - 1, 'sub-agent')}" if len(gone) > 1 else ""
         print(f"Deleted {state.id}{more}.", flush=True)
         if not await _prune(station):
             print("Its events and blobs leave the bus when that is next pruned.")
@@ -134,7 +134,7 @@ async def prune(watch: bool) -> int:
 async def _prune(station: AnyStation) -> bool:
     if (done := await station.guarded(archiving.prune(station))) is None:
         return False
-    if not station.settings.nats_url:  # the rows go too, before this process does
+    if not station.settings.nats_url:  # Let the persister delete its rows before this process ends.
         await station.start_persister()
         await station.conversations.list(ListQuery(limit=1))
     conversations = wording.count(len(done.conversations), "conversation")

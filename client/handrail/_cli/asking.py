@@ -12,7 +12,7 @@ ONCE, ALWAYS = ("y", "yes"), ("a", "always")
 
 
 async def ask_about(view: View, action: Action) -> Approval | None:
-    """None at Ctrl-D."""
+    """Ask until the answer is clear. Returns None if the user presses Ctrl-D."""
     view.question(action)
     while True:
         if typed := (await keyboard.take_typed_ahead(keyboard.QUIET_SECONDS)).strip():
@@ -22,7 +22,7 @@ async def ask_about(view: View, action: Action) -> Approval | None:
             return None
         view.answered()
         word = said.lower().rstrip(".!")
-        # "Yes, but not the second one" is neither answer.
+        # A qualified yes, such as "Yes, but not the second one", is unclear, so ask again.
         if word in (*ONCE, *ALWAYS) or not re.match(r"$|(y|yes|ok|okay|sure)\b", word):
             break
     approved = word in (*ONCE, *ALWAYS)

@@ -1,4 +1,4 @@
-"""Stays with a conversation in the foreground: shows it, asks for approvals, and takes Ctrl-C."""
+"""Runs a conversation in the foreground of a terminal."""
 
 import asyncio
 from contextlib import aclosing
@@ -18,6 +18,8 @@ SILENCE_SECONDS = 3
 
 
 class Attendant:
+    """Shows a conversation as it runs, asks the user for approvals, and handles Ctrl-C."""
+
     def __init__(self, station: AnyStation, state: State, view: View) -> None:
         self._station = station
         self._conversations = station.conversations
@@ -26,7 +28,7 @@ class Attendant:
         self._left = asyncio.Event()
 
     async def attend(self) -> None:
-        """Until the conversation ends, fails or is interrupted. A pause is waited out."""
+        """Follow the conversation until it ends, fails or is interrupted. Waits through a pause."""
         try:
             await self._station.guarded(self._interruptibly())
         except HandrailError as error:
@@ -39,7 +41,7 @@ class Attendant:
             self._view.settle()
 
     def conclude(self) -> int:
-        """Say how things stand, and give the exit status."""
+        """Print the conversation's outcome, and return the exit status."""
         self._view.summary()
         if (files := self._state.files).copy_id and files.snapshot != files.first:
             see = command_line("diff", self._state.id)
@@ -51,7 +53,7 @@ class Attendant:
             return fail(f"{self._state.failure.message} {self._hint()}")
         if self._state.status in ("finished", "idle"):
             return 0
-        # A connection cannot wait longer than its sandbox, which ends with this process.
+        # A network connection that awaits approval ends with its sandbox, and so with this process.
         ending = self._station.hosting and self._state.claimed and not self._state.delegating
         waiting = self._state.question and not ending
         fail(f"{'An action still waits' if waiting else 'Interrupted'}. {self._hint()}")
@@ -78,7 +80,7 @@ class Attendant:
             await self._conversations.post(self._state.id, Pause())
             return
         await self._conversations.post(self._state.id, Interrupt())
-        await asyncio.sleep(WIND_DOWN_SECONDS)  # the most that following gets to see it end
+        await asyncio.sleep(WIND_DOWN_SECONDS)  # `_follow` has this long to see the action end.
 
     async def _follow(self, questions: Questions) -> None:
         state, view = self._state, self._view

@@ -1,4 +1,4 @@
-"""The commands for automations and subscriptions."""
+"""Declares the commands for automations and subscriptions."""
 
 from typing import Annotated
 

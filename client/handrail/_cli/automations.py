@@ -1,4 +1,4 @@
-"""`automations` and `subscriptions`, over the bus or through a gateway."""
+"""The `automations` and `subscriptions` commands, which work over the bus or through a gateway."""
 
 import json as jsonlib
 import os

@@ -1,4 +1,7 @@
-"""`backup` and `restore`. A pipe is served from a copy in the data folder, at its own pace."""
+"""The `backup` and `restore` commands.
+
+Data for a pipe goes through a temporary file in the data folder, so the pipe may be slow.
+"""
 
 import os
 import sys
@@ -61,7 +64,8 @@ async def restore(file: str, check: bool) -> int:
             f"They are stopped until `{command_line('resume', 'ID')}`:"
         )
     for tenant, conversation in done.halted:
-        print(f"  {conversation}" + f" (tenant {tenant})" * (tenant != settings.tenant))
+        suffix = f" (tenant {tenant})" if tenant != settings.tenant else ""
+        print(f"  {conversation}{suffix}")
     _report_suspended(done.suspended)
     return 0
 
@@ -89,6 +93,7 @@ def _report_suspended(suspended: Suspended) -> None:
 
 
 def on_a_bus() -> Settings:
+    """Load the settings for a command that needs the bus itself, and refuse a gateway."""
     if (settings := load()).url and not settings.nats_url:
         raise Invalid(
             "This works on the bus, and HANDRAIL_URL names a gateway. "

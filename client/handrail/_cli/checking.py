@@ -1,4 +1,4 @@
-"""`policy check`. The commands are text: none is run."""
+"""The `policy check` command. It judges shell commands as text, and never runs them."""
 
 import json
 import os
@@ -49,10 +49,8 @@ async def check(command: str, workspace: str, **flags: Any) -> int:
                 if not isinstance(text := json.loads(line), str):
                     raise ValueError("it is some other JSON")
                 decision, finding = await verdict(text)
-            except (
-                ValueError,
-                RecursionError,
-            ) as error:  # answered, so that the lines still pair up
+            except (ValueError, RecursionError) as error:
+                # A bad line gets an answer too, so that input and output lines still pair up.
                 why = f"the line is not a JSON string: {one_line(str(error), 100)}"
                 decision, finding, status = "deny", Finding("UNKNOWN", "", why), 1
             answer = {"risk": finding.risk, "decision": decision, "reason": finding.reason}

@@ -1,4 +1,4 @@
-"""`demo`: a real run in every part but the model, which reads from a script."""
+"""The `demo` command: a run in which everything is real except the model, which is scripted."""
 
 import tempfile
 from importlib.resources import files

@@ -1,4 +1,4 @@
-"""`diff`."""
+"""The `diff` command."""
 
 import os
 import sys
@@ -54,7 +54,11 @@ async def diff(
 
 
 def _target(named: str | None, its_own: str) -> Path:
-    """Anybody on the bus may have written the conversation's path, so that alone is not enough."""
+    """Choose the folder that `--apply` changes.
+
+    Anybody on the bus may have written the conversation's path, so that path is used only if the
+    user is working in it.
+    """
     if named:
         return Path(os.path.expanduser(named))
     here, own = Path.cwd(), Path(its_own)

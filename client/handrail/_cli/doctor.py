@@ -1,4 +1,4 @@
-"""`doctor`: tries each thing that a run needs, and says how to mend what fails."""
+"""The `doctor` command, which tests each thing that a run needs and says how to fix a failure."""
 
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -127,5 +127,7 @@ async def _model(settings: Settings) -> str:
     finally:
         await driver.close()
     known = endpoint.traits.context_window or model.catalogue.context_window
-    window = f"{model.window:,} tokens" + " (assumed; set --context-window)" * (not known)
+    window = f"{model.window:,} tokens"
+    if not known:
+        window += " (assumed; set --context-window)"
     return f"{model.name} answered, through the {endpoint.driver} driver; window {window}"

@@ -1,4 +1,4 @@
-"""`acp`."""
+"""The `acp` command, which serves an editor over the Agent Client Protocol."""
 
 from typing import Any, cast
 
@@ -12,6 +12,6 @@ from handrail._settings import load
 async def acp(**flags: Any) -> int:
     settings = load(**flags)
     async with at_station(settings) as station:
-        # The library answers "method not found" for those that are left out.
+        # The library answers "method not found" for the methods that `AcpAgent` lacks.
         await run_agent(cast(Agent, Handrail(settings, station, flags)))
     return 0

@@ -1,4 +1,4 @@
-"""`eval run`, `eval tasks` and `eval report`."""
+"""The `eval run`, `eval tasks` and `eval report` commands."""
 
 import json as jsonlib
 import tempfile
@@ -117,10 +117,10 @@ def _write(ledger: Ledger, found: Report, adapter: Benchmark, settings: Settings
 
 @contextmanager
 def _progress(name: str, evaluation: Evaluation) -> Iterator[Callable[[Trial], None]]:
-    """A line for each trial that ends, and on a terminal a bar below them."""
+    """Yield a callback that prints a line for each finished trial, above a progress bar."""
     screen, trials = console(stderr=True), evaluation.trials
     counts = Counter(each.outcome for each in trials if each.is_done)
-    earlier = f", of which {counts.total():,} are done" * bool(counts)
+    earlier = f", of which {counts.total():,} are done" if counts else ""
     screen.print(text(f"{name}: {wording.count(len(trials), 'trial')}{earlier}.", "dim"))
     words = TextColumn("{task.description}", markup=False)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), words

@@ -1,4 +1,4 @@
-"""The commands for evaluations."""
+"""Declares the commands for evaluations."""
 
 from typing import Annotated
 

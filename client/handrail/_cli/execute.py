@@ -1,4 +1,4 @@
-"""Runs a command to its exit status. A known failure is one line, never a traceback."""
+"""Runs a command and returns its exit status. A known failure prints one line, not a traceback."""
 
 import asyncio
 import os
@@ -70,5 +70,5 @@ def fail(message: str) -> int:
 
 
 def command_line(*words: str) -> str:
-    """What the user would type. scripts/handrail says how it was called."""
+    """Format a command for the user to type. scripts/handrail passes its own name in a variable."""
     return shlex.join([os.environ.get("HANDRAIL_COMMAND", "handrail"), *words])

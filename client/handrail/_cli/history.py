@@ -1,4 +1,4 @@
-"""The commands for stepping into a conversation, going back in it, and looking over all."""
+"""Declares the commands that take over, replay, fork, rewind, search and archive conversations."""
 
 from typing import Annotated
 

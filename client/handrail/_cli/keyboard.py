@@ -1,4 +1,4 @@
-"""Reading from the user without blocking the services that share this event loop."""
+"""Reads the user's input without blocking the services that share this event loop."""
 
 import asyncio
 import os
@@ -39,7 +39,7 @@ async def answer() -> str | None:
 
 
 def forget_typed_ahead() -> None:
-    """So that a stray key cannot answer a question that was not asked yet."""
+    """Discard pending input, so that a stray key cannot answer a question not yet asked."""
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
@@ -75,7 +75,7 @@ async def _has_input(seconds: float | None) -> bool:
 
 
 class Chat:
-    """Messages from a line editor, or from a pipe at one a line."""
+    """Reads messages from a line editor on a terminal, or one message per line from a pipe."""
 
     def __init__(self) -> None:
         self._editor = None
@@ -86,7 +86,7 @@ class Chat:
             self._editor = PromptSession[str](output=create_output(always_prefer_tty=True))
 
     async def command(self, prompt: str) -> str | None:
-        """A line as it is, CTRL_C, or None at the end of the input."""
+        """Return the next line unchanged, CTRL_C for Ctrl-C, or None at the end of the input."""
         if self._editor is None:
             return line.rstrip("\r\n") if (line := await _from_stdin(whole=False)) else None
         try:
@@ -105,7 +105,7 @@ class Chat:
         return "".join(key.data for key in get_typeahead(self._editor.app.input))
 
     async def next(self) -> str | None:
-        """None when the user has had enough."""
+        """Return the next message that is not blank, or None when the user quits."""
         while True:
             if self._editor is None:
                 if not (words := await _from_stdin(whole=False)):

@@ -1,4 +1,4 @@
-"""`keys create`, `keys list`, `keys enable` and `keys revoke`."""
+"""The `keys create`, `keys list`, `keys enable` and `keys revoke` commands."""
 
 import sys
 from collections.abc import AsyncIterator
@@ -18,6 +18,8 @@ from handrail_schemas.errors import Invalid
 
 
 class _Keys(Protocol):
+    """The operations on a tenant's API keys, whether over the bus or through a gateway."""
+
     async def create(self, wanted: NewKey) -> IssuedKey: ...
     async def list(self) -> list[KeyInfo]: ...
     async def revoke(self, id: str) -> None: ...
@@ -25,6 +27,8 @@ class _Keys(Protocol):
 
 
 class _OnTheBus:
+    """Manages one tenant's API keys directly on the bus."""
+
     def __init__(self, keyring: Keyring, tenant: str) -> None:
         self._keyring, self._tenant = keyring, tenant
 

@@ -1,4 +1,4 @@
-"""Where log lines go. A command that shows a conversation keeps them off the screen."""
+"""Configures logging. A command that shows a conversation logs to a file, not to the screen."""
 
 import logging
 from logging.handlers import RotatingFileHandler
@@ -20,7 +20,7 @@ def to_file(home: Path) -> None:
 
 
 class _WithoutLogins(logging.Formatter):
-    """Libraries log too, and one that cannot reach a proxy quotes the proxy's URL."""
+    """Removes logins from URLs, because a library that cannot reach a proxy logs its URL."""
 
     def format(self, record: logging.LogRecord) -> str:
         return without_logins(super().format(record))

@@ -1,4 +1,4 @@
-"""The commands for whoever runs Handrail for others."""
+"""Declares the commands for operators, who run Handrail for other people."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -12,6 +12,8 @@ app = typer.Typer()
 
 
 class Service(StrEnum):
+    """The services that `handrail serve` can run."""
+
     agent = "agent"
     security = "security"
     runtime = "runtime"

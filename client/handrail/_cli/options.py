@@ -69,6 +69,7 @@ Attach = Annotated[list[str] | None, Option(metavar="FILE", help="An image for t
 
 
 def do(command: str, /, **arguments: Any) -> None:
+    """Run `command`, given as "module.function" within the `commands` package, and exit."""
     from handrail._cli.execute import execute
 
     module, function = command.split(".")

@@ -1,4 +1,4 @@
-"""`list`, `show` and `watch`."""
+"""The `list`, `show` and `watch` commands."""
 
 from contextlib import aclosing
 

@@ -1,4 +1,4 @@
-"""`search` and `cost`."""
+"""The `search` and `cost` commands."""
 
 from pydantic_core import to_json
 from rich.text import Text
@@ -38,7 +38,7 @@ async def cost(id: str | None, since: str | None, json: bool) -> int:
             await station.start_persister()
             asked = {"conversation": id and await station.conversations.resolve(id), "since": since}
             report = await station.conversations.cost(CostQuery.model_validate(asked))
-        whose = None if settings.url else tenant  # a gateway's key decides
+        whose = None if settings.url else tenant  # Behind a gateway, the key decides the tenant.
         if json:
             print(to_json({"tenant": whose, **dict(report)}).decode())
             continue
@@ -52,5 +52,6 @@ async def cost(id: str | None, since: str | None, json: bool) -> int:
         for name, each in rows:
             tokens = f"{each.input_tokens:>14,} in {each.output_tokens:>11,} out"
             price = wording.price(each, unpriced if each is report.total else 0)
-            out.print(text(f"{name:{width}} {tokens}  {price}", "bold" * (each is report.total)))
+            style = "bold" if each is report.total else ""
+            out.print(text(f"{name:{width}} {tokens}  {price}", style))
     return 0

@@ -1,4 +1,4 @@
-"""How an evaluation's figures read: on a terminal, and as Markdown. Pure."""
+"""Formats an evaluation's results for a terminal and as Markdown. It does no I/O."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def summary(report: Report) -> list[str]:
         errors = [each.stage for each in report.trials if each.outcome == "error"]
         rest = [f"{wording.count(errors.count(s), 'error')} in {s}" for s in dict.fromkeys(errors)]
         rest += [f"{counts[k]:,} {k}" for k in ("unfinished", "ungraded") if counts[k]]
-        worst = f" As failures they would make it {report.at_worst:.1%}." * bool(graded)
+        worst = f" As failures they would make it {report.at_worst:.1%}." if graded else ""
         lines.append(f"Not counted: {', '.join(rest)}.{worst}")
     tokens = f"{report.cost.input_tokens:,} tokens in, {report.cost.output_tokens:,} out"
     price = wording.price(report.cost, report.unpriced_tokens)
@@ -35,7 +35,9 @@ def summary(report: Report) -> list[str]:
 def outcome(trial: Trial) -> str:
     if trial.outcome == "error":
         return f"error in {trial.stage}"
-    return trial.outcome + f" ({trial.ended})" * (trial.ended not in ("", "finished"))
+    if trial.ended in ("", "finished"):
+        return trial.outcome
+    return f"{trial.outcome} ({trial.ended})"
 
 
 def errors(report: Report) -> list[str]:
@@ -67,7 +69,9 @@ def comparison(found: Comparison) -> list[str]:
         for key, (one, other) in found.differences.items()
     ]
     head = ("", "Pass rate", "Cost a trial", "Tokens", "Steps", "Seconds")
-    lines += [""] * bool(lines) + _aligned([head, _side(first), _side(second)])
+    if lines:
+        lines.append("")
+    lines += _aligned([head, _side(first), _side(second)])
     points = "{:+.1f} points (95%: {:+.1f} to {:+.1f})".format(
         *(100 * each for each in (gain.value, gain.low, gain.high))
     )
@@ -85,13 +89,9 @@ def comparison(found: Comparison) -> list[str]:
 
 
 def _setting(value: object) -> str:
-    return (
-        ", ".join(map(str, value))
-        if isinstance(value, list)
-        else "-"
-        if value is None
-        else str(value)
-    )
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return "-" if value is None else str(value)
 
 
 def _side(side: Side) -> Sequence[str]:
@@ -106,7 +106,7 @@ def _rate(rate: Estimate) -> str:
 
 def _row(trial: Trial) -> Sequence[str]:
     spent = f"{trial.cost.tokens:,}", wording.price(trial.cost, trial.unpriced_tokens)
-    log = trial.conversation * (trial.stage != "set-up")
+    log = "" if trial.stage == "set-up" else trial.conversation
     return trial.task, str(trial.repeat), outcome(trial), f"{trial.steps:,}", *spent, log
 
 
@@ -116,6 +116,6 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _escaped(words: str) -> str:
-    """With `:` and `.`, where they would make a link of an address."""
+    """Escape Markdown, including the `:` and `.` that would turn an address into a link."""
     plain = printable(one_line(words, 2000))
     return re.sub(r"[\\`*_\[\]<>|&~#!$@]|:(?=//)|(?<=www)\.|^[-+]", r"\\\g<0>", plain)

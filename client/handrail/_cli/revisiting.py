@@ -1,4 +1,4 @@
-"""`replay` and `fork`."""
+"""The `replay` and `fork` commands."""
 
 import difflib
 from typing import Any
@@ -26,7 +26,7 @@ DIFFERENCE_LINES = 40
 async def replay(
     id: str, to: str | None, request: int | None, check: bool, execute: bool, json: bool
 ) -> int:
-    if (request is not None) + check + execute > 1:
+    if [request is not None, check, execute].count(True) > 1:
         raise Invalid("Choose one of --request, --check and --execute.")
     async with at_station(load()) as station:
         id = await station.conversations.resolve(id)

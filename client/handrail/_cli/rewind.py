@@ -1,4 +1,4 @@
-"""`rewind`."""
+"""The `rewind` command."""
 
 from handrail._cli import keyboard
 from handrail._cli.execute import FAILED, command_line
@@ -55,7 +55,7 @@ async def rewind(
 
 
 async def _settled(station: AnyStation, state: State, asked: Rewind, view: View) -> Rewind:
-    """Gives the request with the user's choice in it. Raises Refused if it cannot go ahead."""
+    """Return the request with the user's choice added. Raises Refused if it cannot go ahead."""
     try:
         await rewinds.check(station, state, asked)
     except Refused:

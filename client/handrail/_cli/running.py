@@ -1,4 +1,4 @@
-"""`run` and `resume`."""
+"""The `run` and `resume` commands, and the way in which commands open their backend."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -23,6 +23,7 @@ from handrail_schemas.state import State
 
 @asynccontextmanager
 async def at_station(settings: Settings) -> AsyncIterator[AnyStation]:
+    """Open the backend for a command, with logging and telemetry set up."""
     logs.to_file(settings.home)
     for report in await recover(settings.home):
         console(stderr=True).print(text(report, "yellow"))
@@ -33,7 +34,7 @@ async def at_station(settings: Settings) -> AsyncIterator[AnyStation]:
 
 @asynccontextmanager
 async def even_if_full(settings: Settings) -> AsyncIterator[AnyStation]:
-    """Like `at_station`, for the commands that a user needs to free space on a full disk."""
+    """Like `cli_backend`, for the commands that a user needs to free space on a full disk."""
     with using_reserve(settings.home):
         async with at_station(settings) as station:
             yield station

@@ -1,4 +1,4 @@
-"""Text from models and tools must not be able to move the cursor, or hide part of itself."""
+"""Escapes text from models and tools, so that it cannot move the cursor or hide part of itself."""
 
 import re
 

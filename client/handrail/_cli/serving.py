@@ -1,4 +1,4 @@
-"""`up`, `serve` and `rebuild`."""
+"""The `up`, `serve` and `rebuild` commands."""
 
 import asyncio
 import resource
@@ -107,7 +107,7 @@ async def _serve(
             where = ", ".join(folders) or "none until HANDRAIL_WORKSPACE_ROOT is set"
             lines.append(f"  Workspaces  {where}")
         print(printable("\n".join(lines)), flush=True)
-        with suppress(asyncio.CancelledError):  # being told to stop is how a server ends well
+        with suppress(asyncio.CancelledError):  # A signal is the normal way for a server to end.
             await buses[0].watchdog()
         health.draining = True
         logger.info("stopping once the work in hand is done; a second signal stops at once")

@@ -1,4 +1,7 @@
-"""`send`, `approve`, `reject`, `set`, `pause` and `interrupt`: they publish the user's events."""
+"""The `send`, `approve`, `reject`, `set`, `pause` and `interrupt` commands.
+
+Each of them publishes a user's event to a conversation.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -99,7 +102,7 @@ async def _publish(
     json: bool = False,
     pictures: Sequence[tuple[Image, bytes]] = (),
 ) -> int:
-    """If that sets going a conversation whose own run has ended, this one takes it on."""
+    """Publish an event. If it wakes a conversation whose process has ended, run that here."""
     async with at_station(load()) as station:
         conversations = station.conversations
         before = await conversations.load(await conversations.resolve(id))

@@ -1,4 +1,4 @@
-"""`takeover`: a prompt in the agent's own shell."""
+"""The `takeover` command, which gives the user a prompt in the agent's own shell."""
 
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
@@ -53,13 +53,15 @@ async def takeover(id: str, by: str | None, interrupt: bool, force: bool, json: 
 
 
 class _Desk:
+    """Reads the user's lines during a takeover, and runs them in the agent's sandbox."""
+
     def __init__(self, station: AnyStation, seat: Seat, view: View, by: str) -> None:
         self.by, self._station, self._seat, self._view = by, station, seat, view
         self._still_running = False
         self._chat = keyboard.Chat()
 
     async def work(self) -> bool:
-        """True if it ends with a release."""
+        """Prompt until the user is done. Returns True if control went back to the agent."""
         await self._interruptibly(self._seat.settle(self._answer))
         if keyboard.has_terminal():
             self._view.say(HELP, "dim")
@@ -69,7 +71,7 @@ class _Desk:
             word, _, rest = (":release" if line is None else line).strip().partition(" ")
             if word == ":leave":
                 return False
-            if self._in_control:  # the program that was running it may have ended meanwhile
+            if self._in_control:  # The process that ran the workers may have ended meanwhile.
                 await self._station.staff(self._seat.state.id)
             if word == ":release":
                 await self._seat.say(p.Release(by=self.by, note=rest.strip()))
@@ -115,7 +117,7 @@ class _Desk:
             self._still_running = outcome == "running"
 
     async def _drop_stale_typing(self, outcome: p.Outcome) -> None:
-        """A line that was typed ahead was meant as a command, to follow one that had completed."""
+        """Drop lines typed ahead, which were meant to follow a command that had completed."""
         if outcome == "done" or (outcome == "running" and self._still_running):
             return
         typed = self._chat.take_read_ahead()

@@ -23,6 +23,8 @@ LIVE_LINES = 8
 
 
 class _Console(Console):
+    """A rich console that raises BrokenPipeError, so that `execute` chooses the exit status."""
+
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError
 
@@ -32,7 +34,10 @@ def console(stderr: bool = False) -> Console:
 
 
 class View:
-    """With `json`, stdout carries only events, and what a person must see goes to stderr."""
+    """Prints a conversation's events and live frames.
+
+    With `json`, stdout carries only events, and what a person must see goes to stderr.
+    """
 
     def __init__(self, state: State, json: bool) -> None:
         self.console = console(stderr=json)
@@ -121,8 +126,10 @@ class View:
                 settings.agent or settings.model or "the agent's own model",
                 where,
             ]
-            parts += ["plan mode"] * (settings.mode == "plan")
-            parts += [f"network {settings.network}"] * (settings.network != "off")
+            if settings.mode == "plan":
+                parts.append("plan mode")
+            if settings.network != "off":
+                parts.append(f"network {settings.network}")
             self.say(" · ".join([*parts, settings.workspace]), "dim")
 
     def question(self, action: Action) -> None:
@@ -223,12 +230,12 @@ class View:
             case p.Queued():
                 self.say(f"Queued: every {event.actor} replica is full.", "yellow")
             case p.Approval() if payload.approved:
-                edited = " with other arguments" * (payload.arguments is not None)
+                edited = "" if payload.arguments is None else " with other arguments"
                 self.say(f"  Approved{edited}.", "green")
             case p.Resume(hold=True):
                 pass
             case p.Interrupt() if self._actions:
-                pass  # their results say so
+                pass  # The actions' results report the interrupt.
             case p.Pause() | p.Interrupt() | p.Resume():
                 done = {"pause": "Paused.", "interrupt": "Interrupted.", "resume": "Resumed."}
                 self.say(done[event.kind], "yellow")
@@ -251,7 +258,7 @@ class View:
             self.question(asked)
 
     def _checkpoint(self, checkpoint: p.Checkpoint) -> None:
-        """Say once what a user would not expect a checkpoint to lack."""
+        """Warn once about each thing that a user would not expect a checkpoint to lack."""
         lacks = [
             f"Checkpoints leave out {path}: {why}."
             for path, why in checkpoint.left_out.items()

@@ -1,4 +1,4 @@
-"""How calls, results and totals read on a terminal. Pure."""
+"""Formats tool calls, results and totals for a terminal. It does no I/O."""
 
 import json
 from typing import Any
@@ -47,7 +47,7 @@ def diff_line(line: str, otherwise: str = "") -> Text:
 
 
 def call_text(call: Call, whole: bool = False) -> Text:
-    """With `whole`, nothing is left out, as it must be when somebody is to approve it."""
+    """Format a tool call. `whole` leaves nothing out, for a person who must approve the call."""
     given = call.arguments if isinstance(call.arguments, dict) else {}
     body: list[Text] = []
     if call.tool == "terminal" and "command" in given:
@@ -106,7 +106,7 @@ def _server(server: dict[str, Any], whole: bool) -> str:
 
 
 def _told_later(call: Call) -> bool:
-    """Why these hooks blocked is in the result of the call, or in the conversation's error."""
+    """Whether the tool call's result or the conversation's error says why these hooks blocked."""
     event = isinstance(call.arguments, dict) and call.arguments.get("event")
     return event in ("PreToolUse", "UserPromptSubmit")
 
@@ -134,16 +134,19 @@ def result_text(call: Call, result: Observation, whole: bool = False) -> Text:
 
 
 def remark(payload: Payload | str) -> tuple[list[str], str]:
-    """The lines, and their style, for what the agent or the runtime does beside the steps."""
+    """Return the lines, and their style, for an event that is not one of the agent's steps."""
     match payload:
         case Guidance():
             rules = ", ".join(guide.source for guide in payload.guides if guide.always)
             others = sum(not guide.always for guide in payload.guides)
-            said = [rules] * bool(rules) + [f"{others:,} more on demand"] * bool(others)
-            return [f"Instructions: {'; '.join(said)}."] * bool(said), "dim"
+            said = [rules] if rules else []
+            if others:
+                said.append(f"{others:,} more on demand")
+            return ([f"Instructions: {'; '.join(said)}."] if said else []), "dim"
         case Placed():
-            said = [f"Uploaded {payload.path}."] * (not payload.problem)
-            return said or [f"Not uploaded: {payload.problem}"], "dim"
+            if payload.problem:
+                return [f"Not uploaded: {payload.problem}"], "dim"
+            return [f"Uploaded {payload.path}."], "dim"
         case Takeover():
             return [f"{payload.by} took over."], "yellow"
         case Release():
@@ -166,11 +169,15 @@ def remark(payload: Payload | str) -> tuple[list[str], str]:
             sizes = f"about {payload.tokens_before:,} tokens to {payload.tokens_after:,}"
             return [f"{what} the steps up to {payload.trimmed}, from {sizes}."], "dim"
         case Adaptation():
-            ways = [f"a window of {payload.context_window or 0:,} tokens"] * bool(
-                payload.context_window
-            )
-            ways += ["calls as text"] * payload.no_tools + ["no images"] * payload.no_images
-            ways += ["none of its earlier reasoning"] * bool(payload.no_reasoning_until)
+            ways = []
+            if payload.context_window:
+                ways.append(f"a window of {payload.context_window:,} tokens")
+            if payload.no_tools:
+                ways.append("calls as text")
+            if payload.no_images:
+                ways.append("no images")
+            if payload.no_reasoning_until:
+                ways.append("none of its earlier reasoning")
             return [f"{payload.reason}. Going on with {' and '.join(ways)}."], "yellow"
     return [], ""
 

@@ -1,4 +1,4 @@
-"""The seam between the harness and a benchmark: tasks, their set-up, and their scoring."""
+"""The interface between the harness and a benchmark: tasks, their set-up, and their scoring."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ CANNOT_TELL = 125
 
 @dataclass(frozen=True)
 class Task:
-    """The agent is told `prompt`, and nothing else of this."""
+    """One problem of a benchmark. The agent is told only `prompt`."""
 
     id: str
     prompt: str
@@ -28,9 +28,9 @@ class Task:
     workspace: str = DEFAULT_WORKSPACE
     """Where the files are, inside the sandbox."""
     tools: Sequence[str] | None = None
-    """The only ones that the agent may have."""
+    """If given, the agent may have only these tools."""
     repeat: int = 1
-    """The harness sets it, from 1."""
+    """Which repeat of the task this is, counted from 1. The harness sets it."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Script:
 
     command: str
     files: Mapping[str, bytes | Path] = field(default_factory=dict)
-    """By relative path: the content, or a file or folder to copy."""
+    """Maps each relative path to its content, or to a file or folder to copy."""
     _: KW_ONLY
     seconds: float = EVAL_SCRIPT_SECONDS
     workspace: str | None = None
@@ -51,43 +51,50 @@ class Script:
 
 @dataclass(frozen=True)
 class Ran:
+    """The result of running a `Script`."""
+
     exit_code: int | None
-    """None if the script was ended: for its time, or by a limit of the sandbox."""
+    """None if the script was stopped by its time limit or by a limit of the sandbox."""
     output: str
 
 
 @dataclass(frozen=True)
 class Score:
+    """A benchmark's grade for one attempt."""
+
     passed: bool | None
     """None leaves the grading to somebody else."""
     detail: str = ""
     prediction: str | None = None
-    """What is to be handed in."""
+    """The answer or patch to write to the file of predictions."""
 
 
 class Attempt(Protocol):
-    """What the agent has left behind."""
+    """The agent's work on one task, as the scoring sees it."""
 
     @property
     def answer(self) -> str:
-        """Its last word. Empty if it did not finish."""
+        """The agent's final message, which is empty if the agent did not finish."""
 
     async def events(self) -> list[Event]:
-        """Those of its log that counted."""
+        """Return the events of the conversation that are not void."""
 
     async def diff(self) -> str:
-        """What it changed, as a git patch. A file that is not UTF-8 is in git's binary form."""
+        """Return the changes as a git patch. A file that is not UTF-8 is in git's binary form."""
 
     async def run(self, script: Script) -> Ran:
-        """In a new sandbox, on a copy of its files."""
+        """Run a script in a new sandbox, on a copy of the agent's files."""
 
 
 class Benchmark(ABC):
-    """What a method raises is an error of the evaluation, and is not held against the agent."""
+    """The base class of a benchmark, which lists tasks, sets them up and scores them.
+
+    An exception from a method is an error of the evaluation, and is not held against the agent.
+    """
 
     def __init__(self, source: Path | None, cache: Path) -> None:
         self.source = source
-        """What was named after the benchmark on the command line."""
+        """The file or folder that follows the benchmark's name on the command line."""
         self.cache = cache
         """A folder for downloads, which no sandbox sees."""
 
@@ -95,20 +102,20 @@ class Benchmark(ABC):
     def tasks(self) -> Iterable[Task]: ...
 
     def set_up(self, task: Task, folder: Path) -> Script | None:
-        """Fill an empty folder with what the agent starts from. A script may go on from there."""
+        """Fill an empty folder with the starting files. A returned script finishes the set-up."""
         return None
 
     @abstractmethod
     async def score(self, task: Task, attempt: Attempt) -> Score: ...
 
     def depends_on(self, task: Task) -> tuple[Any, Any] | None:
-        """What decides the task's files, and what decides its score. A Path counts for its content.
+        """Return what decides the task's files, and what decides its score.
 
-        Results are never mixed across a change of either. With None, the task's data, all of
-        `source` and the code in the benchmark's own file count.
+        A Path counts for its content. Results are never mixed across a change of either value.
+        With None, the task's data, all of `source` and the code in the benchmark's own file count.
         """
         return None
 
     def hand_in(self, task: str, prediction: str, model: str) -> Mapping[str, Any]:
-        """A line of the file of predictions."""
+        """Return one line of the file of predictions."""
         return {"task": task, "prediction": prediction}

@@ -1,7 +1,7 @@
-"""An evaluation's folder: what is being measured, and how each trial stands.
+"""An evaluation's folder, which records what is being measured and the state of each trial.
 
-A trial's conversation has an id that follows from the plan, and its log has the score. So a record
-here only saves reading that log: one that a crash kept from being written is made again.
+The id of a trial's conversation is derived from the plan, and its log holds the score. A trial's
+record here only saves reading that log, so a record that was lost in a crash is made again.
 """
 
 import hashlib
@@ -27,10 +27,12 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 class Plan(BaseModel):
+    """What an evaluation measures: the benchmark, the settings, the tasks and the repeats."""
+
     id: str
     benchmark: str
     configuration: dict[str, Any]
-    """What may not change between runs, as the results would not belong together."""
+    """The settings that may not change between runs, or the results would not be comparable."""
     tasks: list[str]
     repeats: int
 
@@ -54,10 +56,10 @@ class Trial(BaseModel):
     statement: str
     """The fingerprint of what the agent was given."""
     version: TaskVersion | None = None
-    """Of the task as it was run and scored. Release 0.1.0 did not record it."""
+    """The version of the task that was run and scored. Release 0.1.0 did not record it."""
     outcome: Outcome = "unfinished"
     stage: Stage = "set-up"
-    """How far it has got. Before `run` there is no log."""
+    """How far the trial has got. There is no log before the stage `run`."""
     ended: str = ""
     """`finished`, or the code of what stopped the agent."""
     detail: str = ""
@@ -77,6 +79,8 @@ def fingerprint(value: object) -> str:
 
 
 class Ledger:
+    """Reads and writes the plan, the trials and the reports in one evaluation's folder."""
+
     def __init__(self, home: Path, name: str) -> None:
         if not is_name(name):
             raise Invalid(f"{name[:80]!r} is no evaluation's name: use 1 to 64 of A-Z a-z 0-9 _ -")
@@ -101,7 +105,7 @@ class Ledger:
             raise NotFound(f"There is no evaluation {self.name}. {others}") from None
 
     def begin(self, plan: Plan) -> Plan:
-        """Gives the plan with the id of the earlier one, if that measured the same thing."""
+        """Save and return the plan. It keeps the id of an earlier plan for the same measurement."""
         if (self.folder / "plan.json").exists():
             old = self.plan()
             then, now = ({"benchmark": p.benchmark} | p.configuration for p in (old, plan))
@@ -116,7 +120,7 @@ class Ledger:
         return plan
 
     def trials(self, plan: Plan) -> list[Trial]:
-        """Not those of a plan that was deleted, which may have measured something else."""
+        """Return this plan's trials, ignoring any that a deleted plan has left in the folder."""
         found = (_read(path, Trial) for path in self.folder.glob("trials/*.json"))
         return [t for t in found if t.conversation == plan.conversation(t.task, t.repeat)]
 
@@ -124,7 +128,7 @@ class Ledger:
         self.write(f"trials/{trial.conversation}.json", trial.model_dump_json())
 
     def write(self, name: str, text: str) -> Path:
-        """Whole or not at all, even in a power cut."""
+        """Write a file atomically, so that even a power cut leaves it whole or absent."""
         (path := self.folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (draft := path.with_name(f"{path.name}.draft")).open("w", encoding="utf-8") as file:
             file.write(text)

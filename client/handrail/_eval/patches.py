@@ -1,7 +1,7 @@
 """Writes a patch as text that applies byte for byte, whatever encoding the files have.
 
 A prediction is JSON, which holds only Unicode. So a file whose changes are not UTF-8 goes in git's
-binary form, and a name that is not goes in git's quoted form. Both are ASCII.
+binary form, and a file name that is not UTF-8 goes in git's quoted form. Both forms are ASCII.
 """
 
 import re
@@ -16,7 +16,7 @@ _FILE_HEADER = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 
 
 def patch_as_text(store: Store, old: str, new: str) -> str:
-    """This blocks."""
+    """Return the patch between two trees. This function blocks."""
     with suppress(UnicodeDecodeError):
         return changes.patch(store, old, new).decode()
     before = changes.ordinary(store, old, changes.left_out(store, new))

@@ -1,4 +1,4 @@
-"""The figures of one evaluation, and of two side by side. Pure."""
+"""Computes the results of one evaluation, and the comparison of two. It does no I/O."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -15,6 +15,8 @@ from handrail_schemas.errors import Invalid
 
 
 class Report(BaseModel):
+    """The results of one evaluation so far."""
+
     name: str
     benchmark: str
     configuration: dict[str, Any]
@@ -22,18 +24,21 @@ class Report(BaseModel):
     repeats: int
     outcomes: dict[Outcome, int]
     pass_rate: Estimate | None
-    """Over the trials that passed or failed."""
+    """The pass rate among the trials that passed or failed."""
     at_worst: float
-    """The pass rate if all the others had failed."""
+    """The pass rate if every trial without a grade had failed."""
     cost: Cost
     unpriced_tokens: int
     steps: int
     trials: list[Trial]
-    """Those that have begun."""
+    """The trials that have begun."""
 
 
 class Side(BaseModel):
-    """Over the tasks that both evaluations have a grade for. All but the rate is for one trial."""
+    """One evaluation's results on the tasks that both evaluations have graded.
+
+    Cost, tokens, steps and seconds are means per trial.
+    """
 
     name: str
     pass_rate: Estimate
@@ -44,14 +49,16 @@ class Side(BaseModel):
 
 
 class Comparison(BaseModel):
+    """Two evaluations of one benchmark, compared task by task."""
+
     first: Side
     second: Side
     differences: dict[str, tuple[Any, Any]]
-    """Between the configurations."""
+    """The settings in which the two configurations differ."""
     tasks: int
     unpaired: int
     gain: Estimate
-    """Of the second over the first."""
+    """The second evaluation's pass rate minus the first's."""
     better: list[str]
     worse: list[str]
     p_value: float

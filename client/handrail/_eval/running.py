@@ -33,7 +33,7 @@ LEAVE_SECONDS = 4
 
 @dataclass(frozen=True)
 class Budget:
-    """Of all trials, those of earlier runs too."""
+    """The limit on what all trials together may spend, including those of earlier runs."""
 
     usd: float | None = None
     tokens: int | None = None
@@ -49,6 +49,8 @@ class Budget:
 
 
 class Evaluation:
+    """Runs an evaluation's unscored trials, until they end, overspend or keep failing."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -74,8 +76,10 @@ class Evaluation:
                 if trial.is_done and trial.version is None:  # so that the next change is noticed
                     trial.version = self._versions[task.id]
                     ledger.record(trial)
-                pending += [] if trial.is_done else [(replace(task, repeat=repeat), trial)]
-        # What is half paid for goes first. Errors go last, or they could stop every run at once.
+                if not trial.is_done:
+                    pending.append((replace(task, repeat=repeat), trial))
+        # Trials that have begun go first, as they are partly paid for. Trials that ended in an
+        # error go last, or their errors could stop every later run at once.
         pending.sort(key=lambda each: (each[1].outcome == "error", each[1].stage == "set-up"))
         self._pending = deque(pending)
         self._billed = {id: (each.cost, each.unpriced_tokens) for id, each in known.items()}
@@ -94,14 +98,14 @@ class Evaluation:
     async def run(
         self, station: Station, common: Created, parallel: int, tell: Callable[[Trial], None]
     ) -> None:
-        """`tell` hears of each trial whenever it has moved on."""
+        """Run `parallel` trials at a time. `on_progress` is called whenever a trial advances."""
         plugins = await sources.store_plugins(station.settings, station.conversations.blobs)
         common = common.model_copy(update={"plugins": plugins})
         async with (
             _open_site(station, self._ledger.folder / "staging") as site,
             background(self._pause_at_the_halt(site)),
         ):
-            for _, trial in self._pending:  # a run that was killed did not write what it spent
+            for _, trial in self._pending:  # A run that was killed did not record its spending.
                 with suppress(NotFound):
                     if trial.stage != "set-up":
                         take_stock(trial, await site.source.load(trial.conversation))
@@ -170,7 +174,7 @@ class Evaluation:
 
 
 async def _pause(site: Site, states: Sequence[State]) -> None:
-    """Unlike an interrupt, this costs the agent nothing when it is resumed."""
+    """Pause running trials. Unlike an interrupt, a pause costs the agent nothing on resuming."""
     for state in states:
         if state.phase == "running":
             await site.source.post(state.id, Pause(), f"halt:{state.turn}")
@@ -184,7 +188,7 @@ def describe(error: Exception) -> str:
 
 
 def _refuse_changes(trial: Trial, statement: str, version: TaskVersion) -> None:
-    """A check that has not given its score yet may still be mended."""
+    """Refuse a task that has changed. Its check may still be fixed until it has given a score."""
     if trial.statement != statement:
         raise task_changed(trial.task, "its text, image, workspace or tools")
     if trial.version and trial.version.files != version.files:

@@ -1,8 +1,8 @@
-"""Where an evaluation's conversations are made, and the sandboxes that run its scripts.
+"""The environment in which an evaluation creates conversations and runs its scripts.
 
 A script never shares a sandbox with the agent. It gets a conversation of its own, in which the
-harness has control and no model is asked. That starts from a snapshot, so nothing of the agent's
-is there but files, and none of them is obeyed: no hook, no server, no instruction.
+harness has control and no model is called. That conversation starts from a snapshot, so it has only
+the agent's files, and it loads no hook, server or instruction from them.
 """
 
 import gzip
@@ -50,24 +50,29 @@ INERT: dict[str, Any] = {
 
 
 class Tampered(HandrailError):
-    """The files would have a say in how the script is run."""
+    """The agent changed the policy file, which would affect how the script is run."""
 
 
 @dataclass(frozen=True)
 class Site:
+    """Uploads a task's files, runs scripts on them, and releases sandboxes afterwards."""
+
     station: Station
     pool: str
     staging: Path
     """In the data folder, for the files of tasks that are being set up."""
     supervisor: Supervisor | None
-    """Of the sandboxes, if they are on this host."""
+    """The sandboxes' supervisor, if they run on this host."""
 
     @property
     def source(self) -> Conversations:
         return self.station.conversations
 
     async def upload(self, folder: Path) -> str:
-        """Of a folder in `staging`. There, as in a copy, the user's ignore rules do not hold."""
+        """Upload a folder within `staging`, and return its snapshot's digest.
+
+        As in a copy of a workspace, the user's ignore rules do not apply there.
+        """
         home = self.station.settings.home
         store = Store(folder.with_name("store"), cache(partial(programs.find, "git", home, folder)))
         tracker = Tracker(Recorder(folder, store, home), self.source.blobs)
@@ -83,7 +88,7 @@ class Site:
     async def run(
         self, like: p.Created, title: str, script: Script, policy: str | None = None
     ) -> tuple[Ran, State]:
-        """On the files of `like.upload`, whose policy file must say `policy` if that is given."""
+        """Run a script on the files of `like.upload`. Their policy must be `policy`, if given."""
         archive = await self.source.blobs.put(await apart(_packed, script.files))
         changes = INERT | {"workspace": script.workspace or like.workspace, "pool": self.pool}
         state = await self.source.load(await self.source.create(like.model_copy(update=changes)))
@@ -97,7 +102,7 @@ class Site:
                 raise Tampered(f"The agent changed {REPOSITORY_FILE}, which would bind the check.")
 
     async def vacate(self, state: State) -> None:
-        """End a sandbox and drop its copy, which would otherwise pile up until they are idle."""
+        """End a conversation's sandboxes and drop its copies, which would otherwise pile up."""
         if not (self.supervisor and state.at_rest):
             return
         home, tenant = self.station.settings.home, self.station.settings.tenant
@@ -134,7 +139,7 @@ async def _shell(seat: Seat, command: str, seconds: float) -> Ran:
 
 
 def _packed(hidden: Mapping[str, bytes | Path]) -> bytes:
-    """The same bytes for the same files, so that the bus keeps them once."""
+    """Pack files as a tar.gz. The same files give the same bytes, so the bus stores them once."""
     room, packed = EVAL_HIDDEN_BYTES, io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, what in sorted(_each_file(hidden).items()):

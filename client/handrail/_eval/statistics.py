@@ -1,4 +1,4 @@
-"""Pass rates and their 95% intervals. Pure.
+"""Computes pass rates and their 95% confidence intervals. It does no I/O.
 
 The task is the unit. Repeats of one task tend to agree, so they are averaged first, and count for
 more than one observation only as far as the results show that they differ.
@@ -14,6 +14,8 @@ Z = NormalDist().inv_cdf(0.975)
 
 
 class Estimate(BaseModel):
+    """A value with the bounds of its 95% confidence interval."""
+
     value: float
     low: float
     high: float
@@ -24,7 +26,7 @@ def pass_rate(tasks: Sequence[Sequence[bool]]) -> Estimate:
     means = [fmean(each) for each in tasks]
     rate, size = fmean(means), float(len(means))
     if size > 1 and 0 < rate < 1:
-        # One more task that varies as widely as any can, since a few may agree by chance.
+        # Add one task with the greatest possible variance, since a few tasks may agree by chance.
         spread = ((size - 1) * variance(means) + rate * (1 - rate)) / size
         size = min(max(size, size * rate * (1 - rate) / spread), sum(map(len, tasks)))
     middle = (rate + Z**2 / (2 * size)) / (1 + Z**2 / size)
@@ -45,7 +47,7 @@ def difference(gains: Sequence[float]) -> Estimate:
 
 
 def sign_test(wins: int, losses: int) -> float:
-    """How often a fair coin would split them at least so unevenly."""
+    """Return the probability that a fair coin splits wins and losses at least this unevenly."""
     tosses, ways, tail = wins + losses, 1, 0
     for heads in range(min(wins, losses) + 1):
         tail, ways = tail + ways, ways * (tosses - heads) // (heads + 1)

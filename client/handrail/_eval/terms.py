@@ -1,4 +1,4 @@
-"""The settings that an evaluation runs under, and those of them that tell it from another."""
+"""The settings that an evaluation runs under, and the subset of them that identifies it."""
 
 import inspect
 import re
@@ -26,7 +26,7 @@ _OF_THE_ACCOUNT = re.compile(r"^api_key|_price$")
 def settled(
     settings: Settings, benchmark: Benchmark, tasks: Sequence[Task], without: Sequence[str]
 ) -> Settings:
-    """Refuses those under which the agent could reach the answers."""
+    """Return the settings to run with. Refuses any that would let the agent read the answers."""
     if settings.url:
         raise Invalid("An evaluation needs the bus, not a gateway. Unset HANDRAIL_URL.")
     if settings.sandbox == "local":
@@ -35,7 +35,8 @@ def settled(
     kind = type(benchmark)
     own_file = Path(inspect.getfile(kind)) if kind.__module__ == USERS_MODULE else None
     programs = toolchains(clean_environment(), Path.home(), Path(DEFAULT_WORKSPACE))
-    for secret in filter(None, [benchmark.source, own_file] * on_this_host):
+    must_hide = [benchmark.source, own_file] if on_this_host else []
+    for secret in filter(None, must_hide):
         real = secret.resolve()
         for shown in (*map(Path, SYSTEM), *programs):
             if real.is_relative_to(shown.resolve()) and not real.is_relative_to(settings.home):
@@ -72,6 +73,6 @@ def configuration(settings: Settings) -> dict[str, Any]:
 
 
 def default_name(label: str, benchmark: Benchmark, configuration: dict[str, Any]) -> str:
-    """The same command gives the same name, and so carries on."""
+    """Derive a name, so that repeating a command continues the same evaluation."""
     mark = fingerprint([str(benchmark.source), configuration])[:6]
     return f"{re.sub(r'[^A-Za-z0-9_]+', '-', label.removesuffix('.py'))[:50]}-{mark}"

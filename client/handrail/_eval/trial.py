@@ -1,7 +1,7 @@
-"""Takes one trial from wherever its log stands to its score.
+"""Takes one trial from the current state of its log to its score.
 
-Each step is safe to take again: the conversation's id and the keys of its task and its score are
-fixed. So a run that was killed is carried on, and no reply of the model's is paid for twice.
+Each step is safe to repeat, because the conversation's id and the idempotency keys of its task and
+its score are fixed. So a killed run is continued, and no model reply is paid for twice.
 """
 
 import tempfile
@@ -30,14 +30,14 @@ from handrail_schemas.upcast import SCHEMA_VERSION
 from handrail_schemas.values import well_formed
 
 THE_AGENTS_OWN = ("budget", "step_limit", "stuck", "check", "context", "reply_cut", "hook")
-"""After one of these failures the work is scored as it stands. Any other is not the agent's."""
+"""After one of these failures the work is scored as it is. Others are not the agent's fault."""
 UNVERSIONED_SCORE = "score"
 """The key of a score that release 0.1.0 gave."""
 
 
 @dataclass
 class Remains:
-    """The harness's `Attempt`."""
+    """The harness's implementation of `Attempt`, which a benchmark is given to score."""
 
     site: Site
     state: State
@@ -84,6 +84,8 @@ def created_for(task: Task, common: p.Created) -> p.Created:
 
 @dataclass
 class Course:
+    """Sets up one trial, runs its conversation, and scores the result."""
+
     site: Site
     evaluation: str
     benchmark: Benchmark
@@ -96,12 +98,12 @@ class Course:
     """Called when the trial has spent something, or reached another stage."""
 
     async def follow(self) -> None:
-        """Leaves the trial unfinished if somebody pauses its conversation."""
+        """Take the trial to its score. It stays unfinished if somebody pauses its conversation."""
         state, trial = self.state, self.trial
         trial.outcome, trial.stage, trial.detail = "unfinished", "set-up", ""
         if not await self.site.source.last_seq(state.id):
             trial.version = self.version
-            self.changed()  # it is recorded before the log exists, in case of a crash between
+            self.changed()  # Record the version before the log exists, in case of a crash between.
             await self._set_up()
         trial.stage = "run"
         if trial.version and trial.version.files != self.version.files:
@@ -130,7 +132,7 @@ class Course:
 
     @property
     def _score_key(self) -> str:
-        """It tells what was scored, even if a crash kept the trial's record from being written."""
+        """The score's idempotency key. It names the version, in case a crash loses the record."""
         return f"score:{self.version.files}:{self.version.check}"
 
     async def _set_up(self) -> None:
@@ -151,7 +153,7 @@ class Course:
     async def _work(self) -> None:
         source, state, settings = self.site.source, self.state, settings_of(self.state)
         if state.phase not in ("idle", "running"):
-            # A resume counts steps from nothing, and must not give this trial more than others.
+            # A resume resets the step count, and must not give this trial more steps than others.
             left = max(1, self.common.max_steps - self.trial.steps)
             await source.post(state.id, p.SettingsChange(max_steps=left))
         if settings.pool != self.site.pool or state.status in RESUMABLE:

@@ -23,7 +23,7 @@ _CACHES = ("__pycache__", ".pytest_cache")
 
 
 class Versions:
-    """Reads each file once, however many tasks share it."""
+    """Computes each task's version. It reads a file once, however many tasks share that file."""
 
     def __init__(self, benchmark: Benchmark) -> None:
         self._benchmark = benchmark
@@ -44,7 +44,7 @@ class Versions:
             ) from None
 
     def _everything(self, task: Task) -> tuple[object, object]:
-        """For a benchmark that does not say what a task depends on."""
+        """Return the default dependencies, for a benchmark whose `depends_on` returns None."""
         file = Path(inspect.getfile(type(self._benchmark)))
         set_up = self._of_code(file, without=("tasks", "score"))
         return [task.data, self._benchmark.source, set_up], self._of_code(file, without=("tasks",))
@@ -71,7 +71,7 @@ class Versions:
 
 
 def _path_fingerprint(path: Path) -> str:
-    """The path itself may be a link. One inside a folder counts only for where it points."""
+    """Hash a file or folder. `path` is followed, but a link inside counts only for its target."""
     if path.is_dir():
         return fingerprint(list(_entries(path, "")))
     return _file_fingerprint(path)
@@ -99,7 +99,7 @@ def _file_fingerprint(path: Path) -> str:
 
 
 def _code_fingerprint(file: Path, without: tuple[str, ...]) -> str:
-    """Of a module without some methods. Its comments and its layout do not count."""
+    """Hash a module's code without the named methods. Comments and layout do not count."""
     module = ast.parse(file.read_bytes())
     for node in ast.walk(module):
         if isinstance(node, ast.ClassDef):

@@ -15,7 +15,7 @@ from handrail_schemas.state import State
 
 @dataclass(frozen=True)
 class Agent:
-    """The model to work with, and within what. Whatever is None comes from Handrail's settings."""
+    """The model to use, with its tools and budgets. A field left None comes from the settings."""
 
     model: str | None = None
     _: KW_ONLY
@@ -69,7 +69,7 @@ def as_flags(agent: Agent) -> dict[str, Any]:
 
 
 def as_change(state: State, changes: Changes) -> dict[str, Any]:
-    """The fields of a `settings` event."""
+    """Return the fields of the `settings` event that makes these changes."""
     if unknown := changes.keys() - Changes.__optional_keys__:
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     named = {name: value for name, value in changes.items() if value is not None}

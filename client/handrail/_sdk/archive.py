@@ -26,7 +26,10 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class AsyncArchive:
-    """Use it as a context manager. `url` and `api_key` are as for a conversation."""
+    """Searches, verifies, exports, imports and deletes a tenant's conversations.
+
+    Use it as a context manager. `url` and `api_key` mean the same as for a conversation.
+    """
 
     def __init__(self, *, url: str | None = None, api_key: str | None = None) -> None:
         self._settings = load(url=url, api_key=api_key)
@@ -56,7 +59,7 @@ class AsyncArchive:
         )
 
     async def heads(self) -> AsyncGenerator[Head]:
-        """Each head as the persister signs it, for ever."""
+        """Yield each head as the persister signs it, without end."""
         async with aclosing(self._open().conversations.heads()) as heads:
             async for head in heads:
                 yield head
@@ -64,7 +67,7 @@ class AsyncArchive:
     async def verify(
         self, what: File, heads: Iterable[Head] | File = (), keys: Sequence[str] = ()
     ) -> Verification:
-        """A conversation by its id, or an export by its path. `fault` is None if it is sound."""
+        """Verify a conversation by id, or an export by path. `fault` is None if it is intact."""
         if archiving.is_file(what):
             return await archiving.verify_file(self._settings, what, heads, keys)
         return await archiving.verify(self._open(), str(what), heads, keys)
@@ -76,12 +79,12 @@ class AsyncArchive:
             await station.depot.export(id, output)
 
     async def import_(self, file: File) -> str:
-        """Gives the new conversation's id."""
+        """Import an export, and return the new conversation's id."""
         with archiving.opened(file) as source:
             return await self._open().depot.import_(source)
 
     async def delete(self, id: str, reason: str = "") -> list[str]:
-        """For good. Gives its id, and its sub-agents'."""
+        """Delete a conversation permanently. Returns its id and the ids of its sub-agents."""
         station = self._open()
         record = _made(Delete, by=whoami(), reason=well_formed(reason))
         gone = await archiving.delete(station, await station.conversations.resolve(id), record)
@@ -95,7 +98,7 @@ class AsyncArchive:
 
 
 class Archive(Threaded[AsyncArchive]):
-    """The calls of `AsyncArchive`, blocking."""
+    """The blocking version of `AsyncArchive`."""
 
     def __init__(self, *, url: str | None = None, api_key: str | None = None) -> None:
         self._inner = AsyncArchive(url=url, api_key=api_key)

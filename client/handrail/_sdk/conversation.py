@@ -1,4 +1,4 @@
-"""A conversation, driven from a program."""
+"""The asynchronous API with which a program drives a conversation."""
 
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -117,9 +117,10 @@ class AsyncConversation:
     async def approve(
         self, action_id: str, *, always: bool = False, arguments: dict[str, Any] | None = None
     ) -> Event:
-        """With `always`, the same call is not asked about again in this conversation.
+        """Let a waiting action run.
 
-        `arguments` take the place of its own, and are judged anew.
+        With `always`, the same call is not asked about again in this conversation. `arguments`
+        replace the action's own, and the changed action is judged again.
         """
         how: dict[str, Any] = {
             "scope": "conversation" if always else "once",
@@ -135,7 +136,7 @@ class AsyncConversation:
         )
 
     async def configure(self, **changes: Unpack[Changes]) -> Event:
-        """Change what is named, from the next step on. A budget of 0 is none."""
+        """Change the named settings, from the next step on. A budget of 0 means no limit."""
         fields = as_change(await self._load(), changes)
         event = await self._submit(payloads.SettingsChange, **fields)
         self._outdated |= {name for name, value in changes.items() if value is not None}
@@ -173,10 +174,10 @@ class AsyncConversation:
         return summary
 
     async def stream(self) -> AsyncGenerator[Event]:
-        """Like `run`, but yields each event not yet streamed, errors among them."""
+        """Like `run`, but yields each event not yet streamed. An error is yielded, not raised."""
         station, state = self._open(), self._streamed
         now = await self._load()
-        # An error that follows a message is news, and not something to resume from.
+        # An error that follows a new message must be reported, and not resumed from.
         resume = now.phase == "paused" or (now.status in RESUMABLE and not self._prompted)
         resume = resume or (family.waits_for_stopped_children(now) and not self._prompted)
         self._prompted = False
@@ -190,7 +191,7 @@ class AsyncConversation:
         async with aclosing(station.conversations.watch(state)) as items:
             while state.seq < now.seq or not state.at_rest:
                 if isinstance(item := await station.guarded(anext(items)), Event):
-                    yield item.model_copy(deep=True)  # the services here have the same object
+                    yield item.model_copy(deep=True)  # Services in this process share the object.
         if lineage := settings_of(state).lineage:
             self._resumed_root = self._resumed_root or root is not None
             if self._resumed_root:  # leaving now would interrupt the root in mid-run
@@ -215,7 +216,7 @@ class AsyncConversation:
         return summarize(seat.state)
 
     async def act(self, tool: str, /, **arguments: Any) -> payloads.Observation | None:
-        """Call one of the agent's tools in its place. None if that waits for approval."""
+        """Call a tool in the agent's place. Returns None if the call waits for approval."""
         action = payloads.UserAction(
             by=self._by, action_id=new_id(), tool=tool, arguments=arguments
         )
@@ -229,7 +230,7 @@ class AsyncConversation:
         return await self._submit(payloads.Release, by=self._by, note=well_formed(note))
 
     async def fork(self, at: str | None = None, **changes: Unpack[Changes]) -> str:
-        """Make a conversation with the history and files of a point. Gives the `id` to open."""
+        """Make a conversation with the history and files of a point, and return its id."""
         source = self._open().conversations
         point = await heritage.point(source, self.id, at)
         return await source.fork(self.id, at and point.name, as_change(point.ruling, changes))
@@ -266,7 +267,7 @@ class AsyncConversation:
         return await rewinds.preview(station, await self._load(), asked)
 
     async def replay(self, to: str | None = None) -> list[Event]:
-        """The events that counted, up to a point, after those that it has inherited."""
+        """Return the inherited events and then this log's, up to a point, without void ones."""
         return list(chain(*await heritage.up_to(self._open().conversations, self.id, to)))
 
     async def request(self, step: int) -> ModelRequest:
@@ -281,7 +282,7 @@ class AsyncConversation:
         return await station.guarded(rerun(station.conversations, self.id, to, station.staff))
 
     async def diff(self, since: str | None = None, to: str | None = None) -> str:
-        """What changed in the files, as a git patch: in all, or between two points."""
+        """Return the changes to the files as a git patch: all, or those between two points."""
         from handrail._stack import files
 
         station = self._open()
@@ -291,7 +292,7 @@ class AsyncConversation:
     async def apply_changes(
         self, folder: str | os.PathLike[str], *, delete_moved: bool = False
     ) -> bool:
-        """Make those changes in a folder, all or none. False if it has them all already.
+        """Apply the changes to a folder, all or none. Returns False if it has them all already.
 
         A file that the agent may have moved to an ignored folder stays, unless `delete_moved`.
         """

@@ -1,4 +1,4 @@
-"""A subscriber to all conversations, which takes up where it left off."""
+"""A subscriber to all conversations, which continues where it stopped."""
 
 import asyncio
 import re
@@ -24,10 +24,10 @@ from handrail_schemas.values import digest
 
 
 class Observer:
-    """Gives each event of a tenant, in order and for ever, to `for` or `async for`.
+    """Yields each event of a tenant, in order and without end, to `for` or `async for`.
 
-    Its place is kept under `name` in the data folder, and moves past an event when the next is
-    asked for. So after a crash, only the event that was being handled comes again.
+    Its position is saved under `name` in the data folder, and moves past an event when the next is
+    requested. So after a crash, only the event that was being handled comes again.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class Observer:
 
     async def __aiter__(self) -> AsyncGenerator[Event]:
         settings = self._settings
-        # A place means something in only one stream.
+        # A position is valid in only one stream, so the file's name includes the bus and tenant.
         bus = settings.nats_url.get_secret_value() if settings.nats_url else ""
         address = settings.url or re.sub("[^/,]*@", "", bus)  # a password may change
         where = digest(f"{address} {settings.tenant}".encode())[-8:]
@@ -73,7 +73,7 @@ class Observer:
                         write_private(place, Position.of(event).model_dump_json())
 
     async def _events_after(self, station: AnyStation, place: Path) -> AsyncGenerator[Event]:
-        """If the log was restored or cut short, sequences mean nothing, so this goes by time."""
+        """Yield the events after the saved position, by time if the log was restored or cut."""
         text = read_whole(place, SETTINGS_FILE_BYTES).decode() if place.exists() else ""
         after, seen_until = 0, None
         if text.startswith("{"):

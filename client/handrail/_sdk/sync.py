@@ -17,7 +17,7 @@ from handrail_schemas.summary import Summary
 
 
 class Conversation(Threaded[AsyncConversation]):
-    """The calls of `AsyncConversation`, blocking. One thread may steer while another runs."""
+    """The blocking version of `AsyncConversation`. One thread may steer while another runs."""
 
     def __init__(
         self,

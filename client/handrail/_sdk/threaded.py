@@ -13,6 +13,8 @@ Inner = TypeVar("Inner", bound=AbstractAsyncContextManager[object, None])
 
 
 class Threaded(Generic[Inner]):
+    """The base of the blocking classes. It runs each call on `_inner` in the loop's thread."""
+
     _inner: Inner
     _loop: asyncio.AbstractEventLoop | None = None
 
@@ -43,7 +45,7 @@ class Threaded(Generic[Inner]):
             self._stop()
 
     def _each(self, items: AsyncIterator[T]) -> Iterator[T]:
-        """If it is left half way, the loop closes it."""
+        """Iterate blockingly. If the caller stops early, the event loop closes `items`."""
         while item := self._wait(lambda: anext(items, None)):
             yield item
 

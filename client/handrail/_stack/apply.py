@@ -1,4 +1,4 @@
-"""Brings a conversation's changes, and those that it has inherited, into a folder of the user's."""
+"""Applies a conversation's changes, including inherited ones, to a user's folder."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -27,7 +27,7 @@ from handrail_schemas.summary import summarize
 async def apply_changes(
     settings: Settings, source: heritage.Source, conversation: str, folder: Path, delete_moved: bool
 ) -> Changes:
-    """Make the changes that the folder lacks, all or none. The text names the files."""
+    """Make the changes that the folder lacks, all or none. The result's text lists the files."""
     folder = folder.resolve()
     if not folder.is_dir():
         raise Invalid(f"{folder} is not a folder. Name the one that is to get the changes.")
@@ -98,7 +98,7 @@ def _left_in(state: State, folder: Path) -> str | None:
 
 
 def _receipt(home: Path, conversation: str, folder: Path) -> Path:
-    """Holds the snapshot that was last applied to the folder."""
+    """Return the path of the file that records which snapshot was last applied to the folder."""
     return home / "applied" / store_folder(home, conversation, folder).name
 
 

@@ -1,4 +1,4 @@
-"""Verifying, deleting and pruning, as the CLI and the SDK both do them."""
+"""Verifies, deletes and prunes conversations, for both the CLI and the SDK."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ Kept = Iterable[Head] | File
 
 
 def is_file(what: File) -> bool:
-    """An id has no dot or slash."""
+    """Whether `what` names a file and not a conversation. An id has no dot or slash."""
     return not (isinstance(what, str) and is_name(what)) or os.path.isfile(what)
 
 
@@ -51,7 +51,10 @@ async def verify(station: AnyStation, id: str, kept: Kept, keys: Sequence[str]) 
 
 
 async def delete(station: AnyStation, id: str, record: Delete) -> Sequence[str]:
-    """Gives its id and its sub-agents'. A served runtime cleans up after them by itself."""
+    """Delete a conversation, and return its id and the ids of its sub-agents.
+
+    A runtime that runs as a separate service cleans up their files by itself.
+    """
     gone = await station.conversations.delete(id, record)
     if not (station.settings.url or station.settings.nats_url):
         await _clean_up(station.settings, gone)
@@ -59,7 +62,7 @@ async def delete(station: AnyStation, id: str, record: Delete) -> Sequence[str]:
 
 
 async def prune(station: AnyStation) -> Pruned | None:
-    """The bus, and this machine's copies of workspaces. None where it is left to the operator."""
+    """Prune the bus and this machine's workspace copies. Returns None if only the operator may."""
     settings = station.settings
     done: Pruned | None
     if isinstance(station, Station) and not settings.nats_url and is_using_reserve(settings.home):

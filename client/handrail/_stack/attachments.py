@@ -14,6 +14,8 @@ Picture = str | os.PathLike[str] | bytes
 
 
 class Blobs(Protocol):
+    """The part of a blob store that is needed to upload an attachment."""
+
     async def put(self, data: bytes) -> str: ...
 
 

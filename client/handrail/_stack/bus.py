@@ -1,4 +1,4 @@
-"""Reaches the bus that the settings name, or else the embedded one."""
+"""Connects to the bus that the settings name, or else to the embedded one."""
 
 import asyncio
 import errno
@@ -22,12 +22,14 @@ OUTAGE_SECONDS = 20
 
 @dataclass(frozen=True)
 class Bus:
+    """An open connection to the bus: its log, and the embedded server if that is in use."""
+
     log: Log
     home: Path
     server: EmbeddedServer | None
 
     async def watchdog(self) -> None:
-        """Raises once the embedded server cannot go on. Somebody else's is waited for, for ever."""
+        """Raise once the embedded server fails or its disk is full. On an external bus, idle."""
         healthy_at = time.monotonic()
         while True:
             await asyncio.sleep(CHECK_SECONDS)
@@ -72,7 +74,7 @@ async def open_bus(settings: Settings, bare: bool = False) -> AsyncIterator[Bus]
 
 @contextmanager
 def data_folder(home: Path) -> Iterator[None]:
-    """See that the data folder is usable, and explain any failure to use it within the block."""
+    """Check that the data folder is usable, and explain any failure to use it within the block."""
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         check_space(home)

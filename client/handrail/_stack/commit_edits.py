@@ -26,7 +26,7 @@ LINK_MODE = "120000"
 async def edits_to_commit(
     settings: Settings, blobs: Blobs, state: State, since: str | None
 ) -> tuple[str, list[Edit]]:
-    """The commit that was cloned, and what has changed since that, or since a snapshot."""
+    """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
     cloned, edits = await files.edits(settings, blobs, state, since)
     async with files.reading(settings, blobs, state) as (store, first, latest):
         return cloned, await in_thread(_converted, store, first, latest, edits)
@@ -50,6 +50,8 @@ def _converted(store: Store, first: str, latest: str, edits: list[Edit]) -> list
 
 
 class _Converter:
+    """Applies the conversions of `.gitattributes` to edits, in a scratch repository."""
+
     def __init__(
         self, store: Store, folder: Path, rules: list[Item], cloned: Mapping[str, Item]
     ) -> None:

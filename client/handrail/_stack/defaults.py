@@ -1,4 +1,4 @@
-"""Completes the settings of a conversation that is asked for from outside."""
+"""Fills in the settings of a conversation that the gateway or an automation creates."""
 
 from functools import partial
 from typing import Any

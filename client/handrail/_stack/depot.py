@@ -1,4 +1,4 @@
-"""Export and import on the bus: for a client that is on it, and for a gateway."""
+"""Export and import directly on the bus, as the NATS backend and the gateway do them."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from handrail_schemas.payloads import Created
 
 @dataclass(frozen=True)
 class Depot:
+    """Exports and imports conversations. The code for each is loaded at first use."""
+
     conversations: Conversations
     home: Path
     make_settings: Callable[[dict[str, Any]], Awaitable[Created]]

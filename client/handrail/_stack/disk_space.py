@@ -1,4 +1,4 @@
-"""Notices that the data folder's disk is full, and keeps room for getting out of that.
+"""Detects that the data folder's disk is full, and reserves space for recovering from that.
 
 Deleting a conversation has to write before it frees anything. So the data folder holds a reserve
 file, whose space is lent to the commands that list, delete and prune.
@@ -42,7 +42,7 @@ def disk_full(home: Path) -> HandrailError:
 
 
 def keep_reserve(home: Path) -> None:
-    """Make the reserve whole, unless that would leave the disk nearly full."""
+    """Grow the reserve to its full size, unless that would leave the disk nearly full."""
     if not _borrowers[home] and shutil.disk_usage(home).free > RESERVE_BYTES + 2 * FREE_BYTES:
         _allocate(home, RESERVE_BYTES)
 

@@ -1,4 +1,4 @@
-"""Which model endpoints a gateway key that is not an admin's may name.
+"""Limits the model endpoints that a gateway key may name, unless it is an admin's key.
 
 The agent service calls a conversation's endpoint from inside the operator's network, and puts
 the answer on the log. So such a key chooses only among endpoints that the operator has named.

@@ -12,7 +12,7 @@ EXPORT_SECONDS = 2  # a receiver that is down holds up the exit for this long
 
 @contextmanager
 def exporting(service: str) -> Iterator[None]:
-    """All else is set by OpenTelemetry's own variables."""
+    """Export telemetry within the block. OpenTelemetry's own variables configure the rest."""
     if not os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT"):
         yield
         return

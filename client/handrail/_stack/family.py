@@ -10,7 +10,7 @@ from handrail_schemas.summary import settings_of
 
 
 async def stopped_root(station: AnyStation, state: State) -> State | None:
-    """The root of a sub-agent, if that must be resumed before the sub-agent can report to it."""
+    """Return a sub-agent's root, if the root must be resumed before the sub-agent can report."""
     if (lineage := settings_of(state).lineage) and not state.is_over:
         root = await station.conversations.load(lineage.ancestors[0])
         report, call = root.children.get([*lineage.ancestors, state.id][1]), root.claimed
@@ -36,14 +36,14 @@ async def resume(station: AnyStation, conversation: str, flags: dict[str, Any]) 
 async def resume_with_root(
     station: AnyStation, child: State, root: State, flags: dict[str, Any]
 ) -> None:
-    """The root's workers move the sub-agent to their pool, so it needs no workers of its own."""
+    """Resume a root and its sub-agent. The root's workers move the sub-agent to their own pool."""
     await resume(station, root.id, flags)
     if child.status == "paused":
         await station.conversations.post(child.id, Resume())
 
 
 async def wait_for_root(station: AnyStation, child: State, root: str) -> None:
-    """Returns when the root rests, and has heard the answers to the sub-agent's questions."""
+    """Wait until the root is idle and has seen the answers to the sub-agent's questions."""
     state, unanswered = await station.conversations.load(root), {a.id for a in child.questions}
 
     def is_behind() -> bool:

@@ -32,17 +32,21 @@ from handrail_schemas.transient import FolderAnswer, FolderQuery
 
 
 class Changes(NamedTuple):
+    """A patch or a list of changed files, with warnings for the user."""
+
     text: bytes
     caveats: list[str]
-    """What a user might expect to be there, and is not."""
+    """Warnings, chiefly about changes that a user might expect but that are missing."""
 
 
 class Runtimes(Protocol):
+    """Asks the runtimes whether they can work in a folder in place."""
+
     async def folder(self, query: FolderQuery) -> FolderAnswer: ...
 
 
 async def needs_upload(runtimes: Runtimes, path: str) -> bool:
-    """A path that is no folder here is taken to be one on the runtimes' host."""
+    """Whether the runtimes cannot see a folder. A path that is no folder here counts as theirs."""
     if not os.path.isdir(path):
         return False
     with suppress(Unavailable):
@@ -74,7 +78,7 @@ async def upload(
 
 
 async def diff(settings: Settings, blobs: Blobs, state: State, stat: bool = False) -> Changes:
-    """From the conversation's first checkpoint to its latest."""
+    """Return the changes from the conversation's first checkpoint to its latest."""
     async with reading(settings, blobs, state) as (store, first, latest):
         patch = await in_thread(changes.patch, store, first, latest, stat)
         return Changes(patch, await in_thread(caveats, state, store, first, latest))
@@ -88,7 +92,7 @@ async def own_diff(
     to: str | None = None,
     stat: bool = False,
 ) -> Changes:
-    """The conversation's changes. From a chosen point it is all that differs, whoever made it."""
+    """Return the conversation's own changes. With `since`, other people's are included too."""
     state = await heritage.between(source, conversation, since, to)
     async with reading(settings, source.blobs, state) as (store, first, latest):
         own = await own_changes_between(source, conversation, store, (first, latest), since, to)
@@ -108,7 +112,7 @@ async def own_diff(
 async def edits(
     settings: Settings, blobs: Blobs, state: State, since: str | None
 ) -> tuple[str, list[Edit]]:
-    """The commit that was cloned, and what has changed since that, or since a snapshot."""
+    """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
     async with reading(settings, blobs, state) as (store, first, latest):
         old = shipping.tree_of(await shipping.fetch(store, blobs, since)) if since else first
         cloned = await in_thread(changes.cloned_commit, store, first)
@@ -132,7 +136,7 @@ def caveats(state: State, store: Store, first: str, latest: str) -> list[str]:
     if new := sorted(
         (p for p in collapsed(added) if not is_history(p)), key=lambda p: (p.count("/"), p)
     ):
-        more = f", and {len(new) - 8:,} more" * (len(new) > 8)
+        more = f", and {len(new) - 8:,} more" if len(new) > 8 else ""
         said.append(f"New, but left out of checkpoints: {', '.join(new[:8])}{more}.")
     if not state.at_rest:
         said.append("The agent is still at work, so more may change.")
@@ -148,7 +152,7 @@ def _store(settings: Settings, folder: Path) -> Store:
 async def reading(
     settings: Settings, blobs: heritage.Readable, state: State
 ) -> AsyncIterator[tuple[Store, str, str]]:
-    """Gives a store that has the first tree and the latest."""
+    """Fetch the first and the latest checkpoint. Yields the store and the ids of both trees."""
     files, store = state.files, _store(settings, Path(summarize(state).workspace))
     if files.snapshot is None and state.sandbox_id:
         why = files.problem or "they are turned off"

@@ -1,4 +1,4 @@
-"""Starts the gateway from the settings: one for all tenants."""
+"""Starts the gateway from the settings. One gateway serves all tenants."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

@@ -1,4 +1,4 @@
-"""A user's typed function as a tool: its spec, and one call to it."""
+"""Turns a user's typed Python function into a tool."""
 
 import inspect
 from base64 import b64encode
@@ -38,9 +38,11 @@ def risk(level: Risk) -> Callable[[F], F]:
 
 
 class Function:
+    """A user's function as a tool. It derives the spec, and validates and runs each call."""
+
     def __init__(self, function: Callable[..., Any], name: str = "") -> None:
         inner, bound = function, set[str]()
-        while isinstance(inner, partial):  # what it binds is not for the model to see or to set
+        while isinstance(inner, partial):  # The model must not see or set bound arguments.
             bound |= inner.keywords.keys()
             inner = inner.func
         name = name or getattr(inner, "__name__", type(inner).__name__)
@@ -71,7 +73,7 @@ class Function:
             valid = self._model.model_validate_json(to_json(arguments))
         except ValidationError as error:
             return Returned(output=f"Not run, for bad arguments: {explain(error)}.", failed=True)
-        except Exception as error:  # of one of the user's own validators
+        except Exception as error:  # One of the user's own validators raised it.
             return self._failure(error)
         values = list(zip(self._parameters, dict(valid).values(), strict=True))
         placed = [value for each, value in values if each.kind is each.POSITIONAL_ONLY]
@@ -87,7 +89,7 @@ class Function:
 
 
 def load(named: Sequence[str | Callable[..., Any]]) -> dict[str, Function]:
-    """By the name of each as a tool."""
+    """Load the functions, and key them by their tool names."""
     loaded: dict[str, Function] = {}
     for function in map(_found, dict.fromkeys(named)):
         if function.spec.name.lower() in map(str.lower, loaded):
@@ -115,7 +117,7 @@ def _found(name: str | Callable[..., Any]) -> Function:
 
 
 def _model_of(parameters: list[inspect.Parameter]) -> type[BaseModel]:
-    """Its fields are numbered, as a parameter may have a name that a field may not."""
+    """Build a model of the arguments. Fields are numbered, as pydantic forbids some names."""
     fields: dict[str, Any] = {}
     for at, each in enumerate(parameters):
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
@@ -139,5 +141,5 @@ def _returned(value: object) -> Returned:
 
 
 def _fitted(text: str) -> str:
-    """With room to spare: the runtime makes the last cut, once it has masked the text."""
+    """Shorten text generously. The runtime makes the final cut, after it has masked secrets."""
     return shorten(well_formed(text), 30 * limits.OUTPUT_CHARS)

@@ -1,4 +1,4 @@
-"""The gateway, behind the same calls as the bus."""
+"""The HTTP and WebSocket client for a gateway."""
 
 import asyncio
 import time
@@ -42,6 +42,8 @@ _NO_SOCKET = "The key has too many WebSockets or requests at the gateway. Close 
 
 
 class Gateway:
+    """Offers the operations on conversations through a gateway, with the same calls as the bus."""
+
     def __init__(self, url: str, api_key: str) -> None:
         self.blobs = _Blobs(self)
         self.keys = _Keys(self)
@@ -154,7 +156,7 @@ class Gateway:
     async def _frames(
         self, path: str, after: int, probe: str, **more: str
     ) -> AsyncGenerator[dict[str, Any]]:
-        """Follows a stream, and takes it up again after the last event whenever it is cut."""
+        """Follow a WebSocket stream, and reconnect after the last event whenever it is cut."""
         throttled = _Throttled()
         while True:
             url = f"{self._url}/api/v1{path}/stream?{urlencode({'after': after} | more)}"
@@ -183,7 +185,7 @@ class Gateway:
         into: IO[bytes] | None = None,
         **how: Any,
     ) -> Any:
-        """Waits out the outage of a gateway that has answered before, and its rate limit."""
+        """Send a request. Retries at a rate limit, and in an outage if the gateway once worked."""
         deadline, throttled = time.monotonic() + patience, _Throttled()
         while True:
             try:
@@ -224,7 +226,7 @@ class Gateway:
 
 
 class _Throttled:
-    """Waits as long as the gateway asks, within our patience."""
+    """Waits as long as Retry-After asks, and gives up once the total wait would be too long."""
 
     def __init__(self) -> None:
         self._waited = 0
@@ -253,6 +255,8 @@ class _Body:
 
 
 class _Keys:
+    """Manages API keys through the gateway."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
@@ -276,6 +280,8 @@ class _Keys:
 
 
 class _Blobs:
+    """Stores and fetches blobs through the gateway."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 

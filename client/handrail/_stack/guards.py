@@ -1,4 +1,4 @@
-"""The policy and the second opinions that the settings name. One that is broken stops the start."""
+"""Loads the security policy and the second opinions. If one is broken, the start fails."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

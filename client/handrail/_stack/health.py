@@ -1,7 +1,7 @@
 """Answers an orchestrator's probes, for any served process.
 
-/alive says only that the event loop turns. A restart would not mend a lost bus, and would cut a
-drain short, so those show only in /ready.
+/alive says only that the event loop is running. A restart would not fix a lost bus, and would cut
+a drain short, so those two conditions show only in /ready.
 """
 
 from collections.abc import AsyncIterator
@@ -15,6 +15,8 @@ from handrail_schemas.errors import HandrailError
 
 @dataclass
 class Health:
+    """The state of a process, from which its readiness probe is answered."""
+
     connection: Connection | None = None
     """Set once every service has started."""
     draining: bool = False

@@ -1,7 +1,7 @@
-"""Runs a user's functions for a conversation and its sub-agents, through nothing but their logs.
+"""Runs a user's functions for a conversation and its sub-agents, communicating only by their logs.
 
 A call is run only after the runtime has claimed it, and after the log shows that this process, and
-no other, has taken it. What is begun for an action ends when that action has its result.
+no other, has taken it. Every task that is started for an action ends when the action has a result.
 """
 
 import asyncio
@@ -39,6 +39,8 @@ async def hosting(station: "AnyStation", conversation: str) -> AsyncIterator[Non
 
 
 class _Host:
+    """Follows one conversation's log, and runs the calls to the user's functions that it finds."""
+
     def __init__(
         self,
         source: "Conversations | Gateway",

@@ -1,4 +1,4 @@
-"""Secrets that are made at first use, and kept in the data folder for their owner's eyes only."""
+"""Keys that are generated at first use and kept in the data folder, readable only by its owner."""
 
 import os
 import secrets
@@ -38,7 +38,7 @@ def api_key(settings: Settings) -> str:
 
 
 def known_api_key(settings: Settings, url: str) -> str:
-    """The key for a client to send. The one made for this machine's gateway stays on it."""
+    """Return the key for a client to send. This machine's generated key goes only to loopback."""
     local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
     if settings.api_key or (local and (settings.home / "keys" / "gateway").exists()):
         return api_key(settings)
@@ -80,7 +80,7 @@ def chain_key(settings: Settings) -> bytes:
 
 
 def automation_key(settings: Settings) -> bytes:
-    """The automation service's, which opens the secrets of webhooks."""
+    """The automation service's private key, which opens the secrets of webhooks."""
     return _private(settings, "automation", settings.automation_key)
 
 

@@ -1,6 +1,7 @@
 """The embedded nats-server: one for each data folder, shared by all who use that folder.
 
-Whoever finds it missing starts it, at first or after a crash. `keeper` stops it after the last.
+A process that finds the server missing starts it, whether at first use or after a crash. The
+`keeper` script stops the server once its last user has gone.
 """
 
 import fcntl
@@ -36,7 +37,7 @@ jetstream {{
 
 
 class EmbeddedServer:
-    """All methods block."""
+    """Starts, finds and leaves the nats-server of a data folder. All methods block."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -45,7 +46,7 @@ class EmbeddedServer:
         self._keeper: subprocess.Popen[bytes] | None = None
 
     def url(self) -> str:
-        """Become a user, see that the server is running, and give its address."""
+        """Register as a user, start the server if it is not running, and return its URL."""
         if self._users is None:
             self._users = open_lock(self._folder / "users.lock")
             fcntl.flock(self._users, fcntl.LOCK_SH)
@@ -67,7 +68,7 @@ class EmbeddedServer:
         raise HandrailError(f"nats-server did not start: {self.last_words()}")
 
     def leave(self) -> None:
-        """Stop being a user. The last one waits until the server has stopped."""
+        """Unregister as a user. The last user waits until the server has stopped."""
         if (users := self._users) is None:
             return
         self._users = None

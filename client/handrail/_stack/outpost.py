@@ -1,4 +1,4 @@
-"""A station for a user who has only a gateway. The services are all somebody else's."""
+"""The client backend that talks to a remote gateway over HTTP."""
 
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import aclosing, asynccontextmanager
@@ -21,6 +21,11 @@ async def open_outpost(settings: Settings, url: str) -> AsyncIterator["Outpost"]
 
 
 class Outpost:
+    """Reaches conversations through a gateway.
+
+    The services run elsewhere, so the methods that would start or manage them do nothing.
+    """
+
     hosting = False
 
     def __init__(self, settings: Settings, gateway: Gateway) -> None:
@@ -34,7 +39,7 @@ class Outpost:
         return KnownSecrets(given, (await self.conversations.saved_fingerprints()).fingerprints)
 
     async def create(self, created: Created) -> str:
-        """What the user has not set is left to the gateway's own settings."""
+        """Create a conversation. The gateway's settings decide whatever the user has not set."""
         chosen = {name.removeprefix("model_") for name in self.settings.model_fields_set}
         chosen |= {"workspace", "upload", "repo", "branch", "unattended"}
         chosen |= {"registered"} if created.registered else set()

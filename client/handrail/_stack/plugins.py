@@ -1,4 +1,4 @@
-"""Finds the user's own functions that the settings name. One that is broken stops the start."""
+"""Imports the user's functions that the settings name. If one is broken, the start fails."""
 
 import pkgutil
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The image's `prepare-bus`: makes, as the operator, what the services may not make themselves."""
+"""The image's `prepare-bus` command, which creates what only the operator's NATS user may."""
 
 import asyncio
 import sys
@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 120  # a new cluster must first find its nodes and elect a le
 
 
 async def prepare_bus(settings: Settings) -> None:
-    """What exists is left as it is."""
+    """Create each tenant's streams, audit consumer and buckets. Existing ones are left alone."""
     for tenant in settings.served_tenants:
         async with open_bus(settings.for_tenant(tenant)) as bus:  # which makes its streams
             await audit.ensure_consumer(bus.log.connection)

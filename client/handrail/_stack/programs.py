@@ -31,11 +31,13 @@ _INSTALLERS = {
 
 
 class MissingProgram(HandrailError):
+    """A required program is not installed, and could not be fetched."""
+
     code = "missing_program"
 
 
 def locate(name: str, home: Path, avoid: Path | None = None) -> str | None:
-    """These run unconfined, so they are never taken from where an agent may have written."""
+    """Find a program. It will run unconfined, so skip folders where an agent may have written."""
 
     def sound(folder: Path) -> bool:
         of_a_project = {".venv", "venv", "node_modules"} & set(folder.parts)
@@ -76,7 +78,7 @@ def find(name: str, home: Path, avoid: Path | None = None) -> str:
 
 
 def find_engine(home: Path) -> str:
-    """Docker's version. Where that stands in for bubblewrap, a failure names both."""
+    """Return Docker's version. If bubblewrap is missing too, the error suggests both."""
     from handrail_runtime.sandboxes import engine
 
     try:

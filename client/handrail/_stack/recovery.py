@@ -6,7 +6,7 @@ from handrail_bus.tasks import apart
 
 
 async def recover(home: Path) -> list[str]:
-    """Gives a sentence about each. When there are none, it costs one directory listing."""
+    """Return a sentence about each recovered operation. With none, this lists just one folder."""
     if not any((home / "journals").glob("*")):
         return []
     from handrail_runtime.changesets.transaction import recover_all

@@ -1,4 +1,4 @@
-"""What a resume changes in a conversation, and how far its new workers trust it. Pure."""
+"""Decides which settings a resume changes, and what its new workers allow. It does no I/O."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from handrail_schemas.summary import settings_of
 
 
 def changes(state: State, settings: Settings, flags: dict[str, Any]) -> SettingsChange:
-    """What the flags name, and the configured model if the conversation's own has failed."""
+    """Return the changes that the flags name. After a model failure, use the configured model."""
     frozen = settings_of(state)
     ours = {k: v for k, v in settings.frozen().items() if k in SettingsChange.model_fields}
     ours["allow_hosts"] = list(dict.fromkeys(frozen.allow_hosts + settings.allow_hosts))
@@ -36,7 +36,7 @@ def changes(state: State, settings: Settings, flags: dict[str, Any]) -> Settings
 
 
 def named(state: State, settings: Settings, flags: dict[str, Any]) -> SettingsChange:
-    """Only what the flags name."""
+    """Return only the changes that the flags name, even after a model failure."""
     return changes(replace(state, failure=None), settings, flags)
 
 

@@ -34,7 +34,7 @@ async def preview(station: AnyStation, state: State, asked: Rewind) -> RewindPre
     log = station.conversations.log
     if station.settings.nats_url or await station.is_served(state):
         return await station.guarded(rewinds.preview(log, state, asked))
-    # Only looking must not move the conversation to a new pool, so a runtime of our own answers.
+    # A preview must not move the conversation to a new pool, so a temporary runtime answers it.
     settings, roots = resuming.terms(state, station.settings)
     post = services.Post(log, settings, new_id(), roots, together=True)
     async with services.runtime(post):
@@ -49,6 +49,6 @@ async def check(station: AnyStation, state: State, asked: Rewind) -> None:
 async def rewind(
     station: AnyStation, state: State, asked: Rewind, see: Callable[[Item], None] = lambda _: None
 ) -> Event:
-    """Gives the `rewound` event."""
+    """Carry out a rewind, and return the `rewound` event."""
     async with seated(station.conversations, state, see) as seat:
         return await station.guarded(seat.rewind(asked, partial(station.staff, state.id)))

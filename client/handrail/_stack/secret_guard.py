@@ -1,7 +1,7 @@
 """Keeps the value of a secret off the log when a person types it.
 
 In prose the value is replaced by its mask. A command or a path is refused instead, because it
-would no longer do what the person gave.
+would no longer do what the person meant.
 """
 
 import asyncio
@@ -29,6 +29,8 @@ _EXACT = {
 
 
 class GuardedConversations(Conversations):
+    """Conversations on the bus that mask or refuse secret values in what a user posts."""
+
     def __init__(
         self, log: Log, data: Path, secrets_key: Callable[[], bytes] | None = None
     ) -> None:
@@ -72,7 +74,7 @@ class GuardedConversations(Conversations):
         return await self._masked_by_fingerprints(text)
 
     async def _masked_by_fingerprints(self, text: str) -> str:
-        """One saved secret must not keep a whole tenant from queueing work for its runtimes."""
+        """Mask without a runtime, so that a saved secret does not stop a tenant queueing work."""
         from handrail_runtime.fingerprints import FingerprintMasker
 
         try:

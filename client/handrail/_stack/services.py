@@ -30,7 +30,7 @@ Running = AbstractAsyncContextManager[None]
 
 @dataclass(frozen=True)
 class Post:
-    """Where a service is put to work."""
+    """What a service is started with: a tenant's log, the settings, and its pool."""
 
     log: Log
     settings: Settings
@@ -42,7 +42,7 @@ class Post:
     listener: socket.socket | None = None
     drain_seconds: float = 0
     tenants: Sequence["Post"] = ()
-    """For the gateway, which is one for all: each tenant's post. By default, only this one."""
+    """Each tenant's context, for the gateway that serves them all. Empty means only this one."""
 
     @property
     def duty(self) -> Duty:

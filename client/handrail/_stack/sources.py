@@ -1,4 +1,4 @@
-"""Where a conversation's files come from, if not from the user's folder: repositories, plugins."""
+"""Sources of a conversation's files other than the user's folder: repositories and plugins."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ _OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # as in
 
 
 def cloning(created: Created, repo: str | None, branch: str | None) -> Created:
-    """No error repeats the URL, as that may hold a token."""
+    """Make the settings clone a repository. No error repeats the URL, which may hold a token."""
     if repo is None:
         raise Invalid("A branch is one of a repository. Name that too, with --repo.")
     if _LOGIN.match(repo := repo.strip()):
@@ -96,7 +96,7 @@ def _packed(
 
 
 def _fetched(source: str, temporary: Path, home: Path) -> Path:
-    """URL#REF:FOLDER, with the user's own git and logins. That runs nothing of the plugin's."""
+    """Fetch URL#REF:FOLDER with the user's own git and logins. None of the plugin's code runs."""
     from handrail_runtime.guidance.front_matter import Broken
 
     url, _, fragment = source.partition("#")

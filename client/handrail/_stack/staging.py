@@ -1,4 +1,4 @@
-"""Large files on their way to or from a user: whole or not at all, and at a pipe's own pace."""
+"""Moves large files to and from a user: atomically for a path, or through a spool for a pipe."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ from handrail_schemas.values import new_id
 
 @contextmanager
 def staged(path: Path, what: str) -> Iterator[IO[bytes]]:
-    """A file for its owner alone, which gets its name only once it is whole and on the disk.
+    """Yield a private file that gets its name only once it is complete and on the disk.
 
     Until then it has no name where the file system allows, so a killed process leaves nothing.
     """
@@ -52,7 +52,7 @@ def spool(home: Path) -> IO[bytes]:
 
 
 async def copy(source: IO[bytes], target: IO[bytes]) -> None:
-    """Past their buffers, whose locks a thread that is stuck on a pipe would hold at exit."""
+    """Copy by file descriptor. A thread stuck on a pipe would hold the buffers' locks at exit."""
 
     def work() -> None:
         with (

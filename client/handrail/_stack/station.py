@@ -1,7 +1,7 @@
-"""A user's place on the bus: for the CLI and the SDK alike.
+"""The client backend that talks directly to NATS, and the functions that open either backend.
 
-With a bus of somebody else's, it is only a client. With the embedded one it also runs workers, in
-a pool of its own, so that two runs at once each keep to their own conversation and settings.
+On an external bus the backend is only a client. On the embedded bus it also runs workers, in a pool
+of its own, so that two simultaneous runs each keep to their own conversation and settings.
 """
 
 import asyncio
@@ -55,7 +55,7 @@ def prepare(
     repo: str | None = None,
     branch: str | None = None,
 ) -> Created:
-    """A new conversation's settings. What can be seen to be wrong is refused before it exists."""
+    """Build a new conversation's settings. Evident mistakes are refused before it is created."""
     path = os.path.abspath(os.path.expanduser(workspace))
     if well_formed(path) != path:
         raise Invalid("The workspace's path is not valid UTF-8. Rename the folder.")
@@ -142,20 +142,22 @@ async def open_station(settings: Settings) -> AsyncIterator["AnyStation"]:
     ):
         station = Station(settings, bus, watchdog, exits)
         if bus.server and await _may_have_lost_events(bus, settings):
-            await station.start_persister()  # which first stops the conversations that lost any
+            await station.start_persister()  # It first stops the conversations that lost events.
         yield station
 
 
 async def _may_have_lost_events(bus: Bus, settings: Settings) -> bool:
     if position := await positions.saved_position(bus.log.connection):
         return await positions.is_lost(bus.log.connection, position)
-    # Then only the database can tell, as in a data folder of the first release.
+    # With no saved position, as in a data folder of the first release, only the database can tell.
     database = services.database(settings)
     has_database = not isinstance(database, Path) or database.exists()
     return has_database and await bus.log.last_seq() > 0
 
 
 class Station:
+    """Reaches conversations over NATS, and starts workers for them on the embedded bus."""
+
     def __init__(
         self, settings: Settings, bus: Bus, watchdog: asyncio.Task[None], exits: AsyncExitStack
     ) -> None:
@@ -171,7 +173,7 @@ class Station:
         self._exits = exits
 
     async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
-        """Adds the tenant's saved secrets. Only the embedded bus's own process can open them."""
+        """Add the saved secrets: their values on the embedded bus, or else their fingerprints."""
         if not self._bus.server:
             known = await SavedFingerprints(self._bus.log).current()
             return KnownSecrets(given, known.fingerprints)
@@ -181,7 +183,7 @@ class Station:
         return KnownSecrets({**given, **opened})
 
     async def guarded(self, work: Awaitable[T]) -> T:
-        """Do `work`, but do not wait for ever on an embedded server that cannot go on."""
+        """Await `work`, but raise if the embedded server fails first."""
         task = asyncio.ensure_future(work)
         try:
             await asyncio.wait([task, self._watchdog], return_when=asyncio.FIRST_COMPLETED)
@@ -200,7 +202,7 @@ class Station:
         return conversation
 
     async def new_pool(self) -> str:
-        """The workers for new conversations: our own from now on, or else those of the bus."""
+        """Return the pool for new conversations. On the embedded bus, this starts its workers."""
         return await self._start_workers(self.settings, None) if self._bus.server else SHARED_POOL
 
     async def is_served(self, state: State) -> bool:
@@ -210,7 +212,7 @@ class Station:
         return await queries.missing(self._bus.log.connection, settings_of(state).pool, WORKERS)
 
     async def is_orphan(self, state: State) -> bool:
-        """Whether the run that served it has ended, so that it is for this one to take on."""
+        """Whether the process that served the conversation has ended, so this one may adopt it."""
         private = settings_of(state).pool != SHARED_POOL
         return private and not await self.is_served(state)
 
@@ -226,7 +228,7 @@ class Station:
             await self.conversations.post(conversation, Resume())
 
     async def staff(self, conversation: str) -> None:
-        """See to it that a conversation has workers, without setting it going."""
+        """Make sure that a conversation has workers, without resuming it."""
         if pool := await self._other_pool(await self.conversations.load(conversation)):
             await self.conversations.post(conversation, Resume(pool=pool, hold=True))
 
@@ -239,18 +241,20 @@ class Station:
 
     async def interrupt_orphan(self, state: State) -> None:
         """Stand in for a run that was killed, for as long as it takes to stop its command."""
-        post = services.Post(self._bus.log, self.settings, settings_of(state).pool, together=True)
-        await self._exits.enter_async_context(services.runtime(post))
+        pool = settings_of(state).pool
+        context = services.Post(self._bus.log, self.settings, pool, together=True)
+        await self._exits.enter_async_context(services.runtime(context))
         await self._wind_down(state.id, WIND_DOWN_SECONDS + 2 * LEASE_SECONDS)
 
     async def start_persister(self) -> None:
-        """For queries, unless the bus is somebody else's and has its own."""
+        """Start a persister to answer queries. An external bus has its own."""
         if self._bus.server and not self._persisting:
-            post, self._persisting = services.Post(self._bus.log, self.settings), True
-            await self._exits.enter_async_context(services.persister(post))
+            self._persisting = True
+            context = services.Post(self._bus.log, self.settings)
+            await self._exits.enter_async_context(services.persister(context))
 
     async def prune(self) -> "Pruned | None":
-        """None where that is left to the operator."""
+        """Prune the bus. Returns None if only the operator's NATS user may do so."""
         from handrail_bus.pruning import prune
 
         if self._bus.log.connection.limited:
@@ -261,13 +265,13 @@ class Station:
         return self.settings.for_conversation(**given)
 
     async def _start_workers(self, settings: Settings, roots: Sequence[Path] | None) -> str:
-        post = services.Post(self._bus.log, settings, new_id(), roots, together=True)
+        context = services.Post(self._bus.log, settings, new_id(), roots, together=True)
         leaving = asyncio.Event()
 
         async def persist() -> None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(leaving.wait(), PERSISTER_DELAY_SECONDS)
-            async with services.persister(post):
+            async with services.persister(context):
                 await leaving.wait()
 
         async def flush(task: asyncio.Task[None]) -> None:
@@ -277,12 +281,12 @@ class Station:
 
         self._exits.push_async_callback(flush, asyncio.create_task(persist()))
         for start in (services.security, services.runtime, services.agent):
-            await self._exits.enter_async_context(start(post))
+            await self._exits.enter_async_context(start(context))
         self.hosting = True
-        return post.pool
+        return context.pool
 
     async def _wind_down(self, conversation: str, seconds: float = WIND_DOWN_SECONDS) -> None:
-        """Our workers are about to stop. Let the log say so, and a running command end."""
+        """Before this process's workers stop, record an interrupt and let a running command end."""
         with suppress(HandrailError, TimeoutError):
             async with asyncio.timeout(seconds):
                 state = await self.conversations.load(conversation)
@@ -297,7 +301,7 @@ class Station:
                         await anext(items)
 
     async def _pause_children(self, state: State) -> None:
-        """The sub-agents wait for a person, so they are kept for a later `resume`."""
+        """Pause the sub-agents, which wait for a person, so that a later `resume` can continue."""
         if any(child.status in ("running", "queued") for child in state.current_children):
             await self.conversations.post(state.id, Pause())
             async with aclosing(self.conversations.watch(state)) as items:

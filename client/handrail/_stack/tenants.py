@@ -1,4 +1,4 @@
-"""Puts services to work for each tenant that the settings name, and keeps their folders apart."""
+"""Starts services for each tenant that the settings name, and keeps their folders apart."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -22,7 +22,7 @@ async def open_buses(settings: Settings) -> AsyncIterator[list[Bus]]:
 
 
 def staff(name: str, posts: Sequence[Post], settings: Settings) -> list[Running]:
-    """One of the service for each tenant's post, but one gateway for all."""
+    """Return one instance of the service for each tenant, but a single gateway for all."""
     if name == "gateway":
         return [SERVICES[name](replace(posts[0], settings=settings, tenants=posts))]
     if name == "runtime" and settings.shared:

@@ -1,4 +1,4 @@
-"""What must stay out of the upload of a user's folder."""
+"""Builds the masker that keeps secrets out of the upload of a user's folder."""
 
 import asyncio
 from functools import partial
@@ -14,7 +14,7 @@ from handrail_schemas.masking_query import KnownSecrets
 
 
 async def upload_masker(settings: Settings, folder: Path, secrets: KnownSecrets) -> Masker:
-    """For the given secrets, the folder's credentials, and what runs in that folder have had."""
+    """Cover the given secrets, the folder's credentials, and the secrets of earlier runs there."""
     history = FolderHistory(settings.home, settings.tenant, partial(keys.secrets_key, settings))
     found = await asyncio.to_thread(scan, folder, settings.home)
     given, fingerprints = secrets

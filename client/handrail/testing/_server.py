@@ -74,11 +74,15 @@ class ScriptedModel:
 
 
 class _Server(ThreadingHTTPServer):
+    """An HTTP server that holds the function which answers each request."""
+
     request_queue_size = 1024
     answer: Callable[[dict[str, Any], Message], Reply | Fault]
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Sends a scripted reply or fault in the Chat Completions format."""
+
     server: _Server
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -148,7 +152,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _replies(request: dict[str, Any]) -> int:
-    """Also those that were summarized away, as far as the ids of later calls tell."""
+    """Count the replies so far, including summarized ones as far as later call ids reveal them."""
     replies = [message for message in request["messages"] if message.get("role") == "assistant"]
     for back, reply in enumerate(reversed(replies), 1):
         for call in reply.get("tool_calls") or ():

@@ -1,4 +1,4 @@
-"""What strict providers refuse in a Chat Completions history."""
+"""Finds the mistakes in a Chat Completions history that strict providers refuse."""
 
 import json
 import re

@@ -33,11 +33,11 @@ BUILT_IN = {
 
 
 def load(name: str, source: str | None, home: Path) -> tuple[str, Benchmark]:
-    """Gives what reports call it, too."""
+    """Return the benchmark's label for reports, and the benchmark."""
     where = Path(os.path.realpath(os.path.expanduser(source))) if source else None
     if where and not where.exists():
         raise Invalid(f"There is no {source}. Name the file or folder that has the tasks.")
-    if source and where and where.is_file():  # what belongs to a link may lie beside it
+    if source and where and where.is_file():  # A link's companion files may lie beside the link.
         named = Path(os.path.expanduser(source))
         where = named.parent.resolve() / named.name
     cache = home / "evaluations" / ".cache"

@@ -1,4 +1,4 @@
-"""Gets releases through the user's own pip, and so from whichever index that is set to use."""
+"""Downloads Python packages with the user's own pip, and so from the index that pip is set to."""
 
 import importlib.util
 import shutil
@@ -15,7 +15,7 @@ from handrail_schemas.limits import CLONE_SECONDS
 
 
 def fetched(cache: Path, requirement: str, sha256: str, source: bool = False) -> Path:
-    """A folder with the files of a wheel, or of a source package. pip checks the digest first."""
+    """Return a folder with the files of a wheel or a source package. pip checks the digest."""
     folder = cache / sha256
     with locked(cache / f"{sha256}.lock"):
         if not folder.exists():

@@ -12,11 +12,13 @@ from handrail._eval.benchmarks.reading import confine, own_text, rows
 from handrail_schemas.errors import Invalid
 
 WITHHELD = "?"
-"""Each answer of the test split."""
+"""The placeholder that the test split has in place of each answer."""
 _MARK = re.compile(r"[*_]*final answer[*_]*\s*:(?:\*\*|__)?", re.IGNORECASE)
 
 
 class Gaia(Benchmark):
+    """Reads GAIA's questions from its metadata.jsonl, and scores the agent's final answers."""
+
     def tasks(self) -> Iterator[Task]:
         if self.source is None:
             raise Invalid("Name GAIA's metadata.jsonl, or its folder: handrail eval run gaia PATH")
@@ -24,7 +26,7 @@ class Gaia(Benchmark):
         for row in rows(path):
             if "/" in (name := row.text("file_name", "")):
                 raise Invalid(f"The file_name of {row.where} must be that of a file beside it.")
-            attached = f"\n\n{own_text('gaia-file.txt', name=name)}" * bool(name)
+            attached = f"\n\n{own_text('gaia-file.txt', name=name)}" if name else ""
             prompt = own_text("gaia.txt", question=row.text("Question") + attached)
             data = row.text("Final answer"), _attachment(path, name) if name else None
             yield Task(row.text("task_id"), prompt, data)
@@ -47,7 +49,11 @@ class Gaia(Benchmark):
 
 
 def _attachment(answers: Path, name: str) -> Path:
-    """In Hugging Face's cache both are links, to files in one folder that have other names."""
+    """Find the file that is attached to a question.
+
+    In Hugging Face's cache, the answers and the attachment are both links to files that share a
+    folder and have other names.
+    """
     folders = answers.parent, answers.resolve().parent
     path = next((each / name for each in folders if (each / name).exists()), answers.parent / name)
     confine(path, *folders)
@@ -57,7 +63,7 @@ def _attachment(answers: Path, name: str) -> Path:
 
 
 def final_answer(message: str) -> str:
-    """The line after the last mark, or without one all that was said."""
+    """Return the line after the last "final answer:", or the whole message if there is none."""
     *before, last = _MARK.split(message)
     return last.strip().partition("\n")[0].strip("* \t\r") if before else last.strip()
 

@@ -1,8 +1,9 @@
 """MiniWoB++: small web pages, each of which sets a task and rewards it.
 
-The reward is the page's own. The page keeps that of its first episode and shows it in its title,
-which the runtime puts on the log. The agent has only the browser, which runs no code of its own,
-and it fails if it opens any other address: that could be the page's source, or a forgery.
+The page computes the reward. It keeps the reward of its first episode and shows it in its title,
+which the runtime records on the log. The agent has only the browser tool, which runs none of the
+agent's code. The agent fails if it opens any other address, because that could be the page's
+source or a forged page.
 """
 
 import re
@@ -23,6 +24,8 @@ WHEEL = "miniwob==1.1.0", "297006e84219d56ad037e843527ed773a4a82509dc43b6031ec4a
 
 
 class MiniWob(Benchmark):
+    """Makes a task of each page of MiniWoB++, and scores it by the page's reward."""
+
     def tasks(self) -> Iterator[Task]:
         if self.source:
             raise Invalid("miniwob fetches its own pages, and takes no file. Choose with --task.")
@@ -71,7 +74,7 @@ def judge(url: str, events: Sequence[Event]) -> Score:
 
 
 def _addresses(call: Call) -> set[str] | None:
-    """None unless it is a call that the browser takes."""
+    """Return the URLs that a call opens, or None if it is not a valid browser call."""
     with suppress(Invalid):
         if isinstance(tool := tools.parse(call), tools.Browser):
             return {step.arguments["url"] for step in tool.steps() if "url" in step.arguments}
@@ -79,7 +82,10 @@ def _addresses(call: Call) -> set[str] | None:
 
 
 def _tabs(output: str) -> list[str]:
-    """They come first, or after one line on what failed. Further down is the page's own text."""
+    """Return the lines that list the browser's tabs.
+
+    They come first, or after one line about a failure. Anything later is the page's own text.
+    """
     parts = output.split("\n\n")[:2]
     head = next((part for part in parts if part.startswith("Tab 0")), "")
     return [line for line in head.split("\n") if line.startswith("Tab ")]

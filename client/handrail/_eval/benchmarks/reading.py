@@ -1,4 +1,4 @@
-"""Reads what benchmarks are given: files of tasks, and Handrail's own texts."""
+"""Reads a benchmark's inputs: files of tasks, and the texts that are bundled with Handrail."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def text_of(path: Path) -> str:
 
 
 def confine(path: Path, *folders: Path) -> None:
-    """Tasks come from strangers, and a link would hand them any file of this machine."""
+    """Refuse a link that leaves `folders`. Tasks are untrusted, and could read any file by one."""
     real = Path(os.path.realpath(path))
     if not any(real.is_relative_to(folder.resolve()) for folder in folders):
         raise Invalid(f"{path} is a link that leads out of the tasks. Put a copy in its place.")
@@ -37,7 +37,7 @@ def confine(path: Path, *folders: Path) -> None:
 
 @dataclass(frozen=True)
 class Row:
-    """A task as a file has it. A field is found in any letter case, with a space or a `_`."""
+    """One record of a task file. Field names match in any letter case, with a space or a `_`."""
 
     where: str
     fields: dict[str, Any]
@@ -54,7 +54,7 @@ class Row:
 
 
 def rows(path: Path) -> Iterator[Row]:
-    """JSON lines, or one list."""
+    """Yield the records of a file that holds JSON lines or one JSON list."""
     if path.suffix.lower() == ".parquet" or path.is_dir():
         raise Invalid(f"{path} is not a JSON file. Export the tasks as JSON or JSON lines.")
     for number, value in enumerate(_values(path), 1):

@@ -24,6 +24,8 @@ PARTS = INSTRUCTION, CHECK, SETUP, "task.toml", "files", "tests"
 
 
 class Options(BaseModel):
+    """The settings in a task's task.toml."""
+
     image: str | None = None
     workspace: str = DEFAULT_WORKSPACE
     seconds: Annotated[float, Field(gt=0, le=TIMEOUT_SECONDS)] = EVAL_SCRIPT_SECONDS
@@ -31,12 +33,14 @@ class Options(BaseModel):
 
 @dataclass(frozen=True)
 class Folder:
+    """The files and settings of one shell task."""
+
     parts: dict[str, Path]
-    """By their names in lower case."""
+    """The folder's entries, by their names in lower case."""
     options: Options
 
     def script(self, name: str, more: dict[str, bytes | Path]) -> Script:
-        """A shell cannot read the line endings and encodings of Windows."""
+        """Load a script, converting Windows line endings and encodings, which shells reject."""
         code = read_whole(self.parts[name], EVAL_HIDDEN_BYTES)
         if b"\r\n" in code or code.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
             code = decode(code).encode()
@@ -45,6 +49,8 @@ class Folder:
 
 
 class Shell(Benchmark):
+    """Makes a task of each folder, and scores it by the exit status of its check.sh."""
+
     def tasks(self) -> Iterator[Task]:
         if self.source is None or not self.source.is_dir():
             raise Invalid("Name the folder that has the tasks: handrail eval run shell DIR")

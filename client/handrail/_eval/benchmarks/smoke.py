@@ -24,6 +24,8 @@ CHECK = f"python3 -c 'import tomllib' || exit {CANNOT_TELL}; python3 -I check.py
 
 
 class Bug(BaseModel):
+    """A bug, with the release that has it, the release that fixes it, and the tests to run."""
+
     package: str
     before: Pin
     after: Pin
@@ -37,6 +39,8 @@ class Bug(BaseModel):
 
 
 class Catalogue(BaseModel):
+    """The contents of smoke.toml: the pinned dependencies and the bugs."""
+
     wheels: dict[str, Pin]
     bugs: dict[str, Bug]
 
@@ -45,6 +49,8 @@ CATALOGUE = Catalogue(**tomllib.loads(own_text("smoke.toml")))
 
 
 class Smoke(Benchmark):
+    """Makes a task of each bug in the catalogue, and scores it by the fixed release's tests."""
+
     def tasks(self) -> Iterator[Task]:
         if self.source:
             raise Invalid("smoke fetches its own tasks, and takes no file. Choose with --task.")
@@ -60,7 +66,7 @@ class Smoke(Benchmark):
         for wheel in self._wheels(bug):
             shutil.copytree(wheel, folder / ".deps", dirs_exist_ok=True)
         (folder / ".gitignore").write_text("__pycache__/\n.pytest_cache/\n")
-        self.release(bug, bug.after)  # before anything is paid for that could not be scored
+        self.release(bug, bug.after)  # Fetch the tests now, before paying for an unscorable run.
 
     def depends_on(self, task: Task) -> tuple[object, object]:
         bug: Bug = task.data

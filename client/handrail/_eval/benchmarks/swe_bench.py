@@ -32,6 +32,8 @@ _STEERS_TESTS = re.compile(
 
 
 class Ungraded(Benchmark):
+    """Collects the agent's patch for each SWE-bench instance, without grading it."""
+
     def tasks(self) -> Iterator[Task]:
         if self.source is None:
             raise Invalid("Name the file of instances: handrail eval run swe-bench FILE")
@@ -59,6 +61,8 @@ class Ungraded(Benchmark):
 
 
 class Graded(Ungraded):
+    """Grades each patch with the official `swebench` program."""
+
     def tasks(self) -> Iterator[Task]:
         instead = "or run swe-bench-ungraded for the predictions alone."
         for task in super().tasks():
@@ -96,14 +100,17 @@ class Graded(Ungraded):
 
 
 def without_test_hooks(patch: str) -> tuple[str, list[str]]:
-    """The official tests would obey these files. Gives the first lines of the parts dropped."""
+    """Drop the files that could steer the official tests.
+
+    Returns the remaining patch, and the first line of each part that was dropped.
+    """
     parts = [(part, part.partition("\n")[0]) for part in _HEAD.split(patch)]
     kept = "".join(part for part, head in parts if not _STEERS_TESTS.search(head))
     return kept, [head for _, head in parts if _STEERS_TESTS.search(head)]
 
 
 def _image(id: str) -> str:
-    """As the official images are named."""
+    """Return the name of the official image for an instance."""
     return f"swebench/sweb.eval.x86_64.{id.lower().replace('__', '_1776_')}:latest"
 
 

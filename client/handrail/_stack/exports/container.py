@@ -1,4 +1,4 @@
-"""The export file: a ZIP archive of JSON lines and blobs. A stored format. It blocks."""
+"""The stored format of an export: a ZIP archive of JSON lines and blobs. All calls here block."""
 
 import zipfile
 import zlib
@@ -32,18 +32,22 @@ Line = TypeVar("Line", bound=BaseModel)
 
 
 class About(BaseModel):
+    """The contents of export.json, which lists what an export holds."""
+
     format: Literal[1]
     release: str
     made_at: AwareDatetime
     conversations: Annotated[list[Name], Field(min_length=1)]
-    """The one that was exported, and then its sub-agents."""
+    """The conversation that was exported, and then its sub-agents."""
     missing: list[Digest] = Field(default_factory=list)
     """Blobs that events name, and that the bus did not have."""
     snapshots: Annotated[dict[Digest, Digest], Field(max_length=EXPORT_SNAPSHOTS)]
-    """For each that an event names, one of the same files that needs only what is in here."""
+    """Maps each snapshot that an event names to an equal one that needs only the export's blobs."""
 
 
 class Writer:
+    """Writes the parts of an export's ZIP file, within the size limits."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._zip = zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
         self._size, self._room = 0, HISTORY_BYTES
@@ -72,7 +76,7 @@ class Writer:
 
 
 class Reader:
-    """Each method raises Invalid for what is wrong with the file."""
+    """Reads the parts of an export's ZIP file. Each method raises Invalid if the file is bad."""
 
     def __init__(self, file: IO[bytes]) -> None:
         file.seek(0)
@@ -122,7 +126,7 @@ class Reader:
 
 
 class _Wary:
-    """zipfile reads its index at one stroke, however large that says it is."""
+    """Refuses huge reads, because zipfile reads an index at once, whatever size that claims."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -151,7 +155,7 @@ def _reading(why: str) -> Iterator[None]:
 
 
 def _room_after(room: int, size: int) -> int:
-    """For writing as for reading, so that no export is made that cannot be opened."""
+    """Return the room left for logs. Writing has the same limit, so every export can be read."""
     if size > room:
         raise Invalid(f"The export's logs are over {HISTORY_BYTES // MIB} MiB.")
     return room - size

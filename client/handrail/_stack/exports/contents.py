@@ -16,7 +16,10 @@ from handrail_schemas.payloads import Created
 
 
 async def blobs_of(blobs: heritage.Readable, logs: Iterable[list[Event]]) -> dict[str, Sort]:
-    """Oldest first, with those of the inherited history, and without secrets."""
+    """Return the blobs that the logs and their inherited history name, oldest first.
+
+    Secrets are left out.
+    """
     found = dict[str, Sort]()
     for events in logs:
         counted = [event for event in events if not event.void]

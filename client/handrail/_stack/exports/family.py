@@ -21,6 +21,8 @@ _ENDED = ("idle", "finished", "stuck", "error")
 
 @dataclass(frozen=True)
 class Fork:
+    """The fork that one conversation of an export will become."""
+
     id: str
     workspace: str
     files: str
@@ -33,7 +35,7 @@ async def plan_import(
     snapshots: Mapping[str, str],
     blobs: heritage.Sink,
 ) -> list[Fork]:
-    """Each parent comes before its sub-agents."""
+    """Plan a fork for each conversation. Each parent comes before its sub-agents."""
     ids = {old: new_id() for old in histories}
     points = {old: await _end_of(history, snapshots, ids) for old, history in histories.items()}
     below = defaultdict[str | None, list[str]](list)
@@ -77,7 +79,7 @@ async def _end_of(
 
 
 def _with_new_ids(event: Event, ids: Mapping[str, str]) -> Event:
-    """A report on a sub-agent is to lead to the conversation that the sub-agent has become."""
+    """Point a report on a sub-agent at the conversation that the sub-agent has become."""
     old = event.payload.get("conversation")
     if event.kind == "child" and isinstance(old, str) and old in ids:
         return with_payload(event, event.payload | {"conversation": ids[old]})
@@ -85,7 +87,7 @@ def _with_new_ids(event: Event, ids: Mapping[str, str]) -> Event:
 
 
 def _report(reports: Mapping[str, Child], id: str, end: timeline.Point) -> Child:
-    """A fork waits to be set going, so no sub-agent is at work or asks for anything."""
+    """Build a sub-agent's report. A fork starts idle, so no sub-agent is running or asking."""
     state, settings = end.state, settings_of(end.state)
     report = reports.get(id) or reports.get(state.id)
     if report is None:

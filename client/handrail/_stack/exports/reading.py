@@ -1,4 +1,4 @@
-"""Checks an export, and makes conversations of it."""
+"""Verifies an export, and imports its conversations."""
 
 import sys
 from collections import deque
@@ -35,19 +35,21 @@ from handrail_schemas.values import digest
 
 @dataclass(frozen=True)
 class _Checked:
+    """The result of checking an export, with what an import of it needs."""
+
     report: Verification
     histories: Mapping[str, Sequence[timeline.Generation]] = field(default_factory=dict)
     """For each conversation, what it has inherited and then its own log."""
     blobs: Sequence[str] = ()
-    """Those to store, each after all that it names."""
+    """The blobs to store. Each comes after all the blobs that it names."""
     gap: Fault | None = None
-    """It fails a verification, but what is left can still be imported."""
+    """Something is missing. That fails a verification, but the rest can still be imported."""
 
 
 async def verify(
     file: IO[bytes], home: Path, kept: Sequence[Head] = (), keys: Sequence[str] = ()
 ) -> Verification:
-    """Raises Invalid if it is not whole. An event that was tampered with is in the report."""
+    """Verify an export. A damaged file raises Invalid, and a tampered event is in the report."""
     checked = await _check(await in_thread(Reader, file), home, kept, keys)
     return checked.report.model_copy(update={"fault": checked.gap or checked.report.fault})
 
@@ -124,7 +126,7 @@ async def _history(blobs: "_From", log: list[Event]) -> list[timeline.Generation
 
 
 def _gap(logs: Sequence[list[Event]], missing: set[str]) -> Fault | None:
-    """Nobody signs the lists in `export.json`, so only events can say what ought to be there."""
+    """Find what the export lacks. `export.json` is unsigned, so only events say what belongs."""
     ids = {events[0].conversation_id for events in logs}
     for event in (event for events in logs for event in events if not event.void):
         child = content(event)
@@ -167,7 +169,7 @@ def _fault(event: Event, what: Literal["changed", "incomplete"]) -> Fault:
 
 
 def _unjudged(event: Event) -> Event:
-    """Unless it stands for a message that could not be read."""
+    """Clear the event's `void` mark, unless the event stands for an unreadable message."""
     unreadable = event.payload.keys() == {"raw"} and event.idempotency_key.startswith("sha256:")
     return event if unreadable else event.model_copy(update={"void": None})
 
@@ -200,6 +202,8 @@ async def _check_files(blobs: "_From", snapshots: dict[str, str], home: Path) ->
 
 
 class _From:
+    """Reads blobs from an export, through the interface of a blob store."""
+
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
@@ -208,7 +212,7 @@ class _From:
 
 
 class _Held(list[bytes]):
-    """Blobs that wait until nothing more can be refused."""
+    """Holds new blobs in memory until the import has passed every check."""
 
     async def put(self, data: bytes) -> str:
         self.append(data)

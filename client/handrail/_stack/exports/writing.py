@@ -47,7 +47,7 @@ async def export(source: Conversations, conversation: str, home: Path, file: IO[
 
 
 async def _add_log(source: Conversations, id: str, writer: Writer) -> list[Event]:
-    """As far as it is signed, which is at least as far as it went when this began."""
+    """Write the signed part of a log, which covers at least the events present at the call."""
     said = await source.attested(id)
     events = [event async for event in source.read(State(id)) if event.seq <= said.position]
     entries = await in_thread(list, map(chain.entry, events))
@@ -62,7 +62,7 @@ async def _add_log(source: Conversations, id: str, writer: Writer) -> list[Event
 async def _add_files(
     source: Conversations, snapshots: list[str], home: Path, writer: Writer
 ) -> dict[str, str]:
-    """Packed anew, as a snapshot may build on those of earlier conversations in its folder."""
+    """Repack the snapshots, because one may build on those of other conversations in its folder."""
     anew, links = dict[str, str](), shipping.Chain()
     with scratch_store(home) as store:
         for name in snapshots:
@@ -74,6 +74,8 @@ async def _add_files(
 
 
 class _Into:
+    """Writes blobs to an export, through the interface of a blob store."""
+
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
 
