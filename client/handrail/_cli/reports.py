@@ -75,9 +75,10 @@ def comparison(found: Comparison) -> list[str]:
     points = "{:+.1f} points (95%: {:+.1f} to {:+.1f})".format(
         *(100 * each for each in (gain.value, gain.low, gain.high))
     )
+    tasks = wording.count(found.tasks, "task")
     lines += [
         "",
-        f"{second.name} against {first.name}: {points}, on {wording.count(found.tasks, 'task')}.",
+        f"{second.name} against {first.name}: {points}, on {tasks}.",
         f"Better on {len(found.better):,}, worse on {len(found.worse):,}: "
         f"p = {found.p_value:.2g} by the sign test.",
     ]
