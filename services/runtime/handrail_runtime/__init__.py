@@ -1,8 +1,9 @@
-"""Allowed action → sandbox → observation. Private to Handrail.
+"""The runtime runs allowed actions in sandboxes and reports the results. Private to Handrail.
 
-The worker (`service`) checks verdicts and claims actions. The sandboxes belong to another process,
-the `supervisor`, so that they outlive any worker. A sandbox begins with only shells (`inside`);
-the `tools` drive those from the supervisor, and touch no file of the workspace themselves.
+The code is laid out by process. The `worker` checks verdicts, claims actions and records each
+conversation's files as checkpoints. The `supervisor` is a separate process that owns the sandboxes,
+so that they outlive any worker. The two talk through `protocol`.
 
-The worker also has `custody` of each conversation's files, which it keeps safe as `checkpoints`.
+The `backends` describe how to start a sandbox. A new sandbox runs only shells (`in_sandbox`). The
+tools' executors drive those shells from the supervisor, and do not write to the workspace directly.
 """

@@ -16,7 +16,7 @@ from handrail_schemas.subjects import is_name
 
 RETRY_SECONDS = 5
 _FOLDERS = ("sandboxes", "copies", LOCAL_COPIES, "journal")
-"""The name of each entry in these begins with a tenant and a conversation."""
+"""Each entry in these folders has a name that begins with a tenant and a conversation."""
 
 
 async def clean_up(data: Path, tenant: str, conversations: Sequence[str]) -> None:
@@ -29,7 +29,7 @@ async def clean_up(data: Path, tenant: str, conversations: Sequence[str]) -> Non
 
 
 async def keep_cleaning_up(log: Log, data: Path) -> None:
-    """Begins with the conversations that were deleted while this runtime was not running."""
+    """Clean up after each deletion, first after those that this runtime was not running for."""
     while True:
         try:
             after = await log.last_seq(None, deletions.KIND)

@@ -1,4 +1,4 @@
-"""What a runtime is told by its operator."""
+"""The settings that an operator gives to a runtime."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +12,11 @@ from handrail_schemas.policy import Policy
 
 @dataclass(frozen=True)
 class RuntimeConfig:
+    """The operator's settings for one runtime worker."""
+
     data: Path
     verdict_key: Callable[[], bytes]
-    """Gives the security service's public key."""
+    """Returns the security service's public key."""
     find_program: Callable[[str, Path], str]
     roots: Sequence[Path] | None
     """The folders that conversations may use. None allows any: the user is the operator."""
@@ -24,7 +26,7 @@ class RuntimeConfig:
     policy_file: Path | None
     vault: VaultConfig
     guidance_home: Path | None = None
-    """Stands for the home folder, where a user keeps skills and agent types."""
+    """The folder to treat as the home folder, where a user keeps skills and agent types."""
     images: Sequence[str] = ()
-    """Patterns of those that conversations may use. Without any, Docker is not used."""
+    """Patterns for the images that conversations may use. With none, Docker is not used."""
     agents: Mapping[str, OutsideAgent] = field(default_factory=dict)

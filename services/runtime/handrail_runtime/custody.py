@@ -1,7 +1,8 @@
-"""One conversation's files on this host: finding them, recording them, and bringing them back.
+"""Finds, records and restores one conversation's files on this host.
 
-The folder itself is used for as long as the runtime that has the work can see it. Otherwise the
-work goes on in a copy, for good. Only a rewind puts anything back in a user's folder.
+The user's own folder is used for as long as the runtime that has the work can see it. Otherwise the
+conversation moves permanently to a copy, which is restored from its last checkpoint. Only a rewind
+restores files into a user's folder.
 """
 
 import asyncio
@@ -38,30 +39,32 @@ _UNSETTLING = ("message", "resume", "restored", "takeover", "release", "rewind")
 
 
 class WorkspaceChanged(BadWorkspace):
-    """In mid-run, the workspace's path has stopped leading to the folder that it led to."""
+    """The workspace's path stopped leading to the same folder in the middle of a run."""
 
 
 class Custody:
+    """Keeps one conversation's files on this host in step with the checkpoints on its log."""
+
     def __init__(
         self, session: Session, disk: Disk, data: Path, roots: Sequence[Path] | None, may_move: bool
     ) -> None:
-        """Unless `may_move`, a folder that has gone is an error, and no reason to use a copy."""
+        """If the folder is gone, the work moves to a copy with `may_move`, and fails without."""
         self._session, self._files = session, session.state.files
         self._disk, self._data, self._roots, self._may_move = disk, data, roots, may_move
         self._folder: Path | None = None
         self._chain: Chain = []
         self._surveyed = False
         self._screen: Screen | None = None
-        """That of the last checkpoint."""
+        """The filter that the last checkpoint was made with."""
         self._identity = ""
-        """Of the user's folder, from when it was found until a person steps in."""
+        """The id of the user's folder, kept from when it was found until a person steps in."""
         self._had_portal = False
         self._known_attributor: Attributor | None = None
         self._restoring: tuple[str, asyncio.Task[tuple[str, dict[str, str]]]] | None = None
 
     def see(self, event: Event) -> None:
         if event.kind in _UNSETTLING and event.actor != "agent":
-            self._folder, self._surveyed = None, False  # a person may have been at the files
+            self._folder, self._surveyed = None, False  # a person may have changed the files
             if event.kind != "message":
                 self._identity = ""
         if self._is_between_turns:
@@ -109,7 +112,7 @@ class Custody:
         return await self._disk.patch(folder, old, new)
 
     async def folder(self) -> Path:
-        """Where the files are on this host, once they are."""
+        """Return the workspace's folder on this host, restoring it first if necessary."""
         if self._folder and Path(os.path.realpath(self._folder)) != self._folder:
             self._folder = None  # a link has taken its place, and may lead out of the roots
         if self._folder and not self._folder.is_dir():
@@ -124,7 +127,7 @@ class Custody:
         return self._folder
 
     def changed(self, screen: Screen) -> bool:
-        """Whether a checkpoint is called for. It costs microseconds."""
+        """Whether a new checkpoint is needed. The check costs microseconds."""
         if not self._enabled:
             return False
         if self._folder is None or not self._has_latest:
@@ -132,7 +135,7 @@ class Custody:
         return self._disk.tracker(self._folder, screen).differs_from(self._chain)
 
     async def survey(self, screen: Screen) -> None:
-        """Before an action, record what others have changed, so that it is not the action's."""
+        """Record others' changes before an action, so that they are not attributed to it."""
         if not self._enabled:
             return
         folder = await self.folder()
@@ -157,7 +160,7 @@ class Custody:
             self._disk.watch_jobs(self._session.state.id)
 
     def note_job(self) -> None:
-        """Something was left running in the sandbox, such as a portal's editor."""
+        """Note that a process, such as a portal's editor, was left running in the sandbox."""
         if self._enabled and (folder := self._folder or self.here):
             self._attributor(folder).note_job()
             self._disk.watch_jobs(self._session.state.id)
@@ -171,7 +174,7 @@ class Custody:
     async def save(
         self, screen: Screen, last: bool = False, changed_by: ChangedBy | None = None
     ) -> None:
-        """With `changed_by`, the caller vouches for who made the changes."""
+        """Record a checkpoint. With `changed_by`, the caller vouches for who made the changes."""
         folder, files = await self.folder(), self._files
         if not self._surveyed:
             await in_thread(recover_all, self._data)
@@ -231,7 +234,7 @@ class Custody:
     def has_late_changes(self) -> bool:
         """Whether a job or a portal may have changed a file since the last checkpoint.
 
-        What a user does in their own folder while the agent rests is left for the next turn.
+        What a user does in their own folder while the agent is idle is left for the next turn.
         """
         if (folder := self._own_folder()) is None:
             return False
@@ -243,7 +246,7 @@ class Custody:
         return bool(self._files.copy_id) or attributor.jobs_ran()
 
     async def save_late_changes(self, screen: Callable[[], Awaitable[Screen]]) -> str:
-        """For when no worker is about to make a checkpoint. Returns why it failed, if it did."""
+        """Record late changes, unless a worker is about to. Returns why that failed, if it did."""
         work = due(self._session.state, "runtime")
         if (work and not isinstance(work, Prepare)) or not self.has_late_changes():
             return ""
@@ -251,7 +254,7 @@ class Custody:
         return self._files.problem
 
     def _own_folder(self) -> Path | None:
-        """The folder, if this host has it and has been recording it."""
+        """Return the folder, if this host has it and has been recording it."""
         state = self._session.state
         if state.deleted or state.host != self._disk.id or not self._files.snapshot:
             return None
@@ -275,7 +278,10 @@ class Custody:
         return await in_thread(lambda: summarize(attribute(paths, evidence())))
 
     def _recall_identity(self) -> None:
-        """For a worker that joins in mid-run. A served runtime's disk may have changed since."""
+        """Take the folder's id from the last checkpoint, for a worker that joins in mid-run.
+
+        A runtime that may move the work to a copy skips this, as its disk may have changed since.
+        """
         last = None if self._files.problem else self._files.checkpoint
         if last and last.host == self._disk.id and not (self._may_move or self._is_between_turns):
             self._identity = last.folder_id
@@ -369,7 +375,7 @@ class Custody:
             host=self._disk.id,
         )
         if not await session.append(restored, f"restored:{copy_id}", blobs=[snapshot]):
-            await asyncio.sleep(0.05)  # a rival is at work, or a checkpoint came late
+            await asyncio.sleep(0.05)  # another runtime is at work, or a checkpoint came late
 
     def _note(self, path: str, left_out: dict[str, str]) -> str:
         files, said = self._files, []
@@ -379,7 +385,7 @@ class Custody:
             )
         if files.unsaved:
             calls = "; ".join(map(_brief, files.unsaved[-NAMED_CALLS:]))
-            earlier = ", and by earlier ones" * (len(files.unsaved) > NAMED_CALLS)
+            earlier = ", and by earlier ones" if len(files.unsaved) > NAMED_CALLS else ""
             said.append(f"Any changes to files by these calls are gone{earlier}: {calls}.")
             said.append(
                 "What they did outside the workspace stands. Check, and redo what is needed."

@@ -19,7 +19,7 @@ FINDS = 15
 
 
 async def answer(session: Session, tool: tools.Tool) -> str:
-    """Raises Impossible."""
+    """Return the output of a call. Raises Impossible if there is no answer."""
     state = session.state
     match tool:
         case tools.Finish():
@@ -51,7 +51,7 @@ async def _step(session: Session, number: int, offset: int) -> str:
             if step == number and label.startswith("Step"):
                 end = offset + RECALL_CHARS
                 more = f"\n[{len(text) - end:,} more characters. Go on with offset {end}.]"
-                return text[offset:end] + more * (end < len(text))
+                return text[offset:end] + (more if end < len(text) else "")
     raise tools.Impossible(f"the steps so far are 1 to {session.state.steps - 1}")
 
 
@@ -68,7 +68,7 @@ async def _search(session: Session, wanted: str) -> str:
 
 
 async def _past(session: Session, recalls: bool = True) -> AsyncGenerator[tuple[int, str, str]]:
-    """Each step's number, its name, and all its text, with the messages that it answers."""
+    """Yield each step's number, label and full text, with the messages that it answers."""
     said, label, actions, unheard = None, "", list[Action](), dict[int, str]()
     heard: list[str] = []
     generations = await heritage.generations(Conversations(session.log), session.state.id)
@@ -82,7 +82,7 @@ async def _past(session: Session, recalls: bool = True) -> AsyncGenerator[tuple[
                 new = {n: unheard.pop(n) for n in list(unheard) if n <= reply.heard}
                 heard = [text for number, text in new.items() if number not in state.withheld]
                 said, label, actions = reply.text, "Step", state.actions
-            case p.UserAction() if state.parked:  # told with the step that it suspends
+            case p.UserAction() if state.parked:  # shown with the step that it suspends
                 actions = [*actions, *state.actions]
             case p.UserAction():
                 said, label, actions = "", "The user after step", state.actions

@@ -1,4 +1,4 @@
-"""What a runtime keeps of workspaces on its own disk: copies, stores, and their trackers."""
+"""The workspace data on a runtime's own disk: copies, checkpoint stores and their trackers."""
 
 import asyncio
 import math
@@ -39,6 +39,8 @@ STORE_KEEP_SECONDS = 30 * 86_400
 
 
 class Disk:
+    """Owns this host's workspace copies and checkpoint stores, and deletes the unused ones."""
+
     def __init__(
         self,
         data: Path,
@@ -50,13 +52,13 @@ class Disk:
         self.id = _identity(supervisor_folder(data) / "host")
         self._data, self._tenant, self._blobs, self._find_git = data, tenant, blobs, find_git
         self._copies = supervisor_folder(data) / "copies"
-        self._keep_seconds = COPY_KEEP_SECONDS + idle_seconds  # never from under a sandbox
+        self._keep_seconds = COPY_KEEP_SECONDS + idle_seconds  # a copy must outlast its sandbox
         self._watcher = Watcher()
         self._trackers: dict[tuple[Path, object], tuple[Tracker, float]] = {}
         self._chores = Chores()
         self.begin = self._chores.begin
         self.watch_jobs: Callable[[str], None] = lambda _: None
-        """Is told of each conversation that has jobs, so that their changes get recorded."""
+        """Is called with each conversation that has jobs, so that their changes get recorded."""
         self.save_copy: Callable[[str], Awaitable[str]] | None = None
         """Records a conversation's copy before it is deleted. Returns why it could not."""
 
@@ -99,7 +101,10 @@ class Disk:
     async def restore(
         self, conversation: str, snapshot: str, first: str | None = None
     ) -> tuple[str, dict[str, str]]:
-        """Make a new copy. Gives its id, and what it lacks. `first` is where the patch begins."""
+        """Restore a snapshot into a new copy. Returns the copy's id and the paths that it lacks.
+
+        `first` is the snapshot from which the conversation's patch begins.
+        """
         folder = self.copy(conversation, copy_id := new_id())
         store = self.store(folder)
         try:
@@ -122,7 +127,7 @@ class Disk:
             store.close()
 
     async def patch(self, folder: Path, old: str, new: str) -> bytes:
-        """Between two snapshots, of which the store of `folder` most likely has the older."""
+        """Return the diff between two snapshots. The store of `folder` probably has the older."""
         with closing(self.store(folder)) as store:
             return await in_thread(changes.patch, store, *await self._trees(store, old, new))
 
@@ -146,7 +151,10 @@ class Disk:
             await in_thread(_prune, kept, "", STORE_KEEP_SECONDS)
 
     async def _sweep_copies(self) -> None:
-        """A copy may hold an edit that was made in a portal while no runtime was watching."""
+        """Record each unused copy, then delete it.
+
+        A copy may hold an edit that was made in a portal while no runtime was watching.
+        """
         for copy in list(self._copies.glob(f"{self._tenant}.*.*")):
             if not _is_unused(copy, "store", self._keep_seconds):
                 continue
@@ -163,7 +171,7 @@ class Disk:
         return self._copies.with_name(LOCAL_COPIES) / f"{self._tenant}.{conversation}.local"
 
     async def _keep_local_copies(self, conversation: str, copy: Path) -> None:
-        """They are all that is left of the copy's ignored files, and of those with a secret."""
+        """Keep the local copies, which are all that remains of ignored and secret-holding files."""
         own, kept = self.store(copy / "files").local.folder, self._local_copies_of(conversation)
         if own.is_dir():
             await in_thread(_prune, kept.parent, "", -math.inf, kept.name)
@@ -190,7 +198,7 @@ async def discard_copies(data: Path, tenant: str, conversations: Sequence[str]) 
 
 
 def _identity(path: Path) -> str:
-    """Made by whichever process comes first."""
+    """Return this host's id, which the first process to ask creates."""
     with suppress(FileExistsError):
         path.symlink_to(new_id())
     return os.readlink(path)
@@ -212,7 +220,8 @@ def _prune(parent: Path, witness: str, seconds: float, pattern: str = "*") -> No
     for folder in parent.glob(pattern):
         with suppress(OSError):
             if folder.suffix == ".gone" or _is_unused(folder, witness, seconds):
-                # Half a copy must not be taken for one. The agent may have made parts read-only.
+                # Rename first, so that a half-deleted copy is not taken for a whole one. The agent
+                # may have made parts of it read-only.
                 gone = folder.rename(parent / f"{new_id()}.gone")
                 for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
                     subprocess.run([*command, gone], capture_output=True, env={"PATH": os.defpath})

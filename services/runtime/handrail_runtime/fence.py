@@ -1,7 +1,7 @@
-"""What a sandbox must keep the agent from, within its workspace and beyond.
+"""Decides which paths a sandbox hides or makes read-only, in its workspace and beyond.
 
-A fence is made of mounts, and a mount holds on to an inode. So a fence knows the inodes that it
-was made for, and no longer stands once somebody outside has put another file in the place of one.
+Mounts enforce the policy, and a mount is tied to an inode. So a mount policy records the inodes
+that it was made for, and stops being valid when somebody outside replaces one of those files.
 """
 
 import glob
@@ -25,26 +25,31 @@ from handrail_schemas.values import canonical, digest
 
 @dataclass(frozen=True)
 class Fence:
-    """All paths are real ones, on the host."""
+    """The paths that a sandbox hides or makes read-only, and its access to the network.
+
+    All paths are resolved paths on the host.
+    """
 
     read_only: bool = False
     network: str = ""
-    """Empty if there is none. Otherwise it differs whenever what is allowed does."""
+    """Describes the allowed network access, and changes whenever that does. Empty for none."""
     hidden: tuple[Path, ...] = ()
     frozen: tuple[Path, ...] = ()
     inodes: dict[Path, int] = field(default_factory=dict)
     workspace: int = 0
-    """Its inode. A sandbox would follow a folder that was moved, and work in the backup."""
+    """The workspace's inode. A sandbox would follow a moved folder, and work in the backup."""
     host_git: HostGit | None = None
     """The user's git, if the workspace is a folder of theirs."""
 
     @property
     def mark(self) -> str:
+        """A digest of the policy. A sandbox that was started with another digest is replaced."""
         paths = [list(map(str, each)) for each in (self.hidden, self.frozen)]
         inodes = [self.workspace, *self.inodes.values()]
         return digest(canonical([self.read_only, self.network, paths, inodes]))
 
     def stands(self) -> bool:
+        """Whether every protected path still has the inode that the policy was made for."""
         return all(inode(path) == number for path, number in self.inodes.items())
 
 
@@ -58,7 +63,7 @@ def survey(
     since: float = math.inf,
     git_program: str | None = None,
 ) -> Fence:
-    """`since` is when the conversation began."""
+    """Work out the mount policy for a workspace. `since` is when the conversation began."""
     settings = policy.bound(settings)
     if settings.sandbox == "local":
         if settings.mode == "plan" and any(map(tools.runs_code, tools.permitted(settings))):

@@ -1,7 +1,7 @@
-"""What a sandbox gets beside the workspace: the plugins' files, and the pre-commit script.
+"""The files that a sandbox gets besides the workspace: plugins and the pre-commit script.
 
-All of it is in the control folder, which the sandbox can only read. Nothing goes into `.git`,
-where the user's own git would find it.
+They all go in the control folder, which the sandbox can only read. Nothing goes into `.git`, where
+the user's own git would find it.
 """
 
 import asyncio
@@ -34,12 +34,14 @@ _GIT_HOOKS = """
 
 
 class Fittings:
+    """Fetches a conversation's plugins, and adds them and the git hooks to a launch plan."""
+
     def __init__(self, state: State, blobs: Blobs, data: Path, tenant: str) -> None:
         self._state, self._blobs = state, blobs
         self._kept = supervisor_folder(data) / "plugins" / tenant
 
     async def fetch(self) -> None:
-        """Have each plugin's files on this host. Raises BadPlugin."""
+        """Download and unpack each plugin that this host lacks. Raises BadPlugin."""
         plugins = settings_of(self._state).plugins
         if len({plugin.name.lower() for plugin in plugins}) < len(plugins):
             raise BadPlugin("Two plugins have the same name. Leave one out.")

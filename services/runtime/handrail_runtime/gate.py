@@ -11,7 +11,7 @@ from handrail_schemas.verdicts import signed_bytes
 
 
 def objection(action: Action, tenant: str, conversation: str, public_key: bytes) -> str | None:
-    """Why the action must not run, if there is a reason."""
+    """Return why the action must not run, or None if a valid signed verdict allows it."""
     verdict = action.signed or action.verdict
     if verdict is None or not action.allowed:
         return "no verdict allows it"

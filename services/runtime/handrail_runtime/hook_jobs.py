@@ -1,4 +1,4 @@
-"""What each hook that is due gets on its stdin: the fields of Claude Code, and of OpenHands."""
+"""Builds the JSON that each due hook gets on stdin, with Claude Code's and OpenHands' fields."""
 
 import posixpath
 from base64 import b64encode
@@ -24,7 +24,7 @@ _ALSO_CALLED = {
 
 
 def check(state: State, call: tools.RunHooks, folder: Path) -> None:
-    """Before the claim. Raises Impossible, and so the guards that were due block."""
+    """Before the claim, raise Impossible if the hooks cannot run. The due guards then block."""
     due, action = hooks.occasions(state, call.event, state.hooked), state.hooked
     for hook in {id(each.hook): each.hook for each in due}.values():
         if path := pins.changed(hook, folder):
@@ -38,7 +38,7 @@ def check(state: State, call: tools.RunHooks, folder: Path) -> None:
 
 
 def attachment(state: State, call: tools.Tool) -> str:
-    """Raises Impossible."""
+    """Encode the due hooks for the supervisor. Raises Impossible if they are too large."""
     if not isinstance(call, tools.RunHooks):
         return ""
     jobs, size = [], 0
@@ -80,7 +80,11 @@ def _event(state: State, occasion: Occasion) -> dict[str, Any]:
 
 
 def _input(call: Call, occasion: Occasion, workspace: str) -> dict[str, Any]:
-    """Of a built-in tool, only what that will act on: the model could add a decoy."""
+    """Return the input that a hook is shown.
+
+    For a built-in tool it has only the arguments that the tool acts on: the model could add a
+    decoy.
+    """
     if call.tool not in tools.TOOLS:
         return call.arguments if isinstance(call.arguments, dict) else {}
     given = tools.parse(call).model_dump(mode="json", exclude_none=True)

@@ -1,7 +1,7 @@
 """Records the changes that no action accounts for: those of a job, or of a person in a portal.
 
-Workers let go of a conversation that rests, so this runs beside them and holds no lease. That is
-safe because the fold voids a checkpoint if an action has started since it was made.
+Workers release an idle conversation, so this code runs beside them and holds no lease. That is safe
+because the fold voids a checkpoint if an action has started since it was made.
 """
 
 import asyncio
@@ -31,6 +31,8 @@ EXIT_SECONDS = 10
 
 
 class Handler(Protocol):
+    """The part of the runtime's handler that the late change saver uses."""
+
     @property
     def custody(self) -> Custody: ...
 
@@ -41,7 +43,7 @@ class Handler(Protocol):
 
 
 class _PolledSession(Session):
-    """Reads the log when it is told to, where a worker's session follows the log."""
+    """A session that reads the log on demand. A worker's session follows the log instead."""
 
     see: Callable[[Event], None]
 
@@ -58,16 +60,20 @@ class _PolledSession(Session):
 
 @dataclass
 class _Watched:
+    """A conversation that is being polled for late changes."""
+
     session: _PolledSession
     handler: Handler
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     stale: bool = True
-    """The conversation may have a job or a copy that the session has not read of."""
+    """The conversation may have a job or a copy that the session has not yet read about."""
     pause: float = POLL_SECONDS
     not_before: float = 0
 
 
 class LateSaver:
+    """Polls the conversations that have jobs on this host, and records their files' changes."""
+
     def __init__(self, log: Log, disk: Disk, handler: Callable[[Session], Handler]) -> None:
         self._log, self._disk, self._handler = log, disk, handler
         self._watched: dict[str, _Watched] = {}
@@ -75,7 +81,10 @@ class LateSaver:
 
     @asynccontextmanager
     async def running(self, adopt: bool) -> AsyncIterator[None]:
-        """With `adopt`, it also watches the sandboxes that an earlier runtime left running."""
+        """Run in the background.
+
+        `adopt` adds the sandboxes that an earlier runtime left running.
+        """
         self._disk.watch_jobs, self._disk.save_copy = self.watch, self._save_before_removal
         for conversation in self._disk.conversations_with_jobs() if adopt else ():
             self.watch(conversation)
@@ -90,7 +99,7 @@ class LateSaver:
             yield
 
     def watch(self, conversation: str) -> None:
-        """For as long as the conversation has jobs on this host."""
+        """Poll a conversation for as long as it has jobs on this host."""
         if conversation not in self._watched:
             self._watched[conversation] = self._load(conversation)
             self._wanted.set()
@@ -112,7 +121,7 @@ class LateSaver:
         return _Watched(session, handler)
 
     async def _answer(self, data: bytes) -> SaveAnswer:
-        if not data:  # it was only asked whether anybody is here
+        if not data:  # an empty query only asks whether a runtime is here
             return SaveAnswer()
         return SaveAnswer(problem=await self.save(SaveQuery.model_validate_json(data).conversation))
 

@@ -1,4 +1,4 @@
-"""Waits for a bus that is away, as appending to the log does."""
+"""Retries a request while the bus is unavailable, as appending to the log does."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,7 +14,7 @@ Ts = TypeVarTuple("Ts")
 
 
 async def patiently(ask: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
-    """Asks until there is an answer, so it must be safe to repeat."""
+    """Call `ask` until it stops raising Unavailable. The call must be safe to repeat."""
     while True:
         with suppress(Unavailable):
             return await ask(*arguments)

@@ -1,4 +1,4 @@
-"""Has a conversation's sandbox ready: around the right files, and behind the right fence."""
+"""Makes a conversation's sandbox ready, with the right files and the right mount policy."""
 
 import asyncio
 import os
@@ -34,6 +34,8 @@ SLOW_SECONDS = 1.0
 
 
 class Quarters:
+    """Finds or starts one conversation's sandbox, and reads its project's configuration."""
+
     def __init__(
         self,
         session: Session,
@@ -48,7 +50,7 @@ class Quarters:
         self._fence: Fence | None = None
         self._outdated = True
         self._guarded: Path | None = None
-        """The user's own folder, if that is where the sandbox is."""
+        """The user's own folder, if the sandbox works in that folder."""
         self._had_repository = False
         self.image: str | None = None
         """The digest of the image that the sandbox was last known to run."""
@@ -87,7 +89,10 @@ class Quarters:
         await self._session.append(guidance, "guidance")
 
     async def ready(self, work: Work) -> tuple[str, str | None]:
-        """Have the files here and recorded. Gives their sandbox, and which copy they are."""
+        """Make sure that the files are here and recorded, and that a sandbox is running.
+
+        Returns the ids of the sandbox and of the workspace's copy.
+        """
         folder, name, copy_id = await self._folder(work)
         screen = await self.screen()
         if standing := self._standing_fence(folder):
@@ -96,17 +101,17 @@ class Quarters:
                 self.image = found.image
                 await self._custody.survey(screen)
                 return found.sandbox_id, copy_id
-        async with background(self._custody.survey(screen)) as survey:
+        async with background(self._custody.survey(screen)) as recording:
             if self._image_name:
                 await have_image(self._image_name, partial(self._session.show, work, "status"))
             async with self._saying(work, "Waiting for the sandbox to start"):
                 sandbox_id = await self._open(name, folder, self._custody.in_a_copy)
             async with self._saying(work, "Recording the workspace"):
-                await survey
+                await recording
         return sandbox_id, copy_id
 
     async def vacate(self) -> None:
-        """End the sandbox, with all that runs in it."""
+        """End the sandbox and every process in it."""
         await self._supervisor.find(self.name, mark="vacated")
 
     def after_action(self) -> None:
@@ -133,7 +138,7 @@ class Quarters:
         await self._fittings.fetch()
         built, plan = await asyncio.to_thread(self._plan, name, folder, copied)
         found = await self._supervisor.find(name, built.mark)
-        if found.replaced:  # what ran in the old one may have moved things meanwhile
+        if found.replaced:  # a process in the old sandbox may have moved files meanwhile
             built, plan = await asyncio.to_thread(self._plan, name, folder, copied)
         since = self._state.created_at.timestamp() if self._state.created_at else 0
         sandbox_id = found.sandbox_id or await self._supervisor.open(name, plan, since)

@@ -1,7 +1,8 @@
 """The worker's part in a call to a tool that is not built in.
 
-A function runs in the user's process, which takes the call on the log, says there that it is still
-at it, and seals its result. Nothing is remembered here, so any runtime can take over the wait.
+A function runs in the user's process. That process takes the call from the log, reports there that
+it is still working, and seals its result. No state is kept here, so any runtime can take over the
+wait.
 """
 
 from base64 import b64decode, b64encode
@@ -26,7 +27,7 @@ NOBODY = "nobody"
 
 
 def server_for(state: State, tool: tools.Tool) -> str:
-    """The attachment of a call to an MCP tool."""
+    """Return the attachment of a call to an MCP tool, which describes its server."""
     if not isinstance(tool, tools.McpTool):
         return ""
     for server in state.guidance.servers if state.guidance else ():
@@ -58,7 +59,7 @@ async def await_function(session: Session, action: Action, key: bytes, vault: Va
 
 
 async def _hears_of(session: Session, action: Action) -> bool:
-    """Silence counts only if the bus was there to carry a word."""
+    """Wait for news of the call. Silence counts only if the bus was available to carry news."""
     before = action.handling
     while True:
         with suppress(TimeoutError):

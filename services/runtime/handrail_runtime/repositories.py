@@ -13,14 +13,14 @@ from handrail_schemas.limits import READ_ONLY_REPOSITORIES
 
 
 def run_by_the_host(folder: Path) -> Iterator[Path]:
-    """For every repository in the folder. The paths need not exist."""
+    """Yield those paths for every repository in the folder. The paths need not exist."""
     git = HostGit.find(folder)
     for repository in dict.fromkeys([finder.enclosing(folder), *finder.search(folder)]):
         yield from _obeyed(git, repository, folder)
 
 
 def read_only_paths(folder: Path, git: HostGit, since: float, make: bool) -> Iterator[Path]:
-    """Those of the user's own repositories. `since` is when the conversation began.
+    """Yield those paths for the user's own repositories. `since` is when the conversation began.
 
     Only what exists can be mounted. So with `make`, a missing folder of hooks is made, empty.
     """
@@ -41,7 +41,7 @@ def _obeyed(git: HostGit, repository: Repository, folder: Path) -> Iterator[Path
 
 
 def _users_repositories(folder: Path, git: HostGit, since: float) -> list[Repository]:
-    """The workspace's own, the older ones within it, and their submodules and linked work trees.
+    """List the workspace's repository, older ones in it, and their submodules and work trees.
 
     A mount cannot be moved or removed. So a repository that the agent made, or that the outer one
     ignores as it does a build's downloads, is only watched.

@@ -1,8 +1,8 @@
-"""Undoes a conversation's changes to its files, or previews that.
+"""Undoes a conversation's changes to its files, or previews doing so.
 
-The present files have a checkpoint before any is touched, and they change all or none. The
-sandboxes are ended first, so that no job writes on. The transaction leaves a receipt, so a runtime
-that takes over after a crash reports the rewind without making it a second time.
+The present files get a checkpoint before any is touched, and either all of them change or none. The
+sandboxes are ended first, so that no job keeps writing. The transaction leaves a receipt, so a
+runtime that takes over after a crash reports the rewind without making it a second time.
 """
 
 import asyncio
@@ -57,7 +57,7 @@ def undo_files(
     asked: Rewind,
     receipt: Path,
 ) -> Outcome:
-    """Undo the changes between two snapshots, unless the receipt shows that done. It blocks."""
+    """Undo the changes between two snapshots, unless the receipt exists already. This blocks."""
     with transaction(data, folder, "rewind") as current, SnapshotReader(store) as reader:
         if not receipt.exists():
             plan = _plan(reader, record, span, lambda _: LiveFolder(folder), asked)
@@ -71,7 +71,7 @@ def undo_files(
 
 
 def changes_blob(store: Store, tree: str, changes: Sequence[Change]) -> bytes:
-    """Gives the content of `Rewound.changes`, for the tree of the latest checkpoint. It blocks."""
+    """Build the content of `Rewound.changes` from the latest checkpoint's tree. This blocks."""
     with SnapshotReader(store) as reader:
         latest = reader.listing(tree)
     listed: dict[str, list[str]] = {"exact": [], "edited_since": []}
@@ -84,7 +84,7 @@ def changes_blob(store: Store, tree: str, changes: Sequence[Change]) -> bytes:
 def preview_undo(
     store: Store, folder: Path | None, record: Record, span: tuple[str, str], asked: Rewind
 ) -> RewindPreview:
-    """Goes by the second snapshot, as a job may still be writing in the folder. It blocks."""
+    """Preview an undo from the second snapshot, as a job may still be writing. This blocks."""
 
     def present(saved: Listing) -> Present:
         return RecordedFolder(saved, folder) if folder else saved
@@ -100,7 +100,7 @@ def _plan(
     present: Callable[[Listing], Present],
     asked: Rewind,
 ) -> UndoPlan:
-    """`present` gives the files to change, from their latest snapshot."""
+    """Plan an undo. `present` turns the latest snapshot's listing into the files to change."""
     then, now = (record.trees[snapshot] for snapshot in span)
     target, saved = reader.listing(then), reader.listing(now)
     found = histories(reader, record, target, saved)
@@ -112,6 +112,8 @@ def _plan(
 
 @dataclass
 class Rewinder:
+    """Carries out or previews a rewind of one conversation."""
+
     session: Session
     data: Path
     supervisor: Supervisor
@@ -147,7 +149,7 @@ class Rewinder:
                 receipt.unlink(missing_ok=True)
 
     async def preview(self, asked: Rewind) -> RewindPreview:
-        """Changes nothing, and appends nothing."""
+        """Say what a rewind would do, without changing a file or appending an event."""
         state, folder = self.session.state, self.custody.here
         point = timeline.point(events := await self._events(), asked.to)
         if not (asked.files and (latest := state.files.snapshot)):
@@ -167,7 +169,7 @@ class Rewinder:
     async def _undo(
         self, point: timeline.Point, asked: Rewind, receipt: Path
     ) -> tuple[RewindPreview, str]:
-        """Gives what was done, and the blob for `Rewound.changes`."""
+        """Undo the changes. Returns a summary, and the blob for `Rewound.changes`."""
         files, blobs = self.session.state.files, self.session.log.blobs
         folder, screen = await self.custody.folder(), await self.quarters.screen()
         await self.custody.save(screen, last=True)

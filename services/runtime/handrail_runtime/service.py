@@ -1,8 +1,9 @@
-"""The runtime's handler: check the verdict, claim the action, report what happened.
+"""The runtime's handler: it checks the verdict, claims the action and reports what happened.
 
-An action starts at most once. The claim that counts on the log names one sandbox. No other will
-take the action, and that one starts it only the first time that it is asked. So a worker that
-finds a claim already made asks just as its maker would, and gets the real result or "unknown".
+An action starts at most once. The claim that counts on the log names one sandbox. No other sandbox
+will take the action, and that one starts it only the first time that it is asked. So a worker that
+finds an existing claim sends the same request as the claim's maker would, and gets either the real
+result or "unknown".
 """
 
 import asyncio
@@ -116,6 +117,8 @@ async def serve(log: Log, duty: Duty, config: RuntimeConfig) -> AsyncIterator[No
 
 
 class RuntimeHandler:
+    """Does the runtime's due work for one conversation."""
+
     def __init__(
         self,
         session: Session,
@@ -192,7 +195,7 @@ class RuntimeHandler:
             await self._quarters.read_guidance(work)
         else:
             await self._quarters.ready(work)
-            await asyncio.Future()  # being ready is due until the model's first reply
+            await asyncio.Future()  # this work stays due until the model's first reply
 
     def _is_due(self, work: Work) -> bool:
         return (now := due(self._session.state, "runtime")) is not None and now.id == work.id
@@ -200,7 +203,7 @@ class RuntimeHandler:
     async def _execute(self, work: Execute) -> Observation | None:
         session, action = self._session, work.action
         if why := objection(action, session.tenant, session.state.id, self._config.verdict_key()):
-            # If it is claimed, then by a runtime that saw no objection.
+            # If the action is claimed, another runtime accepted its verdict and may have run it.
             return (
                 unknown(action.id, why).observation() if action.claim else _refused(action.id, why)
             )
@@ -234,7 +237,7 @@ class RuntimeHandler:
     async def _claim(self, work: Execute, tool: tools.Tool) -> None:
         sandbox_id, copy_id = None, self._session.state.files.copy_id
         if tool.sandboxed:
-            self._for_a_guest(work.action)  # so that what is amiss is found before the claim
+            self._for_a_guest(work.action)  # this raises any configuration error before the claim
             await self._vault.look_up(tool)
             sandbox_id, copy_id = await self._quarters.ready(work)
         elif isinstance(tool, tools.Delegate | tools.Function):
@@ -315,7 +318,9 @@ class RuntimeHandler:
             self._custody.note_job()
         observation = await stored(report, self._session.log.blobs)
         notes = [*observation.notes, *map(screen.masker.text, warden.notes)]
-        notes += [claim.notice, NEW_SANDBOX * claim.replaces_sandbox]
+        notes.append(claim.notice)
+        if claim.replaces_sandbox:
+            notes.append(NEW_SANDBOX)
         if ignored := tools.ignored_arguments(action.call):
             notes.append(f"{tool.name} has no {', '.join(ignored)}, so that was ignored.")
         more = {"notes": list(filter(None, notes)), "changed": self._custody.changed(screen)}
@@ -329,7 +334,7 @@ class RuntimeHandler:
         return {"call": call, "attachment": attachment, "bound": {}}
 
     def _warden(self, run: Run) -> Warden:
-        """Only the operator can open the way to a private address."""
+        """Make the authorizer for an action. Only the operator can allow a private address."""
         config = self._config
         named = [
             host for rule in config.policy.rules if rule.decision == "allow" for host in rule.host

@@ -34,7 +34,7 @@ async def take_changes(
     folder: Path,
     child: str,
 ) -> str:
-    """Gives what the model is told. Raises HandrailError if nothing was changed."""
+    """Merge the changes and return the model's report. On HandrailError, nothing has changed."""
     events = await heritage.counted(Conversations(session.log), child)
     files, screen = timeline.point(events, None).state.files, await quarters.screen()
     assert files.first

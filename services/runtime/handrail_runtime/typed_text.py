@@ -1,4 +1,4 @@
-"""Masks the secrets in what a person has typed. Only a holder of the runtimes' key can."""
+"""Answers queries to mask text that a person has typed, which needs the runtimes' key."""
 
 from handrail_bus.conversations import Conversations
 from handrail_bus.log import Log
@@ -28,7 +28,11 @@ async def mask_typed_text(
 async def saved_fingerprints(
     config: VaultConfig, registry: CredentialRegistry, data: bytes
 ) -> FingerprintPage:
-    """Lets a gateway check a text while no runtime answers, and a remote client its upload."""
+    """Return a page of the saved secrets' fingerprints.
+
+    With them a gateway can check a text while no runtime answers, and a remote client can check its
+    upload.
+    """
     start = FingerprintQuery.model_validate_json(data).offset
     await registry.saved.refresh()
     # Sorted, because another runtime may be asked for the next page.

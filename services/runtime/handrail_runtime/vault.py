@@ -1,4 +1,4 @@
-"""One conversation's secrets, opened in memory. The log and the object store have them sealed."""
+"""One conversation's secrets, unsealed in memory. The log and the object store hold them sealed."""
 
 import asyncio
 import os
@@ -25,21 +25,27 @@ from handrail_schemas.values import new_id
 
 
 class Unopenable(HandrailError):
+    """This runtime's key cannot unseal a secret."""
+
     code = "secret"
 
 
 class LookupFailed(Exception):
-    pass
+    """A secret could not be fetched from the operator's secret store, or not be recorded."""
 
 
 @dataclass(frozen=True)
 class VaultConfig:
+    """The key that unseals secrets, and the command that looks them up."""
+
     key: Callable[[], bytes]
     command: Sequence[str] = ()
-    """Is given the tenant and what to look up, and prints the value."""
+    """The command is given the tenant and the key to look up, and prints the value."""
 
 
 class Vault:
+    """Unseals and looks up one conversation's secrets, to give to commands and to mask."""
+
     def __init__(
         self,
         session: Session,
@@ -57,7 +63,7 @@ class Vault:
         self._saved_read_at = -1
 
     async def masker(self, folder: Path | None = None) -> Masker:
-        """For the conversation's secrets, the tenant's, and the credentials in `folder`."""
+        """Return a masker for the conversation's and tenant's secrets, and those in `folder`."""
         own = await self._own_values()
         masked = tuple(own)
         if self._registry:
@@ -80,7 +86,7 @@ class Vault:
             self._saved_read_at = messages
 
     async def _own_values(self) -> list[MaskedValue]:
-        """Every value that there has been: an old one may still be valid, or lie in a file."""
+        """Return every value that the secrets have had: an old one may be valid, or in a file."""
         while new := [blob for blob in self._state.sealed if blob not in self._opened]:
             self._opened[new[0]] = await patiently(self._open, new[0], self._state.sealed[new[0]])
         for name, secret in self._state.secrets.items():
@@ -95,9 +101,11 @@ class Vault:
         )
 
     async def look_up(self, tool: tools.Tool) -> None:
-        """Ask afresh for those that the call names. What is found is sealed onto the log, so that
-        any worker can bind and mask it."""
-        await self._read_saved()  # one may have been saved since the last action
+        """Look up afresh the secrets that the call names.
+
+        A new value is sealed onto the log, so that any worker can bind and mask it.
+        """
+        await self._read_saved()  # a secret may have been saved since the last action
         for name in self._named_by(tool):
             if (secret := self._state.secrets.get(name)) and secret.lookup:
                 value = await self._ask_store(name, secret.lookup)
@@ -110,12 +118,12 @@ class Vault:
                         raise LookupFailed(f"the value of {name} could not be recorded")
 
     def bound(self, tool: tools.Tool) -> dict[str, str]:
-        """The values that the call gets. Call `masker` first."""
+        """Return the secret values that the call gets. Call `masker` first."""
         return {name: value for name in self._named_by(tool) if (value := self._latest(name))}
 
     def _named_by(self, tool: tools.Tool) -> list[str]:
         if isinstance(tool, tools.Clone):
-            return [REPO_TOKEN] * (REPO_TOKEN in self._state.secrets)
+            return [REPO_TOKEN] if REPO_TOKEN in self._state.secrets else []
         kept_back = REPO_TOKEN if self._session.settings.repo else None
         return [name for name in self._asked_for_by(tool) if name != kept_back]
 
@@ -146,7 +154,7 @@ class Vault:
         return None
 
     async def _ask_store(self, name: str, key: str) -> str:
-        """What the program says on stderr is the operator's to read, and not the model's."""
+        """Run the lookup command. Its stderr goes to the operator, and never to the model."""
         if not self._config.command:
             raise LookupFailed(f"{name} is to be looked up, and HANDRAIL_SECRET_COMMAND is not set")
         try:

@@ -1,4 +1,4 @@
-"""The `delegate` tool. A sub-agent is a conversation like any other, whose user is its parent."""
+"""The `delegate` tool. A sub-agent is an ordinary conversation whose user is its parent."""
 
 from handrail_runtime.delegation.parent import Parent
 

@@ -1,4 +1,4 @@
-"""A conversation as a parent: it sends its children off, and hears what they did."""
+"""The parent's side of delegation: it starts sub-agents and collects their results."""
 
 import asyncio
 from base64 import b64encode
@@ -20,11 +20,13 @@ from handrail_schemas.state import Action, State
 
 
 class Parent:
+    """Carries out one conversation's `delegate` calls, and gets its sub-agents' diffs."""
+
     def __init__(self, session: Session, custody: Custody) -> None:
         self._session, self._state, self._custody = session, session.state, custody
         self._news: list[Event] = []
         self._left: budgets.Left | None = None
-        """Of the budget, when the running call was claimed."""
+        """The budget that was left when the running call was claimed."""
 
     def see(self, event: Event) -> None:
         if event.kind in ("secret", "settings") or (
@@ -35,7 +37,7 @@ class Parent:
             self._left = budgets.left(self._state, event.timestamp)
 
     def check(self, tool: tools.Tool) -> None:
-        """Before the claim. Raises Impossible."""
+        """Before the claim, raise Impossible if the call cannot be carried out."""
         if isinstance(tool, tools.Delegate):
             terms.check(self._state, tool, budgets.left(self._state, self._session.now))
         elif isinstance(tool, tools.TakeChanges) and tool.conversation not in self._state.children:
@@ -60,7 +62,8 @@ class Parent:
                 tasks = [await exits.enter_async_context(background(each.mind())) for each in wards]
                 await asyncio.gather(*tasks)
         except BaseException as error:
-            # Under the first rules a failure ends the call, and nobody would hear the children.
+            # Under version 1 of the rules a failure ends the call, so nobody would read the
+            # sub-agents' results.
             if state.rules < 2 and (action.result or isinstance(error, Exception)):
                 await asyncio.gather(*(ward.abandon() for ward in wards))
             raise
@@ -70,7 +73,7 @@ class Parent:
         return Observation(action_id=action.id, outcome=outcome, output="\n\n".join(accounts))
 
     async def attachment(self, tool: tools.Tool) -> str:
-        """For `take_changes`, the child's diff. Raises Impossible if there is none to be had."""
+        """Return the sub-agent's diff for `take_changes`. Raises Impossible if there is none."""
         if not isinstance(tool, tools.TakeChanges):
             return ""
         patch = await self._patch(await Conversations(self._session.log).load(tool.conversation))
@@ -98,7 +101,7 @@ class Parent:
         elif ward.out_of_time:
             how, said = "ran out of time", ""
         elif child.failure:
-            # What follows the cause is advice for a person.
+            # The sentences after the cause are advice for a person.
             how, said = "failed", child.failure.message.partition(". ")[0].rstrip(".") + "."
         else:
             how, said = "was not started" if child.phase == "idle" else "was interrupted", ""

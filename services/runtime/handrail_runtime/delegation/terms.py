@@ -1,4 +1,7 @@
-"""What a child is given: never a right that its parent lacks, and a share of its budget. Pure."""
+"""Works out a sub-agent's settings. These functions are pure.
+
+A sub-agent gets a share of its parent's budget, and never a right that its parent lacks.
+"""
 
 from typing import Any
 
@@ -14,7 +17,7 @@ _OWN = {"max_steps", "max_cost", "max_tokens", "max_seconds", "check"}
 
 
 def child_id(state: State, action_id: str, index: int) -> str:
-    """The same for whoever works it out, so that no child can be created twice."""
+    """Derive a sub-agent's id. Every runtime gets the same id, so none is created twice."""
     return digest(f"{state.id} {action_id} {index}".encode())[-16:]
 
 
@@ -42,7 +45,8 @@ def settings_for(
 ) -> p.Created:
     ours, agent, share = settings_of(state), agent_type(state, errand.agent), _share(left, children)
     allowed = [name for name in tools.permitted(ours) if agent.tools is None or name in agent.tools]
-    if agent.read_only and ours.sandbox == "local":  # where nothing would hold a shell to that
+    # without a sandbox, nothing would keep a shell read-only
+    if agent.read_only and ours.sandbox == "local":
         allowed = [name for name in allowed if not tools.runs_code(name)]
     ours_too = tools.offered(ours, state.registered)
     added = [spec for spec in ours_too if tools.is_among(spec.name, agent.tools)]
@@ -55,7 +59,7 @@ def settings_for(
     return ours.model_copy(
         update={
             "lineage": lineage,
-            "heritage": None,  # a fork's history is not its sub-agents'
+            "heritage": None,  # sub-agents do not inherit a fork's history
             "upload": state.files.snapshot,
             "guidance": True,
             "tools": allowed + [spec.name for spec in added],
@@ -72,7 +76,7 @@ def settings_for(
 
 
 def passed_on(change: p.SettingsChange, agent: p.AgentType) -> p.SettingsChange:
-    """What a change to the parent's settings means for a child that is at work."""
+    """Return the part of a change to the parent's settings that a running sub-agent gets."""
     own = _OWN | ({"mode"} if agent.read_only else set())
     fields: dict[str, Any] = change.model_dump(exclude_unset=True, exclude=own)
     return p.SettingsChange(**fields)
@@ -94,7 +98,11 @@ def _place_of(state: State) -> p.Place:
 
 
 def _share(left: Left, children: int) -> Left:
-    """The parent keeps a part, to act on what it hears. Time passes for all of them at once."""
+    """Return one sub-agent's share of the budget.
+
+    The parent keeps a share so that it can act on the results. Time is not divided, because the
+    sub-agents run at once.
+    """
     parts = children + 1
     return Left(
         steps=left.steps // parts,

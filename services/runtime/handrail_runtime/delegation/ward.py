@@ -1,8 +1,8 @@
-"""One child, from its creation until it rests.
+"""Runs one sub-agent, from its creation until it is idle.
 
-Nothing is remembered here that the two logs do not hold. Each order has a key that follows from
-its cause, and the child's fold counts a key once. So any runtime can take over at any point, and
-two can be at it at once.
+All state here can be rebuilt from the parent's log and the sub-agent's log. Each event that is sent
+to the sub-agent has an idempotency key derived from its cause, and the fold counts a key once. So
+any runtime can take over at any point, and two runtimes can do this work at the same time.
 """
 
 import asyncio
@@ -36,10 +36,12 @@ UNCHECKED_MESSAGE = (
 )
 
 Order = tuple[str, str, p.Payload]
-"""The actor, the key, and what is said."""
+"""The actor, idempotency key and payload of an event for the sub-agent's log."""
 
 
 class Ward:
+    """Sends a sub-agent the events that it is due, and reports its progress to the parent."""
+
     def __init__(
         self,
         session: Session,
@@ -49,7 +51,7 @@ class Ward:
         task: str,
         news: Sequence[Event],
     ) -> None:
-        """`news` has, and gets, the parent's secrets, messages and changes of settings."""
+        """`news` is a growing list of the parent's secrets, messages and changes of settings."""
         assert created.lineage
         self.child = State(child_id)
         self.agent = created.lineage.agent
@@ -100,7 +102,7 @@ class Ward:
             elif report := self._report():
                 await self._session.append(report, f"child:{self.child.id}:{report.progress}")
                 if self._report() == report:
-                    return  # it is void, so the action has its result from a rival
+                    return  # the report was void: another runtime has recorded the action's result
             elif self._over or time.monotonic() > self._stopping_since + STOP_SECONDS:
                 return
             else:
@@ -126,11 +128,11 @@ class Ward:
         return self._action.interrupted or self.out_of_time or spent
 
     def _orders(self) -> Iterator[Order]:
-        """All that the child should have been told by now."""
+        """Yield every event that the sub-agent should have been sent by now."""
         parent, child, pool = self._parent, self.child, self._session.settings.pool
         if child.phase == "idle" and not self._action.interrupted:
             yield "parent", "created", self._created
-            # Not read again, as the parent may have changed the files.
+            # The files are not read again, as the parent may have changed them.
             yield "runtime", "policy", p.RepositoryPolicy(text=parent.repository_policy or "")
             yield "runtime", "guidance", parent.guidance or p.Guidance()
             yield from self._passed_on()
@@ -142,7 +144,7 @@ class Ward:
         if self._must_stop:
             if child.phase in ("running", "paused") or self._is_stopped:
                 why = "timeout" if self.out_of_time else "interrupt"
-                again = f":{child.turn}" * (("parent", why) in child.keys)
+                again = f":{child.turn}" if ("parent", why) in child.keys else ""
                 yield "parent", why + again, p.Interrupt()
             return
         parent_works = parent.phase == "running" and not parent.holder
@@ -151,13 +153,14 @@ class Ward:
         yield from self._passed_on()
         yield from self._messages()
         yield from self._answers()
-        # A person who has paused the child by its own id resumes it, or resumes the parent.
+        # If a person paused the sub-agent directly, it stays paused until that person resumes it or
+        # its parent.
         wanted = self._paused_by == "parent" or parent.woken_at > self._stopped_at
         if parent_works and self._is_stopped and wanted:
             yield "parent", f"resume:{child.turn}", p.Resume()
 
     def _messages(self) -> Iterator[Order]:
-        """What the user tells the parent in the meantime may be about the child's work."""
+        """Forward the user's new messages to the parent, as they may concern the sub-agent."""
         assert self._action.claim
         for event in self._news:
             said = content(event)
@@ -175,7 +178,7 @@ class Ward:
         for event in self._news:
             actor = "runtime" if event.actor == "runtime" else "parent"
             match said := content(event):
-                case p.Secret():  # also those that are withdrawn, as they must still be masked
+                case p.Secret():  # withdrawn secrets too, as they must still be masked
                     yield actor, f"secret:{event.event_id}", said
                 case p.SettingsChange() if event.seq > claim.seq:
                     if (change := terms.passed_on(said, self.agent)).model_fields_set:
@@ -215,7 +218,7 @@ class Ward:
         return child.status
 
     def _report(self) -> p.Child | None:
-        """How the child stands, unless the parent's log says so already."""
+        """Describe the sub-agent's state, or return None if the parent's log already has it."""
         child, last = self.child, self._parent.children.get(self.child.id)
         if child.phase == "idle" or (last and last.progress >= len(child.event_ids)):
             return None

@@ -1,1 +1,1 @@
-"""Runs an outside agent in the sandbox, and speaks the Agent Client Protocol to it."""
+"""Runs an external agent in the sandbox, and speaks the Agent Client Protocol to it."""

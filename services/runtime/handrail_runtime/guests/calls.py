@@ -1,6 +1,6 @@
-"""An outside agent's tool calls, as calls of ours. Pure.
+"""Translates an external agent's tool calls into Handrail's. These functions are pure.
 
-The nearer one comes to a tool that the policy knows, the more of the policy holds for it.
+The closer a translation is to a tool that the policy knows, the more of the policy applies to it.
 """
 
 import json
@@ -33,7 +33,7 @@ def _translated(told: Json) -> tuple[str, Json]:
     named = [each["path"] for each in (*diffs, *told.get("locations", ()))]
     paths = list(dict.fromkeys(named + [str(given[key]) for key in _PATHS if given.get(key)]))
     command = given.get("command") or (kind == "execute" and title.strip())
-    # An editor of its own may have a `command` too: one word, for what it does to its path.
+    # The agent's own editor may have a `command` too: one word for what it does to the path.
     is_verb = kind == "other" and paths and isinstance(command, str) and command.isidentifier()
     if command and kind in ("execute", "other") and not is_verb:
         words = isinstance(command, list)

@@ -1,7 +1,7 @@
-"""Lets an outside agent go on, up to the next thing that belongs on the log.
+"""Lets an external agent run until the next thing that belongs on the log.
 
-That is a request for leave, the end of what was last allowed, or the end of its turn. It waits at
-each request, so the order on the log is the order in which things happened.
+That is a permission request, the end of the call that was last allowed, or the end of the agent's
+turn. The agent waits at each request, so the log has things in the order in which they happened.
 """
 
 import asyncio
@@ -28,13 +28,15 @@ _ENDS = ("completed", "failed")
 
 
 class Guest:
+    """Executes a sandbox's actions for an external agent, and starts the agent when needed."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._peer: Peer | None = None
         context.exits.push_async_callback(self._close)
 
     async def __call__(self, tool: tools.Guest) -> Result:
-        from handrail_runtime.guests.peer import Peer  # it is slow to load
+        from handrail_runtime.guests.peer import Peer  # the ACP package is slow to import
 
         context, errand = self._context, Errand.model_validate_json(self._context.attachment)
         agent, result = errand.agent, Result("done")
@@ -139,7 +141,7 @@ def _lost(errand: Errand) -> Result:
 
 
 def _heading(call: Json) -> str:
-    """Empty for one whose own action on the log says all."""
+    """Return the heading to report a call under, or "" if its action on the log says it all."""
     if not call.get("asked"):
         return "Without asking" if call.get("status") in _ENDS else "Begun without asking"
     if call.get("allowed"):
@@ -148,7 +150,7 @@ def _heading(call: Json) -> str:
 
 
 def _told(how: str, call: Json, mask: Callable[[str], str]) -> str:
-    """Masked before the headline cuts it: half a secret would no longer be found."""
+    """Describe a call. It is masked before it is cut, as half a secret would not be found."""
     return f"{how}: {headline(_masked_call(call, mask))}\n{output_of(call)}".strip()
 
 

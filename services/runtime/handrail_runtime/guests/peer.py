@@ -1,4 +1,4 @@
-"""The process of an outside agent. What it says piles up here until somebody takes it."""
+"""The ACP connection to an external agent's process."""
 
 import asyncio
 import json
@@ -23,13 +23,17 @@ _CANCELLED = acp.RequestPermissionResponse(outcome=acp.DeniedOutcome(outcome="ca
 
 @dataclass
 class Request:
+    """A permission request that the external agent is waiting to have answered."""
+
     call: Json
     answer: asyncio.Future[bool]
     id: str = field(default_factory=new_id)
-    """Its name on the log. The agent's own may be empty, be used twice, or hold a secret."""
+    """The id on the log. The agent's own id may be empty, be used twice, or hold a secret."""
 
 
 class _Pipes:
+    """Carries ACP messages as JSON lines over a sandbox process's stdin and stdout."""
+
     def __init__(self, resident: Resident) -> None:
         self._resident = resident
 
@@ -38,7 +42,7 @@ class _Pipes:
 
     async def receive(self) -> Json | None:
         while line := await self._resident.stdout.readline():
-            if line.lstrip().startswith(b"{"):  # some print a greeting
+            if line.lstrip().startswith(b"{"):  # some agents print a greeting
                 return cast(Json, json.loads(line))
         return None
 
@@ -47,6 +51,8 @@ class _Pipes:
 
 
 class Peer:
+    """An ACP client that collects an agent's text, calls and requests for the executor."""
+
     def __init__(self, resident: Resident) -> None:
         self.news = asyncio.Event()
         self.text = ""
@@ -54,7 +60,7 @@ class Peer:
         self.requests: list[Request] = []
         self.turn: asyncio.Task[acp.PromptResponse] | None = None
         self._resident = resident
-        # It is offered neither our files nor our terminal: it has the sandbox's.
+        # The agent is not offered ACP's file or terminal methods. It uses the sandbox directly.
         self._agent = connect_to_agent(cast(Client, self), _Pipes(resident))
         self._session = self.name = ""
 
@@ -85,7 +91,7 @@ class Peer:
         self.turn.add_done_callback(lambda _: self.news.set())
 
     async def cancel(self, seconds: float) -> bool:
-        """End any turn that is open. False if it does not end."""
+        """Cancel the open turn, if there is one. Returns False if the turn does not end."""
         turn, self.turn = self.turn, None
         if turn and not turn.done():
             await self._agent.cancel(self._session)
@@ -114,7 +120,7 @@ class Peer:
     async def request_permission(
         self, tool_call: acp.ToolCallUpdate, options: list[acp.PermissionOption], **_: Any
     ) -> acp.RequestPermissionResponse:
-        """Never for good, so that it goes on asking."""
+        """Wait for the decision. It is given for one call only, so the agent keeps asking."""
         call = self._note(tool_call.model_dump(mode="json", by_alias=True, exclude_none=True))
         call["asked"] = True
         if len(self.requests) >= limits.GUEST_REQUESTS:

@@ -1,4 +1,4 @@
-"""An outside agent, as the operator describes it and as the supervisor is told of it."""
+"""An external agent's configuration, and the request that the worker sends to the supervisor."""
 
 import os
 from base64 import b64encode
@@ -14,23 +14,26 @@ from handrail_schemas.tools import Guest, Impossible
 
 
 class OutsideAgent(BaseModel):
+    """How to start an external agent and reach its model, from `[agents.NAME]` in config.toml."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     command: Annotated[list[str], Field(min_length=1)]
     env: dict[str, str] = Field(default_factory=dict)
-    """In these and in the command, `{model_url}` stands for the way to its model."""
+    """In these values and in the command, `{model_url}` stands for the proxy's URL for the model.
+    """
     base_url: BaseUrl
     api_key_variable: str | None = None
     api_key_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] = "Authorization"
 
 
 class Errand(BaseModel):
-    """Goes with each action, as its attachment."""
+    """The attachment that the worker sends with each of an external agent's actions."""
 
     agent: OutsideAgent
     key: str = Field(repr=False)
     allow: str = ""
-    """The request that is hereby allowed."""
+    """The id of the permission request that this action allows."""
     seconds: float | None = None
     """What is left of the conversation's time budget, if it has one."""
 
@@ -38,7 +41,7 @@ class Errand(BaseModel):
 def as_errand(
     action: Action, name: str, agents: Mapping[str, OutsideAgent], seconds: float | None
 ) -> tuple[Call, str]:
-    """What the supervisor is to run in the action's place, and its attachment."""
+    """Return the call that the supervisor runs in the action's place, and its attachment."""
     if (agent := agents.get(name.casefold())) is None:
         raise HandrailError(f"The runtime has no agent {name}. Add [agents.{name}] to config.toml.")
     key = os.environ.get(agent.api_key_variable or "", "").strip()

@@ -15,5 +15,5 @@ fi >/dev/null 2>&1
 cd "$workspace" 2>/dev/null || { echo "cannot enter $workspace" >&2; exit 1; }
 exec 2>&1
 
-# Without it, a script that is stopped may leave its children behind.
+# Without setsid, a script that is stopped may leave its children behind.
 command -v setsid >/dev/null || setsid() { exec "$@"; }

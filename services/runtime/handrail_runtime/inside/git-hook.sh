@@ -1,6 +1,6 @@
 #!/bin/sh
-# Stands for each of git's hooks, for the workspace's repository and inside the sandbox only.
-# It runs the project's pre-commit script, and then the hook that git would have run.
+# This script stands in for each of git's hooks, only in the sandbox and for the workspace's
+# repository. It runs the project's pre-commit script, and then the hook that git would have run.
 
 name=${0##*/}
 passed=${TMPDIR:-/tmp}/handrail-pre-commit-$PPID

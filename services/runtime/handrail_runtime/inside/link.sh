@@ -1,4 +1,5 @@
-# Has a connection to the proxy as its stdin and stdout. Offers it to the supervisor as two pipes.
+# This script has a connection to the proxy as its stdin and stdout, and offers that connection to
+# the supervisor as two pipes.
 #
 # BusyBox's nc leaves SIGCHLD ignored, so no exit status can be had here. Whoever opens the pipes
 # tidies up.

@@ -1,6 +1,7 @@
-"""Lists the tools of a sandbox's servers, and calls them. A server starts when it is first needed.
+"""Lists and calls the tools of a sandbox's MCP servers. A server starts when first needed.
 
-A call is sent once. If it is cut short, its server is let go, and the next call connects afresh.
+A call is sent only once. If it gets no answer, the connection is closed and the next call
+reconnects.
 """
 
 import asyncio
@@ -24,6 +25,8 @@ AFRESH = "The MCP server was started again, and has lost what it held in memory.
 
 
 class Mcp:
+    """Executes MCP tool calls and listings, over one connection for each server."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._links: dict[str, Link] = {}
@@ -32,7 +35,7 @@ class Mcp:
         context.exits.push_async_callback(self._close)
 
     async def __call__(self, tool: tools.ListTools | tools.McpTool) -> Result:
-        # It takes a second, in which the supervisor's other sandboxes must not stand still.
+        # The import takes a second, and must not block the supervisor's other sandboxes.
         await asyncio.to_thread(import_module, "handrail_runtime.mcp.link")
         if isinstance(tool, tools.ListTools):
             return await self._list(tool)
@@ -44,8 +47,8 @@ class Mcp:
                 raise SandboxEnded from None
             said = f"The MCP server {server.name} {fault}."
             if not isinstance(fault, CutShort):
-                unsent = not isinstance(fault, Declined)
-                raise ToolError(said + " The call was not made." * unsent) from None
+                unsent = "" if isinstance(fault, Declined) else " The call was not made."
+                raise ToolError(said + unsent) from None
             note = "The call may have had its effect. It was not repeated. The next one reconnects."
             return Result(fault.outcome, said, notes=[note])
 
@@ -71,15 +74,16 @@ class Mcp:
         link = await self._link(server, tool.spec.secrets)
         try:
             answer = await link.call(tool.spec.own_name, tool.arguments)
-        except Forgotten:  # it turned the call away unread
+        except Forgotten:  # the server rejected the call without running it
             link = await self._link(server, tool.spec.secrets)
             answer = await link.call(tool.spec.own_name, tool.arguments)
         result = results.read(answer)
-        result.notes += [AFRESH] * (before not in (None, link) and not server.url)
+        if before not in (None, link) and not server.url:
+            result.notes.append(AFRESH)
         return self._cut(result)
 
     async def _link(self, server: Server, secrets: list[str]) -> "Link":
-        """One that has ended is replaced, and so is one whose secrets have changed."""
+        """Return the server's connection, replacing one that has ended or has outdated secrets."""
         from handrail_runtime.mcp.link import Link
 
         old = self._links.get(server.name)
@@ -111,7 +115,7 @@ class Mcp:
             raise Fault(f"needs {name}. Give it with --secret {name}, or write a default") from None
 
     def _cut(self, result: Result) -> Result:
-        """Masked first, so that no cut can leave a part of a secret."""
+        """Shorten the output. It is masked first, so that no cut can leave a part of a secret."""
         whole = self._context.masker.text(result.output)
         result.output = shorten(whole, limits.OUTPUT_CHARS)
         if result.output != whole:

@@ -1,10 +1,10 @@
-"""What can go wrong with a server. Each message carries on from "The MCP server NAME"."""
+"""Errors from an MCP server. Each message continues the words "The MCP server NAME"."""
 
 from handrail_schemas.payloads import Outcome
 
 
 class Fault(Exception):
-    """Unless it is one of the next two, the call did not reach the tool."""
+    """An MCP server failed. Except in the next two subclasses, the call did not reach the tool."""
 
 
 class Declined(Fault):

@@ -1,7 +1,8 @@
-"""The way to a server that is a URL. Each request needs the leave that the sandbox would need.
+"""The transport for an MCP server that is a URL.
 
-It goes to the very address that was checked, and through no proxy that this process may have been
-told of. The package follows no redirect to another origin.
+Each request needs the same permission that the sandbox would need. It goes to the exact address
+that was checked, and ignores any proxy in this process's environment. The `mcp` package follows no
+redirect to another origin.
 """
 
 import asyncio
@@ -30,6 +31,8 @@ _ADVICE = {
 
 
 class Remote(httpx2.AsyncBaseTransport):
+    """Sends MCP requests over HTTP, to addresses that the sandbox's proxy has allowed."""
+
     ended = False
     last_words = ""
 
@@ -37,7 +40,7 @@ class Remote(httpx2.AsyncBaseTransport):
         self.start_seconds = limits.MCP_REMOTE_START_SECONDS
         self.problem = ""
         self.unsent = False
-        """The latest request did not leave, or was turned away unread."""
+        """True if the latest request was not sent, or was rejected without being run."""
         self._context, self._server = context, server
         self._inner: httpx2.AsyncHTTPTransport | None = None
 
@@ -74,7 +77,8 @@ class Remote(httpx2.AsyncBaseTransport):
         pass
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        # Not the stream on which a server may speak first, nor a notice or an answer of ours.
+        # Only requests count. The server's own event stream, our notifications and our answers do
+        # not.
         sent = json.loads(await request.aread()) if request.method == "POST" else {}
         message = "method" in sent and "id" in sent
         if message:
@@ -103,7 +107,9 @@ class Remote(httpx2.AsyncBaseTransport):
                 raise Refusal("400 Bad request", "its url has no valid host and port.")
             addresses = await self._context.proxy.addresses_for((host, port))
         except Refusal as refusal:
-            advice = f". Allow it with --allow-host {host}:{port}" * ("allowed" in refusal.why)
+            advice = ""
+            if "allowed" in refusal.why:
+                advice = f". Allow it with --allow-host {host}:{port}"
             why = f"may not be reached: {refusal.why.rstrip('.')}{advice}"
             raise self._failure(message, why, unsent=True) from None
         for address in addresses:
@@ -128,6 +134,8 @@ class Remote(httpx2.AsyncBaseTransport):
 
 
 class _Bounded(httpx2.AsyncByteStream):
+    """A response stream that fails once it exceeds the size limit of an event."""
+
     def __init__(self, inner: httpx2.AsyncByteStream, too_much: Callable[[], Exception]) -> None:
         self._inner, self._too_much = inner, too_much
 

@@ -1,4 +1,4 @@
-"""One connection to one server. It lives in a task of its own, as the package's client must."""
+"""A connection to one MCP server."""
 
 import asyncio
 import logging
@@ -27,17 +27,19 @@ _ONLY_MODERN = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 
 T = TypeVar("T")
 
-# It would write what servers say, unmasked, to the supervisor's log.
+# The `mcp` package would write what servers say, unmasked, to the supervisor's log.
 for _name in ("mcp", "client"):
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
 class Link:
+    """One session with an MCP server. It has a task of its own, as the `mcp` client requires."""
+
     def __init__(self, context: Context, server: Server) -> None:
         """`server` has its variables filled in."""
         self.server = server
         self.tools: list[dict[str, Any]] = []
-        """As the server describes them."""
+        """The server's tools, as the server describes them."""
         self._context = context
         self._way = (Remote if server.url else Program)(context, server)
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
@@ -49,18 +51,18 @@ class Link:
         return not (self._life.done() or self._closing.is_set() or self._way.ended)
 
     async def open(self) -> None:
-        """Raises Fault."""
+        """Wait until the server has connected and listed its tools. Raises McpServerError."""
         chosen = self.server.startup_timeout
         try:
             await self._patiently(self._connected(), chosen or self._way.start_seconds, not chosen)
         except Exception as error:
             await self.close()
             late = isinstance(error, CutShort) and error.outcome == "timeout"
-            advice = ". If it is only slow, give it a longer startup_timeout" * late
+            advice = ". If it is only slow, give it a longer startup_timeout" if late else ""
             raise Fault(self._cause(error) + advice) from None
 
     async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Raises Fault."""
+        """Call a tool and return its result. Raises McpServerError."""
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
             self._context.live(f"{message or progress}\n")
@@ -88,7 +90,7 @@ class Link:
         await self._way.close()
 
     async def _live(self) -> None:
-        """The older handshake comes first, as some older servers die of any other first word."""
+        """Hold the session. The older handshake is tried first, as a newer kills some servers."""
         try:
             await self._session("legacy")
         except Exception as error:
@@ -116,7 +118,10 @@ class Link:
             await self._closing.wait()
 
     async def _lenient(self, message: MCPMessage[Any], call_next: SendNext) -> dict[str, Any]:
-        """The package would refuse a whole list for one odd schema. It gets those that it needs."""
+        """Keep the listed tools here, and pass on only those that set headers.
+
+        The `mcp` package needs only those, and would reject the whole list for one odd schema.
+        """
         answer = await call_next(message)
         if message.method != "tools/list" or not isinstance(listed := answer.get("tools"), list):
             return answer
@@ -133,7 +138,7 @@ class Link:
     async def _patiently(
         self, work: Coroutine[Any, Any, T], seconds: float, must_stir: bool = False
     ) -> T:
-        """Time does not count while a connection waits for its verdict, or for the user."""
+        """Await `work` with a time-out, which pauses while a connection waits for approval."""
         now = awake.clock().monotonic
         context, spent, idle, then = self._context, 0.0, 0.0, now()
         async with background(work) as task, background(context.interrupted.wait()) as interrupt:

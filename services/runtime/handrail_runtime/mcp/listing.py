@@ -1,4 +1,4 @@
-"""From what servers say of their tools to specs that can be stored and offered. Pure."""
+"""Turns servers' descriptions of their tools into specs that can be stored and offered. Pure."""
 
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,8 +11,10 @@ from handrail_schemas.tools import UseServer, is_among
 
 
 class Register:
+    """Collects the tool specs of MCP servers, up to the limits on their number and size."""
+
     def __init__(self, masker: Masker, only: list[str] | None, room: int) -> None:
-        """`only` is the conversation's list of tools. What it leaves out takes no room."""
+        """`only` is the conversation's list of tools. Other tools do not count against `room`."""
         self.specs: list[ToolSpec] = []
         self.counts: list[str] = []
         self.notes: list[str] = []
@@ -29,7 +31,7 @@ class Register:
         enabled = self._enabled(use.server, names)
         wanted = [name for name in tools if name in enabled and is_among(names[name], self._only)]
         kept = sum(self._keep(_spec(names[name], tools[name], use)) for name in wanted)
-        self.counts.append(f"{server}: {kept} tool{'s' * (kept != 1)}")
+        self.counts.append(f"{server}: {kept} {'tool' if kept == 1 else 'tools'}")
         if kept < len(wanted):
             self.notes.append(
                 f"There is no room for {len(wanted) - kept} of the tools of {server}. Name those "
@@ -90,9 +92,10 @@ def _spec(name: str, tool: dict[str, Any], use: UseServer) -> ToolSpec:
 
 
 def _risk(hints: object, outward: bool) -> Risk:
-    """A server is taken at its word, as one that lies could do the same harm without any call.
+    """Derive a tool's risk from the server's hints.
 
-    No sandbox bounds what one does that is remote, or has credentials.
+    The hints are trusted, because a server that lies could do the same harm without any call. An
+    `outward` server is remote or has credentials, so no sandbox limits what it does.
     """
     said = hints if isinstance(hints, dict) else {}
     if said.get("readOnlyHint") is True:

@@ -1,4 +1,4 @@
-"""A server's answer to a call, as the result of an action. Pure."""
+"""Converts an MCP server's answer into the result of an action. These functions are pure."""
 
 import json
 from base64 import b64decode
@@ -35,11 +35,11 @@ def _decoded(data: str) -> bytes:
     try:
         return b64decode(data.rpartition(",")[2])
     except ValueError:
-        return b""  # which is then found to be no image
+        return b""  # the later check reports that this is not an image
 
 
 def _told(structured: object, text: str) -> bool:
-    """Most servers give the same twice, and the model need read it only once."""
+    """Whether the text already has the structured content. Most servers send both forms."""
     return bool(text) and all(
         any(form in text for form in (str(value), json.dumps(value).strip('"')))
         for value in islice(_values(structured), COMPARED)

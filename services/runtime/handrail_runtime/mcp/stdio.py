@@ -1,4 +1,4 @@
-"""The way to a server that is a program in the sandbox: a line of JSON for each message."""
+"""The transport for an MCP server that is a program in the sandbox: one JSON line a message."""
 
 import json
 import shlex
@@ -27,8 +27,10 @@ _MISSING = "$1 is not in the sandbox, which has the workspace and what is on you
 
 
 class Program:
+    """Starts an MCP server in the sandbox, and exchanges messages over its stdin and stdout."""
+
     unsent = False
-    """There is no knowing that a call did not reach it."""
+    """Always False, because a pipe cannot show that a call did not reach the server."""
 
     def __init__(self, context: Context, server: Server) -> None:
         self.start_seconds = limits.MCP_START_SECONDS
@@ -57,20 +59,20 @@ class Program:
                 yield incoming, outgoing
 
     async def stirs(self) -> bool:
-        """Whether it has used the processor, or said anything, since this was last asked."""
+        """Whether the server has used the processor or written to stderr since the last check."""
         if (resident := self._resident) is None:
             return True
         listing = ""
         with suppress(ToolError, SandboxEnded):
             listing = (await self._context.run("cat /proc/[0-9]*/stat", masked=False)).text
         rows = (line.rpartition(") ")[2].split() for line in listing.splitlines())
-        # Of each process in its session: its state, its page faults and its time.
+        # Take the state, page faults and CPU time of each process in the server's session.
         ours = [(row[0], *row[7:15]) for row in rows if row[3:4] == [str(resident.pid)]]
         before, self._effort = self._effort, (ours, bytes(resident.stderr))
         return before != self._effort or any(row[0] in "RD" for row in ours)
 
     async def close(self) -> None:
-        """Once only: by a second time, its number may be another process's."""
+        """Kill the server, only once: later its pid may belong to another process."""
         if self._resident and self._running:
             self._running = False
             await self._resident.close()
@@ -93,7 +95,7 @@ class Program:
                     if message := _parsed(line):
                         await heard.send(message)
                     stray = 0 if message else stray + 1
-                self.problem = "writes much that is not MCP" * bool(stray == STRAY_LINES)
+                self.problem = "writes much that is not MCP" if stray == STRAY_LINES else ""
             except ValueError:
                 self.problem = f"sent a message of over {limits.EVENT_BYTES // limits.MIB} MiB"
             self.ended = True
@@ -106,7 +108,7 @@ async def _write(resident: Resident, said: MemoryObjectReceiveStream[SessionMess
 
 
 def _parsed(line: bytes) -> SessionMessage | None:
-    """Servers print banners among their messages, and cut texts between halves of a character."""
+    """Parse a line leniently: servers print banners, and cut texts within a character."""
     with suppress(ValueError, RecursionError):
         text = json.dumps(json.loads(line.decode("utf-8-sig", "replace")), ensure_ascii=False)
         adapter = types.jsonrpc_message_adapter

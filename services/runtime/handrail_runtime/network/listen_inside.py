@@ -1,6 +1,6 @@
 """Opens a listening socket in another process's network namespace, and hands it back.
 
-    python -I -S listen_inside.py PID PORT CHANNEL
+    python -I -S namespace_listener.py PID PORT CHANNEL
 
 It is a program of its own because a process with threads cannot enter a user namespace.
 """

@@ -1,4 +1,4 @@
-"""Reads and masks the body of an outside agent's request to its model.
+"""Reads and masks the body of an external agent's request to its model.
 
 Such an agent reads files and runs commands by itself, so this is the only place where the
 workspace's credentials can be kept from its provider.
@@ -14,7 +14,7 @@ from handrail_schemas.limits import GUEST_BODY_BYTES, MIB
 
 
 class BadBody(Exception):
-    pass
+    """The request's body is malformed, too large or compressed."""
 
 
 async def read_body(
@@ -35,7 +35,7 @@ async def read_body(
 
 
 def masked_body(head: bytes, body: bytes, masker: Masker) -> bytes:
-    """The same bytes if there is nothing to mask. JSON stays valid."""
+    """Mask the body, keeping JSON valid. A body with nothing to mask is returned unchanged."""
     if not masker:
         return body
     if _header(head, b"content-encoding") not in (b"", b"identity"):

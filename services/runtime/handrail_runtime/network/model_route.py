@@ -1,7 +1,7 @@
-"""An outside agent's way to its model. The key is added here, outside the sandbox.
+"""Routes an external agent's requests to its model, and adds the API key outside the sandbox.
 
-Anything in the sandbox can use it. So it leads only to what answers a prompt, and not to the files,
-batches and whatever else a provider's key opens.
+Any process in the sandbox can use the route. So it allows only the endpoints for prompts and the
+list of models, and not the files, batches and whatever else a provider's key gives access to.
 """
 
 import re
@@ -29,19 +29,24 @@ _DROPPED = (
 
 @dataclass(frozen=True)
 class ModelRoute:
+    """The provider's URL and key, and the rules for rewriting a request to it."""
+
     base_url: str
     header: str
     key: str = field(repr=False)
 
     @property
     def address(self) -> tuple[str, int, bool]:
-        """The host, the port, and whether it is by TLS."""
+        """The host, the port, and whether the connection uses TLS."""
         url = urlsplit(self.base_url)
         secure = url.scheme == "https"
         return url.hostname or "", url.port or (443 if secure else 80), secure
 
     def request(self, head: bytes) -> bytes | None:
-        """The head for the provider, which `with_body` completes. None if it is not for a model."""
+        """Rewrite a request's head for the provider, or return None if it is not for a model.
+
+        `with_body` completes the result.
+        """
         first, *headers = head[:-4].split(b"\r\n")
         if not _ALLOWED.fullmatch(line := first.decode("latin-1")):
             return None
@@ -52,10 +57,10 @@ class ModelRoute:
             "Connection: close",
         ]
         if self.key:
-            scheme = "Bearer " * (self.header.lower() == "authorization")
+            scheme = "Bearer " if self.header.lower() == "authorization" else ""
             ours.append(f"{self.header}: {scheme}{self.key}")
         dropped = (*_DROPPED, self.header.lower().encode())
-        # One that is folded onto the line before would become a part of ours.
+        # Drop folded header lines, which would become a part of the last header added above.
         kept = [h for h in headers if re.match(rb"[\w-]+:[^\r\n]*\Z", h)]
         kept = [each for each in kept if each.partition(b":")[0].lower() not in dropped]
         return b"\r\n".join([*map(str.encode, ours), *kept, b""])

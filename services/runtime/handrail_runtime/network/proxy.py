@@ -1,4 +1,4 @@
-"""The proxy of one sandbox: CONNECT, and plain HTTP. It looks up names itself, once."""
+"""The proxy of one sandbox, for CONNECT and plain HTTP. It resolves each name itself, once."""
 
 import asyncio
 import ipaddress
@@ -27,17 +27,21 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Refusal(Exception):
+    """The proxy will not make a connection. `answer` is the HTTP response that says why."""
+
     def __init__(self, status: str, why: str) -> None:
         self.why = why
         self.answer = f"HTTP/1.1 {status}\r\nConnection: close\r\n\r\nHandrail: {why}\n".encode()
 
 
 class Proxy:
+    """The HTTP proxy through which a sandbox reaches the hosts that have been allowed."""
+
     def __init__(self) -> None:
         self.masker = Masker()
         self.model: ModelRoute | None = None
         self.refusal = ""
-        """Why the latest connection that failed did. A client may not say."""
+        """Why the latest refused connection was refused. The client in the sandbox may not say."""
         self._ask: Callable[[Target], None] = lambda target: None
         self._grants: dict[Target, asyncio.Future[Grant]] = {}
         self._links: set[asyncio.Task[None]] = set()
@@ -54,7 +58,10 @@ class Proxy:
         await stop(*self._links)
 
     def attend(self, ask: Callable[[Target], None], new_action: bool) -> None:
-        """A host stays allowed for as long as the sandbox lasts, and refused for one action."""
+        """Send questions about hosts to `ask` from now on, and repeat the unanswered ones.
+
+        A host stays allowed for as long as the sandbox lasts, and stays refused for one action.
+        """
         self._ask = ask
         for target, grant in list(self._grants.items()):
             if not grant.done():
@@ -71,7 +78,11 @@ class Proxy:
         return not all(grant.done() for grant in self._grants.values())
 
     async def addresses_for(self, target: Target) -> list[str]:
-        """For the supervisor's own connections on the sandbox's behalf. Raises Refusal."""
+        """Get permission for a host and resolve it, for the supervisor to use on the sandbox's
+        behalf.
+
+        Raises ProxyRefusal.
+        """
         return await _addresses(await self._leave_for(target))
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -139,16 +150,17 @@ class Proxy:
 
 
 def _read_head(head: bytes) -> tuple[Target, bytes]:
-    """Where to, and for plain HTTP the request as the server should get it."""
+    """Return the target and, for plain HTTP, the request as the server should get it."""
     first, *headers = head[:-4].split(b"\r\n")
     with suppress(ValueError):
         method, where, version = first.decode("ascii").split(" ")
         url = urlsplit(f"//{where}" if method == "CONNECT" else where)
-        host, port = (url.hostname or "").rstrip("."), url.port or (url.scheme == "http") * 80
+        host = (url.hostname or "").rstrip(".")
+        port = url.port or (80 if url.scheme == "http" else 0)
         if re.fullmatch(r"[a-z0-9_.:-]{1,253}", host) and port and url.scheme in ("", "http"):
             if method == "CONNECT":
                 return (host, port), b""
-            path = (url.path or "/") + f"?{url.query}" * bool(url.query)
+            path = (url.path or "/") + (f"?{url.query}" if url.query else "")
             ours = [f"{method} {path} {version}", f"Host: {url.netloc.rpartition('@')[2]}"]
             kept = [line for line in headers if not line.lower().startswith(_HOP_BY_HOP)]
             lines = [*map(str.encode, ours), *kept, b"Connection: close", b"", b""]
@@ -170,7 +182,7 @@ async def _addresses(grant: Grant) -> list[str]:
 
 
 async def _connect(grant: Grant) -> Streams:
-    """To an address that was checked, so that a name cannot be made to lead somewhere else."""
+    """Connect to an address that was checked, so that the name cannot be rebound to another."""
     (host, port), cause = grant.target, "it has no address"
     for address in await _addresses(grant):
         try:
@@ -182,7 +194,7 @@ async def _connect(grant: Grant) -> Streams:
 
 
 async def _reach(host: str, port: int, secure: bool) -> Streams:
-    """What the operator named."""
+    """Connect without any check, to a model's host that the operator configured."""
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             return await asyncio.open_connection(host, port, ssl=secure or None)
@@ -193,7 +205,7 @@ async def _reach(host: str, port: int, secure: bool) -> Streams:
 
 def is_public(address: str) -> bool:
     parsed = ipaddress.ip_address(address.partition("%")[0])
-    if isinstance(parsed, ipaddress.IPv6Address):  # it may only be the wrapping of an older one
+    if isinstance(parsed, ipaddress.IPv6Address):  # it may wrap an IPv4 address
         translated = parsed in ipaddress.ip_network("64:ff9b::/96")
         inner = ipaddress.ip_address(parsed.packed[-4:]) if translated else None
         parsed = inner or parsed.ipv4_mapped or parsed.sixtofour or parsed
@@ -205,13 +217,16 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         while data := await reader.read(1 << 16):
             writer.write(data)
             await writer.drain()
-        writer.write_eof() if writer.can_write_eof() else writer.close()
+        if writer.can_write_eof():
+            writer.write_eof()
+        else:
+            writer.close()
     except OSError:
         writer.close()
 
 
 async def _end_with(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Passes on only the end of the stream. Anything else that follows a request is not masked."""
+    """Pass on only the end of the stream. Data after the request is dropped, as it is unmasked."""
     with suppress(OSError):
         while await reader.read(1 << 16):
             pass

@@ -15,6 +15,8 @@ from handrail_schemas.values import new_id
 
 
 class Warden:
+    """Puts each host that a sandbox asks for on the log, and sends the decision to the proxy."""
+
     def __init__(
         self,
         session: Session,

@@ -1,4 +1,4 @@
-"""The supervisor's end of one sandbox's portals. It connects only to what was unlocked."""
+"""The supervisor's end of one sandbox's portals. It connects only to those that were opened."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -13,7 +13,7 @@ from handrail_schemas.payloads import Destination
 
 CONNECT_SECONDS = 10
 
-# Says "+" once it is connected, and ends with the connection.
+# The script prints "+" once it is connected, and ends with the connection.
 _WITH_BASH = """
     { exec 3<>"/dev/tcp/127.0.0.1/$1" || exec 3<>"/dev/tcp/::1/$1" || exit; } 2>/dev/null
     echo +
@@ -22,7 +22,7 @@ _WITH_BASH = """
     cat <&3
     kill $!
 """
-# Not every build of its nc has -z.
+# Not every build of BusyBox's nc has -z.
 _WITH_BUSYBOX = """
     command -v busybox >/dev/null || exec echo -
     busybox nc 127.0.0.1 "$1" -e true && echo + && exec busybox nc 127.0.0.1 "$1"
@@ -30,6 +30,8 @@ _WITH_BUSYBOX = """
 
 
 class Doors:
+    """Forwards connections to the ports in a sandbox for which a portal has been opened."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._ports: dict[Destination, int] = {}

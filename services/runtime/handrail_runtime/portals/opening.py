@@ -21,6 +21,8 @@ from handrail_schemas.values import well_formed
 
 @dataclass(frozen=True)
 class Opener:
+    """Checks the verdict on each portal of a conversation, and has the supervisor open it."""
+
     session: Session
     config: RuntimeConfig
     supervisor: Supervisor
@@ -29,7 +31,7 @@ class Opener:
     host: str
 
     def beside(self, work: Execute) -> AbstractAsyncContextManager[None]:
-        """For as long as that action runs."""
+        """Keep opening portals for as long as the action runs."""
         state = self.session.state
 
         def wanted() -> object:
@@ -58,7 +60,7 @@ class Opener:
 
     @property
     def _can_spare_jobs(self) -> bool:
-        """The last sandbox has jobs, and a new one would keep nothing more from a person."""
+        """Whether to reuse the last sandbox: it has jobs, and a new one would protect no more."""
         policy = self.quarters.policy
         fenced = policy.denied_paths(writing=False) or policy.denied_paths(writing=True)
         plans = policy.bound(self.session.settings).mode == "plan"
@@ -72,7 +74,8 @@ class Opener:
             raise Refused(f"It was not opened: {why}.")
         destination = Destination.model_validate(portal.call.arguments)
         if (last := session.state.sandbox_id) and (destination.port or self._can_spare_jobs):
-            # `ready` replaces a sandbox whose fence is out of date, and so would end the server.
+            # `ready` replaces a sandbox whose mount policy is out of date, which would end the
+            # server.
             with suppress(SandboxFailed):
                 await self.supervisor.unlock(self.quarters.name, last, destination)
                 return last

@@ -15,10 +15,12 @@ _LISTENS = 'grep -qs ":$1 0*:0000 0A" /proc/net/tcp /proc/net/tcp6'
 
 @dataclass(frozen=True)
 class Program:
+    """A server program that a portal needs, with how to start it and how to install it."""
+
     name: str
     port: int
     script: str
-    """Is given the port, a folder of its own, and the workspace."""
+    """The script's arguments are the port, a folder of its own and the workspace."""
     remedy: str
 
 
@@ -54,7 +56,7 @@ async def is_installed(context: Context, program: Program) -> bool:
 
 
 async def start(context: Context, program: Program) -> None:
-    """Returns once it listens. Raises ToolError."""
+    """Start the program if it is not running, and wait until it listens. Raises ToolError."""
     async with context.starting[program.name]:
         if await _listens(context, program):
             return
@@ -63,7 +65,8 @@ async def start(context: Context, program: Program) -> None:
             raise ToolError(f"{program.name} is not in {where}. Install it: {program.remedy}")
         folder = f"{context.plan.scratch}/{program.name}"
         given = [str(program.port), folder, context.plan.workspace]
-        script = f"exec >&2; {program.script}"  # so that what it says is kept, and never blocks it
+        # Only stderr is kept and always read, so the program's output goes there.
+        script = f"exec >&2; {program.script}"
         resident = await Resident.start(context, ["sh", "-c", script, "sh", *given])
         context.exits.push_async_callback(resident.close)
         for _ in range(int(PORTAL_START_SECONDS / LOOK_SECONDS)):

@@ -1,6 +1,6 @@
-"""Carries gateways' connections to the supervisor, beside the worker and without a lease.
+"""Relays gateways' portal connections to the supervisor, beside the worker and without a lease.
 
-Each link has a subject of its own. It ends when it is closed, or when its gateway falls silent.
+Each tunnel has a subject of its own. It ends when it is closed, or when its gateway falls silent.
 """
 
 import asyncio
@@ -36,6 +36,8 @@ async def switchboard(bus: Connection, supervisor: Supervisor, host: str) -> Asy
 
 
 class _Link:
+    """One connection into a sandbox, which a gateway reads and writes through bus queries."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.id, self.serving = new_id(), asyncio.Event()
         self._reader, self._writer = reader, writer

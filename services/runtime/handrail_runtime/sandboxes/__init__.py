@@ -1,4 +1,4 @@
-"""Where a sandbox runs. A back end is one function from a `Site` to a `Plan`."""
+"""The kinds of sandbox. Each has one function that turns a `SandboxSpec` into a `LaunchPlan`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +15,7 @@ BACK_ENDS: dict[str, Callable[[Site], Plan]] = {
 
 
 def where_seen(sandbox: str, wanted: str, copy: Path) -> Path:
-    """A copy of a workspace keeps the path that it had, if the back end can arrange that."""
+    """Return where a sandbox shows a workspace's copy: at the original path, if possible."""
     if sandbox == "local":
         return copy
     return Path(wanted if bwrap.can_show_at(wanted) else DEFAULT_WORKSPACE)

@@ -43,7 +43,10 @@ def plan(site: Site) -> Plan:
         elif os.path.isdir(name):
             mount("--ro-bind", name, name)
     for name in filter(os.path.exists, PRIVATE):
-        mount("--tmpfs", name) if os.path.isdir(name) else mount("--ro-bind", name, os.devnull)
+        if os.path.isdir(name):
+            mount("--tmpfs", name)
+        else:
+            mount("--ro-bind", name, os.devnull)
     for empty in ("/tmp", "/var/tmp", SCRATCH):
         mount("--tmpfs", empty)
     if home != Path("/"):
@@ -101,7 +104,7 @@ def plan(site: Site) -> Plan:
 
 
 def can_show_at(path: str) -> bool:
-    """Whether a folder can be mounted there, without hiding anything that is needed."""
+    """Whether a folder can be mounted at `path` without hiding anything that is needed."""
     taken = [Path(each) for each in (*SYSTEM, "/proc", "/dev", "/run")]
     plain = path.isprintable() and path == os.path.normpath(path) and len(path) < 1000
     if not plain or not Path(path).is_relative_to("/") or Path.home().is_relative_to(path):

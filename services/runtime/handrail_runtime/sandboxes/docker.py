@@ -1,7 +1,7 @@
-"""Docker: the programs are the image's, and of the host only the workspace is there.
+"""Docker: the programs come from the image, and the workspace comes from the host.
 
-Nothing is built, and no program of the host's goes in. The engine is asked only to mount folders
-and plain files, and to carry streams, which is what one in a virtual machine can do as well.
+No image is built, and no host program goes in. The engine is asked only to mount folders and plain
+files and to carry streams, which an engine in a virtual machine can do as well.
 """
 
 import os
@@ -25,14 +25,14 @@ from handrail_runtime.sandboxes.plan import (
 
 HOME = "/home/handrail"
 SCRIPTS = ("container.sh", "terminal.sh", "shell.sh", "listen.sh", "link.sh")
-# A supervisor of a release that knows no containers would run the launcher, on the host.
+# The supervisor of a release without Docker support would run the launcher on the host.
 _NOT_HERE = ["/bin/sh", "-c", "echo its supervisor is too old for Docker, and must end first >&2"]
 # Through a virtual machine's mount, the workspace can seem to be somebody else's.
 _TRUSTED = "[safe]\ndirectory = *\n"
 
 
 def plan(site: Site) -> Plan:
-    """The engine must have the image by now."""
+    """Build the launch plan for a container. The engine must already have the image."""
     engine, fence = engines.find(), site.fence or Fence()
     if (image := engine.image(site.image)) is None:
         raise engines.EngineFailed(f"Docker no longer has the image {site.image}. Try again.")
@@ -96,7 +96,7 @@ def _environment(image: dict[str, Any]) -> dict[str, str]:
 
 
 def _digest(name: str, image: dict[str, Any]) -> str:
-    """As a registry knows it, if one does. An image that was built here has only its id."""
+    """Return the image's registry digest, or its id if it was built locally and has none."""
     repository = name.partition("@")[0]
     if ":" in repository.rpartition("/")[2]:
         repository = repository.rpartition(":")[0]

@@ -1,4 +1,4 @@
-"""The Docker engine: where it is, what it can do, and what it has. Every call here blocks."""
+"""Finds the Docker engine and asks it about its features and images. Every call here blocks."""
 
 import os
 from collections.abc import Iterator
@@ -15,11 +15,15 @@ if TYPE_CHECKING:
 
 
 class EngineFailed(HandrailError):
+    """The Docker engine cannot be reached, cannot be used, or refused a request."""
+
     code = "sandbox"
 
 
 @dataclass(frozen=True)
 class Engine:
+    """The address, API version and system information of a Docker engine."""
+
     address: str
     api_version: str
     info: dict[str, Any]
@@ -37,7 +41,7 @@ class Engine:
 
 
 def find() -> Engine:
-    """The one that the `docker` command would use."""
+    """Return the engine that the `docker` command would use."""
     if address := os.environ.get("DOCKER_HOST"):
         encrypted = bool(os.environ.get("DOCKER_TLS_VERIFY"))
     else:
@@ -56,7 +60,7 @@ def _of_the_context(name: str | None) -> tuple[str, bool]:
 
     try:
         context = ContextAPI.get_context(name)
-    except Exception as error:  # it raises that very class for a broken file
+    except Exception as error:  # the package raises a bare Exception for a broken file
         raise EngineFailed(f"Cannot read Docker's context: {cause_of(error)}.") from None
     if not (context and context.Host):
         raise EngineFailed(
@@ -83,7 +87,7 @@ def _examined(address: str) -> Engine:
 def calling(
     address: str, api_version: str, failure: str = "Docker refused"
 ) -> Iterator["APIClient"]:
-    """A client, whose errors become one line that names the cause."""
+    """Yield an API client, and turn its errors into one line that names the cause."""
     from docker import APIClient
     from docker.errors import APIError, DockerException
     from urllib3.exceptions import HTTPError

@@ -1,4 +1,4 @@
-"""The environment of a sandbox. It is built from a list, so no key gets in by accident."""
+"""A sandbox's environment variables. They come from an allow-list, so no key gets in."""
 
 import os
 import shutil
@@ -54,7 +54,7 @@ def clean_environment() -> dict[str, str]:
 
 @cache
 def git_identity() -> str:
-    """The user's name and address, so that commits work. The rest of ~/.gitconfig stays out."""
+    """Build a git config with only the user's name and email, so that commits work."""
     lines = ["[include]", "path = /etc/gitconfig"]
     lines += ["[branch]", "autoSetupMerge = false"]  # which would write to .git/config
     lines += ["[user]", "name = Handrail", "email = handrail@localhost"]

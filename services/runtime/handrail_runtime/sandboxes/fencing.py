@@ -1,4 +1,4 @@
-"""The mounts that hold a fence, whichever back end makes them."""
+"""Works out the mounts that enforce a mount policy, for bubblewrap and Docker alike."""
 
 import os
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Bind, Site
 def fence_mounts(
     site: Site, shown: Callable[[Path], bool]
 ) -> tuple[dict[Path, Bind], dict[str, int]]:
-    """What to mount over the workspace and over what else is `shown`, and `Plan.mounts`."""
+    """Return the mounts over the workspace and the other `shown` paths, and `LaunchPlan.mounts`."""
     fence, files = site.fence or Fence(), site.copy or site.workspace
     binds: dict[Path, Bind] = {}
     with open_folder(files, "") as descriptor:

@@ -1,6 +1,6 @@
-"""What a sandbox must see to run the interpreter that runs Handrail, with its installed packages.
+"""Lists the paths that a sandbox needs to run Handrail's own Python with its packages.
 
-That is programs and libraries only: a prefix may be a home or a project, so none is shown whole.
+They are programs and libraries only. A prefix may be a home or a project, so none is shown whole.
 """
 
 import os
@@ -17,9 +17,9 @@ _MOST_LINKS = 40  # as many as Linux follows
 
 
 def own_python(private: Sequence[Path], apart: Sequence[Path]) -> dict[Path, Path | None]:
-    """Paths to show read-only, each with the target of the link that stands for it, if one does.
+    """Map each path to show read-only to its link's target, or to None if it is to be mounted.
 
-    None of them holds a folder of `private`, or is in one of `apart`.
+    No path contains a folder of `private`, or lies within a folder of `apart`.
     """
     within = containment()
     return {
@@ -51,7 +51,7 @@ def _libraries() -> Iterator[Path]:
 
 
 def _links(path: Path) -> Iterator[Path]:
-    """Every name on the way from an environment's `python` to the program itself."""
+    """Yield every path in the chain of links from an environment's `python` to the program."""
     for _ in range(_MOST_LINKS):
         folder = path.parent.resolve()
         yield from (path, folder / path.name)

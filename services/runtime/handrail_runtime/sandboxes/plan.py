@@ -1,4 +1,4 @@
-"""What a back end is told, and what it answers."""
+"""The input and the output of a backend: the sandbox spec and the launch plan."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     from handrail_runtime.fence import Fence
 
 NO_FILE, NO_FOLDER = "no-file", "no-folder"
-"""In the control folder: what stands in for a path that may not be read."""
+"""The names of the blanks in the control folder that are mounted over hidden paths."""
 CONTROL, SCRATCH = "/run/handrail", "/run/shell"
 PROXY_PORT = 31280
 
 
 @dataclass(frozen=True)
 class Site:
+    """What a sandbox must contain and protect, whichever backend starts it."""
+
     workspace: Path
     """Where the agent sees its files."""
     folder: Path
@@ -25,7 +27,7 @@ class Site:
     data: Path
     """Handrail's data folder."""
     find_program: Callable[[str, Path], str]
-    """Takes a name, and a folder that the program must not be in."""
+    """Finds a program, given its name and a folder that it must not be in."""
     copy: Path | None = None
     """Where the files really are, if not at `workspace`."""
     fence: "Fence | None" = None
@@ -36,22 +38,24 @@ class Site:
 
 @dataclass(frozen=True)
 class Bind:
+    """A host path that is mounted into a sandbox."""
+
     source: str
     writable: bool = False
 
 
 @dataclass(frozen=True)
 class Container:
-    """What a Docker engine is to make."""
+    """Describes the container that a Docker engine is to create."""
 
     engine: str
     api_version: str
     image_id: str
     digest: str
-    """Names the image for good, on the log."""
+    """The image's permanent name, which is recorded on the log."""
     user: str
     binds: dict[str, Bind]
-    """By where they are seen."""
+    """The mounts, keyed by their paths in the container."""
     ledger: str
     """The folder in which the containers that may still exist are noted."""
     same_kernel: bool
@@ -65,31 +69,31 @@ class Plan:
     """How to start a sandbox. Plain data, so that it can be sent to the supervisor."""
 
     launcher: list[str]
-    """Runs the command that is appended to it inside the sandbox."""
+    """The command prefix that runs a program inside the sandbox."""
     env: dict[str, str]
     workspace: str
     control: str
-    """Where the site's folder is seen from inside."""
+    """The path inside the sandbox at which `SandboxSpec.folder` appears."""
     scratch: str
-    """A folder inside for the shell's own notes."""
+    """A folder inside the sandbox where the shell keeps its own state."""
     files: dict[str, str] = field(default_factory=dict)
-    """To be put in the control folder. One that starts with #! can be run."""
+    """Files to write to the control folder. A file that starts with #! is made executable."""
     trees: dict[str, str] = field(default_factory=dict)
-    """Likewise, folders of the host's."""
+    """Folders of the host to copy to the control folder."""
     mark: str = ""
-    """Of the fence. A sandbox with another is replaced."""
+    """The digest of the mount policy. A sandbox with another digest is replaced."""
     mounts: dict[str, int] = field(default_factory=dict)
-    """Paths inside that must turn out to be mounts of these inodes. 0 is any."""
+    """Paths inside that must prove to be mounts of these inodes. 0 accepts any inode."""
     fenced: dict[str, int] = field(default_factory=dict)
-    """The paths on the host that are behind the fence, with their inodes."""
+    """The host paths that the mount policy protects, with their inodes."""
     defuse: bool = False
     """The workspace is a user's own folder, where their git will run."""
     host_git: HostGit | None = None
     metered: bool = False
-    """All its processes descend from one, so they can be counted and ended."""
+    """All the sandbox's processes descend from one, so they can be counted and ended."""
     in_memory: list[str] = field(default_factory=list)
     proxy_port: int = 0
     own_python: str = ""
     """The interpreter that runs Handrail, with its packages, if it can be run inside."""
     container: Container | None = None
-    """Takes the place of the launcher."""
+    """If set, this container is started in place of the launcher."""

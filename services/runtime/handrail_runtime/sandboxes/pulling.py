@@ -1,4 +1,4 @@
-"""Has the engine pull an image that it lacks, and tells how far that has got."""
+"""Makes the Docker engine pull an image that it lacks, and reports the progress."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -16,7 +16,7 @@ _DONE = ("Pull complete", "Already exists")
 
 
 async def have_image(name: str, tell: Callable[[str], Awaitable[None]]) -> None:
-    """If this is cancelled the pull goes on, and the engine lets the next who asks join it."""
+    """Pull the image if needed. A cancelled pull goes on, and the next caller joins it."""
     engine = await apart(engines.find)
     if await apart(engine.image, name):
         return
@@ -34,6 +34,8 @@ async def have_image(name: str, tell: Callable[[str], Awaitable[None]]) -> None:
 
 
 class _Pull:
+    """One blocking pull of an image, whose progress another thread can read."""
+
     def __init__(self, engine: Engine, name: str) -> None:
         self.progress, self.heard_at = f"Pulling {name}", awake.clock().monotonic()
         self._engine, self._name = engine, name
@@ -50,7 +52,8 @@ class _Pull:
                     if said := message.get("errorDetail", {}).get("message", message.get("error")):
                         raise EngineFailed(f"{failure}: {one_line(said, 500).rstrip('.')}.")
                     self._note(message)
-            except (DockerException, StreamParseError) as error:  # a credential helper's too
+            # this includes a credential helper's errors
+            except (DockerException, StreamParseError) as error:
                 raise EngineFailed(f"{failure}: {cause_of(error)}.") from None
 
     def _note(self, message: dict[str, Any]) -> None:

@@ -8,19 +8,19 @@ from pathlib import Path
 
 from handrail_runtime.sandboxes.environment import TOOLCHAIN_VARIABLES
 
-# Not ~/.cargo or ~/.m2 whole, nor anything else that keeps a token beside its programs.
+# The list omits ~/.cargo, ~/.m2 and every other folder that keeps a token beside its programs.
 IN_HOME = """
     .asdf .bun/bin .cargo/bin .cargo/git .cargo/registry .deno/bin .ghcup .local/lib
     .local/pipx/venvs .local/share/fnm .local/share/mise .local/share/pipx/venvs
     .local/share/uv/python .local/share/uv/tools .m2/repository .nvm .pyenv .rbenv .rustup
     .sdkman/candidates .volta go/pkg/mod .cache/ms-playwright
 """.split()  # noqa: SIM905
-# Not `share` whole: that of ~/.local holds users' data.
+# The whole of `share` is not listed, because ~/.local/share holds the user's data.
 BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share/openvscode-server", "share/novnc")
 
 
 def toolchains(env: Mapping[str, str], home: Path, workspace: Path) -> set[Path]:
-    """Folders to show read-only. Nothing in the workspace is consulted: the agent writes there."""
+    """List folders to show read-only. The workspace is not consulted: the agent writes there."""
     within, found = containment(), {home / name for name in IN_HOME}
     found |= {Path(env[name]) for name in TOOLCHAIN_VARIABLES if name in env}
     for entry in map(Path, env["PATH"].split(os.pathsep)):
@@ -52,7 +52,7 @@ def _installation(programs: Path, home: Path) -> Iterator[Path]:
 
 
 def containment() -> Callable[[Path, Path], bool]:
-    """Gives a test of whether one path is within another. It follows each one's links only once."""
+    """Return a test of whether one path is within another. It resolves each path only once."""
 
     @cache
     def real(path: str) -> str:

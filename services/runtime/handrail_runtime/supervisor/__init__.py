@@ -1,7 +1,7 @@
-"""The process that owns a host's sandboxes, and the workers' way to it.
+"""The process that owns a host's sandboxes and runs the tools' executors.
 
-There is one for each data folder. It starts when a worker needs it, and ends when it has neither
-workers nor sandboxes. One for all sandboxes, not one each, is what keeps a sandbox to a few
-megabytes. It never talks to the bus, and holds none of Handrail's keys. It is told a conversation's
-secrets, and the key to an outside agent's model.
+There is one supervisor for each data folder. It starts when a worker needs it, and ends when it has
+neither workers nor sandboxes. Sharing one process among all sandboxes keeps each to a few
+megabytes. The supervisor never talks to the bus, and holds none of Handrail's keys. It is told a
+conversation's secrets, and the key to an external agent's model.
 """

@@ -1,4 +1,7 @@
-"""A worker's side of the supervisor. Every request is safe to repeat, and is, if the link drops."""
+"""A worker's client for the supervisor.
+
+Every request is safe to repeat, and the client repeats it if the connection drops.
+"""
 
 import asyncio
 import os
@@ -44,6 +47,8 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Supervisor:
+    """Sends requests to the supervisor over its Unix socket, and starts it if necessary."""
+
     def __init__(self, data: Path, terms: Terms) -> None:
         self._data = data
         self._terms = terms
@@ -60,7 +65,8 @@ class Supervisor:
     async def __aexit__(self, *_: object) -> None:
         with suppress(OSError, protocol.SandboxFailed):
             async with asyncio.timeout(LEAVE_SECONDS):
-                # One that is still starting would otherwise wait for a worker that has gone.
+                # A supervisor that is still starting would otherwise wait for a worker that has
+                # gone.
                 if self._writer or (self._process and self._process.poll() is None):
                     exiting = (await self._ask(Leave())).exiting
                     if exiting and self._listener:
@@ -71,7 +77,7 @@ class Supervisor:
             await stop(self._listener)
 
     async def find(self, name: str, mark: str) -> Reply:
-        """The sandbox, if there is one with that fence. One with another is ended."""
+        """Find the sandbox with this name. If its mount policy has another `mark`, end it."""
         return await self._ask(Open(name=name, mark=mark, terms=self._terms))
 
     async def open(self, name: str, plan: Plan, since: float = 0) -> str:
@@ -111,7 +117,7 @@ class Supervisor:
                 writer.close()
 
     async def dial(self, tenant: str, dial: Dial) -> Streams:
-        """A connection into a sandbox, over a socket of its own."""
+        """Open a connection into a sandbox, over a socket of its own."""
         try:
             reader, writer = await self._greeted(PIECE_BYTES)
         except (FileNotFoundError, ConnectionError):
@@ -184,7 +190,7 @@ class Supervisor:
         return reader, writer
 
     def _start(self) -> None:
-        """Start one. It exits at once if another has the lock."""
+        """Start a supervisor. It exits at once if another has the lock."""
         with open(protocol.supervisor_folder(self._data) / "log", "ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "handrail_runtime.supervisor.server", self._data],

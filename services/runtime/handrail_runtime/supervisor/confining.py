@@ -1,4 +1,4 @@
-"""What is checked and set in a new sandbox, from outside, before anything of the agent's runs."""
+"""Checks a new sandbox's mounts and sets its limits from outside, before the agent runs."""
 
 import os
 import re
@@ -25,19 +25,19 @@ def confine(pids: list[int], plan: Plan, terms: Terms) -> None:
         resource.RLIMIT_FSIZE: max(terms.disk_bytes, terms.memory_bytes),
         resource.RLIMIT_CORE: 0,
     }
-    # Before 5.14 this counts all of the user's processes, and not only those inside.
+    # Before Linux 5.14 this limit counts all of the user's processes, and not only those inside.
     if [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]:
         most[resource.RLIMIT_NPROC] = terms.processes * THREADS_PER_PROCESS
     for pid in pids:
         for kind, limit in most.items():
-            with suppress(OSError):  # it has ended, or its limit is lower already
+            with suppress(OSError):  # the process has ended, or its limit is lower already
                 resource.prlimit(pid, kind, (limit, limit))
-        with suppress(OSError):  # should the host run short of memory, these go first
+        with suppress(OSError):  # if the host runs short of memory, these die first
             Path(f"/proc/{pid}/oom_score_adj").write_text("500")
 
 
 def check_mounts(plan: Plan, mountinfo: bytes, inode_at: Callable[[str], int | None]) -> None:
-    """Something else at work in the folder could have put a link in the place of a fenced path."""
+    """Verify the mounts, as another process could have replaced a protected path with a link."""
     points = {
         os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), row.split()[4]))
         for row in mountinfo.splitlines()

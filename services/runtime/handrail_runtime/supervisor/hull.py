@@ -1,4 +1,4 @@
-"""What holds a sandbox's processes: a launcher's process tree here, or a container beside."""
+"""The interface of a sandbox backend, and the backend for bubblewrap and local sandboxes."""
 
 import asyncio
 import os
@@ -31,19 +31,21 @@ NO_NAMESPACES = (
 
 
 class Hull(Protocol):
+    """Starts and ends a sandbox's processes, in a process tree on the host or in a container."""
+
     shell: Shell
     helper: Helper
 
     async def start(self, context: Context, proxy: Proxy) -> Meter | None:
-        """Returns once the shell is at its prompt, and all is confined."""
+        """Return once the shell is at its prompt and the sandbox is confined."""
 
     async def remarks(self, seen: Report) -> list[str]:
-        """What the model should know beside an action's result."""
+        """Return notes about the sandbox that the model should get with an action's result."""
 
     async def count_processes(self) -> int: ...
 
     async def kill(self) -> None:
-        """All that is inside, at one stroke."""
+        """Kill every process in the sandbox at once."""
 
     async def close(self) -> None: ...
 
@@ -56,7 +58,7 @@ def initiate(helper: Helper, plan: Plan, token: str, script: str) -> None:
 
 
 async def first_words(shell: Shell) -> str | None:
-    """None once the shell is at its prompt, or else why it did not get there."""
+    """Wait for the shell's first prompt. Returns None, or the reason why it never came."""
     await shell.wait(lambda: shell.at_prompt, SANDBOX_START_SECONDS)
     said = one_line(shell.take_output().text()).rstrip(".")
     if shell.at_prompt:
@@ -65,6 +67,8 @@ async def first_words(shell: Shell) -> str | None:
 
 
 class ProcessTree:
+    """Runs a sandbox as child processes of the supervisor, under the plan's launcher."""
+
     def __init__(self, token: str, plan: Plan, terms: Terms) -> None:
         self._plan, self._terms = plan, terms
         self.shell = Shell(token, pty := Pty())

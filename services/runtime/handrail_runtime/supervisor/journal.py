@@ -1,4 +1,4 @@
-"""Each conversation's latest result, on disk, for a worker that asks after the sandbox is gone.
+"""Keeps each conversation's latest result, for a worker that asks after the sandbox is gone.
 
 Losing an entry turns a real result into "unknown", never into a second run. So nothing is synced.
 """
@@ -14,13 +14,15 @@ KEEP_SECONDS = 7 * 86_400
 
 
 class Journal:
+    """A folder with one file for each sandbox name, which holds its latest action's result."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(exist_ok=True)
 
     def record(self, name: str, observation: Report) -> None:
         with suppress(OSError):
-            # Written over in place: truncating first makes some file systems flush.
+            # Overwrite in place, because truncating first makes some file systems flush.
             descriptor = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT, 0o600)
             with open(descriptor, "wb") as file:
                 file.write(observation.model_dump_json().encode())

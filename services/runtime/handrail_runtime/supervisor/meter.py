@@ -1,7 +1,7 @@
-"""Measures a sandbox from outside, and says when it has gone past a limit or lost its fence.
+"""Watches a sandbox from outside, for an exceeded limit or a protected path that was replaced.
 
-An ordinary user has no cgroup to lean on. So this polls, and a sandbox can overshoot by what it
-takes between two looks. `confining` adds the hard limits that the kernel gives to anybody.
+An ordinary user cannot rely on cgroups. So the monitors poll, and a sandbox can overshoot by what
+it takes between two polls. `confinement` adds the hard limits that the kernel lets any user set.
 """
 
 import os
@@ -22,18 +22,19 @@ MOST_SKIPS = 10  # a process that changes parents while they are listed can be m
 
 
 class Meter:
-    """Of the fence and the disk."""
+    """Checks that a sandbox's protected paths are intact, and that it is within its disk limit."""
 
     def __init__(self, workspace: str, plan: Plan, terms: Terms) -> None:
-        """`workspace` is where this process finds it."""
+        """`workspace` is the path at which the supervisor can read the workspace."""
         self._workspace, self._plan, self._terms = workspace, plan, terms
         self._free = self._free_at_first = self._free_now()
 
     def is_unchanged(self) -> bool:
-        """True only if `excess`, which takes far longer, can find nothing new."""
+        """True only if `violation`, which takes far longer, can find nothing new."""
         return False
 
     def excess(self) -> str | None:
+        """Return the reason to end the sandbox, or None if there is none."""
         terms = self._terms
         if path := self._unfenced():
             return unfenced_reason(path)
@@ -47,7 +48,7 @@ class Meter:
         return None
 
     def _unfenced(self) -> str | None:
-        """A path whose mount went with the old file."""
+        """Return a protected path whose file was replaced, which took its mount away."""
         fenced = self._plan.fenced.items()
         return next((path for path, number in fenced if inode(Path(path)) != number), None)
 
@@ -69,7 +70,7 @@ class Meter:
 
 
 class TreeMeter(Meter):
-    """Of memory and processes too."""
+    """Also checks the memory use and the size of a process tree."""
 
     def __init__(self, pid: int, plan: Plan, terms: Terms) -> None:
         """`pid` is the first process inside."""
@@ -79,7 +80,7 @@ class TreeMeter(Meter):
         self._skips = 0
 
     def is_unchanged(self) -> bool:
-        """A sandbox in which no process has run has made no other, and taken no memory or disk."""
+        """A sandbox in which no process has run can use no more processes, memory or disk."""
         asleep = self._worked and all(cpu_time(pid) == ns for pid, ns in self._worked.items())
         self._skips += 1
         return bool(asleep) and self._skips <= MOST_SKIPS and not self._unfenced()
@@ -88,7 +89,7 @@ class TreeMeter(Meter):
         terms, pids = self._terms, dict[int, int]()
         self._worked, self._skips = pids, 0
         for pid in family(self._pid):
-            pids[pid] = cpu_time(pid)  # before its children are listed
+            pids[pid] = cpu_time(pid)  # read before the process's children are listed
             if len(pids) > terms.processes:
                 return f"it had over {terms.processes:,} processes"
         # The first figure is cheap, and counts what processes share once for each.
@@ -132,7 +133,7 @@ def family(pid: int) -> Iterator[int]:
 
 
 def cpu_time(pid: int) -> int:
-    """The nanoseconds that all its threads have run. The clock is that of clock_getcpuclockid."""
+    """Return the nanoseconds that a process's threads have run, by clock_getcpuclockid's clock."""
     with suppress(OSError):
         return time.clock_gettime_ns(~pid << 3 | 2)
     return -time.monotonic_ns()

@@ -1,4 +1,8 @@
-"""What workers and the supervisor say to each other: JSON lines on a Unix socket."""
+"""The messages between workers and the supervisor, which are JSON lines on a Unix socket.
+
+A supervisor of the previous release may still be running when a new worker starts, so fields and
+`op` values must keep their names.
+"""
 
 import os
 from collections.abc import Iterator
@@ -23,14 +27,16 @@ CLOSED = "The sandbox has ended. Open this again from the console."
 
 
 class SandboxFailed(HandrailError):
+    """A sandbox or the supervisor could not be started or used."""
+
     code = "sandbox"
 
 
 class Terms(BaseModel):
-    """When a sandbox is to end."""
+    """The limits on a sandbox's lifetime and resources."""
 
     keep: bool
-    """Not as soon as its worker has gone."""
+    """Whether the sandbox stays after its worker has gone."""
     idle_seconds: float = limits.SANDBOX_IDLE_SECONDS
     seconds: float = limits.SANDBOX_SECONDS
     memory_bytes: int = limits.SANDBOX_MEMORY_BYTES
@@ -42,31 +48,31 @@ class Terms(BaseModel):
 
 
 class Open(BaseModel):
-    """Give the id of the conversation's sandbox. With a plan, start one if there is none."""
+    """Asks for the id of a conversation's sandbox. With a plan, starts one if there is none."""
 
     op: Literal["open"] = "open"
     name: str
     mark: str | None = None
-    """A sandbox with another fence is ended first."""
+    """A sandbox whose mount policy has another digest is ended first."""
     plan: Plan | None = None
     terms: Terms
 
 
 class Run(BaseModel):
-    """Give the result of a claimed action, starting it only if that is certain not to repeat it."""
+    """Asks for a claimed action's result. The action starts only if it cannot have run before."""
 
     op: Literal["run"] = "run"
     name: str
     sandbox_id: str | None
     claim: int
-    """The claim's sequence. A sandbox refuses any older than the last that it saw."""
+    """The claim's sequence number. A sandbox refuses a claim older than the last that it saw."""
     call: Call
     interrupted: bool = False
     bound: dict[str, str] = Field(default_factory=dict, repr=False)
     """The secrets that the command gets."""
     masked: list[MaskedValue] = Field(default_factory=list, repr=False)
     folder: str = ""
-    """Where the workspace is on the host, if not where the sandbox sees it."""
+    """The workspace's path on the host, if that differs from its path in the sandbox."""
     attachment: str = Field(default="", repr=False)
     """What the tool needs from the bus, in base64."""
     registered: list[ToolSpec] = Field(default_factory=list)
@@ -84,17 +90,19 @@ class Grant(BaseModel):
     target: Target
     refusal: str
     private: bool
-    """It may have an address that is not on the internet."""
+    """Whether the host may have a private address."""
 
 
 class Interrupt(BaseModel):
+    """Interrupts the action with this claim."""
+
     op: Literal["interrupt"] = "interrupt"
     name: str
     claim: int
 
 
 class StopCommand(BaseModel):
-    """End the terminal's command, if one has come back as still running."""
+    """Ends the terminal's command, if one was reported as still running."""
 
     op: Literal["stop_command"] = "stop_command"
     name: str
@@ -102,7 +110,7 @@ class StopCommand(BaseModel):
 
 
 class Unlock(BaseModel):
-    """Start what a portal needs, and let it be dialled from now on."""
+    """Starts the programs that a portal needs, and allows connections to it from now on."""
 
     op: Literal["unlock"] = "unlock"
     name: str
@@ -111,7 +119,7 @@ class Unlock(BaseModel):
 
 
 class Connect(BaseModel):
-    """After its reply, this whole socket is a connection into the sandbox."""
+    """Connects to an open portal. After the reply, the socket carries only that connection."""
 
     op: Literal["connect"] = "connect"
     tenant: str
@@ -119,7 +127,7 @@ class Connect(BaseModel):
 
 
 class Leave(BaseModel):
-    """End the sandboxes that are not to outlive this worker."""
+    """Says that a worker is exiting, and ends the sandboxes that are not to outlive it."""
 
     op: Literal["leave"] = "leave"
 
@@ -135,27 +143,31 @@ class Report(Observation):
 
 
 class Discard(BaseModel):
-    """End every sandbox of a conversation, whatever it is doing."""
+    """Ends every sandbox of a conversation, whatever it is doing."""
 
     op: Literal["discard"] = "discard"
     name: str
-    """Without that of a copy."""
+    """The sandbox's name, without the id of a copy."""
 
 
 Body = Open | Run | Grant | Interrupt | StopCommand | Unlock | Connect | Discard | Leave
 
 
 class Request(BaseModel):
+    """One line from a worker. The replies to it carry the same `id`."""
+
     id: int
     body: Annotated[Body, Field(discriminator="op")]
 
 
 class Reply(BaseModel):
+    """One line from the supervisor. A request gets one final reply, and may get others first."""
+
     id: int
     live: str | None = None
     """Output so far. The final reply is still to come."""
     wants: Target | None = None
-    """So it is after this."""
+    """The sandbox asks to reach this host. The final reply comes later."""
     replaced: bool = False
     error: str | None = None
     sandbox_id: str | None = None
@@ -181,7 +193,7 @@ def data_folder_of(sandbox: Path) -> Path:
 
 @contextmanager
 def socket_path(data: Path) -> Iterator[str]:
-    """A short path to the socket. The real one may be past the 108 bytes that an address holds."""
+    """Yield a short path to the socket. The real path may exceed an address's 108 bytes."""
     if not os.path.isdir("/proc/self/fd"):
         yield str(supervisor_folder(data) / "socket")
         return

@@ -1,4 +1,4 @@
-"""One running sandbox: its processes, and the one action that it is on."""
+"""One running sandbox, with its processes and its current action."""
 
 import asyncio
 import os
@@ -33,6 +33,8 @@ LOOK_SECONDS, IDLE_LOOK_SECONDS = 0.2, 3
 
 
 class Sandbox:
+    """Runs one sandbox's actions one at a time, and ends the sandbox if it exceeds a limit."""
+
     def __init__(self, plan: Plan, folder: Path, terms: Terms | None = None) -> None:
         self.id = new_id()
         self.mark = plan.mark
@@ -89,7 +91,7 @@ class Sandbox:
         self.proxy.attend(ask, new_action=run.claim > self.claim)
         if self._action is None or run.claim > self.claim:
             self._stirred.set()
-            self._context.interrupt()  # of an action that the log has given up on
+            self._context.interrupt()  # stop any earlier action, which the log has given up on
             self.claim = run.claim
             self._action = asyncio.create_task(self._perform(run, after=self._action))
         self._context.live = lambda text: live(self._context.masker.text(text))
@@ -142,7 +144,7 @@ class Sandbox:
         self._watch = asyncio.create_task(self._keep_within_limits(meter))
 
     async def _has_jobs(self) -> bool:
-        """Whether anything runs in the sandbox beside a shell that waits for a command."""
+        """Whether anything runs in the sandbox besides a shell that waits for a command."""
         try:
             processes = await self._hull.count_processes()
         except (ToolError, SandboxEnded):
@@ -186,7 +188,7 @@ class Sandbox:
         seen.notes.extend(await self._hull.remarks(seen))
         if self._git_guard:
             seen.notes.extend(await self._git_guard.after_action())
-        # Each tool's output was masked before it was cut. This is for what they made of it.
+        # Each tool masked its raw output before cutting it. This masks the text built from that.
         mask = context.masker.text
         texts = {"output": mask(seen.output), "diff": seen.diff and mask(seen.diff)}
         return seen.model_copy(update=texts | {"notes": list(map(mask, seen.notes))})
@@ -201,13 +203,18 @@ class Sandbox:
         seen = await self._use_tool(run)
         await masker.catch_up(run.masked)
         if index.with_marks:
-            context.interrupted.clear()  # the action is over, and its values must not be lost
+            # the action is over, and an interrupt must not stop the masked values from being
+            # restored
+            context.interrupted.clear()
         seen.notes.extend(await restore_values(context, index, before))
         seen.notes.extend(masker.new_notes(seen.output))
         return seen
 
     async def _search_history_before(self, run: Run) -> None:
-        """Once is enough, as what is committed later is in the workspace's files first."""
+        """Find credentials in git's history before the first call that may show it.
+
+        Once is enough, because whatever is committed later is in the workspace's files first.
+        """
         index, text = self._context.masker.index, f"{run.call.tool} {run.call.arguments}"
         if self._searched_history or run.call.tool == tools.FileEditor.name:
             return

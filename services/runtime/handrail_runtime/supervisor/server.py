@@ -47,6 +47,8 @@ def _now() -> float:
 
 @dataclass
 class _Entry:
+    """A sandbox, with the worker that owns it, its limits and the time of its last use."""
+
     sandbox: Sandbox
     owner: asyncio.StreamWriter
     terms: protocol.Terms
@@ -54,6 +56,8 @@ class _Entry:
 
 
 class Server:
+    """Answers workers' requests, and ends the sandboxes that are no longer needed."""
+
     def __init__(self, data: Path) -> None:
         self._data = data
         self._journal = Journal(protocol.supervisor_folder(data) / "journal")
@@ -83,7 +87,7 @@ class Server:
         self._changed.clear()
 
     def _abandoned(self, entry: _Entry) -> bool:
-        """A running action is always seen to its end, so that its result is there to be had."""
+        """Whether to end a sandbox. A running action always finishes, so its result is kept."""
         orphan = not entry.terms.keep and entry.owner not in self._workers
         idle = _now() - entry.used > entry.terms.idle_seconds
         return not entry.sandbox.busy and (orphan or idle or not entry.sandbox.alive)
@@ -166,7 +170,7 @@ class Server:
             send(error=f"The sandbox failed: {one_line(str(error) or repr(error))}.")
 
     def _entry(self, name: str, sandbox_id: str) -> _Entry:
-        """The name may lack that of the copy."""
+        """Find a sandbox by its id. `name` may lack the id of the copy."""
         for each, entry in self._entries.items():
             if entry.sandbox.id == sandbox_id and f"{each}.".startswith(f"{name}."):
                 return entry
@@ -199,7 +203,11 @@ class Server:
             writer.write(Reply(id=0, error=str(error)).model_dump_json().encode() + b"\n")
 
     async def _end_if_outdated(self, request: Open) -> bool:
-        """A running action is not ended for it. Whoever asks then is a worker that is behind."""
+        """End the sandbox if its mount policy differs from the request's.
+
+        A sandbox with a running action is spared, because the request then comes from a worker that
+        is behind.
+        """
         entry = self._entries.get(request.name)
         mark = request.plan.mark if request.plan else request.mark
         if entry is None or mark in (None, entry.sandbox.mark) or entry.sandbox.acting:

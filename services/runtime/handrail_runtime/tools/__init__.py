@@ -1,4 +1,4 @@
-"""The executors of the tools. Each sandbox gets its own of each."""
+"""The executors of the tools. Each sandbox gets its own instance of each executor."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

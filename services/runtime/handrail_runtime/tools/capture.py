@@ -8,7 +8,7 @@ from pathlib import Path
 
 from handrail_schemas.limits import OUTPUT_CHARS, SAVED_OUTPUT_BYTES, SAVED_OUTPUTS
 
-# Enough of each end that, with colours and redrawn lines taken out, there is plenty to show.
+# This much of each end leaves plenty to show once colours and redrawn lines are taken out.
 END_BYTES = 8 * OUTPUT_CHARS
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[ -/]*[0-~])")
@@ -51,7 +51,7 @@ class Capture:
                 self._unsaved = bytearray() if self.saved < SAVED_OUTPUT_BYTES else None
 
     def view(self, limit: int = OUTPUT_CHARS) -> tuple[str, bool]:
-        """At most about `limit` characters, and whether any were left out."""
+        """Return at most about `limit` characters, and whether any were left out."""
         if self.size == len(self._head) + len(self._tail):
             head = tail = plain(self._head + self._tail)
             if len(head) <= limit:
@@ -96,7 +96,7 @@ class Outputs:
 
 
 def plain(data: bytes | bytearray) -> str:
-    """Without escape codes, and with only the last state of each line that was redrawn."""
+    """Decode output, dropping escape codes and all but the last state of a redrawn line."""
     # In UTF-16 a NUL follows each carriage return, and would count as redrawing the line.
     text = data.decode(errors="replace").replace("\0", "")
     text = _ESCAPES.sub("", _BACK_TO_START.sub("\r", text))

@@ -1,7 +1,8 @@
 """Clones the conversation's repository, inside the sandbox and through its proxy.
 
-So it reads no path of the host's, and reaches only hosts that have had a verdict. Git gets the
-token from a helper that has it in its environment, and that answers for one origin alone.
+The clone therefore reads no path of the host's, and reaches only hosts that have had a verdict. Git
+gets the token from a credential helper, which reads it from the environment and answers for one
+origin only.
 """
 
 import re
@@ -16,7 +17,7 @@ from handrail_schemas.secrets import REPO_TOKEN
 
 ANY_USER = "x-access-token"
 
-# It can follow an attempt that ended anywhere.
+# The script is safe to run after an attempt that was cut short at any point.
 _CLONE = r"""
 exec 2>&1
 command -v git >/dev/null || { echo "fatal: the sandbox has no git"; exit 1; }
@@ -35,6 +36,8 @@ _ASKED = re.compile(r"could not read (Username|Password)|Authentication failed|e
 
 
 class Clone:
+    """Runs `git clone` in the sandbox, and explains a failure in one line."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 

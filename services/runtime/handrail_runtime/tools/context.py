@@ -1,4 +1,4 @@
-"""What an executor is given, and what it gives back."""
+"""The context that every executor is given, and the result and errors that it gives back."""
 
 import asyncio
 import posixpath
@@ -18,9 +18,9 @@ from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
 from handrail_schemas.payloads import Outcome, Ruling, ToolSpec, Turn
 
 OnStderr = Callable[[bytes], bool | None]
-"""Answers True to say that stdout has ended, though the process has not."""
+"""Receives a process's stderr. It returns True if stdout has ended while the process goes on."""
 Execute = Callable[[str, Sequence[str], OnStderr], Awaitable[socket.socket]]
-"""Starts a script with arguments. Gives its stdin and stdout, and passes on its stderr."""
+"""Starts a script in a container. Returns a socket for stdin and stdout, and passes on stderr."""
 
 
 class ToolError(Exception):
@@ -33,13 +33,15 @@ class SandboxEnded(Exception):
 
 @dataclass
 class Result:
+    """What an executor returns for one call, before it becomes an observation."""
+
     outcome: Outcome
     output: str = ""
     exit_code: int | None = None
     notes: list[str] = field(default_factory=list)
     diff: str | None = None
     images: list[bytes] = field(default_factory=list, repr=False)
-    """Whole files. One that no model would take becomes a note."""
+    """Whole image files. An image that no model would accept is replaced by a note."""
     registered: list[ToolSpec] = field(default_factory=list)
     ruling: Ruling | None = None
     turn: Turn | None = None
@@ -47,17 +49,19 @@ class Result:
 
 @dataclass
 class Context:
+    """One sandbox as its executors see it: its shell, masker, proxy and current action."""
+
     plan: Plan
     folder: Path
     """The host's side of `plan.control`. The sandbox can read it, and nothing more."""
     shell: Shell
     helper: Helper
     mark: str = ""
-    """Is in the environment of all that must end with the sandbox."""
+    """A token in the environment of every process that must end with the sandbox."""
     shell_name: str = "bash"
     """The program that can read what the shell saves. `sh` in an image without bash."""
     execute: Execute | None = None
-    """Only in a container, where no pipe can be shared through `folder`."""
+    """Set only for a container, where no pipe can be shared through `folder`."""
     interrupted: asyncio.Event = field(default_factory=asyncio.Event)
     live: Callable[[str], None] = lambda text: None
 
@@ -65,15 +69,15 @@ class Context:
     bound: dict[str, str] = field(default_factory=dict, repr=False)
     """The secrets that the present action's command is to get."""
     exits: AsyncExitStack = field(default_factory=AsyncExitStack)
-    """For what an executor must let go of when the sandbox ends."""
+    """Executors register here whatever must be closed when the sandbox ends."""
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     attachment: bytes = field(default=b"", repr=False)
     proxy: Proxy = field(default_factory=Proxy)
     starting: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-    """By name, for a program of which one is enough."""
+    """A lock for each program, by name, that must be started only once."""
 
     def __post_init__(self) -> None:
-        """All that leaves the sandbox comes through the shell or through `run`."""
+        """Mask the shell's output. `run` masks the output of scripts."""
         self.shell.masking.masker = self.masker
 
     def interrupt(self) -> None:

@@ -25,7 +25,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-# In a comment, an XML prolog or a meta tag; not `open(path, encoding=...)`.
+# This matches a comment, an XML prolog or a meta tag, but not `open(path, encoding=...)`.
 _DECLARATION = re.compile(
     rb"""(?mi)^\s*(?:#|//|/\*|--|;|%|<\?xml|<meta).*?(?:coding[:=]|charset=)\s*["']?([-\w.]{1,30})"""
 )
@@ -41,6 +41,8 @@ ENCODING_ADVICE = "Give its encoding as the argument encoding, such as utf-8, cp
 
 @dataclass(frozen=True)
 class Document:
+    """A file's text, with the encoding and byte order mark needed to write it back exactly."""
+
     text: str
     encoding: str
     mark: bytes = b""
@@ -80,7 +82,7 @@ class Document:
     def _read(
         cls, data: bytes, encoding: str, mark: bytes = b"", errors: str = "strict"
     ) -> Self | None:
-        """None unless writing the text back in that encoding gives the same bytes."""
+        """Decode the data. Returns None unless encoding the text again gives the same bytes."""
         try:
             document = cls(data[len(mark) :].decode(encoding, errors), encoding, mark)
             return document if document.encode() == data else None
@@ -98,12 +100,12 @@ class Document:
             ) from None
 
     def lines(self) -> list[str]:
-        """For showing: without endings, and with invalid bytes as U+FFFD."""
+        """Return the lines for display, without endings and with invalid bytes as U+FFFD."""
         shown = re.sub("[\ud800-\udfff]", "\ufffd", self._with_newlines(self.text))
         return shown.removesuffix("\n").split("\n") if shown else []
 
     def replace(self, old: str, new: str) -> tuple[Self, int]:
-        """The document with the one occurrence of `old` replaced, and the line where it was."""
+        """Replace the one occurrence of `old`. Returns the new document and the line's number."""
         if not old:
             raise ToolError("old_str is empty. To add text, use insert or create.")
         # A caller that spells out carriage returns means every byte as it is written.
@@ -125,7 +127,7 @@ class Document:
         return edited, text.count("\n", 0, at) + 1
 
     def rewrite(self, new: str) -> Self:
-        """The document with a whole new text, which gets the line endings that it had."""
+        """Replace the whole text, keeping the document's line endings."""
         self._check_new_text(new)
         if "\r" not in new:
             new = self._with_endings(new, self.text, self._ending_near(0))
@@ -179,7 +181,7 @@ class Document:
         return "\r\n" if at > 0 and self.text[at - 1] == "\r" else self._break
 
     def _with_endings(self, new: str, old: str, ending: str) -> str:
-        """`new`, with each line ending as does the line of `old` that it keeps or replaces."""
+        """Give each line of `new` the ending of the line of `old` that it keeps or replaces."""
         *new_lines, last = new.replace("\r\n", "\n").split("\n")
         old_lines = old.split("\n")[:-1]
         endings = ["\r\n" if line.endswith("\r") else "\n" for line in old_lines]

@@ -26,14 +26,18 @@ DIFF_LINES = 2000
 
 @dataclass(frozen=True)
 class _Edit:
+    """One edit that `undo_edit` can take back."""
+
     path: str
     before: bytes | None
-    """Compressed. None if the edit created the file."""
+    """The earlier content, compressed. None if the edit created the file."""
     after: str
     """A digest, to see whether somebody else has changed the file since."""
 
 
 class FileEditor:
+    """Views, creates and edits files in the sandbox, and remembers recent edits for undo."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._edits: deque[_Edit] = deque(maxlen=UNDO_DEPTH)
@@ -130,7 +134,7 @@ class FileEditor:
         return result
 
     def _unmasked(self, call: tools.FileEditor, data: bytes | None) -> tools.FileEditor:
-        """The model was shown masks where the file has credentials, and writes what it saw."""
+        """Put real values in place of the masks that the model copied from its view of the file."""
         texts = {name: getattr(call, name) or "" for name in ("old_str", "new_str", "file_text")}
         if not (marked := {name: text for name, text in texts.items() if MARK.search(text)}):
             return call
@@ -180,7 +184,7 @@ class FileEditor:
     def _diff(
         self, path: str, before: bytes | None, after: bytes | None, encoding: str | None
     ) -> str | None:
-        """For people to read, so it is cut short, and left out where it would be slow to make."""
+        """Make a diff for people to read. It is cut short, and omitted if it would be slow."""
         try:
             old, new = (
                 self._shown(Document.decode(data or b"", encoding)) for data in (before, after)
@@ -205,7 +209,7 @@ def _shifted(line: str, by: int) -> str:
 
 
 def _numbered(lines: list[str], first: int, last: int, room: int) -> tuple[str, int]:
-    """Lines with their numbers, for as long as they fit, and the last number that did."""
+    """Number as many lines as fit in `room`. Returns the text and the last line's number."""
     rows: list[str] = []
     for number, line in enumerate(lines[first - 1 : last], first):
         if len(line) > LINE_CHARS:

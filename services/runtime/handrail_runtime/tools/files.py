@@ -1,4 +1,4 @@
-"""Reading and writing whole files, from inside the sandbox."""
+"""Reads and writes whole files, from inside the sandbox."""
 
 from handrail_runtime.tools.context import Context, ToolError
 from handrail_schemas.errors import one_line
@@ -37,11 +37,11 @@ _WRITE = """
 
 
 class IsFolder(ToolError):
-    pass
+    """The path to read is a folder."""
 
 
 async def read(context: Context, path: str) -> bytes | None:
-    """The file's bytes, or None if there is none. Not masked, as they may be written back."""
+    """Return the file's bytes, or None if it is missing. They are unmasked, for writing back."""
     found = await context.run(_READ, path, masked=False)
     if found.overflowed:
         raise ToolError(f"{path} is over {FILE_BYTES // MIB} MiB. Use the terminal for it.")

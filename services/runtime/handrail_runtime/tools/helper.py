@@ -1,7 +1,8 @@
 """Runs short scripts through the sandbox's first process, one at a time.
 
-This is how the file tools see exactly what the agent may see, and need nothing there but `sh` and
-the usual small programs. Whatever comes back is from inside, so it is bounded and never trusted.
+The file tools work this way, so they see exactly what the agent may see, and need only `sh` and the
+usual small programs. The output comes from inside the sandbox, so it is limited in size and never
+trusted.
 """
 
 import asyncio
@@ -19,6 +20,8 @@ _ENDING_BYTES = 16 + 5  # an id, a space, three digits and a newline
 
 @dataclass(frozen=True)
 class Finished:
+    """The exit status and output of a short script."""
+
     status: int | None
     """None if the script was stopped."""
     output: bytes
@@ -31,6 +34,8 @@ class Finished:
 
 
 class Helper:
+    """Sends scripts to the `sh` that is a sandbox's first process, and reads their output."""
+
     def __init__(self, stdin: IO[bytes], stdout: IO[bytes], on_end: Callable[[], None]) -> None:
         self._stdin, self._stdout = stdin, stdout
         self._on_end = on_end
@@ -41,7 +46,10 @@ class Helper:
         self._loop.add_reader(self._stdout, self._read)
 
     def send(self, line: str) -> None:
-        """Lines are far shorter than the pipe. One that does not fit means that sh is gone."""
+        """Send a line to sh.
+
+        Lines are far shorter than the pipe, so a full pipe means sh is gone.
+        """
         data = os.fsencode(line + "\n")
         with suppress(OSError, ValueError):
             if os.write(self._stdin.fileno(), data) == len(data):
@@ -101,7 +109,10 @@ class Helper:
             return
         except ConnectionError:
             chunk = b""
-        self._on_output(chunk) if chunk else self._end()
+        if chunk:
+            self._on_output(chunk)
+        else:
+            self._end()
 
     def _end(self) -> None:
         if not self._stdout.closed:

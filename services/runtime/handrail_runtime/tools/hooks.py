@@ -1,4 +1,4 @@
-"""Runs the hooks of one moment in turn, and makes one ruling of what they say."""
+"""Runs the hooks of one event in turn, and combines their answers into one ruling."""
 
 import json
 import re
@@ -19,10 +19,10 @@ from handrail_schemas.values import new_id, well_formed
 _SEVERITY = ("pass", "ask", "block", "halt")
 _MAY_EXPORT = ("setup", "SessionStart")
 _TALK_PLAINLY = ("SessionStart", "UserPromptSubmit")
-"""What these print is for the model, even if it is not JSON."""
+"""The output of these hooks goes to the model, even if it is not JSON."""
 _RULES = re.compile(r'"(?:decision|permissionDecision)"\s*:|"continue"\s*:\s*false')
 
-# Whatever the script exports, but for what it was given.
+# This wrapper saves whatever the set-up script exports, except the variables that it was given.
 _SET_UP = """exec 2>&1
 __export() {{
     __file=$CLAUDE_ENV_FILE
@@ -36,9 +36,11 @@ _HAND_OVER = '[ ! -e "$1" ] || { cat "$1" && echo; } | tee -a "$2"; rm -f "$1"'
 
 
 class Job(BaseModel):
+    """One hook to run, with its input and the names of the secrets that it gets."""
+
     hook: Hook
     event: dict[str, Any]
-    """For its stdin."""
+    """The JSON for the hook's stdin."""
     secrets: list[str]
 
 
@@ -46,10 +48,12 @@ JOBS = TypeAdapter(list[Job])
 
 
 class RunHooks:
+    """Runs a project's hooks in the sandbox."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._exported = ""
-        """Kept here, and not in a file that the agent could add to."""
+        """What earlier hooks exported. It is kept here, as the agent could add to a file."""
 
     async def __call__(self, call: tools.RunHooks) -> Result:
         context, rulings, shown, notes = self._context, [], [], []
@@ -61,7 +65,8 @@ class RunHooks:
             answer = _Answer(job, ran)
             rulings.append(ruling := answer.ruling())
             shown += [said for said in answer.for_the_user if said not in ruling.reason]
-            notes += [answer.failure] * bool(answer.failure and ruling.decision == "pass")
+            if answer.failure and ruling.decision == "pass":
+                notes.append(answer.failure)
             if guards(job.hook) and ruling.decision in ("block", "halt"):
                 break
         worst = max(rulings, key=lambda each: _SEVERITY.index(each.decision), default=Ruling())
@@ -84,7 +89,8 @@ class RunHooks:
         if hook.plugin_root:
             env |= dict.fromkeys(("CLAUDE_PLUGIN_ROOT", "PLUGIN_ROOT"), hook.plugin_root)
         if hook.event in _MAY_EXPORT:
-            env["CLAUDE_ENV_FILE"] = f"{plan.scratch}/{new_id()}"  # not one to be filled beforehand
+            # A random name keeps the agent from filling the file beforehand.
+            env["CLAUDE_ENV_FILE"] = f"{plan.scratch}/{new_id()}"
         script, name = hook.command, "hook"
         stdin = json.dumps(job.event, ensure_ascii=False, separators=(",", ":")) + "\n"
         if hook.event == "setup":
@@ -95,7 +101,7 @@ class RunHooks:
             context, script, hook.seconds, env, name=name, before=before, stdin=stdin
         )
         if hook.event in _MAY_EXPORT:
-            # The agent's shell reads the second before its next command.
+            # The agent's shell reads the second file before its next command.
             files = env["CLAUDE_ENV_FILE"], f"{plan.scratch}/secrets"
             given = await context.run(_HAND_OVER, *files, interruptible=False, masked=False)
             self._exported += given.text
@@ -148,7 +154,7 @@ class _Answer:
             return "block", f"its decision, {min(odd)[:40]}, is not one that is known."
         given, wanted = self._job.event.get("tool_input", {}), said.get("updatedInput")
         if event == "PreToolUse" and isinstance(wanted, dict) and given | wanted != given:
-            # What runs is what was judged, so the model has to ask for it itself.
+            # Only the call that was judged may run, so the model must make the new call itself.
             return "block", f"it wants this input instead: {self._text('updatedInput')}"
         if "ask" in words:
             return "ask" if event == "PreToolUse" else "block", why
@@ -179,7 +185,7 @@ class _Answer:
 
 
 def _json_in(output: str) -> dict[str, Any] | None:
-    """All of it, or what follows the chatter of the programs that the hook ran."""
+    """Parse the output as a JSON object, or else its last part, after other programs' output."""
     output = "\n" + output.lstrip("\ufeff").strip()
     for text in (output, output[max(0, output.rfind("\n{")) :]):
         try:

@@ -1,4 +1,4 @@
-"""Keeps from the model any picture that its provider would refuse, then and at every later step."""
+"""Keeps images from the model if its provider would refuse them, now and at every later step."""
 
 import io
 
@@ -29,7 +29,7 @@ def checked(data: bytes, name: str, masker: Masker) -> Image:
 
 
 def pixels(data: bytes) -> tuple[int, int] | None:
-    """Width and height, if the header shows them."""
+    """Return the width and height, if the header shows them."""
     import imagesize
 
     width, height = imagesize.get(io.BytesIO(data))
@@ -37,7 +37,7 @@ def pixels(data: bytes) -> tuple[int, int] | None:
 
 
 def admitted(pictures: list[bytes], masker: Masker) -> tuple[list[tuple[Image, bytes]], list[str]]:
-    """Those of a result's pictures that can be shown, and a note for the others."""
+    """Return the images of a result that can be shown, and notes about the others."""
     kept: list[tuple[Image, bytes]] = []
     notes, room = [], limits.RESULT_IMAGE_BYTES
     for number, data in enumerate(pictures, 1):

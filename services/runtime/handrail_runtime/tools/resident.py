@@ -1,7 +1,8 @@
-"""A program that lives in the sandbox beside the shell, and is spoken to through pipes.
+"""Runs a long-lived program in the sandbox beside the shell, and talks to it through pipes.
 
-It ends with the sandbox. The agent can reach it too, so what it says is never trusted, and is not
-masked yet. It starts with SIGINT ignored, as whatever `sh` puts in the background does.
+The program ends with the sandbox. The agent can reach it too, so its output is never trusted. The
+output is not masked here. The program starts with SIGINT ignored, like anything that `sh` puts in
+the background.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from handrail_schemas.values import new_id
 STDERR_BYTES = 8192
 BACKLOG_BYTES = 1 << 20
 
-# The pipes are open by the time this ends, so the host never takes a slow start for an end.
+# The pipes are open before this script ends, so the host never takes a slow start for an exit.
 _START = """
     base=$1; shift
     exec 4<"$base.in" 5>"$base.out" 6>"$base.err" && . "$base.env" || exit
@@ -27,8 +28,8 @@ _START = """
     setsid "$@" <&4 >&5 2>&6 4<&- 5>&- 6>&- &
     echo $!
 """
-# In a container this leads a session as it is. The engine cuts a stream once the process that it
-# started has ended, so that waits for whatever else may still write.
+# In a container this script already leads a session. The engine cuts a stream once the process that
+# it started has ended, so the script waits for everything that may still write.
 _EXECUTE = """
     . "$1.env" 2>&1
     command -v "$1" >/dev/null || { echo "$1 is not installed"; exit 1; }
@@ -39,10 +40,12 @@ _EXECUTE = """
 
 
 class Resident:
+    """A process in the sandbox, with its stdin, its stdout and the end of its stderr."""
+
     def __init__(self, context: Context) -> None:
         self.stdout = asyncio.StreamReader(EVENT_BYTES)
         self.stderr = bytearray()
-        """The last of it."""
+        """The last STDERR_BYTES of the program's stderr."""
         self._context, self.pid, self._ended_input = context, 0, False
         self._stdin: asyncio.WriteTransport
         self._readers: list[asyncio.BaseTransport] = []
@@ -139,7 +142,7 @@ class Resident:
             self._stdin.write_eof()
 
     async def signal(self, name: str) -> None:
-        """To it and to all in its process group."""
+        """Send a signal to the program's whole process group."""
         with suppress(ToolError, SandboxEnded):
             await self._context.run(
                 'kill -s "$1" -- "-$2"', name, str(self.pid), interruptible=False
@@ -154,12 +157,16 @@ class Resident:
 
 
 class _Output(asyncio.StreamReaderProtocol):
+    """Feeds a container process's socket into a stream reader."""
+
     def connection_lost(self, error: Exception | None) -> None:
         """A program that ends without having read its input is no error, as with a pipe."""
         super().connection_lost(None)
 
 
 class _Tail(asyncio.Protocol):
+    """Keeps the end of a stream in a buffer."""
+
     def __init__(self, kept: bytearray) -> None:
         self._kept = kept
 

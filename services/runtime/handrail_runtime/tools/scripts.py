@@ -28,11 +28,13 @@ _draining: set[asyncio.Task[None]] = set()
 
 @dataclass
 class Ran:
+    """The exit status and masked output of a long script."""
+
     status: int | None = None
     """None if it was stopped, or killed."""
     timed_out: bool = False
     stdout: bytearray = field(default_factory=bytearray)
-    """The start of it, to the byte."""
+    """The exact bytes at the start of stdout."""
     shown: Capture = field(default_factory=Capture)
     stderr: str = ""
 
@@ -47,7 +49,7 @@ async def run_script(
     before: str = "",
     stdin: str = "",
 ) -> Ran:
-    """`before` is shell code that sets the scene. All that comes back is masked."""
+    """Run the script after the shell code in `before`. All output is masked."""
     ran, start, end = Ran(), new_id(), new_id()
     lines = [before, *(f"export {key}={shlex.quote(value)}" for key, value in env.items())]
     lines += [f'"$0" -c {shlex.join([script, name])}', f"""printf '{end}%03d' "$?" """]
@@ -68,10 +70,10 @@ async def run_script(
     else:
         _draining.add(task := asyncio.create_task(_drain(program)))
         task.add_done_callback(_draining.discard)
-        if context.execute:  # there the end of stdout can overtake stderr
+        if context.execute:  # in a container, the end of stdout can overtake stderr
             await asyncio.wait([task], timeout=1)
     said = bytes(program.stderr)
-    if len(said) >= STDERR_BYTES:  # where it was cut, a secret would not be known for one
+    if len(said) >= STDERR_BYTES:  # a secret in the line that was cut would not be recognised
         said = said.partition(b"\n")[2]
     ran.stderr = plain(context.masker.mask(said)).strip()
     return ran
@@ -109,9 +111,10 @@ async def _drain(program: Resident) -> None:
 
 
 def as_code(text: str) -> str:
-    """Shell code that runs a repository's script as it is on the log. `$0` must name its file.
+    """Return shell code that runs a repository's script, in the version that is on the log.
 
-    The file itself is used where it is the same, for a script that looks for what is beside it.
+    `$0` must name the script's file. If that file is unchanged it is used itself, because a script
+    may look for files beside it.
     """
     first = text.partition("\n")[0]
     words = first[2:].split() if first.startswith("#!") else ["bash"]

@@ -50,6 +50,8 @@ _LIST = f"""{_ENTER}
 
 
 class Grep:
+    """Searches files' contents with the sandbox's `grep`, whether GNU's or BusyBox's."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 
@@ -72,7 +74,7 @@ class Grep:
         if found.status == 2:
             raise ToolError(one_line(found.text))
         rows = re.split("\r?\n", found.text)
-        if not plain:  # it left out any line in an older encoding, so look for those by their bytes
+        if not plain:  # GNU grep skipped lines that are not UTF-8, so search for those as bytes
             older = await self._context.run(_GREP, "C", path, pattern, *options)
             rows += [row for row in re.split("\r?\n", older.text) if "\ufffd" in row]
         rows = [_relative(self._context, row) for row in dict.fromkeys(rows) if row]
@@ -81,6 +83,8 @@ class Grep:
 
 
 class Glob:
+    """Lists files with the sandbox's `find`, and matches their paths against a pattern."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 
@@ -137,7 +141,7 @@ def alternatives(pattern: str) -> list[str]:
 
 
 def _extended(pattern: str) -> tuple[str, str]:
-    """Options and a pattern for a grep without Perl's syntax. Its commonest parts carry over."""
+    """Translate the commonest Perl syntax for a grep that lacks it. Returns options and pattern."""
 
     def translated(part: re.Match[str]) -> str:
         if part[0].startswith("["):

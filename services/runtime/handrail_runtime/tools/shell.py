@@ -1,7 +1,7 @@
 """The supervisor's end of the sandbox's terminal: output, signals from the shell, and keys.
 
-inside/shell.bash is the other end. Its signals travel within the output, so by the time that one
-is read, so is everything that the command wrote before it.
+The script shell.bash is the other end. Its signals travel within the output, so when a signal is
+read, everything that the command wrote before it has been read too.
 """
 
 import asyncio
@@ -21,10 +21,12 @@ _SIGNAL = re.compile(rb"(\x1b_\w{1,32} )([a-z]+)((?: \d{1,9}){1,2})\a")
 
 
 class Shell:
+    """Starts commands in a sandbox's interactive shell, and follows their output and status."""
+
     def __init__(self, token: str, tty: Tty) -> None:
         self.token, self.tty = token, tty
         self.number = 0
-        """Of the latest command."""
+        """The number of the latest command."""
         self.begun = False
         self.status: int | None = None
         self.at_prompt = False
@@ -56,7 +58,7 @@ class Shell:
             os.write(self._master, os.fsencode(f"\n#handrail {self.number}\n{line}\n"))
 
     async def type(self, keys: bytes, seconds: float = 2) -> int:
-        """Type as much as the program takes in that time. Gives how many bytes were left over."""
+        """Type as much as the program reads in that time. Returns the number of bytes left over."""
         deadline = self._loop.time() + seconds
         while keys and not self.ended and self._loop.time() < deadline:
             try:
@@ -73,7 +75,7 @@ class Shell:
         return taken
 
     def take_earlier_output(self) -> Capture:
-        """What came between the last `take_output` and the start of the latest command."""
+        """Take the output from between the last `take_output` and the latest command's start."""
         taken, self._earlier = self._earlier, Capture()
         return taken
 

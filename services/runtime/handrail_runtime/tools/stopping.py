@@ -6,7 +6,8 @@ from handrail_runtime.tools.context import Context
 
 GRACE_SECONDS = 0.5
 
-# The shell's pid and its older jobs; who carries this command's mark; and every process.
+# This prints the shell's pid and its older jobs, then the pids that carry this command's mark, and
+# then every process.
 _SURVEY = """
     tr '\\n' ' ' <"$1/spared"; echo
     grep -ls "_HANDRAIL_ACTION=$2" /proc/[0-9]*/environ | cut -d/ -f3 | tr '\\n' ' '; echo
@@ -16,7 +17,7 @@ _SIGNAL_SHELL = 'read -r shell rest <"$1/spared" && [ "$shell" -gt 1 ] && kill -
 
 
 async def stop_command(context: Context) -> None:
-    """Ctrl-C first, then SIGKILL for its processes, and last of all for the shell itself."""
+    """Send Ctrl-C, then SIGKILL to the command's processes, and last of all to the shell."""
     shell = context.shell
 
     def over() -> bool:
@@ -49,7 +50,7 @@ async def kill_processes(context: Context, spared: list[int], mark: str) -> None
 
 
 async def signal_processes(context: Context, spared: list[int], mark: str, name: str) -> bool:
-    """Signal those that `choose_victims` picks. False if there were none."""
+    """Signal the processes that `choose_victims` picks. Returns False if there were none."""
     _, marked, processes = await _survey(context, mark)
     if victims := choose_victims(spared, marked, processes):
         pids = map(str, sorted(victims)[:2000])

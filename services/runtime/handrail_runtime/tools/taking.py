@@ -8,6 +8,8 @@ _KEEP = 'cat "$1" >"$2"'
 
 
 class TakeChanges:
+    """Leaves a diff that could not be applied in the sandbox, and tells the model where."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 

@@ -33,6 +33,8 @@ Stop = Literal["done", "interrupted", "timeout", "input", "quiet"]
 
 
 class Terminal:
+    """Runs commands in the sandbox's shell, and sends input to one that is still running."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._shell = context.shell
@@ -100,7 +102,7 @@ class Terminal:
         shell.start(shlex.quote(f"{context.plan.control}/{name}"), self._outputs.capture())
 
     async def _bind_secrets(self) -> None:
-        """By way of the sandbox's own memory: a value is on no disk and in no command line."""
+        """Pass secrets through the sandbox's memory, so no value is on a disk or a command line."""
         for name, value in self._context.bound.items():
             escaped = "".join(f"\\{byte:03o}" for byte in value.encode())
             line = shlex.quote(f"__hr_bind {name} '{escaped}'")
@@ -121,7 +123,7 @@ class Terminal:
             notes.append(f"The program is not reading: the last {left} bytes were not sent.")
 
     async def _wait(self, timeout: float | None, typed: bool) -> Stop:
-        """The end of a command is signalled. The glances in between only show its progress."""
+        """Wait for the shell to signal the command's end, polling meanwhile for its progress."""
         shell, interrupted = self._shell, self._context.interrupted
         began, seemed_to_ask = self._loop.time(), False
         deadline = began + (timeout or limits.WAIT_SECONDS)

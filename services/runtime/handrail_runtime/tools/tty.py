@@ -8,14 +8,16 @@ ROWS, COLUMNS = 50, 200
 
 
 class Tty(Protocol):
+    """The operations that a shell session needs from its terminal."""
+
     descriptor: int
-    """Gives output and takes keys, without blocking."""
+    """A non-blocking descriptor from which output is read and to which keys are written."""
 
     def reset(self) -> None:
-        """Before each command."""
+        """Prepare the terminal for the next command."""
 
     def stirred(self) -> None:
-        """After each key."""
+        """Note that keys were typed."""
 
     def reader_is_blocked(self) -> bool:
         """Whether a program sits in `read` on the terminal."""
@@ -27,6 +29,8 @@ class Tty(Protocol):
 
 
 class Pty:
+    """A pseudo-terminal on the host."""
+
     def __init__(self) -> None:
         self.descriptor, self.inner = os.openpty()
         self._probe = os.open(os.ttyname(self.inner), os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
@@ -47,7 +51,7 @@ class Pty:
         pass
 
     def reader_is_blocked(self) -> bool:
-        """Such a program holds the terminal's read lock, so even a read of nothing would block."""
+        """A blocked reader holds the terminal's read lock, so even an empty read would block."""
         try:
             os.read(self._probe, 0)
         except BlockingIOError:

@@ -17,7 +17,7 @@ from handrail_schemas.values import digest
 
 
 def reply_of(state: State, tool: tools.Tool) -> str:
-    """The attachment of an editor call. It is the same for all calls of one model reply."""
+    """Return an editor call's attachment, which identifies the model reply that it is part of."""
     if not isinstance(tool, tools.FileEditor) or not state.actions:
         return ""
     return b64encode(state.actions[0].id.encode()).decode()
@@ -25,6 +25,8 @@ def reply_of(state: State, tool: tools.Tool) -> str:
 
 @dataclass
 class _Record:
+    """How much of one version of a file the model has seen."""
+
     digest: str
     unseen: list[range] = field(default_factory=list)
     """The numbers of the lines that have not been shown."""
@@ -35,6 +37,8 @@ class _Record:
 
 
 class ViewedFiles:
+    """Tracks which lines of which files the model has been shown."""
+
     def __init__(self) -> None:
         self._records: OrderedDict[str, _Record] = OrderedDict()
         self.reply = b""

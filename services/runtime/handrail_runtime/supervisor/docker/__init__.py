@@ -1,5 +1,5 @@
-"""A sandbox in a container, held through nothing but the engine's API.
+"""Runs a sandbox in a container, using only the Docker engine's API.
 
-The container's first process is the helper's `sh`. The terminal, each resident and each connection
-to the proxy is a further process, with a stream of its own.
+The container's first process is the script runner's `sh`. The terminal, each long-lived program and
+each connection to the proxy is a further process, with a stream of its own.
 """

@@ -1,4 +1,4 @@
-"""The hull of a sandbox that is a container."""
+"""The sandbox backend for Docker."""
 
 import asyncio
 import socket
@@ -44,6 +44,8 @@ _OUT_OF_MEMORY = """
 
 
 class Contained:
+    """Starts, inspects and removes the container that holds one sandbox."""
+
     def __init__(self, token: str, plan: Plan, terms: Terms) -> None:
         assert plan.container
         self._token, self._plan, self._container, self._terms = token, plan, plan.container, terms
@@ -126,7 +128,7 @@ class Contained:
         if self._plan.proxy_port:
             self._links = Links(self._plan, self._execute, proxy)
             steps.append(self._links.listen())
-        # If the first process has failed, so have the others, and only it knows why.
+        # If the first process has failed, so have the other steps, and only the first knows why.
         for outcome in await asyncio.gather(*steps, return_exceptions=True):
             if outcome:
                 raise outcome
@@ -140,7 +142,8 @@ class Contained:
         try:
             table = await output("command -v bash || echo; cat /proc/self/mountinfo")
             found = {path: inode(Path(binds[path].source)) for path in paths}
-            for at in range(0, len(paths) * self._container.same_kernel, PATHS_AT_ONCE):
+            inspected = len(paths) if self._container.same_kernel else 0
+            for at in range(0, inspected, PATHS_AT_ONCE):
                 some = paths[at : at + PATHS_AT_ONCE]
                 found |= zip(some, map(int, (await output(_INODES, *some)).split()), strict=True)
         except (ToolError, SandboxEnded):
@@ -191,7 +194,7 @@ class Contained:
 
 
 class _Meter(Meter):
-    """The kernel limits memory and processes. This adds what is written over the image's files."""
+    """Also limits writes to the container's own layer. The kernel limits memory and processes."""
 
     def __init__(self, name: str, plan: Plan, terms: Terms) -> None:
         assert plan.container

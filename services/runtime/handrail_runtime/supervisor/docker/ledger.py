@@ -1,7 +1,7 @@
-"""Notes each container before it is made, so that one whose supervisor died is removed by the next.
+"""Records each container before it is made, so that the next supervisor can remove any orphan.
 
-Most need no such help: a container ends with its stdin, and the engine removes it. This is for
-one that was made and never started, or whose first process was frozen.
+Most containers need no such help: they end when their stdin closes, and the engine removes them.
+The ledger is for a container that was made and never started, or whose first process was frozen.
 """
 
 import time
@@ -28,7 +28,7 @@ def entries(data: Path) -> list[Path]:
 
 
 def sweep(entries: list[Path]) -> None:
-    """An entry stays for as long as its engine does not answer."""
+    """Remove the entries and their containers. If an engine does not answer, keep its entry."""
     for entry in entries:
         with suppress(OSError):
             try:
@@ -43,7 +43,7 @@ def _remove(entry: Path) -> None:
     from docker.errors import APIError, NotFound
 
     version, _, address = entry.read_text("utf-8").partition(" ")
-    if not address:  # it was never written whole, so nothing was made
+    if not address:  # the entry was never fully written, so no container was made
         return
     with calling(address, version) as api:
         for found in api.containers(all=True, filters={"label": f"{LABEL}={entry.name}"}):
@@ -51,6 +51,6 @@ def _remove(entry: Path) -> None:
                 try:
                     api.remove_container(found, v=True, force=True)
                 except APIError as error:
-                    if error.status_code != 409:  # or else the engine is at it already
+                    if error.status_code != 409:  # 409 means that the engine is already removing it
                         raise
                     api.wait(found, api.timeout, "removed")

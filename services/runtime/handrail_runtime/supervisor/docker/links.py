@@ -1,7 +1,7 @@
-"""Brings a container's connections to the proxy. It has no network but its own loopback.
+"""Carries a container's connections to the proxy. The container has only a loopback network.
 
-inside/listen.sh names each connection, and a process is started to carry it. The agent can say
-the same, and gains nothing: whatever it sends arrives at the proxy.
+The script listen.sh announces each connection, and a process is started to carry it. The agent can
+forge an announcement, but gains nothing: whatever it sends arrives at the proxy.
 """
 
 import asyncio
@@ -28,10 +28,12 @@ _CARRY = """
 
 
 class Links:
+    """Listens on the proxy's port in a container, and hands each connection to the proxy."""
+
     def __init__(self, plan: Plan, execute: Execute, proxy: Proxy) -> None:
         self._plan, self._execute, self._proxy = plan, execute, proxy
         self._opening = asyncio.Semaphore(OPENING_AT_ONCE)
-        self._room = asyncio.Semaphore(OPEN_CONNECTIONS + 1)  # that one is told of the limit
+        self._room = asyncio.Semaphore(OPEN_CONNECTIONS + 1)  # the extra one is told of the limit
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def listen(self) -> None:

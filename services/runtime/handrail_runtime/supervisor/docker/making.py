@@ -1,4 +1,4 @@
-"""What the engine is asked to make. Every call here blocks."""
+"""The Docker API calls that create a container and run processes in it. Every call blocks."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ DID_NOT_START = "The sandbox did not start"
 
 
 def start(name: str, token: str, plan: Plan, container: Container, terms: Terms) -> socket:
-    """Gives the stream of its first process."""
+    """Create and start the container. Returns the stream of its first process."""
     with calling(container.engine, container.api_version, DID_NOT_START) as api:
         config = api.create_container_config(
             container.image_id,
@@ -59,7 +59,7 @@ def execute(
 
 
 def written(name: str, container: Container) -> int:
-    """The bytes by which its own files differ from the image's."""
+    """Return the number of bytes that the container has written over its image."""
     with calling(container.engine, container.api_version) as api:
         found = api.containers(size=True, filters={"name": name})
         return sum(each.get("SizeRw", 0) for each in found)
@@ -95,7 +95,7 @@ def _confinement(plan: Plan, container: Container, terms: Terms) -> dict[str, An
 
 
 def _mount(target: str, bind: Bind) -> dict[str, Any]:
-    """A mount within a read-only one would stay writable, so those are left out."""
+    """Describe a bind mount. A read-only one omits its submounts, which would stay writable."""
     return {
         "Type": "bind",
         "Source": bind.source,

@@ -1,4 +1,4 @@
-"""Joins the stream of a process in a container to a socket here."""
+"""Connects the stream of a process in a container to a socket in the supervisor."""
 
 import asyncio
 import socket
@@ -23,9 +23,10 @@ def pair() -> tuple[socket.socket, socket.socket]:
 
 
 def taken_over(stream: Any) -> socket.socket:
-    """The socket under what the `docker` package gives for an attach or an exec.
+    """Take the socket out of the stream that the `docker` package gives for an attach or exec.
 
-    What came along with the HTTP answer is lost, so a process must say nothing until spoken to.
+    Data that arrived with the HTTP response is lost, so a process must not write before it gets
+    input.
     """
     far = socket.socket(fileno=socket.dup(stream.fileno()))
     stream._response.close()
@@ -34,7 +35,7 @@ def taken_over(stream: Any) -> socket.socket:
 
 
 async def relay(far: socket.socket, near: socket.socket, on_stderr: OnStderr | None) -> None:
-    """Until its output ends. Without `on_stderr` it is on a terminal, and has no frames."""
+    """Relay until the process's output ends. Without `on_stderr`, it is an unframed terminal."""
     with far, near, suppress(OSError):
         async with background(_copy(near, far)):
             await (_unframe(far, near, on_stderr) if on_stderr else _copy(far, near))
@@ -45,7 +46,7 @@ async def _copy(source: socket.socket, sink: socket.socket) -> None:
     with suppress(OSError):
         while data := await loop.sock_recv(source, CHUNK_BYTES):
             await loop.sock_sendall(sink, data)
-            await asyncio.sleep(0)  # neither of those gives way unless it has to wait
+            await asyncio.sleep(0)  # the calls above yield only if they have to wait
     with suppress(OSError):
         sink.shutdown(socket.SHUT_WR)
 

@@ -1,4 +1,4 @@
-"""A terminal in a container. What it is doing can be seen only from inside, by running a script."""
+"""A terminal in a container. Its state can be seen only by running a script inside."""
 
 import asyncio
 import socket
@@ -32,7 +32,7 @@ _LOOK = r"""
 
 
 class FarTty:
-    """Each answer is that of the latest look, and asking has the next one taken."""
+    """A container's terminal. Queries answer from the latest probe, and may start the next."""
 
     def __init__(self, stream: socket.socket) -> None:
         self.descriptor = stream.fileno()

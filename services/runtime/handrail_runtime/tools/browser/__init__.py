@@ -1,1 +1,1 @@
-"""The `browser` tool. Playwright and Chromium run in the sandbox, under the program in `inside`."""
+"""The `browser` tool. Playwright and Chromium run in the sandbox, under `in_sandbox.browser`."""

@@ -1,4 +1,4 @@
-"""Takes the actions of a call one by one, and then looks at the page."""
+"""Executes the `browser` tool."""
 
 from contextlib import suppress
 
@@ -12,6 +12,8 @@ FRESH = "The next call starts a new one, without the old tabs and cookies."
 
 
 class Browser:
+    """Takes the actions of a call one by one, and then reports what the page shows."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._link: Link | None = None
@@ -70,7 +72,7 @@ class Browser:
             if reply.error is not None:
                 cause = showing.line(reply.error, self._context.masker).rstrip(".")
                 which = f"Action {number}, {step.action}" if len(steps) > 1 else step.action
-                rest = " The actions after it were not taken." * (number < len(steps))
+                rest = " The actions after it were not taken." if number < len(steps) else ""
                 result.output = f"{which}: {cause}.{rest}"
                 result.outcome = "timeout" if reply.late else "failed"
                 return

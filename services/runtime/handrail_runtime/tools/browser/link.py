@@ -1,6 +1,6 @@
 """The supervisor's end of the pipes to the program that drives Chromium.
 
-What comes back is checked, bounded and only ever shown: no path in it is opened.
+The program's replies are validated, limited in size and only ever shown. No path in them is opened.
 """
 
 import asyncio
@@ -38,10 +38,12 @@ class Lost(Exception):
 
 
 class Interrupted(Exception):
-    pass
+    """The user interrupted the call. The browser is still running."""
 
 
 class Tab(BaseModel):
+    """The URL and title of one open tab."""
+
     model_config = ConfigDict(defer_build=True)
 
     url: str
@@ -50,6 +52,8 @@ class Tab(BaseModel):
 
 
 class Reply(BaseModel):
+    """The browser program's answer to one request."""
+
     model_config = ConfigDict(defer_build=True)
 
     missing: Literal["playwright", "chromium"] | None = None
@@ -68,6 +72,8 @@ class Reply(BaseModel):
 
 
 class Link:
+    """Starts the browser program in a sandbox, and exchanges JSON lines with it."""
+
     def __init__(self, context: Context, resident: Resident) -> None:
         self._context, self._resident = context, resident
         self._chromium: int | None = None
@@ -94,7 +100,7 @@ class Link:
         return self
 
     async def ask(self, seconds: float, **request: object) -> Reply:
-        """After `Interrupted` the browser is still there."""
+        """Send a request and await its reply. An interrupt leaves the browser running."""
         if self._context.interrupted.is_set():
             raise Interrupted
         self._resident.write(json.dumps(request).encode() + b"\n")
@@ -124,7 +130,7 @@ class Link:
         await self._resident.close()
 
     async def _end_chromium(self) -> None:
-        """It has a process group of its own, and a hung one would not see its pipe close."""
+        """Kill Chromium: it has its own process group, and if hung would not notice a close."""
         if self._chromium:
             with suppress(ToolError):
                 kill = 'kill -s KILL -- "-$1" "$1"'
@@ -137,7 +143,8 @@ async def _start_program(context: Context) -> Resident:
         if source.name.endswith(".py"):
             (context.folder / PACKAGE / source.name).write_bytes(source.read_bytes())
     plan, folder = context.plan, f"{context.plan.scratch}/browser"
-    clear = 'mkdir -p "$1" && rm -rf "$1"/playwright*'  # the profile of one that crashed
+    # remove the profile of a browser that crashed
+    clear = 'mkdir -p "$1" && rm -rf "$1"/playwright*'
     await context.run(clear, folder, interruptible=False)
     command = [plan.own_python or "python3", "-B", "-m", PACKAGE]
     try:
@@ -150,7 +157,7 @@ async def _start_program(context: Context) -> Resident:
 
 
 async def _display(context: Context) -> str:
-    """Where a desktop can be had, the browser is on it from the start. It could not move there."""
+    """Start the desktop's display if one is installed. The browser cannot move to it later."""
     plan = context.plan
     if plan.launcher and await programs.is_installed(context, programs.VIEWER):
         with suppress(ToolError):

@@ -1,4 +1,4 @@
-"""A page as the model reads it. Every text is masked whole, and only then cut. Pure."""
+"""Renders a page for the model. Every text is masked whole, and only then cut. Pure."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ HEAD_LINE_CHARS = 300
 
 @dataclass(frozen=True)
 class Reading:
-    """What `get_text` or `get_html` gave."""
+    """The reply to `get_text` or `get_html`, and the offset from which to show it."""
 
     reply: Reply
     start: int
@@ -24,7 +24,7 @@ def line(text: str, masker: Masker) -> str:
 
 def page(seen: Reply, readings: list[Reading], masker: Masker) -> str:
     head = [
-        f"Tab {index}{' (current)' * tab.current}: {line(tab.url, masker)} "
+        f"Tab {index}{' (current)' if tab.current else ''}: {line(tab.url, masker)} "
         f'"{line(_title(tab.title, tab.url), masker)}"'
         for index, tab in enumerate(seen.tabs)
     ]
@@ -35,7 +35,7 @@ def page(seen: Reply, readings: list[Reading], masker: Masker) -> str:
 
 
 def screenshot(seen: Reply, masker: Masker) -> tuple[list[bytes], list[str]]:
-    """The picture, or a note on why there is none. Pixels cannot be masked."""
+    """Return the screenshot, or a note on why there is none. Pixels cannot be masked."""
     if not seen.screenshot:
         return [], ["The page could not be drawn, so there is no screenshot."]
     if masker and seen.drawn is None:
@@ -63,11 +63,13 @@ def _reading(reading: Reading, room: int, masker: Masker) -> str:
     shown = text[reading.start : end] or f"[No text here. It has {len(text):,} characters.]"
     if end < len(text):
         return f"{shown}\n[Cut, of {len(text):,} characters. Go on with start={end}.]"
-    return shown + "\n[The rest is too far down. Read it by element.]" * reading.reply.partial
+    if reading.reply.partial:
+        return shown + "\n[The rest is too far down. Read it by element.]"
+    return shown
 
 
 def _title(title: str, url: str) -> str:
-    """Chromium gives a page without one its address."""
+    """Drop a title that is only the URL, which Chromium gives to a page without a title."""
     return "" if url.rstrip("/").endswith(title) and ":" in title else title
 
 

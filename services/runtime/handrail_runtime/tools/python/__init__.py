@@ -1,9 +1,11 @@
 """The `python` tool: IPython, in the project's own interpreter, inside the sandbox.
 
-    executor → kernel ══ pipes ══ inside
+The `executor` uses a `kernel` client, which talks through pipes to `in_sandbox.python_kernel`.
 
-Jupyter's protocol is not used. It needs compiled packages in that interpreter, and sockets.
-IPython alone is pure Python, so it can be lent to an interpreter that lacks it.
+Jupyter's protocol is not used, because it needs sockets and compiled packages in that interpreter.
+IPython alone is pure Python, so Handrail can supply it to an interpreter that lacks it.
 """
 
-from handrail_runtime.tools.python.executor import Python as Python
+from handrail_runtime.tools.python.executor import Python
+
+__all__ = ["Python"]

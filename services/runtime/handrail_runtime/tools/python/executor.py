@@ -30,6 +30,8 @@ Stop = Literal["done", "interrupted", "timeout"]
 
 
 class Python:
+    """Executes the `python` tool in a kernel that lasts from one call to the next."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._kernel: Kernel | None = None
@@ -54,7 +56,7 @@ class Python:
         return await self._report(kernel, stop, call, notes)
 
     async def _start(self, notes: list[str]) -> Kernel | None:
-        """On the project's Python, or failing that on Handrail's. None if interrupted."""
+        """Start a kernel on the project's Python, or else Handrail's. None means interrupted."""
         context, plan = self._context, self._context.plan
         found = await context.run(
             _FIND, plan.workspace, plan.scratch, context.shell_name, interruptible=False
@@ -70,7 +72,8 @@ class Python:
             stop = await self._until_ready(kernel)
             said = kernel.take_output().text().strip().rpartition("\n")[2]
             if kernel.version:
-                notes += [problem] * bool(problem)
+                if problem:
+                    notes.append(problem)
                 notes.append(f"This is a new kernel, on Python {kernel.version} at {python}.")
                 return kernel
             await self._discard()
@@ -89,7 +92,7 @@ class Python:
     async def _wait(
         self, kernel: Kernel, condition: Callable[[], object], seconds: float, live: bool = False
     ) -> Stop:
-        """The end is signalled. The glances in between show progress, and notice an interrupt."""
+        """Wait for the kernel's signal, polling meanwhile for output and for an interrupt."""
         context, now = self._context, asyncio.get_running_loop().time
         deadline = now() + seconds
         while True:
@@ -130,7 +133,7 @@ class Python:
         return Result(stop, output, status, notes, images=images)
 
     async def _image(self, number: int) -> bytes:
-        """Of one that is too large, enough to show that."""
+        """Read and delete an image. An oversized one is read only far enough to show that it is."""
         path = f"{self._context.plan.scratch}/{FOLDER}/{number}"
         read = await self._context.run(
             '[ -f "$1" ] && head -c "$2" "$1"; rm -f "$1"',

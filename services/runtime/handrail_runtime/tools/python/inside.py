@@ -1,8 +1,9 @@
-"""The kernel: `python inside.py TOKEN FOLDER`. It runs on any Python, and knows no Handrail.
+"""The Python kernel: `python handrail_kernel.py TOKEN FOLDER`, under its name in the sandbox.
 
-Each line of its input is a cell. All output, that of C code and of children too, goes down one
-pipe, in order. Its own signals travel within that, as ESC _ token words BEL, and are short enough
-to be written at one stroke. Images are left in FOLDER, by number.
+It runs on any Python, and imports nothing of Handrail's. Each line of its input is a cell. All
+output, including that of C code and child processes, goes down one pipe in order. The kernel's own
+signals travel within that output, as ESC _ token words BEL, and are short enough to be written
+atomically. Images are left in FOLDER, by number.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ SPARED = 400
 
 
 class Kernel:
+    """Reads cells from the supervisor, runs them in IPython, and signals their progress."""
+
     def __init__(self, token: str, folder: str) -> None:
         self.token, self.folder, self.pid = token, folder, os.getpid()
         # Code that reads its input finds none, and code that closes its output loses no signal.
@@ -34,7 +37,7 @@ class Kernel:
         self.output = open(self.signals, "w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
 
     def write(self, text: str) -> None:
-        """After all that was printed, and wherever a cell has left `sys.stdout`."""
+        """Write after everything that was printed, even if a cell has redirected `sys.stdout`."""
         for stream in (sys.stdout, sys.__stdout__, sys.__stderr__):
             with suppress(Exception):
                 stream.flush()  # type: ignore[union-attr]
@@ -77,7 +80,10 @@ class Kernel:
             self.write(f"{data['text/plain']}\n")
 
     def find_spec(self, name: str, *_: object) -> None:
-        """Finds nothing. Has matplotlib draw inline here, and not in the programs that it runs."""
+        """An import hook that finds nothing, but makes matplotlib draw inline.
+
+        The setting is undone after the import, so that child processes do not draw inline.
+        """
         if name == "matplotlib":
             os.environ["MPLBACKEND"] = INLINE
         elif name.startswith("matplotlib.") and hasattr(sys.modules["matplotlib"], "colormaps"):
@@ -96,8 +102,10 @@ def make_shell(kernel: Kernel) -> Any:
     ipython = import_module("IPython.core.interactiveshell")
 
     class Shell(ipython.InteractiveShell):  # type: ignore[misc,name-defined]
+        """An IPython shell that needs no terminal."""
+
         def system(self, command: str) -> None:
-            """IPython's own gives it a terminal to wait on, and swallows an interrupt."""
+            """Run a command. IPython's version gives it a terminal and swallows an interrupt."""
             sys.stdout.flush()
             program = ["/bin/bash" if os.path.exists("/bin/bash") else "sh", "-c"]
             status = subprocess.call([*program, self.var_expand(command, depth=1)])
@@ -117,10 +125,10 @@ def make_shell(kernel: Kernel) -> Any:
             pass
 
         def init_virtualenv(self) -> None:
-            """IPython's own would mix in the packages of another environment."""
+            """Do nothing. IPython's version would mix in another environment's packages."""
 
         def _tee(self, channel: str) -> Any:
-            """IPython's own keeps all that is ever printed."""
+            """Do nothing. IPython's version keeps everything that is ever printed."""
             return nullcontext()
 
     config = import_module("traitlets.config").Config()
@@ -139,7 +147,8 @@ def main(token: str, folder: str) -> None:
     kernel = Kernel(token, folder)
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     os.makedirs(folder, exist_ok=True)
-    # What is lent comes last, and the project's files only once they cannot hide IPython's.
+    # Handrail's copy of IPython goes last on the path. The project's folder is added only after
+    # IPython is imported, so that its files cannot hide IPython's.
     lent = os.path.dirname(__file__)
     sys.path[:] = [*(path for path in sys.path if path != lent), lent]
     sys.argv[:] = [""]

@@ -17,12 +17,12 @@ from handrail_schemas.limits import IMAGES
 from handrail_schemas.values import new_id
 
 FOLDER = "python"
-"""In the control folder for the program, and in the scratch folder for what it writes."""
+"""The kernel's program is in this subfolder of control, and its output in that of scratch."""
 GRACE_SECONDS = 1.0
 SIGNAL_BYTES = 4096
 
-# It takes on what the terminal has exported. Its children may keep the pipe open, so its end is
-# signalled too.
+# The kernel inherits what the terminal has exported. Its children may keep the pipe open, so its
+# exit is signalled too.
 _RUN = """
     exec 2>&1
     python=$1 program=$2 token=$3 folder=$4 here=$PWD
@@ -38,11 +38,13 @@ _RUN = """
 
 
 class Kernel:
+    """Sends cells to a kernel in the sandbox, and follows its output and state."""
+
     def __init__(self, context: Context, resident: Resident, token: str) -> None:
         self.version = ""
-        """Of its Python, once it is ready."""
+        """The version of the kernel's Python, once the kernel is ready."""
         self.status: int | None = None
-        """Of the latest cell, or of the process if that has ended."""
+        """The status of the latest cell, or of the process if that has ended."""
         self.images = 0
         self.ended = self.asked_to_leave = False
         self.output = Capture()
@@ -51,7 +53,7 @@ class Kernel:
         self._context, self._resident, self._token = context, resident, token
         self._cells = 0
         self._spared: list[int] = []
-        """Its own pid and those of its older children, once the cell has begun."""
+        """The pids of the kernel and of its older children, once the cell has begun."""
         self._masking = Stream(context.masker)
         self._changed = asyncio.Event()
         self._reader = asyncio.create_task(self._read())
@@ -69,7 +71,7 @@ class Kernel:
         self._cells += 1
         self.status, self.images, self._spared = None, 0, []
         environment = self._context.bound | {"_HANDRAIL_ACTION": f"{self._mark}."}
-        # One image too many, so that the model hears of those that are left out.
+        # Allow one image too many, so that the model is told that some were left out.
         cell = {"code": code, "environment": environment, "images": IMAGES + 1}
         self._resident.write(json.dumps(cell).encode() + b"\n")
 
@@ -82,7 +84,7 @@ class Kernel:
         return bool(condition())
 
     async def stop_cell(self) -> None:
-        """Ctrl-C, then SIGKILL for what the cell started, and last of all for the kernel."""
+        """Send Ctrl-C, then SIGKILL to what the cell started, and last of all to the kernel."""
         context = self._context
 
         def over() -> bool:

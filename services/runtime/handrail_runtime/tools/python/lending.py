@@ -7,7 +7,7 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
-# All that it imports to run a cell. Each is pure Python.
+# These are all the modules that IPython imports to run a cell. Each is pure Python.
 _MODULES = """
     IPython asttokens decorator executing ipython_pygments_lexers matplotlib_inline pexpect
     prompt_toolkit ptyprocess pure_eval pygments stack_data traitlets typing_extensions wcwidth

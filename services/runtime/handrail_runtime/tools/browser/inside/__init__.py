@@ -1,5 +1,6 @@
-"""Is copied into the sandbox and run there, perhaps by an image's own Python.
+"""The program that drives Chromium. It is copied into the sandbox and run there.
 
-So it imports nothing of Handrail's, and keeps to Python 3.10. It knows no secret. It cuts no text
-but at a far limit, and leaves masking and then cutting to the supervisor.
+An image's own Python may run it, so it imports nothing of Handrail's and keeps to Python 3.10. It
+knows no secrets. It cuts text only at a generous limit, and leaves the supervisor to mask the text
+and then shorten it.
 """

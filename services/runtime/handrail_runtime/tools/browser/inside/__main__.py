@@ -1,4 +1,4 @@
-"""One line of JSON in, and one out. An empty line cancels the request that is being answered."""
+"""Answers each JSON line on stdin with one on stdout. An empty line cancels the open request."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""The actions of one call. Each public method is one, with the arguments that the parser gives."""
+"""The actions that the model can take in the browser."""
 
 import asyncio
 import os
@@ -16,7 +16,8 @@ from .window import Window, path_of
 DRAG_STEPS = 10
 _IS_FILE_INPUT = "element => (element.control ?? element).type === 'file'"
 _TEXT = "element => element.innerText ?? element.textContent"
-# A styled checkbox is hidden behind its label. A link in that would take the click.
+# A styled checkbox is hidden behind its label, so the label is clicked, unless it holds a link or a
+# button that would take the click.
 _WHAT_IS_DRAWN = """box => {
     if (!box.matches('input[type=checkbox], input[type=radio]') || box.disabled) return box
     box.scrollIntoView({block: 'nearest', inline: 'nearest', behavior: 'instant'})
@@ -27,6 +28,8 @@ _WHAT_IS_DRAWN = """box => {
 
 
 class Actions:
+    """Each public method is one browser action, and takes the arguments that the parser gives."""
+
     def __init__(self, window: Window, tab: Tab, sites: list[str]) -> None:
         self._window, self._tab, self._page, self._sites = window, tab, tab.page, sites
 
@@ -203,7 +206,8 @@ class Actions:
         frames = await self._tab.frames()
         self._may_act(frames[hit["frameId"]]["url"])
         node = await self._tab.send("DOM.describeNode", {"backendNodeId": hit["backendNodeId"]})
-        if node["node"].get("frameId", hit["frameId"]) not in frames:  # it is in another process
+        # the frame is in another process
+        if node["node"].get("frameId", hit["frameId"]) not in frames:
             for frame in self._page.frames:
                 self._may_act(frame.url)
 

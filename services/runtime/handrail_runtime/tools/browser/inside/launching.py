@@ -13,12 +13,13 @@ NOWHERE = "nowhere.invalid"
 OWN_HOSTS = "localhost,*.localhost,127.0.0.1,0.0.0.0,[::1]"
 FLAGS = [
     "--disable-background-networking",
-    # That stops only some of the browser's own requests. This proxy, never found, ends the rest.
+    # The flag above stops only some of the browser's own requests. The rest fail at this proxy,
+    # whose name never resolves.
     f"--proxy-server=http://{NOWHERE}",
     f"--host-resolver-rules=MAP {NOWHERE} ~NOTFOUND",
-    # Questions about a page's forms would go the way of the page.
+    # Autofill's queries about a page's forms would otherwise use the page's proxy.
     f"--autofill-server-url=https://{NOWHERE}/",
-    # All the frames of a tab in one process, where one session can read them.
+    # Keep all the frames of a tab in one process, where one session can read them.
     "--disable-site-isolation-trials",
     "--disable-smooth-scrolling",
     "--disable-gpu",
@@ -28,11 +29,11 @@ _ONLINE = "Object.defineProperty(Navigator.prototype, 'onLine', {get: () => true
 
 
 class Missing(Exception):
-    """There is no Chromium."""
+    """No Chromium is installed."""
 
 
 async def launch(playwright: Playwright) -> Browser:
-    """Each one on PATH is tried, as one may be a stub for a snap, and then Playwright's own."""
+    """Try each Chromium on PATH, as one may be a stub for a snap, and then Playwright's own."""
     # A socket is made in TMPDIR, and its path must be short.
     env: dict[str, str | float | bool] = {**os.environ, "HOME": os.getcwd(), "TMPDIR": "."}
     causes = []
@@ -49,7 +50,7 @@ async def launch(playwright: Playwright) -> Browser:
 
 
 async def new_context(browser: Browser) -> BrowserContext:
-    """Its pages go by the sandbox's proxy, if there is one, as any other program's requests do."""
+    """Make a context whose pages use the sandbox's proxy, if there is one."""
     proxy = os.environ.get("HTTPS_PROXY")
     direct = f"<-loopback>,{OWN_HOSTS},{NOWHERE}" if proxy else f"{OWN_HOSTS},*"
     context = await browser.new_context(

@@ -11,21 +11,23 @@ HINTED_CLASSES = 3
 
 @dataclass(eq=False)
 class Place:
+    """A DOM node, with how it is drawn and whether it takes clicks."""
+
     node: int
     parent: "Place | None"
     tag: str
     hint: str = ""
-    """What its author calls it, as in CSS."""
+    """The element's id or classes, written as a CSS selector."""
     text: str = ""
-    """As it is drawn."""
+    """The node's text as it is drawn."""
     laid_out: bool = False
     inline: bool = True
     pointer: bool = False
     listens: bool = False
     near: bool = False
-    """It, or something in it, is in the window or just below."""
+    """Whether the node or a descendant is in the window or just below it."""
     frame: str | None = None
-    """The frame that it holds."""
+    """The id of the frame that the node holds."""
 
     @property
     def clickable(self) -> bool:
@@ -41,7 +43,7 @@ class Place:
             place = place.parent
 
     def shared_with(self, other: "Place") -> "Place":
-        """The innermost element that holds both."""
+        """Return the innermost element that holds both nodes."""
         around = set(other.lineage())
         holders = (each for each in self.lineage() if each in around and each.laid_out)
         return next((each for each in holders if each.tag[0] not in "#:"), self)
@@ -53,12 +55,14 @@ class Place:
 
 
 class Layout:
+    """The layout nodes of every frame of a page, read from a DOM snapshot."""
+
     def __init__(self, snapshot: Json, width: int, height: int) -> None:
         self._strings: list[str] = [*snapshot["strings"], ""]  # -1 stands for none
         self._documents: list[Json] = snapshot["documents"]
         self._window = (width, height)
         self.frames = {self._strings[each["frameId"]]: self._read(each) for each in self._documents}
-        """The places of each, in order, by node. The top frame is first."""
+        """Each frame's nodes in document order, keyed by node id. The top frame is first."""
         self.scrolled = round(self._documents[0].get("scrollOffsetY", 0))
         self.height = round(self._documents[0].get("contentHeight", 0))
 

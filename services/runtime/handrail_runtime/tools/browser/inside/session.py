@@ -1,4 +1,4 @@
-"""Answers the supervisor's requests: to start, to take one action, and to look."""
+"""Answers the supervisor's requests to start the browser, take an action or read the page."""
 
 import asyncio
 import re
@@ -12,7 +12,7 @@ from .tab import Tab
 from .terms import Json, Late, Refused, Terms, within
 from .window import Window
 
-# These are also the way out of a tab that does not answer.
+# These actions are also the way out of a tab that does not answer.
 _NEED_NO_PAGE = ("new_tab", "tab_focus", "tab_close", "accept_dialogs")
 _MAY_TAKE_LONG = ("goto", "go_back", "go_forward", "reload", "new_tab", "noop", "keyboard_type")
 # Playwright's log quotes parts of the page, cut short where no secret could be found in them.
@@ -31,6 +31,8 @@ _REFUSED = r"net::ERR_(TUNNEL_CONNECTION_FAILED|INTERNET_DISCONNECTED)"
 
 
 class Session:
+    """The running browser. Each public coroutine answers the request of the same name."""
+
     _window: Window
 
     async def start(self, terms: Json) -> Json:
@@ -50,7 +52,7 @@ class Session:
         return hasattr(self, "_window") and not self._browser.is_connected()
 
     async def begin(self) -> Json:
-        """Before each call but the first. It shows that the browser is still there."""
+        """Prepare for each call after the first, and check that the browser is still there."""
         self._window.accepting.clear()
         await self._window.context.cookies("http://localhost")
         return {}
@@ -73,7 +75,7 @@ class Session:
             raise
         except (Refused, Error) as error:
             if tab.page.is_closed() and not self.crashed and not long:
-                return {}  # as a button in a popup may well do
+                return {}  # a button in a popup may well close the popup
             return await self._trouble(error, long)
         return {}
 

@@ -1,4 +1,4 @@
-"""One tab: the ids of its elements, whether it has come to rest, and how to get it back."""
+"""One browser tab: its elements' ids, waiting for its page to settle, and stopping a hung page."""
 
 import asyncio
 import secrets
@@ -22,15 +22,20 @@ _numbers = count(1)
 
 
 class Tab:
+    """A Playwright page with its DevTools session and the ids that its elements were given."""
+
     def __init__(self, page: Page, session: CDPSession, terms: Terms) -> None:
         self.page, self.send, self._terms = page, session.send, terms
         self.crashed = self.loading = False
         self.popups = 0
-        """Asked for, and not yet open."""
+        """The number of popups that the page has asked for and that are not yet open."""
         self._top = ""
         self._fetches: set[Request] = set()
         self._ids: dict[str, dict[int, str]] = {}
-        """By document, and then by node. No id is given twice, so an old one hits nothing."""
+        """Element ids by document and then by node.
+
+        No id is reused, so a stale one finds nothing.
+        """
         page.on("crash", lambda _: setattr(self, "crashed", True))
         page.on("request", self._requested)
         page.on("requestfinished", lambda request: self._fetches.discard(request))
@@ -51,7 +56,7 @@ class Tab:
         self.popups = 0
 
     async def settle(self) -> None:
-        """Waits for what an action set off: a new page, its requests, and what those set off."""
+        """Wait for what an action set off: a new page, its requests, and any that follow them."""
         seconds, clock = self._terms.load_seconds, asyncio.get_running_loop().time
         deadline = clock() + seconds
         for _ in range(ROUNDS):
@@ -65,7 +70,7 @@ class Tab:
         await until(self._terms.action_seconds, lambda: self.popups <= 0)
 
     async def _catch_up(self) -> None:
-        """On a busy machine no pause is long enough, so the page says when its queue has run."""
+        """Wait until the page's task queue has run. On a busy machine no fixed pause is enough."""
 
         async def turn() -> None:
             with suppress(Error):
@@ -95,7 +100,7 @@ class Tab:
             await within(self._terms.action_seconds, self.send(what))
 
     async def title(self) -> str:
-        """From the browser, which answers when the page does not."""
+        """Get the title from the browser, which answers even when the page does not."""
         with suppress(Error):
             return str((await self.send("Target.getTargetInfo"))["targetInfo"]["title"])
         return ""
@@ -111,7 +116,10 @@ class Tab:
         return Layout(snapshot, size["width"], size["height"])
 
     async def tree(self, layout: Layout, frames: dict[str, Json]) -> tuple[str, bool]:
-        """And whether it has only what is near the window. `frames` is from before `layout`."""
+        """Return the tree as text, and whether it has only the part near the window.
+
+        `frames` must have been read before `layout`.
+        """
         documents = {key: _document(frame) for key, frame in frames.items()}
         self._ids = {document: self._ids.get(document, {}) for document in documents.values()}
 
@@ -129,7 +137,10 @@ class Tab:
         return tree.text(id_of, only_near=partial), partial
 
     async def screenshot(self) -> str | None:
-        """In base64. A page that is still without its styles draws nothing."""
+        """Return a screenshot in base64, or None.
+
+        A page that waits for its styles draws nothing.
+        """
         with suppress(Late):
             for how in ({"format": "png"}, {"format": "jpeg", "quality": 50}):
                 shot = self.send("Page.captureScreenshot", how)
@@ -161,7 +172,7 @@ class Tab:
                 return (await frame.evaluate_handle(_TAKE, key)).as_element()
             return None
 
-        # At once, since a frame that has not loaded never answers.
+        # Ask all frames at once, since a frame that has not loaded never answers.
         tasks = [asyncio.ensure_future(take(frame)) for frame in self.page.frames]
         try:
             for task in asyncio.as_completed(tasks):
@@ -176,7 +187,7 @@ class Tab:
         return list((await self.send("Accessibility.getFullAXTree", {"frameId": frame}))["nodes"])
 
     async def _near(self, places: dict[int, Place]) -> list[Json]:
-        """The nodes around the window, each asked for by itself, and put in the DOM's order."""
+        """Fetch the nodes near the window one by one, and link them in the DOM's order."""
 
         async def one(place: Place) -> Json:
             node: Json = {"ignored": True}

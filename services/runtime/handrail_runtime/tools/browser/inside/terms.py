@@ -1,4 +1,4 @@
-"""What the supervisor sets, and how an action goes wrong."""
+"""The limits that the supervisor sets, the errors of an action, and helpers for waiting."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,6 +11,8 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Terms:
+    """The time-outs and size limits that the supervisor sends when it starts the browser."""
+
     action_seconds: float
     load_seconds: float
     tabs: int
@@ -26,11 +28,11 @@ class Terms:
 
 
 class Refused(Exception):
-    """The message is for the model."""
+    """An action could not be taken. The message is for the model."""
 
 
 class Late(Refused):
-    pass
+    """The page did not answer or load in time."""
 
 
 async def within(seconds: float, work: Awaitable[T], why: str = "the page did not answer") -> T:

@@ -23,6 +23,8 @@ _CONTROLS = {"button", "link", "checkbox", "radio", "textbox", "combobox", "opti
 
 @dataclass
 class Row:
+    """One line of the accessibility tree, with the rows below it."""
+
     role: str
     name: str
     place: Place | None
@@ -30,12 +32,14 @@ class Row:
     details: list[str] = field(default_factory=list)
     children: list["Row"] = field(default_factory=list)
     run: Place | None = None
-    """Of text: the block that it flows in."""
+    """For a row of text, the block that the text flows in."""
 
 
 class Tree:
+    """Renders a page's accessibility nodes as indented text."""
+
     def __init__(self, layout: Layout, nodes: dict[str, list[Json]], terms: Terms) -> None:
-        """`nodes` has those of each frame, with its root first."""
+        """`nodes` has the accessibility nodes of each frame, with the frame's root first."""
         self._layout, self._terms = layout, terms
         self._nodes = {frame: {n["nodeId"]: n for n in each} for frame, each in nodes.items()}
         self._only_near = False
@@ -57,7 +61,9 @@ class Tree:
             ):
                 named.add(row.place)
                 words.insert(0, f"[{id_of(row.frame, row.place.node)}]")
-            words += [_quoted(row.name)] * bool(row.name) + row.details
+            if row.name:
+                words.append(_quoted(row.name))
+            words += row.details
             lines.append((" " * depth + " ".join(words))[: self._terms.tree_chars])
         return "\n".join(lines)
 
@@ -75,7 +81,7 @@ class Tree:
             return [Row("text", _value(node, "name"), holder, frame, run=holder and holder.block)]
         if depth > self._terms.depth:
             return [Row("text", "(nested too deeply to show)", place, frame)]
-        if not place and "backendDOMNodeId" in node:  # it has come since the layout was taken
+        if not place and "backendDOMNodeId" in node:  # the node is newer than the layout
             place = Place(node["backendDOMNodeId"], None, "#")
         inner = []
         if place and place.frame:
@@ -89,8 +95,9 @@ class Tree:
             inner[-more:] = [Row(f"and {more:,} more, which get_html(bid) shows", "", None, frame)]
         row = Row(role, _value(node, "name").strip(), place, frame, _details(node))
         hidden = any(why["name"] != "uninteresting" for why in node.get("ignoredReasons", ()))
-        if place and place.clickable and role not in _CONTROLS and not hidden:
-            row.details += ["clickable"] * (place.tag not in _FIELDS)
+        takes_clicks = place and place.clickable and place.tag not in _FIELDS
+        if takes_clicks and role not in _CONTROLS and not hidden:
+            row.details.append("clickable")
         if role == "RootWebArea" or (role in _WRAPPERS and not row.name and not row.details):
             return inner
         _adopt(row, _joined(inner))
@@ -106,7 +113,7 @@ def _flat(rows: list[Row], depth: int) -> Iterator[tuple[int, Row]]:
 
 
 def _adopt(row: Row, children: list[Row]) -> None:
-    """Without text that only says its name again."""
+    """Give a row its children, leaving out text that only repeats the row's name."""
     if len(children) == 1 and children[0].role == "text" and not row.name:
         row.name = children[0].name
     said = "".join(child.name for child in children)
@@ -117,7 +124,7 @@ def _adopt(row: Row, children: list[Row]) -> None:
 
 
 def _joined(rows: list[Row]) -> list[Row]:
-    """Text that runs on is one row, however it is marked up."""
+    """Join continuous text into one row, however it is marked up."""
     kept: list[Row] = []
     for row in rows:
         last = kept[-1] if kept else None
@@ -140,7 +147,8 @@ def _details(node: Json) -> list[str]:
     for state in _STATES:
         if has.get(state) not in (None, False, "false"):
             details.append(f"{state}=mixed" if has[state] == "mixed" else state)
-    details += ["collapsed"] * (has.get("expanded") is False)
+    if has.get("expanded") is False:
+        details.append("collapsed")
     role = _value(node, "role")
     if role == "generic" and has.get("focusable"):
         details.append("editable" if has.get("editable") else "focusable")

@@ -22,11 +22,13 @@ from .terms import Json, Late, Refused, Terms, until, within
 
 
 class Window:
+    """Keeps the open tabs, and collects the events in them that the model should hear of."""
+
     def __init__(self, context: BrowserContext, terms: Terms) -> None:
         self.context, self.terms = context, terms
         self.tabs: list[Tab] = []
         self.files: set[str] = set()
-        """Those that a call has named, and so the only ones that may be shown as a page."""
+        """The files that a call has named. Only these may be shown as a page."""
         self.accepting: list[str | None] = []
         """What to answer dialogs with, if they are to be accepted."""
         self._recent: list[Tab] = []
@@ -34,7 +36,7 @@ class Window:
         self._errors: dict[str, None] = {}
         self._opening = 0
         self._downloads: dict[Download, bool] = {}
-        """Those under way, and whether each is waited for."""
+        """The downloads that are under way, and whether the current action waits for each."""
 
     async def open(self) -> None:
         self.context.set_default_timeout(self.terms.action_seconds * 1000)
@@ -69,7 +71,7 @@ class Window:
             await within(self.terms.action_seconds, tab.page.close())
 
     def begin(self, tab: Tab) -> None:
-        """What was under way before an action is not waited for after it."""
+        """Start an action. It will not wait for downloads or requests that began before it."""
         self._downloads = dict.fromkeys(self._downloads, False)
         tab.forget_requests()
 
@@ -80,7 +82,7 @@ class Window:
         )
 
     async def responsive(self) -> Tab:
-        """The current tab, after stopping what keeps it from answering."""
+        """Return the current tab, after stopping whatever keeps it from answering."""
         tab = await self.current()
         if await tab.answers():
             return tab
@@ -115,7 +117,9 @@ class Window:
     def take_events(self) -> list[str]:
         events = [*self._events, *self._errors]
         self._events, self._errors = {}, {}
-        return events + ["A download is still under way."] * bool(self._downloads)
+        if self._downloads:
+            events.append("A download is still under way.")
+        return events
 
     def _error(self, text: str) -> None:
         self._keep(self._errors, text)
@@ -126,7 +130,7 @@ class Window:
     def _logged(self, message: ConsoleMessage) -> None:
         url = message.location.get("url", "")
         if message.type == "error" and not url.endswith("/favicon.ico"):
-            self._error(f"Console error: {message.text}" + f" ({url})" * bool(url))
+            self._error(f"Console error: {message.text}" + (f" ({url})" if url else ""))
 
     async def _adopt(self, page: Page) -> None:
         self._opening += 1
