@@ -1,6 +1,6 @@
-"""Events, tool calls, subjects and the fold. Pure: nothing here does I/O.
+"""Events, tool calls, subjects and the fold. Nothing in this package does I/O.
 
-Private to Handrail. The events themselves are public, as docs/events.md describes them.
+The package is private to Handrail. The events themselves are public: see docs/events.md.
 """
 
 __version__ = "0.1.0"

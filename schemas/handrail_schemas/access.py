@@ -1,4 +1,4 @@
-"""The gateway's keys: their roles, and what is said of them."""
+"""The gateway's API keys and their roles, and the listing of saved secrets."""
 
 from datetime import datetime
 from typing import Annotated, Literal, get_args
@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from handrail_schemas.payloads import Name
 
 Role = Literal["observe", "operate", "admin"]
-"""Each may do all that the one before it may."""
+"""Each role may do everything that the role before it may do."""
 
 
 def covers(held: Role, needed: Role) -> bool:
@@ -17,15 +17,19 @@ def covers(held: Role, needed: Role) -> bool:
 
 
 class NewKey(BaseModel):
+    """A request to create an API key."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     name: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]+$", max_length=100)]
-    """Who or what it is for."""
+    """Who or what the key is for."""
     role: Role
     expires_at: AwareDatetime | None = None
 
 
 class KeyInfo(BaseModel):
+    """An API key's metadata, without the key itself."""
+
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     id: Name
@@ -34,26 +38,34 @@ class KeyInfo(BaseModel):
     role: Role
     created_at: AwareDatetime
     created_by: str | None
-    """The id of the key that made it, or `HANDRAIL_API_KEY`. Null if it was made on the bus."""
+    """The id of the key that created this one, or `HANDRAIL_API_KEY`. Null if it was created on the
+    bus.
+    """
     expires_at: AwareDatetime | None
     enabled: bool = True
-    """A key that came from a backup is off, as it may have been revoked since."""
+    """A key restored from a backup is disabled, because it may have been revoked since."""
 
     def expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
 
 
 class IssuedKey(KeyInfo):
+    """A newly created API key."""
+
     key: str = Field(repr=False)
-    """Shown this once. Only its digest is stored."""
+    """The key is shown only this once. Only its digest is stored."""
 
 
 class KeyList(BaseModel):
+    """A list of API keys."""
+
     keys: list[KeyInfo]
 
 
 class SavedSecret(BaseModel):
+    """A saved secret's metadata, without its value."""
+
     name: str
     saved_at: datetime
     saved_by: str
-    """The id of the key."""
+    """The id of the API key that saved the secret."""

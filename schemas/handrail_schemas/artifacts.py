@@ -1,4 +1,4 @@
-"""The blobs that an event names, for whoever must carry them along or may remove them."""
+"""Finds the blobs that an event refers to, for code that copies or prunes blobs."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any, Literal
 from handrail_schemas.events import Event, with_payload
 
 Sort = Literal["plain", "snapshot", "history", "secret"]
-"""A snapshot and a piece of history name further blobs."""
+"""Snapshot and history blobs refer to further blobs."""
 
 FIELDS: dict[str, Sort] = {
     "blob": "plain",
@@ -18,7 +18,7 @@ FIELDS: dict[str, Sort] = {
     "history": "history",
     "sealed": "secret",
 }
-_FREE = ("arguments", "parameters")  # a model or a stranger chose the names in these
+_FREE = ("arguments", "parameters")  # a model or a third party chose the keys inside these
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
 
 
@@ -32,17 +32,17 @@ def named_in(payload: dict[str, Any]) -> dict[str, Sort]:
 
 
 def renamed(event: Event, names: Mapping[str, str]) -> Event:
-    """With other blobs in the place of some."""
+    """Return the event with its blob references replaced according to `names`."""
 
-    def anew(value: Any, key: str = "") -> Any:
+    def replaced(value: Any, key: str = "") -> Any:
         if isinstance(value, dict) and key not in _FREE:
-            return {name: anew(item, name) for name, item in value.items()}
+            return {name: replaced(item, name) for name, item in value.items()}
         return names.get(value, value) if isinstance(value, str) and key in FIELDS else value
 
     if not names.keys() & named_by(event).keys():
         return event
     refs = [names.get(name, name) for name in event.artifact_refs]
-    return with_payload(event.model_copy(update={"artifact_refs": refs}), anew(event.payload))
+    return with_payload(event.model_copy(update={"artifact_refs": refs}), replaced(event.payload))
 
 
 def _within(value: Any, key: str = "") -> Iterator[tuple[str, Sort]]:

@@ -15,7 +15,7 @@ _WHERE = {
 
 
 def document() -> dict[str, Any]:
-    """A channel for each kind of event. The schemas are in the file beside it."""
+    """Build the document, with a channel for each event kind. It refers to events.schema.json."""
     channels = {
         f"{actor}_{kind}": _channel(
             f"handrail.{{tenant}}.{{conversation}}.{actor}.{kind}",

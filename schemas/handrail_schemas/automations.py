@@ -11,7 +11,7 @@ from handrail_schemas.setups import Setup
 Source = Literal["github", "slack", "linear", "standard"]
 RunStatus = Literal["queued", "running", "reporting", "finished", "failed", "skipped"]
 ActiveRuns = Literal["stop", "keep"]
-"""Whether the conversations of a deleted automation's runs are interrupted, or work on."""
+"""Whether deleting an automation interrupts its running conversations or lets them continue."""
 _Line = Annotated[str, Field(min_length=1, max_length=2000)]
 _Secret = Annotated[str, Field(pattern=r"^[!-~]+$", min_length=8, max_length=limits.KIB)]
 
@@ -26,19 +26,23 @@ class _Model(BaseModel):
 
 
 class Schedule(_Model, extra="forbid"):
+    """A trigger that fires on a cron schedule."""
+
     cron: _Line
-    """Five fields, or six with the second first."""
+    """A cron expression of five fields, or of six with the seconds first."""
     time_zone: _Line = "UTC"
 
 
 class Webhook(_Model, extra="forbid"):
+    """A trigger that fires on an incoming webhook."""
+
     source: Source
     senders: Annotated[list[_Line], Field(max_length=1000)] = Field(default_factory=list)
-    """Who may trigger it: GitHub's logins, or Slack's or Linear's ids of users."""
+    """Who may trigger the automation: GitHub logins, or Slack or Linear user ids."""
     filter: _Line | None = None
-    """JMESPath, on `event`, `sender`, `title`, `text` and `payload`."""
+    """A JMESPath expression over `event`, `sender`, `title`, `text` and `payload`."""
     api_url: BaseUrl | None = None
-    """In place of the service's own, as for GitHub Enterprise."""
+    """Replaces the source's default API URL, for example for GitHub Enterprise."""
 
     @model_validator(mode="after")
     def _guarded(self) -> Self:
@@ -48,13 +52,15 @@ class Webhook(_Model, extra="forbid"):
 
 
 class Definition(_Model):
+    """What an automation does, and what triggers it."""
+
     task: Annotated[str, Field(min_length=1, max_length=limits.TEMPLATE_CHARS)]
-    """`{{ text }}` and the like stand for what came with the webhook."""
+    """The task's template. Placeholders such as `{{ text }}` are filled from the webhook."""
     schedule: Schedule | None = None
     webhook: Webhook | None = None
     conversation: Setup = Field(default_factory=Setup)
     concurrency: Annotated[int, Field(ge=1, le=100)] = 1
-    """Conversations at work at once. Further runs wait."""
+    """How many conversations may run at once. Further runs wait."""
     enabled: bool = True
 
     @model_validator(mode="after")
@@ -65,48 +71,56 @@ class Definition(_Model):
 
 
 class NewAutomation(Definition, extra="forbid"):
-    """A secret that is left out stays as it was."""
+    """A request to create or replace an automation. An omitted secret keeps its value."""
 
     signing_secret: _Secret | None = Field(default=None, repr=False)
     token: _Secret | None = Field(default=None, repr=False)
-    """For replies, and for GitHub also for the clone and the pull request."""
+    """The token for replies. With GitHub it is also used for the clone and the pull request."""
 
 
 class Automation(Definition):
+    """An automation as the API returns it, without its secrets."""
+
     name: Name
     path: str | None = None
-    """Where on the gateway its webhook is to be sent."""
+    """The path on the gateway that receives the automation's webhook."""
     next_run: AwareDatetime | None = None
     has_token: bool = False
 
 
 class Run(_Model):
+    """One run of an automation."""
+
     id: Name
     automation: Name
     cause: str
     status: RunStatus = "queued"
     at: AwareDatetime
-    """When it was triggered."""
+    """When the run was triggered."""
     conversation: Name | None = None
     result: str = ""
-    """The start of the agent's last words, or what went wrong."""
+    """The start of the agent's final message, or what went wrong."""
     pull_request: str | None = None
     problem: str = ""
     """Why the result has not been sent back."""
 
 
 class Trigger(_Model, extra="forbid"):
+    """A request to run an automation now."""
+
     payload: dict[str, Any] = Field(default_factory=dict)
-    """For the task's template."""
+    """The values for the task's template."""
 
 
 class Deletion(_Model, extra="forbid"):
+    """The options for deleting an automation."""
+
     active_runs: ActiveRuns | None = None
-    """Without a choice, an automation that has an active run is not deleted."""
+    """If this is null, an automation that has an active run is not deleted."""
 
 
 class GatewayCopy(_Model):
-    """A signing secret that is sealed to the gateways, so that they can check a delivery alone."""
+    """A signing secret encrypted for the gateways, so that they can verify deliveries alone."""
 
     key: str
     """The gateways' public key."""
@@ -118,7 +132,9 @@ class StoredAutomation(_Model):
 
     name: str
     address: str
-    """Tells it from an earlier one of that name, and makes its webhook's URL hard to guess."""
+    """Distinguishes this automation from an earlier one of the same name, and makes its webhook URL
+    hard to guess.
+    """
     definition: Definition
     gateway_copy: GatewayCopy | None = None
 
@@ -128,7 +144,7 @@ class StoredAutomation(_Model):
 
 
 class Delivery(_Model):
-    """An incoming webhook, as it came. Nothing of it is checked yet."""
+    """An incoming webhook as it was received, before any verification."""
 
     automation: Name
     address: Name
@@ -138,17 +154,23 @@ class Delivery(_Model):
 
 
 class Receipt(_Model):
+    """The HTTP response to a webhook delivery."""
+
     status: int
     body: dict[str, Any]
 
 
 class NewSubscription(_Model, extra="forbid"):
+    """A request to have events delivered to a URL."""
+
     url: BaseUrl
     kinds: Annotated[list[_Line], Field(max_length=100)] = Field(default_factory=list)
-    """Patterns such as `security.*`. By default, all."""
+    """Patterns of event kinds, such as `security.*`. By default all events are delivered."""
 
 
 class Subscription(NewSubscription, extra="ignore"):
+    """An event subscription and its delivery progress."""
+
     name: Name
     after: int
     """The `seq` up to which events have been delivered."""
@@ -156,11 +178,11 @@ class Subscription(NewSubscription, extra="ignore"):
     """Why the latest attempt failed."""
     enabled: bool = True
     secret: str | None = Field(default=None, repr=False)
-    """Given once, when it is made."""
+    """The signing secret. It is returned only when the subscription is created."""
 
 
 class Order(_Model):
-    """What the automation service is asked."""
+    """A request to the automation service."""
 
     do: Literal[
         "list",
@@ -177,12 +199,14 @@ class Order(_Model):
     body: dict[str, Any] = Field(default_factory=dict, repr=False)
     by: str = ""
     request_id: Name | None = None
-    """A trigger that repeats one makes no second run."""
+    """A trigger that repeats an earlier request id does not start a second run."""
     gateway_key: str | None = None
     """The public key to which a webhook's signing secret is also sealed."""
 
 
 class Outcome(_Model):
+    """The automation service's reply: a value or an error."""
+
     value: Any = None
     error: tuple[str, str] | None = None
-    """A code and a message."""
+    """The error's code and message."""

@@ -1,4 +1,4 @@
-"""What a conversation may still spend, and whether the next model call is within that. Pure."""
+"""Computes what a conversation may still spend, and whether the next model call fits."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,16 +9,20 @@ from handrail_schemas.summary import settings_of
 
 
 class OverBudget(HandrailError):
+    """The next model request would exceed one of the conversation's budgets."""
+
     code = "budget"
 
 
 class StepLimit(OverBudget):
+    """The agent has used all its steps."""
+
     code = "step_limit"
 
 
 @dataclass(frozen=True)
 class Left:
-    """None where there is no budget."""
+    """What is left of each budget. A field is None if that budget is not set."""
 
     steps: int
     usd: float | None
@@ -31,17 +35,17 @@ class Left:
 
 
 def left(state: State, now: datetime) -> Left:
-    most = settings_of(state)
+    settings = settings_of(state)
     return Left(
-        steps=most.max_steps - state.steps_unaided,
-        usd=most.max_cost and most.max_cost - (state.cost.usd or 0),
-        tokens=most.max_tokens and most.max_tokens - state.cost.tokens,
-        seconds=most.max_seconds and most.max_seconds - state.worked_by(now),
+        steps=settings.max_steps - state.steps_unaided,
+        usd=settings.max_cost and settings.max_cost - (state.cost.usd or 0),
+        tokens=settings.max_tokens and settings.max_tokens - state.cost.tokens,
+        seconds=settings.max_seconds and settings.max_seconds - state.worked_by(now),
     )
 
 
 def check(state: State, now: datetime, model: str, tokens: int, usd: float | None) -> None:
-    """Raises OverBudget unless there is room for a request of that size and price."""
+    """Raise `BudgetExceeded` unless a request of this size and price fits every budget."""
     most, rest = settings_of(state), left(state, now)
 
     def over(what: str, flag: str) -> OverBudget:

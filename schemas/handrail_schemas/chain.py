@@ -1,10 +1,11 @@
-"""Each conversation's events, chained by hash, and the signed heads of that chain. A stored format.
+"""The hash chain over each conversation's events, and its signed heads. This is a stored format.
 
     digest  = sha256(the event as canonical JSON, without `void` and without defaults)
     link[n] = sha256(link[n - 1] + digest[n]), over their text, and from the empty string
 
-A head lists the digests since the head before, so it can name the event that differs. It also has
-the link before those, so it vouches for the whole past when earlier heads were missed.
+A head lists the digests since the previous head, so a check can name the event that differs. A head
+also holds the link before those digests, so it covers the whole past even if earlier heads were
+missed.
 """
 
 from bisect import bisect_right
@@ -30,7 +31,7 @@ class _Record(BaseModel):
 
 
 class Head(_Record):
-    """The persister's word for a conversation's log, up to the last of `events`."""
+    """The persister's signed statement of a conversation's log, up to the last of `events`."""
 
     format: Literal[1] = 1
     tenant: Name
@@ -42,7 +43,7 @@ class Head(_Record):
     events: Annotated[list[tuple[int, Digest]], Field(min_length=1, max_length=PAGE_SIZE)]
     link: Digest
     key: PublicKey
-    """Ed25519, in base64."""
+    """The Ed25519 public key, in base64."""
     signature: Annotated[str, Field(max_length=88)] = ""
 
     @property
@@ -55,16 +56,20 @@ class Head(_Record):
 
 
 class Fault(_Record):
+    """A difference between a copy of the log and its signed heads."""
+
     conversation: str
     where: Where
     seq: int
     what: Literal["changed", "dropped", "added", "unsigned", "incomplete", "later"]
-    """Of an export only: `incomplete` lacks what the event names, and `later` is past its end."""
+    """Two values apply only to exports. `incomplete` means that something the event refers to is
+    missing, and `later` means that the event lies past the export's end.
+    """
     since: int | None = None
-    """If heads are missing, all that is known is that it is past this `seq`, and up to `seq`."""
+    """If heads are missing, the fault is only known to lie after this `seq` and up to `seq`."""
     count: int = 1
     last: int | None = None
-    """If several events were dropped: how many, and the `seq` of the last."""
+    """If several events were dropped, the `seq` of the last one. `count` says how many."""
 
     def __str__(self) -> str:
         place = f"of {self.conversation} in the {self.where}"
@@ -86,27 +91,35 @@ class Fault(_Record):
 
 
 class Verification(_Record):
+    """The result of checking a conversation's log against its signed heads."""
+
     conversation: str
     events: int
-    """How many the signed heads cover."""
+    """How many events the signed heads cover."""
     kept: int
-    """How many of the heads that an observer kept were of this conversation."""
+    """How many of the heads that an observer kept belong to this conversation."""
     keys: list[str]
-    """Those that signed."""
+    """The public keys that signed the heads."""
     fault: Fault | None
-    """The first."""
+    """The first fault that was found."""
 
 
 class HeadsQuery(_Record):
+    """Asks the persister for a conversation's signed heads after a `seq`."""
+
     conversation: Name
     after: Annotated[int, Field(ge=0, le=2**62)] = 0
 
 
 class Heads(_Record):
+    """A page of signed heads, with the digests of the events in the database."""
+
     heads: list[Head]
     more: bool
     stored: list[Entry]
-    """Of the database's events past `after`, as they are now, as far as `heads` go or it does."""
+    """The current digests of the database's events after `after`, up to the end of `heads` or of
+    the database.
+    """
     position: int
     """The database has all events up to this `seq`."""
     key: PublicKey
@@ -124,7 +137,7 @@ def link(before: str, entry: Entry) -> str:
 def compare(
     conversation: str, where: Where, found: Sequence[Entry], heads: Iterable[Head], upto: int = 0
 ) -> Fault | None:
-    """The first difference from what the heads say. They must account for all up to `upto`."""
+    """Return the first difference from the heads, which must cover every event up to `upto`."""
     seqs, links = [seq for seq, _ in found], list(accumulate(found, link, initial=""))
 
     def fault(seq: int, what: str, since: int | None = None) -> Fault:
@@ -158,7 +171,7 @@ def compare(
 
 
 def recorded_loss(events: Iterable[Event], where: Where) -> Fault | None:
-    """The events that a folded log says it has lost. Its chain goes on without them."""
+    """Return the loss that a folded log records. The chain continues without the lost events."""
     records = [
         (event.conversation_id, lost)
         for event in events

@@ -2,7 +2,7 @@
 
 A conversation has exactly one controller: the agent, a person who has taken over, or a rewind
 that is under way. It also has exactly one phase. The two tables below are the only ways in which
-either changes, and `fold/transitions.py` is the only code that applies them.
+either changes, and `rules/transitions.py` is the only code that applies them.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class AgentControl:
 
 @dataclass(slots=True)
 class Holder:
-    """A person has taken over. This also records how they found the conversation."""
+    """A person has taken over. `found` and `result` record the conversation as they found it."""
 
     by: str
     found: Phase
@@ -36,9 +36,9 @@ class Rewinding:
     event_id: str
     rewind: Rewind
     earlier_tasks: int = 0
-    """How many of the user's messages were in the model's sight when the rewind was asked for."""
+    """How many user messages were visible to the model when the rewind was requested."""
     withdrawn: Completion | None = None
-    """The agent's answer, which stands again if the rewind fails."""
+    """The agent's answer, which is restored if the rewind fails."""
     found: Phase = "interrupted"
     """The phase before the rewind was asked for."""
 
@@ -50,7 +50,9 @@ HANDOVERS: dict[type[Controller], tuple[type[Controller], ...]] = {
     Holder: (AgentControl,),
     Rewinding: (AgentControl,),
 }
-"""To whom each controller can pass control. A takeover and a rewind never follow each other."""
+"""The controllers that each one can hand over to. A takeover and a rewind never follow each other
+directly.
+"""
 
 Trigger = Literal[
     "wake", "pause", "interrupt", "rewind", "await_task", "finish", "fail", "halt", "get_stuck"

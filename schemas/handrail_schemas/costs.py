@@ -1,17 +1,17 @@
-"""What model calls used."""
+"""The tokens and money that model calls used."""
 
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 MOST = 10**15
-"""Totals stop here, so that they fit any reader's numbers."""
+"""Totals are capped at this value, so that they fit every reader's number type."""
 
 Tokens = Annotated[int, Field(ge=0, le=MOST)]
 
 
 class Cost(BaseModel):
-    """What model calls used. `usd` is null when no price is known."""
+    """The tokens and money that model calls used. `usd` is null when no price is known."""
 
     model_config = ConfigDict(frozen=True)
 

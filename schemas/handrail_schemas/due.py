@@ -1,10 +1,13 @@
-"""What each service should be doing, given the state. At most one thing each.
+"""Derives from the state what each service should be doing: at most one piece of work each.
 
 A piece of work keeps its id for as long as it is due. A worker cancels its attempt when the id
-changes, and derives from the id the key of the event that settles it.
+changes, and derives from the id the idempotency key of the event that completes the work.
+
+Each `span_name` is exported in traces, so it must not change.
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from handrail_schemas.payloads import Moment
 from handrail_schemas.state import Action, Rewinding, State
@@ -15,13 +18,17 @@ from handrail_schemas.steps import LingeringCommand
 class Think:
     """Ask the model for its next reply."""
 
+    span_name: ClassVar[str] = "think"
+
     id: str
     turn: int
 
 
 @dataclass(frozen=True, slots=True)
 class Arrange:
-    """Ask for the routine that is next."""
+    """Request the next system action."""
+
+    span_name: ClassVar[str] = "arrange"
 
     id: str
     turn: int
@@ -32,20 +39,26 @@ class Arrange:
 class Judge:
     """Give an action its verdict."""
 
+    span_name: ClassVar[str] = "judge"
+
     id: str
     action: Action
 
 
 @dataclass(frozen=True, slots=True)
 class Prepare:
-    """Read the policy and guidance, and have the sandbox ready for the model's first reply."""
+    """Read the policy and project configuration, and ready the sandbox for the first reply."""
+
+    span_name: ClassVar[str] = "prepare"
 
     id: str
 
 
 @dataclass(frozen=True, slots=True)
 class Execute:
-    """Get an allowed action its result. Somebody may have claimed it already."""
+    """Obtain the result of an allowed action, which a runtime may already have claimed."""
+
+    span_name: ClassVar[str] = "execute"
 
     id: str
     action: Action
@@ -53,14 +66,18 @@ class Execute:
 
 @dataclass(frozen=True, slots=True)
 class Save:
-    """Record the workspace, which an action has changed."""
+    """Record a checkpoint of the workspace, which an action has changed."""
+
+    span_name: ClassVar[str] = "save"
 
     id: str
 
 
 @dataclass(frozen=True, slots=True)
 class StopCommand:
-    """End the command that came back as still running, as the user has interrupted."""
+    """End a command that was reported as still running, because the user has interrupted."""
+
+    span_name: ClassVar[str] = "stopcommand"
 
     id: str
     command: LingeringCommand
@@ -70,6 +87,8 @@ class StopCommand:
 class PlaceUpload:
     """Put an uploaded file in the workspace."""
 
+    span_name: ClassVar[str] = "placeupload"
+
     id: str
     upload_id: str
 
@@ -78,13 +97,17 @@ class PlaceUpload:
 class Revert:
     """Carry out a rewind."""
 
+    span_name: ClassVar[str] = "revert"
+
     id: str
     asked: Rewinding
 
 
 @dataclass(frozen=True, slots=True)
 class OpenPortal:
-    """While an action runs, this is done beside it."""
+    """Open an allowed portal. While an action is running, this is done alongside the action."""
+
+    span_name: ClassVar[str] = "openportal"
 
     id: str
     action: Action
@@ -104,20 +127,26 @@ Work = (
 )
 
 
-_ORDERS = ("user.*", "parent.*")
+_USER_EVENTS = ("user.*", "parent.*")
 WAKES = {
     "agent": (
-        *_ORDERS,
+        *_USER_EVENTS,
         "security.verdict",
         "runtime.guidance",
         "runtime.observation",
         "runtime.restored",
         "runtime.rewound",
     ),
-    "security": (*_ORDERS, "agent.action", "agent.routine", "runtime.policy", "runtime.connection"),
-    "runtime": (*_ORDERS, "security.verdict", "agent.message"),
+    "security": (
+        *_USER_EVENTS,
+        "agent.action",
+        "agent.routine",
+        "runtime.policy",
+        "runtime.connection",
+    ),
+    "runtime": (*_USER_EVENTS, "security.verdict", "agent.message"),
 }
-"""The events after which something can be due for a service that had nothing to do."""
+"""The events after which work can become due for an idle service."""
 
 
 def due(state: State, actor: str) -> Work | None:

@@ -12,18 +12,18 @@ class HandrailError(Exception):
     code = "failed"
 
     def __str__(self) -> str:
-        """The message often quotes a library's error, and that may quote a proxy's URL."""
+        """Hide credentials, as the message may quote a library error that holds a proxy URL."""
         return without_logins(super().__str__())
 
 
 class NotFound(HandrailError):
-    """No such conversation."""
+    """The conversation, or another thing that was named, does not exist."""
 
     code = "not_found"
 
 
 class Forbidden(HandrailError):
-    """It is there, and is kept from everybody."""
+    """The thing that was asked for exists, but nobody may have it."""
 
     code = "forbidden"
 
@@ -47,7 +47,7 @@ class Unavailable(HandrailError):
 
 
 def of_code(code: str, message: str) -> HandrailError:
-    """An error that has crossed the bus."""
+    """Rebuild an error from the code and message that crossed the bus."""
     kinds = {kind.code: kind for kind in (Forbidden, Invalid, NotFound, Unavailable)}
     return kinds.get(code, Refused)(message)
 
@@ -67,6 +67,6 @@ def explain(error: _Validation) -> str:
 
 
 def one_line(text: str, limit: int = 400) -> str:
-    """Flatten and shorten somebody else's text so that it fits in a message."""
+    """Flatten and shorten outside text so that it fits in a message."""
     flat = " ".join(text[: limit * 8].split())
     return flat if len(flat) <= limit else flat[: limit - 1] + "…"

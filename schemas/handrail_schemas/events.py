@@ -1,6 +1,6 @@
 """An event as it is published (`Body`) and as it is read (`Event`).
 
-`decode` takes any bytes at all. What it cannot read becomes a void event.
+`decode` accepts any bytes. A message that it cannot read becomes a void event.
 """
 
 from datetime import datetime
@@ -81,7 +81,7 @@ class Event(BaseModel):
 
 
 def content(event: Event) -> Payload | str:
-    """The event's payload as its type, or why it has none."""
+    """Return the event's typed payload, or a string that says why the payload is unreadable."""
     return event._content
 
 
@@ -94,7 +94,7 @@ def with_payload(event: Event, payload: dict[str, Any]) -> Event:
 
 
 def decode(subject: str, data: bytes, seq: int, timestamp: datetime) -> tuple[Event, list[Spill]]:
-    """Read one message of the stream. Also returns the strings that are still to be fetched."""
+    """Decode one stream message. Also return the spilled strings that are still to be fetched."""
     conversation, actor, kind = subjects.parse(subject)
     void = None
     try:
@@ -107,7 +107,7 @@ def decode(subject: str, data: bytes, seq: int, timestamp: datetime) -> tuple[Ev
             idempotency_key=digest(data),
             payload={"raw": data[:1000].decode(errors="replace")},
         )
-    # Pruning and exports go by this list, and a publisher may have left its spills out of it.
+    # Pruning and exports rely on `artifact_refs`, and a publisher may have omitted its spills.
     unlisted = [each.blob for each in body.spilled if each.blob not in body.artifact_refs]
     event = Event(
         seq=seq,

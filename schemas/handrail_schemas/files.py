@@ -1,4 +1,4 @@
-"""What the gateway asks a runtime about a workspace, and the answers. None of it is stored."""
+"""The gateway's queries to a runtime about a workspace, and their answers. None is stored."""
 
 from typing import Annotated, Literal
 
@@ -18,6 +18,8 @@ class _Message(BaseModel):
 
 
 class FilesQuery(_Message):
+    """A query about the files of a conversation's workspace."""
+
     conversation: Name
     wants: Literal["list", "file", "archive", "changes", "diff", "sensitivity"]
     """The answer to `sensitivity` is `masked` if a file at that path may hold a credential."""
@@ -26,22 +28,28 @@ class FilesQuery(_Message):
     since: Since = "start"
     start: str | None = None
     to: str | None = None
-    """Points of the conversation, to compare in place of its start and its present."""
+    """`start` and `to` are points of the conversation to compare, instead of its start and its
+    present.
+    """
     live: bool = False
-    """The asker may see the folder itself, and not only its checkpoints."""
+    """Whether the caller may see the folder itself, and not only its checkpoints."""
 
 
 class PieceQuery(_Message):
+    """Asks for the chunk of a long answer that begins at `offset`."""
+
     ticket: Name
     offset: Annotated[int, Field(ge=0)]
 
 
 class Piece(_Message):
+    """One chunk of an answer's bytes."""
+
     data: bytes = Field(default=b"", repr=False)
 
 
 class FilesAnswer(Piece):
-    """The first piece of an answer, and where to ask for the rest."""
+    """The first chunk of an answer, and where to ask for the rest."""
 
     size: int = 0
     runtime: str = ""
@@ -49,31 +57,37 @@ class FilesAnswer(Piece):
     source: Source = "live"
     masked: bool = False
     error: tuple[str, str] | None = None
-    """Its code and its message."""
+    """The error's code and message."""
 
 
 class FileEntry(_Message):
+    """One entry of a folder."""
+
     name: str
     kind: FileKind
     size: int | None = None
-    """Of a file, in bytes."""
+    """A file's size, in bytes."""
     target: str | None = None
-    """Of a link."""
+    """A link's target."""
     withheld: str | None = None
-    """Why it cannot be read."""
+    """Why the entry cannot be read."""
 
 
 class FileList(_Message):
+    """A page of a folder's entries."""
+
     entries: list[FileEntry]
     more: bool
 
 
 class Change(_Message):
+    """A file that has changed."""
+
     path: str
     status: Literal["added", "modified", "deleted", "renamed"]
     old_path: str | None = None
     insertions: int | None
-    """In lines. Null for a binary file."""
+    """The number of added lines. Null for a binary file."""
     deletions: int | None
 
 
@@ -86,6 +100,8 @@ class WithheldChange(_Message):
 
 
 class ChangeList(_Message):
+    """A list of changed files."""
+
     changes: list[Change]
     more: bool
     left_out: dict[str, str]
@@ -99,4 +115,4 @@ class Edit(_Message):
     path: str
     mode: str
     data: bytes | None
-    """None if it is deleted."""
+    """None if the file is deleted."""

@@ -6,14 +6,16 @@ from handrail_schemas.payloads import Handling
 
 
 class Returned(BaseModel):
+    """What a user's function returned."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     output: str = ""
     failed: bool = False
     images: list[str] = Field(default_factory=list)
-    """In base64."""
+    """The images, in base64."""
 
 
 def sealed_under(conversation: str, handling: Handling) -> tuple[str, ...]:
-    """Under any other label it does not open. A secret's has one part fewer."""
+    """Return the label that is needed to decrypt the result. A secret's has one part fewer."""
     return "result", conversation, handling.action_id, handling.holder

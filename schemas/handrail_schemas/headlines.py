@@ -1,4 +1,4 @@
-"""A tool call in one line, for whoever shows a run in little room. Pure."""
+"""Summarizes a tool call in one line, for compact displays."""
 
 import json
 

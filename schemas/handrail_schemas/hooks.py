@@ -1,7 +1,7 @@
-"""Which hooks are for which moment. Pure.
+"""Selects the hooks that apply at each moment.
 
-The fold goes by this, so it rests on nothing that a release may add to: what other agents call
-our tools was worked out once, and is on the log with each hook.
+The fold depends on this module, so the selection must use nothing that a later release may extend.
+Other agents' names for our tools are resolved once, and stored on the log with each hook.
 """
 
 import re
@@ -17,7 +17,7 @@ from handrail_schemas.state import Action, State
 
 GUARDING = ("PreToolUse", "UserPromptSubmit", "Stop", "SubagentStop", "pre-commit")
 READS, WRITES = "*reads", "*writes"
-"""Among a guard's `names`: it is for any call that does so to a path, by whatever tool."""
+"""In a guarding hook's `names`, these match any call that reads or writes a path, by any tool."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Occasion:
     name: str = ""
     """The hook's name for the tool, or for the way in which the session started."""
     path: str = ""
-    """The hook guards files, and the call is not one of the tools that it knows."""
+    """Set if the hook guards files and the call is not to one of the tools that the hook knows."""
     writes: bool = False
 
 
@@ -47,7 +47,7 @@ def guards_files(state: State) -> bool:
 def occasions(state: State, moment: str, action: Action | None = None) -> list[Occasion]:
     hooks = hooks_of(state, moment)
     if action:
-        return [each for hook in hooks for each in _about(hook, action)]
+        return [each for hook in hooks for each in _for_action(hook, action)]
     if moment == "SessionStart":
         source = "resume" if state.steps else "startup"
         return [Occasion(hook, source) for hook in hooks if source in hook.names]
@@ -60,13 +60,13 @@ def secrets_of(state: State, hook: Hook) -> list[str]:
 
 
 def kind_of(call: Call) -> str:
-    """The tool. Other agents have one for each thing that our editor does."""
+    """Return the tool's name, plus the editor's command: other agents have a tool for each."""
     given = call.arguments if isinstance(call.arguments, dict) else {}
     return f"{call.tool}.{given.get('command')}" if call.tool == "file_editor" else call.tool
 
 
 def ruling_of(moment: str, result: Observation) -> Ruling:
-    """Hooks that did not run to their end have not let anything pass."""
+    """Return the hooks' decision. Hooks that did not run to completion count as blocking."""
     if result.outcome == "done" and result.ruling:
         return result.ruling
     what = "set-up script" if moment == "setup" else f"{moment} hooks"
@@ -76,7 +76,7 @@ def ruling_of(moment: str, result: Observation) -> Ruling:
 
 @lru_cache(maxsize=1024)
 def compiled(pattern: str) -> SchemaValidator | None:
-    """With an engine that takes linear time, as the pattern is a stranger's."""
+    """Compile with a linear-time regex engine, because the pattern is untrusted."""
     try:
         return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
     except SchemaError:
@@ -88,7 +88,7 @@ def matches(pattern: str, name: str) -> bool:
     return engine is not None and engine.isinstance_python(name)
 
 
-def _about(hook: Hook, action: Action) -> Iterator[Occasion]:
+def _for_action(hook: Hook, action: Action) -> Iterator[Occasion]:
     call, verdict = action.call, action.verdict
     name = hook.names.get(kind_of(call))
     if name is None and call.tool != "finish" and matches(hook.matcher, call.tool):
@@ -97,5 +97,6 @@ def _about(hook: Hook, action: Action) -> Iterator[Occasion]:
         yield Occasion(hook, name)
     if verdict and not (name and call.tool == "file_editor"):
         for use, paths in ((READS, verdict.reads), (WRITES, verdict.writes)):
-            for path in paths if use in hook.names else ():
-                yield Occasion(hook, hook.names[use], path, writes=use == WRITES)
+            if use in hook.names:
+                for path in paths:
+                    yield Occasion(hook, hook.names[use], path, writes=use == WRITES)

@@ -1,4 +1,4 @@
-"""Tells a picture that models take by its first bytes."""
+"""Detects the image formats that models accept, from a file's first bytes."""
 
 import re
 

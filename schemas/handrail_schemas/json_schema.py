@@ -12,7 +12,7 @@ from handrail_schemas.transient import Frame
 
 
 def event_schema() -> dict[str, Any]:
-    """Validates an event as it is read. `$defs` also has `Body`, to publish, and `Frame`."""
+    """Build the schema of a stored event. `$defs` also has `Body`, for publishers, and `Frame`."""
     models: list[type[BaseModel]] = [Event, Body, Frame, *dict.fromkeys(KINDS.values())]
     _, schema = models_json_schema([(model, "validation") for model in models])
     payloads = [

@@ -1,4 +1,4 @@
-"""The limits that users and models meet. Tool descriptions and docs/limits.md quote these."""
+"""The limits that apply to users and models. Tool descriptions and docs/limits.md quote them."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -27,7 +27,7 @@ CHECK_SECONDS = 1800
 PLAN_ITEMS = 100
 RECALL_CHARS = 4000
 IMAGES = 20
-IMAGE_BYTES = 3840 * KIB  # 5 MiB in base64, which is the least that a large provider takes
+IMAGE_BYTES = 3840 * KIB  # 5 MiB in base64, which is the lowest limit of a large provider
 IMAGE_PIXELS = 8000
 RESULT_IMAGE_BYTES = 16 * MIB
 
@@ -75,7 +75,7 @@ MCP_IDLE_START_SECONDS = 5
 MCP_REMOTE_START_SECONDS = 15
 MCP_CALL_SECONDS = 120
 LISTED_TOOLS = 1000
-REGISTERED_TOOLS = 100  # with those built in, under the 128 that some providers take
+REGISTERED_TOOLS = 100  # with the built-in tools, this stays under some providers' limit of 128
 REGISTERED_BYTES = 256 * KIB
 TOOL_DESCRIPTION_CHARS = 2000
 TOOL_SCHEMA_DEPTH = 8
@@ -217,7 +217,7 @@ REQUEST_DEPTH = 100
 IDEMPOTENCY_KEY_CHARS = 256
 STORED_RESPONSE_BYTES = 256 * KIB
 
-# Automations and outside agents
+# Automations and external agents
 RECENT_SECONDS = 30 * 86_400
 AUTOMATIONS = 500
 SUBSCRIPTIONS = 50

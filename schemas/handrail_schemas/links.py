@@ -1,6 +1,7 @@
-"""A TCP connection from a gateway into a sandbox, as requests and replies. None of it is stored.
+"""The requests and replies that tunnel a TCP connection from a gateway into a sandbox.
 
-The gateway asks for each piece once it has passed on the one before, so nothing piles up between.
+None of them is stored. The gateway asks for each chunk only after it has forwarded the previous
+one, so no data piles up in between.
 """
 
 from pydantic import BaseModel, ConfigDict
@@ -19,23 +20,29 @@ class _Message(BaseModel):
 
 
 class Dial(_Message):
+    """Asks a runtime to open a connection into a sandbox."""
+
     conversation: Name
     sandbox_id: Name
     destination: Destination
 
 
 class Dialled(_Message):
+    """Gives the id of the connection that was opened."""
+
     link: Name
 
 
 class Move(_Message):
-    """With neither field, it asks for a piece."""
+    """Sends data or closes the connection. With neither field set, it asks for received data."""
 
     send: bytes = b""
     close: bool = False
 
 
 class Moved(_Message):
+    """Carries the data that was received from the sandbox."""
+
     data: bytes = b""
-    """Empty if nothing came for POLL_SECONDS."""
+    """Empty if nothing arrived within POLL_SECONDS."""
     ended: bool = False

@@ -1,4 +1,4 @@
-"""Takes logins out of the URLs in a text that Handrail did not write, such as a library's error."""
+"""Removes credentials from the URLs in outside text, such as a library's error message."""
 
 import re
 
@@ -15,5 +15,5 @@ _HEADER = re.compile(r"(?i)(authorization\W{1,8}(?:basic|bearer) )[\w+/=.~-]+")
 
 
 def without_logins(text: str) -> str:
-    """An error about a proxy may also quote the header that was made of the URL's login."""
+    """Mask URL credentials, and any Authorization header that a proxy error may quote."""
     return _HEADER.sub(r"\1***", _LOGIN.sub("***@", text))

@@ -13,11 +13,15 @@ PAGE_FINGERPRINTS = 2000
 
 
 class MaskQuery(BaseModel):
+    """Asks a runtime to mask a conversation's secrets in a text."""
+
     conversation: Name
     text: str = Field(repr=False)
 
 
 class MaskAnswer(BaseModel):
+    """The text with its secrets masked."""
+
     text: str
 
 
@@ -33,14 +37,20 @@ class Fingerprint(BaseModel):
 
 
 class Fingerprints(BaseModel):
+    """A list of secrets' fingerprints."""
+
     fingerprints: list[Fingerprint] = Field(default_factory=list)
 
 
 class FingerprintQuery(BaseModel):
+    """Asks for the saved secrets' fingerprints, starting at `offset`."""
+
     offset: int = Field(ge=0)
 
 
 class FingerprintPage(Fingerprints):
+    """A page of the saved secrets' fingerprints."""
+
     more: bool
 
 

@@ -1,7 +1,8 @@
-"""The names of tools that are not built in, in the form that every provider takes. Pure.
+"""Names the tools that are not built in, in a form that every provider accepts.
 
-A prefix says whose a tool is, so none can pass for a built-in one, or for another server's.
-Patterns and lists match these names in any letter case, so no two may differ in case alone.
+A prefix shows where a tool comes from, so no tool can pose as a built-in one or as another
+server's. Patterns and lists match these names in any letter case, so no two names may differ only
+in case.
 """
 
 import re
@@ -15,12 +16,12 @@ NAME_CHARS, SERVER_CHARS = 64, 24
 
 
 def of_server(name: str) -> str:
-    """It stands for the start of that server, and for all its tools."""
+    """Return the tool name that stands for starting an MCP server, and for all of its tools."""
     return MCP + _fitted(re.sub(r"[^A-Za-z0-9-]+", "_", name).strip("_"), name, SERVER_CHARS)
 
 
 def all_named(names: Iterable[str], prefix: str = "") -> dict[str, str]:
-    """A name for each, in their order. One that is fit as it stands keeps its own."""
+    """Map each name, in order, to a valid and unique one. A name that is already valid is kept."""
     room, given = NAME_CHARS - len(prefix), dict.fromkeys(names, "")
     plain = {name: re.sub(r"[^A-Za-z0-9_-]+", "_", name) for name in given}
     taken: set[str] = set()
@@ -38,12 +39,12 @@ def _fitted(plain: str, name: str, room: int, taken: Collection[str] = ()) -> st
 
 
 def server_of(tool: str) -> str:
-    """Empty unless it is an MCP server's."""
+    """Return the `mcp__SERVER` part of a tool's name, or an empty string for any other tool."""
     return MCP + tool.removeprefix(MCP).partition("__")[0] if tool.startswith(MCP) else ""
 
 
 def bare(tool: str) -> str:
-    """Without what says whose it is."""
+    """Return the tool's name without its server or user prefix."""
     return tool.removeprefix(f"{server}__" if (server := server_of(tool)) else USER)
 
 

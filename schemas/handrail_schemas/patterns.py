@@ -26,9 +26,10 @@ def is_outside(pattern: str) -> bool:
 
 
 def parts_of(pattern: str) -> list[str]:
-    """A name without a slash stands at any depth."""
+    """Split a pattern into path parts. A name without a slash matches at any depth."""
     anywhere = not is_outside(pattern) and "/" not in pattern.rstrip("/")
-    return ["**"] * anywhere + posixpath.normpath(pattern).rstrip("/").split("/")
+    parts = posixpath.normpath(pattern).rstrip("/").split("/")
+    return ["**", *parts] if anywhere else parts
 
 
 def covers(pattern: str, path: str, workspace: str) -> bool:
@@ -41,7 +42,7 @@ def covers(pattern: str, path: str, workspace: str) -> bool:
 
 
 def names_host(pattern: str, host: str, port: int, any_port: bool = False) -> bool:
-    """Without a port, a pattern is for the web's two, or with `any_port` for all."""
+    """Match a host. A pattern without a port covers 80 and 443, or all ports with `any_port`."""
     name, colon, wanted = pattern.lower().rpartition(":")
     if not colon or wanted.endswith("]"):
         name, wanted = pattern.lower(), ""

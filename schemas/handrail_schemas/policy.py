@@ -1,4 +1,4 @@
-"""A policy file: the operator's, or a repository's. Security and the runtime both read it."""
+"""Parses the operator's or a repository's policy file, for the security service and runtime."""
 
 import difflib
 import re
@@ -37,17 +37,19 @@ _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) els
 _Text = Annotated[
     str,
     Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$", max_length=500),
-    # A pasted no-break space, or a stray one at the end, would make a rule that never holds.
+    # A pasted no-break space, or a trailing space, would make a rule that never matches.
     AfterValidator(lambda text: text.replace("\xa0", " ").strip()),
 ]
 
 
 class BadPolicy(Invalid):
+    """A policy file is malformed or too large."""
+
     code = "policy"
 
 
 class Rule(BaseModel):
-    """Holds for a call when each field that it has does. Any one of a field's values will do."""
+    """A rule matches a call if all its fields do. A field matches if any of its values does."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -79,13 +81,15 @@ class Rule(BaseModel):
 
 @dataclass(frozen=True)
 class Policy:
+    """The rules of a policy, and its bounds on a conversation's settings."""
+
     rules: tuple[Rule, ...] = ()
     confirm: Confirm = "never"
-    """The least that a conversation may choose."""
+    """The least strict confirmation mode that a conversation may choose."""
     network: Network = "on"
-    """The most."""
+    """The most network access that a conversation may choose."""
     warnings: tuple[str, ...] = ()
-    """Each names a part of a file that has no effect, with its line."""
+    """Each warning names a part of a file that has no effect, with its line."""
 
     @cached_property
     def version(self) -> str:
@@ -93,7 +97,7 @@ class Policy:
         return digest(canonical([rules, self.confirm, self.network]))
 
     def tightened_by(self, repository: str | None) -> "Policy":
-        """With the text of a repository's file, of which nothing that would loosen this counts."""
+        """Add a repository's policy text, ignoring anything in it that would loosen this policy."""
         if not repository:
             return self
         other = parse(repository, REPOSITORY_FILE)
@@ -105,7 +109,7 @@ class Policy:
         )
 
     def bound(self, settings: Created) -> Created:
-        """A conversation's settings, as far as this lets them go."""
+        """Return a conversation's settings, restricted to what this policy permits."""
         if (self.confirm, self.network) == ("never", "on"):
             return settings
         bounded = {
@@ -120,7 +124,7 @@ class Policy:
         return settings.model_copy(update=bounded)
 
     def denied_paths(self, writing: bool) -> tuple[str, ...]:
-        """What no tool may read, or else what none may write. A sandbox can enforce these."""
+        """Return the paths that no tool may read, or may write. A sandbox can enforce these."""
         return tuple(
             path
             for rule in self.rules
@@ -216,7 +220,7 @@ def _rule(decision: str, table: object, text: str, source: str, line: int) -> Ru
 
 
 def _line(text: str, key: str, start: int) -> int:
-    """Where a key or a table is next named, from that line on. 0 if it is not."""
+    """Return the first line, from `start` on, that names a key or table, or 0 if none does."""
     named = re.compile(rf"""[ \t\[]*["']?{re.escape(key)}["']?[ \t]*[=.\]]""", re.IGNORECASE)
     lines = enumerate(text.split("\n")[start - 1 :], start)
     return next((number for number, line in lines if named.match(line)), 0)

@@ -1,7 +1,7 @@
-"""Makes of any JSON Schema one that every provider takes. Pure.
+"""Converts any JSON Schema into one that every model provider accepts.
 
-What comes out has no references, unions or bounds. It may allow more than the original did: the
-tool itself checks its arguments. What the model would still want to know moves to descriptions.
+The result has no references, unions or bounds. It may allow more than the original did, because the
+tool checks its own arguments. Constraints that are useful to the model move into descriptions.
 """
 
 import json
@@ -20,8 +20,8 @@ _WORTH_TELLING += ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]
 
 
 def parameters(schema: object) -> tuple[Schema, dict[str, str]]:
-    """With the original of each parameter's name that had to be changed."""
-    plain = _Flattening(schema).plain(schema, 0, frozenset())
+    """Return the portable schema, and the original name of each parameter that was renamed."""
+    plain = _SchemaFlattener(schema).plain(schema, 0, frozenset())
     fields = plain.get("properties", {})
     names = naming.all_named(fields)
     top: Schema = {
@@ -29,7 +29,8 @@ def parameters(schema: object) -> tuple[Schema, dict[str, str]]:
         "properties": {names[name]: field for name, field in fields.items()},
         "required": [names[name] for name in plain.get("required", [])],
     }
-    top |= {"additionalProperties": True} if plain.get("additionalProperties") else {}
+    if plain.get("additionalProperties"):
+        top["additionalProperties"] = True
     return top, {ours: theirs for theirs, ours in names.items() if ours != theirs}
 
 
@@ -39,7 +40,9 @@ def described(text: object) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-class _Flattening:
+class _SchemaFlattener:
+    """Resolves the references and unions of one schema, within limits on depth and size."""
+
     def __init__(self, root: object) -> None:
         self._root, self._parts = root, 0
 
@@ -47,9 +50,11 @@ class _Flattening:
         schema, within = self._merged(given, within)
         choices = [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
         choices = [choice for choice in choices if choice is not None]
-        kinds = _kinds(schema) or ["string"] * any(isinstance(each, str) for each in choices)
+        kinds = _kinds(schema)
+        if not kinds and any(isinstance(each, str) for each in choices):
+            kinds = ["string"]
         plain: Schema = {"type": kinds[0]} if kinds else {}
-        facts = [f"may also be: {', '.join(kinds[1:])}"] * (len(kinds) > 1)
+        facts = [f"may also be: {', '.join(kinds[1:])}"] if len(kinds) > 1 else []
         if choices and kinds == ["string"] and all(isinstance(c, str) and c for c in choices):
             plain["enum"] = list(dict.fromkeys(choices))
         elif choices:
@@ -65,13 +70,15 @@ class _Flattening:
             plain["required"] = [name for name in fields if name in _listed(schema.get("required"))]
         if not depth and (schema.get("additionalProperties") or schema.get("patternProperties")):
             plain["additionalProperties"] = True
-        about = f"{described(schema.get('description'))} " + f"({'; '.join(facts)})" * bool(facts)
+        about = described(schema.get("description"))
+        if facts:
+            about += f" ({'; '.join(facts)})"
         return plain | ({"description": about.strip()} if about.strip() else {})
 
     def _merged(
         self, given: object, within: frozenset[str], depth: int = 0
     ) -> tuple[Schema, frozenset[str]]:
-        """With what it refers to, and what it is made of, in it. `within` ends a recursion."""
+        """Inline a schema's references and subschemas. `within` holds those seen, to end cycles."""
         self._parts += 1
         too_far = self._parts > limits.TOOL_SCHEMA_PARTS or depth > limits.TOOL_SCHEMA_DEPTH
         if too_far or not isinstance(given, dict):
@@ -90,7 +97,7 @@ class _Flattening:
         return merged, within.union(*(pointers for _, pointers in every + some))
 
     def _found(self, pointer: str) -> Schema:
-        """Only within the schema itself. Nothing is fetched."""
+        """Resolve a JSON pointer within the schema itself. Nothing is fetched."""
         found = self._root if pointer.startswith("#/") or pointer == "#" else None
         for step in pointer.split("/")[1:]:
             step = unquote(step).replace("~1", "/").replace("~0", "~")

@@ -1,4 +1,4 @@
-"""What a replay finds."""
+"""The queries and results of replaying a conversation."""
 
 from typing import Annotated, Any
 
@@ -8,6 +8,8 @@ from handrail_schemas.payloads import Call, Name
 
 
 class Difference(BaseModel):
+    """A call whose result in a rerun differs from the recorded one."""
+
     step: int
     call: Call
     recorded: str
@@ -15,15 +17,15 @@ class Difference(BaseModel):
 
 
 class Rerun(BaseModel):
-    """Of running a conversation's actions again."""
+    """The result of running a conversation's actions again."""
 
     conversation: str
-    """The fork that they ran in."""
+    """The fork in which the actions ran."""
     matched: int = 0
     skipped: list[str] = Field(default_factory=list)
     """The tools of calls that had an effect, and cannot be made without their agent."""
     difference: Difference | None = None
-    """The first. Nothing was run after it."""
+    """The first difference. Nothing was run after it."""
 
 
 class ModelRequest(BaseModel):
@@ -35,14 +37,14 @@ class ModelRequest(BaseModel):
     tools: list[dict[str, Any]]
     digest: str
     matches: bool
-    """The digest is the one that was recorded with the reply."""
+    """Whether the digest equals the one that was recorded with the reply."""
 
 
-PIECE_CHARS = 150_000  # which fit a message of the bus, however they are escaped
+PIECE_CHARS = 150_000  # this many fit in one bus message, however they are escaped
 
 
 class RequestQuery(BaseModel):
-    """To the agent service, for the JSON of a `ModelRequest`."""
+    """Asks the agent service for the JSON of a `ModelRequest`."""
 
     conversation: Name
     step: int
@@ -50,6 +52,8 @@ class RequestQuery(BaseModel):
 
 
 class RequestPiece(BaseModel):
+    """One chunk of a `ModelRequest`'s JSON."""
+
     text: str
     """Empty if that step has no request."""
     more: bool

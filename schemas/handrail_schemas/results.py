@@ -1,4 +1,4 @@
-"""A result as a model reads it."""
+"""Renders an action's result as the text that a model reads."""
 
 from handrail_schemas.payloads import Observation
 
@@ -14,7 +14,7 @@ def render(result: Observation) -> str:
 
 
 def shorten(text: str, most: int, gap: str = "\n[… {count} characters …]\n") -> str:
-    """The start and, as errors come last, more of the end."""
+    """Cut out the middle. More of the end is kept than of the start, because errors come last."""
     if len(text) <= most + len(gap):
         return text
     head, left_out = most // 3, len(text) - most

@@ -1,4 +1,4 @@
-"""What a rewind would do to the files. None of it is stored."""
+"""Previews of what a rewind would do to the files. None of these messages is stored."""
 
 from collections.abc import Collection
 from typing import Self
@@ -19,8 +19,10 @@ class _Message(BaseModel):
 
 
 class PathList(_Message):
+    """A sample of paths, with their total count."""
+
     paths: list[str] = Field(default_factory=list)
-    """The first of them, in order."""
+    """The first paths, in sorted order."""
     count: int = 0
 
     @classmethod
@@ -49,7 +51,7 @@ class RewindPreview(_Message):
     """Identifies the whole `unattributed` list. A rewind takes it as `reviewed`."""
 
     def refusal(self, asked: Rewind) -> str | None:
-        """Why the rewind cannot go ahead."""
+        """Return why the rewind cannot go ahead, or None if it can."""
         if self.clashes.count:
             return (
                 f"Undoing the changes to {self.clashes} would lose later work, so nothing was "
@@ -75,14 +77,18 @@ class RewindPreview(_Message):
 
 
 class PreviewQuery(_Message):
+    """Asks a runtime what a rewind would do to the files."""
+
     conversation: Name
     rewind: Rewind
 
 
 class PreviewAnswer(_Message):
+    """A rewind's preview, or an error."""
+
     preview: RewindPreview = Field(default_factory=RewindPreview)
     error: tuple[str, str] | None = None
-    """Its code and its message."""
+    """The error's code and message."""
 
 
 def name_some(paths: Collection[str], count: int | None = None) -> str:

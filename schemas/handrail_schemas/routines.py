@@ -1,7 +1,7 @@
-"""Actions that Handrail asks for at set moments, and the model does not. Pure.
+"""System actions: calls that Handrail, not the model, requests at fixed moments.
 
-Each is judged, claimed and recorded like any other. Its call follows from the state alone, so the
-security service can tell it from one that only looks like it.
+Events call them routines. Each is judged, claimed and recorded like any other action. Its call is
+derived from the state alone, so the security service can tell it from an imitation.
 """
 
 import shlex
@@ -49,13 +49,16 @@ def call_for(moment: Moment, state: State, action_id: str) -> Call:
 
 
 def moment_of(call: Call, state: State) -> Moment | None:
-    """Which routine the call is, if it is one."""
+    """Return the moment of the system action that this call is, or None for any other call."""
     moment = state.routine if state.actions and state.actions[0].id == call.action_id else None
     return moment if moment and call == call_for(moment, state, call.action_id) else None
 
 
 def rights(state: State) -> Created:
-    """The settings that hold now. A clone may reach its host and write, and the agent need not."""
+    """Return the settings for the next action.
+
+    A clone may reach its host and write files, even if the agent may not.
+    """
     settings, action = settings_of(state), state.next_action
     if action and action.by and not action.as_agent:  # the policy still binds a person
         return settings.model_copy(update={"confirm": "never", "unattended": False, "tools": None})
@@ -66,7 +69,7 @@ def rights(state: State) -> Created:
 
 
 def origin_of(url: str) -> str:
-    """The host and port."""
+    """Return the URL's `host:port`."""
     host = urlsplit(url).netloc.lower()
     has_port = ":" in host.rpartition("]")[2]
     return host if has_port else f"{host}:{443 if url.startswith('https') else 80}"

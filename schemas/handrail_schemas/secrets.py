@@ -1,4 +1,4 @@
-"""What may be a secret."""
+"""Checks on the names and values of secrets."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from handrail_schemas.payloads import SECRET_NAME_PATTERN
 from handrail_schemas.values import well_formed
 
 REPO_TOKEN = "REPO_TOKEN"
-"""Where a repository is cloned, the secret that is for that and for nothing else."""
+"""In a conversation that clones a repository, this secret is used only for the clone."""
 ANY_CONVERSATION = "*"
 """What a saved secret is sealed for, in place of one conversation."""
 UPLOAD = "an upload"
@@ -30,7 +30,7 @@ def check_name(name: str) -> None:
 
 
 def checked_value(name: str, value: str) -> str:
-    """Without the line break that a file or a program leaves after a value of one line."""
+    """Validate a secret, and return its value. A one-line value loses its trailing line break."""
     check_name(name)
     value = value if "\n" in value.rstrip("\r\n") else value.rstrip("\r\n")
     if "\0" in value or well_formed(value) != value:
@@ -45,6 +45,9 @@ def checked_value(name: str, value: str) -> str:
 
 
 def refuse_values_in_check(check: str | None, values: Iterable[str]) -> None:
-    """A shell fills in `--check "... $TOKEN"` before Handrail sees it."""
+    """Reject a secret's value in the check command.
+
+    A shell expands `--check "... $TOKEN"` before Handrail sees it.
+    """
     if check and any(value in check for value in values):
         raise Invalid(f"The check {HOLDS_A_VALUE}")

@@ -1,4 +1,4 @@
-"""What may be asked of a new conversation, by whoever starts one from outside."""
+"""The settings that an API client or an automation may request for a new conversation."""
 
 from typing import Annotated
 
@@ -34,7 +34,7 @@ from handrail_schemas.payloads import (
 
 
 class Setup(BaseModel):
-    """Whatever is left out comes from the installation's own settings."""
+    """The settings for a new conversation. Omitted ones take the installation's defaults."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
@@ -44,14 +44,16 @@ class Setup(BaseModel):
     upload: Digest | None = None
     """A snapshot to work on a copy of. `workspace` is then only where the agent sees it."""
     repo: RepoUrl | None = None
-    """A git repository to clone, in place of those two. Its token is the secret REPO_TOKEN."""
+    """A git repository to clone, instead of `workspace` or `upload`. Its token is the secret
+    REPO_TOKEN.
+    """
     branch: Branch | None = None
     hooks: bool | None = None
     plugins: Plugins | None = None
-    """They come on top of the gateway's own. Store each as a blob first."""
+    """Plugins in addition to the gateway's own. Store each as a blob first."""
     checkpoints: bool | None = None
     agent: Name | None = None
-    """An outside agent of the runtime's, in place of Handrail's own."""
+    """An external agent that the runtime offers, to use instead of Handrail's own."""
     model: ModelName | None = None
     base_url: BaseUrl | None = None
     driver: DriverName | None = None
@@ -70,7 +72,7 @@ class Setup(BaseModel):
     saved_secrets: Annotated[list[SecretName], Field(max_length=SECRETS)] = Field(
         default_factory=list
     )
-    """The names of those of the tenant's that it is to have."""
+    """The names of the tenant's saved secrets that the conversation gets."""
     unattended: bool | None = None
     max_steps: Steps | None = None
     max_cost: Amount | None = None

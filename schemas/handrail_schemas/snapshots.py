@@ -1,4 +1,4 @@
-"""The blob that stands for a workspace at one moment. A stored format."""
+"""The blob that describes a workspace at one moment. This is a stored format."""
 
 from typing import Annotated, Literal
 
@@ -13,7 +13,7 @@ MOST_PIECES = 2 * CHECKPOINT_BYTES // PIECE_BYTES
 
 
 class Manifest(BaseModel):
-    """A git tree, and the pieces of a pack with whatever the parent snapshot lacks of it."""
+    """A git tree, and the chunks of a pack with the objects that the parent snapshot lacks."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -29,9 +29,10 @@ class Manifest(BaseModel):
 NO_FILES = b'{"format":1}'
 IGNORED = "ignored"
 HOLDS_SECRET = "holds the secret"
-"""The start of a reason, which goes on with the secret's name."""
+"""The start of a reason for leaving a file out. The secret's name follows."""
 
 
 def describe(left_out: dict[str, str], count: int, most: int = 8) -> str:
     named = [f"{path} ({why})" for path, why in list(left_out.items())[:most]]
-    return ", ".join(named) + f", and {count - len(named):,} more" * (count > len(named))
+    more = f", and {count - len(named):,} more" if count > len(named) else ""
+    return ", ".join(named) + more

@@ -1,4 +1,4 @@
-"""The tools in the Chat Completions format, in the plain JSON Schema that all models take."""
+"""Builds tool definitions in the Chat Completions format, in JSON Schema that all models accept."""
 
 from collections.abc import Iterable
 from copy import deepcopy
@@ -25,7 +25,7 @@ def specs(names: Iterable[str] = TOOLS) -> list[dict[str, Any]]:
 
 
 def registered_specs(registered: Iterable[ToolSpec]) -> list[dict[str, Any]]:
-    """Some providers refuse an empty description."""
+    """Describe registered tools. Some providers refuse an empty description, so none is empty."""
     return [
         {
             "type": "function",
@@ -51,7 +51,7 @@ def _spec(name: str) -> bytes:
 
 
 def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-    """Without references, unions or bounds, each of which some provider refuses."""
+    """Drop references, unions and bounds, each of which some provider refuses."""
     merged = schema | schema.get("anyOf", [{}])[0]
     merged |= definitions.get(merged.get("$ref", "").rpartition("/")[2], {})
     plain = {key: merged[key] for key in ("type", "enum", "description") if merged.get(key)}

@@ -22,7 +22,7 @@ Path = tuple[str | int, ...]
 
 
 def encode(body: Body) -> tuple[bytes, list[bytes]]:
-    """The message to publish, and the blobs to store first."""
+    """Return the message to publish, and the blobs to store first."""
     data = body.model_dump_json(exclude_defaults=True).encode()
     if len(data) <= INLINE_BYTES:
         return data, []
@@ -46,7 +46,7 @@ def encode(body: Body) -> tuple[bytes, list[bytes]]:
 
 
 def restore(event: Event, texts: dict[Path, str]) -> Event:
-    """Put fetched strings back in place of their starts."""
+    """Replace the previews of spilled strings with their fetched full texts."""
     if isinstance(content(event), str):
         return event
     payload = deepcopy(event.payload)

@@ -1,4 +1,4 @@
-"""What is known about a conversation after folding some of its log. Only the fold writes here."""
+"""The state of a conversation after folding part of its log. Only the fold changes it."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -58,40 +58,42 @@ RESUMABLE = ("paused", "stuck", "error")
 
 @dataclass(slots=True)
 class Files:
-    """Where the workspace is, and how much of it is safe on the bus."""
+    """Where the workspace is, and how much of it has been saved in checkpoints."""
 
     first: str | None = None
     """The snapshot that the conversation began with."""
     snapshot: str | None = None
     checkpoint: Checkpoint | None = None
-    """The latest that has a snapshot."""
+    """The latest checkpoint that has a snapshot."""
     problem: str = ""
-    """Why the very latest has none."""
+    """Why the most recent checkpoint has no snapshot."""
     copy_id: str | None = None
     left_at: Checkpoint | None = None
-    """The last that was of the folder itself, if the work has moved to a copy."""
+    """The last checkpoint of the original folder, if the work has moved to a copy."""
     first_is_late: bool = False
-    """Actions had run before any checkpoint worked."""
+    """Whether actions had run before the first successful checkpoint."""
     unsaved: list[Call] = field(default_factory=list)
-    """What changed the files after `snapshot`."""
+    """The calls that changed files after `snapshot`."""
     saving: bool = False
-    """A checkpoint is due."""
+    """Whether a checkpoint is due."""
     notice: str = ""
     uploads: dict[str, Upload] = field(default_factory=dict)
-    """Those that wait to be placed, oldest first, by their event's id."""
+    """The uploads that wait to be placed, oldest first, by event id."""
 
 
 @dataclass(slots=True)
 class State:
+    """Everything that the fold knows about one conversation, up to the event `seq`."""
+
     id: str
     seq: int = 0
     settings: Created | None = None
     created: Created | None = None
-    """The settings as they were at first."""
+    """The settings that the conversation was created with."""
     too_new: bool = False
-    """It was created under rules that this release does not have."""
+    """Whether the conversation was created under rules that this release does not have."""
     deleted: tuple[Delete, datetime] | None = None
-    """Then all else is as if it had never been created."""
+    """The deletion and its time. If this is set, the rest is as if nothing had been created."""
     briefing: Briefing | None = None
     broken: str = ""
     """Why a rule raised, if one did. From then on only a deletion counts."""
@@ -104,32 +106,33 @@ class State:
     """The agent's latest answer, until its next reply."""
     lingering: LingeringCommand | None = None
     woken_at: int = 0
-    """The `seq` of the event that last set the agent going."""
+    """The `seq` of the event that last woke the agent."""
 
     turn: int = 0
     """Goes up whenever a model request built earlier would be out of date."""
     messages: int = 0
     heard: int = 0
+    """How many of `messages` the request for the latest model reply included."""
     latest_user_message: int = 0
-    """Its number among `messages`, which also counts Handrail's notices."""
+    """The number of that message among `messages`, which also counts Handrail's notices."""
     tasks: int = 0
-    """How many of the user's messages are in the model's sight. An inherited past counts as one."""
+    """How many user messages are visible to the model. Inherited history counts as one."""
     steps: int = 0
     steps_unaided: int = 0
     """Model replies since the user last spoke or resumed, with those of sub-agents."""
     nudges: int = 0
-    """Since the latest reply."""
+    """The number of nudges since the latest reply."""
     condensations: int = 0
     plan: Call | None = None
-    """The latest call that set it."""
+    """The latest call that set the plan."""
     routines: list[Moment] = field(default_factory=list)
-    """To be run before the model's next turn."""
+    """The system actions to run before the model's next turn."""
     attempts: int = 0
-    """At the routine that is due, whose outcome is unknown."""
+    """How many attempts at the due system action have ended with an unknown outcome."""
     unvetted: list[tuple[int, str]] = field(default_factory=list)
-    """The messages that hooks have yet to see, each after its number."""
+    """The number and text of each message that hooks have yet to check."""
     withheld: set[int] = field(default_factory=set)
-    """The numbers of those that a hook has kept from the model."""
+    """The numbers of the messages that a hook has kept from the model."""
     setup_failed: bool = False
     stop_blocked: bool = False
     failed_checks: int = 0
@@ -139,13 +142,13 @@ class State:
     """The portals that have yet to be judged, approved or opened."""
     children: dict[str, Child] = field(default_factory=dict)
     relayed: list[Action] = field(default_factory=list)
-    """What the children of the running action ask to have approved."""
+    """The actions that the running call's sub-agents ask to have approved."""
     standing: list[Call] = field(default_factory=list)
-    """What the user has allowed for the whole conversation."""
+    """The calls that the user has approved for the whole conversation."""
     repository_policy: str | None = None
-    """None until the runtime has looked."""
+    """The text of the repository's policy. None until the runtime has read it."""
     guidance: Guidance | None = None
-    """Likewise."""
+    """The project instructions and configuration. None until the runtime has read them."""
     registered: list[ToolSpec] = field(default_factory=list)
     """The tools that are not built in."""
     unjudged_servers: list[Server] = field(default_factory=list)
@@ -156,23 +159,23 @@ class State:
     last_started: str | None = None
     sandbox_id: str | None = None
     sandbox_is_new: bool = False
-    """It has replaced another, and has run nothing of the model's yet."""
+    """Whether the sandbox has replaced another, and has run none of the model's calls yet."""
     host: str | None = None
     files: Files = field(default_factory=Files)
     queued: set[str] = field(default_factory=set)
-    """The services that have work here, and no room for it."""
+    """The services that have work due here but no capacity for it."""
 
     title: str = ""
     titled: bool = False
     result: str | None = None
     failure: Failure | None = None
     score: Score | None = None
-    """The latest."""
+    """The latest score."""
     cost: Cost = field(default_factory=Cost)
-    """With that of sub-agents."""
+    """The total cost, including sub-agents."""
     unpriced_tokens: int = 0
     worked: float = 0
-    """Seconds, up to `working_since`."""
+    """The seconds of work up to `working_since`."""
     working_since: datetime | None = None
     created_at: datetime | None = None
     updated_at: datetime | None = None
@@ -203,12 +206,12 @@ class State:
 
     @property
     def routine(self) -> Moment | None:
-        """The moment of the open step, if that step is a routine."""
+        """The moment of the open step, if that step is a system action."""
         return self.step.moment if isinstance(self.step, RoutineStep) else None
 
     @property
     def held(self) -> list[Action]:
-        """The actions of the step that a routine has suspended."""
+        """The actions of the step that a system action has suspended."""
         step = self.step
         return step.suspended.actions if isinstance(step, RoutineStep) and step.suspended else []
 
@@ -259,7 +262,7 @@ class State:
 
     @property
     def shares(self) -> Place | None:
-        """The ancestor's folder that a sub-agent works in, unless it has had to leave that."""
+        """The ancestor's folder that a sub-agent works in, unless it has moved to a copy."""
         lineage = self.settings and self.settings.lineage
         return lineage.shares if lineage and not self.files.copy_id else None
 
@@ -269,7 +272,7 @@ class State:
 
     @property
     def questions(self) -> list[Action]:
-        """What holds things up, here or further down, until somebody answers."""
+        """The actions, here or in sub-agents, that block progress until somebody answers."""
         return [a for a in (*self.connections, *self._relayed, self.next_action) if a and a.waiting]
 
     @property
@@ -302,7 +305,7 @@ class State:
 
     @property
     def at_rest(self) -> bool:
-        """Nothing more will happen until a person acts."""
+        """Whether nothing more will happen until a person acts."""
         if self.loss:
             return True
         if self.files.saving or self.rewinding or self.status in ("running", "queued"):
@@ -317,7 +320,7 @@ class State:
 
     @property
     def is_over(self) -> bool:
-        """At rest, and not only held up by a pause, a question or a takeover."""
+        """Whether the conversation is idle, and not just held by a pause, question or takeover."""
         return self.at_rest and self.phase not in ("running", "paused")
 
     @property
@@ -326,7 +329,7 @@ class State:
 
     @property
     def stalled(self) -> bool:
-        """The runtime has failed at a `delegate` call, and then again at stopping its children."""
+        """Whether the runtime failed at a `delegate` call, and again at stopping its sub-agents."""
         return (action := self.claimed) is not None and action.runtime_failures >= 2
 
     @property
@@ -337,7 +340,7 @@ class State:
 
     @property
     def children_are_stopped(self) -> bool:
-        """Each sub-agent of the running `delegate` call has been reported, and none is at work."""
+        """Whether all sub-agents of the running `delegate` call are reported, and none works."""
         action = self.claimed
         if action is None or not self.delegating:
             return False

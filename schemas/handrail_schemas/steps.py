@@ -1,10 +1,10 @@
 """The state machine for what a conversation is waiting for.
 
-At most one step is open. It is the model's reply, a person's call during a takeover, or a routine
-that Handrail runs itself. A step may suspend another, but only in these ways:
+At most one step is open. It is the model's reply, a person's call during a takeover, or a system
+action that Handrail requests itself. A step may suspend another, but only in these ways:
 
-    RoutineStep  suspends a UserStep or a ModelStep, while hooks look at one of its calls
-    UserStep     suspends a ModelStep, while the sub-agents of its `delegate` call are stopped
+    SystemActionStep  suspends a UserStep or a ModelStep, while hooks check one of its calls
+    UserStep          suspends a ModelStep, while the sub-agents of its `delegate` call are stopped
 
 When a step has all its results, the step that it suspended is the open one again.
 """
@@ -16,13 +16,15 @@ from handrail_schemas.payloads import Approval, Call, Handling, Moment, Observat
 
 @dataclass(frozen=True, slots=True)
 class Claim:
+    """The record that a runtime has started an action. An action has at most one claim."""
+
     event_id: str
     seq: int
     sandbox_id: str | None
     replaces_sandbox: bool
-    """Earlier actions ran in another sandbox, whose shell and processes are gone."""
+    """Whether earlier actions ran in another sandbox, whose shell and processes are gone."""
     notice: str
-    """What the model has yet to hear about a restored workspace."""
+    """What the model has yet to be told about a restored workspace."""
     sealing_key: str = ""
 
 
@@ -38,21 +40,21 @@ class Action:
     interrupted: bool = False
     result: Observation | None = None
     asker: str | None = None
-    """The sub-agent's conversation that it belongs to, if it is only asked about here."""
+    """The sub-agent that owns the action, if this conversation is only asked to approve it."""
     answer: Approval | None = None
     handling: Handling | None = None
-    """The latest word of whoever holds it, if it is a call to a user's function."""
+    """For a call to a user's function, the latest report from the process that holds the call."""
     owed: Moment | None = None
-    """The hooks that have yet to see it."""
+    """The moment whose hooks have yet to check the action."""
     signed: Verdict | None = None
-    """The verdict as it was given, if a hook has since made a question of it."""
+    """The original signed verdict, if a hook has since changed the decision to `ask`."""
     remarks: list[str] = field(default_factory=list)
-    """What hooks had to say before it ran."""
+    """The notes that hooks gave before the action ran."""
     by: str | None = None
-    """The person who made it, in the agent's place."""
+    """The person who made the call, if the model did not."""
     as_agent: bool = False
     original: Call | None = None
-    """What was asked for, if a person approved other arguments."""
+    """The call as first requested, if a person approved different arguments."""
     runtime_failures: int = 0
     """How often the runtime has failed at this `delegate` call since the last resume."""
 
@@ -72,7 +74,7 @@ class Action:
 
 @dataclass(slots=True)
 class Completion:
-    """The agent's answer, and the routines that must succeed before the conversation finishes."""
+    """The agent's answer, and the system actions that must succeed before it is final."""
 
     result: str
     routines: list[Moment]
@@ -95,7 +97,7 @@ class UserStep:
 
 @dataclass(slots=True)
 class RoutineStep:
-    """The one call of a routine."""
+    """The one call of a system action."""
 
     actions: list[Action]
     moment: Moment
@@ -115,7 +117,7 @@ class LingeringCommand:
 
 
 def with_suspended(step: OpenStep | None) -> list[OpenStep]:
-    """The step, and then each step that waits for it."""
+    """Return the step, followed by each step that it has suspended."""
     if step is None:
         return []
     return [step] if isinstance(step, ModelStep) else [step, *with_suspended(step.suspended)]

@@ -28,7 +28,7 @@ def event(tenant: str, conversation: str, actor: str, kind: str) -> str:
 
 
 def parse(subject: str) -> tuple[str, str, str]:
-    """The conversation, actor and kind of a subject in the stream."""
+    """Return the conversation, actor and kind of a subject in the stream."""
     _, _, conversation, actor, kind = subject.split(".")
     return conversation, actor, kind
 
@@ -46,7 +46,10 @@ def of_kind(tenant: str, pattern: str) -> str:
 
 
 def filler(tenant: str, actor: str = "persister") -> str:
-    """For a message that only uses up a sequence or room. `=` is no name, so readers skip it."""
+    """The subject of a message that only takes up a sequence number or space.
+
+    `=` is not a valid conversation name, so readers skip the message.
+    """
     return _join("handrail", tenant) + f".=.{actor}.filler"
 
 
@@ -55,14 +58,14 @@ def live(tenant: str, conversation: str) -> str:
 
 
 def heads(tenant: str, conversation: str | None = None) -> str:
-    """Of one conversation, or matching all."""
+    """The subject of one conversation's signed heads, or a wildcard for all conversations."""
     if conversation is None:
         return _join("handrail_head", tenant) + ".*"
     return _join("handrail_head", tenant, conversation)
 
 
 def load(tenant: str, service: str | None = None) -> str:
-    """Of one service's replicas, or matching all."""
+    """The subject of one service's load reports, or a wildcard for all services."""
     if service is None:
         return _join("handrail_load", tenant) + ".*"
     return _join("handrail_load", tenant, service)
@@ -78,7 +81,7 @@ def files(tenant: str, whom: str) -> str:
 
 
 def portal(tenant: str, whom: str) -> str:
-    """`whom` is a host, or one link into a sandbox."""
+    """`whom` is a host, or one tunnel into a sandbox."""
     return _join("handrail_portal", tenant, whom)
 
 

@@ -1,4 +1,4 @@
-"""A conversation at a glance, as lists, the gateway and the SDK give it."""
+"""The summary of a conversation that listings, the gateway and the SDK return."""
 
 from datetime import datetime
 from typing import Any
@@ -23,12 +23,14 @@ class PendingAction(BaseModel):
     risk: str
     reason: str
     conversation: str | None = None
-    """The sub-agent that asks, if it is one."""
+    """The sub-agent that asks, if the action belongs to one."""
     risks: list[NamedRisk] = Field(default_factory=list)
     """Each risk of the action, with its line."""
 
 
 class SubAgent(BaseModel):
+    """The latest report on one sub-agent."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     id: str
@@ -49,15 +51,15 @@ class Summary(BaseModel):
     title: str
     workspace: str
     copied: bool = False
-    """The agent works on a copy, so the changes are not in `workspace`."""
+    """Whether the agent works on a copy, so that its changes are not in `workspace`."""
     model: str | None
     steps: int
     cost: Cost
-    """With that of sub-agents."""
+    """The total cost, including sub-agents."""
     unpriced_tokens: int = 0
-    """Those that `cost.usd` leaves out, as their model has no known price."""
+    """The tokens that `cost.usd` leaves out, because their model has no known price."""
     seconds: float = 0
-    """Of work."""
+    """The working time, in seconds."""
     plan: list[PlanItem] = Field(default_factory=list)
     parent: str | None = None
     forked_from: str | None = None
@@ -65,12 +67,13 @@ class Summary(BaseModel):
     """Who has taken over."""
     children: list[SubAgent] = Field(default_factory=list)
     waiting_for: list[str] = Field(default_factory=list)
-    """The ids of the paused sub-agents that hold this conversation up. Resume either."""
+    """The ids of the paused sub-agents that this conversation waits for. Resume them or this one.
+    """
     result: str | None
     error: str | None
     pending: list[PendingAction]
     needs_approval: bool = False
-    """`pending` is not empty. A list has this too, though it leaves `pending` out."""
+    """Whether any action is pending. A listing has this field, though it leaves `pending` out."""
     open_actions: list[str] = Field(default_factory=list)
     """The ids of the calls that are running or may yet run. Any other has ended or is cancelled."""
     seq: int
@@ -79,12 +82,12 @@ class Summary(BaseModel):
 
 
 def settings_of(state: State) -> Created:
-    """The conversation's settings, or an error that says why it has none."""
+    """Return the conversation's settings, or raise an error that says why it has none."""
     if state.too_new:
         raise HandrailError(f"Conversation {state.id} needs a newer release. Upgrade Handrail.")
     if state.deleted:
         record, when = state.deleted
-        why = f" ({record.reason})" * bool(record.reason)
+        why = f" ({record.reason})" if record.reason else ""
         raise NotFound(
             f"Conversation {state.id} was deleted by {record.by} at {when:%Y-%m-%d %H:%M %Z}{why}."
         )

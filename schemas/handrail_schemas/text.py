@@ -1,4 +1,4 @@
-"""Text as people really save it."""
+"""Decodes text files in the encodings and line endings that people really use."""
 
 import codecs
 
@@ -12,7 +12,7 @@ codecs.register_error("handrail.windows-1252", _as_windows_1252)
 
 
 def decode(data: bytes) -> str:
-    """UTF-8 or UTF-16, with any line endings.
+    """Decode UTF-8 or UTF-16, and normalize the line endings.
 
     A byte that is not valid UTF-8 is read as Windows-1252, and changes nothing around it.
     """

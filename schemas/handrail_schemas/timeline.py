@@ -1,7 +1,7 @@
-"""Points in a conversation's past, and the line of events that led to its present. Pure.
+"""Finds points in a conversation's past, and the sequence of events that led to its present.
 
-A log only grows. A rewind puts a stretch of it out of the model's sight, and a fork puts stretches
-of other logs before it. Each log is a generation: the events that counted in one conversation.
+A log only grows. A rewind hides a range of the log from the model, and a fork puts ranges of other
+logs before it. Each log is a generation: the events that counted in one conversation.
 """
 
 import re
@@ -21,17 +21,17 @@ Generation = Sequence[Event]
 
 @dataclass(frozen=True)
 class Point:
-    """Just after one event."""
+    """A conversation as it was just after one event."""
 
     events: Generation
-    """Up to that one."""
+    """The events up to and including that one."""
     state: State
     checkpoint: p.Checkpoint | None
-    """Of the files then. It may have reached the log a little later."""
+    """The checkpoint of the files at that point. It may have reached the log a little later."""
     heir: State | None = None
-    """The conversation that has inherited this point, as it began."""
+    """The initial state of the conversation that has inherited this point."""
     earlier: Sequence[Generation] = ()
-    """What that has inherited before `events`."""
+    """The generations that `heir` has inherited before `events`."""
     passed: Sequence[int] = ()
     """The messages that awaited hooks at this point, and that were let pass later."""
 
@@ -41,21 +41,20 @@ class Point:
 
     @property
     def ruling(self) -> State:
-        """Whose settings a fork gets. Inherited ones may have come from a stranger's export."""
+        """The state whose settings a fork gets. Inherited ones may be from an untrusted export."""
         return self.heir or self.state
 
     @property
     def snapshot(self) -> str:
-        """Raises Invalid unless the files are known exactly."""
+        """The snapshot of the files. Raises `Invalid` unless the files are known exactly."""
         files, checkpoint = self.state.files, self.checkpoint
         if checkpoint and checkpoint.snapshot:
             return checkpoint.snapshot
         if files.snapshot and not (checkpoint or files.unsaved or files.problem):
             return files.snapshot
         why = checkpoint.problem if checkpoint else files.problem
-        raise Invalid(
-            f"The files at that point have no checkpoint{f' ({why})' * bool(why)}. Choose another."
-        )
+        detail = f" ({why})" if why else ""
+        raise Invalid(f"The files at that point have no checkpoint{detail}. Choose another.")
 
     @property
     def resumable(self) -> bool:
@@ -132,7 +131,10 @@ def _index(events: Generation, at: str) -> int:
 
 
 def step_ends(events: Generation) -> dict[int, int]:
-    """Where each step got its last result. The first ends where the model's first reply comes."""
+    """Map each step to the index of the event that gave it its last result.
+
+    The initial step ends just before the model's first reply.
+    """
     state, ends, first = State(events[0].conversation_id), dict[int, int](), None
     for index, event in enumerate(events):
         fold(state, event)
@@ -143,10 +145,13 @@ def step_ends(events: Generation) -> dict[int, int]:
 
 
 def relive(generations: Sequence[Generation]) -> Iterator[tuple[State, Event | None]]:
-    """Each event in the model's sight, with the state right after it. None marks a break."""
+    """Yield each event that is visible to the model, with the state right after it.
+
+    An event of None marks a break, which a rewind or a fork made.
+    """
     for number, events in enumerate(generations, 1):
-        state, in_sight, was_seen = State(events[0].conversation_id), _in_sight(events), False
-        for event, seen in zip(events, in_sight, strict=True):
+        state, visible, was_seen = State(events[0].conversation_id), _visibility(events), False
+        for event, seen in zip(events, visible, strict=True):
             if was_seen and not seen:
                 yield state, None
             was_seen = seen
@@ -157,7 +162,7 @@ def relive(generations: Sequence[Generation]) -> Iterator[tuple[State, Event | N
 
 
 def passed_at_breaks(generations: Sequence[Generation]) -> Iterator[Sequence[int]]:
-    """For each break that `relive` gives, the `passed` of the rewind or fork that made it."""
+    """For each break in the visible events, yield `passed` of the rewind or fork that made it."""
     for number, events in enumerate(generations):
         if number:
             created = content(events[0])
@@ -168,13 +173,13 @@ def passed_at_breaks(generations: Sequence[Generation]) -> Iterator[Sequence[int
             )
         rewinds = (content(event) for event in events if event.kind == "rewound")
         passed = {each.rewind: each.passed for each in rewinds if isinstance(each, p.Rewound)}
-        for index, (before, seen) in enumerate(pairwise(_in_sight(events)), 1):
+        for index, (before, seen) in enumerate(pairwise(_visibility(events)), 1):
             if seen and not before:  # the first event after a hidden stretch is its rewind
                 yield passed.get(events[index].event_id, ())
 
 
-def _in_sight(events: Generation) -> list[bool]:
-    """From the end backwards, so that a rewind can undo a rewind."""
+def _visibility(events: Generation) -> list[bool]:
+    """Mark the events that the model sees. Walking backwards lets a rewind undo a rewind."""
     places = {event.event_id: index for index, event in reversed(list(enumerate(events)))}
     seen, done, at = [False] * len(events), set(), len(events) - 1
     while at >= 0:

@@ -1,4 +1,4 @@
-"""What travels on plain NATS, outside the stream: live progress, and queries with their answers."""
+"""Live progress messages, and the queries that services answer outside the stream."""
 
 from datetime import date
 from typing import Annotated
@@ -17,7 +17,7 @@ class _Message(BaseModel):
 
 
 class Frame(_Message):
-    """Progress that may be lost. The event that ends the work holds the whole result."""
+    """A progress message, which may be lost. The event that ends the work has the whole result."""
 
     type: str
     """`text` from the model, `output` from a command, `status` from a service, or `retry`,
@@ -28,12 +28,12 @@ class Frame(_Message):
 
 
 class ListQuery(_Message):
-    """Conversations, newest first."""
+    """Asks for a page of conversations, newest first."""
 
     search: Annotated[str, Field(max_length=1000)] | None = None
     status: Status | None = None
     parent: Name | None = None
-    """Give the sub-agents of this one. Otherwise sub-agents are left out."""
+    """List the sub-agents of this conversation. Otherwise sub-agents are left out."""
     sub_agents: bool = False
     """Without `parent`, list all sub-agents too."""
     needs_approval: bool = False
@@ -44,47 +44,61 @@ class ListQuery(_Message):
 
 
 class Listing(_Message):
+    """A page of conversations."""
+
     conversations: list[Summary]
-    """Without pending actions, and with long texts shortened."""
+    """The summaries have no pending actions, and their long texts are shortened."""
     more: bool
 
 
 class FolderQuery(_Message):
-    """Whether the runtimes can work in a folder that a client has."""
+    """Asks whether the runtimes can work directly in a client's folder."""
 
     path: Annotated[str, Field(max_length=4096)]
     folder_id: Annotated[str, Field(max_length=64)]
 
 
 class FolderAnswer(_Message):
+    """Says whether the runtimes can work directly in the folder."""
+
     in_place: bool
 
 
 class SealingKey(_Message):
+    """The public key with which to encrypt secrets for the runtimes."""
+
     public: str
-    """X25519, in base64."""
+    """An X25519 key, in base64."""
 
 
 class CostQuery(_Message):
+    """Asks for a report of model costs."""
+
     conversation: Name | None = None
-    """With its sub-agents."""
+    """Report only this conversation and its sub-agents."""
     since: date | None = None
     """The first day, in UTC."""
 
 
 class CostReport(_Message):
+    """Model costs in total, by model and by day."""
+
     total: Cost
     by_model: dict[str, Cost]
     by_day: dict[str, Cost] = Field(default_factory=dict)
 
 
 class SearchQuery(_Message):
+    """Asks for the events that contain some words."""
+
     words: Annotated[str, Field(max_length=1000)]
-    """Each must begin a word of the event, in any letter case."""
+    """Each word must begin a word of the event, in any letter case."""
     limit: Annotated[int, Field(ge=1, le=PAGE_SIZE // 4)] = 20
 
 
 class Hit(_Message):
+    """An event that matches a search."""
+
     conversation: str
     seq: int
     actor: str
@@ -93,30 +107,36 @@ class Hit(_Message):
 
 
 class Hits(_Message):
+    """The results of a search."""
+
     hits: list[Hit]
-    """Newest first."""
+    """The matches, newest first."""
     more: bool
 
 
 class ReceiptQuery(_Message):
-    """For a publisher who does not fold the log: what became of an event."""
+    """Asks whether an event counted, for a publisher that does not fold the log."""
 
     conversation: Name
     seq: Annotated[int, Field(ge=1, le=2**62)]
 
 
 class Receipt(_Message):
+    """Says why an event was void. `void` is null if the event counted."""
+
     event_id: str
     void: str | None
 
 
 class Deleted(_Message):
+    """The result of a deletion."""
+
     conversations: list[str]
-    """The one that was named, and its sub-agents."""
+    """The conversation that was named, and its sub-agents."""
 
 
 class Load(_Message):
-    """How busy one replica is. Each says so every few seconds."""
+    """How busy one replica is. Each replica reports this every few seconds."""
 
     service: Name
     id: Name
@@ -125,7 +145,7 @@ class Load(_Message):
     version: Annotated[str, Field(max_length=64)]
     conversations: int = 0
     capacity: int | None = None
-    """Null for the persister, which attends to all."""
+    """Null for the persister, which serves all conversations."""
     draining: bool = False
     lag: float = 0
-    """The longest that an event waited for it since its last word, in seconds."""
+    """The longest that an event has waited for the replica since its last report, in seconds."""

@@ -13,7 +13,7 @@ SCHEMA_VERSION = 1
 Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
 
 UPCASTERS: dict[tuple[str, str, int], Upcaster] = {}
-"""By actor, kind and the version that the function reads."""
+"""The key is the actor, the kind and the version that the function reads."""
 
 
 def upcast(actor: str, kind: str, version: int, payload: dict[str, Any]) -> dict[str, Any]:

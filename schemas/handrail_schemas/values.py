@@ -1,4 +1,4 @@
-"""Reading, naming and digesting JSON that came from outside."""
+"""Parses and digests untrusted JSON, and generates ids."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ def digest(data: bytes) -> str:
 
 
 def canonical(value: Any) -> bytes:
-    """One spelling for each JSON value, so that equal values have equal digests."""
+    """Serialize JSON in one fixed form, so that equal values have equal digests."""
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
 
 

@@ -1,7 +1,7 @@
-"""`${NAME}` and `${NAME:-default}`, in the texts of an MCP server. Pure.
+"""Expands `${NAME}` and `${NAME:-default}` in an MCP server's configuration.
 
 A name is one of the secrets that the server was allowed, or one of a few facts about the sandbox.
-It is never looked for in anybody's environment.
+Names are never looked up in any process's environment.
 """
 
 import re
@@ -23,7 +23,7 @@ def named_in(server: Server) -> set[str]:
 
 
 def filled(server: Server, values: Mapping[str, str]) -> Server:
-    """Raises KeyError for a name that has neither a value nor a default."""
+    """Expand every variable. Raises KeyError for one with neither a value nor a default."""
 
     def fill(text: str) -> str:
         return _VARIABLE.sub(lambda found: _value(found, values), text)
@@ -44,7 +44,7 @@ def _value(found: re.Match[str], values: Mapping[str, str]) -> str:
 
 
 def command_line(server: Server, secrets: Collection[str], workspace: str) -> str:
-    """The shell command that would do what starting the server does, for it to be judged as one."""
+    """Return the shell command equivalent to starting the server, so that it can be judged."""
     values = dict.fromkeys(OF_THE_WORKSPACE, workspace)
 
     def word(text: str) -> str:
@@ -52,15 +52,17 @@ def command_line(server: Server, secrets: Collection[str], workspace: str) -> st
         for found in _VARIABLE.finditer(text):
             name, (start, end) = found[1], found.span()
             known = name in values or (found[2] is not None and name not in OF_THE_SANDBOX)
-            written += shlex.quote(text[at:start]) * (start > at)
+            if start > at:
+                written += shlex.quote(text[at:start])
             plain = known and name not in secrets
             written += shlex.quote(_value(found, values)) if plain else f'"${name}"'
             at = end
-        return written + shlex.quote(text[at:]) * (at < len(text) or not text)
+        if at < len(text) or not text:
+            written += shlex.quote(text[at:])
+        return written
 
     words = [f"{name}={word(value)}" for name, value in server.env.items()]
     program = word(server.command)
     words += [f"'{program}'" if re.fullmatch(r"\w+=[^'\"]*", program) else program]
-    return f"cd {word(server.cwd)} && " * bool(server.cwd) + " ".join(
-        [*words, *map(word, server.args)]
-    )
+    change_folder = f"cd {word(server.cwd)} && " if server.cwd else ""
+    return change_folder + " ".join([*words, *map(word, server.args)])

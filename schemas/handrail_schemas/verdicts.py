@@ -1,4 +1,4 @@
-"""The bytes of a verdict that are signed, and the text of one that a person reads."""
+"""Builds the bytes of a verdict that are signed, and the explanation that a person reads."""
 
 from handrail_schemas.errors import one_line
 from handrail_schemas.payloads import Call, Verdict

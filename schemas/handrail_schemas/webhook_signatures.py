@@ -21,7 +21,7 @@ def is_genuine(source: Source, delivery: Delivery, secret: str) -> bool:
 
 
 def identity(source: Source, delivery: Delivery) -> str:
-    """What a replay of a genuine delivery cannot change, as it is signed."""
+    """Identify a delivery by its signed parts, which a replay cannot change."""
     id = delivery.headers.get("webhook-id", "") if source == "standard" else ""
     return f"{delivery.address} {digest(delivery.body)} {id}"
 

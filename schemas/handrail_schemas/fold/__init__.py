@@ -1,37 +1,39 @@
-"""The stream orders, the fold decides.
+"""The fold: the stream puts events in order, and `fold` decides which of them count.
 
 Anybody may append anything. `fold` takes each event in stream order and either counts it, by
 changing the state, or voids it. It reads no clock and does no I/O, so all readers agree.
 
 `control.py` has the state machine for who is in control, and `steps.py` the one for what the
-conversation waits for. For any log whatever:
+conversation waits for. These invariants hold for every log:
 
-1. `fold` does not raise. If a rule does all the same, that conversation alone is marked as broken:
-   it shows the cause, nothing is due in it, and only a deletion counts.
-2. A void event changes nothing and uses up no key. Only what it cost still counts.
-3. One model reply counts for each turn, and none that was built before a pause or an interrupt.
+1. `fold` does not raise. If a rule raises anyway, only that conversation is marked as broken:
+   it shows the cause, no work is due in it, and only a deletion counts.
+2. A void event changes nothing and uses up no idempotency key. Only its cost still counts.
+3. One model reply counts for each turn. A reply that was built before a pause or an interrupt
+   does not count.
 4. An action is claimed at most once: in order, while the conversation runs, and after a verdict
    of `allow`, or of `ask` and an approval that names it.
 5. An action gets one result, and the model's next turn opens only when all actions have theirs.
-6. No action is claimed while the changes of the one before await their checkpoint, nor on a copy
-   of the workspace that has been replaced. If changes are lost, the model hears so before it acts.
-7. Only a sub-agent's conversation hears a parent, and what it spends counts once in each ancestor.
-8. With a check set, a conversation finishes only after that has succeeded.
-9. No action is claimed, and no message heard, before the hooks that guard it have let it pass.
-10. One person at most has control. Meanwhile no model reply counts, no call of the model's starts,
-    and the conversation does not finish.
+6. No action is claimed while the previous action's changes await their checkpoint, nor on a copy
+   of the workspace that has been replaced. If changes are lost, the model is told before it acts.
+7. Only a sub-agent's conversation accepts events from a parent. What a sub-agent spends counts
+   once in each ancestor.
+8. If a check is set, a conversation finishes only after the check has succeeded.
+9. No action is claimed, and no message reaches the model, before its guarding hooks let it pass.
+10. At most one person has control. Meanwhile no model reply counts, none of the model's calls
+    starts, and the conversation does not finish.
 11. After a deletion nothing counts and nothing is due, with or without the events before it.
 
-From version 2 of the rules, also:
+From version 2 of the rules, these hold too:
 
 12. No call that would change something starts if it was chosen without the user's latest message.
-13. The model is never asked for a reply without a message of the user's in its sight.
+13. The model is never asked for a reply unless a user message is visible to it.
 14. A rewind never leaves the conversation finished.
 
 Released rules never change, because stored logs must keep their meaning. A change is a new version,
 which applies to the conversations that were created with it. Each difference tests `state.rules`.
 
-Each rule returns why the event is void, or None. It makes every check before its first change.
+Each rule returns why the event is void, or None. A rule makes every check before its first change.
 """
 
 from collections.abc import Callable
@@ -114,7 +116,8 @@ def fold(state: State, event: Event) -> Event:
     if event.cost and event.actor in ("agent", "security") and event.event_id not in state.billed:
         state.billed.add(event.event_id)
         state.cost += event.cost
-        state.unpriced_tokens += event.cost.tokens if event.cost.usd is None else 0
+        if event.cost.usd is None:
+            state.unpriced_tokens += event.cost.tokens
     if not (state.settings or state.deleted) and _opens_under_newer_rules(event):
         state.too_new = True
     if event.void:
@@ -136,7 +139,7 @@ def fold(state: State, event: Event) -> Event:
 
 
 def _conclude(state: State, event: Event) -> None:
-    """What follows from any event that counts."""
+    """Make the changes that follow every event that counts."""
     settle(state)
     state.queued = {
         service
@@ -184,11 +187,11 @@ def _apply(state: State, event: Event) -> str | None:
 
 
 def _keep_time(state: State, event: Event) -> None:
-    # What ends with a person's word may have been a night in which no worker ran.
-    ordered = event.actor in ("user", "parent") and event.kind != "handling"
-    if not ordered:
+    # The time before a user's event is not counted: it may have been a night with no worker.
+    from_user = event.actor in ("user", "parent") and event.kind != "handling"
+    if not from_user:
         state.worked = state.worked_by(event.timestamp)
     if state.status != "running":
         state.working_since = None
-    elif not ordered or event.kind == "resume" or state.working_since is None:
+    elif not from_user or event.kind == "resume" or state.working_since is None:
         state.working_since = event.timestamp

@@ -1,4 +1,4 @@
-"""The rules for an action, and for the connections and children that it brings about."""
+"""The rules for an action, and for the network connections and sub-agents that it starts."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from handrail_schemas.steps import Action, Claim, LingeringCommand
 def on_progress(
     state: State, step: p.Verdict | p.Approval | p.Started | p.Observation, event: Event
 ) -> str | None:
-    """The life of an action: verdict, perhaps approval, claim, result."""
+    """Advance an action through its life: verdict, perhaps approval, claim, result."""
     if isinstance(step, p.Verdict) and step.action_id in state.portals:
         return portals.on_verdict(state, step)
     if isinstance(step, p.Approval) and step.action_id in state.portals:
@@ -36,7 +36,7 @@ def on_progress(
             if step.decision == "deny":
                 close(action, "refused", f"Not run: {step.reason}")
             elif action not in judged:
-                _owe(state, action, "PreToolUse")
+                _schedule_hooks(state, action, "PreToolUse")
             steering.cancel_overtaken(state)
         case p.Approval():
             if not action.waiting:
@@ -64,7 +64,7 @@ def on_progress(
 
 
 def _edit(state: State, action: Action, arguments: dict[str, Any], event: Event) -> str | None:
-    """Under a new id, so that no verdict on the old arguments can be taken for one on these."""
+    """Replace the arguments under a new action id, so that no earlier verdict applies to them."""
     if state.routine or action not in state.actions:
         return "only a tool call can be edited"
     if event.event_id in state.action_ids:
@@ -86,7 +86,7 @@ def _observe(state: State, action: Action, result: p.Observation) -> None:
     if not action.claim:
         return
     if result.outcome == "done" and not action.interrupted:
-        _owe(state, action, "PostToolUse")
+        _schedule_hooks(state, action, "PostToolUse")
     state.connections = []
     if not state.parked:
         state.relayed = []
@@ -120,7 +120,7 @@ def on_stopped(state: State, stopped: p.Stopped, _: Event) -> str | None:
     return None
 
 
-def _owe(state: State, action: Action, moment: p.Moment) -> None:
+def _schedule_hooks(state: State, action: Action, moment: p.Moment) -> None:
     routine = state.routine and action is state.actions[0]
     if not routine and hooks.occasions(state, moment, action):
         action.owed = moment
@@ -133,7 +133,8 @@ def _claim(state: State, action: Action, started: p.Started, event: Event) -> No
             state.sandbox_is_new = True
             set_up(state)
         state.sandbox_id, state.host = sandbox, started.host
-    if sandbox and state.routine in (None, "check"):  # of other routines, the model sees no result
+    # The check is the only system action whose result the model sees.
+    if sandbox and state.routine in (None, "check"):
         notice, state.files.notice = state.files.notice, ""
         is_new, state.sandbox_is_new = state.sandbox_is_new, False
     action.claim = Claim(event.event_id, event.seq, sandbox, is_new, notice, started.sealing_key)

@@ -1,4 +1,4 @@
-"""The rules for a takeover, a rewind and a deletion, and what a fork begins with."""
+"""The rules for a takeover, a rewind and a deletion, and the initial state of a fork."""
 
 from dataclasses import fields
 
@@ -29,7 +29,8 @@ def on_takeover(state: State, takeover: p.Takeover, _: Event) -> str | None:
         return "a rewind is under way"
     wake(state)
     why = f"Not run: {takeover.by} took over."
-    cancel(state, state.held if state.routine else state.actions, why)  # a routine runs its course
+    # A system action is left to finish.
+    cancel(state, state.held if state.routine else state.actions, why)
     if takeover.interrupt:
         steering.stop_lingering_command(state)
         if running := state.claimed:
@@ -117,7 +118,7 @@ def on_rewound(state: State, rewound: p.Rewound, _: Event) -> str | None:
     hand_over(state, AgentControl())
     state.plan, state.completion = rewound.plan, None
     state.tasks -= asked.earlier_tasks
-    # A resume that came during the rewind finds nothing to go on with, unless a message came too.
+    # A resume that came during the rewind has nothing to continue, unless a message came too.
     stopped = state.phase == "interrupted" or (state.rules >= 2 and not state.tasks)
     if rewound.has_task:
         state.tasks += 1

@@ -1,4 +1,4 @@
-"""What follows when a step has all its results, or a routine has its one."""
+"""The rules for completing a step that has all its results, including a system action's step."""
 
 from handrail_schemas import hooks, limits, payloads as p
 from handrail_schemas.fold import registry
@@ -50,7 +50,7 @@ def _has_nothing_to_work_on(state: State) -> bool:
 
 
 def _is_to_be_repeated(state: State, moment: p.Moment, result: p.Observation) -> bool:
-    """A clone is safe to make twice, and a guard to ask twice. Each time is a new action."""
+    """Decide whether to retry. Cloning and guarding hooks are safe to repeat, as new actions."""
     lost = result.outcome == "unknown" and (moment == "clone" or moment in hooks.GUARDING)
     state.attempts = (state.attempts + 1) % limits.ROUTINE_ATTEMPTS if lost else 0
     stopped = result.outcome in ("cancelled", "interrupted")
@@ -63,7 +63,7 @@ def _end_routine(state: State, moment: p.Moment, routine: Action, hooked: Action
     succeeded = (result.outcome, result.exit_code) == ("done", 0)
     match moment:
         case "check":
-            _end_last(state, moment, succeeded)
+            _end_completion_step(state, moment, succeeded)
         case "mcp_server" | "mcp_tools":
             registry.end_routine(state, moment, routine)
         case "clone":
@@ -79,8 +79,11 @@ def _end_routine(state: State, moment: p.Moment, routine: Action, hooked: Action
                 _stop(state, moment, "hook", ruling.reason)
 
 
-def _end_last(state: State, moment: p.Moment, succeeded: bool) -> None:
-    """If a person has withdrawn the agent's answer meanwhile, a success finishes nothing."""
+def _end_completion_step(state: State, moment: p.Moment, succeeded: bool) -> None:
+    """Record the result of a system action that must succeed before the conversation finishes.
+
+    If a person has withdrawn the agent's answer meanwhile, a success finishes nothing.
+    """
     if not succeeded:
         state.completion = None
         state.failed_checks += 1
@@ -92,7 +95,8 @@ def _end_last(state: State, moment: p.Moment, succeeded: bool) -> None:
 def _end_clone(state: State, result: p.Observation, succeeded: bool) -> None:
     if succeeded:
         state.routines.remove("clone")
-        # The conversation's changes count from the next checkpoint, and its sandbox is to come.
+        # The conversation's changes count from the next checkpoint, and its sandbox is yet to
+        # start.
         state.files.first = state.sandbox_id = None
     else:
         why = result.output.strip() or " ".join(result.notes).removeprefix("Not run: ")
@@ -104,16 +108,18 @@ def _rule_on_action(state: State, action: Action | None, ruling: p.Ruling) -> No
         return
     assert state.settings
     assert action.verdict
-    action.owed, said = None, [ruling.context] * bool(ruling.context)
+    action.owed = None
+    notes = [ruling.context] if ruling.context else []
     if action.result:
-        said[:0] = [ruling.reason] * (ruling.decision != "pass")
-        action.result = action.result.model_copy(update={"notes": action.result.notes + said})
+        if ruling.decision != "pass":
+            notes.insert(0, ruling.reason)
+        action.result = action.result.model_copy(update={"notes": action.result.notes + notes})
     elif ruling.decision in ("block", "halt"):
-        close(action, "refused", " ".join([f"Not run: {ruling.reason}", *said]))
+        close(action, "refused", " ".join([f"Not run: {ruling.reason}", *notes]))
     elif ruling.decision == "ask" and state.settings.unattended:
         close(action, "refused", f"Not run: {ruling.reason} Nobody is there to approve.")
     else:
-        action.remarks = said
+        action.remarks = notes
         if ruling.decision == "ask":
             question = {"decision": "ask", "rule": "hook", "reason": ruling.reason}
             action.signed = action.verdict
@@ -124,11 +130,11 @@ def _rule_between_steps(state: State, moment: p.Moment, ruling: p.Ruling) -> Non
     passed = ruling.decision == "pass"
     if moment in ("Stop", "SubagentStop"):
         state.stop_blocked = not passed
-        _end_last(state, moment, passed)
+        _end_completion_step(state, moment, passed)
     elif moment == "SessionEnd":
-        _end_last(state, moment, succeeded=True)
+        _end_completion_step(state, moment, succeeded=True)
         if hooks.occasions(state, "SessionStart") and "SessionStart" not in state.routines:
-            state.routines.insert(0, "SessionStart")  # for when a message starts it again
+            state.routines.insert(0, "SessionStart")  # runs if a message restarts the session
     else:
         state.routines.remove(moment)
     if moment == "setup":

@@ -1,4 +1,4 @@
-"""The rules for a log that has lost events. Whatever it shows as open may have run already."""
+"""The rules for a log that has lost events. Any action that seems open may already have run."""
 
 from handrail_schemas import payloads as p
 from handrail_schemas.control import AgentControl

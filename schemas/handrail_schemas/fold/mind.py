@@ -1,4 +1,4 @@
-"""The rules for what the agent decides."""
+"""The rules for the agent service's events."""
 
 from handrail_schemas import payloads as p
 from handrail_schemas.due import Arrange, Think, due
@@ -38,7 +38,7 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
     state.nudges, state.completion = 0, None
     if not calls:
         assert state.settings
-        # Where somebody is there to answer, this may be a question.
+        # If a user is present, the reply may be a question to them, so the check is skipped.
         finish(state, reply.text, verify=state.settings.unattended)
         # A job in the background may have written something since the last action.
         tracked = state.files.snapshot or state.files.problem
@@ -64,7 +64,7 @@ def on_condensation(state: State, condensation: p.Condensation, _: Event) -> str
 
 
 def on_adaptation(_: State, __: p.Adaptation, ___: Event) -> None:
-    pass  # only the agent has a use for it
+    pass  # only the agent service reads this event
 
 
 def on_routine(state: State, routine: p.Routine, event: Event) -> str | None:
@@ -74,7 +74,7 @@ def on_routine(state: State, routine: p.Routine, event: Event) -> str | None:
     if routine.call.action_id in state.action_ids:
         return "it repeats an action id"
     state.action_ids.add(routine.call.action_id)
-    assert not isinstance(state.step, RoutineStep)  # no routine is due while another is open
+    assert not isinstance(state.step, RoutineStep)  # system actions never nest
     state.step = RoutineStep([Action(routine.call, event.event_id)], routine.moment, state.step)
     state.turn += 1
     return None

@@ -1,4 +1,4 @@
-"""The rules for what a user says, or a parent in the user's place."""
+"""The rules for a user's events. A parent conversation sends the same events to a sub-agent."""
 
 from handrail_schemas import payloads as p
 from handrail_schemas.errors import one_line
@@ -11,7 +11,7 @@ from handrail_schemas.secrets import REPO_TOKEN
 from handrail_schemas.state import State
 
 NOTICED = ("mode", "network", "allow_hosts")
-"""The settings whose change the model must hear of, as it must of a message."""
+"""The model is told when these settings change, in the same way as it is told of a message."""
 
 
 def on_created(state: State, created: p.Created, event: Event) -> str | None:
@@ -41,7 +41,8 @@ def on_settings(state: State, change: p.SettingsChange, _: Event) -> None:
     before, state.settings = state.settings, state.settings.model_copy(update=changes)
     if changes.keys() & {"network", "allow_hosts"}:
         refuse(state.connections, "The network settings changed.")
-    state.messages += any(getattr(before, n) != getattr(state.settings, n) for n in NOTICED)
+    if any(getattr(before, name) != getattr(state.settings, name) for name in NOTICED):
+        state.messages += 1
 
 
 def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
@@ -57,10 +58,12 @@ def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
         state.sealed[secret.sealed] = secret.name
     if event.actor != "runtime":
         state.secrets.pop(secret.name, None)
-        state.secrets |= {secret.name: secret} if has else {}
+        if has:
+            state.secrets[secret.name] = secret
         for_the_clone = secret.name == REPO_TOKEN and state.settings and state.settings.repo
-        # The model hears of names, and never of values.
-        state.messages += had != has and not for_the_clone
+        # The model is told the names of secrets, and never their values.
+        if had != has and not for_the_clone:
+            state.messages += 1
     return None
 
 
@@ -70,10 +73,11 @@ def on_message(state: State, message: p.UserMessage, _: Event) -> None:
     state.tasks += 1
     state.latest_user_message = state.messages
     state.steps_unaided = state.failed_checks = 0
-    vetted = state.guidance is None or hooks_of(state, "UserPromptSubmit")
-    if vetted and state.settings.hooks and not state.settings.lineage:
+    may_have_hooks = state.guidance is None or hooks_of(state, "UserPromptSubmit")
+    if may_have_hooks and state.settings.hooks and not state.settings.lineage:
         state.unvetted.append((state.messages, message.text))
-        state.routines += ["UserPromptSubmit"] if state.guidance else []
+        if state.guidance:
+            state.routines.append("UserPromptSubmit")
     state.title = state.title or one_line(message.text[:500], 100)
     if state.question:
         cancel_unstarted(state, "Not run: the user wrote a message instead of approving.")
@@ -115,7 +119,7 @@ def on_resume(state: State, resume: p.Resume, _: Event) -> str | None:
     if stopped and not resume.hold:
         wake(state)
         if state.rules >= 2:
-            finish_if_clear(state)  # what failed came after the agent's answer
+            finish_if_clear(state)  # the failure may have come after the agent's answer
     elif not (resume.pool or accepts_loss):
         return f"nothing to resume, as the status is {state.status}"
     return None

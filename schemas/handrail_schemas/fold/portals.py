@@ -1,6 +1,6 @@
-"""The rules for a portal: asked for, judged, perhaps approved, opened.
+"""The rules for a portal, which is requested, judged, perhaps approved, and then opened.
 
-The agent's work goes on beside it.
+The agent keeps working meanwhile.
 """
 
 from handrail_schemas import payloads as p

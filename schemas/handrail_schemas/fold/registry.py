@@ -1,4 +1,4 @@
-"""The rules for tools that are not built in: how they come to be, and who runs a function."""
+"""The rules for tools that are not built in: their registration, and who runs a user function."""
 
 from handrail_schemas import naming, payloads as p
 from handrail_schemas.events import Event
@@ -7,13 +7,15 @@ from handrail_schemas.state import Action, State
 
 
 def at_creation(state: State, created: p.Created) -> None:
-    """Only a parent can vouch for the tools of a server: it had the verdict on that."""
+    """Register the initial tools. Only a parent may pass MCP tools, as their server has its verdict
+    there.
+    """
     specs = created.registered
     state.registered = [s for s in specs if created.lineage or s.name.startswith(naming.USER)]
 
 
 def ask_for_servers(state: State, guidance: p.Guidance) -> None:
-    """None is started whose tools the conversation could not use."""
+    """Schedule a verdict for each MCP server whose tools the conversation could use."""
     assert state.settings
     listed = state.settings.tools
     wanted = {naming.server_of(name.lower()) for name in listed or ()}
@@ -24,7 +26,7 @@ def ask_for_servers(state: State, guidance: p.Guidance) -> None:
 
 
 def end_routine(state: State, moment: p.Moment, action: Action) -> None:
-    """One that the user interrupted is due again when the conversation goes on."""
+    """Record an MCP system action's result. An interrupted one is due again after a resume."""
     assert action.result
     done = action.result.outcome == "done"
     if state.phase == "interrupted" and not done:
@@ -34,9 +36,10 @@ def end_routine(state: State, moment: p.Moment, action: Action) -> None:
     if moment == "mcp_tools":
         state.registered = (state.registered + action.result.registered)[:REGISTERED_TOOLS]
         return
-    # No other call counts, whatever it is made to look like: it was not judged as this server.
+    # Only a call with this server's tool name counts. Any other was not judged as this server.
     judged = action.call.tool == naming.of_server(state.unjudged_servers.pop(0).name)
-    state.allowed_servers += [action.call] * (done and judged)
+    if done and judged:
+        state.allowed_servers.append(action.call)
     if state.allowed_servers and not state.unjudged_servers:
         state.routines.insert(at, "mcp_tools")
 

@@ -12,7 +12,7 @@ _ACT_THROUGH_OTHERS = ("delegate", "handrail.guest")
 def cancel_overtaken(state: State) -> None:
     """Cancel the first call that would change something and was chosen without the latest message.
 
-    The calls after it go too, as they may rest on it. Reading calls before it still run.
+    Later calls are cancelled too, as they may depend on it. Read-only calls before it still run.
     """
     if state.rules < 2 or state.heard >= state.latest_user_message:
         return
@@ -24,7 +24,7 @@ def cancel_overtaken(state: State) -> None:
 
 
 def stop_lingering_command(state: State) -> bool:
-    """Have the runtime end a command that came back as still running. False if there is none."""
+    """Have the runtime end a command that is still running. Return False if there is none."""
     if state.rules < 2 or state.lingering is None:
         return False
     state.lingering.must_stop = True

@@ -7,7 +7,7 @@ from handrail_schemas.steps import Action, Completion, RoutineStep
 
 
 def fire(state: State, trigger: Trigger) -> bool:
-    """Change the phase as the table says. False if the trigger has no effect in this phase."""
+    """Change the phase as `TRANSITIONS` says. Return False if the trigger has no effect."""
     sources, target = TRANSITIONS[trigger]
     if state.phase not in sources:
         return False
@@ -38,7 +38,10 @@ def wake(state: State) -> None:
 
 
 def _expect_children_to_resume(state: State) -> None:
-    """The runtime is about to resume them. Until it says so, the parent must not seem at rest."""
+    """Mark paused sub-agents as running, so that the parent does not seem idle.
+
+    The runtime is about to resume them, but has not reported that yet.
+    """
     step = state.model_step
     running = {action.id for action in step.actions if not action.result} if step else set()
     for name, child in state.children.items():
@@ -74,10 +77,10 @@ def finish_if_clear(state: State) -> None:
 
 
 def set_up(state: State) -> None:
-    """Have the sandbox set up before the model's next turn, as the repository wants it."""
+    """Schedule the repository's setup script and start hooks before the model's next turn."""
     assert state.settings
     wanted: list[p.Moment] = [] if state.settings.lineage else ["SessionStart"]
-    # Where a parent works, it has been. In plan mode the script could write nothing.
+    # A parent's workspace is already set up. In plan mode the script could write nothing.
     if not (state.shares or state.settings.mode == "plan" or state.setup_failed):
         wanted.insert(0, "setup")
     state.routines[:0] = [
@@ -88,7 +91,7 @@ def set_up(state: State) -> None:
 
 
 def cancel_unstarted(state: State, why: str) -> None:
-    """A step that a person's call has suspended is left as it is."""
+    """Cancel the actions that have not started, except in a step suspended by a person's call."""
     refuse(state.connections if state.parked else state.connections + state.relayed, why)
     cancel(state, state.open_actions, why)
     for action in (*state.actions, *state.held):
@@ -96,7 +99,7 @@ def cancel_unstarted(state: State, why: str) -> None:
 
 
 def cancel(state: State, actions: list[Action], why: str) -> None:
-    """Cancel those of the actions that have not started, and hooks that were to look at them."""
+    """Cancel those of `actions` that have not started, and the hooks that were to check them."""
     hooked = state.hooked
     for action in actions:
         if not (action.claim or action.result):

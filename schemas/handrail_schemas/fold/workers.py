@@ -27,7 +27,7 @@ def on_failure(state: State, failure: p.Failure, event: Event) -> str | None:
         return "that work is not due"
     if isinstance(work, Judge | OpenPortal) and work.action.id in state.portals:
         del state.portals[work.action.id]
-        return None  # that is no reason to stop the agent
+        return None  # a failed portal is no reason to stop the agent
     stop(state, "get_stuck" if failure.code == "stuck" else "fail", failure)
     if event.actor == "runtime":
         _give_up_runtime_work(state, work, failure)
@@ -46,7 +46,7 @@ def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
         state.lingering = None
     action = state.claimed
     if action and state.delegating and state.rules >= 2 and not action.interrupted:
-        # Nothing is unknown here, as the sub-agents have logs of their own. They are paused.
+        # The outcome is not unknown, because the sub-agents have their own logs. They are paused.
         action.runtime_failures += 1
         return
     if not state.parked:

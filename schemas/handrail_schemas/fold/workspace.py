@@ -1,4 +1,4 @@
-"""The rules for what the runtime finds in the workspace, and for keeping that safe."""
+"""The rules for the workspace: its policy and configuration, checkpoints and uploads."""
 
 from handrail_schemas import payloads as p
 from handrail_schemas.events import Event
@@ -53,12 +53,13 @@ def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
     assert state.settings
     state.settings = state.settings.model_copy(update={"workspace": restored.path})
     files.left_at = files.left_at if files.copy_id else files.checkpoint
-    if any(call.tool == Clone.name for call in files.unsaved):
-        state.routines[:0] = [] if state.cloning else ["clone"]
+    if any(call.tool == Clone.name for call in files.unsaved) and not state.cloning:
+        state.routines.insert(0, "clone")
     files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
-    files.notice, state.host = "" if lost else restored.note, restored.host
+    files.notice = "" if lost else restored.note
+    state.host = restored.host
     if lost and (state.steps or not state.cloning):
-        # Whatever the model has said since rests on changes that are gone.
+        # Everything that the model has said since depends on changes that are gone.
         state.messages += 1
         state.turn += 1
         cancel_unstarted(state, "Not run: the workspace had to be restored first.")
@@ -81,5 +82,6 @@ def on_placed(state: State, placed: p.Placed, _: Event) -> str | None:
     if state.claimed or placed.copy_id != files.copy_id:
         return "an action is running, or the copy has been replaced"
     del files.uploads[placed.upload_id]
-    state.messages += not placed.problem
+    if not placed.problem:
+        state.messages += 1
     return None

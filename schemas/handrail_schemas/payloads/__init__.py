@@ -1,7 +1,7 @@
-"""What each kind of event says. A new kind is a class, a line in KINDS and a rule in the fold.
+"""The payload of each event kind. A new kind needs a class, a line in KINDS and a fold rule.
 
-Whatever the fold decides on is a number, a choice or a short name. Free text has no maximum
-length here, because long text travels as a blob (see `spill`) and must not change a decision.
+The fold decides only on numbers, choices and short names. Free text has no maximum length here,
+because long text travels as a blob (see `spill`) and must not change a decision.
 """
 
 # ruff: noqa: F403, F405
@@ -19,7 +19,7 @@ from handrail_schemas.payloads.settings import *
 from handrail_schemas.payloads.user import *
 from handrail_schemas.payloads.workers import *
 
-_ORDERS: dict[str, type[Payload]] = {
+_USER_KINDS: dict[str, type[Payload]] = {
     "created": Created,
     "settings": SettingsChange,
     "secret": Secret,
@@ -31,7 +31,7 @@ _ORDERS: dict[str, type[Payload]] = {
 }
 
 KINDS: dict[tuple[str, str], type[Payload]] = {
-    **{(actor, kind): model for actor in ("user", "parent") for kind, model in _ORDERS.items()},
+    **{(actor, kind): model for actor in ("user", "parent") for kind, model in _USER_KINDS.items()},
     ("user", "upload"): Upload,
     ("user", "takeover"): Takeover,
     ("user", "action"): UserAction,

@@ -1,4 +1,4 @@
-"""What the agent decides. With these, any worker can build each model request again."""
+"""The agent service's payloads. From these, any worker can rebuild each model request."""
 
 from typing import Annotated, Any, Literal
 
@@ -17,40 +17,41 @@ class Briefing(Payload):
     system_prompt: str
     tools: list[dict[str, Any]]
     compact_prompt: str = ""
-    """For a model with a small window, as are `compact_tools`."""
+    """The system prompt for a model with a small context window, which also gets `compact_tools`.
+    """
     compact_tools: list[dict[str, Any]] = Field(default_factory=list)
     phrases: dict[str, str] = Field(default_factory=dict)
-    """The rest of what Handrail itself may say to the model."""
+    """The other texts that Handrail itself may send to the model."""
     version: str
 
 
 class Dialect(Payload):
-    """How a request was worded for its model."""
+    """How a request was formatted for its model."""
 
     text: bool = False
-    """Tools and calls were written as text."""
+    """Whether tools and calls were written as text."""
     compact: bool = False
     images: bool = True
     step_chars: Count = 0
-    """The most of one step's results that was shown. 0 for no limit."""
+    """The limit on the characters shown of one step's results. 0 means no limit."""
 
 
 class AgentMessage(Payload):
     """A model reply without tool calls. It hands the turn to the user."""
 
     turn: int
-    """The turn that this answers. A reply to any other than the open one is void."""
+    """The turn that this reply answers. A reply to any turn but the open one is void."""
     heard: int
-    """How many of the user's messages, and of Handrail's notices, the request held."""
+    """How many user messages and Handrail notices the request included."""
     text: str = ""
     model: str = ""
     dialect: Dialect = Field(default_factory=lambda: Dialect())
     condensations: Count = 0
-    """How many there had been when the request was built."""
+    """How many condensations there had been when the request was built."""
     request_digest: str = ""
     request_bytes: Count = 0
     request_tokens: Count = 0
-    """As the provider counted them. With `request_bytes`, it sizes up the next request."""
+    """The provider's token count. With `request_bytes`, it is used to estimate the next request."""
     provider_fields: dict[str, Any] = Field(default_factory=dict)
     """Reasoning and signatures, to be sent back unchanged."""
 
@@ -62,7 +63,7 @@ class AgentAction(AgentMessage):
 
 
 class Nudge(Payload):
-    """Handrail tells the model that it is getting nowhere. These are not the user's words."""
+    """Handrail tells the model that it is making no progress. The text is not the user's."""
 
     turn: int
     pattern: Name
@@ -72,23 +73,25 @@ class Nudge(Payload):
 
 
 class Clipping(Payload):
-    """What is shown only by its start and end, because it left no room for anything else."""
+    """The texts that are cut to their start and end, as they left no room for anything else."""
 
     limit: Count = 0
     """The tokens that a request had room for. A model with more room is shown everything."""
     notes: dict[str, Count] = Field(default_factory=dict)
-    """The characters that remain of messages, notices and guides, by number. Their images go."""
+    """How many characters remain of each message, notice or guide, by its number. Its images are
+    dropped.
+    """
     system_chars: Count = 0
-    """What remains of the system prompt, with the user's instructions in it. 0 for all."""
+    """How many characters remain of the system prompt and the user's instructions. 0 means all."""
     plan_chars: Count = 0
-    """What remains of the plan. 0 for all."""
+    """How many characters remain of the plan. 0 means all."""
 
 
 class Condensation(Payload):
-    """From here on the model sees less of the past. The log keeps all of it."""
+    """Shortens the history that the model sees from here on. The log keeps all of it."""
 
     number: Count
-    """1 for the first. Any but the next in line is void."""
+    """The first condensation has the number 1. Any number but the next one is void."""
     trimmed: Count
     """Up to this step, bulky results are left out."""
     summarized: Count = 0
@@ -100,13 +103,15 @@ class Condensation(Payload):
     strategy: str = ""
     tokens_before: Count = 0
     tokens_after: Count = 0
-    """Estimates of the request."""
+    """`tokens_before` and `tokens_after` are estimates of the request's size."""
     model: str = ""
-    """The one that wrote the summary."""
+    """The model that wrote the summary."""
 
 
 class Adaptation(Payload):
-    """What a refusal taught the agent about a model. It holds until the settings name another."""
+    """A model's limit, learned from a refused request. It applies until the settings name another
+    model.
+    """
 
     model: str
     reason: str
@@ -114,11 +119,11 @@ class Adaptation(Payload):
     no_tools: bool = False
     no_images: bool = False
     no_reasoning_until: Count = 0
-    """Its reasoning up to this step is no longer sent back."""
+    """The model's reasoning up to this step is no longer sent back to it."""
 
 
 class Routine(Payload):
-    """An action that is due at this moment, such as the user's check before finishing."""
+    """A system action that is due at this moment, such as the user's check before finishing."""
 
     turn: int
     moment: Moment
@@ -126,7 +131,7 @@ class Routine(Payload):
 
 
 class Title(Payload):
-    """A name for the conversation, in place of the start of its task."""
+    """A title for the conversation, which replaces the start of its task."""
 
     text: Annotated[str, Field(min_length=1, max_length=200)]
     model: str = ""

@@ -1,4 +1,4 @@
-"""What the payloads are made of."""
+"""The base class and shared types of the payloads."""
 
 from typing import Annotated, Any, Literal
 
@@ -14,8 +14,8 @@ MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
 
 
 class Payload(BaseModel):
-    # Strict, so that no reader's idea of coercion decides what counts. Unknown fields are
-    # ignored, so that a later release can add some.
+    # Validation is strict, so that no reader's type coercion decides which events count. Unknown
+    # fields are ignored, so that a later release can add some.
     model_config = ConfigDict(
         frozen=True, strict=True, defer_build=True, use_attribute_docstrings=True
     )
@@ -25,17 +25,17 @@ class Call(Payload):
     """One tool call of a model reply."""
 
     action_id: Name
-    """Handrail's name for the call, unique in the conversation."""
+    """Handrail's id for the call, unique in the conversation."""
     tool: Annotated[str, Field(max_length=256)]
     arguments: dict[str, Any] | str
     """A string when what the model wrote is not a JSON object."""
     call_id: str = ""
-    """The provider's name for the call, unaltered."""
+    """The provider's id for the call, unaltered."""
     provider_fields: dict[str, Any] = Field(default_factory=dict)
 
 
 class Image(Payload):
-    """A picture for the model to see."""
+    """An image for the model to see."""
 
     blob: Digest
     media_type: MediaType

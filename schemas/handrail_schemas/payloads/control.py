@@ -1,4 +1,4 @@
-"""A person takes the agent's place, or takes the conversation back to an earlier point."""
+"""The payloads of takeovers, rewinds, forks and deletions."""
 
 from typing import Annotated, Any, Literal
 
@@ -24,7 +24,7 @@ class Takeover(Payload):
     interrupt: bool = False
     """Also end a running action. Otherwise it runs to its end."""
     force: bool = False
-    """Even if somebody else has control."""
+    """Take over even if somebody else has control."""
 
 
 class UserAction(Payload):
@@ -32,15 +32,15 @@ class UserAction(Payload):
 
     by: Person
     action_id: Name
-    """Any that is new in the conversation."""
+    """Any id that is new in the conversation."""
     tool: Annotated[str, Field(max_length=256)]
     arguments: dict[str, Any]
     as_agent: bool = False
-    """Judge it as if the model had made it. Otherwise its risk alone is no reason to ask."""
+    """Judge the call as if the model had made it. Otherwise its risk alone is no reason to ask."""
 
 
 class Release(Payload):
-    """Gives control back. The agent is shown what was done, and goes on."""
+    """Gives control back. The agent is shown what was done, and continues."""
 
     by: Person
     note: str = ""
@@ -53,7 +53,7 @@ class Rewind(Payload):
     files: bool = True
     """Also undo the conversation's changes to the workspace, which is recorded first."""
     unattributed: Unattributed | None = None
-    """What to do with changes whose author is not known. If there are any, null fails."""
+    """What to do with changes whose author is unknown. If there are any, null fails the rewind."""
     keep: KeptPaths = Field(default_factory=list)
     """Files and folders to leave as they are, from the top of the workspace."""
     reviewed: Reviewed = ""
@@ -68,30 +68,32 @@ class Delete(Payload):
 
 
 class Past(Payload):
-    """How a conversation stood at an earlier point."""
+    """The state of a conversation at an earlier point."""
 
     plan: Call | None = None
     resumable: bool = False
-    """The model had work to go on with. Otherwise it waits for a message."""
+    """Whether the model had work to continue. Otherwise it waits for a message."""
     has_task: bool = True
-    """At least one of the user's messages is in the model's sight."""
+    """Whether at least one user message is visible to the model."""
     passed: list[Count] = Field(default_factory=list)
     """The numbers of the messages that still awaited hooks then, and that were let pass later."""
 
 
 class Rewound(Past):
-    """A rewind is done. The model no longer knows what came between its target and itself."""
+    """A rewind is done. The model no longer sees the events between its target and this event."""
 
     rewind: Name
-    """The event that asked for it."""
+    """The event that asked for the rewind."""
     files: list[str] = Field(default_factory=list)
-    """Some of those that were put back or removed."""
+    """A sample of the files that were put back or removed."""
     file_count: Count = 0
     kept: list[str] = Field(default_factory=list)
-    """Some of those with changes that stay, because they are somebody else's or were chosen."""
+    """A sample of the files whose changes stay, because somebody else made them or the user chose
+    to keep them.
+    """
     kept_count: Count = 0
     unprotected: list[str] = Field(default_factory=list)
-    """Some of those that checkpoints leave out, so that changes to them were not undone."""
+    """A sample of the files that checkpoints leave out, whose changes were therefore not undone."""
     unprotected_count: Count = 0
     changes: Digest | None = None
     """A JSON blob with the paths that the rewind changed. Those under `exact` are in the latest
@@ -99,17 +101,17 @@ class Rewound(Past):
 
 
 class Heritage(Past):
-    """The history that a fork begins with. None of it is ever due."""
+    """The inherited history that a fork begins with. No work in it is ever due."""
 
     conversation: Name
     event_id: Name
-    """The last event that it has of that conversation."""
+    """The last event that the fork inherits from that conversation."""
     history: Annotated[list[Digest], Field(max_length=limits.HISTORY_PIECES)]
-    """Blobs of gzipped JSON lines: the events that counted, of the eldest ancestor first."""
+    """Blobs of gzipped JSON lines with the events that counted, the oldest ancestor's first."""
     steps: Count = 0
     title: str = ""
     had_sandbox: bool = False
     children: list[Child] = Field(default_factory=list)
-    """Of an import: its sub-agents, each of which became a conversation too."""
+    """For an import, its sub-agents, each of which became a conversation too."""
     parent: Name | None = None
-    """Of an imported sub-agent: the conversation that it came with."""
+    """For an imported sub-agent, the conversation that it was imported with."""

@@ -1,4 +1,4 @@
-"""What an evaluator says of a conversation that has ended."""
+"""The payload with which an evaluator scores a conversation that has ended."""
 
 from pydantic import Field
 
@@ -15,6 +15,6 @@ class Score(Payload):
     """Null if the grading is left to somebody else."""
     detail: str = ""
     prediction: str | None = None
-    """What is handed in, such as a patch."""
+    """The submitted answer, such as a patch."""
     checks: list[Name] = Field(default_factory=list)
-    """The conversations in whose sandboxes it was scored."""
+    """The conversations in whose sandboxes the task was scored."""

@@ -1,4 +1,4 @@
-"""What a project and its user have written for agents: instructions, skills and agent types."""
+"""The payloads of project instructions and configuration: skills, agent types, servers, hooks."""
 
 from typing import Annotated, Literal
 
@@ -19,7 +19,7 @@ HookEvent = Literal[
 
 
 class Guide(Payload):
-    """An instruction file or a skill. It may come into play in several ways."""
+    """An instruction file or a skill. Its fields say when the model is shown it."""
 
     name: str
     source: str
@@ -27,15 +27,15 @@ class Guide(Payload):
     text: str
     description: str = ""
     always: bool = False
-    """It is part of the system prompt."""
+    """Whether the text is part of the system prompt."""
     listed: bool = False
-    """The model is told its name and description, and can load it."""
+    """Whether the model is told the guide's name and description, and can load it."""
     triggers: list[str] = Field(default_factory=list)
-    """It is loaded when a message holds one of these words."""
+    """The guide is loaded when a message contains one of these words."""
     paths: list[str] = Field(default_factory=list)
-    """It is loaded when a call names a file that matches one of these patterns."""
+    """The guide is loaded when a call names a file that matches one of these patterns."""
     command: bool = False
-    """It is told each time that a message starts with /name, with the rest as its arguments."""
+    """Whether a message that starts with /name invokes the guide, with the rest as arguments."""
 
 
 class AgentType(Payload):
@@ -45,22 +45,22 @@ class AgentType(Payload):
     description: str = ""
     prompt: str = ""
     source: str = ""
-    """The file. Empty for one that is built in."""
+    """The file that defines the type. Empty for a built-in type."""
     model: str | None = None
-    """A profile, or a model of the conversation's own provider. Any other is passed over."""
+    """A profile, or a model of the conversation's own provider. Any other value is ignored."""
     tools: list[str] | None = None
-    """Null for all that its parent has."""
+    """The tools that the sub-agent may use. Null means all of its parent's tools."""
     read_only: bool = False
 
 
 class Server(Payload):
-    """An MCP server: a command, or else a URL. `${NAME}` stands in its texts as it was written."""
+    """An MCP server, given as a command or a URL. `${NAME}` in its fields is stored unexpanded."""
 
     name: str
     source: str
-    """The file."""
+    """The file that defines the server."""
     own: bool = False
-    """The file is the user's own, and not a repository's."""
+    """Whether that file is the user's own, and not a repository's."""
     command: str = ""
     args: list[str] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict)
@@ -68,9 +68,9 @@ class Server(Payload):
     url: str = ""
     headers: dict[str, str] = Field(default_factory=dict)
     timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] = limits.MCP_CALL_SECONDS
-    """In seconds, for one call."""
+    """The time limit for one call, in seconds."""
     startup_timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] | None = None
-    """With this it is waited for even while it does nothing."""
+    """If this is set, the server's start is awaited for this long even while the server is idle."""
     include_tools: list[str] | None = None
     """Names or `*` patterns of the only tools to offer. Null for all."""
     exclude_tools: list[str] = Field(default_factory=list)
@@ -78,32 +78,32 @@ class Server(Payload):
 
 
 class Hook(Payload):
-    """What a repository or a plugin asks to have run at some moment."""
+    """A command that a repository or a plugin asks to have run at some moment."""
 
     event: HookEvent | Literal["setup", "pre-commit"]
     command: str
     """For `setup` and `pre-commit`, the whole script."""
     source: str
-    """The file."""
+    """The file that defines the hook."""
     seconds: float
     names: dict[str, str] = Field(default_factory=dict)
-    """The built-in tools or other occasions that it is for, each with its own name for that."""
+    """The built-in tools or other occasions that the hook is for, with the hook's name for each."""
     matcher: Annotated[str, Field(max_length=900)] = ""
     """A regular expression, for the names of any other tools."""
     advisory: bool = False
-    """It cannot block."""
+    """Whether the hook is unable to block."""
     plugin_root: str = ""
-    """Empty for one of the repository's own."""
+    """The plugin's folder. Empty for a repository's hook."""
     files: dict[str, str] = Field(default_factory=dict)
-    """For a guard, the workspace's scripts that it runs, with their digests."""
+    """For a guarding hook, the workspace's scripts that it runs, with their digests."""
 
 
 class Guidance(Payload):
-    """The guides and agent types, as they were before the first model request."""
+    """The project instructions and configuration, as they were before the first model request."""
 
     guides: list[Guide] = Field(default_factory=list)
     agents: list[AgentType] = Field(default_factory=list)
     servers: list[Server] = Field(default_factory=list)
     hooks: list[Hook] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
-    """Each names a file that was not loaded, or not whole, with the line and the cause."""
+    """Each warning names a file that was not fully loaded, with the line and the cause."""

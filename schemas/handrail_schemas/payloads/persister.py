@@ -19,6 +19,6 @@ class Lost(Payload):
     started: list[str] = Field(default_factory=list)
     """The calls that those events had started, as far as the database knew them."""
     deleted: bool = False
-    """One of those events deleted the conversation."""
+    """Whether one of those events deleted the conversation."""
     sub_agent: Name | None = None
-    """The events were this sub-agent's, which the conversation was waiting for."""
+    """Set if the lost events belonged to this sub-agent, which the conversation was waiting for."""

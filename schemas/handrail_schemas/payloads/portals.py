@@ -1,4 +1,4 @@
-"""A person looks into the sandbox with a browser of their own."""
+"""The payloads of portals, through which a person's browser reaches into the sandbox."""
 
 from typing import Annotated, Literal, Self
 
@@ -8,13 +8,15 @@ from handrail_schemas.payloads.base import Name, Payload
 from handrail_schemas.payloads.control import Person
 
 PORTAL = "portal"
-"""The tool, to a verdict and to a policy. No model has it."""
+"""The tool name of a portal in verdicts and policies. No model is offered this tool."""
 
 
 class Destination(Payload):
+    """What a portal leads to inside the sandbox."""
+
     to: Literal["editor", "desktop", "port"]
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    """With `port`: one on the sandbox's loopback."""
+    """If `to` is `port`, a port on the sandbox's loopback interface."""
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
@@ -28,13 +30,13 @@ class Destination(Payload):
 
 
 class Portal(Destination):
-    """Asks for a way into the sandbox. It gets a verdict, as an action named like this event."""
+    """Asks for access to the sandbox. It is judged as an action whose id is this event's id."""
 
     by: Person
 
 
 class Opened(Payload):
-    """The answer to a portal that was allowed. It lasts as long as the sandbox."""
+    """The answer to a portal that was allowed. The portal lasts as long as the sandbox."""
 
     portal_id: Name
     sandbox_id: Name | None = None

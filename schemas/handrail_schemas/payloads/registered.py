@@ -10,7 +10,7 @@ from handrail_schemas.payloads.security import Risk
 
 
 class ToolSpec(Payload):
-    """All that any service needs to know of a tool to offer it, judge it and have it run."""
+    """Everything that the services need to know of a tool to offer, judge and run it."""
 
     name: Annotated[str, Field(pattern=r"^(mcp|user)__[A-Za-z0-9_-]{1,59}$", max_length=64)]
     """`user__FUNCTION`, or `mcp__SERVER__TOOL`."""
@@ -18,23 +18,24 @@ class ToolSpec(Payload):
     parameters: dict[str, Any]
     """A JSON Schema, as the model is shown it."""
     risk: Risk = "UNKNOWN"
-    """Of any call to it."""
+    """The risk of any call to the tool."""
     own_name: str = ""
-    """What its server calls it."""
+    """The server's own name for the tool."""
     own_keys: dict[str, str] = Field(default_factory=dict)
-    """What it calls those of its parameters that had to be given another name."""
+    """The original names of the parameters that had to be renamed."""
     secrets: list[str] = Field(default_factory=list)
-    """Those that its server was allowed to have."""
+    """The secrets that the tool's server was allowed to have."""
 
 
 ToolSpecs = Annotated[list[ToolSpec], Field(max_length=limits.REGISTERED_TOOLS)]
 
 
 class Handling(Payload):
-    """A user's process takes on the running call to a function, is still at it, or has its result.
+    """A user's process takes the running call to a function, is still working on it, or has its
+    result.
 
-    Only the first holder counts, and only that one may run it. A runtime that has waited long
-    enough takes the call itself, so that nobody else can.
+    Only the first holder counts, and only that holder may run the function. A runtime that has
+    waited long enough takes the call itself, so that nobody else can.
     """
 
     action_id: Name

@@ -31,33 +31,33 @@ class Started(Payload):
     sandbox_id: Name | None = None
     """Null for a tool that needs no sandbox."""
     host: Name | None = None
-    """The runtime's disk. Later work goes back there if it can."""
+    """Identifies the runtime's disk. Later work returns to that host if it can."""
     copy_id: Name | None = None
-    """The copy of the workspace that it runs on. Null for the folder itself."""
+    """The copy of the workspace that the action runs on. Null for the folder itself."""
     sealing_key: Annotated[str, Field(max_length=64)] = ""
-    """For a user's function: what to seal its result to. X25519, in base64."""
+    """For a user's function, the key with which to encrypt the result: X25519, in base64."""
     image: Annotated[str, Field(max_length=1024)] | None = None
     """The digest of the sandbox's image, or its id if it came from no registry."""
 
 
 class Ruling(Payload):
-    """What the hooks of one moment said, together."""
+    """The combined decision of the hooks of one moment."""
 
     decision: Literal["pass", "ask", "block", "halt"] = "pass"
     reason: str = ""
     context: str = ""
-    """For the model to read, whatever the decision."""
+    """Text for the model to read, whatever the decision."""
 
 
 class Turn(Payload):
-    """Where an outside agent has got to. It is that agent's own word."""
+    """An external agent's progress, as that agent itself reports it."""
 
     text: str = ""
-    """What it has said since the result before."""
+    """What the agent has said since the previous result."""
     wants: Call | None = None
-    """What it asks leave to do, as a call of ours."""
+    """What the agent asks permission to do, as a call to one of Handrail's tools."""
     ended: str = ""
-    """Its reason to stop, or `lost` if it no longer knows the conversation."""
+    """The agent's reason for stopping, or `lost` if it no longer knows the conversation."""
     cost: Cost | None = None
 
 
@@ -73,7 +73,7 @@ class Observation(Payload):
     diff: str | None = None
     images: Images = Field(default_factory=list)
     registered: ToolSpecs = Field(default_factory=list)
-    """The tools that the MCP servers have, if this is the routine that asks them."""
+    """The MCP servers' tools, if this is the result of the system action that lists them."""
     changed: bool = False
     """The files may have changed, so a checkpoint is due."""
     ruling: Ruling | None = None
@@ -97,13 +97,13 @@ class Checkpoint(Payload):
     snapshot: Digest | None
     """Null if the files could not be recorded."""
     problem: str = ""
-    """Why they could not."""
+    """Why the files could not be recorded."""
     host: Name | None = None
     copy_id: Name | None = None
     folder_id: str = ""
-    """Tells the folder itself from another at the same path on another host."""
+    """Distinguishes the folder from one at the same path on another host."""
     files: list[str] = Field(default_factory=list)
-    """Some of those that differ from the checkpoint before."""
+    """A sample of the files that differ from the previous checkpoint."""
     left_out: dict[str, str] = Field(default_factory=dict)
     """Some of the paths that the snapshot lacks, each with the reason."""
     left_out_count: int = 0
@@ -126,7 +126,7 @@ class Checkpoint(Payload):
 
 
 class Restored(Payload):
-    """The work goes on in a new copy of the workspace, made from the latest snapshot."""
+    """The work continues in a new copy of the workspace, made from the latest snapshot."""
 
     copy_id: Name
     snapshot: Digest
@@ -140,13 +140,13 @@ class Restored(Payload):
 
 
 class Placed(Payload):
-    """An upload is in the workspace, and in its latest checkpoint if that may have it."""
+    """An upload is in the workspace, and in its latest checkpoint unless that must exclude it."""
 
     upload_id: Name
     """The `event_id` of the upload."""
     path: str
     problem: str = ""
-    """Why it is not."""
+    """Why the upload could not be placed."""
     copy_id: Name | None = None
 
 
@@ -160,13 +160,13 @@ class Connection(Payload):
     """The running action wants to reach a host. That is judged, and approved, like an action."""
 
     action_id: Name
-    """A new one, for the verdict and the approval to name."""
+    """A new id, for the verdict and the approval to name."""
     host: Annotated[str, Field(pattern=r"^[a-z0-9_.:-]{1,253}$")]
     port: Annotated[int, Field(ge=1, le=65535)]
 
 
 class Question(Payload):
-    """An action that waits for approval further down."""
+    """A sub-agent's action that waits for approval."""
 
     conversation: Name
     call: Call
@@ -174,7 +174,7 @@ class Question(Payload):
 
 
 class Child(Payload):
-    """How a sub-agent of the running `delegate` call stands. The totals include its own."""
+    """A report on a sub-agent of the running `delegate` call. Totals include its own sub-agents."""
 
     action_id: Name
     conversation: Name
@@ -182,12 +182,13 @@ class Child(Payload):
     title: str = ""
     status: Name
     progress: Count
-    """How many of its events had counted. A report that is no further on is void."""
+    """How many of the sub-agent's events had counted. A report without progress is void."""
     steps: Count = 0
     cost: Cost = Field(default_factory=Cost)
     unpriced_tokens: Count = 0
     questions: list[Question] = Field(default_factory=list)
     waits: bool = False
-    """It has not ended, and goes on only when a person resumes or releases it."""
+    """Whether the sub-agent has not ended, and continues only when a person resumes or releases it.
+    """
     resumes: Count = 0
     """How often a person has resumed this sub-agent, or one below it, by its own id."""

@@ -24,17 +24,17 @@ class Verdict(Payload):
 
     action_id: Name
     digest: str
-    """Of the tool's name and arguments."""
+    """The digest of the tool's name and arguments."""
     decision: Decision
     risk: Risk
     rule: str
     reason: str
     policy: str = ""
-    """The digest of the policy that it was judged under."""
+    """The digest of the policy that the action was judged under."""
     signature: str
     """Ed25519, in base64."""
     reads: list[str] = Field(default_factory=list)
     writes: list[str] = Field(default_factory=list)
     """The paths that the call names, if a hook guards files."""
     risks: list[NamedRisk] = Field(default_factory=list)
-    """Each HIGH or UNKNOWN finding, and each policy rule that objects. It is not signed."""
+    """Each HIGH or UNKNOWN finding, and each policy rule that objects. This field is not signed."""

@@ -56,13 +56,15 @@ Branch = Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$", max_length=255)
 
 
 def provider_of(model: object) -> str:
-    """A bare name, such as gpt-6-luna, is a provider of its own, as its owner is unknown."""
+    """Return the provider prefix. A bare name, such as gpt-6-luna, counts as its own provider."""
     return str(model or "").partition("/")[0]
 
 
 class Adjustable(Payload):
+    """The settings that can be changed after a conversation is created."""
+
     model: str | None = None
-    """A LiteLLM model name, or a profile of the agent service. Null leaves the choice to that."""
+    """A LiteLLM model name, or a profile of the agent service. With null, that service chooses."""
     base_url: BaseUrl | None = None
     driver: DriverName | None = None
     tool_calls: ToolCalls | None = None
@@ -79,14 +81,16 @@ class Adjustable(Payload):
     """What becomes of a connection to a host that is not in `allow_hosts`."""
     allow_hosts: Hosts = Field(default_factory=list)
     unattended: bool = False
-    """Nobody is there to approve, so what would be asked is denied."""
+    """Whether nobody is there to approve, so that an action that needs approval is denied."""
     max_steps: Steps = limits.MAX_STEPS
-    """Model replies since the user last spoke or resumed. Like each budget, with sub-agents'."""
+    """The limit on model replies since the user last spoke or resumed. Like every budget, it
+    includes sub-agents.
+    """
     max_cost: Amount | None = None
     """In US dollars."""
     max_tokens: TokenCount | None = None
     max_seconds: Amount | None = None
-    """Of work. Waiting for a person does not count."""
+    """The limit on working time. Waiting for a person does not count."""
     check: CheckCommand | None = None
     """A shell command that must succeed before the agent may finish."""
     stuck_detection: bool = True
@@ -114,13 +118,17 @@ class Lineage(Payload):
     """The parent's `delegate` call."""
     agent: AgentType
     shares: Place | None = None
-    """Where it works for as long as it can reach that. Otherwise it has a copy."""
+    """The ancestor's folder, which the sub-agent uses while it can reach it. Otherwise the
+    sub-agent has a copy.
+    """
 
 
 class Plugin(Payload):
+    """A plugin that a conversation is created with."""
+
     name: Name
     archive: Digest
-    """A blob with its files, as a tar archive that may be compressed."""
+    """A blob with the plugin's files, as a tar archive that may be compressed."""
 
 
 Plugins = Annotated[list[Plugin], Field(max_length=limits.PLUGINS)]
@@ -136,27 +144,29 @@ class Created(Adjustable):
     repo: RepoUrl | None = None
     """A git repository to clone first. It needs an `upload`, most often an empty one."""
     branch: Branch | None = None
-    """Or a tag. Null for the repository's default."""
+    """The branch or tag to clone. Null for the repository's default."""
     checkpoints: bool = True
     """Record the files after each action that changes them. Always so with `upload`."""
     sandbox: SandboxName = "bwrap"
     image: ImageName | None = None
-    """Of a `docker` sandbox."""
+    """The image of a `docker` sandbox."""
     agent: Name | None = None
-    """An outside agent of the runtime's, which takes the place of Handrail's own."""
+    """An external agent that the runtime offers, which replaces Handrail's own."""
     guidance: bool = False
     """Read instruction files, skills and agent types first. Handrail's own clients ask for it."""
     hooks: bool = False
-    """Run the set-up script and the hooks, of the repository and of plugins. Likewise."""
+    """Run the repository's and the plugins' set-up script and hooks. Handrail's own clients ask for
+    this too.
+    """
     plugins: Plugins = Field(default_factory=list)
     tools: ToolNames | None = None
-    """Those that the agent may use, beside `finish`. Null for all."""
+    """The tools that the agent may use, besides `finish`. Null for all."""
     registered: ToolSpecs = Field(default_factory=list)
     """The user's functions. A sub-agent is also given its parent's MCP tools here."""
     lineage: Lineage | None = None
-    """Given by a parent, and by nobody else."""
+    """Only a parent conversation may set this."""
     heritage: Heritage | None = None
-    """Of a fork, or an import."""
+    """The inherited history of a fork or an import."""
     pool: Name = SHARED_POOL
     """The workers that serve this conversation."""
     rules: Annotated[int, Field(ge=1)] = 1

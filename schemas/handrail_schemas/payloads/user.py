@@ -1,4 +1,4 @@
-"""What a user says. A parent says the same to its sub-agents."""
+"""The payloads that a user sends. A parent conversation sends the same ones to its sub-agents."""
 
 from typing import Annotated, Any, Literal
 
@@ -20,7 +20,7 @@ def _inside(path: str) -> str:
 
 
 WorkspacePath = Annotated[str, Field(max_length=WORKSPACE_PATH_CHARS), AfterValidator(_inside)]
-"""From the top of the workspace, which is itself the empty path."""
+"""A path relative to the top of the workspace. The empty path is the workspace itself."""
 
 
 class Upload(Payload):
@@ -39,11 +39,13 @@ class Secret(Payload):
     sealed: Digest | None = None
     """A blob with the value, which only the runtimes can open."""
     lookup: Lookup | None = None
-    """What the runtime asks its secret store for, at each use. With neither, it is withdrawn."""
+    """What the runtime asks its secret store for, at each use. A secret with neither `sealed` nor
+    `lookup` is withdrawn.
+    """
 
 
 class UserMessage(Payload):
-    """Words for the model. Starts a conversation that is at rest, unless it is paused."""
+    """A message for the model. It starts an idle conversation, unless that is paused."""
 
     text: Annotated[str, Field(min_length=1)]
     images: Images = Field(default_factory=list)
@@ -56,10 +58,13 @@ class Approval(Payload):
     approved: bool
     reason: str = ""
     scope: Literal["once", "conversation"] = "once"
-    """With `conversation`, the same call is not asked about again. A host never is."""
+    """With `conversation`, the same call is not asked about again. An approved host is never asked
+    about again.
+    """
     arguments: dict[str, Any] | None = None
-    """Approves these in place of the model's. That is a new action, named like this event, and it
-    is judged anew."""
+    """Approves these arguments instead of the model's. That makes a new action, whose id is this
+    event's id, and which is judged again.
+    """
     by: Person | None = None
 
 
@@ -77,6 +82,6 @@ class Resume(Payload):
     pool: Name | None = None
     """Hands the conversation to other workers."""
     hold: bool = False
-    """Only that: what is stopped stays so."""
+    """Only change the pool. A stopped conversation stays stopped."""
     accept_loss: bool = False
-    """Goes on although the log has lost events. Until then, nothing else counts."""
+    """Continue although the log has lost events. Until then, nothing else counts."""

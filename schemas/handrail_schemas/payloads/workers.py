@@ -1,4 +1,4 @@
-"""What any of the workers may say."""
+"""The payloads that any worker may publish."""
 
 from typing import Annotated
 

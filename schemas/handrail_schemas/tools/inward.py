@@ -80,7 +80,8 @@ class Finish(Tool):
 
 def plan_text(plan: list[PlanItem]) -> str:
     marks = {"todo": " ", "in_progress": ">", "done": "x"}
-    return "\n".join(
-        f"[{marks[item.status]}] {item.title}" + f" ({item.notes})" * bool(item.notes)
-        for item in plan
-    )
+    lines = []
+    for item in plan:
+        notes = f" ({item.notes})" if item.notes else ""
+        lines.append(f"[{marks[item.status]}] {item.title}{notes}")
+    return "\n".join(lines)

@@ -1,1 +1,1 @@
-"""Action → verdict. Private to Handrail."""
+"""The security service, which gives each action a verdict. It is private to Handrail."""

@@ -1,4 +1,4 @@
-"""The risk of a tool call. Nothing is LOW unless a rule says so."""
+"""Grades the risk of a tool call. Nothing is LOW unless a rule says so."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,12 +21,16 @@ _REGISTERED = {
 
 @dataclass(frozen=True)
 class Analysis:
+    """The risks of one call, and the commands and paths that the call involves."""
+
     finding: Finding
     """The worst of `findings`."""
     findings: tuple[Finding, ...]
     commands: tuple[tuple[str | None, ...], ...]
-    """Every simple command that would run: with its wrappers and without, with its global options
-    and without, the program as a base name. A word that only the shell can know is None."""
+    """Every simple command that would run, with the program as a base name. Each is listed with and
+    without its wrappers and its global options. A word that only the running shell can know is
+    None.
+    """
     paths: tuple[Access, ...]
     risks: tuple[Located, ...] = ()
     """The findings above LOW, once for each place where they arose."""
@@ -50,7 +54,7 @@ def analyze(tool: tools.Tool, workspace: str) -> Analysis:
 
 
 def text_of(tool: tools.Tool) -> str:
-    """The text in which the lines of a call's risks are counted."""
+    """Return the text to which the line numbers of a call's risks refer."""
     match tool:
         case tools.Terminal():
             return tool.command
@@ -66,7 +70,7 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
         case tools.Terminal(is_input=True) if tool.command.strip() in ("", "C-c", "C-d", "C-z"):
             scope.add("LOW", "waits", "it waits for the running command, or stops it")
         case tools.Terminal():
-            if tool.is_input:  # what reads it may be a shell, so it is graded as a command too
+            if tool.is_input:  # a shell may read the input, so it is graded as a command too
                 scope.add("UNKNOWN", "input", "it types into a running program")
             engine.examine(tool.command, scope)
         case tools.Python():

@@ -1,7 +1,7 @@
-"""The risk of browser actions.
+"""Grades the risk of browser actions.
 
-A call does not say which page it meets. So the browser acts on an outside site only if the call
-names it with `on_site`, and any other click is known to be on a local page.
+A call does not say which page it will act on. The browser therefore acts on an outside site only if
+the call names that site with `on_site`, and any other click is known to be on a local page.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Second opinions: users' own analyzers, and a reviewer model. One that fails means ask."""
+"""Second opinions from users' analyzers and a reviewer model. If one fails, the user is asked."""
 
 import asyncio
 import json
@@ -21,9 +21,9 @@ from handrail_security.risk import ORDER, Finding
 
 Opinion = tuple[Finding | None, Cost | None]
 Adviser = Callable[[Call, str], Awaitable[Opinion]]
-"""Takes a call and the workspace's path."""
+"""An adviser takes a call and the workspace's path, and returns its opinion."""
 Complete = Callable[[str, str], Awaitable[tuple[str, Cost]]]
-"""Takes a system prompt and a message, and gives a model's reply."""
+"""This function takes a system prompt and a message, and returns a model's reply and its cost."""
 
 
 async def consult(advisers: dict[str, Adviser], call: Call, workspace: str) -> Sequence[Opinion]:

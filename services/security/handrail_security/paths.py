@@ -1,4 +1,4 @@
-"""What a path says about the risk of touching it. Judged as text: the sandbox is the boundary."""
+"""Grades the risk of touching a path. Paths are judged as text, as the sandbox is the boundary."""
 
 import posixpath
 import re
@@ -9,7 +9,7 @@ from handrail_schemas.payloads import Risk
 from handrail_security.risk import HOLE
 
 Use = Literal["name", "read", "write", "empty", "delete", "delete-tree"]
-"""`name` looks at a path but not into it. `empty` throws a file's contents away."""
+"""`name` uses a path without reading its contents. `empty` discards a file's contents."""
 Judgement = tuple[Risk, str, str]
 """A risk, a rule, and the end of a sentence, with `{}` for the path."""
 
@@ -45,7 +45,7 @@ _PUBLIC = re.compile(
     | /\.ssh/(?:known_hosts|config)$ | /(?:fixtures|testdata)/(?!.*/\.)[^.]""",
     re.VERBOSE,
 )
-# A glob is tried against these, so that `.en?` or `.ss*` does not slip by.
+# A glob is tried against these names, so that `.en?` or `.ss*` is caught too.
 _HIDDEN = (".ssh", ".aws", ".env", ".gnupg", ".kube", ".netrc", ".pgpass", ".git-credentials")
 _ALL_OF_HOME = re.compile(rf"(?:~|/root|/home/[^/]+)(?:$|/\*\*|/{HOLE})")
 _STREAMS = re.compile(r"/dev/(?:null|zero|std(?:in|out|err)|tty|fd/\d+)")
@@ -77,7 +77,7 @@ _OPEN_ENDED = re.compile(rf"[*?\[{HOLE}]")
 
 
 def absolute(path: str, folder: str) -> str:
-    """Starts with `/`, with `~`, or with a hole if even its start is not known."""
+    """Resolve a path. The result starts with `/`, `~`, or `HOLE` if even its start is unknown."""
     if not path.startswith(("/", "~", HOLE)):
         path = f"{folder}/{path}"
     if path.startswith(HOLE):
@@ -87,7 +87,7 @@ def absolute(path: str, folder: str) -> str:
         if user:
             return posixpath.normpath(f"/home/{user}/{rest}")
         rest = posixpath.normpath(rest.lstrip("/"))
-        if rest.partition("/")[0] == "..":  # where home is, is not known; this is the usual place
+        if rest.partition("/")[0] == "..":  # the home folder is unknown, so assume the usual place
             return posixpath.normpath(f"/home/user/{rest}")
         return "~" if rest == "." else f"~/{rest}"
     return posixpath.normpath("/" + path.lstrip("/"))
@@ -105,7 +105,7 @@ def holds_credentials(path: str) -> bool:
 
 
 def is_scratch(path: str, workspace: str) -> bool:
-    """Whether this is temporary, or something that a build makes again."""
+    """Whether the path is temporary, or is something that a build regenerates."""
     if path.startswith(HOLE):
         return bool(_MADE_ANYWHERE.search(path))
     if inside(path, workspace):
@@ -113,7 +113,7 @@ def is_scratch(path: str, workspace: str) -> bool:
         return bool(_MADE.search(_PACKAGE.sub("/", rest))) and "/.git/" not in rest + "/"
     if not (temporary := _TEMPORARY.match(path)):
         return False
-    # The workspace may itself be in a temporary folder, and `/tmp/*` is other people's too.
+    # The workspace may itself be in a temporary folder, and `/tmp/*` includes others' files.
     fixed = _OPEN_ENDED.split(path, maxsplit=1)[0]
     if fixed == path:
         return not inside(workspace, path)
@@ -122,7 +122,7 @@ def is_scratch(path: str, workspace: str) -> bool:
 
 
 def judge(use: Use, path: str, workspace: str) -> Judgement | None:
-    """`path` is as `absolute` gives it."""
+    """Grade one use of a path that `absolute` has resolved. None means that it is harmless."""
     if use == "name" or _STREAMS.fullmatch(path):
         return None
     if path.startswith(("/dev/tcp/", "/dev/udp/")):

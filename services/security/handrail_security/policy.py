@@ -1,8 +1,8 @@
-"""From a call, a policy and a conversation's settings to a decision. Pure.
+"""Decides on a call, given a policy and a conversation's settings. This module does no I/O.
 
-In order: what is denied stays denied. What the user allowed for the conversation is allowed. What
-a rule asks about, or what could not be analyzed, is asked. For the rest the risk decides, less
-whatever a rule allows.
+The checks come in this order. A denied call stays denied. A call that the user approved for the
+whole conversation is allowed. A call that a rule asks about, or that could not be analyzed, needs
+approval. For any other call the risk decides, leaving out the parts that a rule allows.
 """
 
 from collections.abc import Sequence
@@ -23,28 +23,28 @@ from handrail_security.risk_list import headline, list_risks
 
 FAILED = "analyzer-failed"
 _DETAILS = {"timeout", "file_text", "old_str", "new_str", "insert_line", "view_range"}
-"""The arguments that may differ from those of a call that was allowed for good."""
+"""The arguments that may differ from those of a call with a standing approval."""
 
 Decided = tuple[Decision, Finding]
 
 
 @dataclass(frozen=True)
 class Terms:
-    """All that a decision depends on, beside the call."""
+    """Everything that a decision depends on, besides the call."""
 
     settings: Created
     policy: Policy = field(default_factory=Policy)
     standing: Sequence[Call] = ()
-    """What the user has allowed for the whole conversation."""
+    """The calls that the user has approved for the whole conversation."""
     routine: Moment | None = None
-    """The call is Handrail's own, for that moment."""
+    """If the call is a system action, its moment."""
     registered: Sequence[ToolSpec] = ()
     portals_can_wait: bool = True
-    """False under version 1 of the rules, which drops a portal that is asked about."""
+    """False under version 1 of the rules, which drops a portal that needs approval."""
 
 
 def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decided:
-    """`opinions` can raise the risk, and never lower it."""
+    """Decide on a tool call. `opinions` can raise the risk, but never lower it."""
     try:
         tool = tools.parse(call, terms.registered)
     except Invalid as error:
@@ -77,8 +77,8 @@ def decide(call: Call, terms: Terms, opinions: Sequence[Finding] = ()) -> Decide
     opinions = [*opinions, *_own_label(call)]
     objections = rules.objections(policy.rules, tool, analysis, settings.workspace)
     decision, finding = _weigh(call, tool, terms, analysis, opinions, objections)
-    risks = [(_objects(each, finding), each.positions) for each in objections]
-    # MEDIUM findings would bury worse ones, so they are listed only where they are the question.
+    risks = [(_objection_finding(each, finding), each.positions) for each in objections]
+    # MEDIUM findings would bury worse ones, so they are listed only if they cause the question.
     asks_about_medium = decision == "ask" and analysis.finding.risk == "MEDIUM"
     risks += [each for each in analysis.risks if asks_about_medium or each[0].risk != "MEDIUM"]
     risks += [(each, ()) for each in opinions if each.risk in ("HIGH", "UNKNOWN")]
@@ -93,12 +93,12 @@ def _weigh(
     opinions: Sequence[Finding],
     objections: Sequence[rules.Objection],
 ) -> Decided:
-    """The decision on a call that the conversation may make, from all that was found about it."""
+    """Decide on a call to a tool that the conversation has, from all the findings about it."""
     settings, policy = terms.policy.bound(terms.settings), terms.policy
     finding = headline(worst([analysis.finding, *opinions]), [*analysis.findings, *opinions])
     strictest = max(objections, key=lambda each: DECISIONS.index(each.decision), default=None)
     if strictest and strictest.decision == "deny":
-        return "deny", _objects(strictest, finding)
+        return "deny", _objection_finding(strictest, finding)
     if tools.starts_a_repositorys_program(tool) and settings.sandbox == "local":
         reason = "a repository's server needs a sandbox. If you trust it, name it in ~/.mcp.json."
         return "deny", replace(finding, rule="no-sandbox", reason=reason)
@@ -110,7 +110,7 @@ def _weigh(
     if any(_same(call, allowed) for allowed in terms.standing):
         return "allow", replace(finding, rule="allowed-before", reason="the user allowed this")
     if strictest:
-        return _ask(_objects(strictest, finding), settings)
+        return _ask(_objection_finding(strictest, finding), settings)
     if terms.routine == "check" and policy.confirm == "never":
         return "allow", replace(finding, rule="check", reason="the user set it as the check")
     if isinstance(tool, tools.RunHooks) and tool.own and policy.confirm == "never":
@@ -178,10 +178,13 @@ def decide_connection(call: Call, terms: Terms) -> Decided:
 
 
 def paths_named(call: Call, workspace: str) -> dict[str, list[str]]:
-    """For the hooks that guard files. It gives one past their limit, to show that it is passed."""
+    """List the paths that a call reads and writes, for the hooks that guard files.
+
+    Up to one path more than the hooks' limit is returned, to show that the limit was exceeded.
+    """
     try:
         paths = analyze(tools.parse(call), workspace).paths
-    except Exception:  # a connection, or a call that a person is asked about for this very reason
+    except Exception:  # a connection, or a call that needs approval because its analysis failed
         return {}
     files = [each for each in paths if not each.path.startswith("/dev/")][: HOOK_PATHS + 1]
     return {
@@ -191,7 +194,7 @@ def paths_named(call: Call, workspace: str) -> dict[str, list[str]]:
 
 
 def _decide_finish(finding: Finding, terms: Terms) -> Decided:
-    """Only a rule that names `finish` holds, so that one for `*` leaves the agent a way to end."""
+    """Apply only rules that name `finish`, so that a rule for `*` leaves the agent a way to end."""
     ruled = _rules_for(tools.Finish.name, terms.policy, through_wildcard=False)
     if "deny" in ruled:
         return "deny", _by(ruled["deny"], finding)
@@ -211,7 +214,7 @@ def _rules_for(tool: str, policy: Policy, through_wildcard: bool) -> dict[Decisi
 
 
 def _decide_clone(clone: tools.Clone, terms: Terms) -> Decided:
-    """The user asked for it, so only its host can be in the way. The proxy asks about that too."""
+    """Allow the user's clone unless its host is denied. The proxy checks the connection too."""
     host, _, port = origin_of(clone.url).rpartition(":")
     arguments = {"host": host.strip("[]"), "port": int(port)}
     decision, finding = decide_connection(Call(action_id="-", tool="", arguments=arguments), terms)
@@ -233,7 +236,7 @@ def _own_label(call: Call) -> list[Finding]:
 
 
 def _same(one: Call, other: Call) -> bool:
-    """The same command, or the same thing done to the same path, however it is labelled."""
+    """Whether two calls run the same command or do the same to a path, whatever their labels."""
 
     def essence(call: Call) -> list[object]:
         given = call.arguments if isinstance(call.arguments, dict) else {}
@@ -246,7 +249,10 @@ def _same(one: Call, other: Call) -> bool:
 
 
 def _edits_the_workspace(tool: tools.Tool, analysis: Analysis, settings: Created) -> bool:
-    """A sandbox is what holds plan mode. Without one, any path may be a link into the workspace."""
+    """Whether a call edits the workspace.
+
+    The sandbox is what enforces plan mode. Without one, any path may be a link into the workspace.
+    """
     written = [access.path for access in analysis.paths if access.writes]
     inside = (settings.sandbox == "local" or covers("*", p, settings.workspace) for p in written)
     edits = isinstance(tool, tools.FileEditor) and any(inside)
@@ -259,7 +265,7 @@ def _by(rule: Rule, finding: Finding, sure: bool = True) -> Finding:
     return Finding(finding.risk, rule.where, f"{reason}: {rule.reason}" if rule.reason else reason)
 
 
-def _objects(objection: rules.Objection, finding: Finding) -> Finding:
+def _objection_finding(objection: rules.Objection, finding: Finding) -> Finding:
     return _by(objection.rule, finding, sure=objection.decision == objection.rule.decision)
 
 

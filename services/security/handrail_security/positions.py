@@ -13,7 +13,7 @@ class Position(NamedTuple):
     row: int
     """Counted from 0, within that script."""
     source: Node | str
-    """What stands there."""
+    """The syntax node or text at that place."""
 
 
 Positions = tuple[Position, ...]
@@ -21,7 +21,7 @@ Positions = tuple[Position, ...]
 
 
 def line_of(positions: Positions, text: str) -> int | None:
-    """The line of `text`, counted from 1.
+    """Return the line of `text`, counted from 1, to which the positions point.
 
     A row is only a lower bound: continued lines are joined before parsing, and a nested script may
     start below the command that runs it. So the source is searched for from that row on. A nested

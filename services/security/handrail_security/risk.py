@@ -1,25 +1,27 @@
-"""How risky something is, and why."""
+"""Risk levels, and the findings that explain them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from handrail_schemas.payloads import NamedRisk, Risk
 
-# LOW only reads. MEDIUM changes things in the ordinary way. UNKNOWN could not be told.
+# LOW only reads. MEDIUM changes things in the ordinary way. UNKNOWN could not be determined.
 # HIGH destroys work, reaches credentials, publishes, or changes outside systems.
 ORDER: tuple[Risk, ...] = ("LOW", "MEDIUM", "UNKNOWN", "HIGH")
 
 HOLE = "\0"
-"""Stands, inside a word, for a part that only the running shell can know. No call holds a NUL."""
+"""A placeholder for a part of a word that only the running shell can know. No call holds a NUL."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A risk level, the rule that assigned it, and the reason."""
+
     risk: Risk
     rule: str
     reason: str
     risks: tuple[NamedRisk, ...] = field(default=(), compare=False)
-    """All that is risky about the call, if this finding is the one that decides it."""
+    """All the risks of the call, if this finding is the one that decides it."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,6 @@ def worst(findings: Iterable[Finding]) -> Finding:
 
 
 def shown(text: str) -> str:
-    """Text from a call, made short and printable for a reason."""
+    """Make text from a call short and printable, for use in a reason."""
     short = text if len(text) <= 80 else text[:79] + "…"
     return "".join(c if c.isprintable() else "…" if c == HOLE else " " for c in short)

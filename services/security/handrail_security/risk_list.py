@@ -14,7 +14,7 @@ Located = tuple[Finding, Positions]
 
 
 def headline(finding: Finding, others: Iterable[Finding]) -> Finding:
-    """The worst finding, with the reasons of all that are as bad."""
+    """Return the worst finding, with the reasons of all the equally bad ones joined to its own."""
     if finding.risk not in ("HIGH", "UNKNOWN"):
         return finding
     as_bad = [other.reason for other in others if other.risk == finding.risk]
@@ -25,7 +25,7 @@ def headline(finding: Finding, others: Iterable[Finding]) -> Finding:
 
 
 def list_risks(located: Iterable[Located], text: str) -> tuple[NamedRisk, ...]:
-    """In the order of their lines. Past the limit the worst are kept, and the rest are counted."""
+    """List risks by line. Past the limit, the worst are kept and the rest are counted."""
     worst_first = sorted(located, key=lambda each: -ORDER.index(each[0].risk))
     kept, rest = worst_first[: limits.NAMED_RISKS], worst_first[limits.NAMED_RISKS :]
     named = dict.fromkeys(

@@ -1,7 +1,7 @@
-"""Which of a policy's rules hold for a call. Pure.
+"""Finds the policy rules that match a call.
 
-A rule that stops something holds if any part of the call matches. A rule that allows something
-excuses only the parts that it names, so that `git push; rm -rf ~` is not let through as a push.
+A rule that asks or denies applies if any part of the call matches. A rule that allows covers only
+the parts that it names, so that `git push; rm -rf ~` is not let through as a push.
 """
 
 import glob
@@ -21,22 +21,24 @@ from handrail_security.positions import Positions
 from handrail_security.risk import Access, Finding
 
 Words = tuple[str | None, ...]
-MOST_COMMANDS = 200  # past this, a call is not taken apart to see what may be excused
+MOST_COMMANDS = 200  # a call with more commands is not split up to find its allowed parts
 _ONLY_ON_PATHS = (tools.FileEditor, tools.Grep, tools.Glob)
-"""Any other tool can do more than its paths show, so a rule on paths alone excuses only these."""
+"""Other tools can do more than their paths show, so a path-only rule allows only these."""
 
 
 class Objection(NamedTuple):
+    """A rule that matches a call and denies it or asks for approval."""
+
     decision: Decision
     rule: Rule
     positions: Positions
-    """Of the first command or path that the rule matches."""
+    """The position of the first command or path that the rule matches."""
 
 
 def objections(
     rules: Iterable[Rule], tool: tools.Tool, analysis: Analysis, workspace: str
 ) -> list[Objection]:
-    """The rules that ask or deny. One that turns on what the shell will compute asks."""
+    """Find the rules that ask or deny. A match that depends on a computed word only asks."""
     found: list[Objection] = []
     for rule in rules:
         if rule.decision == "allow" or not _is_for(rule, tool):
@@ -46,7 +48,7 @@ def objections(
         if rule.path and not path:
             continue
         fits = {
-            _fits(_words(each), words): analysis.positions.get(words, ())
+            _matches_loosely(_words(each), words): analysis.positions.get(words, ())
             for each in rule.command
             for words in reversed(analysis.commands)
         }
@@ -62,7 +64,7 @@ def objections(
 def excuse(
     rules: Iterable[Rule], tool: tools.Tool, analysis: Analysis, workspace: str
 ) -> tuple[Rule, list[Finding]] | None:
-    """A rule that allows the call or some of it, and the findings that no such rule covers."""
+    """Return a rule that allows all or part of the call, and the findings that remain uncovered."""
     named: dict[Words, Rule] = {}
     for rule in rules:
         if rule.decision != "allow" or not _is_for(rule, tool):
@@ -77,7 +79,7 @@ def excuse(
         elif not rule.command and (not rule.path or isinstance(tool, _ONLY_ON_PATHS)):
             return rule, []
         for words in analysis.commands:
-            if any(_is(_words(each), words) for each in rule.command):
+            if any(_matches_exactly(_words(each), words) for each in rule.command):
                 named[words] = rule
     if not named or len(analysis.commands) > MOST_COMMANDS:
         return None
@@ -94,15 +96,21 @@ def _alone(words: Words, workspace: str) -> Sequence[Finding]:
 
 
 def _is_for(rule: Rule, tool: tools.Tool) -> bool:
-    """Python, hooks and a repository's server run commands, so what stops a terminal stops them."""
+    """Whether a rule applies to a tool.
+
+    Python, hooks and a repository's MCP server run commands, so a rule that restricts the terminal
+    restricts them too.
+    """
     foreign = tools.starts_a_repositorys_program(tool)
     runs = foreign or isinstance(tool, tools.Python | tools.RunHooks)
-    names = [tool.name, *[tools.Terminal.name] * (runs and rule.decision != "allow")]
+    names = [tool.name]
+    if runs and rule.decision != "allow":
+        names.append(tools.Terminal.name)
     return not rule.host and any(tools.is_among(name, rule.tool or None) for name in names)
 
 
 def _names(rule: Rule, access: Access, workspace: str) -> bool:
-    # What may not be read may not be written either: an edit shows what it changes.
+    # A path that may not be read may not be written either, as an edit shows what it changes.
     applies = {"write": access.writes, "read": rule.decision != "allow" or not access.writes}
     if not applies.get(rule.access or "", True):
         return False
@@ -114,8 +122,8 @@ def _words(pattern: str) -> list[str]:
     return [posixpath.basename(program), *rest]
 
 
-def _is(pattern: list[str], words: Words) -> bool:
-    """Word for word, unless the pattern ends in `...`. No `*` stands for an option or a refspec."""
+def _matches_exactly(pattern: list[str], words: Words) -> bool:
+    """Match word for word, unless the pattern ends in `...`. `*` matches no option or refspec."""
     if pattern[-1] == "...":
         pattern = pattern[:-1] + list(map(glob.escape, map(str, words[len(pattern) - 1 :])))
     if None in words or len(words) != len(pattern):
@@ -128,8 +136,11 @@ def _is(pattern: list[str], words: Words) -> bool:
     )
 
 
-def _fits(pattern: list[str], words: Words) -> bool | None:
-    """The pattern's operands come first and in order, its flags anywhere. None means perhaps."""
+def _matches_loosely(pattern: list[str], words: Words) -> bool | None:
+    """Match the pattern's operands first and in order, and its flags anywhere.
+
+    None means that the answer depends on a computed word.
+    """
     pattern = [each for each in pattern if each != "..."] or ["*"]
     if not words or (words[0] is not None and not fnmatchcase(words[0], pattern[0])):
         return False

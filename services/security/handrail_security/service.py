@@ -1,4 +1,4 @@
-"""The security service's handler: give each action one signed verdict."""
+"""The security service's handler, which gives each action one signed verdict."""
 
 import asyncio
 from base64 import b64encode
@@ -32,11 +32,13 @@ from handrail_security.policy import (
 )
 from handrail_security.risk import Finding
 
-QUICK_CHARS = 2000  # longer calls are judged in a thread, so that they hold up nobody else
+QUICK_CHARS = 2000  # longer calls are judged in a thread, so that they do not block other work
 
 
 @dataclass(frozen=True)
 class SecurityConfig:
+    """The signing key, the operator's policy and the sources of second opinions."""
+
     private_key: bytes = field(repr=False)
     policy: Policy
     advisers: dict[str, Adviser]
@@ -52,7 +54,7 @@ def serve(log: Log, duty: Duty, config: SecurityConfig) -> AbstractAsyncContextM
 async def judge(
     call: Call, terms: Terms, advisers: dict[str, Adviser]
 ) -> tuple[Decision, Finding, Cost | None]:
-    """Second opinions are not sought on what is denied, or what the user has allowed for good."""
+    """Decide on a call. Denied calls and those with a standing approval get no second opinion."""
 
     async def decided(*opinions: Finding) -> Decided:
         if len(str(call.arguments)) <= QUICK_CHARS:
@@ -74,6 +76,8 @@ async def judge(
 
 
 class SecurityHandler:
+    """Judges the actions of one conversation, and publishes their signed verdicts."""
+
     def __init__(self, session: Session, config: SecurityConfig, key: Ed25519PrivateKey) -> None:
         self._session = session
         self._config = config

@@ -1,8 +1,8 @@
 """The options and operands with which a program is known only to read, from harmless/*.toml.
 
-An entry in programs/ says what a command does. This list has the last word on LOW: a program, an
-option or a subcommand that is not listed here makes a command UNKNOWN that would have been LOW.
-An entry may cover many programs, but what an option means is listed for each program by itself.
+An entry in programs/ says what a command does. This list makes the final decision on LOW: a command
+that would be LOW becomes UNKNOWN if its program, an option or its subcommand is not listed here.
+An entry may cover many programs, but the meaning of an option is listed for each program.
 """
 
 import re
@@ -25,6 +25,8 @@ _COMPUTED, _ANY_WORD = "$", "*"
 
 
 class ListedOption(NamedTuple):
+    """How an allowlisted option takes its value, and which values are harmless."""
+
     takes: Literal["no value", "a value", "an attached value"]
     values: Choice | None
     """None allows every value."""
@@ -39,13 +41,13 @@ class ListedOption(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Allowed:
-    """What is listed for one program, or for one of its subcommands."""
+    """The allowlisted options of one program, or of one of its subcommands."""
 
     options: dict[str, ListedOption]
     computed: bool
-    """No option of the program changes anything, so an argument may be computed."""
+    """Whether an argument may be computed, because no option of the program changes anything."""
     any_word: bool
-    """The program has no options. A word that starts with a dash is text."""
+    """Whether the program has no options, so that a word that starts with a dash is text."""
 
     def has(self, option: Option) -> bool:
         listed = self.options.get(option.name)
@@ -74,13 +76,13 @@ def key_of(name: str, program: str = "") -> str:
 
 
 def subcommand_key(key: str, parsed: Arguments) -> str | None:
-    """Names the list of the first operand, if that is a subcommand with a list of its own."""
+    """Return the key of the first operand, if that is a subcommand with its own list."""
     inner = key_of(parsed.operands[0], key) if parsed.operands else None
     return inner if inner in tables()["options"] else None
 
 
 def allowed(*keys: str) -> Allowed:
-    """All that is listed under those keys. Where two list an option, the later one counts."""
+    """Merge the options listed under the keys. If two keys list an option, the later one wins."""
     return _parse(" ".join(tables()["options"].get(key, "") for key in keys))
 
 
@@ -109,7 +111,7 @@ def _letters(text: str) -> list[str]:
 
 @cache
 def grammar(of_entry: Grammar, listed: Allowed) -> Grammar:
-    """The entry's grammar, corrected by what is listed for this very program."""
+    """Return the entry's grammar, corrected by the allowlist of this particular program."""
     takers = listed.names("a value")
     others = listed.options.keys() - takers
     return of_entry._replace(
@@ -127,7 +129,7 @@ def explains_itself(key: str, subcommand: str) -> bool:
 def objection(key: str, parsed: Arguments, whole_command: bool) -> str | None:
     """Why the command is not known only to read, as the end of a sentence about the program.
 
-    `whole_command` is false if the operands are a subcommand or a command that is graded apart.
+    `whole_command` is false if the operands are a subcommand or a separately graded command.
     """
     if key not in tables()["options"]:
         return "is not listed as a program that only reads"

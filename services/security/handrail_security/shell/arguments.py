@@ -7,21 +7,25 @@ from handrail_security.risk import HOLE
 
 
 class Option(NamedTuple):
+    """One option of a command, with its value."""
+
     name: str
     value: str | None
     end: int
-    """The index of the word after it."""
+    """The index of the word after the option."""
     leading: bool
-    """Whether it stands before the first operand."""
+    """Whether the option comes before the first operand."""
 
 
 class Grammar(NamedTuple):
+    """How a program reads its options."""
+
     values: frozenset[str] = frozenset()
     """The options that take a value."""
     leading: frozenset[str] = frozenset()
-    """Those that do so only before the first operand."""
+    """The options that take a value only before the first operand."""
     abbreviated: frozenset[str] = frozenset()
-    """Those of `values` that must be recognised when they are cut short."""
+    """The options in `values` that must be recognised when they are abbreviated."""
     clusters: bool = True
     """Whether `-ab` means `-a -b`."""
     ordered: bool = False
@@ -34,16 +38,18 @@ class Grammar(NamedTuple):
 
 @dataclass
 class Arguments:
+    """A command's words, split into options and operands."""
+
     words: list[str]
     options: list[Option] = field(default_factory=list)
     operands: list[str] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
-    """Of each operand in `words`."""
+    """The index of each operand in `words`."""
     doubtful: bool = False
     """Whether a computed word may turn out to be an option."""
 
     def has(self, *names: str) -> bool:
-        """Also finds a long option that is cut short, as GNU tools and git accept that."""
+        """Whether any of the options is given. As in GNU tools and git, an abbreviation counts."""
         return any(abbreviates(o.name, name) for o in self.options for name in names)
 
     def values(self, *names: str) -> list[str]:

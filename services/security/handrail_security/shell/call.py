@@ -1,4 +1,4 @@
-"""One simple command of a known program, and what a rule or a reader may say about it."""
+"""One simple command of a known program, with the methods that report what it does."""
 
 import re
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ def parse(words: list[str], entry: Entry, key: str) -> Arguments:
 
 @dataclass
 class Call:
+    """A program and its arguments, as the rules and the readers see them."""
+
     name: str
     """The program, with its subcommand if that has an entry of its own."""
     entry: Entry
@@ -38,7 +40,7 @@ class Call:
         return f"`{shown(self.name)}`"
 
     def does(self, effect: str, *words: str) -> None:
-        """Reports one of `EFFECTS`. What an update or a wipe risks depends on its target."""
+        """Report one of `EFFECTS`. The risk of an update or a wipe depends on its target."""
         if effect in ("updates", "wipes"):
             target = self.target()
             if target == "outside" and effect == "updates":
@@ -47,8 +49,8 @@ class Call:
                 effect = "unknown"
             elif target == "disposable":
                 effect = "updates"
-        risk, does = EFFECTS[effect]
-        self.scope.add(risk, effect, f"`{shown(' '.join([self.name, *words]))}` {does}")
+        risk, description = EFFECTS[effect]
+        self.scope.add(risk, effect, f"`{shown(' '.join([self.name, *words]))}` {description}")
 
     def target(self) -> targets.Target:
         if self.entry.place == "remote":
@@ -62,7 +64,7 @@ class Call:
         return targets.of_client(self.hosts, words, self.scope.environment, hint)
 
     def keep_words(self, words: list[str]) -> None:
-        """Says that only these words are the program's own. The rest were an inner command."""
+        """Keep only these words as the program's arguments. The rest were an inner command."""
         self.arguments = parse(words, self.entry, self.key)
 
     def touch(self, use: Use, *paths: str) -> None:
@@ -74,7 +76,7 @@ class Call:
         return self.scope.report.command(words, scope or self.scope.child(), self.stdin)
 
     def script(self, text: str, scope: Scope | None = None) -> Stream:
-        """Reads shell text that this command would run."""
+        """Analyze shell text that this command would run."""
         scope = scope or self.scope.child()
         if HOLE in text:
             self.runs_unseen(scope)

@@ -1,4 +1,4 @@
-"""An IPython cell. Its Python is read as that of `python -c`, and its commands as a shell's."""
+"""Analyzes an IPython cell. Its Python is treated like `python -c`, and its commands as shell."""
 
 import re
 
@@ -8,7 +8,7 @@ from handrail_security.shell.scope import Scope, Stream
 
 _PROMPTS = re.compile(r"(?m)^[ \t]*+(?:>>>|\.\.\.:?|In ?\[\d+\]:)(?: |$)")
 _CELL_MAGIC = re.compile(r"(?s)\s*+%%(\w+|!)([^\n]*)\n?(.*)")
-# From left to right, so that a quote in a comment or a command opens no string.
+# The text is scanned from left to right, so that a quote in a comment or command opens no string.
 _PARTS = re.compile(
     r"""(?mx) (?:^|(?<![=!<>])=)[ \t]*+
         (?: !(?!=)!? | %(?P<magic>[A-Za-z_]\w*) ) (?P<line>(?:\\\n|[^\n])*+)
@@ -29,7 +29,7 @@ _HARMLESS = """aimport autoreload config hist history load_ext lsmagic matplotli
 
 
 def examine(text: str, scope: Scope) -> None:
-    # Never LOW: an earlier cell may have given any name any meaning.
+    # A cell is never LOW, because an earlier cell may have redefined any name.
     scope.add("MEDIUM", "changes", "it runs Python code")
     try:
         if len(text) > limits.TEXT_CHARS:
@@ -85,5 +85,5 @@ def _cell_magic(magic: str, line: str, body: str, scope: Scope) -> None:
 
 
 def _shell(line: str, scope: Scope, stdin: Stream | None = None) -> None:
-    """IPython puts the value of `{expression}` in its place."""
+    """Analyze a shell line. IPython substitutes each `{expression}`, so that part is unknown."""
     scope.report.script(_INSERTED.sub("${_}", line), scope, stdin)

@@ -79,7 +79,7 @@ def _known(call: Call) -> Stream:
 
 
 def _by_entry(call: Call) -> Stream:
-    """Leaves in `call.arguments` only the words that are not an inner command's."""
+    """Grade a command by its entry. Only the outer command's words stay in `call.arguments`."""
     name, entry, parsed, scope = call.name, call.entry, call.arguments, call.scope
     words, first = parsed.words, parsed.operands[0] if parsed.operands else ""
     sub = knowledge.entry(f"{entry.name} {first}", scope.report.grade)
@@ -110,7 +110,8 @@ def _by_entry(call: Call) -> Stream:
     if wrapper:
         inner = _inner_scope(call)
         rest = words[split:]
-        if entry.place == "container" and rest[0].startswith("-"):  # for the image's own program
+        # A leading option is an argument for the image's own program.
+        if entry.place == "container" and rest[0].startswith("-"):
             return OPAQUE
         return call.script(" ".join(rest), inner) if entry.joins else call.run(rest, inner)
     if entry.tasks:
@@ -167,7 +168,7 @@ def _may_get_any_option(call: Call) -> bool:
 
 
 def _by_name(call: Call, names: list[str]) -> None:
-    """A script or a task cannot be read, but one that is called `deploy` says what it is for."""
+    """Grade a script or task by its name, such as `deploy`, because its text cannot be read."""
     if call.arguments.has("--dry-run", "--help") or call.arguments.words[:1] == ["-n"]:
         return
     for name in names:

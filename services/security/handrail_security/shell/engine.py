@@ -1,4 +1,4 @@
-"""Starts an analysis, and turns a limit that was passed into a finding."""
+"""Starts an analysis, and turns an exceeded limit into a finding."""
 
 from handrail_security.risk import Finding, worst
 from handrail_security.shell import command, limits, statements

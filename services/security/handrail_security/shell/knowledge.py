@@ -1,7 +1,7 @@
-"""What is known about programs, from programs/*.toml. docs/risk.md describes the format.
+"""The catalog of known programs, loaded from programs/*.toml. docs/risk.md describes the format.
 
-Parsing and checking it all would delay the service's start. So the files are only cut into
-entries, at their headers, and an entry is parsed and tried on its examples when it is first used.
+Parsing and checking everything would delay the service's start. The files are therefore only split
+at their headers, and an entry is parsed and tested against its examples when it is first used.
 """
 
 import re
@@ -41,6 +41,8 @@ class BadKnowledge(Exception):
 
 @dataclass(frozen=True)
 class Entry:
+    """What one program or subcommand does, and how it reads its arguments."""
+
     name: str
     examples: list[str]
     rules: list[tuple[str, Pattern]] = field(default_factory=list)
@@ -111,7 +113,7 @@ def entry(name: str, grade: Callable[[str], Finding]) -> Entry | None:
         return None
     with _loading:
         if text not in _loaded:
-            _loaded[text] = _parse(text)  # its examples need it
+            _loaded[text] = _parse(text)  # grading the examples looks this entry up
             try:
                 _check(_loaded[text], grade)
             except BaseException:

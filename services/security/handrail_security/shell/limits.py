@@ -1,4 +1,4 @@
-"""How much work one analysis may take. Text that needs more is HIGH, because it was not read."""
+"""Limits on the work of one analysis. Text that exceeds them is HIGH, because it was not read."""
 
 TEXT_CHARS = 256_000
 DEPTH = 100  # of the syntax tree, through every script inside a script
@@ -8,4 +8,4 @@ ALTERNATIVES = 64  # the words that one word may expand to, and the turns of a l
 
 
 class Exceeded(Exception):
-    """Its message completes "it is …"."""
+    """An analysis exceeded a limit. The message completes the sentence "it is …"."""

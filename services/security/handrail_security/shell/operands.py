@@ -1,11 +1,11 @@
-"""Which of a command's words are paths, and what it does to them."""
+"""Works out which of a command's words are paths, and what the command does to them."""
 
 import posixpath
 
 from handrail_security.paths import Use
 from handrail_security.shell.call import Call
 
-# A program uses the key that these name without showing it, or only matches names with them.
+# A program uses the files that these options name without showing them, or only matches names.
 _NOT_SHOWN = (
     *("--env-file", "--kubeconfig", "--key", "--cert", "--cacert", "--private-key", "--keyfile"),
     *("--ssl-keyfile", "--exclude", "--exclude-dir", "--ignore", "--netrc-file"),
@@ -14,7 +14,7 @@ _EVERY: dict[str, Use] = {"read": "read", "name": "name", "write": "write", "emp
 
 
 def touch(call: Call, taken: int) -> None:
-    """`taken` operands were subcommands."""
+    """Report the paths that a command touches. The first `taken` operands are subcommands."""
     entry, parsed = call.entry, call.arguments
     call.touch("write", *parsed.values(*entry.outputs.split()))
     if entry.operands == "text":

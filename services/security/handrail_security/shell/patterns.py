@@ -1,7 +1,7 @@
 """The patterns of the data files, such as `stash drop|clear` or `clean !-n|--dry-run`.
 
-docs/risk.md gives the syntax. An option that is cut short counts where that raises a grade, and
-never where it would lower one.
+docs/risk.md gives the syntax. An abbreviated option matches where that raises the risk, and never
+where it would lower the risk.
 """
 
 from fnmatch import fnmatchcase
@@ -11,7 +11,7 @@ from handrail_security.shell.arguments import Arguments, Option, abbreviates
 
 
 class Choice:
-    """Words and globs with `|` between them."""
+    """A set of words and globs, written with `|` between them."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -24,12 +24,14 @@ class Choice:
 
 
 class _Flag(NamedTuple):
+    """An option that a pattern requires, or requires to be absent."""
+
     names: Choice
     value: Choice | None
     leading: bool
     absent: bool
 
-    def is_(self, option: Option, loosely: bool) -> bool:
+    def matches(self, option: Option, loosely: bool) -> bool:
         if self.leading and not option.leading:
             return False
         named = self.names.holds(option.name) or (
@@ -41,13 +43,17 @@ class _Flag(NamedTuple):
 
 
 class Match(NamedTuple):
+    """The result of matching a pattern against a command's arguments."""
+
     words: list[str]
-    """Those that matched, to name the command by."""
+    """The words that matched, which name the command in a reason."""
     taken: int
     """How many operands were subcommands."""
 
 
 class Pattern:
+    """A pattern over a command's operands and options. `raises` says that a match adds risk."""
+
     def __init__(self, text: str, raises: bool) -> None:
         self._raises = raises
         self.operands: list[Choice] = []
@@ -74,10 +80,11 @@ class Pattern:
             return None
         for flag in self.flags:
             loosely = self._raises != flag.absent
-            option = next((o for o in arguments.options if flag.is_(o, loosely)), None)
+            option = next((o for o in arguments.options if flag.matches(o, loosely)), None)
             if (option is None) != flag.absent:
                 return None
-            found.words.extend([option.name] if option else [])
+            if option:
+                found.words.append(option.name)
         return found
 
     def match_operands(self, operands: list[str]) -> Match | None:

@@ -14,12 +14,14 @@ KINDS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 
 @dataclass
 class Redirected:
+    """What a statement's redirections supply: its input, and parts that the grammar misplaces."""
+
     stdin: Stream | None
     words: list[str] = field(default_factory=list)
-    """The grammar gives the words after a redirection to the redirection."""
+    """The grammar attaches the words after a redirection to that redirection."""
     piped_to: list[Node] = field(default_factory=list)
     followed_by: list[Node] = field(default_factory=list)
-    """It also puts the rest of the line inside a here-document's redirection."""
+    """The grammar also puts the rest of the line inside a here-document's redirection."""
 
 
 def read(nodes: list[Node], scope: Scope, expand: Expander, stdin: Stream | None) -> Redirected:

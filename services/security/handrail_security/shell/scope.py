@@ -19,11 +19,11 @@ _THE_CONTAINERS_OWN = ("outside-workspace", "system")
 
 
 class Stream(NamedTuple):
-    """What flows through a pipe, as far as the text tells."""
+    """What flows through a pipe, as far as the script's text shows."""
 
     text: str = HOLE
     exact: bool = False
-    """If not, `text` shows the kind of line to expect, or lines of which some may come."""
+    """If false, `text` only shows the kind of line to expect, or lines that may or may not come."""
     origin: Literal["", "download", "encoded", "environment"] = ""
 
 
@@ -32,7 +32,11 @@ OPAQUE = Stream()
 
 @dataclass
 class Report:
-    """Dictionaries serve as ordered sets. The callables are handed in, as they recurse."""
+    """Collects the results of one analysis, and enforces its limits.
+
+    Dictionaries serve as ordered sets. The callables are passed in, because they call each other
+    recursively.
+    """
 
     workspace: str
     script: Callable[[str, "Scope", Stream | None], Stream]
@@ -40,7 +44,7 @@ class Report:
     grade: Callable[[str], Finding]
     findings: dict[Finding, None] = field(default_factory=dict)
     risks: dict[tuple[Finding, Positions], None] = field(default_factory=dict)
-    """The HIGH and UNKNOWN findings, once for each place where they arose."""
+    """The findings above LOW, once for each place where they arose."""
     commands: dict[tuple[str | None, ...], Positions] = field(default_factory=dict)
     paths: dict[Access, Positions] = field(default_factory=dict)
     positions: Positions = ()
@@ -85,13 +89,15 @@ class Report:
 
 @dataclass
 class Scope:
+    """What is known about the shell at one point of a script."""
+
     report: Report
     folder: str
     variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """Each with the values that it may have."""
+    """The values that each variable may have."""
     environment: dict[str, str] = field(default_factory=dict)
     functions: dict[str, Node | None] = field(default_factory=dict)
-    """None while the function is being read."""
+    """The definition of each function. It is None while that function is being analyzed."""
     folders: tuple[str, ...] = ()
     """Where `popd` and `cd -` go back to."""
     place: Place = "here"
@@ -135,7 +141,7 @@ class Scope:
         if not path:
             return
         full = self.locate(path)
-        # Of a path with a computed part, the folder that it must be in.
+        # If the path has a computed part, only the folder that it must be in is known.
         known = full.partition(HOLE)[0].rpartition("/")[0] if HOLE in full else full
         if self.place == "here" and known:
             known = known.partition("/**")[0] or "/"

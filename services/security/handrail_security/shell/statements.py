@@ -33,7 +33,10 @@ def script(text: str, scope: Scope, stdin: Stream | None) -> Stream:
 
 
 def _piece_by_piece(text: str, scope: Scope, stdin: Stream | None) -> None:
-    """Bash runs the lines before a mistake, and the grammar may be the one that is mistaken."""
+    """Analyze an unparsable script in pieces.
+
+    Bash runs the lines before a syntax error, and the error may be the grammar's own.
+    """
     if re.search(r"[\n;]", text) and not re.search(r"<<-? *['\"]?\w+['\"]?(?:\s|$)", text):
         for row, line in enumerate(text.split("\n")):
             with scope.report.inside(row, line):
@@ -132,7 +135,7 @@ def _pipeline(node: Node, scope: Scope, stdin: Stream | None, more: tuple[Node, 
 
 
 def _list(node: Node, scope: Scope, stdin: Stream | None, more: tuple[Node, ...]) -> Stream:
-    # Unrolled, as the grammar nests a long `a && b && …` as deeply as it is long.
+    # The list is unrolled, because the grammar nests `a && b && …` as deeply as it is long.
     rights: list[tuple[Node, bool]] = []
     while node.type == "list":
         parts = [child for child in node.children if child.type != "comment"]
@@ -161,7 +164,7 @@ def _branch(scope: Scope, doubtful: bool = True) -> Iterator[None]:
 
 
 def _run(node: Node | None, scope: Scope, stdin: Stream | None, more: tuple[Node, ...]) -> Stream:
-    """A statement together with its redirections."""
+    """Analyze a statement together with its redirections."""
     expand = Expander(scope, _walk)
     scope.source = text_of(node)[:2000] if node else ""
     simple = node if node and node.type == "command" else None
@@ -242,7 +245,7 @@ def _function(node: Node, scope: Scope) -> None:
     name = text_of(node.child_by_field_name("name") or node)
     scope.add("MEDIUM", "shell-state", f"it defines the function `{shown(name)}`")
     scope.functions[name] = node
-    # A later call can use it, and by then its text is out of sight.
+    # The body is analyzed now, because a later tool call can use it without showing its text.
     _call([name], scope.child(), None)
 
 

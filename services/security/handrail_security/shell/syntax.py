@@ -1,9 +1,9 @@
-"""Parses bash in bounded time, and mends the places where the grammar and bash disagree.
+"""Parses bash in bounded time, and repairs the places where the grammar and bash disagree.
 
 The grammar can swallow a newline (after a pipeline of three stages, or before a backslash), so
 that two commands look like one. It splits a word at a continued line, and sees a comment after an
 escaped space. Each would hide a command, so the text is changed to an equivalent that the grammar
-reads rightly, and parsed again.
+reads correctly, and parsed again.
 """
 
 import re

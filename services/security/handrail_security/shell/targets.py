@@ -1,4 +1,4 @@
-"""Which system a client is pointed at, judged by its hosts, its URLs and the words around it."""
+"""Works out which system a client targets, from its hosts, its URLs and the words around it."""
 
 import re
 from typing import Literal

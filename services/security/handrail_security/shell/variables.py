@@ -1,4 +1,4 @@
-"""What setting a variable does: some choose a program to run, or change how one behaves."""
+"""Grades setting a variable. Some variables choose a program to run, or change how one behaves."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Expands a word as bash would, with a hole for each part that the text does not settle."""
+"""Expands a word as bash would, with `HOLE` for each part that the text does not determine."""
 
 import re
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _NUMBERS = ("$$", "$!", "$?", "$#")
 
 
 def unescape(text: str) -> str:
-    """The escapes of `$'…'`, `printf` and `echo -e`."""
+    """Expand the escapes of `$'…'`, `printf` and `echo -e`."""
 
     def one(match: re.Match[str]) -> str:
         code = match[1]
@@ -40,7 +40,7 @@ def unescape(text: str) -> str:
 
 
 class Expander:
-    """`walk` reads the statements that a word holds, and gives what they print."""
+    """Expands words in a scope. `walk` analyzes a word's statements, and returns their output."""
 
     def __init__(self, scope: Scope, walk: Callable[[Node, Scope, Stream | None], Stream]) -> None:
         self._scope = scope
@@ -62,7 +62,7 @@ class Expander:
         return tuple(value.translate(_UNMARK_BRACES) for value in self._values(node, quoted=True))
 
     def text(self, text: str) -> str:
-        """The body of a here-document whose delimiter is not quoted."""
+        """Expand the body of a here-document whose delimiter is not quoted."""
         pieces, at = [], 0
         for start, end, script in syntax.substitutions(text):
             if not script.startswith("(") or "$(" in script or "`" in script:
@@ -161,7 +161,7 @@ class Expander:
         return values
 
     def _inside(self, node: Node) -> None:
-        """Reads what a construct runs, where its value is of no use."""
+        """Analyze what a construct runs, when its value is not needed."""
         if not node.child_count:
             self.text(text_of(node))
         for child in node.named_children:

@@ -1,4 +1,4 @@
-"""Code for the programs whose arguments are a language of their own. An entry names its reader."""
+"""Analyzers for programs whose arguments are a language of their own. An entry names its reader."""
 
 from collections.abc import Callable
 

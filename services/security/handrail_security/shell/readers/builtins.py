@@ -24,7 +24,7 @@ def shell(call: Call) -> Stream | None:
         variables.set_arguments(operands[2:], scope)
         return call.script(operands[0], scope)
     if operands and operands[0] not in _STDIN and not parsed.has("-s"):
-        # Loading settings shows them to nobody, and is how a project is usually started.
+        # Sourcing a .env file shows it to nobody, and is how a project is usually started.
         call.touch("name" if sourced and ".env" in operands[0] else "read", operands[0])
         call.run([operands[0] if "/" in operands[0] else f"./{operands[0]}", *operands[1:]])
     elif stdin is None:
@@ -80,7 +80,7 @@ def echo(call: Call) -> Stream:
             call.scope.add("HIGH", "credentials", f"{call.who} shows ${shown(name)}")
     if call.name == "echo":
         flags = words[0] if words and re.fullmatch(r"-[neE]+", words[0]) else ""
-        text = " ".join(words[bool(flags) :]) + ("" if "n" in flags else "\n")
+        text = " ".join(words[1:] if flags else words) + ("" if "n" in flags else "\n")
         return Stream(unescape(text) if "e" in flags else text, True)
     if words and words[0].startswith("-v") and words[0] != "-v":
         words = ["-v", words[0][2:]]
@@ -103,7 +103,7 @@ def _printf(words: list[str]) -> Stream:
         text += re.sub(r"%[-\d.]{0,9}[a-z%]", fill, form)
         if len(values) in (0, left) or len(text) > limits.TEXT_CHARS:
             break
-    return Stream(text + HOLE * bool(values), True)
+    return Stream(text + HOLE if values else text, True)
 
 
 def declare(call: Call) -> Stream | None:

@@ -1,4 +1,4 @@
-"""Interpreters. Code runs as the project's own, unless its text plainly shows something worse."""
+"""Grades interpreters. Code counts as the project's own, unless its text shows something worse."""
 
 import re
 

@@ -25,7 +25,7 @@ _MONGO_READS = re.compile(
 )
 _MONGO_PING = re.compile(r"""(?:run|admin)Command\((?:['"]ping['"]|\{ *['"]?ping['"]?: *1 *\})\)""")
 _MONGO_STRING = re.compile(r""" '[^'\\\n]*+' | "[^"\\\n]*+" """, re.VERBOSE)
-# What can call a function without naming it before a bracket, or hide code from this reader.
+# Syntax that can call a function without naming it before a bracket, or hide code from this reader.
 _MONGO_INDIRECT = re.compile(
     r"""[\])]\s*\( | \?\. | (?<![=!<>])=(?![=>]) | ['"\\] | /[/*] | \bnew\s+(?!Date\b)
     | \b(?:forEach|map|sort|find)\s*\(\s*+(?!print(?:json)?\s*\)|function\b|\(?\w*\)?\s*=>|[{)])

@@ -19,13 +19,13 @@ def rm(call: Call) -> None:
     parsed = call.arguments
     recursive = parsed.has("-r", "-R", "--recursive") or call.name in ("rimraf", "del-cli")
     for path in parsed.operands:
-        # With `-rf` out of habit, a name that ends like a source file is still one file.
+        # `-rf` is often typed out of habit, so a name that ends like a source file is one file.
         one_file = re.search(r"\w\.(?:py|[jt]sx?|txt|md|json|csv|sh|html|zip|t?gz|png)$", path)
         call.touch("delete-tree" if recursive and not one_file else "delete", path)
 
 
 def ls(call: Call) -> Stream:
-    # Of a folder it prints bare names, and of a glob the paths that match.
+    # For a folder, `ls` prints bare names. For a glob, it prints the paths that match.
     names = [path if "*" in path else HOLE for path in call.arguments.operands] or [HOLE]
     folders_and_leaves = (posixpath.split(name) for name in names)
     return Stream(
@@ -45,7 +45,7 @@ def tar(call: Call) -> None:
     if words and not words[0].startswith("-"):  # the old style: `tar czf x`
         letters, rest, words = words[0][:20], words[1:], []
         for letter in letters:
-            takes = f"-{letter}" in call.entry.grammar.values
+            takes = 1 if f"-{letter}" in call.entry.grammar.values else 0
             words += [f"-{letter}", *rest[:takes]]
             rest = rest[takes:]
         words += rest
@@ -155,7 +155,9 @@ def xargs(call: Call) -> Stream:
         for item in _few([word for word in words[at:] if word != ":::"] or items):
             call.script(text.replace("{}", item) if "{}" in text else f"{text} {item}")
         return OPAQUE
-    marks = parsed.values("-I", "-J", "--replace") or ["{}"] * parsed.has("-i", "--replace")
+    marks = parsed.values("-I", "-J", "--replace")
+    if not marks and parsed.has("-i", "--replace"):
+        marks = ["{}"]
     call.stdin = None
     if words[0] == "rm":  # however the list is made, it is many files
         items = [f"./{HOLE}" if item == HOLE else item for item in items]

@@ -1,4 +1,4 @@
-"""The parts of git that patterns cannot tell apart."""
+"""Grades the git commands that patterns alone cannot tell apart."""
 
 import re
 

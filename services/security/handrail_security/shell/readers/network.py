@@ -1,4 +1,4 @@
-"""Network clients. Fetching reads; sending changes a system, which matters unless it is local."""
+"""Grades network clients. Fetching only reads. Sending changes a system, which may be remote."""
 
 import re
 
@@ -41,7 +41,8 @@ def curl(call: Call) -> Stream:
 def httpie(call: Call) -> Stream:
     words = call.arguments.operands
     method = words[0].upper() if len(words) > 1 and words[0].isalpha() else ""
-    url, items = words[bool(method) :][:1], words[bool(method) + 1 :]
+    rest = words[1:] if method else words
+    url, items = rest[:1], rest[1:]
     call.touch("read", *(item.partition("@")[2] for item in items if re.match(r"\w*:?=?@", item)))
     data = call.stdin is not None or any(re.match(r"[^=:]*(?::=|=(?!=)|@)", i) for i in items)
     _request(call, url, method not in _SAFE_METHODS if method else data)
@@ -49,7 +50,9 @@ def httpie(call: Call) -> Stream:
 
 
 def _request(call: Call, urls: list[str], sends: bool) -> None:
-    for url in urls or [HOLE] * sends:
+    if sends and not urls:
+        urls = [HOLE]
+    for url in urls:
         target = targets.of_host(url)
         if METADATA.search(url):
             call.does("secrets", url)
@@ -86,7 +89,7 @@ def socket(call: Call) -> Stream:
 
 
 def ssh(call: Call) -> None:
-    """Only for a session with no command: its input is then a script."""
+    """Grade an ssh session that has no command. Its input is then a remote script."""
     if call.stdin:
         scope = call.scope.child()
         scope.place = "remote"

@@ -1,4 +1,4 @@
-"""What an SQL statement does. It only reads if its form and all its functions are listed."""
+"""Grades an SQL statement. It counts as read-only only if its form and functions are listed."""
 
 import re
 from collections.abc import Iterator
@@ -71,7 +71,7 @@ def split(text: str) -> Iterator[str]:
     code = _QUOTED.sub(lambda match: " " if match[0][0] in "-/" else " x ", text).lower()
     if _AMBIGUOUS.search(text):
         code += ";" + text.lower()
-    if re.search(r"\\[^\n]*`", text):  # psql runs what a command of its own has in backquotes
+    if re.search(r"\\[^\n]*`", text):  # psql runs backquoted text in its backslash commands
         code += f";{HOLE}"
     code = re.sub(r"(?m)^[ \t]*+[\\.].*", r"\g<0>;", code)  # a client's command ends with its line
     for piece in re.split(r";|\n(?=[ \t]*+[\\.])|(?<=\s)(?=\\)", code):
@@ -80,7 +80,7 @@ def split(text: str) -> Iterator[str]:
 
 
 def effect(statement: str, psql: bool) -> str:
-    """The same letter after a backslash means other things to other clients than psql."""
+    """Return a statement's effect. Backslash commands mean different things outside psql."""
     if _SECRETS.search(statement):
         return "secrets"
     if HOLE not in statement and _is_without_effect(statement, psql):

@@ -71,7 +71,7 @@ def sed(call: Call) -> Stream:
 
 
 def _sed_script(call: Call, script: str) -> bool:
-    """Whether all of it could be read."""
+    """Analyze a sed script, and return whether all of it could be read."""
     at = 0
     while (start := _SED_START.match(script, at)) and (letter := start[3]):
         call.scope.report.step()
