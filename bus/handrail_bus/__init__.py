@@ -1,1 +1,1 @@
-"""The log, blobs, leases and the one worker, on NATS JetStream. Private to Handrail."""
+"""The event log, blobs, leases and the generic worker, on NATS JetStream. Private to Handrail."""

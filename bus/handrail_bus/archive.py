@@ -1,4 +1,4 @@
-"""The backup file: a line that names the format and its version, then records.
+"""Reads and writes the backup file: a line that names the format and its version, then records.
 
 A record is one byte for its kind, four for its length, and that many bytes:
 
@@ -25,11 +25,15 @@ _HEAD = struct.Struct(">cI")
 
 
 class About(BaseModel):
+    """The first record of a backup: when the backup began, and which release made it."""
+
     begun: AwareDatetime
     release: str
 
 
 class Stream(BaseModel):
+    """A stream's configuration and state, as nats-server reported them."""
+
     config: dict[str, Any]
     state: dict[str, Any]
 
@@ -42,6 +46,8 @@ Record = About | Stream | bytes
 
 
 class Writer:
+    """Writes records to a backup file, and ends the file with its checksum."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._digest = hashlib.sha256()
@@ -66,7 +72,7 @@ class Writer:
 
 
 def read(file: IO[bytes]) -> Iterator[Record]:
-    """The file is sound only if this runs to its end. Raises Invalid."""
+    """Yield the records, or raise Invalid. The checksum is checked only after the last record."""
     digest = hashlib.sha256(_first_line(file))
     allowed = b"A"
     while True:

@@ -1,4 +1,9 @@
-"""A worker's stay with one conversation: it follows the log, and does what is due."""
+"""Runs one conversation in a worker: follows the log, and hands the due work to the handler.
+
+1. Work starts only while the worker holds the conversation's lease.
+2. The newest wake-up is acknowledged only when its event has been folded and nothing is due.
+3. A handler is cancelled as soon as its work is no longer due.
+"""
 
 import asyncio
 import time
@@ -25,14 +30,14 @@ from handrail_schemas.fold import fold
 from handrail_schemas.payloads import Admitted, Failure
 from handrail_schemas.values import new_id, well_formed
 
-# How long to stay when nothing is due. Coming back means reading the whole log again.
+# How long to keep a conversation when nothing is due. Taking it again means rereading its log.
 LINGER_RUNNING_SECONDS = 120.0
 LINGER_AT_REST_SECONDS = 1.0
 
 
 @dataclass
 class Desk:
-    """What all of one worker's stays have in common."""
+    """The dependencies and the state that all of one worker's conversation runners share."""
 
     log: Log
     wakeups: Wakeups
@@ -44,6 +49,8 @@ class Desk:
 
 
 class Attendance:
+    """The loop for one conversation in one worker, from a wake-up until the lease is given up."""
+
     def __init__(self, desk: Desk, wakeup: Wakeup) -> None:
         self.wakeup: Wakeup | None = wakeup
         self._after_a_death = wakeup.deliveries > 1
@@ -67,30 +74,30 @@ class Attendance:
         return self._state.delegating
 
     async def wake(self, wakeup: Wakeup) -> None:
-        """Keep the newer of two wake-ups. It brings back all that the older one would."""
+        """Keep the newer of two wake-ups and acknowledge the older, which the newer one covers."""
         older, self.wakeup = self.wakeup, wakeup
         if older and older.seq > wakeup.seq:
             older, self.wakeup = wakeup, older
         self._session.notify()
         if older and older.seq != self.wakeup.seq:
-            await self._desk.wakeups.done(older)
+            await self._desk.wakeups.ack(older)
 
     async def tick(self) -> None:
-        """Each second. Most often it starts no task, as there may be thousands of these."""
+        """Called each second. It usually wakes no task, as there may be thousands of runners."""
         if self._is_idle or self.tenure.wants_renewing:
             self._stirred.set()
         if self.wakeup:
             await self._desk.wakeups.extend(self.wakeup)
 
     async def run(self) -> str:
-        """Stay until the conversation rests or the tenure is another's. Gives the holder."""
+        """Run until the conversation is idle or another worker has the lease. Return the holder."""
         if (holder := await self.tenure.hold()) != self._me:
             return holder
         await wait_for_loss_check(self._desk.log.connection)
         newest = await self._desk.log.last_seq(self._state.id)
         if not newest and (wakeup := self.wakeup):
             self.wakeup = None
-            await self._desk.wakeups.done(wakeup)
+            await self._desk.wakeups.ack(wakeup)
             return holder
         return await first(self._follow(), self._work(newest), self._keep()) or holder
 
@@ -107,7 +114,7 @@ class Attendance:
                 self._session.notify()
 
     def _show_handler(self, event: Event) -> None:
-        """A handler that cannot take in an event stops this conversation, with the cause."""
+        """Pass an event to the handler. An error is kept, and fails the next piece of work."""
         if self._handler_error is None:
             try:
                 self._handler.see(event)
@@ -126,7 +133,7 @@ class Attendance:
     async def _nearer_worker(self) -> str | None:
         state = self._state
         self._asked = state.host
-        # Only that host has the running command, the unsaved files or the parent's workspace.
+        # Only that host has the running action, the unsaved files or the parent's workspace.
         only_there = bool(state.claimed or state.lingering or state.files.saving or state.shares)
         return await worker_on(self._desk.log, self._pool, str(state.host), even_if_full=only_there)
 
@@ -139,7 +146,7 @@ class Attendance:
             await self._session.append(Admitted(), f"admitted:{new_id()}")
 
     async def _do_what_is_due(self) -> str | None:
-        # Files that are not saved would stay behind on this host.
+        # A draining worker still saves files, because they would otherwise stay on this host.
         while not self._desk.draining or isinstance(self._due, Save):
             work, host = self._due, self._desk.host
             if work and host and self._state.host not in (None, host, self._asked):
@@ -149,7 +156,7 @@ class Attendance:
                 await self._attempt(work)
             elif not work and (wakeup := self.wakeup) and wakeup.seq <= self._state.seq:
                 self.wakeup = None
-                await self._desk.wakeups.done(wakeup)
+                await self._desk.wakeups.ack(wakeup)
             elif work:
                 await self._session.changed()
             else:
@@ -186,9 +193,11 @@ class Attendance:
         try:
             if self._handler_error:
                 raise self._handler_error
-            wary, self._after_a_death = self._after_a_death, False
+            suspect_crash, self._after_a_death = self._after_a_death, False
             connection = self._desk.log.connection
-            async with striking(connection, self.tenure.key, work.id) if wary else nullcontext():
+            async with (
+                striking(connection, self.tenure.key, work.id) if suspect_crash else nullcontext()
+            ):
                 await self._handler.handle(work)
             if settled() or self._state.turn != turn:
                 return
@@ -203,7 +212,7 @@ class Attendance:
         await self._session.append(failure, f"error:{new_id()}")
 
     async def _keep(self) -> str | None:
-        """Renew the tenure, until it is time to leave."""
+        """Renew the lease until the conversation is idle, or return the worker that took it."""
         while True:
             await self._stirred.wait()
             self._stirred.clear()
@@ -218,7 +227,8 @@ class Attendance:
     def _is_idle(self) -> bool:
         if self.wakeup:
             return False
-        # Two full services must not each keep a place for what waits in the other's queue.
+        # A queued conversation is dropped soon. Otherwise two full services could each keep a
+        # slot for a conversation that waits in the other's queue.
         waits = self._state.at_rest or self._state.queued or self._state.delegating
         linger = LINGER_AT_REST_SECONDS if waits else LINGER_RUNNING_SECONDS
         return time.monotonic() - self._last_busy > linger

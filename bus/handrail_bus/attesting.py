@@ -1,4 +1,4 @@
-"""Signs the heads of the chain, and checks logs against them."""
+"""Signs the heads of each conversation's hash chain, and verifies logs against the heads."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Sequence
@@ -12,6 +12,8 @@ from handrail_schemas.chain import Entry, Fault, Head, Verification, Where
 
 
 class Signer:
+    """Makes and signs chain heads with an Ed25519 key."""
+
     def __init__(self, private_key: bytes) -> None:
         self._key = Ed25519PrivateKey.from_private_bytes(private_key)
         self.public = b64encode(self._key.public_key().public_bytes_raw()).decode()
@@ -30,7 +32,7 @@ class Signer:
         return self.sign(head)
 
     def sign(self, head: Head) -> Head:
-        """The same statement, under this signer's key."""
+        """Return a copy of the head that is signed with this signer's key."""
         head = head.model_copy(update={"key": self.public})
         signature = b64encode(self._key.sign(head.signed)).decode()
         return head.model_copy(update={"signature": signature})
@@ -43,10 +45,10 @@ def judge(
     kept: Sequence[Head],
     trusted: Collection[str],
 ) -> Verification:
-    """Each log comes with the `seq` up to which its `own` heads must cover it.
+    """Verify logs against heads. Each log comes with the `seq` up to which `own` must cover it.
 
-    Heads that an observer `kept` are vouched for by that observer, whichever key they have. Unless
-    keys are `trusted`, whatever lies past those heads must be signed by a key that it has seen.
+    An observer vouches for the heads that it `kept`, whichever key signed them. If no keys are
+    `trusted`, every later head must be signed by a key that the observer has seen.
     """
     seen = {head.key for head in kept}
     kept = [head for head in kept if head.conversation == conversation]

@@ -1,4 +1,4 @@
-"""The auditor's consumer. It is made for the auditor, who may make none."""
+"""Creates the auditor's consumer, because the auditor's NATS user may not create one itself."""
 
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 from nats.js.errors import NotFoundError
@@ -10,7 +10,7 @@ CONSUMER = "audit"
 
 
 async def ensure_consumer(connection: Connection) -> None:
-    """One that exists keeps its position."""
+    """Create the consumer if it is missing. An existing consumer keeps its position."""
     async with connection.jetstream() as jetstream:
         try:
             await jetstream.consumer_info(STREAM, CONSUMER)

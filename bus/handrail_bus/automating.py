@@ -1,4 +1,4 @@
-"""How the gateway and the CLI reach the automation service."""
+"""Sends requests and webhook deliveries from the gateway and the CLI to the automation service."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from handrail_schemas import subjects
 from handrail_schemas.automations import Delivery, Order, Outcome, Receipt
 from handrail_schemas.errors import of_code
 
-RECEIPT_SECONDS = 2  # Slack waits for three
+RECEIPT_SECONDS = 2  # Slack waits only three seconds for a reply.
 
 
 async def order(bus: Connection, asked: Order) -> Any:

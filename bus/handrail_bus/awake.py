@@ -1,8 +1,8 @@
-"""A clock that stands still while this process does, as it does in a closed laptop.
+"""A clock that stops while this process is frozen, as it is in a closed laptop.
 
-A thread looks at the system's clocks twice a second. When two looks are far apart, the process
-was frozen in between. Time-outs and budgets go by this clock, so that such a gap does not use
-them up. Leases must not, because other workers may have gone on meanwhile.
+A thread reads the system's clocks twice a second. When two readings are far apart, the process
+was frozen in between. Time-outs and budgets use this clock, so that such a gap does not use them
+up. Leases must not use it, because other workers may have kept running meanwhile.
 """
 
 import asyncio
@@ -21,11 +21,13 @@ REMEMBERED_GAPS = 100
 
 
 class AwakeClock:
+    """A monotonic clock that leaves out, and remembers, the periods when the process was frozen."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._monotonic, self._wall = time.monotonic(), time.time()
         self._frozen_seconds = 0.0
-        # In wall-clock time. The process was not running before it started, either.
+        # Gaps are in wall-clock time. The time before the process started counts as one.
         self._gaps = deque([(-math.inf, self._wall)], maxlen=REMEMBERED_GAPS)
 
     def monotonic(self) -> float:
@@ -41,7 +43,7 @@ class AwakeClock:
             return monotonic - self._frozen_seconds
 
     def seconds_missed(self, since: datetime) -> float:
-        """For how long this process has not been running since that time."""
+        """Return the seconds since `since` during which this process was not running."""
         self.monotonic()
         with self._lock:
             return sum(max(0, end - max(start, since.timestamp())) for start, end in self._gaps)
@@ -54,7 +56,7 @@ class AwakeClock:
 
 @cache
 def clock() -> AwakeClock:
-    """The process's one clock, which starts with the first call."""
+    """Return the process's single clock. The first call starts its thread."""
     threading.Thread(target=(made := AwakeClock()).keep_looking, daemon=True).start()
     return made
 
@@ -82,7 +84,7 @@ async def timeout(seconds: float) -> AsyncIterator[None]:
 
 
 class AwakeEventLoop(asyncio.SelectorEventLoop):
-    """An event loop whose timers all leave out the gaps. For a process that holds no lease."""
+    """An event loop whose timers leave out the gaps. Only for a process that holds no lease."""
 
     def time(self) -> float:
         return clock().monotonic()

@@ -1,7 +1,8 @@
 """Copies the log, every tenant's blobs, the hashed keys and the automations while the services run.
 
-A blob is stored before the event that names it, and stays until its conversation is deleted. So
-blobs that are copied after the log include all that it names, but for such a conversation's.
+A blob is stored before the event that names it, and stays until its conversation is deleted. The
+blobs are copied after the log, so they include every blob that the log names, except those of a
+conversation that was deleted meanwhile.
 """
 
 from datetime import UTC, datetime
@@ -19,7 +20,7 @@ def goes_with_the_log(stream: str) -> bool:
 
 
 async def back_up(connection: Connection, file: IO[bytes]) -> int:
-    """Gives the number of events that there were when it began. `file` must not block."""
+    """Write a backup to `file`, which must not block. Return the number of events at its start."""
     writer = archive.Writer(file)
     writer.add(archive.About(begun=datetime.now(UTC), release=__version__))
     log = await snapshots.take(connection, subjects.STREAM, writer.add)

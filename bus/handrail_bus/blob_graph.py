@@ -1,4 +1,7 @@
-"""Which blobs name which: a snapshot names its pieces and parent, and a history any blobs."""
+"""Finds which blobs refer to which others.
+
+A snapshot refers to its pieces and its parent. An inherited history can refer to any blob.
+"""
 
 import math
 from collections import defaultdict
@@ -17,13 +20,14 @@ Names = set[tuple[str, Sort]]
 
 
 class BlobGraph:
-    """It holds what has been looked into. Without all `labels`, it fetches those that it needs."""
+    """The references between the blobs read so far. It fetches metadata unless given `labels`."""
 
     def __init__(self, blobs: Blobs, labels: dict[str, Label] | None = None) -> None:
         self._blobs, self._labels, self._opened = blobs, labels, Names()
         self.names = defaultdict[str, set[str]](set)
 
     async def reach(self, roots: Iterable[tuple[str, Sort]]) -> set[str]:
+        """Read the roots and all that they refer to, and return the names of all those blobs."""
         todo = list(roots)
         tops = [name for name, _ in todo]
         while todo:
@@ -34,6 +38,7 @@ class BlobGraph:
         return self.below(tops)
 
     def below(self, tops: Iterable[str]) -> set[str]:
+        """Return the given blobs and all that they are already known to refer to."""
         found, todo = set[str](), list(tops)
         while todo:
             if (name := todo.pop()) not in found:

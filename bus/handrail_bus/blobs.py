@@ -1,4 +1,4 @@
-"""Large values, stored under their digest."""
+"""Stores large values in the NATS object store, each under the digest of its content."""
 
 import json
 from base64 import b64decode, urlsafe_b64encode
@@ -27,7 +27,7 @@ from handrail_schemas.subjects import is_name
 from handrail_schemas.values import digest, new_id, read_object
 
 CHUNK_BYTES = 128 * KIB
-MOST_CHUNKS = 256  # which is twice the largest blob
+MOST_CHUNKS = 256  # This is enough for twice the largest blob.
 WANTED = "wanted again"
 RENEW_AFTER = timedelta(seconds=UNNAMED_BLOB_SECONDS / 24)
 
@@ -42,11 +42,13 @@ class Label:
 
     @property
     def wanted(self) -> bool:
-        """Somebody found the blob there already, and may be about to name it."""
+        """Whether a writer found the blob already stored, and may be about to refer to it."""
         return self.info.get("description") == WANTED
 
 
 class Blobs:
+    """One tenant's content-addressed blobs."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._bucket = blob_bucket(connection.tenant)
@@ -59,11 +61,11 @@ class Blobs:
         return name
 
     async def keep(self, name: str) -> bool:
-        """Whether the blob is there. If so, it stays for a day, with all that it builds on."""
+        """Return whether the blob exists. If so, it and all that it refers to stay for a day."""
         while label := await self._label(self._subject(name)):
             if label.wanted and label.at > datetime.now(UTC) - RENEW_AFTER:
                 return True
-            # Only if the label is still there: see `remove`.
+            # The write succeeds only if `remove` has not purged this entry meanwhile.
             headers = {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(label.seq)}
             again = json.dumps(label.info | {"description": WANTED}).encode()
             async with self._connection.jetstream() as jetstream:
@@ -76,7 +78,7 @@ class Blobs:
         return await self._label(self._subject(name))
 
     async def labels(self) -> dict[str, Label]:
-        """Of every blob."""
+        """Return the metadata of every blob, by name."""
         found, seq = dict[str, Label](), 0
         while message := await self._message(seq=seq + 1, next_by_subj=f"$O.{self._bucket}.M.>"):
             seq = message["seq"]
@@ -85,7 +87,7 @@ class Blobs:
         return found
 
     async def remove(self, label: Label) -> bool:
-        """False if the blob was asked for since that label. It needs the right to purge."""
+        """Purge a blob, or return False if it was wanted after `label`. Needs purge rights."""
         subject = self._subject(label.info["name"])
         await self._purge(subject, seq=label.seq + 1)
         now = await self._label(subject)
@@ -94,7 +96,7 @@ class Blobs:
         return now is None
 
     async def remove_loose_chunks(self, labels: Iterable[Label], before: datetime) -> None:
-        """Those of a write or a removal that was cut off, or of two writes at once."""
+        """Purge the chunks left by an interrupted write or removal, or by two writes at once."""
         prefix = f"$O.{self._bucket}.C."
         held = {prefix + label.info["nuid"] for label in labels}
         for subject in await subjects_in(self._connection, self._stream, f"{prefix}>"):
@@ -120,7 +122,7 @@ class Blobs:
         await api(self._connection, f"STREAM.PURGE.{self._stream}", 60, filter=subject, **how)
 
     async def _write(self, jetstream: JetStreamContext, name: str, data: bytes) -> None:
-        """In the object store's format. The library's `put` needs the right to purge."""
+        """Write in the object store's format. The library's `put` would need the right to purge."""
         nuid, starts = new_id(), range(0, len(data), CHUNK_BYTES)
         for start in starts:
             chunk = data[start : start + CHUNK_BYTES]
@@ -136,15 +138,15 @@ class Blobs:
         await jetstream.publish(self._subject(name), json.dumps(info.as_dict()).encode())
 
     async def get(self, name: str) -> bytes | None:
-        """The blob, or None if it is missing or damaged. An outage is neither, and raises."""
+        """Return the blob, or None if it is missing or damaged. An outage raises Unavailable."""
         async with self._connection.jetstream() as jetstream:
             store = await jetstream.object_store(self._bucket)
             try:
                 info = await store.get_info(name)
             except (ObjectNotFoundError, BadObjectMetaError):
                 return None
-            # Chunk by chunk from the stream's leader. The library's `get` makes a consumer, which a
-            # cluster may place on a dead node, and waits for ever for a chunk that is gone.
+            # Read each chunk from the stream's leader. The library's `get` makes a consumer, which
+            # a cluster may place on a dead node, and waits for ever for a chunk that is gone.
             data, seq, subject = bytearray(), 0, f"$O.{self._bucket}.C.{info.nuid}"
             with suppress(NotFoundError, BadRequestError):
                 for _ in range(min(info.chunks or 0, MOST_CHUNKS)):
@@ -161,7 +163,7 @@ class Blobs:
 def _label_in(message: dict[str, Any]) -> Label | None:
     with suppress(ValueError, KeyError):
         info = read_object(b64decode(message["data"]))
-        # It becomes part of a subject that is purged.
+        # The nuid is validated because it becomes part of a subject that is purged.
         if is_name(str(info["nuid"])) and isinstance(info["name"], str) and not info.get("deleted"):
             info["nuid"] = str(info["nuid"])
             return Label(message["seq"], datetime.fromisoformat(message["time"]), info)

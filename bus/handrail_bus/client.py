@@ -1,7 +1,7 @@
-"""nats-py's client, mended where it would hang or stay silent, and spared its detours.
+"""A subclass of nats-py's client that fixes its hangs and silent failures, and is faster.
 
-The library passes each message through a queue and a task, on its way in and on its way out. Here
-a callback is called as its message is read, so none may wait for anything.
+The library passes each incoming and outgoing message through a queue and a task. This client calls
+a subscription's callback directly as the message is read, so a callback must never wait.
 """
 
 import asyncio
@@ -19,11 +19,14 @@ _DENIED = re.compile(r'permissions violation for (publish|subscription) to "(.*?
 
 
 class Denied(nats.errors.Error):
-    pass
+    """The server refused a request because the NATS user lacks the permission."""
 
 
 class SturdyClient(Client):
-    """Survives messages that end nats-py's read loop. Stored, they would do so for ever."""
+    """A client that survives malformed messages, which would end nats-py's read loop.
+
+    A stored message of that kind would otherwise end the loop on every connection.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -73,7 +76,7 @@ class SturdyClient(Client):
             await self._error_cb(error)
 
     async def _process_err(self, err_msg: str) -> None:
-        """A refused request would otherwise look like a time-out."""
+        """Fail a request that the server refused, which would otherwise look like a time-out."""
         if denied := _DENIED.search(err_msg):
             verb = "publish" if denied[1].lower() == "publish" else "subscribe"
             # nats-py's parser has put the subject in lower case.
@@ -87,7 +90,7 @@ class SturdyClient(Client):
         await super()._process_err(err_msg)
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
-        """It sends what is left first. If that fails it stops, and tells nobody of the loss."""
+        """Close even if the final flush fails. nats-py would stop there, and call no callback."""
         try:
             await super()._close(status, do_cbs)
         except OSError:
@@ -95,7 +98,7 @@ class SturdyClient(Client):
             await super()._close(status, do_cbs)
 
     def fail_requests(self) -> None:
-        """They would otherwise wait out their time-outs on a link that is gone."""
+        """Fail all open requests, which would otherwise wait out their time-outs on a dead link."""
         for answer in list(self._resp_map.values()):
             if not answer.done():
                 answer.set_exception(nats.errors.ConnectionClosedError())

@@ -1,4 +1,4 @@
-"""A connection to NATS that comes back for ever.
+"""A connection to NATS that reconnects for ever.
 
 nats-py does not reconnect after most server errors, and cannot follow an embedded server to a new
 port. So its own reconnection is off: when a link ends for any reason, a new one is dialled, the
@@ -40,6 +40,9 @@ LINK_ERRORS = (nats.errors.Error, OSError)
 # JetStream's errors for a server's limit, an account's limit, and too little storage.
 _FULL_CODES = (10023, 10002, 10047)
 
+Message = Msg
+"""What a subscriber receives. Other packages use this name, as only the bus may import nats."""
+
 
 class BusFull(Unavailable):
     """nats-server has reached a storage limit. It can still be read and purged."""
@@ -47,6 +50,8 @@ class BusFull(Unavailable):
 
 @dataclass(eq=False)
 class _Interest:
+    """A subscription that is registered again on each new link."""
+
     subject: str
     group: str
     on_message: Callable[[Msg], None]
@@ -61,9 +66,10 @@ class _Interest:
 
 
 class Connection:
-    """`locate` gives the server's URL, or several with commas. It is asked before each dial.
+    """One tenant's connection to NATS, which outlives the failures of its links.
 
-    A `bare` connection leaves the streams to its user.
+    `locate` returns the server's URL, or several separated by commas, and is called before each
+    dial. A `bare` connection neither creates the streams nor waits for them.
     """
 
     def __init__(
@@ -103,7 +109,7 @@ class Connection:
         await self._up.wait()
 
     def seconds_disconnected(self, since: float) -> float:
-        """For how long there has been no link since that Unix time."""
+        """Return the seconds without a link since the Unix time `since`."""
         present = [(self._lost_at, time.time())] if self._lost_at else []
         return sum(max(0, end - max(start, since)) for start, end in (*self._outages, *present))
 
@@ -118,19 +124,20 @@ class Connection:
 
     @property
     def limited(self) -> bool:
+        """Whether this NATS user is one that may not create streams or delete consumers."""
         return self._user in users.LIMITED
 
     def new_inbox(self) -> str:
         return f"{users.inbox_prefix(self._user)}.{new_id()}"
 
     async def publish(self, subject: str, data: bytes = b"", reply: str = "") -> None:
-        """Send what may be lost."""
+        """Publish without any guarantee. The message is dropped if the link is down."""
         if self._up.is_set():
             with suppress(*LINK_ERRORS):
                 await self._client.publish(subject, data, reply)
 
     async def request(self, subject: str, data: bytes, timeout: float) -> bytes | None:
-        """Ask, and give the answer, or None if nobody listens there."""
+        """Send a request and return the reply, or None if nobody subscribes to the subject."""
         async with self._link() as client:
             try:
                 return (await client.request(subject, data, timeout)).data
@@ -152,7 +159,7 @@ class Connection:
         group: str = "",
         on_loss: Callable[[], None] | None = None,
     ) -> AsyncIterator[None]:
-        """Listen across reconnections. `on_loss` hears that messages may have been missed."""
+        """Subscribe across reconnections. `on_loss` is called if messages may have been missed."""
         interest = _Interest(subject, group, on_message, on_loss)
         self._interests.add(interest)
         try:
@@ -186,7 +193,7 @@ class Connection:
             raise Unavailable(f"The bus failed: {_cause(error)}. Check nats-server.") from error
 
     async def _dial_first(self) -> None:
-        """A cluster leaves unanswered a request about a stream that another client is making."""
+        """Retry time-outs: a cluster ignores requests about a stream that is being created."""
         for _ in range(FIRST_DIALS - 1 if self._replicas > 1 else 0):
             try:
                 return await self._dial()
@@ -263,7 +270,7 @@ class Connection:
         if user in users.LIMITED:
             await wait_for_streams(jetstream, self.tenant)
         else:
-            # A lone server forgets a stream in memory as it stops, and no service could make it.
+            # A single server loses in-memory streams when it stops, and no service may create them.
             on_disk = user == users.OPERATOR and self._replicas == 1
             await ensure_streams(jetstream, self.tenant, self._replicas, on_disk)
 
@@ -277,7 +284,7 @@ class Connection:
                 try:
                     await self._dial()
                     break
-                except Exception as error:  # whatever it was, the next try may work
+                except Exception as error:  # The next attempt may work, whatever the error was.
                     logger.debug("cannot reach the bus", error=str(error))
                     await asyncio.sleep(min(REDIAL_SECONDS, 0.05 * (attempt + 1)))
             logger.info("the bus is back")

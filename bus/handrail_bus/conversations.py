@@ -1,4 +1,4 @@
-"""What a user does with conversations. The gateway, the CLI and the SDK all come through here."""
+"""The operations on conversations that the gateway, the CLI and the SDK all use."""
 
 import asyncio
 import sys
@@ -9,10 +9,10 @@ from contextlib import aclosing, suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from nats.aio.msg import Msg
 from pydantic import ValidationError
 
 from handrail_bus import deletions, heritage
+from handrail_bus.connection import Message
 from handrail_bus.deleted_blobs import DeletedBlobs
 from handrail_bus.late_changes import save_late_changes
 from handrail_bus.log import Log
@@ -49,8 +49,10 @@ OBSERVED_STATES = 4096
 
 
 class Conversations:
+    """Creates, reads, posts to, forks, verifies and deletes one tenant's conversations."""
+
     def __init__(self, log: Log, secrets_key: Callable[[], bytes] | None = None) -> None:
-        """Without the runtimes' `secrets_key` at hand, they are asked for its public half."""
+        """Without the runtimes' private `secrets_key`, a runtime is asked for the public key."""
         self._secrets_key = secrets_key
         self.log = log
         self.blobs = log.blobs
@@ -64,7 +66,7 @@ class Conversations:
         return conversation
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
-        """A new conversation with the history and files of that point. It waits to be set going."""
+        """Create an idle conversation with the history and files of the point `at`."""
         if at is None:
             await save_late_changes(self.log.connection, await self.load(conversation))
         point = await heritage.point(self, conversation, at)
@@ -79,7 +81,10 @@ class Conversations:
         return fork
 
     async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
-        """Gives its id and its sub-agents'. What they held stays on the bus until it is pruned."""
+        """Delete a conversation and its sub-agents, and return their ids.
+
+        Their events and blobs stay on the bus until they are pruned.
+        """
         from handrail_bus.pruning import is_at_work, post_deletion
 
         state = await self.load(conversation)
@@ -89,11 +94,12 @@ class Conversations:
         if await is_at_work(self.log, state):
             raise Refused(f"Conversation {conversation} is at work. Interrupt it first.")
         family = await self.family(state)
-        for id in reversed(family):  # so that it can be done again, if it is cut off
+        for id in reversed(family):  # The root is last, so an interrupted deletion can be repeated.
             await post_deletion(self, id, record)
         return family
 
     async def family(self, state: State, above: Sequence[str] = ()) -> Sequence[str]:
+        """Return the ids of the conversation and of all its sub-agents, parents first."""
         found = [state.id]
         for child in state.children:
             with suppress(NotFound):
@@ -103,12 +109,12 @@ class Conversations:
         return found
 
     async def post(self, conversation: str, payload: Payload, key: str | None = None) -> int:
-        """Append a user's event. Gives its sequence; only the fold can say whether it counted."""
+        """Append a user's event and return its sequence. Only the fold can say if it counted."""
         fields = payload.model_dump(exclude_unset=True)
         return await self._append(conversation, KIND_OF[type(payload)], fields, key or new_id())
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
-        """Post, and read the event back. Raises Refused if it is void, unless as a repeat."""
+        """Post an event and read it back. Raise Refused if it is void, except as a duplicate."""
         async with self._recent.borrow(conversation) as state:
             async for _ in self.read(state):
                 pass
@@ -116,7 +122,7 @@ class Conversations:
                 self._recent.forget(conversation)
             settings_of(state)
             if (seq := await self.post(conversation, payload, key)) <= state.seq:
-                self._recent.forget(conversation)  # the bus was put back to a backup
+                self._recent.forget(conversation)  # The bus was restored from a backup.
                 state = State(conversation)
             async with aclosing(self.log.follow(conversation, state.seq)) as events:
                 while (event := fold(state, await anext(events))).seq < seq:
@@ -154,7 +160,7 @@ class Conversations:
     async def read(self, state: State) -> AsyncGenerator[Event]:
         """Bring `state` up to the newest event, yielding each as it is folded.
 
-        Of a conversation that is deleted already, it yields only the record of that.
+        For a conversation that is already deleted, this yields only the record of the deletion.
         """
         is_deleted = not state.seq and await deletions.is_deleted(self.log, state.id)
         async with aclosing(self.log.read(state.id, state.seq)) as events:
@@ -171,10 +177,10 @@ class Conversations:
         return state
 
     async def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
-        """Like `read`, but for ever, and with live frames. A slow watcher misses only frames."""
+        """Like `read`, but endless and with live frames. A slow reader misses only frames."""
         queue: asyncio.Queue[Event | Frame | Exception] = asyncio.Queue(BUFFERED)
 
-        def on_frame(message: Msg) -> None:
+        def on_frame(message: Message) -> None:
             with suppress(ValidationError, asyncio.QueueFull):
                 queue.put_nowait(Frame.model_validate_json(message.data))
 
@@ -201,10 +207,10 @@ class Conversations:
                     yield item
 
     async def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:
-        """The folded events of all conversations past `after`, for ever.
+        """Yield the folded events of all conversations after the sequence `after`, for ever.
 
-        `kinds` are patterns such as `security.*`. It only reads, so it can hold up nobody.
-        Once a conversation is deleted, it gives only the record of that.
+        `kinds` are patterns such as `security.*`. An observer only reads, so it delays nobody.
+        For a deleted conversation, this yields only the record of the deletion.
         """
         states = OrderedDict[str, State]()
         async with (
@@ -237,7 +243,7 @@ class Conversations:
         return await self.log.last_seq(conversation)
 
     async def resolve(self, prefix: str) -> str:
-        """The one conversation whose id is `prefix` or starts with it."""
+        """Return the id of the only conversation whose id is `prefix` or starts with it."""
         if not subjects.is_name(prefix):
             raise NotFound(f"{prefix[:80]!r} is not a conversation id. See `handrail list`.")
         if await self.log.last_seq(prefix):
@@ -251,10 +257,10 @@ class Conversations:
         return matches[0]
 
     async def heads(self) -> AsyncGenerator[Head]:
-        """As they are signed, for ever. One that is missed is vouched for by the next."""
+        """Yield chain heads as they are signed. If one is missed, the next one vouches for it."""
         queue: asyncio.Queue[Head] = asyncio.Queue(BUFFERED_HEADS)
 
-        def receive(message: Msg) -> None:
+        def receive(message: Message) -> None:
             with suppress(ValidationError, asyncio.QueueFull):
                 queue.put_nowait(Head.model_validate_json(message.data))
 
@@ -263,7 +269,7 @@ class Conversations:
                 yield await queue.get()
 
     async def attested(self, conversation: str) -> Heads:
-        """All that the persister has signed of a conversation, and what it has stored."""
+        """Fetch a conversation's signed heads, and the digests of the persister's stored events."""
         subject, pages = subjects.query(self.log.tenant, "heads"), list[Heads]()
         while not pages or pages[-1].more:
             after = pages[-1].heads[-1].seq if pages else 0
@@ -276,7 +282,7 @@ class Conversations:
     async def verify(
         self, conversation: str, kept: Sequence[Head] = (), keys: Sequence[str] = ()
     ) -> Verification:
-        """The stream and the database against the heads. `keys` stand for the persister's."""
+        """Check the stream and the database against the heads. `keys` replace the persister's."""
         from handrail_bus.attesting import judge
 
         said, state = await self.attested(conversation), State(conversation)

@@ -1,8 +1,8 @@
 """Reads the stream in order: each message once, none left out, through any reconnection.
 
-The position is kept here, not on the server. The consumer is disposable: at a gap, a silence or a
-lost link, a new one starts after the last message that was handed out. The server's flow control
-is answered only when the reader gets that far, so a slow reader buffers little and loses nothing.
+The position is kept here, not on the server. The consumer is disposable: after a gap, a silence or
+a lost link, a new one starts after the last message that was yielded. The server's flow control is
+answered only when the reader gets that far, so a slow reader buffers little and loses nothing.
 """
 
 import asyncio
@@ -23,12 +23,12 @@ from handrail_schemas.values import new_id
 
 HEARTBEAT_SECONDS = 2.0
 BEATS_PER_LOOK = 4
-# A cluster may place a consumer on a node that is down, and then says nothing. So ask again soon.
+# A cluster may place a consumer on a dead node and never reply, so the first time-outs are short.
 CREATE_SECONDS = (0.5, 0.5, 1, 1, 2, 5)
 
 
 async def follow(connection: Connection, subject: str, after: int) -> AsyncGenerator[Msg]:
-    """Raises Unavailable if the log loses a message that was handed out."""
+    """Yield messages for ever. Raise Unavailable if the log loses one that was already yielded."""
     failures, last = 0, None
     while True:
         try:
@@ -94,7 +94,7 @@ async def _until_broken(
                 if flow_control := message.reply or headers.get(Header.CONSUMER_STALLED):
                     await connection.publish(flow_control)
                     continue
-                # A consumer on a replica that has fallen behind goes on saying that all is well.
+                # A consumer on a replica that has fallen behind keeps sending normal heartbeats.
                 beats += 1
                 if connection.clustered and (not looks or beats % BEATS_PER_LOOK == 0):
                     looks += 1
@@ -103,7 +103,8 @@ async def _until_broken(
                         return
         finally:
             arrivals.end()
-            # The right to delete this one would cover every other too. It soon expires anyway.
+            # Limited users may not delete consumers, since that right would cover everybody's.
+            # An abandoned consumer soon expires anyway.
             if not connection.limited:
                 await connection.publish(f"$JS.API.CONSUMER.DELETE.{STREAM}.{name}", reply=inbox)
 

@@ -1,6 +1,6 @@
-"""Tells which blobs belong only to deleted conversations, so that the gateway serves them no more.
+"""Finds the blobs that belong only to deleted conversations, so the gateway can refuse them.
 
-Pruning removes such blobs, but that comes later, and it spares some for a day. The tenant's whole
+Pruning removes such blobs, but it runs later and spares some of them for a day. The tenant's whole
 log is read only if somebody asks for a blob that a deleted conversation names.
 """
 
@@ -20,6 +20,8 @@ from handrail_schemas.state import State
 
 @dataclass(frozen=True)
 class _Deleted:
+    """When a conversation was deleted, and which blobs it referred to."""
+
     at: datetime
     blobs: set[str]
     is_pruned: bool
@@ -33,6 +35,8 @@ class _InUse:
 
 
 class DeletedBlobs:
+    """An index of the blobs of deleted conversations, which is updated on demand."""
+
     def __init__(self, log: Log) -> None:
         self._log = log
         self._lock = asyncio.Lock()
@@ -41,6 +45,7 @@ class DeletedBlobs:
         self._in_use = _InUse(log)
 
     async def includes(self, name: str) -> bool:
+        """Return whether the blob belongs to a deleted conversation and to no live one."""
         newest = await self._log.last_seq(None, deletions.KIND)
         async with self._lock:
             if newest != self._seq:
@@ -49,7 +54,7 @@ class DeletedBlobs:
             if not times:
                 return False
             label = await self._log.blobs.label(name)
-            if label is None or label.at > max(times):  # somebody has stored it again since
+            if label is None or label.at > max(times):  # It is gone, or was stored again since.
                 return False
             return not await self._is_in_use(name)
 
@@ -68,7 +73,7 @@ class DeletedBlobs:
         self._seq, self._in_use = newest, _InUse(self._log)
 
     async def _read(self, conversation: str) -> _Deleted | None:
-        """Once it is pruned, the record of its deletion names the blobs that were spared."""
+        """Read a deleted conversation. After pruning, its last event lists the spared blobs."""
         state, names, count = State(conversation), Names(), 0
         async with aclosing(self._log.read(conversation)) as events:
             async for event in events:

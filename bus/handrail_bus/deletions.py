@@ -29,12 +29,12 @@ async def is_deleted(log: Log, conversation: str) -> bool:
 
 
 def is_record_of_deletion(event: Event) -> bool:
-    """Of a folded event. It is all that a reader may still get of a deleted conversation."""
+    """Whether a folded event is a valid deletion, the only event that readers may still get."""
     return event.kind == "delete" and not event.void
 
 
 async def follow_candidates(log: Log, after: int) -> AsyncGenerator[tuple[int, str]]:
-    """The sequence and conversation of each `user.delete` event past `after`, for ever."""
+    """Yield the sequence and conversation of each `user.delete` event after `after`, for ever."""
     subject = subjects.of_kind(log.tenant, KIND)
     async with aclosing(cursor.follow(log.connection, subject, after)) as messages:
         async for message in messages:
@@ -42,7 +42,7 @@ async def follow_candidates(log: Log, after: int) -> AsyncGenerator[tuple[int, s
 
 
 class DeletionWatch:
-    """Runs ahead of a reader of the whole tenant, which then needs no request for each event."""
+    """Tracks deletions for a reader of the whole log, which then needs no request per event."""
 
     def __init__(self, log: Log, task: asyncio.Task[None], unconfirmed: set[str]) -> None:
         self._log, self._task, self._unconfirmed = log, task, unconfirmed
@@ -60,7 +60,7 @@ class DeletionWatch:
 
 @asynccontextmanager
 async def watching_deletions(log: Log, after: int) -> AsyncIterator[DeletionWatch]:
-    """The block begins once the watch knows of every deletion from `after` until now."""
+    """Yield a watcher once it has seen every deletion from `after` until now."""
     newest, unconfirmed, current = await log.last_seq(None, KIND), set[str](), asyncio.Event()
 
     async def follow() -> None:

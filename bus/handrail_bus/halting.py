@@ -1,4 +1,4 @@
-"""Stops the conversations that a backup caught in mid-run, until a person resumes them."""
+"""Interrupts the restored conversations that were running at the time of the backup."""
 
 from contextlib import aclosing
 from datetime import UTC, datetime
@@ -23,12 +23,12 @@ NOTE = (
 
 
 async def halt_unfinished(connection: Connection, when: datetime) -> list[tuple[str, str]]:
-    """Gives the tenant and id of each. No worker may be connected."""
+    """Interrupt them, and return the tenant and id of each. No worker may be connected."""
     halted = []
     for tenant, conversation in await _conversations(connection):
         state = await _load(connection, tenant, conversation)
         if state.too_new:
-            settings_of(state)  # raises: only a release that can fold it can stop it
+            settings_of(state)  # This raises: only a release that can fold the log can stop it.
         if not state.at_rest or state.phase == "paused" or state.open_actions:
             note = {"text": NOTE.format(when=when.astimezone(UTC))}
             for kind, payload in (("message", note), ("interrupt", {})):
@@ -49,7 +49,7 @@ async def _conversations(connection: Connection) -> list[tuple[str, str]]:
 
 
 async def _load(connection: Connection, tenant: str, conversation: str) -> State:
-    """Without its blobs, on which the fold never depends."""
+    """Fold a conversation without fetching its blobs, on which the fold never depends."""
     state, subject = State(conversation), subjects.events(tenant, conversation)
     async with connection.jetstream() as jetstream:
         last = (await jetstream.get_last_msg(subjects.STREAM, subject)).seq or 0

@@ -1,4 +1,4 @@
-"""A fork's history: how it is handed down as blobs, and read again. A stored format."""
+"""Stores the history that a fork inherits as blobs, and reads it back. This is a stored format."""
 
 import asyncio
 import gzip
@@ -23,19 +23,23 @@ PIECE_BYTES = 4 * MIB
 
 
 class Readable(Protocol):
+    """A store from which blobs can be read."""
+
     async def get(self, name: str) -> bytes | None: ...
 
 
 class Sink(Protocol):
+    """A store to which blobs can be written."""
+
     async def put(self, data: bytes) -> str: ...
 
 
 class Blobs(Readable, Sink, Protocol):
-    pass
+    """A store in which blobs can be read and written."""
 
 
 class Source(Protocol):
-    """The bus, or a gateway."""
+    """Gives access to conversations' events and blobs, through the bus or through a gateway."""
 
     @property
     def blobs(self) -> Blobs: ...
@@ -44,6 +48,7 @@ class Source(Protocol):
 
 
 async def counted(source: Source, conversation: str) -> list[Event]:
+    """Return the conversation's own events, without the void ones."""
     state = State(conversation)
     events = [event async for event in source.read(state) if not event.void]
     settings_of(state)
@@ -51,7 +56,7 @@ async def counted(source: Source, conversation: str) -> list[Event]:
 
 
 async def between(source: Source, conversation: str, since: str | None, to: str | None) -> State:
-    """The state, but with the files of two points as its first checkpoint and its latest."""
+    """Return the state, with its first and latest checkpoints set to those of two points."""
     state = (await point(source, conversation, None)).state
     if since:
         state.files.first = (await point(source, conversation, since)).snapshot
@@ -63,7 +68,7 @@ async def between(source: Source, conversation: str, since: str | None, to: str 
 
 
 async def point(source: Source, conversation: str, at: str | None) -> timeline.Point:
-    """In the conversation's own log, or else in what it has inherited."""
+    """Find the point `at` in the conversation's own log, or else in its inherited history."""
     own = await counted(source, conversation)
     try:
         return timeline.point(own, at)
@@ -77,7 +82,7 @@ async def point(source: Source, conversation: str, at: str | None) -> timeline.P
 
 
 async def up_to(source: Source, conversation: str, at: str | None) -> list[timeline.Generation]:
-    """The generations, as far as a point."""
+    """Return the inherited logs and the conversation's own, up to the point `at`."""
     found = await point(source, conversation, at)
     if found.heir:
         return [*found.earlier, found.events]
@@ -85,7 +90,7 @@ async def up_to(source: Source, conversation: str, at: str | None) -> list[timel
 
 
 async def generations(source: Source, conversation: str) -> list[list[Event]]:
-    """The logs that the conversation has inherited, and then its own."""
+    """Return the logs that the conversation has inherited, and then its own."""
     own = await counted(source, conversation)
     created = content(own[0])
     assert isinstance(created, Created)
@@ -108,7 +113,7 @@ async def inherited(blobs: Readable, heritage: Heritage | None) -> list[list[Eve
 
 
 def events_in(piece: bytes) -> list[Event]:
-    """Raises ValueError."""
+    """Decode one piece of stored history. Raise ValueError if it is damaged."""
     try:
         lines = (reader := zlib.decompressobj(31)).decompress(piece, 4 * EVENT_BYTES)
     except zlib.error as error:
@@ -138,12 +143,12 @@ async def bequeath(blobs: Sink, point: timeline.Point, history: Sequence[str] = 
 
 
 async def fork_of(blobs: Blobs, point: timeline.Point, changes: dict[str, Any]) -> Created:
-    """The settings of a conversation that goes on from there. Its history is stored."""
+    """Store the history up to a point, and return the settings of a fork from that point."""
     state, snapshot = point.ruling, point.snapshot
     settings, created = settings_of(state), state.created
     assert created
     older = None if point.heir else settings.heritage
-    # What a private pool's conversation begins with is taken for its user's own choice.
+    # A private pool trusts a conversation's first settings as its user's own choice.
     own = created.pool != SHARED_POOL and created.base_url == settings.base_url
     anew = {
         "heritage": await bequeath(blobs, point, older.history if older else ()),
@@ -157,7 +162,7 @@ async def fork_of(blobs: Blobs, point: timeline.Point, changes: dict[str, Any]) 
 
 
 def _pieces(events: timeline.Generation) -> Iterator[bytes]:
-    """The same for the same events, so that forks share them."""
+    """Compress events into pieces. The same events give the same bytes, so forks share blobs."""
     lines, size = list[bytes](), 0
     for event in events:
         lines.append(event.model_dump_json(exclude_defaults=True).encode())

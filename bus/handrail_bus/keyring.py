@@ -1,11 +1,13 @@
-"""Every tenant's gateway keys, as digests in one bucket that all gateways share.
+"""Stores every tenant's API keys as digests, in one bucket that all gateways share.
 
 1. A key is `hr_<id>_<256 random bits>`, so a fast hash is enough.
 2. Keys are checked against a copy in memory that is at most FRESH_SECONDS old. If the bucket
    cannot be read, no key is accepted.
-3. A key that the copy lacks may have been made just now, so the bucket is read again. All who wait
-   share one read, and reads are spaced: bad keys cost the bus little and leave nothing behind.
-4. Only making a key makes the bucket, so a gateway never gets in the way of a restore.
+3. A key that the copy lacks may be new, so the bucket is read again. All waiting callers share one
+   read, and reads are spaced out, so bad keys cost the bus little and use no memory.
+4. Only a write creates the bucket, so a gateway that just checks keys never obstructs a restore.
+
+The same bucket holds each tenant's saved secrets, as records that are opaque to this module.
 """
 
 import asyncio
@@ -43,22 +45,26 @@ _KEY = re.compile(r"hr_([0-9a-f]{16})_[0-9a-f]{64}")
 
 
 class _Record(BaseModel):
+    """A key's description and digest. The key itself is never stored."""
+
     info: KeyInfo
     digest: Digest
 
 
 class Keyring:
+    """Creates, checks, lists and revokes the gateway's API keys."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._records: dict[str, _Record | None] = {}
-        """By id. None for one that was revoked."""
+        """The keys by id. A revoked key has the value None."""
         self._version: tuple[str, int] = "", 0
         """When the stream was made, and the last sequence read."""
         self._read_at = -float("inf")
         self._reading: asyncio.Task[None] | None = None
 
     async def identify(self, key: str) -> KeyInfo | None:
-        """None unless the key was made here and is not revoked. It may have expired, or be off."""
+        """Return None for an unknown or revoked key. A known key may be expired or disabled."""
         if not (match := _KEY.fullmatch(key)):
             return None
         record = await self._record(match[1])
@@ -99,7 +105,7 @@ class Keyring:
         return await self._set_enabled(id, True)
 
     async def disable_all(self) -> Sequence[KeyInfo]:
-        """Turn off the keys of every tenant, and give them."""
+        """Disable the keys of every tenant, and return them."""
         await self._catch_up()
         ids = [id for id, record in self._records.items() if record]
         return [await self._set_enabled(id, False) for id in ids]
@@ -130,7 +136,7 @@ class Keyring:
         return self._records.get(id)
 
     async def _catch_up(self, seconds: float = 0) -> None:
-        """Have all that the bucket held that long ago."""
+        """Make the copy in memory at most `seconds` old."""
         wanted = time.monotonic() - seconds
         while self._read_at < wanted:
             if self._reading is None or self._reading.done():
@@ -157,16 +163,36 @@ class Keyring:
         if known == made and seq < state["last_seq"]:
             changes, seq = await _between(jetstream, seq, state["last_seq"])
             self._records |= changes
-        # A stream that was made anew or purged has lost records without a word.
+        # A stream that was recreated or purged has lost records without any deletion marker.
         if known != made or seq > state["last_seq"] or len(self._records) != state["messages"]:
             self._records, seq = await _between(jetstream, 0, state["last_seq"])
         self._version = made, seq
 
 
+async def get_tenant_record(connection: Connection, key: str) -> tuple[bytes, int]:
+    """Return one of the tenant's records in the bucket and its revision, which is 0 if missing."""
+    async with connection.jetstream() as jetstream:
+        with suppress(NotFoundError):
+            entry = await key_value(jetstream, BUCKET).get(f"{key}={connection.tenant}")
+            return entry.value or b"", entry.revision or 0
+    return b"", 0
+
+
+async def put_tenant_record(connection: Connection, key: str, record: bytes, revision: int) -> bool:
+    """Write one of the tenant's records, or return False if it is no longer at `revision`."""
+    async with connection.jetstream() as jetstream:
+        await ensure_bucket(jetstream, BUCKET)
+        with suppress(KeyWrongLastSequenceError):
+            bucket = key_value(jetstream, BUCKET)
+            await bucket.update(f"{key}={connection.tenant}", record, revision)
+            return True
+    return False
+
+
 async def _between(
     jetstream: JetStreamContext, seq: int, last: int
 ) -> tuple[dict[str, _Record | None], int]:
-    """No further than `last`, so that a write meanwhile is not taken for a purge."""
+    """Read the records after `seq`, but stop at `last`, or a new write would look like a purge."""
     records: dict[str, _Record | None] = {}
     while seq < last:
         try:
@@ -177,7 +203,7 @@ async def _between(
         id, seq = message["subject"].removeprefix(_PREFIX), message["seq"]
         try:
             records[id] = _Record.model_validate_json(b64decode(message.get("data", "")))
-        except ValidationError:  # the mark of a deletion, saved secrets, or garbage
+        except ValidationError:  # This is a deletion marker, saved secrets, or garbage.
             records[id] = None
     return records, seq
 

@@ -1,4 +1,4 @@
-"""Asks the runtime that has a conversation's files to record what a job or a portal changed."""
+"""Asks the runtime that has a conversation's files to checkpoint what a job or portal changed."""
 
 from pydantic import BaseModel, ConfigDict
 
@@ -14,12 +14,16 @@ PRESENCE_SECONDS = 5
 
 
 class SaveQuery(BaseModel):
+    """Asks a runtime to checkpoint a conversation's files now."""
+
     model_config = ConfigDict(defer_build=True)
 
     conversation: Name
 
 
 class SaveAnswer(BaseModel):
+    """A runtime's reply to a request for a checkpoint. `problem` is empty on success."""
+
     model_config = ConfigDict(defer_build=True)
 
     problem: str = ""
@@ -30,7 +34,7 @@ def save_subject(tenant: str, host: str) -> str:
 
 
 async def save_late_changes(connection: Connection, state: State) -> None:
-    """Returns once the log has the checkpoint, if one was needed and the host has a runtime."""
+    """Return once the log has the checkpoint, if one was needed and the host has a runtime."""
     if state.host is None:
         return
     subject = save_subject(connection.tenant, state.host)

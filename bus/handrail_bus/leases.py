@@ -1,7 +1,7 @@
-"""Leases keep two workers from doing the same work. Safety never rests on them.
+"""Leases keep two workers from doing the same work. Safety never depends on them.
 
-A worker renews one short lease, its pulse. Its tenure of a conversation stands for as long as that
-does, so a thousand conversations take no more renewing than one.
+A worker renews one short lease, its heartbeat. Its conversation leases are long, but valid only
+while that heartbeat is, so a thousand conversations need hardly more renewals than one.
 """
 
 import math
@@ -20,10 +20,12 @@ from handrail_schemas.errors import Unavailable
 from handrail_schemas.subjects import is_name
 
 TRUST_SECONDS = 0.5
-"""For which a pulse that was felt is not felt again."""
+"""Seconds to cache another worker's heartbeat."""
 
 
 class Lease:
+    """An expiring lock on one key of a NATS bucket."""
+
     _seconds = LEASE_SECONDS
     _bucket = staticmethod(streams.lease_bucket)
 
@@ -31,25 +33,26 @@ class Lease:
         self._connection = connection
         self.key = key
         self.term = 0
-        """Goes up whenever it may have lapsed."""
+        """A counter that goes up whenever the lease is taken after it may have expired."""
         self._me = holder
         self._revision = 0
         self._renewed = -math.inf
 
     @property
     def fresh(self) -> bool:
-        """False once it might have run out, as after the process was frozen."""
+        """False once the lease might have expired, as after the process was frozen."""
         return time.monotonic() - self._renewed < self._seconds * 0.8
 
     async def hold(self) -> str:
-        """Take the lease if it is free, or renew it. Gives whoever holds it now."""
+        """Take the lease if it is free, or renew it. Return its current holder."""
         while True:
             asked = time.monotonic()
             async with self._connection.jetstream() as jetstream:
                 with suppress(KeyWrongLastSequenceError):
                     store = self._store(jetstream)
                     self._revision = await store.update(self.key, self._me.encode(), self._revision)
-                    self.term += not self.fresh
+                    if not self.fresh:
+                        self.term += 1
                     self._renewed = asked
                     return self._me
             self._renewed = -math.inf
@@ -59,17 +62,17 @@ class Lease:
                 return holder
 
     async def holder(self) -> str:
-        """Who else has it, without taking it. Empty if nobody does."""
+        """Return the other worker that holds the lease, or an empty string if there is none."""
         return (await self._look())[0]
 
     async def release(self) -> bool:
-        """Let go, unless somebody else has it by now. False if the bus could not be told."""
+        """Release the lease if this worker still holds it. Return False if the bus is down."""
         if self.fresh:
             if not self._connection.connected:
                 return False
             try:
                 async with self._connection.jetstream() as jetstream:
-                    with suppress(KeyWrongLastSequenceError):  # an empty value means free
+                    with suppress(KeyWrongLastSequenceError):  # An empty value means free.
                         await self._store(jetstream).update(self.key, b"", last=self._revision)
             except Unavailable:
                 return False
@@ -91,7 +94,7 @@ class Lease:
 
 @dataclass
 class Pulse:
-    """One worker's, and what it knows of its fellows'."""
+    """One worker's liveness lease, and a cache of which other workers in its group are alive."""
 
     connection: Connection
     crew: str
@@ -113,6 +116,8 @@ class Pulse:
 
 
 class Tenure(Lease):
+    """A worker's hold on one conversation, which is valid only while its heartbeat is."""
+
     _seconds = TENURE_SECONDS
     _bucket = staticmethod(streams.tenure_bucket)
 

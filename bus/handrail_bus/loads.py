@@ -1,4 +1,4 @@
-"""Replicas say how busy they are, and whoever listens knows the cluster. Nothing rests on it."""
+"""Replicas publish how busy they are, so listeners can list them. No decision depends on this."""
 
 import asyncio
 import socket
@@ -23,6 +23,8 @@ MOST_REPLICAS = 10_000
 
 
 class Gauge:
+    """Publishes one replica's load and queue lag at regular intervals."""
+
     def __init__(self, connection: Connection, service: str, id: str, pool: str) -> None:
         self._connection, self._lag = connection, 0.0
         machine = well_formed(socket.gethostname())[:255]
@@ -43,7 +45,7 @@ class Gauge:
 
 @asynccontextmanager
 async def listening(connection: Connection) -> AsyncIterator[Callable[[], list[Load]]]:
-    """Gives a function that lists the replicas which have spoken lately."""
+    """Yield a function that lists the replicas which have reported recently."""
     heard: dict[str, tuple[Load, float]] = {}
 
     def receive(message: Msg) -> None:

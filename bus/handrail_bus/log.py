@@ -1,4 +1,4 @@
-"""One tenant's log: append, read and follow."""
+"""Appends to, reads and follows one tenant's event log."""
 
 import asyncio
 import math
@@ -25,6 +25,8 @@ FULL_RETRY_SECONDS = 5
 
 
 class Log:
+    """One tenant's events in the JetStream stream. Large values are stored as blobs."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.tenant = connection.tenant
@@ -39,10 +41,10 @@ class Log:
         body: Body,
         patience: float = PATIENCE_SECONDS,
     ) -> int:
-        """Store an event and give its sequence, trying for `patience` seconds.
+        """Store an event and return its sequence, retrying for `timeout` seconds.
 
-        An attempt that seemed to fail may have landed, and then the fold voids the repeat. That
-        is why no `Nats-Msg-Id` is sent: a cluster can call a retry a duplicate of nothing.
+        An attempt that seemed to fail may have succeeded, and then the fold voids the repeat. No
+        `Nats-Msg-Id` is sent, because a cluster can drop a retry whose original was never stored.
         """
         subject = subjects.event(self.tenant, conversation, actor, kind)
         data, blobs = spill.encode(body)
@@ -56,7 +58,7 @@ class Log:
                         await jetstream.publish(subject, data, headers=telemetry.outgoing())
                     ).seq
             except BusFull as error:
-                if patience != math.inf:  # a person is waiting, and this will not pass by itself
+                if patience != math.inf:  # A person is waiting, and a full bus stays full.
                     raise
                 logger.warning("cannot append to the log", error=str(error))
                 await asyncio.sleep(FULL_RETRY_SECONDS)
@@ -66,10 +68,11 @@ class Log:
                 await asyncio.sleep(0.2)
 
     async def last_seq(self, conversation: str | None = None, kind: str = "*.*") -> int:
-        """The newest sequence, as the stream's leader has it. 0 if there is no event."""
+        """Return the newest sequence according to the stream's leader, or 0 if there is none."""
         async with self.connection.jetstream() as jetstream:
             if conversation is None and kind == "*.*":
-                # The server would look at each subject of the tenant, and it knows this at once.
+                # The server finds the stream's last message at once, but a filter by tenant makes
+                # it look at each of the tenant's subjects.
                 with suppress(NotFoundError):
                     last = await jetstream.get_last_msg(subjects.STREAM, ">")
                     if str(last.subject).split(".")[1] == self.tenant:
@@ -81,7 +84,7 @@ class Log:
                 return 0
 
     async def follow(self, conversation: str | None, after: int = 0) -> AsyncGenerator[Event]:
-        """Events past `after`, then new ones for ever. They are not folded."""
+        """Yield the events after `after`, and then new ones for ever. They are not folded."""
         async with aclosing(self.follow_traced(conversation, after)) as entries:
             async for event, _ in entries:
                 yield event
@@ -103,7 +106,7 @@ class Log:
                 yield event, telemetry.parent_in(message.headers)
 
     async def read(self, conversation: str | None, after: int = 0) -> AsyncGenerator[Event]:
-        """Events past `after`, up to the newest one now."""
+        """Yield the events after `after`, up to the one that is newest now."""
         last = await self.last_seq(conversation)
         if last <= after:
             return
@@ -114,7 +117,7 @@ class Log:
                     return
 
     async def conversations(self) -> list[str]:
-        """The id of every conversation, sub-agents' too."""
+        """Return the id of every conversation, including those of sub-agents."""
         created = subjects.of_kind(self.tenant, "*.created")
         found = await subjects_in(self.connection, subjects.STREAM, created)
         return list(dict.fromkeys(subjects.parse(each)[0] for each in found))

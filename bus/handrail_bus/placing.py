@@ -1,6 +1,6 @@
-"""Finds a wake-up the right worker: the one that has it, one beside the sandbox, or one with room.
+"""Routes a wake-up to the lease's holder, a worker on the sandbox's host, or one with capacity.
 
-None of this is needed for safety. A wake-up that goes astray comes again by itself.
+Safety does not depend on any of this, because a lost wake-up is delivered again.
 """
 
 from contextlib import aclosing, suppress
@@ -20,10 +20,10 @@ from handrail_schemas.state import State
 from handrail_schemas.upcast import SCHEMA_VERSION
 from handrail_schemas.values import new_id
 
-HOST_SECONDS = 1.5  # a frozen host holds up a failover by this much
+HOST_SECONDS = 1.5  # A frozen host delays a failover by this much.
 FIRST_RETRY_SECONDS = 0.02
 RETRY_SECONDS = 1.0
-QUEUED_AFTER = 6  # deliveries, which is about a second of nobody having room
+QUEUED_AFTER = 6  # This many deliveries mean that every worker was full for about a second.
 RECHECK_EVERY = 30
 
 
@@ -31,7 +31,7 @@ class Room(BaseModel):
     """A host's answer to whether it can take a conversation."""
 
     worker: str | None
-    """None if it is stopping."""
+    """The worker's id, or None if the worker is stopping."""
     full: bool
 
 
@@ -48,20 +48,20 @@ async def worker_on(log: Log, pool: str, host: str, even_if_full: bool) -> str |
 
 
 async def turn_away(log: Log, wakeups: Wakeups, wakeup: Wakeup, lease: Lease) -> None:
-    """What a full worker does. If all the others did so too, the log says that the work waits."""
+    """Forward or nak a wake-up in a full worker. If all workers are full, append `queued`."""
     with suppress(Unavailable):
         if subjects.is_name(holder := await lease.holder()):
             await wakeups.pass_on(wakeup, holder)
             return
         if wakeup.deliveries % RECHECK_EVERY == QUEUED_AFTER and await _queue(log, wakeups, wakeup):
-            await wakeups.done(wakeup)
+            await wakeups.ack(wakeup)
             return
     delay = FIRST_RETRY_SECONDS * 2 ** min(wakeup.deliveries - 1, QUEUED_AFTER)
     await wakeups.give_back(wakeup, min(delay, RETRY_SECONDS))
 
 
 async def _queue(log: Log, wakeups: Wakeups, wakeup: Wakeup) -> bool:
-    """Say on the log that the work waits. True if there turns out to be none."""
+    """Record on the log that the work is queued. Return True if no work turns out to be due."""
     state, service = State(wakeup.conversation), wakeups.service
     async with aclosing(log.read(state.id)) as events:
         async for event in events:

@@ -28,7 +28,7 @@ BUCKET = "handrail_positions"
 CLOCK_ROUNDING = timedelta(milliseconds=1)
 POLL_SECONDS = 0.25
 POLLS_PER_WARNING = 120
-CLUSTER_POLLS = 12  # a newly elected leader may still be applying the last events
+CLUSTER_POLLS = 12  # A newly elected leader may still be applying the last events.
 
 
 class Position(BaseModel):

@@ -1,13 +1,13 @@
-"""Removes for good what was deleted, or has expired. It needs the operator's right to purge.
+"""Permanently removes deleted and expired conversations. This needs the operator's right to purge.
 
-1. Of a deleted conversation, one `delete` event stays. It is always the newest, so no reader waits
-   for an event that is gone.
-2. A blob stays if a living conversation names it, or a blob that stays does. So forks are whole.
-3. So does one that somebody may be about to name: it was stored or asked for within a day, and is
-   not simply a deleted conversation's own.
-4. A blob goes before those that it names. Whoever finds one can count on the rest.
-5. It may be cut off anywhere, or run twice at once. The next run does what is left.
-6. It works on a bus that is full, which takes no writes but can be purged.
+1. One `delete` event of a deleted conversation stays. It is always the conversation's newest event,
+   so no reader waits for an event that is gone.
+2. A blob stays if a live conversation or another remaining blob refers to it, so forks stay whole.
+3. A blob also stays if somebody may be about to refer to it: it was stored or wanted within a day,
+   and is not simply a deleted conversation's own.
+4. A blob is removed before the blobs that it refers to, so whoever finds it can rely on those.
+5. Pruning may be interrupted anywhere, or run twice at once. The next run does what is left.
+6. Pruning works on a full bus, which accepts no writes but can be purged.
 """
 
 import asyncio
@@ -48,20 +48,24 @@ PURGE_SECONDS = 600
 
 @dataclass
 class Pruned:
+    """What one run of pruning removed."""
+
     conversations: list[str] = field(default_factory=list)
     blobs: int = 0
     spared: int = 0
-    """Blobs of those conversations that were lately asked for again. A later run removes them."""
+    """How many of those conversations' blobs were wanted recently. A later run removes them."""
 
 
 @dataclass(slots=True)
 class _Seen:
+    """What a scan of the log has learned about one conversation, without folding it."""
+
     root: str
     latest: datetime
     events: int = 0
     ended: bool = False
     doubtful: bool = False
-    """It may be deleted, or for a newer release. Only the fold can say."""
+    """The conversation may be deleted, or belong to a newer release. Only the fold can say."""
     blobs: Names = field(default_factory=set)
 
     @property
@@ -70,7 +74,7 @@ class _Seen:
 
 
 async def prune(log: Log, retention: timedelta | None = None, spare: bool = True) -> Pruned:
-    """Without `spare`, rule 3 does not hold for a deleted conversation's blobs.
+    """Prune the tenant once. Without `spare`, rule 3 does not protect deleted conversations' blobs.
 
     That is safe only while nothing else can write, as when the embedded server's disk is full.
     """
@@ -89,7 +93,10 @@ async def prune(log: Log, retention: timedelta | None = None, spare: bool = True
 
 
 async def is_at_work(log: Log, state: State) -> bool:
-    """False also for a run that cannot be interrupted, as it has filled the disk or the bus."""
+    """Return whether the conversation must be interrupted before it can be deleted.
+
+    The answer is also False for a run that cannot be interrupted, because the disk or bus is full.
+    """
     if state.at_rest and not state.claimed:
         return False
     if log.connection.limited:
@@ -105,7 +112,7 @@ async def is_at_work(log: Log, state: State) -> bool:
 
 
 async def post_deletion(source: Conversations, id: str, record: Delete) -> None:
-    """If the bus is full, make room for the record by removing what the conversation holds."""
+    """Append a deletion. If the bus is full, first remove the conversation's data to make room."""
     log = source.log
     with suppress(BusFull):
         await source.post(id, record)
@@ -136,19 +143,19 @@ async def _remove_blobs(
     condemned: str = "",
     spare: bool = True,
 ) -> tuple[Pruned, dict[str, set[str]]]:
-    """Also gives the blobs that were spared, for each deleted conversation."""
+    """Remove unused blobs. Also return the blobs that were spared for each deleted conversation."""
     log, done, living, dead = source.log, Pruned(), Names(), Names()
     for id, each in seen.by_id.items():
         state = await _folded(source, id, seen.seq) if each.doubtful else State(id)
         if state.too_new:
-            settings_of(state)  # raises: there is no telling which blobs it needs
+            settings_of(state)  # This raises, as this release cannot tell which blobs it needs.
         if state.deleted or id == condemned:
             done.conversations.append(id)
             dead |= each.blobs
         elif not each.is_pruned:
             living |= each.blobs
         elif not spare:
-            dead |= each.blobs  # which an earlier run spared
+            dead |= each.blobs  # An earlier run spared these.
     labels, old = await log.blobs.labels(), began - timedelta(seconds=UNNAMED_BLOB_SECONDS)
     if await _identity(log) != stream:
         raise HandrailError("The bus was restored meanwhile. Prune again.")
@@ -161,7 +168,7 @@ async def _remove_blobs(
 
 
 async def keep_pruning(log: Log, retention: timedelta | None) -> None:
-    """Soon after each deletion, and a few times a day."""
+    """Prune soon after each deletion, and a few times a day."""
     pruned, due = 0, 0.0
     while True:
         try:
@@ -177,7 +184,7 @@ async def keep_pruning(log: Log, retention: timedelta | None) -> None:
 
 
 async def _identity(log: Log) -> str:
-    """One log must never be taken to say which of another's blobs are needed."""
+    """Identify the stream, so that a log from before a restore never decides which blobs stay."""
     async with log.connection.jetstream() as jetstream:
         await refuse_restore(jetstream)
     return str((await api(log.connection, f"STREAM.INFO.{subjects.STREAM}"))["created"])
@@ -185,6 +192,8 @@ async def _identity(log: Log) -> str:
 
 @dataclass
 class _Survey:
+    """The conversations that were found in the log up to `seq`."""
+
     by_id: dict[str, _Seen]
     seq: int
 
@@ -214,7 +223,7 @@ async def _survey(log: Log, seen: dict[str, _Seen], after: int) -> _Survey:
 async def _expire(
     source: Conversations, seen: _Survey, before: datetime, retention: timedelta
 ) -> None:
-    """A conversation and its sub-agents go together."""
+    """Delete the expired conversations. A conversation and its sub-agents expire together."""
     families = defaultdict[str, list[str]](list)
     for id, each in seen.by_id.items():
         if not each.is_pruned:
@@ -229,7 +238,7 @@ async def _expire(
 
 
 async def _folded(source: Conversations, id: str, upto: int) -> State:
-    """No further, for a fork may have come between there and a later deletion."""
+    """Fold only up to `upto`, as a fork may have been made between there and a later deletion."""
     state = State(id)
     async with aclosing(source.log.read(id)) as events:
         async for event in events:
@@ -239,7 +248,7 @@ async def _folded(source: Conversations, id: str, upto: int) -> State:
 
 
 async def _delete_orphans(source: Conversations, seen: _Survey) -> None:
-    """These are sub-agents that their parent's log did not name when the parent was deleted."""
+    """Delete the sub-agents that their parent's log did not name when the parent was deleted."""
     for id, each in seen.by_id.items():
         root = seen.by_id.get(each.root)
         if root and root.ended and not each.ended:
@@ -249,7 +258,7 @@ async def _delete_orphans(source: Conversations, seen: _Survey) -> None:
 
 
 async def _purge(source: Conversations, id: str, spared: set[str]) -> None:
-    """The record names the blobs that were spared, so that the gateway goes on refusing them."""
+    """Purge all but a deletion record, which lists the spared blobs for the gateway to refuse."""
     log, state = source.log, State(id)
     counted = [event.seq async for event in source.read(state) if not event.void]
     assert state.deleted
@@ -261,7 +270,7 @@ async def _purge(source: Conversations, id: str, spared: set[str]) -> None:
             payload=state.deleted[0].model_dump(exclude_unset=True),
             artifact_refs=sorted(spared)[:SPARED_BLOBS],
         )
-        with suppress(BusFull):  # then the first record stays, and a later run does the rest
+        with suppress(BusFull):  # The first record then stays, and a later run does the rest.
             counted.append(await log.append(id, "user", "delete", body))
     await _purge_subject(log, subject, seq=counted[-1])
 
@@ -281,10 +290,10 @@ async def _sweep(
     done: Pruned,
     spare: bool,
 ) -> set[str]:
-    """Gives the deleted conversations' blobs that were spared."""
+    """Remove the blobs that nothing needs. Return the deleted conversations' spared blobs."""
     needed, theirs = await graph.reach(living), await graph.reach(dead)
     rest = {name: label for name, label in labels.items() if name not in needed}
-    # Nothing says what these are, and a snapshot is the only sort that is stored long ahead.
+    # The sort of these blobs is unknown. Only snapshots are stored long before an event names them.
     await graph.reach((name, "snapshot") for name in rest.keys() - theirs)
     fresh = (name for name, label in rest.items() if label.at > old)
     kept = graph.below(

@@ -39,12 +39,12 @@ async def ask(
 
 
 async def missing(connection: Connection, pool: str, services: Sequence[str]) -> list[str]:
-    """Those of the services that have no worker in the pool."""
+    """Return those of the services that have no worker in the pool."""
     return [name for name in services if not await _is_served(connection, pool, name)]
 
 
 async def _is_served(connection: Connection, pool: str, service: str) -> bool:
-    """Whether a worker of the pool is connected. A frozen one counts: it may thaw."""
+    """Return whether a worker of the pool is connected. A frozen one counts, as it may resume."""
     subject = subjects.presence(connection.tenant, pool, service)
     try:
         return await connection.request(subject, b"", timeout=2) is not None
@@ -76,8 +76,8 @@ async def answering(
         await connection.publish(message.reply, data)
 
     def receive(message: Msg) -> None:
-        # The asker chooses where the answer goes, and must not aim it at the log. For an asker
-        # in another account, the server puts a subject of its own in its place.
+        # The sender chooses the reply subject, and must not be able to aim the reply at the log.
+        # For a sender in another account, the server substitutes a subject that starts with _R_.
         if message.reply.startswith(("_INBOX", "_R_.")):
             tasks.add(task := asyncio.create_task(reply(message)))
             task.add_done_callback(tasks.discard)

@@ -1,4 +1,4 @@
-"""The folds of conversations that were lately posted to, so that the next post reads only news."""
+"""Caches the state of conversations after a post, so that the next post reads only new events."""
 
 import asyncio
 import time
@@ -13,12 +13,14 @@ SECONDS = 60
 
 
 class RecentStates:
+    """A least-recently-used cache of folded states, whose entries expire."""
+
     def __init__(self) -> None:
         self._kept = OrderedDict[str, tuple[State, asyncio.Lock, float]]()
 
     @asynccontextmanager
     async def borrow(self, conversation: str) -> AsyncIterator[State]:
-        """One borrower at a time, as each must see every event that is folded meanwhile."""
+        """Lend a state to one caller at a time, as each must see every event that is folded."""
         now = time.monotonic()
         while self._kept and (len(self._kept) >= MOST or next(iter(self._kept.values()))[2] < now):
             self._kept.popitem(last=False)

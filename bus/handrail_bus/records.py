@@ -1,7 +1,7 @@
-"""Small records beside the log, each the latest value of one key.
+"""Stores small key-value records beside the log.
 
-A write names the revision that it has seen, so of two writers one wins. Nothing is ever deleted,
-as no service may: an empty value stands for none, and the recent ones expire.
+A write names the revision that it has seen, so only one of two concurrent writers wins. No service
+may delete a record: an empty value means that there is none, and one bucket's records expire.
 """
 
 import json
@@ -20,19 +20,22 @@ from handrail_bus.streams import key_value
 from handrail_schemas import subjects
 from handrail_schemas.limits import RECENT_SECONDS
 
-LASTING, RECENT = "handrail_automations", "handrail_recent"
+LASTING = "handrail_automations"
+RECENT = "handrail_recent"
 STREAMS = (f"KV_{LASTING}", f"KV_{RECENT}")
 
 
 @dataclass(frozen=True)
 class Record:
+    """The latest value of one key. A missing record has no data and the revision 0."""
+
     name: str
     data: bytes
     revision: int
 
 
 class Records:
-    """One tenant's of one kind."""
+    """Reads and writes one tenant's records of one kind."""
 
     def __init__(self, connection: Connection, bucket: str, kind: str) -> None:
         self._connection, self._bucket = connection, bucket
@@ -43,13 +46,13 @@ class Records:
         return found or Record(name, b"", 0)
 
     async def since(self, revision: int) -> AsyncIterator[Record]:
-        """Those written after it, oldest first."""
+        """Yield the records that were written after `revision`, oldest first."""
         while record := await self._ask(seq=revision + 1, next_by_subj=self._subject("*")):
             yield record
             revision = record.revision
 
     async def put(self, name: str, data: bytes, seen: int | None = None) -> int | None:
-        """Gives its revision, or None if it is not at the one that was `seen`. 0 is for none."""
+        """Return the new revision, or None if the record is not at `seen` (0 for a new record)."""
         async with self._connection.jetstream() as jetstream:
             if not self._connection.limited:
                 await ensure_bucket(jetstream, self._bucket)
@@ -77,7 +80,7 @@ class Records:
 
 
 async def ensure_bucket(jetstream: JetStreamContext, bucket: str) -> None:
-    """One that exists is left as it is. A new one has as many replicas as the log."""
+    """Create the bucket if it is missing, with as many replicas as the log has."""
     with suppress(NotFoundError):
         await jetstream.stream_info(f"KV_{bucket}")
         return

@@ -1,7 +1,7 @@
 """Runs a conversation's actions again, with no model, and finds where the results first differ.
 
-That is a fork from before the first step, taken over: so it has a fresh sandbox, today's policy,
-and a log of its own.
+The rerun is a fork from before the first step, under takeover. It therefore has a fresh sandbox,
+the current policy, and a log of its own.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
@@ -26,9 +26,9 @@ async def rerun(
     answer: Answer | None = None,
     see: Callable[[Item], None] = lambda _: None,
 ) -> Rerun:
-    """`staff` finds the fork its workers. Without `answer`, what needs approval is refused."""
+    """Rerun the actions in a fork. Without `answer`, any that needs approval is refused."""
     generations = await heritage.up_to(source, conversation, to)
-    # An import has done nothing itself, and neither has a new fork.
+    # An import or a new fork has run no action itself, so use the latest log that has.
     events = next((each for each in generations[::-1] if any(_started(each))), generations[-1])
     first = events[min(timeline.step_ends(events).values())]
     start = str(first.seq) if first.conversation_id == conversation else first.event_id
@@ -44,9 +44,8 @@ async def rerun(
             assert recorded
             assert isinstance(call.arguments, dict)
             if not _is_sandboxed(call):
-                report.skipped += [call.tool] * bool(
-                    recorded.changed or call.tool not in tools.TOOLS
-                )
+                if recorded.changed or call.tool not in tools.TOOLS:
+                    report.skipped.append(call.tool)
                 continue
             fields = call.model_dump(include={"action_id", "tool", "arguments"})
             now = await seat.act(p.UserAction(by=BY, as_agent=True, **fields), answer)
@@ -63,7 +62,7 @@ async def rerun(
 
 
 def _started(events: timeline.Generation) -> Iterator[tuple[int, Action]]:
-    """Each action that ran, but for Handrail's own. Its result is there once the next is given."""
+    """Yield each action that ran, with its step, once it has a result. Skip system actions."""
     running: tuple[int, Action] | None = None
     for state, event in timeline.relive([events]):
         if running and running[1].result:

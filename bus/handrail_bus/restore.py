@@ -1,13 +1,13 @@
 """Fills an empty bus from a backup.
 
-What ran after the backup is not in it, so no worker may see a restored conversation before that
-has been stopped:
+A backup lacks whatever ran after it was made, so no worker may see a restored conversation before
+that conversation has been interrupted:
 
 1. The whole file is checked before the bus is touched.
-2. The bus is marked first and unmarked last. Nothing can connect to a marked bus, also if this
-   process dies half way. Another restore may, and starts afresh.
-3. Workers that connected before the mark are looked for, and make the restore fail.
-4. Whatever grants access may have been withdrawn after the backup, so it comes back turned off.
+2. The bus is marked first and unmarked last. No service can connect to a marked bus, even if this
+   process dies half way. Another restore can connect, and starts again from the beginning.
+3. The restore fails if it finds a worker that connected before the mark.
+4. Whatever grants access may have been revoked after the backup, so it is restored disabled.
 """
 
 from collections.abc import Iterator
@@ -32,6 +32,8 @@ UNDER_WAY = "handrail_restore"
 
 @dataclass(frozen=True)
 class Restored:
+    """What a restore brought back, and what it interrupted or disabled."""
+
     events: int
     halted: list[tuple[str, str]]
     """The tenant and id of each conversation that now waits for a resume."""
@@ -39,7 +41,7 @@ class Restored:
 
 
 def check(file: IO[bytes]) -> archive.About:
-    """Reads the file to its end. Raises Invalid unless it is a whole backup."""
+    """Read the file to its end, and raise Invalid unless it is a complete backup."""
     described = [record for record in archive.read(file) if not isinstance(record, bytes)]
     log, *others = names = [each.name for each in described if isinstance(each, archive.Stream)]
     if (
@@ -55,19 +57,19 @@ def check(file: IO[bytes]) -> archive.About:
 async def restore(
     connection: Connection, file: IO[bytes], about: archive.About, replicas: int
 ) -> Restored:
-    """`connection` must be bare, and `file` have passed `check`."""
+    """Restore a `file` that has passed `check`. The connection must be `bare`."""
     if await connection.request(UNDER_WAY, b"", timeout=5) is not None:
         raise HandrailError("Another restore is filling this bus. Wait for it to end.")
     async with answering(connection, UNDER_WAY):
         names = await _ours(connection)
-        if RESTORE_MARK in names:  # the rest is a dead restore's, and may not even answer
+        if RESTORE_MARK in names:  # A failed restore left the other streams, which may not answer.
             names = [RESTORE_MARK]
         found = {name: await _info(connection, name) for name in names}
         if any(messages for messages, _ in found.values()):
             raise HandrailError(
                 "The bus holds data already. Restore into a new bus, or a new data folder."
             )
-        # Streams that its operator made keep their replicas, whatever this process was told.
+        # Streams that the operator created keep their replicas, even if fewer were asked for here.
         replicas = max([replicas, *(copies for _, copies in found.values())])
         await _refuse_workers(connection)
         if RESTORE_MARK not in found:
@@ -81,7 +83,7 @@ async def restore(
         try:
             restored = await _fill(connection, file, about, replicas)
         except BaseException:
-            with suppress(Unavailable):  # then the mark stays
+            with suppress(Unavailable):  # If the clean-up fails, the mark stays.
                 await _empty(connection)
                 await snapshots.delete(connection, RESTORE_MARK)
             raise
@@ -116,7 +118,7 @@ async def _ours(connection: Connection) -> list[str]:
 
 
 async def _info(connection: Connection, name: str) -> tuple[int, int]:
-    """How many messages the stream has, and how many replicas."""
+    """Return the stream's number of messages and its number of replicas."""
     info = await management.api(connection, f"STREAM.INFO.{name}")
     return info["state"]["messages"], info["config"]["num_replicas"]
 
@@ -128,7 +130,7 @@ async def _empty(connection: Connection) -> None:
 
 
 async def _refuse_workers(connection: Connection) -> None:
-    """Every worker has a consumer that is named for its service, tenant and pool."""
+    """Raise if a service is connected. Workers are found through the names of their consumers."""
     tenant = connection.tenant
     probes = [
         ("persister", subjects.presence(tenant, subjects.SHARED_POOL, "persister")),

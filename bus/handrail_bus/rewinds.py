@@ -19,12 +19,12 @@ PRESENCE_SECONDS = 3
 
 
 def preview_subject(tenant: str, whom: str) -> str:
-    """`whom` is a pool or a host."""
+    """Return the subject for previews of `whom`, which is a pool or a host."""
     return subjects.files(tenant, f"rewind-{whom}")
 
 
 async def request(source: heritage.Source, conversation: str, at: str, **choices: Any) -> Rewind:
-    """Raises Invalid if there is no such point, or if its files are wanted and not known."""
+    """Build a rewind. Raise Invalid if there is no such point, or its wanted files are unknown."""
     point = timeline.point(await heritage.counted(source, conversation), at)
     asked = Rewind(to=point.events[-1].event_id, **choices)
     if asked.files:
@@ -33,7 +33,7 @@ async def request(source: heritage.Source, conversation: str, at: str, **choices
 
 
 async def preview(log: Log, state: State, asked: Rewind, pool: str | None = None) -> RewindPreview:
-    """Ask a runtime that has the folder if there is one. Any other answers from checkpoints."""
+    """Get a preview, from a runtime that has the folder if possible. Others use checkpoints."""
     pool = pool or settings_of(state).pool
     own = [] if pool == subjects.SHARED_POOL else [pool]
     for whom in filter(None, (*own, state.host, subjects.SHARED_POOL)):
@@ -53,7 +53,7 @@ async def check(
 ) -> None:
     """Refuse a rewind before it is on the log, where it would already stop the conversation.
 
-    The runtime checks again before it changes a file, so a preview that cannot be had is no risk.
+    The runtime checks again before it changes a file, so it is safe to go on without a preview.
     """
     if asked.files and not (state.claimed or state.rewinding):
         with suppress(Unavailable):

@@ -14,14 +14,14 @@ REFRESH_SECONDS = 5
 
 
 class SavedFingerprints:
-    """A runtime makes them. They are kept in memory only, for the time when none answers."""
+    """Fetches the fingerprints from a runtime, and keeps them in memory in case none answers."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
         self._known = 0, Fingerprints()
 
     async def current(self) -> Fingerprints:
-        """Raises Unavailable if the secrets have changed since a runtime last answered."""
+        """Return the fingerprints. Raise Unavailable if they are stale and no runtime answers."""
         revision, known = self._known
         if (latest := await saved_revision(self._log)) != revision:
             known = await self._ask()

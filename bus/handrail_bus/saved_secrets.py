@@ -1,24 +1,20 @@
-"""A tenant's secrets that any new conversation may be given. Only the runtimes can open them.
+"""Stores the secrets that a tenant can give to new conversations. Only runtimes can decrypt them.
 
-They are one record in the bucket of keys, so they have its permissions and its backups. A second
-record has the values that were replaced or deleted, as files may still hold them.
+The secrets are one record in the bucket of API keys, so they share its permissions and backups. A
+second record has the values that were replaced or deleted, as files may still contain them.
 """
 
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 
-from nats.js.errors import KeyWrongLastSequenceError, NotFoundError
 from pydantic import TypeAdapter
 
 from handrail_bus.client import Denied
 from handrail_bus.conversations import Conversations
-from handrail_bus.keyring import BUCKET
+from handrail_bus.keyring import get_tenant_record, put_tenant_record
 from handrail_bus.log import Log
 from handrail_bus.logs import logger
-from handrail_bus.records import ensure_bucket
-from handrail_bus.streams import key_value
 from handrail_schemas.access import SavedSecret
 from handrail_schemas.errors import Forbidden, Invalid, NotFound, Unavailable
 from handrail_schemas.limits import RETIRED_SECRETS_BYTES, SECRETS
@@ -27,6 +23,8 @@ from handrail_schemas.secrets import ANY_CONVERSATION, checked_value
 
 
 class _Sealed(SavedSecret):
+    """A saved secret with its encrypted value in base64."""
+
     sealed: str
 
 
@@ -40,6 +38,8 @@ _MAY_NOT_READ = (
 
 
 class SavedSecrets:
+    """Saves, lists and deletes a tenant's secrets."""
+
     def __init__(self, conversations: Conversations) -> None:
         self._conversations, self._log = conversations, conversations.log
 
@@ -59,7 +59,7 @@ class SavedSecrets:
         await self._set(name, None)
 
     async def for_a_conversation(self, names: Sequence[str]) -> Sequence[Secret]:
-        """The events that give it these, as they are now."""
+        """Return the events that give a conversation the current values of the named secrets."""
         held = (await _read_saved(self._log))[0] if names else {}
         if missing := [name for name in names if name not in held]:
             raise Invalid(f"saved_secrets: no secret {missing[0]} is saved.")
@@ -71,12 +71,14 @@ class SavedSecrets:
             held, revision = await _read_saved(self._log)
             if not ((old := held.pop(name, None)) or secret):
                 raise NotFound(f"No secret {name} is saved.")
-            held |= {name: secret} if secret else {}
+            if secret:
+                held[name] = secret
             if len(held) > SECRETS:
                 raise Invalid(f"A tenant may save {SECRETS} secrets. Delete some first.")
-            if old:  # first, so that the value is in one record or the other at every moment
+            if old:  # This comes first, so that the old value is always in one of the two records.
                 await self._retire(old)
-            if await _put(self._log, _SAVED_KEY, _RECORD.dump_json(held), revision):
+            record = _RECORD.dump_json(held)
+            if await put_tenant_record(self._log.connection, _SAVED_KEY, record, revision):
                 return
 
     async def _retire(self, secret: _Sealed) -> None:
@@ -87,12 +89,12 @@ class SavedSecrets:
             retired.append(secret)
             while len(record := _RETIRED.dump_json(retired)) > RETIRED_SECRETS_BYTES:
                 del retired[0]
-            if await _put(self._log, _RETIRED_KEY, record, revision):
+            if await put_tenant_record(self._log.connection, _RETIRED_KEY, record, revision):
                 return
 
 
 class SavedValues:
-    """Every value that the tenant has saved, opened, for a runtime to mask."""
+    """The decrypted values of every secret that the tenant has saved, for a runtime to mask."""
 
     def __init__(self, log: Log, key: Callable[[], bytes]) -> None:
         self.values: tuple[tuple[str, str], ...] = ()
@@ -104,11 +106,11 @@ class SavedValues:
         self._opened: dict[str, tuple[str, str | None]] = {}
 
     async def refresh(self) -> None:
-        """One request, unless something has changed. A value that was known stays known."""
+        """Reload the values, with one request if nothing changed. No value is ever forgotten."""
         from handrail_bus import sealing
 
         try:
-            record = await _get(self._log, _SAVED_KEY)
+            record = await get_tenant_record(self._log.connection, _SAVED_KEY)
         except Unavailable as error:
             if isinstance(error.__cause__, Denied):
                 raise Forbidden(_MAY_NOT_READ) from None
@@ -122,7 +124,7 @@ class SavedValues:
                 where = self._log.tenant, ANY_CONVERSATION, secret.name
                 value = sealing.unseal(self._key(), b64decode(secret.sealed), *where)
                 self._opened[secret.sealed] = secret.name, value
-                if value is None:  # it was sealed to a key that is lost, or is another runtime's
+                if value is None:  # It was sealed to a lost key, or to another runtime's.
                     logger.warning("cannot open a saved secret to mask it", name=secret.name)
         self.values = tuple((name, value) for name, value in self._opened.values() if value)
         opened = (self._opened[secret.sealed] for secret in stored)
@@ -131,33 +133,15 @@ class SavedValues:
 
 
 async def saved_revision(log: Log) -> int:
-    """Changes whenever a secret is saved or deleted. It is 0 if the tenant has never saved one."""
-    return (await _get(log, _SAVED_KEY))[1]
+    """Return a number that changes when a secret is saved or deleted, and is 0 before the first."""
+    return (await get_tenant_record(log.connection, _SAVED_KEY))[1]
 
 
 async def _read_saved(log: Log) -> tuple[dict[str, _Sealed], int]:
-    data, revision = await _get(log, _SAVED_KEY)
+    data, revision = await get_tenant_record(log.connection, _SAVED_KEY)
     return _RECORD.validate_json(data or b"{}"), revision
 
 
 async def _read_retired(log: Log) -> tuple[list[_Sealed], int]:
-    data, revision = await _get(log, _RETIRED_KEY)
+    data, revision = await get_tenant_record(log.connection, _RETIRED_KEY)
     return _RETIRED.validate_json(data or b"[]"), revision
-
-
-async def _get(log: Log, key: str) -> tuple[bytes, int]:
-    async with log.connection.jetstream() as jetstream:
-        with suppress(NotFoundError):
-            entry = await key_value(jetstream, BUCKET).get(f"{key}={log.tenant}")
-            return entry.value or b"", entry.revision or 0
-    return b"", 0
-
-
-async def _put(log: Log, key: str, record: bytes, revision: int) -> bool:
-    """False if the record is no longer at that revision."""
-    async with log.connection.jetstream() as jetstream:
-        await ensure_bucket(jetstream, BUCKET)
-        with suppress(KeyWrongLastSequenceError):
-            await key_value(jetstream, BUCKET).update(f"{key}={log.tenant}", record, revision)
-            return True
-    return False

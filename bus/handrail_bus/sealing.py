@@ -1,6 +1,6 @@
-"""Secrets at rest: HPKE to the runtimes' key, so that whoever seals one cannot open any.
+"""Encrypts stored secrets with HPKE to the runtimes' key, so sealing gives no power to unseal.
 
-A sealed value names its tenant, conversation and secret. Anywhere else it does not open.
+A sealed value is bound to its tenant, conversation and name, and cannot be unsealed anywhere else.
 """
 
 from cryptography.exceptions import InvalidTag
@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.hpke import AEAD, KDF, KEM, Suite
 from handrail_schemas.values import canonical
 
 _SUITE = Suite(KEM.X25519, KDF.HKDF_SHA256, AEAD.CHACHA20_POLY1305)
-PADDED_TO = 256  # so that a blob's size says little of the value's
+PADDED_TO = 256  # Padding keeps a blob's size from revealing the length of the value.
 
 
 def public_half(private: bytes) -> bytes:

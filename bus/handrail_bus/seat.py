@@ -1,4 +1,4 @@
-"""A person's seat at a conversation: says things, and follows what comes of them."""
+"""A handle with which a client posts to one conversation and waits for the results."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
@@ -14,10 +14,12 @@ from handrail_schemas.values import new_id
 
 Item = Event | Frame
 Answer = Callable[[Action], Awaitable[p.Approval | None]]
-"""To an action that waits. None leaves it waiting."""
+"""Decides on an action that waits for approval. Returning None leaves the action waiting."""
 
 
 class Source(heritage.Source, Protocol):
+    """The operations that a handle needs, from the bus or from a gateway."""
+
     async def load(self, conversation: str) -> State: ...
 
     async def post(self, conversation: str, payload: p.Payload, key: str | None = None) -> Any: ...
@@ -36,13 +38,15 @@ async def seated(
 
 
 class Seat:
+    """Posts a user's events to one conversation, and keeps `state` current while it waits."""
+
     def __init__(
         self, source: Source, state: State, items: AsyncIterator[Item], see: Callable[[Item], None]
     ) -> None:
         self.state, self._source, self._items, self._see = state, source, items, see
 
     async def say(self, payload: p.Payload) -> Event:
-        """Raises Refused if it does not count."""
+        """Post an event and read it back. Raise Refused if it is void."""
         await self._source.post(self.state.id, payload, key := new_id())
         while not (isinstance(item := await self._next(), Event) and item.idempotency_key == key):
             pass
@@ -51,7 +55,7 @@ class Seat:
         return item
 
     async def settle(self, answer: Answer | None = None) -> None:
-        """Follow until nothing more happens by itself."""
+        """Follow the conversation until it is idle, passing requests for approval to `answer`."""
         state, answered = self.state, set()
         while not state.at_rest or (answer and state.question):
             if answer and (asked := state.question) and asked.id not in answered:
@@ -62,7 +66,7 @@ class Seat:
             await self._next()
 
     async def act(self, action: p.UserAction, answer: Answer | None = None) -> p.Observation | None:
-        """As whoever has control. None if the action waits for approval."""
+        """Run an action during a takeover. Return its result, or None if it waits for approval."""
         await self.say(action)
         [mine] = self.state.actions
         await self.settle(answer)
@@ -73,9 +77,9 @@ class Seat:
     async def rewind(
         self, asked: p.Rewind, staffed: Callable[[], Awaitable[None]] | None = None
     ) -> Event:
-        """Gives the `rewound` event. `staffed` sees to it that there is a runtime.
+        """Rewind, and return the `rewound` event. `ensure_runtime` starts a runtime if needed.
 
-        The same request, if a crash has left it unfinished, is completed and not made again.
+        If a crash has left the same request unfinished, it is completed and not posted again.
         """
         pending = self.state.rewinding.rewind if self.state.rewinding else None
         if pending is None:
@@ -100,7 +104,7 @@ class Seat:
 
 
 def _repeats(asked: p.Rewind, pending: p.Rewind) -> bool:
-    """A choice may be left out the second time, as it may have been an answer to a question."""
+    """Whether two requests match. The repeat may omit a choice that first came from a prompt."""
     return (
         (asked.to, asked.files) == (pending.to, pending.files)
         and asked.unattributed in (None, pending.unattributed)

@@ -1,4 +1,4 @@
-"""One service's view of one conversation: what a handler is given, and what it must be."""
+"""The interface between the worker and a service: the handler, and the session that it is given."""
 
 import asyncio
 import math
@@ -27,19 +27,21 @@ Condition = Callable[[], object]
 
 
 class Handler(Protocol):
-    """A service's part in one conversation."""
+    """The code that one service runs for one conversation."""
 
     def see(self, event: Event) -> None:
-        """Hear of each event that counted, from the first, right after it was folded."""
+        """Receive each event that is not void, from the first one, right after it was folded."""
 
     async def handle(self, work: Work) -> None:
-        """Append what settles `work`. Cancelled as soon as that is no longer due.
+        """Do `work` and append its result. The call is cancelled once the work is no longer due.
 
         An exception becomes an error event, which stops the conversation until it is resumed.
         """
 
 
 class Session:
+    """Lets a handler read one conversation's state, append events, and wait for conditions."""
+
     def __init__(self, log: Log, conversation: str, actor: str) -> None:
         self.state = State(conversation)
         self.tenant = log.tenant
@@ -61,7 +63,7 @@ class Session:
         return datetime.now(UTC) - timedelta(seconds=self._seconds_missed(state.working_since))
 
     def _seconds_missed(self, since: datetime | None) -> float:
-        """For how long this worker was frozen, not running or without the bus."""
+        """Return for how long this worker was frozen, not running or disconnected from the bus."""
         if since is None:
             return 0
         # The two overlap, because a frozen process also loses its link.
@@ -76,7 +78,10 @@ class Session:
         cost: Cost | None = None,
         blobs: Sequence[str] = (),
     ) -> bool:
-        """Append an event and read it back. True if it counted, and not a rival with its key."""
+        """Append an event and wait until it is folded. Return whether this very event counted.
+
+        It does not count if, for example, another worker appended an event with the same key first.
+        """
         event_id, parent = new_id(), parent or self.state.last_event_id
         if isinstance(payload, Failure):
             telemetry.mark_failed(payload.code)
@@ -95,9 +100,9 @@ class Session:
         return (self._actor, event_id) in self.state.event_ids
 
     async def report_downtime(self, unattended: float = 0) -> None:
-        """The fold counts the time up to a worker's next event as work, so this must come first.
+        """Record downtime before any other event, or the fold would count that time as work.
 
-        `unattended` is for how long the work is known to have waited for a worker.
+        `unattended` is the number of seconds that the work is known to have waited for a worker.
         """
         since = self.state.working_since
         if since is None or self.state.rules < 2:
@@ -108,7 +113,7 @@ class Session:
             await self.until(lambda: self.state.seq >= seq)
 
     async def post(self, payload: Payload, key: str, **envelope: Any) -> int:
-        """Append without reading back, which also works once the worker has left."""
+        """Append without reading back. This also works after the worker left the conversation."""
         if isinstance(payload, Failure):
             payload = payload.model_copy(update={"message": without_logins(payload.message)})
         fields: dict[str, Any] = {"event_id": new_id(), "payload": payload.model_dump()} | envelope
@@ -117,8 +122,8 @@ class Session:
         return await self.log.append(self.state.id, self._actor, kind, body, patience=math.inf)
 
     async def show(self, work: Work, type: str, text: str) -> None:
-        """Tell whoever is watching now."""
-        if type in ("status", "retry"):  # such as why a request is being tried again
+        """Publish a live frame to current watchers. Frames are not stored."""
+        if type in ("status", "retry"):  # The reason for a retry may quote a URL with a login.
             text = without_logins(text)
         frame = Frame(type=type, work=work.id, text=text).model_dump_json().encode()
         await self.log.connection.publish(subjects.live(self.tenant, self.state.id), frame)
@@ -134,7 +139,7 @@ class Session:
     async def beside(
         self, condition: Condition, work: Callable[[], Coroutine[Any, Any, None]]
     ) -> AsyncIterator[None]:
-        """Begin `work` if the condition comes true during the block, and end it with that."""
+        """Start `work` if the condition becomes true during the block, and cancel it at the end."""
         tasks, signal, over = list[asyncio.Task[None]](), self._once(condition), False
 
         async def logged() -> None:
@@ -158,7 +163,7 @@ class Session:
             await stop(*tasks)
 
     def notify(self) -> None:
-        """Conditions are looked at here, so that nobody is woken for nothing."""
+        """Wake the waiters whose conditions hold. Checking here avoids waking tasks needlessly."""
         waiting, self._waiting = self._waiting, {}
         for signal, condition in waiting.items():
             if signal.done():

@@ -1,7 +1,7 @@
-"""JetStream's calls for whole streams. Only a snapshot keeps sequences and timestamps.
+"""Snapshots, restores and deletes whole streams. Only a snapshot keeps sequences and timestamps.
 
-The server waits only seconds for either side of a transfer. So both ends are local files, and
-never a pipe that somebody else may hold up.
+The server waits only seconds for the other side of a transfer. The data therefore always goes to
+or comes from a local file, and never a pipe that another process could stall.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from handrail_schemas.limits import KIB
 
 PIECE_BYTES = 128 * KIB
 SILENCE_SECONDS = 60
-WHOLE_STREAM_SECONDS = 3600  # for the server to check, unpack or copy one
+WHOLE_STREAM_SECONDS = 3600  # The time that the server gets to check, unpack or copy a stream.
 
 
 async def stream_names(connection: Connection) -> list[str]:
@@ -34,7 +34,7 @@ async def stream_names(connection: Connection) -> list[str]:
 
 
 async def consumer_names(connection: Connection, stream: str) -> list[str]:
-    """The first thousand. None if there is no such stream."""
+    """Return the first thousand names, or an empty list if the stream does not exist."""
     async with connection.jetstream() as jetstream:
         with suppress(NotFoundError):
             listed = await jetstream._api_request(f"$JS.API.CONSUMER.NAMES.{stream}", timeout=10)
@@ -43,10 +43,10 @@ async def consumer_names(connection: Connection, stream: str) -> list[str]:
 
 
 async def delete(connection: Connection, name: str) -> None:
-    """A transfer that was abandoned is first waited out.
+    """Delete a stream, after waiting for the server to give up any abandoned transfer of it.
 
-    A cluster lists its stream but cannot describe it. When it gives up on the transfer, it removes
-    whichever stream has that name by then.
+    During such a transfer, a cluster lists the stream but cannot describe it. When the cluster
+    gives up on the transfer, it removes whichever stream has that name by then.
     """
     deadline = time.monotonic() + SILENCE_SECONDS
     while time.monotonic() < deadline and name in await stream_names(connection):
@@ -60,7 +60,7 @@ async def delete(connection: Connection, name: str) -> None:
 
 
 async def take(connection: Connection, name: str, keep: Callable[[Record], None]) -> Stream:
-    """Hand over the stream's description, and then each piece. Consumers are left out."""
+    """Pass the stream's description and then each piece to `keep`. Consumers are left out."""
     inbox, queue = connection.new_inbox(), asyncio.Queue[Msg | None]()
     request = {"deliver_subject": inbox, "no_consumers": True, "chunk_size": PIECE_BYTES}
     async with connection.subscribe(
@@ -81,7 +81,7 @@ async def take(connection: Connection, name: str, keep: Callable[[Record], None]
                 if message.reply and not message.reply.endswith(f".{pieces}"):
                     break
                 keep(message.data)
-                if message.reply:  # lets the server send more
+                if message.reply:  # The reply lets the server send more.
                     await connection.publish(message.reply)
     raise Unavailable(f"The copy of {name} broke off: {why}. Run the backup again.")
 
@@ -89,9 +89,9 @@ async def take(connection: Connection, name: str, keep: Callable[[Record], None]
 async def give(
     connection: Connection, stream: Stream, pieces: Iterable[bytes], replicas: int
 ) -> None:
-    """Make the stream, and return once each replica has all of it."""
+    """Create the stream from its snapshot, and return once each replica has all of it."""
     config = stream.config | {"num_replicas": replicas}
-    config.pop("placement", None)  # it names servers of the old bus
+    config.pop("placement", None)  # The placement names servers of the old bus.
     begun = await api(
         connection, f"STREAM.RESTORE.{stream.name}", config=config, state=stream.state
     )

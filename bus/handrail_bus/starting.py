@@ -1,4 +1,4 @@
-"""Makes a conversation from what was asked for. What is wrong is refused before it exists."""
+"""Creates a conversation from a setup. An invalid setup is refused before anything is appended."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -35,10 +35,10 @@ async def start(
     secrets: Mapping[str, str],
     id: str | None = None,
 ) -> str:
-    """With an `id`, this can be done again, and there is still one conversation."""
+    """Create a conversation and give it its secrets. With an `id`, the call is idempotent."""
     settings = await settings_for(conversations, setup, make)
     if secrets := {name: checked_value(name, value) for name, value in secrets.items()}:
-        await conversations.sealing_key()  # so that a failure leaves no half of a conversation
+        await conversations.sealing_key()  # Fail now, not with a half-made conversation.
     refuse_values_in_check(settings.check, secrets.values())
     saved = await SavedSecrets(conversations).for_a_conversation(setup.saved_secrets)
     id = await conversations.create(settings, id)

@@ -1,7 +1,7 @@
-"""The streams that Handrail needs. One that exists is left as its operator set it up.
+"""Creates the streams that Handrail needs. An existing stream is left as its operator set it up.
 
-Direct get is off everywhere: it would let a reader bounce stored messages onto any subject. So
-are roll-ups, with which any writer could empty a stream.
+Direct get is off everywhere, because it would let a reader redirect stored messages to any subject.
+Roll-ups are off too, because any writer could empty a stream with one.
 """
 
 import asyncio
@@ -19,11 +19,11 @@ from handrail_schemas.errors import HandrailError
 LEASE_SECONDS = 5
 TENURE_SECONDS = 120
 STRIKE_SECONDS = 86_400
-OLDEST_FOR_REPLICAS = (2, 10, 23)  # an older cluster can let two writers win
-MAX_CONSUMERS = 1_000_000  # newer servers allow only 1,000 unless told a number
+OLDEST_FOR_REPLICAS = (2, 10, 23)  # An older cluster can let two writers win.
+MAX_CONSUMERS = 1_000_000  # Newer servers allow only 1,000 by default.
 LOOK_SECONDS = 0.5
 LOOKS_PER_WARNING = 60
-RESTORE_MARK = "HANDRAIL_RESTORING"  # an empty stream, which exists only during a restore
+RESTORE_MARK = "HANDRAIL_RESTORING"  # This empty stream exists only during a restore.
 
 
 def blob_bucket(tenant: str) -> str:
@@ -93,7 +93,7 @@ async def ensure_streams(
 
 
 async def wait_for_streams(jetstream: JetStreamContext, tenant: str) -> None:
-    """For a user who may not make them."""
+    """Wait until the streams exist. This is for a NATS user who may not create them."""
     for config in _configs(tenant):
         for look in count():
             if await _exists(jetstream, str(config.name)):
@@ -104,7 +104,7 @@ async def wait_for_streams(jetstream: JetStreamContext, tenant: str) -> None:
                     stream=config.name,
                 )
             await asyncio.sleep(LOOK_SECONDS)
-    await refuse_restore(jetstream)  # last, as a restore may be what made them
+    await refuse_restore(jetstream)  # This is last, as a restore may have created the streams.
 
 
 async def refuse_restore(jetstream: JetStreamContext) -> None:

@@ -1,7 +1,7 @@
-"""Counts the workers that died during one piece of work, so that it cannot kill them for ever.
+"""Counts the workers that died during one piece of work, so that it cannot crash them for ever.
 
-A strike is written before the attempt and taken back after it, however it ends. Only a death
-leaves it standing. It costs three round trips, so it is used only after a wake-up came twice.
+The count is raised before an attempt and lowered after it, however the attempt ends, so only a
+crash leaves it raised. That costs three round trips, so it is done only for a redelivered wake-up.
 """
 
 from collections.abc import AsyncIterator
@@ -16,12 +16,14 @@ from handrail_schemas.limits import CRASHES
 
 
 class KeepsCrashing(HandrailError):
+    """Too many workers died during the same piece of work."""
+
     code = "crash_loop"
 
 
 @asynccontextmanager
 async def striking(connection: Connection, key: str, work: str) -> AsyncIterator[None]:
-    """Raises KeepsCrashing once, and starts the count again for whoever resumes."""
+    """Count a crash in the block. At the limit, reset the count and raise CrashLoopError."""
     bucket, strikes = strike_bucket(connection.tenant), 0
 
     async def record(count: int) -> None:

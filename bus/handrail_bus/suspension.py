@@ -1,4 +1,4 @@
-"""Turns off, in a restored bus, whatever grants access or acts by itself.
+"""Disables everything in a restored bus that grants access or starts work by itself.
 
 A backup cannot know what was revoked after it was made. So keys, automations with their webhook
 secrets, and subscriptions all wait until an admin turns them on. No service may be connected.
@@ -25,6 +25,8 @@ RUN_WAS_SKIPPED = "It was queued when the backup was made, and may have run sinc
 
 @dataclass(frozen=True)
 class Suspended:
+    """The API keys, automations and subscriptions that a restore has disabled."""
+
     keys: Sequence[KeyInfo]
     automations: list[tuple[str, str]]
     """The tenant and name of each."""
@@ -58,14 +60,14 @@ async def suspend_access(connection: Connection) -> Suspended:
     async for record in _records(connection, RECENT, "run"):
         if record.fields.get("status", "queued") == "queued":
             await _update(connection, record, status="skipped", result=RUN_WAS_SKIPPED, task="")
-    async for record in _records(connection, RECENT, "inbox"):  # these too may have run since
+    async for record in _records(connection, RECENT, "inbox"):  # These may also have run since.
         async with connection.jetstream() as jetstream:
             await key_value(jetstream, record.bucket).put(record.key, b"")
     return suspended
 
 
 async def _records(connection: Connection, bucket: str, kind: str) -> AsyncIterator[_Record]:
-    """Those of every tenant, without the deleted ones."""
+    """Yield every tenant's records of one kind, except the deleted ones."""
     if f"KV_{bucket}" not in await stream_names(connection):
         return
     prefix = f"$KV.{bucket}."

@@ -1,8 +1,8 @@
-"""Lets all in one process who follow a conversation share one consumer, and one decoding.
+"""Lets all followers of a conversation in one process share one consumer, and decode events once.
 
-A reader joins the tail only if that has dealt out nothing which the reader lacks. Until then it
-reads alone. The tail goes at the pace of its fastest reader, and one that falls behind is sent off
-to read alone again. So each sees every event once and in order, and nobody holds up anybody.
+A reader joins the shared tail only if the tail has not passed an event that the reader lacks. Until
+then it reads alone. The tail goes at the pace of its fastest reader, and a reader that falls behind
+is detached and reads alone again. Each reader sees every event once, in order, and delays nobody.
 """
 
 import asyncio
@@ -21,6 +21,8 @@ _Queue = asyncio.Queue[Traced | None]
 
 
 class _Tail:
+    """Follows one conversation, and copies each event to the queue of every attached reader."""
+
     def __init__(self, entries: AsyncGenerator[Traced], position: int) -> None:
         self.position = position
         self.readers: set[_Queue] = set()
@@ -50,6 +52,8 @@ class _Tail:
 
 
 class Tails:
+    """The shared tail of each conversation that is being followed in this process."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._tails: dict[str, _Tail] = {}

@@ -1,4 +1,4 @@
-"""Background tasks that really end."""
+"""Helpers that run background tasks and threads, and make sure that cancelled tasks end."""
 
 import asyncio
 import inspect
@@ -17,8 +17,8 @@ T = TypeVar("T")
 async def stop(*tasks: asyncio.Task[Any]) -> None:
     """Cancel tasks and wait for them.
 
-    nats-py, and `asyncio.wait_for` before Python 3.12, can swallow a cancellation. So it is
-    repeated, slowly enough to let a task that heard the first one clean up.
+    nats-py, and `asyncio.wait_for` before Python 3.12, can swallow a cancellation. The cancellation
+    is therefore repeated, slowly enough that a task which received the first one can clean up.
     """
     while pending := [task for task in tasks if not task.done()]:
         for task in pending:
@@ -26,7 +26,7 @@ async def stop(*tasks: asyncio.Task[Any]) -> None:
         await asyncio.wait(pending, timeout=1)
     for task in tasks:
         if not task.cancelled():
-            task.exception()  # whoever wanted it has read it
+            task.exception()  # This stops asyncio from logging the error as never retrieved.
 
 
 @asynccontextmanager
@@ -40,7 +40,7 @@ async def background(work: Coroutine[Any, Any, Any]) -> AsyncIterator[asyncio.Ta
 
 
 async def first(*works: Coroutine[Any, Any, Any]) -> Any:
-    """Run several things until one ends, and give its result or its error."""
+    """Run coroutines until one ends, cancel the others, and return or raise its outcome."""
     tasks = [asyncio.create_task(work) for work in works]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -50,7 +50,7 @@ async def first(*works: Coroutine[Any, Any, Any]) -> Any:
 
 
 class Chores:
-    """Long work that goes on when whoever asked for it is cancelled, until the block ends."""
+    """Owns tasks that survive the cancellation of their caller, and cancels them on exit."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -69,7 +69,7 @@ class Chores:
 
 
 async def apart(function: Callable[..., T], *arguments: object) -> T:
-    """In a thread of its own, so that one that never returns holds up nothing, not even an exit."""
+    """Call a function in its own daemon thread, so that a hang blocks nothing, not even exit."""
     result: Future[T] = Future()
 
     def run() -> None:
@@ -90,7 +90,7 @@ async def plugged(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 async def users_code(who: str, function: Callable[..., Any], *arguments: object) -> Any:
-    """The same, where a failure is to stop the conversation and name the culprit."""
+    """Like `call_plugin`, but turn a failure into a HandrailError that names the plug-in."""
     try:
         return await plugged(function, *arguments)
     except HandrailError:

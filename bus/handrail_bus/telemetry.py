@@ -1,7 +1,7 @@
 """Traces and metrics, through OpenTelemetry's API. They go nowhere until a provider is set.
 
-An event carries the trace of the work that wrote it in its `traceparent` header, and the work that
-it makes due goes on in that trace. Each step begins a new one, so that none grows without end.
+An event's `traceparent` header carries the trace of the work that wrote it, and the work that the
+event makes due continues that trace. Each step begins a new trace, so that none grows without end.
 """
 
 from collections.abc import Iterator, Mapping
@@ -47,7 +47,7 @@ def parent_in(headers: Mapping[str, str] | None) -> str | None:
 def span(
     name: str, parent: str | None, attributes: Attributes, *, fresh: bool = False
 ) -> Iterator[None]:
-    """With `fresh` it begins a trace of its own, which links to `parent`."""
+    """Open a span under `parent`. With `fresh`, begin a new trace that only links to `parent`."""
     context = _propagator.extract({_HEADER: parent} if parent else {}, Context())
     cause = trace.get_current_span(context).get_span_context()
     links = [trace.Link(cause)] if fresh and cause.is_valid else []
@@ -56,14 +56,14 @@ def span(
         Context() if fresh else context,
         attributes=attributes,
         links=links,
-        record_exception=False,  # its text may quote a prompt
+        record_exception=False,  # An exception's text may quote a prompt.
         set_status_on_exception=False,
     ):
         yield
 
 
 def describe(name: str, attributes: Attributes) -> None:
-    """Say more exactly what the present span is."""
+    """Rename the current span, and add attributes to it."""
     current = trace.get_current_span()
     current.update_name(name)
     current.set_attributes(attributes)

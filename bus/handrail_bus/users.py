@@ -1,4 +1,4 @@
-"""The NATS users of `infra/nats/authorization.conf`. Any other is taken to have every right."""
+"""The NATS users of `infra/nats/authorization.conf`. Any other is assumed to have every right."""
 
 from urllib.parse import urlsplit
 

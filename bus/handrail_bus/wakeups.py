@@ -1,7 +1,7 @@
 """The durable consumer that a service's workers share. An event wakes one of them.
 
-A wake-up that nobody acknowledges comes again, to whichever worker is alive. Workers pull, with
-requests that soon expire, so that a frozen one stops being offered any.
+A wake-up that nobody acknowledges is delivered again, to whichever worker is alive. Workers pull
+with requests that expire quickly, so that a frozen worker soon stops receiving wake-ups.
 """
 
 import asyncio
@@ -29,21 +29,23 @@ _RECEIPT = re.compile(r"\$JS\.ACK(\.[\w:-]+){7,}", re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class Wakeup:
+    """A notice from JetStream that a conversation has a new event which concerns this service."""
+
     conversation: str
     seq: int
     receipt: str
     """The subject that takes the acknowledgement, from any connection."""
     deliveries: int
-    """Over 1 if it was given back, or a worker died with it."""
+    """The number of deliveries. It is over 1 after a nak, or if a worker died with the wake-up."""
 
     @property
     def seconds_waited(self) -> float:
-        """About how long no worker has had it. Each further delivery followed such a silence."""
+        """An estimate of the time without a worker. Each redelivery counts as one ack time-out."""
         return (self.deliveries - 1) * ACK_WAIT_SECONDS
 
     @staticmethod
     def of(conversation: str, receipt: str) -> "Wakeup":
-        """Raises ValueError for what is no receipt of the log's."""
+        """Parse a wake-up. Raise ValueError unless the subject is a JetStream ack subject."""
         if not _RECEIPT.fullmatch(receipt):
             raise ValueError
         stored = Msg.Metadata._from_reply(receipt)
@@ -51,7 +53,7 @@ class Wakeup:
 
 
 async def remake_consumers(connection: Connection) -> None:
-    """Have the shared pool's workers make their consumers again, and so miss no wake-up.
+    """Delete the shared pool's consumers, so that workers recreate them and miss no wake-up.
 
     After the log has lost its end, nats-server 2.10 leaves a consumer past the end, where it skips
     new events. Version 2.15 moves it back, so users who may not delete one can do without this.
@@ -70,15 +72,17 @@ def _consumer_name(service: str, tenant: str, pool: str) -> str:
 
 
 class Wakeups:
+    """Pulls and acknowledges the wake-ups of one service in one pool."""
+
     def __init__(self, connection: Connection, pool: str, service: str) -> None:
         self.pool, self.service = pool, service
         self._connection = connection
         self._name = _consumer_name(service, connection.tenant, pool)
-        # A private pool is born with its process, so nothing earlier is for it, and it does not
-        # outlive the process by long.
+        # A private pool starts with its process, so no earlier event concerns it. Its consumer
+        # expires soon after the process ends.
         shared = pool == subjects.SHARED_POOL
         wanted = [subjects.of_kind(connection.tenant, pattern) for pattern in WAKES[service]]
-        old = connection.server_version.startswith("2.9.")  # it would ignore a list of filters
+        old = connection.server_version.startswith("2.9.")  # 2.9 ignores a list of filters.
         self._config = ConsumerConfig(
             name=self._name,
             durable_name=self._name,
@@ -110,19 +114,19 @@ class Wakeups:
                 have, want = set(found.filter_subjects or ()), set(config.filter_subjects or ())
                 if not have or want <= have:
                     return
-                # An older release made it, and may still be running.
+                # An older release, which may still be running, created the consumer.
                 config = replace(found, filter_subjects=sorted(have | want))
             await jetstream.add_consumer(subjects.STREAM, config)
 
     async def _is_past_the_end(self, jetstream: JetStreamContext, info: ConsumerInfo) -> bool:
-        """See `remake_consumers`. This covers events that no persister had read."""
+        """Detect the fault that `recreate_consumers` describes, for events no persister read."""
         if self._connection.limited or self._config.mem_storage or not info.delivered:
             return False
         stream = await jetstream.stream_info(subjects.STREAM)
         return info.delivered.stream_seq > stream.state.last_seq
 
     async def pull(self, on_wakeup: Callable[[Wakeup], None]) -> None:
-        """Hand over wake-ups for ever."""
+        """Pass each wake-up to `on_wakeup`, for ever."""
         inbox, spent, wanted = self._connection.new_inbox(), asyncio.Event(), 0
 
         def receive(message: Msg) -> None:
@@ -147,7 +151,7 @@ class Wakeups:
                     with suppress(Unavailable):
                         await self.ensure()
 
-    async def done(self, wakeup: Wakeup) -> None:
+    async def ack(self, wakeup: Wakeup) -> None:
         await self._connection.publish(wakeup.receipt, b"+ACK")
 
     async def extend(self, wakeup: Wakeup) -> None:
@@ -155,7 +159,7 @@ class Wakeups:
 
     async def pass_on(self, wakeup: Wakeup, worker: str) -> None:
         inbox = subjects.worker(self._connection.tenant, worker)
-        # The server lets no client give a receipt as its reply subject.
+        # The ack subject goes in the body, as the server forbids it as a client's reply subject.
         await self._connection.publish(inbox, f"{wakeup.conversation} {wakeup.receipt}".encode())
 
     async def give_back(self, wakeup: Wakeup, delay: float) -> None:

@@ -1,8 +1,8 @@
-"""Where gateways keep incoming webhooks while no automation service answers.
+"""Buffers incoming webhooks on the bus while no automation service answers the gateways.
 
-A ring of places has a bound however many gateways write to it. Deliveries whose signature a gateway
-has checked have one ring, and those that it could not check another, so the second kind can never
-take the room of the first. The service passes over the records here that hold no delivery.
+A ring of slots stays bounded however many gateways write to it. Deliveries whose signature a
+gateway has checked have one ring, and unchecked deliveries have another, so the unchecked ones can
+never crowd out the checked. The service ignores the records here that hold no delivery.
 """
 
 import asyncio
@@ -15,16 +15,18 @@ from handrail_schemas.limits import KEPT_WEBHOOKS
 from handrail_schemas.values import digest
 
 PLACES_TRIED = 8
-"""Several are tried, as a delivery that the service cannot check stays when the others go."""
+"""Several slots are tried, as a delivery that the service cannot check stays after others go."""
 
 
 class WebhookInbox:
+    """Stores webhook deliveries in bounded rings, from which the automation service takes them."""
+
     def __init__(self, bus: Connection) -> None:
         self._records = Records(bus, RECENT, "inbox")
         self._keeping = asyncio.Lock()
 
     async def keep_genuine(self, delivery: Delivery, identity: str) -> None:
-        """Anybody can replay a delivery, so those with one `identity` share one place."""
+        """Store a checked delivery. Anybody can replay one, so equal identities share a slot."""
         pointer = "place-of-" + digest(identity.encode())[-32:]
         async with self._keeping:
             place, _, earlier = (await self._records.get(pointer)).data.decode().partition(" ")
@@ -37,7 +39,7 @@ class WebhookInbox:
         await self._keep(delivery, ring="unchecked-")
 
     async def _keep(self, delivery: Delivery, ring: str) -> tuple[str, int]:
-        """Gives the place, and the revision that it has for as long as the delivery waits."""
+        """Store a delivery. Return its slot, and the slot's revision while the delivery waits."""
         data = delivery.model_dump_json().encode()
         for _ in range(PLACES_TRIED):
             place = await self._records.get(await self._next_place(ring))

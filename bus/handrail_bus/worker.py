@@ -1,11 +1,11 @@
-"""The one worker behind the agent, security and runtime services.
+"""The generic worker behind the agent, security and runtime services.
 
-A wake-up makes the worker attend to a conversation: it takes the tenure, follows the log, does
-what is due, and lets go when the conversation rests. An idle conversation costs nothing.
+On a wake-up, the worker starts a runner for the conversation. The runner takes the lease, follows
+the log, does the work that is due, and ends when the conversation is idle. Idling costs nothing.
 
 No work is ever forgotten, because the newest wake-up of a conversation is acknowledged only when
-its event has been folded and nothing is due. Until then it is extended, or passed to the tenure's
-holder, or given back. If the worker dies, it comes again by itself.
+its event has been folded and nothing is due. Until then the wake-up is extended, forwarded to the
+lease's holder, or rejected with a nak. If the worker dies, JetStream delivers the wake-up again.
 """
 
 import asyncio
@@ -44,7 +44,7 @@ TICK_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Duty:
-    """Whose work a worker takes, how much of it, and how long it may take to stop."""
+    """A worker's pool, its capacity in conversations, and how long it may take to stop."""
 
     pool: str
     capacity: int = CONVERSATIONS_PER_WORKER
@@ -52,6 +52,8 @@ class Duty:
 
 
 class Worker:
+    """Receives one service's wake-ups, and keeps a runner for each active conversation."""
+
     def __init__(
         self,
         log: Log,
@@ -80,7 +82,7 @@ class Worker:
     async def running(self) -> AsyncIterator[None]:
         """Serve for as long as the block lasts. No event after its start is missed."""
         connection = self.log.connection
-        awake.clock()  # from here on, it notices when the process is frozen
+        awake.clock()  # Start the clock, so that it notices when the process is frozen.
         await self.wakeups.ensure()
         await self._beat()
         try:
@@ -102,7 +104,7 @@ class Worker:
 
     @property
     def _full(self) -> bool:
-        # A parent only waits. If it kept its place, parents could leave none for their children.
+        # A waiting parent uses no capacity, or parents could leave none for their sub-agents.
         most = self._duty.capacity
         busy = (not attendance.waits_for_children for attendance in self._attending.values())
         return self._desk.draining or (len(self._attending) >= most and sum(busy) >= most)
@@ -121,7 +123,7 @@ class Worker:
         return answering(self.log.connection, subject, answer)
 
     async def _drain(self) -> None:
-        """Begin nothing more, and give what has begun some time to end."""
+        """Start no new work, and give the running work some time to end."""
         self._desk.draining = True
         for attendance in self._attending.values():
             attendance.notify()
@@ -137,7 +139,7 @@ class Worker:
             await attendance.tick()
 
     async def _release_again(self) -> None:
-        """Until then, wake-ups come here though others may have more room."""
+        """Retry failed releases. Until they succeed, other workers forward wake-ups to this one."""
         while self._unreleased and await self._unreleased[0].release():
             del self._unreleased[0]
 
@@ -152,7 +154,7 @@ class Worker:
             if attendance := self._attending.get(wakeup.conversation):
                 await attendance.wake(wakeup)
             elif not subjects.is_name(wakeup.conversation):
-                await self.wakeups.done(wakeup)
+                await self.wakeups.ack(wakeup)
             elif self._full:
                 lease = Tenure(self._pulse, wakeup.conversation)
                 self._spawn(turn_away(self.log, self.wakeups, wakeup, lease))

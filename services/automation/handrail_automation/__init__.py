@@ -1,8 +1,9 @@
-"""Schedule or webhook → conversation → reply; and events → webhook. Private to Handrail.
+"""Starts conversations from schedules and webhooks, and sends events out. Private to Handrail.
 
-Nothing starts twice, because nothing is named by chance. A run is named for its tick or delivery,
-its conversation for its thread, and its message for the run. Whoever repeats a step, after a crash
-or as a second replica, repeats those names, and the bus counts the first.
+Nothing starts twice, because every id is derived and none is random. A run's id comes from its tick
+or delivery, its conversation's from its thread, and its message's from the run. A step that is
+repeated, after a crash or by a second replica, uses the same ids, and only the first counts.
 
-Any replica answers `desk`. The one with the lease does the rest: `clock`, `runner` and `outbox`.
+Every replica answers requests (`request_handler`). The replica with the lease does the rest:
+`schedules`, `runner` and `outbox`.
 """

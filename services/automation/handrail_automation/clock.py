@@ -1,7 +1,7 @@
-"""When a schedule is due. Pure.
+"""Computes when a cron schedule is due. This module does no I/O.
 
-A time of day that the clocks skip is taken right after the change, and one that they repeat is
-taken once. A schedule that runs in every hour of the day goes by the time that passes.
+A time of day that daylight saving skips is taken right after the change, and one that it repeats is
+taken once. A schedule that runs in every hour of the day follows elapsed time instead.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ HOURS_IN_A_DAY = 24
 
 
 def ticks(schedule: Schedule, after: datetime) -> Iterator[datetime]:
-    """In UTC. Raises Invalid."""
+    """Yield the schedule's times after `after`, in UTC. Raise Invalid for a bad schedule."""
     try:
         for local in _local_times(schedule.cron, after.astimezone(_zone(schedule.time_zone))):
             if (tick := local.astimezone(UTC)) > after:
@@ -41,14 +41,14 @@ def _local_times(cron: str, after: datetime) -> Iterator[datetime]:
 
 
 def _first_at_or_after(local: datetime) -> datetime:
-    """The time itself, or the end of the gap if the clocks skip it."""
+    """Return the time itself, or the end of the gap if a change of the clocks skips it."""
     while local != local.astimezone(UTC).astimezone(local.tzinfo):
         local = local.replace(second=0) + timedelta(minutes=1)
     return local
 
 
 def due(schedule: Schedule, since: datetime, now: datetime) -> list[datetime]:
-    """After a long outage the earlier ones are not all made up for: the first stands for them."""
+    """Return the due ticks. Only recent ticks are caught up, or the first if none is recent."""
     lately = max(since, now - timedelta(seconds=CATCH_UP_SECONDS))
     first = next(ticks(schedule, since), None)
     if first is None or first > now:

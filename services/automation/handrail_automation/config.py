@@ -1,4 +1,4 @@
-"""What an automation service is told by its operator."""
+"""The configuration of the automation service."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +13,15 @@ from handrail_schemas.state import State
 
 @dataclass(frozen=True)
 class AutomationConfig:
+    """The operator's settings for the automation service, and the functions that it is given."""
+
     key: bytes = field(repr=False)
-    """Opens the secrets of automations and subscriptions."""
+    """The private key that decrypts the secrets of automations and subscriptions."""
     make_settings: MakeSettings
     edits: Callable[[State, str | None], Awaitable[tuple[str, list[Edit]]]]
-    """The commit that was cloned, and what differs from a snapshot, or else from the first."""
+    """Returns the cloned commit, and the edits since a given snapshot or else since the first."""
     hosts: Sequence[str] = ()
-    """Where it may send anything, beside GitHub, Slack and Linear themselves."""
+    """The hosts that the service may send to, besides GitHub, Slack and Linear themselves."""
 
     def check_destination(self, url: str) -> None:
         try:

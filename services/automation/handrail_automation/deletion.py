@@ -1,6 +1,6 @@
-"""What becomes of an automation's active runs when it is deleted.
+"""Deletes an automation, and stops or detaches its active runs.
 
-A conversation never works on unseen: the caller has to choose to leave it running. A run that is
+No conversation keeps working unnoticed: the caller has to choose to leave it running. A run that is
 still open once its automation has gone, such as one that began during the deletion, is stopped.
 """
 
@@ -28,14 +28,14 @@ async def delete(
                 await _let_go(ledger, run.id)
         if await ledger.automations.swap(name, kept, None):
             break
-    if choice == "stop":  # the service would too, but only after this call has returned
+    if choice == "stop":  # The scheduler would stop them too, but only after this call returned.
         for run in active:
             if run.conversation:
                 await interrupt(conversations, run, run.conversation)
 
 
 async def interrupt(conversations: Conversations, run: KeptRun, conversation: str) -> None:
-    """Stops the conversation if the run has set it going. This can be done again."""
+    """Interrupt the conversation if this run has started it. The call is idempotent."""
     state = State(conversation)
     async for _ in conversations.read(state):
         pass

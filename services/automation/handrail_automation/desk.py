@@ -23,6 +23,12 @@ _SECRETS = ("signing_secret", "token")
 
 
 class Desk:
+    """Handles the requests that manage automations, their runs and subscriptions.
+
+    `answer` calls the method that is named `_` plus the request's `do` field, so the names of those
+    methods are part of the wire format.
+    """
+
     def __init__(
         self, ledger: Ledger, conversations: Conversations, config: AutomationConfig
     ) -> None:
@@ -58,7 +64,7 @@ class Desk:
                 return self._shown(new)
 
     async def _pin_active_runs(self, kept: Kept) -> None:
-        """A run without settings of its own would take those of the edited automation."""
+        """Give active runs a copy of the old settings, or they would take the edited ones."""
         while runs := [r for r in await self._ledger.active_runs(kept) if r.settings is None]:
             for run in runs:
                 pinned = run.model_copy(update={"settings": kept.run_settings()})
@@ -128,7 +134,7 @@ class Desk:
         return list(map(_public, await asyncio.gather(*map(self._without_deleted_words, latest))))
 
     async def _without_deleted_words(self, run: KeptRun) -> KeptRun:
-        """A run's result quotes its conversation, so it goes when that is deleted."""
+        """Blank a run's result if its conversation was deleted, because the result quotes it."""
         if not (run.conversation and run.result not in ("", CONVERSATION_DELETED)):
             return run
         if not await is_deleted(self._conversations.log, run.conversation):

@@ -1,4 +1,4 @@
-"""From an incoming webhook to a queued run: signature, sender, filter."""
+"""Checks an incoming webhook's signature, sender and filter, and queues a run for it."""
 
 from urllib.parse import parse_qs
 
@@ -13,7 +13,7 @@ from handrail_schemas.webhook_signatures import NOT_GENUINE, is_genuine
 
 
 async def receive(ledger: Ledger, delivery: Delivery) -> Receipt:
-    """What is only not wanted gets 200, or its sender would try again, and then give up on us."""
+    """Handle a delivery. An unwanted one gets 200, or its sender would retry and then give up."""
     kept = (await ledger.automations.refresh()).get(delivery.automation)
     if not (kept and kept.address == delivery.address and (webhook := kept.definition.webhook)):
         return _refused(404, "There is no such webhook.")
@@ -51,7 +51,7 @@ async def receive(ledger: Ledger, delivery: Delivery) -> Receipt:
 
 
 def _payload(delivery: Delivery) -> Json:
-    if delivery.body.startswith(b"payload="):  # the form that GitHub sends by default
+    if delivery.body.startswith(b"payload="):  # GitHub sends this form encoding by default.
         return read_object(parse_qs(delivery.body.decode()).get("payload", [""])[0].encode())
     return read_object(delivery.body)
 

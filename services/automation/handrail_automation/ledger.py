@@ -1,4 +1,4 @@
-"""What the service keeps on the bus, and each replica's copy of it."""
+"""Stores automations, runs and subscriptions on the bus, with a copy in each replica's memory."""
 
 import asyncio
 from base64 import b64decode, b64encode
@@ -22,7 +22,7 @@ OPEN = ("queued", "running", "reporting")
 
 
 class RunSettings(BaseModel):
-    """What a run takes from its automation when it is triggered, so that no edit reaches it."""
+    """The settings that a run copies from its automation, so that later edits do not affect it."""
 
     conversation: Setup
     source: a.Source | None = None
@@ -31,7 +31,7 @@ class RunSettings(BaseModel):
 
 
 class Kept(a.StoredAutomation):
-    """An automation."""
+    """An automation as it is stored, with its encrypted secrets and its schedule's position."""
 
     sealed: dict[str, str] = Field(default_factory=dict)
     since: AwareDatetime
@@ -50,26 +50,32 @@ class Kept(a.StoredAutomation):
 
 
 class KeptRun(a.Run):
+    """A run as it is stored, with all that is needed to continue it after a crash."""
+
     address: str
     generation: int = 0
-    """Its automation's. A conversation serves the runs of one generation only."""
+    """The automation's generation. A conversation serves the runs of one generation only."""
     settings: RunSettings | None = None
     """None once the run is over, and in a run that release 0.1.0 queued."""
     task: str = ""
     thread: dict[str, str] = Field(default_factory=dict)
-    """Where at its source it came from, and the reply goes."""
+    """The thread at the webhook's source that the run came from, and that gets the reply."""
     ended: int = 0
-    """The `seq` at which its conversation did."""
+    """The `seq` at which the run's conversation ended."""
     worked: bool = False
 
 
 class KeptSubscription(a.Subscription):
+    """A subscription as it is stored, with its encrypted signing secret."""
+
     sealed: str
     sending: int = 0
     """The last `seq` of a batch that may have arrived already."""
 
 
 class Table(Generic[T]):
+    """An in-memory copy of one kind of record, which is written with compare-and-swap."""
+
     def __init__(self, records: Records, kind: type[T]) -> None:
         self.rows: dict[str, T] = {}
         self._records, self._kind = records, kind
@@ -86,13 +92,13 @@ class Table(Generic[T]):
         return self.rows
 
     async def swap(self, name: str, old: T | None, new: T | None) -> bool:
-        """False if somebody else has changed it meanwhile. Then this copy has caught up."""
+        """Replace `old` with `new`. If the record has changed, refresh and return False."""
         if self.rows.get(name) != old:
             return False
         data = new.model_dump_json(exclude_defaults=True).encode() if new else b""
         if revision := await self._records.put(name, data, self._revisions.get(name, 0)):
             self._hold(name, new, revision)
-        elif not (await self._records.get(name)).revision:  # it has expired
+        elif not (await self._records.get(name)).revision:  # The record has expired.
             self.forget(name)
         else:
             await self.refresh()
@@ -105,10 +111,15 @@ class Table(Generic[T]):
     def _hold(self, name: str, row: T | None, revision: int) -> None:
         if revision > self._revisions.get(name, 0):
             self._revisions[name] = revision
-            self.rows.pop(name, None) if row is None else self.rows.update({name: row})
+            if row is None:
+                self.rows.pop(name, None)
+            else:
+                self.rows[name] = row
 
 
 class Ledger:
+    """One tenant's automations, subscriptions, runs and buffered webhooks, and their secrets."""
+
     def __init__(self, bus: Connection, key: bytes) -> None:
         self.automations = Table(Records(bus, LASTING, "automation"), Kept)
         self.subscriptions = Table(Records(bus, LASTING, "subscription"), KeptSubscription)
@@ -122,7 +133,7 @@ class Ledger:
         raise NotFound(f"There is no automation {name}. See `handrail automations list`.")
 
     async def add_run(self, kept: Kept, key: str, cause: str, **more: object) -> KeptRun:
-        """Gives the run that there is for that key, whoever made it."""
+        """Queue a run for `key`, or return the run that any replica has already made for it."""
         id, rows = name_for(kept.address, key), await self.runs.refresh()
         fields = {"id": id, "automation": kept.name, "address": kept.address, "cause": cause}
         version = {"generation": kept.generation, "settings": kept.run_settings()}
@@ -164,7 +175,7 @@ class Ledger:
         return kept.model_copy(update={"gateway_copy": copy})
 
     def secret(self, kept: Kept, name: str) -> str:
-        """Empty if it has none."""
+        """Return one of the automation's secrets, or an empty string if it is not set."""
         return self.unseal(kept.sealed[name], kept.address, name) if name in kept.sealed else ""
 
 
@@ -173,12 +184,12 @@ def name_for(*parts: object) -> str:
 
 
 def message_key(run: KeptRun) -> str:
-    """The idempotency key of the message with which a run sets its conversation going."""
+    """Return the idempotency key of the message with which a run starts its conversation."""
     return f"run:{run.id}"
 
 
 def with_status(run: KeptRun, status: a.RunStatus, **more: object) -> KeptRun:
-    """A run that is over drops its settings, as they hold a token."""
+    """Return the run with a new status. An ended run drops its settings, as they hold a token."""
     settings = run.settings if status in OPEN else None
     return run.model_copy(update={"status": status, "settings": settings} | more)
 

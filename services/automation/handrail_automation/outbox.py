@@ -1,7 +1,7 @@
 """Sends a subscription's events, in the order of the log, one batch at a time.
 
-Where a batch ends is stored before it is sent, and its end becomes the position once it has
-arrived. So after a crash the same events go out again under the same id, and none is skipped.
+The end of a batch is stored before the batch is sent, and becomes the position once the batch has
+arrived. After a crash the same events go out again under the same id, and none is skipped.
 """
 
 import asyncio
@@ -28,6 +28,8 @@ class Replaced(Exception):
 
 
 class Outbox:
+    """Delivers one subscription's events to its URL in signed batches."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -40,7 +42,7 @@ class Outbox:
         self._config, self._http, self._own = config, http, subscription
         self._queue: asyncio.Queue[tuple[Event, str]] = asyncio.Queue(BATCH_EVENTS)
 
-    async def attend(self) -> None:
+    async def run(self) -> None:
         with suppress(Replaced):
             await first(self._fill(), self._empty())
 
@@ -80,7 +82,7 @@ class Outbox:
         return batch
 
     async def _deliver(self, id: str, body: bytes) -> bool:
-        """Tries until it has arrived. False if the receiver wants no more."""
+        """Retry until the batch has arrived. Return False if the receiver wants no more."""
         failures = 0
         while True:
             try:

@@ -1,4 +1,4 @@
-"""Takes a run from queued to finished. Each step can be taken again, and is, after a crash."""
+"""Takes a run from queued to finished. Each step is idempotent, and is repeated after a crash."""
 
 import asyncio
 from collections import defaultdict, deque
@@ -42,6 +42,8 @@ REMEMBERED_REPLIES = 1000
 
 
 class Runner:
+    """Starts each run's conversation, waits for it to end, and reports the result to its source."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -55,19 +57,19 @@ class Runner:
         self._replied: deque[str] = deque(maxlen=REMEMBERED_REPLIES)
 
     def admitted(self) -> list[str]:
-        """The runs to attend to. One that steers a thread at work takes no further place."""
+        """Return the runs that may proceed. A run for a thread that is busy needs no extra slot."""
         runs = sorted((r for r in self._ledger.runs.rows.values() if r.status in OPEN), key=_age)
         busy: dict[str, set[str]] = defaultdict(set)
         for run in runs:
-            busy[run.address] |= {_place(run)} if run.status == "running" else set()
+            if run.status == "running":
+                busy[run.address].add(_place(run))
         admitted, starting = [], set()
         for run in runs:
             kept, places = self._automation(run), busy[run.address]
             if run.status == "queued" and kept:
                 full = _place(run) not in places and len(places) >= kept.definition.concurrency
-                if (
-                    full or (run.address, _place(run)) in starting
-                ):  # so that messages keep their order
+                # One run of a thread starts at a time, so that its messages keep their order.
+                if full or (run.address, _place(run)) in starting:
                     continue
                 places.add(_place(run))
                 starting.add((run.address, _place(run)))
@@ -98,11 +100,11 @@ class Runner:
                 if not isinstance(error, HandrailError | ValidationError):
                     logger.exception("a run failed", run=id)
                 new = _given_up(run, error)
-            await self._store(run, new)
+            await self._save_run(run, new)
             await asyncio.sleep(wait)
 
-    async def _store(self, old: KeptRun, new: KeptRun) -> None:
-        """A bus that takes no writes is no reason to call somebody else's service again."""
+    async def _save_run(self, old: KeptRun, new: KeptRun) -> None:
+        """Retry only the write, so that an outage of the bus does not repeat an external call."""
         while True:
             try:
                 await self._ledger.runs.swap(old.id, old, new)
@@ -126,14 +128,14 @@ class Runner:
             own = settings.conversation.model_dump(exclude_none=True)
             found = {} if own.keys() & {"repo", "workspace"} else where.setup
             setup = Setup.model_validate({"unattended": True} | found | own)
-            # Without a clone to keep it for, the token would be the agent's.
+            # The token is passed only for a clone. Otherwise the agent itself would get it.
             secrets = where.secrets if setup.repo and setup.repo == where.setup.get("repo") else {}
             await start(self._conversations, setup, self._config.make_settings, secrets, state.id)
         await self._conversations.post(state.id, UserMessage(text=run.task), message_key(run))
         return run.model_copy(update={"status": "running", "conversation": state.id, "task": ""})
 
     async def _conversation_for(self, run: KeptRun, known: str | None) -> State:
-        """That of its thread, unless that has been deleted."""
+        """Return the conversation of the run's thread, or a new one if that has been deleted."""
         ours = {
             other.conversation
             for other in self._ledger.runs.rows.values()
@@ -152,7 +154,7 @@ class Runner:
     async def _wait(self, _: RunSettings, run: KeptRun) -> KeptRun:
         latest = await self._conversations.load(str(run.conversation))
         if ("user", message_key(run)) not in latest.keys:
-            # It was void or has been lost, and to wait for it would hold up every later run.
+            # The message was void or has been lost. Waiting for it would block every later run.
             if latest.failure is None:
                 return ended(run, "failed", "The task's message is not on the log.")
             stopped = ended(run, "reporting", _outcome(latest))
@@ -172,23 +174,24 @@ class Runner:
                 await asyncio.sleep(POLL_SECONDS)
             state = await self._until(run, lambda state: state.seq >= run.ended)
             text = shorten(_outcome(state), REPLY_CHARS)
-            async with self._reporting[run.address]:  # runs that ended together reply once
+            async with self._reporting[run.address]:  # Runs that ended together reply once.
                 try:
                     if run.worked and state.files.snapshot:
                         link = await source.propose(run.thread, self._changes(run, state), text)
-                    text += f"\n\n{link}" if link else ""
+                    if link:
+                        text += f"\n\n{link}"
                 except Unavailable:
                     raise
                 except HandrailError as error:
                     text += f"\n\nThere is no pull request. {error}"
                 mark = name_for(state.id, run.ended, _place(run))
-                if mark not in self._replied:  # not every token may look for it
+                if mark not in self._replied:  # Not every token may search for an earlier reply.
                     await source.reply(run.thread, mark, text)
                     self._replied.append(mark)
         return with_status(run, "finished" if run.worked else "failed", pull_request=link)
 
     def _is_behind_another(self, run: KeptRun) -> bool:
-        """An earlier snapshot that was pushed after a later one would undo it."""
+        """Whether an earlier run must report first. Its snapshot would undo a later one's push."""
         return any(
             (r.status, r.conversation) == ("reporting", run.conversation) and r.ended < run.ended
             for r in self._ledger.runs.rows.values()
@@ -201,7 +204,7 @@ class Runner:
         return Changes(state.id, title, snapshot, settings.repo, settings.branch, edits)
 
     async def _until(self, run: KeptRun, reached: Callable[[State], bool]) -> State:
-        """From the start of the log, so that every replica finds the same point."""
+        """Fold from the start until `reached` holds, so every replica finds the same point."""
         state = State(str(run.conversation))
         async with aclosing(self._conversations.watch(state)) as items:
             while not (state.deleted or reached(state)):
@@ -224,7 +227,7 @@ class Runner:
 
 
 def _settings_for(run: KeptRun, kept: Kept) -> RunSettings:
-    """The run's own. Only a newer token for the same API replaces one, which may be revoked."""
+    """Return the run's settings, with any newer token for its API, as its own may be revoked."""
     current = kept.run_settings()
     own = run.settings or current
     if current.sealed_token and (own.source, own.api_url) == (current.source, current.api_url):

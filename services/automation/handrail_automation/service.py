@@ -50,12 +50,14 @@ async def serve(conversations: Conversations, config: AutomationConfig) -> Async
         background(Gauge(bus, "automation", id, subjects.SHARED_POOL).report()),
         background(_Foreman(ledger, conversations, config, http, id).stand_by()),
     ):
-        with suppress(Unavailable):  # after a round trip, the bus knows of the subscriptions
+        with suppress(Unavailable):  # After a round trip, NATS has registered the subscriptions.
             await ledger.automations.refresh()
         yield
 
 
 class _Foreman:
+    """Triggers schedules, drives runs and sends events, while this replica holds the lease."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -102,7 +104,7 @@ class _Foreman:
 
     async def _round(self) -> None:
         ledger = self._ledger
-        await ledger.runs.refresh()  # first, so that no run is newer than its automation
+        await ledger.runs.refresh()  # Runs come first, so that none is newer than its automation.
         for kept in list((await ledger.automations.refresh()).values()):
             await self._try(("tick", kept.name), partial(self._tick, kept))
         for name, delivery in list((await ledger.inbox.refresh()).items()):
@@ -115,11 +117,11 @@ class _Foreman:
         }
         for each in (await ledger.subscriptions.refresh()).values():
             if each.enabled:
-                jobs[each.name, each.sealed, each.url, *each.kinds] = self._outbox(each).attend
+                jobs[each.name, each.sealed, each.url, *each.kinds] = self._outbox(each).run
         await self._keep_going(jobs)
 
     async def _try(self, what: tuple[str, ...], job: Job) -> None:
-        """One that fails is tried again later, and holds up no other."""
+        """Run a job. A job that fails is tried again later, and does not delay the others."""
         if self._set_aside.get(what, 0) > time.monotonic():
             return
         self._set_aside.pop(what, None)
@@ -135,7 +137,7 @@ class _Foreman:
         await self._ledger.inbox.swap(name, delivery, None)
 
     async def _tick(self, kept: Kept) -> None:
-        """The runs are stored before the schedule moves on, so a crash between only repeats."""
+        """Queue the due runs before advancing the schedule, so that a crash loses none of them."""
         definition, now = kept.definition, datetime.now(UTC)
         if not (definition.enabled and definition.schedule):
             return
@@ -152,7 +154,7 @@ class _Foreman:
         for key in over:
             task = self._jobs[key]
             if task.done() and not task.cancelled() and (error := task.exception()):
-                # The rest of a subscription's key is its secret and its URL.
+                # Only the name is logged. The rest of a subscription's key has its secret and URL.
                 name = key[0] if isinstance(key, tuple) else key
                 trace = None if isinstance(error, HandrailError) else error
                 logger.warning("a job failed", what=name, why=str(error), exc_info=trace)

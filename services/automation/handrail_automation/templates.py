@@ -1,6 +1,6 @@
-"""A webhook's filter, and its task. Pure.
+"""Evaluates a webhook's filter, and fills in the task's template. This module does no I/O.
 
-What came from outside goes into a task only as JSON, in one pass. So it cannot end its own quotes,
+Outside data goes into a task only as JSON, in one pass. It therefore cannot close its own quotes,
 begin a line, or be read as more of the template.
 """
 
@@ -52,13 +52,13 @@ def task(template: str, facts: dict[str, Any]) -> str:
         return text.translate(_BREAKS)
 
     filled, count = _PLACE.subn(quoted, template)
-    return well_formed(filled) + NOTICE * bool(count)
+    return well_formed(filled) + (NOTICE if count else "")
 
 
 def _value(expression: str, facts: dict[str, Any]) -> Any:
-    """None for what cannot be worked out, such as `contains` on what is missing."""
+    """Evaluate an expression. Return None if it fails, as `contains` does on a missing value."""
     try:
-        json.dumps(value := jmespath.search(expression, facts))  # `&name` gives no JSON
+        json.dumps(value := jmespath.search(expression, facts))  # `&name` is not JSON.
         return value
     except (ValueError, TypeError, ArithmeticError, RecursionError):
         return None

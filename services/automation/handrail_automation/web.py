@@ -1,4 +1,4 @@
-"""One request to somebody else's service, and what its failure means."""
+"""Sends HTTP requests to external services, and says whether a failure is worth a retry."""
 
 import json
 import time
@@ -18,21 +18,25 @@ LONGEST_WAIT_SECONDS = 3600
 
 
 class Later(Unavailable):
+    """A request failed, but may succeed after `seconds`."""
+
     def __init__(self, why: str, seconds: float = 0) -> None:
         super().__init__(why)
         self.seconds = min(max(0, seconds), LONGEST_WAIT_SECONDS)
 
 
 class Rejected(HandrailError):
-    """Trying again would not help."""
+    """An external service refused a request, and a retry would not help."""
 
 
 @dataclass(frozen=True)
 class Answer:
+    """An external service's HTTP response."""
+
     status: int
     headers: Mapping[str, str]
     body: Any
-    """None unless it is JSON."""
+    """The parsed body, or None if the body is not JSON."""
 
     @property
     def retry_after(self) -> float:
@@ -55,7 +59,7 @@ def client() -> aiohttp.ClientSession:
 
 
 async def call(http: aiohttp.ClientSession, method: str, url: str, **how: Any) -> Answer:
-    """No redirect is followed: it could lead where nothing may be sent."""
+    """Send one request. Redirects are not followed, as one could lead to a forbidden host."""
     try:
         async with http.request(method, url, allow_redirects=False, **how) as response:
             data, body = bytearray(), None

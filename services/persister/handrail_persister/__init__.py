@@ -1,4 +1,4 @@
-"""Log → SQL, and queries on it. Private to Handrail.
+"""Copies the log into a SQL database, and answers queries from it. Private to Handrail.
 
-The database is a view of the stream, apart from the signed heads. Delete it, and it is built again.
+Apart from the signed heads, the database is only a view of the stream, and is rebuilt if deleted.
 """

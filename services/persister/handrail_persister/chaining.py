@@ -1,4 +1,4 @@
-"""Extends each conversation's chain as its events are stored, and answers the query for it."""
+"""Extends each conversation's hash chain as its events are stored, and answers queries for it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +14,7 @@ from handrail_schemas.limits import PAGE_SIZE
 from handrail_schemas.values import digest
 
 HEADS_PER_PAGE = 250
-MOST_ROWS = 3 * PAGE_SIZE  # more than a page's heads can cover, and within one message
+MOST_ROWS = 3 * PAGE_SIZE  # This is more than a page's heads cover, and fits in one message.
 _LAST = (
     select(heads.c.head)
     .where(heads.c.tenant == bindparam("tenant"), heads.c.conversation == bindparam("conversation"))
@@ -31,7 +31,7 @@ def last_head(connection: Connection, tenant: str, conversation: str) -> Head | 
 def extend(
     signer: Signer, tenant: str, conversation: str, last: Head | None, news: Sequence[Event]
 ) -> Iterator[Head]:
-    """Events that are signed already, as during a rebuild, keep the heads that they have."""
+    """Yield heads for the new events. Events that are already signed keep their heads."""
     news = [event for event in news if last is None or event.seq > last.seq]
     for at in range(0, len(news), PAGE_SIZE):
         entries = [chain.entry(event) for event in news[at : at + PAGE_SIZE]]
@@ -39,7 +39,7 @@ def extend(
 
 
 def signed_entries(engine: Engine, tenant: str, conversation: str) -> set[chain.Entry]:
-    """The events that a conversation's present chain vouches for."""
+    """Return the events that a conversation's current chain vouches for."""
     with engine.begin() as connection:
         texts = connection.scalars(select(heads.c.head).where(*_present(tenant, conversation)))
         return {entry for head in map(_head, texts) if head for entry in head.events}
@@ -54,7 +54,7 @@ def retire(connection: Connection, tenant: str, conversation: str, seq: int) -> 
 
 
 def sign_with_new_key(engine: Engine, tenant: str, signer: Signer) -> None:
-    """Repeat under this key what other keys have signed. Their heads stay, as retired ones."""
+    """Sign again with this key what other keys have signed. The old heads are kept as retired."""
     outdated = select(heads.c.conversation).distinct()
     outdated = outdated.where(heads.c.tenant == tenant, heads.c.retired == 0)
     with engine.begin() as connection:
@@ -77,7 +77,7 @@ def _present(tenant: str, conversation: str) -> list[ColumnElement[bool]]:
 
 
 def attest(key: str, engine: Engine, tenant: str, query: HeadsQuery) -> Heads:
-    """The events' digests are taken afresh, from the rows as they are now."""
+    """Return a page of heads, with the events' digests computed from the rows as they are now."""
     signed, stored = (
         select(table.c.seq, column)
         .where(table.c.tenant == tenant, table.c.conversation == query.conversation)
@@ -107,7 +107,7 @@ def attest(key: str, engine: Engine, tenant: str, query: HeadsQuery) -> Heads:
 
 
 def _head(text: str) -> Head | None:
-    """A damaged one leaves a gap, which verifying finds."""
+    """Parse a head, or return None if it is damaged. Verification then finds the gap."""
     try:
         return Head.model_validate_json(text)
     except ValidationError:

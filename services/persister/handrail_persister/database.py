@@ -1,7 +1,7 @@
 """Opens the database, SQLite or PostgreSQL, and brings its tables up to date.
 
-Several persisters may share one. A transaction with the option `writes` shuts out the others
-before it reads anything.
+Several persisters may share one database. A transaction with the option `writes` locks out other
+writers before it reads anything.
 """
 
 import fcntl
@@ -54,7 +54,7 @@ def means_refused_value(error: DBAPIError) -> bool:
 
 
 def explain_failure(error: DBAPIError) -> str:
-    """One sentence with the cause, and one with the remedy."""
+    """Describe an error in one sentence with the cause and one with the remedy."""
     sqlite_code = getattr(error.orig, "sqlite_errorname", "")
     if sqlite_code == "SQLITE_FULL" or getattr(error.orig, "sqlstate", None) == _DISK_FULL_STATE:
         return "The database's disk is full. Free some space there, and the persister catches up."
@@ -71,7 +71,7 @@ def insert_missing(connection: Connection, table: Table, rows: list[dict[str, An
 
 
 def read_row(model: type[Model], text: str) -> Model:
-    """Every row was checked as it was written, so one that cannot be read was damaged since."""
+    """Parse a row. Rows are validated when written, so a failure here means later damage."""
     try:
         return model.model_validate_json(text)
     except ValidationError:
@@ -131,14 +131,14 @@ def _sqlite(path: Path) -> Engine:
     def configure(connection: sqlite3.Connection, _: object) -> None:
         connection.isolation_level = None
         connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = NORMAL")  # what a power cut loses is read again
+        connection.execute("PRAGMA synchronous = NORMAL")  # The log has what a power cut loses.
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
         writes = connection.get_execution_options().get("writes")
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
-    # SQLite does not wait for a rival while it turns a new file to WAL.
+    # SQLite does not wait for another process while it switches a new file to WAL mode.
     with file_lock(path):
         if not path.exists():
             # These belong to a file that was deleted, which another process may still have open.
@@ -162,7 +162,7 @@ def connect_to_file(path: Path) -> sqlite3.Connection:
 
 @contextmanager
 def file_lock(path: Path) -> Iterator[None]:
-    """Held while an SQLite file is made or replaced."""
+    """Hold the lock under which an SQLite file is created or replaced."""
     with open(f"{path}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -173,7 +173,7 @@ def _revisions() -> list[str]:
 
 
 def known_revision(connection: Connection) -> str | None:
-    """Raises if a newer release has migrated the database."""
+    """Return the schema's revision. Raise if a newer release has migrated the database."""
     current = None
     if inspect(connection).has_table("alembic_version"):
         current = connection.scalar(text("SELECT version_num FROM alembic_version"))
@@ -184,7 +184,7 @@ def known_revision(connection: Connection) -> str | None:
 
 def migrate(connection: Connection) -> None:
     if known_revision(connection) != _revisions()[-1]:
-        from alembic import command, config  # slow to import, and seldom needed
+        from alembic import command, config  # Alembic is slow to import, and seldom needed.
 
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))

@@ -39,6 +39,8 @@ from handrail_schemas.values import canonical, digest
 
 @dataclass(frozen=True)
 class _Loss:
+    """The events that the log has lost of one conversation."""
+
     conversation: str
     entries: list[chain.Entry]
     """The lost events in order. One that was never signed has no digest."""
@@ -50,13 +52,15 @@ class _Loss:
 
 
 class LossCheck:
+    """Compares the log with the signed heads, and records the events that the log has lost."""
+
     def __init__(self, log: Log, engine: Engine) -> None:
         self._log, self._engine, self._tenant = log, engine, log.tenant
 
     async def run(self, lost_positions: Sequence[Position] = (), thorough: bool = False) -> None:
-        """If it records a loss, it empties the projections, which the caller must fill again.
+        """Run the check. A recorded loss empties the projections, which the caller must refill.
 
-        Unless `thorough`, only the end of the log is checked.
+        Unless `thorough` is set, only the end of the log is checked.
         """
         losses = await self._find(lost_positions, thorough)
         for loss in losses.values():
@@ -90,7 +94,7 @@ class LossCheck:
                 if loss:
                     losses[conversation] = loss
                 elif not thorough and (deletion or not state.deleted):
-                    break  # the log is whole up to this conversation's last event
+                    break  # The log is whole up to this conversation's last event.
         # The position on the bus can be ahead of the heads, or outlive a database.
         for position in lost_positions:
             if position.conversation not in losses and subjects.is_name(position.conversation):
@@ -100,7 +104,7 @@ class LossCheck:
         return losses
 
     def _newest_first(self) -> list[list[tuple[str, int]]]:
-        """The signed conversations, and then the deleted ones with their deletion's sequence."""
+        """List the signed conversations, and then the deleted ones with their deletion's `seq`."""
         signed = (
             select(heads.c.conversation)
             .where(heads.c.tenant == self._tenant, heads.c.retired == 0)
@@ -136,14 +140,14 @@ class LossCheck:
                 fold(state, event)
                 signed.discard(chain.entry(event))
                 if isinstance(record := content(event), p.Lost) and record.last >= unsigned:
-                    unsigned = 0  # another persister has recorded it
+                    unsigned = 0  # Another persister has recorded the loss.
         entries = sorted(signed) or ([(unsigned, "")] if unsigned else [])
         if state.deleted or not entries:
             return None, state
         return _Loss(conversation, entries, log_has_the_rest=state.seq > 0), state
 
     async def _skip_sequences(self, highest: int) -> None:
-        """Readers go on after the last sequence that they saw, so none may be used again."""
+        """Fill the lost sequences. A reader would skip a new event that reused one of them."""
         connection = self._log.connection
         last = (await api(connection, f"STREAM.INFO.{subjects.STREAM}"))["state"]["last_seq"]
         if last < highest <= last + SKIPPED_SEQUENCES:
@@ -155,7 +159,7 @@ class LossCheck:
     async def _stop_waiting_ancestors(
         self, loss: _Loss, record: p.Lost, losses: dict[str, _Loss]
     ) -> None:
-        """A parent would otherwise start the sub-agent's task again, or have its model do so."""
+        """Stop the waiting parents, which would otherwise start the sub-agent's task again."""
         record, id = record.model_copy(update={"sub_agent": loss.conversation}), loss.conversation
         for _ in range(DELEGATION_DEPTH):
             parent = await asyncio.to_thread(self._parent_of, id)
@@ -197,7 +201,7 @@ class LossCheck:
                 ]
                 insert_missing(connection, lost_events, rows)
                 chaining.retire(connection, self._tenant, loss.conversation, loss.seqs[0])
-            # In this transaction, so that the events which are left are signed again in any case.
+            # Clearing in the same transaction ensures that the remaining events are signed again.
             clear_projections(connection, self._tenant)
 
 
@@ -216,7 +220,7 @@ def _describe(seqs: list[int], lost: list[Event], stored: list[Event]) -> p.Lost
         match None if event.void else content(event):
             case p.Started(action_id=id) if id in calls:
                 started.append(headline(calls[id]))
-            case p.Lost() as earlier:  # the record of an earlier loss was lost too
+            case p.Lost() as earlier:  # The record of an earlier loss was lost too.
                 first, count = min(first, earlier.first), count + earlier.count
                 started += earlier.started
             case p.Delete():

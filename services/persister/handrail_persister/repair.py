@@ -31,7 +31,7 @@ _IRREPLACEABLE: dict[Table, tuple[str, type[BaseModel]]] = {
 
 
 class Database:
-    """Always use `engine` as it is at that moment, because a repair may replace it."""
+    """A database that can be replaced when damaged. Never cache `engine`: a repair may swap it."""
 
     engine: Engine
 
@@ -83,11 +83,11 @@ class Database:
         logger.warning("the database is damaged or gone, and will be rebuilt", cause=cause)
         rows, is_complete = old.salvage()
         with databases.file_lock(old.path):
-            if old.is_in_place():  # otherwise it was deleted, or another process has replaced it
+            if old.is_in_place():  # Otherwise it was deleted, or another process has replaced it.
                 _set_aside(old.path, is_complete)
         try:
             engine = open_database(old.path)
-        except DamagedDatabase:  # somebody has put another file there, which is damaged too
+        except DamagedDatabase:  # Somebody has put another file there, which is damaged too.
             with closing(_OpenFile(old.path)) as other, databases.file_lock(old.path):
                 if other.is_in_place():
                     _set_aside(old.path, is_salvaged=False)
@@ -98,7 +98,7 @@ class Database:
         old.close()
 
     def _replace_tables(self) -> None:
-        """This is one transaction, so the heads stay if any part of it fails."""
+        """Recreate the tables in one transaction, so that the heads stay if any part fails."""
         with self.engine.execution_options(writes=True).begin() as connection:
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
             databases.known_revision(connection)
@@ -122,7 +122,7 @@ class _OpenFile:
         self._connection.row_factory = sqlite3.Row
         self._connection.text_factory = lambda data: data.decode(errors="replace")
         self._inode = path.stat().st_ino
-        with suppress(sqlite3.DatabaseError):  # the first read opens the write-ahead log too
+        with suppress(sqlite3.DatabaseError):  # The first read opens the write-ahead log too.
             self._connection.execute("SELECT count(*) FROM sqlite_schema").fetchall()
 
     def close(self) -> None:
@@ -134,7 +134,7 @@ class _OpenFile:
         return False
 
     def salvage(self) -> tuple[Rows, bool]:
-        """Give the rows that can still be read, and whether those are all that there were."""
+        """Return the rows that can still be read, and whether those are all the rows."""
         rows: Rows = {}
         is_complete = True
         for table, (column, model) in _IRREPLACEABLE.items():
@@ -148,7 +148,7 @@ class _OpenFile:
         return rows, is_complete
 
     def _scan(self, table: Table, order: str, found: list[dict[str, Any]]) -> bool:
-        defaults = {"retired": 0} if table is heads else {}  # a file from before that column
+        defaults = {"retired": 0} if table is heads else {}  # An older file lacks this column.
         try:
             for row in self._connection.execute(f"SELECT * FROM {table} ORDER BY rowid {order}"):
                 found.append(defaults | dict(row))
@@ -166,7 +166,7 @@ def _is_whole(row: dict[str, Any], column: str, model: type[BaseModel]) -> bool:
 
 
 def _set_aside(path: Path, is_salvaged: bool) -> None:
-    """The file is kept only if it may hold signed heads that could not be read."""
+    """Delete a damaged file, or rename it if it may hold signed heads that could not be read."""
     aside = f"{path}.damaged-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
     for suffix in ("", "-wal"):
         with suppress(FileNotFoundError):
@@ -184,7 +184,7 @@ def _put_back(connection: Connection, rows: Rows) -> None:
 
 
 def damage_in(error: BaseException) -> str | None:
-    """The cause, if the error means that the database has to be repaired."""
+    """Return the cause if the error means that the database has to be repaired, or else None."""
     if isinstance(error, DamagedDatabase):
         return str(error)
     if isinstance(error, DBAPIError) and databases.means_damage(error):

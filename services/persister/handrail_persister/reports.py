@@ -30,7 +30,8 @@ def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing
     if query.status:
         statement = statement.where(conversations.c.status == query.status)
     if query.needs_approval:
-        # Rows that the first release wrote have only the status. A text's quotes are escaped.
+        # Rows from the first release have only the status. Quotes in a user's text are escaped,
+        # so such text cannot match the pattern.
         statement = statement.where(
             (conversations.c.status == "waiting_for_confirmation")
             | conversations.c.summary.contains('"needs_approval":true')
@@ -51,7 +52,7 @@ def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing
     statement = statement.order_by(conversations.c.first_seq.desc()).limit(query.limit + 1)
     with engine.begin() as connection:
         rows = connection.execute(statement).all()
-    page, room = [], INLINE_BYTES  # the answer must fit in one message
+    page, room = [], INLINE_BYTES  # The answer must fit in one message.
     for text, problem in rows[: query.limit]:
         summary = read_row(Summary, text)
         if problem and not summary.error:
@@ -63,7 +64,7 @@ def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing
 
 
 def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
-    # Added up as floats, which cannot overflow.
+    # The columns are summed as floats, which cannot overflow.
     sums = [func.sum(cast(costs.c[name], Double)).label(name) for name in Cost.model_fields]
     keys = costs.c.model, costs.c.day
     statement = select(*keys, *sums).where(costs.c.tenant == tenant).group_by(*keys).order_by(*keys)

@@ -1,4 +1,4 @@
-"""The rows that stand for one conversation's events. It does no I/O."""
+"""Builds the database rows for one conversation's events. This module does no I/O."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,6 +35,8 @@ Writes = defaultdict[Executable, list[dict[str, Any]]]
 
 @dataclass(frozen=True, slots=True)
 class _Folded:
+    """An event, and what the fold derived from it."""
+
     event: Event
     result: str | None
     """The conversation's result, if this event gave it."""
@@ -42,7 +44,7 @@ class _Folded:
 
 
 class Projection:
-    """Folds a batch into the state once. It can then give the full rows, or only the essential."""
+    """Folds a batch of one conversation's events once, and builds its full or essential rows."""
 
     def __init__(self, tenant: str, state: State, batch: Sequence[Event]) -> None:
         self._tenant, self.state = tenant, state
@@ -66,7 +68,7 @@ class Projection:
         return writes
 
     def essential_rows(self, cause: str) -> Writes:
-        """What listing, verifying, exporting and deleting need, for when the full rows fail."""
+        """Build only what listing, verifying, exporting and deleting need, if `full_rows` fails."""
         problem = _storable(
             f"Events {self.events[0].seq} to {self.events[-1].seq} are missing from search and "
             f"costs: {one_line(cause, 200)}. Report this as a bug."
@@ -120,11 +122,11 @@ def _words(folded: _Folded) -> str | None:
 
 
 def _storable(text: str) -> str:
-    return well_formed(text).replace("\0", " ")  # PostgreSQL's text cannot hold a NUL
+    return well_formed(text).replace("\0", " ")  # PostgreSQL's text cannot hold a NUL.
 
 
 def _short_summary(state: State) -> Summary:
-    """It is read back here, so that no row can make the whole list fail."""
+    """Return a short summary. It is parsed back here, so that no row can break the whole list."""
     summary = summarize(state)
     texts = {name: getattr(summary, name) for name in ("result", "error", "workspace", "model")}
     short = {name: text and text[:LISTED_CHARS] for name, text in texts.items()}

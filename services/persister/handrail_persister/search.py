@@ -1,4 +1,4 @@
-"""Full-text search of what was said, run and seen.
+"""Full-text search over messages, tool calls and their output.
 
 Text is split into words here, so that SQLite and PostgreSQL find the same things, and so that
 nothing of a query can be taken for either one's syntax.

@@ -1,7 +1,7 @@
 """The persister: follows the whole log into the database, and answers queries from it.
 
-It keeps its own position, so it needs neither wake-ups nor leases. A query first waits for the
-events that were on the log when it came, so that whoever wrote something can find it.
+The persister keeps its own position, so it needs neither wake-ups nor leases. A query first waits
+for the events that were on the log when it arrived, so that a writer can find what it wrote.
 
 Whenever it starts to follow, it first checks that the log still has the events that it has read.
 """
@@ -65,7 +65,7 @@ QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
 
 @asynccontextmanager
 async def serve(log: Log, where: str | Path, key: bytes) -> AsyncIterator[None]:
-    """The block begins once the log has been checked for lost events, or that has failed."""
+    """Run the persister. The block begins once the check for lost events has ended or failed."""
     database = await asyncio.to_thread(Database, where)
     persister, connection = Persister(log, database, signer := Signer(key)), log.connection
     queries = QUERIES | {"heads": (HeadsQuery, partial(chaining.attest, signer.public))}
@@ -89,7 +89,7 @@ async def serve(log: Log, where: str | Path, key: bytes) -> AsyncIterator[None]:
 
 
 async def rebuild(log: Log, where: str | Path, key: bytes) -> int:
-    """Safe while persisters run: each notices, and joins in. Gives the sequence reached."""
+    """Rebuild the database and return the sequence reached. Running persisters notice, and help."""
     database = await asyncio.to_thread(Database, where)
     try:
         try:
@@ -112,7 +112,7 @@ async def _refill(log: Log, engine: Engine, signer: Signer) -> int:
     await asyncio.to_thread(chaining.sign_with_new_key, engine, log.tenant, signer)
     await asyncio.to_thread(store.clear)
     while True:
-        with suppress(Emptied):  # a running persister has emptied the tables too
+        with suppress(Emptied):  # A running persister has emptied the tables too.
             seq = 0
             async with aclosing(log.read(None)) as events:
                 while batch := [e for _ in range(BATCH) if (e := await anext(events, None))]:
@@ -141,12 +141,14 @@ async def _check_the_log(log: Log, engine: Engine, store: Store, thorough: bool 
 
 
 class Persister:
+    """Follows the log into the database, repairs the database when needed, and answers queries."""
+
     def __init__(self, log: Log, database: Database, signer: Signer) -> None:
         self._log, self._database, self._signer = log, database, signer
         self.gauge = Gauge(log.connection, "persister", new_id(), subjects.SHARED_POOL)
         self.has_checked_the_log = asyncio.Event()
         self._stored = -1
-        """How far the database goes. It is -1 while that is not known."""
+        """The last sequence in the database, or -1 while that is not known."""
         self._attempts = self._failed_attempt = 0
         self._trouble = ""
         self._damage: tuple[Engine, str] | None = None
@@ -198,7 +200,7 @@ class Persister:
                 self._wanted.clear()
 
     async def _wait_until_stored(self, seq: int) -> None:
-        """Give up as soon as an attempt fails that began after this call."""
+        """Wait until `seq` is stored. Raise as soon as an attempt that began later fails."""
         attempt = self._attempts
         async with self._progress:
             await self._progress.wait_for(
@@ -208,7 +210,7 @@ class Persister:
             raise Unavailable(self._trouble)
 
     async def _database_has(self, seq: int) -> bool:
-        """If it has not, the persister starts again from what the database does have."""
+        """Return whether `seq` is stored. If not, restart from the database's own position."""
         engine = self._database.engine
         try:
             self._database.raise_if_replaced()
@@ -223,7 +225,7 @@ class Persister:
 
     def _repair_or_raise(self, engine: Engine, error: Exception) -> None:
         if engine is not self._database.engine:
-            return  # it has been replaced meanwhile
+            return  # The engine has been replaced meanwhile.
         if cause := damage_in(error):
             self._damage = engine, cause
             self._start_again()
@@ -271,7 +273,7 @@ class Persister:
         if cause := damage_in(error):
             self._damage = self._database.engine, cause
             if time.monotonic() > self._repaired_at + RETRY_SECONDS:
-                return  # only damage that comes straight back is worth a delay and an error
+                return  # Only damage that comes straight back is worth a delay and an error.
         if isinstance(error, DBAPIError):
             self._trouble = explain_failure(error)
         else:
@@ -304,19 +306,19 @@ class Persister:
             await self._write_batch(store, [event for event, _ in batch], after)
             for trace in {trace for _, trace in batch if trace}:
                 with telemetry.span("stored", trace, SERVICE):
-                    pass  # marks the moment: the write itself was shared with other traces
+                    pass  # The span only marks the moment, as other traces shared the write.
             self.gauge.took_up(batch[0][0])
             await self._advance(after := batch[-1][0].seq)
 
     async def _write_batch(self, store: Store, events: list[Event], after: int) -> None:
-        # The bus hears first, so that workers notice the loss of any event that has been signed.
+        # The position goes to the bus first, so that workers notice the loss of any signed event.
         await self._save_position(Position.of(events[-1]))
         for head in await asyncio.to_thread(store.add, events, after):
             subject = subjects.heads(head.tenant, head.conversation)
             await self._log.connection.publish(subject, head.model_dump_json().encode())
 
     async def _save_position(self, position: Position) -> None:
-        """A bus that takes no writes, as when it is full, must not stop the lists."""
+        """Save the position if possible. A bus that takes no writes must not stop the queries."""
         if position.seq <= self._position_on_bus or time.monotonic() < self._save_position_after:
             return
         try:

@@ -1,6 +1,6 @@
-"""Writes events and what follows from them. The position moves in the same transaction.
+"""Writes events and their derived rows, and advances the position in the same transaction.
 
-So an event is stored once, whenever a persister dies and however many share the database.
+Each event is therefore stored once, whenever a persister dies and however many share the database.
 
 If a conversation's rows cannot be made, or the database refuses one of their values, that
 conversation gets only its essential rows and is listed with the cause. The others are not affected.
@@ -53,10 +53,12 @@ class Emptied(Unavailable):
 
 @dataclass
 class _Known:
+    """A conversation's folded state and its latest chain head."""
+
     state: State
     head: Head | None = None
     rivals: int = -1
-    """How often a rival had stored something when this was last compared with the database."""
+    """The store's count of other persisters' writes when this entry was last brought up to date."""
 
 
 def clear_projections(connection: Connection, tenant: str) -> None:
@@ -66,6 +68,8 @@ def clear_projections(connection: Connection, tenant: str) -> None:
 
 
 class Store:
+    """Writes batches of one tenant's events to the database, and signs their chain heads."""
+
     def __init__(self, engine: Engine, tenant: str, signer: Signer) -> None:
         self._signer = signer
         self._engine = engine.execution_options(writes=True)
@@ -76,7 +80,7 @@ class Store:
         self._saved = select(positions).where(positions.c.tenant == tenant)
 
     def position(self) -> Position | None:
-        """The last event that is stored."""
+        """Return the position of the last event that is stored."""
         with self._engine.execution_options(writes=False).begin() as connection:
             if (row := connection.execute(self._saved).first()) is None:
                 return None
@@ -89,12 +93,12 @@ class Store:
         self._states.clear()
 
     def add(self, batch: Sequence[Event], after: int = 0) -> list[Head]:
-        """Store the events that follow sequence `after`, except any that a rival stored first."""
+        """Store the events after `after`, except any that another persister stored first."""
         try:
             with self._engine.begin() as connection:
                 return self._add(connection, batch, after)
         except BaseException:
-            self._states.clear()  # they are ahead of the database now
+            self._states.clear()  # The cached states are ahead of the database now.
             raise
 
     def _add(self, connection: Connection, batch: Sequence[Event], after: int) -> list[Head]:
@@ -117,14 +121,14 @@ class Store:
             if known.state.deleted:
                 continue
             projection = Projection(self._tenant, known.state, its_events)
-            if known.state.deleted:  # a head for this would be past the end of every export
+            if known.state.deleted:  # A head for a deletion would be past the end of every export.
                 gone[id] = [event for event in projection.events if not event.void][-1]
             else:
                 living.append(projection)
                 for head in chaining.extend(self._signer, self._tenant, id, known.head, its_events):
                     made.append(head)
                     known.head = head
-        if gone:  # first, because it makes room on a full disk
+        if gone:  # Deleting comes first, because it makes room on a full disk.
             self._forget(connection, gone)
         _write(connection, living)
         if made:
@@ -145,7 +149,7 @@ class Store:
         connection.execute(insert(positions), row)
 
     def _forget(self, connection: Connection, records: dict[str, Event]) -> None:
-        """Of a deleted conversation, only the event that says so is kept."""
+        """Delete the rows of deleted conversations, and keep only each record of deletion."""
         for table in (conversations, events, costs, heads, lost_events, passages):
             column = table.c.id if table is conversations else table.c.conversation
             theirs = (table.c.tenant == self._tenant) & column.in_(records)
@@ -155,7 +159,7 @@ class Store:
             connection.execute(insert(events), key | event_row(event))
 
     def _known(self, connection: Connection, conversation: str) -> _Known:
-        """The fold of what is stored, from the cache as far as that goes."""
+        """Return the fold of the stored events, reading only those that the cache lacks."""
         known = self._states.pop(conversation, None) or _Known(State(conversation))
         self._states[conversation] = known
         if len(self._states) > CACHED_STATES:
@@ -175,7 +179,7 @@ def _head_row(head: Head) -> dict[str, object]:
 
 
 def _write(connection: Connection, projections: list[Projection]) -> None:
-    """Write them all together. Only if that fails, find out which conversation is the cause."""
+    """Write all rows together. Only if that fails, find out which conversation is the cause."""
     if _failure_to_write(connection, projections) is None:
         return
     for each in projections:
@@ -185,13 +189,13 @@ def _write(connection: Connection, projections: list[Projection]) -> None:
 
 
 def _failure_to_write(connection: Connection, projections: list[Projection]) -> str | None:
-    """An outage, a full disk or damage is no conversation's fault, and is raised."""
+    """Write the rows, or return why they were refused. An outage, full disk or damage raises."""
     savepoint = connection.begin_nested()
     try:
         _execute(connection, [each.full_rows() for each in projections])
     except DBAPIError as error:
         if not means_refused_value(error):
-            raise  # SQLite may have rolled back everything, the savepoint too
+            raise  # SQLite may have rolled back everything, including the savepoint.
         savepoint.rollback()
         return cause_of(error)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The tables as they are now. A change here needs a migration."""
+"""The current tables of the database. A change here needs a migration."""
 
 from sqlalchemy import BigInteger, Column, Double, Index, MetaData, String, Table, Text
 

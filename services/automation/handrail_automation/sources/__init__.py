@@ -1,4 +1,4 @@
-"""The services that webhooks come from. A new one is a file here, and a line below."""
+"""The services that webhooks come from. To add one, write a module here and list it below."""
 
 from handrail_automation.sources.base import Source
 from handrail_automation.sources.github import GitHub

@@ -1,4 +1,4 @@
-"""What the service needs of a webhook's source."""
+"""The interface that each source of webhooks implements, and helpers for the sources."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -16,29 +16,35 @@ MARK = "<!-- handrail:"
 
 @dataclass(frozen=True)
 class Happening:
+    """What an incoming webhook reports, in a form that is the same for every source."""
+
     key: str
-    """The same however often it is delivered, and made only of what is signed."""
+    """Identifies the event across redeliveries. It is derived only from signed data."""
     event: str
     sender: str = ""
     title: str = ""
     text: str = ""
     thread: Thread = field(default_factory=dict)
-    """Those with the same `id` here share a conversation."""
+    """Where the event happened. Events with the same `id` here share a conversation."""
     ours: bool = False
-    """A reply of Handrail's, or another program's. It must not set off the next."""
+    """Whether Handrail or another program caused the event, which must then start no run."""
 
 
 @dataclass(frozen=True)
 class Whereabouts:
+    """The repository and the conversation that a webhook's thread belongs to."""
+
     setup: Json = field(default_factory=dict)
-    """For a new conversation, unless the automation says otherwise."""
+    """The setup of a new conversation, unless the automation overrides it."""
     conversation: str | None = None
-    """One that the thread belongs to already."""
+    """The conversation that the thread already belongs to, if any."""
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
 class Changes:
+    """A conversation's changes to the files, which a source can offer for review."""
+
     conversation: str
     title: str
     snapshot: str
@@ -48,7 +54,7 @@ class Changes:
 
 
 class Source:
-    """A call to its API raises Later or Rejected."""
+    """A service that sends webhooks and takes replies, raising RetryLater or RequestRejected."""
 
     api_url: ClassVar[str] = ""
 
@@ -57,29 +63,29 @@ class Source:
 
     @staticmethod
     def read(delivery: Delivery, payload: Json) -> Happening | Json:
-        """Or what to answer, if it is only a greeting."""
+        """Parse a delivery. For a handshake or a ping, return the body of the reply instead."""
         raise NotImplementedError
 
     async def locate(self, thread: Thread) -> Whereabouts:
         return Whereabouts()
 
     async def propose(self, thread: Thread, changes: Changes, result: str) -> str | None:
-        """Offer the changes for review, once. Gives the link."""
+        """Offer the changes for review, at most once, and return the link."""
         return None
 
     async def reply(self, thread: Thread, mark: str, text: str) -> None:
-        """Unless a reply with that mark is there already."""
+        """Reply in the thread, unless it already has a reply with this `mark`."""
 
 
 def at(value: Any, *path: str) -> str:
-    """Empty if it is missing."""
+    """Return the string or integer at a path in JSON as text, or an empty string."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return str(value) if isinstance(value, str | int) else ""
 
 
 def inert(text: str) -> str:
-    """The model's Markdown, such that nobody is called, and nothing is hidden or loaded."""
+    """Defuse a model's Markdown, so that it mentions nobody, hides nothing and loads nothing."""
     for active in ("@", "&#", "&commat;", "<", "!["):
         text = text.replace(active, active[0] + "\u200b" + active[1:])
     return text

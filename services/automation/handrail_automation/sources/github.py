@@ -22,6 +22,8 @@ from handrail_schemas.values import digest
 
 
 class GitHub(Source):
+    """Parses GitHub's webhooks, and replies with comments and pull requests."""
+
     api_url = "https://api.github.com"
     _repository: Repository | None = None
 
@@ -36,9 +38,10 @@ class GitHub(Source):
         if number.isdecimal():
             thread |= {"id": f"{name}#{number}", "number": number, "title": at(topic, "title")}
             is_pull = "pull_request" in payload or at(topic, "pull_request", "url")
-            thread |= {"pull": "yes"} if is_pull else {}
+            if is_pull:
+                thread["pull"] = "yes"
         return Happening(
-            key=digest(delivery.body),  # its id is not signed, so a replay could have a new one
+            key=digest(delivery.body),  # The delivery id is unsigned, so a replay could change it.
             event=".".join(filter(None, [event, at(payload, "action")])),
             sender=at(payload, "sender", "login"),
             title=at(topic, "title"),
@@ -48,7 +51,7 @@ class GitHub(Source):
         )
 
     async def locate(self, thread: Thread) -> Whereabouts:
-        """A comment on a pull request of ours goes to the conversation that made it."""
+        """Find the repository, and for Handrail's own pull request the conversation behind it."""
         setup, ours = {"repo": thread["clone_url"]}, None
         if self.token and "pull" in thread:
             head = (await self._of(thread).get(f"pulls/{thread['number']}") or {}).get("head")
@@ -56,7 +59,7 @@ class GitHub(Source):
                 setup["branch"] = branch = at(head, "ref")
                 if branch.startswith(github_pulls.BRANCH):
                     ours = branch.removeprefix(github_pulls.BRANCH)
-        # Whoever can sign a payload names the clone's URL, and must not get the token by that.
+        # Whoever can sign a payload chooses the clone URL, and must not get the token that way.
         trusted = self.token and _site(thread["clone_url"]) == _site(self.url)
         return Whereabouts(setup, ours, {REPO_TOKEN: self.token} if trusted else {})
 
@@ -87,7 +90,7 @@ def _site(url: str) -> tuple[str, str]:
 
 
 def _is_about_our_branch(payload: Json) -> bool:
-    """Our push, and the checks on it, come in the name of the token's owner, and with no mark."""
+    """Detect Handrail's own pushes and their checks, which come unmarked as the token's owner."""
     branches = [at(payload, "ref").removeprefix("refs/heads/")]
     for kind in ("workflow_run", "workflow_job", "check_suite"):
         branches.append(at(payload, kind, "head_branch"))

@@ -1,4 +1,4 @@
-"""One repository of GitHub's REST API: its pages, its rate limits, and its pace."""
+"""Calls GitHub's REST API for one repository."""
 
 import asyncio
 import time
@@ -10,23 +10,25 @@ from handrail_automation import web
 from handrail_automation.sources.base import Source, at
 
 PAGES = 100
-WRITE_SECONDS = 1.0  # between writes, as GitHub asks
+WRITE_SECONDS = 1.0  # GitHub asks for this pause between writes.
 SECONDARY_SECONDS = 60
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 
 
 @dataclass
 class Repository:
+    """A client for one repository that handles paging, rate limits and the pause between writes."""
+
     source: Source
     name: str
     _wrote: float = -WRITE_SECONDS
 
     async def get(self, path: str, **params: str) -> Any:
-        """None if there is no such thing."""
+        """Return the resource, or None if it does not exist."""
         return (await self._call("GET", path, params=params)).body
 
     async def each(self, path: str, **params: str) -> AsyncIterator[Any]:
-        """The next page is asked for by its number: a link could lead the token elsewhere."""
+        """Yield the items of all pages. Pages go by number, as a link could leak the token."""
         for page in range(1, PAGES + 1):
             asked = params | {"per_page": "100", "page": str(page)}
             answer = await self._call("GET", path, params=asked)

@@ -1,7 +1,7 @@
-"""A conversation's changes as a branch and a pull request, through the API and from outside.
+"""Turns a conversation's changes into a branch and a pull request, from outside the sandbox.
 
-Each commit names the snapshot that it was made from. So none is made twice, and the next one holds
-only what has changed since, on top of whatever people have pushed meanwhile.
+Each commit names the snapshot that it was made from. So no commit is made twice, and the next one
+holds only what has changed since, on top of whatever people have pushed meanwhile.
 """
 
 import re

@@ -8,7 +8,7 @@ from handrail_automation.sources.base import Happening, Json, Source, Thread, at
 from handrail_schemas.automations import Delivery
 from handrail_schemas.values import canonical, digest
 
-# We choose a comment's id. So none is made twice, and ours are known by how it begins.
+# Handrail chooses each comment's id, so it posts none twice and knows its own by this prefix.
 OURS = "4a4d8a11"
 _PASSING = ("internal error", "lock timeout", "network error")
 _FIND = "query($id: ID!) { comments(filter: {id: {eq: $id}}) { nodes { id } } }"
@@ -16,6 +16,8 @@ _MAKE = "mutation($input: CommentCreateInput!) { commentCreate(input: $input) { 
 
 
 class Linear(Source):
+    """Parses Linear's webhooks, and replies with a comment on the issue."""
+
     api_url = "https://api.linear.app/graphql"
 
     @staticmethod

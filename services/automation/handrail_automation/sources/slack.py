@@ -21,6 +21,8 @@ _BY_A_PERSON = ("", "thread_broadcast", "file_share")
 
 
 class Slack(Source):
+    """Parses Slack's events, and replies in the thread."""
+
     api_url = "https://slack.com/api"
 
     @staticmethod
@@ -33,7 +35,7 @@ class Slack(Source):
         thread = {"id": f"{channel}/{top}", "channel": channel, "top": top, "ts": ts}
         by_a_program = at(event, "bot_id") or at(event, "metadata", "event_type") == REPLY
         return Happening(
-            # A mention comes twice, under two ids, to an app that also hears messages.
+            # An app that also receives messages gets each mention twice, under two event ids.
             key=f"{channel}/{ts}" if channel and ts else at(payload, "event_id"),
             event=at(event, "type"),
             sender=at(event, "user"),
@@ -44,7 +46,7 @@ class Slack(Source):
 
     async def reply(self, thread: Thread, mark: str, text: str) -> None:
         metadata = {"event_type": REPLY, "event_payload": {"mark": mark}}
-        with suppress(web.Rejected):  # without leave to read the thread, it is posted regardless
+        with suppress(web.Rejected):  # If the token may not read the thread, post anyway.
             if await self._has(thread, metadata):
                 return
         message: Json = {
