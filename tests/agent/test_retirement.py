@@ -74,7 +74,7 @@ async def test_a_refusal_of_a_retired_model_names_its_successor(name):
 def test_the_docs_and_messages_name_only_models_with_no_end_in_the_pinned_catalogue():
     catalogue = retirement.installed_catalogue()
     paths = [ROOT / "README.md", ROOT / "docker-compose.yml"]
-    for pattern in ("docs/*.md", "infra/**/*.y*ml", "client/**/*.py", "services/**/*.py"):
+    for pattern in ("docs/**/*.md", "infra/**/*.y*ml", "client/**/*.py", "services/**/*.py"):
         paths += ROOT.glob(pattern)
     named = {
         (name, path.name)

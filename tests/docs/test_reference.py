@@ -12,11 +12,11 @@ from handrail_schemas.payloads import KINDS
 from handrail_security.analyzer import analyze
 from tests.support import ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def found(pattern, page):
-    return re.findall(pattern, (ROOT / "docs" / page).read_text(), re.MULTILINE)
+    return re.findall(pattern, (ROOT / "docs/reference" / page).read_text(), re.MULTILINE)
 
 
 def test_limits():
@@ -29,7 +29,7 @@ def test_limits():
 
 def test_commands_and_settings():
     assert set(found(r"^\| `handrail (\w+)", "cli.md")) == set(get_command(app).commands)
-    settings = {name.lower() for name in found(r"^\| `HANDRAIL_(\w+)`", "cli.md")}
+    settings = {name.lower() for name in found(r"^\| `HANDRAIL_(\w+)`", "settings.md")}
     assert settings == set(Settings.model_fields)
 
 
@@ -48,7 +48,7 @@ def test_risks():
     assert len(rows) == 4
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = (page.parent / path if path else page).read_text(errors="replace")

@@ -6,8 +6,8 @@ from tests.support import ROOT
 
 
 def examples(language):
-    """The rest of the info string, and the text, of each block whose own starts that way."""
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    """Find the blocks whose info string starts with `language`, as (rest of the info, text)."""
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     fenced = re.compile(r"^```(.+?)\n(.*?)^```", re.M | re.S)
     found = [
         (info.removeprefix(language).strip(), text)
