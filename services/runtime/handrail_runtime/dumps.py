@@ -1,4 +1,4 @@
-"""Reads the output of `xxd`, `od` and `hexdump` back into bytes, so that it can be masked. Pure.
+"""Reads the output of `xxd`, `od` and `hexdump` back into bytes, so that it can be masked.
 
 A dump does not say which format it has. So it is read in each format that fits, and a secret in
 any of these readings masks the rows that it came from, with their column of text.
@@ -27,6 +27,8 @@ _START_OF_A_ROW = re.compile(rb"[0-9a-fA-F]{0,16}:?|(?: [ 0-9a-fA-FxX]{0,200}\r?
 
 @dataclass(frozen=True)
 class _Row:
+    """One row of a dump, with its position in the data."""
+
     line: int
     """Where the row's line begins in the data."""
     start: int
@@ -60,6 +62,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Dump:
+    """Consecutive rows that look like a dump, in a format that is not yet known."""
+
     _rows: list[_Row]
     unfinished: bool
     """The data ends within the dump, so its last row may be incomplete, or more rows may follow."""

@@ -1,4 +1,4 @@
-"""Finds a secret by its fingerprint, in a process that does not have its value. Pure.
+"""Finds a secret by its fingerprint, in a process that does not have its value.
 
 A fingerprint has a salted digest of the value. To hash the data at every position would be slow.
 So it also has one bit of each of the value's first bytes, and only the positions where those bits
@@ -21,7 +21,7 @@ _PARITY = bytes(b"01"[byte.bit_count() % 2] for byte in range(256))
 
 
 def fingerprints_of(values: Iterable[tuple[str, str]], key: bytes) -> list[Fingerprint]:
-    """The same for the same values and key, so that a client need not search a file twice."""
+    """Computes fingerprints. They are stable, so that a client need not search a file twice."""
     found = []
     for name, value in values:
         lines = [line for line in value.splitlines() if len(_squeezed(line)) >= LINE_BYTES]
@@ -37,7 +37,7 @@ def fingerprints_of(values: Iterable[tuple[str, str]], key: bytes) -> list[Finge
 
 
 class FingerprintMasker(Masker):
-    """Also knows values by their fingerprints. It finds those only whole, and not in a stream."""
+    """A masker that also knows values by fingerprint. It finds those only whole, not in streams."""
 
     def __init__(
         self, secrets: Iterable[tuple[str, str] | MaskedValue], fingerprints: Sequence[Fingerprint]

@@ -1,4 +1,4 @@
-"""Finds secrets in bytes, in their usual encodings, and puts their names in their place. Pure.
+"""Finds secrets in bytes, in their usual encodings, and replaces them with their names.
 
 White space, NUL and backslashes are skipped on both sides. So a value is also found when it is
 wrapped, spaced out, escaped by a shell, or in UTF-16. One that is cut short is found by its start.
@@ -26,7 +26,7 @@ from handrail_schemas.values import canonical, digest
 
 SKIPPED = b" \t\r\n\0\\"
 START_BYTES = 20
-LINE_BYTES = 24  # of a value of several lines, a line this long is masked when it stands alone
+LINE_BYTES = 24  # A line this long of a multi-line value is also masked on its own.
 TOKEN_BYTES = 256  # a value up to this long is also masked when its start is missing
 HELD_BYTES = 1 << 18
 
@@ -44,6 +44,8 @@ Span = tuple[int, int, str]
 
 
 class MaskedValue(NamedTuple):
+    """A secret value to be masked, with the name that its mask shows."""
+
     name: str
     value: str
     before: str = ""
@@ -53,7 +55,7 @@ class MaskedValue(NamedTuple):
 
 
 class UnknownMark(ValueError):
-    """A text has a `<secret:NAME>` mark, and the value that belongs there cannot be told."""
+    """A text has a `<secret:NAME>` mark, and the value that belongs there cannot be determined."""
 
 
 class _Form(NamedTuple):
@@ -64,7 +66,7 @@ class _Form(NamedTuple):
     enough: int
     """A match of this many bytes is masked."""
     enough_at_the_end: int
-    """So is a match of this many bytes with which the data ends."""
+    """A match of this many bytes is masked if the data ends with it."""
     context: int = 0
     """This many bytes at the start are not part of the value, and stay visible."""
     whole: bool = True
@@ -73,6 +75,8 @@ class _Form(NamedTuple):
 
 @dataclass
 class Matches:
+    """The places in some data at which secrets were found, or may be starting."""
+
     spans: list[Span] = field(default_factory=list)
     cut_short: list[Span] = field(default_factory=list)
     """Values that are to be masked if the data ends here."""
@@ -84,6 +88,8 @@ class Matches:
 
 
 class Masker:
+    """Finds a set of secrets in text or bytes, and replaces each with `<secret:NAME>`."""
+
     def __init__(self, secrets: Iterable[tuple[str, str] | MaskedValue] = ()) -> None:
         """Takes names and values. A name may have had several. A value keeps its first name."""
         self._load(secrets)
@@ -103,7 +109,7 @@ class Masker:
         self._starts = BytesAhoCorasick(by_start)
 
     def refresh(self) -> None:
-        """Is called before each use, so that a subclass can learn of new values in time."""
+        """Runs before each use, so that a subclass can learn of new values in time."""
 
     def __bool__(self) -> bool:
         self.refresh()
@@ -120,11 +126,11 @@ class Masker:
 
     @property
     def fingerprint(self) -> str:
-        """Differs if the values do. A weak value can be guessed from it, so keep it on the host."""
+        """A digest of the values. A weak value can be guessed from it, so keep it on the host."""
         return digest(canonical([list(secret) for secret in self.secrets]))
 
     def held_in(self, pieces: Iterable[bytes]) -> str | None:
-        """The name of a secret that the data holds whole."""
+        """Returns the name of a secret that appears complete in the data, if there is one."""
         if not self:
             return None
         tail = b""
@@ -142,7 +148,7 @@ class Masker:
         return self.mask(text.encode(errors="replace")).decode(errors="replace") if self else text
 
     def whole_text(self, text: str) -> str:
-        """For a text that was not cut, and so may merely end as a secret begins."""
+        """Masks a text that was not truncated, so an end that resembles a secret's start stays."""
         return self.text(f"{text}\x03").removesuffix("\x03")
 
     def unmask(self, text: str, original: str) -> str:
@@ -221,7 +227,7 @@ class Masker:
                 yield at, form
 
     def _starting_with(self, start: bytes) -> _Form | None:
-        """Of the forms that are longer than `start`, the one that is soonest masked."""
+        """Of the forms that begin with `start` and are longer, returns the one masked soonest."""
         first = bisect_right(self._sorted, start, key=lambda form: form.data)
         last = bisect_left(self._sorted, start + b"\xff", first, key=lambda form: form.data)
         return min(self._sorted[first:last], key=lambda form: form.enough_at_the_end, default=None)
@@ -259,7 +265,7 @@ class Stream:
 
 
 def _named_apart(secrets: Iterable[MaskedValue]) -> Iterator[MaskedValue]:
-    """Each value once. A discovered one gets a name of its own, so that its mask can be undone."""
+    """Drops duplicates, and gives each discovered value a unique name, so it can be unmasked."""
     seen: set[tuple[str, str]] = set()
     values: dict[str, str] = {}
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
@@ -331,7 +337,7 @@ def _labels(before: str) -> Iterator[bytes]:
 
 
 def _parts(value: bytes) -> Iterator[bytes]:
-    """What is masked even without the start of the value: a line, or the rest of a token."""
+    """Yields the parts that are masked even on their own: a line, or the rest of a token."""
     for line in (lines := value.splitlines()):
         if len(data := line.translate(None, SKIPPED)) >= LINE_BYTES:
             yield data
@@ -341,13 +347,16 @@ def _parts(value: bytes) -> Iterator[bytes]:
 
 
 def _telling_length(data: bytes) -> int:
-    """Enough to tell a value by. For a URL, that reaches into its password or its path."""
+    """Returns how many bytes identify a value. For a URL, they reach into its password or path."""
     common = re.match(rb"[\w+]+://[^:/]*[:/]", data)
     return min(len(data), max(START_BYTES, common.end() + 4 if common else 0))
 
 
 def _telling_end(data: bytes, secret: MaskedValue) -> int:
-    """Output that ends in `development` has not shown the value `development-4f9a`."""
+    """Returns how many bytes identify a value at the end of the data.
+
+    For example, output that ends in `development` has not shown the value `development-4f9a`.
+    """
     words = re.match(rb"[a-z_.-]+", data) if secret.discovered else None
     return max(SHORTEST_SECRET, words.end() + 1 if words else 0)
 

@@ -1,4 +1,4 @@
-"""A plugin travels as one blob, so that no runtime reads a path or reaches a host for it."""
+"""Packs a plugin into one blob and unpacks it, so that no runtime needs its path or its host."""
 
 import gzip
 import io
@@ -30,7 +30,10 @@ def pack(
     on_left_out: Callable[[str], None] = lambda _: None,
     secrets: KnownSecrets | None = None,
 ) -> bytes:
-    """The same bytes for the same files. `folder` is a real path. Raises Broken or OSError."""
+    """Packs a folder, given by its real path. The same files always give the same bytes.
+
+    Raises ConfigFileError or OSError.
+    """
     paths = list(islice(_paths(folder, folder, ()), PLUGIN_FILES + 1))
     files = [path for path in paths if path.is_file()]
     if len(paths) > PLUGIN_FILES or sum(path.stat().st_size for path in files) > PLUGIN_BYTES:
@@ -51,7 +54,7 @@ def pack(
 
 
 def _without_credentials(name: str, data: bytes, masker: Masker) -> bytes | None:
-    """None for a file that must stay off the bus."""
+    """Returns the content to pack, or None for a file that must stay off the bus."""
     if format_of(name) is Format.DOTENV and not is_template(name):
         return None
     if is_mcp_configuration(name):  # its masks become variables, which the user gives as secrets
@@ -60,7 +63,7 @@ def _without_credentials(name: str, data: bytes, masker: Masker) -> bytes | None
 
 
 def unpack(data: bytes, target: Path) -> None:
-    """Makes `target` at one stroke, of plain files only. Raises Broken or OSError."""
+    """Creates `target` atomically, with plain files only. Raises ConfigFileError or OSError."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as temporary:
         (staged := Path(temporary, "files")).mkdir()
@@ -100,7 +103,7 @@ def _extract(archive: tarfile.TarFile, folder: Path) -> None:
 
 
 def _paths(top: Path, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """A link stands for what it leads to. It must stay inside, as a stranger may have made it."""
+    """Yields the paths, following links. A link may be a stranger's, so it must stay inside."""
     for path in sorted(each for each in folder.iterdir() if each.name not in _LEFT_OUT):
         if not (real := Path(os.path.realpath(path))).is_relative_to(top):
             raise Broken(f"{path.relative_to(top)} is a link that leads out of it")

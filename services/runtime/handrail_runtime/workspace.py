@@ -1,4 +1,4 @@
-"""What a conversation may ask of this host: which folder, and how little confinement."""
+"""Checks the folder, sandbox and image that a conversation asks for, and identifies folders."""
 
 import hashlib
 import os
@@ -15,6 +15,8 @@ from handrail_schemas.text import decode
 
 
 class BadWorkspace(Invalid):
+    """The folder cannot be used as a workspace."""
+
     code = "workspace"
 
 
@@ -27,7 +29,7 @@ def check_sandbox(sandbox: str, allow_local: bool) -> None:
 
 
 def check_image(settings: Created, allowed: Sequence[str]) -> str:
-    """The image of a conversation's sandbox. Empty if that is no container."""
+    """Checks and returns the image of a conversation's sandbox, or "" if it is not Docker."""
     if settings.sandbox != "docker":
         if settings.image:
             raise Invalid(f"An image needs the docker sandbox, not {settings.sandbox}.")
@@ -47,7 +49,7 @@ def check_image(settings: Created, allowed: Sequence[str]) -> str:
 
 
 def _names_image(pattern: str, image: str) -> bool:
-    """A star stops at a slash, or `python:*` would let in all of a registry at python:5000."""
+    """A star stops at a slash. Otherwise `python:*` would allow a registry at python:5000."""
     expression = "[^/]*".join(map(re.escape, pattern.split("*")))
     return pattern == "*" or bool(re.fullmatch(expression, image))
 
@@ -91,7 +93,7 @@ def check_folder(path: str, data: Path, roots: Sequence[Path] | None = None) -> 
 
 
 def read_policy(folder: Path) -> str:
-    """The text of the repository's policy file, known to be sound. Empty if it has none."""
+    """Reads and validates the repository's policy file. Returns "" if there is none."""
     real = Path(os.path.realpath(folder / REPOSITORY_FILE))
     if not os.path.lexists(folder / REPOSITORY_FILE):
         return ""
@@ -106,7 +108,7 @@ def read_policy(folder: Path) -> str:
 
 
 def folder_id(folder: Path) -> str:
-    """The same on every host that shares the folder, and not for a copy of it."""
+    """Returns an id that is the same on every host that shares the folder, but not for a copy."""
     try:
         return f"{os.statvfs(folder).f_fsid:x}-{folder.stat().st_ino:x}"
     except OSError:

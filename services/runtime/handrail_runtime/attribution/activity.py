@@ -1,4 +1,4 @@
-"""What each conversation is doing in a folder. It is on disk, for all workers of a host to read."""
+"""Records on disk what each conversation is doing in a folder, for all of a host's workers."""
 
 import fcntl
 import os
@@ -16,6 +16,8 @@ FOLDER = "activity"
 
 
 class Activity(BaseModel):
+    """What one conversation is doing in a folder: its running action, its jobs, its sub-agents."""
+
     model_config = ConfigDict(defer_build=True)
 
     sandbox: str = ""
@@ -25,7 +27,7 @@ class Activity(BaseModel):
     acted_at: float = 0
     """When such an action last began or ended."""
     jobs: CpuTimes = Field(default_factory=dict)
-    """The conversation's and its sub-agents' jobs, when all earlier changes were accounted for."""
+    """The CPU times of its own and its sub-agents' jobs, when all changes were last attributed."""
     hidden_jobs: bool = False
     """A job was started in a sandbox whose processes cannot be listed."""
     appended: list[str] = Field(default_factory=list)
@@ -33,6 +35,8 @@ class Activity(BaseModel):
 
 
 class ActivityRecords:
+    """Reads and writes the activity records of one folder, with a file for each conversation."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._folder = store, store.folder / FOLDER
 
@@ -43,7 +47,7 @@ class ActivityRecords:
         return Activity()
 
     def write(self, conversation: str, activity: Activity) -> None:
-        """In place, because ext4 starts a write to the disk for a file that replaces another."""
+        """Writes in place, because ext4 starts a disk write for a file that replaces another."""
         path, data = self._folder / conversation, activity.model_dump_json().encode()
         with suppress(OSError):  # a full disk also fails the checkpoint, which says so
             if not path.exists():
@@ -61,7 +65,7 @@ class ActivityRecords:
                 yield from self.descendants(its)
 
     def others(self, than: set[str]) -> Iterator[Activity]:
-        """Records that are older than any action or job can be are deleted on the way."""
+        """Yields the other conversations' records, and deletes those that have expired."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
                 with suppress(OSError):

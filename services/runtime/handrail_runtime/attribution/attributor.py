@@ -26,6 +26,8 @@ MOST_OUTPUTS = 200
 
 
 class Attributor:
+    """Watches one conversation's actions and jobs, to tell its file changes from others'."""
+
     def __init__(self, state: State, folder: Path, store: Store, data: Path, sandbox: str) -> None:
         self.folder = folder
         self._state, self._data, self._sandbox = state, data, sandbox
@@ -39,7 +41,7 @@ class Attributor:
 
     @contextmanager
     def watching(self, action: Action, tool: tools.Tool) -> Iterator[None]:
-        """While an action runs. A worker that joins an action later has no trace of it."""
+        """Collects file events while an action runs. A worker that joins later has none."""
         listener, self._listener = self._listener, None
         self._trace = trace = ActionTrace(action.id, listener) if listener else None
         # Sub-agents announce their own actions.
@@ -57,12 +59,12 @@ class Attributor:
                 self._note_end(tool)
 
     def note_job(self) -> None:
-        """Something runs on in the sandbox, such as a portal or a command that has not ended."""
+        """Notes that a process keeps running, such as a portal or an unfinished command."""
         if self._processes(self._sandbox).hidden:
             self._update(hidden_jobs=True)
 
     def jobs(self) -> CpuTimes:
-        """Those of the conversation and of its sub-agents."""
+        """Returns the CPU times of the jobs of the conversation and of its sub-agents."""
         family = self._family().values()
         return {p: t for each in family for p, t in self._processes(each.sandbox).jobs().items()}
 
@@ -70,11 +72,11 @@ class Attributor:
         return bool(self.jobs()) or self.has_hidden_jobs()
 
     def jobs_ran(self) -> bool:
-        """Since the last call of `account_for`."""
+        """Whether any job has run since the last call of `account_for`."""
         return self.jobs() != self._own().jobs or self.has_hidden_jobs()
 
     def account_for(self, jobs: CpuTimes) -> None:
-        """All changes until `jobs` was measured are in a checkpoint."""
+        """Records that every change up to the time when `jobs` was measured is in a checkpoint."""
         own = self._own()
         over = not jobs and not self.has_hidden_jobs()
         if over and (own.jobs or own.appended or own.hidden_jobs):
@@ -83,9 +85,10 @@ class Attributor:
             self._update(jobs=jobs)
 
     def evidence(self, paths: set[str], unsaved: list[Call], private: bool) -> Evidence:
-        """`unsaved` are the actions since the last checkpoint that changed files. It blocks.
+        """Gathers the evidence about the changed `paths`. This method blocks.
 
-        A `private` folder is a copy that no person has a way to write to.
+        `unsaved` are the actions since the last checkpoint that changed files. A `private` folder
+        is a copy that no person has a way to write to.
         """
         family = self._family()
         appended = [name for each in family.values() for name in each.appended]
@@ -124,7 +127,10 @@ class Attributor:
         )
 
     def _writable_names(self, command: str, evidence: Evidence) -> frozenset[str] | None:
-        """None also if a name may be that of the workspace itself, as in `cp -r a ../project`."""
+        """Returns the names that the command can write, or None if it may write anything.
+
+        That includes a command that may name the workspace itself, as `cp -r a ../project` does.
+        """
         names = (
             commands.writable_names(command) if command.strip() and "\0" not in command else None
         )
@@ -135,7 +141,10 @@ class Attributor:
         return names | {os.path.basename(os.path.realpath(output)) for output in outputs}
 
     def _written_later(self, paths: set[str], trace: ActionTrace) -> set[str]:
-        """A folder that the action made was not watched yet, so its files have only their times."""
+        """Finds the files that were written after the action, by their times.
+
+        A folder that the action made was not yet watched, so there are no events for its files.
+        """
         later = set()
         for path in paths:
             with suppress(OSError):

@@ -1,6 +1,6 @@
-"""What the text of a command says about the files that it writes. Pure.
+"""Infers from the text of a command which files it writes. This module does no I/O.
 
-This reading guards nothing. An output that it misses only leaves a change unattributed.
+No guard depends on the result. An output that is missed only leaves a change unattributed.
 """
 
 import posixpath
@@ -43,8 +43,10 @@ _WAITS = re.compile(r"\b(?:sleep|wait|until)\b")
 
 @dataclass(frozen=True)
 class Output:
+    """A path that a command is seen to write."""
+
     name: str
-    """As the command spells it. The shell's working folder is not known."""
+    """The path as the command spells it. The shell's working folder is not known."""
     with_contents: bool = False
     """If it is a folder, the command also writes what is in it."""
 

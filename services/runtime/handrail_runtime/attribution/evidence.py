@@ -1,4 +1,4 @@
-"""Decides from the evidence who changed each path. Pure."""
+"""Decides from the evidence who changed each path. This module does no I/O."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -13,6 +13,8 @@ from handrail_schemas.values import well_formed
 
 @dataclass(frozen=True)
 class ActionEvidence:
+    """What is known about one action's writes, and about the file events around the action."""
+
     outputs: list[Output] = field(default_factory=list)
     """What the action says that it writes."""
     writes_only_outputs: bool = False
@@ -26,6 +28,8 @@ class ActionEvidence:
 
 @dataclass(frozen=True)
 class Evidence:
+    """Everything that is known about who may have written since the previous checkpoint."""
+
     workspace: str
     """Where the agent sees the folder."""
     jobs_ran: bool = False
@@ -60,7 +64,7 @@ def attribute(paths: set[str], evidence: Evidence) -> dict[str, ChangedBy]:
 
 
 def summarize(found: Mapping[str, ChangedBy]) -> tuple[ChangedBy, dict[str, ChangedBy]]:
-    """The most common author, and the exceptions. What does not fit an event becomes unknown."""
+    """Returns the most common author and the exceptions. Paths that do not fit become unknown."""
     authors: dict[str, ChangedBy] = {}
     for path, author in sorted(found.items()):
         name = well_formed(path)  # two names that are not UTF-8 can come out the same

@@ -12,12 +12,14 @@ MOST_PROCESSES = 200
 """Looking at more would hold up the worker."""
 
 CpuTimes = dict[int, int]
-"""Nanoseconds by process id. Two that are equal show that none of the processes has run."""
+"""Nanoseconds of CPU time by process id. Two equal readings show that no process ran between."""
 
 
 class SandboxProcesses:
+    """Lists a sandbox's processes with their CPU times, to tell whether any of them has run."""
+
     def __init__(self, folder: Path) -> None:
-        """`folder` is the supervisor's for this sandbox, and exists for as long as the sandbox."""
+        """`folder` is the supervisor's folder for the sandbox, and lasts as long as it does."""
         self._folder = folder
         self._own: list[int] = []
         with suppress(OSError, ValueError):
@@ -29,7 +31,7 @@ class SandboxProcesses:
         return not self._own and self._folder.exists()
 
     def everything(self) -> CpuTimes | None:
-        """None if that cannot be known."""
+        """Returns the CPU times of all processes, or None if they cannot be listed."""
         times = self._cpu_times()
         return times if 0 < len(times) < MOST_PROCESSES else None
 
@@ -44,7 +46,7 @@ class SandboxProcesses:
         return before is not None and all(map(_is_asleep, before)) and self.everything() == before
 
     def _scripts(self) -> set[int]:
-        """They run under the sandbox's oldest shell, and linger a moment after their result."""
+        """Finds the file tools' scripts, which run under the oldest shell and linger briefly."""
         init = self._own[0]
         with suppress(OSError, IndexError):
             oldest = Path(f"/proc/{init}/task/{init}/children").read_text().split()[0]

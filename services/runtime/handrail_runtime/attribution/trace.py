@@ -12,6 +12,8 @@ INTERVAL_GROWTH = 1.05
 
 
 class ActionTrace:
+    """The file events around one action, split into those during it and those outside it."""
+
     def __init__(self, action_id: str, listener: Listener) -> None:
         self.action_id = action_id
         self.started_at = time.time()
@@ -25,7 +27,7 @@ class ActionTrace:
         self._timer: asyncio.TimerHandle | None = None
 
     def follow(self, processes: SandboxProcesses) -> None:
-        """Look at the sandbox now and then. Most actions end before the first look."""
+        """Polls the sandbox, to spot writes while it sleeps. Most actions end before a poll."""
 
         def look(before: CpuTimes | None, interval: float) -> None:
             now, events = processes.everything(), self._listener.take()

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from handrail_bus.heritage import Readable
 from handrail_runtime.changesets.editor_edits import explained_by
 from handrail_runtime.changesets.intervals import Interval
 from handrail_runtime.changesets.moved_files import from_unprotected, moving_commands
@@ -37,17 +36,17 @@ Histories = dict[str, list[Revision]]
 
 @dataclass
 class Record:
-    """A stretch of a conversation, with all that is needed to attribute its changes."""
+    """A stretch of a conversation, with everything that is needed to attribute its changes."""
 
     intervals: list[Interval]
     sub_agents: list[list[Interval]] = field(default_factory=list)
-    """Of each descendant that worked in the same folder."""
+    """The intervals of each sub-agent, at any depth, that worked in the same folder."""
     trees: dict[str, str] = field(default_factory=dict)
     """The tree of each snapshot."""
     rewinds: dict[str, dict[str, Author]] = field(default_factory=dict)
     """The paths that each rewind changed, by the rewind's id."""
 
-    async def fetch(self, store: Store, blobs: Readable, *snapshots: str) -> None:
+    async def fetch(self, store: Store, blobs: shipping.BlobReader, *snapshots: str) -> None:
         """Bring the intervals' snapshots into the store, and any others that are named."""
         self.intervals = _joined(self.intervals)
         everything = [each for own in (self.intervals, *self.sub_agents) for each in own]
@@ -110,7 +109,10 @@ def _revisions(
 
 
 def _retraced(whole: Revision, parts: list[Revision]) -> list[Revision]:
-    """Split a revision by what sub-agents recorded. To each of them, the others are outsiders."""
+    """Splits a revision by what the sub-agents recorded.
+
+    Each sub-agent sees the others' changes as outside ones, so the most certain author is taken.
+    """
     steps, state, seq = [], whole.before, 0
     while candidates := [r for r in parts if r.seq > seq and same(r.before, state)]:
         earliest = min(candidates, key=lambda each: each.seq)
@@ -124,7 +126,7 @@ def _retraced(whole: Revision, parts: list[Revision]) -> list[Revision]:
 
 
 def _credit_rewind(found: Histories, record: Record, last: Interval) -> None:
-    """`last` is the final interval of a completed rewind."""
+    """Marks the revisions that a completed rewind made. `last` is the rewind's final interval."""
     assert last.rewound
     began = min(each.began for each in record.intervals if each.rewind == last.rewind)
     authors = record.rewinds.get(last.rewind)
@@ -141,7 +143,7 @@ def _credit_rewind(found: Histories, record: Record, last: Interval) -> None:
 def _unbroken(
     first: PathState | None, revisions: list[Revision], last: PathState | None
 ) -> list[Revision]:
-    """Fill the gaps in which the path was unprotected, and join what one author did in a row."""
+    """Fills the gaps in which the path was unprotected, and joins each author's adjacent edits."""
     series, state = list[Revision](), first
     for revision in revisions:
         if not same(state, revision.before):
@@ -154,7 +156,7 @@ def _unbroken(
 
 
 def _append(series: list[Revision], revision: Revision) -> None:
-    if revision.author == "rewind":  # It cancels out the revisions that it undid.
+    if revision.author == "rewind":  # A rewind cancels out the revisions that it undid.
         for index in reversed(range(len(series))):
             if series[index].author == "outside":
                 break

@@ -1,4 +1,4 @@
-"""Checks a change in a log of the first release against the file editor's calls. It blocks.
+"""Checks a change in a log of the first release against the file editor's calls. The code blocks.
 
 That release made no checkpoint before an action. So what the user saved while the model was
 thinking is in the same checkpoint as the agent's edit, even if both are in one file.
@@ -45,7 +45,7 @@ def explained_by(edits: EditorEdits, change: Change, reader: SnapshotReader) -> 
 
 
 def _edited(data: bytes, arguments: dict[str, Any]) -> bytes:
-    """Knows only plain UTF-8. Any other edit is left unattributed, and a rewind asks about it."""
+    """Replays one edit as plain UTF-8. Other edits stay unattributed, and a rewind asks."""
     text, old, new = (
         str(arguments.get(name) or "").encode(errors="replace")
         for name in ("file_text", "old_str", "new_str")

@@ -9,7 +9,7 @@ from handrail_schemas.events import Event
 from handrail_schemas.state import State
 
 Family = list[tuple[State, list[Event]]]
-"""Each descendant, with the events that counted in it."""
+"""The state of each sub-agent, at any depth, with the events of its log that are not void."""
 
 
 async def descendants(source: Source, parent: State) -> Family:
@@ -24,7 +24,10 @@ async def descendants(source: Source, parent: State) -> Family:
 
 
 def shared_intervals(family: Family, after: int = 0) -> list[list[Interval]]:
-    """Of the descendants that worked in their ancestor's own folder, after a stream position."""
+    """Returns the intervals of the sub-agents that worked in their ancestor's own folder.
+
+    Only intervals that ended after the stream position `after` are included.
+    """
     in_copies = {child.id for child, _ in family if not child.shares}
     return [
         [

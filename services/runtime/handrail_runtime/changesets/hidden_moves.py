@@ -27,7 +27,10 @@ _MOVES_OUT = re.compile(r"""(?:\b|\\n)mv\s[^;&|]*\s[\\'"]*(?:/|~|\$|\.\.|\.git\b
 def maybe_moved(
     reader: SnapshotReader, first: str, latest: str, intervals: Sequence[Interval]
 ) -> set[str]:
-    """`first` and `latest` are trees, and `intervals` lead from one to the other. It blocks."""
+    """Finds the files that the tree `first` has and that may be hidden in the tree `latest`.
+
+    `intervals` lead from one tree to the other. This function blocks.
+    """
     before, after = reader.listing(first, local=False), reader.listing(latest, local=False)
     has_hidden_places = any(_CACHES.isdisjoint(path.split("/")) for path in after.unprotected)
     gone = {
@@ -51,7 +54,10 @@ def _text(interval: Interval) -> str:
 
 
 def _actions_on(path: str, texts: Sequence[tuple[Interval, str]]) -> list[str]:
-    """A checkpoint names only its first changed files, so a full list may stand for any path."""
+    """Returns the text of the actions that may have changed the path.
+
+    A checkpoint names only its first changed files, so a full list may stand for any path.
+    """
     candidates: list[str] = []
     for interval, text in reversed(texts):
         named = interval.checkpoint.files if interval.checkpoint else []
@@ -63,7 +69,10 @@ def _actions_on(path: str, texts: Sequence[tuple[Interval, str]]) -> list[str]:
 
 
 def _plainly_deleted(path: str, actions: Sequence[str]) -> bool:
-    """An action that deletes another file may also have run a script that moved this one."""
+    """Whether every action deletes this path by name or wildcard, and moves nothing.
+
+    An action that deletes another file may also have run a script that moved this one.
+    """
     names = "|".join(map(re.escape, path.split("/")))
     naming = re.compile(rf"\*|(?<![\w.-])(?:{names})(?![\w.-])")
     return bool(actions) and all(

@@ -1,4 +1,4 @@
-"""Reads from a log what was going on between each checkpoint and the next. Pure."""
+"""Reads from a log what happened between each checkpoint and the next. This module does no I/O."""
 
 import sys
 from collections.abc import Sequence
@@ -64,7 +64,7 @@ class Interval:
 
 
 def intervals(events: Sequence[Event]) -> list[Interval]:
-    """`events` are those that counted in one conversation."""
+    """Splits one conversation's log into intervals. `events` must not include void ones."""
     state, found = State(events[0].conversation_id), list[Interval]()
     by_people: set[str] = set()
     began, failed = events[0].seq, False
@@ -107,7 +107,7 @@ def unrecorded(found: Sequence[Interval], state: State, before: str, now: p.Chec
 
 
 def after_point(found: Sequence[Interval], point: Point) -> list[Interval]:
-    """The checkpoint of a point's files may have reached the log after the point."""
+    """Returns the intervals after a point, whose own checkpoint may come later in the log."""
     later = [interval for interval in found if interval.ended > point.events[-1].seq]
     if later and later[0].before != point.snapshot == later[0].after:
         return later[1:]

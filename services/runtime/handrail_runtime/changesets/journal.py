@@ -15,10 +15,12 @@ from typing import IO, Any
 
 
 class Journal:
+    """An open, locked journal file. `record` holds the fields that its lines have set."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         file.seek(0)
-        # A last line without its end was never acted on.
+        # A last line without a newline was cut short by a crash, and was never acted on.
         whole, newline, _torn = file.read().rpartition(b"\n")
         file.truncate(len(whole + newline))
         self.record: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Works out how to bring a snapshot's changes into a folder with edits of its own. It blocks."""
+"""Plans how to merge a snapshot's changes into a folder that has its own edits. The code blocks."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -19,11 +19,13 @@ _USUAL_MODES = (0o644, 0o664, 0o755, 0o775)
 
 @dataclass(frozen=True)
 class MergePlan:
+    """The changes that a merge would make, with a description of each for the user."""
+
     changes: list[Change]
     verbs: dict[str, str]
     """What happens to each path that is worth naming."""
     spared: list[str]
-    """The files that would have been deleted, but for `spare`."""
+    """The files that were not deleted because they are in `spare`."""
 
 
 def plan_merge(
@@ -34,10 +36,10 @@ def plan_merge(
     skip: Collection[str] = (),
     spare: Collection[str] = (),
 ) -> MergePlan:
-    """`bases` are trees that the folder may have come from, the likeliest first.
+    """Plans the merge. `bases` are trees that the folder may have come from, likeliest first.
 
-    A file that is as one of them had it is replaced, and one that was edited is merged. Paths in
-    `skip` are left alone, and those in `spare` are not deleted. Raises Conflict.
+    A file that still matches one of the bases is replaced, and one that was edited is merged. Paths
+    in `skip` are left alone, and those in `spare` are not deleted. Raises FileConflict.
     """
     latest, *earlier = (reader.listing(tree, local=False) for tree in (new, *bases))
     present, changes, clashes = LiveFolder(folder), list[Change](), set[str]()
@@ -75,7 +77,7 @@ def plan_merge(
 
 
 def _with_safe_mode(state: PathState | None, present: PathState | None) -> PathState | None:
-    """A snapshot may be a stranger's, so it sets no set-id bit. The umask rules a new path."""
+    """Drops set-id bits, as a snapshot may be a stranger's. A new path follows the umask."""
     if state is None or state.mode is None or (present and present.mode == state.mode):
         return state
     if state.mode in _USUAL_MODES and not (present and present.kind == state.kind):

@@ -1,4 +1,4 @@
-"""Finds the files that hold the only copy of what the agent moved there. It blocks.
+"""Finds the files that hold the only copy of something that the agent moved. The code blocks.
 
 A rewind undoes a move by restoring one path and removing another. Where the first cannot be
 restored, removing the second would lose the file.
@@ -57,7 +57,7 @@ def from_unprotected(
 
 
 class SimilarFiles:
-    """Versions of files, which can be recognized after a move and some edits."""
+    """An index of file versions, which recognizes them after a move and some edits."""
 
     def __init__(self, reader: SnapshotReader, versions: Iterable[PathState | None]) -> None:
         self._reader = reader
@@ -70,7 +70,7 @@ class SimilarFiles:
                 self._with_line[line].append(id)
 
     def held_by(self, state: PathState | None) -> set[str]:
-        """The ids of the versions that a file is, or has at least half the lines of."""
+        """Returns the ids of the versions that a file equals, or has at least half the lines of."""
         if not (self._ids and state and state.id):
             return set()
         lines = self._lines(state.id)

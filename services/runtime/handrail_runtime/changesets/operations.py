@@ -1,4 +1,4 @@
-"""The single steps of a transaction. Each can be repeated, and taken back. They block.
+"""The single steps of a transaction. Each step blocks, and can be repeated and rolled back.
 
 A step that touches a file has a slot in the staging folder. Before the step, the slot holds the
 new version, if there is one. After it, the slot holds whatever the path held. So the slot shows
@@ -79,7 +79,7 @@ def uses_slot(step: Change) -> bool:
 
 
 def make(root: Path, step: Change, slot: str) -> None:
-    """Raises PathChanged."""
+    """Makes one step, unless it has been made already. Raises PathChanged."""
     if not uses_slot(step):
         _change_in_place(root, step)
         return
@@ -100,7 +100,7 @@ def make(root: Path, step: Change, slot: str) -> None:
 
 
 def take_back(root: Path, step: Change, slot: str) -> None:
-    """Whatever somebody else has written at the path since the step stays there."""
+    """Undoes one step. Whatever somebody else has written at the path since then stays there."""
     if not uses_slot(step):
         with suppress(PathChanged):
             _change_in_place(root, replace(step, before=step.after, after=step.before))
@@ -114,11 +114,12 @@ def take_back(root: Path, step: Change, slot: str) -> None:
     with suppress(FileExistsError, *_GONE):
         _swap(root, step.path, slot, step.after, held)
         if step.after and not same_content(withdrawn := on_disk(root, slot), step.after):
-            _swap(root, step.path, slot, held, withdrawn)  # It was written at that very moment.
+            # Somebody wrote the file at that very moment, so it is put back.
+            _swap(root, step.path, slot, held, withdrawn)
 
 
 def _check_made(root: Path, step: Change, slot: str) -> None:
-    """The file may have been written between the last look at it and the swap."""
+    """Checks the replaced file, which may have been written between the last check and the swap."""
     if not same_content(on_disk(root, slot), step.before):
         raise PathChanged(step.path)
 
@@ -173,7 +174,7 @@ def _make_folder(around: int, name: str, step: Change) -> None:
 
 
 def _chmod(around: int, name: str, old: int | None, new: int | None) -> None:
-    """A mode that somebody else has set meanwhile stays."""
+    """Sets a mode, unless somebody else has changed it from `old` meanwhile."""
     info = os.lstat(name, dir_fd=around)
     if new is None or stat.S_ISLNK(info.st_mode) or old not in (None, stat.S_IMODE(info.st_mode)):
         return

@@ -20,6 +20,8 @@ from handrail_schemas.timeline import Generation
 
 @dataclass
 class OwnChanges:
+    """A conversation's own changes, with the paths that others changed or may have changed."""
+
     before: str
     after: str
     """Two trees that differ by the conversation's changes, and by those of unknown authors."""
@@ -37,7 +39,10 @@ async def own_changes_between(
     since: str | None = None,
     to: str | None = None,
 ) -> OwnChanges:
-    """`trees` are those at two points. The second may also be a later look at the folder."""
+    """Separates the changes between two points of a conversation.
+
+    `trees` are the trees at those points. The second may also be a later scan of the folder.
+    """
     start, end = [await point(source, conversation, at) if at else None for at in (since, to)]
     if any(each and each.heir for each in (start, end)):
         return OwnChanges(*trees)  # Inherited points are compared as they are.
@@ -57,10 +62,10 @@ async def own_changes(
     trees: tuple[str, str],
     found: Sequence[Interval],
 ) -> OwnChanges:
-    """`found` are the intervals of the generations that lead from one tree to the other.
+    """Separates the changes between two trees. `found` are the intervals between them.
 
-    All that happens in a copy of the workspace counts as the conversation's, as nobody reaches a
-    copy except through it.
+    Everything that happens in a copy of the workspace counts as the conversation's, because nobody
+    can reach a copy except through the conversation.
     """
     before, after = trees
     in_copy = [bool(each.checkpoint and each.checkpoint.copy_id) for each in found]
@@ -105,7 +110,10 @@ def _separate(store: Store, record: Record, before: str, after: str) -> OwnChang
 def _without_others(
     reader: SnapshotReader, revisions: Sequence[Revision]
 ) -> tuple[PathState | None, PathState | None]:
-    """Replay the conversation's revisions on the first version, or else on the one it found."""
+    """Replays the conversation's own revisions on the path's first version.
+
+    If they do not merge there, they are replayed on the version that the conversation first edited.
+    """
     own = [each for each in revisions if each.author != "outside"]
     if not own:
         return None, None

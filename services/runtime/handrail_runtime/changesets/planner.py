@@ -1,4 +1,4 @@
-"""Completes a list of changes to single paths, so that together they fit a folder. It blocks."""
+"""Completes a list of changes to single paths, so that they fit a folder. The code blocks."""
 
 import os
 import unicodedata
@@ -28,6 +28,8 @@ class Present(Protocol):
 
 @dataclass(frozen=True)
 class LiveFolder:
+    """The current files, read from the disk."""
+
     root: Path
 
     def get(self, path: str) -> PathState | None:
@@ -91,7 +93,7 @@ def fit(
 
 
 def worth_naming(changes: Iterable[Change]) -> list[Change]:
-    """Leaves out a folder that only comes or goes with what is in it."""
+    """Leaves out each folder that is only added or removed along with its contents."""
     changes = list(changes)
     around = {parent for change in changes for parent in parents(change.path)}
 
@@ -103,5 +105,5 @@ def worth_naming(changes: Iterable[Change]) -> list[Change]:
 
 
 def _may_be_git_data(path: str) -> bool:
-    """Some file systems ignore invisible characters in a name."""
+    """Whether the path may be in `.git`. Some file systems ignore invisible characters."""
     return is_history("".join(each for each in path if unicodedata.category(each) != "Cf"))

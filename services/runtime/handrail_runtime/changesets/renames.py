@@ -1,4 +1,4 @@
-"""Renames inside a folder that never destroy a file and never follow a link. They block."""
+"""Blocking renames inside a folder, which never destroy a file and never follow a link."""
 
 import ctypes
 import errno
@@ -56,7 +56,7 @@ def _spare(slot: str) -> str:
 
 
 def _rename(root: Path, source: str, target: str, flags: int) -> bool:
-    """False if the system does not support the flags."""
+    """Renames a path. Returns False if the system does not support the flags."""
     with (
         open_folder(root, os.path.dirname(source)) as source_folder,
         open_folder(root, os.path.dirname(target)) as target_folder,

@@ -1,4 +1,4 @@
-"""Reads the paths and contents of snapshots for a plan. It blocks."""
+"""Reads the paths and contents of snapshots, for planning a merge or an undo. The code blocks."""
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -28,12 +28,12 @@ class Listing:
 
 
 class SnapshotReader:
-    """A context manager, as it keeps one git process for all the content that it reads."""
+    """Reads snapshots through one git process. Use it as a context manager, which ends git."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self.local_paths: set[str] = set()
-        """Those with content in a local copy, which may hold credentials and is never shown."""
+        """The paths with a local copy, which may hold credentials and is never shown."""
         self._versions = Versions(store)
         self._seen: dict[str, Version] = {}
         self._added: dict[str, bytes] = {}
@@ -63,7 +63,7 @@ class SnapshotReader:
         return {path.removesuffix("/HEAD") for path in paths if f"/{path}".endswith("/.git/HEAD")}
 
     def changes(self, old: str, new: str) -> list[Change]:
-        """Leaves out the paths that either snapshot does not protect."""
+        """Lists the changes, except at paths that either snapshot does not protect."""
         return [
             Change(path, *(self._state(path, each) if each else None for each in versions))
             for path, versions in self._versions.differences(old, new).items()
@@ -85,7 +85,7 @@ class SnapshotReader:
         return data
 
     def add(self, data: bytes) -> str:
-        """Hold content that is in no snapshot, such as the result of a merge. Gives its id."""
+        """Holds content that is in no snapshot, such as the result of a merge. Returns its id."""
         self._added[id := blob_id(data)] = data
         return id
 

@@ -1,6 +1,8 @@
-"""The folder in which a transaction keeps new files before, and replaced files after. It blocks.
+"""Manages a transaction's staging folder, which holds new files first and replaced files
+afterwards.
 
-It is inside the user's folder, because a rename is atomic only within one file system.
+The staging folder is inside the user's folder, because a rename is atomic only within one file
+system. These functions block.
 """
 
 import ctypes
@@ -21,11 +23,11 @@ PREFIX = ".handrail-staging-"
 _SYNCED_SINGLY = 32
 
 Reader = Callable[[str], bytes]
-"""Gives the content that has an id."""
+"""Returns the content that has the given blob id."""
 
 
 def choose(root: Path, steps: Sequence[Change]) -> str:
-    """A new name in the deepest folder around all steps, as that may be a mount of its own."""
+    """Names a staging folder in the steps' deepest common folder, which may be its own mount."""
     shared = os.path.commonpath([os.path.dirname(step.path) for step in steps])
     usable = (
         folder
@@ -53,7 +55,7 @@ def fill(root: Path, staging: str, steps: Sequence[Change], read: Reader) -> Non
 
 
 def open_for_writing(staging: str) -> list[int]:
-    """The slots that a process has open for writing. What it wrote there next would be lost."""
+    """Finds the slots that a process has open for writing. Its next writes would be lost."""
     slots, marker = [], f"/{os.path.basename(staging)}/"
     for link in glob.glob("/proc/[0-9]*/fd/*"):
         with suppress(OSError, ValueError):

@@ -13,8 +13,10 @@ from handrail_runtime.checkpoints.opening import open_file, open_folder, read_li
 
 @dataclass(frozen=True, slots=True)
 class PathState:
+    """The kind, content and permissions of one path."""
+
     kind: Literal["file", "link", "folder", "unknown"]
-    """`unknown` is what a snapshot left out, or what is no file, link or folder."""
+    """`unknown` is a path that a snapshot left out, or one that is not a file, link or folder."""
     id: str = ""
     """The git object id of a file's content or a link's target."""
     executable: bool = False
@@ -27,7 +29,7 @@ UNKNOWN = PathState("unknown")
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """None stands for a path that does not exist."""
+    """The state of one path before and after a change. None means that the path does not exist."""
 
     path: str
     before: PathState | None

@@ -1,4 +1,4 @@
-"""Makes one recorded change on top of what a path holds now. It blocks."""
+"""Merges one recorded change into what a path holds now. The code blocks."""
 
 import stat
 import tempfile
@@ -23,7 +23,7 @@ class Clash(Exception):
 def merge_path(
     reader: SnapshotReader, base: PathState | None, ours: PathState | None, theirs: PathState | None
 ) -> PathState | None:
-    """Give `ours` with the change from `base` to `theirs`. Raises Clash."""
+    """Returns `ours` with the change from `base` to `theirs`. Raises UnmergeableChange."""
     if same_content(base, theirs) or same_content(ours, theirs):
         content = ours
     elif same_content(ours, base) and ours != UNKNOWN:

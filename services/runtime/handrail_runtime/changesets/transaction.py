@@ -1,4 +1,4 @@
-"""Makes a set of changes in a folder: all of them or none, even if the process dies. It blocks.
+"""Makes all of a set of changes in a folder or none, even if the process dies. The code blocks.
 
 The journal names the phase:
 
@@ -19,12 +19,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from handrail_bus.logs import logger
 from handrail_runtime.changesets import operations, staging
 from handrail_runtime.changesets.journal import Journal, open_journal
 from handrail_runtime.changesets.operations import PathChanged
 from handrail_runtime.changesets.states import Change, is_folder, on_disk, same_content
 from handrail_runtime.workspace import folder_id
+from handrail_runtime.workspace_logger import log_warning
 from handrail_schemas.errors import HandrailError, Refused
 from handrail_schemas.rewinds import name_some
 
@@ -33,6 +33,8 @@ RESCUED = "rescued"
 
 
 class Conflict(Refused):
+    """The changes would overwrite somebody's work in the folder, or cannot fit into it."""
+
     code = "conflict"
 
 
@@ -60,7 +62,7 @@ def transaction(data: Path, root: Path, what: str) -> Iterator["Transaction"]:
 
 
 def recover_all(data: Path) -> list[str]:
-    """Finish or roll back what dead processes left behind. Gives a sentence about each."""
+    """Finishes or rolls back the transactions of dead processes. Returns a sentence about each."""
     reports = []
     for path in (data / JOURNALS).glob("*"):
         try:
@@ -73,11 +75,13 @@ def recover_all(data: Path) -> list[str]:
                     reports.append(Transaction(data, root, journal, "").recover())
         except (OSError, ValueError, KeyError) as error:
             reports.append(f"The interrupted operation in {path} cannot be recovered: {error}.")
-            logger.warning(reports[-1])
+            log_warning(reports[-1])
     return reports
 
 
 class Transaction:
+    """Commits changes to a locked folder, and completes an interrupted commit from the journal."""
+
     def __init__(self, data: Path, root: Path, journal: Journal, what: str) -> None:
         self._data, self._root, self._journal, self._what = data, root, journal, what
         self._failure: PathChanged | OSError | None = None
@@ -85,7 +89,7 @@ class Transaction:
     def commit(
         self, changes: Sequence[Change], read: staging.Reader, receipt: Receipt | None = None
     ) -> None:
-        """Raises Conflict if a path does not hold its `before` any more."""
+        """Makes the changes. Raises FileConflict if a path no longer holds its `before`."""
         if not (steps := operations.in_order(self._root, changes)):
             if receipt:
                 write_receipt(receipt)
@@ -105,7 +109,7 @@ class Transaction:
             finished, rescued = self._complete()
         if finished:
             if rescued:
-                logger.warning(rescued.strip())
+                log_warning(rescued.strip())
         elif isinstance(self._failure, OSError):
             raise HandrailError(
                 f"Cannot write in {self._root}, so nothing was changed: "
@@ -128,7 +132,7 @@ class Transaction:
             report = f"{subject} may be half done, because its staging folder was deleted."
         else:
             report = f"{subject} was {'finished' if finished else 'rolled back'}.{rescued}"
-        logger.warning(report)
+        log_warning(report)
         return report
 
     @property
@@ -136,7 +140,7 @@ class Transaction:
         return is_folder(on_disk(self._root, self._journal.record["staging"]))
 
     def _complete(self) -> tuple[bool, str]:
-        """Go through the remaining phases. Gives whether it finished, and what was rescued."""
+        """Runs the remaining phases. Returns whether it finished, and a note on rescued files."""
         journal, root = self._journal, self._root
         folder = journal.record["staging"]
         steps = [Change.from_fields(*fields) for fields in journal.record.get("steps", ())]

@@ -1,4 +1,4 @@
-"""Works out how to take a conversation's own changes out of the present files. It blocks."""
+"""Plans how to take a conversation's own changes out of the current files. The code blocks."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -27,6 +27,8 @@ from handrail_schemas.values import digest, well_formed
 
 @dataclass
 class UndoPlan:
+    """The changes that a rewind would make, and the paths that it would keep or cannot restore."""
+
     changes: list[Change] = field(default_factory=list)
     kept: list[Change] = field(default_factory=list)
     unattributed: list[Change] = field(default_factory=list)
@@ -53,7 +55,10 @@ def plan_undo(
     present: Present,
     asked: Rewind,
 ) -> UndoPlan:
-    """`saved` is the latest snapshot of `present`. Nothing that it lacks is overwritten."""
+    """Plans a rewind. `saved` is the latest snapshot of `present`.
+
+    Content that `saved` lacks is never overwritten.
+    """
     plan, keep = UndoPlan(), {os.path.normpath(path) for path in asked.keep}
     plan.unprotected = set(target.unprotected | saved.unprotected)
     not_undone: set[str] = set()
@@ -124,7 +129,7 @@ def without(
     state: PathState | None,
     authors: Collection[Author],
 ) -> PathState | None:
-    """Take the revisions of some authors out of a path, the newest first. Raises Clash."""
+    """Takes some authors' revisions out of a path, newest first. Raises UnmergeableChange."""
     for revision in reversed(revisions):
         if revision.author not in authors or revision.before == UNKNOWN:
             continue

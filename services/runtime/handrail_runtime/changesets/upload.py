@@ -1,4 +1,4 @@
-"""Puts one uploaded file in a folder. It blocks."""
+"""Puts one uploaded file in a folder. The code blocks."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from handrail_runtime.checkpoints.layout import blob_id
 
 
 def place_file(data_folder: Path, root: Path, path: str, data: bytes, note: Path) -> None:
-    """A file or link at the path is replaced, and a file's mode stays.
+    """Writes the file. A file or link at the path is replaced, and a file keeps its mode.
 
     `note` remembers what the first attempt found there. So an attempt after a crash does not
     replace what somebody has written since.

@@ -1,6 +1,6 @@
-"""What differs between two snapshots. It blocks.
+"""Compares two snapshots. These functions block.
 
-A path that the newer one left out has not been deleted: it is unknown.
+A path that the newer snapshot left out does not count as deleted, because its state is unknown.
 """
 
 import re
@@ -34,7 +34,7 @@ def edits(store: Store, old: str, new: str) -> list[Edit]:
 
 
 def cloned_commit(store: Store, tree: str) -> str:
-    """As the first line of git's own log has it. Empty if the snapshot lacks that."""
+    """Returns the commit in the first line of git's reflog, or "" if the snapshot has none."""
     logs = (i for i in items(store, tree) if (i.kind, i.path) == (Kind.FILE, ".git/logs/HEAD"))
     line = store.run("cat-file", "blob", log.id) if (log := next(logs, None)) else b""
     return match[1].decode() if (match := re.match(rb"0+ ([0-9a-f]{40}) ", line)) else ""
@@ -45,7 +45,7 @@ def left_out(store: Store, tree: str) -> set[str]:
 
 
 def files(store: Store, tree: str, but: set[str]) -> dict[str, Item]:
-    """The ordinary files, other than those at or under some paths."""
+    """Returns the ordinary files, except those at or under the paths in `but`."""
 
     def excepted(path: str) -> bool:
         return path in but or ("/" in path and excepted(path.rpartition("/")[0]))

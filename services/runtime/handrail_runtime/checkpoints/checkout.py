@@ -1,4 +1,4 @@
-"""Writes a tree of the store into a new folder. It blocks."""
+"""Writes a tree of the checkpoint store into a new folder. These functions block."""
 
 import os
 import threading
@@ -35,7 +35,7 @@ def items(store: Store, tree: str) -> Iterator[Item]:
 
 
 def checkout(store: Store, tree: str, target: Path) -> dict[str, str]:
-    """Gives the paths that the snapshot left out, with the reasons."""
+    """Writes the tree at `target`. Returns the paths that the snapshot left out, with reasons."""
     listing, left_out, links = list_tree(store, tree), {}, []
     everything = listing.items
     SpaceGuard(target.parent).expect(sum(item.size for item in everything))
@@ -62,7 +62,7 @@ def checkout(store: Store, tree: str, target: Path) -> dict[str, str]:
                         file.write(answers.read(min(MIB, item.size - at)))
             answers.read(1)
     left_out |= _repair_history(store, listing, left_out, target)
-    # Last, when every folder is there already, so that nothing is written through one.
+    # Links are made last, when every folder exists, so that nothing is written through a link.
     for points_to, path in links:
         os.symlink(points_to, path)
     # Inner folders first, because a mode can shut us out of a folder.
@@ -75,7 +75,7 @@ def checkout(store: Store, tree: str, target: Path) -> dict[str, str]:
 def _repair_history(
     store: Store, listing: Listing, left_out: dict[str, str], target: Path
 ) -> dict[str, str]:
-    """Gives each repository that lacked objects, with what became of it."""
+    """Repairs the repositories that lack objects. Returns a note about each rewritten one."""
     withheld: dict[str, Withheld] = defaultdict(dict)
     packs: dict[str, list[Path]] = defaultdict(list)
     for path, why in left_out.items():
@@ -103,5 +103,6 @@ def _repair_history(
 
 
 def _ask_for(wanted: list[Item], asking: IO[bytes]) -> None:
-    with suppress(OSError, ValueError), asking:  # git has ended, and whoever reads it knows why
+    # git has ended, and the reader of its output reports why
+    with suppress(OSError, ValueError), asking:
         asking.write("".join(f"{item.id}\n" for item in wanted).encode())

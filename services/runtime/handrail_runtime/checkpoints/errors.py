@@ -4,12 +4,14 @@ from handrail_schemas.errors import HandrailError
 
 
 class CheckpointError(HandrailError):
+    """A checkpoint could not be recorded or read."""
+
     code = "checkpoint"
 
 
 class GitFailed(CheckpointError):
-    pass
+    """A git process of the checkpoint store failed, was stopped, or timed out."""
 
 
 class DiskFull(CheckpointError):
-    pass
+    """The disk of the data folder has too little room for a checkpoint."""

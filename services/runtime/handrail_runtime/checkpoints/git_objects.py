@@ -1,4 +1,4 @@
-"""Reads the objects of a workspace's repository, without git opening that repository. It blocks."""
+"""Helps to read a workspace's git objects without letting git open its repository."""
 
 import re
 import tempfile
@@ -17,7 +17,7 @@ LOOSE_OBJECT = re.compile(
 PACK = re.compile(rf"{_OBJECTS}/pack/[^/]*?(?P<id>[0-9a-f]*)\.pack", re.S)
 SHA256_DIGITS = 64
 LARGEST_RECORD_BYTES = 16 * MIB
-"""Of a commit, a tag or a tree that is read whole."""
+"""The largest commit, tag or tree that is read into memory whole."""
 
 _SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 
@@ -25,7 +25,7 @@ _SHA256 = b"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sh
 @contextmanager
 def scratch_repository(store: Store, sha256: bool) -> Iterator[Store]:
     """An empty repository with Handrail's own settings, which is deleted afterwards."""
-    store.scratch().close()  # which makes the store's folder
+    store.scratch().close()  # This creates the store's folder.
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=store.folder) as folder:
         scratch = store.nested(Path(folder))
         scratch.scratch().close()
@@ -35,7 +35,7 @@ def scratch_repository(store: Store, sha256: bool) -> Iterator[Store]:
 
 
 def pieces_of(batch: IO[bytes], size: int) -> Iterator[bytes]:
-    """One object's content from `git cat-file --batch`. It must be read to its end."""
+    """Yields one object's content from `git cat-file --batch`. The caller must read all of it."""
     for at in range(0, size, MIB):
         yield batch.read(min(MIB, size - at))
     batch.read(1)

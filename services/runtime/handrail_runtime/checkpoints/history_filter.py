@@ -1,7 +1,8 @@
-"""Keeps the git objects that hold a secret out of a snapshot. It blocks.
+"""Keeps the git objects that hold a secret out of a snapshot. These functions block.
 
 An object is compressed, and in a pack it may be a delta, so it has to be unpacked to be searched.
-What is withheld is listed beside the file that had it, for `history_repair` to go by.
+The withheld objects are listed beside the file that held them, and `history_repair` reads that
+list.
 """
 
 import json
@@ -25,7 +26,7 @@ from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_runtime.masking import Masker
 
 Withheld = dict[str, tuple[str, str]]
-"""By object id: its type, and for a commit or a tag its masked text, with a character per byte."""
+"""Maps an object id to its type and, for a commit or tag, its masked text in Latin-1."""
 _StoredWithheld = Annotated[
     dict[
         Annotated[str, Field(pattern="^[0-9a-f]{40}([0-9a-f]{24})?$")],
@@ -62,7 +63,7 @@ def withheld_loose(id: str, file: IO[bytes], masker: Masker) -> Withheld:
 def filtered_pack(
     store: Store, path: str, file: IO[bytes], masker: Masker
 ) -> Iterator[tuple[IO[bytes], Withheld]]:
-    """Gives the pack without the objects that hold a secret, and what those were."""
+    """Yields the pack without the objects that hold a secret, and a list of those objects."""
     named = PACK.fullmatch(path)
     assert named
     memo = _SearchMemo(store, named["id"])
@@ -103,7 +104,10 @@ def _described(type: str, content: bytes, masker: Masker) -> tuple[str, str]:
 
 
 class _SearchMemo:
-    """What a pack was searched for. Its name is a digest of its content, so this stays true."""
+    """Remembers which secrets a pack was searched for, and which objects held one.
+
+    A pack's name is a digest of its content, so the result never goes out of date.
+    """
 
     def __init__(self, store: Store, pack_id: str) -> None:
         self._store = store

@@ -1,8 +1,9 @@
-"""Makes a restored repository sound when its snapshot withheld objects. It blocks.
+"""Makes a restored repository valid when its snapshot withheld objects. These functions block.
 
 Each withheld object gets a stand-in: a placeholder for a file, and the masked text for a commit or
-a tag. Whatever refers to one is written again under a new id, and so are the refs and the index.
-This runs in a new copy before its links are made, so no path here can lead out of the copy.
+a tag. Every object that refers to one is written again under a new id, and the refs and the index
+are updated. The repair runs in a new copy before its links are made, so no path can lead out of the
+copy.
 """
 
 import hashlib
@@ -71,7 +72,7 @@ def repair(
 
 
 def superproject(root: Path, repository: str) -> str | None:
-    """The repository that may have this one as a submodule. Both are relative to `root`."""
+    """Returns the repository that may have this one as a submodule, also relative to `root`."""
     path = Path(repository)
     if path.name == ".git":
         around = [folder / ".git" for folder in path.parent.parents]
@@ -81,6 +82,8 @@ def superproject(root: Path, repository: str) -> str | None:
 
 
 class _Rewriter:
+    """Writes stand-ins for withheld objects, and rewrites the objects and refs that name them."""
+
     def __init__(
         self,
         objects: Path,
@@ -99,7 +102,7 @@ class _Rewriter:
         self._new_ids: dict[str, str] = {}
 
     def rewrite(self, id: str, type: str) -> None:
-        """Depth first, with a stack of its own, because a history is deeper than Python's."""
+        """Rewrites depth first, without recursion, as a history can overflow Python's stack."""
         stack, entered = [(id, type)], set()
         while stack:
             id, type = stack[-1]
@@ -138,7 +141,9 @@ class _Rewriter:
         return self._new_ids.get(id, id).encode()
 
     def _read(self, id: str, expected: str) -> tuple[str, bytes]:
-        """Empty for what cannot be read, such as the parent of a shallow commit."""
+        """Returns the type and content. The content is empty for an object that cannot be read,
+        such as the parent of a shallow commit.
+        """
         if id in self._withheld:
             type, text = self._withheld[id]
             return type or expected, text.encode("latin-1") or self._stand_in(type or expected)
@@ -190,7 +195,7 @@ class _Rewriter:
 
 
 def _substituted(data: bytes, new_ids: Mapping[str, str]) -> bytes:
-    """The index has ids in binary, in its entries and in its extensions."""
+    """Replaces the binary ids in a git index, both in its entries and in its extensions."""
     pairs = [(bytes.fromhex(old), bytes.fromhex(new)) for old, new in new_ids.items()]
     result, matcher = bytearray(data), BytesAhoCorasick([old for old, _ in pairs])
     for number, start, end in matcher.find_matches_as_indexes(data):

@@ -1,4 +1,4 @@
-"""What git would ignore by `.gitignore`, `info/exclude` and the user's list, unless tracked."""
+"""Finds the untracked paths that `.gitignore`, `info/exclude` or the user's own list ignore."""
 
 import os
 import re
@@ -25,15 +25,17 @@ _COMMENTS = re.compile(rb"(?m)^(?:#.*|\r?)\n")
 
 
 class Ignores:
+    """The git ignore rules that apply to one folder, including those of nested repositories."""
+
     def __init__(self, store: Store, root: Path, is_copy: bool) -> None:
         self.outer_rules = ""
-        """Those that come from outside the folder, for a copy of it to go by."""
+        """The rules that come from outside the folder. A copy of the folder follows them too."""
         self._store = store
         self._root = self._top = root
         self._is_copy = is_copy
         self._nested: set[str] = set()
         self._matched: dict[str, bool] = {}
-        """What the rules match, and whether it is tracked all the same."""
+        """Maps each path that a rule matches to whether git tracks it anyway."""
         self._tracked: dict[Path, set[str]] = {}
 
     def reload(self) -> None:
@@ -44,7 +46,7 @@ class Ignores:
             self._use(self._root)  # as when a home folder is a repository that ignores all
 
     def note_repository(self, folder: str, exists: bool) -> None:
-        """The rules start again inside another repository."""
+        """Records whether a folder is a nested repository, in which outer rules do not apply."""
         (self._nested.add if exists and folder else self._nested.discard)(folder)
 
     def among(self, paths: list[str]) -> set[str]:
@@ -56,7 +58,7 @@ class Ignores:
         return {path for path in matched if not self._matched[path]}
 
     def after_new_index(self) -> set[str]:
-        """The paths that became tracked, or ceased to be, in spite of a rule."""
+        """Rereads the index. Returns the matched paths that became tracked or untracked."""
         self._tracked = {}
         return {path for path, was in self._matched.items() if self._is_tracked(path) != was}
 
@@ -79,7 +81,7 @@ class Ignores:
         self._store.keep("info/exclude", b"\n".join([own, self._read_rules(top, EXCLUDE)]))
 
     def _read_rules(self, folder: Path, path: str) -> bytes:
-        """A part of the rules will not do, as it would let ignored files into a checkpoint."""
+        """Reads a whole rule file or raises. Partial rules would let ignored files be recorded."""
         rules = read_if_there(folder, path, limits.IGNORE_FILE_BYTES + 1)
         _check_size(os.path.relpath(folder / path, self._root), len(rules))
         return rules
@@ -99,7 +101,7 @@ class Ignores:
         return [prefix + path.removeprefix("./") for path in os.fsdecode(matched).split("\0")[:-1]]
 
     def _check_rule_files(self, top: Path, paths: list[str]) -> None:
-        """git reads whole each `.gitignore` on the way to these paths, and has no limit."""
+        """Checks each `.gitignore` on the way to these paths, as git reads them with no limit."""
         inner = {outer for folder in set(map(os.path.dirname, paths)) for outer in lineage(folder)}
         above = [each for each in self._root.parents if each.is_relative_to(top)]
         for folder in (self._root, *above, *(self._root / each for each in inner - {".."})):
@@ -113,7 +115,7 @@ class Ignores:
             _check_size(name, info.st_size)
 
     def _is_tracked(self, path: str) -> bool:
-        """A folder is if anything in it is."""
+        """A folder counts as tracked if any path in it is tracked."""
         if (top := self._top_of(path)) not in self._tracked:
             self._tracked[top] = _tracked_in(top)
         return str((self._root / path).relative_to(top)) in self._tracked[top]

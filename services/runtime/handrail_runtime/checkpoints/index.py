@@ -1,6 +1,6 @@
-"""The paths in a repository's index. Pure.
+"""Parses the paths in a git index file, with no I/O.
 
-The agent can write that file, and git's own reader trusts it, so it is not given to git.
+The agent can write that file, and git's own reader trusts it, so the file is not given to git.
 """
 
 import os
@@ -14,7 +14,7 @@ _EXTENDED = 0x4000
 
 
 def read_index(index: bytes, id_bytes: int = 20) -> Iterator[tuple[int, str]]:
-    """The mode and path of each entry, for as far as they can be read."""
+    """Yields the mode and path of each entry, and stops at the first malformed one."""
     with suppress(struct.error, ValueError, IndexError):
         magic, version, count = struct.unpack_from("!4sII", index)
         at, path = 12, b""
@@ -22,7 +22,7 @@ def read_index(index: bytes, id_bytes: int = 20) -> Iterator[tuple[int, str]]:
             start, at = at, at + _STAT_BYTES + id_bytes
             at += 4 if struct.unpack_from("!H", index, at)[0] & _EXTENDED else 2
             shared = b""
-            if version == 4:  # says how much to drop from the end of the path before
+            if version == 4:  # An entry says how many bytes to drop from the previous path.
                 drop = index[at] & 0x7F
                 if index[at] & 0x80:
                     at += 1

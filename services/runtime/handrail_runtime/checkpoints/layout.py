@@ -1,9 +1,10 @@
-"""Where each part of a folder stands in a snapshot's git tree. Pure, and a stored format.
+"""Defines where each part of a folder is stored in a snapshot's git tree. This is a stored format.
 
-Ordinary files are under `files/` by their own names, which makes that subtree the one to diff.
-Under `meta/` is what a git tree cannot hold: `.git`, folders that may be empty, and the reason for
-each path that was left out, and unusual modes. There a name gets a first letter that says what it
-is.
+Ordinary files are under `files/` by their own names, so that is the subtree to diff. `meta/` has
+what a git tree cannot hold: `.git`, folders that may be empty, the reason for each path that was
+left out, and unusual modes. Under `meta/`, each name is prefixed with a letter that gives its kind.
+
+A "path" is relative to the recorded folder, and a "place" is a path within the snapshot's tree.
 """
 
 import hashlib
@@ -21,12 +22,14 @@ REASON_BYTES = 300
 
 
 class Kind(StrEnum):
+    """The kind of an entry in a snapshot. Its value is the entry's prefix under `meta/`."""
+
     FILE = "f"
     FOLDER = "d"
     LEFT_OUT = "x"
     MODE = "m"
     WITHHELD = "w"
-    """Lists the git objects of that file which hold a secret."""
+    """The entry lists the git objects in the file at its path that hold a secret."""
 
 
 def blob_id(data: bytes) -> str:
@@ -42,7 +45,7 @@ def mode_text(mode: int) -> bytes:
 
 
 def read_mode(id: str) -> int:
-    """The mode whose text has this blob id, which saves reading the blob."""
+    """Looks up a mode by the blob id of its text, which saves reading the blob."""
     if id not in _modes_by_id():
         raise ValueError("a mode is not three octal digits")
     return _modes_by_id()[id]
@@ -54,7 +57,7 @@ def _modes_by_id() -> dict[str, int]:
 
 
 def lineage(path: str) -> Iterator[str]:
-    """The path, and then each folder around it."""
+    """Yields the path and then each of its parent folders, innermost first."""
     while path:
         yield path
         path = path.rpartition("/")[0]
@@ -73,7 +76,7 @@ def place(kind: Kind, path: str, mode: str = REGULAR) -> str:
 
 
 def places(path: str) -> list[str]:
-    """Everywhere that the path, or anything under it, may stand."""
+    """Returns every place at which the path, or anything under it, may be stored."""
     *folders, name = path.split("/")
     inside = "/".join([META, *(f"_{folder}" for folder in folders)])
     ordinary = [] if is_history(path) else [f"{FILES}/{path}"]
@@ -81,7 +84,7 @@ def places(path: str) -> list[str]:
 
 
 def read(place: str) -> tuple[Kind, str]:
-    """The inverse of `place`. Raises ValueError for what could lead out of a folder."""
+    """The inverse of `place`. Raises ValueError for a place that could lead out of a folder."""
     top, *names = place.split("/")
     kind = Kind.FILE
     if top == META and names:

@@ -1,4 +1,4 @@
-"""Deals with the paths that a new copy lacks, because its snapshot left them out. It blocks."""
+"""Handles the paths that a new copy lacks because its snapshot left them out. The code blocks."""
 
 import json
 import os
@@ -17,7 +17,7 @@ ABSENT = "absent.json"
 
 
 def restore_local_copies(store: Store, tree: str, target: Path) -> set[str]:
-    """Write the files of which the store has a local copy. Returns the paths that are whole."""
+    """Writes the files that have a local copy. Returns the paths that were fully restored."""
     contents = store.local.read_index(list_tree(store, tree).local_copies)
     lacking = set(contents.unprotected)
     for path, version in sorted(contents.paths.items()):  # a folder before what is in it
@@ -29,7 +29,7 @@ def restore_local_copies(store: Store, tree: str, target: Path) -> set[str]:
 
 
 def note_absent(store: Store, first: str, left_out: Mapping[str, str]) -> None:
-    """Have later snapshots go on leaving out the paths that the tree `first` had.
+    """Makes later snapshots keep listing as left out the paths that the tree `first` had.
 
     Otherwise a file that came to be ignored, too large or secret would look deleted in the patch.
     """

@@ -1,4 +1,4 @@
-"""Lists a tree of the store, within the limits of a checkpoint. It blocks."""
+"""Lists a tree of the checkpoint store, within the limits of a checkpoint. The code blocks."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,8 @@ from handrail_schemas.limits import CHECKPOINT_BYTES, CHECKPOINT_PATHS, MIB
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """One entry of a snapshot's tree, with its git mode, blob id and size."""
+
     kind: Kind
     path: str
     mode: str
@@ -22,13 +24,15 @@ class Item:
 
 @dataclass
 class Listing:
+    """The entries of a snapshot's tree, grouped by kind."""
+
     items: list[Item] = field(default_factory=list)
     """The files, the folders and the paths that were left out."""
     has_modes: bool = False
     unusual_modes: dict[str, int] = field(default_factory=dict)
     withheld: list[Item] = field(default_factory=list)
     local_copies: str | None = None
-    """The blob id of the reference to them."""
+    """The blob id of the reference to the index of local copies."""
 
     def mode_of(self, item: Item) -> int | None:
         """The permission bits of a file or folder, if they were recorded."""
@@ -38,7 +42,10 @@ class Listing:
 
 
 def list_tree(store: Store, tree: str, only: Sequence[str] = ()) -> Listing:
-    """A few bytes can describe an endless tree, so the limits hold here. `only` names places."""
+    """Lists the tree, or only the places in `only`.
+
+    A few bytes can describe a practically endless tree, so the limits are enforced while listing.
+    """
     listing, size = Listing(), 0
     try:
         for count, (head, place) in enumerate(_lines(store, tree, only), 1):

@@ -1,4 +1,4 @@
-"""Encrypted copies, kept on this host only, of files that must stay off the bus. It blocks.
+"""Keeps encrypted copies, on this host only, of files that must stay off the bus. The code blocks.
 
 These are the files that git ignores and the files that hold a secret. An index lists them, and a
 snapshot holds only a keyed hash of that index. The key never leaves this folder, so nobody who
@@ -28,7 +28,7 @@ SMALL_BYTES = 64 * limits.KIB
 
 @dataclass(frozen=True, slots=True)
 class Version:
-    """What was at a path."""
+    """The kind, content and mode that one path had in one snapshot."""
 
     kind: Literal["file", "link", "folder"]
     id: str = ""
@@ -43,12 +43,16 @@ class Version:
 
 @dataclass(frozen=True)
 class Contents:
+    """The version of each path in a snapshot, or in its index of local copies."""
+
     paths: dict[str, Version] = field(default_factory=dict)
     unprotected: dict[str, str] = field(default_factory=dict)
     """The paths whose content is not known, each with the reason."""
 
 
 class LocalCopies:
+    """A folder of encrypted file contents and of the indexes that list them."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -75,14 +79,14 @@ class LocalCopies:
         return reference
 
     def read_index(self, reference_id: str | None) -> Contents:
-        """Takes the git blob id of a reference. An index of another host reads as empty."""
+        """Reads an index by its reference's git blob id. Another host's index reads as empty."""
         if reference_id is None or (data := self._read(reference_id)) is None:
             return Contents()
         paths, unprotected = json.loads(data)
         return Contents({path: Version(*fields) for path, fields in paths.items()}, unprotected)
 
     def prune(self) -> None:
-        """Keep within the limit. Large copies go first, so a busy log cannot push out `.env`."""
+        """Deletes copies beyond the limit, large ones first, so a log cannot push out `.env`."""
         with suppress(OSError):
             found = [(path.stat(), path) for path in self.folder.iterdir() if path.name != KEY]
             excess = sum(info.st_size for info, _ in found) - limits.LOCAL_COPY_STORE_BYTES
@@ -97,7 +101,11 @@ class LocalCopies:
         return hmac.new(self._key("name"), text.encode(), "sha256").hexdigest()
 
     def _key(self, purpose: str) -> bytes:
-        """The secret is the target of a link, which only the first of several processes makes."""
+        """Derives a key from the store's secret.
+
+        The secret is kept as the target of a link, which only the first of several processes can
+        create.
+        """
         path = self.folder / KEY
         if not path.is_symlink():
             self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

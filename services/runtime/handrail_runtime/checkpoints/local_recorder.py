@@ -1,4 +1,4 @@
-"""Chooses which left-out paths get a local copy, and keeps those copies up to date. It blocks."""
+"""Chooses which left-out paths get a local copy, and keeps the copies current. The code blocks."""
 
 import os
 import stat
@@ -29,10 +29,12 @@ GENERATED = "dependencies or build output"
 TOO_MANY = "too many ignored files"
 
 Listing = dict[str, os.stat_result | str]
-"""A left-out path and all that is under it. A string is the reason for making no copy."""
+"""The status of a left-out path and of all paths under it, or the reason for making no copy."""
 
 
 class LocalRecorder:
+    """Copies a folder's ignored files, and its files with secrets, to the local copy store."""
+
     def __init__(
         self,
         root: Path,
@@ -40,7 +42,10 @@ class LocalRecorder:
         objection: Callable[[str], str | None],
         on_folder: Callable[[int, str], None],
     ) -> None:
-        """`objection` may give a reason not to read a path. `on_folder` sees each folder first."""
+        """`no_copy_reason` may give a reason not to read a path.
+
+        `on_folder` is called with each folder before the folder is listed.
+        """
         self._root, self._copies = root, copies
         self._objection, self._on_folder = objection, on_folder
         self._listings: dict[str, Listing] = {}
@@ -75,7 +80,7 @@ class LocalRecorder:
     def _copy(
         self, listings: dict[str, Listing], stale: set[str]
     ) -> tuple[Contents, dict[str, str]]:
-        """Small ones come first, so that a large folder cannot use up the room for `.env`."""
+        """Copies the smallest listings first, so a large folder cannot crowd out `.env`."""
         contents, stamps, now = Contents(), dict[str, str](), time.time_ns()
         room = limits.LOCAL_COPY_BYTES
         for top, listing in sorted(listings.items(), key=lambda each: (_size(each[1]), each[0])):
@@ -158,7 +163,7 @@ class LocalRecorder:
 
 
 class _Unreadable(Exception):
-    """The workspace's file cannot be read. A failure to write its copy is a different matter."""
+    """A file of the workspace cannot be read. A failure to write its copy raises another error."""
 
 
 def _candidates(left_out: dict[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Opens what is in a folder that somebody else is writing, without being led out of it."""
+"""Opens paths in a folder that another process may be writing, without following any link."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 @contextmanager
 def open_folder(root: Path, path: str) -> Iterator[int]:
-    """`root` is a real path, and is refused if a link has since come to be on the way to it."""
+    """Yields a folder's descriptor. `root` must be a real path, with no link on the way to it."""
     descriptor = os.open(root, _FOLDER)
     try:
         if sys.platform == "linux" and os.readlink(f"/proc/self/fd/{descriptor}") != str(root):

@@ -1,4 +1,4 @@
-"""Turns a folder into a tree of the store, reading only the files that changed. It blocks."""
+"""Turns a folder into a tree of the checkpoint store. The code blocks."""
 
 import json
 import os
@@ -38,11 +38,15 @@ Edits = dict[str, tuple[Entry | None, Entry | None]]
 
 
 class _HoldsSecret(Exception):
+    """A file holds the named secret, so it must be left out of the snapshot."""
+
     def __init__(self, name: str, withheld: Withheld | None = None) -> None:
         self.name, self.withheld = name, withheld
 
 
 class Recorder:
+    """Records one folder again and again, reading only the files that changed since last time."""
+
     def __init__(
         self,
         root: Path,
@@ -65,7 +69,7 @@ class Recorder:
         )
         self._local = LocalRecorder(root, store.local, self._objection, self._on_folder)
         self._reference: bytes | None = None
-        """The reference to the local copies that the tree has."""
+        """The reference to the local copies that the current tree holds."""
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -89,7 +93,8 @@ class Recorder:
         changed = self._watch.take() if self._watch else None
         if self.tree is None or thorough:
             changed = None
-        tree, self.tree = self.tree or self._load(), None  # after a failure, begin again
+        # A failure leaves `self.tree` empty, so that the next call starts again.
+        tree, self.tree = self.tree or self._load(), None
         try:
             edits = self._scanner.scan(changed)
         except TooLarge:
@@ -105,7 +110,7 @@ class Recorder:
         return tree
 
     def close(self) -> None:
-        """Leave the picture, so that the next recorder of this folder need not read it all."""
+        """Saves the scan cache, so that the folder's next recorder need not read every file."""
         if self._watch:
             self._watch.close()
         if self.tree and self._unsaved:
@@ -132,7 +137,7 @@ class Recorder:
         return EMPTY_TREE
 
     def _searched_for(self) -> str:
-        """A picture is of no use if its files were searched for other secrets."""
+        """Identifies the secrets. A scan cache that was made with other secrets is not valid."""
         return self._screen.masker.fingerprint
 
     def _on_folder(self, descriptor: int, folder: str) -> None:
@@ -148,7 +153,7 @@ class Recorder:
         return None
 
     def _objection(self, path: str) -> str | None:
-        """Why a left-out path gets no local copy either."""
+        """Returns the reason for making no local copy of a left-out path, if there is one."""
         return "forbidden by policy" if self._screen.forbids(path) else self._excuse(path)
 
     def _writes(self, tree: str, edits: Edits, changed: set[str] | None) -> Iterator[Put | str]:
@@ -159,7 +164,7 @@ class Recorder:
                 yield layout.place(Kind.MODE, path)
                 yield from _mode(path, folder)
         yield from self._edits(edits)
-        # Only now that the files have been read is it known which of them hold a secret.
+        # Which files hold a secret is known only now that they have been read.
         if (reference := self._local.record(self.left_out, changed)) != self._reference:
             self._reference, place = reference, layout.LOCAL_COPIES
             yield _whole(place, layout.REGULAR, reference) if reference else place
@@ -202,7 +207,7 @@ class Recorder:
         if layout.is_history(path) and path.endswith("/config"):
             data = _LOGINS.sub(b"", data)
         self._search(path, BytesIO(data))
-        # The masker does not know yet of a credential that was written a moment ago.
+        # The masker does not yet know a credential that was written a moment ago.
         if mode != layout.LINK and (name := credential_in(path, data)):
             raise _HoldsSecret(name)
         yield _whole(place, mode, data)
@@ -227,7 +232,7 @@ class Recorder:
 
 
 def _mode(path: str, entry: Entry) -> Iterator[Put]:
-    """The entry for a mode, unless the mode is the usual one."""
+    """Yields the entry that records a path's mode, unless the mode is the usual one."""
     if entry.kind is Kind.LEFT_OUT or entry.detail == layout.LINK or layout.is_history(path):
         return
     if entry.mode != layout.usual_mode(entry.kind, entry.detail):
@@ -244,7 +249,7 @@ def _whole(place: str, mode: str, data: bytes) -> Put:
 
 
 def _pieces(file: IO[bytes], size: int) -> Iterator[bytes]:
-    """As many bytes as were promised. A file that shrinks meanwhile is read again next time."""
+    """Yields exactly `size` bytes. A file that shrinks is padded, and is read again next time."""
     for at in range(0, size, PIECE_BYTES):
         wanted = min(PIECE_BYTES, size - at)
         yield file.read(wanted).ljust(wanted, b"\0")

@@ -1,4 +1,4 @@
-"""Keeps a picture of a folder, and says how the folder differs from it. It reads no file."""
+"""Detects the changes in a folder from file metadata, without reading the files' content."""
 
 import os
 import stat
@@ -16,36 +16,40 @@ from handrail_runtime.checkpoints.store import CheckpointError
 from handrail_schemas import limits
 from handrail_schemas.snapshots import IGNORED
 
-# A file written this lately could be written again without its times changing.
+# A file that was written this recently could be written again without its times changing.
 RACY_NANOSECONDS = 2 * 10**9
 PATH_BYTES = 3500
 GIT_TEMPORARY_PREFIXES = ("tmp_obj_", "tmp_pack_", ".tmp-")
-"""Half of an object or a pack is of no use, and cannot be searched for secrets."""
+"""A partly written object or pack is of no use, and cannot be searched for secrets."""
 STAGING_PREFIX = ".handrail-staging-"
 """Starts the name of the folder in which a rewind or an apply prepares its changes."""
 
 
 class TooLarge(CheckpointError):
-    pass
+    """The folder has more paths or bytes than a checkpoint may hold."""
 
 
 class Entry(NamedTuple):
+    """What the latest scan saw at one path."""
+
     kind: Kind
     detail: str = ""
     """A file's mode, or why the path is left out."""
     size: int = 0
     stamp: str = ""
-    """Differs if the file does. Empty if that cannot be relied on."""
+    """The inode and times, which change with the file. Empty if they cannot be relied on."""
     mode: int = 0
     """The permission bits of a file or folder."""
 
 
 Picture = dict[str, dict[str, Entry]]
-"""Each folder's entries, by its path and their names."""
+"""Maps each folder's path to its entries by name."""
 Found = dict[str, os.stat_result | None]
 
 
 class Scanner:
+    """Keeps a cache of a folder's entries, and reports how the folder differs from the cache."""
+
     def __init__(
         self,
         root: Path,
@@ -55,9 +59,10 @@ class Scanner:
         screen: Screen,
         absent: Mapping[str, str],
     ) -> None:
-        """`excuse` may give a reason to leave a path out. `on_folder` sees each before its list.
+        """`exclusion_reason` may give a reason to leave a path out.
 
-        While a path in `absent` does not exist, it counts as left out for the reason given there.
+        `on_folder` is called with each folder before the folder is listed. While a path in `absent`
+        does not exist, it counts as left out for the reason given there.
         """
         self._absent = absent
         self._absent_in: dict[str, list[str]] = {}
@@ -66,7 +71,7 @@ class Scanner:
         self._root, self._ignores, self._screen = root, ignores, screen
         self._excuse, self._on_folder = excuse, on_folder
         self.new_modes: dict[str, Entry] = {}
-        """The folders of which the last scan found only the mode changed."""
+        """The folders whose only change in the last scan was their mode."""
         self.load({})
 
     def load(self, picture: Picture) -> None:
@@ -78,7 +83,10 @@ class Scanner:
                 self._count(_join(folder, name), entry, +1)
 
     def scan(self, changed: set[str] | None) -> dict[str, tuple[Entry | None, Entry | None]]:
-        """Look at those paths, or at all. Gives the old and new entry of each that may differ."""
+        """Scans the `changed` paths, or all paths if that is None.
+
+        Returns the old and new entry of each path that may differ.
+        """
         if changed is None or not changed.isdisjoint((".git", ".git/info", EXCLUDE)):
             self._ignores.reload()
             named, whole = set[str](), [""]
@@ -91,7 +99,8 @@ class Scanner:
         edits: dict[str, tuple[Entry | None, Entry | None]] = {}
         listed: set[str] = set()
         self.new_modes = {}
-        while named or whole:  # a level of folders at a time, to ask git about each level at once
+        # Each pass covers one level of folders, so git is asked once for each level.
+        while named or whole:
             found = dict(self._look_up(named)) if named else {}
             for folder in set(whole) - listed:
                 found |= self._list(folder)
@@ -152,7 +161,7 @@ class Scanner:
             raise TooLarge(f"it has over {most:,} MiB that are not ignored")
 
     def _is_new(self, path: str, info: os.stat_result) -> bool:
-        """False for a file that was a file before, which the rules have let through already."""
+        """False for a path that was already a file, which the ignore rules have let through."""
         old = self.picture.get(_folder(path), {}).get(os.path.basename(path))
         return not (old and old.kind is Kind.FILE and not stat.S_ISDIR(info.st_mode))
 
@@ -183,7 +192,7 @@ class Scanner:
 
     def _entry(self, path: str, info: os.stat_result, ignored: bool, now: int) -> Entry | None:
         mode, history = info.st_mode, is_history(path)
-        if history and path.endswith(".lock"):  # restored, it would stop git for good
+        if history and path.endswith(".lock"):  # A restored lock file would block git for good.
             return None
         if history and os.path.basename(path).startswith(GIT_TEMPORARY_PREFIXES):
             return None
@@ -215,7 +224,7 @@ class Scanner:
 
 
 def stamp_of(info: os.stat_result, now: int) -> str:
-    """Differs if the file does. Empty if that cannot be relied on."""
+    """Returns a text that changes with the file, or "" if the file is too new for that to hold."""
     settled = now - info.st_ctime_ns > RACY_NANOSECONDS
     return f"{info.st_ino} {info.st_mtime_ns} {info.st_ctime_ns}" if settled else ""
 

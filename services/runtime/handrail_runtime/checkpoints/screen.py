@@ -15,9 +15,11 @@ from handrail_schemas.patterns import covers
 
 @dataclass(frozen=True)
 class Screen:
+    """Decides which paths stay out of a checkpoint, by the policy and by the known secrets."""
+
     forbidden: tuple[str, ...] = ()
     workspace: str = "/"
-    """Where the agent sees the files, as that is what an absolute pattern is about."""
+    """The path at which the agent sees the files. Absolute patterns refer to that path."""
     masker: Masker = field(default_factory=Masker)
 
     @property
@@ -28,7 +30,7 @@ class Screen:
         return any(covers(p, f"{self.workspace}/{path}", self.workspace) for p in self.forbidden)
 
     def unspeakable(self, path: str) -> bool:
-        """The name itself holds a secret, so it cannot even be said to be left out."""
+        """Whether the path itself holds a secret. Such a path cannot even be listed as left out."""
         return bool(self.masker and self.masker.held_in([os.fsencode(path)]))
 
     def secret_in(self, path: str, file: IO[bytes]) -> str | None:

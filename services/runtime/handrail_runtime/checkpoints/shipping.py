@@ -1,7 +1,7 @@
-"""Snapshots, to and from the object store. A snapshot is the digest of its `Manifest`.
+"""Uploads snapshots to the object store and fetches them. A snapshot's id is its manifest's digest.
 
-Each builds on the one before, but every 16th skips back over 15 of them, every 256th over 255, and
-so on. So a chain stays short, and a change is stored only a few times.
+Each snapshot builds on the one before, but every 16th skips back over 15 of them, every 256th over
+255, and so on. So a chain stays short, and a change is stored only a few times.
 """
 
 import asyncio
@@ -12,7 +12,6 @@ from typing import ParamSpec, Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from handrail_bus.heritage import Readable, Sink
 from handrail_runtime.checkpoints.space import SpaceGuard
 from handrail_runtime.checkpoints.store import CheckpointError, Store
 from handrail_schemas.snapshots import EMPTY_TREE, PIECE_BYTES, Manifest
@@ -23,7 +22,7 @@ LONGEST_CHAIN = 128
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Not the loop's own threads, which are few, and which quick work is waiting for.
+# The event loop's default threads are few, and quick work must not have to wait for them.
 _threads = ThreadPoolExecutor(32, "checkpoint")
 
 
@@ -31,30 +30,46 @@ async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
     return await asyncio.wrap_future(_threads.submit(work, *args, **kwargs))
 
 
-class Blobs(Sink, Readable, Protocol):
+class BlobReader(Protocol):
+    """The part of the object store that fetching a snapshot needs."""
+
+    async def get(self, name: str) -> bytes | None: ...
+
+
+class BlobWriter(Protocol):
+    """The part of the object store that uploading a snapshot needs."""
+
+    async def put(self, data: bytes) -> str: ...
+
+
+class Blobs(BlobWriter, BlobReader, Protocol):
+    """An object store in which checkpoints can be written, read and kept."""
+
     async def keep(self, name: str) -> bool: ...
 
 
 class Missing(CheckpointError):
-    pass
+    """A snapshot, or a blob that it needs, is missing or cannot be read."""
 
 
 @dataclass(frozen=True)
 class Link:
+    """One snapshot of a chain, with its manifest."""
+
     snapshot: str
     manifest: Manifest
 
 
 Chain = list[Link]
-"""A snapshot, last, after all that it builds on."""
+"""All the snapshots that one snapshot builds on, followed by that snapshot."""
 
 
 def tree_of(chain: Chain) -> str:
     return chain[-1].manifest.tree if chain else EMPTY_TREE
 
 
-async def ship(store: Store, blobs: Sink, chain: Chain, tree: str, ignore: str) -> Chain:
-    """Store `tree` as the next snapshot of the chain, unless it is the last one."""
+async def ship(store: Store, blobs: BlobWriter, chain: Chain, tree: str, ignore: str) -> Chain:
+    """Uploads `tree` as the next snapshot of the chain, unless the chain already ends with it."""
     if chain and (tree, ignore) == (tree_of(chain), chain[-1].manifest.ignore):
         return chain
     number, step = chain[-1].manifest.number + 1 if chain else 0, 1
@@ -75,8 +90,8 @@ async def ship(store: Store, blobs: Sink, chain: Chain, tree: str, ignore: str) 
     return [*kept, Link(await blobs.put(manifest.model_dump_json().encode()), manifest)]
 
 
-async def fetch(store: Store, blobs: Readable, snapshot: str) -> Chain:
-    """Bring into the store whatever it lacks of a snapshot."""
+async def fetch(store: Store, blobs: BlobReader, snapshot: str) -> Chain:
+    """Downloads the parts of a snapshot that the checkpoint store lacks."""
     chain: Chain = []
     wanted: str | None = snapshot
     while wanted:
@@ -101,7 +116,7 @@ async def fetch(store: Store, blobs: Readable, snapshot: str) -> Chain:
     return chain
 
 
-async def _get(blobs: Readable, name: str) -> bytes:
+async def _get(blobs: BlobReader, name: str) -> bytes:
     if (data := await blobs.get(name)) is None:
         raise Missing(f"the blob {name} is missing or damaged")
     return data

@@ -41,7 +41,7 @@ class SpaceGuard:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Write a file at one stroke. If the disk is full, no part of it is left."""
+    """Writes a file atomically. If the disk is full, no partial file is left."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
     try:
         with open(descriptor, "wb") as file:

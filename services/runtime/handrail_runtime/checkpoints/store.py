@@ -1,4 +1,4 @@
-"""A bare git repository of Handrail's own. It holds trees and blobs, and no commits or refs."""
+"""The checkpoint store, which is a bare git repository with trees and blobs but no commits."""
 
 import os
 import shutil
@@ -40,6 +40,8 @@ _ESCAPES = {ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\n"}
 
 @dataclass(frozen=True, slots=True)
 class Put:
+    """A blob to be written at one place in a tree."""
+
     place: str
     mode: str
     size: int
@@ -48,12 +50,16 @@ class Put:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """A place at which two trees differ, with its object id in each. None means absent."""
+
     place: str
     old: str | None
     new: str | None
 
 
 class Store:
+    """Runs git on Handrail's own repository of recorded trees, and holds the local copies."""
+
     def __init__(self, folder: Path, find_git: Callable[[], str]) -> None:
         self.folder = folder
         self.find_git = find_git
@@ -62,13 +68,13 @@ class Store:
         self._closed = False
 
     def close(self) -> None:
-        """Makes whatever another thread is doing here fail soon."""
+        """Kills the store's git processes, so that work in other threads fails soon."""
         self._closed = True
         for process in list(self._running):
             process.kill()
 
     def nested(self, folder: Path) -> "Store":
-        """Another repository, whose processes end when this one is closed."""
+        """Returns a store in another folder, whose processes end when this store is closed."""
         self.check_open()
         inner = Store(folder, self.find_git)
         inner._running = self._running
@@ -79,7 +85,7 @@ class Store:
             raise CheckpointError("Handrail is stopping.")
 
     def discard(self) -> None:
-        """Delete git's part, which the bus can supply again. The local copies stay."""
+        """Deletes the git objects, which the bus can supply again. The local copies stay."""
         (self.folder / "HEAD").unlink(missing_ok=True)
         for name in ("objects", "refs", "history"):
             shutil.rmtree(self.folder / name, ignore_errors=True)
@@ -89,7 +95,7 @@ class Store:
         return set(self.folder.glob("objects/pack/*"))
 
     def keep(self, name: str, data: bytes) -> Path:
-        """Write a file of the store at one stroke, as other processes may share it."""
+        """Writes a file of the store atomically, because other processes may share the store."""
         path = self.folder / name
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
@@ -106,7 +112,7 @@ class Store:
         return {line[:40] for line in found.decode().splitlines() if line.endswith(" tree")}
 
     def write(self, tree: str, edits: Iterable[Put | str], large: bool = False) -> str:
-        """The tree that results from putting some places, and removing those given by name.
+        """Returns the tree that results from the edits. An edit that is a string removes a place.
 
         A `large` write stays one pack. Unpacking it would need as much space again.
         """
@@ -136,14 +142,14 @@ class Store:
         return found
 
     def pack(self, old: str, new: str, into: IO[bytes]) -> None:
-        """What somebody who has `old` lacks of `new`, as deltas where that is smaller."""
+        """Writes a pack of the objects in `new` that `old` lacks, as deltas where smaller."""
         differences = self.differences(old, new, "-t")
         had = {each.old for each in differences}
-        lines = [f"-{old}"] * (old != EMPTY_TREE) + [f"{new} "]
+        lines = [f"{new} "] if old == EMPTY_TREE else [f"-{old}", f"{new} "]
         for each in differences:
             if each.new and each.new not in had:
                 lines.append(f"{each.new} {'' if chr(10) in each.place else each.place[-3000:]}")
-        window = f"--window={0 if old == EMPTY_TREE else 4}"  # the first has nothing to lean on
+        window = f"--window={0 if old == EMPTY_TREE else 4}"  # A first pack has no base for deltas.
         self.pack_objects(os.fsencode("\n".join(lines) + "\n"), into, window)
 
     def pack_objects(self, listed: bytes, into: IO[bytes], *options: str) -> None:
@@ -182,7 +188,7 @@ class Store:
         ok: tuple[int, ...] = (0,),
         seconds: float = CHECKPOINT_SECONDS,
     ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """Gives git's stdin and stdout. It gets no setting of the user's or the system's."""
+        """Starts git without the user's or system's settings. Yields its stdin and stdout."""
         self.check_open()
         git = self.find_git()
         env = {"GIT_DIR": str(self.folder), "PATH": os.path.dirname(git), "LC_ALL": "C"}
@@ -207,7 +213,7 @@ class Store:
             deadline.start()
             self._running.add(process)
             try:
-                with suppress(BrokenPipeError):  # its status and complaints say more
+                with suppress(BrokenPipeError):  # git's exit status and stderr say more
                     yield stdin, stdout
                     stdin.close()
                 status = process.wait()

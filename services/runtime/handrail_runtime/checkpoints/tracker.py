@@ -1,4 +1,4 @@
-"""One folder's snapshots: recorded one at a time, for whichever conversations work there."""
+"""Records and uploads one folder's snapshots, for all the conversations that work there."""
 
 import asyncio
 import time
@@ -12,19 +12,21 @@ from handrail_runtime.checkpoints.layout import FILES
 from handrail_runtime.checkpoints.recorder import Recorder
 from handrail_runtime.checkpoints.shipping import Blobs, Chain, Missing, in_thread, tree_of
 from handrail_runtime.checkpoints.versions import Versions
-from handrail_runtime.outages import RETRY_SECONDS
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.snapshots import IGNORED
 from handrail_schemas.values import well_formed
 
 LATEST = "latest"
 NAMED = 20
+RETRY_SECONDS = 0.2
 PATIENCE_SECONDS = 30
-REST_FACTOR = 20  # a failure is not tried again for this many times as long as it took
+REST_FACTOR = 20  # After a failure, wait this many times as long as the attempt took.
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A snapshot that has been uploaded, with a summary of what changed and was left out."""
+
     chain: Chain
     files: list[str]
     left_out: dict[str, str]
@@ -38,6 +40,8 @@ class Snapshot:
 
 
 class Tracker:
+    """Takes the snapshots of one folder, one at a time, and backs off after a failure."""
+
     def __init__(self, recorder: Recorder, blobs: Blobs) -> None:
         self.store = recorder.store
         self.listen = recorder.listen
@@ -52,12 +56,12 @@ class Tracker:
         return self._lock.locked()
 
     def differs_from(self, chain: Chain) -> bool:
-        """Without looking at the folder. False is certain, as far as a watcher can see."""
+        """Answers without scanning the folder. False is certain, as far as a watcher can see."""
         same = chain and not self.busy and self._recorder.tree == tree_of(chain)
         return not same or self._recorder.may_have_changed()
 
     async def snapshot(self, after: Chain | str | None, thorough: bool = False) -> Snapshot:
-        """Record the folder and store it. Must not be cancelled, but by `close`."""
+        """Records the folder and uploads it. Stop this with `close`, never by cancelling it."""
         async with self._lock:
             began, (until, problem) = time.monotonic(), self._failure
             if began < until and not thorough:
@@ -80,7 +84,7 @@ class Tracker:
                 raise CheckpointError(problem) from error
 
     async def look(self) -> str:
-        """The folder as a tree of the store, which stays on this host. Must not be cancelled."""
+        """Records the folder as a tree without uploading it. This must not be cancelled."""
         async with self._lock:
             return await in_thread(self._recorder.record)
 
@@ -123,7 +127,7 @@ class Tracker:
         return Snapshot(chain, files, most_telling(left_out), len(left_out), changed)
 
     async def _chain(self, snapshot: Chain | str | None) -> Chain:
-        """What to build on. For a new conversation that is any earlier one's last snapshot."""
+        """Fetches the chain to build on. A new conversation uses the folder's latest snapshot."""
         with suppress(Missing, FileNotFoundError):
             named = snapshot or self._latest or (self.store.folder / LATEST).read_text()
             if named and (snapshot or await self._blobs.keep(str(named))):
@@ -132,7 +136,7 @@ class Tracker:
 
 
 def collapsed(left_out: dict[str, str]) -> dict[str, str]:
-    """A folder that ignores all that is in it, as a virtual environment does, is named once."""
+    """Lists a folder that ignores all its contents, as a virtual environment does, only once."""
     whole = {path.rpartition("/")[0] for path in left_out if path.endswith("/.gitignore")}
     around = {path: path.rpartition("/")[0] for path in left_out}
     return {around[path] if around[path] in whole else path: why for path, why in left_out.items()}

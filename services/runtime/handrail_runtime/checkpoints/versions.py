@@ -1,4 +1,4 @@
-"""Reads all that is known of a snapshot: its files, their modes, and the local copies. It blocks.
+"""Reads a snapshot's files, their modes and their local copies. The code blocks.
 
 Only a rewind may use the content of a local copy. Patches and the file routes read the tree alone.
 """
@@ -18,15 +18,17 @@ FEW_PATHS = 50
 
 
 class Versions:
+    """Reads the version of each path in a snapshot, from the tree and from the local copies."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def read(self, tree: str) -> Contents:
-        """Everything but git's own data."""
+        """Returns the version of every path, except git's own data."""
         return self._contents(list_tree(self._store, tree))
 
     def left_out(self, tree: str) -> dict[str, str]:
-        """The reason for each path that the snapshot itself lacks, local copy or not."""
+        """Returns the reason for each left-out path, whether or not it has a local copy."""
         return self._reasons(list_tree(self._store, tree, [layout.META]))
 
     def differences(self, old: str, new: str) -> dict[str, tuple[Version | None, Version | None]]:
@@ -95,7 +97,7 @@ class Versions:
 
 
 def _places_around(paths: set[str]) -> list[str]:
-    """Where the paths themselves stand, and where a folder around one would be left out."""
+    """Returns the places of the paths, and those that would mark a parent folder as left out."""
     places = {layout.HAS_MODES, layout.LOCAL_COPIES}
     for path in paths:
         places |= {layout.place(kind, path) for kind in Kind}
@@ -115,7 +117,7 @@ def _version(item: Item, listing: Listing) -> Version:
 
 
 def _differ(old: Version | None, new: Version | None) -> bool:
-    """A mode that was not recorded is no difference."""
+    """Compares two versions. A mode that was not recorded does not count as a difference."""
     if old and new and None in (old.mode, new.mode):
         return (old.kind, old.id, old.executable) != (new.kind, new.id, new.executable)
     return old != new

@@ -1,7 +1,8 @@
-"""Which paths changed, as the kernel saw it.
+"""Reports which paths changed, using inotify.
 
-The kernel queues an event before the call that caused it returns. So asking needs no waiting, and
-nothing runs between askings. A user may have few inotify instances: all folders share one.
+The kernel queues an event before the call that caused it returns. So a query never has to wait, and
+nothing needs to run between queries. A user may have only a few inotify instances, so all folders
+share one.
 """
 
 import os
@@ -16,10 +17,12 @@ _REPLACED = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
 _CHANGES = _REPLACED | flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB
 _SAVED = flags.CLOSE_WRITE | flags.MOVED_TO
 _GONE = flags.DELETE_SELF | flags.MOVE_SELF | flags.UNMOUNT
-MOST_PATHS = 20_000  # past this, looking at everything is as quick
+MOST_PATHS = 20_000  # Beyond this many changes, a full scan is just as quick.
 
 
 class Watcher:
+    """Owns one inotify instance, and hands its events to the watches of several workspaces."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.inotify: INotify | None = None
@@ -28,7 +31,7 @@ class Watcher:
     def close(self) -> None:
         with self.lock:
             if self.inotify:
-                # The kernel takes many milliseconds over this, and nobody need wait.
+                # Closing takes the kernel many milliseconds, and nobody needs to wait for it.
                 threading.Thread(target=self.inotify.close, daemon=True).start()
             self.inotify = None
 
@@ -47,7 +50,7 @@ class Watcher:
 
 
 class Listener:
-    """Hears a watch's events, whoever else takes them. It needs no closing."""
+    """Collects a watch's events, even if another reader takes them too. It needs no closing."""
 
     def __init__(self, watcher: Watcher) -> None:
         self.heard: Counter[str] = Counter()
@@ -62,11 +65,11 @@ class Listener:
 
 
 class Watch:
-    """One workspace's share of the watcher."""
+    """Collects the changed paths of one workspace from the shared inotify instance."""
 
     def __init__(self, watcher: Watcher) -> None:
         self.changed: dict[str, bool] | None = None
-        """Each path, and whether it was made, moved or deleted. None means that anything may be."""
+        """Whether each changed path was made, moved or deleted. None if changes may be missed."""
         self._watcher = watcher
         self._held: set[int] = set()
         self._listeners: WeakSet[Listener] = WeakSet()
@@ -84,7 +87,8 @@ class Watch:
             try:
                 watcher.inotify = watcher.inotify or INotify()
                 held = watcher.inotify.add_watch(f"/proc/self/fd/{descriptor}", _CHANGES | _GONE)
-            except (OSError, AttributeError):  # its limit on watches, or a system without them
+            # The limit on watches is reached, or the system has no inotify.
+            except (OSError, AttributeError):
                 self.changed = None
             else:
                 watcher.folders[held][self] = folder

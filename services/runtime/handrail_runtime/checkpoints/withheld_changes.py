@@ -1,4 +1,4 @@
-"""Finds the files that have changed although their content cannot be shown. It blocks."""
+"""Finds the files that have changed although their content cannot be shown. The code blocks."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal
@@ -18,14 +18,18 @@ Ids = Mapping[str, str | None]
 
 
 def since_snapshot(store: Store, old: str, new: str, copied: bool) -> list[Withheld]:
-    """If the workspace was `copied` meanwhile, the copy never had what `old` left out."""
+    """Lists the withheld files that differ between two trees.
+
+    If the workspace was `copied` meanwhile, the copy never had what `old` left out, so those files
+    do not count as deleted.
+    """
     holders = _secret_holders(store, old) | _secret_holders(store, new)
     found = _changed(holders, _ids(store, old), _ids(store, new)) if holders else ()
     return [each for each in found if not (copied and each[1] == "deleted")]
 
 
 def not_comparable(store: Store, old: str, new: str) -> list[str]:
-    """The files with a secret that may have changed, but of which only another host has copies."""
+    """Lists the files with a secret that may have changed, but whose copies another host has."""
     if all(each.place != LOCAL_COPIES for each in store.differences(old, new)):
         return []
     holders = _secret_holders(store, old).keys() & _secret_holders(store, new).keys()
@@ -34,7 +38,7 @@ def not_comparable(store: Store, old: str, new: str) -> list[str]:
 
 
 def since_commit(store: Store, history: Store, committed: str, new: str) -> list[Withheld]:
-    """`committed` is a commit's tree, which `history` has."""
+    """Lists the withheld files that differ from `committed`, a commit's tree in `history`."""
     if not (holders := _secret_holders(store, new, with_ignored=False)):
         return []
     old = {each.place: each.new for each in history.differences(EMPTY_TREE, committed)}
@@ -42,7 +46,7 @@ def since_commit(store: Store, history: Store, committed: str, new: str) -> list
 
 
 def _secret_holders(store: Store, tree: str, with_ignored: bool = True) -> dict[str, str]:
-    """An ignored file is not searched, so its name has to do."""
+    """Finds the files with secrets. Ignored files are not searched, so their names decide."""
     holders = {}
     for path, why in Versions(store).left_out(tree).items():
         if why.startswith(HOLDS_SECRET):

@@ -1,4 +1,4 @@
-"""The credentials in one file. Pure."""
+"""Finds the credentials in the content of one file. This module does no I/O."""
 
 import base64
 import re
@@ -30,7 +30,10 @@ _HTTPS_URL = re.compile(r"https://[^\s\"'?]+")
 
 
 def credentials_in(path: str, data: bytes) -> list[MaskedValue]:
-    """Nothing if the path is not that of a credential file. It may give one past the limit."""
+    """Returns the file's credentials, or none if the path is not that of a credential file.
+
+    The list may be one longer than the limit, which shows that the limit was passed.
+    """
     if (format := paths.format_of(path)) is None:
         return []
     text = decode(data[:CREDENTIAL_FILE_BYTES]).replace("\0", "")
@@ -52,7 +55,7 @@ def credentials_in(path: str, data: bytes) -> list[MaskedValue]:
 
 
 def credential_in(path: str, data: bytes) -> str | None:
-    """The name of a credential in the file, if it has one. It costs little for other files."""
+    """Returns the name of a credential in the file. This is cheap for non-credential files."""
     return next((each.name for each in credentials_in(path, data)), None)
 
 
@@ -104,7 +107,7 @@ def _entry(name: str, value: str, is_credential: object) -> Iterator[Entry]:
 
 
 def _embedded(name: str, text: str) -> Iterator[Entry]:
-    """The credentials that are known by their shape."""
+    """Yields the credentials that are recognized by their shape, whatever their name."""
     for login in _URL_LOGIN.finditer(text):
         user, password = login[1], login[2] or ""
         if values.is_password(password):
@@ -132,7 +135,7 @@ def _tokens(text: str) -> Iterator[str]:
 
 
 def _private_keys(text: str) -> Iterator[Entry]:
-    """Only the body, as source code that handles keys has the first and last lines too."""
+    """Yields only each key's body, as code that handles keys has the first and last lines too."""
     for key in _PRIVATE_KEY.finditer(text):
         lines = (line.strip(" \t\\\"',") for line in re.split(r"\n|\\n", key[1] or key[2] or ""))
         body = "\n".join(line for line in lines if re.fullmatch(r"[\w+/= -]+", line))
@@ -153,7 +156,7 @@ def _base64(text: str) -> str:
 
 
 def _contexts(text: str, name: str, value: str) -> Iterator[str]:
-    """What stands before the value in the file: its name, or the user whose password it is."""
+    """Yields the text before the value in the file: its name, or the user whose password it is."""
     last_word = re.escape(name[-NAME_CHARS:])
     before = re.compile(rf"(?:{last_word}\W{{1,16}}|(?:://|:)[^\s/:]*:)\Z")
     for place in islice(re.finditer(re.escape(value), text), 100):

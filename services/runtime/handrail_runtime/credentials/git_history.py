@@ -52,7 +52,7 @@ async def credentials_in_history(context: Context) -> list[MaskedValue]:
 
 
 def _versions(changes: bytes) -> dict[str, str]:
-    """The path of each version of a credential file, by its object id, newest first.
+    """Returns the path of each version of a credential file, by object id, newest first.
 
     A project's configuration changes often, so its versions get only the room that is left.
     """

@@ -1,4 +1,4 @@
-"""The credentials in a folder. It is walked once, and after that inotify says what to read again.
+"""Indexes the credentials in a folder. After one walk, inotify says which files to read again.
 
 The kernel queues an event before the write that caused it returns. So a refresh that is made after
 a command's output was read has seen every file that the command wrote before that output.
@@ -26,13 +26,15 @@ _EVERYTHING = ""
 
 
 class CredentialIndex:
+    """The credentials that one folder holds or has held, kept current as its files change."""
+
     def __init__(self, root: Path, data: Path, watch: Watch | None = None) -> None:
         """`root` is a real path. `data` is Handrail's data folder, which is never searched."""
         self.root = root
         self.values: tuple[MaskedValue, ...] = ()
-        """All that the folder has held since this index was made, oldest first."""
+        """Every value that the folder has held since this index was made, oldest first."""
         self.warnings: dict[str, None] = {}
-        """What was not searched, because of a limit."""
+        """Warnings about what was not searched because of a limit, as an ordered set."""
         self.with_marks: set[str] = set()
         """The credential files in which a `<secret:NAME>` mark has appeared."""
         self.contents: dict[str, bytes] = {}
@@ -43,13 +45,13 @@ class CredentialIndex:
         self._pending = {_EVERYTHING}
         self._folders: set[str] = set()
         self._links: dict[str, str] = {}
-        """For each file that a credential file is a link to, the link."""
+        """Maps the target of each credential file that is a link to the path of that link."""
         self._digests: dict[str, str] = {}
         self._current: dict[str, list[MaskedValue]] = {}
         self._history: dict[str, dict[MaskedValue, None]] = defaultdict(dict)
 
     def needs_refresh(self) -> bool:
-        """Does not block, and reads no file."""
+        """Whether files may have changed. This does not block, and reads no file."""
         if not self._lock.acquire(blocking=False):
             return True
         try:
@@ -59,7 +61,10 @@ class CredentialIndex:
             self._lock.release()
 
     def refresh(self, may_walk: bool = True) -> None:
-        """Blocks. Without `may_walk`, a folder that cannot be watched is not walked again."""
+        """Reads the changed files, blocking.
+
+        Without `may_walk`, a folder that cannot be watched is not walked again.
+        """
         with self._lock:
             self._collect_changes()
             pending, self._pending = self._pending, set()
@@ -80,7 +85,7 @@ class CredentialIndex:
             self._pending.update(filter(paths.format_of, named))
 
     def add(self, found: list[MaskedValue]) -> None:
-        """Have values masked that were found elsewhere than in the folder's files."""
+        """Adds values that were found somewhere other than in the folder's files."""
         with self._lock:
             self._add(found)
 
@@ -109,7 +114,7 @@ class CredentialIndex:
         return False
 
     def _walk(self, top: str) -> None:
-        """Level by level, so that the limit leaves out only the deepest folders."""
+        """Walks level by level, so that the limit leaves out only the deepest folders."""
         todo = deque([top])
         while todo:
             folder = todo.popleft()
@@ -187,7 +192,7 @@ class CredentialIndex:
 
 
 def scan(root: Path, data: Path) -> tuple[MaskedValue, ...]:
-    """The credentials in a folder that is looked at only once. It blocks."""
+    """Finds the credentials in a folder once, without watching it. This function blocks."""
     index = CredentialIndex(root, data)
     index.refresh()
     return index.values
@@ -196,7 +201,7 @@ def scan(root: Path, data: Path) -> tuple[MaskedValue, ...]:
 def within_limit(
     values: Iterable[MaskedValue], present: Iterable[MaskedValue]
 ) -> list[MaskedValue]:
-    """Each value once. Past the limit, the oldest of those that are no longer `present` go."""
+    """Removes duplicates. Past the limit, it drops the oldest values that are not `present`."""
     known = dict.fromkeys(values)
     if (excess := len(known) - limits.CREDENTIAL_VALUES) > 0:
         needed = set(present)

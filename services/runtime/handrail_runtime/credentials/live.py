@@ -12,7 +12,7 @@ from handrail_runtime.credentials.index import CredentialIndex
 from handrail_runtime.masking import MARK, MaskedValue, Masker
 
 CALL_CHARS = 4000
-"""So much of a call is searched for the paths of credential files."""
+"""Only this many characters of a call are searched for the paths of credential files."""
 MASKED = (
     "Credentials are masked in what you are shown. The files hold the real values, and programs "
     "can read them. To copy a value, use a command such as cp: do not type its mask."
@@ -26,6 +26,8 @@ def _watcher() -> Watcher:
 
 
 class WorkspaceMasker(Masker):
+    """Masks the worker's secrets, and the credentials that it finds in a watched workspace."""
+
     def __init__(self) -> None:
         super().__init__()
         self.index: CredentialIndex | None = None
@@ -39,14 +41,17 @@ class WorkspaceMasker(Masker):
         return self.index
 
     def include_paths_in(self, text: str, seen_at: str) -> None:
-        """A call may name a credential file in a folder that is not searched."""
+        """Also searches the credential files that a call names, even in skipped folders."""
         if self.index:
             words = re.findall(r"[\w.@+/-]+", text[:CALL_CHARS])
             named = {os.path.normpath(word.removeprefix(f"{seen_at}/")) for word in words}
             self.index.include(path for path in named if not path.startswith(("/", "..")))
 
     async def catch_up(self, given: Sequence[MaskedValue]) -> None:
-        """`given` is all that the worker masks. A walk does not hold up the other sandboxes."""
+        """Loads `given`, the values that the worker masks, and reads the changed files.
+
+        The files are read in a thread, so that a walk does not hold up the other sandboxes.
+        """
         if tuple(given) != self._given:
             self._given = tuple(given)
             self._load(self._given + self._discovered)
@@ -59,7 +64,7 @@ class WorkspaceMasker(Masker):
         self.refresh()
 
     def refresh(self) -> None:
-        """If no credential file has changed, this is one system call."""
+        """Learns new values. If no credential file has changed, this costs one system call."""
         if self.index is None:
             return
         if not self._walking:
@@ -69,12 +74,12 @@ class WorkspaceMasker(Masker):
             self._load(self._given + self._discovered)
 
     def held_by(self, path: str) -> dict[str, str]:
-        """By their masks' names, the credentials that a file of the workspace holds or has held."""
+        """Returns the credentials that a file holds or has held, by the names of their masks."""
         values = {each.value for each in self.index.held_by(path)} if self.index else set()
         return {each.name: each.value for each in self.secrets if each.value in values}
 
     def new_notes(self, output: str) -> list[str]:
-        """What the model should know of the masking, and has not been told by this sandbox."""
+        """Returns the notes about masking that this sandbox has not yet given the model."""
         notes = list(self.index.warnings) if self.index else []
         shown = set(MARK.findall(output))
         if any(each.discovered and each.name in shown for each in self.secrets):

@@ -1,4 +1,4 @@
-"""The names and values in a credential file. Pure.
+"""Parses the names and values in a credential file. This module does no I/O.
 
 A format's own parser understands its escapes and its values of several lines. But a parser drops
 comments, and gives up on a file with a syntax error, and an old key that was commented out is
@@ -47,7 +47,7 @@ _SYNTAX_ERRORS = (ValueError, OverflowError, RecursionError, csv.Error, ElementT
 
 
 def parse(format: Format, text: str) -> Iterator[Entry]:
-    """As far as the file is well formed."""
+    """Yields the names and values up to the first syntax error."""
     if (parser := _PARSERS.get(format)) and (format is Format.JSON or len(text) <= PARSED_CHARS):
         with suppress(*_SYNTAX_ERRORS):
             yield from parser(text)
@@ -68,7 +68,7 @@ def assignments(text: str, any_name: bool) -> Iterator[Entry]:
 
 
 def project_settings(text: str) -> Iterator[Entry]:
-    """Uses no parser, as a project may have thousands of such files, and many are templates."""
+    """Finds settings by pattern alone, as a project may have thousands, many of them templates."""
     lines = "\n".join(filter(_SECRET_WORD.search, text.splitlines()))
     at = 0
     while name := _NAME.search(lines, at):

@@ -1,4 +1,4 @@
-"""Which files may hold credentials, judged by their paths. Pure.
+"""Judges by their paths which files may hold credentials. This module does no I/O.
 
 A file with a credential stays out of checkpoints, and a development password must not cause that
 for a file that a project commits and edits, such as docker-compose.yml. So such files have a format
@@ -11,6 +11,8 @@ from enum import Enum
 
 
 class Format(Enum):
+    """The syntax of a file that may hold credentials, which decides how it is parsed."""
+
     DOTENV = "dotenv"
     JSON = "json"
     YAML = "yaml"
@@ -130,7 +132,7 @@ def is_template(path: str) -> bool:
 
 
 def templates_of(path: str) -> list[str]:
-    """Where the template may be from which this file was copied."""
+    """Returns the possible paths of the template from which this file was copied."""
     stems = dict.fromkeys([path, posixpath.join(posixpath.dirname(path), ".env")])
     return [
         f"{stem}.{kind}" for stem in stems for kind in ("example", "sample", "template", "dist")

@@ -1,9 +1,9 @@
-"""What a runtime worker masks besides a conversation's own secrets.
+"""Tracks the values that a runtime worker masks besides a conversation's own secrets.
 
-That is every secret that the tenant has saved, and every value that the conversation's folder is
+These are every secret that the tenant has saved, and every value that the conversation's folder is
 known to have held: its credentials, and the secrets of the conversations that worked in it. A
-folder's values are kept in the data folder, sealed, as copies of them outlive both their file and
-the worker.
+folder's values are kept encrypted in the data folder, because copies of them outlive both their
+file and the worker.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ _VALUES = TypeAdapter(list[MaskedValue])
 
 
 class FolderHistory:
-    """The values that the folders of one tenant have held, on this host's disk. It blocks."""
+    """Stores the values that a tenant's folders have held, on this host's disk. Methods block."""
 
     def __init__(self, data: Path, tenant: str, key: Callable[[], bytes]) -> None:
         self._folder, self._tenant, self._key = data / "runtime" / "credentials", tenant, key
@@ -49,7 +49,7 @@ class FolderHistory:
     def add(
         self, root: Path, earlier: Sequence[MaskedValue], present: Sequence[MaskedValue]
     ) -> tuple[MaskedValue, ...]:
-        """Gives all that are known of the folder, with those that other processes have added."""
+        """Stores the values. Returns all of the folder's, including other processes' additions."""
         stored = self.read(root)
         known = within_limit([*stored, *earlier, *present], present)
         if known != stored:
@@ -69,7 +69,7 @@ class FolderHistory:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             draft.write_bytes(sealing.seal(public, _VALUES.dump_json(values).decode(), path.name))
             draft.replace(path)
-        except OSError as error:  # this worker masks them all the same
+        except OSError as error:  # This worker still masks the values.
             logger.warning("cannot remember a folder's credentials", cause=error.strerror)
             with suppress(OSError):
                 draft.unlink()
@@ -80,6 +80,8 @@ class FolderHistory:
 
 @dataclass
 class _Folder:
+    """A folder's credential index, with the values known for it and the time of its last use."""
+
     index: CredentialIndex
     values: tuple[MaskedValue, ...] = ()
     used: float = 0
@@ -88,6 +90,8 @@ class _Folder:
 
 
 class CredentialRegistry:
+    """Supplies the values to mask: the tenant's saved secrets, and each folder's credentials."""
+
     def __init__(self, log: Log, data: Path, key: Callable[[], bytes]) -> None:
         self.saved = SavedValues(log, key)
         self._data = data
@@ -105,8 +109,9 @@ class CredentialRegistry:
     async def of_folder(
         self, root: Path, secrets: Sequence[MaskedValue], reread: bool
     ) -> tuple[MaskedValue, ...]:
-        """`secrets` are those of a conversation that works there, and so may write them there.
+        """Returns every value that the folder is known to have held.
 
+        `secrets` belong to a conversation that works in the folder, and so may write them there.
         With `reread`, values that other processes on this host have learnt are included.
         """
         if root not in self._folders:

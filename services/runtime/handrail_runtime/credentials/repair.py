@@ -19,9 +19,10 @@ from handrail_schemas.values import well_formed
 async def restore_values(
     context: Context, index: CredentialIndex, before: Mapping[str, bytes]
 ) -> list[str]:
-    """`before` has the credential files as the action found them. Gives notes for the model.
+    """Replaces masks with their values, and returns notes for the model.
 
-    The file is written from inside the sandbox, so the fence holds for this as for any write.
+    `before` has the credential files as the action found them. Each file is written from inside the
+    sandbox, so the mount policy applies as it does to any write.
     """
     notes, marked, index.with_marks = [], sorted(index.with_marks), set()
     for path in marked:

@@ -1,4 +1,4 @@
-"""Whether a value is a credential, a placeholder or an ordinary setting. Pure.
+"""Decides whether a value is a credential, a placeholder or an ordinary setting, with no I/O.
 
 A miss leaks a credential. A false alarm garbles every output that has the same text, and keeps
 every file that has it out of checkpoints. So a value is masked everywhere only if ordinary text
@@ -19,7 +19,7 @@ LONGEST_WORD = 19
 LONGEST_PAIR = 14
 """Two words that are longer than this together are taken for a passphrase, as are three."""
 LONGEST_DEFAULT = 16
-"""Past this, words such as `supersecretpassword` may be somebody's real choice."""
+"""Beyond this length, words such as `supersecretpassword` may be somebody's real choice."""
 
 
 def _set(words: str) -> frozenset[str]:
@@ -133,7 +133,7 @@ def is_credential(name: str, value: str, any_name: bool = False) -> bool:
 
 
 def is_password(value: str) -> bool:
-    """For a value whose place already says that it is a password."""
+    """Whether a value in a password's position is real, rather than a placeholder or reference."""
     if len("".join(value.replace("\\", "").split())) < SHORTEST_PASSWORD:
         return False
     if _REFERENCE.search(value):
@@ -190,7 +190,7 @@ def is_distinctive(password: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    """Whether a long run of it keeps changing between digits, capitals and small letters."""
+    """Whether a long run of the value keeps changing between digits, capitals and small letters."""
     if not re.fullmatch(r"[\w+/=.:~-]+", value):
         return False
     for run in re.findall(rf"[A-Za-z0-9+/]{{{RANDOM_CHARS},}}", value):

@@ -1,4 +1,4 @@
-"""A folder's list, a file, and a folder as an archive. It blocks."""
+"""Writes the answers to file queries: a listing, a file or an archive. The code blocks."""
 
 import heapq
 import posixpath
@@ -20,7 +20,7 @@ from handrail_schemas.values import well_formed
 
 TOO_MANY = f"That is over {DOWNLOAD_PATHS:,} paths. Ask for a smaller part."
 PASSED_OVER = (NotFound, Detour, Forbidden)
-"""An archive goes on without what is closed to it, or has gone or become a link meanwhile."""
+"""An archive skips a path that is forbidden, or that has gone or become a link meanwhile."""
 
 
 def listing(view: View, bounds: Bounds, query: FilesQuery, out: Spool) -> None:
@@ -49,7 +49,7 @@ def file(view: View, bounds: Bounds, query: FilesQuery, out: Spool) -> None:
 
 
 def archive(view: View, bounds: Bounds, query: FilesQuery, out: Spool) -> None:
-    """Each file is masked first, as its size stands before it."""
+    """Writes a folder as a tar.gz. Each file is masked first, as its header needs the size."""
     nodes, now = list(_walk(view, bounds, _expect(view, query.path, "folder"))), int(time.time())
     top, total = posixpath.basename(query.path) or "workspace", 0
     with (
@@ -70,7 +70,9 @@ def archive(view: View, bounds: Bounds, query: FilesQuery, out: Spool) -> None:
                 with closing(out.another()) as whole, suppress(*PASSED_OVER):
                     whole.fill(out.masking(view.read(node.path), bounds.screen.masker))
                     check_size(total := total + whole.size)
-                    info.size, info.mode = whole.size, info.mode | 0o111 * node.executable
+                    info.size = whole.size
+                    if node.executable:
+                        info.mode |= 0o111
                     whole.file.seek(0)
                     tar.addfile(info, whole.file)
 
@@ -92,7 +94,7 @@ def _children(view: View, path: str, most: int) -> list[Node]:
 
 
 def _walk(view: View, bounds: Bounds, top: Node) -> Iterator[Node]:
-    """Refuses what is too much before any of it is read."""
+    """Yields the allowed nodes, and refuses too large a folder before any file is read."""
     todo, room, size = [top], DOWNLOAD_PATHS, 0
     while todo:
         yield (node := todo.pop())
@@ -106,7 +108,7 @@ def _walk(view: View, bounds: Bounds, top: Node) -> Iterator[Node]:
 
 
 def _stays_inside(link: str, target: str) -> bool:
-    """Only a `..` at the start can be judged: a later one may follow another link."""
+    """Whether a link stays in the archive. `..` must come first, as later it may follow a link."""
     names = target.split("/")
     up = names.count("..")
     return names[0] != "" and names[:up] == [".."] * up and up <= link.count("/")

@@ -1,4 +1,4 @@
-"""Which paths of a workspace are kept from a person. Making them blocks."""
+"""Decides which paths of a workspace a person may read or write. Building the rules blocks."""
 
 import os
 import unicodedata
@@ -19,13 +19,15 @@ from handrail_schemas.policy import REPOSITORY_FILE, Policy
 
 @dataclass(frozen=True)
 class Bounds:
+    """The paths that are withheld from a person who reads or uploads files."""
+
     screen: Screen
     fenced: frozenset[str] = frozenset()
-    """Where the forbidden paths really are, as a link may have a forbidden name."""
+    """The real locations of the forbidden paths, since a forbidden name may be a link."""
 
     def objection(self, path: str) -> str | None:
         if is_history(path):
-            return "git's own data"  # with logins in its settings, and secrets in its packs
+            return "git's own data"  # Its settings may hold logins, and its packs secrets.
         names = _folded(path).split("/")
         around = ("/".join(names[:end]) for end in range(1, len(names) + 1))
         if path and (self.screen.forbids(path) or not self.fenced.isdisjoint(around)):
@@ -45,7 +47,7 @@ def for_reading(folder: Path, screen: Screen, config: RuntimeConfig) -> Bounds:
 def for_writing(
     folder: Path, screen: Screen, config: RuntimeConfig, policy: Policy, guidance: Guidance | None
 ) -> Bounds:
-    """An upload may change no more than the agent may, for it can be had with the same key."""
+    """An upload may change no more than the agent may, since the same API key allows both."""
     patterns = screen.forbidden + policy.denied_paths(writing=True)
     paths = [*expand(patterns, folder, screen.workspace), *run_by_the_host(folder), config.data]
     paths += filter(
@@ -60,5 +62,5 @@ def _within(folder: Path, paths: Iterable[Path]) -> frozenset[str]:
 
 
 def _folded(path: str) -> str:
-    """Some file systems take all these spellings for one name."""
+    """Normalizes case and Unicode form, which some file systems ignore in a name."""
     return unicodedata.normalize("NFC", path).casefold()

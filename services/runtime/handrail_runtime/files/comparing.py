@@ -1,4 +1,4 @@
-"""What differs between a workspace and its first checkpoint, or its HEAD. It blocks."""
+"""Compares a workspace with its first checkpoint or with its HEAD. The code blocks."""
 
 import os
 from collections.abc import Iterator
@@ -47,7 +47,8 @@ def compare(
         hidden = dict(_hidden(store, before, after, bounds))
         if gone := sorted({*hidden, *left_out, *(path for path, _, _ in withheld)}):
             before, after = store.write(before, gone), store.write(after, gone)
-        trees = "-M", before, after, "--", *[f":(literal){query.path}"] * bool(query.path)
+        pathspecs = [f":(literal){query.path}"] if query.path else []
+        trees = "-M", before, after, "--", *pathspecs
         if query.wants == "diff":
             out.fill(out.masking(_output(store, "-p", *trees), bounds.screen.masker))
             return
@@ -84,7 +85,8 @@ def _hidden(store: Store, before: str, after: str, bounds: Bounds) -> Iterator[t
             yield path, why
         elif old_mode == SUBMODULE:
             yield path, "a submodule"
-        elif old_mode != ABSENT and old.endswith(b"missing"):  # it held a secret, or was not cloned
+        # The file held a secret, or its content was not cloned.
+        elif old_mode != ABSENT and old.endswith(b"missing"):
             yield path, "its earlier content is not recorded"
 
 

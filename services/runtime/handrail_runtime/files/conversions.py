@@ -1,4 +1,4 @@
-"""Makes a workspace's files comparable with a commit, which holds them converted. It blocks.
+"""Converts a workspace's files as git would, to compare them with a commit. The code blocks.
 
 A checkpoint has files as they are on disk. Git stores text with LF line endings where it is asked
 to, and a pointer in place of a file of Git LFS. Both are worked out here, so no filter runs.
@@ -68,7 +68,7 @@ def _text_mode(text: str, eol: str, autocrlf: bool) -> str | None:
 
 
 def _pointer(view: Tree, path: str) -> bytes | None:
-    """None for a file that is a pointer already, as in a clone that has not fetched it."""
+    """Returns the file's Git LFS pointer, or None if it is one already (it was not fetched)."""
     digest, start = hashlib.sha256(), b""
     for piece in view.read(path):
         digest.update(piece)
@@ -88,7 +88,7 @@ def _has_autocrlf(store: Store, view: Tree) -> bool:
 def _attributes(
     store: Store, view: Tree, rules: list[str], paths: list[str]
 ) -> dict[str, list[str]]:
-    """Git reads copies of the rules in an empty repository, as a store overrides all attributes."""
+    """Has git read copies of the rules in an empty repository, as a store overrides attributes."""
     with tempfile.TemporaryDirectory(prefix="handrail-attributes-") as folder:
         (tree := Path(folder, "files")).mkdir()
         for path in rules:

@@ -40,7 +40,7 @@ from handrail_schemas.values import new_id, well_formed
 
 AT_ONCE = 4
 ABANDONED_SECONDS = 5
-"""A download that nobody has asked about for so long gives way to a new one."""
+"""A download that has been idle for this long may be dropped to make room for a new one."""
 _ANSWERS = {"list": answers.listing, "file": answers.file, "archive": answers.archive}
 
 
@@ -61,11 +61,15 @@ async def counter(
 
 @dataclass
 class _Held:
+    """An answer whose remaining pieces have yet to be fetched, and the time of its last use."""
+
     spool: Spool
     used: float
 
 
 class _Counter:
+    """Answers file queries, and holds each large answer until its pieces have been fetched."""
+
     def __init__(
         self, log: Log, config: RuntimeConfig, disk: Disk, registry: CredentialRegistry
     ) -> None:
@@ -76,7 +80,7 @@ class _Counter:
         self._held: dict[str, _Held] = {}
 
     async def answer(self, data: bytes) -> FilesAnswer:
-        if not data:  # it was only asked whether anybody is here
+        if not data:  # An empty query only asks whether a runtime is listening.
             return FilesAnswer()
         query, masker = FilesQuery.model_validate_json(data), Masker()
         with ExitStack() as exits:
@@ -86,7 +90,7 @@ class _Counter:
                     session = Session(self._log, query.conversation, "runtime")
                     async for _ in Conversations(self._log).read(session.state):
                         pass
-                    # Of today's secrets, as an earlier checkpoint may hold one that came later.
+                    # Mask with the current secrets, as an old checkpoint may hold one added later.
                     vault = Vault(session, self._log.blobs, self._config.vault, self._registry)
                     masker = await vault.masker(self._folder(session))
                     if query.wants == "sensitivity":
@@ -186,7 +190,7 @@ class _Counter:
         return "live" if live else "checkpoint"
 
     async def _first(self, store: Store, session: Session, query: FilesQuery) -> str | None:
-        """None if nothing has happened yet, or it is not asked about."""
+        """Returns the first checkpoint's tree. None if nothing has run, or `since` is HEAD."""
         state = session.state
         if query.since == "HEAD" or not (state.files.first or state.sandbox_id):
             return None

@@ -1,8 +1,8 @@
-"""The tree of a repository's HEAD, without git ever opening that repository. It blocks.
+"""Reads the tree of a repository's HEAD without letting git open that repository. The code blocks.
 
 Only objects are taken from the recorded `.git`: no setting, hook, attribute, index or pointer to
-another folder. Packs go in as they would from a remote. They go to a store of their own, which
-can read the checkpoints and cannot spoil them.
+another folder. Packs are imported as they would be from a remote. They go to a separate store,
+which can read the checkpoints but cannot damage them.
 """
 
 import re
@@ -20,7 +20,7 @@ _OBJECTS = re.compile(r"\.git/(objects/[0-9a-f]{2}/[0-9a-f]{38})|\.git/objects/p
 
 def beside(store: Store) -> Store:
     history = Store(store.folder / "history", store.find_git)
-    history.scratch().close()  # which makes it
+    history.scratch().close()  # This creates the store's folder.
     history.keep("objects/info/alternates", b"../../objects\n")
     return history
 
@@ -44,7 +44,7 @@ def head(view: Tree, history: Store) -> str:
 
 
 def _commit(view: Tree) -> str | None:
-    """None before the first commit."""
+    """Returns the id of the commit at HEAD, or None before the first commit."""
 
     def text(name: str) -> str:
         item = view.items.get(f".git/{name}")
@@ -59,5 +59,5 @@ def _commit(view: Tree) -> str | None:
         if not (named := text(ref) or (packed[1] if packed else "")):
             return None
     if not re.fullmatch(r"[0-9a-f]{40}", named):
-        raise Refused("The repository's format is not one that is read. Ask with since=start.")
+        raise Refused("Unsupported git repository format. Ask with since=start.")
     return named

@@ -1,7 +1,8 @@
-"""Puts an uploaded file in the workspace: write, checkpoint, and only then say so.
+"""Handles an upload: writes the file, saves a checkpoint, and only then appends `Placed`.
 
-Until it is said, the upload stays due and no action starts. So whoever takes over after a crash
-simply does it again, and the model never hears of a file that a lost host took with it.
+Until that event is on the log, the upload stays due and no action starts. So a worker that takes
+over after a crash simply repeats the upload, and the model never hears of a file that was lost with
+its host.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""An answer while it is made and fetched: bounded, and in a file that has no name."""
+"""Buffers the answer to a file query while it is written and fetched."""
 
 import tempfile
 import zlib
@@ -13,6 +13,8 @@ PIECE_BYTES = INLINE_BYTES * 3 // 4  # it travels in base64
 
 
 class Spool:
+    """Holds one answer of limited size, in memory or in an unnamed temporary file."""
+
     def __init__(self, folder: Path) -> None:
         self.size = 0
         self.masked = False
@@ -23,7 +25,7 @@ class Spool:
         return Spool(self._folder)
 
     def write(self, data: bytes) -> int:
-        """Once it is closed this fails, which ends a thread whose answer nobody waits for."""
+        """Fails once the buffer is closed, which ends a thread whose answer nobody waits for."""
         check_size(self.size + len(data))
         self.size += len(data)
         return self.file.write(data)

@@ -1,4 +1,4 @@
-"""A workspace as it is in a folder, and as it is in a tree of the store. Both block."""
+"""Reads a workspace from its folder or from a checkpoint, through one blocking interface."""
 
 import errno
 import os
@@ -28,16 +28,20 @@ class Detour(Invalid):
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """A file, folder or link in a workspace."""
+
     path: str
     kind: FileKind
     size: int = 0
     executable: bool = False
     target: str = ""
     lacking: str | None = None
-    """Why a checkpoint does not have it."""
+    """The reason why the checkpoint left this path out, if it did."""
 
 
 class View(Protocol):
+    """Read-only access to a workspace's files."""
+
     def node(self, path: str) -> Node: ...
 
     def children(self, path: str) -> Iterator[Node]: ...
@@ -46,6 +50,8 @@ class View(Protocol):
 
 
 class Folder:
+    """Reads a workspace from its folder on disk, without following links."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -65,6 +71,8 @@ class Folder:
 
 
 class Tree:
+    """Reads a workspace from a tree of the checkpoint store."""
+
     def __init__(self, store: Store, tree: str, exits: ExitStack) -> None:
         self.items = {item.path: item for item in items(store, tree)}
         self._children: dict[str, set[str]] = defaultdict(set, {"": set()})
@@ -90,7 +98,7 @@ class Tree:
         return map(self.node, self._children.get(path, ()))
 
     def read(self, path: str) -> Iterator[bytes]:
-        """Must be read to its end before anything else is asked."""
+        """Yields a file's content. Read all of it before making another call on this view."""
         item = self.items[path]
         self._asking.write(f"{item.id}\n".encode())
         self._asking.flush()

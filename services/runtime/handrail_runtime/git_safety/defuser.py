@@ -15,15 +15,15 @@ from handrail_schemas.limits import GIT_CONFIG_BYTES
 
 DISABLED = ".disabled-"
 UNFINISHED = ("rebase-merge/git-rebase-todo", "rebase-merge/strategy", "sequencer/opts")
-"""What `git rebase --continue` and its like would go on with."""
+"""The files that `git rebase --continue` and similar commands take their next steps from."""
 _EXEC_STEP = re.compile(rb"(?m)^[ \t\r]*(?:x|exec)[ \t\r].*\n?")
 
 Suspicion = Callable[[Path], bool]
-"""Whether the agent may have written a file, should it have changed."""
+"""Says whether the agent may be the author of a file that has changed."""
 
 
 class Defuser:
-    """Remembers what it has seen of the user's, so that it can tell what is new."""
+    """Disables new git hooks and settings. It remembers the user's own, to tell which are new."""
 
     def __init__(self, workspace: Path, git: HostGit, read_only: Sequence[Path]) -> None:
         self.disabled: list[Path] = []
@@ -32,17 +32,19 @@ class Defuser:
         self._trusted: set[Hashable] = set()
 
     def inspect(self, repository: Repository, suspect: Suspicion) -> set[Path]:
-        """Gives the paths at which a change calls for another inspection."""
+        """Inspects a repository. Returns the paths whose change calls for another inspection."""
         paths: set[Path] = set()
-        with suppress(GitUnreadable):  # such a file of the agent's was set aside before it was read
+        # If the agent wrote the unreadable file, it was set aside before it was read.
+        with suppress(GitUnreadable):
             for each in layout.obeyed(self._git, repository):
                 paths |= {each.path, real(each.path)}
-                with suppress(OSError):  # it was moved or removed meanwhile, which is a change too
+                # The file was moved or removed meanwhile, which is a change too.
+                with suppress(OSError):
                     self._inspect(each, repository, suspect)
         return paths
 
     def inspect_unfinished(self, repository: Repository, suspect: Suspicion) -> None:
-        """A rebase can be left with commands to run, or with a program as its merge strategy."""
+        """Disables the commands, or the merge strategy program, that a paused rebase would run."""
         for name in UNFINISHED:
             path = real(repository.git_dir / name)
             text = layout.read_start(path, GIT_CONFIG_BYTES + 1)
@@ -134,7 +136,7 @@ class Defuser:
 
 
 def _fingerprint(path: Path) -> Hashable:
-    """By content where that is cheap, so that a file is still the user's after a checkout."""
+    """Identifies a file by content where that is cheap, so it is still known after a checkout."""
     info = path.lstat()
     if path.is_symlink():
         return path.name, os.readlink(path)

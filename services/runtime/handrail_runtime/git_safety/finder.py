@@ -17,7 +17,7 @@ _GIT_DATA = ("objects", "refs", "logs", "lfs", "rr-cache")
 
 
 def enclosing(workspace: Path) -> Repository:
-    """The workspace's own repository, or the one that it lies in, or else one that is to come."""
+    """Returns the repository that holds the workspace, or the one `git init` would make there."""
     trees = (each for each in (workspace, *workspace.parents) if os.path.lexists(each / ".git"))
     return Repository.of_tree(next(trees, workspace))
 
@@ -25,7 +25,7 @@ def enclosing(workspace: Path) -> Repository:
 def search(
     start: Path, before_listing: Callable[[Path], None] | None = None
 ) -> Iterator[Repository]:
-    """The shallowest first. Links are not followed."""
+    """Yields the repositories under a folder, shallowest first. Links are not followed."""
     folders = deque([start])
     for _ in range(GIT_SEARCH_FOLDERS):
         if not folders:

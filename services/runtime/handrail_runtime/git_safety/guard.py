@@ -1,7 +1,7 @@
 """Watches one sandbox's workspace for as long as anything may run in the sandbox.
 
 The guard is armed from the start of an action until it has seen that no job is left, and has made
-one more inspection. What changes while it is armed may be the agent's. The rest is the user's.
+one more inspection. Changes while it is armed may be the agent's. All others are the user's.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from handrail_runtime.sandboxes.plan import Plan
 from handrail_schemas.values import well_formed
 
 CRASH_SECONDS = 5
-"""What changed this near to a dead supervisor's last sign of life may have escaped its guard."""
+"""A change this close in time to a dead supervisor's last heartbeat may have escaped its guard."""
 _NOTES = 10
 
 
@@ -57,7 +57,7 @@ _dispatchers: WeakKeyDictionary[asyncio.AbstractEventLoop, _Dispatcher] = WeakKe
 
 
 def _records(data: Path) -> Path:
-    """Has a file for each guard, which is touched while the guard is armed."""
+    """Returns the folder with a file for each guard, which is touched while that guard is armed."""
     return data / "runtime" / "git-guards"
 
 
@@ -81,6 +81,8 @@ def _recover(record: dict[str, Any], last_armed: float) -> None:
 
 
 class GitGuard:
+    """Keeps the agent in one sandbox from leaving hooks or settings for the user's git to run."""
+
     def __init__(
         self,
         data: Path,
@@ -89,7 +91,7 @@ class GitGuard:
         has_jobs: Callable[[], Awaitable[bool]],
         on_unfenced: Callable[[str], Awaitable[None]],
     ) -> None:
-        """`on_unfenced` gets a read-only path that has lost its mount, by being replaced."""
+        """`on_mount_lost` is called with a read-only path that was replaced and lost its mount."""
         self._dispatcher = _dispatchers.setdefault(asyncio.get_running_loop(), _Dispatcher())
         self._plan, self._record = plan, _records(data) / sandbox_id
         self._has_jobs, self._on_unfenced = has_jobs, on_unfenced
@@ -118,7 +120,7 @@ class GitGuard:
         self._show_life()
 
     async def after_action(self) -> list[str]:
-        """Says what was set aside since the last action's end."""
+        """Returns a note for each file that was set aside since the previous action ended."""
         self._acting = False
         await self.look()
         disabled = list(dict.fromkeys(self._monitor.defuser.disabled))
@@ -127,13 +129,13 @@ class GitGuard:
         return [f"{well_formed(str(path))} was set aside: {why}" for path in disabled[:_NOTES]]
 
     async def look(self) -> None:
-        """To be called every few seconds. Without inotify, this is all that finds a job's work."""
+        """Call this every few seconds. Without inotify, nothing else finds a job's changes."""
         if self._armed and not self._acting:
             await self._check(disarm=True)
         self._show_life()
 
     async def before_close(self) -> None:
-        """A shell runs its traps as it ends."""
+        """Arms the guard, because a shell runs its traps as it ends."""
         if self._started:
             await self.before_action()
 
@@ -167,7 +169,7 @@ class GitGuard:
             changed = self._watch.peek() != {}
             if changed:
                 await self._check_fence()
-            # Asked first, so that the inspection sees all that the last job wrote.
+            # Jobs are checked first, so that the inspection sees everything the last job wrote.
             must_ask = disarm or (changed and not self._armed)
             has_jobs = must_ask and await self._has_jobs()
             self._armed |= has_jobs

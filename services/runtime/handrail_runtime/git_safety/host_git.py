@@ -28,10 +28,14 @@ _SUBMODULE = re.compile(rb"(?:^|(?<=\0))160000 \w+ \d\t([^\0]+)")
 
 
 class GitUnreadable(HandrailError):
+    """A repository is too large or too slow to inspect, so it cannot be protected."""
+
     code = "repository"
 
 
 class Setting(NamedTuple):
+    """One key and value from a git configuration file."""
+
     key: str
     """The section and the name are in lower case, and a subsection is as it was written."""
     value: str | None
@@ -39,12 +43,12 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class HostGit:
-    """Plain data, so that it can be sent to the supervisor."""
+    """Queries the host's git program. It is plain data, so it can be sent to the supervisor."""
 
     program: str
     """Empty if the host has no git."""
     settings_files: tuple[str, ...]
-    """The system's and the user's, which count in every repository."""
+    """The system's and the user's configuration files, which apply to every repository."""
 
     @classmethod
     def find(cls, workspace: Path, program: str | None = None) -> "HostGit":
@@ -59,7 +63,7 @@ class HostGit:
         return cls(program or shutil.which("git", path=os.pathsep.join(outside)) or "", files)
 
     def settings(self, text: bytes) -> tuple[Setting, ...]:
-        """Those of one file, without its includes, as far as git can read it."""
+        """Parses one configuration file, without its includes, as far as git can read it."""
         return _settings(self.program, text)
 
     def submodules(self, tree: Path, git_dir: Path) -> list[Path]:
@@ -95,7 +99,7 @@ def _submodules(program: str, tree: Path, git_dir: Path, _version: object) -> li
 def _ask(
     program: str, command: list[str], given: bytes, repository: tuple[Path, Path] | None = None
 ) -> bytes:
-    """What git prints. A failure is no error: a repository that git cannot read runs nothing."""
+    """Returns git's output. Failure is no error: a repository git cannot read runs nothing."""
     if not program:
         return b""
     where = ["--git-dir", os.devnull]

@@ -1,4 +1,4 @@
-"""A repository's parts, and the files among and beyond them that git would run or obey."""
+"""Locates a repository's parts, and the files in and outside it that git would run or obey."""
 
 import os
 import re
@@ -21,6 +21,8 @@ _HOOK_NAME = re.compile(
 
 
 class Repository(NamedTuple):
+    """The location of a git repository: its work tree and its git folder."""
+
     tree: Path
     """Where hooks run: the work tree, or the git folder of a repository that has none."""
     git_dir: Path
@@ -31,7 +33,7 @@ class Repository(NamedTuple):
 
     @property
     def common_dir(self) -> Path:
-        """Has the settings and the hooks. It is another folder for a linked work tree."""
+        """The folder with the settings and hooks. For a linked work tree it is not `git_dir`."""
         pointer = self.git_dir / "commondir"
         return target_of(pointer) if os.path.isfile(pointer) else self.git_dir
 
@@ -48,7 +50,7 @@ def real(path: Path) -> Path:
 
 
 def read_start(path: Path, limit: int) -> bytes:
-    """Empty unless the path leads to a regular file."""
+    """Reads up to `limit` bytes. Returns nothing unless the path leads to a regular file."""
     target = real(path)
     with suppress(OSError), open_file(target.parent, target.name) as file:
         return file.read(limit)
@@ -73,7 +75,7 @@ def read_settings(git: HostGit, file: Path) -> tuple[Setting, ...]:
 
 
 def obeyed(git: HostGit, repository: Repository) -> Iterator[Obeyed]:
-    """Gives each file before it reads it, so that a caller can first make the file harmless."""
+    """Yields each file before reading it, so that a caller can first make the file harmless."""
     tree, git_dir = repository
     if tree != git_dir:
         yield Obeyed("pointer", tree / ".git")

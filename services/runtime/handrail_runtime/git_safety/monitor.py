@@ -1,4 +1,4 @@
-"""Keeps track of a workspace's repositories as files change, and has them defused. It blocks."""
+"""Keeps track of a workspace's repositories as files change. The code blocks."""
 
 import os
 import stat
@@ -15,20 +15,22 @@ from handrail_runtime.git_safety.layout import Repository, real
 
 
 class Monitor:
+    """Finds a workspace's repositories, and has the quarantine inspect them after each change."""
+
     def __init__(
         self, workspace: Path, git: HostGit, read_only: Sequence[Path], watch: Watch | None
     ) -> None:
         self.defuser = Defuser(workspace, git, read_only)
         self._workspace, self._git, self._watch = workspace, git, watch
         self._folders: set[Path] = set()
-        """Those that are a repository, or hold one's `.git`."""
+        """The folders that are a repository or hold a `.git`."""
         self._obeyed: set[Path] = set()
         self._around: set[Path] = set()
         """The folders around the obeyed paths. Moving one puts other files in their place."""
         self._searched: set[Path] = set()
 
     def update(self, changed: set[str] | None, suspect: Suspicion) -> None:
-        """Inspects the repositories, if a change may concern one. None means that anything may."""
+        """Inspects the repositories if a change may concern one. None means any path may have."""
         paths = [self._workspace / each for each in changed or ()]
         known = len(self._folders)
         if changed is None:
@@ -59,7 +61,7 @@ class Monitor:
         done: set[Repository] = set()
         while todo := [each for each in self._repositories() if each not in done]:
             for repository in todo:
-                # First, because git reads the settings when it is asked about the index.
+                # This comes first, because git reads the settings when it is asked about the index.
                 obeyed |= self.defuser.inspect(repository, suspect)
                 obeyed |= {repository.git_dir / name for name in ("index", *UNFINISHED)}
             for repository in todo:
@@ -73,7 +75,7 @@ class Monitor:
                 self._prepare(folder, suspect)
 
     def _entered_from(self, repository: Repository) -> list[Path]:
-        """The folders that git goes to by itself. They may lie where no search goes."""
+        """Lists the folders that git enters by itself. The normal search may skip them."""
         folders = [repository.git_dir]
         if repository.tree != repository.git_dir:
             with suppress(GitUnreadable):  # the user's git cannot read that index either
@@ -94,7 +96,7 @@ class Monitor:
         self._folders.update(repository.tree for repository in found)
 
     def _prepare(self, folder: Path, suspect: Suspicion) -> None:
-        """Watches a folder. That comes before it is listed, so that no change is missed."""
+        """Starts watching a folder. Do this before listing it, so that no change is missed."""
         self._searched.add(folder)
         with suppress(OSError):
             # Git can pass through a folder that cannot be listed.

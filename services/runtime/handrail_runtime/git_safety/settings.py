@@ -1,4 +1,4 @@
-"""Which of git's settings are harmless, and which name a file that git runs. Pure."""
+"""Classifies git settings: which are harmless, and which name a file that git runs."""
 
 import re
 from collections.abc import Iterable
@@ -32,12 +32,12 @@ _INCLUDE = re.compile(r"include\.path|includeif\..+\.path")
 
 
 def is_harmless(setting: Setting) -> bool:
-    """A remote, or its URL, can name a program to talk to it."""
+    """Whether a setting runs nothing. Its value matters, as a remote can name a helper program."""
     return bool(_HARMLESS.fullmatch(setting.key)) and not _NAMES_A_HELPER.match(setting.value or "")
 
 
 def is_include(setting: Setting) -> bool:
-    """Under any condition, since the agent can switch to the branch that meets it."""
+    """Whether a setting includes a file. A condition is ignored, as the agent could meet it."""
     return bool(setting.value and _INCLUDE.fullmatch(setting.key))
 
 

@@ -1,4 +1,4 @@
-"""What a project and its user have written for agents: instructions, skills and agent types."""
+"""Loads project instructions and configuration: skills, agent types, hooks and MCP servers."""
 
 from handrail_runtime.guidance.agent_types import built_in
 from handrail_runtime.guidance.bundles import bundles

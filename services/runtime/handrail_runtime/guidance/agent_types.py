@@ -1,4 +1,4 @@
-"""A sub-agent's type from its Markdown file, whichever agent's tools that names."""
+"""Reads a sub-agent's type from its Markdown file, which may use other agents' tool names."""
 
 import re
 from functools import cache
@@ -20,7 +20,7 @@ from handrail_schemas.tools import (
 _BARRED, _MODE = "disallowed-tools", "permission-mode"
 _FIELDS = ("name", "description", "model", "tools", "allowed-tools", _BARRED, "read-only", _MODE)
 _READ = "read"
-"""Our editor reads and writes. Other agents have a tool for each."""
+"""Stands for reading only. Handrail's editor reads and writes, but other agents have two tools."""
 _OTHERS = {
     _READ: "read read_file view notebookread",
     "file_editor": "edit multiedit write write_file notebookedit",
@@ -55,7 +55,7 @@ def built_in() -> list[AgentType]:
 
 
 def agent_type(page: Page, name: str, source: str) -> AgentType:
-    """`name` is that of the file, which stands in if the page gives none."""
+    """Builds an agent type. `name` is the file's name, which is used if the page gives none."""
     page.expect(_FIELDS)
     tools, only_reads = _tools(page)
     model, mode = page.text("model"), page.text(_MODE).lower()
@@ -75,21 +75,23 @@ def agent_type(page: Page, name: str, source: str) -> AgentType:
 
 
 def _tools(page: Page) -> tuple[list[str] | None, bool]:
-    """Our names for them, and whether the editor is there only to read."""
+    """Returns Handrail's names for the allowed tools, and whether the editor may only read."""
     given = _named(page, "tools" if page.line("tools") else "allowed-tools")
     barred = _named(page, _BARRED) or []
     if given is None and not barred:
         return None, False
-    barred += [Python.name] * (Terminal.name in barred)  # it would be a way round that
+    if Terminal.name in barred:
+        barred.append(Python.name)  # Python could run the same commands.
     names = [name for name in ([*TOOLS, _READ] if given is None else given) if name not in barred]
-    # A server goes whole if any tool of it is barred, unless its tools are named one by one.
+    # Barring one tool of a server bars the whole server, unless its tools are named one by one.
     names = [n for n in names if not any(_overlap(n, b) for b in barred if naming.is_prefixed(b))]
     if _READ in barred:
         names = [name for name in names if name != FileEditor.name]
     runs = Terminal.name in names or Python.name in names
     writes = FileEditor.name in names or (runs and FileEditor.name not in barred)
     ours = [FileEditor.name if name == _READ else name for name in names]
-    ours += [TakeChanges.name] * (Delegate.name in ours and TakeChanges.name not in barred)
+    if Delegate.name in ours and TakeChanges.name not in barred:
+        ours.append(TakeChanges.name)
     return list(dict.fromkeys(ours)), _READ in names and not writes
 
 

@@ -1,4 +1,4 @@
-"""Finds what a repository and the plugins ask to have run. A fault here stops the conversation."""
+"""Finds the hooks of a repository and of the plugins. An error here stops the conversation."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -27,13 +27,15 @@ _SCRIPTS: dict[str, Literal["setup", "pre-commit"]] = {
 
 
 class BadHooks(Invalid):
+    """A hook file cannot be used, or the hooks cannot be run safely."""
+
     code = "hooks"
 
 
 def find_hooks(
     shelves: Shelves, plugins: Sequence[Unpacked], settings: Created
 ) -> tuple[list[Hook], list[str]]:
-    """The hooks, and warnings. Raises BadHooks."""
+    """Returns the hooks and a list of warnings. Raises InvalidHooksError."""
     hooks, warnings = list[Hook](), list[str]()
 
     def add(top: object, source: str, plugin_root: str = "") -> None:
@@ -61,7 +63,7 @@ def find_hooks(
 
 
 def _in_the_repository(workspace: Path) -> Iterator[Path]:
-    """Also those that may not be read, so that hiding a guard does not switch it off."""
+    """Yields the hook files, even forbidden ones, so that hiding a guard does not disable it."""
     for folder in (workspace / name for name in _names(workspace) if name.lower() == FOLDER):
         wanted = ("hooks.json", *_SCRIPTS)
         yield from (folder / name for name in _names(folder) if name.lower() in wanted)

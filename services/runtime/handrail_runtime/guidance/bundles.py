@@ -1,4 +1,4 @@
-"""The files that come with the user's own skills, for a sandbox to show."""
+"""Finds the files that come with the user's own skills, so that a sandbox can mount them."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from handrail_schemas.payloads import Guidance
 
 
 def bundles(shelves: Shelves, home: Path | None, guidance: Guidance | None) -> list[Path]:
-    """Real paths. They are looked for afresh, so that no event can name what is to be shown."""
+    """Returns the real paths to mount. They are found afresh, so no event can choose them."""
     guides = guidance.guides if guidance else []
     sources = {guide.source for guide in guides if guide.source.startswith("/")}
     if not home or not sources:
@@ -35,7 +35,7 @@ def bundles(shelves: Shelves, home: Path | None, guidance: Guidance | None) -> l
 
 
 def _linked(shelves: Shelves, folder: Path, origin: Path, home: Path) -> Iterator[Path]:
-    """Some dotfile managers link each file by itself, to where SKILL.md really is."""
+    """Yields link targets beside the real SKILL.md, as some dotfile managers link each file."""
     inside = (Path(around, name) for around, *kinds in os.walk(folder) for name in chain(*kinds))
     for path in filter(Path.is_symlink, islice(inside, limits.GUIDE_FILES)):
         with suppress(Broken, OSError):

@@ -1,4 +1,4 @@
-"""Where people keep their instructions, skills and agent types, in any letter case."""
+"""Finds instruction files, skills and agent types in their usual places, in any letter case."""
 
 import os
 import time
@@ -24,6 +24,8 @@ OnFault = Callable[[Path, Broken | OSError], None]
 
 
 class Finder:
+    """Searches a workspace, a home folder or a plugin for instruction and configuration files."""
+
     def __init__(self, shelves: Shelves, on_fault: OnFault = lambda path, fault: None) -> None:
         self._shelves, self._on_fault = shelves, on_fault
         self._listed: dict[Path, list[str]] = {}
@@ -35,7 +37,7 @@ class Finder:
         return self._at(top, ".mcp.json")
 
     def pages(self, top: Path, places: tuple[str, ...]) -> Iterator[Path]:
-        """Markdown files. Of a folder that has a SKILL.md, only that."""
+        """Yields the Markdown files. From a folder with a SKILL.md, it yields only that file."""
         for place in places:
             for folder in self._at(top, place):
                 yield from self._pages(folder)
@@ -46,7 +48,7 @@ class Finder:
         yield from own or self._pages(path)
 
     def nested(self) -> Iterator[Path]:
-        """Instruction files below the top, the shallowest first. No link to a folder is taken."""
+        """Yields nested instruction files, shallowest first. Links to folders are skipped."""
         top, entries = str(self._shelves.workspace), 0
         todo, deadline = deque([top]), time.monotonic() + limits.GUIDE_SEARCH_SECONDS
         while todo:
@@ -60,7 +62,8 @@ class Finder:
                         return
                     name = entry.name.lower()
                     if entry.is_dir(follow_symlinks=False):
-                        folders += [f"{folder}/{entry.name}"] * (name not in _NOT_SEARCHED)
+                        if name not in _NOT_SEARCHED:
+                            folders.append(f"{folder}/{entry.name}")
                     elif name in INSTRUCTIONS and folder != top:
                         found.append(Path(folder, entry.name))
             todo += sorted(folders)
@@ -79,7 +82,8 @@ class Finder:
                 if next(looked_at) > 2 * limits.GUIDE_FILES:  # a skill is a folder and a file
                     self._on_fault(path, Broken(f"there is too much before it in {place.name}"))
                     return
-                if self._shelves.denied(path):  # it is not there, and so calls for no warning
+                # A denied path counts as absent, so it gets no warning.
+                if self._shelves.denied(path):
                     continue
                 if os.path.isdir(path) or not os.path.exists(path):
                     todo.append(path)

@@ -1,4 +1,4 @@
-"""Makes of what was found an event that can be stored, and that holds no secret."""
+"""Builds the `Guidance` event from the loaded files, with secrets masked and within size limits."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ Item = Guide | AgentType
 def fitted(
     items: list[Item | Server], warnings: list[str], masker: Masker, hooks: Sequence[Hook] = ()
 ) -> Guidance:
-    """With all the hooks, and as many of the items as there is room for, from the first."""
+    """Builds the event with all the hooks, and as many of the first items as there is room for."""
     hooks = [Hook(**_cleaned(hook.model_dump(), masker)) for hook in hooks]
     sizes = accumulate(len(_text(item).encode(errors="replace")) for item in items[: limits.GUIDES])
     most = sum(size <= limits.GUIDANCE_BYTES for size in sizes)
@@ -30,7 +30,7 @@ def fitted(
 
     def first(count: int) -> Guidance:
         left = [one_line(_cleaned(item.source, masker)) for item in items[count : count + 1]]
-        others = f", nor {len(items) - count - 1:,} after it" * (len(items) > count + 1)
+        others = f", nor {len(items) - count - 1:,} after it" if len(items) > count + 1 else ""
         why = "there are too many instructions, skills and agent types, or they are too long"
         event = _event(clean[:count], [f"{it}: not loaded{others}: {why}." for it in left] + said)
         return event.model_copy(update={"hooks": hooks})
@@ -71,7 +71,7 @@ def _text(item: Item | Server) -> str:
 
 
 def _cleaned(value: Any, masker: Masker) -> Any:
-    """File names and YAML's escapes have not been through the masker, nor need they be UTF-8."""
+    """Masks every string again. File names and YAML escapes are unmasked, and may not be UTF-8."""
     if isinstance(value, dict):
         return {key: _cleaned(each, masker) for key, each in value.items()}
     if isinstance(value, list):

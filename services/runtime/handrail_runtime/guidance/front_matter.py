@@ -1,8 +1,8 @@
-"""The fields at the top of a Markdown file, as people type them. Pure.
+"""Leniently parses the fields at the top of a Markdown file. This module does no I/O.
 
-Much of what passes for YAML there is not: `description: Use when: lost`, `paths: *.py`. So each
-field is read by itself, and only when it is asked for. Plain words are taken as they stand, and
-quotes and blocks go to the YAML parser. No value is ever a number, a date or an alias.
+Much front matter is not valid YAML: `description: Use when: lost`, `paths: *.py`. So each field is
+read separately, and only when it is asked for. Plain words are taken as they stand, and quotes and
+blocks go to the YAML parser. No value is ever a number, a date or an alias.
 """
 
 import difflib
@@ -27,6 +27,8 @@ _NOTHING = ("", "~", "null", "Null", "NULL")
 
 
 class Broken(Exception):
+    """An instruction, configuration or plugin file cannot be used. `line` is 0 if unknown."""
+
     def __init__(self, why: str, line: int = 0) -> None:
         super().__init__(why)
         self.line = line
@@ -34,18 +36,22 @@ class Broken(Exception):
 
 @dataclass
 class _Field:
+    """One field of the front matter, as its unparsed lines."""
+
     key: str
     line: int
     rows: list[str]
     again: int = 0
-    """The line that gives it a second time."""
+    """The line on which the field is repeated, or 0."""
 
 
 @dataclass
 class Page:
+    """A Markdown file's body and its front matter, whose fields are parsed on demand."""
+
     body: str
     notes: list[tuple[int, str]] = field(default_factory=list)
-    """Lines that were passed over, each with the reason."""
+    """The numbers of the lines that were ignored, each with the reason."""
     _fields: dict[str, _Field] = field(default_factory=dict)
 
     def text(self, key: str) -> str:
@@ -62,7 +68,7 @@ class Page:
         return "" if value in _NOTHING else value
 
     def items(self, key: str) -> list[str] | None:
-        """Those of a list, or of words with commas between. None if there is no value."""
+        """Reads a field as a list or as comma-separated words. None if it has no value."""
         value = re.sub(r"(?m)^ *#.*", "", self._value(key)).strip()
         if value.startswith(("|", ">")):
             value = self.text(key)
@@ -121,7 +127,7 @@ class Page:
         return value[0] != "*" or any(f"&{value[1:]}" in row for row in rows)
 
     def _yaml(self, key: str, value: str) -> Any:
-        """Of a value that begins as a quote or a block does, and so can hold no other."""
+        """Parses a value that starts as a quoted or block string, so it can only be a string."""
         import yaml
 
         try:
@@ -161,7 +167,7 @@ def _fields(head: str, start: int) -> dict[str, _Field]:
 
 
 def _listed(row: str) -> list[str]:
-    """One row of a list. Its commas are its own."""
+    """Reads one row of a list. Commas in an unquoted row do not separate items."""
     item = re.sub(r"^(-|\* |•) *", "", row.strip())
     if item.startswith(("'", '"', "“", "‘")):  # noqa: RUF001
         return _split(item)

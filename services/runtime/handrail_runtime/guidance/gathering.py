@@ -1,4 +1,8 @@
-"""Reads it all into one event. What cannot be had is a warning, and never stops the rest."""
+"""Loads all project instructions and configuration into one event.
+
+A file that cannot be loaded causes a warning, and does not stop the others. Hooks are the
+exception.
+"""
 
 import json
 import re
@@ -25,7 +29,7 @@ from handrail_schemas.payloads import AgentType, Created, Guidance, Guide, Hook,
 Make = Callable[[Page, Path, str], Item]
 
 _POINTER = re.compile(r"@?(\.\.?/)?([\w.]+)")
-"""An import, or a link that git checked out as a file."""
+"""Matches a file that only imports another, or a link that git checked out as a file."""
 
 
 def gather(
@@ -35,7 +39,7 @@ def gather(
     settings: Created | None = None,
     plugins: Mapping[str, Unpacked] | None = None,
 ) -> Guidance:
-    """What comes later gives way: to a name that is taken, and to the limits. Raises BadHooks."""
+    """Loads everything. Earlier files win name clashes and limits. Raises InvalidHooksError."""
     found, plugins, hooks = _Gathering(shelves), plugins or {}, list[Hook]()
     if settings and settings.hooks:
         hooks, found.warnings = find_hooks(shelves, list(plugins.values()), settings)
@@ -56,6 +60,8 @@ def gather(
 
 
 class _Gathering:
+    """Collects the instructions, skills, agent types, MCP servers and warnings of one load."""
+
     def __init__(self, shelves: Shelves) -> None:
         self.items: list[Item] = []
         self.servers: list[Server] = []
@@ -138,7 +144,7 @@ class _Gathering:
         return first is item
 
     def _add(self, item: Item) -> None:
-        """A text that is told without being asked for is told once."""
+        """Adds an item. A text that the model is given without asking is kept only once."""
         if isinstance(item, Guide) and (item.always or item.name == item.source):
             first = self._texts.setdefault(" ".join(item.text.split()), item)
             if first is not item and not (item.always and first.paths):
@@ -163,7 +169,7 @@ class _Gathering:
             self.warn(path, fault)
 
     def _note(self, path: Path, line: int, why: str) -> None:
-        where = self._shelves.source(path) + f", line {line}" * bool(line)
+        where = self._shelves.source(path) + (f", line {line}" if line else "")
         self.warnings.append(f"{where}: {why.rstrip('.')}.")
 
 

@@ -1,7 +1,7 @@
-"""The hooks that a `hooks.json` names, whichever program it was written for. Pure.
+"""Parses a `hooks.json`, whichever agent it was written for. This module does no I/O.
 
-Whatever might be a guard is either understood or an error: one that was passed over would let
-everything through.
+Anything that might be a guard is either understood or an error, because a guard that was ignored
+would let everything through.
 """
 
 import difflib
@@ -22,14 +22,14 @@ from handrail_schemas.values import well_formed
 
 _EVENTS: dict[str, HookEvent] = {plain(event): event for event in get_args(HookEvent)}
 _OTHER_EVENTS = ("posttoolusefailure", "subagentstart", "stopfailure", "userpromptexpansion")
-"""Real ones that only look like a misspelling of ours."""
+"""Other agents' real events, which only look like misspellings of Handrail's."""
 _REMARKS = {"description", "name", "comment", "remarks", "notes", "version", "statusmessage"}
 _SHAPE = '{"hooks": {"PreToolUse": [{"matcher": "terminal", "hooks": [{"command": "..."}]}]}}'
 PLUGIN_ROOT = re.compile(r"\$\{(?:CLAUDE_)?PLUGIN_ROOT\}")
 
 
 def read_hooks(top: object, source: str, plugin_root: str = "") -> tuple[list[Hook], list[str]]:
-    """The hooks, and what was passed over. Raises Broken."""
+    """Returns the hooks, and notes about what was ignored. Raises ConfigFileError."""
     hooks, notes = list[Hook](), list[str]()
     for key, groups in _events(top):
         if event := _EVENTS.get(key):
@@ -37,7 +37,8 @@ def read_hooks(top: object, source: str, plugin_root: str = "") -> tuple[list[Ho
                 hooks += filter(None, [_hook(event, matcher, given, source, plugin_root, notes)])
         elif key not in _REMARKS:
             near = difflib.get_close_matches(key, _EVENTS, 1, 0.75)
-            near = near or ["pretooluse"] * key.startswith(("pretool", "before"))
+            if not near and key.startswith(("pretool", "before")):
+                near = ["pretooluse"]
             if near and key not in _OTHER_EVENTS:
                 raise Broken(f"there is no event {key[:64]}. Write {_EVENTS[near[0]]}")
             notes.append(f"there is no event {key[:64]} here, so its hooks never run")
@@ -121,7 +122,7 @@ def _seconds(value: object) -> float:
 
 
 def _word(text: str) -> str:
-    """In which variables still count."""
+    """Quotes a word for the shell, in such a way that variables are still expanded."""
     return '"' + re.sub(r'([\\"`])', r"\\\1", text) + '"'
 
 

@@ -1,4 +1,4 @@
-"""JSON as editors let people write it: with comments, and a comma after the last item. Pure."""
+"""Parses JSON that may have comments and trailing commas, as editors allow."""
 
 import json
 import re
@@ -13,7 +13,7 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 
 def read_json(text: str) -> Any:
-    """Raises Broken."""
+    """Parses the text. Raises ConfigFileError."""
     for pattern in (_COMMENT, _LAST_COMMA):
         text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
     if not (text := text.lstrip("\ufeff")).strip():
@@ -27,7 +27,7 @@ def read_json(text: str) -> Any:
 
 
 def fields(table: dict[str, Any]) -> dict[str, Any]:
-    """By their plain names, without those that are empty or are remarks. Raises Broken."""
+    """Normalizes the keys, and drops empty fields and comments. Raises ConfigFileError."""
     given = ((plain(key), value) for key, value in table.items() if key[:1] not in ("$", "/"))
     return _once_each([(key, value) for key, value in given if value not in (None, "")])
 

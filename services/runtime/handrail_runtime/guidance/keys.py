@@ -1,4 +1,4 @@
-"""The keys of users' files: how they are compared, and what is said of unknown ones. Pure."""
+"""Normalizes the keys in users' configuration files, and reports the unsupported ones."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -12,7 +12,7 @@ DESCRIPTIVE_KEYS = frozenset(
 
 
 def plain(key: str) -> str:
-    """A name, whatever its letter case and whatever stands between its words."""
+    """Normalizes a key: lower case, with no hyphens, underscores or spaces."""
     return re.sub(r"[-_\s]", "", key.lower())
 
 

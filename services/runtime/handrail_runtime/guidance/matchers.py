@@ -1,4 +1,4 @@
-"""Which of our tools a hook's matcher means, and by what name that hook knows each. Pure."""
+"""Works out which tools a hook's matcher selects, and by which name the hook knows each one."""
 
 import re
 
@@ -25,7 +25,7 @@ _CLAUDE_CODE = {
 
 
 def pattern_of(matcher: str) -> str:
-    """Names with bars between are whole names. Anything else is a regular expression."""
+    """Returns a matcher's regular expression. Plain names between bars must match whole."""
     if matcher in ("", "*", ANY):
         return ANY
     if len(matcher) > MATCHER_CHARS:
@@ -52,7 +52,7 @@ def tool_names(matcher: str, theirs_first: bool, guard: bool) -> dict[str, str]:
         if kind != FileEditor.name and (found := [n for n in known if matches(pattern, n)]):
             names[kind] = next((name for name in found if name in matcher), found[0])
     if Finish.name not in matcher.lower():
-        names.pop(Finish.name, None)  # that is what Stop is for
+        names.pop(Finish.name, None)  # The Stop event covers finishing.
     if guard and pattern != ANY:
         stand_ins = {"python": ["terminal"], READS: ["file_editor.view"], WRITES: list(_EDITS)}
         for kind, others in stand_ins.items():
@@ -62,5 +62,5 @@ def tool_names(matcher: str, theirs_first: bool, guard: bool) -> dict[str, str]:
 
 
 def source_names(matcher: str) -> dict[str, str]:
-    """For SessionStart."""
+    """Returns the session sources that the matcher of a SessionStart hook selects."""
     return {name: name for name in ("startup", "resume") if matches(pattern_of(matcher), name)}

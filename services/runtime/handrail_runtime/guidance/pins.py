@@ -1,8 +1,8 @@
 """Keeps the agent from changing what a guard runs.
 
-A guard's command is on the log. The scripts that it names are read-only in the sandbox, and with
-them their folder if that is one for hooks. No mount can hold a link or a missing file in place, so
-each is also compared with its digest before the guard runs.
+A guard's command is on the log. The scripts that it names are read-only in the sandbox, and so is
+their folder if that is a folder for hooks. No mount can hold a link or a missing file in place, so
+each script is also compared with its digest before the guard runs.
 """
 
 import os
@@ -52,7 +52,7 @@ def frozen(guidance: Guidance | None, folder: Path) -> Iterator[Path]:
 
 
 def _scripts(command: str, folder: Path, seen_at: str) -> Iterator[str]:
-    """The workspace's paths that stand where a program or its script does."""
+    """Yields the workspace paths that a command uses as a program or as an interpreter's script."""
     words = shlex.shlex(_PROJECT.sub(".", command).replace("\n", " ; "), None, True, True)
     words.whitespace_split, words.commenters, first = True, "", True
     with suppress(ValueError):  # the shell will not get past that quotation mark either
@@ -75,7 +75,7 @@ def _scripts(command: str, folder: Path, seen_at: str) -> Iterator[str]:
 
 
 def _digest(folder: Path, path: str) -> str:
-    """Of where it leads, and what is there."""
+    """Returns a digest of both the path's real location and its content."""
     real = Path(os.path.realpath(folder / path))
     if not real.is_relative_to(folder):
         return digest(os.fsencode(real))

@@ -1,4 +1,4 @@
-"""A plugin's folder: what its manifest says, and where its parts are."""
+"""Reads a plugin's manifest, and finds the parts of the plugin in its folder."""
 
 import os
 import posixpath
@@ -27,16 +27,20 @@ _USUAL = {
 _MAY_BE_INLINE = ("hooks", "mcpservers")
 
 Part = tuple[Path, dict[str, Any] | None]
-"""A file or folder. Or the manifest, with what stands in it."""
+"""A file or folder with None, or the manifest's path with a part that is written inline there."""
 
 
 class BadPlugin(Invalid):
+    """A plugin cannot be loaded."""
+
     code = "plugin"
 
 
 class Unpacked:
+    """A plugin in a folder, with its name and the paths of its skills, hooks and other parts."""
+
     def __init__(self, folder: Path, root: str, label: str, masker: Masker | None = None) -> None:
-        """`root` is where the sandbox sees `folder`. Raises BadPlugin."""
+        """`root` is where the sandbox sees `folder`. Raises InvalidPluginError."""
         self.folder, self.root = folder, root
         screen = Screen(masker=masker or Masker())
         self.shelves = Shelves(folder, Path(os.devnull), screen, shown_at=root)
@@ -68,11 +72,12 @@ class Unpacked:
         return given
 
     def _of(self, kind: str, given: dict[str, Any], manifest: Path | None) -> Iterator[Part]:
-        """What the manifest names comes on top of what is in the usual place."""
+        """Yields the parts of one kind, both in the usual place and named by the manifest."""
         named, paths = given.get(kind, []), [self._find(_USUAL[kind])]
         for each in named if isinstance(named, list) else [named]:
             if manifest and isinstance(each, dict) and kind in _MAY_BE_INLINE:
-                yield from [(manifest, each)] * bool(each)
+                if each:
+                    yield manifest, each
             elif not isinstance(each, str):
                 raise Broken(f"{kind} must be a path, or a list of paths")
             elif found := self._find(each):
@@ -82,7 +87,7 @@ class Unpacked:
         yield from ((path, None) for path in dict.fromkeys(paths) if path)
 
     def _find(self, place: str) -> Path | None:
-        """In any letter case, and never outside."""
+        """Finds a path in the plugin, in any letter case. The path cannot lead outside."""
         place = re.sub(r"^\$\{\w*PLUGIN_ROOT\}", ".", place.strip().replace("\\", "/"))
         at = self.folder
         for wanted in posixpath.normpath(place).split("/"):

@@ -1,4 +1,4 @@
-"""The MCP servers that a `.mcp.json` names, whichever program it was written for. Pure."""
+"""Parses the MCP servers in a `.mcp.json`, whichever agent it was written for, with no I/O."""
 
 import json
 import re
@@ -44,7 +44,7 @@ _COMMAND_KEYS = (*_COMMON_KEYS, "command", "args", "env", "cwd")
 
 
 class _Unusable(Exception):
-    pass
+    """One server's entry cannot be used. The file's other servers are still loaded."""
 
 
 def read_servers(
@@ -58,7 +58,7 @@ def read_servers(
     try:
         entries, ignored = _entries(text)
     except Broken as fault:
-        where = source + f", line {fault.line}" * bool(fault.line)
+        where = f"{source}, line {fault.line}" if fault.line else source
         return [], [f"{where}: not loaded: {fault}."]
     servers, warnings = [], [f"{source}: {ignored}."] if ignored else []
     for name, entry in entries.items():
@@ -92,7 +92,7 @@ def _keys_in_use(table: dict[str, Any]) -> list[str]:
 
 
 def _fields(entry: object, root: str) -> dict[str, Any] | None:
-    """None for one that is switched off."""
+    """Returns the fields of a `Server`, or None if the entry is disabled."""
     if not isinstance(entry, dict):
         raise _Unusable("it must be an object, with a command or a url")
     given = fields(entry)
@@ -146,7 +146,7 @@ def _tool_names(given: dict[str, Any], key: str) -> list[str]:
 
 
 def _timeouts(given: dict[str, Any]) -> dict[str, float]:
-    """Some programs write seconds here, and others milliseconds."""
+    """Reads the timeouts, which some agents give in seconds and others in milliseconds."""
     timeouts = {}
     for key, name in _TIMEOUTS.items():
         if key in given:
@@ -205,7 +205,7 @@ def _text(value: object, key: str, root: str) -> str:
 
 
 def chosen(servers: list[Server]) -> tuple[list[Server], list[str]]:
-    """One for each name, within the limit, and warnings. A repository's gives way to the user's."""
+    """Keeps one server for each name, within the limit, preferring the user's. Adds warnings."""
     kept: dict[str, Server] = {}
     warnings = []
     for server in sorted(servers, key=lambda server: not server.own):

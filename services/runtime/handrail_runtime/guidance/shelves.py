@@ -1,7 +1,7 @@
-"""Lists and reads files outside the sandbox, so only those that the agent could read inside it.
+"""Lists and reads files from outside the sandbox, but only those that the agent may read.
 
-The agent writes the workspace. So a link that lies there is never followed out of it, however it
-was reached. The user's own links may lead anywhere.
+The agent can write the workspace. So a link in the workspace is never followed out of it, however
+the link was reached. The user's own links may lead anywhere.
 """
 
 import os
@@ -24,16 +24,18 @@ SKILL = "skill.md"
 
 
 class Shelves:
+    """Reads instruction and configuration files as masked text, and refuses forbidden paths."""
+
     def __init__(self, workspace: Path, data: Path, screen: Screen, shown_at: str = "") -> None:
         """`workspace` and `data` are real paths. For a plugin's folder, `shown_at` is its root."""
         self._shown_at = shown_at
         self.warnings: list[str] = []
-        """About files that were read, but perhaps not as their authors meant."""
+        """Warnings about files that were read, but perhaps not as their authors meant."""
         self.workspace, self._data = workspace, data
         self._screen = replace(screen, forbidden=tuple(map(os.path.expanduser, screen.forbidden)))
 
     def source(self, path: Path) -> str:
-        """The name by which the agent can find the file, and what lies beside it."""
+        """Returns the path by which the agent can find the file and its neighbours."""
         if path.is_relative_to(self.workspace):
             return str(self._shown_at / path.relative_to(self.workspace))
         return str(Path(os.path.realpath(path.parent), path.name))
@@ -45,13 +47,13 @@ class Shelves:
         return ours or self._screen.forbids(str(path.relative_to(self.workspace)))
 
     def real(self, path: Path) -> Path:
-        """Where the path leads, if that may be read."""
+        """Resolves the path. Raises ConfigFileError if the agent may not read the result."""
         os.stat(path)  # the kernel refuses a loop, and a chain that is too long
         real, links = Path(os.path.realpath(path)), list(_links(path))
         planted = any(each.is_relative_to(self.workspace) for each in (path, *links))
         if planted and not real.is_relative_to(self.workspace):
             raise Broken("it leads out of the workspace")
-        # Looking for what is hidden walks the whole tree, so the usual link is spared that.
+        # Finding the hidden paths walks the whole tree, so that is skipped for the usual links.
         unusual = links and real.name.lower() not in (*INSTRUCTIONS, SKILL) and not real.is_dir()
         if any(map(self.denied, (real, *links))) or (unusual and self._is_hidden(real)):
             raise Broken("it leads to a path that the agent may not read")
@@ -88,7 +90,7 @@ class Shelves:
 
 
 def _links(path: Path) -> Iterator[Path]:
-    """Where each link lies that is passed on the way to the path."""
+    """Yields the location of each link that is followed on the way to the path."""
     for step in (path, *path.parents):
         if step.is_symlink():
             around = Path(os.path.realpath(step.parent))

@@ -1,4 +1,4 @@
-"""A skill from its Markdown file: what it says, and when it comes into play."""
+"""Builds a skill from its Markdown file: its text, and the conditions for loading it."""
 
 import glob
 import re
@@ -48,8 +48,9 @@ def command(plugin: str, page: Page, path: Path, source: str) -> Guide:
 
 
 def all_in(folder: str) -> str:
-    """The pattern for what is in one folder of the workspace, whatever its name holds."""
-    return f"{'./' * is_outside(folder)}{glob.escape(folder)}/**"
+    """Returns a pattern for everything in a workspace folder, with special characters escaped."""
+    prefix = "./" if is_outside(folder) else ""
+    return f"{prefix}{glob.escape(folder)}/**"
 
 
 def _few(page: Page, key: str, items: list[str]) -> list[str]:
