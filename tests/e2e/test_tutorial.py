@@ -1,0 +1,67 @@
+"""Types the tutorial's commands on a terminal, and compares what they print with the page."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pexpect
+
+from tests.support import ROOT
+
+# Installing is left to test_install.py, so this starts at the second section.
+PAGE = (ROOT / "docs/tutorial.md").read_text().partition("\n## 2. ")[2]
+BLOCKS = re.findall(r"^```(.+?)\n(.*?)^```", PAGE, re.M | re.S)
+SAMPLE_ID = "5b3130da1bebef04"
+QUESTION = "or what to do instead:"
+
+
+def steps():
+    """Each command with its output, which follows it in the same block or in a `text` block."""
+    found = []
+    for info, text in BLOCKS:
+        if info == "console":
+            found += re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.M)
+        elif info == "text":
+            found[-1] = (found[-1][0], text)
+    assert found
+    return found
+
+
+def matches(expected, printed):
+    """Whether the output is as shown, where `...` is any text and white space does not count."""
+    pattern = ".*".join(re.escape("".join(part.split())) for part in expected.split("..."))
+    return re.fullmatch(pattern, "".join(printed.split())) is not None
+
+
+def test_the_tutorial(cli, tmp_path):
+    (programs := tmp_path / "programs").mkdir()
+    for name, command in {"handrail": cli.command, "python": [sys.executable]}.items():
+        (programs / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        (programs / name).chmod(0o755)
+    (folder := tmp_path / "handrail-tutorial").mkdir()
+    [program] = [text for info, text in BLOCKS if info == "py tutorial"]
+    (folder / "scripted.py").write_text(program)
+    cli.env |= {"PATH": f"{programs}:{cli.env['PATH']}", "TMPDIR": str(tmp_path)}
+    cli.command = ["sh", "-c"]
+
+    conversation_id = SAMPLE_ID
+    for typed, expected in steps():
+        command = typed.replace("~/handrail-tutorial", str(folder))
+        if command.startswith("cd "):
+            cli.how["cwd"] = Path(command.removeprefix("cd "))
+            continue
+        # A dumb terminal gets no spinner between the lines.
+        child = cli.terminal(f"export TERM=dumb; {command.replace(SAMPLE_ID, conversation_id)}")
+        printed = ""
+        if QUESTION in expected:
+            child.expect_exact(QUESTION)
+            printed = child.before + QUESTION
+            child.sendline("y")
+        child.expect(pexpect.EOF)
+        child.close()
+        printed = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", printed + child.before)
+        assert child.exitstatus == 0, printed
+        if "handrail run" in command:
+            conversation_id = printed.split()[0]
+        assert matches(expected.replace(SAMPLE_ID, conversation_id), printed), printed
