@@ -1,4 +1,4 @@
-# Handrail on one Docker host. docs/deploying.md is the manual.
+# Handrail on one Docker host. docs/operating/deploy.md is the manual.
 
 name: handrail
 

@@ -21,7 +21,7 @@ reviewer:
   keySecret: ""
   keySecretKey: HANDRAIL_REVIEWER_API_KEY
 
-# The text of the operator's policy (docs/policy.md), as from `--set-file policy=policy.toml`.
+# The text of the operator's policy (docs/guides/write-a-policy.md), as from `--set-file policy=policy.toml`.
 policy: ""
 
 # The tenants that every service works for. Empty means the one called `default`.

@@ -1,6 +1,6 @@
 """Exports a conversation as one file, for another installation or an auditor, and imports it.
 
-docs/archive.md describes the format. These invariants hold:
+docs/guides/export-verify-and-delete.md describes the format. These invariants hold:
 
 1. An export holds the conversation's own blobs and no others, and no secret.
 2. An export may come from anybody. All of it is checked before anything is stored, no name in it

@@ -1,4 +1,4 @@
-"""The catalog of known programs, loaded from programs/*.toml. docs/risk.md describes the format.
+"""The catalog of known programs, loaded from programs/*.toml. docs/reference/risk.md describes the format.
 
 Parsing and checking everything would delay the service's start. The files are therefore only split
 at their headers, and an entry is parsed and tested against its examples when it is first used.

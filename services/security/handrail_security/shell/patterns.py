@@ -1,6 +1,6 @@
 """The patterns of the data files, such as `stash drop|clear` or `clean !-n|--dry-run`.
 
-docs/risk.md gives the syntax. An abbreviated option matches where that raises the risk, and never
+docs/reference/risk.md gives the syntax. An abbreviated option matches where that raises the risk, and never
 where it would lower the risk.
 """
 
