@@ -19,12 +19,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from handrail_bus.logs import logger
 from handrail_runtime.changesets import operations, staging
 from handrail_runtime.changesets.journal import Journal, open_journal
 from handrail_runtime.changesets.operations import PathChanged
 from handrail_runtime.changesets.states import Change, is_folder, on_disk, same_content
 from handrail_runtime.workspace import folder_id
-from handrail_runtime.workspace_logger import log_warning
 from handrail_schemas.errors import HandrailError, Refused
 from handrail_schemas.rewinds import name_some
 
@@ -75,7 +75,7 @@ def recover_all(data: Path) -> list[str]:
                     reports.append(Transaction(data, root, journal, "").recover())
         except (OSError, ValueError, KeyError) as error:
             reports.append(f"The interrupted operation in {path} cannot be recovered: {error}.")
-            log_warning(reports[-1])
+            logger.warning(reports[-1])
     return reports
 
 
@@ -109,7 +109,7 @@ class Transaction:
             finished, rescued = self._complete()
         if finished:
             if rescued:
-                log_warning(rescued.strip())
+                logger.warning(rescued.strip())
         elif isinstance(self._failure, OSError):
             raise HandrailError(
                 f"Cannot write in {self._root}, so nothing was changed: "
@@ -132,7 +132,7 @@ class Transaction:
             report = f"{subject} may be half done, because its staging folder was deleted."
         else:
             report = f"{subject} was {'finished' if finished else 'rolled back'}.{rescued}"
-        log_warning(report)
+        logger.warning(report)
         return report
 
     @property
