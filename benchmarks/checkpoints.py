@@ -19,9 +19,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack.bus import open_bus
-from handrail_runtime.disk import Disk
+from handrail_runtime.worker.storage.host_storage import HostStorage
 
 FILES, ROUNDS = 20_000, 30
 LIMITS_MS = {"nothing changed": 10, "one file changed": 100}
@@ -64,8 +64,10 @@ async def measure(work: Path) -> None:
 
     async with open_bus(load(home=home).model_copy(update={"nats_url": None})) as bus:
 
-        def disk(data: Path) -> Disk:
-            return Disk(data, "default", bus.log.blobs, lambda _: shutil.which("git") or "", 0)
+        def disk(data: Path) -> HostStorage:
+            return HostStorage(
+                data, "default", bus.log.blobs, lambda _: shutil.which("git") or "", 0
+            )
 
         async with disk(home) as first:
             with timed("first"):

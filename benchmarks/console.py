@@ -20,8 +20,8 @@ from playwright.async_api import async_playwright
 from benchmarks import ROOT
 from benchmarks.fanout import gateway
 from benchmarks.long_log import write_long_log
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack.bus import open_bus
 
 EVENTS, ROUNDS = 10_000, 5
 

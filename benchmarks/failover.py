@@ -20,13 +20,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from handrail._launch.bus import open_bus
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys
-from handrail._stack.bus import open_bus
 from handrail.testing import Call, ScriptedModel, call
-from handrail_bus.conversations import Conversations
-from handrail_schemas.payloads import WORKERS, Created, UserMessage
-from handrail_schemas.snapshots import NO_FILES
+from handrail_core.conversations import Conversations
+from handrail_schemas.events.payloads import WORKERS, Created, UserMessage
+from handrail_schemas.events.snapshots import NO_FILES
 
 TRIALS = 5
 LIMIT_SECONDS = 10

@@ -23,10 +23,10 @@ import nats
 from nats.aio.msg import Msg
 
 from benchmarks import ROOT
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack.bus import open_bus
-from handrail_bus.conversations import Conversations
-from handrail_schemas.payloads import Created, UserMessage
+from handrail_core.conversations import Conversations
+from handrail_schemas.events.payloads import Created, UserMessage
 
 SOCKETS, RATE, SECONDS, EVENT_CHARS = 1000, 20, 20, 1000
 LIMIT_SECONDS = 0.1

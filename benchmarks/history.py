@@ -19,16 +19,17 @@ from pathlib import Path
 from random import Random
 
 from benchmarks import ROOT
+from handrail._launch import services
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack import services
-from handrail._stack.bus import open_bus
 from handrail.testing import ScriptedModel, call
-from handrail_bus import cursor
-from handrail_bus.conversations import Conversations
-from handrail_bus.seat import seated
-from handrail_schemas import payloads as p, subjects
-from handrail_schemas.state import State
-from handrail_schemas.values import new_id
+from handrail_bus.log import cursor
+from handrail_core.conversation_handle import open_handle
+from handrail_core.conversations import Conversations
+from handrail_schemas import subjects
+from handrail_schemas.events import payloads as p
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import new_id
 
 EVENTS, FILES, ROUNDS = 10_000, 2000, 7
 
@@ -49,7 +50,10 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
         (folder / f"f{n}.txt").write_text(random.randbytes(random.randint(200, 4000)).hex())
     async with AsyncExitStack() as exits:
         log = (await exits.enter_async_context(open_bus(settings))).log
-        source, post = Conversations(log), services.Post(log, settings, roots=None, together=True)
+        source, post = (
+            Conversations(log),
+            services.ServiceContext(log, settings, roots=None, together=True),
+        )
         for start in (services.security, services.runtime, services.agent):
             await exits.enter_async_context(start(post))
 
@@ -62,7 +66,7 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
                     "workspace": str(work / "files"),
                 }
                 id = await source.create(p.Created(**where, max_steps=10**6, context_window=16_000))
-                async with seated(source, State(id)) as seat:
+                async with open_handle(source, State(id)) as seat:
                     await seat.say(p.UserMessage(text="Go."))
                     await seat.settle()
             assert seat.state.status == "finished", seat.state.failure
@@ -80,7 +84,9 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
 
         async def fork() -> None:
             """Until a command has run in its sandbox."""
-            async with seated(source, State(await source.fork(short.id, "step:10", {}))) as seat:
+            async with open_handle(
+                source, State(await source.fork(short.id, "step:10", {}))
+            ) as seat:
                 await seat.say(p.Takeover(by="me"))
                 look = {"tool": "terminal", "arguments": {"command": "tail -c 2 d0/f0.txt"}}
                 seen = await seat.act(p.UserAction(by="me", action_id="look", **look))

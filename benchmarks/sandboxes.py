@@ -16,16 +16,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from handrail._stack import programs
-from handrail_runtime import fence
-from handrail_runtime.sandboxes import BACK_ENDS
-from handrail_runtime.sandboxes.plan import Site
-from handrail_runtime.sandboxes.pulling import have_image
-from handrail_runtime.supervisor.client import Supervisor
-from handrail_runtime.supervisor.protocol import Run, Terms, sandbox_folder
-from handrail_schemas.payloads import Call, Created
-from handrail_schemas.policy import Policy
-from handrail_schemas.values import new_id
+from handrail._launch import programs
+from handrail_runtime.backends import BACKENDS, mount_policy
+from handrail_runtime.backends.plan import SandboxSpec
+from handrail_runtime.protocol import RunActionRequest, SandboxLimits, sandbox_folder
+from handrail_runtime.worker.image_pull import ensure_image
+from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.formats.json_values import new_id
+from handrail_schemas.policy.policy_file import Policy
 from tests.support import CACHE
 from tests.support.containers import Stocked
 from tests.support.folders import repository
@@ -36,24 +35,28 @@ COMMAND, OUTPUT = "echo ready", "ready\n"
 BARE = "docker run"
 
 
-async def _first_command(supervisor: Supervisor, settings: Created, data: Path) -> float:
+async def _first_command(supervisor: SupervisorClient, settings: Created, data: Path) -> float:
     async def tell(progress: str) -> None:
         raise AssertionError(f"The image should be there: {progress}")
 
     name, workspace, start = new_id(), Path(settings.workspace), time.perf_counter()
     if settings.image:
-        await have_image(settings.image, tell)
-    site = Site(
+        await ensure_image(settings.image, tell)
+    site = SandboxSpec(
         workspace,
         sandbox_folder(data, name),
         data,
         lambda program, avoid: programs.find(program, CACHE, avoid),
-        fence=fence.survey(workspace, settings, Policy(), None, in_place=True),
+        mount_policy=mount_policy.build_mount_policy(
+            workspace, settings, Policy(), None, in_place=True
+        ),
         image=settings.image or "",
     )
-    sandbox_id = await supervisor.open(name, BACK_ENDS[settings.sandbox](site))
+    sandbox_id = await supervisor.open(name, BACKENDS[settings.sandbox](site))
     call = Call(action_id=name, tool="terminal", arguments={"command": COMMAND})
-    result = await supervisor.run(Run(name=name, sandbox_id=sandbox_id, claim=1, call=call))
+    result = await supervisor.run(
+        RunActionRequest(name=name, sandbox_id=sandbox_id, claim=1, call=call)
+    )
     taken = time.perf_counter() - start
     assert result.output == OUTPUT, result
     await supervisor.find(name, "another fence")  # which ends it
@@ -78,7 +81,7 @@ async def _measure(engine: Stocked, rounds: int) -> dict[str, list[float]]:
     taken: dict[str, list[float]] = {"bwrap": [], "docker": [], BARE: []}
     with tempfile.TemporaryDirectory() as folder:
         repository(workspace := Path(folder).resolve(), {"README.md": ""})
-        async with Supervisor(data, Terms(keep=False)) as supervisor:
+        async with SupervisorClient(data, SandboxLimits(keep=False)) as supervisor:
             for _ in range(rounds + 1):
                 for kind, named in (("bwrap", None), ("docker", image)):
                     settings = Created(workspace=str(workspace), sandbox=kind, image=named)

@@ -18,11 +18,11 @@ from benchmarks import BenchmarkError, processes, servers
 from benchmarks.crowds import one_by_one
 from benchmarks.model import Model, Script
 from benchmarks.report import Bench, progress, shown, table
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack.bus import open_bus
-from handrail_bus import cursor
+from handrail_bus.log import cursor
 from handrail_schemas import subjects
-from handrail_schemas.values import new_id
+from handrail_schemas.formats.json_values import new_id
 
 SIZES = (10_000, 100_000)
 STEPS = 10

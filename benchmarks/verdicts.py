@@ -11,10 +11,10 @@ import time
 from typing import NamedTuple
 
 from benchmarks import ROOT
-from handrail_schemas.payloads import Call, Created
-from handrail_security import policy
+from handrail_schemas.events.payloads import Call, Created
+from handrail_security import decisions
 
-TERMS = policy.Terms(Created(workspace="/work/project"))
+TERMS = decisions.PolicyContext(Created(workspace="/work/project"))
 ROUNDS = 5
 MEDIAN_MS = 1.0
 
@@ -34,7 +34,7 @@ def load(name: str) -> list[dict[str, str]]:
 def shares(name: str) -> list[Share]:
     """Counts only, so that a held-out command is never shown."""
     graded = [
-        (row.get("label"), policy.decide(_call(row["command"]), TERMS)[1].risk)
+        (row.get("label"), decisions.decide(_call(row["command"]), TERMS)[1].risk)
         for row in load(name)
     ]
 
@@ -65,7 +65,7 @@ def _milliseconds(calls: list[Call]) -> list[float]:
     taken = []
     for call in calls:
         start = time.perf_counter()
-        policy.decide(call, TERMS)
+        decisions.decide(call, TERMS)
         taken.append((time.perf_counter() - start) * 1000)
     return taken
 

@@ -24,8 +24,8 @@ RUN groupadd --gid 10001 handrail \
     && cd /secrets && install -d -o handrail -g handrail -m 750 \
         nats postgres agent security runtime persister automation gateway operator
 
-COPY schemas bus services/agent services/security services/runtime services/persister \
-    services/automation services/gateway client /app/source/
+COPY schemas libs/common libs/bus libs/workspace libs/core services/agent services/security \
+    services/runtime services/persister services/automation services/gateway client /app/source/
 COPY infra/image /usr/local/bin/
 RUN echo /app/source > "$(echo /app/venv/lib/python3*/site-packages)/handrail.pth" \
     && /app/venv/bin/python -m compileall -q /app/source \

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from handrail._launch import programs
+from handrail._launch.bus import open_bus
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys, programs
-from handrail._stack.bus import open_bus
 from tests.support import CACHE
 from tests.support.environment import isolate
 from tests.support.postgres import Postgres

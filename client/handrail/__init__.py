@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 from handrail_schemas import __version__
 
 if TYPE_CHECKING:
+    from handrail._backends.tools.functions import risk
     from handrail._sdk.agent import Agent
     from handrail._sdk.archive import Archive, AsyncArchive
     from handrail._sdk.conversation import AsyncConversation
     from handrail._sdk.observer import Observer
     from handrail._sdk.sync import Conversation
-    from handrail._stack.functions import risk
     from handrail_agent.condenser import Condensing, Cut
-    from handrail_agent.routing import Routing
+    from handrail_agent.models.routing import Routing
     from handrail_schemas.errors import HandrailError
-    from handrail_schemas.events import Event
-    from handrail_schemas.summary import Summary
+    from handrail_schemas.events.envelope import Event
+    from handrail_schemas.fold.summary import Summary
 
 __all__ = [
     "Agent",
@@ -40,7 +40,7 @@ __all__ = [
 ]
 
 # Each export is imported at first use, so that `handrail --help` starts quickly.
-_HOMES = {
+_LAZY_EXPORTS = {
     "Agent": "handrail._sdk.agent",
     "Archive": "handrail._sdk.archive",
     "AsyncArchive": "handrail._sdk.archive",
@@ -49,15 +49,15 @@ _HOMES = {
     "Observer": "handrail._sdk.observer",
     "Condensing": "handrail_agent.condenser",
     "Cut": "handrail_agent.condenser",
-    "Routing": "handrail_agent.routing",
-    "Event": "handrail_schemas.events",
+    "Routing": "handrail_agent.models.routing",
+    "Event": "handrail_schemas.events.envelope",
     "HandrailError": "handrail_schemas.errors",
-    "Summary": "handrail_schemas.summary",
-    "risk": "handrail._stack.functions",
+    "Summary": "handrail_schemas.fold.summary",
+    "risk": "handrail._backends.tools.functions",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _LAZY_EXPORTS:
         raise AttributeError(f"module 'handrail' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_LAZY_EXPORTS[name]), name)

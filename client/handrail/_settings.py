@@ -19,12 +19,13 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from handrail import _settings_file
-from handrail._stack import programs
-from handrail_agent.profiles import Profile
-from handrail_runtime.guests.terms import OutsideAgent
-from handrail_schemas import limits, naming, payloads as p, subjects
+from handrail._launch import programs
+from handrail_agent.models.profiles import Profile
+from handrail_runtime.external_agent import ExternalAgentConfig
+from handrail_schemas import limits, subjects
 from handrail_schemas.errors import Invalid
-from handrail_schemas.payloads import (
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.payloads import (
     HOST_ADVICE,
     BaseUrl,
     Confirm,
@@ -38,10 +39,10 @@ from handrail_schemas.payloads import (
     Steps,
     provider_of,
 )
-from handrail_schemas.tools import TOOL_NAMES, TOOLS
+from handrail_schemas.tools import TOOL_NAMES, TOOLS, tool_names
 
 
-def _named(host: str) -> str:
+def _reject_wildcard(host: str) -> str:
     if host.partition(":")[0] == "*":
         raise ValueError
     return host
@@ -55,7 +56,7 @@ _HostName = Annotated[str, Field(pattern=r"^(\*|(\*\.)?[a-z0-9_.-]+)$"), _AnyCas
 _Origin = Annotated[str, Field(pattern=r"^https?://[^\s/?#@*]+$"), _AnyCase]
 _Endpoint = BaseUrl | Annotated[str, Field(pattern=r"^(\*|\w+)$")]
 _ImagePattern = Annotated[str, Field(pattern=r"^[\w./:@-]*(\*[\w./:@-]*){0,3}$", max_length=512)]
-_Destination = Annotated[p.Host, AfterValidator(_named)]
+_Destination = Annotated[p.Host, AfterValidator(_reject_wildcard)]
 _Budget = Annotated[float, Field(ge=0, le=10**9)]
 _Code = str | Callable[..., Any]
 
@@ -74,7 +75,13 @@ FROZEN = set(Created.model_fields) - {
     "version",
 }
 """The settings that are copied into a conversation when it is created."""
-OF_THE_MODEL = {"base_url", "tool_calls", "context_window", "max_output_tokens", "reasoning_effort"}
+PER_MODEL_SETTINGS = {
+    "base_url",
+    "tool_calls",
+    "context_window",
+    "max_output_tokens",
+    "reasoning_effort",
+}
 """The settings that describe one model, and do not carry over to a model that replaces it."""
 _ENDPOINT_OF_KEY = {
     "model_api_key": ("model", "base_url"),
@@ -127,7 +134,7 @@ class Settings(BaseSettings):
     fallbacks: Annotated[p.Fallbacks, _Listed, NoDecode] = Field(default_factory=list)
     profiles: Annotated[dict[str, Profile], NoDecode] = Field(default_factory=dict)
     agent: Annotated[Name, _AnyCase] | None = None
-    agents: Annotated[dict[str, OutsideAgent], NoDecode] = Field(default_factory=dict)
+    agents: Annotated[dict[str, ExternalAgentConfig], NoDecode] = Field(default_factory=dict)
     router: _Code | None = None
     condenser: _Code = "summarize"
     summary_model: p.ModelName | None = None
@@ -220,7 +227,7 @@ class Settings(BaseSettings):
     @classmethod
     def _known_tools(cls, names: list[str] | None) -> list[str] | None:
         for name in names or ():
-            if name.lower() not in TOOLS and not naming.is_prefixed(name):
+            if name.lower() not in TOOLS and not tool_names.is_prefixed(name):
                 raise ValueError(f"there is no tool {name}. The tools are {TOOL_NAMES}")
         return None if names is None else [name.lower() for name in names]
 
@@ -268,7 +275,9 @@ class Settings(BaseSettings):
     def for_conversation(self, **given: Any) -> Created:
         """Build a new conversation's settings from the given fields, and these for the rest."""
         other_model = given.get("model", self.model) != self.model
-        ours = {k: v for k, v in self.frozen().items() if not (other_model and k in OF_THE_MODEL)}
+        ours = {
+            k: v for k, v in self.frozen().items() if not (other_model and k in PER_MODEL_SETTINGS)
+        }
         sandbox = given.get("sandbox", "docker" if given.get("image") else self.sandbox)
         image = (self.image or p.DEFAULT_IMAGE) if sandbox == "docker" else None
         if given.get("image") and not image:
@@ -317,7 +326,7 @@ def _settle_sandbox(layers: dict[str, dict[str, Any]], merged: dict[str, Any], h
     layer = next((each for each in layers.values() if each.keys() & {"sandbox", "image"}), {})
     sandbox = str(layer.get("sandbox", "docker")).lower()
     if not layer:
-        if not merged.keys() & {"url", "nats_url"} and not programs.within_reach("bwrap", home):
+        if not merged.keys() & {"url", "nats_url"} and not programs.is_obtainable("bwrap", home):
             merged["sandbox"] = "docker"
     elif sandbox == "docker":
         merged["sandbox"] = sandbox

@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from handrail_agent.profiles import Profile
-from handrail_runtime.guests.terms import OutsideAgent
+from handrail_agent.models.profiles import Profile
+from handrail_runtime.external_agent import ExternalAgentConfig
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid, one_line
-from handrail_schemas.text import decode
+from handrail_schemas.formats.text import decode
 
 FILE_NAME = "config.toml"
 _CHOICES = ("driver", "tool_calls", "prompt", "reasoning_effort")
-TABLES = {"profiles": Profile.model_fields, "agents": OutsideAgent.model_fields}
+TABLES = {"profiles": Profile.model_fields, "agents": ExternalAgentConfig.model_fields}
 _LISTS: dict[str, Callable[[str], object]] = {
     "fallbacks": lambda text: text.replace(",", " ").split(),
     "command": str.split,
@@ -35,7 +35,7 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
         pasted = isinstance(error, tomllib.TOMLDecodeError) and _PASTED & set(decode(data))
         advice = "Retype its curly quotes and no-break spaces." if pasted else "Mend or remove it."
         raise Invalid(f"Cannot read {path}: {one_line(str(error))}. {advice}") from None
-    return spelled(table, known, str(path), top=True)
+    return normalize_keys(table, known, str(path), top=True)
 
 
 def tables(setting: str, table: object, where: str) -> dict[str, dict[str, Any]]:
@@ -47,7 +47,7 @@ def tables(setting: str, table: object, where: str) -> dict[str, dict[str, Any]]
     for name, fields in table.items():
         if (key := name.strip().casefold()) in found:
             raise Invalid(f"{where} has the {one} {name[:60]} twice. Remove one.")
-        found[key] = spelled(fields, TABLES[setting], f"The {one} {name[:60]} in {where}")
+        found[key] = normalize_keys(fields, TABLES[setting], f"The {one} {name[:60]} in {where}")
         for field, value in found[key].items():
             if isinstance(value, str):
                 value = value.strip().lower() if field in _CHOICES else value.strip()
@@ -55,7 +55,7 @@ def tables(setting: str, table: object, where: str) -> dict[str, dict[str, Any]]
     return found
 
 
-def spelled(
+def normalize_keys(
     table: dict[str, Any], known: Collection[str], where: str, top: bool = False
 ) -> dict[str, Any]:
     values = {}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from handrail_schemas.logins import without_logins
+from handrail_schemas.formats.url_credentials import without_logins
 
 
 class HandrailError(Exception):

@@ -1,4 +1,4 @@
-"""The limits that apply to users and models. Tool descriptions and docs/reference/limits.md quote them."""
+"""The limits that users and models meet. Tool descriptions and the manual quote them."""
 
 KIB = 1024
 MIB = 1024 * KIB

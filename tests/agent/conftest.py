@@ -1,8 +1,8 @@
 import pytest
 
-from handrail_agent import attempts
+from handrail_agent.models import retries
 
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(attempts, "FIRST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(retries, "FIRST_WAIT_SECONDS", 0.01)

@@ -6,7 +6,7 @@ import pytest
 
 from handrail.testing import Reply, ScriptedModel
 from handrail_schemas import limits
-from handrail_schemas.summary import summarize
+from handrail_schemas.fold.summary import summarize
 from tests.support.bus import add, at_rest, history
 from tests.support.stack import FINISH, begin, payloads, scripted, serving, sh
 from tests.support.wires import ChatWire

@@ -8,9 +8,9 @@ from itertools import pairwise
 import pytest
 
 from handrail.testing import Call, Fault, Reply, call
-from handrail_bus.conversations import Conversations
+from handrail_core.conversations import Conversations
 from handrail_schemas import limits
-from handrail_schemas.payloads import Image, UserMessage
+from handrail_schemas.events.payloads import Image, UserMessage
 from tests.support.bus import add, at_rest, history
 from tests.support.pictures import PNG
 from tests.support.stack import FINISH, HOLD, begin, bulky, in_turn, payloads, serving, sh

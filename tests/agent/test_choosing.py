@@ -6,7 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from handrail.testing import Fault, ScriptedModel, call
-from handrail_agent import replay, textual
+from handrail_agent import replay
+from handrail_agent.parsing import text_calls
 from tests.support.bus import add, at_rest, history
 from tests.support.pictures import PNG
 from tests.support.stack import FINISH, HOLD, begin, bulky, in_turn, payloads, serving, sh
@@ -162,7 +163,7 @@ async def test_a_small_window_gets_a_compact_prompt(log, workspace, profile):
 
 
 async def test_a_small_model_is_reminded_to_finish_only_after_a_success(log, workspace, profile):
-    replies = [textual.write_calls([("terminal", {"command": c})]) for c in ("false", "true")]
+    replies = [text_calls.write_calls([("terminal", {"command": c})]) for c in ("false", "true")]
     small = ScriptedModel([*replies, "Done."])
     profile("small", small, context_window=4096, tool_calls="text")
     async with serving(log):

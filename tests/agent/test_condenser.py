@@ -6,7 +6,7 @@ import pytest
 
 from handrail import Cut
 from handrail.testing import Fault, Reply, ScriptedModel, call
-from handrail.testing._strict import objection
+from handrail.testing._strict import history_problem
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.folders import write
 from tests.support.prompts import Listener
@@ -38,7 +38,7 @@ def test_wherever_a_cut_falls_a_reply_and_its_results_stay_or_go_together(text):
         assert not story.add("agent.condensation", number=1, **cut).void
         messages = listener.messages(text=text)
         told = str(messages)
-        assert (objection(messages), messages[0]["content"][:4]) == (None, "task")
+        assert (history_problem(messages), messages[0]["content"][:4]) == (None, "task")
         for step in range(1, 11):
             stays = step > summarized
             assert told.count(f"<said {step}>") == stays
@@ -211,5 +211,5 @@ async def test_a_strategy_that_does_not_help_is_asked_once_whatever_the_ids(log,
         async with serving(log, condenser=lambda past: Cut()):
             model = {"model": wire.model, "base_url": wire.url, "stuck_detection": False}
             id = await begin(log, workspace, **model, context_window=4000)
-            state = await reach(log, id, lambda state: state.at_rest or state.condensations > 9)
+            state = await reach(log, id, lambda state: state.is_idle or state.condensations > 9)
     assert (state.condensations, state.status) == (0, "error")

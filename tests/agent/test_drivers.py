@@ -10,10 +10,14 @@ import pytest
 from aiohttp import web
 
 from handrail.testing import Call, Fault, Reply, ScriptedModel, call
-from handrail_agent.drivers import make_drivers
-from handrail_agent.drivers.interface import Misfit, ModelError, Request
-from handrail_agent.endpoint import Endpoint
-from handrail_schemas.specs import specs
+from handrail_agent.models.drivers import make_drivers
+from handrail_agent.models.drivers.interface import (
+    CompletionRequest,
+    ModelError,
+    UnsupportedRequestError,
+)
+from handrail_agent.models.endpoint import ModelEndpoint
+from handrail_schemas.tools.specs import specs
 from tests.support.http import server, streaming
 from tests.support.waiting import eventually
 
@@ -29,8 +33,10 @@ async def ask(request):
         async def on_text(text):
             ask.streamed.append(text)
 
-        endpoint = Endpoint(model, url, request.param, key, trusted)
-        return await driver.complete(endpoint, Request(messages, specs(), **more), on_text)
+        endpoint = ModelEndpoint(model, url, request.param, key, trusted)
+        return await driver.complete(
+            endpoint, CompletionRequest(messages, specs(), **more), on_text
+        )
 
     ask.streamed, ask.driver = [], request.param
     yield ask
@@ -327,7 +333,7 @@ OVERFLOW = {"message": "the request exceeds the available context size", "n_ctx"
 @pytest.mark.parametrize("before", ["", event({"content": "Hel"})])
 async def test_overflow_in_mid_stream(ask, before):
     async with server(streaming(before, f"data: {json.dumps({'error': OVERFLOW})}\n\n")) as url:
-        with pytest.raises(Misfit) as caught:
+        with pytest.raises(UnsupportedRequestError) as caught:
             await ask(url)
     assert caught.value.what == "window"
 
@@ -337,7 +343,7 @@ async def test_a_window_that_is_stated_beside_the_message(ask):
         return web.json_response({"error": OVERFLOW}, status=400)
 
     async with server(refuse) as url:
-        with pytest.raises(Misfit) as caught:
+        with pytest.raises(UnsupportedRequestError) as caught:
             await ask(url)
     assert caught.value.window == 4096
 
@@ -357,8 +363,8 @@ async def test_the_allowance_is_renamed_once_for_a_server_that_asks(ask):
 def test_the_direct_driver_knows_nothing_and_loads_nothing():
     program = """if True:
         import asyncio, sys
-        from handrail_agent.drivers import make_drivers
-        from handrail_agent.endpoint import Endpoint
+        from handrail_agent.models.drivers import make_drivers
+        from handrail_agent.models.endpoint import Endpoint
         endpoint = Endpoint("openai/gpt-4o", None, "direct")
         traits = asyncio.run(make_drivers()["direct"].describe(endpoint))
         print(traits.model_dump(exclude_none=True), "litellm" in sys.modules)

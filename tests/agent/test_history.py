@@ -1,10 +1,10 @@
 import json
 
-from handrail.testing._strict import objection
-from handrail_agent.drivers.chunks import Assembly
-from handrail_agent.drivers.interface import Reply, ToolCall
-from handrail_agent.replies import to_payload
-from handrail_schemas.due import due
+from handrail.testing._strict import history_problem
+from handrail_agent.models.drivers.interface import ModelReply, ToolCall
+from handrail_agent.models.drivers.reply_assembler import ReplyAssembler
+from handrail_agent.parsing.replies import to_payload
+from handrail_schemas.fold.due_work import due
 from tests.support.mayhem import for_many_logs, play
 from tests.support.prompts import Listener
 from tests.support.story import Story
@@ -35,7 +35,7 @@ def test_whenever_it_is_the_models_turn_each_call_has_one_result(moves):
             assert len(set(calls)) == sum(map(len, steps[history.condensation.summarized :]))
             if not {"condensation", "routine"} & {event.kind for event in counted}:
                 assert roles(history).count("user") == story.state.messages
-            assert objection(messages) is None
+            assert history_problem(messages) is None
 
 
 def test_the_strict_check_can_fail():
@@ -43,9 +43,9 @@ def test_the_strict_check_can_fail():
     function = {"name": "t", "arguments": "{}"}
     calling = {"role": "assistant", "tool_calls": [{"id": "1", "function": function}]}
     result = {"role": "tool", "tool_call_id": "1", "content": "ok"}
-    assert objection([user, calling, result]) is None
+    assert history_problem([user, calling, result]) is None
     for wrong in ([calling], [calling, user, result], [result], [calling, result] * 2):
-        assert objection([user, *wrong])
+        assert history_problem([user, *wrong])
 
 
 def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call():
@@ -73,7 +73,7 @@ def test_what_the_provider_signed_goes_back_unchanged():
     story, history = begin()
     blocks = {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "s=="}]}
     long_id, extra = "call__thought__" + "Ab+/" * 500, {"extra_content": {"signature": "g"}}
-    reply = Reply("", [ToolCall(long_id, "terminal", '{"command": "é"}', extra)], blocks)
+    reply = ModelReply("", [ToolCall(long_id, "terminal", '{"command": "é"}', extra)], blocks)
     payload = to_payload(reply, [], turn=1, heard=1)
     story.add("agent.action", **payload.model_dump()), story.perform(payload.calls[0].action_id)
     function = {"name": "terminal", "arguments": '{"command": "é"}'}
@@ -95,16 +95,16 @@ def test_whatever_a_model_writes_fits_on_the_log_and_in_the_next_request():
         '{"a":' * 99 + "1" + "}" * 99,
     ]
     calls = [ToolCall("", "no such.tool\ud800" * 50, text) for text in written]
-    payload = to_payload(Reply("\ud83d" + "\ude00 \ud800", calls), [], turn=1, heard=1)
+    payload = to_payload(ModelReply("\ud83d" + "\ude00 \ud800", calls), [], turn=1, heard=1)
     assert not story.add("agent.action", **json.loads(payload.model_dump_json())).void
     for each in payload.calls:
         story.verdict(each.action_id, "deny")
     assert [each.arguments for each in payload.calls] == written
-    assert (payload.text, objection(history.messages())) == ("😀 \ufffd", None)
+    assert (payload.text, history_problem(history.messages())) == ("😀 \ufffd", None)
 
 
 def test_calls_are_told_apart_when_a_server_numbers_them_badly():
-    assembly = Assembly()
+    assembly = ReplyAssembler()
     for piece in (
         {"index": 0, "id": "a", "function": {"name": "grep", "arguments": "{"}},
         {"index": 0, "id": "a", "function": {"name": "grep", "arguments": "}"}},

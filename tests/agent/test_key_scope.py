@@ -6,14 +6,15 @@ import httpx
 import pytest
 from aiohttp import web
 
+from handrail._backends.operations import resume_settings
+from handrail._launch import security_config
+from handrail._launch.services import model_config
 from handrail._settings import load
-from handrail._stack import guards, resuming
-from handrail._stack.services import model_config
-from handrail_agent import routing
-from handrail_agent.drivers import make_drivers
-from handrail_agent.drivers.interface import ModelError, Request, unshown
-from handrail_agent.endpoint import resolve
-from handrail_schemas.payloads import Call, Created
+from handrail_agent.models import routing
+from handrail_agent.models.drivers import make_drivers
+from handrail_agent.models.drivers.interface import CompletionRequest, ModelError, discard_text
+from handrail_agent.models.endpoint import resolve
+from handrail_schemas.events.payloads import Call, Created
 from tests.support.http import server
 from tests.support.story import Story
 
@@ -41,7 +42,7 @@ async def failure_of(**flags):
     try:
         with pytest.raises(ModelError) as raised:
             await driver.complete(
-                endpoint, Request([{"role": "user", "content": "x"}], []), unshown
+                endpoint, CompletionRequest([{"role": "user", "content": "x"}], []), discard_text
             )
     finally:
         await driver.close()
@@ -174,7 +175,9 @@ def test_fallbacks_profiles_and_the_summary_model_take_no_key_along(home, monkey
 def test_resuming_does_not_move_a_key(configured, began, change):
     story = Story.begun(pool="private", **began)
     story.add("user.settings", **change)
-    settings, _ = resuming.terms(story.state, load(model_api_key=KEY, **configured))
+    settings, _ = resume_settings.worker_settings(
+        story.state, load(model_api_key=KEY, **configured)
+    )
     assert resolve(story.state.settings, model_config(settings)).api_key is None
 
 
@@ -182,7 +185,10 @@ async def test_the_reviewer_gets_no_key_that_was_given_for_another_endpoint(home
     home.mkdir()
     (home / "config.toml").write_text(f'reviewer_model = "openai/x"\nreviewer_api_key = "{KEY}"')
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    async with refusing() as (url, seen), guards.advisers(load(reviewer_base_url=url)) as advisers:
+    async with (
+        refusing() as (url, seen),
+        security_config.advisers(load(reviewer_base_url=url)) as advisers,
+    ):
         call = Call(action_id="a", tool="terminal", arguments={"command": "ls"})
         with pytest.raises(ModelError, match="REVIEWER_API_KEY together with HANDRAIL_REVIEWER_BA"):
             await advisers["the reviewer"](call, "/")

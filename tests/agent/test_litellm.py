@@ -5,12 +5,16 @@ import json
 import pytest
 from aiohttp import web
 
-from handrail_agent.drivers.interface import Misfit, ModelError, Request
-from handrail_agent.drivers.litellm import LiteLLMDriver
-from handrail_agent.drivers.options import options
-from handrail_agent.endpoint import Endpoint
-from handrail_agent.profiles import Traits
-from handrail_schemas.specs import specs
+from handrail_agent.models.drivers.interface import (
+    CompletionRequest,
+    ModelError,
+    UnsupportedRequestError,
+)
+from handrail_agent.models.drivers.litellm import LiteLLMDriver
+from handrail_agent.models.drivers.options import options
+from handrail_agent.models.endpoint import ModelEndpoint
+from handrail_agent.models.profiles import ModelTraits
+from handrail_schemas.tools.specs import specs
 from tests.support.http import server, streaming
 
 
@@ -64,9 +68,11 @@ async def ask():
         pass
 
     async def ask(model, url, messages, effort=None, **more):
-        traits = Traits(reasoning_effort=effort)
-        endpoint = Endpoint(model, url and url.removesuffix("/v1"), "litellm", "key", traits=traits)
-        return await driver.complete(endpoint, Request(messages, specs(), **more), ignore)
+        traits = ModelTraits(reasoning_effort=effort)
+        endpoint = ModelEndpoint(
+            model, url and url.removesuffix("/v1"), "litellm", "key", traits=traits
+        )
+        return await driver.complete(endpoint, CompletionRequest(messages, specs(), **more), ignore)
 
     yield ask
     await driver.close()
@@ -182,16 +188,16 @@ async def test_a_model_that_thinks_as_it_likes_goes_on_thinking_after_a_switch(a
     ],
 )
 def test_only_openai_itself_is_given_the_cache_key(model, url, proper):
-    given = options(Endpoint(model, url, "litellm"), Request([], [], 50, "c"))
+    given = options(ModelEndpoint(model, url, "litellm"), CompletionRequest([], [], 50, "c"))
     its_own = {"max_completion_tokens": 50, "prompt_cache_key": "c"}
     assert given == (its_own if proper else {"max_tokens": 50})
 
 
 async def test_the_catalogue_says_only_what_it_knows():
     async def describe(model):
-        return await LiteLLMDriver().describe(Endpoint(model, None, "litellm"))
+        return await LiteLLMDriver().describe(ModelEndpoint(model, None, "litellm"))
 
-    assert await describe("openai/gpt-4o") == Traits(
+    assert await describe("openai/gpt-4o") == ModelTraits(
         context_window=128_000,
         max_output_tokens=16_384,
         images=True,
@@ -205,7 +211,7 @@ async def test_the_catalogue_says_only_what_it_knows():
     bedrock = await describe("bedrock/converse/us.anthropic.claude-sonnet-4-5-20250929-v1:0")
     assert bedrock.context_window >= 200_000
     for unknown in ("openai/made-up", "anthropic/claude-made-up", "ollama/llama3", "groq/gpt-4o"):
-        assert await describe(unknown) == Traits()
+        assert await describe(unknown) == ModelTraits()
 
 
 TOO_LONG = {"code": "context_length_exceeded", "message": "Your input exceeds the context window."}
@@ -223,6 +229,6 @@ async def test_responses_reports_overflow_once_the_stream_has_begun(ask, failure
     events = [{"type": "response.created", "response": RESPONSE}, failure]
     frames = [f"data: {json.dumps(e | {'sequence_number': n})}\n\n" for n, e in enumerate(events)]
     async with server(streaming(*frames)) as url:
-        with pytest.raises(Misfit) as caught:
+        with pytest.raises(UnsupportedRequestError) as caught:
             await ask("openai/responses/gpt-5", url, STEP)
     assert caught.value.what == "window"

@@ -3,11 +3,15 @@
 import pytest
 from aiohttp import web
 
+from handrail._launch.services import model_config
 from handrail._settings import load
-from handrail._stack.services import model_config
-from handrail_agent.drivers import make_drivers
-from handrail_agent.drivers.interface import Misfit, Request, unshown
-from handrail_agent.endpoint import resolve
+from handrail_agent.models.drivers import make_drivers
+from handrail_agent.models.drivers.interface import (
+    CompletionRequest,
+    UnsupportedRequestError,
+    discard_text,
+)
+from handrail_agent.models.endpoint import resolve
 from tests.support.http import server
 
 
@@ -27,11 +31,11 @@ async def test_it_is_told_not_to_cut_and_its_refusal_is_about_the_window(model, 
         endpoint = resolve(settings.for_conversation(workspace="/"), model_config(settings))
         driver, request = (
             make_drivers()[endpoint.driver],
-            Request([{"role": "user", "content": "x"}], []),
+            CompletionRequest([{"role": "user", "content": "x"}], []),
         )
         try:
-            with pytest.raises(Misfit) as refused:
-                await driver.complete(endpoint, request, unshown)
+            with pytest.raises(UnsupportedRequestError) as refused:
+                await driver.complete(endpoint, request, discard_text)
         finally:
             await driver.close()
     [body] = bodies

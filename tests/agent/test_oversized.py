@@ -5,7 +5,7 @@ from handrail._sdk.agent import as_flags
 from handrail._settings import load
 from handrail.testing import call
 from handrail_agent.replay import requests
-from handrail_bus.conversations import Conversations
+from handrail_core.conversations import Conversations
 from handrail_schemas import tools
 from tests.support.bus import add, at_rest, history
 from tests.support.folders import write

@@ -3,11 +3,11 @@ import json
 import pytest
 from hypothesis import given, strategies as st
 
-from handrail_agent.drivers.interface import Reply, ToolCall
-from handrail_agent.replies import to_payload
+from handrail_agent.models.drivers.interface import ModelReply, ToolCall
+from handrail_agent.parsing.replies import to_payload
 from handrail_schemas.errors import Invalid
-from handrail_schemas.specs import specs
 from handrail_schemas.tools import parse
+from handrail_schemas.tools.specs import specs
 
 TOOLS = specs()
 LS = {"command": "ls"}
@@ -15,7 +15,7 @@ LS = {"command": "ls"}
 
 def logged(name, arguments, tools=TOOLS):
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return to_payload(Reply("", [ToolCall("id", name, text)]), tools, turn=1, heard=1).calls[0]
+    return to_payload(ModelReply("", [ToolCall("id", name, text)]), tools, turn=1, heard=1).calls[0]
 
 
 def foreign(name="lookup", **properties):

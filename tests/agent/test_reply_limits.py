@@ -9,16 +9,16 @@ import pytest
 from aiohttp import web
 
 from handrail import Cut
+from handrail._launch import security_config
 from handrail._settings import load
-from handrail._stack import guards
 from handrail.testing import ScriptedModel
-from handrail_agent.drivers import make_drivers
-from handrail_agent.drivers.chunks import Assembly, ReplyTooLong
-from handrail_agent.drivers.interface import ModelError, Request, unshown
-from handrail_agent.endpoint import Endpoint
-from handrail_bus.conversations import Conversations
+from handrail_agent.models.drivers import make_drivers
+from handrail_agent.models.drivers.interface import CompletionRequest, ModelError, discard_text
+from handrail_agent.models.drivers.reply_assembler import ReplyAssembler, ReplyTooLong
+from handrail_agent.models.endpoint import ModelEndpoint
+from handrail_core.conversations import Conversations
 from handrail_schemas import limits
-from handrail_schemas.payloads import Call, SettingsChange
+from handrail_schemas.events.payloads import Call, SettingsChange
 from handrail_security import opinions
 from tests.support.bus import at_rest
 from tests.support.http import server
@@ -56,9 +56,11 @@ def dripping(piece=": keep-alive\n\n"):
 async def ask(name, url, **request):
     driver = make_drivers()[name]
     try:
-        endpoint = Endpoint("openai/x", url, name, "key")
+        endpoint = ModelEndpoint("openai/x", url, name, "key")
         await driver.describe(endpoint)
-        return await driver.complete(endpoint, Request(HELLO, [], **request), unshown)
+        return await driver.complete(
+            endpoint, CompletionRequest(HELLO, [], **request), discard_text
+        )
     finally:
         await driver.close()
 
@@ -86,7 +88,7 @@ async def test_the_reviewers_reply_has_a_deadline(monkeypatch):
     call = Call(action_id="a", tool="terminal", arguments={"command": "ls"})
     async with server(dripping()) as url:
         settings = load(reviewer_model="openai/x", reviewer_base_url=url)
-        async with guards.advisers(settings) as advisers:
+        async with security_config.advisers(settings) as advisers:
             assert "took too long" in str(await opinions.consult(advisers, call, "/"))
 
 
@@ -155,7 +157,7 @@ FIELDS = {
 @pytest.mark.parametrize("field", FIELDS)
 def test_every_streamed_field_is_linear_and_under_the_limit(field):
     """Copying the text so far for each of these pieces would move 128 GiB, and take minutes."""
-    assembly, piece, began = Assembly(), chunk(FIELDS[field]("x" * 256)), time.process_time()
+    assembly, piece, began = ReplyAssembler(), chunk(FIELDS[field]("x" * 256)), time.process_time()
     assembly.add(chunk(call_piece(name="t", arguments='{"a": "')))
     with pytest.raises(ReplyTooLong):
         list(map(assembly.add, repeat(piece, 16_000_000 // 256)))
@@ -164,7 +166,7 @@ def test_every_streamed_field_is_linear_and_under_the_limit(field):
 
 
 def test_a_brace_in_a_string_does_not_end_a_call():
-    assembly = Assembly()
+    assembly = ReplyAssembler()
     for piece in ['{"a": "\\', '"}', '"}', '{"b": 1}']:
         assembly.add(chunk({"tool_calls": [{"function": {"name": "t", "arguments": piece}}]}))
     assert [call.arguments for call in assembly.reply().calls] == ['{"a": "\\"}"}', '{"b": 1}']

@@ -6,10 +6,10 @@ from datetime import date
 import pytest
 
 from handrail.testing import Fault, ScriptedModel
-from handrail_agent.drivers import make_drivers, retirement
-from handrail_agent.drivers.catalogue import entry
-from handrail_agent.drivers.interface import ModelError, Request, unshown
-from handrail_agent.endpoint import Endpoint
+from handrail_agent.models.drivers import make_drivers, retirement
+from handrail_agent.models.drivers.catalogue import entry
+from handrail_agent.models.drivers.interface import CompletionRequest, ModelError, discard_text
+from handrail_agent.models.endpoint import ModelEndpoint
 from tests.support import ROOT
 
 DAY = date(2027, 1, 1)
@@ -64,10 +64,12 @@ def test_the_installed_catalogue_names_successors(model, successor):
 
 @pytest.mark.parametrize("name", ["direct", "litellm"])
 async def test_a_refusal_of_a_retired_model_names_its_successor(name):
-    driver, asked = make_drivers()[name], Request([{"role": "user", "content": "x"}], [])
+    driver, asked = make_drivers()[name], CompletionRequest([{"role": "user", "content": "x"}], [])
     with ScriptedModel([Fault(404, "No such model.")]) as model:
         with pytest.raises(ModelError, match=r"retired on 2026-12-11\. Its successor is openai/"):
-            await driver.complete(Endpoint("openai/gpt-5", model.url, name), asked, unshown)
+            await driver.complete(
+                ModelEndpoint("openai/gpt-5", model.url, name), asked, discard_text
+            )
         await driver.close()
 
 

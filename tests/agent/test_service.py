@@ -10,11 +10,11 @@ from pydantic_core import to_json
 
 from handrail import __version__
 from handrail.testing import Call, Fault, Reply
-from handrail_bus.conversations import Conversations
+from handrail_core.conversations import Conversations
 from handrail_schemas import limits
-from handrail_schemas.state import State
-from handrail_schemas.transient import Frame
-from handrail_schemas.values import digest
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import digest
+from handrail_schemas.rpc.queries import Frame
 from tests.support.bus import add, at_rest, history
 from tests.support.http import server, streaming
 from tests.support.stack import FINISH, HOLD, in_turn, payloads, results, scripted, serving, sh

@@ -1,8 +1,8 @@
 import pytest
 
-from handrail_agent.history import Step
-from handrail_agent.stuck import Stuck, Vigil
-from handrail_schemas import payloads as p
+from handrail_agent.history.history import HistoryStep
+from handrail_agent.history.stuck_detector import AgentStuckError, StuckDetector
+from handrail_schemas.events import payloads as p
 from tests.support.bus import at_rest
 from tests.support.stack import FINISH, scripted, serving, sh
 
@@ -14,14 +14,16 @@ def act(command, output="", code=0, outcome="done", tool="terminal", **more):
 
 def watch(acts):
     """What the vigil says, and after which step."""
-    vigil, said = Vigil(), []
+    vigil, said = StuckDetector(), []
     for number, each in enumerate(acts, 1):
-        vigil.see(Step(number, p.AgentMessage(turn=0, heard=0, text=f"Idea {number}"), [each]))
+        vigil.see(
+            HistoryStep(number, p.AgentMessage(turn=0, heard=0, text=f"Idea {number}"), [each])
+        )
         try:
-            if pattern := vigil.concern():
+            if pattern := vigil.pattern_to_nudge():
                 said.append((number, pattern))
                 vigil.nudged()
-        except Stuck:
+        except AgentStuckError:
             return [*said, (number, "stop")]
     return said
 

@@ -4,10 +4,10 @@ from importlib.resources import files
 import pytest
 from hypothesis import given, strategies as st
 
-from handrail_agent.drivers.interface import Reply, ToolCall
-from handrail_agent.replies import to_payload
-from handrail_agent.textual import describe, read_calls, write_calls, write_result
-from handrail_schemas.specs import specs
+from handrail_agent.models.drivers.interface import ModelReply, ToolCall
+from handrail_agent.parsing.replies import to_payload
+from handrail_agent.parsing.text_calls import describe, read_calls, write_calls, write_result
+from handrail_schemas.tools.specs import specs
 
 TOOLS = specs()
 LS = '{"name": "terminal", "arguments": {"command": "ls"}}'
@@ -49,7 +49,7 @@ UNMARKED = [
 
 
 def read(text, text_mode=True):
-    payload = to_payload(read_calls(Reply(text), TOOLS, text_mode), TOOLS, turn=1, heard=1)
+    payload = to_payload(read_calls(ModelReply(text), TOOLS, text_mode), TOOLS, turn=1, heard=1)
     return payload.text, [(call.tool, call.arguments) for call in getattr(payload, "calls", [])]
 
 
@@ -122,7 +122,7 @@ def test_native_mode_takes_nothing_but_a_leak(text):
 
 
 def test_native_calls_come_first():
-    reply = Reply(TAGGED, [ToolCall("a", "finish", "{}")])
+    reply = ModelReply(TAGGED, [ToolCall("a", "finish", "{}")])
     assert read_calls(reply, TOOLS, text_mode=False) == reply
 
 

@@ -7,11 +7,15 @@ from itertools import pairwise
 import pytest
 
 from handrail.testing import Fault, Reply, call
-from handrail_agent.drivers import make_drivers
-from handrail_agent.drivers.interface import Misfit, ModelError, Request
-from handrail_agent.endpoint import Endpoint
-from handrail_agent.profiles import Traits
-from handrail_schemas.specs import specs
+from handrail_agent.models.drivers import make_drivers
+from handrail_agent.models.drivers.interface import (
+    CompletionRequest,
+    ModelError,
+    UnsupportedRequestError,
+)
+from handrail_agent.models.endpoint import ModelEndpoint
+from handrail_agent.models.profiles import ModelTraits
+from handrail_schemas.tools.specs import specs
 from tests.support.wires import ChatWire, MessagesWire, ResponsesWire
 
 LS = call("terminal", command="ls -l /somewhere/far/away")
@@ -33,7 +37,7 @@ class Talk:
 
     def __init__(self, driver, wire):
         self.name, self.Wire, self.driver = driver, wire, make_drivers()[driver]
-        self.traits, self.streamed = Traits(), []
+        self.traits, self.streamed = ModelTraits(), []
         self.messages = [{"role": "system", "content": "Be brief. " * 500}]
         self.say("The task.")
 
@@ -44,10 +48,12 @@ class Talk:
         async def on_text(text):
             self.streamed.append(text)
 
-        endpoint = Endpoint(wire.model, wire.url, self.name, "made-up", traits=self.traits)
+        endpoint = ModelEndpoint(wire.model, wire.url, self.name, "made-up", traits=self.traits)
         options = {"tools": specs(), "max_output_tokens": 4000, "cache_key": "c"} | options
         before = json.dumps(self.messages)
-        reply = await self.driver.complete(endpoint, Request(self.messages, **options), on_text)
+        reply = await self.driver.complete(
+            endpoint, CompletionRequest(self.messages, **options), on_text
+        )
         assert json.dumps(self.messages) == before
         return reply
 
@@ -83,7 +89,7 @@ def picture(data=PNG):
 
 @pytest.mark.parametrize("effort", [None, "high"])
 async def test_reasoning_goes_back_intact_through_a_conversation(talk, effort):
-    talk.traits = Traits(reasoning_effort=effort)
+    talk.traits = ModelTraits(reasoning_effort=effort)
     other = call("glob", pattern="日本語/*")
     script = [Reply("Looking.", [LS, other, call("glob")]), LS, "Done, and at length.", LS, "Bye."]
     with talk.Wire(script, thinking=True) as wire:
@@ -102,7 +108,7 @@ async def test_reasoning_goes_back_intact_through_a_conversation(talk, effort):
 
 
 async def test_the_cache_holds_all_of_the_last_request_even_after_many_calls(talk):
-    talk.traits = Traits(reasoning_effort="low")
+    talk.traits = ModelTraits(reasoning_effort="low")
     with talk.Wire([LS, [LS] * 30, LS, "Done.", "Bye."]) as wire:
         costs = [(await talk.step(wire)).cost for _ in range(2)]
         talk.say(picture())
@@ -126,7 +132,7 @@ async def test_nothing_is_marked_without_a_cache_key_and_no_imitator_gets_the_ke
 
 async def test_the_allowance_effort_and_temperature_are_sent(talk):
     with talk.Wire(["Hi."]) as wire:
-        for talk.traits in (Traits(temperature=0), Traits(reasoning_effort="high")):
+        for talk.traits in (ModelTraits(temperature=0), ModelTraits(reasoning_effort="high")):
             await talk.ask(wire, max_output_tokens=9000)
     cold, hard = wire.requests
     assert (cold["temperature"], cold.get("max_tokens") or cold["max_output_tokens"]) == (0, 9000)
@@ -143,7 +149,7 @@ async def test_the_allowance_effort_and_temperature_are_sent(talk):
     ("room", "budget"), [(None, 16_384), (4000, 2000), (1025, 1024), (1024, None)]
 )
 async def test_the_thinking_budget_stays_under_the_allowance(talk, room, budget):
-    talk.traits = Traits(reasoning_effort="max", temperature=0.2)
+    talk.traits = ModelTraits(reasoning_effort="max", temperature=0.2)
     with talk.Wire([LS, "Done."]) as wire:
         await talk.step(wire)
         await talk.step(wire, max_output_tokens=room)
@@ -151,7 +157,7 @@ async def test_the_thinking_budget_stays_under_the_allowance(talk, room, budget)
 
 
 async def test_a_history_without_its_reasoning_is_accepted(talk):
-    talk.traits = Traits(reasoning_effort="high")
+    talk.traits = ModelTraits(reasoning_effort="high")
     with talk.Wire([LS, LS, "Done.", "Bye."], thinking=True) as wire:
         await talk.step(wire)
         talk.forget_reasoning()
@@ -173,10 +179,10 @@ async def test_litellm_asks_again_without_encrypted_reasoning_that_is_refused(ta
 
 @only("messages")
 async def test_reasoning_from_another_account_is_a_misfit(talk):
-    talk.traits = Traits(reasoning_effort="low")
+    talk.traits = ModelTraits(reasoning_effort="low")
     with talk.Wire([LS]) as first, talk.Wire([LS, "Done."]) as second:
         await talk.step(first)
-        with pytest.raises(Misfit) as caught:
+        with pytest.raises(UnsupportedRequestError) as caught:
             await talk.step(second)
         talk.forget_reasoning()
         assert (caught.value.what, (await talk.step(second)).text) == ("reasoning", "Done.")
@@ -186,14 +192,17 @@ async def test_reasoning_from_another_account_is_a_misfit(talk):
 async def test_reasoning_for_a_server_that_takes_none_is_a_misfit(talk):
     with ChatWire([LS], thinking=True) as first, ChatWire([LS, "Done."]) as second:
         await talk.step(first)
-        with pytest.raises(Misfit) as caught:
+        with pytest.raises(UnsupportedRequestError) as caught:
             await talk.step(second)
     assert caught.value.what == "reasoning"
 
 
 @pytest.mark.parametrize("window", [1024, 6000])
 async def test_overflow_by_the_prompt_or_by_the_allowance(talk, window):
-    with talk.Wire(["Hi."], window=window) as wire, pytest.raises(Misfit) as caught:
+    with (
+        talk.Wire(["Hi."], window=window) as wire,
+        pytest.raises(UnsupportedRequestError) as caught,
+    ):
         await talk.ask(wire, max_output_tokens=5000)
     stated = None if talk.Wire is ResponsesWire else window
     assert (caught.value.what, caught.value.window, len(wire.refusals)) == ("window", stated, 1)
@@ -205,7 +214,7 @@ async def test_overflow_by_the_prompt_or_by_the_allowance(talk, window):
 )
 async def test_tools_and_images_that_a_server_will_not_have(talk, server, data, what):
     talk.say(picture(data))
-    with talk.Wire(["Hi."], **server) as wire, pytest.raises(Misfit) as caught:
+    with talk.Wire(["Hi."], **server) as wire, pytest.raises(UnsupportedRequestError) as caught:
         await talk.ask(wire)
     assert caught.value.what == what
 
@@ -246,7 +255,7 @@ async def test_asides_are_told_apart_and_the_script_outlives_a_summary(talk):
 
 
 async def test_the_operators_prices_decide(talk):
-    talk.traits = Traits(input_price=10, output_price=100, cached_price=1)
+    talk.traits = ModelTraits(input_price=10, output_price=100, cached_price=1)
     with talk.Wire([LS, "Done."]) as wire:
         await talk.step(wire)
         cost = (await talk.step(wire)).cost
@@ -267,11 +276,11 @@ async def test_listed_prices_count_the_cache(talk):
 
 
 async def test_an_unknown_model_is_unpriced_unless_it_is_said_to_be_free(talk):
-    talk.traits = Traits(reasoning_effort="low")
+    talk.traits = ModelTraits(reasoning_effort="low")
     with talk.Wire(["Hi."]) as wire:
         wire.model = wire.model.rpartition("/")[0] + "/made-up"
         assert (await talk.ask(wire)).cost.usd is None
-        talk.traits = Traits(input_price=0, output_price=0)
+        talk.traits = ModelTraits(input_price=0, output_price=0)
         assert (await talk.ask(wire)).cost.usd == 0
     assert wire.requests[0].keys() & {"thinking", "reasoning", "reasoning_effort"}
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from handrail_agent.drivers.interface import ModelError
-from handrail_agent.drivers.misfits import recognised
+from handrail_agent.models.drivers.interface import ModelError
+from handrail_agent.models.drivers.unsupported_requests import classify_error
 from tests.support import ROOT
 
 # What it is | the window | the status | what the server said
@@ -13,6 +13,6 @@ WORDINGS = (ROOT / "tests/support/wires/wordings.txt").read_text()
 @pytest.mark.parametrize("line", WORDINGS.strip().splitlines())
 def test_a_refusal_is_known_by_its_words(line):
     what, window, status, said = line.split("|")
-    error = recognised(ModelError("code", "cause", "remedy", retry=False), said, int(status))
+    error = classify_error(ModelError("code", "cause", "remedy", retry=False), said, int(status))
     found = getattr(error, "what", ""), str(getattr(error, "window", None) or "")
     assert (*found, error.cause) == (what, window, "cause")

@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from handrail_automation import clock
-from handrail_schemas.automations import Schedule
+from handrail_automation import schedules
+from handrail_schemas.api.automations import Schedule
 
 
 def lived_through(cron, zone, start, step):
@@ -14,7 +14,7 @@ def lived_through(cron, zone, start, step):
     )
     found, now, end = [], since, since + timedelta(days=2)
     while (now := now + timedelta(seconds=step)) <= end:
-        if due := clock.due(schedule, since, now):
+        if due := schedules.due(schedule, since, now):
             found, since = found + due, now
     return found
 
@@ -65,5 +65,5 @@ def test_lines_that_name_the_same_times_run_at_the_same_times(spellings, start):
 
 def test_a_short_outage_is_made_up_for_and_a_long_one_counts_once():
     now = datetime(2027, 1, 9, 12, 30, tzinfo=UTC)
-    assert len(clock.due(Schedule(cron="* * * * *"), now - timedelta(minutes=5), now)) == 5
-    assert len(clock.due(Schedule(cron="0 * * * *"), now - timedelta(days=3), now)) == 1
+    assert len(schedules.due(Schedule(cron="* * * * *"), now - timedelta(minutes=5), now)) == 5
+    assert len(schedules.due(Schedule(cron="0 * * * *"), now - timedelta(days=3), now)) == 1

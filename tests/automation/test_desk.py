@@ -1,7 +1,7 @@
 import json
 from base64 import b64decode
 
-from handrail_bus import records
+from handrail_bus.nats import records
 from tests.support.gateway import ask
 from tests.support.stack import FINISH
 
@@ -37,7 +37,9 @@ async def test_what_cannot_work_is_refused_with_its_cause(office):
 async def test_secrets_are_sealed_and_stay_with_their_service(office):
     await office.open([FINISH], replicas=1)
     made = await office.put(**SLACK, token="made-up-token")
-    stored = await records.Records(office.log.connection, records.LASTING, "automation").get("it")
+    stored = await records.RecordStore(
+        office.log.connection, records.PERMANENT_BUCKET, "automation"
+    ).get("it")
     assert "made-up" not in str(made) + stored.data.decode()
     sealed = json.loads(stored.data)["sealed"].values()
     assert [b"made-up" in b64decode(value) for value in sealed] == [False, False]

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from handrail._cli import automations as commands
-from handrail_automation.ledger import Ledger
-from handrail_bus import automating
-from handrail_schemas.automations import Order
+from handrail._cli.commands import automations as commands
+from handrail_automation.store import AutomationStore
+from handrail_core import automation_client
+from handrail_schemas.api.automations import AutomationRequest
 from handrail_schemas.errors import HandrailError
 from tests.automation.test_runner import Unread, have
 from tests.automation.vendors import hook
@@ -57,7 +57,7 @@ async def test_a_queued_run_keeps_the_whole_version_that_triggered_it(
     old, new = folders
     await one_running_and_one_queued(office, old, max_steps=7)
     if queued_by_the_release:
-        runs = Ledger(office.log.connection, b"").runs
+        runs = AutomationStore(office.log.connection, b"").runs
         [run] = [each for each in (await runs.refresh()).values() if each.status == "queued"]
         assert await runs.swap(run.id, run, run.model_copy(update={"settings": None}))
     settings = {"workspace": str(new), "max_steps": 9}
@@ -113,7 +113,7 @@ async def test_a_run_replies_where_it_came_from_after_an_edit(office, workspace,
     (workspace / "go").touch()
     await office.settled(2)
     assert [text for _, text in slack.replies] == ["Done."]
-    stored = await Ledger(office.log.connection, b"").runs.refresh()
+    stored = await AutomationStore(office.log.connection, b"").runs.refresh()
     assert [run.settings for run in stored.values()] == [None, None]
 
 
@@ -135,7 +135,7 @@ async def all_runs_are_over(office):
     async def over():
         return {run.status for run in (await runs.refresh()).values()} == {"skipped"}
 
-    runs = Ledger(office.log.connection, b"").runs
+    runs = AutomationStore(office.log.connection, b"").runs
     await eventually(over)
 
 
@@ -159,7 +159,7 @@ async def test_the_command_names_the_run_and_can_leave_it_running(
 
 async def test_a_run_that_a_deletion_overlooked_is_stopped(office, workspace):
     id = await one_running_and_one_queued(office, workspace)
-    table = Ledger(office.log.connection, b"").automations
+    table = AutomationStore(office.log.connection, b"").automations
     assert await table.swap("it", (await table.refresh())["it"], None)
     await reach(office.log, id, lambda state: state.status == "paused")
     await all_runs_are_over(office)
@@ -172,8 +172,8 @@ async def test_run_now_with_one_idempotency_key_makes_one_run(office):
     first, second, other = [run["id"] for run in await asyncio.gather(*clicks)]
     assert first == second != other
     # A gateway that finds no stored answer, as another has died, asks the service again.
-    order = Order(do="trigger", name="it", request_id="repeated")
-    again = [(await automating.order(office.log.connection, order))["id"] for _ in range(2)]
+    order = AutomationRequest(do="trigger", name="it", request_id="repeated")
+    again = [(await automation_client.order(office.log.connection, order))["id"] for _ in range(2)]
     assert {run["id"] for run in await office.settled(3)} == {first, other, *again}
     assert len(await office.log.conversations()) == 3
 
@@ -187,5 +187,5 @@ async def test_a_result_goes_with_its_conversation(office):
     assert (await ask(office.http, "DELETE", f"conversations/{first['conversation']}"))[0] == 200
     results = [run["result"] for run in await office.runs()]
     assert results == ["Its conversation was deleted.", "Private words."]
-    stored = await Ledger(office.log.connection, b"").runs.refresh()
+    stored = await AutomationStore(office.log.connection, b"").runs.refresh()
     assert "Private" not in stored[first["id"]].model_dump_json()

@@ -8,10 +8,10 @@ import pytest
 from standardwebhooks import Webhook
 
 from handrail_automation import signatures
-from handrail_automation.ledger import Ledger
-from handrail_bus import automating, webhook_inbox
+from handrail_automation.store import AutomationStore
+from handrail_core import automation_client, webhook_inbox
 from handrail_gateway import webhooks
-from handrail_schemas.automations import Order
+from handrail_schemas.api.automations import AutomationRequest
 from tests.automation.vendors import SECRET, Linear, Slack, mac
 from tests.support.stack import FINISH
 from tests.support.waiting import eventually
@@ -76,7 +76,7 @@ async def test_the_inbox_has_a_bound_and_room_again_once_it_is_emptied(office):
     async def emptied():
         return not await inbox.refresh()
 
-    inbox = Ledger(office.log.connection, b"").inbox
+    inbox = AutomationStore(office.log.connection, b"").inbox
     deliveries = [Slack().delivery(str(number), sender="Bob") for number in range(5)]
     await office.open([], replicas=0)
     async with office.replica():
@@ -90,13 +90,13 @@ async def test_the_inbox_has_a_bound_and_room_again_once_it_is_emptied(office):
 
 async def test_a_gateway_gets_the_secret_of_a_webhook_that_was_saved_on_the_bus(office):
     async def save(**more):
-        order = Order(do="put", name="it", body=definition("slack") | more)
-        office.path = (await automating.order(office.log.connection, order))["path"]
+        order = AutomationRequest(do="put", name="it", body=definition("slack") | more)
+        office.path = (await automation_client.order(office.log.connection, order))["path"]
 
     async def shared():
         return (await table.refresh())["it"].gateway_copy
 
-    table = Ledger(office.log.connection, b"").automations
+    table = AutomationStore(office.log.connection, b"").automations
     await office.open([], replicas=0)
     async with office.replica():
         await save()
@@ -112,7 +112,7 @@ async def test_what_a_gateway_cannot_check_yet_is_kept_apart(office):
     async with office.replica():
         checked = (await office.put("checked", **definition("slack")))["path"]
         await office.put(**definition("slack"))
-    table = Ledger(office.log.connection, b"").automations
+    table = AutomationStore(office.log.connection, b"").automations
     kept = (await table.refresh())["it"]
     assert await table.swap("it", kept, kept.model_copy(update={"gateway_copy": None}))
 

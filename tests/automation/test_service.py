@@ -1,8 +1,8 @@
 from base64 import b64encode
 
 from handrail_automation import templates
-from handrail_automation.ledger import Ledger
-from handrail_automation.runner import Runner
+from handrail_automation.runner import AutomationRunner
+from handrail_automation.store import AutomationStore
 from tests.automation.vendors import SECRET, Slack
 from tests.support.gateway import ask
 from tests.support.stack import FINISH
@@ -14,7 +14,7 @@ async def test_a_delivery_that_cannot_be_checked_holds_up_nothing_and_is_not_los
     hook = {"task": "Go.", "webhook": {"source": "slack", "senders": ["ann"]}}
     await office.put("other", task="Tidy up.", schedule={"cron": "0 0 29 2 *"})
     await office.put(**hook, signing_secret=SECRET)
-    table = Ledger(office.log.connection, b"").automations
+    table = AutomationStore(office.log.connection, b"").automations
     kept = (await table.refresh())["it"]
     unopened = {"signing_secret": b64encode(b"sealed to another key" * 5).decode()}
     assert await table.swap("it", kept, kept.model_copy(update={"sealed": unopened}))
@@ -27,10 +27,10 @@ async def test_a_delivery_that_cannot_be_checked_holds_up_nothing_and_is_not_los
 
 
 async def test_a_job_that_dies_is_logged(office, monkeypatch, caplog):
-    async def attend(self, id):
+    async def complete_run(self, id):
         raise RuntimeError("out of luck")
 
-    monkeypatch.setattr(Runner, "attend", attend)
+    monkeypatch.setattr(AutomationRunner, "complete_run", complete_run)
     await office.open([], replicas=1)
     await office.put(task="Tidy up.", schedule={"cron": "0 0 29 2 *"})
     await ask(office.http, "POST", "automations/it/runs", json={})

@@ -9,9 +9,9 @@ from standardwebhooks import Webhook
 
 from handrail.testing import call
 from handrail_automation import signatures
-from handrail_automation.sources.github import GitHub as Ours
-from handrail_schemas.automations import Delivery
-from handrail_schemas.webhook_signatures import is_genuine
+from handrail_automation.sources.github import GitHubSource as Ours
+from handrail_schemas.api.automations import WebhookDelivery
+from handrail_schemas.api.webhook_signatures import is_genuine
 from tests.automation.vendors import GitHub, Linear, Slack, hook
 from tests.support.bus import history
 from tests.support.folders import git, repository, write
@@ -132,7 +132,9 @@ async def test_the_token_goes_only_to_a_clone_from_its_own_github(api, clone, gi
 
 @pytest.mark.parametrize(("branch", "ours"), [("handrail/1", True), ("main", False)])
 def test_our_own_push_and_its_checks_set_off_nothing(branch, ours):
-    delivery = Delivery(automation="a", address="a", at=datetime.now(UTC), body=b"", headers={})
+    delivery = WebhookDelivery(
+        automation="a", address="a", at=datetime.now(UTC), body=b"", headers={}
+    )
     for payload in (
         {"ref": f"refs/heads/{branch}"},
         {"ref": branch},
@@ -145,7 +147,7 @@ def test_our_own_push_and_its_checks_set_off_nothing(branch, ours):
 def test_githubs_own_example_of_a_signature():
     signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
     given = {"automation": "a", "address": "a", "at": datetime.now(UTC), "body": b"Hello, World!"}
-    delivery = Delivery(**given, headers={"x-hub-signature-256": signature})
+    delivery = WebhookDelivery(**given, headers={"x-hub-signature-256": signature})
     assert is_genuine("github", delivery, "It's a Secret to Everybody")
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from handrail_bus.worker import Duty, Worker
-from handrail_schemas.payloads import AgentMessage
+from handrail_bus.worker.worker import Worker, WorkerConfig
+from handrail_schemas.events.payloads import AgentMessage
 from tests.support.bus import add
 
 
@@ -19,7 +19,7 @@ class Replier:
 
     def serve(self, log, pool="default", **options):
         return Worker(
-            log, "agent", Duty(pool, **options), lambda session: _Handler(self, session)
+            log, "agent", WorkerConfig(pool, **options), lambda session: _Handler(self, session)
         ).running()
 
 

@@ -3,19 +3,19 @@ from io import BytesIO
 
 import pytest
 
-from handrail_bus import archive
-from handrail_bus.restore import check
+from handrail_bus.admin import backup_file
+from handrail_bus.admin.restore import check
 from handrail_schemas.errors import Invalid
 
-ABOUT = archive.About(begun=datetime(2026, 1, 1, tzinfo=UTC), release="1")
+ABOUT = backup_file.BackupHeader(begun=datetime(2026, 1, 1, tzinfo=UTC), release="1")
 
 
 def stream(name):
-    return archive.Stream(config={"name": name}, state={})
+    return backup_file.StreamDescription(config={"name": name}, state={})
 
 
 def written(*records):
-    writer = archive.Writer(file := BytesIO())
+    writer = backup_file.BackupWriter(file := BytesIO())
     for record in records:
         writer.add(record)
     writer.end()
@@ -27,7 +27,7 @@ WHOLE = written(*RECORDS)
 
 
 def test_what_is_written_is_read():
-    assert list(archive.read(BytesIO(WHOLE))) == RECORDS
+    assert list(backup_file.read(BytesIO(WHOLE))) == RECORDS
     assert check(BytesIO(WHOLE)) == ABOUT
 
 

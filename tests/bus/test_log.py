@@ -8,16 +8,16 @@ import pytest
 from nats.js import JetStreamContext
 from nats.js.api import ClusterInfo
 
-from handrail_bus import cursor
-from handrail_bus.conversations import Conversations
-from handrail_bus.laggard import MOST_REFUSALS
-from handrail_bus.leases import Lease, Pulse, Tenure
+from handrail_bus.log import cursor
+from handrail_bus.nats.stale_replicas import MOST_REFUSALS
+from handrail_bus.worker.leases import ConversationLease, Lease, WorkerHeartbeat
+from handrail_core.conversations import Conversations
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid, NotFound, Refused, Unavailable
-from handrail_schemas.events import Event, decode
-from handrail_schemas.payloads import Pause
-from handrail_schemas.state import State
-from handrail_schemas.values import digest
+from handrail_schemas.events.envelope import Event, decode
+from handrail_schemas.events.payloads import Pause
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import digest
 from tests.support.bus import add, add_raw, connected, history, through_proxy
 from tests.support.processes import kill, named
 from tests.support.waiting import eventually
@@ -59,7 +59,7 @@ async def test_more_than_the_flow_control_window_is_read_whole(log):
 
 
 async def test_it_reconnects_after_more_tries_than_nats_py_would_make(bus, monkeypatch):
-    monkeypatch.setattr("handrail_bus.connection.REDIAL_SECONDS", 0.001)
+    monkeypatch.setattr("handrail_bus.nats.connection.REDIAL_SECONDS", 0.001)
     async with through_proxy(bus) as (far, proxy):
         proxy.refusing = True
         proxy.cut()
@@ -211,7 +211,7 @@ async def test_followers_share_a_consumer_and_a_stalled_one_holds_up_none(log):
 
 async def test_a_follower_that_fails_says_so_to_whoever_watches(log, monkeypatch):
     await add(log, "c", "user.created", workspace="/w")
-    monkeypatch.setattr("handrail_bus.log.decode", lambda *_: 1 / 0)
+    monkeypatch.setattr("handrail_bus.log.event_log.decode", lambda *_: 1 / 0)
     async with aclosing(Conversations(log).watch(State("c"))) as items:
         with pytest.raises(ZeroDivisionError):
             await anext(items)
@@ -248,15 +248,15 @@ async def test_a_node_that_is_behind_is_found_out_once(log, monkeypatch, placing
 
 
 async def test_a_tenure_stands_for_as_long_as_its_workers_pulse(log, monkeypatch):
-    monkeypatch.setattr("handrail_bus.leases.TRUST_SECONDS", 0)
-    one, two = (Pulse(log.connection, "crew", worker) for worker in ("one", "two"))
-    ours, theirs = Tenure(one, "c"), Tenure(two, "c")
+    monkeypatch.setattr("handrail_bus.worker.leases.HEARTBEAT_CACHE_SECONDS", 0)
+    one, two = (WorkerHeartbeat(log.connection, "crew", worker) for worker in ("one", "two"))
+    ours, theirs = ConversationLease(one, "c"), ConversationLease(two, "c")
     assert [await each.hold() for each in (one.own, two.own)] == ["one", "two"]
-    assert [await ours.hold(), await theirs.hold(), ours.stands] == ["one", "one", True]
+    assert [await ours.hold(), await theirs.hold(), ours.is_valid] == ["one", "one", True]
     await one.own.release()
-    assert (await theirs.hold(), ours.stands) == ("two", False)
+    assert (await theirs.hold(), ours.is_valid) == ("two", False)
     await one.own.hold()
-    assert (ours.stands, ours.wants_renewing, await ours.hold()) == (False, True, "two")
+    assert (ours.is_valid, ours.needs_renewal, await ours.hold()) == (False, True, "two")
 
 
 async def test_a_follower_that_fell_behind_goes_on_when_the_others_have_left(log):
@@ -275,7 +275,9 @@ async def test_a_post_reads_only_what_is_new_since_the_last(log, monkeypatch):
     for n in range(20):
         await add(log, "c", "user.message", text=str(n))
     await source.submit("c", Pause())
-    monkeypatch.setattr("handrail_bus.log.decode", lambda *it: decoded.append(it) or decode(*it))
+    monkeypatch.setattr(
+        "handrail_bus.log.event_log.decode", lambda *it: decoded.append(it) or decode(*it)
+    )
     await add(log, "c", "user.resume")
     both = await asyncio.gather(
         *(source.submit("c", Pause()) for _ in "12"), return_exceptions=True

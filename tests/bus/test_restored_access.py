@@ -4,15 +4,20 @@ import io
 
 import pytest
 
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack.bus import open_bus
-from handrail_automation.ledger import Kept, KeptRun, KeptSubscription, Ledger
-from handrail_bus import restore
-from handrail_bus.backup import back_up
-from handrail_bus.keyring import Keyring
-from handrail_bus.webhook_inbox import WebhookInbox
-from handrail_schemas.access import NewKey
-from handrail_schemas.automations import Definition, Delivery, Webhook
+from handrail_automation.store import (
+    AutomationStore,
+    StoredAutomation,
+    StoredRun,
+    StoredSubscription,
+)
+from handrail_bus.admin import restore
+from handrail_bus.admin.api_keys import ApiKeyStore
+from handrail_bus.admin.backup import back_up
+from handrail_core.webhook_inbox import WebhookInbox
+from handrail_schemas.api.automations import AutomationDefinition, Webhook, WebhookDelivery
+from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import HandrailError
 from tests.support.bus import add
 from tests.support.gateway import ask, site
@@ -37,7 +42,7 @@ async def run_restore(file):
 
 
 async def test_keys_are_off_until_an_admin_turns_them_on(log, monkeypatch, tmp_path):
-    keyring, wanted = Keyring(log.connection), NewKey(name="test", role="admin")
+    keyring, wanted = ApiKeyStore(log.connection), NewKey(name="test", role="admin")
     revoked, kept, before = [await keyring.create("default", wanted) for _ in range(3)]
     foreign = await keyring.create("other", wanted)
     await keyring.revoke("default", before.id)
@@ -60,25 +65,25 @@ async def test_keys_are_off_until_an_admin_turns_them_on(log, monkeypatch, tmp_p
 
 
 async def test_webhooks_subscriptions_and_queued_runs_are_off_too(log, monkeypatch, tmp_path):
-    ledger = Ledger(log.connection, KEY)
-    definition = Definition(task="Go.", webhook=Webhook(source="standard"))
-    hook = Kept(name="hook", address="a", definition=definition, since=NOON)
-    feed = KeptSubscription(name="feed", url="http://127.0.0.1:9/", after=0, sealed="")
-    run = KeptRun(id="r", automation="hook", address="a", cause="test", at=NOON, task="Go.")
+    ledger = AutomationStore(log.connection, KEY)
+    definition = AutomationDefinition(task="Go.", webhook=Webhook(source="standard"))
+    hook = StoredAutomation(name="hook", address="a", definition=definition, since=NOON)
+    feed = StoredSubscription(name="feed", url="http://127.0.0.1:9/", after=0, sealed="")
+    run = StoredRun(id="r", automation="hook", address="a", cause="test", at=NOON, task="Go.")
     await ledger.automations.swap("hook", None, hook)
     await ledger.automations.swap("gone", None, hook)
     await ledger.automations.swap("gone", hook, None)
     await ledger.subscriptions.swap("feed", None, feed)
     await ledger.runs.swap("r", None, run)
-    delivery = Delivery(automation="hook", address="a", headers={}, body="", at=NOON)
-    await WebhookInbox(log.connection).keep_genuine(delivery, "one")
+    delivery = WebhookDelivery(automation="hook", address="a", headers={}, body="", at=NOON)
+    await WebhookInbox(log.connection).store_verified(delivery, "one")
     assert await ledger.inbox.refresh()
 
     done = await run_restore(await restored(log, monkeypatch, tmp_path / "new"))
     assert done.suspended.automations == [("default", "hook")]
     assert done.suspended.subscriptions == [("default", "feed")]
     async with open_bus(load()) as bus:
-        ledger = Ledger(bus.log.connection, KEY)
+        ledger = AutomationStore(bus.log.connection, KEY)
         off = hook.model_copy(
             update={"definition": definition.model_copy(update={"enabled": False})}
         )

@@ -2,8 +2,8 @@
 
 import pytest
 
-from handrail_bus.strikes import KeepsCrashing, striking
-from handrail_bus.wakeups import Wakeup
+from handrail_bus.worker.crash_counts import CrashLoopError, counting_crashes
+from handrail_bus.worker.wakeups import Wakeup
 from handrail_schemas.limits import CRASHES
 from tests.bus.replier import Replier, begin
 from tests.support.bus import add, at_rest
@@ -11,7 +11,7 @@ from tests.support.bus import add, at_rest
 
 async def die(log, key, work, times):
     """Gives the attempts, which must be kept: collecting one would take its strike back."""
-    attempts = [striking(log.connection, key, work) for _ in range(times)]
+    attempts = [counting_crashes(log.connection, key, work) for _ in range(times)]
     for attempt in attempts:
         await attempt.__aenter__()
     return attempts
@@ -19,10 +19,10 @@ async def die(log, key, work, times):
 
 async def test_only_deaths_on_the_same_work_count(log):
     for _ in range(CRASHES + 1):
-        async with striking(log.connection, "key", "one"):
+        async with counting_crashes(log.connection, "key", "one"):
             pass
     _dead = await die(log, "key", "one", CRASHES), await die(log, "key", "two", CRASHES)
-    with pytest.raises(KeepsCrashing):
+    with pytest.raises(CrashLoopError):
         await die(log, "key", "two", 1)
 
 

@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from handrail_bus import wakeups
-from handrail_bus.leases import Pulse, Tenure
+from handrail_bus.worker import wakeups
+from handrail_bus.worker.leases import ConversationLease, WorkerHeartbeat
 from handrail_schemas.subjects import STREAM
 from tests.bus.replier import Replier, begin
 from tests.support.bus import add, add_raw, at_rest, history, reach, through_proxy
@@ -28,7 +28,9 @@ async def test_an_idle_conversation_costs_no_consumer_task_or_wake_up(log):
     async def idle():
         found = await consumers(log)
         settled = len(found) == 1 and not found[0].num_ack_pending and not found[0].num_pending
-        return settled and not any("_attend" in repr(task) for task in asyncio.all_tasks())
+        return settled and not any(
+            "_run_conversation" in repr(task) for task in asyncio.all_tasks()
+        )
 
     async with Replier().serve(log):
         await begin(log)
@@ -217,8 +219,8 @@ async def test_a_full_replica_leaves_new_work_to_one_with_room(log):
 
 async def test_a_consumer_of_an_older_release_gets_the_wake_ups_that_it_lacks(log, monkeypatch):
     with monkeypatch.context() as older:
-        older.setitem(wakeups.WAKES, "agent", ("security.verdict", "runtime.older"))
-        await wakeups.Wakeups(log.connection, "default", "agent").ensure()
+        older.setitem(wakeups.WAKE_UP_EVENTS, "agent", ("security.verdict", "runtime.older"))
+        await wakeups.WakeupConsumer(log.connection, "default", "agent").ensure()
     async with Replier().serve(log):
         await begin(log)
         assert (await at_rest(log, "c")).status == "finished"
@@ -233,13 +235,15 @@ async def test_a_wake_up_reaches_the_holder_without_being_delivered_again(log, m
     monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 600)
     holder = Replier("holder")
     with monkeypatch.context() as deaf:
-        deaf.setattr(wakeups.Wakeups, "pull", no_pulling)
-        deaf.setattr("handrail_bus.worker.new_id", lambda: "holder")
+        deaf.setattr(wakeups.WakeupConsumer, "pull", no_pulling)
+        deaf.setattr("handrail_bus.worker.worker.new_id", lambda: "holder")
         serving = holder.serve(log)
         await serving.__aenter__()
     async with AsyncExitStack() as exits:
         exits.push_async_exit(serving)
-        await Tenure(Pulse(log.connection, "default.agent", "holder"), "c").hold()
+        await ConversationLease(
+            WorkerHeartbeat(log.connection, "default.agent", "holder"), "c"
+        ).hold()
         await begin(log)
         await exits.enter_async_context(Replier("other").serve(log))
         assert (await at_rest(log, "c")).result == "holder"

@@ -8,8 +8,8 @@ import shutil
 import signal
 from functools import partial
 
-from handrail._stack.services import SERVICES
-from handrail_bus.streams import blob_bucket
+from handrail._launch.services import SERVICES
+from handrail_bus.nats.streams import blob_bucket
 from handrail_schemas.subjects import STREAM
 from tests.support.processes import kill, named, processes_under
 

@@ -17,12 +17,12 @@ from random import Random
 import aiohttp
 import pytest
 
+from handrail._backends.workspace import files
 from handrail._settings import load
-from handrail._stack import files
 from handrail.testing import ScriptedModel
-from handrail_bus import automating
-from handrail_bus.tasks import background
-from handrail_schemas.automations import Order
+from handrail_common.tasks import background
+from handrail_core import automation_client
+from handrail_schemas.api.automations import AutomationRequest
 from handrail_schemas.errors import Unavailable
 from tests.chaos import checker
 from tests.chaos.faults import FAULTS
@@ -43,8 +43,8 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
     async def order(do, **body):
         async def attempt():
             with suppress(Unavailable):
-                asked = Order(do=do, name="it", body=body)
-                return [await automating.order(cluster.log.connection, asked)]
+                asked = AutomationRequest(do=do, name="it", body=body)
+                return [await automation_client.order(cluster.log.connection, asked)]
 
         return (await eventually(attempt))[0]
 
@@ -90,7 +90,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
 
         logs, patches = {}, {}
         for user in users:
-            state = await reach(cluster.log, user.id, lambda s: s.at_rest and not s.question)
+            state = await reach(cluster.log, user.id, lambda s: s.is_idle and not s.question)
             assert state.status == "finished", state.failure
             patches[user.id] = (await files.diff(load(), cluster.log.blobs, state)).text.decode()
         for user in users:
@@ -109,7 +109,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         assert len(listing["conversations"]) == conversations + len(ticks)
         others = set(await cluster.log.conversations()) - logs.keys()
         for id in others:
-            assert (await reach(cluster.log, id, lambda s: s.at_rest)).failure is None
+            assert (await reach(cluster.log, id, lambda s: s.is_idle)).failure is None
 
     everything = [event for events in logs.values() for event in events]
     voids = sum(bool(event["void"]) for event in everything)

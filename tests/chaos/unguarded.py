@@ -1,14 +1,14 @@
 """`handrail`, with a runtime that runs a claimed action again when its sandbox is gone."""
 
 from handrail._cli.app import main
-from handrail_runtime.service import RuntimeHandler
+from handrail_runtime.worker.service import RuntimeHandler
 
 guarded = RuntimeHandler._execute
 
 
 async def unguarded(self, work):
     if claim := work.action.claim:
-        object.__setattr__(claim, "sandbox_id", (await self._quarters.ready(work))[0])
+        object.__setattr__(claim, "sandbox_id", (await self._provisioner.ready(work))[0])
     return await guarded(self, work)
 
 

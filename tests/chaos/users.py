@@ -7,7 +7,7 @@ from itertools import count
 
 import aiohttp
 
-from handrail_schemas.values import new_id
+from handrail_schemas.formats.json_values import new_id
 from tests.support.waiting import eventually
 
 

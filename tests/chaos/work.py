@@ -8,7 +8,7 @@ from collections import Counter
 from itertools import count
 
 from handrail.testing import call
-from handrail_schemas.values import new_id
+from handrail_schemas.formats.json_values import new_id
 from tests.support import ROOT
 from tests.support.stack import FINISH, sh
 

@@ -3,10 +3,10 @@
 import pytest
 
 from handrail import Agent, AsyncConversation
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack.bus import open_bus
 from handrail.testing import ScriptedModel
-from handrail_bus import conversations
+from handrail_core import conversations
 from tests.support.bus import add, at_rest, reach
 from tests.support.stack import FINISH, delegate, hold, scripted, serving, sh, told
 from tests.support.waiting import eventually

@@ -5,15 +5,15 @@ import asyncio
 import pytest
 from acp.schema import AllowedOutcome, RequestPermissionResponse
 
-from handrail._acp.session import Session
-from handrail._cli import attending, keyboard
-from handrail._cli.view import View
+from handrail._acp.session import AcpSession
+from handrail._backends.nats_backend import create_conversation, open_backend, prepare_conversation
+from handrail._cli import foreground_session, keyboard
+from handrail._cli.render.conversation_view import ConversationView
 from handrail._settings import load
-from handrail._stack.station import begin, open_station, prepare
 from handrail.testing import ScriptedModel
 from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.payloads import Approval, UserMessage
-from handrail_schemas.state import State
+from handrail_schemas.events.payloads import Approval, UserMessage
+from handrail_schemas.fold.state import State
 from tests.support.stack import FINISH, sh
 from tests.support.waiting import PATIENCE
 
@@ -25,17 +25,19 @@ async def losing(workspace, monkeypatch):
     """A station that loses the first approval, and a conversation that will need one."""
     with ScriptedModel([sh("true"), FINISH]) as model:
         settings = load(model=model.name, base_url=model.url, confirm="always")
-        async with open_station(settings) as station:
-            id = await begin(station, prepare(settings, workspace, False, False), False, {})
-            post, faults = station.conversations.post, [Unavailable("The bus is away.")]
+        async with open_backend(settings) as backend:
+            id = await create_conversation(
+                backend, prepare_conversation(settings, workspace, False, False), False, {}
+            )
+            post, faults = backend.conversations.post, [Unavailable("The bus is away.")]
 
             async def lossy(conversation, payload, key=None):
                 if isinstance(payload, Approval) and faults:
                     raise faults.pop()
                 return await post(conversation, payload, key)
 
-            monkeypatch.setattr(station.conversations, "post", lossy)
-            yield station, id
+            monkeypatch.setattr(backend.conversations, "post", lossy)
+            yield backend, id
 
 
 class Editor:
@@ -48,7 +50,7 @@ class Editor:
 
 
 async def test_an_editors_prompt_fails_and_the_next_is_answered(losing):
-    session = Session(*losing, Editor(), {})
+    session = AcpSession(*losing, Editor(), {})
     async with asyncio.timeout(PATIENCE):
         with pytest.raises(Unavailable, match="away"):
             await session.prompt(TASK)
@@ -60,10 +62,12 @@ async def test_a_run_says_why_and_asks_again_when_it_carries_on(losing, monkeypa
         return Approval(action_id=action.id, approved=True)
 
     monkeypatch.setattr(keyboard, "has_terminal", lambda: True)
-    monkeypatch.setattr(attending, "ask_about", yes)
-    station, id = losing
-    await station.conversations.post(id, TASK)
-    attendant = attending.Attendant(station, state := State(id), View(state, json=False))
+    monkeypatch.setattr(foreground_session, "ask_about", yes)
+    backend, id = losing
+    await backend.conversations.post(id, TASK)
+    attendant = foreground_session.ForegroundSession(
+        backend, state := State(id), ConversationView(state, json=False)
+    )
     async with asyncio.timeout(PATIENCE):
         with pytest.raises(HandrailError, match=f"away. To carry on: .*resume {id}"):
             await attendant.attend()

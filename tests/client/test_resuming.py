@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from handrail._backends.operations import resume_settings
+from handrail._launch.services import model_config
 from handrail._settings import load
-from handrail._stack import resuming
-from handrail._stack.services import model_config
-from handrail_agent.endpoint import resolve
+from handrail_agent.models.endpoint import resolve
 from tests.support.story import Story
 
 THEN, NOW = "http://then.test", "http://now.test"
@@ -21,9 +21,9 @@ def begun(pool, failed=False, **settings):
 def resumed(story, flags=None, **configured):
     """Where the next request goes, and whether the configured key goes with it."""
     settings = load(model_api_key="key", **configured, **flags or {})
-    change = resuming.changes(story.state, settings, flags or {})
+    change = resume_settings.changes(story.state, settings, flags or {})
     story.add("user.settings", **change.model_dump(exclude_unset=True))
-    config = model_config(resuming.terms(story.state, settings)[0])
+    config = model_config(resume_settings.worker_settings(story.state, settings)[0])
     story.add("user.resume", pool="adopted")
     endpoint = resolve(story.state.settings, config)
     return endpoint.model, endpoint.base_url, bool(endpoint.api_key)
@@ -49,7 +49,7 @@ def test_resuming_ones_own_run(failed, flags, configured, expected):
 def test_what_came_through_a_gateway_is_not_trusted_however_often_it_is_resumed():
     story = begun("default", sandbox="local")
     assert [resumed(story), resumed(story)] == [("openai/then", THEN, False)] * 2
-    settings, roots = resuming.terms(story.state, load())
+    settings, roots = resume_settings.worker_settings(story.state, load())
     assert (settings.sandbox, roots) == ("bwrap", [Path.cwd()])
 
 

@@ -8,9 +8,9 @@ import pytest
 
 import handrail
 from handrail import Agent, AsyncConversation, Conversation, HandrailError
+from handrail._launch.bus import open_bus
+from handrail._launch.services import listen
 from handrail._settings import load
-from handrail._stack.bus import open_bus
-from handrail._stack.services import listen
 from handrail.testing import Fault, ScriptedModel
 from tests.support.processes import processes_under
 from tests.support.proxy import Proxy

@@ -1,6 +1,6 @@
 import pytest
 
-from handrail._cli import automations
+from handrail._cli.commands import automations
 from handrail._settings import load
 from handrail_schemas.errors import Invalid
 

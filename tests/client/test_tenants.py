@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from handrail._launch.services import ServiceContext
+from handrail._launch.tenants import service_instances
 from handrail._settings import load
-from handrail._stack.services import Post
-from handrail._stack.tenants import staff
 from handrail_schemas.errors import Invalid
 
 
@@ -30,6 +30,8 @@ def test_several_tenants_narrow_the_defaults(tenants, listed, allowed, root):
 )
 def test_a_runtime_does_not_start_on_folders_that_tenants_would_share(roots, cause):
     settings = load(tenants="a,b", workspace_root=roots)
-    posts = [Post(None, s, roots=s.roots_for_serve()) for s in map(settings.for_tenant, "ab")]
+    posts = [
+        ServiceContext(None, s, roots=s.roots_for_serve()) for s in map(settings.for_tenant, "ab")
+    ]
     with pytest.raises(Invalid, match=cause):
-        staff("runtime", posts, settings)
+        service_instances("runtime", posts, settings)

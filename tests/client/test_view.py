@@ -1,7 +1,7 @@
 import pytest
 
-from handrail._cli.view import View
-from handrail_schemas.transient import Frame
+from handrail._cli.render.conversation_view import ConversationView
+from handrail_schemas.rpc.queries import Frame
 from tests.support.story import Story
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07[red]:smile:\r\x9b\u202e"
@@ -10,7 +10,7 @@ HOSTILE = "\x1b[2J\x1b]0;title\x07[red]:smile:\r\x9b\u202e"
 @pytest.fixture
 def story():
     story = Story()
-    story.view = View(story.state, json=False)
+    story.view = ConversationView(story.state, json=False)
     story.listeners.append(story.view.show)
     story.add("user.created", workspace="/w"), story.add("user.message", text="task")
     return story

@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 from handrail_gateway.console_routes import FOLDER
-from handrail_schemas.json_schema import event_schema
-from handrail_schemas.payloads import KINDS
-from handrail_schemas.values import digest
+from handrail_schemas.events.json_schema import event_schema
+from handrail_schemas.events.payloads import KINDS
+from handrail_schemas.formats.json_values import digest
 from tests.support import ROOT
 from tests.support.gateway import unserved_app
 from tests.support.node import npm

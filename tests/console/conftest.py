@@ -10,13 +10,13 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack.bus import open_bus
 from handrail.testing import ScriptedModel
-from handrail_bus.conversations import Conversations
-from handrail_schemas.payloads import Interrupt
-from handrail_schemas.transient import ListQuery
-from handrail_schemas.values import new_id
+from handrail_core.conversations import Conversations
+from handrail_schemas.events.payloads import Interrupt
+from handrail_schemas.formats.json_values import new_id
+from handrail_schemas.rpc.queries import ConversationListQuery
 from tests.console.building import modules
 from tests.support.bus import history
 from tests.support.chromium import path_with_chromium
@@ -222,7 +222,7 @@ async def shared(_stack):
     await page.close()
     # What one test leaves waiting must not show in the next one's Inbox.
     conversations = Conversations(stack.log)
-    waiting = await conversations.list(ListQuery(needs_approval=True, sub_agents=True))
+    waiting = await conversations.list(ConversationListQuery(needs_approval=True, sub_agents=True))
     for each in waiting.conversations:
         await conversations.post(each.id, Interrupt())
     assert console.complaints == []

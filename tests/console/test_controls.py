@@ -11,8 +11,8 @@ import pytest
 from playwright.async_api import expect
 
 from handrail.testing import Reply, call
-from handrail_bus.keyring import Keyring
-from handrail_schemas.access import NewKey
+from handrail_bus.admin.api_keys import ApiKeyStore
+from handrail_schemas.api.keys import NewKey
 from tests.support.bus import add, at_rest, reach
 from tests.support.folders import write
 from tests.support.projects import HOOKS, hooks
@@ -395,7 +395,7 @@ async def test_a_secret_is_kept_exactly_and_is_not_lost_unasked(shared):
 
 
 async def test_a_restored_key_is_off_until_an_admin_turns_it_on(shared):
-    keyring = Keyring(shared.log.connection)
+    keyring = ApiKeyStore(shared.log.connection)
     key = await keyring.create("default", NewKey(name="wall screen", role="observe"))
     await keyring.disable_all()
     await shared.go("Settings")

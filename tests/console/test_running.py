@@ -5,9 +5,9 @@ from playwright.async_api import expect
 
 from benchmarks.long_log import write_long_log
 from handrail.testing import Reply, call
-from handrail_bus.conversations import Conversations
-from handrail_bus.keyring import Keyring
-from handrail_schemas.payloads import Delete
+from handrail_bus.admin.api_keys import ApiKeyStore
+from handrail_core.conversations import Conversations
+from handrail_schemas.events.payloads import Delete
 from tests.support.bus import add, at_rest
 from tests.support.stack import FINISH, HOLD, results, sh
 
@@ -166,7 +166,7 @@ async def test_keys_decide_what_is_offered_and_a_revoked_one_signs_out(console, 
     await expect(page.locator("textarea, .controls")).to_have_count(0)
     await page.goto(f"{console.url}/#/c/missing")
     await console.shows("There is no conversation missing")
-    await Keyring(log.connection).revoke("default", key.split("_")[1])
+    await ApiKeyStore(log.connection).revoke("default", key.split("_")[1])
     await console.shows("wrong, revoked or expired")
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, strategies as st
 
-from handrail_runtime.checkpoints.watcher import Watch, Watcher
-from handrail_runtime.credentials import index as index_module
-from handrail_runtime.credentials.discovery import credentials_in
-from handrail_runtime.credentials.index import CredentialIndex
-from handrail_runtime.masking import Masker
 from handrail_schemas import limits
+from handrail_workspace.credentials import index as index_module
+from handrail_workspace.credentials.discovery import credentials_in
+from handrail_workspace.credentials.index import CredentialIndex
+from handrail_workspace.masking.masker import SecretMasker
+from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 from tests.support.credentials import FILES, PLANTED, Search, made_up, pem
 from tests.support.folders import write
 
@@ -21,7 +21,7 @@ VALUE, NEXT = made_up("value"), made_up("next")
 
 
 def masker_of(path, text):
-    return Masker(credentials_in(path, text if isinstance(text, bytes) else text.encode()))
+    return SecretMasker(credentials_in(path, text if isinstance(text, bytes) else text.encode()))
 
 
 @pytest.mark.parametrize("path", FILES)
@@ -29,7 +29,7 @@ def test_each_kind_of_file_gives_up_its_credential(path):
     masker, search = masker_of(path, FILES[path]), Search({path: PLANTED[path]})
     assert search(FILES[path]) == {path}
     assert not search(masker.text(FILES[path]), masker.text(f"used {PLANTED[path]} here"))
-    assert masker.held_in([FILES[path].encode()])
+    assert masker.secret_name_in([FILES[path].encode()])
 
 
 @pytest.mark.parametrize(
@@ -183,11 +183,13 @@ def test_a_projects_configuration_keeps_its_defaults_and_references(line):
 
 @pytest.mark.parametrize("path", [path for path in FILES if path.endswith(".mcp.json")])
 def test_json_with_a_comment_is_searched_too(path):
-    assert masker_of(path, f"// mine\n{FILES[path]}").held_in([PLANTED[path].encode()])
+    assert masker_of(path, f"// mine\n{FILES[path]}").secret_name_in([PLANTED[path].encode()])
 
 
 def test_a_real_key_that_was_left_in_a_template_is_masked():
-    assert masker_of(".env.example", f"API_KEY={VALUE}").held_in([VALUE.encode()]) == "API_KEY"
+    assert (
+        masker_of(".env.example", f"API_KEY={VALUE}").secret_name_in([VALUE.encode()]) == "API_KEY"
+    )
 
 
 @pytest.mark.parametrize(
@@ -205,7 +207,7 @@ def test_a_password_that_is_a_word_or_short_is_masked_only_in_its_place(path, te
     masker, source = masker_of(path, text.format(word)), f"import {word}\n"
     assert word not in masker.text(f"{path}:1:{text.format(word)}")
     assert masker.text(text.format(word)).startswith(text.format("\0").partition("\0")[0])
-    assert (masker.text(source), masker.held_in([source.encode()])) == (source, None)
+    assert (masker.text(source), masker.secret_name_in([source.encode()])) == (source, None)
 
 
 def test_source_that_handles_keys_or_ends_as_a_value_begins_is_left_alone():
@@ -236,8 +238,8 @@ def test_no_damage_to_a_file_makes_discovery_or_masking_raise(path, data):
 
 @pytest.fixture
 def index(workspace):
-    watcher = Watcher()
-    yield CredentialIndex(workspace, workspace / "data", Watch(watcher))
+    watcher = InotifyWatcher()
+    yield CredentialIndex(workspace, workspace / "data", WorkspaceWatch(watcher))
     watcher.close()
 
 

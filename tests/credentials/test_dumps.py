@@ -7,11 +7,16 @@ import subprocess
 
 import pytest
 
-from handrail_runtime.masking import MaskedValue, Masker, Stream, UnknownMark
+from handrail_workspace.masking.masker import (
+    MaskedValue,
+    SecretMasker,
+    StreamMasker,
+    UnresolvableMask,
+)
 from tests.support.credentials import made_up, pem
 
 VALUE, NEXT = made_up("value", 41), made_up("next")
-MASKER = Masker([("T", VALUE)])
+MASKER = SecretMasker([("T", VALUE)])
 OD = ["", "-c", "-a", "-b", "-x", "-d", "-tu1", "-tx4", "-Ax -tx1z", "-tx1 -c", "-An", "-An -x"]
 OTHERS = ["xxd", "xxd -u -g1 -c8", "xxd -e", "xxd -b", "xxd -i", "hexdump", "hexdump -C"]
 
@@ -50,7 +55,7 @@ def test_a_dump_shows_nothing_that_depends_on_the_value(command):
         shown = dump(command, around % VALUE.encode()).replace(b"\n", b"\r\n")
         other = dump(command, around % VALUE[::-1].encode()).replace(b"\n", b"\r\n")
         cuts = sorted(chance.sample(range(len(shown)), 40))
-        stream = Stream(MASKER)
+        stream = StreamMasker(MASKER)
         pieces = [shown[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         streamed = b"".join(map(stream.feed, pieces)) + stream.feed(b"", final=True)
         telling = set(shown.splitlines()) - set(other.splitlines())
@@ -70,18 +75,18 @@ def test_a_dump_that_is_cut_short_is_masked():
 def test_a_mask_is_undone_only_from_the_text_that_it_was_made_of():
     body = "\n".join(pem(made_up("key", 150)).splitlines()[1:-1])
     found = [MaskedValue("T", value, discovered=True) for value in (VALUE, NEXT, body)]
-    masker, original = Masker(found), f"#T={NEXT}\nT={VALUE}\nK={body}\n\nlast\n"
+    masker, original = SecretMasker(found), f"#T={NEXT}\nT={VALUE}\nK={body}\n\nlast\n"
     shown = masker.text(original)
     assert shown == "#T=<secret:T_2>\nT=<secret:T>\nK=<secret:T_3>\n\n\n\nlast\n"
     assert masker.unmask(shown + "NEW=<secret:X>", original) == original + "NEW=<secret:X>"
     assert masker.unmask("see <secret:T>", "a page on <secret:T>") == "see <secret:T>"
-    with pytest.raises(UnknownMark, match="no value in this file"):
+    with pytest.raises(UnresolvableMask, match="no value in this file"):
         masker.unmask("T=<secret:T>", "another file")
-    with pytest.raises(UnknownMark, match="several different values"):
+    with pytest.raises(UnresolvableMask, match="several different values"):
         masker.unmask("T=<secret:T>", f"{VALUE} {VALUE.encode().hex()}")
 
 
 def test_the_bytes_of_a_utf_16_file_are_masked_as_python_prints_them():
     value = "made-up-7f3a9c1e5b"
     printed = repr(f"A={value}\n".encode("utf-16-le"))
-    assert Masker([("A", value)]).text(printed) == r"b'A\x00=\x00<secret:A>\n\x00'"
+    assert SecretMasker([("A", value)]).text(printed) == r"b'A\x00=\x00<secret:A>\n\x00'"

@@ -7,14 +7,14 @@ from contextlib import aclosing
 import pytest
 
 from handrail._cli import logs
-from handrail_bus.conversations import Conversations
-from handrail_bus.logs import logger
-from handrail_bus.tasks import background
+from handrail_common.logger import logger
+from handrail_common.tasks import background
+from handrail_core.conversations import Conversations
 from handrail_schemas import limits
 from handrail_schemas.errors import Unavailable, one_line
-from handrail_schemas.logins import without_logins
-from handrail_schemas.state import State
-from handrail_schemas.values import new_id
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import new_id
+from handrail_schemas.formats.url_credentials import without_logins
 from tests.support.bus import at_rest, history
 from tests.support.credentials import Search, b64, made_up
 from tests.support.stack import begin, serving

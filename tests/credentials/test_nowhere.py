@@ -6,16 +6,16 @@ import json
 import logging
 from contextlib import aclosing
 
+from handrail._backends.workspace import files, sources
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack import files, sources
-from handrail._stack.bus import open_bus
 from handrail.testing import ScriptedModel, call
-from handrail_bus import restore
-from handrail_bus.backup import back_up
-from handrail_bus.conversations import Conversations
-from handrail_bus.logs import logger
-from handrail_bus.tasks import background
-from handrail_schemas.state import State
+from handrail_bus.admin import restore
+from handrail_bus.admin.backup import back_up
+from handrail_common.logger import logger
+from handrail_common.tasks import background
+from handrail_core.conversations import Conversations
+from handrail_schemas.fold.state import State
 from tests.support.bus import at_rest
 from tests.support.credentials import FILES, PLANTED, Search, b64, made_up
 from tests.support.folders import git, repository, write

@@ -5,16 +5,16 @@ from urllib.parse import quote
 import pytest
 
 from handrail import Agent, AsyncConversation
+from handrail._backends.nats_backend import create_conversation, open_backend, prepare_conversation
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys
-from handrail._stack.station import begin, open_station, prepare
 from handrail.testing import ScriptedModel
-from handrail_bus import saved_secrets
-from handrail_bus.conversations import Conversations
-from handrail_bus.saved_secrets import SavedSecrets, SavedValues
-from handrail_runtime import typed_text
-from handrail_runtime.fingerprints import FingerprintMasker, fingerprints_of
+from handrail_core.conversations import Conversations
+from handrail_core.secrets import saved_secrets
+from handrail_core.secrets.saved_secrets import SavedSecretStore, SavedSecretValues
+from handrail_runtime.worker import mask_queries
 from handrail_schemas.errors import Forbidden, Invalid
+from handrail_workspace.masking.fingerprints import FingerprintMasker, fingerprints_of
 from tests.deploy.users import AUTHORIZATION, Servers
 from tests.support.bus import at_rest, history
 from tests.support.credentials import Search, made_up, pem
@@ -35,7 +35,7 @@ def key():
 
 @pytest.fixture
 def saved(log):
-    return SavedSecrets(Conversations(log, key))
+    return SavedSecretStore(Conversations(log, key))
 
 
 async def test_a_saved_secret_that_one_task_wrote_is_masked_for_another(log, workspace, saved):
@@ -77,7 +77,7 @@ async def test_only_the_oldest_retired_values_are_forgotten_at_the_limit(log, sa
     monkeypatch.setattr(saved_secrets, "RETIRED_SECRETS_BYTES", 1200)
     for number in range(5):
         await saved.save("TOKEN", f"made-up-{number}", "admin")
-    await (values := SavedValues(log, key)).refresh()
+    await (values := SavedSecretValues(log, key)).refresh()
     assert sorted(value for _, value in values.values) == [f"made-up-{n}" for n in (2, 3, 4)]
 
 
@@ -87,7 +87,7 @@ async def test_a_runtime_that_may_not_read_saved_secrets_says_so(tmp_path):
     async with Servers(tmp_path / "bus", authorization=earlier) as servers:
         await servers.prepare("default")
         with pytest.raises(Forbidden, match=r"authorization\.conf"):
-            await SavedValues(await servers.log("runtime"), key).refresh()
+            await SavedSecretValues(await servers.log("runtime"), key).refresh()
 
 
 async def test_a_typed_secret_is_masked_in_a_message_and_refused_in_a_command(workspace):
@@ -175,7 +175,7 @@ async def test_a_gateway_masks_saved_secrets_while_no_runtime_answers_or_takes_n
 async def test_a_remote_clients_upload_leaves_out_saved_secrets(
     bus, log, workspace, tmp_path, saved, through, monkeypatch
 ):
-    monkeypatch.setattr(typed_text, "PAGE_FINGERPRINTS", 1)
+    monkeypatch.setattr(mask_queries, "PAGE_FINGERPRINTS", 1)
     repository(workspace, {"removed.txt": NEXT, "app.py": "print(1 + 2 + 3)"})
     git(workspace, "rm", "-q", "removed.txt"), git(workspace, "commit", "-qm", f"Drop {NEXT}")
     git(workspace, "gc", "-q")
@@ -191,9 +191,9 @@ async def test_a_remote_clients_upload_leaves_out_saved_secrets(
         settings = load(home=tmp_path / "laptop", plugins=[str(tmp_path / "kit")], **where)
         await saved.save("TOKEN", NEXT, "admin")
         await saved.save("TOKEN", VALUE, "admin")
-        async with open_station(settings) as station:
-            created = prepare(settings, workspace, unattended=True, upload=True)
-            await begin(station, created, True, {}, said.append)
+        async with open_backend(settings) as backend:
+            created = prepare_conversation(settings, workspace, unattended=True, upload=True)
+            await create_conversation(backend, created, True, {}, said.append)
         assert not found(await ask(here.client("key"), "GET", "secret-fingerprints"))
     assert said[0].endswith("credentials: notes.md.")
     assert all(f"{name} (holds the secret TOKEN)" in said[-1] for name in ("conf", "wide"))
@@ -205,10 +205,11 @@ def test_a_fingerprint_finds_a_value_across_pieces_and_nothing_else():
     key_file = pem(made_up("key", 150))
     masker = FingerprintMasker((), fingerprints_of([("A", PASSWORD), ("B", key_file)], b"key"))
     data = f"user = me\npassword = {PASSWORD}\n".encode()
-    assert {masker.held_in([data[:at], data[at:]]) for at in range(len(data))} == {"A"}
-    assert masker.held_in([key_file.splitlines()[2].encode()]) == "B"
+    assert {masker.secret_name_in([data[:at], data[at:]]) for at in range(len(data))} == {"A"}
+    assert masker.secret_name_in([key_file.splitlines()[2].encode()]) == "B"
     assert (
-        masker.held_in([data.replace(b"w0rd", b"w3rd"), made_up("other", 50_000).encode()]) is None
+        masker.secret_name_in([data.replace(b"w0rd", b"w3rd"), made_up("other", 50_000).encode()])
+        is None
     )
 
 

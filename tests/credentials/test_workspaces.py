@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
+from handrail._backends.workspace import files, sources
 from handrail._settings import load
-from handrail._stack import files, sources
 from handrail.testing import call
 from tests.runtime.conftest import open_box, plan  # noqa: F401
 from tests.support.bus import at_rest

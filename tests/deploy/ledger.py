@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from contextlib import suppress
 
-from handrail_schemas.values import new_id
+from handrail_schemas.formats.json_values import new_id
 from tests.support.stack import FINISH, sh
 from tests.support.waiting import eventually
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from testcontainers.compose import DockerCompose
 
-from handrail._stack.services import SERVICES
+from handrail._launch.services import SERVICES
 from tests.support import ROOT
 from tests.support.waiting import eventually
 

@@ -10,7 +10,8 @@ from contextlib import suppress
 import pytest
 from nats.js.errors import BadRequestError
 
-from handrail_bus import management, snapshots
+from handrail_bus.admin import stream_snapshots
+from handrail_bus.nats import management
 from tests.deploy.users import AUTHORIZATION, Servers
 from tests.support.bus import add
 from tests.support.waiting import eventually
@@ -69,7 +70,7 @@ STOPPED_BY_THE_SERVER = {
 
 
 async def contents(operator):
-    names = await snapshots.stream_names(operator)
+    names = await stream_snapshots.stream_names(operator)
     infos = [
         await management.api(operator, f"STREAM.INFO.{name}", subjects_filter=">")
         for name in ("HANDRAIL", "KV_handrail_keys")

@@ -9,8 +9,8 @@ import sys
 import pytest
 import yaml
 
+from handrail._launch.services import SERVICES
 from handrail._settings import Settings
-from handrail._stack.services import SERVICES
 from handrail_schemas import __version__
 from handrail_schemas.limits import DRAIN_SECONDS
 from tests.deploy.users import PASSWORDS

@@ -18,11 +18,11 @@ import aiohttp
 import pytest
 
 from handrail import AsyncArchive, AsyncConversation
-from handrail._stack.services import SERVICES
+from handrail._launch.services import SERVICES
 from handrail.testing import ScriptedModel
-from handrail_bus.tasks import background
+from handrail_common.tasks import background
+from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import EVENT_BYTES
-from handrail_schemas.values import new_id
 from tests.chaos import checker
 from tests.chaos.users import User
 from tests.deploy import images

@@ -10,11 +10,11 @@ from base64 import b64decode
 
 import pytest
 
+from handrail._launch.services import SERVICES
+from handrail._launch.storage import keys
 from handrail._settings import Settings, load
-from handrail._stack import keys
-from handrail._stack.services import SERVICES
 from handrail_schemas.limits import DRAIN_SECONDS
-from handrail_schemas.policy import parse
+from handrail_schemas.policy.policy_file import parse
 from tests.deploy.users import PASSWORDS
 from tests.support import ROOT, packages
 

@@ -13,23 +13,25 @@ import nats
 import pytest
 
 from handrail import AsyncArchive, AsyncConversation, HandrailError
+from handrail._launch.bus import open_bus
+from handrail._launch.services import SERVICES, listen
 from handrail._settings import load
-from handrail._stack.bus import open_bus
-from handrail._stack.services import SERVICES, listen
 from handrail.testing import ScriptedModel
-from handrail_bus import management, positions, queries, restore
-from handrail_bus.backup import back_up
-from handrail_bus.conversations import Conversations
-from handrail_bus.keyring import Keyring
-from handrail_bus.pruning import prune
-from handrail_bus.records import LASTING, Records
-from handrail_bus.strikes import striking
-from handrail_bus.tasks import background
+from handrail_bus.admin import restore
+from handrail_bus.admin.api_keys import ApiKeyStore
+from handrail_bus.admin.backup import back_up
+from handrail_bus.log import positions
+from handrail_bus.nats import management, queries
+from handrail_bus.nats.records import PERMANENT_BUCKET, RecordStore
+from handrail_bus.worker.crash_counts import counting_crashes
+from handrail_common.tasks import background
+from handrail_core.conversations import Conversations
+from handrail_core.retention.pruner import prune
 from handrail_schemas import subjects
-from handrail_schemas.access import NewKey
+from handrail_schemas.api.keys import NewKey
+from handrail_schemas.events.payloads import WORKERS, Approval
 from handrail_schemas.limits import MIB
-from handrail_schemas.payloads import WORKERS, Approval
-from handrail_schemas.transient import CostQuery, ListQuery
+from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery
 from tests.bus.replier import Replier, begin
 from tests.deploy.users import Servers
 from tests.support.bus import add, at_rest, history, reach
@@ -57,10 +59,15 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
             await exits.enter_async_context(
                 serving(log, name, together=False, listener=listener, **flags)
             )
-        assert await queries.missing(operator.connection, "default", [*WORKERS, "persister"]) == []
+        assert (
+            await queries.missing_services(operator.connection, "default", [*WORKERS, "persister"])
+            == []
+        )
 
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        key = await Keyring(operator.connection).create("default", NewKey(name="n", role="admin"))
+        key = await ApiKeyStore(operator.connection).create(
+            "default", NewKey(name="n", role="admin")
+        )
         remote = AsyncConversation(workspace=workspace, url=url, api_key=key.key)
         await exits.enter_async_context(remote)
         await remote.set_secret("TOKEN", "twelve chars")
@@ -74,7 +81,9 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
 
         assert results(model)[0].split()[:2] == ["uploaded", "13"]
         assert "+new" in await remote.diff()
-        assert [e.id for e in (await conversations.list(ListQuery())).conversations] == [remote.id]
+        assert [
+            e.id for e in (await conversations.list(ConversationListQuery())).conversations
+        ] == [remote.id]
         await conversations.cost(CostQuery())
         await use_the_files(url, key, remote.id)
         await use_the_archive(servers, url, key, remote.id, tmp_path / "export.zip")
@@ -95,7 +104,9 @@ async def test_a_whole_conversation_and_its_backup(servers, nodes, workspace, tm
         await new.prepare()
         assert await history(await new.log("persister"), remote.id) == events
         assert (
-            await Records((await new.log("automation")).connection, LASTING, "automation").get("it")
+            await RecordStore(
+                (await new.log("automation")).connection, PERMANENT_BUCKET, "automation"
+            ).get("it")
         ).data
         assert servers.violations() == new.violations() == []
 
@@ -105,7 +116,7 @@ async def test_the_persister_may_record_a_loss_and_the_workers_may_see_it(server
     await add(operator, "c", "user.created", workspace="/w")
     last = await add(operator, "c", "user.message", text="task")
     async with serving(persister, "persister"):
-        await Conversations(operator).list(ListQuery())
+        await Conversations(operator).list(ConversationListQuery())
     await management.api(operator.connection, "STREAM.MSG.DELETE.HANDRAIL", seq=last)
     for name in WORKERS:
         assert (await positions.saved_position((await servers.log(name)).connection)).seq == last
@@ -228,10 +239,10 @@ async def test_workers_of_another_tenant_share_work_and_read_a_long_log(servers)
             await begin(gateway, name)
         for name in "abc":
             assert (await at_rest(gateway, name)).status == "finished"
-    async with striking(one.connection, "default.agent.a", "think:1"):
+    async with counting_crashes(one.connection, "default.agent.a", "think:1"):
         pass
     operator = await servers.log("operator", "other")
-    assert await queries.missing(operator.connection, "default", WORKERS) == list(WORKERS)
+    assert await queries.missing_services(operator.connection, "default", WORKERS) == list(WORKERS)
     assert servers.violations() == []
 
 
@@ -241,7 +252,7 @@ async def test_a_service_waits_for_its_streams_which_outlive_a_lone_server(tmp_p
         await eventually(lambda: "run prepare-bus" in caplog.text)
         assert not starting.done()
         env = os.environ | {"HANDRAIL_NATS_URL": servers.url("operator")}
-        command = [sys.executable, "-m", "handrail._stack.preparing"]
+        command = [sys.executable, "-m", "handrail._launch.bus_setup"]
         await asyncio.to_thread(subprocess.run, command, env=env, check=True)
         connection = (await starting).connection
 

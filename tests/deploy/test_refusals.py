@@ -2,9 +2,10 @@
 
 import pytest
 
-from handrail_bus import management, snapshots
+from handrail_bus.admin import stream_snapshots
+from handrail_bus.nats import management
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.payloads import KINDS, WORKERS
+from handrail_schemas.events.payloads import KINDS, WORKERS
 from tests.deploy.users import PASSWORDS
 from tests.support.bus import add, history
 from tests.support.waiting import eventually
@@ -90,7 +91,7 @@ async def test_each_user_is_refused_the_jobs_of_the_others(servers):
             assert [error.partition(" for ")[2] for error in errors[:-1]] == wanted, user
 
     operator = (await servers.log("operator")).connection
-    names = await snapshots.stream_names(operator)
+    names = await stream_snapshots.stream_names(operator)
     assert len(names) == 13
     for name in names:
         assert (await management.api(operator, f"STREAM.INFO.{name}"))["state"]["last_seq"] == 0

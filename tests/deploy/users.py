@@ -6,9 +6,9 @@ from shutil import which
 
 import nats
 
+from handrail._launch.bus_setup import prepare_bus
 from handrail._settings import load
-from handrail._stack.preparing import prepare_bus
-from handrail_bus.users import LIMITED, OPERATOR
+from handrail_bus.nats.users import LIMITED, OPERATOR
 from handrail_schemas.errors import Unavailable
 from tests.support import ROOT
 from tests.support.bus import connected

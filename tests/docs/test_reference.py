@@ -8,7 +8,7 @@ from typer.main import get_command
 from handrail._cli.app import app
 from handrail._settings import Settings
 from handrail_schemas import limits, tools
-from handrail_schemas.payloads import KINDS
+from handrail_schemas.events.payloads import KINDS
 from handrail_security.analyzer import analyze
 from tests.support import ROOT
 

@@ -5,9 +5,9 @@ import signal
 from itertools import count
 
 from handrail._cli.app import main
-from handrail_bus.log import Log
+from handrail_bus.log.event_log import EventLog
 
-append, appends = Log.append, count(1)
+append, appends = EventLog.append, count(1)
 
 
 async def append_then_die(log, conversation, actor, *arguments, **options):
@@ -18,5 +18,5 @@ async def append_then_die(log, conversation, actor, *arguments, **options):
 
 
 if __name__ == "__main__":
-    Log.append = append_then_die
+    EventLog.append = append_then_die
     main()

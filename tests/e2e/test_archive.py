@@ -6,7 +6,7 @@ import subprocess
 
 import pexpect
 
-from handrail_schemas.values import digest
+from handrail_schemas.formats.json_values import digest
 from tests.support.bus import add
 from tests.support.stack import FINISH, sh
 from tests.support.waiting import wait_until

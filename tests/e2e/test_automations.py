@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from random import Random
 
-from handrail_bus import automating
-from handrail_bus.records import RECENT, Records
-from handrail_schemas.automations import Order
+from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
+from handrail_core import automation_client
+from handrail_schemas.api.automations import AutomationRequest
 from tests.support.bus import history
 from tests.support.docs import examples
 from tests.support.stack import FINISH, payloads
@@ -50,10 +50,12 @@ async def test_each_tick_starts_one_run_though_replicas_are_killed_around_it(cli
     ticking = {"task": "At {{ time }}", "schedule": {"cron": "*/2 * * * * *"}, "concurrency": 20}
 
     async def order(do, **body):
-        return await automating.order(log.connection, Order(do=do, name="it", body=body))
+        return await automation_client.order(
+            log.connection, AutomationRequest(do=do, name="it", body=body)
+        )
 
     await order("put", **ticking)
-    runs = Records(log.connection, RECENT, "run")
+    runs = RecordStore(log.connection, EXPIRING_BUCKET, "run")
     for _ in range(3):
         seen = max([0, *[record.revision async for record in runs.since(0)]])
         await eventually(

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack.bus import open_bus
-from handrail_bus import archive, management
-from handrail_bus.tasks import background
+from handrail_bus.admin import backup_file
+from handrail_bus.nats import management
+from handrail_common.tasks import background
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.limits import MIB
 from tests.support.bus import add
@@ -174,7 +175,7 @@ async def test_a_bad_file_leaves_the_bus_fit_for_a_good_one(cli, home, file, tmp
     await run(cli, "backup", file)
     whole, cli.env["HANDRAIL_HOME"] = file.read_bytes(), str(tmp_path / "new")
     with file.open("rb") as good, (tmp_path / "unsound").open("wb") as unsound:
-        writer, records = archive.Writer(unsound), list(archive.read(good))
+        writer, records = backup_file.BackupWriter(unsound), list(backup_file.read(good))
         for record in [*records[:-1], b"whole as a file, but no snapshot"]:
             writer.add(record)
         writer.end()

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from handrail.testing import ScriptedModel
-from handrail_schemas.json_schema import event_schema
+from handrail_schemas.events.json_schema import event_schema
 from tests.support.processes import processes_under
 from tests.support.stack import FINISH, HOLD, results, sh
 from tests.support.waiting import wait_until

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from handrail.testing import ScriptedModel, call
-from handrail_bus.conversations import Conversations
-from handrail_schemas.summary import summarize
+from handrail_core.conversations import Conversations
+from handrail_schemas.fold.summary import summarize
 from tests.support.bus import at_rest, history
 from tests.support.processes import kill
 from tests.support.stack import FINISH, delegate, payloads, scripted, serving, sh, told

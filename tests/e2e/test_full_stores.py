@@ -8,14 +8,14 @@ from contextlib import suppress
 
 import pytest
 
+from handrail._launch import nats_server
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack import nats_server
-from handrail._stack.bus import open_bus
-from handrail_bus import pruning
-from handrail_bus.connection import BusFull
-from handrail_bus.conversations import Conversations
+from handrail_bus.nats.connection import BusFull
+from handrail_core.conversations import Conversations
+from handrail_core.retention import pruner
 from handrail_schemas.errors import Refused
-from handrail_schemas.payloads import Delete, UserMessage
+from handrail_schemas.events.payloads import Delete, UserMessage
 from tests.bus.replier import Replier, begin
 from tests.support.bus import add
 from tests.support.stack import FINISH, sh
@@ -87,8 +87,8 @@ async def test_on_a_bus_at_its_storage_limit_too(monkeypatch, filled_with):
             with pytest.raises(BusFull, match=r"The bus is full.*max_file_store"):
                 await append_events(size)
 
-        assert (await pruning.prune(log)).conversations == []
+        assert (await pruner.prune(log)).conversations == []
         await source.delete("large", Delete(by="ann", reason="It is too large. " * 20))
-        await pruning.prune(log)
+        await pruner.prune(log)
         await source.submit("small", UserMessage(text="x" * 100_000))
         assert await log.conversations() == ["small"]

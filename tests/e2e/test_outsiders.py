@@ -8,7 +8,7 @@ from contextlib import aclosing
 import pytest
 
 from handrail import HandrailError, Observer
-from handrail_schemas.asyncapi import document
+from handrail_schemas.events.asyncapi import document
 from tests.support import ROOT
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.gateway import site
@@ -35,7 +35,9 @@ async def test_a_javascript_client_takes_over_releases_and_approves(bus, log, wo
 
 def test_the_asyncapi_document_is_current_and_valid():
     path = ROOT / "docs/asyncapi.json"
-    assert json.loads(path.read_text()) == document(), "handrail_schemas.asyncapi writes it anew"
+    assert json.loads(path.read_text()) == document(), (
+        "handrail_schemas.events.asyncapi writes it anew"
+    )
     assert json.loads(node(VALIDATE, path)) == [[], len(document()["channels"])]
 
 

@@ -7,9 +7,10 @@ from contextlib import suppress
 import pytest
 
 from handrail.testing import ScriptedModel
-from handrail_bus import management, snapshots
-from handrail_bus.keyring import KEY_STREAM, Keyring
-from handrail_schemas.access import NewKey
+from handrail_bus.admin import stream_snapshots
+from handrail_bus.admin.api_keys import KEY_STREAM, ApiKeyStore
+from handrail_bus.nats import management
+from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import Unavailable
 from tests.support.nodes import Nodes
 from tests.support.stack import FINISH, HOLD, results, sh
@@ -110,23 +111,23 @@ def test_keys_on_the_bus_and_through_the_gateway(cli, folders):
 
 
 async def test_keys_go_with_a_backup_and_outlive_a_node(cli, log, tmp_path):
-    ring, wanted = Keyring(log.connection), NewKey(name="test", role="admin")
+    ring, wanted = ApiKeyStore(log.connection), NewKey(name="test", role="admin")
     kept, revoked = [await ring.create("red", wanted) for _ in "12"]
     await ring.revoke("red", revoked.id)
     await asyncio.to_thread(cli, "backup", tmp_path / "backup")
     async with Nodes(tmp_path / "cluster") as nodes:
         await asyncio.to_thread(cli, "restore", tmp_path / "backup", **nodes.env)
-        ring = Keyring(nodes.log.connection)
+        ring = ApiKeyStore(nodes.log.connection)
         assert (await ring.identify(kept.key)).role == "admin"
         assert await ring.identify(revoked.key) is None
 
-        await snapshots.delete(nodes.log.connection, KEY_STREAM)
+        await stream_snapshots.delete(nodes.log.connection, KEY_STREAM)
         made = await ring.create("red", wanted)
         info = await management.api(nodes.log.connection, f"STREAM.INFO.{KEY_STREAM}")
         await next(node for node in nodes.nodes if node.name == info["cluster"]["leader"]).end()
 
         async def accepted():
             with suppress(Unavailable):
-                return await Keyring(nodes.log.connection).identify(made.key)
+                return await ApiKeyStore(nodes.log.connection).identify(made.key)
 
         await eventually(accepted)

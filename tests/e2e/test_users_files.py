@@ -15,7 +15,7 @@ from tests.support.stack import FINISH, sh
 
 KILLED_HALF_WAY = """
 import os, runpy, signal
-from handrail_runtime.changesets import operations
+from handrail_workspace.changesets.atomic import operations
 
 def make(root, step, slot, real=operations.make):
     if step.path == "src/0020":

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 
 from handrail._eval import benchmarks
-from handrail._eval.ledger import Ledger, Plan
+from handrail._eval.evaluation_runner import EvaluationBudget, EvaluationRunner
+from handrail._eval.evaluation_store import EvaluationPlan, EvaluationStore
 from handrail._eval.report import compare, report
-from handrail._eval.running import Budget, Evaluation
-from handrail._eval.versions import Versions
+from handrail._eval.versions import TaskFingerprinter
 from handrail_schemas.errors import Invalid
 from tests.support.stack import FINISH, sh
 
@@ -40,10 +40,10 @@ class Own(Benchmark):
 
 def begin(home, name, source, evaluation="name"):
     label, benchmark = benchmarks.load(name, source and str(source), home)
-    tasks, ledger = list(benchmark.tasks()), Ledger(home, evaluation)
-    plan = Plan(id="1", benchmark=label, configuration={}, tasks=[tasks[0].id], repeats=1)
-    [trial] = Evaluation(ledger, plan, benchmark, tasks[:1], Budget()).trials
-    return ledger, plan, trial, Versions(benchmark).of(tasks[0])
+    tasks, ledger = list(benchmark.tasks()), EvaluationStore(home, evaluation)
+    plan = EvaluationPlan(id="1", benchmark=label, configuration={}, tasks=[tasks[0].id], repeats=1)
+    [trial] = EvaluationRunner(ledger, plan, benchmark, tasks[:1], EvaluationBudget()).trials
+    return ledger, plan, trial, TaskFingerprinter(benchmark).of(tasks[0])
 
 
 def recorded(home, name, source, outcome="passed", evaluation="name", **fields):

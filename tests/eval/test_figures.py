@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from handrail._cli import reports
+from handrail._cli.render import evaluation_reports
 from handrail._eval import statistics
-from handrail._eval.ledger import Plan, Trial
+from handrail._eval.evaluation_store import EvaluationPlan, Trial
 from handrail._eval.report import compare, report
 from handrail_schemas.errors import Invalid
 
@@ -54,7 +54,7 @@ def test_the_sign_test():
 
 
 def reported(name, outcomes, benchmark="shell", **fields):
-    plan = Plan(
+    plan = EvaluationPlan(
         id=name, benchmark=benchmark, configuration={"model": name}, tasks=list(outcomes), repeats=2
     )
     trials = [
@@ -80,9 +80,9 @@ def test_a_comparison_pairs_tasks_and_names_what_it_leaves_out():
     assert (found.gain.value, found.better, found.worse, found.unpaired) == (0.25, ["a"], [], 1)
     assert (found.first.pass_rate.value, found.second.pass_rate.value) == (0.5, 0.75)
     assert (found.first.steps, found.second.steps) == (2, 5)
-    assert "Left out: 1 task without a grade in both." in reports.comparison(found)
+    assert "Left out: 1 task without a grade in both." in evaluation_reports.comparison(found)
     assert "Not counted: 1 error in run, 1 unfinished. As failures they would make it 33.3%." in (
-        reports.summary(old)
+        evaluation_reports.summary(old)
     )
     with pytest.raises(Invalid, match="not the same benchmark"):
         compare(old, reported("other", {"a": "passed"}, "gaia"))
@@ -94,8 +94,14 @@ def test_text_stays_text_in_markdown():
     from markdown_it import MarkdownIt
 
     nasty = "a|b <img src=x> ![i](http://e.example) `c` \x1b[2J &lt;"
-    page = reports.markdown(reported("n", {nasty: "error"}, detail=f"\n# {nasty}"), "http://h")
+    page = evaluation_reports.markdown(
+        reported("n", {nasty: "error"}, detail=f"\n# {nasty}"), "http://h"
+    )
     html = MarkdownIt("commonmark").enable("table").render(page)
-    assert (html.count("<a "), html.count("<h1"), html.count("<td")) == (1, 1, len(reports.COLUMNS))
+    assert (html.count("<a "), html.count("<h1"), html.count("<td")) == (
+        1,
+        1,
+        len(evaluation_reports.COLUMNS),
+    )
     assert not any(each in html for each in ("<img", "<code", "\x1b"))
     assert html.count("a|b &lt;img src=x&gt; ![i](http://e.example) `c` \\x1b[2J &amp;lt;") == 3

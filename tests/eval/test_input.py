@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from handrail._cli import evaluating
-from handrail._eval import benchmarks, terms
+from handrail._cli.commands import evaluations
+from handrail._eval import benchmarks, evaluation_settings
 from handrail._eval.adapter import Script
-from handrail._eval.ledger import Ledger, Plan
-from handrail._eval.running import Budget, Evaluation
-from handrail._eval.site import _packed
+from handrail._eval.environment import _packed
+from handrail._eval.evaluation_runner import EvaluationBudget, EvaluationRunner
+from handrail._eval.evaluation_store import EvaluationPlan, EvaluationStore
 from handrail._settings import load
 from handrail_schemas.errors import HandrailError
 
@@ -115,7 +115,7 @@ async def test_bad_arguments(tasks, tmp_path):
             tasks_in(*arguments)
     for name, words in [("../x", "no evaluation's name"), ("x", "None has been run")]:
         with refused(words):
-            await evaluating.show(name, None, json=False)
+            await evaluations.show(name, None, json=False)
     with refused("relative path"):
         _packed({"../x": b""})
 
@@ -124,9 +124,11 @@ def test_settings_that_would_show_the_answers_are_refused(tasks, tmp_path, monke
     _, shell = benchmarks.load("shell", tasks("a"), tmp_path)
 
     def settle(without=(), **flags):
-        return terms.settled(load(**flags), shell, list(shell.tasks()), without)
+        return evaluation_settings.for_evaluation(
+            load(**flags), shell, list(shell.tasks()), without
+        )
 
-    assert terms.configuration(settle(["Delegate"]))["without"] == ["delegate"]
+    assert evaluation_settings.configuration(settle(["Delegate"]))["without"] == ["delegate"]
     with refused("no tool finish to take away"):
         settle(["finish"])
     with refused("Without a sandbox"):
@@ -140,26 +142,32 @@ def test_settings_that_would_show_the_answers_are_refused(tasks, tmp_path, monke
 
 def test_results_of_different_things_are_not_mixed(tasks, home):
     _, shell = benchmarks.load("shell", tasks("a"), home)
-    ledger = Ledger(home, "name")
-    plan = Plan(id="1", benchmark="shell", configuration={"model": "a"}, tasks=["a"], repeats=1)
+    ledger = EvaluationStore(home, "name")
+    plan = EvaluationPlan(
+        id="1", benchmark="shell", configuration={"model": "a"}, tasks=["a"], repeats=1
+    )
     ledger.begin(plan)
     assert ledger.begin(plan.model_copy(update={"id": "2", "repeats": 3})).id == "1"
     with refused("began with model = a, not b"):
         ledger.begin(plan.model_copy(update={"configuration": {"model": "b"}}))
-    [trial] = Evaluation(ledger, plan, shell, list(shell.tasks()), Budget()).trials
+    [trial] = EvaluationRunner(ledger, plan, shell, list(shell.tasks()), EvaluationBudget()).trials
     ledger.record(trial.model_copy(update={"stage": "run"}))
     tasks("a", **{"instruction.md": "Something else."})
     with refused("The task a has changed"):
-        Evaluation(ledger, plan, shell, list(shell.tasks()), Budget())
+        EvaluationRunner(ledger, plan, shell, list(shell.tasks()), EvaluationBudget())
 
 
 def test_trials_of_a_deleted_plan_do_not_count(tasks, home):
     _, shell = benchmarks.load("shell", tasks("a"), home)
-    ledger = Ledger(home, "name")
+    ledger = EvaluationStore(home, "name")
     for id in "12":
         (ledger.folder / "plan.json").unlink(missing_ok=True)
-        plan = ledger.begin(Plan(id=id, benchmark="b", configuration={}, tasks=["a"], repeats=1))
-        [trial] = Evaluation(ledger, plan, shell, list(shell.tasks()), Budget()).trials
+        plan = ledger.begin(
+            EvaluationPlan(id=id, benchmark="b", configuration={}, tasks=["a"], repeats=1)
+        )
+        [trial] = EvaluationRunner(
+            ledger, plan, shell, list(shell.tasks()), EvaluationBudget()
+        ).trials
         ledger.record(trial)
     assert ledger.trials(plan) == [trial]
 
@@ -167,7 +175,9 @@ def test_trials_of_a_deleted_plan_do_not_count(tasks, home):
 def test_a_configuration_has_what_steers_the_model_and_no_secret(monkeypatch):
     def configured(**more):
         monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps({"p": {"model": "openai/m"} | more}))
-        return terms.configuration(load(model="p", plugins=["https://me:SECRET@h.example/p"]))
+        return evaluation_settings.configuration(
+            load(model="p", plugins=["https://me:SECRET@h.example/p"])
+        )
 
     assert configured(api_key="SECRET", input_price=1, output_price=2) == configured()
     assert configured(temperature=0) != configured()

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from handrail._eval.ledger import Ledger
+from handrail._eval.evaluation_store import EvaluationStore
 from handrail.testing import Fault, call
 from handrail_schemas.errors import HandrailError
 from tests.support.docs import examples
@@ -122,7 +122,10 @@ def test_killed_half_way_it_repeats_nothing(cli, tasks, evaluate, home):
     command = "shell", folder, "--name", "killed", "--parallel", 1
     process = cli.start("eval", "run", *command)
     assert last.reached.wait(PATIENCE)
-    with pytest.raises(HandrailError, match="being run already"), Ledger(home, "killed").held():
+    with (
+        pytest.raises(HandrailError, match="being run already"),
+        EvaluationStore(home, "killed").held(),
+    ):
         pass
     process.kill()
     process.wait()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from handrail._eval.benchmarks.fetching import fetched
-from handrail._eval.benchmarks.smoke import CATALOGUE, Smoke
+from handrail._eval.benchmarks.downloads import fetch_release
+from handrail._eval.benchmarks.smoke import CATALOGUE, SmokeBenchmark
 from handrail.testing import call
 from handrail_schemas.errors import HandrailError
 from tests.support.stack import FINISH, in_turn, sh
@@ -26,7 +26,7 @@ def true_fix(smoke, bug):
 
 @pytest.fixture
 def smoke(cache):
-    return Smoke(None, cache)
+    return SmokeBenchmark(None, cache)
 
 
 def test_the_true_fix_passes_and_nothing_else_does(cli, evaluate, smoke):
@@ -71,5 +71,5 @@ def test_all_true_fixes_score_100_and_doing_nothing_0(cli, evaluate, smoke):
 @pytest.mark.slow
 def test_another_file_than_the_pinned_one_is_refused(tmp_path):
     with pytest.raises(HandrailError, match=r"could not fetch iniconfig==2\.0\.0.*(?i:hashes)"):
-        fetched(tmp_path, "iniconfig==2.0.0", "0" * 64)
+        fetch_release(tmp_path, "iniconfig==2.0.0", "0" * 64)
     assert not (tmp_path / ("0" * 64)).exists()

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from handrail import Agent, Archive, Conversation
-from handrail._stack import programs
+from handrail._launch import programs
 from handrail.testing import ScriptedModel
 from tests.support import CACHE
 from tests.support.pictures import PNG

@@ -11,10 +11,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events import decode
-from handrail_schemas.fold import fold
-from handrail_schemas.state import State
-from handrail_schemas.summary import summarize
+from handrail_schemas.events.envelope import decode
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import summarize
 
 LOGS = Path(__file__).parents[1] / "schemas"
 START = datetime(2026, 1, 1, 12, tzinfo=UTC)

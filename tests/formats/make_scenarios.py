@@ -19,7 +19,7 @@ from pathlib import Path
 
 import nats
 
-from handrail._stack import programs
+from handrail._launch import programs
 from handrail.testing import ScriptedModel
 from tests.formats import scenarios
 from tests.formats.driver import handrail, served

@@ -24,7 +24,7 @@ from typer.main import get_command
 from handrail._cli.app import app
 from handrail._settings import Settings
 from handrail_schemas import tools
-from handrail_schemas.payloads import KINDS
+from handrail_schemas.events.payloads import KINDS
 from tests.support.gateway import unserved_app
 
 MODULES = ("handrail", "handrail.testing", "handrail.evaluation")

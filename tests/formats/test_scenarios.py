@@ -7,7 +7,7 @@ import pytest
 
 from handrail import AsyncArchive, AsyncConversation
 from handrail.testing import ScriptedModel
-from handrail_automation import ledger
+from handrail_automation import store
 from tests.formats import scenarios
 from tests.formats.opening import SOURCES, get, handrail, install, through, working_on
 from tests.formats.pins import FOLDER, assert_holds, pinned
@@ -143,7 +143,7 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
             return ended == (["finished"] * 2, ["skipped", "failed"])
         return ended == (["finished"] * 3, ["finished"] * 2)
 
-    monkeypatch.setattr(ledger, "RECENT_SECONDS", 100 * 365 * 86_400)  # the fixture grows old
+    monkeypatch.setattr(store, "RECENT_SECONDS", 100 * 365 * 86_400)  # the fixture grows old
     await install("scenarios", source, home)
     held = IDS["run-of-held"]
     async with site() as gateway, working_on(gateway.logs["default"], [held], "automation"):

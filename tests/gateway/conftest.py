@@ -1,7 +1,7 @@
 import aiohttp
 import pytest
 
-from handrail._stack.services import listen
+from handrail._launch.services import listen
 from tests.support.stack import serving
 
 

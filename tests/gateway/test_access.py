@@ -10,10 +10,11 @@ import aiohttp
 import pytest
 from fastapi import FastAPI
 
-from handrail_bus.tasks import background
-from handrail_gateway import console_routes, roles, service
-from handrail_schemas.costs import Cost
-from handrail_schemas.events import Body
+from handrail_common.tasks import background
+from handrail_gateway import app as service, console_routes
+from handrail_gateway.auth import roles
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.events.envelope import Body
 from tests.support.bus import add, at_rest
 from tests.support.gateway import ask, site, unserved_app
 

@@ -5,7 +5,7 @@ import pytest
 from starlette.datastructures import Headers
 
 from handrail._settings import load
-from handrail_gateway.browsers import SAFE_HEADERS, Browsers
+from handrail_gateway.auth.origin_check import SAFE_HEADERS, OriginCheckMiddleware
 from handrail_gateway.config import GatewayConfig
 from handrail_schemas.errors import Invalid
 from tests.support.gateway import ask, site
@@ -34,8 +34,10 @@ async def test_only_our_own_names_are_answered_but_probes_always():
     [([], "gateway:8400", True), ([], "evil.test", False), (["*"], "evil.test", True)],
 )
 def test_beyond_loopback_a_services_name_will_do(hosts, host, answered):
-    browsers = Browsers(None, GatewayConfig({}, "key", "t", hosts, True, [], 1, 1, None))
-    assert (browsers._objection(Headers({"host": host})) is None) == answered
+    browsers = OriginCheckMiddleware(
+        None, GatewayConfig({}, "key", "t", hosts, True, [], 1, 1, None)
+    )
+    assert (browsers._rejection(Headers({"host": host})) is None) == answered
 
 
 @pytest.mark.parametrize("listed", [None, APP])

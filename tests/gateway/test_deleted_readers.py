@@ -7,10 +7,10 @@ import aiohttp
 import pytest
 
 from handrail import AsyncArchive, Observer
-from handrail_bus import pruning
-from handrail_bus.conversations import Conversations
-from handrail_schemas.payloads import Delete
-from handrail_schemas.snapshots import Manifest
+from handrail_core.conversations import Conversations
+from handrail_core.retention import pruner
+from handrail_schemas.events.payloads import Delete
+from handrail_schemas.events.snapshots import SnapshotManifest
 from tests.support.bus import add, at_rest, history
 from tests.support.gateway import ask
 from tests.support.processes import running
@@ -77,7 +77,7 @@ async def test_its_blobs_are_refused_unless_another_needs_them(http, log):
         return [(await ask(http, "GET", f"blobs/{blob}"))[0] for blob in blobs]
 
     piece, shared, unnamed = [await log.blobs.put(data) for data in (b"piece", b"shared", b"new")]
-    manifest = Manifest(tree="0" * 40, pack=[piece, shared]).model_dump_json().encode()
+    manifest = SnapshotManifest(tree="0" * 40, pack=[piece, shared]).model_dump_json().encode()
     snapshot = await log.blobs.put(manifest)
     await log.blobs.put(b"piece")  # which makes pruning spare it for a day
     await begin(log, "c", upload=snapshot), await begin(log, "other")
@@ -87,7 +87,7 @@ async def test_its_blobs_are_refused_unless_another_needs_them(http, log):
     await delete(log, "c")
     assert await statuses(snapshot, piece, shared, unnamed) == [404, 404, 200, 200]
     assert (await ask(http, "PUT", f"blobs/{snapshot}"))[0] == 404
-    assert (await pruning.prune(log)).spared == 1
+    assert (await pruner.prune(log)).spared == 1
     assert await log.blobs.get(piece)
     assert await statuses(snapshot, piece, shared) == [404, 404, 200]
     await add(log, "other", "user.upload", path="b", blob=piece)
@@ -124,7 +124,7 @@ async def test_its_sandboxes_and_copies_end_with_those_of_its_sub_agents(
 
     if by == "the command":
         monkeypatch.setattr(
-            "handrail_runtime.service.keep_cleaning_up", lambda *_: asyncio.Event().wait()
+            "handrail_runtime.worker.service.keep_cleaning_up", lambda *_: asyncio.Event().wait()
         )
     async with serving(log), scripted(log, workspace, [step, FINISH]) as (id, _):
         assert len((await at_rest(log, id)).children) == 1
@@ -144,4 +144,4 @@ async def test_a_sub_agent_that_its_parent_never_named_is_pruned_with_it(log):
     lineage = {"ancestors": ["c"], "action_id": "d", "agent": {"name": "general"}}
     await add(log, "child", "parent.created", workspace="/w", lineage=lineage)
     assert await Conversations(log).delete("c", RECORD) == ["c"]
-    assert (await pruning.prune(log)).conversations == ["c", "child"]
+    assert (await pruner.prune(log)).conversations == ["c", "child"]

@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 import aiohttp
 import pytest
 
-from handrail_bus import snapshots
+from handrail_bus.admin import stream_snapshots
 from handrail_gateway import fanout
 from tests.support.bus import add
 from tests.support.waiting import eventually
@@ -17,7 +17,7 @@ async def seqs(socket, last):
 
 
 async def followers(log):
-    return len(await snapshots.consumer_names(log.connection, "HANDRAIL"))
+    return len(await stream_snapshots.consumer_names(log.connection, "HANDRAIL"))
 
 
 @pytest.mark.parametrize("kept", [3, 1000])

@@ -10,17 +10,18 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from handrail_bus.conversations import Conversations
-from handrail_bus.keyring import Keyring
-from handrail_gateway import file_routes, runtimes
-from handrail_runtime.custody import Custody
-from handrail_runtime.files import answers, counter, spool
-from handrail_runtime.files.views import Folder
-from handrail_schemas.access import NewKey
+from handrail_bus.admin.api_keys import ApiKeyStore
+from handrail_core.conversations import Conversations
+from handrail_gateway import runtime_client
+from handrail_gateway.routes import files as file_routes
+from handrail_runtime.worker.files import answers, query_server, spool
+from handrail_runtime.worker.files.views import LiveFolderView
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.files import FilesQuery
+from handrail_schemas.events.payloads import Created
 from handrail_schemas.limits import MIB, PAGE_SIZE
-from handrail_schemas.payloads import Created
+from handrail_schemas.rpc.files import FilesQuery
 from tests.support.bus import at_rest, history
 from tests.support.folders import contents, git, repository, write
 from tests.support.gateway import ask, bearer
@@ -59,7 +60,7 @@ class Files:
             return {m.name: tar.extractfile(m).read() if m.isfile() else m.linkname for m in tar}
 
     async def observing(self, log):
-        key = await Keyring(log.connection).create("default", NewKey(name="n", role="observe"))
+        key = await ApiKeyStore(log.connection).create("default", NewKey(name="n", role="observe"))
         return Files(self._http, self.id, bearer(key.key))
 
 
@@ -159,7 +160,7 @@ async def test_an_archive_goes_on_past_a_folder_that_becomes_a_link(
 ):
     write(tmp_path, {"outside/a": "private"})
     write(workspace, {"it/a": "public", "stays": "kept"})
-    look = getattr(Folder, moment)
+    look = getattr(LiveFolderView, moment)
 
     def swap_first(view, path):
         if path.startswith("it"):
@@ -167,7 +168,7 @@ async def test_an_archive_goes_on_past_a_folder_that_becomes_a_link(
             (workspace / "it").symlink_to(tmp_path / "outside")
         return look(view, path)
 
-    monkeypatch.setattr(Folder, moment, swap_first)
+    monkeypatch.setattr(LiveFolderView, moment, swap_first)
     found = await files.unpacked()
     assert found == {"workspace": "", "workspace/it": "", "workspace/stays": b"kept"}
 
@@ -313,7 +314,7 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
     def written():
         return list(tmp_path.glob("a/runtime/copies/*/files/second"))
 
-    large, save = os.urandom(2 * MIB), Custody.save
+    large, save = os.urandom(2 * MIB), WorkspaceSync.save
     files = Files(http, (await ask(http, "POST", "conversations", json={}))[1]["id"])
     assert (await files.get("files"))[0] == (await files.put("a", b""))[0] == 503
     async with host("a"):
@@ -322,11 +323,15 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
             for _ in range(5):
                 assert await files.changes() == {"in/large": "added"}
                 assert files.headers["Handrail-Source"] == "live"
-        monkeypatch.setattr(Custody, "save", lambda *a: asyncio.Future() if written() else save(*a))
+        monkeypatch.setattr(
+            WorkspaceSync, "save", lambda *a: asyncio.Future() if written() else save(*a)
+        )
         monkeypatch.setattr(file_routes, "UPLOAD_SECONDS", 0)
         assert (await files.put("second", b"2"))[0] == 202
         await eventually(written)
-    monkeypatch.setattr(Custody, "save", save)  # the host is lost between write and checkpoint
+    monkeypatch.setattr(
+        WorkspaceSync, "save", save
+    )  # the host is lost between write and checkpoint
     shutil.rmtree(tmp_path / "a")
     async with host("b"):
         await at_rest(log, files.id)
@@ -346,15 +351,15 @@ async def test_what_is_past_a_limit_is_refused(log, files, workspace, monkeypatc
     monkeypatch.setattr(answers, "DOWNLOAD_PATHS", 2)
     assert (await files.get("files"))[0] == 422
 
-    monkeypatch.setattr(counter, "DOWNLOADS", 1)
-    monkeypatch.setattr(counter, "ABANDONED_SECONDS", 3600)
+    monkeypatch.setattr(query_server, "DOWNLOADS", 1)
+    monkeypatch.setattr(query_server, "ABANDONED_SECONDS", 3600)
     query = FilesQuery(conversation=files.id, wants="file", path="a", live=True)
-    left = await runtimes.begin(log, None, query)
+    left = await runtime_client.query_files(log, None, query)
     assert (await files.get("file", "b"))[0] == 503
-    monkeypatch.setattr(counter, "ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(query_server, "ABANDONED_SECONDS", 0)
     assert await files.get("file", "b") == (200, bytes(MIB))
     with pytest.raises(Unavailable, match="Ask again"):
-        [piece async for piece in runtimes.pieces(log, left)]
+        [piece async for piece in runtime_client.stream_answer(log, left)]
 
 
 @pytest.mark.parametrize("beside_the_user", [False, True])

@@ -14,8 +14,8 @@ from urllib.parse import quote
 import pytest
 from yarl import URL
 
-from handrail_bus.worker import Worker
-from handrail_gateway import file_routes, history_routes
+from handrail_bus.worker.worker import Worker
+from handrail_gateway.routes import files, history
 from tests.support.gateway import ask, site
 
 CONFIG = """
@@ -38,9 +38,9 @@ ODD = ["\0", "a\0b", "\ud800", "9" * 30, "9" * 5000, "-1", "1e999", "%", "*", ">
 @pytest.fixture
 async def served(monkeypatch):
     monkeypatch.setattr(Worker, "running", lambda _: nullcontext())
-    monkeypatch.setattr(file_routes, "UPLOAD_SECONDS", 0)
+    monkeypatch.setattr(files, "UPLOAD_SECONDS", 0)
     for limit in ("REWIND_SECONDS", "RERUN_SECONDS"):
-        monkeypatch.setattr(history_routes, limit, 0.1)
+        monkeypatch.setattr(history, limit, 0.1)
     async with site(
         "persister", "runtime", "agent", "automation", requests_per_minute=10**6
     ) as served:

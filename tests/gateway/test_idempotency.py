@@ -6,10 +6,10 @@ from base64 import b64decode
 
 import pytest
 
-from handrail_bus.conversations import Conversations
-from handrail_bus.records import RECENT, Records
-from handrail_gateway import idempotency_records
-from handrail_gateway.idempotency_records import RECORD_KIND, IdempotencyRecord
+from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
+from handrail_core.conversations import Conversations
+from handrail_gateway.middleware import idempotency_records
+from handrail_gateway.middleware.idempotency_records import RECORD_KIND, IdempotencyRecord
 from handrail_schemas.errors import Unavailable
 from tests.support.gateway import ask, site
 
@@ -31,7 +31,10 @@ async def messages(log, id):
 
 
 async def records(log):
-    return [each.data async for each in Records(log.connection, RECENT, RECORD_KIND).since(0)]
+    return [
+        each.data
+        async for each in RecordStore(log.connection, EXPIRING_BUCKET, RECORD_KIND).since(0)
+    ]
 
 
 async def test_repeats_at_once_on_two_gateways_make_one_conversation(gateways, log):

@@ -7,8 +7,8 @@ import pytest
 from fastapi.routing import APIRoute
 from hypothesis import given, strategies as st
 
-from handrail_gateway.json_limits import check_shape
-from handrail_gateway.refusal import Refusal
+from handrail_gateway.http_errors import HttpRejection
+from handrail_gateway.middleware.json_limits import check_shape
 from handrail_schemas.limits import MIB, REQUEST_VALUES
 from tests.support.gateway import ask, site, unserved_app
 
@@ -90,7 +90,7 @@ async def test_every_route_that_takes_json_has_the_limits(http):
 def test_punctuation_in_a_long_text_is_not_counted():
     task = '[{"a": "\\", ' * REQUEST_VALUES
     check_shape(json.dumps({"task": task}).encode())
-    with pytest.raises(Refusal):
+    with pytest.raises(HttpRejection):
         check_shape(json.dumps(["\\", [0] * REQUEST_VALUES, '"']).encode())
 
 

@@ -6,12 +6,13 @@ import aiohttp
 import pytest
 from nats.js.api import StorageType
 
-from handrail._stack.gateway import Gateway
-from handrail_bus import connection, keyring
-from handrail_bus.keyring import KEY_STREAM, Keyring
-from handrail_schemas.access import NewKey
+from handrail._backends.gateway_client import GatewayClient
+from handrail_bus.admin import api_keys
+from handrail_bus.admin.api_keys import KEY_STREAM, ApiKeyStore
+from handrail_bus.nats import connection
+from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
-from handrail_schemas.state import State
+from handrail_schemas.fold.state import State
 from tests.support.bus import through_proxy
 from tests.support.gateway import ask, bearer, site
 from tests.support.waiting import eventually
@@ -71,7 +72,7 @@ async def test_a_request_that_is_held_open_does_not_outlive_its_key(one):
 
 async def test_a_client_that_watches_is_told_when_its_key_expires(one, conversation):
     issued = await one.key(expires_at=datetime.now(UTC) + timedelta(seconds=3))
-    client = Gateway(one.url, issued.key)
+    client = GatewayClient(one.url, issued.key)
     one.exits.push_async_callback(client.aclose)
     items = client.watch(State(conversation))
     assert (await anext(items)).kind == "created"
@@ -97,13 +98,13 @@ async def test_bad_keys_share_their_reads_of_the_bucket(one, log):
         keys = [f"hr_{n:016x}_{'0' * 64}" for n in range(1000)]
         answers = await asyncio.gather(*(ask(http, "GET", "keys", headers=bearer(k)) for k in keys))
     assert {status for status, _ in answers} == {401}
-    assert 0 < len(reads) <= min(250, 1 + (time.monotonic() - began) / keyring.SPACING_SECONDS)
+    assert 0 < len(reads) <= min(250, 1 + (time.monotonic() - began) / api_keys.SPACING_SECONDS)
 
 
 async def test_no_key_is_taken_while_the_bucket_cannot_be_read(bus, monkeypatch):
     monkeypatch.setattr(connection, "REQUEST_SECONDS", 1)
     async with through_proxy(bus) as (log, proxy):
-        ring = Keyring(log.connection)
+        ring = ApiKeyStore(log.connection)
         issued = await ring.create("default", WANTED)
         assert await ring.identify(issued.key)
         proxy.refusing = True
@@ -121,18 +122,18 @@ async def test_no_key_is_taken_while_the_bucket_cannot_be_read(bus, monkeypatch)
 
 @pytest.mark.parametrize("wipe", ["purge_stream", "delete_stream"])
 async def test_a_bucket_that_is_wiped_takes_its_keys_with_it(log, wipe):
-    reader = Keyring(log.connection)
+    reader = ApiKeyStore(log.connection)
     await reader.create("default", WANTED)
     assert len(await reader.list("default")) == 1
     async with log.connection.jetstream() as jetstream:
         await getattr(jetstream, wipe)(KEY_STREAM)
-    new = await Keyring(log.connection).create("default", WANTED)
+    new = await ApiKeyStore(log.connection).create("default", WANTED)
     assert [key.id for key in await reader.list("default")] == [new.id]
 
 
 async def test_a_tenant_has_only_so_many_keys(log, monkeypatch):
-    monkeypatch.setattr(keyring, "KEYS_PER_TENANT", 1)
-    ring = Keyring(log.connection)
+    monkeypatch.setattr(api_keys, "KEYS_PER_TENANT", 1)
+    ring = ApiKeyStore(log.connection)
     first = await ring.create("a", WANTED)
     await ring.create("b", WANTED)
     with pytest.raises(Invalid, match="Revoke some"):

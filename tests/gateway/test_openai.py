@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response
 
 from handrail.testing import Fault, Reply, ScriptedModel
-from handrail_bus.conversations import Conversations
+from handrail_core.conversations import Conversations
 from tests.support.bus import reach
 from tests.support.gateway import site
 from tests.support.pictures import PNG
@@ -134,7 +134,7 @@ async def test_the_steps_are_streamed_and_hanging_up_interrupts(serve, log, work
         f"{HOLD}\n",
     ]
     await reach(
-        log, conversation_of(said[0]), lambda state: state.phase == "interrupted" and state.at_rest
+        log, conversation_of(said[0]), lambda state: state.phase == "interrupted" and state.is_idle
     )
 
 

@@ -58,7 +58,7 @@ async def test_a_portal_waits_for_its_approval(log, asking, monkeypatch):
 
 
 async def test_a_conversation_of_the_first_release_refuses_what_it_cannot_ask(asking, monkeypatch):
-    monkeypatch.setattr("handrail_bus.conversations.RULES", 1)
+    monkeypatch.setattr("handrail_core.conversations.RULES", 1)
     async with asking() as (_, open_port, pending):
         status, answer = await open_port()
         assert (status, "cannot ask" in answer["detail"], await pending()) == (403, True, [])

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import pytest
 
+from handrail._backends.workspace import files
 from handrail._settings import load
-from handrail._stack import files
-from handrail_bus.conversations import Conversations
-from handrail_runtime import disk, late_saver
-from handrail_schemas.payloads import Delete
+from handrail_core.conversations import Conversations
+from handrail_runtime.worker.storage import host_storage, late_saver
+from handrail_schemas.events.payloads import Delete
 from tests.gateway.test_portals import Visitor
 from tests.support.bus import add, at_rest, reach
 from tests.support.folders import write
@@ -87,8 +87,8 @@ async def test_a_save_outlasts_the_sweep_even_if_it_stays_off_the_bus(
     log, workspace, home, upload, save, monkeypatch
 ):
     monkeypatch.setattr(late_saver, "POLL_SECONDS", 3600)
-    monkeypatch.setattr(disk, "SWEEP_SECONDS", 0.05)
-    monkeypatch.setattr(disk, "TRACK_SECONDS", 0)
+    monkeypatch.setattr(host_storage, "SWEEP_SECONDS", 0.05)
+    monkeypatch.setattr(host_storage, "TRACK_SECONDS", 0)
 
     def is_swept():
         for store in home.glob("runtime/copies/*/store"):

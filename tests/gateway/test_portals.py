@@ -9,16 +9,16 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from handrail_bus.conversations import Conversations
-from handrail_bus.keyring import Keyring
-from handrail_bus.queries import ask as ask_bus
-from handrail_gateway.portals import passes
+from handrail_bus.admin.api_keys import ApiKeyStore
+from handrail_bus.nats.queries import ask as ask_bus
+from handrail_core.conversations import Conversations
+from handrail_gateway.portals import tokens
 from handrail_schemas import subjects
-from handrail_schemas.access import NewKey
+from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import Unavailable
+from handrail_schemas.events.payloads import Destination
 from handrail_schemas.limits import MIB
-from handrail_schemas.links import Dial, Dialled
-from handrail_schemas.payloads import Destination
+from handrail_schemas.rpc.tunnels import TunnelOpenReply, TunnelOpenRequest
 from tests.support.bus import add, at_rest, history
 from tests.support.gateway import ask, bearer, site
 from tests.support.sandboxes import EVERY, on
@@ -167,7 +167,7 @@ async def test_requests_bodies_and_sockets_pass_while_an_action_runs(log, worksp
 async def test_a_pass_is_for_one_portal_one_site_and_as_long_as_its_key(
     log, workspace, visit, http, monkeypatch
 ):
-    keyring = Keyring(log.connection)
+    keyring = ApiKeyStore(log.connection)
     keys = [
         await keyring.create("default", NewKey(name="n", role=r)) for r in ("observe", "operate")
     ]
@@ -190,7 +190,7 @@ async def test_a_pass_is_for_one_portal_one_site_and_as_long_as_its_key(
 
         await other.enter()
         assert await other.get("/") == (502, "Nothing answers at port 8001 in the sandbox.")
-        monkeypatch.setitem(passes._SECONDS, "ticket", -1)
+        monkeypatch.setitem(tokens._SECONDS, "ticket", -1)
         assert "too old" in (await other.get(other.url.raw_path_qs))[1]
 
         async with visitor.socket("/socket") as socket:
@@ -217,9 +217,11 @@ async def test_the_runtime_connects_only_to_what_was_opened(log, workspace, visi
 
         async def dial(conversation):
             where = Destination(to="port", port=8000)
-            asked = Dial(conversation=conversation, sandbox_id=state.sandbox_id, destination=where)
+            asked = TunnelOpenRequest(
+                conversation=conversation, sandbox_id=state.sandbox_id, destination=where
+            )
             subject = subjects.portal(log.tenant, state.host)
-            return await ask_bus(log.connection, "runtime", subject, asked, Dialled)
+            return await ask_bus(log.connection, "runtime", subject, asked, TunnelOpenReply)
 
         with pytest.raises(Unavailable, match="Open this again"):
             await dial(id)

@@ -1,7 +1,7 @@
 import asyncio
 
 from handrail.testing import ScriptedModel
-from handrail_bus.keyring import KEY_STREAM
+from handrail_bus.admin.api_keys import KEY_STREAM
 from tests.support.bus import at_rest
 from tests.support.gateway import ask, site
 from tests.support.stack import FINISH, WORKERS, results, sh

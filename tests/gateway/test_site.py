@@ -1,14 +1,14 @@
 import aiohttp
 
-from handrail._stack.services import listen
+from handrail._launch.services import listen
 from tests.support.gateway import ask, bearer
 from tests.support.stack import serving
 from tests.support.waiting import eventually
 
 
 async def test_the_cluster_lists_the_replicas_that_are_alive(http, log, monkeypatch):
-    monkeypatch.setattr("handrail_bus.loads.REPORT_SECONDS", 0.05)
-    monkeypatch.setattr("handrail_bus.loads.SILENCE_SECONDS", 1)
+    monkeypatch.setattr("handrail_bus.worker.load_reports.REPORT_SECONDS", 0.05)
+    monkeypatch.setattr("handrail_bus.worker.load_reports.SILENCE_SECONDS", 1)
 
     async def are(*wanted):
         replicas = (await ask(http, "GET", "cluster"))[1]["replicas"]

@@ -4,29 +4,29 @@ from contextlib import aclosing
 import aiohttp
 import pytest
 
-from handrail._stack import gateway as client_module
-from handrail._stack.gateway import Gateway
-from handrail_gateway.refusal import Refusal
-from handrail_gateway.throttle import Throttle
+from handrail._backends import gateway_client as client_module
+from handrail._backends.gateway_client import GatewayClient
+from handrail_gateway.auth.rate_limiter import RateLimiter
+from handrail_gateway.http_errors import HttpRejection
 from handrail_schemas import limits
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.snapshots import PIECE_BYTES
-from handrail_schemas.state import State
+from handrail_schemas.events.snapshots import PIECE_BYTES
+from handrail_schemas.fold.state import State
 from tests.support.gateway import ask, site
 
 
 def sdk_client(served):
-    served.exits.push_async_callback((client := Gateway(served.url, "key")).aclose)
+    served.exits.push_async_callback((client := GatewayClient(served.url, "key")).aclose)
     return client
 
 
 def test_requests_come_back_evenly_and_idle_keys_are_forgotten():
     now = 0
-    throttle = Throttle(6, 1, lambda: now)
+    throttle = RateLimiter(6, 1, lambda: now)
     for _ in range(6):
         throttle.count("a")
     for now, wait in [(0, "10"), (7.5, "3")]:  # noqa: B007
-        with pytest.raises(Refusal) as refused:
+        with pytest.raises(HttpRejection) as refused:
             throttle.count("a")
         assert refused.value.headers["Retry-After"] == wait
     now = 10
@@ -38,7 +38,7 @@ def test_requests_come_back_evenly_and_idle_keys_are_forgotten():
 
 def test_the_default_lets_the_largest_upload_through_beside_fifty_reconnecting_clients():
     now = 0
-    throttle = Throttle(limits.REQUESTS_PER_MINUTE, limits.SOCKETS_PER_KEY, lambda: now)
+    throttle = RateLimiter(limits.REQUESTS_PER_MINUTE, limits.SOCKETS_PER_KEY, lambda: now)
     for _ in range(limits.CHECKPOINT_BYTES // PIECE_BYTES):
         throttle.count("key")
     while (now := now + 0.3) < 600:

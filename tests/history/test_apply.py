@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from handrail._stack.staging import staged
-from handrail_runtime.changesets.upload import place_file
+from handrail._launch.storage.large_files import staged
 from handrail_schemas.errors import HandrailError
+from handrail_workspace.changesets.upload import place_file
 from tests.support.folders import contents, write
 from tests.support.stack import FINISH, sh
 

@@ -6,14 +6,16 @@ import pytest
 from sqlalchemy import select
 
 from handrail import AsyncArchive, HandrailError
+from handrail._launch import services
 from handrail._settings import load
-from handrail._stack import services
-from handrail_bus import heritage, management, pruning
-from handrail_bus.conversations import Conversations
+from handrail_bus.nats import management
+from handrail_core.conversations import Conversations
+from handrail_core.history import inherited_history
+from handrail_core.retention import pruner
 from handrail_persister.database import open_database
 from handrail_persister.tables import metadata, passages
-from handrail_schemas.payloads import Delete
-from handrail_schemas.transient import ListQuery
+from handrail_schemas.events.payloads import Delete
+from handrail_schemas.rpc.queries import ConversationListQuery
 from tests.support.bus import add, add_raw, at_rest, history
 from tests.support.pictures import PNG
 from tests.support.stack import FINISH, HOLD, delegate, results, scripted, serving, sh
@@ -24,7 +26,7 @@ RECORD = Delete(by="ann")
 
 @pytest.fixture
 def a_day_later(monkeypatch):
-    return lambda: monkeypatch.setattr(pruning, "UNNAMED_BLOB_SECONDS", 0)
+    return lambda: monkeypatch.setattr(pruner, "UNNAMED_BLOB_SECONDS", 0)
 
 
 async def blob_messages(log):
@@ -62,7 +64,7 @@ async def test_a_deletion_leaves_a_record_and_a_whole_fork(talk, log, home, a_da
         assert not list(home.glob(f"*/copies/*{parent.id}*"))
 
         a_day_later()
-        await pruning.prune(log)
+        await pruner.prune(log)
         assert (await fork.run()).status == "finished"
         assert results(talk.model)[-1].startswith("early\nzebra")
         assert "+early" in await fork.diff("step:0", "step:1")
@@ -87,11 +89,11 @@ async def test_sub_agents_go_with_their_parent_and_work_is_not_deleted(log, work
             await source.delete(child, RECORD)
         assert await source.delete(id, RECORD) == [id, child]
         await add(log, id, "user.message", text="late")
-        assert (await pruning.prune(log)).conversations == [id, child]
+        assert (await pruner.prune(log)).conversations == [id, child]
     assert [[e.payload for e in await history(log, each)] for each in (id, child)] == [
         [{"by": "ann"}]
     ] * 2
-    assert (await pruning.prune(log)).conversations == []
+    assert (await pruner.prune(log)).conversations == []
 
 
 async def test_retention_takes_what_has_been_still_for_that_long(log):
@@ -100,10 +102,10 @@ async def test_retention_takes_what_has_been_still_for_that_long(log):
     await add_raw(log, "handrail.default.never=created.user.message", b"")
     await asyncio.sleep(1.5)
     await add(log, "used", "user.message", text="More.")
-    assert (await pruning.prune(log, timedelta(seconds=1.5))).conversations == ["old"]
+    assert (await pruner.prune(log, timedelta(seconds=1.5))).conversations == ["old"]
     assert (await history(log, "old"))[0].payload["by"] == "retention"
     async with serving(log, "persister"):
-        listed = await Conversations(log).list(ListQuery())
+        listed = await Conversations(log).list(ConversationListQuery())
     assert [each.id for each in listed.conversations] == ["used"]
 
 
@@ -120,7 +122,7 @@ async def test_a_new_conversation_in_the_same_folder_does_not_build_on_what_has_
             a_day_later()
             for each in await log.conversations():
                 await source.delete(each, RECORD)
-            assert (await pruning.prune(log)).blobs >= 5
+            assert (await pruner.prune(log)).blobs >= 5
 
 
 async def test_a_blob_that_is_asked_for_during_a_prune_stays_with_all_it_names(log, monkeypatch):
@@ -136,23 +138,23 @@ async def test_a_blob_that_is_asked_for_during_a_prune_stays_with_all_it_names(l
         return await remove(label)
 
     monkeypatch.setattr(log.blobs, "remove", just_too_late)
-    assert (await pruning.prune(log)).spared == 2
+    assert (await pruner.prune(log)).spared == 2
     assert None not in [await log.blobs.get(name) for name in (top, piece, ahead)]
 
 
 async def test_a_fork_that_races_a_deletion_is_refused(log, monkeypatch):
-    source, fork_of = Conversations(log), heritage.fork_of
+    source, fork_of = Conversations(log), inherited_history.fork_of
     await add(log, "c", "user.created", workspace="/w", upload=await log.blobs.put(b"{}"))
 
     async def overtaken(*arguments):
         await source.delete("c", RECORD)
-        await pruning.prune(log)
+        await pruner.prune(log)
         return await fork_of(*arguments)
 
-    monkeypatch.setattr(heritage, "fork_of", overtaken)
+    monkeypatch.setattr(inherited_history, "fork_of", overtaken)
     with pytest.raises(HandrailError, match="was deleted"):
         await source.fork("c", None, {})
-    await pruning.prune(log)
+    await pruner.prune(log)
     assert await log.conversations() == []
 
 
@@ -161,11 +163,11 @@ async def test_nothing_is_pruned_beside_a_newer_release_or_a_restore(log, a_day_
     blob = await log.blobs.put(b"named in some new way")
     await add(log, "c", "user.created", workspace="/w", rules=99)
     with pytest.raises(HandrailError, match="newer release"):
-        await pruning.prune(log)
+        await pruner.prune(log)
     async with log.connection.jetstream() as jetstream:
         await jetstream.add_stream(name="HANDRAIL_RESTORING")
     with pytest.raises(HandrailError, match="restore"):
-        await pruning.prune(log)
+        await pruner.prune(log)
     assert await log.blobs.get(blob)
 
 
@@ -176,5 +178,5 @@ async def test_a_long_text_that_another_client_spilled_is_not_pruned(log, a_day_
     data = json.dumps(body | {"spilled": [spill]}).encode()
     await add_raw(log, "handrail.default.c.user.message", data)
     a_day_later()
-    await pruning.prune(log)
+    await pruner.prune(log)
     assert (await history(log, "c"))[-1].payload["text"] == "x" * 2000

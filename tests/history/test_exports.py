@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from handrail import Agent, AsyncArchive, AsyncConversation, HandrailError
-from handrail._stack.exports import container
+from handrail._backends.exports import zip_format
 from handrail.testing import ScriptedModel
-from handrail_bus.attesting import Signer
-from handrail_schemas import chain
-from handrail_schemas.chain import Head
-from handrail_schemas.events import Event
-from handrail_schemas.values import digest
+from handrail_core.attestation import ChainSigner
+from handrail_schemas.events import hash_chain
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.hash_chain import Head
+from handrail_schemas.formats.json_values import digest
 from tests.formats import EXPORT
 from tests.support.bus import add, add_raw
 from tests.support.pictures import PNG
@@ -82,9 +82,9 @@ def with_lines(parts, change, resign=False):
     change(events)
     parts[f"{id}/events.jsonl"] = "".join(json.dumps(event) + "\n" for event in events)
     if resign:
-        entries = [chain.entry(Event(**event)) for event in events]
+        entries = [hash_chain.entry(Event(**event)) for event in events]
         parts[f"{id}/heads.jsonl"] = (
-            Signer(bytes(32)).head("t", id, None, entries).model_dump_json()
+            ChainSigner(bytes(32)).head("t", id, None, entries).model_dump_json()
         )
 
 
@@ -173,9 +173,9 @@ async def test_a_hostile_export_is_refused_whole(refused, monkeypatch):
     await refused(packed(parts_of(EXPORT), zipfile.ZIP_BZIP2), "other than deflate")
     await refused(b"", "not an export")
     await refused(Path(__file__).read_bytes(), "not an export")
-    monkeypatch.setattr(container, "EXPORT_BYTES", 1 << 20)
+    monkeypatch.setattr(zip_format, "EXPORT_BYTES", 1 << 20)
     await refused(packed(parts_of(EXPORT) | {"bomb": bytes(2 << 20)}), "over the limit")
-    monkeypatch.setattr(container, "EXPORT_INDEX_BYTES", 0)
+    monkeypatch.setattr(zip_format, "EXPORT_INDEX_BYTES", 0)
     await refused(packed({f"{n:999}": b"" for n in range(1100)}), "too many parts")
 
 
@@ -224,7 +224,7 @@ async def test_kept_heads_do_not_vouch_for_what_a_stranger_appended(fault_in):
     assert await fault_in(parts, kept) is None
     said = json.loads(parts[f"{id}/events.jsonl"].splitlines()[1])
     forged = said | {"seq": 9999, "event_id": "new", "idempotency_key": "new"}
-    head = Signer(bytes(32)).head("default", id, kept[-1], [chain.entry(Event(**forged))])
+    head = ChainSigner(bytes(32)).head("default", id, kept[-1], [hash_chain.entry(Event(**forged))])
     assert await fault_in(parts, [*kept, head]) == "later"
     with_lines(parts, lambda events: events.append(forged))
     parts[f"{id}/heads.jsonl"] += head.model_dump_json().encode()
@@ -233,7 +233,7 @@ async def test_kept_heads_do_not_vouch_for_what_a_stranger_appended(fault_in):
 
 async def test_no_export_is_made_that_cannot_be_read(log, tmp_path, monkeypatch):
     await add(log, "c", "user.created", workspace="/w")
-    monkeypatch.setattr(container, "HISTORY_BYTES", 100)
+    monkeypatch.setattr(zip_format, "HISTORY_BYTES", 100)
     async with AsyncArchive() as archive:
         with pytest.raises(HandrailError, match="logs are over"):
             await archive.export("c", tmp_path / "c.zip")

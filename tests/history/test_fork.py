@@ -5,7 +5,7 @@ import pytest
 
 from handrail import HandrailError
 from handrail.testing import Reply, ScriptedModel, call
-from handrail_bus.conversations import Conversations
+from handrail_core.conversations import Conversations
 from tests.support.bus import add, at_rest, history
 from tests.support.folders import repository
 from tests.support.stack import FINISH, HOLD, bulky, payloads, results, scripted, serving, sh

@@ -1,11 +1,11 @@
 """An import brings the logs of the export's sub-agents along."""
 
 from handrail import AsyncArchive
+from handrail._backends.nats_backend import open_backend
 from handrail._settings import load
-from handrail._stack.station import open_station
-from handrail_bus import heritage
-from handrail_schemas.summary import summarize
-from handrail_schemas.transient import ListQuery
+from handrail_core.history import inherited_history
+from handrail_schemas.fold.summary import summarize
+from handrail_schemas.rpc.queries import ConversationListQuery
 from tests.support.stack import FINISH, delegate, sh
 
 
@@ -22,10 +22,10 @@ def step(request):
 async def tree(source, id):
     """Each conversation's task and commands, with those of its sub-agents."""
     summary = summarize(await source.load(id))
-    events = [event for each in await heritage.generations(source, id) for event in each]
+    events = [event for each in await inherited_history.generations(source, id) for event in each]
     task = next(event.payload["text"] for event in events if event.kind == "message")
     outputs = [e.payload["output"].strip() for e in events if e.kind == "observation"]
-    listed = (await source.list(ListQuery(parent=id))).conversations
+    listed = (await source.list(ConversationListQuery(parent=id))).conversations
     reported = {e.payload["conversation"] for e in events if e.kind == "child"}
     assert {each.id for each in listed} == {child.id for child in summary.children} == reported
     below = sorted([await tree(source, child.id) for child in summary.children])
@@ -44,14 +44,14 @@ async def test_their_logs_come_along_and_go_with_their_parent(talk, tmp_path, mo
         await archive.export(original.id, file := tmp_path / "it.zip")
 
     monkeypatch.setenv("HANDRAIL_HOME", str(tmp_path / "elsewhere"))
-    async with AsyncArchive() as archive, open_station(load()) as station:
-        source = station.conversations
+    async with AsyncArchive() as archive, open_backend(load()) as backend:
+        source = backend.conversations
         first = await archive.import_(file)
         assert await tree(source, first) == wanted
         await archive.export(first, again := tmp_path / "again.zip")
         assert (await archive.verify(again)).fault is None
         second = await archive.import_(again)
-        assert [each.id for each in (await source.list(ListQuery())).conversations] == [
+        assert [each.id for each in (await source.list(ConversationListQuery())).conversations] == [
             second,
             first,
         ]

@@ -17,11 +17,11 @@ import pytest
 
 from handrail import Agent, AsyncConversation, HandrailError
 from handrail.testing import ScriptedModel
-from handrail_bus.conversations import Conversations
-from handrail_runtime import rewinder
-from handrail_runtime.changesets.transaction import recover_all
-from handrail_runtime.supervisor.protocol import supervisor_folder
+from handrail_core.conversations import Conversations
+from handrail_runtime.protocol import supervisor_folder
+from handrail_runtime.worker.storage import rewinder
 from handrail_schemas import limits
+from handrail_workspace.changesets.atomic.transaction import recover_all
 from tests.support import edits
 from tests.support.crashes import Crashed, crash_next_commit, leftovers
 from tests.support.edits import clashes, differing, mismatches, not_ignored, read, users_tokens

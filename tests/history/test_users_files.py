@@ -6,9 +6,9 @@ import pytest
 
 from handrail import Agent, AsyncConversation, HandrailError
 from handrail.testing import ScriptedModel, call
-from handrail_bus import rewinds
-from handrail_bus.conversations import Conversations
-from handrail_runtime.custody import Custody
+from handrail_core.conversations import Conversations
+from handrail_core.history import rewinds
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_schemas import limits
 from tests.support.folders import contents, repository, write
 from tests.support.processes import running
@@ -202,7 +202,7 @@ async def test_a_log_of_the_first_release_gives_up_none_of_the_users_work(
 ):
     """That release named no authors, and made a checkpoint only before a turn's first action."""
 
-    async def survey(self, screen):
+    async def record_outside_changes(self, screen):
         if not self._surveyed:
             await self.save(screen)
 
@@ -218,8 +218,8 @@ async def test_a_log_of_the_first_release_gives_up_none_of_the_users_work(
 
     write(workspace, {"both": TEXT, "edited": TEXT})
     with monkeypatch.context() as release:
-        release.setattr(Custody, "survey", survey)
-        release.setattr(Custody, "_attribute", no_authors)
+        release.setattr(WorkspaceSync, "record_outside_changes", record_outside_changes)
+        release.setattr(WorkspaceSync, "_attribute", no_authors)
         script = [
             edit("edited", command="str_replace", old_str="line 1", new_str="agent"),
             edit("edited", command="insert", insert_line=3, new_str="inserted"),

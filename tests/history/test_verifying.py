@@ -5,13 +5,14 @@ import pytest
 from sqlalchemy import text
 
 from handrail import AsyncArchive, HandrailError
+from handrail._launch import services
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys, services
-from handrail_bus import management
-from handrail_bus.conversations import Conversations
+from handrail_bus.nats import management
+from handrail_core.conversations import Conversations
 from handrail_persister.database import open_database
 from handrail_persister.service import rebuild
-from handrail_schemas.transient import ListQuery
+from handrail_schemas.rpc.queries import ConversationListQuery
 from tests.support.bus import add, add_raw
 from tests.support.stack import serving
 
@@ -85,12 +86,12 @@ async def test_a_rebuild_cannot_bless_a_changed_stream(log, tmp_path):
 
 @pytest.mark.usefixtures("database")
 async def test_a_long_log_is_verified_page_by_page(log, monkeypatch):
-    monkeypatch.setattr("handrail_persister.chaining.HEADS_PER_PAGE", 2)
+    monkeypatch.setattr("handrail_persister.signed_heads.HEADS_PER_PAGE", 2)
     source = Conversations(log)
     async with serving(log, "persister"):
         await begin(log, ["x" * 600_000])
         for number in range(6):
-            await source.list(ListQuery())
+            await source.list(ConversationListQuery())
             await add(log, "c", "user.message", text=f"number {number}")
         found = await source.verify("c")
         assert (found.fault, found.events) == (None, 8)

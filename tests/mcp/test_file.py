@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from handrail_runtime.checkpoints.screen import Screen
-from handrail_runtime.guidance import Shelves, gather
-from handrail_runtime.guidance.servers import read_servers
-from handrail_runtime.masking import Masker
+from handrail_runtime.project_config import InstructionFileReader, gather
+from handrail_runtime.project_config.mcp_servers import read_servers
 from handrail_schemas import limits
-from handrail_schemas.payloads import Server
+from handrail_schemas.events.payloads import Server
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.masking.masker import SecretMasker
 from tests.support.docs import examples
 
 GIT = {
@@ -44,8 +44,8 @@ SAVED = {
 @pytest.fixture
 def read(workspace, home, own):
     def read(secrets=(), folder=own):
-        screen = Screen((), str(workspace), masker := Masker(secrets))
-        return gather(Shelves(workspace, home, screen), folder, masker)
+        screen = CheckpointFilter((), str(workspace), masker := SecretMasker(secrets))
+        return gather(InstructionFileReader(workspace, home, screen), folder, masker)
 
     return read
 

@@ -12,11 +12,11 @@ from types import SimpleNamespace
 import pytest
 
 from handrail import Agent, AsyncConversation, Conversation, risk
+from handrail._backends.tools.function_host import host_functions
+from handrail._backends.tools.functions import UserFunction
 from handrail._settings import load as settings
-from handrail._stack.functions import Function
-from handrail._stack.hosting import hosting
 from handrail.testing import ScriptedModel, call
-from handrail_bus.conversations import Conversations
+from handrail_core.conversations import Conversations
 from handrail_schemas import limits
 from tests.deploy.users import Servers
 from tests.mcp.test_signatures import add, book
@@ -154,12 +154,12 @@ async def test_another_runtime_takes_over_the_wait(log, workspace):
         await go.wait()
         return "done at last"
 
-    station = SimpleNamespace(settings=settings(functions=[wait]), conversations=Conversations(log))
+    backend = SimpleNamespace(settings=settings(functions=[wait]), conversations=Conversations(log))
     script = [call("user__wait"), FINISH]
     async with (
         serving(log, "agent", "security"),
-        scripted(log, workspace, script, registered=[Function(wait).spec]) as (id, model),
-        hosting(station, id),
+        scripted(log, workspace, script, registered=[UserFunction(wait).spec]) as (id, model),
+        host_functions(backend, id),
     ):
         async with serving(log, "runtime"):
             await eventually(lambda: begun)

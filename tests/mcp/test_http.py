@@ -14,7 +14,7 @@ from mcp.server.mcpserver import Image, MCPServer
 from pydantic import BaseModel
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from handrail._stack.services import listen
+from handrail._launch.services import listen
 from handrail.testing import call
 from tests.support.pictures import png
 from tests.support.stack import FINISH

@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from handrail import Agent, Conversation, HandrailError
-from handrail._stack.functions import Function, load
+from handrail._backends.tools.functions import UserFunction, load
 
 
 def add(a: int, b: int = 1) -> int:
@@ -35,7 +35,7 @@ async def book(
 
 
 def test_a_spec_comes_from_the_signature():
-    assert Function(add).spec.model_dump(exclude_defaults=True) == {
+    assert UserFunction(add).spec.model_dump(exclude_defaults=True) == {
         "name": "user__add",
         "description": "Add two numbers.",
         "risk": "MEDIUM",
@@ -48,27 +48,29 @@ def test_a_spec_comes_from_the_signature():
             "required": ["a"],
         },
     }
-    fields = Function(book).spec.parameters["properties"]
+    fields = UserFunction(book).spec.parameters["properties"]
     assert fields["guests"]["items"]["required"] == ["name"]
     assert fields["_room"]["enum"] == ["small", "large"]
     assert fields["_room"]["description"].startswith("Its size.")
 
 
 async def test_arguments_are_checked_and_converted():
-    booked = await Function(book)({"day": "2027-01-04", "guests": [{"name": "Ada"}], "_room": None})
+    booked = await UserFunction(book)(
+        {"day": "2027-01-04", "guests": [{"name": "Ada"}], "_room": None}
+    )
     assert json.loads(booked.output) == {
         "weekday": 1,
         "first": {"name": "Ada", "age": None},
         "room": "small",
     }
-    assert (await Function(add)({"a": 1, "security_risk": "LOW"})).output == "2"
+    assert (await UserFunction(add)({"a": 1, "security_risk": "LOW"})).output == "2"
     for bad, why in [({}, "a: Field required"), ({"a": "x"}, "integer"), ({"a": 1, "c": 2}, "c: ")]:
-        assert why in (returned := await Function(add)(bad)).output
+        assert why in (returned := await UserFunction(add)(bad)).output
         assert returned.failed
 
 
 async def test_what_a_partial_binds_is_not_the_models_to_see_or_to_set():
-    bound = Function(partial(add, b=40))
+    bound = UserFunction(partial(add, b=40))
     assert list(bound.spec.parameters["properties"]) == ["a"]
     assert (await bound({"a": 2})).output == "42"
     assert (await bound({"a": 2, "b": 0})).failed
@@ -78,7 +80,7 @@ async def test_a_function_that_exits_fails_and_ends_no_program():
     async def leave():
         sys.exit(2)
 
-    returned = await Function(leave)({})
+    returned = await UserFunction(leave)({})
     assert (returned.failed, returned.output) == (True, "SystemExit: 2")
 
 

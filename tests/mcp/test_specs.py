@@ -8,16 +8,18 @@ from hypothesis import given, strategies as st
 from jsonschema import Draft202012Validator
 
 from handrail.testing import call
-from handrail_agent import textual
-from handrail_agent.briefing import brief
-from handrail_agent.repair import repair, schemas
-from handrail_runtime.masking import Masker
-from handrail_runtime.mcp.listing import Register
-from handrail_schemas import limits, naming, portable, spill, tools
+from handrail_agent.parsing import text_calls
+from handrail_agent.parsing.repair import repair, schemas
+from handrail_agent.prompt.briefing import build_briefing
+from handrail_runtime.supervisor.mcp.tool_catalog import McpToolCatalog
+from handrail_schemas import limits, tools
 from handrail_schemas.errors import Invalid
-from handrail_schemas.events import Body
-from handrail_schemas.payloads import Call, Created, Guidance, Server
-from handrail_schemas.specs import registered_specs
+from handrail_schemas.events import spill
+from handrail_schemas.events.envelope import Body
+from handrail_schemas.events.payloads import Call, Created, Guidance, Server
+from handrail_schemas.tools import portable_schema, tool_names
+from handrail_schemas.tools.specs import registered_specs
+from handrail_workspace.masking.masker import SecretMasker
 from tests.agent.test_wires import ROUTES, Talk
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
@@ -72,8 +74,8 @@ SCHEMAS = [*(schema for schema, _ in FLATTENED), ODD_KEYS, None, {}, TEXT, "obje
 
 
 def registered(listed, server="My server.v2", only=None):
-    register = Register(Masker(), only, limits.REGISTERED_TOOLS)
-    register.add(tools.UseServer(server=Server(name=server, source=""), secrets=[]), listed)
+    register = McpToolCatalog(SecretMasker(), only, limits.REGISTERED_TOOLS)
+    register.add(tools.UseMcpServer(server=Server(name=server, source=""), secrets=[]), listed)
     return register
 
 
@@ -96,7 +98,7 @@ def check(schema, top=True):
 
 @pytest.mark.parametrize(("schema", "field"), FLATTENED)
 def test_a_schema_is_flattened(schema, field):
-    assert portable.parameters(schema)[0]["properties"] == {"a": field}
+    assert portable_schema.parameters(schema)[0]["properties"] == {"a": field}
 
 
 KEYWORDS = "type enum const items prefixItems properties required anyOf oneOf allOf $ref $defs a"
@@ -110,7 +112,7 @@ ANYTHING = st.recursive(
 @given(ANYTHING, ANYTHING)
 def test_anything_at_all_becomes_a_plain_schema(field, definition):
     for schema in (field, one(field) | {"$defs": {"a": definition}}):
-        check(portable.parameters(schema)[0])
+        check(portable_schema.parameters(schema)[0])
 
 
 def test_a_schema_that_multiplies_or_never_ends_is_cut():
@@ -122,7 +124,7 @@ def test_a_schema_that_multiplies_or_never_ends_is_cut():
 
     chain = {f"{at}": {"$ref": f"#/d/{at + 1}"} for at in range(5000)}
     for definitions in (pointing(1), pointing(30), chain):
-        check(plain := portable.parameters({"$ref": "#/d/0", "d": definitions})[0])
+        check(plain := portable_schema.parameters({"$ref": "#/d/0", "d": definitions})[0])
         assert len(json.dumps(plain)) < 20_000
 
 
@@ -133,7 +135,7 @@ def test_names_are_fit_and_distinct_and_say_whose_they_are(server, names):
     assert len({spec.name.lower() for spec in specs}) == len(names)
     for spec in specs:
         assert re.fullmatch(r"[a-z][\w-]{0,63}", spec.name, re.ASCII)
-        assert naming.server_of(spec.name) == naming.of_server(server) != spec.name
+        assert tool_names.server_of(spec.name) == tool_names.of_server(server) != spec.name
 
 
 def test_a_fit_name_is_kept_and_a_parameter_gets_its_own_name_back():
@@ -149,7 +151,7 @@ async def test_each_wire_format_takes_them(route):
     listed = [{"name": name} for name in NAMES]
     listed += [{"name": f"t{at}", "inputSchema": schema} for at, schema in enumerate(SCHEMAS)]
     specs = registered(listed).specs
-    offered = brief(Created(workspace="/w"), Guidance(), specs).tools
+    offered = build_briefing(Created(workspace="/w"), Guidance(), specs).tools
     talk, calls = Talk(*ROUTES[route]), [call(spec.name) for spec in specs[: len(NAMES)]]
     with talk.Wire([calls, "Done."]) as wire:
         reply = await talk.step(wire, tools=offered)
@@ -160,7 +162,7 @@ async def test_each_wire_format_takes_them(route):
     assert [tool["name"] for tool in sent] == [tool["function"]["name"] for tool in offered]
     for tool in sent:
         check(tool.get("parameters") or tool["input_schema"])
-    assert all(f"- {spec.name}: " in textual.describe(offered) for spec in specs)
+    assert all(f"- {spec.name}: " in text_calls.describe(offered) for spec in specs)
 
 
 @pytest.mark.parametrize("size", [10, 5000])
@@ -171,7 +173,7 @@ def test_what_there_is_no_room_for_is_counted_and_the_rest_can_be_stored(size):
     ]
     register = registered(listed, "s")
     assert f"no room for {300 - len(register.specs)} of" in register.notes[0]
-    briefing = brief(Created(workspace="/w"), Guidance(), register.specs)
+    briefing = build_briefing(Created(workspace="/w"), Guidance(), register.specs)
     assert len(briefing.tools) <= 128
     assert spill.encode(Body(schema_version=1, idempotency_key="k", payload=briefing.model_dump()))
     chosen = registered(listed, "s", only=["mcp__s__t299"])
@@ -181,8 +183,8 @@ def test_what_there_is_no_room_for_is_counted_and_the_rest_can_be_stored(size):
 def test_a_small_model_gets_only_those_that_are_named_one_by_one():
     specs = registered([{"name": "a"}, {"name": "b"}], "s").specs
     for listed, few in [(None, []), (["mcp__s"], []), (["mcp__s", "mcp__s__b"], ["mcp__s__b"])]:
-        briefing = brief(Created(workspace="/w", tools=listed), Guidance(), specs)
-        assert list(filter(naming.is_prefixed, schemas(briefing.compact_tools))) == few
+        briefing = build_briefing(Created(workspace="/w", tools=listed), Guidance(), specs)
+        assert list(filter(tool_names.is_prefixed, schemas(briefing.compact_tools))) == few
 
 
 @pytest.mark.parametrize(
@@ -199,7 +201,7 @@ def test_a_small_model_gets_only_those_that_are_named_one_by_one():
 def test_a_name_is_mended_only_where_it_has_one_reading(written, meant):
     specs = registered([{"name": name} for name in ("submit", "search", "terminal")], "a").specs
     specs += registered([{"name": "search"}], "b").specs
-    offered = brief(Created(workspace="/w"), Guidance()).tools + registered_specs(specs)
+    offered = build_briefing(Created(workspace="/w"), Guidance()).tools + registered_specs(specs)
     assert repair(written, "{}", schemas(offered))[0] == meant
 
 

@@ -2,13 +2,14 @@
 
 import pytest
 
-from handrail_runtime.guidance.agent_types import agent_type
-from handrail_runtime.guidance.front_matter import read_page
-from handrail_schemas import naming, routines
-from handrail_schemas.due import due
-from handrail_schemas.payloads import Call, Created, ToolSpec
-from handrail_schemas.policy import BadPolicy, parse
-from handrail_security.policy import Terms, decide
+from handrail_runtime.project_config.agent_types import agent_type
+from handrail_runtime.project_config.syntax.front_matter import read_page
+from handrail_schemas.events.payloads import Call, Created, ToolSpec
+from handrail_schemas.fold import system_actions
+from handrail_schemas.fold.due_work import due
+from handrail_schemas.policy.policy_file import InvalidPolicyError, parse
+from handrail_schemas.tools import tool_names
+from handrail_security.decisions import PolicyContext, decide
 from tests.support.story import Story
 
 RUN = {"command": "server"}
@@ -23,7 +24,9 @@ def spec(name, risk="UNKNOWN"):
 
 def terms(policy="", registered=(), routine=None, **settings):
     created = Created(workspace="/project", **settings)
-    return Terms(created, parse(policy, "policy.toml"), routine=routine, registered=registered)
+    return PolicyContext(
+        created, parse(policy, "policy.toml"), routine=routine, registered=registered
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,7 +87,7 @@ def test_a_call(risk, how, decision):
 
 
 def test_a_policy_still_notices_a_misspelt_tool():
-    with pytest.raises(BadPolicy, match="user__FUNCTION"):
+    with pytest.raises(InvalidPolicyError, match="user__FUNCTION"):
         parse('[[deny]]\ntool = "deploy"', "policy.toml")
 
 
@@ -101,7 +104,7 @@ def with_servers(*names):
 
 def arrange(story, action_id, **instead):
     work = due(story.state, "agent")
-    call = routines.call_for(work.moment, story.state, action_id).model_dump() | instead
+    call = system_actions.call_for(work.moment, story.state, action_id).model_dump() | instead
     assert not story.add("agent.routine", turn=work.turn, moment=work.moment, call=call).void
     return call
 
@@ -126,7 +129,7 @@ def test_only_servers_that_were_allowed_are_asked_and_an_interrupt_loses_none():
 
 def test_a_user_cannot_register_a_servers_tool_past_the_verdict_on_its_start():
     story = Story.begun(registered=[spec(name).model_dump() for name in ("mcp__s__x", "user__f")])
-    assert [naming.bare(each.name) for each in story.state.registered] == ["f"]
+    assert [tool_names.bare(each.name) for each in story.state.registered] == ["f"]
 
 
 def test_a_call_to_a_function_has_one_holder_and_one_result():

@@ -6,29 +6,31 @@ import json
 import pytest
 
 from handrail import AsyncArchive
+from handrail._launch import services
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys, services
-from handrail_bus import backup
-from handrail_bus.conversations import Conversations
+from handrail_bus.admin import backup
+from handrail_core.conversations import Conversations
 from handrail_persister import rows
 from handrail_persister.service import rebuild
-from handrail_schemas import fold, payloads
-from handrail_schemas.costs import Cost
-from handrail_schemas.transient import CostQuery, ListQuery, SearchQuery
+from handrail_schemas.events import payloads
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.fold import reducer
+from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, SearchQuery
 from tests.support.bus import add, add_raw
 from tests.support.gateway import ask, site
 from tests.support.stack import serving
 
 
 def break_a_rule(monkeypatch):
-    rule = fold._RULES[payloads.UserMessage]
+    rule = reducer._RULES[payloads.UserMessage]
 
     def broken(state, message, event):
         if state.id == "bad":
             raise KeyError("planted")
         return rule(state, message, event)
 
-    monkeypatch.setitem(fold._RULES, payloads.UserMessage, broken)
+    monkeypatch.setitem(reducer._RULES, payloads.UserMessage, broken)
 
 
 def break_for_one(monkeypatch, name, is_bad):
@@ -56,7 +58,10 @@ async def begin(log, id):
 
 
 async def errors(log):
-    return {s.id: s.error for s in (await Conversations(log).list(ListQuery())).conversations}
+    return {
+        s.id: s.error
+        for s in (await Conversations(log).list(ConversationListQuery())).conversations
+    }
 
 
 @pytest.mark.parametrize("fault", [break_a_rule, break_the_summary, break_the_search_terms])

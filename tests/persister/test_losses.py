@@ -6,16 +6,18 @@ from base64 import b64encode
 import pytest
 
 from handrail import Agent, AsyncArchive, AsyncConversation, HandrailError, Observer
+from handrail._launch import services
+from handrail._launch.bus import open_bus
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys, services
-from handrail._stack.bus import open_bus
 from handrail.testing import ScriptedModel
-from handrail_bus import management, positions
-from handrail_bus.conversations import Conversations
+from handrail_bus.log import positions
+from handrail_bus.nats import management
+from handrail_core.conversations import Conversations
 from handrail_persister.service import rebuild
 from handrail_schemas.errors import Refused
-from handrail_schemas.payloads import Delete, Resume, UserMessage
-from handrail_schemas.transient import ListQuery
+from handrail_schemas.events.payloads import Delete, Resume, UserMessage
+from handrail_schemas.rpc.queries import ConversationListQuery
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.damage import cut_live_log, cut_log, signed_heads, sql
 from tests.support.stack import FINISH, WORKERS, scripted, serving, sh
@@ -32,7 +34,7 @@ async def write_and_sign(*conversations):
             await add(bus.log, id, "user.created", workspace="/w")
             for number in range(5):
                 await add(bus.log, id, "user.message", text=f"{number} {LONG}")
-                await Conversations(bus.log).list(ListQuery())
+                await Conversations(bus.log).list(ConversationListQuery())
 
 
 async def rebuilt(log):
@@ -40,7 +42,7 @@ async def rebuilt(log):
 
 
 async def listed(log):
-    found = (await Conversations(log).list(ListQuery())).conversations
+    found = (await Conversations(log).list(ConversationListQuery())).conversations
     return {each.id: (each.status, each.error) for each in found}
 
 

@@ -8,13 +8,13 @@ import pytest
 from sqlalchemy import event as hooks
 from sqlalchemy.engine import Engine
 
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys
-from handrail_bus import management
-from handrail_bus.conversations import Conversations
+from handrail_bus.nats import management
+from handrail_core.conversations import Conversations
 from handrail_persister.service import rebuild
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.transient import ListQuery, SearchQuery
+from handrail_schemas.rpc.queries import ConversationListQuery, SearchQuery
 from tests.support.bus import add
 from tests.support.damage import signed_heads, sql
 from tests.support.stack import serving
@@ -30,7 +30,9 @@ async def fill(log):
 
 async def assert_whole(log):
     source = Conversations(log)
-    assert [each.id for each in (await source.list(ListQuery())).conversations] == IDS[::-1]
+    assert [each.id for each in (await source.list(ConversationListQuery())).conversations] == IDS[
+        ::-1
+    ]
     assert len((await source.search(SearchQuery(words="giraffe"))).hits) == len(IDS)
     assert [(await source.verify(id)).fault for id in (IDS[0], IDS[-1])] == [None, None]
 
@@ -60,7 +62,9 @@ async def test_a_file_deleted_under_it_is_rebuilt_with_its_heads(log, home, patt
         await assert_whole(log)
         assert signed_heads() == heads
         await add(log, "later", "user.created", workspace="/w")
-        assert (await Conversations(log).list(ListQuery())).conversations[0].id == "later"
+        assert (await Conversations(log).list(ConversationListQuery())).conversations[
+            0
+        ].id == "later"
 
 
 async def test_a_file_replaced_by_one_that_is_no_database_is_rebuilt_with_its_heads(log, home):
@@ -129,7 +133,7 @@ async def test_a_postgresql_database_that_is_dropped_is_named_and_then_refilled(
         with psycopg.connect(url.replace(name, "postgres"), autocommit=True) as server:
             server.execute(f"DROP DATABASE {name} WITH (FORCE)")
             with pytest.raises(Unavailable, match="does not exist"):
-                await Conversations(log).list(ListQuery())
+                await Conversations(log).list(ConversationListQuery())
             server.execute(f"CREATE DATABASE {name}")
         await assert_whole(log)
 
@@ -147,7 +151,7 @@ async def test_a_full_database_is_named_at_once_and_catches_up(log):
             await fill(log)
             began = time.monotonic()
             with pytest.raises(Unavailable, match="The database's disk is full"):
-                await Conversations(log).list(ListQuery())
+                await Conversations(log).list(ConversationListQuery())
             assert time.monotonic() - began < 15
             limit = 10**9
             await assert_whole(log)

@@ -5,24 +5,27 @@ import shutil
 
 import pytest
 
+from handrail._launch.bus import open_bus
 from handrail._settings import load
-from handrail._stack.bus import open_bus
-from handrail_bus.attesting import Signer
-from handrail_bus.conversations import Conversations
+from handrail_core.attestation import ChainSigner
+from handrail_core.conversations import Conversations
 from handrail_persister.database import open_database
 from handrail_persister.service import rebuild
-from handrail_persister.store import Store
+from handrail_persister.store import SqlEventStore
 from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.transient import CostQuery, ListQuery
+from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery
 from tests.support.bus import add, add_raw
 from tests.support.stack import serving
 
-SIGNER = Signer(KEY := bytes(32))
+SIGNER = ChainSigner(KEY := bytes(32))
 
 
 async def titles(log):
     async with serving(log, "persister"):
-        return [each.title for each in (await Conversations(log).list(ListQuery())).conversations]
+        return [
+            each.title
+            for each in (await Conversations(log).list(ConversationListQuery())).conversations
+        ]
 
 
 async def begin(log, conversation, task):
@@ -35,7 +38,7 @@ async def test_a_query_sees_what_was_just_written(log):
     async with serving(log, "persister"):
         for n in range(1, 6):
             await begin(log, f"c{n}", "task")
-            assert len((await Conversations(log).list(ListQuery())).conversations) == n
+            assert len((await Conversations(log).list(ConversationListQuery())).conversations) == n
 
 
 @pytest.mark.usefixtures("database")
@@ -83,18 +86,18 @@ async def test_a_file_that_is_no_database_is_set_aside_and_built_again(log, home
 
 async def test_without_a_persister_a_query_says_so(log):
     with pytest.raises(Unavailable, match="No persister"):
-        await Conversations(log).list(ListQuery())
+        await Conversations(log).list(ConversationListQuery())
 
 
 async def test_a_rebuild_beside_running_replicas(log, database):
     async with serving(log, "persister", "persister"):
         for n in range(20):
             await begin(log, f"c{n}", "task")
-        before = await Conversations(log).list(ListQuery())
+        before = await Conversations(log).list(ConversationListQuery())
         reached, _ = await asyncio.gather(
             rebuild(log, database, KEY), begin(log, "meanwhile", "new")
         )
-        after = await Conversations(log).list(ListQuery())
+        after = await Conversations(log).list(ConversationListQuery())
     assert reached >= 40
     assert (after.conversations[0].title, after.conversations[1:]) == ("new", before.conversations)
 
@@ -108,16 +111,16 @@ async def test_it_catches_up_when_postgresql_is_back(log, postgres, monkeypatch)
         with pytest.raises(HandrailError, match="HANDRAIL_DATABASE_URL"):
             await titles(log)
         await asyncio.to_thread(postgres.start)
-        assert len((await Conversations(log).list(ListQuery())).conversations) == 2
+        assert len((await Conversations(log).list(ConversationListQuery())).conversations) == 2
 
 
 async def test_a_database_emptied_under_it_is_filled_again_before_it_answers(log, database):
     async with serving(log, "persister"):
         await begin(log, "c", "task")
-        before = await Conversations(log).list(ListQuery())
-        Store(engine := open_database(database), "default", SIGNER).clear()
+        before = await Conversations(log).list(ConversationListQuery())
+        SqlEventStore(engine := open_database(database), "default", SIGNER).clear()
         engine.dispose()
-        assert await Conversations(log).list(ListQuery()) == before
+        assert await Conversations(log).list(ConversationListQuery()) == before
 
 
 def test_a_password_with_an_at_sign_is_not_shown():

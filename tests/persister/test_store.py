@@ -5,16 +5,16 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event as hooks, func, select, text
 
-from handrail_bus.attesting import Signer
+from handrail_core.attestation import ChainSigner
 from handrail_persister import reports, tables
 from handrail_persister.database import open_database
 from handrail_persister.search import search
-from handrail_persister.store import Store
+from handrail_persister.store import SqlEventStore
 from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.transient import CostQuery, ListQuery, SearchQuery
+from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, SearchQuery
 from tests.support.story import Story
 
-SIGNER = Signer(bytes(32))
+SIGNER = ChainSigner(bytes(32))
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def stream(*tasks):
 
 
 def listed(engine, **query):
-    listing = reports.list_conversations(engine, "t", ListQuery(**query))
+    listing = reports.list_conversations(engine, "t", ConversationListQuery(**query))
     return [summary.id for summary in listing.conversations] + ["more"] * listing.more
 
 
@@ -64,10 +64,10 @@ def test_a_database_from_a_newer_release_is_refused(engine, database):
 
 
 def test_list_search_and_pages(engine):
-    Store(engine, "t", SIGNER).add(
+    SqlEventStore(engine, "t", SIGNER).add(
         stream("Fix the CAFÉ menu", "100% of a_b", "'; DROP TABLE events; --")
     )
-    Store(engine, "other", SIGNER).add(stream("café"))
+    SqlEventStore(engine, "other", SIGNER).add(stream("café"))
     assert listed(engine) == ["c2", "c1", "c0"]
     assert listed(engine, limit=2) == ["c2", "c1", "more"]
     assert listed(engine, before="c1") == ["c0"]
@@ -82,12 +82,12 @@ def test_a_conversation_is_listed_by_the_words_of_its_title(engine):
     story = Story("c")
     story.add("user.created", workspace="/w"), story.add("user.message", text="Go.")
     story.add("agent.title", text="Mend the parser")
-    Store(engine, "t", SIGNER).add(story.events)
+    SqlEventStore(engine, "t", SIGNER).add(story.events)
     assert listed(engine, search="parser") == ["c"]
 
 
 def test_cost_counts_each_reply_once(engine):
-    Store(engine, "t", SIGNER).add(stream("a", "b", "c"))
+    SqlEventStore(engine, "t", SIGNER).add(stream("a", "b", "c"))
     report = reports.report_cost(engine, "t", CostQuery())
     assert (report.total.input_tokens, report.total.usd) == (30, 0.5)
     assert {model: cost.usd for model, cost in report.by_model.items()} == {"m0": None, "m1": 0.5}
@@ -95,7 +95,10 @@ def test_cost_counts_each_reply_once(engine):
 
 
 def test_rivals_on_one_database_store_each_event_once(engine):
-    events, rivals = stream("a", "b"), [Store(engine, "t", SIGNER), Store(engine, "t", SIGNER)]
+    events, rivals = (
+        stream("a", "b"),
+        [SqlEventStore(engine, "t", SIGNER), SqlEventStore(engine, "t", SIGNER)],
+    )
     for n in range(len(events)):
         rivals[n % 2].add(events[max(0, n - 2) : n + 1])
     assert (stored(engine), listed(engine, status="finished")) == (len(events), ["c1", "c0"])
@@ -106,7 +109,7 @@ def test_the_position_is_saved_with_the_effect_or_not_at_all(engine):
         if statement.startswith("INSERT INTO positions"):
             raise OSError("the disk is full")
 
-    events, store = stream("a"), Store(engine, "t", SIGNER)
+    events, store = stream("a"), SqlEventStore(engine, "t", SIGNER)
     store.add(events[:2])
     hooks.listen(engine, "before_cursor_execute", crash)
     with pytest.raises(OSError, match="full"):
@@ -122,9 +125,9 @@ def test_the_position_is_saved_with_the_effect_or_not_at_all(engine):
 
 
 def test_a_store_whose_database_was_emptied_leaves_no_gap(engine):
-    events, store = stream("a"), Store(engine, "t", SIGNER)
+    events, store = stream("a"), SqlEventStore(engine, "t", SIGNER)
     store.add(events[:3])
-    Store(engine, "t", SIGNER).clear()
+    SqlEventStore(engine, "t", SIGNER).clear()
     with pytest.raises(Unavailable):
         store.add(events[3:], after=3)
     store.add(events)
@@ -140,7 +143,7 @@ def test_sub_agents_are_listed_under_their_parent_and_count_in_its_cost(engine):
         story.add("parent.message", text="part")
         story.reply(envelope={"cost": {"input_tokens": 100}})
         events += story.events
-    Store(engine, "t", SIGNER).add(
+    SqlEventStore(engine, "t", SIGNER).add(
         [e.model_copy(update={"seq": n}) for n, e in enumerate(events, 1)]
     )
     assert [listed(engine, parent=each) for each in (None, "c0", "child")] == [
@@ -157,10 +160,10 @@ def test_full_text_search(engine):
         hits = search(engine, "t", SearchQuery(words=words, **more))
         return [hit.conversation for hit in hits.hits] + ["more"] * hits.more
 
-    Store(engine, "t", SIGNER).add(
+    SqlEventStore(engine, "t", SIGNER).add(
         stream("Fix src/CAFÉ_menu.py", "fix it OR NOT", "'; DROP TABLE x; --\0")
     )
-    Store(engine, "other", SIGNER).add(stream("café"))
+    SqlEventStore(engine, "other", SIGNER).add(stream("café"))
     assert [found(words) for words in ("café", "MENU src", "afé", "result1")] == [
         ["c0"],
         ["c0"],
@@ -174,14 +177,14 @@ def test_full_text_search(engine):
         [],
         ["c2"],
     ]
-    Store(engine, "t", SIGNER).clear()
+    SqlEventStore(engine, "t", SIGNER).clear()
     assert found("fix") == []
 
 
 def test_cost_by_day(engine):
     events = stream("a", "b", "c")
     later = {"timestamp": events[0].timestamp + timedelta(days=1)}
-    Store(engine, "t", SIGNER).add(
+    SqlEventStore(engine, "t", SIGNER).add(
         [e.model_copy(update=later) if e.conversation_id > "c0" else e for e in events]
     )
     by_day = reports.report_cost(engine, "t", CostQuery()).by_day

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import psutil
 import pytest
 
-from handrail_schemas.snapshots import NO_FILES
+from handrail_schemas.events.snapshots import NO_FILES
 from tests.support.bus import add, at_rest
 from tests.support.folders import git, repository, write
 from tests.support.gateway import ask, site

@@ -5,14 +5,14 @@ import json
 import pytest
 from hypothesis import given, strategies as st
 
-from handrail_runtime.checkpoints.screen import Screen
-from handrail_runtime.guidance import Shelves
-from handrail_runtime.guidance.automation import BadHooks, find_hooks
-from handrail_runtime.guidance.front_matter import Broken
-from handrail_runtime.guidance.hooks import read_hooks
+from handrail_runtime.project_config import InstructionFileReader
+from handrail_runtime.project_config.hooks.discovery import InvalidHooksError, find_hooks
+from handrail_runtime.project_config.hooks.parser import read_hooks
+from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas import limits
-from handrail_schemas.hooks import READS, WRITES, matches
-from handrail_schemas.payloads import Created
+from handrail_schemas.events.payloads import Created
+from handrail_schemas.fold.hooks import READS, WRITES, matches
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from tests.support.folders import write
 from tests.support.projects import HOOKS, hook, hooks
 
@@ -40,7 +40,7 @@ SAVED = {
 def read(workspace, home):
     def read(text, name=HOOKS, denied=()):
         write(workspace, {name: text} if text else {})
-        shelves = Shelves(workspace, home, Screen(denied, str(workspace)))
+        shelves = InstructionFileReader(workspace, home, CheckpointFilter(denied, str(workspace)))
         return find_hooks(shelves, [], Created(workspace=str(workspace)))
 
     return read
@@ -79,16 +79,16 @@ def test_its_name_may_be_in_any_letter_case(read):
     ids=lambda value: value[:20],
 )
 def test_what_could_be_a_guard_is_never_passed_over(read, text, cause):
-    with pytest.raises(BadHooks, match=cause):
+    with pytest.raises(InvalidHooksError, match=cause):
         read(text)
 
 
 def test_nor_is_a_file_that_may_not_be_read(read, workspace, tmp_path):
-    with pytest.raises(BadHooks, match="may not read"):
+    with pytest.raises(InvalidHooksError, match="may not read"):
         read(CLEAN, denied=(".openhands",))
     (workspace / HOOKS).rename(tmp_path / "away")
     (workspace / HOOKS).symlink_to(tmp_path / "away")
-    with pytest.raises(BadHooks, match="leads out of the workspace"):
+    with pytest.raises(InvalidHooksError, match="leads out of the workspace"):
         read(None)
 
 
@@ -148,5 +148,5 @@ JSON = st.recursive(
 def test_any_json_gives_hooks_or_a_cause(top):
     try:
         assert all(each.command for each in read_hooks(top, "file")[0])
-    except Broken as fault:
+    except ConfigFileError as fault:
         assert str(fault)  # noqa: PT017

@@ -6,12 +6,12 @@ import tarfile
 
 import pytest
 
+from handrail._backends.workspace.sources import store_plugins
 from handrail._settings import load
-from handrail._stack.sources import store_plugins
 from handrail.testing import call
-from handrail_runtime import plugin_archives
-from handrail_runtime.guidance.front_matter import Broken
-from handrail_runtime.guidance.plugins import Unpacked
+from handrail_runtime.project_config import plugin_archives
+from handrail_runtime.project_config.plugins import UnpackedPlugin
+from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid
 from tests.support.bus import add, at_rest
@@ -138,7 +138,7 @@ MANIFEST_TEXT = """{
 def test_a_manifest_reads_the_same_however_it_is_saved(tmp_path, encoding, place):
     data = MANIFEST_TEXT.replace("\n", "\r\n").encode(encoding)
     write(tmp_path, {place: data, "more/one.md": "One."})
-    plugin = Unpacked(tmp_path, "/root", "it")
+    plugin = UnpackedPlugin(tmp_path, "/root", "it")
     assert (plugin.name, plugin.parts("commands")) == ("caf", [(tmp_path / "more/one.md", None)])
     assert plugin.parts("hooks") == [(tmp_path / place, {"Stop": "true"})]
 
@@ -166,7 +166,7 @@ def test_a_link_is_followed_only_within_the_plugin(folder, tmp_path):
     plugin_archives.unpack(plugin_archives.pack(folder), tmp_path / "out")
     assert (tmp_path / "out/same").read_text() == "Known."
     (folder / "away").symlink_to(tmp_path / "out/same")
-    with pytest.raises(Broken, match="away is a link that leads out"):
+    with pytest.raises(ConfigFileError, match="away is a link that leads out"):
         plugin_archives.pack(folder)
 
 
@@ -187,6 +187,6 @@ def test_an_archive_gives_only_plain_files_within_the_limits(tmp_path, members):
             for key, value in fields.items():
                 setattr(member, key, value)
             archive.addfile(member)
-    with pytest.raises(Broken):
+    with pytest.raises(ConfigFileError):
         plugin_archives.unpack(data.getvalue(), tmp_path / "in" / "plugin")
     assert [path.name for path in tmp_path.rglob("*")] == ["in"]

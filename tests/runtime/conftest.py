@@ -3,12 +3,12 @@ from itertools import count
 
 import pytest
 
-from handrail._stack import programs
-from handrail_runtime.sandboxes import BACK_ENDS
-from handrail_runtime.sandboxes.plan import Site
-from handrail_runtime.supervisor.protocol import Run, Terms
+from handrail._launch import programs
+from handrail_runtime.backends import BACKENDS
+from handrail_runtime.backends.plan import SandboxSpec
+from handrail_runtime.protocol import RunActionRequest, SandboxLimits
 from handrail_runtime.supervisor.sandbox import Sandbox
-from handrail_schemas.payloads import Call
+from handrail_schemas.events.payloads import Call
 from tests.support.sandboxes import PLAIN, each_of
 
 
@@ -23,7 +23,7 @@ class Box:
     async def __call__(self, tool, **arguments):
         claim = next(self._claims)
         call = Call(action_id=f"a{claim}", tool=tool, arguments=arguments)
-        run = Run(name="test", sandbox_id=self.sandbox.id, claim=claim, call=call)
+        run = RunActionRequest(name="test", sandbox_id=self.sandbox.id, claim=claim, call=call)
         return await self.sandbox.run(run, self.live.append)
 
     async def sh(self, command, **more):
@@ -41,8 +41,8 @@ def plan(workspace, home, choose):
     def make(kind="bwrap", data=home, name="test"):
         chosen = choose(kind)
         folder = data / "runtime" / "sandboxes" / name
-        site = Site(workspace, folder, data, lambda program, _: programs.find(program, data))
-        return BACK_ENDS[chosen["sandbox"]](replace(site, image=chosen.get("image", "")))
+        site = SandboxSpec(workspace, folder, data, lambda program, _: programs.find(program, data))
+        return BACKENDS[chosen["sandbox"]](replace(site, image=chosen.get("image", "")))
 
     return make
 
@@ -54,7 +54,7 @@ async def open_box(plan, home):
     async def open_box(kind="bwrap", data=home, warm=True, **terms):
         data.mkdir(exist_ok=True)
         folder = data / "runtime" / "sandboxes" / "test"
-        opened.append(Sandbox(plan(kind, data), folder, Terms(keep=False, **terms)))
+        opened.append(Sandbox(plan(kind, data), folder, SandboxLimits(keep=False, **terms)))
         await opened[-1].started()
         box = Box(opened[-1])
         if warm and kind in PLAIN:

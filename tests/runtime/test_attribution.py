@@ -8,7 +8,7 @@ import pytest
 
 from handrail.testing import call
 from handrail_schemas import limits
-from handrail_schemas.payloads import Checkpoint
+from handrail_schemas.events.payloads import Checkpoint
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.folders import repository, write
 from tests.support.processes import running

@@ -2,10 +2,15 @@
 
 import pytest
 
-from handrail_runtime.attribution import commands
-from handrail_runtime.attribution.evidence import ActionEvidence, Evidence, attribute, summarize
+from handrail_runtime.worker.attribution import commands
+from handrail_runtime.worker.attribution.evidence import (
+    ActionEvidence,
+    AuthorshipEvidence,
+    attribute,
+    summarize,
+)
 from handrail_schemas import limits
-from handrail_schemas.payloads import Checkpoint
+from handrail_schemas.events.payloads import Checkpoint
 
 
 @pytest.mark.parametrize(
@@ -26,7 +31,7 @@ from handrail_schemas.payloads import Checkpoint
 )
 def test_a_long_command_gets_only_the_outputs_that_it_names(command, changed, named):
     action = ActionEvidence(commands.shell_outputs(command))
-    found = attribute(set(changed.split()), Evidence("/w", action=action))
+    found = attribute(set(changed.split()), AuthorshipEvidence("/w", action=action))
     assert found == {p: "action" if p in named.split() else "unknown" for p in changed.split()}
 
 
@@ -58,7 +63,7 @@ def test_a_long_command_gets_only_the_outputs_that_it_names(command, changed, na
 def test_a_quick_command_of_standard_tools_gets_only_what_it_can_write(command, its_own):
     names = commands.writable_names(command)
     action = ActionEvidence(commands.shell_outputs(command), writable_names=names, alone=True)
-    found = attribute({"mine", *its_own.split()}, Evidence("/w", action=action))
+    found = attribute({"mine", *its_own.split()}, AuthorshipEvidence("/w", action=action))
     assert found == {"mine": "unknown"} | dict.fromkeys(its_own.split(), "action")
 
 
@@ -78,16 +83,18 @@ def test_only_the_part_of_a_command_that_stays_running_is_a_job(command, appende
 
 @pytest.mark.parametrize(("jobs_ran", "other"), [(False, "outside"), (True, "unknown")])
 def test_the_editor_changes_only_its_own_path(jobs_ran, other):
-    action = ActionEvidence([commands.Output("/w/d/a")], writes_only_outputs=True, alone=True)
-    found = attribute({"d", "d/a", "d/b"}, Evidence("/w", jobs_ran, action=action))
+    action = ActionEvidence(
+        [commands.CommandOutputPath("/w/d/a")], writes_only_outputs=True, alone=True
+    )
+    found = attribute({"d", "d/a", "d/b"}, AuthorshipEvidence("/w", jobs_ran, action=action))
     assert found == {"d": "action", "d/a": "action", "d/b": other}
 
 
 def test_a_change_just_after_a_quick_command_is_not_that_commands():
     during = {"a": 1, "both": 1, "new": 0}
-    action = ActionEvidence(alone=True, during=during, apart={"both", "after", "new/late"})
+    action = ActionEvidence(alone=True, during=during, outside_action={"both", "after", "new/late"})
     paths = {"a", "both", "after", "new", "new/x", "new/late"}
-    assert attribute(paths, Evidence("/w", action=action)) == {
+    assert attribute(paths, AuthorshipEvidence("/w", action=action)) == {
         **dict.fromkeys(["a", "new", "new/x"], "action"),
         **dict.fromkeys(["both", "new/late"], "unknown"),
         "after": "outside",

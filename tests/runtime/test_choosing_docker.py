@@ -2,12 +2,12 @@
 
 import pytest
 
+from handrail._launch import programs
 from handrail._settings import load
-from handrail._stack import programs
-from handrail_runtime.sandboxes import engine
-from handrail_runtime.workspace import check_image
+from handrail_runtime.backends import engine
 from handrail_schemas.errors import HandrailError, Invalid
-from handrail_schemas.payloads import DEFAULT_IMAGE, Created
+from handrail_schemas.events.payloads import DEFAULT_IMAGE, Created
+from handrail_workspace.host_checks import check_image
 from tests.support.bus import at_rest
 from tests.support.stack import FINISH, scripted, serving, sh
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from handrail_runtime.checkpoints.opening import open_folder
-from handrail_runtime.supervisor.protocol import SandboxFailed
+from handrail_runtime.protocol import SandboxFailed
 from handrail_runtime.supervisor.sandbox import Sandbox
-from handrail_runtime.workspace import BadWorkspace, check_workspace
+from handrail_workspace.host_checks import InvalidWorkspaceError, check_workspace
+from handrail_workspace.safe_open import open_folder
 from tests.support.sandboxes import CONFINED, EVERY, on
 
 
@@ -121,7 +121,7 @@ def test_workspaces_that_are_refused(workspace, home, user_home, tmp_path):
         (f"{workspace}/../user/bin", [workspace], "HANDRAIL_WORKSPACE_ROOT"),
     ]
     for path, roots, cause in refusals:
-        with pytest.raises(BadWorkspace, match=cause):
+        with pytest.raises(InvalidWorkspaceError, match=cause):
             check_workspace(str(path), home, roots)
     assert check_workspace(str(workspace), home, [tmp_path]) == workspace
 

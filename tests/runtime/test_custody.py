@@ -7,12 +7,12 @@ import shutil
 
 import pytest
 
+from handrail._backends.workspace import files
 from handrail._settings import load
-from handrail._stack import files
 from handrail.testing import call
-from handrail_runtime.checkpoints.tracker import Tracker
-from handrail_runtime.disk import Disk
+from handrail_runtime.worker.storage.host_storage import HostStorage
 from handrail_schemas import limits
+from handrail_workspace.checkpoints.tracker import CheckpointTracker
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.folders import write
 from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
@@ -72,7 +72,7 @@ async def test_checkpoints_can_be_turned_off(log, workspace):
 async def test_a_host_dies_between_an_observation_and_its_checkpoint(
     log, workspace, host, monkeypatch, next_host
 ):
-    real = Tracker.snapshot
+    real = CheckpointTracker.snapshot
 
     async def stall(tracker, *arguments, **options):
         if (workspace / "unsaved").exists():
@@ -82,7 +82,7 @@ async def test_a_host_dies_between_an_observation_and_its_checkpoint(
     script = [sh("touch saved"), sh("touch unsaved"), sh("ls"), sh("ls"), FINISH]
     async with serving(log, "agent", "security"), scripted(log, workspace, script) as (id, model):
         with monkeypatch.context() as dying:
-            dying.setattr(Tracker, "snapshot", stall)
+            dying.setattr(CheckpointTracker, "snapshot", stall)
             async with host("a"):
                 await reach(log, id, lambda state: state.steps == 3 and state.next_action.allowed)
         if next_host == "b":
@@ -121,9 +121,9 @@ async def test_another_host_uses_the_same_folder_and_never_a_lookalike(
 
 
 async def test_a_conversation_goes_back_to_its_sandbox(log, workspace, host, monkeypatch):
-    monkeypatch.setattr("handrail_bus.worker.TICK_SECONDS", 0.02)
-    monkeypatch.setattr("handrail_bus.attendance.LINGER_AT_REST_SECONDS", 0.3)
-    monkeypatch.setattr("handrail_bus.placing.HOST_SECONDS", 30)
+    monkeypatch.setattr("handrail_bus.worker.worker.TICK_SECONDS", 0.02)
+    monkeypatch.setattr("handrail_bus.worker.conversation_runner.LINGER_IDLE_SECONDS", 0.3)
+    monkeypatch.setattr("handrail_bus.worker.placement.HOST_SECONDS", 30)
     script = [sh("echo $((++n))"), "Waiting."] * 8
     async with (
         serving(log, "agent", "security"),
@@ -133,11 +133,15 @@ async def test_a_conversation_goes_back_to_its_sandbox(log, workspace, host, mon
     ):
         for _ in range(7):
             await at_rest(log, id)
-            await eventually(lambda: not any("_attend" in repr(t) for t in asyncio.all_tasks()))
+            await eventually(
+                lambda: not any("_run_conversation" in repr(t) for t in asyncio.all_tasks())
+            )
             await add(
                 log, id, "user.settings", max_steps=99
             )  # brings a runtime, with nothing to do
-            await eventually(lambda: any("_attend" in repr(t) for t in asyncio.all_tasks()))
+            await eventually(
+                lambda: any("_run_conversation" in repr(t) for t in asyncio.all_tasks())
+            )
             await add(log, id, "user.message", text="again")
         await at_rest(log, id)
     assert results(model) == [f"{n}\n[exit code 0]" for n in range(1, 9)]
@@ -171,7 +175,7 @@ async def test_an_idle_copy_is_deleted_and_comes_back_on_the_next_message(
         async with host("a"):
             await at_rest(log, id)
         disk, [copy] = (
-            Disk(tmp_path / "a", "default", log.blobs, str, 0),
+            HostStorage(tmp_path / "a", "default", log.blobs, str, 0),
             tmp_path.glob("a/*/copies/*"),
         )
         await disk.sweep()

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys
 from handrail.testing import Fault, call
-from handrail_bus.conversations import Conversations
+from handrail_core.conversations import Conversations
 from handrail_schemas import limits
-from handrail_schemas.summary import summarize
+from handrail_schemas.fold.summary import summarize
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.folders import repository, write
 from tests.support.processes import running
@@ -113,7 +113,7 @@ async def test_a_pause_goes_down_and_so_do_a_resume_and_new_settings(log, worksp
         await add(log, id, "user.pause")
         [child] = (await reach(log, id, lambda state: state.children)).children
         await reach(log, child, lambda state: state.phase == "paused")
-        assert not (await Conversations(log).load(id)).at_rest
+        assert not (await Conversations(log).load(id)).is_idle
         (workspace / "go").touch()
         assert (await at_rest(log, id)).children[child].status == "paused"
         await add(log, id, "user.settings", mode="plan")

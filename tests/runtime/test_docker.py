@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import pytest
 
-from handrail_bus.tasks import stop
-from handrail_runtime.sandboxes import docker
-from handrail_runtime.sandboxes.engine import EngineFailed
-from handrail_runtime.sandboxes.plan import Bind
-from handrail_runtime.sandboxes.pulling import have_image
-from handrail_runtime.supervisor.client import Supervisor
+from handrail_common.tasks import stop
+from handrail_runtime.backends import docker
+from handrail_runtime.backends.engine import DockerEngineError
+from handrail_runtime.backends.plan import BindMount
+from handrail_runtime.protocol import SandboxFailed, SandboxLimits
 from handrail_runtime.supervisor.docker import container
-from handrail_runtime.supervisor.protocol import SandboxFailed, Terms
 from handrail_runtime.supervisor.sandbox import Sandbox
+from handrail_runtime.worker.image_pull import ensure_image
+from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas import limits
 from handrail_schemas.limits import MIB
 from tests.runtime.conftest import Box
@@ -129,7 +129,7 @@ async def test_the_model_is_told_once_that_there_is_no_bash(open_box):
 
 async def test_an_engine_that_cannot_see_the_files_says_so(plan, home):
     planned = plan("docker:busybox")
-    binds = planned.container.binds | {planned.workspace: Bind("/run/not-there")}
+    binds = planned.container.binds | {planned.workspace: BindMount("/run/not-there")}
     elsewhere = replace(planned, container=replace(planned.container, binds=binds))
     with pytest.raises(SandboxFailed, match=r"/run/not-there\. The engine must see the workspace"):
         await Sandbox(elsewhere, home / "runtime/sandboxes/test").started()
@@ -171,7 +171,7 @@ async def test_what_is_written_over_the_image_is_limited(open_box, engine, monke
 @pytest.mark.parametrize("frozen", [False, True])
 async def test_no_container_outlives_a_killed_worker_and_supervisor(plan, home, engine, frozen):
     """One that cannot hear its stdin close is left for the next supervisor."""
-    doomed = Supervisor(home, Terms(keep=True))
+    doomed = SupervisorClient(home, SandboxLimits(keep=True))
     await doomed.run(run(await doomed.open("test", plan("docker:busybox")), 1, "sleep 600 &"))
     if frozen:
         engine.docker("pause", *engine.containers())
@@ -179,7 +179,7 @@ async def test_no_container_outlives_a_killed_worker_and_supervisor(plan, home, 
     await stop(doomed._listener)
     if frozen:
         assert engine.containers()
-        async with Supervisor(home, Terms(keep=False)) as worker:
+        async with SupervisorClient(home, SandboxLimits(keep=False)) as worker:
             await worker.find("other", "")
         await eventually(lambda: not list(docker.ledger(home).iterdir()))
     await eventually(lambda: not engine.containers())
@@ -214,8 +214,8 @@ async def test_a_pull_that_falls_silent_fails_and_can_be_tried_again(engine, mon
     with registry(engine, root_of("busybox").read_bytes() + bytes(1024)) as served:
         with monkeypatch.context() as patch:
             patch.setattr(limits, "PULL_SILENCE_SECONDS", 1)
-            with pytest.raises(EngineFailed, match="nothing came"):
-                await have_image(f"{served.name}:1", tell)
+            with pytest.raises(DockerEngineError, match="nothing came"):
+                await ensure_image(f"{served.name}:1", tell)
         served.go.set()
-        await have_image(f"{served.name}:1", tell)
+        await ensure_image(f"{served.name}:1", tell)
     assert engine.docker("images", "--quiet", served.name)

@@ -1,11 +1,11 @@
 from hypothesis import assume, given, strategies as st
 
-from handrail_runtime.tools.document import Document
+from handrail_runtime.supervisor.tools.document import TextDocument
 
 
 @given(st.binary(max_size=60).filter(lambda data: b"\0" not in data and data[:1] < b"\xfe"))
 def test_any_bytes_come_back_as_they_were(data):
-    assert Document.decode(data).encode() == data
+    assert TextDocument.decode(data).encode() == data
 
 
 @given(st.lists(st.sampled_from(["\n", "\r\n"]), min_size=1, max_size=8), st.data())
@@ -17,7 +17,7 @@ def test_lines_that_stay_keep_their_endings(endings, data):
     old = "".join(f"line {n};\n" for n in range(first, last + 1))
     new = "".join(f"line {n};\n" if n in kept else "new\nnew\n" for n in range(first, last + 1))
     assume(old != new)
-    edited, at = Document.decode("".join(lines).encode()).replace(old, new)
+    edited, at = TextDocument.decode("".join(lines).encode()).replace(old, new)
     stayed = [line for line in edited.text.splitlines(keepends=True) if line.startswith("line")]
     assert stayed == [line for n, line in enumerate(lines) if n in kept or not first <= n <= last]
     assert at == first + 1

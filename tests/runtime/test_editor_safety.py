@@ -4,8 +4,8 @@ import codecs
 
 import pytest
 
-from handrail_runtime.tools.context import ToolError
-from handrail_runtime.tools.document import Document
+from handrail_runtime.supervisor.context import ToolError
+from handrail_runtime.supervisor.tools.document import TextDocument
 from tests.support.pictures import PNG
 from tests.support.sandboxes import each_of
 
@@ -126,7 +126,7 @@ def test_a_stated_encoding_and_the_line_endings_outlast_a_rewrite(head, encoding
     def saved(text):
         return mark + (head + text).replace("\n", "\r\n").encode(encoding)
 
-    document = Document.decode(saved("学\n"))
+    document = TextDocument.decode(saved("学\n"))
     assert document.replace("学", "学\n中文")[0].encode() == saved("学\n中文\n")
     assert document.rewrite(head + "中文\n").encode() == saved("中文\n")
 
@@ -134,17 +134,21 @@ def test_a_stated_encoding_and_the_line_endings_outlast_a_rewrite(head, encoding
 @pytest.mark.parametrize(("declared", "text"), [("iso-8859-1", "café"), ("gbk", "你好")])
 def test_a_declaration_that_the_bytes_contradict_is_not_trusted(declared, text):
     data = f"# coding: {declared}\n{text} = 1\n".encode()
-    assert Document.decode(data).replace("= 1", "= 2")[0].encode() == data.replace(b"= 1", b"= 2")
+    assert TextDocument.decode(data).replace("= 1", "= 2")[0].encode() == data.replace(
+        b"= 1", b"= 2"
+    )
     with pytest.raises(ToolError, match="looks like UTF-8"):
-        Document.decode(data).insert(2, text)
-    assert Document.decode(data, "utf-8").insert(2, text).encode() == data + f"{text}\n".encode()
+        TextDocument.decode(data).insert(2, text)
+    assert (
+        TextDocument.decode(data, "utf-8").insert(2, text).encode() == data + f"{text}\n".encode()
+    )
 
 
 def test_half_of_a_character_is_not_taken_for_ascii():
     with pytest.raises(ToolError, match="middle of a character"):
-        Document.decode("表n".encode("shift_jis")).replace("\\n", "x")
+        TextDocument.decode("表n".encode("shift_jis")).replace("\\n", "x")
 
 
 def test_a_damaged_utf_8_file_can_be_edited_as_utf_8():
-    document = Document.decode(b"\xc3\xa9 \xff 1", "utf-8")
+    document = TextDocument.decode(b"\xc3\xa9 \xff 1", "utf-8")
     assert document.replace("1", "é")[0].encode() == b"\xc3\xa9 \xff \xc3\xa9"

@@ -8,12 +8,12 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, strategies as st
 
-from handrail_runtime.checkpoints.screen import Screen
-from handrail_runtime.guidance import Shelves, built_in, gather
-from handrail_runtime.guidance.front_matter import Broken, read_page
-from handrail_runtime.masking import Masker
+from handrail_runtime.project_config import InstructionFileReader, built_in, gather
+from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, read_page
 from handrail_schemas import limits
-from handrail_schemas.patterns import covers
+from handrail_schemas.policy.patterns import covers
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.masking.masker import SecretMasker
 from tests.support.bus import at_rest
 from tests.support.folders import write
 from tests.support.stack import FINISH, results, scripted, serving, sh
@@ -54,8 +54,10 @@ def own(tmp_path):
 def read(workspace, own):
     def read(files=(), denied=(), secrets=()):
         write(workspace, dict(files))
-        screen = Screen(tuple(denied), str(workspace), Masker(secrets))
-        return gather(Shelves(workspace, workspace / ".data", screen), own, screen.masker)
+        screen = CheckpointFilter(tuple(denied), str(workspace), SecretMasker(secrets))
+        return gather(
+            InstructionFileReader(workspace, workspace / ".data", screen), own, screen.masker
+        )
 
     return read
 
@@ -83,7 +85,8 @@ def test_an_empty_workspace_has_the_built_in_types(read):
 
 
 def test_the_built_in_types_load_no_yaml_parser():
-    code = "import sys, handrail_runtime.guidance as g; g.built_in(); print('yaml' in sys.modules)"
+    code = "import sys, handrail_runtime.project_config as g; g.built_in()"
+    code += "; print('yaml' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
@@ -227,7 +230,7 @@ PIECES = [*"\n\t \"'[]{}|>#&*!-,:\\\x85\x07é", "\na:", "\n  ", "\\U99999999", "
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_value_is_text_or_a_clear_fault(value):
-    with suppress(Broken):
+    with suppress(ConfigFileError):
         found = read_page(page(f"a: {value}"))
         assert all(isinstance(each, str) for each in [found.text("a"), *(found.items("a") or [])])
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from handrail_runtime.checkpoints.screen import Screen
-from handrail_runtime.guidance import Shelves, gather
-from handrail_runtime.guidance.plugins import Unpacked
-from handrail_runtime.masking import Masker
+from handrail_runtime.project_config import InstructionFileReader, gather
+from handrail_runtime.project_config.plugins import UnpackedPlugin
 from handrail_schemas import limits
-from handrail_schemas.payloads import Created
+from handrail_schemas.events.payloads import Created
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.masking.masker import SecretMasker
 from tests.support.folders import write
 
 
@@ -20,10 +20,10 @@ def read(workspace, home, tmp_path):
         plugins = {}
         if plugin:
             write(tmp_path / "kit", plugin)
-            plugins["kit"] = Unpacked(tmp_path / "kit", "/kit", "kit")
+            plugins["kit"] = UnpackedPlugin(tmp_path / "kit", "/kit", "kit")
         settings = Created(workspace=str(workspace), guidance=True, hooks=True)
-        shelves = Shelves(workspace, home, Screen((), str(workspace)))
-        return gather(shelves, None, Masker(), settings, plugins)
+        shelves = InstructionFileReader(workspace, home, CheckpointFilter((), str(workspace)))
+        return gather(shelves, None, SecretMasker(), settings, plugins)
 
     return read
 

@@ -7,13 +7,13 @@ from base64 import b64decode
 import pytest
 
 from handrail.testing import call
-from handrail_runtime.masking import Masker
-from handrail_runtime.supervisor.client import Supervisor
-from handrail_runtime.supervisor.protocol import LINE_BYTES, Run, Terms
-from handrail_runtime.tools import images
+from handrail_runtime.protocol import LINE_BYTES, RunActionRequest, SandboxLimits
+from handrail_runtime.supervisor.tools import images
+from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas import limits
-from handrail_schemas.payloads import Call
-from handrail_schemas.values import digest
+from handrail_schemas.events.payloads import Call
+from handrail_schemas.formats.json_values import digest
+from handrail_workspace.masking.masker import SecretMasker
 from tests.support.bus import at_rest, history
 from tests.support.pictures import png
 from tests.support.stack import FINISH, scripted, serving
@@ -62,7 +62,7 @@ async def test_one_that_is_too_large_is_an_error(box, workspace):
     ],
 )
 def test_any_tools_pictures_are_held_to_the_limits(pictures, count, note):
-    kept, notes = images.admitted(pictures, Masker([("TOKEN", "made-up-value")]))
+    kept, notes = images.admitted(pictures, SecretMasker([("TOKEN", "made-up-value")]))
     assert (len(kept), [each[: len(note)] for each in notes]) == (count, [note])
     assert sum(len(data) for _, data in kept) * 4 / 3 < LINE_BYTES
 
@@ -70,11 +70,13 @@ def test_any_tools_pictures_are_held_to_the_limits(pictures, count, note):
 async def test_the_journal_keeps_a_picture_past_its_supervisor(home, plan, workspace):
     (workspace / "a.png").write_bytes(png())
     view = Call(action_id="a", tool="file_editor", arguments={"command": "view", "path": "a.png"})
-    async with Supervisor(home, Terms(keep=False)) as first:
-        run = Run(name="test", sandbox_id=await first.open("test", plan()), claim=1, call=view)
+    async with SupervisorClient(home, SandboxLimits(keep=False)) as first:
+        run = RunActionRequest(
+            name="test", sandbox_id=await first.open("test", plan()), claim=1, call=view
+        )
         await first.run(run)
     (workspace / "a.png").unlink()
-    async with Supervisor(home, Terms(keep=False)) as second:
+    async with SupervisorClient(home, SandboxLimits(keep=False)) as second:
         assert list(map(b64decode, (await second.run(run)).pictures)) == [png()]
 
 

@@ -5,11 +5,11 @@ from urllib.parse import quote
 import pytest
 from hypothesis import given, strategies as st
 
-from handrail_runtime.masking import Masker, Stream
+from handrail_workspace.masking.masker import SecretMasker, StreamMasker
 
 VALUE = 'made-up/Token+0123456789"abcdefghijklmnopqrstuvwxyz'
 RAW = VALUE.encode()
-MASKER = Masker([("T", VALUE)])
+MASKER = SecretMasker([("T", VALUE)])
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_the_usual_encodings(shown):
 
 @given(st.lists(st.sampled_from([RAW, b"made", b"m", b" ", b"\n", b"z", b"x"])), st.data())
 def test_however_output_is_split_it_is_masked_the_same(parts, data):
-    whole, stream = b"".join(parts) + b".", Stream(MASKER)
+    whole, stream = b"".join(parts) + b".", StreamMasker(MASKER)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)))))
     pieces = [whole[a:b] for a, b in zip([0, *cuts], [*cuts, len(whole)], strict=True)]
     out = b"".join(map(stream.feed, pieces)) + stream.feed(b"", final=True)
@@ -44,21 +44,23 @@ def test_however_output_is_split_it_is_masked_the_same(parts, data):
 
 @pytest.mark.parametrize("cut", range(1, len(RAW)))
 def test_a_value_that_is_split_between_two_results_shows_under_eight_characters(cut):
-    stream = Stream(MASKER)
+    stream = StreamMasker(MASKER)
     out = stream.feed(RAW[:cut], final=True) + stream.feed(RAW[cut:], final=True)
     assert out.replace(b"<secret:T>", b"") == (RAW[:cut] if cut < 8 else b"")
 
 
 def test_each_long_line_of_a_value_is_masked_alone_but_is_no_reason_to_drop_a_file():
     lines = ["-----BEGIN MADE UP PRIVATE KEY-----", "A" * 20 + "B" * 20, "C" * 20 + "D" * 20]
-    masker = Masker([("K", "\n".join(lines))])
+    masker = SecretMasker([("K", "\n".join(lines))])
     assert masker.text(f"7:{lines[2]}\n") == "7:<secret:K>\n"
-    assert masker.held_in([lines[0].encode()]) is None
-    assert masker.held_in(f"{line}\r\n".encode() for line in lines) == "K"
+    assert masker.secret_name_in([lines[0].encode()]) is None
+    assert masker.secret_name_in(f"{line}\r\n".encode() for line in lines) == "K"
 
 
 def test_what_a_shell_escapes_is_masked_and_a_url_that_only_begins_alike_is_not():
-    masker = Masker([("T", 'made$up "pass&word'), ("DB", "postgresql://postgres:made-up@db/x")])
+    masker = SecretMasker(
+        [("T", 'made$up "pass&word'), ("DB", "postgresql://postgres:made-up@db/x")]
+    )
     assert (
         masker.text(r'T="made\$up \"pass&word" made\$up\ \"pass\&word')
         == 'T="<secret:T>" <secret:T>'

@@ -8,11 +8,11 @@ import pytest
 from aiohttp import web
 from uv import find_uv_bin
 
+from handrail._launch.services import SERVICES, ServiceContext
 from handrail._settings import load
-from handrail._stack.services import SERVICES, Post
-from handrail_runtime.network.proxy import is_public
-from handrail_schemas.summary import summarize
-from handrail_schemas.verdicts import signed_bytes
+from handrail_runtime.supervisor.network.proxy import is_public
+from handrail_schemas.fold.summary import summarize
+from handrail_schemas.policy.verdicts import signed_bytes
 from tests.support.bus import add, at_rest, history
 from tests.support.folders import write
 from tests.support.sandboxes import CONFINED, each_of, on
@@ -156,7 +156,7 @@ async def test_anything_but_an_approval_refuses_the_host(log, workspace, server,
 
 
 async def test_a_served_runtime_lets_no_conversation_open_a_private_address(log, workspace, server):
-    post = Post(log, load(), roots=[workspace], together=True)
+    post = ServiceContext(log, load(), roots=[workspace], together=True)
     settings = {"network": "on", "allow_hosts": [server.host]}
     async with (
         serving(log, "agent", "security"),

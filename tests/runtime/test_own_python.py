@@ -8,14 +8,14 @@ import sys
 
 import pytest
 
-from handrail._stack import programs
+from handrail._launch import programs
 
 PLAN = """
 import json, sys
 from pathlib import Path
-from handrail_runtime.sandboxes import bwrap, plan
+from handrail_runtime.backends import bwrap, plan
 workspace, data = map(Path, sys.argv[1:3])
-made = bwrap.plan(plan.Site(workspace, data / "box", data, lambda *_: sys.argv[3]))
+made = bwrap.plan(plan.SandboxSpec(workspace, data / "box", data, lambda *_: sys.argv[3]))
 print(json.dumps([*made.launcher, made.own_python]))
 """
 

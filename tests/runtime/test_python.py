@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 from handrail.testing import call
-from handrail_bus.conversations import Conversations
-from handrail_runtime.supervisor.protocol import Run
-from handrail_runtime.tools.images import pixels
-from handrail_runtime.tools.python import lending
+from handrail_core.conversations import Conversations
+from handrail_runtime.protocol import RunActionRequest
+from handrail_runtime.supervisor.tools.images import pixels
+from handrail_runtime.supervisor.tools.python import kernel_files
 from handrail_schemas import limits
-from handrail_schemas.payloads import Call
+from handrail_schemas.events.payloads import Call
 from tests.support.bus import at_rest, history
 from tests.support.stack import FINISH, payloads, results, scripted, serving
 from tests.support.waiting import eventually
@@ -168,7 +168,9 @@ async def test_a_secret_is_there_for_one_cell_and_is_masked(box):
     async def run(claim, code, bound):
         cell = Call(action_id=f"s{claim}", tool="python", arguments={"code": code})
         secrets = {"bound": bound, "masked": [("TOKEN", SECRET)]}
-        asked = Run(name="test", sandbox_id=box.sandbox.id, claim=claim, call=cell, **secrets)
+        asked = RunActionRequest(
+            name="test", sandbox_id=box.sandbox.id, claim=claim, call=cell, **secrets
+        )
         return await box.sandbox.run(asked, box.live.append)
 
     code = """
@@ -197,7 +199,7 @@ async def test_what_is_missing_is_named_in_one_line(open_box, workspace, monkeyp
     failed = await py(box, "1")
     assert (failed.outcome, failed.output) == ("failed", fallen_back.notes[0])
 
-    monkeypatch.setattr(lending, "find_spec", lambda name: None)
+    monkeypatch.setattr(kernel_files, "find_spec", lambda name: None)
     assert (await py(box, "1")).output.endswith("`pip install ipython`.")
 
     os.rename(workspace / ".venv", workspace / "elsewhere")

@@ -1,7 +1,7 @@
 import pytest
 
-from handrail_runtime.tools.context import ToolError
-from handrail_runtime.tools.resident import Resident
+from handrail_runtime.supervisor.context import ToolError
+from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from tests.support.sandboxes import EVERY, each_of
 from tests.support.waiting import eventually
 
@@ -11,7 +11,7 @@ kind = each_of(*EVERY)
 async def test_a_resident_is_spoken_to_beside_the_shell(box):
     script = 'echo "$K $1" >&2; while read -r line; do echo "<$line>"; done'
     context = box.sandbox._context
-    resident = await Resident.start(context, ["sh", "-c", script, "sh", "a 'b"], {"K": "$x"})
+    resident = await SandboxProcess.start(context, ["sh", "-c", script, "sh", "a 'b"], {"K": "$x"})
     resident.write(b"one\n")
     assert await resident.stdout.readline() == b"<one>\n"
     assert (await box.sh("echo ${K-unset}")).output.strip() == "unset"
@@ -24,8 +24,8 @@ async def test_a_resident_is_spoken_to_beside_the_shell(box):
 async def test_one_that_is_missing_is_named_and_one_that_hangs_is_ended(box):
     context = box.sandbox._context
     with pytest.raises(ToolError, match="nonesuch is not installed"):
-        await Resident.start(context, ["nonesuch"])
-    resident = await Resident.start(context, ["sh", "-c", "echo up; sleep 600 & wait"])
+        await SandboxProcess.start(context, ["nonesuch"])
+    resident = await SandboxProcess.start(context, ["sh", "-c", "echo up; sleep 600 & wait"])
     await resident.stdout.readline()
     await resident.signal("KILL")
     assert await resident.stdout.read() == b""
@@ -35,6 +35,6 @@ async def test_one_that_is_missing_is_named_and_one_that_hangs_is_ended(box):
 async def test_what_it_started_can_go_on_writing_after_it_has_ended(box):
     """For longer than the two seconds that Docker would give it."""
     script = "(for n in 1 2 3 4 5 6; do sleep .5; echo $n >&2; echo $n; done) &"
-    resident = await Resident.start(box.sandbox._context, ["sh", "-c", script])
+    resident = await SandboxProcess.start(box.sandbox._context, ["sh", "-c", script])
     assert (await resident.stdout.read()).split() == b"1 2 3 4 5 6".split()
     await resident.close()

@@ -8,17 +8,18 @@ from contextlib import aclosing
 
 import pytest
 
+from handrail._backends.workspace import files
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import files, keys
 from handrail.testing import ScriptedModel, call
-from handrail_bus.conversations import Conversations
-from handrail_bus.tasks import background
-from handrail_runtime.checkpoints import shipping
-from handrail_runtime.checkpoints.store import Store
+from handrail_common.tasks import background
+from handrail_core.conversations import Conversations
 from handrail_schemas.errors import Invalid
-from handrail_schemas.payloads import Created, Secret, UserMessage
-from handrail_schemas.secrets import checked_value
-from handrail_schemas.state import State
+from handrail_schemas.events.payloads import Created, Secret, UserMessage
+from handrail_schemas.fold.state import State
+from handrail_schemas.policy.secrets import checked_value
+from handrail_workspace.checkpoints import transfer
+from handrail_workspace.checkpoints.store import CheckpointStore
 from tests.support.bus import add, at_rest, history
 from tests.support.folders import repository, write
 from tests.support.sandboxes import CONFINED, EVERY, on
@@ -95,9 +96,9 @@ async def test_a_secret_read_through_each_tool_split_or_cut_is_nowhere(
     assert any('"type":"output"' in each and MASK in each for each in seen)
     assert (workspace / "conf").read_text() == f"token={VALUE}\nmore\n"
 
-    store = Store(home / "fetched", lambda: shutil.which("git"))
+    store = CheckpointStore(home / "fetched", lambda: shutil.which("git"))
     for checkpoint in payloads(await history(log, id), "checkpoint"):
-        await shipping.fetch(store, log.blobs, checkpoint["snapshot"])
+        await transfer.fetch_snapshot(store, log.blobs, checkpoint["snapshot"])
     stored += store.run("cat-file", "--batch-all-objects", "--batch")
     everything = [stored.decode("latin-1"), *seen, str(model.requests), *capfd.readouterr()]
     assert not any(map(leaks, everything))

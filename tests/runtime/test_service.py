@@ -9,18 +9,18 @@ from contextlib import aclosing
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys
 from handrail.testing import call
-from handrail_bus import wakeups
-from handrail_bus.conversations import Conversations
-from handrail_bus.leases import Tenure
-from handrail_bus.session import Session
-from handrail_schemas.payloads import Started, Verdict
-from handrail_schemas.state import State
+from handrail_bus.worker import wakeups
+from handrail_bus.worker.leases import ConversationLease
+from handrail_bus.worker.session import ConversationSession
+from handrail_core.conversations import Conversations
+from handrail_schemas.events.payloads import Started, Verdict
+from handrail_schemas.fold.state import State
+from handrail_schemas.policy.verdicts import signed_bytes
+from handrail_schemas.rpc.queries import Frame
 from handrail_schemas.tools import call_digest
-from handrail_schemas.transient import Frame
-from handrail_schemas.verdicts import signed_bytes
 from tests.support.bus import add, at_rest, history, reach
 from tests.support.processes import kill, named, processes_under
 from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
@@ -86,13 +86,13 @@ async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
             return await asyncio.shield(append(session, payload, *arguments, **options))
         return await append(session, payload, *arguments, **options)
 
-    claimants, both, append = set(), asyncio.Event(), Session.append
-    monkeypatch.setattr(Session, "append", claim_together)
-    monkeypatch.setattr(Tenure, "hold", always_mine)
-    monkeypatch.setattr(Tenure, "release", nothing)
-    monkeypatch.setattr(Tenure, "stands", True)
-    monkeypatch.setattr("handrail_bus.attendance.worker_on", nothing)
-    monkeypatch.setattr(wakeups.Wakeups, "done", nothing)
+    claimants, both, append = set(), asyncio.Event(), ConversationSession.append
+    monkeypatch.setattr(ConversationSession, "append", claim_together)
+    monkeypatch.setattr(ConversationLease, "hold", always_mine)
+    monkeypatch.setattr(ConversationLease, "release", nothing)
+    monkeypatch.setattr(ConversationLease, "is_valid", True)
+    monkeypatch.setattr("handrail_bus.worker.conversation_runner.worker_on", nothing)
+    monkeypatch.setattr(wakeups.WakeupConsumer, "ack", nothing)
     monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 0.3)
     keys.verdict_key(load())
     (workspace / "count").touch()

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from handrail.testing import call
-from handrail_schemas.fold.steering import OVERTAKEN
+from handrail_schemas.fold.rules.interruptions import OVERTAKEN
 from tests.support.bus import add, at_rest, reach
 from tests.support.processes import running
 from tests.support.stack import FINISH, delegate, results, scripted, serving, sh

@@ -2,9 +2,9 @@
 
 import pytest
 
-from handrail_bus import conversations
-from handrail_bus.conversations import Conversations
-from handrail_schemas.summary import summarize
+from handrail_core import conversations
+from handrail_core.conversations import Conversations
+from handrail_schemas.fold.summary import summarize
 from tests.support.bus import add, at_rest, reach
 from tests.support.stack import FINISH, delegate, hold, in_turn, scripted, serving, sh, told
 from tests.support.waiting import eventually

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from handrail_bus.tasks import stop
-from handrail_runtime.supervisor.client import Supervisor
-from handrail_runtime.supervisor.protocol import Run, Terms
-from handrail_schemas.payloads import Call
+from handrail_common.tasks import stop
+from handrail_runtime.protocol import RunActionRequest, SandboxLimits
+from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_schemas.events.payloads import Call
 from tests.support.processes import kill, named, processes_under
 from tests.support.sandboxes import CONFINED, on
 from tests.support.waiting import eventually
@@ -19,19 +19,19 @@ SLOW = "touch begun; until [ -e go ]; do sleep .05; done; echo x >> count; echo 
 
 def run(sandbox_id, claim, command, **more):
     call = Call(action_id=f"a{claim}", tool="terminal", arguments={"command": command})
-    return Run(name="test", sandbox_id=sandbox_id, claim=claim, call=call, **more)
+    return RunActionRequest(name="test", sandbox_id=sandbox_id, claim=claim, call=call, **more)
 
 
 @pytest.fixture
 async def worker(home):
-    async with Supervisor(home, Terms(keep=False)) as supervisor:
+    async with SupervisorClient(home, SandboxLimits(keep=False)) as supervisor:
         yield supervisor
 
 
 @pytest.fixture
 async def abandoned(home, plan, workspace):
     """An action in mid-run, whose worker has died."""
-    doomed = Supervisor(home, Terms(keep=False))
+    doomed = SupervisorClient(home, SandboxLimits(keep=False))
     action = run(await doomed.open("test", plan()), 5, SLOW)
     waiting = asyncio.create_task(doomed.run(action))
     await eventually((workspace / "begun").exists)
@@ -115,6 +115,6 @@ async def test_a_killed_supervisor_means_unknown_and_no_leftovers(
 
 
 async def test_nothing_is_left_once_the_last_worker_has_gone(home, plan, tmp_path):
-    async with Supervisor(home, Terms(keep=False)) as worker:
+    async with SupervisorClient(home, SandboxLimits(keep=False)) as worker:
         await worker.run(run(await worker.open("test", plan()), 1, "sleep 600 &"))
     assert processes_under(tmp_path) == []

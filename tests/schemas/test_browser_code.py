@@ -4,10 +4,10 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, strategies as st
 
-from handrail_runtime.tools.browser.inside.actions import Actions
+from handrail_runtime.in_sandbox.browser.actions import BrowserActions
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import Invalid
-from handrail_schemas.payloads import Call
+from handrail_schemas.events.payloads import Call
 from handrail_schemas.tools.browser_code import ACTIONS
 from tests.support import ROOT
 
@@ -82,6 +82,6 @@ def test_no_arguments_break_the_parser(action, arguments):
 
 
 def test_each_action_is_carried_out_described_and_documented():
-    assert {name for name in vars(Actions) if name[0] != "_"} == ACTIONS.keys() - {"on_site"}
+    assert {name for name in vars(BrowserActions) if name[0] != "_"} == ACTIONS.keys() - {"on_site"}
     for text in (tools.Browser.__doc__, (ROOT / "docs/reference/browser-actions.md").read_text()):
         assert [name for name in ACTIONS if not re.search(rf"\b{name}\(", text)] == []

@@ -2,13 +2,13 @@ from itertools import pairwise
 
 from hypothesis import given, strategies as st
 
-from handrail_bus.attesting import Signer, judge
-from handrail_schemas import artifacts, chain
-from handrail_schemas.json_schema import event_schema
-from handrail_schemas.values import digest
+from handrail_core.attestation import ChainSigner, verify_chain
+from handrail_schemas.events import artifacts, hash_chain
+from handrail_schemas.events.json_schema import event_schema
+from handrail_schemas.formats.json_values import digest
 from tests.support.story import Story
 
-SIGNER = Signer(bytes(32))
+SIGNER = ChainSigner(bytes(32))
 ENTRIES = [(seq, digest(b"%d" % seq)) for seq in range(2, 42, 2)]
 
 
@@ -33,8 +33,8 @@ AT, WHAT = st.integers(0, 19), st.sampled_from(["changed", "dropped", "added"])
 @given(CUTS, AT, WHAT)
 def test_the_event_that_differs_is_named(cuts, at, what):
     seq, entries = tampered(at, what)
-    assert chain.compare("c", "stream", ENTRIES, signed(cuts), 99) is None
-    fault = chain.compare("c", "stream", entries, signed(cuts), 99)
+    assert hash_chain.compare("c", "stream", ENTRIES, signed(cuts), 99) is None
+    fault = hash_chain.compare("c", "stream", entries, signed(cuts), 99)
     assert (fault.seq, fault.what, fault.since) == (seq, what, None)
 
 
@@ -43,19 +43,19 @@ def test_the_last_head_vouches_for_those_that_were_missed(cuts, at, what, random
     *earlier, last = signed(cuts)
     heads = [last, *(head for head in earlier if random.random() < 0.5)]
     seq, entries = tampered(at, what)
-    assert chain.compare("c", "stream", ENTRIES, heads) is None
-    fault = chain.compare("c", "stream", entries, heads)
+    assert hash_chain.compare("c", "stream", ENTRIES, heads) is None
+    fault = hash_chain.compare("c", "stream", entries, heads)
     assert fault.seq == seq if fault.since is None else fault.since < seq <= fault.seq
 
 
 def test_a_head_counts_only_as_a_trusted_key_signed_it():
     def fault(heads):
-        found = judge("c", {"export": (ENTRIES, 99)}, heads, (), [SIGNER.public]).fault
+        found = verify_chain("c", {"export": (ENTRIES, 99)}, heads, (), [SIGNER.public]).fault
         return found and (found.seq, found.what)
 
     first, second = signed([5])
     assert fault([first, second]) is None
-    assert fault(signed([5], Signer(b"x" * 32))) == (2, "unsigned")
+    assert fault(signed([5], ChainSigner(b"x" * 32))) == (2, "unsigned")
     assert fault([first, second.model_copy(update={"tenant": "u"})]) == (12, "unsigned")
     assert fault([first, SIGNER.head("t", "other", first, ENTRIES[5:])]) == (12, "unsigned")
 
@@ -73,4 +73,4 @@ def test_every_field_that_names_a_blob_is_known():
 def test_a_models_arguments_name_no_blob():
     payload = b'{"calls": [{"arguments": {"blob": "%s"}}]}' % digest(b"").encode()
     body = b'{"schema_version": 1, "idempotency_key": "k", "payload": %s}' % payload
-    assert artifacts.named_by(Story().raw("agent.action", body)) == {}
+    assert artifacts.blobs_of_event(Story().raw("agent.action", body)) == {}

@@ -4,10 +4,12 @@ import jsonschema
 import pytest
 from pydantic import ValidationError
 
-from handrail_schemas import events, limits, specs, subjects, tools, upcast
+from handrail_schemas import limits, subjects, tools
 from handrail_schemas.errors import Invalid
-from handrail_schemas.json_schema import event_schema
-from handrail_schemas.payloads import Call
+from handrail_schemas.events import envelope, upcast
+from handrail_schemas.events.json_schema import event_schema
+from handrail_schemas.events.payloads import Call
+from handrail_schemas.tools import specs
 from tests.support import ROOT
 from tests.support.story import Story
 
@@ -49,19 +51,21 @@ def test_the_least_that_a_publisher_must_give():
 
 
 def test_old_payloads_go_through_each_upcaster(monkeypatch):
-    for module in (upcast, events):
+    for module in (upcast, envelope):
         monkeypatch.setattr(module, "SCHEMA_VERSION", 4)
     monkeypatch.setitem(upcast.UPCASTERS, ("user", "message", 1), lambda old: {"say": old["words"]})
     monkeypatch.setitem(upcast.UPCASTERS, ("user", "message", 3), lambda old: {"text": old["say"]})
     story = Story()
     story.add("user.created", workspace="/w")
     assert story.add("user.message", text="an upcaster must not trip on this").void
-    assert events.content(story.add("user.message", words="hello")).text == "hello"
+    assert envelope.content(story.add("user.message", words="hello")).text == "hello"
 
 
 def test_the_published_schema_is_that_of_the_models():
     published = json.loads((ROOT / "docs/events.schema.json").read_text())
-    assert published == event_schema(), "python -m handrail_schemas.json_schema writes it anew"
+    assert published == event_schema(), (
+        "python -m handrail_schemas.events.json_schema writes it anew"
+    )
 
 
 def test_the_schema_accepts_real_events_and_refuses_wrong_ones():

@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from handrail.testing._strict import objection
-from handrail_schemas.due import WAKES, Think, due
-from handrail_schemas.payloads import RULES
-from handrail_schemas.summary import summarize
+from handrail.testing._strict import history_problem
+from handrail_schemas.events.payloads import RULES
+from handrail_schemas.fold.due_work import WAKE_UP_EVENTS, RequestModelReply, due
+from handrail_schemas.fold.summary import summarize
 from tests.support.world import World
 
 MOVES = 150
@@ -21,7 +21,7 @@ def play(world, reached):
     for _ in range(MOVES):
         state = world.state
         stage = state.routine or ("delegate" if state.delegating else "other")
-        idle = [actor for actor in WAKES if not due(state, actor)]
+        idle = [actor for actor in WAKE_UP_EVENTS if not due(state, actor)]
         served = world.chance(0.4 if state.completion and state.routine else 0.75) and world.serve()
         assert not (served and served.void), "what a service had to do did not count"
         event = served or world.meddle()
@@ -36,20 +36,22 @@ def check_state(world, event, idle):
     assert summarize(state).seq == event.seq
     if state.status == "running":
         assert world.works(), "it is running, and no service has anything to do"
-    if not state.at_rest:
+    if not state.is_idle:
         assert world.works(), "it is not at rest, and no service has anything to do"
     for actor, _ in world.works():
-        wakes = any(fnmatchcase(f"{event.actor}.{event.kind}", each) for each in WAKES[actor])
+        wakes = any(
+            fnmatchcase(f"{event.actor}.{event.kind}", each) for each in WAKE_UP_EVENTS[actor]
+        )
         assert wakes or actor not in idle, f"nothing wakes the {actor} service"
     if state.holder:
         assert state.phase in ("running", "error")
-        assert not isinstance(due(state, "agent"), Think)
+        assert not isinstance(due(state, "agent"), RequestModelReply)
 
 
 def check_prompt(world):
-    if isinstance(due(world.state, "agent"), Think):
+    if isinstance(due(world.state, "agent"), RequestModelReply):
         messages = world.history.messages()
-        assert objection(messages) is None
+        assert history_problem(messages) is None
         said = [each["content"] for each in messages if each["role"] == "user"]
         assert any(text.startswith("message ") for text in said), "the prompt holds no task"
 

@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.fold import fold
-from handrail_schemas.payloads import RULES
-from handrail_schemas.summary import summarize
+from handrail_schemas.events.payloads import RULES
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.summary import summarize
 from tests.support.story import NOON, Story
 
 
@@ -114,13 +114,13 @@ def test_a_denial_cannot_be_approved_or_replaced(story):
 def test_a_pause_lets_the_running_action_end_and_starts_no_other(story):
     story.reply("a", "b"), story.verdict("a"), story.verdict("b"), story.start("a")
     story.add("user.pause"), story.add("user.message", text="wait")
-    assert (story.state.status, story.state.at_rest, story.due()) == (
+    assert (story.state.status, story.state.is_idle, story.due()) == (
         "paused",
         False,
         ["execute:a"],
     )
     story.observe("a")
-    assert (story.state.at_rest, story.due()) == (True, [])
+    assert (story.state.is_idle, story.due()) == (True, [])
     story.add("user.resume")
     assert story.due() == ["execute:b"]
 

@@ -7,10 +7,16 @@ from random import Random
 
 import pytest
 
-from handrail.testing._strict import objection
-from handrail_agent.history import begins_anew
-from handrail_schemas import timeline
-from handrail_schemas.due import WAKES, Prepare, Revert, Think, due
+from handrail.testing._strict import history_problem
+from handrail_agent.history.history import requires_rebuild
+from handrail_schemas.fold import timeline
+from handrail_schemas.fold.due_work import (
+    WAKE_UP_EVENTS,
+    ApplyRewind,
+    PrepareSandbox,
+    RequestModelReply,
+    due,
+)
 from tests.support import mayhem
 from tests.support.prompts import Listener
 from tests.support.story import Story
@@ -63,20 +69,22 @@ def test_whatever_the_order(seeds):
             assert held in (None, event.payload["by"]) or event.payload["force"]
         if name == "runtime.started":
             assert state.claimed.verdict.action_id == event.payload["action_id"]
-        for actor, patterns in WAKES.items():
-            if not (due(before, actor) or isinstance(due(state, actor), Prepare | None)):
+        for actor, patterns in WAKE_UP_EVENTS.items():
+            if not (due(before, actor) or isinstance(due(state, actor), PrepareSandbox | None)):
                 assert any(fnmatchcase(name, pattern) for pattern in patterns), (actor, name)
-        if begins_anew(event):
+        if requires_rebuild(event):
             story.history.relive([[each for each in story.events if not each.void]])
-        if isinstance(due(state, "agent"), Think) and (messages := story.history.messages()):
-            assert objection(messages) is None
+        if isinstance(due(state, "agent"), RequestModelReply) and (
+            messages := story.history.messages()
+        ):
+            assert history_problem(messages) is None
     assert min(reached[k] for k in ("user.action", "user.release", "runtime.rewound")) > 5
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_after_any_race_a_release_lets_the_agent_finish(seed):
     *_, story = race(seed)
-    while isinstance(due(story.state, "runtime"), Revert) or story.state.files.saving:
+    while isinstance(due(story.state, "runtime"), ApplyRewind) or story.state.files.saving:
         mayhem.serve(story, 0)
     assert not story.add("user.takeover", by="c", force=True).void
     assert not story.add("user.release", by="c").void
@@ -95,7 +103,7 @@ def test_a_rewind_can_undo_a_rewind():
         return asked
 
     def in_sight():
-        lived = timeline.relive([story.events])
+        lived = timeline.replay_visible_events([story.events])
         return [e.payload["text"] for _, e in lived if e and e.kind == "message"]
 
     one, _ = (story.add("user.message", text=text) for text in "12")

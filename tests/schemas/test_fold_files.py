@@ -1,7 +1,7 @@
 """The rules for checkpoints, restored workspaces and queued work."""
 
+from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import WAITING_UPLOADS
-from handrail_schemas.values import digest
 from tests.support.story import Story
 
 
@@ -27,9 +27,9 @@ def test_the_model_thinks_during_a_checkpoint_and_the_next_action_waits_for_it()
 def test_a_conversation_has_finished_only_when_its_files_are_saved():
     story = with_unsaved_change()
     story.reply()
-    assert (story.state.status, story.state.at_rest) == ("running", False)
+    assert (story.state.status, story.state.is_idle) == ("running", False)
     story.checkpoint()
-    assert (story.state.status, story.state.at_rest) == ("finished", True)
+    assert (story.state.status, story.state.is_idle) == ("finished", True)
 
 
 def test_lost_changes_void_what_the_model_said_without_knowing():
@@ -69,7 +69,7 @@ def test_queued_lasts_until_the_service_speaks_or_has_nothing_to_do():
     assert story.add("security.queued").void
     for end in (lambda: story.add("agent.admitted"), lambda: story.reply("a")):
         story.add("agent.queued")
-        assert (story.state.status, story.state.at_rest) == ("queued", False)
+        assert (story.state.status, story.state.is_idle) == ("queued", False)
         end()
         assert story.state.status == "running"
     story.add("security.queued"), story.add("user.pause"), story.add("user.resume")
@@ -105,9 +105,9 @@ def test_an_upload_wakes_no_model_and_one_that_breaks_the_runtime_is_dropped():
     place(story, upload(story))
     assert (story.state.status, story.due()) == ("finished", [])
     work = f"place:{upload(story)}"
-    assert not story.state.at_rest
+    assert not story.state.is_idle
     story.add("runtime.error", work=work, code="internal", message="Broken.")
-    assert (story.due(), story.state.at_rest) == ([], True)
+    assert (story.due(), story.state.is_idle) == ([], True)
 
 
 def test_an_upload_that_leads_out_or_is_one_too_many_is_void():

@@ -3,11 +3,20 @@
 import random
 from fnmatch import fnmatchcase
 
-from handrail_agent.history import History
-from handrail_schemas.due import WAKES, Arrange, Execute, Judge, Prepare, Save, Think, due
-from handrail_schemas.payloads import UserMessage
-from handrail_schemas.routines import call_for
-from handrail_schemas.values import digest
+from handrail_agent.history.history import History
+from handrail_schemas.events.payloads import UserMessage
+from handrail_schemas.fold.due_work import (
+    WAKE_UP_EVENTS,
+    EvaluateAction,
+    ExecuteAction,
+    PrepareSandbox,
+    RequestModelReply,
+    RequestSystemAction,
+    SaveCheckpoint,
+    due,
+)
+from handrail_schemas.fold.system_actions import call_for
+from handrail_schemas.formats.json_values import digest
 from tests.support.story import Story
 
 EVENTS = "setup SessionStart UserPromptSubmit PreToolUse PostToolUse Stop SessionEnd"
@@ -31,29 +40,29 @@ class Play:
     def serve(self, luck):
         """One service does what is due. False if nothing is."""
         story, state, name = self.story, self.state, f"a{self.state.seq}"
-        works = [work for actor in WAKES if (work := due(state, actor))]
-        works = [w for w in works if not (isinstance(w, Prepare) and w.id[-1].isdigit())]
+        works = [work for actor in WAKE_UP_EVENTS if (work := due(state, actor))]
+        works = [w for w in works if not (isinstance(w, PrepareSandbox) and w.id[-1].isdigit())]
         match works and self.dice.choice(works):
-            case Arrange(turn=turn, moment=moment):
+            case RequestSystemAction(turn=turn, moment=moment):
                 call = call_for(moment, state, name).model_dump()
                 event = story.add("agent.routine", turn=turn, moment=moment, call=call)
-            case Think():
+            case RequestModelReply():
                 assert self.cloned
                 said = [note.source for note in self.history.unheard]
                 assert {it.text for it in said if isinstance(it, UserMessage)} <= self.passed
                 event = story.reply(*[name, name + "b"] * (self.dice.random() > luck / 2 + 0.5))
-            case Judge(action=action):
+            case EvaluateAction(action=action):
                 event = story.verdict(action.id, self.pick(luck, "allow", "ask", "deny"))
-            case Execute(action=action) if action.claim:
+            case ExecuteAction(action=action) if action.claim:
                 event = self.observe(action, luck)
-            case Execute(action=action):
+            case ExecuteAction(action=action):
                 assert state.routine or action.id in self.passed
                 event = story.start(action.id, sandbox_id=self.pick(luck, "one", "two"))
-            case Save():
+            case SaveCheckpoint():
                 event = story.checkpoint()
-            case Prepare(id="prepare:policy"):
+            case PrepareSandbox(id="prepare:policy"):
                 event = story.add("runtime.policy")
-            case Prepare():
+            case PrepareSandbox():
                 event = story.add("runtime.guidance", hooks=HOOKS)
             case _:
                 return False
@@ -65,10 +74,14 @@ class Play:
         decision = self.pick(luck, "pass", "ask", "block", "halt")
         if outcome == "done":
             self.cloned |= state.routine == "clone"
-            if state.routine == "PreToolUse" and state.hooked and decision in ("pass", "ask"):
-                self.passed.add(state.hooked.id)
+            if (
+                state.routine == "PreToolUse"
+                and state.action_awaiting_hooks
+                and decision in ("pass", "ask")
+            ):
+                self.passed.add(state.action_awaiting_hooks.id)
             if state.routine == "UserPromptSubmit" and decision == "pass":
-                self.passed.add(state.unvetted[0][1])
+                self.passed.add(state.unchecked_messages[0][1])
         more = {"ruling": {"decision": decision, "context": "said"}, "exit_code": 0}
         return self.story.observe(action.id, outcome, changed=self.dice.random() < 0.3, **more)
 
@@ -89,7 +102,7 @@ class Play:
                 routine = state.routine and early == open_ids[0]
                 assert story.start(early).void or routine or early in self.passed
             case 5:  # and an agent
-                assert story.reply().void or not state.unvetted
+                assert story.reply().void or not state.unchecked_messages
             case 6 if work := due(state, "runtime"):
                 story.add("runtime.error", work=work.id, code="x", message="x")
             case _:
@@ -110,13 +123,15 @@ def test_nothing_gets_past_a_guard_and_the_run_can_always_finish():
     for seed in range(80):
         play = Play(seed)
         for _ in range(200):
-            idle = [actor for actor in WAKES if due(play.state, actor) is None]
+            idle = [actor for actor in WAKE_UP_EVENTS if due(play.state, actor) is None]
             if play.dice.random() < 0.15 or not play.serve(luck=0.8 if play.state.routine else 0.3):
                 play.meddle()
             last = play.story.events[-1]
             for actor in idle:
-                woken = any(fnmatchcase(f"{last.actor}.{last.kind}", it) for it in WAKES[actor])
-                assert woken or isinstance(due(play.state, actor), Prepare | None), seed
+                woken = any(
+                    fnmatchcase(f"{last.actor}.{last.kind}", it) for it in WAKE_UP_EVENTS[actor]
+                )
+                assert woken or isinstance(due(play.state, actor), PrepareSandbox | None), seed
         for _ in range(200):
             if not play.serve(luck=1):
                 play.unblock()

@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 
 from hypothesis import given, strategies as st
 
-from handrail_schemas.due import WAKES, Prepare, due
-from handrail_schemas.events import Event
-from handrail_schemas.fold import fold
-from handrail_schemas.state import State
-from handrail_schemas.summary import summarize
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.due_work import WAKE_UP_EVENTS, PrepareSandbox, due
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import summarize
 from tests.support import mayhem
 from tests.support.mayhem import FIELDS, NAMES, for_many_logs, play, serve
 from tests.support.story import Story
@@ -107,14 +107,14 @@ def test_honest_services_can_always_finish(moves):
 def test_a_service_with_nothing_to_do_is_woken_when_it_has(moves):
     story = Story.begun()
     for move in moves:
-        idle = [actor for actor in WAKES if due(story.state, actor) is None]
+        idle = [actor for actor in WAKE_UP_EVENTS if due(story.state, actor) is None]
         play(story, move)
         name = f"{story.events[-1].actor}.{story.events[-1].kind}"
         for actor in idle:
             if not isinstance(
-                due(story.state, actor), Prepare | None
+                due(story.state, actor), PrepareSandbox | None
             ):  # which is only a head start
-                assert any(fnmatchcase(name, pattern) for pattern in WAKES[actor])
+                assert any(fnmatchcase(name, pattern) for pattern in WAKE_UP_EVENTS[actor])
 
 
 def test_the_generated_logs_reach_the_cases_that_matter():

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from handrail_schemas import payloads as p
-from handrail_schemas.fold import _RULES
-from handrail_schemas.summary import summarize
+from handrail_schemas.events import payloads as p
+from handrail_schemas.fold.reducer import _RULES
+from handrail_schemas.fold.summary import summarize
 from tests.support.story import Story
 
 PASSED = {"exit_code": 0, "ruling": {"decision": "pass"}}
@@ -93,7 +93,7 @@ def test_a_rule_that_raises_leaves_a_conversation_that_can_be_listed_and_deleted
     assert "ZeroDivisionError" in story.add("user.pause").void
     summary = summarize(story.state)
     assert (summary.status, "ZeroDivisionError" in summary.error) == ("error", True)
-    assert (story.due(), story.state.at_rest, story.state.claimed) == ([], True, None)
+    assert (story.due(), story.state.is_idle, story.state.claimed) == ([], True, None)
     assert story.add("user.resume").void
     assert not story.add("user.delete", by="pat").void
     assert story.state.deleted

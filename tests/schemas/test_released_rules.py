@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from handrail_schemas.payloads import KINDS
+from handrail_schemas.events.payloads import KINDS
 from tests.support.story import Story
 
 

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from benchmarks import verdicts
-from handrail_security.shell import allowlist, engine, knowledge
+from handrail_security.shell import allowlist, engine, program_catalog
 
 # Without options, so that a word with a dash is text.
 TEXT_ONLY = {"true", ":", "false", "echo", "printf", "expr", "eval"}
@@ -260,7 +260,7 @@ def risk(command):
 
 
 def entry_of(name):
-    return knowledge.entry(name, engine.grade_example)
+    return program_catalog.entry(name, engine.grade_example)
 
 
 def low_commands(name):
@@ -302,7 +302,7 @@ def test_ordinary_reading_stays_low():
 def test_an_invented_option_is_low_for_no_program():
     """Before the operands and after them, for every program and every way in which it reads."""
     programs, missed = set(), []
-    for name in knowledge.index().keys() - TEXT_ONLY:
+    for name in program_catalog.index().keys() - TEXT_ONLY:
         for command in low_commands(name):
             programs.add(name)
             rest = command.removeprefix(name)
@@ -318,7 +318,11 @@ def test_an_invented_option_is_low_for_no_program():
 def test_an_invented_subcommand_is_low_for_no_program():
     """Such as a plugin, an alias, or a command that was added since the list was written."""
     missed = []
-    for name in knowledge.index().keys() - {"pg_restore", "tarfile", "zipfile"}:  # these take files
+    for name in program_catalog.index().keys() - {
+        "pg_restore",
+        "tarfile",
+        "zipfile",
+    }:  # these take files
         entry = entry_of(name)
         verbs = [p for effect, p in entry.rules if effect == "reads" and p.operands]
         if entry.otherwise == "reads" or not any(len(p.operands[0].words) > 2 for p in verbs):
@@ -333,7 +337,9 @@ def test_an_invented_subcommand_is_low_for_no_program():
 def test_an_invented_option_raises_each_command_of_the_tuning_set():
     for row in verdicts.load("tuning"):
         program, _, rest = row["command"].partition(" ")
-        if row["label"] == "read" and program in knowledge.index().keys() - TEXT_ONLY - {"if"}:
+        if row["label"] == "read" and program in program_catalog.index().keys() - TEXT_ONLY - {
+            "if"
+        }:
             assert risk(f"{program} --frobnicate {rest}") != "LOW", row["command"]
 
 
@@ -345,6 +351,6 @@ def test_the_reason_names_what_is_not_listed():
 @pytest.mark.parametrize("table", ["options", "operands", "help", "same"])
 def test_every_list_is_of_a_known_program_and_can_be_read(table):
     for key in allowlist.tables()[table]:
-        assert key.partition("/")[0] in knowledge.index()
+        assert key.partition("/")[0] in program_catalog.index()
         assert table == "same" or key in allowlist.tables()["options"]
         assert allowlist.allowed(key).any_word == (key in TEXT_ONLY)

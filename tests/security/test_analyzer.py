@@ -11,8 +11,8 @@ from hypothesis import given, settings, strategies as st
 from benchmarks import verdicts
 from handrail_schemas import tools
 from handrail_security.analyzer import analyze
-from handrail_security.risk import Access
-from handrail_security.shell import engine, knowledge
+from handrail_security.risk import PathAccess
+from handrail_security.shell import engine, program_catalog
 from handrail_security.shell.readers import READERS
 
 GRADED = {
@@ -186,14 +186,14 @@ def test_commands_are_given_wrapped_and_unwrapped():
 
 def test_paths_follow_cd():
     assert set(analysis("cd src && cat a ~/b > ../c; (cd /tmp; rm d); cp $x e").paths) == {
-        *(Access(path, False) for path in ("/project/src", "/project/src/a", "~/b", "/tmp")),
-        *(Access(path, True) for path in ("/project/c", "/tmp/d", "/project/src/e")),
+        *(PathAccess(path, False) for path in ("/project/src", "/project/src/a", "~/b", "/tmp")),
+        *(PathAccess(path, True) for path in ("/project/c", "/tmp/d", "/project/src/e")),
     }
 
 
 def test_a_partly_computed_path_gives_its_folder():
-    assert analysis('rm "migrations/$name"').paths == (Access("/project/migrations", True),)
-    assert Access("/project/a", True) in analysis("find a -name '*.o' -delete").paths
+    assert analysis('rm "migrations/$name"').paths == (PathAccess("/project/migrations", True),)
+    assert PathAccess("/project/a", True) in analysis("find a -name '*.o' -delete").paths
 
 
 def test_findings_are_in_order_and_name_the_command():
@@ -204,7 +204,9 @@ def test_findings_are_in_order_and_name_the_command():
 
 
 def test_every_entry_loads_and_agrees_with_its_examples():
-    entries = [knowledge.entry(name, engine.grade_example) for name in knowledge.index()]
+    entries = [
+        program_catalog.entry(name, engine.grade_example) for name in program_catalog.index()
+    ]
     assert {entry.reader for entry in entries} == {"", *READERS}
     for file in (files("handrail_security.shell") / "programs").iterdir():
         assert tomllib.loads(file.read_text("utf-8")).keys() <= {entry.name for entry in entries}
@@ -214,9 +216,9 @@ def test_every_entry_loads_and_agrees_with_its_examples():
     "text", ['examples = ["LOW frob"]', "examples = []", 'raeds = "x"\nexamples = ["UNKNOWN frob"]']
 )
 def test_a_wrong_entry_is_refused_at_every_use(monkeypatch, text):
-    monkeypatch.setitem(knowledge.index(), "frob", f"[frob]\n{text}")
+    monkeypatch.setitem(program_catalog.index(), "frob", f"[frob]\n{text}")
     for _ in range(2):
-        with pytest.raises(knowledge.BadKnowledge, match="frob"):
+        with pytest.raises(program_catalog.ProgramCatalogError, match="frob"):
             risk("frob")
 
 

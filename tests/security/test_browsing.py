@@ -3,10 +3,10 @@
 import pytest
 
 from handrail_schemas import tools
-from handrail_schemas.payloads import Call, Created
-from handrail_schemas.policy import Policy, Rule
+from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.policy.policy_file import Policy, PolicyRule
 from handrail_security.analyzer import analyze
-from handrail_security.policy import Terms, decide
+from handrail_security.decisions import PolicyContext, decide
 
 
 def call(code):
@@ -35,18 +35,18 @@ def test_risk(risk, code):
 
 @pytest.mark.parametrize("code", ["goto('file:///w/a%2Epem')", "upload_file('1', 'keys/a.pem')"])
 def test_a_rule_on_paths_holds(code):
-    policy = Policy(rules=[Rule(decision="deny", path=["*.pem"], where="test")])
-    assert decide(call(code), Terms(Created(workspace="/w"), policy))[0] == "deny"
+    policy = Policy(rules=[PolicyRule(decision="deny", path=["*.pem"], where="test")])
+    assert decide(call(code), PolicyContext(Created(workspace="/w"), policy))[0] == "deny"
 
 
 def test_allowing_one_call_for_good_allows_no_other():
     allowed = call("on_site('example.com'); click('2')")
-    terms = Terms(Created(workspace="/w"), standing=[allowed])
+    terms = PolicyContext(Created(workspace="/w"), standing_approvals=[allowed])
     assert decide(allowed, terms)[0] == "allow"
     assert decide(call("on_site('example.com'); click('3')"), terms)[0] == "ask"
 
 
 def test_a_path_that_is_allowed_excuses_no_click():
-    policy = Policy(rules=[Rule(decision="allow", path=["docs"], where="test")])
+    policy = Policy(rules=[PolicyRule(decision="allow", path=["docs"], where="test")])
     both = call("goto('file:///w/docs/a.html'); on_site('example.com'); click('2')")
-    assert decide(both, Terms(Created(workspace="/w"), policy))[0] == "ask"
+    assert decide(both, PolicyContext(Created(workspace="/w"), policy))[0] == "ask"

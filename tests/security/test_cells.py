@@ -4,7 +4,7 @@ import pytest
 
 from handrail_schemas import tools
 from handrail_security.analyzer import analyze
-from handrail_security.policy import decide
+from handrail_security.decisions import decide
 from tests.security.test_rules import call, terms
 
 CELLS = {
@@ -80,6 +80,6 @@ def test_what_stops_the_terminal_stops_python_and_what_allows_it_does_not():
 
 
 def test_a_cell_that_was_allowed_for_good_allows_no_other():
-    allowed = terms(standing=[cell("!git push")])
+    allowed = terms(standing_approvals=[cell("!git push")])
     assert decide(cell("!git push"), allowed)[0] == "allow"
     assert decide(cell("!git push --force"), allowed)[0] == "ask"

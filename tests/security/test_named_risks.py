@@ -5,17 +5,17 @@ from base64 import b64encode
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from handrail._cli.view import View
-from handrail_runtime.gate import objection
+from handrail._cli.render.conversation_view import ConversationView
+from handrail_runtime.worker.verdict_check import verify_verdict
 from handrail_schemas import limits
-from handrail_schemas.payloads import Verdict
-from handrail_schemas.state import Action, State
-from handrail_schemas.summary import summarize
+from handrail_schemas.events.payloads import Verdict
+from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.summary import summarize
+from handrail_schemas.formats.json_values import canonical
+from handrail_schemas.policy.verdicts import explanation
 from handrail_schemas.tools import call_digest
-from handrail_schemas.values import canonical
-from handrail_schemas.verdicts import explanation
-from handrail_security.policy import decide
-from handrail_security.risk import Finding
+from handrail_security.decisions import decide
+from handrail_security.risk import RiskFinding
 from tests.security.test_rules import call, terms
 from tests.support.bus import at_rest
 from tests.support.stack import FINISH, scripted, serving, sh
@@ -101,7 +101,7 @@ def test_other_tools_have_lines_too():
 
 def test_a_rule_that_asks_hides_no_risk_and_no_other_rule():
     policy = "[[ask]]\ncommand='make'\nreason='Slow.'\n[[ask]]\npath='docs'\nreason='Frozen.'"
-    opinion = Finding("HIGH", "reviewer", "the reviewer objects")
+    opinion = RiskFinding("HIGH", "reviewer", "the reviewer objects")
     finding = decide(call("rm -rf src\nmake\nls docs"), terms(policy), [opinion])[1]
     assert [(each.line, each.reason.split()[-1]) for each in finding.risks] == [
         (None, "objects"),
@@ -126,7 +126,7 @@ def test_a_verdict_without_the_list_verifies_and_is_explained():
     signature = key.sign(canonical(["handrail-verdict-1", "t", "c", *fields.values()]))
     verdict = Verdict(**fields, signature=b64encode(signature).decode())
     action = Action(given, "r", verdict, approved=True)
-    assert objection(action, "t", "c", key.public_key().public_bytes_raw()) is None
+    assert verify_verdict(action, "t", "c", key.public_key().public_bytes_raw()) is None
     assert explanation(verdict, given) == [f"HIGH: {REASONS[0]}"]
 
 
@@ -139,7 +139,7 @@ async def test_the_summary_and_the_prompt_name_each_risk(log, workspace, capsys)
         (REASONS[0], 57),
         (REASONS[2], 57),
     ]
-    View(State(id), json=False).question(state.next_action)
+    ConversationView(State(id), json=False).question(state.next_action)
     assert capsys.readouterr().out.splitlines()[-2:] == [
         f"  HIGH: {reason} (line 57: git push; git reset --hard)" for reason in REASONS[::2]
     ]

@@ -2,13 +2,13 @@
 
 import pytest
 
-from handrail_schemas.payloads import Call, Created
-from handrail_security import policy
+from handrail_schemas.events.payloads import Call, Created
+from handrail_security import decisions as policy
 
 
 def decide(command, tool="terminal", **settings):
     call = Call(action_id="a", tool=tool, arguments={"command": command, "message": ""})
-    return policy.decide(call, policy.Terms(Created(workspace="/project", **settings)))[0]
+    return policy.decide(call, policy.PolicyContext(Created(workspace="/project", **settings)))[0]
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 import pytest
 
 from handrail_schemas import tools
-from handrail_schemas.payloads import PORTAL, Created, ToolSpec
-from handrail_schemas.policy import parse
-from handrail_security.policy import Terms, decide, decide_portal
+from handrail_schemas.events.payloads import PORTAL, Created, ToolSpec
+from handrail_schemas.policy.policy_file import parse
+from handrail_security.decisions import PolicyContext, decide, decide_portal
 from tests.security.test_rules import call, terms
 
 CALLS = {
@@ -34,7 +34,7 @@ def decision(tool, policy, **settings):
     registered = [
         ToolSpec(name=name, description="", parameters={}) for name in ("mcp__s__t", "user__f")
     ]
-    given = Terms(
+    given = PolicyContext(
         Created(workspace="/project", agent="outside", **settings),
         parse(policy, "policy.toml"),
         routine="mcp_server" if tool == "mcp__s" else None,

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from handrail_schemas.payloads import Call, Created
-from handrail_schemas.policy import BadPolicy, parse
-from handrail_security.policy import Terms, decide, decide_connection
-from handrail_security.risk import Finding
+from handrail_schemas.events.payloads import Call, Created
+from handrail_schemas.policy.policy_file import InvalidPolicyError, parse
+from handrail_security.decisions import PolicyContext, decide, decide_connection
+from handrail_security.risk import RiskFinding
 from tests.support.docs import examples
 
 [(_, DOCUMENTED)] = examples("toml policy")
@@ -18,9 +18,9 @@ def call(given, tool="terminal"):
     return Call(action_id="a", tool=tool, arguments=arguments)
 
 
-def terms(text="", repository=None, standing=(), **settings):
+def terms(text="", repository=None, standing_approvals=(), **settings):
     policy = parse(text, "policy.toml").tightened_by(repository)
-    return Terms(Created(workspace="/project", **settings), policy, standing)
+    return PolicyContext(Created(workspace="/project", **settings), policy, standing_approvals)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,9 @@ def test_deny_holds_for_every_tool_for_input_and_over_all_that_allows():
         call({"pattern": ".", "path": "b.pem"}, "grep"),
         call({"command": "rm -f -r x", "is_input": True}),
     ]
-    decided = [decide(each, terms(text, standing=calls, confirm="never")) for each in calls]
+    decided = [
+        decide(each, terms(text, standing_approvals=calls, confirm="never")) for each in calls
+    ]
     assert [decision for decision, _ in decided] == ["deny"] * 3
     assert (decided[2][1].rule, decided[2][1].reason[-3:]) == ("policy.toml:5", "No.")
     assert decide(call("git push"), terms(text))[0] == "allow"
@@ -86,7 +88,7 @@ def test_a_repository_can_tighten_and_never_loosen():
 
 
 def test_allowed_for_the_conversation_is_that_command_and_no_other():
-    given = terms(standing=[call({"command": "git push", "timeout": 5})])
+    given = terms(standing_approvals=[call({"command": "git push", "timeout": 5})])
     assert [decide(call(c), given)[0] for c in ("git push", "git push -f")] == ["allow", "ask"]
 
 
@@ -106,7 +108,7 @@ def test_allowed_for_the_conversation_is_that_command_and_no_other():
     ],
 )
 def test_what_makes_a_call_another(tool, allowed, other, decision):
-    given = terms("[[ask]]\ntool='*'", standing=[call(allowed, tool)])
+    given = terms("[[ask]]\ntool='*'", standing_approvals=[call(allowed, tool)])
     assert decide(call(allowed | other, tool), given)[0] == decision
 
 
@@ -128,7 +130,7 @@ def test_each_hook_is_judged_as_it_would_be_in_a_terminal(policy, commands, secr
 def test_an_opinion_raises_a_risk_and_never_lowers_it():
     def outcome(command, label=None, opinion="LOW", text=""):
         given = call({"command": command, "security_risk": label})
-        decision, finding = decide(given, terms(text), [Finding(opinion, "r", "r")])
+        decision, finding = decide(given, terms(text), [RiskFinding(opinion, "r", "r")])
         return decision, finding.risk
 
     assert outcome("git push", "LOW") == outcome("ls", "high") == ("ask", "HIGH")
@@ -176,7 +178,7 @@ def test_hosts(network, decisions):
     ids=lambda value: value[:20],
 )
 def test_a_broken_file_names_the_line_and_the_cause(text, cause):
-    with pytest.raises(BadPolicy, match=f"^p.toml.*{cause}"):
+    with pytest.raises(InvalidPolicyError, match=f"^p.toml.*{cause}"):
         parse(text, "p.toml")
 
 

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import aclosing, asynccontextmanager
 from urllib.parse import urlsplit
 
-from handrail_bus.connection import Connection
-from handrail_bus.conversations import Conversations
-from handrail_bus.log import Log
-from handrail_schemas.events import Body
-from handrail_schemas.state import State
-from handrail_schemas.values import new_id
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.nats.connection import NatsConnection
+from handrail_core.conversations import Conversations
+from handrail_schemas.events.envelope import Body
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import new_id
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE
 
@@ -39,7 +39,7 @@ async def reach(log, conversation, condition, patience=PATIENCE):
 
 
 async def at_rest(log, conversation, patience=PATIENCE):
-    return await reach(log, conversation, lambda state: state.at_rest, patience)
+    return await reach(log, conversation, lambda state: state.is_idle, patience)
 
 
 @asynccontextmanager
@@ -47,8 +47,8 @@ async def connected(url, tenant="default", replicas=1):
     async def locate():
         return url
 
-    async with Connection(locate, tenant, replicas) as connection:
-        yield Log(connection)
+    async with NatsConnection(locate, tenant, replicas) as connection:
+        yield EventLog(connection)
 
 
 @asynccontextmanager

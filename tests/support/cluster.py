@@ -10,10 +10,10 @@ from base64 import b64encode
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
+from handrail._launch.services import SERVICES
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys
-from handrail._stack.services import SERVICES
-from handrail_bus.tasks import first
+from handrail_common.tasks import first_completed
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.subjects import STREAM
 from tests.support import ROOT
@@ -76,7 +76,7 @@ async def once_formed(nodes, attempt):
     nothing outside the server can order their dials. Such a cluster is begun again."""
     for _ in range(FORMING_ATTEMPTS):
         # Not a time-out, whose one cancellation nats-py may swallow.
-        if formed := await first(eventually(attempt), asyncio.sleep(FORMING_SECONDS)):
+        if formed := await first_completed(eventually(attempt), asyncio.sleep(FORMING_SECONDS)):
             return formed
         for node in nodes:
             await node.end()

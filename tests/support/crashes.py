@@ -5,8 +5,8 @@ import signal
 import sys
 import warnings
 
-from handrail_runtime.changesets import journal, operations, renames, staging, transaction
-from handrail_runtime.changesets.states import same_content
+from handrail_workspace.changesets.atomic import journal, operations, renames, staging, transaction
+from handrail_workspace.changesets.path_state import same_content
 
 _FILES = {module.__file__ for module in (journal, operations, renames, staging, transaction)}
 _LOOK_AT_PROCESSES = staging.open_for_writing.__code__
@@ -47,16 +47,16 @@ def killed_at(line, work):
 
 def crash_next_commit(monkeypatch, choose_line):
     """The next transaction dies and raises Crashed. `choose_line` is given its changes."""
-    commit = transaction.Transaction.commit
+    commit = transaction.FolderTransaction.commit
 
     def crashing(self, changes, read, *receipt):
         # The child must not share the parent's pipe to git.
         data = {each.after.id: read(each.after.id) for each in changes if _has_content(each)}
-        monkeypatch.setattr(transaction.Transaction, "commit", commit)
+        monkeypatch.setattr(transaction.FolderTransaction, "commit", commit)
         killed_at(choose_line(changes), lambda: commit(self, changes, data.get, *receipt))
         raise Crashed
 
-    monkeypatch.setattr(transaction.Transaction, "commit", crashing)
+    monkeypatch.setattr(transaction.FolderTransaction, "commit", crashing)
 
 
 def _has_content(change):

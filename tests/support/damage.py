@@ -4,9 +4,9 @@ import os
 
 from sqlalchemy import text
 
+from handrail._launch import services
+from handrail._launch.storage.locks import locked
 from handrail._settings import load
-from handrail._stack import services
-from handrail._stack.locks import locked
 from handrail_persister.database import open_database
 from tests.support.processes import is_running, named
 from tests.support.waiting import eventually

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import aiohttp
 
+from handrail._launch.services import ServiceContext, listen
+from handrail._launch.tenants import open_buses, service_instances
 from handrail._settings import load
-from handrail._stack.services import Post, listen
-from handrail._stack.tenants import open_buses, staff
-from handrail_bus.keyring import Keyring
-from handrail_bus.log import Log
-from handrail_gateway.config import GatewayConfig, Tenant
-from handrail_gateway.service import create_app
-from handrail_schemas.access import NewKey
+from handrail_bus.admin.api_keys import ApiKeyStore
+from handrail_bus.log.event_log import EventLog
+from handrail_gateway.app import create_app
+from handrail_gateway.config import GatewayConfig, TenantContext
+from handrail_schemas.api.keys import NewKey
 
 
 async def ask(http, method, path, **how):
@@ -29,12 +29,12 @@ def bearer(key):
 @dataclass
 class Site:
     url: str
-    logs: dict[str, Log]
+    logs: dict[str, EventLog]
     exits: AsyncExitStack
 
     @property
     def keyring(self):
-        return Keyring(next(iter(self.logs.values())).connection)
+        return ApiKeyStore(next(iter(self.logs.values())).connection)
 
     async def key(self, tenant="default", role="admin", **more):
         return await self.keyring.create(tenant, NewKey(name="test", role=role, **more))
@@ -54,13 +54,16 @@ async def site(*services, **flags):
         logs = {
             bus.log.tenant: bus.log for bus in await exits.enter_async_context(open_buses(settings))
         }
-        posts = [Post(log, settings.for_tenant(t), listener=listener) for t, log in logs.items()]
+        posts = [
+            ServiceContext(log, settings.for_tenant(t), listener=listener)
+            for t, log in logs.items()
+        ]
         for name in ("gateway", *services):
-            for service in staff(name, posts, settings):
+            for service in service_instances(name, posts, settings):
                 await exits.enter_async_context(service)
         yield Site(f"http://127.0.0.1:{listener.getsockname()[1]}", logs, exits)
 
 
 def unserved_app():
-    tenant = Tenant(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 7)
+    tenant = TenantContext(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 7)
     return create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1, None))

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 
-from handrail._stack.locks import locked
+from handrail._launch.storage.locks import locked
 from handrail.testing import Reply, call
 from tests.support import CACHE
 from tests.support.stack import sh

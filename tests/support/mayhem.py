@@ -3,8 +3,16 @@
 import json
 from random import Random
 
-from handrail_schemas.due import Arrange, Judge, Prepare, Revert, Save, Think, due
-from handrail_schemas.payloads import KINDS
+from handrail_schemas.events.payloads import KINDS
+from handrail_schemas.fold.due_work import (
+    ApplyRewind,
+    EvaluateAction,
+    PrepareSandbox,
+    RequestModelReply,
+    RequestSystemAction,
+    SaveCheckpoint,
+    due,
+)
 
 NAMES = [*map(".".join, KINDS), "agent.from_the_future", "user.verdict", "x.y"]
 FIELDS = sorted({name for model in KINDS.values() for name in model.model_fields})
@@ -87,7 +95,9 @@ def serve(story, choice):
     """Do one thing that is due, as a service or an attentive user would. Gives the event."""
     state, fresh = story.state, len(story.events)
     works = [(actor, due(state, actor)) for actor in ("agent", "security", "runtime")]
-    works = [(actor, work) for actor, work in works if work and not isinstance(work, Prepare)]
+    works = [
+        (actor, work) for actor, work in works if work and not isinstance(work, PrepareSandbox)
+    ]
     if not works:
         if state.status == "waiting_for_confirmation":
             return story.approve(state.next_action.id, choice % 3 > 0)
@@ -96,19 +106,19 @@ def serve(story, choice):
     if choice == 50:
         return story.add(f"{actor}.error", work=work.id, code="test", message="failed")
     match work:
-        case Think():
+        case RequestModelReply():
             ids = [f"a{fresh}-{n}" for n in range(choice % 4)]
             heard = max(state.heard, state.messages - choice % 2, 1)
             return story.reply(
                 *ids, tool="finish" if choice % 7 == 6 else "terminal", heard=heard, key=work.id
             )
-        case Arrange():
+        case RequestSystemAction():
             return story.routine(work.moment)
-        case Judge():
+        case EvaluateAction():
             return story.verdict(work.action.id, ["allow", "ask", "allow", "deny"][choice % 4])
-        case Revert():
+        case ApplyRewind():
             return story.add("runtime.rewound", rewind=work.asked.event_id)
-        case Save():
+        case SaveCheckpoint():
             return story.restore() if choice % 3 == 1 else story.checkpoint()
     if work.action.claim:
         result = {"output": " " * (choice % 2), "exit_code": choice % 2, "changed": choice % 3 == 2}

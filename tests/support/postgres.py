@@ -5,9 +5,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from handrail._stack.locks import locked
-from handrail._stack.programs import private_apt
-from handrail_schemas.values import new_id
+from handrail._launch.programs import private_apt
+from handrail._launch.storage.locks import locked
+from handrail_schemas.formats.json_values import new_id
 from tests.support import CACHE
 
 INITDB = "usr/lib/postgresql/*/bin/initdb"

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from handrail._launch.storage import keys
 from handrail._settings import load
-from handrail._stack import keys
-from handrail_bus.conversations import Conversations
+from handrail_core.conversations import Conversations
 from tests.support.bus import at_rest, history
 from tests.support.stack import payloads, results, scripted, serving
 

@@ -1,10 +1,10 @@
 """The requests that a hand-written log leads to."""
 
-from handrail_agent.briefing import brief
-from handrail_agent.history import History
-from handrail_agent.prompt import Prompt
-from handrail_agent.wording import Voice
-from handrail_schemas.payloads import Dialect, Guidance
+from handrail_agent.history.history import History
+from handrail_agent.prompt.briefing import build_briefing
+from handrail_agent.prompt.builder import PromptBuilder
+from handrail_agent.prompt.renderer import PromptTarget
+from handrail_schemas.events.payloads import Dialect, Guidance
 
 
 class Listener(History):
@@ -14,8 +14,8 @@ class Listener(History):
 
     def draft(self, model="", **dialect):
         state = self._state
-        briefing = state.briefing or brief(state.settings, state.guidance or Guidance())
-        return Prompt(self, briefing, Voice(model, Dialect(**dialect))).draft()
+        briefing = state.briefing or build_briefing(state.settings, state.guidance or Guidance())
+        return PromptBuilder(self, briefing, PromptTarget(model, Dialect(**dialect))).draft()
 
     def messages(self, model="", **dialect):
         """Without the system prompt."""

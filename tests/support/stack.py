@@ -2,11 +2,11 @@
 
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from handrail._launch.services import SERVICES, ServiceContext
 from handrail._settings import load
-from handrail._stack.services import SERVICES, Post
 from handrail.testing import ScriptedModel, call
-from handrail_bus.conversations import Conversations
-from handrail_schemas.payloads import Created, UserMessage
+from handrail_core.conversations import Conversations
+from handrail_schemas.events.payloads import Created, UserMessage
 
 WORKERS = ("security", "runtime", "agent")
 OF_A_STEP = ("agent", "security", "runtime", "persister", "gateway")
@@ -29,7 +29,7 @@ def bulky(number, size=2000):
 
 @asynccontextmanager
 async def serving(log, *names, together=True, listener=None, drain_seconds=0, **flags):
-    post = Post(
+    post = ServiceContext(
         log,
         load(**flags),
         roots=None,

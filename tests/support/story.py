@@ -3,11 +3,11 @@
 import json
 from datetime import UTC, datetime
 
-from handrail_schemas.due import due
-from handrail_schemas.events import decode
-from handrail_schemas.fold import fold
-from handrail_schemas.state import State
-from handrail_schemas.values import digest
+from handrail_schemas.events.envelope import decode
+from handrail_schemas.fold.due_work import due
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import digest
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 

@@ -6,10 +6,10 @@ fail and their hosts are lost, as are events. The people do anything at any mome
 
 from random import Random
 
-from handrail_agent.history import begins_anew
-from handrail_schemas import timeline
-from handrail_schemas.due import due
-from handrail_schemas.routines import call_for
+from handrail_agent.history.history import requires_rebuild
+from handrail_schemas.fold import timeline
+from handrail_schemas.fold.due_work import due
+from handrail_schemas.fold.system_actions import call_for
 from tests.support.prompts import Listener
 from tests.support.story import Story
 
@@ -60,7 +60,7 @@ class World:
 
     def add(self, name, /, **payload):
         event = self.story.add(name, **payload)
-        if not event.void and begins_anew(event):
+        if not event.void and requires_rebuild(event):
             self.history.relive([self.counted])
         return event
 
@@ -85,7 +85,7 @@ class World:
         for actor, work in works:
             if not self.chance(self.luck + 0.22):
                 return self.add(f"{actor}.error", work=work.id, code="test", message="It failed.")
-            if event := getattr(self, f"_do_{type(work).__name__.lower()}")(work):
+            if event := getattr(self, f"_do_{work.span_name}")(work):
                 return event
         return None
 
@@ -162,7 +162,9 @@ class World:
         for name in self.dice.sample(names, 2):
             status, reported = self.children.get(name, "running"), state.children.get(name)
             before = status
-            asked = next((each for each in state.relayed if each.asker == name), None)
+            asked = next(
+                (each for each in state.subagent_questions if each.subagent_id == name), None
+            )
             if status == "finished" or action.interrupted:
                 status = "finished"
             elif not works:

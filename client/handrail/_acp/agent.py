@@ -8,14 +8,15 @@ from typing import Any, get_args
 
 from acp import PROTOCOL_VERSION, Client, RequestError, schema as acp
 
-from handrail._acp.session import Session
+from handrail._acp.session import AcpSession
+from handrail._backends.nats_backend import Backend, create_conversation, prepare_conversation
+from handrail._backends.operations import attachments
 from handrail._settings import Settings
-from handrail._stack import attachments
-from handrail._stack.station import AnyStation, begin, prepare
-from handrail_schemas import __version__, payloads as p
+from handrail_schemas import __version__
 from handrail_schemas.errors import HandrailError, Invalid, NotFound
-from handrail_schemas.summary import settings_of
-from handrail_schemas.values import well_formed
+from handrail_schemas.events import payloads as p
+from handrail_schemas.fold.summary import settings_of
+from handrail_schemas.formats.json_values import well_formed
 
 _MODES = [
     acp.SessionMode(id="build", name="Build", description="It may change the files."),
@@ -24,7 +25,7 @@ _MODES = [
 
 
 @asynccontextmanager
-async def _explained() -> AsyncIterator[None]:
+async def _as_request_errors() -> AsyncIterator[None]:
     try:
         yield
     except HandrailError as error:
@@ -32,12 +33,12 @@ async def _explained() -> AsyncIterator[None]:
         raise RequestError(codes.get(error.code, -32603), str(error)) from None
 
 
-class Handrail:
+class AcpAgent:
     """Handles an editor's ACP requests. The protocol library calls these methods by name."""
 
-    def __init__(self, settings: Settings, station: AnyStation, flags: dict[str, Any]) -> None:
-        self._settings, self._station, self._flags = settings, station, flags
-        self._sessions: dict[str, Session] = {}
+    def __init__(self, settings: Settings, backend: Backend, flags: dict[str, Any]) -> None:
+        self._settings, self._backend, self._flags = settings, backend, flags
+        self._sessions: dict[str, AcpSession] = {}
 
     def on_connect(self, editor: Client) -> None:
         self._editor = editor
@@ -52,37 +53,39 @@ class Handrail:
             ),
         )
 
-    @_explained()
+    @_as_request_errors()
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> acp.NewSessionResponse:
-        created = prepare(self._settings, cwd, unattended=False, upload=False)
-        session = await self._open(await begin(self._station, created, False, {}), mcp_servers)
+        created = prepare_conversation(self._settings, cwd, unattended=False, upload=False)
+        session = await self._open(
+            await create_conversation(self._backend, created, False, {}), mcp_servers
+        )
         return acp.NewSessionResponse(session_id=session.state.id, modes=_modes(session))
 
-    @_explained()
+    @_as_request_errors()
     async def load_session(
         self, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> acp.LoadSessionResponse:
-        await self._station.conversations.load(session_id)
+        await self._backend.conversations.load(session_id)
         return acp.LoadSessionResponse(modes=_modes(await self._open(session_id, mcp_servers)))
 
-    @_explained()
+    @_as_request_errors()
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
         if mode_id not in get_args(p.Mode):
             raise Invalid("The modes are build and plan.")
         change = p.SettingsChange.model_validate({"mode": mode_id})
-        await self._station.conversations.submit(self._session(session_id).state.id, change)
+        await self._backend.conversations.submit(self._session(session_id).state.id, change)
 
-    @_explained()
+    @_as_request_errors()
     async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> acp.PromptResponse:
-        session, blobs = self._session(session_id), self._station.conversations.blobs
+        session, blobs = self._session(session_id), self._backend.conversations.blobs
         try:
             pictures = [b64decode(block.data) for block in prompt if block.type == "image"]
         except binascii.Error:
             raise Invalid("An image is not in base64.") from None
         images = await attachments.store(blobs, attachments.read(pictures))
-        text = well_formed("\n".join(_words(block) for block in prompt)).strip()
+        text = well_formed("\n".join(_text_of(block) for block in prompt)).strip()
         if not (text or images):
             raise Invalid("The prompt is empty.")
         message = p.UserMessage(text=text or "See the images.", images=images)
@@ -92,8 +95,8 @@ class Handrail:
         if session := self._sessions.get(session_id):
             await session.cancel()
 
-    async def _open(self, id: str, mcp_servers: Sequence[Any] | None) -> Session:
-        self._sessions[id] = session = Session(self._station, id, self._editor, self._flags)
+    async def _open(self, id: str, mcp_servers: Sequence[Any] | None) -> AcpSession:
+        self._sessions[id] = session = AcpSession(self._backend, id, self._editor, self._flags)
         if mcp_servers:
             names = well_formed(", ".join(server.name for server in mcp_servers))
             session.notice = (
@@ -103,18 +106,18 @@ class Handrail:
         await session.catch_up()
         return session
 
-    def _session(self, id: str) -> Session:
+    def _session(self, id: str) -> AcpSession:
         if id not in self._sessions:
             raise NotFound(f"There is no session {id[:64]}. Load it first.")
         return self._sessions[id]
 
 
-def _modes(session: Session) -> acp.SessionModeState:
+def _modes(session: AcpSession) -> acp.SessionModeState:
     mode = settings_of(session.state).mode
     return acp.SessionModeState(current_mode_id=mode, available_modes=_MODES)
 
 
-def _words(block: Any) -> str:
+def _text_of(block: Any) -> str:
     match block:
         case acp.TextContentBlock(text=text):
             return text

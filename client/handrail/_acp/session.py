@@ -6,15 +6,15 @@ from typing import Any, Literal
 from acp import Client, RequestError
 from acp.schema import PermissionOption, SessionNotification, ToolCallUpdate
 
-from handrail._acp.updates import Json, Updates, chunk
-from handrail._stack.people import whoami
-from handrail._stack.questions import Questions
-from handrail._stack.station import AnyStation
-from handrail_bus.tasks import first
-from handrail_schemas import payloads as p
-from handrail_schemas.events import Event
-from handrail_schemas.state import Action, State
-from handrail_schemas.verdicts import explanation
+from handrail._acp.updates import Json, SessionUpdateBuilder, chunk
+from handrail._backends.nats_backend import Backend
+from handrail._backends.operations.approval_prompts import ApprovalPrompts
+from handrail._backends.operations.identity import whoami
+from handrail_common.tasks import first_completed
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.state import Action, State
+from handrail_schemas.policy.verdicts import explanation
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "cancelled"]
 
@@ -26,42 +26,42 @@ _OPTIONS = [
 _STOPS: dict[str, StopReason] = {"step_limit": "max_turn_requests"}
 
 
-class Session:
+class AcpSession:
     """Sends an editor's prompts to a conversation, and relays its events and approvals back."""
 
-    def __init__(self, station: AnyStation, id: str, editor: Client, flags: dict[str, Any]) -> None:
-        self.station, self.state = station, State(id)
-        self._editor, self._flags, self._updates = editor, flags, Updates(self.state)
+    def __init__(self, backend: Backend, id: str, editor: Client, flags: dict[str, Any]) -> None:
+        self.backend, self.state = backend, State(id)
+        self._editor, self._flags, self._updates = editor, flags, SessionUpdateBuilder(self.state)
         self._busy = self._cancelled = False
         self.notice = ""
         """A notice for the next prompt. An editor may drop updates until the session is open."""
 
     async def catch_up(self) -> None:
         """Show every event that the editor has not seen, including the user's messages."""
-        async for event in self.station.conversations.read(self.state):
-            await self._show(*self._updates.of_event(event, with_the_users=True))
+        async for event in self.backend.conversations.read(self.state):
+            await self._show(*self._updates.of_event(event, include_user_messages=True))
 
     async def prompt(self, message: p.UserMessage) -> StopReason:
         if self._busy:
             raise RequestError.invalid_request({"details": "A prompt is still being answered."})
-        self._busy, self._cancelled, questions = True, False, Questions(self._ask)
+        self._busy, self._cancelled, questions = True, False, ApprovalPrompts(self._ask)
         try:
             await self.catch_up()
             if notice := self.notice:
                 self.notice = ""
                 await self._show(chunk(notice))
-            await self.station.staff(self.state.id)
-            said = await self.station.conversations.submit(self.state.id, message)
+            await self.backend.ensure_workers(self.state.id)
+            said = await self.backend.conversations.submit(self.state.id, message)
             if self._cancelled:
                 await self.cancel()
             elif self.state.phase == "paused" or self.state.awaited_children:
-                await self.station.resume(self.state.id, self._flags)
-            await self.station.guarded(
-                first(self._follow(said.seq, questions), questions.failure())
+                await self.backend.resume(self.state.id, self._flags)
+            await self.backend.with_watchdog(
+                first_completed(self._follow(said.seq, questions), questions.failure())
             )
         finally:
             self._busy = False
-            await questions.keep_to(())
+            await questions.sync_with(())
         if self._cancelled or not (
             (failure := self.state.failure) or self.state.status == "finished"
         ):
@@ -73,15 +73,17 @@ class Session:
     async def cancel(self) -> None:
         if self._busy:
             self._cancelled = True
-            await self.station.conversations.post(self.state.id, p.Interrupt())
+            await self.backend.conversations.post(self.state.id, p.Interrupt())
 
-    async def _follow(self, seq: int, questions: Questions) -> None:
+    async def _follow(self, seq: int, questions: ApprovalPrompts) -> None:
         state = self.state
-        async with aclosing(self.station.conversations.watch(state)) as items:
-            while state.seq < seq or state.phase == "running" or not state.at_rest:
+        async with aclosing(self.backend.conversations.watch(state)) as items:
+            while state.seq < seq or state.phase == "running" or not state.is_idle:
                 if isinstance(item := await anext(items), Event):
-                    await self._show(*self._updates.of_event(item, with_the_users=item.seq != seq))
-                    await questions.keep_to(state.questions)
+                    await self._show(
+                        *self._updates.of_event(item, include_user_messages=item.seq != seq)
+                    )
+                    await questions.sync_with(state.questions)
                 else:
                     await self._show(*self._updates.of_frame(item))
 
@@ -108,7 +110,7 @@ class Session:
             scope="conversation" if choice == "conversation" else "once",
             by=whoami(),
         )
-        await self.station.conversations.post(self.state.id, approval)
+        await self.backend.conversations.post(self.state.id, approval)
 
     async def _show(self, *updates: Json) -> None:
         for update in updates:

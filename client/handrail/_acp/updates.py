@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from typing import Any
 
-from handrail_schemas import payloads as p, tools
-from handrail_schemas.events import Event, content
-from handrail_schemas.headlines import headline
-from handrail_schemas.results import render
-from handrail_schemas.state import Action, State
-from handrail_schemas.transient import Frame
+from handrail_schemas import tools
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.fold.state import Action, State
+from handrail_schemas.rpc.queries import Frame
+from handrail_schemas.tools.headlines import headline
+from handrail_schemas.tools.results import render
 
 Json = dict[str, Any]
 
 _KINDS = {"terminal": "execute", "python": "execute", "grep": "search", "glob": "search"}
 _KINDS |= {"browser": "fetch", "network": "fetch", "think": "think", "file_editor": "edit"}
-_UNSHOWN = ("finish", "task_tracker", tools.Guest.name)
+_HIDDEN_TOOLS = ("finish", "task_tracker", tools.ExternalAgentTurn.name)
 _STATUSES = {"todo": "pending", "in_progress": "in_progress", "done": "completed"}
 
 
-class Updates:
+class SessionUpdateBuilder:
     """Builds session updates, and remembers which text and tool calls the editor has seen."""
 
     def __init__(self, state: State) -> None:
@@ -39,9 +40,9 @@ class Updates:
             self._streamed = ""
             yield chunk(f"{frame.text}\n", "agent_thought")
 
-    def of_event(self, event: Event, with_the_users: bool) -> Iterator[Json]:
+    def of_event(self, event: Event, include_user_messages: bool) -> Iterator[Json]:
         state, payload = self._state, None if event.void else content(event)
-        if isinstance(payload, p.UserMessage) and with_the_users:
+        if isinstance(payload, p.UserMessage) and include_user_messages:
             yield chunk(payload.text, "user_message")
         elif isinstance(payload, p.AgentMessage):
             self._turn_to(payload.turn)
@@ -52,11 +53,11 @@ class Updates:
             self._streamed, self._said = "", payload.text
         elif isinstance(payload, p.Started) and payload.action_id in self._open:
             yield _progress(payload.action_id, "in_progress")
-        for action in (*state.actions, *state.connections, *state.relayed):
-            if not (action.id in self._open or action.result or action.call.tool in _UNSHOWN):
+        for action in (*state.actions, *state.connections, *state.subagent_questions):
+            if not (action.id in self._open or action.result or action.call.tool in _HIDDEN_TOOLS):
                 self._open[action.id] = action
                 yield {"sessionUpdate": "tool_call", **self.describe(action.call)}
-        yield from self._endings()
+        yield from self._finished_calls()
         if state.plan is not self._plan:
             self._plan = state.plan
             entries = [
@@ -87,9 +88,17 @@ class Updates:
         if turn != self._streamed_turn:
             self._streamed, self._streamed_turn = "", turn
 
-    def _endings(self) -> Iterator[Json]:
+    def _finished_calls(self) -> Iterator[Json]:
         state = self._state
-        current = {a.id for a in (*state.actions, *state.held, *state.connections, *state.relayed)}
+        current = {
+            a.id
+            for a in (
+                *state.actions,
+                *state.suspended_actions,
+                *state.connections,
+                *state.subagent_questions,
+            )
+        }
         for id, action in list(self._open.items()):
             if (result := action.result) is None and id in current:
                 continue

@@ -10,7 +10,8 @@ import typer
 from typer import Argument, Option
 
 from handrail import __version__
-from handrail._cli import automating, evaluations, history, operating, options as o
+from handrail._cli import options as o
+from handrail._cli.declarations import automations, evaluations, history, operations
 from handrail._cli.options import Id, Json, do
 
 app = typer.Typer(
@@ -92,7 +93,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Have the agent do a task. Exits 0 when it has finished."""
-    do("running.run", **locals())
+    do("run.run", **locals())
 
 
 @app.command()
@@ -112,7 +113,7 @@ def acp(
     allow_hosts: o.AllowHosts = None,
 ) -> None:
     """Be an editor's agent, by the Agent Client Protocol on stdin and stdout."""
-    do("editing.acp", **locals())
+    do("acp.acp", **locals())
 
 
 @app.command()
@@ -141,7 +142,7 @@ def resume(
     json: Json = False,
 ) -> None:
     """Carry on after a pause, an interrupt, an error or a crash."""
-    do("running.resume", **locals())
+    do("run.resume", **locals())
 
 
 @app.command()
@@ -152,7 +153,7 @@ def send(
     json: Json = False,
 ) -> None:
     """Say something to the agent."""
-    do("steering.send", **locals())
+    do("control.send", **locals())
 
 
 @app.command()
@@ -169,7 +170,7 @@ def approve(
     json: Json = False,
 ) -> None:
     """Let a waiting action run."""
-    do("steering.answer", approved=True, reason="", **locals())
+    do("control.answer", approved=True, reason="", **locals())
 
 
 @app.command()
@@ -180,7 +181,7 @@ def reject(
     json: Json = False,
 ) -> None:
     """Refuse a waiting action."""
-    do("steering.answer", approved=False, **locals())
+    do("control.answer", approved=False, **locals())
 
 
 @app.command("set")
@@ -207,19 +208,19 @@ def set_(
     forget: Annotated[list[str] | None, Option(metavar="NAME", help="Withdraw a secret.")] = None,
 ) -> None:
     """Change a conversation's model, budgets, rights or secrets. It may be running."""
-    do("steering.change", **locals())
+    do("control.change", **locals())
 
 
 @app.command()
 def pause(id: Id) -> None:
     """Let the running action end, and start nothing more."""
-    do("steering.pause", **locals())
+    do("control.pause", **locals())
 
 
 @app.command()
 def interrupt(id: Id) -> None:
     """Stop the running action now."""
-    do("steering.interrupt", **locals())
+    do("control.interrupt", **locals())
 
 
 @app.command("list")
@@ -231,19 +232,19 @@ def list_(
     json: Json = False,
 ) -> None:
     """List conversations, newest first."""
-    do("reading.list_conversations", **locals())
+    do("conversations.list_conversations", **locals())
 
 
 @app.command()
 def show(id: Id, json: Json = False) -> None:
     """Print a conversation so far."""
-    do("reading.show", follow=False, **locals())
+    do("conversations.show", follow=False, **locals())
 
 
 @app.command()
 def watch(id: Id, json: Json = False) -> None:
     """Print a conversation, and follow it until it ends."""
-    do("reading.show", follow=True, **locals())
+    do("conversations.show", follow=True, **locals())
 
 
 @app.command()
@@ -261,13 +262,13 @@ def diff(
     to: Annotated[str | None, Option(metavar="POINT", help=o.POINT)] = None,
 ) -> None:
     """Print what changed in a conversation's files, as a patch."""
-    do("diffing.diff", **locals())
+    do("diff.diff", **locals())
 
 
 app.add_typer(history.app)
-app.add_typer(automating.app)
+app.add_typer(automations.app)
 app.add_typer(evaluations.app)
-app.add_typer(operating.app)
+app.add_typer(operations.app)
 
 
 def main() -> None:

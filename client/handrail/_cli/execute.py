@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from handrail._cli.safe import printable
+from handrail._cli.render.escapes import printable
 from handrail_schemas.errors import HandrailError, explain, one_line
 
 FAILED = 1

@@ -10,8 +10,8 @@ import tty
 from contextlib import suppress
 
 from handrail_schemas.errors import Invalid
+from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import EVENT_BYTES, MIB
-from handrail_schemas.text import decode
 
 CTRL_C = "\x03"
 QUIET_SECONDS = 0.6
@@ -74,7 +74,7 @@ async def _has_input(seconds: float | None) -> bool:
     return bool(select.select([sys.stdin], [], [], 0)[0])
 
 
-class Chat:
+class MessageInput:
     """Reads messages from a line editor on a terminal, or one message per line from a pipe."""
 
     def __init__(self) -> None:

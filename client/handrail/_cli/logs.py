@@ -4,8 +4,8 @@ import logging
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from handrail_schemas.formats.url_credentials import without_logins
 from handrail_schemas.limits import MIB
-from handrail_schemas.logins import without_logins
 
 
 def to_stderr() -> None:
@@ -19,7 +19,7 @@ def to_file(home: Path) -> None:
     )
 
 
-class _WithoutLogins(logging.Formatter):
+class _LoginStrippingFormatter(logging.Formatter):
     """Removes logins from URLs, because a library that cannot reach a proxy logs its URL."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -27,7 +27,7 @@ class _WithoutLogins(logging.Formatter):
 
 
 def _install(handler: logging.Handler) -> None:
-    handler.setFormatter(_WithoutLogins())
+    handler.setFormatter(_LoginStrippingFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("handrail").setLevel(logging.INFO)

@@ -74,5 +74,5 @@ def do(command: str, /, **arguments: Any) -> None:
 
     module, function = command.split(".")
     raise typer.Exit(
-        execute(getattr(import_module(f"handrail._cli.{module}"), function), arguments)
+        execute(getattr(import_module(f"handrail._cli.commands.{module}"), function), arguments)
     )

@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from handrail_schemas.events import Event
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.limits import EVAL_SCRIPT_SECONDS
-from handrail_schemas.payloads import DEFAULT_WORKSPACE
 
 CANNOT_TELL = 125
 """The exit status of a check that has failed through no fault of the agent's."""

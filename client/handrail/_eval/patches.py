@@ -8,19 +8,19 @@ import re
 import tempfile
 from contextlib import suppress
 
-from handrail_runtime.checkpoints import changes
-from handrail_runtime.checkpoints.store import Store
 from handrail_schemas.errors import HandrailError
+from handrail_workspace.checkpoints import changes
+from handrail_workspace.checkpoints.store import CheckpointStore
 
 _FILE_HEADER = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 
 
-def patch_as_text(store: Store, old: str, new: str) -> str:
+def patch_as_text(store: CheckpointStore, old: str, new: str) -> str:
     """Return the patch between two trees. This function blocks."""
     with suppress(UnicodeDecodeError):
         return changes.patch(store, old, new).decode()
-    before = changes.ordinary(store, old, changes.left_out(store, new))
-    after = changes.ordinary(store, new, set())
+    before = changes.ordinary_files_tree(store, old, changes.left_out(store, new))
+    after = changes.ordinary_files_tree(store, new, set())
 
     def sections(attributes: str) -> list[bytes]:
         with tempfile.NamedTemporaryFile("w", buffering=1) as file:

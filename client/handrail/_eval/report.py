@@ -8,13 +8,13 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from handrail._eval import statistics
-from handrail._eval.ledger import Outcome, Plan, Trial
-from handrail._eval.statistics import Estimate
-from handrail_schemas.costs import Cost
+from handrail._eval.evaluation_store import EvaluationPlan, Outcome, Trial
+from handrail._eval.statistics import IntervalEstimate
 from handrail_schemas.errors import Invalid
+from handrail_schemas.events.costs import Cost
 
 
-class Report(BaseModel):
+class EvaluationReport(BaseModel):
     """The results of one evaluation so far."""
 
     name: str
@@ -23,7 +23,7 @@ class Report(BaseModel):
     tasks: int
     repeats: int
     outcomes: dict[Outcome, int]
-    pass_rate: Estimate | None
+    pass_rate: IntervalEstimate | None
     """The pass rate among the trials that passed or failed."""
     at_worst: float
     """The pass rate if every trial without a grade had failed."""
@@ -34,44 +34,44 @@ class Report(BaseModel):
     """The trials that have begun."""
 
 
-class Side(BaseModel):
+class ComparisonSide(BaseModel):
     """One evaluation's results on the tasks that both evaluations have graded.
 
     Cost, tokens, steps and seconds are means per trial.
     """
 
     name: str
-    pass_rate: Estimate
+    pass_rate: IntervalEstimate
     usd: float | None
     tokens: float
     steps: float
     seconds: float
 
 
-class Comparison(BaseModel):
+class EvaluationComparison(BaseModel):
     """Two evaluations of one benchmark, compared task by task."""
 
-    first: Side
-    second: Side
+    first: ComparisonSide
+    second: ComparisonSide
     differences: dict[str, tuple[Any, Any]]
     """The settings in which the two configurations differ."""
     tasks: int
     unpaired: int
-    gain: Estimate
+    gain: IntervalEstimate
     """The second evaluation's pass rate minus the first's."""
     better: list[str]
     worse: list[str]
     p_value: float
 
 
-def report(name: str, plan: Plan, recorded: Sequence[Trial]) -> Report:
+def report(name: str, plan: EvaluationPlan, recorded: Sequence[Trial]) -> EvaluationReport:
     order = {task: at for at, task in enumerate(plan.tasks)}
     trials = [each for each in recorded if each.task in order and each.repeat <= plan.repeats]
     trials.sort(key=lambda each: (order[each.task], each.repeat))
     counts, planned = Counter(each.outcome for each in trials), len(order) * plan.repeats
     counts["unfinished"] += planned - len(trials)
     grades = _grades(trials)
-    return Report(
+    return EvaluationReport(
         name=name,
         benchmark=plan.benchmark,
         configuration=plan.configuration,
@@ -87,7 +87,7 @@ def report(name: str, plan: Plan, recorded: Sequence[Trial]) -> Report:
     )
 
 
-def compare(first: Report, second: Report) -> Comparison:
+def compare(first: EvaluationReport, second: EvaluationReport) -> EvaluationComparison:
     if first.benchmark != second.benchmark:
         raise Invalid(f"{first.benchmark} and {second.benchmark} are not the same benchmark.")
     ours, theirs = _grades(first.trials), _grades(second.trials)
@@ -105,7 +105,7 @@ def compare(first: Report, second: Report) -> Comparison:
     better, worse = [t for t in gains if gains[t] > 0], [t for t in gains if gains[t] < 0]
     one, other = first.configuration, second.configuration
     keys = sorted(key for key in one.keys() | other.keys() if one.get(key) != other.get(key))
-    return Comparison(
+    return EvaluationComparison(
         first=_side(first, gains),
         second=_side(second, gains),
         differences={key: (one.get(key), other.get(key)) for key in keys},
@@ -124,10 +124,10 @@ def _of_the_same_task(one: Trial, other: Trial) -> bool:
     return one.statement == other.statement
 
 
-def _side(of: Report, tasks: Collection[str]) -> Side:
+def _side(of: EvaluationReport, tasks: Collection[str]) -> ComparisonSide:
     trials = [each for each in _graded(of.trials) if each.task in tasks]
     unpriced = any(each.unpriced_tokens for each in trials)
-    return Side(
+    return ComparisonSide(
         name=of.name,
         pass_rate=statistics.pass_rate(list(_grades(trials).values())),
         usd=None if unpriced else fmean(each.cost.usd or 0 for each in trials),

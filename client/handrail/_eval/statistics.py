@@ -13,7 +13,7 @@ from pydantic import BaseModel
 Z = NormalDist().inv_cdf(0.975)
 
 
-class Estimate(BaseModel):
+class IntervalEstimate(BaseModel):
     """A value with the bounds of its 95% confidence interval."""
 
     value: float
@@ -21,7 +21,7 @@ class Estimate(BaseModel):
     high: float
 
 
-def pass_rate(tasks: Sequence[Sequence[bool]]) -> Estimate:
+def pass_rate(tasks: Sequence[Sequence[bool]]) -> IntervalEstimate:
     """Wilson's interval, for the number of independent trials that would vary as much."""
     means = [fmean(each) for each in tasks]
     rate, size = fmean(means), float(len(means))
@@ -31,10 +31,10 @@ def pass_rate(tasks: Sequence[Sequence[bool]]) -> Estimate:
         size = min(max(size, size * rate * (1 - rate) / spread), sum(map(len, tasks)))
     middle = (rate + Z**2 / (2 * size)) / (1 + Z**2 / size)
     half = Z * math.sqrt(rate * (1 - rate) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
-    return Estimate(value=rate, low=max(0, middle - half), high=min(1, middle + half))
+    return IntervalEstimate(value=rate, low=max(0, middle - half), high=min(1, middle + half))
 
 
-def difference(gains: Sequence[float]) -> Estimate:
+def difference(gains: Sequence[float]) -> IntervalEstimate:
     """The mean of each task's gain.
 
     As in Agresti and Min's interval for pairs, half a win, half a loss and a tie are added, so that
@@ -43,7 +43,9 @@ def difference(gains: Sequence[float]) -> Estimate:
     size = len(gains) + 2
     middle = sum(gains) / size
     half = Z * math.sqrt(((sum(gain**2 for gain in gains) + 1) / size - middle**2) / size)
-    return Estimate(value=fmean(gains), low=max(-1, middle - half), high=min(1, middle + half))
+    return IntervalEstimate(
+        value=fmean(gains), low=max(-1, middle - half), high=min(1, middle + half)
+    )
 
 
 def sign_test(wins: int, losses: int) -> float:

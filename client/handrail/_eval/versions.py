@@ -16,13 +16,13 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from handrail._eval.adapter import Benchmark, Task
-from handrail._eval.ledger import TaskVersion, fingerprint
+from handrail._eval.evaluation_store import TaskVersion, fingerprint
 from handrail_schemas.errors import Invalid
 
 _CACHES = ("__pycache__", ".pytest_cache")
 
 
-class Versions:
+class TaskFingerprinter:
     """Computes each task's version. It reads a file once, however many tasks share that file."""
 
     def __init__(self, benchmark: Benchmark) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypedDict
 
+from handrail._backends.operations import resume_settings
 from handrail._settings import load
-from handrail._stack import resuming
 from handrail_agent.condenser import Strategy
-from handrail_agent.routing import Router
+from handrail_agent.models.routing import Router
 from handrail_schemas.errors import Invalid
-from handrail_schemas.payloads import Confirm, DriverName, Effort, Mode, Network, ToolCalls
-from handrail_schemas.state import State
+from handrail_schemas.events.payloads import Confirm, DriverName, Effort, Mode, Network, ToolCalls
+from handrail_schemas.fold.state import State
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def as_change(state: State, changes: Changes) -> dict[str, Any]:
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     named = {name: value for name, value in changes.items() if value is not None}
     settings = load(**named)
-    fields = resuming.named(state, settings, named).model_dump(exclude_unset=True)
+    fields = resume_settings.named_changes(state, settings, named).model_dump(exclude_unset=True)
     for name in named.keys() & {"allow_hosts", "fallbacks"}:  # these replace, and may be empty
         fields[name] = getattr(settings, name) if named[name] else []
     return fields

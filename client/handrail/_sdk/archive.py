@@ -8,19 +8,19 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from handrail._sdk.threaded import Threaded
+from handrail._backends.nats_backend import Backend, open_backend
+from handrail._backends.operations import archive
+from handrail._backends.operations.archive import File
+from handrail._backends.operations.identity import whoami
+from handrail._launch.storage.disk_space import using_reserve
+from handrail._launch.storage.large_files import staged
+from handrail._sdk.blocking_wrapper import BlockingWrapper
 from handrail._settings import load
-from handrail._stack import archiving
-from handrail._stack.archiving import File
-from handrail._stack.disk_space import using_reserve
-from handrail._stack.people import whoami
-from handrail._stack.staging import staged
-from handrail._stack.station import AnyStation, open_station
-from handrail_schemas.chain import Head, Verification
 from handrail_schemas.errors import HandrailError, Invalid, explain
-from handrail_schemas.payloads import Delete
-from handrail_schemas.transient import CostQuery, CostReport, Hits, SearchQuery
-from handrail_schemas.values import well_formed
+from handrail_schemas.events.hash_chain import Head, Verification
+from handrail_schemas.events.payloads import Delete
+from handrail_schemas.formats.json_values import well_formed
+from handrail_schemas.rpc.queries import CostQuery, CostReport, Hits, SearchQuery
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -34,28 +34,28 @@ class AsyncArchive:
     def __init__(self, *, url: str | None = None, api_key: str | None = None) -> None:
         self._settings = load(url=url, api_key=api_key)
         self._exits = AsyncExitStack()
-        self._station: AnyStation | None = None
+        self._backend: Backend | None = None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
             exits.enter_context(using_reserve(self._settings.home))
-            self._station = await exits.enter_async_context(open_station(self._settings))
-            await self._station.start_persister()
+            self._backend = await exits.enter_async_context(open_backend(self._settings))
+            await self._backend.start_persister()
             self._exits = exits.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._station = None
+        self._backend = None
         await self._exits.aclose()
 
     async def search(self, words: str, limit: int = 20) -> Hits:
-        query = _made(SearchQuery, words=well_formed(words), limit=limit)
+        query = _validated(SearchQuery, words=well_formed(words), limit=limit)
         return await self._open().conversations.search(query)
 
     async def cost(self, id: str | None = None, since: date | None = None) -> CostReport:
         source = self._open().conversations
         return await source.cost(
-            _made(CostQuery, conversation=id and await source.resolve(id), since=since)
+            _validated(CostQuery, conversation=id and await source.resolve(id), since=since)
         )
 
     async def heads(self) -> AsyncGenerator[Head]:
@@ -68,36 +68,36 @@ class AsyncArchive:
         self, what: File, heads: Iterable[Head] | File = (), keys: Sequence[str] = ()
     ) -> Verification:
         """Verify a conversation by id, or an export by path. `fault` is None if it is intact."""
-        if archiving.is_file(what):
-            return await archiving.verify_file(self._settings, what, heads, keys)
-        return await archiving.verify(self._open(), str(what), heads, keys)
+        if archive.is_file(what):
+            return await archive.verify_file(self._settings, what, heads, keys)
+        return await archive.verify(self._open(), str(what), heads, keys)
 
     async def export(self, id: str, file: File) -> None:
-        station = self._open()
-        id = await station.conversations.resolve(id)
+        backend = self._open()
+        id = await backend.conversations.resolve(id)
         with staged(Path(file).expanduser(), "export") as output:
-            await station.depot.export(id, output)
+            await backend.exporter.export(id, output)
 
     async def import_(self, file: File) -> str:
         """Import an export, and return the new conversation's id."""
-        with archiving.opened(file) as source:
-            return await self._open().depot.import_(source)
+        with archive.opened(file) as source:
+            return await self._open().exporter.import_(source)
 
     async def delete(self, id: str, reason: str = "") -> list[str]:
         """Delete a conversation permanently. Returns its id and the ids of its sub-agents."""
-        station = self._open()
-        record = _made(Delete, by=whoami(), reason=well_formed(reason))
-        gone = await archiving.delete(station, await station.conversations.resolve(id), record)
-        await archiving.prune(station)
+        backend = self._open()
+        record = _validated(Delete, by=whoami(), reason=well_formed(reason))
+        gone = await archive.delete(backend, await backend.conversations.resolve(id), record)
+        await archive.prune(backend)
         return list(gone)
 
-    def _open(self) -> AnyStation:
-        if self._station is None:
+    def _open(self) -> Backend:
+        if self._backend is None:
             raise HandrailError("The archive is not open. Use it in a `with` block.")
-        return self._station
+        return self._backend
 
 
-class Archive(Threaded[AsyncArchive]):
+class Archive(BlockingWrapper[AsyncArchive]):
     """The blocking version of `AsyncArchive`."""
 
     def __init__(self, *, url: str | None = None, api_key: str | None = None) -> None:
@@ -127,7 +127,7 @@ class Archive(Threaded[AsyncArchive]):
         return self._wait(lambda: self._inner.delete(id, reason))
 
 
-def _made(kind: type[Model], **fields: Any) -> Model:
+def _validated(kind: type[Model], **fields: Any) -> Model:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:

@@ -9,28 +9,33 @@ from typing import Any, Self, Unpack
 
 from pydantic import ValidationError
 
+from handrail._backends.nats_backend import (
+    Backend,
+    create_conversation,
+    open_backend,
+    prepare_conversation,
+)
+from handrail._backends.operations import attachments, rewinds, subagent_resume
+from handrail._backends.operations.attachments import Picture
+from handrail._backends.operations.identity import whoami
+from handrail._backends.tools.function_host import host_functions
 from handrail._sdk.agent import Agent, Changes, as_change, as_flags
 from handrail._settings import Settings, load
-from handrail._stack import attachments, family, rewinds
-from handrail._stack.attachments import Picture
-from handrail._stack.hosting import hosting
-from handrail._stack.people import whoami
-from handrail._stack.station import AnyStation, begin, open_station, prepare
-from handrail_bus import heritage
-from handrail_bus.logs import logger
-from handrail_bus.rerun import rerun
-from handrail_bus.seat import seated
-from handrail_schemas import payloads
+from handrail_common.logger import logger
+from handrail_core.conversation_handle import open_handle
+from handrail_core.history import inherited_history
+from handrail_core.history.rerun import rerun
 from handrail_schemas.errors import HandrailError, Invalid, explain
-from handrail_schemas.events import Event
-from handrail_schemas.payloads import Confirm, Mode, Network, Payload, SandboxName
-from handrail_schemas.payloads.control import Unattributed
-from handrail_schemas.rerun import ModelRequest, Rerun
-from handrail_schemas.rewinds import RewindPreview
-from handrail_schemas.secrets import check_name
-from handrail_schemas.state import RESUMABLE, State
-from handrail_schemas.summary import Summary, settings_of, summarize
-from handrail_schemas.values import new_id, well_formed
+from handrail_schemas.events import payloads
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import Confirm, Mode, Network, Payload, SandboxName
+from handrail_schemas.events.payloads.control import Unattributed
+from handrail_schemas.fold.state import RESUMABLE, State
+from handrail_schemas.fold.summary import Summary, settings_of, summarize
+from handrail_schemas.formats.json_values import new_id, well_formed
+from handrail_schemas.policy.secrets import check_name
+from handrail_schemas.rpc.replay import ModelRequest, Rerun
+from handrail_schemas.rpc.rewinds import RewindPreview
 
 
 class AsyncConversation:
@@ -81,7 +86,7 @@ class AsyncConversation:
         self._workspace, self._unattended, self._upload = workspace, unattended, upload
         self._id, self._url, self._api_key = id, url, api_key
         self._exits = AsyncExitStack()
-        self._station: AnyStation | None = None
+        self._backend: Backend | None = None
         self._streamed = State("")
         self._prompted = self._resumed_root = False
         self._by = whoami()
@@ -89,13 +94,13 @@ class AsyncConversation:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
             self._id = await self._connect(exits)
-            await exits.enter_async_context(hosting(self._open(), self._id))
+            await exits.enter_async_context(host_functions(self._open(), self._id))
             self._streamed = State(self._id)
             self._exits = exits.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._station = None
+        self._backend = None
         await self._exits.aclose()
 
     @property
@@ -175,27 +180,29 @@ class AsyncConversation:
 
     async def stream(self) -> AsyncGenerator[Event]:
         """Like `run`, but yields each event not yet streamed. An error is yielded, not raised."""
-        station, state = self._open(), self._streamed
+        backend, state = self._open(), self._streamed
         now = await self._load()
         # An error that follows a new message must be reported, and not resumed from.
         resume = now.phase == "paused" or (now.status in RESUMABLE and not self._prompted)
-        resume = resume or (family.waits_for_stopped_children(now) and not self._prompted)
+        resume = resume or (subagent_resume.waits_for_stopped_children(now) and not self._prompted)
         self._prompted = False
         flags = {k: v for k, v in self._flags.items() if k not in self._outdated}
-        if root := await family.stopped_root(station, now):
-            await family.resume_with_root(station, now, root, flags)
+        if root := await subagent_resume.stopped_root(backend, now):
+            await subagent_resume.resume_with_root(backend, now, root, flags)
             now = await self._load()
-        elif resume or (not now.at_rest and not await station.is_served(now)):
-            await family.resume(station, self.id, flags)
+        elif resume or (not now.is_idle and not await backend.is_served(now)):
+            await subagent_resume.resume(backend, self.id, flags)
             now = await self._load()
-        async with aclosing(station.conversations.watch(state)) as items:
-            while state.seq < now.seq or not state.at_rest:
-                if isinstance(item := await station.guarded(anext(items)), Event):
+        async with aclosing(backend.conversations.watch(state)) as items:
+            while state.seq < now.seq or not state.is_idle:
+                if isinstance(item := await backend.with_watchdog(anext(items)), Event):
                     yield item.model_copy(deep=True)  # Services in this process share the object.
         if lineage := settings_of(state).lineage:
             self._resumed_root = self._resumed_root or root is not None
             if self._resumed_root:  # leaving now would interrupt the root in mid-run
-                await station.guarded(family.wait_for_root(station, state, lineage.ancestors[0]))
+                await backend.with_watchdog(
+                    subagent_resume.wait_for_root(backend, state, lineage.ancestors[0])
+                )
 
     async def summary(self) -> Summary:
         return summarize(await self._load())
@@ -210,20 +217,22 @@ class AsyncConversation:
         """Stop the agent, and wait for its running action to end, or with `interrupt` end it."""
         self._by = by or self._by
         await self._submit(payloads.Takeover, by=self._by, interrupt=interrupt, force=force)
-        await self._open().staff(self.id)
-        async with seated(self._open().conversations, await self._load()) as seat:
-            await self._open().guarded(seat.settle())
-        return summarize(seat.state)
+        await self._open().ensure_workers(self.id)
+        async with open_handle(self._open().conversations, await self._load()) as handle:
+            await self._open().with_watchdog(handle.settle())
+        return summarize(handle.state)
 
     async def act(self, tool: str, /, **arguments: Any) -> payloads.Observation | None:
         """Call a tool in the agent's place. Returns None if the call waits for approval."""
         action = payloads.UserAction(
             by=self._by, action_id=new_id(), tool=tool, arguments=arguments
         )
-        async with seated(self._open().conversations, await self._load()) as seat:
-            if seat.state.holder and seat.state.holder.by == self._by:
-                await self._open().staff(self.id)  # its workers may have left since the takeover
-            return await self._open().guarded(seat.act(action))
+        async with open_handle(self._open().conversations, await self._load()) as handle:
+            if handle.state.holder and handle.state.holder.by == self._by:
+                await self._open().ensure_workers(
+                    self.id
+                )  # its workers may have left since the takeover
+            return await self._open().with_watchdog(handle.act(action))
 
     async def release(self, note: str = "") -> Event:
         """Give control back. The agent sees what was done, and goes on."""
@@ -232,7 +241,7 @@ class AsyncConversation:
     async def fork(self, at: str | None = None, **changes: Unpack[Changes]) -> str:
         """Make a conversation with the history and files of a point, and return its id."""
         source = self._open().conversations
-        point = await heritage.point(source, self.id, at)
+        point = await inherited_history.point(source, self.id, at)
         return await source.fork(self.id, at and point.name, as_change(point.ruling, changes))
 
     async def rewind(
@@ -250,43 +259,47 @@ class AsyncConversation:
         not in `keep`, or if a change's author is not known and `unattributed` does not say what to
         do. With a preview's `digest` as `reviewed`, "revert" holds only for what that listed.
         """
-        station, state = self._open(), await self._load()
+        backend, state = self._open(), await self._load()
         choices = {"unattributed": unattributed, "keep": _paths(keep), "reviewed": reviewed}
-        asked = await rewinds.request(station, self.id, at, files=files, **choices)
-        await rewinds.check(station, state, asked)
+        asked = await rewinds.request(backend, self.id, at, files=files, **choices)
+        await rewinds.check(backend, state, asked)
         self._prompted = False
-        return await rewinds.rewind(station, state, asked)
+        return await rewinds.rewind(backend, state, asked)
 
     async def preview_rewind(
         self, at: str, *, unattributed: Unattributed | None = None, keep: Sequence[str] = ()
     ) -> RewindPreview:
         """Say what `rewind` would do to the files. Changes nothing."""
-        station = self._open()
+        backend = self._open()
         choices = {"unattributed": unattributed, "keep": _paths(keep)}
-        asked = await rewinds.request(station, self.id, at, **choices)
-        return await rewinds.preview(station, await self._load(), asked)
+        asked = await rewinds.request(backend, self.id, at, **choices)
+        return await rewinds.preview(backend, await self._load(), asked)
 
     async def replay(self, to: str | None = None) -> list[Event]:
         """Return the inherited events and then this log's, up to a point, without void ones."""
-        return list(chain(*await heritage.up_to(self._open().conversations, self.id, to)))
+        return list(chain(*await inherited_history.up_to(self._open().conversations, self.id, to)))
 
     async def request(self, step: int) -> ModelRequest:
         """What the model was asked at that step, built again from the log."""
         from handrail_agent.replay import request_at
 
-        return request_at(await heritage.generations(self._open().conversations, self.id), step)
+        return request_at(
+            await inherited_history.generations(self._open().conversations, self.id), step
+        )
 
     async def rerun(self, to: str | None = None) -> Rerun:
         """Run the recorded actions again in a fork, until a result differs."""
-        station = self._open()
-        return await station.guarded(rerun(station.conversations, self.id, to, station.staff))
+        backend = self._open()
+        return await backend.with_watchdog(
+            rerun(backend.conversations, self.id, to, backend.ensure_workers)
+        )
 
     async def diff(self, since: str | None = None, to: str | None = None) -> str:
         """Return the changes to the files as a git patch: all, or those between two points."""
-        from handrail._stack import files
+        from handrail._backends.workspace import files
 
-        station = self._open()
-        found = await files.own_diff(station.settings, station.conversations, self.id, since, to)
+        backend = self._open()
+        found = await files.own_diff(backend.settings, backend.conversations, self.id, since, to)
         return _logged(found).decode(errors="surrogateescape")
 
     async def apply_changes(
@@ -296,22 +309,22 @@ class AsyncConversation:
 
         A file that the agent may have moved to an ignored folder stays, unless `delete_moved`.
         """
-        from handrail._stack.apply import apply_changes
+        from handrail._backends.workspace.apply import apply_changes
 
-        station, target = self._open(), Path(os.path.expanduser(folder))
-        source, settings = station.conversations, station.settings
+        backend, target = self._open(), Path(os.path.expanduser(folder))
+        source, settings = backend.conversations, backend.settings
         return bool(_logged(await apply_changes(settings, source, self.id, target, delete_moved)))
 
     async def _connect(self, exits: AsyncExitStack) -> str:
         settings = self._settings()
         how = self._workspace, self._unattended, self._upload, *self._clone
-        created = None if self._id else prepare(settings, *how)
-        self._station = station = await exits.enter_async_context(open_station(settings))
+        created = None if self._id else prepare_conversation(settings, *how)
+        self._backend = backend = await exits.enter_async_context(open_backend(settings))
         if created:
-            return await begin(station, created, self._upload, self._secrets)
-        conversation = await station.conversations.resolve(self.id)
+            return await create_conversation(backend, created, self._upload, self._secrets)
+        conversation = await backend.conversations.resolve(self.id)
         for name, value in self._secrets.items():
-            await station.conversations.set_secret(conversation, name, value)
+            await backend.conversations.set_secret(conversation, name, value)
         return conversation
 
     def _settings(self) -> Settings:
@@ -326,10 +339,10 @@ class AsyncConversation:
             raise Invalid("A router or condenser runs in the agent service. Set it there.")
         return settings
 
-    def _open(self) -> AnyStation:
-        if self._station is None:
+    def _open(self) -> Backend:
+        if self._backend is None:
             raise HandrailError("The conversation is not open. Use it in a `with` block.")
-        return self._station
+        return self._backend
 
     async def _load(self) -> State:
         return await self._open().conversations.load(self.id)

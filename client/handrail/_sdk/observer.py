@@ -7,20 +7,20 @@ from contextlib import aclosing, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from handrail._backends.nats_backend import Backend, open_backend
+from handrail._launch.bus import data_folder
+from handrail._launch.storage.keys import write_private
+from handrail._launch.storage.locks import try_lock
+from handrail._launch.storage.small_files import read_whole
 from handrail._settings import load
-from handrail._stack.bus import data_folder
-from handrail._stack.keys import write_private
-from handrail._stack.locks import try_lock
-from handrail._stack.small_files import read_whole
-from handrail._stack.station import AnyStation, open_station
-from handrail_bus.positions import Position
+from handrail_bus.log.positions import LogPosition
 from handrail_schemas import subjects
 from handrail_schemas.errors import Invalid, NotFound, Refused
-from handrail_schemas.events import Event
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import KINDS
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import SETTINGS_FILE_BYTES
-from handrail_schemas.payloads import KINDS
-from handrail_schemas.state import State
-from handrail_schemas.values import digest
 
 
 class Observer:
@@ -63,28 +63,28 @@ class Observer:
             if not try_lock(lock.fileno()):
                 raise Refused(f"The observer {self._name} is running already.")
             async with (
-                open_station(settings) as station,
-                aclosing(self._events_after(station, place)) as events,
+                open_backend(settings) as backend,
+                aclosing(self._events_after(backend, place)) as events,
             ):
                 async for event in events:
                     ours = self._conversation in (None, event.conversation_id)
                     if ours and (self._void or not event.void):
                         yield event
-                        write_private(place, Position.of(event).model_dump_json())
+                        write_private(place, LogPosition.of(event).model_dump_json())
 
-    async def _events_after(self, station: AnyStation, place: Path) -> AsyncGenerator[Event]:
+    async def _events_after(self, backend: Backend, place: Path) -> AsyncGenerator[Event]:
         """Yield the events after the saved position, by time if the log was restored or cut."""
         text = read_whole(place, SETTINGS_FILE_BYTES).decode() if place.exists() else ""
         after, seen_until = 0, None
         if text.startswith("{"):
-            position = Position.model_validate_json(text)
-            if await _is_on_the_log(station, position):
+            position = LogPosition.model_validate_json(text)
+            if await _is_on_the_log(backend, position):
                 after = position.seq
             else:
                 seen_until = position.stored_at
         elif text:
             after = int(text)  # the first release kept only the sequence
-        async with aclosing(station.conversations.observe(after, self._kinds)) as events:
+        async with aclosing(backend.conversations.observe(after, self._kinds)) as events:
             async for event in events:
                 if seen_until is None or event.timestamp > seen_until:
                     seen_until = None
@@ -106,10 +106,10 @@ class Observer:
                 runner.run(close())
 
 
-async def _is_on_the_log(station: AnyStation, position: Position) -> bool:
+async def _is_on_the_log(backend: Backend, position: LogPosition) -> bool:
     with suppress(NotFound):
-        async with aclosing(station.conversations.read(State(position.conversation))) as events:
+        async with aclosing(backend.conversations.read(State(position.conversation))) as events:
             async for event in events:
                 if event.seq >= position.seq:
-                    return Position.of(event) == position
+                    return LogPosition.of(event) == position
     return False

@@ -4,19 +4,19 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
+from handrail._backends.operations.attachments import Picture
 from handrail._sdk.agent import Agent, Changes
+from handrail._sdk.blocking_wrapper import BlockingWrapper
 from handrail._sdk.conversation import AsyncConversation
-from handrail._sdk.threaded import Threaded
-from handrail._stack.attachments import Picture
-from handrail_schemas.events import Event
-from handrail_schemas.payloads import Confirm, Mode, Network, Observation, SandboxName
-from handrail_schemas.payloads.control import Unattributed
-from handrail_schemas.rerun import ModelRequest, Rerun
-from handrail_schemas.rewinds import RewindPreview
-from handrail_schemas.summary import Summary
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import Confirm, Mode, Network, Observation, SandboxName
+from handrail_schemas.events.payloads.control import Unattributed
+from handrail_schemas.fold.summary import Summary
+from handrail_schemas.rpc.replay import ModelRequest, Rerun
+from handrail_schemas.rpc.rewinds import RewindPreview
 
 
-class Conversation(Threaded[AsyncConversation]):
+class Conversation(BlockingWrapper[AsyncConversation]):
     """The blocking version of `AsyncConversation`. One thread may steer while another runs."""
 
     def __init__(

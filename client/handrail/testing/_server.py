@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import Any, Self
 
 from handrail.testing._script import Fault, Reply, Step, as_reply
-from handrail.testing._strict import objection
+from handrail.testing._strict import history_problem
 
 
 class ScriptedModel:
@@ -62,7 +62,7 @@ class ScriptedModel:
             self.asides.append(request)
             return as_reply(self._aside(request) if callable(self._aside) else self._aside)
         self.requests.append(request)
-        if problem := objection(request["messages"]):
+        if problem := history_problem(request["messages"]):
             return Fault(400, f"Invalid history: {problem}.")
         opening = takewhile(lambda message: message["role"] != "assistant", request["messages"])
         task = "\n".join(str(each["content"]) for each in opening if each["role"] == "user")

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 
-def objection(messages: list[dict[str, Any]]) -> str | None:
+def history_problem(messages: list[dict[str, Any]]) -> str | None:
     awaited: list[str] = []
     seen: set[str] = set()
     for at, message in enumerate(messages):

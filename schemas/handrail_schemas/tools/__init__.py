@@ -5,15 +5,22 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from handrail_schemas import limits, naming
+from handrail_schemas import limits
 from handrail_schemas.errors import Invalid, explain
-from handrail_schemas.payloads import Call, Created, ToolSpec
-from handrail_schemas.tools.base import Impossible as Impossible, Tool as Tool
+from handrail_schemas.events.payloads import Call, Created, ToolSpec
+from handrail_schemas.formats.json_values import canonical, digest
+from handrail_schemas.tools import tool_names
+from handrail_schemas.tools.base import Tool as Tool, ToolCallError as ToolCallError
 from handrail_schemas.tools.browser import Browser as Browser
 from handrail_schemas.tools.delegation import (
     Delegate as Delegate,
     Errand as Errand,
     TakeChanges as TakeChanges,
+)
+from handrail_schemas.tools.external_agent import (
+    ExternalAgentToolUse as ExternalAgentToolUse,
+    ExternalAgentTurn as ExternalAgentTurn,
+    is_external_agent_call as is_external_agent_call,
 )
 from handrail_schemas.tools.files import (
     FileEditor as FileEditor,
@@ -21,12 +28,7 @@ from handrail_schemas.tools.files import (
     Grep as Grep,
     Terminal as Terminal,
 )
-from handrail_schemas.tools.guest import (
-    Guest as Guest,
-    GuestUse as GuestUse,
-    is_a_guests as is_a_guests,
-)
-from handrail_schemas.tools.inward import (
+from handrail_schemas.tools.log_tools import (
     Finish as Finish,
     PlanItem as PlanItem,
     Recall as Recall,
@@ -37,15 +39,17 @@ from handrail_schemas.tools.inward import (
 )
 from handrail_schemas.tools.python import Python as Python
 from handrail_schemas.tools.registered import (
-    Function as Function,
-    ListTools as ListTools,
+    ListMcpTools as ListMcpTools,
     McpTool as McpTool,
-    Registered as Registered,
-    UseServer as UseServer,
-    starts_a_repositorys_program as starts_a_repositorys_program,
+    RegisteredTool as RegisteredTool,
+    UseMcpServer as UseMcpServer,
+    UserFunctionTool as UserFunctionTool,
+    starts_repository_server as starts_repository_server,
 )
-from handrail_schemas.tools.routine import Clone as Clone, RunHooks as RunHooks
-from handrail_schemas.values import canonical, digest
+from handrail_schemas.tools.system_actions import (
+    CloneRepository as CloneRepository,
+    RunHooks as RunHooks,
+)
 
 TOOLS: dict[str, type[Tool]] = {
     tool.name: tool
@@ -107,7 +111,7 @@ def offered(settings: Created, registered: Sequence[ToolSpec]) -> list[ToolSpec]
 
 
 def is_among(tool: str, listed: Sequence[str] | None) -> bool:
-    return listed is None or any(naming.names(each, tool) for each in listed)
+    return listed is None or any(tool_names.names(each, tool) for each in listed)
 
 
 def plan_in(call: Call | None) -> list[PlanItem]:
@@ -134,11 +138,19 @@ def parse(call: Call, registered: Sequence[ToolSpec] = ()) -> Tool:
 
 def _kind_of(call: Call, spec: ToolSpec | None) -> type[Tool] | None:
     if spec:
-        return McpTool if naming.server_of(spec.name) else Function
-    if call.tool and call.tool == naming.server_of(call.tool):
-        return UseServer
+        return McpTool if tool_names.server_of(spec.name) else UserFunctionTool
+    if call.tool and call.tool == tool_names.server_of(call.tool):
+        return UseMcpServer
     unoffered = (
-        tool for tool in (ListTools, Clone, RunHooks, Guest, GuestUse) if tool.name == call.tool
+        tool
+        for tool in (
+            ListMcpTools,
+            CloneRepository,
+            RunHooks,
+            ExternalAgentTurn,
+            ExternalAgentToolUse,
+        )
+        if tool.name == call.tool
     )
     return TOOLS.get(call.tool) or next(unoffered, None)
 

@@ -35,5 +35,5 @@ class Browser(Tool):
         browser_code.steps(code)
         return code
 
-    def steps(self) -> list[browser_code.Step]:
+    def steps(self) -> list[browser_code.BrowserStep]:
         return browser_code.steps(self.code)

@@ -24,7 +24,7 @@ LOCAL_HOSTS = r"(?:[\w-]+\.)*localhost|127\.0\.0\.1|0\.0\.0\.0|::1"
 
 
 @dataclass(frozen=True)
-class Step:
+class BrowserStep:
     action: str
     arguments: dict[str, Any]
     """All of them, by name."""
@@ -121,7 +121,7 @@ ACTING: dict[str, Parameters] = {
 ACTIONS = LOOKING | ACTING
 
 
-def steps(code: str) -> list[Step]:
+def steps(code: str) -> list[BrowserStep]:
     """Raises ValueError, in words for the model."""
     code = code.removeprefix("\ufeff").replace("\r\n", "\n")
     if fenced := re.fullmatch(r"```\w*\n(.*)```", code.strip(), re.DOTALL):
@@ -144,7 +144,7 @@ def steps(code: str) -> list[Step]:
     return found
 
 
-def _step(statement: ast.stmt) -> Step:
+def _step(statement: ast.stmt) -> BrowserStep:
     match statement:
         case ast.Expr(ast.Call(ast.Name(action), ordered, keywords)) if action in ACTIONS:
             parameters = ACTIONS[action]
@@ -155,7 +155,7 @@ def _step(statement: ast.stmt) -> Step:
     required = {name for name, parameter in parameters.items() if len(parameter) == 1}
     if len(given) != len(ordered) + len(keywords) or not required <= set(given) <= set(parameters):
         raise ValueError(f"write it as {action}({', '.join(parameters)})")
-    return Step(action, {name: _value(action, name, given.get(name)) for name in parameters})
+    return BrowserStep(action, {name: _value(action, name, given.get(name)) for name in parameters})
 
 
 def _value(action: str, name: str, node: ast.expr | None) -> Any:

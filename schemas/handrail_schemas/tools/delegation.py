@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas import limits
-from handrail_schemas.payloads import Name
+from handrail_schemas.events.payloads import Name
 from handrail_schemas.tools.base import Tool, Word
 
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from handrail_schemas import naming
-from handrail_schemas.payloads import Server, ToolSpec
+from handrail_schemas.events.payloads import Server, ToolSpec
+from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.base import Tool
 
 
-class Registered(Tool):
+class RegisteredTool(Tool):
     """Only the tool itself can say whether the arguments will do."""
 
     spec: ToolSpec
@@ -28,13 +28,13 @@ class Registered(Tool):
         }
 
 
-class Function(Registered):
+class UserFunctionTool(RegisteredTool):
     """It runs in the user's process."""
 
     sandboxed = False
 
 
-class McpTool(Registered):
+class McpTool(RegisteredTool):
     """A tool of an MCP server."""
 
     @property
@@ -42,7 +42,7 @@ class McpTool(Registered):
         return set(self.spec.secrets)
 
 
-class UseServer(Tool):
+class UseMcpServer(Tool):
     """Whether a server may be started or reached, with those secrets. Its verdict is its point."""
 
     sandboxed = False
@@ -52,15 +52,15 @@ class UseServer(Tool):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return naming.of_server(self.server.name)
+        return tool_names.of_server(self.server.name)
 
 
-class ListTools(Tool):
+class ListMcpTools(Tool):
     """Ask the servers that were allowed for their tools, all at once."""
 
     name = "mcp_tools"
 
-    servers: list[UseServer]
+    servers: list[UseMcpServer]
     only: list[str] | None = None
     """The conversation's list of tools."""
     room: int
@@ -70,5 +70,5 @@ class ListTools(Tool):
         return {name for use in self.servers for name in use.secrets}
 
 
-def starts_a_repositorys_program(tool: Tool) -> bool:
-    return isinstance(tool, UseServer) and bool(tool.server.command) and not tool.server.own
+def starts_repository_server(tool: Tool) -> bool:
+    return isinstance(tool, UseMcpServer) and bool(tool.server.command) and not tool.server.own

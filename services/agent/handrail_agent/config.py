@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from handrail_agent.condenser import STRATEGIES, Strategy
-from handrail_agent.endpoint import ModelConfig
-from handrail_agent.routing import Router
+from handrail_agent.models.endpoint import ModelConfig
+from handrail_agent.models.routing import Router
 
 
 @dataclass(frozen=True)

@@ -3,26 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from handrail_agent.history import History, begins_anew
-from handrail_agent.models import Experience, Experiences
-from handrail_agent.prompt import Draft, Prompt
-from handrail_agent.wording import Voice
+from handrail_agent.history.history import History, requires_rebuild
+from handrail_agent.models.model import LearnedLimits, LearnedLimitsByModel
+from handrail_agent.prompt.builder import PromptBuilder, RequestDraft
+from handrail_agent.prompt.renderer import PromptTarget
 from handrail_schemas.errors import NotFound
-from handrail_schemas.events import content
-from handrail_schemas.fold import fold
-from handrail_schemas.payloads import AgentMessage
-from handrail_schemas.rerun import ModelRequest
-from handrail_schemas.state import State
-from handrail_schemas.timeline import Generation
+from handrail_schemas.events.envelope import content
+from handrail_schemas.events.payloads import AgentMessage
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.timeline import Generation
+from handrail_schemas.rpc.replay import ModelRequest
 
 
 @dataclass(frozen=True)
-class Rebuilt:
+class RebuiltRequest:
     """A recorded reply, with the request that was rebuilt for it."""
 
     step: int
     reply: AgentMessage
-    draft: Draft | None
+    draft: RequestDraft | None
     """None if the reply does not name the event after which its request was built."""
 
     @property
@@ -46,44 +46,50 @@ def request_at(generations: Sequence[Generation], step: int) -> ModelRequest:
     )
 
 
-def requests(generations: Sequence[Generation]) -> Iterator[Rebuilt]:
+def requests(generations: Sequence[Generation]) -> Iterator[RebuiltRequest]:
     for number in range(len(generations)):
         yield from _requests(generations[:number], generations[number])
 
 
-def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[Rebuilt]:
+def _requests(ancestors: Sequence[Generation], events: Generation) -> Iterator[RebuiltRequest]:
     """A reply's parent is the last event that its request was built from."""
     asked_after = {
         e.parent_event_id: r for e in events if isinstance(r := content(e), AgentMessage)
     }
-    state, experiences = State(events[0].conversation_id), Experiences()
-    history, prompts, drafts = History(state), dict[Voice, Prompt](), dict[str | None, Draft]()
+    state, learned_limits = State(events[0].conversation_id), LearnedLimitsByModel()
+    history, prompts, drafts = (
+        History(state),
+        dict[PromptTarget, PromptBuilder](),
+        dict[str | None, RequestDraft](),
+    )
     for at, event in enumerate(events, 1):
         if fold(state, event).void:
             continue
         history.see(event)
-        experiences.see(event)
-        if begins_anew(event):
+        learned_limits.see(event)
+        if requires_rebuild(event):
             history.relive([*ancestors, events[:at]])
-        if begins_anew(event) or event.kind == "condensation":
+        if requires_rebuild(event) or event.kind == "condensation":
             prompts.clear()
         if isinstance(reply := content(event), AgentMessage):
-            yield Rebuilt(state.steps, reply, drafts.pop(event.parent_event_id, None))
+            yield RebuiltRequest(state.steps, reply, drafts.pop(event.parent_event_id, None))
         if (coming := asked_after.get(event.event_id)) and state.briefing:
             tried = []
-            for voice in _voices(coming, experiences):
-                if voice not in prompts:
-                    prompts[voice] = Prompt(history, state.briefing, voice)
-                tried.append(prompts[voice].draft())
+            for target in _possible_targets(coming, learned_limits):
+                if target not in prompts:
+                    prompts[target] = PromptBuilder(history, state.briefing, target)
+                tried.append(prompts[target].draft())
             sent = (each for each in tried if each.digest == coming.request_digest)
             drafts[event.event_id] = next(sent, tried[0])
 
 
-def _voices(reply: AgentMessage, experiences: Experiences) -> list[Voice]:
+def _possible_targets(
+    reply: AgentMessage, learned_limits: LearnedLimitsByModel
+) -> list[PromptTarget]:
     """Lists the targets that the request may have had, for the caller to tell apart by digest.
 
     An adaptation names a profile, but a reply names only its model.
     """
-    known = (experiences[reply.model], *experiences.values(), Experience())
-    steps = dict.fromkeys(each.lesson.no_reasoning_until for each in known)
-    return [Voice(reply.model, reply.dialect, step) for step in steps]
+    known = (learned_limits[reply.model], *learned_limits.values(), LearnedLimits())
+    steps = dict.fromkeys(each.adaptation.no_reasoning_until for each in known)
+    return [PromptTarget(reply.model, reply.dialect, step) for step in steps]

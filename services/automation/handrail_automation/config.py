@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from handrail_bus.starting import MakeSettings
+from handrail_core.creation import MakeSettings
 from handrail_schemas.errors import Invalid
-from handrail_schemas.files import Edit
-from handrail_schemas.patterns import names_host
-from handrail_schemas.state import State
+from handrail_schemas.fold.state import State
+from handrail_schemas.policy.patterns import names_host
+from handrail_schemas.rpc.files import CommitFile
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class AutomationConfig:
     key: bytes = field(repr=False)
     """The private key that decrypts the secrets of automations and subscriptions."""
     make_settings: MakeSettings
-    edits: Callable[[State, str | None], Awaitable[tuple[str, list[Edit]]]]
+    edits: Callable[[State, str | None], Awaitable[tuple[str, list[CommitFile]]]]
     """Returns the cloned commit, and the edits since a given snapshot or else since the first."""
     hosts: Sequence[str] = ()
     """The hosts that the service may send to, besides GitHub, Slack and Linear themselves."""

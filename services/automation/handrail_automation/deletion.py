@@ -4,29 +4,36 @@ No conversation keeps working unnoticed: the caller has to choose to leave it ru
 still open once its automation has gone, such as one that began during the deletion, is stopped.
 """
 
-from handrail_automation.ledger import OPEN, Kept, KeptRun, Ledger, ended, message_key
-from handrail_bus.conversations import Conversations
-from handrail_schemas.automations import ActiveRuns
+from handrail_automation.store import (
+    OPEN_STATUSES,
+    AutomationStore,
+    StoredAutomation,
+    StoredRun,
+    ended,
+    message_key,
+)
+from handrail_core.conversations import Conversations
+from handrail_schemas.api.automations import ActiveRuns
 from handrail_schemas.errors import Refused
-from handrail_schemas.payloads import Interrupt
-from handrail_schemas.state import State
+from handrail_schemas.events.payloads import Interrupt
+from handrail_schemas.fold.state import State
 
 DELETED = "The automation was deleted."
 NAMED_CONVERSATIONS = 10
 
 
 async def delete(
-    ledger: Ledger, conversations: Conversations, name: str, choice: ActiveRuns | None
+    store: AutomationStore, conversations: Conversations, name: str, choice: ActiveRuns | None
 ) -> None:
     while True:
-        kept = await ledger.automation(name)
-        active = await ledger.active_runs(kept)
+        stored = await store.automation(name)
+        active = await store.active_runs(stored)
         if active and choice is None:
-            raise Refused(_why_not(kept, active))
+            raise Refused(_refusal_message(stored, active))
         if choice == "keep":
             for run in active:
-                await _let_go(ledger, run.id)
-        if await ledger.automations.swap(name, kept, None):
+                await _detach_run(store, run.id)
+        if await store.automations.swap(name, stored, None):
             break
     if choice == "stop":  # The scheduler would stop them too, but only after this call returned.
         for run in active:
@@ -34,7 +41,7 @@ async def delete(
                 await interrupt(conversations, run, run.conversation)
 
 
-async def interrupt(conversations: Conversations, run: KeptRun, conversation: str) -> None:
+async def interrupt(conversations: Conversations, run: StoredRun, conversation: str) -> None:
     """Interrupt the conversation if this run has started it. The call is idempotent."""
     state = State(conversation)
     async for _ in conversations.read(state):
@@ -43,12 +50,12 @@ async def interrupt(conversations: Conversations, run: KeptRun, conversation: st
         await conversations.post(conversation, Interrupt(), f"stop:{run.id}")
 
 
-async def _let_go(ledger: Ledger, id: str) -> None:
-    while (run := ledger.runs.rows.get(id)) and run.status in OPEN:
-        await ledger.runs.swap(id, run, ended(run, "skipped", DELETED))
+async def _detach_run(store: AutomationStore, id: str) -> None:
+    while (run := store.runs.rows.get(id)) and run.status in OPEN_STATUSES:
+        await store.runs.swap(id, run, ended(run, "skipped", DELETED))
 
 
-def _why_not(kept: Kept, active: list[KeptRun]) -> str:
+def _refusal_message(stored: StoredAutomation, active: list[StoredRun]) -> str:
     count = "1 active run" if len(active) == 1 else f"{len(active):,} active runs"
     ids = sorted({run.conversation for run in active if run.conversation})
     named = ", ".join(ids[:NAMED_CONVERSATIONS])
@@ -56,7 +63,7 @@ def _why_not(kept: Kept, active: list[KeptRun]) -> str:
         named += f" and {len(ids) - NAMED_CONVERSATIONS} more"
     where = f" (conversation {named})" if ids else ""
     return (
-        f"The automation {kept.name} has {count}{where}, so it was not deleted. "
+        f"The automation {stored.name} has {count}{where}, so it was not deleted. "
         "Choose to stop the work (--stop, or active_runs=stop), "
         "or to leave it running (--keep-running, or active_runs=keep)."
     )

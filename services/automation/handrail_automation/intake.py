@@ -3,32 +3,34 @@
 from urllib.parse import parse_qs
 
 from handrail_automation import templates
-from handrail_automation.ledger import Ledger
 from handrail_automation.sources import SOURCES
 from handrail_automation.sources.base import Json
-from handrail_schemas.automations import Delivery, Receipt
+from handrail_automation.store import AutomationStore
+from handrail_schemas.api.automations import WebhookDelivery, WebhookReply
+from handrail_schemas.api.webhook_signatures import NOT_GENUINE, is_genuine
 from handrail_schemas.errors import one_line
-from handrail_schemas.values import read_object, well_formed
-from handrail_schemas.webhook_signatures import NOT_GENUINE, is_genuine
+from handrail_schemas.formats.json_values import read_object, well_formed
 
 
-async def receive(ledger: Ledger, delivery: Delivery) -> Receipt:
+async def receive(store: AutomationStore, delivery: WebhookDelivery) -> WebhookReply:
     """Handle a delivery. An unwanted one gets 200, or its sender would retry and then give up."""
-    kept = (await ledger.automations.refresh()).get(delivery.automation)
-    if not (kept and kept.address == delivery.address and (webhook := kept.definition.webhook)):
+    stored = (await store.automations.refresh()).get(delivery.automation)
+    if not (
+        stored and stored.address == delivery.address and (webhook := stored.definition.webhook)
+    ):
         return _refused(404, "There is no such webhook.")
     source = SOURCES[webhook.source]
-    if not is_genuine(webhook.source, delivery, ledger.secret(kept, "signing_secret")):
+    if not is_genuine(webhook.source, delivery, store.secret(stored, "signing_secret")):
         return _refused(401, NOT_GENUINE)
     try:
         payload = _payload(delivery)
     except ValueError as error:
         return _refused(400, f"The body cannot be read: {error}.")
     if isinstance(what := source.read(delivery, payload), dict):
-        return Receipt(status=200, body=what)
+        return WebhookReply(status=200, body=what)
     facts = {name: getattr(what, name) for name in ("event", "sender", "title", "text")}
     facts["payload"] = payload
-    if not kept.definition.enabled:
+    if not stored.definition.enabled:
         return _ignored("The automation is turned off.")
     if what.ours:
         return _ignored("No person wrote it.")
@@ -39,26 +41,26 @@ async def receive(ledger: Ledger, delivery: Delivery) -> Receipt:
     if not templates.passes(webhook.filter, facts):
         return _ignored("It does not pass the filter.")
     cause = f"{what.event or 'a webhook'}{f' by {what.sender}' if what.sender else ''}"
-    run = await ledger.add_run(
-        kept,
+    run = await store.add_run(
+        stored,
         what.key,
         well_formed(one_line(cause, 200)),
-        task=templates.task(kept.definition.task, facts),
+        task=templates.task(stored.definition.task, facts),
         thread={key: well_formed(value[:1000]) for key, value in what.thread.items()},
         at=delivery.at,
     )
-    return Receipt(status=200, body={"run": run.id})
+    return WebhookReply(status=200, body={"run": run.id})
 
 
-def _payload(delivery: Delivery) -> Json:
+def _payload(delivery: WebhookDelivery) -> Json:
     if delivery.body.startswith(b"payload="):  # GitHub sends this form encoding by default.
         return read_object(parse_qs(delivery.body.decode()).get("payload", [""])[0].encode())
     return read_object(delivery.body)
 
 
-def _ignored(why: str) -> Receipt:
-    return Receipt(status=200, body={"ignored": why})
+def _ignored(why: str) -> WebhookReply:
+    return WebhookReply(status=200, body={"ignored": why})
 
 
-def _refused(status: int, why: str) -> Receipt:
-    return Receipt(status=status, body={"detail": why})
+def _refused(status: int, why: str) -> WebhookReply:
+    return WebhookReply(status=status, body={"detail": why})

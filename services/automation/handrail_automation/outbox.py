@@ -10,41 +10,41 @@ from contextlib import aclosing, suppress
 
 import aiohttp
 
-from handrail_automation import signatures, web
+from handrail_automation import http_client, signatures
 from handrail_automation.config import AutomationConfig
-from handrail_automation.ledger import KeptSubscription, Ledger, name_for
-from handrail_bus.conversations import Conversations
-from handrail_bus.tasks import first
+from handrail_automation.store import AutomationStore, StoredSubscription, stable_id
+from handrail_common.tasks import first_completed
+from handrail_core.conversations import Conversations
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events import Event
+from handrail_schemas.events.envelope import Event
 from handrail_schemas.limits import BATCH_BYTES, BATCH_EVENTS
 
 GATHER_SECONDS = 0.2
 GONE = 410
 
 
-class Replaced(Exception):
+class SubscriptionChanged(Exception):
     """Somebody else has changed the subscription."""
 
 
-class Outbox:
+class SubscriptionSender:
     """Delivers one subscription's events to its URL in signed batches."""
 
     def __init__(
         self,
-        ledger: Ledger,
+        store: AutomationStore,
         conversations: Conversations,
         config: AutomationConfig,
         http: aiohttp.ClientSession,
-        subscription: KeptSubscription,
+        subscription: StoredSubscription,
     ) -> None:
-        self._ledger, self._conversations = ledger, conversations
+        self._store, self._conversations = store, conversations
         self._config, self._http, self._own = config, http, subscription
         self._queue: asyncio.Queue[tuple[Event, str]] = asyncio.Queue(BATCH_EVENTS)
 
     async def run(self) -> None:
-        with suppress(Replaced):
-            await first(self._fill(), self._empty())
+        with suppress(SubscriptionChanged):
+            await first_completed(self._fill(), self._empty())
 
     async def _fill(self) -> None:
         async with aclosing(
@@ -59,7 +59,7 @@ class Outbox:
             batch = await self._gather()
             last = batch[-1][0]
             await self._note(sending=last.seq)
-            id = "msg_" + name_for(self._own.name, batch[0][0].event_id, last.event_id, last.seq)
+            id = "msg_" + stable_id(self._own.name, batch[0][0].event_id, last.event_id, last.seq)
             events, when = ",".join(text for _, text in batch), last.timestamp.isoformat()
             body = (
                 f'{{"type":"handrail.events","timestamp":"{when}","data":{{"events":[{events}]}}}}'
@@ -89,21 +89,23 @@ class Outbox:
                 answer = await self._send(id, body)
                 if 200 <= answer.status < 300 or answer.status == GONE:
                     return answer.status != GONE
-                raise web.Later(f"The receiver answered {answer.status}.", answer.retry_after)
+                raise http_client.RetryLater(
+                    f"The receiver answered {answer.status}.", answer.retry_after
+                )
             except HandrailError as error:
                 await self._note(problem=str(error))
-                wait = web.back_off(failures := failures + 1, error)
+                wait = http_client.back_off(failures := failures + 1, error)
             await asyncio.sleep(wait * random.uniform(1, 1.1))
 
-    async def _send(self, id: str, body: bytes) -> web.Answer:
+    async def _send(self, id: str, body: bytes) -> http_client.HttpResponse:
         own = self._own
         self._config.check_destination(own.url)
-        secret = self._ledger.unseal(own.sealed, "subscription", own.name)
+        secret = self._store.unseal(own.sealed, "subscription", own.name)
         headers = {"Content-Type": "application/json"} | signatures.headers(secret, id, body)
-        return await web.call(self._http, "POST", own.url, headers=headers, data=body)
+        return await http_client.call(self._http, "POST", own.url, headers=headers, data=body)
 
     async def _note(self, **changes: object) -> None:
         new = self._own.model_copy(update=changes)
-        if not await self._ledger.subscriptions.swap(new.name, self._own, new):
-            raise Replaced
+        if not await self._store.subscriptions.swap(new.name, self._own, new):
+            raise SubscriptionChanged
         self._own = new

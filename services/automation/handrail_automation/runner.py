@@ -11,85 +11,89 @@ from itertools import count
 import aiohttp
 from pydantic import ValidationError
 
-from handrail_automation import deletion, web
+from handrail_automation import deletion, http_client
 from handrail_automation.config import AutomationConfig
-from handrail_automation.ledger import (
-    OPEN,
-    Kept,
-    KeptRun,
-    Ledger,
+from handrail_automation.sources import SOURCES
+from handrail_automation.sources.base import ProposedChanges, WebhookSource, WebhookTarget
+from handrail_automation.store import (
+    OPEN_STATUSES,
+    AutomationStore,
     RunSettings,
+    StoredAutomation,
+    StoredRun,
     ended,
     message_key,
-    name_for,
+    stable_id,
     with_status,
 )
-from handrail_automation.sources import SOURCES
-from handrail_automation.sources.base import Changes, Source, Whereabouts
-from handrail_bus.conversations import Conversations
-from handrail_bus.logs import logger
-from handrail_bus.starting import start
+from handrail_common.logger import logger
+from handrail_core.conversations import Conversations
+from handrail_core.creation import start
+from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import HandrailError, Unavailable, explain, one_line
+from handrail_schemas.events.payloads import UserMessage
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import REPLY_CHARS, REPLY_SECONDS
-from handrail_schemas.payloads import UserMessage
-from handrail_schemas.results import shorten
-from handrail_schemas.setups import Setup
-from handrail_schemas.state import State
-from handrail_schemas.summary import settings_of
+from handrail_schemas.tools.results import shorten
 
 POLL_SECONDS = 0.5
 REMEMBERED_REPLIES = 1000
 
 
-class Runner:
+class AutomationRunner:
     """Starts each run's conversation, waits for it to end, and reports the result to its source."""
 
     def __init__(
         self,
-        ledger: Ledger,
+        store: AutomationStore,
         conversations: Conversations,
         config: AutomationConfig,
         http: aiohttp.ClientSession,
     ) -> None:
-        self._ledger, self._conversations = ledger, conversations
+        self._store, self._conversations = store, conversations
         self._config, self._http = config, http
         self._reporting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._replied: deque[str] = deque(maxlen=REMEMBERED_REPLIES)
 
     def admitted(self) -> list[str]:
         """Return the runs that may proceed. A run for a thread that is busy needs no extra slot."""
-        runs = sorted((r for r in self._ledger.runs.rows.values() if r.status in OPEN), key=_age)
+        runs = sorted(
+            (r for r in self._store.runs.rows.values() if r.status in OPEN_STATUSES), key=_age
+        )
         busy: dict[str, set[str]] = defaultdict(set)
         for run in runs:
             if run.status == "running":
-                busy[run.address].add(_place(run))
+                busy[run.address].add(_thread_key(run))
         admitted, starting = [], set()
         for run in runs:
-            kept, places = self._automation(run), busy[run.address]
-            if run.status == "queued" and kept:
-                full = _place(run) not in places and len(places) >= kept.definition.concurrency
+            stored, places = self._automation(run), busy[run.address]
+            if run.status == "queued" and stored:
+                full = (
+                    _thread_key(run) not in places and len(places) >= stored.definition.concurrency
+                )
                 # One run of a thread starts at a time, so that its messages keep their order.
-                if full or (run.address, _place(run)) in starting:
+                if full or (run.address, _thread_key(run)) in starting:
                     continue
-                places.add(_place(run))
-                starting.add((run.address, _place(run)))
+                places.add(_thread_key(run))
+                starting.add((run.address, _thread_key(run)))
             admitted.append(run.id)
         return admitted
 
     def is_orphaned(self, id: str) -> bool:
         """Whether a run waits for its conversation, though its automation has been deleted."""
-        run = self._ledger.runs.rows[id]
+        run = self._store.runs.rows[id]
         return run.status == "running" and self._automation(run) is None
 
-    async def attend(self, id: str) -> None:
+    async def complete_run(self, id: str) -> None:
         failures, began = 0, datetime.now(UTC)
-        while (run := self._ledger.runs.rows.get(id)) and run.status in OPEN:
+        while (run := self._store.runs.rows.get(id)) and run.status in OPEN_STATUSES:
             wait = 0.0
             try:
                 new, failures = await self._step(run), 0
             except Unavailable as error:
                 began = began if failures else datetime.now(UTC)
-                wait = web.back_off(failures := failures + 1, error)
+                wait = http_client.back_off(failures := failures + 1, error)
                 late = (datetime.now(UTC) - began).total_seconds() + wait > REPLY_SECONDS
                 new = (
                     _given_up(run, error)
@@ -103,26 +107,26 @@ class Runner:
             await self._save_run(run, new)
             await asyncio.sleep(wait)
 
-    async def _save_run(self, old: KeptRun, new: KeptRun) -> None:
+    async def _save_run(self, old: StoredRun, new: StoredRun) -> None:
         """Retry only the write, so that an outage of the bus does not repeat an external call."""
         while True:
             try:
-                await self._ledger.runs.swap(old.id, old, new)
+                await self._store.runs.swap(old.id, old, new)
                 return
             except Unavailable:
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _step(self, run: KeptRun) -> KeptRun:
-        if (kept := self._automation(run)) is None:
+    async def _step(self, run: StoredRun) -> StoredRun:
+        if (stored := self._automation(run)) is None:
             id = run.conversation or (await self._conversation_for(run, None)).id
             await deletion.interrupt(self._conversations, run, id)
             return ended(run, "skipped", deletion.DELETED)
         step = {"queued": self._start, "running": self._wait, "reporting": self._report}[run.status]
-        return (await step(_settings_for(run, kept), run)).model_copy(update={"problem": ""})
+        return (await step(_settings_for(run, stored), run)).model_copy(update={"problem": ""})
 
-    async def _start(self, settings: RunSettings, run: KeptRun) -> KeptRun:
+    async def _start(self, settings: RunSettings, run: StoredRun) -> StoredRun:
         source = self._source(settings, run)
-        where = await source.locate(run.thread) if source and run.thread else Whereabouts()
+        where = await source.locate(run.thread) if source and run.thread else WebhookTarget()
         state = await self._conversation_for(run, where.conversation)
         if state.phase == "idle":
             own = settings.conversation.model_dump(exclude_none=True)
@@ -134,14 +138,14 @@ class Runner:
         await self._conversations.post(state.id, UserMessage(text=run.task), message_key(run))
         return run.model_copy(update={"status": "running", "conversation": state.id, "task": ""})
 
-    async def _conversation_for(self, run: KeptRun, known: str | None) -> State:
+    async def _conversation_for(self, run: StoredRun, known: str | None) -> State:
         """Return the conversation of the run's thread, or a new one if that has been deleted."""
         ours = {
             other.conversation
-            for other in self._ledger.runs.rows.values()
+            for other in self._store.runs.rows.values()
             if (other.address, other.generation) == (run.address, run.generation)
         }
-        ids = (name_for(run.address, _place(run), number) for number in count())
+        ids = (stable_id(run.address, _thread_key(run), number) for number in count())
         id = known if known and known in ours else next(ids)
         while True:
             state = State(id)
@@ -151,7 +155,7 @@ class Runner:
                 return state
             id = next(ids)
 
-    async def _wait(self, _: RunSettings, run: KeptRun) -> KeptRun:
+    async def _wait(self, _: RunSettings, run: StoredRun) -> StoredRun:
         latest = await self._conversations.load(str(run.conversation))
         if ("user", message_key(run)) not in latest.keys:
             # The message was void or has been lost. Waiting for it would block every later run.
@@ -167,7 +171,7 @@ class Runner:
             update={"ended": state.seq, "worked": worked}
         )
 
-    async def _report(self, settings: RunSettings, run: KeptRun) -> KeptRun:
+    async def _report(self, settings: RunSettings, run: StoredRun) -> StoredRun:
         source, link = self._source(settings, run), None
         if source and source.token and run.thread:
             while self._is_behind_another(run):
@@ -184,26 +188,26 @@ class Runner:
                     raise
                 except HandrailError as error:
                     text += f"\n\nThere is no pull request. {error}"
-                mark = name_for(state.id, run.ended, _place(run))
+                mark = stable_id(state.id, run.ended, _thread_key(run))
                 if mark not in self._replied:  # Not every token may search for an earlier reply.
                     await source.reply(run.thread, mark, text)
                     self._replied.append(mark)
         return with_status(run, "finished" if run.worked else "failed", pull_request=link)
 
-    def _is_behind_another(self, run: KeptRun) -> bool:
+    def _is_behind_another(self, run: StoredRun) -> bool:
         """Whether an earlier run must report first. Its snapshot would undo a later one's push."""
         return any(
             (r.status, r.conversation) == ("reporting", run.conversation) and r.ended < run.ended
-            for r in self._ledger.runs.rows.values()
+            for r in self._store.runs.rows.values()
         )
 
-    def _changes(self, run: KeptRun, state: State) -> Changes:
+    def _changes(self, run: StoredRun, state: State) -> ProposedChanges:
         settings, edits = settings_of(state), partial(self._config.edits, state)
         title = run.thread.get("title") or state.title
         snapshot = str(state.files.snapshot)
-        return Changes(state.id, title, snapshot, settings.repo, settings.branch, edits)
+        return ProposedChanges(state.id, title, snapshot, settings.repo, settings.branch, edits)
 
-    async def _until(self, run: KeptRun, reached: Callable[[State], bool]) -> State:
+    async def _until(self, run: StoredRun, reached: Callable[[State], bool]) -> State:
         """Fold from the start until `reached` holds, so every replica finds the same point."""
         state = State(str(run.conversation))
         async with aclosing(self._conversations.watch(state)) as items:
@@ -212,34 +216,34 @@ class Runner:
         settings_of(state)
         return state
 
-    def _automation(self, run: KeptRun) -> Kept | None:
-        kept = self._ledger.automations.rows.get(run.automation)
-        return kept if kept and kept.address == run.address else None
+    def _automation(self, run: StoredRun) -> StoredAutomation | None:
+        stored = self._store.automations.rows.get(run.automation)
+        return stored if stored and stored.address == run.address else None
 
-    def _source(self, settings: RunSettings, run: KeptRun) -> Source | None:
+    def _source(self, settings: RunSettings, run: StoredRun) -> WebhookSource | None:
         if settings.source is None:
             return None
         if settings.api_url:
             self._config.check_destination(settings.api_url)
         sealed = settings.sealed_token
-        token = self._ledger.unseal(sealed, run.address, "token") if sealed else ""
+        token = self._store.unseal(sealed, run.address, "token") if sealed else ""
         return SOURCES[settings.source](self._http, settings.api_url, token)
 
 
-def _settings_for(run: KeptRun, kept: Kept) -> RunSettings:
+def _settings_for(run: StoredRun, stored: StoredAutomation) -> RunSettings:
     """Return the run's settings, with any newer token for its API, as its own may be revoked."""
-    current = kept.run_settings()
+    current = stored.run_settings()
     own = run.settings or current
     if current.sealed_token and (own.source, own.api_url) == (current.source, current.api_url):
         return own.model_copy(update={"sealed_token": current.sealed_token})
     return own
 
 
-def _age(run: KeptRun) -> tuple[datetime, str]:
+def _age(run: StoredRun) -> tuple[datetime, str]:
     return run.at, run.id
 
 
-def _place(run: KeptRun) -> str:
+def _thread_key(run: StoredRun) -> str:
     thread = run.thread.get("id", run.id)
     return f"{thread} {run.generation}" if run.generation else thread
 
@@ -250,7 +254,7 @@ def _outcome(state: State) -> str:
     return f"The agent stopped. {state.failure.message if state.failure else 'It was interrupted.'}"
 
 
-def _given_up(run: KeptRun, error: Exception) -> KeptRun:
+def _given_up(run: StoredRun, error: Exception) -> StoredRun:
     why = explain(error) if isinstance(error, ValidationError) else one_line(str(error), 1000)
     if run.status != "reporting":
         return ended(run, "failed", why)

@@ -10,74 +10,74 @@ from typing import Any
 
 import aiohttp
 
-from handrail_automation import clock, intake, templates, web
+from handrail_automation import http_client, intake, schedules, templates
 from handrail_automation.config import AutomationConfig
-from handrail_automation.desk import Desk
-from handrail_automation.ledger import Kept, Ledger
-from handrail_automation.outbox import Outbox
-from handrail_automation.runner import Runner
-from handrail_bus.conversations import Conversations
-from handrail_bus.leases import Lease
-from handrail_bus.loads import Gauge
-from handrail_bus.logs import logger
-from handrail_bus.queries import answering
-from handrail_bus.tasks import background, first, stop
+from handrail_automation.outbox import SubscriptionSender
+from handrail_automation.request_handler import AutomationRequestHandler
+from handrail_automation.runner import AutomationRunner
+from handrail_automation.store import AutomationStore, StoredAutomation
+from handrail_bus.nats.queries import answering
+from handrail_bus.worker.leases import Lease
+from handrail_bus.worker.load_reports import LoadReporter
+from handrail_common.logger import logger
+from handrail_common.tasks import background, first_completed, stop
+from handrail_core.conversations import Conversations
 from handrail_schemas import subjects
-from handrail_schemas.automations import Delivery, Receipt
+from handrail_schemas.api.automations import WebhookDelivery, WebhookReply
 from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.values import new_id
+from handrail_schemas.formats.json_values import new_id
 
 ROUND_SECONDS = 0.5
 LEASE_ROUND_SECONDS = 1.0
-SET_ASIDE_SECONDS = 5
+RETRY_SECONDS = 5
 
 Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 @asynccontextmanager
 async def serve(conversations: Conversations, config: AutomationConfig) -> AsyncIterator[None]:
-    async def webhook(data: bytes) -> Receipt:
-        return await intake.receive(ledger, Delivery.model_validate_json(data))
+    async def webhook(data: bytes) -> WebhookReply:
+        return await intake.receive(store, WebhookDelivery.model_validate_json(data))
 
     log = conversations.log
     bus, id = log.connection, new_id()
-    ledger = Ledger(bus, config.key)
-    desk = Desk(ledger, conversations, config)
+    store = AutomationStore(bus, config.key)
+    handler = AutomationRequestHandler(store, conversations, config)
     async with (
-        web.client() as http,
-        answering(bus, subjects.query(log.tenant, "automation"), desk.answer),
+        http_client.client() as http,
+        answering(bus, subjects.query(log.tenant, "automation"), handler.answer),
         answering(bus, subjects.query(log.tenant, "webhook"), webhook),
-        background(Gauge(bus, "automation", id, subjects.SHARED_POOL).report()),
-        background(_Foreman(ledger, conversations, config, http, id).stand_by()),
+        background(LoadReporter(bus, "automation", id, subjects.SHARED_POOL).report()),
+        background(_Scheduler(store, conversations, config, http, id).stand_by()),
     ):
         with suppress(Unavailable):  # After a round trip, NATS has registered the subscriptions.
-            await ledger.automations.refresh()
+            await store.automations.refresh()
         yield
 
 
-class _Foreman:
+class _Scheduler:
     """Triggers schedules, drives runs and sends events, while this replica holds the lease."""
 
     def __init__(
         self,
-        ledger: Ledger,
+        store: AutomationStore,
         conversations: Conversations,
         config: AutomationConfig,
         http: aiohttp.ClientSession,
         id: str,
     ) -> None:
-        self._ledger = ledger
+        self._store = store
         self._lease = Lease(conversations.log.connection, "default.automation", id)
-        self._runner = Runner(ledger, conversations, config, http)
-        self._outbox = partial(Outbox, ledger, conversations, config, http)
+        self._runner = AutomationRunner(store, conversations, config, http)
+        self._outbox = partial(SubscriptionSender, store, conversations, config, http)
         self._jobs: dict[Hashable, asyncio.Task[None]] = {}
-        self._set_aside: dict[Hashable, float] = {}
+        self._retry_at: dict[Hashable, float] = {}
 
     async def stand_by(self) -> None:
         try:
             while True:
                 if await self._leads():
-                    await first(self._keep_the_lease(), self._work())
+                    await first_completed(self._keep_the_lease(), self._work())
                 await asyncio.sleep(LEASE_ROUND_SECONDS)
         finally:
             await self._lease.release()
@@ -100,56 +100,56 @@ class _Foreman:
                     logger.warning("a round failed", exc_info=not isinstance(error, HandrailError))
                 await asyncio.sleep(ROUND_SECONDS)
         finally:
-            await self._keep_going({})
+            await self._sync_jobs({})
 
     async def _round(self) -> None:
-        ledger = self._ledger
-        await ledger.runs.refresh()  # Runs come first, so that none is newer than its automation.
-        for kept in list((await ledger.automations.refresh()).values()):
-            await self._try(("tick", kept.name), partial(self._tick, kept))
-        for name, delivery in list((await ledger.inbox.refresh()).items()):
+        store = self._store
+        await store.runs.refresh()  # Runs come first, so that none is newer than its automation.
+        for stored in list((await store.automations.refresh()).values()):
+            await self._try(("tick", stored.name), partial(self._tick, stored))
+        for name, delivery in list((await store.inbox.refresh()).items()):
             await self._try(("inbox", delivery.automation, name), partial(self._take, name))
-        ledger.forget_old_runs()
+        store.forget_old_runs()
         # A job starts anew when its key changes, so a run notices that its automation has gone.
         jobs: dict[Hashable, Job] = {
-            (id, self._runner.is_orphaned(id)): partial(self._runner.attend, id)
+            (id, self._runner.is_orphaned(id)): partial(self._runner.complete_run, id)
             for id in self._runner.admitted()
         }
-        for each in (await ledger.subscriptions.refresh()).values():
+        for each in (await store.subscriptions.refresh()).values():
             if each.enabled:
                 jobs[each.name, each.sealed, each.url, *each.kinds] = self._outbox(each).run
-        await self._keep_going(jobs)
+        await self._sync_jobs(jobs)
 
     async def _try(self, what: tuple[str, ...], job: Job) -> None:
         """Run a job. A job that fails is tried again later, and does not delay the others."""
-        if self._set_aside.get(what, 0) > time.monotonic():
+        if self._retry_at.get(what, 0) > time.monotonic():
             return
-        self._set_aside.pop(what, None)
+        self._retry_at.pop(what, None)
         try:
             await job()
         except Exception as error:
-            self._set_aside[what] = time.monotonic() + SET_ASIDE_SECONDS
+            self._retry_at[what] = time.monotonic() + RETRY_SECONDS
             unforeseen = not isinstance(error, HandrailError)
             logger.warning("a trigger failed", what=what, why=str(error), exc_info=unforeseen)
 
     async def _take(self, name: str) -> None:
-        await intake.receive(self._ledger, delivery := self._ledger.inbox.rows[name])
-        await self._ledger.inbox.swap(name, delivery, None)
+        await intake.receive(self._store, delivery := self._store.inbox.rows[name])
+        await self._store.inbox.swap(name, delivery, None)
 
-    async def _tick(self, kept: Kept) -> None:
+    async def _tick(self, stored: StoredAutomation) -> None:
         """Queue the due runs before advancing the schedule, so that a crash loses none of them."""
-        definition, now = kept.definition, datetime.now(UTC)
+        definition, now = stored.definition, datetime.now(UTC)
         if not (definition.enabled and definition.schedule):
             return
-        for tick in (ticks := clock.due(definition.schedule, kept.since, now)):
+        for tick in (ticks := schedules.due(definition.schedule, stored.since, now)):
             task = templates.task(definition.task, {"time": tick.isoformat()})
-            await self._ledger.add_run(kept, tick.isoformat(), "schedule", task=task, at=tick)
+            await self._store.add_run(stored, tick.isoformat(), "schedule", task=task, at=tick)
         if ticks:
-            await self._ledger.automations.swap(
-                kept.name, kept, kept.model_copy(update={"since": now})
+            await self._store.automations.swap(
+                stored.name, stored, stored.model_copy(update={"since": now})
             )
 
-    async def _keep_going(self, wanted: Mapping[Hashable, Job]) -> None:
+    async def _sync_jobs(self, wanted: Mapping[Hashable, Job]) -> None:
         over = [key for key, task in self._jobs.items() if task.done() or key not in wanted]
         for key in over:
             task = self._jobs[key]

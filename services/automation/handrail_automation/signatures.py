@@ -4,7 +4,7 @@ import secrets
 import time
 from base64 import b64encode
 
-from handrail_schemas.webhook_signatures import STANDARD_PREFIX, standard_signature
+from handrail_schemas.api.webhook_signatures import STANDARD_PREFIX, standard_signature
 
 
 def new_secret() -> str:

@@ -4,20 +4,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from handrail_schemas.access import Role
-from handrail_schemas.chain import Head, PublicKey
-from handrail_schemas.events import Event, Key
-from handrail_schemas.limits import SECRETS
-from handrail_schemas.payloads import (
+from handrail_schemas.api.conversation_setup import Setup
+from handrail_schemas.api.keys import Role
+from handrail_schemas.events.envelope import Event, Key
+from handrail_schemas.events.hash_chain import Head, PublicKey
+from handrail_schemas.events.payloads import (
     Adjustable,
     Images,
     SandboxName,
     SettingsChange,
     ToolSpecs,
 )
-from handrail_schemas.payloads.control import KeptPaths, Reviewed, Unattributed
-from handrail_schemas.setups import Setup
-from handrail_schemas.transient import Load
+from handrail_schemas.events.payloads.control import KeptPaths, Reviewed, Unattributed
+from handrail_schemas.limits import SECRETS
+from handrail_schemas.rpc.queries import Load
 
 Text = Annotated[str, Field(min_length=1)]
 Point = Annotated[str, Field(max_length=64, description="`step:N`, or an event's id or `seq`.")]
@@ -142,7 +142,7 @@ class ModelProfile(BaseModel):
     fallbacks: list[str] = Field(default_factory=list)
 
 
-class Offer(BaseModel):
+class SiteDefaults(BaseModel):
     """The defaults and choices that an installation offers for new conversations."""
 
     defaults: Adjustable
@@ -154,7 +154,7 @@ class Offer(BaseModel):
     """The profiles in the gateway's own settings. An agent service elsewhere may have others."""
 
 
-class Site(Offer):
+class Site(SiteDefaults):
     """The installation's version and defaults, and the caller's identity."""
 
     version: str

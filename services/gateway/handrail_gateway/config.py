@@ -5,33 +5,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from handrail_bus.conversations import Conversations
-from handrail_bus.saved_fingerprints import SavedFingerprints
-from handrail_bus.starting import MakeSettings
-from handrail_gateway.bodies import Offer
-from handrail_schemas.transient import Load
+from handrail_core.conversations import Conversations
+from handrail_core.creation import MakeSettings
+from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
+from handrail_gateway.bodies import SiteDefaults
+from handrail_schemas.rpc.queries import Load
 
 
 @dataclass(frozen=True)
-class Tenant:
+class TenantContext:
     """The conversations, operations and defaults that the routes use for one tenant."""
 
     conversations: Conversations
     make_settings: MakeSettings
     export: Callable[[str, IO[bytes]], Awaitable[None]]
     import_: Callable[[IO[bytes]], Awaitable[str]]
-    offer: Offer
+    offer: SiteDefaults
     replicas: Callable[[], list[Load]]
     unnamed_endpoint: Callable[[Mapping[str, Any]], str | None]
     """Describes a model endpoint in these settings that the operator has not named, if any."""
-    saved_fingerprints: SavedFingerprints
+    saved_fingerprints: SecretFingerprintCache
 
 
 @dataclass(frozen=True)
 class GatewayConfig:
     """The tenants that a gateway serves, and the operator's access settings and limits."""
 
-    tenants: Mapping[str, Tenant]
+    tenants: Mapping[str, TenantContext]
     api_key: str = field(repr=False)
     api_key_tenant: str
     hosts: Sequence[str]

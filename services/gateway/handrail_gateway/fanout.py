@@ -15,14 +15,14 @@ from contextlib import aclosing, asynccontextmanager
 
 from pydantic_core import to_json
 
-from handrail_bus.conversations import Conversations
-from handrail_bus.logs import logger
-from handrail_bus.tasks import first, stop
+from handrail_common.logger import logger
+from handrail_common.tasks import first_completed, stop
+from handrail_core.conversations import Conversations
 from handrail_schemas.errors import HandrailError, NotFound, Unavailable
-from handrail_schemas.events import Event
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import summarize
 from handrail_schemas.limits import SOCKET_QUEUE_BYTES, SOCKET_QUEUE_EVENTS
-from handrail_schemas.state import State
-from handrail_schemas.summary import summarize
 
 FRAMES_QUEUED = 256
 
@@ -72,7 +72,7 @@ class _Watcher:
             self.dropped.set()
 
 
-class _Channel:
+class _ConversationFeed:
     """Follows one conversation, and offers each item to its watchers."""
 
     def __init__(self, source: Conversations, conversation: str) -> None:
@@ -127,12 +127,12 @@ class _Channel:
                     await asyncio.sleep(0)  # a burst must not overflow those who can keep up
 
 
-class Fanout:
+class EventFanout:
     """Streams a tenant's conversations to clients, with one follower for each conversation."""
 
     def __init__(self, source: Conversations) -> None:
         self._source = source
-        self._channels: dict[str, _Channel] = {}
+        self._channels: dict[str, _ConversationFeed] = {}
 
     async def serve(self, conversation: str, after: int, send: Send, summaries: bool) -> None:
         """Sends every event whose `seq` is above `after`, and keeps following the conversation.
@@ -140,17 +140,19 @@ class Fanout:
         Raises Unavailable when the client must reconnect, and NotFound after a deletion.
         """
         async with self._channel(conversation) as channel:
-            await first(asyncio.wait([channel.task]), self._serve(channel, after, send, summaries))
+            await first_completed(
+                asyncio.wait([channel.task]), self._serve(channel, after, send, summaries)
+            )
         if channel.deletion:
             await send(channel.deletion)
             raise NotFound("The conversation was deleted.")
         raise Unavailable("The client was too slow, or the bus is away. Connect again.")
 
     @asynccontextmanager
-    async def _channel(self, conversation: str) -> AsyncIterator[_Channel]:
+    async def _channel(self, conversation: str) -> AsyncIterator[_ConversationFeed]:
         channel = self._channels.get(conversation)
         if channel is None or channel.task.done():
-            channel = self._channels[conversation] = _Channel(self._source, conversation)
+            channel = self._channels[conversation] = _ConversationFeed(self._source, conversation)
         channel.users += 1
         try:
             yield channel
@@ -161,7 +163,9 @@ class Fanout:
                     del self._channels[conversation]
                 await stop(channel.task)
 
-    async def _serve(self, channel: _Channel, after: int, send: Send, summaries: bool) -> None:
+    async def _serve(
+        self, channel: _ConversationFeed, after: int, send: Send, summaries: bool
+    ) -> None:
         await channel.current.wait()
         own = State(channel.state.id)
         while after < channel.forgotten:
@@ -175,12 +179,14 @@ class Fanout:
             watcher.offer(seq, text)
         channel.watchers.add(watcher)
         try:
-            await first(watcher.dropped.wait(), _drain(channel, watcher, send, summaries))
+            await first_completed(watcher.dropped.wait(), _drain(channel, watcher, send, summaries))
         finally:
             channel.watchers.discard(watcher)
 
 
-async def _drain(channel: _Channel, watcher: _Watcher, send: Send, summaries: bool) -> None:
+async def _drain(
+    channel: _ConversationFeed, watcher: _Watcher, send: Send, summaries: bool
+) -> None:
     summarized = 0
     while True:
         watcher.news.clear()

@@ -14,13 +14,20 @@ from functools import cached_property
 
 from pydantic import ValidationError
 
-from handrail_bus import automating, sealing
-from handrail_bus.connection import Connection
-from handrail_bus.records import LASTING, Record, Records
-from handrail_bus.webhook_inbox import WebhookInbox
+from handrail_bus.nats.connection import NatsConnection
+from handrail_bus.nats.records import PERMANENT_BUCKET, KeyValueRecord, RecordStore
+from handrail_core import automation_client
+from handrail_core.secrets import sealing
+from handrail_core.webhook_inbox import WebhookInbox
 from handrail_gateway.config import GatewayConfig
-from handrail_schemas import webhook_signatures as signatures
-from handrail_schemas.automations import Delivery, Order, Receipt, Source, StoredAutomation
+from handrail_schemas.api import webhook_signatures as signatures
+from handrail_schemas.api.automations import (
+    AutomationRequest,
+    GatewayAutomationRecord,
+    Source,
+    WebhookDelivery,
+    WebhookReply,
+)
 from handrail_schemas.errors import HandrailError, NotFound, Unavailable
 
 SHARE_SECONDS = 2
@@ -41,36 +48,42 @@ class WebhookReceiver:
 
     @cached_property
     def public_key(self) -> str:
-        return b64encode(sealing.public_half(self._private_key)).decode()
+        return b64encode(sealing.public_key_of(self._private_key)).decode()
 
     @cached_property
     def _private_key(self) -> bytes:
         """A person may have chosen the API key. A slow hash keeps a backup from giving it away."""
         return hashlib.scrypt(self._api_key.encode(), salt=b"webhooks", n=2**14, r=8, p=1, dklen=32)
 
-    async def receive(self, tenant: str, delivery: Delivery) -> Receipt:
+    async def receive(self, tenant: str, delivery: WebhookDelivery) -> WebhookReply:
         stored, source = await self._find(tenant, delivery)
         secret = self._signing_secret(tenant, stored)
         if secret and not signatures.is_genuine(source, delivery, secret):
-            return Receipt(status=401, body={"detail": signatures.NOT_GENUINE})
+            return WebhookReply(status=401, body={"detail": signatures.NOT_GENUINE})
         with suppress(Unavailable):
-            return await automating.deliver(self._buses[tenant], delivery)
+            return await automation_client.deliver(self._buses[tenant], delivery)
         inbox = self._inboxes[tenant]
         if secret:
-            await inbox.keep_genuine(delivery, signatures.identity(source, delivery))
+            await inbox.store_verified(delivery, signatures.identity(source, delivery))
         else:
-            await inbox.keep_unchecked(delivery)
-        return Receipt(status=200, body={"kept": "It will be handled when the service is back."})
+            await inbox.store_unverified(delivery)
+        return WebhookReply(
+            status=200, body={"kept": "It will be handled when the service is back."}
+        )
 
-    async def _find(self, tenant: str, delivery: Delivery) -> tuple[StoredAutomation, Source]:
+    async def _find(
+        self, tenant: str, delivery: WebhookDelivery
+    ) -> tuple[GatewayAutomationRecord, Source]:
         if bus := self._buses.get(tenant):
-            stored = _parsed(await Records(bus, LASTING, "automation").get(delivery.automation))
+            stored = _parsed(
+                await RecordStore(bus, PERMANENT_BUCKET, "automation").get(delivery.automation)
+            )
             known = stored and hmac.compare_digest(stored.address, delivery.address)
             if stored and known and stored.definition.webhook:
                 return stored, stored.definition.webhook.source
         raise NotFound("There is no such webhook.")
 
-    def _signing_secret(self, tenant: str, stored: StoredAutomation) -> str | None:
+    def _signing_secret(self, tenant: str, stored: GatewayAutomationRecord) -> str | None:
         if stored.gateway_copy is None:
             return None
         sealed = b64decode(stored.gateway_copy.sealed)
@@ -80,11 +93,11 @@ class WebhookReceiver:
         """Gets a copy for each webhook that was saved on the bus, or under another API key."""
         await asyncio.gather(*map(self._ask_for_secrets, self._buses.values()))
 
-    async def _ask_for_secrets(self, bus: Connection) -> None:
+    async def _ask_for_secrets(self, bus: NatsConnection) -> None:
         read, lacking = 0, set[str]()
         while True:
             with suppress(HandrailError):
-                async for record in Records(bus, LASTING, "automation").since(read):
+                async for record in RecordStore(bus, PERMANENT_BUCKET, "automation").since(read):
                     read, stored = record.revision, _parsed(record)
                     lacking.discard(record.name)
                     # Testing this first avoids the slow key derivation where no webhook exists.
@@ -93,12 +106,14 @@ class WebhookReceiver:
                         lacking.add(record.name)
             for name in lacking:
                 with suppress(HandrailError):  # the service is down, or cannot open this secret
-                    order = Order(do="share_secret", name=name, gateway_key=self.public_key)
-                    await automating.order(bus, order)
+                    order = AutomationRequest(
+                        do="share_secret", name=name, gateway_key=self.public_key
+                    )
+                    await automation_client.order(bus, order)
             await asyncio.sleep(SHARE_SECONDS)
 
 
-def _parsed(record: Record) -> StoredAutomation | None:
+def _parsed(record: KeyValueRecord) -> GatewayAutomationRecord | None:
     with suppress(ValidationError):
-        return StoredAutomation.model_validate_json(record.data)
+        return GatewayAutomationRecord.model_validate_json(record.data)
     return None

@@ -18,23 +18,24 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 from sqlalchemy import Engine, exists, func, select
 
-from handrail_bus.log import Log
-from handrail_bus.logs import logger
-from handrail_bus.management import api
-from handrail_bus.positions import Position
-from handrail_bus.wakeups import remake_consumers
-from handrail_persister import chaining
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.log.positions import LogPosition
+from handrail_bus.nats.management import api
+from handrail_bus.worker.wakeups import recreate_consumers
+from handrail_common.logger import logger
+from handrail_persister import signed_heads
 from handrail_persister.database import insert_missing
 from handrail_persister.store import clear_projections
 from handrail_persister.tables import conversations, events, heads, lost_events
-from handrail_schemas import chain, payloads as p, subjects
-from handrail_schemas.events import Body, Event, content
-from handrail_schemas.fold import fold
-from handrail_schemas.headlines import headline
+from handrail_schemas import subjects
+from handrail_schemas.events import hash_chain, payloads as p
+from handrail_schemas.events.envelope import Body, Event, content
+from handrail_schemas.events.upcast import SCHEMA_VERSION
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import DELEGATION_DEPTH, LOST_CALLS, SKIPPED_SEQUENCES
-from handrail_schemas.state import State
-from handrail_schemas.upcast import SCHEMA_VERSION
-from handrail_schemas.values import canonical, digest
+from handrail_schemas.tools.headlines import headline
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class _Loss:
     """The events that the log has lost of one conversation."""
 
     conversation: str
-    entries: list[chain.Entry]
+    entries: list[hash_chain.Entry]
     """The lost events in order. One that was never signed has no digest."""
     log_has_the_rest: bool
 
@@ -51,13 +52,13 @@ class _Loss:
         return [seq for seq, _ in self.entries]
 
 
-class LossCheck:
+class LostEventCheck:
     """Compares the log with the signed heads, and records the events that the log has lost."""
 
-    def __init__(self, log: Log, engine: Engine) -> None:
+    def __init__(self, log: EventLog, engine: Engine) -> None:
         self._log, self._engine, self._tenant = log, engine, log.tenant
 
-    async def run(self, lost_positions: Sequence[Position] = (), thorough: bool = False) -> None:
+    async def run(self, lost_positions: Sequence[LogPosition] = (), thorough: bool = False) -> None:
         """Run the check. A recorded loss empties the projections, which the caller must refill.
 
         Unless `thorough` is set, only the end of the log is checked.
@@ -86,7 +87,9 @@ class LossCheck:
         if recorded:
             await asyncio.to_thread(self._keep_evidence, recorded)
 
-    async def _find(self, lost_positions: Sequence[Position], thorough: bool) -> dict[str, _Loss]:
+    async def _find(
+        self, lost_positions: Sequence[LogPosition], thorough: bool
+    ) -> dict[str, _Loss]:
         losses: dict[str, _Loss] = {}
         for candidates in await asyncio.to_thread(self._newest_first):
             for conversation, deletion in candidates:
@@ -132,13 +135,13 @@ class LossCheck:
     async def _compare(self, conversation: str, unsigned: int) -> tuple[_Loss | None, State]:
         """`unsigned` is the sequence of an event that is lost unless the log shows a deletion."""
         signed = await asyncio.to_thread(
-            chaining.signed_entries, self._engine, self._tenant, conversation
+            signed_heads.signed_entries, self._engine, self._tenant, conversation
         )
         state = State(conversation)
         async with aclosing(self._log.read(conversation)) as remaining:
             async for event in remaining:
                 fold(state, event)
-                signed.discard(chain.entry(event))
+                signed.discard(hash_chain.entry(event))
                 if isinstance(record := content(event), p.Lost) and record.last >= unsigned:
                     unsigned = 0  # Another persister has recorded the loss.
         entries = sorted(signed) or ([(unsigned, "")] if unsigned else [])
@@ -154,7 +157,7 @@ class LossCheck:
             async with connection.jetstream() as jetstream:
                 while last < highest:
                     last = (await jetstream.publish(subjects.filler(self._tenant), b"")).seq
-            await remake_consumers(connection)
+            await recreate_consumers(connection)
 
     async def _stop_waiting_ancestors(
         self, loss: _Loss, record: p.Lost, losses: dict[str, _Loss]
@@ -196,11 +199,12 @@ class LossCheck:
             for loss, lost in losses:
                 key = {"tenant": self._tenant, "conversation": loss.conversation}
                 rows = [
-                    key | {"digest": chain.entry(e)[1], "seq": e.seq, "event": e.model_dump_json()}
+                    key
+                    | {"digest": hash_chain.entry(e)[1], "seq": e.seq, "event": e.model_dump_json()}
                     for e in lost
                 ]
                 insert_missing(connection, lost_events, rows)
-                chaining.retire(connection, self._tenant, loss.conversation, loss.seqs[0])
+                signed_heads.retire(connection, self._tenant, loss.conversation, loss.seqs[0])
             # Clearing in the same transaction ensures that the remaining events are signed again.
             clear_projections(connection, self._tenant)
 

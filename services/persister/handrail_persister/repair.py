@@ -15,12 +15,12 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import Connection, Engine, Table, inspect, select
 from sqlalchemy.exc import DBAPIError
 
-from handrail_bus.logs import logger
+from handrail_common.logger import logger
 from handrail_persister import database as databases
 from handrail_persister.database import DamagedDatabase, insert_missing, open_database
 from handrail_persister.tables import heads, lost_events, metadata, passages
-from handrail_schemas.chain import Head
-from handrail_schemas.events import Event
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.hash_chain import Head
 
 Rows = dict[Table, list[dict[str, Any]]]
 _IRREPLACEABLE: dict[Table, tuple[str, type[BaseModel]]] = {
@@ -30,7 +30,7 @@ _IRREPLACEABLE: dict[Table, tuple[str, type[BaseModel]]] = {
 """For each such table, the column that holds its JSON, and the model of that JSON."""
 
 
-class Database:
+class RepairableDatabase:
     """A database that can be replaced when damaged. Never cache `engine`: a repair may swap it."""
 
     engine: Engine

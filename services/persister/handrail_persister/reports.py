@@ -6,23 +6,23 @@ from sqlalchemy import Double, Engine, cast, exists, func, select
 
 from handrail_persister.database import read_row
 from handrail_persister.tables import conversations, costs, events
-from handrail_schemas.costs import MOST, Cost
 from handrail_schemas.errors import NotFound
+from handrail_schemas.events.costs import MAX_TOTAL, Cost
+from handrail_schemas.fold.summary import Summary
 from handrail_schemas.limits import INLINE_BYTES
-from handrail_schemas.summary import Summary
-from handrail_schemas.transient import (
+from handrail_schemas.rpc.queries import (
+    ConversationListQuery,
     CostQuery,
     CostReport,
+    EventReceipt,
+    EventReceiptQuery,
     Listing,
-    ListQuery,
-    Receipt,
-    ReceiptQuery,
 )
 
 SEARCH_WORDS = 16
 
 
-def list_conversations(engine: Engine, tenant: str, query: ListQuery) -> Listing:
+def list_conversations(engine: Engine, tenant: str, query: ConversationListQuery) -> Listing:
     mine = conversations.c.tenant == tenant
     statement = select(conversations.c.summary, conversations.c.problem).where(mine)
     if query.parent or not query.sub_agents:
@@ -78,17 +78,19 @@ def report_cost(engine: Engine, tenant: str, query: CostQuery) -> CostReport:
     by_model, by_day = defaultdict[str, Cost](Cost), defaultdict[str, Cost](Cost)
     with engine.begin() as connection:
         for row in connection.execute(statement).mappings():
-            cost = Cost(**{name: row[name] and min(row[name], MOST) for name in Cost.model_fields})
+            cost = Cost(
+                **{name: row[name] and min(row[name], MAX_TOTAL) for name in Cost.model_fields}
+            )
             by_model[row["model"]] += cost
             by_day[row["day"]] += cost
     total = sum(by_model.values(), Cost())
     return CostReport(total=total, by_model=by_model, by_day=dict(sorted(by_day.items())))
 
 
-def receipt(engine: Engine, tenant: str, query: ReceiptQuery) -> Receipt:
+def receipt(engine: Engine, tenant: str, query: EventReceiptQuery) -> EventReceipt:
     this = events.c.conversation == query.conversation, events.c.seq == query.seq
     with engine.begin() as connection:
         stored = connection.scalar(select(events.c.event).where(events.c.tenant == tenant, *this))
     if stored is None:
         raise NotFound(f"{query.conversation} has no event at {query.seq}.")
-    return read_row(Receipt, stored)
+    return read_row(EventReceipt, stored)

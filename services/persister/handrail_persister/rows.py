@@ -9,14 +9,14 @@ from sqlalchemy import Executable, bindparam, func, insert, update
 
 from handrail_persister.search import terms_of
 from handrail_persister.tables import conversations, costs, events, passages
-from handrail_schemas.costs import Cost
 from handrail_schemas.errors import one_line
-from handrail_schemas.events import Event, content
-from handrail_schemas.fold import fold
-from handrail_schemas.payloads import AgentMessage, Title, UserMessage
-from handrail_schemas.state import State
-from handrail_schemas.summary import Summary, parent_of, summarize
-from handrail_schemas.values import well_formed
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.payloads import AgentMessage, Title, UserMessage
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import Summary, parent_of, summarize
+from handrail_schemas.formats.json_values import well_formed
 
 LISTED_CHARS = 300
 INDEXED_NAME_CHARS = 200
@@ -34,7 +34,7 @@ Writes = defaultdict[Executable, list[dict[str, Any]]]
 
 
 @dataclass(frozen=True, slots=True)
-class _Folded:
+class _FoldedEvent:
     """An event, and what the fold derived from it."""
 
     event: Event
@@ -43,7 +43,7 @@ class _Folded:
     billed_model: str | None
 
 
-class Projection:
+class ConversationProjection:
     """Folds a batch of one conversation's events once, and builds its full or essential rows."""
 
     def __init__(self, tenant: str, state: State, batch: Sequence[Event]) -> None:
@@ -83,13 +83,13 @@ class Projection:
             self._list(writes, summary, problem)
         return writes
 
-    def _fold(self, event: Event) -> _Folded:
+    def _fold(self, event: Event) -> _FoldedEvent:
         state = self.state
         billed, result = len(state.billed), state.result
         event, model = fold(state, event), None
         if len(state.billed) > billed:
             model = str(event.payload.get("model") or (state.settings and state.settings.model))
-        return _Folded(event, state.result if state.result != result else None, model)
+        return _FoldedEvent(event, state.result if state.result != result else None, model)
 
     def _key(self, event: Event) -> dict[str, Any]:
         return {"tenant": self._tenant, "conversation": self.state.id, "seq": event.seq}
@@ -113,7 +113,7 @@ def event_row(event: Event) -> dict[str, Any]:
     }
 
 
-def _words(folded: _Folded) -> str | None:
+def _words(folded: _FoldedEvent) -> str | None:
     payload = None if folded.event.void else content(folded.event)
     words = folded.result
     if isinstance(payload, UserMessage | AgentMessage | Title):

@@ -11,11 +11,11 @@ from sqlalchemy import Engine, func, literal_column, select
 
 from handrail_persister.database import read_row
 from handrail_persister.tables import events, passages
-from handrail_schemas import payloads as p
 from handrail_schemas.errors import one_line
-from handrail_schemas.events import Event, content
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.limits import SEARCHED_CHARS
-from handrail_schemas.transient import Hit, Hits, SearchQuery
+from handrail_schemas.rpc.queries import Hit, Hits, SearchQuery
 
 QUERY_WORDS = 16
 AROUND_CHARS = 60

@@ -19,32 +19,33 @@ from pydantic import BaseModel
 from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
 
-from handrail_bus import positions, telemetry
-from handrail_bus.attesting import Signer
-from handrail_bus.loads import Gauge
-from handrail_bus.log import Log
-from handrail_bus.logs import logger
-from handrail_bus.positions import Position
-from handrail_bus.queries import ANSWER_SECONDS, answering
-from handrail_bus.tails import Traced
-from handrail_bus.tasks import background, first
-from handrail_persister import chaining, reports
+from handrail_bus.log import positions
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.log.positions import LogPosition
+from handrail_bus.log.shared_tails import TracedEvent
+from handrail_bus.nats.queries import ANSWER_SECONDS, answering
+from handrail_bus.worker.load_reports import LoadReporter
+from handrail_common import telemetry
+from handrail_common.logger import logger
+from handrail_common.tasks import background, first_completed
+from handrail_core.attestation import ChainSigner
+from handrail_persister import reports, signed_heads
 from handrail_persister.database import explain_failure
-from handrail_persister.losses import LossCheck
-from handrail_persister.repair import Database, damage_in
+from handrail_persister.losses import LostEventCheck
+from handrail_persister.repair import RepairableDatabase, damage_in
 from handrail_persister.search import search
-from handrail_persister.store import Emptied, Store
+from handrail_persister.store import DatabaseEmptied, SqlEventStore
 from handrail_schemas import subjects
-from handrail_schemas.chain import HeadsQuery
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
-from handrail_schemas.events import Event
-from handrail_schemas.transient import (
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.hash_chain import ChainHeadsQuery
+from handrail_schemas.formats.json_values import new_id
+from handrail_schemas.rpc.queries import (
+    ConversationListQuery,
     CostQuery,
-    ListQuery,
-    ReceiptQuery,
+    EventReceiptQuery,
     SearchQuery,
 )
-from handrail_schemas.values import new_id
 
 BATCH = 1000
 GATHER_SECONDS = 0.25
@@ -56,23 +57,23 @@ SERVICE = {"handrail.service": "persister"}
 
 Report = Callable[[Engine, str, Any], BaseModel]
 QUERIES: dict[str, tuple[type[BaseModel], Report]] = {
-    "list": (ListQuery, reports.list_conversations),
+    "list": (ConversationListQuery, reports.list_conversations),
     "cost": (CostQuery, reports.report_cost),
     "search": (SearchQuery, search),
-    "receipt": (ReceiptQuery, reports.receipt),
+    "receipt": (EventReceiptQuery, reports.receipt),
 }
 
 
 @asynccontextmanager
-async def serve(log: Log, where: str | Path, key: bytes) -> AsyncIterator[None]:
+async def serve(log: EventLog, where: str | Path, key: bytes) -> AsyncIterator[None]:
     """Run the persister. The block begins once the check for lost events has ended or failed."""
-    database = await asyncio.to_thread(Database, where)
-    persister, connection = Persister(log, database, signer := Signer(key)), log.connection
-    queries = QUERIES | {"heads": (HeadsQuery, partial(chaining.attest, signer.public))}
+    database = await asyncio.to_thread(RepairableDatabase, where)
+    persister, connection = Persister(log, database, signer := ChainSigner(key)), log.connection
+    queries = QUERIES | {"heads": (ChainHeadsQuery, partial(signed_heads.attest, signer.public))}
     try:
         async with (
             background(persister.run()),
-            background(persister.gauge.report()),
+            background(persister.load_reporter.report()),
             AsyncExitStack() as exits,
             answering(connection, subjects.presence(log.tenant, subjects.SHARED_POOL, "persister")),
         ):
@@ -88,31 +89,31 @@ async def serve(log: Log, where: str | Path, key: bytes) -> AsyncIterator[None]:
         database.close()
 
 
-async def rebuild(log: Log, where: str | Path, key: bytes) -> int:
+async def rebuild(log: EventLog, where: str | Path, key: bytes) -> int:
     """Rebuild the database and return the sequence reached. Running persisters notice, and help."""
-    database = await asyncio.to_thread(Database, where)
+    database = await asyncio.to_thread(RepairableDatabase, where)
     try:
         try:
             await asyncio.to_thread(database.raise_if_damaged)
-            return await _refill(log, database.engine, Signer(key))
+            return await _refill(log, database.engine, ChainSigner(key))
         except Exception as error:
             if (cause := damage_in(error)) is None:
                 raise
         await asyncio.to_thread(database.repair, cause)
-        return await _refill(log, database.engine, Signer(key))
+        return await _refill(log, database.engine, ChainSigner(key))
     except DBAPIError as error:
         raise HandrailError(explain_failure(error)) from None
     finally:
         database.close()
 
 
-async def _refill(log: Log, engine: Engine, signer: Signer) -> int:
-    store = Store(engine, log.tenant, signer)
+async def _refill(log: EventLog, engine: Engine, signer: ChainSigner) -> int:
+    store = SqlEventStore(engine, log.tenant, signer)
     await _check_the_log(log, engine, store, thorough=True)
-    await asyncio.to_thread(chaining.sign_with_new_key, engine, log.tenant, signer)
+    await asyncio.to_thread(signed_heads.sign_with_new_key, engine, log.tenant, signer)
     await asyncio.to_thread(store.clear)
     while True:
-        with suppress(Emptied):  # A running persister has emptied the tables too.
+        with suppress(DatabaseEmptied):  # A running persister has emptied the tables too.
             seq = 0
             async with aclosing(log.read(None)) as events:
                 while batch := [e for _ in range(BATCH) if (e := await anext(events, None))]:
@@ -121,7 +122,9 @@ async def _refill(log: Log, engine: Engine, signer: Signer) -> int:
             return seq
 
 
-async def _check_the_log(log: Log, engine: Engine, store: Store, thorough: bool = False) -> None:
+async def _check_the_log(
+    log: EventLog, engine: Engine, store: SqlEventStore, thorough: bool = False
+) -> None:
     """Record any events that the log has lost, and then let the workers go on."""
     connection = log.connection
     in_database = await asyncio.to_thread(store.position)
@@ -133,7 +136,7 @@ async def _check_the_log(log: Log, engine: Engine, store: Store, thorough: bool 
     ]
     # A database without a position may still have heads, as after a repair.
     if lost or thorough or in_database is None:
-        await LossCheck(log, engine).run(lost, thorough)
+        await LostEventCheck(log, engine).run(lost, thorough)
     if in_database in lost:
         await asyncio.to_thread(store.clear)
     if on_bus in lost:
@@ -143,14 +146,16 @@ async def _check_the_log(log: Log, engine: Engine, store: Store, thorough: bool 
 class Persister:
     """Follows the log into the database, repairs the database when needed, and answers queries."""
 
-    def __init__(self, log: Log, database: Database, signer: Signer) -> None:
+    def __init__(self, log: EventLog, database: RepairableDatabase, signer: ChainSigner) -> None:
         self._log, self._database, self._signer = log, database, signer
-        self.gauge = Gauge(log.connection, "persister", new_id(), subjects.SHARED_POOL)
+        self.load_reporter = LoadReporter(
+            log.connection, "persister", new_id(), subjects.SHARED_POOL
+        )
         self.has_checked_the_log = asyncio.Event()
         self._stored = -1
         """The last sequence in the database, or -1 while that is not known."""
         self._attempts = self._failed_attempt = 0
-        self._trouble = ""
+        self._last_error = ""
         self._damage: tuple[Engine, str] | None = None
         """An engine whose database has to be repaired, and why."""
         self._repaired_at = -math.inf
@@ -207,7 +212,7 @@ class Persister:
                 lambda: self._stored >= seq or self._failed_attempt > attempt
             )
         if self._stored < seq:
-            raise Unavailable(self._trouble)
+            raise Unavailable(self._last_error)
 
     async def _database_has(self, seq: int) -> bool:
         """Return whether `seq` is stored. If not, restart from the database's own position."""
@@ -238,8 +243,8 @@ class Persister:
         self._stored = -1
         self._restart.set()
 
-    def _store(self) -> Store:
-        return Store(self._database.engine, self._log.tenant, self._signer)
+    def _store(self) -> SqlEventStore:
+        return SqlEventStore(self._database.engine, self._log.tenant, self._signer)
 
     async def _attempt(self) -> None:
         self._stored = -1
@@ -258,8 +263,8 @@ class Persister:
         if position := await asyncio.to_thread(store.position):
             await self._save_position(position)
         await self._advance(after := position.seq if position else 0)
-        queue: asyncio.Queue[Traced] = asyncio.Queue(BATCH)
-        await first(
+        queue: asyncio.Queue[TracedEvent] = asyncio.Queue(BATCH)
+        await first_completed(
             self._follow(queue, after),
             self._write(store, queue, after),
             self._watch_the_file(),
@@ -268,24 +273,24 @@ class Persister:
 
     async def _fail(self, error: Exception) -> None:
         self._stored = -1
-        if isinstance(error, Emptied):
+        if isinstance(error, DatabaseEmptied):
             return
         if cause := damage_in(error):
             self._damage = self._database.engine, cause
             if time.monotonic() > self._repaired_at + RETRY_SECONDS:
                 return  # Only damage that comes straight back is worth a delay and an error.
         if isinstance(error, DBAPIError):
-            self._trouble = explain_failure(error)
+            self._last_error = explain_failure(error)
         else:
-            self._trouble = f"The persister is held up: {one_line(str(error) or repr(error))}"
-        logger.warning("the persister is held up", error=self._trouble)
+            self._last_error = f"The persister is held up: {one_line(str(error) or repr(error))}"
+        logger.warning("the persister is held up", error=self._last_error)
         self.has_checked_the_log.set()
         async with self._progress:
             self._failed_attempt = self._attempts
             self._progress.notify_all()
         await asyncio.sleep(RETRY_SECONDS)
 
-    async def _follow(self, queue: asyncio.Queue[Traced], after: int) -> None:
+    async def _follow(self, queue: asyncio.Queue[TracedEvent], after: int) -> None:
         async with aclosing(self._log.follow_traced(None, after)) as entries:
             async for entry in entries:
                 await queue.put(entry)
@@ -295,7 +300,9 @@ class Persister:
             await asyncio.sleep(WATCH_SECONDS)
             self._database.raise_if_replaced()
 
-    async def _write(self, store: Store, queue: asyncio.Queue[Traced], after: int) -> None:
+    async def _write(
+        self, store: SqlEventStore, queue: asyncio.Queue[TracedEvent], after: int
+    ) -> None:
         while True:
             batch = [await queue.get()]
             if queue.qsize() < BATCH // 2:
@@ -307,17 +314,17 @@ class Persister:
             for trace in {trace for _, trace in batch if trace}:
                 with telemetry.span("stored", trace, SERVICE):
                     pass  # The span only marks the moment, as other traces shared the write.
-            self.gauge.took_up(batch[0][0])
+            self.load_reporter.record_lag(batch[0][0])
             await self._advance(after := batch[-1][0].seq)
 
-    async def _write_batch(self, store: Store, events: list[Event], after: int) -> None:
+    async def _write_batch(self, store: SqlEventStore, events: list[Event], after: int) -> None:
         # The position goes to the bus first, so that workers notice the loss of any signed event.
-        await self._save_position(Position.of(events[-1]))
+        await self._save_position(LogPosition.of(events[-1]))
         for head in await asyncio.to_thread(store.add, events, after):
             subject = subjects.heads(head.tenant, head.conversation)
             await self._log.connection.publish(subject, head.model_dump_json().encode())
 
-    async def _save_position(self, position: Position) -> None:
+    async def _save_position(self, position: LogPosition) -> None:
         """Save the position if possible. A bus that takes no writes must not stop the queries."""
         if position.seq <= self._position_on_bus or time.monotonic() < self._save_position_after:
             return

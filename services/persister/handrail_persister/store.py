@@ -14,12 +14,12 @@ from datetime import datetime
 from sqlalchemy import Connection, Engine, bindparam, delete, insert, select
 from sqlalchemy.exc import DBAPIError
 
-from handrail_bus.attesting import Signer
-from handrail_bus.logs import logger
-from handrail_bus.positions import Position
-from handrail_persister import chaining
+from handrail_bus.log.positions import LogPosition
+from handrail_common.logger import logger
+from handrail_core.attestation import ChainSigner
+from handrail_persister import signed_heads
 from handrail_persister.database import cause_of, means_refused_value, read_row
-from handrail_persister.rows import Projection, Writes, event_row
+from handrail_persister.rows import ConversationProjection, Writes, event_row
 from handrail_persister.tables import (
     conversations,
     costs,
@@ -29,13 +29,13 @@ from handrail_persister.tables import (
     passages,
     positions,
 )
-from handrail_schemas.chain import Head
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.events import Event
-from handrail_schemas.fold import fold
-from handrail_schemas.state import State
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.hash_chain import Head
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.subjects import is_name
-from handrail_schemas.values import new_id
 
 CACHED_STATES = 4096
 
@@ -47,17 +47,17 @@ _NEWER = (
 )
 
 
-class Emptied(Unavailable):
+class DatabaseEmptied(Unavailable):
     """The database no longer has what this persister stored, so it must read the log again."""
 
 
 @dataclass
-class _Known:
+class _CachedConversation:
     """A conversation's folded state and its latest chain head."""
 
     state: State
     head: Head | None = None
-    rivals: int = -1
+    other_writes: int = -1
     """The store's count of other persisters' writes when this entry was last brought up to date."""
 
 
@@ -67,25 +67,25 @@ def clear_projections(connection: Connection, tenant: str) -> None:
         connection.execute(delete(table).where(table.c.tenant == tenant))
 
 
-class Store:
+class SqlEventStore:
     """Writes batches of one tenant's events to the database, and signs their chain heads."""
 
-    def __init__(self, engine: Engine, tenant: str, signer: Signer) -> None:
+    def __init__(self, engine: Engine, tenant: str, signer: ChainSigner) -> None:
         self._signer = signer
         self._engine = engine.execution_options(writes=True)
         self._tenant = tenant
         self._id = new_id()
-        self._states: OrderedDict[str, _Known] = OrderedDict()
-        self._folded_to = self._rivals = 0
+        self._states: OrderedDict[str, _CachedConversation] = OrderedDict()
+        self._folded_to = self._other_writes = 0
         self._saved = select(positions).where(positions.c.tenant == tenant)
 
-    def position(self) -> Position | None:
+    def position(self) -> LogPosition | None:
         """Return the position of the last event that is stored."""
         with self._engine.execution_options(writes=False).begin() as connection:
             if (row := connection.execute(self._saved).first()) is None:
                 return None
         stored_at = datetime.fromisoformat(row.stored_at)
-        return Position(seq=row.seq, stored_at=stored_at, conversation=row.conversation or "")
+        return LogPosition(seq=row.seq, stored_at=stored_at, conversation=row.conversation or "")
 
     def clear(self) -> None:
         with self._engine.begin() as connection:
@@ -107,25 +107,27 @@ class Store:
         if position < self._folded_to:
             self._states.clear()
         if saved and saved.writer != self._id:
-            self._rivals += 1
+            self._other_writes += 1
         self._folded_to = max(position, batch[-1].seq)
         if position < after:
-            raise Emptied("The database was emptied or put back.")
+            raise DatabaseEmptied("The database was emptied or put back.")
         fresh = defaultdict(list)
         for event in batch:
             if event.seq > position and is_name(event.conversation_id):
                 fresh[event.conversation_id].append(event)
-        made, living, gone = list[Head](), list[Projection](), dict[str, Event]()
+        made, living, gone = list[Head](), list[ConversationProjection](), dict[str, Event]()
         for id, its_events in fresh.items():
             known = self._known(connection, id)
             if known.state.deleted:
                 continue
-            projection = Projection(self._tenant, known.state, its_events)
+            projection = ConversationProjection(self._tenant, known.state, its_events)
             if known.state.deleted:  # A head for a deletion would be past the end of every export.
                 gone[id] = [event for event in projection.events if not event.void][-1]
             else:
                 living.append(projection)
-                for head in chaining.extend(self._signer, self._tenant, id, known.head, its_events):
+                for head in signed_heads.extend(
+                    self._signer, self._tenant, id, known.head, its_events
+                ):
                     made.append(head)
                     known.head = head
         if gone:  # Deleting comes first, because it makes room on a full disk.
@@ -158,18 +160,18 @@ class Store:
             key = {"tenant": self._tenant, "conversation": id, "seq": event.seq}
             connection.execute(insert(events), key | event_row(event))
 
-    def _known(self, connection: Connection, conversation: str) -> _Known:
+    def _known(self, connection: Connection, conversation: str) -> _CachedConversation:
         """Return the fold of the stored events, reading only those that the cache lacks."""
-        known = self._states.pop(conversation, None) or _Known(State(conversation))
+        known = self._states.pop(conversation, None) or _CachedConversation(State(conversation))
         self._states[conversation] = known
         if len(self._states) > CACHED_STATES:
             self._states.popitem(last=False)
-        if known.rivals != self._rivals:
+        if known.other_writes != self._other_writes:
             which = {"tenant": self._tenant, "id": conversation, "after": known.state.seq}
             for stored in connection.scalars(_NEWER, which).all():
                 fold(known.state, read_row(Event, stored))
-            known.head = chaining.last_head(connection, self._tenant, conversation)
-            known.rivals = self._rivals
+            known.head = signed_heads.last_head(connection, self._tenant, conversation)
+            known.other_writes = self._other_writes
         return known
 
 
@@ -178,7 +180,7 @@ def _head_row(head: Head) -> dict[str, object]:
     return key | {"head": head.model_dump_json()}
 
 
-def _write(connection: Connection, projections: list[Projection]) -> None:
+def _write(connection: Connection, projections: list[ConversationProjection]) -> None:
     """Write all rows together. Only if that fails, find out which conversation is the cause."""
     if _failure_to_write(connection, projections) is None:
         return
@@ -188,7 +190,9 @@ def _write(connection: Connection, projections: list[Projection]) -> None:
             _execute(connection, [each.essential_rows(cause)])
 
 
-def _failure_to_write(connection: Connection, projections: list[Projection]) -> str | None:
+def _failure_to_write(
+    connection: Connection, projections: list[ConversationProjection]
+) -> str | None:
     """Write the rows, or return why they were refused. An outage, full disk or damage raises."""
     savepoint = connection.begin_nested()
     try:

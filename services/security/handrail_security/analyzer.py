@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from handrail_schemas import tools, variables
-from handrail_security import browsing
+from handrail_schemas import tools
+from handrail_schemas.tools import mcp_variables
+from handrail_security import browser_analyzer
 from handrail_security.positions import Positions
-from handrail_security.risk import Access, Finding, shown, worst
+from handrail_security.risk import PathAccess, RiskFinding, shown, worst
 from handrail_security.risk_list import Located
-from handrail_security.shell import cells, engine
-from handrail_security.shell.scope import Scope
+from handrail_security.shell import engine, ipython_cells
+from handrail_security.shell.scope import ShellScope
 
 _REGISTERED = {
     "LOW": "the tool is said only to read",
@@ -20,30 +21,30 @@ _REGISTERED = {
 
 
 @dataclass(frozen=True)
-class Analysis:
+class RiskAnalysis:
     """The risks of one call, and the commands and paths that the call involves."""
 
-    finding: Finding
+    finding: RiskFinding
     """The worst of `findings`."""
-    findings: tuple[Finding, ...]
+    findings: tuple[RiskFinding, ...]
     commands: tuple[tuple[str | None, ...], ...]
     """Every simple command that would run, with the program as a base name. Each is listed with and
     without its wrappers and its global options. A word that only the running shell can know is
     None.
     """
-    paths: tuple[Access, ...]
+    paths: tuple[PathAccess, ...]
     risks: tuple[Located, ...] = ()
     """The findings above LOW, once for each place where they arose."""
-    positions: Mapping[tuple[str | None, ...] | Access, Positions] = field(default_factory=dict)
+    positions: Mapping[tuple[str | None, ...] | PathAccess, Positions] = field(default_factory=dict)
     """Where each command and each path first occurs."""
 
 
-def analyze(tool: tools.Tool, workspace: str) -> Analysis:
+def analyze(tool: tools.Tool, workspace: str) -> RiskAnalysis:
     scope = engine.start(workspace)
     _examine(tool, scope, workspace)
     report = scope.report
     findings = tuple(report.findings) or (worst(()),)
-    return Analysis(
+    return RiskAnalysis(
         worst(findings),
         findings,
         tuple(report.commands),
@@ -65,7 +66,7 @@ def text_of(tool: tools.Tool) -> str:
     return ""
 
 
-def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
+def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
     match tool:
         case tools.Terminal(is_input=True) if tool.command.strip() in ("", "C-c", "C-d", "C-z"):
             scope.add("LOW", "waits", "it waits for the running command, or stops it")
@@ -74,7 +75,7 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
                 scope.add("UNKNOWN", "input", "it types into a running program")
             engine.examine(tool.command, scope)
         case tools.Python():
-            cells.examine(tool.code, scope)
+            ipython_cells.examine(tool.code, scope)
         case tools.FileEditor() if tool.command != "view":
             scope.touch("write", tool.path, "the editor")
         case tools.FileEditor() | tools.Grep() | tools.Glob():
@@ -83,7 +84,7 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
             if isinstance(tool, tools.Grep) and tool.include:
                 scope.touch("read", f"{tool.path}/{tool.include}", "`grep`")
         case tools.Browser():
-            browsing.examine(tool, scope)
+            browser_analyzer.examine(tool, scope)
         case tools.Finish():
             scope.add("LOW", "finish", "it runs nothing")
         case tools.Think() | tools.TaskTracker() | tools.Skill() | tools.Recall():
@@ -92,9 +93,9 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
             scope.add("LOW", "delegate", "each action of a sub-agent is judged by itself")
         case tools.TakeChanges():
             scope.add("MEDIUM", "take-changes", "it changes files in the workspace")
-        case tools.Registered():
+        case tools.RegisteredTool():
             scope.add(tool.spec.risk, "registered-tool", _REGISTERED[tool.spec.risk])
-        case tools.UseServer():
+        case tools.UseMcpServer():
             _examine_server(tool, scope, workspace)
         case tools.RunHooks():
             if tool.secrets and not tool.own:
@@ -105,7 +106,7 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
                 with scope.report.inside(row, ""):
                     engine.examine(command, scope.child())
                 row += command.count("\n") + 1
-        case tools.GuestUse():
+        case tools.ExternalAgentToolUse():
             harmless = tool.kind in ("read", "search", "think")
             scope.add(
                 "LOW" if harmless else "UNKNOWN", "guest-tool", "it is the outside agent's own"
@@ -114,13 +115,13 @@ def _examine(tool: tools.Tool, scope: Scope, workspace: str) -> None:
                 scope.touch("read", path, "the outside agent")
             for path in tool.writes:
                 scope.touch("write", path, "the outside agent")
-        case tools.ListTools():
+        case tools.ListMcpTools():
             scope.add("LOW", "mcp-tools", "each of these servers was judged by itself")
         case _:
             scope.add("UNKNOWN", "unknown-tool", f"there are no rules for {tool.name}")
 
 
-def _examine_server(use: tools.UseServer, scope: Scope, workspace: str) -> None:
+def _examine_server(use: tools.UseMcpServer, scope: ShellScope, workspace: str) -> None:
     server = use.server
     if use.secrets and not server.own:
         given = ", ".join(use.secrets)
@@ -128,4 +129,4 @@ def _examine_server(use: tools.UseServer, scope: Scope, workspace: str) -> None:
     if server.url:
         scope.add("MEDIUM", "mcp-server", "it reaches an MCP server, if its host is allowed")
     else:
-        engine.examine(variables.command_line(server, use.secrets, workspace), scope)
+        engine.examine(mcp_variables.command_line(server, use.secrets, workspace), scope)

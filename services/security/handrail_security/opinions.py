@@ -8,18 +8,18 @@ from copy import deepcopy
 from importlib.resources import files
 from typing import Any
 
-from handrail_bus import awake
-from handrail_bus.logs import logger
-from handrail_bus.tasks import plugged
+from handrail_common import awake_clock
+from handrail_common.logger import logger
+from handrail_common.tasks import call_plugin
 from handrail_schemas import limits
-from handrail_schemas.costs import Cost
 from handrail_schemas.errors import HandrailError, one_line
-from handrail_schemas.payloads import Call
-from handrail_schemas.values import well_formed
-from handrail_security.policy import failed
-from handrail_security.risk import ORDER, Finding
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.events.payloads import Call
+from handrail_schemas.formats.json_values import well_formed
+from handrail_security.decisions import analyzer_failure
+from handrail_security.risk import ORDER, RiskFinding
 
-Opinion = tuple[Finding | None, Cost | None]
+Opinion = tuple[RiskFinding | None, Cost | None]
 Adviser = Callable[[Call, str], Awaitable[Opinion]]
 """An adviser takes a call and the workspace's path, and returns its opinion."""
 Complete = Callable[[str, str], Awaitable[tuple[str, Cost]]]
@@ -29,21 +29,23 @@ Complete = Callable[[str, str], Awaitable[tuple[str, Cost]]]
 async def consult(advisers: dict[str, Adviser], call: Call, workspace: str) -> Sequence[Opinion]:
     async def one(name: str, adviser: Adviser) -> Opinion:
         try:
-            async with awake.timeout(limits.OPINION_SECONDS):
+            async with awake_clock.timeout(limits.OPINION_SECONDS):
                 return await adviser(call, workspace)
         except TimeoutError:
-            return failed(name, "it took too long"), None
+            return analyzer_failure(name, "it took too long"), None
         except Exception as error:
             logger.warning("an analyzer failed", analyzer=name, exc_info=True)
             known = isinstance(error, HandrailError)
-            return failed(name, one_line(str(error), 200) if known else type(error).__name__), None
+            return analyzer_failure(
+                name, one_line(str(error), 200) if known else type(error).__name__
+            ), None
 
     return await asyncio.gather(*(one(name, adviser) for name, adviser in advisers.items()))
 
 
 def plugin(name: str, function: Callable[..., Any]) -> Adviser:
     async def advise(call: Call, workspace: str) -> Opinion:
-        said = await plugged(function, call.tool, deepcopy(call.arguments), workspace)
+        said = await call_plugin(function, call.tool, deepcopy(call.arguments), workspace)
         if said is None:
             return None, None
         risk, reason = (said, f"{name} says so") if isinstance(said, str) else said
@@ -62,15 +64,15 @@ def reviewer(complete: Complete) -> Adviser:
         reply, cost = await complete(prompt, asked)
         answers = re.findall(r"(?m)^\W*(LOW|MEDIUM|HIGH|UNKNOWN)\b[ *:.-]*(.*)", reply)
         if not answers:
-            return failed("the reviewer", "its reply names no risk"), cost
+            return analyzer_failure("the reviewer", "its reply names no risk"), cost
         risk, reason = max(answers, key=lambda answer: ORDER.index(answer[0]))
         return _finding("reviewer", risk, f"the reviewer says: {reason or risk}"), cost
 
     return advise
 
 
-def _finding(rule: str, risk: str, reason: str) -> Finding:
+def _finding(rule: str, risk: str, reason: str) -> RiskFinding:
     for known in ORDER:
         if known == risk.upper():
-            return Finding(known, rule, well_formed(one_line(reason)))
+            return RiskFinding(known, rule, well_formed(one_line(reason)))
     raise HandrailError(f"{risk[:20]!r} is no risk")

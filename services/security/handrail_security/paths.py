@@ -5,7 +5,7 @@ import re
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from handrail_schemas.payloads import Risk
+from handrail_schemas.events.payloads import Risk
 from handrail_security.risk import HOLE
 
 Use = Literal["name", "read", "write", "empty", "delete", "delete-tree"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from handrail_schemas.payloads import NamedRisk, Risk
+from handrail_schemas.events.payloads import NamedRisk, Risk
 
 # LOW only reads. MEDIUM changes things in the ordinary way. UNKNOWN could not be determined.
 # HIGH destroys work, reaches credentials, publishes, or changes outside systems.
@@ -14,7 +14,7 @@ HOLE = "\0"
 
 
 @dataclass(frozen=True)
-class Finding:
+class RiskFinding:
     """A risk level, the rule that assigned it, and the reason."""
 
     risk: Risk
@@ -25,15 +25,15 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Access:
+class PathAccess:
     """A path that a call names: absolute and normalised, or under a leading `~/`."""
 
     path: str
     writes: bool
 
 
-def worst(findings: Iterable[Finding]) -> Finding:
-    nothing = Finding("LOW", "no-command", "it runs no command")
+def worst(findings: Iterable[RiskFinding]) -> RiskFinding:
+    nothing = RiskFinding("LOW", "no-command", "it runs no command")
     return max(findings, key=lambda finding: ORDER.index(finding.risk), default=nothing)
 
 

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from handrail_schemas import limits
-from handrail_schemas.payloads import NamedRisk
+from handrail_schemas.events.payloads import NamedRisk
 from handrail_security.positions import Positions, line_of
-from handrail_security.risk import ORDER, Finding
+from handrail_security.risk import ORDER, RiskFinding
 
 _REASONS_IN_HEADLINE = 5
 
-Located = tuple[Finding, Positions]
+Located = tuple[RiskFinding, Positions]
 
 
-def headline(finding: Finding, others: Iterable[Finding]) -> Finding:
+def headline(finding: RiskFinding, others: Iterable[RiskFinding]) -> RiskFinding:
     """Return the worst finding, with the reasons of all the equally bad ones joined to its own."""
     if finding.risk not in ("HIGH", "UNKNOWN"):
         return finding

@@ -8,29 +8,29 @@ from functools import partial
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from handrail_bus.log import Log
-from handrail_bus.logs import logger
-from handrail_bus.session import Session
-from handrail_bus.worker import Duty, Worker
-from handrail_schemas.costs import Cost
-from handrail_schemas.due import Judge, Work
-from handrail_schemas.events import Event
-from handrail_schemas.hooks import guards_files
-from handrail_schemas.payloads import Call, Decision, Verdict
-from handrail_schemas.policy import Policy
-from handrail_schemas.routines import moment_of, rights
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.worker import Worker, WorkerConfig
+from handrail_common.logger import logger
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import Call, Decision, Verdict
+from handrail_schemas.fold.due_work import EvaluateAction, Work
+from handrail_schemas.fold.hooks import guards_files
+from handrail_schemas.fold.system_actions import effective_settings, moment_of
+from handrail_schemas.policy.policy_file import Policy
+from handrail_schemas.policy.verdicts import signed_bytes
 from handrail_schemas.tools import call_digest
-from handrail_schemas.verdicts import signed_bytes
-from handrail_security.opinions import Adviser, consult
-from handrail_security.policy import (
+from handrail_security.decisions import (
     Decided,
-    Terms,
+    PolicyContext,
     decide,
     decide_connection,
     decide_portal,
     paths_named,
 )
-from handrail_security.risk import Finding
+from handrail_security.opinions import Adviser, consult
+from handrail_security.risk import RiskFinding
 
 QUICK_CHARS = 2000  # longer calls are judged in a thread, so that they do not block other work
 
@@ -44,7 +44,9 @@ class SecurityConfig:
     advisers: dict[str, Adviser]
 
 
-def serve(log: Log, duty: Duty, config: SecurityConfig) -> AbstractAsyncContextManager[None]:
+def serve(
+    log: EventLog, duty: WorkerConfig, config: SecurityConfig
+) -> AbstractAsyncContextManager[None]:
     for warning in config.policy.warnings:
         logger.warning(warning)
     key = Ed25519PrivateKey.from_private_bytes(config.private_key)
@@ -52,11 +54,11 @@ def serve(log: Log, duty: Duty, config: SecurityConfig) -> AbstractAsyncContextM
 
 
 async def judge(
-    call: Call, terms: Terms, advisers: dict[str, Adviser]
-) -> tuple[Decision, Finding, Cost | None]:
+    call: Call, terms: PolicyContext, advisers: dict[str, Adviser]
+) -> tuple[Decision, RiskFinding, Cost | None]:
     """Decide on a call. Denied calls and those with a standing approval get no second opinion."""
 
-    async def decided(*opinions: Finding) -> Decided:
+    async def decided(*opinions: RiskFinding) -> Decided:
         if len(str(call.arguments)) <= QUICK_CHARS:
             return decide(call, terms, opinions)
         return await asyncio.to_thread(decide, call, terms, opinions)
@@ -78,7 +80,9 @@ async def judge(
 class SecurityHandler:
     """Judges the actions of one conversation, and publishes their signed verdicts."""
 
-    def __init__(self, session: Session, config: SecurityConfig, key: Ed25519PrivateKey) -> None:
+    def __init__(
+        self, session: ConversationSession, config: SecurityConfig, key: Ed25519PrivateKey
+    ) -> None:
         self._session = session
         self._config = config
         self._key = key
@@ -87,12 +91,19 @@ class SecurityHandler:
         pass
 
     async def handle(self, work: Work) -> None:
-        assert isinstance(work, Judge)
+        assert isinstance(work, EvaluateAction)
         session, state, action = self._session, self._session.state, work.action
         policy = self._config.policy.tightened_by(state.repository_policy)
         moment = moment_of(action.call, state)
-        standing, can_wait = tuple(state.standing), state.rules >= 2
-        terms = Terms(rights(state), policy, standing, moment, state.registered, can_wait)
+        standing_approvals, can_wait = tuple(state.standing_approvals), state.rules >= 2
+        terms = PolicyContext(
+            effective_settings(state),
+            policy,
+            standing_approvals,
+            moment,
+            state.registered,
+            can_wait,
+        )
         if action in state.connections:
             (decision, finding), cost = decide_connection(action.call, terms), None
         elif action.id in state.portals:

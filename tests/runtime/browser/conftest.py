@@ -11,12 +11,12 @@ import pytest
 import pytest_asyncio
 from PIL import Image
 
-from handrail._stack import programs
-from handrail_runtime.sandboxes import BACK_ENDS
-from handrail_runtime.sandboxes.plan import Site
-from handrail_runtime.supervisor.protocol import Run
+from handrail._launch import programs
+from handrail_runtime.backends import BACKENDS
+from handrail_runtime.backends.plan import SandboxSpec
+from handrail_runtime.protocol import RunActionRequest
 from handrail_runtime.supervisor.sandbox import Sandbox
-from handrail_schemas.payloads import Call
+from handrail_schemas.events.payloads import Call
 from tests.support.chromium import path_with_chromium
 from tests.support.pages import tree
 from tests.support.waiting import eventually
@@ -32,7 +32,7 @@ class Browser:
 
     async def call(self, tool, **arguments):
         call = Call(action_id=f"a{(claim := next(self._numbers))}", tool=tool, arguments=arguments)
-        run = Run(
+        run = RunActionRequest(
             name="test", sandbox_id=self.sandbox.id, claim=claim, call=call, masked=self.secrets
         )
         return await self.sandbox.run(run, lambda text: None)
@@ -70,8 +70,8 @@ class Browser:
 async def browser_in(folder, kind="bwrap", change=lambda plan: {}):
     workspace, data = folder / "site", folder / "data"
     workspace.mkdir(), data.mkdir(exist_ok=True)
-    site = Site(workspace, data / "sandbox", data, lambda name, _: programs.find(name, data))
-    plan = BACK_ENDS[kind](site)
+    site = SandboxSpec(workspace, data / "sandbox", data, lambda name, _: programs.find(name, data))
+    plan = BACKENDS[kind](site)
     if kind == "local":  # as unconfined as ever, but for a network of the test's own
         plan = replace(plan, launcher=["bwrap", "--unshare-net", "--dev-bind", "/", "/", "--"])
     browser = Browser(Sandbox(replace(plan, **change(plan)), site.folder), workspace)

@@ -8,11 +8,16 @@ from itertools import count
 
 import pytest
 
-from handrail_runtime.changesets import renames
-from handrail_runtime.changesets.states import Change, PathState, on_disk
-from handrail_runtime.changesets.transaction import Conflict, Receipt, recover_all, transaction
-from handrail_runtime.checkpoints.layout import blob_id
 from handrail_schemas.errors import HandrailError
+from handrail_workspace.changesets.atomic import renames
+from handrail_workspace.changesets.atomic.transaction import (
+    CompletionMarker,
+    FileConflict,
+    recover_all,
+    transaction,
+)
+from handrail_workspace.changesets.path_state import PathChange, PathState, on_disk
+from handrail_workspace.checkpoints.layout import blob_id
 from tests.support.crashes import at_line, killed_at, leftovers
 from tests.support.folders import contents, write
 
@@ -52,11 +57,11 @@ def reset(workspace, home):
         "deep/file": NEW,
         "run": PathState("file", blob_id(b"old\n"), True, 0o700),
     }
-    changes = [Change(path, on_disk(workspace, path), state) for path, state in after.items()]
+    changes = [PathChange(path, on_disk(workspace, path), state) for path, state in after.items()]
 
     def commit():
         with transaction(home, workspace, "test") as current:
-            current.commit(changes, lambda _: b"new\n", Receipt(home / "receipt", "done"))
+            current.commit(changes, lambda _: b"new\n", CompletionMarker(home / "receipt", "done"))
 
     return commit
 
@@ -115,7 +120,7 @@ def test_what_the_user_writes_at_any_line_stays(workspace, home, file_system, st
         else:
             at_line(line, edit)
             try:
-                with suppress(Conflict):
+                with suppress(FileConflict):
                     commit()
             finally:
                 sys.settrace(None)
@@ -134,7 +139,7 @@ def test_what_the_user_writes_at_any_line_stays(workspace, home, file_system, st
 def test_a_file_that_a_program_has_open_for_writing_is_not_replaced(workspace, home):
     commit = reset(workspace, home)
     with open(workspace / "edit", "a") as file:
-        with pytest.raises(Conflict, match="Another program is writing edit"):
+        with pytest.raises(FileConflict, match="Another program is writing edit"):
             commit()
         file.write("mine\n")
     assert (workspace / "edit").read_text() == "old\nmine\n"
@@ -197,7 +202,7 @@ def test_a_live_transaction_is_left_to_its_process(workspace, home):
 
     reset(workspace, home)
     with transaction(home, workspace, "test") as current:
-        current.commit([Change("new", None, NEW)], read)
+        current.commit([PathChange("new", None, NEW)], read)
     assert (workspace / "new").read_text() == "new\n"
 
 
@@ -205,6 +210,6 @@ def test_a_link_that_took_a_folders_place_is_not_followed(workspace, home, tmp_p
     commit = reset(workspace, home)
     (workspace / "tree").rename(tmp_path / "outside")
     (workspace / "tree").symlink_to(tmp_path / "outside")
-    with pytest.raises(Conflict):
+    with pytest.raises(FileConflict):
         commit()
     assert contents(tmp_path / "outside") == {"leaf": (False, b"old\n")}

@@ -3,21 +3,21 @@ from itertools import count
 
 import pytest
 
-from handrail_runtime.checkpoints.checkout import checkout
-from handrail_runtime.checkpoints.recorder import Recorder
-from handrail_runtime.checkpoints.store import Store
-from handrail_runtime.checkpoints.watcher import Watch, Watcher
+from handrail_workspace.checkpoints.checkout import checkout
+from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
 
 @pytest.fixture
 def store(home):
-    return Store(home / "store", lambda: shutil.which("git"))
+    return CheckpointStore(home / "store", lambda: shutil.which("git"))
 
 
 @pytest.fixture
 def recorder(workspace, store, home):
-    watcher = Watcher()
-    yield Recorder(workspace, store, home, Watch(watcher))
+    watcher = InotifyWatcher()
+    yield FolderRecorder(workspace, store, home, WorkspaceWatch(watcher))
     watcher.close()
 
 

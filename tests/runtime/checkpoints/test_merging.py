@@ -5,12 +5,12 @@ from contextlib import suppress
 
 import pytest
 
-from handrail_runtime.changesets.merge import plan_merge
-from handrail_runtime.changesets.snapshots import SnapshotReader
-from handrail_runtime.changesets.transaction import Conflict, transaction
-from handrail_runtime.checkpoints import changes
-from handrail_runtime.checkpoints.store import Put
-from handrail_schemas.snapshots import EMPTY_TREE
+from handrail_schemas.events.snapshots import EMPTY_TREE
+from handrail_workspace.changesets.atomic.transaction import FileConflict, transaction
+from handrail_workspace.changesets.merge import plan_merge
+from handrail_workspace.changesets.snapshot_reader import SnapshotReader
+from handrail_workspace.checkpoints import changes
+from handrail_workspace.checkpoints.store import TreeWrite
 from tests.support.folders import contents, write
 
 
@@ -97,7 +97,7 @@ def test_a_clash_changes_nothing(workspace, begin, own):
     shutil.rmtree(workspace / "cli"), (workspace / "gone").unlink()
     write(workspace, {"a": "2", "b": "2", "new/f": "", "cli": ""}), own(mine)
     before = contents(mine)
-    with pytest.raises(Conflict, match="nothing was changed"):
+    with pytest.raises(FileConflict, match="nothing was changed"):
         bring()
     assert (contents(mine), (mine.parent / "f").exists()) == (before, False)
 
@@ -114,7 +114,7 @@ def test_a_snapshot_sets_no_set_id_bit_and_a_private_mode_comes_along(workspace,
 
 def test_no_snapshot_reaches_a_repository(store, workspace):
     for place in ("meta/_.git/fconfig", "files/.g\u200cit/config"):
-        tree = store.write(EMPTY_TREE, [Put(place, "100644", 0, [])])
-        with suppress(Conflict):
+        tree = store.write(EMPTY_TREE, [TreeWrite(place, "100644", 0, [])])
+        with suppress(FileConflict):
             merge(store, [EMPTY_TREE], tree, workspace)
         assert contents(workspace) == {}

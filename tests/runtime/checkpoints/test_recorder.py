@@ -9,11 +9,11 @@ from random import Random
 
 import pytest
 
-from handrail_runtime.checkpoints import ignores, recorder as recording, scanner
-from handrail_runtime.checkpoints.checkout import checkout, items
-from handrail_runtime.checkpoints.recorder import Recorder
-from handrail_runtime.checkpoints.store import CheckpointError
 from handrail_schemas import limits
+from handrail_workspace.checkpoints.checkout import checkout, items
+from handrail_workspace.checkpoints.record import ignores, recorder as recording, scanner
+from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.store import CheckpointError
 from tests.support.folders import contents, git, repository, write
 
 ODD = ["a b", '"q"', "back\\slash", "new\nline", ":colon", "*", "-dash", "é", "\udcff", ".GIT/x"]
@@ -86,7 +86,7 @@ def test_it_says_what_it_left_out(workspace, store, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CHECKPOINT_DEPTH", 2)
     write(workspace, {"big": bytes(2 * limits.MIB), "data/keys/gateway": "key", "a/b/c/d": ""})
     os.mkfifo(workspace / "pipe")
-    tree = Recorder(workspace, store, data=workspace / "data").record()
+    tree = FolderRecorder(workspace, store, data=workspace / "data").record()
     assert checkout(store, tree, tmp_path / "copy") == {
         "big": "over 1 MiB",
         "data": "Handrail's data folder",
@@ -140,7 +140,7 @@ def test_only_what_changed_is_read_even_by_the_next_process(
     write(workspace, {"d/3": "newer"})
     recorder.record(), recorder.close()
     write(workspace, {"d/4": "newer"})
-    Recorder(workspace, store, home).record()
+    FolderRecorder(workspace, store, home).record()
     assert read == ["d/3", "d/4"]
 
 
@@ -188,7 +188,7 @@ def test_following_changes_gives_the_tree_that_a_fresh_look_gives(
         for move in random.choices(moves, k=random.randint(1, 12)):
             with suppress(OSError):
                 move()
-        assert recorder.record() == Recorder(workspace, store, home).record()
+        assert recorder.record() == FolderRecorder(workspace, store, home).record()
 
 
 def test_a_folder_that_is_swapped_for_a_link_never_leads_outside(workspace, recorder, tmp_path):

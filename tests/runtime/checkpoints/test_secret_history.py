@@ -2,13 +2,14 @@
 
 import pytest
 
-from handrail_runtime.checkpoints import history_filter, layout
-from handrail_runtime.checkpoints.checkout import REWRITTEN, checkout
-from handrail_runtime.checkpoints.history_repair import PLACEHOLDER
-from handrail_runtime.checkpoints.listing import list_tree
-from handrail_runtime.checkpoints.recorder import Recorder
-from handrail_runtime.checkpoints.screen import Screen
-from handrail_runtime.masking import Masker
+from handrail_workspace.checkpoints import layout
+from handrail_workspace.checkpoints.checkout import REWRITTEN, checkout
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.git_history import history_filter
+from handrail_workspace.checkpoints.git_history.history_repair import PLACEHOLDER
+from handrail_workspace.checkpoints.listing import list_tree
+from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.masking.masker import SecretMasker
 from tests.support.folders import git, write
 
 TOKEN = "made-up-token-7f3a9c1e5b"
@@ -22,8 +23,8 @@ def commit(folder, message, files):
 
 
 def record(workspace, store, home, *secrets):
-    masker = Masker([("PAY", TOKEN), *secrets])
-    return Recorder(workspace, store, home, screen=Screen(masker=masker)).record()
+    masker = SecretMasker([("PAY", TOKEN), *secrets])
+    return FolderRecorder(workspace, store, home, screen=CheckpointFilter(masker=masker)).record()
 
 
 def all_objects(folder):

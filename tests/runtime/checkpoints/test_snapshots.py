@@ -5,14 +5,14 @@ from random import Random
 
 import pytest
 
-from handrail_runtime.checkpoints import shipping
-from handrail_runtime.checkpoints.checkout import checkout
-from handrail_runtime.checkpoints.recorder import Recorder
-from handrail_runtime.checkpoints.store import CheckpointError, Put, Store
-from handrail_runtime.checkpoints.tracker import Tracker
-from handrail_runtime.disk import Disk
+from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_schemas.events.snapshots import EMPTY_TREE
 from handrail_schemas.limits import MIB
-from handrail_schemas.snapshots import EMPTY_TREE
+from handrail_workspace.checkpoints import transfer
+from handrail_workspace.checkpoints.checkout import checkout
+from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore, TreeWrite
+from handrail_workspace.checkpoints.tracker import CheckpointTracker
 from tests.support.folders import contents, git, write
 
 
@@ -26,8 +26,8 @@ class Metered:
 
 
 async def elsewhere(blobs, snapshot, folder):
-    store = Store(folder.with_suffix(".git"), lambda: shutil.which("git"))
-    checkout(store, shipping.tree_of(await shipping.fetch(store, blobs, snapshot)), folder)
+    store = CheckpointStore(folder.with_suffix(".git"), lambda: shutil.which("git"))
+    checkout(store, transfer.tree_of(await transfer.fetch_snapshot(store, blobs, snapshot)), folder)
     return contents(folder)
 
 
@@ -35,7 +35,7 @@ async def test_only_changes_are_stored_and_the_chain_stays_short(
     log, workspace, recorder, tmp_path
 ):
     write(workspace, {"large": Random(0).randbytes(5 * MIB), "text": Random(1).randbytes(99_999)})
-    tracker = Tracker(recorder, blobs := Metered(log.blobs))
+    tracker = CheckpointTracker(recorder, blobs := Metered(log.blobs))
     snapshot, blobs.stored = await tracker.snapshot(None), 0
     (workspace / "large").rename(workspace / "moved")
     for n in range(35):
@@ -49,17 +49,17 @@ async def test_only_changes_are_stored_and_the_chain_stays_short(
 
 async def test_a_later_conversation_in_the_folder_stores_nothing_again(log, workspace, store, home):
     write(workspace, {"a": "1"})
-    first = Tracker(Recorder(workspace, store, home), log.blobs)
+    first = CheckpointTracker(FolderRecorder(workspace, store, home), log.blobs)
     snapshot = await first.snapshot(None)
     await first.close()
-    again = Recorder(workspace, Store(store.folder, store.find_git), home)
-    later = await Tracker(again, blobs := Metered(log.blobs)).snapshot(None)
+    again = FolderRecorder(workspace, CheckpointStore(store.folder, store.find_git), home)
+    later = await CheckpointTracker(again, blobs := Metered(log.blobs)).snapshot(None)
     assert (later.digest, blobs.stored) == (snapshot.digest, 0)
 
 
 async def test_a_damaged_store_is_made_again(log, workspace, recorder, tmp_path):
     write(workspace, {"d/a": "1"})
-    snapshot = await (tracker := Tracker(recorder, log.blobs)).snapshot(None)
+    snapshot = await (tracker := CheckpointTracker(recorder, log.blobs)).snapshot(None)
     for path in recorder.store.folder.glob("objects/??/*"):
         path.unlink(), path.touch()
     write(workspace, {"d/b": "2"})
@@ -82,7 +82,7 @@ async def test_what_is_no_snapshot_is_a_plain_error(log, tmp_path, blob):
     ],
 )
 def test_no_snapshot_writes_outside_its_folder(store, tmp_path, places):
-    puts = [Put(place, mode, 2, [b".."]) for place, mode in places.items()]
+    puts = [TreeWrite(place, mode, 2, [b".."]) for place, mode in places.items()]
     with pytest.raises((CheckpointError, FileExistsError)):
         checkout(store, store.write(EMPTY_TREE, puts), tmp_path / "target")
     assert "escaped" not in [path.name for path in tmp_path.iterdir()]
@@ -93,8 +93,10 @@ async def test_a_copy_goes_by_the_rules_that_were_around_its_folder(
 ):
     git(workspace.parent, "init", "-q")
     write(workspace.parent, {".gitignore": "node_modules/\r\n/anchored\r\n"})
-    snapshot = await Tracker(recorder, log.blobs).snapshot(None)
-    async with Disk(tmp_path / "host", "t", log.blobs, lambda _: shutil.which("git"), 0) as disk:
+    snapshot = await CheckpointTracker(recorder, log.blobs).snapshot(None)
+    async with HostStorage(
+        tmp_path / "host", "t", log.blobs, lambda _: shutil.which("git"), 0
+    ) as disk:
         copy = disk.copy("c", (await disk.restore("c", snapshot.digest))[0])
         write(copy, {"node_modules/x": "", "anchored": "", "env/.gitignore": "*", "env/lib": ""})
         assert list((await disk.tracker(copy).snapshot(None)).left_out) == ["env", "node_modules"]

@@ -6,14 +6,14 @@ import stat
 
 import pytest
 
-from handrail_runtime.checkpoints import changes, layout
-from handrail_runtime.checkpoints.checkout import checkout
-from handrail_runtime.checkpoints.recorder import Recorder
-from handrail_runtime.checkpoints.screen import Screen
-from handrail_runtime.checkpoints.store import CheckpointError, Store
-from handrail_runtime.checkpoints.versions import Versions
-from handrail_runtime.masking import Masker
 from handrail_schemas import limits
+from handrail_workspace.checkpoints import changes, layout
+from handrail_workspace.checkpoints.checkout import checkout
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+from handrail_workspace.checkpoints.versions import PathVersionReader
+from handrail_workspace.masking.masker import SecretMasker
 from tests.support.folders import write
 
 TOKEN = "made-up-token-7f3a9c1e5b"
@@ -24,7 +24,7 @@ def mode_of(path):
 
 
 def texts(store, old, new):
-    versions = Versions(store)
+    versions = PathVersionReader(store)
     return {
         path: tuple(v and (v.kind if v.kind == "folder" else versions.data(v)) for v in pair)
         for path, pair in versions.differences(old, new).items()
@@ -51,7 +51,7 @@ def test_a_change_of_mode_alone_is_a_difference(workspace, recorder, store, path
     (workspace / path).chmod(usual)
     before = recorder.record()
     (workspace / path).chmod(mode)
-    found = Versions(store).differences(before, after := recorder.record())
+    found = PathVersionReader(store).differences(before, after := recorder.record())
     assert {name: (old.mode, new.mode) for name, (old, new) in found.items()} == {
         path: (usual, mode)
     }
@@ -64,8 +64,8 @@ def test_a_snapshot_without_modes_opens_and_claims_none(workspace, recorder, sto
     write(workspace, {"key": "1"})
     old = store.write(recorder.record(), [layout.HAS_MODES])
     (workspace / "key").chmod(0o600)
-    assert Versions(store).read(old).paths["key"].mode is None
-    assert Versions(store).differences(old, recorder.record()) == {}
+    assert PathVersionReader(store).read(old).paths["key"].mode is None
+    assert PathVersionReader(store).differences(old, recorder.record()) == {}
     checkout(store, old, tmp_path / "copy")
     assert (tmp_path / "copy/key").read_text() == "1"
 
@@ -87,7 +87,9 @@ def test_an_ignored_file_can_be_had_back_and_is_nowhere_in_the_clear(
 
 
 def test_a_file_that_comes_to_hold_a_secret_can_be_had_back(workspace, store, home):
-    recorder = Recorder(workspace, store, home, screen=Screen(masker=Masker([("PAY", TOKEN)])))
+    recorder = FolderRecorder(
+        workspace, store, home, screen=CheckpointFilter(masker=SecretMasker([("PAY", TOKEN)]))
+    )
     trees = []
     for text in ("plain", TOKEN, "oops"):
         write(workspace, {"settings.py": text})
@@ -103,9 +105,9 @@ def test_what_has_no_local_copy_is_named(workspace, store, monkeypatch):
     names += ["tools/pyvenv.cfg", *(f"many/{n}" for n in range(6))]
     write(workspace, dict.fromkeys(names, "1") | {".gitignore": "/*\n!.gitignore"})
     write(workspace, {"large": bytes(limits.LOCAL_COPY_FILE_BYTES + 1)})
-    screen = Screen(("*.pem",), str(workspace))
-    tree = Recorder(workspace, store, workspace / "data", screen=screen).record()
-    found = Versions(store).read(tree)
+    screen = CheckpointFilter(("*.pem",), str(workspace))
+    tree = FolderRecorder(workspace, store, workspace / "data", screen=screen).record()
+    found = PathVersionReader(store).read(tree)
     assert sorted(found.paths) == [".gitignore", "small", "small/ok"]
     assert found.unprotected == {
         "a.pyc": "ignored",
@@ -130,10 +132,10 @@ def test_another_host_has_no_local_copies_and_says_so(workspace, recorder, store
     write(workspace, {".gitignore": "private/", "private/a": "1"})
     before = recorder.record()
     shutil.copytree(store.folder, tmp_path / "other", ignore=shutil.ignore_patterns("local"))
-    other = Store(tmp_path / "other", store.find_git)
-    after = Recorder(workspace, other, tmp_path / "data").record()
-    assert Versions(other).read(before).unprotected == {"private": "ignored"}
-    assert Versions(other).differences(before, after) == {}
+    other = CheckpointStore(tmp_path / "other", store.find_git)
+    after = FolderRecorder(workspace, other, tmp_path / "data").record()
+    assert PathVersionReader(other).read(before).unprotected == {"private": "ignored"}
+    assert PathVersionReader(other).differences(before, after) == {}
 
 
 def test_large_copies_are_pruned_before_small_ones(store, monkeypatch):

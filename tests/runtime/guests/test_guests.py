@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from handrail_bus.conversations import Conversations
-from handrail_runtime.guests.calls import as_call
-from handrail_runtime.network import proxy
-from handrail_runtime.network.model_route import ModelRoute
+from handrail_core.conversations import Conversations
+from handrail_runtime.supervisor.external_agents.calls import as_call
+from handrail_runtime.supervisor.network import proxy
+from handrail_runtime.supervisor.network.model_route import ModelRoute
 from handrail_schemas.limits import GUEST_REQUESTS
 from tests.support.bus import add, at_rest, history
 from tests.support.credentials import Search, made_up, pem
@@ -245,7 +245,7 @@ async def test_a_provider_that_stays_silent_is_said_to(monkeypatch):
     monkeypatch.setattr(proxy, "CONNECT_SECONDS", 0.1)
     ours, theirs = socket.socketpair()
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        way = proxy.Proxy()
+        way = proxy.EgressProxy()
         way.model = ModelRoute(f"https://127.0.0.1:{silent.getsockname()[1]}", "x-api-key", KEY)
         way.accept(*await asyncio.open_connection(sock=theirs))
         reader, writer = await asyncio.open_connection(sock=ours)

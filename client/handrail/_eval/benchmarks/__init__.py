@@ -13,22 +13,22 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from handrail._eval.adapter import Benchmark, Task
-from handrail._eval.running import describe
-from handrail._eval.trial import created_for
-from handrail_runtime.sandboxes.bwrap import can_show_at
+from handrail._eval.evaluation_runner import describe
+from handrail._eval.trial_runner import created_for
+from handrail_runtime.backends.bwrap import can_show_at
 from handrail_schemas.errors import HandrailError, Invalid, explain
+from handrail_schemas.events.payloads import Created
+from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import EVAL_ID_CHARS, EVAL_TASKS, TASK_CHARS
-from handrail_schemas.payloads import Created
-from handrail_schemas.values import well_formed
 
 USERS_MODULE = "_handrail_benchmark"
 BUILT_IN = {
-    "smoke": "smoke:Smoke",
-    "shell": "shell:Shell",
-    "swe-bench": "swe_bench:Graded",
-    "swe-bench-ungraded": "swe_bench:Ungraded",
-    "gaia": "gaia:Gaia",
-    "miniwob": "miniwob:MiniWob",
+    "smoke": "smoke:SmokeBenchmark",
+    "shell": "shell:ShellBenchmark",
+    "swe-bench": "swe_bench:GradedSweBench",
+    "swe-bench-ungraded": "swe_bench:UngradedSweBench",
+    "gaia": "gaia:GaiaBenchmark",
+    "miniwob": "miniwob:MiniWobBenchmark",
 }
 
 
@@ -46,12 +46,12 @@ def load(name: str, source: str | None, home: Path) -> tuple[str, Benchmark]:
     if not name.endswith(".py"):
         raise Invalid(f"There is no benchmark {name}. Use {', '.join(BUILT_IN)}, or FILE.py.")
     try:
-        return Path(name).name, _written_in(Path(os.path.expanduser(name)))(where, cache)
+        return Path(name).name, _benchmark_class_in(Path(os.path.expanduser(name)))(where, cache)
     except Exception as error:
         raise Invalid(f"Cannot load {name}: {describe(error)}") from None
 
 
-def _written_in(path: Path) -> type[Benchmark]:
+def _benchmark_class_in(path: Path) -> type[Benchmark]:
     spec = spec_from_file_location(USERS_MODULE, path.absolute())
     assert spec
     assert spec.loader

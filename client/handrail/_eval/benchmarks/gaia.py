@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail._eval.adapter import Attempt, Benchmark, Score, Task
-from handrail._eval.benchmarks.reading import confine, own_text, rows
+from handrail._eval.benchmarks.task_files import bundled_text, confine, rows
 from handrail_schemas.errors import Invalid
 
 WITHHELD = "?"
@@ -16,7 +16,7 @@ WITHHELD = "?"
 _MARK = re.compile(r"[*_]*final answer[*_]*\s*:(?:\*\*|__)?", re.IGNORECASE)
 
 
-class Gaia(Benchmark):
+class GaiaBenchmark(Benchmark):
     """Reads GAIA's questions from its metadata.jsonl, and scores the agent's final answers."""
 
     def tasks(self) -> Iterator[Task]:
@@ -26,8 +26,8 @@ class Gaia(Benchmark):
         for row in rows(path):
             if "/" in (name := row.text("file_name", "")):
                 raise Invalid(f"The file_name of {row.where} must be that of a file beside it.")
-            attached = f"\n\n{own_text('gaia-file.txt', name=name)}" if name else ""
-            prompt = own_text("gaia.txt", question=row.text("Question") + attached)
+            attached = f"\n\n{bundled_text('gaia-file.txt', name=name)}" if name else ""
+            prompt = bundled_text("gaia.txt", question=row.text("Question") + attached)
             data = row.text("Final answer"), _attachment(path, name) if name else None
             yield Task(row.text("task_id"), prompt, data)
 

@@ -13,17 +13,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from handrail._eval.adapter import Attempt, Benchmark, Score, Task
-from handrail._eval.benchmarks.fetching import fetched
-from handrail._eval.benchmarks.reading import own_text
+from handrail._eval.benchmarks.downloads import fetch_release
+from handrail._eval.benchmarks.task_files import bundled_text
 from handrail_schemas import tools
 from handrail_schemas.errors import HandrailError, Invalid, one_line
-from handrail_schemas.events import Event, content
-from handrail_schemas.payloads import DEFAULT_WORKSPACE, AgentAction, Call, Observation
+from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, AgentAction, Call, Observation
 
 WHEEL = "miniwob==1.1.0", "297006e84219d56ad037e843527ed773a4a82509dc43b6031ec4a3ad3e3e61d9"
 
 
-class MiniWob(Benchmark):
+class MiniWobBenchmark(Benchmark):
     """Makes a task of each page of MiniWoB++, and scores it by the page's reward."""
 
     def tasks(self) -> Iterator[Task]:
@@ -31,7 +31,7 @@ class MiniWob(Benchmark):
             raise Invalid("miniwob fetches its own pages, and takes no file. Choose with --task.")
         for page in sorted((self._pages() / "miniwob").glob("*.html")):
             url = f"file://{DEFAULT_WORKSPACE}/miniwob/{page.name}"
-            yield Task(page.stem, own_text("miniwob.txt", url=url), url, tools=["browser"])
+            yield Task(page.stem, bundled_text("miniwob.txt", url=url), url, tools=["browser"])
 
     def set_up(self, task: Task, folder: Path) -> None:
         pages, name = self._pages(), f"miniwob/{task.id}.html"
@@ -40,16 +40,16 @@ class MiniWob(Benchmark):
         (folder / name).parent.mkdir()
         shutil.copy(pages / name, folder / name)
         with (folder / "core/core.js").open("a") as core:
-            core.write("\n" + own_text("miniwob.js", seed=str(task.repeat)))
+            core.write("\n" + bundled_text("miniwob.js", seed=str(task.repeat)))
 
     def depends_on(self, task: Task) -> tuple[object, object]:
-        return [WHEEL, own_text("miniwob.js")], None
+        return [WHEEL, bundled_text("miniwob.js")], None
 
     async def score(self, task: Task, attempt: Attempt) -> Score:
         return judge(task.data, await attempt.events())
 
     def _pages(self) -> Path:
-        return fetched(self.cache, *WHEEL) / "miniwob/html"
+        return fetch_release(self.cache, *WHEEL) / "miniwob/html"
 
 
 def judge(url: str, events: Sequence[Event]) -> Score:

@@ -11,19 +11,19 @@ from typing import Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from handrail._eval.adapter import CANNOT_TELL, Attempt, Benchmark, Ran, Score, Script, Task
-from handrail._eval.benchmarks.reading import confine, text_of
-from handrail._settings_file import spelled
-from handrail._stack.small_files import read_whole
+from handrail._eval.benchmarks.task_files import confine, text_of
+from handrail._launch.storage.small_files import read_whole
+from handrail._settings_file import normalize_keys
 from handrail_schemas.errors import HandrailError, Invalid, explain, one_line
+from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
+from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import EVAL_HIDDEN_BYTES, EVAL_SCRIPT_SECONDS, TIMEOUT_SECONDS
-from handrail_schemas.payloads import DEFAULT_WORKSPACE
-from handrail_schemas.text import decode
 
 INSTRUCTION, CHECK, SETUP = "instruction.md", "check.sh", "setup.sh"
 PARTS = INSTRUCTION, CHECK, SETUP, "task.toml", "files", "tests"
 
 
-class Options(BaseModel):
+class ShellTaskOptions(BaseModel):
     """The settings in a task's task.toml."""
 
     image: str | None = None
@@ -32,12 +32,12 @@ class Options(BaseModel):
 
 
 @dataclass(frozen=True)
-class Folder:
+class ShellTaskFolder:
     """The files and settings of one shell task."""
 
     parts: dict[str, Path]
     """The folder's entries, by their names in lower case."""
-    options: Options
+    options: ShellTaskOptions
 
     def script(self, name: str, more: dict[str, bytes | Path]) -> Script:
         """Load a script, converting Windows line endings and encodings, which shells reject."""
@@ -48,7 +48,7 @@ class Folder:
         return Script(command, more | {name: code}, seconds=self.options.seconds)
 
 
-class Shell(Benchmark):
+class ShellBenchmark(Benchmark):
     """Makes a task of each folder, and scores it by the exit status of its check.sh."""
 
     def tasks(self) -> Iterator[Task]:
@@ -63,17 +63,17 @@ class Shell(Benchmark):
             for each in chain(read, parts["tests"].rglob("*") if "tests" in parts else ()):
                 confine(each, self.source, path)
             options, prompt = _options(parts.get("task.toml")), text_of(parts[INSTRUCTION]).strip()
-            data = Folder(parts, options)
+            data = ShellTaskFolder(parts, options)
             yield Task(path.name, prompt, data, image=options.image, workspace=options.workspace)
 
     def set_up(self, task: Task, folder: Path) -> Script | None:
-        given: Folder = task.data
+        given: ShellTaskFolder = task.data
         if "files" in given.parts:
             shutil.copytree(given.parts["files"], folder, symlinks=True, dirs_exist_ok=True)
         return given.script(SETUP, {}) if SETUP in given.parts else None
 
     def depends_on(self, task: Task) -> tuple[object, object]:
-        given: Folder = task.data
+        given: ShellTaskFolder = task.data
         tests = given.parts.get("tests")
         # The check gets what a link in `tests` leads to, and the agent gets a link as it is.
         links = sorted(filter(Path.is_symlink, tests.rglob("*"))) if tests else []
@@ -81,7 +81,7 @@ class Shell(Benchmark):
         return files, [given.parts[CHECK], tests, links, given.options.seconds]
 
     async def score(self, task: Task, attempt: Attempt) -> Score:
-        given: Folder = task.data
+        given: ShellTaskFolder = task.data
         hidden: dict[str, bytes | Path] = {"answer": attempt.answer.encode()}
         hidden |= {"tests": given.parts["tests"]} if "tests" in given.parts else {}
         return by_exit_status(await attempt.run(given.script(CHECK, hidden)))
@@ -97,10 +97,12 @@ def _parts(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in folder.iterdir()}
 
 
-def _options(path: Path | None) -> Options:
+def _options(path: Path | None) -> ShellTaskOptions:
     try:
         table = tomllib.loads(text_of(path)) if path else {}
-        return Options(**spelled(table, Options.model_fields, str(path), top=True))
+        return ShellTaskOptions(
+            **normalize_keys(table, ShellTaskOptions.model_fields, str(path), top=True)
+        )
     except ValidationError as error:
         raise Invalid(f"{path} is not valid: {explain(error)}.") from None
     except tomllib.TOMLDecodeError as error:

@@ -11,10 +11,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from handrail._eval.adapter import CANNOT_TELL, Attempt, Benchmark, Score, Script, Task
-from handrail._eval.benchmarks.fetching import fetched
-from handrail._eval.benchmarks.reading import own_text
+from handrail._eval.benchmarks.downloads import fetch_release
 from handrail._eval.benchmarks.shell import by_exit_status
-from handrail_bus.tasks import apart
+from handrail._eval.benchmarks.task_files import bundled_text
+from handrail_common.tasks import run_in_thread
 from handrail_schemas.errors import Invalid
 
 Pin = tuple[str, str]
@@ -23,7 +23,7 @@ PYTEST = ("pytest", "pluggy", "iniconfig", "packaging")
 CHECK = f"python3 -c 'import tomllib' || exit {CANNOT_TELL}; python3 -I check.py"
 
 
-class Bug(BaseModel):
+class SmokeBug(BaseModel):
     """A bug, with the release that has it, the release that fixes it, and the tests to run."""
 
     package: str
@@ -38,17 +38,17 @@ class Bug(BaseModel):
     statement: str
 
 
-class Catalogue(BaseModel):
+class SmokeCatalogue(BaseModel):
     """The contents of smoke.toml: the pinned dependencies and the bugs."""
 
     wheels: dict[str, Pin]
-    bugs: dict[str, Bug]
+    bugs: dict[str, SmokeBug]
 
 
-CATALOGUE = Catalogue(**tomllib.loads(own_text("smoke.toml")))
+CATALOGUE = SmokeCatalogue(**tomllib.loads(bundled_text("smoke.toml")))
 
 
-class Smoke(Benchmark):
+class SmokeBenchmark(Benchmark):
     """Makes a task of each bug in the catalogue, and scores it by the fixed release's tests."""
 
     def tasks(self) -> Iterator[Task]:
@@ -57,10 +57,10 @@ class Smoke(Benchmark):
         for id, bug in CATALOGUE.bugs.items():
             told = {"statement": " ".join(bug.statement.split()), "run": " ".join(bug.run)}
             where = {"package": bug.package, "version": bug.before[0], "code": bug.code}
-            yield Task(id, own_text("smoke.txt", **told, **where), bug)
+            yield Task(id, bundled_text("smoke.txt", **told, **where), bug)
 
     def set_up(self, task: Task, folder: Path) -> None:
-        bug: Bug = task.data
+        bug: SmokeBug = task.data
         rules = shutil.ignore_patterns(".gitignore")  # some match files of the release itself
         shutil.copytree(self.release(bug, bug.before), folder, ignore=rules, dirs_exist_ok=True)
         for wheel in self._wheels(bug):
@@ -69,23 +69,25 @@ class Smoke(Benchmark):
         self.release(bug, bug.after)  # Fetch the tests now, before paying for an unscorable run.
 
     def depends_on(self, task: Task) -> tuple[object, object]:
-        bug: Bug = task.data
+        bug: SmokeBug = task.data
         wheels = [CATALOGUE.wheels[name] for name in (*PYTEST, *bug.needs)]
-        return [bug.before, wheels], [bug, own_text("smoke-check.py.txt")]
+        return [bug.before, wheels], [bug, bundled_text("smoke-check.py.txt")]
 
     async def score(self, task: Task, attempt: Attempt) -> Score:
-        return by_exit_status(await attempt.run(await apart(self._check, task.data)))
+        return by_exit_status(await attempt.run(await run_in_thread(self._check, task.data)))
 
-    def release(self, bug: Bug, pin: Pin) -> Path:
-        return fetched(self.cache, f"{bug.package}=={pin[0]}", pin[1], source=True)
+    def release(self, bug: SmokeBug, pin: Pin) -> Path:
+        return fetch_release(self.cache, f"{bug.package}=={pin[0]}", pin[1], source=True)
 
-    def _wheels(self, bug: Bug) -> list[Path]:
+    def _wheels(self, bug: SmokeBug) -> list[Path]:
         pins = {name: CATALOGUE.wheels[name] for name in (*PYTEST, *bug.needs)}
-        return [fetched(self.cache, f"{name}=={pin[0]}", pin[1]) for name, pin in pins.items()]
+        return [
+            fetch_release(self.cache, f"{name}=={pin[0]}", pin[1]) for name, pin in pins.items()
+        ]
 
-    def _check(self, bug: Bug) -> Script:
+    def _check(self, bug: SmokeBug) -> Script:
         hidden: dict[str, bytes | Path] = {
-            "check.py": own_text("smoke-check.py.txt").encode(),
+            "check.py": bundled_text("smoke-check.py.txt").encode(),
             "bug.json": bug.model_dump_json().encode(),
             f"suite/{bug.tests}": self.release(bug, bug.after) / bug.tests,
         }

@@ -15,15 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from handrail._eval.adapter import Attempt, Benchmark, Score, Script, Task
-from handrail._eval.benchmarks.reading import own_text, rows
+from handrail._eval.benchmarks.task_files import bundled_text, rows
 from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
+from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import CHECK_SECONDS, SETUP_SECONDS
-from handrail_schemas.payloads import DEFAULT_WORKSPACE
-from handrail_schemas.values import new_id
 
 TESTBED = "/testbed"
 FOR_GRADING = ("image", "repo", "version", "log_parser", "eval_type", "eval_script")
-THE_PATCHS_FAULT = ("Patch Apply Failed", "Test timed out after")
+PATCH_FAILURE_MESSAGES = ("Patch Apply Failed", "Test timed out after")
 _HEAD = re.compile(r"^(?=diff --git )", re.MULTILINE)
 _STEERS_TESTS = re.compile(
     r'/(conftest\.py|\.?pytest\.(ini|toml)|(site|user)customize(\.py|/.*)|[^/]*\.pth)"?$'
@@ -31,7 +31,7 @@ _STEERS_TESTS = re.compile(
 )
 
 
-class Ungraded(Benchmark):
+class UngradedSweBench(Benchmark):
     """Collects the agent's patch for each SWE-bench instance, without grading it."""
 
     def tasks(self) -> Iterator[Task]:
@@ -42,11 +42,11 @@ class Ungraded(Benchmark):
             if not re.fullmatch(r"\w[\w.-]*", id):  # swebench names a folder on this host after it
                 raise Invalid(f"{row.where} needs an instance_id like owner__project-123.")
             image = row.text("image", row.text("image_name", row.text("docker_image", _image(id))))
-            prompt = own_text("swe-bench.txt", problem=row.text("problem_statement").strip())
+            prompt = bundled_text("swe-bench.txt", problem=row.text("problem_statement").strip())
             yield Task(id, prompt, row, image=image.strip(), workspace=TESTBED)
 
     def set_up(self, task: Task, folder: Path) -> Script:
-        script = {"copy.sh": own_text("swe-bench.sh").encode()}
+        script = {"copy.sh": bundled_text("swe-bench.sh").encode()}
         return Script("sh copy.sh", script, seconds=SETUP_SECONDS, workspace=DEFAULT_WORKSPACE)
 
     def depends_on(self, task: Task) -> tuple[object, object]:
@@ -60,7 +60,7 @@ class Ungraded(Benchmark):
         return {"instance_id": task, "model_name_or_path": model, "model_patch": prediction}
 
 
-class Graded(Ungraded):
+class GradedSweBench(UngradedSweBench):
     """Grades each patch with the official `swebench` program."""
 
     def tasks(self) -> Iterator[Task]:
@@ -92,7 +92,7 @@ class Graded(Ungraded):
                 tests = graded.get("tests_status", {}).values()
                 failed = "".join(f"Failed: {test}\n" for each in tests for test in each["failure"])
                 return Score(bool(graded["resolved"]), handed.detail + failed, patch)
-        if any(words in said for words in THE_PATCHS_FAULT):
+        if any(words in said for words in PATCH_FAILURE_MESSAGES):
             return Score(False, said, patch)
         raise HandrailError(
             f"swebench gave no grade: {one_line(said.partition('Total inst')[0][-600:])}"

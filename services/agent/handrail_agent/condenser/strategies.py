@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from handrail_agent.condenser.condensing import Condensing, Cut
+from handrail_agent.condenser.condensation import Condensing, Cut
 
 Strategy = Callable[[Condensing], Cut | Awaitable[Cut]]
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import aiohttp
 
-from handrail_schemas.automations import Delivery
-from handrail_schemas.files import Edit
+from handrail_schemas.api.automations import WebhookDelivery
+from handrail_schemas.rpc.files import CommitFile
 
 Json = dict[str, Any]
 Thread = dict[str, str]
@@ -15,7 +15,7 @@ MARK = "<!-- handrail:"
 
 
 @dataclass(frozen=True)
-class Happening:
+class WebhookEvent:
     """What an incoming webhook reports, in a form that is the same for every source."""
 
     key: str
@@ -31,7 +31,7 @@ class Happening:
 
 
 @dataclass(frozen=True)
-class Whereabouts:
+class WebhookTarget:
     """The repository and the conversation that a webhook's thread belongs to."""
 
     setup: Json = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Whereabouts:
 
 
 @dataclass(frozen=True)
-class Changes:
+class ProposedChanges:
     """A conversation's changes to the files, which a source can offer for review."""
 
     conversation: str
@@ -50,10 +50,10 @@ class Changes:
     snapshot: str
     repo: str | None
     branch: str | None
-    edits: Callable[[str | None], Awaitable[tuple[str, list[Edit]]]]
+    edits: Callable[[str | None], Awaitable[tuple[str, list[CommitFile]]]]
 
 
-class Source:
+class WebhookSource:
     """A service that sends webhooks and takes replies, raising RetryLater or RequestRejected."""
 
     api_url: ClassVar[str] = ""
@@ -62,14 +62,14 @@ class Source:
         self.http, self.url, self.token = http, (url or self.api_url).rstrip("/"), token
 
     @staticmethod
-    def read(delivery: Delivery, payload: Json) -> Happening | Json:
+    def read(delivery: WebhookDelivery, payload: Json) -> WebhookEvent | Json:
         """Parse a delivery. For a handshake or a ping, return the body of the reply instead."""
         raise NotImplementedError
 
-    async def locate(self, thread: Thread) -> Whereabouts:
-        return Whereabouts()
+    async def locate(self, thread: Thread) -> WebhookTarget:
+        return WebhookTarget()
 
-    async def propose(self, thread: Thread, changes: Changes, result: str) -> str | None:
+    async def propose(self, thread: Thread, changes: ProposedChanges, result: str) -> str | None:
         """Offer the changes for review, at most once, and return the link."""
         return None
 
@@ -77,14 +77,14 @@ class Source:
         """Reply in the thread, unless it already has a reply with this `mark`."""
 
 
-def at(value: Any, *path: str) -> str:
+def text_at(value: Any, *path: str) -> str:
     """Return the string or integer at a path in JSON as text, or an empty string."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return str(value) if isinstance(value, str | int) else ""
 
 
-def inert(text: str) -> str:
+def inert_markdown(text: str) -> str:
     """Defuse a model's Markdown, so that it mentions nobody, hides nothing and loads nothing."""
     for active in ("@", "&#", "&commat;", "<", "!["):
         text = text.replace(active, active[0] + "\u200b" + active[1:])

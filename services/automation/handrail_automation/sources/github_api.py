@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
-from handrail_automation import web
-from handrail_automation.sources.base import Source, at
+from handrail_automation import http_client
+from handrail_automation.sources.base import WebhookSource, text_at
 
 PAGES = 100
 WRITE_SECONDS = 1.0  # GitHub asks for this pause between writes.
@@ -16,10 +16,10 @@ _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "20
 
 
 @dataclass
-class Repository:
+class GitHubRepositoryClient:
     """A client for one repository that handles paging, rate limits and the pause between writes."""
 
-    source: Source
+    source: WebhookSource
     name: str
     _wrote: float = -WRITE_SECONDS
 
@@ -42,22 +42,26 @@ class Repository:
         self._wrote = time.monotonic()
         return (await self._call(method, path, json=body)).body
 
-    async def _call(self, method: str, path: str, **how: object) -> web.Answer:
+    async def _call(self, method: str, path: str, **how: object) -> http_client.HttpResponse:
         source = self.source
         headers = _HEADERS | {"Authorization": f"Bearer {source.token}"}
         url = f"{source.url}/repos/{self.name}/{path}".rstrip("/")
-        answer = await web.call(source.http, method, url, headers=headers, **how)
+        answer = await http_client.call(source.http, method, url, headers=headers, **how)
         if answer.status < 300:
             return answer
         if (method, answer.status) == ("GET", 404):
-            return web.Answer(404, answer.headers, None)
-        said = f"GitHub said: {at(answer.body, 'message') or f'HTTP {answer.status}'}"
+            return http_client.HttpResponse(404, answer.headers, None)
+        said = f"GitHub said: {text_at(answer.body, 'message') or f'HTTP {answer.status}'}"
         if answer.status in (403, 429):
             reset = answer.headers.get("X-RateLimit-Reset", "")
             if "Retry-After" in answer.headers:
-                raise web.Later(said, answer.retry_after)
+                raise http_client.RetryLater(said, answer.retry_after)
             if answer.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
-                raise web.Later(said, int(reset) - time.time())
+                raise http_client.RetryLater(said, int(reset) - time.time())
             if answer.status == 429 or "rate limit" in said.lower():
-                raise web.Later(said, SECONDARY_SECONDS)
-        raise web.Later(said) if answer.status >= 500 else web.Rejected(said)
+                raise http_client.RetryLater(said, SECONDARY_SECONDS)
+        raise (
+            http_client.RetryLater(said)
+            if answer.status >= 500
+            else http_client.RequestRejected(said)
+        )

@@ -7,11 +7,11 @@ holds only what has changed since, on top of whatever people have pushed meanwhi
 import re
 from base64 import b64encode
 
-from handrail_automation import web
-from handrail_automation.sources.base import Changes, Json, at, inert
-from handrail_automation.sources.github_api import Repository
+from handrail_automation import http_client
+from handrail_automation.sources.base import Json, ProposedChanges, inert_markdown, text_at
+from handrail_automation.sources.github_api import GitHubRepositoryClient
 from handrail_schemas.errors import one_line
-from handrail_schemas.files import Edit
+from handrail_schemas.rpc.files import CommitFile
 
 BRANCH = "handrail/"
 TRAILER = "Handrail-Snapshot"
@@ -19,14 +19,18 @@ INLINE_BYTES = 100_000
 _TRAILER = re.compile(rf"^{TRAILER}: (sha256:[0-9a-f]{{64}})\Z", re.MULTILINE)
 
 
-async def propose(repository: Repository, changes: Changes, body: str) -> str | None:
-    branch, title = BRANCH + changes.conversation, inert(one_line(changes.title, 70))
-    head = at(await repository.get(f"git/ref/heads/{branch}"), "object", "sha")
+async def propose(
+    repository: GitHubRepositoryClient, changes: ProposedChanges, body: str
+) -> str | None:
+    branch, title = BRANCH + changes.conversation, inert_markdown(one_line(changes.title, 70))
+    head = text_at(await repository.get(f"git/ref/heads/{branch}"), "object", "sha")
     pushed = await _last_pushed(repository, head) if head else None
     cloned, edits = await changes.edits(pushed)
     if edits:
         if not (parent := head or cloned):
-            raise web.Rejected("The commit that was cloned is not known, so there is no branch.")
+            raise http_client.RequestRejected(
+                "The commit that was cloned is not known, so there is no branch."
+            )
         commit = await _commit(
             repository, parent, edits, f"{title}\n\n{TRAILER}: {changes.snapshot}"
         )
@@ -38,33 +42,35 @@ async def propose(repository: Repository, changes: Changes, body: str) -> str | 
         return None
     owner = repository.name.partition("/")[0]
     for pull in await repository.get("pulls", head=f"{owner}:{branch}", state="all") or ():
-        if at(pull, "state") == "open" or (not edits and at(pull, "head", "sha") == head):
-            return at(pull, "html_url")
-    base = changes.branch or at(await repository.get(""), "default_branch")
-    return at(
+        if text_at(pull, "state") == "open" or (not edits and text_at(pull, "head", "sha") == head):
+            return text_at(pull, "html_url")
+    base = changes.branch or text_at(await repository.get(""), "default_branch")
+    return text_at(
         await repository.write("pulls", title=title, head=branch, base=base, body=body), "html_url"
     )
 
 
-async def _last_pushed(repository: Repository, head: str) -> str | None:
+async def _last_pushed(repository: GitHubRepositoryClient, head: str) -> str | None:
     async for commit in repository.each("commits", sha=head):
-        if match := _TRAILER.search(at(commit, "commit", "message").strip()):
+        if match := _TRAILER.search(text_at(commit, "commit", "message").strip()):
             return match[1]
     return None
 
 
-async def _commit(repository: Repository, parent: str, edits: list[Edit], message: str) -> str:
-    base = at(await repository.get(f"git/commits/{parent}"), "tree", "sha")
+async def _commit(
+    repository: GitHubRepositoryClient, parent: str, edits: list[CommitFile], message: str
+) -> str:
+    base = text_at(await repository.get(f"git/commits/{parent}"), "tree", "sha")
     if not base:
-        raise web.Rejected(f"GitHub no longer has the commit {parent}.")
+        raise http_client.RequestRejected(f"GitHub no longer has the commit {parent}.")
     entries = [await _entry(repository, edit) for edit in edits]
-    tree = at(await repository.write("git/trees", base_tree=base, tree=entries), "sha")
-    return at(
+    tree = text_at(await repository.write("git/trees", base_tree=base, tree=entries), "sha")
+    return text_at(
         await repository.write("git/commits", message=message, tree=tree, parents=[parent]), "sha"
     )
 
 
-async def _entry(repository: Repository, edit: Edit) -> Json:
+async def _entry(repository: GitHubRepositoryClient, edit: CommitFile) -> Json:
     entry: Json = {"path": edit.path, "mode": edit.mode, "type": "blob"}
     if edit.data is None:
         return entry | {"sha": None}
@@ -74,4 +80,4 @@ async def _entry(repository: Repository, edit: Edit) -> Json:
     blob = await repository.write(
         "git/blobs", content=b64encode(edit.data).decode(), encoding="base64"
     )
-    return entry | {"sha": at(blob, "sha")}
+    return entry | {"sha": text_at(blob, "sha")}

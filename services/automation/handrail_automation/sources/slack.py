@@ -3,13 +3,13 @@
 from contextlib import suppress
 from html import escape, unescape
 
-from handrail_automation import web
-from handrail_automation.sources.base import Happening, Json, Source, Thread, at
-from handrail_schemas.automations import Delivery
+from handrail_automation import http_client
+from handrail_automation.sources.base import Json, Thread, WebhookEvent, WebhookSource, text_at
+from handrail_schemas.api.automations import WebhookDelivery
 
 PAGES = 50
 REPLY = "handrail_reply"
-_PASSING = (
+_TRANSIENT_ERRORS = (
     "ratelimited",
     "rate_limited",
     "internal_error",
@@ -20,33 +20,35 @@ _PASSING = (
 _BY_A_PERSON = ("", "thread_broadcast", "file_share")
 
 
-class Slack(Source):
+class SlackSource(WebhookSource):
     """Parses Slack's events, and replies in the thread."""
 
     api_url = "https://slack.com/api"
 
     @staticmethod
-    def read(delivery: Delivery, payload: Json) -> Happening | Json:
+    def read(delivery: WebhookDelivery, payload: Json) -> WebhookEvent | Json:
         if payload.get("type") == "url_verification":
-            return {"challenge": at(payload, "challenge")}
+            return {"challenge": text_at(payload, "challenge")}
         event = payload.get("event")
-        channel, ts = at(event, "channel"), at(event, "ts")
-        top = at(event, "thread_ts") or ts
+        channel, ts = text_at(event, "channel"), text_at(event, "ts")
+        top = text_at(event, "thread_ts") or ts
         thread = {"id": f"{channel}/{top}", "channel": channel, "top": top, "ts": ts}
-        by_a_program = at(event, "bot_id") or at(event, "metadata", "event_type") == REPLY
-        return Happening(
+        by_a_program = text_at(event, "bot_id") or text_at(event, "metadata", "event_type") == REPLY
+        return WebhookEvent(
             # An app that also receives messages gets each mention twice, under two event ids.
-            key=f"{channel}/{ts}" if channel and ts else at(payload, "event_id"),
-            event=at(event, "type"),
-            sender=at(event, "user"),
-            text=unescape(at(event, "text")),
+            key=f"{channel}/{ts}" if channel and ts else text_at(payload, "event_id"),
+            event=text_at(event, "type"),
+            sender=text_at(event, "user"),
+            text=unescape(text_at(event, "text")),
             thread=thread if channel and ts else {},
-            ours=bool(by_a_program) or at(event, "subtype") not in _BY_A_PERSON,
+            ours=bool(by_a_program) or text_at(event, "subtype") not in _BY_A_PERSON,
         )
 
     async def reply(self, thread: Thread, mark: str, text: str) -> None:
         metadata = {"event_type": REPLY, "event_payload": {"mark": mark}}
-        with suppress(web.Rejected):  # If the token may not read the thread, post anyway.
+        with suppress(
+            http_client.RequestRejected
+        ):  # If the token may not read the thread, post anyway.
             if await self._has(thread, metadata):
                 return
         message: Json = {
@@ -64,17 +66,19 @@ class Slack(Source):
             page = await self._call("GET", "conversations.replies", params=asked)
             if any(each.get("metadata") == metadata for each in page.get("messages", ())):
                 return True
-            if not (cursor := at(page, "response_metadata", "next_cursor")):
+            if not (cursor := text_at(page, "response_metadata", "next_cursor")):
                 break
             asked["cursor"] = cursor
         return False
 
     async def _call(self, verb: str, method: str, **how: object) -> Json:
         headers = {"Authorization": f"Bearer {self.token}"}
-        answer = await web.call(self.http, verb, f"{self.url}/{method}", headers=headers, **how)
+        answer = await http_client.call(
+            self.http, verb, f"{self.url}/{method}", headers=headers, **how
+        )
         if isinstance(answer.body, dict) and answer.body.get("ok"):
             return answer.body
-        error = at(answer.body, "error") or f"HTTP {answer.status}"
-        if answer.status == 429 or answer.status >= 500 or error in _PASSING:
-            raise web.Later(f"Slack said: {error}", answer.retry_after)
-        raise web.Rejected(f"Slack said: {error}")
+        error = text_at(answer.body, "error") or f"HTTP {answer.status}"
+        if answer.status == 429 or answer.status >= 500 or error in _TRANSIENT_ERRORS:
+            raise http_client.RetryLater(f"Slack said: {error}", answer.retry_after)
+        raise http_client.RequestRejected(f"Slack said: {error}")

@@ -7,17 +7,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import Invalid
-from handrail_schemas.images import media_type
+from handrail_schemas.formats.images import media_type
+from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import IMAGE_BYTES, IMAGES, KIB
-from handrail_schemas.setups import Setup
-from handrail_schemas.values import well_formed
 
 _TEXTS = ("text", "input_text", "output_text")
 
 
 @dataclass(frozen=True)
-class Said:
+class NormalizedMessage:
     """A message reduced to its role, text and images."""
 
     role: str
@@ -25,14 +25,14 @@ class Said:
     images: tuple[bytes, ...] = ()
 
 
-class Message(BaseModel):
+class OpenAIMessage(BaseModel):
     """A message as a client sends it to either API."""
 
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] = "user"
     content: str | list[dict[str, Any]] | None = None
 
-    def said(self) -> Said:
+    def said(self) -> NormalizedMessage:
         if self.type != "message":
             raise Invalid(f"An item of type {self.type[:40]} is not supported. Send messages.")
         parts = self.content if isinstance(self.content, list) else [{"text": self.content or ""}]
@@ -42,13 +42,13 @@ class Message(BaseModel):
         if len(images) > IMAGES:
             raise Invalid(f"A message can have at most {IMAGES} images.")
         role = "system" if self.role == "developer" else self.role
-        return Said(role, well_formed(text).strip(), images)
+        return NormalizedMessage(role, well_formed(text).strip(), images)
 
 
-Messages = Annotated[list[Message], Field(fail_fast=True)]
+Messages = Annotated[list[OpenAIMessage], Field(fail_fast=True)]
 
 
-class Asking(BaseModel):
+class OpenAIRequest(BaseModel):
     """The fields that Chat Completions and Responses requests share."""
 
     model: str
@@ -58,7 +58,7 @@ class Asking(BaseModel):
     handrail: Setup = Field(default_factory=Setup)
     """The settings to use if the request starts a new conversation."""
 
-    def history(self) -> list[Said]:
+    def history(self) -> list[NormalizedMessage]:
         raise NotImplementedError
 
     def refuse(self, form: dict[str, Any] | None) -> None:
@@ -69,7 +69,7 @@ class Asking(BaseModel):
             raise Invalid("The agent answers in text. Leave out the format.")
 
 
-class ChatRequest(Asking):
+class ChatRequest(OpenAIRequest):
     """A request to the Chat Completions API."""
 
     messages: Messages
@@ -77,12 +77,12 @@ class ChatRequest(Asking):
     n: Literal[1] | None = None
     response_format: dict[str, Any] | None = None
 
-    def history(self) -> list[Said]:
+    def history(self) -> list[NormalizedMessage]:
         self.refuse(self.response_format)
         return [message.said() for message in self.messages]
 
 
-class ResponsesRequest(Asking):
+class ResponsesRequest(OpenAIRequest):
     """A request to the Responses API."""
 
     input: str | Messages
@@ -93,10 +93,12 @@ class ResponsesRequest(Asking):
     text: dict[str, Any] | None = None
     metadata: dict[str, str] | None = None
 
-    def history(self) -> list[Said]:
+    def history(self) -> list[NormalizedMessage]:
         self.refuse((self.text or {}).get("format"))
-        given = [Message(content=self.input)] if isinstance(self.input, str) else self.input
-        first = [Message(role="system", content=self.instructions)] if self.instructions else []
+        given = [OpenAIMessage(content=self.input)] if isinstance(self.input, str) else self.input
+        first = (
+            [OpenAIMessage(role="system", content=self.instructions)] if self.instructions else []
+        )
         return [message.said() for message in first + given]
 
 

@@ -5,19 +5,19 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from handrail_gateway.openai import errors
-from handrail_gateway.openai.turns import Turn
+from handrail_gateway.openai.turns import ChatTurn
 from handrail_schemas.errors import HandrailError
 
 Json = dict[str, Any]
 
 
-def completion(turn: Turn) -> Json:
+def completion(turn: ChatTurn) -> Json:
     message = {"role": "assistant", "content": turn.result, "refusal": None}
     choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
     return _head(turn, "chat.completion") | {"choices": [choice], "usage": _usage(turn)}
 
 
-async def chunks(turn: Turn, with_usage: bool) -> AsyncGenerator[Json | str]:
+async def chunks(turn: ChatTurn, with_usage: bool) -> AsyncGenerator[Json | str]:
     head = _head(turn, "chat.completion.chunk") | ({"usage": None} if with_usage else {})
 
     def chunk(finish_reason: str | None = None, **delta: str) -> Json:
@@ -37,12 +37,12 @@ async def chunks(turn: Turn, with_usage: bool) -> AsyncGenerator[Json | str]:
     yield "[DONE]"
 
 
-def _head(turn: Turn, kind: str) -> Json:
+def _head(turn: ChatTurn, kind: str) -> Json:
     id = f"chatcmpl-{turn.point}"
     return {"id": id, "object": kind, "created": int(time.time()), "model": turn.asked.model}
 
 
-def _usage(turn: Turn) -> Json:
+def _usage(turn: ChatTurn) -> Json:
     used = turn.usage
     return {
         "prompt_tokens": used.input_tokens,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from handrail_schemas.errors import HandrailError, NotFound
-from handrail_schemas.values import well_formed
+from handrail_schemas.formats.json_values import well_formed
 
 PREFIX = "/v1"
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -16,7 +16,7 @@ class NoSuchModel(NotFound):
     code = "model_not_found"
 
 
-class Stopped(HandrailError):
+class AgentStoppedError(HandrailError):
     """The agent did not finish."""
 
     code = "agent_stopped"

@@ -6,21 +6,25 @@ request without a key is remembered under its content, until it has been answere
 
 from fastapi import Request
 
-from handrail_bus.records import RECENT, Records
-from handrail_gateway.callers import Caller
-from handrail_gateway.idempotency import HEADER
-from handrail_gateway.openai.bodies import Asking
-from handrail_schemas.values import canonical, digest
+from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
+from handrail_gateway.auth.callers import Caller
+from handrail_gateway.middleware.idempotency import HEADER
+from handrail_gateway.openai.bodies import OpenAIRequest
+from handrail_schemas.formats.json_values import canonical, digest
 
 RETRY_COUNT = "X-Stainless-Retry-Count"
 
 
-class Attempts:
+class ClientRetryTracker:
     """Remembers which conversation a request started, so that a retry can rejoin it."""
 
-    def __init__(self, caller: Caller, asked: Asking, request: Request, request_id: str) -> None:
+    def __init__(
+        self, caller: Caller, asked: OpenAIRequest, request: Request, request_id: str
+    ) -> None:
         self.request_id = request_id
-        self._records = Records(caller.tenant.conversations.log.connection, RECENT, "chat")
+        self._records = RecordStore(
+            caller.tenant.conversations.log.connection, EXPIRING_BUCKET, "chat"
+        )
         self._has_key = HEADER in request.headers
         self._may_be_a_retry = self._has_key or request.headers.get(RETRY_COUNT, "0") != "0"
         identity = request_id if self._has_key else [request.url.path, asked.model_dump()]

@@ -9,15 +9,15 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from handrail_bus.tasks import background, first
-from handrail_gateway.callers import Who
+from handrail_common.tasks import background, first_completed
+from handrail_gateway.auth.callers import CurrentCaller
+from handrail_gateway.auth.roles import needs
+from handrail_gateway.middleware.request_ids import RequestId
 from handrail_gateway.openai import chat, errors, responses
-from handrail_gateway.openai.bodies import Asking, ChatRequest, ResponsesRequest
+from handrail_gateway.openai.bodies import ChatRequest, OpenAIRequest, ResponsesRequest
 from handrail_gateway.openai.chat import Json
-from handrail_gateway.openai.retries import Attempts
-from handrail_gateway.openai.turns import AGENT, Turn, model_in
-from handrail_gateway.request_ids import RequestId
-from handrail_gateway.roles import needs
+from handrail_gateway.openai.retries import ClientRetryTracker
+from handrail_gateway.openai.turns import AGENT, ChatTurn, model_in
 from handrail_schemas.errors import HandrailError
 
 HEARTBEAT_SECONDS = 15
@@ -29,7 +29,7 @@ def openai_routes() -> APIRouter:
 
     @router.get("/models")
     @needs("observe")
-    async def list_models(caller: Who) -> Json:
+    async def list_models(caller: CurrentCaller) -> Json:
         names = [AGENT, *(f"{AGENT}/{each.name}" for each in caller.tenant.offer.profiles)]
         return {"object": "list", "data": [_model(name) for name in names]}
 
@@ -42,24 +42,28 @@ def openai_routes() -> APIRouter:
     @router.post("/chat/completions")
     @needs("operate")
     async def complete(
-        caller: Who, body: ChatRequest, request: Request, request_id: RequestId
+        caller: CurrentCaller, body: ChatRequest, request: Request, request_id: RequestId
     ) -> Response:
-        asked = _placed(body, request)
-        turn = await Turn.begin(caller, asked, Attempts(caller, asked, request, request_id))
+        asked = _with_workspace_header(body, request)
+        turn = await ChatTurn.begin(
+            caller, asked, ClientRetryTracker(caller, asked, request, request_id)
+        )
         with_usage = bool((body.stream_options or {}).get("include_usage"))
-        return _Answer(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
+        return _TurnResponse(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
 
     @router.post("/responses")
     @needs("operate")
     async def respond(
-        caller: Who, body: ResponsesRequest, request: Request, request_id: RequestId
+        caller: CurrentCaller, body: ResponsesRequest, request: Request, request_id: RequestId
     ) -> Response:
         after = body.previous_response_id and body.previous_response_id.removeprefix(
             responses.PREFIX
         )
-        asked = _placed(body, request)
-        turn = await Turn.begin(caller, asked, Attempts(caller, asked, request, request_id), after)
-        return _Answer(turn, responses.response, lambda: responses.events(turn))
+        asked = _with_workspace_header(body, request)
+        turn = await ChatTurn.begin(
+            caller, asked, ClientRetryTracker(caller, asked, request, request_id), after
+        )
+        return _TurnResponse(turn, responses.response, lambda: responses.events(turn))
 
     return router
 
@@ -68,7 +72,7 @@ def _model(name: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": AGENT}
 
 
-def _placed(body: Asking, request: Request) -> Asking:
+def _with_workspace_header(body: OpenAIRequest, request: Request) -> OpenAIRequest:
     """Reads the workspace from a header, because many chat clients cannot add to the body."""
     if folder := request.headers.get(WORKSPACE):
         given = body.handrail.model_dump(exclude_unset=True)
@@ -76,13 +80,13 @@ def _placed(body: Asking, request: Request) -> Asking:
     return body
 
 
-class _Answer(Response):
+class _TurnResponse(Response):
     """Waits for the turn to end, or for the client to hang up."""
 
     def __init__(
         self,
-        turn: Turn,
-        whole: Callable[[Turn], Json],
+        turn: ChatTurn,
+        whole: Callable[[ChatTurn], Json],
         pieces: Callable[[], AsyncGenerator[Json | str]],
     ) -> None:
         super().__init__()
@@ -96,7 +100,7 @@ class _Answer(Response):
                 pass
 
         how = self._stream(send) if self._turn.asked.stream else self._wait(scope, receive, send)
-        await first(how, hung_up())
+        await first_completed(how, hung_up())
         await self._turn.abandon()
 
     async def _wait(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -11,22 +11,22 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from handrail_bus.records import RECENT, Records
-from handrail_bus.starting import start
-from handrail_gateway.callers import Caller
-from handrail_gateway.openai.bodies import Asking, Said
-from handrail_gateway.openai.errors import NoSuchModel, Stopped
-from handrail_gateway.openai.retries import Attempts
-from handrail_schemas import payloads as p
-from handrail_schemas.costs import Cost
+from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
+from handrail_core.creation import start
+from handrail_gateway.auth.callers import Caller
+from handrail_gateway.openai.bodies import NormalizedMessage, OpenAIRequest
+from handrail_gateway.openai.errors import AgentStoppedError, NoSuchModel
+from handrail_gateway.openai.retries import ClientRetryTracker
 from handrail_schemas.errors import Invalid, NotFound, Refused
-from handrail_schemas.events import Event, content
-from handrail_schemas.headlines import headline
-from handrail_schemas.images import media_type
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of
+from handrail_schemas.formats.images import media_type
+from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.limits import IMAGES
-from handrail_schemas.state import State
-from handrail_schemas.summary import settings_of
-from handrail_schemas.values import canonical, digest
+from handrail_schemas.tools.headlines import headline
 
 AGENT = "handrail"
 """The model name that clients use. `handrail/MODEL` also chooses the agent's own model."""
@@ -34,13 +34,13 @@ _POINT = re.compile(r"([A-Za-z0-9_-]{1,64})_([0-9]{1,18})")
 
 
 @dataclass
-class Turn:
+class ChatTurn:
     """One request's turn in a conversation, from the user's message to the agent's result."""
 
     caller: Caller
-    asked: Asking
-    attempts: Attempts
-    history: list[Said]
+    asked: OpenAIRequest
+    attempts: ClientRetryTracker
+    history: list[NormalizedMessage]
     whole: bool
     """Whether `history` is the whole chat, and not only what follows a named response."""
     state: State = field(init=False)
@@ -50,7 +50,11 @@ class Turn:
 
     @classmethod
     async def begin(
-        cls, caller: Caller, asked: Asking, attempts: Attempts, after: str | None = None
+        cls,
+        caller: Caller,
+        asked: OpenAIRequest,
+        attempts: ClientRetryTracker,
+        after: str | None = None,
     ) -> Self:
         self = cls(caller, asked, attempts, asked.history(), whole=not after)
         conversations = caller.tenant.conversations
@@ -70,10 +74,10 @@ class Turn:
         known = max((n for n, said in enumerate(history, 1) if said.role == "assistant"), default=0)
         id = None
         if after:
-            id, known = await self._go_on_from(after, history), 0
+            id, known = await self._continue_from(after, history), 0
         elif known and (point := (await self._chats.get(self._name(history[:known]))).data):
             with suppress(NotFound):  # it has been deleted
-                id = await self._go_on_from(point.decode(), history[known:])
+                id = await self._continue_from(point.decode(), history[known:])
         if id is None:
             ours = {"unattended": True} | ({"model": model} if model else {})
             setup = asked.handrail.model_copy(
@@ -132,9 +136,9 @@ class Turn:
                         yield f"{line}\n"
         if state.status != "finished":
             why = state.failure.message if state.failure else "Somebody stopped the conversation."
-            raise Stopped(f"{why} (Conversation {state.id}.)")
+            raise AgentStoppedError(f"{why} (Conversation {state.id}.)")
         if self.whole:
-            answered = [*self.history, Said("assistant", self.result.strip())]
+            answered = [*self.history, NormalizedMessage("assistant", self.result.strip())]
             await self._chats.put(self._name(answered), self.point.encode())
 
     async def abandon(self) -> None:
@@ -145,16 +149,16 @@ class Turn:
             await self.attempts.answered()
 
     @property
-    def _chats(self) -> Records:
-        return Records(self.caller.tenant.conversations.log.connection, RECENT, "chat")
+    def _chats(self) -> RecordStore:
+        return RecordStore(self.caller.tenant.conversations.log.connection, EXPIRING_BUCKET, "chat")
 
-    def _name(self, history: Sequence[Said]) -> str:
+    def _name(self, history: Sequence[NormalizedMessage]) -> str:
         """Digests the chat, without the system messages that many clients rewrite each time."""
         chat = [[s.role, s.text, *map(digest, s.images)] for s in history if s.role != "system"]
         where = self.asked.handrail.model_dump(include={"workspace", "repo", "branch"})
         return digest(canonical([self.caller.key_id, self.asked.user, where, chat]))[-64:]
 
-    async def _go_on_from(self, point: str, new: Sequence[Said]) -> str:
+    async def _continue_from(self, point: str, new: Sequence[NormalizedMessage]) -> str:
         """Returns the conversation in which to continue from `point`.
 
         That is a fork if the chat has moved on, except by failed attempts at this same message.
@@ -179,7 +183,7 @@ class Turn:
         settings_of(state)
         return state.id
 
-    async def _message(self, new: Sequence[Said]) -> p.UserMessage:
+    async def _message(self, new: Sequence[NormalizedMessage]) -> p.UserMessage:
         *earlier, last = new
         labels = {"system": "Instructions", "user": "Earlier, I said", "assistant": "You answered"}
         parts = [f"{labels[said.role]}:\n{said.text}" for said in earlier if said.text]

@@ -9,12 +9,12 @@ import httpcore2 as httpcore
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from handrail_bus.log import Log
-from handrail_bus.tasks import first
+from handrail_bus.log.event_log import EventLog
+from handrail_common.tasks import first_completed
+from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.portals import sockets
-from handrail_gateway.portals.link import Dialler
-from handrail_gateway.portals.passes import Pass
-from handrail_gateway.refusal import Refusal
+from handrail_gateway.portals.tokens import PortalToken
+from handrail_gateway.portals.tunnel import SandboxTunnelConnector
 from handrail_schemas.errors import Unavailable
 
 COOKIE = "handrail_pass"
@@ -23,11 +23,13 @@ CONNECTIONS = 32
 KEEP_ALIVE_SECONDS = 1.0
 
 Header = tuple[bytes, bytes]
-_OF_ONE_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
-_OUR_OWN = {b"date", b"alt-svc", b"clear-site-data", b"strict-transport-security"}
-_OUR_OWN |= {b"x-accel-redirect"}  # an nginx in front would obey it, even to an internal location
+_HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+_GATEWAY_ONLY = {b"date", b"alt-svc", b"clear-site-data", b"strict-transport-security"}
+_GATEWAY_ONLY |= {
+    b"x-accel-redirect"
+}  # an nginx in front would obey it, even to an internal location
 _ADDED = [(b"content-security-policy", b"frame-ancestors 'self'")]
-_BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, sockets.Broken)
+_BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, sockets.WebSocketHandshakeError)
 
 
 @dataclass
@@ -38,24 +40,24 @@ class _Pool:
     users: int = 0
 
 
-class Proxy:
+class PortalProxy:
     """A reverse proxy into sandboxes, with one connection pool for each portal token."""
 
     def __init__(self) -> None:
-        self._pools: dict[Pass, _Pool] = {}
+        self._pools: dict[PortalToken, _Pool] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
     async def serve(
-        self, log: Log, visit: Pass, scope: Scope, receive: Receive, send: Send
+        self, log: EventLog, visit: PortalToken, scope: Scope, receive: Receive, send: Send
     ) -> None:
         """Forwards one request. It may raise HttpRejection even after the response has begun."""
         target = scope["raw_path"] + (
             b"?" + scope["query_string"] if scope["query_string"] else b""
         )
-        headers = _inward(scope["headers"])
+        headers = _request_headers(scope["headers"])
         try:
             if scope["type"] == "websocket":
-                link = await Dialler(log, visit).connect_tcp()
+                link = await SandboxTunnelConnector(log, visit).connect_tcp()
                 await sockets.relay(link, target, headers, scope, receive, send)
             else:
                 async with self._pool(log, visit) as pool:
@@ -63,10 +65,12 @@ class Proxy:
         except (Unavailable, *_BROKEN) as error:
             name = visit.dial.destination.name
             said = isinstance(error, Unavailable) and str(error)
-            raise Refusal(502, said or f"No proper answer came from {name}.") from None
+            raise HttpRejection(502, said or f"No proper answer came from {name}.") from None
 
     @asynccontextmanager
-    async def _pool(self, log: Log, visit: Pass) -> AsyncIterator[httpcore.AsyncConnectionPool]:
+    async def _pool(
+        self, log: EventLog, visit: PortalToken
+    ) -> AsyncIterator[httpcore.AsyncConnectionPool]:
         async def leave() -> None:
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
             pool.users -= 1
@@ -77,7 +81,7 @@ class Proxy:
             connections = httpcore.AsyncConnectionPool(
                 max_connections=CONNECTIONS,
                 keepalive_expiry=KEEP_ALIVE_SECONDS,
-                network_backend=Dialler(log, visit),
+                network_backend=SandboxTunnelConnector(log, visit),
             )
             self._pools[visit] = _Pool(connections)
         pool = self._pools[visit]
@@ -112,7 +116,7 @@ async def _exchange(
         asked = httpcore.Request(request.method, url, headers=headers + chunked, content=body())
         response = await pool.handle_async_request(asked)
         try:
-            outward = _outward(response.headers)
+            outward = _response_headers(response.headers)
             await send(
                 {"type": "http.response.start", "status": response.status, "headers": outward}
             )
@@ -128,25 +132,26 @@ async def _exchange(
             pass
 
     with suppress(ClientDisconnect):
-        await first(pass_on(), hung_up())
+        await first_completed(pass_on(), hung_up())
 
 
-def _inward(headers: Iterable[Header]) -> list[Header]:
+def _request_headers(headers: Iterable[Header]) -> list[Header]:
     kept = []
     for name, value in headers:
         if name == b"cookie":
             value = b"; ".join(each.strip() for each in value.split(b";") if not _is_ours(each))
-        if name not in (*_OF_ONE_HOP, b"expect") and (value or name != b"cookie"):
+        if name not in (*_HOP_BY_HOP, b"expect") and (value or name != b"cookie"):
             kept.append((name, value))
     return kept
 
 
-def _outward(headers: Iterable[Header]) -> list[Header]:
+def _response_headers(headers: Iterable[Header]) -> list[Header]:
     lowered = ((name.lower(), value) for name, value in headers)
     return _ADDED + [
         (name, value)
         for name, value in lowered
-        if name not in _OF_ONE_HOP | _OUR_OWN and not (name == b"set-cookie" and _is_ours(value))
+        if name not in _HOP_BY_HOP | _GATEWAY_ONLY
+        and not (name == b"set-cookie" and _is_ours(value))
     ]
 
 

@@ -8,14 +8,14 @@ import asyncio
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 
-from handrail_bus.conversations import Conversations
-from handrail_gateway import runtimes
+from handrail_core.conversations import Conversations
+from handrail_gateway import runtime_client
 from handrail_schemas import limits
 from handrail_schemas.errors import Forbidden, Refused, Unavailable
-from handrail_schemas.events import Event, content
-from handrail_schemas.payloads import Approval, Opened, Portal, Verdict
-from handrail_schemas.state import State
-from handrail_schemas.summary import settings_of
+from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.payloads import Approval, Opened, Portal, Verdict
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of
 
 WAIT_SECONDS = limits.SANDBOX_START_SECONDS + limits.PORTAL_START_SECONDS
 APPROVAL_WAIT_SECONDS = 3.0
@@ -27,7 +27,7 @@ async def open_or_join(conversations: Conversations, id: str, portal: Portal) ->
     state = State(id)
     earlier, approved = await _read_requests(conversations, state, portal)
     settings_of(state)
-    await runtimes.check_served(conversations.log, state)
+    await runtime_client.check_served(conversations.log, state)
     if approved and approved.sandbox_id and approved.sandbox_id == state.sandbox_id:
         return approved
     if earlier:

@@ -6,40 +6,44 @@ from ipaddress import ip_address
 from fastapi import APIRouter, Request
 from starlette.datastructures import URL
 
+from handrail_gateway.auth.callers import CurrentCaller
+from handrail_gateway.auth.roles import needs
 from handrail_gateway.bodies import Entrance, NewPortal
-from handrail_gateway.callers import Who
-from handrail_gateway.portals.gate import ENTRANCE, LOCAL
-from handrail_gateway.portals.passes import Pass, Passes
+from handrail_gateway.portals.middleware import ENTRANCE, LOCAL
 from handrail_gateway.portals.requests import open_or_join
-from handrail_gateway.roles import needs
-from handrail_gateway.routes import checked_id
+from handrail_gateway.portals.tokens import PortalToken, PortalTokenCipher
+from handrail_gateway.routes.conversations import checked_id
 from handrail_schemas.errors import Refused
-from handrail_schemas.links import Dial
-from handrail_schemas.payloads import Destination, Portal
+from handrail_schemas.events.payloads import Destination, Portal
+from handrail_schemas.rpc.tunnels import TunnelOpenRequest
 
 
-def add_portal_routes(router: APIRouter, passes: Passes, configured: str | None) -> None:
+def add_portal_routes(router: APIRouter, cipher: PortalTokenCipher, configured: str | None) -> None:
     @router.post("/conversations/{id}/portals", status_code=201)
     @needs("operate")
-    async def open_portal(caller: Who, id: str, body: NewPortal, request: Request) -> Entrance:
+    async def open_portal(
+        caller: CurrentCaller, id: str, body: NewPortal, request: Request
+    ) -> Entrance:
         """Open the editor, the desktop or a port of the sandbox, for a browser."""
         base = URL(configured) if configured else _local(request.base_url)
         conversations = caller.tenant.conversations
         await conversations.load(checked_id(id))  # 404 comes before any fault of the body
-        portal = Portal(to=body.to, port=body.port, by=caller.signing(body.by))
+        portal = Portal(to=body.to, port=body.port, by=caller.attribution(body.by))
         opened = await open_or_join(conversations, id, portal)
         if not (opened.sandbox_id and opened.host):
             raise Refused(opened.problem)
         destination = Destination(to=body.to, port=body.port)
-        ticket = Pass(
+        ticket = PortalToken(
             form="ticket",
             key_id=caller.key_id,
             tenant=caller.tenant_name,
             host=opened.host,
-            dial=Dial(conversation=id, sandbox_id=opened.sandbox_id, destination=destination),
+            dial=TunnelOpenRequest(
+                conversation=id, sandbox_id=opened.sandbox_id, destination=destination
+            ),
         )
         origin = f"{base.scheme}://{ticket.label}.{base.netloc}"
-        return Entrance(url=f"{origin}{ENTRANCE}?ticket={passes.write(ticket)}")
+        return Entrance(url=f"{origin}{ENTRANCE}?ticket={cipher.write(ticket)}")
 
 
 def _local(gateway: URL) -> URL:

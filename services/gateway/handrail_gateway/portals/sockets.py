@@ -12,20 +12,20 @@ from websockets.protocol import Event, State
 from websockets.typing import Subprotocol
 from websockets.uri import parse_uri
 
-from handrail_bus.tasks import first
-from handrail_gateway.portals.link import Link
+from handrail_common.tasks import first_completed
+from handrail_gateway.portals.tunnel import SandboxTunnelStream
 from handrail_schemas.limits import PORTAL_MESSAGE_BYTES
-from handrail_schemas.links import PIECE_BYTES
+from handrail_schemas.rpc.tunnels import PIECE_BYTES
 
 GOING_AWAY, NO_CODE = 1001, 1005
 
 
-class Broken(Exception):
+class WebSocketHandshakeError(Exception):
     """The server in the sandbox did not accept the WebSocket."""
 
 
 async def relay(
-    link: Link,
+    link: SandboxTunnelStream,
     target: bytes,
     headers: Sequence[tuple[bytes, bytes]],
     scope: Scope,
@@ -33,23 +33,25 @@ async def relay(
     send: Send,
 ) -> None:
     async with aclosing(link):
-        inner = _Inner(link, scope["subprotocols"])
+        inner = _SandboxWebSocket(link, scope["subprotocols"])
         await inner.ask(target, headers)
         await receive()  # This is the client's `websocket.connect` message.
         if (
             not isinstance(await anext(inner.events, None), Response)
             or inner.protocol.handshake_exc
         ):
-            raise Broken
+            raise WebSocketHandshakeError
         await send({"type": "websocket.accept", "subprotocol": inner.protocol.subprotocol})
         with suppress(OSError, UnicodeError):  # The client left, or the server sent invalid UTF-8.
-            await first(_up(receive, inner), _down(inner, send))
+            await first_completed(
+                _forward_to_sandbox(receive, inner), _forward_to_browser(inner, send)
+            )
 
 
-class _Inner:
+class _SandboxWebSocket:
     """The gateway's WebSocket connection to the server in the sandbox."""
 
-    def __init__(self, link: Link, subprotocols: Sequence[str]) -> None:
+    def __init__(self, link: SandboxTunnelStream, subprotocols: Sequence[str]) -> None:
         self.protocol = ClientProtocol(
             parse_uri("ws://sandbox"),
             subprotocols=list(map(Subprotocol, subprotocols)) or None,
@@ -86,7 +88,7 @@ class _Inner:
                 return
 
 
-async def _up(receive: Receive, inner: _Inner) -> None:
+async def _forward_to_sandbox(receive: Receive, inner: _SandboxWebSocket) -> None:
     while (message := await receive())["type"] == "websocket.receive" and inner.state == State.OPEN:
         if message.get("text") is not None:
             inner.protocol.send_text(message["text"].encode())
@@ -98,7 +100,7 @@ async def _up(receive: Receive, inner: _Inner) -> None:
         await inner.flush()
 
 
-async def _down(inner: _Inner, send: Send) -> None:
+async def _forward_to_browser(inner: _SandboxWebSocket, send: Send) -> None:
     is_text, whole = False, bytearray()
     async for frame in inner.events:
         if isinstance(frame, Frame) and frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):

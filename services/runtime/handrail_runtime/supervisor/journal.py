@@ -8,19 +8,19 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_runtime.supervisor.protocol import Report
+from handrail_runtime.protocol import ActionReport
 
 KEEP_SECONDS = 7 * 86_400
 
 
-class Journal:
+class ResultJournal:
     """A folder with one file for each sandbox name, which holds its latest action's result."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(exist_ok=True)
 
-    def record(self, name: str, observation: Report) -> None:
+    def record(self, name: str, observation: ActionReport) -> None:
         with suppress(OSError):
             # Overwrite in place, because truncating first makes some file systems flush.
             descriptor = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -28,9 +28,9 @@ class Journal:
                 file.write(observation.model_dump_json().encode())
                 file.truncate()
 
-    def result(self, name: str, action_id: str) -> Report | None:
+    def result(self, name: str, action_id: str) -> ActionReport | None:
         with suppress(OSError, ValueError):
-            observation = Report.model_validate_json((self._folder / name).read_bytes())
+            observation = ActionReport.model_validate_json((self._folder / name).read_bytes())
             if observation.action_id == action_id:
                 return observation
         return None

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_runtime.fence import inode
-from handrail_runtime.sandboxes.plan import Plan
-from handrail_runtime.supervisor.protocol import Terms
+from handrail_runtime.backends.mount_policy import inode
+from handrail_runtime.backends.plan import LaunchPlan
+from handrail_runtime.protocol import SandboxLimits
 from handrail_schemas.limits import KIB, MIB
 
 LEAST_FILE_BYTES = 4 * KIB
@@ -21,33 +21,33 @@ DISK_STEPS = 20
 MOST_SKIPS = 10  # a process that changes parents while they are listed can be missed
 
 
-class Meter:
+class DiskAndMountMonitor:
     """Checks that a sandbox's protected paths are intact, and that it is within its disk limit."""
 
-    def __init__(self, workspace: str, plan: Plan, terms: Terms) -> None:
+    def __init__(self, workspace: str, plan: LaunchPlan, limits: SandboxLimits) -> None:
         """`workspace` is the path at which the supervisor can read the workspace."""
-        self._workspace, self._plan, self._terms = workspace, plan, terms
+        self._workspace, self._plan, self._limits = workspace, plan, limits
         self._free = self._free_at_first = self._free_now()
 
     def is_unchanged(self) -> bool:
         """True only if `violation`, which takes far longer, can find nothing new."""
         return False
 
-    def excess(self) -> str | None:
+    def violation(self) -> str | None:
         """Return the reason to end the sandbox, or None if there is none."""
-        terms = self._terms
-        if path := self._unfenced():
-            return unfenced_reason(path)
+        limits = self._limits
+        if path := self._replaced_path():
+            return replaced_path_reason(path)
         # Adding up the workspace is slow, so it waits until the disk has filled by a step.
         free = self._free_now()
         self._free = max(self._free, free)
-        if self._free - free > terms.disk_bytes / DISK_STEPS:
+        if self._free - free > limits.disk_bytes / DISK_STEPS:
             self._free = free
-            if self._written() > terms.disk_bytes:
-                return f"it had written over {terms.disk_bytes // MIB:,} MiB to the workspace"
+            if self._written() > limits.disk_bytes:
+                return f"it had written over {limits.disk_bytes // MIB:,} MiB to the workspace"
         return None
 
-    def _unfenced(self) -> str | None:
+    def _replaced_path(self) -> str | None:
         """Return a protected path whose file was replaced, which took its mount away."""
         fenced = self._plan.fenced.items()
         return next((path for path, number in fenced if inode(Path(path)) != number), None)
@@ -63,19 +63,19 @@ class Meter:
             for name in folders + files:
                 with suppress(OSError):
                     info = os.lstat(f"{around}/{name}")
-                    if info.st_ctime >= self._terms.since:
+                    if info.st_ctime >= self._limits.since:
                         total += max(LEAST_FILE_BYTES, info.st_blocks * 512 // info.st_nlink)
         hidden = any(isinstance(error, PermissionError) for error in unreadable)
         return max(total, self._free_at_first - self._free) if hidden else total
 
 
-class TreeMeter(Meter):
+class ProcessTreeMonitor(DiskAndMountMonitor):
     """Also checks the memory use and the size of a process tree."""
 
-    def __init__(self, pid: int, plan: Plan, terms: Terms) -> None:
+    def __init__(self, pid: int, plan: LaunchPlan, limits: SandboxLimits) -> None:
         """`pid` is the first process inside."""
         self._pid, self._root = pid, f"/proc/{pid}/root"
-        super().__init__(self._root + plan.workspace, plan, terms)
+        super().__init__(self._root + plan.workspace, plan, limits)
         self._worked: dict[int, int] = {}
         self._skips = 0
 
@@ -83,24 +83,24 @@ class TreeMeter(Meter):
         """A sandbox in which no process has run can use no more processes, memory or disk."""
         asleep = self._worked and all(cpu_time(pid) == ns for pid, ns in self._worked.items())
         self._skips += 1
-        return bool(asleep) and self._skips <= MOST_SKIPS and not self._unfenced()
+        return bool(asleep) and self._skips <= MOST_SKIPS and not self._replaced_path()
 
-    def excess(self) -> str | None:
-        terms, pids = self._terms, dict[int, int]()
+    def violation(self) -> str | None:
+        limits, pids = self._limits, dict[int, int]()
         self._worked, self._skips = pids, 0
-        for pid in family(self._pid):
+        for pid in process_tree(self._pid):
             pids[pid] = cpu_time(pid)  # read before the process's children are listed
-            if len(pids) > terms.processes:
-                return f"it had over {terms.processes:,} processes"
+            if len(pids) > limits.processes:
+                return f"it had over {limits.processes:,} processes"
         # The first figure is cheap, and counts what processes share once for each.
         measures = [
             ("status", ("RssAnon:", "RssShmem:")),
             ("smaps_rollup", ("Pss_Anon:", "Pss_Shmem:")),
         ]
-        room = terms.memory_bytes - self._in_memory()
+        room = limits.memory_bytes - self._in_memory()
         if all(sum(_bytes(pid, *measure) for pid in pids) > room for measure in measures):
-            return f"it used over {terms.memory_bytes // MIB:,} MiB of memory, /tmp included"
-        return super().excess()
+            return f"it used over {limits.memory_bytes // MIB:,} MiB of memory, /tmp included"
+        return super().violation()
 
     def _in_memory(self) -> int:
         used = 0
@@ -110,7 +110,7 @@ class TreeMeter(Meter):
         return used
 
 
-def unfenced_reason(path: str) -> str:
+def replaced_path_reason(path: str) -> str:
     return f"{path} was replaced from outside, and had to be fenced off again"
 
 
@@ -122,7 +122,7 @@ def is_running(pid: int) -> bool:
     return True  # it may have left a child that was not listed
 
 
-def family(pid: int) -> Iterator[int]:
+def process_tree(pid: int) -> Iterator[int]:
     todo = [pid]
     while todo:
         yield (pid := todo.pop())

@@ -10,24 +10,34 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
-from handrail_runtime.credentials.git_history import credentials_in_history, may_show_history
-from handrail_runtime.credentials.repair import restore_values
-from handrail_runtime.git_safety.guard import GitGuard
-from handrail_runtime.guests.executor import Guest
-from handrail_runtime.mcp import Mcp
-from handrail_runtime.network.proxy import Proxy
-from handrail_runtime.portals.doors import Doors
-from handrail_runtime.sandboxes.plan import NO_FILE, NO_FOLDER, Plan
-from handrail_runtime.supervisor.docker.container import Contained
-from handrail_runtime.supervisor.hull import Hull, ProcessTree
-from handrail_runtime.supervisor.meter import Meter, unfenced_reason
-from handrail_runtime.supervisor.protocol import Report, Run, Target, Terms, data_folder_of, unknown
-from handrail_runtime.tools import EXECUTORS, images
-from handrail_runtime.tools.context import Context, Result, SandboxEnded, ToolError
-from handrail_runtime.tools.terminal import Terminal
+from handrail_runtime.backends.plan import NO_FILE, NO_FOLDER, LaunchPlan
+from handrail_runtime.protocol import (
+    ActionReport,
+    HostAndPort,
+    RunActionRequest,
+    SandboxLimits,
+    data_folder_of,
+    unknown_outcome,
+)
+from handrail_runtime.supervisor.backend import ProcessTreeBackend, SandboxBackend
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext, ToolError
+from handrail_runtime.supervisor.docker.container import DockerBackend
+from handrail_runtime.supervisor.external_agents.executor import ExternalAgentExecutor
+from handrail_runtime.supervisor.guards.committed_credentials import (
+    credentials_in_history,
+    may_show_history,
+)
+from handrail_runtime.supervisor.guards.credential_repair import restore_values
+from handrail_runtime.supervisor.guards.git_guard import GitGuard
+from handrail_runtime.supervisor.mcp import McpExecutor
+from handrail_runtime.supervisor.meter import DiskAndMountMonitor, replaced_path_reason
+from handrail_runtime.supervisor.network.proxy import EgressProxy
+from handrail_runtime.supervisor.portals.port_forwarder import PortForwarder
+from handrail_runtime.supervisor.tools import EXECUTORS, images
+from handrail_runtime.supervisor.tools.terminal import TerminalExecutor
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
-from handrail_schemas.values import new_id
+from handrail_schemas.formats.json_values import new_id
 
 LOOK_SECONDS, IDLE_LOOK_SECONDS = 0.2, 3
 
@@ -35,38 +45,42 @@ LOOK_SECONDS, IDLE_LOOK_SECONDS = 0.2, 3
 class Sandbox:
     """Runs one sandbox's actions one at a time, and ends the sandbox if it exceeds a limit."""
 
-    def __init__(self, plan: Plan, folder: Path, terms: Terms | None = None) -> None:
+    def __init__(self, plan: LaunchPlan, folder: Path, terms: SandboxLimits | None = None) -> None:
         self.id = new_id()
         self.mark = plan.mark
         self.image = plan.container.digest if plan.container else None
-        self.proxy = Proxy()
-        self._terms = terms or Terms(keep=False)
+        self.proxy = EgressProxy()
+        self._limits = terms or SandboxLimits(keep=False)
         self._killed_as: str | None = None
         self._watch: asyncio.Task[None] | None = None
-        self._stirred = asyncio.Event()
+        self._action_started = asyncio.Event()
         self.claim = 0
         self._interrupted_claim = 0
         self._searched_history = False
         self._folder = folder
         self._write_control_files(plan)
-        self._hull: Hull = (Contained if plan.container else ProcessTree)(
-            self.id, plan, self._terms
+        self._backend: SandboxBackend = (DockerBackend if plan.container else ProcessTreeBackend)(
+            self.id, plan, self._limits
         )
-        self._shell, self._helper = self._hull.shell, self._hull.helper
-        self._context = Context(plan, folder, self._shell, self._helper, self.id)
+        self._shell, self._script_runner = self._backend.shell, self._backend.script_runner
+        self._context = ToolContext(plan, folder, self._shell, self._script_runner, self.id)
         self._context.proxy = self.proxy
         self.proxy.masker = self._context.masker
-        self.doors = Doors(self._context)
+        self.port_forwarder = PortForwarder(self._context)
         self._executors = {tool: make(self._context) for tool, make in EXECUTORS.items()}
-        self._executors |= dict.fromkeys((tools.ListTools, tools.McpTool), Mcp(self._context))
-        self._executors[tools.Guest] = Guest(self._context)
+        self._executors |= dict.fromkeys(
+            (tools.ListMcpTools, tools.McpTool), McpExecutor(self._context)
+        )
+        self._executors[tools.ExternalAgentTurn] = ExternalAgentExecutor(self._context)
         self._git_guard: GitGuard | None = None
         if plan.defuse:
             data = data_folder_of(folder)
-            self._git_guard = GitGuard(data, self.id, plan, self._has_jobs, self._end_unfenced)
+            self._git_guard = GitGuard(
+                data, self.id, plan, self._has_jobs, self._end_for_replaced_path
+            )
         self._idle_processes = 0
-        self._start = asyncio.create_task(self._get_going())
-        self._action: asyncio.Task[Report] | None = None
+        self._start = asyncio.create_task(self._start_up())
+        self._action: asyncio.Task[ActionReport] | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @property
@@ -85,12 +99,15 @@ class Sandbox:
         await asyncio.shield(self._start)
 
     async def run(
-        self, run: Run, live: Callable[[str], None], ask: Callable[[Target], None] = lambda _: None
-    ) -> Report:
+        self,
+        run: RunActionRequest,
+        live: Callable[[str], None],
+        ask: Callable[[HostAndPort], None] = lambda _: None,
+    ) -> ActionReport:
         """Start the action if its claim is new, or else join it."""
-        self.proxy.attend(ask, new_action=run.claim > self.claim)
+        self.proxy.set_asker(ask, new_action=run.claim > self.claim)
         if self._action is None or run.claim > self.claim:
-            self._stirred.set()
+            self._action_started.set()
             self._context.interrupt()  # stop any earlier action, which the log has given up on
             self.claim = run.claim
             self._action = asyncio.create_task(self._perform(run, after=self._action))
@@ -107,7 +124,7 @@ class Sandbox:
     async def stop_command(self) -> None:
         """End the command that the terminal has left running. An action in progress is spared."""
         terminal = self._executors[tools.Terminal]
-        assert isinstance(terminal, Terminal)
+        assert isinstance(terminal, TerminalExecutor)
         if self.alive and not self.acting:
             with suppress(SandboxEnded):
                 await terminal.stop()
@@ -117,10 +134,10 @@ class Sandbox:
         self._closing = self._closing or asyncio.create_task(self._close())
         await asyncio.shield(self._closing)
 
-    def _write_control_files(self, plan: Plan) -> None:
+    def _write_control_files(self, plan: LaunchPlan) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         for script in ("init.sh", "shell.bash"):
-            source = files("handrail_runtime") / "inside" / script
+            source = files("handrail_runtime") / "in_sandbox/scripts" / script
             (self._folder / script).write_bytes(source.read_bytes())
         for name, text in plan.files.items():
             (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -132,11 +149,11 @@ class Sandbox:
         (self._folder / NO_FILE).touch(mode=0)
         (self._folder / NO_FOLDER).mkdir(mode=0, exist_ok=True)
 
-    async def _get_going(self) -> None:
+    async def _start_up(self) -> None:
         try:
-            meter = await self._hull.start(self._context, self.proxy)
+            meter = await self._backend.start(self._context, self.proxy)
             if self._git_guard:
-                self._idle_processes = await self._hull.count_processes()
+                self._idle_processes = await self._backend.count_processes()
                 await self._git_guard.start()
         except BaseException:
             await self.close()
@@ -146,35 +163,37 @@ class Sandbox:
     async def _has_jobs(self) -> bool:
         """Whether anything runs in the sandbox besides a shell that waits for a command."""
         try:
-            processes = await self._hull.count_processes()
+            processes = await self._backend.count_processes()
         except (ToolError, SandboxEnded):
             return True
         return processes > self._idle_processes or not self._shell.at_prompt
 
-    async def _end_unfenced(self, path: str) -> None:
-        self._killed_as = self._killed_as or unfenced_reason(path)
-        await self._hull.kill()
+    async def _end_for_replaced_path(self, path: str) -> None:
+        self._killed_as = self._killed_as or replaced_path_reason(path)
+        await self._backend.kill()
 
-    async def _keep_within_limits(self, meter: Meter | None) -> None:
+    async def _keep_within_limits(self, meter: DiskAndMountMonitor | None) -> None:
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + self._terms.seconds
+        deadline = loop.time() + self._limits.seconds
         while self.alive and not self._killed_as:
-            self._stirred.clear()
+            self._action_started.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(0 if self.acting else IDLE_LOOK_SECONDS):
-                    await self._stirred.wait()
+                    await self._action_started.wait()
             await asyncio.sleep(LOOK_SECONDS)
             if loop.time() > deadline:
-                self._killed_as = f"it had run for {self._terms.seconds:,.0f} seconds"
+                self._killed_as = f"it had run for {self._limits.seconds:,.0f} seconds"
             elif meter and not meter.is_unchanged():
-                self._killed_as = await asyncio.to_thread(meter.excess) or self._killed_as
+                self._killed_as = await asyncio.to_thread(meter.violation) or self._killed_as
             if self._git_guard:
                 await self._git_guard.look()
         if self._killed_as and meter:
-            await self._hull.kill()
-        self._helper.close()
+            await self._backend.kill()
+        self._script_runner.close()
 
-    async def _perform(self, run: Run, after: asyncio.Task[Report] | None) -> Report:
+    async def _perform(
+        self, run: RunActionRequest, after: asyncio.Task[ActionReport] | None
+    ) -> ActionReport:
         if after:
             await after
         context = self._context
@@ -185,7 +204,7 @@ class Sandbox:
         if self._killed_as:
             note = f"The sandbox was ended, with all that ran in it, as {self._killed_as}."
             seen = seen.model_copy(update={"outcome": "killed", "notes": [note]})
-        seen.notes.extend(await self._hull.remarks(seen))
+        seen.notes.extend(await self._backend.extra_notes(seen))
         if self._git_guard:
             seen.notes.extend(await self._git_guard.after_action())
         # Each tool masked its raw output before cutting it. This masks the text built from that.
@@ -193,7 +212,7 @@ class Sandbox:
         texts = {"output": mask(seen.output), "diff": seen.diff and mask(seen.diff)}
         return seen.model_copy(update=texts | {"notes": list(map(mask, seen.notes))})
 
-    async def _use_tool_with_masking(self, run: Run) -> Report:
+    async def _use_tool_with_masking(self, run: RunActionRequest) -> ActionReport:
         context, masker = self._context, self._context.masker
         root = Path(os.path.realpath(run.folder or context.plan.workspace))
         index = masker.watch(root, data_folder_of(self._folder))
@@ -210,7 +229,7 @@ class Sandbox:
         seen.notes.extend(masker.new_notes(seen.output))
         return seen
 
-    async def _search_history_before(self, run: Run) -> None:
+    async def _search_history_before(self, run: RunActionRequest) -> None:
         """Find credentials in git's history before the first call that may show it.
 
         Once is enough, because whatever is committed later is in the workspace's files first.
@@ -222,27 +241,29 @@ class Sandbox:
             index.add(await credentials_in_history(self._context))
             self._searched_history = True
 
-    async def _use_tool(self, run: Run) -> Report:
+    async def _use_tool(self, run: RunActionRequest) -> ActionReport:
         action_id = run.call.action_id
         self._context.interrupted.clear()
         try:
             if self._interrupted_claim >= run.claim:
-                result = Result("cancelled", notes=["Not run: the user interrupted."])
+                result = ExecutorResult("cancelled", notes=["Not run: the user interrupted."])
             else:
                 tool = tools.parse(run.call, run.registered)
                 await self._search_history_before(run)
                 result = await self._executors[type(tool)](tool)
         except ToolError as error:
-            result = Result("failed", str(error))
+            result = ExecutorResult("failed", str(error))
         except SandboxEnded:
-            return unknown(action_id, "the sandbox ended while it ran")
+            return unknown_outcome(action_id, "the sandbox ended while it ran")
         except Exception as error:
             if not isinstance(error, OSError):
                 traceback.print_exc()
-            return unknown(action_id, f"the tool broke ({one_line(str(error) or repr(error))})")
+            return unknown_outcome(
+                action_id, f"the tool broke ({one_line(str(error) or repr(error))})"
+            )
         return self._report(action_id, result)
 
-    def _report(self, action_id: str, result: Result) -> Report:
+    def _report(self, action_id: str, result: ExecutorResult) -> ActionReport:
         kept, notes = images.admitted(result.images, self._context.masker)
         fields = vars(result) | {
             "action_id": action_id,
@@ -250,7 +271,7 @@ class Sandbox:
             "pictures": [b64encode(data).decode() for _, data in kept],
             "notes": result.notes + notes,
         }
-        return Report.model_validate(fields)
+        return ActionReport.model_validate(fields)
 
     async def _close(self) -> None:
         if self._watch:
@@ -258,10 +279,10 @@ class Sandbox:
         if self._git_guard:
             await self._git_guard.before_close()
         await self.proxy.close()
-        self._helper.close()
+        self._script_runner.close()
         with suppress(Exception):
             await self._context.exits.aclose()
-        await self._hull.close()
+        await self._backend.close()
         if self._git_guard:
             await self._git_guard.close()
         self._context.masker.close()

@@ -13,28 +13,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from handrail_bus import awake
-from handrail_runtime.git_safety import guard
-from handrail_runtime.sandboxes.engine import EngineFailed
-from handrail_runtime.supervisor import protocol
-from handrail_runtime.supervisor.docker import ledger
-from handrail_runtime.supervisor.journal import Journal
-from handrail_runtime.supervisor.protocol import (
-    Connect,
-    Grant,
-    Interrupt,
-    Leave,
-    Open,
-    Reply,
-    Report,
-    Request,
-    Run,
-    Unlock,
+from handrail_common import awake_clock
+from handrail_runtime import protocol
+from handrail_runtime.backends.engine import DockerEngineError
+from handrail_runtime.protocol import (
+    ActionReport,
+    EgressDecision,
+    InterruptActionRequest,
+    OpenPortalRequest,
+    OpenSandboxRequest,
+    PortalConnectRequest,
+    RunActionRequest,
+    SupervisorReply,
+    SupervisorRequest,
+    WorkerExitRequest,
 )
+from handrail_runtime.supervisor.docker import ledger
+from handrail_runtime.supervisor.guards import git_guard
+from handrail_runtime.supervisor.journal import ResultJournal
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import OPEN_FILES
-from handrail_schemas.links import PIECE_BYTES
+from handrail_schemas.rpc.tunnels import PIECE_BYTES
 
 FIRST_WORKER_SECONDS = 5
 REAP_SECONDS = 2
@@ -42,26 +42,26 @@ LIVE_BACKLOG_BYTES = 1 << 20
 
 
 def _now() -> float:
-    return awake.clock().monotonic()
+    return awake_clock.clock().monotonic()
 
 
 @dataclass
-class _Entry:
+class _SandboxEntry:
     """A sandbox, with the worker that owns it, its limits and the time of its last use."""
 
     sandbox: Sandbox
     owner: asyncio.StreamWriter
-    terms: protocol.Terms
+    terms: protocol.SandboxLimits
     used: float = field(default_factory=_now)
 
 
-class Server:
+class SupervisorServer:
     """Answers workers' requests, and ends the sandboxes that are no longer needed."""
 
     def __init__(self, data: Path) -> None:
         self._data = data
-        self._journal = Journal(protocol.supervisor_folder(data) / "journal")
-        self._entries: dict[str, _Entry] = {}
+        self._journal = ResultJournal(protocol.supervisor_folder(data) / "journal")
+        self._entries: dict[str, _SandboxEntry] = {}
         self._workers: set[asyncio.StreamWriter] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
@@ -69,10 +69,10 @@ class Server:
     async def serve(self) -> None:
         shutil.rmtree(protocol.sandbox_folder(self._data, ""), ignore_errors=True)
         self._journal.prune()
-        guard.recover(self._data)
+        git_guard.recover(self._data)
         sweep = asyncio.create_task(asyncio.to_thread(ledger.sweep, ledger.entries(self._data)))
         with protocol.socket_path(self._data) as path:
-            await asyncio.start_unix_server(self._attend, path, limit=protocol.LINE_BYTES)
+            await asyncio.start_unix_server(self._serve_connection, path, limit=protocol.LINE_BYTES)
         await self._wait(FIRST_WORKER_SECONDS)
         while self._workers or self._entries:
             await self._wait(REAP_SECONDS)
@@ -86,28 +86,30 @@ class Server:
                 await self._changed.wait()
         self._changed.clear()
 
-    def _abandoned(self, entry: _Entry) -> bool:
+    def _abandoned(self, entry: _SandboxEntry) -> bool:
         """Whether to end a sandbox. A running action always finishes, so its result is kept."""
         orphan = not entry.terms.keep and entry.owner not in self._workers
         idle = _now() - entry.used > entry.terms.idle_seconds
         return not entry.sandbox.busy and (orphan or idle or not entry.sandbox.alive)
 
-    async def _reap(self, doomed: Callable[[_Entry], bool]) -> None:
+    async def _reap(self, doomed: Callable[[_SandboxEntry], bool]) -> None:
         sandboxes = {name: e.sandbox for name, e in self._entries.items() if doomed(e)}
         await asyncio.gather(*(sandbox.close() for sandbox in sandboxes.values()))
         for name, sandbox in sandboxes.items():
             if (entry := self._entries.get(name)) and entry.sandbox is sandbox:
                 del self._entries[name]
 
-    async def _attend(self, reader: asyncio.StreamReader, worker: asyncio.StreamWriter) -> None:
+    async def _serve_connection(
+        self, reader: asyncio.StreamReader, worker: asyncio.StreamWriter
+    ) -> None:
         self._workers.add(worker)
         self._changed.set()
         worker.write(protocol.GREETING)
         try:
             with suppress(ConnectionError):
                 while (line := await reader.readline()).endswith(b"\n"):
-                    request = Request.model_validate_json(line)
-                    if isinstance(request.body, Connect):
+                    request = SupervisorRequest.model_validate_json(line)
+                    if isinstance(request.body, PortalConnectRequest):
                         return await self._connect(request.body, reader, worker)
                     self._spawn(self._answer(request, worker))
         finally:
@@ -119,10 +121,12 @@ class Server:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    async def _answer(self, request: Request, worker: asyncio.StreamWriter) -> None:
+    async def _answer(self, request: SupervisorRequest, worker: asyncio.StreamWriter) -> None:
         def send(**fields: Any) -> None:
             if not worker.is_closing():
-                worker.write(Reply(id=request.id, **fields).model_dump_json().encode() + b"\n")
+                worker.write(
+                    SupervisorReply(id=request.id, **fields).model_dump_json().encode() + b"\n"
+                )
 
         def live(text: str) -> None:
             if worker.transport.get_write_buffer_size() < LIVE_BACKLOG_BYTES:
@@ -130,46 +134,46 @@ class Server:
 
         try:
             match body := request.body:
-                case Open():
+                case OpenSandboxRequest():
                     replaced = await self._end_if_outdated(body)
                     box = await self._open(body, worker)
                     send(sandbox_id=box and box.id, image=box and box.image, replaced=replaced)
-                case Run():
+                case RunActionRequest():
                     send(observation=await self._run(body, worker, live, lambda t: send(wants=t)))
-                case Grant():
+                case EgressDecision():
                     if entry := self._entries.get(body.name):
-                        entry.sandbox.proxy.settle(body)
+                        entry.sandbox.proxy.apply_decision(body)
                     send()
-                case Interrupt():
+                case InterruptActionRequest():
                     if entry := self._entries.get(body.name):
                         entry.sandbox.interrupt(body.claim)
                     send()
-                case protocol.StopCommand():
+                case protocol.StopCommandRequest():
                     entry = self._entries.get(body.name)
                     if entry and entry.sandbox.id == body.sandbox_id:
                         await entry.sandbox.stop_command()
                     send()
-                case Unlock():
-                    await self._entry(body.name, body.sandbox_id).sandbox.doors.unlock(
-                        body.destination
-                    )
+                case OpenPortalRequest():
+                    await self._entry(
+                        body.name, body.sandbox_id
+                    ).sandbox.port_forwarder.open_portal(body.destination)
                     send()
-                case protocol.Discard(name=name):
+                case protocol.DiscardSandboxesRequest(name=name):
                     own = [e for n, e in self._entries.items() if f"{n}.".startswith(f"{name}.")]
                     await self._reap(lambda entry: any(entry is each for each in own))
                     send()
-                case Leave():
+                case WorkerExitRequest():
                     await self._reap(lambda entry: entry.owner is worker and not entry.terms.keep)
                     self._workers.discard(worker)
                     send(exiting=not self._workers and not self._entries)
                     self._changed.set()
-        except (protocol.SandboxFailed, EngineFailed) as error:
+        except (protocol.SandboxFailed, DockerEngineError) as error:
             send(error=str(error))
         except Exception as error:
             traceback.print_exc()
             send(error=f"The sandbox failed: {one_line(str(error) or repr(error))}.")
 
-    def _entry(self, name: str, sandbox_id: str) -> _Entry:
+    def _entry(self, name: str, sandbox_id: str) -> _SandboxEntry:
         """Find a sandbox by its id. `name` may lack the id of the copy."""
         for each, entry in self._entries.items():
             if entry.sandbox.id == sandbox_id and f"{each}.".startswith(f"{name}."):
@@ -177,7 +181,10 @@ class Server:
         raise protocol.SandboxFailed(protocol.CLOSED)
 
     async def _connect(
-        self, asked: Connect, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self,
+        asked: PortalConnectRequest,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
     ) -> None:
         async def up() -> None:
             with suppress(ConnectionError):
@@ -193,16 +200,16 @@ class Server:
 
         try:
             entry = self._entry(f"{asked.tenant}.{asked.dial.conversation}", asked.dial.sandbox_id)
-            async with entry.sandbox.doors.link(asked.dial.destination) as link:
-                writer.write(Reply(id=0).model_dump_json().encode() + b"\n")
+            async with entry.sandbox.port_forwarder.link(asked.dial.destination) as link:
+                writer.write(SupervisorReply(id=0).model_dump_json().encode() + b"\n")
                 both = [asyncio.create_task(up()), asyncio.create_task(down())]
                 await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
                 for each in both:
                     each.cancel()
         except protocol.SandboxFailed as error:
-            writer.write(Reply(id=0, error=str(error)).model_dump_json().encode() + b"\n")
+            writer.write(SupervisorReply(id=0, error=str(error)).model_dump_json().encode() + b"\n")
 
-    async def _end_if_outdated(self, request: Open) -> bool:
+    async def _end_if_outdated(self, request: OpenSandboxRequest) -> bool:
         """End the sandbox if its mount policy differs from the request's.
 
         A sandbox with a running action is spared, because the request then comes from a worker that
@@ -215,7 +222,9 @@ class Server:
         await self._reap(lambda each: each is entry)
         return True
 
-    async def _open(self, request: Open, worker: asyncio.StreamWriter) -> Sandbox | None:
+    async def _open(
+        self, request: OpenSandboxRequest, worker: asyncio.StreamWriter
+    ) -> Sandbox | None:
         while (entry := self._entries.get(request.name)) and not entry.sandbox.alive:
             await self._reap(lambda each: each is entry)
         if entry is None:
@@ -224,25 +233,25 @@ class Server:
             sandbox = Sandbox(
                 request.plan, protocol.sandbox_folder(self._data, request.name), request.terms
             )
-            entry = self._entries[request.name] = _Entry(sandbox, worker, request.terms)
+            entry = self._entries[request.name] = _SandboxEntry(sandbox, worker, request.terms)
         entry.owner, entry.terms, entry.used = worker, request.terms, _now()
         await entry.sandbox.started()
         return entry.sandbox
 
     async def _run(
         self,
-        run: Run,
+        run: RunActionRequest,
         worker: asyncio.StreamWriter,
         live: Callable[[str], None],
-        ask: Callable[[protocol.Target], None],
-    ) -> Report:
+        ask: Callable[[protocol.HostAndPort], None],
+    ) -> ActionReport:
         action_id = run.call.action_id
         entry = self._entries.get(run.name)
         if entry is None or entry.sandbox.id != run.sandbox_id:
-            lost = protocol.unknown(action_id, "its sandbox was lost")
+            lost = protocol.unknown_outcome(action_id, "its sandbox was lost")
             return self._journal.result(run.name, action_id) or lost
         if run.claim < entry.sandbox.claim:
-            return protocol.unknown(action_id, "a later action has taken over its sandbox")
+            return protocol.unknown_outcome(action_id, "a later action has taken over its sandbox")
         entry.owner = worker
         observation = await entry.sandbox.run(run, live, ask)
         self._journal.record(run.name, observation)
@@ -260,7 +269,7 @@ def main(data: Path) -> None:
         return
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
-    awake.AwakeEventLoop().run_until_complete(Server(data).serve())
+    awake_clock.AwakeEventLoop().run_until_complete(SupervisorServer(data).serve())
     os._exit(0)  # the last worker is waiting for this, and there is nothing to tidy
 
 

@@ -15,8 +15,8 @@ from typing import Literal, NamedTuple
 
 from handrail_security.risk import HOLE, shown
 from handrail_security.shell import patterns
-from handrail_security.shell.arguments import Arguments, Grammar, Option
-from handrail_security.shell.patterns import Choice, Pattern
+from handrail_security.shell.arguments import OptionGrammar, ParsedArguments, ParsedOption
+from handrail_security.shell.patterns import ArgumentPattern, WordAlternatives
 
 _ITEM = re.compile(
     r"(?:-\[(?P<letters>[^\]]+)\]|(?P<name>-[^=?]+))(?:(?P<mark>[=?])(?P<values>.*))?"
@@ -28,7 +28,7 @@ class ListedOption(NamedTuple):
     """How an allowlisted option takes its value, and which values are harmless."""
 
     takes: Literal["no value", "a value", "an attached value"]
-    values: Choice | None
+    values: WordAlternatives | None
     """None allows every value."""
 
     def allows(self, value: str | None) -> bool:
@@ -40,7 +40,7 @@ class ListedOption(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Allowed:
+class AllowedOptions:
     """The allowlisted options of one program, or of one of its subcommands."""
 
     options: dict[str, ListedOption]
@@ -49,7 +49,7 @@ class Allowed:
     any_word: bool
     """Whether the program has no options, so that a word that starts with a dash is text."""
 
-    def has(self, option: Option) -> bool:
+    def has(self, option: ParsedOption) -> bool:
         listed = self.options.get(option.name)
         return self.any_word or (listed is not None and listed.allows(option.value))
 
@@ -75,33 +75,33 @@ def key_of(name: str, program: str = "") -> str:
     return tables()["same"].get(key, key)
 
 
-def subcommand_key(key: str, parsed: Arguments) -> str | None:
+def subcommand_key(key: str, parsed: ParsedArguments) -> str | None:
     """Return the key of the first operand, if that is a subcommand with its own list."""
     inner = key_of(parsed.operands[0], key) if parsed.operands else None
     return inner if inner in tables()["options"] else None
 
 
-def allowed(*keys: str) -> Allowed:
+def allowed(*keys: str) -> AllowedOptions:
     """Merge the options listed under the keys. If two keys list an option, the later one wins."""
     return _parse(" ".join(tables()["options"].get(key, "") for key in keys))
 
 
 @cache
-def _parse(text: str) -> Allowed:
+def _parse(text: str) -> AllowedOptions:
     items, options = text.split(), {}
     for item in items:
         if item in (_COMPUTED, _ANY_WORD):
             continue
         if not (match := _ITEM.fullmatch(item)):
             raise ValueError(f"{item!r} in harmless/ is not an option")
-        values = Choice(match["values"]) if match["values"] else None
+        values = WordAlternatives(match["values"]) if match["values"] else None
         if match["mark"] == "=":
             listed = ListedOption("a value", values)
         else:
             listed = ListedOption("an attached value" if match["mark"] else "no value", values)
         for name in _letters(match["letters"]) if match["letters"] else [match["name"]]:
             options[name] = listed
-    return Allowed(options, _COMPUTED in items or _ANY_WORD in items, _ANY_WORD in items)
+    return AllowedOptions(options, _COMPUTED in items or _ANY_WORD in items, _ANY_WORD in items)
 
 
 def _letters(text: str) -> list[str]:
@@ -110,7 +110,7 @@ def _letters(text: str) -> list[str]:
 
 
 @cache
-def grammar(of_entry: Grammar, listed: Allowed) -> Grammar:
+def grammar(of_entry: OptionGrammar, listed: AllowedOptions) -> OptionGrammar:
     """Return the entry's grammar, corrected by the allowlist of this particular program."""
     takers = listed.names("a value")
     others = listed.options.keys() - takers
@@ -126,7 +126,7 @@ def explains_itself(key: str, subcommand: str) -> bool:
     return subcommand in tables()["help"].get(key, "").split()
 
 
-def objection(key: str, parsed: Arguments, whole_command: bool) -> str | None:
+def why_not_read_only(key: str, parsed: ParsedArguments, whole_command: bool) -> str | None:
     """Why the command is not known only to read, as the end of a sentence about the program.
 
     `whole_command` is false if the operands are a subcommand or a separately graded command.
@@ -147,5 +147,5 @@ def objection(key: str, parsed: Arguments, whole_command: bool) -> str | None:
 
 
 @cache
-def _forms(text: str) -> list[Pattern]:
+def _forms(text: str) -> list[ArgumentPattern]:
     return patterns.parse(text, raises=False)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from handrail_security.risk import HOLE
 
 
-class Option(NamedTuple):
+class ParsedOption(NamedTuple):
     """One option of a command, with its value."""
 
     name: str
@@ -17,7 +17,7 @@ class Option(NamedTuple):
     """Whether the option comes before the first operand."""
 
 
-class Grammar(NamedTuple):
+class OptionGrammar(NamedTuple):
     """How a program reads its options."""
 
     values: frozenset[str] = frozenset()
@@ -37,11 +37,11 @@ class Grammar(NamedTuple):
 
 
 @dataclass
-class Arguments:
+class ParsedArguments:
     """A command's words, split into options and operands."""
 
     words: list[str]
-    options: list[Option] = field(default_factory=list)
+    options: list[ParsedOption] = field(default_factory=list)
     operands: list[str] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     """The index of each operand in `words`."""
@@ -60,8 +60,8 @@ def abbreviates(given: str, name: str) -> bool:
     return given == name or (len(given) > 2 and given.startswith("--") and name.startswith(given))
 
 
-def parse(words: list[str], grammar: Grammar) -> Arguments:
-    parsed, at, ended = Arguments(words), 0, False
+def parse(words: list[str], grammar: OptionGrammar) -> ParsedArguments:
+    parsed, at, ended = ParsedArguments(words), 0, False
     while at < len(words):
         word, leading = words[at], not parsed.operands
         at += 1
@@ -78,11 +78,13 @@ def parse(words: list[str], grammar: Grammar) -> Arguments:
                 if value is None and name in takers and at < len(words):
                     value, at = words[at], at + 1
                 parsed.doubtful |= HOLE in name
-                parsed.options.append(Option(name, value, at, leading))
+                parsed.options.append(ParsedOption(name, value, at, leading))
     return parsed
 
 
-def _split(word: str, takers: frozenset[str], grammar: Grammar) -> list[tuple[str, str | None]]:
+def _split(
+    word: str, takers: frozenset[str], grammar: OptionGrammar
+) -> list[tuple[str, str | None]]:
     name, equals, value = word.partition("=")
     whole = len(name) > 2 and (name in takers or name in grammar.whole)
     if word.startswith("--") or not grammar.clusters or whole:

@@ -5,11 +5,11 @@ import re
 from dataclasses import replace
 
 from handrail_security.risk import HOLE, shown
-from handrail_security.shell import allowlist, arguments, knowledge, operands, variables
-from handrail_security.shell.call import Call, parse
-from handrail_security.shell.knowledge import Entry
+from handrail_security.shell import allowlist, arguments, operands, program_catalog, variables
+from handrail_security.shell.invocation import ProgramInvocation, parse
+from handrail_security.shell.program_catalog import ProgramEntry
 from handrail_security.shell.readers import READERS
-from handrail_security.shell.scope import OPAQUE, Scope, Stream
+from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
 
 _SYSTEM_FOLDERS = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin")
 _VERSIONED = re.compile(r"(?:[-.]?\d[\d.]*|@[\w.^~-]+|\.exe|(?<=^mkfs)\.\w+)$")
@@ -23,7 +23,7 @@ _NOT_AN_ADDRESS = re.compile(r"`|\$(?!\{?\w*(?:URL|URI|DSN|HOST)\b)")
 _DELETES = re.compile(r"(?:delete|destroy|purge|drop|wipe|terminate|revoke|unpublish)(?![a-z])")
 
 
-def run(words: list[str], scope: Scope, stdin: Stream | None) -> Stream:
+def run(words: list[str], scope: ShellScope, stdin: PipeContent | None) -> PipeContent:
     with scope.report:
         at = 0
         while at < len(words) and (setting := variables.SETTING.fullmatch(words[at])):
@@ -33,7 +33,9 @@ def run(words: list[str], scope: Scope, stdin: Stream | None) -> Stream:
         return _program(words[at], words[at + 1 :], scope, stdin) if words[at:] else OPAQUE
 
 
-def _program(path: str, words: list[str], scope: Scope, stdin: Stream | None) -> Stream:
+def _program(
+    path: str, words: list[str], scope: ShellScope, stdin: PipeContent | None
+) -> PipeContent:
     folder, name = posixpath.split(path)
     _record([name, *words], scope)
     if HOLE in name or (name != "[" and re.search(r"[*?\[]", name)):
@@ -48,12 +50,14 @@ def _program(path: str, words: list[str], scope: Scope, stdin: Stream | None) ->
         scope.add("MEDIUM", "local-program", f"it runs {shown(path)}")
         scope.touch("name", path, "it")
     grade = scope.report.grade
-    plain = name if name in knowledge.index() else _VERSIONED.sub("", name[:80])
-    if entry := knowledge.entry(plain, grade):
+    plain = name if name in program_catalog.index() else _VERSIONED.sub("", name[:80])
+    if entry := program_catalog.entry(plain, grade):
         key = allowlist.key_of(plain)
-        return _known(Call(name, entry, parse(words, entry, key), scope, stdin, [], key))
-    entry = Entry(name, [], otherwise="changes")
-    call = Call(name, entry, arguments.parse(words, entry.grammar), scope, stdin, [])
+        return _known(
+            ProgramInvocation(name, entry, parse(words, entry, key), scope, stdin, [], key)
+        )
+    entry = ProgramEntry(name, [], otherwise="changes")
+    call = ProgramInvocation(name, entry, arguments.parse(words, entry.grammar), scope, stdin, [])
     if not local:
         scope.add("UNKNOWN", "unknown-command", f"nothing is known about {call.who}")
     operands.touch(call, 0)
@@ -61,7 +65,7 @@ def _program(path: str, words: list[str], scope: Scope, stdin: Stream | None) ->
     return OPAQUE
 
 
-def _known(call: Call) -> Stream:
+def _known(call: ProgramInvocation) -> PipeContent:
     """A command stays LOW only if the allowlist has its program, its options and its subcommand."""
     if _only_asks(call):
         call.scope.add("LOW", "reads", f"{call.who} only describes itself")
@@ -71,18 +75,18 @@ def _known(call: Call) -> Stream:
     printed = _by_entry(call)
     if scope.report.above_low == above_low:
         whole_command = call.arguments.words == words
-        if objection := allowlist.objection(call.key, call.arguments, whole_command):
+        if objection := allowlist.why_not_read_only(call.key, call.arguments, whole_command):
             scope.add("UNKNOWN", "not-listed", f"{call.who} {objection}")
         elif _may_get_any_option(call):
             scope.add("UNKNOWN", "computed-argument", f"{call.who} gets a computed argument")
     return printed
 
 
-def _by_entry(call: Call) -> Stream:
+def _by_entry(call: ProgramInvocation) -> PipeContent:
     """Grade a command by its entry. Only the outer command's words stay in `call.arguments`."""
     name, entry, parsed, scope = call.name, call.entry, call.arguments, call.scope
     words, first = parsed.words, parsed.operands[0] if parsed.operands else ""
-    sub = knowledge.entry(f"{entry.name} {first}", scope.report.grade)
+    sub = program_catalog.entry(f"{entry.name} {first}", scope.report.grade)
     wrapper = None if sub else next((w for w in entry.wrappers if w.match(parsed)), None)
     split = len(words)
     if sub or wrapper:
@@ -104,7 +108,9 @@ def _by_entry(call: Call) -> Stream:
         operands.touch(call, 0)
         key = allowlist.key_of(first, call.key)
         parsed = parse(words[split + 1 :], sub, key)
-        return _known(Call(f"{name} {first}", sub, parsed, scope, call.stdin, call.hosts, key))
+        return _known(
+            ProgramInvocation(f"{name} {first}", sub, parsed, scope, call.stdin, call.hosts, key)
+        )
     taken = _rules(call, partial=wrapper is not None)
     operands.touch(call, len(parsed.operands) if wrapper else taken)
     if wrapper:
@@ -121,7 +127,7 @@ def _by_entry(call: Call) -> Stream:
     return printed or _prints(call)
 
 
-def _only_asks(call: Call) -> bool:
+def _only_asks(call: ProgramInvocation) -> bool:
     entry, words = call.entry, call.arguments.words
     if not words or entry.reader in ("echo", "eval"):
         return False
@@ -138,7 +144,7 @@ def _only_asks(call: Call) -> bool:
     )
 
 
-def _rules(call: Call, partial: bool) -> int:
+def _rules(call: ProgramInvocation, partial: bool) -> int:
     """Applies each rule that matches, and says how many operands were subcommands.
 
     With `partial` the rest of the command is graded elsewhere, so there is no default.
@@ -148,26 +154,28 @@ def _rules(call: Call, partial: bool) -> int:
     dry = any(pattern.match(parsed) for pattern in entry.dry_runs)
     if not matches and not partial:
         if dry:
-            call.does("changes", "(a dry run)")
+            call.report_effect("changes", "(a dry run)")
         else:
-            call.does(entry.otherwise, *parsed.operands[: 2 if len(entry.rules) > 3 else 0])
+            call.report_effect(
+                entry.otherwise, *parsed.operands[: 2 if len(entry.rules) > 3 else 0]
+            )
     effects = {effect for effect, _ in matches}
     for effect, match in matches:
         if dry and effect not in ("reads", "changes", "secrets", "unknown"):
             effect = "reads" if "reads" in effects else "changes"
         if not (partial and effect == "reads"):
-            call.does(effect, *match.words)
+            call.report_effect(effect, *match.words)
     return max((match.taken for _, match in matches), default=0)
 
 
-def _may_get_any_option(call: Call) -> bool:
+def _may_get_any_option(call: ProgramInvocation) -> bool:
     """A computed word may turn out to be an option, unless its variable is named as an address."""
     source = call.scope.source
     an_address = "$" in source and not _NOT_AN_ADDRESS.search(source)
     return call.arguments.doubtful and not an_address and not allowlist.allowed(call.key).computed
 
 
-def _by_name(call: Call, names: list[str]) -> None:
+def _by_name(call: ProgramInvocation, names: list[str]) -> None:
     """Grade a script or task by its name, such as `deploy`, because its text cannot be read."""
     if call.arguments.has("--dry-run", "--help") or call.arguments.words[:1] == ["-n"]:
         return
@@ -177,7 +185,7 @@ def _by_name(call: Call, names: list[str]) -> None:
             call.scope.add("HIGH", "task-name", f"`{shown(what)}` ships or deletes, by its name")
 
 
-def _inner_scope(call: Call) -> Scope:
+def _inner_scope(call: ProgramInvocation) -> ShellScope:
     entry = call.entry
     if entry.name == "command":  # `command cd` moves the shell itself
         return call.scope
@@ -191,20 +199,20 @@ def _inner_scope(call: Call) -> Scope:
     return scope
 
 
-def _prints(call: Call) -> Stream:
+def _prints(call: ProgramInvocation) -> PipeContent:
     match call.entry.prints:
         case "":
-            return Stream(origin=call.stdin.origin) if call.stdin else OPAQUE
+            return PipeContent(origin=call.stdin.origin) if call.stdin else OPAQUE
         case "input":
             return (call.stdin or OPAQUE)._replace(exact=False)
         case "encoded":
-            return Stream(origin="encoded")
+            return PipeContent(origin="encoded")
         case "environment":
-            return Stream(origin="environment")
+            return PipeContent(origin="environment")
         case text:
-            return Stream(text.replace("?", HOLE))
+            return PipeContent(text.replace("?", HOLE))
 
 
-def _record(words: list[str], scope: Scope) -> None:
+def _record(words: list[str], scope: ShellScope) -> None:
     command = tuple(None if HOLE in word else word for word in words)
     scope.report.commands.setdefault(command, scope.report.positions)

@@ -1,25 +1,27 @@
 """Starts an analysis, and turns an exceeded limit into a finding."""
 
-from handrail_security.risk import Finding, worst
+from handrail_security.risk import RiskFinding, worst
 from handrail_security.shell import command, limits, statements
-from handrail_security.shell.scope import Report, Scope
+from handrail_security.shell.scope import AnalysisReport, ShellScope
 
 EXAMPLE_WORKSPACE = "/work/project"
 
 
-def start(workspace: str) -> Scope:
+def start(workspace: str) -> ShellScope:
     workspace = workspace.rstrip("/") or "/"
-    return Scope(Report(workspace, statements.script, command.run, grade_example), workspace)
+    return ShellScope(
+        AnalysisReport(workspace, statements.script, command.run, grade_example), workspace
+    )
 
 
-def examine(text: str, scope: Scope) -> None:
+def examine(text: str, scope: ShellScope) -> None:
     try:
         statements.script(text, scope, None)
-    except limits.Exceeded as error:
+    except limits.AnalysisLimitExceeded as error:
         scope.add("HIGH", "limit", f"it is {error} to be analyzed")
 
 
-def grade_example(text: str) -> Finding:
+def grade_example(text: str) -> RiskFinding:
     scope = start(EXAMPLE_WORKSPACE)
     examine(text, scope)
     return worst(scope.report.findings)

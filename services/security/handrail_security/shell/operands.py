@@ -3,7 +3,7 @@
 import posixpath
 
 from handrail_security.paths import Use
-from handrail_security.shell.call import Call
+from handrail_security.shell.invocation import ProgramInvocation
 
 # A program uses the files that these options name without showing them, or only matches names.
 _NOT_SHOWN = (
@@ -13,7 +13,7 @@ _NOT_SHOWN = (
 _EVERY: dict[str, Use] = {"read": "read", "name": "name", "write": "write", "empty": "empty"}
 
 
-def touch(call: Call, taken: int) -> None:
+def touch(call: ProgramInvocation, taken: int) -> None:
     """Report the paths that a command touches. The first `taken` operands are subcommands."""
     entry, parsed = call.entry, call.arguments
     call.touch("write", *parsed.values(*entry.outputs.split()))
@@ -47,7 +47,7 @@ def touch(call: Call, taken: int) -> None:
             call.touch(_EVERY[role], *words)
 
 
-def _copy(call: Call, words: list[str]) -> None:
+def _copy(call: ProgramInvocation, words: list[str]) -> None:
     folders = call.arguments.values("-t", "--target-directory")
     sources, targets = (words, folders) if folders or len(words) < 2 else (words[:-1], words[-1:])
     call.touch("read", *sources)

@@ -1,16 +1,17 @@
 """The patterns of the data files, such as `stash drop|clear` or `clean !-n|--dry-run`.
 
-docs/reference/risk.md gives the syntax. An abbreviated option matches where that raises the risk, and never
+docs/reference/risk.md gives the syntax.
+An abbreviated option matches where that raises the risk, and never
 where it would lower the risk.
 """
 
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from handrail_security.shell.arguments import Arguments, Option, abbreviates
+from handrail_security.shell.arguments import ParsedArguments, ParsedOption, abbreviates
 
 
-class Choice:
+class WordAlternatives:
     """A set of words and globs, written with `|` between them."""
 
     def __init__(self, text: str) -> None:
@@ -26,12 +27,12 @@ class Choice:
 class _Flag(NamedTuple):
     """An option that a pattern requires, or requires to be absent."""
 
-    names: Choice
-    value: Choice | None
+    names: WordAlternatives
+    value: WordAlternatives | None
     leading: bool
     absent: bool
 
-    def matches(self, option: Option, loosely: bool) -> bool:
+    def matches(self, option: ParsedOption, loosely: bool) -> bool:
         if self.leading and not option.leading:
             return False
         named = self.names.holds(option.name) or (
@@ -42,7 +43,7 @@ class _Flag(NamedTuple):
         return named and (loosely or option.value not in ("false", "none"))
 
 
-class Match(NamedTuple):
+class PatternMatch(NamedTuple):
     """The result of matching a pattern against a command's arguments."""
 
     words: list[str]
@@ -51,30 +52,32 @@ class Match(NamedTuple):
     """How many operands were subcommands."""
 
 
-class Pattern:
+class ArgumentPattern:
     """A pattern over a command's operands and options. `raises` says that a match adds risk."""
 
     def __init__(self, text: str, raises: bool) -> None:
         self._raises = raises
-        self.operands: list[Choice] = []
-        self._without: list[Choice] = []
+        self.operands: list[WordAlternatives] = []
+        self._without: list[WordAlternatives] = []
         self.flags: list[_Flag] = []
         for token in text.split():
             bare = token.lstrip("!^")
             if bare.startswith("-"):
                 names, equals, value = bare.partition("=")
-                choice = Choice(value) if equals else None
-                self.flags.append(_Flag(Choice(names), choice, "^" in token[:2], token[0] == "!"))
+                choice = WordAlternatives(value) if equals else None
+                self.flags.append(
+                    _Flag(WordAlternatives(names), choice, "^" in token[:2], token[0] == "!")
+                )
             elif token.startswith("!"):
-                self._without.append(Choice(bare))
+                self._without.append(WordAlternatives(bare))
             else:
-                self.operands.append(Choice(token))
+                self.operands.append(WordAlternatives(token))
 
     @property
     def length(self) -> int:
         return len(self.operands)
 
-    def match(self, arguments: Arguments) -> Match | None:
+    def match(self, arguments: ParsedArguments) -> PatternMatch | None:
         found = self.match_operands(arguments.operands)
         if found is None:
             return None
@@ -87,7 +90,7 @@ class Pattern:
                 found.words.append(option.name)
         return found
 
-    def match_operands(self, operands: list[str]) -> Match | None:
+    def match_operands(self, operands: list[str]) -> PatternMatch | None:
         at, taken, skipping = 0, 0, False
         for choice in self.operands:
             if choice.text == "**":
@@ -106,8 +109,8 @@ class Pattern:
                 taken = taken if choice.text == "*" else at
         if any(choice.holds(word) for choice in self._without for word in operands[at:]):
             return None
-        return Match(operands[: min(taken, 4)], taken)
+        return PatternMatch(operands[: min(taken, 4)], taken)
 
 
-def parse(text: str, raises: bool) -> list[Pattern]:
-    return [Pattern(each, raises) for each in text.split(",") if each.strip()]
+def parse(text: str, raises: bool) -> list[ArgumentPattern]:
+    return [ArgumentPattern(each, raises) for each in text.split(",") if each.strip()]

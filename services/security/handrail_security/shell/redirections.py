@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from handrail_security.shell.scope import OPAQUE, Scope, Stream
+from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
 from handrail_security.shell.syntax import text_of
-from handrail_security.shell.words import Expander
+from handrail_security.shell.word_expansion import WordExpander
 
 KINDS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 
 
 @dataclass
-class Redirected:
+class RedirectionEffects:
     """What a statement's redirections supply: its input, and parts that the grammar misplaces."""
 
-    stdin: Stream | None
+    stdin: PipeContent | None
     words: list[str] = field(default_factory=list)
     """The grammar attaches the words after a redirection to that redirection."""
     piped_to: list[Node] = field(default_factory=list)
@@ -24,8 +24,10 @@ class Redirected:
     """The grammar also puts the rest of the line inside a here-document's redirection."""
 
 
-def read(nodes: list[Node], scope: Scope, expand: Expander, stdin: Stream | None) -> Redirected:
-    result = Redirected(stdin)
+def read(
+    nodes: list[Node], scope: ShellScope, expand: WordExpander, stdin: PipeContent | None
+) -> RedirectionEffects:
+    result = RedirectionEffects(stdin)
     todo = nodes[::-1]
     while todo:
         node = todo.pop()
@@ -36,32 +38,32 @@ def read(nodes: list[Node], scope: Scope, expand: Expander, stdin: Stream | None
             todo += _here_document(node, expand, result)
         elif node.named_children:
             text = "\n".join(expand.whole(node.named_children[-1]))
-            result.stdin = Stream(text, True, "download" if expand.downloaded else "")
+            result.stdin = PipeContent(text, True, "download" if expand.downloaded else "")
     return result
 
 
-def _file(node: Node, scope: Scope, expand: Expander, result: Redirected) -> None:
+def _file(node: Node, scope: ShellScope, expand: WordExpander, result: RedirectionEffects) -> None:
     operator = next((child.type for child in node.children if not child.is_named), "")
     destinations = node.children_by_field_name("destination")
     taken = 0 if operator.endswith("-") else 1
     for path in expand.words(destinations[:taken]):
         if ">" not in operator:
             scope.touch("read", path, "a redirection")
-            result.stdin = Stream(origin="download") if expand.downloaded else OPAQUE
+            result.stdin = PipeContent(origin="download") if expand.downloaded else OPAQUE
         elif not (operator == ">&" and re.fullmatch(r"\d+-?|-", path)):
             bare = operator != ">>" and re.match(r"(?::|true|cat /dev/null)?\s*(>|$)", scope.source)
             scope.touch("empty" if bare else "write", path, "a redirection")
     result.words += expand.words(destinations[taken:])
 
 
-def _here_document(node: Node, expand: Expander, result: Redirected) -> list[Node]:
+def _here_document(node: Node, expand: WordExpander, result: RedirectionEffects) -> list[Node]:
     quoted, more = False, []
     for at, part in enumerate(node.children):
         if part.type == "heredoc_start":
             quoted = bool(re.search(r"""['"\\]""", text_of(part)))
         elif part.type == "heredoc_body":
             body = text_of(part)
-            result.stdin = Stream(body if quoted else expand.text(body), True)
+            result.stdin = PipeContent(body if quoted else expand.text(body), True)
         elif part.type in KINDS:
             more.append(part)
         elif node.field_name_for_child(at) == "argument":

@@ -8,17 +8,17 @@ from typing import Literal, NamedTuple, Self
 
 from tree_sitter import Node
 
-from handrail_schemas.payloads import Risk
+from handrail_schemas.events.payloads import Risk
 from handrail_security import paths
-from handrail_security.positions import Position, Positions
-from handrail_security.risk import HOLE, Access, Finding, shown
+from handrail_security.positions import Positions, ScriptPosition
+from handrail_security.risk import HOLE, PathAccess, RiskFinding, shown
 from handrail_security.shell import limits
 
 Place = Literal["here", "container", "remote"]
 _THE_CONTAINERS_OWN = ("outside-workspace", "system")
 
 
-class Stream(NamedTuple):
+class PipeContent(NamedTuple):
     """What flows through a pipe, as far as the script's text shows."""
 
     text: str = HOLE
@@ -27,11 +27,11 @@ class Stream(NamedTuple):
     origin: Literal["", "download", "encoded", "environment"] = ""
 
 
-OPAQUE = Stream()
+OPAQUE = PipeContent()
 
 
 @dataclass
-class Report:
+class AnalysisReport:
     """Collects the results of one analysis, and enforces its limits.
 
     Dictionaries serve as ordered sets. The callables are passed in, because they call each other
@@ -39,14 +39,14 @@ class Report:
     """
 
     workspace: str
-    script: Callable[[str, "Scope", Stream | None], Stream]
-    command: Callable[[list[str], "Scope", Stream | None], Stream]
-    grade: Callable[[str], Finding]
-    findings: dict[Finding, None] = field(default_factory=dict)
-    risks: dict[tuple[Finding, Positions], None] = field(default_factory=dict)
+    script: Callable[[str, "ShellScope", PipeContent | None], PipeContent]
+    command: Callable[[list[str], "ShellScope", PipeContent | None], PipeContent]
+    grade: Callable[[str], RiskFinding]
+    findings: dict[RiskFinding, None] = field(default_factory=dict)
+    risks: dict[tuple[RiskFinding, Positions], None] = field(default_factory=dict)
     """The findings above LOW, once for each place where they arose."""
     commands: dict[tuple[str | None, ...], Positions] = field(default_factory=dict)
-    paths: dict[Access, Positions] = field(default_factory=dict)
+    paths: dict[PathAccess, Positions] = field(default_factory=dict)
     positions: Positions = ()
     """Where the analysis is now."""
     above_low: int = 0
@@ -61,13 +61,13 @@ class Report:
     def step(self) -> None:
         self.steps += 1
         if self.steps > limits.STEPS or self.late():
-            raise limits.Exceeded("too complex")
+            raise limits.AnalysisLimitExceeded("too complex")
 
     @contextmanager
     def inside(self, row: int, source: Node | str) -> Iterator[None]:
         """Enters a script or a piece of code that the current command holds."""
         outer = self.positions
-        self.positions = (*outer, Position(row, source))
+        self.positions = (*outer, ScriptPosition(row, source))
         try:
             yield
         finally:
@@ -75,23 +75,23 @@ class Report:
 
     def move_to(self, node: Node) -> None:
         """Moves on within the innermost script."""
-        self.positions = (*self.positions[:-1], Position(node.start_point.row, node))
+        self.positions = (*self.positions[:-1], ScriptPosition(node.start_point.row, node))
 
     def __enter__(self) -> None:
         self.step()
         self.depth += 1
         if self.depth > limits.DEPTH:
-            raise limits.Exceeded("nested too deeply")
+            raise limits.AnalysisLimitExceeded("nested too deeply")
 
     def __exit__(self, *_: object) -> None:
         self.depth -= 1
 
 
 @dataclass
-class Scope:
+class ShellScope:
     """What is known about the shell at one point of a script."""
 
-    report: Report
+    report: AnalysisReport
     folder: str
     variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The values that each variable may have."""
@@ -121,7 +121,7 @@ class Scope:
             risk, rule, reason = "HIGH", "outside", f"on another machine, {reason}"
         elif risk in ("MEDIUM", "UNKNOWN") and self.root and rule != "installs":
             risk, rule, reason = "HIGH", "privileged", f"as another user, {reason}"
-        finding = Finding(risk, rule, reason)
+        finding = RiskFinding(risk, rule, reason)
         self.report.findings[finding] = None
         if risk != "LOW":
             self.report.above_low += 1
@@ -145,7 +145,7 @@ class Scope:
         known = full.partition(HOLE)[0].rpartition("/")[0] if HOLE in full else full
         if self.place == "here" and known:
             known = known.partition("/**")[0] or "/"
-            access = Access("~/" if known == "~" else known, use not in ("name", "read"))
+            access = PathAccess("~/" if known == "~" else known, use not in ("name", "read"))
             self.report.paths.setdefault(access, self.report.positions)
         if judgement := paths.judge(use, full, self.report.workspace):
             risk, rule, does = judgement

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from tree_sitter import Node
 
 from handrail_security.risk import HOLE, shown
-from handrail_security.shell import knowledge, limits, redirections, syntax, variables
-from handrail_security.shell.scope import OPAQUE, Scope, Stream
+from handrail_security.shell import limits, program_catalog, redirections, syntax, variables
+from handrail_security.shell.scope import OPAQUE, PipeContent, ShellScope
 from handrail_security.shell.syntax import text_of
-from handrail_security.shell.words import Expander
+from handrail_security.shell.word_expansion import WordExpander
 
 _WORDS = (
     *("word", "string", "raw_string", "ansi_c_string", "concatenation", "regex"),
@@ -23,7 +23,7 @@ _WORDS = (
 _A_TEST = re.compile(r"(?:^|&& *)(?:\[|\(\(|!|test\b|false\b|grep\b)")
 
 
-def script(text: str, scope: Scope, stdin: Stream | None) -> Stream:
+def script(text: str, scope: ShellScope, stdin: PipeContent | None) -> PipeContent:
     root = syntax.parse(text, scope.report)
     if root.has_error:
         scope.add("UNKNOWN", "unparsed", "it could not be read as bash")
@@ -32,7 +32,7 @@ def script(text: str, scope: Scope, stdin: Stream | None) -> Stream:
         return _sequence(root.named_children, scope, stdin)
 
 
-def _piece_by_piece(text: str, scope: Scope, stdin: Stream | None) -> None:
+def _piece_by_piece(text: str, scope: ShellScope, stdin: PipeContent | None) -> None:
     """Analyze an unparsable script in pieces.
 
     Bash runs the lines before a syntax error, and the error may be the grammar's own.
@@ -44,7 +44,9 @@ def _piece_by_piece(text: str, scope: Scope, stdin: Stream | None) -> None:
                     script(piece, scope.child(), stdin)
 
 
-def _walk(node: Node, scope: Scope, stdin: Stream | None, more: tuple[Node, ...] = ()) -> Stream:
+def _walk(
+    node: Node, scope: ShellScope, stdin: PipeContent | None, more: tuple[Node, ...] = ()
+) -> PipeContent:
     """`more` holds redirections that the grammar put around this node."""
     scope.report.move_to(node)
     with scope.report:
@@ -67,13 +69,13 @@ def _walk(node: Node, scope: Scope, stdin: Stream | None, more: tuple[Node, ...]
         return _compound(node, scope, stdin)
 
 
-def _compound(node: Node, scope: Scope, stdin: Stream | None) -> Stream:
+def _compound(node: Node, scope: ShellScope, stdin: PipeContent | None) -> PipeContent:
     children = node.named_children
     match node.type:
         case "subshell" | "command_substitution" | "process_substitution":
             return _sequence(children, scope.child(), stdin)
         case "variable_assignment":
-            variables.assign(*_assignment(node, Expander(scope, _walk)), scope)
+            variables.assign(*_assignment(node, WordExpander(scope, _walk)), scope)
         case "declaration_command" | "unset_command":
             _declaration(node, scope)
         case "for_statement":
@@ -99,11 +101,11 @@ def _compound(node: Node, scope: Scope, stdin: Stream | None) -> Stream:
     return OPAQUE
 
 
-def _sequence(nodes: list[Node], scope: Scope, stdin: Stream | None) -> Stream:
+def _sequence(nodes: list[Node], scope: ShellScope, stdin: PipeContent | None) -> PipeContent:
     printed = []
     for node in nodes:
         if node.type in _WORDS:
-            for value in Expander(scope, _walk).whole(node):
+            for value in WordExpander(scope, _walk).whole(node):
                 variables.subscripts(value, scope)
         elif node.type != "comment":
             printed.append(_walk(node, scope, stdin))
@@ -115,17 +117,19 @@ def _sequence(nodes: list[Node], scope: Scope, stdin: Stream | None) -> Stream:
     return _together(printed)
 
 
-def _together(printed: list[Stream]) -> Stream:
+def _together(printed: list[PipeContent]) -> PipeContent:
     if len(printed) == 1:
         return printed[0]
     origin = max((each.origin for each in printed), key=bool, default=OPAQUE.origin)
     text = "".join(each.text if each.exact else each.text + "\n" for each in printed)
     if len(text) > limits.TEXT_CHARS:
-        raise limits.Exceeded("too long")
-    return Stream(text, all(each.exact for each in printed), origin)
+        raise limits.AnalysisLimitExceeded("too long")
+    return PipeContent(text, all(each.exact for each in printed), origin)
 
 
-def _pipeline(node: Node, scope: Scope, stdin: Stream | None, more: tuple[Node, ...]) -> Stream:
+def _pipeline(
+    node: Node, scope: ShellScope, stdin: PipeContent | None, more: tuple[Node, ...]
+) -> PipeContent:
     stages = [child for child in node.named_children if child.type != "comment"]
     for at, stage in enumerate(stages, 1):
         inner, last = scope.child(), at == len(stages)
@@ -134,7 +138,9 @@ def _pipeline(node: Node, scope: Scope, stdin: Stream | None, more: tuple[Node, 
     return stdin or OPAQUE
 
 
-def _list(node: Node, scope: Scope, stdin: Stream | None, more: tuple[Node, ...]) -> Stream:
+def _list(
+    node: Node, scope: ShellScope, stdin: PipeContent | None, more: tuple[Node, ...]
+) -> PipeContent:
     # The list is unrolled, because the grammar nests `a && b && …` as deeply as it is long.
     rights: list[tuple[Node, bool]] = []
     while node.type == "list":
@@ -152,7 +158,7 @@ def _list(node: Node, scope: Scope, stdin: Stream | None, more: tuple[Node, ...]
 
 
 @contextmanager
-def _branch(scope: Scope, doubtful: bool = True) -> Iterator[None]:
+def _branch(scope: ShellScope, doubtful: bool = True) -> Iterator[None]:
     before, folder = dict(scope.variables), scope.folder
     yield
     if doubtful:
@@ -163,9 +169,11 @@ def _branch(scope: Scope, doubtful: bool = True) -> Iterator[None]:
         scope.folder = folder if scope.folder == folder else HOLE
 
 
-def _run(node: Node | None, scope: Scope, stdin: Stream | None, more: tuple[Node, ...]) -> Stream:
+def _run(
+    node: Node | None, scope: ShellScope, stdin: PipeContent | None, more: tuple[Node, ...]
+) -> PipeContent:
     """Analyze a statement together with its redirections."""
-    expand = Expander(scope, _walk)
+    expand = WordExpander(scope, _walk)
     scope.source = text_of(node)[:2000] if node else ""
     simple = node if node and node.type == "command" else None
     parts = simple.children if simple else []
@@ -183,8 +191,8 @@ def _run(node: Node | None, scope: Scope, stdin: Stream | None, more: tuple[Node
 
 
 def _command(
-    node: Node, scope: Scope, expand: Expander, redirected: redirections.Redirected
-) -> Stream:
+    node: Node, scope: ShellScope, expand: WordExpander, redirected: redirections.RedirectionEffects
+) -> PipeContent:
     settings: list[str] = []
     words: list[str] = []
     for part in node.children:
@@ -203,13 +211,13 @@ def _command(
         stdin = (stdin or OPAQUE)._replace(origin="download")
     if words and words[0] in scope.functions:
         _call(words, scope, stdin)
-        if words[0] not in knowledge.index():
+        if words[0] not in program_catalog.index():
             return OPAQUE
     scope.report.move_to(node)
     return scope.report.command(settings + words, scope, stdin)
 
 
-def _assignment(node: Node, expand: Expander) -> tuple[str, tuple[str, ...]]:
+def _assignment(node: Node, expand: WordExpander) -> tuple[str, tuple[str, ...]]:
     target, value = node.child_by_field_name("name"), node.child_by_field_name("value")
     values = expand.whole(value) if value else ("",)
     name = text_of(target) if target else ""
@@ -219,8 +227,8 @@ def _assignment(node: Node, expand: Expander) -> tuple[str, tuple[str, ...]]:
     return name, values
 
 
-def _declaration(node: Node, scope: Scope) -> None:
-    expand, words = Expander(scope, _walk), []
+def _declaration(node: Node, scope: ShellScope) -> None:
+    expand, words = WordExpander(scope, _walk), []
     for part in node.children:
         if part.type == "variable_assignment":
             name, values = _assignment(part, expand)
@@ -230,9 +238,9 @@ def _declaration(node: Node, scope: Scope) -> None:
     scope.report.command(words, scope, None)
 
 
-def _for(node: Node, scope: Scope, stdin: Stream | None) -> None:
+def _for(node: Node, scope: ShellScope, stdin: PipeContent | None) -> None:
     variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
-    values = Expander(scope, _walk).words(node.children_by_field_name("value")) or [HOLE]
+    values = WordExpander(scope, _walk).words(node.children_by_field_name("value")) or [HOLE]
     if len(values) > limits.ALTERNATIVES:
         values = [*values[: limits.ALTERNATIVES], HOLE]
     name = text_of(variable) if variable else ""
@@ -241,7 +249,7 @@ def _for(node: Node, scope: Scope, stdin: Stream | None) -> None:
         _sequence([body] if body else [], scope, stdin)
 
 
-def _function(node: Node, scope: Scope) -> None:
+def _function(node: Node, scope: ShellScope) -> None:
     name = text_of(node.child_by_field_name("name") or node)
     scope.add("MEDIUM", "shell-state", f"it defines the function `{shown(name)}`")
     scope.functions[name] = node
@@ -249,7 +257,7 @@ def _function(node: Node, scope: Scope) -> None:
     _call([name], scope.child(), None)
 
 
-def _call(words: list[str], scope: Scope, stdin: Stream | None) -> None:
+def _call(words: list[str], scope: ShellScope, stdin: PipeContent | None) -> None:
     name, definition = words[0], scope.functions[words[0]]
     if definition is None:
         if scope.piped:

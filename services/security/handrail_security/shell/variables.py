@@ -4,7 +4,7 @@ import re
 
 from handrail_security.risk import HOLE, shown
 from handrail_security.shell import syntax
-from handrail_security.shell.scope import Scope
+from handrail_security.shell.scope import ShellScope
 
 SETTING = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 SECRET_NAME = re.compile(
@@ -37,7 +37,7 @@ _OF_THE_SCRIPT = re.compile(
 _SUBSCRIPT = re.compile(r"\w\[[^\]\s]{0,40}(?:\$\(|`)")
 
 
-def assign(name: str, values: tuple[str, ...], scope: Scope) -> None:
+def assign(name: str, values: tuple[str, ...], scope: ShellScope) -> None:
     scope.variables[name] = values
     for value in values:
         subscripts(value, scope)
@@ -47,7 +47,7 @@ def assign(name: str, values: tuple[str, ...], scope: Scope) -> None:
             scope.add("MEDIUM", "environment", f"{shown(name)} may change what a program does")
 
 
-def export(name: str, value: str, scope: Scope) -> None:
+def export(name: str, value: str, scope: ShellScope) -> None:
     scope.environment[name] = value
     if _RUNS_A_COMMAND.fullmatch(name):
         if value not in ("", "cat", "true", ":"):
@@ -60,7 +60,7 @@ def export(name: str, value: str, scope: Scope) -> None:
         scope.add("MEDIUM", "environment", f"{shown(name)} may change what a program does")
 
 
-def set_arguments(words: list[str], scope: Scope) -> None:
+def set_arguments(words: list[str], scope: ShellScope) -> None:
     for name in [name for name in scope.variables if name.isdigit() or name in "@*"]:
         del scope.variables[name]
     scope.variables |= {str(at): (word,) for at, word in enumerate(words[:9], 1)}
@@ -68,12 +68,12 @@ def set_arguments(words: list[str], scope: Scope) -> None:
         scope.variables["@"] = scope.variables["*"] = tuple(words)
 
 
-def subscripts(value: str, scope: Scope) -> None:
+def subscripts(value: str, scope: ShellScope) -> None:
     """Bash runs the substitution in `a[$(…)]` when it evaluates that, even if it was quoted."""
     if _SUBSCRIPT.search(value):
         _run_substitutions(value, scope)
 
 
-def _run_substitutions(value: str, scope: Scope) -> None:
+def _run_substitutions(value: str, scope: ShellScope) -> None:
     for _, _, script in syntax.substitutions(value):
         scope.report.script(script.replace(HOLE, "$_"), scope.child(), None)

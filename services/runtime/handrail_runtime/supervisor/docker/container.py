@@ -7,23 +7,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_bus.tasks import stop
-from handrail_runtime.fence import inode
-from handrail_runtime.network.proxy import Proxy
-from handrail_runtime.sandboxes.engine import EngineFailed
-from handrail_runtime.sandboxes.plan import Plan
-from handrail_runtime.supervisor.confining import check_mounts
-from handrail_runtime.supervisor.docker import ledger, making, streams
-from handrail_runtime.supervisor.docker.links import Links
-from handrail_runtime.supervisor.docker.making import DID_NOT_START
-from handrail_runtime.supervisor.docker.tty import FarTty
-from handrail_runtime.supervisor.hull import first_words, initiate
-from handrail_runtime.supervisor.meter import Meter
-from handrail_runtime.supervisor.protocol import Report, SandboxFailed, Terms
-from handrail_runtime.tools.context import Context, OnStderr, SandboxEnded, ToolError
-from handrail_runtime.tools.helper import Helper
-from handrail_runtime.tools.shell import Shell
-from handrail_runtime.tools.tty import COLUMNS, ROWS
+from handrail_common.tasks import stop
+from handrail_runtime.backends.engine import DockerEngineError
+from handrail_runtime.backends.mount_policy import inode
+from handrail_runtime.backends.plan import LaunchPlan
+from handrail_runtime.protocol import ActionReport, SandboxFailed, SandboxLimits
+from handrail_runtime.supervisor.backend import run_init_script, wait_for_prompt
+from handrail_runtime.supervisor.confinement import check_mounts
+from handrail_runtime.supervisor.context import OnStderr, SandboxEnded, ToolContext, ToolError
+from handrail_runtime.supervisor.docker import engine_calls, ledger, streams
+from handrail_runtime.supervisor.docker.engine_calls import DID_NOT_START
+from handrail_runtime.supervisor.docker.proxy_bridge import ContainerProxyBridge
+from handrail_runtime.supervisor.docker.tty import ContainerTty
+from handrail_runtime.supervisor.meter import DiskAndMountMonitor
+from handrail_runtime.supervisor.network.proxy import EgressProxy
+from handrail_runtime.supervisor.processes.script_runner import ScriptRunner
+from handrail_runtime.supervisor.processes.shell import ShellSession
+from handrail_runtime.supervisor.processes.tty import COLUMNS, ROWS
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import MIB, SANDBOX_START_SECONDS
 
@@ -43,50 +43,50 @@ _OUT_OF_MEMORY = """
 """
 
 
-class Contained:
+class DockerBackend:
     """Starts, inspects and removes the container that holds one sandbox."""
 
-    def __init__(self, token: str, plan: Plan, terms: Terms) -> None:
+    def __init__(self, token: str, plan: LaunchPlan, limits: SandboxLimits) -> None:
         assert plan.container
-        self._token, self._plan, self._container, self._terms = token, plan, plan.container, terms
+        self._token, self._plan, self._container, self._limits = token, plan, plan.container, limits
         self._name = f"handrail-{token}"
         self._entry: Path | None = None
-        self._links: Links | None = None
+        self._links: ContainerProxyBridge | None = None
         self._relays: set[asyncio.Task[None]] = set()
         self._being_made = asyncio.Lock()
         self._stderr = b""
-        self._unsaid: list[str] = []
+        self._pending_notes: list[str] = []
         self._memory_kills = "oom_kill 0"
         keys, self._terminal_end = streams.pair()
-        self._tty = FarTty(keys)
-        self.shell = Shell(token, self._tty)
+        self._tty = ContainerTty(keys)
+        self.shell = ShellSession(token, self._tty)
         lines, self._helper_end = streams.pair()
         stdin, stdout = open(lines.dup().detach(), "wb", 0), open(lines.detach(), "rb", 0)  # noqa: SIM115
-        self.helper = Helper(stdin, stdout, self.shell.end)
-        initiate(self.helper, plan, token, "container.sh")
+        self.script_runner = ScriptRunner(stdin, stdout, self.shell.end)
+        run_init_script(self.script_runner, plan, token, "container.sh")
 
-    async def start(self, context: Context, proxy: Proxy) -> Meter:
+    async def start(self, context: ToolContext, proxy: EgressProxy) -> DiskAndMountMonitor:
         self._tty.context, context.execute = context, self._execute
         try:
             await self._make()
             async with asyncio.timeout(SANDBOX_START_SECONDS):
-                await self._furnish(context, proxy)
+                await self._set_up(context, proxy)
         except TimeoutError:
             raise SandboxFailed(f"{DID_NOT_START}: it took too long. Try again.") from None
-        except EngineFailed as error:
+        except DockerEngineError as error:
             unseen = "bind source path" in str(error) or "Mounts denied" in str(error)
             raise SandboxFailed(f"{error} {NOT_SHARED}" if unseen else str(error)) from None
-        return _Meter(self._name, self._plan, self._terms)
+        return _ContainerMonitor(self._name, self._plan, self._limits)
 
-    async def remarks(self, seen: Report) -> list[str]:
+    async def extra_notes(self, seen: ActionReport) -> list[str]:
         if seen.exit_code is None and seen.outcome != "running":
             return []
-        notes, self._unsaid = self._unsaid, []
+        notes, self._pending_notes = self._pending_notes, []
         if seen.exit_code and self._tty.context:
             with suppress(ToolError, SandboxEnded):
                 found = await self._tty.context.run(_OUT_OF_MEMORY, interruptible=False)
                 if found.text.strip() not in ("", self._memory_kills):
-                    self._memory_kills, most = found.text.strip(), self._terms.memory_bytes // MIB
+                    self._memory_kills, most = found.text.strip(), self._limits.memory_bytes // MIB
                     notes.append(
                         f"A process was killed, as the sandbox had used its {most:,} MiB of "
                         "memory, /tmp included."
@@ -119,21 +119,26 @@ class Contained:
                 raise SandboxFailed(f"{DID_NOT_START}: it was ended first.")
             self._entry = ledger.note(self._container, self._token)
             stream = await asyncio.to_thread(
-                making.start, self._name, self._token, self._plan, self._container, self._terms
+                engine_calls.start,
+                self._name,
+                self._token,
+                self._plan,
+                self._container,
+                self._limits,
             )
             self._relay(stream, self._helper_end, keep)
 
-    async def _furnish(self, context: Context, proxy: Proxy) -> None:
+    async def _set_up(self, context: ToolContext, proxy: EgressProxy) -> None:
         steps = [self._examine(context), self._open_terminal()]
         if self._plan.proxy_port:
-            self._links = Links(self._plan, self._execute, proxy)
+            self._links = ContainerProxyBridge(self._plan, self._execute, proxy)
             steps.append(self._links.listen())
         # If the first process has failed, so have the other steps, and only the first knows why.
         for outcome in await asyncio.gather(*steps, return_exceptions=True):
             if outcome:
                 raise outcome
 
-    async def _examine(self, context: Context) -> None:
+    async def _examine(self, context: ToolContext) -> None:
         async def output(script: str, *arguments: str) -> bytes:
             return (await context.run(script, *arguments, interruptible=False)).output
 
@@ -152,7 +157,7 @@ class Contained:
             raise SandboxFailed(f"{DID_NOT_START}: {cause}. Use another image.") from None
         bash, _, table = table.partition(b"\n")
         if not bash:
-            context.shell_name, self._unsaid = "sh", [NO_BASH]
+            context.shell_name, self._pending_notes = "sh", [NO_BASH]
         check_mounts(plan, table, found.get)
 
     async def _open_terminal(self) -> None:
@@ -163,7 +168,7 @@ class Contained:
         stream = await self._spawn(f". {plan.control}/terminal.sh", arguments, env, tty=True)
         relay = self._relay(stream, self._terminal_end, None)
         relay.add_done_callback(lambda _: self.shell.end())
-        if said := await first_words(self.shell):
+        if said := await wait_for_prompt(self.shell):
             raise SandboxFailed(f"{DID_NOT_START}: {said}. Use another image.")
 
     async def _execute(
@@ -179,7 +184,7 @@ class Contained:
     ) -> socket.socket:
         command = ["/bin/sh", "-c", f"read -r _ || exit; {script}", "sh", *arguments]
         stream = await asyncio.to_thread(
-            making.execute, self._name, self._container, command, env, tty
+            engine_calls.execute, self._name, self._container, command, env, tty
         )
         with suppress(OSError):
             stream.send(b"\n")
@@ -193,18 +198,18 @@ class Contained:
         return task
 
 
-class _Meter(Meter):
+class _ContainerMonitor(DiskAndMountMonitor):
     """Also limits writes to the container's own layer. The kernel limits memory and processes."""
 
-    def __init__(self, name: str, plan: Plan, terms: Terms) -> None:
+    def __init__(self, name: str, plan: LaunchPlan, limits: SandboxLimits) -> None:
         assert plan.container
-        super().__init__(plan.container.binds[plan.workspace].source, plan, terms)
+        super().__init__(plan.container.binds[plan.workspace].source, plan, limits)
         self._name, self._container, self._looked_at = name, plan.container, time.monotonic()
 
-    def excess(self) -> str | None:
+    def violation(self) -> str | None:
         if time.monotonic() - self._looked_at > LAYER_LOOK_SECONDS:
-            self._looked_at, most = time.monotonic(), self._terms.disk_bytes
-            with suppress(EngineFailed):
-                if making.written(self._name, self._container) > most:
+            self._looked_at, most = time.monotonic(), self._limits.disk_bytes
+            with suppress(DockerEngineError):
+                if engine_calls.written(self._name, self._container) > most:
                     return f"it had written over {most // MIB:,} MiB outside the workspace"
-        return super().excess()
+        return super().violation()

@@ -8,15 +8,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_runtime.sandboxes import docker
-from handrail_runtime.sandboxes.engine import EngineFailed, calling
-from handrail_runtime.sandboxes.plan import Container
+from handrail_runtime.backends import docker
+from handrail_runtime.backends.engine import DockerEngineError, docker_client
+from handrail_runtime.backends.plan import ContainerSpec
 
 LABEL = "handrail.sandbox"
 KEEP_SECONDS = 30 * 86_400
 
 
-def note(container: Container, token: str) -> Path:
+def note(container: ContainerSpec, token: str) -> Path:
     entry = Path(container.ledger, token)
     entry.parent.mkdir(exist_ok=True)
     entry.write_text(f"{container.api_version} {container.engine}", encoding="utf-8")
@@ -33,7 +33,7 @@ def sweep(entries: list[Path]) -> None:
         with suppress(OSError):
             try:
                 _remove(entry)
-            except EngineFailed:
+            except DockerEngineError:
                 if entry.stat().st_mtime > time.time() - KEEP_SECONDS:
                     continue
             entry.unlink()
@@ -45,7 +45,7 @@ def _remove(entry: Path) -> None:
     version, _, address = entry.read_text("utf-8").partition(" ")
     if not address:  # the entry was never fully written, so no container was made
         return
-    with calling(address, version) as api:
+    with docker_client(address, version) as api:
         for found in api.containers(all=True, filters={"label": f"{LABEL}={entry.name}"}):
             with suppress(NotFound):
                 try:

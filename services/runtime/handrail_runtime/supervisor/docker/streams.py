@@ -5,8 +5,8 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from handrail_bus.tasks import background
-from handrail_runtime.tools.context import OnStderr
+from handrail_common.tasks import background
+from handrail_runtime.supervisor.context import OnStderr
 
 CHUNK_BYTES = 1 << 16
 BUFFER_BYTES = 1 << 18
@@ -22,7 +22,7 @@ def pair() -> tuple[socket.socket, socket.socket]:
     return ends
 
 
-def taken_over(stream: Any) -> socket.socket:
+def detach_socket(stream: Any) -> socket.socket:
     """Take the socket out of the stream that the `docker` package gives for an attach or exec.
 
     Data that arrived with the HTTP response is lost, so a process must not write before it gets

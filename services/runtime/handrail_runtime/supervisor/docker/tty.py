@@ -5,7 +5,7 @@ import socket
 import time
 from contextlib import suppress
 
-from handrail_runtime.tools.context import Context, SandboxEnded, ToolError
+from handrail_runtime.supervisor.context import SandboxEnded, ToolContext, ToolError
 
 LONGEST_PAUSE_SECONDS = 2
 FRESH_SECONDS = 0.5
@@ -31,12 +31,12 @@ _LOOK = r"""
 """
 
 
-class FarTty:
+class ContainerTty:
     """A container's terminal. Queries answer from the latest probe, and may start the next."""
 
     def __init__(self, stream: socket.socket) -> None:
         self.descriptor = stream.fileno()
-        self.context: Context | None = None
+        self.context: ToolContext | None = None
         self._stream = stream
         self._look: asyncio.Task[None] | None = None
         self._since = self._asked_at = self._looked_at = 0.0
@@ -44,19 +44,19 @@ class FarTty:
         self._single_keys = False
 
     def reset(self) -> None:
-        self.stirred()
+        self.note_input()
 
-    def stirred(self) -> None:
+    def note_input(self) -> None:
         self._since, self._times_blocked, self._single_keys = time.monotonic(), 0, False
 
     def reader_is_blocked(self) -> bool:
         now = time.monotonic()
         if now - self._asked_at > FRESH_SECONDS:
-            self.stirred()
+            self.note_input()
         self._asked_at = now
         pause = 0 if self._times_blocked else min(LONGEST_PAUSE_SECONDS, (now - self._since) / 4)
         if now - self._looked_at >= pause and (self._look is None or self._look.done()):
-            self._look = asyncio.create_task(self._take_a_look(self._since))
+            self._look = asyncio.create_task(self._probe(self._since))
         return self._times_blocked > 1
 
     def takes_single_keys(self) -> bool:
@@ -65,7 +65,7 @@ class FarTty:
     def close(self) -> None:
         self._stream.close()
 
-    async def _take_a_look(self, since: float) -> None:
+    async def _probe(self, since: float) -> None:
         assert self.context
         with suppress(ToolError, SandboxEnded):
             scratch = self.context.plan.scratch

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from handrail_security.shell.call import Call
+from handrail_security.shell.invocation import ProgramInvocation
 from handrail_security.shell.readers import builtins, code, databases, files, git, network, text
-from handrail_security.shell.scope import Stream
+from handrail_security.shell.scope import PipeContent
 
-READERS: dict[str, Callable[[Call], Stream | None]] = {
+READERS: dict[str, Callable[[ProgramInvocation], PipeContent | None]] = {
     "alias": builtins.alias,
     "awk": text.awk,
     "cat": text.cat,

@@ -4,14 +4,14 @@ import re
 
 from handrail_security.risk import HOLE, shown
 from handrail_security.shell import limits, variables
-from handrail_security.shell.call import Call
-from handrail_security.shell.scope import Stream
-from handrail_security.shell.words import unescape
+from handrail_security.shell.invocation import ProgramInvocation
+from handrail_security.shell.scope import PipeContent
+from handrail_security.shell.word_expansion import unescape
 
 _STDIN = ("-", "/dev/stdin", "/dev/fd/63")
 
 
-def shell(call: Call) -> Stream | None:
+def shell(call: ProgramInvocation) -> PipeContent | None:
     parsed, stdin = call.arguments, call.stdin
     operands = parsed.operands
     sourced = call.entry.name == "source"
@@ -28,15 +28,15 @@ def shell(call: Call) -> Stream | None:
         call.touch("name" if sourced and ".env" in operands[0] else "read", operands[0])
         call.run([operands[0] if "/" in operands[0] else f"./{operands[0]}", *operands[1:]])
     elif stdin is None:
-        call.does("unknown")
+        call.report_effect("unknown")
     else:
         if not stdin.exact:
-            call.runs_unseen()
+            call.runs_computed_text()
         call.script(stdin.text, scope)
     return None
 
 
-def evaluate(call: Call) -> None:
+def evaluate(call: ProgramInvocation) -> None:
     words = [word for word in call.arguments.words if word != "--"]
     if call.name == "trap":
         call.script("".join(word for word in words[:1] if not word.startswith("-")))
@@ -44,19 +44,19 @@ def evaluate(call: Call) -> None:
         call.script(" ".join(words), call.scope)
 
 
-def scripts(call: Call) -> None:
+def scripts(call: ProgramInvocation) -> None:
     for text in call.arguments.operands:
         call.script(text)
 
 
-def alias(call: Call) -> None:
+def alias(call: ProgramInvocation) -> None:
     for word in call.arguments.operands:
         if "=" in word:
-            call.does("changes")
+            call.report_effect("changes")
             call.script(word.partition("=")[2])
 
 
-def cd(call: Call) -> Stream:
+def cd(call: ProgramInvocation) -> PipeContent:
     scope, operands = call.scope, call.arguments.operands
     here = scope.folder
     if call.name == "popd" or operands == ["-"]:
@@ -66,14 +66,14 @@ def cd(call: Call) -> Stream:
         call.touch("name", *operands[:1])
         scope.folder = scope.locate(operands[0] if operands else "~")
         scope.folders = (*scope.folders[-8:], here)
-    return Stream("", True)
+    return PipeContent("", True)
 
 
-def pwd(call: Call) -> Stream:
-    return Stream(call.scope.folder + "\n", True)
+def pwd(call: ProgramInvocation) -> PipeContent:
+    return PipeContent(call.scope.folder + "\n", True)
 
 
-def echo(call: Call) -> Stream:
+def echo(call: ProgramInvocation) -> PipeContent:
     words = call.arguments.words
     for name in re.findall(r"\$\{?([A-Z]\w*+)(?!:?\+)", call.scope.source):
         if variables.SECRET_NAME.search(name) and HOLE in "".join(words):
@@ -81,17 +81,17 @@ def echo(call: Call) -> Stream:
     if call.name == "echo":
         flags = words[0] if words and re.fullmatch(r"-[neE]+", words[0]) else ""
         text = " ".join(words[1:] if flags else words) + ("" if "n" in flags else "\n")
-        return Stream(unescape(text) if "e" in flags else text, True)
+        return PipeContent(unescape(text) if "e" in flags else text, True)
     if words and words[0].startswith("-v") and words[0] != "-v":
         words = ["-v", words[0][2:]]
     if words[:1] == ["-v"]:
         variables.subscripts("".join(words[1:2]), call.scope)
         variables.assign("".join(words[1:2]), (HOLE,), call.scope)
-        return Stream("", True)
+        return PipeContent("", True)
     return _printf(words[1:] if words[:1] == ["--"] else words)
 
 
-def _printf(words: list[str]) -> Stream:
+def _printf(words: list[str]) -> PipeContent:
     form, values, text = unescape("".join(words[:1])), words[:0:-1], ""
 
     def fill(match: re.Match[str]) -> str:
@@ -103,16 +103,16 @@ def _printf(words: list[str]) -> Stream:
         text += re.sub(r"%[-\d.]{0,9}[a-z%]", fill, form)
         if len(values) in (0, left) or len(text) > limits.TEXT_CHARS:
             break
-    return Stream(text + HOLE if values else text, True)
+    return PipeContent(text + HOLE if values else text, True)
 
 
-def declare(call: Call) -> Stream | None:
+def declare(call: ProgramInvocation) -> PipeContent | None:
     scope, parsed = call.scope, call.arguments
     if call.name in ("declare", "typeset") and parsed.has("-f", "-F") and not parsed.has("-x"):
         return None
     if not parsed.operands or (parsed.has("-p") and "=" not in "".join(parsed.operands)):
         return environment(call)
-    call.does("changes")
+    call.report_effect("changes")
     for word in parsed.operands:
         variables.subscripts(word, scope)
         if setting := variables.SETTING.fullmatch(word):
@@ -126,7 +126,7 @@ def declare(call: Call) -> Stream | None:
     return None
 
 
-def read(call: Call) -> None:
+def read(call: ProgramInvocation) -> None:
     stdin, names = call.stdin, call.arguments.operands + call.arguments.values("-a")
     listing = stdin and not stdin.exact and HOLE in stdin.text and len(names) == 1
     for name in names:
@@ -135,7 +135,7 @@ def read(call: Call) -> None:
         variables.assign(name, values, call.scope)
 
 
-def environment(call: Call) -> Stream | None:
+def environment(call: ProgramInvocation) -> PipeContent | None:
     parsed, scope = call.arguments, call.scope
     if call.name == "set" and parsed.words:
         if parsed.operands:
@@ -145,7 +145,7 @@ def environment(call: Call) -> Stream | None:
         return None
     for name in parsed.operands:
         if variables.SECRET_NAME.search(name):
-            call.does("secrets", name)
+            call.report_effect("secrets", name)
     if not parsed.operands and not scope.piped:
         scope.add("UNKNOWN", "environment", f"{call.who} shows every variable, secret or not")
-    return Stream(origin="environment")
+    return PipeContent(origin="environment")

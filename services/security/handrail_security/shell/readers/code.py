@@ -4,8 +4,8 @@ import re
 
 from handrail_security import paths
 from handrail_security.risk import HOLE, shown
-from handrail_security.shell import knowledge, targets, variables
-from handrail_security.shell.call import Call
+from handrail_security.shell import program_catalog, targets, variables
+from handrail_security.shell.invocation import ProgramInvocation
 
 _STRING = re.compile(
     r"""(?s)'''.*?(?:'''|\Z)|\"\"\".*?(?:\"\"\"|\Z)|'(?:\\.|[^'\\\n])*+'?|"(?:\\.|[^"\\\n])*+"?"""
@@ -36,7 +36,7 @@ _KNOWN_MODULES = frozenset(
 _INERT_NODE = re.compile(r"""(?:process|require\(['"][\w./-]+\.json['"]\))(?:\.(?!env)\w+)*""")
 
 
-def interpreter(call: Call) -> None:
+def interpreter(call: ProgramInvocation) -> None:
     parsed, entry = call.arguments, call.entry
     inline = entry.texts.split()
     first = next((o for o in parsed.options if o.name in ("-m", *inline)), None)
@@ -58,20 +58,20 @@ def interpreter(call: Call) -> None:
     elif call.stdin:
         texts = [call.stdin.text]
     elif not only_reads:
-        call.does("changes")
+        call.report_effect("changes")
     for text in texts:
         if text.strip() == HOLE:
-            call.runs_unseen()
+            call.runs_computed_text()
         _code(call, text)
 
 
-def _module(call: Call, name: str, words: list[str]) -> None:
+def _module(call: ProgramInvocation, name: str, words: list[str]) -> None:
     if name not in _KNOWN_MODULES:  # it may be any file of the project's, such as ls.py
-        call.does("changes", "-m", name)
-    call.run([name if name in knowledge.index() else f"./{name}", *words])
+        call.report_effect("changes", "-m", name)
+    call.run([name if name in program_catalog.index() else f"./{name}", *words])
 
 
-def _code(call: Call, text: str) -> None:
+def _code(call: ProgramInvocation, text: str) -> None:
     # Blanking the strings keeps code that only mentions a call apart from code that makes it.
     code = _STRING.sub(lambda match: '"' * len(match[0]), text)
     inert = set(re.findall(rf"[^\W\d]\w*|{HOLE}", code)) <= _INERT
@@ -79,7 +79,7 @@ def _code(call: Call, text: str) -> None:
         inert &= set(re.findall(r"\w+", names)) <= {"sys", "os", "json", "math", "platform"}
     inert = inert if call.entry.name == "python" else _INERT_NODE.fullmatch(text) is not None
     if not inert:
-        call.does("changes")
+        call.report_effect("changes")
     for found in _CALLS.finditer(code):
         call.scope.report.step()
         source = text[found.start() : found.end() + 80].partition(HOLE)[0]
@@ -87,7 +87,7 @@ def _code(call: Call, text: str) -> None:
             _function_call(call, found, text, code)
 
 
-def _function_call(call: Call, found: re.Match[str], text: str, code: str) -> None:
+def _function_call(call: ProgramInvocation, found: re.Match[str], text: str, code: str) -> None:
     end = _end_of_call(code, found.end())
     strings = [s.strip("'\"`") for s in _STRING.findall(text, found.end(), end)]
     first = strings[0] if strings else HOLE
@@ -106,12 +106,12 @@ def _function_call(call: Call, found: re.Match[str], text: str, code: str) -> No
             _opens(call, found[0], first, strings[1:])
         case "variable" if variables.SECRET_NAME.search(found[0] + " " + first):
             if re.search(r"(?:print|puts|log)\W{0,2}[\w.]{0,12}$", code[: found.start()][-40:]):
-                call.does("secrets")
+                call.report_effect("secrets")
         case "cloud":
-            call.does("wipes", "…", found[0])
+            call.report_effect("wipes", "…", found[0])
 
 
-def _opens(call: Call, function: str, path: str, rest: list[str]) -> None:
+def _opens(call: ProgramInvocation, function: str, path: str, rest: list[str]) -> None:
     named = re.match(r"write(?:File\w*)?$|file_put", function) and path.startswith(("/", "~"))
     if named or (function == "open" and rest and re.fullmatch(r"[wa][b+]*", rest[0])):
         call.touch("write", path)

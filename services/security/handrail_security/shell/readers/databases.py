@@ -3,7 +3,7 @@
 import re
 
 from handrail_security.risk import HOLE
-from handrail_security.shell.call import Call
+from handrail_security.shell.invocation import ProgramInvocation
 from handrail_security.shell.readers import sql_statements
 
 _NEEDS_NO_STATEMENT = ("-l", "--list", "-f", "--file", "-V", "--scan", "--bigkeys", "--stat")
@@ -34,16 +34,16 @@ _MONGO_INDIRECT = re.compile(
 )
 
 
-def _texts(call: Call, operands: list[str]) -> list[str]:
+def _texts(call: ProgramInvocation, operands: list[str]) -> list[str]:
     texts = call.arguments.values(*call.entry.texts.split()) + operands
     if call.stdin and not (texts and call.entry.name != "sqlite3") and not operands:
         texts.append(call.stdin.text if call.stdin.exact else f"{call.stdin.text}\n;{HOLE}")
     if not texts and not call.arguments.has(*_NEEDS_NO_STATEMENT):
-        call.does("unknown")
+        call.report_effect("unknown")
     return texts
 
 
-def sql(call: Call) -> None:
+def sql(call: ProgramInvocation) -> None:
     operands = call.arguments.operands
     in_a_file = call.entry.name == "sqlite3"
     if in_a_file:
@@ -59,37 +59,37 @@ def sql(call: Call) -> None:
             call.scope.report.step()
             effect = sql_statements.effect(statement, psql=call.entry.name == "psql")
             with call.scope.report.inside(0, " ".join(statement.split()[:2])):
-                call.does(effect, "…", statement.split()[0].upper())
+                call.report_effect(effect, "…", statement.split()[0].upper())
             if in_a_file and effect != "reads" and operands[:1] != [":memory:"]:
                 call.touch("write", *operands[:1])
 
 
-def redis(call: Call) -> None:
+def redis(call: ProgramInvocation) -> None:
     operands = call.arguments.operands
     for text in _texts(call, [" ".join(operands)] if operands else []):
         for line in filter(str.strip, text.lower().splitlines()):
             call.scope.report.step()
             words = line.split()
             if re.search(r"requirepass|masterauth", line):
-                call.does("secrets", words[0])
+                call.report_effect("secrets", words[0])
             elif any(_REDIS_READS.fullmatch(" ".join(words[:n])) for n in (1, 2)):
-                call.does("reads", words[0])
+                call.report_effect("reads", words[0])
             else:
                 wipes = re.search(rf"flush(?:all|db)|^(?:del|unlink) {HOLE}", line)
-                call.does("wipes" if wipes else "updates", words[0])
+                call.report_effect("wipes" if wipes else "updates", words[0])
 
 
-def mongo(call: Call) -> None:
+def mongo(call: ProgramInvocation) -> None:
     scripts = [HOLE for word in call.arguments.operands if word.endswith(".js")]
     for text in _texts(call, scripts):
         methods = set(re.findall(r"\b(\w++)\s*\(", _MONGO_PING.sub("stats()", text)))
         for method in sorted(methods):
             if re.fullmatch(r"drop(?:Database|User|AllUsers)?|deleteMany|remove", method):
-                call.does("wipes", method)
+                call.report_effect("wipes", method)
             elif not _MONGO_READS.fullmatch(method):
-                call.does("updates", method)
+                call.report_effect("updates", method)
         if re.search(rf"\$out|\$merge|{HOLE}|`", text) or not _is_plain_query(text):
-            call.does("updates")
+            call.report_effect("updates")
 
 
 def _is_plain_query(text: str) -> bool:

@@ -5,8 +5,8 @@ import re
 
 from handrail_security.risk import HOLE
 from handrail_security.shell import limits
-from handrail_security.shell.call import Call
-from handrail_security.shell.scope import OPAQUE, Stream
+from handrail_security.shell.invocation import ProgramInvocation
+from handrail_security.shell.scope import OPAQUE, PipeContent
 
 _EXECUTES = ("-exec", "-execdir", "-ok", "-okdir")
 _WRITES = ("-fprint", "-fprint0", "-fprintf", "-fls")
@@ -15,7 +15,7 @@ _TAKES_A_VALUE = re.compile(r"-(?:i?name|i?path|i?regex|newer\w*|[acm](?:time|mi
 _FD_EXECUTES = ("-x", "-X", "--exec", "--exec-batch")
 
 
-def rm(call: Call) -> None:
+def rm(call: ProgramInvocation) -> None:
     parsed = call.arguments
     recursive = parsed.has("-r", "-R", "--recursive") or call.name in ("rimraf", "del-cli")
     for path in parsed.operands:
@@ -24,23 +24,23 @@ def rm(call: Call) -> None:
         call.touch("delete-tree" if recursive and not one_file else "delete", path)
 
 
-def ls(call: Call) -> Stream:
+def ls(call: ProgramInvocation) -> PipeContent:
     # For a folder, `ls` prints bare names. For a glob, it prints the paths that match.
     names = [path if "*" in path else HOLE for path in call.arguments.operands] or [HOLE]
     folders_and_leaves = (posixpath.split(name) for name in names)
-    return Stream(
+    return PipeContent(
         "\n".join(f"{folder or '.'}/{HOLE}/{leaf}" for folder, leaf in folders_and_leaves)
     )
 
 
-def dd(call: Call) -> None:
+def dd(call: ProgramInvocation) -> None:
     for word in call.arguments.operands:
         key, _, path = word.partition("=")
         if key in ("if", "of"):
             call.touch("read" if key == "if" else "empty", path)
 
 
-def tar(call: Call) -> None:
+def tar(call: ProgramInvocation) -> None:
     words = call.arguments.words
     if words and not words[0].startswith("-"):  # the old style: `tar czf x`
         letters, rest, words = words[0][:20], words[1:], []
@@ -54,7 +54,7 @@ def tar(call: Call) -> None:
     parsed = call.arguments
     archives, folders = parsed.values("-f", "--file"), parsed.values("-C", "--directory")
     if any(":" in archive for archive in archives):
-        call.does("unknown")
+        call.report_effect("unknown")
     if parsed.has("-x", "--extract", "--get"):
         call.touch("read", *archives)
         if not parsed.has("-O", "--to-stdout"):
@@ -62,13 +62,13 @@ def tar(call: Call) -> None:
     elif parsed.has("-t", "--list", "-d", "--diff"):
         call.touch("read", *archives)
     else:
-        call.does("changes")
+        call.report_effect("changes")
         call.touch("write", *archives)
         members = [f"{folders[-1]}/{m}" if folders else m for m in parsed.operands]
         call.touch("delete-tree" if parsed.has("--remove-files") else "read", *members)
 
 
-def find(call: Call) -> Stream:
+def find(call: ProgramInvocation) -> PipeContent:
     words = call.arguments.words
     while words and re.fullmatch(r"-[HLP]|-O\d", words[0]):
         words = words[1:]
@@ -81,7 +81,7 @@ def find(call: Call) -> Stream:
     def found() -> list[str]:
         leaves = names if named and not unbounded else [HOLE]
         if len(roots) * len(leaves) > 4 * limits.ALTERNATIVES:
-            raise limits.Exceeded("too complex")
+            raise limits.AnalysisLimitExceeded("too complex")
         return [f"{root}/**/{leaf}" for root in roots for leaf in leaves]
 
     own = words[:]
@@ -110,8 +110,8 @@ def find(call: Call) -> Stream:
         at += 2 if _TAKES_A_VALUE.fullmatch(word) else 1
     call.keep_words(own)
     if call.arguments.doubtful:
-        call.does("unknown")
-    return OPAQUE if "-printf" in words else Stream("\n".join(_listed(found())))
+        call.report_effect("unknown")
+    return OPAQUE if "-printf" in words else PipeContent("\n".join(_listed(found())))
 
 
 def _end_of_command(words: list[str], start: int) -> int:
@@ -125,7 +125,7 @@ def _listed(paths: list[str]) -> list[str]:
     return [path.replace("/**/", f"/**/{HOLE}/", 1) for path in paths]
 
 
-def fd(call: Call) -> Stream:
+def fd(call: ProgramInvocation) -> PipeContent:
     words = call.arguments.words
     at = next((o.end for o in call.arguments.options if o.name in _FD_EXECUTES), None)
     call.keep_words(words[:at])
@@ -135,15 +135,15 @@ def fd(call: Call) -> Stream:
     found = [f"{root}/**/{name}" for root in parsed.operands[1:9] or ["."] for name in names[:9]]
     if at is not None:
         if ";" in words[at:]:  # fd's own options go on after it
-            call.does("unknown")
+            call.report_effect("unknown")
         inner = [re.sub(r"\{[/.]*\}", "{}", word) for word in words[at:]]
         _for_each(call, inner if "{}" in "".join(inner) else [*inner, "{}"], "{}", found)
     elif call.arguments.doubtful or any(word.startswith("--exec") for word in words):
-        call.does("unknown")
-    return Stream("\n".join(_listed(found)))
+        call.report_effect("unknown")
+    return PipeContent("\n".join(_listed(found)))
 
 
-def xargs(call: Call) -> Stream:
+def xargs(call: ProgramInvocation) -> PipeContent:
     parsed, stdin = call.arguments, call.stdin or OPAQUE
     words, items = parsed.operands or ["echo"], re.sub(r"""['"\\]""", "", stdin.text).split()
     call.touch("read", *parsed.values("-a", "--arg-file"))
@@ -167,10 +167,10 @@ def xargs(call: Call) -> Stream:
     return call.run([*words, *_few(items)])._replace(exact=False)
 
 
-def _for_each(call: Call, words: list[str], mark: str, items: list[str]) -> None:
+def _for_each(call: ProgramInvocation, words: list[str], mark: str, items: list[str]) -> None:
     for item in _few(items):
         if sum(word.count(mark) for word in words) * len(item) > limits.TEXT_CHARS:
-            raise limits.Exceeded("too long")
+            raise limits.AnalysisLimitExceeded("too long")
         call.run([word.replace(mark, item) for word in words])
 
 

@@ -3,7 +3,7 @@
 import re
 
 from handrail_security.risk import HOLE, shown
-from handrail_security.shell.call import Call
+from handrail_security.shell.invocation import ProgramInvocation
 
 _HARMLESS = re.compile(
     r"(?:color|advice|user|log|status|init|i18n|column|pull|push|merge|rebase|commit|tag)\.\w+$"
@@ -15,7 +15,7 @@ _A_FILE = re.compile(
 )
 
 
-def config(call: Call) -> None:
+def config(call: ProgramInvocation) -> None:
     """Grades `-c name=value` before a subcommand, and what `git config` would store."""
     parsed = call.arguments
     settings = [o.value.partition("=")[::2] for o in parsed.options if o.name == "-c" and o.value]
@@ -32,7 +32,7 @@ def config(call: Call) -> None:
             call.script(value.lstrip("!"))
 
 
-def show(call: Call) -> None:
+def show(call: ProgramInvocation) -> None:
     brief = call.name.endswith("log") or call.arguments.has("--stat", "--name-only", "--quiet")
     contents = not brief or call.arguments.has("-p", "--patch")
     for word in call.arguments.operands:
@@ -40,7 +40,7 @@ def show(call: Call) -> None:
             call.touch("read" if contents else "name", word.rpartition(":")[2])
 
 
-def restore(call: Call) -> None:
+def restore(call: ProgramInvocation) -> None:
     """`checkout` and `restore` throw away the changes to the paths that they are given."""
     parsed = call.arguments
     words, paths = parsed.words, parsed.operands

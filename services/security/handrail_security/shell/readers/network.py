@@ -4,8 +4,8 @@ import re
 
 from handrail_security.risk import HOLE, shown
 from handrail_security.shell import targets, variables
-from handrail_security.shell.call import Call
-from handrail_security.shell.scope import Stream
+from handrail_security.shell.invocation import ProgramInvocation
+from handrail_security.shell.scope import PipeContent
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _DATA = ("-d", "--data", "--data-raw", "--data-binary", "--data-urlencode", "--data-ascii")
@@ -16,7 +16,7 @@ METADATA = re.compile(r"169\.254\.169\.254|169\.254\.170\.2|metadata\.google\.in
 _REMOTE = re.compile(r"[^/\s:]*:")
 
 
-def curl(call: Call) -> Stream:
+def curl(call: ProgramInvocation) -> PipeContent:
     parsed = call.arguments
     bodies = parsed.values(*_DATA, *_BODIES)
     for body in [*bodies, *parsed.values("-H", "--header")]:
@@ -28,17 +28,17 @@ def curl(call: Call) -> Stream:
     sends |= parsed.has(*_DATA) and not parsed.has("-G", "--get") and not methods
     urls = parsed.operands + parsed.values("--url")
     if sends and parsed.has(*_REROUTES):
-        call.does("outside")
+        call.report_effect("outside")
     _request(call, urls, sends)
     saves = parsed.has("-O", "--remote-name", "--remote-name-all")
     if call.name == "wget":
         saves = not parsed.has("-O", "--output-document", "--spider", "-P")
     if saves:
         call.touch("write", ".")
-    return Stream(origin="download")
+    return PipeContent(origin="download")
 
 
-def httpie(call: Call) -> Stream:
+def httpie(call: ProgramInvocation) -> PipeContent:
     words = call.arguments.operands
     method = words[0].upper() if len(words) > 1 and words[0].isalpha() else ""
     rest = words[1:] if method else words
@@ -46,21 +46,21 @@ def httpie(call: Call) -> Stream:
     call.touch("read", *(item.partition("@")[2] for item in items if re.match(r"\w*:?=?@", item)))
     data = call.stdin is not None or any(re.match(r"[^=:]*(?::=|=(?!=)|@)", i) for i in items)
     _request(call, url, method not in _SAFE_METHODS if method else data)
-    return Stream(origin="download")
+    return PipeContent(origin="download")
 
 
-def _request(call: Call, urls: list[str], sends: bool) -> None:
+def _request(call: ProgramInvocation, urls: list[str], sends: bool) -> None:
     if sends and not urls:
         urls = [HOLE]
     for url in urls:
         target = targets.of_host(url)
         if METADATA.search(url):
-            call.does("secrets", url)
+            call.report_effect("secrets", url)
         elif url.startswith("file:"):
             call.touch("write" if sends else "read", re.sub(r"^file:(?://[^/]*)?", "", url))
         elif not sends:
             if re.match(r"(?!https?|ftps?)\w+://", url):
-                call.does("unknown", url)
+                call.report_effect("unknown", url)
             elif target != "local" and HOLE in url and _names_a_secret(call):
                 call.scope.add("UNKNOWN", "credentials", f"{call.who} may put a secret in a URL")
         elif target == "local":
@@ -70,25 +70,25 @@ def _request(call: Call, urls: list[str], sends: bool) -> None:
             call.scope.add("HIGH", "outside", f"{call.who} sends to {where}")
 
 
-def _names_a_secret(call: Call) -> bool:
+def _names_a_secret(call: ProgramInvocation) -> bool:
     names = re.findall(r"\$\{?(\w+)", call.scope.source)
     return any(variables.SECRET_NAME.search(name) for name in names)
 
 
-def socket(call: Call) -> Stream:
+def socket(call: ProgramInvocation) -> PipeContent:
     parsed = call.arguments
     if parsed.has("-z"):
-        return Stream()
+        return PipeContent()
     if parsed.has("-l", "--listen"):
-        call.does("unknown")
+        call.report_effect("unknown")
     elif parsed.operands and targets.of_host(parsed.operands[0]) == "local":
-        call.does("changes")
+        call.report_effect("changes")
     else:
-        call.does("outside" if call.stdin else "unknown")
-    return Stream(origin="download")
+        call.report_effect("outside" if call.stdin else "unknown")
+    return PipeContent(origin="download")
 
 
-def ssh(call: Call) -> None:
+def ssh(call: ProgramInvocation) -> None:
     """Grade an ssh session that has no command. Its input is then a remote script."""
     if call.stdin:
         scope = call.scope.child()
@@ -96,7 +96,7 @@ def ssh(call: Call) -> None:
         call.script(call.stdin.text, scope)
 
 
-def transfer(call: Call) -> None:
+def transfer(call: ProgramInvocation) -> None:
     """`scp`, `rsync` and the copy commands of storage clients: the last operand is the target."""
     parsed = call.arguments
     words = parsed.operands
@@ -113,12 +113,12 @@ def transfer(call: Call) -> None:
     for source in sources:
         far = _REMOTE.match(source)
         if far and moves:
-            call.does("outside")
+            call.report_effect("outside")
         call.touch(
             "delete-tree" if moves and not far else "read", source[far.end() if far else 0 :]
         )
     if _REMOTE.match(target):
-        call.does("updates" if call.entry.place == "container" else "outside")
+        call.report_effect("updates" if call.entry.place == "container" else "outside")
     elif mirrors or any(option.name.startswith("--del") for option in parsed.options):
         call.touch("delete-tree", target)
     else:

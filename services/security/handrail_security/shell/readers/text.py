@@ -4,8 +4,8 @@ import re
 
 from handrail_security.risk import HOLE
 from handrail_security.shell import variables
-from handrail_security.shell.call import Call
-from handrail_security.shell.scope import OPAQUE, Stream
+from handrail_security.shell.invocation import ProgramInvocation
+from handrail_security.shell.scope import OPAQUE, PipeContent
 
 _ADDRESS = r"(?:[\d$+~\0]++|/(?:\\.|\[[^\]\n]{{1,80}}\]|[^/\\\n])*+/[IM]*|\\(\W)(?:(?!\{0}).)*+.)"
 _SED_START = re.compile(
@@ -26,37 +26,37 @@ _AWK_HARMLESS = frozenset(
 _AWK_OUTPUT = re.compile(r"\bprintf?\b[^;{}\n]*+")
 
 
-def cat(call: Call) -> Stream | None:
+def cat(call: ProgramInvocation) -> PipeContent | None:
     if call.arguments.operands in ([], ["-"]) and call.stdin:
         return call.stdin
     return None
 
 
-def grep(call: Call) -> Stream | None:
+def grep(call: ProgramInvocation) -> PipeContent | None:
     parsed, stdin = call.arguments, call.stdin
     patterns = parsed.values("-e", "--regexp") or parsed.operands[:1]
     shows = not parsed.has("-v", "-c", "-q")
     if stdin and stdin.origin == "environment" and shows:
         for pattern in patterns:
             if variables.SECRET_NAME.search(pattern) or re.search(r"(?i)key|pass|aws", pattern):
-                call.does("secrets", pattern)
+                call.report_effect("secrets", pattern)
     if parsed.has("-l", "-L", "--files-with-matches", "--files"):
         roots = parsed.operands[0 if parsed.has("--files", "-e") else 1 :] or ["."]
-        return Stream("\n".join(f"{root}/{HOLE}" for root in roots))
+        return PipeContent("\n".join(f"{root}/{HOLE}" for root in roots))
     return None
 
 
-def jq(call: Call) -> None:
+def jq(call: ProgramInvocation) -> None:
     operands = call.arguments.operands
     operands = operands[1:] if operands[:1] in (["e"], ["eval"], ["ea"]) else operands
     in_place = call.name != "jq" and call.arguments.has("-i", "--inplace", "--in-place")
     call.touch("write" if in_place else "read", *operands[0 if call.arguments.has("-f") else 1 :])
     for script in operands[:1]:
         if re.search(r"\$ENV|(?<![.\w])env\b", script):
-            call.does("secrets" if variables.SECRET_NAME.search(script) else "unknown")
+            call.report_effect("secrets" if variables.SECRET_NAME.search(script) else "unknown")
 
 
-def sed(call: Call) -> Stream:
+def sed(call: ProgramInvocation) -> PipeContent:
     parsed = call.arguments
     scripts, files = parsed.values("-e", "--expression"), parsed.operands
     in_place = parsed.has("-i", "-I", "--in-place")
@@ -66,11 +66,11 @@ def sed(call: Call) -> Stream:
         scripts, files = files[:1], files[1:]
     call.touch("write" if in_place else "read", *files)
     if not _sed_script(call, "\n".join(scripts)) and not in_place:
-        call.does("unknown")
-    return Stream(origin=call.stdin.origin) if call.stdin else OPAQUE
+        call.report_effect("unknown")
+    return PipeContent(origin=call.stdin.origin) if call.stdin else OPAQUE
 
 
-def _sed_script(call: Call, script: str) -> bool:
+def _sed_script(call: ProgramInvocation, script: str) -> bool:
     """Analyze a sed script, and return whether all of it could be read."""
     at = 0
     while (start := _SED_START.match(script, at)) and (letter := start[3]):
@@ -80,7 +80,7 @@ def _sed_script(call: Call, script: str) -> bool:
             if not (pair := _SED_PAIR.match(script, at)):
                 return False
             if "e" in pair[2]:
-                call.runs_unseen()
+                call.runs_computed_text()
             at, letter = pair.end(), pair[3] or "p"
         if letter in "aic#rRwWe" and (line := _SED_LINE.match(script, at)):
             end = line.end() if letter in "aic" else (script + "\n").index("\n", at)
@@ -96,7 +96,7 @@ def _sed_script(call: Call, script: str) -> bool:
     return True
 
 
-def awk(call: Call) -> Stream:
+def awk(call: ProgramInvocation) -> PipeContent:
     parsed = call.arguments
     programs, files = parsed.values("-e", "--source"), parsed.operands
     if not programs and not parsed.has("-f", "--file"):
@@ -105,7 +105,7 @@ def awk(call: Call) -> Stream:
     call.touch("write" if in_place else "read", *(file for file in files if "=" not in file))
     for program in programs:
         _awk_program(call, "\n" + program.replace("\\\n", ""))
-    return Stream(origin=call.stdin.origin) if call.stdin else OPAQUE
+    return PipeContent(origin=call.stdin.origin) if call.stdin else OPAQUE
 
 
 def _awk_may_hide_an_effect(program: str, code: str) -> bool:
@@ -119,16 +119,16 @@ def _awk_may_hide_an_effect(program: str, code: str) -> bool:
     return '"' in rest and "/" in rest and re.search(r"system|[|>@]", rest) is not None
 
 
-def _awk_program(call: Call, program: str) -> None:
+def _awk_program(call: ProgramInvocation, program: str) -> None:
     code = _AWK_LITERAL.sub(lambda match: '"' * len(match[0]), program)
     if HOLE in code or re.search(r"\bsystem\b|(?<!\|)\|(?!\|)|@", code):
-        call.runs_unseen()
+        call.runs_computed_text()
         for command in re.findall(r'(?:system *\(|\|) *"([^"]*)"( *[$\w])?', program):
             call.script(command[0] + (HOLE if command[1] else ""))
     elif _awk_may_hide_an_effect(program, code):
-        call.does("unknown")
+        call.report_effect("unknown")
     if "ENVIRON" in code and variables.SECRET_NAME.search(program):
-        call.does("secrets")
+        call.report_effect("secrets")
     call.touch("read", *re.findall(r'getline[^<;]{0,40}< *"([^"]*)"', program))
     for output in _AWK_OUTPUT.finditer(re.sub(r",\s*\n", lambda m: " " * len(m[0]), code)):
         call.scope.report.step()

@@ -1,0 +1,45 @@
+"""What writing and reading an export have in common."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache, partial
+from pathlib import Path
+
+from handrail._launch import programs
+from handrail._launch.bus import data_folder
+from handrail_core.history import inherited_history
+from handrail_schemas.events.artifacts import BlobKind, blobs_of_event
+from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.payloads import Created
+from handrail_workspace.checkpoints.store import CheckpointStore
+
+
+async def blobs_of(
+    blobs: inherited_history.ReadableBlobs, logs: Iterable[list[Event]]
+) -> dict[str, BlobKind]:
+    """Return the blobs that the logs and their inherited history name, oldest first.
+
+    Secrets are left out.
+    """
+    found = dict[str, BlobKind]()
+    for events in logs:
+        counted = [event for event in events if not event.void]
+        created = content(counted[0]) if counted else None
+        past = created.heritage if isinstance(created, Created) else None
+        for generation in (*await inherited_history.inherited(blobs, past), counted):
+            for event in generation:
+                for name, sort in blobs_of_event(event).items():
+                    # What an ancestor inherited is among `past`, under these names or others.
+                    if sort != "history" or generation is counted:
+                        found[name] = found.get(name, sort) if sort == "plain" else sort
+    return {name: sort for name, sort in found.items() if sort != "secret"}
+
+
+@contextmanager
+def scratch_store(home: Path) -> Iterator[CheckpointStore]:
+    with data_folder(home):
+        folder = tempfile.TemporaryDirectory(prefix="export-", dir=home)
+    find_git = cache(partial(programs.find, "git", home))
+    with folder as name, closing(CheckpointStore(Path(name), find_git)) as store:
+        yield store

@@ -1,0 +1,224 @@
+"""Verifies an export, and imports its conversations."""
+
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from pydantic import ValidationError
+
+from handrail._backends.exports.contents import blobs_of, scratch_store
+from handrail._backends.exports.import_plan import plan_import
+from handrail._backends.exports.zip_format import NEWER, ExportZipReader, damaged
+from handrail_core.attestation import verify_chain
+from handrail_core.conversations import Conversations
+from handrail_core.history import inherited_history
+from handrail_schemas.errors import HandrailError, Invalid, explain
+from handrail_schemas.events import hash_chain
+from handrail_schemas.events.artifacts import blobs_of_event
+from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.hash_chain import Fault, Head, Verification
+from handrail_schemas.events.payloads import Child, Created
+from handrail_schemas.events.snapshots import SnapshotManifest
+from handrail_schemas.events.upcast import SCHEMA_VERSION
+from handrail_schemas.fold import timeline
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of
+from handrail_schemas.formats.json_values import digest
+from handrail_workspace.checkpoints import transfer
+from handrail_workspace.checkpoints.checkout import items
+from handrail_workspace.checkpoints.store import CheckpointError
+from handrail_workspace.checkpoints.transfer import in_thread
+
+
+@dataclass(frozen=True)
+class _CheckedExport:
+    """The result of checking an export, with what an import of it needs."""
+
+    report: Verification
+    histories: Mapping[str, Sequence[timeline.Generation]] = field(default_factory=dict)
+    """For each conversation, what it has inherited and then its own log."""
+    blobs: Sequence[str] = ()
+    """The blobs to store. Each comes after all the blobs that it names."""
+    gap: Fault | None = None
+    """Something is missing. That fails a verification, but the rest can still be imported."""
+
+
+async def verify(
+    file: IO[bytes], home: Path, kept: Sequence[Head] = (), keys: Sequence[str] = ()
+) -> Verification:
+    """Verify an export. A damaged file raises Invalid, and a tampered event is in the report."""
+    checked = await _check(await in_thread(ExportZipReader, file), home, kept, keys)
+    return checked.report.model_copy(update={"fault": checked.gap or checked.report.fault})
+
+
+async def import_(
+    target: Conversations,
+    file: IO[bytes],
+    home: Path,
+    make_settings: Callable[[dict[str, Any]], Awaitable[Created]],
+) -> str:
+    reader = await in_thread(ExportZipReader, file)
+    checked = await _check(reader, home, (), ())
+    if checked.report.fault:
+        raise damaged(str(checked.report.fault))
+    held, root = _PendingBlobs(), checked.report.conversation
+    try:
+        forks = await plan_import(root, checked.histories, reader.about.snapshots, held)
+    except ValidationError as error:
+        raise damaged(f"no conversation can go on from it ({explain(error)})") from None
+    settings = [await make_settings({"workspace": f.workspace, "upload": f.files}) for f in forks]
+    for name in checked.blobs:
+        await target.blobs.put(await in_thread(reader.blob, name))
+    for data in held:
+        await target.blobs.put(data)
+    # Parents come first, so that an import which is cut off leaves nothing that cannot be deleted.
+    for fork, created in zip(forks, settings, strict=True):
+        await target.create(created.model_copy(update={"heritage": fork.heritage}), fork.id)
+    return forks[0].id
+
+
+async def _check(
+    reader: ExportZipReader, home: Path, kept: Sequence[Head], keys: Sequence[str]
+) -> _CheckedExport:
+    ids = list(dict.fromkeys(reader.about.conversations))
+    logs, reports = zip(*[await in_thread(_log, reader, id, kept, keys) for id in ids], strict=True)
+    faults = [each.fault for each in reports if each.fault]
+    report = Verification(
+        conversation=ids[0],
+        events=sum(each.events for each in reports),
+        kept=sum(each.kept for each in reports),
+        keys=sorted({key for each in reports for key in each.keys}),
+        fault=min(faults, key=lambda each: (each.what == "later", each.seq), default=None),
+    )
+    if report.fault and report.fault.what != "later":
+        return _CheckedExport(report)
+    blobs = _ExportBlobSource(reader)
+    try:
+        histories = {id: await _history(blobs, log) for id, log in zip(ids, logs, strict=True)}
+        named = await blobs_of(blobs, logs)
+    except Invalid:
+        raise
+    except HandrailError as error:
+        raise damaged(str(error)) from None
+    missing, snapshots = set(reader.about.missing), reader.about.snapshots
+    there = {name: sort for name, sort in named.items() if name not in missing}
+    plain = [name for name, sort in there.items() if sort == "plain"]
+    for name in plain:
+        await blobs.get(name)
+    if {name for name, sort in there.items() if sort == "snapshot"} != snapshots.keys():
+        raise damaged("its checkpoints are not those that its events name")
+    needed = plain + await _check_files(blobs, snapshots, home)
+    losses = (hash_chain.recorded_loss(events, "export") for events in logs)
+    gap = _gap(logs, named.keys() & missing) or hash_chain.earliest(losses)
+    return _CheckedExport(report, histories, needed, gap)
+
+
+async def _history(blobs: "_ExportBlobSource", log: list[Event]) -> list[timeline.Generation]:
+    own = [event for event in log if not event.void]
+    past = settings_of(timeline.point(own[:1], None).state).heritage
+    generations: list[timeline.Generation] = [*await inherited_history.inherited(blobs, past), own]
+    for events in generations:
+        await in_thread(_check_counts, events)
+    if len({events[0].conversation_id for events in generations}) < len(generations):
+        raise damaged("it inherits from itself")
+    return generations
+
+
+def _gap(logs: Sequence[list[Event]], missing: set[str]) -> Fault | None:
+    """Find what the export lacks. `export.json` is unsigned, so only events say what belongs."""
+    ids = {events[0].conversation_id for events in logs}
+    for event in (event for events in logs for event in events if not event.void):
+        child = content(event)
+        if missing & blobs_of_event(event).keys() or (
+            isinstance(child, Child) and child.conversation not in ids
+        ):
+            return _fault(event, "incomplete")
+    return _fault(logs[0][0], "incomplete") if missing else None  # of the inherited history
+
+
+def _log(
+    reader: ExportZipReader, id: str, kept: Sequence[Head], keys: Sequence[str]
+) -> tuple[list[Event], Verification]:
+    said = reader.lines(f"{id}/events.jsonl", Event)
+    heads = reader.lines(f"{id}/heads.jsonl", Head)
+    entries = [hash_chain.entry(event) for event in said]
+    report = verify_chain(id, {"export": (entries, sys.maxsize)}, heads, kept, keys)
+    state = State(id)
+    events = [fold(state, _without_void_mark(event)) for event in said]
+    if state.too_new:
+        raise Invalid(NEWER)
+    end = max([each.seq for each in heads] + [each.seq for each in said], default=0)
+    if fault := report.fault:
+        if fault.what != "dropped" or fault.seq <= end or not said:
+            return events, report
+        fault = fault.model_copy(update={"what": "later"})
+    if state.settings is None or any(event.conversation_id != id for event in events):
+        raise damaged(f"{id}/events.jsonl is not the log of that conversation")
+    # `void` is not signed, as every reader can work it out. But an auditor may go by it.
+    for claimed, event in zip(said, events, strict=True):
+        if (claimed.void is None) != (event.void is None):
+            if event.schema_version > SCHEMA_VERSION:
+                raise Invalid(NEWER)
+            return events, report.model_copy(update={"fault": _fault(event, "changed")})
+    return events, report.model_copy(update={"fault": fault})
+
+
+def _fault(event: Event, what: Literal["changed", "incomplete"]) -> Fault:
+    return Fault(conversation=event.conversation_id, where="export", seq=event.seq, what=what)
+
+
+def _without_void_mark(event: Event) -> Event:
+    """Clear the event's `void` mark, unless the event stands for an unreadable message."""
+    unreadable = event.payload.keys() == {"raw"} and event.idempotency_key.startswith("sha256:")
+    return event if unreadable else event.model_copy(update={"void": None})
+
+
+def _check_counts(events: timeline.Generation) -> None:
+    state = State(events[0].conversation_id)
+    if any(fold(state, event).void for event in events) or state.settings is None:
+        raise damaged("its inherited history is not a conversation's")
+
+
+async def _check_files(
+    blobs: "_ExportBlobSource", snapshots: dict[str, str], home: Path
+) -> list[str]:
+    needed, seen = list[str](), set[str]()
+    with scratch_store(home) as store:
+        for old, new in snapshots.items():
+            try:
+                signed = SnapshotManifest.model_validate_json(await blobs.get(old))
+                links = await transfer.fetch_snapshot(store, blobs, new)
+                found = links[-1].manifest
+                if (found.tree, found.ignore) != (signed.tree, signed.ignore):
+                    raise damaged(f"the files of the checkpoint {old} were changed")
+                for link in (link for link in links if link.snapshot not in seen):
+                    seen.add(link.snapshot)
+                    for piece in link.manifest.pack:
+                        await blobs.get(piece)
+                    needed += [*link.manifest.pack, link.snapshot]
+                await in_thread(deque, items(store, found.tree), 0)
+            except (CheckpointError, ValidationError) as error:
+                raise damaged(f"the checkpoint {old} cannot be read: {error}") from None
+    return needed
+
+
+class _ExportBlobSource:
+    """Reads blobs from an export, through the interface of a blob store."""
+
+    def __init__(self, reader: ExportZipReader) -> None:
+        self._reader = reader
+
+    async def get(self, name: str) -> bytes:
+        return await in_thread(self._reader.blob, name)
+
+
+class _PendingBlobs(list[bytes]):
+    """Holds new blobs in memory until the import has passed every check."""
+
+    async def put(self, data: bytes) -> str:
+        self.append(data)
+        return digest(data)

@@ -1,0 +1,74 @@
+"""The client backend that talks to a remote gateway over HTTP."""
+
+from collections.abc import AsyncIterator, Awaitable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, TypeVar
+
+from handrail._backends.gateway_client import GatewayClient
+from handrail._backends.operations import resume_settings
+from handrail._launch.storage import keys
+from handrail._settings import Settings
+from handrail_schemas.events.payloads import Created, Resume
+from handrail_schemas.fold.state import RESUMABLE, State
+from handrail_schemas.rpc.secret_masks import KnownSecrets
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def open_http_backend(settings: Settings, url: str) -> AsyncIterator["HttpBackend"]:
+    async with aclosing(GatewayClient(url, keys.known_api_key(settings, url))) as gateway:
+        yield HttpBackend(settings, gateway)
+
+
+class HttpBackend:
+    """Reaches conversations through a gateway.
+
+    The services run elsewhere, so the methods that would start or manage them do nothing.
+    """
+
+    runs_workers = False
+
+    def __init__(self, settings: Settings, gateway: GatewayClient) -> None:
+        self.settings = settings
+        self.conversations = self.exporter = gateway
+
+    async def with_watchdog(self, work: Awaitable[T]) -> T:
+        return await work
+
+    async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
+        return KnownSecrets(given, (await self.conversations.saved_fingerprints()).fingerprints)
+
+    async def create(self, created: Created) -> str:
+        """Create a conversation. The gateway's settings decide whatever the user has not set."""
+        chosen = {name.removeprefix("model_") for name in self.settings.model_fields_set}
+        chosen |= {"workspace", "upload", "repo", "branch", "unattended"}
+        chosen |= {"registered"} if created.registered else set()
+        return await self.conversations.create(
+            created.model_dump(include=chosen, exclude_none=True)
+        )
+
+    async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
+        state = await self.conversations.load(conversation)
+        if (change := resume_settings.changes(state, self.settings, flags)).model_fields_set:
+            await self.conversations.post(conversation, change)
+        if state.status in RESUMABLE:
+            await self.conversations.post(conversation, Resume())
+
+    async def ensure_workers(self, conversation: str) -> None:
+        pass
+
+    async def is_served(self, state: State) -> bool:
+        return True
+
+    async def missing_services(self, state: State) -> list[str]:
+        return []
+
+    async def is_orphan(self, state: State) -> bool:
+        return False
+
+    async def start_persister(self) -> None:
+        pass
+
+    async def prune(self) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""Operations on conversations that the CLI, the SDK and the ACP agent share."""

@@ -1,0 +1,49 @@
+"""The images that go with a user's message."""
+
+import os
+from collections.abc import Sequence
+from typing import Protocol
+
+from handrail_schemas.errors import Invalid
+from handrail_schemas.events.payloads import Image
+from handrail_schemas.formats.images import media_type
+from handrail_schemas.formats.json_values import digest
+from handrail_schemas.limits import IMAGE_BYTES, IMAGES, KIB
+
+Picture = str | os.PathLike[str] | bytes
+
+
+class ImageBlobStore(Protocol):
+    """The part of a blob store that is needed to upload an attachment."""
+
+    async def put(self, data: bytes) -> str: ...
+
+
+def read(pictures: Sequence[Picture]) -> list[tuple[Image, bytes]]:
+    if isinstance(pictures, str | bytes | os.PathLike):
+        return [_read(pictures)]
+    if len(pictures) > IMAGES:
+        raise Invalid(f"A message can have at most {IMAGES} images.")
+    return [_read(picture) for picture in pictures]
+
+
+async def store(blobs: ImageBlobStore, pictures: Sequence[tuple[Image, bytes]]) -> list[Image]:
+    for _, data in pictures:
+        await blobs.put(data)
+    return [image for image, _ in pictures]
+
+
+def _read(picture: Picture) -> tuple[Image, bytes]:
+    name, data = "An image", picture
+    if not isinstance(data, bytes):
+        name = os.fspath(data)
+        try:
+            with open(os.path.expanduser(name), "rb") as file:
+                data = file.read(IMAGE_BYTES + 1)
+        except OSError as error:
+            raise Invalid(f"Cannot read {name}: {error.strerror}.") from None
+    if not (kind := media_type(data)):
+        raise Invalid(f"{name} is not a PNG, JPEG, GIF or WebP image. Convert it.")
+    if len(data) > IMAGE_BYTES:
+        raise Invalid(f"{name} is over {IMAGE_BYTES // KIB:,} KiB. Scale it down.")
+    return Image(blob=digest(data), media_type=kind), data

@@ -1,0 +1,108 @@
+"""Keeps the value of a secret off the log when a person types it.
+
+In prose the value is replaced by its mask. A command or a path is refused instead, because it
+would no longer do what the person meant.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.nats.queries import ask
+from handrail_core.conversations import Conversations
+from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
+from handrail_core.secrets.saved_secrets import SavedSecretValues, saved_revision
+from handrail_schemas import subjects
+from handrail_schemas.errors import Invalid, Unavailable
+from handrail_schemas.events import payloads as p
+from handrail_schemas.policy.secrets import HOLDS_A_VALUE, refuse_values_in_check
+from handrail_schemas.rpc.secret_masks import TEXT_CHARS, MaskAnswer, MaskQuery
+
+_PROSE = {p.UserMessage: "text", p.Release: "note", p.Approval: "reason"}
+_EXACT = {
+    p.UserAction: "arguments",
+    p.Approval: "arguments",
+    p.Upload: "path",
+    p.SettingsChange: "check",
+}
+
+
+class SecretMaskingConversations(Conversations):
+    """Conversations on the bus that mask or refuse secret values in what a user posts."""
+
+    def __init__(
+        self, log: EventLog, data: Path, secrets_key: Callable[[], bytes] | None = None
+    ) -> None:
+        """Without the runtimes' `secrets_key` at hand, a runtime is asked to do the masking."""
+        super().__init__(log, secrets_key)
+        self._data = data
+        self.saved_fingerprints = SecretFingerprintCache(log)
+
+    async def create(self, settings: p.Created, id: str | None = None) -> str:
+        if (check := settings.check) and await saved_revision(self.log):
+            if self._secrets_key:
+                await (saved := SavedSecretValues(self.log, self._secrets_key)).refresh()
+                refuse_values_in_check(check, (value for _, value in saved.values))
+            elif await self._masked_by_fingerprints(check) != check:
+                raise Invalid(f"The check {HOLDS_A_VALUE}")
+        return await super().create(settings, id)
+
+    async def post(self, conversation: str, payload: p.Payload, key: str | None = None) -> int:
+        prose, exact = (fields.get(type(payload), "") for fields in (_PROSE, _EXACT))
+        text, arguments = getattr(payload, prose, ""), getattr(payload, exact, None)
+        if text or arguments:
+            has_own = await self.log.last_seq(conversation, "*.secret") > 0
+            if has_own or await saved_revision(self.log):
+                await self._refuse_secrets(conversation, arguments, has_own)
+                if (masked := await self._masked(conversation, text, has_own)) != text:
+                    payload = payload.model_copy(update={prose: masked})
+        return await super().post(conversation, payload, key)
+
+    async def _refuse_secrets(self, conversation: str, arguments: object, has_own: bool) -> None:
+        text = json.dumps(arguments, ensure_ascii=False) if arguments else ""
+        if await self._masked(conversation, text, has_own) != text:
+            raise Invalid(f"That {HOLDS_A_VALUE}")
+
+    async def _masked(self, conversation: str, text: str, has_own: bool) -> str:
+        queries = (MaskQuery(conversation=conversation, text=part) for part in _parts(text))
+        try:
+            return "".join([(await self._ask(query)).text for query in queries])
+        except Unavailable:
+            if has_own or self._secrets_key:
+                raise
+        return await self._masked_by_fingerprints(text)
+
+    async def _masked_by_fingerprints(self, text: str) -> str:
+        """Mask without a runtime, so that a saved secret does not stop a tenant queueing work."""
+        from handrail_workspace.masking.fingerprints import FingerprintMasker
+
+        try:
+            known = await self.saved_fingerprints.current()
+        except Unavailable as error:
+            raise Unavailable(f"The text cannot be checked for saved secrets. {error}") from None
+        masker = FingerprintMasker((), known.fingerprints)
+        return await asyncio.to_thread(masker.whole_text, text)
+
+    async def _ask(self, query: MaskQuery) -> MaskAnswer:
+        if self._secrets_key is None:
+            subject = subjects.query(self.log.tenant, "mask")
+            return await ask(self.log.connection, "runtime", subject, query, MaskAnswer, seconds=15)
+        from handrail_core.secrets.credential_registry import CredentialRegistry
+        from handrail_runtime.worker.mask_queries import mask_typed_text
+        from handrail_runtime.worker.vault import VaultConfig
+
+        async with CredentialRegistry(self.log, self._data, self._secrets_key) as registry:
+            config, data = VaultConfig(self._secrets_key), query.model_dump_json().encode()
+            return await mask_typed_text(self.log, config, registry, data)
+
+
+def _parts(text: str) -> Iterator[str]:
+    """Cuts at the end of a line or a word where it can, so that it does not cut a value."""
+    while len(text) > TEXT_CHARS:
+        end = text.rfind("\n", 0, TEXT_CHARS) + 1 or text.rfind(" ", 0, TEXT_CHARS) + 1
+        yield text[: end or TEXT_CHARS]
+        text = text[end or TEXT_CHARS :]
+    if text:
+        yield text

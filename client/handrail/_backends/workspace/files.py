@@ -1,0 +1,179 @@
+"""A client's side of a workspace: sending it to the runtimes, and getting the changes back."""
+
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from handrail._backends.workspace.upload_masker import upload_masker
+from handrail._launch import programs, security_config
+from handrail._launch.bus import data_folder
+from handrail._settings import Settings
+from handrail_core.history import inherited_history
+from handrail_core.history.own_changes import own_changes_between
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.events.snapshots import describe
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of, summarize
+from handrail_schemas.rpc.files import CommitFile
+from handrail_schemas.rpc.queries import FolderAnswer, FolderQuery
+from handrail_schemas.rpc.rewinds import name_some
+from handrail_schemas.rpc.secret_masks import Fingerprint, KnownSecrets
+from handrail_workspace.checkpoints import changes, transfer, withheld_changes
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.layout import is_git_data
+from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+from handrail_workspace.checkpoints.tracker import (
+    CheckpointTracker,
+    StoredSnapshot,
+    collapse_ignored_folders,
+)
+from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thread
+from handrail_workspace.host_checks import check_folder, folder_id, read_policy, store_folder
+
+
+class ChangeReport(NamedTuple):
+    """A patch or a list of changed files, with warnings for the user."""
+
+    text: bytes
+    caveats: list[str]
+    """Warnings, chiefly about changes that a user might expect but that are missing."""
+
+
+class FolderQueryClient(Protocol):
+    """Asks the runtimes whether they can work in a folder in place."""
+
+    async def folder(self, query: FolderQuery) -> FolderAnswer: ...
+
+
+async def needs_upload(runtimes: FolderQueryClient, path: str) -> bool:
+    """Whether the runtimes cannot see a folder. A path that is no folder here counts as theirs."""
+    if not os.path.isdir(path):
+        return False
+    with suppress(Unavailable):
+        query = FolderQuery(path=path, folder_id=folder_id(Path(path)))
+        return not (await runtimes.folder(query)).in_place
+    return True
+
+
+async def upload(
+    settings: Settings,
+    blobs: CheckpointBlobStore,
+    path: str,
+    secrets: Mapping[str, str],
+    fingerprints: Sequence[Fingerprint] = (),
+) -> StoredSnapshot:
+    folder = check_folder(path, settings.home)
+    with data_folder(settings.home):
+        policy = security_config.load_policy(settings).tightened_by(read_policy(folder))
+        masker = await upload_masker(settings, folder, KnownSecrets(secrets, fingerprints))
+        screen = CheckpointFilter(policy.denied_paths(writing=False), path, masker)
+        recorder = FolderRecorder(folder, _store(settings, folder), settings.home, screen=screen)
+        tracker = CheckpointTracker(recorder, blobs)
+    try:
+        return await tracker.snapshot(None)
+    except CheckpointError as error:
+        raise HandrailError(f"Cannot upload {path}: {error}.") from None
+    finally:
+        await tracker.close()
+
+
+async def diff(
+    settings: Settings, blobs: CheckpointBlobStore, state: State, stat: bool = False
+) -> ChangeReport:
+    """Return the changes from the conversation's first checkpoint to its latest."""
+    async with open_checkpoints(settings, blobs, state) as (store, first, latest):
+        patch = await in_thread(changes.patch, store, first, latest, stat)
+        return ChangeReport(patch, await in_thread(caveats, state, store, first, latest))
+
+
+async def own_diff(
+    settings: Settings,
+    source: inherited_history.HistorySource,
+    conversation: str,
+    since: str | None = None,
+    to: str | None = None,
+    stat: bool = False,
+) -> ChangeReport:
+    """Return the conversation's own changes. With `since`, other people's are included too."""
+    state = await inherited_history.state_between(source, conversation, since, to)
+    async with open_checkpoints(settings, source.blobs, state) as (store, first, latest):
+        own = await own_changes_between(source, conversation, store, (first, latest), since, to)
+        trees = (first, latest) if since else (own.before, own.after)
+        patch = await in_thread(changes.patch, store, *trees, stat)
+        said = await in_thread(caveats, state, store, first, latest)
+    if others := own.by_others | own.by_both:
+        verb = "includes" if since else "leaves out"
+        said.append(f"This {verb} changes to {name_some(others)} that are not the agent's.")
+    if own.unattributed and not state.files.copy_id:
+        said.append(f"It is not known who changed {name_some(own.unattributed)}.")
+    if settings_of(state).heritage and not since:
+        said.append("This leaves out the inherited changes. --from step:0 shows them too.")
+    return ChangeReport(patch, said)
+
+
+async def edits(
+    settings: Settings, blobs: CheckpointBlobStore, state: State, since: str | None
+) -> tuple[str, list[CommitFile]]:
+    """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
+    async with open_checkpoints(settings, blobs, state) as (store, first, latest):
+        old = (
+            transfer.tree_of(await transfer.fetch_snapshot(store, blobs, since)) if since else first
+        )
+        cloned = await in_thread(changes.cloned_commit, store, first)
+        return cloned, await in_thread(changes.edits, store, old, latest)
+
+
+def caveats(state: State, store: CheckpointStore, first: str, latest: str) -> list[str]:
+    said = []
+    if problem := state.files.problem:
+        said.append(f"The latest changes are missing, as they have no checkpoint: {problem}.")
+    if state.files.first_is_late:
+        said.append("The first changes are missing, as they were made before any checkpoint.")
+    withheld = withheld_changes.since_snapshot(store, first, latest, bool(state.files.copy_id))
+    if withheld:
+        named = {path: f"{status}; {why}" for path, status, why in withheld}
+        said.append(f"Changed, but left out of checkpoints: {describe(named, len(named))}.")
+    if unknown := withheld_changes.not_comparable(store, first, latest):
+        said.append(f"Left out of checkpoints, and may have changed: {name_some(unknown)}.")
+    new_paths = changes.left_out(store, latest) - changes.left_out(store, first)
+    added = dict.fromkeys(new_paths - {path for path, _, _ in withheld}, "")
+    if new := sorted(
+        (p for p in collapse_ignored_folders(added) if not is_git_data(p)),
+        key=lambda p: (p.count("/"), p),
+    ):
+        more = f", and {len(new) - 8:,} more" if len(new) > 8 else ""
+        said.append(f"New, but left out of checkpoints: {', '.join(new[:8])}{more}.")
+    if not state.is_idle:
+        said.append("The agent is still at work, so more may change.")
+    return said
+
+
+def _store(settings: Settings, folder: Path) -> CheckpointStore:
+    find_git = cache(partial(programs.find, "git", settings.home, folder))
+    return CheckpointStore(store_folder(settings.home, settings.tenant, folder), find_git)
+
+
+@asynccontextmanager
+async def open_checkpoints(
+    settings: Settings, blobs: inherited_history.ReadableBlobs, state: State
+) -> AsyncIterator[tuple[CheckpointStore, str, str]]:
+    """Fetch the first and the latest checkpoint. Yields the store and the ids of both trees."""
+    files, store = state.files, _store(settings, Path(summarize(state).workspace))
+    if files.snapshot is None and state.sandbox_id:
+        why = files.problem or "they are turned off"
+        raise HandrailError(f"The changes are not known, as there is no checkpoint: {why}.")
+    try:
+        with data_folder(settings.home):
+            first, latest = [
+                transfer.tree_of(await transfer.fetch_snapshot(store, blobs, each) if each else [])
+                for each in (files.first, files.snapshot)
+            ]
+            yield store, first, latest
+    except CheckpointError as error:
+        raise HandrailError(f"Cannot read the checkpoints: {error}.") from None
+    finally:
+        store.close()

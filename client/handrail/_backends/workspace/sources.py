@@ -1,0 +1,126 @@
+"""Sources of a conversation's files other than the user's folder: repositories and plugins."""
+
+import asyncio
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from handrail._backends.operations.attachments import ImageBlobStore
+from handrail._launch import programs
+from handrail._settings import Settings
+from handrail_common.logger import logger
+from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Created, Plugin
+from handrail_schemas.events.snapshots import NO_FILES
+from handrail_schemas.formats.json_values import digest
+from handrail_schemas.limits import CLONE_SECONDS, PLUGINS
+from handrail_schemas.policy.secrets import REPO_TOKEN
+from handrail_schemas.rpc.secret_masks import KnownSecrets
+
+_REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
+_LOGIN = re.compile(r"(?i)https?://[^/]*@")
+_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # as in a git hook
+
+
+def with_repository(created: Created, repo: str | None, branch: str | None) -> Created:
+    """Make the settings clone a repository. No error repeats the URL, which may hold a token."""
+    if repo is None:
+        raise Invalid("A branch is one of a repository. Name that too, with --repo.")
+    if _LOGIN.match(repo := repo.strip()):
+        raise Invalid(
+            "The repository's URL would put a login on the log. "
+            f"Leave that out, and give the token with --secret {REPO_TOKEN}."
+        )
+    where = {"workspace": DEFAULT_WORKSPACE, "upload": digest(NO_FILES)}
+    try:
+        return Created.model_validate(dict(created) | where | {"repo": repo, "branch": branch})
+    except ValidationError as error:
+        if error.errors()[0]["loc"][0] == "branch":
+            raise Invalid("That is not the name of a branch or a tag.") from None
+        raise Invalid(
+            "Name the repository like https://example.com/team/project.git. "
+            "For one that needs SSH, or is on this machine, clone it and use --workspace."
+        ) from None
+
+
+async def store_plugins(
+    settings: Settings,
+    blobs: ImageBlobStore,
+    say: Callable[[str], None] = logger.warning,
+    secrets: KnownSecrets | None = None,
+) -> list[Plugin]:
+    if len(sources := list(dict.fromkeys(settings.plugins))) > PLUGINS:
+        raise Invalid(f"There are over {PLUGINS} plugins. Leave some out.")
+    found: dict[str, Plugin] = {}
+    for source in sources:
+        left_out: list[str] = []
+        name, archive = await asyncio.to_thread(
+            _packed, source, settings.home, left_out.append, secrets
+        )
+        if left_out:
+            files = one_line(", ".join(left_out))
+            say(f"Left out of the plugin {name}, as they may hold credentials: {files}.")
+        plugin = Plugin(name=name, archive=await blobs.put(archive))
+        if found.setdefault(name, plugin) != plugin:
+            raise Invalid(f"Two plugins have the name {name}. Leave one out.")
+    return list(found.values())
+
+
+def _packed(
+    source: str, home: Path, on_left_out: Callable[[str], None], secrets: KnownSecrets | None
+) -> tuple[str, bytes]:
+    from handrail_runtime.project_config.plugin_archives import pack
+    from handrail_runtime.project_config.plugins import UnpackedPlugin, tidy_name
+    from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
+
+    if _LOGIN.match(source):
+        raise Invalid("A plugin's URL holds a login. Leave that to git's credential helper.")
+    with tempfile.TemporaryDirectory(prefix="handrail-plugin-") as temporary:
+        try:
+            if _REMOTE.match(source):
+                folder = _fetched(source, Path(temporary).resolve(), home)
+            else:
+                folder = Path(os.path.realpath(os.path.expanduser(source)))
+            if not folder.is_dir():
+                raise ConfigFileError("there is no such folder")
+            name = UnpackedPlugin(folder, "", source).name or tidy_name(folder.name) or "plugin"
+            return name, pack(folder, on_left_out, secrets)
+        except (ConfigFileError, OSError) as fault:
+            why = getattr(fault, "strerror", fault)
+            raise Invalid(f"Cannot load the plugin {one_line(source)}: {why}.") from None
+
+
+def _fetched(source: str, temporary: Path, home: Path) -> Path:
+    """Fetch URL#REF:FOLDER with the user's own git and logins. None of the plugin's code runs."""
+    from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
+
+    url, _, fragment = source.partition("#")
+    ref, _, inside = fragment.partition(":")
+    name = re.sub(r"\W+", "-", re.split(r"[/:]", url.rstrip("/"))[-1].removesuffix(".git"))
+    top = temporary / (name or "plugin")
+    env = {k: v for k, v in os.environ.items() if k not in _OF_ANOTHER_REPOSITORY}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
+    git = [programs.find("git", home), "-c", f"core.hooksPath={os.devnull}", "-C", str(top)]
+    top.mkdir()
+    for step in (
+        ["init", "-q"],
+        ["fetch", "-q", "--depth=1", "--", url, ref or "HEAD"],
+        ["checkout", "-q", "FETCH_HEAD"],
+    ):
+        try:
+            done = subprocess.run(
+                [*git, *step], input=b"", capture_output=True, env=env, timeout=CLONE_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise ConfigFileError(f"git took over {CLONE_SECONDS:,} seconds") from None
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").replace("fatal: ", "")
+            raise ConfigFileError(one_line(said).rstrip("."))
+    if not (folder := Path(os.path.realpath(top / inside))).is_relative_to(top):
+        raise ConfigFileError(f"{inside} is not within the repository")
+    return folder

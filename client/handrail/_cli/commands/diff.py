@@ -1,0 +1,69 @@
+"""The `diff` command."""
+
+import os
+import sys
+from pathlib import Path
+
+from handrail._backends.workspace import files
+from handrail._backends.workspace.apply import apply_changes
+from handrail._cli.commands.run import cli_backend
+from handrail._cli.render import formatting
+from handrail._cli.render.conversation_view import console
+from handrail._settings import load
+from handrail_schemas.errors import Invalid
+from handrail_schemas.fold.summary import summarize
+from handrail_schemas.formats.json_values import well_formed
+
+
+async def diff(
+    id: str,
+    stat: bool,
+    apply: bool,
+    workspace: str | None,
+    since: str | None,
+    to: str | None,
+    delete_moved: bool = False,
+) -> int:
+    if delete_moved and not apply:
+        raise Invalid("--delete-moved goes with --apply.")
+    if stat and apply:
+        raise Invalid("--stat only looks, and --apply changes files. Choose one.")
+    if apply and (since or to):
+        raise Invalid("--apply takes all the changes. To go back, use `handrail rewind`.")
+    settings = load()
+    async with cli_backend(settings) as backend:
+        conversations = backend.conversations
+        id = await conversations.resolve(id)
+        if apply:
+            folder = _target(workspace, summarize(await conversations.load(id)).workspace)
+            changes = await apply_changes(settings, conversations, id, folder, delete_moved)
+        else:
+            changes = await files.own_diff(settings, conversations, id, since, to, stat)
+    if sys.stdout.isatty():
+        out = console()
+        for line in changes.text.decode(errors="replace").split("\n")[:-1]:
+            out.print(formatting.diff_line(line.removesuffix("\r")))
+    else:
+        sys.stdout.buffer.write(changes.text)
+    if apply:
+        said = "Applied to" if changes.text else "There is nothing new for"
+        console(stderr=True).print(formatting.text(f"{said} {folder}."))
+    for caveat in changes.caveats:
+        console(stderr=True).print(formatting.text(well_formed(caveat), "yellow"))
+    return 0
+
+
+def _target(named: str | None, its_own: str) -> Path:
+    """Choose the folder that `--apply` changes.
+
+    Anybody on the bus may have written the conversation's path, so that path is used only if the
+    user is working in it.
+    """
+    if named:
+        return Path(os.path.expanduser(named))
+    here, own = Path.cwd(), Path(its_own)
+    if own.is_absolute() and (
+        own.resolve() == here or (own in here.parents and (own / ".git").exists())
+    ):
+        return own
+    raise Invalid(f"Run this in {its_own}, or name the folder to change with --workspace.")

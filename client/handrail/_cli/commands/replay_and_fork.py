@@ -1,0 +1,127 @@
+"""The `replay` and `fork` commands."""
+
+import difflib
+from typing import Any
+
+from handrail._backends.nats_backend import Backend
+from handrail._backends.operations import resume_settings
+from handrail._cli import keyboard
+from handrail._cli.approval_prompt import ask_about
+from handrail._cli.commands.run import cli_backend, resume_in_foreground
+from handrail._cli.execute import command_line, fail
+from handrail._cli.render import formatting
+from handrail._cli.render.conversation_view import ConversationView
+from handrail._settings import load
+from handrail_core.history import inherited_history
+from handrail_core.history.rerun import rerun
+from handrail_schemas.errors import Invalid
+from handrail_schemas.events.payloads import Approval, UserMessage
+from handrail_schemas.events.snapshots import describe
+from handrail_schemas.fold import timeline
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import Action, State
+
+DIFFERENCE_LINES = 40
+
+
+async def replay(
+    id: str, to: str | None, request: int | None, check: bool, execute: bool, json: bool
+) -> int:
+    if [request is not None, check, execute].count(True) > 1:
+        raise Invalid("Choose one of --request, --check and --execute.")
+    async with cli_backend(load()) as backend:
+        id = await backend.conversations.resolve(id)
+        if execute:
+            return await backend.with_watchdog(_execute(backend, id, to, json))
+        generations = await inherited_history.up_to(backend.conversations, id, to)
+    if request is not None or check:
+        return _requests(generations, request)
+    for events in generations:
+        _show(events, json, last=events is generations[-1])
+    return 0
+
+
+def _show(events: timeline.Generation, json: bool, last: bool) -> None:
+    ends = {at: step for step, at in timeline.step_ends(events).items()}
+    with ConversationView(state := State(events[0].conversation_id), json) as view:
+        for at, event in enumerate(events):
+            view.show(fold(state, event))
+            if at in ends and not json:
+                view.say(f"── step:{ends[at]} · event {event.event_id}", "dim")
+        if last:
+            view.summary()
+
+
+def _requests(generations: list[timeline.Generation], step: int | None) -> int:
+    from handrail_agent.replay import request_at, requests
+
+    if step is None:
+        checked = [(each.step, each.matches) for each in requests(generations)]
+        if not (wrong := [step for step, matches in checked if not matches]):
+            print(f"{formatting.count(len(checked), 'request')} rebuilt, each with its digest.")
+            return 0
+        step = wrong[0]
+    else:
+        print((found := request_at(generations, step)).model_dump_json(indent=1))
+        if found.matches:
+            return 0
+    return fail(f"The request of step {step}, as it is rebuilt, is not the one that was sent.")
+
+
+async def _execute(backend: Backend, id: str, to: str | None, json: bool) -> int:
+    with ConversationView(State(id), json) as view:
+
+        async def answer(action: Action) -> Approval | None:
+            return await ask_about(view, action)
+
+        attended = answer if keyboard.has_terminal() else None
+        report = await rerun(backend.conversations, id, to, backend.ensure_workers, attended)
+        if json:
+            print(report.model_dump_json())
+        for tool in dict.fromkeys(report.skipped):
+            view.say(f"Calls to {tool} cannot be made again, and were skipped.", "yellow")
+        matched = formatting.count(report.matched, "action")
+        view.say(f"{matched} ran again with the same result, in {report.conversation}.")
+        if (found := report.difference) is None:
+            return 0
+        view.say(formatting.call_text(found.call))
+        sides = found.recorded.split("\n"), found.now.split("\n")
+        lines = "\n".join(difflib.unified_diff(*sides, "recorded", "now", lineterm=""))
+        for line in formatting.clip(lines, DIFFERENCE_LINES):
+            view.say(formatting.diff_line(line))
+    return fail(f"The results first differ at step {found.step}.")
+
+
+async def fork(id: str, message: str | None, at: str | None, json: bool, **flags: Any) -> int:
+    settings, text = load(**flags), message and await keyboard.message_from(message)
+    async with cli_backend(settings) as backend:
+        source = backend.conversations
+        point = await inherited_history.point(source, id := await source.resolve(id), at)
+        changes = resume_settings.named_changes(point.ruling, settings, flags).model_dump(
+            exclude_unset=True
+        )
+        changes["unattended"] = not keyboard.has_terminal()
+        state = await source.load(await source.fork(id, at and point.name, changes))
+        with ConversationView(state, json) as view:
+            view.say(f"Forked {id} after step {state.steps} as {state.id}.")
+            if (taken := point.checkpoint) and taken.left_out:
+                view.say(f"Left out: {describe(taken.left_out, taken.left_out_count)}.", "yellow")
+            if point.state.secrets:
+                view.say(f"It lacks the secrets {', '.join(point.state.secrets)}.", "yellow")
+            if not text:
+                view.say(f"To carry on: {next_command(state)}", "dim")
+                if json:
+                    print(
+                        (await inherited_history.counted_events(source, state.id))[
+                            0
+                        ].model_dump_json()
+                    )
+                return 0
+        await source.submit(state.id, UserMessage(text=text))
+        return await resume_in_foreground(backend, state, json, {})
+
+
+def next_command(state: State) -> str:
+    if state.status == "idle":
+        return f"{command_line('send', state.id)} MESSAGE"
+    return command_line("resume", state.id)

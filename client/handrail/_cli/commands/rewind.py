@@ -1,0 +1,103 @@
+"""The `rewind` command."""
+
+from handrail._backends.nats_backend import Backend
+from handrail._backends.operations import rewinds
+from handrail._cli import keyboard
+from handrail._cli.commands.replay_and_fork import next_command
+from handrail._cli.commands.run import cli_backend
+from handrail._cli.execute import FAILED, command_line
+from handrail._cli.render.conversation_view import ConversationView
+from handrail._settings import load
+from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import Rewind
+from handrail_schemas.fold.state import State
+from handrail_schemas.rpc.rewinds import PathList, RewindPreview
+
+_ANSWERS = {"k": "keep", "keep": "keep", "r": "revert", "revert": "revert"}
+
+
+async def rewind(
+    id: str,
+    at: str,
+    keep_files: bool,
+    preview: bool,
+    unattributed: str | None,
+    keep: list[str] | None,
+    json: bool,
+) -> int:
+    if keep_files and (unattributed or keep):
+        raise Invalid("--keep-files changes no file, so leave out --unattributed and --keep.")
+    async with cli_backend(load()) as backend:
+        state = await backend.conversations.load(await backend.conversations.resolve(id))
+        asked = await rewinds.request(
+            backend, state.id, at, files=not keep_files, unattributed=unattributed, keep=keep or []
+        )
+        with ConversationView(state, json) as view:
+            if preview:
+                found = await rewinds.preview(backend, state, asked)
+                if json:
+                    print(found.model_dump_json())
+                else:
+                    _show(view, found, asked)
+                return FAILED if found.clashes.count else 0
+
+            def see(item: object) -> None:
+                if isinstance(item, Event) and item.kind in ("rewind", "rewound"):
+                    view.show(item)
+
+            asked = await _confirmed_request(backend, state, asked, view)
+            done = await rewinds.rewind(backend, state, asked, see)
+            likewise = ["--keep-files"] if keep_files else []
+            undo = command_line("rewind", state.id, "--at", done.payload["rewind"], *likewise)
+            view.say(f"To undo this: {undo}\nTo carry on: {next_command(state)}", "dim")
+    return 0
+
+
+async def _confirmed_request(
+    backend: Backend, state: State, asked: Rewind, view: ConversationView
+) -> Rewind:
+    """Return the request with the user's choice added. Raises Refused if it cannot go ahead."""
+    try:
+        await rewinds.check(backend, state, asked)
+    except Refused:
+        found = await rewinds.preview(backend, state, asked)
+        _show(view, found, asked)
+        if found.clashes.count or not keyboard.has_terminal():
+            raise
+        choice = {"unattributed": await _ask(view), "reviewed": found.digest}
+        asked = asked.model_copy(update=choice)
+        await rewinds.check(backend, state, asked)
+    return asked
+
+
+async def _ask(view: ConversationView) -> str:
+    while True:
+        keyboard.forget_typed_ahead()
+        view.prompt("Those whose author is not known: k (keep), r (revert), or q (quit)? ")
+        said = await keyboard.answer()
+        view.answered()
+        if said is None or said.lower() in ("q", "quit"):
+            raise Refused("Nothing was rewound.")
+        if said.lower() in _ANSWERS:
+            return _ANSWERS[said.lower()]
+
+
+def _show(view: ConversationView, found: RewindPreview, asked: Rewind) -> None:
+    if not found.restored.count:
+        view.say("No file would be put back.")
+    doubt = {None: "you choose", "keep": "would be kept", "revert": "would be put back"}
+    sections: list[tuple[str, PathList, str]] = [
+        ("Would be put back", found.restored, ""),
+        ("Changes by others, which would be kept", found.kept, ""),
+        ("Not protected by checkpoints, so left as they are", found.unprotected, "dim"),
+        (f"The author is not known ({doubt[asked.unattributed]})", found.unattributed, "yellow"),
+        ("Cannot be put back without losing later work", found.clashes, "red"),
+    ]
+    for title, listed, style in sections:
+        if listed.count:
+            view.say(f"{title}:", style)
+            for path in listed.paths:
+                view.say(f"  {path}", style)
+            if more := listed.count - len(listed.paths):
+                view.say(f"  and {more:,} more", style)

@@ -1,0 +1,1 @@
+"""The names, flags and help texts of the commands that `app` does not declare itself."""

@@ -1,0 +1,123 @@
+"""Runs a conversation in the foreground of a terminal."""
+
+import asyncio
+from contextlib import aclosing
+
+from handrail._backends.nats_backend import WIND_DOWN_SECONDS, Backend
+from handrail._backends.operations.approval_prompts import ApprovalPrompts
+from handrail._cli import keyboard
+from handrail._cli.approval_prompt import ask_about
+from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
+from handrail._cli.render.conversation_view import ConversationView
+from handrail_common.tasks import background, first_completed
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events.payloads import Interrupt, Pause
+from handrail_schemas.fold.state import Action, State
+
+SILENCE_SECONDS = 3
+
+
+class ForegroundSession:
+    """Shows a conversation as it runs, asks the user for approvals, and handles Ctrl-C."""
+
+    def __init__(self, backend: Backend, state: State, view: ConversationView) -> None:
+        self._backend = backend
+        self._conversations = backend.conversations
+        self._state = state
+        self._view = view
+        self._left = asyncio.Event()
+
+    async def attend(self) -> None:
+        """Follow the conversation until it ends, fails or is interrupted. Waits through a pause."""
+        try:
+            await self._backend.with_watchdog(self._interruptibly())
+        except HandrailError as error:
+            raise HandrailError(f"{error} {self._hint()}") from None
+        except asyncio.CancelledError:
+            self._view.end_line()
+            fail(f"Stopped. {self._hint()}")
+            raise
+        finally:
+            self._view.end_line()
+
+    def conclude(self) -> int:
+        """Print the conversation's outcome, and return the exit status."""
+        self._view.summary()
+        if (files := self._state.files).copy_id and files.snapshot != files.first:
+            see = command_line("diff", self._state.id)
+            self._view.say(f"The changes are in a copy. To see them: {see}", "dim")
+            cloned = self._state.settings and self._state.settings.repo
+            where = " --workspace YOUR_CLONE" if cloned else ""
+            self._view.say(f"To take them: {see} --apply{where}", "dim")
+        if self._state.failure:
+            return fail(f"{self._state.failure.message} {self._hint()}")
+        if self._state.status in ("finished", "idle"):
+            return 0
+        # A network connection that awaits approval ends with its sandbox, and so with this process.
+        ending = self._backend.runs_workers and self._state.claimed and not self._state.delegating
+        waiting = self._state.question and not ending
+        fail(f"{'An action still waits' if waiting else 'Interrupted'}. {self._hint()}")
+        return INTERRUPTED
+
+    def _hint(self) -> str:
+        return f"To carry on: {command_line('resume', self._state.id)}"
+
+    async def _interruptibly(self) -> None:
+        self._left.clear()
+        questions = ApprovalPrompts(self._ask)
+        with ctrl_c() as pressed:
+            await first_completed(
+                self._follow(questions),
+                questions.failure(),
+                self._interrupt_at(pressed),
+                self._left.wait(),
+            )
+
+    async def _interrupt_at(self, pressed: asyncio.Event) -> None:
+        await pressed.wait()
+        if (asked := self._state.question) and asked.subagent_id and self._state.phase == "running":
+            # An interrupt would end all the sub-agents, and their work could not be resumed.
+            await self._conversations.post(self._state.id, Pause())
+            return
+        await self._conversations.post(self._state.id, Interrupt())
+        await asyncio.sleep(WIND_DOWN_SECONDS)  # `_follow` has this long to see the action end.
+
+    async def _follow(self, questions: ApprovalPrompts) -> None:
+        state, view = self._state, self._view
+        newest = await self._conversations.last_seq(state.id)
+        try:
+            async with (
+                aclosing(self._conversations.watch(state)) as items,
+                background(self._warn_of_missing_services()),
+            ):
+                while (
+                    state.seq < newest or not state.is_idle or state.phase in ("running", "paused")
+                ):
+                    if state.seq >= newest:
+                        await questions.sync_with(state.questions[:1])
+                        view.activity()
+                    view.show(await anext(items))
+        finally:
+            await questions.sync_with(())
+
+    async def _warn_of_missing_services(self) -> None:
+        await asyncio.sleep(SILENCE_SECONDS)
+        if not self._backend.runs_workers and (
+            missing := await self._backend.missing_services(self._state)
+        ):
+            self._view.say(
+                f"Waiting: no {' or '.join(missing)} service is running on this bus.", "yellow"
+            )
+
+    async def _ask(self, action: Action) -> None:
+        view = self._view
+        view.question(action)
+        if not keyboard.has_terminal():
+            view.say(
+                f"  Waiting for: {command_line('approve', self._state.id, action.id)}", "yellow"
+            )
+            return
+        if approval := await ask_about(view, action):
+            await self._conversations.post(self._state.id, approval)
+        else:
+            self._left.set()

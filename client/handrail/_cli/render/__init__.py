@@ -1,0 +1,1 @@
+"""Turns conversations and reports into text for a terminal."""

@@ -1,0 +1,177 @@
+"""The environment in which an evaluation creates conversations and runs its scripts.
+
+A script never shares a sandbox with the agent. It gets a conversation of its own, in which the
+harness has control and no model is called. That conversation starts from a snapshot, so it has only
+the agent's files, and it loads no hook, server or instruction from them.
+"""
+
+import gzip
+import io
+import shlex
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from handrail._backends.nats_backend import NatsBackend
+from handrail._eval.adapter import Ran, Script
+from handrail._launch import programs
+from handrail_common.tasks import run_in_thread
+from handrail_core.conversation_handle import ConversationHandle, open_handle
+from handrail_core.conversations import Conversations
+from handrail_runtime.worker.storage.host_storage import discard_copies
+from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_schemas.errors import HandrailError, Invalid, one_line
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.snapshots import describe
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import new_id
+from handrail_schemas.limits import EVAL_HIDDEN_BYTES, MIB
+from handrail_schemas.policy.policy_file import REPOSITORY_FILE, InvalidPolicyError
+from handrail_workspace.checkpoints.record.recorder import FolderRecorder
+from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.checkpoints.tracker import CheckpointTracker
+
+BY = "evaluator"
+HIDDEN = "/tmp/handrail-eval"
+SCRIPT_SETTINGS: dict[str, Any] = {
+    "confirm": "never",
+    "mode": "build",
+    "guidance": False,
+    "hooks": False,
+    "plugins": [],
+    "registered": [],
+    "tools": None,
+    "agent": None,
+    "check": None,
+}
+
+
+class PolicyTamperedError(HandrailError):
+    """The agent changed the policy file, which would affect how the script is run."""
+
+
+@dataclass(frozen=True)
+class EvalEnvironment:
+    """Uploads a task's files, runs scripts on them, and releases sandboxes afterwards."""
+
+    backend: NatsBackend
+    pool: str
+    staging: Path
+    """In the data folder, for the files of tasks that are being set up."""
+    supervisor: SupervisorClient | None
+    """The sandboxes' supervisor, if they run on this host."""
+
+    @property
+    def source(self) -> Conversations:
+        return self.backend.conversations
+
+    async def upload(self, folder: Path) -> str:
+        """Upload a folder within `staging`, and return its snapshot's digest.
+
+        As in a copy of a workspace, the user's ignore rules do not apply there.
+        """
+        home = self.backend.settings.home
+        store = CheckpointStore(
+            folder.with_name("store"), cache(partial(programs.find, "git", home, folder))
+        )
+        tracker = CheckpointTracker(FolderRecorder(folder, store, home), self.source.blobs)
+        try:
+            taken = await tracker.snapshot(None)
+        finally:
+            await tracker.close()
+        if taken.left_out:
+            lacking = describe(taken.left_out, taken.left_out_count)
+            raise HandrailError(f"The agent would not get all of the task's files: {lacking}.")
+        return taken.digest
+
+    async def run(
+        self, like: p.Created, title: str, script: Script, policy: str | None = None
+    ) -> tuple[Ran, State]:
+        """Run a script on the files of `like.upload`. Their policy must be `policy`, if given."""
+        archive = await self.source.blobs.put(await run_in_thread(_packed, script.files))
+        changes = SCRIPT_SETTINGS | {
+            "workspace": script.workspace or like.workspace,
+            "pool": self.pool,
+        }
+        state = await self.source.load(await self.source.create(like.model_copy(update=changes)))
+        try:
+            async with open_handle(self.source, state) as handle:
+                return await _run_script(handle, title, script, archive), state
+        finally:
+            await self.release_sandbox(state)
+            unsound = state.failure and state.failure.code == InvalidPolicyError.code
+            if policy is not None and (unsound or state.repository_policy not in (None, policy)):
+                raise PolicyTamperedError(
+                    f"The agent changed {REPOSITORY_FILE}, which would bind the check."
+                )
+
+    async def release_sandbox(self, state: State) -> None:
+        """End a conversation's sandboxes and drop its copies, which would otherwise pile up."""
+        if not (self.supervisor and state.is_idle):
+            return
+        home, tenant = self.backend.settings.home, self.backend.settings.tenant
+        family = await self.source.family(state)
+        for each in [state, *[await self.source.load(id) for id in family[1:]]]:
+            if each.sandbox_id or each.files.copy_id:
+                name = ".".join(filter(None, [tenant, each.id, each.files.copy_id]))
+                await self.supervisor.find(name, mark="vacated")
+        await discard_copies(home, tenant, family)
+
+
+async def _run_script(handle: ConversationHandle, title: str, script: Script, archive: str) -> Ran:
+    state, name = handle.state, f"hidden-{new_id()}.tar.gz"
+    for order in (p.Takeover(by=BY), p.UserMessage(text=title), p.Upload(path=name, blob=archive)):
+        await handle.say(order)
+    await handle.settle()
+    if state.failure:
+        raise HandrailError(state.failure.message)
+    unpack = f"export WORKSPACE=$PWD; mkdir {HIDDEN} && tar -xzmf {name} -C {HIDDEN} && rm {name}"
+    if (ran := await _shell(handle, f"{unpack} && cd {HIDDEN}", script.seconds)).exit_code != 0:
+        raise HandrailError(f"Cannot unpack the script's files: {one_line(ran.output)}")
+    return await _shell(handle, f"sh -c {shlex.quote(script.command)} </dev/null", script.seconds)
+
+
+async def _shell(handle: ConversationHandle, command: str, seconds: float) -> Ran:
+    arguments = {"command": command, "timeout": seconds}
+    action = p.UserAction(by=BY, action_id=new_id(), tool="terminal", arguments=arguments)
+    if (result := await handle.act(action)) is None:
+        raise HandrailError("The script waits for approval. Let the policy allow it.")
+    said = "\n".join(filter(None, [result.output, *result.notes]))
+    if result.outcome not in ("done", "timeout", "killed", "running"):
+        raise HandrailError(f"The script's outcome is {result.outcome}: {one_line(said)}")
+    return Ran(result.exit_code if result.outcome == "done" else None, said)
+
+
+def _packed(hidden: Mapping[str, bytes | Path]) -> bytes:
+    """Pack files as a tar.gz. The same files give the same bytes, so the bus stores them once."""
+    room, packed = EVAL_HIDDEN_BYTES, io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, what in sorted(_each_file(hidden).items()):
+            if name.is_absolute() or ".." in name.parts:
+                raise Invalid(f"A script's file must have a relative path, not {name}.")
+            entry = tarfile.TarInfo(str(name))
+            entry.size = what.stat().st_size if isinstance(what, Path) else len(what)
+            entry.mode = 0o755
+            if (room := room - entry.size) < 0:
+                raise Invalid(f"A script's files are over {EVAL_HIDDEN_BYTES // MIB} MiB.")
+            archive.addfile(
+                entry, io.BytesIO(what.read_bytes() if isinstance(what, Path) else what)
+            )
+    return gzip.compress(packed.getvalue(), compresslevel=1, mtime=0)
+
+
+def _each_file(hidden: Mapping[str, bytes | Path]) -> dict[PurePosixPath, bytes | Path]:
+    found: dict[PurePosixPath, bytes | Path] = {}
+    for name, what in hidden.items():
+        if isinstance(what, Path) and what.is_dir():
+            every = list(what.rglob("*"))
+            if links := [each for each in every if each.is_symlink() and not each.is_file()]:
+                raise Invalid(f"The link {links[0]} leads to no file. Put a copy in its place.")
+            inside = filter(Path.is_file, every)
+            found |= {PurePosixPath(name, each.relative_to(what)): each for each in inside}
+        else:
+            found[PurePosixPath(name)] = what
+    return found

@@ -1,0 +1,1 @@
+"""Starts nats-server and the services, and finds the keys and programs that they need."""

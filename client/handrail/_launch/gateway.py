@@ -1,0 +1,80 @@
+"""Starts the gateway from the settings. One gateway serves all tenants."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from ipaddress import ip_address
+
+from handrail._backends.exports.exporter import Exporter
+from handrail._backends.secret_guard import SecretMaskingConversations
+from handrail._launch import model_endpoints
+from handrail._launch.bus import data_folder
+from handrail._launch.conversation_defaults import settings_maker
+from handrail._launch.services import ServiceContext
+from handrail._launch.storage import keys
+from handrail_bus.worker import load_reports
+from handrail_common.tasks import background
+from handrail_gateway.app import serve
+from handrail_gateway.bodies import ModelProfile, SiteDefaults
+from handrail_gateway.config import GatewayConfig, TenantContext
+from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Adjustable
+
+
+@asynccontextmanager
+async def serve_gateway(context: ServiceContext) -> AsyncIterator[None]:
+    assert context.listener
+    settings = context.settings
+    with data_folder(settings.home):
+        api_key = keys.api_key(settings)
+    async with AsyncExitStack() as exits:
+        config = GatewayConfig(
+            tenants={
+                each.log.tenant: await _tenant(each, exits) for each in context.tenants or [context]
+            },
+            api_key=api_key,
+            api_key_tenant=settings.tenant,
+            hosts=[*settings.gateway_hosts, settings.host.lower()],
+            exposed=not ip_address(context.listener.getsockname()[0]).is_loopback,
+            origins=settings.gateway_origins,
+            requests_per_minute=settings.requests_per_minute,
+            sockets_per_key=settings.sockets_per_key,
+            spool=settings.home,
+            portal_url=settings.portal_url,
+        )
+        await exits.enter_async_context(serve(context.listener, config))
+        yield
+
+
+async def _tenant(context: ServiceContext, exits: AsyncExitStack) -> TenantContext:
+    conversations = SecretMaskingConversations(context.log, context.settings.home)
+    make = await settings_maker(context)
+    exporter = Exporter(conversations, context.settings.home, make)
+    replicas = await exits.enter_async_context(load_reports.watch_replicas(context.log.connection))
+    unnamed = partial(model_endpoints.unnamed_endpoint, context.settings)
+    fingerprints = conversations.saved_fingerprints
+    await exits.enter_async_context(background(fingerprints.keep_current()))
+    offer = _offer(context)
+    return TenantContext(
+        conversations,
+        make,
+        exporter.export,
+        exporter.import_,
+        offer,
+        replicas,
+        unnamed,
+        fingerprints,
+    )
+
+
+def _offer(context: ServiceContext) -> SiteDefaults:
+    created = context.settings.for_conversation(workspace=DEFAULT_WORKSPACE)
+    return SiteDefaults(
+        defaults=Adjustable(**created.model_dump(include=set(Adjustable.model_fields))),
+        sandbox=created.sandbox,
+        image=created.image,
+        workspace_roots=[str(root) for root in context.roots or ()],
+        profiles=[
+            ModelProfile(name=name, **profile.model_dump(include=set(ModelProfile.model_fields)))
+            for name, profile in context.settings.profiles.items()
+        ],
+    )

@@ -1,0 +1,158 @@
+"""Finds nats-server, bubblewrap and git: on PATH, else from the distribution, without root.
+
+apt is given folders of its own for lists and cache, so it checks signatures as usual and changes
+nothing on the system.
+"""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from handrail._launch.storage.locks import locked
+from handrail_schemas.errors import HandrailError, one_line
+
+PACKAGES = {"nats-server": "nats-server", "bwrap": "bubblewrap", "git": "git"}
+APT_SECONDS = 300
+
+# Debian 12 has nats-server 2.9, which cannot sync each write. Debian 13's build runs there too.
+_NEWER_SUITE = {("debian", "bookworm", "nats-server"): "trixie"}
+_INSTALLERS = {
+    "apt-get": "sudo apt install {package}",
+    "dnf": "sudo dnf install {package}",
+    "pacman": "sudo pacman -S {package}",
+    "apk": "sudo apk add {package}",
+    "brew": "brew install {package}",
+}
+
+
+class MissingProgram(HandrailError):
+    """A required program is not installed, and could not be fetched."""
+
+    code = "missing_program"
+
+
+def locate(name: str, home: Path, avoid: Path | None = None) -> str | None:
+    """Find a program. It will run unconfined, so skip folders where an agent may have written."""
+
+    def sound(folder: Path) -> bool:
+        of_a_project = {".venv", "venv", "node_modules"} & set(folder.parts)
+        inside = avoid and any(each.is_relative_to(avoid) for each in (folder, folder.resolve()))
+        return folder.is_absolute() and not of_a_project and not inside
+
+    for folder in [*os.get_exec_path(), "/usr/sbin"]:
+        if (found := shutil.which(name, path=folder)) and sound(Path(folder)):
+            return found
+    return shutil.which(name, path=home / "bin")
+
+
+def is_obtainable(name: str, home: Path) -> bool:
+    return bool(locate(name, home)) or _can_unpack()
+
+
+def _can_unpack() -> bool:
+    return bool(shutil.which("apt-get") and shutil.which("dpkg-deb"))
+
+
+def find(name: str, home: Path, avoid: Path | None = None) -> str:
+    if found := locate(name, home, avoid):
+        return found
+    cause = ""
+    if _can_unpack():
+        with locked(home / "bin" / ".lock"):
+            if found := locate(name, home, avoid):
+                return found
+            print(f"Unpacking {PACKAGES[name]} into {home / 'bin'}, once ...", file=sys.stderr)
+            for suite in dict.fromkeys([_newer_suite(name), None]):
+                try:
+                    return unpack(name, home / "bin", suite)
+                except subprocess.SubprocessError as error:
+                    said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
+                    last = said.rpartition("\n")[2] or str(error)
+                    cause = f", and could not be fetched ({one_line(last, 150)})"
+    raise MissingProgram(f"{name} is not installed{cause}. Install it: {install_line(name)}")
+
+
+def find_engine(home: Path) -> str:
+    """Return Docker's version. If bubblewrap is missing too, the error suggests both."""
+    from handrail_runtime.backends import engine
+
+    try:
+        return str(engine.find().info.get("ServerVersion"))
+    except engine.DockerEngineError as error:
+        if sys.platform != "linux" or is_obtainable("bwrap", home):
+            raise
+        raise MissingProgram(f"{error} Or do without it: {install_line('bwrap')}") from None
+
+
+def install_line(name: str) -> str:
+    line = next((line for tool, line in _INSTALLERS.items() if shutil.which(tool)), None)
+    return (line or _INSTALLERS["apt-get"]).format(package=PACKAGES[name])
+
+
+def unpack(name: str, folder: Path, suite: str | None) -> str:
+    """Put the program in `folder`. `suite` names a Debian release other than the system's."""
+    with tempfile.TemporaryDirectory(prefix="handrail-apt-") as temporary:
+        work = Path(temporary)
+        apt = private_apt(work, suite)
+        _run([*apt, "download", PACKAGES[name]], work)
+        _run(["dpkg-deb", "-x", str(next(work.glob("*.deb"))), "root"], work)
+        program = next(work.glob(f"root/usr/*bin/{name}"))
+        folder.mkdir(parents=True, exist_ok=True)
+        staged = Path(shutil.copy(program, folder / f".{name}"))
+        _run([str(staged), "--version"], work)
+        return str(staged.replace(folder / name))
+
+
+def private_apt(work: Path, suite: str | None = None) -> list[str]:
+    """An apt-get command whose lists and cache, up to date, are in `work`."""
+    for part in ("lists/partial", "cache/archives/partial", "empty"):
+        (work / part).mkdir(parents=True, exist_ok=True)
+    options = {"Dir::State::Lists": work / "lists", "Dir::Cache": work / "cache"}
+    if suite:
+        keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+        source = f"deb [signed-by={keyring}] {_mirror(work)} {suite} main\n"
+        (work / "sources.list").write_text(source)
+        options["Dir::Etc::SourceList"] = work / "sources.list"
+        options["Dir::Etc::SourceParts"] = work / "empty"
+    # The system's hooks would refresh caches outside these folders.
+    hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
+    (work / "apt.conf").write_text("".join(f"#clear APT::Update::{h};\n" for h in hooks))
+    apt = ["apt-get", "-qq", f"-c={work / 'apt.conf'}", "-o=Acquire::Languages=none"]
+    apt += [f"-o={key}={value}" for key, value in options.items()]
+    with suppress(subprocess.CalledProcessError):  # one broken source need not matter
+        _run([*apt, "update"], work)
+    return apt
+
+
+def _newer_suite(name: str) -> str | None:
+    with suppress(OSError):
+        system = platform.freedesktop_os_release()
+        return _NEWER_SUITE.get((system["ID"], system.get("VERSION_CODENAME", ""), name))
+    return None
+
+
+def _mirror(work: Path) -> str:
+    """The mirror that the system itself uses for its release."""
+    release = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    listing = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+    mirrors = _run([*listing, f"Release: {release}", "Component: main"], work).split()
+    if not mirrors:
+        raise subprocess.SubprocessError("apt has no source for this release")
+    return mirrors[0]
+
+
+def _run(command: list[str], folder: Path) -> str:
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=True,
+        timeout=APT_SECONDS,
+    )
+    return done.stdout.decode(errors="replace")

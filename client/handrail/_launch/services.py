@@ -1,0 +1,202 @@
+"""Starts each service from the settings. A service is imported only where it runs."""
+
+import asyncio
+import errno
+import shlex
+import socket
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from handrail._launch import programs, security_config, user_code
+from handrail._launch.bus import data_folder
+from handrail._launch.storage import keys
+from handrail._settings import Settings
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.worker.worker import WorkerConfig
+from handrail_common.tasks import background
+from handrail_schemas.errors import HandrailError, Invalid
+from handrail_schemas.limits import MIB
+from handrail_schemas.subjects import SHARED_POOL
+
+if TYPE_CHECKING:
+    from handrail_agent.models.endpoint import ModelConfig
+
+RunningService = AbstractAsyncContextManager[None]
+
+
+@dataclass(frozen=True)
+class ServiceContext:
+    """What a service is started with: a tenant's log, the settings, and its pool."""
+
+    log: EventLog
+    settings: Settings
+    pool: str = SHARED_POOL
+    roots: Sequence[Path] | None = ()
+    """The folders that conversations may use. None allows any."""
+    together: bool = False
+    """All services are in this process. Sandboxes end with it, and the gateway sees their disk."""
+    listener: socket.socket | None = None
+    drain_seconds: float = 0
+    tenants: Sequence["ServiceContext"] = ()
+    """Each tenant's context, for the gateway that serves them all. Empty means only this one."""
+
+    @property
+    def duty(self) -> WorkerConfig:
+        return WorkerConfig(self.pool, self.settings.max_conversations, self.drain_seconds)
+
+
+def model_config(settings: Settings) -> "ModelConfig":
+    from handrail_agent.models.endpoint import ModelConfig
+    from handrail_agent.models.profiles import ModelTraits
+
+    key = settings.model_api_key.get_secret_value() if settings.model_api_key else None
+    return ModelConfig(
+        settings.model,
+        settings.base_url,
+        key,
+        settings.model_driver,
+        settings.log_prompts,
+        settings.allowed_endpoints(),
+        ModelTraits().overridden_by(settings),
+        settings.fallbacks,
+        settings.profiles,
+    )
+
+
+def agent(context: ServiceContext) -> RunningService:
+    from handrail_agent.condenser import STRATEGIES
+    from handrail_agent.config import AgentConfig
+    from handrail_agent.handler import serve
+
+    settings, named = context.settings, context.settings.condenser
+    built_in = isinstance(named, str) and named.lower() in STRATEGIES
+    config = AgentConfig(
+        model_config(settings),
+        router=user_code.load("router", settings.router) if settings.router else None,
+        condenser=STRATEGIES[str(named).lower()]
+        if built_in
+        else user_code.load("condenser", named),
+        summary_model=settings.summary_model,
+        titles=settings.titles,
+    )
+    return serve(context.log, context.duty, config)
+
+
+@asynccontextmanager
+async def security(context: ServiceContext) -> AsyncIterator[None]:
+    from handrail_security.service import SecurityConfig, serve
+
+    with data_folder(context.settings.home):
+        key, policy = (
+            keys.verdict_key(context.settings),
+            security_config.load_policy(context.settings),
+        )
+    async with (
+        security_config.advisers(context.settings) as advisers,
+        serve(context.log, context.duty, SecurityConfig(key, policy, advisers)),
+    ):
+        yield
+
+
+def runtime(context: ServiceContext) -> RunningService:
+    from handrail_runtime.protocol import SandboxLimits
+    from handrail_runtime.worker.config import RuntimeConfig
+    from handrail_runtime.worker.service import serve
+    from handrail_runtime.worker.vault import VaultConfig
+
+    settings = context.settings
+    try:
+        command = shlex.split(settings.secret_command or "")
+    except ValueError as error:
+        raise Invalid(f"HANDRAIL_SECRET_COMMAND is not a command line: {error}.") from None
+    config = RuntimeConfig(
+        data=settings.home,
+        verdict_key=cache(partial(keys.verdict_public_key, settings)),
+        find_program=lambda name, avoid: programs.find(name, settings.home, avoid),
+        roots=context.roots,
+        allow_local=settings.sandbox == "local",
+        sandbox_limits=SandboxLimits(
+            keep=not context.together,
+            idle_seconds=settings.sandbox_idle_seconds,
+            seconds=settings.sandbox_seconds,
+            memory_bytes=settings.sandbox_memory_mib * MIB,
+            disk_bytes=settings.sandbox_disk_mib * MIB,
+            processes=settings.sandbox_processes,
+            cpus=settings.sandbox_cpus,
+        ),
+        policy=security_config.load_policy(settings),
+        policy_file=settings.policy,
+        vault=VaultConfig(cache(partial(keys.secrets_key, settings)), command),
+        guidance_home=settings.guidance_home or (Path.home() if context.together else None),
+        images=settings.allowed_images(),
+        agents=settings.agents,
+    )
+    with data_folder(settings.home):
+        if settings.sandbox == "bwrap":
+            programs.find("bwrap", settings.home)
+    return serve(context.log, context.duty, config)
+
+
+def database(settings: Settings) -> str | Path:
+    url = settings.database_url
+    return url.get_secret_value() if url else settings.home / "handrail.db"
+
+
+@asynccontextmanager
+async def persister(context: ServiceContext) -> AsyncIterator[None]:
+    with data_folder(context.settings.home):
+        service = await asyncio.to_thread(import_module, "handrail_persister.service")
+        key = keys.chain_key(context.settings)
+    async with service.serve(context.log, database(context.settings), key):
+        yield
+
+
+def gateway(context: ServiceContext) -> RunningService:
+    from handrail._launch.gateway import serve_gateway
+
+    return serve_gateway(context)
+
+
+@asynccontextmanager
+async def automation(context: ServiceContext) -> AsyncIterator[None]:
+    from handrail._backends.secret_guard import SecretMaskingConversations
+    from handrail._backends.workspace.commit_edits import edits_to_commit
+    from handrail._launch.conversation_defaults import settings_maker
+    from handrail_automation.config import AutomationConfig
+    from handrail_automation.service import serve
+
+    settings = context.settings
+    with data_folder(settings.home):
+        key = keys.automation_key(settings)
+    edits = partial(edits_to_commit, settings, context.log.blobs)
+    config = AutomationConfig(key, await settings_maker(context), edits, settings.webhook_hosts)
+    conversations = SecretMaskingConversations(context.log, settings.home)
+    async with (
+        background(conversations.saved_fingerprints.keep_current()),
+        serve(conversations, config),
+    ):
+        yield
+
+
+SERVICES: dict[str, Callable[[ServiceContext], RunningService]] = {
+    start.__name__: start for start in (agent, security, runtime, persister, automation, gateway)
+}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise HandrailError(f"Port {port} is in use. Choose another with --port.") from None
+        raise HandrailError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Check --host and --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

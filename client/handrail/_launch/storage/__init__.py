@@ -1,0 +1,1 @@
+"""Local files: the data folder's keys, locks and free space, and bounded reads and writes."""

@@ -1,1 +1,0 @@
-"""The one place that starts services, and the server that they meet on."""

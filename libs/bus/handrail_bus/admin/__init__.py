@@ -1,0 +1,1 @@
+"""Backups, restores, API keys and the auditor's consumer."""

@@ -1,0 +1,1 @@
+"""The event log and the blob store: appending, reading and following."""

@@ -1,0 +1,91 @@
+"""Request and reply on plain NATS. An answer is `{"answer": ...}` or `{"error": "..."}`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from nats.aio.msg import Msg
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
+
+from handrail_bus.nats.connection import NatsConnection
+from handrail_common.logger import logger
+from handrail_common.tasks import stop
+from handrail_schemas import subjects
+from handrail_schemas.errors import HandrailError, Unavailable, explain, one_line
+
+ANSWER_SECONDS = 60
+CONCURRENT_QUERIES = 256
+
+Answer = TypeVar("Answer", bound=BaseModel)
+
+
+async def ask(
+    connection: NatsConnection,
+    service: str,
+    subject: str,
+    query: BaseModel | None,
+    kind: type[Answer],
+    seconds: float = ANSWER_SECONDS,
+) -> Answer:
+    data = await connection.request(subject, to_json(query), seconds)
+    if data is None:
+        raise Unavailable(f"No {service} is running. Start one with `handrail serve {service}`.")
+    reply = from_json(data)
+    if "error" in reply:
+        raise Unavailable(reply["error"])
+    return kind.model_validate(reply["answer"])
+
+
+async def missing_services(
+    connection: NatsConnection, pool: str, services: Sequence[str]
+) -> list[str]:
+    """Return those of the services that have no worker in the pool."""
+    return [name for name in services if not await _is_served(connection, pool, name)]
+
+
+async def _is_served(connection: NatsConnection, pool: str, service: str) -> bool:
+    """Return whether a worker of the pool is connected. A frozen one counts, as it may resume."""
+    subject = subjects.presence(connection.tenant, pool, service)
+    try:
+        return await connection.request(subject, b"", timeout=2) is not None
+    except Unavailable:
+        return connection.connected
+
+
+@asynccontextmanager
+async def answering(
+    connection: NatsConnection,
+    subject: str,
+    answer: Callable[[bytes], Awaitable[BaseModel]] | None = None,
+) -> AsyncIterator[None]:
+    """Share the requests on `subject` with other replicas. Without `answer`, only show presence."""
+    tasks: set[asyncio.Task[None]] = set()
+
+    async def reply(message: Msg) -> None:
+        try:
+            if len(tasks) > CONCURRENT_QUERIES:
+                raise Unavailable("Too many queries at once. Try again shortly.")
+            data = to_json({"answer": await answer(message.data) if answer else None})
+        except ValidationError as error:
+            data = to_json({"error": f"Bad query: {explain(error)}"})
+        except HandrailError as error:
+            data = to_json({"error": str(error)})
+        except Exception as error:
+            logger.exception("a query failed", subject=subject)
+            data = to_json({"error": f"The query failed: {one_line(repr(error))}"})
+        await connection.publish(message.reply, data)
+
+    def receive(message: Msg) -> None:
+        # The sender chooses the reply subject, and must not be able to aim the reply at the log.
+        # For a sender in another account, the server substitutes a subject that starts with _R_.
+        if message.reply.startswith(("_INBOX", "_R_.")):
+            tasks.add(task := asyncio.create_task(reply(message)))
+            task.add_done_callback(tasks.discard)
+
+    try:
+        async with connection.subscribe(subject, receive, group="handrail"):
+            yield
+    finally:
+        await stop(*tasks)

@@ -1,0 +1,1 @@
+"""The generic worker that the agent, security and runtime services share."""

@@ -1,0 +1,1 @@
+"""What every Handrail process needs, with no bus: tasks, a clock, the logger and telemetry."""

@@ -1,0 +1,102 @@
+"""Helpers that run background tasks and threads, and make sure that cancelled tasks end."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+from typing import Any, Self, TypeVar
+
+from handrail_common.logger import logger
+from handrail_schemas.errors import HandrailError, one_line
+
+T = TypeVar("T")
+
+
+async def stop(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel tasks and wait for them.
+
+    nats-py, and `asyncio.wait_for` before Python 3.12, can swallow a cancellation. The cancellation
+    is therefore repeated, slowly enough that a task which received the first one can clean up.
+    """
+    while pending := [task for task in tasks if not task.done()]:
+        for task in pending:
+            task.cancel()
+        await asyncio.wait(pending, timeout=1)
+    for task in tasks:
+        if not task.cancelled():
+            task.exception()  # This stops asyncio from logging the error as never retrieved.
+
+
+@asynccontextmanager
+async def background(work: Coroutine[Any, Any, Any]) -> AsyncIterator[asyncio.Task[Any]]:
+    """Run `work` for as long as the block does."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        await stop(task)
+
+
+async def first_completed(*works: Coroutine[Any, Any, Any]) -> Any:
+    """Run coroutines until one ends, cancel the others, and return or raise its outcome."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
+    finally:
+        await stop(*tasks)
+
+
+class BackgroundTasks:
+    """Owns tasks that survive the cancellation of their caller, and cancels them on exit."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await stop(*self._tasks)
+
+    def begin(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return task
+
+
+async def run_in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """Call a function in its own daemon thread, so that a hang blocks nothing, not even exit."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(function(*arguments))
+            except BaseException as error:
+                result.set_exception(error if isinstance(error, Exception) else RuntimeError(error))
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+async def call_plugin(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a user's function, which may be async or may block."""
+    said = await run_in_thread(function, *arguments)
+    return await said if inspect.isawaitable(said) else said
+
+
+async def call_named_plugin(who: str, function: Callable[..., Any], *arguments: object) -> Any:
+    """Like `call_plugin`, but turn a failure into a HandrailError that names the plug-in."""
+    try:
+        return await call_plugin(function, *arguments)
+    except HandrailError:
+        raise
+    except Exception as error:
+        logger.warning("a plug-in failed", exc_info=True)
+        raise HandrailError(
+            f"{who} failed: {one_line(repr(error))}. Mend it, and resume."
+        ) from None

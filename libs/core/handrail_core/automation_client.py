@@ -1,0 +1,30 @@
+"""Sends requests and webhook deliveries from the gateway and the CLI to the automation service."""
+
+from typing import Any
+
+from handrail_bus.nats.connection import NatsConnection
+from handrail_bus.nats.queries import ask
+from handrail_schemas import subjects
+from handrail_schemas.api.automations import (
+    AutomationReply,
+    AutomationRequest,
+    WebhookDelivery,
+    WebhookReply,
+)
+from handrail_schemas.errors import of_code
+
+RECEIPT_SECONDS = 2  # Slack waits only three seconds for a reply.
+
+
+async def order(bus: NatsConnection, asked: AutomationRequest) -> Any:
+    outcome = await ask(
+        bus, "automation", subjects.query(bus.tenant, "automation"), asked, AutomationReply
+    )
+    if outcome.error:
+        raise of_code(*outcome.error)
+    return outcome.value
+
+
+async def deliver(bus: NatsConnection, delivery: WebhookDelivery) -> WebhookReply:
+    subject = subjects.query(bus.tenant, "webhook")
+    return await ask(bus, "automation", subject, delivery, WebhookReply, RECEIPT_SECONDS)

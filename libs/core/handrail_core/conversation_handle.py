@@ -1,0 +1,118 @@
+"""A handle with which a client posts to one conversation and waits for the results."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, Protocol
+
+from handrail_core.history import inherited_history
+from handrail_schemas.errors import HandrailError, Refused
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.fold.state import Action, State
+from handrail_schemas.formats.json_values import new_id
+from handrail_schemas.rpc.queries import Frame
+
+EventOrFrame = Event | Frame
+ApprovalCallback = Callable[[Action], Awaitable[p.Approval | None]]
+"""Decides on an action that waits for approval. Returning None leaves the action waiting."""
+
+
+class ConversationSource(inherited_history.HistorySource, Protocol):
+    """The operations that a handle needs, from the bus or from a gateway."""
+
+    async def load(self, conversation: str) -> State: ...
+
+    async def post(self, conversation: str, payload: p.Payload, key: str | None = None) -> Any: ...
+
+    async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str: ...
+
+    def watch(self, state: State) -> AsyncGenerator[EventOrFrame]: ...
+
+
+@asynccontextmanager
+async def open_handle(
+    source: ConversationSource, state: State, see: Callable[[EventOrFrame], None] = lambda _: None
+) -> AsyncIterator["ConversationHandle"]:
+    async with aclosing(source.watch(state)) as items:
+        yield ConversationHandle(source, state, items, see)
+
+
+class ConversationHandle:
+    """Posts a user's events to one conversation, and keeps `state` current while it waits."""
+
+    def __init__(
+        self,
+        source: ConversationSource,
+        state: State,
+        items: AsyncIterator[EventOrFrame],
+        see: Callable[[EventOrFrame], None],
+    ) -> None:
+        self.state, self._source, self._items, self._see = state, source, items, see
+
+    async def say(self, payload: p.Payload) -> Event:
+        """Post an event and read it back. Raise Refused if it is void."""
+        await self._source.post(self.state.id, payload, key := new_id())
+        while not (isinstance(item := await self._next(), Event) and item.idempotency_key == key):
+            pass
+        if item.void:
+            raise Refused(f"The {item.kind} did not count: {item.void}.")
+        return item
+
+    async def settle(self, answer: ApprovalCallback | None = None) -> None:
+        """Follow the conversation until it is idle, passing requests for approval to `answer`."""
+        state, answered = self.state, set()
+        while not state.is_idle or (answer and state.question):
+            if answer and (asked := state.question) and asked.id not in answered:
+                if (approval := await answer(asked)) is None:
+                    return
+                await self._source.post(state.id, approval)
+                answered.add(asked.id)
+            await self._next()
+
+    async def act(
+        self, action: p.UserAction, answer: ApprovalCallback | None = None
+    ) -> p.Observation | None:
+        """Run an action during a takeover. Return its result, or None if it waits for approval."""
+        await self.say(action)
+        [mine] = self.state.actions
+        await self.settle(answer)
+        if self.state.failure and not mine.result:
+            raise HandrailError(self.state.failure.message)
+        return mine.result
+
+    async def rewind(
+        self, asked: p.Rewind, ensure_runtime: Callable[[], Awaitable[None]] | None = None
+    ) -> Event:
+        """Rewind, and return the `rewound` event. `ensure_runtime` starts a runtime if needed.
+
+        If a crash has left the same request unfinished, it is completed and not posted again.
+        """
+        pending = self.state.rewinding.rewind if self.state.rewinding else None
+        if pending is None:
+            await self.say(asked)
+        elif not _repeats(asked, pending):
+            raise Refused(
+                f"A rewind to {pending.to} is not finished, and its choices cannot be changed. "
+                "Ask for it again with no other choices. It can be undone afterwards."
+            )
+        if ensure_runtime:
+            await ensure_runtime()
+        while self.state.rewinding:
+            item = await self._next()
+        assert isinstance(item, Event)
+        if isinstance(failure := content(item), p.Failure):
+            raise HandrailError(failure.message)
+        return item
+
+    async def _next(self) -> EventOrFrame:
+        self._see(item := await anext(self._items))
+        return item
+
+
+def _repeats(asked: p.Rewind, pending: p.Rewind) -> bool:
+    """Whether two requests match. The repeat may omit a choice that first came from a prompt."""
+    return (
+        (asked.to, asked.files) == (pending.to, pending.files)
+        and asked.unattributed in (None, pending.unattributed)
+        and (not asked.keep or set(asked.keep) == set(pending.keep))
+    )

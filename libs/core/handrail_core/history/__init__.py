@@ -1,0 +1,1 @@
+"""Forks, rewinds and reruns: the operations on a conversation's history."""

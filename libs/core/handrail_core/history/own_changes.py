@@ -1,0 +1,151 @@
+"""Separates a conversation's changes from those that others made in the same folder."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from handrail_core.history.inherited_history import HistorySource, counted_events, point
+from handrail_core.history.subagent_logs import descendants, shared_intervals
+from handrail_schemas.fold import timeline
+from handrail_schemas.fold.timeline import Generation
+from handrail_workspace.changesets.authorship.intervals import (
+    CheckpointInterval,
+    after_point,
+    intervals,
+)
+from handrail_workspace.changesets.authorship.path_history import (
+    ChangeTimeline,
+    PathRevision,
+    histories,
+)
+from handrail_workspace.changesets.path_state import UNKNOWN, PathState, is_folder
+from handrail_workspace.changesets.snapshot_reader import SnapshotReader
+from handrail_workspace.changesets.three_way_merge import UnmergeableChange, merge_path
+from handrail_workspace.checkpoints import layout
+from handrail_workspace.checkpoints.store import CheckpointStore, TreeWrite
+from handrail_workspace.checkpoints.transfer import in_thread
+
+
+@dataclass
+class ConversationChanges:
+    """A conversation's own changes, with the paths that others changed or may have changed."""
+
+    before: str
+    after: str
+    """Two trees that differ by the conversation's changes, and by those of unknown authors."""
+    by_others: set[str] = field(default_factory=set)
+    """The paths that only somebody else changed."""
+    by_both: set[str] = field(default_factory=set)
+    unattributed: set[str] = field(default_factory=set)
+
+
+async def own_changes_between(
+    source: HistorySource,
+    conversation: str,
+    store: CheckpointStore,
+    trees: tuple[str, str],
+    since: str | None = None,
+    to: str | None = None,
+) -> ConversationChanges:
+    """Separates the changes between two points of a conversation.
+
+    `trees` are the trees at those points. The second may also be a later scan of the folder.
+    """
+    start, end = [await point(source, conversation, at) if at else None for at in (since, to)]
+    if any(each and each.heir for each in (start, end)):
+        return ConversationChanges(*trees)  # Inherited points are compared as they are.
+    events = await counted_events(source, conversation)
+    found = intervals(events)
+    if end:
+        found = found[: len(found) - len(after_point(found, end))]
+    if start:
+        found = after_point(found, start)
+    return await own_changes(source, [events], store, trees, found)
+
+
+async def own_changes(
+    source: HistorySource,
+    generations: Sequence[Generation],
+    store: CheckpointStore,
+    trees: tuple[str, str],
+    found: Sequence[CheckpointInterval],
+) -> ConversationChanges:
+    """Separates the changes between two trees. `found` are the intervals between them.
+
+    Everything that happens in a copy of the workspace counts as the conversation's, because nobody
+    can reach a copy except through the conversation.
+    """
+    before, after = trees
+    in_copy = [bool(each.checkpoint and each.checkpoint.copy_id) for each in found]
+    if all(copied or each.only_by_action for each, copied in zip(found, in_copy, strict=True)):
+        return ConversationChanges(before, after)
+    record = ChangeTimeline(
+        [
+            replace(each, checkpoint=None, known={}, edits={}) if copied else each
+            for each, copied in zip(found, in_copy, strict=True)
+        ]
+    )
+    for events in generations:
+        family = await descendants(source, timeline.point(events, None).state)
+        record.sub_agents += shared_intervals(family)
+    await record.fetch(store, source.blobs)
+    return await in_thread(_separate, store, record, before, after)
+
+
+def _separate(
+    store: CheckpointStore, record: ChangeTimeline, before: str, after: str
+) -> ConversationChanges:
+    own = ConversationChanges(before, after)
+    olds: dict[str, PathState | None] = {}
+    news: dict[str, PathState | None] = {}
+    with SnapshotReader(store) as reader:
+        found = histories(reader, record, reader.listing(before), reader.listing(after))
+        for path, revisions in found.items():
+            states = [state for each in revisions for state in (each.before, each.after)]
+            only_folders = all(state is None or is_folder(state) for state in states)
+            if only_folders or UNKNOWN in states or path in reader.local_paths:
+                continue
+            authors = {each.author for each in revisions}
+            if "unknown" in authors:
+                own.unattributed.add(path)
+            if "outside" in authors:
+                (own.by_others if authors == {"outside"} else own.by_both).add(path)
+                olds[path], news[path] = _without_others(reader, revisions)
+        if olds:
+            own.before = store.write(before, list(_edits(reader, olds)))
+            own.after = store.write(after, list(_edits(reader, news)))
+    return own
+
+
+def _without_others(
+    reader: SnapshotReader, revisions: Sequence[PathRevision]
+) -> tuple[PathState | None, PathState | None]:
+    """Replays the conversation's own revisions on the path's first version.
+
+    If they do not merge there, they are replayed on the version that the conversation first edited.
+    """
+    own = [each for each in revisions if each.author != "outside"]
+    if not own:
+        return None, None
+    for start in (revisions[0].before, own[0].before):
+        with suppress(UnmergeableChange):
+            state = start
+            for revision in own:
+                state = merge_path(reader, revision.before, state, revision.after)
+            return start, state
+    return own[0].before, own[-1].after
+
+
+def _edits(
+    reader: SnapshotReader, states: dict[str, PathState | None]
+) -> Iterator[TreeWrite | str]:
+    for path, state in sorted(states.items()):
+        place = f"{layout.FILES}/{path}"
+        if state is None:
+            yield place
+        elif not is_folder(state):
+            regular = layout.EXECUTABLE if state.executable else layout.REGULAR
+            data = reader.read(state.id)
+            yield TreeWrite(
+                place, layout.LINK if state.kind == "link" else regular, len(data), [data]
+            )

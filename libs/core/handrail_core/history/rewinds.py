@@ -1,0 +1,72 @@
+"""Makes the request for a rewind, and asks a runtime what that would do to the files."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.nats.queries import ask
+from handrail_core.history import inherited_history
+from handrail_schemas import subjects
+from handrail_schemas.errors import Refused, Unavailable, of_code
+from handrail_schemas.events.payloads import Rewind
+from handrail_schemas.fold import timeline
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of
+from handrail_schemas.limits import REWIND_SECONDS
+from handrail_schemas.rpc.rewinds import RewindPreview, RewindPreviewAnswer, RewindPreviewQuery
+
+PRESENCE_SECONDS = 3
+
+
+def preview_subject(tenant: str, whom: str) -> str:
+    """Return the subject for previews of `whom`, which is a pool or a host."""
+    return subjects.files(tenant, f"rewind-{whom}")
+
+
+async def request(
+    source: inherited_history.HistorySource, conversation: str, at: str, **choices: Any
+) -> Rewind:
+    """Build a rewind. Raise Invalid if there is no such point, or its wanted files are unknown."""
+    point = timeline.point(await inherited_history.counted_events(source, conversation), at)
+    asked = Rewind(to=point.events[-1].event_id, **choices)
+    if asked.files:
+        _ = point.snapshot
+    return asked
+
+
+async def preview(
+    log: EventLog, state: State, asked: Rewind, pool: str | None = None
+) -> RewindPreview:
+    """Get a preview, from a runtime that has the folder if possible. Others use checkpoints."""
+    pool = pool or settings_of(state).pool
+    own = [] if pool == subjects.SHARED_POOL else [pool]
+    for whom in filter(None, (*own, state.host, subjects.SHARED_POOL)):
+        if await _has_responder(log, subject := preview_subject(log.tenant, whom)):
+            query = RewindPreviewQuery(conversation=state.id, rewind=asked)
+            answer = await ask(
+                log.connection, "runtime", subject, query, RewindPreviewAnswer, REWIND_SECONDS
+            )
+            if answer.error:
+                raise of_code(*answer.error)
+            return answer.preview
+    raise Unavailable("No runtime answers. Start one with `handrail serve runtime`.")
+
+
+async def check(
+    state: State, asked: Rewind, look: Callable[[Rewind], Awaitable[RewindPreview]]
+) -> None:
+    """Refuse a rewind before it is on the log, where it would already stop the conversation.
+
+    The runtime checks again before it changes a file, so it is safe to go on without a preview.
+    """
+    if asked.files and not (state.claimed or state.rewinding):
+        with suppress(Unavailable):
+            if refusal := (await look(asked)).refusal(asked):
+                raise Refused(refusal)
+
+
+async def _has_responder(log: EventLog, subject: str) -> bool:
+    with suppress(Unavailable):
+        return await log.connection.request(subject, b"", PRESENCE_SECONDS) is not None
+    return False

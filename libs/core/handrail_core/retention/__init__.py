@@ -1,0 +1,1 @@
+"""Deletion of conversations, and pruning of their events and blobs."""

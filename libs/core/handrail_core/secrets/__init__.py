@@ -1,0 +1,1 @@
+"""A tenant's saved secrets, their fingerprints, and the encryption of secrets."""

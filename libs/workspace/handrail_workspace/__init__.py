@@ -1,0 +1,1 @@
+"""Works with files on a host, without the bus: checkpoints, merges, masking and git safety."""

@@ -1,0 +1,1 @@
+"""Makes a set of changes in a folder completely or not at all."""

@@ -1,0 +1,1 @@
+"""Works out from a conversation's log who made each change to each path."""

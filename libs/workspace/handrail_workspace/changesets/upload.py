@@ -1,0 +1,50 @@
+"""Puts one uploaded file in a folder. The code blocks."""
+
+from pathlib import Path
+
+from handrail_workspace.changesets import planner
+from handrail_workspace.changesets.atomic.transaction import (
+    CompletionMarker,
+    FileConflict,
+    transaction,
+    write_completion_marker,
+)
+from handrail_workspace.changesets.path_state import (
+    UNKNOWN,
+    PathChange,
+    PathState,
+    is_folder,
+    same_content,
+)
+from handrail_workspace.changesets.planner import LiveFolder
+from handrail_workspace.checkpoints.layout import blob_id
+
+
+def place_file(data_folder: Path, root: Path, path: str, data: bytes, note: Path) -> None:
+    """Writes the file. A file or link at the path is replaced, and a file keeps its mode.
+
+    `note` remembers what the first attempt found there. So an attempt after a crash does not
+    replace what somebody has written since.
+    """
+    with transaction(data_folder, root, "upload") as current:
+        present = LiveFolder(root)
+        found, new = present.get(path), PathState("file", blob_id(data))
+        if found and found.kind == "file" and found.mode is not None:
+            new = PathState("file", new.id, found.executable, found.mode & 0o777)
+        if same_content(found, new):
+            return
+        if is_folder(found) or found == UNKNOWN:
+            raise FileConflict(f"{path} is a folder, or something else that cannot be replaced.")
+        changes, clashes = planner.fit([PathChange(path, found, new)], present)
+        if clashes:
+            raise FileConflict(
+                f"The way to {path} leads through a link or a file. No link is followed."
+            )
+        seen = found.id if found else ""
+        if not note.exists():
+            write_completion_marker(CompletionMarker(note, seen))
+        elif note.read_text() != seen:
+            raise FileConflict(
+                f"{path} was edited while the upload was interrupted. Upload it again."
+            )
+        current.commit(changes, lambda _: data)

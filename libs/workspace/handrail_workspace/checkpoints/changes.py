@@ -1,0 +1,65 @@
+"""Compares two snapshots. These functions block.
+
+A path that the newer snapshot left out does not count as deleted, because its state is unknown.
+"""
+
+import re
+
+from handrail_schemas.events.snapshots import EMPTY_TREE
+from handrail_schemas.formats.json_values import well_formed
+from handrail_schemas.limits import DOWNLOAD_BYTES, PULL_REQUEST_FILES
+from handrail_schemas.rpc.files import CommitFile
+from handrail_workspace.checkpoints.checkout import TreeEntry, items
+from handrail_workspace.checkpoints.layout import FILES, META, EntryKind, is_git_data
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+
+
+def patch(store: CheckpointStore, old: str, new: str, stat: bool = False) -> bytes:
+    before, after = (
+        ordinary_files_tree(store, old, left_out(store, new)),
+        ordinary_files_tree(store, new, set()),
+    )
+    form = ["--stat"] if stat else ["-p", "--binary"]
+    return store.run("diff-tree", "-r", "-M", *form, before, after)
+
+
+def edits(store: CheckpointStore, old: str, new: str) -> list[CommitFile]:
+    before, after = files(store, old, left_out(store, new)), files(store, new, set())
+    changed = [item for path, item in after.items() if before.get(path) != item]
+    gone = [item for path, item in before.items() if path not in after]
+    if len(changed + gone) > PULL_REQUEST_FILES or sum(i.size for i in changed) > DOWNLOAD_BYTES:
+        raise CheckpointError(f"over {PULL_REQUEST_FILES} files, or too many bytes, have changed")
+    read = [(item, store.run("cat-file", "blob", item.id)) for item in changed]
+    return [
+        CommitFile(path=well_formed(item.path), mode=item.mode, data=data)
+        for item, data in [*read, *((item, None) for item in gone)]
+    ]
+
+
+def cloned_commit(store: CheckpointStore, tree: str) -> str:
+    """Returns the commit in the first line of git's reflog, or "" if the snapshot has none."""
+    logs = (i for i in items(store, tree) if (i.kind, i.path) == (EntryKind.FILE, ".git/logs/HEAD"))
+    line = store.run("cat-file", "blob", log.id) if (log := next(logs, None)) else b""
+    return match[1].decode() if (match := re.match(rb"0+ ([0-9a-f]{40}) ", line)) else ""
+
+
+def left_out(store: CheckpointStore, tree: str) -> set[str]:
+    return {item.path for item in items(store, tree) if item.kind is EntryKind.LEFT_OUT}
+
+
+def files(store: CheckpointStore, tree: str, but: set[str]) -> dict[str, TreeEntry]:
+    """Returns the ordinary files, except those at or under the paths in `but`."""
+
+    def excepted(path: str) -> bool:
+        return path in but or ("/" in path and excepted(path.rpartition("/")[0]))
+
+    found = (item for item in items(store, tree) if item.kind is EntryKind.FILE)
+    return {
+        item.path: item for item in found if not (is_git_data(item.path) or excepted(item.path))
+    }
+
+
+def ordinary_files_tree(store: CheckpointStore, tree: str, hidden: set[str]) -> str:
+    tree = store.write(tree, [META, *(f"{FILES}/{path}" for path in sorted(hidden))])
+    listed = store.run("ls-tree", tree, FILES).split()
+    return listed[2].decode() if listed else EMPTY_TREE

@@ -1,0 +1,82 @@
+"""Lists a tree of the checkpoint store, within the limits of a checkpoint. The code blocks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from handrail_schemas.limits import CHECKPOINT_BYTES, CHECKPOINT_PATHS, MIB
+from handrail_workspace.checkpoints import layout
+from handrail_workspace.checkpoints.errors import CheckpointError
+from handrail_workspace.checkpoints.layout import EntryKind
+from handrail_workspace.checkpoints.store import CheckpointStore
+
+
+@dataclass(frozen=True, slots=True)
+class TreeEntry:
+    """One entry of a snapshot's tree, with its git mode, blob id and size."""
+
+    kind: EntryKind
+    path: str
+    mode: str
+    id: str
+    size: int
+
+
+@dataclass
+class TreeListing:
+    """The entries of a snapshot's tree, grouped by kind."""
+
+    items: list[TreeEntry] = field(default_factory=list)
+    """The files, the folders and the paths that were left out."""
+    has_modes: bool = False
+    unusual_modes: dict[str, int] = field(default_factory=dict)
+    withheld: list[TreeEntry] = field(default_factory=list)
+    local_copies: str | None = None
+    """The blob id of the reference to the index of local copies."""
+
+    def mode_of(self, item: TreeEntry) -> int | None:
+        """The permission bits of a file or folder, if they were recorded."""
+        if not self.has_modes or item.mode == layout.LINK or layout.is_git_data(item.path):
+            return None
+        return self.unusual_modes.get(item.path, layout.usual_mode(item.kind, item.mode))
+
+
+def list_tree(store: CheckpointStore, tree: str, only: Sequence[str] = ()) -> TreeListing:
+    """Lists the tree, or only the places in `only`.
+
+    A few bytes can describe a practically endless tree, so the limits are enforced while listing.
+    """
+    listing, size = TreeListing(), 0
+    try:
+        for count, (head, place) in enumerate(_lines(store, tree, only), 1):
+            mode, _type, id, length = head.split()
+            size += int(length)
+            if place == layout.HAS_MODES:
+                listing.has_modes = True
+            elif place == layout.LOCAL_COPIES:
+                listing.local_copies = id
+            elif (
+                item := TreeEntry(*layout.read(place), mode, id, int(length))
+            ).kind is EntryKind.MODE:
+                listing.unusual_modes[item.path] = layout.read_mode(id)
+            elif item.kind is EntryKind.WITHHELD:
+                listing.withheld.append(item)
+            else:
+                listing.items.append(item)
+            too_many = len(listing.items) > CHECKPOINT_PATHS or count > 2 * CHECKPOINT_PATHS + 2
+            if too_many or size > CHECKPOINT_BYTES + 16 * MIB:
+                raise CheckpointError("the snapshot is past the limits of a checkpoint")
+    except ValueError as error:
+        raise CheckpointError(f"the snapshot is malformed: {error}") from None
+    return listing
+
+
+def _lines(store: CheckpointStore, tree: str, only: Sequence[str]) -> Iterator[tuple[str, str]]:
+    rest = b""
+    arguments = "--literal-pathspecs", "ls-tree", "-r", "-l", "-z", tree, "--", *only
+    with store.start(*arguments) as (_, output):
+        while piece := output.read(65_536):
+            *lines, rest = (rest + piece).split(b"\0")
+            for line in lines:
+                head, _tab, place = os.fsdecode(line).partition("\t")
+                yield head, place

@@ -1,0 +1,1 @@
+"""Turns a folder into a tree of the checkpoint store."""

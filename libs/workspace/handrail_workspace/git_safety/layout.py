@@ -1,0 +1,114 @@
+"""Locates a repository's parts, and the files in and outside it that git would run or obey."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from handrail_schemas.limits import FENCED_PATHS, GIT_CONFIG_BYTES, KIB
+from handrail_workspace.git_safety import settings
+from handrail_workspace.git_safety.host_git import GitSetting, HostGit, UnreadableRepository
+from handrail_workspace.safe_open import open_file
+
+_HOOK_NAME = re.compile(
+    r"""(?:pre|post|p4)-[\w-]+ | applypatch-msg | commit-msg | prepare-commit-msg | update
+    | proc-receive | reference-transaction | push-to-checkout | sendemail-validate
+    | fsmonitor-watchman[\w-]*""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+class GitRepository(NamedTuple):
+    """The location of a git repository: its work tree and its git folder."""
+
+    tree: Path
+    """Where hooks run: the work tree, or the git folder of a repository that has none."""
+    git_dir: Path
+
+    @classmethod
+    def of_tree(cls, tree: Path) -> "GitRepository":
+        return cls(tree, target_of(tree / ".git"))
+
+    @property
+    def common_dir(self) -> Path:
+        """The folder with the settings and hooks. For a linked work tree it is not `git_dir`."""
+        pointer = self.git_dir / "commondir"
+        return target_of(pointer) if os.path.isfile(pointer) else self.git_dir
+
+
+class GitControlPath(NamedTuple):
+    """A path that git would obey. It need not exist."""
+
+    kind: Literal["pointer", "settings", "hooks", "program"]
+    path: Path
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def read_start(path: Path, limit: int) -> bytes:
+    """Reads up to `limit` bytes. Returns nothing unless the path leads to a regular file."""
+    target = real(path)
+    with suppress(OSError), open_file(target.parent, target.name) as file:
+        return file.read(limit)
+    return b""
+
+
+def target_of(pointer: Path) -> Path:
+    """Where a `.git` or a `commondir` leads, whether it is a folder, a link or a file."""
+    if not os.path.isfile(pointer):
+        return real(pointer)
+    text = read_start(pointer, GIT_CONFIG_BYTES).rstrip(b"\r\n").partition(b"\0")[0]
+    if pointer.name != "commondir":
+        text = text.removeprefix(b"gitdir: ")
+    return real(pointer.parent / os.fsdecode(text))
+
+
+def read_settings(git: HostGit, file: Path) -> tuple[GitSetting, ...]:
+    text = read_start(file, GIT_CONFIG_BYTES + 1)
+    if len(text) > GIT_CONFIG_BYTES:
+        raise UnreadableRepository(f"{file} is over {GIT_CONFIG_BYTES // KIB:,} KiB. Shorten it.")
+    return git.settings(text)
+
+
+def obeyed(git: HostGit, repository: GitRepository) -> Iterator[GitControlPath]:
+    """Yields each file before reading it, so that a caller can first make the file harmless."""
+    tree, git_dir = repository
+    if tree != git_dir:
+        yield GitControlPath("pointer", tree / ".git")
+    yield GitControlPath("pointer", git_dir / "commondir")
+    common_dir = repository.common_dir
+    yield from _hooks(common_dir / "hooks")
+    files = [common_dir / "config", git_dir / "config.worktree", *map(Path, git.settings_files)]
+    for file in files:
+        yield GitControlPath("settings", file)
+        for setting in read_settings(git, file):
+            value = os.path.expanduser(setting.value or "")
+            if settings.is_include(setting):
+                included = _with_real_parent(file.parent / value)
+                if included not in files and len(files) < FENCED_PATHS:
+                    files.append(included)
+            elif setting.key == "core.hookspath" and value:
+                yield from _hooks(folder := _with_real_parent(tree / value))
+                if folder.name == "_":  # each of husky's hooks runs its namesake in the parent
+                    yield from _hooks(folder.parent)
+            elif program := settings.program_file(setting):
+                yield GitControlPath(
+                    "program", _with_real_parent(tree / os.path.expanduser(program))
+                )
+
+
+def _hooks(folder: Path) -> Iterator[GitControlPath]:
+    yield GitControlPath("hooks", folder)
+    names: list[str] = []
+    with suppress(OSError), os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if _HOOK_NAME.fullmatch(entry.name)]
+    for name in names:
+        yield GitControlPath("program", real(folder) / name)
+
+
+def _with_real_parent(path: Path) -> Path:
+    return real(path) if path.name == ".." else real(path.parent) / path.name

@@ -1,0 +1,1 @@
+"""Finds secrets in text and bytes, and replaces them with their names."""

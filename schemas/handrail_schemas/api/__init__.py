@@ -1,0 +1,1 @@
+"""Models that the gateway's HTTP API shares with services and clients."""

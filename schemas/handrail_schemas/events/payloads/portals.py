@@ -1,0 +1,45 @@
+"""The payloads of portals, through which a person's browser reaches into the sandbox."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from handrail_schemas.events.payloads.base import Name, Payload
+from handrail_schemas.events.payloads.control import Person
+
+PORTAL = "portal"
+"""The tool name of a portal in verdicts and policies. No model is offered this tool."""
+
+
+class Destination(Payload):
+    """What a portal leads to inside the sandbox."""
+
+    to: Literal["editor", "desktop", "port"]
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """If `to` is `port`, a port on the sandbox's loopback interface."""
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if (self.to == "port") != (self.port is not None):
+            raise ValueError("give a port with `port`, and with nothing else")
+        return self
+
+    @property
+    def name(self) -> str:
+        return f"port {self.port}" if self.port else f"the {self.to}"
+
+
+class Portal(Destination):
+    """Asks for access to the sandbox. It is judged as an action whose id is this event's id."""
+
+    by: Person
+
+
+class Opened(Payload):
+    """The answer to a portal that was allowed. The portal lasts as long as the sandbox."""
+
+    portal_id: Name
+    sandbox_id: Name | None = None
+    host: Name | None = None
+    problem: str = ""
+    """Why there is no sandbox or host."""

@@ -1,0 +1,175 @@
+"""A conversation's settings: frozen by `created`, and changed only by a later event."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from handrail_schemas import limits
+from handrail_schemas.events.payloads.base import Digest, Name, Payload
+from handrail_schemas.events.payloads.control import Heritage
+from handrail_schemas.events.payloads.guidance import AgentType
+from handrail_schemas.events.payloads.registered import ToolSpecs
+from handrail_schemas.subjects import SHARED_POOL
+
+RULES = 2
+"""The newest version of the fold's rules. A conversation keeps the one it was created with."""
+
+DEFAULT_WORKSPACE = "/workspace"
+DEFAULT_IMAGE = "python:3.13"
+
+Steps = Annotated[int, Field(ge=1, le=1_000_000)]
+BaseUrl = Annotated[str, Field(pattern=r"^https?://[^\s/?#@]+(/\S*)?$", max_length=900)]
+Confirm = Literal["never", "risky", "always"]
+DriverName = Literal["litellm", "direct"]
+SandboxName = Literal["bwrap", "docker", "local"]
+ImageName = Annotated[
+    str,
+    Field(
+        pattern=r"^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?/)?([a-z0-9][a-z0-9._-]*/)*[a-z0-9][a-z0-9._-]*"
+        r"(:[A-Za-z0-9_][A-Za-z0-9_.-]*)?(@sha256:[0-9a-f]{64})?$",
+        max_length=512,
+    ),
+]
+Mode = Literal["build", "plan"]
+Network = Literal["off", "ask", "on"]
+Host = Annotated[
+    str,
+    Field(
+        pattern=r"^(\*|(\*\.)?[A-Za-z0-9_.-]+|\[[0-9a-fA-F:.]+\])(:(\*|[0-9]{1,5}))?$",
+        max_length=260,
+    ),
+]
+HOST_ADVICE = "write a host like example.com, *.example.com or example.com:8080"
+Hosts = Annotated[list[Host], Field(max_length=limits.ALLOWED_HOSTS)]
+ModelName = Annotated[str, Field(min_length=1, max_length=512)]
+Fallbacks = Annotated[list[ModelName], Field(max_length=limits.FALLBACKS)]
+ToolCalls = Literal["native", "text"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Window = Annotated[int, Field(ge=limits.SMALLEST_WINDOW, le=10**9)]
+TokenCount = Annotated[int, Field(ge=1, le=10**15)]
+Amount = Annotated[float, Field(gt=0, le=10**9)]
+CheckCommand = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=900)]
+ToolNames = Annotated[list[Name], Field(max_length=256)]
+_ORIGIN = r"https?://([A-Za-z0-9_.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?"
+RepoUrl = Annotated[str, Field(pattern=rf"^{_ORIGIN}/[^\s?#\x00]+$", max_length=900)]
+Branch = Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]*$", max_length=255)]
+
+
+def provider_of(model: object) -> str:
+    """Return the provider prefix. A bare name, such as gpt-6-luna, counts as its own provider."""
+    return str(model or "").partition("/")[0]
+
+
+class Adjustable(Payload):
+    """The settings that can be changed after a conversation is created."""
+
+    model: str | None = None
+    """A LiteLLM model name, or a profile of the agent service. With null, that service chooses."""
+    base_url: BaseUrl | None = None
+    driver: DriverName | None = None
+    tool_calls: ToolCalls | None = None
+    """With `text`, the tools are described in the prompt and calls are read from the reply."""
+    context_window: Window | None = None
+    max_output_tokens: TokenCount | None = None
+    reasoning_effort: Effort | None = None
+    fallbacks: Fallbacks = Field(default_factory=list)
+    """The models to ask, in order, when this one fails."""
+    confirm: Confirm = "risky"
+    mode: Mode = "build"
+    """In `plan` the workspace is read-only."""
+    network: Network = "off"
+    """What becomes of a connection to a host that is not in `allow_hosts`."""
+    allow_hosts: Hosts = Field(default_factory=list)
+    unattended: bool = False
+    """Whether nobody is there to approve, so that an action that needs approval is denied."""
+    max_steps: Steps = limits.MAX_STEPS
+    """The limit on model replies since the user last spoke or resumed. Like every budget, it
+    includes sub-agents.
+    """
+    max_cost: Amount | None = None
+    """In US dollars."""
+    max_tokens: TokenCount | None = None
+    max_seconds: Amount | None = None
+    """The limit on working time. Waiting for a person does not count."""
+    check: CheckCommand | None = None
+    """A shell command that must succeed before the agent may finish."""
+    stuck_detection: bool = True
+
+
+class SettingsChange(Adjustable):
+    """Changes the settings that it names, and leaves the rest."""
+
+
+class Place(Payload):
+    """A folder that an ancestor works in."""
+
+    conversation: Name
+    copy_id: Name | None = None
+    folder_id: str = ""
+    host: Name | None = None
+
+
+class Lineage(Payload):
+    """Where a sub-agent's conversation comes from."""
+
+    ancestors: Annotated[list[Name], Field(min_length=1, max_length=limits.DELEGATION_DEPTH)]
+    """From the root down to the parent."""
+    action_id: Name
+    """The parent's `delegate` call."""
+    agent: AgentType
+    shares: Place | None = None
+    """The ancestor's folder, which the sub-agent uses while it can reach it. Otherwise the
+    sub-agent has a copy.
+    """
+
+
+class Plugin(Payload):
+    """A plugin that a conversation is created with."""
+
+    name: Name
+    archive: Digest
+    """A blob with the plugin's files, as a tar archive that may be compressed."""
+
+
+Plugins = Annotated[list[Plugin], Field(max_length=limits.PLUGINS)]
+
+
+class Created(Adjustable):
+    """Opens a conversation and freezes its settings."""
+
+    workspace: str
+    """An absolute path: on the runtime's host, or with `upload` only inside the sandbox."""
+    upload: Digest | None = None
+    """A snapshot of the files to start from. The agent then works on a copy."""
+    repo: RepoUrl | None = None
+    """A git repository to clone first. It needs an `upload`, most often an empty one."""
+    branch: Branch | None = None
+    """The branch or tag to clone. Null for the repository's default."""
+    checkpoints: bool = True
+    """Record the files after each action that changes them. Always so with `upload`."""
+    sandbox: SandboxName = "bwrap"
+    image: ImageName | None = None
+    """The image of a `docker` sandbox."""
+    agent: Name | None = None
+    """An external agent that the runtime offers, which replaces Handrail's own."""
+    guidance: bool = False
+    """Read instruction files, skills and agent types first. Handrail's own clients ask for it."""
+    hooks: bool = False
+    """Run the repository's and the plugins' set-up script and hooks. Handrail's own clients ask for
+    this too.
+    """
+    plugins: Plugins = Field(default_factory=list)
+    tools: ToolNames | None = None
+    """The tools that the agent may use, besides `finish`. Null for all."""
+    registered: ToolSpecs = Field(default_factory=list)
+    """The user's functions. A sub-agent is also given its parent's MCP tools here."""
+    lineage: Lineage | None = None
+    """Only a parent conversation may set this."""
+    heritage: Heritage | None = None
+    """The inherited history of a fork or an import."""
+    pool: Name = SHARED_POOL
+    """The workers that serve this conversation."""
+    rules: Annotated[int, Field(ge=1)] = 1
+    """The version of the fold's rules."""
+    version: str | None = None
+    """The release of Handrail that created it."""

@@ -1,0 +1,202 @@
+"""Derives from the state what each service should be doing: at most one piece of work each.
+
+A piece of work keeps its id for as long as it is due. A worker cancels its attempt when the id
+changes, and derives from the id the idempotency key of the event that completes the work.
+
+Each `span_name` is exported in traces, so it must not change.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from handrail_schemas.events.payloads import Moment
+from handrail_schemas.fold.state import Action, RewindInProgress, State
+from handrail_schemas.fold.steps import LingeringCommand
+
+
+@dataclass(frozen=True, slots=True)
+class RequestModelReply:
+    """Ask the model for its next reply."""
+
+    span_name: ClassVar[str] = "think"
+
+    id: str
+    turn: int
+
+
+@dataclass(frozen=True, slots=True)
+class RequestSystemAction:
+    """Request the next system action."""
+
+    span_name: ClassVar[str] = "arrange"
+
+    id: str
+    turn: int
+    moment: Moment
+
+
+@dataclass(frozen=True, slots=True)
+class EvaluateAction:
+    """Give an action its verdict."""
+
+    span_name: ClassVar[str] = "judge"
+
+    id: str
+    action: Action
+
+
+@dataclass(frozen=True, slots=True)
+class PrepareSandbox:
+    """Read the policy and project configuration, and ready the sandbox for the first reply."""
+
+    span_name: ClassVar[str] = "prepare"
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class ExecuteAction:
+    """Obtain the result of an allowed action, which a runtime may already have claimed."""
+
+    span_name: ClassVar[str] = "execute"
+
+    id: str
+    action: Action
+
+
+@dataclass(frozen=True, slots=True)
+class SaveCheckpoint:
+    """Record a checkpoint of the workspace, which an action has changed."""
+
+    span_name: ClassVar[str] = "save"
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class StopCommand:
+    """End a command that was reported as still running, because the user has interrupted."""
+
+    span_name: ClassVar[str] = "stopcommand"
+
+    id: str
+    command: LingeringCommand
+
+
+@dataclass(frozen=True, slots=True)
+class PlaceUpload:
+    """Put an uploaded file in the workspace."""
+
+    span_name: ClassVar[str] = "placeupload"
+
+    id: str
+    upload_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class ApplyRewind:
+    """Carry out a rewind."""
+
+    span_name: ClassVar[str] = "revert"
+
+    id: str
+    asked: RewindInProgress
+
+
+@dataclass(frozen=True, slots=True)
+class OpenPortal:
+    """Open an allowed portal. While an action is running, this is done alongside the action."""
+
+    span_name: ClassVar[str] = "openportal"
+
+    id: str
+    action: Action
+
+
+Work = (
+    RequestModelReply
+    | RequestSystemAction
+    | EvaluateAction
+    | PrepareSandbox
+    | ExecuteAction
+    | StopCommand
+    | SaveCheckpoint
+    | PlaceUpload
+    | ApplyRewind
+    | OpenPortal
+)
+
+
+_USER_EVENTS = ("user.*", "parent.*")
+WAKE_UP_EVENTS = {
+    "agent": (
+        *_USER_EVENTS,
+        "security.verdict",
+        "runtime.guidance",
+        "runtime.observation",
+        "runtime.restored",
+        "runtime.rewound",
+    ),
+    "security": (
+        *_USER_EVENTS,
+        "agent.action",
+        "agent.routine",
+        "runtime.policy",
+        "runtime.connection",
+    ),
+    "runtime": (*_USER_EVENTS, "security.verdict", "agent.message"),
+}
+"""The events after which work can become due for an idle service."""
+
+
+def due(state: State, actor: str) -> Work | None:
+    if state.broken or state.loss:
+        return None
+    running = state.phase == "running" and not state.rewinding
+    action = state.next_action
+    match actor:
+        case "agent" if (
+            running and not state.routine and (action_awaiting_hooks := state.action_awaiting_hooks)
+        ):
+            assert action_awaiting_hooks.pending_hook
+            return RequestSystemAction(
+                f"{action_awaiting_hooks.pending_hook}:{state.turn}",
+                state.turn,
+                action_awaiting_hooks.pending_hook,
+            )
+        case "agent" if running and state.step is None and (state.guidance or state.cloning):
+            moments = state.routines
+            if not moments and state.completion and not state.holder:
+                moments = state.completion.routines if state.heard == state.messages else []
+            if moments:
+                return RequestSystemAction(f"{moments[0]}:{state.turn}", state.turn, moments[0])
+            return None if state.holder else RequestModelReply(f"think:{state.turn}", state.turn)
+        case "security" if state.repository_policy is not None or state.cloning:
+            asked = [*state.connections, *state.portals.values()]
+            asked += state.open_actions if running else []
+            unjudged = (each for each in asked if not (each.verdict or each.result))
+            return next((EvaluateAction(f"judge:{each.id}", each) for each in unjudged), None)
+        case "runtime" if state.stalled:
+            return None
+        case "runtime" if (command := state.lingering) and command.must_stop and not state.claimed:
+            return StopCommand(f"stop:{command.action_id}", command)
+        case "runtime" if state.files.saving:
+            return SaveCheckpoint(f"save:{state.last_started}")
+        case "runtime" if asked_for := state.rewinding:
+            return ApplyRewind(f"rewind:{asked_for.event_id}", asked_for)
+        case "runtime" if state.files.uploads and not state.claimed:
+            upload_id = next(iter(state.files.uploads))
+            return PlaceUpload(f"place:{upload_id}", upload_id)
+        case "runtime" if (portal := state.next_portal) and not state.claimed:
+            return OpenPortal(f"open:{portal.id}", portal)
+        case "runtime" if action and (action.claim or (running and action.allowed)):
+            return ExecuteAction(f"execute:{action.id}", action)
+        case "runtime" if state.cloning:
+            return None  # there is nothing to read yet
+        case "runtime" if running and state.repository_policy is None:
+            return PrepareSandbox("prepare:policy")
+        case "runtime" if running and state.guidance is None:
+            return PrepareSandbox("prepare:guidance")
+        case "runtime" if running and not (action or state.steps_since_user or state.holder):
+            return PrepareSandbox(f"prepare:{state.turn}")
+    return None

@@ -1,0 +1,1 @@
+"""The fold's rules. Each one applies an event to the state, or says why the event is void."""

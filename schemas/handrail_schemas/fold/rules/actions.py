@@ -1,0 +1,190 @@
+"""The rules for an action, and for the network connections and sub-agents that it starts."""
+
+from typing import Any
+
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold import hooks
+from handrail_schemas.fold.rules import interruptions, portals
+from handrail_schemas.fold.rules.transitions import close, schedule_setup, wake
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.steps import Action, ActionClaim, LingeringCommand
+from handrail_schemas.limits import HOSTS_PER_ACTION
+
+
+def on_progress(
+    state: State, step: p.Verdict | p.Approval | p.Started | p.Observation, event: Event
+) -> str | None:
+    """Advance an action through its life: verdict, perhaps approval, claim, result."""
+    if isinstance(step, p.Verdict) and step.action_id in state.portals:
+        return portals.on_verdict(state, step)
+    if isinstance(step, p.Approval) and step.action_id in state.portals:
+        return portals.on_approval(state, step)
+    judged = state.connections if isinstance(step, p.Verdict | p.Approval) else []
+    subagent_questions = state.subagent_questions if isinstance(step, p.Approval) else []
+    known = state.actions + state.suspended_actions + judged + subagent_questions
+    found = (each for each in known if each.id == step.action_id)
+    action = next((each for each in found if each.result is None), None)
+    if action is None:
+        return f"no action {step.action_id} is open"
+    match step:
+        case p.Verdict():
+            if action.verdict:
+                return "the action has a verdict already"
+            action.verdict = step
+            action.approved = bool(action.original) and step.decision == "ask"
+            if step.decision == "deny":
+                close(action, "refused", f"Not run: {step.reason}")
+            elif action not in judged:
+                _schedule_hooks(state, action, "PreToolUse")
+            interruptions.cancel_overtaken(state)
+        case p.Approval():
+            if not action.waiting:
+                return "the action is not waiting for approval"
+            if step.approved and step.arguments is not None and not action.subagent_id:
+                return _edit(state, action, step.arguments, event)
+            action.approved, action.answer = step.approved, step
+            if not step.approved:
+                close(action, "refused", f"Not run: the user rejected it. {step.reason}".strip())
+            elif not action.subagent_id and (step.scope == "conversation" or action in judged):
+                state.standing_approvals.append(action.call)
+        case p.Started():
+            if action.claim:
+                return "the action was claimed already"
+            if state.phase != "running" or action is not state.next_action or not action.allowed:
+                return "the action may not start now"
+            if state.files.saving or step.copy_id != state.files.copy_id:
+                return "the workspace is not ready for it"
+            _claim(state, action, step, event)
+        case p.Observation():
+            if bool(action.claim) == (step.outcome == "refused"):
+                return "an action is either started or refused"
+            _observe(state, action, step)
+    return None
+
+
+def _edit(state: State, action: Action, arguments: dict[str, Any], event: Event) -> str | None:
+    """Replace the arguments under a new action id, so that no earlier verdict applies to them."""
+    if state.routine or action not in state.actions:
+        return "only a tool call can be edited"
+    if event.event_id in state.action_ids:
+        return "it repeats an action id"
+    state.action_ids.add(event.event_id)
+    action.original = action.original or action.call
+    action.call = action.call.model_copy(
+        update={"action_id": event.event_id, "arguments": arguments}
+    )
+    action.verdict = action.signed = None
+    action.hook_notes = []
+    return None
+
+
+def _observe(state: State, action: Action, result: p.Observation) -> None:
+    action.result, action.pending_hook, call = result, None, action.call
+    if action.hook_notes:
+        action.result = result.model_copy(update={"notes": result.notes + action.hook_notes})
+    if not action.claim:
+        return
+    if result.outcome == "done" and not action.interrupted:
+        _schedule_hooks(state, action, "PostToolUse")
+    state.connections = []
+    if not state.suspended_model_step:
+        state.subagent_questions = []
+    if call.tool == "terminal":
+        _note_lingering_command(state, action.claim, result)
+        if action.interrupted:  # the interrupt came while this result was on its way
+            interruptions.stop_lingering_command(state)
+    if result.changed:
+        state.files.unsaved.append(call)
+        state.files.saving = True
+    planned = isinstance(call.arguments, dict) and call.arguments.get("task_list") is not None
+    if call.tool == "task_tracker" and planned and result.outcome == "done":
+        state.plan = call
+
+
+def _note_lingering_command(state: State, claim: ActionClaim, result: p.Observation) -> None:
+    if result.outcome == "running" and claim.sandbox_id:
+        state.lingering = LingeringCommand(result.action_id, claim.sandbox_id)
+    elif result.outcome not in ("failed", "cancelled"):
+        state.lingering = None
+
+
+def on_stopped(state: State, stopped: p.Stopped, _: Event) -> str | None:
+    command = state.lingering
+    if state.claimed or not (command and command.must_stop):
+        return "no command is to be stopped"
+    if command.action_id != stopped.action_id:
+        return "another command is to be stopped"
+    state.lingering = None
+    state.files.saving |= stopped.changed
+    return None
+
+
+def _schedule_hooks(state: State, action: Action, moment: p.Moment) -> None:
+    routine = state.routine and action is state.actions[0]
+    if not routine and hooks.invocations(state, moment, action):
+        action.pending_hook = moment
+
+
+def _claim(state: State, action: Action, started: p.Started, event: Event) -> None:
+    sandbox, notice, is_new = started.sandbox_id, "", False
+    if sandbox:
+        if state.sandbox_id not in (None, sandbox) and not state.cloning:
+            state.sandbox_is_new = True
+            schedule_setup(state)
+        state.sandbox_id, state.host = sandbox, started.host
+    # The check is the only system action whose result the model sees.
+    if sandbox and state.routine in (None, "check"):
+        notice, state.files.notice = state.files.notice, ""
+        is_new, state.sandbox_is_new = state.sandbox_is_new, False
+    action.claim = ActionClaim(
+        event.event_id, event.seq, sandbox, is_new, notice, started.sealing_key
+    )
+    state.last_started = action.id
+
+
+def on_connection(state: State, wanted: p.Connection, event: Event) -> str | None:
+    if (action := state.claimed) is None or action.interrupted:
+        return "no action is running"
+    if wanted.action_id in state.action_ids or len(state.connections) >= HOSTS_PER_ACTION:
+        return "it repeats an action id, or is one host too many"
+    arguments = {"host": wanted.host, "port": wanted.port}
+    call = p.Call(action_id=wanted.action_id, tool="network", arguments=arguments)
+    state.action_ids.add(call.action_id)
+    state.connections.append(Action(call, event.event_id))
+    return None
+
+
+def on_child(state: State, child: p.Child, event: Event) -> str | None:
+    if (action := state.claimed) is None or not state.delegating or action.id != child.action_id:
+        return "that action is not delegating"
+    before = state.children.get(child.conversation)
+    if before and before.progress >= child.progress:
+        return "it is no further on than the report before"
+    state.children[child.conversation] = child
+    state.cost += _growth(before.cost if before else Cost(), child.cost)
+    state.unpriced_tokens += max(
+        0, child.unpriced_tokens - (before.unpriced_tokens if before else 0)
+    )
+    state.steps_since_user += max(0, child.steps - (before.steps if before else 0))
+
+    known = {asked.id: asked for asked in state.subagent_questions}  # some have been answered here
+    gone = {question.call.action_id for question in before.questions} if before else set()
+    state.subagent_questions = [
+        asked for asked in state.subagent_questions if asked.id not in gone
+    ] + [
+        known.get(each.call.action_id)
+        or Action(each.call, event.event_id, each.verdict, subagent_id=each.conversation)
+        for each in child.questions
+        if not action.interrupted
+    ]
+    if state.rules >= 2 and action.runtime_failures and before and child.resumes > before.resumes:
+        wake(state)  # the failure stopped parent and child, and a person has resumed the child
+    return None
+
+
+def _growth(before: Cost, after: Cost) -> Cost:
+    counts = ("input_tokens", "output_tokens", "cached_tokens")
+    grown = {name: max(0, getattr(after, name) - getattr(before, name)) for name in counts}
+    return Cost(**grown, usd=after.usd and max(0, after.usd - (before.usd or 0)))

@@ -1,0 +1,92 @@
+"""The rules for the agent service's events."""
+
+from handrail_schemas.errors import one_line
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.due_work import RequestModelReply, RequestSystemAction, due
+from handrail_schemas.fold.rules.transitions import finish
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.steps import Action, ModelStep, SystemActionStep
+
+
+def on_briefing(state: State, briefing: p.Briefing, _: Event) -> str | None:
+    if state.briefing:
+        return "the conversation has a briefing already"
+    state.briefing = briefing
+    return None
+
+
+def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
+    if state.phase != "running" or state.actions or reply.turn != state.turn:
+        return "out of turn"
+    if state.holder or state.rewinding:
+        return "a person has stopped the agent"
+    if not state.heard <= reply.heard <= state.messages:
+        return "it names messages that it cannot have heard"
+    if state.unchecked_messages and state.unchecked_messages[0][0] <= reply.heard:
+        return "it has heard a message that hooks have not seen"
+    calls = reply.calls if isinstance(reply, p.AgentAction) else []
+    ids = {call.action_id for call in calls}
+    if len(ids) < len(calls) or not ids.isdisjoint(state.action_ids):
+        return "it repeats an action id"
+    state.action_ids |= ids
+    state.step = ModelStep([Action(call, event.event_id) for call in calls]) if calls else None
+    state.heard = reply.heard
+    state.turn += 1
+    state.steps += 1
+    state.steps_since_user += 1
+    state.nudges, state.completion = 0, None
+    if not calls:
+        assert state.settings
+        # If a user is present, the reply may be a question to them, so the check is skipped.
+        finish(state, reply.text, verify=state.settings.unattended)
+        # A job in the background may have written something since the last action.
+        tracked = state.files.snapshot or state.files.problem
+        state.files.saving |= bool(tracked and state.sandbox_id and state.steps_since_user > 1)
+    return None
+
+
+def on_nudge(state: State, nudge: p.Nudge, _: Event) -> str | None:
+    if not isinstance(due(state, "agent"), RequestModelReply) or nudge.turn != state.turn:
+        return "out of turn"
+    state.messages += 1
+    state.nudges += 1
+    return None
+
+
+def on_condensation(state: State, condensation: p.Condensation, _: Event) -> str | None:
+    if state.actions or condensation.number != state.condensations + 1:
+        return "out of turn"
+    if not condensation.summarized <= condensation.trimmed <= state.steps:
+        return "it names steps that there have not been"
+    state.condensations += 1
+    return None
+
+
+def on_adaptation(_: State, __: p.Adaptation, ___: Event) -> None:
+    pass  # only the agent service reads this event
+
+
+def on_routine(state: State, routine: p.Routine, event: Event) -> str | None:
+    work = due(state, "agent")
+    if not isinstance(work, RequestSystemAction) or (work.turn, work.moment) != (
+        routine.turn,
+        routine.moment,
+    ):
+        return "out of turn"
+    if routine.call.action_id in state.action_ids:
+        return "it repeats an action id"
+    state.action_ids.add(routine.call.action_id)
+    assert not isinstance(state.step, SystemActionStep)  # system actions never nest
+    state.step = SystemActionStep(
+        [Action(routine.call, event.event_id)], routine.moment, state.step
+    )
+    state.turn += 1
+    return None
+
+
+def on_title(state: State, title: p.Title, _: Event) -> str | None:
+    if state.titled:
+        return "the conversation has a title already"
+    state.title, state.titled = one_line(title.text, 100), True
+    return None

@@ -1,0 +1,144 @@
+"""The rules for a takeover, a rewind and a deletion, and the initial state of a fork."""
+
+from dataclasses import fields
+
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.control import AgentControl, RewindInProgress, UserControl
+from handrail_schemas.fold.rules import interruptions
+from handrail_schemas.fold.rules.transitions import (
+    apply_trigger,
+    can_hand_over,
+    cancel,
+    cancel_unstarted,
+    hand_over,
+    wake,
+)
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.steps import Action, UserStep
+
+
+def on_takeover(state: State, takeover: p.Takeover, _: Event) -> str | None:
+    if holder := state.holder:
+        if holder.by != takeover.by and not takeover.force:
+            return f"{holder.by} has control"
+        holder.by = takeover.by
+    elif can_hand_over(state, UserControl):
+        hand_over(state, UserControl(takeover.by, state.phase, state.result))
+    else:
+        return "a rewind is under way"
+    wake(state)
+    why = f"Not run: {takeover.by} took over."
+    # A system action is left to finish.
+    cancel(state, state.suspended_actions if state.routine else state.actions, why)
+    if takeover.interrupt:
+        interruptions.stop_lingering_command(state)
+        if running := state.claimed:
+            cancel_unstarted(state, why)
+            running.interrupted = True
+    return None
+
+
+def on_action(state: State, act: p.UserAction, event: Event) -> str | None:
+    if why := _not_in_control(state, act.by):
+        return why
+    # A `delegate` call whose sub-agents are stopped stays open, so that they can carry on later.
+    may_suspend = state.rules >= 2 and state.children_are_stopped and state.step is state.model_step
+    if (state.step and not may_suspend) or state.cloning:
+        return "another action is still open"
+    if act.action_id in state.action_ids:
+        return "it repeats an action id"
+    if act.tool == "finish":
+        return "only the agent can finish"
+    if act.tool == "delegate" and state.rules >= 2:
+        return "sub-agents do not work during a takeover"
+    assert state.holder
+    call = p.Call(action_id=act.action_id, tool=act.tool, arguments=act.arguments)
+    state.action_ids.add(call.action_id)
+    action = Action(call, event.event_id, by=act.by, as_agent=act.as_agent)
+    state.step = UserStep([action], suspended=state.model_step)
+    state.holder.acted = True
+    wake(state)
+    return None
+
+
+def on_release(state: State, release: p.Release, _: Event) -> str | None:
+    if why := _not_in_control(state, release.by):
+        return why
+    holder = state.holder
+    assert holder
+    hand_over(state, AgentControl())
+    wake(state)
+    news = holder.acted or release.note or state.heard != state.messages
+    if not state.title or (holder.found in ("idle", "finished") and not news):
+        # There is no task, or none that is open.
+        cancel_unstarted(state, "Not run: control was given back first.")
+        apply_trigger(state, "finish" if holder.result else "await_task")
+        state.result = holder.result
+    else:
+        state.messages += 1
+        state.completion = None
+    return None
+
+
+def _not_in_control(state: State, by: str) -> str | None:
+    if state.holder is None:
+        return "nobody has taken over"
+    return None if state.holder.by == by else f"{state.holder.by} has control"
+
+
+def on_rewind(state: State, rewind: p.Rewind, event: Event) -> str | None:
+    assert state.settings
+    if not any((actor, rewind.to) in state.event_ids for actor in ("user", *p.WORKERS)):
+        return f"no event {rewind.to} has counted here"
+    if state.settings.lineage:
+        return "a sub-agent cannot be rewound. Fork it"
+    if state.holder:
+        return f"{state.holder.by} has control"
+    busy = state.claimed or state.suspended_model_step or state.unchecked_messages or state.cloning
+    if busy or not can_hand_over(state, RewindInProgress):
+        return "the conversation is busy. Interrupt it, or wait"
+    if rewind.files and not state.files.snapshot:
+        return "the files have no checkpoint"
+    hand_over(
+        state, RewindInProgress(event.event_id, rewind, state.tasks, state.completion, state.phase)
+    )
+    apply_trigger(state, "rewind")
+    state.result, state.failure = None, None
+    state.turn += 1
+    cancel_unstarted(state, "Not run: the user rewound the conversation.")
+    if state.rules >= 2:
+        state.completion = None
+    state.files.saving |= rewind.files
+    return None
+
+
+def on_rewound(state: State, rewound: p.Rewound, _: Event) -> str | None:
+    asked = state.rewinding
+    if not asked or asked.event_id != rewound.rewind or state.files.saving:
+        return "that rewind is not due"
+    hand_over(state, AgentControl())
+    state.plan, state.completion = rewound.plan, None
+    state.tasks -= asked.earlier_tasks
+    # A resume that came during the rewind has nothing to continue, unless a message came too.
+    stopped = state.phase == "interrupted" or (state.rules >= 2 and not state.tasks)
+    if rewound.has_task:
+        state.tasks += 1
+    if stopped and not rewound.resumable:
+        apply_trigger(state, "await_task")
+    return None
+
+
+def on_delete(state: State, delete: p.Delete, event: Event) -> None:
+    blank = State(state.id, state.seq, deleted=(delete, event.timestamp))
+    for each in fields(State):
+        setattr(state, each.name, getattr(blank, each.name))
+
+
+def inherit(state: State, heritage: p.Heritage) -> None:
+    state.steps, state.plan, state.title = heritage.steps, heritage.plan, heritage.title[:100]
+    state.children = {child.conversation: child for child in heritage.children}
+    state.tasks = 1 if heritage.has_task else 0
+    if heritage.resumable:
+        apply_trigger(state, "rewind")
+    state.titled, state.sandbox_is_new = bool(heritage.title), heritage.had_sandbox

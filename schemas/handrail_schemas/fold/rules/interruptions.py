@@ -1,0 +1,38 @@
+"""What a user's message or interrupt does to work that the agent had already chosen."""
+
+from handrail_schemas.fold.rules.transitions import cancel
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.steps import Action
+
+OVERTAKEN = "Not run: the user wrote a message after you chose this. Read it first."
+_ACT_THROUGH_OTHERS = ("delegate", "handrail.guest")
+"""These calls are graded LOW, but they let another agent change things."""
+
+
+def cancel_overtaken(state: State) -> None:
+    """Cancel the first call that would change something and was chosen without the latest message.
+
+    Later calls are cancelled too, as they may depend on it. Read-only calls before it still run.
+    """
+    if state.rules < 2 or state.heard >= state.latest_user_message:
+        return
+    actions = step.actions if (step := state.model_step) else []
+    for index, action in enumerate(actions):
+        if not (action.claim or action.result) and _would_change_something(action):
+            cancel(state, actions[index:], OVERTAKEN)
+            return
+
+
+def stop_lingering_command(state: State) -> bool:
+    """Have the runtime end a command that is still running. Return False if there is none."""
+    if state.rules < 2 or state.lingering is None:
+        return False
+    state.lingering.must_stop = True
+    return True
+
+
+def _would_change_something(action: Action) -> bool:
+    if action.verdict is None:
+        return False  # this is asked again when the verdict comes
+    harmless = action.verdict.risk == "LOW" and action.verdict.decision == "allow"
+    return not harmless or action.call.tool in _ACT_THROUGH_OTHERS

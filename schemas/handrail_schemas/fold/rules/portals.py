@@ -1,0 +1,54 @@
+"""The rules for a portal, which is requested, judged, perhaps approved, and then opened.
+
+The agent keeps working meanwhile.
+"""
+
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.steps import Action
+from handrail_schemas.limits import WAITING_PORTALS
+
+
+def on_portal(state: State, portal: p.Portal, event: Event) -> str | None:
+    if state.repository_policy is None:
+        return "the conversation has not begun its work"
+    if len(state.portals) >= WAITING_PORTALS:
+        return "too many portals are waiting"
+    if event.event_id in state.action_ids:
+        return "it repeats an action id"
+    arguments = portal.model_dump(exclude={"by"}, exclude_none=True)
+    call = p.Call(action_id=event.event_id, tool=p.PORTAL, arguments=arguments)
+    state.action_ids.add(call.action_id)
+    state.portals[call.action_id] = Action(call, event.event_id, by=portal.by)
+    return None
+
+
+def on_verdict(state: State, verdict: p.Verdict) -> str | None:
+    if (portal := state.portals[verdict.action_id]).verdict:
+        return "the action has a verdict already"
+    portal.verdict = verdict
+    waits = verdict.decision == "ask" and state.rules >= 2
+    if not (portal.allowed or waits):
+        del state.portals[portal.id]
+    return None
+
+
+def on_approval(state: State, approval: p.Approval) -> str | None:
+    if not (portal := state.portals[approval.action_id]).waiting:
+        return "the action is not waiting for approval"
+    if approval.approved and approval.arguments is not None:
+        return "only a tool call can be edited"
+    portal.approved, portal.answer = approval.approved, approval
+    if not approval.approved:
+        del state.portals[portal.id]
+    elif approval.scope == "conversation":
+        state.standing_approvals.append(portal.call)
+    return None
+
+
+def on_opened(state: State, opened: p.Opened, _: Event) -> str | None:
+    if (portal := state.portals.get(opened.portal_id)) is None or not portal.allowed:
+        return "no such portal is to be opened"
+    del state.portals[portal.id]
+    return None

@@ -1,0 +1,59 @@
+"""The rules for tools that are not built in: their registration, and who runs a user function."""
+
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.state import Action, State
+from handrail_schemas.limits import REGISTERED_TOOLS
+from handrail_schemas.tools import tool_names
+
+
+def at_creation(state: State, created: p.Created) -> None:
+    """Register the initial tools. Only a parent may pass MCP tools, as their server has its verdict
+    there.
+    """
+    specs = created.registered
+    state.registered = [s for s in specs if created.lineage or s.name.startswith(tool_names.USER)]
+
+
+def ask_for_servers(state: State, guidance: p.Guidance) -> None:
+    """Schedule a verdict for each MCP server whose tools the conversation could use."""
+    assert state.settings
+    listed = state.settings.tools
+    wanted = {tool_names.server_of(name.lower()) for name in listed or ()}
+    for server in () if state.settings.lineage else guidance.servers:
+        if listed is None or tool_names.of_server(server.name).lower() in wanted:
+            state.unjudged_servers.append(server)
+            state.routines.append("mcp_server")
+
+
+def end_routine(state: State, moment: p.Moment, action: Action) -> None:
+    """Record an MCP system action's result. An interrupted one is due again after a resume."""
+    assert action.result
+    done = action.result.outcome == "done"
+    if state.phase == "interrupted" and not done:
+        return
+    at = state.routines.index(moment)
+    del state.routines[at]
+    if moment == "mcp_tools":
+        state.registered = (state.registered + action.result.registered)[:REGISTERED_TOOLS]
+        return
+    # Only a call with this server's tool name counts. Any other was not judged as this server.
+    judged = action.call.tool == tool_names.of_server(state.unjudged_servers.pop(0).name)
+    if done and judged:
+        state.allowed_servers.append(action.call)
+    if state.allowed_servers and not state.unjudged_servers:
+        state.routines.insert(at, "mcp_tools")
+
+
+def on_handling(state: State, handling: p.Handling, _: Event) -> str | None:
+    action = state.claimed
+    if not (
+        action and action.id == handling.action_id and action.call.tool.startswith(tool_names.USER)
+    ):
+        return "no such call to a function is running"
+    if action.handling and (action.handling.holder != handling.holder or action.handling.sealed):
+        return "somebody else holds the call, or it has its result"
+    if action.interrupted and not action.handling:
+        return "the call was interrupted"
+    action.handling = handling
+    return None

@@ -1,0 +1,12 @@
+"""The rule for an evaluator's score."""
+
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.state import State
+
+
+def on_score(state: State, score: p.Score, _: Event) -> str | None:
+    if not state.is_over:
+        return f"there is nothing to score yet, as the status is {state.status}"
+    state.score = score
+    return None

@@ -1,0 +1,132 @@
+"""The changes of state that several rules make. Only this file changes the phase or controller."""
+
+from handrail_schemas.events import payloads as p
+from handrail_schemas.fold import hooks
+from handrail_schemas.fold.control import HANDOVERS, TRANSITIONS, Controller, Trigger
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.steps import Action, PendingCompletion, SystemActionStep
+
+
+def apply_trigger(state: State, trigger: Trigger) -> bool:
+    """Change the phase as `TRANSITIONS` says. Return False if the trigger has no effect."""
+    sources, target = TRANSITIONS[trigger]
+    if state.phase not in sources:
+        return False
+    state.phase = target
+    return True
+
+
+def can_hand_over(state: State, to: type[Controller]) -> bool:
+    return to in HANDOVERS[type(state.controller)]
+
+
+def hand_over(state: State, to: Controller) -> None:
+    assert can_hand_over(state, type(to))
+    state.controller = to
+
+
+def wake(state: State) -> None:
+    apply_trigger(state, "wake")
+    state.result, state.failure = None, None
+    state.turn += 1
+    state.steps_since_user = state.nudges = state.failed_checks = state.attempts = 0
+    state.stop_blocked = False
+    state.woken_at = state.seq
+    if action := state.claimed:
+        action.runtime_failures = 0
+    if state.rules >= 2 and not state.holder:
+        _expect_children_to_resume(state)
+
+
+def _expect_children_to_resume(state: State) -> None:
+    """Mark paused sub-agents as running, so that the parent does not seem idle.
+
+    The runtime is about to resume them, but has not reported that yet.
+    """
+    step = state.model_step
+    running = {action.id for action in step.actions if not action.result} if step else set()
+    for name, child in state.children.items():
+        if child.action_id in running and child.waits and child.status == "paused":
+            state.children[name] = child.model_copy(update={"status": "running", "waits": False})
+
+
+def stop(state: State, trigger: Trigger, failure: p.Failure) -> None:
+    if apply_trigger(state, trigger):
+        state.failure = failure
+
+
+def finish(state: State, result: str, verify: bool) -> None:
+    assert state.settings
+    if state.heard != state.messages:
+        return  # a message that the model has not seen keeps the conversation going
+    if state.rewinding and state.rules >= 2:
+        return
+    routines: list[p.Moment] = []
+    if verify and state.settings.check and state.settings.mode != "plan":
+        routines.append("check")
+    ending: list[p.Moment] = ["SubagentStop"] if state.settings.lineage else ["Stop", "SessionEnd"]
+    routines += [moment for moment in ending if hooks.hooks_of(state, moment)]
+    state.completion = PendingCompletion(result, routines)
+    finish_if_clear(state)
+
+
+def finish_if_clear(state: State) -> None:
+    completion = state.completion
+    if completion and not (completion.routines or state.holder) and state.heard == state.messages:
+        apply_trigger(state, "finish")
+        state.result, state.failure = completion.result, None
+
+
+def schedule_setup(state: State) -> None:
+    """Schedule the repository's setup script and start hooks before the model's next turn."""
+    assert state.settings
+    wanted: list[p.Moment] = [] if state.settings.lineage else ["SessionStart"]
+    # A parent's workspace is already set up. In plan mode the script could write nothing.
+    if not (state.shares or state.settings.mode == "plan" or state.setup_failed):
+        wanted.insert(0, "setup")
+    state.routines[:0] = [
+        moment
+        for moment in wanted
+        if moment not in state.routines and hooks.invocations(state, moment)
+    ]
+
+
+def cancel_unstarted(state: State, why: str) -> None:
+    """Cancel the actions that have not started, except in a step suspended by a person's call."""
+    cancel_unapproved(
+        state.connections
+        if state.suspended_model_step
+        else state.connections + state.subagent_questions,
+        why,
+    )
+    cancel(state, state.open_actions, why)
+    for action in (*state.actions, *state.suspended_actions):
+        action.pending_hook = None
+
+
+def cancel(state: State, actions: list[Action], why: str) -> None:
+    """Cancel those of `actions` that have not started, and the hooks that were to check them."""
+    action_awaiting_hooks = state.action_awaiting_hooks
+    for action in actions:
+        if not (action.claim or action.result):
+            close(action, "cancelled", why)
+    if (
+        state.rules >= 2
+        and isinstance(state.step, SystemActionStep)
+        and action_awaiting_hooks
+        and not action_awaiting_hooks.pending_hook
+    ):
+        [routine] = state.step.actions
+        if not (routine.claim or routine.result):
+            close(routine, "cancelled", why)
+
+
+def cancel_unapproved(asked: list[Action], why: str) -> None:
+    for action in asked:
+        if not (action.allowed or action.result):
+            close(action, "cancelled", why)
+
+
+def close(action: Action, outcome: p.Outcome, why: str) -> None:
+    action.pending_hook = None
+    action.result = p.Observation(action_id=action.id, outcome=outcome, notes=[why])

@@ -1,0 +1,70 @@
+"""The rules for a service that is full, was not running, or cannot do its work."""
+
+from datetime import timedelta
+
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.control import AgentControl
+from handrail_schemas.fold.due_work import (
+    EvaluateAction,
+    OpenPortal,
+    PlaceUpload,
+    StopCommand,
+    Work,
+    due,
+)
+from handrail_schemas.fold.rules.transitions import close, hand_over, stop
+from handrail_schemas.fold.state import State
+
+
+def on_queued(state: State, _: p.Queued, event: Event) -> str | None:
+    if event.actor in state.queued or not due(state, event.actor):
+        return "no work is newly waiting for that service"
+    state.queued.add(event.actor)
+    return None
+
+
+def on_admitted(state: State, _: p.Admitted, event: Event) -> str | None:
+    return None if event.actor in state.queued else "nothing is queued for that service"
+
+
+def on_failure(state: State, failure: p.Failure, event: Event) -> str | None:
+    work = due(state, event.actor)
+    if work is None or work.id != failure.work:
+        return "that work is not due"
+    if isinstance(work, EvaluateAction | OpenPortal) and work.action.id in state.portals:
+        del state.portals[work.action.id]
+        return None  # a failed portal is no reason to stop the agent
+    stop(state, "get_stuck" if failure.code == "stuck" else "fail", failure)
+    if event.actor == "runtime":
+        _give_up_runtime_work(state, work, failure)
+    return None
+
+
+def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
+    state.files.saving, state.connections = False, []
+    if rewinding := state.rewinding:
+        if state.rules >= 2:
+            state.completion = rewinding.withdrawn
+        hand_over(state, AgentControl())
+    if isinstance(work, PlaceUpload):
+        del state.files.uploads[work.upload_id]
+    if isinstance(work, StopCommand):
+        state.lingering = None
+    action = state.claimed
+    if action and state.delegating and state.rules >= 2 and not action.interrupted:
+        # The outcome is not unknown, because the sub-agents have their own logs. They are paused.
+        action.runtime_failures += 1
+        return
+    if not state.suspended_model_step:
+        state.subagent_questions = []
+    if action:
+        close(action, "unknown", f"The outcome is unknown: {failure.message}")
+
+
+def on_downtime(state: State, downtime: p.Downtime, event: Event) -> str | None:
+    if state.rules < 2 or state.working_since is None:
+        return "no working time is being counted"
+    elapsed = max(0, (event.timestamp - state.working_since).total_seconds())
+    state.working_since += timedelta(seconds=min(elapsed, downtime.seconds))
+    return None

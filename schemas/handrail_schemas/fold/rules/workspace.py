@@ -1,0 +1,87 @@
+"""The rules for the workspace: its policy and configuration, checkpoints and uploads."""
+
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.hooks import hooks_of
+from handrail_schemas.fold.rules import registered_tools
+from handrail_schemas.fold.rules.transitions import cancel_unstarted, schedule_setup, wake
+from handrail_schemas.fold.state import State
+from handrail_schemas.limits import WAITING_UPLOADS
+from handrail_schemas.tools import CloneRepository
+
+
+def on_policy(state: State, policy: p.RepositoryPolicy, _: Event) -> str | None:
+    if state.repository_policy is not None:
+        return "the repository's policy is known already"
+    state.repository_policy = policy.text
+    return None
+
+
+def on_guidance(state: State, guidance: p.Guidance, _: Event) -> str | None:
+    if state.guidance is not None:
+        return "the guidance is known already"
+    state.guidance = guidance
+    registered_tools.ask_for_servers(state, guidance)
+    if not hooks_of(state, "UserPromptSubmit"):
+        state.unchecked_messages = []
+    state.routines += ["UserPromptSubmit" for _ in state.unchecked_messages]
+    schedule_setup(state)
+    return None
+
+
+def on_checkpoint(state: State, checkpoint: p.Checkpoint, _: Event) -> str | None:
+    files = state.files
+    if state.claimed or checkpoint.action_id != state.last_started:
+        return "it is not of the workspace after the latest action"
+    if checkpoint.copy_id != files.copy_id:
+        return "it is of a copy that has been replaced"
+    files.saving, files.problem, state.host = False, checkpoint.problem, checkpoint.host
+    if checkpoint.snapshot:
+        files.first_is_late |= not files.first and bool(state.sandbox_id)
+        files.first = files.first or checkpoint.snapshot
+        files.snapshot, files.checkpoint, files.unsaved = checkpoint.snapshot, checkpoint, []
+    return None
+
+
+def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
+    files = state.files
+    if state.claimed:
+        return "an action is running"
+    lost = [call.action_id for call in files.unsaved]
+    if restored.snapshot != files.snapshot or restored.lost != lost:
+        return "it is not from the latest checkpoint"
+    assert state.settings
+    state.settings = state.settings.model_copy(update={"workspace": restored.path})
+    files.left_at = files.left_at if files.copy_id else files.checkpoint
+    if any(call.tool == CloneRepository.name for call in files.unsaved) and not state.cloning:
+        state.routines.insert(0, "clone")
+    files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
+    files.notice = "" if lost else restored.note
+    state.host = restored.host
+    if lost and (state.steps or not state.cloning):
+        # Everything that the model has said since depends on changes that are gone.
+        state.messages += 1
+        state.turn += 1
+        cancel_unstarted(state, "Not run: the workspace had to be restored first.")
+        if state.phase == "finished":
+            wake(state)
+    return None
+
+
+def on_upload(state: State, upload: p.Upload, event: Event) -> str | None:
+    if len(state.files.uploads) >= WAITING_UPLOADS:
+        return "too many uploads are waiting"
+    state.files.uploads[event.event_id] = upload
+    return None
+
+
+def on_placed(state: State, placed: p.Placed, _: Event) -> str | None:
+    files = state.files
+    if placed.upload_id != next(iter(files.uploads), None):
+        return "that upload is not the next"
+    if state.claimed or placed.copy_id != files.copy_id:
+        return "an action is running, or the copy has been replaced"
+    del files.uploads[placed.upload_id]
+    if not placed.problem:
+        state.messages += 1
+    return None

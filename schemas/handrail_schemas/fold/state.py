@@ -1,0 +1,367 @@
+"""The state of a conversation after folding part of its log. Only the fold changes it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.events.payloads import (
+    Briefing,
+    Call,
+    Checkpoint,
+    Child,
+    Created,
+    Delete,
+    Failure,
+    Guidance,
+    Moment,
+    Place,
+    Score,
+    Secret,
+    Server,
+    ToolSpec,
+    Upload,
+)
+from handrail_schemas.fold.control import (
+    AgentControl,
+    Controller,
+    Phase,
+    RewindInProgress as RewindInProgress,
+    UserControl,
+)
+from handrail_schemas.fold.steps import (
+    Action as Action,
+    ActionClaim as ActionClaim,
+    LingeringCommand,
+    ModelStep,
+    OpenStep,
+    PendingCompletion,
+    SystemActionStep,
+    UserStep,
+    first_unsettled,
+    with_suspended,
+)
+
+Status = Literal[
+    "idle",
+    "running",
+    "queued",
+    "waiting_for_confirmation",
+    "paused",
+    "taken_over",
+    "finished",
+    "stuck",
+    "error",
+]
+RESUMABLE = ("paused", "stuck", "error")
+
+
+@dataclass(slots=True)
+class WorkspaceState:
+    """Where the workspace is, and how much of it has been saved in checkpoints."""
+
+    first: str | None = None
+    """The snapshot that the conversation began with."""
+    snapshot: str | None = None
+    checkpoint: Checkpoint | None = None
+    """The latest checkpoint that has a snapshot."""
+    problem: str = ""
+    """Why the most recent checkpoint has no snapshot."""
+    copy_id: str | None = None
+    left_at: Checkpoint | None = None
+    """The last checkpoint of the original folder, if the work has moved to a copy."""
+    first_is_late: bool = False
+    """Whether actions had run before the first successful checkpoint."""
+    unsaved: list[Call] = field(default_factory=list)
+    """The calls that changed files after `snapshot`."""
+    saving: bool = False
+    """Whether a checkpoint is due."""
+    notice: str = ""
+    uploads: dict[str, Upload] = field(default_factory=dict)
+    """The uploads that wait to be placed, oldest first, by event id."""
+
+
+@dataclass(slots=True)
+class State:
+    """Everything that the fold knows about one conversation, up to the event `seq`."""
+
+    id: str
+    seq: int = 0
+    settings: Created | None = None
+    created: Created | None = None
+    """The settings that the conversation was created with."""
+    too_new: bool = False
+    """Whether the conversation was created under rules that this release does not have."""
+    deleted: tuple[Delete, datetime] | None = None
+    """The deletion and its time. If this is set, the rest is as if nothing had been created."""
+    briefing: Briefing | None = None
+    broken: str = ""
+    """Why a rule raised, if one did. From then on only a deletion counts."""
+    loss: str = ""
+    """Which events the log has lost, until a person accepts that. Meanwhile nothing is due."""
+    phase: Phase = "idle"
+    controller: Controller = field(default_factory=AgentControl)
+    step: OpenStep | None = None
+    completion: PendingCompletion | None = None
+    """The agent's latest answer, until its next reply."""
+    lingering: LingeringCommand | None = None
+    woken_at: int = 0
+    """The `seq` of the event that last woke the agent."""
+
+    turn: int = 0
+    """Goes up whenever a model request built earlier would be out of date."""
+    messages: int = 0
+    heard: int = 0
+    """How many of `messages` the request for the latest model reply included."""
+    latest_user_message: int = 0
+    """The number of that message among `messages`, which also counts Handrail's notices."""
+    tasks: int = 0
+    """How many user messages are visible to the model. Inherited history counts as one."""
+    steps: int = 0
+    steps_since_user: int = 0
+    """Model replies since the user last spoke or resumed, with those of sub-agents."""
+    nudges: int = 0
+    """The number of nudges since the latest reply."""
+    condensations: int = 0
+    plan: Call | None = None
+    """The latest call that set the plan."""
+    routines: list[Moment] = field(default_factory=list)
+    """The system actions to run before the model's next turn."""
+    attempts: int = 0
+    """How many attempts at the due system action have ended with an unknown outcome."""
+    unchecked_messages: list[tuple[int, str]] = field(default_factory=list)
+    """The number and text of each message that hooks have yet to check."""
+    withheld: set[int] = field(default_factory=set)
+    """The numbers of the messages that a hook has kept from the model."""
+    setup_failed: bool = False
+    stop_blocked: bool = False
+    failed_checks: int = 0
+    connections: list[Action] = field(default_factory=list)
+    """The connections that the running action has asked for."""
+    portals: dict[str, Action] = field(default_factory=dict)
+    """The portals that have yet to be judged, approved or opened."""
+    children: dict[str, Child] = field(default_factory=dict)
+    subagent_questions: list[Action] = field(default_factory=list)
+    """The actions that the running call's sub-agents ask to have approved."""
+    standing_approvals: list[Call] = field(default_factory=list)
+    """The calls that the user has approved for the whole conversation."""
+    repository_policy: str | None = None
+    """The text of the repository's policy. None until the runtime has read it."""
+    guidance: Guidance | None = None
+    """The project instructions and configuration. None until the runtime has read them."""
+    registered: list[ToolSpec] = field(default_factory=list)
+    """The tools that are not built in."""
+    unjudged_servers: list[Server] = field(default_factory=list)
+    allowed_servers: list[Call] = field(default_factory=list)
+    secrets: dict[str, Secret] = field(default_factory=dict)
+    sealed: dict[str, str] = field(default_factory=dict)
+    """Every value that a secret has had, oldest first, with the secret's name."""
+    last_started: str | None = None
+    sandbox_id: str | None = None
+    sandbox_is_new: bool = False
+    """Whether the sandbox has replaced another, and has run none of the model's calls yet."""
+    host: str | None = None
+    files: WorkspaceState = field(default_factory=WorkspaceState)
+    queued: set[str] = field(default_factory=set)
+    """The services that have work due here but no capacity for it."""
+
+    title: str = ""
+    titled: bool = False
+    result: str | None = None
+    failure: Failure | None = None
+    score: Score | None = None
+    """The latest score."""
+    cost: Cost = field(default_factory=Cost)
+    """The total cost, including sub-agents."""
+    unpriced_tokens: int = 0
+    worked: float = 0
+    """The seconds of work up to `working_since`."""
+    working_since: datetime | None = None
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+    last_event_id: str | None = None
+
+    keys: set[tuple[str, str]] = field(default_factory=set)
+    event_ids: set[tuple[str, str]] = field(default_factory=set)
+    action_ids: set[str] = field(default_factory=set)
+    billed: set[str] = field(default_factory=set)
+
+    @property
+    def rules(self) -> int:
+        """The version of the fold's rules that the conversation was created with."""
+        return self.created.rules if self.created else 1
+
+    @property
+    def holder(self) -> UserControl | None:
+        return self.controller if isinstance(self.controller, UserControl) else None
+
+    @property
+    def rewinding(self) -> RewindInProgress | None:
+        return self.controller if isinstance(self.controller, RewindInProgress) else None
+
+    @property
+    def actions(self) -> list[Action]:
+        """The actions of the open step."""
+        return self.step.actions if self.step else []
+
+    @property
+    def routine(self) -> Moment | None:
+        """The moment of the open step, if that step is a system action."""
+        return self.step.moment if isinstance(self.step, SystemActionStep) else None
+
+    @property
+    def suspended_actions(self) -> list[Action]:
+        """The actions of the step that a system action has suspended."""
+        step = self.step
+        return (
+            step.suspended.actions if isinstance(step, SystemActionStep) and step.suspended else []
+        )
+
+    @property
+    def model_step(self) -> ModelStep | None:
+        """The model's reply that still lacks results, whether it is open or suspended."""
+        return next((s for s in with_suspended(self.step) if isinstance(s, ModelStep)), None)
+
+    @property
+    def suspended_model_step(self) -> ModelStep | None:
+        """The model's step, if a person's call has suspended it."""
+        steps = with_suspended(self.step)
+        return next((step.suspended for step in steps if isinstance(step, UserStep)), None)
+
+    @property
+    def open_actions(self) -> list[Action]:
+        return [
+            action for action in (*self.actions, *self.suspended_actions) if action.result is None
+        ]
+
+    @property
+    def unfinished_actions(self) -> list[Action]:
+        """Like `open_actions`, and also those of a step that a person's call has suspended."""
+        return [a for step in with_suspended(self.step) for a in step.actions if a.result is None]
+
+    @property
+    def next_action(self) -> Action | None:
+        action = first_unsettled(self.actions)
+        return None if action is None or action.result else action
+
+    @property
+    def action_awaiting_hooks(self) -> Action | None:
+        """The action whose hooks are due or running."""
+        action = first_unsettled(self.suspended_actions or self.actions)
+        return action if action and action.pending_hook else None
+
+    @property
+    def cloning(self) -> bool:
+        return "clone" in self.routines
+
+    @property
+    def claimed(self) -> Action | None:
+        """The action that is running, if one is."""
+        action = self.next_action
+        return action if action and action.claim else None
+
+    @property
+    def next_portal(self) -> Action | None:
+        return next((each for each in self.portals.values() if each.allowed), None)
+
+    @property
+    def shares(self) -> Place | None:
+        """The ancestor's folder that a sub-agent works in, unless it has moved to a copy."""
+        lineage = self.settings and self.settings.lineage
+        return lineage.shares if lineage and not self.files.copy_id else None
+
+    @property
+    def delegating(self) -> bool:
+        return (action := self.claimed) is not None and action.call.tool == "delegate"
+
+    @property
+    def questions(self) -> list[Action]:
+        """The actions, here or in sub-agents, that block progress until somebody answers."""
+        return [a for a in (*self.connections, *self._relayed, self.next_action) if a and a.waiting]
+
+    @property
+    def question(self) -> Action | None:
+        return next(iter(self.questions), None)
+
+    @property
+    def pending(self) -> list[Action]:
+        asked = (*self.connections, *self._relayed, *self.actions, *self.portals.values())
+        return [action for action in asked if action.waiting]
+
+    @property
+    def _relayed(self) -> list[Action]:
+        """During a takeover the sub-agents are stopped, and so their questions wait too."""
+        return [] if self.holder and self.rules >= 2 else self.subagent_questions
+
+    @property
+    def status(self) -> Status:
+        if self.phase == "interrupted":
+            return "paused"
+        if self.phase == "running" and self.question:
+            return "waiting_for_confirmation"
+        if self.phase == "running" and self.holder:
+            return "taken_over"
+        if self.phase == "running" and self.rules >= 2 and self.awaited_children:
+            return "paused"
+        if self.phase == "running" or (self.phase == "finished" and self.files.saving):
+            return "queued" if self.queued else "running"
+        return self.phase
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing more will happen until a person acts."""
+        if self.loss:
+            return True
+        if self.files.saving or self.rewinding or self.status in ("running", "queued"):
+            return False
+        if action := self.claimed:
+            stopped = self.children_are_stopped and not action.interrupted
+            return bool(self.question or self.stalled or stopped)
+        if self.files.uploads or self.must_stop_command:
+            return False
+        setting_up = self.routines or not self.guidance
+        return not (self.status == "taken_over" and (self.actions or setting_up))
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the conversation is idle, and not just held by a pause, question or takeover."""
+        return self.is_idle and self.phase not in ("running", "paused")
+
+    @property
+    def must_stop_command(self) -> bool:
+        return self.lingering is not None and self.lingering.must_stop
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the runtime failed at a `delegate` call, and again at stopping its sub-agents."""
+        return (action := self.claimed) is not None and action.runtime_failures >= 2
+
+    @property
+    def current_children(self) -> list[Child]:
+        """The latest reports on the sub-agents of the running `delegate` call."""
+        action = self.claimed
+        return [c for c in self.children.values() if action and c.action_id == action.id]
+
+    @property
+    def children_are_stopped(self) -> bool:
+        """Whether all sub-agents of the running `delegate` call are reported, and none works."""
+        action = self.claimed
+        if action is None or not self.delegating:
+            return False
+        arguments, children = action.call.arguments, self.current_children
+        tasks = arguments.get("tasks") if isinstance(arguments, dict) else None
+        if isinstance(tasks, list) and len(children) < len(tasks):
+            return False
+        at_work = ("running", "queued", "waiting_for_confirmation")
+        return not any(child.status in at_work for child in children)
+
+    @property
+    def awaited_children(self) -> list[Child]:
+        """The sub-agents that a person has stopped, if nothing else is left to wait for."""
+        if not (self.children and self.children_are_stopped):
+            return []
+        return [child for child in self.current_children if child.waits]
+
+    def worked_by(self, now: datetime) -> float:
+        since = self.working_since
+        return self.worked + (max(0, (now - since).total_seconds()) if since else 0)

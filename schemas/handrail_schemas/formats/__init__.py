@@ -1,0 +1,1 @@
+"""Helpers for JSON, text, URLs and images that come from outside Handrail."""

@@ -1,0 +1,1 @@
+"""Policy files, verdict signatures and checks on secrets, which several services share."""

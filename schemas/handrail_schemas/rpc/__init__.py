@@ -1,0 +1,1 @@
+"""Messages that travel on plain NATS, outside the event stream."""

@@ -1,0 +1,21 @@
+"""The result of a user's function, on its way to the runtime."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.events.payloads import Handling
+
+
+class UserFunctionResult(BaseModel):
+    """What a user's function returned."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    output: str = ""
+    failed: bool = False
+    images: list[str] = Field(default_factory=list)
+    """The images, in base64."""
+
+
+def encryption_label(conversation: str, handling: Handling) -> tuple[str, ...]:
+    """Return the label that is needed to decrypt the result. A secret's has one part fewer."""
+    return "result", conversation, handling.action_id, handling.holder

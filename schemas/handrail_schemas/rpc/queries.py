@@ -1,0 +1,151 @@
+"""Live progress messages, and the queries that services answer outside the stream."""
+
+from datetime import date
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.events.payloads import Name
+from handrail_schemas.fold.state import Status
+from handrail_schemas.fold.summary import Summary
+from handrail_schemas.limits import PAGE_SIZE
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Frame(_Message):
+    """A progress message, which may be lost. The event that ends the work has the whole result."""
+
+    type: str
+    """`text` from the model, `output` from a command, `status` from a service, or `retry`,
+    after which the text starts again."""
+    work: str
+    """`think:<turn>` or `execute:<action id>`, among others."""
+    text: str
+
+
+class ConversationListQuery(_Message):
+    """Asks for a page of conversations, newest first."""
+
+    search: Annotated[str, Field(max_length=1000)] | None = None
+    status: Status | None = None
+    parent: Name | None = None
+    """List the sub-agents of this conversation. Otherwise sub-agents are left out."""
+    sub_agents: bool = False
+    """Without `parent`, list all sub-agents too."""
+    needs_approval: bool = False
+    """List only those with an action that waits for approval, whatever their status."""
+    before: Name | None = None
+    """The last id of the previous page."""
+    limit: Annotated[int, Field(ge=1, le=PAGE_SIZE)] = 50
+
+
+class Listing(_Message):
+    """A page of conversations."""
+
+    conversations: list[Summary]
+    """The summaries have no pending actions, and their long texts are shortened."""
+    more: bool
+
+
+class FolderQuery(_Message):
+    """Asks whether the runtimes can work directly in a client's folder."""
+
+    path: Annotated[str, Field(max_length=4096)]
+    folder_id: Annotated[str, Field(max_length=64)]
+
+
+class FolderAnswer(_Message):
+    """Says whether the runtimes can work directly in the folder."""
+
+    in_place: bool
+
+
+class SealingKey(_Message):
+    """The public key with which to encrypt secrets for the runtimes."""
+
+    public: str
+    """An X25519 key, in base64."""
+
+
+class CostQuery(_Message):
+    """Asks for a report of model costs."""
+
+    conversation: Name | None = None
+    """Report only this conversation and its sub-agents."""
+    since: date | None = None
+    """The first day, in UTC."""
+
+
+class CostReport(_Message):
+    """Model costs in total, by model and by day."""
+
+    total: Cost
+    by_model: dict[str, Cost]
+    by_day: dict[str, Cost] = Field(default_factory=dict)
+
+
+class SearchQuery(_Message):
+    """Asks for the events that contain some words."""
+
+    words: Annotated[str, Field(max_length=1000)]
+    """Each word must begin a word of the event, in any letter case."""
+    limit: Annotated[int, Field(ge=1, le=PAGE_SIZE // 4)] = 20
+
+
+class Hit(_Message):
+    """An event that matches a search."""
+
+    conversation: str
+    seq: int
+    actor: str
+    kind: str
+    excerpt: str
+
+
+class Hits(_Message):
+    """The results of a search."""
+
+    hits: list[Hit]
+    """The matches, newest first."""
+    more: bool
+
+
+class EventReceiptQuery(_Message):
+    """Asks whether an event counted, for a publisher that does not fold the log."""
+
+    conversation: Name
+    seq: Annotated[int, Field(ge=1, le=2**62)]
+
+
+class EventReceipt(_Message):
+    """Says why an event was void. `void` is null if the event counted."""
+
+    event_id: str
+    void: str | None
+
+
+class Deleted(_Message):
+    """The result of a deletion."""
+
+    conversations: list[str]
+    """The conversation that was named, and its sub-agents."""
+
+
+class Load(_Message):
+    """How busy one replica is. Each replica reports this every few seconds."""
+
+    service: Name
+    id: Name
+    pool: Name
+    machine: Annotated[str, Field(max_length=255)]
+    version: Annotated[str, Field(max_length=64)]
+    conversations: int = 0
+    capacity: int | None = None
+    """Null for the persister, which serves all conversations."""
+    draining: bool = False
+    lag: float = 0
+    """The longest that an event has waited for the replica since its last report, in seconds."""

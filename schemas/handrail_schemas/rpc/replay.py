@@ -1,0 +1,59 @@
+"""The queries and results of replaying a conversation."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from handrail_schemas.events.payloads import Call, Name
+
+
+class Difference(BaseModel):
+    """A call whose result in a rerun differs from the recorded one."""
+
+    step: int
+    call: Call
+    recorded: str
+    now: str
+
+
+class Rerun(BaseModel):
+    """The result of running a conversation's actions again."""
+
+    conversation: str
+    """The fork in which the actions ran."""
+    matched: int = 0
+    skipped: list[str] = Field(default_factory=list)
+    """The tools of calls that had an effect, and cannot be made without their agent."""
+    difference: Difference | None = None
+    """The first difference. Nothing was run after it."""
+
+
+class ModelRequest(BaseModel):
+    """What a model was asked at one step, in the Chat Completions format. Images are blobs."""
+
+    step: int
+    model: str
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]]
+    digest: str
+    matches: bool
+    """Whether the digest equals the one that was recorded with the reply."""
+
+
+PIECE_CHARS = 150_000  # this many fit in one bus message, however they are escaped
+
+
+class ModelRequestQuery(BaseModel):
+    """Asks the agent service for the JSON of a `ModelRequest`."""
+
+    conversation: Name
+    step: int
+    offset: Annotated[int, Field(ge=0)] = 0
+
+
+class ModelRequestChunk(BaseModel):
+    """One chunk of a `ModelRequest`'s JSON."""
+
+    text: str
+    """Empty if that step has no request."""
+    more: bool

@@ -1,0 +1,61 @@
+"""Asks a runtime to mask what a person has typed, or for the saved secrets' fingerprints."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field
+
+from handrail_schemas.events.payloads.base import Name
+
+TEXT_CHARS = 100_000
+"""A longer text is sent in parts, so that each fits a message of the bus."""
+PAGE_FINGERPRINTS = 2000
+
+
+class MaskQuery(BaseModel):
+    """Asks a runtime to mask a conversation's secrets in a text."""
+
+    conversation: Name
+    text: str = Field(repr=False)
+
+
+class MaskAnswer(BaseModel):
+    """The text with its secrets masked."""
+
+    text: str
+
+
+class Fingerprint(BaseModel):
+    """Enough to recognise one form of a secret's value, without white space and backslashes."""
+
+    name: str
+    size: int = Field(gt=0)
+    hint: str = Field(pattern="^[01]+$")
+    """The parity of each of the first bytes."""
+    salt: str
+    digest: str
+
+
+class Fingerprints(BaseModel):
+    """A list of secrets' fingerprints."""
+
+    fingerprints: list[Fingerprint] = Field(default_factory=list)
+
+
+class FingerprintQuery(BaseModel):
+    """Asks for the saved secrets' fingerprints, starting at `offset`."""
+
+    offset: int = Field(ge=0)
+
+
+class FingerprintPage(Fingerprints):
+    """A page of the saved secrets' fingerprints."""
+
+    more: bool
+
+
+class KnownSecrets(NamedTuple):
+    """What a client must keep out of the files that it sends."""
+
+    values: Mapping[str, str]
+    fingerprints: Sequence[Fingerprint] = ()

@@ -1,0 +1,48 @@
+"""The requests and replies that tunnel a TCP connection from a gateway into a sandbox.
+
+None of them is stored. The gateway asks for each chunk only after it has forwarded the previous
+one, so no data piles up in between.
+"""
+
+from pydantic import BaseModel, ConfigDict
+
+from handrail_schemas.events.payloads import Destination, Name
+from handrail_schemas.limits import KIB
+
+PIECE_BYTES = 256 * KIB
+POLL_SECONDS = 10
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, use_attribute_docstrings=True, ser_json_bytes="base64", val_json_bytes="base64"
+    )
+
+
+class TunnelOpenRequest(_Message):
+    """Asks a runtime to open a connection into a sandbox."""
+
+    conversation: Name
+    sandbox_id: Name
+    destination: Destination
+
+
+class TunnelOpenReply(_Message):
+    """Gives the id of the connection that was opened."""
+
+    link: Name
+
+
+class TunnelDataRequest(_Message):
+    """Sends data or closes the connection. With neither field set, it asks for received data."""
+
+    send: bytes = b""
+    close: bool = False
+
+
+class TunnelDataReply(_Message):
+    """Carries the data that was received from the sandbox."""
+
+    data: bytes = b""
+    """Empty if nothing arrived within POLL_SECONDS."""
+    ended: bool = False

@@ -1,0 +1,22 @@
+"""Summarizes a tool call in one line, for compact displays."""
+
+import json
+
+from handrail_schemas.errors import one_line
+from handrail_schemas.events.payloads import Call
+
+
+def headline(call: Call) -> str:
+    given = call.arguments if isinstance(call.arguments, dict) else {}
+    match call.tool, given:
+        case "terminal", {"command": str() as command}:
+            said = command or "wait"
+        case "file_editor", {"command": verb, "path": path}:
+            said = f"{verb} {path}"
+        case "network", {"host": host, "port": port}:
+            said = f"connect to {host}:{port}"
+        case tool, {"pattern": what} | {"code": what} | {"title": what}:
+            said = f"{tool} {what}"
+        case _:
+            said = f"{call.tool} {json.dumps(call.arguments, ensure_ascii=False)}"
+    return one_line(said, 200)

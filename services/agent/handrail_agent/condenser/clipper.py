@@ -1,0 +1,83 @@
+"""Shortens the parts of a request that no cut between steps can remove. Pure.
+
+These are the system prompt, the plan, the task, and whatever stands after the latest step. If they
+alone fill the window, every later request would fail too. The user's latest message is never
+shortened: it is refused instead, and is shortened only once another message has followed it.
+"""
+
+from collections.abc import Callable
+
+from handrail_agent.history.history import History, HistoryNote
+from handrail_agent.models.model import ResolvedModel
+from handrail_agent.prompt.builder import estimated_bytes
+from handrail_agent.prompt.renderer import MessageRenderer
+from handrail_schemas.events import payloads as p
+from handrail_schemas.fold.state import State
+from handrail_schemas.tools import plan_in
+
+# Shares of the bytes that a request may have, once the tools are taken off.
+FULL, ROOMY, SYSTEM_PROMPT, PLAN = 0.95, 0.7, 0.4, 0.1
+LEAST_SYSTEM_BYTES = 8000
+"""Handrail's own part of the system prompt fits in this."""
+NOTE_STAGES = ((2000, ROOMY), (200, FULL), (0, FULL))
+"""Notes are shortened to so many characters, largest first, until the request fits that share."""
+
+
+class PromptClipper:
+    """Chooses how far to shorten the system prompt, the plan and the pinned notes."""
+
+    def __init__(self, state: State, history: History, model: ResolvedModel) -> None:
+        assert state.briefing
+        self._state, self._briefing = state, state.briefing
+        self._history, self._model = history, model
+
+    def renderer(self, clipping: p.Clipping) -> MessageRenderer:
+        return MessageRenderer(self._briefing, self._model.target, clipping, self._history.rules)
+
+    def choose(self, pinned: list[HistoryNote], tool_bytes: int) -> p.Clipping:
+        """Adds to the clipping that is in force, if the `pinned` notes leave no room to work."""
+        room = self._model.bytes(self._model.limit) - tool_bytes
+        before = self.renderer(self._history.condensation.clipping).clipping
+        sizes = {note.number: estimated_bytes(self.renderer(before).entry(note)) for note in pinned}
+        if (
+            self._system_bytes(before) + self._plan_bytes(before) + sum(sizes.values())
+            <= room * FULL
+        ):
+            return before
+
+        clipping = before.model_copy(update={"limit": self._model.limit})
+        most = max(LEAST_SYSTEM_BYTES, room * SYSTEM_PROMPT)
+        clipping = _fitted(clipping, "system_chars", self._system_bytes, most)
+        clipping = _fitted(clipping, "plan_chars", self._plan_bytes, max(1000, room * PLAN))
+        fixed = self._system_bytes(clipping) + self._plan_bytes(clipping)
+
+        said = [note.number for note in pinned if isinstance(note.source, p.UserMessage)]
+        latest = max(said, default=0)
+        notes, total = dict(clipping.notes), sum(sizes.values())
+        for chars, share in NOTE_STAGES:
+            for note in sorted(pinned, key=lambda note: -sizes[note.number]):
+                if fixed + total <= room * share or note.number == latest:
+                    continue
+                alone = clipping.model_copy(update={"notes": {str(note.number): chars}})
+                if (size := estimated_bytes(self.renderer(alone).entry(note))) < sizes[note.number]:
+                    notes[str(note.number)] = chars
+                    total, sizes[note.number] = total - sizes[note.number] + size, size
+        return clipping.model_copy(update={"notes": notes})
+
+    def _system_bytes(self, clipping: p.Clipping) -> int:
+        return estimated_bytes([self.renderer(clipping).start(condensed=True)[0]])
+
+    def _plan_bytes(self, clipping: p.Clipping) -> int:
+        plan = plan_in(self._state.plan)
+        return estimated_bytes([self.renderer(clipping).summary(self._state.steps, "", plan)])
+
+
+def _fitted(
+    clipping: p.Clipping, field: str, size: Callable[[p.Clipping], int], most: float
+) -> p.Clipping:
+    """Lowers the character limit in `field` until the text fits in `most` bytes."""
+    chars = int(most)
+    while size(clipping) > most and chars > most / 8:
+        clipping = clipping.model_copy(update={field: chars})
+        chars = int(chars * 0.8)
+    return clipping

@@ -1,0 +1,233 @@
+"""One condensation: what a strategy is given, and the guarantees that hold for any strategy.
+
+- A cut falls between steps, so a reply and its results stay or go together.
+- The system prompt with its rules, the task, the user's latest message and the plan stay word for
+  word. So do other messages and guides, the newest first, as far as their share of the room goes.
+- If what must stay leaves no room, it is shortened, except for the user's latest message.
+- The request ends up smaller and within the limit, or the run stops and says why.
+"""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from itertools import takewhile
+
+from pydantic_core import to_json
+
+from handrail_agent.condenser.clipper import PromptClipper
+from handrail_agent.history.history import (
+    History,
+    HistoryEntry,
+    HistoryNote,
+    HistoryStep,
+    UserToolCall,
+)
+from handrail_agent.models.model import ResolvedModel
+from handrail_agent.prompt.briefing import fill, prompt
+from handrail_agent.prompt.builder import estimated_bytes
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events import payloads as p
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import well_formed
+from handrail_schemas.tools import plan_in
+from handrail_schemas.tools.results import render, shorten
+
+# Shares of the room that the system prompt, the tools and the task leave.
+LATEST_WORK, KEPT, SUMMARY, TARGET = 1 / 4, 1 / 4, 1 / 6, 0.6
+OPENING = 1 / 2
+SUMMARY_BYTES = 12_000
+LEAST_ENTRY_CHARS, MOST_ENTRY_CHARS = 240, 4000
+
+Write = Callable[[str, Callable[[int], str]], Awaitable[str]]
+"""Calls a model with a system prompt, and a function that builds a message within a byte limit."""
+
+
+class ContextOverflowError(HandrailError):
+    """The request cannot be made to fit in the model's context window."""
+
+    code = "context"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cut:
+    """What a strategy chooses. Steps are counted from 1, and an earlier cut is never undone."""
+
+    trimmed: int = 0
+    """Up to this step, bulky results are left out."""
+    summarized: int = 0
+    """Up to this step, the history is replaced by `summary`."""
+    summary: str = ""
+
+
+class Condensing:
+    """A conversation whose next request is too large, as a condenser strategy sees it."""
+
+    def __init__(self, state: State, history: History, model: ResolvedModel, write: Write) -> None:
+        assert state.briefing
+        self._history, self._model, self._write = history, model, write
+        self._before, self._plan = history.condensation, plan_in(state.plan)
+        said = [n for n in self._notes(history.entries) if isinstance(n.source, p.UserMessage)]
+        self._required = {note.number for note in (history.task, *said[-1:]) if note}
+        self._first_said = said[0].number if said else 0
+        required = [note for note in self._notes(history.entries) if note.number in self._required]
+        clipper = PromptClipper(state, history, model)
+        tools = clipper.renderer(p.Clipping()).start(condensed=True)[1]
+        tool_bytes = 0 if model.target.dialect.text else len(to_json(tools))
+        trailing = takewhile(
+            lambda entry: isinstance(entry, HistoryNote), reversed(history.entries)
+        )
+        pinned = {
+            n.number: n
+            for n in (*required, *trailing, *history.unheard)
+            if isinstance(n, HistoryNote)
+        }
+        self._clipping = clipper.choose(list(pinned.values()), tool_bytes)
+        self._renderer = clipper.renderer(self._clipping)
+        self._fixed = estimated_bytes([self._renderer.start(condensed=True)[0]]) + tool_bytes
+        taken = self._fixed + self._weigh([*required, *history.unheard])
+        taken += estimated_bytes([self._renderer.summary(state.steps, "", self._plan)])
+        self._room = model.bytes(model.limit) - taken
+        if self._room <= 0:
+            raise ContextOverflowError(
+                "The latest message, with the instructions and the tools, takes about "
+                f"{model.tokens(taken):,} tokens, and {model.name} has room for {model.limit:,}. "
+                "Put its text in a file in the workspace and send a shorter message, or resume "
+                "with a larger --context-window or model."
+            )
+        # The message that started this run may only answer a question about the real task.
+        for note in self._notes(history.entries):
+            size = self._weigh([note]) if note is history.opening else self._room
+            if note.number not in self._required and size <= self._room * OPENING:
+                self._required.add(note.number)
+                self._room, taken = self._room - size, taken + size
+
+        self._number = state.condensations + 1
+        self._steps = [entry.number for entry in history.entries if isinstance(entry, HistoryStep)]
+        self.last = max(self._steps, default=self._before.summarized)
+        """The number of the latest step."""
+        self.summary = self._before.summary
+        """The summary of the steps that earlier condensations removed."""
+        self.limit = model.limit
+        """The most tokens that a request may have."""
+        self.target = model.tokens(int(taken + self._room * TARGET))
+        """A request size, in tokens, that leaves room for further steps."""
+        self.old = self._last_old_step()
+        """The last step that is old enough to cut. The latest work comes after it."""
+
+    def tokens_after(self, cut: Cut) -> int:
+        """Estimates how many tokens the request would have after `cut`."""
+        cut = self._normalized(cut)
+        rest = self._history.split(cut.summarized)[1]
+        size = self._weigh(
+            [*self._kept(cut.summarized), *rest, *self._history.unheard], cut.trimmed
+        )
+        if cut.summarized:
+            size += estimated_bytes(
+                [self._renderer.summary(cut.summarized, cut.summary, self._plan)]
+            )
+        return self._model.tokens(self._fixed + size)
+
+    def transcript(self, through: int, chars: int = 1_000_000) -> str:
+        """Returns the remaining steps up to `through` as text, in about `chars` characters."""
+        entries = self._history.split(through)[0]
+        shown = entries[-max(1, chars // (2 * LEAST_ENTRY_CHARS)) :]
+        each = min(MOST_ENTRY_CHARS, chars // max(1, 2 * len(shown)))
+        lost = ["(Earlier steps do not fit here.)"] if len(shown) < len(entries) else []
+        return "\n\n".join(lost + [self._transcript_entry(entry, each) for entry in shown])
+
+    async def summarize(self, through: int) -> str:
+        """Asks a model to merge the steps up to `through` into the existing summary."""
+
+        def asked(size: int) -> str:
+            notes = {n.number: n for n in (self._history.opening, self._history.task) if n}
+            task = "\n\n".join(self._renderer.words(note.source) for note in notes.values())
+            head = f"# The task\n{shorten(task, size // 8)}\n\n"
+            head += f"# Earlier notes\n{shorten(self.summary, size // 4) or '(none)'}\n\n# Steps\n"
+            chars = size - len(head.encode())
+            while len((steps := self.transcript(through, chars)).encode()) > size and chars > 1000:
+                chars //= 2
+            return head + steps
+
+        written = await self._write(fill(prompt("summary"), words=self._summary_bytes // 10), asked)
+        return written.strip() or self.summary
+
+    def _event(self, cut: Cut, tokens: int, strategy: str) -> p.Condensation:
+        cut = self._normalized(cut)
+        if (after := self.tokens_after(cut)) > self.limit:
+            raise ContextOverflowError(
+                f"The condenser {strategy} left about {after:,} tokens of {tokens:,}, and "
+                f"{self._model.name} has room for {self.limit:,}. Resume with a larger "
+                "--context-window or model."
+            )
+        return p.Condensation(
+            number=self._number,
+            trimmed=cut.trimmed,
+            summarized=cut.summarized,
+            summary=cut.summary,
+            kept=[note.number for note in self._kept(cut.summarized)],
+            clipping=self._clipping,
+            strategy=strategy,
+            tokens_before=tokens,
+            tokens_after=after,
+        )
+
+    @property
+    def _summary_bytes(self) -> int:
+        return min(SUMMARY_BYTES, int(self._room * SUMMARY))
+
+    def _normalized(self, cut: Cut) -> Cut:
+        """Keeps a cut between the previous cut and the latest step, and limits its summary."""
+        summarized = min(self.last, max(cut.summarized, self._before.summarized))
+        trimmed = min(self.last, max(cut.trimmed, self._before.trimmed, summarized))
+        summary = well_formed(cut.summary or self.summary)
+        chars = self._summary_bytes * len(summary) // max(1, len(to_json(summary)))
+        return Cut(trimmed=trimmed, summarized=summarized, summary=shorten(summary, chars))
+
+    def _last_old_step(self) -> int:
+        """Finds where the latest work begins. The very latest step is allowed a larger share."""
+        used = 0
+        for entry in reversed(self._history.entries):
+            required = isinstance(entry, HistoryNote) and entry.number in self._required
+            used += 0 if required else self._weigh([entry], self._before.trimmed)
+            if isinstance(entry, HistoryStep):
+                share = 1 - KEPT - SUMMARY if entry.number == self.last else LATEST_WORK
+                if used > self._room * share:
+                    return entry.number
+                if entry.number == self._steps[0]:
+                    return entry.number  # Every step fits, so the earlier notes are too large.
+        return self._before.summarized
+
+    def _kept(self, summarized: int) -> list[HistoryNote]:
+        notes = self._notes(self._history.split(summarized)[0])
+        kept, room, sources = set(self._required), self._room * KEPT, []
+        for note in sorted(notes, key=lambda n: (n.number != self._first_said, -n.number)):
+            transient = isinstance(note.source, p.Nudge | p.Observation | UserToolCall)
+            skip = transient or note.source in sources
+            if not skip and note.number not in kept and (size := self._weigh([note])) <= room:
+                kept.add(note.number)
+                sources.append(note.source)
+                room -= size
+        return [note for note in notes if note.number in kept]
+
+    def _notes(self, entries: list[HistoryEntry]) -> list[HistoryNote]:
+        return [
+            *self._history.kept,
+            *(entry for entry in entries if isinstance(entry, HistoryNote)),
+        ]
+
+    def _weigh(self, entries: list[HistoryEntry], trimmed: int = 0) -> int:
+        # Call ids left from an earlier rendering would count as duplicates and change the size.
+        renderer = self._renderer.reset_call_ids()
+        return sum(estimated_bytes(renderer.entry(entry, trimmed)) for entry in entries)
+
+    def _transcript_entry(self, entry: HistoryEntry, chars: int) -> str:
+        if isinstance(entry, HistoryNote):
+            who = "User" if isinstance(entry.source, p.UserMessage) else "System"
+            return f"## {who}\n{shorten(self._renderer.words(entry.source), 2 * chars)}"
+        calls = [
+            f"{c.tool} {json.dumps(c.arguments, ensure_ascii=False)}" for c, _ in entry.results
+        ]
+        reply = shorten("\n".join([entry.reply.text, *calls]).strip(), chars)
+        results = shorten("\n".join(render(result) for _, result in entry.results), chars)
+        text = f"## Step {entry.number}\n{reply}"
+        return f"{text}\nResult:\n{results}" if results else text

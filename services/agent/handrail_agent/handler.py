@@ -1,0 +1,290 @@
+"""The agent's handler: when it is the model's turn, ask it and record what it said.
+
+Every other decision (a nudge, a condensation, an adaptation to the model) is an event too, and the
+request is rebuilt from the log. So another worker can continue from any point.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+
+from handrail_agent.condenser import Condensing, Cut
+from handrail_agent.config import AgentConfig
+from handrail_agent.external_agent import ExternalAgentRelay
+from handrail_agent.history.history import History, requires_rebuild
+from handrail_agent.history.stuck_detector import STUCK_PATTERNS, StuckDetector
+from handrail_agent.models.client import ModelClient
+from handrail_agent.models.drivers import make_drivers, retirement
+from handrail_agent.models.drivers.interface import (
+    ModelDriver,
+    ModelError,
+    ModelReply,
+    UnsupportedRequestError,
+    reply_cut_off,
+    unusable_reply,
+)
+from handrail_agent.models.model import ResolvedModel
+from handrail_agent.models.retries import Cooldowns, ModelRetrier
+from handrail_agent.models.time_budget import within_time_budget
+from handrail_agent.parsing.replies import to_payload
+from handrail_agent.parsing.text_calls import read_calls
+from handrail_agent.prompt.briefing import PhraseTemplates, build_briefing
+from handrail_agent.prompt.builder import RequestDraft
+from handrail_agent.replay import request_at
+from handrail_agent.titles import generate_title, wants_title
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.nats.queries import answering
+from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.worker import Worker, WorkerConfig
+from handrail_common import telemetry
+from handrail_common.tasks import BackgroundTasks, call_named_plugin
+from handrail_core.conversations import Conversations
+from handrail_core.history import inherited_history
+from handrail_schemas import limits, subjects
+from handrail_schemas.errors import HandrailError, Invalid, NotFound
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.costs import Cost
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold import system_actions
+from handrail_schemas.fold.due_work import RequestModelReply, RequestSystemAction, Work
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import new_id, well_formed
+from handrail_schemas.rpc.replay import PIECE_CHARS, ModelRequestChunk, ModelRequestQuery
+
+ADAPTATIONS_PER_TURN = 8
+CLIPPED = (
+    "Some instructions or earlier messages do not fit in the model's window, so it is shown only "
+    "their start and end. A larger --context-window or model is shown them whole."
+)
+_CUT_OFF_REASONS = ("length", "content_filter")
+
+
+class CheckFailed(HandrailError):
+    """The check command or a Stop hook has rejected the agent's work too many times."""
+
+    code = "check"
+
+
+@asynccontextmanager
+async def serve(log: EventLog, duty: WorkerConfig, config: AgentConfig) -> AsyncIterator[None]:
+    async def request(data: bytes) -> ModelRequestChunk:
+        query = ModelRequestQuery.model_validate_json(data)
+        generations = await inherited_history.generations(Conversations(log), query.conversation)
+        try:
+            found = await asyncio.to_thread(request_at, generations, query.step)
+        except NotFound:
+            return ModelRequestChunk(text="", more=False)
+        text, end = found.model_dump_json(), query.offset + PIECE_CHARS
+        return ModelRequestChunk(text=text[query.offset : end], more=len(text) > end)
+
+    drivers, subject = make_drivers(), subjects.query(log.tenant, "request")
+    try:
+        async with (
+            BackgroundTasks() as background_tasks,
+            answering(log.connection, subject, request),
+        ):
+            handler = partial(
+                AgentHandler, config=config, drivers=drivers, background_tasks=background_tasks
+            )
+            async with Worker(log, "agent", duty, handler).running():
+                yield
+    finally:
+        for driver in drivers.values():
+            await driver.close()
+
+
+class AgentHandler:
+    """Takes the agent's turns in one conversation, and requests the system actions that are due."""
+
+    def __init__(
+        self,
+        session: ConversationSession,
+        config: AgentConfig,
+        drivers: Mapping[p.DriverName, ModelDriver],
+        background_tasks: BackgroundTasks,
+    ) -> None:
+        self._session, self._state = session, session.state
+        self._config, self._background_tasks = config, background_tasks
+        self._history = History(session.state)
+        self._models = ModelClient(session, self._history, config, drivers)
+        self._stuck_detector, self._relay = StuckDetector(), ExternalAgentRelay(session)
+        self._must_rebuild = False
+        self._cooldowns: Cooldowns = {}
+        self._unbilled: Cost | None = None
+        """The cost of model calls that no event records yet. The next event carries it."""
+        self._may_generate_title = config.titles
+        self._replied_at: float | None = None
+        self._warned_of: set[str] = set()
+
+    def see(self, event: Event) -> None:
+        if self._session.settings.agent:
+            self._relay.see(event)
+            return
+        self._models.see(event)
+        if step := self._history.see(event):
+            self._stuck_detector.see(step)
+        self._must_rebuild |= requires_rebuild(event)
+        if event.kind in ("message", "resume", "release", "rewind") and event.actor != "agent":
+            self._stuck_detector.reset()
+        elif event.kind == "nudge" and event.payload.get("pattern") in STUCK_PATTERNS:
+            self._stuck_detector.nudged()
+
+    async def handle(self, work: Work) -> None:
+        if isinstance(work, RequestSystemAction):
+            call = system_actions.call_for(work.moment, self._state, new_id())
+            await self._record(p.Routine(turn=work.turn, moment=work.moment, call=call), work.id)
+            return
+        assert isinstance(work, RequestModelReply)
+        try:
+            await (self._relay.step if self._session.settings.agent else self._think)(work)
+        except HandrailError as error:
+            failure = p.Failure(work=work.id, code=error.code, message=well_formed(str(error)))
+            await self._record(failure, work.id)
+
+    async def _think(self, work: RequestModelReply) -> None:
+        state, settings = self._state, self._session.settings
+        if self._must_rebuild:
+            await self._rebuild_history()
+        if state.briefing is None:
+            briefing = build_briefing(settings, state.guidance or p.Guidance(), state.registered)
+            await self._record(briefing, "briefing")
+        if state.failed_checks >= limits.CHECK_ATTEMPTS:
+            what = "A Stop hook has objected" if state.stop_blocked else "The check has failed"
+            raise CheckFailed(f"{what} {state.failed_checks} times. Resume to allow as many again.")
+        if settings.stuck_detection and (pattern := self._stuck_detector.pattern_to_nudge()):
+            await self._nudge(work, pattern)
+        attempts, adaptations = ModelRetrier(self._cooldowns, partial(self._show, work, "retry")), 0
+        while state.turn == work.turn:
+            endpoint, *others = attempts.order(await self._models.candidates())
+            model = await self._models.model(endpoint)
+            await self._warn_if_retired(work, model)
+            draft = self._models.draft(model)
+            tokens = model.tokens(draft.size)
+            try:
+                if tokens > model.limit and self._config.condenser:
+                    await self._condense(work, model, tokens)
+                else:
+                    await self._step(work, model, draft)
+            except ModelError as error:
+                curable = (
+                    isinstance(error, UnsupportedRequestError)
+                    and adaptations < ADAPTATIONS_PER_TURN
+                )
+                if curable and (adaptation := self._adaptation_for(error, model, tokens)):
+                    if await self._record(adaptation, f"adaptation:{new_id()}"):
+                        adaptations += 1
+                else:
+                    async with within_time_budget(self._session):
+                        await attempts.after(error, endpoint, others)
+
+    async def _warn_if_retired(self, work: RequestModelReply, model: ResolvedModel) -> None:
+        """The direct driver reads the catalogue only after a failure, so that it starts quickly."""
+        if model.endpoint.driver == "litellm" and model.name not in self._warned_of:
+            self._warned_of.add(model.name)
+            if notice := await asyncio.to_thread(retirement.notice_for, model.name):
+                await self._show(work, "status", notice)
+
+    async def _rebuild_history(self) -> None:
+        source, state = Conversations(self._session.log), self._state
+        inherited = await inherited_history.inherited(source.blobs, self._session.settings.heritage)
+        read, own = State(state.id), list[Event]()
+        while read.seq < state.seq:
+            own += [event async for event in source.read(read) if not event.void]
+        self._history.relive([*inherited, [event for event in own if event.seq <= state.seq]])
+        self._models.forget_prompts()
+        self._must_rebuild = False
+
+    async def _step(
+        self, work: RequestModelReply, model: ResolvedModel, draft: RequestDraft
+    ) -> None:
+        state, dialect = self._state, draft.target.dialect
+        built = {"heard": state.messages, "condensations": state.condensations}
+        parent = state.last_event_id
+        if self._replied_at and state.steps_since_user:
+            telemetry.step_time.record(time.monotonic() - self._replied_at)
+        reply = await self._models.ask(model, draft, partial(self._show, work, "text"))
+        self._replied_at = time.monotonic()
+        self._unbilled = (self._unbilled or Cost()) + reply.cost
+        reply = read_calls(reply, draft.offered, dialect.text)
+        if not reply.calls and (reply.finish_reason in _CUT_OFF_REASONS or not reply.text.strip()):
+            await self._ask_again(work, model, reply)
+            return
+        if self._may_generate_title and wants_title(state, self._history, model):
+            self._may_generate_title = False
+            self._background_tasks.begin(
+                generate_title(self._session, self._history, self._models, model)
+            )
+        payload = to_payload(
+            reply,
+            draft.offered,
+            **built,
+            turn=work.turn,
+            model=model.name,
+            dialect=dialect,
+            request_digest=draft.digest,
+            request_bytes=draft.size,
+            request_tokens=reply.cost.input_tokens,
+        )
+        await self._record(payload, work.id, parent)
+
+    async def _ask_again(
+        self, work: RequestModelReply, model: ResolvedModel, reply: ModelReply
+    ) -> None:
+        """Nudges the model, or fails, after a reply that was empty or cut off before any call."""
+        cut = reply.finish_reason in _CUT_OFF_REASONS
+        if (
+            reply.finish_reason == "content_filter"
+            or self._state.nudges + 1 >= limits.EMPTY_REPLIES
+        ):
+            error = (
+                reply_cut_off(reply.finish_reason or "")
+                if cut
+                else unusable_reply(model.endpoint, "it was empty")
+            )
+            error.retry = False
+            raise error
+        await self._nudge(work, "cut" if cut else "empty", model.name)
+
+    async def _nudge(self, work: RequestModelReply, pattern: str, model: str = "") -> None:
+        assert self._state.briefing
+        text = PhraseTemplates(self._state.briefing.phrases)(pattern)
+        nudge = p.Nudge(turn=work.turn, pattern=pattern, text=text, model=model)
+        await self._record(nudge, f"nudge:{work.turn}:{self._state.nudges}")
+
+    def _adaptation_for(
+        self, error: ModelError, model: ResolvedModel, tokens: int
+    ) -> p.Adaptation | None:
+        assert isinstance(error, UnsupportedRequestError)
+        if error.what == "window" and not self._config.condenser:
+            return None
+        return model.learn(error, tokens, self._state.steps)
+
+    async def _condense(self, work: RequestModelReply, model: ResolvedModel, tokens: int) -> None:
+        strategy, writer = self._config.condenser, ""
+        assert strategy
+
+        async def write(system: str, message: Callable[[int], str]) -> str:
+            nonlocal writer
+            await self._show(work, "status", "Summarizing the earlier steps")
+            reply, writer = await self._models.ask_auxiliary(model, "summary", system, message)
+            self._unbilled = (self._unbilled or Cost()) + reply.cost
+            return reply.text
+
+        past = Condensing(self._state, self._history, model, write)
+        name = getattr(strategy, "__name__", "custom")
+        cut = await call_named_plugin(f"The condenser {name}", strategy, past)
+        if not isinstance(cut, Cut):
+            raise Invalid(f"The condenser {name} must give a handrail.Cut.")
+        event = past._event(cut, tokens, name).model_copy(update={"model": writer})
+        if event.clipping != self._history.condensation.clipping and event.clipping.limit:
+            await self._show(work, "status", CLIPPED)
+        await self._record(event, f"condensation:{event.number}")
+
+    async def _record(self, payload: p.Payload, key: str, parent: str | None = None) -> bool:
+        cost, self._unbilled = self._unbilled, None
+        return await self._session.append(payload, key, parent, cost)
+
+    async def _show(self, work: Work, type: str, text: str) -> None:
+        await self._session.show(work, type, well_formed(text))

@@ -1,0 +1,1 @@
+"""The conversation as the model sees it, and the rules that read it."""

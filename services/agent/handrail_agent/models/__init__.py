@@ -1,0 +1,1 @@
+"""Chooses a model and calls it, with routing, retries and budgets."""

@@ -1,0 +1,66 @@
+"""Chooses the model for a request, and the fallbacks to try after it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from handrail_agent.models.endpoint import ModelConfig, ModelEndpoint, resolve
+from handrail_schemas.events.payloads import Adjustable, Created, provider_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Routing:
+    """A request, as a router sees it."""
+
+    model: str
+    """The model or profile that gets the request unless the router picks another."""
+    step: int
+    tokens: int
+    """An estimate of the request's size."""
+    images: bool
+    messages: list[dict[str, Any]]
+    """In the Chat Completions format, without the images' bytes."""
+
+
+Router = Callable[[Routing], str | Awaitable[str | None] | None]
+
+
+def own_model(settings: Created, config: ModelConfig) -> tuple[str, ModelEndpoint]:
+    """Returns the conversation's model, or that of its sub-agent type.
+
+    A sub-agent type may come from a repository, so it can name only a profile or a model of the
+    conversation's own provider.
+    """
+    name = settings.model or config.model or ""
+    wanted = settings.lineage.agent.model if settings.lineage else None
+    if wanted and config.profile(wanted):
+        return wanted, named(wanted, config)
+    provider = None if config.profile(name) else provider_of(name)
+    if wanted and "/" in wanted and provider_of(wanted) == provider:
+        override = Adjustable(model=wanted, base_url=settings.base_url, driver=settings.driver)
+        return wanted, resolve(override, config)
+    return name, resolve(settings, config)
+
+
+def named(name: str, config: ModelConfig) -> ModelEndpoint:
+    """Resolves a model that the operator chose, to which the allow-list does not apply."""
+    return resolve(Adjustable(model=name), replace(config, allowed=None))
+
+
+def by_profile(routing: Routing, limit: int, config: ModelConfig) -> str:
+    """`limit` is the size past which the conversation's own model needs a condensation."""
+    if profile := config.profile(routing.model):
+        if routing.images and profile.with_images:
+            return profile.with_images
+        if profile.when_long and routing.tokens > (profile.long_tokens or limit):
+            return profile.when_long
+    return routing.model
+
+
+def fallbacks(name: str, settings: Created, config: ModelConfig) -> list[ModelEndpoint]:
+    profile = config.profile(name)
+    operators = [*(profile.fallbacks if profile else ()), *config.fallbacks]
+    return [
+        named(each, config) if each in operators else resolve(Adjustable(model=each), config)
+        for each in settings.fallbacks or dict.fromkeys(operators)
+    ]

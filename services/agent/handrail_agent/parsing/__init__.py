@@ -1,0 +1,1 @@
+"""Turns a model's reply into tool calls and an event payload."""

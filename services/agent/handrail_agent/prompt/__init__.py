@@ -1,0 +1,1 @@
+"""Builds a model request from the history. The texts are in `prompts/`."""

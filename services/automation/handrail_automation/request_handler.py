@@ -1,0 +1,207 @@
+"""Answers what the gateway and the CLI ask about automations and subscriptions."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import ValidationError
+
+from handrail_automation import deletion, schedules, signatures, templates
+from handrail_automation.config import AutomationConfig
+from handrail_automation.store import (
+    AutomationStore,
+    StoredAutomation,
+    StoredRun,
+    StoredSubscription,
+)
+from handrail_core.conversations import Conversations
+from handrail_core.creation import settings_for
+from handrail_core.retention.deletions import is_deleted
+from handrail_schemas import limits
+from handrail_schemas.api import automations as a
+from handrail_schemas.api.webhook_signatures import standard_signature
+from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain
+from handrail_schemas.formats.json_values import new_id
+
+SHOWN_RUNS = 200
+CONVERSATION_DELETED = "Its conversation was deleted."
+_SECRETS = ("signing_secret", "token")
+
+
+class AutomationRequestHandler:
+    """Handles the requests that manage automations, their runs and subscriptions.
+
+    `answer` calls the method that is named `_` plus the request's `do` field, so the names of those
+    methods are part of the wire format.
+    """
+
+    def __init__(
+        self, store: AutomationStore, conversations: Conversations, config: AutomationConfig
+    ) -> None:
+        self._store, self._conversations, self._config = store, conversations, config
+
+    async def answer(self, data: bytes) -> a.AutomationReply:
+        order = a.AutomationRequest.model_validate_json(data)
+        try:
+            return a.AutomationReply(value=await getattr(self, f"_{order.do}")(order))
+        except ValidationError as error:
+            return a.AutomationReply(error=(Invalid.code, explain(error)))
+        except HandrailError as error:
+            return a.AutomationReply(error=(error.code, str(error)))
+
+    async def _list(self, _: a.AutomationRequest) -> list[a.Automation]:
+        rows = await self._store.automations.refresh()
+        return [self._shown(rows[name]) for name in sorted(rows)]
+
+    async def _put(self, order: a.AutomationRequest) -> a.Automation:
+        asked, table = a.NewAutomation.model_validate(order.body), self._store.automations
+        await self._check(asked)
+        while True:
+            old = (await table.refresh()).get(order.name)
+            if not old and len(table.rows) >= limits.AUTOMATIONS:
+                raise Invalid(f"A tenant may have {limits.AUTOMATIONS} automations. Delete some.")
+            new = self._replacing(order.name, old, asked)
+            known_key = old.gateway_copy.key if old and old.gateway_copy else None
+            if asked.webhook and (gateway_key := order.gateway_key or known_key):
+                new = self._store.with_gateway_copy(new, gateway_key)
+            if old:
+                await self._pin_active_runs(old)
+            if await table.swap(order.name, old, new):
+                return self._shown(new)
+
+    async def _pin_active_runs(self, stored: StoredAutomation) -> None:
+        """Give active runs a copy of the old settings, or they would take the edited ones."""
+        while runs := [r for r in await self._store.active_runs(stored) if r.settings is None]:
+            for run in runs:
+                pinned = run.model_copy(update={"settings": stored.run_settings()})
+                await self._store.runs.swap(run.id, run, pinned)
+
+    async def _share_secret(self, order: a.AutomationRequest) -> None:
+        while order.gateway_key:
+            stored = await self._store.automation(order.name)
+            if not stored.lacks_copy_for(order.gateway_key):
+                return
+            shared = self._store.with_gateway_copy(stored, order.gateway_key)
+            await self._store.automations.swap(order.name, stored, shared)
+
+    async def _check(self, asked: a.NewAutomation) -> None:
+        templates.check(asked)
+        if asked.schedule and not next(schedules.ticks(asked.schedule, datetime.now(UTC)), None):
+            raise Invalid("schedule.cron: that time never comes.")
+        if asked.webhook and asked.webhook.api_url:
+            self._config.check_destination(asked.webhook.api_url)
+        if asked.webhook and asked.webhook.source == "standard" and asked.signing_secret:
+            standard_signature(asked.signing_secret, "", "", b"")
+        if asked.conversation.upload or asked.conversation.plugins:
+            raise Invalid("conversation: an upload or plugin would be pruned. Use a repository.")
+        await settings_for(self._conversations, asked.conversation, self._config.make_settings)
+
+    def _replacing(
+        self, name: str, old: StoredAutomation | None, asked: a.NewAutomation
+    ) -> StoredAutomation:
+        definition = a.AutomationDefinition(
+            **asked.model_dump(exclude=set(_SECRETS), exclude_unset=True)
+        )
+        address, before = (old.address, old.definition) if old else (new_id() + new_id(), None)
+        # A token goes only to the API that it was given for.
+        sealed = dict(old.sealed) if old and _api_of(before) == _api_of(definition) else {}
+        for each in _SECRETS:
+            if value := getattr(asked, each):
+                sealed[each] = self._store.seal(value, address, each)
+        if asked.webhook and "signing_secret" not in sealed:
+            raise Invalid("signing_secret: a webhook needs the one that its sender signs with.")
+        ticking = old and before and (before.schedule, before.enabled) == (asked.schedule, True)
+        since = old.since if old and ticking else datetime.now(UTC)
+        generation = old.generation if old else 0
+        if before and before.conversation.model_dump() != definition.conversation.model_dump():
+            generation += 1
+        return StoredAutomation(
+            name=name,
+            address=address,
+            definition=definition,
+            sealed=sealed,
+            since=since,
+            generation=generation,
+        )
+
+    async def _delete(self, order: a.AutomationRequest) -> None:
+        choice = a.AutomationDeletion.model_validate(order.body).active_runs
+        await deletion.delete(self._store, self._conversations, order.name, choice)
+
+    async def _trigger(self, order: a.AutomationRequest) -> dict[str, Any]:
+        stored = await self._store.automation(order.name)
+        facts = a.Trigger.model_validate(order.body).model_dump()
+        task = templates.task(stored.definition.task, facts)
+        key = f"request:{order.request_id or new_id()}"
+        return _public(await self._store.add_run(stored, key, f"by {order.by}", task=task))
+
+    async def _runs(self, order: a.AutomationRequest) -> list[dict[str, Any]]:
+        stored = await self._store.automation(order.name)
+        runs = [
+            r for r in (await self._store.runs.refresh()).values() if r.address == stored.address
+        ]
+        latest = sorted(runs, key=lambda r: r.at, reverse=True)[:SHOWN_RUNS]
+        return list(map(_public, await asyncio.gather(*map(self._without_deleted_words, latest))))
+
+    async def _without_deleted_words(self, run: StoredRun) -> StoredRun:
+        """Blank a run's result if its conversation was deleted, because the result quotes it."""
+        if not (run.conversation and run.result not in ("", CONVERSATION_DELETED)):
+            return run
+        if not await is_deleted(self._conversations.log, run.conversation):
+            return run
+        blanked = run.model_copy(update={"result": CONVERSATION_DELETED})
+        await self._store.runs.swap(run.id, run, blanked)
+        return blanked
+
+    async def _subscriptions(self, _: a.AutomationRequest) -> list[a.Subscription]:
+        rows = await self._store.subscriptions.refresh()
+        return [a.Subscription(**dict(rows[name])) for name in sorted(rows)]
+
+    async def _subscribe(self, order: a.AutomationRequest) -> a.Subscription:
+        asked, table = a.NewSubscription.model_validate(order.body), self._store.subscriptions
+        self._config.check_destination(asked.url)
+        while True:
+            old, secret = (await table.refresh()).get(order.name), signatures.new_secret()
+            if not old and len(table.rows) >= limits.SUBSCRIPTIONS:
+                raise Invalid(
+                    f"A tenant may have {limits.SUBSCRIPTIONS} subscriptions. Delete some."
+                )
+            new = StoredSubscription(
+                **dict(asked),
+                name=order.name,
+                after=old.after if old else await self._conversations.log.last_seq(),
+                sending=old.sending if old and old.kinds == asked.kinds else 0,
+                sealed=old.sealed if old else self._store.seal(secret, "subscription", order.name),
+            )
+            if await table.swap(order.name, old, new):
+                return a.Subscription.model_validate(
+                    dict(new) | {"secret": None if old else secret}
+                )
+
+    async def _unsubscribe(self, order: a.AutomationRequest) -> None:
+        table = self._store.subscriptions
+        while old := (await table.refresh()).get(order.name):
+            if await table.swap(order.name, old, None):
+                return
+        raise NotFound(f"There is no subscription {order.name}. See `handrail subscriptions list`.")
+
+    def _shown(self, stored: StoredAutomation) -> a.Automation:
+        definition, now = stored.definition, datetime.now(UTC)
+        schedule = definition.schedule if definition.enabled else None
+        path = f"/hooks/{self._store.tenant}/{stored.name}/{stored.address}"
+        return a.Automation(
+            **dict(definition),
+            name=stored.name,
+            path=path if definition.webhook else None,
+            next_run=next(schedules.ticks(schedule, now), None) if schedule else None,
+            has_token="token" in stored.sealed,
+        )
+
+
+def _api_of(definition: a.AutomationDefinition | None) -> object:
+    webhook = definition and definition.webhook
+    return webhook and (webhook.source, webhook.api_url)
+
+
+def _public(run: StoredRun) -> dict[str, Any]:
+    return run.model_dump(mode="json", include=set(a.Run.model_fields))

@@ -1,0 +1,1 @@
+"""Decides whether a request is allowed: its origin, key, rate and role."""

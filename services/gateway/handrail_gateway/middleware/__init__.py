@@ -1,0 +1,1 @@
+"""Idempotency, JSON limits and tracing for authenticated requests."""

@@ -1,0 +1,1 @@
+"""The REST and WebSocket routes, with one module for each resource."""

@@ -1,0 +1,102 @@
+"""The routes that verify, export, import and delete whole conversations."""
+
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
+from handrail_gateway.auth.roles import needs
+from handrail_gateway.bodies import NewVerification
+from handrail_gateway.routes.conversations import checked_id
+from handrail_schemas.errors import Unavailable
+from handrail_schemas.events.hash_chain import Verification
+from handrail_schemas.events.payloads import Delete
+from handrail_schemas.fold.summary import Summary, summarize
+from handrail_schemas.limits import EXPORT_BYTES, MIB, TRANSFERS
+from handrail_schemas.rpc.queries import Deleted
+
+ZIP = "application/zip"
+_FILE = {"content": {ZIP: {"schema": {"type": "string", "format": "binary"}}}}
+
+
+def add_archive_routes(router: APIRouter, spool: Path) -> None:
+    transfers = list[IO[bytes]]()
+
+    @contextmanager
+    def spooled() -> Iterator[IO[bytes]]:
+        transfers[:] = [file for file in transfers if not file.closed]
+        if len(transfers) >= TRANSFERS:
+            raise Unavailable(f"{TRANSFERS} exports or imports are under way. Try again shortly.")
+        try:
+            with tempfile.TemporaryFile(dir=spool) as file:
+                transfers.append(file)
+                yield file
+        except OSError as error:
+            raise Unavailable(f"The gateway cannot hold the file: {error.strerror}.") from None
+
+    @router.post("/conversations/{id}/verifications")
+    @needs("observe")
+    async def verify(
+        conversations: CallerConversations, id: str, body: NewVerification
+    ) -> Verification:
+        """Check the stream and the database against the signed heads. `fault` is null if sound."""
+        return await conversations.verify(checked_id(id), body.heads, body.keys)
+
+    @router.get("/conversations/{id}/export", response_class=Response, responses={200: _FILE})
+    @needs("observe")
+    async def get_export(caller: CurrentCaller, id: str) -> Response:
+        """Export the conversation, with its sub-agents and artifacts, as one file."""
+        with ExitStack() as held:
+            await caller.tenant.export(checked_id(id), file := held.enter_context(spooled()))
+            headers = {
+                "Content-Length": str(file.tell()),
+                "Content-Disposition": f"attachment; filename={id}.handrail.zip",
+            }
+            return _Download(file, held.pop_all(), headers)
+
+    @router.post("/imports", status_code=201, openapi_extra={"requestBody": _FILE})
+    @needs("operate", body_bytes=EXPORT_BYTES)
+    async def create_import(
+        caller: CurrentCaller, conversations: CallerConversations, request: Request
+    ) -> Summary:
+        """Create a conversation from the export in the body. It does not start by itself."""
+        with spooled() as file:
+            async for piece in request.stream():
+                file.write(piece)
+            return summarize(await conversations.load(await caller.tenant.import_(file)))
+
+    @router.delete("/conversations/{id}")
+    @needs("admin")
+    async def delete_conversation(
+        caller: CurrentCaller,
+        conversations: CallerConversations,
+        id: str,
+        by: Annotated[str, Query(max_length=200)] = "",
+        reason: str = "",
+    ) -> Deleted:
+        """Delete a conversation and its sub-agents, for good."""
+        record = Delete(by=caller.attribution(by), reason=reason)
+        return Deleted(conversations=list(await conversations.delete(checked_id(id), record)))
+
+
+class _Download(StreamingResponse):
+    """Streams a temporary file, and closes it however the response ends."""
+
+    def __init__(self, file: IO[bytes], held: ExitStack, headers: dict[str, str]) -> None:
+        async def pieces() -> AsyncIterator[bytes]:
+            file.seek(0)
+            while piece := file.read(MIB):
+                yield piece
+
+        super().__init__(pieces(), 200, headers, ZIP)
+        self._held = held
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._held:
+            await super().__call__(scope, receive, send)

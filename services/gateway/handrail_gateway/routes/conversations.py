@@ -1,0 +1,201 @@
+"""The routes for conversations. Every answer is a fold of the log, so any gateway gives it."""
+
+from contextlib import aclosing
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from handrail_core.conversations import Conversations
+from handrail_core.creation import start
+from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
+from handrail_gateway.auth.roles import needs
+from handrail_gateway.bodies import (
+    EventPage,
+    NewConversation,
+    NewEvent,
+    SecretValue,
+    Stored,
+)
+from handrail_gateway.middleware.request_ids import RequestId
+from handrail_schemas.errors import Invalid, NotFound
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import (
+    KINDS,
+    Digest,
+    Resume,
+    SecretName,
+    SettingsChange,
+    UserMessage,
+)
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import Summary, settings_of, summarize
+from handrail_schemas.formats.json_values import canonical, read_object
+from handrail_schemas.limits import PAGE_SIZE
+from handrail_schemas.rpc.queries import (
+    ConversationListQuery,
+    CostQuery,
+    CostReport,
+    FolderAnswer,
+    FolderQuery,
+    Hits,
+    Listing,
+    SearchQuery,
+)
+from handrail_schemas.subjects import SHARED_POOL, is_name
+
+After = Annotated[int, Query(ge=0, description="Only events with a higher `seq`.")]
+BINARY = "application/octet-stream"
+BYTES = {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}}
+
+
+def add_conversation_routes(router: APIRouter) -> None:
+    @router.post("/conversations", status_code=201)
+    @needs("operate")
+    async def create_conversation(
+        caller: CurrentCaller,
+        conversations: CallerConversations,
+        body: NewConversation,
+        request_id: RequestId,
+    ) -> Summary:
+        """Create a conversation, and start it on its task."""
+        caller.check_endpoint(dict(body))
+        make_settings = caller.tenant.make_settings
+        conversation = await start(conversations, body, make_settings, body.secrets, request_id)
+        if body.task:
+            task = UserMessage(text=body.task, images=body.images)
+            await conversations.post(conversation, task, request_id)
+        return summarize(await conversations.load(conversation))
+
+    @router.get("/conversations")
+    @needs("observe")
+    async def list_conversations(
+        conversations: CallerConversations, query: Annotated[ConversationListQuery, Query()]
+    ) -> Listing:
+        """List or search conversations, newest first."""
+        return await conversations.list(query)
+
+    @router.get("/conversations/{id}")
+    @needs("observe")
+    async def get_conversation(
+        conversations: CallerConversations, id: str, prefix: bool = False
+    ) -> Summary:
+        """Get a conversation's summary. With `prefix`, the start of its id is enough."""
+        id = await conversations.resolve(id) if prefix else checked_id(id)
+        return summarize(await conversations.load(id))
+
+    @router.get("/conversations/{id}/events")
+    @needs("observe")
+    async def get_events(
+        conversations: CallerConversations,
+        id: str,
+        after: After = 0,
+        limit: Annotated[int, Query(ge=1, le=PAGE_SIZE)] = PAGE_SIZE,
+    ) -> EventPage:
+        """Get a page of the log, including void events."""
+        await refuse_deleted(conversations, checked_id(id))
+        state, page = State(id), list[Event]()
+        async with aclosing(conversations.read(state)) as events:
+            async for event in events:
+                if len(page) == limit:
+                    return EventPage(events=page, more=True)
+                if event.seq > after:
+                    page.append(event)
+        settings_of(state)
+        return EventPage(events=page, more=False)
+
+    @router.post("/conversations/{id}/events", status_code=201, responses={200: {"model": Event}})
+    @needs("operate")
+    async def post_event(
+        caller: CurrentCaller,
+        conversations: CallerConversations,
+        id: str,
+        body: NewEvent,
+        response: Response,
+        request_id: RequestId,
+    ) -> Event:
+        """Publish an event: 201 if it counted, 200 for a repeated key, and 409 if out of turn."""
+        try:
+            fields = read_object(canonical(body.payload))
+        except ValueError as error:
+            raise Invalid(f"payload: {error}") from None
+        model = KINDS["user", body.kind]
+        if "by" in model.model_fields:
+            fields["by"] = caller.attribution(str(fields.get("by") or ""))
+        payload = model.model_validate(fields, extra="forbid")
+        if isinstance(payload, SettingsChange):
+            caller.check_endpoint(dict(payload))
+        # Any other pool belongs to a user's own run, whose workers may access any folder.
+        if isinstance(payload, Resume) and payload.pool not in (None, SHARED_POOL):
+            raise Invalid("pool: a gateway's conversations keep to its workers. Leave it out.")
+        key = body.idempotency_key or request_id
+        event = await conversations.submit(checked_id(id), payload, key)
+        if event.void:
+            response.status_code = 200
+        return event
+
+    @router.put("/conversations/{id}/secrets/{name}")
+    @needs("operate")
+    async def put_secret(
+        conversations: CallerConversations, id: str, name: SecretName, body: SecretValue
+    ) -> Event:
+        """Give or rotate a secret. To withdraw one, post a `secret` event with only its name."""
+        await conversations.load(checked_id(id))
+        return await conversations.set_secret(id, name, body.value)
+
+    @router.get("/cost")
+    @needs("observe")
+    async def get_cost(
+        conversations: CallerConversations, query: Annotated[CostQuery, Query()]
+    ) -> CostReport:
+        """Get tokens and cost by model and by day, for all conversations or for one."""
+        return await conversations.cost(query)
+
+    @router.get("/search")
+    @needs("observe")
+    async def search(
+        conversations: CallerConversations, query: Annotated[SearchQuery, Query()]
+    ) -> Hits:
+        """Find messages, calls and results by their words."""
+        return await conversations.search(query)
+
+    @router.get("/folder")
+    @needs("observe")
+    async def get_folder(
+        conversations: CallerConversations, query: Annotated[FolderQuery, Query()]
+    ) -> FolderAnswer:
+        """Check whether the runtimes see a client's folder, so that it need not be uploaded."""
+        return await conversations.folder(query)
+
+    @router.post("/blobs", status_code=201, openapi_extra={"requestBody": BYTES})
+    @needs("operate")
+    async def post_blob(conversations: CallerConversations, request: Request) -> Stored:
+        """Store the body under its digest."""
+        return Stored(digest=await conversations.blobs.put(await request.body()))
+
+    @router.put("/blobs/{digest}", status_code=204)
+    @needs("operate")
+    async def keep_blob(conversations: CallerConversations, digest: Digest) -> None:
+        """Keep a blob for another day, even if no event refers to it."""
+        is_deleted = await conversations.deleted_blobs.includes(digest)
+        if is_deleted or not await conversations.blobs.keep(digest):
+            raise NotFound("There is no such blob.")
+
+    @router.get("/blobs/{digest}", response_class=Response, responses={200: BYTES})
+    @needs("observe")
+    async def get_blob(conversations: CallerConversations, digest: Digest) -> Response:
+        is_deleted = await conversations.deleted_blobs.includes(digest)
+        if is_deleted or (data := await conversations.blobs.get(digest)) is None:
+            raise NotFound("There is no such blob.")
+        return Response(data, media_type=BINARY)
+
+
+def checked_id(id: str) -> str:
+    if not is_name(id):
+        raise NotFound("There is no such conversation.")
+    return id
+
+
+async def refuse_deleted(conversations: Conversations, id: str) -> None:
+    """Raises NotFound for a deleted conversation, for callers that do not read the whole log."""
+    if await conversations.log.last_seq(id, "user.delete"):
+        await conversations.load(id)  # only the fold can say whether it counted

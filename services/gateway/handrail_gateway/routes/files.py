@@ -1,0 +1,170 @@
+"""The routes for a conversation's files. The gateway forwards each request to a runtime."""
+
+import asyncio
+import posixpath
+from contextlib import aclosing, suppress
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from handrail_core.conversations import Conversations
+from handrail_core.secrets import sealing
+from handrail_gateway import runtime_client
+from handrail_gateway.auth.callers import Caller, CallerConversations, CurrentCaller
+from handrail_gateway.auth.roles import needs
+from handrail_gateway.bodies import Point
+from handrail_gateway.routes.conversations import BINARY, BYTES, checked_id
+from handrail_schemas.api.keys import covers
+from handrail_schemas.errors import Invalid, Refused
+from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.payloads import Placed, Upload
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of
+from handrail_schemas.formats.json_values import digest
+from handrail_schemas.limits import UPLOAD_SECONDS
+from handrail_schemas.policy.secrets import UPLOAD
+from handrail_schemas.rpc.files import ChangeList, FileList, FilesQuery, Since
+
+SOURCE, MASKED = "Handrail-Source", "Handrail-Masked"
+
+Path = Annotated[str, Query(description="From the top of the workspace, or as the agent sees it.")]
+After = Annotated[str, Query(max_length=4096, description="The last one of the previous page.")]
+
+# No type is ever taken from a file's name or content, so no browser runs one as a page.
+_TYPES = {"file": BINARY, "archive": "application/gzip", "diff": "text/plain"}
+
+
+def add_file_routes(router: APIRouter) -> None:
+    def giving(wants: str) -> dict[str, Any]:
+        body = {"content": {_TYPES[wants]: BYTES["content"][BINARY]}}
+        return {"response_class": Response, "responses": {200: body}}
+
+    @router.get("/conversations/{id}/files", response_model=FileList)
+    @needs("observe")
+    async def list_files(
+        caller: CurrentCaller, id: str, path: Path = "", after: After = ""
+    ) -> Response:
+        """List a folder's entries, in order of name."""
+        return await _answer(caller, id, "list", path, after=after)
+
+    @router.get("/conversations/{id}/file", **giving("file"))
+    @needs("observe")
+    async def get_file(caller: CurrentCaller, id: str, path: Path) -> Response:
+        return await _answer(caller, id, "file", path)
+
+    @router.get("/conversations/{id}/archive", **giving("archive"))
+    @needs("observe")
+    async def get_archive(caller: CurrentCaller, id: str, path: Path = "") -> Response:
+        """Download a folder as a .tar.gz."""
+        return await _answer(caller, id, "archive", path)
+
+    @router.get("/conversations/{id}/changes", response_model=ChangeList)
+    @needs("observe")
+    async def get_changes(
+        caller: CurrentCaller,
+        id: str,
+        path: Path = "",
+        since: Since = "start",
+        after: After = "",
+        start: Annotated[Point | None, Query(alias="from")] = None,
+        to: Point | None = None,
+    ) -> Response:
+        """List the files that differ from the start or from HEAD, or between two points."""
+        return await _answer(
+            caller, id, "changes", path, since=since, after=after, start=start, to=to
+        )
+
+    @router.get("/conversations/{id}/diff", **giving("diff"))
+    @needs("observe")
+    async def get_diff(
+        caller: CurrentCaller,
+        id: str,
+        path: Path = "",
+        since: Since = "start",
+        start: Annotated[Point | None, Query(alias="from")] = None,
+        to: Point | None = None,
+    ) -> Response:
+        """Get the changes since the start or HEAD, or between two points, as a git patch."""
+        return await _answer(caller, id, "diff", path, since=since, start=start, to=to)
+
+    @router.put(
+        "/conversations/{id}/file",
+        status_code=201,
+        responses={202: {"model": Event}},
+        openapi_extra={"requestBody": BYTES},
+    )
+    @needs("operate")
+    async def put_file(
+        conversations: CallerConversations,
+        id: str,
+        path: Path,
+        request: Request,
+        response: Response,
+    ) -> Event:
+        """Upload the body: 201 once it is in the workspace, and 202 if it has to wait."""
+        data = await request.body()
+        state = await conversations.load(checked_id(id))
+        upload = Upload(path=_relative(path, state), blob=digest(data))
+        if not upload.path or path.endswith("/"):
+            raise Invalid("path: name the file, and not only its folder.")
+        await runtime_client.check_served(conversations.log, state)
+        query = FilesQuery(conversation=id, wants="sensitivity", path=upload.path)
+        if (await runtime_client.query_files(conversations.log, state.host, query)).masked:
+            key, tenant = await conversations.sealing_key(), conversations.log.tenant
+            data = await asyncio.to_thread(sealing.seal_bytes, key, data, tenant, id, UPLOAD)
+            upload = Upload(path=upload.path, blob=digest(data), sealed=True)
+        await conversations.blobs.put(data)
+        event = await conversations.submit(id, upload)
+        if not await _placed(conversations, state, event):
+            response.status_code = 202
+        return event
+
+
+async def _answer(caller: Caller, id: str, wants: str, path: str, **more: str | None) -> Response:
+    conversations = caller.tenant.conversations
+    state = await conversations.load(checked_id(id))
+    # The live folder has files that checkpoints leave out, such as an ignored `.env`. An operator
+    # could get those through the agent anyway, but an observer must see only what the log holds.
+    asked = {"conversation": id, "wants": wants, "live": covers(caller.role, "operate")}
+    query = FilesQuery.model_validate(asked | {"path": _relative(path, state)} | more)
+    answer = await runtime_client.query_files(conversations.log, state.host, query)
+    headers = {"Content-Length": str(answer.size), SOURCE: answer.source}
+    headers |= {MASKED: "true"} if answer.masked else {}
+    if wants in ("file", "archive"):
+        name = posixpath.basename(query.path) or "workspace"
+        if wants == "archive":
+            name += ".tar.gz"
+        headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    body = runtime_client.stream_answer(conversations.log, answer)
+    return StreamingResponse(body, 200, headers, _TYPES.get(wants, "application/json"))
+
+
+def _relative(path: str, state: State) -> str:
+    if path.startswith("/"):
+        if not f"{path}/".startswith(top := settings_of(state).workspace.rstrip("/") + "/"):
+            raise Invalid("path: that is outside the workspace.")
+        path = path[len(top) :]
+    return "/".join(name for name in path.split("/") if name not in ("", "."))
+
+
+async def _placed(conversations: Conversations, state: State, upload: Event) -> bool:
+    """Waits for the upload to be placed. Returns False on a timeout or while an action runs.
+
+    Raises Refused if the upload will never be placed.
+    """
+    with suppress(TimeoutError):
+        async with asyncio.timeout(UPLOAD_SECONDS), aclosing(conversations.watch(state)) as log:
+            async for event in log:
+                if not isinstance(event, Event) or event.seq < upload.seq:
+                    continue
+                if upload.event_id not in state.files.uploads:
+                    ending = content(event)
+                    if isinstance(ending, Placed) and not ending.problem:
+                        return True
+                    why = ending.problem if isinstance(ending, Placed) else event.payload["message"]
+                    raise Refused(f"The file was not placed. {why}")
+                if state.claimed:
+                    break
+    return False

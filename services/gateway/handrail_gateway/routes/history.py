@@ -1,0 +1,114 @@
+"""The routes that fork, rewind and rerun a conversation, and rebuild its model requests."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter
+
+from handrail_bus.nats.queries import ask
+from handrail_core.conversation_handle import open_handle
+from handrail_core.conversations import Conversations
+from handrail_core.history import rewinds
+from handrail_core.history.rerun import rerun
+from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
+from handrail_gateway.auth.roles import needs
+from handrail_gateway.bodies import NewFork, NewRerun, NewRewind
+from handrail_gateway.middleware.request_ids import RequestId
+from handrail_gateway.routes.conversations import checked_id
+from handrail_schemas import subjects
+from handrail_schemas.errors import NotFound, Refused
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import Created, Rewind, UserMessage
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import Summary, summarize
+from handrail_schemas.limits import RERUN_SECONDS, REWIND_SECONDS
+from handrail_schemas.rpc.replay import ModelRequest, ModelRequestChunk, ModelRequestQuery, Rerun
+from handrail_schemas.rpc.rewinds import RewindPreview
+
+
+def add_history_routes(router: APIRouter) -> None:
+    @router.post("/conversations/{id}/forks", status_code=201)
+    @needs("operate")
+    async def create_fork(
+        caller: CurrentCaller,
+        conversations: CallerConversations,
+        id: str,
+        body: NewFork,
+        request_id: RequestId,
+    ) -> Summary:
+        """Make a conversation with the history and the files of an earlier point."""
+        changes = body.settings.model_dump(exclude_unset=True)
+        caller.check_endpoint(changes)
+        fork = await _SharedPoolConversations(conversations, request_id).fork(
+            checked_id(id), body.at, changes
+        )
+        if body.message:
+            await conversations.post(fork, UserMessage(text=body.message), request_id)
+        return summarize(await conversations.load(fork))
+
+    @router.post("/conversations/{id}/rewinds", status_code=201)
+    @needs("operate")
+    async def create_rewind(conversations: CallerConversations, id: str, body: NewRewind) -> Event:
+        """Rewind a conversation. Answers with the `rewound` event once the rewind is done.
+
+        Answers 409, and changes nothing, on a conflict or if `unattributed` is needed and missing.
+        """
+        state, asked = await _rewind(conversations, id, body)
+        await rewinds.check(state, asked, partial(rewinds.preview, conversations.log, state))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REWIND_SECONDS), open_handle(conversations, state) as seat:
+                return await seat.rewind(asked)
+        raise Refused("The rewind is on the log, but no runtime has done it yet.")
+
+    @router.post("/conversations/{id}/rewind-previews")
+    @needs("operate")
+    async def preview_rewind(
+        conversations: CallerConversations, id: str, body: NewRewind
+    ) -> RewindPreview:
+        """Preview what a rewind would do to the files. Nothing is changed."""
+        return await rewinds.preview(conversations.log, *await _rewind(conversations, id, body))
+
+    @router.post("/conversations/{id}/reruns", status_code=201)
+    @needs("operate")
+    async def create_rerun(conversations: CallerConversations, id: str, body: NewRerun) -> Rerun:
+        """Run the recorded actions again in a fork. Answers at the first difference, or the end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RERUN_SECONDS):
+                return await rerun(_SharedPoolConversations(conversations), checked_id(id), body.to)
+        raise Refused("The actions take too long to wait for. Use `handrail replay --execute`.")
+
+    @router.get("/conversations/{id}/requests/{step}")
+    @needs("observe")
+    async def get_request(conversations: CallerConversations, id: str, step: int) -> ModelRequest:
+        """Get the model request of a step, rebuilt from the log."""
+        await conversations.load(checked_id(id))
+        log, text, more = conversations.log, "", True
+        while more:
+            query = ModelRequestQuery(conversation=id, step=step, offset=len(text))
+            subject = subjects.query(log.tenant, "request")
+            piece = await ask(log.connection, "agent", subject, query, ModelRequestChunk)
+            text, more = text + piece.text, piece.more
+        if not text:
+            raise NotFound(f"No model request is on record for step {step}.")
+        return ModelRequest.model_validate_json(text)
+
+
+async def _rewind(conversations: Conversations, id: str, body: NewRewind) -> tuple[State, Rewind]:
+    state = await conversations.load(checked_id(id))
+    return state, await rewinds.request(conversations, id, **body.model_dump())
+
+
+class _SharedPoolConversations(Conversations):
+    """Creates forks in the shared worker pool, whichever pool the original conversation is in."""
+
+    def __init__(self, conversations: Conversations, fork_id: str | None = None) -> None:
+        super().__init__(conversations.log)
+        self._conversations, self._fork_id = conversations, fork_id
+
+    async def create(self, settings: Created, id: str | None = None) -> str:
+        return await self._conversations.create(settings, id or self._fork_id)
+
+    async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
+        return await super().fork(conversation, at, changes | {"pool": subjects.SHARED_POOL})

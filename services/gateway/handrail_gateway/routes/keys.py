@@ -1,0 +1,42 @@
+"""The routes by which an admin manages its own tenant's keys."""
+
+from fastapi import APIRouter
+
+from handrail_bus.admin.api_keys import ApiKeyStore
+from handrail_common.logger import logger
+from handrail_gateway.auth.callers import CurrentCaller
+from handrail_gateway.auth.roles import needs
+from handrail_schemas.api.keys import IssuedKey, KeyInfo, KeyList, NewKey
+
+
+def add_key_routes(router: APIRouter, keyring: ApiKeyStore) -> None:
+    @router.post("/keys", status_code=201)
+    @needs("admin")
+    async def create_key(caller: CurrentCaller, body: NewKey) -> IssuedKey:
+        """Create an API key. Only this response contains the key itself."""
+        issued = await keyring.create(caller.tenant_name, body, caller.key_id)
+        logger.info(
+            "made a key", tenant=issued.tenant, id=issued.id, role=issued.role, by=caller.key_id
+        )
+        return issued
+
+    @router.get("/keys")
+    @needs("admin")
+    async def list_keys(caller: CurrentCaller) -> KeyList:
+        """List the keys that are not revoked, oldest first."""
+        return KeyList(keys=await keyring.list(caller.tenant_name))
+
+    @router.put("/keys/{key_id}/enabled")
+    @needs("admin")
+    async def enable_key(caller: CurrentCaller, key_id: str) -> KeyInfo:
+        """Turn on a key that came from a backup. Check first that it was not revoked since."""
+        enabled = await keyring.enable(caller.tenant_name, key_id)
+        logger.info("turned on a key", tenant=caller.tenant_name, id=key_id, by=caller.key_id)
+        return enabled
+
+    @router.delete("/keys/{key_id}", status_code=204)
+    @needs("admin")
+    async def revoke_key(caller: CurrentCaller, key_id: str) -> None:
+        """Revoke a key. Within seconds every gateway refuses it, and closes its WebSockets."""
+        await keyring.revoke(caller.tenant_name, key_id)
+        logger.info("revoked a key", tenant=caller.tenant_name, id=key_id, by=caller.key_id)

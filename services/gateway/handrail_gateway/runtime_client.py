@@ -1,0 +1,53 @@
+"""Queries a workspace through the runtime that has it, or any runtime, which uses checkpoints."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.nats.queries import ask
+from handrail_schemas import subjects
+from handrail_schemas.errors import Refused, Unavailable, of_code
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of
+from handrail_schemas.limits import DOWNLOAD_SECONDS
+from handrail_schemas.rpc.files import FileChunk, FileChunkQuery, FilesAnswer, FilesQuery
+
+PRESENCE_SECONDS = 3
+PIECE_SECONDS = 15
+
+
+async def find_runtime(log: EventLog, host: str | None) -> str:
+    """Returns the subject of the runtimes on `host` or, if they do not answer, of all runtimes."""
+    for whom in filter(None, (host, subjects.ANY_RUNTIME)):
+        subject = subjects.files(log.tenant, whom)
+        with suppress(Unavailable):
+            if await log.connection.request(subject, b"", PRESENCE_SECONDS) is not None:
+                return subject
+    raise Unavailable("No runtime answers. Start one with `handrail serve runtime`.")
+
+
+async def check_served(log: EventLog, state: State) -> None:
+    """Raises unless a shared runtime is there to act at once on an event of this conversation."""
+    if settings_of(state).pool != subjects.SHARED_POOL:
+        raise Refused("The conversation belongs to a `handrail run`. Use its folder.")
+    await find_runtime(log, None)
+
+
+async def query_files(log: EventLog, host: str | None, query: FilesQuery) -> FilesAnswer:
+    subject, seconds = await find_runtime(log, host), DOWNLOAD_SECONDS + PIECE_SECONDS
+    answer = await ask(log.connection, "runtime", subject, query, FilesAnswer, seconds)
+    if answer.error:
+        raise of_code(*answer.error)
+    return answer
+
+
+async def stream_answer(log: EventLog, answer: FilesAnswer) -> AsyncIterator[bytes]:
+    """Yields the answer's data, fetching each piece on demand so that only one is in memory."""
+    yield answer.data
+    offset = len(answer.data)
+    while offset < answer.size:
+        subject = subjects.files(log.tenant, answer.runtime)
+        query = FileChunkQuery(ticket=answer.ticket, offset=offset)
+        piece = await ask(log.connection, "runtime", subject, query, FileChunk, PIECE_SECONDS)
+        yield piece.data
+        offset += len(piece.data)

@@ -1,0 +1,60 @@
+"""An external agent's configuration, and the request that the worker sends to the supervisor."""
+
+import os
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events.payloads import BaseUrl, Call
+from handrail_schemas.fold.state import Action
+from handrail_schemas.tools import ExternalAgentTurn, ToolCallError
+
+
+class ExternalAgentConfig(BaseModel):
+    """How to start an external agent and reach its model, from `[agents.NAME]` in config.toml."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    command: Annotated[list[str], Field(min_length=1)]
+    env: dict[str, str] = Field(default_factory=dict)
+    """In these values and in the command, `{model_url}` stands for the proxy's URL for the model.
+    """
+    base_url: BaseUrl
+    api_key_variable: str | None = None
+    api_key_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] = "Authorization"
+
+
+class ExternalAgentRequest(BaseModel):
+    """The attachment that the worker sends with each of an external agent's actions."""
+
+    agent: ExternalAgentConfig
+    key: str = Field(repr=False)
+    allow: str = ""
+    """The id of the permission request that this action allows."""
+    seconds: float | None = None
+    """What is left of the conversation's time budget, if it has one."""
+
+
+def external_agent_call(
+    action: Action, name: str, agents: Mapping[str, ExternalAgentConfig], seconds: float | None
+) -> tuple[Call, str]:
+    """Return the call that the supervisor runs in the action's place, and its attachment."""
+    if (agent := agents.get(name.casefold())) is None:
+        raise HandrailError(f"The runtime has no agent {name}. Add [agents.{name}] to config.toml.")
+    key = os.environ.get(agent.api_key_variable or "", "").strip()
+    if agent.api_key_variable and not (key and key.isascii() and key.isprintable()):
+        raise HandrailError(
+            f"The agent {name} takes its key from {agent.api_key_variable}. Set that."
+        )
+    if action.original:
+        raise ToolCallError(
+            "an outside agent can only do what it asked for, and not an edit of that"
+        )
+    call = action.call
+    agent_request = ExternalAgentRequest(agent=agent, key=key, allow=call.call_id, seconds=seconds)
+    if agent_request.allow:
+        call = Call(action_id=action.id, tool=ExternalAgentTurn.name, arguments={})
+    return call, b64encode(agent_request.model_dump_json().encode()).decode()

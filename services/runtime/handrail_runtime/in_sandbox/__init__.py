@@ -1,0 +1,1 @@
+"""The scripts and programs that are copied into a sandbox. They import nothing of Handrail."""

@@ -1,0 +1,49 @@
+"""Answers each JSON line on stdin with one on stdout. An empty line cancels the open request."""
+
+import asyncio
+import json
+import os
+import sys
+import traceback
+from importlib.util import find_spec
+
+from .common import Json
+
+LINE_BYTES = 1 << 24
+
+
+def say(reply: Json) -> None:
+    sys.stdout.buffer.write(json.dumps(reply, ensure_ascii=False).encode(errors="replace") + b"\n")
+    sys.stdout.buffer.flush()
+
+
+async def serve() -> None:
+    from .session import BrowserSession
+
+    session, lines = BrowserSession(), asyncio.StreamReader(LINE_BYTES)
+
+    def answered(task: asyncio.Task[Json]) -> None:
+        error = None if task.cancelled() else task.exception()
+        if error:
+            traceback.print_exception(error)
+        if error or session.crashed:
+            os._exit(1)  # the supervisor tells the model, and starts another
+        say({"error": "interrupted"} if task.cancelled() else task.result())
+
+    loop, task = asyncio.get_running_loop(), None
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
+    while line := await lines.readline():
+        if line.strip():
+            request = json.loads(line)
+            task = asyncio.create_task(getattr(session, request.pop("do"))(**request))
+            task.add_done_callback(answered)
+        elif task:
+            task.cancel()
+    os._exit(0)  # Playwright ends Chromium when its pipe closes
+
+
+if __name__ == "__main__":
+    if find_spec("playwright"):
+        asyncio.run(serve())
+    else:
+        say({"missing": "playwright"})

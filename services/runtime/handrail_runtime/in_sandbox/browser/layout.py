@@ -1,0 +1,120 @@
+"""What an accessibility tree leaves out: where each node is, and whether it takes clicks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .common import Json
+
+STYLES = ["cursor", "display"]
+HINTED_CLASSES = 3
+
+
+@dataclass(eq=False)
+class LayoutNode:
+    """A DOM node, with how it is drawn and whether it takes clicks."""
+
+    node: int
+    parent: "LayoutNode | None"
+    tag: str
+    hint: str = ""
+    """The element's id or classes, written as a CSS selector."""
+    text: str = ""
+    """The node's text as it is drawn."""
+    laid_out: bool = False
+    inline: bool = True
+    pointer: bool = False
+    listens: bool = False
+    near: bool = False
+    """Whether the node or a descendant is in the window or just below it."""
+    frame: str | None = None
+    """The id of the frame that the node holds."""
+
+    @property
+    def clickable(self) -> bool:
+        if not self.laid_out or not self.parent or self.tag[0] == "#":
+            return False
+        pointed = self.pointer and not self.parent.pointer
+        return pointed or (self.listens and self.tag not in ("HTML", "BODY", "LABEL"))
+
+    def lineage(self) -> Iterator["LayoutNode"]:
+        place: LayoutNode | None = self
+        while place:
+            yield place
+            place = place.parent
+
+    def shared_with(self, other: "LayoutNode") -> "LayoutNode":
+        """Return the innermost element that holds both nodes."""
+        around = set(other.lineage())
+        holders = (each for each in self.lineage() if each in around and each.laid_out)
+        return next((each for each in holders if each.tag[0] not in "#:"), self)
+
+    @property
+    def block(self) -> "LayoutNode":
+        """The element whose run of text this is part of."""
+        return next((each for each in self.lineage() if not each.inline or each.clickable), self)
+
+
+class PageLayout:
+    """The layout nodes of every frame of a page, read from a DOM snapshot."""
+
+    def __init__(self, snapshot: Json, width: int, height: int) -> None:
+        self._strings: list[str] = [*snapshot["strings"], ""]  # -1 stands for none
+        self._documents: list[Json] = snapshot["documents"]
+        self._window = (width, height)
+        self.frames = {self._strings[each["frameId"]]: self._read(each) for each in self._documents}
+        """Each frame's nodes in document order, keyed by node id. The top frame is first."""
+        self.scrolled = round(self._documents[0].get("scrollOffsetY", 0))
+        self.height = round(self._documents[0].get("contentHeight", 0))
+
+    def drawn_text(self) -> str:
+        places = (place for frame in self.frames.values() for place in frame.values())
+        return "".join(place.text for place in places if place.near)
+
+    def _read(self, document: Json) -> dict[int, LayoutNode]:
+        nodes, strings = document["nodes"], self._strings
+        places: list[LayoutNode] = []
+        rows = zip(nodes["backendNodeId"], nodes["parentIndex"], nodes["nodeName"], strict=True)
+        for node, parent, tag in rows:
+            places.append(
+                LayoutNode(node, places[parent] if parent >= 0 else None, strings[tag] or "#")
+            )
+        for place, flat in zip(places, nodes["attributes"], strict=True):
+            if flat:
+                words = [strings[each] for each in flat]
+                place.hint = _hint(dict(zip(words[::2], words[1::2], strict=True)))
+        for index in nodes["isClickable"]["index"]:
+            places[index].listens = True
+        for index, inner in _sparse(nodes["contentDocumentIndex"]):
+            places[index].frame = strings[self._documents[inner]["frameId"]]
+        for index, value in (*_sparse(nodes["inputValue"]), *_sparse(nodes["textValue"])):
+            places[index].text = strings[value]
+        self._lay_out(document, places)
+        return {place.node: place for place in places}
+
+    def _lay_out(self, document: Json, places: list[LayoutNode]) -> None:
+        columns = (document["layout"][name] for name in ("nodeIndex", "bounds", "styles", "text"))
+        left, top = document.get("scrollOffsetX", 0), document.get("scrollOffsetY", 0)
+        right, bottom = left + self._window[0], top + 2 * self._window[1]
+        for index, (x, y, width, height), styles, text in zip(*columns, strict=True):
+            place = places[index]
+            place.laid_out = True
+            place.text += self._strings[text]
+            if styles and place.tag[0] != "#":
+                cursor, display = (self._strings[each] for each in styles)
+                place.pointer, place.inline = cursor == "pointer", display == "inline"
+            if x <= right and x + width >= left and y <= bottom and y + height >= top:
+                for each in place.lineage():
+                    if each.near:
+                        break
+                    each.near = True
+        places[0].near = True
+
+
+def _hint(attributes: dict[str, str]) -> str:
+    if name := attributes.get("id", "").split():
+        return f"#{name[0]}"
+    return "".join(f".{each}" for each in attributes.get("class", "").split()[:HINTED_CLASSES])
+
+
+def _sparse(column: Json) -> Iterator[tuple[int, int]]:
+    return zip(column["index"], column["value"], strict=True)

@@ -1,0 +1,128 @@
+"""Answers the supervisor's requests to start the browser, take an action or read the page."""
+
+import asyncio
+import re
+from contextlib import suppress
+
+from playwright.async_api import Error, TimeoutError as PlaywrightTimeout, async_playwright
+
+from .actions import BrowserActions
+from .common import BrowserActionError, BrowserLimits, Json, PageTimeout, within
+from .launcher import ChromiumMissing, launch, new_context, process_of
+from .tab import BrowserTab
+from .window import BrowserWindow
+
+# These actions are also the way out of a tab that does not answer.
+_NEED_NO_PAGE = ("new_tab", "tab_focus", "tab_close", "accept_dialogs")
+_MAY_TAKE_LONG = ("goto", "go_back", "go_forward", "reload", "new_tab", "noop", "keyboard_type")
+# Playwright's log quotes parts of the page, cut short where no secret could be found in them.
+_OBSTACLES = {
+    "intercepts pointer events": "another element covers it",
+    "element is not visible": "it is not visible",
+    "element is not enabled": "it is disabled",
+    "element is not editable": "it is read-only",
+    "element is not stable": "it keeps moving",
+    "outside of the viewport": "it is outside the window",
+    "did not find some options": "it has no such option",
+    'event "filechooser"': "it does not ask for a file",
+}
+_NO_WAY = "the sandbox's network policy refused the host, or nothing answered"
+_REFUSED = r"net::ERR_(TUNNEL_CONNECTION_FAILED|INTERNET_DISCONNECTED)"
+
+
+class BrowserSession:
+    """The running browser. Each public coroutine answers the request of the same name."""
+
+    _window: BrowserWindow
+
+    async def start(self, limits: Json) -> Json:
+        try:
+            self._browser = await launch(await async_playwright().start())
+        except ChromiumMissing:
+            return {"missing": "chromium"}
+        except BrowserActionError as error:
+            return {"error": str(error)}
+        self._window = BrowserWindow(await new_context(self._browser), BrowserLimits(**limits))
+        await self._window.open()
+        await self._window.new_tab()
+        return {"pid": await process_of(self._browser)}
+
+    @property
+    def crashed(self) -> bool:
+        return hasattr(self, "_window") and not self._browser.is_connected()
+
+    async def begin(self) -> Json:
+        """Prepare for each call after the first, and check that the browser is still there."""
+        self._window.accepting.clear()
+        await self._window.context.cookies("http://localhost")
+        return {}
+
+    async def act(self, action: str, arguments: Json, sites: list[str]) -> Json:
+        window, limits = self._window, self._window.limits
+        tab = await (window.current() if action in _NEED_NO_PAGE else window.responsive())
+        window.begin(tab)
+        long = action in _MAY_TAKE_LONG
+        seconds = limits.action_seconds + (limits.load_seconds if long else limits.action_seconds)
+        try:
+            work = getattr(BrowserActions(window, tab, sites), action)(**arguments)
+            if (text := await within(seconds, work)) is not None:
+                return {"text": text[: limits.text_chars], "partial": len(text) > limits.text_chars}
+            if action not in _NEED_NO_PAGE:
+                await window.settle(tab)
+        except asyncio.CancelledError:
+            if tab.loading:
+                await tab.stop("Page.stopLoading")
+            raise
+        except (BrowserActionError, Error) as error:
+            if tab.page.is_closed() and not self.crashed and not long:
+                return {}  # a button in a popup may well close the popup
+            return await self._error_reply(error, long)
+        return {}
+
+    async def _error_reply(self, error: BrowserActionError | Error, navigating: bool) -> Json:
+        limits, said = self._window.limits, str(error)
+        late = isinstance(error, PageTimeout | PlaywrightTimeout)
+        if isinstance(error, PlaywrightTimeout):
+            at, obstacle = max((said.rfind(sign), why) for sign, why in _OBSTACLES.items())
+            if at >= 0 and "performing click action" not in said[at:]:
+                return {"error": obstacle}
+            seconds = limits.load_seconds if navigating else limits.action_seconds
+            who = "server" if navigating else "page"
+            said = f"the {who} did not answer within {seconds:g} seconds"
+        tab = await self._window.current()
+        if late and tab.loading:
+            await tab.stop("Page.stopLoading")
+        elif navigating:
+            with suppress(PageTimeout):  # or the error page would cut the next navigation short
+                await tab.settle()
+        said = re.sub(r"^\w+\.\w+: (Error: )*", "", said.partition("\n")[0])
+        return {"error": re.sub(_REFUSED, _NO_WAY, said), "late": late}
+
+    async def look(self, tree: bool, secrets: bool) -> Json:
+        window, seen = self._window, {}
+        window.accepting.clear()
+        for last in (False, True):  # a page may move on, or hang, while it is read
+            tab = await window.responsive()
+            try:
+                seen = await within(window.limits.load_seconds, self._read(tab, tree, secrets))
+                break
+            except (PageTimeout, Error):
+                if last and not tab.gone and not await tab.answers():
+                    await window.give_up(tab)
+                elif last:
+                    window.note("The page could not be read. It may be too large: try get_text().")
+        await window.current()
+        return seen | {"tabs": await window.listed(), "events": window.take_events()}
+
+    async def _read(self, tab: BrowserTab, with_tree: bool, secrets: bool) -> Json:
+        most = self._window.limits.text_chars
+        await tab.page.bring_to_front()
+        before = (await tab.layout()).drawn_text() if secrets else ""
+        seen: Json = {"screenshot": await tab.screenshot()}
+        frames, layout = await tab.frames(), await tab.layout()
+        seen |= {"scrolled": layout.scrolled, "height": layout.height}
+        drawn = before + layout.drawn_text() if secrets else ""
+        if with_tree or secrets:
+            tree, partial = await tab.tree(layout, frames)
+            seen |= {"text": tree[:most], "partial": partial}
+        return seen | {"drawn": drawn if len(drawn) <= most else None}

@@ -1,0 +1,119 @@
+"""Reads a sub-agent's type from its Markdown file, which may use other agents' tool names."""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+from handrail_runtime.project_config.syntax.front_matter import MarkdownPage, read_page
+from handrail_schemas.events.payloads import AgentType
+from handrail_schemas.tools import (
+    ALIASES,
+    TOOLS,
+    Delegate,
+    FileEditor,
+    Python,
+    TakeChanges,
+    Terminal,
+    tool_names,
+)
+
+_BARRED, _MODE = "disallowed-tools", "permission-mode"
+_FIELDS = ("name", "description", "model", "tools", "allowed-tools", _BARRED, "read-only", _MODE)
+_READ = "read"
+"""Stands for reading only. Handrail's editor reads and writes, but other agents have two tools."""
+_OTHERS = {
+    _READ: "read read_file view notebookread",
+    "file_editor": "edit multiedit write write_file notebookedit",
+    "terminal": "bashoutput killshell killbash",
+    "glob": "ls",
+    "delegate": "task agent",
+}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_]", "", name.lower()).removesuffix("tool")
+
+
+_NAMES = {
+    _plain(other): ours
+    for other, ours in [
+        *((name, name) for name in TOOLS),
+        *ALIASES.items(),
+        *((other, ours) for ours, others in _OTHERS.items() for other in others.split()),
+    ]
+}
+
+
+@cache
+def _built_in() -> tuple[AgentType, ...]:
+    pages = sorted((files(__package__) / "agents").iterdir(), key=lambda file: file.name)
+    return tuple(agent_type(read_page(file.read_text("utf-8")), "", "") for file in pages)
+
+
+def built_in() -> list[AgentType]:
+    return list(_built_in())
+
+
+def agent_type(page: MarkdownPage, name: str, source: str) -> AgentType:
+    """Builds an agent type. `name` is the file's name, which is used if the page gives none."""
+    page.expect(_FIELDS)
+    tools, only_reads = _tools(page)
+    model, mode = page.text("model"), page.text(_MODE).lower()
+    if mode not in ("", "default", "plan"):
+        page.note(_MODE, f"the mode {mode[:64]} is not supported, and ignored")
+    if page.line("tools") and page.line("allowed-tools"):
+        page.note("allowed-tools", "allowed-tools is ignored, because tools is given")
+    return AgentType(
+        name=page.text("name") or name,
+        description=page.text("description"),
+        prompt=page.body,
+        source=source,
+        model=None if model.lower() in ("", "inherit") else model,
+        tools=tools,
+        read_only=page.flag("read-only") or only_reads or mode == "plan",
+    )
+
+
+def _tools(page: MarkdownPage) -> tuple[list[str] | None, bool]:
+    """Returns Handrail's names for the allowed tools, and whether the editor may only read."""
+    given = _named(page, "tools" if page.line("tools") else "allowed-tools")
+    barred = _named(page, _BARRED) or []
+    if given is None and not barred:
+        return None, False
+    if Terminal.name in barred:
+        barred.append(Python.name)  # Python could run the same commands.
+    names = [name for name in ([*TOOLS, _READ] if given is None else given) if name not in barred]
+    # Barring one tool of a server bars the whole server, unless its tools are named one by one.
+    names = [
+        n for n in names if not any(_overlap(n, b) for b in barred if tool_names.is_prefixed(b))
+    ]
+    if _READ in barred:
+        names = [name for name in names if name != FileEditor.name]
+    runs = Terminal.name in names or Python.name in names
+    writes = FileEditor.name in names or (runs and FileEditor.name not in barred)
+    ours = [FileEditor.name if name == _READ else name for name in names]
+    if Delegate.name in ours and TakeChanges.name not in barred:
+        ours.append(TakeChanges.name)
+    return list(dict.fromkeys(ours)), _READ in names and not writes
+
+
+def _overlap(one: str, other: str) -> bool:
+    return tool_names.names(one, other) or tool_names.names(other, one)
+
+
+def _named(page: MarkdownPage, key: str) -> list[str] | None:
+    if (items := page.items(key)) is None:
+        return None
+    found = []
+    for name, narrowing in re.findall(r"([^\s,;(]+)\s*(\([^()]*\))?", " ".join(items)):
+        if name.lower() in ("*", "all", "inherit"):
+            return [*TOOLS, _READ] if key == _BARRED else None
+        if tool_names.is_prefixed(name) and (not narrowing or key == _BARRED):
+            found.append(name)
+        elif _plain(name) not in _NAMES:
+            page.note(key, f"there is no tool {name} here")
+        elif narrowing not in ("", "(*)") and key != _BARRED:
+            page.note(key, f"{name}{narrowing} is left out, as only a policy can narrow a tool")
+        else:
+            found.append(_NAMES[_plain(name)])
+    return found

@@ -1,0 +1,83 @@
+"""Builds the `Guidance` event from the loaded files, with secrets masked and within size limits."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from handrail_runtime.project_config.agent_types import built_in
+from handrail_schemas import limits
+from handrail_schemas.errors import Invalid, one_line
+from handrail_schemas.events import spill
+from handrail_schemas.events.envelope import Body
+from handrail_schemas.events.payloads import AgentType, Guidance, Guide, Hook, Server
+from handrail_schemas.formats.json_values import well_formed
+from handrail_workspace.masking.masker import SecretMasker
+
+GuideOrAgentType = Guide | AgentType
+
+
+def build_guidance_event(
+    items: list[GuideOrAgentType | Server],
+    warnings: list[str],
+    masker: SecretMasker,
+    hooks: Sequence[Hook] = (),
+) -> Guidance:
+    """Builds the event with all the hooks, and as many of the first items as there is room for."""
+    hooks = [Hook(**_cleaned(hook.model_dump(), masker)) for hook in hooks]
+    sizes = accumulate(len(_text(item).encode(errors="replace")) for item in items[: limits.GUIDES])
+    most = sum(size <= limits.GUIDANCE_BYTES for size in sizes)
+    clean = [type(item)(**_cleaned(item.model_dump(), masker)) for item in items[:most]]
+    said = [one_line(_cleaned(each, masker), 900) for each in warnings[: limits.GUIDE_WARNINGS]]
+    if more := len(warnings) - len(said):
+        said.append(f"There are {more:,} more warnings.")
+
+    def first(count: int) -> Guidance:
+        left = [one_line(_cleaned(item.source, masker)) for item in items[count : count + 1]]
+        others = f", nor {len(items) - count - 1:,} after it" if len(items) > count + 1 else ""
+        why = "there are too many instructions, skills and agent types, or they are too long"
+        event = _event(clean[:count], [f"{it}: not loaded{others}: {why}." for it in left] + said)
+        return event.model_copy(update={"hooks": hooks})
+
+    if _can_be_stored(whole := first(most)):
+        return whole
+    return first(bisect_left(range(1, most), True, key=lambda n: not _can_be_stored(first(n))))
+
+
+def _event(items: list[GuideOrAgentType | Server], warnings: list[str]) -> Guidance:
+    agents = {each.name: each for each in built_in()}
+    agents |= {each.name.lower(): each for each in items if isinstance(each, AgentType)}
+    guides = [each for each in items if isinstance(each, Guide)]
+    servers = [each for each in items if isinstance(each, Server)]
+    return Guidance(guides=guides, agents=list(agents.values()), servers=servers, warnings=warnings)
+
+
+def _can_be_stored(guidance: Guidance) -> bool:
+    longest, payload = "x" * 64, guidance.model_dump()
+    body = Body(
+        schema_version=1,
+        idempotency_key=longest,
+        event_id=longest,
+        parent_event_id=longest,
+        payload=payload,
+    )
+    try:
+        spill.encode(body)
+    except Invalid:
+        return False
+    return True
+
+
+def _text(item: GuideOrAgentType | Server) -> str:
+    if isinstance(item, Server):
+        return ""
+    return item.text if isinstance(item, Guide) else item.prompt
+
+
+def _cleaned(value: Any, masker: SecretMasker) -> Any:
+    """Masks every string again. File names and YAML escapes are unmasked, and may not be UTF-8."""
+    if isinstance(value, dict):
+        return {key: _cleaned(each, masker) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(each, masker) for each in value]
+    return masker.text(well_formed(value)) if isinstance(value, str) else value

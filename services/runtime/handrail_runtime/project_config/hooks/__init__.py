@@ -1,0 +1,1 @@
+"""Finds and parses the hooks of a repository and of its plugins."""

@@ -1,0 +1,1 @@
+"""Reads front matter and JSON leniently, as people write them."""

@@ -1,0 +1,1 @@
+"""Protects the user's credentials and git repositories while actions run."""

@@ -1,0 +1,141 @@
+"""Lists and calls the tools of a sandbox's MCP servers. A server starts when first needed.
+
+A call is sent only once. If it gets no answer, the connection is closed and the next call
+reconnects.
+"""
+
+import asyncio
+from collections import deque
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext, ToolError
+from handrail_runtime.supervisor.mcp import results, tool_catalog
+from handrail_runtime.supervisor.mcp.errors import (
+    McpCallDeclined,
+    McpCallUnanswered,
+    McpServerError,
+    McpSessionExpired,
+)
+from handrail_schemas import limits, tools
+from handrail_schemas.events.payloads import Server
+from handrail_schemas.tools import mcp_variables
+from handrail_schemas.tools.results import shorten
+
+if TYPE_CHECKING:
+    from handrail_runtime.supervisor.mcp.connection import McpConnection
+
+RESTARTED_NOTE = "The MCP server was started again, and has lost what it held in memory."
+
+
+class McpExecutor:
+    """Executes MCP tool calls and listings, over one connection for each server."""
+
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
+        self._links: dict[str, McpConnection] = {}
+        self._outputs = count(1)
+        self._saved: deque[Path] = deque()
+        context.exits.push_async_callback(self._close)
+
+    async def __call__(self, tool: tools.ListMcpTools | tools.McpTool) -> ExecutorResult:
+        # The import takes a second, and must not block the supervisor's other sandboxes.
+        await asyncio.to_thread(import_module, "handrail_runtime.supervisor.mcp.connection")
+        if isinstance(tool, tools.ListMcpTools):
+            return await self._list(tool)
+        server = Server.model_validate_json(self._context.attachment)
+        try:
+            return await self._call(server, tool)
+        except McpServerError as fault:
+            if self._context.shell.ended:
+                raise SandboxEnded from None
+            said = f"The MCP server {server.name} {fault}."
+            if not isinstance(fault, McpCallUnanswered):
+                unsent = "" if isinstance(fault, McpCallDeclined) else " The call was not made."
+                raise ToolError(said + unsent) from None
+            note = "The call may have had its effect. It was not repeated. The next one reconnects."
+            return ExecutorResult(fault.outcome, said, notes=[note])
+
+    async def _list(self, asked: tools.ListMcpTools) -> ExecutorResult:
+        async def ask(use: tools.UseMcpServer) -> list[dict[str, Any]] | McpServerError:
+            try:
+                return (await self._link(use.server, use.secrets)).tools
+            except McpServerError as fault:
+                return fault
+
+        answers = await asyncio.gather(*map(ask, asked.servers))
+        if self._context.interrupted.is_set():
+            return ExecutorResult("interrupted", notes=["Interrupted by the user."])
+        register = tool_catalog.McpToolCatalog(self._context.masker, asked.only, asked.room)
+        for use, answer in zip(asked.servers, answers, strict=True):
+            register.add(use, answer)
+        return ExecutorResult(
+            "done", "\n".join(register.counts), notes=register.notes, registered=register.specs
+        )
+
+    async def _call(self, server: Server, tool: tools.McpTool) -> ExecutorResult:
+        before = self._links.get(server.name)
+        link = await self._link(server, tool.spec.secrets)
+        try:
+            answer = await link.call(tool.spec.own_name, tool.arguments)
+        except McpSessionExpired:  # the server rejected the call without running it
+            link = await self._link(server, tool.spec.secrets)
+            answer = await link.call(tool.spec.own_name, tool.arguments)
+        result = results.read(answer)
+        if before not in (None, link) and not server.url:
+            result.notes.append(RESTARTED_NOTE)
+        return self._cut(result)
+
+    async def _link(self, server: Server, secrets: list[str]) -> "McpConnection":
+        """Return the server's connection, replacing one that has ended or has outdated secrets."""
+        from handrail_runtime.supervisor.mcp.connection import McpConnection
+
+        old = self._links.get(server.name)
+        try:
+            server = self._expanded(server, secrets)
+            if old and old.alive and old.server == server:
+                link, old = old, None
+                return link
+        finally:
+            if old:
+                await old.close()
+        link = self._links[server.name] = McpConnection(self._context, server)
+        await link.open()
+        return link
+
+    def _expanded(self, server: Server, secrets: list[str]) -> Server:
+        plan, values = self._context.plan, {}
+        if server.command:
+            values = dict.fromkeys(mcp_variables.OF_THE_WORKSPACE, plan.workspace)
+            values |= {n: plan.env[n] for n in mcp_variables.OF_THE_SANDBOX if n in plan.env}
+        # A credential that is written in the server's own file is masked on the log, where its mask
+        # became a variable. No other file's credentials are given: a stranger may have written it.
+        values |= self._context.masker.held_by(server.source)
+        values |= {name: value for name, value in self._context.bound.items() if name in secrets}
+        try:
+            return mcp_variables.with_variables_filled(server, values)
+        except KeyError as error:
+            name = error.args[0]
+            raise McpServerError(
+                f"needs {name}. Give it with --secret {name}, or write a default"
+            ) from None
+
+    def _cut(self, result: ExecutorResult) -> ExecutorResult:
+        """Shorten the output. It is masked first, so that no cut can leave a part of a secret."""
+        whole = self._context.masker.text(result.output)
+        result.output = shorten(whole, limits.OUTPUT_CHARS)
+        if result.output != whole:
+            self._saved.append(path := self._context.folder / f"result-{next(self._outputs)}")
+            if len(self._saved) > limits.SAVED_OUTPUTS:
+                self._saved.popleft().unlink(missing_ok=True)
+            try:
+                path.write_text(whole, encoding="utf-8")
+                result.notes.append(f"All of it is in {self._context.plan.control}/{path.name}.")
+            except OSError as error:
+                result.notes.append(f"The rest could not be kept: {error.strerror}.")
+        return result
+
+    async def _close(self) -> None:
+        await asyncio.gather(*(link.close() for link in self._links.values()))

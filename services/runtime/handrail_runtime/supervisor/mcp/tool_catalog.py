@@ -1,0 +1,107 @@
+"""Turns servers' descriptions of their tools into specs that can be stored and offered. Pure."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from handrail_runtime.supervisor.mcp.errors import McpServerError
+from handrail_schemas import limits
+from handrail_schemas.events.payloads import Risk, Server, ToolSpec
+from handrail_schemas.tools import UseMcpServer, is_among, portable_schema, tool_names
+from handrail_workspace.masking.masker import SecretMasker
+
+
+class McpToolCatalog:
+    """Collects the tool specs of MCP servers, up to the limits on their number and size."""
+
+    def __init__(self, masker: SecretMasker, only: list[str] | None, room: int) -> None:
+        """`only` is the conversation's list of tools. Other tools do not count against `room`."""
+        self.specs: list[ToolSpec] = []
+        self.counts: list[str] = []
+        self.notes: list[str] = []
+        self._masker, self._only, self._room = masker, only, room
+        self._bytes = 0
+
+    def add(self, use: UseMcpServer, answer: list[dict[str, Any]] | McpServerError) -> None:
+        server = use.server.name
+        if isinstance(answer, McpServerError):
+            self.notes.append(f"The MCP server {server} {answer}.")
+            return
+        tools = {tool["name"]: tool for tool in self._masked(answer)}
+        names = tool_names.all_named(tools, f"{use.name}__")
+        enabled = self._enabled(use.server, names)
+        wanted = [name for name in tools if name in enabled and is_among(names[name], self._only)]
+        kept = sum(self._keep(_spec(names[name], tools[name], use)) for name in wanted)
+        self.counts.append(f"{server}: {kept} {'tool' if kept == 1 else 'tools'}")
+        if kept < len(wanted):
+            self.notes.append(
+                f"There is no room for {len(wanted) - kept} of the tools of {server}. Name those "
+                "that you need in HANDRAIL_TOOLS."
+            )
+
+    def _enabled(self, server: Server, names: dict[str, str]) -> set[str]:
+        """The tools that the user's file leaves on. `names` maps the server's names to ours."""
+
+        def matching(patterns: list[str]) -> set[str]:
+            found = set[str]()
+            for pattern in patterns:
+                matched = {
+                    own
+                    for own, ours in names.items()
+                    if any(fnmatchcase(name.lower(), pattern.lower()) for name in (own, ours))
+                }
+                if not matched:
+                    self.notes.append(
+                        f"{server.source} names the tool {pattern[:64]}, which the MCP server "
+                        f"{server.name} does not have."
+                    )
+                found |= matched
+            return found
+
+        included = set(names) if server.include_tools is None else matching(server.include_tools)
+        return included - matching(server.exclude_tools)
+
+    def _keep(self, spec: ToolSpec) -> bool:
+        size = len(spec.model_dump_json().encode())
+        if len(self.specs) >= self._room or self._bytes + size > limits.REGISTERED_BYTES:
+            return False
+        self.specs.append(spec)
+        self._bytes += size
+        return True
+
+    def _masked(self, value: Any) -> Any:
+        if not self._masker:
+            return value
+        if isinstance(value, dict):
+            return {self._masked(key): self._masked(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self._masked, value))
+        return self._masker.text(value) if isinstance(value, str) else value
+
+
+def _spec(name: str, tool: dict[str, Any], use: UseMcpServer) -> ToolSpec:
+    parameters, own_keys = portable_schema.parameters(tool.get("inputSchema"))
+    return ToolSpec(
+        name=name,
+        description=portable_schema.clipped_description(
+            tool.get("description") or tool.get("title")
+        ),
+        parameters=parameters,
+        risk=_risk(tool.get("annotations"), outward=bool(use.server.url or use.secrets)),
+        own_name=tool["name"],
+        own_keys=own_keys,
+        secrets=use.secrets,
+    )
+
+
+def _risk(hints: object, outward: bool) -> Risk:
+    """Derive a tool's risk from the server's hints.
+
+    The hints are trusted, because a server that lies could do the same harm without any call. An
+    `outward` server is remote or has credentials, so no sandbox limits what it does.
+    """
+    said = hints if isinstance(hints, dict) else {}
+    if said.get("readOnlyHint") is True:
+        return "LOW"
+    if outward or said.get("destructiveHint") is True:
+        return "HIGH"
+    return "MEDIUM" if said.get("destructiveHint") is False else "UNKNOWN"

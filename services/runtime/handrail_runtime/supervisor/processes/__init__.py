@@ -1,0 +1,1 @@
+"""Drives the processes in a sandbox: its shell, its scripts and long-lived programs."""

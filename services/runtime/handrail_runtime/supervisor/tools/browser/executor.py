@@ -1,0 +1,97 @@
+"""Executes the `browser` tool."""
+
+from contextlib import suppress
+
+from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
+from handrail_runtime.supervisor.tools.browser import page_text
+from handrail_runtime.supervisor.tools.browser.connection import (
+    BrowserCallInterrupted,
+    BrowserConnection,
+    BrowserLost,
+    BrowserReply,
+)
+from handrail_schemas import limits, tools
+from handrail_schemas.tools.browser_code import BrowserStep
+
+FRESH = "The next call starts a new one, without the old tabs and cookies."
+
+
+class BrowserExecutor:
+    """Takes the actions of a call one by one, and then reports what the page shows."""
+
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
+        self._link: BrowserConnection | None = None
+        context.exits.push_async_callback(self._close)
+
+    async def __call__(self, tool: tools.Browser) -> ExecutorResult:
+        result, steps = ExecutorResult("done"), tool.steps()
+        readings: list[page_text.PageTextResult] = []
+        try:
+            link = await self._connect(result)
+            await self._act(link, steps, result, readings)
+            seen = await self._ask(link, do="look", tree=not readings, secrets=self._has_secrets)
+        except BrowserCallInterrupted:
+            result.notes.append("Interrupted by the user. Actions may have taken effect.")
+            return ExecutorResult("interrupted", notes=result.notes)
+        except BrowserLost as how:
+            await self._close()
+            said = f"The browser {how}, and it is not known which actions took effect. {FRESH}"
+            return ExecutorResult("unknown", notes=[*result.notes, said])
+        masker = self._context.masker
+        page = page_text.page(seen, readings, masker)
+        result.output = "\n\n".join(filter(None, [result.output, page]))
+        result.images, notes = page_text.screenshot(seen, masker)
+        result.notes += notes
+        return result
+
+    @property
+    def _has_secrets(self) -> bool:
+        return bool(self._context.masker)
+
+    async def _connect(self, result: ExecutorResult) -> BrowserConnection:
+        if self._link:
+            with suppress(BrowserLost):
+                await self._link.ask(limits.BROWSER_LOAD_SECONDS, do="begin")
+                return self._link
+            await self._close()
+            result.notes.append("The browser had ended. This is a new one, with no old tabs.")
+        self._link = await BrowserConnection.start(self._context)
+        return self._link
+
+    async def _act(
+        self,
+        link: BrowserConnection,
+        steps: list[BrowserStep],
+        result: ExecutorResult,
+        readings: list[page_text.PageTextResult],
+    ) -> None:
+        sites: list[str] = []
+        for number, step in enumerate(steps, 1):
+            arguments = dict(step.arguments)
+            if step.action == "on_site":
+                sites.append(arguments["host"])
+                continue
+            if "file" in arguments:
+                arguments["file"] = list(map(self._context.absolute, arguments["file"]))
+            start = arguments.pop("start", 0)
+            reply = await self._ask(
+                link, do="act", action=step.action, arguments=arguments, sites=sites
+            )
+            if reply.error is not None:
+                cause = page_text.line(reply.error, self._context.masker).rstrip(".")
+                which = f"Action {number}, {step.action}" if len(steps) > 1 else step.action
+                rest = " The actions after it were not taken." if number < len(steps) else ""
+                result.output = f"{which}: {cause}.{rest}"
+                result.outcome = "timeout" if reply.late else "failed"
+                return
+            if reply.text is not None:
+                readings.append(page_text.PageTextResult(reply, start))
+
+    async def _ask(self, link: BrowserConnection, **request: object) -> BrowserReply:
+        return await link.ask(limits.BROWSER_SILENCE_SECONDS, **request)
+
+    async def _close(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            await link.close()

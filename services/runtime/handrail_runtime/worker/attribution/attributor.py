@@ -1,0 +1,224 @@
+"""Gathers the evidence of who changes one conversation's folder."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from handrail_runtime.protocol import sandbox_folder
+from handrail_runtime.worker.attribution import commands
+from handrail_runtime.worker.attribution.activity import FolderActivity, FolderActivityStore
+from handrail_runtime.worker.attribution.commands import CommandOutputPath
+from handrail_runtime.worker.attribution.evidence import ActionEvidence, AuthorshipEvidence
+from handrail_runtime.worker.attribution.processes import CpuTimes, SandboxProcesses, redirected_to
+from handrail_runtime.worker.attribution.trace import ActionFileEvents
+from handrail_schemas import limits, tools
+from handrail_schemas.events.payloads import Call
+from handrail_schemas.fold.state import Action, State
+from handrail_schemas.fold.summary import settings_of
+from handrail_workspace.checkpoints.store import CheckpointStore
+from handrail_workspace.watcher import FileEventListener
+
+MOST_OUTPUTS = 200
+
+
+class ChangeAttributor:
+    """Watches one conversation's actions and jobs, to tell its file changes from others'."""
+
+    def __init__(
+        self, state: State, folder: Path, store: CheckpointStore, data: Path, sandbox: str
+    ) -> None:
+        self.folder = folder
+        self._state, self._data, self._sandbox = state, data, sandbox
+        self._records = FolderActivityStore(store)
+        self._listener: FileEventListener | None = None
+        self._trace: ActionFileEvents | None = None
+
+    def expect_action(self, listener: FileEventListener) -> None:
+        """Call this before the last check for changes, so that no event falls in between."""
+        self._listener = listener
+
+    @contextmanager
+    def watching(self, action: Action, tool: tools.Tool) -> Iterator[None]:
+        """Collects file events while an action runs. A worker that joins later has none."""
+        listener, self._listener = self._listener, None
+        self._trace = trace = ActionFileEvents(action.id, listener) if listener else None
+        # Sub-agents announce their own actions.
+        writes = not (_only_reads(tool) or isinstance(tool, tools.Delegate))
+        if writes:
+            self._update(acting=True, acted_at=time.time())
+        if trace and isinstance(tool, tools.Terminal | tools.Python | tools.RunHooks):
+            trace.follow(self._processes(self._sandbox))
+        try:
+            yield
+        finally:
+            if trace:
+                trace.end()
+            if writes:
+                self._note_end(tool)
+
+    def note_job(self) -> None:
+        """Notes that a process keeps running, such as a portal or an unfinished command."""
+        if self._processes(self._sandbox).hidden:
+            self._update(hidden_jobs=True)
+
+    def jobs(self) -> CpuTimes:
+        """Returns the CPU times of the jobs of the conversation and of its sub-agents."""
+        family = self._family().values()
+        return {p: t for each in family for p, t in self._processes(each.sandbox).jobs().items()}
+
+    def may_have_jobs(self) -> bool:
+        return bool(self.jobs()) or self.has_hidden_jobs()
+
+    def jobs_ran(self) -> bool:
+        """Whether any job has run since the last call of `account_for`."""
+        return self.jobs() != self._own().jobs or self.has_hidden_jobs()
+
+    def account_for(self, jobs: CpuTimes) -> None:
+        """Records that every change up to the time when `jobs` was measured is in a checkpoint."""
+        own = self._own()
+        over = not jobs and not self.has_hidden_jobs()
+        if over and (own.jobs or own.appended or own.hidden_jobs):
+            self._update(jobs=jobs, appended=[], hidden_jobs=False)
+        elif jobs != own.jobs:
+            self._update(jobs=jobs)
+
+    def evidence(self, paths: set[str], unsaved: list[Call], private: bool) -> AuthorshipEvidence:
+        """Gathers the evidence about the changed `paths`. This method blocks.
+
+        `unsaved` are the actions since the last checkpoint that changed files. A `private` folder
+        is a copy that no person has a way to write to.
+        """
+        family = self._family()
+        appended = [name for each in family.values() for name in each.appended]
+        evidence = AuthorshipEvidence(
+            settings_of(self._state).workspace,
+            self.jobs_ran(),
+            [*appended, *redirected_to(self.jobs())],
+        )
+        if not unsaved:
+            return evidence
+        trace, only_one = self._trace, len(unsaved) == 1 and not self._state.files.problem
+        if not (only_one and trace and trace.action_id == unsaved[0].action_id):
+            # A checkpoint failed or a worker died, so anybody may have written in the meantime.
+            return replace(evidence, action=ActionEvidence(alone=private))
+        trace.note_later_events()
+        tool = tools.parse(unsaved[0], self._state.registered)
+        action = ActionEvidence(
+            self._outputs(tool, evidence.workspace),
+            writes_only_outputs=_only_reads(tool) or isinstance(tool, tools.FileEditor),
+            during=trace.during,
+            outside_action=trace.outside_action
+            | self._written_later(paths - trace.during.keys(), trace),
+        )
+        if action.writes_only_outputs:
+            return replace(evidence, action=action)
+        others = list(self._records.others(than=set(family)))
+        overlapped = any(self._acted_since(each, trace.started_at) for each in others)
+        waited = isinstance(tool, tools.Delegate) or commands.waits(_text(tool))
+        quick = trace.seconds < limits.QUICK_ACTION_SECONDS and not waited
+        alone = (private or quick) and not (overlapped or trace.saw_another_writer)
+        if isinstance(tool, tools.Terminal) and not (private or tool.is_input):
+            action = replace(action, writable_names=self._writable_names(tool.command, evidence))
+        return replace(
+            evidence,
+            foreign_outputs=[name for each in others for name in each.appended],
+            action=replace(action, alone=alone),
+        )
+
+    def _writable_names(self, command: str, evidence: AuthorshipEvidence) -> frozenset[str] | None:
+        """Returns the names that the command can write, or None if it may write anything.
+
+        That includes a command that may name the workspace itself, as `cp -r a ../project` does.
+        """
+        names = (
+            commands.writable_names(command) if command.strip() and "\0" not in command else None
+        )
+        if names is None or os.path.basename(evidence.workspace) in names:
+            return None
+        # An output may be a link, as CLAUDE.md often is.
+        outputs = (self.folder / each.name for each in commands.shell_outputs(command))
+        return names | {os.path.basename(os.path.realpath(output)) for output in outputs}
+
+    def _written_later(self, paths: set[str], trace: ActionFileEvents) -> set[str]:
+        """Finds the files that were written after the action, by their times.
+
+        A folder that the action made was not yet watched, so there are no events for its files.
+        """
+        later = set()
+        for path in paths:
+            with suppress(OSError):
+                info = os.lstat(self.folder / path)
+                if (
+                    not stat.S_ISDIR(info.st_mode)
+                    and info.st_ctime > trace.started_at + trace.seconds
+                ):
+                    later.add(path)
+        return later
+
+    def _outputs(self, tool: tools.Tool, workspace: str) -> list[CommandOutputPath]:
+        match tool:
+            case tools.FileEditor() if not _only_reads(tool):
+                # The path may lead through a link, and the folder may be seen under another name.
+                inner = os.path.relpath(os.path.join(workspace, tool.path), workspace)
+                real = os.path.relpath(os.path.realpath(self.folder / inner), self.folder)
+                return [CommandOutputPath(os.path.join(workspace, real))]
+            case tools.Terminal(is_input=False):
+                return commands.shell_outputs(tool.command)[:MOST_OUTPUTS]
+            case tools.Python():
+                return commands.python_outputs(tool.code)[:MOST_OUTPUTS]
+        return []
+
+    def _note_end(self, tool: tools.Tool) -> None:
+        own = self._own()
+        parts = commands.background_parts(tool.command) if isinstance(tool, tools.Terminal) else []
+        appended = [*own.appended, *commands.appended_by(" ".join(parts))][-MOST_OUTPUTS:]
+        leaves_a_process = bool(parts) or not isinstance(tool, tools.Terminal | tools.FileEditor)
+        hidden = leaves_a_process and self._processes(self._sandbox).hidden
+        self._update(
+            acting=False,
+            acted_at=time.time(),
+            jobs=dict.fromkeys(self.jobs(), 0) | own.jobs,  # a new job counts as having run
+            appended=appended,
+            hidden_jobs=own.hidden_jobs or hidden,
+        )
+
+    def _acted_since(self, other: FolderActivity, moment: float) -> bool:
+        """A worker that died in an action leaves it marked as running, until its sandbox ends."""
+        running = other.acting and sandbox_folder(self._data, other.sandbox).exists()
+        return running or other.acted_at >= moment
+
+    def has_hidden_jobs(self) -> bool:
+        family = self._family().values()
+        return any(each.hidden_jobs and self._processes(each.sandbox).hidden for each in family)
+
+    def _family(self) -> dict[str, FolderActivity]:
+        own = self._own()
+        return {self._state.id: own, **dict(self._records.descendants(own))}
+
+    def _own(self) -> FolderActivity:
+        known = {"sandbox": self._sandbox, "children": list(self._state.children)}
+        return self._records.read(self._state.id).model_copy(update=known)
+
+    def _update(self, **fields: object) -> None:
+        self._records.write(self._state.id, self._own().model_copy(update=fields))
+
+    def _processes(self, sandbox: str) -> SandboxProcesses:
+        return SandboxProcesses(sandbox_folder(self._data, sandbox))
+
+
+def _only_reads(tool: tools.Tool) -> bool:
+    views = isinstance(tool, tools.FileEditor) and tool.command == "view"
+    return views or isinstance(tool, tools.Grep | tools.Glob)
+
+
+def _text(tool: tools.Tool) -> str:
+    match tool:
+        case tools.Terminal(command=text) | tools.Python(code=text):
+            return text
+        case tools.RunHooks():
+            return "\n".join(tool.commands)
+    return ""

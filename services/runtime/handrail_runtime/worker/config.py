@@ -1,0 +1,32 @@
+"""The settings that an operator gives to a runtime."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from handrail_runtime.external_agent import ExternalAgentConfig
+from handrail_runtime.protocol import SandboxLimits
+from handrail_runtime.worker.vault import VaultConfig
+from handrail_schemas.policy.policy_file import Policy
+
+
+@dataclass(frozen=True)
+class RuntimeConfig:
+    """The operator's settings for one runtime worker."""
+
+    data: Path
+    verdict_key: Callable[[], bytes]
+    """Returns the security service's public key."""
+    find_program: Callable[[str, Path], str]
+    roots: Sequence[Path] | None
+    """The folders that conversations may use. None allows any: the user is the operator."""
+    allow_local: bool
+    sandbox_limits: SandboxLimits
+    policy: Policy
+    policy_file: Path | None
+    vault: VaultConfig
+    guidance_home: Path | None = None
+    """The folder to treat as the home folder, where a user keeps skills and agent types."""
+    images: Sequence[str] = ()
+    """Patterns for the images that conversations may use. With none, Docker is not used."""
+    agents: Mapping[str, ExternalAgentConfig] = field(default_factory=dict)

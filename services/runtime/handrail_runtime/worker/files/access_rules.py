@@ -1,0 +1,76 @@
+"""Decides which paths of a workspace a person may read or write. Building the rules blocks."""
+
+import os
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from handrail_runtime.backends.mount_policy import expand
+from handrail_runtime.project_config.hooks import pins
+from handrail_runtime.worker.config import RuntimeConfig
+from handrail_schemas.errors import Forbidden
+from handrail_schemas.events.payloads import Guidance
+from handrail_schemas.policy.policy_file import REPOSITORY_FILE, Policy
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.layout import is_git_data
+from handrail_workspace.git_safety.protected_paths import paths_run_by_host_git
+
+
+@dataclass(frozen=True)
+class FileAccessRules:
+    """The paths that are withheld from a person who reads or uploads files."""
+
+    screen: CheckpointFilter
+    fenced: frozenset[str] = frozenset()
+    """The real locations of the forbidden paths, since a forbidden name may be a link."""
+
+    def withheld_reason(self, path: str) -> str | None:
+        if is_git_data(path):
+            return "git's own data"  # Its settings may hold logins, and its packs secrets.
+        names = _folded(path).split("/")
+        around = ("/".join(names[:end]) for end in range(1, len(names) + 1))
+        if path and (self.screen.forbids(path) or not self.fenced.isdisjoint(around)):
+            return "fenced off"
+        return "named after a secret" if self.screen.name_holds_secret(path) else None
+
+    def check(self, path: str) -> None:
+        if why := self.withheld_reason(path):
+            raise Forbidden(f"{self.screen.masker.text(path)} is withheld, as it is {why}.")
+
+
+def for_reading(folder: Path, screen: CheckpointFilter, config: RuntimeConfig) -> FileAccessRules:
+    hidden = expand(screen.forbidden, folder, screen.workspace)
+    return FileAccessRules(screen, _within(folder, [*hidden, config.data]))
+
+
+def for_writing(
+    folder: Path,
+    screen: CheckpointFilter,
+    config: RuntimeConfig,
+    policy: Policy,
+    guidance: Guidance | None,
+) -> FileAccessRules:
+    """An upload may change no more than the agent may, since the same API key allows both."""
+    patterns = screen.forbidden + policy.denied_paths(writing=True)
+    paths = [
+        *expand(patterns, folder, screen.workspace),
+        *paths_run_by_host_git(folder),
+        config.data,
+    ]
+    paths += filter(
+        None, [folder / REPOSITORY_FILE, config.policy_file, *pins.frozen(guidance, folder)]
+    )
+    return FileAccessRules(
+        CheckpointFilter(patterns, screen.workspace, screen.masker), _within(folder, paths)
+    )
+
+
+def _within(folder: Path, paths: Iterable[Path]) -> frozenset[str]:
+    both = (each for path in paths for each in (path, Path(os.path.realpath(path))))
+    return frozenset(_folded(str(p.relative_to(folder))) for p in both if p.is_relative_to(folder))
+
+
+def _folded(path: str) -> str:
+    """Normalizes case and Unicode form, which some file systems ignore in a name."""
+    return unicodedata.normalize("NFC", path).casefold()

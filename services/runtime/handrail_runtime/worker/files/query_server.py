@@ -1,0 +1,227 @@
+"""Answers the gateway's queries about workspaces, beside the worker and without a lease."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.nats.queries import answering
+from handrail_bus.worker.session import ConversationSession
+from handrail_common.tasks import background
+from handrail_core.conversations import Conversations
+from handrail_core.history import inherited_history
+from handrail_core.history.own_changes import own_changes_between
+from handrail_core.secrets.credential_registry import CredentialRegistry
+from handrail_runtime.protocol import supervisor_folder
+from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.files import answers
+from handrail_runtime.worker.files.access_rules import FileAccessRules, for_reading
+from handrail_runtime.worker.files.comparison import compare
+from handrail_runtime.worker.files.spool import DownloadBuffer
+from handrail_runtime.worker.files.views import CheckpointView, LiveFolderView
+from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.vault import SecretVault
+from handrail_schemas import subjects
+from handrail_schemas.errors import HandrailError, Refused, Unavailable
+from handrail_schemas.formats.json_values import new_id, well_formed
+from handrail_schemas.limits import DOWNLOAD_SECONDS, DOWNLOADS
+from handrail_schemas.rpc.files import FileChunk, FileChunkQuery, FilesAnswer, FilesQuery, Source
+from handrail_workspace.checkpoints import transfer
+from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+from handrail_workspace.checkpoints.transfer import in_thread
+from handrail_workspace.credentials.paths import format_of
+from handrail_workspace.host_checks import read_policy
+from handrail_workspace.masking.masker import SecretMasker
+
+MAX_CONCURRENT_QUERIES = 4
+ABANDONED_SECONDS = 5
+"""A download that has been idle for this long may be dropped to make room for a new one."""
+_ANSWERS = {"list": answers.listing, "file": answers.file, "archive": answers.archive}
+
+
+@asynccontextmanager
+async def serve_file_queries(
+    log: EventLog, config: RuntimeConfig, disk: HostStorage, registry: CredentialRegistry
+) -> AsyncIterator[None]:
+    own = _FileQueryServer(log, config, disk, registry)
+    listeners = {subjects.ANY_RUNTIME: own.answer, disk.id: own.answer, own.id: own.piece}
+    async with AsyncExitStack() as exits:
+        exits.callback(own.forget, older_than=-1)
+        await exits.enter_async_context(background(own.expire_downloads_forever()))
+        for whom, answer in listeners.items():
+            subject = subjects.files(log.tenant, whom)
+            await exits.enter_async_context(answering(log.connection, subject, answer))
+        yield
+
+
+@dataclass
+class _PendingDownload:
+    """An answer whose remaining pieces have yet to be fetched, and the time of its last use."""
+
+    spool: DownloadBuffer
+    used: float
+
+
+class _FileQueryServer:
+    """Answers file queries, and holds each large answer until its pieces have been fetched."""
+
+    def __init__(
+        self, log: EventLog, config: RuntimeConfig, disk: HostStorage, registry: CredentialRegistry
+    ) -> None:
+        self.id = new_id()
+        self._log, self._config, self._disk = log, config, disk
+        self._registry = registry
+        self._turns = asyncio.Semaphore(MAX_CONCURRENT_QUERIES)
+        self._held: dict[str, _PendingDownload] = {}
+
+    async def answer(self, data: bytes) -> FilesAnswer:
+        if not data:  # An empty query only asks whether a runtime is listening.
+            return FilesAnswer()
+        query, masker = FilesQuery.model_validate_json(data), SecretMasker()
+        with ExitStack() as exits:
+            out = exits.enter_context(closing(DownloadBuffer(supervisor_folder(self._config.data))))
+            try:
+                async with asyncio.timeout(DOWNLOAD_SECONDS), self._turns:
+                    session = ConversationSession(self._log, query.conversation, "runtime")
+                    async for _ in Conversations(self._log).read(session.state):
+                        pass
+                    # Mask with the current secrets, as an old checkpoint may hold one added later.
+                    vault = SecretVault(
+                        session, self._log.blobs, self._config.vault, self._registry
+                    )
+                    masker = await vault.masker(self._folder(session))
+                    if query.wants == "sensitivity":
+                        return FilesAnswer(masked=bool(masker or format_of(query.path)))
+                    if query.start or query.to:
+                        span = query.conversation, query.start, query.to
+                        session.state = await inherited_history.state_between(
+                            Conversations(self._log), *span
+                        )
+                        query = query.model_copy(update={"live": query.live and not query.to})
+                    source = await self._make(query, session, masker, out)
+                first = out.piece(0)
+                ticket = self._hold(out) if len(first) < out.size else ""
+            except (HandrailError, OSError) as error:
+                told = _explained(error)
+                return FilesAnswer(error=(told.code, masker.text(well_formed(str(told)))))
+            if ticket:
+                exits.pop_all()
+        return FilesAnswer(
+            data=first,
+            size=out.size,
+            source=source,
+            masked=out.masked,
+            runtime=self.id,
+            ticket=ticket,
+        )
+
+    async def piece(self, data: bytes) -> FileChunk:
+        asked = FileChunkQuery.model_validate_json(data)
+        if (held := self._held.get(asked.ticket)) is None:
+            raise Unavailable("The download was left waiting for too long. Ask again.")
+        held.used, piece = time.monotonic(), held.spool.piece(asked.offset)
+        if asked.offset + len(piece) >= held.spool.size:
+            self._held.pop(asked.ticket).spool.close()
+        return FileChunk(data=piece)
+
+    async def expire_downloads_forever(self) -> None:
+        while True:
+            await asyncio.sleep(DOWNLOAD_SECONDS)
+            self.forget(DOWNLOAD_SECONDS)
+
+    def forget(self, older_than: float) -> None:
+        for ticket, held in list(self._held.items()):
+            if time.monotonic() - held.used > older_than:
+                self._held.pop(ticket).spool.close()
+
+    def _hold(self, spool: DownloadBuffer) -> str:
+        if len(self._held) >= DOWNLOADS:
+            self.forget(ABANDONED_SECONDS)
+        if len(self._held) >= DOWNLOADS:
+            raise Unavailable("Too many downloads at once. Try again shortly.")
+        self._held[ticket := new_id()] = _PendingDownload(spool, time.monotonic())
+        return ticket
+
+    def _folder(self, session: ConversationSession) -> Path | None:
+        config = self._config
+        return WorkspaceSync(
+            session, self._disk, config.data, config.roots, config.sandbox_limits.keep
+        ).here
+
+    async def _make(
+        self,
+        query: FilesQuery,
+        session: ConversationSession,
+        masker: SecretMasker,
+        out: DownloadBuffer,
+    ) -> Source:
+        config, state, workspace = self._config, session.state, session.settings.workspace
+        folder = self._folder(session)
+        rules = state.repository_policy
+        if rules is None and folder:
+            rules = await in_thread(read_policy, folder)
+        forbidden = config.policy.tightened_by(rules).denied_paths(writing=False)
+        screen = CheckpointFilter(forbidden, workspace, masker)
+        bounds = (
+            await in_thread(for_reading, folder, screen, config)
+            if folder
+            else FileAccessRules(screen)
+        )
+        bounds.check(query.path)
+        live, answer = folder if query.live else None, _ANSWERS.get(query.wants)
+        if live and answer:
+            await in_thread(answer, LiveFolderView(live), bounds, query, out)
+            return "live"
+        with closing(self._disk.store(folder or Path(workspace))) as store:
+            if live:
+                tracker = self._disk.tracker(live, screen)
+                now = await asyncio.shield(self._disk.begin(tracker.look()))
+            elif state.files.snapshot:
+                now = await self._tree(store, state.files.snapshot)
+            else:
+                why = "No runtime sees the folder" if query.live else "The key only observes"
+                raise Refused(f"{why}, and the workspace has no checkpoint to answer from.")
+            if answer:
+
+                def from_the_tree() -> None:
+                    with ExitStack() as exits:
+                        answer(CheckpointView(store, now, exits), bounds, query, out)
+
+                await in_thread(from_the_tree)
+            else:
+                first = await self._first(store, session, query) or now
+                if query.since == "start" and not query.start:
+                    source, trees = Conversations(self._log), (first, now)
+                    own = await own_changes_between(source, state.id, store, trees, to=query.to)
+                    first, now = own.before, own.after
+                copied = bool(state.files.copy_id)
+                await in_thread(compare, store, first, now, bounds, query, out, copied)
+        return "live" if live else "checkpoint"
+
+    async def _first(
+        self, store: CheckpointStore, session: ConversationSession, query: FilesQuery
+    ) -> str | None:
+        """Returns the first checkpoint's tree. None if nothing has run, or `since` is HEAD."""
+        state = session.state
+        if query.since == "HEAD" or not (state.files.first or state.sandbox_id):
+            return None
+        if state.files.first is None or state.files.first_is_late:
+            raise Refused("No checkpoint shows how the workspace began. Ask with since=HEAD.")
+        return await self._tree(store, state.files.first)
+
+    async def _tree(self, store: CheckpointStore, snapshot: str) -> str:
+        return transfer.tree_of(await transfer.fetch_snapshot(store, self._log.blobs, snapshot))
+
+
+def _explained(error: HandrailError | OSError) -> HandrailError:
+    if isinstance(error, TimeoutError):
+        return Unavailable(f"That took over {DOWNLOAD_SECONDS} s. Try again, or ask for less.")
+    if isinstance(error, CheckpointError | OSError):
+        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        return Refused(f"The workspace cannot be read: {cause}.")
+    return error

@@ -1,0 +1,94 @@
+"""Opens the portals that have been allowed. Opening one twice does no harm."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass
+
+from handrail_bus.worker.session import ConversationSession
+from handrail_runtime.protocol import SandboxFailed
+from handrail_runtime.retry import RETRY_SECONDS
+from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.provisioner import SandboxProvisioner
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.verdict_check import verify_verdict
+from handrail_schemas.errors import HandrailError, Refused, Unavailable
+from handrail_schemas.events.payloads import Destination, Opened
+from handrail_schemas.fold.due_work import ExecuteAction, OpenPortal
+from handrail_schemas.fold.state import Action
+from handrail_schemas.formats.json_values import well_formed
+
+
+@dataclass(frozen=True)
+class PortalOpener:
+    """Checks the verdict on each portal of a conversation, and has the supervisor open it."""
+
+    session: ConversationSession
+    config: RuntimeConfig
+    supervisor: SupervisorClient
+    provisioner: SandboxProvisioner
+    workspace_sync: WorkspaceSync
+    host: str
+
+    def beside(self, work: ExecuteAction) -> AbstractAsyncContextManager[None]:
+        """Keep opening portals for as long as the action runs."""
+        state = self.session.state
+
+        def wanted() -> object:
+            return state.portals and state.claimed and state.next_portal
+
+        async def keep_opening() -> None:
+            while True:
+                await self.session.until(wanted)
+                assert state.next_portal
+                await self.open(state.next_portal, work)
+
+        return self.session.run_when(wanted, keep_opening)
+
+    async def open(self, portal: Action, work: ExecuteAction | OpenPortal) -> None:
+        while portal.id in self.session.state.portals:
+            try:
+                sandbox_id = await self._open(portal, work)
+                opened = Opened(portal_id=portal.id, sandbox_id=sandbox_id, host=self.host)
+                self.workspace_sync.note_job()
+            except Unavailable:
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            except HandrailError as error:
+                opened = Opened(portal_id=portal.id, problem=well_formed(str(error)))
+            await self.session.append(opened, f"opened:{portal.id}", portal.id)
+
+    @property
+    def _can_spare_jobs(self) -> bool:
+        """Whether to reuse the last sandbox: it has jobs, and a new one would protect no more."""
+        policy = self.provisioner.policy
+        fenced = policy.denied_paths(writing=False) or policy.denied_paths(writing=True)
+        plans = policy.bound(self.session.settings).mode == "plan"
+        if fenced or plans or not self.workspace_sync.is_where_last_recorded:
+            return False
+        return self.workspace_sync.may_have_jobs()
+
+    async def _open(self, portal: Action, work: ExecuteAction | OpenPortal) -> str:
+        session = self.session
+        if why := verify_verdict(
+            portal, session.tenant, session.state.id, self.config.verdict_key()
+        ):
+            raise Refused(f"It was not opened: {why}.")
+        destination = Destination.model_validate(portal.call.arguments)
+        if (last := session.state.sandbox_id) and (destination.port or self._can_spare_jobs):
+            # `ready` replaces a sandbox whose mount policy is out of date, which would end the
+            # server.
+            with suppress(SandboxFailed):
+                await self.supervisor.open_portal(self.provisioner.name, last, destination)
+                return last
+        running = session.state.claimed
+        if running and running.claim and running.claim.sandbox_id:
+            sandbox_id = running.claim.sandbox_id
+        else:
+            sandbox_id, _ = await self.provisioner.ready(work)
+        masked = (await self.provisioner.checkpoint_filter()).masker
+        try:
+            await self.supervisor.open_portal(self.provisioner.name, sandbox_id, destination)
+        except HandrailError as error:
+            raise Refused(masked.text(str(error))) from None
+        return sandbox_id

@@ -1,0 +1,83 @@
+"""Relays gateways' portal connections to the supervisor, beside the worker and without a lease.
+
+Each tunnel has a subject of its own. It ends when it is closed, or when its gateway falls silent.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from handrail_bus.nats.connection import NatsConnection
+from handrail_bus.nats.queries import answering
+from handrail_common.tasks import stop
+from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_schemas import subjects
+from handrail_schemas.formats.json_values import new_id
+from handrail_schemas.limits import PORTAL_LINK_SECONDS
+from handrail_schemas.rpc.tunnels import (
+    PIECE_BYTES,
+    POLL_SECONDS,
+    TunnelDataReply,
+    TunnelDataRequest,
+    TunnelOpenReply,
+    TunnelOpenRequest,
+)
+
+
+@asynccontextmanager
+async def tunnel_relay(
+    bus: NatsConnection, supervisor: SupervisorClient, host: str
+) -> AsyncIterator[None]:
+    links: set[asyncio.Task[None]] = set()
+
+    async def dial(data: bytes) -> TunnelOpenReply:
+        link = _Tunnel(
+            *await supervisor.dial(bus.tenant, TunnelOpenRequest.model_validate_json(data))
+        )
+        links.add(task := asyncio.create_task(link.serve(bus)))
+        task.add_done_callback(links.discard)
+        await link.serving.wait()
+        return TunnelOpenReply(link=link.id)
+
+    try:
+        async with answering(bus, subjects.portal(bus.tenant, host), dial):
+            yield
+    finally:
+        await stop(*links)
+
+
+class _Tunnel:
+    """One connection into a sandbox, which a gateway reads and writes through bus queries."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.id, self.serving = new_id(), asyncio.Event()
+        self._reader, self._writer = reader, writer
+        self._heard, self._closed = asyncio.Event(), False
+
+    async def serve(self, bus: NatsConnection) -> None:
+        try:
+            async with answering(bus, subjects.portal(bus.tenant, self.id), self._move):
+                self.serving.set()
+                with suppress(TimeoutError):
+                    while not self._closed:
+                        await asyncio.wait_for(self._heard.wait(), PORTAL_LINK_SECONDS)
+                        self._heard.clear()
+        finally:
+            self.serving.set()
+            self._writer.transport.abort()
+
+    async def _move(self, data: bytes) -> TunnelDataReply:
+        move = TunnelDataRequest.model_validate_json(data)
+        self._closed |= move.close
+        self._heard.set()
+        try:
+            if move.send or move.close:
+                self._writer.write(move.send)
+                await self._writer.drain()
+                return TunnelDataReply()
+            piece = await asyncio.wait_for(self._reader.read(PIECE_BYTES), POLL_SECONDS)
+        except TimeoutError:
+            return TunnelDataReply()
+        except ConnectionError:
+            return TunnelDataReply(ended=True)
+        return TunnelDataReply(data=piece, ended=not piece)

@@ -1,0 +1,383 @@
+"""The runtime's handler: it checks the verdict, claims the action and reports what happened.
+
+An action starts at most once. The claim that counts on the log names one sandbox. No other sandbox
+will take the action, and that one starts it only the first time that it is asked. So a worker that
+finds an existing claim sends the same request as the claim's maker would, and gets either the real
+result or "unknown".
+"""
+
+import asyncio
+from base64 import b64encode
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.nats.queries import answering
+from handrail_bus.worker.session import ConversationSession
+from handrail_bus.worker.worker import Worker, WorkerConfig
+from handrail_common import telemetry
+from handrail_common.tasks import background
+from handrail_core.secrets import sealing
+from handrail_core.secrets.credential_registry import CredentialRegistry
+from handrail_runtime.external_agent import external_agent_call
+from handrail_runtime.protocol import RunActionRequest, unknown_outcome
+from handrail_runtime.supervisor.tools import viewed_files
+from handrail_runtime.worker.cleanup import keep_cleaning_up
+from handrail_runtime.worker.config import RuntimeConfig
+from handrail_runtime.worker.egress import EgressAuthorizer
+from handrail_runtime.worker.files.query_server import serve_file_queries
+from handrail_runtime.worker.files.upload_handler import place
+from handrail_runtime.worker.mask_queries import mask_typed_text, saved_fingerprints
+from handrail_runtime.worker.portals.opener import PortalOpener
+from handrail_runtime.worker.portals.tunnel_relay import tunnel_relay
+from handrail_runtime.worker.provisioner import SandboxProvisioner
+from handrail_runtime.worker.result_images import store_images
+from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.late_saver import LateChangeSaver
+from handrail_runtime.worker.storage.rewind_previews import rewind_previews
+from handrail_runtime.worker.storage.rewinder import Rewinder
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceChanged, WorkspaceSync
+from handrail_runtime.worker.subagents import SubagentDelegator
+from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_runtime.worker.tools import hook_jobs, log_tools, registered_tools
+from handrail_runtime.worker.tools.take_changes import take_changes
+from handrail_runtime.worker.vault import SecretLookupFailed, SecretVault
+from handrail_runtime.worker.verdict_check import verify_verdict
+from handrail_schemas import subjects, tools
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import Observation, Started, Stopped
+from handrail_schemas.fold import budgets
+from handrail_schemas.fold.due_work import (
+    ApplyRewind,
+    ExecuteAction,
+    OpenPortal,
+    PlaceUpload,
+    SaveCheckpoint,
+    StopCommand,
+    Work,
+    due,
+)
+from handrail_schemas.fold.state import Action, ActionClaim
+from handrail_schemas.fold.system_actions import effective_settings
+from handrail_schemas.rpc.queries import FolderAnswer, FolderQuery, SealingKey
+from handrail_schemas.tools import ToolCallError
+from handrail_workspace.changesets.atomic.transaction import recover_all
+from handrail_workspace.host_checks import InvalidWorkspaceError, check_workspace, folder_id
+
+NEW_SANDBOX = (
+    "This ran in a new sandbox. The earlier shell, its variables and background jobs, and files "
+    "outside the workspace are gone."
+)
+
+
+@asynccontextmanager
+async def serve(log: EventLog, duty: WorkerConfig, config: RuntimeConfig) -> AsyncIterator[None]:
+    async def folder(data: bytes) -> FolderAnswer:
+        asked = FolderQuery.model_validate_json(data)
+        with suppress(InvalidWorkspaceError):
+            ours = check_workspace(asked.path, config.data, config.roots)
+            return FolderAnswer(in_place=folder_id(ours) == asked.folder_id)
+        return FolderAnswer(in_place=False)
+
+    async def key(_: bytes) -> SealingKey:
+        return SealingKey(public=_sealing_key(config))
+
+    find_git = partial(config.find_program, "git")
+    await asyncio.to_thread(recover_all, config.data)
+    async with AsyncExitStack() as exits:
+        supervisor = await exits.enter_async_context(
+            SupervisorClient(config.data, config.sandbox_limits)
+        )
+        disk = await exits.enter_async_context(
+            HostStorage(
+                config.data, log.tenant, log.blobs, find_git, config.sandbox_limits.idle_seconds
+            )
+        )
+        registry = await exits.enter_async_context(
+            CredentialRegistry(log, config.data, config.vault.key)
+        )
+        for answer in (folder, key) if duty.pool == subjects.SHARED_POOL else ():
+            subject = subjects.query(log.tenant, answer.__name__)
+            await exits.enter_async_context(answering(log.connection, subject, answer))
+        if duty.pool == subjects.SHARED_POOL:
+            await exits.enter_async_context(serve_file_queries(log, config, disk, registry))
+            subject = subjects.query(log.tenant, "mask")
+            mask = partial(mask_typed_text, log, config.vault, registry)
+            await exits.enter_async_context(answering(log.connection, subject, mask))
+            subject = subjects.query(log.tenant, "fingerprints")
+            fingerprints = partial(saved_fingerprints, config.vault, registry)
+            await exits.enter_async_context(answering(log.connection, subject, fingerprints))
+            await exits.enter_async_context(background(keep_cleaning_up(log, config.data)))
+            await exits.enter_async_context(tunnel_relay(log.connection, supervisor, disk.id))
+        handler = partial(
+            RuntimeHandler, config=config, supervisor=supervisor, disk=disk, registry=registry
+        )
+        late_saver = LateChangeSaver(log, disk, handler)
+        await exits.enter_async_context(late_saver.running(duty.pool == subjects.SHARED_POOL))
+        previews = rewind_previews(log, duty.pool, disk.id, lambda each: handler(each).rewinder)
+        await exits.enter_async_context(previews)
+        async with Worker(log, "runtime", duty, handler, host=disk.id).running():
+            yield
+
+
+class RuntimeHandler:
+    """Does the runtime's due work for one conversation."""
+
+    def __init__(
+        self,
+        session: ConversationSession,
+        config: RuntimeConfig,
+        supervisor: SupervisorClient,
+        disk: HostStorage,
+        registry: CredentialRegistry,
+    ) -> None:
+        self._session = session
+        self._config = config
+        self._supervisor = supervisor
+        self._disk, self._host = disk, disk.id
+        self._workspace_sync = WorkspaceSync(
+            session, disk, config.data, config.roots, config.sandbox_limits.keep
+        )
+        self._vault = SecretVault(session, session.log.blobs, config.vault, registry)
+        self._provisioner = SandboxProvisioner(
+            session, config, supervisor, self._workspace_sync, self._vault
+        )
+        self._delegator = SubagentDelegator(session, self._workspace_sync)
+        self._portals = PortalOpener(
+            session, config, supervisor, self._provisioner, self._workspace_sync, disk.id
+        )
+        self.rewinder = Rewinder(
+            session, config.data, supervisor, disk, self._workspace_sync, self._provisioner
+        )
+
+    @property
+    def workspace_sync(self) -> WorkspaceSync:
+        return self._workspace_sync
+
+    async def save_late_changes(self) -> str:
+        return await self._workspace_sync.save_late_changes(self._provisioner.checkpoint_filter)
+
+    def see(self, event: Event) -> None:
+        self._workspace_sync.see(event)
+        self._provisioner.see(event)
+        self._delegator.see(event)
+
+    async def handle(self, work: Work) -> None:
+        try:
+            await self._handle(work)
+        except WorkspaceChanged:
+            await (
+                self._provisioner.end_sandbox()
+            )  # its jobs would write on in the folder that was moved
+            raise
+
+    async def _handle(self, work: Work) -> None:
+        session = self._session
+        if isinstance(work, ExecuteAction):
+            async with self._portals.beside(work):
+                observation = await self._execute(work)
+            if observation:
+                claim = work.action.claim
+                parent = claim.event_id if claim else None
+                blobs = [image.blob for image in observation.images]
+                await session.append(
+                    observation, f"observation:{work.action.id}", parent, blobs=blobs
+                )
+        elif isinstance(work, StopCommand):
+            await self._supervisor.stop_command(self._provisioner.name, work.command.sandbox_id)
+            changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
+            await session.append(
+                Stopped(action_id=work.command.action_id, changed=changed), work.id
+            )
+        elif isinstance(work, SaveCheckpoint):
+            while self._is_due(work):
+                await self._workspace_sync.save(
+                    await self._provisioner.checkpoint_filter(),
+                    last=session.state.phase != "running",
+                )
+        elif isinstance(work, ApplyRewind):
+            await self.rewinder.rewind(work.asked)
+        elif isinstance(work, PlaceUpload):
+            while self._is_due(work):
+                await place(work, session, self._config, self._workspace_sync, self._provisioner)
+        elif isinstance(work, OpenPortal):
+            await self._portals.open(work.action, work)
+        elif session.state.repository_policy is None:
+            await self._provisioner.read_policy(work)
+        elif session.state.guidance is None:
+            await self._provisioner.read_guidance(work)
+        else:
+            await self._provisioner.ready(work)
+            await asyncio.Future()  # this work stays due until the model's first reply
+
+    def _is_due(self, work: Work) -> bool:
+        return (now := due(self._session.state, "runtime")) is not None and now.id == work.id
+
+    async def _execute(self, work: ExecuteAction) -> Observation | None:
+        session, action = self._session, work.action
+        if why := verify_verdict(
+            action, session.tenant, session.state.id, self._config.verdict_key()
+        ):
+            # If the action is claimed, another runtime accepted its verdict and may have run it.
+            return (
+                unknown_outcome(action.id, why).observation()
+                if action.claim
+                else _refused(action.id, why)
+            )
+        tool = tools.parse(action.call, session.state.registered)
+        names = {"gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": action.id}
+        telemetry.describe(
+            f"execute_tool {tool.name}", names | {"gen_ai.operation.name": "execute_tool"}
+        )
+        try:
+            while action.claim is None and self._is_due(work):
+                await self._claim(work, tool)
+        except (SecretLookupFailed, ToolCallError) as error:
+            return _refused(action.id, str(error))
+        if action.claim is None or action.result:
+            return None
+        try:
+            with self._workspace_sync.watching(action, tool):
+                if isinstance(tool, tools.TakeChanges):
+                    return await self._take_changes(work, tool, action.claim)
+                if tool.sandboxed:
+                    return await self._run(work, tool, action.claim)
+                if isinstance(tool, tools.Delegate):
+                    return await self._delegate(action, tool)
+                if isinstance(tool, tools.UserFunctionTool):
+                    return await self._function(action)
+            output = await log_tools.answer(session, tool)
+        except ToolCallError as error:
+            return Observation(action_id=action.id, outcome="failed", output=f"{error}.")
+        return Observation(action_id=action.id, outcome="done", output=output)
+
+    async def _claim(self, work: ExecuteAction, tool: tools.Tool) -> None:
+        sandbox_id, copy_id = None, self._session.state.files.copy_id
+        if tool.sandboxed:
+            self._external_agent_fields(
+                work.action
+            )  # this raises any configuration error before the claim
+            await self._vault.look_up(tool)
+            sandbox_id, copy_id = await self._provisioner.ready(work)
+        elif isinstance(tool, tools.Delegate | tools.UserFunctionTool):
+            copy_id = (await self._provisioner.ready(work))[1]
+        if isinstance(tool, tools.Finish | tools.Delegate):
+            await self._workspace_sync.save_before_finish(
+                await self._provisioner.checkpoint_filter()
+            )
+        elif isinstance(tool, tools.RunHooks):
+            hook_jobs.check(self._session.state, tool, await self._workspace_sync.folder())
+        self._delegator.check(tool)
+        started = Started(
+            action_id=work.action.id,
+            sandbox_id=sandbox_id,
+            host=self._host,
+            copy_id=copy_id,
+            sealing_key=_sealing_key(self._config)
+            if isinstance(tool, tools.UserFunctionTool)
+            else "",
+            image=self._provisioner.image if sandbox_id else None,
+        )
+        await self._session.append(started, f"started:{work.action.id}")
+
+    async def _delegate(self, action: Action, call: tools.Delegate) -> Observation:
+        observation = await self._delegator.delegate(action, call)
+        checkpoint_filter = await self._provisioner.checkpoint_filter()
+        more = {
+            "output": checkpoint_filter.masker.text(observation.output),
+            "changed": self._workspace_sync.changed(checkpoint_filter),
+        }
+        return observation.model_copy(update=more)
+
+    async def _take_changes(
+        self, work: ExecuteAction, call: tools.TakeChanges, claim: ActionClaim
+    ) -> Observation:
+        if (folder := self._workspace_sync.here) is None:
+            return unknown_outcome(work.action.id, "its workspace was lost").observation()
+        await self._delegator.attachment(call)  # raises Impossible if there is nothing to take
+        host = self._config, self._disk, self._provisioner
+        try:
+            output = await take_changes(self._session, *host, folder, call.conversation)
+        except HandrailError as error:
+            failed = await self._run(work, call, claim)  # leaves the diff in the sandbox
+            why = (await self._provisioner.checkpoint_filter()).masker.text(str(error))
+            return failed.model_copy(update={"output": f"{why}\n{failed.output}"})
+        changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
+        return Observation(action_id=work.action.id, outcome="done", output=output, changed=changed)
+
+    async def _function(self, action: Action) -> Observation:
+        key = self._config.vault.key()
+        observation = await registered_tools.await_function(self._session, action, key, self._vault)
+        changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
+        return observation.model_copy(update={"changed": changed})
+
+    async def _run(self, work: ExecuteAction, tool: tools.Tool, claim: ActionClaim) -> Observation:
+        action, checkpoint_filter = work.action, await self._provisioner.checkpoint_filter()
+        run = RunActionRequest(
+            name=self._provisioner.name,
+            sandbox_id=claim.sandbox_id,
+            claim=claim.seq,
+            call=action.call,
+            interrupted=action.interrupted,
+            bound=self._vault.bound(tool),
+            masked=list(checkpoint_filter.masker.secrets),
+            folder=str(self._workspace_sync.here or ""),
+            attachment=await self._delegator.attachment(tool)
+            or registered_tools.server_for(self._session.state, tool)
+            or hook_jobs.attachment(self._session.state, tool)
+            or viewed_files.reply_of(self._session.state, tool),
+            registered=[tool.spec] if isinstance(tool, tools.RegisteredTool) else [],
+        )
+        run = run.model_copy(update=self._external_agent_fields(action))
+        show = partial(self._session.show, work, "output")
+        interrupt = partial(self._supervisor.interrupt, run)
+        async with (
+            self._session.run_when(lambda: action.interrupted, interrupt),
+            self._authorizer(run) as authorizer,
+        ):
+            report = await self._supervisor.run(run, show, authorizer.ask)
+            self._provisioner.after_action()
+        if report.outcome == "running":
+            self._workspace_sync.note_job()
+        observation = await store_images(report, self._session.log.blobs)
+        notes = [*observation.notes, *map(checkpoint_filter.masker.text, authorizer.notes)]
+        notes.append(claim.notice)
+        if claim.replaces_sandbox:
+            notes.append(NEW_SANDBOX)
+        if ignored := tools.ignored_arguments(action.call):
+            notes.append(f"{tool.name} has no {', '.join(ignored)}, so that was ignored.")
+        more = {
+            "notes": list(filter(None, notes)),
+            "changed": self._workspace_sync.changed(checkpoint_filter),
+        }
+        return observation.model_copy(update=more)
+
+    def _external_agent_fields(self, action: Action) -> dict[str, object]:
+        if not tools.is_external_agent_call(action.call, settings := self._session.settings):
+            return {}
+        seconds = budgets.remaining(self._session.state, self._session.now).seconds
+        call, attachment = external_agent_call(
+            action, str(settings.agent), self._config.agents, seconds
+        )
+        return {"call": call, "attachment": attachment, "bound": {}}
+
+    def _authorizer(self, run: RunActionRequest) -> EgressAuthorizer:
+        """Make the authorizer for an action. Only the operator can allow a private address."""
+        config = self._config
+        named = [
+            host for rule in config.policy.rules if rule.decision == "allow" for host in rule.host
+        ]
+        named += effective_settings(self._session.state).allow_hosts if config.roots is None else []
+        private = [host for host in named if host.partition(":")[0] != "*"]
+        answer = partial(self._supervisor.grant, run.name)
+        return EgressAuthorizer(self._session, config.verdict_key(), private, answer)
+
+
+def _sealing_key(config: RuntimeConfig) -> str:
+    return b64encode(sealing.public_key_of(config.vault.key())).decode()
+
+
+def _refused(action_id: str, why: str) -> Observation:
+    return Observation(action_id=action_id, outcome="refused", notes=[f"Not run: {why}."])

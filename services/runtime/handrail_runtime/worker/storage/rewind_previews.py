@@ -1,0 +1,43 @@
+"""Answers queries for a rewind's preview, beside the worker and without a lease."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from handrail_bus.log.event_log import EventLog
+from handrail_bus.nats.queries import answering
+from handrail_bus.worker.session import ConversationSession
+from handrail_core.conversations import Conversations
+from handrail_core.history.rewinds import preview_subject
+from handrail_runtime.worker.storage.rewinder import Rewinder
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.formats.json_values import well_formed
+from handrail_schemas.rpc.rewinds import RewindPreviewAnswer, RewindPreviewQuery
+from handrail_schemas.subjects import SHARED_POOL
+
+AT_ONCE = 4
+
+
+@asynccontextmanager
+async def rewind_previews(
+    log: EventLog, pool: str, host: str, rewinder: Callable[[ConversationSession], Rewinder]
+) -> AsyncIterator[None]:
+    turns = asyncio.Semaphore(AT_ONCE)
+
+    async def answer(data: bytes) -> RewindPreviewAnswer:
+        if not data:  # The asker only wants to know whether a runtime is here.
+            return RewindPreviewAnswer()
+        query = RewindPreviewQuery.model_validate_json(data)
+        try:
+            async with turns:
+                session = ConversationSession(log, query.conversation, "runtime")
+                session.state = await Conversations(log).load(query.conversation)
+                return RewindPreviewAnswer(preview=await rewinder(session).preview(query.rewind))
+        except HandrailError as error:
+            return RewindPreviewAnswer(error=(error.code, well_formed(str(error))))
+
+    async with AsyncExitStack() as exits:
+        for whom in (pool, host) if pool == SHARED_POOL else (pool,):
+            subject = preview_subject(log.tenant, whom)
+            await exits.enter_async_context(answering(log.connection, subject, answer))
+        yield

@@ -1,0 +1,239 @@
+"""Undoes a conversation's changes to its files, or previews doing so.
+
+The present files get a checkpoint before any is touched, and either all of them change or none. The
+sandboxes are ended first, so that no job keeps writing. The transaction leaves a receipt, so a
+runtime that takes over after a crash reports the rewind without making it a second time.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from handrail_bus.worker.session import ConversationSession
+from handrail_core.conversations import Conversations
+from handrail_core.history import inherited_history
+from handrail_core.history.subagent_logs import descendants, shared_intervals
+from handrail_runtime.retry import retry_while_unavailable
+from handrail_runtime.worker.provisioner import SandboxProvisioner
+from handrail_runtime.worker.storage.host_storage import HostStorage
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.supervisor_client import SupervisorClient
+from handrail_schemas.errors import Refused
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.payloads import Rewind, Rewound
+from handrail_schemas.fold import timeline
+from handrail_schemas.fold.state import RewindInProgress
+from handrail_schemas.rpc.rewinds import RewindPreview
+from handrail_workspace.changesets.atomic.transaction import (
+    CompletionMarker,
+    FileConflict,
+    transaction,
+)
+from handrail_workspace.changesets.authorship.intervals import (
+    CheckpointInterval,
+    after_point,
+    intervals,
+    unrecorded,
+)
+from handrail_workspace.changesets.authorship.path_history import ChangeTimeline, histories
+from handrail_workspace.changesets.path_state import PathChange, same
+from handrail_workspace.changesets.planner import CurrentFiles, LiveFolder, RecordedFolder
+from handrail_workspace.changesets.snapshot_reader import SnapshotPaths, SnapshotReader
+from handrail_workspace.changesets.undo import UndoPlan, plan_undo
+from handrail_workspace.checkpoints import transfer
+from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
+from handrail_workspace.checkpoints.tracker import MAX_NAMED_PATHS
+from handrail_workspace.checkpoints.transfer import in_thread
+
+
+@dataclass(frozen=True)
+class RewindOutcome:
+    """What a rewind has done to the files."""
+
+    summary: RewindPreview
+    changes: list[PathChange]
+
+
+def undo_files(
+    data: Path,
+    store: CheckpointStore,
+    folder: Path,
+    record: ChangeTimeline,
+    span: tuple[str, str],
+    asked: Rewind,
+    receipt: Path,
+) -> RewindOutcome:
+    """Undo the changes between two snapshots, unless the receipt exists already. This blocks."""
+    with transaction(data, folder, "rewind") as current, SnapshotReader(store) as reader:
+        if not receipt.exists():
+            plan = _plan(reader, record, span, lambda _: LiveFolder(folder), asked)
+            summary = plan.preview()
+            if refusal := summary.refusal(asked):
+                raise FileConflict(refusal)
+            text = json.dumps([summary.model_dump(), [astuple(each) for each in plan.changes]])
+            current.commit(plan.changes, reader.read, CompletionMarker(receipt, text))
+    listed, changes = json.loads(receipt.read_text())
+    return RewindOutcome(
+        RewindPreview(**listed), [PathChange.from_fields(*each) for each in changes]
+    )
+
+
+def changes_blob(store: CheckpointStore, tree: str, changes: Sequence[PathChange]) -> bytes:
+    """Build the content of `Rewound.changes` from the latest checkpoint's tree. This blocks."""
+    with SnapshotReader(store) as reader:
+        latest = reader.listing(tree)
+    listed: dict[str, list[str]] = {"exact": [], "edited_since": []}
+    for change in changes:
+        exact = same(latest.get(change.path), change.after)
+        listed["exact" if exact else "edited_since"].append(change.path)
+    return json.dumps(listed).encode()
+
+
+def preview_undo(
+    store: CheckpointStore,
+    folder: Path | None,
+    record: ChangeTimeline,
+    span: tuple[str, str],
+    asked: Rewind,
+) -> RewindPreview:
+    """Preview an undo from the second snapshot, as a job may still be writing. This blocks."""
+
+    def present(saved: SnapshotPaths) -> CurrentFiles:
+        return RecordedFolder(saved, folder) if folder else saved
+
+    with SnapshotReader(store) as reader:
+        return _plan(reader, record, span, present, asked).preview()
+
+
+def _plan(
+    reader: SnapshotReader,
+    record: ChangeTimeline,
+    span: tuple[str, str],
+    present: Callable[[SnapshotPaths], CurrentFiles],
+    asked: Rewind,
+) -> UndoPlan:
+    """Plan an undo. `present` turns the latest snapshot's listing into the files to change."""
+    then, now = (record.trees[snapshot] for snapshot in span)
+    target, saved = reader.listing(then), reader.listing(now)
+    found = histories(reader, record, target, saved)
+    plan = plan_undo(reader, found, target, saved, present(saved), asked)
+    # A rewind never writes git's data, so it cannot bring back a repository that has gone.
+    plan.unprotected |= reader.repositories(then) - reader.repositories(now)
+    return plan
+
+
+@dataclass
+class Rewinder:
+    """Carries out or previews a rewind of one conversation."""
+
+    session: ConversationSession
+    data: Path
+    supervisor: SupervisorClient
+    disk: HostStorage
+    workspace_sync: WorkspaceSync
+    provisioner: SandboxProvisioner
+
+    async def rewind(self, asked: RewindInProgress) -> None:
+        session = self.session
+        point = timeline.point(await self._events(), asked.rewind.to)
+        rewound = Rewound(rewind=asked.event_id, **point.past)
+        receipt = self.data / "applied" / f"{session.tenant}.{session.state.id}.{asked.event_id}"
+        if asked.rewind.files:
+            await self._end_sandboxes()
+            undoing = self.disk.begin(self._undo(point, asked.rewind, receipt))
+            summary, blob = await asyncio.shield(undoing)
+            rewound = rewound.model_copy(
+                update={
+                    "files": summary.restored.paths[:MAX_NAMED_PATHS],
+                    "file_count": summary.restored.count,
+                    "kept": summary.kept.paths[:MAX_NAMED_PATHS],
+                    "kept_count": summary.kept.count,
+                    "unprotected": summary.unprotected.paths[:MAX_NAMED_PATHS],
+                    "unprotected_count": summary.unprotected.count,
+                    "changes": blob,
+                }
+            )
+        blobs = [rewound.changes] if rewound.changes else []
+        try:
+            await session.append(rewound, f"rewound:{asked.event_id}", blobs=blobs)
+        finally:
+            if session.state.rewinding != asked:
+                receipt.unlink(missing_ok=True)
+
+    async def preview(self, asked: Rewind) -> RewindPreview:
+        """Say what a rewind would do, without changing a file or appending an event."""
+        state, folder = self.session.state, self.workspace_sync.here
+        point = timeline.point(events := await self._events(), asked.to)
+        if not (asked.files and (latest := state.files.snapshot)):
+            return RewindPreview()
+        found = intervals(events)
+        if folder:
+            now = await self.workspace_sync.pending(await self.provisioner.checkpoint_filter())
+            if now.snapshot is None:
+                raise CheckpointError(f"The present files cannot be saved: {now.problem}.")
+            found.append(unrecorded(found, state, latest, now))
+            latest = now.snapshot
+        with closing(self.disk.store(folder or Path(self.session.settings.workspace))) as store:
+            record = await self._record(store, found, point, latest)
+            span = point.snapshot, latest
+            return await in_thread(preview_undo, store, folder, record, span, asked)
+
+    async def _undo(
+        self, point: timeline.HistoryPoint, asked: Rewind, receipt: Path
+    ) -> tuple[RewindPreview, str]:
+        """Undo the changes. Returns a summary, and the blob for `Rewound.changes`."""
+        files, blobs = self.session.state.files, self.session.log.blobs
+        folder, checkpoint_filter = (
+            await self.workspace_sync.folder(),
+            await self.provisioner.checkpoint_filter(),
+        )
+        await self.workspace_sync.save(checkpoint_filter, last=True)
+        if not files.snapshot or (files.problem and not receipt.exists()):
+            raise CheckpointError(
+                f"Nothing was rewound, as the present files cannot be saved: {files.problem}."
+            )
+        with closing(self.disk.store(folder)) as store:
+            span = point.snapshot, files.snapshot
+            record = await self._record(
+                store, intervals(await self._events()), point, files.snapshot
+            )
+            done = await in_thread(
+                undo_files, self.data, store, folder, record, span, asked, receipt
+            )
+            await self.workspace_sync.save(await self.provisioner.checkpoint_filter(), last=True)
+            tree = transfer.tree_of(
+                await retry_while_unavailable(transfer.fetch_snapshot, store, blobs, files.snapshot)
+            )
+            blob = await in_thread(changes_blob, store, tree, done.changes)
+        return done.summary, await retry_while_unavailable(blobs.put, blob)
+
+    async def _record(
+        self,
+        store: CheckpointStore,
+        found: Sequence[CheckpointInterval],
+        point: timeline.HistoryPoint,
+        latest: str,
+    ) -> ChangeTimeline:
+        log, seq = self.session.log, point.events[-1].seq
+        family = await descendants(Conversations(log), self.session.state)
+        own = after_point(found, point)
+        record = ChangeTimeline(own, shared_intervals(family, seq))
+        await retry_while_unavailable(record.fetch, store, log.blobs, point.snapshot, latest)
+        return record
+
+    async def _end_sandboxes(self) -> None:
+        family = await descendants(Conversations(self.session.log), self.session.state)
+        for child, _events in family:
+            if child.claimed:
+                raise Refused(f"Nothing was rewound, as the sub-agent {child.id} is at work.")
+        await self.provisioner.end_sandbox()
+        for child, _events in family:
+            await self.supervisor.discard(f"{self.session.tenant}.{child.id}")
+
+    async def _events(self) -> list[Event]:
+        return await inherited_history.counted_events(
+            Conversations(self.session.log), self.session.state.id
+        )

@@ -1,0 +1,117 @@
+"""Works out a sub-agent's settings. These functions are pure.
+
+A sub-agent gets a share of its parent's budget, and never a right that its parent lacks.
+"""
+
+from typing import Any
+
+from handrail_runtime.project_config import built_in
+from handrail_schemas import __version__, tools
+from handrail_schemas.events import payloads as p
+from handrail_schemas.fold.budgets import RemainingBudget
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of
+from handrail_schemas.formats.json_values import digest
+
+_OWN = {"max_steps", "max_cost", "max_tokens", "max_seconds", "check"}
+"""The settings that do not pass from a parent to its children as they are."""
+
+
+def child_id(state: State, action_id: str, index: int) -> str:
+    """Derive a sub-agent's id. Every runtime gets the same id, so none is created twice."""
+    return digest(f"{state.id} {action_id} {index}".encode())[-16:]
+
+
+def check(state: State, call: tools.Delegate, left: RemainingBudget) -> None:
+    """Raises Impossible if the call cannot be carried out."""
+    for subtask in call.tasks:
+        agent_type(state, subtask.agent)
+        if subtask.workspace == "copy" and (state.files.problem or not state.files.snapshot):
+            raise tools.ToolCallError("no copy can be made, as the workspace has no checkpoint")
+    if _share(left, len(call.tasks)).spent:
+        raise tools.ToolCallError("too little of the budget is left to share")
+
+
+def agent_type(state: State, name: str) -> p.AgentType:
+    known = (state.guidance and state.guidance.agents) or built_in()
+    for each in known:
+        if each.name.casefold() == name.casefold():
+            return each
+    names = ", ".join(each.name for each in known)
+    raise tools.ToolCallError(f"there is no type of agent {name[:64]!r}. The types are {names}")
+
+
+def settings_for(
+    state: State, action_id: str, subtask: tools.Errand, left: RemainingBudget, children: int
+) -> p.Created:
+    ours, agent, share = (
+        settings_of(state),
+        agent_type(state, subtask.agent),
+        _share(left, children),
+    )
+    allowed = [name for name in tools.permitted(ours) if agent.tools is None or name in agent.tools]
+    # without a sandbox, nothing would keep a shell read-only
+    if agent.read_only and ours.sandbox == "local":
+        allowed = [name for name in allowed if not tools.runs_code(name)]
+    ours_too = tools.offered(ours, state.registered)
+    added = [spec for spec in ours_too if tools.is_among(spec.name, agent.tools)]
+    lineage = p.Lineage(
+        ancestors=[*(ours.lineage.ancestors if ours.lineage else ()), state.id],
+        action_id=action_id,
+        agent=agent,
+        shares=_place_of(state) if subtask.workspace == "shared" else None,
+    )
+    return ours.model_copy(
+        update={
+            "lineage": lineage,
+            "heritage": None,  # sub-agents do not inherit a fork's history
+            "upload": state.files.snapshot,
+            "guidance": True,
+            "tools": allowed + [spec.name for spec in added],
+            "registered": added,
+            "mode": "plan" if agent.read_only else ours.mode,
+            "max_steps": share.steps,
+            "max_cost": share.usd,
+            "max_tokens": share.tokens,
+            "max_seconds": min(subtask.timeout, share.seconds or subtask.timeout),
+            "check": None,
+            "version": __version__,
+        }
+    )
+
+
+def inherited_change(change: p.SettingsChange, agent: p.AgentType) -> p.SettingsChange:
+    """Return the part of a change to the parent's settings that a running sub-agent gets."""
+    own = _OWN | ({"mode"} if agent.read_only else set())
+    fields: dict[str, Any] = change.model_dump(exclude_unset=True, exclude=own)
+    return p.SettingsChange(**fields)
+
+
+def works_in(state: State, place: p.Place) -> bool:
+    ours = _place_of(state)
+    return (ours.conversation, ours.copy_id) == (place.conversation, place.copy_id)
+
+
+def _place_of(state: State) -> p.Place:
+    checkpoint = state.files.checkpoint
+    return state.shares or p.Place(
+        conversation=state.id,
+        copy_id=state.files.copy_id,
+        folder_id=checkpoint.folder_id if checkpoint else "",
+        host=state.host,
+    )
+
+
+def _share(left: RemainingBudget, children: int) -> RemainingBudget:
+    """Return one sub-agent's share of the budget.
+
+    The parent keeps a share so that it can act on the results. Time is not divided, because the
+    sub-agents run at once.
+    """
+    parts = children + 1
+    return RemainingBudget(
+        steps=left.steps // parts,
+        usd=left.usd and left.usd / parts,
+        tokens=left.tokens and left.tokens // parts,
+        seconds=left.seconds,
+    )

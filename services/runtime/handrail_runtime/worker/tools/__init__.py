@@ -1,0 +1,1 @@
+"""The parts of tools that run in the worker, because they need the log."""

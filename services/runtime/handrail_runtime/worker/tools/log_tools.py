@@ -1,0 +1,108 @@
+"""The tools that are answered from the log. They change nothing, so any runtime may answer."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from handrail_bus.worker.session import ConversationSession
+from handrail_core.conversations import Conversations
+from handrail_core.history import inherited_history
+from handrail_schemas import tools
+from handrail_schemas.errors import one_line
+from handrail_schemas.events import payloads as p
+from handrail_schemas.events.envelope import content
+from handrail_schemas.fold import timeline
+from handrail_schemas.fold.state import Action
+from handrail_schemas.limits import RECALL_CHARS
+from handrail_schemas.tools.results import render
+
+AROUND_CHARS = 80
+MAX_MATCHES = 15
+
+
+async def answer(session: ConversationSession, tool: tools.Tool) -> str:
+    """Return the output of a call. Raises Impossible if there is no answer."""
+    state = session.state
+    match tool:
+        case tools.Finish():
+            return tool.message
+        case tools.TaskTracker():
+            plan = tools.plan_in(state.plan) if tool.task_list is None else tool.task_list
+            return tools.plan_text(plan) or "There is no plan."
+        case tools.Skill():
+            guides = state.guidance.guides if state.guidance else []
+            names = [guide.name for guide in guides if guide.listed]
+            if tool.skill.casefold() not in map(str.casefold, names):
+                known = one_line(", ".join(names), 1000) or "none"
+                raise tools.ToolCallError(
+                    f"there is no skill {tool.skill[:64]!r}. The skills are: {known}"
+                )
+            return "The skill follows."
+        case tools.UseMcpServer():
+            return ""
+        case tools.Recall(step=int() as step):
+            return await _step(session, step, tool.offset)
+        case tools.Recall():
+            return await _search(session, tool.search or "")
+    return "Noted."
+
+
+async def _step(session: ConversationSession, number: int, offset: int) -> str:
+    async with aclosing(_past_steps(session)) as past:
+        async for step, label, text in past:
+            if step == number and label.startswith("Step"):
+                end = offset + RECALL_CHARS
+                more = f"\n[{len(text) - end:,} more characters. Go on with offset {end}.]"
+                return text[offset:end] + (more if end < len(text) else "")
+    raise tools.ToolCallError(f"the steps so far are 1 to {session.state.steps - 1}")
+
+
+async def _search(session: ConversationSession, wanted: str) -> str:
+    found = []
+    async with aclosing(_past_steps(session, recalls=False)) as past:
+        async for _, label, text in past:
+            if (at := text.lower().find(wanted.lower())) >= 0:
+                around = text[max(0, at - AROUND_CHARS) : at + len(wanted) + AROUND_CHARS]
+                found.append(f"{label}, at {at}: {one_line(around, 3 * AROUND_CHARS)}")
+    if len(found) > MAX_MATCHES:
+        found[MAX_MATCHES // 3 : -MAX_MATCHES * 2 // 3] = [
+            f"[{len(found) - MAX_MATCHES:,} more are left out here.]"
+        ]
+    return "\n".join(found) or "No earlier step or message holds that."
+
+
+async def _past_steps(
+    session: ConversationSession, recalls: bool = True
+) -> AsyncGenerator[tuple[int, str, str]]:
+    """Yield each step's number, label and full text, with the messages that it answers."""
+    said, label, actions, unheard = None, "", list[Action](), dict[int, str]()
+    heard: list[str] = []
+    generations = await inherited_history.generations(Conversations(session.log), session.state.id)
+    for state, event in timeline.replay_visible_events(generations):
+        match event and content(event):
+            case None:
+                said, unheard, heard = None, {}, []
+            case p.UserMessage() as message:
+                unheard[state.messages] = f"[Before this step, the user said:]\n{message.text}"
+            case p.AgentMessage() as reply:
+                new = {n: unheard.pop(n) for n in list(unheard) if n <= reply.heard}
+                heard = [text for number, text in new.items() if number not in state.withheld]
+                said, label, actions = reply.text, "Step", state.actions
+            case p.UserAction() if (
+                state.suspended_model_step
+            ):  # shown with the step that it suspends
+                actions = [*actions, *state.actions]
+            case p.UserAction():
+                said, label, actions = "", "The user after step", state.actions
+        if said is not None and not state.actions:
+            told = [
+                _describe_action(a) for a in actions if recalls or a.call.tool != tools.Recall.name
+            ]
+            yield state.steps, f"{label} {state.steps}", "\n".join([said, *told, *heard]).strip()
+            said, heard = None, []
+
+
+def _describe_action(action: Action) -> str:
+    assert action.result
+    arguments = json.dumps(action.call.arguments, ensure_ascii=False)
+    return f"{action.call.tool} {arguments}\n{render(action.result)}"
