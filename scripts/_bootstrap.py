@@ -16,7 +16,9 @@ def prepare(requirements):
     """Install a requirements file unless that was done already. Gives the interpreter."""
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"Handrail needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
-    wanted = hashlib.sha256(os.fsencode(ROOT) + (ROOT / requirements).read_bytes()).hexdigest()
+    # pyproject.toml lists the source folders, which the environment refers to by path.
+    inputs = (ROOT / requirements).read_bytes() + (ROOT / "pyproject.toml").read_bytes()
+    wanted = hashlib.sha256(os.fsencode(ROOT) + inputs).hexdigest()
     stamp = VENV / f"{requirements}.installed"
     VENV.mkdir(exist_ok=True)
     with open(VENV / "lock", "w") as lock:
