@@ -37,7 +37,7 @@ export interface paths {
         };
         /**
          * Get Conversation
-         * @description With `prefix`, the start of an id will do.
+         * @description Get a conversation's summary. With `prefix`, the start of its id is enough.
          */
         get: operations["get_conversation_api_v1_conversations__id__get"];
         put?: never;
@@ -61,13 +61,13 @@ export interface paths {
         };
         /**
          * Get Events
-         * @description A page of the log, void events included.
+         * @description Get a page of the log, including void events.
          */
         get: operations["get_events_api_v1_conversations__id__events_get"];
         put?: never;
         /**
          * Post Event
-         * @description Publish an event: 201 if it counted, 200 if its key had, and 409 if it is out of turn.
+         * @description Publish an event: 201 if it counted, 200 for a repeated key, and 409 if out of turn.
          */
         post: operations["post_event_api_v1_conversations__id__events_post"];
         delete?: never;
@@ -105,7 +105,7 @@ export interface paths {
         };
         /**
          * Get Cost
-         * @description Tokens and cost by model and by day, of all conversations or of one.
+         * @description Get tokens and cost by model and by day, for all conversations or for one.
          */
         get: operations["get_cost_api_v1_cost_get"];
         put?: never;
@@ -145,7 +145,7 @@ export interface paths {
         };
         /**
          * Get Folder
-         * @description Whether the runtimes see a client's folder, so that it need not be uploaded.
+         * @description Check whether the runtimes see a client's folder, so that it need not be uploaded.
          */
         get: operations["get_folder_api_v1_folder_get"];
         put?: never;
@@ -187,7 +187,7 @@ export interface paths {
         get: operations["get_blob_api_v1_blobs__digest__get"];
         /**
          * Keep Blob
-         * @description Have a blob stay for another day, even if no event names it.
+         * @description Keep a blob for another day, even if no event refers to it.
          */
         put: operations["keep_blob_api_v1_blobs__digest__put"];
         post?: never;
@@ -206,7 +206,7 @@ export interface paths {
         };
         /**
          * Get Site
-         * @description Who the key is, and what a new conversation gets unless it says otherwise.
+         * @description Get the caller's identity, and the defaults for new conversations.
          */
         get: operations["get_site_api_v1_site_get"];
         put?: never;
@@ -226,7 +226,7 @@ export interface paths {
         };
         /**
          * Get Cluster
-         * @description The replicas that have been heard from in the last few seconds.
+         * @description List the replicas that have reported in the last few seconds.
          */
         get: operations["get_cluster_api_v1_cluster_get"];
         put?: never;
@@ -246,7 +246,7 @@ export interface paths {
         };
         /**
          * List Files
-         * @description What a folder holds, by name.
+         * @description List a folder's entries, in order of name.
          */
         get: operations["list_files_api_v1_conversations__id__files_get"];
         put?: never;
@@ -287,7 +287,7 @@ export interface paths {
         };
         /**
          * Get Archive
-         * @description A folder as a .tar.gz.
+         * @description Download a folder as a .tar.gz.
          */
         get: operations["get_archive_api_v1_conversations__id__archive_get"];
         put?: never;
@@ -307,7 +307,7 @@ export interface paths {
         };
         /**
          * Get Changes
-         * @description The files that differ from the start or from HEAD, or between two points.
+         * @description List the files that differ from the start or from HEAD, or between two points.
          */
         get: operations["get_changes_api_v1_conversations__id__changes_get"];
         put?: never;
@@ -327,7 +327,7 @@ export interface paths {
         };
         /**
          * Get Diff
-         * @description The same changes as a git patch, or those between two points.
+         * @description Get the changes since the start or HEAD, or between two points, as a git patch.
          */
         get: operations["get_diff_api_v1_conversations__id__diff_get"];
         put?: never;
@@ -369,9 +369,9 @@ export interface paths {
         put?: never;
         /**
          * Create Rewind
-         * @description Put a conversation back. Answers with the `rewound` event, when that is done.
+         * @description Rewind a conversation. Answers with the `rewound` event once the rewind is done.
          *
-         *     409, with nothing changed, for a clash or for a missing choice of `unattributed`.
+         *     Answers 409, and changes nothing, on a conflict or if `unattributed` is needed and missing.
          */
         post: operations["create_rewind_api_v1_conversations__id__rewinds_post"];
         delete?: never;
@@ -391,7 +391,7 @@ export interface paths {
         put?: never;
         /**
          * Preview Rewind
-         * @description Say what that rewind would do to the files. Changes nothing.
+         * @description Preview what a rewind would do to the files. Nothing is changed.
          */
         post: operations["preview_rewind_api_v1_conversations__id__rewind_previews_post"];
         delete?: never;
@@ -429,7 +429,7 @@ export interface paths {
         };
         /**
          * Get Request
-         * @description What the model was asked at that step, built again from the log.
+         * @description Get the model request of a step, rebuilt from the log.
          */
         get: operations["get_request_api_v1_conversations__id__requests__step__get"];
         put?: never;
@@ -469,7 +469,7 @@ export interface paths {
         };
         /**
          * Get Export
-         * @description The conversation with its sub-agents and artifacts, as one file.
+         * @description Export the conversation, with its sub-agents and artifacts, as one file.
          */
         get: operations["get_export_api_v1_conversations__id__export_get"];
         put?: never;
@@ -491,7 +491,7 @@ export interface paths {
         put?: never;
         /**
          * Create Import
-         * @description Make a conversation of the export in the body. It waits to be set going.
+         * @description Create a conversation from the export in the body. It does not start by itself.
          */
         post: operations["create_import_api_v1_imports_post"];
         delete?: never;
@@ -509,13 +509,13 @@ export interface paths {
         };
         /**
          * List Keys
-         * @description Those that are not revoked, oldest first.
+         * @description List the keys that are not revoked, oldest first.
          */
         get: operations["list_keys_api_v1_keys_get"];
         put?: never;
         /**
          * Create Key
-         * @description Make a key. This answer is the only one that holds it.
+         * @description Create an API key. Only this response contains the key itself.
          */
         post: operations["create_key_api_v1_keys_post"];
         delete?: never;
@@ -556,7 +556,7 @@ export interface paths {
         post?: never;
         /**
          * Revoke Key
-         * @description Within seconds every gateway refuses the key, and closes its WebSockets.
+         * @description Revoke a key. Within seconds every gateway refuses it, and closes its WebSockets.
          */
         delete: operations["revoke_key_api_v1_keys__key_id__delete"];
         options?: never;
@@ -573,7 +573,7 @@ export interface paths {
         };
         /**
          * List Saved Secrets
-         * @description What a new conversation may name in `saved_secrets`.
+         * @description List the secrets that a new conversation may name in `saved_secrets`.
          */
         get: operations["list_saved_secrets_api_v1_secrets_get"];
         put?: never;
@@ -593,7 +593,7 @@ export interface paths {
         };
         /**
          * Get Secret Fingerprints
-         * @description What a client needs to keep the saved secrets out of a folder that it uploads.
+         * @description Get the fingerprints with which a client keeps saved secrets out of its uploads.
          */
         get: operations["get_secret_fingerprints_api_v1_secret_fingerprints_get"];
         put?: never;
@@ -614,7 +614,7 @@ export interface paths {
         get?: never;
         /**
          * Save Secret
-         * @description Conversations that have it already keep the value that they were given.
+         * @description Save a secret. Conversations that already have it keep their old value.
          */
         put: operations["save_secret_api_v1_secrets__name__put"];
         post?: never;
@@ -652,13 +652,13 @@ export interface paths {
         get?: never;
         /**
          * Put Automation
-         * @description Make or replace one.
+         * @description Create or replace an automation.
          */
         put: operations["put_automation_api_v1_automations__name__put"];
         post?: never;
         /**
          * Delete Automation
-         * @description While a run is active, this is refused unless `active_runs` says what becomes of it.
+         * @description Delete an automation. If a run is active, `active_runs` must say what to do with it.
          */
         delete: operations["delete_automation_api_v1_automations__name__delete"];
         options?: never;
@@ -675,13 +675,13 @@ export interface paths {
         };
         /**
          * List Runs
-         * @description Newest first.
+         * @description List an automation's runs, newest first.
          */
         get: operations["list_runs_api_v1_automations__name__runs_get"];
         put?: never;
         /**
          * Trigger Run
-         * @description Run it now. Nothing is sent back to a webhook's service.
+         * @description Run an automation now. Nothing is sent back to a webhook's service.
          */
         post: operations["trigger_run_api_v1_automations__name__runs_post"];
         delete?: never;
@@ -717,7 +717,7 @@ export interface paths {
         get?: never;
         /**
          * Put Subscription
-         * @description Have events sent to a URL. One that is replaced keeps its place and its secret.
+         * @description Send events to a URL. A subscription that is replaced keeps its position and secret.
          */
         put: operations["put_subscription_api_v1_subscriptions__name__put"];
         post?: never;
@@ -777,7 +777,7 @@ export interface paths {
         };
         /**
          * Ready
-         * @description The bus is connected. 503 otherwise.
+         * @description Answers 200 if the bus is connected, and 503 otherwise.
          */
         get: operations["ready_ready_get"];
         put?: never;
@@ -794,7 +794,8 @@ export interface components {
     schemas: {
         /**
          * Adaptation
-         * @description What a refusal taught the agent about a model. It holds until the settings name another.
+         * @description A model's limit, learned from a refused request. It applies until the settings name another
+         *     model.
          */
         Adaptation: {
             /** Model */
@@ -818,7 +819,7 @@ export interface components {
             no_images?: boolean;
             /**
              * No Reasoning Until
-             * @description Its reasoning up to this step is no longer sent back.
+             * @description The model's reasoning up to this step is no longer sent back to it.
              * @default 0
              */
             no_reasoning_until?: number;
@@ -835,12 +836,12 @@ export interface components {
         AgentAction: {
             /**
              * Turn
-             * @description The turn that this answers. A reply to any other than the open one is void.
+             * @description The turn that this reply answers. A reply to any turn but the open one is void.
              */
             turn: number;
             /**
              * Heard
-             * @description How many of the user's messages, and of Handrail's notices, the request held.
+             * @description How many user messages and Handrail notices the request included.
              */
             heard: number;
             /**
@@ -856,7 +857,7 @@ export interface components {
             dialect?: components["schemas"]["Dialect"];
             /**
              * Condensations
-             * @description How many there had been when the request was built.
+             * @description How many condensations there had been when the request was built.
              * @default 0
              */
             condensations?: number;
@@ -872,7 +873,7 @@ export interface components {
             request_bytes?: number;
             /**
              * Request Tokens
-             * @description As the provider counted them. With `request_bytes`, it sizes up the next request.
+             * @description The provider's token count. With `request_bytes`, it is used to estimate the next request.
              * @default 0
              */
             request_tokens?: number;
@@ -893,12 +894,12 @@ export interface components {
         AgentMessage: {
             /**
              * Turn
-             * @description The turn that this answers. A reply to any other than the open one is void.
+             * @description The turn that this reply answers. A reply to any turn but the open one is void.
              */
             turn: number;
             /**
              * Heard
-             * @description How many of the user's messages, and of Handrail's notices, the request held.
+             * @description How many user messages and Handrail notices the request included.
              */
             heard: number;
             /**
@@ -914,7 +915,7 @@ export interface components {
             dialect?: components["schemas"]["Dialect"];
             /**
              * Condensations
-             * @description How many there had been when the request was built.
+             * @description How many condensations there had been when the request was built.
              * @default 0
              */
             condensations?: number;
@@ -930,7 +931,7 @@ export interface components {
             request_bytes?: number;
             /**
              * Request Tokens
-             * @description As the provider counted them. With `request_bytes`, it sizes up the next request.
+             * @description The provider's token count. With `request_bytes`, it is used to estimate the next request.
              * @default 0
              */
             request_tokens?: number;
@@ -961,19 +962,19 @@ export interface components {
             prompt?: string;
             /**
              * Source
-             * @description The file. Empty for one that is built in.
+             * @description The file that defines the type. Empty for a built-in type.
              * @default
              */
             source?: string;
             /**
              * Model
-             * @description A profile, or a model of the conversation's own provider. Any other is passed over.
+             * @description A profile, or a model of the conversation's own provider. Any other value is ignored.
              * @default null
              */
             model?: string | null;
             /**
              * Tools
-             * @description Null for all that its parent has.
+             * @description The tools that the sub-agent may use. Null means all of its parent's tools.
              * @default null
              */
             tools?: string[] | null;
@@ -999,15 +1000,16 @@ export interface components {
             reason?: string;
             /**
              * Scope
-             * @description With `conversation`, the same call is not asked about again. A host never is.
+             * @description With `conversation`, the same call is not asked about again. An approved host is never asked
+             *     about again.
              * @default once
              * @enum {string}
              */
             scope?: "once" | "conversation";
             /**
              * Arguments
-             * @description Approves these in place of the model's. That is a new action, named like this event, and it
-             *     is judged anew.
+             * @description Approves these arguments instead of the model's. That makes a new action, whose id is this
+             *     event's id, and which is judged again.
              * @default null
              */
             arguments?: {
@@ -1062,7 +1064,7 @@ export interface components {
             }[];
             /**
              * Compact Prompt
-             * @description For a model with a small window, as are `compact_tools`.
+             * @description The system prompt for a model with a small context window, which also gets `compact_tools`.
              * @default
              */
             compact_prompt?: string;
@@ -1072,7 +1074,7 @@ export interface components {
             }[];
             /**
              * Phrases
-             * @description The rest of what Handrail itself may say to the model.
+             * @description The other texts that Handrail itself may send to the model.
              */
             phrases?: {
                 [key: string]: string;
@@ -1087,7 +1089,7 @@ export interface components {
         Call: {
             /**
              * Action Id
-             * @description Handrail's name for the call, unique in the conversation.
+             * @description Handrail's id for the call, unique in the conversation.
              */
             action_id: string;
             /** Tool */
@@ -1101,7 +1103,7 @@ export interface components {
             } | string;
             /**
              * Call Id
-             * @description The provider's name for the call, unaltered.
+             * @description The provider's id for the call, unaltered.
              * @default
              */
             call_id?: string;
@@ -1127,7 +1129,7 @@ export interface components {
             snapshot: string | null;
             /**
              * Problem
-             * @description Why they could not.
+             * @description Why the files could not be recorded.
              * @default
              */
             problem?: string;
@@ -1143,13 +1145,13 @@ export interface components {
             copy_id?: string | null;
             /**
              * Folder Id
-             * @description Tells the folder itself from another at the same path on another host.
+             * @description Distinguishes the folder from one at the same path on another host.
              * @default
              */
             folder_id?: string;
             /**
              * Files
-             * @description Some of those that differ from the checkpoint before.
+             * @description A sample of the files that differ from the previous checkpoint.
              */
             files?: string[];
             /**
@@ -1181,7 +1183,7 @@ export interface components {
         };
         /**
          * Child
-         * @description How a sub-agent of the running `delegate` call stands. The totals include its own.
+         * @description A report on a sub-agent of the running `delegate` call. Totals include its own sub-agents.
          */
         Child: {
             /** Action Id */
@@ -1199,7 +1201,7 @@ export interface components {
             status: string;
             /**
              * Progress
-             * @description How many of its events had counted. A report that is no further on is void.
+             * @description How many of the sub-agent's events had counted. A report without progress is void.
              */
             progress: number;
             /**
@@ -1217,7 +1219,7 @@ export interface components {
             questions?: components["schemas"]["Question"][];
             /**
              * Waits
-             * @description It has not ended, and goes on only when a person resumes or releases it.
+             * @description Whether the sub-agent has not ended, and continues only when a person resumes or releases it.
              * @default false
              */
             waits?: boolean;
@@ -1230,7 +1232,7 @@ export interface components {
         };
         /**
          * Clipping
-         * @description What is shown only by its start and end, because it left no room for anything else.
+         * @description The texts that are cut to their start and end, as they left no room for anything else.
          */
         Clipping: {
             /**
@@ -1241,32 +1243,33 @@ export interface components {
             limit?: number;
             /**
              * Notes
-             * @description The characters that remain of messages, notices and guides, by number. Their images go.
+             * @description How many characters remain of each message, notice or guide, by its number. Its images are
+             *     dropped.
              */
             notes?: {
                 [key: string]: number;
             };
             /**
              * System Chars
-             * @description What remains of the system prompt, with the user's instructions in it. 0 for all.
+             * @description How many characters remain of the system prompt and the user's instructions. 0 means all.
              * @default 0
              */
             system_chars?: number;
             /**
              * Plan Chars
-             * @description What remains of the plan. 0 for all.
+             * @description How many characters remain of the plan. 0 means all.
              * @default 0
              */
             plan_chars?: number;
         };
         /**
          * Condensation
-         * @description From here on the model sees less of the past. The log keeps all of it.
+         * @description Shortens the history that the model sees from here on. The log keeps all of it.
          */
         Condensation: {
             /**
              * Number
-             * @description 1 for the first. Any but the next in line is void.
+             * @description The first condensation has the number 1. Any number but the next one is void.
              */
             number: number;
             /**
@@ -1303,13 +1306,13 @@ export interface components {
             tokens_before?: number;
             /**
              * Tokens After
-             * @description Estimates of the request.
+             * @description `tokens_before` and `tokens_after` are estimates of the request's size.
              * @default 0
              */
             tokens_after?: number;
             /**
              * Model
-             * @description The one that wrote the summary.
+             * @description The model that wrote the summary.
              * @default
              */
             model?: string;
@@ -1321,7 +1324,7 @@ export interface components {
         Connection: {
             /**
              * Action Id
-             * @description A new one, for the verdict and the approval to name.
+             * @description A new id, for the verdict and the approval to name.
              */
             action_id: string;
             /** Host */
@@ -1331,7 +1334,7 @@ export interface components {
         };
         /**
          * Cost
-         * @description What model calls used. `usd` is null when no price is known.
+         * @description The tokens and money that model calls used. `usd` is null when no price is known.
          */
         Cost: {
             /**
@@ -1359,7 +1362,7 @@ export interface components {
         Created: {
             /**
              * Model
-             * @description A LiteLLM model name, or a profile of the agent service. Null leaves the choice to that.
+             * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
              * @default null
              */
             model?: string | null;
@@ -1423,13 +1426,14 @@ export interface components {
             allow_hosts?: string[];
             /**
              * Unattended
-             * @description Nobody is there to approve, so what would be asked is denied.
+             * @description Whether nobody is there to approve, so that an action that needs approval is denied.
              * @default false
              */
             unattended?: boolean;
             /**
              * Max Steps
-             * @description Model replies since the user last spoke or resumed. Like each budget, with sub-agents'.
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
              * @default 500
              */
             max_steps?: number;
@@ -1446,7 +1450,7 @@ export interface components {
             max_tokens?: number | null;
             /**
              * Max Seconds
-             * @description Of work. Waiting for a person does not count.
+             * @description The limit on working time. Waiting for a person does not count.
              * @default null
              */
             max_seconds?: number | null;
@@ -1480,7 +1484,7 @@ export interface components {
             repo?: string | null;
             /**
              * Branch
-             * @description Or a tag. Null for the repository's default.
+             * @description The branch or tag to clone. Null for the repository's default.
              * @default null
              */
             branch?: string | null;
@@ -1498,13 +1502,13 @@ export interface components {
             sandbox?: "bwrap" | "docker" | "local";
             /**
              * Image
-             * @description Of a `docker` sandbox.
+             * @description The image of a `docker` sandbox.
              * @default null
              */
             image?: string | null;
             /**
              * Agent
-             * @description An outside agent of the runtime's, which takes the place of Handrail's own.
+             * @description An external agent that the runtime offers, which replaces Handrail's own.
              * @default null
              */
             agent?: string | null;
@@ -1516,7 +1520,8 @@ export interface components {
             guidance?: boolean;
             /**
              * Hooks
-             * @description Run the set-up script and the hooks, of the repository and of plugins. Likewise.
+             * @description Run the repository's and the plugins' set-up script and hooks. Handrail's own clients ask for
+             *     this too.
              * @default false
              */
             hooks?: boolean;
@@ -1524,7 +1529,7 @@ export interface components {
             plugins?: components["schemas"]["Plugin"][];
             /**
              * Tools
-             * @description Those that the agent may use, beside `finish`. Null for all.
+             * @description The tools that the agent may use, besides `finish`. Null for all.
              * @default null
              */
             tools?: string[] | null;
@@ -1534,12 +1539,12 @@ export interface components {
              */
             registered?: components["schemas"]["ToolSpec"][];
             /**
-             * @description Given by a parent, and by nobody else.
+             * @description Only a parent conversation may set this.
              * @default null
              */
             lineage?: components["schemas"]["Lineage"] | null;
             /**
-             * @description Of a fork, or an import.
+             * @description The inherited history of a fork or an import.
              * @default null
              */
             heritage?: components["schemas"]["Heritage"] | null;
@@ -1577,12 +1582,12 @@ export interface components {
         };
         /**
          * Dialect
-         * @description How a request was worded for its model.
+         * @description How a request was formatted for its model.
          */
         Dialect: {
             /**
              * Text
-             * @description Tools and calls were written as text.
+             * @description Whether tools and calls were written as text.
              * @default false
              */
             text?: boolean;
@@ -1598,7 +1603,7 @@ export interface components {
             images?: boolean;
             /**
              * Step Chars
-             * @description The most of one step's results that was shown. 0 for no limit.
+             * @description The limit on the characters shown of one step's results. 0 means no limit.
              * @default 0
              */
             step_chars?: number;
@@ -1667,7 +1672,7 @@ export interface components {
         };
         /**
          * Frame
-         * @description Progress that may be lost. The event that ends the work holds the whole result.
+         * @description A progress message, which may be lost. The event that ends the work has the whole result.
          */
         Frame: {
             /**
@@ -1686,7 +1691,7 @@ export interface components {
         };
         /**
          * Guidance
-         * @description The guides and agent types, as they were before the first model request.
+         * @description The project instructions and configuration, as they were before the first model request.
          */
         Guidance: {
             /** Guides */
@@ -1699,13 +1704,13 @@ export interface components {
             hooks?: components["schemas"]["Hook"][];
             /**
              * Warnings
-             * @description Each names a file that was not loaded, or not whole, with the line and the cause.
+             * @description Each warning names a file that was not fully loaded, with the line and the cause.
              */
             warnings?: string[];
         };
         /**
          * Guide
-         * @description An instruction file or a skill. It may come into play in several ways.
+         * @description An instruction file or a skill. Its fields say when the model is shown it.
          */
         Guide: {
             /** Name */
@@ -1724,39 +1729,40 @@ export interface components {
             description?: string;
             /**
              * Always
-             * @description It is part of the system prompt.
+             * @description Whether the text is part of the system prompt.
              * @default false
              */
             always?: boolean;
             /**
              * Listed
-             * @description The model is told its name and description, and can load it.
+             * @description Whether the model is told the guide's name and description, and can load it.
              * @default false
              */
             listed?: boolean;
             /**
              * Triggers
-             * @description It is loaded when a message holds one of these words.
+             * @description The guide is loaded when a message contains one of these words.
              */
             triggers?: string[];
             /**
              * Paths
-             * @description It is loaded when a call names a file that matches one of these patterns.
+             * @description The guide is loaded when a call names a file that matches one of these patterns.
              */
             paths?: string[];
             /**
              * Command
-             * @description It is told each time that a message starts with /name, with the rest as its arguments.
+             * @description Whether a message that starts with /name invokes the guide, with the rest as arguments.
              * @default false
              */
             command?: boolean;
         };
         /**
          * Handling
-         * @description A user's process takes on the running call to a function, is still at it, or has its result.
+         * @description A user's process takes the running call to a function, is still working on it, or has its
+         *     result.
          *
-         *     Only the first holder counts, and only that one may run it. A runtime that has waited long
-         *     enough takes the call itself, so that nobody else can.
+         *     Only the first holder counts, and only that holder may run the function. A runtime that has
+         *     waited long enough takes the call itself, so that nobody else can.
          */
         Handling: {
             /** Action Id */
@@ -1772,20 +1778,20 @@ export interface components {
         };
         /**
          * Heritage
-         * @description The history that a fork begins with. None of it is ever due.
+         * @description The inherited history that a fork begins with. No work in it is ever due.
          */
         Heritage: {
             /** @default null */
             plan?: components["schemas"]["Call"] | null;
             /**
              * Resumable
-             * @description The model had work to go on with. Otherwise it waits for a message.
+             * @description Whether the model had work to continue. Otherwise it waits for a message.
              * @default false
              */
             resumable?: boolean;
             /**
              * Has Task
-             * @description At least one of the user's messages is in the model's sight.
+             * @description Whether at least one user message is visible to the model.
              * @default true
              */
             has_task?: boolean;
@@ -1798,12 +1804,12 @@ export interface components {
             conversation: string;
             /**
              * Event Id
-             * @description The last event that it has of that conversation.
+             * @description The last event that the fork inherits from that conversation.
              */
             event_id: string;
             /**
              * History
-             * @description Blobs of gzipped JSON lines: the events that counted, of the eldest ancestor first.
+             * @description Blobs of gzipped JSON lines with the events that counted, the oldest ancestor's first.
              */
             history: string[];
             /**
@@ -1823,19 +1829,19 @@ export interface components {
             had_sandbox?: boolean;
             /**
              * Children
-             * @description Of an import: its sub-agents, each of which became a conversation too.
+             * @description For an import, its sub-agents, each of which became a conversation too.
              */
             children?: components["schemas"]["Child"][];
             /**
              * Parent
-             * @description Of an imported sub-agent: the conversation that it came with.
+             * @description For an imported sub-agent, the conversation that it was imported with.
              * @default null
              */
             parent?: string | null;
         };
         /**
          * Hook
-         * @description What a repository or a plugin asks to have run at some moment.
+         * @description A command that a repository or a plugin asks to have run at some moment.
          */
         Hook: {
             /** Event */
@@ -1847,14 +1853,14 @@ export interface components {
             command: string;
             /**
              * Source
-             * @description The file.
+             * @description The file that defines the hook.
              */
             source: string;
             /** Seconds */
             seconds: number;
             /**
              * Names
-             * @description The built-in tools or other occasions that it is for, each with its own name for that.
+             * @description The built-in tools or other occasions that the hook is for, with the hook's name for each.
              */
             names?: {
                 [key: string]: string;
@@ -1867,19 +1873,19 @@ export interface components {
             matcher?: string;
             /**
              * Advisory
-             * @description It cannot block.
+             * @description Whether the hook is unable to block.
              * @default false
              */
             advisory?: boolean;
             /**
              * Plugin Root
-             * @description Empty for one of the repository's own.
+             * @description The plugin's folder. Empty for a repository's hook.
              * @default
              */
             plugin_root?: string;
             /**
              * Files
-             * @description For a guard, the workspace's scripts that it runs, with their digests.
+             * @description For a guarding hook, the workspace's scripts that it runs, with their digests.
              */
             files?: {
                 [key: string]: string;
@@ -1887,7 +1893,7 @@ export interface components {
         };
         /**
          * Image
-         * @description A picture for the model to see.
+         * @description An image for the model to see.
          */
         Image: {
             /** Blob */
@@ -1920,7 +1926,8 @@ export interface components {
             action_id: string;
             agent: components["schemas"]["AgentType"];
             /**
-             * @description Where it works for as long as it can reach that. Otherwise it has a copy.
+             * @description The ancestor's folder, which the sub-agent uses while it can reach it. Otherwise the
+             *     sub-agent has a copy.
              * @default null
              */
             shares?: components["schemas"]["Place"] | null;
@@ -1946,13 +1953,13 @@ export interface components {
             started?: string[];
             /**
              * Deleted
-             * @description One of those events deleted the conversation.
+             * @description Whether one of those events deleted the conversation.
              * @default false
              */
             deleted?: boolean;
             /**
              * Sub Agent
-             * @description The events were this sub-agent's, which the conversation was waiting for.
+             * @description Set if the lost events belonged to this sub-agent, which the conversation was waiting for.
              * @default null
              */
             sub_agent?: string | null;
@@ -1977,7 +1984,7 @@ export interface components {
         };
         /**
          * Nudge
-         * @description Handrail tells the model that it is getting nowhere. These are not the user's words.
+         * @description Handrail tells the model that it is making no progress. The text is not the user's.
          */
         Nudge: {
             /** Turn */
@@ -2031,7 +2038,7 @@ export interface components {
             images?: components["schemas"]["Image"][];
             /**
              * Registered
-             * @description The tools that the MCP servers have, if this is the routine that asks them.
+             * @description The MCP servers' tools, if this is the result of the system action that lists them.
              */
             registered?: components["schemas"]["ToolSpec"][];
             /**
@@ -2047,7 +2054,7 @@ export interface components {
         };
         /**
          * Opened
-         * @description The answer to a portal that was allowed. It lasts as long as the sandbox.
+         * @description The answer to a portal that was allowed. The portal lasts as long as the sandbox.
          */
         Opened: {
             /** Portal Id */
@@ -2099,7 +2106,7 @@ export interface components {
         };
         /**
          * Placed
-         * @description An upload is in the workspace, and in its latest checkpoint if that may have it.
+         * @description An upload is in the workspace, and in its latest checkpoint unless that must exclude it.
          */
         Placed: {
             /**
@@ -2111,7 +2118,7 @@ export interface components {
             path: string;
             /**
              * Problem
-             * @description Why it is not.
+             * @description Why the upload could not be placed.
              * @default
              */
             problem?: string;
@@ -2121,19 +2128,22 @@ export interface components {
              */
             copy_id?: string | null;
         };
-        /** Plugin */
+        /**
+         * Plugin
+         * @description A plugin that a conversation is created with.
+         */
         Plugin: {
             /** Name */
             name: string;
             /**
              * Archive
-             * @description A blob with its files, as a tar archive that may be compressed.
+             * @description A blob with the plugin's files, as a tar archive that may be compressed.
              */
             archive: string;
         };
         /**
          * Portal
-         * @description Asks for a way into the sandbox. It gets a verdict, as an action named like this event.
+         * @description Asks for access to the sandbox. It is judged as an action whose id is this event's id.
          */
         Portal: {
             /**
@@ -2143,7 +2153,7 @@ export interface components {
             to: "editor" | "desktop" | "port";
             /**
              * Port
-             * @description With `port`: one on the sandbox's loopback.
+             * @description If `to` is `port`, a port on the sandbox's loopback interface.
              * @default null
              */
             port?: number | null;
@@ -2152,7 +2162,7 @@ export interface components {
         };
         /**
          * Question
-         * @description An action that waits for approval further down.
+         * @description A sub-agent's action that waits for approval.
          */
         Question: {
             /** Conversation */
@@ -2167,7 +2177,7 @@ export interface components {
         Queued: Record<string, never>;
         /**
          * Release
-         * @description Gives control back. The agent is shown what was done, and goes on.
+         * @description Gives control back. The agent is shown what was done, and continues.
          */
         Release: {
             /** By */
@@ -2191,7 +2201,7 @@ export interface components {
         };
         /**
          * Restored
-         * @description The work goes on in a new copy of the workspace, made from the latest snapshot.
+         * @description The work continues in a new copy of the workspace, made from the latest snapshot.
          */
         Restored: {
             /** Copy Id */
@@ -2233,13 +2243,13 @@ export interface components {
             pool?: string | null;
             /**
              * Hold
-             * @description Only that: what is stopped stays so.
+             * @description Only change the pool. A stopped conversation stays stopped.
              * @default false
              */
             hold?: boolean;
             /**
              * Accept Loss
-             * @description Goes on although the log has lost events. Until then, nothing else counts.
+             * @description Continue although the log has lost events. Until then, nothing else counts.
              * @default false
              */
             accept_loss?: boolean;
@@ -2259,7 +2269,7 @@ export interface components {
             files?: boolean;
             /**
              * Unattributed
-             * @description What to do with changes whose author is not known. If there are any, null fails.
+             * @description What to do with changes whose author is unknown. If there are any, null fails the rewind.
              * @default null
              */
             unattributed?: ("keep" | "revert") | null;
@@ -2277,20 +2287,20 @@ export interface components {
         };
         /**
          * Rewound
-         * @description A rewind is done. The model no longer knows what came between its target and itself.
+         * @description A rewind is done. The model no longer sees the events between its target and this event.
          */
         Rewound: {
             /** @default null */
             plan?: components["schemas"]["Call"] | null;
             /**
              * Resumable
-             * @description The model had work to go on with. Otherwise it waits for a message.
+             * @description Whether the model had work to continue. Otherwise it waits for a message.
              * @default false
              */
             resumable?: boolean;
             /**
              * Has Task
-             * @description At least one of the user's messages is in the model's sight.
+             * @description Whether at least one user message is visible to the model.
              * @default true
              */
             has_task?: boolean;
@@ -2301,12 +2311,12 @@ export interface components {
             passed?: number[];
             /**
              * Rewind
-             * @description The event that asked for it.
+             * @description The event that asked for the rewind.
              */
             rewind: string;
             /**
              * Files
-             * @description Some of those that were put back or removed.
+             * @description A sample of the files that were put back or removed.
              */
             files?: string[];
             /**
@@ -2316,7 +2326,8 @@ export interface components {
             file_count?: number;
             /**
              * Kept
-             * @description Some of those with changes that stay, because they are somebody else's or were chosen.
+             * @description A sample of the files whose changes stay, because somebody else made them or the user chose
+             *     to keep them.
              */
             kept?: string[];
             /**
@@ -2326,7 +2337,7 @@ export interface components {
             kept_count?: number;
             /**
              * Unprotected
-             * @description Some of those that checkpoints leave out, so that changes to them were not undone.
+             * @description A sample of the files that checkpoints leave out, whose changes were therefore not undone.
              */
             unprotected?: string[];
             /**
@@ -2344,7 +2355,7 @@ export interface components {
         };
         /**
          * Routine
-         * @description An action that is due at this moment, such as the user's check before finishing.
+         * @description A system action that is due at this moment, such as the user's check before finishing.
          */
         Routine: {
             /** Turn */
@@ -2355,7 +2366,7 @@ export interface components {
         };
         /**
          * Ruling
-         * @description What the hooks of one moment said, together.
+         * @description The combined decision of the hooks of one moment.
          */
         Ruling: {
             /**
@@ -2371,7 +2382,7 @@ export interface components {
             reason?: string;
             /**
              * Context
-             * @description For the model to read, whatever the decision.
+             * @description Text for the model to read, whatever the decision.
              * @default
              */
             context?: string;
@@ -2402,13 +2413,13 @@ export interface components {
             detail?: string;
             /**
              * Prediction
-             * @description What is handed in, such as a patch.
+             * @description The submitted answer, such as a patch.
              * @default null
              */
             prediction?: string | null;
             /**
              * Checks
-             * @description The conversations in whose sandboxes it was scored.
+             * @description The conversations in whose sandboxes the task was scored.
              */
             checks?: string[];
         };
@@ -2427,26 +2438,27 @@ export interface components {
             sealed?: string | null;
             /**
              * Lookup
-             * @description What the runtime asks its secret store for, at each use. With neither, it is withdrawn.
+             * @description What the runtime asks its secret store for, at each use. A secret with neither `sealed` nor
+             *     `lookup` is withdrawn.
              * @default null
              */
             lookup?: string | null;
         };
         /**
          * Server
-         * @description An MCP server: a command, or else a URL. `${NAME}` stands in its texts as it was written.
+         * @description An MCP server, given as a command or a URL. `${NAME}` in its fields is stored unexpanded.
          */
         Server: {
             /** Name */
             name: string;
             /**
              * Source
-             * @description The file.
+             * @description The file that defines the server.
              */
             source: string;
             /**
              * Own
-             * @description The file is the user's own, and not a repository's.
+             * @description Whether that file is the user's own, and not a repository's.
              * @default false
              */
             own?: boolean;
@@ -2477,13 +2489,13 @@ export interface components {
             };
             /**
              * Timeout
-             * @description In seconds, for one call.
+             * @description The time limit for one call, in seconds.
              * @default 120
              */
             timeout?: number;
             /**
              * Startup Timeout
-             * @description With this it is waited for even while it does nothing.
+             * @description If this is set, the server's start is awaited for this long even while the server is idle.
              * @default null
              */
             startup_timeout?: number | null;
@@ -2506,7 +2518,7 @@ export interface components {
         SettingsChange: {
             /**
              * Model
-             * @description A LiteLLM model name, or a profile of the agent service. Null leaves the choice to that.
+             * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
              */
             model?: string | null;
             /** Base Url */
@@ -2553,13 +2565,14 @@ export interface components {
             allow_hosts?: string[];
             /**
              * Unattended
-             * @description Nobody is there to approve, so what would be asked is denied.
+             * @description Whether nobody is there to approve, so that an action that needs approval is denied.
              * @default false
              */
             unattended?: boolean;
             /**
              * Max Steps
-             * @description Model replies since the user last spoke or resumed. Like each budget, with sub-agents'.
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
              * @default 500
              */
             max_steps?: number;
@@ -2572,7 +2585,7 @@ export interface components {
             max_tokens?: number | null;
             /**
              * Max Seconds
-             * @description Of work. Waiting for a person does not count.
+             * @description The limit on working time. Waiting for a person does not count.
              */
             max_seconds?: number | null;
             /**
@@ -2611,19 +2624,19 @@ export interface components {
             sandbox_id?: string | null;
             /**
              * Host
-             * @description The runtime's disk. Later work goes back there if it can.
+             * @description Identifies the runtime's disk. Later work returns to that host if it can.
              * @default null
              */
             host?: string | null;
             /**
              * Copy Id
-             * @description The copy of the workspace that it runs on. Null for the folder itself.
+             * @description The copy of the workspace that the action runs on. Null for the folder itself.
              * @default null
              */
             copy_id?: string | null;
             /**
              * Sealing Key
-             * @description For a user's function: what to seal its result to. X25519, in base64.
+             * @description For a user's function, the key with which to encrypt the result: X25519, in base64.
              * @default
              */
             sealing_key?: string;
@@ -2666,14 +2679,14 @@ export interface components {
             interrupt?: boolean;
             /**
              * Force
-             * @description Even if somebody else has control.
+             * @description Take over even if somebody else has control.
              * @default false
              */
             force?: boolean;
         };
         /**
          * Title
-         * @description A name for the conversation, in place of the start of its task.
+         * @description A title for the conversation, which replaces the start of its task.
          */
         Title: {
             /** Text */
@@ -2686,7 +2699,7 @@ export interface components {
         };
         /**
          * ToolSpec
-         * @description All that any service needs to know of a tool to offer it, judge it and have it run.
+         * @description Everything that the services need to know of a tool to offer, judge and run it.
          */
         ToolSpec: {
             /**
@@ -2708,49 +2721,49 @@ export interface components {
             };
             /**
              * Risk
-             * @description Of any call to it.
+             * @description The risk of any call to the tool.
              * @default UNKNOWN
              * @enum {string}
              */
             risk?: "LOW" | "MEDIUM" | "HIGH" | "UNKNOWN";
             /**
              * Own Name
-             * @description What its server calls it.
+             * @description The server's own name for the tool.
              * @default
              */
             own_name?: string;
             /**
              * Own Keys
-             * @description What it calls those of its parameters that had to be given another name.
+             * @description The original names of the parameters that had to be renamed.
              */
             own_keys?: {
                 [key: string]: string;
             };
             /**
              * Secrets
-             * @description Those that its server was allowed to have.
+             * @description The secrets that the tool's server was allowed to have.
              */
             secrets?: string[];
         };
         /**
          * Turn
-         * @description Where an outside agent has got to. It is that agent's own word.
+         * @description An external agent's progress, as that agent itself reports it.
          */
         Turn: {
             /**
              * Text
-             * @description What it has said since the result before.
+             * @description What the agent has said since the previous result.
              * @default
              */
             text?: string;
             /**
-             * @description What it asks leave to do, as a call of ours.
+             * @description What the agent asks permission to do, as a call to one of Handrail's tools.
              * @default null
              */
             wants?: components["schemas"]["Call"] | null;
             /**
              * Ended
-             * @description Its reason to stop, or `lost` if it no longer knows the conversation.
+             * @description The agent's reason for stopping, or `lost` if it no longer knows the conversation.
              * @default
              */
             ended?: string;
@@ -2782,7 +2795,7 @@ export interface components {
             by: string;
             /**
              * Action Id
-             * @description Any that is new in the conversation.
+             * @description Any id that is new in the conversation.
              */
             action_id: string;
             /** Tool */
@@ -2793,14 +2806,14 @@ export interface components {
             };
             /**
              * As Agent
-             * @description Judge it as if the model had made it. Otherwise its risk alone is no reason to ask.
+             * @description Judge the call as if the model had made it. Otherwise its risk alone is no reason to ask.
              * @default false
              */
             as_agent?: boolean;
         };
         /**
          * UserMessage
-         * @description Words for the model. Starts a conversation that is at rest, unless it is paused.
+         * @description A message for the model. It starts an idle conversation, unless that is paused.
          */
         UserMessage: {
             /** Text */
@@ -2817,7 +2830,7 @@ export interface components {
             action_id: string;
             /**
              * Digest
-             * @description Of the tool's name and arguments.
+             * @description The digest of the tool's name and arguments.
              */
             digest: string;
             /**
@@ -2836,7 +2849,7 @@ export interface components {
             reason: string;
             /**
              * Policy
-             * @description The digest of the policy that it was judged under.
+             * @description The digest of the policy that the action was judged under.
              * @default
              */
             policy?: string;
@@ -2854,7 +2867,7 @@ export interface components {
             writes?: string[];
             /**
              * Risks
-             * @description Each HIGH or UNKNOWN finding, and each policy rule that objects. It is not signed.
+             * @description Each HIGH or UNKNOWN finding, and each policy rule that objects. This field is not signed.
              */
             risks?: components["schemas"]["NamedRisk"][];
         };
@@ -2921,11 +2934,14 @@ export interface components {
             "security.admitted": components["schemas"]["Admitted"];
             "runtime.admitted": components["schemas"]["Admitted"];
         };
-        /** Adjustable */
+        /**
+         * Adjustable
+         * @description The settings that can be changed after a conversation is created.
+         */
         Adjustable: {
             /**
              * Model
-             * @description A LiteLLM model name, or a profile of the agent service. Null leaves the choice to that.
+             * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
              */
             model?: string | null;
             /** Base Url */
@@ -2972,13 +2988,14 @@ export interface components {
             allow_hosts?: string[];
             /**
              * Unattended
-             * @description Nobody is there to approve, so what would be asked is denied.
+             * @description Whether nobody is there to approve, so that an action that needs approval is denied.
              * @default false
              */
             unattended?: boolean;
             /**
              * Max Steps
-             * @description Model replies since the user last spoke or resumed. Like each budget, with sub-agents'.
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
              * @default 500
              */
             max_steps?: number;
@@ -2991,7 +3008,7 @@ export interface components {
             max_tokens?: number | null;
             /**
              * Max Seconds
-             * @description Of work. Waiting for a person does not count.
+             * @description The limit on working time. Waiting for a person does not count.
              */
             max_seconds?: number | null;
             /**
@@ -3005,11 +3022,14 @@ export interface components {
              */
             stuck_detection?: boolean;
         };
-        /** Automation */
+        /**
+         * Automation
+         * @description An automation as the API returns it, without its secrets.
+         */
         Automation: {
             /**
              * Task
-             * @description `{{ text }}` and the like stand for what came with the webhook.
+             * @description The task's template. Placeholders such as `{{ text }}` are filled from the webhook.
              */
             task: string;
             schedule?: components["schemas"]["Schedule"] | null;
@@ -3017,7 +3037,7 @@ export interface components {
             conversation?: components["schemas"]["Setup"];
             /**
              * Concurrency
-             * @description Conversations at work at once. Further runs wait.
+             * @description How many conversations may run at once. Further runs wait.
              * @default 1
              */
             concurrency?: number;
@@ -3030,7 +3050,7 @@ export interface components {
             name: string;
             /**
              * Path
-             * @description Where on the gateway its webhook is to be sent.
+             * @description The path on the gateway that receives the automation's webhook.
              */
             path?: string | null;
             /** Next Run */
@@ -3041,7 +3061,10 @@ export interface components {
              */
             has_token?: boolean;
         };
-        /** Change */
+        /**
+         * Change
+         * @description A file that has changed.
+         */
         Change: {
             /** Path */
             path: string;
@@ -3054,13 +3077,16 @@ export interface components {
             old_path?: string | null;
             /**
              * Insertions
-             * @description In lines. Null for a binary file.
+             * @description The number of added lines. Null for a binary file.
              */
             insertions: number | null;
             /** Deletions */
             deletions: number | null;
         };
-        /** ChangeList */
+        /**
+         * ChangeList
+         * @description A list of changed files.
+         */
         ChangeList: {
             /** Changes */
             changes: components["schemas"]["Change"][];
@@ -3076,12 +3102,18 @@ export interface components {
             /** Withheld */
             withheld?: components["schemas"]["WithheldChange"][];
         };
-        /** Cluster */
+        /**
+         * Cluster
+         * @description The service replicas that are running, with their load.
+         */
         Cluster: {
             /** Replicas */
             replicas: components["schemas"]["Load"][];
         };
-        /** CostReport */
+        /**
+         * CostReport
+         * @description Model costs in total, by model and by day.
+         */
         CostReport: {
             total: components["schemas"]["Cost"];
             /** By Model */
@@ -3093,15 +3125,21 @@ export interface components {
                 [key: string]: components["schemas"]["Cost"];
             };
         };
-        /** Deleted */
+        /**
+         * Deleted
+         * @description The result of a deletion.
+         */
         Deleted: {
             /**
              * Conversations
-             * @description The one that was named, and its sub-agents.
+             * @description The conversation that was named, and its sub-agents.
              */
             conversations: string[];
         };
-        /** Difference */
+        /**
+         * Difference
+         * @description A call whose result in a rerun differs from the recorded one.
+         */
         Difference: {
             /** Step */
             step: number;
@@ -3111,19 +3149,28 @@ export interface components {
             /** Now */
             now: string;
         };
-        /** Entrance */
+        /**
+         * Entrance
+         * @description The link to an open portal.
+         */
         Entrance: {
             /** Url */
             url: string;
         };
-        /** EventPage */
+        /**
+         * EventPage
+         * @description One page of a conversation's events.
+         */
         EventPage: {
             /** Events */
             events: components["schemas"]["Event"][];
             /** More */
             more: boolean;
         };
-        /** Fault */
+        /**
+         * Fault
+         * @description A difference between a copy of the log and its signed heads.
+         */
         Fault: {
             /** Conversation */
             conversation: string;
@@ -3136,13 +3183,14 @@ export interface components {
             seq: number;
             /**
              * What
-             * @description Of an export only: `incomplete` lacks what the event names, and `later` is past its end.
+             * @description Two values apply only to exports. `incomplete` means that something the event refers to is
+             *     missing, and `later` means that the event lies past the export's end.
              * @enum {string}
              */
             what: "changed" | "dropped" | "added" | "unsigned" | "incomplete" | "later";
             /**
              * Since
-             * @description If heads are missing, all that is known is that it is past this `seq`, and up to `seq`.
+             * @description If heads are missing, the fault is only known to lie after this `seq` and up to `seq`.
              */
             since?: number | null;
             /**
@@ -3152,11 +3200,14 @@ export interface components {
             count?: number;
             /**
              * Last
-             * @description If several events were dropped: how many, and the `seq` of the last.
+             * @description If several events were dropped, the `seq` of the last one. `count` says how many.
              */
             last?: number | null;
         };
-        /** FileEntry */
+        /**
+         * FileEntry
+         * @description One entry of a folder.
+         */
         FileEntry: {
             /** Name */
             name: string;
@@ -3167,21 +3218,24 @@ export interface components {
             kind: "file" | "folder" | "link" | "other";
             /**
              * Size
-             * @description Of a file, in bytes.
+             * @description A file's size, in bytes.
              */
             size?: number | null;
             /**
              * Target
-             * @description Of a link.
+             * @description A link's target.
              */
             target?: string | null;
             /**
              * Withheld
-             * @description Why it cannot be read.
+             * @description Why the entry cannot be read.
              */
             withheld?: string | null;
         };
-        /** FileList */
+        /**
+         * FileList
+         * @description A page of a folder's entries.
+         */
         FileList: {
             /** Entries */
             entries: components["schemas"]["FileEntry"][];
@@ -3204,19 +3258,25 @@ export interface components {
             /** Digest */
             digest: string;
         };
-        /** Fingerprints */
+        /**
+         * Fingerprints
+         * @description A list of secrets' fingerprints.
+         */
         Fingerprints: {
             /** Fingerprints */
             fingerprints?: components["schemas"]["Fingerprint"][];
         };
-        /** FolderAnswer */
+        /**
+         * FolderAnswer
+         * @description Says whether the runtimes can work directly in the folder.
+         */
         FolderAnswer: {
             /** In Place */
             in_place: boolean;
         };
         /**
          * Head
-         * @description The persister's word for a conversation's log, up to the last of `events`.
+         * @description The persister's signed statement of a conversation's log, up to the last of `events`.
          */
         Head: {
             /**
@@ -3248,7 +3308,7 @@ export interface components {
             link: string;
             /**
              * Key
-             * @description Ed25519, in base64.
+             * @description The Ed25519 public key, in base64.
              */
             key: string;
             /**
@@ -3257,7 +3317,10 @@ export interface components {
              */
             signature?: string;
         };
-        /** Hit */
+        /**
+         * Hit
+         * @description An event that matches a search.
+         */
         Hit: {
             /** Conversation */
             conversation: string;
@@ -3270,17 +3333,23 @@ export interface components {
             /** Excerpt */
             excerpt: string;
         };
-        /** Hits */
+        /**
+         * Hits
+         * @description The results of a search.
+         */
         Hits: {
             /**
              * Hits
-             * @description Newest first.
+             * @description The matches, newest first.
              */
             hits: components["schemas"]["Hit"][];
             /** More */
             more: boolean;
         };
-        /** IssuedKey */
+        /**
+         * IssuedKey
+         * @description A newly created API key.
+         */
         IssuedKey: {
             /** Id */
             id: string;
@@ -3300,24 +3369,28 @@ export interface components {
             created_at: string;
             /**
              * Created By
-             * @description The id of the key that made it, or `HANDRAIL_API_KEY`. Null if it was made on the bus.
+             * @description The id of the key that created this one, or `HANDRAIL_API_KEY`. Null if it was created on the
+             *     bus.
              */
             created_by: string | null;
             /** Expires At */
             expires_at: string | null;
             /**
              * Enabled
-             * @description A key that came from a backup is off, as it may have been revoked since.
+             * @description A key restored from a backup is disabled, because it may have been revoked since.
              * @default true
              */
             enabled?: boolean;
             /**
              * Key
-             * @description Shown this once. Only its digest is stored.
+             * @description The key is shown only this once. Only its digest is stored.
              */
             key: string;
         };
-        /** KeyInfo */
+        /**
+         * KeyInfo
+         * @description An API key's metadata, without the key itself.
+         */
         KeyInfo: {
             /** Id */
             id: string;
@@ -3337,28 +3410,35 @@ export interface components {
             created_at: string;
             /**
              * Created By
-             * @description The id of the key that made it, or `HANDRAIL_API_KEY`. Null if it was made on the bus.
+             * @description The id of the key that created this one, or `HANDRAIL_API_KEY`. Null if it was created on the
+             *     bus.
              */
             created_by: string | null;
             /** Expires At */
             expires_at: string | null;
             /**
              * Enabled
-             * @description A key that came from a backup is off, as it may have been revoked since.
+             * @description A key restored from a backup is disabled, because it may have been revoked since.
              * @default true
              */
             enabled?: boolean;
         };
-        /** KeyList */
+        /**
+         * KeyList
+         * @description A list of API keys.
+         */
         KeyList: {
             /** Keys */
             keys: components["schemas"]["KeyInfo"][];
         };
-        /** Listing */
+        /**
+         * Listing
+         * @description A page of conversations.
+         */
         Listing: {
             /**
              * Conversations
-             * @description Without pending actions, and with long texts shortened.
+             * @description The summaries have no pending actions, and their long texts are shortened.
              */
             conversations: components["schemas"]["Summary"][];
             /** More */
@@ -3366,7 +3446,7 @@ export interface components {
         };
         /**
          * Load
-         * @description How busy one replica is. Each says so every few seconds.
+         * @description How busy one replica is. Each replica reports this every few seconds.
          */
         Load: {
             /** Service */
@@ -3386,7 +3466,7 @@ export interface components {
             conversations?: number;
             /**
              * Capacity
-             * @description Null for the persister, which attends to all.
+             * @description Null for the persister, which serves all conversations.
              */
             capacity?: number | null;
             /**
@@ -3396,12 +3476,15 @@ export interface components {
             draining?: boolean;
             /**
              * Lag
-             * @description The longest that an event waited for it since its last word, in seconds.
+             * @description The longest that an event has waited for the replica since its last report, in seconds.
              * @default 0
              */
             lag?: number;
         };
-        /** ModelProfile */
+        /**
+         * ModelProfile
+         * @description A model profile that conversations may name.
+         */
         ModelProfile: {
             /** Name */
             name: string;
@@ -3440,12 +3523,12 @@ export interface components {
         };
         /**
          * NewAutomation
-         * @description A secret that is left out stays as it was.
+         * @description A request to create or replace an automation. An omitted secret keeps its value.
          */
         NewAutomation: {
             /**
              * Task
-             * @description `{{ text }}` and the like stand for what came with the webhook.
+             * @description The task's template. Placeholders such as `{{ text }}` are filled from the webhook.
              */
             task: string;
             schedule?: components["schemas"]["Schedule"] | null;
@@ -3453,7 +3536,7 @@ export interface components {
             conversation?: components["schemas"]["Setup"];
             /**
              * Concurrency
-             * @description Conversations at work at once. Further runs wait.
+             * @description How many conversations may run at once. Further runs wait.
              * @default 1
              */
             concurrency?: number;
@@ -3466,13 +3549,13 @@ export interface components {
             signing_secret?: string | null;
             /**
              * Token
-             * @description For replies, and for GitHub also for the clone and the pull request.
+             * @description The token for replies. With GitHub it is also used for the clone and the pull request.
              */
             token?: string | null;
         };
         /**
          * NewConversation
-         * @description Whatever is left out comes from the gateway's own settings.
+         * @description A conversation to create. Omitted settings come from the gateway's own.
          */
         NewConversation: {
             /**
@@ -3488,7 +3571,8 @@ export interface components {
             upload?: string | null;
             /**
              * Repo
-             * @description A git repository to clone, in place of those two. Its token is the secret REPO_TOKEN.
+             * @description A git repository to clone, instead of `workspace` or `upload`. Its token is the secret
+             *     REPO_TOKEN.
              */
             repo?: string | null;
             /** Branch */
@@ -3497,14 +3581,14 @@ export interface components {
             hooks?: boolean | null;
             /**
              * Plugins
-             * @description They come on top of the gateway's own. Store each as a blob first.
+             * @description Plugins in addition to the gateway's own. Store each as a blob first.
              */
             plugins?: components["schemas"]["Plugin"][] | null;
             /** Checkpoints */
             checkpoints?: boolean | null;
             /**
              * Agent
-             * @description An outside agent of the runtime's, in place of Handrail's own.
+             * @description An external agent that the runtime offers, to use instead of Handrail's own.
              */
             agent?: string | null;
             /** Model */
@@ -3540,7 +3624,7 @@ export interface components {
             allow_hosts?: string[] | null;
             /**
              * Saved Secrets
-             * @description The names of those of the tenant's that it is to have.
+             * @description The names of the tenant's saved secrets that the conversation gets.
              */
             saved_secrets?: string[];
             /** Unattended */
@@ -3568,7 +3652,7 @@ export interface components {
             task?: string | null;
             /**
              * Images
-             * @description For that message. Store each as a blob first.
+             * @description Images for the first message. Store each as a blob first.
              */
             images?: components["schemas"]["Image"][];
             /**
@@ -3580,7 +3664,7 @@ export interface components {
             };
             /**
              * Registered
-             * @description Functions that the caller will run, and answer for with `handling` events.
+             * @description Tools that the caller runs itself, and whose results it posts as `handling` events.
              */
             registered?: components["schemas"]["ToolSpec"][] | null;
         };
@@ -3610,25 +3694,31 @@ export interface components {
              */
             schema_version?: 1;
         };
-        /** NewFork */
+        /**
+         * NewFork
+         * @description A request to fork a conversation.
+         */
         NewFork: {
             /**
              * At
-             * @description By default, the latest.
+             * @description The point to fork from. By default, this is the latest.
              */
             at?: string | null;
             /**
              * Message
-             * @description Sets the fork going. Without one, it waits.
+             * @description A message that starts the fork. Without one, the fork waits.
              */
             message?: string | null;
             settings?: components["schemas"]["SettingsChange"];
         };
-        /** NewKey */
+        /**
+         * NewKey
+         * @description A request to create an API key.
+         */
         NewKey: {
             /**
              * Name
-             * @description Who or what it is for.
+             * @description Who or what the key is for.
              */
             name: string;
             /**
@@ -3639,7 +3729,10 @@ export interface components {
             /** Expires At */
             expires_at?: string | null;
         };
-        /** NewPortal */
+        /**
+         * NewPortal
+         * @description A request to open the sandbox's editor, its desktop or one of its ports.
+         */
         NewPortal: {
             /**
              * To
@@ -3654,12 +3747,18 @@ export interface components {
              */
             by?: string;
         };
-        /** NewRerun */
+        /**
+         * NewRerun
+         * @description A request to run the recorded actions again in a fork.
+         */
         NewRerun: {
             /** To */
             to?: string | null;
         };
-        /** NewRewind */
+        /**
+         * NewRewind
+         * @description A request to rewind a conversation, or to preview that rewind.
+         */
         NewRewind: {
             /**
              * At
@@ -3688,34 +3787,43 @@ export interface components {
              */
             reviewed?: string;
         };
-        /** NewSubscription */
+        /**
+         * NewSubscription
+         * @description A request to have events delivered to a URL.
+         */
         NewSubscription: {
             /** Url */
             url: string;
             /**
              * Kinds
-             * @description Patterns such as `security.*`. By default, all.
+             * @description Patterns of event kinds, such as `security.*`. By default all events are delivered.
              */
             kinds?: string[];
         };
-        /** NewVerification */
+        /**
+         * NewVerification
+         * @description A request to verify a conversation against signed heads.
+         */
         NewVerification: {
             /**
              * Heads
-             * @description Those that an observer has kept.
+             * @description The signed heads that an observer has kept.
              */
             heads?: components["schemas"]["Head"][];
             /**
              * Keys
-             * @description That may have signed the database's heads. By default, the persister's own.
+             * @description The keys that may have signed the database's heads. By default, the persister's own.
              */
             keys?: string[];
         };
-        /** PathList */
+        /**
+         * PathList
+         * @description A sample of paths, with their total count.
+         */
         PathList: {
             /**
              * Paths
-             * @description The first of them, in order.
+             * @description The first paths, in sorted order.
              */
             paths?: string[];
             /**
@@ -3762,14 +3870,17 @@ export interface components {
              */
             notes?: string;
         };
-        /** Problem */
+        /**
+         * Problem
+         * @description The body of an error response.
+         */
         Problem: {
             /** Detail */
             detail: string;
         };
         /**
          * Rerun
-         * @description Of running a conversation's actions again.
+         * @description The result of running a conversation's actions again.
          */
         Rerun: {
             /** Conversation */
@@ -3805,7 +3916,10 @@ export interface components {
              */
             digest?: string;
         };
-        /** Run */
+        /**
+         * Run
+         * @description One run of an automation.
+         */
         Run: {
             /** Id */
             id: string;
@@ -3822,14 +3936,14 @@ export interface components {
             /**
              * At
              * Format: date-time
-             * @description When it was triggered.
+             * @description When the run was triggered.
              */
             at: string;
             /** Conversation */
             conversation?: string | null;
             /**
              * Result
-             * @description The start of the agent's last words, or what went wrong.
+             * @description The start of the agent's final message, or what went wrong.
              * @default
              */
             result?: string;
@@ -3842,7 +3956,10 @@ export interface components {
              */
             problem?: string;
         };
-        /** SavedSecret */
+        /**
+         * SavedSecret
+         * @description A saved secret's metadata, without its value.
+         */
         SavedSecret: {
             /** Name */
             name: string;
@@ -3854,11 +3971,14 @@ export interface components {
             /** Saved By */
             saved_by: string;
         };
-        /** Schedule */
+        /**
+         * Schedule
+         * @description A trigger that fires on a cron schedule.
+         */
         Schedule: {
             /**
              * Cron
-             * @description Five fields, or six with the second first.
+             * @description A cron expression of five fields, or of six with the seconds first.
              */
             cron: string;
             /**
@@ -3867,14 +3987,17 @@ export interface components {
              */
             time_zone?: string;
         };
-        /** SecretValue */
+        /**
+         * SecretValue
+         * @description The value of a secret to store.
+         */
         SecretValue: {
             /** Value */
             value: string;
         };
         /**
          * Setup
-         * @description Whatever is left out comes from the installation's own settings.
+         * @description The settings for a new conversation. Omitted ones take the installation's defaults.
          */
         Setup: {
             /**
@@ -3890,7 +4013,8 @@ export interface components {
             upload?: string | null;
             /**
              * Repo
-             * @description A git repository to clone, in place of those two. Its token is the secret REPO_TOKEN.
+             * @description A git repository to clone, instead of `workspace` or `upload`. Its token is the secret
+             *     REPO_TOKEN.
              */
             repo?: string | null;
             /** Branch */
@@ -3899,14 +4023,14 @@ export interface components {
             hooks?: boolean | null;
             /**
              * Plugins
-             * @description They come on top of the gateway's own. Store each as a blob first.
+             * @description Plugins in addition to the gateway's own. Store each as a blob first.
              */
             plugins?: components["schemas"]["Plugin"][] | null;
             /** Checkpoints */
             checkpoints?: boolean | null;
             /**
              * Agent
-             * @description An outside agent of the runtime's, in place of Handrail's own.
+             * @description An external agent that the runtime offers, to use instead of Handrail's own.
              */
             agent?: string | null;
             /** Model */
@@ -3942,7 +4066,7 @@ export interface components {
             allow_hosts?: string[] | null;
             /**
              * Saved Secrets
-             * @description The names of those of the tenant's that it is to have.
+             * @description The names of the tenant's saved secrets that the conversation gets.
              */
             saved_secrets?: string[];
             /** Unattended */
@@ -3964,7 +4088,10 @@ export interface components {
             /** Tools */
             tools?: string[] | null;
         };
-        /** Site */
+        /**
+         * Site
+         * @description The installation's version and defaults, and the caller's identity.
+         */
         Site: {
             defaults: components["schemas"]["Adjustable"];
             /**
@@ -3990,12 +4117,18 @@ export interface components {
             /** Key Id */
             key_id: string;
         };
-        /** Stored */
+        /**
+         * Stored
+         * @description The digest under which a blob was stored.
+         */
         Stored: {
             /** Digest */
             digest: string;
         };
-        /** SubAgent */
+        /**
+         * SubAgent
+         * @description The latest report on one sub-agent.
+         */
         SubAgent: {
             /** Id */
             id: string;
@@ -4009,13 +4142,16 @@ export interface components {
             steps: number;
             cost: components["schemas"]["Cost"];
         };
-        /** Subscription */
+        /**
+         * Subscription
+         * @description An event subscription and its delivery progress.
+         */
         Subscription: {
             /** Url */
             url: string;
             /**
              * Kinds
-             * @description Patterns such as `security.*`. By default, all.
+             * @description Patterns of event kinds, such as `security.*`. By default all events are delivered.
              */
             kinds?: string[];
             /** Name */
@@ -4038,7 +4174,7 @@ export interface components {
             enabled?: boolean;
             /**
              * Secret
-             * @description Given once, when it is made.
+             * @description The signing secret. It is returned only when the subscription is created.
              */
             secret?: string | null;
         };
@@ -4113,39 +4249,48 @@ export interface components {
              */
             updated_at: string;
         };
-        /** Trigger */
+        /**
+         * Trigger
+         * @description A request to run an automation now.
+         */
         Trigger: {
             /**
              * Payload
-             * @description For the task's template.
+             * @description The values for the task's template.
              */
             payload?: {
                 [key: string]: unknown;
             };
         };
-        /** Verification */
+        /**
+         * Verification
+         * @description The result of checking a conversation's log against its signed heads.
+         */
         Verification: {
             /** Conversation */
             conversation: string;
             /**
              * Events
-             * @description How many the signed heads cover.
+             * @description How many events the signed heads cover.
              */
             events: number;
             /**
              * Kept
-             * @description How many of the heads that an observer kept were of this conversation.
+             * @description How many of the heads that an observer kept belong to this conversation.
              */
             kept: number;
             /**
              * Keys
-             * @description Those that signed.
+             * @description The public keys that signed the heads.
              */
             keys: string[];
-            /** @description The first. */
+            /** @description The first fault that was found. */
             fault: components["schemas"]["Fault"] | null;
         };
-        /** Webhook */
+        /**
+         * Webhook
+         * @description A trigger that fires on an incoming webhook.
+         */
         Webhook: {
             /**
              * Source
@@ -4154,17 +4299,17 @@ export interface components {
             source: "github" | "slack" | "linear" | "standard";
             /**
              * Senders
-             * @description Who may trigger it: GitHub's logins, or Slack's or Linear's ids of users.
+             * @description Who may trigger the automation: GitHub logins, or Slack or Linear user ids.
              */
             senders?: string[];
             /**
              * Filter
-             * @description JMESPath, on `event`, `sender`, `title`, `text` and `payload`.
+             * @description A JMESPath expression over `event`, `sender`, `title`, `text` and `payload`.
              */
             filter?: string | null;
             /**
              * Api Url
-             * @description In place of the service's own, as for GitHub Enterprise.
+             * @description Replaces the source's default API URL, for example for GitHub Enterprise.
              */
             api_url?: string | null;
         };
@@ -4197,7 +4342,7 @@ export interface operations {
             query?: {
                 search?: string | null;
                 status?: ("idle" | "running" | "queued" | "waiting_for_confirmation" | "paused" | "taken_over" | "finished" | "stuck" | "error") | null;
-                /** @description Give the sub-agents of this one. Otherwise sub-agents are left out. */
+                /** @description List the sub-agents of this conversation. Otherwise sub-agents are left out. */
                 parent?: string | null;
                 /** @description Without `parent`, list all sub-agents too. */
                 sub_agents?: boolean;
@@ -4523,7 +4668,7 @@ export interface operations {
     get_cost_api_v1_cost_get: {
         parameters: {
             query?: {
-                /** @description With its sub-agents. */
+                /** @description Report only this conversation and its sub-agents. */
                 conversation?: string | null;
                 /** @description The first day, in UTC. */
                 since?: string | null;
@@ -4566,7 +4711,7 @@ export interface operations {
     search_api_v1_search_get: {
         parameters: {
             query: {
-                /** @description Each must begin a word of the event, in any letter case. */
+                /** @description Each word must begin a word of the event, in any letter case. */
                 words: string;
                 limit?: number;
             };
