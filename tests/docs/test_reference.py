@@ -10,6 +10,7 @@ from handrail._settings import Settings
 from handrail_schemas import limits, tools
 from handrail_schemas.events.payloads import KINDS
 from handrail_security.analyzer import analyze
+from tests.docs import generate
 from tests.support import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
@@ -19,12 +20,15 @@ def found(pattern, page):
     return re.findall(pattern, (ROOT / "docs/reference" / page).read_text(), re.MULTILINE)
 
 
-def test_limits():
-    units = {"": 1, " KiB": limits.KIB, " MiB": limits.MIB}
-    rows = found(r"^\| `(\w+)` \| ([\d,]+)( .iB)? \|", "limits.md")
-    documented = {name: int(number.replace(",", "")) * units[unit] for name, number, unit in rows}
-    real = {k: v for k, v in vars(limits).items() if k.isupper() and k not in ("KIB", "MIB")}
-    assert documented == real
+@pytest.mark.parametrize("page", generate.GENERATORS)
+def test_generated_pages_are_current(page):
+    written = (generate.REFERENCE / page).read_text()
+    assert written == generate.render(page), "Run scripts/generate-docs."
+
+
+def test_every_limit_is_documented():
+    real = {name for name in vars(limits) if name.isupper()} - {"KIB", "MIB"}
+    assert set(found(r"^\| `(\w+)` \|", "limits.md")) == real
 
 
 def test_commands_and_settings():
