@@ -2,22 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from handrail_schemas.events.envelope import Event, with_payload
+from handrail_schemas.events.payloads.kinds import EVENT_KINDS, BlobKind as BlobKind
 
-BlobKind = Literal["plain", "snapshot", "history", "secret"]
-"""Snapshot and history blobs refer to further blobs."""
-
-FIELDS: dict[str, BlobKind] = {
-    "blob": "plain",
-    "archive": "plain",
-    "changes": "plain",
-    "upload": "snapshot",
-    "snapshot": "snapshot",
-    "history": "history",
-    "sealed": "secret",
-}
+FIELDS = {name: blob_kind for kind in EVENT_KINDS for name, blob_kind in kind.blobs.items()}
+"""The fields that refer to blobs. They are found by name, so also in void and unknown events."""
 _FREE = ("arguments", "parameters")  # a model or a third party chose the keys inside these
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
 

@@ -9,6 +9,7 @@ from handrail_schemas.api.keys import Role
 from handrail_schemas.events.envelope import Event, Key
 from handrail_schemas.events.hash_chain import Head, PublicKey
 from handrail_schemas.events.payloads import (
+    POSTABLE_KINDS,
     Adjustable,
     Images,
     SandboxName,
@@ -45,20 +46,7 @@ class NewConversation(Setup):
 class NewEvent(_Request):
     """An event to publish as the user."""
 
-    kind: Literal[
-        "message",
-        "approval",
-        "pause",
-        "resume",
-        "interrupt",
-        "settings",
-        "secret",
-        "handling",
-        "takeover",
-        "action",
-        "release",
-        "rewind",
-    ]
+    kind: Literal[POSTABLE_KINDS]  # type: ignore[valid-type]
     payload: dict[str, Any] = Field(default_factory=dict)
     idempotency_key: Key | None = None
     """Posting again with the same key has no further effect."""

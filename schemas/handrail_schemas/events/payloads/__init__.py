@@ -1,4 +1,4 @@
-"""The payload of each event kind. A new kind needs a class, a line in KINDS and a fold rule.
+"""The payload of each event kind. A new kind needs a class with `@event_kind`, and a fold rule.
 
 The fold decides only on numbers, choices and short names. Free text has no maximum length here,
 because long text travels as a blob (see `spill`) and must not change a decision.
@@ -10,6 +10,7 @@ from handrail_schemas.events.payloads.base import *
 from handrail_schemas.events.payloads.control import *
 from handrail_schemas.events.payloads.evaluator import *
 from handrail_schemas.events.payloads.guidance import *
+from handrail_schemas.events.payloads.kinds import EVENT_KINDS as EVENT_KINDS
 from handrail_schemas.events.payloads.persister import *
 from handrail_schemas.events.payloads.portals import *
 from handrail_schemas.events.payloads.registered import *
@@ -19,58 +20,24 @@ from handrail_schemas.events.payloads.settings import *
 from handrail_schemas.events.payloads.user import *
 from handrail_schemas.events.payloads.workers import *
 
-_USER_KINDS: dict[str, type[Payload]] = {
-    "created": Created,
-    "settings": SettingsChange,
-    "secret": Secret,
-    "message": UserMessage,
-    "approval": Approval,
-    "pause": Pause,
-    "interrupt": Interrupt,
-    "resume": Resume,
-}
+_MODELS = {(actor, kind.name): kind.model for kind in EVENT_KINDS for actor in kind.actors}
 
-KINDS: dict[tuple[str, str], type[Payload]] = {
-    **{(actor, kind): model for actor in ("user", "parent") for kind, model in _USER_KINDS.items()},
-    ("user", "upload"): Upload,
-    ("user", "takeover"): Takeover,
-    ("user", "action"): UserAction,
-    ("user", "release"): Release,
-    ("user", "rewind"): Rewind,
-    ("user", "delete"): Delete,
-    ("user", "portal"): Portal,
-    ("agent", "briefing"): Briefing,
-    ("agent", "action"): AgentAction,
-    ("agent", "message"): AgentMessage,
-    ("agent", "nudge"): Nudge,
-    ("agent", "condensation"): Condensation,
-    ("agent", "adaptation"): Adaptation,
-    ("agent", "routine"): Routine,
-    ("agent", "title"): Title,
-    ("agent", "error"): Failure,
-    ("security", "verdict"): Verdict,
-    ("security", "error"): Failure,
-    ("runtime", "policy"): RepositoryPolicy,
-    ("runtime", "guidance"): Guidance,
-    ("runtime", "child"): Child,
-    ("runtime", "secret"): Secret,
-    ("runtime", "connection"): Connection,
-    ("runtime", "started"): Started,
-    ("runtime", "observation"): Observation,
-    ("user", "handling"): Handling,
-    ("runtime", "handling"): Handling,
-    ("runtime", "stopped"): Stopped,
-    ("runtime", "checkpoint"): Checkpoint,
-    ("runtime", "restored"): Restored,
-    ("runtime", "placed"): Placed,
-    ("runtime", "rewound"): Rewound,
-    ("runtime", "opened"): Opened,
-    ("runtime", "error"): Failure,
-    ("evaluator", "score"): Score,
-    ("persister", "lost"): Lost,
-    **{(worker, "downtime"): Downtime for worker in WORKERS},
-    **{(worker, "queued"): Queued for worker in WORKERS},
-    **{(worker, "admitted"): Admitted for worker in WORKERS},
-}
+KINDS: dict[tuple[str, str], type[Payload]] = {key: _MODELS[key] for key in sorted(_MODELS)}
+"""The payload class for each actor and kind, sorted so that generated files are stable."""
 
-KIND_OF = {model: kind for (_, kind), model in KINDS.items()}
+KIND_OF = {kind.model: kind.name for kind in EVENT_KINDS}
+
+POSTABLE_KINDS = tuple(sorted(kind.name for kind in EVENT_KINDS if kind.postable))
+"""The kinds that a user may publish through the gateway's route for events."""
+
+
+def wake_up_patterns(service: str) -> tuple[str, ...]:
+    """Return the `actor.kind` patterns of the events that can make work due for an idle service."""
+    users = ("user", "parent")
+    declared = [
+        f"{actor}.{kind.name}"
+        for kind in EVENT_KINDS
+        for actor in kind.actors
+        if service in kind.wakes and actor not in users  # NATS refuses filters that overlap.
+    ]
+    return (*(f"{actor}.*" for actor in users), *sorted(declared))

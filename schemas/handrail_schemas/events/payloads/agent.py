@@ -7,10 +7,12 @@ from pydantic import Field
 from handrail_schemas import limits
 from handrail_schemas.events.payloads.base import Call, Count, Name, Payload
 from handrail_schemas.events.payloads.guidance import HookEvent
+from handrail_schemas.events.payloads.kinds import event_kind
 
 Moment = Literal["check", "mcp_server", "mcp_tools", "clone", "setup"] | HookEvent
 
 
+@event_kind("briefing", actors=("agent",))
 class Briefing(Payload):
     """The fixed start of every model request, recorded before the first one."""
 
@@ -36,6 +38,7 @@ class Dialect(Payload):
     """The limit on the characters shown of one step's results. 0 means no limit."""
 
 
+@event_kind("message", actors=("agent",), wakes=("runtime",))
 class AgentMessage(Payload):
     """A model reply without tool calls. It hands the turn to the user."""
 
@@ -56,12 +59,14 @@ class AgentMessage(Payload):
     """Reasoning and signatures, to be sent back unchanged."""
 
 
+@event_kind("action", actors=("agent",), wakes=("security",))
 class AgentAction(AgentMessage):
     """A model reply with all its tool calls, which run in order."""
 
     calls: Annotated[list[Call], Field(min_length=1, max_length=limits.CALLS_PER_REPLY)]
 
 
+@event_kind("nudge", actors=("agent",))
 class Nudge(Payload):
     """Handrail tells the model that it is making no progress. The text is not the user's."""
 
@@ -87,6 +92,7 @@ class Clipping(Payload):
     """How many characters remain of the plan. 0 means all."""
 
 
+@event_kind("condensation", actors=("agent",))
 class Condensation(Payload):
     """Shortens the history that the model sees from here on. The log keeps all of it."""
 
@@ -108,6 +114,7 @@ class Condensation(Payload):
     """The model that wrote the summary."""
 
 
+@event_kind("adaptation", actors=("agent",))
 class Adaptation(Payload):
     """A model's limit, learned from a refused request. It applies until the settings name another
     model.
@@ -122,6 +129,7 @@ class Adaptation(Payload):
     """The model's reasoning up to this step is no longer sent back to it."""
 
 
+@event_kind("routine", actors=("agent",), wakes=("security",))
 class Routine(Payload):
     """A system action that is due at this moment, such as the user's check before finishing."""
 
@@ -130,6 +138,7 @@ class Routine(Payload):
     call: Call
 
 
+@event_kind("title", actors=("agent",))
 class Title(Payload):
     """A title for the conversation, which replaces the start of its task."""
 

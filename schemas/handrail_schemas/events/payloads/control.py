@@ -6,6 +6,7 @@ from pydantic import Field
 
 from handrail_schemas import limits
 from handrail_schemas.events.payloads.base import Call, Count, Digest, Name, Payload
+from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.runtime import Child
 
 Person = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$")]
@@ -17,6 +18,7 @@ KeptPaths = Annotated[
 Reviewed = Annotated[str, Field(max_length=100)]
 
 
+@event_kind("takeover", actors=("user",), postable=True)
 class Takeover(Payload):
     """Stops the agent. A reply in flight is void, and calls that have not started are cancelled."""
 
@@ -27,6 +29,7 @@ class Takeover(Payload):
     """Take over even if somebody else has control."""
 
 
+@event_kind("action", actors=("user",), postable=True)
 class UserAction(Payload):
     """A call by whoever has control. It is judged, claimed and recorded like the model's."""
 
@@ -39,6 +42,7 @@ class UserAction(Payload):
     """Judge the call as if the model had made it. Otherwise its risk alone is no reason to ask."""
 
 
+@event_kind("release", actors=("user",), postable=True)
 class Release(Payload):
     """Gives control back. The agent is shown what was done, and continues."""
 
@@ -46,6 +50,7 @@ class Release(Payload):
     note: str = ""
 
 
+@event_kind("rewind", actors=("user",), postable=True)
 class Rewind(Payload):
     """Asks for the conversation to be put back to just after one of its events."""
 
@@ -60,6 +65,7 @@ class Rewind(Payload):
     """The `digest` of a preview. If given, `revert` holds only for the paths that it listed."""
 
 
+@event_kind("delete", actors=("user",))
 class Delete(Payload):
     """Ends the conversation for good. Once the log is pruned, this is all that is left of it."""
 
@@ -79,6 +85,7 @@ class Past(Payload):
     """The numbers of the messages that still awaited hooks then, and that were let pass later."""
 
 
+@event_kind("rewound", actors=("runtime",), wakes=("agent",), blobs={"changes": "plain"})
 class Rewound(Past):
     """A rewind is done. The model no longer sees the events between its target and this event."""
 

@@ -3,8 +3,10 @@
 from pydantic import Field
 
 from handrail_schemas.events.payloads.base import Count, Name, Payload
+from handrail_schemas.events.payloads.kinds import event_kind
 
 
+@event_kind("score", actors=("evaluator",))
 class Score(Payload):
     """How the agent did on one task of a benchmark. The model is never shown it."""
 

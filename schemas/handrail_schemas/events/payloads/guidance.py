@@ -6,6 +6,7 @@ from pydantic import Field
 
 from handrail_schemas import limits
 from handrail_schemas.events.payloads.base import Payload
+from handrail_schemas.events.payloads.kinds import event_kind
 
 HookEvent = Literal[
     "PreToolUse",
@@ -98,6 +99,7 @@ class Hook(Payload):
     """For a guarding hook, the workspace's scripts that it runs, with their digests."""
 
 
+@event_kind("guidance", actors=("runtime",), wakes=("agent",))
 class Guidance(Payload):
     """The project instructions and configuration, as they were before the first model request."""
 

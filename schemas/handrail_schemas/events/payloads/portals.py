@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from handrail_schemas.events.payloads.base import Name, Payload
 from handrail_schemas.events.payloads.control import Person
+from handrail_schemas.events.payloads.kinds import event_kind
 
 PORTAL = "portal"
 """The tool name of a portal in verdicts and policies. No model is offered this tool."""
@@ -29,12 +30,14 @@ class Destination(Payload):
         return f"port {self.port}" if self.port else f"the {self.to}"
 
 
+@event_kind("portal", actors=("user",))
 class Portal(Destination):
     """Asks for access to the sandbox. It is judged as an action whose id is this event's id."""
 
     by: Person
 
 
+@event_kind("opened", actors=("runtime",))
 class Opened(Payload):
     """The answer to a portal that was allowed. The portal lasts as long as the sandbox."""
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from handrail_schemas import limits
 from handrail_schemas.events.payloads.base import Digest, Name, Payload
+from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.security import Risk
 
 
@@ -30,6 +31,7 @@ class ToolSpec(Payload):
 ToolSpecs = Annotated[list[ToolSpec], Field(max_length=limits.REGISTERED_TOOLS)]
 
 
+@event_kind("handling", actors=("user", "runtime"), postable=True, blobs={"sealed": "secret"})
 class Handling(Payload):
     """A user's process takes the running call to a function, is still working on it, or has its
     result.

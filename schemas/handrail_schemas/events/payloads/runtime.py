@@ -6,6 +6,7 @@ from pydantic import Field
 
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads.base import Call, Count, Digest, Images, Name, Payload
+from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.registered import ToolSpecs
 from handrail_schemas.events.payloads.security import Verdict
 from handrail_schemas.formats.json_values import well_formed
@@ -24,6 +25,7 @@ Outcome = Literal[
 ChangedBy = Literal["action", "outside", "unknown"]
 
 
+@event_kind("started", actors=("runtime",))
 class Started(Payload):
     """The claim on an action. Only the first counts, and only its sandbox may run the action."""
 
@@ -61,6 +63,7 @@ class Turn(Payload):
     cost: Cost | None = None
 
 
+@event_kind("observation", actors=("runtime",), wakes=("agent",), blobs={"blob": "plain"})
 class Observation(Payload):
     """The result of an action."""
 
@@ -80,6 +83,7 @@ class Observation(Payload):
     turn: Turn | None = None
 
 
+@event_kind("stopped", actors=("runtime",))
 class Stopped(Payload):
     """After an interrupt, the command that had come back as still running has been ended."""
 
@@ -89,6 +93,7 @@ class Stopped(Payload):
     """The files may have changed, so a checkpoint is due."""
 
 
+@event_kind("checkpoint", actors=("runtime",), blobs={"snapshot": "snapshot"})
 class Checkpoint(Payload):
     """The workspace as it was after an action, and before the next."""
 
@@ -125,6 +130,7 @@ class Checkpoint(Payload):
         return self.changed_by or "unknown"
 
 
+@event_kind("restored", actors=("runtime",), wakes=("agent",), blobs={"snapshot": "snapshot"})
 class Restored(Payload):
     """The work continues in a new copy of the workspace, made from the latest snapshot."""
 
@@ -139,6 +145,7 @@ class Restored(Payload):
     host: Name | None = None
 
 
+@event_kind("placed", actors=("runtime",))
 class Placed(Payload):
     """An upload is in the workspace, and in its latest checkpoint unless that must exclude it."""
 
@@ -150,12 +157,14 @@ class Placed(Payload):
     copy_id: Name | None = None
 
 
+@event_kind("policy", actors=("runtime",), wakes=("security",))
 class RepositoryPolicy(Payload):
     """The workspace's own policy file, as it was before the first action."""
 
     text: str = ""
 
 
+@event_kind("connection", actors=("runtime",), wakes=("security",))
 class Connection(Payload):
     """The running action wants to reach a host. That is judged, and approved, like an action."""
 
@@ -173,6 +182,7 @@ class Question(Payload):
     verdict: Verdict
 
 
+@event_kind("child", actors=("runtime",))
 class Child(Payload):
     """A report on a sub-agent of the running `delegate` call. Totals include its own sub-agents."""
 

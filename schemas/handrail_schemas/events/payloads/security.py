@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from handrail_schemas.events.payloads.base import Name, Payload
+from handrail_schemas.events.payloads.kinds import event_kind
 
 Risk = Literal["LOW", "MEDIUM", "HIGH", "UNKNOWN"]
 Decision = Literal["allow", "ask", "deny"]
@@ -19,6 +20,7 @@ class NamedRisk(Payload):
     """Counted from 1, in the call's `command` or `code`. Hooks' `commands` count as one text."""
 
 
+@event_kind("verdict", actors=("security",), wakes=("agent", "runtime"))
 class Verdict(Payload):
     """The security service's decision on one action."""
 

@@ -8,6 +8,7 @@ from handrail_schemas import limits
 from handrail_schemas.events.payloads.base import Digest, Name, Payload
 from handrail_schemas.events.payloads.control import Heritage
 from handrail_schemas.events.payloads.guidance import AgentType
+from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.events.payloads.registered import ToolSpecs
 from handrail_schemas.subjects import SHARED_POOL
 
@@ -96,6 +97,7 @@ class Adjustable(Payload):
     stuck_detection: bool = True
 
 
+@event_kind("settings", actors=("user", "parent"), postable=True)
 class SettingsChange(Adjustable):
     """Changes the settings that it names, and leaves the rest."""
 
@@ -134,6 +136,11 @@ class Plugin(Payload):
 Plugins = Annotated[list[Plugin], Field(max_length=limits.PLUGINS)]
 
 
+@event_kind(
+    "created",
+    actors=("user", "parent"),
+    blobs={"upload": "snapshot", "archive": "plain", "history": "history"},
+)
 class Created(Adjustable):
     """Opens a conversation and freezes its settings."""
 

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field
 
 from handrail_schemas.events.payloads.base import Digest, Images, Name, Payload
 from handrail_schemas.events.payloads.control import Person
+from handrail_schemas.events.payloads.kinds import event_kind
 from handrail_schemas.limits import WORKSPACE_PATH_CHARS
 
 SECRET_NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
@@ -23,6 +24,7 @@ WorkspacePath = Annotated[str, Field(max_length=WORKSPACE_PATH_CHARS), AfterVali
 """A path relative to the top of the workspace. The empty path is the workspace itself."""
 
 
+@event_kind("upload", actors=("user",), blobs={"blob": "plain"})
 class Upload(Payload):
     """A file for the workspace. The runtime puts it there as soon as no action is running."""
 
@@ -32,6 +34,9 @@ class Upload(Payload):
     """The blob is sealed like a secret, because the file may hold a credential."""
 
 
+@event_kind(
+    "secret", actors=("user", "parent", "runtime"), postable=True, blobs={"sealed": "secret"}
+)
 class Secret(Payload):
     """Gives, rotates or withdraws a secret. From the runtime, it is what a lookup found."""
 
@@ -44,6 +49,7 @@ class Secret(Payload):
     """
 
 
+@event_kind("message", actors=("user", "parent"), postable=True, blobs={"blob": "plain"})
 class UserMessage(Payload):
     """A message for the model. It starts an idle conversation, unless that is paused."""
 
@@ -51,6 +57,7 @@ class UserMessage(Payload):
     images: Images = Field(default_factory=list)
 
 
+@event_kind("approval", actors=("user", "parent"), postable=True)
 class Approval(Payload):
     """The answer to an `ask` verdict."""
 
@@ -68,14 +75,17 @@ class Approval(Payload):
     by: Person | None = None
 
 
+@event_kind("pause", actors=("user", "parent"), postable=True)
 class Pause(Payload):
     """Lets a running action end, and starts nothing more until `resume`."""
 
 
+@event_kind("interrupt", actors=("user", "parent"), postable=True)
 class Interrupt(Payload):
     """Ends a running action, cancels those not yet started, and waits for the user."""
 
 
+@event_kind("resume", actors=("user", "parent"), postable=True)
 class Resume(Payload):
     """Carries on after a pause, an interrupt or an error."""
 

@@ -5,18 +5,22 @@ from typing import Annotated
 from pydantic import Field
 
 from handrail_schemas.events.payloads.base import Name, Payload
+from handrail_schemas.events.payloads.kinds import Service, event_kind
 
-WORKERS = ("agent", "security", "runtime")
+WORKERS: tuple[Service, ...] = ("agent", "security", "runtime")
 
 
+@event_kind("queued", actors=WORKERS)
 class Queued(Payload):
     """Work is due, and every replica of the service is full."""
 
 
+@event_kind("admitted", actors=WORKERS)
 class Admitted(Payload):
     """A replica has taken work that was queued."""
 
 
+@event_kind("downtime", actors=WORKERS)
 class Downtime(Payload):
     """The worker was frozen or not running for part of the time since the previous event."""
 
@@ -24,6 +28,7 @@ class Downtime(Payload):
     """This much is not counted as working time."""
 
 
+@event_kind("error", actors=WORKERS)
 class Failure(Payload):
     """A service could not do its work. The conversation stops until it is resumed."""
 
