@@ -1,3 +1,5 @@
+"""Fixtures for all tests: an isolated data folder, a bus, databases and sandboxes."""
+
 import os
 from base64 import b64encode
 from functools import partial
@@ -29,12 +31,13 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
+    """Drop the tests that need a program which their sandbox image lacks."""
     items[:] = filter(applies, items)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _programs_on_path():
-    """Fetched once, the way the product does it. A failure to get one fails every test."""
+    """Fetch the external programs once, as the product does. If that fails, every test fails."""
     for name in programs.PACKAGES:
         folder = Path(programs.find(name, CACHE)).parent
         os.environ["PATH"] += os.pathsep + str(folder)
@@ -42,18 +45,20 @@ def _programs_on_path():
 
 @pytest.fixture(scope="session")
 def _no_skills(tmp_path_factory):
+    """An empty folder that replaces the developer's own skills and instructions."""
     return tmp_path_factory.mktemp("no-skills")
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch, _no_skills):
-    """A data folder for each test, and none of the developer's own settings, keys or Docker."""
+    """The test's own data folder. The developer's settings, keys and Docker are hidden."""
     isolate(monkeypatch, tmp_path / "data", _no_skills)
     return tmp_path / "data"
 
 
 @pytest.fixture
 def workspace(tmp_path):
+    """An empty project folder. Its name has a space, to expose quoting mistakes."""
     folder = tmp_path / "work space"
     folder.mkdir()
     return folder
@@ -61,24 +66,27 @@ def workspace(tmp_path):
 
 @pytest.fixture
 async def bus():
+    """A connection to the test's own embedded nats-server."""
     async with open_bus(load()) as bus:
         yield bus
 
 
 @pytest.fixture
 def log(bus):
+    """The event log on the test's bus."""
     return bus.log
 
 
 @pytest.fixture(scope="session")
 def postgres():
+    """A PostgreSQL server that all tests share."""
     with Postgres() as server:
         yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request, home, monkeypatch):
-    """One contract, which both databases pass."""
+    """A new database. A test that uses it runs once on SQLite and once on PostgreSQL."""
     if request.param == "sqlite":
         home.mkdir(exist_ok=True)
         return home / "handrail.db"
@@ -89,6 +97,7 @@ def database(request, home, monkeypatch):
 
 @pytest.fixture(scope="session")
 def _engine():
+    """The private Docker engine that all tests share."""
     from tests.support.containers import Stocked
 
     with Stocked() as engine:
@@ -97,7 +106,7 @@ def _engine():
 
 @pytest.fixture
 def engine(_engine, home, monkeypatch):
-    """A private Docker engine, which is the one that Handrail finds. It needs root."""
+    """A private Docker engine, with the environment pointing Handrail at it. It needs root."""
     for name in ("DOCKER_HOST", "DOCKER_CONFIG"):
         monkeypatch.setenv(name, _engine.env[name])
     return _engine
@@ -105,7 +114,10 @@ def engine(_engine, home, monkeypatch):
 
 @pytest.fixture
 def choose(request):
-    """Gives the settings for a kind of sandbox. A test that names Docker's gets an engine."""
+    """A function that returns the settings for a kind of sandbox, such as "docker:python".
+
+    The Docker engine is started only if the test's `kind` names an image or the test uses `engine`.
+    """
     named = request.getfixturevalue("kind") if "kind" in request.fixturenames else ""
     wanted = ":" in named or "engine" in request.fixturenames
     engine = request.getfixturevalue("engine") if wanted else None
@@ -119,7 +131,7 @@ def choose(request):
 
 @pytest.fixture
 def chosen(kind, choose, monkeypatch):
-    """Has the services allow that kind of sandbox, and conversations use it."""
+    """Make the services allow the sandbox that `kind` names, and make conversations use it."""
     for name, value in choose(kind).items():
         monkeypatch.setenv(f"HANDRAIL_{name.upper()}", value)
         monkeypatch.setitem(CHOSEN, name, value)
@@ -127,7 +139,7 @@ def chosen(kind, choose, monkeypatch):
 
 @pytest.fixture
 def host(log, tmp_path):
-    """Starts a served runtime with a disk of its own."""
+    """A function that starts a runtime with its own data folder, as if on another host."""
     keys.verdict_key(load())
     public = b64encode(keys.verdict_public_key(load())).decode()
     runtime = partial(serving, log, "runtime", together=False, verdict_public_key=public)

@@ -6,7 +6,7 @@ import subprocess
 
 from tests.support.packages import cached, download
 
-# A sandbox shows a `bin` that is on PATH with the `lib` beside it, so all else goes in there.
+# A sandbox mounts each `bin` on PATH and the `lib` beside it, so all other files go in `lib`.
 LAUNCHER = """\
 #!/bin/sh
 root=$(dirname "$0")/../lib
@@ -25,6 +25,8 @@ FONTS = """\
 
 
 def path_with_chromium():
+    """Return a PATH that has Chromium on it, fetching Chromium if necessary."""
+
     def install(folder):
         (folder / "bin").mkdir()
         (folder / "lib").mkdir()

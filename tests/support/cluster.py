@@ -34,6 +34,8 @@ cluster {{ name: chaos, listen: "127.0.0.1:{route}", routes: [{routes}] }}
 
 @dataclass
 class Member:
+    """One process of the cluster: a nats-server or a replica of a service."""
+
     name: str
     command: list
     env: dict
@@ -42,6 +44,7 @@ class Member:
     process: subprocess.Popen | None = None
 
     def start(self):
+        """Start the process, appending its output to a file in its folder."""
         self.folder.mkdir(exist_ok=True)
         with open(self.folder / "output", "ab") as output:
             self.process = subprocess.Popen(
@@ -54,11 +57,16 @@ class Member:
             )
 
     async def end(self, how=signal.SIGKILL):
+        """Send the process a signal, and wait until it exits."""
         self.process.send_signal(how)
         await asyncio.to_thread(self.process.wait)
 
     async def until_ready(self, before=0):
-        """Again if need be: a service exits when it starts while the bus or database is away."""
+        """Wait until the service has logged "is ready" more than `before` times.
+
+        A service exits if the bus or the database is down when it starts, so it is restarted as
+        needed.
+        """
 
         def up():
             if self.process.poll() is not None:
@@ -68,14 +76,19 @@ class Member:
         await eventually(up)
 
     def said(self, words):
+        """Count how often `words` occurs in the process's output."""
         return (self.folder / "output").read_text().count(words)
 
 
 async def once_formed(nodes, attempt):
-    """Two 2.10 nodes that dial each other at one moment can stay half deaf to each other, and
-    nothing outside the server can order their dials. Such a cluster is begun again."""
+    """Return the result of `attempt` once the nodes have formed a cluster.
+
+    Two nats-server 2.10 nodes that dial each other at the same moment can stay half connected, and
+    the order of their dials cannot be controlled from outside. Such a cluster is wiped and
+    restarted.
+    """
     for _ in range(FORMING_ATTEMPTS):
-        # Not a time-out, whose one cancellation nats-py may swallow.
+        # A timeout cancels only once, and nats-py may swallow that cancellation.
         if formed := await first_completed(eventually(attempt), asyncio.sleep(FORMING_SECONDS)):
             return formed
         for node in nodes:
@@ -87,6 +100,8 @@ async def once_formed(nodes, attempt):
 
 
 class Cluster:
+    """Starts the nodes and the services on entry, and kills them all on exit."""
+
     def __init__(self, folder, env, runtime="handrail"):
         """`runtime` is the module that the runtimes are started from."""
         self._folder, self._env, self._runtime = folder, env, runtime
@@ -103,6 +118,8 @@ class Cluster:
         await self._exits.aclose()
 
     async def leader(self, stream=STREAM):
+        """Wait until the stream has a leader, and return that node."""
+
         async def elected():
             with suppress(HandrailError):
                 async with self.log.connection.jetstream() as jetstream:
@@ -152,7 +169,8 @@ class Cluster:
                 command = [sys.executable, "-m", module, "serve", service]
                 self.services.append(Member(folder.name, command, env, folder, links))
                 self.services[-1].start()
-                self.gateways += [f"http://127.0.0.1:{port}"] * (service == "gateway")
+                if service == "gateway":
+                    self.gateways.append(f"http://127.0.0.1:{port}")
         for member in self.services:
             await member.until_ready()
 

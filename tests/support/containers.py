@@ -25,7 +25,7 @@ def _debian(included, folder):
 
 
 def _busybox(folder):
-    """As in Alpine, every program is a link to one."""
+    """Build a root file system in which, as in Alpine, every program is a link to BusyBox."""
     root = packages.from_debian("busybox", "^busybox$", "^libc6$")
     program = next(root.glob("**/bin/busybox"))
     names = subprocess.run([program, "--list"], capture_output=True, text=True, check=True).stdout
@@ -57,7 +57,7 @@ ROOTS = {
 }
 DERIVED = {
     "dash": "FROM python\nRUN rm /usr/bin/bash /usr/bin/setsid /usr/bin/perl",
-    # Like that of Debian 11 and Ubuntu 20.04, it knows neither of these variables.
+    # This git ignores both variables, as the git of Debian 11 and Ubuntu 20.04 does.
     "old-git": """FROM debian
         RUN cd /usr/local/bin; echo 'unset GIT_CONFIG_SYSTEM GIT_CONFIG_COUNT' >git; \\
             echo 'exec /usr/bin/git "$@"' >>git; chmod +x git""",
@@ -65,12 +65,15 @@ DERIVED = {
 
 
 def root_of(name):
+    """Return the path of an image's root file system archive, building it on first use."""
     return packages.cached(f"image-{name}", ROOTS[name]) / "root.tar"
 
 
 class Stocked(Engine):
+    """A private Docker engine that builds the test images on demand."""
+
     def image(self, name, recipe=None):
-        """Gives the name, once the engine has the image."""
+        """Build or import the image if the engine lacks it, and return its name."""
         if not self.docker("images", "--quiet", f"{name}:latest"):
             if recipe := recipe or DERIVED.get(name):
                 self.image(recipe.split()[1])
@@ -80,4 +83,5 @@ class Stocked(Engine):
         return name
 
     def containers(self):
+        """Return the ids of all containers, including stopped ones."""
         return self.docker("ps", "--all", "--quiet").split()

@@ -10,15 +10,15 @@ from handrail_workspace.changesets.path_state import same_content
 
 _FILES = {module.__file__ for module in (journal, operations, renames, staging, transaction)}
 _LOOK_AT_PROCESSES = staging.open_for_writing.__code__
-"""It changes nothing, and its number of lines depends on the machine."""
+"""This function is not traced: it changes nothing, and how many lines it runs varies by machine."""
 
 
 class Crashed(Exception):
-    """Ends the surviving process's side of a transaction that was killed."""
+    """Raised in the parent process after the child that ran the transaction was killed."""
 
 
 def at_line(number, act):
-    """Calls `act` once, just before this thread runs that many lines of a transaction's code."""
+    """Call `act` once, after this thread has run `number` lines of a transaction's code."""
     left = number
 
     def trace(frame, event, _):
@@ -33,7 +33,7 @@ def at_line(number, act):
 
 
 def killed_at(line, work):
-    """Does `work` in a child process. False if that ended before it came to the line."""
+    """Run `work` in a child process, and kill it at `line`. Return False if it finished first."""
     with warnings.catch_warnings(action="ignore"):  # Python warns of forking beside threads.
         child = os.fork()
     if child == 0:
@@ -46,7 +46,10 @@ def killed_at(line, work):
 
 
 def crash_next_commit(monkeypatch, choose_line):
-    """The next transaction dies and raises Crashed. `choose_line` is given its changes."""
+    """Make the next transaction die and raise Crashed.
+
+    `choose_line` receives the transaction's changes and returns the line at which it dies.
+    """
     commit = transaction.FolderTransaction.commit
 
     def crashing(self, changes, read, *receipt):
@@ -64,4 +67,5 @@ def _has_content(change):
 
 
 def leftovers(folder, home):
+    """Return the temporary files and journals that transactions have left behind."""
     return [*folder.rglob(".handrail-*"), *(home / "journals").glob("*")]

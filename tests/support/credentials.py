@@ -1,4 +1,4 @@
-"""Made-up credentials of every kind, and a search for them that looks inside containers."""
+"""Made-up credentials of every kind, and a search for them that looks inside archives."""
 
 import base64
 import gzip
@@ -17,16 +17,18 @@ PIECE = 12
 
 
 def made_up(kind, length=32):
-    """A random-looking value, the same in every run."""
+    """Return a random-looking value that is the same in every run."""
     digest = hashlib.shake_256(kind.encode()).digest(length * 2)
     return re.sub(r"\W", "", base64.b64encode(digest).decode())[:length]
 
 
 def b64(text):
+    """Encode text as base64."""
     return base64.b64encode(text.encode()).decode()
 
 
 def pem(body, kind="PRIVATE KEY"):
+    """Wrap `body` in a PEM block."""
     return "\n".join(
         [f"-----BEGIN {kind}-----", *re.findall(".{1,64}", body), f"-----END {kind}-----\n"]
     )
@@ -92,8 +94,10 @@ FILES = {path: make(PLANTED[path]) for path, make in _FILES.items()}
 
 
 class Search:
-    """Finds any piece of a value, and the whole of it in hex or base64. It shares no code with
-    the masker."""
+    """Finds any piece of a secret value, or the whole value in hex or base64.
+
+    It shares no code with the masker that it checks.
+    """
 
     def __init__(self, values):
         self._names = {}
@@ -105,7 +109,7 @@ class Search:
         self._automaton = BytesAhoCorasick(self._pieces)
 
     def __call__(self, *datas):
-        """The names of the values that are found."""
+        """Return the names of the values that occur in any of the arguments."""
         return {
             self._names[self._pieces[index]]
             for data in datas
@@ -137,7 +141,7 @@ def _contents(data):
 
 
 def _objects(pack):
-    """Each object's own bytes, or its delta's. So a thin pack needs no base to be searched."""
+    """Yield the bytes of each object or delta in a git pack. A thin pack needs no base for this."""
     at = 12
     for _ in range(int.from_bytes(pack[8:12])):
         kind = pack[at] >> 4 & 7

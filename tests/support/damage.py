@@ -13,7 +13,11 @@ from tests.support.waiting import eventually
 
 
 def cut_log(home, size=4096, crashed=True):
-    """After a crash the server has no index, and gives the lost sequences to new events."""
+    """Cut `size` bytes off the end of the stored log.
+
+    With `crashed`, the index is removed too. The server then reuses the lost sequence numbers for
+    new events, as it does after a crash.
+    """
     [folder] = home.glob("nats/jetstream/*/streams/HANDRAIL/msgs")
     block = max(folder.glob("*.blk"), key=lambda path: int(path.stem))
     os.truncate(block, block.stat().st_size - size)
@@ -22,7 +26,7 @@ def cut_log(home, size=4096, crashed=True):
 
 
 async def cut_live_log(home, size=4096):
-    """Kill the embedded server under its users, and cut the log before they start it again."""
+    """Kill the embedded server, and truncate the log before its clients can restart it."""
     with locked(home / "nats" / "start.lock"):
         [server] = [p for p in named(home, "nats-server") if p.name() == "nats-server"]
         server.kill()
@@ -31,7 +35,7 @@ async def cut_live_log(home, size=4096):
 
 
 def sql(statement):
-    """Run it on the test's database, and give any rows."""
+    """Run a statement on the test's database, and return its rows if it has any."""
     engine = open_database(services.database(load()))
     try:
         with engine.begin() as connection:
@@ -42,4 +46,5 @@ def sql(statement):
 
 
 def signed_heads():
+    """Return the signed chain heads that the database holds."""
     return {head for (head,) in sql("SELECT head FROM heads")}

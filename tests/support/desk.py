@@ -1,4 +1,4 @@
-"""An editor and a desktop for the tests' sandboxes, in .cache."""
+"""Fetches an editor and a desktop into .cache, for the tests' sandboxes."""
 
 import os
 import shutil
@@ -22,7 +22,10 @@ PYTHONPATH=$usr/lib/python3/dist-packages exec /usr/bin/python3 -m websockify "$
 
 
 def path_with_editor():
-    """A conda environment cannot be moved, so it is made where it stays."""
+    """Return a PATH that has openvscode-server on it.
+
+    A conda environment cannot be moved, so it is created in its final place.
+    """
     assert shutil.which("micromamba"), "Put micromamba on PATH, to fetch openvscode-server."
     prefix = CACHE / "editor"
     with locked(CACHE / "editor.lock"):
@@ -33,6 +36,8 @@ def path_with_editor():
 
 
 def path_with_desktop():
+    """Return a PATH that has Xvnc, websockify and Chromium on it."""
+
     def install(folder):
         (folder / "bin").mkdir()  # on PATH, so that a sandbox shows the `lib` beside it
         for deb in download(folder, ["tigervnc-standalone-server", "websockify", "novnc"]):

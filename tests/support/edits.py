@@ -21,11 +21,13 @@ FOLDERS = ("d", "d/sub", "e f", "private")
 FILES = ("a", "b", "c", "é.txt", "local.ini", "d/a", "d/b", "d/sub/a", "e f/a", "private/a")
 PLACES, LINES = (0, 4, 8), 9
 CLASH = "clash"
-"""The model cannot tell what the path must hold."""
+"""Marks a path with conflicting edits, whose content the reference model cannot predict."""
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A file, folder or symbolic link in a tree."""
+
     kind: str
     data: bytes = b""
     mode: int | None = None
@@ -33,6 +35,7 @@ class Entry:
 
 
 def read(folder):
+    """Read a folder into a tree, which maps each relative path to its entry."""
     found = {}
     for around, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".handrail-")]
@@ -50,7 +53,7 @@ def read(folder):
 
 
 def put_back(folder, top, tree):
-    """Makes one name in the folder, with all that is under it, as the tree has it."""
+    """Restore the top-level name `top`, and everything under it, from `tree`."""
     subprocess.run(["rm", "-rf", top], cwd=folder, check=True)
     for path, entry in sorted(tree.items()):
         if top not in (path, *parents(path)):
@@ -66,18 +69,22 @@ def put_back(folder, top, tree):
 
 
 def users_tokens(tree):
+    """Return the tokens in the tree that the user wrote."""
     return {token for entry in tree.values() for token in re.findall(rb"user-\d+", entry.data)}
 
 
 def is_ignored(path):
+    """Return whether GITIGNORE matches the path."""
     return path.endswith(".ini") or "private" in path.split("/")
 
 
 def not_ignored(tree):
+    """Return the tree without its ignored paths."""
     return {path: entry for path, entry in tree.items() if not is_ignored(path)}
 
 
 def parents(path):
+    """Return the folders that contain the path, innermost first."""
     return [str(parent) for parent in PurePosixPath(path).parents][:-1]
 
 
@@ -87,11 +94,12 @@ def related(path, others):
 
 
 def differing(one, other):
+    """Return the paths at which two trees differ."""
     return {path for path in one.keys() | other.keys() if one.get(path) != other.get(path)}
 
 
 class Editor:
-    """Makes up shell commands, and for the agent also calls of the file editor."""
+    """Generates random edits: shell commands and, for the agent, also file editor calls."""
 
     def __init__(self, random):
         self._random, self._numbers = random, count()
@@ -122,7 +130,10 @@ class Editor:
         return sh(self.command("agent", tree))
 
     def _pick(self, paths):
-        """Prefers what was edited last, so that the two authors meet in the same files."""
+        """Choose a path.
+
+        Recently edited ones are preferred, so that both authors edit the same files.
+        """
         paths = sorted(set(paths) - {".gitignore"})
         recent = [path for path in paths if path in self._recent[-3:]]
         if paths:
@@ -137,7 +148,7 @@ class Editor:
         return "".join(f"{line}\n" for line in lines)
 
     def _put(self, tree, command):
-        """Now and then a file takes a folder's name."""
+        """Return a command that creates a file, which sometimes takes a folder's name."""
         names = FILES + FOLDERS[:2] if self._random.random() < 0.3 else FILES
         path = self._pick(_places(tree, names))
         return f"{_make_way(path)} && {command} {shlex.quote(path)}"
@@ -194,7 +205,7 @@ def _lines(entry):
 
 
 def merge(base, ours, theirs):
-    """What one path must hold, once the change from `base` to `theirs` is made to `ours`."""
+    """Return the entry that results from applying the change from `base` to `theirs` to `ours`."""
     if base == theirs or ours == theirs:
         return ours
     if ours == base:
@@ -219,12 +230,13 @@ def _either(base, ours, theirs):
 
 
 def merged(base, ours, theirs):
+    """Return the expected result of a three-way merge of whole trees."""
     paths = base.keys() | ours.keys() | theirs.keys()
     return _fitted({p: merge(base.get(p), ours.get(p), theirs.get(p)) for p in paths})
 
 
 def undone(edits, present):
-    """The folder without the agent's edits. Each edit is (author, tree before, tree after)."""
+    """Return the tree without the agent's edits. Each edit is (author, tree before, tree after)."""
     outcome = dict(present)
     for path in {path for _, before, after in edits for path in differing(before, after)}:
         own = [(who, b.get(path), a.get(path)) for who, b, a in edits if b.get(path) != a.get(path)]
@@ -247,11 +259,12 @@ def _fitted(outcome):
 
 
 def clashes(expected):
+    """Return the paths that have conflicting edits."""
     return {path for path, entry in expected.items() if entry == CLASH}
 
 
 def mismatches(found, expected, unchecked=()):
-    """Gives what was found and what was expected, for each path that is not as the model says."""
+    """Map each path that differs from the expected tree to (found entry, expected entry)."""
     wrong = {}
     for path in differing(found, expected):
         got, wanted = found.get(path), expected.get(path)

@@ -1,7 +1,7 @@
-"""A Docker engine of the test's own, in new network, mount and process namespaces.
+"""A private Docker engine, in new network, mount and process namespaces.
 
-It has no way out, so it can pull nothing. When its first process ends, the kernel ends every
-other and drops every mount.
+The engine has no outside network, so it cannot pull from public registries. When its first process
+ends, the kernel ends all its other processes and removes its mounts.
 """
 
 import ctypes
@@ -23,6 +23,8 @@ START = 'mount -t tmpfs none /run && ip link set lo up && { dockerd "$@"; exit; 
 
 
 class Engine:
+    """Starts dockerd on entry, and removes it with all its data on exit."""
+
     def __enter__(self):
         assert os.getuid() == 0, "A private Docker engine needs root."
         with ExitStack() as exits:
@@ -38,13 +40,14 @@ class Engine:
         self._exits.close()
 
     def docker(self, *arguments, **how):
+        """Run a docker command that must succeed, and return its output."""
         command = ["docker", *map(str, arguments)]
         done = subprocess.run(command, env=os.environ | self.env, capture_output=True, **how)
         assert done.returncode == 0, (done.stdout + done.stderr).decode()[-4000:]
         return done.stdout.decode().strip()
 
     def crash(self, pid):
-        """Kill a process by the id that the engine knows it by, behind the engine's back."""
+        """Kill a process without telling the engine. `pid` is its id in the engine's namespace."""
         enter = ["nsenter", "--target", str(self._first.pid), "--pid"]
         subprocess.run([*enter, "sh", "-c", f"kill -9 {pid:d}"], check=True)
 

@@ -4,6 +4,7 @@ import os
 
 
 def isolate(monkeypatch, data, empty_folder):
+    """Clear the developer's settings from the environment, and use `data` as the data folder."""
     for name in list(os.environ):
         if name.startswith(("HANDRAIL_", "OTEL_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)

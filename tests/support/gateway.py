@@ -17,17 +17,21 @@ from handrail_schemas.api.keys import NewKey
 
 
 async def ask(http, method, path, **how):
+    """Send a request, and return its status and its body, parsed if it is JSON."""
     async with http.request(method, path, **how) as response:
         is_json = response.content_type == "application/json" and response.status != 204
         return response.status, await (response.json() if is_json else response.read())
 
 
 def bearer(key):
+    """Return the Authorization header for an API key."""
     return {"Authorization": f"Bearer {key}"}
 
 
 @dataclass
 class Site:
+    """A running gateway, with its URL and the event log of each tenant."""
+
     url: str
     logs: dict[str, EventLog]
     exits: AsyncExitStack
@@ -37,9 +41,11 @@ class Site:
         return ApiKeyStore(next(iter(self.logs.values())).connection)
 
     async def key(self, tenant="default", role="admin", **more):
+        """Create an API key."""
         return await self.keyring.create(tenant, NewKey(name="test", role=role, **more))
 
     def client(self, key):
+        """Return an HTTP session for the API that authenticates with `key`."""
         http = aiohttp.ClientSession(f"{self.url}/api/v1/", headers=bearer(key) if key else {})
         self.exits.push_async_callback(http.close)
         return http
@@ -47,7 +53,10 @@ class Site:
 
 @asynccontextmanager
 async def site(*services, **flags):
-    """A gateway, with connections of its own to the test's bus. HANDRAIL_API_KEY is `key`."""
+    """Run a gateway and the named services, on their own connections to the test's bus.
+
+    The operator's API key is "key".
+    """
     settings = load(api_key="key", **flags)
     async with AsyncExitStack() as exits:
         listener = exits.enter_context(listen("127.0.0.1", 0))
@@ -65,5 +74,6 @@ async def site(*services, **flags):
 
 
 def unserved_app():
+    """Build the gateway's application without a bus, to inspect its routes and schema."""
     tenant = TenantContext(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 7)
     return create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1, None))

@@ -11,6 +11,8 @@ TOKEN = "tok-5f1c9a7e2b"
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Checks the login, and passes the request to `git http-backend`."""
+
     def do_GET(self):
         server, (path, _, query) = self.server, self.path.partition("?")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))

@@ -7,6 +7,7 @@ from aiohttp import web
 
 @asynccontextmanager
 async def server(handler):
+    """Serve every POST request with `handler`. Yields the base URL."""
     app = web.Application()
     app.router.add_post("/{path:.*}", handler)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
@@ -17,6 +18,8 @@ async def server(handler):
 
 
 def streaming(*events, seen=None):
+    """Return a handler that streams the events in small chunks and records requests in `seen`."""
+
     async def handler(request):
         if seen is not None:
             seen.append((request.headers, await request.json()))

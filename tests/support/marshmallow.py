@@ -1,6 +1,7 @@
-"""A real bug: marshmallow 3.13.0 serialises 345 ms as 344. Fetched from the index at test time.
+"""A real bug to fix: marshmallow 3.13.0 serialises 345 ms as 344.
 
-The model that fixes it here is scripted. That shows the harness at work, not a clever agent.
+The package is fetched from the index at test time. The model that fixes the bug is scripted, so
+this tests the platform and not a model's skill.
 """
 
 import hashlib
@@ -29,7 +30,7 @@ PYTHON = "PYTHONPATH=src:.deps python3"
 
 
 def unpack(workspace):
-    """The source package, with what its own tests need under .deps."""
+    """Unpack the source package into the workspace, with its test dependencies under .deps."""
     pip = [sys.executable, "-m", "pip", "-qq"]
     dependencies = ARCHIVE.with_name("deps")
     with locked(ARCHIVE.with_name("lock")):
@@ -51,6 +52,7 @@ def unpack(workspace):
 
 
 def answer(workspace):
+    """Return what the workspace's marshmallow serialises 345 ms as."""
     env = os.environ | {"PYTHONPATH": "src:.deps"}
     return subprocess.check_output(
         [sys.executable, "-c", REPRODUCE], cwd=workspace, env=env, text=True
@@ -58,13 +60,13 @@ def answer(workspace):
 
 
 def text_of(message):
-    """In Chat Completions a message's content is text, and in Anthropic's Messages it is blocks."""
+    """Return a message's text, in either the Chat Completions or the Anthropic Messages format."""
     content = message.get("content") or message.get("text", "")
     return content if isinstance(content, str) else "\n".join(map(text_of, content))
 
 
 def after(expected, step):
-    """A step that is taken only if the last result holds what a model would need to see."""
+    """Return a scripted step that first asserts that the last result contains `expected`."""
 
     def checked(request):
         assert expected in text_of(request["messages"][-1]), request["messages"][-1]

@@ -1,4 +1,4 @@
-"""Logs in which honest services make progress among duplicates, stale events and garbage."""
+"""Generates random logs, in which services make progress among duplicate, stale and bad events."""
 
 import json
 from random import Random
@@ -21,7 +21,7 @@ WEIGHTS = {"serve": 12, "repeat": 2, "restate": 2, "user": 1, "meddle": 3, "byte
 
 
 def moves(seed, length=150):
-    """The same moves for the same seed, on any machine."""
+    """Yield random moves for `play`. A seed gives the same moves on every machine."""
     random = Random(seed)
     for kind in random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=length):
         name, small = random.choice(NAMES), random.randint(0, 50)
@@ -38,7 +38,7 @@ def moves(seed, length=150):
 
 
 def for_many_logs(test):
-    """Runs `test(moves)` for each of a fixed set of seeds, and names one that fails."""
+    """Decorate a test to run on the moves of 100 fixed seeds, and to name a seed that fails."""
 
     def run():
         for seed in range(100):
@@ -52,13 +52,14 @@ def for_many_logs(test):
 
 
 def play(story, move):
+    """Append the event that a move describes to the log."""
     state, fresh = story.state, len(story.events)
     match move:
         case ("serve", choice):
             serve(story, choice)
         case ("repeat", index):
             story.repeat(-1 - index)
-        case ("restate", index):  # an old event under a new key, as from a worker that thawed
+        case ("restate", index):  # an old event under a new key, as a stalled worker sends
             old = story.events[(-1 - index) % fresh]
             body = {"schema_version": 1, "idempotency_key": f"r{fresh}", "payload": old.payload}
             story.raw(f"{old.actor}.{old.kind}", json.dumps(body).encode())
@@ -92,7 +93,7 @@ def play(story, move):
 
 
 def serve(story, choice):
-    """Do one thing that is due, as a service or an attentive user would. Gives the event."""
+    """Do one piece of due work, as a service or an attentive user would, and return the event."""
     state, fresh = story.state, len(story.events)
     works = [(actor, due(state, actor)) for actor in ("agent", "security", "runtime")]
     works = [

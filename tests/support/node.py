@@ -1,4 +1,4 @@
-"""Node packages for the tests of what other languages' clients can do."""
+"""Runs Node.js, for the tests of clients in other languages."""
 
 import os
 import shutil
@@ -21,6 +21,7 @@ def _environment():
 
 
 def npm(folder, *arguments):
+    """Run npm in the folder, fetching Node.js if necessary."""
     subprocess.run(["npm", *map(str, arguments)], check=True, cwd=folder, env=_environment())
 
 
@@ -29,7 +30,7 @@ def _install(folder):
 
 
 def node(source, *arguments):
-    """Runs a module's text where it can import those packages. Gives its output."""
+    """Run JavaScript source as a module that can import PACKAGES, and return its output."""
     folder = cached("node-" + "-".join(each.rpartition("@")[2] for each in PACKAGES), _install)
     done = subprocess.run(
         ["timeout", "90", "node", "--input-type=module", "-", *map(str, arguments)],

@@ -1,9 +1,11 @@
-"""The chaos run's three nats-servers, without its services."""
+"""A cluster of three nats-servers without any Handrail service."""
 
 from tests.support.cluster import Cluster
 
 
 class Nodes(Cluster):
+    """Starts only the nats-servers. `env` holds the settings that connect to them."""
+
     def __init__(self, folder):
         folder.mkdir()
         super().__init__(folder, {})

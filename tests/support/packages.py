@@ -12,7 +12,10 @@ from tests.support import CACHE
 
 
 def cached(name, make):
-    """`make` fills a folder, which gets its name only once it is whole."""
+    """Return the cache folder `name`, calling `make` to fill it on first use.
+
+    The folder gets its final name only when it is complete.
+    """
     with locked(CACHE / f"{name}.lock"):
         if not (CACHE / name).exists():
             with tempfile.TemporaryDirectory(dir=CACHE) as work:
@@ -23,7 +26,7 @@ def cached(name, make):
 
 
 def download(folder, packages, *options, suite=None):
-    """Put in `folder` the packages, and those that they need and this system lacks."""
+    """Download Debian packages, and the dependencies that this system lacks, into `folder`."""
     with tempfile.TemporaryDirectory() as work:
         apt = [*private_apt(Path(work), suite), "-o=Debug::NoLocking=1", *options]
         fetch = ["-y", "--download-only", "--reinstall", "--no-install-recommends", "install"]
@@ -32,7 +35,7 @@ def download(folder, packages, *options, suite=None):
 
 
 def from_debian(name, *packages):
-    """The root of a tree into which the packages are unpacked."""
+    """Unpack Debian packages into the cache folder `name`, and return that folder."""
 
     def unpack(root):
         for deb in download(root, packages):
@@ -43,7 +46,10 @@ def from_debian(name, *packages):
 
 
 def compose():
-    """Compose 2 or later. Debian 12 has only the first, but Debian 13's build runs there too."""
+    """Return the path of Docker Compose 2 or later.
+
+    Debian 12 has only version 1, but Debian 13's build also runs there.
+    """
 
     def unpack(root):
         old = platform.freedesktop_os_release().get("VERSION_CODENAME") == "bookworm"
@@ -60,7 +66,7 @@ def compose():
 
 
 def from_conda(program, package):
-    """A program that is one file, and that Debian does not have."""
+    """Return the path of a single-file program, from PATH or else from conda-forge."""
 
     def install(folder):
         assert shutil.which("micromamba"), f"Put {program} on PATH, or micromamba to fetch it."

@@ -1,4 +1,4 @@
-"""Reads what the `browser` tool shows, and nothing else of the page."""
+"""Parses the accessibility tree that the `browser` tool shows to the model."""
 
 import json
 import re
@@ -9,6 +9,8 @@ _LINE = re.compile(r'( *)(?:\[(\d+)\] )?([\w-]+)(?: ("(?:[^"\\]|\\.)*"))?(.*)')
 
 @dataclass
 class Node:
+    """One element of the accessibility tree. Iterating over it yields all its descendants."""
+
     id: str
     role: str
     name: str
@@ -16,7 +18,7 @@ class Node:
     children: list = field(default_factory=list)
 
     def __str__(self):
-        """As an action takes it."""
+        """Return the quoted id, in the form that a browser action takes."""
         assert self.id, f"{self!r} has no id"
         return repr(self.id)
 
@@ -31,6 +33,7 @@ class Node:
         return json.loads(found[1]) if found else ""
 
     def all(self, role=None, name=None, has=None):
+        """Return the descendants with this role and name, and with `has` among their details."""
         return [
             node
             for node in self
@@ -40,13 +43,14 @@ class Node:
         ]
 
     def one(self, role=None, name=None, has=None):
+        """Return the first matching descendant, which must exist."""
         found = self.all(role, name, has)
         assert found, f"no {role} {name!r} {has} among {[(n.role, n.name) for n in self]}"
         return found[0]
 
 
 def tree(output):
-    """The last part of a result, as nodes under a root."""
+    """Parse the last section of a tool result into nodes, and return their root."""
     path = [Node("", "root", "", "")]
     for line in output.rpartition("\n\n")[2].split("\n"):
         if found := _LINE.fullmatch(line):

@@ -1,3 +1,5 @@
+"""Tiny PNG images."""
+
 import struct
 from base64 import b64decode
 
@@ -8,4 +10,5 @@ PNG = b64decode(
 
 
 def png(width=3, height=2):
+    """Return the header of a PNG image of this size, without pixel data."""
     return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II5B4x", width, height, 8, 2, 0, 0, 0)

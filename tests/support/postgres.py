@@ -1,4 +1,7 @@
-"""Debian's PostgreSQL, on a socket of its own. Unpacked without root where it is not installed."""
+"""A private PostgreSQL server on a Unix socket.
+
+If PostgreSQL is not installed, Debian's packages are unpacked, which needs no root.
+"""
 
 import os
 import subprocess
@@ -14,7 +17,7 @@ INITDB = "usr/lib/postgresql/*/bin/initdb"
 
 
 def unpack(root):
-    """The server's package, and whichever of its dependencies this system lacks."""
+    """Unpack the server's package, and the dependencies that this system lacks, into `root`."""
     with locked(CACHE / "postgresql.lock"):
         debs = CACHE / "postgresql"
         if not any(debs.glob("cache/archives/postgresql_*.deb")):
@@ -27,6 +30,8 @@ def unpack(root):
 
 
 class Postgres:
+    """Starts a server in a temporary folder on entry, and removes it on exit."""
+
     def __enter__(self):
         self._temporary = tempfile.TemporaryDirectory(prefix="postgres-")
         self._folder = Path(self._temporary.name)
@@ -52,10 +57,11 @@ class Postgres:
         self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
 
     def stop(self):
-        """As in a crash."""
+        """Stop the server immediately, as in a crash."""
         self._run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
 
     def new_database(self):
+        """Create an empty database, and return its URL."""
         import psycopg
 
         name = f"test_{new_id()}"

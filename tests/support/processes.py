@@ -8,7 +8,7 @@ import psutil
 
 
 def processes_under(folder):
-    """Those that work in the folder or name it in their arguments, and their descendants."""
+    """Return the processes that run in the folder or name it in an argument, with descendants."""
     # psutil's `children` reads every process at each call, and a chaos run has a thousand.
     found, waiting, children = set(), [], defaultdict(list)
     for process in psutil.process_iter():
@@ -24,7 +24,7 @@ def processes_under(folder):
 
 
 def running(folder, *command):
-    """Those of them with exactly this command line."""
+    """Return the processes under the folder that have exactly this command line."""
     matches = []
     for process in processes_under(folder):
         with suppress(psutil.Error):
@@ -34,7 +34,7 @@ def running(folder, *command):
 
 
 def named(folder, word):
-    """Those of them that have `word` in their program's name or first arguments."""
+    """Return the processes under the folder with `word` in their name or first arguments."""
     matches = []
     for process in processes_under(folder):
         with suppress(psutil.Error):
@@ -44,13 +44,14 @@ def named(folder, word):
 
 
 def is_running(process):
+    """Return whether the process exists and is not a zombie."""
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
 
 
 def kill(processes):
-    """All at one moment: each is frozen before any dies, so that none can react."""
+    """Kill the processes together. All are suspended before any is killed, so none can react."""
     for action in (psutil.Process.suspend, psutil.Process.kill):
         for process in processes:
             with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""Projects and plugins with hooks, and a whole conversation in one."""
+"""Helpers that write hook files and run a whole conversation in a project."""
 
 import json
 from dataclasses import dataclass
@@ -14,50 +14,59 @@ HOOKS = ".openhands/hooks.json"
 
 
 def hook(command, matcher=None, **more):
+    """Return a hooks.json group with one command."""
     return {"matcher": matcher, "hooks": [{"type": "command", "command": command, **more}]}
 
 
 def hooks(**events):
-    """The text of a hooks.json. An event's value is a command, a group, or a list of groups."""
+    """Return the text of a hooks.json. Each value is a command, a group, or a list of groups."""
     groups = {name: hook(it) if isinstance(it, str) else it for name, it in events.items()}
     lists = {name: it if isinstance(it, list) else [it] for name, it in groups.items()}
     return json.dumps({"hooks": lists})
 
 
 def says(**answer):
+    """Return a hook command that prints `answer` as JSON."""
     return f"echo '{json.dumps(answer)}'"
 
 
 @dataclass
 class Told:
+    """The outcome of a conversation: its state, its events and the scripted model."""
+
     state: Any
     events: list
     model: Any
 
     @property
     def results(self):
+        """The tool results in the model's last request."""
         return results(self.model)
 
     @property
     def heard(self):
-        """All else that the model was told, in its last request."""
+        """The user-role messages in the model's last request."""
         return [m["content"] for m in self.model.requests[-1]["messages"] if m["role"] == "user"]
 
     @property
     def moments(self):
+        """The moments at which system actions were requested, in order."""
         return [routine["moment"] for routine in payloads(self.events, "routine")]
 
 
 async def give_secret(log, conversation, name, value):
+    """Set a secret on the conversation."""
     await Conversations(log, lambda: keys.secrets_key(load())).set_secret(conversation, name, value)
 
 
 async def told(log, conversation, model):
+    """Wait until the conversation is idle, and return its outcome."""
     state = await at_rest(log, conversation)
     return Told(state, await history(log, conversation), model)
 
 
 async def converse(log, workspace, *script, flags=None, **settings):
+    """Run a scripted conversation with hooks and project instructions on. Return its outcome."""
     settings = {"hooks": True, "guidance": True} | settings
     async with (
         scripted(log, workspace, script, **settings) as (conversation, model),

@@ -1,4 +1,4 @@
-"""The requests that a hand-written log leads to."""
+"""Builds the model requests that a hand-written log leads to."""
 
 from handrail_agent.history.history import History
 from handrail_agent.prompt.briefing import build_briefing
@@ -8,15 +8,18 @@ from handrail_schemas.events.payloads import Dialect, Guidance
 
 
 class Listener(History):
+    """A history that follows a hand-written log as events are added to it."""
+
     def __init__(self, story):
         super().__init__(story.state)
         story.listeners.append(self.see)
 
     def draft(self, model="", **dialect):
+        """Return the draft of the next request to `model`."""
         state = self._state
         briefing = state.briefing or build_briefing(state.settings, state.guidance or Guidance())
         return PromptBuilder(self, briefing, PromptTarget(model, Dialect(**dialect))).draft()
 
     def messages(self, model="", **dialect):
-        """Without the system prompt."""
+        """Return the messages of the next request, without the system prompt."""
         return self.draft(model, **dialect).messages[1:]

@@ -5,6 +5,8 @@ from contextlib import suppress
 
 
 class Proxy:
+    """Forwards connections to `port`. While `refusing` is set, new connections are closed."""
+
     def __init__(self, port, host="127.0.0.1"):
         self._target, self._host = port, host
         self._writers = set()
@@ -21,6 +23,7 @@ class Proxy:
         self.cut()
 
     def cut(self):
+        """Abort all open connections."""
         while self._writers:
             self._writers.pop().transport.abort()
 

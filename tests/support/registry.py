@@ -25,7 +25,7 @@ def _described(kind, data):
 
 @contextmanager
 def registry(engine, archive):
-    """It stops half way through the layer, until `go` is set."""
+    """Serve one image. The layer's download stalls halfway until the `go` event is set."""
     layer = gzip.compress(archive, 1)
     root = {"type": "layers", "diff_ids": [_digest(archive)]}
     config = json.dumps({"os": "linux", "architecture": ARCHITECTURE, "rootfs": root}).encode()

@@ -1,11 +1,11 @@
-"""The kinds of sandbox that the contract is held on. Those of Docker name an image of ours."""
+"""The kinds of sandbox that the contract tests run on. A Docker kind names a test image."""
 
 import pytest
 
 DOCKER = ("docker:python", "docker:debian")
-"""With bash, git and GNU's programs. Only the first has Python."""
+"""These images have bash, git and the GNU tools. Only the first has Python."""
 PLAIN = ("docker:busybox", "docker:dash")
-"""Without bash."""
+"""These images have no bash."""
 CONFINED = ("bwrap", *DOCKER)
 EVERY = ("local", *CONFINED, *PLAIN)
 LACKS = {
@@ -17,16 +17,17 @@ NEEDS_ENGINE = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def kinds(*names):
+    """Return pytest parameters for the kinds of sandbox, with the Docker ones marked as slow."""
     return [pytest.param(name, marks=NEEDS_ENGINE if ":" in name else ()) for name in names]
 
 
 def on(*names):
-    """Runs a test on these, in place of the `kind` fixture's own."""
+    """Run a test on these kinds of sandbox, instead of those of the module's `kind` fixture."""
     return pytest.mark.parametrize("kind", kinds(*names))
 
 
 def each_of(*names):
-    """A `kind` fixture, for all the tests of a module."""
+    """Return a `kind` fixture that runs a module's tests on each of these kinds of sandbox."""
 
     @pytest.fixture(params=kinds(*names), name="kind")
     def kind(request):
@@ -36,11 +37,12 @@ def each_of(*names):
 
 
 def case(*values, needs):
-    """One that is about a program, and so is left out on the images that lack it."""
+    """Return a test case that is left out on the images that lack the program `needs`."""
     return pytest.param(*values, marks=pytest.mark.needs(needs))
 
 
 def applies(item):
+    """Return whether the test's sandbox has every program that the test needs."""
     kind = item.callspec.params.get("kind") if hasattr(item, "callspec") else None
     needed = {name for mark in item.iter_markers("needs") for name in mark.args}
     return not needed or needed.isdisjoint(LACKS.get(kind, ()))

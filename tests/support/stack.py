@@ -1,4 +1,4 @@
-"""Real services in the test's own process, on the test's own bus."""
+"""Runs real services in the test's own process, and scripts conversations for them."""
 
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -17,11 +17,12 @@ HOLD = "touch begun; until [ -e go ]; do sleep .05; done"
 
 
 def sh(command, **more):
+    """Return a call of the terminal tool."""
     return call("terminal", command=command, **more)
 
 
 def bulky(number, size=2000):
-    """A step with an output of its own, of about that size."""
+    """Return a terminal call that prints about `size` bytes, marked with `number`."""
     return sh(
         f"echo begin-{number}; yes 'line of step {number}' | head -c {size}; echo end-{number}"
     )
@@ -29,6 +30,7 @@ def bulky(number, size=2000):
 
 @asynccontextmanager
 async def serving(log, *names, together=True, listener=None, drain_seconds=0, **flags):
+    """Run the named services, or by default the three workers. `flags` override settings."""
     post = ServiceContext(
         log,
         load(**flags),
@@ -44,6 +46,7 @@ async def serving(log, *names, together=True, listener=None, drain_seconds=0, **
 
 
 async def begin(log, workspace, task="task", **settings):
+    """Create a conversation, post its task, and return its id."""
     conversations = Conversations(log)
     conversation = await conversations.create(
         Created(**{"workspace": str(workspace)} | CHOSEN | settings)
@@ -54,38 +57,43 @@ async def begin(log, workspace, task="task", **settings):
 
 @asynccontextmanager
 async def scripted(log, workspace, script, **settings):
-    """A conversation on its way through `script`, once there are services. Gives id and model."""
+    """Start a conversation with a model that follows `script`. Yields the id and the model.
+
+    The conversation makes progress only while services are running.
+    """
     with ScriptedModel(script) as model:
         fields = {"model": model.name, "base_url": model.url} | settings
         yield await begin(log, workspace, **fields), model
 
 
 def results(model):
-    """What the model was told of its calls, in its last request."""
+    """Return the tool results in the model's last request."""
     return [m["content"] for m in model.requests[-1]["messages"] if m["role"] == "tool"]
 
 
 def payloads(events, kind):
+    """Return the payloads of the events of this kind that are not void."""
     return [event.payload for event in events if event.kind == kind and not event.void]
 
 
 def in_turn(*answers):
-    """A step that gives each answer once, and then the last for ever."""
+    """Return a scripted step that gives the answers in order, and then repeats the last."""
     left = list(answers)
     return lambda request: left.pop(0) if len(left) > 1 else left[0]
 
 
 def delegate(*tasks, **terms):
+    """Return a call that delegates each task to a sub-agent."""
     return call("delegate", tasks=[{"task": task} | terms for task in tasks])
 
 
 def told(model, task):
-    """What the conversation with that task was told of its calls, in its last request."""
+    """Return the tool results in the last request of the conversation that has this task."""
     asked = {"role": "user", "content": task}
     own = [each["messages"] for each in model.requests if asked in each["messages"]]
     return [message["content"] for message in own[-1] if message["role"] == "tool"]
 
 
 def hold(name):
-    """Like HOLD, for one of several."""
+    """Return a call that appends to NAME.begun and then blocks until the file `go` exists."""
     return sh(f"echo >> {name}.begun; until [ -e go ]; do sleep .05; done")

@@ -8,6 +8,7 @@ PATIENCE = 60
 
 
 async def eventually(condition):
+    """Poll a sync or async `condition` until its value is true, and return that value."""
     deadline = time.monotonic() + PATIENCE
     while True:
         value = condition()
@@ -18,4 +19,5 @@ async def eventually(condition):
 
 
 def wait_until(condition):
+    """Like `eventually`, for synchronous tests."""
     return asyncio.run(eventually(condition))

@@ -1,7 +1,7 @@
-"""Plays every actor of one conversation, in a seeded random order.
+"""Simulates every actor of one conversation, in a seeded random order.
 
-The services are honest but unlucky: they do what is due, and their hooks object, their commands
-fail and their hosts are lost, as are events. The people do anything at any moment.
+The services do the work that is due, but hooks block, commands fail, and hosts and events are lost.
+Users do anything at any moment.
 """
 
 from random import Random
@@ -27,6 +27,8 @@ CALLS = {
 
 
 class World:
+    """One simulated conversation, under the given version of the fold's rules."""
+
     def __init__(self, seed, rules):
         self.dice, self.story = Random(seed), Story()
         self.state, self.history = self.story.state, Listener(self.story)
@@ -53,12 +55,15 @@ class World:
         self.add(f"{self.user}.message", text="message 0")
 
     def chance(self, probability):
+        """Return True with this probability."""
         return self.dice.random() < probability
 
     def pick(self, usual, *others):
+        """Return the usual result, or sometimes one of the others."""
         return usual if self.chance(self.luck) else self.dice.choice(others)
 
     def add(self, name, /, **payload):
+        """Append an event, and rebuild the model's history if the event requires that."""
         event = self.story.add(name, **payload)
         if not event.void and requires_rebuild(event):
             self.history.relive([self.counted])
@@ -66,6 +71,7 @@ class World:
 
     @property
     def counted(self):
+        """The events that are not void."""
         return [event for event in self.story.events if not event.void]
 
     @property
@@ -73,13 +79,19 @@ class World:
         return f"id{len(self.story.events)}"
 
     def works(self):
-        """Having the sandbox ready is only a head start, and no event settles it."""
+        """Return the due work as (actor, work) pairs.
+
+        Preparing the sandbox early is left out, because no event completes that work.
+        """
         works = [(actor, due(self.state, actor)) for actor in SERVICES]
         head_start = f"prepare:{self.state.turn}"
         return [(actor, work) for actor, work in works if work and work.id != head_start]
 
     def serve(self):
-        """One service does one thing that is due. Gives its event, or None if all are waiting."""
+        """Let one service do one piece of due work.
+
+        Return its event, or None if all are waiting.
+        """
         works = self.works()
         self.dice.shuffle(works)
         for actor, work in works:
@@ -200,7 +212,7 @@ class World:
         )
 
     def meddle(self):
-        """A person does something, whether or not it makes sense now."""
+        """Append a random user event, whether or not it makes sense now."""
         state, dice = self.state, self.dice
         by = state.holder.by if state.holder and self.chance(0.9) else dice.choice("ab")
         weights = {"message": 3, "pause": 1, "interrupt": 1, "resume": 3, "approval": 4}
@@ -241,7 +253,7 @@ class World:
         return self.story.repeat(dice.randrange(1000))
 
     def unblock(self):
-        """A person does the one thing that the conversation is waiting for."""
+        """Append the user event that the conversation is waiting for."""
         state = self.state
         if state.loss:
             return self.add("user.resume", accept_loss=True)
