@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from handrail_runtime.supervisor.context import ToolError
+from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.tools.document import TextDocument
 from tests.support.pictures import PNG
 from tests.support.sandboxes import each_of

@@ -8,7 +8,7 @@ import pytest
 
 from handrail.testing import call
 from handrail_runtime.protocol import LINE_BYTES, RunActionRequest, SandboxLimits
-from handrail_runtime.supervisor.tools import images
+from handrail_runtime.shared import images
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Call

@@ -15,7 +15,7 @@ import pytest
 from handrail.testing import call
 from handrail_core.conversations import Conversations
 from handrail_runtime.protocol import RunActionRequest
-from handrail_runtime.supervisor.tools.images import pixels
+from handrail_runtime.shared.images import pixels
 from handrail_runtime.supervisor.tools.python import kernel_files
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Call

@@ -1,6 +1,6 @@
 import pytest
 
-from handrail_runtime.supervisor.context import ToolError
+from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from tests.support.sandboxes import EVERY, each_of
 from tests.support.waiting import eventually

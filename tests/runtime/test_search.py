@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from handrail_runtime.supervisor.context import ToolError
+from handrail_runtime.shared.errors import ToolError
 from handrail_schemas import limits
 from tests.support.processes import running
 from tests.support.sandboxes import EVERY, case, each_of

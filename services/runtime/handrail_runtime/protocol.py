@@ -8,14 +8,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from handrail_runtime.backends.plan import LaunchPlan
 from handrail_schemas import limits
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events.payloads import Call, Destination, Observation, ToolSpec
+from handrail_schemas.events.payloads import Call, Destination, Hook, Observation, ToolSpec
 from handrail_schemas.rpc.tunnels import TunnelOpenRequest
 from handrail_workspace.masking.masker import MaskedValue
 
@@ -24,6 +24,8 @@ GREETING = b"handrail-supervisor 2\n"
 EARLIER_GREETINGS = (b"handrail-supervisor 1\n",)
 """A supervisor outlives its workers, so one of an earlier release may outlive an upgrade."""
 CLOSED = "The sandbox has ended. Open this again from the console."
+OWN_PROCESSES = "processes"
+"""The file that lists a sandbox's shells, outermost first. Any other process is a job."""
 
 
 class SandboxFailed(HandrailError):
@@ -77,6 +79,19 @@ class RunActionRequest(BaseModel):
     """What the tool needs from the bus, in base64."""
     registered: list[ToolSpec] = Field(default_factory=list)
     """The spec of the tool, unless that is built in."""
+
+
+class HookJob(BaseModel):
+    """One hook to run, with its input and the names of the secrets that it gets."""
+
+    hook: Hook
+    event: dict[str, Any]
+    """The JSON for the hook's stdin."""
+    secrets: list[str]
+
+
+JOBS = TypeAdapter(list[HookJob])
+"""Encodes the attachment of a `RunHooks` call."""
 
 
 HostAndPort = tuple[str, int]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from handrail_runtime.project_config.file_reader import INSTRUCTIONS, SKILL, InstructionFileReader
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
-from handrail_runtime.supervisor.tools.search import SKIPPED
+from handrail_runtime.shared.file_patterns import SKIPPED
 from handrail_schemas import limits
 from handrail_workspace.safe_open import open_folder
 

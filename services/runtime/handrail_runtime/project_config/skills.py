@@ -6,8 +6,8 @@ from pathlib import Path
 
 from handrail_runtime.project_config.file_reader import SKILL
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError, MarkdownPage
-from handrail_runtime.supervisor.context import ToolError
-from handrail_runtime.supervisor.tools.search import alternatives
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.file_patterns import alternatives
 from handrail_schemas.errors import one_line
 from handrail_schemas.events.payloads import Guide
 from handrail_schemas.limits import GUIDE_CUES

@@ -9,15 +9,11 @@ from contextlib import suppress
 from typing import Protocol
 
 from handrail_runtime.backends.plan import LaunchPlan
-from handrail_runtime.protocol import ActionReport, SandboxFailed, SandboxLimits
+from handrail_runtime.protocol import OWN_PROCESSES, ActionReport, SandboxFailed, SandboxLimits
+from handrail_runtime.shared.processes import process_tree
 from handrail_runtime.supervisor.confinement import confine
 from handrail_runtime.supervisor.context import ToolContext
-from handrail_runtime.supervisor.meter import (
-    DiskAndMountMonitor,
-    ProcessTreeMonitor,
-    is_running,
-    process_tree,
-)
+from handrail_runtime.supervisor.meter import DiskAndMountMonitor, ProcessTreeMonitor, is_running
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.processes.script_runner import ScriptRunner
 from handrail_runtime.supervisor.processes.shell import ShellSession
@@ -26,8 +22,6 @@ from handrail_schemas.errors import one_line
 from handrail_schemas.limits import SANDBOX_START_SECONDS
 
 CLOSE_SECONDS = 2
-OWN_PROCESSES = "processes"
-"""The file that lists a sandbox's shells, outermost first. Any other process is a job."""
 NO_NAMESPACES = (
     "This system does not let bubblewrap make namespaces. Allow unprivileged user namespaces "
     "(on Ubuntu, with an AppArmor profile for bwrap), or use --sandbox docker, or run unconfined "

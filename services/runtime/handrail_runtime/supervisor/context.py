@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from handrail_runtime.backends.plan import LaunchPlan
+from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.processes.script_runner import ScriptRunner, ShortScriptResult
 from handrail_runtime.supervisor.processes.shell import ShellSession
@@ -21,10 +22,6 @@ OnStderr = Callable[[bytes], bool | None]
 """Receives a process's stderr. It returns True if stdout has ended while the process goes on."""
 ContainerExec = Callable[[str, Sequence[str], OnStderr], Awaitable[socket.socket]]
 """Starts a script in a container. Returns a socket for stdin and stdout, and passes on stderr."""
-
-
-class ToolError(Exception):
-    """The call did not work, for a reason that the model can read."""
 
 
 class SandboxEnded(Exception):

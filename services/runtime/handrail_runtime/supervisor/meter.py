@@ -6,14 +6,13 @@ it takes between two polls. `confinement` adds the hard limits that the kernel l
 
 import os
 import shutil
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from handrail_runtime.backends.mount_policy import inode
 from handrail_runtime.backends.plan import LaunchPlan
 from handrail_runtime.protocol import SandboxLimits
+from handrail_runtime.shared.processes import cpu_time, process_tree
 from handrail_schemas.limits import KIB, MIB
 
 LEAST_FILE_BYTES = 4 * KIB
@@ -120,23 +119,6 @@ def is_running(pid: int) -> bool:
         ended = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z")
         return not ended or len(os.listdir(f"/proc/{pid}/task")) > 1
     return True  # it may have left a child that was not listed
-
-
-def process_tree(pid: int) -> Iterator[int]:
-    todo = [pid]
-    while todo:
-        yield (pid := todo.pop())
-        with suppress(OSError):
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as file:
-                    todo += map(int, file.read().split())
-
-
-def cpu_time(pid: int) -> int:
-    """Return the nanoseconds that a process's threads have run, by clock_getcpuclockid's clock."""
-    with suppress(OSError):
-        return time.clock_gettime_ns(~pid << 3 | 2)
-    return -time.monotonic_ns()
 
 
 def _bytes(pid: int, file: str, fields: tuple[str, ...]) -> int:

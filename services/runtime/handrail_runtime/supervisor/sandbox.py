@@ -19,8 +19,10 @@ from handrail_runtime.protocol import (
     data_folder_of,
     unknown_outcome,
 )
+from handrail_runtime.shared import images
+from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.backend import ProcessTreeBackend, SandboxBackend
-from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext, ToolError
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext
 from handrail_runtime.supervisor.docker.container import DockerBackend
 from handrail_runtime.supervisor.external_agents.executor import ExternalAgentExecutor
 from handrail_runtime.supervisor.guards.committed_credentials import (
@@ -33,7 +35,7 @@ from handrail_runtime.supervisor.mcp import McpExecutor
 from handrail_runtime.supervisor.meter import DiskAndMountMonitor, replaced_path_reason
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.portals.port_forwarder import PortForwarder
-from handrail_runtime.supervisor.tools import EXECUTORS, images
+from handrail_runtime.supervisor.tools import EXECUTORS
 from handrail_runtime.supervisor.tools.terminal import TerminalExecutor
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line

@@ -19,7 +19,7 @@ from handrail_runtime.project_config.plugins import InvalidPluginError, Unpacked
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_runtime.protocol import supervisor_folder
 from handrail_runtime.retry import retry_while_unavailable
-from handrail_runtime.supervisor.processes.long_scripts import as_code
+from handrail_runtime.shared.project_scripts import as_code
 from handrail_schemas.events.payloads import Plugin
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.state import State

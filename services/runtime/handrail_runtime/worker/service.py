@@ -8,9 +8,11 @@ result or "unknown".
 
 import asyncio
 from base64 import b64encode
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+
+from pydantic import BaseModel
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import answering
@@ -22,7 +24,6 @@ from handrail_core.secrets import sealing
 from handrail_core.secrets.credential_registry import CredentialRegistry
 from handrail_runtime.external_agent import external_agent_call
 from handrail_runtime.protocol import RunActionRequest, unknown_outcome
-from handrail_runtime.supervisor.tools import viewed_files
 from handrail_runtime.worker.cleanup import keep_cleaning_up
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.egress import EgressAuthorizer
@@ -59,7 +60,7 @@ from handrail_schemas.fold.due_work import (
     Work,
     due,
 )
-from handrail_schemas.fold.state import Action, ActionClaim
+from handrail_schemas.fold.state import Action, ActionClaim, State
 from handrail_schemas.fold.system_actions import effective_settings
 from handrail_schemas.rpc.queries import FolderAnswer, FolderQuery, SealingKey
 from handrail_schemas.tools import ToolCallError
@@ -98,17 +99,17 @@ async def serve(log: EventLog, duty: WorkerConfig, config: RuntimeConfig) -> Asy
         registry = await exits.enter_async_context(
             CredentialRegistry(log, config.data, config.vault.key)
         )
-        for answer in (folder, key) if duty.pool == subjects.SHARED_POOL else ():
-            subject = subjects.query(log.tenant, answer.__name__)
-            await exits.enter_async_context(answering(log.connection, subject, answer))
         if duty.pool == subjects.SHARED_POOL:
+            queries: dict[str, Callable[[bytes], Awaitable[BaseModel]]] = {
+                "folder": folder,
+                "key": key,
+                "mask": partial(mask_typed_text, log, config.vault, registry),
+                "fingerprints": partial(saved_fingerprints, config.vault, registry),
+            }
+            for name, answer in queries.items():
+                subject = subjects.query(log.tenant, name)
+                await exits.enter_async_context(answering(log.connection, subject, answer))
             await exits.enter_async_context(serve_file_queries(log, config, disk, registry))
-            subject = subjects.query(log.tenant, "mask")
-            mask = partial(mask_typed_text, log, config.vault, registry)
-            await exits.enter_async_context(answering(log.connection, subject, mask))
-            subject = subjects.query(log.tenant, "fingerprints")
-            fingerprints = partial(saved_fingerprints, config.vault, registry)
-            await exits.enter_async_context(answering(log.connection, subject, fingerprints))
             await exits.enter_async_context(background(keep_cleaning_up(log, config.data)))
             await exits.enter_async_context(tunnel_relay(log.connection, supervisor, disk.id))
         handler = partial(
@@ -327,7 +328,7 @@ class RuntimeHandler:
             attachment=await self._delegator.attachment(tool)
             or registered_tools.server_for(self._session.state, tool)
             or hook_jobs.attachment(self._session.state, tool)
-            or viewed_files.reply_of(self._session.state, tool),
+            or _editor_attachment(self._session.state, tool),
             registered=[tool.spec] if isinstance(tool, tools.RegisteredTool) else [],
         )
         run = run.model_copy(update=self._external_agent_fields(action))
@@ -381,3 +382,10 @@ def _sealing_key(config: RuntimeConfig) -> str:
 
 def _refused(action_id: str, why: str) -> Observation:
     return Observation(action_id=action_id, outcome="refused", notes=[f"Not run: {why}."])
+
+
+def _editor_attachment(state: State, tool: tools.Tool) -> str:
+    """Return an editor call's attachment, which identifies the model reply that it is part of."""
+    if not isinstance(tool, tools.FileEditor) or not state.actions:
+        return ""
+    return b64encode(state.actions[0].id.encode()).decode()

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_runtime.supervisor.tools.search import SKIPPED
+from handrail_runtime.shared.file_patterns import SKIPPED
 from handrail_schemas.events.payloads import Guidance, Hook
 from handrail_schemas.fold.hooks import guards
 from handrail_schemas.formats.json_values import digest

@@ -12,9 +12,10 @@ from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.backends.mount_policy import inode
 from handrail_runtime.backends.plan import LaunchPlan
 from handrail_runtime.protocol import ActionReport, SandboxFailed, SandboxLimits
+from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.backend import run_init_script, wait_for_prompt
 from handrail_runtime.supervisor.confinement import check_mounts
-from handrail_runtime.supervisor.context import OnStderr, SandboxEnded, ToolContext, ToolError
+from handrail_runtime.supervisor.context import OnStderr, SandboxEnded, ToolContext
 from handrail_runtime.supervisor.docker import engine_calls, ledger, streams
 from handrail_runtime.supervisor.docker.engine_calls import DID_NOT_START
 from handrail_runtime.supervisor.docker.proxy_bridge import ContainerProxyBridge

@@ -5,7 +5,8 @@ import socket
 import time
 from contextlib import suppress
 
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
 
 LONGEST_PAUSE_SECONDS = 2
 FRESH_SECONDS = 0.5

@@ -9,7 +9,8 @@ from acp import PROTOCOL_VERSION, Client, RequestError, connect_to_agent, schema
 
 from handrail_runtime.backends.plan import PROXY_PORT
 from handrail_runtime.external_agent import ExternalAgentConfig
-from handrail_runtime.supervisor.context import ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.external_agents.calls import Json
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas import __version__, limits

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from handrail_common.tasks import first_completed
 from handrail_runtime.external_agent import ExternalAgentRequest
-from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext
 from handrail_runtime.supervisor.external_agents.calls import Json, as_call, output_of
 from handrail_runtime.supervisor.network.model_route import ModelRoute
 from handrail_schemas import limits, tools

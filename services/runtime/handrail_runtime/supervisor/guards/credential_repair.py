@@ -8,7 +8,8 @@ import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
 from handrail_runtime.supervisor.tools import files
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.formats.text import decode

@@ -11,7 +11,8 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext
 from handrail_runtime.supervisor.mcp import results, tool_catalog
 from handrail_runtime.supervisor.mcp.errors import (
     McpCallDeclined,

@@ -12,7 +12,8 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 
 from handrail_common.tasks import background
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
 from handrail_runtime.supervisor.mcp.errors import McpServerError
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas import limits

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from handrail_runtime.protocol import CLOSED, SandboxFailed
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
 from handrail_runtime.supervisor.portals import programs
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas.events.payloads import Destination

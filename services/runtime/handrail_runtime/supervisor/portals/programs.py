@@ -3,7 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
-from handrail_runtime.supervisor.context import ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import PORTAL_START_SECONDS

@@ -12,7 +12,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-from handrail_runtime.supervisor.context import ContainerExec, SandboxEnded, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ContainerExec, SandboxEnded, ToolContext
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import EVENT_BYTES, FILE_TOOL_SECONDS

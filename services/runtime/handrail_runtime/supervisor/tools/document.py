@@ -16,7 +16,7 @@ from difflib import SequenceMatcher
 from itertools import islice
 from typing import Self
 
-from handrail_runtime.supervisor.context import ToolError
+from handrail_runtime.shared.errors import ToolError
 
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),

@@ -7,8 +7,10 @@ import zlib
 from collections import deque
 from dataclasses import dataclass
 
-from handrail_runtime.supervisor.context import ExecutorResult, ToolContext, ToolError
-from handrail_runtime.supervisor.tools import files, images
+from handrail_runtime.shared import images
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
+from handrail_runtime.supervisor.tools import files
 from handrail_runtime.supervisor.tools.document import ENCODING_ADVICE, TextDocument
 from handrail_runtime.supervisor.tools.search import list_folder
 from handrail_runtime.supervisor.tools.viewed_files import ViewedFiles

@@ -1,6 +1,7 @@
 """Reads and writes whole files, from inside the sandbox."""
 
-from handrail_runtime.supervisor.context import ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ToolContext
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import FILE_BYTES, MIB
 

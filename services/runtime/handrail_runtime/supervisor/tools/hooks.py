@@ -5,12 +5,12 @@ import re
 import shlex
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
-
+from handrail_runtime.protocol import JOBS, HookJob
+from handrail_runtime.shared.project_scripts import as_code
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
-from handrail_runtime.supervisor.processes.long_scripts import LongScriptResult, as_code, run_script
+from handrail_runtime.supervisor.processes.long_scripts import LongScriptResult, run_script
 from handrail_schemas import tools
-from handrail_schemas.events.payloads import Hook, Ruling
+from handrail_schemas.events.payloads import Ruling
 from handrail_schemas.fold.hooks import guards
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.limits import HOOK_REPLY_CHARS, OUTPUT_CHARS
@@ -33,18 +33,6 @@ trap __export EXIT
 __status=$?; __export; exit $__status
 """
 _HAND_OVER = '[ ! -e "$1" ] || { cat "$1" && echo; } | tee -a "$2"; rm -f "$1"'
-
-
-class HookJob(BaseModel):
-    """One hook to run, with its input and the names of the secrets that it gets."""
-
-    hook: Hook
-    event: dict[str, Any]
-    """The JSON for the hook's stdin."""
-    secrets: list[str]
-
-
-JOBS = TypeAdapter(list[HookJob])
 
 
 class HookExecutor:

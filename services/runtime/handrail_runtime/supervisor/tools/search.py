@@ -3,17 +3,15 @@
 import posixpath
 import re
 
-from handrail_runtime.supervisor.context import ExecutorResult, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.shared.file_patterns import SKIPPED, alternatives
+from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import OUTPUT_CHARS, SEARCH_RESULTS
 from handrail_schemas.policy.patterns import matches
 
-SKIPPED = """
-    .git .hg .svn .venv venv node_modules __pycache__ .tox .mypy_cache .pytest_cache .ruff_cache
-""".split()  # noqa: SIM905
 MATCH_CHARS = 300
-ALTERNATIVES = 64
 _IN_A_SET = {r"\d": "0-9", r"\w": "[:alnum:]_", r"\s": "[:space:]", r"\t": "\t"}
 
 _PRUNE = "-mindepth 1 \\( " + " -o ".join(f"-name {name}" for name in SKIPPED) + " \\) -prune -o"
@@ -123,21 +121,6 @@ async def _find(context: ToolContext, script: str, folder: str) -> tuple[list[st
     paths = sorted(path.removeprefix("./") for path in found.text.split("\0")[:-1])
     partial = f"Only the first {len(paths):,} files were looked at. Give a narrower path."
     return paths, [partial] if found.overflowed else []
-
-
-def alternatives(pattern: str) -> list[str]:
-    """Expand `{a,b}`."""
-    todo, done = [pattern], []
-    while todo:
-        current = todo.pop()
-        if group := re.search(r"\{([^{}]*,[^{}]*)\}", current):
-            before, after = current[: group.start()], current[group.end() :]
-            todo += [before + choice + after for choice in group[1].split(",")]
-        else:
-            done.append(current)
-        if len(todo) + len(done) > ALTERNATIVES or sum(map(len, todo + done)) > 8192:
-            raise ToolError(f"The pattern has too many alternatives. The limit is {ALTERNATIVES}.")
-    return done
 
 
 def _extended(pattern: str) -> tuple[str, str]:

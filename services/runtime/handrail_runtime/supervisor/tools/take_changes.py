@@ -1,6 +1,7 @@
 """The sandbox's part of `take_changes`: it gets the diff that the runtime could not apply."""
 
-from handrail_runtime.supervisor.context import ExecutorResult, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_schemas import tools
 from handrail_schemas.limits import OUTPUT_CHARS
 

@@ -6,7 +6,8 @@ import re
 import shlex
 from typing import Literal
 
-from handrail_runtime.supervisor.context import ExecutorResult, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.processes.capture import SavedOutputs, plain
 from handrail_runtime.supervisor.processes.termination import stop_command
 from handrail_schemas import limits, tools

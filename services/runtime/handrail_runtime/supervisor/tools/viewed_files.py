@@ -5,22 +5,12 @@ The record lasts as long as the sandbox. In a new one every file counts as unsee
 """
 
 import posixpath
-from base64 import b64encode
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from handrail_runtime.supervisor.context import ToolError
-from handrail_schemas import tools
-from handrail_schemas.fold.state import State
+from handrail_runtime.shared.errors import ToolError
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import VIEWED_FILES
-
-
-def reply_of(state: State, tool: tools.Tool) -> str:
-    """Return an editor call's attachment, which identifies the model reply that it is part of."""
-    if not isinstance(tool, tools.FileEditor) or not state.actions:
-        return ""
-    return b64encode(state.actions[0].id.encode()).decode()
 
 
 @dataclass

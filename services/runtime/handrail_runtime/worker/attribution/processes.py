@@ -5,8 +5,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from handrail_runtime.supervisor.backend import OWN_PROCESSES
-from handrail_runtime.supervisor.meter import cpu_time, process_tree
+from handrail_runtime.protocol import OWN_PROCESSES
+from handrail_runtime.shared.processes import cpu_time, process_tree
 
 MOST_PROCESSES = 200
 """Looking at more would hold up the worker."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from handrail_runtime.project_config.hooks import pins
-from handrail_runtime.supervisor.tools.hooks import JOBS, HookJob
+from handrail_runtime.protocol import JOBS, HookJob
 from handrail_schemas import tools
 from handrail_schemas.events.payloads import Call
 from handrail_schemas.fold import hooks

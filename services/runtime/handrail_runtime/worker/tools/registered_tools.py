@@ -13,7 +13,7 @@ from handrail_common import awake_clock
 from handrail_core.secrets import sealing
 from handrail_runtime.protocol import ActionReport, unknown_outcome
 from handrail_runtime.retry import retry_while_unavailable
-from handrail_runtime.supervisor.tools import images
+from handrail_runtime.shared import images
 from handrail_runtime.worker.result_images import store_images
 from handrail_runtime.worker.vault import SecretVault
 from handrail_schemas import limits, tools

@@ -13,7 +13,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
-from handrail_runtime.supervisor.context import SandboxEnded, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
 from handrail_runtime.supervisor.portals import programs
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas import limits

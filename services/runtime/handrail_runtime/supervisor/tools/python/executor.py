@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
-from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext, ToolError
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext
 from handrail_runtime.supervisor.processes.capture import SavedOutputs, plain
 from handrail_runtime.supervisor.tools.python.kernel import FOLDER, KernelClient
 from handrail_runtime.supervisor.tools.python.kernel_files import has_ipython, install_kernel_files

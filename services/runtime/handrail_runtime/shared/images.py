@@ -2,7 +2,7 @@
 
 import io
 
-from handrail_runtime.supervisor.context import ToolError
+from handrail_runtime.shared.errors import ToolError
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Image
 from handrail_schemas.formats.images import media_type

@@ -1,0 +1,5 @@
+"""The error that tells the model why a tool call did not work."""
+
+
+class ToolError(Exception):
+    """The call did not work, for a reason that the model can read."""
