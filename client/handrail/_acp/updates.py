@@ -13,8 +13,6 @@ from handrail_schemas.tools.results import render
 
 Json = dict[str, Any]
 
-_KINDS = {"terminal": "execute", "python": "execute", "grep": "search", "glob": "search"}
-_KINDS |= {"browser": "fetch", "network": "fetch", "think": "think", "file_editor": "edit"}
 _HIDDEN_TOOLS = ("finish", "task_tracker", tools.ExternalAgentTurn.name)
 _STATUSES = {"todo": "pending", "in_progress": "in_progress", "done": "completed"}
 
@@ -72,7 +70,8 @@ class SessionUpdateBuilder:
 
     def describe(self, call: p.Call) -> Json:
         given = call.arguments if isinstance(call.arguments, dict) else {}
-        kind = "read" if given.get("command") == "view" else _KINDS.get(call.tool, "other")
+        category = "fetch" if call.tool == "network" else tools.display_of(call.tool).category
+        kind = "read" if given.get("command") == "view" else category
         told: Json = {"toolCallId": call.action_id, "title": headline(call), "kind": kind}
         if call.tool == "file_editor" and isinstance(path := given.get("path"), str):
             assert self._state.settings

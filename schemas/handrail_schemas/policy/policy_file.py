@@ -32,14 +32,14 @@ from handrail_schemas.events.payloads import (
     Network,
 )
 from handrail_schemas.formats.json_values import canonical, digest
-from handrail_schemas.tools import TOOL_NAMES, TOOLS, ExternalAgentToolUse, tool_names
+from handrail_schemas.tools import TOOL_NAMES, TOOLS, ExternalAgentToolUse, FileTool, tool_names
 
 REPOSITORY_FILE = ".handrail/policy.toml"
 DECISIONS: tuple[Decision, ...] = get_args(Decision)  # each stricter than the one before
 
-_WITH_COMMANDS = ("terminal", "python")
-_ON_PATHS = ("file_editor", "grep", "glob")
-_WITH_PATHS = (*_WITH_COMMANDS, *_ON_PATHS, "browser", ExternalAgentToolUse.name)
+_WITH_COMMANDS = {name for name, tool in TOOLS.items() if tool.has_commands}
+_ON_PATHS = {name for name, tool in TOOLS.items() if issubclass(tool, FileTool)}
+_WITH_PATHS = {name for name, tool in TOOLS.items() if tool.has_paths} | {ExternalAgentToolUse.name}
 
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _Text = Annotated[

@@ -10,7 +10,13 @@ from handrail_schemas.errors import Invalid, explain
 from handrail_schemas.events.payloads import Call, Created, ToolSpec
 from handrail_schemas.formats.json_values import canonical, digest
 from handrail_schemas.tools import tool_names
-from handrail_schemas.tools.base import Tool as Tool, ToolCallError as ToolCallError
+from handrail_schemas.tools.base import (
+    BUILT_IN_BY_POSITION,
+    Display as Display,
+    FileTool as FileTool,
+    Tool as Tool,
+    ToolCallError as ToolCallError,
+)
 from handrail_schemas.tools.browser import Browser as Browser
 from handrail_schemas.tools.delegation import (
     Delegate as Delegate,
@@ -51,40 +57,13 @@ from handrail_schemas.tools.system_actions import (
     RunHooks as RunHooks,
 )
 
-TOOLS: dict[str, type[Tool]] = {
-    tool.name: tool
-    for tool in (
-        Terminal,
-        FileEditor,
-        Grep,
-        Glob,
-        Python,
-        Browser,
-        Think,
-        TaskTracker,
-        Skill,
-        Recall,
-        Delegate,
-        TakeChanges,
-        Finish,
-    )
-}
+TOOLS: dict[str, type[Tool]] = {tool.name: tool for _, tool in sorted(BUILT_IN_BY_POSITION.items())}
+"""The built-in tools by name, in the order in which models are sent them."""
 
 TOOL_NAMES = ", ".join([*TOOLS, "mcp__SERVER", "mcp__SERVER__TOOL", "user__FUNCTION"])
 """For a person who has named one that there is not."""
 
-ALIASES = {
-    other: name
-    for name, others in {
-        "terminal": "bash execute_bash shell sh run_command run_shell_command execute_command",
-        "file_editor": "str_replace_editor str_replace_based_edit_tool text_editor editor",
-        "python": "ipython execute_ipython_cell run_python code_interpreter",
-        "task_tracker": "todowrite todo_write update_plan",
-        "skill": "invoke_skill load_skill",
-        "finish": "done submit final_answer attempt_completion",
-    }.items()
-    for other in others.split()
-}
+ALIASES = {alias: name for name, tool in TOOLS.items() for alias in tool.aliases}
 """What other agents call the same tools."""
 
 REMARKS = ("security_risk", "summary", "description")
@@ -102,7 +81,12 @@ def permitted(settings: Created) -> list[str]:
 
 def runs_code(name: str) -> bool:
     """Whether only a sandbox can keep that built-in tool from writing."""
-    return TOOLS[name].sandboxed and TOOLS[name] not in (FileEditor, Grep, Glob, TakeChanges)
+    return TOOLS[name].sandboxed and TOOLS[name].runs_code
+
+
+def display_of(name: str) -> Display:
+    """Return how the calls of a tool are shown. A tool that is not built in gets the default."""
+    return TOOLS.get(name, Tool).display
 
 
 def offered(settings: Created, registered: Sequence[ToolSpec]) -> list[ToolSpec]:

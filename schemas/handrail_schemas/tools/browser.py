@@ -6,9 +6,10 @@ from pydantic import Field, field_validator
 
 from handrail_schemas import limits
 from handrail_schemas.tools import browser_code
-from handrail_schemas.tools.base import Tool
+from handrail_schemas.tools.base import Display, Tool, built_in
 
 
+@built_in(position=60)
 class Browser(Tool):
     """Use Chromium in your sandbox, where localhost has the servers that you started. Gives the
     tabs, console errors, a screenshot, and the page as a tree with [id]s, to pass as bid.
@@ -25,6 +26,8 @@ class Browser(Tool):
     """
 
     name = "browser"
+    display = Display(("code",), category="fetch")
+    has_paths = True
 
     code: Annotated[str, Field(max_length=limits.BROWSER_CODE_CHARS)]
     """Actions with literal arguments, one a line, such as fill('12', 'Ada'). Empty to only look."""

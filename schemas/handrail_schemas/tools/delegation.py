@@ -1,12 +1,15 @@
 """The tools for sub-agents."""
 
+# The base class declares the mappings below as read-only class variables.
+# ruff: noqa: RUF012
+
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Name
-from handrail_schemas.tools.base import Tool, Word
+from handrail_schemas.tools.base import Display, FixedRisk, Tool, Word, built_in
 
 
 class Errand(BaseModel):
@@ -22,6 +25,7 @@ class Errand(BaseModel):
     """In seconds."""
 
 
+@built_in(position=110)
 class Delegate(Tool):
     """Have up to {CHILDREN} sub-agents work side by side, and wait for their reports.
 
@@ -31,14 +35,22 @@ class Delegate(Tool):
 
     name = "delegate"
     sandboxed = False
+    fixed_risk = FixedRisk("LOW", "delegate", "each action of a sub-agent is judged by itself")
+    agent_type_aliases = ("task", "agent")
+    hook_names = {"delegate": ("Task", "Agent")}
+    argument_synonyms = {"task": ("prompt",), "agent": ("agent_type", "subagent_type")}
 
     tasks: Annotated[list[Errand], Field(min_length=1, max_length=limits.CHILDREN)]
 
 
+@built_in(position=120)
 class TakeChanges(Tool):
     """Apply to your workspace the diff of a sub-agent that worked on a copy: all of it, or none."""
 
     name = "take_changes"
+    display = Display(("conversation",))
+    fixed_risk = FixedRisk("MEDIUM", "take-changes", "it changes files in the workspace")
+    runs_code = False
 
     conversation: Name
     """The sub-agent's id."""

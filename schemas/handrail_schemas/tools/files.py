@@ -1,13 +1,24 @@
 """The shell, and the tools for files."""
 
+# The base class declares the mappings below as read-only class variables.
+# ruff: noqa: RUF012
+
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from handrail_schemas import limits
-from handrail_schemas.tools.base import Tool, Word, without_nul
+from handrail_schemas.tools.base import (
+    Display,
+    FileTool,
+    Tool,
+    Word,
+    built_in,
+    without_nul,
+)
 
 
+@built_in(position=10)
 class Terminal(Tool):
     """Run a bash command in a shell that keeps its folder and variables between calls.
 
@@ -18,6 +29,24 @@ class Terminal(Tool):
     """
 
     name = "terminal"
+    display = Display(category="execute")
+    in_compact_prompt = True
+    takes_risk_label = True
+    has_commands = True
+    has_paths = True
+    incidental_arguments = ("timeout",)
+    aliases = (
+        "bash",
+        "execute_bash",
+        "shell",
+        "sh",
+        "run_command",
+        "run_shell_command",
+        "execute_command",
+    )
+    agent_type_aliases = ("bashoutput", "killshell", "killbash")
+    hook_names = {"terminal": ("Bash",)}
+    argument_synonyms = {"command": ("cmd",)}
 
     command: Annotated[str, Field(max_length=limits.COMMAND_CHARS), AfterValidator(without_nul)]
     """The command, or with is_input a line to type. C-c, C-d and C-z press those keys, and a
@@ -29,7 +58,8 @@ class Terminal(Tool):
     """Send the text to the command that is still running."""
 
 
-class FileEditor(Tool):
+@built_in(position=20)
+class FileEditor(FileTool):
     """View, create and edit text files. Edits keep the file's encoding and line endings.
 
     view: show a file with line numbers, or an image, or list a folder two levels deep.
@@ -40,6 +70,30 @@ class FileEditor(Tool):
     """
 
     name = "file_editor"
+    display = Display(category="edit")
+    in_compact_prompt = True
+    takes_risk_label = True
+    incidental_arguments = ("file_text", "old_str", "new_str", "insert_line", "view_range")
+    aliases = ("str_replace_editor", "str_replace_based_edit_tool", "text_editor", "editor")
+    agent_type_aliases = ("edit", "multiedit", "write", "write_file", "notebookedit")
+    hook_names = {
+        "file_editor.view": ("Read",),
+        "file_editor.create": ("Write",),
+        "file_editor.str_replace": ("Edit", "MultiEdit"),
+        "file_editor.insert": ("Edit", "MultiEdit"),
+        "file_editor.undo_edit": ("Edit", "MultiEdit"),
+    }
+    argument_synonyms = {
+        "path": ("file_path", "filename", "file", "dir_path", "directory"),
+        "file_text": ("content", "contents", "file_content", "text"),
+        "old_str": ("old_string", "old_text"),
+        "new_str": ("new_string", "new_text", "insert_text"),
+    }
+    value_synonyms = {
+        "view": ("read", "read_file", "view_file"),
+        "create": ("write", "write_file", "create_file"),
+        "str_replace": ("replace",),
+    }
 
     command: Literal["view", "create", "str_replace", "insert", "undo_edit"]
     path: Word
@@ -67,14 +121,24 @@ class FileEditor(Tool):
             raise ValueError(f"{self.command} needs {' and '.join(missing)}")
         return self
 
+    def read_paths(self) -> list[str]:
+        return [self.path] if self.command == "view" else []
 
-class Grep(Tool):
+    def written_paths(self) -> list[str]:
+        return [] if self.command == "view" else [self.path]
+
+
+@built_in(position=30)
+class Grep(FileTool):
     """Search the contents of files. Gives up to {SEARCH_RESULTS} lines as path:line:text.
 
     Leaves out binary files, and version control, dependency and cache folders.
     """
 
     name = "grep"
+    display = Display(("pattern", "path", "include"), category="search")
+    hook_names = {"grep": ("Grep",)}
+    argument_synonyms = {"pattern": ("regex",)}
 
     pattern: Word
     """A regular expression in Perl's syntax."""
@@ -83,16 +147,32 @@ class Grep(Tool):
     include: Word | None = None
     """Only files whose name matches, such as *.py or *.{ts,tsx}."""
 
+    def read_paths(self) -> list[str]:
+        return [self.path, f"{self.path}/{self.include}"] if self.include else [self.path]
 
-class Glob(Tool):
+    def written_paths(self) -> list[str]:
+        return []
+
+
+@built_in(position=40)
+class Glob(FileTool):
     """Find files by name. Gives up to {SEARCH_RESULTS} paths.
 
     Leaves out version control, dependency and cache folders.
     """
 
     name = "glob"
+    display = Display(("pattern", "path"), category="search")
+    agent_type_aliases = ("ls",)
+    hook_names = {"glob": ("Glob", "LS")}
 
     pattern: Word
     """Such as src/**/*.py. A pattern without a slash matches at any depth."""
     path: Word = "."
     """The folder to start from. The workspace by default."""
+
+    def read_paths(self) -> list[str]:
+        return [self.path]
+
+    def written_paths(self) -> list[str]:
+        return []

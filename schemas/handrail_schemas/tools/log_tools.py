@@ -1,18 +1,26 @@
 """The tools that are answered from the log."""
 
+# The base class declares the mappings below as read-only class variables.
+# ruff: noqa: RUF012
+
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from handrail_schemas import limits
-from handrail_schemas.tools.base import Tool, Word
+from handrail_schemas.tools.base import Display, FixedRisk, Tool, Word, built_in
+
+_RUNS_NOTHING = FixedRisk("LOW", "inward", "it runs nothing")
 
 
+@built_in(position=70)
 class Think(Tool):
     """Reason in writing before a hard decision. It changes nothing and tells you nothing new."""
 
     name = "think"
     sandboxed = False
+    display = Display(("thought",), category="think", shows_output=False)
+    fixed_risk = _RUNS_NOTHING
 
     thought: str
 
@@ -25,6 +33,7 @@ class PlanItem(BaseModel):
     notes: Annotated[str, Field(max_length=2000)] = ""
 
 
+@built_in(position=80)
 class TaskTracker(Tool):
     """Keep a plan for a task of several parts. The user sees it, and it outlasts any summary.
 
@@ -33,26 +42,48 @@ class TaskTracker(Tool):
 
     name = "task_tracker"
     sandboxed = False
+    fixed_risk = _RUNS_NOTHING
+    aliases = ("todowrite", "todo_write", "update_plan")
+    hook_names = {"task_tracker": ("TodoWrite",)}
+    argument_synonyms = {
+        "task_list": ("todos", "tasks", "plan", "items"),
+        "title": ("content", "step", "task", "description"),
+    }
+    value_synonyms = {
+        "todo": ("pending", "not_started"),
+        "in_progress": ("doing",),
+        "done": ("completed", "complete", "finished"),
+    }
 
     command: Literal["view", "plan"] = "plan"
     task_list: Annotated[list[PlanItem], Field(max_length=limits.PLAN_ITEMS)] | None = None
 
 
+@built_in(position=90)
 class Skill(Tool):
     """Load one of the skills that you were told of. Do so before work that it describes."""
 
     name = "skill"
     sandboxed = False
+    display = Display(("skill",), shows_output=False)
+    in_compact_prompt = True
+    fixed_risk = _RUNS_NOTHING
+    aliases = ("invoke_skill", "load_skill")
+    hook_names = {"skill": ("Skill",)}
+    argument_synonyms = {"skill": ("name", "skill_name")}
 
     skill: Word
     """Its name."""
 
 
+@built_in(position=100)
 class Recall(Tool):
     """Look up earlier steps that were shortened or summarized, without running them again."""
 
     name = "recall"
     sandboxed = False
+    in_compact_prompt = True
+    fixed_risk = _RUNS_NOTHING
 
     step: Annotated[int, Field(ge=1)] | None = None
     """Show this step whole."""
@@ -68,11 +99,16 @@ class Recall(Tool):
         return self
 
 
+@built_in(position=1000)
 class Finish(Tool):
     """End your work on the task. Call this alone, after you have seen your last results."""
 
     name = "finish"
     sandboxed = False
+    in_compact_prompt = True
+    fixed_risk = FixedRisk("LOW", "finish", "it runs nothing")
+    aliases = ("done", "submit", "final_answer", "attempt_completion")
+    argument_synonyms = {"message": ("answer", "final_answer", "result", "summary", "text")}
 
     message: str
     """For the user: what you changed, how you checked it, and anything left undone."""

@@ -5,9 +5,10 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from handrail_schemas import limits
-from handrail_schemas.tools.base import Tool, without_nul
+from handrail_schemas.tools.base import Display, Tool, built_in, without_nul
 
 
+@built_in(position=50)
 class Python(Tool):
     """Run code in an IPython kernel that keeps its variables and imports between calls.
 
@@ -20,6 +21,12 @@ class Python(Tool):
     """
 
     name = "python"
+    display = Display(("code",), label=">>>", category="execute")
+    takes_risk_label = True
+    has_commands = True
+    has_paths = True
+    incidental_arguments = ("timeout",)
+    aliases = ("ipython", "execute_ipython_cell", "run_python", "code_interpreter")
 
     code: Annotated[str, Field(max_length=limits.COMMAND_CHARS), AfterValidator(without_nul)]
     timeout: Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)] = limits.PYTHON_SECONDS

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import ToolSpec
-from handrail_schemas.tools import TOOLS, FileEditor, Python, Terminal
+from handrail_schemas.tools import TOOLS
 
 _OWN_LABEL = {
     "type": "string",
@@ -44,7 +44,7 @@ def _spec(name: str) -> bytes:
     tool = TOOLS[name]
     schema = tool.model_json_schema()
     parameters = _plain(schema | {"description": None}, schema.get("$defs", {}))
-    if tool in (Terminal, FileEditor, Python):
+    if tool.takes_risk_label:
         parameters["properties"]["security_risk"] = _OWN_LABEL
     description = cleandoc(tool.__doc__ or "").format_map(vars(limits))
     return to_json({"name": tool.name, "description": description, "parameters": parameters})

@@ -76,23 +76,10 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
             engine.examine(tool.command, scope)
         case tools.Python():
             ipython_cells.examine(tool.code, scope)
-        case tools.FileEditor() if tool.command != "view":
-            scope.touch("write", tool.path, "the editor")
-        case tools.FileEditor() | tools.Grep() | tools.Glob():
-            scope.add("LOW", "reads", "it only reads")
-            scope.touch("read", tool.path, f"`{tool.name}`")
-            if isinstance(tool, tools.Grep) and tool.include:
-                scope.touch("read", f"{tool.path}/{tool.include}", "`grep`")
+        case tools.FileTool():
+            _examine_paths(tool, scope)
         case tools.Browser():
             browser_analyzer.examine(tool, scope)
-        case tools.Finish():
-            scope.add("LOW", "finish", "it runs nothing")
-        case tools.Think() | tools.TaskTracker() | tools.Skill() | tools.Recall():
-            scope.add("LOW", "inward", "it runs nothing")
-        case tools.Delegate():
-            scope.add("LOW", "delegate", "each action of a sub-agent is judged by itself")
-        case tools.TakeChanges():
-            scope.add("MEDIUM", "take-changes", "it changes files in the workspace")
         case tools.RegisteredTool():
             scope.add(tool.spec.risk, "registered-tool", _REGISTERED[tool.spec.risk])
         case tools.UseMcpServer():
@@ -117,8 +104,20 @@ def _examine(tool: tools.Tool, scope: ShellScope, workspace: str) -> None:
                 scope.touch("write", path, "the outside agent")
         case tools.ListMcpTools():
             scope.add("LOW", "mcp-tools", "each of these servers was judged by itself")
+        case _ if tool.fixed_risk:
+            scope.add(*tool.fixed_risk)
         case _:
             scope.add("UNKNOWN", "unknown-tool", f"there are no rules for {tool.name}")
+
+
+def _examine_paths(tool: tools.FileTool, scope: ShellScope) -> None:
+    if tool.only_reads():
+        scope.add("LOW", "reads", "it only reads")
+    for path in tool.read_paths():
+        scope.touch("read", path, f"`{tool.name}`")
+    writer = "the editor" if isinstance(tool, tools.FileEditor) else f"`{tool.name}`"
+    for path in tool.written_paths():
+        scope.touch("write", path, writer)
 
 
 def _examine_server(use: tools.UseMcpServer, scope: ShellScope, workspace: str) -> None:

@@ -30,8 +30,6 @@ from handrail_security.risk import ORDER, RiskFinding, worst
 from handrail_security.risk_list import headline, list_risks
 
 FAILED = "analyzer-failed"
-_DETAILS = {"timeout", "file_text", "old_str", "new_str", "insert_line", "view_range"}
-"""The arguments that may differ from those of a call with a standing approval."""
 
 Decided = tuple[Decision, RiskFinding]
 
@@ -256,7 +254,8 @@ def _same(one: Call, other: Call) -> bool:
         given = call.arguments if isinstance(call.arguments, dict) else {}
         if call.tool not in tools.TOOLS:  # there is no telling which of its arguments matter
             return [call.tool, canonical(given)]
-        names = sorted(tools.TOOLS[call.tool].model_fields.keys() - _DETAILS)
+        tool = tools.TOOLS[call.tool]
+        names = sorted(tool.model_fields.keys() - tool.incidental_arguments)
         return [call.tool, *(given.get(name) or None for name in names)]
 
     return essence(one) == essence(other)

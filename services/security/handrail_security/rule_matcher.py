@@ -22,8 +22,6 @@ from handrail_security.risk import PathAccess, RiskFinding
 
 Words = tuple[str | None, ...]
 MOST_COMMANDS = 200  # a call with more commands is not split up to find its allowed parts
-_ONLY_ON_PATHS = (tools.FileEditor, tools.Grep, tools.Glob)
-"""Other tools can do more than their paths show, so a path-only rule allows only these."""
 
 
 class RestrictingRuleMatch(NamedTuple):
@@ -78,7 +76,8 @@ def allowing_rule(
         if not rule.command and isinstance(tool, tools.UseMcpServer):
             if tool.server.own and not rule.path:  # a repository may give its servers any name
                 return rule, []
-        elif not rule.command and (not rule.path or isinstance(tool, _ONLY_ON_PATHS)):
+        elif not rule.command and (not rule.path or isinstance(tool, tools.FileTool)):
+            # Other tools can do more than their paths show, so a path alone does not allow them.
             return rule, []
         for words in analysis.commands:
             if any(_matches_exactly(_words(each), words) for each in rule.command):

@@ -25,7 +25,13 @@ from handrail_schemas.events.payloads import (
 )
 from handrail_schemas.fold.state import State
 from handrail_schemas.rpc.rewinds import name_some
-from handrail_schemas.tools import CloneRepository, ExternalAgentTurn, RunHooks, tool_names
+from handrail_schemas.tools import (
+    CloneRepository,
+    ExternalAgentTurn,
+    RunHooks,
+    display_of,
+    tool_names,
+)
 
 CALL_LINES = 12
 OUTPUT_LINES = 14
@@ -33,7 +39,6 @@ DIFF_LINES = 80
 LINE_CHARS = 400
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
-_ONE_ARGUMENT = {"think": "thought", "skill": "skill", "take_changes": "conversation"}
 _EDITOR_VERBS = {"str_replace": "edit", "insert": "edit", "undo_edit": "undo"}
 
 
@@ -48,6 +53,7 @@ def diff_line(line: str, otherwise: str = "") -> Text:
 def call_text(call: Call, whole: bool = False) -> Text:
     """Format a tool call. `whole` leaves nothing out, for a person who must approve the call."""
     given = call.arguments if isinstance(call.arguments, dict) else {}
+    display = display_of(call.tool)
     body: list[Text] = []
     if call.tool == "terminal" and "command" in given:
         sign, rest = "type" if given.get("is_input") else "$", str(given["command"])
@@ -62,15 +68,8 @@ def call_text(call: Call, whole: bool = False) -> Text:
                 else []
             )
             body += [text(f"  {mark}{line}", _DIFF_STYLES[mark]) for line in lines]
-    elif call.tool == "python" and "code" in given:
-        sign, rest = ">>>", str(given["code"])
-    elif call.tool == "browser" and "code" in given:
-        sign, rest = "browser", str(given["code"])
     elif call.tool == "network" and given.keys() == {"host", "port"}:
         sign, rest = "connect", f"{given['host']}:{given['port']}"
-    elif call.tool in ("grep", "glob") and "pattern" in given:
-        sign = call.tool
-        rest = " ".join(str(given[key]) for key in ("pattern", "path", "include") if given.get(key))
     elif call.tool == "delegate" and isinstance(tasks := given.get("tasks"), list) and not whole:
         sign, rest = "delegate", f"to {count(len(tasks), 'sub-agent')}"
     elif call.tool == tool_names.server_of(call.tool) and isinstance(given.get("server"), dict):
@@ -87,8 +86,9 @@ def call_text(call: Call, whole: bool = False) -> Text:
         sign, rest = "mcp", "tools"
     elif call.tool == "task_tracker" and not whole:
         sign, rest = "plan", ""
-    elif call.tool in _ONE_ARGUMENT and given.get(_ONE_ARGUMENT[call.tool]):
-        sign, rest = call.tool, str(given[_ONE_ARGUMENT[call.tool]])
+    elif display.arguments and isinstance(given.get(display.arguments[0]), str):
+        sign = display.label or call.tool
+        rest = " ".join(str(given[name]) for name in display.arguments if given.get(name))
     else:
         sign, rest = call.tool, json.dumps(call.arguments, ensure_ascii=False)
     lines = rest.split("\n") if whole else clip(rest, CALL_LINES)
@@ -117,7 +117,7 @@ def result_text(call: Call, result: Observation, whole: bool = False) -> Text:
     elif result.diff:
         lines = clip(result.diff.split("\n", 2)[-1], DIFF_LINES)
         rows = [diff_line(line, "dim") for line in lines]
-    elif call.tool in ("think", "skill") and result.outcome == "done":
+    elif not display_of(call.tool).shows_output and result.outcome == "done":
         rows = []
     elif call.tool == "file_editor" and viewed and result.outcome == "done" and not result.images:
         rows = [text(count(len(result.output.splitlines()), "line"), "dim")]

@@ -5,39 +5,30 @@ Any other call is passed on unchanged, and is refused with a message that the mo
 """
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from handrail_agent.parsing.lenient_json import read_literal
-from handrail_schemas.tools import ALIASES, tool_names
+from handrail_schemas.tools import ALIASES, TOOLS, tool_names
+from handrail_schemas.tools.base import Synonyms
 
 Schema = dict[str, Any]
 
 WRAPPERS = ("arguments", "parameters", "args", "input", "params", "tool_input", "action_input")
 """What models call the object that holds the arguments."""
 
-_ARGUMENT_SYNONYMS = {
-    "command": "cmd",
-    "path": "file_path filename file dir_path directory",
-    "file_text": "content contents file_content text",
-    "old_str": "old_string old_text",
-    "new_str": "new_string new_text insert_text",
-    "pattern": "regex",
-    "skill": "name skill_name",
-    "message": "answer final_answer result summary text",
-    "task_list": "todos tasks plan items",
-    "title": "content step task description",
-    "task": "prompt",
-    "agent": "agent_type subagent_type",
-}
-_VALUE_SYNONYMS = {
-    "todo": "pending not_started",
-    "in_progress": "doing",
-    "done": "completed complete finished",
-    "view": "read read_file view_file",
-    "create": "write write_file create_file",
-    "str_replace": "replace",
-}
+
+def _merged(tables: Iterable[Synonyms]) -> Synonyms:
+    merged: dict[str, tuple[str, ...]] = {}
+    for table in tables:
+        for word, synonyms in table.items():
+            merged[word] = merged.get(word, ()) + synonyms
+    return merged
+
+
+_ARGUMENT_SYNONYMS = _merged(tool.argument_synonyms for tool in TOOLS.values())
+_VALUE_SYNONYMS = _merged(tool.value_synonyms for tool in TOOLS.values())
 _NAMESPACE = re.compile(r"\A(?:functions?|tools?|default_api)[.:/]|(?::\d+|\(\))\Z")
 _JOINT = re.compile(r"(?<=[a-z])[ _-](?=[a-z])")
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
@@ -178,14 +169,14 @@ def _renamed(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
     return {meant.get(key, key): value for key, value in arguments.items()}
 
 
-def _one_of(word: str, choices: list[Any], others: dict[str, str]) -> str | None:
+def _one_of(word: str, choices: list[Any], others: Synonyms) -> str | None:
     """Returns the only choice that matches `word`, by spelling or else by a synonym in `others`."""
     if word in choices:
         return word
     words = [choice for choice in choices if isinstance(choice, str)]
     plain = _plain(word) if words else ""
     found = [choice for choice in words if _plain(choice) == plain] or [
-        choice for choice in words if plain in map(_plain, others.get(choice, "").split())
+        choice for choice in words if plain in map(_plain, others.get(choice, ()))
     ]
     return found[0] if plain and len(found) == 1 else None
 

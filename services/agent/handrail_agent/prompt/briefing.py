@@ -16,7 +16,6 @@ from handrail_schemas.events.payloads import AgentType, Briefing, Created, Guida
 from handrail_schemas.tools import tool_names
 from handrail_schemas.tools.specs import registered_specs, specs
 
-COMPACT_TOOLS = ("terminal", "file_editor", "skill", "recall", "finish")
 COMPACT_SKILLS = 12
 
 
@@ -67,7 +66,7 @@ def build_briefing(
         full.append(say("no-servers", names=", ".join(missing)))
     added = tools.offered(settings, registered)
     chosen = [name.lower() for name in settings.tools or () if not lineage]
-    few = specs(name for name in names if name in COMPACT_TOOLS)
+    few = specs(name for name in names if tools.TOOLS[name].in_compact_prompt)
     few += registered_specs(spec for spec in added if spec.name.lower() in chosen)
     compact = [fill(prompt("compact"), **where), *rules]
     if skills:

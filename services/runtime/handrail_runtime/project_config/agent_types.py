@@ -21,13 +21,7 @@ _BARRED, _MODE = "disallowed-tools", "permission-mode"
 _FIELDS = ("name", "description", "model", "tools", "allowed-tools", _BARRED, "read-only", _MODE)
 _READ = "read"
 """Stands for reading only. Handrail's editor reads and writes, but other agents have two tools."""
-_OTHERS = {
-    _READ: "read read_file view notebookread",
-    "file_editor": "edit multiedit write write_file notebookedit",
-    "terminal": "bashoutput killshell killbash",
-    "glob": "ls",
-    "delegate": "task agent",
-}
+_READ_ALIASES = ("read", "read_file", "view", "notebookread")
 
 
 def _plain(name: str) -> str:
@@ -39,7 +33,8 @@ _NAMES = {
     for other, ours in [
         *((name, name) for name in TOOLS),
         *ALIASES.items(),
-        *((other, ours) for ours, others in _OTHERS.items() for other in others.split()),
+        *((alias, name) for name, tool in TOOLS.items() for alias in tool.agent_type_aliases),
+        *((alias, _READ) for alias in _READ_ALIASES),
     ]
 }
 

@@ -9,19 +9,7 @@ from handrail_schemas.tools import ALIASES, TOOLS, FileEditor, Finish
 
 ANY = ".*"
 _EDITS = ("file_editor.create", "file_editor.str_replace", "file_editor.insert")
-_CLAUDE_CODE = {
-    "terminal": "Bash",
-    "file_editor.view": "Read",
-    "file_editor.create": "Write",
-    "file_editor.str_replace": "Edit MultiEdit",
-    "file_editor.insert": "Edit MultiEdit",
-    "file_editor.undo_edit": "Edit MultiEdit",
-    "grep": "Grep",
-    "glob": "Glob LS",
-    "delegate": "Task Agent",
-    "task_tracker": "TodoWrite",
-    "skill": "Skill",
-}
+_CLAUDE_CODE = {kind: names for tool in TOOLS.values() for kind, names in tool.hook_names.items()}
 
 
 def pattern_of(matcher: str) -> str:
@@ -50,7 +38,7 @@ def tool_names(matcher: str, theirs_first: bool, guard: bool) -> dict[str, str]:
     """`theirs_first` is for a hook that was most likely written for Claude Code."""
     pattern, names = pattern_of(matcher), {}
     for kind in dict.fromkeys([*_CLAUDE_CODE, *TOOLS]):
-        ours, theirs = kind.partition(".")[0], _CLAUDE_CODE.get(kind, "").split()
+        ours, theirs = kind.partition(".")[0], _CLAUDE_CODE.get(kind, ())
         known = [*theirs, ours] if theirs_first else [ours, *theirs]
         known += [other for other, name in ALIASES.items() if name == ours]
         if kind != FileEditor.name and (found := [n for n in known if matches(pattern, n)]):

@@ -47,7 +47,7 @@ class ChangeAttributor:
         listener, self._listener = self._listener, None
         self._trace = trace = ActionFileEvents(action.id, listener) if listener else None
         # Sub-agents announce their own actions.
-        writes = not (_only_reads(tool) or isinstance(tool, tools.Delegate))
+        writes = not (tool.only_reads() or isinstance(tool, tools.Delegate))
         if writes:
             self._update(acting=True, acted_at=time.time())
         if trace and isinstance(tool, tools.Terminal | tools.Python | tools.RunHooks):
@@ -109,7 +109,7 @@ class ChangeAttributor:
         tool = tools.parse(unsaved[0], self._state.registered)
         action = ActionEvidence(
             self._outputs(tool, evidence.workspace),
-            writes_only_outputs=_only_reads(tool) or isinstance(tool, tools.FileEditor),
+            writes_only_outputs=tool.only_reads() or isinstance(tool, tools.FileEditor),
             during=trace.during,
             outside_action=trace.outside_action
             | self._written_later(paths - trace.during.keys(), trace),
@@ -161,7 +161,7 @@ class ChangeAttributor:
 
     def _outputs(self, tool: tools.Tool, workspace: str) -> list[CommandOutputPath]:
         match tool:
-            case tools.FileEditor() if not _only_reads(tool):
+            case tools.FileEditor() if not tool.only_reads():
                 # The path may lead through a link, and the folder may be seen under another name.
                 inner = os.path.relpath(os.path.join(workspace, tool.path), workspace)
                 real = os.path.relpath(os.path.realpath(self.folder / inner), self.folder)
@@ -208,11 +208,6 @@ class ChangeAttributor:
 
     def _processes(self, sandbox: str) -> SandboxProcesses:
         return SandboxProcesses(sandbox_folder(self._data, sandbox))
-
-
-def _only_reads(tool: tools.Tool) -> bool:
-    views = isinstance(tool, tools.FileEditor) and tool.command == "view"
-    return views or isinstance(tool, tools.Grep | tools.Glob)
 
 
 def _text(tool: tools.Tool) -> str:
