@@ -9,12 +9,13 @@ from tests.support.waiting import eventually
 
 
 class Office:
-    """A gateway and workers, with a scripted model."""
+    """A gateway, the workers and replicas of the automation service, with a scripted model."""
 
     def __init__(self, log, exits):
         self.log, self.exits = log, exits
 
     async def open(self, script, replicas=2):
+        """Start the services, with a model that follows `script`."""
         self.model = self.exits.enter_context(ScriptedModel(script))
         self.site = await self.exits.enter_async_context(site())
         self.http, self.stranger = self.site.client("key"), self.site.client("")
@@ -23,22 +24,28 @@ class Office:
             await self.exits.enter_async_context(self.replica())
 
     def replica(self):
+        """Return a context manager that runs one replica of the automation service."""
         model = {"model": self.model.name, "base_url": self.model.url}
         return serving(self.log, "automation", together=False, webhook_hosts="127.0.0.1:*", **model)
 
     async def put(self, name="it", **definition):
+        """Create or replace an automation, and remember its webhook path."""
         status, made = await ask(self.http, "PUT", f"automations/{name}", json=definition)
         assert status == 200, made
         self.path = made["path"]
         return made
 
     async def send(self, body, headers):
+        """Deliver a webhook to the latest automation, without an API key."""
         return await ask(self.stranger, "POST", self.path, data=body, headers=headers)
 
     async def runs(self, name="it"):
+        """Return the automation's runs, oldest first."""
         return (await ask(self.http, "GET", f"automations/{name}/runs"))[1][::-1]
 
     async def settled(self, count, name="it"):
+        """Wait until there are at least `count` runs and all have ended, and return them."""
+
         async def done():
             runs = await self.runs(name)
             over = [run for run in runs if run["status"] in ("finished", "failed", "skipped")]
@@ -49,5 +56,6 @@ class Office:
 
 @pytest.fixture
 async def office(log):
+    """A stack for automations, which starts when the test calls its `open`."""
     async with AsyncExitStack() as exits:
         yield Office(log, exits)

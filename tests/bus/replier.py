@@ -1,4 +1,4 @@
-"""A handler that stands in for the agent."""
+"""A fake agent handler, for the tests of the generic worker."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from tests.support.bus import add
 
 
 class Replier:
-    """Notes each attempt, waits for its gate, then ends the conversation."""
+    """Records each attempt, waits for `gate`, and then replies or raises `error`."""
 
     def __init__(self, name="one", held=False, error=None):
         self.name, self.error = name, error
@@ -18,6 +18,7 @@ class Replier:
             self.gate.set()
 
     def serve(self, log, pool="default", **options):
+        """Return a context manager that runs a worker with this handler."""
         return Worker(
             log, "agent", WorkerConfig(pool, **options), lambda session: _Handler(self, session)
         ).running()
@@ -45,5 +46,6 @@ class _Handler:
 
 
 async def begin(log, conversation="c", **settings):
+    """Create a conversation and post its task."""
     await add(log, conversation, "user.created", workspace="/w", **settings)
     await add(log, conversation, "user.message", text="task")

@@ -1,13 +1,15 @@
-"""Judges one conversation by its log, by what its user saw, and by a ledger that commands wrote."""
+"""Checks a conversation against its log, what its user saw, and the ledger of its commands."""
 
 import re
 from collections import Counter, defaultdict
 
 
 def violations(events, user, ledger, patch):
-    """`ledger` counts the lines `begin NAME` and `end NAME`. `events` are JSON, void ones too.
+    """Yield a message for each broken guarantee.
 
-    Each command also adds its name to a file of the workspace, whose changes `patch` has.
+    `events` are the conversation's events as JSON, including void ones. `ledger` counts the lines
+    `begin NAME` and `end NAME`. Each command also appends its name to a file in the workspace, and
+    `patch` is the workspace's diff.
     """
     counted = [event for event in events if not event["void"]]
     if any(event["kind"] in ("error", "resume") for event in counted):
@@ -64,6 +66,7 @@ def violations(events, user, ledger, patch):
 
 
 def outcomes(events):
+    """Count the observations by outcome."""
     return Counter(
         e["payload"]["outcome"] for e in events if e["kind"] == "observation" and not e["void"]
     )

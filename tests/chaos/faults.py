@@ -1,6 +1,8 @@
-"""Each fault lasts a while and is then mended, as an orchestrator would. Nothing is resumed.
+"""The faults that a chaos run injects.
 
-Every link to the bus passes through this event loop, so a fault that blocks it cuts them all.
+Each fault lasts a while and is then repaired, as an orchestrator would repair it. No conversation
+is resumed by hand. Every connection to the bus passes through this event loop, so a fault that
+blocks the loop cuts them all.
 """
 
 import asyncio
@@ -15,10 +17,12 @@ from tests.support.processes import kill, named, processes_under
 
 
 async def restart(member):
+    """Start an ended service again, and wait until it is ready."""
     await member.until_ready(member.said("is ready"))
 
 
 async def kill_service(cluster, random, service, how=signal.SIGKILL):
+    """Kill a random replica of the service, and restart it."""
     member = _replica(cluster, random, service)
     await member.end(how)
     await asyncio.sleep(random.uniform(0, 2))
@@ -26,6 +30,7 @@ async def kill_service(cluster, random, service, how=signal.SIGKILL):
 
 
 async def freeze_service(cluster, random, service):
+    """Suspend a random replica of the service for a few seconds."""
     member = _replica(cluster, random, service)
     member.process.send_signal(signal.SIGSTOP)
     await asyncio.sleep(random.choice([1, 4, 9]))  # shorter and longer than a lease
@@ -33,7 +38,7 @@ async def freeze_service(cluster, random, service):
 
 
 async def kill_host(cluster, random, disk=False):
-    """The busier runtime, with its supervisor, and so its sandboxes. Perhaps its disk too."""
+    """Kill the busier runtime with its supervisor and sandboxes. With `disk`, delete its files."""
     hosts = [each for each in cluster.services if each.name.startswith("runtime")]
     member = max(hosts, key=lambda host: len(processes_under(host.folder)))
     kill(named(member.folder, "supervisor.server"))
@@ -46,6 +51,7 @@ async def kill_host(cluster, random, disk=False):
 
 
 async def kill_leader(cluster, random, stream=STREAM):
+    """Kill the node that leads the stream, and restart it."""
     node = await cluster.leader(stream)
     await node.end()
     await asyncio.sleep(random.uniform(1, 8))
@@ -54,6 +60,7 @@ async def kill_leader(cluster, random, stream=STREAM):
 
 
 async def cut_link(cluster, random):
+    """Cut a random replica off from the bus for a while."""
     links = random.choice(cluster.services).links
     for link in links:
         link.refusing = True
@@ -64,6 +71,7 @@ async def cut_link(cluster, random):
 
 
 async def stop_database(cluster, random):
+    """Crash PostgreSQL, and restart it."""
     await asyncio.to_thread(cluster.postgres.stop)
     await asyncio.sleep(random.uniform(1, 3))
     await asyncio.to_thread(cluster.postgres.start)

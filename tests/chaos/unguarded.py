@@ -1,4 +1,7 @@
-"""`handrail`, with a runtime that runs a claimed action again when its sandbox is gone."""
+"""Runs `handrail` with a deliberate bug, to show that the chaos checker detects it.
+
+The runtime runs a claimed action again when its sandbox is gone.
+"""
 
 from handrail._cli.app import main
 from handrail_runtime.worker.service import RuntimeHandler

@@ -1,4 +1,4 @@
-"""Clients of the gateways, which note what was acknowledged to them and what they were sent."""
+"""Simulated users, who record what the gateways acknowledged and streamed to them."""
 
 import asyncio
 from contextlib import suppress
@@ -13,6 +13,8 @@ from tests.support.waiting import eventually
 
 @dataclass
 class User:
+    """The client of one conversation. Each request goes to a random gateway."""
+
     http: aiohttp.ClientSession
     gateways: list
     random: object
@@ -24,6 +26,8 @@ class User:
         return f"{self.random.choice(self.gateways)}/api/v1/conversations{path}"
 
     async def call(self, method, path="", may_lose=False, **how):
+        """Retry a request until it succeeds. With `may_lose`, a conflict returns "lost"."""
+
         async def attempt():
             with suppress(aiohttp.ClientError, TimeoutError):
                 timeout = aiohttp.ClientTimeout(total=15)
@@ -38,15 +42,17 @@ class User:
         return await eventually(attempt)
 
     async def say(self, text):
+        """Post a message, and record its acknowledgement."""
         body = {"kind": "message", "payload": {"text": text}, "idempotency_key": text[:20]}
         self.acknowledged.append((text, await self.call("POST", f"/{self.id}/events", json=body)))
 
     async def post(self, kind, **payload):
+        """Post an event, and return whether it was accepted."""
         body = {"kind": kind, "payload": payload, "idempotency_key": new_id()}
         return await self.call("POST", f"/{self.id}/events", may_lose=True, json=body) != "lost"
 
     async def answer(self):
-        """Two people answer each question at once, and disagree."""
+        """Answer each approval request twice at once, with one approval and one rejection."""
         asked = None
         for at in count():
             while at == len(self.received):
@@ -60,7 +66,7 @@ class User:
                 asked = None if any(await asyncio.gather(*posts)) else asked
 
     async def meddle(self, command):
-        """Two people take over while a third pauses. Whoever wins runs a command."""
+        """Let two people take over while a third pauses. The winner runs `command`."""
         post = self.post
 
         async def person(by):
@@ -75,6 +81,7 @@ class User:
         await post("release", by="cid")
 
     async def listen(self):
+        """Record the streamed events, reconnecting whenever the socket closes."""
         while True:
             after = self.received[-1]["seq"] if self.received else 0
             with suppress(aiohttp.ClientError, TimeoutError):

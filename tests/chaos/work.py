@@ -1,4 +1,4 @@
-"""What the conversations of a chaos run do, so that each feature is in use when a fault lands."""
+"""The workload of a chaos run, which keeps each feature in use while faults are injected."""
 
 import json
 import os
@@ -18,7 +18,11 @@ SCHEDULE = {"task": "On schedule.", "schedule": {"cron": "*/15 * * * * *"}, "con
 
 
 class Ledger:
-    """A pipe in a folder on PATH. Sandboxes see such folders, and a pipe outlasts any disk."""
+    """Counts the lines that commands write to a named pipe.
+
+    The pipe is in a folder on PATH, because sandboxes can see those. Its lines survive the loss of
+    any disk.
+    """
 
     def __init__(self, folder):
         folder.mkdir()
@@ -45,6 +49,8 @@ class Ledger:
 
 
 class Work:
+    """The scripts of the conversations. Setting `calm` makes them finish."""
+
     def __init__(self, ledger, seconds, varied):
         """Each command takes about `seconds`."""
         self.calm = False
@@ -58,6 +64,7 @@ class Work:
         return {TASK: [self._step] * 10_000, SCHEDULE["task"]: ending, "An errand.": errand}
 
     def furnish(self, workspace):
+        """Prepare a workspace. A varied workload gets hooks, instructions and an MCP server."""
         (workspace / ".openhands").mkdir(parents=True)
         if not self._varied:
             return
@@ -70,6 +77,7 @@ class Work:
         (workspace / ".mcp.json").write_text(json.dumps({"odd": server}))
 
     def command(self):
+        """Return a new command that records its name in the ledger and in the workspace."""
         return f"{self._noted(name := new_id())}; echo {name} >> names; echo result {name}"
 
     def _noted(self, name):

@@ -21,7 +21,7 @@ SOURCE = ROOT / "console"
 
 
 def api():
-    """The OpenAPI document, with the events' schemas, and their payloads by `actor.kind`."""
+    """Return the OpenAPI document, extended with the event schemas and payloads by `actor.kind`."""
     document = unserved_app().openapi()
     payloads = {
         f"{a}.{k}": {"$ref": f"#/$defs/{model.__name__}"} for (a, k), model in KINDS.items()
@@ -35,7 +35,7 @@ def api():
 
 
 def modules():
-    """The console's dependencies, as its lock file has them."""
+    """Install the dependencies in the console's lock file, and return their cached folder."""
 
     def install(folder):
         (folder / "client").mkdir()
@@ -48,7 +48,7 @@ def modules():
 
 
 def build(source, target):
-    """Rewrites the types in `source`, whose dependencies are installed."""
+    """Regenerate the types in `source` and build into `target`. Dependencies must be installed."""
     with tempfile.TemporaryDirectory() as folder:
         (document := Path(folder, "api.json")).write_text(json.dumps(api()))
         how = ["--output=client/schema.ts", "--default-non-nullable=false"]

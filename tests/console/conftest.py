@@ -40,7 +40,7 @@ CLICK_TWICE = """async (button) => {
 
 
 class Console:
-    """A page in Chromium, before a gateway that is a process of its own."""
+    """The console in a Chromium page, served by a gateway that runs as a separate process."""
 
     key = "a key+/="
 
@@ -53,6 +53,7 @@ class Console:
         self.attach(page)
 
     def attach(self, page):
+        """Use this page, and record its script errors, policy violations and outside requests."""
         self.page, self.complaints = page, []
         page.set_default_timeout(PATIENCE * 1000)
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
@@ -68,6 +69,7 @@ class Console:
             self.complaints.append(f"it asked for {request.url}")
 
     async def serve(self, log, script=(), **env):
+        """Start all services with a model that follows `script`, and sign in."""
         self.model = self._exits.enter_context(ScriptedModel(script))
         self.log = log
         await self._exits.enter_async_context(serving(log, *WORKERS))
@@ -106,36 +108,41 @@ class Console:
         await self.button(name, within).click()
 
     async def press_twice(self, name, within=None):
-        """Two separate clicks on one spot, 300 ms apart, whatever is there by the second."""
+        """Click the button's position twice, 300 ms apart, whatever is there the second time."""
         button = self.button(name, within)
         await button.click(trial=True)
         # The page times the second click, so that a busy machine cannot stretch the gap.
         await button.evaluate(CLICK_TWICE)
 
     async def paste(self, label, text):
+        """Paste text into the labelled field through the clipboard."""
         await self.page.get_by_label(label, exact=True).focus()
         await self.page.evaluate("text => navigator.clipboard.writeText(text)", text)
         await self.page.keyboard.press("Control+v")
 
     async def enter(self, label, text):
+        """Fill in the labelled field and press Enter."""
         await self.page.get_by_label(label, exact=True).fill(text)
         await self.page.keyboard.press("Enter")
 
     async def open(self, conversation):
+        """Go to the conversation's page, and wait until it has loaded."""
         await self.page.goto(f"{self.url}/#/c/{conversation}")
         await self.shows(conversation, ".conversation > header")
 
     async def start(self, script, others=None, **settings):
-        """Starts a conversation of the shared stack, with a task that no other has."""
+        """Start a conversation on the shared stack, with a unique task that selects its script."""
         self.task = f"Task {new_id()}."
         self.scripts.update({self.task: script} | (others or {}))
         model = {"model": self.model.name, "base_url": self.model.url}
         return await begin(self.log, self.workspace, self.task, **model, **settings)
 
     async def counted(self, conversation, kind):
+        """Return the payloads of the conversation's events of this kind that are not void."""
         return payloads(await history(self.log, conversation), kind)
 
     async def api(self, method, path, body=None):
+        """Send an API request that must succeed, and return its JSON."""
         headers = {"Authorization": f"Bearer {self.key}"}
         url = f"{self.url}/api/v1{path}"
         answer = await self.page.request.fetch(url, method=method, headers=headers, data=body)
@@ -143,9 +150,11 @@ class Console:
         return await answer.json() if answer.status != 204 else None
 
     async def go(self, name):
+        """Follow a link in the navigation bar."""
         await self.page.get_by_role("navigation").get_by_role("link", name=name).click()
 
     async def begin(self, task, **choices):
+        """Start a conversation through the New task form, and return its id."""
         await self.press("New task")
         await self.page.get_by_label("What should the agent do?").fill(task)
         for label, value in choices.items():
@@ -155,17 +164,20 @@ class Console:
         return self.page.url.rpartition("/")[2]
 
     async def shows(self, text, within="main"):
+        """Wait until the element that `within` selects contains the text."""
         await expect(self.page.locator(within)).to_contain_text(text)
 
     async def status(self, name):
+        """Wait until the conversation's status badge shows `name`."""
         await self.shows(name, ".conversation > header .badge")
 
     async def faults(self):
-        """What axe finds that is serious, and whether the page is wider than the screen."""
+        """Return the serious accessibility violations that axe finds, and any sideways scroll."""
         await self.page.evaluate((modules() / "axe-core/axe.min.js").read_text())
         found = await self.page.evaluate("axe.run()")
         wide = "[...document.querySelectorAll('html,main')].some(e => e.scrollWidth>e.clientWidth)"
-        return ["it scrolls sideways"] * await self.page.evaluate(wide) + [
+        scrolling = ["it scrolls sideways"] if await self.page.evaluate(wide) else []
+        return scrolling + [
             (each["id"], [node["html"][:200] for node in each["nodes"]])
             for each in found["violations"]
             if each["impact"] in ("serious", "critical")
@@ -173,6 +185,7 @@ class Console:
 
 
 async def launch(exits):
+    """Launch Chromium, to be closed with `exits`."""
     chromium = shutil.which("chromium", path=path_with_chromium())
     playwright = await exits.enter_async_context(async_playwright())
     quiet = ["--disable-background-networking", "--disable-component-update"]
@@ -183,6 +196,7 @@ async def launch(exits):
 
 @pytest.fixture
 async def console(log, workspace):
+    """A console with its own browser. The test fails if the page has reported a problem."""
     async with AsyncExitStack() as exits:
         browser = await launch(exits)
         console = Console(await browser.new_page(viewport=SCREEN), workspace, exits)
@@ -193,6 +207,7 @@ async def console(log, workspace):
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def _stack(tmp_path_factory, _programs_on_path, _no_skills):
+    """The services and the browser that a module's tests share."""
     root = tmp_path_factory.mktemp("console")
     (work := root / "work").mkdir()
     async with AsyncExitStack() as exits:
@@ -210,7 +225,7 @@ async def _stack(tmp_path_factory, _programs_on_path, _no_skills):
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def shared(_stack):
-    """A new page and folder, on one stack and one browser for the whole module."""
+    """A console with a new page and workspace, on the stack and browser that the module shares."""
     stack, browser = _stack
     page = await browser.new_page(viewport=SCREEN, permissions=["clipboard-write"])
     console = copy(stack)

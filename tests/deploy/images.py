@@ -25,7 +25,7 @@ REQUIREMENTS = (ROOT / "requirements.txt", ROOT / "requirements-postgres.txt")
 
 
 def load(engine):
-    """Gives the variables that make docker-compose.yml use them."""
+    """Build the stand-in images, and return the variables that make docker-compose.yml use them."""
     root = packages.cached(_named("root", INSTALLED, *OFFERED), _make_root)
     wheels = packages.cached(_named("wheels", *map(Path.read_text, REQUIREMENTS)), _fetch_wheels)
     engine.docker("import", root / "root.tar", "stand-in/root")

@@ -1,4 +1,4 @@
-"""A script in rounds, whose commands report to the test and then wait for it.
+"""A scripted model that works in rounds. Its commands report to the test and then wait for it.
 
 The reports go through a pipe, so they outlive any container, disk or checkpoint.
 """
@@ -15,6 +15,8 @@ PIPE = "/opt/ledger/pipe"
 
 
 class Ledger:
+    """Counts the commands' reports. Setting `calm` makes the conversations finish."""
+
     def __init__(self, folder):
         self.folder, self.round, self.calm, self._text = folder, 0, False, ""
         folder.mkdir()
@@ -32,7 +34,11 @@ class Ledger:
         return Counter(self._text.splitlines())
 
     def step(self, request):
-        """A conversation is known by its task, which is one word. It has a file `seed`."""
+        """Return a conversation's next command.
+
+        The conversation's task must be one word that identifies it, and its workspace must have a
+        file named `seed`.
+        """
         task = next(each["content"] for each in request["messages"] if each["role"] == "user")
         name = f"{task}-{self.round}-{new_id()}"
         command = (
@@ -43,10 +49,12 @@ class Ledger:
         return FINISH if self.calm else sh(command, timeout=900)
 
     async def all_waiting(self, tasks):
+        """Wait until every task has begun a command in this round."""
         for task in tasks:
             begun = f"begin {task}-{self.round}-"
             await eventually(lambda: any(line.startswith(begun) for line in self.lines))  # noqa: B023
 
     def next_round(self):
+        """Let the waiting commands end."""
         self.round += 1
         (self.folder / str(self.round - 1)).touch()

@@ -15,13 +15,15 @@ FILES = [str(ROOT / "docker-compose.yml"), str(Path(__file__).with_name("ledger.
 
 
 class Stack:
+    """The Compose deployment."""
+
     def __init__(self, engine):
         self.engine = engine
-        # Not the developer's own .env, which may hold a real model's key.
+        # The developer's own .env is not read, because it may hold a real model's key.
         self.compose = DockerCompose(ROOT, FILES, build=True, env_file="/dev/null")
 
     async def run(self, *arguments, **how):
-        """A `docker compose` command. Gives its stdout."""
+        """Run a `docker compose` command that must succeed, and return its stdout."""
         command = [*self.compose.docker_compose_command(), *arguments]
         done = await asyncio.to_thread(subprocess.run, command, capture_output=True, **how)
         assert done.returncode == 0, done.stderr.decode()[-4000:]
@@ -35,7 +37,7 @@ class Stack:
         await self.run("up", "--detach", "--wait", *scales)
 
     def containers(self, service=None):
-        """The names of those that run."""
+        """Return the names of the running containers."""
         running = self.compose.get_containers()
         return sorted(each.Name for each in running if service in (None, each.Service))
 
@@ -43,6 +45,8 @@ class Stack:
         return json.loads(await self.docker("inspect", container))[0]
 
     async def healthy(self, container):
+        """Wait until the container is running and healthy."""
+
         async def so():
             state = (await self.inspect(container))["State"]
             await asyncio.sleep(0.5)  # each look starts a program
@@ -52,7 +56,7 @@ class Stack:
         await eventually(so)
 
     async def entry(self):
-        """The gateways' URL and key, found as the manual says."""
+        """Return the gateways' URL and API key, found as the manual describes."""
         host, port = self.compose.get_service_host_and_port("proxy", 8400)
         key, _, _ = self.compose.exec_in_container(
             ["cat", "/run/secrets/HANDRAIL_API_KEY"], "gateway"

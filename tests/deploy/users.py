@@ -1,4 +1,4 @@
-"""nats-servers on loopback with infra/'s users, and ways onto them as each."""
+"""Runs nats-servers on loopback with the users in infra/, and connects as each user."""
 
 import re
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -21,6 +21,8 @@ AUTHORIZATION = ROOT / "infra/nats/authorization.conf"
 
 
 class Servers:
+    """One nats-server or a cluster, with the deployment's permissions."""
+
     def __init__(self, folder, nodes=1, authorization=None):
         self._folder, self._count, self.nodes = folder, nodes, []
         self._authorization = authorization or AUTHORIZATION.read_text()
@@ -43,14 +45,17 @@ class Servers:
         await self.exits.aclose()
 
     def url(self, user):
-        """In a cluster, users are spread over the nodes."""
+        """Return the URL for this user. In a cluster, users are spread over the nodes."""
         port = self._ports[list(PASSWORDS).index(user) % self._count]
         return f"nats://{user}:{user}-password@127.0.0.1:{port}"
 
     def flags(self, user):
+        """Return the settings that make a service connect as this user."""
         return {"nats_url": self.url(user), "nats_replicas": self._count}
 
     async def prepare(self, *tenants):
+        """Prepare the bus for the tenants, as the operator does."""
+
         async def prepared():
             with suppress(Unavailable):  # a cluster has no leader at first
                 await prepare_bus(load(tenants=list(tenants), **self.flags(OPERATOR)))
@@ -59,11 +64,12 @@ class Servers:
         await (once_formed(self.nodes, prepared) if self._count > 1 else eventually(prepared))
 
     async def log(self, user, tenant="default"):
+        """Return an event log that is connected as this user."""
         return await self.exits.enter_async_context(connected(self.url(user), tenant, self._count))
 
     @asynccontextmanager
     async def plain(self, user):
-        """A client that is not Handrail's, and the errors that the server has sent it."""
+        """Yield a plain nats-py client, and a list of the errors that the server sends it."""
         errors = []
 
         async def note(error):
@@ -74,6 +80,7 @@ class Servers:
             yield client, errors
 
     def violations(self):
+        """Return the permission violations that the servers have logged."""
         said = "".join((node.folder / "output").read_text() for node in self.nodes)
         return re.findall(".*Violation.*", said, re.I)
 
@@ -89,5 +96,5 @@ class Servers:
         self.exits.push_async_callback(node.end)
         self.nodes.append(node)
         await eventually(lambda: node.said("Server is ready"))
-        # Two nodes that dial each other at one moment can stay half deaf to each other.
+        # Two nodes that dial each other at one moment can stay half connected.
         await eventually(lambda: len(self.nodes) != 2 or node.said("metadata leader"))

@@ -20,7 +20,7 @@ def pytest_itemcollected(item):
 
 
 class Cli:
-    """`handrail`, as a user runs it, from the workspace."""
+    """Runs the `handrail` command in the workspace, as a user does."""
 
     def __init__(self, workspace, exits):
         self.command = HANDRAIL
@@ -29,14 +29,17 @@ class Cli:
         self._exits = exits
 
     def script(self, *steps, **options):
+        """Start a scripted model that follows these steps for any task, and return it."""
         return self.scripts({"": steps}, **options)
 
     def scripts(self, by_task, **options):
+        """Start a scripted model with one script per task, and return it."""
         model = self._exits.enter_context(ScriptedModel(by_task, **options))
         self.env |= {"HANDRAIL_MODEL": model.name, "HANDRAIL_BASE_URL": model.url}
         return model
 
     def start(self, *arguments, stdin=subprocess.DEVNULL, **env):
+        """Start a command without waiting for it. It is killed when the test ends."""
         process = subprocess.Popen(
             [*self.command, *map(str, arguments)],
             stdin=stdin,
@@ -51,22 +54,26 @@ class Cli:
         return process
 
     def __call__(self, *arguments, status=0, input="", **env):
+        """Run a command, and check its exit status and that it printed no traceback."""
         process = self.start(*arguments, stdin=subprocess.PIPE, **env)
         return self.finish(process, status, input)
 
     def finish(self, process, status=0, input=None):
+        """Wait for a started command, with the same checks as a direct call."""
         out, err = process.communicate(input, timeout=2 * PATIENCE)
         assert (process.returncode, "Traceback" in err) == (status, False), out + err
         return subprocess.CompletedProcess(process.args, status, out, err)
 
     def events(self, *arguments, **how):
+        """Run a command with `--json`, and return its parsed lines."""
         return [json.loads(line) for line in self(*arguments, "--json", **how).stdout.splitlines()]
 
     def latest(self):
+        """Return the first entry of `handrail list`."""
         return self.events("list")[0]
 
     def serve(self, *arguments, **env):
-        """A server that is ready. One with a gateway has its `url`."""
+        """Start a server and wait until it is ready. If it has a gateway, `url` is set on it."""
         process = self.start(*arguments, **env)
         ready = process.stdout.readline()
         assert "is ready" in ready, process.stderr.read()
@@ -75,6 +82,7 @@ class Cli:
         return process
 
     def terminal(self, *arguments):
+        """Start a command on a pseudo-terminal, and return the pexpect child."""
         env = self.env | {"TERM": "xterm-256color", "PROMPT_TOOLKIT_NO_CPR": "1"}
         child = pexpect.spawn(
             self.command[0],
@@ -91,6 +99,7 @@ class Cli:
 
 @pytest.fixture
 def cli(workspace, tmp_path):
+    """The `handrail` command. All processes under the test's folder are killed afterwards."""
     with ExitStack() as exits:
         yield Cli(workspace, exits)
     kill(processes_under(tmp_path))

@@ -1,4 +1,4 @@
-"""`handrail`, killed without warning right after the append that CRASH_AFTER counts to."""
+"""Runs `handrail`, and kills it right after its services have appended CRASH_AFTER events."""
 
 import os
 import signal

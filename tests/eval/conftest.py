@@ -8,7 +8,7 @@ from tests.support import CACHE
 
 @pytest.fixture
 def tasks(tmp_path):
-    """Writes a shell task whose instruction is `Task NAME.`, and gives the folder of all."""
+    """A function that writes a shell task, "Task NAME.", and returns the folder of all tasks."""
 
     def write(name, check='test -e "$WORKSPACE/done"', **more):
         for path, text in ({"instruction.md": f"Task {name}.", "check.sh": check} | more).items():
@@ -21,7 +21,11 @@ def tasks(tmp_path):
 
 @pytest.fixture
 def evaluate(cli):
-    """Gives the report of `eval run`, with each task's first trial under `by_task`."""
+    """A function that runs `eval run` and returns its report.
+
+    The report also has each task's first trial under `by_task`, that trial's outcome under
+    `outcome_of`, and stderr under `said`.
+    """
 
     def run(*arguments, status=0, seconds=150, **env):
         process = cli.start("eval", "run", *arguments, "--json", **env)
@@ -37,7 +41,7 @@ def evaluate(cli):
 
 @pytest.fixture
 def cache(home):
-    """What benchmarks fetch is kept from one run of the tests to the next."""
+    """The benchmarks' download cache, which is kept between runs of the tests."""
     (kept := CACHE / "evaluations").mkdir(parents=True, exist_ok=True)
     (home / "evaluations").mkdir(parents=True)
     (home / "evaluations/.cache").symlink_to(kept)

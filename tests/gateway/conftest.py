@@ -7,6 +7,7 @@ from tests.support.stack import serving
 
 @pytest.fixture
 async def gateway(log):
+    """The URL of a running gateway whose operator key is "key"."""
     with listen("127.0.0.1", 0) as listener:
         async with serving(log, "gateway", listener=listener, api_key="key"):
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -14,6 +15,7 @@ async def gateway(log):
 
 @pytest.fixture
 async def http(gateway):
+    """An HTTP session for the gateway's API, with the operator's key."""
     headers = {"Authorization": "Bearer key"}
     async with aiohttp.ClientSession(f"{gateway}/api/v1/", headers=headers) as session:
         yield session

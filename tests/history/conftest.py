@@ -13,7 +13,10 @@ def pytest_itemcollected(item):
 
 @pytest.fixture
 async def talk(workspace):
-    """Opens a conversation through the SDK, on its way through a script."""
+    """A function that opens a conversation through the SDK.
+
+    Given a script, it also sends a task.
+    """
     async with AsyncExitStack() as exits:
 
         async def begin(script=None, *, agent=None, **options):

@@ -17,16 +17,17 @@ def pytest_itemcollected(item):
 
 
 class Talk:
-    """A conversation through the SDK, with a script behind it."""
+    """Runs a conversation through the SDK with a scripted model."""
 
     def __init__(self, workspace):
         self._workspace = workspace
 
     def servers(self, at=None, **servers):
+        """Write a `.mcp.json` with these servers, in the folder `at` or in the workspace."""
         ((at or self._workspace) / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
 
     async def __call__(self, *steps, agent=None, during=None, **options):
-        """Runs it to its end, or has `during` steer it."""
+        """Run the steps to the end, or let `during` drive the run. Return the tool results."""
         with ScriptedModel([*steps, FINISH]) as self.model:
             agent = Agent(self.model.name, base_url=self.model.url, **agent or {})
             async with AsyncConversation(agent, self._workspace, **options) as conversation:
@@ -38,33 +39,36 @@ class Talk:
 
     @property
     def added(self):
-        """The tools that the model was offered, but for those built in."""
+        """The tools that the model was offered, except the built-in ones."""
         tools = (tool["function"] for tool in self.model.requests[0]["tools"])
         return {tool["name"]: tool for tool in tools if "__" in tool["name"]}
 
     @property
     def notes(self):
+        """The notes of all observations, one per line."""
         return "\n".join(note for seen in self.of("observation") for note in seen["notes"])
 
     def of(self, kind):
+        """Return the payloads of the events of this kind."""
         return payloads(self.events, kind)
 
 
 @pytest.fixture
 def talk(workspace):
+    """Runs scripted conversations in the test's workspace."""
     return Talk(workspace)
 
 
 @pytest.fixture
 def odd(workspace):
-    """The entry of a server whose program is in the workspace."""
+    """The `.mcp.json` entry of a test server, whose program is copied into the workspace."""
     shutil.copy(Path(__file__).with_name("odd_server.py"), workspace)
     return {"command": sys.executable, "args": ["-S", "odd_server.py"]}
 
 
 @pytest.fixture
 def own(tmp_path, monkeypatch):
-    """Stands for the user's home folder."""
+    """A folder that replaces the user's home folder as the source of their configuration."""
     (folder := tmp_path / "own").mkdir()
     monkeypatch.setenv("HANDRAIL_GUIDANCE_HOME", str(folder))
     return folder

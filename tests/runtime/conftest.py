@@ -13,7 +13,10 @@ from tests.support.sandboxes import PLAIN, each_of
 
 
 class Box:
-    """A real sandbox, called as the supervisor calls it."""
+    """Runs tool calls in a real sandbox, as the supervisor does.
+
+    `live` collects streamed output.
+    """
 
     def __init__(self, sandbox):
         self.sandbox = sandbox
@@ -38,6 +41,8 @@ class Box:
 
 @pytest.fixture
 def plan(workspace, home, choose):
+    """A function that returns the launch plan for a kind of sandbox."""
+
     def make(kind="bwrap", data=home, name="test"):
         chosen = choose(kind)
         folder = data / "runtime" / "sandboxes" / name
@@ -49,6 +54,7 @@ def plan(workspace, home, choose):
 
 @pytest.fixture
 async def open_box(plan, home):
+    """A function that starts a sandbox, which is closed when the test ends."""
     opened = []
 
     async def open_box(kind="bwrap", data=home, warm=True, **terms):
@@ -58,7 +64,7 @@ async def open_box(plan, home):
         await opened[-1].started()
         box = Box(opened[-1])
         if warm and kind in PLAIN:
-            await box.sh("")  # whose result says that there is no bash
+            await box.sh("")  # The first result carries a note that there is no bash.
         return box
 
     yield open_box
@@ -71,4 +77,5 @@ kind = each_of("bwrap", "local")
 
 @pytest.fixture
 async def box(kind, open_box):
+    """A running sandbox of the kind that the `kind` fixture names."""
     return await open_box(kind)

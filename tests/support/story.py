@@ -59,7 +59,7 @@ class Story:
         return self.raw(*self._raw[index % len(self._raw)])
 
     def reply(self, *action_ids, tool="terminal", **more):
-        """Append a model reply with one tool call per id, or a plain message if there are no ids."""
+        """Append a model reply with one tool call per id, or a plain message without ids."""
         fields = {"turn": self.state.turn, "heard": self.state.messages} | more
         if not action_ids:
             return self.add("agent.message", **{"text": "done"} | fields)

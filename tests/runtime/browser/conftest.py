@@ -23,7 +23,7 @@ from tests.support.waiting import eventually
 
 
 class Browser:
-    """The tool in a real sandbox, with a server there for the workspace."""
+    """The browser tool in a real sandbox, in which a web server serves the workspace."""
 
     def __init__(self, sandbox, workspace):
         self.sandbox, self.workspace = sandbox, workspace
@@ -31,6 +31,7 @@ class Browser:
         self._numbers = count(1)
 
     async def call(self, tool, **arguments):
+        """Run any tool in the sandbox, and return its result."""
         call = Call(action_id=f"a{(claim := next(self._numbers))}", tool=tool, arguments=arguments)
         run = RunActionRequest(
             name="test", sandbox_id=self.sandbox.id, claim=claim, call=call, masked=self.secrets
@@ -38,13 +39,14 @@ class Browser:
         return await self.sandbox.run(run, lambda text: None)
 
     async def __call__(self, *actions, outcome="done"):
+        """Run browser actions, check their outcome, and return the parsed page."""
         self.seen = await self.call("browser", code="\n".join(actions))
         assert self.seen.outcome == outcome, (self.seen.output, self.seen.notes)
         self.said, self.page = self.seen.output, tree(self.seen.output)
         return self.page
 
     async def until(self, condition):
-        """Looks again until it holds of the page."""
+        """Reread the page until `condition` holds for it."""
 
         async def holds():
             return condition(self.page) or condition(await self())
@@ -52,27 +54,30 @@ class Browser:
         await eventually(holds)
 
     def put(self, html, name=None):
-        """Gives the URL."""
+        """Write an HTML page into the workspace, and return its URL."""
         name = name or f"{next(self._numbers)}.html"
         (self.workspace / name).write_text(f"<!doctype html>{html}", encoding="utf-8")
         return f"{self.url}/{name}"
 
     async def open(self, html, *actions, **how):
+        """Write a page, go to it, and run the actions."""
         return await self(f"goto('{self.put(html)}')", *actions, **how)
 
     @property
     def picture(self):
+        """The screenshot in the last result."""
         [data] = self.seen.pictures
         return Image.open(BytesIO(b64decode(data)))
 
 
 @asynccontextmanager
 async def browser_in(folder, kind="bwrap", change=lambda plan: {}):
+    """Start a sandbox and its web server in `folder`. `change` overrides launch plan fields."""
     workspace, data = folder / "site", folder / "data"
     workspace.mkdir(), data.mkdir(exist_ok=True)
     site = SandboxSpec(workspace, data / "sandbox", data, lambda name, _: programs.find(name, data))
     plan = BACKENDS[kind](site)
-    if kind == "local":  # as unconfined as ever, but for a network of the test's own
+    if kind == "local":  # unconfined, except that it gets a private network
         plan = replace(plan, launcher=["bwrap", "--unshare-net", "--dev-bind", "/", "/", "--"])
     browser = Browser(Sandbox(replace(plan, **change(plan)), site.folder), workspace)
     try:
@@ -88,6 +93,7 @@ async def browser_in(folder, kind="bwrap", change=lambda plan: {}):
 
 @pytest.fixture(scope="module", autouse=True)
 def _chromium():
+    """Put Chromium on PATH."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", path_with_chromium())
         yield
@@ -95,13 +101,14 @@ def _chromium():
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def shared(tmp_path_factory, _chromium):
+    """The browser that a module's tests share, because it takes a second to start."""
     async with browser_in(tmp_path_factory.mktemp("browser")) as browser:
         yield browser
 
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def browser(shared):
-    """One for a whole module, as it takes a second to start. A test gets it with one tab."""
+    """The module's shared browser, with only one tab open."""
     yield shared
     shared.secrets = []
     while "\nTab 1" in getattr(shared, "said", ""):
@@ -110,4 +117,5 @@ async def browser(shared):
 
 @pytest.fixture
 def own_browser(tmp_path):
+    """A function that starts a browser which no other test uses."""
     return lambda *arguments, **how: browser_in(tmp_path, *arguments, **how)

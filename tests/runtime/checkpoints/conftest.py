@@ -11,11 +11,13 @@ from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
 
 @pytest.fixture
 def store(home):
+    """An empty checkpoint store."""
     return CheckpointStore(home / "store", lambda: shutil.which("git"))
 
 
 @pytest.fixture
 def recorder(workspace, store, home):
+    """A recorder that takes snapshots of the workspace."""
     watcher = InotifyWatcher()
     yield FolderRecorder(workspace, store, home, WorkspaceWatch(watcher))
     watcher.close()
@@ -23,7 +25,7 @@ def recorder(workspace, store, home):
 
 @pytest.fixture
 def copy(recorder, tmp_path):
-    """Records the workspace, and gives a new folder made from that."""
+    """A function that takes a snapshot of the workspace and checks it out into a new folder."""
     numbers = count()
 
     def make():
