@@ -6,7 +6,6 @@ from pydantic import ValidationError
 
 from handrail_schemas import limits, subjects, tools
 from handrail_schemas.errors import Invalid
-from handrail_schemas.events import envelope, upcast
 from handrail_schemas.events.json_schema import event_schema
 from handrail_schemas.events.payloads import Call
 from handrail_schemas.tools import specs
@@ -48,17 +47,6 @@ def test_the_least_that_a_publisher_must_give():
     assert (first.void, again.void, first.event_id) == (None, "duplicate", again.event_id)
     with pytest.raises(ValidationError):
         first.void = "frozen"
-
-
-def test_old_payloads_go_through_each_upcaster(monkeypatch):
-    for module in (upcast, envelope):
-        monkeypatch.setattr(module, "SCHEMA_VERSION", 4)
-    monkeypatch.setitem(upcast.UPCASTERS, ("user", "message", 1), lambda old: {"say": old["words"]})
-    monkeypatch.setitem(upcast.UPCASTERS, ("user", "message", 3), lambda old: {"text": old["say"]})
-    story = Story()
-    story.add("user.created", workspace="/w")
-    assert story.add("user.message", text="an upcaster must not trip on this").void
-    assert envelope.content(story.add("user.message", words="hello")).text == "hello"
 
 
 def test_the_published_schema_is_that_of_the_models():

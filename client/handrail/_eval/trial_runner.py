@@ -20,8 +20,7 @@ from handrail_common.tasks import call_plugin
 from handrail_core.history import inherited_history
 from handrail_schemas.errors import HandrailError, Invalid, one_line
 from handrail_schemas.events import payloads as p
-from handrail_schemas.events.envelope import Body, Event
-from handrail_schemas.events.upcast import SCHEMA_VERSION
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
 from handrail_schemas.fold.state import RESUMABLE, State
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import well_formed

@@ -23,10 +23,9 @@ from handrail_core.state_cache import StateCache
 from handrail_schemas import __version__, subjects
 from handrail_schemas.errors import Invalid, NotFound, Refused
 from handrail_schemas.events import artifacts, hash_chain
-from handrail_schemas.events.envelope import Body, Event
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
 from handrail_schemas.events.hash_chain import ChainHeadsPage, ChainHeadsQuery, Head, Verification
 from handrail_schemas.events.payloads import KIND_OF, RULES, Created, Delete, Payload, Secret
-from handrail_schemas.events.upcast import SCHEMA_VERSION
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import parent_of, settings_of

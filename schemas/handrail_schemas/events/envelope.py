@@ -13,8 +13,10 @@ from handrail_schemas import subjects
 from handrail_schemas.errors import explain, one_line
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import KINDS, Digest, Name, Payload
-from handrail_schemas.events.upcast import SCHEMA_VERSION, upcast
 from handrail_schemas.formats.json_values import digest, read_object
+
+SCHEMA_VERSION = 1
+"""The version of the payloads. A reader voids an event of a newer version."""
 
 Key = Annotated[str, Field(min_length=1, max_length=256)]
 
@@ -68,9 +70,7 @@ class Event(BaseModel):
         if self.schema_version > SCHEMA_VERSION:
             return f"schema version {self.schema_version} is newer than this reader"
         try:
-            return model.model_validate(
-                upcast(self.actor, self.kind, self.schema_version, self.payload)
-            )
+            return model.model_validate(self.payload)
         except ValidationError as error:
             return f"unreadable payload: {explain(error)}"
         except (LookupError, TypeError, ValueError):

@@ -41,8 +41,7 @@ from typing import Any
 
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
-from handrail_schemas.events.envelope import Event, content, voided
-from handrail_schemas.events.upcast import SCHEMA_VERSION
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, content, voided
 from handrail_schemas.fold.control import AgentControl
 from handrail_schemas.fold.due_work import due
 from handrail_schemas.fold.rules import (

@@ -29,8 +29,7 @@ from handrail_persister.store import clear_projections
 from handrail_persister.tables import conversations, events, heads, lost_events
 from handrail_schemas import subjects
 from handrail_schemas.events import hash_chain, payloads as p
-from handrail_schemas.events.envelope import Body, Event, content
-from handrail_schemas.events.upcast import SCHEMA_VERSION
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event, content
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import State
 from handrail_schemas.formats.json_values import canonical, digest

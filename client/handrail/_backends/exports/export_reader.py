@@ -18,11 +18,10 @@ from handrail_core.history import inherited_history
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.artifacts import blobs_of_event
-from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, content
 from handrail_schemas.events.hash_chain import Fault, Head, Verification
 from handrail_schemas.events.payloads import Child, Created
 from handrail_schemas.events.snapshots import SnapshotManifest
-from handrail_schemas.events.upcast import SCHEMA_VERSION
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import State

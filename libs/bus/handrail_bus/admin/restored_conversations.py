@@ -7,8 +7,7 @@ from handrail_bus.log import cursor
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.management import subjects_in
 from handrail_schemas import subjects
-from handrail_schemas.events.envelope import Body, decode
-from handrail_schemas.events.upcast import SCHEMA_VERSION
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, decode
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of

@@ -13,8 +13,7 @@ from handrail_bus.worker.leases import Lease
 from handrail_bus.worker.wakeups import Wakeup, WakeupConsumer
 from handrail_schemas import subjects
 from handrail_schemas.errors import Unavailable
-from handrail_schemas.events.envelope import Body
-from handrail_schemas.events.upcast import SCHEMA_VERSION
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Body
 from handrail_schemas.fold.due_work import Work, due
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import State

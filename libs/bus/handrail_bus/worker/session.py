@@ -13,9 +13,8 @@ from handrail_common.logger import logger
 from handrail_common.tasks import stop
 from handrail_schemas import subjects
 from handrail_schemas.events.costs import Cost
-from handrail_schemas.events.envelope import Body, Event
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
 from handrail_schemas.events.payloads import KIND_OF, Created, Downtime, Failure, Payload
-from handrail_schemas.events.upcast import SCHEMA_VERSION
 from handrail_schemas.fold.due_work import Work
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of

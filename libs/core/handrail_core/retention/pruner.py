@@ -29,9 +29,8 @@ from handrail_core.retention.blob_graph import BlobGraph, BlobReferences
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.artifacts import blobs_of_event
-from handrail_schemas.events.envelope import Body, content
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, content
 from handrail_schemas.events.payloads import RULES, WORKERS, Created, Delete
-from handrail_schemas.events.upcast import SCHEMA_VERSION
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of

@@ -17,8 +17,7 @@ from handrail_runtime.retry import retry_while_unavailable
 from handrail_runtime.worker.subagents import child_settings
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events import payloads as p
-from handrail_schemas.events.envelope import Body, Event, content
-from handrail_schemas.events.upcast import SCHEMA_VERSION
+from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event, content
 from handrail_schemas.fold import budgets
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import Action, State
