@@ -5,12 +5,12 @@ import threading
 import pytest
 
 from handrail.testing import call
-from handrail_schemas.fold.rules.interruptions import OVERTAKEN
 from tests.support.bus import add, at_rest, reach
 from tests.support.processes import running
 from tests.support.stack import FINISH, delegate, results, scripted, serving, sh
 from tests.support.waiting import PATIENCE, eventually
 
+OVERTAKEN = "Not run: the user wrote a message after you chose this. Read it first."
 CREATE = call("file_editor", command="create", path="made", file_text="")
 WAITS_FOR_INPUT = sh("head -n 603 /dev/stdin")
 

@@ -12,6 +12,7 @@ When a step has all its results, the step that it suspended is the open one agai
 from dataclasses import dataclass, field
 
 from handrail_schemas.events.payloads import Approval, Call, Handling, Moment, Observation, Verdict
+from handrail_schemas.fold.causes import Cause
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,8 @@ class Action:
     claim: ActionClaim | None = None
     interrupted: bool = False
     result: Observation | None = None
+    cause: Cause | None = None
+    """Why the fold ended the action, if `result` did not come from the runtime."""
     subagent_id: str | None = None
     """The sub-agent that owns the action, if this conversation is only asked to approve it."""
     answer: Approval | None = None

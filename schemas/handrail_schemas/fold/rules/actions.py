@@ -6,6 +6,7 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold import hooks
+from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.rules import interruptions, portals
 from handrail_schemas.fold.rules.transitions import close, schedule_setup, wake
 from handrail_schemas.fold.state import State
@@ -35,7 +36,7 @@ def on_progress(
             action.verdict = step
             action.approved = bool(action.original) and step.decision == "ask"
             if step.decision == "deny":
-                close(action, "refused", f"Not run: {step.reason}")
+                close(action, "refused", Cause("denied", step.reason))
             elif action not in judged:
                 _schedule_hooks(state, action, "PreToolUse")
             interruptions.cancel_overtaken(state)
@@ -46,7 +47,7 @@ def on_progress(
                 return _edit(state, action, step.arguments, event)
             action.approved, action.answer = step.approved, step
             if not step.approved:
-                close(action, "refused", f"Not run: the user rejected it. {step.reason}".strip())
+                close(action, "refused", Cause("rejected", step.reason))
             elif not action.subagent_id and (step.scope == "conversation" or action in judged):
                 state.standing_approvals.append(action.call)
         case p.Started():

@@ -3,6 +3,7 @@
 from handrail_schemas import limits
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
+from handrail_schemas.fold.causes import NOT_RUN, Cause
 from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.transitions import (
     apply_trigger,
@@ -77,7 +78,7 @@ def _end_routine(
         case "mcp_server" | "mcp_tools":
             registered_tools.end_routine(state, moment, routine)
         case "clone":
-            _end_clone(state, result, succeeded)
+            _end_clone(state, routine, succeeded)
         case _:
             ruling = hooks.ruling_of(moment, result)
             if moment in ("PreToolUse", "PostToolUse"):
@@ -85,7 +86,7 @@ def _end_routine(
             else:
                 _rule_between_steps(state, moment, ruling)
             if ruling.decision == "halt":
-                cancel_unstarted(state, f"Not run: {ruling.reason}")
+                cancel_unstarted(state, Cause("blocked_by_hook", ruling.reason))
                 _stop(state, moment, "hook", ruling.reason)
 
 
@@ -102,15 +103,22 @@ def _end_completion_step(state: State, moment: p.Moment, succeeded: bool) -> Non
         finish_if_clear(state)
 
 
-def _end_clone(state: State, result: p.Observation, succeeded: bool) -> None:
+def _end_clone(state: State, clone: Action, succeeded: bool) -> None:
     if succeeded:
         state.routines.remove("clone")
         # The conversation's changes count from the next checkpoint, and its sandbox is yet to
         # start.
         state.files.first = state.sandbox_id = None
     else:
-        why = result.output.strip() or " ".join(result.notes).removeprefix("Not run: ")
-        _stop(state, "clone", "repository", f"The repository was not cloned: {why}")
+        _stop(state, "clone", "repository", f"The repository was not cloned: {_why_failed(clone)}")
+
+
+def _why_failed(action: Action) -> str:
+    if action.cause:
+        return action.cause.explanation
+    assert action.result
+    # A stored result from the runtime has its reason only as text.
+    return action.result.output.strip() or " ".join(action.result.notes).removeprefix(NOT_RUN)
 
 
 def _rule_on_action(state: State, action: Action | None, ruling: p.Ruling) -> None:
@@ -125,9 +133,9 @@ def _rule_on_action(state: State, action: Action | None, ruling: p.Ruling) -> No
             notes.insert(0, ruling.reason)
         action.result = action.result.model_copy(update={"notes": action.result.notes + notes})
     elif ruling.decision in ("block", "halt"):
-        close(action, "refused", " ".join([f"Not run: {ruling.reason}", *notes]))
+        close(action, "refused", Cause("blocked_by_hook", " ".join([ruling.reason, *notes])))
     elif ruling.decision == "ask" and state.settings.unattended:
-        close(action, "refused", f"Not run: {ruling.reason} Nobody is there to approve.")
+        close(action, "refused", Cause("nobody_to_approve", ruling.reason))
     else:
         action.hook_notes = notes
         if ruling.decision == "ask":

@@ -4,6 +4,7 @@ from dataclasses import fields
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.control import AgentControl, RewindInProgress, UserControl
 from handrail_schemas.fold.rules import interruptions
 from handrail_schemas.fold.rules.transitions import (
@@ -28,13 +29,13 @@ def on_takeover(state: State, takeover: p.Takeover, _: Event) -> str | None:
     else:
         return "a rewind is under way"
     wake(state)
-    why = f"Not run: {takeover.by} took over."
+    cause = Cause("taken_over", takeover.by)
     # A system action is left to finish.
-    cancel(state, state.suspended_actions if state.routine else state.actions, why)
+    cancel(state, state.suspended_actions if state.routine else state.actions, cause)
     if takeover.interrupt:
         interruptions.stop_lingering_command(state)
         if running := state.claimed:
-            cancel_unstarted(state, why)
+            cancel_unstarted(state, cause)
             running.interrupted = True
     return None
 
@@ -72,7 +73,7 @@ def on_release(state: State, release: p.Release, _: Event) -> str | None:
     news = holder.acted or release.note or state.heard != state.messages
     if not state.title or (holder.found in ("idle", "finished") and not news):
         # There is no task, or none that is open.
-        cancel_unstarted(state, "Not run: control was given back first.")
+        cancel_unstarted(state, Cause("control_released"))
         apply_trigger(state, "finish" if holder.result else "await_task")
         state.result = holder.result
     else:
@@ -106,7 +107,7 @@ def on_rewind(state: State, rewind: p.Rewind, event: Event) -> str | None:
     apply_trigger(state, "rewind")
     state.result, state.failure = None, None
     state.turn += 1
-    cancel_unstarted(state, "Not run: the user rewound the conversation.")
+    cancel_unstarted(state, Cause("rewound"))
     if state.rules >= 2:
         state.completion = None
     state.files.saving |= rewind.files

@@ -1,10 +1,10 @@
 """What a user's message or interrupt does to work that the agent had already chosen."""
 
+from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.rules.transitions import cancel
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.steps import Action
 
-OVERTAKEN = "Not run: the user wrote a message after you chose this. Read it first."
 _ACT_THROUGH_OTHERS = ("delegate", "handrail.guest")
 """These calls are graded LOW, but they let another agent change things."""
 
@@ -19,7 +19,7 @@ def cancel_overtaken(state: State) -> None:
     actions = step.actions if (step := state.model_step) else []
     for index, action in enumerate(actions):
         if not (action.claim or action.result) and _would_change_something(action):
-            cancel(state, actions[index:], OVERTAKEN)
+            cancel(state, actions[index:], Cause("overtaken_by_message"))
             return
 
 

@@ -2,17 +2,17 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.control import AgentControl
 from handrail_schemas.fold.rules.transitions import cancel_unapproved, close, hand_over, stop
 from handrail_schemas.fold.state import State
 
-UNKNOWN = "The outcome is unknown: the log lost its record. The action may have run."
-
 
 def on_lost(state: State, lost: p.Lost, _: Event) -> None:
-    cancel_unapproved(state.connections + state.subagent_questions, UNKNOWN)
+    cause = Cause("events_lost")
+    cancel_unapproved(state.connections + state.subagent_questions, cause)
     for action in state.unfinished_actions:
-        close(action, "unknown", UNKNOWN)
+        close(action, "unknown", cause)
     for action in (*state.actions, *state.suspended_actions):
         action.pending_hook = None
     if state.rewinding:

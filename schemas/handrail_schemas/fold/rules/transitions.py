@@ -2,6 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
+from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.control import HANDOVERS, TRANSITIONS, Controller, Trigger
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.steps import Action, PendingCompletion, SystemActionStep
@@ -91,25 +92,25 @@ def schedule_setup(state: State) -> None:
     ]
 
 
-def cancel_unstarted(state: State, why: str) -> None:
+def cancel_unstarted(state: State, cause: Cause) -> None:
     """Cancel the actions that have not started, except in a step suspended by a person's call."""
     cancel_unapproved(
         state.connections
         if state.suspended_model_step
         else state.connections + state.subagent_questions,
-        why,
+        cause,
     )
-    cancel(state, state.open_actions, why)
+    cancel(state, state.open_actions, cause)
     for action in (*state.actions, *state.suspended_actions):
         action.pending_hook = None
 
 
-def cancel(state: State, actions: list[Action], why: str) -> None:
+def cancel(state: State, actions: list[Action], cause: Cause) -> None:
     """Cancel those of `actions` that have not started, and the hooks that were to check them."""
     action_awaiting_hooks = state.action_awaiting_hooks
     for action in actions:
         if not (action.claim or action.result):
-            close(action, "cancelled", why)
+            close(action, "cancelled", cause)
     if (
         state.rules >= 2
         and isinstance(state.step, SystemActionStep)
@@ -118,15 +119,15 @@ def cancel(state: State, actions: list[Action], why: str) -> None:
     ):
         [routine] = state.step.actions
         if not (routine.claim or routine.result):
-            close(routine, "cancelled", why)
+            close(routine, "cancelled", cause)
 
 
-def cancel_unapproved(asked: list[Action], why: str) -> None:
+def cancel_unapproved(asked: list[Action], cause: Cause) -> None:
     for action in asked:
         if not (action.allowed or action.result):
-            close(action, "cancelled", why)
+            close(action, "cancelled", cause)
 
 
-def close(action: Action, outcome: p.Outcome, why: str) -> None:
-    action.pending_hook = None
-    action.result = p.Observation(action_id=action.id, outcome=outcome, notes=[why])
+def close(action: Action, outcome: p.Outcome, cause: Cause) -> None:
+    action.pending_hook, action.cause = None, cause
+    action.result = p.Observation(action_id=action.id, outcome=outcome, notes=[cause.note])

@@ -3,6 +3,7 @@
 from handrail_schemas.errors import one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import control, interruptions, registered_tools
 from handrail_schemas.fold.rules.transitions import (
@@ -46,7 +47,7 @@ def on_settings(state: State, change: p.SettingsChange, _: Event) -> None:
     changes = change.model_dump(exclude_unset=True)
     before, state.settings = state.settings, state.settings.model_copy(update=changes)
     if changes.keys() & {"network", "allow_hosts"}:
-        cancel_unapproved(state.connections, "The network settings changed.")
+        cancel_unapproved(state.connections, Cause("network_changed"))
     if any(getattr(before, name) != getattr(state.settings, name) for name in ANNOUNCED_SETTINGS):
         state.messages += 1
 
@@ -86,7 +87,7 @@ def on_message(state: State, message: p.UserMessage, _: Event) -> None:
             state.routines.append("UserPromptSubmit")
     state.title = state.title or one_line(message.text[:500], 100)
     if state.question:
-        cancel_unstarted(state, "Not run: the user wrote a message instead of approving.")
+        cancel_unstarted(state, Cause("message_instead_of_approval"))
     interruptions.cancel_overtaken(state)
     if state.phase not in ("running", "paused"):
         wake(state)
@@ -109,7 +110,7 @@ def on_interrupt(state: State, _: p.Interrupt, __: Event) -> str | None:
     if has_children:
         state.failure = None
     apply_trigger(state, "wake" if state.holder else "interrupt")
-    cancel_unstarted(state, "Not run: the user interrupted.")
+    cancel_unstarted(state, Cause("interrupted"))
     # During a takeover, an interrupt is meant for the person's own call.
     for action in state.open_actions if state.holder else state.unfinished_actions:
         action.interrupted, action.runtime_failures = True, 0

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.control import AgentControl
 from handrail_schemas.fold.due_work import (
     EvaluateAction,
@@ -59,7 +60,7 @@ def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
     if not state.suspended_model_step:
         state.subagent_questions = []
     if action:
-        close(action, "unknown", f"The outcome is unknown: {failure.message}")
+        close(action, "unknown", Cause("runtime_failed", failure.message))
 
 
 def on_downtime(state: State, downtime: p.Downtime, event: Event) -> str | None:

@@ -2,6 +2,7 @@
 
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
+from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.hooks import hooks_of
 from handrail_schemas.fold.rules import registered_tools
 from handrail_schemas.fold.rules.transitions import cancel_unstarted, schedule_setup, wake
@@ -62,7 +63,7 @@ def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
         # Everything that the model has said since depends on changes that are gone.
         state.messages += 1
         state.turn += 1
-        cancel_unstarted(state, "Not run: the workspace had to be restored first.")
+        cancel_unstarted(state, Cause("workspace_restored"))
         if state.phase == "finished":
             wake(state)
     return None

@@ -51,9 +51,9 @@ class EgressAuthorizer:
             await session.append(wanted, f"connection:{wanted.action_id}")
         refusal: str | None = "the action has ended, or has asked for too many hosts"
         if found := self._find(target):
-            await session.until(lambda: found.allowed or found.result)
-            if found.result:
-                refusal = found.result.notes[0].removeprefix("Not run: ").rstrip(".")
+            await session.until(lambda: found.allowed or found.cause)
+            if found.cause:
+                refusal = found.cause.explanation.rstrip(".")
             else:
                 refusal = verify_verdict(found, session.tenant, session.state.id, self._verdict_key)
         if refusal:
