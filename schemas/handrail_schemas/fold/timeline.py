@@ -6,7 +6,7 @@ logs before it. Each log is a generation: the events that counted in one convers
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -95,6 +95,16 @@ def point(events: Generation, at: str | None) -> HistoryPoint:
     if not isinstance(checkpoint, p.Checkpoint):
         checkpoint = None if behind or files.unsaved or files.problem else files.checkpoint
     return HistoryPoint(events[:end], state, checkpoint, passed=_passed_later(state, events))
+
+
+def between_snapshots(state: State, first: str | None, latest: str | None) -> State:
+    """Return a read-only copy of the state for comparing two snapshots. None keeps its own."""
+    files = state.files
+    if first:
+        files = replace(files, first=first, first_is_late=False)
+    if latest:
+        files = replace(files, snapshot=latest, problem="")
+    return replace(state, files=files)
 
 
 def _passed_later(then: State, events: Generation) -> list[int]:

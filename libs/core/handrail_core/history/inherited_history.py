@@ -58,15 +58,11 @@ async def counted_events(source: HistorySource, conversation: str) -> list[Event
 async def state_between(
     source: HistorySource, conversation: str, since: str | None, to: str | None
 ) -> State:
-    """Return the state, with its first and latest checkpoints set to those of two points."""
+    """Return a copy of the state, with its first and latest snapshots taken from two points."""
     state = (await point(source, conversation, None)).state
-    if since:
-        state.files.first = (await point(source, conversation, since)).snapshot
-        state.files.first_is_late = False
-    if to:
-        state.files.snapshot = (await point(source, conversation, to)).snapshot
-        state.files.problem = ""
-    return state
+    first = (await point(source, conversation, since)).snapshot if since else None
+    latest = (await point(source, conversation, to)).snapshot if to else None
+    return timeline.between_snapshots(state, first, latest)
 
 
 async def point(source: HistorySource, conversation: str, at: str | None) -> timeline.HistoryPoint:
