@@ -2,8 +2,6 @@
 
 A piece of work keeps its id for as long as it is due. A worker cancels its attempt when the id
 changes, and derives from the id the idempotency key of the event that completes the work.
-
-Each `span_name` is exported in traces, so it must not change.
 """
 
 from dataclasses import dataclass
@@ -14,8 +12,25 @@ from handrail_schemas.fold.state import Action, RewindInProgress, State
 from handrail_schemas.fold.steps import LingeringCommand
 
 
+class _WorkTraits:
+    """What the generic worker needs to know about a kind of work, with the usual answers."""
+
+    __slots__ = ()
+
+    span_name: ClassVar[str]
+    """The name of the work's span. It is exported in traces, so it must not change."""
+    starts_while_draining: ClassVar[bool] = False
+    """Whether a worker that is shutting down still starts the work."""
+    is_dropped_when_draining: ClassVar[bool] = False
+    """Whether a worker that is shutting down cancels the work, rather than waiting for it."""
+
+    def starts_new_trace(self, state: State) -> bool:
+        """Whether the work gets a trace of its own, rather than joining that of its cause."""
+        return False
+
+
 @dataclass(frozen=True, slots=True)
-class RequestModelReply:
+class RequestModelReply(_WorkTraits):
     """Ask the model for its next reply."""
 
     span_name: ClassVar[str] = "think"
@@ -23,9 +38,13 @@ class RequestModelReply:
     id: str
     turn: int
 
+    def starts_new_trace(self, state: State) -> bool:
+        """Each step has its own trace. The first step belongs to that of the user's message."""
+        return state.steps_since_user > 0
+
 
 @dataclass(frozen=True, slots=True)
-class RequestSystemAction:
+class RequestSystemAction(_WorkTraits):
     """Request the next system action."""
 
     span_name: ClassVar[str] = "arrange"
@@ -36,7 +55,7 @@ class RequestSystemAction:
 
 
 @dataclass(frozen=True, slots=True)
-class EvaluateAction:
+class EvaluateAction(_WorkTraits):
     """Give an action its verdict."""
 
     span_name: ClassVar[str] = "judge"
@@ -46,16 +65,17 @@ class EvaluateAction:
 
 
 @dataclass(frozen=True, slots=True)
-class PrepareSandbox:
+class PrepareSandbox(_WorkTraits):
     """Read the policy and project configuration, and ready the sandbox for the first reply."""
 
     span_name: ClassVar[str] = "prepare"
+    is_dropped_when_draining: ClassVar[bool] = True  # It is only a head start.
 
     id: str
 
 
 @dataclass(frozen=True, slots=True)
-class ExecuteAction:
+class ExecuteAction(_WorkTraits):
     """Obtain the result of an allowed action, which a runtime may already have claimed."""
 
     span_name: ClassVar[str] = "execute"
@@ -65,16 +85,17 @@ class ExecuteAction:
 
 
 @dataclass(frozen=True, slots=True)
-class SaveCheckpoint:
+class SaveCheckpoint(_WorkTraits):
     """Record a checkpoint of the workspace, which an action has changed."""
 
     span_name: ClassVar[str] = "save"
+    starts_while_draining: ClassVar[bool] = True  # The files would otherwise stay on this host.
 
     id: str
 
 
 @dataclass(frozen=True, slots=True)
-class StopCommand:
+class StopCommand(_WorkTraits):
     """End a command that was reported as still running, because the user has interrupted."""
 
     span_name: ClassVar[str] = "stopcommand"
@@ -84,7 +105,7 @@ class StopCommand:
 
 
 @dataclass(frozen=True, slots=True)
-class PlaceUpload:
+class PlaceUpload(_WorkTraits):
     """Put an uploaded file in the workspace."""
 
     span_name: ClassVar[str] = "placeupload"
@@ -94,7 +115,7 @@ class PlaceUpload:
 
 
 @dataclass(frozen=True, slots=True)
-class ApplyRewind:
+class ApplyRewind(_WorkTraits):
     """Carry out a rewind."""
 
     span_name: ClassVar[str] = "revert"
@@ -104,7 +125,7 @@ class ApplyRewind:
 
 
 @dataclass(frozen=True, slots=True)
-class OpenPortal:
+class OpenPortal(_WorkTraits):
     """Open an allowed portal. While an action is running, this is done alongside the action."""
 
     span_name: ClassVar[str] = "openportal"

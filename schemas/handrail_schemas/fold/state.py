@@ -271,6 +271,11 @@ class State:
         return lineage.shares if lineage and not self.files.copy_id else None
 
     @property
+    def is_tied_to_host(self) -> bool:
+        """Whether only one host has the running action, unsaved files or parent's workspace."""
+        return bool(self.claimed or self.lingering or self.files.saving or self.shares)
+
+    @property
     def delegating(self) -> bool:
         return (action := self.claimed) is not None and action.call.tool == "delegate"
 

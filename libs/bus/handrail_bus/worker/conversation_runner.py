@@ -26,7 +26,7 @@ from handrail_common.tasks import background, first_completed
 from handrail_schemas.errors import HandrailError, Unavailable, one_line
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import Admitted, Failure
-from handrail_schemas.fold.due_work import PrepareSandbox, RequestModelReply, SaveCheckpoint, Work
+from handrail_schemas.fold.due_work import Work
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.formats.json_values import new_id, well_formed
 
@@ -135,10 +135,12 @@ class ConversationRunner:
     async def _nearer_worker(self) -> str | None:
         state = self._state
         self._asked_host = state.host
-        # Only that host has the running action, the unsaved files or the parent's workspace.
-        only_there = bool(state.claimed or state.lingering or state.files.saving or state.shares)
         return await worker_on(
-            self._context.log, self._pool, str(state.host), even_if_full=only_there
+            self._context.log,
+            self._pool,
+            self._actor,
+            str(state.host),
+            even_if_full=state.is_tied_to_host,
         )
 
     def _is_queued(self) -> bool:
@@ -150,8 +152,7 @@ class ConversationRunner:
             await self._session.append(Admitted(), f"admitted:{new_id()}")
 
     async def _do_what_is_due(self) -> str | None:
-        # A draining worker still saves files, because they would otherwise stay on this host.
-        while not self._context.draining or isinstance(self._due, SaveCheckpoint):
+        while not self._context.draining or (self._due and self._due.starts_while_draining):
             work, host = self._due, self._context.host
             if work and host and self._state.host not in (None, host, self._asked_host):
                 if nearer := await self._nearer_worker():
@@ -173,7 +174,7 @@ class ConversationRunner:
 
     async def _attempt(self, work: Work) -> None:
         def settled() -> bool:
-            needless = self._context.draining and isinstance(work, PrepareSandbox)
+            needless = self._context.draining and work.is_dropped_when_draining
             return needless or (now := self._due) is None or now.id != work.id
 
         async def traced() -> None:
@@ -182,8 +183,8 @@ class ConversationRunner:
             self._context.load_reporter.record_lag(event)
             telemetry.failovers.add(int(self._was_redelivered), service)
             attributes = service | {"gen_ai.conversation.id": self._state.id}
-            new_step = isinstance(work, RequestModelReply) and self._state.steps_since_user > 0
-            with telemetry.span(work.span_name, trace, attributes, fresh=new_step):
+            fresh = work.starts_new_trace(self._state)
+            with telemetry.span(work.span_name, trace, attributes, fresh=fresh):
                 await self._handle(work, settled)
 
         async with background(traced()) as attempt:

@@ -38,10 +38,12 @@ def due_in(pool: str, service: str, state: State) -> Work | None:
     return due(state, service) if state.settings and state.settings.pool == pool else None
 
 
-async def worker_on(log: EventLog, pool: str, host: str, even_if_full: bool) -> str | None:
+async def worker_on(
+    log: EventLog, pool: str, service: str, host: str, even_if_full: bool
+) -> str | None:
     subject = subjects.host(log.tenant, pool, host)
     with suppress(Unavailable, ValueError):
-        room = await ask(log.connection, "runtime", subject, None, HostCapacity, HOST_SECONDS)
+        room = await ask(log.connection, service, subject, None, HostCapacity, HOST_SECONDS)
         return room.worker if even_if_full or not room.full else None
     return None
 

@@ -1,4 +1,4 @@
-"""The generic worker behind the agent, security and runtime services.
+"""The generic worker behind every service that does the work that is due in conversations.
 
 On a wake-up, the worker starts a runner for the conversation. The runner takes the lease, follows
 the log, does the work that is due, and ends when the conversation is idle. Idling costs nothing.
