@@ -6,11 +6,12 @@ Each function in `GENERATORS` returns the text of its page's parts, by name.
 
 import re
 
-from tests.docs import limit_tables
+from tests.docs import command_table, limit_tables
 from tests.support import ROOT
 
 REFERENCE = ROOT / "docs/reference"
 GENERATORS = {
+    "cli.md": command_table.blocks,
     "limits.md": limit_tables.blocks,
 }
 BLOCK = re.compile(r"<!-- generated: (.+?) -->\n.*?<!-- end generated -->", re.DOTALL)

@@ -4,7 +4,7 @@ import gc
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -12,7 +12,8 @@ from typer import Argument, Option
 from handrail import __version__
 from handrail._cli import options as o
 from handrail._cli.declarations import automations, evaluations, history, operations
-from handrail._cli.options import Id, Json, do
+from handrail._cli.options import Id, Json, run_and_exit
+from handrail._cli.setting_flags import with_setting_flags
 
 app = typer.Typer(
     help="A coding agent that works in a sandbox, on a log that survives any crash.",
@@ -40,45 +41,34 @@ def _options(
 
 
 @app.command()
+@with_setting_flags()
 def run(
     task: Annotated[
         str | None, Argument(help="What to do. - reads it from stdin. Leave it out to chat.")
     ] = None,
     attach: o.Attach = None,
-    workspace: Annotated[str, Option(metavar="DIR", help="The folder to work in.")] = ".",
+    workspace: Annotated[
+        str, Option(metavar="DIR", help="The folder to work in, by default the current one.")
+    ] = ".",
     repo: Annotated[
         str | None, Option(metavar="URL", help="A git repository to clone, and work in instead.")
     ] = None,
-    branch: Annotated[str | None, Option(metavar="NAME", help="Its branch or tag.")] = None,
+    branch: Annotated[
+        str | None, Option(metavar="NAME", help="The branch or tag of --repo.")
+    ] = None,
     plugins: Annotated[
         list[str] | None, Option("--plugin", metavar="DIR|URL", help="A plugin to load.")
     ] = None,
     agent: Annotated[
         str | None,
-        Option(metavar="NAME", help="An outside agent of config.toml, in place of ours."),
+        Option(metavar="NAME", help="An external agent from config.toml to use instead."),
     ] = None,
     hooks: Annotated[
         bool | None,
         Option("--hooks/--no-hooks", help="Run the set-up script and hooks.", show_default=False),
     ] = None,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    tool_calls: o.ToolCalls = None,
-    context_window: o.ContextWindow = None,
-    max_output_tokens: o.MaxOutputTokens = None,
-    reasoning_effort: o.ReasoningEffort = None,
-    fallbacks: o.Fallbacks = None,
     sandbox: o.Sandbox = None,
     image: o.Image = None,
-    confirm: o.Confirm = None,
-    max_steps: o.MaxSteps = None,
-    max_cost: o.MaxCost = None,
-    max_tokens: o.MaxTokens = None,
-    max_seconds: o.MaxSeconds = None,
-    check: o.Check = None,
-    mode: o.Mode = None,
-    network: o.Network = None,
-    allow_hosts: o.AllowHosts = None,
     secret: o.Secret = None,
     lookup: o.Lookup = None,
     functions: o.Functions = None,
@@ -91,58 +81,90 @@ def run(
         ),
     ] = None,
     json: Json = False,
+    **flags: Any,
 ) -> None:
-    """Have the agent do a task. Exits 0 when it has finished."""
-    do("run.run", **locals())
+    """Have the agent do a task.
+
+    Exits 0 when the agent has finished. Without a task, this starts a chat, which Ctrl-D ends. Each
+    piped line is then one message.
+
+    \f
+    See docs/guides/work-on-a-remote-repository.md#cloning, docs/concepts/workspaces.md,
+    docs/guides/use-secrets.md and docs/guides/choose-a-model.md#images.
+    """
+    from handrail._cli.commands import run as run_commands
+
+    run_and_exit(
+        run_commands.run,
+        task=task,
+        attach=attach,
+        workspace=workspace,
+        repo=repo,
+        branch=branch,
+        plugins=plugins,
+        agent=agent,
+        hooks=hooks,
+        sandbox=sandbox,
+        image=image,
+        secret=secret,
+        lookup=lookup,
+        functions=functions,
+        upload=upload,
+        json=json,
+        **flags,
+    )
 
 
 @app.command()
 def demo(sandbox: o.Sandbox = None, json: Json = False) -> None:
-    """Watch a scripted model fix a bundled sample. Needs no key."""
-    do("demo.demo", **locals())
+    """Watch a scripted model fix a bundled sample. Needs no key.
+
+    It works in a new temporary folder.
+    """
+    from handrail._cli.commands import demo as demo_commands
+
+    run_and_exit(demo_commands.demo, sandbox=sandbox, json=json)
 
 
 @app.command()
+@with_setting_flags(only=["model", "base_url", "confirm", "network", "allow_hosts"])
 def acp(
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
     sandbox: o.Sandbox = None,
     image: o.Image = None,
-    confirm: o.Confirm = None,
-    network: o.Network = None,
-    allow_hosts: o.AllowHosts = None,
+    **flags: Any,
 ) -> None:
-    """Be an editor's agent, by the Agent Client Protocol on stdin and stdout."""
-    do("acp.acp", **locals())
+    """Run as an editor's agent.
+
+    It speaks the Agent Client Protocol on stdin and stdout.
+
+    \f
+    See docs/guides/use-from-your-editor.md.
+    """
+    from handrail._cli.commands import acp as acp_commands
+
+    run_and_exit(acp_commands.acp, sandbox=sandbox, image=image, **flags)
 
 
 @app.command()
+@with_setting_flags()
 def resume(
     id: Id,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    tool_calls: o.ToolCalls = None,
-    context_window: o.ContextWindow = None,
-    max_output_tokens: o.MaxOutputTokens = None,
-    reasoning_effort: o.ReasoningEffort = None,
-    fallbacks: o.Fallbacks = None,
-    confirm: o.Confirm = None,
-    max_steps: o.MaxSteps = None,
-    max_cost: o.MaxCost = None,
-    max_tokens: o.MaxTokens = None,
-    max_seconds: o.MaxSeconds = None,
-    check: o.Check = None,
-    mode: o.Mode = None,
-    network: o.Network = None,
-    allow_hosts: o.AllowHosts = None,
     functions: o.Functions = None,
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Go on although the log has lost some of its events.")
     ] = False,
     json: Json = False,
+    **flags: Any,
 ) -> None:
-    """Carry on after a pause, an interrupt, an error or a crash."""
-    do("run.resume", **locals())
+    """Continue after a pause, an interrupt, an error or a crash.
+
+    It follows the conversation to the end.
+    """
+    from handrail._cli.commands import run as run_commands
+
+    run_and_exit(
+        run_commands.resume, id=id, functions=functions, accept_loss=accept_loss, json=json, **flags
+    )
 
 
 @app.command()
@@ -152,8 +174,10 @@ def send(
     attach: o.Attach = None,
     json: Json = False,
 ) -> None:
-    """Say something to the agent."""
-    do("control.send", **locals())
+    """Send a message to the agent."""
+    from handrail._cli.commands import control
+
+    run_and_exit(control.send, id=id, text=text, attach=attach, json=json)
 
 
 @app.command()
@@ -161,7 +185,8 @@ def approve(
     id: Id,
     action: o.Action = None,
     always: Annotated[
-        bool, Option("--always", help="And the same again, in this conversation.")
+        bool,
+        Option("--always", help="Also approve the same call in the rest of this conversation."),
     ] = False,
     command: Annotated[str | None, Option(help="Run this in place of its own command.")] = None,
     arguments: Annotated[
@@ -170,7 +195,19 @@ def approve(
     json: Json = False,
 ) -> None:
     """Let a waiting action run."""
-    do("control.answer", approved=True, reason="", **locals())
+    from handrail._cli.commands import control
+
+    run_and_exit(
+        control.answer,
+        id=id,
+        action=action,
+        always=always,
+        command=command,
+        arguments=arguments,
+        json=json,
+        approved=True,
+        reason="",
+    )
 
 
 @app.command()
@@ -181,46 +218,47 @@ def reject(
     json: Json = False,
 ) -> None:
     """Refuse a waiting action."""
-    do("control.answer", approved=False, **locals())
+    from handrail._cli.commands import control
+
+    run_and_exit(control.answer, id=id, action=action, reason=reason, json=json, approved=False)
 
 
 @app.command("set")
+@with_setting_flags()
 def set_(
     id: Id,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    tool_calls: o.ToolCalls = None,
-    context_window: o.ContextWindow = None,
-    max_output_tokens: o.MaxOutputTokens = None,
-    reasoning_effort: o.ReasoningEffort = None,
-    fallbacks: o.Fallbacks = None,
-    confirm: o.Confirm = None,
-    max_steps: o.MaxSteps = None,
-    max_cost: o.MaxCost = None,
-    max_tokens: o.MaxTokens = None,
-    max_seconds: o.MaxSeconds = None,
-    check: o.Check = None,
-    mode: o.Mode = None,
-    network: o.Network = None,
-    allow_hosts: o.AllowHosts = None,
     secret: o.Secret = None,
     lookup: o.Lookup = None,
     forget: Annotated[list[str] | None, Option(metavar="NAME", help="Withdraw a secret.")] = None,
+    **flags: Any,
 ) -> None:
-    """Change a conversation's model, budgets, rights or secrets. It may be running."""
-    do("control.change", **locals())
+    """Change a conversation's model, budgets, rights or secrets.
+
+    This also works while the conversation is running. `--allow-host` adds a host, and `--secret`
+    gives or rotates a secret.
+    """
+    from handrail._cli.commands import control
+
+    run_and_exit(control.change, id=id, secret=secret, lookup=lookup, forget=forget, **flags)
 
 
 @app.command()
 def pause(id: Id) -> None:
     """Let the running action end, and start nothing more."""
-    do("control.pause", **locals())
+    from handrail._cli.commands import control
+
+    run_and_exit(control.pause, id=id)
 
 
 @app.command()
 def interrupt(id: Id) -> None:
-    """Stop the running action now."""
-    do("control.interrupt", **locals())
+    """Stop the running action now.
+
+    Ctrl-C in `run` does the same.
+    """
+    from handrail._cli.commands import control
+
+    run_and_exit(control.interrupt, id=id)
 
 
 @app.command("list")
@@ -231,20 +269,37 @@ def list_(
     limit: Annotated[int, Option(min=1, help="How many to show.")] = 20,
     json: Json = False,
 ) -> None:
-    """List conversations, newest first."""
-    do("conversations.list_conversations", **locals())
+    """List conversations, newest first.
+
+    \f
+    See docs/guides/delegate-to-sub-agents.md.
+    """
+    from handrail._cli.commands import conversations
+
+    run_and_exit(
+        conversations.list_conversations,
+        search=search,
+        status=status,
+        parent=parent,
+        limit=limit,
+        json=json,
+    )
 
 
 @app.command()
 def show(id: Id, json: Json = False) -> None:
     """Print a conversation so far."""
-    do("conversations.show", follow=False, **locals())
+    from handrail._cli.commands import conversations
+
+    run_and_exit(conversations.show, id=id, json=json, follow=False)
 
 
 @app.command()
 def watch(id: Id, json: Json = False) -> None:
-    """Print a conversation, and follow it until it ends."""
-    do("conversations.show", follow=True, **locals())
+    """Print a conversation, and follow it until it finishes, fails or is interrupted."""
+    from handrail._cli.commands import conversations
+
+    run_and_exit(conversations.show, id=id, json=json, follow=True)
 
 
 @app.command()
@@ -261,8 +316,23 @@ def diff(
     since: Annotated[str | None, Option("--from", metavar="POINT", help=o.POINT)] = None,
     to: Annotated[str | None, Option(metavar="POINT", help=o.POINT)] = None,
 ) -> None:
-    """Print what changed in a conversation's files, as a patch."""
-    do("diff.diff", **locals())
+    """Print what changed in a conversation's files, as a patch.
+
+    \f
+    See docs/guides/rewind-fork-and-replay.md and docs/concepts/workspaces.md#getting-the-changes.
+    """
+    from handrail._cli.commands import diff as diff_commands
+
+    run_and_exit(
+        diff_commands.diff,
+        id=id,
+        stat=stat,
+        apply=apply,
+        delete_moved=delete_moved,
+        workspace=workspace,
+        since=since,
+        to=to,
+    )
 
 
 app.add_typer(history.app)

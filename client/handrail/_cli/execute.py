@@ -20,7 +20,7 @@ INTERRUPTED = 128 + signal.SIGINT
 _listeners: list[asyncio.Event] = []
 
 
-def execute(command: Callable[..., Coroutine[Any, Any, int]], arguments: dict[str, Any]) -> int:
+def execute(command: Callable[[], Coroutine[Any, Any, int]]) -> int:
     stopped_by = signal.SIGINT
 
     async def main() -> int:
@@ -38,7 +38,7 @@ def execute(command: Callable[..., Coroutine[Any, Any, int]], arguments: dict[st
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 loop.add_signal_handler(number, stop, number)
-        return await command(**arguments)
+        return await command()
 
     try:
         return asyncio.run(main())

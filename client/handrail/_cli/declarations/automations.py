@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from handrail._cli.options import Json, do
+from handrail._cli.options import Json, run_and_exit
 
 app = typer.Typer()
 automations, subscriptions = typer.Typer(no_args_is_help=True), typer.Typer(no_args_is_help=True)
@@ -23,26 +23,40 @@ def set_automation(
     signing_secret: Variable = None,
     token: Variable = None,
 ) -> None:
-    """Make or replace an automation."""
-    do("automations.put", **locals())
+    """Make or replace an automation.
+
+    \f
+    See docs/guides/automate-tasks.md.
+    """
+    from handrail._cli.commands import automations as automations_commands
+
+    run_and_exit(
+        automations_commands.put, name=name, file=file, signing_secret=signing_secret, token=token
+    )
 
 
 @automations.command("list")
 def list_automations(json: Json = False) -> None:
-    """List them, with their next runs and their webhooks' paths."""
-    do("automations.list_all", **locals())
+    """List the automations, with their next runs and their webhooks' paths."""
+    from handrail._cli.commands import automations as automations_commands
+
+    run_and_exit(automations_commands.list_all, json=json)
 
 
 @automations.command("run")
 def run_automation(name: Name) -> None:
-    """Run one now."""
-    do("automations.trigger", **locals())
+    """Run an automation now."""
+    from handrail._cli.commands import automations as automations_commands
+
+    run_and_exit(automations_commands.trigger, name=name)
 
 
 @automations.command("runs")
 def list_runs(name: Name, json: Json = False) -> None:
-    """List the latest runs of one."""
-    do("automations.runs", **locals())
+    """List the latest runs of an automation."""
+    from handrail._cli.commands import automations as automations_commands
+
+    run_and_exit(automations_commands.runs, name=name, json=json)
 
 
 @automations.command("delete")
@@ -57,8 +71,13 @@ def delete_automation(
         ),
     ] = None,
 ) -> None:
-    """Delete one. Its conversations stay. If a run is active, say what becomes of that."""
-    do("automations.delete", **locals())
+    """Delete an automation.
+
+    Its conversations stay. If a run is active, pass `--stop` or `--keep-running`.
+    """
+    from handrail._cli.commands import automations as automations_commands
+
+    run_and_exit(automations_commands.delete, name=name, stop=stop)
 
 
 @subscriptions.command("set")
@@ -67,17 +86,29 @@ def set_subscription(
     url: str,
     kind: Annotated[list[str] | None, Option(help="Such as security.*. By default, all.")] = None,
 ) -> None:
-    """Make one, and print its secret this once; or change one."""
-    do("automations.subscribe", **locals())
+    """Make or change a subscription, which sends events to a URL.
+
+    A new subscription's secret is printed only this once.
+
+    \f
+    See docs/guides/send-events-to-a-webhook.md.
+    """
+    from handrail._cli.commands import automations as automations_commands
+
+    run_and_exit(automations_commands.subscribe, name=name, url=url, kind=kind)
 
 
 @subscriptions.command("list")
 def list_subscriptions(json: Json = False) -> None:
-    """List them, with how far each has got."""
-    do("automations.subscriptions", **locals())
+    """List the subscriptions, with how far each has got."""
+    from handrail._cli.commands import automations as automations_commands
+
+    run_and_exit(automations_commands.subscriptions, json=json)
 
 
 @subscriptions.command("delete")
 def delete_subscription(name: Name) -> None:
-    """Send nothing more."""
-    do("automations.unsubscribe", **locals())
+    """Delete a subscription, so that nothing more is sent."""
+    from handrail._cli.commands import automations as automations_commands
+
+    run_and_exit(automations_commands.unsubscribe, name=name)

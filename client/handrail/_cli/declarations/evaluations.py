@@ -1,12 +1,13 @@
 """Declares the commands for evaluations."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from handrail._cli import options as o
-from handrail._cli.options import Json, do
+from handrail._cli.options import Json, run_and_exit
+from handrail._cli.setting_flags import with_setting_flags
 from handrail_schemas.limits import EVAL_PARALLEL, EVAL_REPEATS
 
 app, evaluations = typer.Typer(), typer.Typer(no_args_is_help=True)
@@ -23,6 +24,7 @@ Limit = Annotated[int | None, Option(min=1, help="Only so many tasks, from the f
 
 
 @evaluations.command()
+@with_setting_flags(without=["max_output_tokens", "fallbacks", "check", "mode"])
 def run(
     benchmark: Benchmark,
     source: Source = None,
@@ -34,27 +36,41 @@ def run(
     repeats: Annotated[int, Option(min=1, max=EVAL_REPEATS, help="Trials of each task.")] = 1,
     parallel: Annotated[int, Option(min=1, max=EVAL_PARALLEL, help="Trials at once.")] = 4,
     budget: Annotated[float | None, Option(min=0, metavar="USD", help="For all trials.")] = None,
-    budget_tokens: Annotated[int | None, Option(min=0, metavar="TOKENS", help="Likewise.")] = None,
+    budget_tokens: Annotated[
+        int | None, Option(min=0, metavar="TOKENS", help="For all trials.")
+    ] = None,
     without: Annotated[
         list[str] | None, Option(metavar="TOOL", help="A tool to take away, such as delegate.")
     ] = None,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    tool_calls: o.ToolCalls = None,
-    context_window: o.ContextWindow = None,
-    reasoning_effort: o.ReasoningEffort = None,
-    max_steps: o.MaxSteps = None,
-    max_cost: o.MaxCost = None,
-    max_tokens: o.MaxTokens = None,
-    max_seconds: o.MaxSeconds = None,
     image: o.Image = None,
-    confirm: o.Confirm = None,
-    network: o.Network = None,
-    allow_hosts: o.AllowHosts = None,
     json: Json = False,
+    **flags: Any,
 ) -> None:
-    """Run a benchmark, or carry one on. The --max flags are for each trial."""
-    do("evaluations.run", **locals())
+    """Measure the agent on a benchmark, or continue an unfinished evaluation.
+
+    The --max flags are for each trial.
+
+    \f
+    See docs/guides/evaluate-a-model.md.
+    """
+    from handrail._cli.commands import evaluations as evaluations_commands
+
+    run_and_exit(
+        evaluations_commands.run,
+        benchmark=benchmark,
+        source=source,
+        name=name,
+        only=only,
+        limit=limit,
+        repeats=repeats,
+        parallel=parallel,
+        budget=budget,
+        budget_tokens=budget_tokens,
+        without=without,
+        image=image,
+        json=json,
+        **flags,
+    )
 
 
 @evaluations.command()
@@ -66,7 +82,16 @@ def tasks(
     json: Json = False,
 ) -> None:
     """List a benchmark's tasks, as the agent would get them."""
-    do("evaluations.list_tasks", **locals())
+    from handrail._cli.commands import evaluations as evaluations_commands
+
+    run_and_exit(
+        evaluations_commands.list_tasks,
+        benchmark=benchmark,
+        source=source,
+        only=only,
+        limit=limit,
+        json=json,
+    )
 
 
 @evaluations.command()
@@ -76,4 +101,6 @@ def report(
     json: Json = False,
 ) -> None:
     """Show an evaluation's results so far, or compare two."""
-    do("evaluations.show", **locals())
+    from handrail._cli.commands import evaluations as evaluations_commands
+
+    run_and_exit(evaluations_commands.show, name=name, other=other, json=json)

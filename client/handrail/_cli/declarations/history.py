@@ -1,12 +1,13 @@
 """Declares the commands that take over, replay, fork, rewind, search and archive conversations."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from handrail._cli import options as o
-from handrail._cli.options import Id, Json, do
+from handrail._cli.options import Id, Json, run_and_exit
+from handrail._cli.setting_flags import with_setting_flags
 
 app = typer.Typer()
 
@@ -21,8 +22,16 @@ def takeover(
     by: Annotated[str | None, Option("--as", metavar="NAME", help="Your name on the log.")] = None,
     json: Json = False,
 ) -> None:
-    """Stop the agent, and work in its shell yourself."""
-    do("takeover.takeover", **locals())
+    """Stop the agent, and work in its shell yourself.
+
+    \f
+    See docs/guides/rewind-fork-and-replay.md#take-over.
+    """
+    from handrail._cli.commands import takeover as takeover_commands
+
+    run_and_exit(
+        takeover_commands.takeover, id=id, interrupt=interrupt, force=force, by=by, json=json
+    )
 
 
 @app.command()
@@ -40,24 +49,41 @@ def replay(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Show a run again, from the log alone."""
-    do("replay_and_fork.replay", **locals())
+    """Show a run again, from the log alone.
+
+    \f
+    See docs/guides/rewind-fork-and-replay.md#replay.
+    """
+    from handrail._cli.commands import replay_and_fork
+
+    run_and_exit(
+        replay_and_fork.replay,
+        id=id,
+        to=to,
+        request=request,
+        check=check,
+        execute=execute,
+        json=json,
+    )
 
 
 @app.command()
+@with_setting_flags(only=["model", "base_url", "reasoning_effort", "confirm", "mode"])
 def fork(
     id: Id,
     message: Annotated[str | None, Argument(help="Say this, and set the fork going.")] = None,
     at: Annotated[str | None, Option(metavar="POINT", help=f"{o.POINT} By default, now.")] = None,
-    model: o.Model = None,
-    base_url: o.BaseUrl = None,
-    reasoning_effort: o.ReasoningEffort = None,
-    confirm: o.Confirm = None,
-    mode: o.Mode = None,
     json: Json = False,
+    **flags: Any,
 ) -> None:
-    """Make a new conversation with the history and a copy of the files of an earlier point."""
-    do("replay_and_fork.fork", **locals())
+    """Make a new conversation with the history and a copy of the files of an earlier point.
+
+    \f
+    See docs/guides/rewind-fork-and-replay.md#fork.
+    """
+    from handrail._cli.commands import replay_and_fork
+
+    run_and_exit(replay_and_fork.fork, id=id, message=message, at=at, json=json, **flags)
 
 
 @app.command()
@@ -74,8 +100,26 @@ def rewind(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Put a conversation back, and undo its changes to the files. Your own changes stay."""
-    do("rewind.rewind", **locals())
+    """Put a conversation back, and undo its changes to the files. Your own changes stay.
+
+    `--keep` and `--unattributed` say what to do with files that would otherwise make the rewind
+    refuse.
+
+    \f
+    See docs/guides/rewind-fork-and-replay.md#rewind.
+    """
+    from handrail._cli.commands import rewind as rewind_commands
+
+    run_and_exit(
+        rewind_commands.rewind,
+        id=id,
+        at=at,
+        keep_files=keep_files,
+        preview=preview,
+        unattributed=unattributed,
+        keep=keep,
+        json=json,
+    )
 
 
 @app.command()
@@ -84,8 +128,14 @@ def search(
     limit: Annotated[int, Option(min=1, max=250, help="How many to show.")] = 20,
     json: Json = False,
 ) -> None:
-    """Find messages, commands and results, in all conversations."""
-    do("search_and_cost.search", **locals())
+    """Find messages, commands and results, in all conversations.
+
+    \f
+    See docs/guides/observe-search-and-track-cost.md#search-and-cost.
+    """
+    from handrail._cli.commands import search_and_cost
+
+    run_and_exit(search_and_cost.search, words=words, limit=limit, json=json)
 
 
 @app.command()
@@ -95,7 +145,9 @@ def cost(
     json: Json = False,
 ) -> None:
     """Add up tokens and dollars, by tenant, model and day."""
-    do("search_and_cost.cost", **locals())
+    from handrail._cli.commands import search_and_cost
+
+    run_and_exit(search_and_cost.cost, id=id, since=since, json=json)
 
 
 @app.command()
@@ -109,14 +161,22 @@ def verify(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Check a log against its signed heads, and name the first event that differs."""
-    do("archive.verify", **locals())
+    """Check a log against its signed heads, and name the first event that differs.
+
+    \f
+    See docs/guides/export-verify-and-delete.md#check-that-a-log-is-unchanged.
+    """
+    from handrail._cli.commands import archive
+
+    run_and_exit(archive.verify, what=what, heads=heads, key=key, json=json)
 
 
 @app.command()
 def heads() -> None:
     """Print each signed head as it is made, for `verify --heads`."""
-    do("archive.heads")
+    from handrail._cli.commands import archive
+
+    run_and_exit(archive.heads)
 
 
 @app.command()
@@ -124,16 +184,24 @@ def export(
     id: Id,
     file: Annotated[str | None, Argument(help="By default ID.handrail.zip. - is stdout.")] = None,
 ) -> None:
-    """Write a conversation and its artifacts to one file."""
-    do("archive.export", **locals())
+    """Write a conversation and its artifacts to one file.
+
+    \f
+    See docs/guides/export-verify-and-delete.md#export-and-import.
+    """
+    from handrail._cli.commands import archive
+
+    run_and_exit(archive.export, id=id, file=file)
 
 
 @app.command("import")
 def import_(
     file: Annotated[str, Argument(help="What `export` wrote. - is stdin.")], json: Json = False
 ) -> None:
-    """Make a conversation of an export, with this installation's settings."""
-    do("archive.import_", **locals())
+    """Create a conversation from an export, with this installation's settings."""
+    from handrail._cli.commands import archive
+
+    run_and_exit(archive.import_, file=file, json=json)
 
 
 @app.command()
@@ -142,5 +210,13 @@ def delete(
     reason: Annotated[str, Option(help="For the record that is left.")] = "",
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
 ) -> None:
-    """Remove a conversation and its sub-agents for good. Its forks stay whole."""
-    do("archive.delete", **locals())
+    """Remove a conversation and its sub-agents permanently.
+
+    Its forks stay whole. The command asks first, unless you pass `--yes`.
+
+    \f
+    See docs/guides/export-verify-and-delete.md#deleting-and-retention.
+    """
+    from handrail._cli.commands import archive
+
+    run_and_exit(archive.delete, id=id, reason=reason, yes=yes)
