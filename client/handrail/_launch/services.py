@@ -184,7 +184,12 @@ async def automation(context: ServiceContext) -> AsyncIterator[None]:
 
 
 SERVICES: dict[str, Callable[[ServiceContext], RunningService]] = {
-    start.__name__: start for start in (agent, security, runtime, persister, automation, gateway)
+    "agent": agent,
+    "security": security,
+    "runtime": runtime,
+    "persister": persister,
+    "automation": automation,
+    "gateway": gateway,
 }
 
 

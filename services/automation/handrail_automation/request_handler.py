@@ -1,6 +1,7 @@
 """Answers what the gateway and the CLI ask about automations and subscriptions."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,11 +30,7 @@ _SECRETS = ("signing_secret", "token")
 
 
 class AutomationRequestHandler:
-    """Handles the requests that manage automations, their runs and subscriptions.
-
-    `answer` calls the method that is named `_` plus the request's `do` field, so the names of those
-    methods are part of the wire format.
-    """
+    """Handles the requests that manage automations, their runs and subscriptions."""
 
     def __init__(
         self, store: AutomationStore, conversations: Conversations, config: AutomationConfig
@@ -43,11 +40,34 @@ class AutomationRequestHandler:
     async def answer(self, data: bytes) -> a.AutomationReply:
         order = a.AutomationRequest.model_validate_json(data)
         try:
-            return a.AutomationReply(value=await getattr(self, f"_{order.do}")(order))
+            return a.AutomationReply(value=await self._handler_for(order)(order))
         except ValidationError as error:
             return a.AutomationReply(error=(Invalid.code, explain(error)))
         except HandrailError as error:
             return a.AutomationReply(error=(error.code, str(error)))
+
+    def _handler_for(
+        self, order: a.AutomationRequest
+    ) -> Callable[[a.AutomationRequest], Awaitable[object]]:
+        match order.do:
+            case "list":
+                return self._list
+            case "put":
+                return self._put
+            case "delete":
+                return self._delete
+            case "trigger":
+                return self._trigger
+            case "runs":
+                return self._runs
+            case "subscriptions":
+                return self._subscriptions
+            case "subscribe":
+                return self._subscribe
+            case "unsubscribe":
+                return self._unsubscribe
+            case "share_secret":
+                return self._share_secret
 
     async def _list(self, _: a.AutomationRequest) -> list[a.Automation]:
         rows = await self._store.automations.refresh()
