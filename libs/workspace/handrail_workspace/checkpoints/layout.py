@@ -19,6 +19,11 @@ HAS_MODES = f"{META}/m"
 LOCAL_COPIES = f"{META}/l"
 """Holds the reference to the local copies, if there are any."""
 REASON_BYTES = 300
+STAGING_PREFIX = ".handrail-staging-"
+"""Starts the name of the folder in which a rewind or an apply prepares its changes.
+
+Snapshots leave such a folder out.
+"""
 
 
 class EntryKind(StrEnum):

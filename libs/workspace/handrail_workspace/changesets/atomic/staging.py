@@ -23,9 +23,9 @@ from handrail_workspace.changesets.path_state import (
     parents,
     same_content,
 )
+from handrail_workspace.checkpoints.layout import STAGING_PREFIX
 from handrail_workspace.safe_open import open_folder
 
-PREFIX = ".handrail-staging-"
 _SYNCED_SINGLY = 32
 
 ContentReader = Callable[[str], bytes]
@@ -42,7 +42,7 @@ def choose(root: Path, steps: Sequence[PathChange]) -> str:
         and os.path.isdir(root / folder)
         and os.access(root / folder, os.W_OK | os.X_OK)
     )
-    return os.path.join(next(usable, ""), PREFIX + new_id())
+    return os.path.join(next(usable, ""), STAGING_PREFIX + new_id())
 
 
 def fill(root: Path, staging: str, steps: Sequence[PathChange], read: ContentReader) -> None:

@@ -26,6 +26,7 @@ from handrail_workspace.changesets.atomic import operations, staging
 from handrail_workspace.changesets.atomic.journal import TransactionJournal, open_journal
 from handrail_workspace.changesets.atomic.operations import PathChanged
 from handrail_workspace.changesets.path_state import PathChange, is_folder, on_disk, same_content
+from handrail_workspace.checkpoints.layout import STAGING_PREFIX
 from handrail_workspace.host_checks import folder_id
 
 JOURNALS = "journals"
@@ -163,7 +164,7 @@ class FolderTransaction:
         finished, report = journal.record["phase"] == "finished", ""
         if finished and (receipt := journal.record["receipt"]):
             write_completion_marker(CompletionMarker(Path(receipt[0]), receipt[1]))
-        rescue_to = self._data / RESCUED / folder.rpartition(staging.PREFIX)[2]
+        rescue_to = self._data / RESCUED / folder.rpartition(STAGING_PREFIX)[2]
         if self._staged and (paths := staging.remove(root, folder, steps, finished, rescue_to)):
             report = f" Another version of {name_some(paths)} is kept in {rescue_to}."
         journal.clear()

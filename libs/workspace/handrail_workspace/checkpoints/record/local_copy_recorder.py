@@ -16,6 +16,7 @@ from handrail_workspace.checkpoints.local_copies import (
     SnapshotContents,
 )
 from handrail_workspace.checkpoints.record.scanner import stamp_of
+from handrail_workspace.credentials.paths import GENERATED_MARKERS
 from handrail_workspace.safe_open import open_file, open_folder, read_link
 
 GENERATED_FOLDERS = frozenset(
@@ -27,8 +28,6 @@ GENERATED_FOLDERS = frozenset(
     """.split()  # noqa: SIM905
 )
 GENERATED_SUFFIXES = (".o", ".obj", ".a", ".so", ".pyc", ".pyo", ".class", ".egg-info")
-GENERATED_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
-"""A folder that holds one of these is a virtual environment or a cache, whatever its name."""
 GENERATED = "dependencies or build output"
 TOO_MANY = "too many ignored files"
 

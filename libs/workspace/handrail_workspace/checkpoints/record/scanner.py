@@ -11,7 +11,14 @@ from typing import NamedTuple
 from handrail_schemas import limits
 from handrail_schemas.events.snapshots import IGNORED
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
-from handrail_workspace.checkpoints.layout import EXECUTABLE, LINK, REGULAR, EntryKind, is_git_data
+from handrail_workspace.checkpoints.layout import (
+    EXECUTABLE,
+    LINK,
+    REGULAR,
+    STAGING_PREFIX,
+    EntryKind,
+    is_git_data,
+)
 from handrail_workspace.checkpoints.record.ignores import EXCLUDE, GitIgnoreRules
 from handrail_workspace.checkpoints.store import CheckpointError
 from handrail_workspace.safe_open import open_folder
@@ -21,8 +28,6 @@ RACY_NANOSECONDS = 2 * 10**9
 PATH_BYTES = 3500
 GIT_TEMPORARY_PREFIXES = ("tmp_obj_", "tmp_pack_", ".tmp-")
 """A partly written object or pack is of no use, and cannot be searched for secrets."""
-STAGING_PREFIX = ".handrail-staging-"
-"""Starts the name of the folder in which a rewind or an apply prepares its changes."""
 
 
 class WorkspaceTooLarge(CheckpointError):
