@@ -49,11 +49,23 @@ async def first_completed(*works: Coroutine[Any, Any, Any]) -> Any:
         await stop(*tasks)
 
 
+class TaskSet(set[asyncio.Task[Any]]):
+    """The tasks that are still running. asyncio logs the error of one that nobody awaits."""
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self.add(task := asyncio.create_task(work))
+        task.add_done_callback(self.discard)
+        return task
+
+
 class BackgroundTasks:
-    """Owns tasks that survive the cancellation of their caller, and cancels them on exit."""
+    """Owns tasks that survive the cancellation of their caller, and cancels them on exit.
+
+    A task's error reaches only a caller who awaits the task, and is not logged.
+    """
 
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = TaskSet()
 
     async def __aenter__(self) -> Self:
         return self
@@ -62,8 +74,7 @@ class BackgroundTasks:
         await stop(*self._tasks)
 
     def begin(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
+        task = self._tasks.start(work)
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
         return task
 

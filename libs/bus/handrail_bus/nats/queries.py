@@ -1,6 +1,5 @@
 """Request and reply on plain NATS. An answer is `{"answer": ...}` or `{"error": "..."}`."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import TypeVar
@@ -11,7 +10,7 @@ from pydantic_core import from_json, to_json
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_common.logger import logger
-from handrail_common.tasks import stop
+from handrail_common.tasks import TaskSet, stop
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError, Unavailable, explain, one_line
 
@@ -61,7 +60,7 @@ async def answering(
     answer: Callable[[bytes], Awaitable[BaseModel]] | None = None,
 ) -> AsyncIterator[None]:
     """Share the requests on `subject` with other replicas. Without `answer`, only show presence."""
-    tasks: set[asyncio.Task[None]] = set()
+    tasks = TaskSet()
 
     async def reply(message: Msg) -> None:
         try:
@@ -81,8 +80,7 @@ async def answering(
         # The sender chooses the reply subject, and must not be able to aim the reply at the log.
         # For a sender in another account, the server substitutes a subject that starts with _R_.
         if message.reply.startswith(("_INBOX", "_R_.")):
-            tasks.add(task := asyncio.create_task(reply(message)))
-            task.add_done_callback(tasks.discard)
+            tasks.start(reply(message))
 
     try:
         async with connection.subscribe(subject, receive, group="handrail"):

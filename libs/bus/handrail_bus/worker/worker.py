@@ -33,7 +33,7 @@ from handrail_bus.worker.session import ConversationHandler, ConversationSession
 from handrail_bus.worker.wakeups import Wakeup, WakeupConsumer
 from handrail_common import awake_clock
 from handrail_common.logger import logger
-from handrail_common.tasks import background, stop
+from handrail_common.tasks import TaskSet, background, stop
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.formats.json_values import new_id
@@ -78,7 +78,7 @@ class Worker:
         self._arrivals: asyncio.Queue[Wakeup] = asyncio.Queue()
         self._runners: dict[str, ConversationRunner] = {}
         self._unreleased: list[ConversationLease] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -159,14 +159,10 @@ class Worker:
                 await self.wakeups.ack(wakeup)
             elif self._full:
                 lease = ConversationLease(self._heartbeat, wakeup.conversation)
-                self._spawn(decline_wakeup(self.log, self.wakeups, wakeup, lease))
+                self._tasks.start(decline_wakeup(self.log, self.wakeups, wakeup, lease))
             else:
                 self._runners[wakeup.conversation] = ConversationRunner(self._context, wakeup)
-                self._spawn(self._run_conversation(wakeup.conversation))
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
+                self._tasks.start(self._run_conversation(wakeup.conversation))
 
     async def _run_conversation(self, conversation: str) -> None:
         bind_contextvars(service=self.actor, conversation=conversation)

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from handrail_bus.log.event_log import EventLog
-from handrail_common.tasks import first_completed
+from handrail_common.tasks import TaskSet, first_completed
 from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.portals import sockets
 from handrail_gateway.portals.tokens import PortalToken
@@ -45,7 +45,7 @@ class PortalProxy:
 
     def __init__(self) -> None:
         self._pools: dict[PortalToken, _Pool] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = TaskSet()
 
     async def serve(
         self, log: EventLog, visit: PortalToken, scope: Scope, receive: Receive, send: Send
@@ -89,8 +89,7 @@ class PortalProxy:
         try:
             yield pool.connections
         finally:
-            self._closing.add(task := asyncio.create_task(leave()))
-            task.add_done_callback(self._closing.discard)
+            self._closing.start(leave())
 
 
 async def _exchange(

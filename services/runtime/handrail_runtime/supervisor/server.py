@@ -7,13 +7,14 @@ import resource
 import shutil
 import sys
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from handrail_common import awake_clock
+from handrail_common.tasks import TaskSet
 from handrail_runtime import protocol
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.protocol import (
@@ -63,7 +64,7 @@ class SupervisorServer:
         self._journal = ResultJournal(protocol.supervisor_folder(data) / "journal")
         self._entries: dict[str, _SandboxEntry] = {}
         self._workers: set[asyncio.StreamWriter] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
         self._changed = asyncio.Event()
 
     async def serve(self) -> None:
@@ -111,15 +112,11 @@ class SupervisorServer:
                     request = SupervisorRequest.model_validate_json(line)
                     if isinstance(request.body, PortalConnectRequest):
                         return await self._connect(request.body, reader, worker)
-                    self._spawn(self._answer(request, worker))
+                    self._tasks.start(self._answer(request, worker))
         finally:
             self._workers.discard(worker)
             self._changed.set()
             worker.close()
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
 
     async def _answer(self, request: SupervisorRequest, worker: asyncio.StreamWriter) -> None:
         def send(**fields: Any) -> None:

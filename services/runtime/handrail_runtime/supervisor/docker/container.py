@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from handrail_common.tasks import stop
+from handrail_common.tasks import TaskSet, stop
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.backends.mount_policy import inode
 from handrail_runtime.backends.plan import LaunchPlan
@@ -53,7 +53,7 @@ class DockerBackend:
         self._name = f"handrail-{token}"
         self._entry: Path | None = None
         self._links: ContainerProxyBridge | None = None
-        self._relays: set[asyncio.Task[None]] = set()
+        self._relays = TaskSet()
         self._being_made = asyncio.Lock()
         self._stderr = b""
         self._pending_notes: list[str] = []
@@ -194,9 +194,7 @@ class DockerBackend:
     def _relay(
         self, far: socket.socket, near: socket.socket, on_stderr: OnStderr | None
     ) -> asyncio.Task[None]:
-        self._relays.add(task := asyncio.create_task(streams.relay(far, near, on_stderr)))
-        task.add_done_callback(self._relays.discard)
-        return task
+        return self._relays.start(streams.relay(far, near, on_stderr))
 
 
 class _ContainerMonitor(DiskAndMountMonitor):

@@ -7,7 +7,7 @@ forge an announcement, but gains nothing: whatever it sends arrives at the proxy
 import asyncio
 from contextlib import closing, suppress
 
-from handrail_common.tasks import stop
+from handrail_common.tasks import TaskSet, stop
 from handrail_runtime.backends.engine import DockerEngineError
 from handrail_runtime.backends.plan import LaunchPlan
 from handrail_runtime.protocol import SandboxFailed
@@ -34,7 +34,7 @@ class ContainerProxyBridge:
         self._plan, self._execute, self._proxy = plan, execute, proxy
         self._opening = asyncio.Semaphore(OPENING_AT_ONCE)
         self._room = asyncio.Semaphore(OPEN_CONNECTIONS + 1)  # the extra one is told of the limit
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
 
     async def listen(self) -> None:
         plan = self._plan
@@ -47,7 +47,7 @@ class ContainerProxyBridge:
             raise SandboxFailed(
                 f"The sandbox's proxy did not start: {cause}. Use another image, or no network."
             )
-        self._tasks.add(asyncio.create_task(self._read_announcements(reader, writer)))
+        self._tasks.start(self._read_announcements(reader, writer))
 
     async def close(self) -> None:
         await stop(*self._tasks)
@@ -59,8 +59,7 @@ class ContainerProxyBridge:
             async for line in reader:
                 if line.strip().isdigit() and len(line) < 10:
                     await self._room.acquire()
-                    self._tasks.add(task := asyncio.create_task(self._carry(int(line))))
-                    task.add_done_callback(self._tasks.discard)
+                    self._tasks.start(self._carry(int(line)))
 
     async def _carry(self, link: int) -> None:
         try:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from handrail_common.tasks import stop
+from handrail_common.tasks import TaskSet, stop
 from handrail_runtime.protocol import EgressDecision, HostAndPort, SandboxFailed
 from handrail_runtime.supervisor.network.model_body import BadRequestBody, masked_body, read_body
 from handrail_runtime.supervisor.network.model_route import ModelRoute, with_body
@@ -44,7 +44,7 @@ class EgressProxy:
         """Why the latest refused connection was refused. The client in the sandbox may not say."""
         self._ask: Callable[[HostAndPort], None] = lambda target: None
         self._grants: dict[HostAndPort, asyncio.Future[EgressDecision]] = {}
-        self._links: set[asyncio.Task[None]] = set()
+        self._links = TaskSet()
         self._server: asyncio.Server | None = None
         self._reading_bodies = asyncio.Semaphore(BODIES_AT_ONCE)
 
@@ -90,8 +90,7 @@ class EgressProxy:
             writer.write(ProxyRefusal("503 Too many connections", "close some first.").answer)
             writer.close()
             return
-        self._links.add(task := asyncio.create_task(self._link(reader, writer)))
-        task.add_done_callback(self._links.discard)
+        self._links.start(self._link(reader, writer))
 
     async def _link(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         far = None

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from handrail_common.tasks import stop
+from handrail_common.tasks import TaskSet, stop
 from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
 from handrail_runtime.supervisor.processes.capture import OutputBuffer, plain
 from handrail_runtime.supervisor.processes.sandbox_process import STDERR_BYTES, SandboxProcess
@@ -23,7 +23,7 @@ _READ_AND_RUN = """
 "; done
     eval "$__script"
 """
-_draining: set[asyncio.Task[None]] = set()
+_draining = TaskSet()
 
 
 @dataclass
@@ -70,8 +70,7 @@ async def run_script(
         if context.shell.ended:
             raise SandboxEnded
     else:
-        _draining.add(task := asyncio.create_task(_drain(program)))
-        task.add_done_callback(_draining.discard)
+        task = _draining.start(_drain(program))
         if context.execute:  # in a container, the end of stdout can overtake stderr
             await asyncio.wait([task], timeout=1)
     said = bytes(program.stderr)

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.queries import answering
-from handrail_common.tasks import stop
+from handrail_common.tasks import TaskSet, stop
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas import subjects
 from handrail_schemas.formats.json_values import new_id
@@ -28,14 +28,13 @@ from handrail_schemas.rpc.tunnels import (
 async def tunnel_relay(
     bus: NatsConnection, supervisor: SupervisorClient, host: str
 ) -> AsyncIterator[None]:
-    links: set[asyncio.Task[None]] = set()
+    links = TaskSet()
 
     async def dial(data: bytes) -> TunnelOpenReply:
         link = _Tunnel(
             *await supervisor.dial(bus.tenant, TunnelOpenRequest.model_validate_json(data))
         )
-        links.add(task := asyncio.create_task(link.serve(bus)))
-        task.add_done_callback(links.discard)
+        links.start(link.serve(bus))
         await link.serving.wait()
         return TunnelOpenReply(link=link.id)
 
