@@ -35,13 +35,14 @@ from handrail_runtime.supervisor.mcp import McpExecutor
 from handrail_runtime.supervisor.meter import DiskAndMountMonitor, replaced_path_reason
 from handrail_runtime.supervisor.network.proxy import EgressProxy
 from handrail_runtime.supervisor.portals.port_forwarder import PortForwarder
-from handrail_runtime.supervisor.tools import EXECUTORS
+from handrail_runtime.supervisor.tools.registry import load_executors
 from handrail_runtime.supervisor.tools.terminal import TerminalExecutor
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.formats.json_values import new_id
 
 LOOK_SECONDS, IDLE_LOOK_SECONDS = 0.2, 3
+EXECUTORS = load_executors()
 
 
 class Sandbox:

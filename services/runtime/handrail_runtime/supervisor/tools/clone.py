@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.processes.long_scripts import run_script
+from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import CLONE_SECONDS
@@ -35,6 +36,7 @@ _TELLING = re.compile(r"(fatal|error|remote): (?!.*\d+%|Enumerating|Total)")
 _ASKED = re.compile(r"could not read (Username|Password)|Authentication failed|error: 40[13]")
 
 
+@executes(tools.CloneRepository)
 class CloneExecutor:
     """Runs `git clone` in the sandbox, and explains a failure in one line."""
 

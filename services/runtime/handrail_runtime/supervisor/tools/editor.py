@@ -12,6 +12,7 @@ from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.tools import files
 from handrail_runtime.supervisor.tools.document import ENCODING_ADVICE, TextDocument
+from handrail_runtime.supervisor.tools.registry import executes
 from handrail_runtime.supervisor.tools.search import list_folder
 from handrail_runtime.supervisor.tools.viewed_files import ViewedFiles
 from handrail_schemas import tools
@@ -37,6 +38,7 @@ class _UndoEntry:
     """A digest, to see whether somebody else has changed the file since."""
 
 
+@executes(tools.FileEditor)
 class FileEditorExecutor:
     """Views, creates and edits files in the sandbox, and remembers recent edits for undo."""
 

@@ -9,6 +9,7 @@ from handrail_runtime.protocol import JOBS, HookJob
 from handrail_runtime.shared.project_scripts import as_code
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.processes.long_scripts import LongScriptResult, run_script
+from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import tools
 from handrail_schemas.events.payloads import Ruling
 from handrail_schemas.fold.hooks import guards
@@ -35,6 +36,7 @@ __status=$?; __export; exit $__status
 _HAND_OVER = '[ ! -e "$1" ] || { cat "$1" && echo; } | tee -a "$2"; rm -f "$1"'
 
 
+@executes(tools.RunHooks)
 class HookExecutor:
     """Runs a project's hooks in the sandbox."""
 

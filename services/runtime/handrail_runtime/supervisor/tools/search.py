@@ -6,6 +6,7 @@ import re
 from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.shared.file_patterns import SKIPPED, alternatives
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
+from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import tools
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import OUTPUT_CHARS, SEARCH_RESULTS
@@ -47,6 +48,7 @@ _LIST = f"""{_ENTER}
 """
 
 
+@executes(tools.Grep)
 class GrepExecutor:
     """Searches files' contents with the sandbox's `grep`, whether GNU's or BusyBox's."""
 
@@ -80,6 +82,7 @@ class GrepExecutor:
         return _listing(rows, "No line matches.", "Narrow the pattern, path or include.")
 
 
+@executes(tools.Glob)
 class GlobExecutor:
     """Lists files with the sandbox's `find`, and matches their paths against a pattern."""
 

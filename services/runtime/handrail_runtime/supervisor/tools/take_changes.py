@@ -2,12 +2,14 @@
 
 from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
+from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import tools
 from handrail_schemas.limits import OUTPUT_CHARS
 
 _KEEP = 'cat "$1" >"$2"'
 
 
+@executes(tools.TakeChanges)
 class TakeChangesExecutor:
     """Leaves a diff that could not be applied in the sandbox, and tells the model where."""
 

@@ -10,6 +10,7 @@ from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
 from handrail_runtime.supervisor.processes.capture import SavedOutputs, plain
 from handrail_runtime.supervisor.processes.termination import stop_command
+from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import limits, tools
 
 GLANCE_SECONDS = 0.1
@@ -33,6 +34,7 @@ SANDBOX_LOST = "The sandbox ended while this ran, so how far it got is unknown."
 Stop = Literal["done", "interrupted", "timeout", "input", "quiet"]
 
 
+@executes(tools.Terminal)
 class TerminalExecutor:
     """Runs commands in the sandbox's shell, and sends input to one that is still running."""
 

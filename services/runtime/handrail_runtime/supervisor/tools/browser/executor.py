@@ -10,12 +10,14 @@ from handrail_runtime.supervisor.tools.browser.connection import (
     BrowserLost,
     BrowserReply,
 )
+from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import limits, tools
 from handrail_schemas.tools.browser_code import BrowserStep
 
 FRESH = "The next call starts a new one, without the old tabs and cookies."
 
 
+@executes(tools.Browser)
 class BrowserExecutor:
     """Takes the actions of a call one by one, and then reports what the page shows."""
 

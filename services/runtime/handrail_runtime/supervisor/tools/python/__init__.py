@@ -5,7 +5,3 @@ The `executor` uses a `kernel` client, which talks through pipes to `in_sandbox.
 Jupyter's protocol is not used, because it needs sockets and compiled packages in that interpreter.
 IPython alone is pure Python, so Handrail can supply it to an interpreter that lacks it.
 """
-
-from handrail_runtime.supervisor.tools.python.executor import PythonExecutor
-
-__all__ = ["PythonExecutor"]

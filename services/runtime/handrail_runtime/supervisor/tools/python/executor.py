@@ -12,6 +12,7 @@ from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, To
 from handrail_runtime.supervisor.processes.capture import SavedOutputs, plain
 from handrail_runtime.supervisor.tools.python.kernel import FOLDER, KernelClient
 from handrail_runtime.supervisor.tools.python.kernel_files import has_ipython, install_kernel_files
+from handrail_runtime.supervisor.tools.registry import executes
 from handrail_runtime.supervisor.tools.terminal import EARLIER_OUTPUT_CHARS, GLANCE_SECONDS
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import one_line
@@ -30,6 +31,7 @@ _FIND = """
 Stop = Literal["done", "interrupted", "timeout"]
 
 
+@executes(tools.Python)
 class PythonExecutor:
     """Executes the `python` tool in a kernel that lasts from one call to the next."""
 
