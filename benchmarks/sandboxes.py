@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from handrail._launch import programs
+from handrail_common import programs
 from handrail_runtime.backends import BACKENDS, mount_policy
 from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest, SandboxLimits, sandbox_folder

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from handrail._launch import programs
 from handrail._launch.bus import open_bus
 from handrail._launch.storage import keys
 from handrail._settings import load
+from handrail_common import programs
 from tests.support import CACHE
 from tests.support.environment import isolate
 from tests.support.postgres import Postgres

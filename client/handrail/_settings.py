@@ -19,8 +19,8 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from handrail import _settings_file
-from handrail._launch import programs
 from handrail_agent.models.profiles import Profile
+from handrail_common import programs
 from handrail_runtime.external_agent import ExternalAgentConfig
 from handrail_schemas import limits, subjects
 from handrail_schemas.errors import Invalid

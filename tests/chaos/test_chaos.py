@@ -17,11 +17,11 @@ from random import Random
 import aiohttp
 import pytest
 
-from handrail._backends.workspace import files
 from handrail._settings import load
 from handrail.testing import ScriptedModel
 from handrail_common.tasks import background
 from handrail_core import automation_client
+from handrail_core.changes import diffs
 from handrail_schemas.api.automations import AutomationRequest
 from handrail_schemas.errors import Unavailable
 from tests.chaos import checker
@@ -92,7 +92,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         for user in users:
             state = await reach(cluster.log, user.id, lambda s: s.is_idle and not s.question)
             assert state.status == "finished", state.failure
-            patches[user.id] = (await files.diff(load(), cluster.log.blobs, state)).text.decode()
+            patches[user.id] = (await diffs.diff(load(), cluster.log.blobs, state)).text.decode()
         for user in users:
             events = logs[user.id] = [
                 e.model_dump(mode="json") for e in await history(cluster.log, user.id)

@@ -7,9 +7,9 @@ import stat
 
 import pytest
 
-from handrail._launch import programs
 from handrail._launch.bus import open_bus
 from handrail._settings import load
+from handrail_common import programs
 from handrail_schemas.errors import HandrailError, Unavailable
 from tests.support import CACHE
 from tests.support.bus import add, at_rest, connected

@@ -6,7 +6,7 @@ import json
 import logging
 from contextlib import aclosing
 
-from handrail._backends.workspace import files, sources
+from handrail._launch import plugin_sources
 from handrail._launch.bus import open_bus
 from handrail._settings import load
 from handrail.testing import ScriptedModel, call
@@ -14,6 +14,7 @@ from handrail_bus.admin import restore
 from handrail_bus.admin.backup import back_up
 from handrail_common.logger import logger
 from handrail_common.tasks import background
+from handrail_core.changes import diffs
 from handrail_core.conversations import Conversations
 from handrail_schemas.fold.state import State
 from tests.support.bus import at_rest
@@ -145,7 +146,9 @@ async def test_a_planted_credential_of_each_kind_is_found_nowhere(
         for name in ("saved", "deleted"):
             await ask(admin, "PUT", f"secrets/{name}", json={"value": VALUES[name]})
         await ask(admin, "DELETE", "secrets/deleted")
-        plugins = await sources.store_plugins(load(plugins=[str(tmp_path / "kit")]), log.blobs)
+        plugins = await plugin_sources.store_plugins(
+            load(plugins=[str(tmp_path / "kit")]), log.blobs
+        )
         with ScriptedModel({"Show all": SCRIPT, "Look around.": child}) as model:
             setup = {"model": model.name, "base_url": model.url, "confirm": "never"}
             setup |= {"workspace": str(workspace), "secrets": {"GIVEN": VALUES["given"]}}
@@ -162,7 +165,7 @@ async def test_a_planted_credential_of_each_kind_is_found_nowhere(
                 state = await at_rest(log, id)
         assert (state.status, state.failure) == ("finished", None)
         logger.warning("a proxy refused", url=f"http://me:{VALUES['proxy']}@proxy/{CONTROL}")
-        await files.upload(
+        await diffs.upload(
             load(),
             log.blobs,
             str(workspace),

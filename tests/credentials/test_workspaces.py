@@ -6,9 +6,10 @@ import tarfile
 
 import pytest
 
-from handrail._backends.workspace import files, sources
+from handrail._launch import plugin_sources
 from handrail._settings import load
 from handrail.testing import call
+from handrail_core.changes import diffs
 from tests.runtime.conftest import open_box, plan  # noqa: F401
 from tests.support.bus import at_rest
 from tests.support.credentials import Search, made_up, pem
@@ -150,7 +151,7 @@ async def test_a_server_of_the_repository_gets_no_credential_of_another_file(log
 async def test_an_upload_leaves_credentials_out_and_a_copy_masks_new_ones(log, workspace):
     repository(workspace, {"app.py": "", "in": NEXT[::-1]})
     write(workspace, {".env": ENV, "pasted.md": VALUE})
-    snapshot = await files.upload(load(), log.blobs, str(workspace), {})
+    snapshot = await diffs.upload(load(), log.blobs, str(workspace), {})
     assert sorted(snapshot.left_out) == [".env", "pasted.md"]
     script = [sh("echo TOKEN=$(rev <in) >.env; cat .env"), FINISH]
     async with (
@@ -169,7 +170,7 @@ async def test_a_plugins_credentials_are_left_out_and_named(log, tmp_path):
     write(tmp_path / "kit", kept | left_out)
     said = []
     settings = load(plugins=[str(tmp_path / "kit")])
-    (plugin,) = await sources.store_plugins(settings, log.blobs, said.append)
+    (plugin,) = await plugin_sources.store_plugins(settings, log.blobs, said.append)
     with tarfile.open(fileobj=io.BytesIO(blob := await log.blobs.get(plugin.archive))) as archive:
         assert sorted(archive.getnames()) == sorted(kept)
     assert not found(blob)

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from handrail._launch import programs
+from handrail_common import programs
 from tests.support import ROOT, packages
 
 RECIPES = Path(__file__).with_name("stand-ins")

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from handrail import Agent, Archive, Conversation
-from handrail._launch import programs
 from handrail.testing import ScriptedModel
+from handrail_common import programs
 from tests.support import CACHE
 from tests.support.pictures import PNG
 from tests.support.stack import FINISH, delegate, sh

@@ -19,8 +19,8 @@ from pathlib import Path
 
 import nats
 
-from handrail._launch import programs
 from handrail.testing import ScriptedModel
+from handrail_common import programs
 from tests.formats import scenarios
 from tests.formats.driver import handrail, served
 from tests.support import CACHE

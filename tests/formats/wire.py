@@ -25,8 +25,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 )
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from handrail._launch import programs
 from handrail.testing import Fault, ScriptedModel
+from handrail_common import programs
 from tests.formats import scenarios
 from tests.formats.driver import served
 from tests.support import CACHE

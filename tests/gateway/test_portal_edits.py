@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from handrail._backends.workspace import files
 from handrail._settings import load
+from handrail_core.changes import diffs
 from handrail_core.conversations import Conversations
 from handrail_runtime.worker.storage import host_storage, late_saver
 from handrail_schemas.events.payloads import Delete
@@ -59,7 +59,7 @@ def save(http, gateway, tmp_path, monkeypatch):
 @pytest.fixture
 async def upload(log, workspace):
     write(workspace, {"a": "old", ".gitignore": "local.ini"})
-    return (await files.upload(load(), log.blobs, str(workspace), {})).digest
+    return (await diffs.upload(load(), log.blobs, str(workspace), {})).digest
 
 
 async def test_a_save_gets_a_checkpoint(log, workspace, upload, save):
@@ -68,7 +68,7 @@ async def test_a_save_gets_a_checkpoint(log, workspace, upload, save):
         await at_rest(log, id)
         await save(id, {"a": "saved"})
         await reach(log, id, lambda state: state.files.checkpoint and state.files.checkpoint.files)
-        assert b"+saved" in (await files.own_diff(load(), Conversations(log), id)).text
+        assert b"+saved" in (await diffs.own_diff(load(), Conversations(log), id)).text
 
 
 async def test_a_fork_has_a_save_of_a_moment_ago(log, workspace, upload, save, monkeypatch):

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from handrail import Agent, AsyncArchive, AsyncConversation, HandrailError
-from handrail._backends.exports import zip_format
 from handrail.testing import ScriptedModel
 from handrail_core.attestation import ChainSigner
+from handrail_core.exports import zip_format
 from handrail_schemas.events import hash_chain
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.hash_chain import Head

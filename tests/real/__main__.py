@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from handrail._launch import programs
+from handrail_common import programs
 from handrail_schemas.errors import one_line
 from tests.real.model import NAME, served
 from tests.real.tasks import MEASURED, PRACTICE

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from handrail._backends.workspace.sources import store_plugins
+from handrail._launch.plugin_sources import store_plugins
 from handrail._settings import load
 from handrail.testing import call
 from handrail_runtime.project_config import plugin_archives

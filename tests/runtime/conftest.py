@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from handrail._launch import programs
+from handrail_common import programs
 from handrail_runtime.backends import BACKENDS
 from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest, SandboxLimits

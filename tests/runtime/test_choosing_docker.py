@@ -2,8 +2,8 @@
 
 import pytest
 
-from handrail._launch import programs
 from handrail._settings import load
+from handrail_common import programs
 from handrail_runtime.backends import engine
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events.payloads import DEFAULT_IMAGE, Created

@@ -7,9 +7,9 @@ import shutil
 
 import pytest
 
-from handrail._backends.workspace import files
 from handrail._settings import load
 from handrail.testing import call
+from handrail_core.changes import diffs
 from handrail_runtime.worker.storage.host_storage import HostStorage
 from handrail_schemas import limits
 from handrail_workspace.checkpoints.tracker import CheckpointTracker
@@ -20,7 +20,7 @@ from tests.support.waiting import eventually
 
 
 async def patch_of(log, id):
-    return (await files.diff(load(), log.blobs, await at_rest(log, id))).text.decode()
+    return (await diffs.diff(load(), log.blobs, await at_rest(log, id))).text.decode()
 
 
 async def test_only_an_action_that_changed_files_gets_a_checkpoint(log, workspace):
@@ -166,7 +166,7 @@ async def test_an_idle_copy_is_deleted_and_comes_back_on_the_next_message(
     log, workspace, host, tmp_path, monkeypatch
 ):
     write(workspace, {"mine": "1\n"})
-    upload = (await files.upload(load(), log.blobs, str(workspace), {})).digest
+    upload = (await diffs.upload(load(), log.blobs, str(workspace), {})).digest
     script = [sh("echo 2 >> mine"), "Waiting.", sh("cat mine"), FINISH]
     async with (
         serving(log, "agent", "security"),
@@ -200,7 +200,7 @@ async def test_on_a_laptop_a_folder_that_has_gone_is_an_error(log, workspace):
 
 async def test_a_file_that_a_restored_copy_lacks_is_not_taken_for_deleted(log, workspace, host):
     write(workspace, {"local.ini": "mine", "data/x": "mine", "dead": "1"})
-    upload = (await files.upload(load(), log.blobs, str(workspace), {})).digest
+    upload = (await diffs.upload(load(), log.blobs, str(workspace), {})).digest
     script = [sh("printf 'local.ini\\ndata' > .gitignore"), "Waiting.", sh("rm dead"), FINISH]
     async with (
         serving(log, "agent", "security"),

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from handrail._launch import programs
+from handrail_common import programs
 
 PLAN = """
 import json, sys

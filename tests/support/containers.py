@@ -8,7 +8,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from handrail._launch import programs
+from handrail_common import programs
 from tests.support import packages
 from tests.support.engine import Engine
 

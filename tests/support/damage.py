@@ -5,8 +5,8 @@ import os
 from sqlalchemy import text
 
 from handrail._launch import services
-from handrail._launch.storage.locks import locked
 from handrail._settings import load
+from handrail_common.locks import locked
 from handrail_persister.database import open_database
 from tests.support.processes import is_running, named
 from tests.support.waiting import eventually

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 
-from handrail._launch.storage.locks import locked
+from handrail_common.locks import locked
 from tests.support import CACHE
 from tests.support.chromium import path_with_chromium
 from tests.support.packages import cached, download

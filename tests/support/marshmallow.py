@@ -10,8 +10,8 @@ import shutil
 import subprocess
 import sys
 
-from handrail._launch.storage.locks import locked
 from handrail.testing import Reply, call
+from handrail_common.locks import locked
 from tests.support import CACHE
 from tests.support.stack import sh
 

@@ -6,8 +6,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from handrail._launch.programs import private_apt
-from handrail._launch.storage.locks import locked
+from handrail_common.locks import locked
+from handrail_common.programs import private_apt
 from tests.support import CACHE
 
 

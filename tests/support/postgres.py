@@ -8,8 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from handrail._launch.programs import private_apt
-from handrail._launch.storage.locks import locked
+from handrail_common.locks import locked
+from handrail_common.programs import private_apt
 from handrail_schemas.formats.json_values import new_id
 from tests.support import CACHE
 

@@ -10,8 +10,8 @@ from acp import PROTOCOL_VERSION, Client, RequestError, schema as acp
 
 from handrail._acp.session import AcpSession
 from handrail._backends.nats_backend import Backend, create_conversation, prepare_conversation
-from handrail._backends.operations import attachments
 from handrail._settings import Settings
+from handrail_core import attachments
 from handrail_schemas import __version__
 from handrail_schemas.errors import HandrailError, Invalid, NotFound
 from handrail_schemas.events import payloads as p

@@ -8,9 +8,9 @@ from acp.schema import PermissionOption, SessionNotification, ToolCallUpdate
 
 from handrail._acp.updates import Json, SessionUpdateBuilder, chunk
 from handrail._backends.nats_backend import Backend
-from handrail._backends.operations.approval_prompts import ApprovalPrompts
 from handrail._backends.operations.identity import whoami
 from handrail_common.tasks import first_completed
+from handrail_core.approval_prompts import ApprovalPrompts
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.state import Action, State

@@ -12,23 +12,23 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from handrail._backends.exports.exporter import Exporter
 from handrail._backends.operations import resume_settings
-from handrail._backends.secret_guard import SecretMaskingConversations
 from handrail._backends.tools import functions
-from handrail._backends.workspace import sources
-from handrail._backends.workspace.recovery import recover
-from handrail._launch import programs, security_config, services
+from handrail._launch import plugin_sources, security_config, services
 from handrail._launch.bus import ConnectedBus, open_bus
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_bus.log import positions
 from handrail_bus.nats import queries
 from handrail_bus.nats.streams import LEASE_SECONDS
+from handrail_common import programs
 from handrail_common.tasks import background, stop
+from handrail_core.changes.recovery import recover
 from handrail_core.conversations import Conversations
+from handrail_core.exports.exporter import Exporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues
+from handrail_core.secrets.secret_guard import SecretMaskingConversations
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events.payloads import WORKERS, Created, Interrupt, Pause, Resume
 from handrail_schemas.events.snapshots import NO_FILES, describe
@@ -72,7 +72,7 @@ def prepare_conversation(
     if created.mode == "plan" and created.sandbox == "local":
         raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
     if repo is not None or branch is not None:
-        created = sources.with_repository(created, repo, branch)
+        created = plugin_sources.with_repository(created, repo, branch)
         if os.fspath(workspace) != "." or upload is not None:
             raise Invalid("A repository is cloned into a new folder. Leave out the workspace.")
     if settings.nats_url or settings.url:
@@ -111,17 +111,17 @@ async def create_conversation(
     refuse_values_in_check(created.check, secrets.values())
     if settings.plugins:
         known = await backend.known_secrets(secrets)
-        plugins = await sources.store_plugins(settings, source.blobs, say, known)
+        plugins = await plugin_sources.store_plugins(settings, source.blobs, say, known)
         created = created.model_copy(update={"plugins": plugins})
     if created.repo:
         await source.blobs.put(NO_FILES)
     elif upload or (upload is None and (settings.url or settings.nats_url)):
-        from handrail._backends.workspace import files
+        from handrail_core.changes import diffs
 
-        if upload or await files.needs_upload(source, created.workspace):
+        if upload or await diffs.needs_upload(source, created.workspace):
             say(f"Uploading {created.workspace}, for the agent to work on a copy.")
             known = await backend.known_secrets(secrets)
-            snapshot = await files.upload(settings, source.blobs, created.workspace, *known)
+            snapshot = await diffs.upload(settings, source.blobs, created.workspace, *known)
             if snapshot.left_out:
                 say(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
             created = created.model_copy(update={"upload": snapshot.digest})

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import aclosing
 
 from handrail._backends.nats_backend import WIND_DOWN_SECONDS, Backend
-from handrail._backends.operations.approval_prompts import ApprovalPrompts
 from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
 from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
 from handrail._cli.render.conversation_view import ConversationView
 from handrail_common.tasks import background, first_completed
+from handrail_core.approval_prompts import ApprovalPrompts
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import Interrupt, Pause
 from handrail_schemas.fold.state import Action, State

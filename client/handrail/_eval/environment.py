@@ -17,7 +17,7 @@ from typing import Any
 
 from handrail._backends.nats_backend import NatsBackend
 from handrail._eval.adapter import Ran, Script
-from handrail._launch import programs
+from handrail_common import programs
 from handrail_common.tasks import run_in_thread
 from handrail_core.conversation_handle import ConversationHandle, open_handle
 from handrail_core.conversations import Conversations

@@ -11,7 +11,6 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from handrail._backends.nats_backend import NatsBackend
-from handrail._backends.workspace import sources
 from handrail._eval.adapter import Benchmark, Task
 from handrail._eval.environment import EvalEnvironment
 from handrail._eval.evaluation_store import (
@@ -23,6 +22,7 @@ from handrail._eval.evaluation_store import (
 )
 from handrail._eval.trial_runner import TrialRunner, record_usage, task_changed
 from handrail._eval.versions import TaskFingerprinter
+from handrail._launch import plugin_sources
 from handrail_bus.nats import queries
 from handrail_common.logger import logger
 from handrail_common.tasks import background, stop
@@ -109,7 +109,7 @@ class EvaluationRunner:
         on_progress: Callable[[Trial], None],
     ) -> None:
         """Run `parallel` trials at a time. `on_progress` is called whenever a trial advances."""
-        plugins = await sources.store_plugins(backend.settings, backend.conversations.blobs)
+        plugins = await plugin_sources.store_plugins(backend.settings, backend.conversations.blobs)
         common = common.model_copy(update={"plugins": plugins})
         async with (
             _open_environment(backend, self._store.folder / "staging") as environment,

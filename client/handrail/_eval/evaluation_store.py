@@ -13,8 +13,8 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from handrail._launch.storage.locks import open_lock, try_lock
 from handrail._launch.storage.small_files import read_whole
+from handrail_common.locks import open_lock, try_lock
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, one_line
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.formats.json_values import canonical

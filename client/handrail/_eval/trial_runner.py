@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from handrail._backends.tools.function_host import host_functions
-from handrail._backends.workspace import files
 from handrail._eval.adapter import Benchmark, Ran, Score, Script, Task
 from handrail._eval.environment import EvalEnvironment, PolicyTamperedError
 from handrail._eval.evaluation_store import TaskVersion, Trial
 from handrail._eval.patches import patch_as_text
 from handrail_common.tasks import call_plugin
+from handrail_core.changes import diffs
 from handrail_core.history import inherited_history
 from handrail_schemas.errors import HandrailError, Invalid, one_line
 from handrail_schemas.events import payloads as p
@@ -55,8 +55,8 @@ class TrialAttempt:
     async def diff(self) -> str:
         _latest_snapshot(self.state)
         settings, blobs = self.environment.backend.settings, self.environment.source.blobs
-        async with files.open_checkpoints(settings, blobs, self.state) as (store, first, latest):
-            self.caveats = await in_thread(files.caveats, self.state, store, first, latest)
+        async with diffs.open_checkpoints(settings, blobs, self.state) as (store, first, latest):
+            self.caveats = await in_thread(diffs.caveats, self.state, store, first, latest)
             return await in_thread(patch_as_text, store, first, latest)
 
     async def run(self, script: Script) -> Ran:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handrail._launch.nats_server import EmbeddedNatsServer
-from handrail._launch.storage.disk_space import check_space, disk_full, keep_reserve
 from handrail._settings import Settings
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.connection import NatsConnection
+from handrail_common.disk_space import check_space, disk_full, keep_reserve
 from handrail_schemas.errors import HandrailError, Unavailable
 
 CHECK_SECONDS = 0.5

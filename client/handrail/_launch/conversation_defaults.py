@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from handrail._backends.workspace import sources
+from handrail._launch import plugin_sources
 from handrail._launch.services import ServiceContext
 from handrail_core.creation import MakeSettings
 from handrail_schemas.events.payloads import Created, Plugin
@@ -11,7 +11,9 @@ from handrail_schemas.events.payloads import Created, Plugin
 
 async def settings_maker(context: ServiceContext) -> MakeSettings:
     return partial(
-        _new_settings, context, await sources.store_plugins(context.settings, context.log.blobs)
+        _new_settings,
+        context,
+        await plugin_sources.store_plugins(context.settings, context.log.blobs),
     )
 
 
@@ -21,7 +23,7 @@ async def _new_settings(
     from handrail_workspace.host_checks import check_image, check_sandbox, check_workspace
 
     if not all([await context.log.blobs.keep(each.archive) for each in ours]):  # they were pruned
-        ours[:] = await sources.store_plugins(context.settings, context.log.blobs)
+        ours[:] = await plugin_sources.store_plugins(context.settings, context.log.blobs)
     theirs = [Plugin(**each) for each in given.get("plugins", ())]
     every = ours + [each for each in theirs if each not in ours]
     created = context.settings.for_conversation(**given | {"plugins": every})

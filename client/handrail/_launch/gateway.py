@@ -5,8 +5,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from ipaddress import ip_address
 
-from handrail._backends.exports.exporter import Exporter
-from handrail._backends.secret_guard import SecretMaskingConversations
 from handrail._launch import model_endpoints
 from handrail._launch.bus import data_folder
 from handrail._launch.conversation_defaults import settings_maker
@@ -14,6 +12,8 @@ from handrail._launch.services import ServiceContext
 from handrail._launch.storage import keys
 from handrail_bus.worker import load_reports
 from handrail_common.tasks import background
+from handrail_core.exports.exporter import Exporter
+from handrail_core.secrets.secret_guard import SecretMaskingConversations
 from handrail_gateway.app import serve
 from handrail_gateway.bodies import ModelProfile, SiteDefaults
 from handrail_gateway.config import GatewayConfig, TenantContext

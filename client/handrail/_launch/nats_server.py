@@ -14,9 +14,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from handrail._launch import programs
 from handrail._launch.storage import keys
-from handrail._launch.storage.locks import locked, open_lock, try_lock
+from handrail_common import programs
+from handrail_common.locks import locked, open_lock, try_lock
 from handrail_schemas.errors import HandrailError, one_line
 
 LOG_TAIL_BYTES = 65_536

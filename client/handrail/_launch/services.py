@@ -12,12 +12,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from handrail._launch import programs, security_config, user_code
+from handrail._launch import security_config, user_code
 from handrail._launch.bus import data_folder
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.worker.worker import WorkerConfig
+from handrail_common import programs
 from handrail_common.tasks import background
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.limits import MIB
@@ -164,11 +165,11 @@ def gateway(context: ServiceContext) -> RunningService:
 
 @asynccontextmanager
 async def automation(context: ServiceContext) -> AsyncIterator[None]:
-    from handrail._backends.secret_guard import SecretMaskingConversations
-    from handrail._backends.workspace.commit_edits import edits_to_commit
     from handrail._launch.conversation_defaults import settings_maker
     from handrail_automation.config import AutomationConfig
     from handrail_automation.service import serve
+    from handrail_core.changes.commit_edits import edits_to_commit
+    from handrail_core.secrets.secret_guard import SecretMaskingConversations
 
     settings = context.settings
     with data_folder(settings.home):

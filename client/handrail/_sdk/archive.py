@@ -12,10 +12,10 @@ from handrail._backends.nats_backend import Backend, open_backend
 from handrail._backends.operations import archive
 from handrail._backends.operations.archive import File
 from handrail._backends.operations.identity import whoami
-from handrail._launch.storage.disk_space import using_reserve
 from handrail._launch.storage.large_files import staged
 from handrail._sdk.blocking_wrapper import BlockingWrapper
 from handrail._settings import load
+from handrail_common.disk_space import using_reserve
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events.hash_chain import Head, Verification
 from handrail_schemas.events.payloads import Delete

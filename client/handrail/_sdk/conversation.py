@@ -15,13 +15,14 @@ from handrail._backends.nats_backend import (
     open_backend,
     prepare_conversation,
 )
-from handrail._backends.operations import attachments, rewinds, subagent_resume
-from handrail._backends.operations.attachments import Picture
+from handrail._backends.operations import rewinds, subagent_resume
 from handrail._backends.operations.identity import whoami
 from handrail._backends.tools.function_host import host_functions
 from handrail._sdk.agent import Agent, Changes, as_change, as_flags
 from handrail._settings import Settings, load
 from handrail_common.logger import logger
+from handrail_core import attachments
+from handrail_core.attachments import Picture
 from handrail_core.conversation_handle import open_handle
 from handrail_core.history import inherited_history
 from handrail_core.history.rerun import rerun
@@ -296,10 +297,10 @@ class AsyncConversation:
 
     async def diff(self, since: str | None = None, to: str | None = None) -> str:
         """Return the changes to the files as a git patch: all, or those between two points."""
-        from handrail._backends.workspace import files
+        from handrail_core.changes import diffs
 
         backend = self._open()
-        found = await files.own_diff(backend.settings, backend.conversations, self.id, since, to)
+        found = await diffs.own_diff(backend.settings, backend.conversations, self.id, since, to)
         return _logged(found).decode(errors="surrogateescape")
 
     async def apply_changes(
@@ -309,7 +310,7 @@ class AsyncConversation:
 
         A file that the agent may have moved to an ignored folder stays, unless `delete_moved`.
         """
-        from handrail._backends.workspace.apply import apply_changes
+        from handrail_core.changes.apply import apply_changes
 
         backend, target = self._open(), Path(os.path.expanduser(folder))
         source, settings = backend.conversations, backend.settings

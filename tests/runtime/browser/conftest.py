@@ -11,7 +11,7 @@ import pytest
 import pytest_asyncio
 from PIL import Image
 
-from handrail._launch import programs
+from handrail_common import programs
 from handrail_runtime.backends import BACKENDS
 from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest

@@ -8,8 +8,8 @@ from typing import IO
 from pydantic import TypeAdapter, ValidationError
 
 from handrail._backends.nats_backend import Backend, NatsBackend
-from handrail._launch.storage.disk_space import is_using_reserve
 from handrail._settings import Settings
+from handrail_common.disk_space import is_using_reserve
 from handrail_core.retention import pruner
 from handrail_core.retention.pruner import PruneResult
 from handrail_schemas.errors import Invalid, NotFound, explain
@@ -38,7 +38,7 @@ def opened(file: File) -> IO[bytes]:
 async def verify_file(
     settings: Settings, file: File, kept: KeptHeads, keys: Sequence[str]
 ) -> Verification:
-    from handrail._backends.exports.export_reader import verify
+    from handrail_core.exports.export_reader import verify
 
     with opened(file) as source:
         return await verify(source, settings.home, _heads(kept), _keys(keys))

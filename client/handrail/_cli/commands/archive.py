@@ -57,7 +57,7 @@ async def heads() -> int:
 
 
 async def export(id: str, file: str | None) -> int:
-    from handrail._backends.exports.zip_format import ExportZipReader
+    from handrail_core.exports.zip_format import ExportZipReader
 
     if file == "-" and sys.stdout.isatty():
         raise Invalid("An export is not for a terminal. Name a file, or redirect stdout.")

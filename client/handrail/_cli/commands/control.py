@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from handrail._backends.nats_backend import NatsBackend
-from handrail._backends.operations import attachments, resume_settings
+from handrail._backends.operations import resume_settings
 from handrail._backends.operations.identity import whoami
 from handrail._cli import keyboard, secret_flags
 from handrail._cli.commands.run import cli_backend, resume_in_foreground
 from handrail._cli.execute import command_line
 from handrail._settings import load
+from handrail_core import attachments
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Approval, Image, Interrupt, Pause, Payload, UserMessage
 from handrail_schemas.fold.state import State

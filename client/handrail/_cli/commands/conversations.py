@@ -6,8 +6,8 @@ from handrail._cli.commands.run import cli_backend, cli_backend_with_reserve
 from handrail._cli.execute import command_line
 from handrail._cli.render import formatting
 from handrail._cli.render.conversation_view import ConversationView, console
-from handrail._launch.storage.disk_space import check_space
 from handrail._settings import load
+from handrail_common.disk_space import check_space
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import Summary, settings_of
 from handrail_schemas.limits import PAGE_SIZE

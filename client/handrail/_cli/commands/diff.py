@@ -4,12 +4,12 @@ import os
 import sys
 from pathlib import Path
 
-from handrail._backends.workspace import files
-from handrail._backends.workspace.apply import apply_changes
 from handrail._cli.commands.run import cli_backend
 from handrail._cli.render import formatting
 from handrail._cli.render.conversation_view import console
 from handrail._settings import load
+from handrail_core.changes import diffs
+from handrail_core.changes.apply import apply_changes
 from handrail_schemas.errors import Invalid
 from handrail_schemas.fold.summary import summarize
 from handrail_schemas.formats.json_values import well_formed
@@ -38,7 +38,7 @@ async def diff(
             folder = _target(workspace, summarize(await conversations.load(id)).workspace)
             changes = await apply_changes(settings, conversations, id, folder, delete_moved)
         else:
-            changes = await files.own_diff(settings, conversations, id, since, to, stat)
+            changes = await diffs.own_diff(settings, conversations, id, since, to, stat)
     if sys.stdout.isatty():
         out = console()
         for line in changes.text.decode(errors="replace").split("\n")[:-1]:

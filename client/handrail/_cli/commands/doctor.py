@@ -8,10 +8,11 @@ from handrail._backends.nats_backend import open_backend
 from handrail._cli import logs
 from handrail._cli.render.conversation_view import console
 from handrail._cli.render.formatting import count, text
-from handrail._launch import programs, security_config, services
+from handrail._launch import security_config, services
 from handrail._launch.bus import data_folder, open_bus
 from handrail._settings import Settings, load
 from handrail_bus.nats import queries
+from handrail_common import programs
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.events.payloads import WORKERS, Call
 from handrail_schemas.formats.json_values import new_id

@@ -10,17 +10,18 @@ from handrail._backends.nats_backend import (
     open_backend,
     prepare_conversation,
 )
-from handrail._backends.operations import attachments, subagent_resume
+from handrail._backends.operations import subagent_resume
 from handrail._backends.tools.function_host import host_functions
-from handrail._backends.workspace.recovery import recover
 from handrail._cli import keyboard, logs, secret_flags
 from handrail._cli.execute import fail
 from handrail._cli.foreground_session import ForegroundSession
 from handrail._cli.render.conversation_view import ConversationView, console
 from handrail._cli.render.formatting import text
-from handrail._launch.storage.disk_space import using_reserve
 from handrail._launch.telemetry import export_telemetry
 from handrail._settings import Settings, load
+from handrail_common.disk_space import using_reserve
+from handrail_core import attachments
+from handrail_core.changes.recovery import recover
 from handrail_schemas.errors import Invalid, Refused
 from handrail_schemas.events.payloads import Resume, Secret, UserMessage
 from handrail_schemas.fold.state import State

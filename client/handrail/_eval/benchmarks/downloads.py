@@ -9,7 +9,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from handrail._launch.storage.locks import locked
+from handrail_common.locks import locked
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.limits import CLONE_SECONDS
 

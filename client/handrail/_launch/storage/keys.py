@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from handrail._launch.storage.locks import locked
 from handrail._launch.storage.small_files import read_whole
 from handrail._settings import Settings
+from handrail_common.locks import locked
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.formats.text import decode
 from handrail_schemas.limits import SETTINGS_FILE_BYTES

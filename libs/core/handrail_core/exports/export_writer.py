@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from handrail._backends.exports.contents import blobs_of, scratch_store
-from handrail._backends.exports.zip_format import VERSION, ExportManifest, ExportZipWriter
 from handrail_core.attestation import verify_chain
 from handrail_core.conversations import Conversations
+from handrail_core.exports.contents import blobs_of, scratch_store
+from handrail_core.exports.zip_format import VERSION, ExportManifest, ExportZipWriter
 from handrail_schemas import __version__
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events import hash_chain

@@ -18,11 +18,11 @@ class Exporter:
     make_settings: Callable[[dict[str, Any]], Awaitable[Created]]
 
     async def export(self, conversation: str, file: IO[bytes]) -> None:
-        from handrail._backends.exports.export_writer import export
+        from handrail_core.exports.export_writer import export
 
         await export(self.conversations, conversation, self.home, file)
 
     async def import_(self, file: IO[bytes]) -> str:
-        from handrail._backends.exports.export_reader import import_
+        from handrail_core.exports.export_reader import import_
 
         return await import_(self.conversations, file, self.home, self.make_settings)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from handrail._backends.operations.attachments import ImageBlobStore
-from handrail._launch import programs
 from handrail._settings import Settings
+from handrail_common import programs
 from handrail_common.logger import logger
+from handrail_core.attachments import ImageBlobStore
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Created, Plugin
 from handrail_schemas.events.snapshots import NO_FILES

@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from handrail._backends.workspace import files
 from handrail._settings import Settings
+from handrail_core.changes import diffs
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.fold.state import State
 from handrail_schemas.rpc.files import CommitFile
@@ -27,8 +27,8 @@ async def edits_to_commit(
     settings: Settings, blobs: CheckpointBlobStore, state: State, since: str | None
 ) -> tuple[str, list[CommitFile]]:
     """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
-    cloned, edits = await files.edits(settings, blobs, state, since)
-    async with files.open_checkpoints(settings, blobs, state) as (store, first, latest):
+    cloned, edits = await diffs.edits(settings, blobs, state, since)
+    async with diffs.open_checkpoints(settings, blobs, state) as (store, first, latest):
         return cloned, await in_thread(_converted, store, first, latest, edits)
 
 

@@ -9,11 +9,11 @@ from typing import IO, Any, Literal
 
 from pydantic import ValidationError
 
-from handrail._backends.exports.contents import blobs_of, scratch_store
-from handrail._backends.exports.import_plan import plan_import
-from handrail._backends.exports.zip_format import NEWER, ExportZipReader, damaged
 from handrail_core.attestation import verify_chain
 from handrail_core.conversations import Conversations
+from handrail_core.exports.contents import blobs_of, scratch_store
+from handrail_core.exports.import_plan import plan_import
+from handrail_core.exports.zip_format import NEWER, ExportZipReader, damaged
 from handrail_core.history import inherited_history
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import hash_chain

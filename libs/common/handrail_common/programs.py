@@ -13,7 +13,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from handrail._launch.storage.locks import locked
+from handrail_common.locks import locked
 from handrail_schemas.errors import HandrailError, one_line
 
 PACKAGES = {"nats-server": "nats-server", "bwrap": "bubblewrap", "git": "git"}

@@ -7,10 +7,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from handrail._backends.workspace.upload_masker import upload_masker
-from handrail._launch import programs, security_config
+from handrail._backends.uploads import upload_masker
+from handrail._launch import security_config
 from handrail._launch.bus import data_folder
 from handrail._settings import Settings
+from handrail_common import programs
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes_between
 from handrail_schemas.errors import HandrailError, Unavailable

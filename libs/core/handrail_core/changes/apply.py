@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from handrail._backends.workspace.files import ChangeReport, caveats, open_checkpoints
 from handrail._settings import Settings
+from handrail_core.changes.diffs import ChangeReport, caveats, open_checkpoints
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes
 from handrail_schemas.errors import Invalid

@@ -1,1 +1,0 @@
-"""The client's side of a workspace: uploads, diffs, and applying changes to a folder."""

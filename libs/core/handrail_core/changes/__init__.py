@@ -1,0 +1,1 @@
+"""The changes that a conversation made to its files: showing, applying and committing them."""
