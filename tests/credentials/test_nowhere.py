@@ -6,6 +6,7 @@ import json
 import logging
 from contextlib import aclosing
 
+from handrail._backends import uploads
 from handrail._launch import plugin_sources
 from handrail._launch.bus import open_bus
 from handrail._settings import load
@@ -14,7 +15,6 @@ from handrail_bus.admin import restore
 from handrail_bus.admin.backup import back_up
 from handrail_common.logger import logger
 from handrail_common.tasks import background
-from handrail_core.changes import diffs
 from handrail_core.conversations import Conversations
 from handrail_schemas.fold.state import State
 from tests.support.bus import at_rest
@@ -165,7 +165,7 @@ async def test_a_planted_credential_of_each_kind_is_found_nowhere(
                 state = await at_rest(log, id)
         assert (state.status, state.failure) == ("finished", None)
         logger.warning("a proxy refused", url=f"http://me:{VALUES['proxy']}@proxy/{CONTROL}")
-        await diffs.upload(
+        await uploads.upload(
             load(),
             log.blobs,
             str(workspace),

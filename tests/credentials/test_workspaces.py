@@ -6,10 +6,10 @@ import tarfile
 
 import pytest
 
+from handrail._backends import uploads
 from handrail._launch import plugin_sources
 from handrail._settings import load
 from handrail.testing import call
-from handrail_core.changes import diffs
 from tests.runtime.conftest import open_box, plan  # noqa: F401
 from tests.support.bus import at_rest
 from tests.support.credentials import Search, made_up, pem
@@ -151,7 +151,7 @@ async def test_a_server_of_the_repository_gets_no_credential_of_another_file(log
 async def test_an_upload_leaves_credentials_out_and_a_copy_masks_new_ones(log, workspace):
     repository(workspace, {"app.py": "", "in": NEXT[::-1]})
     write(workspace, {".env": ENV, "pasted.md": VALUE})
-    snapshot = await diffs.upload(load(), log.blobs, str(workspace), {})
+    snapshot = await uploads.upload(load(), log.blobs, str(workspace), {})
     assert sorted(snapshot.left_out) == [".env", "pasted.md"]
     script = [sh("echo TOKEN=$(rev <in) >.env; cat .env"), FINISH]
     async with (

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from handrail._backends import uploads
 from handrail._settings import load
 from handrail_core.changes import diffs
 from handrail_core.conversations import Conversations
@@ -59,7 +60,7 @@ def save(http, gateway, tmp_path, monkeypatch):
 @pytest.fixture
 async def upload(log, workspace):
     write(workspace, {"a": "old", ".gitignore": "local.ini"})
-    return (await diffs.upload(load(), log.blobs, str(workspace), {})).digest
+    return (await uploads.upload(load(), log.blobs, str(workspace), {})).digest
 
 
 async def test_a_save_gets_a_checkpoint(log, workspace, upload, save):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from handrail._launch import local_calls
 from handrail._settings import load
-from handrail_common import programs
 from handrail_runtime.backends import engine
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events.payloads import DEFAULT_IMAGE, Created
@@ -60,7 +60,7 @@ def test_without_bubblewrap_docker_is_the_default_unless_the_runtime_is_elsewher
     assert frozen(load()) == ("docker", DEFAULT_IMAGE)
     assert frozen(load(nats_url="nats://127.0.0.1:1")) == ("bwrap", None)
     with pytest.raises(HandrailError, match=r"no-engine: No such file.*install bubblewrap"):
-        programs.find_engine(home)
+        local_calls.find_engine(home)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from handrail._backends import uploads
 from handrail._settings import load
 from handrail.testing import call
 from handrail_core.changes import diffs
@@ -166,7 +167,7 @@ async def test_an_idle_copy_is_deleted_and_comes_back_on_the_next_message(
     log, workspace, host, tmp_path, monkeypatch
 ):
     write(workspace, {"mine": "1\n"})
-    upload = (await diffs.upload(load(), log.blobs, str(workspace), {})).digest
+    upload = (await uploads.upload(load(), log.blobs, str(workspace), {})).digest
     script = [sh("echo 2 >> mine"), "Waiting.", sh("cat mine"), FINISH]
     async with (
         serving(log, "agent", "security"),
@@ -200,7 +201,7 @@ async def test_on_a_laptop_a_folder_that_has_gone_is_an_error(log, workspace):
 
 async def test_a_file_that_a_restored_copy_lacks_is_not_taken_for_deleted(log, workspace, host):
     write(workspace, {"local.ini": "mine", "data/x": "mine", "dead": "1"})
-    upload = (await diffs.upload(load(), log.blobs, str(workspace), {})).digest
+    upload = (await uploads.upload(load(), log.blobs, str(workspace), {})).digest
     script = [sh("printf 'local.ini\\ndata' > .gitignore"), "Waiting.", sh("rm dead"), FINISH]
     async with (
         serving(log, "agent", "security"),

@@ -8,11 +8,11 @@ from contextlib import aclosing
 
 import pytest
 
+from handrail._backends import uploads
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail.testing import ScriptedModel, call
 from handrail_common.tasks import background
-from handrail_core.changes import diffs
 from handrail_core.conversations import Conversations
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Created, Secret, UserMessage
@@ -184,7 +184,7 @@ async def test_a_sealed_value_opens_only_with_the_key_and_in_its_own_conversatio
 
 async def test_an_upload_leaves_out_files_and_git_objects_that_hold_one(log, workspace):
     repository(workspace, {"conf": VALUE, "large": bytes(5 << 20) + VALUE.encode(), "clean": ""})
-    snapshot = await diffs.upload(load(), log.blobs, str(workspace), {"TOKEN": VALUE})
+    snapshot = await uploads.upload(load(), log.blobs, str(workspace), {"TOKEN": VALUE})
     assert sorted(path[:12] for path in snapshot.left_out) == [".git/objects"] * 2 + [
         "conf",
         "large",

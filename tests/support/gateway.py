@@ -75,5 +75,5 @@ async def site(*services, **flags):
 
 def unserved_app():
     """Build the gateway's application without a bus, to inspect its routes and schema."""
-    tenant = TenantContext(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 7)
+    tenant = TenantContext(SimpleNamespace(log=SimpleNamespace(connection=None)), *[None] * 6)
     return create_app(GatewayConfig({"t": tenant}, "key", "t", [], False, [], 1, 1, None))

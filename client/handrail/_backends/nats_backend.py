@@ -14,21 +14,21 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from handrail._backends.operations import resume_settings
 from handrail._backends.tools import functions
-from handrail._launch import plugin_sources, security_config, services
+from handrail._launch import local_calls, plugin_sources, security_config, services
 from handrail._launch.bus import ConnectedBus, open_bus
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_bus.log import positions
 from handrail_bus.nats import queries
 from handrail_bus.nats.streams import LEASE_SECONDS
-from handrail_common import programs
 from handrail_common.tasks import background, stop
+from handrail_core import creation
 from handrail_core.changes.recovery import recover
 from handrail_core.conversations import Conversations
 from handrail_core.exports.exporter import Exporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues
-from handrail_core.secrets.secret_guard import SecretMaskingConversations
+from handrail_core.secrets.secret_guard import LocalSecrets, SecretMaskingConversations
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events.payloads import WORKERS, Created, Interrupt, Pause, Resume
 from handrail_schemas.events.snapshots import NO_FILES, describe
@@ -72,14 +72,13 @@ def prepare_conversation(
     if created.mode == "plan" and created.sandbox == "local":
         raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
     if repo is not None or branch is not None:
-        created = plugin_sources.with_repository(created, repo, branch)
+        created = creation.with_repository(created, repo, branch)
         if os.fspath(workspace) != "." or upload is not None:
             raise Invalid("A repository is cloned into a new folder. Leave out the workspace.")
     if settings.nats_url or settings.url:
         if upload is None and not os.path.exists(path) and not os.path.isabs(workspace):
             raise Invalid(f"The workspace {path} does not exist. Create it, or choose another.")
         return created
-    from handrail_agent.models.endpoint import resolve
     from handrail_workspace.host_checks import check_folder, check_workspace, read_policy
 
     if not created.repo:
@@ -88,9 +87,9 @@ def prepare_conversation(
         created = created.model_copy(update={"workspace": str(real)})
     security_config.load_policy(settings)
     if created.sandbox == "docker":
-        programs.find_engine(settings.home)
+        local_calls.find_engine(settings.home)
     if not created.agent:
-        resolve(created, services.model_config(settings))
+        local_calls.check_model(settings, created)
     elif created.agent not in settings.agents:
         raise Invalid(
             f"There is no agent {created.agent}. Add [agents.{created.agent}] to config.toml."
@@ -116,12 +115,12 @@ async def create_conversation(
     if created.repo:
         await source.blobs.put(NO_FILES)
     elif upload or (upload is None and (settings.url or settings.nats_url)):
-        from handrail_core.changes import diffs
+        from handrail._backends import uploads
 
-        if upload or await diffs.needs_upload(source, created.workspace):
+        if upload or await uploads.needs_upload(source, created.workspace):
             say(f"Uploading {created.workspace}, for the agent to work on a copy.")
             known = await backend.known_secrets(secrets)
-            snapshot = await diffs.upload(settings, source.blobs, created.workspace, *known)
+            snapshot = await uploads.upload(settings, source.blobs, created.workspace, *known)
             if snapshot.left_out:
                 say(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
             created = created.model_copy(update={"upload": snapshot.digest})
@@ -171,8 +170,11 @@ class NatsBackend:
         exits: AsyncExitStack,
     ) -> None:
         self.settings = settings
+        local = LocalSecrets(
+            partial(keys.secrets_key, settings), partial(local_calls.mask_text, settings, bus.log)
+        )
         self.conversations: Conversations = SecretMaskingConversations(
-            bus.log, settings.home, partial(keys.secrets_key, settings) if bus.server else None
+            bus.log, local if bus.server else None
         )
         self.exporter = Exporter(self.conversations, settings.home, self._for_an_import)
         self.runs_workers = False

@@ -1,11 +1,10 @@
 """Connects to the bus that the settings name, or else to the embedded one."""
 
 import asyncio
-import errno
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from handrail._launch.nats_server import EmbeddedNatsServer
 from handrail._settings import Settings
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.connection import NatsConnection
-from handrail_common.disk_space import check_space, disk_full, keep_reserve
+from handrail_common.disk_space import check_space, data_folder, keep_reserve
 from handrail_schemas.errors import HandrailError, Unavailable
 
 CHECK_SECONDS = 0.5
@@ -70,19 +69,3 @@ async def open_bus(settings: Settings, bare: bool = False) -> AsyncIterator[Conn
     finally:
         if server:
             await asyncio.to_thread(server.leave)
-
-
-@contextmanager
-def data_folder(home: Path) -> Iterator[None]:
-    """Check that the data folder is usable, and explain any failure to use it within the block."""
-    try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        check_space(home)
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise disk_full(home) from None
-        raise HandrailError(
-            f"Cannot use the data folder {home}: {error.strerror or error}. "
-            "Set HANDRAIL_HOME to a folder that you can write to."
-        ) from None

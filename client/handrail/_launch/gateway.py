@@ -6,11 +6,11 @@ from functools import partial
 from ipaddress import ip_address
 
 from handrail._launch import model_endpoints
-from handrail._launch.bus import data_folder
 from handrail._launch.conversation_defaults import settings_maker
 from handrail._launch.services import ServiceContext
 from handrail._launch.storage import keys
 from handrail_bus.worker import load_reports
+from handrail_common.disk_space import data_folder
 from handrail_common.tasks import background
 from handrail_core.exports.exporter import Exporter
 from handrail_core.secrets.secret_guard import SecretMaskingConversations
@@ -46,7 +46,7 @@ async def serve_gateway(context: ServiceContext) -> AsyncIterator[None]:
 
 
 async def _tenant(context: ServiceContext, exits: AsyncExitStack) -> TenantContext:
-    conversations = SecretMaskingConversations(context.log, context.settings.home)
+    conversations = SecretMaskingConversations(context.log)
     make = await settings_maker(context)
     exporter = Exporter(conversations, context.settings.home, make)
     replicas = await exits.enter_async_context(load_reports.watch_replicas(context.log.connection))
@@ -54,16 +54,7 @@ async def _tenant(context: ServiceContext, exits: AsyncExitStack) -> TenantConte
     fingerprints = conversations.saved_fingerprints
     await exits.enter_async_context(background(fingerprints.keep_current()))
     offer = _offer(context)
-    return TenantContext(
-        conversations,
-        make,
-        exporter.export,
-        exporter.import_,
-        offer,
-        replicas,
-        unnamed,
-        fingerprints,
-    )
+    return TenantContext(conversations, make, exporter, offer, replicas, unnamed, fingerprints)
 
 
 def _offer(context: ServiceContext) -> SiteDefaults:

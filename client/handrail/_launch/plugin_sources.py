@@ -1,4 +1,4 @@
-"""Sources of a conversation's files other than the user's folder: repositories and plugins."""
+"""Packs the plugins that the settings name, from folders or git repositories, and stores them."""
 
 import asyncio
 import os
@@ -8,49 +8,23 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from handrail._settings import Settings
 from handrail_common import programs
 from handrail_common.logger import logger
-from handrail_core.attachments import ImageBlobStore
+from handrail_core.creation import URL_WITH_LOGIN
+from handrail_core.history.inherited_history import WritableBlobs
 from handrail_schemas.errors import Invalid, one_line
-from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Created, Plugin
-from handrail_schemas.events.snapshots import NO_FILES
-from handrail_schemas.formats.json_values import digest
+from handrail_schemas.events.payloads import Plugin
 from handrail_schemas.limits import CLONE_SECONDS, PLUGINS
-from handrail_schemas.policy.secrets import REPO_TOKEN
 from handrail_schemas.rpc.secret_masks import KnownSecrets
 
 _REMOTE = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
-_LOGIN = re.compile(r"(?i)https?://[^/]*@")
 _OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # as in a git hook
-
-
-def with_repository(created: Created, repo: str | None, branch: str | None) -> Created:
-    """Make the settings clone a repository. No error repeats the URL, which may hold a token."""
-    if repo is None:
-        raise Invalid("A branch is one of a repository. Name that too, with --repo.")
-    if _LOGIN.match(repo := repo.strip()):
-        raise Invalid(
-            "The repository's URL would put a login on the log. "
-            f"Leave that out, and give the token with --secret {REPO_TOKEN}."
-        )
-    where = {"workspace": DEFAULT_WORKSPACE, "upload": digest(NO_FILES)}
-    try:
-        return Created.model_validate(dict(created) | where | {"repo": repo, "branch": branch})
-    except ValidationError as error:
-        if error.errors()[0]["loc"][0] == "branch":
-            raise Invalid("That is not the name of a branch or a tag.") from None
-        raise Invalid(
-            "Name the repository like https://example.com/team/project.git. "
-            "For one that needs SSH, or is on this machine, clone it and use --workspace."
-        ) from None
 
 
 async def store_plugins(
     settings: Settings,
-    blobs: ImageBlobStore,
+    blobs: WritableBlobs,
     say: Callable[[str], None] = logger.warning,
     secrets: KnownSecrets | None = None,
 ) -> list[Plugin]:
@@ -78,7 +52,7 @@ def _packed(
     from handrail_runtime.project_config.plugins import UnpackedPlugin, tidy_name
     from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 
-    if _LOGIN.match(source):
+    if URL_WITH_LOGIN.match(source):
         raise Invalid("A plugin's URL holds a login. Leave that to git's credential helper.")
     with tempfile.TemporaryDirectory(prefix="handrail-plugin-") as temporary:
         try:

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from handrail._launch import security_config, user_code
-from handrail._launch.bus import data_folder
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.worker.worker import WorkerConfig
 from handrail_common import programs
+from handrail_common.disk_space import data_folder
 from handrail_common.tasks import background
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.limits import MIB
@@ -168,15 +168,13 @@ async def automation(context: ServiceContext) -> AsyncIterator[None]:
     from handrail._launch.conversation_defaults import settings_maker
     from handrail_automation.config import AutomationConfig
     from handrail_automation.service import serve
-    from handrail_core.changes.commit_edits import edits_to_commit
     from handrail_core.secrets.secret_guard import SecretMaskingConversations
 
     settings = context.settings
     with data_folder(settings.home):
         key = keys.automation_key(settings)
-    edits = partial(edits_to_commit, settings, context.log.blobs)
-    config = AutomationConfig(key, await settings_maker(context), edits, settings.webhook_hosts)
-    conversations = SecretMaskingConversations(context.log, settings.home)
+    config = AutomationConfig(key, await settings_maker(context), settings, settings.webhook_hosts)
+    conversations = SecretMaskingConversations(context.log)
     async with (
         background(conversations.saved_fingerprints.keep_current()),
         serve(conversations, config),

@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from handrail._backends.nats_backend import Backend, open_backend
-from handrail._launch.bus import data_folder
 from handrail._launch.storage.keys import write_private
 from handrail._launch.storage.small_files import read_whole
 from handrail._settings import load
 from handrail_bus.log.positions import LogPosition
+from handrail_common.disk_space import data_folder
 from handrail_common.locks import try_lock
 from handrail_schemas import subjects
 from handrail_schemas.errors import Invalid, NotFound, Refused

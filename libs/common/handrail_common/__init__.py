@@ -1,1 +1,1 @@
-"""What every Handrail process needs, with no bus: tasks, a clock, the logger and telemetry."""
+"""What any Handrail process may need, with no bus: tasks, logging, locks and host programs."""

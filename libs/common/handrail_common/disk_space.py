@@ -1,9 +1,10 @@
-"""Detects that the data folder's disk is full, and reserves space for recovering from that.
+"""Checks that the data folder is usable, and reserves space for recovering from a full disk.
 
 Deleting a conversation has to write before it frees anything. So the data folder holds a reserve
 file, whose space is lent to the commands that list, delete and prune.
 """
 
+import errno
 import os
 import shutil
 from collections import Counter
@@ -39,6 +40,22 @@ def disk_full(home: Path) -> HandrailError:
         f"The disk that holds {home} is full. Free some space, for example with "
         "`handrail delete ID` or `handrail prune`, then try again."
     )
+
+
+@contextmanager
+def data_folder(home: Path) -> Iterator[None]:
+    """Check that the data folder is usable, and explain any failure to use it within the block."""
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        check_space(home)
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise disk_full(home) from None
+        raise HandrailError(
+            f"Cannot use the data folder {home}: {error.strerror or error}. "
+            "Set HANDRAIL_HOME to a folder that you can write to."
+        ) from None
 
 
 def keep_reserve(home: Path) -> None:

@@ -77,18 +77,6 @@ def find(name: str, home: Path, avoid: Path | None = None) -> str:
     raise MissingProgram(f"{name} is not installed{cause}. Install it: {install_line(name)}")
 
 
-def find_engine(home: Path) -> str:
-    """Return Docker's version. If bubblewrap is missing too, the error suggests both."""
-    from handrail_runtime.backends import engine
-
-    try:
-        return str(engine.find().info.get("ServerVersion"))
-    except engine.DockerEngineError as error:
-        if sys.platform != "linux" or is_obtainable("bwrap", home):
-            raise
-        raise MissingProgram(f"{error} Or do without it: {install_line('bwrap')}") from None
-
-
 def install_line(name: str) -> str:
     line = next((line for tool, line in _INSTALLERS.items() if shutil.which(tool)), None)
     return (line or _INSTALLERS["apt-get"]).format(package=PACKAGES[name])

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from typing import Protocol
 
+from handrail_core.history.inherited_history import WritableBlobs
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Image
 from handrail_schemas.formats.images import media_type
@@ -11,12 +11,6 @@ from handrail_schemas.formats.json_values import digest
 from handrail_schemas.limits import IMAGE_BYTES, IMAGES, KIB
 
 Picture = str | os.PathLike[str] | bytes
-
-
-class ImageBlobStore(Protocol):
-    """The part of a blob store that is needed to upload an attachment."""
-
-    async def put(self, data: bytes) -> str: ...
 
 
 def read(pictures: Sequence[Picture]) -> list[tuple[Image, bytes]]:
@@ -27,7 +21,7 @@ def read(pictures: Sequence[Picture]) -> list[tuple[Image, bytes]]:
     return [_read(picture) for picture in pictures]
 
 
-async def store(blobs: ImageBlobStore, pictures: Sequence[tuple[Image, bytes]]) -> list[Image]:
+async def store(blobs: WritableBlobs, pictures: Sequence[tuple[Image, bytes]]) -> list[Image]:
     for _, data in pictures:
         await blobs.put(data)
     return [image for image, _ in pictures]

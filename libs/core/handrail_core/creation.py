@@ -1,7 +1,10 @@
 """Creates a conversation from a setup. An invalid setup is refused before anything is appended."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
+
+from pydantic import ValidationError
 
 from handrail_core.conversations import Conversations
 from handrail_core.secrets.saved_secrets import SavedSecretStore
@@ -9,10 +12,35 @@ from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Created
 from handrail_schemas.events.snapshots import NO_FILES
-from handrail_schemas.policy.secrets import checked_value, refuse_values_in_check
+from handrail_schemas.formats.json_values import digest
+from handrail_schemas.policy.secrets import REPO_TOKEN, checked_value, refuse_values_in_check
 
 MakeSettings = Callable[[dict[str, Any]], Awaitable[Created]]
 """Completes the settings that were given with the installation's, or raises Invalid."""
+
+
+URL_WITH_LOGIN = re.compile(r"(?i)https?://[^/]*@")
+
+
+def with_repository(created: Created, repo: str | None, branch: str | None) -> Created:
+    """Make the settings clone a repository. No error repeats the URL, which may hold a token."""
+    if repo is None:
+        raise Invalid("A branch is one of a repository. Name that too, with --repo.")
+    if URL_WITH_LOGIN.match(repo := repo.strip()):
+        raise Invalid(
+            "The repository's URL would put a login on the log. "
+            f"Leave that out, and give the token with --secret {REPO_TOKEN}."
+        )
+    where = {"workspace": DEFAULT_WORKSPACE, "upload": digest(NO_FILES)}
+    try:
+        return Created.model_validate(dict(created) | where | {"repo": repo, "branch": branch})
+    except ValidationError as error:
+        if error.errors()[0]["loc"][0] == "branch":
+            raise Invalid("That is not the name of a branch or a tag.") from None
+        raise Invalid(
+            "Name the repository like https://example.com/team/project.git. "
+            "For one that needs SSH, or is on this machine, clone it and use --workspace."
+        ) from None
 
 
 async def settings_for(conversations: Conversations, setup: Setup, make: MakeSettings) -> Created:

@@ -1,25 +1,23 @@
 """The configuration of the automation service."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from handrail_core.changes.diffs import StorageSettings
 from handrail_core.creation import MakeSettings
 from handrail_schemas.errors import Invalid
-from handrail_schemas.fold.state import State
 from handrail_schemas.policy.patterns import names_host
-from handrail_schemas.rpc.files import CommitFile
 
 
 @dataclass(frozen=True)
 class AutomationConfig:
-    """The operator's settings for the automation service, and the functions that it is given."""
+    """The operator's settings for the automation service."""
 
     key: bytes = field(repr=False)
     """The private key that decrypts the secrets of automations and subscriptions."""
     make_settings: MakeSettings
-    edits: Callable[[State, str | None], Awaitable[tuple[str, list[CommitFile]]]]
-    """Returns the cloned commit, and the edits since a given snapshot or else since the first."""
+    storage: StorageSettings
     hosts: Sequence[str] = ()
     """The hosts that the service may send to, besides GitHub, Slack and Linear themselves."""
 

@@ -27,6 +27,7 @@ from handrail_automation.store import (
     with_status,
 )
 from handrail_common.logger import logger
+from handrail_core.changes.commit_edits import edits_to_commit
 from handrail_core.conversations import Conversations
 from handrail_core.creation import start
 from handrail_schemas.api.conversation_setup import Setup
@@ -202,7 +203,8 @@ class AutomationRunner:
         )
 
     def _changes(self, run: StoredRun, state: State) -> ProposedChanges:
-        settings, edits = settings_of(state), partial(self._config.edits, state)
+        settings = settings_of(state)
+        edits = partial(edits_to_commit, self._config.storage, self._conversations.blobs, state)
         title = run.thread.get("title") or state.title
         snapshot = str(state.files.snapshot)
         return ProposedChanges(state.id, title, snapshot, settings.repo, settings.branch, edits)

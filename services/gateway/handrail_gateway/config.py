@@ -1,12 +1,13 @@
 """The gateway's configuration."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from handrail_core.conversations import Conversations
 from handrail_core.creation import MakeSettings
+from handrail_core.exports.exporter import Exporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_gateway.bodies import SiteDefaults
 from handrail_schemas.rpc.queries import Load
@@ -18,8 +19,7 @@ class TenantContext:
 
     conversations: Conversations
     make_settings: MakeSettings
-    export: Callable[[str, IO[bytes]], Awaitable[None]]
-    import_: Callable[[IO[bytes]], Awaitable[str]]
+    exporter: Exporter
     offer: SiteDefaults
     replicas: Callable[[], list[Load]]
     unnamed_endpoint: Callable[[Mapping[str, Any]], str | None]

@@ -8,6 +8,7 @@ from typing import IO
 from pydantic import TypeAdapter, ValidationError
 
 from handrail._backends.nats_backend import Backend, NatsBackend
+from handrail._launch import local_calls
 from handrail._settings import Settings
 from handrail_common.disk_space import is_using_reserve
 from handrail_core.retention import pruner
@@ -57,7 +58,7 @@ async def delete(backend: Backend, id: str, record: Delete) -> Sequence[str]:
     """
     gone = await backend.conversations.delete(id, record)
     if not (backend.settings.url or backend.settings.nats_url):
-        await _clean_up(backend.settings, gone)
+        await local_calls.remove_files(backend.settings, gone)
     return gone
 
 
@@ -74,14 +75,8 @@ async def prune(backend: Backend) -> PruneResult | None:
     else:
         done = await backend.prune()
     if done:
-        await _clean_up(settings, done.conversations)
+        await local_calls.remove_files(settings, done.conversations)
     return done
-
-
-async def _clean_up(settings: Settings, conversations: Sequence[str]) -> None:
-    from handrail_runtime.worker.cleanup import clean_up
-
-    await clean_up(settings.home, settings.tenant, conversations)
 
 
 def _keys(keys: Sequence[str]) -> list[str]:

@@ -8,11 +8,12 @@ from handrail._backends.nats_backend import open_backend
 from handrail._cli import logs
 from handrail._cli.render.conversation_view import console
 from handrail._cli.render.formatting import count, text
-from handrail._launch import security_config, services
-from handrail._launch.bus import data_folder, open_bus
+from handrail._launch import local_calls, security_config, services
+from handrail._launch.bus import open_bus
 from handrail._settings import Settings, load
 from handrail_bus.nats import queries
 from handrail_common import programs
+from handrail_common.disk_space import data_folder
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.events.payloads import WORKERS, Call
 from handrail_schemas.formats.json_values import new_id
@@ -90,7 +91,7 @@ async def _sandbox(settings: Settings) -> str:
     name, home = f"doctor.{new_id()}", settings.home
     kind: str = "none (local)" if settings.sandbox == "local" else settings.sandbox
     if image := settings.for_conversation(workspace="/").image or "":
-        kind += f" {one_line(programs.find_engine(home))}, running {image}"
+        kind += f" {one_line(local_calls.find_engine(home))}, running {image}"
         await ensure_image(image, on_progress)
     call = Call(action_id=new_id(), tool="terminal", arguments={"command": "echo $BASH_VERSION"})
     with data_folder(home), tempfile.TemporaryDirectory() as workspace:

@@ -20,8 +20,8 @@ from handrail._eval.adapter import Benchmark
 from handrail._eval.evaluation_runner import EvaluationBudget, EvaluationRunner
 from handrail._eval.evaluation_store import EvaluationPlan, EvaluationStore, Trial
 from handrail._eval.report import EvaluationReport, compare, report
-from handrail._launch.bus import data_folder
 from handrail._settings import Settings, load
+from handrail_common.disk_space import data_folder
 from handrail_schemas.errors import one_line
 from handrail_schemas.formats.json_values import new_id
 

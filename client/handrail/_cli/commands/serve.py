@@ -10,13 +10,13 @@ from urllib.parse import quote
 
 from handrail._cli import logs
 from handrail._cli.render.escapes import printable
-from handrail._launch.bus import data_folder
 from handrail._launch.health import serve_health
 from handrail._launch.services import SERVICES, ServiceContext, database, listen
 from handrail._launch.storage import keys
 from handrail._launch.telemetry import export_telemetry
 from handrail._launch.tenants import open_buses, service_instances
 from handrail._settings import Settings, load
+from handrail_common.disk_space import data_folder
 from handrail_common.logger import logger
 from handrail_common.tasks import background
 from handrail_core.retention.pruner import keep_pruning

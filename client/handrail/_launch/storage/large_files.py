@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from handrail._launch.bus import data_folder
+from handrail_common.disk_space import data_folder
 from handrail_common.tasks import run_in_thread
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.formats.json_values import new_id

@@ -4,8 +4,7 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from handrail._settings import Settings
-from handrail_core.changes.diffs import ChangeReport, caveats, open_checkpoints
+from handrail_core.changes.diffs import ChangeReport, StorageSettings, caveats, open_checkpoints
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes
 from handrail_schemas.errors import Invalid
@@ -25,7 +24,7 @@ from handrail_workspace.host_checks import folder_id, store_folder
 
 
 async def apply_changes(
-    settings: Settings,
+    settings: StorageSettings,
     source: inherited_history.HistorySource,
     conversation: str,
     folder: Path,

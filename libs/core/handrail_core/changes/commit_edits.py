@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from handrail._settings import Settings
 from handrail_core.changes import diffs
+from handrail_core.changes.diffs import StorageSettings
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.fold.state import State
 from handrail_schemas.rpc.files import CommitFile
@@ -24,7 +24,7 @@ LINK_MODE = "120000"
 
 
 async def edits_to_commit(
-    settings: Settings, blobs: CheckpointBlobStore, state: State, since: str | None
+    settings: StorageSettings, blobs: CheckpointBlobStore, state: State, since: str | None
 ) -> tuple[str, list[CommitFile]]:
     """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
     cloned, edits = await diffs.edits(settings, blobs, state, since)

@@ -1,39 +1,39 @@
-"""A client's side of a workspace: sending it to the runtimes, and getting the changes back."""
+"""Computes a conversation's changes from its checkpoints, as a patch or as files to commit."""
 
-import os
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from handrail._backends.uploads import upload_masker
-from handrail._launch import security_config
-from handrail._launch.bus import data_folder
-from handrail._settings import Settings
 from handrail_common import programs
+from handrail_common.disk_space import data_folder
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes_between
-from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.snapshots import describe
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of, summarize
 from handrail_schemas.rpc.files import CommitFile
-from handrail_schemas.rpc.queries import FolderAnswer, FolderQuery
 from handrail_schemas.rpc.rewinds import name_some
-from handrail_schemas.rpc.secret_masks import Fingerprint, KnownSecrets
 from handrail_workspace.checkpoints import changes, transfer, withheld_changes
-from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.layout import is_git_data
-from handrail_workspace.checkpoints.record.recorder import FolderRecorder
 from handrail_workspace.checkpoints.store import CheckpointError, CheckpointStore
 from handrail_workspace.checkpoints.tracker import (
-    CheckpointTracker,
-    StoredSnapshot,
     collapse_ignored_folders,
 )
 from handrail_workspace.checkpoints.transfer import CheckpointBlobStore, in_thread
-from handrail_workspace.host_checks import check_folder, folder_id, read_policy, store_folder
+from handrail_workspace.host_checks import store_folder
+
+
+class StorageSettings(Protocol):
+    """The settings that say where this process keeps its copies of checkpoints."""
+
+    @property
+    def home(self) -> Path: ...
+
+    @property
+    def tenant(self) -> str: ...
 
 
 class ChangeReport(NamedTuple):
@@ -44,46 +44,8 @@ class ChangeReport(NamedTuple):
     """Warnings, chiefly about changes that a user might expect but that are missing."""
 
 
-class FolderQueryClient(Protocol):
-    """Asks the runtimes whether they can work in a folder in place."""
-
-    async def folder(self, query: FolderQuery) -> FolderAnswer: ...
-
-
-async def needs_upload(runtimes: FolderQueryClient, path: str) -> bool:
-    """Whether the runtimes cannot see a folder. A path that is no folder here counts as theirs."""
-    if not os.path.isdir(path):
-        return False
-    with suppress(Unavailable):
-        query = FolderQuery(path=path, folder_id=folder_id(Path(path)))
-        return not (await runtimes.folder(query)).in_place
-    return True
-
-
-async def upload(
-    settings: Settings,
-    blobs: CheckpointBlobStore,
-    path: str,
-    secrets: Mapping[str, str],
-    fingerprints: Sequence[Fingerprint] = (),
-) -> StoredSnapshot:
-    folder = check_folder(path, settings.home)
-    with data_folder(settings.home):
-        policy = security_config.load_policy(settings).tightened_by(read_policy(folder))
-        masker = await upload_masker(settings, folder, KnownSecrets(secrets, fingerprints))
-        screen = CheckpointFilter(policy.denied_paths(writing=False), path, masker)
-        recorder = FolderRecorder(folder, _store(settings, folder), settings.home, screen=screen)
-        tracker = CheckpointTracker(recorder, blobs)
-    try:
-        return await tracker.snapshot(None)
-    except CheckpointError as error:
-        raise HandrailError(f"Cannot upload {path}: {error}.") from None
-    finally:
-        await tracker.close()
-
-
 async def diff(
-    settings: Settings, blobs: CheckpointBlobStore, state: State, stat: bool = False
+    settings: StorageSettings, blobs: CheckpointBlobStore, state: State, stat: bool = False
 ) -> ChangeReport:
     """Return the changes from the conversation's first checkpoint to its latest."""
     async with open_checkpoints(settings, blobs, state) as (store, first, latest):
@@ -92,7 +54,7 @@ async def diff(
 
 
 async def own_diff(
-    settings: Settings,
+    settings: StorageSettings,
     source: inherited_history.HistorySource,
     conversation: str,
     since: str | None = None,
@@ -117,7 +79,7 @@ async def own_diff(
 
 
 async def edits(
-    settings: Settings, blobs: CheckpointBlobStore, state: State, since: str | None
+    settings: StorageSettings, blobs: CheckpointBlobStore, state: State, since: str | None
 ) -> tuple[str, list[CommitFile]]:
     """Return the cloned commit, and the edits since that commit or since the snapshot `since`."""
     async with open_checkpoints(settings, blobs, state) as (store, first, latest):
@@ -153,17 +115,17 @@ def caveats(state: State, store: CheckpointStore, first: str, latest: str) -> li
     return said
 
 
-def _store(settings: Settings, folder: Path) -> CheckpointStore:
+def checkpoint_store(settings: StorageSettings, folder: Path) -> CheckpointStore:
     find_git = cache(partial(programs.find, "git", settings.home, folder))
     return CheckpointStore(store_folder(settings.home, settings.tenant, folder), find_git)
 
 
 @asynccontextmanager
 async def open_checkpoints(
-    settings: Settings, blobs: inherited_history.ReadableBlobs, state: State
+    settings: StorageSettings, blobs: inherited_history.ReadableBlobs, state: State
 ) -> AsyncIterator[tuple[CheckpointStore, str, str]]:
     """Fetch the first and the latest checkpoint. Yields the store and the ids of both trees."""
-    files, store = state.files, _store(settings, Path(summarize(state).workspace))
+    files, store = state.files, checkpoint_store(settings, Path(summarize(state).workspace))
     if files.snapshot is None and state.sandbox_id:
         why = files.problem or "they are turned off"
         raise HandrailError(f"The changes are not known, as there is no checkpoint: {why}.")

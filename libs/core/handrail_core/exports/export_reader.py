@@ -2,15 +2,16 @@
 
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Literal
 
 from pydantic import ValidationError
 
 from handrail_core.attestation import verify_chain
 from handrail_core.conversations import Conversations
+from handrail_core.creation import MakeSettings
 from handrail_core.exports.contents import blobs_of, scratch_store
 from handrail_core.exports.import_plan import plan_import
 from handrail_core.exports.zip_format import NEWER, ExportZipReader, damaged
@@ -20,7 +21,7 @@ from handrail_schemas.events import hash_chain
 from handrail_schemas.events.artifacts import blobs_of_event
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Event, content
 from handrail_schemas.events.hash_chain import Fault, Head, Verification
-from handrail_schemas.events.payloads import Child, Created
+from handrail_schemas.events.payloads import Child
 from handrail_schemas.events.snapshots import SnapshotManifest
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.reducer import fold
@@ -58,7 +59,7 @@ async def import_(
     target: Conversations,
     file: IO[bytes],
     home: Path,
-    make_settings: Callable[[dict[str, Any]], Awaitable[Created]],
+    make_settings: MakeSettings,
 ) -> str:
     reader = await in_thread(ExportZipReader, file)
     checked = await _check(reader, home, (), ())

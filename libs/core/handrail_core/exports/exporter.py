@@ -1,12 +1,11 @@
 """Export and import directly on the bus, as the NATS backend and the gateway do them."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from handrail_core.conversations import Conversations
-from handrail_schemas.events.payloads import Created
+from handrail_core.creation import MakeSettings
 
 
 @dataclass(frozen=True)
@@ -15,7 +14,7 @@ class Exporter:
 
     conversations: Conversations
     home: Path
-    make_settings: Callable[[dict[str, Any]], Awaitable[Created]]
+    make_settings: MakeSettings
 
     async def export(self, conversation: str, file: IO[bytes]) -> None:
         from handrail_core.exports.export_writer import export

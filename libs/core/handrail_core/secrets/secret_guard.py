@@ -6,8 +6,8 @@ would no longer do what the person meant.
 
 import asyncio
 import json
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
 
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
@@ -29,15 +29,21 @@ _EXACT = {
 }
 
 
+@dataclass(frozen=True)
+class LocalSecrets:
+    """What a process that holds the runtimes' private key can do without asking a runtime."""
+
+    key: Callable[[], bytes]
+    mask: Callable[[MaskQuery], Awaitable[MaskAnswer]]
+
+
 class SecretMaskingConversations(Conversations):
     """Conversations on the bus that mask or refuse secret values in what a user posts."""
 
-    def __init__(
-        self, log: EventLog, data: Path, secrets_key: Callable[[], bytes] | None = None
-    ) -> None:
-        """Without the runtimes' `secrets_key` at hand, a runtime is asked to do the masking."""
-        super().__init__(log, secrets_key)
-        self._data = data
+    def __init__(self, log: EventLog, local: LocalSecrets | None = None) -> None:
+        """Without `local`, a runtime is asked to do the masking."""
+        super().__init__(log, local.key if local else None)
+        self._local = local
         self.saved_fingerprints = SecretFingerprintCache(log)
 
     async def create(self, settings: p.Created, id: str | None = None) -> str:
@@ -86,16 +92,10 @@ class SecretMaskingConversations(Conversations):
         return await asyncio.to_thread(masker.whole_text, text)
 
     async def _ask(self, query: MaskQuery) -> MaskAnswer:
-        if self._secrets_key is None:
-            subject = subjects.query(self.log.tenant, "mask")
-            return await ask(self.log.connection, "runtime", subject, query, MaskAnswer, seconds=15)
-        from handrail_core.secrets.credential_registry import CredentialRegistry
-        from handrail_runtime.worker.mask_queries import mask_typed_text
-        from handrail_runtime.worker.vault import VaultConfig
-
-        async with CredentialRegistry(self.log, self._data, self._secrets_key) as registry:
-            config, data = VaultConfig(self._secrets_key), query.model_dump_json().encode()
-            return await mask_typed_text(self.log, config, registry, data)
+        if self._local:
+            return await self._local.mask(query)
+        subject = subjects.query(self.log.tenant, "mask")
+        return await ask(self.log.connection, "runtime", subject, query, MaskAnswer, seconds=15)
 
 
 def _parts(text: str) -> Iterator[str]:

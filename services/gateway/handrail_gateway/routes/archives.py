@@ -53,7 +53,8 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
     async def get_export(caller: CurrentCaller, id: str) -> Response:
         """Export the conversation, with its sub-agents and artifacts, as one file."""
         with ExitStack() as held:
-            await caller.tenant.export(checked_id(id), file := held.enter_context(spooled()))
+            file = held.enter_context(spooled())
+            await caller.tenant.exporter.export(checked_id(id), file)
             headers = {
                 "Content-Length": str(file.tell()),
                 "Content-Disposition": f"attachment; filename={id}.handrail.zip",
@@ -69,7 +70,8 @@ def add_archive_routes(router: APIRouter, spool: Path) -> None:
         with spooled() as file:
             async for piece in request.stream():
                 file.write(piece)
-            return summarize(await conversations.load(await caller.tenant.import_(file)))
+            id = await caller.tenant.exporter.import_(file)
+            return summarize(await conversations.load(id))
 
     @router.delete("/conversations/{id}")
     @needs("admin")

@@ -1,0 +1,55 @@
+"""Calls into a service's code in this process, for a client that is on the services' machine.
+
+Each function imports its service only when it is called.
+"""
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from handrail._launch import services
+from handrail._launch.storage import keys
+from handrail._settings import Settings
+from handrail_bus.log.event_log import EventLog
+from handrail_common.programs import MissingProgram, install_line, is_obtainable
+from handrail_schemas.events.payloads import Created
+from handrail_schemas.rpc.secret_masks import MaskAnswer, MaskQuery
+
+
+def check_model(settings: Settings, created: Created) -> None:
+    """Raise the error that the agent service would report for this conversation's model."""
+    from handrail_agent.models.endpoint import resolve
+
+    resolve(created, services.model_config(settings))
+
+
+def find_engine(home: Path) -> str:
+    """Return Docker's version. If bubblewrap is missing too, the error suggests both."""
+    from handrail_runtime.backends import engine
+
+    try:
+        return str(engine.find().info.get("ServerVersion"))
+    except engine.DockerEngineError as error:
+        if sys.platform != "linux" or is_obtainable("bwrap", home):
+            raise
+        raise MissingProgram(f"{error} Or do without it: {install_line('bwrap')}") from None
+
+
+async def mask_text(settings: Settings, log: EventLog, query: MaskQuery) -> MaskAnswer:
+    """Mask the secret values in a text, as a runtime would."""
+    from handrail_core.secrets.credential_registry import CredentialRegistry
+    from handrail_runtime.worker.mask_queries import mask_typed_text
+    from handrail_runtime.worker.vault import VaultConfig
+
+    key = partial(keys.secrets_key, settings)
+    async with CredentialRegistry(log, settings.home, key) as registry:
+        data = query.model_dump_json().encode()
+        return await mask_typed_text(log, VaultConfig(key), registry, data)
+
+
+async def remove_files(settings: Settings, conversations: Sequence[str]) -> None:
+    """Remove the files that this machine's runtime kept for deleted conversations."""
+    from handrail_runtime.worker.cleanup import clean_up
+
+    await clean_up(settings.home, settings.tenant, conversations)
