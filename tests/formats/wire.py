@@ -60,7 +60,13 @@ def use_everything(gateway, folder):
     webhook = {"webhook": {"source": "standard"}, "signing_secret": scenarios.SIGNING_SECRET}
     gateway.deliver(gateway.ask("PUT", "automations/a", task="Fail.", **webhook)["path"], "1")
     wait_until(lambda: gateway.run_statuses("a") == ["failed"])
-    return {each["service"] for each in gateway.ask("GET", "cluster")["replicas"]}
+
+    def reported():
+        return {each["service"] for each in gateway.ask("GET", "cluster")["replicas"]}
+
+    # A service's first report may precede the gateway's subscription, so the next is awaited.
+    wait_until(lambda: len(reported()) >= 5)
+    return reported()
 
 
 @asynccontextmanager
