@@ -1,7 +1,7 @@
-"""Loopback stand-ins for GitHub, Slack and Linear, which hold a client to their documented rules.
+"""Fake GitHub, Slack and Linear servers on loopback, which enforce the vendors' documented rules.
 
-Each answers its first write with a rate limit, and loses the answer to the first reply it takes.
-`faults` has each rule that was broken.
+Each server answers its first write with a rate limit, and drops its response to the first reply
+that it accepts. `faults` lists the rules that the client broke.
 """
 
 import hmac
@@ -64,7 +64,7 @@ class Vendor:
 
 
 class GitHub(Vendor):
-    """Its repository is a real one, in `folder`."""
+    """A fake GitHub, backed by a real git repository in `folder`."""
 
     token, scheme = "ghp_made-up-token", "Bearer "
 

@@ -1,4 +1,4 @@
-"""Stores a little of everything, and keeps the data folder and an export of it."""
+"""Creates a little of every kind of stored data, and saves the data folder and an export."""
 
 import os
 import shutil

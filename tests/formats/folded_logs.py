@@ -37,7 +37,7 @@ def fold_log(name):
 
 
 def main(target):
-    """Writes a line for each event, with only the fields that differ from the line before."""
+    """Write a line for each event, with only the fields that differ from the line before."""
     with open(target, "w") as file:
         for log in sorted(LOGS.glob("rules-1*.jsonl")):
             before = {}

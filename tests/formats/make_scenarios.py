@@ -46,7 +46,7 @@ def project(name, **hooks):
 
 
 def snapshot_of(gateway, folder):
-    """Gives an idle conversation on a copy of the folder, and the digest of its upload."""
+    """Return an idle conversation on a copy of the folder, and the digest of its upload."""
     with gateway.open(None, folder, upload=True) as conversation:
         return conversation.id, conversation.events()[0].payload["upload"]
 
@@ -131,7 +131,7 @@ def make_keys(gateway):
 
 
 def wedge(gateway, folder, **settings):
-    """A takeover and a release while a check or a hook runs. Release 0.1.0 cannot fold that."""
+    """Take over and release while a check or a hook runs. Release 0.1.0 cannot fold such a log."""
     with gateway.open(None, folder, upload=True) as conversation:
         if settings:
             conversation.configure(**settings)
@@ -207,7 +207,7 @@ def make_scenarios(home, target):
 
 
 def stopped_by_restore(home, target, before):
-    """Describes the conversations that were under way, as a restore leaves them."""
+    """Describe the conversations that were running, in the state that a restore leaves."""
     os.environ["HANDRAIL_HOME"] = str(home.with_name("restored"))
     handrail("restore", target / "scenarios.backup")
     with served("serve", "gateway") as gateway:

@@ -1,4 +1,4 @@
-"""Puts a release's data folder or backup in place, and serves it with today's code."""
+"""Installs a release's data folder or backup, and serves it with the current code."""
 
 import asyncio
 import tarfile
@@ -20,7 +20,10 @@ async def handrail(*arguments):
 
 
 async def install(fixture, source, home):
-    """A backup holds no private keys, so they come from the data folder, as they would by hand."""
+    """Install a fixture.
+
+    A backup holds no private keys, so those are copied from the data folder.
+    """
     with tarfile.open(FOLDER / f"{fixture}.tar.xz") as archive:
         members = archive.getmembers()
         if source == "backup":
@@ -45,7 +48,7 @@ def through(gateway, id):
 
 @asynccontextmanager
 async def working_on(log, ids, *more_services):
-    """Starts the workers, once those conversations name a model that is running now."""
+    """Point the conversations at a running model, and then start the workers."""
     with ScriptedModel([scenarios.follow_up] * 20) as model:
         for id in ids:
             await add(log, id, "user.settings", model=model.name, base_url=model.url)

@@ -1,4 +1,4 @@
-"""Compares what Handrail gives today with what a release gave."""
+"""Compares the current output with the output that a release recorded."""
 
 import json
 from pathlib import Path

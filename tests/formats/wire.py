@@ -41,7 +41,7 @@ def without_ids(name):
 
 
 def use_everything(gateway, folder):
-    """Makes each kind of request and work happen once. Gives the services that reported in."""
+    """Trigger each kind of request and work once. Return the services that reported in."""
     settings = {"secrets": {"OWN": scenarios.OWN_SECRET}, "check": "true", "confirm": "never"}
     id = gateway.ask("POST", "conversations", task="Add a line.", **settings)["id"]
     gateway.wait_for(id, "finished")
@@ -71,7 +71,7 @@ def use_everything(gateway, folder):
 
 @asynccontextmanager
 async def nats_server(folder):
-    """Gives the URLs for clients and for monitoring."""
+    """Run a nats-server, and yield its client and monitoring URLs."""
     flags = ["-a", "127.0.0.1", "-p", "-1", "-m", "-1", "-js", "-sd", folder]
     command = [programs.find("nats-server", CACHE), *flags, "--ports_file_dir", folder]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:

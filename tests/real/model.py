@@ -65,7 +65,7 @@ def _convert(folder):
 
 @contextmanager
 def served(log):
-    """Gives the base URL. The server's output goes to the file `log`."""
+    """Serve the model, and yield its base URL. The server's output goes to the file `log`."""
     program = cached("ollama", _install_server) / "env/bin/ollama"
     weights = cached(NAME, _convert) / "model.gguf"
     with socket.create_server(("127.0.0.1", 0)) as free:

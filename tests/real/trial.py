@@ -1,4 +1,4 @@
-"""One task through `handrail run`, with a data folder and a workspace of its own."""
+"""Runs one task through `handrail run`, with its own data folder and workspace."""
 
 import json
 import os
@@ -33,7 +33,7 @@ class Outcome:
 
 
 def attempt(task, url, folder):
-    """Leaves the workspace and events.jsonl in `folder`."""
+    """Run the task, leaving its workspace and events.jsonl in `folder`."""
     home, workspace, log = folder / "data", folder / "project", folder / "events.jsonl"
     task.lay_out(workspace)
     home.mkdir(mode=0o700)

@@ -1,7 +1,7 @@
-"""Scripted players of MiniWoB++ pages. They show that the tool is enough, not that a model is.
+"""Scripted policies for MiniWoB++ pages. They test the browser tool, not a model.
 
-Each gets the task's text and the tree. It yields actions, and is sent the next tree. That is all
-that it can see or do.
+A policy receives the task's text and the accessibility tree. It yields actions and is sent the next
+tree. It has no other access to the page.
 """
 
 import operator
@@ -32,7 +32,7 @@ def answer(page, text):
 
 
 def until(page, found):
-    """Looks again while a page animates."""
+    """Reread the page until the condition holds, for pages that animate."""
     while not found(page):
         page = yield "noop(100)"
     return page

@@ -1,4 +1,4 @@
-"""Runs in the sandbox. Serves the workspace, and misbehaves on request."""
+"""A web server that runs in the sandbox. It serves the workspace, and misbehaves on request."""
 
 import socket
 import threading

@@ -1,4 +1,4 @@
-"""An outside agent that does what each line of its prompt says. It is run in a sandbox."""
+"""An external agent that runs in a sandbox and does what each line of its prompt says."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Loopback servers for three providers' wire formats, which refuse what the providers refuse."""
+"""Fake model providers for three wire formats, which reject what the real providers reject."""
 
 from tests.support.wires.chat import ChatWire
 from tests.support.wires.messages import MessagesWire

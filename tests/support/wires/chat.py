@@ -1,6 +1,6 @@
-"""OpenAI's Chat Completions. With `thinking`, it reasons in the way of DeepSeek and vLLM.
+"""A fake of OpenAI's Chat Completions API. With `thinking`, it reasons as DeepSeek and vLLM do.
 
-Where the servers that speak this format differ, it is as strict as the strictest, in their words.
+Where real servers of this format differ, it follows the strictest and uses its error messages.
 """
 
 import json

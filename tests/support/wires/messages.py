@@ -1,4 +1,4 @@
-"""Anthropic's Messages, for a model that thinks within a budget."""
+"""A fake of Anthropic's Messages API, for a model with a thinking budget."""
 
 import json
 
@@ -156,7 +156,7 @@ class MessagesWire(Wire):
         return {"type": "redacted_thinking", "data": f"{step}:{self.seal(step)}"}
 
     def _thoughts(self, step):
-        """One of each kind: with text, redacted, and signed but empty."""
+        """Return a thinking block of each kind: with text, redacted, and signed but empty."""
         said = f"Let me think about step {step} for a moment.\n"
         return [self._thought(step, said), self._redacted(step), self._thought(step, "")]
 
@@ -173,7 +173,7 @@ class MessagesWire(Wire):
                 yield Turn(text, _ids(blocks, "id"), [b for b in blocks if b["type"] in THOUGHTS])
 
     def cached(self, body):
-        """A prefix is written only at a mark, and found only a little way back from one."""
+        """Cache a prefix only at a cache mark, and find one only shortly before a mark."""
         tools = weight(json.dumps(body.get("tools") or []))
         key, total, prefixes, marks = body["model"], tools, [], []
         for at, (role, block) in enumerate(_prompt(body)):
@@ -249,7 +249,7 @@ def _ids(blocks, name):
 
 
 def _merged(body):
-    """Messages in a row from one side count as one."""
+    """Merge consecutive messages that have the same role."""
     merged = []
     for message in body["messages"]:
         if not merged or merged[-1][0] != message["role"]:

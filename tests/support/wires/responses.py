@@ -1,4 +1,4 @@
-"""OpenAI's Responses, for an organisation that may store nothing."""
+"""A fake of OpenAI's Responses API, for an organisation that may not store data."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What the three servers share: the script, the records and HTTP."""
+"""The base of the fake providers, which plays the script, records requests and serves HTTP."""
 
 import base64
 import hashlib
@@ -30,7 +30,7 @@ def require(condition, message, code=None):
 
 @dataclass
 class Turn:
-    """A reply as a request holds it."""
+    """An earlier model reply, as it appears in a request."""
 
     text: str = ""
     ids: list = field(default_factory=list)
@@ -83,7 +83,7 @@ class Wire:
         return f"http://127.0.0.1:{self._server.server_port}{self.base}"
 
     def texts(self, request):
-        """All the text of a request, given by its number or its body, in order. Without tools."""
+        """Return all text of a request in order, except tools. Pass its number or its body."""
         body = self.requests[request] if isinstance(request, int) else request
         return "\n".join(piece for piece in self.pieces(body) if isinstance(piece, str))
 
@@ -97,18 +97,18 @@ class Wire:
         raise NotImplementedError
 
     def pieces(self, body):
-        """Each text of the prompt, and None for each image."""
+        """Return each text of the prompt, and None for each image."""
         raise NotImplementedError
 
     def turns(self, body):
         raise NotImplementedError
 
     def reasoning(self, body, step):
-        """The reasoning to give in this reply, in the form in which `turns` finds it."""
+        """Return the reasoning for this reply, in the form in which `turns` finds it."""
         raise NotImplementedError
 
     def cached(self, body):
-        """The tokens read from the cache, and those written to it."""
+        """Return the numbers of tokens read from the cache and written to it."""
         raise NotImplementedError
 
     def events(self, body, reply, step, reasoning, usage):
@@ -132,7 +132,7 @@ class Wire:
         return base64.b64encode(digest([self._mine, *values])).decode()
 
     def shared_prefix(self, parts):
-        """OpenAI's cache, for parts and their tokens: from 1,024 tokens on, in steps of 128."""
+        """Simulate OpenAI's prefix cache, which starts at 1,024 tokens and grows by 128."""
         key, total, hit = b"", 0, 0
         for part, tokens in parts:
             key, total = digest([key.hex(), part]), total + tokens
@@ -141,7 +141,7 @@ class Wire:
         return (hit // 128 * 128 if hit >= LEAST_CACHED else 0), 0
 
     def answer(self, path, headers, body):
-        """A status, headers, and the pieces of the body."""
+        """Return the response's status, headers and body chunks."""
         wait = None
         try:
             if path != self.base + self.route:
@@ -241,7 +241,7 @@ def is_image_url(url):
 
 
 def unknown(item, known):
-    """The first field that is not among the words of `known`."""
+    """Return the first field that is not among the words of `known`."""
     return next((name for name in item if name not in known.split()), None)
 
 
