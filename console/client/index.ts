@@ -61,15 +61,15 @@ export class Handrail {
     if (onlyReads || headers.has(IDEMPOTENCY_KEY)) return orThrow(await fetchFromGateway(request));
     // A PUT is safe to repeat under a new key, and its old answer may no longer be true.
     const mayRetry = method === "POST" && headers.get("Content-Type") === "application/json";
-    const whole = mayRetry ? `${url} ${await request.clone().text()}` : undefined;
-    const key = this.keys.take(whole);
+    const fingerprint = mayRetry ? `${url} ${await request.clone().text()}` : undefined;
+    const key = this.keys.take(fingerprint);
     if (method !== "DELETE") headers.set(IDEMPOTENCY_KEY, key);
     let response: Response | undefined;
     try {
       return await orThrow((response = await fetchFromGateway(request)));
     } catch (error) {
       const answered = response && (response.status < 500 || response.headers.has(REPLAYED));
-      if (whole && !answered) this.keys.keepForRetry(whole, key);
+      if (fingerprint && !answered) this.keys.keepForRetry(fingerprint, key);
       throw error;
     }
   }
@@ -85,8 +85,8 @@ export class Handrail {
 
   /** Publishes an event as the user. It counts once, though it may be sent several times. */
   async post<Kind extends keyof Orders>(id: string, kind: Kind, payload: Orders[Kind]) {
-    const whole = JSON.stringify([id, kind, payload]);
-    const key = this.keys.take(whole);
+    const fingerprint = JSON.stringify([id, kind, payload]);
+    const key = this.keys.take(fingerprint);
     const params = { path: { id }, header: { [IDEMPOTENCY_KEY]: key } };
     const body = { kind, payload, idempotency_key: key };
     for (let attempt = 1; ; attempt++) {
@@ -95,10 +95,10 @@ export class Handrail {
       } catch (error) {
         if (!(error as HandrailError).passing) throw error;
         if (attempt === POST_ATTEMPTS) {
-          this.keys.keepForRetry(whole, key);
+          this.keys.keepForRetry(fingerprint, key);
           throw error;
         }
-        await pause(attempt);
+        await backOff(attempt);
       }
     }
   }
@@ -115,7 +115,7 @@ export class Handrail {
       const protocols = ["handrail", `bearer.${hex(new TextEncoder().encode(this.key))}`];
       socket = new WebSocket(`${this.url.replace(/^http/, "ws")}${path}?${query}`, protocols);
       socket.onopen = () => watcher.connected?.(true);
-      socket.onclose = again;
+      socket.onclose = reconnect;
       socket.onmessage = ({ data }) => {
         const item = JSON.parse(data);
         failures = 0;
@@ -128,10 +128,10 @@ export class Handrail {
     };
 
     // A WebSocket never says why it was refused, so a plain request asks.
-    const again = async () => {
+    const reconnect = async () => {
       if (stopped) return;
       watcher.connected?.(false);
-      await pause(failures++);
+      await backOff(failures++);
       const error = await this.summary(id).then(
         () => null,
         (error: HandrailError) => error,
@@ -151,8 +151,11 @@ export class Handrail {
 
 function fetchFromGateway(request: Request): Promise<Response> {
   return fetch(request).catch((error: Error) => {
-    const late = error.name === "TimeoutError";
-    throw new HandrailError(0, late ? "No answer came in time." : "The gateway cannot be reached.");
+    const timedOut = error.name === "TimeoutError";
+    throw new HandrailError(
+      0,
+      timedOut ? "No answer came in time." : "The gateway cannot be reached.",
+    );
   });
 }
 
@@ -163,7 +166,7 @@ async function orThrow(response: Response): Promise<Response> {
 }
 
 /** Uneven, so that a gateway's clients do not all come back at once. */
-function pause(failures: number): Promise<void> {
+function backOff(failures: number): Promise<void> {
   const longest = Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** failures);
   return new Promise((done) => setTimeout(done, longest * (0.5 + Math.random() / 2)));
 }

@@ -5,10 +5,10 @@ import { useEffect, useMemo } from "react";
 import { Link, Route, Router, Switch, useLocation } from "wouter";
 import { useHashLocation } from "wouter/use-hash-location";
 import { Conversation } from "./conversation/Conversation";
-import { Confirmations } from "./parts/Confirmation";
-import { Boundary, Empty, Loading } from "./parts/States";
-import { POLL_MS, SessionContext, useSession, useWaiting } from "./session";
-import { useStored } from "./stored";
+import { ConfirmProvider } from "./components/Confirmation";
+import { ErrorBoundary, EmptyState, Loading } from "./components/States";
+import { POLL_MS, SessionContext, useSession, useAwaitingApproval } from "./session";
+import { useLocalStorage } from "./localStorage";
 import { Automations } from "./views/Automations";
 import { Cluster } from "./views/Cluster";
 import { Conversations } from "./views/Conversations";
@@ -17,10 +17,10 @@ import { Settings } from "./views/Settings";
 import { SignIn } from "./views/SignIn";
 
 export function App() {
-  const [key] = useStored("key");
-  const [name] = useStored("name");
-  const [theme] = useStored("theme");
-  const queries = useQueryClient();
+  const [key] = useLocalStorage("key");
+  const [name] = useLocalStorage("name");
+  const [theme] = useLocalStorage("theme");
+  const queryClient = useQueryClient();
   const client = useMemo(() => new Handrail(new URL(".", location.href).href, key), [key]);
   const { data: site, error } = useQuery({
     queryKey: ["site", key],
@@ -36,8 +36,8 @@ export function App() {
   useEffect(() => void (document.documentElement.dataset.theme = theme), [theme]);
   // One key must not be shown what another was.
   useEffect(
-    () => () => queries.removeQueries({ predicate: (query) => query.queryKey[0] !== "site" }),
-    [key, queries],
+    () => () => queryClient.removeQueries({ predicate: (query) => query.queryKey[0] !== "site" }),
+    [key, queryClient],
   );
 
   if (!key || isRefusal(error) || (error && !session)) return <SignIn error={key ? error : null} />;
@@ -56,26 +56,26 @@ const isRefusal = (error: Error | null) => Boolean(error && !(error as HandrailE
 function Shell({ offline }: { offline: boolean }) {
   const { site } = useSession();
   const [path] = useLocation();
-  const { data, error } = useWaiting();
+  const { data, error } = useAwaitingApproval();
   // A parent is listed too while one of its sub-agents asks.
   const parents = new Set(data?.conversations.map((each) => each.parent));
   const waiting = error ? "?" : data?.conversations.filter(({ id }) => !parents.has(id)).length;
-  const places = [
+  const navLinks = [
     { href: "/", name: "Conversations", Icon: MessagesSquare },
     { href: "/inbox", name: "Inbox", Icon: InboxIcon, count: waiting },
     { href: "/automations", name: "Automations", Icon: Zap },
     { href: "/cluster", name: "Cluster", Icon: Server },
     { href: "/settings", name: "Settings", Icon: Settings2 },
   ];
-  const here = path.startsWith("/c/") ? "/" : path;
+  const currentHref = path.startsWith("/c/") ? "/" : path;
   return (
     <div className="shell">
       <nav aria-label="Main">
         <div className="brand">
           <img src="icon.svg" alt="" /> Handrail
         </div>
-        {places.map(({ href, name, Icon, count }) => (
-          <Link key={href} href={href} aria-current={here === href ? "page" : undefined}>
+        {navLinks.map(({ href, name, Icon, count }) => (
+          <Link key={href} href={href} aria-current={currentHref === href ? "page" : undefined}>
             <Icon />
             {name}
             {count ? <span className="count">{count}</span> : null}
@@ -93,8 +93,8 @@ function Shell({ offline }: { offline: boolean }) {
             <WifiOff /> The gateway is out of reach. Trying again. Runs go on without it.
           </p>
         )}
-        <Boundary key={path}>
-          <Confirmations>
+        <ErrorBoundary key={path}>
+          <ConfirmProvider>
             <Switch>
               <Route path="/" component={Conversations} />
               <Route path="/c/:id">{({ id }) => <Conversation id={id} />}</Route>
@@ -102,10 +102,10 @@ function Shell({ offline }: { offline: boolean }) {
               <Route path="/automations" component={Automations} />
               <Route path="/cluster" component={Cluster} />
               <Route path="/settings" component={Settings} />
-              <Empty title="There is no such page" />
+              <EmptyState title="There is no such page" />
             </Switch>
-          </Confirmations>
-        </Boundary>
+          </ConfirmProvider>
+        </ErrorBoundary>
       </main>
     </div>
   );

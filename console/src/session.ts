@@ -34,44 +34,47 @@ export function useConversations(query: ListQuery, timeoutMs?: number) {
     placeholderData: keepPreviousData,
     async queryFn() {
       const signal = timeoutMs ? AbortSignal.timeout(timeoutMs) : undefined;
-      const how = { params: { query: query as {} }, signal };
-      return (await client.api.GET("/api/v1/conversations", how)).data!;
+      const options = { params: { query: query as {} }, signal };
+      return (await client.api.GET("/api/v1/conversations", options)).data!;
     },
   });
 }
 
-export const useWaiting = () =>
+export const useAwaitingApproval = () =>
   useConversations({ needs_approval: true, sub_agents: true, limit: 100 }, INBOX_TIMEOUT_MS);
 
 /**
  * Something that a person does. It cannot be started again while it is under way. Lists are read
  * again when it is done.
  */
-export function useAct<Given = void, Result = unknown>(work: (given: Given) => Promise<Result>) {
-  const queries = useQueryClient();
+export function useExclusiveMutation<Input = void, Result = unknown>(
+  work: (input: Input) => Promise<Result>,
+) {
+  const queryClient = useQueryClient();
   // `isPending` changes only at the next render, which a second event can come before.
-  const underWay = useRef(false);
+  const inFlight = useRef(false);
   const mutation = useMutation({
     mutationFn: work,
     onSettled() {
-      underWay.current = false;
-      void queries.invalidateQueries({ queryKey: ["conversations"] });
+      inFlight.current = false;
+      void queryClient.invalidateQueries({ queryKey: ["conversations"] });
     },
   });
-  const mutate: typeof mutation.mutate = (...given) => {
-    if (underWay.current) return;
-    underWay.current = true;
-    mutation.mutate(...given);
+  const mutate: typeof mutation.mutate = (...input) => {
+    if (inFlight.current) return;
+    inFlight.current = true;
+    mutation.mutate(...input);
   };
   return { ...mutation, mutate };
 }
 
 /** For a view with several buttons, which share one pending state and one error. */
-export const useWork = () => useAct((work: () => Promise<unknown>) => work());
+export const useSharedMutation = () =>
+  useExclusiveMutation((work: () => Promise<unknown>) => work());
 
 export function useTitle(title: string) {
   useEffect(() => void (document.title = `${title} · Handrail`), [title]);
 }
 
 export const titleOf = (summary: Summary) => summary.title || "No task yet";
-export const at = (id: string) => ({ params: { path: { id } } });
+export const conversationParams = (id: string) => ({ params: { path: { id } } });

@@ -1,9 +1,9 @@
 import type { Summary } from "@handrail/client";
 import { ArrowUp } from "lucide-react";
 import { useRef, useState } from "react";
-import { ActionButton } from "../parts/ActionButton";
-import { Form, submitOnEnter, useShortcut } from "../parts/Forms";
-import { Problem } from "../parts/States";
+import { ActionButton } from "../components/ActionButton";
+import { Form, submitOnEnter, useShortcut } from "../components/Forms";
+import { ErrorMessage } from "../components/States";
 import { useSession } from "../session";
 
 export function Composer({ summary }: { summary: Summary }) {
@@ -52,7 +52,7 @@ export function Composer({ summary }: { summary: Summary }) {
           <ArrowUp />
         </ActionButton>
       </Form>
-      <Problem error={error} />
+      <ErrorMessage error={error} />
     </>
   );
 }

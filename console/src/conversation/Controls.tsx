@@ -1,20 +1,20 @@
 import type { Summary } from "@handrail/client";
 import { Hand, Pause, Play, Square, Undo } from "lucide-react";
-import { ActionButton } from "../parts/ActionButton";
-import { useConfirm } from "../parts/Confirmation";
-import { Problem } from "../parts/States";
-import { useSession, type Session, useWork } from "../session";
+import { ActionButton } from "../components/ActionButton";
+import { useConfirm } from "../components/Confirmation";
+import { ErrorMessage } from "../components/States";
+import { useSession, type Session, useSharedMutation } from "../session";
 
-export const holds = ({ by, site }: Session, summary: Summary) =>
+export const userHasControl = ({ by, site }: Session, summary: Summary) =>
   summary.holder === `${by} (key ${site.key_id})`;
 
 export function Controls({ summary, lostEvents }: { summary: Summary; lostEvents: boolean }) {
   const session = useSession();
   const { client, by } = session;
   const { id, status, holder } = summary;
-  const act = useWork();
+  const mutation = useSharedMutation();
   const post = (kind: "pause" | "resume" | "interrupt") => () =>
-    act.mutate(() => client.post(id, kind, {}));
+    mutation.mutate(() => client.post(id, kind, {}));
   const confirm = useConfirm();
   const takeOver = async () => {
     const question = {
@@ -35,41 +35,41 @@ export function Controls({ summary, lostEvents }: { summary: Summary; lostEvents
     };
     if (await confirm(question)) await client.post(id, "resume", { accept_loss: true });
   };
-  const going = ["running", "queued", "waiting_for_confirmation"].includes(status);
+  const isActive = ["running", "queued", "waiting_for_confirmation"].includes(status);
 
   return (
     <>
-      <fieldset className="row controls" disabled={act.isPending}>
-        {going && !holder && (
+      <fieldset className="row controls" disabled={mutation.isPending}>
+        {isActive && !holder && (
           <ActionButton onClick={post("pause")}>
             <Pause /> Pause
           </ActionButton>
         )}
         {["paused", "stuck", "error"].includes(status) && (
-          <ActionButton onClick={lostEvents ? () => act.mutate(acceptLoss) : post("resume")}>
+          <ActionButton onClick={lostEvents ? () => mutation.mutate(acceptLoss) : post("resume")}>
             <Play /> Resume
           </ActionButton>
         )}
-        {(going || holder) && (
+        {(isActive || holder) && (
           <ActionButton onClick={post("interrupt")}>
             <Square /> Interrupt
           </ActionButton>
         )}
-        {holds(session, summary) ? (
+        {userHasControl(session, summary) ? (
           <ActionButton
             key="release"
             className="primary"
-            onClick={() => act.mutate(() => client.post(id, "release", { by }))}
+            onClick={() => mutation.mutate(() => client.post(id, "release", { by }))}
           >
             <Undo /> Give back
           </ActionButton>
         ) : (
-          <ActionButton key="takeover" onClick={() => act.mutate(takeOver)}>
+          <ActionButton key="takeover" onClick={() => mutation.mutate(takeOver)}>
             <Hand /> Take over
           </ActionButton>
         )}
       </fieldset>
-      <Problem error={act.error} />
+      <ErrorMessage error={mutation.error} />
     </>
   );
 }

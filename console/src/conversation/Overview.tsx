@@ -1,31 +1,43 @@
 import type { Summary } from "@handrail/client";
 import { Circle, CircleCheck, CircleDot } from "lucide-react";
 import { Link, useLocation } from "wouter";
-import { duration, price, save, short } from "../format";
-import { ActionButton } from "../parts/ActionButton";
-import { Status } from "../parts/Badge";
-import { useConfirm } from "../parts/Confirmation";
-import { Secrets } from "../parts/Secrets";
-import { Problem } from "../parts/States";
-import { at, titleOf, useConversations, useSession, useWork } from "../session";
+import { formatDuration, formatCost, downloadBlob, compactNumber } from "../format";
+import { ActionButton } from "../components/ActionButton";
+import { StatusBadge } from "../components/Badge";
+import { useConfirm } from "../components/Confirmation";
+import { Secrets } from "../components/Secrets";
+import { ErrorMessage } from "../components/States";
+import {
+  conversationParams,
+  titleOf,
+  useConversations,
+  useSession,
+  useSharedMutation,
+} from "../session";
 import { Portals } from "./Portals";
-import type { Story } from "./story";
+import type { TranscriptModel } from "./transcriptModel";
 
-const MARKS = { todo: Circle, in_progress: CircleDot, done: CircleCheck };
+const PLAN_ICONS = { todo: Circle, in_progress: CircleDot, done: CircleCheck };
 
-export function Overview({ summary, story }: { summary: Summary; story: Story }) {
+export function Overview({
+  summary,
+  transcript,
+}: {
+  summary: Summary;
+  transcript: TranscriptModel;
+}) {
   const { client, site, by, mayOperate } = useSession();
-  const [, go] = useLocation();
+  const [, navigate] = useLocation();
   const { id, cost, plan = [], children = [] } = summary;
-  const { settings, requestTokens } = story;
+  const { settings, requestTokens } = transcript;
   const profile = site.profiles.find((each) => each.name === summary.model);
-  const room = settings.context_window ?? profile?.context_window;
-  const act = useWork();
+  const contextWindow = settings.context_window ?? profile?.context_window;
+  const mutation = useSharedMutation();
   const confirm = useConfirm();
   const download = async () => {
-    const how = { ...at(id), parseAs: "blob" } as const;
-    const { data } = await client.api.GET("/api/v1/conversations/{id}/export", how);
-    save(data!, `${id}.handrail.zip`);
+    const options = { ...conversationParams(id), parseAs: "blob" } as const;
+    const { data } = await client.api.GET("/api/v1/conversations/{id}/export", options);
+    downloadBlob(data!, `${id}.handrail.zip`);
   };
   const remove = async () => {
     const question = {
@@ -36,14 +48,15 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
     if (!(await confirm(question))) return;
     const params = { path: { id }, query: { by } };
     await client.api.DELETE("/api/v1/conversations/{id}", { params });
-    go("/");
+    navigate("/");
   };
   const facts = {
     Cost:
-      price(cost, summary.unpriced_tokens) + (settings.max_cost ? ` of $${settings.max_cost}` : ""),
-    Tokens: `${short(cost.input_tokens ?? 0)} in, ${short(cost.output_tokens ?? 0)} out`,
-    Context: `${short(requestTokens)}${room ? ` of ${short(room)}` : ""} tokens`,
-    Worked: duration(summary.seconds ?? 0),
+      formatCost(cost, summary.unpriced_tokens) +
+      (settings.max_cost ? ` of $${settings.max_cost}` : ""),
+    Tokens: `${compactNumber(cost.input_tokens ?? 0)} in, ${compactNumber(cost.output_tokens ?? 0)} out`,
+    Context: `${compactNumber(requestTokens)}${contextWindow ? ` of ${compactNumber(contextWindow)}` : ""} tokens`,
+    Worked: formatDuration(summary.seconds ?? 0),
     Model: settings.agent ?? summary.model ?? "the agent service's own",
     Sandbox: settings.sandbox === "local" ? "none" : (settings.image ?? "bubblewrap"),
     Network: settings.network ?? "off",
@@ -57,10 +70,10 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
           <h2>Plan</h2>
           <ul className="plan">
             {plan.map(({ title, status = "todo" }, n) => {
-              const Mark = MARKS[status];
+              const Icon = PLAN_ICONS[status];
               return (
                 <li key={n} className={status}>
-                  <Mark aria-label={status.replace("_", " ")} /> {title}
+                  <Icon aria-label={status.replace("_", " ")} /> {title}
                 </li>
               );
             })}
@@ -70,7 +83,7 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
       {children.length > 0 && (
         <section>
           <h2>Sub-agents</h2>
-          <Family parent={id} />
+          <SubagentTree parent={id} />
         </section>
       )}
       <section>
@@ -81,8 +94,8 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
               <dt>{name}</dt>
               <dd>
                 {value}
-                {name === "Context" && room && (
-                  <meter aria-label="Context in use" value={requestTokens} max={room} />
+                {name === "Context" && contextWindow && (
+                  <meter aria-label="Context in use" value={requestTokens} max={contextWindow} />
                 )}
               </dd>
             </div>
@@ -97,29 +110,29 @@ export function Overview({ summary, story }: { summary: Summary; story: Story })
       )}
       <section>
         <h2>Secrets</h2>
-        <Secrets id={id} names={[...story.secrets]} />
+        <Secrets id={id} names={[...transcript.secrets]} />
       </section>
-      <fieldset className="row" disabled={act.isPending}>
-        <ActionButton onClick={() => act.mutate(download)}>Export</ActionButton>
+      <fieldset className="row" disabled={mutation.isPending}>
+        <ActionButton onClick={() => mutation.mutate(download)}>Export</ActionButton>
         {site.role === "admin" && !summary.parent && (
-          <ActionButton onClick={() => act.mutate(remove)}>Delete</ActionButton>
+          <ActionButton onClick={() => mutation.mutate(remove)}>Delete</ActionButton>
         )}
       </fieldset>
-      <Problem error={act.error} />
+      <ErrorMessage error={mutation.error} />
     </>
   );
 }
 
-function Family({ parent }: { parent: string }) {
+function SubagentTree({ parent }: { parent: string }) {
   const children = useConversations({ parent }).data?.conversations ?? [];
   return children.length ? (
     <ul className="family">
       {children.toReversed().map((child) => (
         <li key={child.id}>
           <Link className="child" href={`/c/${child.id}`}>
-            <Status status={child.status} /> <span>{titleOf(child)}</span>
+            <StatusBadge status={child.status} /> <span>{titleOf(child)}</span>
           </Link>
-          <Family parent={child.id} />
+          <SubagentTree parent={child.id} />
         </li>
       ))}
     </ul>

@@ -1,16 +1,16 @@
 import type { Schemas } from "@handrail/client";
 import { useQuery } from "@tanstack/react-query";
 import { useState, type ReactNode } from "react";
-import { count, visible } from "../format";
-import { ActionButton } from "../parts/ActionButton";
-import { Dialog } from "../parts/Forms";
-import { Loaded, Problem } from "../parts/States";
-import { at, useAct, useSession } from "../session";
+import { pluralize, escapeInvisible } from "../format";
+import { ActionButton } from "../components/ActionButton";
+import { Dialog } from "../components/Forms";
+import { QueryResult, ErrorMessage } from "../components/States";
+import { conversationParams, useExclusiveMutation, useSession } from "../session";
 
 type Choices = Omit<Schemas["NewRewind"], "at" | "reviewed">;
 
 const UNATTRIBUTED = { keep: "Keep these changes", revert: "Undo these changes too" } as const;
-const CHANGED =
+const STALE_PREVIEW_MESSAGE =
   "The files changed after this preview was made, so nothing was rewound. Check the new preview.";
 
 interface Props {
@@ -32,18 +32,18 @@ export function RewindDialog({ id, step, onDone, onClose }: Props) {
     refetchOnWindowFocus: false,
     refetchOnReconnect: false,
     async queryFn({ signal }) {
-      const how = { ...at(id), body, signal };
-      return (await client.api.POST("/api/v1/conversations/{id}/rewind-previews", how)).data!;
+      const options = { ...conversationParams(id), body, signal };
+      return (await client.api.POST("/api/v1/conversations/{id}/rewind-previews", options)).data!;
     },
   });
   const preview = query.data;
-  const rewind = useAct(async () => {
+  const rewind = useExclusiveMutation(async () => {
     if (choices.files) {
       const { data: fresh } = await query.refetch({ throwOnError: true });
-      if (JSON.stringify(fresh) !== JSON.stringify(preview)) throw new Error(CHANGED);
+      if (JSON.stringify(fresh) !== JSON.stringify(preview)) throw new Error(STALE_PREVIEW_MESSAGE);
     }
-    const how = { ...at(id), body: { ...body, reviewed: preview?.digest } };
-    await client.api.POST("/api/v1/conversations/{id}/rewinds", how);
+    const options = { ...conversationParams(id), body: { ...body, reviewed: preview?.digest } };
+    await client.api.POST("/api/v1/conversations/{id}/rewinds", options);
     onDone();
   });
   const choose = (change: Choices) => (rewind.reset(), setChoices({ ...choices, ...change }));
@@ -63,25 +63,25 @@ export function RewindDialog({ id, step, onDone, onClose }: Props) {
           Undo its changes to the files too. The present files are saved first.
         </label>
         {choices.files && (
-          <Loaded query={query}>
+          <QueryResult query={query}>
             {({ restored, kept, clashes, unattributed, unprotected }) => (
               <>
-                <Paths title="Will be undone" list={restored}>
+                <PathSection title="Will be undone" list={restored}>
                   <p>These files are put back, or removed if they were not there.</p>
-                </Paths>
+                </PathSection>
                 {!restored?.count && <p>No file will be changed.</p>}
-                <Paths title="Will be kept" list={kept}>
+                <PathSection title="Will be kept" list={kept}>
                   <p>Somebody else made these changes, or you chose to keep them.</p>
-                </Paths>
-                <Paths title="Clashes" list={clashes}>
+                </PathSection>
+                <PathSection title="Clashes" list={clashes}>
                   <p>Undoing the agent's changes to these files would lose later work.</p>
                   <ActionButton
                     onClick={() => choose({ keep: [...choices.keep!, ...clashes!.paths!] })}
                   >
                     Leave these files as they are
                   </ActionButton>
-                </Paths>
-                <Paths title="Author unknown" list={unattributed}>
+                </PathSection>
+                <PathSection title="Author unknown" list={unattributed}>
                   <p>It is not known whether the agent made these changes.</p>
                   {(["keep", "revert"] as const).map((choice) => (
                     <label className="row" key={choice}>
@@ -94,15 +94,15 @@ export function RewindDialog({ id, step, onDone, onClose }: Props) {
                       {UNATTRIBUTED[choice]}
                     </label>
                   ))}
-                </Paths>
-                <Paths title="Not protected" list={unprotected}>
+                </PathSection>
+                <PathSection title="Not protected" list={unprotected}>
                   <p>Checkpoints leave these out, so any changes to them cannot be undone.</p>
-                </Paths>
+                </PathSection>
               </>
             )}
-          </Loaded>
+          </QueryResult>
         )}
-        <Problem error={rewind.error === query.error ? null : rewind.error} />
+        <ErrorMessage error={rewind.error === query.error ? null : rewind.error} />
         <ActionButton
           className="primary"
           disabled={choices.files && Boolean(!preview || undecided)}
@@ -115,18 +115,18 @@ export function RewindDialog({ id, step, onDone, onClose }: Props) {
   );
 }
 
-function Paths(props: { title: string; list?: Schemas["PathList"]; children: ReactNode }) {
+function PathSection(props: { title: string; list?: Schemas["PathList"]; children: ReactNode }) {
   const { paths = [], count: total = 0 } = props.list ?? {};
   if (!total) return null;
   return (
     <section className="paths" aria-label={props.title}>
       <h3>
-        {props.title} <small>{count(total, "path")}</small>
+        {props.title} <small>{pluralize(total, "path")}</small>
       </h3>
       <ul tabIndex={0}>
         {paths.map((path) => (
           <li key={path}>
-            <code>{visible(path)}</code>
+            <code>{escapeInvisible(path)}</code>
           </li>
         ))}
         {total > paths.length && <li>and {(total - paths.length).toLocaleString("en")} more</li>}

@@ -1,24 +1,28 @@
 import type { Summary } from "@handrail/client";
 import { useRef, useState, type KeyboardEvent } from "react";
-import { visible } from "../format";
-import { ActionButton } from "../parts/ActionButton";
-import { Form, submitOnEnter } from "../parts/Forms";
-import { Problem } from "../parts/States";
-import { useAct, useSession } from "../session";
-import type { Story } from "./story";
-import { useCommandQueue, type Entry } from "./useCommandQueue";
+import { escapeInvisible } from "../format";
+import { ActionButton } from "../components/ActionButton";
+import { Form, submitOnEnter } from "../components/Forms";
+import { ErrorMessage } from "../components/States";
+import { useExclusiveMutation, useSession } from "../session";
+import type { TranscriptModel } from "./transcriptModel";
+import { useCommandQueue, type TerminalEntry } from "./useCommandQueue";
 
 /** The agent's own shell. Each command is judged and recorded like the agent's. */
-export function Terminal(props: { summary: Summary; story: Story; hasControl: boolean }) {
-  const { summary, story, hasControl } = props;
+export function Terminal(props: {
+  summary: Summary;
+  transcript: TranscriptModel;
+  hasControl: boolean;
+}) {
+  const { summary, transcript, hasControl } = props;
   const { client } = useSession();
-  const queue = useCommandQueue(summary, story, hasControl);
-  const [draft, setDraft] = useState<Entry>({ text: "", isInput: false });
+  const queue = useCommandQueue(summary, transcript, hasControl);
+  const [draft, setDraft] = useState<TerminalEntry>({ text: "", isInput: false });
   const history = useRef({ texts: [] as string[], at: 0 });
-  const interrupt = useAct(() => client.post(summary.id, "interrupt", {}));
+  const interrupt = useExclusiveMutation(() => client.post(summary.id, "interrupt", {}));
 
   // A line stays what it was begun as, even if the prompt would have changed meanwhile.
-  const isInput = draft.text ? draft.isInput : story.commandIsRunning;
+  const isInput = draft.text ? draft.isInput : transcript.commandIsRunning;
   const write = (text: string) => setDraft({ text, isInput });
   const recall = (step: number) => {
     const past = history.current;
@@ -34,7 +38,7 @@ export function Terminal(props: { summary: Summary; story: Story; hasControl: bo
   const stop = () => {
     queue.stop();
     if (queue.busy) interrupt.mutate();
-    else if (story.commandIsRunning) queue.add({ text: "C-c", isInput: true });
+    else if (transcript.commandIsRunning) queue.add({ text: "C-c", isInput: true });
   };
   const onKeyDown = (event: KeyboardEvent<HTMLTextAreaElement>) => {
     const { selectionStart, selectionEnd, value } = event.currentTarget;
@@ -46,14 +50,14 @@ export function Terminal(props: { summary: Summary; story: Story; hasControl: bo
     else return submitOnEnter(event);
     event.preventDefault();
   };
-  const mayRetry = hasControl && queue.notRun[0]?.isInput === story.commandIsRunning;
+  const mayRetry = hasControl && queue.notRun[0]?.isInput === transcript.commandIsRunning;
 
   return (
     <>
       {queue.notRun.length > 0 && (
         <section className="queued" aria-label="Not run">
           <small>These were not run, because what came before them did not complete.</small>
-          <Entries entries={queue.notRun} />
+          <EntryList entries={queue.notRun} />
           <div className="row">
             <ActionButton disabled={!mayRetry} onClick={queue.retry}>
               Run them now
@@ -65,7 +69,7 @@ export function Terminal(props: { summary: Summary; story: Story; hasControl: bo
       {queue.waiting.length > 0 && (
         <section className="queued" aria-label="Waiting to run">
           <small>These run next, in order. Ctrl-C holds them back.</small>
-          <Entries entries={queue.waiting} />
+          <EntryList entries={queue.waiting} />
         </section>
       )}
       {hasControl && (
@@ -86,15 +90,15 @@ export function Terminal(props: { summary: Summary; story: Story; hasControl: bo
           <ActionButton>Run</ActionButton>
         </Form>
       )}
-      <Problem error={queue.error ?? interrupt.error} />
+      <ErrorMessage error={queue.error ?? interrupt.error} />
     </>
   );
 }
 
-function Entries({ entries }: { entries: Entry[] }) {
+function EntryList({ entries }: { entries: TerminalEntry[] }) {
   return entries.map(({ text, isInput }, n) => (
     <pre key={n}>
-      {isInput ? "input>" : "$"} {visible(text)}
+      {isInput ? "input>" : "$"} {escapeInvisible(text)}
     </pre>
   ));
 }

@@ -2,11 +2,11 @@ import type { Summary } from "@handrail/client";
 import { GitBranch, Undo2 } from "lucide-react";
 import { useState } from "react";
 import { useLocation } from "wouter";
-import { ActionButton } from "../parts/ActionButton";
-import { Dialog, Field, Form, type Values } from "../parts/Forms";
-import { ModelField } from "../parts/ModelField";
-import { Problem } from "../parts/States";
-import { at, useAct, useSession } from "../session";
+import { ActionButton } from "../components/ActionButton";
+import { Dialog, Field, Form, type FormValues } from "../components/Forms";
+import { ModelField } from "../components/ModelField";
+import { ErrorMessage } from "../components/States";
+import { conversationParams, useExclusiveMutation, useSession } from "../session";
 import { RewindDialog } from "./RewindDialog";
 
 interface Props {
@@ -19,15 +19,17 @@ interface Props {
 
 export function Timeline({ summary, first, step, onStep }: Props) {
   const { client, mayOperate } = useSession();
-  const [, go] = useLocation();
-  const [asking, setAsking] = useState<"fork" | "rewind">();
+  const [, navigate] = useLocation();
+  const [dialog, setDialog] = useState<"fork" | "rewind">();
   const point = step === null ? undefined : `step:${step}`;
-  const fork = useAct(async ({ message, model }: Values) => {
+  const fork = useExclusiveMutation(async ({ message, model }: FormValues) => {
     const body = { at: point, message, settings: { model } };
     const path = "/api/v1/conversations/{id}/forks";
-    go(`/c/${(await client.api.POST(path, { ...at(summary.id), body })).data!.id}`);
+    navigate(
+      `/c/${(await client.api.POST(path, { ...conversationParams(summary.id), body })).data!.id}`,
+    );
   });
-  const close = () => (setAsking(undefined), fork.reset());
+  const close = () => (setDialog(undefined), fork.reset());
 
   return (
     <div className="timeline">
@@ -46,31 +48,31 @@ export function Timeline({ summary, first, step, onStep }: Props) {
         {step === null ? `Step ${summary.steps}` : `Step ${step} of ${summary.steps}`}
       </output>
       {mayOperate && (
-        <button className="quiet" onClick={() => setAsking("fork")}>
+        <button className="quiet" onClick={() => setDialog("fork")}>
           <GitBranch /> Fork
         </button>
       )}
       {mayOperate && step !== null && !summary.parent && !summary.holder && (
-        <button className="quiet" onClick={() => setAsking("rewind")}>
+        <button className="quiet" onClick={() => setDialog("rewind")}>
           <Undo2 /> Rewind
         </button>
       )}
-      {asking === "fork" && (
+      {dialog === "fork" && (
         <Dialog title={`Fork after step ${step ?? summary.steps}`} onClose={close}>
           <Form className="stack" onValues={(values) => fork.mutate(values)}>
             <p>A new conversation gets the history and a copy of the files of that moment.</p>
             <Field label="Message. Without one, the fork waits.">
               <textarea name="message" rows={3} />
             </Field>
-            <ModelField otherwise={summary.model} />
-            <Problem error={fork.error} />
+            <ModelField defaultModel={summary.model} />
+            <ErrorMessage error={fork.error} />
             <ActionButton className="primary" disabled={fork.isPending}>
               Make the fork
             </ActionButton>
           </Form>
         </Dialog>
       )}
-      {asking === "rewind" && step !== null && (
+      {dialog === "rewind" && step !== null && (
         <RewindDialog
           id={summary.id}
           step={step}

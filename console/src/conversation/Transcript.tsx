@@ -2,25 +2,25 @@ import type { Summary } from "@handrail/client";
 import { ArrowDown, LoaderCircle } from "lucide-react";
 import { memo, useEffect, useRef, useState } from "react";
 import { Virtuoso, type VirtuosoHandle } from "react-virtuoso";
-import { Picture } from "../parts/Picture";
-import { Boundary } from "../parts/States";
-import { Lines, Markdown } from "../parts/Text";
-import { DeedCard } from "./DeedCard";
-import type { Item } from "./story";
-import type { Live } from "./useLive";
+import { ImagePreview } from "../components/ImagePreview";
+import { ErrorBoundary } from "../components/States";
+import { CollapsibleText, Markdown } from "../components/Text";
+import { ToolCallCard } from "./ToolCallCard";
+import type { TranscriptItem } from "./transcriptModel";
+import type { LiveConversation } from "./useLiveConversation";
 
 const MESSAGE_CHARS = 5000;
-const NEAR_PIXELS = 60;
+const NEAR_END_PIXELS = 60;
 
 /** Draws only what is in sight, and keeps to the end until the reader leaves it. */
-export function Transcript({ items, live }: { items: Item[]; live?: Live }) {
+export function Transcript({ items, live }: { items: TranscriptItem[]; live?: LiveConversation }) {
   const list = useRef<VirtuosoHandle>(null);
   const top = useRef(0);
   const [following, setFollowing] = useState(true);
-  const toEnd = () => list.current?.scrollTo({ top: Number.MAX_SAFE_INTEGER });
-  useEffect(() => (setFollowing(true), toEnd()), [Boolean(live)]);
+  const scrollToEnd = () => list.current?.scrollTo({ top: Number.MAX_SAFE_INTEGER });
+  useEffect(() => (setFollowing(true), scrollToEnd()), [Boolean(live)]);
   // A reply that is being written stands above the messages that came after it began.
-  const now = live?.draft ? Math.min(live.draftAt, items.length) : items.length;
+  const liveIndex = live?.draft ? Math.min(live.draftIndex, items.length) : items.length;
 
   return (
     <div className="transcript">
@@ -31,34 +31,35 @@ export function Transcript({ items, live }: { items: Item[]; live?: Live }) {
         totalCount={items.length + 1}
         initialTopMostItemIndex={{ index: "LAST", align: "end" }}
         increaseViewportBy={600}
-        totalListHeightChanged={() => following && requestAnimationFrame(toEnd)}
+        totalListHeightChanged={() => following && requestAnimationFrame(scrollToEnd)}
         onScroll={({ currentTarget: { scrollTop, scrollHeight, clientHeight } }) => {
-          const atEnd = scrollHeight - scrollTop - clientHeight < NEAR_PIXELS;
+          const atEnd = scrollHeight - scrollTop - clientHeight < NEAR_END_PIXELS;
           if (atEnd || scrollTop < top.current) setFollowing(atEnd);
           top.current = scrollTop;
         }}
         itemContent={(index) => {
-          const item = index === now ? undefined : items[index > now ? index - 1 : index];
-          const running = item?.type === "deed" && item.call.action_id === live?.output.action;
+          const item =
+            index === liveIndex ? undefined : items[index > liveIndex ? index - 1 : index];
+          const running = item?.type === "toolCall" && item.call.action_id === live?.output.action;
           return (
             <div className="item">
-              <Boundary>
+              <ErrorBoundary>
                 {item ? (
-                  <Entry
+                  <TranscriptRow
                     item={item}
                     output={running ? live!.output.text : ""}
                     closed={isClosed(item, live?.summary)}
                   />
                 ) : (
-                  <Now live={live} />
+                  <LiveRow live={live} />
                 )}
-              </Boundary>
+              </ErrorBoundary>
             </div>
           );
         }}
       />
       {!following && (
-        <button className="latest" onClick={() => (setFollowing(true), toEnd())}>
+        <button className="latest" onClick={() => (setFollowing(true), scrollToEnd())}>
           <ArrowDown /> Latest
         </button>
       )}
@@ -67,32 +68,38 @@ export function Transcript({ items, live }: { items: Item[]; live?: Live }) {
 }
 
 /** The summary says which calls are open, but only of those that came before it. */
-function isClosed(item: Item, summary?: Summary): boolean {
-  if (item.type !== "deed" || !summary?.open_actions || summary.seq < item.seq) return false;
+function isClosed(item: TranscriptItem, summary?: Summary): boolean {
+  if (item.type !== "toolCall" || !summary?.open_actions || summary.seq < item.seq) return false;
   return !summary.open_actions.includes(item.call.action_id);
 }
 
-const Entry = memo(({ item, output, closed }: { item: Item; output: string; closed: boolean }) => {
-  switch (item.type) {
-    case "deed":
-      return <DeedCard deed={item} output={output} closed={closed} />;
-    case "reply":
-      return <Markdown text={item.text} />;
-    case "note":
-      return <p className={`note ${item.tone}`}>{item.text}</p>;
-    case "message":
-      return (
-        <div className="message">
-          {item.text.length > MESSAGE_CHARS ? <Lines text={item.text} /> : <p>{item.text}</p>}
-          {item.images.map((image, n) => (
-            <Picture key={n} image={image} alt="Attached image" />
-          ))}
-        </div>
-      );
-  }
-});
+const TranscriptRow = memo(
+  ({ item, output, closed }: { item: TranscriptItem; output: string; closed: boolean }) => {
+    switch (item.type) {
+      case "toolCall":
+        return <ToolCallCard toolCall={item} output={output} closed={closed} />;
+      case "reply":
+        return <Markdown text={item.text} />;
+      case "note":
+        return <p className={`note ${item.tone}`}>{item.text}</p>;
+      case "message":
+        return (
+          <div className="message">
+            {item.text.length > MESSAGE_CHARS ? (
+              <CollapsibleText text={item.text} />
+            ) : (
+              <p>{item.text}</p>
+            )}
+            {item.images.map((image, n) => (
+              <ImagePreview key={n} image={image} alt="Attached image" />
+            ))}
+          </div>
+        );
+    }
+  },
+);
 
-function Now({ live }: { live?: Live }) {
+function LiveRow({ live }: { live?: LiveConversation }) {
   if (live?.draft) return <Markdown text={live.draft} />;
   if (live?.summary?.status !== "running") return null;
   return (

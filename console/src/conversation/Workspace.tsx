@@ -4,10 +4,10 @@ import type { Schemas } from "@handrail/client";
 import { keepPreviousData, useInfiniteQuery, useQuery } from "@tanstack/react-query";
 import { CornerLeftUp, File, FileCheck, Folder, Link2, TriangleAlert } from "lucide-react";
 import { useState } from "react";
-import { bytes, save, visible } from "../format";
-import { Empty, Loaded, Problem } from "../parts/States";
-import { Lines } from "../parts/Text";
-import { useAct, useSession } from "../session";
+import { formatBytes, downloadBlob, escapeInvisible } from "../format";
+import { EmptyState, QueryResult, ErrorMessage } from "../components/States";
+import { CollapsibleText } from "../components/Text";
+import { useExclusiveMutation, useSession } from "../session";
 
 const PREVIEW_BYTES = 1_000_000;
 const ICONS = { file: File, folder: Folder, link: Link2, other: File };
@@ -33,35 +33,35 @@ export function Changes({ id, version, step }: Props & { step: number | null }) 
     },
   });
   return (
-    <Loaded query={query}>
+    <QueryResult query={query}>
       {({ patches, withheld }) => (
         <>
           {withheld.map((change) => (
-            <Withheld key={change.path} change={change} />
+            <WithheldNotice key={change.path} change={change} />
           ))}
           {patches.map((patch) => (
             <Patch key={patch.split("\n", 1)[0]} patch={patch} open={patches.length < 10} />
           ))}
           {!patches.length && !withheld.length && (
-            <Empty icon={FileCheck} title="No file has changed" />
+            <EmptyState icon={FileCheck} title="No file has changed" />
           )}
         </>
       )}
-    </Loaded>
+    </QueryResult>
   );
 }
 
-function Withheld({ change }: { change: Schemas["WithheldChange"] }) {
+function WithheldNotice({ change }: { change: Schemas["WithheldChange"] }) {
   return (
     <div className="deed withheld">
       <p className="why">
         <TriangleAlert aria-label="Warning" />
         <span>
-          <code>{visible(change.path)}</code> was {change.status}.
+          <code>{escapeInvisible(change.path)}</code> was {change.status}.
         </span>
       </p>
       <p className="remark">
-        The change is not shown, and is in no patch: {visible(change.reason)}.
+        The change is not shown, and is in no patch: {escapeInvisible(change.reason)}.
       </p>
     </div>
   );
@@ -77,12 +77,12 @@ function Patch(props: { patch: string; open: boolean }) {
   return (
     <div className="deed">
       <button className="head" aria-expanded={open} onClick={() => setOpen(!open)}>
-        <code>{visible(name?.[1] ?? head.split("\n", 1)[0]!)}</code>
+        <code>{escapeInvisible(name?.[1] ?? head.split("\n", 1)[0]!)}</code>
         <small>
           +{lines(/^\+/gm)} −{lines(/^-/gm)}
         </small>
       </button>
-      {open && <Lines text={hunks || head} most={200} diff />}
+      {open && <CollapsibleText text={hunks || head} maxLines={200} diff />}
     </div>
   );
 }
@@ -109,13 +109,13 @@ export function Files({ id, version }: Props) {
           className="quiet"
           onClick={() => (file ? setFile(undefined) : setFolder(folder.slice(0, -1)))}
         >
-          <CornerLeftUp aria-label="Up from" /> <code>{visible(path)}</code>
+          <CornerLeftUp aria-label="Up from" /> <code>{escapeInvisible(path)}</code>
         </button>
       )}
       {file ? (
-        <Preview id={id} version={version} path={path} entry={file} />
+        <FilePreview id={id} version={version} path={path} entry={file} />
       ) : (
-        <Loaded query={query}>
+        <QueryResult query={query}>
           {({ pages }) => (
             <>
               {pages
@@ -132,54 +132,56 @@ export function Files({ id, version }: Props) {
                         kind === "file" ? setFile(entry) : setFolder([...folder, name])
                       }
                     >
-                      <Icon /> <span>{visible(target ? `${name} → ${target}` : name)}</span>
-                      <small>{withheld ? "withheld" : size != null && bytes(size)}</small>
+                      <Icon /> <span>{escapeInvisible(target ? `${name} → ${target}` : name)}</span>
+                      <small>{withheld ? "withheld" : size != null && formatBytes(size)}</small>
                     </button>
                   );
                 })}
-              {!pages[0]!.entries.length && <Empty icon={Folder} title="This folder is empty" />}
+              {!pages[0]!.entries.length && (
+                <EmptyState icon={Folder} title="This folder is empty" />
+              )}
               {query.hasNextPage && (
                 <button onClick={() => query.fetchNextPage()}>Show more</button>
               )}
             </>
           )}
-        </Loaded>
+        </QueryResult>
       )}
     </div>
   );
 }
 
-function Preview({
+function FilePreview({
   id,
   version,
   path,
   entry,
 }: Props & { path: string; entry: Schemas["FileEntry"] }) {
   const { client } = useSession();
-  const fetchIt = async () => {
-    const how = { params: { path: { id }, query: { path } }, parseAs: "blob" } as const;
-    return (await client.api.GET("/api/v1/conversations/{id}/file", how)).data ?? new Blob();
+  const fetchFile = async () => {
+    const options = { params: { path: { id }, query: { path } }, parseAs: "blob" } as const;
+    return (await client.api.GET("/api/v1/conversations/{id}/file", options)).data ?? new Blob();
   };
-  const download = useAct(async () => save(await fetchIt(), entry.name));
+  const download = useExclusiveMutation(async () => downloadBlob(await fetchFile(), entry.name));
   const query = useQuery({
     queryKey: ["file", id, version, path],
-    queryFn: async () => ((entry.size ?? 0) > PREVIEW_BYTES ? null : (await fetchIt()).text()),
+    queryFn: async () => ((entry.size ?? 0) > PREVIEW_BYTES ? null : (await fetchFile()).text()),
   });
   return (
     <div className="stack">
-      <Loaded query={query}>
+      <QueryResult query={query}>
         {(text) =>
           text === null || text.includes("\0") ? (
-            <Empty title={text === null ? "It is too large to show" : "It is not text"} />
+            <EmptyState title={text === null ? "It is too large to show" : "It is not text"} />
           ) : (
             <div className="deed">
-              <Lines text={text} most={500} />
+              <CollapsibleText text={text} maxLines={500} />
             </div>
           )
         }
-      </Loaded>
+      </QueryResult>
       <button onClick={() => download.mutate()}>Download</button>
-      <Problem error={download.error} />
+      <ErrorMessage error={download.error} />
     </div>
   );
 }

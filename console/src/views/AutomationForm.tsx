@@ -1,11 +1,11 @@
 import type { Handrail, Schemas } from "@handrail/client";
 import { useState } from "react";
-import { ActionButton } from "../parts/ActionButton";
-import { useConfirm } from "../parts/Confirmation";
-import { Choice, Dialog, Field, Form, type Values } from "../parts/Forms";
-import { SecretInput } from "../parts/SecretInput";
-import { Problem } from "../parts/States";
-import { useAct, useSession } from "../session";
+import { ActionButton } from "../components/ActionButton";
+import { useConfirm } from "../components/Confirmation";
+import { Select, Dialog, Field, Form, type FormValues } from "../components/Forms";
+import { SecretInput } from "../components/SecretInput";
+import { ErrorMessage } from "../components/States";
+import { useExclusiveMutation, useSession } from "../session";
 
 export const SOURCES = {
   github: "GitHub",
@@ -24,22 +24,22 @@ const settingsOf = ({ next_run, enabled, ...settings }: Schemas["Automation"]) =
 
 /** What it has no field for stays as it was. */
 export function AutomationForm({
-  old,
+  original,
   onClose,
 }: {
-  old?: Schemas["Automation"];
+  original?: Schemas["Automation"];
   onClose: () => void;
 }) {
   const { client } = useSession();
   const confirm = useConfirm();
-  const [trigger, setTrigger] = useState<string>(old?.webhook?.source ?? "schedule");
-  const kept = old?.webhook?.source === trigger ? old.webhook : undefined;
-  const place = old?.conversation?.repo ?? old?.conversation?.workspace ?? "";
-  const save = useAct(
-    async ({ name, cron, time_zone, senders, filter, where, ...rest }: Values) => {
+  const [trigger, setTrigger] = useState<string>(original?.webhook?.source ?? "schedule");
+  const existingWebhook = original?.webhook?.source === trigger ? original.webhook : undefined;
+  const repoOrFolder = original?.conversation?.repo ?? original?.conversation?.workspace ?? "";
+  const save = useExclusiveMutation(
+    async ({ name, cron, time_zone, senders, filter, where, ...rest }: FormValues) => {
       const stored = await fetchAutomation(client, name!);
-      if (stored && !old) throw new Error(`${name} exists. Edit it instead.`);
-      if (old && (!stored || settingsOf(stored) !== settingsOf(old))) {
+      if (stored && !original) throw new Error(`${name} exists. Edit it instead.`);
+      if (original && (!stored || settingsOf(stored) !== settingsOf(original))) {
         const question = {
           title: `Overwrite ${name}?`,
           detail: `It was ${stored ? "changed" : "deleted"} after you opened this form.`,
@@ -50,10 +50,10 @@ export function AutomationForm({
       const isFolder = where?.startsWith("/");
       const body = {
         ...rest,
-        enabled: (stored ?? old)?.enabled,
+        enabled: (stored ?? original)?.enabled,
         concurrency: Number(rest.concurrency),
         conversation: {
-          ...old?.conversation,
+          ...original?.conversation,
           workspace: isFolder ? where : undefined,
           repo: isFolder ? undefined : where,
         },
@@ -61,7 +61,7 @@ export function AutomationForm({
           ? { schedule: { cron, time_zone } }
           : {
               webhook: {
-                ...kept,
+                ...existingWebhook,
                 source: trigger,
                 filter,
                 senders: senders?.match(/[^\s,]+/g) ?? [],
@@ -75,23 +75,23 @@ export function AutomationForm({
       onClose();
     },
   );
-  const unchanged = kept && "As it was";
+  const unchanged = existingWebhook && "As it was";
 
   return (
-    <Dialog title={old ? "Edit automation" : "New automation"} onClose={onClose}>
+    <Dialog title={original ? "Edit automation" : "New automation"} onClose={onClose}>
       <Form className="stack" onValues={(values) => save.mutate(values)}>
         <div className="grid">
           <Field label="Name">
             <input
               name="name"
               pattern="[\w\-]{1,64}"
-              defaultValue={old?.name}
-              readOnly={Boolean(old)}
+              defaultValue={original?.name}
+              readOnly={Boolean(original)}
               required
             />
           </Field>
           <Field label="Starts on">
-            <Choice
+            <Select
               options={{ schedule: "A schedule", ...SOURCES }}
               value={trigger}
               onChange={(event) => setTrigger(event.target.value)}
@@ -102,7 +102,7 @@ export function AutomationForm({
           <textarea
             name="task"
             rows={3}
-            defaultValue={old?.task}
+            defaultValue={original?.task}
             placeholder={trigger === "schedule" ? "" : "Do what this asks: {{ text }}"}
             required
           />
@@ -114,7 +114,7 @@ export function AutomationForm({
                 <input
                   name="cron"
                   className="code"
-                  defaultValue={old?.schedule?.cron ?? "0 9 * * mon-fri"}
+                  defaultValue={original?.schedule?.cron ?? "0 9 * * mon-fri"}
                   required
                 />
               </Field>
@@ -122,7 +122,8 @@ export function AutomationForm({
                 <input
                   name="time_zone"
                   defaultValue={
-                    old?.schedule?.time_zone ?? Intl.DateTimeFormat().resolvedOptions().timeZone
+                    original?.schedule?.time_zone ??
+                    Intl.DateTimeFormat().resolvedOptions().timeZone
                   }
                 />
               </Field>
@@ -130,15 +131,27 @@ export function AutomationForm({
           ) : (
             <>
               <Field label="Filter, in JMESPath">
-                <input name="filter" className="code" defaultValue={kept?.filter ?? ""} />
+                <input
+                  name="filter"
+                  className="code"
+                  defaultValue={existingWebhook?.filter ?? ""}
+                />
               </Field>
               <Field label="Signing secret">
-                <SecretInput name="signing_secret" placeholder={unchanged} required={!kept} />
+                <SecretInput
+                  name="signing_secret"
+                  placeholder={unchanged}
+                  required={!existingWebhook}
+                />
               </Field>
               {trigger !== "standard" && (
                 <>
                   <Field label="Allowed senders">
-                    <input name="senders" defaultValue={kept?.senders?.join(", ")} required />
+                    <input
+                      name="senders"
+                      defaultValue={existingWebhook?.senders?.join(", ")}
+                      required
+                    />
                   </Field>
                   <Field label="Token, for replies">
                     <SecretInput name="token" placeholder={unchanged} />
@@ -150,7 +163,7 @@ export function AutomationForm({
           <Field label="Repository or folder">
             <input
               name="where"
-              defaultValue={place}
+              defaultValue={repoOrFolder}
               placeholder={trigger === "github" ? "The event's own" : "None"}
             />
           </Field>
@@ -160,12 +173,12 @@ export function AutomationForm({
               type="number"
               min={1}
               max={100}
-              defaultValue={old?.concurrency ?? 1}
+              defaultValue={original?.concurrency ?? 1}
               required
             />
           </Field>
         </div>
-        <Problem error={save.error} />
+        <ErrorMessage error={save.error} />
         <ActionButton className="primary" disabled={save.isPending}>
           Save
         </ActionButton>

@@ -3,18 +3,18 @@ import { useQuery, useQueryClient } from "@tanstack/react-query";
 import { Plus } from "lucide-react";
 import { useState } from "react";
 import { Link } from "wouter";
-import { ago, count } from "../format";
-import { ActionButton } from "../parts/ActionButton";
-import { Badge, type Tone } from "../parts/Badge";
-import { useConfirm } from "../parts/Confirmation";
-import { Empty, Loaded, Problem } from "../parts/States";
-import { POLL_MS, useAct, useSession, useTitle } from "../session";
+import { timeAgo, pluralize } from "../format";
+import { ActionButton } from "../components/ActionButton";
+import { Badge, type Tone } from "../components/Badge";
+import { useConfirm } from "../components/Confirmation";
+import { EmptyState, QueryResult, ErrorMessage } from "../components/States";
+import { POLL_MS, useExclusiveMutation, useSession, useTitle } from "../session";
 import { AutomationForm, fetchAutomation, SOURCES } from "./AutomationForm";
 
 type Automation = Schemas["Automation"];
 
 const ROUTE = "/api/v1/automations/{name}";
-const RUNS: Record<string, [string, Tone]> = {
+const RUN_STATUSES: Record<string, [string, Tone]> = {
   queued: ["Queued", "plain"],
   running: ["Running", "busy"],
   reporting: ["Replying", "busy"],
@@ -44,20 +44,22 @@ export function Automations() {
           </button>
         )}
       </header>
-      <Loaded query={query}>
+      <QueryResult query={query}>
         {(all) =>
           all.length ? (
-            all.map((each) => <Card key={each.name} it={each} onEdit={() => setEditing(each)} />)
+            all.map((each) => (
+              <AutomationCard key={each.name} automation={each} onEdit={() => setEditing(each)} />
+            ))
           ) : (
-            <Empty title="No automations yet">
+            <EmptyState title="No automations yet">
               One starts a task on a schedule, or at a word from GitHub, Slack or Linear.
-            </Empty>
+            </EmptyState>
           )
         }
-      </Loaded>
+      </QueryResult>
       {editing && (
         <AutomationForm
-          old={editing === "new" ? undefined : editing}
+          original={editing === "new" ? undefined : editing}
           onClose={() => (setEditing(null), query.refetch())}
         />
       )}
@@ -65,32 +67,35 @@ export function Automations() {
   );
 }
 
-function Card({ it, onEdit }: { it: Automation; onEdit: () => void }) {
+function AutomationCard({ automation, onEdit }: { automation: Automation; onEdit: () => void }) {
   const { client, site, mayOperate } = useSession();
-  const { name, path, next_run, has_token } = it;
-  const named = { params: { path: { name } } };
+  const { name, path, next_run, has_token } = automation;
+  const nameParams = { params: { path: { name } } };
   const [shown, setShown] = useState(FIRST_RUNS);
   const confirm = useConfirm();
-  const queries = useQueryClient();
-  const fetchRuns = async () => (await client.api.GET(`${ROUTE}/runs`, named)).data!;
+  const queryClient = useQueryClient();
+  const fetchRuns = async () => (await client.api.GET(`${ROUTE}/runs`, nameParams)).data!;
   const { data: runs = [], refetch } = useQuery({
     queryKey: ["runs", name],
     queryFn: fetchRuns,
     refetchInterval: POLL_MS,
   });
-  const act = useAct(async (work: () => Promise<unknown>) => {
+  const mutation = useExclusiveMutation(async (work: () => Promise<unknown>) => {
     await work();
-    await queries.invalidateQueries({ queryKey: ["automations"] });
+    await queryClient.invalidateQueries({ queryKey: ["automations"] });
   });
   const run = async () => {
-    await client.api.POST(`${ROUTE}/runs`, { ...named, body: {} });
+    await client.api.POST(`${ROUTE}/runs`, { ...nameParams, body: {} });
     await refetch();
   };
   const toggle = async () => {
     const stored = await fetchAutomation(client, name);
     if (!stored) throw new Error(`${name} has been deleted.`);
     const { name: _, path, next_run, has_token, ...definition } = stored;
-    await client.api.PUT(ROUTE, { ...named, body: { ...definition, enabled: !it.enabled } });
+    await client.api.PUT(ROUTE, {
+      ...nameParams,
+      body: { ...definition, enabled: !automation.enabled },
+    });
   };
   const fetchActive = async () =>
     (await fetchRuns()).filter((each) => ACTIVE.includes(each.status ?? "queued"));
@@ -101,7 +106,7 @@ function Card({ it, onEdit }: { it: Automation; onEdit: () => void }) {
       const detail = "Its settings and secrets are deleted for good. Its conversations stay.";
       if (!(await confirm({ title, detail, answers: { yes: "Delete it" } }))) return;
       try {
-        return await client.api.DELETE(ROUTE, named);
+        return await client.api.DELETE(ROUTE, nameParams);
       } catch (error) {
         if ((error as HandrailError).status !== 409) throw error;
         active = await fetchActive(); // A run has begun while the question was open.
@@ -112,18 +117,18 @@ function Card({ it, onEdit }: { it: Automation; onEdit: () => void }) {
       detail: (
         <>
           <p>
-            It has {count(active.length, "active run")}. Queued runs will never start, and no reply
-            or pull request will follow. Its conversations stay in the list.
+            It has {pluralize(active.length, "active run")}. Queued runs will never start, and no
+            reply or pull request will follow. Its conversations stay in the list.
           </p>
           {active.map((each) => (
-            <Run key={each.id} run={each} />
+            <RunRow key={each.id} run={each} />
           ))}
         </>
       ),
       answers: { stop: "Stop the work and delete", keep: "Delete, and let the work go on" },
     });
     if (active_runs)
-      await client.api.DELETE(ROUTE, { params: { ...named.params, query: { active_runs } } });
+      await client.api.DELETE(ROUTE, { params: { ...nameParams.params, query: { active_runs } } });
   };
 
   return (
@@ -132,19 +137,21 @@ function Card({ it, onEdit }: { it: Automation; onEdit: () => void }) {
         <span className="what">
           <strong>{name}</strong>
           <small>
-            {it.schedule
-              ? `${it.schedule.cron} · ${it.schedule.time_zone}`
-              : SOURCES[it.webhook!.source]}
+            {automation.schedule
+              ? `${automation.schedule.cron} · ${automation.schedule.time_zone}`
+              : SOURCES[automation.webhook!.source]}
             {next_run && ` · next ${new Date(next_run).toLocaleString()}`}
-            {it.webhook &&
-              it.webhook.source !== "standard" &&
+            {automation.webhook &&
+              automation.webhook.source !== "standard" &&
               !has_token &&
               " · no token, so no replies"}
           </small>
         </span>
-        <Badge tone={it.enabled ? "good" : "plain"}>{it.enabled ? "On" : "Off"}</Badge>
+        <Badge tone={automation.enabled ? "good" : "plain"}>
+          {automation.enabled ? "On" : "Off"}
+        </Badge>
       </div>
-      <p>{it.task}</p>
+      <p>{automation.task}</p>
       {path && (
         <input
           className="code"
@@ -155,31 +162,31 @@ function Card({ it, onEdit }: { it: Automation; onEdit: () => void }) {
         />
       )}
       {runs.slice(0, shown).map((each) => (
-        <Run key={each.id} run={each} />
+        <RunRow key={each.id} run={each} />
       ))}
-      <fieldset className="row" disabled={act.isPending}>
-        {mayOperate && it.schedule && (
-          <ActionButton onClick={() => act.mutate(run)}>Run now</ActionButton>
+      <fieldset className="row" disabled={mutation.isPending}>
+        {mayOperate && automation.schedule && (
+          <ActionButton onClick={() => mutation.mutate(run)}>Run now</ActionButton>
         )}
         {site.role === "admin" && (
           <>
             <button onClick={onEdit}>Edit</button>
-            <ActionButton onClick={() => act.mutate(toggle)}>
-              Turn {it.enabled ? "off" : "on"}
+            <ActionButton onClick={() => mutation.mutate(toggle)}>
+              Turn {automation.enabled ? "off" : "on"}
             </ActionButton>
-            <ActionButton onClick={() => act.mutate(remove)}>Delete</ActionButton>
+            <ActionButton onClick={() => mutation.mutate(remove)}>Delete</ActionButton>
           </>
         )}
         {runs.length > shown && <button onClick={() => setShown(Infinity)}>All runs</button>}
       </fieldset>
-      <Problem error={act.error} />
+      <ErrorMessage error={mutation.error} />
     </section>
   );
 }
 
-function Run({ run }: { run: Schemas["Run"] }) {
-  const [status, tone] = RUNS[run.status ?? "queued"] ?? [run.status, "plain"];
-  const when = `${ago(run.at)} · ${run.cause}`;
+function RunRow({ run }: { run: Schemas["Run"] }) {
+  const [status, tone] = RUN_STATUSES[run.status ?? "queued"] ?? [run.status, "plain"];
+  const when = `${timeAgo(run.at)} · ${run.cause}`;
   return (
     <div className="row spread">
       <span className="what">

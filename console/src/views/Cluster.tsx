@@ -1,8 +1,8 @@
 import type { Schemas } from "@handrail/client";
 import { useQuery } from "@tanstack/react-query";
-import { count, duration } from "../format";
-import { Badge } from "../parts/Badge";
-import { Loaded } from "../parts/States";
+import { pluralize, formatDuration } from "../format";
+import { Badge } from "../components/Badge";
+import { QueryResult } from "../components/States";
 import { POLL_MS, useConversations, useSession, useTitle } from "../session";
 
 const SERVICES = {
@@ -29,11 +29,11 @@ export function Cluster() {
         {queued && (
           <Badge tone={queued.conversations.length ? "warn" : "plain"}>
             {queued.more && "Over "}
-            {count(queued.conversations.length, "conversation")} queued
+            {pluralize(queued.conversations.length, "conversation")} queued
           </Badge>
         )}
       </header>
-      <Loaded query={query}>
+      <QueryResult query={query}>
         {(replicas) => (
           <div className="grid wide">
             {Object.entries(SERVICES).map(([name, job]) => (
@@ -46,7 +46,7 @@ export function Cluster() {
             ))}
           </div>
         )}
-      </Loaded>
+      </QueryResult>
     </div>
   );
 }
@@ -65,8 +65,8 @@ function Replicas({ replicas }: { replicas: Schemas["Load"][] }) {
       </div>
       {each.capacity && <meter aria-label="Load" value={each.conversations} max={each.capacity} />}
       <small>
-        {each.capacity && `${each.conversations} of ${count(each.capacity, "conversation")} · `}
-        lag {duration(each.lag ?? 0)} · version {each.version}
+        {each.capacity && `${each.conversations} of ${pluralize(each.capacity, "conversation")} · `}
+        lag {formatDuration(each.lag ?? 0)} · version {each.version}
       </small>
     </div>
   ));

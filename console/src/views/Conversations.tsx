@@ -1,15 +1,15 @@
 import { MessagesSquare, Plus, SearchX } from "lucide-react";
 import { useDeferredValue, useRef, useState } from "react";
 import { Link } from "wouter";
-import { ago, count, price } from "../format";
-import { Status, STATUSES } from "../parts/Badge";
-import { Choice, useShortcut } from "../parts/Forms";
-import { Empty, Loaded } from "../parts/States";
+import { timeAgo, pluralize, formatCost } from "../format";
+import { StatusBadge, STATUSES } from "../components/Badge";
+import { Select, useShortcut } from "../components/Forms";
+import { EmptyState, QueryResult } from "../components/States";
 import { titleOf, useConversations, useSession, useTitle } from "../session";
 import { NewConversation } from "./NewConversation";
 
-const PAGE = 50;
-const MOST = 1000;
+const PAGE_SIZE = 50;
+const MAX_LISTED = 1000;
 const FILTERS = Object.fromEntries([
   ["", "Any status"],
   ...Object.entries(STATUSES).map(([status, [name]]) => [status, name]),
@@ -19,7 +19,7 @@ export function Conversations() {
   const { mayOperate } = useSession();
   const [search, setSearch] = useState("");
   const [status, setStatus] = useState("");
-  const [limit, setLimit] = useState(PAGE);
+  const [limit, setLimit] = useState(PAGE_SIZE);
   const [creating, setCreating] = useState(false);
   const box = useRef<HTMLInputElement>(null);
   const words = useDeferredValue(search) || undefined;
@@ -48,9 +48,9 @@ export function Conversations() {
           value={search}
           onChange={(event) => setSearch(event.target.value)}
         />
-        <Choice aria-label="Status" options={FILTERS} onChange={(e) => setStatus(e.target.value)} />
+        <Select aria-label="Status" options={FILTERS} onChange={(e) => setStatus(e.target.value)} />
       </div>
-      <Loaded query={query}>
+      <QueryResult query={query}>
         {({ conversations, more }) =>
           conversations.length ? (
             <>
@@ -58,38 +58,38 @@ export function Conversations() {
                 {conversations.map((each) => (
                   <li key={each.id}>
                     <Link href={`/c/${each.id}`}>
-                      <Status status={each.status} />
+                      <StatusBadge status={each.status} />
                       <span className="what">
                         <strong>{titleOf(each)}</strong>
                         <small>{[each.workspace, each.model].filter(Boolean).join(" · ")}</small>
                         {each.error && <small>{each.error}</small>}
                       </span>
                       <span className="figures">
-                        <span>{count(each.steps, "step")}</span>
-                        <span>{price(each.cost, each.unpriced_tokens)}</span>
-                        <time dateTime={each.updated_at}>{ago(each.updated_at)}</time>
+                        <span>{pluralize(each.steps, "step")}</span>
+                        <span>{formatCost(each.cost, each.unpriced_tokens)}</span>
+                        <time dateTime={each.updated_at}>{timeAgo(each.updated_at)}</time>
                       </span>
                     </Link>
                   </li>
                 ))}
               </ul>
-              {more && conversations.length === limit && limit < MOST ? (
-                <button onClick={() => setLimit(limit + PAGE)}>Show older</button>
+              {more && conversations.length === limit && limit < MAX_LISTED ? (
+                <button onClick={() => setLimit(limit + PAGE_SIZE)}>Show older</button>
               ) : (
                 more && <p className="dim">There are older ones. Search to find them.</p>
               )}
             </>
           ) : search || status ? (
-            <Empty icon={SearchX} title="Nothing matches" />
+            <EmptyState icon={SearchX} title="Nothing matches" />
           ) : (
-            <Empty icon={MessagesSquare} title="No conversations yet">
+            <EmptyState icon={MessagesSquare} title="No conversations yet">
               <span>
                 Start a task here, or with <code>handrail run</code>.
               </span>
-            </Empty>
+            </EmptyState>
           )
         }
-      </Loaded>
+      </QueryResult>
       {creating && <NewConversation onClose={() => setCreating(false)} />}
     </div>
   );

@@ -3,28 +3,30 @@ import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { CheckCheck } from "lucide-react";
 import { useState } from "react";
 import { Link } from "wouter";
-import { ago } from "../format";
-import { Approval } from "../parts/Approval";
-import { Empty, Loaded, Loading, Problem } from "../parts/States";
-import { POLL_MS, titleOf, useSession, useTitle, useWaiting } from "../session";
+import { timeAgo } from "../format";
+import { ApprovalCard } from "../components/ApprovalCard";
+import { EmptyState, QueryResult, Loading, ErrorMessage } from "../components/States";
+import { POLL_MS, titleOf, useSession, useTitle, useAwaitingApproval } from "../session";
 
 export function Inbox() {
-  const { data, error } = useWaiting();
+  const { data, error } = useAwaitingApproval();
   const conversations = useArrivalOrder(data?.conversations ?? []);
   useTitle("Inbox");
   return (
     <div className="page narrow">
       <h1>Inbox</h1>
       {error && (
-        <Problem error={{ message: `It is not known what needs approval now. ${error.message}` }} />
+        <ErrorMessage
+          error={{ message: `It is not known what needs approval now. ${error.message}` }}
+        />
       )}
       {conversations.map((each) => (
-        <Waiting key={each.id} listed={each} />
+        <InboxEntry key={each.id} listed={each} />
       ))}
       {data?.more && <p className="dim">More are waiting. They show as you answer these.</p>}
       {!error &&
         !conversations.length &&
-        (data ? <Empty icon={CheckCheck} title="Nothing needs approval" /> : <Loading />)}
+        (data ? <EmptyState icon={CheckCheck} title="Nothing needs approval" /> : <Loading />)}
     </div>
   );
 }
@@ -39,7 +41,7 @@ function useArrivalOrder(listed: Summary[]): Summary[] {
   return [...shown.values()];
 }
 
-function Waiting({ listed }: { listed: Summary }) {
+function InboxEntry({ listed }: { listed: Summary }) {
   const { client } = useSession();
   const query = useQuery({
     queryKey: ["summary", listed.id, listed.seq],
@@ -66,13 +68,15 @@ function Waiting({ listed }: { listed: Summary }) {
             )}
           </small>
         </span>
-        <span className="dim">{ago(listed.updated_at)}</span>
+        <span className="dim">{timeAgo(listed.updated_at)}</span>
       </div>
-      <Loaded query={query}>
+      <QueryResult query={query}>
         {() =>
-          own!.map((action) => <Approval key={action.action_id} id={listed.id} action={action} />)
+          own!.map((action) => (
+            <ApprovalCard key={action.action_id} id={listed.id} action={action} />
+          ))
         }
-      </Loaded>
+      </QueryResult>
     </article>
   );
 }

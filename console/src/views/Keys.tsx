@@ -1,11 +1,11 @@
 import type { Schemas } from "@handrail/client";
 import { useQuery } from "@tanstack/react-query";
-import { ActionButton } from "../parts/ActionButton";
-import { Badge } from "../parts/Badge";
-import { useConfirm } from "../parts/Confirmation";
-import { Choice, Field, Form, type Values } from "../parts/Forms";
-import { Loaded, Problem } from "../parts/States";
-import { useAct, useSession, useWork } from "../session";
+import { ActionButton } from "../components/ActionButton";
+import { Badge } from "../components/Badge";
+import { useConfirm } from "../components/Confirmation";
+import { Select, Field, Form, type FormValues } from "../components/Forms";
+import { QueryResult, ErrorMessage } from "../components/States";
+import { useExclusiveMutation, useSession, useSharedMutation } from "../session";
 
 const ROLES = { observe: "Observe", operate: "Operate", admin: "Admin" };
 const DAY_MS = 86_400_000;
@@ -16,7 +16,7 @@ export function Keys() {
     queryKey: ["keys"],
     queryFn: async () => (await client.api.GET("/api/v1/keys")).data!.keys,
   });
-  const create = useAct(async ({ name, role, days }: Values) => {
+  const create = useExclusiveMutation(async ({ name, role, days }: FormValues) => {
     const expires_at = days && new Date(Date.now() + Number(days) * DAY_MS).toISOString();
     const body = { name, role, expires_at } as Schemas["NewKey"];
     const { data } = await client.api.POST("/api/v1/keys", { body });
@@ -24,7 +24,7 @@ export function Keys() {
     return data!;
   });
   const confirm = useConfirm();
-  const change = useWork();
+  const change = useSharedMutation();
   const revoke = async ({ id, name }: Schemas["KeyInfo"]) => {
     const question = {
       title: `Revoke the key ${name}?`,
@@ -49,7 +49,7 @@ export function Keys() {
 
   return (
     <>
-      <Loaded query={query}>
+      <QueryResult query={query}>
         {(keys) =>
           keys.map((key) => (
             <div className="row spread" role="group" aria-label={key.name} key={key.id}>
@@ -76,7 +76,7 @@ export function Keys() {
             </div>
           ))
         }
-      </Loaded>
+      </QueryResult>
       {create.data && (
         <Field label={`The key for ${create.data.name}. It is shown this once.`}>
           <input
@@ -95,14 +95,14 @@ export function Keys() {
           <input name="name" maxLength={100} required />
         </Field>
         <Field label="Role">
-          <Choice name="role" options={ROLES} />
+          <Select name="role" options={ROLES} />
         </Field>
         <Field label="Days it lasts">
           <input name="days" type="number" min={1} max={36_500} placeholder="For ever" />
         </Field>
         <ActionButton disabled={create.isPending}>Make a key</ActionButton>
       </Form>
-      <Problem error={create.error ?? change.error} />
+      <ErrorMessage error={create.error ?? change.error} />
     </>
   );
 }

@@ -1,13 +1,13 @@
 import type { Schemas } from "@handrail/client";
 import { useState } from "react";
 import { useLocation } from "wouter";
-import { ActionButton } from "../parts/ActionButton";
-import { Choice, Dialog, Field, Form, type Values } from "../parts/Forms";
-import { ModelField } from "../parts/ModelField";
-import { SecretInput } from "../parts/SecretInput";
-import { useSavedSecrets } from "../parts/Secrets";
-import { Problem } from "../parts/States";
-import { useAct, useSession } from "../session";
+import { ActionButton } from "../components/ActionButton";
+import { Select, Dialog, Field, Form, type FormValues } from "../components/Forms";
+import { ModelField } from "../components/ModelField";
+import { SecretInput } from "../components/SecretInput";
+import { useSavedSecrets } from "../components/Secrets";
+import { ErrorMessage } from "../components/States";
+import { useExclusiveMutation, useSession } from "../session";
 
 const SOURCES = { folder: "A folder", repo: "A git repository", empty: "An empty workspace" };
 const CONFIRM = { risky: "Risky actions", always: "Every action", never: "Nothing" };
@@ -16,17 +16,17 @@ const MODE = { build: "Build", plan: "Plan, read-only" };
 
 export function NewConversation({ onClose }: { onClose: () => void }) {
   const { client, site } = useSession();
-  const [, go] = useLocation();
+  const [, navigate] = useLocation();
   const [source, setSource] = useState(site.workspace_roots.length ? "folder" : "repo");
   const [sandbox, setSandbox] = useState<string>(site.sandbox);
   const saved = useSavedSecrets().data ?? [];
   const [ticked, setTicked] = useState<Record<string, boolean>>({});
   const sandboxes = { bwrap: "bubblewrap", docker: "Docker" };
-  const create = useAct(async ({ token, max_cost, ...given }: Values) => {
+  const create = useExclusiveMutation(async ({ token, max_cost, ...fields }: FormValues) => {
     const secrets = token ? { REPO_TOKEN: token } : {};
     const saved_secrets = saved.filter((name) => ticked[name]);
     const body = {
-      ...given,
+      ...fields,
       secrets,
       saved_secrets,
       max_cost: max_cost ? Number(max_cost) : undefined,
@@ -34,7 +34,7 @@ export function NewConversation({ onClose }: { onClose: () => void }) {
     const { data } = await client.api.POST("/api/v1/conversations", {
       body: body as Schemas["NewConversation"],
     });
-    go(`/c/${data!.id}`);
+    navigate(`/c/${data!.id}`);
   });
 
   return (
@@ -45,7 +45,7 @@ export function NewConversation({ onClose }: { onClose: () => void }) {
         </Field>
         <div className="grid">
           <Field label="Work on">
-            <Choice options={SOURCES} value={source} onChange={(e) => setSource(e.target.value)} />
+            <Select options={SOURCES} value={source} onChange={(e) => setSource(e.target.value)} />
           </Field>
           {source === "folder" && (
             <Field label="Path on the runtime's host">
@@ -67,7 +67,7 @@ export function NewConversation({ onClose }: { onClose: () => void }) {
           )}
         </div>
         <div className="grid">
-          <ModelField otherwise={site.defaults.model} />
+          <ModelField defaultModel={site.defaults.model} />
           <Field label="Budget, in US dollars">
             <input
               name="max_cost"
@@ -78,16 +78,16 @@ export function NewConversation({ onClose }: { onClose: () => void }) {
             />
           </Field>
           <Field label="Ask before">
-            <Choice name="confirm" options={CONFIRM} defaultValue={site.defaults.confirm} />
+            <Select name="confirm" options={CONFIRM} defaultValue={site.defaults.confirm} />
           </Field>
           <Field label="Mode">
-            <Choice name="mode" options={MODE} defaultValue={site.defaults.mode} />
+            <Select name="mode" options={MODE} defaultValue={site.defaults.mode} />
           </Field>
           <Field label="Network">
-            <Choice name="network" options={NETWORK} defaultValue={site.defaults.network} />
+            <Select name="network" options={NETWORK} defaultValue={site.defaults.network} />
           </Field>
           <Field label="Sandbox">
-            <Choice
+            <Select
               name="sandbox"
               options={site.sandbox === "local" ? { local: "None", ...sandboxes } : sandboxes}
               value={sandbox}
@@ -114,7 +114,7 @@ export function NewConversation({ onClose }: { onClose: () => void }) {
             ))}
           </div>
         )}
-        <Problem error={create.error} />
+        <ErrorMessage error={create.error} />
         <ActionButton className="primary" disabled={create.isPending}>
           Start
         </ActionButton>

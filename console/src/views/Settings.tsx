@@ -1,19 +1,19 @@
 import type { ReactNode } from "react";
-import { short } from "../format";
-import { ActionButton } from "../parts/ActionButton";
-import { Choice, Field, Form } from "../parts/Forms";
-import { SavedSecrets } from "../parts/Secrets";
+import { compactNumber } from "../format";
+import { ActionButton } from "../components/ActionButton";
+import { Select, Field, Form } from "../components/Forms";
+import { SavedSecrets } from "../components/Secrets";
 import { useSession, useTitle } from "../session";
-import { useStored } from "../stored";
+import { useLocalStorage } from "../localStorage";
 import { Keys } from "./Keys";
 
 const THEMES = { "": "System", light: "Light", dark: "Dark" };
 
 export function Settings() {
   const { site, mayOperate } = useSession();
-  const [theme, setTheme] = useStored("theme");
-  const [name, setName] = useStored("name");
-  const [, setKey] = useStored("key");
+  const [theme, setTheme] = useLocalStorage("theme");
+  const [name, setName] = useLocalStorage("name");
+  const [, setKey] = useLocalStorage("key");
   useTitle("Settings");
   return (
     <div className="page narrow">
@@ -29,7 +29,7 @@ export function Settings() {
             />
           </Field>
           <Field label="Theme">
-            <Choice options={THEMES} value={theme} onChange={(e) => setTheme(e.target.value)} />
+            <Select options={THEMES} value={theme} onChange={(e) => setTheme(e.target.value)} />
           </Field>
           <ActionButton onClick={() => setKey("")}>Sign out</ActionButton>
         </div>
@@ -74,7 +74,7 @@ function Profiles() {
           <strong>{each.name}</strong>
           <small>
             {each.model}
-            {each.context_window && ` · ${short(each.context_window)} tokens`}
+            {each.context_window && ` · ${compactNumber(each.context_window)} tokens`}
             {each.input_price != null && ` · $${each.input_price} for a million in`}
             {each.fallbacks?.length ? ` · then ${each.fallbacks.join(", ")}` : ""}
           </small>
@@ -90,7 +90,7 @@ function Profiles() {
 /** Each serves a console of its own, so no page ever holds, or can send, another's key. */
 function Gateways() {
   const { site } = useSession();
-  const [stored, setStored] = useStored("gateways");
+  const [stored, setStored] = useLocalStorage("gateways");
   const others = stored.split(" ").filter(Boolean);
   const keep = (urls: string[]) => setStored([...new Set(urls)].join(" "));
   return (

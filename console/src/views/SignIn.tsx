@@ -1,11 +1,11 @@
-import { Field, Form } from "../parts/Forms";
-import { Problem } from "../parts/States";
+import { Field, Form } from "../components/Forms";
+import { ErrorMessage } from "../components/States";
 import { useTitle } from "../session";
-import { useStored } from "../stored";
+import { useLocalStorage } from "../localStorage";
 import type { HandrailError } from "@handrail/client";
 
 export function SignIn({ error }: { error: Error | null }) {
-  const [, setKey] = useStored("key");
+  const [, setKey] = useLocalStorage("key");
   // The gateway's own words say more about a key that is off after a restore.
   const wrong =
     (error as HandrailError | null)?.status === 401 && !error!.message.includes("backup");
@@ -19,7 +19,9 @@ export function SignIn({ error }: { error: Error | null }) {
         <Field label="Gateway key">
           <input name="key" type="password" pattern="[ -~]+" required autoFocus />
         </Field>
-        <Problem error={wrong ? { message: "That key is wrong, revoked or expired." } : error} />
+        <ErrorMessage
+          error={wrong ? { message: "That key is wrong, revoked or expired." } : error}
+        />
         <button className="primary">Sign in</button>
         <p className="dim">
           <code>handrail up</code> says where its key is. An admin can make you one with{" "}

@@ -20,17 +20,17 @@ const HEADLINES: Record<string, [label: string, argument: string]> = {
 const EDITS: Record<string, string> = { str_replace: "edit", insert: "edit", undo_edit: "undo" };
 
 /** `rest` has all the arguments that the label and the headline do not show. */
-export function describe({ tool, arguments: given }: Call) {
-  if (typeof given === "string") return { label: tool, headline: given, rest: [] };
+export function describeCall({ tool, arguments: args }: Call) {
+  if (typeof args === "string") return { label: tool, headline: args, rest: [] };
   let [label, main] = Object.hasOwn(HEADLINES, tool) ? HEADLINES[tool]! : [tool, ""];
-  const shown = typeof given[main] === "string" ? [main] : [];
-  if (tool === "file_editor" && typeof given.command === "string") {
-    label = Object.hasOwn(EDITS, given.command) ? EDITS[given.command]! : given.command;
+  const shown = typeof args[main] === "string" ? [main] : [];
+  if (tool === "file_editor" && typeof args.command === "string") {
+    label = Object.hasOwn(EDITS, args.command) ? EDITS[args.command]! : args.command;
     shown.push("command");
   }
-  if (tool === "terminal" && given.is_input) label = "type";
-  const rest = Object.entries(given)
+  if (tool === "terminal" && args.is_input) label = "type";
+  const rest = Object.entries(args)
     .filter(([name, value]) => !shown.includes(name) && value != null)
     .map(([name, v]) => [name, typeof v === "string" ? v : JSON.stringify(v, null, 1)] as const);
-  return { label, headline: shown.includes(main) ? (given[main] as string) : "", rest };
+  return { label, headline: shown.includes(main) ? (args[main] as string) : "", rest };
 }

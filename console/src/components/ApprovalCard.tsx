@@ -2,39 +2,39 @@ import type { Orders, Schemas } from "@handrail/client";
 import { Check, ShieldAlert, X } from "lucide-react";
 import { useState } from "react";
 import { Link } from "wouter";
-import { visible } from "../format";
-import { useAct, useSession } from "../session";
+import { escapeInvisible } from "../format";
+import { useExclusiveMutation, useSession } from "../session";
 import { ActionButton } from "./ActionButton";
-import { describe } from "./calls";
+import { describeCall } from "./describeCall";
 import { Field, Form } from "./Forms";
-import { Risks } from "./Risks";
-import { Problem } from "./States";
-import { Reason } from "./Text";
+import { RiskList } from "./RiskList";
+import { ErrorMessage } from "./States";
+import { VerdictReason } from "./Text";
 
 type Answer = Omit<Orders["approval"], "action_id">;
 
 const NOT_EDITABLE = ["network", "portal"];
 
 /** Nothing of the call is folded away here, as somebody is to answer for all of it. */
-export function Approval({ id, action }: { id: string; action: Schemas["PendingAction"] }) {
+export function ApprovalCard({ id, action }: { id: string; action: Schemas["PendingAction"] }) {
   const { client, mayOperate, by } = useSession();
-  const [doing, setDoing] = useState<"edit" | "reject">();
-  const answer = useAct(async (how: () => Answer) =>
-    client.post(id, "approval", { action_id: action.action_id, by, ...how() }),
+  const [mode, setMode] = useState<"edit" | "reject">();
+  const answer = useExclusiveMutation(async (buildAnswer: () => Answer) =>
+    client.post(id, "approval", { action_id: action.action_id, by, ...buildAnswer() }),
   );
-  const { label, headline, rest } = describe(action);
-  const given = action.arguments as Record<string, unknown>;
-  const isCommand = action.tool === "terminal" && typeof given.command === "string";
-  const edited = (text: string) => (isCommand ? { ...given, command: text } : JSON.parse(text));
+  const { label, headline, rest } = describeCall(action);
+  const args = action.arguments as Record<string, unknown>;
+  const isCommand = action.tool === "terminal" && typeof args.command === "string";
+  const edited = (text: string) => (isCommand ? { ...args, command: text } : JSON.parse(text));
   const risky = new Set(action.risks?.map(({ line }) => line));
-  const off = answer.isPending || answer.isSuccess;
+  const answered = answer.isPending || answer.isSuccess;
 
   return (
     <section className="approval" aria-label="Needs approval">
       <p className="why">
         <ShieldAlert />
         <span>
-          <strong>{action.risk} risk:</strong> <Reason text={action.reason} />
+          <strong>{action.risk} risk:</strong> <VerdictReason text={action.reason} />
           {action.conversation && (
             <>
               {" "}
@@ -43,31 +43,31 @@ export function Approval({ id, action }: { id: string; action: Schemas["PendingA
           )}
         </span>
       </p>
-      <Risks call={action} risks={action.risks} />
+      <RiskList call={action} risks={action.risks} />
       <pre className="whole">
-        <b>{visible(label)}</b>{" "}
+        <b>{escapeInvisible(label)}</b>{" "}
         {headline.split("\n").map((line, n, all) => (
           <span key={n} className={all.length > 1 && risky.has(n + 1) ? "risky" : undefined}>
             {n > 0 && "\n"}
-            {visible(line)}
+            {escapeInvisible(line)}
           </span>
         ))}
         {rest.map(([name, value]) => (
           <span key={name}>
             {"\n"}
-            <b>{visible(name)}</b> {visible(value)}
+            <b>{escapeInvisible(name)}</b> {escapeInvisible(value)}
           </span>
         ))}
       </pre>
-      {mayOperate && !doing && (
-        <fieldset className="row" disabled={off}>
+      {mayOperate && !mode && (
+        <fieldset className="row" disabled={answered}>
           <ActionButton
             className="primary"
             onClick={() => answer.mutate(() => ({ approved: true }))}
           >
             <Check /> Approve
           </ActionButton>
-          <ActionButton onClick={() => setDoing("reject")}>
+          <ActionButton onClick={() => setMode("reject")}>
             <X /> Reject
           </ActionButton>
           <ActionButton
@@ -77,29 +77,29 @@ export function Approval({ id, action }: { id: string; action: Schemas["PendingA
             Always in this conversation
           </ActionButton>
           {!NOT_EDITABLE.includes(action.tool) && !action.conversation && (
-            <ActionButton className="quiet" onClick={() => setDoing("edit")}>
+            <ActionButton className="quiet" onClick={() => setMode("edit")}>
               Edit
             </ActionButton>
           )}
         </fieldset>
       )}
-      {doing && (
+      {mode && (
         <Form
           className="stack"
           onValues={({ text = "" }) =>
             answer.mutate(() =>
-              doing === "edit"
+              mode === "edit"
                 ? { approved: true, arguments: edited(text) }
                 : { approved: false, reason: text },
             )
           }
         >
-          {doing === "edit" ? (
+          {mode === "edit" ? (
             <Field label={`${isCommand ? "Command" : "Arguments, as JSON"}, to be judged anew`}>
               <textarea
                 name="text"
                 className="code"
-                defaultValue={isCommand ? headline : JSON.stringify(given, null, 1)}
+                defaultValue={isCommand ? headline : JSON.stringify(args, null, 1)}
                 autoFocus
               />
             </Field>
@@ -108,15 +108,15 @@ export function Approval({ id, action }: { id: string; action: Schemas["PendingA
               <input name="text" autoFocus />
             </Field>
           )}
-          <fieldset className="row" disabled={off}>
+          <fieldset className="row" disabled={answered}>
             <ActionButton className="primary">
-              {doing === "edit" ? "Approve this" : "Reject it"}
+              {mode === "edit" ? "Approve this" : "Reject it"}
             </ActionButton>
-            <ActionButton onClick={() => setDoing(undefined)}>Back</ActionButton>
+            <ActionButton onClick={() => setMode(undefined)}>Back</ActionButton>
           </fieldset>
         </Form>
       )}
-      <Problem error={answer.error} />
+      <ErrorMessage error={answer.error} />
     </section>
   );
 }

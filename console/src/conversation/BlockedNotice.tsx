@@ -1,16 +1,22 @@
 import type { Summary } from "@handrail/client";
 import { Link } from "wouter";
-import { Problem } from "../parts/States";
-import type { Story } from "./story";
+import { ErrorMessage } from "../components/States";
+import type { TranscriptModel } from "./transcriptModel";
 
 /** Says why a conversation has stopped, or which sub-agents it waits for. */
-export function Holdups({ summary, story }: { summary: Summary; story: Story }) {
+export function BlockedNotice({
+  summary,
+  transcript,
+}: {
+  summary: Summary;
+  transcript: TranscriptModel;
+}) {
   const { error, waiting_for = [], children = [] } = summary;
-  const last = story.items.at(-1);
+  const last = transcript.items.at(-1);
   const isInTranscript = last?.type === "note" && last.text === error;
   return (
     <>
-      {error && !isInTranscript && <Problem error={{ message: error }} />}
+      {error && !isInTranscript && <ErrorMessage error={{ message: error }} />}
       {waiting_for.length > 0 && (
         <div className="note warn" role="status">
           This conversation waits for the stopped sub-agents below. Resume it, or resume them.

@@ -8,13 +8,13 @@ import {
   type ReactNode,
 } from "react";
 
-export type Values = Record<string, string | undefined>;
+export type FormValues = Record<string, string | undefined>;
 
 /** Hands over its fields by name. An empty one is undefined. */
 export function Form({
   onValues,
   ...rest
-}: ComponentProps<"form"> & { onValues: (values: Values, form: HTMLFormElement) => void }) {
+}: ComponentProps<"form"> & { onValues: (values: FormValues, form: HTMLFormElement) => void }) {
   return (
     <form
       {...rest}
@@ -49,7 +49,7 @@ export function Field({ label, children }: { label: string; children: ReactNode 
   );
 }
 
-export function Choice({
+export function Select({
   options,
   ...rest
 }: ComponentProps<"select"> & { options: Record<string, string> }) {
@@ -90,15 +90,15 @@ export function Dialog(props: { title: string; onClose: () => void; children: Re
 }
 
 /** Acts on a key that is pressed outside any field. */
-export function useShortcut(key: string, act: () => void) {
+export function useShortcut(key: string, onPress: () => void) {
   useEffect(() => {
-    const pressed = (event: KeyboardEvent) => {
+    const onKeyDown = (event: KeyboardEvent) => {
       const typing = (event.target as Element).closest("input, textarea, select, dialog");
       if (event.key !== key || typing || event.ctrlKey || event.metaKey || event.altKey) return;
       event.preventDefault();
-      act();
+      onPress();
     };
-    addEventListener("keydown", pressed);
-    return () => removeEventListener("keydown", pressed);
+    addEventListener("keydown", onKeyDown);
+    return () => removeEventListener("keydown", onKeyDown);
   });
 }

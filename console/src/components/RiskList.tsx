@@ -1,22 +1,22 @@
 import type { Schemas } from "@handrail/client";
-import { visible } from "../format";
-import { Reason } from "./Text";
+import { escapeInvisible } from "../format";
+import { VerdictReason } from "./Text";
 
 const QUOTED_CHARS = 300;
 
 type Call = Pick<Schemas["Call"], "arguments">;
 
 /** The lines in which a verdict counts its risks. */
-function linesOf({ arguments: given }: Call): string[] {
-  if (typeof given === "string") return [];
-  const text = Array.isArray(given.commands)
-    ? given.commands.join("\n")
-    : (given.code ?? given.command);
+function linesOf({ arguments: args }: Call): string[] {
+  if (typeof args === "string") return [];
+  const text = Array.isArray(args.commands)
+    ? args.commands.join("\n")
+    : (args.code ?? args.command);
   return typeof text === "string" ? text.split("\n") : [];
 }
 
 /** Every risk of a call. Each quotes its line, which may be far down in a long command. */
-export function Risks({ call, risks = [] }: { call: Call; risks?: Schemas["NamedRisk"][] }) {
+export function RiskList({ call, risks = [] }: { call: Call; risks?: Schemas["NamedRisk"][] }) {
   const lines = linesOf(call);
   // The verdict's reason already says all about the only risk of a single line.
   if (risks.length < (lines.length > 1 ? 1 : 2)) return null;
@@ -26,10 +26,11 @@ export function Risks({ call, risks = [] }: { call: Call; risks?: Schemas["Named
         const quoted = line && lines.length > 1 ? lines[line - 1]?.trim() : undefined;
         return (
           <li key={n}>
-            <strong>{line ? `Line ${line}, ${risk}` : risk}:</strong> <Reason text={reason} />
+            <strong>{line ? `Line ${line}, ${risk}` : risk}:</strong>{" "}
+            <VerdictReason text={reason} />
             {quoted && (
               <pre>
-                {visible(quoted.slice(0, QUOTED_CHARS))}
+                {escapeInvisible(quoted.slice(0, QUOTED_CHARS))}
                 {quoted.length > QUOTED_CHARS && "…"}
               </pre>
             )}

@@ -3,9 +3,9 @@ import { useQuery } from "@tanstack/react-query";
 import { useEffect, useState } from "react";
 import { useSession } from "../session";
 import { Dialog } from "./Forms";
-import { Problem } from "./States";
+import { ErrorMessage } from "./States";
 
-export function Picture({ image, alt }: { image: Schemas["Image"]; alt: string }) {
+export function ImagePreview({ image, alt }: { image: Schemas["Image"]; alt: string }) {
   const { client } = useSession();
   const [url, setUrl] = useState<string>();
   const [large, setLarge] = useState(false);
@@ -17,12 +17,12 @@ export function Picture({ image, alt }: { image: Schemas["Image"]; alt: string }
   useEffect(() => {
     if (!data) return;
     // The schema allows only bitmaps. An SVG under this origin could run script.
-    const made = URL.createObjectURL(new Blob([data], { type: image.media_type }));
-    setUrl(made);
-    return () => URL.revokeObjectURL(made);
+    const objectUrl = URL.createObjectURL(new Blob([data], { type: image.media_type }));
+    setUrl(objectUrl);
+    return () => URL.revokeObjectURL(objectUrl);
   }, [data, image.media_type]);
 
-  if (error) return <Problem error={error} />;
+  if (error) return <ErrorMessage error={error} />;
   return (
     <>
       <button className="picture" aria-label={`Enlarge: ${alt}`} onClick={() => setLarge(true)}>

@@ -1,13 +1,13 @@
 /** Turns the events that counted into what a person reads. What counts is the gateway's word. */
 
 import type { Known, Payloads, Schemas } from "@handrail/client";
-import { count, duration, short, visible } from "../format";
-import type { Tone } from "../parts/Badge";
+import { pluralize, formatDuration, compactNumber, escapeInvisible } from "../format";
+import type { Tone } from "../components/Badge";
 
-const NAMES_IN_A_NOTE = 8;
+const MAX_NAMES_IN_NOTE = 8;
 
-export interface Deed {
-  type: "deed";
+export interface ToolCallItem {
+  type: "toolCall";
   call: Schemas["Call"];
   /** Of the event that made the call. */
   seq: number;
@@ -17,22 +17,22 @@ export interface Deed {
   started?: boolean;
   result?: Schemas["Observation"];
   /** Things moved on before it started. */
-  passed?: boolean;
+  skipped?: boolean;
   children?: Record<string, Schemas["Child"]>;
 }
 
-export type Item =
-  | Deed
+export type TranscriptItem =
+  | ToolCallItem
   | { type: "message"; seq: number; text: string; images: Schemas["Image"][] }
   | { type: "reply"; text: string }
   | { type: "note"; text: string; tone: Tone };
 
-export class Story {
+export class TranscriptModel {
   /** An item is replaced and never changed, so that only what is new is drawn again. */
-  items: Item[] = [];
+  items: TranscriptItem[] = [];
   events: Known[] = [];
   /** For each model reply, its place in `events`. */
-  replies: number[] = [];
+  replyIndexes: number[] = [];
   settings: Partial<Payloads["user.created"]> = {};
   secrets = new Set<string>();
   requestTokens = 0;
@@ -41,34 +41,42 @@ export class Story {
   commandIsRunning = false;
   /** The log has lost events, and nobody has accepted that yet. */
   lostEvents = false;
-  private deeds = new Map<string, number>();
-  private open: string[] = [];
+  private callIndexes = new Map<string, number>();
+  private openCallIds: string[] = [];
 
   /** The steps of an inherited history come before its own. */
   get firstStep(): number {
     return this.settings.heritage?.steps ?? 0;
   }
 
-  deed(id: string): Deed | undefined {
-    const place = this.deeds.get(id);
-    return place === undefined ? undefined : (this.items[place] as Deed);
+  toolCall(id: string): ToolCallItem | undefined {
+    const index = this.callIndexes.get(id);
+    return index === undefined ? undefined : (this.items[index] as ToolCallItem);
   }
 
   /** As it stood when that step had all its results. */
-  upTo(step: number): Story {
-    const past = new Story();
-    const own = step - this.firstStep;
-    for (const event of this.events.slice(0, this.replies[own])) {
-      const movesOn = event.name === "user.message" || event.name === "user.takeover";
-      if (movesOn && own > 0 && past.replies.length === own && past.hasAllResults) break;
+  atStep(step: number): TranscriptModel {
+    const past = new TranscriptModel();
+    const ownSteps = step - this.firstStep;
+    for (const event of this.events.slice(0, this.replyIndexes[ownSteps])) {
+      const isUserInput = event.name === "user.message" || event.name === "user.takeover";
+      if (
+        isUserInput &&
+        ownSteps > 0 &&
+        past.replyIndexes.length === ownSteps &&
+        past.hasAllResults
+      )
+        break;
       past.add(event);
     }
     return past;
   }
 
   private get hasAllResults(): boolean {
-    const deeds = this.open.map((id) => this.items[this.deeds.get(id)!] as Deed);
-    return deeds.every(({ call, result }) => result || call.tool === "network");
+    const calls = this.openCallIds.map(
+      (id) => this.items[this.callIndexes.get(id)!] as ToolCallItem,
+    );
+    return calls.every(({ call, result }) => result || call.tool === "network");
   }
 
   add(event: Known) {
@@ -92,44 +100,48 @@ export class Story {
         break;
       case "agent.message":
       case "agent.action": {
-        const unheard = this.takeUnheard(event.parent_event_id);
-        this.passOver();
-        this.replies.push(this.events.length - 1);
+        const unseenItems = this.takeUnseenItems(event.parent_event_id);
+        this.skipUnstartedCalls();
+        this.replyIndexes.push(this.events.length - 1);
         this.requestTokens = event.payload.request_tokens || (event.cost?.input_tokens ?? 0);
         if (event.payload.text?.trim())
           this.items.push({ type: "reply", text: event.payload.text });
-        if (event.name === "agent.action") event.payload.calls.forEach((call) => this.begin(call));
-        unheard.forEach((item) => this.append(item));
+        if (event.name === "agent.action")
+          event.payload.calls.forEach((call) => this.addCall(call));
+        unseenItems.forEach((item) => this.append(item));
         break;
       }
       case "agent.routine":
-        this.begin(event.payload.call);
+        this.addCall(event.payload.call);
         break;
       case "user.action":
-        this.begin(event.payload, event.payload.by);
+        this.addCall(event.payload, event.payload.by);
         break;
       case "runtime.connection": {
-        const { action_id, ...where } = event.payload;
-        this.begin({ action_id, tool: "network", arguments: where });
+        const { action_id, ...destination } = event.payload;
+        this.addCall({ action_id, tool: "network", arguments: destination });
         break;
       }
       case "security.verdict":
-        this.amend(event.payload.action_id, () => ({ verdict: event.payload }));
+        this.updateCall(event.payload.action_id, () => ({ verdict: event.payload }));
         break;
       case "user.approval":
       case "parent.approval": {
         const { action_id, arguments: edited } = event.payload;
-        const asked = this.amend(action_id, () => ({ approval: event.payload }));
+        const asked = this.updateCall(action_id, () => ({ approval: event.payload }));
         if (asked && edited)
-          this.begin({ ...asked.call, action_id: event.event_id, arguments: edited });
+          this.addCall({ ...asked.call, action_id: event.event_id, arguments: edited });
         break;
       }
       case "runtime.started":
-        this.amend(event.payload.action_id, () => ({ started: true }));
+        this.updateCall(event.payload.action_id, () => ({ started: true }));
         break;
       case "runtime.observation": {
-        const deed = this.amend(event.payload.action_id, () => ({ result: event.payload }));
-        if (deed?.started && deed.call.tool === "terminal") this.noteTerminalResult(deed);
+        const toolCall = this.updateCall(event.payload.action_id, () => ({
+          result: event.payload,
+        }));
+        if (toolCall?.started && toolCall.call.tool === "terminal")
+          this.noteTerminalResult(toolCall);
         break;
       }
       case "runtime.stopped":
@@ -147,7 +159,7 @@ export class Story {
         this.lostEvents = false;
         break;
       case "runtime.child":
-        this.amend(event.payload.action_id, ({ children }) => ({
+        this.updateCall(event.payload.action_id, ({ children }) => ({
           children: { ...children, [event.payload.conversation]: event.payload },
         }));
         break;
@@ -157,7 +169,7 @@ export class Story {
       case "user.interrupt":
       case "parent.interrupt":
       case "user.takeover":
-        this.passOver();
+        this.skipUnstartedCalls();
     }
     const [text, tone = "plain"] = noteFor(event) ?? [];
     if (text) this.items.push({ type: "note", text, tone });
@@ -167,52 +179,56 @@ export class Story {
    * Removes the items from the first message that the model had not seen, so that its reply can
    * go above them. A reply's parent is the last event that the request was built from.
    */
-  private takeUnheard(parent?: string | null): Item[] {
+  private takeUnseenItems(parent?: string | null): TranscriptItem[] {
     const seen = parent && this.events.findLast((each) => each.event_id === parent)?.seq;
     if (!seen) return [];
     let first = this.items.length;
-    for (let place = first - 1; place >= 0; place--) {
-      const item = this.items[place]!;
+    for (let index = first - 1; index >= 0; index--) {
+      const item = this.items[index]!;
       if ("seq" in item && item.seq <= seen) break;
-      if (item.type === "message") first = place;
+      if (item.type === "message") first = index;
     }
     return this.items.splice(first);
   }
 
-  private noteTerminalResult({ call, result }: Deed) {
+  private noteTerminalResult({ call, result }: ToolCallItem) {
     const isInput = typeof call.arguments !== "string" && call.arguments.is_input;
     // A command fails to start while another runs. Input fails when no command is left to read it.
     if (result!.outcome === "failed" && !isInput) return;
     this.commandIsRunning = result!.outcome === "running";
   }
 
-  private append(item: Item) {
-    if (item.type === "deed") this.deeds.set(item.call.action_id, this.items.length);
+  private append(item: TranscriptItem) {
+    if (item.type === "toolCall") this.callIndexes.set(item.call.action_id, this.items.length);
     this.items.push(item);
   }
 
-  private begin(call: Schemas["Call"], by?: string) {
-    this.append({ type: "deed", call, by, seq: this.events.at(-1)!.seq });
-    this.open.push(call.action_id);
+  private addCall(call: Schemas["Call"], by?: string) {
+    this.append({ type: "toolCall", call, by, seq: this.events.at(-1)!.seq });
+    this.openCallIds.push(call.action_id);
   }
 
-  private amend(id: string, change: (deed: Deed) => Partial<Deed>): Deed | undefined {
-    const place = this.deeds.get(id);
-    if (place === undefined) return;
-    const deed = this.items[place] as Deed;
-    return (this.items[place] = { ...deed, ...change(deed) });
+  private updateCall(
+    id: string,
+    change: (toolCall: ToolCallItem) => Partial<ToolCallItem>,
+  ): ToolCallItem | undefined {
+    const index = this.callIndexes.get(id);
+    if (index === undefined) return;
+    const toolCall = this.items[index] as ToolCallItem;
+    return (this.items[index] = { ...toolCall, ...change(toolCall) });
   }
 
-  private passOver() {
-    for (const id of this.open.splice(0)) this.amend(id, ({ started }) => ({ passed: !started }));
+  private skipUnstartedCalls() {
+    for (const id of this.openCallIds.splice(0))
+      this.updateCall(id, ({ started }) => ({ skipped: !started }));
   }
 }
 
-function listing(title: string, names: string[] = [], total = names.length): string {
+function describeList(title: string, names: string[] = [], total = names.length): string {
   if (!names.length) return "";
-  const shown = names.slice(0, NAMES_IN_A_NOTE);
+  const shown = names.slice(0, MAX_NAMES_IN_NOTE);
   const more = total > shown.length ? ` and ${total - shown.length} more` : "";
-  return `${title}: ${visible(shown.join(", "))}${more}.`;
+  return `${title}: ${escapeInvisible(shown.join(", "))}${more}.`;
 }
 
 function noteFor({ name, payload, actor }: Known): [string | undefined, Tone?] | undefined {
@@ -240,9 +256,9 @@ function noteFor({ name, payload, actor }: Known): [string | undefined, Tone?] |
       ];
     case "runtime.rewound": {
       const sentences = [
-        `Rewound, with ${count(payload.file_count ?? 0, "file")} put back or removed.`,
-        listing("Changes that were kept", payload.kept, payload.kept_count),
-        listing(
+        `Rewound, with ${pluralize(payload.file_count ?? 0, "file")} put back or removed.`,
+        describeList("Changes that were kept", payload.kept, payload.kept_count),
+        describeList(
           "Not protected, so left as they are",
           payload.unprotected,
           payload.unprotected_count,
@@ -256,12 +272,12 @@ function noteFor({ name, payload, actor }: Known): [string | undefined, Tone?] |
     case "security.downtime":
     case "runtime.downtime":
       return [
-        `The ${actor} service was away for ${duration(payload.seconds)}. That does not count as working time.`,
+        `The ${actor} service was away for ${formatDuration(payload.seconds)}. That does not count as working time.`,
       ];
     case "persister.lost": {
       const whose = payload.sub_agent ? `the sub-agent ${payload.sub_agent}` : "this conversation";
-      const lost = `The log lost ${count(payload.count, "event")} of ${whose} here.`;
-      const started = listing("Calls that had started", payload.started);
+      const lost = `The log lost ${pluralize(payload.count, "event")} of ${whose} here.`;
+      const started = describeList("Calls that had started", payload.started);
       return [`${lost} ${started}`.trim(), "bad"];
     }
     case "agent.nudge":
@@ -269,7 +285,9 @@ function noteFor({ name, payload, actor }: Known): [string | undefined, Tone?] |
     case "agent.adaptation":
       return [payload.reason, "warn"];
     case "agent.condensation": {
-      const [from, to] = [payload.tokens_before, payload.tokens_after].map((n) => short(n ?? 0));
+      const [from, to] = [payload.tokens_before, payload.tokens_after].map((n) =>
+        compactNumber(n ?? 0),
+      );
       if (!payload.trimmed) return [`Shortened what the model sees, from ${from} tokens to ${to}.`];
       return [`Condensed the steps up to ${payload.trimmed}, from ${from} tokens to ${to}.`];
     }

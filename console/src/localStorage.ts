@@ -14,7 +14,7 @@ function subscribe(changed: () => void) {
   return () => removeEventListener("storage", changed);
 }
 
-export function useStored(name: Name): [string, (value: string) => void] {
+export function useLocalStorage(name: Name): [string, (value: string) => void] {
   const value = useSyncExternalStore(subscribe, () => localStorage.getItem(`handrail.${name}`));
   return [value ?? "", (next) => store(name, next)];
 }

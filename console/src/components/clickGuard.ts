@@ -21,12 +21,12 @@ interface Appearance {
   /** Where the button would be if nothing were scrolled. */
   inLayout: Point;
   /** The height of all that scrolls around the button. A change can scroll it unasked. */
-  extent: number;
+  scrollRange: number;
 }
 
-const watched = new Set<SettlingGuard>();
+const activeGuards = new Set<ClickGuard>();
 
-export class SettlingGuard {
+export class ClickGuard {
   private appearance: Appearance;
   private timer?: number;
   private usedAt = -Infinity;
@@ -34,11 +34,11 @@ export class SettlingGuard {
   constructor(private readonly button: HTMLButtonElement) {
     this.appearance = appearanceOf(button);
     this.unsettle();
-    watched.add(this);
+    activeGuards.add(this);
   }
 
   close() {
-    watched.delete(this);
+    activeGuards.delete(this);
     clearTimeout(this.timer);
   }
 
@@ -61,8 +61,9 @@ export class SettlingGuard {
 
   check() {
     const [before, now] = [this.appearance, appearanceOf(this.button)];
-    const byScrolling = !apart(before.inLayout, now.inLayout) && before.extent === now.extent;
-    const moved = apart(before.onScreen, now.onScreen) && !byScrolling;
+    const byScrolling =
+      !hasMoved(before.inLayout, now.inLayout) && before.scrollRange === now.scrollRange;
+    const moved = hasMoved(before.onScreen, now.onScreen) && !byScrolling;
     this.appearance = now;
     if (moved || before.text !== now.text || before.reachable !== now.reachable) this.unsettle();
   }
@@ -80,19 +81,19 @@ export class SettlingGuard {
 function appearanceOf(button: HTMLButtonElement): Appearance {
   const { x, y } = button.getBoundingClientRect();
   const inLayout = { x, y };
-  let extent = 0;
+  let scrollRange = 0;
   for (let outer = button.parentElement; outer; outer = outer.parentElement) {
     inLayout.x += outer.scrollLeft;
     inLayout.y += outer.scrollTop;
-    extent += outer.scrollHeight - outer.clientHeight;
+    scrollRange += outer.scrollHeight - outer.clientHeight;
   }
   const covered = [...document.querySelectorAll("dialog[open]")].at(-1)?.contains(button) === false;
   const reachable = !covered && button.checkVisibility({ visibilityProperty: true });
-  return { text: button.textContent, reachable, onScreen: { x, y }, inLayout, extent };
+  return { text: button.textContent, reachable, onScreen: { x, y }, inLayout, scrollRange };
 }
 
-const apart = (a: Point, b: Point) => Math.hypot(a.x - b.x, a.y - b.y) > MOVE_PIXELS;
-const checkAll = () => watched.forEach((guard) => guard.check());
+const hasMoved = (a: Point, b: Point) => Math.hypot(a.x - b.x, a.y - b.y) > MOVE_PIXELS;
+const checkAll = () => activeGuards.forEach((guard) => guard.check());
 
 new MutationObserver(checkAll).observe(document.body, {
   subtree: true,
@@ -101,4 +102,6 @@ new MutationObserver(checkAll).observe(document.body, {
   attributeFilter: ["class", "data-pane", "hidden", "open", "style"],
 });
 for (const name of ["input", "resize", "scroll"]) addEventListener(name, checkAll, true);
-document.addEventListener("visibilitychange", () => watched.forEach((guard) => guard.unsettle()));
+document.addEventListener("visibilitychange", () =>
+  activeGuards.forEach((guard) => guard.unsettle()),
+);

@@ -1,5 +1,5 @@
 import { useLayoutEffect, useRef, type ComponentProps } from "react";
-import { SettlingGuard } from "./settling";
+import { ClickGuard } from "./clickGuard";
 
 /**
  * The button for every control that changes something. It takes no click that could have been meant
@@ -7,10 +7,10 @@ import { SettlingGuard } from "./settling";
  */
 export function ActionButton({ onClick, ...rest }: Omit<ComponentProps<"button">, "ref" | "type">) {
   const button = useRef<HTMLButtonElement>(null);
-  const guard = useRef<SettlingGuard>(null);
+  const guard = useRef<ClickGuard>(null);
   useLayoutEffect(() => {
-    const made = (guard.current = new SettlingGuard(button.current!));
-    return () => made.close();
+    const created = (guard.current = new ClickGuard(button.current!));
+    return () => created.close();
   }, []);
   return (
     <button

@@ -3,13 +3,13 @@
 import { memo, useState } from "react";
 import ReactMarkdown, { type Components } from "react-markdown";
 import remarkGfm from "remark-gfm";
-import { count, visible } from "../format";
+import { pluralize, escapeInvisible } from "../format";
 
 const MARKDOWN_CHARS = 50_000;
 const LINE_CHARS = 2000;
-const MOST_LINES = 5000;
+const LINES_PER_EXPANSION = 5000;
 
-const SAFE: Components = {
+const SAFE_COMPONENTS: Components = {
   a: ({ href, children }) =>
     /^https?:/.test(href ?? "") ? (
       <a href={href} target="_blank" rel="noreferrer">
@@ -27,10 +27,10 @@ const SAFE: Components = {
 
 export const Markdown = memo(({ text }: { text: string }) =>
   text.length > MARKDOWN_CHARS ? (
-    <Lines text={text} />
+    <CollapsibleText text={text} />
   ) : (
     <div className="markdown">
-      <ReactMarkdown remarkPlugins={[remarkGfm]} components={SAFE}>
+      <ReactMarkdown remarkPlugins={[remarkGfm]} components={SAFE_COMPONENTS}>
         {text}
       </ReactMarkdown>
     </div>
@@ -40,26 +40,34 @@ export const Markdown = memo(({ text }: { text: string }) =>
 const DIFF_TONES: Record<string, string> = { "+": "added", "-": "removed", "@": "hunk" };
 
 /** Output or a diff, folded past `most` lines. With `tail`, it is the end that shows. */
-export function Lines(props: { text: string; diff?: boolean; most?: number; tail?: boolean }) {
-  const { text, diff, most = 14, tail } = props;
-  const [room, setRoom] = useState(most);
+export function CollapsibleText(props: {
+  text: string;
+  diff?: boolean;
+  maxLines?: number;
+  tail?: boolean;
+}) {
+  const { text, diff, maxLines = 14, tail } = props;
+  const [lineLimit, setLineLimit] = useState(maxLines);
   const all = text.replace(/\r?\n$/, "").split(/\r?\n/);
-  const shown = all.length <= room + 2 ? all : tail ? all.slice(-room) : all.slice(0, room);
-  const clipped = room === most && shown.some((line) => line.length > LINE_CHARS);
+  const shown =
+    all.length <= lineLimit + 2 ? all : tail ? all.slice(-lineLimit) : all.slice(0, lineLimit);
+  const clipped = lineLimit === maxLines && shown.some((line) => line.length > LINE_CHARS);
   const hidden = all.length - shown.length;
   return (
     <div className="lines">
       <pre>
         {shown.map((line, number) => (
           <span key={number} className={diff ? DIFF_TONES[line.charAt(0)] : undefined}>
-            {visible(room === most ? line.slice(0, LINE_CHARS) : line)}
+            {escapeInvisible(lineLimit === maxLines ? line.slice(0, LINE_CHARS) : line)}
             {"\n"}
           </span>
         ))}
       </pre>
       {(hidden > 0 || clipped) && (
-        <button className="more" onClick={() => setRoom(room + MOST_LINES)}>
-          {hidden ? `Show ${count(Math.min(hidden, MOST_LINES), "more line")}` : "Show long lines"}
+        <button className="more" onClick={() => setLineLimit(lineLimit + LINES_PER_EXPANSION)}>
+          {hidden
+            ? `Show ${pluralize(Math.min(hidden, LINES_PER_EXPANSION), "more line")}`
+            : "Show long lines"}
         </button>
       )}
     </div>
@@ -67,7 +75,7 @@ export function Lines(props: { text: string; diff?: boolean; most?: number; tail
 }
 
 /** A verdict's reason, which quotes commands in backticks. */
-export function Reason({ text }: { text: string }) {
-  const parts = visible(text).split(/`([^`]+)`/);
+export function VerdictReason({ text }: { text: string }) {
+  const parts = escapeInvisible(text).split(/`([^`]+)`/);
   return parts.map((part, n) => (n % 2 ? <code key={n}>{part}</code> : part));
 }

@@ -14,13 +14,13 @@ interface Question<Answer extends string> {
 
 /** Gives the chosen answer, or undefined if the person cancels. */
 type Confirm = <Answer extends string>(question: Question<Answer>) => Promise<Answer | undefined>;
-type Open = Question<string> & { resolve: (answer?: string) => void };
+type PendingQuestion = Question<string> & { resolve: (answer?: string) => void };
 
 const ConfirmContext = createContext<Confirm | null>(null);
 export const useConfirm = () => useContext(ConfirmContext)!;
 
-export function Confirmations({ children }: { children: ReactNode }) {
-  const [questions, setQuestions] = useState<Open[]>([]);
+export function ConfirmProvider({ children }: { children: ReactNode }) {
+  const [questions, setQuestions] = useState<PendingQuestion[]>([]);
   const confirm = ((question) =>
     new Promise<string | undefined>((resolve) =>
       setQuestions((earlier) => [...earlier, { ...question, resolve }]),

@@ -10,7 +10,7 @@ export function Loading() {
   );
 }
 
-export function Empty(props: { title: string; icon?: LucideIcon; children?: ReactNode }) {
+export function EmptyState(props: { title: string; icon?: LucideIcon; children?: ReactNode }) {
   return (
     <div className="empty">
       {props.icon && <props.icon />}
@@ -20,7 +20,7 @@ export function Empty(props: { title: string; icon?: LucideIcon; children?: Reac
   );
 }
 
-export function Problem({ error }: { error: { message: string } | null | undefined }) {
+export function ErrorMessage({ error }: { error: { message: string } | null | undefined }) {
   return error ? (
     <p className="problem" role="alert">
       <CircleAlert /> {error.message}
@@ -29,24 +29,27 @@ export function Problem({ error }: { error: { message: string } | null | undefin
 }
 
 /** What was loaded before stays in sight while the query fails. */
-export function Loaded<T>(props: { query: UseQueryResult<T>; children: (data: T) => ReactNode }) {
+export function QueryResult<T>(props: {
+  query: UseQueryResult<T>;
+  children: (data: T) => ReactNode;
+}) {
   const { data, error } = props.query;
   return (
     <>
-      <Problem error={error} />
+      <ErrorMessage error={error} />
       {data === undefined ? !error && <Loading /> : props.children(data)}
     </>
   );
 }
 
 /** One thing that cannot be drawn must not take the page with it. */
-export class Boundary extends Component<{ children: ReactNode }, { error?: Error }> {
+export class ErrorBoundary extends Component<{ children: ReactNode }, { error?: Error }> {
   state: { error?: Error } = {};
   static getDerivedStateFromError = (error: Error) => ({ error });
 
   render() {
     const { error } = this.state;
     if (!error) return this.props.children;
-    return <Problem error={{ message: `This cannot be shown: ${error.message}` }} />;
+    return <ErrorMessage error={{ message: `This cannot be shown: ${error.message}` }} />;
   }
 }

@@ -1,10 +1,10 @@
 import { useQuery } from "@tanstack/react-query";
-import { useSession, useWork } from "../session";
+import { useSession, useSharedMutation } from "../session";
 import { ActionButton } from "./ActionButton";
 import { useConfirm } from "./Confirmation";
 import { Field, Form } from "./Forms";
 import { SecretInput } from "./SecretInput";
-import { Loaded, Problem } from "./States";
+import { QueryResult, ErrorMessage } from "./States";
 
 const SECRET_NAME = "[A-Za-z][A-Za-z0-9_]*";
 
@@ -12,7 +12,7 @@ const SECRET_NAME = "[A-Za-z][A-Za-z0-9_]*";
 export function Secrets({ id, names }: { id: string; names: string[] }) {
   const { client, mayOperate } = useSession();
   return (
-    <List
+    <SecretList
       names={names}
       editable={mayOperate}
       exists={async (name) => names.includes(name)}
@@ -40,35 +40,35 @@ export function SavedSecrets() {
   const { client, site } = useSession();
   const query = useSavedSecrets();
   const route = "/api/v1/secrets/{name}";
-  const named = (name: string) => ({ params: { path: { name } } });
+  const secretParams = (name: string) => ({ params: { path: { name } } });
   const reread = () => query.refetch();
   return (
-    <Loaded query={query}>
+    <QueryResult query={query}>
       {(names) => (
-        <List
+        <SecretList
           names={names}
           editable={site.role === "admin"}
           exists={async (name) =>
             (await query.refetch({ throwOnError: true })).data!.includes(name)
           }
-          remove={(name) => client.api.DELETE(route, named(name)).then(reread)}
+          remove={(name) => client.api.DELETE(route, secretParams(name)).then(reread)}
           set={(name, value) =>
-            client.api.PUT(route, { ...named(name), body: { value } }).then(reread)
+            client.api.PUT(route, { ...secretParams(name), body: { value } }).then(reread)
           }
         />
       )}
-    </Loaded>
+    </QueryResult>
   );
 }
 
-function List(props: {
+function SecretList(props: {
   names: string[];
   editable: boolean;
   exists: (name: string) => Promise<boolean>;
   set: (name: string, value: string) => Promise<unknown>;
   remove: (name: string) => Promise<unknown>;
 }) {
-  const act = useWork();
+  const mutation = useSharedMutation();
   const confirm = useConfirm();
   const detail = "Its present value cannot be shown or brought back.";
   const withdraw = async (name: string) => {
@@ -89,8 +89,8 @@ function List(props: {
           {props.editable && (
             <ActionButton
               className="quiet"
-              disabled={act.isPending}
-              onClick={() => act.mutate(() => withdraw(name))}
+              disabled={mutation.isPending}
+              onClick={() => mutation.mutate(() => withdraw(name))}
             >
               Withdraw
             </ActionButton>
@@ -103,7 +103,9 @@ function List(props: {
       {props.editable && (
         <Form
           className="fields"
-          onValues={({ name = "", value = "" }, form) => act.mutate(() => set(name, value, form))}
+          onValues={({ name = "", value = "" }, form) =>
+            mutation.mutate(() => set(name, value, form))
+          }
         >
           <Field label="Secret's name">
             <input name="name" pattern={SECRET_NAME} placeholder="NPM_TOKEN" required />
@@ -111,10 +113,10 @@ function List(props: {
           <Field label="Value">
             <SecretInput name="value" required />
           </Field>
-          <ActionButton disabled={act.isPending}>Set</ActionButton>
+          <ActionButton disabled={mutation.isPending}>Set</ActionButton>
         </Form>
       )}
-      <Problem error={act.error} />
+      <ErrorMessage error={mutation.error} />
     </div>
   );
 }

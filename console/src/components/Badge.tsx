@@ -18,7 +18,7 @@ export function Badge({ tone = "plain", children }: { tone?: Tone; children: Rea
   return <span className={`badge ${tone}`}>{children}</span>;
 }
 
-export function Status({ status }: { status: string }) {
+export function StatusBadge({ status }: { status: string }) {
   const [name, tone] = STATUSES[status] ?? [status, "plain"];
   return <Badge tone={tone}>{name}</Badge>;
 }

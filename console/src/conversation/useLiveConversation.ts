@@ -1,14 +1,14 @@
 import { known, type HandrailError, type Summary } from "@handrail/client";
 import { useEffect, useState } from "react";
 import { useSession } from "../session";
-import { Story } from "./story";
+import { TranscriptModel } from "./transcriptModel";
 
-const DRAW_MS = 40;
+const RENDER_DELAY_MS = 40;
 const SUMMARY_WAIT_MS = 2000;
 const OUTPUT_CHARS = 20_000;
 
-export interface Live {
-  story: Story;
+export interface LiveConversation {
+  transcript: TranscriptModel;
   /** Absent until the whole log has come. */
   summary?: Summary;
   connected: boolean;
@@ -16,23 +16,23 @@ export interface Live {
   /** The reply that the model is writing. */
   draft: string;
   /** How many items the story had when that reply began. */
-  draftAt: number;
+  draftIndex: number;
   /** What a service is waiting for. */
   notice: string;
   /** Of the command that is running. */
   output: { action: string; text: string };
 }
 
-export function useLive(id: string): Live {
+export function useLiveConversation(id: string): LiveConversation {
   const { client } = useSession();
-  const [shown, show] = useState(fresh);
+  const [state, setState] = useState(initialState);
   useEffect(() => {
-    const live = fresh();
+    const live = initialState();
     let timer: number | undefined;
     let drafting = "";
-    const change = (changes: Partial<Live>) => {
+    const change = (changes: Partial<LiveConversation>) => {
       Object.assign(live, changes);
-      timer ??= setTimeout(() => ((timer = undefined), show({ ...live })), DRAW_MS);
+      timer ??= setTimeout(() => ((timer = undefined), setState({ ...live })), RENDER_DELAY_MS);
     };
     const stop = client.watch(id, {
       connected: (connected) => change({ connected }),
@@ -42,7 +42,7 @@ export function useLive(id: string): Live {
       event(raw) {
         const event = known(raw);
         if (event?.name === "user.delete") client.summary(id).catch((error) => change({ error }));
-        if (event) live.story.add(event);
+        if (event) live.transcript.add(event);
         const replied = raw.actor === "agent" && ["action", "message"].includes(raw.kind);
         // A frame can come after the event that holds it whole.
         if (replied) drafting = `done think:${raw.payload?.turn}`;
@@ -50,7 +50,7 @@ export function useLive(id: string): Live {
       },
       frame({ type, work, text }) {
         if (type === "text" && drafting !== `done ${work}`) {
-          if (drafting !== work || !live.draft) live.draftAt = live.story.items.length;
+          if (drafting !== work || !live.draft) live.draftIndex = live.transcript.items.length;
           change({ draft: (drafting === work ? live.draft : "") + text, notice: "" });
           drafting = work;
         } else if (type === "output") {
@@ -62,18 +62,25 @@ export function useLive(id: string): Live {
       },
     });
     // The stream has no summary for a log that the gateway cannot read. A plain request says why.
-    const explain = setTimeout(() => {
-      if (live.summary || live.story.events.length) return;
+    const diagnosisTimer = setTimeout(() => {
+      if (live.summary || live.transcript.events.length) return;
       client.summary(id).catch((error: HandrailError) => {
         if (error.status === 500 || !error.passing) change({ error });
       });
     }, SUMMARY_WAIT_MS);
-    return () => (stop(), clearTimeout(timer), clearTimeout(explain));
+    return () => (stop(), clearTimeout(timer), clearTimeout(diagnosisTimer));
   }, [client, id]);
-  return shown;
+  return state;
 }
 
-function fresh(): Live {
+function initialState(): LiveConversation {
   const output = { action: "", text: "" };
-  return { story: new Story(), connected: true, draft: "", draftAt: 0, notice: "", output };
+  return {
+    transcript: new TranscriptModel(),
+    connected: true,
+    draft: "",
+    draftIndex: 0,
+    notice: "",
+    output,
+  };
 }
