@@ -11,7 +11,7 @@ const LONGEST_RETRY_MS = 5000;
 const POST_ATTEMPTS = 5;
 const REPLAYED = "Idempotent-Replayed";
 
-/** `status` is 0 if the gateway could not be reached. */
+/** A failed request. `status` is 0 if the gateway could not be reached. */
 export class HandrailError extends Error {
   constructor(
     readonly status: number,
@@ -20,24 +20,28 @@ export class HandrailError extends Error {
     super(message);
   }
 
-  /** The same request may work later. */
+  /** True if the failure is transient, so that the same request may succeed later. */
   get passing(): boolean {
     return this.status === 0 || this.status === 429 || this.status >= 500;
   }
 }
 
+/** The callbacks for `Handrail.watch`. */
 export interface Watcher {
-  /** Each event once, in order, whatever becomes of the connection. */
+  /** Receives each event exactly once and in order, even across reconnections. */
   event(event: Event): void;
   frame?(frame: Frame): void;
   summary?(summary: Summary): void;
   connected?(connected: boolean): void;
-  /** It has stopped for good: the key is refused, or the conversation is gone. */
+  /**
+   * Called when watching stops for good, because the key is refused or the conversation is gone.
+   */
   ended?(error: HandrailError): void;
 }
 
+/** A client for one gateway. */
 export class Handrail {
-  /** Every route, typed. A call that fails throws a HandrailError. */
+  /** Typed access to every route. A call that fails throws a HandrailError. */
   readonly api;
   private readonly keys = new IdempotencyKeys();
 
@@ -59,7 +63,7 @@ export class Handrail {
     const { method, url, headers } = request;
     const onlyReads = ["GET", "HEAD"].includes(method) || url.endsWith("/rewind-previews");
     if (onlyReads || headers.has(IDEMPOTENCY_KEY)) return orThrow(await fetchFromGateway(request));
-    // A PUT is safe to repeat under a new key, and its old answer may no longer be true.
+    // Only a POST reuses its key. A PUT is safe to repeat, and its stored response may be stale.
     const mayRetry = method === "POST" && headers.get("Content-Type") === "application/json";
     const fingerprint = mayRetry ? `${url} ${await request.clone().text()}` : undefined;
     const key = this.keys.take(fingerprint);
@@ -83,7 +87,7 @@ export class Handrail {
     return (await this.api.GET("/api/v1/blobs/{digest}", { params, parseAs: "blob" })).data!;
   }
 
-  /** Publishes an event as the user. It counts once, though it may be sent several times. */
+  /** Publishes an event as the user. Retries are idempotent, so it takes effect only once. */
   async post<Kind extends keyof Orders>(id: string, kind: Kind, payload: Orders[Kind]) {
     const fingerprint = JSON.stringify([id, kind, payload]);
     const key = this.keys.take(fingerprint);
@@ -103,7 +107,7 @@ export class Handrail {
     }
   }
 
-  /** Follows a conversation past the event `after`. Gives the function that stops it. */
+  /** Streams the events after sequence number `after`. Returns a function that stops watching. */
   watch(id: string, watcher: Watcher, after = 0): () => void {
     let socket: WebSocket | undefined;
     let stopped = false;
@@ -127,7 +131,7 @@ export class Handrail {
       };
     };
 
-    // A WebSocket never says why it was refused, so a plain request asks.
+    // A WebSocket does not report why it was refused, so an HTTP request finds the reason.
     const reconnect = async () => {
       if (stopped) return;
       watcher.connected?.(false);
@@ -165,7 +169,7 @@ async function orThrow(response: Response): Promise<Response> {
   throw new HandrailError(response.status, problem.detail ?? `HTTP ${response.status}`);
 }
 
-/** Uneven, so that a gateway's clients do not all come back at once. */
+/** Waits with exponential backoff and jitter, so that clients do not all reconnect at once. */
 function backOff(failures: number): Promise<void> {
   const longest = Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** failures);
   return new Promise((done) => setTimeout(done, longest * (0.5 + Math.random() / 2)));

@@ -11,12 +11,15 @@ export type Known = {
 }[keyof Payloads];
 export type Event = Schemas["Event"];
 
-/** What a user may post, by kind. A gateway fills in `by`. */
+/** The payloads that a user may post, by event kind. The gateway fills in `by`. */
 export type Orders = {
   [Kind in Schemas["NewEvent"]["kind"]]: Payloads[`user.${Kind}`];
 };
 
-/** Null for a void event, whose payload may be anything. Later releases may add names. */
+/**
+ * Narrows an event's type by its name. Returns null for a void event, whose payload may be
+ * anything. Later releases may add names.
+ */
 export function known(event: Event): Known | null {
   const name = `${event.actor}.${event.kind}`;
   return event.void ? null : ({ ...event, name, payload: event.payload ?? {} } as Known);

@@ -34,7 +34,7 @@ export function App() {
     [client, site, name],
   );
   useEffect(() => void (document.documentElement.dataset.theme = theme), [theme]);
-  // One key must not be shown what another was.
+  // Clear the cache when the key changes, so that one key's data is never shown to another.
   useEffect(
     () => () => queryClient.removeQueries({ predicate: (query) => query.queryKey[0] !== "site" }),
     [key, queryClient],
@@ -57,7 +57,7 @@ function Shell({ offline }: { offline: boolean }) {
   const { site } = useSession();
   const [path] = useLocation();
   const { data, error } = useAwaitingApproval();
-  // A parent is listed too while one of its sub-agents asks.
+  // A parent is also listed while one of its sub-agents needs approval. Do not count it twice.
   const parents = new Set(data?.conversations.map((each) => each.parent));
   const waiting = error ? "?" : data?.conversations.filter(({ id }) => !parents.has(id)).length;
   const navLinks = [

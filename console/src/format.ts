@@ -30,7 +30,7 @@ export function formatBytes(size: number): string {
   return size < 999_500 ? `${compactNumber(size / 1e3)} kB` : `${compactNumber(size / 1e6)} MB`;
 }
 
-/** Spells out the characters that could hide or reorder a part of what somebody approves. */
+/** Escapes the characters that could hide or reorder part of the text that a user approves. */
 export function escapeInvisible(text: string): string {
   return text.replace(
     /(?![\n\t])[\p{Cc}\p{Cf}\u2028\u2029]/gu,

@@ -1,4 +1,4 @@
-/** What this browser remembers. Each gateway is an origin of its own, with its own key. */
+/** Values kept in local storage. Each gateway is a separate origin, so each has its own key. */
 
 import { useSyncExternalStore } from "react";
 
@@ -19,7 +19,10 @@ export function useLocalStorage(name: Name): [string, (value: string) => void] {
   return [value ?? "", (next) => store(name, next)];
 }
 
-/** `handrail up` puts it after the #, which no request carries. It must not stay in the history. */
+/**
+ * Stores the key from a sign-in link, and removes it from the browser's history. `handrail up` puts
+ * the key in the URL's fragment, which is never sent in a request.
+ */
 export function takeKeyFromLink(): boolean {
   const key = new URLSearchParams(location.hash.slice(1)).get("key");
   if (key) {

@@ -3,14 +3,14 @@ import { keepPreviousData, useMutation, useQuery, useQueryClient } from "@tansta
 import { createContext, useContext, useEffect, useRef } from "react";
 
 export const POLL_MS = 2000;
-/** After this, what the Inbox last heard is too old to be shown as the truth. */
+/** A request for the Inbox fails after this time, so that stale data is not shown as current. */
 const INBOX_TIMEOUT_MS = 8000;
 
 export interface Session {
   client: Handrail;
   site: Schemas["Site"];
   mayOperate: boolean;
-  /** What the log is to call this person. The gateway adds their key's id. */
+  /** The user's name in the events that they publish. The gateway appends their key's id. */
   by: string;
 }
 
@@ -44,14 +44,14 @@ export const useAwaitingApproval = () =>
   useConversations({ needs_approval: true, sub_agents: true, limit: 100 }, INBOX_TIMEOUT_MS);
 
 /**
- * Something that a person does. It cannot be started again while it is under way. Lists are read
- * again when it is done.
+ * A mutation that cannot be started again while it is in flight. The lists of conversations are
+ * refetched when it ends.
  */
 export function useExclusiveMutation<Input = void, Result = unknown>(
   work: (input: Input) => Promise<Result>,
 ) {
   const queryClient = useQueryClient();
-  // `isPending` changes only at the next render, which a second event can come before.
+  // `isPending` changes only at the next render, and a second event can arrive before that.
   const inFlight = useRef(false);
   const mutation = useMutation({
     mutationFn: work,
@@ -68,7 +68,7 @@ export function useExclusiveMutation<Input = void, Result = unknown>(
   return { ...mutation, mutate };
 }
 
-/** For a view with several buttons, which share one pending state and one error. */
+/** One mutation for several buttons, which then share a pending state and an error. */
 export const useSharedMutation = () =>
   useExclusiveMutation((work: () => Promise<unknown>) => work());
 

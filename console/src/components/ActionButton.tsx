@@ -2,8 +2,8 @@ import { useLayoutEffect, useRef, type ComponentProps } from "react";
 import { ClickGuard } from "./clickGuard";
 
 /**
- * The button for every control that changes something. It takes no click that could have been meant
- * for something else. Without `onClick`, it submits its form.
+ * The button for every control that changes something. It ignores any click that could have been
+ * meant for something else (see `ClickGuard`). Without `onClick`, it submits its form.
  */
 export function ActionButton({ onClick, ...rest }: Omit<ComponentProps<"button">, "ref" | "type">) {
   const button = useRef<HTMLButtonElement>(null);
@@ -24,7 +24,7 @@ export function ActionButton({ onClick, ...rest }: Omit<ComponentProps<"button">
         const accepted = byEnter
           ? guard.current!.acceptEnterInField()
           : guard.current!.acceptClick();
-        // A second click of a double click counts for nothing, however slow the system allows it.
+        // Ignore the second click of a double click, however long the system's interval is.
         if (accepted && event.detail < 2) onClick?.(event);
         else event.preventDefault();
       }}

@@ -15,7 +15,10 @@ type Answer = Omit<Orders["approval"], "action_id">;
 
 const NOT_EDITABLE = ["network", "portal"];
 
-/** Nothing of the call is folded away here, as somebody is to answer for all of it. */
+/**
+ * Asks the user to approve, reject or edit an action. No part of the call is collapsed, because the
+ * user is approving all of it.
+ */
 export function ApprovalCard({ id, action }: { id: string; action: Schemas["PendingAction"] }) {
   const { client, mayOperate, by } = useSession();
   const [mode, setMode] = useState<"edit" | "reject">();

@@ -1,4 +1,4 @@
-/** Asks before something is destroyed or overwritten. */
+/** A dialog that asks for confirmation before something is destroyed or overwritten. */
 
 import { createContext, useContext, useState, type ReactNode } from "react";
 import { ActionButton } from "./ActionButton";
@@ -6,13 +6,13 @@ import { Dialog } from "./Forms";
 
 interface Question<Answer extends string> {
   title: string;
-  /** What will happen. */
+  /** Explains what will happen if the user confirms. */
   detail: ReactNode;
   /** The text of the button for each answer. */
   answers: Record<Answer, string>;
 }
 
-/** Gives the chosen answer, or undefined if the person cancels. */
+/** Resolves to the chosen answer, or to undefined if the user cancels. */
 type Confirm = <Answer extends string>(question: Question<Answer>) => Promise<Answer | undefined>;
 type PendingQuestion = Question<string> & { resolve: (answer?: string) => void };
 

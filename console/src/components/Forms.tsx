@@ -10,7 +10,7 @@ import {
 
 export type FormValues = Record<string, string | undefined>;
 
-/** Hands over its fields by name. An empty one is undefined. */
+/** A form that passes its values to `onValues` by field name. An empty field is undefined. */
 export function Form({
   onValues,
   ...rest
@@ -33,7 +33,7 @@ export function Form({
   );
 }
 
-/** For a text area in which Enter submits, and Shift-Enter begins a new line. */
+/** A key handler for a text area: Enter submits the form, and Shift-Enter begins a new line. */
 export function submitOnEnter(event: ReactKeyboardEvent<HTMLTextAreaElement>) {
   if (event.key !== "Enter" || event.shiftKey || event.nativeEvent.isComposing) return;
   event.preventDefault();
@@ -89,7 +89,7 @@ export function Dialog(props: { title: string; onClose: () => void; children: Re
   );
 }
 
-/** Acts on a key that is pressed outside any field. */
+/** Calls `onPress` when the key is pressed outside any field or dialog. */
 export function useShortcut(key: string, onPress: () => void) {
   useEffect(() => {
     const onKeyDown = (event: KeyboardEvent) => {

@@ -5,6 +5,7 @@ import { useSession } from "../session";
 import { Dialog } from "./Forms";
 import { ErrorMessage } from "./States";
 
+/** Shows a stored image as a thumbnail that a click enlarges. */
 export function ImagePreview({ image, alt }: { image: Schemas["Image"]; alt: string }) {
   const { client } = useSession();
   const [url, setUrl] = useState<string>();

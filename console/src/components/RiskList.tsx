@@ -6,7 +6,7 @@ const QUOTED_CHARS = 300;
 
 type Call = Pick<Schemas["Call"], "arguments">;
 
-/** The lines in which a verdict counts its risks. */
+/** Splits a call into the lines that a verdict's line numbers refer to. */
 function linesOf({ arguments: args }: Call): string[] {
   if (typeof args === "string") return [];
   const text = Array.isArray(args.commands)
@@ -15,10 +15,10 @@ function linesOf({ arguments: args }: Call): string[] {
   return typeof text === "string" ? text.split("\n") : [];
 }
 
-/** Every risk of a call. Each quotes its line, which may be far down in a long command. */
+/** Lists a call's risks. Each quotes its line, which may be far down in a long command. */
 export function RiskList({ call, risks = [] }: { call: Call; risks?: Schemas["NamedRisk"][] }) {
   const lines = linesOf(call);
-  // The verdict's reason already says all about the only risk of a single line.
+  // If a one-line call has only one risk, the verdict's reason already describes it.
   if (risks.length < (lines.length > 1 ? 1 : 2)) return null;
   return (
     <ul className="risks" aria-label="Risks">

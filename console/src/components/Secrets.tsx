@@ -8,7 +8,7 @@ import { QueryResult, ErrorMessage } from "./States";
 
 const SECRET_NAME = "[A-Za-z][A-Za-z0-9_]*";
 
-/** Those of one conversation. */
+/** Lists and edits the secrets of one conversation. */
 export function Secrets({ id, names }: { id: string; names: string[] }) {
   const { client, mayOperate } = useSession();
   return (
@@ -35,7 +35,7 @@ export function useSavedSecrets() {
   });
 }
 
-/** Those that any new task can be given. */
+/** Lists and edits the saved secrets, which any new conversation can be given. */
 export function SavedSecrets() {
   const { client, site } = useSession();
   const query = useSavedSecrets();

@@ -28,7 +28,7 @@ export function ErrorMessage({ error }: { error: { message: string } | null | un
   ) : null;
 }
 
-/** What was loaded before stays in sight while the query fails. */
+/** Renders a query's data, spinner or error. Earlier data stays visible while the query fails. */
 export function QueryResult<T>(props: {
   query: UseQueryResult<T>;
   children: (data: T) => ReactNode;
@@ -42,7 +42,7 @@ export function QueryResult<T>(props: {
   );
 }
 
-/** One thing that cannot be drawn must not take the page with it. */
+/** Catches a rendering error, so that one broken component does not blank the whole page. */
 export class ErrorBoundary extends Component<{ children: ReactNode }, { error?: Error }> {
   state: { error?: Error } = {};
   static getDerivedStateFromError = (error: Error) => ({ error });

@@ -1,4 +1,4 @@
-/** Markdown, output and reasons. No words of a model or a tool become markup. */
+/** Renders Markdown, output and reasons. Text from a model or a tool is never treated as HTML. */
 
 import { memo, useState } from "react";
 import ReactMarkdown, { type Components } from "react-markdown";
@@ -18,7 +18,7 @@ const SAFE_COMPONENTS: Components = {
     ) : (
       <>{children}</>
     ),
-  // Fetching one would tell its host what the model put in the address.
+  // Images are not loaded, since the request would leak whatever the model put in the URL.
   img: ({ alt, src }) => <code>{`![${alt}](${src})`}</code>,
   input: ({ checked }) => <>{checked ? "☑" : "☐"}</>,
   h1: "h3",
@@ -39,7 +39,7 @@ export const Markdown = memo(({ text }: { text: string }) =>
 
 const DIFF_TONES: Record<string, string> = { "+": "added", "-": "removed", "@": "hunk" };
 
-/** Output or a diff, folded past `most` lines. With `tail`, it is the end that shows. */
+/** Shows output or a diff, collapsed to its first `maxLines` lines, or its last with `tail`. */
 export function CollapsibleText(props: {
   text: string;
   diff?: boolean;
@@ -74,7 +74,7 @@ export function CollapsibleText(props: {
   );
 }
 
-/** A verdict's reason, which quotes commands in backticks. */
+/** Shows a verdict's reason, with the commands that it quotes in backticks set as code. */
 export function VerdictReason({ text }: { text: string }) {
   const parts = escapeInvisible(text).split(/`([^`]+)`/);
   return parts.map((part, n) => (n % 2 ? <code key={n}>{part}</code> : part));

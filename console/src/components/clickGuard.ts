@@ -1,9 +1,10 @@
 /**
- * Decides when a button may take a click.
+ * Decides when a button may accept a click.
  *
- * A click is aimed at what the person saw a moment ago. So a button is unsettled, and takes no
- * click, for a short time after it has appeared, moved, changed its text, been uncovered or been
- * clicked. `aria-disabled` shows that state. Scrolling is not a move, as the person does it.
+ * A click is aimed at what the user saw a moment ago. A button is therefore "unsettled", and
+ * ignores clicks, for a short time after it has appeared, moved, changed its text, been uncovered
+ * or been clicked. `aria-disabled` shows that state. Scrolling does not count as a move, because
+ * the user causes it.
  */
 
 const SETTLE_MS = 600;
@@ -20,7 +21,10 @@ interface Appearance {
   onScreen: Point;
   /** Where the button would be if nothing were scrolled. */
   inLayout: Point;
-  /** The height of all that scrolls around the button. A change can scroll it unasked. */
+  /**
+   * The total distance that the button's ancestors can scroll. When it changes, the browser may
+   * scroll them without the user's doing.
+   */
   scrollRange: number;
 }
 
@@ -42,7 +46,10 @@ export class ClickGuard {
     clearTimeout(this.timer);
   }
 
-  /** Whether a click counts. A refused click starts the wait again, so no burst gets through. */
+  /**
+   * Returns whether to accept a click. A refused click restarts the wait, so a burst of clicks
+   * never gets through.
+   */
   acceptClick(): boolean {
     this.check();
     const settled = this.timer === undefined;

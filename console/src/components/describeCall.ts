@@ -2,7 +2,7 @@ import type { Schemas } from "@handrail/client";
 
 type Call = Pick<Schemas["Call"], "tool" | "arguments">;
 
-/** The argument that says most of what a call does, and the word to put before it. */
+/** For each tool, a label and the argument that best summarises a call. */
 const HEADLINES: Record<string, [label: string, argument: string]> = {
   terminal: ["$", "command"],
   python: ["python", "code"],
@@ -19,7 +19,7 @@ const HEADLINES: Record<string, [label: string, argument: string]> = {
 };
 const EDITS: Record<string, string> = { str_replace: "edit", insert: "edit", undo_edit: "undo" };
 
-/** `rest` has all the arguments that the label and the headline do not show. */
+/** Splits a call for display into a label, a headline and the remaining arguments (`rest`). */
 export function describeCall({ tool, arguments: args }: Call) {
   if (typeof args === "string") return { label: tool, headline: args, rest: [] };
   let [label, main] = Object.hasOwn(HEADLINES, tool) ? HEADLINES[tool]! : [tool, ""];

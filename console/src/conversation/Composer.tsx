@@ -6,6 +6,7 @@ import { Form, submitOnEnter, useShortcut } from "../components/Forms";
 import { ErrorMessage } from "../components/States";
 import { useSession } from "../session";
 
+/** The box in which the user writes a message to the agent. */
 export function Composer({ summary }: { summary: Summary }) {
   const { client } = useSession();
   const [text, setText] = useState("");
@@ -14,7 +15,7 @@ export function Composer({ summary }: { summary: Summary }) {
   const unsent = useRef<string[]>([]);
   useShortcut("/", () => box.current!.focus());
 
-  /** Messages go one at a time and in order. If one fails, all that are unsent return to the box. */
+  /** Sends messages one at a time, in order. On a failure, the unsent ones return to the box. */
   const send = async () => {
     if (!text.trim()) return;
     setText("");

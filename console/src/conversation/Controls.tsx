@@ -8,6 +8,7 @@ import { useSession, type Session, useSharedMutation } from "../session";
 export const userHasControl = ({ by, site }: Session, summary: Summary) =>
   summary.holder === `${by} (key ${site.key_id})`;
 
+/** The buttons that pause, resume, interrupt, take over and release a conversation. */
 export function Controls({ summary, lostEvents }: { summary: Summary; lostEvents: boolean }) {
   const session = useSession();
   const { client, by } = session;

@@ -15,9 +15,10 @@ import { Transcript } from "./Transcript";
 import { useLiveConversation, type LiveConversation } from "./useLiveConversation";
 import { Changes, Files } from "./Workspace";
 
-/** On a wide screen the chat is always there, and the others take turns beside it. */
+/** A wide screen always shows the chat, with one of the other panes beside it. */
 const PANES = ["Chat", "Overview", "Changes", "Files"] as const;
 
+/** The page for one conversation. */
 export function Conversation({ id }: { id: string }) {
   const live = useLiveConversation(id);
   useTitle(live.summary ? titleOf(live.summary) : "Conversation");
@@ -75,7 +76,7 @@ function ConversationView({ live, summary }: { live: LiveConversation; summary: 
         <div className="dock">
           {!past && <BlockedNotice summary={summary} transcript={transcript} />}
           {summary.pending.length > 0 && !past && (
-            // The key scrolls back to the top for each new question.
+            // Changing the key remounts the list, so each new request is scrolled to its top.
             <div className="asks stack" key={summary.pending[0]!.action_id}>
               {summary.pending.map((action) => (
                 <ApprovalCard key={action.action_id} id={id} action={action} />

@@ -19,6 +19,7 @@ import type { TranscriptModel } from "./transcriptModel";
 
 const PLAN_ICONS = { todo: Circle, in_progress: CircleDot, done: CircleCheck };
 
+/** The side pane with a conversation's plan, sub-agents, costs, settings and secrets. */
 export function Overview({
   summary,
   transcript,

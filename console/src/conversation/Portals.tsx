@@ -5,12 +5,15 @@ import { Field, Form } from "../components/Forms";
 import { ErrorMessage } from "../components/States";
 import { conversationParams, useExclusiveMutation, useSession } from "../session";
 
-/** What is in a sandbox opens in a tab of its own, on another origin, with no way back here. */
+/**
+ * Opens a sandbox's editor, desktop or port. Each opens in a new tab on another origin, with no
+ * reference back to the console's window.
+ */
 export function Portals({ id }: { id: string }) {
   const { client, by } = useSession();
   const openPortal = useExclusiveMutation(
     async (target: Pick<Schemas["NewPortal"], "to" | "port">) => {
-      // Now, while the click still counts. Later it would be blocked as a pop-up.
+      // Open the tab during the click. After the request, the browser would block it as a pop-up.
       const tab = open();
       if (!tab) throw new Error("The browser blocked the new tab. Allow pop-ups for this site.");
       tab.opener = null;

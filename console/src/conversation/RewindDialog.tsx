@@ -20,7 +20,7 @@ interface Props {
   onClose: () => void;
 }
 
-/** Shows what a rewind would do to the files, and rewinds only while that is still true. */
+/** Previews what a rewind would do to the files, and rewinds only if the preview still holds. */
 export function RewindDialog({ id, step, onDone, onClose }: Props) {
   const { client } = useSession();
   const [choices, setChoices] = useState<Choices>({ files: true, keep: [] });

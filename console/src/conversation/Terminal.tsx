@@ -8,7 +8,10 @@ import { useExclusiveMutation, useSession } from "../session";
 import type { TranscriptModel } from "./transcriptModel";
 import { useCommandQueue, type TerminalEntry } from "./useCommandQueue";
 
-/** The agent's own shell. Each command is judged and recorded like the agent's. */
+/**
+ * Lets the user type into the agent's shell during a takeover. Each command is checked and recorded
+ * in the same way as the agent's commands.
+ */
 export function Terminal(props: {
   summary: Summary;
   transcript: TranscriptModel;
@@ -21,7 +24,7 @@ export function Terminal(props: {
   const history = useRef({ texts: [] as string[], at: 0 });
   const interrupt = useExclusiveMutation(() => client.post(summary.id, "interrupt", {}));
 
-  // A line stays what it was begun as, even if the prompt would have changed meanwhile.
+  // Whether a line is a command or input to a program is fixed when the user starts typing it.
   const isInput = draft.text ? draft.isInput : transcript.commandIsRunning;
   const write = (text: string) => setDraft({ text, isInput });
   const recall = (step: number) => {

@@ -12,11 +12,12 @@ import { RewindDialog } from "./RewindDialog";
 interface Props {
   summary: Summary;
   first: number;
-  /** Null for the present. */
+  /** The step being viewed, or null for the latest state. */
   step: number | null;
   onStep: (step: number | null) => void;
 }
 
+/** A slider over the conversation's steps, with buttons to fork or rewind at the chosen step. */
 export function Timeline({ summary, first, step, onStep }: Props) {
   const { client, mayOperate } = useSession();
   const [, navigate] = useLocation();

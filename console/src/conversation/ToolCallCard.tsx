@@ -9,10 +9,13 @@ import { RiskList } from "../components/RiskList";
 import { CollapsibleText, Markdown, VerdictReason } from "../components/Text";
 import type { ToolCallItem } from "./transcriptModel";
 
-/** Their output is for the model, and shows only when the card is opened. */
+/** The output of these tools is meant for the model, so it is shown only in an expanded card. */
 const COLLAPSED_TOOLS = ["think", "skill", "task_tracker", "recall", "browser", "delegate"];
 
-/** `closed` means that the call has ended or was cancelled, whether or not it has a result. */
+/**
+ * Shows a tool call with its verdict and result. `closed` means that the call has ended or was
+ * cancelled, whether or not it has a result.
+ */
 export function ToolCallCard(props: { toolCall: ToolCallItem; output: string; closed: boolean }) {
   const { toolCall, output, closed } = props;
   const [open, setOpen] = useState(false);

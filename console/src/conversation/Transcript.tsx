@@ -12,14 +12,14 @@ import type { LiveConversation } from "./useLiveConversation";
 const MESSAGE_CHARS = 5000;
 const NEAR_END_PIXELS = 60;
 
-/** Draws only what is in sight, and keeps to the end until the reader leaves it. */
+/** Renders only the visible items, and follows the end until the user scrolls up. */
 export function Transcript({ items, live }: { items: TranscriptItem[]; live?: LiveConversation }) {
   const list = useRef<VirtuosoHandle>(null);
   const top = useRef(0);
   const [following, setFollowing] = useState(true);
   const scrollToEnd = () => list.current?.scrollTo({ top: Number.MAX_SAFE_INTEGER });
   useEffect(() => (setFollowing(true), scrollToEnd()), [Boolean(live)]);
-  // A reply that is being written stands above the messages that came after it began.
+  // A reply that is still streaming is shown above any messages sent after it began.
   const liveIndex = live?.draft ? Math.min(live.draftIndex, items.length) : items.length;
 
   return (
@@ -67,7 +67,7 @@ export function Transcript({ items, live }: { items: TranscriptItem[]; live?: Li
   );
 }
 
-/** The summary says which calls are open, but only of those that came before it. */
+/** The summary lists the open calls, but knows nothing of calls that are newer than itself. */
 function isClosed(item: TranscriptItem, summary?: Summary): boolean {
   if (item.type !== "toolCall" || !summary?.open_actions || summary.seq < item.seq) return false;
   return !summary.open_actions.includes(item.call.action_id);
@@ -99,6 +99,7 @@ const TranscriptRow = memo(
   },
 );
 
+/** Shows the reply that is streaming, or a spinner while the conversation is running. */
 function LiveRow({ live }: { live?: LiveConversation }) {
   if (live?.draft) return <Markdown text={live.draft} />;
   if (live?.summary?.status !== "running") return null;

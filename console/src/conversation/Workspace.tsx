@@ -1,4 +1,4 @@
-/** The files, and what has changed in them. `version` goes up with each checkpoint. */
+/** The Changes and Files panes. `version` increases with each checkpoint, so that they reload. */
 
 import type { Schemas } from "@handrail/client";
 import { keepPreviousData, useInfiniteQuery, useQuery } from "@tanstack/react-query";

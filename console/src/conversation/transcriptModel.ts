@@ -1,4 +1,9 @@
-/** Turns the events that counted into what a person reads. What counts is the gateway's word. */
+/**
+ * Turns a conversation's events into the items of its transcript.
+ *
+ * The console does not decide which events are valid. The gateway marks the void ones, and they
+ * never reach this module.
+ */
 
 import type { Known, Payloads, Schemas } from "@handrail/client";
 import { pluralize, formatDuration, compactNumber, escapeInvisible } from "../format";
@@ -6,17 +11,18 @@ import type { Tone } from "../components/Badge";
 
 const MAX_NAMES_IN_NOTE = 8;
 
+/** One tool call, with everything that later events have said about it. */
 export interface ToolCallItem {
   type: "toolCall";
   call: Schemas["Call"];
-  /** Of the event that made the call. */
+  /** The sequence number of the event that made the call. */
   seq: number;
   by?: string;
   verdict?: Schemas["Verdict"];
   approval?: Schemas["Approval"];
   started?: boolean;
   result?: Schemas["Observation"];
-  /** Things moved on before it started. */
+  /** A later model reply, an interrupt or a takeover came before the call started. */
   skipped?: boolean;
   children?: Record<string, Schemas["Child"]>;
 }
@@ -27,11 +33,12 @@ export type TranscriptItem =
   | { type: "reply"; text: string }
   | { type: "note"; text: string; tone: Tone };
 
+/** The transcript and a few other facts about a conversation, built up one event at a time. */
 export class TranscriptModel {
-  /** An item is replaced and never changed, so that only what is new is drawn again. */
+  /** Items are replaced rather than mutated, so React renders only those that have changed. */
   items: TranscriptItem[] = [];
   events: Known[] = [];
-  /** For each model reply, its place in `events`. */
+  /** The index in `events` of each model reply. */
   replyIndexes: number[] = [];
   settings: Partial<Payloads["user.created"]> = {};
   secrets = new Set<string>();
@@ -44,7 +51,7 @@ export class TranscriptModel {
   private callIndexes = new Map<string, number>();
   private openCallIds: string[] = [];
 
-  /** The steps of an inherited history come before its own. */
+  /** The number of steps that a fork inherited. Its own steps are numbered after them. */
   get firstStep(): number {
     return this.settings.heritage?.steps ?? 0;
   }
@@ -54,7 +61,7 @@ export class TranscriptModel {
     return index === undefined ? undefined : (this.items[index] as ToolCallItem);
   }
 
-  /** As it stood when that step had all its results. */
+  /** Returns the transcript as it was when the given step had all its results. */
   atStep(step: number): TranscriptModel {
     const past = new TranscriptModel();
     const ownSteps = step - this.firstStep;

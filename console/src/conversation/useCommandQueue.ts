@@ -19,9 +19,9 @@ export interface TerminalEntry {
 interface Queue {
   waiting: TerminalEntry[];
   notRun: TerminalEntry[];
-  /** The latest call, until it has ended. It has a `seq` once it is on the log. */
+  /** The latest call, kept until it has ended. It has a `seq` once it is on the log. */
   sent?: { id: string; seq?: number };
-  /** Nothing is sent until more events than this have counted. */
+  /** Nothing is sent until the transcript has more events than this. */
   retryAfterEvents?: number;
   error?: Error;
 }
@@ -39,7 +39,7 @@ export function useCommandQueue(
 ) {
   const { client, by } = useSession();
   const [queue, update] = useState<Queue>({ waiting: [], notRun: [] });
-  // A `delegate` call stays open while its sub-agents are stopped, and is in nobody's way.
+  // A `delegate` call stays open while its sub-agents are stopped, but does not block commands.
   const busy = (summary.open_actions ?? []).some(
     (id) => transcript.toolCall(id)?.call.tool !== "delegate",
   );

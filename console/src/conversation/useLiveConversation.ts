@@ -9,20 +9,21 @@ const OUTPUT_CHARS = 20_000;
 
 export interface LiveConversation {
   transcript: TranscriptModel;
-  /** Absent until the whole log has come. */
+  /** The summary is absent until the whole log has arrived. */
   summary?: Summary;
   connected: boolean;
   error?: HandrailError;
-  /** The reply that the model is writing. */
+  /** The text so far of the reply that the model is writing. */
   draft: string;
-  /** How many items the story had when that reply began. */
+  /** The number of items that the transcript had when that reply began. */
   draftIndex: number;
-  /** What a service is waiting for. */
+  /** A status line that says what a service is waiting for. */
   notice: string;
-  /** Of the command that is running. */
+  /** The latest output of the command that is running. */
   output: { action: string; text: string };
 }
 
+/** Follows a conversation's stream, and batches its updates into renders. */
 export function useLiveConversation(id: string): LiveConversation {
   const { client } = useSession();
   const [state, setState] = useState(initialState);
@@ -44,7 +45,8 @@ export function useLiveConversation(id: string): LiveConversation {
         if (event?.name === "user.delete") client.summary(id).catch((error) => change({ error }));
         if (event) live.transcript.add(event);
         const replied = raw.actor === "agent" && ["action", "message"].includes(raw.kind);
-        // A frame can come after the event that holds it whole.
+        // A streamed fragment can arrive after the event with the complete reply, and is then
+        // ignored.
         if (replied) drafting = `done think:${raw.payload?.turn}`;
         change(replied ? { draft: "", notice: "" } : { notice: "" });
       },
@@ -61,7 +63,8 @@ export function useLiveConversation(id: string): LiveConversation {
         else if (type === "status") change({ notice: text });
       },
     });
-    // The stream has no summary for a log that the gateway cannot read. A plain request says why.
+    // The stream sends no summary if the gateway cannot read the log. An HTTP request gets the
+    // reason.
     const diagnosisTimer = setTimeout(() => {
       if (live.summary || live.transcript.events.length) return;
       client.summary(id).catch((error: HandrailError) => {

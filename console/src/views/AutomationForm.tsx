@@ -14,7 +14,7 @@ export const SOURCES = {
   standard: "Any signed webhook",
 };
 
-/** The automation as it is now. What a page shows of it may be out of date. */
+/** Fetches the automation's current definition, since the page's copy may be out of date. */
 export async function fetchAutomation(client: Handrail, name: string) {
   return (await client.api.GET("/api/v1/automations")).data!.find((each) => each.name === name);
 }
@@ -22,7 +22,7 @@ export async function fetchAutomation(client: Handrail, name: string) {
 const settingsOf = ({ next_run, enabled, ...settings }: Schemas["Automation"]) =>
   JSON.stringify(settings);
 
-/** What it has no field for stays as it was. */
+/** Creates or edits an automation. Settings that the form has no field for are preserved. */
 export function AutomationForm({
   original,
   onClose,

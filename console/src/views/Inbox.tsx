@@ -8,6 +8,7 @@ import { ApprovalCard } from "../components/ApprovalCard";
 import { EmptyState, QueryResult, Loading, ErrorMessage } from "../components/States";
 import { POLL_MS, titleOf, useSession, useTitle, useAwaitingApproval } from "../session";
 
+/** The page that lists every action waiting for approval. */
 export function Inbox() {
   const { data, error } = useAwaitingApproval();
   const conversations = useArrivalOrder(data?.conversations ?? []);
@@ -49,7 +50,7 @@ function InboxEntry({ listed }: { listed: Summary }) {
     placeholderData: keepPreviousData,
     refetchInterval: ({ state }) => (state.error ? POLL_MS : false),
   });
-  // A parent repeats what its sub-agents ask, and they are listed themselves.
+  // A parent repeats its sub-agents' requests. Skip those, as the sub-agents are listed too.
   const own = query.data?.pending.filter((action) => !action.conversation);
   if (own?.length === 0) return null;
   return (

@@ -87,7 +87,10 @@ function Profiles() {
   );
 }
 
-/** Each serves a console of its own, so no page ever holds, or can send, another's key. */
+/**
+ * Links to other gateways. Each gateway serves its own console, so no page ever holds another
+ * gateway's key.
+ */
 function Gateways() {
   const { site } = useSession();
   const [stored, setStored] = useLocalStorage("gateways");

@@ -6,7 +6,7 @@ import type { HandrailError } from "@handrail/client";
 
 export function SignIn({ error }: { error: Error | null }) {
   const [, setKey] = useLocalStorage("key");
-  // The gateway's own words say more about a key that is off after a restore.
+  // For a key that was disabled by a restore from backup, the gateway's message is more helpful.
   const wrong =
     (error as HandrailError | null)?.status === 401 && !error!.message.includes("backup");
   useTitle("Sign in");
