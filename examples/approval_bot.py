@@ -1,9 +1,9 @@
-"""Approves each action of LOW risk that waits, and leaves the rest to people."""
+"""Approves every waiting action of LOW risk, and leaves the others for people to answer."""
 
 from handrail import Conversation, HandrailError, Observer
 
 for event in Observer("approval-bot", ["security.verdict", "runtime.observation"]):
-    # An action begins to wait at its verdict, or once its hooks have ruled.
+    # An action starts to wait for approval at its verdict, or after its hooks have run.
     if event.payload.get("decision") == "ask" or event.payload.get("ruling"):
         try:
             with Conversation(id=event.conversation_id) as conversation:
@@ -11,5 +11,5 @@ for event in Observer("approval-bot", ["security.verdict", "runtime.observation"
                     if action.risk == "LOW":
                         conversation.approve(action.action_id)
                         print("Approved", action.action_id, flush=True)
-        except HandrailError as error:  # most often, somebody else was first
+        except HandrailError as error:  # Usually somebody else has answered first.
             print(error, flush=True)

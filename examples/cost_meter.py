@@ -1,4 +1,4 @@
-"""Shows the tokens of each model call, and its conversation's total since this began."""
+"""Prints each model call's tokens, and its conversation's total since this script started."""
 
 from collections import Counter
 

@@ -10,7 +10,7 @@ RUN apt-get update \
         bash bubblewrap git tini ${SANDBOX_PACKAGES} \
     && rm -rf /var/lib/apt/lists/*
 
-# Outside /usr and /opt, so that no sandbox sees it.
+# Handrail is installed outside /usr and /opt, so that no sandbox can see it.
 COPY requirements.txt requirements-postgres.txt /app/
 RUN python3 -m venv /app/venv \
     && /app/venv/bin/pip install --no-cache-dir --disable-pip-version-check --require-hashes \

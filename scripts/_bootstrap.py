@@ -13,7 +13,7 @@ PYTHON = VENV / "bin" / "python"
 
 
 def prepare(requirements):
-    """Install a requirements file unless that was done already. Gives the interpreter."""
+    """Install a requirements file unless it is installed already. Return the interpreter's path."""
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"Handrail needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
     # pyproject.toml lists the source folders, which the environment refers to by path.

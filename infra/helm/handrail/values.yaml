@@ -1,16 +1,16 @@
-# None is published: build infra/Dockerfile, and push it to where your cluster can pull it.
+# No image is published. Build infra/Dockerfile, and push it to a registry that your cluster uses.
 image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The Secret that holds what `make-secrets` prints. The chart makes none, so that none is in a
-# release's history or changes at an upgrade.
+# The Secret that holds the output of `make-secrets`. The chart generates no secrets, so that none
+# is stored in a release's history or changes at an upgrade.
 secret: handrail
 
 model:
   name: ""
   baseUrl: ""
-  # Where the model's key is. Only the agent is given it.
+  # Where to find the model's API key. Only the agent service receives it.
   keySecret: ""
   keySecretKey: HANDRAIL_MODEL_API_KEY
 
@@ -30,7 +30,7 @@ tenants: []
 # Variables for all services and `admin`, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 env: {}
 
-# Each also takes `nodeSelector`, `tolerations` and `env`. That is the place for settings of one
+# Each service also takes `nodeSelector`, `tolerations` and `env`. Use `env` for the settings of one
 # service, such as the runtime's HANDRAIL_SANDBOX_MEMORY_MIB or the gateway's HANDRAIL_NETWORK.
 services:
   agent:
@@ -42,7 +42,7 @@ services:
   runtime:
     replicas: 2
     resources: {requests: {cpu: 500m, memory: 1Gi}}
-    # The most that one replica's workspaces and checkpoints may take.
+    # The most disk space that one replica's workspaces and checkpoints may use.
     disk: 20Gi
   persister:
     replicas: 2
@@ -67,7 +67,7 @@ nats:
   # NATS_URL_GATEWAY, NATS_URL_OPERATOR.
   enabled: true
   image: nats:2.15-alpine
-  # Copies of each stream. The chart's own bus has this many nodes.
+  # The number of copies of each stream. The chart's own bus has this many nodes.
   replicas: 3
   storage: 20Gi
   # nats-server's own limit, such as 17Gi. By default it is 85% of `storage`. The rest is for the
@@ -86,5 +86,5 @@ postgres:
   storageClass: ""
   resources: {requests: {cpu: 100m, memory: 256Mi}}
 
-# Lets only Handrail's own pods reach the bus, and only the persister the database.
+# Allows only Handrail's own pods to reach the bus, and only the persister to reach the database.
 networkPolicy: true

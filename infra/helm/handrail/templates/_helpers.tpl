@@ -1,6 +1,6 @@
-{{/* Most of these take a list of the root and one argument. */}}
+{{/* Most of these templates take a list of the root context and one argument. */}}
 
-{{/* Short enough for the suffixes that a StatefulSet adds. */}}
+{{/* Names are kept short enough for the suffixes that a StatefulSet adds. */}}
 {{- define "handrail.name" -}}
 {{ (first .).Release.Name | trunc 40 | trimSuffix "-" }}-{{ last . }}
 {{- end }}
@@ -27,11 +27,11 @@ labels:
     secretKeyRef: {name: {{ (first .).Values.secret | quote }}, key: {{ last . }}}
 {{- end }}
 
-{{/* What every pod has. Takes the root, the component and its user. */}}
+{{/* The settings common to all pods. Takes the root context, the component and its user id. */}}
 {{- define "handrail.pod" -}}
 {{- $root := first . -}}
 automountServiceAccountToken: false
-# They would be read as settings: a Service called handrail would set HANDRAIL_PORT.
+# Service links would be read as settings: a Service called handrail would set HANDRAIL_PORT.
 enableServiceLinks: false
 {{- with $root.Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
@@ -57,7 +57,7 @@ readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* Takes the values of `nats` or `postgres`. */}}
+{{/* A volume claim template. Takes the values of `nats` or `postgres`. */}}
 {{- define "handrail.claim" -}}
 - metadata: {name: data}
   spec:

@@ -25,7 +25,7 @@ nats.conf: |
   http: "0.0.0.0:8222"
   jetstream {
     store_dir: "/data"
-    # Without a limit, each start sets one from the space that is free then.
+    # Without a limit, the server sets one at each start from the space that is then free.
     max_file_store: {{ include "handrail.maxFileStore" .Values.nats }}
     # Without this an acknowledged event survives a crash, but not a power cut.
     sync_interval: always

@@ -1,6 +1,6 @@
 {{- $it := list . "admin" }}
-# The only pod with the operator's NATS user. It makes the streams, and then prunes what is deleted.
-# `kubectl exec` runs a backup or a restore in it.
+# This is the only pod with the operator's NATS user. It creates the streams, and then prunes
+# deleted conversations. Run a backup or a restore in it with `kubectl exec`.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "handrail.metadata" $it | nindent 2 }}
@@ -17,7 +17,7 @@ spec:
         - name: admin
           image: {{ quote .Values.image }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
-          # It stays up if that fails, as it does on a bus where a restore must be run again.
+          # The pod stays up if prepare-bus fails, as it does when a restore must be run again.
           args: [sh, -c, "until prepare-bus; do sleep 10; done; touch /tmp/ready; while true; do handrail prune --watch; sleep 10; done"]
           env: {{- include "handrail.environment" $it | trim | nindent 12 }}
           readinessProbe:

@@ -61,7 +61,8 @@ spec:
             httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
             timeoutSeconds: 5
             failureThreshold: 6
-          # Ready once its streams have caught up, so that an upgrade never has two nodes behind.
+          # A node is ready once its streams have caught up, so an upgrade never leaves two nodes
+          # behind.
           readinessProbe:
             httpGet: {path: /healthz, port: monitor}
             timeoutSeconds: 5

@@ -8,7 +8,7 @@ spec:
   ports:
     - {name: postgres, port: 5432}
 ---
-# One is enough: it is a view of the log, and runs go on without it.
+# One replica is enough. The database is derived from the log, and runs continue without it.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {{- include "handrail.metadata" $it | nindent 2 }}
@@ -27,7 +27,7 @@ spec:
           image: {{ quote .Values.postgres.image }}
           env:
             - {name: POSTGRES_USER, value: handrail}
-            # A folder within the volume, because it must belong to the server's user.
+            # The data is in a sub-folder of the volume, because the server's user must own it.
             - {name: PGDATA, value: /var/lib/postgresql/data/cluster}
             {{- include "handrail.fromSecret" (list . "POSTGRES_PASSWORD") | nindent 12 }}
           ports:

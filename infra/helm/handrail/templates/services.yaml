@@ -20,7 +20,7 @@ spec:
       {{- end }}
     spec:
       {{- include "handrail.pod" (append $it 10001) | nindent 6 }}
-      # Longer than a service may take to drain.
+      # The grace period is longer than a service may take to drain.
       terminationGracePeriodSeconds: 35
       {{- if eq $name "runtime" }}
       hostUsers: false
@@ -42,7 +42,7 @@ spec:
             {{- if eq $name "gateway" }}
             - {name: http, containerPort: 8400}
           lifecycle:
-            # Requests keep coming until every node has heard that the pod is going.
+            # Requests keep arriving until every node has learned that the pod is terminating.
             preStop:
               sleep: {seconds: 5}
             {{- end }}
