@@ -3,12 +3,12 @@
 import asyncio
 import sys
 from base64 import b64decode
-from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
+from cachetools import LRUCache
 from pydantic import ValidationError
 
 from handrail_bus.log.event_log import EventLog
@@ -213,7 +213,7 @@ class Conversations:
         `kinds` are patterns such as `security.*`. An observer only reads, so it delays nobody.
         For a deleted conversation, this yields only the record of the deletion.
         """
-        states = OrderedDict[str, State]()
+        states = LRUCache[str, State](OBSERVED_STATES)
         async with (
             deletions.watching_deletions(self.log, after) as watch,
             aclosing(self.log.follow(None, after)) as events,
@@ -221,9 +221,7 @@ class Conversations:
             async for event in events:
                 if not subjects.is_name(id := event.conversation_id):
                     continue
-                states[id] = state = states.pop(id, None) or await self._before(event)
-                if len(states) > OBSERVED_STATES:
-                    states.popitem(last=False)
+                states[id] = state = states.get(id) or await self._before(event)
                 name, event = f"{event.actor}.{event.kind}", fold(state, event)
                 is_deleted = state.deleted or await watch.is_deleted(id)
                 if is_deleted and not deletions.is_record_of_deletion(event):

@@ -6,11 +6,12 @@ If a conversation's rows cannot be made, or the database refuses one of their va
 conversation gets only its essential rows and is listed with the cause. The others are not affected.
 """
 
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from cachetools import LRUCache
 from sqlalchemy import Connection, Engine, bindparam, delete, insert, select
 from sqlalchemy.exc import DBAPIError
 
@@ -75,7 +76,7 @@ class SqlEventStore:
         self._engine = engine.execution_options(writes=True)
         self._tenant = tenant
         self._id = new_id()
-        self._states: OrderedDict[str, _CachedConversation] = OrderedDict()
+        self._states = LRUCache[str, _CachedConversation](CACHED_STATES)
         self._folded_to = self._other_writes = 0
         self._saved = select(positions).where(positions.c.tenant == tenant)
 
@@ -162,10 +163,8 @@ class SqlEventStore:
 
     def _known(self, connection: Connection, conversation: str) -> _CachedConversation:
         """Return the fold of the stored events, reading only those that the cache lacks."""
-        known = self._states.pop(conversation, None) or _CachedConversation(State(conversation))
+        known = self._states.get(conversation) or _CachedConversation(State(conversation))
         self._states[conversation] = known
-        if len(self._states) > CACHED_STATES:
-            self._states.popitem(last=False)
         if known.other_writes != self._other_writes:
             which = {"tenant": self._tenant, "id": conversation, "after": known.state.seq}
             for stored in connection.scalars(_NEWER, which).all():

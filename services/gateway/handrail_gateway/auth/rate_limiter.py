@@ -2,9 +2,11 @@
 
 import math
 import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from cachetools import TTLCache
 
 from handrail_gateway.http_errors import HttpRejection
 
@@ -19,15 +21,13 @@ class RateLimiter:
         self, per_minute: int, sockets: int, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._per_minute, self._most_sockets, self._clock = per_minute, sockets, clock
-        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
-        """The requests that each key had left, and when. The longest unused comes first."""
+        self._buckets = TTLCache[str, tuple[float, float]](math.inf, MINUTE, clock)
+        """The requests that each key had left, and when. After a minute a bucket is as new."""
         self._sockets = Counter[str]()
 
     def count(self, key_id: str) -> None:
         """Takes one request from the key's bucket, which holds a minute's and refills evenly."""
         now, rate = self._clock(), self._per_minute / MINUTE
-        while self._buckets and next(iter(self._buckets.values()))[1] < now - MINUTE:
-            self._buckets.popitem(last=False)  # It has refilled, so it equals a new bucket.
         left, then = self._buckets.get(key_id, (self._per_minute, now))
         left = min(self._per_minute, left + (now - then) * rate)
         if left < 1:
@@ -39,7 +39,6 @@ class RateLimiter:
                 seconds,
             )
         self._buckets[key_id] = left - 1, now
-        self._buckets.move_to_end(key_id)
 
     @contextmanager
     def socket(self, key_id: str) -> Iterator[None]:

@@ -5,8 +5,9 @@ The record lasts as long as the sandbox. In a new one every file counts as unsee
 """
 
 import posixpath
-from collections import OrderedDict
 from dataclasses import dataclass, field
+
+from cachetools import FIFOCache
 
 from handrail_runtime.shared.errors import ToolError
 from handrail_schemas.formats.json_values import digest
@@ -30,7 +31,7 @@ class ViewedFiles:
     """Tracks which lines of which files the model has been shown."""
 
     def __init__(self) -> None:
-        self._records: OrderedDict[str, _ViewRecord] = OrderedDict()
+        self._records = FIFOCache[str, _ViewRecord](VIEWED_FILES)
         self.reply = b""
         """Identifies the model reply that the present call is part of. Empty if not known."""
 
@@ -100,8 +101,4 @@ class ViewedFiles:
         return record if record and record.digest == digest(data) else None
 
     def _keep(self, path: str, record: _ViewRecord) -> None:
-        path = posixpath.normpath(path)
-        self._records[path] = record
-        self._records.move_to_end(path)
-        if len(self._records) > VIEWED_FILES:
-            self._records.popitem(last=False)
+        self._records[posixpath.normpath(path)] = record
