@@ -51,7 +51,7 @@ async def test_asking_twice_runs_once(worker, plan, workspace):
 
 EARLIER_RELEASE = """
 import runpy
-from handrail_runtime.supervisor import protocol
+from handrail_runtime import protocol
 protocol.GREETING = b"handrail-supervisor 1\\n"
 runpy.run_module("handrail_runtime.supervisor.server", run_name="__main__")
 """
