@@ -8,7 +8,6 @@ from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import (
     Briefing,
     Call,
-    Checkpoint,
     Child,
     Created,
     Delete,
@@ -20,7 +19,6 @@ from handrail_schemas.events.payloads import (
     Secret,
     Server,
     ToolSpec,
-    Upload,
 )
 from handrail_schemas.fold.control import (
     AgentControl,
@@ -29,6 +27,7 @@ from handrail_schemas.fold.control import (
     RewindInProgress as RewindInProgress,
     UserControl,
 )
+from handrail_schemas.fold.parts.workspace import WorkspaceState
 from handrail_schemas.fold.steps import (
     Action as Action,
     ActionClaim as ActionClaim,
@@ -54,31 +53,6 @@ Status = Literal[
     "error",
 ]
 RESUMABLE = ("paused", "stuck", "error")
-
-
-@dataclass(slots=True)
-class WorkspaceState:
-    """Where the workspace is, and how much of it has been saved in checkpoints."""
-
-    first: str | None = None
-    """The snapshot that the conversation began with."""
-    snapshot: str | None = None
-    checkpoint: Checkpoint | None = None
-    """The latest checkpoint that has a snapshot."""
-    problem: str = ""
-    """Why the most recent checkpoint has no snapshot."""
-    copy_id: str | None = None
-    left_at: Checkpoint | None = None
-    """The last checkpoint of the original folder, if the work has moved to a copy."""
-    first_is_late: bool = False
-    """Whether actions had run before the first successful checkpoint."""
-    unsaved: list[Call] = field(default_factory=list)
-    """The calls that changed files after `snapshot`."""
-    saving: bool = False
-    """Whether a checkpoint is due."""
-    notice: str = ""
-    uploads: dict[str, Upload] = field(default_factory=dict)
-    """The uploads that wait to be placed, oldest first, by event id."""
 
 
 @dataclass(slots=True)

@@ -97,8 +97,7 @@ def _observe(state: State, action: Action, result: p.Observation) -> None:
         if action.interrupted:  # the interrupt came while this result was on its way
             interruptions.stop_lingering_command(state)
     if result.changed:
-        state.files.unsaved.append(call)
-        state.files.saving = True
+        state.files.record_change(call)
     planned = isinstance(call.arguments, dict) and call.arguments.get("task_list") is not None
     if call.tool == "task_tracker" and planned and result.outcome == "done":
         state.plan = call
@@ -137,7 +136,7 @@ def _claim(state: State, action: Action, started: p.Started, event: Event) -> No
         state.sandbox_id, state.host = sandbox, started.host
     # The check is the only system action whose result the model sees.
     if sandbox and state.routine in (None, "check"):
-        notice, state.files.notice = state.files.notice, ""
+        notice = state.files.take_notice()
         is_new, state.sandbox_is_new = state.sandbox_is_new, False
     action.claim = ActionClaim(
         event.event_id, event.seq, sandbox, is_new, notice, started.sealing_key

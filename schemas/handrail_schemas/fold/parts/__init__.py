@@ -1,0 +1,1 @@
+"""The parts of `State`. A part knows nothing of the others, and only the fold changes it."""
