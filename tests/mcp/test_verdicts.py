@@ -123,13 +123,13 @@ def test_only_servers_that_were_allowed_are_asked_and_an_interrupt_loses_none():
     asked = arrange(story, "e")["arguments"]["servers"]
     assert [use["server"]["name"] for use in asked] == ["good"]
     story.perform("e", registered=[spec("mcp__good__x").model_dump()])
-    assert story.state.registered == [spec("mcp__good__x")]
+    assert story.state.tools.registered == [spec("mcp__good__x")]
     assert story.due()[0].startswith("think")
 
 
 def test_a_user_cannot_register_a_servers_tool_past_the_verdict_on_its_start():
     story = Story.begun(registered=[spec(name).model_dump() for name in ("mcp__s__x", "user__f")])
-    assert [tool_names.bare(each.name) for each in story.state.registered] == ["f"]
+    assert [tool_names.bare(each.name) for each in story.state.tools.registered] == ["f"]
 
 
 def test_a_call_to_a_function_has_one_holder_and_one_result():

@@ -17,8 +17,6 @@ from handrail_schemas.events.payloads import (
     Place,
     Score,
     Secret,
-    Server,
-    ToolSpec,
 )
 from handrail_schemas.fold.control import (
     AgentControl,
@@ -27,6 +25,7 @@ from handrail_schemas.fold.control import (
     RewindInProgress as RewindInProgress,
     UserControl,
 )
+from handrail_schemas.fold.parts.tools import RegisteredTools
 from handrail_schemas.fold.parts.workspace import WorkspaceState
 from handrail_schemas.fold.steps import (
     Action as Action,
@@ -123,10 +122,6 @@ class State:
     """The text of the repository's policy. None until the runtime has read it."""
     guidance: Guidance | None = None
     """The project instructions and configuration. None until the runtime has read them."""
-    registered: list[ToolSpec] = field(default_factory=list)
-    """The tools that are not built in."""
-    unjudged_servers: list[Server] = field(default_factory=list)
-    allowed_servers: list[Call] = field(default_factory=list)
     secrets: dict[str, Secret] = field(default_factory=dict)
     sealed: dict[str, str] = field(default_factory=dict)
     """Every value that a secret has had, oldest first, with the secret's name."""
@@ -135,6 +130,7 @@ class State:
     sandbox_is_new: bool = False
     """Whether the sandbox has replaced another, and has run none of the model's calls yet."""
     host: str | None = None
+    tools: RegisteredTools = field(default_factory=RegisteredTools)
     files: WorkspaceState = field(default_factory=WorkspaceState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""

@@ -23,7 +23,7 @@ def call_for(moment: Moment, state: State, action_id: str) -> Call:
             arguments = {"command": command, "timeout": limits.CHECK_SECONDS}
             return Call(action_id=action_id, tool="terminal", arguments=arguments)
         case "mcp_server":
-            server = state.unjudged_servers[0]
+            server = state.tools.unjudged_servers[0]
             use = {
                 "server": server.model_dump(exclude_defaults=True),
                 "secrets": sorted(mcp_variables.named_in(server) & state.secrets.keys()),
@@ -31,9 +31,9 @@ def call_for(moment: Moment, state: State, action_id: str) -> Call:
             return Call(action_id=action_id, tool=tool_names.of_server(server.name), arguments=use)
         case "mcp_tools":
             asked = {
-                "servers": [call.arguments for call in state.allowed_servers],
+                "servers": [call.arguments for call in state.tools.allowed_servers],
                 "only": settings.tools,
-                "room": limits.REGISTERED_TOOLS - len(state.registered),
+                "room": limits.REGISTERED_TOOLS - len(state.tools.registered),
             }
             return Call(action_id=action_id, tool="mcp_tools", arguments=asked)
         case "clone":

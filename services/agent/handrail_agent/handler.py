@@ -148,7 +148,9 @@ class AgentHandler:
         if self._must_rebuild:
             await self._rebuild_history()
         if state.briefing is None:
-            briefing = build_briefing(settings, state.guidance or p.Guidance(), state.registered)
+            briefing = build_briefing(
+                settings, state.guidance or p.Guidance(), state.tools.registered
+            )
             await self._record(briefing, "briefing")
         if state.failed_checks >= limits.CHECK_ATTEMPTS:
             what = "A Stop hook has objected" if state.stop_blocked else "The check has failed"

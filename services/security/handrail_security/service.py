@@ -101,7 +101,7 @@ class SecurityHandler:
             policy,
             standing_approvals,
             moment,
-            state.registered,
+            state.tools.registered,
             can_wait,
         )
         if action in state.connections:

@@ -12,7 +12,9 @@ def at_creation(state: State, created: p.Created) -> None:
     there.
     """
     specs = created.registered
-    state.registered = [s for s in specs if created.lineage or s.name.startswith(tool_names.USER)]
+    state.tools.registered = [
+        s for s in specs if created.lineage or s.name.startswith(tool_names.USER)
+    ]
 
 
 def ask_for_servers(state: State, guidance: p.Guidance) -> None:
@@ -22,7 +24,7 @@ def ask_for_servers(state: State, guidance: p.Guidance) -> None:
     wanted = {tool_names.server_of(name.lower()) for name in listed or ()}
     for server in () if state.settings.lineage else guidance.servers:
         if listed is None or tool_names.of_server(server.name).lower() in wanted:
-            state.unjudged_servers.append(server)
+            state.tools.unjudged_servers.append(server)
             state.routines.append("mcp_server")
 
 
@@ -35,13 +37,15 @@ def end_routine(state: State, moment: p.Moment, action: Action) -> None:
     at = state.routines.index(moment)
     del state.routines[at]
     if moment == "mcp_tools":
-        state.registered = (state.registered + action.result.registered)[:REGISTERED_TOOLS]
+        state.tools.registered = (state.tools.registered + action.result.registered)[
+            :REGISTERED_TOOLS
+        ]
         return
     # Only a call with this server's tool name counts. Any other was not judged as this server.
-    judged = action.call.tool == tool_names.of_server(state.unjudged_servers.pop(0).name)
+    judged = action.call.tool == tool_names.of_server(state.tools.unjudged_servers.pop(0).name)
     if done and judged:
-        state.allowed_servers.append(action.call)
-    if state.allowed_servers and not state.unjudged_servers:
+        state.tools.allowed_servers.append(action.call)
+    if state.tools.allowed_servers and not state.tools.unjudged_servers:
         state.routines.insert(at, "mcp_tools")
 
 

@@ -227,7 +227,7 @@ class RuntimeHandler:
                 if action.claim
                 else _refused(action.id, why)
             )
-        tool = tools.parse(action.call, session.state.registered)
+        tool = tools.parse(action.call, session.state.tools.registered)
         names = {"gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": action.id}
         telemetry.describe(
             f"execute_tool {tool.name}", names | {"gen_ai.operation.name": "execute_tool"}

@@ -106,7 +106,7 @@ class ChangeAttributor:
             # A checkpoint failed or a worker died, so anybody may have written in the meantime.
             return replace(evidence, action=ActionEvidence(alone=private))
         trace.note_later_events()
-        tool = tools.parse(unsaved[0], self._state.registered)
+        tool = tools.parse(unsaved[0], self._state.tools.registered)
         action = ActionEvidence(
             self._outputs(tool, evidence.workspace),
             writes_only_outputs=tool.only_reads() or isinstance(tool, tools.FileEditor),

@@ -1,0 +1,16 @@
+"""The part of the state that tracks the tools that are not built in."""
+
+from dataclasses import dataclass, field
+
+from handrail_schemas.events.payloads import Call, Server, ToolSpec
+
+
+@dataclass(slots=True)
+class RegisteredTools:
+    """The user's functions and MCP tools. Only `rules/registered_tools.py` changes this part."""
+
+    registered: list[ToolSpec] = field(default_factory=list)
+    unjudged_servers: list[Server] = field(default_factory=list)
+    """The MCP servers that have yet to get their verdict."""
+    allowed_servers: list[Call] = field(default_factory=list)
+    """The calls by which MCP servers were allowed."""
