@@ -74,12 +74,12 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
 
         long = await run(EVENTS // 4, "seq {0} $(({0} + 50))")
         short = await run(20, "echo {0} >> d0/f0.txt")
-        assert len(long.event_ids) >= EVENTS
+        assert len(long.seen.event_ids) >= EVENTS
 
         async def read_raw() -> None:
             subject = subjects.events(log.tenant, long.id)
             async with aclosing(cursor.follow(log.connection, subject, 0)) as messages:
-                for _ in long.event_ids:
+                for _ in long.seen.event_ids:
                     json.loads((await anext(messages)).data)
 
         async def fork() -> None:
@@ -97,7 +97,7 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
             subprocess.run(["cp", "-a", work / "files", work / new_id()], check=True)
 
         return {
-            f"open {len(long.event_ids):,} events": (
+            f"open {len(long.seen.event_ids):,} events": (
                 await median(lambda: source.load(long.id)),
                 await median(read_raw),
             ),

@@ -80,8 +80,8 @@ def test_void_events_make_no_difference(moves):
         if not event.void:
             assert not fold(clean, event).void
     unaffected = deepcopy(story.state)
-    for name in ("seq", "cost", "billed"):
-        setattr(unaffected, name, getattr(clean, name))
+    unaffected.seq, unaffected.cost = clean.seq, clean.cost
+    unaffected.seen.billed = clean.seen.billed
     assert unaffected == clean
 
 

@@ -67,7 +67,9 @@ def play(story, move):
             story.add(f"user.{kind}", text=f"message {fresh}")
         case ("meddle", which, how):
             ids = (
-                [action.id for action in state.actions] * 3 + sorted(state.action_ids) + ["nobody"]
+                [action.id for action in state.actions] * 3
+                + sorted(state.seen.action_ids)
+                + ["nobody"]
             )
             meddle = [
                 story.start,

@@ -122,7 +122,7 @@ class TrialRunner:
             await self._score()
         assert state.score
         if not any(
-            ("evaluator", key) in state.keys for key in (self._score_key, UNVERSIONED_SCORE)
+            ("evaluator", key) in state.seen.keys for key in (self._score_key, UNVERSIONED_SCORE)
         ):
             raise task_changed(self.task.id, "its files or check")
         trial.version = self.version

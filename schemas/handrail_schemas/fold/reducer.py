@@ -112,8 +112,12 @@ def fold(state: State, event: Event) -> Event:
     if event.seq <= state.seq:
         return voided(event, "delivered twice")
     state.seq, state.updated_at = event.seq, event.timestamp
-    if event.cost and event.actor in ("agent", "security") and event.event_id not in state.billed:
-        state.billed.add(event.event_id)
+    if (
+        event.cost
+        and event.actor in ("agent", "security")
+        and event.event_id not in state.seen.billed
+    ):
+        state.seen.billed.add(event.event_id)
         state.cost += event.cost
         if event.cost.usd is None:
             state.unpriced_tokens += event.cost.tokens
@@ -122,7 +126,7 @@ def fold(state: State, event: Event) -> Event:
     if event.void:
         return event
     key, event_id = (event.actor, event.idempotency_key), (event.actor, event.event_id)
-    if key in state.keys or event_id in state.event_ids:
+    if key in state.seen.keys or event_id in state.seen.event_ids:
         return voided(event, "duplicate")
     try:
         if reason := _apply(state, event):
@@ -131,8 +135,8 @@ def fold(state: State, event: Event) -> Event:
     except Exception as error:
         _mark_broken(state, event, error)
         return voided(event, state.broken)
-    state.keys.add(key)
-    state.event_ids.add(event_id)
+    state.seen.keys.add(key)
+    state.seen.event_ids.add(event_id)
     state.last_event_id = event.event_id
     return event
 

@@ -25,6 +25,7 @@ from handrail_schemas.fold.control import (
     RewindInProgress as RewindInProgress,
     UserControl,
 )
+from handrail_schemas.fold.parts.seen_ids import SeenIds
 from handrail_schemas.fold.parts.tools import RegisteredTools
 from handrail_schemas.fold.parts.workspace import WorkspaceState
 from handrail_schemas.fold.steps import (
@@ -131,6 +132,7 @@ class State:
     """Whether the sandbox has replaced another, and has run none of the model's calls yet."""
     host: str | None = None
     tools: RegisteredTools = field(default_factory=RegisteredTools)
+    seen: SeenIds = field(default_factory=SeenIds)
     files: WorkspaceState = field(default_factory=WorkspaceState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""
@@ -150,11 +152,6 @@ class State:
     created_at: datetime | None = None
     updated_at: datetime | None = None
     last_event_id: str | None = None
-
-    keys: set[tuple[str, str]] = field(default_factory=set)
-    event_ids: set[tuple[str, str]] = field(default_factory=set)
-    action_ids: set[str] = field(default_factory=set)
-    billed: set[str] = field(default_factory=set)
 
     @property
     def rules(self) -> int:

@@ -46,7 +46,11 @@ async def interrupt(conversations: Conversations, run: StoredRun, conversation: 
     state = State(conversation)
     async for _ in conversations.read(state):
         pass
-    if run.status != "reporting" and ("user", message_key(run)) in state.keys and not state.is_over:
+    if (
+        run.status != "reporting"
+        and ("user", message_key(run)) in state.seen.keys
+        and not state.is_over
+    ):
         await conversations.post(conversation, Interrupt(), f"stop:{run.id}")
 
 

@@ -158,14 +158,14 @@ class AutomationRunner:
 
     async def _wait(self, _: RunSettings, run: StoredRun) -> StoredRun:
         latest = await self._conversations.load(str(run.conversation))
-        if ("user", message_key(run)) not in latest.keys:
+        if ("user", message_key(run)) not in latest.seen.keys:
             # The message was void or has been lost. Waiting for it would block every later run.
             if latest.failure is None:
                 return ended(run, "failed", "The task's message is not on the log.")
             stopped = ended(run, "reporting", _outcome(latest))
             return stopped.model_copy(update={"ended": latest.seq, "worked": False})
         state = await self._until(
-            run, lambda state: ("user", message_key(run)) in state.keys and state.is_over
+            run, lambda state: ("user", message_key(run)) in state.seen.keys and state.is_over
         )
         worked = state.status == "finished"
         return ended(run, "reporting", _outcome(state)).model_copy(

@@ -85,9 +85,9 @@ class ConversationProjection:
 
     def _fold(self, event: Event) -> _FoldedEvent:
         state = self.state
-        billed, result = len(state.billed), state.result
+        billed, result = len(state.seen.billed), state.result
         event, model = fold(state, event), None
-        if len(state.billed) > billed:
+        if len(state.seen.billed) > billed:
             model = str(event.payload.get("model") or (state.settings and state.settings.model))
         return _FoldedEvent(event, state.result if state.result != result else None, model)
 

@@ -96,7 +96,7 @@ class ConversationSession:
             artifact_refs=list(blobs),
         )
         await self.until(lambda: self.state.seq >= seq)
-        return (self._actor, event_id) in self.state.event_ids
+        return (self._actor, event_id) in self.state.seen.event_ids
 
     async def report_downtime(self, unattended: float = 0) -> None:
         """Record downtime before any other event, or the fold would count that time as work.

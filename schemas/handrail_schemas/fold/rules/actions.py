@@ -69,9 +69,9 @@ def _edit(state: State, action: Action, arguments: dict[str, Any], event: Event)
     """Replace the arguments under a new action id, so that no earlier verdict applies to them."""
     if state.routine or action not in state.actions:
         return "only a tool call can be edited"
-    if event.event_id in state.action_ids:
+    if event.event_id in state.seen.action_ids:
         return "it repeats an action id"
-    state.action_ids.add(event.event_id)
+    state.seen.action_ids.add(event.event_id)
     action.original = action.original or action.call
     action.call = action.call.model_copy(
         update={"action_id": event.event_id, "arguments": arguments}
@@ -147,11 +147,11 @@ def _claim(state: State, action: Action, started: p.Started, event: Event) -> No
 def on_connection(state: State, wanted: p.Connection, event: Event) -> str | None:
     if (action := state.claimed) is None or action.interrupted:
         return "no action is running"
-    if wanted.action_id in state.action_ids or len(state.connections) >= HOSTS_PER_ACTION:
+    if wanted.action_id in state.seen.action_ids or len(state.connections) >= HOSTS_PER_ACTION:
         return "it repeats an action id, or is one host too many"
     arguments = {"host": wanted.host, "port": wanted.port}
     call = p.Call(action_id=wanted.action_id, tool="network", arguments=arguments)
-    state.action_ids.add(call.action_id)
+    state.seen.action_ids.add(call.action_id)
     state.connections.append(Action(call, event.event_id))
     return None
 

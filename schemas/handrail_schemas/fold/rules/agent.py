@@ -27,9 +27,9 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
         return "it has heard a message that hooks have not seen"
     calls = reply.calls if isinstance(reply, p.AgentAction) else []
     ids = {call.action_id for call in calls}
-    if len(ids) < len(calls) or not ids.isdisjoint(state.action_ids):
+    if len(ids) < len(calls) or not ids.isdisjoint(state.seen.action_ids):
         return "it repeats an action id"
-    state.action_ids |= ids
+    state.seen.action_ids |= ids
     state.step = ModelStep([Action(call, event.event_id) for call in calls]) if calls else None
     state.heard = reply.heard
     state.turn += 1
@@ -74,9 +74,9 @@ def on_routine(state: State, routine: p.Routine, event: Event) -> str | None:
         routine.moment,
     ):
         return "out of turn"
-    if routine.call.action_id in state.action_ids:
+    if routine.call.action_id in state.seen.action_ids:
         return "it repeats an action id"
-    state.action_ids.add(routine.call.action_id)
+    state.seen.action_ids.add(routine.call.action_id)
     assert not isinstance(state.step, SystemActionStep)  # system actions never nest
     state.step = SystemActionStep(
         [Action(routine.call, event.event_id)], routine.moment, state.step

@@ -47,7 +47,7 @@ def on_action(state: State, act: p.UserAction, event: Event) -> str | None:
     may_suspend = state.rules >= 2 and state.children_are_stopped and state.step is state.model_step
     if (state.step and not may_suspend) or state.cloning:
         return "another action is still open"
-    if act.action_id in state.action_ids:
+    if act.action_id in state.seen.action_ids:
         return "it repeats an action id"
     if act.tool == "finish":
         return "only the agent can finish"
@@ -55,7 +55,7 @@ def on_action(state: State, act: p.UserAction, event: Event) -> str | None:
         return "sub-agents do not work during a takeover"
     assert state.holder
     call = p.Call(action_id=act.action_id, tool=act.tool, arguments=act.arguments)
-    state.action_ids.add(call.action_id)
+    state.seen.action_ids.add(call.action_id)
     action = Action(call, event.event_id, by=act.by, as_agent=act.as_agent)
     state.step = UserStep([action], suspended=state.model_step)
     state.holder.acted = True
@@ -90,7 +90,7 @@ def _not_in_control(state: State, by: str) -> str | None:
 
 def on_rewind(state: State, rewind: p.Rewind, event: Event) -> str | None:
     assert state.settings
-    if not any((actor, rewind.to) in state.event_ids for actor in ("user", *p.WORKERS)):
+    if not any((actor, rewind.to) in state.seen.event_ids for actor in ("user", *p.WORKERS)):
         return f"no event {rewind.to} has counted here"
     if state.settings.lineage:
         return "a sub-agent cannot be rewound. Fork it"

@@ -15,11 +15,11 @@ def on_portal(state: State, portal: p.Portal, event: Event) -> str | None:
         return "the conversation has not begun its work"
     if len(state.portals) >= WAITING_PORTALS:
         return "too many portals are waiting"
-    if event.event_id in state.action_ids:
+    if event.event_id in state.seen.action_ids:
         return "it repeats an action id"
     arguments = portal.model_dump(exclude={"by"}, exclude_none=True)
     call = p.Call(action_id=event.event_id, tool=p.PORTAL, arguments=arguments)
-    state.action_ids.add(call.action_id)
+    state.seen.action_ids.add(call.action_id)
     state.portals[call.action_id] = Action(call, event.event_id, by=portal.by)
     return None
 

@@ -69,7 +69,7 @@ class SubagentRunner:
         child = self.child
         most = child.settings and child.settings.max_seconds
         spent = bool(most and child.worked_by(self._session.now_for(child)) >= most)
-        return spent or ("parent", "timeout") in child.keys
+        return spent or ("parent", "timeout") in child.seen.keys
 
     async def run(self) -> None:
         await first_completed(self._follow(), self._steer())
@@ -144,7 +144,7 @@ class SubagentRunner:
         if self._must_stop:
             if child.phase in ("running", "paused") or self._is_stopped:
                 why = "timeout" if self.out_of_time else "interrupt"
-                again = f":{child.turn}" if ("parent", why) in child.keys else ""
+                again = f":{child.turn}" if ("parent", why) in child.seen.keys else ""
                 yield "parent", why + again, p.Interrupt()
             return
         parent_works = parent.phase == "running" and not parent.holder
@@ -195,7 +195,7 @@ class SubagentRunner:
                 yield "parent", f"approval:{asked.id}", asked.answer or refusal
 
     def _is_new(self, order: ChildEvent) -> bool:
-        return order[1] not in self._sent_keys and order[:2] not in self.child.keys
+        return order[1] not in self._sent_keys and order[:2] not in self.child.seen.keys
 
     async def _send(self, actor: str, key: str, payload: p.Payload) -> None:
         fields = payload.model_dump(exclude_unset=isinstance(payload, p.SettingsChange))
@@ -222,7 +222,7 @@ class SubagentRunner:
     def _report(self) -> p.Child | None:
         """Describe the sub-agent's state, or return None if the parent's log already has it."""
         child, last = self.child, self._parent.children.get(self.child.id)
-        if child.phase == "idle" or (last and last.progress >= len(child.event_ids)):
+        if child.phase == "idle" or (last and last.progress >= len(child.seen.event_ids)):
             return None
         report = p.Child(
             action_id=self._action.id,
@@ -231,7 +231,7 @@ class SubagentRunner:
             title=child.title,
             status=self._status,
             waits=child.is_idle and (self._is_stopped or child.holder is not None),
-            progress=len(child.event_ids),
+            progress=len(child.seen.event_ids),
             steps=child.steps + sum(each.steps for each in child.children.values()),
             cost=child.cost,
             unpriced_tokens=child.unpriced_tokens,
