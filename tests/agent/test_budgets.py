@@ -85,7 +85,7 @@ async def test_a_budget_of_time(log, workspace):
         assert (state.steps <= 1, "--max-seconds" in state.failure.message) == (True, True)
         await add(log, id, "user.settings", max_seconds=600.0)
         await add(log, id, "user.resume")
-        assert (await at_rest(log, id)).worked >= 2
+        assert (await at_rest(log, id)).working_time.seconds >= 2
 
 
 async def test_a_check_that_fails_goes_back_to_the_agent(log, workspace):

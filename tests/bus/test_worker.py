@@ -87,7 +87,9 @@ async def test_waiting_for_another_replica_or_for_the_bus_is_not_working_time(bu
         proxy.refusing = False
         for state in (rescued, await at_rest(log, "alone")):
             assert state.status == "finished"
-            assert (state.updated_at - state.created_at).total_seconds() - state.worked >= 3
+            assert (
+                state.updated_at - state.created_at
+            ).total_seconds() - state.working_time.seconds >= 3
 
 
 async def test_a_worker_that_stops_hands_its_work_on(log):

@@ -202,4 +202,4 @@ def test_the_clock_runs_through_a_message_and_not_through_a_night_without_worker
     ]:
         story.now = NOON + timedelta(seconds=seconds)
         assert not story.add(name, **payload).void
-    assert story.state.worked == 25
+    assert story.state.working_time.seconds == 25

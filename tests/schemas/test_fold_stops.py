@@ -81,7 +81,7 @@ def test_downtime_is_taken_off_once_however_many_workers_report_it():
     story.add("runtime.downtime", seconds=60)
     story.now += timedelta(seconds=2)
     story.reply()
-    assert story.state.worked == 7
+    assert story.state.working_time.seconds == 7
 
 
 def test_a_rule_that_raises_leaves_a_conversation_that_can_be_listed_and_deleted(monkeypatch):

@@ -233,4 +233,4 @@ def task_changed(task: str, what: str) -> Invalid:
 def record_usage(trial: Trial, state: State) -> None:
     trial.steps = state.steps + sum(child.steps for child in state.children.values())
     trial.cost, trial.unpriced_tokens = state.cost, state.unpriced_tokens
-    trial.seconds = round(state.worked, 3)
+    trial.seconds = round(state.working_time.seconds, 3)

@@ -40,7 +40,7 @@ def remaining(state: State, now: datetime) -> RemainingBudget:
         steps=settings.max_steps - state.steps_since_user,
         usd=settings.max_cost and settings.max_cost - (state.cost.usd or 0),
         tokens=settings.max_tokens and settings.max_tokens - state.cost.tokens,
-        seconds=settings.max_seconds and settings.max_seconds - state.worked_by(now),
+        seconds=settings.max_seconds and settings.max_seconds - state.working_time.seconds_at(now),
     )
 
 

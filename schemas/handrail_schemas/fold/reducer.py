@@ -156,7 +156,8 @@ def _mark_broken(state: State, event: Event, error: Exception) -> None:
     """The rule may have stopped half-way, so keep only what a summary and an export need."""
     state.broken = f"Handrail could not apply event {event.seq}: {one_line(repr(error), 200)}"
     advice = "Fork the conversation to go on from before that event, and report this as a bug."
-    state.step, state.completion, state.lingering, state.working_since = None, None, None, None
+    state.step, state.completion, state.lingering = None, None, None
+    state.working_time.stop()
     state.connections, state.subagent_questions, state.portals, state.queued = [], [], {}, set()
     state.files.saving, state.files.uploads, state.result = False, {}, None
     if not isinstance(state.controller, AgentControl):
@@ -193,8 +194,8 @@ def _keep_time(state: State, event: Event) -> None:
     # The time before a user's event is not counted: it may have been a night with no worker.
     from_user = event.actor in ("user", "parent") and event.kind != "handling"
     if not from_user:
-        state.worked = state.worked_by(event.timestamp)
+        state.working_time.seconds = state.working_time.seconds_at(event.timestamp)
     if state.status != "running":
-        state.working_since = None
-    elif not from_user or event.kind == "resume" or state.working_since is None:
-        state.working_since = event.timestamp
+        state.working_time.stop()
+    elif not from_user or event.kind == "resume" or state.working_time.since is None:
+        state.working_time.since = event.timestamp

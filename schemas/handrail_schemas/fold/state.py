@@ -27,6 +27,7 @@ from handrail_schemas.fold.control import (
 )
 from handrail_schemas.fold.parts.seen_ids import SeenIds
 from handrail_schemas.fold.parts.tools import RegisteredTools
+from handrail_schemas.fold.parts.working_time import WorkingTime
 from handrail_schemas.fold.parts.workspace import WorkspaceState
 from handrail_schemas.fold.steps import (
     Action as Action,
@@ -133,6 +134,7 @@ class State:
     host: str | None = None
     tools: RegisteredTools = field(default_factory=RegisteredTools)
     seen: SeenIds = field(default_factory=SeenIds)
+    working_time: WorkingTime = field(default_factory=WorkingTime)
     files: WorkspaceState = field(default_factory=WorkspaceState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""
@@ -146,9 +148,6 @@ class State:
     cost: Cost = field(default_factory=Cost)
     """The total cost, including sub-agents."""
     unpriced_tokens: int = 0
-    worked: float = 0
-    """The seconds of work up to `working_since`."""
-    working_since: datetime | None = None
     created_at: datetime | None = None
     updated_at: datetime | None = None
     last_event_id: str | None = None
@@ -333,7 +332,3 @@ class State:
         if not (self.children and self.children_are_stopped):
             return []
         return [child for child in self.current_children if child.waits]
-
-    def worked_by(self, now: datetime) -> float:
-        since = self.working_since
-        return self.worked + (max(0, (now - since).total_seconds()) if since else 0)

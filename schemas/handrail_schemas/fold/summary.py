@@ -117,7 +117,7 @@ def summarize(state: State) -> Summary:
         steps=state.steps,
         cost=state.cost,
         unpriced_tokens=state.unpriced_tokens,
-        seconds=round(state.worked, 3),
+        seconds=round(state.working_time.seconds, 3),
         plan=plan_in(state.plan),
         parent=parent_of(settings),
         forked_from=settings.heritage.conversation if settings.heritage else None,

@@ -135,7 +135,7 @@ async def test_it_is_interrupted_steered_and_started_anew(log, workspace, hostin
 
 async def test_the_time_budget_ends_its_turn(log, workspace, hosting):
     async with hosting("say Ready.") as id:
-        worked = (await at_rest(log, id)).worked
+        worked = (await at_rest(log, id)).working_time.seconds
         await add(log, id, "user.settings", max_seconds=worked + 3)
         await add(log, id, "user.message", text="wait")
         assert (await at_rest(log, id)).failure.code == "budget"

@@ -59,7 +59,7 @@ class ConversationSession:
 
     def now_for(self, state: State) -> datetime:
         """Like `now`, for another conversation, such as a sub-agent's."""
-        return datetime.now(UTC) - timedelta(seconds=self._seconds_missed(state.working_since))
+        return datetime.now(UTC) - timedelta(seconds=self._seconds_missed(state.working_time.since))
 
     def _seconds_missed(self, since: datetime | None) -> float:
         """Return for how long this worker was frozen, not running or disconnected from the bus."""
@@ -103,7 +103,7 @@ class ConversationSession:
 
         `unattended` is the number of seconds that the work is known to have waited for a worker.
         """
-        since = self.state.working_since
+        since = self.state.working_time.since
         if since is None or self.state.rules < 2:
             return
         unattended = min(unattended, (datetime.now(UTC) - since).total_seconds())

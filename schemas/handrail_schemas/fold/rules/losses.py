@@ -18,7 +18,8 @@ def on_lost(state: State, lost: p.Lost, _: Event) -> None:
     if state.rewinding:
         hand_over(state, AgentControl())
     state.loss = _explain(state.id, lost)
-    state.result, state.working_since = None, None
+    state.result = None
+    state.working_time.stop()
     state.messages += 1  # the model is told before its next reply
     stop(state, "fail", p.Failure(work="log", code="events_lost", message=state.loss))
 

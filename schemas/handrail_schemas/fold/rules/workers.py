@@ -1,7 +1,5 @@
 """The rules for a service that is full, was not running, or cannot do its work."""
 
-from datetime import timedelta
-
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.fold.causes import Cause
@@ -64,8 +62,7 @@ def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
 
 
 def on_downtime(state: State, downtime: p.Downtime, event: Event) -> str | None:
-    if state.rules < 2 or state.working_since is None:
+    if state.rules < 2 or state.working_time.since is None:
         return "no working time is being counted"
-    elapsed = max(0, (event.timestamp - state.working_since).total_seconds())
-    state.working_since += timedelta(seconds=min(elapsed, downtime.seconds))
+    state.working_time.discount(downtime.seconds, event.timestamp)
     return None

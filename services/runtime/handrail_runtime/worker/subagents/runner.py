@@ -68,7 +68,7 @@ class SubagentRunner:
     def out_of_time(self) -> bool:
         child = self.child
         most = child.settings and child.settings.max_seconds
-        spent = bool(most and child.worked_by(self._session.now_for(child)) >= most)
+        spent = bool(most and child.working_time.seconds_at(self._session.now_for(child)) >= most)
         return spent or ("parent", "timeout") in child.seen.keys
 
     async def run(self) -> None:
