@@ -186,7 +186,7 @@ def due(state: State, actor: str) -> Work | None:
                 action_awaiting_hooks.pending_hook,
             )
         case "agent" if running and state.step is None and (state.guidance or state.cloning):
-            moments = state.routines
+            moments = state.system_actions.due
             if not moments and state.completion and not state.holder:
                 moments = state.completion.routines if state.heard == state.messages else []
             if moments:

@@ -26,6 +26,7 @@ from handrail_schemas.fold.control import (
     UserControl,
 )
 from handrail_schemas.fold.parts.seen_ids import SeenIds
+from handrail_schemas.fold.parts.system_actions import SystemActionSchedule
 from handrail_schemas.fold.parts.tools import RegisteredTools
 from handrail_schemas.fold.parts.working_time import WorkingTime
 from handrail_schemas.fold.parts.workspace import WorkspaceState
@@ -100,17 +101,10 @@ class State:
     condensations: int = 0
     plan: Call | None = None
     """The latest call that set the plan."""
-    routines: list[Moment] = field(default_factory=list)
-    """The system actions to run before the model's next turn."""
-    attempts: int = 0
-    """How many attempts at the due system action have ended with an unknown outcome."""
     unchecked_messages: list[tuple[int, str]] = field(default_factory=list)
     """The number and text of each message that hooks have yet to check."""
     withheld: set[int] = field(default_factory=set)
     """The numbers of the messages that a hook has kept from the model."""
-    setup_failed: bool = False
-    stop_blocked: bool = False
-    failed_checks: int = 0
     connections: list[Action] = field(default_factory=list)
     """The connections that the running action has asked for."""
     portals: dict[str, Action] = field(default_factory=dict)
@@ -135,6 +129,7 @@ class State:
     tools: RegisteredTools = field(default_factory=RegisteredTools)
     seen: SeenIds = field(default_factory=SeenIds)
     working_time: WorkingTime = field(default_factory=WorkingTime)
+    system_actions: SystemActionSchedule = field(default_factory=SystemActionSchedule)
     files: WorkspaceState = field(default_factory=WorkspaceState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""
@@ -218,7 +213,7 @@ class State:
 
     @property
     def cloning(self) -> bool:
-        return "clone" in self.routines
+        return "clone" in self.system_actions.due
 
     @property
     def claimed(self) -> Action | None:
@@ -290,7 +285,7 @@ class State:
             return bool(self.question or self.stalled or stopped)
         if self.files.uploads or self.must_stop_command:
             return False
-        setting_up = self.routines or not self.guidance
+        setting_up = self.system_actions.due or not self.guidance
         return not (self.status == "taken_over" and (self.actions or setting_up))
 
     @property

@@ -65,9 +65,9 @@ class ExternalAgentRelay:
                 self._cut_off = bool(before and before.outcome == "unknown")
                 self._last = state.actions[0] if state.actions else None
                 self._has_context = True
-            case p.Observation() as failed if state.failed_checks > self._failures:
+            case p.Observation() as failed if state.system_actions.failed_checks > self._failures:
                 self._unsent.append((0, f"The check failed:\n{render(failed)}"))
-        self._failures = state.failed_checks
+        self._failures = state.system_actions.failed_checks
         if name in ("user.resume", "user.release"):
             self._unsent.append((0, str(event.payload.get("note") or GO_ON)))
         self._has_context &= name != "runtime.rewound"
@@ -75,7 +75,7 @@ class ExternalAgentRelay:
     async def step(self, work: RequestModelReply) -> None:
         state, name = self._state, str(self._session.settings.agent)
         budgets.check(state, self._session.now, name, 1, None)
-        if state.failed_checks >= CHECK_ATTEMPTS:
+        if state.system_actions.failed_checks >= CHECK_ATTEMPTS:
             raise ExternalAgentFailed(
                 f"The check has failed {CHECK_ATTEMPTS} times. Resume to go on."
             )

@@ -152,9 +152,15 @@ class AgentHandler:
                 settings, state.guidance or p.Guidance(), state.tools.registered
             )
             await self._record(briefing, "briefing")
-        if state.failed_checks >= limits.CHECK_ATTEMPTS:
-            what = "A Stop hook has objected" if state.stop_blocked else "The check has failed"
-            raise CheckFailed(f"{what} {state.failed_checks} times. Resume to allow as many again.")
+        if state.system_actions.failed_checks >= limits.CHECK_ATTEMPTS:
+            what = (
+                "A Stop hook has objected"
+                if state.system_actions.stop_blocked
+                else "The check has failed"
+            )
+            raise CheckFailed(
+                f"{what} {state.system_actions.failed_checks} times. Resume to allow as many again."
+            )
         if settings.stuck_detection and (pattern := self._stuck_detector.pattern_to_nudge()):
             await self._nudge(work, pattern)
         attempts, adaptations = ModelRetrier(self._cooldowns, partial(self._show, work, "retry")), 0

@@ -61,9 +61,13 @@ def _has_nothing_to_work_on(state: State) -> bool:
 def _is_to_be_repeated(state: State, moment: p.Moment, result: p.Observation) -> bool:
     """Decide whether to retry. Cloning and guarding hooks are safe to repeat, as new actions."""
     lost = result.outcome == "unknown" and (moment == "clone" or moment in hooks.GUARDING)
-    state.attempts = (state.attempts + 1) % limits.ROUTINE_ATTEMPTS if lost else 0
+    state.system_actions.attempts = (
+        (state.system_actions.attempts + 1) % limits.ROUTINE_ATTEMPTS if lost else 0
+    )
     stopped = result.outcome in ("cancelled", "interrupted")
-    return bool(state.attempts) or (stopped and moment in ("clone", "UserPromptSubmit"))
+    return bool(state.system_actions.attempts) or (
+        stopped and moment in ("clone", "UserPromptSubmit")
+    )
 
 
 def _end_routine(
@@ -97,7 +101,7 @@ def _end_completion_step(state: State, moment: p.Moment, succeeded: bool) -> Non
     """
     if not succeeded:
         state.completion = None
-        state.failed_checks += 1
+        state.system_actions.failed_checks += 1
     elif state.completion and moment in state.completion.routines:
         state.completion.routines.remove(moment)
         finish_if_clear(state)
@@ -105,7 +109,7 @@ def _end_completion_step(state: State, moment: p.Moment, succeeded: bool) -> Non
 
 def _end_clone(state: State, clone: Action, succeeded: bool) -> None:
     if succeeded:
-        state.routines.remove("clone")
+        state.system_actions.due.remove("clone")
         # The conversation's changes count from the next checkpoint, and its sandbox is yet to
         # start.
         state.files.first = state.sandbox_id = None
@@ -147,16 +151,21 @@ def _rule_on_action(state: State, action: Action | None, ruling: p.Ruling) -> No
 def _rule_between_steps(state: State, moment: p.Moment, ruling: p.Ruling) -> None:
     passed = ruling.decision == "pass"
     if moment in ("Stop", "SubagentStop"):
-        state.stop_blocked = not passed
+        state.system_actions.stop_blocked = not passed
         _end_completion_step(state, moment, passed)
     elif moment == "SessionEnd":
         _end_completion_step(state, moment, succeeded=True)
-        if hooks.invocations(state, "SessionStart") and "SessionStart" not in state.routines:
-            state.routines.insert(0, "SessionStart")  # runs if a message restarts the session
+        if (
+            hooks.invocations(state, "SessionStart")
+            and "SessionStart" not in state.system_actions.due
+        ):
+            state.system_actions.due.insert(
+                0, "SessionStart"
+            )  # runs if a message restarts the session
     else:
-        state.routines.remove(moment)
+        state.system_actions.due.remove(moment)
     if moment == "setup":
-        state.setup_failed = not passed
+        state.system_actions.setup_failed = not passed
     elif moment == "UserPromptSubmit":
         number, _ = state.unchecked_messages.pop(0)
         if not passed:

@@ -25,7 +25,7 @@ def ask_for_servers(state: State, guidance: p.Guidance) -> None:
     for server in () if state.settings.lineage else guidance.servers:
         if listed is None or tool_names.of_server(server.name).lower() in wanted:
             state.tools.unjudged_servers.append(server)
-            state.routines.append("mcp_server")
+            state.system_actions.due.append("mcp_server")
 
 
 def end_routine(state: State, moment: p.Moment, action: Action) -> None:
@@ -34,8 +34,8 @@ def end_routine(state: State, moment: p.Moment, action: Action) -> None:
     done = action.result.outcome == "done"
     if state.phase == "interrupted" and not done:
         return
-    at = state.routines.index(moment)
-    del state.routines[at]
+    at = state.system_actions.due.index(moment)
+    del state.system_actions.due[at]
     if moment == "mcp_tools":
         state.tools.registered = (state.tools.registered + action.result.registered)[
             :REGISTERED_TOOLS
@@ -46,7 +46,7 @@ def end_routine(state: State, moment: p.Moment, action: Action) -> None:
     if done and judged:
         state.tools.allowed_servers.append(action.call)
     if state.tools.allowed_servers and not state.tools.unjudged_servers:
-        state.routines.insert(at, "mcp_tools")
+        state.system_actions.due.insert(at, "mcp_tools")
 
 
 def on_handling(state: State, handling: p.Handling, _: Event) -> str | None:

@@ -30,8 +30,8 @@ def wake(state: State) -> None:
     apply_trigger(state, "wake")
     state.result, state.failure = None, None
     state.turn += 1
-    state.steps_since_user = state.nudges = state.failed_checks = state.attempts = 0
-    state.stop_blocked = False
+    state.steps_since_user = state.nudges = 0
+    state.system_actions.forget_failures()
     state.woken_at = state.seq
     if action := state.claimed:
         action.runtime_failures = 0
@@ -83,12 +83,12 @@ def schedule_setup(state: State) -> None:
     assert state.settings
     wanted: list[p.Moment] = [] if state.settings.lineage else ["SessionStart"]
     # A parent's workspace is already set up. In plan mode the script could write nothing.
-    if not (state.shares or state.settings.mode == "plan" or state.setup_failed):
+    if not (state.shares or state.settings.mode == "plan" or state.system_actions.setup_failed):
         wanted.insert(0, "setup")
-    state.routines[:0] = [
+    state.system_actions.due[:0] = [
         moment
         for moment in wanted
-        if moment not in state.routines and hooks.invocations(state, moment)
+        if moment not in state.system_actions.due and hooks.invocations(state, moment)
     ]
 
 

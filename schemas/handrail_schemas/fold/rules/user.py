@@ -34,7 +34,7 @@ def on_created(state: State, created: p.Created, event: Event) -> str | None:
     state.guidance = None if created.guidance or created.hooks or created.plugins else p.Guidance()
     registered_tools.at_creation(state, created)
     if created.repo and not created.lineage:
-        state.routines.append("clone")
+        state.system_actions.due.append("clone")
     if created.heritage:
         control.inherit(state, created.heritage)
     if created.lineage and created.lineage.shares:
@@ -79,12 +79,12 @@ def on_message(state: State, message: p.UserMessage, _: Event) -> None:
     state.messages += 1
     state.tasks += 1
     state.latest_user_message = state.messages
-    state.steps_since_user = state.failed_checks = 0
+    state.steps_since_user = state.system_actions.failed_checks = 0
     may_have_hooks = state.guidance is None or hooks_of(state, "UserPromptSubmit")
     if may_have_hooks and state.settings.hooks and not state.settings.lineage:
         state.unchecked_messages.append((state.messages, message.text))
         if state.guidance:
-            state.routines.append("UserPromptSubmit")
+            state.system_actions.due.append("UserPromptSubmit")
     state.title = state.title or one_line(message.text[:500], 100)
     if state.question:
         cancel_unstarted(state, Cause("message_instead_of_approval"))

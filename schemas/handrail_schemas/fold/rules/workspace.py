@@ -25,7 +25,7 @@ def on_guidance(state: State, guidance: p.Guidance, _: Event) -> str | None:
     registered_tools.ask_for_servers(state, guidance)
     if not hooks_of(state, "UserPromptSubmit"):
         state.unchecked_messages = []
-    state.routines += ["UserPromptSubmit" for _ in state.unchecked_messages]
+    state.system_actions.due += ["UserPromptSubmit" for _ in state.unchecked_messages]
     schedule_setup(state)
     return None
 
@@ -55,7 +55,7 @@ def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
     state.settings = state.settings.model_copy(update={"workspace": restored.path})
     files.left_at = files.left_at if files.copy_id else files.checkpoint
     if any(call.tool == CloneRepository.name for call in files.unsaved) and not state.cloning:
-        state.routines.insert(0, "clone")
+        state.system_actions.due.insert(0, "clone")
     files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
     files.notice = "" if lost else restored.note
     state.host = restored.host

@@ -231,7 +231,11 @@ class History:
         moment = routine.moment
         if moment == "check" and (result.outcome, result.exit_code) != ("done", 0):
             self.entries.append(HistoryNote(next(self._numbers), result))
-        if routine.call.tool != RunHooks.name or self._state.attempts or moment == "SessionEnd":
+        if (
+            routine.call.tool != RunHooks.name
+            or self._state.system_actions.attempts
+            or moment == "SessionEnd"
+        ):
             return
         ruling = hooks.ruling_of(moment, result)
         if ruling.decision == "pass" and not ruling.context:

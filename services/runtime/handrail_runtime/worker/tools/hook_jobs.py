@@ -81,7 +81,10 @@ def _event(state: State, occasion: HookInvocation) -> dict[str, Any]:
         event["reason"] = "other"
     elif name in ("Stop", "SubagentStop"):
         answer = state.completion.result if state.completion else None
-        event |= {"stop_hook_active": state.stop_blocked, "last_assistant_message": answer}
+        event |= {
+            "stop_hook_active": state.system_actions.stop_blocked,
+            "last_assistant_message": answer,
+        }
     return event
 
 
