@@ -175,7 +175,7 @@ async def test_a_sealed_value_opens_only_with_the_key_and_in_its_own_conversatio
     id, _ = await begin(use)
     async with serving(log, secrets_key=b64encode(os.urandom(32)).decode()):
         state = await at_rest(log, id)
-    thief, _ = await begin(use, value=state.secrets["TOKEN"])
+    thief, _ = await begin(use, value=state.secrets.by_name["TOKEN"])
     async with serving(log):
         failures = state.failure, (await at_rest(log, thief)).failure
     assert all("TOKEN cannot be opened" in failure.message for failure in failures)

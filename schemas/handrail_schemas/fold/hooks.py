@@ -56,7 +56,7 @@ def invocations(state: State, moment: str, action: Action | None = None) -> list
 
 def secrets_of(state: State, hook: Hook) -> list[str]:
     words = set(re.findall(r"\w+", hook.command)) - {REPO_TOKEN}
-    return sorted(words & state.secrets.keys())
+    return sorted(words & state.secrets.by_name.keys())
 
 
 def kind_of(call: Call) -> str:

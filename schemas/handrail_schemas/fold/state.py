@@ -16,7 +16,6 @@ from handrail_schemas.events.payloads import (
     Moment,
     Place,
     Score,
-    Secret,
 )
 from handrail_schemas.fold.control import (
     AgentControl,
@@ -25,6 +24,7 @@ from handrail_schemas.fold.control import (
     RewindInProgress as RewindInProgress,
     UserControl,
 )
+from handrail_schemas.fold.parts.secrets import ConversationSecrets
 from handrail_schemas.fold.parts.seen_ids import SeenIds
 from handrail_schemas.fold.parts.system_actions import SystemActionSchedule
 from handrail_schemas.fold.parts.tools import RegisteredTools
@@ -118,9 +118,6 @@ class State:
     """The text of the repository's policy. None until the runtime has read it."""
     guidance: Guidance | None = None
     """The project instructions and configuration. None until the runtime has read them."""
-    secrets: dict[str, Secret] = field(default_factory=dict)
-    sealed: dict[str, str] = field(default_factory=dict)
-    """Every value that a secret has had, oldest first, with the secret's name."""
     last_started: str | None = None
     sandbox_id: str | None = None
     sandbox_is_new: bool = False
@@ -130,6 +127,7 @@ class State:
     seen: SeenIds = field(default_factory=SeenIds)
     working_time: WorkingTime = field(default_factory=WorkingTime)
     system_actions: SystemActionSchedule = field(default_factory=SystemActionSchedule)
+    secrets: ConversationSecrets = field(default_factory=ConversationSecrets)
     files: WorkspaceState = field(default_factory=WorkspaceState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""

@@ -26,7 +26,7 @@ def call_for(moment: Moment, state: State, action_id: str) -> Call:
             server = state.tools.unjudged_servers[0]
             use = {
                 "server": server.model_dump(exclude_defaults=True),
-                "secrets": sorted(mcp_variables.named_in(server) & state.secrets.keys()),
+                "secrets": sorted(mcp_variables.named_in(server) & state.secrets.by_name.keys()),
             }
             return Call(action_id=action_id, tool=tool_names.of_server(server.name), arguments=use)
         case "mcp_tools":

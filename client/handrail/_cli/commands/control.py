@@ -76,7 +76,7 @@ async def change(
     async with cli_backend(settings) as backend:
         conversations = backend.conversations
         state = await conversations.load(await conversations.resolve(id))
-        if unknown := set(forget or ()) - state.secrets.keys():
+        if unknown := set(forget or ()) - state.secrets.by_name.keys():
             raise Invalid(f"{state.id} has no secret {min(unknown)}.")
         if (changes := resume_settings.named_changes(state, settings, flags)).model_fields_set:
             await conversations.submit(state.id, changes)

@@ -106,8 +106,10 @@ async def fork(id: str, message: str | None, at: str | None, json: bool, **flags
             view.say(f"Forked {id} after step {state.steps} as {state.id}.")
             if (taken := point.checkpoint) and taken.left_out:
                 view.say(f"Left out: {describe(taken.left_out, taken.left_out_count)}.", "yellow")
-            if point.state.secrets:
-                view.say(f"It lacks the secrets {', '.join(point.state.secrets)}.", "yellow")
+            if point.state.secrets.by_name:
+                view.say(
+                    f"It lacks the secrets {', '.join(point.state.secrets.by_name)}.", "yellow"
+                )
             if not text:
                 view.say(f"To carry on: {next_command(state)}", "dim")
                 if json:

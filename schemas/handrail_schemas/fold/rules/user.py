@@ -53,20 +53,21 @@ def on_settings(state: State, change: p.SettingsChange, _: Event) -> None:
 
 
 def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
-    had, has = secret.name in state.secrets, bool(secret.sealed or secret.lookup)
-    if event.actor == "runtime" and not (had and state.secrets[secret.name].lookup):
+    had, has = secret.name in state.secrets.by_name, bool(secret.sealed or secret.lookup)
+    if event.actor == "runtime" and not (had and state.secrets.by_name[secret.name].lookup):
         return "no secret of that name is looked up"
     if not (had or has):
         return "there is no such secret"
-    if (not had and len(state.secrets) >= SECRETS) or (has and len(state.sealed) >= SECRET_VALUES):
+    if (not had and len(state.secrets.by_name) >= SECRETS) or (
+        has and len(state.secrets.sealed) >= SECRET_VALUES
+    ):
         return "the conversation has too many secrets"
     if secret.sealed:
-        state.sealed.pop(secret.sealed, None)
-        state.sealed[secret.sealed] = secret.name
+        state.secrets.remember_value(secret.name, secret.sealed)
     if event.actor != "runtime":
-        state.secrets.pop(secret.name, None)
+        state.secrets.by_name.pop(secret.name, None)
         if has:
-            state.secrets[secret.name] = secret
+            state.secrets.by_name[secret.name] = secret
         for_the_clone = secret.name == REPO_TOKEN and state.settings and state.settings.repo
         # The model is told the names of secrets, and never their values.
         if had != has and not for_the_clone:

@@ -180,7 +180,7 @@ class History:
             elif self.task is notes[0]:
                 self.task, self._at_work = None, False
         self._open, self._unheard = None, []
-        return settings_of(state), set(state.secrets)
+        return settings_of(state), set(state.secrets.by_name)
 
     def _start_segment(self, settings: p.Created, secrets: set[str]) -> None:
         """Adds a note for the settings and each secret that changed across a fork or rewind."""
@@ -188,8 +188,8 @@ class History:
         news: list[NoteSource] = []
         if any(getattr(settings, name) != getattr(now, name) for name in ANNOUNCED_SETTINGS):
             news.append(now)
-        for name in sorted((secrets ^ state.secrets.keys()) - {REPO_TOKEN}):
-            news.append(state.secrets.get(name) or p.Secret(name=name))
+        for name in sorted((secrets ^ state.secrets.by_name.keys()) - {REPO_TOKEN}):
+            news.append(state.secrets.by_name.get(name) or p.Secret(name=name))
         self.entries += [HistoryNote(next(self._numbers), source) for source in news]
         self._heard = state.messages
 

@@ -88,17 +88,17 @@ class SecretVault:
 
     async def _own_values(self) -> list[MaskedValue]:
         """Return every value that the secrets have had: an old one may be valid, or in a file."""
-        while new := [blob for blob in self._state.sealed if blob not in self._opened]:
+        while new := [blob for blob in self._state.secrets.sealed if blob not in self._opened]:
             self._opened[new[0]] = await retry_while_unavailable(
-                self._open, new[0], self._state.sealed[new[0]]
+                self._open, new[0], self._state.secrets.sealed[new[0]]
             )
-        for name, secret in self._state.secrets.items():
+        for name, secret in self._state.secrets.by_name.items():
             if secret.sealed and self._opened[secret.sealed] is None:
                 raise SecretUnsealError(
                     f"The secret {name} cannot be opened. Give every runtime the same "
                     "HANDRAIL_SECRETS_KEY, or set the secret again."
                 )
-        sealed = self._state.sealed.items()
+        sealed = self._state.secrets.sealed.items()
         return sorted(
             {MaskedValue(name, value) for blob, name in sealed if (value := self._opened[blob])}
         )
@@ -110,7 +110,7 @@ class SecretVault:
         """
         await self._read_saved()  # a secret may have been saved since the last action
         for name in self._named_by(tool):
-            if (secret := self._state.secrets.get(name)) and secret.lookup:
+            if (secret := self._state.secrets.by_name.get(name)) and secret.lookup:
                 value = await self._ask_store(name, secret.lookup)
                 await self.masker()
                 if value != self._latest(name):
@@ -126,21 +126,21 @@ class SecretVault:
 
     def _named_by(self, tool: tools.Tool) -> list[str]:
         if isinstance(tool, tools.CloneRepository):
-            return [REPO_TOKEN] if REPO_TOKEN in self._state.secrets else []
+            return [REPO_TOKEN] if REPO_TOKEN in self._state.secrets.by_name else []
         kept_back = REPO_TOKEN if self._session.settings.repo else None
         return [name for name in self._asked_for_by(tool) if name != kept_back]
 
     def _asked_for_by(self, tool: tools.Tool) -> list[str]:
         match tool:
             case tools.Terminal(is_input=False, command=text) | tools.Python(code=text):
-                words = re.findall(r"\w+", text) if self._state.secrets else ()
-                return sorted(self._state.secrets.keys() & set(words))
+                words = re.findall(r"\w+", text) if self._state.secrets.by_name else ()
+                return sorted(self._state.secrets.by_name.keys() & set(words))
             case tools.McpTool() | tools.ListMcpTools() | tools.RunHooks():
-                return sorted(self._state.secrets.keys() & tool.secrets)
+                return sorted(self._state.secrets.by_name.keys() & tool.secrets)
         return []
 
     def _latest(self, name: str) -> str | None:
-        blobs = (blob for blob, its in reversed(self._state.sealed.items()) if its == name)
+        blobs = (blob for blob, its in reversed(self._state.secrets.sealed.items()) if its == name)
         return self._opened.get(next(blobs, ""))
 
     def _where(self, name: str) -> tuple[str, ...]:
