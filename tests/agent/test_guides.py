@@ -48,4 +48,4 @@ async def test_thoughts_and_the_plan_need_no_sandbox(log, workspace):
     ]
     async with serving(log), scripted(log, workspace, script) as (id, model):
         state = await at_rest(log, id)
-    assert (results(model)[2], state.sandbox_id) == ("[x] Read\n[ ] Write (soon)", None)
+    assert (results(model)[2], state.sandbox.id) == ("[x] Read\n[ ] Write (soon)", None)

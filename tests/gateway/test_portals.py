@@ -218,9 +218,9 @@ async def test_the_runtime_connects_only_to_what_was_opened(log, workspace, visi
         async def dial(conversation):
             where = Destination(to="port", port=8000)
             asked = TunnelOpenRequest(
-                conversation=conversation, sandbox_id=state.sandbox_id, destination=where
+                conversation=conversation, sandbox_id=state.sandbox.id, destination=where
             )
-            subject = subjects.portal(log.tenant, state.host)
+            subject = subjects.portal(log.tenant, state.sandbox.host)
             return await ask_bus(log.connection, "runtime", subject, asked, TunnelOpenReply)
 
         with pytest.raises(Unavailable, match="Open this again"):

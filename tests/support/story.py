@@ -92,7 +92,7 @@ class Story:
 
     def checkpoint(self, **more):
         """Append a checkpoint after the action that started last."""
-        fields = {"action_id": self.state.last_started, "copy_id": self.state.files.copy_id}
+        fields = {"action_id": self.state.sandbox.last_started, "copy_id": self.state.files.copy_id}
         fields["snapshot"] = digest(b"%d" % len(self._raw))
         return self.add("runtime.checkpoint", **fields | more)
 

@@ -115,7 +115,7 @@ class EvalEnvironment:
         home, tenant = self.backend.settings.home, self.backend.settings.tenant
         family = await self.source.family(state)
         for each in [state, *[await self.source.load(id) for id in family[1:]]]:
-            if each.sandbox_id or each.files.copy_id:
+            if each.sandbox.id or each.files.copy_id:
                 name = ".".join(filter(None, [tenant, each.id, each.files.copy_id]))
                 await self.supervisor.find(name, mark="vacated")
         await discard_copies(home, tenant, family)

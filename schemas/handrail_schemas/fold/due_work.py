@@ -202,7 +202,7 @@ def due(state: State, actor: str) -> Work | None:
         case "runtime" if (command := state.lingering) and command.must_stop and not state.claimed:
             return StopCommand(f"stop:{command.action_id}", command)
         case "runtime" if state.files.saving:
-            return SaveCheckpoint(f"save:{state.last_started}")
+            return SaveCheckpoint(f"save:{state.sandbox.last_started}")
         case "runtime" if asked_for := state.rewinding:
             return ApplyRewind(f"rewind:{asked_for.event_id}", asked_for)
         case "runtime" if state.files.uploads and not state.claimed:

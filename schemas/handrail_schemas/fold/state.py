@@ -24,6 +24,7 @@ from handrail_schemas.fold.control import (
     RewindInProgress as RewindInProgress,
     UserControl,
 )
+from handrail_schemas.fold.parts.sandbox import SandboxState
 from handrail_schemas.fold.parts.secrets import ConversationSecrets
 from handrail_schemas.fold.parts.seen_ids import SeenIds
 from handrail_schemas.fold.parts.system_actions import SystemActionSchedule
@@ -118,16 +119,12 @@ class State:
     """The text of the repository's policy. None until the runtime has read it."""
     guidance: Guidance | None = None
     """The project instructions and configuration. None until the runtime has read them."""
-    last_started: str | None = None
-    sandbox_id: str | None = None
-    sandbox_is_new: bool = False
-    """Whether the sandbox has replaced another, and has run none of the model's calls yet."""
-    host: str | None = None
     tools: RegisteredTools = field(default_factory=RegisteredTools)
     seen: SeenIds = field(default_factory=SeenIds)
     working_time: WorkingTime = field(default_factory=WorkingTime)
     system_actions: SystemActionSchedule = field(default_factory=SystemActionSchedule)
     secrets: ConversationSecrets = field(default_factory=ConversationSecrets)
+    sandbox: SandboxState = field(default_factory=SandboxState)
     files: WorkspaceState = field(default_factory=WorkspaceState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""

@@ -89,7 +89,7 @@ def point(events: Generation, at: str | None) -> HistoryPoint:
     for event in events[:end]:
         fold(state, event)
     files = state.files
-    behind = files.saving or not (files.snapshot or files.problem or state.sandbox_id)
+    behind = files.saving or not (files.snapshot or files.problem or state.sandbox.id)
     later = (content(event) for event in events[end:] if behind and event.kind in _OF_THE_FILES)
     checkpoint = next(later, None)
     if not isinstance(checkpoint, p.Checkpoint):

@@ -218,7 +218,7 @@ class ConversationView:
                 self.say("Settings: " + ", ".join(f"{k} = {v}" for k, v in changes), "dim")
             case p.Checkpoint():
                 self._checkpoint(payload)
-            case p.Restored() if self._state.last_started:
+            case p.Restored() if self._state.sandbox.last_started:
                 self.say(payload.note, "yellow")
             case p.Secret() if event.actor != "runtime":
                 gone = not (payload.sealed or payload.lookup)

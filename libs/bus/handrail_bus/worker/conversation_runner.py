@@ -134,12 +134,12 @@ class ConversationRunner:
 
     async def _nearer_worker(self) -> str | None:
         state = self._state
-        self._asked_host = state.host
+        self._asked_host = state.sandbox.host
         return await worker_on(
             self._context.log,
             self._pool,
             self._actor,
-            str(state.host),
+            str(state.sandbox.host),
             even_if_full=state.is_tied_to_host,
         )
 
@@ -154,7 +154,7 @@ class ConversationRunner:
     async def _do_what_is_due(self) -> str | None:
         while not self._context.draining or (self._due and self._due.starts_while_draining):
             work, host = self._due, self._context.host
-            if work and host and self._state.host not in (None, host, self._asked_host):
+            if work and host and self._state.sandbox.host not in (None, host, self._asked_host):
                 if nearer := await self._nearer_worker():
                     return nearer
             elif work and self.lease.is_valid:

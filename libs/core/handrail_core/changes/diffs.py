@@ -126,7 +126,7 @@ async def open_checkpoints(
 ) -> AsyncIterator[tuple[CheckpointStore, str, str]]:
     """Fetch the first and the latest checkpoint. Yields the store and the ids of both trees."""
     files, store = state.files, checkpoint_store(settings, Path(summarize(state).workspace))
-    if files.snapshot is None and state.sandbox_id:
+    if files.snapshot is None and state.sandbox.id:
         why = files.problem or "they are turned off"
         raise HandrailError(f"The changes are not known, as there is no checkpoint: {why}.")
     try:

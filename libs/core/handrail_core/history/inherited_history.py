@@ -139,7 +139,7 @@ async def store_fork_history(
         history=[*history, *[await blobs.put(piece) for piece in pieces]],
         steps=state.steps,
         title=state.title,
-        had_sandbox=bool(state.sandbox_id or state.sandbox_is_new),
+        had_sandbox=bool(state.sandbox.id or state.sandbox.is_new),
         **point.past,
     )
 

@@ -35,9 +35,9 @@ def save_subject(tenant: str, host: str) -> str:
 
 async def save_late_changes(connection: NatsConnection, state: State) -> None:
     """Return once the log has the checkpoint, if one was needed and the host has a runtime."""
-    if state.host is None:
+    if state.sandbox.host is None:
         return
-    subject = save_subject(connection.tenant, state.host)
+    subject = save_subject(connection.tenant, state.sandbox.host)
     if await connection.request(subject, b"", PRESENCE_SECONDS) is None:
         return
     query = SaveChangesQuery(conversation=state.id)

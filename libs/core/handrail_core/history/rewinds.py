@@ -41,7 +41,7 @@ async def preview(
     """Get a preview, from a runtime that has the folder if possible. Others use checkpoints."""
     pool = pool or settings_of(state).pool
     own = [] if pool == subjects.SHARED_POOL else [pool]
-    for whom in filter(None, (*own, state.host, subjects.SHARED_POOL)):
+    for whom in filter(None, (*own, state.sandbox.host, subjects.SHARED_POOL)):
         if await _has_responder(log, subject := preview_subject(log.tenant, whom)):
             query = RewindPreviewQuery(conversation=state.id, rewind=asked)
             answer = await ask(

@@ -130,18 +130,18 @@ def _schedule_hooks(state: State, action: Action, moment: p.Moment) -> None:
 def _claim(state: State, action: Action, started: p.Started, event: Event) -> None:
     sandbox, notice, is_new = started.sandbox_id, "", False
     if sandbox:
-        if state.sandbox_id not in (None, sandbox) and not state.cloning:
-            state.sandbox_is_new = True
+        if state.sandbox.id not in (None, sandbox) and not state.cloning:
+            state.sandbox.is_new = True
             schedule_setup(state)
-        state.sandbox_id, state.host = sandbox, started.host
+        state.sandbox.id, state.sandbox.host = sandbox, started.host
     # The check is the only system action whose result the model sees.
     if sandbox and state.routine in (None, "check"):
         notice = state.files.take_notice()
-        is_new, state.sandbox_is_new = state.sandbox_is_new, False
+        is_new, state.sandbox.is_new = state.sandbox.is_new, False
     action.claim = ActionClaim(
         event.event_id, event.seq, sandbox, is_new, notice, started.sealing_key
     )
-    state.last_started = action.id
+    state.sandbox.last_started = action.id
 
 
 def on_connection(state: State, wanted: p.Connection, event: Event) -> str | None:

@@ -42,7 +42,7 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
         finish(state, reply.text, verify=state.settings.unattended)
         # A job in the background may have written something since the last action.
         tracked = state.files.snapshot or state.files.problem
-        state.files.saving |= bool(tracked and state.sandbox_id and state.steps_since_user > 1)
+        state.files.saving |= bool(tracked and state.sandbox.id and state.steps_since_user > 1)
     return None
 
 

@@ -112,7 +112,7 @@ def _end_clone(state: State, clone: Action, succeeded: bool) -> None:
         state.system_actions.due.remove("clone")
         # The conversation's changes count from the next checkpoint, and its sandbox is yet to
         # start.
-        state.files.first = state.sandbox_id = None
+        state.files.first = state.sandbox.id = None
     else:
         _stop(state, "clone", "repository", f"The repository was not cloned: {_why_failed(clone)}")
 

@@ -142,4 +142,4 @@ def inherit(state: State, heritage: p.Heritage) -> None:
     state.tasks = 1 if heritage.has_task else 0
     if heritage.resumable:
         apply_trigger(state, "rewind")
-    state.titled, state.sandbox_is_new = bool(heritage.title), heritage.had_sandbox
+    state.titled, state.sandbox.is_new = bool(heritage.title), heritage.had_sandbox

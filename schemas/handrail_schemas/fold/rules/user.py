@@ -38,7 +38,7 @@ def on_created(state: State, created: p.Created, event: Event) -> str | None:
     if created.heritage:
         control.inherit(state, created.heritage)
     if created.lineage and created.lineage.shares:
-        state.host = created.lineage.shares.host
+        state.sandbox.host = created.lineage.shares.host
     return None
 
 

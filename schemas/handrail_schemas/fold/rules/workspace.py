@@ -32,13 +32,13 @@ def on_guidance(state: State, guidance: p.Guidance, _: Event) -> str | None:
 
 def on_checkpoint(state: State, checkpoint: p.Checkpoint, _: Event) -> str | None:
     files = state.files
-    if state.claimed or checkpoint.action_id != state.last_started:
+    if state.claimed or checkpoint.action_id != state.sandbox.last_started:
         return "it is not of the workspace after the latest action"
     if checkpoint.copy_id != files.copy_id:
         return "it is of a copy that has been replaced"
-    files.saving, files.problem, state.host = False, checkpoint.problem, checkpoint.host
+    files.saving, files.problem, state.sandbox.host = False, checkpoint.problem, checkpoint.host
     if checkpoint.snapshot:
-        files.first_is_late |= not files.first and bool(state.sandbox_id)
+        files.first_is_late |= not files.first and bool(state.sandbox.id)
         files.first = files.first or checkpoint.snapshot
         files.snapshot, files.checkpoint, files.unsaved = checkpoint.snapshot, checkpoint, []
     return None
@@ -58,7 +58,7 @@ def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
         state.system_actions.due.insert(0, "clone")
     files.copy_id, files.unsaved, files.saving = restored.copy_id, [], False
     files.notice = "" if lost else restored.note
-    state.host = restored.host
+    state.sandbox.host = restored.host
     if lost and (state.steps or not state.cloning):
         # Everything that the model has said since depends on changes that are gone.
         state.messages += 1

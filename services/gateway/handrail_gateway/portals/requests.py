@@ -28,7 +28,7 @@ async def open_or_join(conversations: Conversations, id: str, portal: Portal) ->
     earlier, approved = await _read_requests(conversations, state, portal)
     settings_of(state)
     await runtime_client.check_served(conversations.log, state)
-    if approved and approved.sandbox_id and approved.sandbox_id == state.sandbox_id:
+    if approved and approved.sandbox_id and approved.sandbox_id == state.sandbox.id:
         return approved
     if earlier:
         return await _answer(conversations, state, earlier)

@@ -111,7 +111,7 @@ def add_file_routes(router: APIRouter) -> None:
             raise Invalid("path: name the file, and not only its folder.")
         await runtime_client.check_served(conversations.log, state)
         query = FilesQuery(conversation=id, wants="sensitivity", path=upload.path)
-        if (await runtime_client.query_files(conversations.log, state.host, query)).masked:
+        if (await runtime_client.query_files(conversations.log, state.sandbox.host, query)).masked:
             key, tenant = await conversations.sealing_key(), conversations.log.tenant
             data = await asyncio.to_thread(sealing.seal_bytes, key, data, tenant, id, UPLOAD)
             upload = Upload(path=upload.path, blob=digest(data), sealed=True)
@@ -129,7 +129,7 @@ async def _answer(caller: Caller, id: str, wants: str, path: str, **more: str | 
     # could get those through the agent anyway, but an observer must see only what the log holds.
     asked = {"conversation": id, "wants": wants, "live": covers(caller.role, "operate")}
     query = FilesQuery.model_validate(asked | {"path": _relative(path, state)} | more)
-    answer = await runtime_client.query_files(conversations.log, state.host, query)
+    answer = await runtime_client.query_files(conversations.log, state.sandbox.host, query)
     headers = {"Content-Length": str(answer.size), SOURCE: answer.source}
     headers |= {MASKED: "true"} if answer.masked else {}
     if wants in ("file", "archive"):

@@ -208,7 +208,7 @@ class _FileQueryServer:
     ) -> str | None:
         """Returns the first checkpoint's tree. None if nothing has run, or `since` is HEAD."""
         state = session.state
-        if query.since == "HEAD" or not (state.files.first or state.sandbox_id):
+        if query.since == "HEAD" or not (state.files.first or state.sandbox.id):
             return None
         if state.files.first is None or state.files.first_is_late:
             raise Refused("No checkpoint shows how the workspace began. Ask with since=HEAD.")

@@ -75,7 +75,7 @@ class PortalOpener:
         ):
             raise Refused(f"It was not opened: {why}.")
         destination = Destination.model_validate(portal.call.arguments)
-        if (last := session.state.sandbox_id) and (destination.port or self._can_spare_jobs):
+        if (last := session.state.sandbox.id) and (destination.port or self._can_spare_jobs):
             # `ready` replaces a sandbox whose mount policy is out of date, which would end the
             # server.
             with suppress(SandboxFailed):

@@ -216,7 +216,10 @@ class WorkspaceSync:
         """Store a snapshot of the files as they are now. Returns its event, without appending."""
         folder, state, files = await self.folder(), self._session.state, self._files
         checkpoint = Checkpoint(
-            action_id=state.last_started, snapshot=None, host=self._disk.id, copy_id=files.copy_id
+            action_id=state.sandbox.last_started,
+            snapshot=None,
+            host=self._disk.id,
+            copy_id=files.copy_id,
         )
         before, unsaved = files.snapshot, list(files.unsaved)
         recording = self._disk.tracker(folder, checkpoint_filter).snapshot(
@@ -273,7 +276,7 @@ class WorkspaceSync:
     def _own_folder(self) -> Path | None:
         """Return the folder, if this host has it and has been recording it."""
         state = self._session.state
-        if state.deleted or state.host != self._disk.id or not self._files.snapshot:
+        if state.deleted or state.sandbox.host != self._disk.id or not self._files.snapshot:
             return None
         return self.here
 
@@ -400,7 +403,7 @@ class WorkspaceSync:
 
     def _note(self, path: str, left_out: dict[str, str]) -> str:
         files, said = self._files, []
-        if self._session.state.last_started:
+        if self._session.state.sandbox.last_started:
             said.append(
                 "The workspace was restored from its last checkpoint, as it was out of reach."
             )
@@ -411,7 +414,10 @@ class WorkspaceSync:
             said.append(
                 "What they did outside the workspace stands. Check, and redo what is needed."
             )
-        if self._session.state.last_started and self._session.state.host != self._disk.id:
+        if (
+            self._session.state.sandbox.last_started
+            and self._session.state.sandbox.host != self._disk.id
+        ):
             said.append("If a background job was running, what it wrote last may be gone.")
         if left_out := collapse_ignored_folders(left_out):
             lacking = describe(left_out_sample(left_out), len(left_out))

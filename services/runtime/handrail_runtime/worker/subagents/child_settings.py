@@ -98,7 +98,7 @@ def _place_of(state: State) -> p.Place:
         conversation=state.id,
         copy_id=state.files.copy_id,
         folder_id=checkpoint.folder_id if checkpoint else "",
-        host=state.host,
+        host=state.sandbox.host,
     )
 
 
