@@ -34,7 +34,7 @@ def test_whenever_it_is_the_models_turn_each_call_has_one_result(moves):
             steps = [e.payload.get("calls", ()) for e in counted if "heard" in e.payload]
             assert len(set(calls)) == sum(map(len, steps[history.condensation.summarized :]))
             if not {"condensation", "routine"} & {event.kind for event in counted}:
-                assert roles(history).count("user") == story.state.messages
+                assert roles(history).count("user") == story.state.inbox.count
             assert history_problem(messages) is None
 
 

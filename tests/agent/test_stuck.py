@@ -77,4 +77,4 @@ async def test_it_can_be_turned_off(log, workspace):
     script = [sh("true")] * 9 + [FINISH]
     async with serving(log), scripted(log, workspace, script, stuck_detection=False) as (id, _):
         state = await at_rest(log, id)
-    assert (state.status, state.messages) == ("finished", 1)
+    assert (state.status, state.inbox.count) == ("finished", 1)

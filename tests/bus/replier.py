@@ -41,7 +41,7 @@ class _Handler:
             raise
         if replier.error:
             raise replier.error
-        reply = AgentMessage(turn=work.turn, heard=state.messages, text=replier.name)
+        reply = AgentMessage(turn=work.turn, heard=state.inbox.count, text=replier.name)
         await self.session.append(reply, work.id)
 
 

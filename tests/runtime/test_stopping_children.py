@@ -109,7 +109,7 @@ async def test_a_message_to_the_parent_reaches_the_children_before_they_act_agai
     async with serving(log), scripted(log, workspace, script) as (id, model):
         ann = await ann_at_work(log, id, workspace)
         await add(log, id, "user.message", text="Stop, leave that file alone.")
-        await reach(log, ann, lambda state: state.tasks == 2)
+        await reach(log, ann, lambda state: state.inbox.tasks == 2)
         (workspace / "go").touch()
         assert (await at_rest(log, id)).status == "finished"
     assert not (workspace / "after").exists()
@@ -123,7 +123,7 @@ async def test_a_huge_message_to_the_parent_does_not_stop_the_children(log, work
     async with serving(log), scripted(log, workspace, FAMILY) as (id, _):
         ann = await ann_at_work(log, id, workspace)
         await add(log, id, "user.message", text="log line\n" * 50_000)
-        await reach(log, ann, lambda state: state.tasks == 2)
+        await reach(log, ann, lambda state: state.inbox.tasks == 2)
         (workspace / "go").touch()
         assert (await at_rest(log, ann)).status == "finished"
     assert (workspace / "after").exists()

@@ -64,7 +64,7 @@ def check_rules_2(world, event):
     if event.kind == "started" and not event.void and not (state.routine or state.claimed.by):
         chosen = next(e for e in world.counted if e.event_id == state.claimed.reply_id)
         if state.claimed.call.tool in ("terminal", "delegate"):
-            assert chosen.payload["heard"] >= state.latest_user_message
+            assert chosen.payload["heard"] >= state.inbox.latest_user_message
 
 
 def finish(world):

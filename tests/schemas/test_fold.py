@@ -54,7 +54,7 @@ def test_a_void_event_uses_up_no_key(story):
 
 def test_an_event_delivered_twice_changes_nothing(story):
     assert fold(story.state, story.events[-1]).void
-    assert story.state.messages == 1
+    assert story.state.inbox.count == 1
 
 
 def test_actor_and_kind_come_from_the_subject(story):

@@ -34,7 +34,7 @@ def test_a_conversation_has_finished_only_when_its_files_are_saved():
 
 def test_lost_changes_void_what_the_model_said_without_knowing():
     story = with_unsaved_change()
-    turn, heard = story.state.turn, story.state.messages
+    turn, heard = story.state.turn, story.state.inbox.count
     assert story.restore(lost=[]).void
     assert not story.restore().void
     assert story.reply(turn=turn, heard=heard).void == "out of turn"
@@ -96,7 +96,7 @@ def test_uploads_are_placed_in_order_between_actions_and_the_model_hears_of_thos
     assert place(story, first, copy_id="another").void
     assert not place(story, first).void
     assert not place(story, second, problem="No room.").void
-    assert (story.due(), story.state.messages - story.state.heard) == (["execute:b"], 1)
+    assert (story.due(), story.state.inbox.count - story.state.inbox.heard) == (["execute:b"], 1)
 
 
 def test_an_upload_wakes_no_model_and_one_that_breaks_the_runtime_is_dropped():

@@ -81,7 +81,7 @@ class Play:
             ):
                 self.passed.add(state.action_awaiting_hooks.id)
             if state.routine == "UserPromptSubmit" and decision == "pass":
-                self.passed.add(state.unchecked_messages[0][1])
+                self.passed.add(state.inbox.unchecked[0][1])
         more = {"ruling": {"decision": decision, "context": "said"}, "exit_code": 0}
         return self.story.observe(action.id, outcome, changed=self.dice.random() < 0.3, **more)
 
@@ -102,7 +102,7 @@ class Play:
                 routine = state.routine and early == open_ids[0]
                 assert story.start(early).void or routine or early in self.passed
             case 5:  # and an agent
-                assert story.reply().void or not state.unchecked_messages
+                assert story.reply().void or not state.inbox.unchecked
             case 6 if work := due(state, "runtime"):
                 story.add("runtime.error", work=work.id, code="x", message="x")
             case _:
@@ -152,4 +152,4 @@ def test_a_clone_that_is_lost_with_its_host_is_made_again_and_the_model_hears_no
     story.perform(state.actions[0].id, exit_code=0, changed=True)
     assert not state.cloning
     assert not story.restore().void
-    assert (story.due(), state.messages) == ([f"clone:{state.turn}"], 1)
+    assert (story.due(), state.inbox.count) == ([f"clone:{state.turn}"], 1)

@@ -111,7 +111,7 @@ def serve(story, choice):
     match work:
         case RequestModelReply():
             ids = [f"a{fresh}-{n}" for n in range(choice % 4)]
-            heard = max(state.heard, state.messages - choice % 2, 1)
+            heard = max(state.inbox.heard, state.inbox.count - choice % 2, 1)
             return story.reply(
                 *ids, tool="finish" if choice % 7 == 6 else "terminal", heard=heard, key=work.id
             )

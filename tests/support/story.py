@@ -60,7 +60,7 @@ class Story:
 
     def reply(self, *action_ids, tool="terminal", **more):
         """Append a model reply with one tool call per id, or a plain message without ids."""
-        fields = {"turn": self.state.turn, "heard": self.state.messages} | more
+        fields = {"turn": self.state.turn, "heard": self.state.inbox.count} | more
         if not action_ids:
             return self.add("agent.message", **{"text": "done"} | fields)
         calls = [

@@ -111,7 +111,7 @@ class World:
             for n, tool in enumerate(["finish"] if self.luck == 1 else tools)
         ]
         # The latest message may have come while the model was replying.
-        heard = max(state.heard, 1, self.pick(state.messages, state.messages - 1))
+        heard = max(state.inbox.heard, 1, self.pick(state.inbox.count, state.inbox.count - 1))
         return self.add("agent.action", turn=work.turn, heard=heard, calls=calls)
 
     def _do_arrange(self, work):

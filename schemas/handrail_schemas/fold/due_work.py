@@ -188,7 +188,7 @@ def due(state: State, actor: str) -> Work | None:
         case "agent" if running and state.step is None and (state.guidance or state.cloning):
             moments = state.system_actions.due
             if not moments and state.completion and not state.holder:
-                moments = state.completion.routines if state.heard == state.messages else []
+                moments = state.completion.routines if state.inbox.all_heard else []
             if moments:
                 return RequestSystemAction(f"{moments[0]}:{state.turn}", state.turn, moments[0])
             return None if state.holder else RequestModelReply(f"think:{state.turn}", state.turn)

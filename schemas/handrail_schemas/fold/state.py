@@ -24,6 +24,7 @@ from handrail_schemas.fold.control import (
     RewindInProgress as RewindInProgress,
     UserControl,
 )
+from handrail_schemas.fold.parts.inbox import Inbox
 from handrail_schemas.fold.parts.sandbox import SandboxState
 from handrail_schemas.fold.parts.secrets import ConversationSecrets
 from handrail_schemas.fold.parts.seen_ids import SeenIds
@@ -87,13 +88,6 @@ class State:
 
     turn: int = 0
     """Goes up whenever a model request built earlier would be out of date."""
-    messages: int = 0
-    heard: int = 0
-    """How many of `messages` the request for the latest model reply included."""
-    latest_user_message: int = 0
-    """The number of that message among `messages`, which also counts Handrail's notices."""
-    tasks: int = 0
-    """How many user messages are visible to the model. Inherited history counts as one."""
     steps: int = 0
     steps_since_user: int = 0
     """Model replies since the user last spoke or resumed, with those of sub-agents."""
@@ -102,10 +96,6 @@ class State:
     condensations: int = 0
     plan: Call | None = None
     """The latest call that set the plan."""
-    unchecked_messages: list[tuple[int, str]] = field(default_factory=list)
-    """The number and text of each message that hooks have yet to check."""
-    withheld: set[int] = field(default_factory=set)
-    """The numbers of the messages that a hook has kept from the model."""
     connections: list[Action] = field(default_factory=list)
     """The connections that the running action has asked for."""
     portals: dict[str, Action] = field(default_factory=dict)
@@ -125,6 +115,7 @@ class State:
     system_actions: SystemActionSchedule = field(default_factory=SystemActionSchedule)
     secrets: ConversationSecrets = field(default_factory=ConversationSecrets)
     sandbox: SandboxState = field(default_factory=SandboxState)
+    inbox: Inbox = field(default_factory=Inbox)
     files: WorkspaceState = field(default_factory=WorkspaceState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""

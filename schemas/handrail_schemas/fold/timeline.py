@@ -62,14 +62,14 @@ class HistoryPoint:
         phase, completion = state.phase, state.completion
         if holder := state.holder:
             phase = holder.found
-        elif (rewinding := state.rewinding) and state.tasks == rewinding.earlier_tasks:
+        elif (rewinding := state.rewinding) and state.inbox.tasks == rewinding.earlier_tasks:
             phase, completion = rewinding.found, rewinding.withdrawn
-        answered = completion is not None and state.heard == state.messages
+        answered = completion is not None and state.inbox.all_heard
         return phase not in ("idle", "finished") and not answered and self.has_task
 
     @property
     def has_task(self) -> bool:
-        return self.state.tasks - len(self.state.unchecked_messages) + len(self.passed) > 0
+        return self.state.inbox.tasks - len(self.state.inbox.unchecked) + len(self.passed) > 0
 
     @property
     def past(self) -> dict[str, Any]:
@@ -108,13 +108,13 @@ def between_snapshots(state: State, first: str | None, latest: str | None) -> St
 
 
 def _passed_later(then: State, events: Generation) -> list[int]:
-    waiting = {number for number, _ in then.unchecked_messages}
+    waiting = {number for number, _ in then.inbox.unchecked}
     if not waiting:
         return []
     end = State(then.id)
     for event in events:
         fold(end, event)
-    return sorted(waiting - end.withheld - {number for number, _ in end.unchecked_messages})
+    return sorted(waiting - end.inbox.withheld - {number for number, _ in end.inbox.unchecked})
 
 
 _OF_THE_FILES = ("checkpoint", "restored")

@@ -56,7 +56,7 @@ class ExternalAgentRelay:
         state, name = self._state, f"{event.actor}.{event.kind}"
         match content(event):
             case p.UserMessage(text=text):
-                self._unsent.append((state.messages, text))
+                self._unsent.append((state.inbox.count, text))
             case p.AgentMessage() as reply:
                 self._unsent = [each for each in self._unsent if each[0] > reply.heard]
                 unrun = self._last and not self._last.claim and self._last.result
@@ -79,7 +79,7 @@ class ExternalAgentRelay:
             raise ExternalAgentFailed(
                 f"The check has failed {CHECK_ATTEMPTS} times. Resume to go on."
             )
-        heard, result = state.messages, self._last.result if self._last else None
+        heard, result = state.inbox.count, self._last.result if self._last else None
         turn = (result and result.turn) or p.Turn()
         call = await self._next(result, turn)
         said: dict[str, Any] = {"turn": work.turn, "heard": heard, "text": turn.text, "model": name}
@@ -87,7 +87,7 @@ class ExternalAgentRelay:
         await self._session.append(reply, work.id, cost=turn.cost)
 
     async def _next(self, result: p.Observation | None, turn: p.Turn) -> p.Call | None:
-        unsent_text = "\n\n".join(t for n, t in self._unsent if n not in self._state.withheld)
+        unsent_text = "\n\n".join(t for n, t in self._unsent if n not in self._state.inbox.withheld)
         gone = bool(result and result.outcome == "unknown")
         # An unknown outcome restarts the agent only once in a row: it may be killing its sandbox.
         if not self._has_context or turn.ended == "lost" or (gone and not self._cut_off):
@@ -119,23 +119,23 @@ class ExternalAgentRelay:
         return _external_agent_call(refuse=not self._last.claim)
 
     async def _recap(self) -> str:
-        source, heard = Conversations(self._session.log), self._state.messages
+        source, heard = Conversations(self._session.log), self._state.inbox.count
         lines = list[tuple[State, int, str]]()
         for state, event in timeline.replay_visible_events(
             await inherited_history.generations(source, self._state.id)
         ):
             match event and content(event):
                 case p.UserMessage(text=text) if (
-                    state.id != self._state.id or state.messages <= heard
+                    state.id != self._state.id or state.inbox.count <= heard
                 ):
-                    lines.append((state, state.messages, text))
+                    lines.append((state, state.inbox.count, text))
                 case p.AgentMessage(text=text) if text.strip():
                     lines.append((state, 0, text))
         # Each log numbers its own messages, and only its end says which the hooks let pass.
         said = [
             ("The user" if number else "You", text)
             for end, number, text in lines
-            if number not in end.withheld and number not in dict(end.unchecked_messages)
+            if number not in end.inbox.withheld and number not in dict(end.inbox.unchecked)
         ]
         if not self._state.steps:
             return "\n\n".join(text for _, text in said)

@@ -208,7 +208,7 @@ class AgentHandler:
         self, work: RequestModelReply, model: ResolvedModel, draft: RequestDraft
     ) -> None:
         state, dialect = self._state, draft.target.dialect
-        built = {"heard": state.messages, "condensations": state.condensations}
+        built = {"heard": state.inbox.count, "condensations": state.condensations}
         parent = state.last_event_id
         if self._replied_at and state.steps_since_user:
             telemetry.step_time.record(time.monotonic() - self._replied_at)

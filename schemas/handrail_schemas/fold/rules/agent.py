@@ -21,9 +21,9 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
         return "out of turn"
     if state.holder or state.rewinding:
         return "a person has stopped the agent"
-    if not state.heard <= reply.heard <= state.messages:
+    if not state.inbox.heard <= reply.heard <= state.inbox.count:
         return "it names messages that it cannot have heard"
-    if state.unchecked_messages and state.unchecked_messages[0][0] <= reply.heard:
+    if state.inbox.unchecked and state.inbox.unchecked[0][0] <= reply.heard:
         return "it has heard a message that hooks have not seen"
     calls = reply.calls if isinstance(reply, p.AgentAction) else []
     ids = {call.action_id for call in calls}
@@ -31,7 +31,7 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
         return "it repeats an action id"
     state.seen.action_ids |= ids
     state.step = ModelStep([Action(call, event.event_id) for call in calls]) if calls else None
-    state.heard = reply.heard
+    state.inbox.heard = reply.heard
     state.turn += 1
     state.steps += 1
     state.steps_since_user += 1
@@ -49,7 +49,7 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
 def on_nudge(state: State, nudge: p.Nudge, _: Event) -> str | None:
     if not isinstance(due(state, "agent"), RequestModelReply) or nudge.turn != state.turn:
         return "out of turn"
-    state.messages += 1
+    state.inbox.add_notice()
     state.nudges += 1
     return None
 

@@ -55,7 +55,7 @@ def _finish_if_called(state: State, step: ModelStep) -> None:
 
 def _has_nothing_to_work_on(state: State) -> bool:
     """True when a hook has kept the only message from the model, or a rewind has undone it."""
-    return not (state.tasks or state.holder or state.rewinding or state.step)
+    return not (state.inbox.tasks or state.holder or state.rewinding or state.step)
 
 
 def _is_to_be_repeated(state: State, moment: p.Moment, result: p.Observation) -> bool:
@@ -167,10 +167,8 @@ def _rule_between_steps(state: State, moment: p.Moment, ruling: p.Ruling) -> Non
     if moment == "setup":
         state.system_actions.setup_failed = not passed
     elif moment == "UserPromptSubmit":
-        number, _ = state.unchecked_messages.pop(0)
+        state.inbox.end_check(passed)
         if not passed:
-            state.withheld.add(number)
-            state.tasks -= 1
             _stop(state, moment, "hook", f"The message was kept from the model. {ruling.reason}")
 
 

@@ -70,14 +70,14 @@ def on_release(state: State, release: p.Release, _: Event) -> str | None:
     assert holder
     hand_over(state, AgentControl())
     wake(state)
-    news = holder.acted or release.note or state.heard != state.messages
+    news = holder.acted or release.note or not state.inbox.all_heard
     if not state.title or (holder.found in ("idle", "finished") and not news):
         # There is no task, or none that is open.
         cancel_unstarted(state, Cause("control_released"))
         apply_trigger(state, "finish" if holder.result else "await_task")
         state.result = holder.result
     else:
-        state.messages += 1
+        state.inbox.add_notice()
         state.completion = None
     return None
 
@@ -96,13 +96,14 @@ def on_rewind(state: State, rewind: p.Rewind, event: Event) -> str | None:
         return "a sub-agent cannot be rewound. Fork it"
     if state.holder:
         return f"{state.holder.by} has control"
-    busy = state.claimed or state.suspended_model_step or state.unchecked_messages or state.cloning
+    busy = state.claimed or state.suspended_model_step or state.inbox.unchecked or state.cloning
     if busy or not can_hand_over(state, RewindInProgress):
         return "the conversation is busy. Interrupt it, or wait"
     if rewind.files and not state.files.snapshot:
         return "the files have no checkpoint"
     hand_over(
-        state, RewindInProgress(event.event_id, rewind, state.tasks, state.completion, state.phase)
+        state,
+        RewindInProgress(event.event_id, rewind, state.inbox.tasks, state.completion, state.phase),
     )
     apply_trigger(state, "rewind")
     state.result, state.failure = None, None
@@ -120,11 +121,11 @@ def on_rewound(state: State, rewound: p.Rewound, _: Event) -> str | None:
         return "that rewind is not due"
     hand_over(state, AgentControl())
     state.plan, state.completion = rewound.plan, None
-    state.tasks -= asked.earlier_tasks
+    state.inbox.tasks -= asked.earlier_tasks
     # A resume that came during the rewind has nothing to continue, unless a message came too.
-    stopped = state.phase == "interrupted" or (state.rules >= 2 and not state.tasks)
+    stopped = state.phase == "interrupted" or (state.rules >= 2 and not state.inbox.tasks)
     if rewound.has_task:
-        state.tasks += 1
+        state.inbox.tasks += 1
     if stopped and not rewound.resumable:
         apply_trigger(state, "await_task")
     return None
@@ -139,7 +140,7 @@ def on_delete(state: State, delete: p.Delete, event: Event) -> None:
 def inherit(state: State, heritage: p.Heritage) -> None:
     state.steps, state.plan, state.title = heritage.steps, heritage.plan, heritage.title[:100]
     state.children = {child.conversation: child for child in heritage.children}
-    state.tasks = 1 if heritage.has_task else 0
+    state.inbox.tasks = 1 if heritage.has_task else 0
     if heritage.resumable:
         apply_trigger(state, "rewind")
     state.titled, state.sandbox.is_new = bool(heritage.title), heritage.had_sandbox

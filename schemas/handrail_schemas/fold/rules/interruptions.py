@@ -14,7 +14,7 @@ def cancel_overtaken(state: State) -> None:
 
     Later calls are cancelled too, as they may depend on it. Read-only calls before it still run.
     """
-    if state.rules < 2 or state.heard >= state.latest_user_message:
+    if state.rules < 2 or state.inbox.heard >= state.inbox.latest_user_message:
         return
     actions = step.actions if (step := state.model_step) else []
     for index, action in enumerate(actions):

@@ -20,7 +20,7 @@ def on_lost(state: State, lost: p.Lost, _: Event) -> None:
     state.loss = _explain(state.id, lost)
     state.result = None
     state.working_time.stop()
-    state.messages += 1  # the model is told before its next reply
+    state.inbox.add_notice()  # the model is told before its next reply
     stop(state, "fail", p.Failure(work="log", code="events_lost", message=state.loss))
 
 

@@ -58,7 +58,7 @@ def stop(state: State, trigger: Trigger, failure: p.Failure) -> None:
 
 def finish(state: State, result: str, verify: bool) -> None:
     assert state.settings
-    if state.heard != state.messages:
+    if not state.inbox.all_heard:
         return  # a message that the model has not seen keeps the conversation going
     if state.rewinding and state.rules >= 2:
         return
@@ -73,7 +73,7 @@ def finish(state: State, result: str, verify: bool) -> None:
 
 def finish_if_clear(state: State) -> None:
     completion = state.completion
-    if completion and not (completion.routines or state.holder) and state.heard == state.messages:
+    if completion and not (completion.routines or state.holder) and state.inbox.all_heard:
         apply_trigger(state, "finish")
         state.result, state.failure = completion.result, None
 

@@ -49,7 +49,7 @@ def on_settings(state: State, change: p.SettingsChange, _: Event) -> None:
     if changes.keys() & {"network", "allow_hosts"}:
         cancel_unapproved(state.connections, Cause("network_changed"))
     if any(getattr(before, name) != getattr(state.settings, name) for name in ANNOUNCED_SETTINGS):
-        state.messages += 1
+        state.inbox.add_notice()
 
 
 def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
@@ -71,19 +71,17 @@ def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
         for_the_clone = secret.name == REPO_TOKEN and state.settings and state.settings.repo
         # The model is told the names of secrets, and never their values.
         if had != has and not for_the_clone:
-            state.messages += 1
+            state.inbox.add_notice()
     return None
 
 
 def on_message(state: State, message: p.UserMessage, _: Event) -> None:
     assert state.settings
-    state.messages += 1
-    state.tasks += 1
-    state.latest_user_message = state.messages
+    state.inbox.add_user_message()
     state.steps_since_user = state.system_actions.failed_checks = 0
     may_have_hooks = state.guidance is None or hooks_of(state, "UserPromptSubmit")
     if may_have_hooks and state.settings.hooks and not state.settings.lineage:
-        state.unchecked_messages.append((state.messages, message.text))
+        state.inbox.unchecked.append((state.inbox.count, message.text))
         if state.guidance:
             state.system_actions.due.append("UserPromptSubmit")
     state.title = state.title or one_line(message.text[:500], 100)

@@ -24,8 +24,8 @@ def on_guidance(state: State, guidance: p.Guidance, _: Event) -> str | None:
     state.guidance = guidance
     registered_tools.ask_for_servers(state, guidance)
     if not hooks_of(state, "UserPromptSubmit"):
-        state.unchecked_messages = []
-    state.system_actions.due += ["UserPromptSubmit" for _ in state.unchecked_messages]
+        state.inbox.unchecked = []
+    state.system_actions.due += ["UserPromptSubmit" for _ in state.inbox.unchecked]
     schedule_setup(state)
     return None
 
@@ -61,7 +61,7 @@ def on_restored(state: State, restored: p.Restored, _: Event) -> str | None:
     state.sandbox.host = restored.host
     if lost and (state.steps or not state.cloning):
         # Everything that the model has said since depends on changes that are gone.
-        state.messages += 1
+        state.inbox.add_notice()
         state.turn += 1
         cancel_unstarted(state, Cause("workspace_restored"))
         if state.phase == "finished":
@@ -84,5 +84,5 @@ def on_placed(state: State, placed: p.Placed, _: Event) -> str | None:
         return "an action is running, or the copy has been replaced"
     del files.uploads[placed.upload_id]
     if not placed.problem:
-        state.messages += 1
+        state.inbox.add_notice()
     return None

@@ -115,7 +115,7 @@ class History:
     def see(self, event: Event) -> HistoryStep | None:
         """Applies a non-void event right after it was folded. Returns the step it ends, if any."""
         state, payload = self._state, content(event)
-        if state.messages > self._heard + len(self._unheard):
+        if state.inbox.count > self._heard + len(self._unheard):
             source = payload if isinstance(payload, NoteSource) else settings_of(state)
             self._unheard.append([note := HistoryNote(next(self._numbers), source)])
             self._trigger(self._unheard[-1])
@@ -135,7 +135,7 @@ class History:
                 not state.suspended_actions
             ):  # Hooks on a call report in that call's result.
                 self._open = payload, state.actions
-                self._unchecked_numbers = [number for number, _ in state.unchecked_messages]
+                self._unchecked_numbers = [number for number, _ in state.inbox.unchecked]
             case p.UserAction() if state.suspended_model_step:
                 self._meanwhile += state.actions
             case p.UserAction():
@@ -173,7 +173,7 @@ class History:
         state = self._state
         if self._open and not isinstance(self._open[0], p.Routine):
             self._close()
-        unchecked_messages = {number for number, _ in state.unchecked_messages} - set(passed)
+        unchecked_messages = {number for number, _ in state.inbox.unchecked} - set(passed)
         for number, notes in enumerate(self._unheard, self._heard + 1):
             if number not in unchecked_messages:
                 self.entries += notes
@@ -191,7 +191,7 @@ class History:
         for name in sorted((secrets ^ state.secrets.by_name.keys()) - {REPO_TOKEN}):
             news.append(state.secrets.by_name.get(name) or p.Secret(name=name))
         self.entries += [HistoryNote(next(self._numbers), source) for source in news]
-        self._heard = state.messages
+        self._heard = state.inbox.count
 
     def split(self, step: int) -> tuple[list[HistoryEntry], list[HistoryEntry]]:
         """Returns the entries up to and including `step`, and the entries after it."""
@@ -243,7 +243,7 @@ class History:
         note = HistoryNote(next(self._numbers), HookResult(moment, ruling))
         if moment != "UserPromptSubmit":
             self.entries.append(note)
-        elif (number := self._unchecked_numbers[0]) in self._state.withheld:
+        elif (number := self._unchecked_numbers[0]) in self._state.inbox.withheld:
             self._withhold(self._unheard[number - self._heard - 1], note)
         elif ruling.decision == "pass":
             self._unheard[number - self._heard - 1].append(note)

@@ -68,12 +68,12 @@ class SecretVault:
         own = await self._own_values()
         masked = tuple(own)
         if self._registry:
-            if self._saved_read_at != self._state.messages:
+            if self._saved_read_at != self._state.inbox.count:
                 await self._read_saved()
             masked += tuple(MaskedValue(*each) for each in self._registry.saved.values)
             folder = folder or (self._remembered[0] if self._remembered else None)
         if self._registry and folder:
-            now = folder, own, self._state.messages
+            now = folder, own, self._state.inbox.count
             masked += await self._registry.of_folder(folder, own, reread=now != self._remembered)
             self._remembered = now
         if masked != self._masked:
@@ -82,7 +82,7 @@ class SecretVault:
 
     async def _read_saved(self) -> None:
         if self._registry:
-            messages = self._state.messages
+            messages = self._state.inbox.count
             await retry_while_unavailable(self._registry.saved.refresh)
             self._saved_read_at = messages
 

@@ -167,7 +167,7 @@ class SubagentRunner:
             if isinstance(said, p.UserMessage) and event.seq > self._action.claim.seq:
                 # No model may read a message before the hooks have, and they run after this call.
                 text = UNCHECKED_MESSAGE
-                if not self._parent.unchecked_messages:
+                if not self._parent.inbox.unchecked:
                     text = FORWARDED + shorten(said.text, FORWARDED_CHARS)
                 if self.child.phase in ("running", "paused"):
                     yield "parent", f"message:{event.event_id}", p.UserMessage(text=text)

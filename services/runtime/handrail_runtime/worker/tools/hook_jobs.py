@@ -74,7 +74,7 @@ def _event(state: State, occasion: HookInvocation) -> dict[str, Any]:
             response = {"output": result.output, "stdout": result.output, "stderr": ""}
             event["tool_response"] = response | {"exit_code": result.exit_code}
     elif name == "UserPromptSubmit":
-        event |= dict.fromkeys(("prompt", "message"), state.unchecked_messages[0][1])
+        event |= dict.fromkeys(("prompt", "message"), state.inbox.unchecked[0][1])
     elif name == "SessionStart":
         event["source"] = occasion.name
     elif name == "SessionEnd":

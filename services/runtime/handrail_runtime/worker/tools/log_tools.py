@@ -83,10 +83,10 @@ async def _past_steps(
             case None:
                 said, unheard, heard = None, {}, []
             case p.UserMessage() as message:
-                unheard[state.messages] = f"[Before this step, the user said:]\n{message.text}"
+                unheard[state.inbox.count] = f"[Before this step, the user said:]\n{message.text}"
             case p.AgentMessage() as reply:
                 new = {n: unheard.pop(n) for n in list(unheard) if n <= reply.heard}
-                heard = [text for number, text in new.items() if number not in state.withheld]
+                heard = [text for number, text in new.items() if number not in state.inbox.withheld]
                 said, label, actions = reply.text, "Step", state.actions
             case p.UserAction() if (
                 state.suspended_model_step
