@@ -115,7 +115,7 @@ async def test_a_pause_goes_down_and_so_do_a_resume_and_new_settings(log, worksp
         await reach(log, child, lambda state: state.phase == "paused")
         assert not (await Conversations(log).load(id)).is_idle
         (workspace / "go").touch()
-        assert (await at_rest(log, id)).children[child].status == "paused"
+        assert (await at_rest(log, id)).subagents.reports[child].status == "paused"
         await add(log, id, "user.settings", mode="plan")
         await add(log, id, "user.resume")
         assert (await at_rest(log, id)).status == "finished"
@@ -264,7 +264,7 @@ async def test_delegation_ends_at_its_depth_and_needs_no_spare_worker(log, works
 async def test_a_call_that_cannot_work_starts_no_child(log, workspace, step, cause):
     script = [step, FINISH]
     async with serving(log), scripted(log, workspace, script, checkpoints=False) as (id, model):
-        assert (await at_rest(log, id)).children == {}
+        assert (await at_rest(log, id)).subagents.reports == {}
     assert cause in told(model, "task")[0]
 
 

@@ -172,10 +172,10 @@ class World:
         state, names = self.state, [f"{action.id}-{n}" for n in range(2)]
         works = state.phase == "running" and not state.holder
         for name in self.dice.sample(names, 2):
-            status, reported = self.children.get(name, "running"), state.children.get(name)
+            status, reported = self.children.get(name, "running"), state.subagents.reports.get(name)
             before = status
             asked = next(
-                (each for each in state.subagent_questions if each.subagent_id == name), None
+                (each for each in state.subagents.questions if each.subagent_id == name), None
             )
             if status == "finished" or action.interrupted:
                 status = "finished"

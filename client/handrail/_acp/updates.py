@@ -51,7 +51,7 @@ class SessionUpdateBuilder:
             self._streamed, self._said = "", payload.text
         elif isinstance(payload, p.Started) and payload.action_id in self._open:
             yield _progress(payload.action_id, "in_progress")
-        for action in (*state.actions, *state.connections, *state.subagent_questions):
+        for action in (*state.actions, *state.connections, *state.subagents.questions):
             if not (action.id in self._open or action.result or action.call.tool in _HIDDEN_TOOLS):
                 self._open[action.id] = action
                 yield {"sessionUpdate": "tool_call", **self.describe(action.call)}
@@ -95,7 +95,7 @@ class SessionUpdateBuilder:
                 *state.actions,
                 *state.suspended_actions,
                 *state.connections,
-                *state.subagent_questions,
+                *state.subagents.questions,
             )
         }
         for id, action in list(self._open.items()):

@@ -158,7 +158,7 @@ def _mark_broken(state: State, event: Event, error: Exception) -> None:
     advice = "Fork the conversation to go on from before that event, and report this as a bug."
     state.step, state.completion, state.lingering = None, None, None
     state.working_time.stop()
-    state.connections, state.subagent_questions, state.portals, state.queued = [], [], {}, set()
+    state.connections, state.subagents.questions, state.portals, state.queued = [], [], {}, set()
     state.files.saving, state.files.uploads, state.result = False, {}, None
     if not isinstance(state.controller, AgentControl):
         hand_over(state, AgentControl())

@@ -28,6 +28,7 @@ from handrail_schemas.fold.parts.inbox import Inbox
 from handrail_schemas.fold.parts.sandbox import SandboxState
 from handrail_schemas.fold.parts.secrets import ConversationSecrets
 from handrail_schemas.fold.parts.seen_ids import SeenIds
+from handrail_schemas.fold.parts.subagents import Subagents
 from handrail_schemas.fold.parts.system_actions import SystemActionSchedule
 from handrail_schemas.fold.parts.tools import RegisteredTools
 from handrail_schemas.fold.parts.working_time import WorkingTime
@@ -100,9 +101,6 @@ class State:
     """The connections that the running action has asked for."""
     portals: dict[str, Action] = field(default_factory=dict)
     """The portals that have yet to be judged, approved or opened."""
-    children: dict[str, Child] = field(default_factory=dict)
-    subagent_questions: list[Action] = field(default_factory=list)
-    """The actions that the running call's sub-agents ask to have approved."""
     standing_approvals: list[Call] = field(default_factory=list)
     """The calls that the user has approved for the whole conversation."""
     repository_policy: str | None = None
@@ -116,6 +114,7 @@ class State:
     secrets: ConversationSecrets = field(default_factory=ConversationSecrets)
     sandbox: SandboxState = field(default_factory=SandboxState)
     inbox: Inbox = field(default_factory=Inbox)
+    subagents: Subagents = field(default_factory=Subagents)
     files: WorkspaceState = field(default_factory=WorkspaceState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""
@@ -243,7 +242,7 @@ class State:
     @property
     def _relayed(self) -> list[Action]:
         """During a takeover the sub-agents are stopped, and so their questions wait too."""
-        return [] if self.holder and self.rules >= 2 else self.subagent_questions
+        return [] if self.holder and self.rules >= 2 else self.subagents.questions
 
     @property
     def status(self) -> Status:
@@ -289,10 +288,15 @@ class State:
         return (action := self.claimed) is not None and action.runtime_failures >= 2
 
     @property
+    def children(self) -> list[str]:
+        """The ids of all the sub-agents, past and present."""
+        return list(self.subagents.reports)
+
+    @property
     def current_children(self) -> list[Child]:
         """The latest reports on the sub-agents of the running `delegate` call."""
         action = self.claimed
-        return [c for c in self.children.values() if action and c.action_id == action.id]
+        return self.subagents.started_by(action.id) if action else []
 
     @property
     def children_are_stopped(self) -> bool:
@@ -310,6 +314,6 @@ class State:
     @property
     def awaited_children(self) -> list[Child]:
         """The sub-agents that a person has stopped, if nothing else is left to wait for."""
-        if not (self.children and self.children_are_stopped):
+        if not (self.subagents.reports and self.children_are_stopped):
             return []
         return [child for child in self.current_children if child.waits]

@@ -122,7 +122,7 @@ def summarize(state: State) -> Summary:
         parent=parent_of(settings),
         forked_from=settings.heritage.conversation if settings.heritage else None,
         holder=state.holder.by if state.holder else None,
-        children=[SubAgent(id=id, **dict(child)) for id, child in state.children.items()],
+        children=[SubAgent(id=id, **dict(child)) for id, child in state.subagents.reports.items()],
         waiting_for=[child.conversation for child in state.awaited_children],
         result=state.result,
         error=state.failure.message if state.failure else None,

@@ -13,7 +13,7 @@ async def stopped_root(backend: Backend, state: State) -> State | None:
     """Return a sub-agent's root, if the root must be resumed before the sub-agent can report."""
     if (lineage := settings_of(state).lineage) and not state.is_over:
         root = await backend.conversations.load(lineage.ancestors[0])
-        report, call = root.children.get([*lineage.ancestors, state.id][1]), root.claimed
+        report, call = root.subagents.reports.get([*lineage.ancestors, state.id][1]), root.claimed
         if not (call and root.delegating) or (report and report.action_id != call.id):
             return None  # the root is not waiting for this sub-agent
         if root.phase in ("paused", "error") or await backend.is_orphan(root):

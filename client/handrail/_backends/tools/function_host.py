@@ -84,7 +84,7 @@ class _FunctionHost:
             return
         if action.call.tool in self._functions and not (action.handling or self._tasks):
             self._tasks[action.id] = asyncio.create_task(self._logged(self._run(action)))
-        for id, child in self._state.children.items():
+        for id, child in self._state.subagents.reports.items():
             if child.action_id == action.id and id not in self._tasks:
                 host = _FunctionHost(self._source, id, self._functions)
                 self._tasks[id] = asyncio.create_task(host.attend())

@@ -51,7 +51,7 @@ async def plan_import(
                 raise damaged("it lacks the files of its last checkpoint")
             # A sub-agent that worked in its parent's folder may have no checkpoint of its own.
             files = parent.files if parent else await blobs.put(NO_FILES)
-        children = [_report(state.children, ids[id], points[id]) for id in below[old]]
+        children = [_report(state.subagents.reports, ids[id], points[id]) for id in below[old]]
         past = await inherited_history.store_fork_history(blobs, points[old])
         family = {"children": children, "parent": parent.id if parent else None}
         assert files

@@ -23,7 +23,7 @@ def on_progress(
     if isinstance(step, p.Approval) and step.action_id in state.portals:
         return portals.on_approval(state, step)
     judged = state.connections if isinstance(step, p.Verdict | p.Approval) else []
-    subagent_questions = state.subagent_questions if isinstance(step, p.Approval) else []
+    subagent_questions = state.subagents.questions if isinstance(step, p.Approval) else []
     known = state.actions + state.suspended_actions + judged + subagent_questions
     found = (each for each in known if each.id == step.action_id)
     action = next((each for each in found if each.result is None), None)
@@ -91,7 +91,7 @@ def _observe(state: State, action: Action, result: p.Observation) -> None:
         _schedule_hooks(state, action, "PostToolUse")
     state.connections = []
     if not state.suspended_model_step:
-        state.subagent_questions = []
+        state.subagents.questions = []
     if call.tool == "terminal":
         _note_lingering_command(state, action.claim, result)
         if action.interrupted:  # the interrupt came while this result was on its way
@@ -159,20 +159,20 @@ def on_connection(state: State, wanted: p.Connection, event: Event) -> str | Non
 def on_child(state: State, child: p.Child, event: Event) -> str | None:
     if (action := state.claimed) is None or not state.delegating or action.id != child.action_id:
         return "that action is not delegating"
-    before = state.children.get(child.conversation)
+    before = state.subagents.reports.get(child.conversation)
     if before and before.progress >= child.progress:
         return "it is no further on than the report before"
-    state.children[child.conversation] = child
+    state.subagents.reports[child.conversation] = child
     state.cost += _growth(before.cost if before else Cost(), child.cost)
     state.unpriced_tokens += max(
         0, child.unpriced_tokens - (before.unpriced_tokens if before else 0)
     )
     state.steps_since_user += max(0, child.steps - (before.steps if before else 0))
 
-    known = {asked.id: asked for asked in state.subagent_questions}  # some have been answered here
+    known = {asked.id: asked for asked in state.subagents.questions}  # some have been answered here
     gone = {question.call.action_id for question in before.questions} if before else set()
-    state.subagent_questions = [
-        asked for asked in state.subagent_questions if asked.id not in gone
+    state.subagents.questions = [
+        asked for asked in state.subagents.questions if asked.id not in gone
     ] + [
         known.get(each.call.action_id)
         or Action(each.call, event.event_id, each.verdict, subagent_id=each.conversation)

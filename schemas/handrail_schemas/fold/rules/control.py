@@ -139,7 +139,7 @@ def on_delete(state: State, delete: p.Delete, event: Event) -> None:
 
 def inherit(state: State, heritage: p.Heritage) -> None:
     state.steps, state.plan, state.title = heritage.steps, heritage.plan, heritage.title[:100]
-    state.children = {child.conversation: child for child in heritage.children}
+    state.subagents.reports = {child.conversation: child for child in heritage.children}
     state.inbox.tasks = 1 if heritage.has_task else 0
     if heritage.resumable:
         apply_trigger(state, "rewind")

@@ -10,7 +10,7 @@ from handrail_schemas.fold.state import State
 
 def on_lost(state: State, lost: p.Lost, _: Event) -> None:
     cause = Cause("events_lost")
-    cancel_unapproved(state.connections + state.subagent_questions, cause)
+    cancel_unapproved(state.connections + state.subagents.questions, cause)
     for action in state.unfinished_actions:
         close(action, "unknown", cause)
     for action in (*state.actions, *state.suspended_actions):

@@ -36,19 +36,8 @@ def wake(state: State) -> None:
     if action := state.claimed:
         action.runtime_failures = 0
     if state.rules >= 2 and not state.holder:
-        _expect_children_to_resume(state)
-
-
-def _expect_children_to_resume(state: State) -> None:
-    """Mark paused sub-agents as running, so that the parent does not seem idle.
-
-    The runtime is about to resume them, but has not reported that yet.
-    """
-    step = state.model_step
-    running = {action.id for action in step.actions if not action.result} if step else set()
-    for name, child in state.children.items():
-        if child.action_id in running and child.waits and child.status == "paused":
-            state.children[name] = child.model_copy(update={"status": "running", "waits": False})
+        actions = step.actions if (step := state.model_step) else []
+        state.subagents.expect_to_resume({action.id for action in actions if not action.result})
 
 
 def stop(state: State, trigger: Trigger, failure: p.Failure) -> None:
@@ -97,7 +86,7 @@ def cancel_unstarted(state: State, cause: Cause) -> None:
     cancel_unapproved(
         state.connections
         if state.suspended_model_step
-        else state.connections + state.subagent_questions,
+        else state.connections + state.subagents.questions,
         cause,
     )
     cancel(state, state.open_actions, cause)

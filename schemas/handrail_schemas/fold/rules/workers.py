@@ -56,7 +56,7 @@ def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
         action.runtime_failures += 1
         return
     if not state.suspended_model_step:
-        state.subagent_questions = []
+        state.subagents.questions = []
     if action:
         close(action, "unknown", Cause("runtime_failed", failure.message))
 

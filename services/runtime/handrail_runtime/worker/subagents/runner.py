@@ -188,7 +188,7 @@ class SubagentRunner:
 
     def _answers(self) -> Iterator[ChildEvent]:
         waiting = {action.id for action in self.child.questions}
-        for asked in self._parent.subagent_questions:
+        for asked in self._parent.subagents.questions:
             if asked.id in waiting and not asked.waiting:
                 why = "The user wrote a message instead of approving."
                 refusal = p.Approval(action_id=asked.id, approved=False, reason=why)
@@ -221,7 +221,7 @@ class SubagentRunner:
 
     def _report(self) -> p.Child | None:
         """Describe the sub-agent's state, or return None if the parent's log already has it."""
-        child, last = self.child, self._parent.children.get(self.child.id)
+        child, last = self.child, self._parent.subagents.reports.get(self.child.id)
         if child.phase == "idle" or (last and last.progress >= len(child.seen.event_ids)):
             return None
         report = p.Child(
@@ -232,10 +232,10 @@ class SubagentRunner:
             status=self._status,
             waits=child.is_idle and (self._is_stopped or child.holder is not None),
             progress=len(child.seen.event_ids),
-            steps=child.steps + sum(each.steps for each in child.children.values()),
+            steps=child.steps + sum(each.steps for each in child.subagents.reports.values()),
             cost=child.cost,
             unpriced_tokens=child.unpriced_tokens,
-            resumes=self._resumes + sum(each.resumes for each in child.children.values()),
+            resumes=self._resumes + sum(each.resumes for each in child.subagents.reports.values()),
             questions=[
                 p.Question(conversation=a.subagent_id or child.id, call=a.call, verdict=a.verdict)
                 for a in child.questions

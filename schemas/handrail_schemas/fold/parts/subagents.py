@@ -1,0 +1,28 @@
+"""The part of the state that tracks sub-agents."""
+
+from dataclasses import dataclass, field
+
+from handrail_schemas.events.payloads import Child
+from handrail_schemas.fold.steps import Action
+
+
+@dataclass(slots=True)
+class Subagents:
+    """What a parent knows of its sub-agents, each of which has a log of its own."""
+
+    reports: dict[str, Child] = field(default_factory=dict)
+    """The latest report on each sub-agent, by its conversation's id."""
+    questions: list[Action] = field(default_factory=list)
+    """The actions that the running call's sub-agents ask to have approved."""
+
+    def started_by(self, action_id: str) -> list[Child]:
+        return [child for child in self.reports.values() if child.action_id == action_id]
+
+    def expect_to_resume(self, action_ids: set[str]) -> None:
+        """Mark the paused sub-agents of these calls as running, so that the parent is not idle.
+
+        The runtime is about to resume them, but has not reported that yet.
+        """
+        for name, child in self.reports.items():
+            if child.action_id in action_ids and child.waits and child.status == "paused":
+                self.reports[name] = child.model_copy(update={"status": "running", "waits": False})
