@@ -182,7 +182,9 @@ class World:
             elif not works:
                 status = "paused"
             elif status == "paused":
-                status = "running" if state.woken_at > self.paused_at.get(name, 0) else "paused"
+                status = (
+                    "running" if state.progress.woken_at > self.paused_at.get(name, 0) else "paused"
+                )
             elif status == "running" and reported:
                 status = self.pick("finished", "paused", "waiting_for_confirmation")
                 self.paused_at[name] = state.seq

@@ -37,7 +37,7 @@ class RemainingBudget:
 def remaining(state: State, now: datetime) -> RemainingBudget:
     settings = settings_of(state)
     return RemainingBudget(
-        steps=settings.max_steps - state.steps_since_user,
+        steps=settings.max_steps - state.progress.steps_since_user,
         usd=settings.max_cost and settings.max_cost - (state.cost.usd or 0),
         tokens=settings.max_tokens and settings.max_tokens - state.cost.tokens,
         seconds=settings.max_seconds and settings.max_seconds - state.working_time.seconds_at(now),

@@ -40,7 +40,7 @@ class RequestModelReply(_WorkTraits):
 
     def starts_new_trace(self, state: State) -> bool:
         """Each step has its own trace. The first step belongs to that of the user's message."""
-        return state.steps_since_user > 0
+        return state.progress.steps_since_user > 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +218,8 @@ def due(state: State, actor: str) -> Work | None:
             return PrepareSandbox("prepare:policy")
         case "runtime" if running and state.guidance is None:
             return PrepareSandbox("prepare:guidance")
-        case "runtime" if running and not (action or state.steps_since_user or state.holder):
+        case "runtime" if running and not (
+            action or state.progress.steps_since_user or state.holder
+        ):
             return PrepareSandbox(f"prepare:{state.turn}")
     return None

@@ -25,6 +25,7 @@ from handrail_schemas.fold.control import (
     UserControl,
 )
 from handrail_schemas.fold.parts.inbox import Inbox
+from handrail_schemas.fold.parts.progress import Progress
 from handrail_schemas.fold.parts.sandbox import SandboxState
 from handrail_schemas.fold.parts.secrets import ConversationSecrets
 from handrail_schemas.fold.parts.seen_ids import SeenIds
@@ -84,16 +85,10 @@ class State:
     completion: PendingCompletion | None = None
     """The agent's latest answer, until its next reply."""
     lingering: LingeringCommand | None = None
-    woken_at: int = 0
-    """The `seq` of the event that last woke the agent."""
 
     turn: int = 0
     """Goes up whenever a model request built earlier would be out of date."""
     steps: int = 0
-    steps_since_user: int = 0
-    """Model replies since the user last spoke or resumed, with those of sub-agents."""
-    nudges: int = 0
-    """The number of nudges since the latest reply."""
     condensations: int = 0
     plan: Call | None = None
     """The latest call that set the plan."""
@@ -115,6 +110,7 @@ class State:
     sandbox: SandboxState = field(default_factory=SandboxState)
     inbox: Inbox = field(default_factory=Inbox)
     subagents: Subagents = field(default_factory=Subagents)
+    progress: Progress = field(default_factory=Progress)
     files: WorkspaceState = field(default_factory=WorkspaceState)
     queued: set[str] = field(default_factory=set)
     """The services that have work due here but no capacity for it."""

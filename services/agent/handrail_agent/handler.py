@@ -210,7 +210,7 @@ class AgentHandler:
         state, dialect = self._state, draft.target.dialect
         built = {"heard": state.inbox.count, "condensations": state.condensations}
         parent = state.last_event_id
-        if self._replied_at and state.steps_since_user:
+        if self._replied_at and state.progress.steps_since_user:
             telemetry.step_time.record(time.monotonic() - self._replied_at)
         reply = await self._models.ask(model, draft, partial(self._show, work, "text"))
         self._replied_at = time.monotonic()
@@ -244,7 +244,7 @@ class AgentHandler:
         cut = reply.finish_reason in _CUT_OFF_REASONS
         if (
             reply.finish_reason == "content_filter"
-            or self._state.nudges + 1 >= limits.EMPTY_REPLIES
+            or self._state.progress.nudges + 1 >= limits.EMPTY_REPLIES
         ):
             error = (
                 reply_cut_off(reply.finish_reason or "")
@@ -259,7 +259,7 @@ class AgentHandler:
         assert self._state.briefing
         text = PhraseTemplates(self._state.briefing.phrases)(pattern)
         nudge = p.Nudge(turn=work.turn, pattern=pattern, text=text, model=model)
-        await self._record(nudge, f"nudge:{work.turn}:{self._state.nudges}")
+        await self._record(nudge, f"nudge:{work.turn}:{self._state.progress.nudges}")
 
     def _adaptation_for(
         self, error: ModelError, model: ResolvedModel, tokens: int

@@ -167,7 +167,7 @@ def on_child(state: State, child: p.Child, event: Event) -> str | None:
     state.unpriced_tokens += max(
         0, child.unpriced_tokens - (before.unpriced_tokens if before else 0)
     )
-    state.steps_since_user += max(0, child.steps - (before.steps if before else 0))
+    state.progress.steps_since_user += max(0, child.steps - (before.steps if before else 0))
 
     known = {asked.id: asked for asked in state.subagents.questions}  # some have been answered here
     gone = {question.call.action_id for question in before.questions} if before else set()

@@ -34,15 +34,17 @@ def on_reply(state: State, reply: p.AgentMessage, event: Event) -> str | None:
     state.inbox.heard = reply.heard
     state.turn += 1
     state.steps += 1
-    state.steps_since_user += 1
-    state.nudges, state.completion = 0, None
+    state.progress.record_reply()
+    state.completion = None
     if not calls:
         assert state.settings
         # If a user is present, the reply may be a question to them, so the check is skipped.
         finish(state, reply.text, verify=state.settings.unattended)
         # A job in the background may have written something since the last action.
         tracked = state.files.snapshot or state.files.problem
-        state.files.saving |= bool(tracked and state.sandbox.id and state.steps_since_user > 1)
+        state.files.saving |= bool(
+            tracked and state.sandbox.id and state.progress.steps_since_user > 1
+        )
     return None
 
 
@@ -50,7 +52,7 @@ def on_nudge(state: State, nudge: p.Nudge, _: Event) -> str | None:
     if not isinstance(due(state, "agent"), RequestModelReply) or nudge.turn != state.turn:
         return "out of turn"
     state.inbox.add_notice()
-    state.nudges += 1
+    state.progress.nudges += 1
     return None
 
 

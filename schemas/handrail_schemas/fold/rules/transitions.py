@@ -4,6 +4,7 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.fold import hooks
 from handrail_schemas.fold.causes import Cause
 from handrail_schemas.fold.control import HANDOVERS, TRANSITIONS, Controller, Trigger
+from handrail_schemas.fold.parts.progress import Progress
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.steps import Action, PendingCompletion, SystemActionStep
 
@@ -30,9 +31,8 @@ def wake(state: State) -> None:
     apply_trigger(state, "wake")
     state.result, state.failure = None, None
     state.turn += 1
-    state.steps_since_user = state.nudges = 0
+    state.progress = Progress(woken_at=state.seq)
     state.system_actions.forget_failures()
-    state.woken_at = state.seq
     if action := state.claimed:
         action.runtime_failures = 0
     if state.rules >= 2 and not state.holder:

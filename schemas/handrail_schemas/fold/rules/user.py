@@ -78,7 +78,7 @@ def on_secret(state: State, secret: p.Secret, event: Event) -> str | None:
 def on_message(state: State, message: p.UserMessage, _: Event) -> None:
     assert state.settings
     state.inbox.add_user_message()
-    state.steps_since_user = state.system_actions.failed_checks = 0
+    state.progress.steps_since_user = state.system_actions.failed_checks = 0
     may_have_hooks = state.guidance is None or hooks_of(state, "UserPromptSubmit")
     if may_have_hooks and state.settings.hooks and not state.settings.lineage:
         state.inbox.unchecked.append((state.inbox.count, message.text))

@@ -155,7 +155,7 @@ class SubagentRunner:
         yield from self._answers()
         # If a person paused the sub-agent directly, it stays paused until that person resumes it or
         # its parent.
-        wanted = self._paused_by == "parent" or parent.woken_at > self._stopped_at
+        wanted = self._paused_by == "parent" or parent.progress.woken_at > self._stopped_at
         if parent_works and self._is_stopped and wanted:
             yield "parent", f"resume:{child.turn}", p.Resume()
 
