@@ -102,6 +102,9 @@ class State:
     """The text of the repository's policy. None until the runtime has read it."""
     guidance: Guidance | None = None
     """The project instructions and configuration. None until the runtime has read them."""
+    queued: set[str] = field(default_factory=set)
+    """The services that have work due here but no capacity for it."""
+
     tools: RegisteredTools = field(default_factory=RegisteredTools)
     seen: SeenIds = field(default_factory=SeenIds)
     working_time: WorkingTime = field(default_factory=WorkingTime)
@@ -112,8 +115,6 @@ class State:
     subagents: Subagents = field(default_factory=Subagents)
     progress: Progress = field(default_factory=Progress)
     files: WorkspaceState = field(default_factory=WorkspaceState)
-    queued: set[str] = field(default_factory=set)
-    """The services that have work due here but no capacity for it."""
 
     title: str = ""
     titled: bool = False
