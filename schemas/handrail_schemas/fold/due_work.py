@@ -7,7 +7,7 @@ changes, and derives from the id the idempotency key of the event that completes
 from dataclasses import dataclass
 from typing import ClassVar
 
-from handrail_schemas.events.payloads import Moment
+from handrail_schemas.events.payloads import WORKERS, Moment, wake_up_patterns
 from handrail_schemas.fold.state import Action, RewindInProgress, State
 from handrail_schemas.fold.steps import LingeringCommand
 
@@ -148,24 +148,8 @@ Work = (
 )
 
 
-_USER_EVENTS = ("user.*", "parent.*")
-WAKE_UP_EVENTS = {
-    "agent": (
-        *_USER_EVENTS,
-        "security.verdict",
-        "runtime.guidance",
-        "runtime.observation",
-        "runtime.restored",
-        "runtime.rewound",
-    ),
-    "security": (
-        *_USER_EVENTS,
-        "agent.action",
-        "agent.routine",
-        "runtime.policy",
-        "runtime.connection",
-    ),
-    "runtime": (*_USER_EVENTS, "security.verdict", "agent.message"),
+WAKE_UP_EVENTS: dict[str, tuple[str, ...]] = {
+    service: wake_up_patterns(service) for service in WORKERS
 }
 """The events after which work can become due for an idle service."""
 
