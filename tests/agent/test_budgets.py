@@ -14,7 +14,7 @@ from tests.support.wires import ChatWire
 WORK = [*(sh(f"echo {n}") for n in range(12)), FINISH]
 
 
-async def test_a_budget_of_tokens_is_checked_before_spending_and_can_be_raised(log, workspace):
+async def test_a_token_budget_is_checked_before_spending_and_can_be_raised(log, workspace):
     async with serving(log), scripted(log, workspace, WORK, max_tokens=12_000) as (id, model):
         state = await at_rest(log, id)
         assert (state.failure.code, 6000 < state.cost.tokens <= 12_000) == ("budget", True)
@@ -27,7 +27,7 @@ async def test_a_budget_of_tokens_is_checked_before_spending_and_can_be_raised(l
         assert (await at_rest(log, id)).status == "finished"
 
 
-async def test_a_budget_of_dollars(log, workspace, monkeypatch):
+async def test_a_dollar_budget_is_enforced(log, workspace, monkeypatch):
     with ScriptedModel(WORK) as model:
         priced = {"model": model.name, "base_url": model.url, "input_price": 10, "output_price": 0}
         monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps({"dear": priced}))
@@ -41,14 +41,18 @@ async def test_a_budget_of_dollars(log, workspace, monkeypatch):
     assert (none.failure.code, none.cost.tokens) == ("budget", 0)
 
 
-async def test_an_unpriced_model_is_shown_so_and_slips_no_budget_of_dollars(log, workspace):
+async def test_an_unpriced_model_is_shown_as_unpriced_and_cannot_evade_a_dollar_budget(
+    log, workspace
+):
     async with serving(log), scripted(log, workspace, WORK, max_cost=5.0) as (id, model):
         state = await at_rest(log, id)
     assert ("is unpriced" in state.failure.message, len(model.requests)) == (True, 1)
     assert (state.cost.usd, summarize(state).unpriced_tokens) == (None, state.cost.tokens)
 
 
-async def test_half_a_price_or_an_unpriced_summary_slips_none_either(log, workspace, monkeypatch):
+async def test_a_partial_price_or_an_unpriced_summary_cannot_evade_a_dollar_budget(
+    log, workspace, monkeypatch
+):
     with ScriptedModel([Reply("Musing. " * 600, [step]) for step in WORK]) as model:
         free = {"model": model.name, "base_url": model.url, "context_window": 8000}
         half = free | {"model": "openai/half", "input_price": 1}
@@ -68,7 +72,9 @@ class Reticent(ChatWire):
 
 
 @pytest.mark.parametrize("budget", [{"max_tokens": 12_000}, {"max_cost": 0.12}], ids=str)
-async def test_a_server_that_reports_no_usage_slips_no_budget(log, workspace, monkeypatch, budget):
+async def test_a_server_that_reports_no_usage_cannot_evade_a_budget(
+    log, workspace, monkeypatch, budget
+):
     with Reticent(WORK) as wire:
         priced = {"model": wire.model, "base_url": wire.url, "input_price": 10, "output_price": 10}
         monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps({"dear": priced}))
@@ -78,7 +84,7 @@ async def test_a_server_that_reports_no_usage_slips_no_budget(log, workspace, mo
     assert 6000 < sum(usage["input"] for usage in wire.usages) <= 12_000
 
 
-async def test_a_budget_of_time(log, workspace):
+async def test_a_time_budget_is_enforced(log, workspace):
     script = [sh("sleep 1"), sh("sleep 1"), FINISH]
     async with serving(log), scripted(log, workspace, script, max_seconds=1.0) as (id, _):
         state = await at_rest(log, id)

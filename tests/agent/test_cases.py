@@ -67,7 +67,7 @@ def run(request, log, workspace):
         yield Run(log, workspace, request.param, exits)
 
 
-async def test_malformed_calls_run_nothing_and_later_requests_are_sound(run, workspace):
+async def test_malformed_calls_run_nothing_and_later_requests_are_valid(run, workspace):
     bad = ['{"command": "touch marker', "null", "[]", "{}"]
     steps = [*(Call("terminal", text) for text in bad), Call("tele.port", "{}")]
     wire = run.serve([steps, FINISH])
@@ -77,7 +77,7 @@ async def test_malformed_calls_run_nothing_and_later_requests_are_sound(run, wor
     assert list(workspace.iterdir()) == []
 
 
-async def test_slips_in_names_and_arguments_are_mended_before_the_verdict(run, workspace):
+async def test_mistakes_in_names_and_arguments_are_repaired_before_the_verdict(run, workspace):
     steps = [
         Call("functions.execute_bash", '{"cmd": "touch one",}'),
         Call("str_replace_editor", '{"command": "create", "file_path": "two", "content": "2"}'),
@@ -104,7 +104,7 @@ async def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call(run
     assert (wire.refusals, (workspace / "second").exists()) == ([], False)
 
 
-async def test_reasoning_and_the_cache_outlast_a_change_of_worker(run, workspace):
+async def test_reasoning_and_the_cache_survive_a_change_of_worker(run, workspace):
     script = [*map(bulky, range(4)), sh(HOLD), *map(bulky, range(4, 8)), FINISH]
     wire = run.serve(script, thinking=True)
     async with run.services("security", "runtime"):
@@ -122,7 +122,7 @@ async def test_reasoning_and_the_cache_outlast_a_change_of_worker(run, workspace
     assert wire.texts(5).endswith("Steer left.")
 
 
-async def test_empty_replies_end_the_run_and_no_nudge_is_the_users(run):
+async def test_empty_replies_end_the_run_and_nudges_are_not_attributed_to_the_user(run):
     wire = run.serve([Reply("")])
     state = await run.whole()
     assert (state.status, len(wire.requests)) == ("error", limits.EMPTY_REPLIES)
@@ -141,14 +141,14 @@ async def test_an_output_limit_as_large_as_the_window_is_clamped(run):
     assert all(cut["tokens_after"] < cut["tokens_before"] for cut in cuts)
 
 
-async def test_a_window_that_nobody_stated_is_learned_from_an_overflow(run):
+async def test_an_unconfigured_context_window_is_learned_from_an_overflow(run):
     wire = run.serve([*(bulky(n, 4000) for n in range(16)), FINISH], window=14_000)
     await run.whole(max_output_tokens=1000)
     await run.finished()
     assert 1 <= len(wire.refusals) == len(await run.payloads("adaptation")) <= 2
 
 
-async def test_the_rule_and_the_new_task_outlast_summaries_that_say_nothing(run, workspace):
+async def test_the_users_rule_and_the_new_task_survive_useless_summaries(run, workspace):
     rule, second = "Never edit the folder vendor/.", "Task B: now sort the imports, “exactly”."
     (workspace / "AGENTS.md").write_text(rule)
     work = [Reply("I look further. " * 90, [bulky(n, 600)]) for n in range(32)]
@@ -162,7 +162,7 @@ async def test_the_rule_and_the_new_task_outlast_summaries_that_say_nothing(run,
     assert all(rule in (told := wire.texts(n)) and second in told for n in range(2, 35))
 
 
-async def test_a_wait_is_honoured_and_a_cut_stream_is_asked_for_again(run):
+async def test_a_retry_delay_is_honoured_and_a_truncated_stream_is_retried(run):
     asked = []
     cut = Reply("word " * 50, [sh("touch never")], cut=True)
     answers = in_turn(*[Fault(429, retry_after=0.3)] * 2, cut, "Hello.")
@@ -172,7 +172,7 @@ async def test_a_wait_is_honoured_and_a_cut_stream_is_asked_for_again(run):
     assert await run.payloads("action") == []
 
 
-async def test_limits_without_end_are_an_error_that_can_be_resumed(run):
+async def test_endless_rate_limits_end_in_a_resumable_error(run):
     wire = run.serve([in_turn(*[Fault(429)] * limits.MODEL_ATTEMPTS, "Hello.")])
     async with run.services():
         await run.begin()
@@ -198,7 +198,7 @@ async def test_calls_written_as_text_are_judged_like_any_other(run, workspace):
     assert (state.status, wire.refusals) == ("waiting_for_confirmation", [])
 
 
-async def test_a_loop_is_warned_of_then_stopped_and_a_message_revives_it(run):
+async def test_a_loop_gets_a_warning_then_stops_and_a_message_resumes_the_run(run):
     loop = [Reply(f"Thought number {n}.", [sh("cat missing")]) for n in range(8)]
     wire = run.serve([*loop, FINISH])
     async with run.services():
@@ -210,7 +210,7 @@ async def test_a_loop_is_warned_of_then_stopped_and_a_message_revives_it(run):
         await run.finished()
 
 
-async def test_skills_as_people_save_them_reach_the_model(run, workspace):
+async def test_skills_in_common_file_formats_reach_the_model(run, workspace):
     skills = workspace / ".agents/skills"
     skills.mkdir(parents=True)
     tidy = "---\ndescription: Use when: imports are messy\n---\nRun isort twice.\n"

@@ -51,7 +51,7 @@ async def test_a_fallback_takes_over_with_its_own_key(log, workspace, profile, f
     assert "key-" not in str(await history(log, id))
 
 
-async def test_a_fallback_may_differ_in_nothing_but_its_key(log, workspace, profile):
+async def test_a_fallback_may_differ_only_in_its_key(log, workspace, profile):
     server = profile("main", ScriptedModel(THREE, api_key="key-spare"))
     profile("spare", ScriptedModel([]), model="openai/main", base_url=server.url)
     async with serving(log):
@@ -61,7 +61,7 @@ async def test_a_fallback_may_differ_in_nothing_but_its_key(log, workspace, prof
         assert await authors(log, id) == ["main"] * 3
 
 
-async def test_what_one_server_lacks_is_not_held_against_another(log, workspace, profile):
+async def test_one_servers_missing_features_are_not_assumed_of_another(log, workspace, profile):
     script = [*map(bulky, range(14)), FINISH]
     profile("main", ChatWire(script, window=6000), when_long="long", prompt="full")
     profile("long", ChatWire(script))
@@ -83,7 +83,7 @@ async def test_requests_are_rebuilt_after_a_profile_refused_its_reasoning(log, w
     assert [each.matches for each in replay.requests([events])] == [True] * 3
 
 
-async def test_when_all_fail_the_last_cause_is_given(log, workspace, profile):
+async def test_when_all_models_fail_the_last_error_is_reported(log, workspace, profile):
     profile("main", ScriptedModel([Fault(503)]))
     profile("spare", ScriptedModel([Fault(401)]))
     async with serving(log):
@@ -109,7 +109,7 @@ async def test_images_and_long_requests_go_to_other_models(log, workspace, profi
     assert "data:image/png;base64," in str(eyes.requests)
 
 
-async def test_the_users_own_router(log, workspace, profile):
+async def test_a_custom_router_is_used(log, workspace, profile):
     async def router(request):
         return "other" if "1\n[exit code 0]" in request.messages[-1]["content"] else None
 
@@ -121,7 +121,7 @@ async def test_the_users_own_router(log, workspace, profile):
 
 
 @pytest.mark.parametrize(("router", "cause"), [(lambda _: 7, "must give"), (len, "TypeError")])
-async def test_a_broken_router_is_named(log, workspace, profile, router, cause):
+async def test_a_broken_router_is_reported(log, workspace, profile, router, cause):
     profile("main", ScriptedModel(THREE))
     async with serving(log, router=router):
         message = (await at_rest(log, await begin(log, workspace, model="main"))).failure.message
@@ -132,7 +132,7 @@ async def test_a_broken_router_is_named(log, workspace, profile, router, cause):
     ("First", "Second"),
     [(MessagesWire, ResponsesWire), (ResponsesWire, ChatWire), (ChatWire, MessagesWire)],
 )
-async def test_a_switch_between_providers_that_reason(log, workspace, profile, First, Second):
+async def test_switching_between_providers_with_reasoning(log, workspace, profile, First, Second):
     script = [sh("echo 1"), sh(HOLD), sh("echo 2"), FINISH]
     first = profile("first", First(script, thinking=True), reasoning_effort="low")
     second = profile("second", Second(script, thinking=Second is not ChatWire))

@@ -23,7 +23,7 @@ def wordy(number):
 
 
 @pytest.mark.parametrize("text", [False, True])
-def test_wherever_a_cut_falls_a_reply_and_its_results_stay_or_go_together(text):
+def test_a_cut_never_separates_a_reply_from_its_results(text):
     for summarized, trimmed in itertools.combinations_with_replacement(range(11), 2):
         story = Story()
         listener = Listener(story)
@@ -63,7 +63,7 @@ async def test_a_thousand_steps_in_a_window_of_16_000_tokens(log, workspace):
     assert len(payloads(await history(log, id), "observation")) == 1000
 
 
-async def test_bulky_output_goes_first_and_can_be_looked_up(log, workspace):
+async def test_large_output_is_dropped_first_and_can_be_looked_up(log, workspace):
     looks = [call("recall", search="BEGIN-1\n"), call("recall", step=2), call("recall", step=99)]
     script = [*map(bulky, range(9)), looks, FINISH]
     async with serving(log), scripted(log, workspace, script, **SMALL) as (id, model):
@@ -77,7 +77,7 @@ async def test_bulky_output_goes_first_and_can_be_looked_up(log, workspace):
     assert "the steps so far are 1 to 9" in told[-1]
 
 
-async def test_a_summary_is_folded_into_the_next_and_is_paid_for(log, workspace):
+async def test_a_summary_is_merged_into_the_next_and_its_cost_is_counted(log, workspace):
     notes = (f"Notes {n}." for n in itertools.count(1))
     with ScriptedModel([*map(wordy, range(24)), FINISH], aside=lambda _: next(notes)) as model:
         async with serving(log):
@@ -109,7 +109,7 @@ async def test_a_poor_summary_does_not_end_the_run(log, workspace, aside):
     assert (bool(wire.asides), wire.refusals) == (True, [])
 
 
-async def test_a_long_task_outlasts_the_answer_to_a_question_about_it(log, workspace):
+async def test_a_long_task_is_kept_after_the_answer_to_a_question_about_it(log, workspace):
     task = "Mind this detail. " * 350
     script = ["Shall I?", *map(wordy, range(12)), FINISH]
     async with serving(log), scripted(log, workspace, script, task=task, **SMALL) as (id, model):
@@ -179,7 +179,7 @@ async def headlines(past):
     ("condenser", "summary"),
     [("forget", "(none)"), (headlines, "## Step "), (f"{__name__}:headlines", "## Step ")],
 )
-async def test_other_strategies(log, workspace, condenser, summary):
+async def test_alternative_condenser_strategies(log, workspace, condenser, summary):
     script = [*map(wordy, range(16)), FINISH]
     async with serving(log, condenser=condenser), scripted(log, workspace, script, **SMALL) as run:
         assert (await at_rest(log, run[0])).status == "finished"

@@ -117,7 +117,7 @@ async def test_an_http_error_is_classified_and_tried_only_once(ask, fault, code,
     "reply",
     [Reply("word " * 50, cut=True), Reply(calls=[call("terminal", command="x" * 200)], cut=True)],
 )
-async def test_a_stream_cut_half_way_is_no_reply(ask, reply):
+async def test_a_truncated_stream_is_not_a_reply(ask, reply):
     with ScriptedModel([reply]) as model, pytest.raises(ModelError) as caught:
         await ask(model.url)
     assert (caught.value.code, caught.value.retry) == ("model_reply", True)
@@ -133,7 +133,7 @@ async def test_an_error_in_mid_stream_can_be_retried(ask, bad):
     assert (caught.value.code, caught.value.retry) == ("model_reply", True)
 
 
-async def test_a_web_page_is_no_reply(ask):
+async def test_a_web_page_is_not_a_reply(ask):
     async def page(request):
         return web.Response(text="<html>Welcome</html>", content_type="text/html")
 
@@ -158,7 +158,7 @@ async def test_an_endpoint_that_is_not_trusted_gets_no_key_from_the_environment(
     assert KEY not in str(seen[0][0])
 
 
-async def test_cancelling_hangs_up(ask):
+async def test_cancelling_closes_the_connection(ask):
     hung_up = asyncio.Event()
 
     async def endless(request):
@@ -206,7 +206,7 @@ async def test_a_providers_own_key_is_not_quoted_back(ask, monkeypatch):
 
 
 @pytest.mark.parametrize("ask", ["direct"], indirect=True)
-async def test_the_direct_driver_bears_with_common_quirks(ask):
+async def test_the_direct_driver_tolerates_common_server_quirks(ask):
     piece = {"type": "reasoning.text", "index": 0, "text": "ab"}
     events = [event({"reasoning_details": [piece]})] * 3
     events += [event({"content": [{"type": "text", "text": "Hi."}]}), "data: [DONE]\n\n"]
@@ -247,7 +247,7 @@ SLIPS = {
 
 
 @pytest.mark.parametrize("slip", SLIPS)
-async def test_one_call_however_it_is_streamed(ask, slip):
+async def test_one_call_is_parsed_however_it_is_streamed(ask, slip):
     events = [*map(event, SLIPS[slip]), event({}, "tool_calls"), "data: [DONE]\n\n"]
     async with server(streaming(*events)) as url:
         reply = await ask(url)
@@ -265,7 +265,7 @@ async def test_one_call_however_it_is_streamed(ask, slip):
         [piece("", "run", id=id) for id in "ab"] + [piece(LS, id="a"), piece(PWD, id="b")],
     ],
 )
-async def test_two_calls_however_they_are_streamed(ask, deltas):
+async def test_two_calls_are_parsed_however_they_are_streamed(ask, deltas):
     async with server(streaming(*map(event, deltas), event({}, "stop"))) as url:
         assert [each.arguments for each in (await ask(url)).calls] == [LS, PWD]
 
@@ -286,14 +286,14 @@ WHOLE = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}
         "\n" * 20 + json.dumps(WHOLE, indent=2),
     ],
 )
-async def test_odd_framing(ask, stream):
+async def test_unusual_stream_framing_is_parsed(ask, stream):
     async with server(streaming(stream)) as url:
         assert (await ask(url)).text == "Hi."
 
 
 @direct_only
 @pytest.mark.parametrize("stream", ["", HI[:-9], event({"content": "Hel"}, "error"), "{"])
-async def test_framing_that_holds_no_reply(ask, stream):
+async def test_stream_framing_without_a_reply(ask, stream):
     async with server(streaming(stream)) as url:
         with pytest.raises(ModelError) as caught:
             await ask(url)
@@ -313,14 +313,14 @@ USED = {"prompt_tokens": 90, "completion_tokens": 5}
         {"usage": {"input_tokens": 26, "cache_read_input_tokens": 64, "output_tokens": 5}},
     ],
 )
-async def test_usage_in_odd_places_and_zeros_after_it(ask, place):
+async def test_usage_is_read_from_unusual_places_and_later_zeros_are_ignored(ask, place):
     zeros = event({}, "stop", usage=dict.fromkeys(USED, 0))
     async with server(streaming(event({"content": "Hi."}), event({}, **place), zeros)) as url:
         cost = (await ask(url)).cost
     assert (cost.input_tokens, cost.cached_tokens, cost.output_tokens) == (90, 64, 5)
 
 
-async def test_reasoning_under_its_other_name(ask):
+async def test_reasoning_is_read_from_the_alternative_field(ask):
     events = [event({"reasoning": "Hm"}), event({"reasoning": "m."}), HI + "\n\n"]
     async with server(streaming(*events)) as url:
         reply = await ask(url)
@@ -338,7 +338,7 @@ async def test_overflow_in_mid_stream(ask, before):
     assert caught.value.what == "window"
 
 
-async def test_a_window_that_is_stated_beside_the_message(ask):
+async def test_the_context_window_is_read_from_a_field_beside_the_error_message(ask):
     async def refuse(request):
         return web.json_response({"error": OVERFLOW}, status=400)
 
@@ -349,7 +349,7 @@ async def test_a_window_that_is_stated_beside_the_message(ask):
 
 
 @direct_only
-async def test_the_allowance_is_renamed_once_for_a_server_that_asks(ask):
+async def test_the_output_limit_parameter_is_renamed_once_when_a_server_asks(ask):
     def step(body):
         wrong = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
         return Fault(400, wrong) if "max_tokens" in body else "Hi."
@@ -360,7 +360,7 @@ async def test_the_allowance_is_renamed_once_for_a_server_that_asks(ask):
     assert [body.get("max_completion_tokens") for body in model.requests] == [None, 50, 50]
 
 
-def test_the_direct_driver_knows_nothing_and_loads_nothing():
+def test_the_direct_driver_has_no_model_catalogue_and_loads_none():
     program = """if True:
         import asyncio, sys
         from handrail_agent.models.drivers import make_drivers

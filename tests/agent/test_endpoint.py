@@ -32,7 +32,7 @@ def endpoint(config, **settings):
         (ModelConfig(), {"model": "openai/m", "base_url": THEIRS}, (THEIRS, None, "direct")),
     ],
 )
-def test_a_key_goes_only_where_it_was_configured_to(config, settings, expected, monkeypatch):
+def test_a_key_is_sent_only_to_its_configured_endpoint(config, settings, expected, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "from-environment")
     found = endpoint(config, **settings)
     assert (found.base_url, found.api_key, found.driver) == expected
@@ -48,7 +48,7 @@ def test_a_key_goes_only_where_it_was_configured_to(config, settings, expected, 
         (ModelConfig("openai/m", OURS, "a\nb"), {}, "line break"),
     ],
 )
-def test_settings_that_cannot_work(config, settings, cause):
+def test_unusable_model_settings_are_refused(config, settings, cause):
     with pytest.raises(BadModelSettings, match=cause):
         endpoint(config, **settings)
 
@@ -71,7 +71,7 @@ def test_settings_that_cannot_work(config, settings, cause):
         (ModelConfig(), [], {"model": "openai/m"}, False),
     ],
 )
-def test_a_conversation_keeps_to_the_endpoints_that_are_allowed(config, allowed, settings, works):
+def test_a_conversation_uses_only_allowed_endpoints(config, allowed, settings, works):
     with nullcontext() if works else pytest.raises(BadModelSettings, match="MODEL_ENDPOINTS"):
         endpoint(replace(config, allowed=allowed), **settings)
 
@@ -82,7 +82,7 @@ def test_an_endpoint_cannot_hide_in_the_models_name():
 
 
 @pytest.mark.parametrize("url", ["http://[bad/v1", "http://host:port/v1"])
-def test_a_malformed_base_url_is_named(url):
+def test_a_malformed_base_url_is_reported(url):
     with pytest.raises(BadModelSettings, match="base URL is malformed"):
         resolve(Created(workspace="/", model="openai/x", base_url=url), ModelConfig())
 
@@ -95,7 +95,7 @@ def test_a_malformed_base_url_is_named(url):
         ("anthropic", "anthropic/other", ("openai/private", THEIRS)),
     ],
 )
-def test_a_type_of_agent_takes_a_conversation_to_no_new_provider(parents, wanted, expected):
+def test_an_agent_type_cannot_switch_a_conversation_to_a_new_provider(parents, wanted, expected):
     profiles = {"anthropic": Profile(model="openai/private", base_url=THEIRS)}
     agent = AgentType(name="a", description="", model=wanted)
     lineage = Lineage(ancestors=["root"], action_id="call", agent=agent)

@@ -16,7 +16,7 @@ FILES = {
 MARKS = ["<always>", "<nested>", "<by path>", "<on demand>", "<by word>"]
 
 
-async def test_each_guide_comes_once_and_only_when_it_is_called_for(log, workspace):
+async def test_each_instruction_file_or_skill_is_sent_once_and_only_when_triggered(log, workspace):
     for name, text in FILES.items():
         (workspace / name).parent.mkdir(parents=True, exist_ok=True)
         (workspace / name).write_text(text)

@@ -60,7 +60,7 @@ def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call():
     ]
 
 
-def test_a_message_stands_after_the_reply_that_was_made_without_it():
+def test_a_message_is_placed_after_the_reply_that_was_made_without_it():
     story, history = begin()
     first = history.messages()
     story.add("user.message", text="meanwhile")
@@ -69,7 +69,7 @@ def test_a_message_stands_after_the_reply_that_was_made_without_it():
     assert history.messages()[:1] == first
 
 
-def test_what_the_provider_signed_goes_back_unchanged():
+def test_content_signed_by_the_provider_is_sent_back_unchanged():
     story, history = begin()
     blocks = {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "s=="}]}
     long_id, extra = "call__thought__" + "Ab+/" * 500, {"extra_content": {"signature": "g"}}

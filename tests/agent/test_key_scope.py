@@ -69,7 +69,7 @@ PROVIDERS = [
 
 
 @pytest.mark.parametrize(("model", "driver", "key_variable", "url_variable"), PROVIDERS)
-async def test_a_providers_variable_goes_only_to_the_url_beside_it(
+async def test_a_providers_key_variable_is_sent_only_to_its_matching_url(
     monkeypatch, model, driver, key_variable, url_variable
 ):
     monkeypatch.setenv(key_variable, KEY)
@@ -134,7 +134,7 @@ async def test_other_requests_of_the_process_are_left_alone():
         ('model = "openai/x"', {}, {"model": "anthropic/x"}, False),
     ],
 )
-def test_handrails_key_stays_with_what_was_set_beside_it(
+def test_handrails_key_is_sent_only_to_the_endpoint_configured_with_it(
     home, monkeypatch, file, environment, flags, sent
 ):
     home.mkdir()
@@ -151,7 +151,7 @@ def test_a_served_agent_without_a_model_gives_its_key_to_no_provider():
     assert resolve(Created(workspace="/", model="groq/x"), config).api_key is None
 
 
-def test_fallbacks_profiles_and_the_summary_model_take_no_key_along(home, monkeypatch):
+def test_fallbacks_profiles_and_the_summary_model_do_not_inherit_the_key(home, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-openai-key")
     home.mkdir()
     (home / "config.toml").write_text(f'[profiles.p]\nmodel = "openai/x"\nbase_url = "{OTHER}"')
@@ -172,7 +172,7 @@ def test_fallbacks_profiles_and_the_summary_model_take_no_key_along(home, monkey
         ({}, {"model": "openai/x"}, {"model": "groq/x"}),
     ],
 )
-def test_resuming_does_not_move_a_key(configured, began, change):
+def test_resuming_does_not_send_a_key_to_another_endpoint(configured, began, change):
     story = Story.begun(pool="private", **began)
     story.add("user.settings", **change)
     settings, _ = resume_settings.worker_settings(

@@ -124,7 +124,7 @@ async def test_gemini_gets_its_signature_back(ask):
     assert body["contents"][1]["parts"][0]["thoughtSignature"] == "c2ln"
 
 
-async def test_an_anthropic_stream_cut_half_way_is_no_reply(ask):
+async def test_a_truncated_anthropic_stream_is_not_a_reply(ask):
     with pytest.raises(ModelError) as caught:
         await two_turns(ask, "anthropic/claude-sonnet-4-5", ANTHROPIC[:-4])
     assert caught.value.retry
@@ -173,7 +173,7 @@ async def test_cache_marks_by_other_routes(ask, model, mark, count, monkeypatch)
     assert json.dumps(await sent(ask, model, STEP, cache_key="c")).count(mark) == count
 
 
-async def test_a_model_that_thinks_as_it_likes_goes_on_thinking_after_a_switch(ask):
+async def test_a_model_with_adaptive_thinking_keeps_thinking_after_a_switch(ask):
     body = await sent(ask, "anthropic/claude-opus-4-6", STEP, effort="high", max_output_tokens=900)
     assert (body["thinking"]["type"], body["max_tokens"]) == ("adaptive", 900)
 

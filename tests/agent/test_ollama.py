@@ -17,7 +17,7 @@ from tests.support.http import server
 
 @pytest.mark.parametrize("model", ["ollama_chat/x", "ollama/x"])
 @pytest.mark.parametrize("window", [None, 32_768])
-async def test_it_is_told_not_to_cut_and_its_refusal_is_about_the_window(model, window):
+async def test_ollama_is_told_not_to_truncate_and_its_refusal_counts_as_an_overflow(model, window):
     bodies = []
 
     async def ollama(request):

@@ -30,7 +30,7 @@ def foreign(name="lookup", **properties):
         *("functions.terminal", "functions.shell:0", "terminal<|channel|>commentary"),
     ],
 )
-def test_a_name_is_mended(name):
+def test_a_misspelt_tool_name_is_repaired(name):
     call = logged(name, LS)
     assert (call.tool, call.arguments) == ("terminal", LS)
 
@@ -52,7 +52,7 @@ def test_a_name_is_mended(name):
         (r'{"command": "grep \"\d\" -r . \;"}', r'grep "\d" -r . \;'),
     ],
 )
-def test_the_spelling_of_arguments_is_mended(text, command):
+def test_misspelt_arguments_are_repaired(text, command):
     assert logged("terminal", text).arguments == {"command": command}
 
 
@@ -121,27 +121,27 @@ def test_arguments_are_fitted_to_the_schema(name, written, tool, meant):
         pytest.param("terminal", "[" * 100_000 + "]" * 100_000, id="deep"),
     ],
 )
-def test_what_has_no_one_reading_is_refused(name, text):
+def test_an_ambiguous_call_is_refused(name, text):
     with pytest.raises(Invalid):
         parse(logged(name, text))
 
 
 @pytest.mark.parametrize("spell", [json.dumps, repr, lambda value: json.dumps(json.dumps(value))])
-def test_arguments_cut_anywhere_are_never_completed(spell):
+def test_truncated_arguments_are_never_completed(spell):
     text = spell({"command": "rm -r '{a}' \"b\"/c", "timeout": 10})
     assert parse(logged("terminal", text)).timeout == 10
     for end in range(1, len(text)):
         assert logged("terminal", text[:end]).arguments == text[:end]
 
 
-def test_only_what_was_offered_is_a_target_and_its_own_names_come_first():
+def test_names_are_repaired_only_to_offered_tools_and_exact_names_win():
     assert logged("bash", LS, specs(["finish"])).tool == "bash"
     tools = [*TOOLS, foreign("bash", path={"type": "string"}, file={"type": "integer"})]
     call = logged("bash", {"file": "3"}, tools)
     assert (call.tool, call.arguments) == ("bash", {"file": 3})
 
 
-def test_a_schema_from_elsewhere_may_use_all_of_json_schema():
+def test_an_external_schema_may_use_all_of_json_schema():
     fields = {"input": {"type": "object"}, "a": True, "b": {"type": ["string", "null"]}}
     tool = foreign(**fields, c={"type": "array", "items": True}, d={"enum": [1, None]})
     for written in ({"input": {"a": "1"}}, {"a": "1", "b": "null", "c": ["2"], "d": "1"}):
@@ -149,7 +149,7 @@ def test_a_schema_from_elsewhere_may_use_all_of_json_schema():
 
 
 @given(st.text(), st.text(), st.booleans())
-def test_a_sound_call_is_left_as_it_is(old, new, ascii_only):
+def test_a_valid_call_is_unchanged(old, new, ascii_only):
     arguments = {"command": "str_replace", "path": "a", "old_str": old, "new_str": new}
     text = json.dumps(arguments, ensure_ascii=ascii_only)
     assert logged("file_editor", text).arguments == arguments

@@ -73,7 +73,7 @@ async def test_a_refusal_of_a_retired_model_names_its_successor(name):
         await driver.close()
 
 
-def test_the_docs_and_messages_name_only_models_with_no_end_in_the_pinned_catalogue():
+def test_the_docs_and_messages_name_no_model_that_the_pinned_catalogue_retires():
     catalogue = retirement.installed_catalogue()
     paths = [ROOT / "README.md", ROOT / "docker-compose.yml"]
     for pattern in ("docs/**/*.md", "infra/**/*.y*ml", "client/**/*.py", "services/**/*.py"):

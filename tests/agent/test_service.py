@@ -74,7 +74,7 @@ async def test_a_reply_too_large_for_the_stream(log, workspace):
     assert (workspace / "big").read_text() == text
 
 
-async def test_passing_faults_are_retried(log, workspace):
+async def test_transient_errors_are_retried(log, workspace):
     flaky = in_turn(
         Fault(429, retry_after=0), Fault(500), Reply("word " * 50, cut=True), "", "Hello."
     )
@@ -104,7 +104,7 @@ async def test_running_out_of_tries_is_a_resumable_error(log, workspace, answer,
         assert (await at_rest(log, id)).result == "Better now."
 
 
-async def test_a_wait_is_shown_honoured_and_can_be_interrupted(log, workspace):
+async def test_a_retry_delay_is_shown_honoured_and_can_be_interrupted(log, workspace):
     def thinking():
         def awaited(coroutine):
             while hasattr(coroutine, "cr_code"):

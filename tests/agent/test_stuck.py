@@ -59,7 +59,7 @@ def test_a_loop_gets_a_nudge_and_then_a_stop(acts, at, pattern):
 
 
 @pytest.mark.parametrize("acts", WORK.values(), ids=WORK)
-def test_work_and_waiting_are_no_loop(acts):
+def test_progress_and_waiting_are_not_a_loop(acts):
     assert watch(acts) == []
 
 
@@ -73,7 +73,7 @@ def test_a_nudge_that_helps_is_forgiven_unless_the_loop_keeps_coming_back():
     assert [said for _, said in watch((loop + work[:1]) * 3)] == ["repeat", "repeat", "stop"]
 
 
-async def test_it_can_be_turned_off(log, workspace):
+async def test_stuck_detection_can_be_turned_off(log, workspace):
     script = [sh("true")] * 9 + [FINISH]
     async with serving(log), scripted(log, workspace, script, stuck_detection=False) as (id, _):
         state = await at_rest(log, id)

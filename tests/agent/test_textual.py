@@ -102,7 +102,7 @@ def test_what_follows_the_calls_is_dropped(invented):
         "<tool_call>[]</tool_call>",
     ],
 )
-def test_an_answer_stays_an_answer(text):
+def test_a_plain_answer_is_not_parsed_as_a_call(text):
     assert read(text) == read(text, text_mode=False) == (text, [])
 
 
@@ -117,11 +117,11 @@ def test_an_answer_stays_an_answer(text):
         TAGGED.replace("terminal", "weather"),
     ],
 )
-def test_native_mode_takes_nothing_but_a_leak(text):
+def test_native_mode_parses_text_only_for_leaked_calls(text):
     assert read(text, text_mode=False) == (text, [])
 
 
-def test_native_calls_come_first():
+def test_native_calls_take_precedence_over_text():
     reply = ModelReply(TAGGED, [ToolCall("a", "finish", "{}")])
     assert read_calls(reply, TOOLS, text_mode=False) == reply
 
@@ -172,7 +172,7 @@ MARKUP = st.lists(st.sampled_from(PIECES)).map("".join)
 
 
 @given(st.lists(MARKUP | st.text(), min_size=1, max_size=3))
-def test_written_calls_read_back_whatever_they_hold(commands):
+def test_calls_written_as_text_round_trip_with_any_content(commands):
     calls = [("terminal", {"command": command}) for command in commands]
     assert read(write_calls(calls)) == ("", calls)
 

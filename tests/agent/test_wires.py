@@ -121,7 +121,7 @@ async def test_the_cache_holds_all_of_the_last_request_even_after_many_calls(tal
         assert before.input_tokens - 128 < after.cached_tokens <= before.input_tokens
 
 
-async def test_nothing_is_marked_without_a_cache_key_and_no_imitator_gets_the_key(talk):
+async def test_cache_marks_need_a_cache_key_and_compatible_servers_do_not_get_the_key(talk):
     with talk.Wire(["Hi."]) as wire:
         await talk.ask(wire, cache_key=None)
         await talk.ask(wire)
@@ -130,7 +130,7 @@ async def test_nothing_is_marked_without_a_cache_key_and_no_imitator_gets_the_ke
     assert "prompt_cache_key" not in wire.requests[1]
 
 
-async def test_the_allowance_effort_and_temperature_are_sent(talk):
+async def test_the_output_limit_effort_and_temperature_are_sent(talk):
     with talk.Wire(["Hi."]) as wire:
         for talk.traits in (ModelTraits(temperature=0), ModelTraits(reasoning_effort="high")):
             await talk.ask(wire, max_output_tokens=9000)
@@ -148,7 +148,7 @@ async def test_the_allowance_effort_and_temperature_are_sent(talk):
 @pytest.mark.parametrize(
     ("room", "budget"), [(None, 16_384), (4000, 2000), (1025, 1024), (1024, None)]
 )
-async def test_the_thinking_budget_stays_under_the_allowance(talk, room, budget):
+async def test_the_thinking_budget_stays_under_the_output_limit(talk, room, budget):
     talk.traits = ModelTraits(reasoning_effort="max", temperature=0.2)
     with talk.Wire([LS, "Done."]) as wire:
         await talk.step(wire)
@@ -178,7 +178,7 @@ async def test_litellm_asks_again_without_encrypted_reasoning_that_is_refused(ta
 
 
 @only("messages")
-async def test_reasoning_from_another_account_is_a_misfit(talk):
+async def test_reasoning_from_another_account_is_an_unsupported_request(talk):
     talk.traits = ModelTraits(reasoning_effort="low")
     with talk.Wire([LS]) as first, talk.Wire([LS, "Done."]) as second:
         await talk.step(first)
@@ -189,7 +189,7 @@ async def test_reasoning_from_another_account_is_a_misfit(talk):
 
 
 @only("direct", "chat")
-async def test_reasoning_for_a_server_that_takes_none_is_a_misfit(talk):
+async def test_reasoning_for_a_server_that_takes_none_is_an_unsupported_request(talk):
     with ChatWire([LS], thinking=True) as first, ChatWire([LS, "Done."]) as second:
         await talk.step(first)
         with pytest.raises(UnsupportedRequestError) as caught:
@@ -198,7 +198,7 @@ async def test_reasoning_for_a_server_that_takes_none_is_a_misfit(talk):
 
 
 @pytest.mark.parametrize("window", [1024, 6000])
-async def test_overflow_by_the_prompt_or_by_the_allowance(talk, window):
+async def test_overflow_by_the_prompt_or_by_the_output_limit(talk, window):
     with (
         talk.Wire(["Hi."], window=window) as wire,
         pytest.raises(UnsupportedRequestError) as caught,
@@ -212,14 +212,14 @@ async def test_overflow_by_the_prompt_or_by_the_allowance(talk, window):
     ("server", "data", "what"),
     [({"tools": False}, PNG, "tools"), ({"images": False}, PNG, "images"), ({}, b"no", "images")],
 )
-async def test_tools_and_images_that_a_server_will_not_have(talk, server, data, what):
+async def test_tools_and_images_that_a_server_does_not_support(talk, server, data, what):
     talk.say(picture(data))
     with talk.Wire(["Hi."], **server) as wire, pytest.raises(UnsupportedRequestError) as caught:
         await talk.ask(wire)
     assert caught.value.what == what
 
 
-async def test_faults_and_cut_streams(talk):
+async def test_server_errors_and_truncated_streams(talk):
     limited = Fault(429, "Too many tokens per minute: the prompt is too long", retry_after=2)
     steps = [limited, Fault(529, "Overloaded"), Fault(413, "No"), Reply("word " * 40, cut=True)]
     steps += [Reply(calls=[LS], cut=True)]
@@ -239,7 +239,7 @@ async def test_faults_and_cut_streams(talk):
     ]
 
 
-async def test_asides_are_told_apart_and_the_script_outlives_a_summary(talk):
+async def test_side_requests_are_recognised_and_the_script_continues_after_a_summary(talk):
     with talk.Wire([LS, LS, "Two.", LS, "Four."], summary="So far.") as wire:
         await talk.step(wire), await talk.step(wire)
         summary = await talk.ask(wire, purpose="summary", tools=[], cache_key=None)
@@ -254,7 +254,7 @@ async def test_asides_are_told_apart_and_the_script_outlives_a_summary(talk):
     assert (len(wire.asides), len(wire.requests)) == (2, 5)
 
 
-async def test_the_operators_prices_decide(talk):
+async def test_the_operators_prices_take_precedence(talk):
     talk.traits = ModelTraits(input_price=10, output_price=100, cached_price=1)
     with talk.Wire([LS, "Done."]) as wire:
         await talk.step(wire)

@@ -133,7 +133,7 @@ def test_each_rule_is_enforced(kind, good):
 
 
 @pytest.mark.parametrize(("blocks", "hit"), [(19, True), (20, False)])
-def test_the_cache_looks_back_only_so_far_from_a_mark(blocks, hit):
+def test_the_cache_searches_a_limited_distance_before_a_mark(blocks, hit):
     first = text(USER["content"])
     with MessagesWire(["Hi."]) as wire:
         for content in ([first], [first], [first, *[text("more")] * blocks]):

@@ -11,7 +11,7 @@ WORDINGS = (ROOT / "tests/support/wires/wordings.txt").read_text()
 
 
 @pytest.mark.parametrize("line", WORDINGS.strip().splitlines())
-def test_a_refusal_is_known_by_its_words(line):
+def test_a_provider_error_is_classified_by_its_message(line):
     what, window, status, said = line.split("|")
     error = classify_error(ModelError("code", "cause", "remedy", retry=False), said, int(status))
     found = getattr(error, "what", ""), str(getattr(error, "window", None) or "")

@@ -38,12 +38,12 @@ def lived_through(cron, zone, start, step):
         ("15 2 * * *", "Australia/Lord_Howe", "2027-10-01", ["01 15:45", "02 15:30"]),
     ],
 )
-def test_a_time_of_day_comes_once_whatever_the_clocks_do(cron, zone, start, wanted, step):
+def test_a_daily_time_fires_once_across_daylight_saving_changes(cron, zone, start, wanted, step):
     assert [f"{tick:%d %H:%M}" for tick in lived_through(cron, zone, start, step)] == wanted
 
 
 @pytest.mark.parametrize("start", ["2027-03-27", "2027-10-30"])
-def test_what_runs_often_goes_by_the_time_that_passes(start):
+def test_frequent_schedules_follow_elapsed_time(start):
     found = lived_through("*/20 * * * *", "Europe/Berlin", start, 60)
     assert found == [found[0] + timedelta(minutes=20 * n) for n in range(2 * 24 * 3)]
 
@@ -57,13 +57,13 @@ def test_what_runs_often_goes_by_the_time_that_passes(start):
         ("*/20 2 * * *", "0,20,40 2 * * *", "0 */20 2 * * *"),
     ],
 )
-def test_lines_that_name_the_same_times_run_at_the_same_times(spellings, start):
+def test_equivalent_cron_lines_fire_at_the_same_times(spellings, start):
     first, *others = (lived_through(cron, "Europe/Berlin", start, 450) for cron in spellings)
     assert len(first) >= 4
     assert others == [first, first]
 
 
-def test_a_short_outage_is_made_up_for_and_a_long_one_counts_once():
+def test_ticks_missed_in_a_short_outage_are_run_and_a_long_outage_runs_once():
     now = datetime(2027, 1, 9, 12, 30, tzinfo=UTC)
     assert len(schedules.due(Schedule(cron="* * * * *"), now - timedelta(minutes=5), now)) == 5
     assert len(schedules.due(Schedule(cron="0 * * * *"), now - timedelta(days=3), now)) == 1

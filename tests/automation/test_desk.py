@@ -13,7 +13,7 @@ SLACK = {
 }
 
 
-async def test_what_cannot_work_is_refused_with_its_cause(office):
+async def test_an_invalid_automation_is_refused_with_the_reason(office):
     await office.open([], replicas=1)
     for body, why in [
         ({"task": "Go."}, "either a schedule or a webhook"),

@@ -84,7 +84,7 @@ async def test_a_thread_gets_a_new_conversation_only_when_the_settings_change(of
     assert (await version_of(office, await say(3)))[:2] == ("New task.", new["workspace"])
 
 
-async def test_a_thread_whose_conversation_takes_no_message_holds_up_no_run(office, workspace):
+async def test_a_thread_whose_conversation_refuses_messages_blocks_no_run(office, workspace):
     await office.open([FINISH], replicas=1)
     await hook(office, slack := Unread(), "slack", conversation={"workspace": str(workspace)})
     await office.send(*slack.delivery("please"))
@@ -178,7 +178,7 @@ async def test_run_now_with_one_idempotency_key_makes_one_run(office):
     assert len(await office.log.conversations()) == 3
 
 
-async def test_a_result_goes_with_its_conversation(office):
+async def test_a_result_is_deleted_with_its_conversation(office):
     await office.open(["Private words."], replicas=1)
     await office.put(task="Go.", schedule=NEVER)
     for _ in range(2):

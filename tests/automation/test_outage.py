@@ -72,7 +72,7 @@ async def test_unsigned_forged_and_replayed_deliveries_take_no_room(office, monk
             assert [run["status"] for run in await office.settled(2, source)] == ["finished"] * 2
 
 
-async def test_the_inbox_has_a_bound_and_room_again_once_it_is_emptied(office):
+async def test_the_inbox_is_bounded_and_accepts_deliveries_again_once_emptied(office):
     async def emptied():
         return not await inbox.refresh()
 
@@ -107,7 +107,7 @@ async def test_a_gateway_gets_the_secret_of_a_webhook_that_was_saved_on_the_bus(
     assert await statuses(office, [Slack().delivery("signed with the old secret")]) == [401]
 
 
-async def test_what_a_gateway_cannot_check_yet_is_kept_apart(office):
+async def test_deliveries_that_a_gateway_cannot_verify_yet_are_kept_separately(office):
     await office.open([FINISH], replicas=0)
     async with office.replica():
         checked = (await office.put("checked", **definition("slack")))["path"]

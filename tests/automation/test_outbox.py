@@ -74,7 +74,7 @@ async def test_an_outage_and_a_change_of_replica_lose_and_reorder_nothing(
     assert 3 <= len(receiver.taken) < len(receiver.attempts) < 15
 
 
-async def test_it_waits_as_told_follows_no_redirect_and_stops_at_410(office, receiver):
+async def test_delivery_honours_retry_delays_follows_no_redirect_and_stops_at_410(office, receiver):
     moved = web.Response(status=307, headers={"Location": "/elsewhere", "Retry-After": "2"})
     answers = [moved, web.Response(status=410)]
     receiver.answer = lambda: answers.pop(0) if answers else web.Response()

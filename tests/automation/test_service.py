@@ -9,7 +9,7 @@ from tests.support.stack import FINISH
 from tests.support.waiting import eventually
 
 
-async def test_a_delivery_that_cannot_be_checked_holds_up_nothing_and_is_not_lost(office):
+async def test_an_unverifiable_delivery_blocks_nothing_and_is_not_lost(office):
     await office.open([FINISH], replicas=1)
     hook = {"task": "Go.", "webhook": {"source": "slack", "senders": ["ann"]}}
     await office.put("other", task="Tidy up.", schedule={"cron": "0 0 29 2 *"})

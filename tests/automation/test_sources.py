@@ -131,7 +131,7 @@ async def test_the_token_goes_only_to_a_clone_from_its_own_github(api, clone, gi
 
 
 @pytest.mark.parametrize(("branch", "ours"), [("handrail/1", True), ("main", False)])
-def test_our_own_push_and_its_checks_set_off_nothing(branch, ours):
+def test_handrails_own_push_and_its_checks_trigger_nothing(branch, ours):
     delivery = WebhookDelivery(
         automation="a", address="a", at=datetime.now(UTC), body=b"", headers={}
     )
@@ -144,7 +144,7 @@ def test_our_own_push_and_its_checks_set_off_nothing(branch, ours):
         assert Ours.read(delivery, payload).ours == ours
 
 
-def test_githubs_own_example_of_a_signature():
+def test_githubs_documented_example_signature_verifies():
     signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
     given = {"automation": "a", "address": "a", "at": datetime.now(UTC), "body": b"Hello, World!"}
     delivery = WebhookDelivery(**given, headers={"x-hub-signature-256": signature})

@@ -26,12 +26,12 @@ RECORDS = [ABOUT, stream("HANDRAIL"), b"one", b"two", stream("OBJ_handrail_blobs
 WHOLE = written(*RECORDS)
 
 
-def test_what_is_written_is_read():
+def test_an_archive_round_trips():
     assert list(backup_file.read(BytesIO(WHOLE))) == RECORDS
     assert check(BytesIO(WHOLE)) == ABOUT
 
 
-def test_a_cut_or_a_changed_bit_anywhere_is_noticed():
+def test_truncation_or_a_flipped_bit_is_detected_anywhere():
     for at in range(len(WHOLE)):
         for spoilt in (WHOLE[:at], WHOLE[:at] + bytes([WHOLE[at] ^ 1]) + WHOLE[at + 1 :]):
             with pytest.raises(Invalid):

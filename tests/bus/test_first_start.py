@@ -7,7 +7,7 @@ from tests.support.nodes import Nodes
 
 
 @pytest.mark.e2e
-async def test_many_may_make_the_streams_of_a_cluster_at_once(tmp_path):
+async def test_several_processes_can_create_a_clusters_streams_concurrently(tmp_path):
     async def start(url, tenant, delay):
         await asyncio.sleep(delay)  # so that some ask at each stage of the making
         async with connected(url, tenant, replicas=3) as log:

@@ -58,7 +58,7 @@ async def test_more_than_the_flow_control_window_is_read_whole(log):
     assert [int(event.payload["text"]) async for event in log.read("c")] == list(range(120))
 
 
-async def test_it_reconnects_after_more_tries_than_nats_py_would_make(bus, monkeypatch):
+async def test_the_connection_retries_beyond_nats_pys_limit(bus, monkeypatch):
     monkeypatch.setattr("handrail_bus.nats.connection.REDIAL_SECONDS", 0.001)
     async with through_proxy(bus) as (far, proxy):
         proxy.refusing = True
@@ -69,14 +69,14 @@ async def test_it_reconnects_after_more_tries_than_nats_py_would_make(bus, monke
         assert await appending == await far.last_seq("c")
 
 
-async def test_it_reconnects_after_a_server_error(bus):
+async def test_the_connection_reconnects_after_a_server_error(bus):
     async with through_proxy(bus) as (far, proxy):
         proxy.inject(b"-ERR 'Unknown Protocol Operation'\r\n")
         await eventually(lambda: proxy.links > 1)
         assert await add(far, "c", "user.message", text="after")
 
 
-async def test_it_reconnects_when_the_link_breaks_with_something_unsent(bus):
+async def test_the_connection_reconnects_when_it_breaks_with_unsent_data(bus):
     async with through_proxy(bus) as (far, proxy):
         client = far.connection._client
         await client._send_command(b"PING\r\n")
@@ -173,7 +173,7 @@ async def test_a_prefix_names_one_conversation(log):
             await resolve(wrong)
 
 
-async def test_a_damaged_blob_holds_up_no_reader(log):
+async def test_a_damaged_blob_blocks_no_reader(log):
     await add(log, "c", "user.created", workspace="/w")
     await add(log, "c", "user.message", text="x" * limits.MIB)
     async with log.connection.jetstream() as jetstream:
@@ -187,7 +187,7 @@ async def _has_consumers(log, consumers):
         return len(await jetstream.consumers_info("HANDRAIL")) == consumers
 
 
-async def test_followers_share_a_consumer_and_a_stalled_one_holds_up_none(log):
+async def test_followers_share_a_consumer_and_a_stalled_one_blocks_no_other(log):
     async def texts(events, count):
         return [int((await anext(events)).payload["text"]) for _ in range(count)]
 
@@ -209,7 +209,7 @@ async def test_followers_share_a_consumer_and_a_stalled_one_holds_up_none(log):
     await eventually(lambda: _has_consumers(log, 0))
 
 
-async def test_a_follower_that_fails_says_so_to_whoever_watches(log, monkeypatch):
+async def test_a_follower_that_fails_notifies_its_watchers(log, monkeypatch):
     await add(log, "c", "user.created", workspace="/w")
     monkeypatch.setattr("handrail_bus.log.event_log.decode", lambda *_: 1 / 0)
     async with aclosing(Conversations(log).watch(State("c"))) as items:
@@ -225,7 +225,7 @@ async def test_a_follower_that_fails_says_so_to_whoever_watches(log, monkeypatch
     ],
     ids=["another node", "the only node"],
 )
-async def test_a_node_that_is_behind_is_found_out_once(log, monkeypatch, placings, used):
+async def test_a_stale_replica_is_detected_once(log, monkeypatch, placings, used):
     async def place(jetstream, stream, config):
         made.append(how := placings[len(made)])
         config.opt_start_seq += 1000 * (how == "stale")
@@ -247,7 +247,7 @@ async def test_a_node_that_is_behind_is_found_out_once(log, monkeypatch, placing
     assert (looks + read_from, made) == (used, placings)
 
 
-async def test_a_tenure_stands_for_as_long_as_its_workers_pulse(log, monkeypatch):
+async def test_a_conversation_lease_lasts_as_long_as_its_workers_heartbeat(log, monkeypatch):
     monkeypatch.setattr("handrail_bus.worker.leases.HEARTBEAT_CACHE_SECONDS", 0)
     one, two = (WorkerHeartbeat(log.connection, "crew", worker) for worker in ("one", "two"))
     ours, theirs = ConversationLease(one, "c"), ConversationLease(two, "c")
@@ -269,7 +269,7 @@ async def test_a_follower_that_fell_behind_goes_on_when_the_others_have_left(log
         assert [int((await anext(slow)).payload["text"]) for _ in range(100)] == list(range(100))
 
 
-async def test_a_post_reads_only_what_is_new_since_the_last(log, monkeypatch):
+async def test_a_post_reads_only_the_events_since_the_previous_post(log, monkeypatch):
     source, decoded = Conversations(log), []
     await add(log, "c", "user.created", workspace="/w")
     for n in range(20):

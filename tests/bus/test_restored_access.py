@@ -41,7 +41,7 @@ async def run_restore(file):
         return await restore.restore(bus.log.connection, file, about, 1)
 
 
-async def test_keys_are_off_until_an_admin_turns_them_on(log, monkeypatch, tmp_path):
+async def test_restored_keys_are_disabled_until_an_admin_enables_them(log, monkeypatch, tmp_path):
     keyring, wanted = ApiKeyStore(log.connection), NewKey(name="test", role="admin")
     revoked, kept, before = [await keyring.create("default", wanted) for _ in range(3)]
     foreign = await keyring.create("other", wanted)
@@ -64,7 +64,9 @@ async def test_keys_are_off_until_an_admin_turns_them_on(log, monkeypatch, tmp_p
         assert (await ask(gateway.client(revoked.key), "GET", "keys"))[0] == 401
 
 
-async def test_webhooks_subscriptions_and_queued_runs_are_off_too(log, monkeypatch, tmp_path):
+async def test_restored_webhooks_subscriptions_and_queued_runs_are_disabled(
+    log, monkeypatch, tmp_path
+):
     ledger = AutomationStore(log.connection, KEY)
     definition = AutomationDefinition(task="Go.", webhook=Webhook(source="standard"))
     hook = StoredAutomation(name="hook", address="a", definition=definition, since=NOON)
@@ -94,7 +96,7 @@ async def test_webhooks_subscriptions_and_queued_runs_are_off_too(log, monkeypat
 
 
 @pytest.mark.parametrize("service", ["persister", "automation"])
-async def test_a_restore_is_refused_beside_a_service(log, monkeypatch, tmp_path, service):
+async def test_a_restore_is_refused_while_a_service_is_running(log, monkeypatch, tmp_path, service):
     file = await restored(log, monkeypatch, tmp_path / "new")
     async with open_bus(load()) as bus, serving(bus.log, service):
         with pytest.raises(HandrailError, match=f"The {service} service is connected"):

@@ -17,7 +17,7 @@ async def die(log, key, work, times):
     return attempts
 
 
-async def test_only_deaths_on_the_same_work_count(log):
+async def test_only_crashes_on_the_same_work_are_counted(log):
     for _ in range(CRASHES + 1):
         async with counting_crashes(log.connection, "key", "one"):
             pass

@@ -56,7 +56,7 @@ async def test_replicas_share_conversations_and_none_is_done_twice(log):
     assert all(replier.attempts for replier in repliers)
 
 
-async def test_work_outlives_a_holder_that_is_cut_off_and_its_late_reply_is_void(bus, log):
+async def test_work_moves_on_from_a_disconnected_worker_whose_late_reply_is_void(bus, log):
     lost, rescuer = Replier("lost", held=True), Replier("rescuer")
     async with through_proxy(bus) as (far, proxy), lost.serve(far):
         await begin(log)
@@ -135,7 +135,7 @@ async def test_a_handler_that_raises_ends_in_a_resumable_error(log):
     assert len(replier.attempts) == 2
 
 
-async def test_each_pool_serves_only_its_own_until_a_resume_reassigns(log):
+async def test_each_pool_serves_only_its_own_conversations_until_a_resume_reassigns_one(log):
     mine, theirs = Replier("mine"), Replier("theirs")
     async with mine.serve(log, "mine"), theirs.serve(log, "theirs"):
         await begin(log, "orphan", pool="gone")

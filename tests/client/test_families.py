@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("approved_first", [False, True])
-async def test_running_a_sub_agent_whose_program_has_left_resumes_its_root(
+async def test_running_a_sub_agent_whose_client_has_exited_resumes_its_root(
     workspace, approved_first
 ):
     risky = sh("touch made", security_risk="HIGH")

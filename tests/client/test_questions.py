@@ -57,7 +57,7 @@ async def test_an_editors_prompt_fails_and_the_next_is_answered(losing):
         assert await session.prompt(TASK) == "end_turn"
 
 
-async def test_a_run_says_why_and_asks_again_when_it_carries_on(losing, monkeypatch):
+async def test_a_run_reports_the_failure_and_asks_again_when_it_continues(losing, monkeypatch):
     async def yes(_, action):
         return Approval(action_id=action.id, approved=True)
 

@@ -46,7 +46,7 @@ def test_resuming_ones_own_run(failed, flags, configured, expected):
     assert resumed(begun("private", failed), flags, **configured) == expected
 
 
-def test_what_came_through_a_gateway_is_not_trusted_however_often_it_is_resumed():
+def test_a_conversation_from_a_gateway_stays_untrusted_after_any_number_of_resumes():
     story = begun("default", sandbox="local")
     assert [resumed(story), resumed(story)] == [("openai/then", THEN, False)] * 2
     settings, roots = resume_settings.worker_settings(story.state, load())

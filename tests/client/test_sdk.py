@@ -45,7 +45,7 @@ def agent(exits):
     return agent
 
 
-async def test_two_tasks_in_one_shell_from_a_program_without_a_loop(agent, workspace, url):
+async def test_two_tasks_share_a_shell_in_a_program_without_an_event_loop(agent, workspace, url):
     def program(agent):
         with Conversation(agent, workspace, url=url) as conversation:
             conversation.send_message("one")
@@ -137,7 +137,7 @@ async def test_leaving_mid_run_interrupts_and_leaves_nothing_running(agent, work
         assert "begun" in await again.diff()
 
 
-def test_mistakes_are_plain_errors(workspace, capfd):
+def test_misuse_raises_clear_errors(workspace, capfd):
     with pytest.raises(HandrailError, match="No model"), Conversation(workspace=workspace):
         pass
     with pytest.raises(HandrailError, match="`with` block"):
@@ -147,5 +147,5 @@ def test_mistakes_are_plain_errors(workspace, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_every_public_name_is_there():
+def test_every_public_name_is_exported():
     assert all(getattr(handrail, name) for name in handrail.__all__)

@@ -13,7 +13,7 @@ def config(home):
     return home / "config.toml"
 
 
-def test_the_order_is_flag_environment_file_default(config, monkeypatch):
+def test_precedence_is_flag_then_environment_then_file_then_default(config, monkeypatch):
     config.write_text(FILE)
     monkeypatch.setenv("HANDRAIL_MODEL", "environment/m")
     monkeypatch.setenv("HANDRAIL_CONFIRM", "never")
@@ -40,7 +40,7 @@ def test_the_order_is_flag_environment_file_default(config, monkeypatch):
     ],
     ids=range(7),
 )
-def test_a_file_as_people_save_it(config, saved):
+def test_a_config_file_is_read_however_it_is_saved(config, saved):
     config.write_bytes(saved)
     assert (load().model, load().confirm, load().max_steps) == ("file/m", "always", 7)
 
@@ -98,7 +98,7 @@ PROFILE = '[profiles.local]\nmodel = "openai/m"\ntool_calls = "text"\nfallbacks 
     ],
     ids=range(3),
 )
-def test_a_profile_as_people_type_it(config, saved):
+def test_a_profile_is_read_in_its_common_spellings(config, saved):
     config.write_text(PROFILE)
     clean = load().profiles
     config.write_bytes(saved)
@@ -123,7 +123,7 @@ def test_a_broken_profile_names_the_cause(config, text, cause):
         load()
 
 
-def test_a_key_that_is_above_all_tables_is_not_told_to_go_there(config):
+def test_an_error_does_not_advise_moving_a_key_that_is_already_at_the_top_level(config):
     config.write_text('tsak = "Tidy up."')
     with pytest.raises(Invalid, match=r"called 'tsak'\. Did you mean task"):
         automations.read(config)

@@ -59,9 +59,7 @@ async def test_a_whole_run_on_nats_server_2_9(workspace, monkeypatch):
         assert (results(model), await bus.log.conversations()) == (["old\n[exit code 0]"], [id])
 
 
-def test_a_program_that_cannot_be_fetched_gives_the_line_that_installs_it(
-    home, tmp_path, monkeypatch
-):
+def test_a_program_that_cannot_be_fetched_reports_its_install_command(home, tmp_path, monkeypatch):
     (tmp_path / "dnf").symlink_to(shutil.which("true"))
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(
@@ -70,7 +68,7 @@ def test_a_program_that_cannot_be_fetched_gives_the_line_that_installs_it(
         programs.find("bwrap", home)
 
 
-def test_no_program_is_taken_from_where_an_agent_may_have_written(
+def test_no_program_is_loaded_from_a_folder_that_an_agent_can_write(
     home, workspace, tmp_path, monkeypatch
 ):
     folders = [workspace / "bin", tmp_path / "other/.venv/bin", tmp_path / "installed"]

@@ -21,7 +21,7 @@ def act(story, tool, **arguments):
     story.add("agent.action", turn=story.state.turn, heard=1, calls=calls)
 
 
-def test_text_from_anybody_stays_text(story, capsys):
+def test_untrusted_text_is_rendered_literally(story, capsys):
     story.view.show(Frame(type="text", work="think:1", text=HOSTILE))
     act(story, "terminal", command=HOSTILE)
     story.perform("a", output=HOSTILE, notes=[HOSTILE])
@@ -40,7 +40,7 @@ def test_streamed_text_is_shown_once_however_much_arrived_live(story, capsys, fr
     assert capsys.readouterr().out.split("task")[-1].strip() == "Hello there."
 
 
-def test_what_is_to_be_approved_is_shown_whole(story, capsys):
+def test_an_action_that_needs_approval_is_shown_in_full(story, capsys):
     act(story, "terminal", command="true\n" * 50 + " " * 5000 + "the-hidden-part\n" + "true\n" * 50)
     story.verdict("a", "ask")
     assert "the-hidden-part" in capsys.readouterr().out

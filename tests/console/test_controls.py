@@ -158,7 +158,7 @@ async def test_a_sub_agent_asks_once_and_also_after_its_parent_has_finished(shar
     await eventually((shared.workspace / "second").exists)
 
 
-async def test_the_inbox_says_when_it_does_not_know(shared):
+async def test_the_inbox_says_when_its_state_is_unknown(shared):
     await shared.go("Inbox")
     await shared.shows("Nothing needs approval")
     await shared.persister.aclose()
@@ -207,7 +207,7 @@ async def test_pasted_and_typed_ahead_commands_run_exactly_and_in_order(shared):
     await expect(shared.page.get_by_label("Command")).to_have_value("echo half")
 
 
-async def test_what_was_typed_ahead_is_no_input_and_does_not_follow_an_interrupt(shared):
+async def test_typed_ahead_text_is_not_sent_as_input_or_run_after_an_interrupt(shared):
     folder, not_run = shared.workspace, shared.page.get_by_label("Not run")
     id = await finished(shared)
     await shared.press("Take over")
@@ -266,7 +266,7 @@ async def test_messages_that_are_typed_ahead_arrive_apart_and_in_order(shared):
     assert texts == [shared.task, "one", "two", "three"]
 
 
-async def test_a_reply_that_was_chosen_without_a_message_stands_above_it_and_does_not_run(shared):
+async def test_a_reply_that_missed_a_message_is_shown_above_it_and_does_not_run(shared):
     asked, free = threading.Event(), threading.Event()
 
     def reply(_):
@@ -348,7 +348,7 @@ async def test_start_fork_and_run_now_happen_once(shared, how):
 # Secrets, keys and automations
 
 
-async def test_a_secret_is_kept_exactly_and_is_not_lost_unasked(shared):
+async def test_a_secret_is_stored_exactly_and_is_not_discarded_without_confirmation(shared):
     page = shared.page
     pem = "-----BEGIN MADE-UP KEY-----\nbWFkZS11cA==\n  c2Vjb25k\n-----END MADE-UP KEY-----\n"
     values = {"PEM": pem, "WINDOWS_PEM": pem.replace("\n", "\r\n"), "SHORT": "made-up-value\n"}
@@ -443,7 +443,7 @@ async def test_deleting_an_automation_asks_what_becomes_of_its_active_run(shared
     assert (await at_rest(shared.log, run["conversation"])).status == status
 
 
-async def test_a_stale_form_does_not_overwrite_an_automation_unasked(shared):
+async def test_a_stale_form_does_not_overwrite_an_automation_without_confirmation(shared):
     name = await automation(shared, "The first task.")
     await shared.press("Edit", shared.page.get_by_label(name))
     await shared.api("PUT", f"/automations/{name}", definition(shared, "Somebody else's task."))
@@ -541,7 +541,7 @@ async def test_a_parent_shows_the_sub_agent_that_it_waits_for(shared):
     await shared.status("Finished")
 
 
-async def test_lost_events_are_named_and_going_on_is_asked_about(shared):
+async def test_lost_events_are_reported_and_continuing_needs_confirmation(shared):
     id = await finished(shared, [FIRST, FINISH])
     await add(shared.log, id, "persister.lost", first=7, last=9, count=3, started=["$ git push"])
     await shared.shows("The log lost 3 events of this conversation here.", ".transcript")

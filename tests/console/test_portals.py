@@ -22,7 +22,7 @@ async def through(console, button):
     return tab
 
 
-async def test_a_page_of_the_agents_has_nothing_of_the_consoles(console, log, workspace):
+async def test_a_page_served_by_the_agent_is_isolated_from_the_console(console, log, workspace):
     (workspace / "index.html").write_text("<h1>The shop</h1>")
     await console.serve(log, [SERVE, FINISH])
     await console.begin("Serve it.")

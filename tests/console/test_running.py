@@ -170,7 +170,7 @@ async def test_keys_decide_what_is_offered_and_a_revoked_one_signs_out(console, 
     await console.shows("wrong, revoked or expired")
 
 
-async def test_only_what_is_in_sight_of_ten_thousand_events_is_drawn(console, log):
+async def test_only_the_visible_part_of_ten_thousand_events_is_rendered(console, log):
     await write_long_log(log, "long", 10_000)
     await console.serve(log)
     await console.page.goto(f"{console.url}/#/c/long")

@@ -46,7 +46,7 @@ SCRIPTS = {
 SCREENS = {"wide": (1360, 860, "light"), "dark": (1360, 860, "dark"), "phone": (390, 800, "light")}
 
 
-async def test_no_view_has_a_serious_fault(console, log, workspace, tmp_path):
+async def test_no_view_has_a_serious_accessibility_violation(console, log, workspace, tmp_path):
     page, faults = console.page, {}
     repository(workspace, {"durations.py": CODE, "test.py": TEST})
     (chart := Figure(figsize=(5, 2))).subplots().plot([3, 5, 4, 8, 9])

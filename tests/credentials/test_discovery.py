@@ -25,7 +25,7 @@ def masker_of(path, text):
 
 
 @pytest.mark.parametrize("path", FILES)
-def test_each_kind_of_file_gives_up_its_credential(path):
+def test_the_credential_in_each_kind_of_file_is_found(path):
     masker, search = masker_of(path, FILES[path]), Search({path: PLANTED[path]})
     assert search(FILES[path]) == {path}
     assert not search(masker.text(FILES[path]), masker.text(f"used {PLANTED[path]} here"))
@@ -50,7 +50,7 @@ def test_each_kind_of_file_gives_up_its_credential(path):
         f"\ufeffANYTHING={VALUE}",
     ],
 )
-def test_a_dotenv_file_as_people_write_it(line):
+def test_a_dotenv_file_is_parsed_in_its_common_styles(line):
     assert "<secret:" in masker_of(".env", line).text(f"got {VALUE}.")
 
 
@@ -93,7 +93,7 @@ def test_a_password_that_a_person_chose_is_masked_everywhere(value):
     SERVER=~/.cache/tools/69f213337d6a25eec40e171c7d475f18/server
     AWS_ACCESS_KEY_ID=AKIAIOSFODNN7EXAMPLE""".split(),  # noqa: SIM905
 )
-def test_an_ordinary_setting_or_a_placeholder_is_no_credential(line):
+def test_an_ordinary_setting_or_a_placeholder_is_not_a_credential(line):
     assert credentials_in(".env", line.encode()) == []
 
 
@@ -142,7 +142,7 @@ def test_a_key_in_base64_that_looks_like_a_path_is_a_credential():
         ("gradle.properties", "org.gradle.jvmargs=-Xmx2048m -Dfile.encoding=UTF-8"),
     ],
 )
-def test_a_file_that_only_looks_the_part_has_none(path, text):
+def test_a_file_that_only_resembles_a_credential_file_has_no_credential(path, text):
     assert credentials_in(path, text.encode()) == []
 
 
@@ -203,14 +203,14 @@ def test_a_real_key_that_was_left_in_a_template_is_masked():
     ],
 )
 @pytest.mark.parametrize("word", ["marshmallow", "x7Gq2", "shop_dev_password"])
-def test_a_password_that_is_a_word_or_short_is_masked_only_in_its_place(path, text, word):
+def test_a_short_or_common_password_is_masked_only_in_context(path, text, word):
     masker, source = masker_of(path, text.format(word)), f"import {word}\n"
     assert word not in masker.text(f"{path}:1:{text.format(word)}")
     assert masker.text(text.format(word)).startswith(text.format("\0").partition("\0")[0])
     assert (masker.text(source), masker.secret_name_in([source.encode()])) == (source, None)
 
 
-def test_source_that_handles_keys_or_ends_as_a_value_begins_is_left_alone():
+def test_source_code_that_handles_keys_or_ends_with_a_secrets_prefix_is_not_masked():
     masker = masker_of(".env", f'KEY="{pem(VALUE)}"\nAPI_TOKEN=development-{NEXT}')
     for text in ('if line == "-----BEGIN PRIVATE KEY-----":', "mode: development\n"):
         assert masker.text(text) == text
@@ -218,7 +218,7 @@ def test_source_that_handles_keys_or_ends_as_a_value_begins_is_left_alone():
 
 @pytest.mark.parametrize("unit", ["token=", "://a:", "https://hook", "a-", "${", '"', "[", "x"])
 @pytest.mark.parametrize("path", [".env", "secrets.json", "secrets.yml", "compose.yml"])
-def test_a_file_of_nonsense_takes_little_time(path, unit):
+def test_a_file_of_garbage_is_scanned_quickly(path, unit):
     began = time.process_time()
     credentials_in(path, ("token=" + unit * (100_000 // len(unit))).encode())
     assert time.process_time() - began < 1
@@ -287,7 +287,7 @@ def test_an_ordinary_change_reads_and_lists_nothing(index, workspace, monkeypatc
     assert values_of(index) == [VALUE]
 
 
-def test_without_a_watcher_each_refresh_walks(workspace):
+def test_without_a_watcher_each_refresh_scans_the_folder(workspace):
     index = CredentialIndex(workspace, Path(os.devnull))
     assert values_of(index) == []
     write(workspace, {"a/.env": f"TOKEN={VALUE}"})
@@ -341,5 +341,5 @@ def test_fallbacks_connection_strings_and_shell_files_are_searched(path, text):
         ),
     ],
 )
-def test_settings_versions_and_rules_that_mention_a_secret_are_none(path, text):
+def test_settings_versions_and_rules_that_mention_a_secret_are_not_credentials(path, text):
     assert credentials_in(path, text.encode()) == []

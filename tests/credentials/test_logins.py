@@ -34,7 +34,7 @@ found = Search({"password": PASSWORD})
         one_line(f"Cannot reach http://me:{PASSWORD}@proxy", 45),
     ],
 )
-def test_a_login_is_taken_out_of_an_error(text):
+def test_url_credentials_are_removed_from_an_error(text):
     assert found(text)
     assert not found(Unavailable(text))
 
@@ -53,7 +53,9 @@ def test_other_urls_are_left_alone(text):
     assert without_logins(text) == text
 
 
-def test_a_login_is_taken_out_of_our_log_lines_and_of_a_librarys(capsys, caplog, monkeypatch):
+def test_url_credentials_are_removed_from_our_logs_and_from_library_logs(
+    capsys, caplog, monkeypatch
+):
     url = f"http://me:{PASSWORD}@proxy"
     logger.warning("ours", urls=[url], error=OSError(url), exc_info=OSError(url))
     monkeypatch.setattr(logging.getLogger(), "handlers", [])
@@ -65,7 +67,7 @@ def test_a_login_is_taken_out_of_our_log_lines_and_of_a_librarys(capsys, caplog,
 
 @pytest.mark.parametrize("scheme", ["http://", ""])
 @pytest.mark.parametrize("driver", ["direct", pytest.param("litellm", marks=pytest.mark.slow)])
-async def test_a_proxy_that_refuses_leaves_its_password_nowhere(
+async def test_a_refusing_proxys_password_does_not_leak(
     log, workspace, home, monkeypatch, caplog, driver, scheme
 ):
     heard, seen = [], []

@@ -125,9 +125,7 @@ def files_under(folder, pattern="*"):
     return [path.read_bytes() for path in readable]
 
 
-async def test_a_planted_credential_of_each_kind_is_found_nowhere(
-    log, workspace, home, tmp_path, caplog, capfd
-):
+async def test_no_planted_credential_leaks_anywhere(log, workspace, home, tmp_path, caplog, capfd):
     caplog.set_level(logging.INFO, "handrail")
     plant(workspace)
     kit = {"commands/go.md": CONTROL, ".env": f"TOKEN={VALUES['plugin']}", ".gitignore": ".env"}

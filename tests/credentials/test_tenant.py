@@ -130,7 +130,9 @@ async def test_a_check_that_holds_a_secret_is_refused(log, workspace, saved, val
     assert not found([event async for event in log.read(None)])
 
 
-async def test_a_gateway_takes_no_text_that_it_cannot_check_for_given_secrets(log, workspace):
+async def test_a_gateway_refuses_text_that_it_cannot_check_for_the_conversations_secrets(
+    log, workspace
+):
     message = {"kind": "message", "payload": {"text": f"{'word ' * 19_999}{VALUE}"}}
     async with site() as here:
         http = here.client("key")
@@ -143,7 +145,7 @@ async def test_a_gateway_takes_no_text_that_it_cannot_check_for_given_secrets(lo
     assert not found(await history(log, made["id"]))
 
 
-async def test_a_gateway_masks_saved_secrets_while_no_runtime_answers_or_takes_no_text(log, saved):
+async def test_without_a_runtime_a_gateway_masks_saved_secrets_or_refuses_the_text(log, saved):
     def message(text):
         return {"kind": "message", "payload": {"text": text}}
 

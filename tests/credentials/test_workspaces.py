@@ -128,7 +128,7 @@ async def test_a_command_that_writes_the_mask_over_a_value_does_not_lose_it(box,
     assert not found((workspace / ".env.copy").read_text())
 
 
-async def test_what_a_folder_once_held_is_masked_for_a_later_worker(log, workspace):
+async def test_a_credential_that_a_folder_once_held_is_masked_by_a_later_worker(log, workspace):
     write(workspace, {".env": ENV})
     first = [sh('cp .env old.txt; rm .env; echo "$GIVEN" >>old.txt'), FINISH]
     async with scripted(log, workspace, first, confirm="never") as (id, _):

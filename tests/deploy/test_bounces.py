@@ -100,13 +100,13 @@ async def take(servers, route):
 
 
 @pytest.mark.parametrize("name", ROUTES | STOPPED_BY_THE_SERVER)
-async def test_a_route_leads_nowhere(servers, name):
+async def test_a_reply_or_deliver_subject_cannot_bypass_permissions(servers, name):
     changed = await take(servers, (ROUTES | STOPPED_BY_THE_SERVER)[name])
     assert not await changed()
 
 
 @pytest.mark.parametrize("name", ROUTES)
-async def test_in_one_account_it_would(tmp_path, name):
+async def test_the_same_bypass_works_when_users_share_one_account(tmp_path, name):
     text = AUTHORIZATION.read_text()
     denied = re.search(r"^KEYS_AND_AUDIT = .*?^\]", text, re.M | re.S)[0]
     users = "\n".join(re.findall(r"users: \[(.*?^    \})\]", text, re.M | re.S))

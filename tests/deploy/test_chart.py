@@ -52,7 +52,7 @@ def secrets(pod):
     return {f"{each['name']}/{each['key']}" for each in found}
 
 
-def test_it_passes_the_linter():
+def test_the_chart_passes_helm_lint():
     done = helm("lint", "--strict", image="mine:1")
     assert done.returncode == 0, done.stdout
     assert helm("lint").returncode == 0
@@ -195,7 +195,7 @@ def test_the_policy_and_the_tenants_reach_the_services():
         assert mounted == (new["metadata"] != old["metadata"]) == (name in ("security", "runtime"))
 
 
-def test_a_bus_and_a_database_of_your_own():
+def test_an_external_bus_and_database_can_be_used():
     objects = render(nats={"enabled": False}, postgres={"enabled": False})
     assert {name for _, name in objects} == {*SERVICES, "admin", "policy"}
     wanted = {

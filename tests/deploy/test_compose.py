@@ -91,7 +91,9 @@ async def model(stack, ledger, monkeypatch):
 
 
 @pytest.mark.usefixtures("model")
-async def test_runs_outlive_every_container_and_then_the_whole_stack(stack, ledger, workspace):
+async def test_runs_survive_the_loss_of_each_container_and_of_the_whole_stack(
+    stack, ledger, workspace
+):
     await asyncio.to_thread(stack.compose.start)
     url, key = await stack.entry()
     await stack.scale(2)

@@ -69,7 +69,7 @@ def test_each_container_mounts_only_its_own_share_of_the_secrets():
         assert condition == "service_completed_successfully"
 
 
-def test_a_share_has_no_other_users_password(tmp_path):
+def test_a_containers_secrets_include_no_other_users_password(tmp_path):
     holders = [*SERVICES, "operator"]
     for name in ("originals", "nats", "postgres", *holders):
         (tmp_path / name).mkdir()
@@ -83,7 +83,7 @@ def test_a_share_has_no_other_users_password(tmp_path):
     assert knowing == {"originals", "runtime"}
 
 
-def test_the_policy_reaches_those_who_apply_it_and_its_examples_are_valid():
+def test_the_policy_reaches_the_services_that_apply_it_and_its_examples_are_valid():
     found = set()
     for name, service in services(HANDRAIL_REVIEWER_API_KEY="the reviewer's key").items():
         if path := service.get("environment", {}).get("HANDRAIL_POLICY"):

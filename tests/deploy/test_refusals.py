@@ -97,7 +97,7 @@ async def test_each_user_is_refused_the_jobs_of_the_others(servers):
         assert (await management.api(operator, f"STREAM.INFO.{name}"))["state"]["last_seq"] == 0
 
 
-async def test_only_the_runtime_speaks_as_a_parent(servers):
+async def test_only_the_runtime_may_publish_parent_events(servers):
     kinds = [kind for actor, kind in KINDS if actor == "parent"]
     for user in PASSWORDS.keys() - {"runtime"}:
         async with servers.plain(user) as (client, errors):
@@ -112,7 +112,7 @@ async def test_only_the_runtime_speaks_as_a_parent(servers):
     assert [event.kind for event in await history(runtime, "c")] == kinds
 
 
-async def test_a_refusal_names_its_subject_and_is_no_time_out(servers, caplog):
+async def test_a_permission_error_names_its_subject_and_is_not_a_timeout(servers, caplog):
     log, subject = await servers.log("agent"), "handrail.default.Mine.user.approval"
     with pytest.raises(Unavailable, match=f"may not publish to {subject}"):
         await log.connection.request(subject, b"{}", timeout=3600)

@@ -12,7 +12,7 @@ from tests.support.stack import FINISH, sh
 from tests.support.waiting import wait_until
 
 
-def test_on_a_laptop(cli, workspace, tmp_path):
+def test_archive_commands_work_on_an_embedded_stack(cli, workspace, tmp_path):
     cli.script(sh("echo 1 > a"), FINISH, sh("cat a"), FINISH)
     cli("run", "Go.")
     id, there = cli.latest()["id"], {"HANDRAIL_HOME": str(tmp_path / "there")}
@@ -35,7 +35,7 @@ def test_on_a_laptop(cli, workspace, tmp_path):
     assert "not an export" in cli("import", "a", status=1).stderr
 
 
-def test_through_a_gateway(cli, tmp_path):
+def test_archive_commands_work_through_a_gateway(cli, tmp_path):
     cli.script(sh("echo 1 > a"), FINISH)
     url = cli.serve("up", "--port", 0, HANDRAIL_API_KEY="key").url
     cli.env |= {

@@ -79,7 +79,9 @@ def test_a_run_is_backed_up_destroyed_restored_and_finished(cli, home, workspace
     assert file.stat().st_mode & 0o777 == 0o600
 
 
-async def test_services_start_nothing_that_a_backup_left_due(cli, home, workspace, file, tmp_path):
+async def test_services_do_not_start_work_that_was_due_in_a_restored_backup(
+    cli, home, workspace, file, tmp_path
+):
     model = cli.script(FINISH)
     settings = {"workspace": str(workspace), "model": model.name, "base_url": model.url}
     for tenant in ("default", "other"):
@@ -106,7 +108,7 @@ async def settled(log):
 
 
 @pytest.mark.slow
-async def test_from_one_node_to_a_cluster_and_back(cli, home, file, tmp_path):
+async def test_a_backup_moves_from_one_node_to_a_cluster_and_back(cli, home, file, tmp_path):
     logs = {tenant: await fill(home, tenant) for tenant in ("default", "other")}
     await run(cli, "backup", file)
     async with Nodes(tmp_path / "cluster") as nodes:
@@ -131,7 +133,9 @@ async def led_again(nodes):
         return [len(each["cluster"]["replicas"]) for each in ours] == [2, 2, 2]
 
 
-async def test_every_blob_is_there_that_an_event_written_meanwhile_names(cli, log, file, tmp_path):
+async def test_a_backup_has_the_blobs_of_events_that_were_written_during_it(
+    cli, log, file, tmp_path
+):
     async def write():
         for n in range(10_000):
             await add(log, "c", "user.message", text=f"{n} {os.urandom(300_000).hex()}")
@@ -147,7 +151,7 @@ async def test_every_blob_is_there_that_an_event_written_meanwhile_names(cli, lo
 
 
 @pytest.mark.slow
-async def test_a_pipe_carries_more_than_either_end_holds_in_memory(cli, log, tmp_path):
+async def test_a_backup_streams_through_a_pipe_in_bounded_memory(cli, log, tmp_path):
     names = [await log.blobs.put(os.urandom(8 * MIB)) for _ in range(24)]
     piped = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     new = cli.env | {"HANDRAIL_HOME": str(tmp_path / "new")}
@@ -170,7 +174,7 @@ async def peak_memory(process):
     return peaks[-1]
 
 
-async def test_a_bad_file_leaves_the_bus_fit_for_a_good_one(cli, home, file, tmp_path):
+async def test_a_valid_backup_can_be_restored_after_an_invalid_one(cli, home, file, tmp_path):
     events = await fill(home)
     await run(cli, "backup", file)
     whole, cli.env["HANDRAIL_HOME"] = file.read_bytes(), str(tmp_path / "new")
@@ -196,7 +200,7 @@ async def test_a_bad_file_leaves_the_bus_fit_for_a_good_one(cli, home, file, tmp
         assert await everything(log) == events
 
 
-async def test_a_bus_with_workers_is_refused(cli, home, file, tmp_path):
+async def test_a_restore_onto_a_bus_with_workers_is_refused(cli, home, file, tmp_path):
     await fill(home)
     await run(cli, "backup", file)
     cli.env["HANDRAIL_HOME"] = str(tmp_path / "new")

@@ -24,7 +24,7 @@ def closed_port():
         yield closed.getsockname()[1]
 
 
-def test_what_is_refused_before_anything_starts(cli, workspace, closed_port, tmp_path):
+def test_bad_input_is_refused_before_anything_starts(cli, workspace, closed_port, tmp_path):
     assert re.search("No model.*HANDRAIL_MODEL", complaint(cli("run", "go", status=1)))
     cli.script(FINISH)
     (workspace / "frozen").mkdir(mode=0o555)
@@ -81,7 +81,7 @@ def test_a_port_in_use(cli):
     assert "is in use. Choose another with --port" in line
 
 
-def test_without_bubblewrap_it_does_not_run_unconfined(cli, workspace, tmp_path):
+def test_without_bubblewrap_the_agent_does_not_run_unconfined(cli, workspace, tmp_path):
     cli.script(sh("echo > marker"), FINISH)
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/nats-server").symlink_to(shutil.which("nats-server"))

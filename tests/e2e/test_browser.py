@@ -107,7 +107,9 @@ async def outside():
 
 
 @pytest.mark.parametrize("confirm", ["never", pytest.param("risky", marks=pytest.mark.slow)])
-async def test_the_outside_is_reached_only_as_the_policy_says(log, workspace, outside, confirm):
+async def test_external_sites_are_reached_only_as_the_policy_allows(
+    log, workspace, outside, confirm
+):
     host, posts = outside
     other = host.replace(".2:", ".3:")
     script = [

@@ -21,7 +21,7 @@ def test_a_budget_ends_a_run_and_a_resume_raises_it_and_changes_the_model(cli, w
     assert {request["model"] for request in second.requests} == {"second"}
 
 
-def test_a_stuck_run_fails_and_a_message_revives_it(cli):
+def test_a_stuck_run_fails_and_a_message_resumes_it(cli):
     cli.script(*[sh("cat missing")] * 7, FINISH)
     assert "The agent is stuck" in cli("run", "Go.", status=1).stderr
     assert cli.latest()["status"] == "stuck"

@@ -101,7 +101,7 @@ def test_pause_watch_and_resume_from_other_terminals(cli, workspace):
     assert results(model)[1] == "1\n[exit code 0]"
 
 
-def test_with_a_bus_of_its_own_run_is_only_a_client(cli, workspace, home, tmp_path):
+def test_with_an_external_bus_run_is_only_a_client(cli, workspace, home, tmp_path):
     cli.script(sh("touch made"), FINISH, api_key="the-servers")
     cli.serve("up", "--port", 0, HANDRAIL_MODEL_API_KEY="the-servers")
     cli.env = {k: v for k, v in cli.env.items() if not k.startswith("HANDRAIL_")}

@@ -47,7 +47,7 @@ def test_kill_9_in_mid_action_then_resume(cli, workspace, tmp_path, victims):
     assert processes_under(tmp_path) == []
 
 
-def test_kill_9_in_mid_thought_then_resume(cli, workspace, tmp_path):
+def test_kill_9_during_a_model_call_then_resume(cli, workspace, tmp_path):
     asked, killed = threading.Event(), threading.Event()
 
     def slow(request):
@@ -77,7 +77,7 @@ def test_a_run_outlives_its_nats_server(cli, workspace, tmp_path):
     )
 
 
-async def test_every_service_is_killed_and_the_run_goes_on_unaided(cli, log, workspace):
+async def test_every_service_is_killed_and_the_run_continues_by_itself(cli, log, workspace):
     async def start_all():
         names = ("security", "runtime", "agent")
         return [await asyncio.to_thread(cli.serve, "serve", name) for name in names]
@@ -96,7 +96,7 @@ async def test_every_service_is_killed_and_the_run_goes_on_unaided(cli, log, wor
     )
 
 
-async def test_a_frozen_runtime_that_thaws_changes_nothing(cli, log, workspace):
+async def test_a_suspended_runtime_that_resumes_changes_nothing(cli, log, workspace):
     cli.env["HANDRAIL_WORKSPACE_ROOT"] = str(workspace)
     for name in ("security", "agent", "runtime"):
         frozen = await asyncio.to_thread(cli.serve, "serve", name)

@@ -23,7 +23,7 @@ def images_on(events):
     return [event["payload"]["image"] for event in events if event["kind"] == "started"]
 
 
-def test_an_image_is_pulled_in_sight_and_its_digest_is_on_the_log(engine, cli, workspace):
+def test_an_image_pull_shows_progress_and_logs_the_digest(engine, cli, workspace):
     model = cli.script(sh("busybox | head -1; touch made"), FINISH)
     with registry(engine, root_of("busybox").read_bytes() + bytes(2048)) as served:
         process, shown = cli.start("run", "go", "--image", f"{served.name}:1"), ""
@@ -42,7 +42,7 @@ def test_an_image_is_pulled_in_sight_and_its_digest_is_on_the_log(engine, cli, w
     assert ((workspace / "made").exists(), engine.containers()) == (True, [])
 
 
-def test_a_pull_that_fails_gives_the_registrys_words_and_a_resume_works(engine, cli):
+def test_a_failed_pull_reports_the_registrys_error_and_a_resume_works(engine, cli):
     model = cli.script(sh("echo in"), FINISH, FINISH)
     with registry(engine, b"") as served:
         done = cli("run", "go", "--image", image := f"{served.name}:2", status=1)
@@ -52,7 +52,7 @@ def test_a_pull_that_fails_gives_the_registrys_words_and_a_resume_works(engine, 
     assert results(model)[0].startswith("in\n")
 
 
-def test_it_stands_in_for_bubblewrap_and_the_doctor_tries_it(engine, cli, tmp_path):
+def test_docker_replaces_bubblewrap_and_the_doctor_checks_it(engine, cli, tmp_path):
     engine.docker("tag", engine.image("debian"), "python:3.13")
     (tmp_path / "bin").mkdir()
     for program in ("nats-server", "git"):

@@ -13,14 +13,14 @@ from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize("code", [text for _, text in examples("python")], ids=lambda _: "")
-def test_python(cli, workspace, code):
+def test_the_python_examples_run(cli, workspace, code):
     cli.script(sh("echo hello > greeting"), FINISH)
     cli.command = [sys.executable, "-c"]
     assert cli(code).stderr == ""
     assert (workspace / "greeting").exists()
 
 
-def test_curl(cli, workspace):
+def test_the_curl_examples_run(cli, workspace):
     cli.script(sh("touch made"), FINISH)
     cli.env["HANDRAIL_API_KEY"] = "key"
     url = cli.serve("up", "--port", 0).url
@@ -36,21 +36,21 @@ def test_curl(cli, workspace):
     assert cli(examples("py openai")[0][1], GATEWAY=url).stdout == "Done.\n"
 
 
-def test_toml(home):
+def test_the_toml_examples_are_valid(home):
     home.mkdir()
     [text] = [text for info, text in examples("toml") if not info]
     (home / "config.toml").write_text(text)
     assert load().confirm == "always"
 
 
-def test_profiles(home):
+def test_the_profile_examples_are_valid(home):
     home.mkdir()
     [(_, text)] = examples("toml profiles")
     (home / "config.toml").write_text(text)
     assert load().profiles[load().model].with_images in load().profiles
 
 
-async def test_json(log):
+async def test_the_json_examples_are_valid(log):
     await add(log, "c", "user.created", workspace="/w")
     for subject, body in examples("json"):
         await add_raw(log, subject.replace("CONVERSATION", "c"), body.encode())

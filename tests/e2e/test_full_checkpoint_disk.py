@@ -21,7 +21,9 @@ def on_a_small_disk(cli, disk, steps):
 @pytest.mark.parametrize(
     "megabytes", [60, pytest.param(35, marks=pytest.mark.slow, id="fits once, and not thrice")]
 )
-def test_it_fails_and_cleans_up_and_the_run_goes_on(cli, workspace, tmp_path, megabytes):
+def test_a_checkpoint_that_does_not_fit_fails_and_cleans_up_and_the_run_continues(
+    cli, workspace, tmp_path, megabytes
+):
     disk = tmp_path / "small"
     (workspace / "large").write_bytes(random.Random(1).randbytes(megabytes * 10**6))
     cli.script(sh("echo 1 > a"), FINISH)

@@ -64,7 +64,7 @@ async def test_the_run_that_has_filled_the_bus_can_be_deleted(monkeypatch):
 
 
 @pytest.mark.parametrize("filled_with", ["blobs", "events"])
-async def test_on_a_bus_at_its_storage_limit_too(monkeypatch, filled_with):
+async def test_deleting_and_pruning_work_on_a_bus_at_its_storage_limit(monkeypatch, filled_with):
     monkeypatch.setattr(nats_server, "_CONFIG", nats_server._CONFIG.replace("1000000GB", "2MB"))
     async with open_bus(load()) as bus:
         log, source, noise = bus.log, Conversations(bus.log), random.Random(1)

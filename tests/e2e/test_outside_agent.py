@@ -29,7 +29,7 @@ class Provider(MessagesWire):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_it_does_a_task_and_has_one_request_refused(cli, workspace, home):
+def test_the_external_agent_does_a_task_and_has_one_request_refused(cli, workspace, home):
     how = ["install", "--global", "--silent", "--ignore-scripts", "--no-audit"]
     prefix = cached("claude-code-acp", lambda folder: npm(folder, *how, "--prefix=.", PACKAGE))
     script = [

@@ -41,7 +41,7 @@ def test_the_asyncapi_document_is_current_and_valid():
     assert json.loads(node(VALIDATE, path)) == [[], len(document()["channels"])]
 
 
-async def test_an_observer_takes_up_where_it_left_off():
+async def test_an_observer_resumes_where_it_left_off():
     async def take(count, **how):
         async with aclosing(aiter(Observer("mine", "user.mess*", **how))) as events:
             return [(await anext(events)).payload["text"] for _ in range(count)]
@@ -93,7 +93,7 @@ def test_search_and_cost(cli):
     assert "since" in cli("cost", "--since", "soon", status=1).stderr
 
 
-async def test_an_observer_has_a_place_on_each_bus(bus, log, monkeypatch, home):
+async def test_an_observer_keeps_a_separate_position_for_each_bus(bus, log, monkeypatch, home):
     async def take_two():
         async with aclosing(aiter(Observer("mine"))) as events:
             return [(await anext(events)).seq for _ in "12"]

@@ -50,7 +50,7 @@ def test_the_sdk_clones_through_a_gateway(cli, url, tmp_path):
     assert results(model)[1] == "old\nmore\n[exit code 0]"
 
 
-def test_hooks_hold_after_everything_was_killed_under_one(cli, workspace, tmp_path):
+def test_hooks_still_apply_after_everything_is_killed_during_a_hook(cli, workspace, tmp_path):
     write(workspace, {HOOKS: hooks(PreToolUse=f"{HOLD}; ! grep -q danger")})
     model = cli.script(sh("touch danger"), sh("echo 1 >> count"), FINISH)
     run = cli.start("run", "count", "--json")
@@ -71,6 +71,6 @@ def test_hooks_hold_after_everything_was_killed_under_one(cli, workspace, tmp_pa
         (["--repo", "http://127.0.0.1/a", "--workspace", "b"], "Leave out the workspace"),
     ],
 )
-def test_what_is_wrong_is_said_before_anything_starts(cli, options, cause):
+def test_configuration_errors_are_reported_before_anything_starts(cli, options, cause):
     said = cli("run", "task", *options, status=1).stderr
     assert (cause in said, TOKEN in said) == (True, False)

@@ -19,7 +19,7 @@ ODD_SERVER = Path(__file__).parents[1] / "mcp" / "odd_server.py"
 
 
 @pytest.mark.parametrize(("key", "resumed"), [("c", "root"), ("c", "child"), ("d", "root")])
-def test_leaving_at_a_childs_approval_keeps_the_child(cli, workspace, key, resumed):
+def test_exiting_at_a_sub_agents_approval_keeps_the_sub_agent(cli, workspace, key, resumed):
     risky = sh("touch made", security_risk="HIGH")
     model = cli.scripts({"task": [delegate("ann"), FINISH], "ann": [risky, FINISH]})
     terminal = cli.terminal("run", "task")

@@ -110,7 +110,7 @@ def test_keys_on_the_bus_and_through_the_gateway(cli, folders):
     assert "refused the key" in cli("list", status=1, **viewer).stderr
 
 
-async def test_keys_go_with_a_backup_and_outlive_a_node(cli, log, tmp_path):
+async def test_keys_are_backed_up_and_survive_the_loss_of_a_node(cli, log, tmp_path):
     ring, wanted = ApiKeyStore(log.connection), NewKey(name="test", role="admin")
     kept, revoked = [await ring.create("red", wanted) for _ in "12"]
     await ring.revoke("red", revoked.id)

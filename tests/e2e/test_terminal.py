@@ -44,7 +44,7 @@ def test_approval_prompts(cli, workspace):
     assert "use make instead" in results(model)[2]
 
 
-def test_an_approval_waits_for_whoever_comes_next(cli, workspace):
+def test_a_pending_approval_waits_for_the_next_client(cli, workspace):
     cli.script([sh("touch a"), sh("touch b")], FINISH)
     child = cli.terminal("run", "go", "--confirm", "always")
     child.expect(QUESTION)

@@ -28,7 +28,7 @@ runpy.run_module("handrail", run_name="__main__")
 """`handrail`, with a `kill -9` at a fixed place. One from outside could come too late."""
 
 
-def test_rewind_previews_names_a_clash_and_asks_about_the_rest(cli, workspace):
+def test_rewind_previews_reports_a_conflict_and_asks_about_the_rest(cli, workspace):
     write(workspace, {"a.txt": "old\n", "b.txt": "old\n", ".gitignore": "dist", "dist/x": ""})
     cli.script(sh("echo new | tee a.txt b.txt"), sh("sleep 0; sh -c 'touch whose'"), FINISH)
     cli("run", "Go.", "--confirm", "never")

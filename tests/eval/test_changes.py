@@ -85,7 +85,7 @@ def test_a_change_to_a_shell_task_is_noticed(tasks, home, change, what):
         compare(before, recorded(home, "shell", folder, evaluation="other"))
 
 
-def test_what_decides_nothing_may_change(tasks, home, tmp_path):
+def test_files_that_do_not_affect_the_score_may_change(tasks, home, tmp_path):
     recorded(home, "shell", folder := tasks("a", **PARTS))
     tasks("a", **PARTS, **{"README": "notes", "tests/__pycache__/test.pyc": "compiled"})
     tasks("b")
@@ -93,7 +93,7 @@ def test_what_decides_nothing_may_change(tasks, home, tmp_path):
     assert begin(home, "shell", moved)[2].outcome == "passed"
 
 
-def test_a_check_that_gave_no_score_may_be_mended_but_not_the_files(tasks, home):
+def test_a_check_that_gave_no_score_may_be_fixed_but_the_files_may_not_change(tasks, home):
     recorded(home, "shell", folder := tasks("a", **PARTS), outcome="error")
     tasks("a", check="true")
     assert begin(home, "shell", folder)[2].outcome == "error"
@@ -102,7 +102,7 @@ def test_a_check_that_gave_no_score_may_be_mended_but_not_the_files(tasks, home)
         begin(home, "shell", folder)
 
 
-def test_a_score_of_the_first_release_stands_and_is_watched_from_then_on(tasks, home):
+def test_a_score_from_the_first_release_is_kept_and_later_changes_are_detected(tasks, home):
     recorded(home, "shell", folder := tasks("a"), version=None)
     assert begin(home, "shell", folder)[2].outcome == "passed"
     tasks("a", check="true")
@@ -137,7 +137,7 @@ def test_a_change_to_a_true_answer_or_an_attachment_is_noticed(home, tmp_path):
         ("in the source", "changed in the source", "files"),
     ],
 )
-def test_a_change_to_a_benchmark_of_ones_own_is_noticed(home, tmp_path, old, new, what):
+def test_a_change_to_a_custom_benchmark_is_noticed(home, tmp_path, old, new, what):
     (source := tmp_path / "source").mkdir()
     texts = {tmp_path / "truth": "truth", source / "data": "in the source"}
     texts[file := tmp_path / "own.py"] = OWN

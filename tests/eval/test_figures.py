@@ -18,7 +18,7 @@ def test_single_trials_get_wilsons_interval():
     assert bounds(statistics.pass_rate([[False]] * 10)) == (0, 0.2775)
 
 
-def test_repeats_narrow_it_only_if_they_differ():
+def test_repeated_trials_narrow_the_interval_only_if_they_differ():
     alike = statistics.pass_rate([[True] * 10] * 5 + [[False] * 10] * 5)
     assert alike == statistics.pass_rate([[True]] * 5 + [[False]] * 5)
     assert statistics.pass_rate([[True, False] * 5] * 10).low > alike.low + 0.15
@@ -26,7 +26,7 @@ def test_repeats_narrow_it_only_if_they_differ():
 
 @pytest.mark.parametrize("shape", [(0.2, 0.2), (0.3, 2), (5, 5)])
 @pytest.mark.parametrize(("tasks", "repeats"), [(10, 5), (50, 3)])
-def test_the_intervals_hold_the_truth_about_as_often_as_they_say(shape, tasks, repeats):
+def test_the_intervals_have_about_their_stated_coverage(shape, tasks, repeats):
     chance, rounds, held, held_gain = random.Random(1), 300, 0, 0
     truth = shape[0] / sum(shape)
 
@@ -90,7 +90,7 @@ def test_a_comparison_pairs_tasks_and_names_what_it_leaves_out():
         compare(old, reported("other", {"z": "passed"}))
 
 
-def test_text_stays_text_in_markdown():
+def test_text_is_escaped_in_markdown():
     from markdown_it import MarkdownIt
 
     nasty = "a|b <img src=x> ![i](http://e.example) `c` \x1b[2J &lt;"

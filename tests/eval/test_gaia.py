@@ -25,7 +25,7 @@ from tests.support.stack import sh
         ("1000", "1,000", False),
     ],
 )
-def test_the_rules_of_the_leaderboard(answer, truth, right):
+def test_scoring_follows_the_leaderboards_rules(answer, truth, right):
     assert matches(answer, truth) is right
 
 

@@ -172,7 +172,7 @@ def test_trials_of_a_deleted_plan_do_not_count(tasks, home):
     assert ledger.trials(plan) == [trial]
 
 
-def test_a_configuration_has_what_steers_the_model_and_no_secret(monkeypatch):
+def test_the_recorded_configuration_has_the_model_settings_and_no_secret(monkeypatch):
     def configured(**more):
         monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps({"p": {"model": "openai/m"} | more}))
         return evaluation_settings.configuration(
@@ -222,7 +222,7 @@ def test_attachments_as_hugging_face_keeps_them_and_no_other_links(tmp_path):
 
 
 @pytest.mark.parametrize("id", ["../x", "/x", ".."])
-def test_an_instance_id_is_no_path(tmp_path, id):
+def test_an_instance_id_cannot_be_a_path(tmp_path, id):
     row = {"instance_id": id, "image": "own:1", "problem_statement": "Mend it."}
     (path := tmp_path / "rows").write_text(json.dumps(row))
     with refused("needs an instance_id like"):

@@ -47,7 +47,9 @@ def held(step):
     return wait
 
 
-def test_each_end_is_told_apart_and_scoring_is_out_of_reach(cli, tasks, evaluate, home):
+def test_each_outcome_is_distinguished_and_the_agent_cannot_reach_the_scoring(
+    cli, tasks, evaluate, home
+):
     tests = f"{sys.executable} -m pytest -q -p no:cacheprovider tests"
     hidden = "import os\ndef test_it(): assert os.path.exists(os.environ['WORKSPACE'] + '/done')"
     guarded = {"check.sh": tests, "tests/test_hidden.py": hidden}
@@ -114,7 +116,7 @@ def test_each_end_is_told_apart_and_scoring_is_out_of_reach(cli, tasks, evaluate
     assert asked(model) == before
 
 
-def test_killed_half_way_it_repeats_nothing(cli, tasks, evaluate, home):
+def test_an_evaluation_that_was_killed_resumes_without_repeating_trials(cli, tasks, evaluate, home):
     for name in "abcd":
         folder = tasks(name, check='test "$(cat "$WORKSPACE/count")" = once')
     count, last = sh("echo once >>count"), held(FINISH)
@@ -182,7 +184,9 @@ def test_with_and_without_delegation_as_in_the_docs(cli, tasks, workspace):
 
 
 @pytest.mark.slow
-def test_as_a_client_of_services_that_carry_on_without_it(cli, tasks, evaluate, home, tmp_path):
+def test_trials_continue_on_external_services_after_the_client_exits(
+    cli, tasks, evaluate, home, tmp_path
+):
     folder, step = tasks("a"), held(sh("touch done"))
     model = scripted(cli, a=[step, FINISH])
     cli.serve("up", "--port", 0)
@@ -212,7 +216,7 @@ def test_ctrl_c_gives_a_trial_no_more_steps(cli, tasks, evaluate):
 
 
 @pytest.mark.slow
-def test_a_broken_model_stops_it_and_is_no_failure_of_the_agents(cli, tasks, evaluate):
+def test_a_broken_model_stops_the_evaluation_and_is_not_scored_as_a_failure(cli, tasks, evaluate):
     folder = tasks("a")
     scripted(cli, a=[in_turn(*[Fault(401, "No.")] * 5, DO[0]), FINISH])
     command = "shell", folder, "--repeats", 7, "--parallel", 1
@@ -244,7 +248,7 @@ def test_budgets_in_dollars(cli, tasks, evaluate):
 
 
 @pytest.mark.slow
-def test_a_terminal_shows_a_bar(cli, tasks):
+def test_a_terminal_shows_a_progress_bar(cli, tasks):
     folder, last = tasks("a"), held(FINISH)
     scripted(cli, a=[DO[0], last])
     screen = cli.terminal("eval", "run", "shell", str(folder))

@@ -69,7 +69,7 @@ def test_all_true_fixes_score_100_and_doing_nothing_0(cli, evaluate, smoke):
 
 
 @pytest.mark.slow
-def test_another_file_than_the_pinned_one_is_refused(tmp_path):
+def test_a_file_that_differs_from_the_pinned_one_is_refused(tmp_path):
     with pytest.raises(HandrailError, match=r"could not fetch iniconfig==2\.0\.0.*(?i:hashes)"):
         fetch_release(tmp_path, "iniconfig==2.0.0", "0" * 64)
     assert not (tmp_path / ("0" * 64)).exists()

@@ -66,7 +66,7 @@ def test_an_instance_gives_its_image_and_only_its_statement(tmp_path):
         benchmarks.tasks_of(benchmarks.load("SWE-bench", path, tmp_path)[1], (), None)
 
 
-def test_files_that_steer_the_tests_are_not_handed_in():
+def test_files_that_affect_the_tests_are_not_submitted():
     def patch(*names):
         return "".join(f"diff --git a/{n} b/{n}\n+diff --git a/conftest.py\n" for n in names)
 

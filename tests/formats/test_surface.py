@@ -23,7 +23,7 @@ def test_nothing_that_the_release_declared_is_gone(section, today):
     assert sorted(set(DECLARED["sections"][section]) - set(today["sections"][section])) == []
 
 
-def test_callers_need_give_nothing_more_than_they_did(today):
+def test_no_new_field_or_argument_is_required(today):
     more = {
         name: sorted(set(today["required"].get(name, ())) - set(required))
         for name, required in DECLARED["required"].items()

@@ -147,7 +147,7 @@ async def ours(shared):
     return {"id": id, "digest": digest, "key_id": key.id, "name": "TOKEN", "step": 1}
 
 
-def test_no_case_is_for_a_route_that_has_gone():
+def test_no_test_case_is_for_a_removed_route():
     assert sorted(CASES) == sorted(ROUTES)
 
 
@@ -202,7 +202,7 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
         assert shown(body)
 
 
-async def test_another_tenants_things_cannot_be_named_indirectly(shared, ours):
+async def test_another_tenants_resources_cannot_be_referenced_indirectly(shared, ours):
     mine, theirs = [shared.client((await shared.key(each)).key) for each in ("ours", "theirs")]
     for method, path, how, refusal in [
         ("GET", f"conversations/{ours['id'][:6]}?prefix=true", {}, 404),

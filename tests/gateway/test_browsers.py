@@ -17,7 +17,7 @@ PREFLIGHT = {
 }
 
 
-async def test_only_our_own_names_are_answered_but_probes_always():
+async def test_only_known_host_names_are_served_except_for_health_probes():
     ours = ["localhost", "LOCALHOST.:80", "127.0.0.1:1", "[::1]:8400", "gw.test", "a.corp.test:443"]
     others = ["evil.test", "gateway", "localhost.evil.test", "127.0.0.1.evil.test", "xcorp.test"]
     others += ["evil.test/.corp.test", "localhost@evil.test", "localhost:x"]
@@ -33,7 +33,7 @@ async def test_only_our_own_names_are_answered_but_probes_always():
     ("hosts", "host", "answered"),
     [([], "gateway:8400", True), ([], "evil.test", False), (["*"], "evil.test", True)],
 )
-def test_beyond_loopback_a_services_name_will_do(hosts, host, answered):
+def test_beyond_loopback_a_service_name_is_an_accepted_host(hosts, host, answered):
     browsers = OriginCheckMiddleware(
         None, GatewayConfig({}, "key", "t", hosts, True, [], 1, 1, None)
     )
@@ -63,7 +63,7 @@ async def test_other_sites_are_refused_unless_listed(listed):
                     await http.ws_connect(f"{stream}/stream", origin=origin)
 
 
-async def test_answers_and_refusals_have_the_safe_headers():
+async def test_responses_and_errors_have_security_headers():
     async with site() as served:
         for key, path in [("key", "keys"), ("key", "missing"), (None, "keys"), (None, "/alive")]:
             async with served.client(key).get(path) as answer:

@@ -8,7 +8,7 @@ from tests.support.bus import add
 from tests.support.gateway import ask
 
 
-async def test_its_events_are_neither_paged_nor_streamed(http, log):
+async def test_a_deleted_conversations_events_are_neither_paged_nor_streamed(http, log):
     await add(log, "c", "user.created", workspace="/w")
     await add(log, "c", "user.message", text="Private.")
     await add(log, "c", "user.delete", by=["unreadable, and so void"])
@@ -19,7 +19,7 @@ async def test_its_events_are_neither_paged_nor_streamed(http, log):
         await http.ws_connect("conversations/c/stream")
 
 
-async def test_its_portals_close(gateway, http, log, workspace):
+async def test_a_deleted_conversations_portals_close(gateway, http, log, workspace):
     async with served(log, workspace) as id:
         port = {"to": "port", "port": 8000}
         _, opened = await ask(http, "POST", f"conversations/{id}/portals", json=port)

@@ -33,7 +33,7 @@ def names(events):
     return [(event.conversation_id, event.kind) for event in events]
 
 
-async def test_streams_and_observers_give_only_the_record(gateway, http, log):
+async def test_streams_and_observers_give_only_the_deletion_record(gateway, http, log):
     await begin(log, "c"), await begin(log, "other", "Public.")
     await add(log, "other", "user.delete", by=["unreadable, and so void"])
     await delete(log, "c")
@@ -51,7 +51,7 @@ async def test_streams_and_observers_give_only_the_record(gateway, http, log):
     assert names(await history(log, "c")) == [("c", "delete")]
 
 
-async def test_an_observer_that_is_behind_gets_no_more_of_it(log):
+async def test_a_lagging_observer_gets_no_more_of_a_deleted_conversation(log):
     await begin(log, "c"), await begin(log, "other")
     async with aclosing(Conversations(log).observe(0)) as events:
         assert names([await anext(events)]) == [("c", "created")]
@@ -61,7 +61,7 @@ async def test_an_observer_that_is_behind_gets_no_more_of_it(log):
         assert names([await anext(events)]) == [("other", "created")]
 
 
-async def test_an_open_socket_gets_the_record_and_is_closed(http, log):
+async def test_an_open_socket_gets_the_deletion_record_and_is_closed(http, log):
     await begin(log, "c")
     async with http.ws_connect("conversations/c/stream") as socket:
         assert [(await socket.receive_json())["kind"] for _ in range(2)] == ["created", "message"]
@@ -72,7 +72,7 @@ async def test_an_open_socket_gets_the_record_and_is_closed(http, log):
     assert (closing.type, closing.data) == (aiohttp.WSMsgType.CLOSE, 1008)
 
 
-async def test_its_blobs_are_refused_unless_another_needs_them(http, log):
+async def test_deleted_blobs_are_refused_unless_another_conversation_needs_them(http, log):
     async def statuses(*blobs):
         return [(await ask(http, "GET", f"blobs/{blob}"))[0] for blob in blobs]
 
@@ -94,7 +94,7 @@ async def test_its_blobs_are_refused_unless_another_needs_them(http, log):
     assert await statuses(piece) == [200]
 
 
-async def test_no_route_gives_any_of_it(http, log):
+async def test_no_route_returns_data_of_a_deleted_conversation(http, log):
     await begin(log, "c", "giraffe")
     async with serving(log, "persister"):
         assert (await ask(http, "GET", "search?words=giraffe"))[1]["hits"]
@@ -109,7 +109,7 @@ async def test_no_route_gives_any_of_it(http, log):
 
 
 @pytest.mark.parametrize("by", ["the runtime", "the command"])
-async def test_its_sandboxes_and_copies_end_with_those_of_its_sub_agents(
+async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agents(
     log, home, workspace, tmp_path, monkeypatch, by
 ):
     def step(request):

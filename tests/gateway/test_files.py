@@ -107,7 +107,7 @@ async def test_files_are_listed_read_and_packed(files, workspace, tmp_path):
     assert list(await files.names("many", after="0998")) == ["0999", "1000"]
 
 
-async def test_no_path_leads_out(files, workspace, tmp_path):
+async def test_no_path_escapes_the_workspace(files, workspace, tmp_path):
     write(tmp_path, {"outside/private": "private"})
     (workspace / "folder").symlink_to(tmp_path / "outside")
     (workspace / "file").symlink_to("../outside/private")
@@ -126,7 +126,9 @@ async def test_no_path_leads_out(files, workspace, tmp_path):
     assert contents(tmp_path / "outside") == {"private": (False, b"private")}
 
 
-async def test_nor_does_a_link_that_is_swapped_in_meanwhile(files, workspace, tmp_path):
+async def test_a_link_swapped_in_during_a_request_does_not_escape_the_workspace(
+    files, workspace, tmp_path
+):
     write(tmp_path, {"outside/a": "private"})
     write(workspace, {"real/a": "public"})
     (workspace / "link").symlink_to(tmp_path / "outside")
@@ -173,7 +175,7 @@ async def test_an_archive_goes_on_past_a_folder_that_becomes_a_link(
     assert found == {"workspace": "", "workspace/it": "", "workspace/stays": b"kept"}
 
 
-async def test_what_is_fenced_off_is_withheld_and_secrets_are_masked(log, files, workspace):
+async def test_forbidden_paths_are_withheld_and_secrets_are_masked(log, files, workspace):
     tracked = {".handrail/policy.toml": POLICY, "key.pem": "private", "was": f"{SECRET}\n"}
     repository(workspace, tracked | {"released/1.sql": "1", "real": "private"})
     git(workspace, "config", "core.hooksPath", "hooks")
@@ -280,7 +282,7 @@ async def test_an_observer_sees_only_the_latest_checkpoint(log, http, workspace)
         assert await observer.names("e") == {}
 
 
-async def test_an_upload_waits_for_the_action_and_the_model_hears_of_it(log, http, workspace):
+async def test_an_upload_waits_for_the_running_action_and_the_model_is_told(log, http, workspace):
     write(workspace, {"run": ""})
     (workspace / "run").chmod(0o755)
     script = [sh(HOLD), sh("./run"), FINISH]
@@ -301,7 +303,7 @@ async def test_an_upload_waits_for_the_action_and_the_model_hears_of_it(log, htt
     assert ["run"] in [each["files"] for each in payloads(await history(log, id), "checkpoint")]
 
 
-async def test_an_upload_leaves_a_guards_files_alone(log, http, workspace):
+async def test_an_upload_cannot_replace_a_guard_hooks_files(log, http, workspace):
     guard = {HOOKS: hooks(Stop="sh .openhands/hooks/guard"), ".openhands/hooks/guard": "true"}
     write(workspace, guard)
     async with worked_on(log, http, workspace, hooks=True) as files:
@@ -342,7 +344,7 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
         assert files.headers["Handrail-Source"] == "checkpoint"
 
 
-async def test_what_is_past_a_limit_is_refused(log, files, workspace, monkeypatch):
+async def test_requests_over_a_limit_are_refused(log, files, workspace, monkeypatch):
     write(workspace, {"a": bytes(MIB), "b": bytes(MIB), "c": bytes(MIB + 1)})
     monkeypatch.setattr(spool, "DOWNLOAD_BYTES", MIB)
     for route, path in [("file", "c"), ("archive", "")]:

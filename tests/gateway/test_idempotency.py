@@ -37,7 +37,7 @@ async def records(log):
     ]
 
 
-async def test_repeats_at_once_on_two_gateways_make_one_conversation(gateways, log):
+async def test_concurrent_duplicates_on_two_gateways_create_one_conversation(gateways, log):
     one, other, _ = gateways
     repeats = [
         ask(h, "POST", "conversations", json=TASK, headers=keyed()) for h in (one, other) * 4
@@ -54,7 +54,7 @@ async def test_repeats_at_once_on_two_gateways_make_one_conversation(gateways, l
     assert await messages(log, first[1]["id"]) == ["Tidy up."]
 
 
-async def test_each_route_that_makes_something_makes_it_once(gateways, log):
+async def test_each_creating_route_is_idempotent(gateways, log):
     one, other, _ = gateways
     at = "conversations/" + (await ask(one, "POST", "conversations", json=TASK))[1]["id"]
     export = (await ask(one, "GET", f"{at}/export"))[1]

@@ -56,7 +56,7 @@ async def test_eleven_megabytes_are_refused_within_a_small_multiple_of_their_siz
         assert peak < 4 * len(body)
 
 
-async def test_a_body_under_the_limit_gets_its_first_errors_cheaply(http):
+async def test_a_body_under_the_limit_is_validated_cheaply_up_to_its_first_errors(http):
     count = REQUEST_VALUES // 5
     message = b'{"kind":"message","payload":%s}' % unknown_keys(count)
     for path, body, cause in [
@@ -108,5 +108,5 @@ def inner_values(value):
 
 
 @given(VALUES)
-def test_the_count_is_that_of_the_parsed_values(value):
+def test_the_value_count_matches_the_parsed_json(value):
     assert check_shape(json.dumps(value).encode()) == inner_values(value)

@@ -44,7 +44,9 @@ async def test_a_key_is_shown_once_and_stored_as_a_digest(one, log):
     assert (issued["id"] in stored, key[-64:] in stored) == (True, False)
 
 
-async def test_another_replica_takes_a_key_at_once_and_drops_it_in_seconds(one, conversation):
+async def test_another_replica_accepts_a_new_key_at_once_and_a_revocation_within_seconds(
+    one, conversation
+):
     path, admin = f"conversations/{conversation}", one.client("key")
     async with site() as other:
         assert (await ask(other.client((await one.key()).key), "GET", path))[0] == 200
@@ -82,7 +84,7 @@ async def test_a_client_that_watches_is_told_when_its_key_expires(one, conversat
     assert (status, "has expired" in problem["detail"]) == (401, True)
 
 
-async def test_the_configured_key_is_of_its_tenant_alone():
+async def test_the_configured_key_works_only_for_its_tenant():
     async with site(tenant="b", tenants="a,b") as both, site(tenant="b", tenants="a") as without:
         _, issued = await ask(both.client("key"), "POST", "keys", json=WANTED.model_dump())
         status, problem = await ask(without.client("key"), "GET", "keys")
@@ -101,7 +103,7 @@ async def test_bad_keys_share_their_reads_of_the_bucket(one, log):
     assert 0 < len(reads) <= min(250, 1 + (time.monotonic() - began) / api_keys.SPACING_SECONDS)
 
 
-async def test_no_key_is_taken_while_the_bucket_cannot_be_read(bus, monkeypatch):
+async def test_no_key_is_accepted_while_the_bucket_cannot_be_read(bus, monkeypatch):
     monkeypatch.setattr(connection, "REQUEST_SECONDS", 1)
     async with through_proxy(bus) as (log, proxy):
         ring = ApiKeyStore(log.connection)
@@ -121,7 +123,7 @@ async def test_no_key_is_taken_while_the_bucket_cannot_be_read(bus, monkeypatch)
 
 
 @pytest.mark.parametrize("wipe", ["purge_stream", "delete_stream"])
-async def test_a_bucket_that_is_wiped_takes_its_keys_with_it(log, wipe):
+async def test_wiping_the_bucket_invalidates_its_keys(log, wipe):
     reader = ApiKeyStore(log.connection)
     await reader.create("default", WANTED)
     assert len(await reader.list("default")) == 1
@@ -131,7 +133,7 @@ async def test_a_bucket_that_is_wiped_takes_its_keys_with_it(log, wipe):
     assert [key.id for key in await reader.list("default")] == [new.id]
 
 
-async def test_a_tenant_has_only_so_many_keys(log, monkeypatch):
+async def test_the_number_of_keys_per_tenant_is_limited(log, monkeypatch):
     monkeypatch.setattr(api_keys, "KEYS_PER_TENANT", 1)
     ring = ApiKeyStore(log.connection)
     first = await ring.create("a", WANTED)

@@ -105,7 +105,7 @@ async def test_a_response_is_followed_by_its_id_or_by_its_output(serve, stream):
     assert results(model)[-1].startswith("42")
 
 
-async def test_the_tail_of_one_chat_is_not_taken_for_another(serve):
+async def test_the_end_of_one_chat_is_not_mistaken_for_another_chat(serve):
     client, _ = await serve(["Done."] * 4)
     *_, ours = await chat(client, False, TASK)
     other = await respond(client, False, input="Something else.")
@@ -122,7 +122,7 @@ async def test_an_image_before_the_last_message_reaches_the_model(serve):
     assert "data:image/png" in str(model.requests[0])
 
 
-async def test_the_steps_are_streamed_and_hanging_up_interrupts(serve, log, workspace):
+async def test_steps_are_streamed_and_disconnecting_interrupts(serve, log, workspace):
     client, _ = await serve([Reply("Wait.", [sh(HOLD)])])
     runtimes_folder = {"Handrail-Workspace": str(workspace)}
     how = {"model": "handrail", "messages": [TASK], "extra_headers": runtimes_folder}

@@ -72,7 +72,7 @@ async def test_a_save_gets_a_checkpoint(log, workspace, upload, save):
         assert b"+saved" in (await diffs.own_diff(load(), Conversations(log), id)).text
 
 
-async def test_a_fork_has_a_save_of_a_moment_ago(log, workspace, upload, save, monkeypatch):
+async def test_a_fork_includes_a_very_recent_save(log, workspace, upload, save, monkeypatch):
     monkeypatch.setattr(late_saver, "POLL_SECONDS", 3600)
     script = [sh("true"), "Waiting.", sh("cat a new"), FINISH]
     async with serving(log), scripted(log, workspace, script, upload=upload) as (id, model):

@@ -164,7 +164,7 @@ async def test_requests_bodies_and_sockets_pass_while_an_action_runs(log, worksp
     assert "a person opens port 8000" in [each["reason"] for each in payloads(events, "verdict")]
 
 
-async def test_a_pass_is_for_one_portal_one_site_and_as_long_as_its_key(
+async def test_a_pass_is_limited_to_one_portal_one_site_and_its_keys_lifetime(
     log, workspace, visit, http, monkeypatch
 ):
     keyring = ApiKeyStore(log.connection)
@@ -202,7 +202,7 @@ async def test_a_pass_is_for_one_portal_one_site_and_as_long_as_its_key(
         assert (await visitor.get("/echo"))[0] == 401
 
 
-async def test_a_preview_does_not_end_the_server_that_it_is_to_show(log, workspace, visit):
+async def test_opening_a_preview_does_not_stop_the_previewed_server(log, workspace, visit):
     (workspace / "server.py").write_text(SERVER)
     steps = [sh(f"git init -q; {SERVE.arguments['command']}"), FINISH]
     async with serving(log), scripted(log, workspace, steps, confirm="never") as (id, _):
@@ -247,7 +247,7 @@ async def test_a_verdict_that_is_not_signed_opens_nothing(log, workspace):
         assert "was not signed" in (await answer())[0]["problem"]
 
 
-async def test_a_new_sandbox_is_started_for_it_and_the_old_pass_says_so(log, workspace, visit):
+async def test_a_portal_starts_a_new_sandbox_and_the_old_pass_reports_that(log, workspace, visit):
     async with served(log, workspace) as id:
         old = await (await visit(id)).enter()
     async with serving(log):
@@ -275,7 +275,9 @@ async def test_a_new_sandbox_is_started_for_it_and_the_old_pass_says_so(log, wor
         ("", "bwrap", {"to": "port", "port": 65536}, 422, "port:"),
     ],
 )
-async def test_refusals(log, workspace, http, tmp_path, policy, sandbox, body, status, why):
+async def test_invalid_portal_requests_are_refused(
+    log, workspace, http, tmp_path, policy, sandbox, body, status, why
+):
     (tmp_path / "policy.toml").write_text(policy)
     async with (
         serving(log, policy=tmp_path / "policy.toml", sandbox=sandbox),

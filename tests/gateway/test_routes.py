@@ -60,7 +60,9 @@ async def test_every_route_of_the_api_needs_the_key(gateway, conversation, autho
             await http.ws_connect(f"/api/v1/{conversation}/stream")
 
 
-async def test_the_same_key_counts_once_and_out_of_turn_is_a_conflict(http, conversation):
+async def test_an_idempotency_key_counts_once_and_an_event_out_of_turn_is_a_conflict(
+    http, conversation
+):
     message = {"kind": "message", "payload": {"text": "hi"}, "idempotency_key": "k"}
     answers = [await ask(http, "POST", f"{conversation}/events", json=message) for _ in "12"]
     assert [(status, event["void"]) for status, event in answers] == [
@@ -158,7 +160,7 @@ async def test_a_limit_below_a_mebibyte_is_named(http):
     assert (status, problem["detail"]) == (413, "The body is over the limit of 512 KiB.")
 
 
-async def test_bodies_that_are_no_json_or_too_much(http):
+async def test_non_json_and_oversized_bodies_are_refused(http):
     headers = {"Content-Type": "application/json"}
     for data, expected in [
         (b"{]", 422),

@@ -9,7 +9,7 @@ from tests.support.stack import FINISH, WORKERS, results, sh
 VALUE = "a-made-up-value"
 
 
-async def test_an_admin_saves_one_and_only_its_tenants_conversations_get_it(bus):
+async def test_a_secret_that_an_admin_saves_reaches_only_that_tenants_conversations(bus):
     async with site(*WORKERS, tenants="default,blue", model_endpoints="*") as here:
         admin, log = here.client("key"), here.logs["default"]
         operator = here.client((await here.key(role="operate")).key)

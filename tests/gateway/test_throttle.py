@@ -20,7 +20,7 @@ def sdk_client(served):
     return client
 
 
-def test_requests_come_back_evenly_and_idle_keys_are_forgotten():
+def test_the_rate_limit_refills_evenly_and_idle_keys_are_forgotten():
     now = 0
     throttle = RateLimiter(6, 1, lambda: now)
     for _ in range(6):
@@ -68,7 +68,7 @@ async def test_a_key_over_its_rate_waits_and_the_others_do_not():
         assert len(await served.logs["default"].conversations()) == statuses.count(201)
 
 
-async def test_a_key_has_only_so_many_sockets(monkeypatch):
+async def test_the_number_of_sockets_per_key_is_limited(monkeypatch):
     async with site(sockets_per_key=1) as served:
         http, client = served.client("key"), sdk_client(served)
         id = await client.create({})

@@ -53,7 +53,7 @@ async def test_a_file_moved_to_an_ignored_folder_is_not_deleted_unasked(talk, wo
         "mv docs/report /tmp",
     ],
 )
-async def test_other_moves_out_of_sight_do_not_delete_the_users_file(talk, workspace, command):
+async def test_other_hidden_moves_do_not_delete_the_users_file(talk, workspace, command):
     script = "mkdir build; mv docs/report build"
     write(workspace, {".gitignore": "build", "archive.sh": script, "docs/report": "r", "dead": "d"})
     run = await talk([sh(command), sh("rm dead"), FINISH], upload=True, confirm="never")
@@ -75,7 +75,7 @@ def test_an_upload_that_is_repeated_after_a_crash_spares_a_later_edit(workspace,
     assert contents(workspace) == {"a": (False, b"mine")}
 
 
-def test_an_export_that_is_being_written_has_no_name_to_leave_behind(workspace):
+def test_an_export_in_progress_leaves_no_partial_file(workspace):
     with staged(workspace / "out.zip", "export") as file:
         file.write(b"whole")
         assert names(workspace) == []

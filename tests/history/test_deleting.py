@@ -44,7 +44,7 @@ def rows():
 
 
 @pytest.mark.usefixtures("database")
-async def test_a_deletion_leaves_a_record_and_a_whole_fork(talk, log, home, a_day_later):
+async def test_a_deletion_leaves_a_record_and_keeps_forks_intact(talk, log, home, a_day_later):
     script = [sh("echo early > a"), sh("echo zebra > b; cat a b"), FINISH]
     parent = await talk(script, upload=True, secrets={"TOKEN": "made-up-secret-value"})
     await parent.run()
@@ -74,7 +74,9 @@ async def test_a_deletion_leaves_a_record_and_a_whole_fork(talk, log, home, a_da
     assert "zebra" not in rows()
 
 
-async def test_sub_agents_go_with_their_parent_and_work_is_not_deleted(log, workspace):
+async def test_sub_agents_are_deleted_with_their_parent_and_running_work_is_not_deleted(
+    log, workspace
+):
     def step(request):
         return sh(HOLD) if request["messages"][-1]["content"] == "child" else delegate("child")
 
@@ -96,7 +98,7 @@ async def test_sub_agents_go_with_their_parent_and_work_is_not_deleted(log, work
     assert (await pruner.prune(log)).conversations == []
 
 
-async def test_retention_takes_what_has_been_still_for_that_long(log):
+async def test_retention_deletes_conversations_that_have_been_idle_long_enough(log):
     await add(log, "old", "user.created", workspace="/w")
     await add(log, "used", "user.created", workspace="/w")
     await add_raw(log, "handrail.default.never=created.user.message", b"")
@@ -109,7 +111,7 @@ async def test_retention_takes_what_has_been_still_for_that_long(log):
     assert [each.id for each in listed.conversations] == ["used"]
 
 
-async def test_a_new_conversation_in_the_same_folder_does_not_build_on_what_has_gone(
+async def test_a_new_conversation_in_the_same_folder_does_not_depend_on_pruned_data(
     log, workspace, a_day_later
 ):
     (workspace / "a").write_text("first")
@@ -125,7 +127,9 @@ async def test_a_new_conversation_in_the_same_folder_does_not_build_on_what_has_
             assert (await pruner.prune(log)).blobs >= 5
 
 
-async def test_a_blob_that_is_asked_for_during_a_prune_stays_with_all_it_names(log, monkeypatch):
+async def test_a_blob_requested_during_a_prune_is_kept_with_the_blobs_that_it_references(
+    log, monkeypatch
+):
     piece = await log.blobs.put(b"piece")
     top = await log.blobs.put(manifest := b'{"pack": ["%s"]}' % piece.encode())
     ahead = await log.blobs.put(b"stored ahead of its event")
@@ -158,7 +162,7 @@ async def test_a_fork_that_races_a_deletion_is_refused(log, monkeypatch):
     assert await log.conversations() == []
 
 
-async def test_nothing_is_pruned_beside_a_newer_release_or_a_restore(log, a_day_later):
+async def test_nothing_is_pruned_while_a_newer_release_or_a_restore_is_running(log, a_day_later):
     a_day_later()
     blob = await log.blobs.put(b"named in some new way")
     await add(log, "c", "user.created", workspace="/w", rules=99)

@@ -189,7 +189,7 @@ async def test_a_cut_or_damaged_export_is_refused_whole(refused):
             await refused(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :], "damaged")
 
 
-async def test_an_export_that_a_stranger_signed_anew_fails_against_the_key(tmp_path):
+async def test_an_export_re_signed_with_another_key_fails_verification(tmp_path):
     with_lines(parts := parts_of(EXPORT), lambda e: e[1]["payload"].update(text="Other."), True)
     (file := tmp_path / "forged.zip").write_bytes(packed(parts))
     async with AsyncArchive() as archive:
@@ -210,7 +210,7 @@ async def fault_in(tmp_path):
         yield verify
 
 
-async def test_an_export_with_a_part_taken_out_is_not_sound(fault_in):
+async def test_an_export_with_a_part_removed_fails_verification(fault_in):
     without_files(parts := parts_of(EXPORT))
     assert await fault_in(parts) == "incomplete"
     parent, _ = json.loads((parts := parts_of(EXPORT))["export.json"])["conversations"]
@@ -218,7 +218,7 @@ async def test_an_export_with_a_part_taken_out_is_not_sound(fault_in):
     assert await fault_in(parts) == "incomplete"
 
 
-async def test_kept_heads_do_not_vouch_for_what_a_stranger_appended(fault_in):
+async def test_stored_heads_do_not_cover_events_that_a_third_party_appended(fault_in):
     id = json.loads((parts := parts_of(EXPORT))["export.json"])["conversations"][0]
     kept = [Head.model_validate_json(line) for line in parts[f"{id}/heads.jsonl"].splitlines()]
     assert await fault_in(parts, kept) is None
@@ -240,7 +240,7 @@ async def test_no_export_is_made_that_cannot_be_read(log, tmp_path, monkeypatch)
     assert not list(tmp_path.glob("*.zip"))
 
 
-async def test_an_imports_actions_run_again_and_it_is_not_rewound_into_its_past(talk):
+async def test_an_import_can_be_rerun_but_not_rewound_into_its_imported_history(talk):
     async with AsyncArchive() as archive:
         run = await talk(id=await archive.import_(EXPORT))
     found = await run.rerun()
@@ -249,7 +249,7 @@ async def test_an_imports_actions_run_again_and_it_is_not_rewound_into_its_past(
         await run.rewind("step:1")
 
 
-async def test_void_and_spilled_events_are_exported_soundly(log, tmp_path):
+async def test_void_and_spilled_events_are_exported_correctly(log, tmp_path):
     await add(log, "c", "user.created", workspace="/w")
     for _ in "12":
         await add(log, "c", "user.message", key="k", text="é" * 600_000)

@@ -52,7 +52,7 @@ async def test_a_fork_at_each_of_twenty_steps_has_that_steps_files(log, workspac
     )
 
 
-async def test_a_fork_asks_what_its_parent_asked_and_several_run_side_by_side(talk, workspace):
+async def test_a_fork_sends_its_parents_request_and_several_forks_run_concurrently(talk, workspace):
     script = [sh("echo 1 >> count"), sh("echo 2 >> count; cat count"), FINISH]
     parent = await talk(script)
     await parent.run()
@@ -107,7 +107,7 @@ async def test_a_fork_of_a_finished_conversation_waits_for_a_message(talk):
     ("at", "cause"),
     [("step:9", "The steps are 0 to 2"), ("nonesuch", "names no one event"), ("", "names no one")],
 )
-async def test_a_point_that_there_is_not(talk, at, cause):
+async def test_forking_at_a_nonexistent_point_is_refused(talk, at, cause):
     run = await talk([sh("true"), FINISH])
     await run.run()
     with pytest.raises(HandrailError, match=cause):

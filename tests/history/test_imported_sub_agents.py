@@ -32,7 +32,9 @@ async def tree(source, id):
     return task, [each for each in outputs if each.startswith("work of")], below
 
 
-async def test_their_logs_come_along_and_go_with_their_parent(talk, tmp_path, monkeypatch):
+async def test_sub_agent_logs_are_imported_and_deleted_with_their_parent(
+    talk, tmp_path, monkeypatch
+):
     wanted = (
         "task",
         [],

@@ -28,7 +28,7 @@ async def test_the_first_difference_is_named_and_nothing_runs_after_it(talk):
     assert found.difference.recorded != found.difference.now
 
 
-async def test_an_approval_of_then_is_not_one_for_now(talk, workspace):
+async def test_an_original_approval_does_not_apply_to_a_rerun(talk, workspace):
     write(workspace, {"a": ""})
     run = await talk([sh("touch b", security_risk="HIGH"), FINISH])
     await run.approve((await run.run()).pending[0].action_id)

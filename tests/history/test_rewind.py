@@ -8,7 +8,7 @@ from tests.support.stack import FINISH, HOLD, bulky, in_turn, results, sh
 from tests.support.waiting import eventually
 
 
-async def test_files_and_chat_go_back_and_what_a_person_wrote_is_not_lost(talk, workspace):
+async def test_a_rewind_restores_files_and_chat_and_keeps_the_users_edits(talk, workspace):
     repository(workspace, {"a": "0\n", "gone": "", ".gitignore": ".env\n"})
     wrong = sh("echo wrong > a; chmod +x a; rm gone; ln -s a link; sleep 603 &")
     second = in_turn(wrong, [sh("cat a"), call("recall", search="wrong")])
@@ -47,7 +47,7 @@ async def test_a_rewind_to_before_a_summary_and_on_to_the_next(talk):
     assert all([(await run.request(step)).matches for step in (17, 18, 32)])
 
 
-async def test_a_change_of_settings_outlasts_a_rewind_and_the_model_hears_of_it(talk):
+async def test_a_change_of_settings_survives_a_rewind_and_the_model_is_told(talk):
     run = await talk([sh("true"), sh("true"), FINISH])
     await run.run()
     await run.configure(mode="plan")
@@ -68,7 +68,7 @@ async def test_a_file_that_cannot_be_saved_is_not_overwritten(talk, workspace):
     assert "rewound" not in [event.kind for event in await run.events()]
 
 
-async def test_not_while_an_action_runs(talk, workspace):
+async def test_a_rewind_is_refused_while_an_action_runs(talk, workspace):
     run = await talk([sh(HOLD), FINISH])
     await eventually((workspace / "begun").exists)
     with pytest.raises(HandrailError, match="Interrupt it"):

@@ -58,7 +58,9 @@ async def test_a_reply_in_flight_runs_nothing_and_a_command_can_be_interrupted(t
     assert (result["outcome"], (workspace / "late").exists()) == ("interrupted", False)
 
 
-async def test_the_policy_binds_a_person_and_risk_alone_does_not(talk, workspace):
+async def test_the_policy_applies_to_a_users_actions_but_risk_alone_does_not_block_them(
+    talk, workspace
+):
     rules = '[[deny]]\ncommand = "shred"\n[[ask]]\ncommand = "make"\n'
     write(workspace, {".handrail/policy.toml": rules, "build/a": ""})
     run = await talk([FINISH], confirm="always", unattended=True)
@@ -70,7 +72,7 @@ async def test_the_policy_binds_a_person_and_risk_alone_does_not(talk, workspace
     assert (await run.summary()).status == "waiting_for_confirmation"
 
 
-async def test_of_two_people_the_first_has_control(talk):
+async def test_the_first_of_two_takeovers_wins(talk):
     ann = await talk([FINISH, FINISH])
     await ann.run()
     bob = await talk(id=ann.id)
@@ -85,7 +87,7 @@ async def test_of_two_people_the_first_has_control(talk):
     assert ((await ann.run()).result, len(talk.model.requests)) == ("Done.", 1)
 
 
-async def test_edited_arguments_are_judged_anew(talk, workspace):
+async def test_edited_arguments_get_a_new_verdict(talk, workspace):
     write(workspace, {".handrail/policy.toml": '[[deny]]\ncommand = "shred"\n'})
     run = await talk([RISKY, RISKY, FINISH])
     for command in ("shred x", "touch mine; git push --force 2>/dev/null"):

@@ -64,7 +64,7 @@ async def test_the_users_and_another_conversations_work_stays(talk, workspace):
     }
 
 
-async def test_a_clash_changes_nothing_and_is_named(talk, workspace):
+async def test_a_conflict_is_reported_and_changes_nothing(talk, workspace):
     write(workspace, {"same line": TEXT, "binary": b"\0old", "deleted": "old", "plain": "old"})
     work = "sed -i 1s/line/agent/ 'same line'; echo new | tee -a binary plain made; rm deleted"
     run = await finished(talk, sh(work))
@@ -78,7 +78,7 @@ async def test_a_clash_changes_nothing_and_is_named(talk, workspace):
     assert texts(workspace) == mine | {"plain": "old"}
 
 
-async def test_what_has_no_known_author_is_listed_and_needs_a_choice(talk, workspace):
+async def test_changes_with_an_unknown_author_are_listed_and_need_a_choice(talk, workspace):
     run = await talk([sh(f"{HOLD}; sh -c 'echo 1 > unnamed'"), FINISH], confirm="never")
     await eventually((workspace / "begun").exists)
     write(workspace, {"go": "mine"})
@@ -140,7 +140,7 @@ async def test_an_unfinished_rewind_is_not_taken_for_one_with_other_choices(talk
     assert (await run.rewind("step:0")).payload["files"] == ["a", "b"]
 
 
-async def test_modes_come_back_as_they_were(talk, workspace):
+async def test_file_modes_are_restored(talk, workspace):
     write(workspace, {"key": "k", "own/inner/file": "f", "run": "r", "shared": "s"})
     (workspace / "empty").mkdir()
     modes = {"key": 0o600, "own": 0o700, "own/inner": 0o750, "own/inner/file": 0o400}
@@ -197,7 +197,7 @@ async def test_a_file_moved_out_of_an_unprotected_folder_is_asked_about(talk, wo
     assert ("only copy" in found.values(), found["a"], "made" in found) == (True, "a", False)
 
 
-async def test_a_log_of_the_first_release_gives_up_none_of_the_users_work(
+async def test_rewinding_a_log_from_the_first_release_loses_none_of_the_users_work(
     talk, workspace, monkeypatch
 ):
     """That release named no authors, and made a checkpoint only before a turn's first action."""

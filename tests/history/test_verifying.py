@@ -45,7 +45,7 @@ def tamper(statement):
         ("DELETE FROM heads", "Event 1 of c in the stream was added"),
     ],
 )
-async def test_a_changed_database(log, statement, said):
+async def test_a_tampered_database_is_detected(log, statement, said):
     await begin(log)
     await add_raw(log, "handrail.default.c.user.message", b"\xff")
     async with serving(log, "persister"):
@@ -55,7 +55,7 @@ async def test_a_changed_database(log, statement, said):
         assert said in str((await Conversations(log).verify("c")).fault)
 
 
-async def test_a_rebuild_cannot_bless_a_changed_stream(log, tmp_path):
+async def test_a_rebuild_does_not_make_a_tampered_stream_verify(log, tmp_path):
     async with AsyncArchive() as archive:
         kept = asyncio.ensure_future(anext(heads := archive.heads()))
         await archive.search("subscribed")

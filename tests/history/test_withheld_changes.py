@@ -9,7 +9,7 @@ KEY = "sk-made-up-4f9a7c2e1b8d6053"
 FILES = {".env": f"PAY_KEY={KEY}\n", ".gitignore": ".env\n", "held": KEY, "plain": "1\n"}
 
 
-async def test_they_are_named_here_and_on_another_host(talk, workspace, home, caplog):
+async def test_withheld_files_are_named_on_this_host_and_on_another(talk, workspace, home, caplog):
     write(workspace, FILES | {"same": KEY})
     work = sh("echo A=1 >> .env; cat held >> plain; cp held new; echo 1 >> held")
     run = await talk([work, FINISH], confirm="never")

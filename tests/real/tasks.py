@@ -34,7 +34,7 @@ class Task:
 
 
 def holds(workspace, expected):
-    """Return a check that exactly these files exist, ignoring leading and trailing whitespace."""
+    """Return whether exactly these files exist, ignoring whitespace around their contents."""
     found = [path for path in workspace.rglob("*") if path.is_file()]
     return {
         str(path.relative_to(workspace)): path.read_text().strip() for path in found
@@ -42,7 +42,7 @@ def holds(workspace, expected):
 
 
 def prints(workspace, code):
-    """Return a check of a program's output. Code that a model wrote runs only in a sandbox."""
+    """Run Python code and return its output. A model's code runs only in a sandbox."""
     box = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--unshare-all", "--die-with-parent"]
     command = [*box, "--clearenv", "--chdir", workspace, "/usr/bin/python3", "-B", "-c", code]
     return subprocess.run(command, capture_output=True, text=True, timeout=30).stdout.strip()
