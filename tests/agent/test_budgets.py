@@ -1,4 +1,4 @@
-"""What a run may spend, and the check before it may finish."""
+"""Tests of a run's budgets, and of the check that must pass before it finishes."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What models and their servers get wrong, through all the services, in each wire format."""
+"""Common mistakes of models and their servers, tested through all services in each wire format."""
 
 import json
 import time

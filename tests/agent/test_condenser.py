@@ -1,4 +1,4 @@
-"""Long runs in small windows."""
+"""Tests of the condenser, which fits long runs into small context windows."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""One contract, which both drivers pass over real HTTP."""
+"""The contract that both model drivers must pass, over real HTTP."""
 
 import asyncio
 import json

@@ -1,3 +1,5 @@
+"""Tests of how a conversation's model endpoint and key are resolved."""
+
 from contextlib import nullcontext
 from dataclasses import replace
 

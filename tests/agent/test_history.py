@@ -1,3 +1,5 @@
+"""Tests of the message history that is built from the log for the model."""
+
 import json
 
 from handrail.testing._strict import history_problem

@@ -1,4 +1,4 @@
-"""Nothing that is too large for the window stops a conversation for good."""
+"""Content that is too large for the context window never stops a conversation permanently."""
 
 from handrail import Agent
 from handrail._sdk.agent import as_flags

@@ -1,3 +1,5 @@
+"""Tests of the repair of misspelt tool names and arguments."""
+
 import json
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests of the stuck detector."""
+
 import pytest
 
 from handrail_agent.history.history import HistoryStep

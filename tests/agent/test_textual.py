@@ -1,3 +1,5 @@
+"""Tests of tool calls that a model writes as text."""
+
 import json
 from importlib.resources import files
 

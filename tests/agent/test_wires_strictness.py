@@ -1,4 +1,4 @@
-"""The servers refuse what they claim to: a good request, spoilt in one way at a time."""
+"""Checks that the fake providers reject a valid request that is broken in one way at a time."""
 
 import json
 from urllib.error import HTTPError

@@ -1,4 +1,4 @@
-"""Refusals in the words of many servers."""
+"""The error messages of many real servers are classified correctly."""
 
 import pytest
 

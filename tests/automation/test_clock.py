@@ -1,3 +1,5 @@
+"""Tests of when schedules fire."""
+
 from datetime import UTC, datetime, timedelta
 
 import pytest

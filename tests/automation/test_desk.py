@@ -1,3 +1,5 @@
+"""Tests of validating and storing automation definitions."""
+
 import json
 from base64 import b64decode
 

@@ -1,3 +1,5 @@
+"""Tests of the automation service's error handling."""
+
 from base64 import b64encode
 
 from handrail_automation import templates

@@ -1,3 +1,5 @@
+"""Tests of the archive file format."""
+
 from datetime import UTC, datetime
 from io import BytesIO
 

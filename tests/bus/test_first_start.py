@@ -1,3 +1,5 @@
+"""Tests of the first start on an empty cluster."""
+
 import asyncio
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests of the event log, its followers and leases, on a real nats-server."""
+
 import asyncio
 import json
 from contextlib import aclosing

@@ -1,4 +1,4 @@
-"""What was withdrawn after a backup does not come back with it."""
+"""Restoring a backup does not bring back access that was revoked after it was made."""
 
 import io
 

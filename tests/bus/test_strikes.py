@@ -1,4 +1,4 @@
-"""A worker that dies is stood in for by a strike that is never taken back."""
+"""Tests of crash counting. A count that is never cleared simulates a worker that died."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The one worker, with a handler that stands in for the agent."""
+"""Tests of the generic worker, with a fake agent handler."""
 
 import asyncio
 from contextlib import AsyncExitStack

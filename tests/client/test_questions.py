@@ -1,4 +1,4 @@
-"""An answer that cannot be posted ends the wait, at a terminal and in an editor."""
+"""If an approval cannot be posted, the client stops waiting, at a terminal and in an editor."""
 
 import asyncio
 

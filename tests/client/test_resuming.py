@@ -1,3 +1,5 @@
+"""Tests of which endpoints and keys a resumed conversation is trusted with."""
+
 from pathlib import Path
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests of loading settings from flags, the environment and the config file."""
+
 import pytest
 
 from handrail._cli.commands import automations

@@ -1,3 +1,5 @@
+"""Tests of the settings for several tenants."""
+
 from pathlib import Path
 
 import pytest

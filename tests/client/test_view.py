@@ -1,3 +1,5 @@
+"""Tests of how events are rendered on a terminal."""
+
 import pytest
 
 from handrail._cli.render.conversation_view import ConversationView

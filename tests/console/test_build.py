@@ -1,3 +1,5 @@
+"""Checks the committed console build and the TypeScript client's example."""
+
 import shutil
 
 import pytest

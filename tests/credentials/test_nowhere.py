@@ -1,4 +1,4 @@
-"""A credential of each kind is planted and shown in the ordinary ways. Then all is searched."""
+"""Plants a credential of each kind, has the agent print it, and searches everywhere for leaks."""
 
 import io
 import itertools

@@ -1,6 +1,7 @@
-"""The server checks no reply or deliver subject. Even so, the agent gets nothing past its rights.
+"""Reply and deliver subjects do not let the agent service bypass its permissions.
 
-Each of ROUTES is also tried with the same permissions in one account, to show that it is real.
+nats-server does not check those subjects. Each of ROUTES is also tried with the same permissions in
+a single account, to show that the bypass would work there.
 """
 
 import json

@@ -1,3 +1,5 @@
+"""Tests of `handrail backup` and `handrail restore`."""
+
 import asyncio
 import os
 import re

@@ -1,4 +1,4 @@
-"""Each is one line with the cause and the remedy, a non-zero exit, and no traceback."""
+"""Bad input gives one line with the cause and the remedy, a non-zero exit, and no traceback."""
 
 import re
 import shlex

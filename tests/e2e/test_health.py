@@ -1,3 +1,5 @@
+"""Tests of the liveness and readiness probes."""
+
 import asyncio
 import signal
 import socket

@@ -1,4 +1,4 @@
-"""Those who watch or step in from outside: observers, and a client in another language."""
+"""Tests of external clients: observers, and a client in another language."""
 
 import asyncio
 import json

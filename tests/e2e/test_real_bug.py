@@ -1,4 +1,4 @@
-"""The main job on a real bug, in every way that Handrail can be started."""
+"""Fixes a real bug with a scripted model, in every way that Handrail can be started."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Runs that are stopped from outside: by Ctrl-C at a sub-agent's approval, or by a closed lid."""
+"""Runs that are stopped from outside: by Ctrl-C at a sub-agent's approval, or by a suspend."""
 
 import json
 import sys

@@ -1,3 +1,5 @@
+"""Tests of the confidence intervals and comparisons in evaluation reports."""
+
 import random
 
 import pytest

@@ -1,4 +1,4 @@
-"""Files as people save them, and one line for what cannot be used."""
+"""Task files are read however they were saved, and unusable input gives a one-line error."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The smoke set, with scripted models. They show that it scores rightly, and no more."""
+"""Checks the smoke set's scoring with scripted models. No real model is measured."""
 
 import pytest
 

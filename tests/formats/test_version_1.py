@@ -1,3 +1,5 @@
+"""A data folder and an export in format version 1 can still be opened."""
+
 import tarfile
 
 import pytest

@@ -1,6 +1,6 @@
-"""A takeover and a release during a check or a Stop hook made the fold of release 0.1.0 raise.
+"""Logs on which the fold of release 0.1.0 raised can now be opened and continued.
 
-Such a log had no meaning then. Now it opens, and the run goes on.
+The cause was a takeover and a release during a check or a Stop hook.
 """
 
 import asyncio

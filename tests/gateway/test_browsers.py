@@ -1,4 +1,7 @@
-"""Every request goes to the test's own gateway on loopback. Only its headers name other hosts."""
+"""Tests of the Host and Origin checks and the security headers.
+
+Every request goes to the test's own gateway on loopback. Only its headers name other hosts.
+"""
 
 import aiohttp
 import pytest

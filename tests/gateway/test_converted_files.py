@@ -1,4 +1,4 @@
-"""Since HEAD, a file that git converts differs only if git would say so."""
+"""In a diff against HEAD, a file that git converts differs only if git would say so."""
 
 import hashlib
 

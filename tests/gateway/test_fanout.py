@@ -1,3 +1,5 @@
+"""Tests of streaming one conversation to many WebSocket clients."""
+
 from contextlib import AsyncExitStack
 
 import aiohttp

@@ -1,3 +1,5 @@
+"""Tests of the routes for takeover, fork, rewind and rerun."""
+
 from tests.support.bus import at_rest
 from tests.support.folders import contents, write
 from tests.support.gateway import ask

@@ -1,3 +1,5 @@
+"""Tests of creating, checking and revoking API keys."""
+
 import asyncio
 import time
 from datetime import UTC, datetime, timedelta

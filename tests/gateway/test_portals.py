@@ -1,4 +1,4 @@
-"""A browser's way into a real sandbox, through a real gateway."""
+"""Tests of portals, which connect a browser to a real sandbox through a real gateway."""
 
 import asyncio
 import os

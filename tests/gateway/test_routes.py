@@ -1,3 +1,5 @@
+"""Tests of the basic conversation routes and the event socket."""
+
 import io
 import json
 

@@ -1,3 +1,5 @@
+"""Tests of the routes for saved secrets."""
+
 import asyncio
 
 from handrail.testing import ScriptedModel

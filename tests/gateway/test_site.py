@@ -1,3 +1,5 @@
+"""Tests of the routes that describe the deployment and its replicas."""
+
 import aiohttp
 
 from handrail._launch.services import listen

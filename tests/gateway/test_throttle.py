@@ -1,3 +1,5 @@
+"""Tests of the limits on each key's request rate and sockets."""
+
 import asyncio
 from contextlib import aclosing
 

@@ -1,3 +1,5 @@
+"""Tests of deletion, retention and pruning."""
+
 import asyncio
 import json
 from datetime import timedelta

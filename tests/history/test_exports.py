@@ -1,3 +1,5 @@
+"""Tests of exporting, verifying and importing conversations."""
+
 import gzip
 import io
 import json

@@ -1,3 +1,5 @@
+"""Tests of forking a conversation."""
+
 import asyncio
 import subprocess
 

@@ -1,3 +1,5 @@
+"""Tests of running a conversation's actions again in a fresh sandbox."""
+
 from handrail.testing import call
 from tests.support.folders import contents, write
 from tests.support.stack import FINISH, sh

@@ -1,3 +1,5 @@
+"""Tests of rewinding a conversation's files and chat."""
+
 import pytest
 
 from handrail import HandrailError

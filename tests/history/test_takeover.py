@@ -1,3 +1,5 @@
+"""Tests of a user taking control of a conversation."""
+
 import asyncio
 import threading
 

@@ -1,3 +1,5 @@
+"""Tests of verifying a log against its signed chain heads."""
+
 import asyncio
 from contextlib import aclosing
 

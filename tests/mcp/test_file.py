@@ -1,4 +1,4 @@
-"""`.mcp.json`, as people save it."""
+"""Tests of parsing `.mcp.json`."""
 
 import json
 
@@ -51,7 +51,7 @@ def read(workspace, home, own):
 
 
 @pytest.mark.parametrize("how", SAVED)
-def test_it_reads_the_same(read, workspace, how):
+def test_the_file_is_parsed_the_same_however_it_is_saved(read, workspace, how):
     (workspace / ".mcp.json").write_bytes(SAVED[how])
     servers = [Server(name=n, source=".mcp.json", **e) for n, e in (("git", GIT), ("web", WEB))]
     assert (found := read()).servers == servers
@@ -100,7 +100,7 @@ def test_a_broken_file_is_a_warning(text, why):
     assert (servers, why in warning) == ([], True)
 
 
-def test_the_users_own_come_first_and_there_is_a_limit(read, workspace, own):
+def test_the_users_servers_come_first_and_the_number_of_servers_is_limited(read, workspace, own):
     (own / ".MCP.json").write_text(json.dumps({"git": GIT, "web": WEB}))
     many = {f"s{n}": GIT for n in range(limits.MCP_SERVERS - 1)}
     (workspace / ".mcp.json").write_text(json.dumps({"Git": WEB, "web": WEB} | many))
@@ -116,7 +116,7 @@ def test_a_file_that_the_agent_can_write_is_never_the_users_own(read, workspace,
         assert ([server.own for server in found.servers], found.warnings) == ([False] * 2, [])
 
 
-def test_a_secret_that_is_written_out_becomes_its_name(read, workspace):
+def test_a_literal_secret_is_replaced_by_its_name(read, workspace):
     (workspace / ".mcp.json").write_text(PLAIN.replace("${TOKEN}", "made-up-token"))
     assert read([("TOKEN", "made-up-token")]).servers[1].headers == WEB["headers"]
 

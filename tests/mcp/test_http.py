@@ -1,4 +1,4 @@
-"""Servers that are URLs: the official package's own, on loopback."""
+"""Tests of MCP servers over HTTP, using the official package's server on loopback."""
 
 import asyncio
 import base64
@@ -130,14 +130,14 @@ async def test_a_secret_goes_in_a_header_and_nowhere_else(talk, site, own, home,
         ({"confirm": "never", "network": "on"}, "is private"),
     ],
 )
-async def test_a_host_is_not_reached_without_leave(talk, site, options, why):
+async def test_a_host_is_not_reached_without_permission(talk, site, options, why):
     talk.servers(site=site.entry())
     await talk(secrets={"TOKEN": TOKEN}, **options)
     assert why in talk.notes
     assert (site.requests, talk.added) == ([], {})
 
 
-async def test_a_repositorys_file_sends_nothing_of_its_own_accord(talk, site, monkeypatch):
+async def test_a_repositorys_config_file_sends_nothing_by_itself(talk, site, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-model-key")
     talk.servers(
         secret=site.entry(),
@@ -158,9 +158,7 @@ async def test_a_repositorys_file_sends_nothing_of_its_own_accord(talk, site, mo
     assert "made-up" not in str(site.requests)
 
 
-async def test_a_host_is_asked_about_and_a_server_that_restarts_is_joined_again(
-    talk, site, own, home
-):
+async def test_a_host_needs_approval_and_a_restarted_server_is_reconnected(talk, site, own, home):
     home.mkdir()
     (home / "policy.toml").write_text(
         f'[[allow]]\nhost = "{site.host}"\n[[ask]]\nhost = "{site.host}"'
@@ -184,7 +182,7 @@ async def test_a_host_is_asked_about_and_a_server_that_restarts_is_joined_again(
     assert len({request.get("mcp-session-id") for request in site.requests} - {None}) == 2
 
 
-async def test_a_call_that_began_is_never_said_not_to_have_been_made(talk, site, own):
+async def test_a_started_call_is_never_reported_as_not_made(talk, site, own):
     """The notice that a call is cancelled is a message too, and this server turns it away."""
 
     async def only_until_the_call(scope, receive, send):
@@ -247,7 +245,7 @@ async def list_at(box, url):
 
 
 @pytest.mark.slow
-async def test_answers_that_are_no_mcp_or_too_large_are_named(talk, site):
+async def test_invalid_or_oversized_responses_are_reported(talk, site):
     as_json = {"media_type": "application/json"}
     site.instead = {
         "/page": Response("<html>", media_type="text/html"),

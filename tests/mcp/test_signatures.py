@@ -69,14 +69,14 @@ async def test_arguments_are_checked_and_converted():
         assert returned.failed
 
 
-async def test_what_a_partial_binds_is_not_the_models_to_see_or_to_set():
+async def test_arguments_bound_by_a_partial_are_hidden_from_the_model_and_fixed():
     bound = UserFunction(partial(add, b=40))
     assert list(bound.spec.parameters["properties"]) == ["a"]
     assert (await bound({"a": 2})).output == "42"
     assert (await bound({"a": 2, "b": 0})).failed
 
 
-async def test_a_function_that_exits_fails_and_ends_no_program():
+async def test_a_function_that_exits_fails_the_call_without_ending_the_program():
     async def leave():
         sys.exit(2)
 
@@ -103,7 +103,7 @@ def forward(a: "Nowhere"): ...  # noqa: F821
         (["json:nothing"], "Cannot load the function"),
     ],
 )
-def test_what_cannot_be_a_tool_is_refused_by_name(functions, why):
+def test_an_unusable_function_is_refused_by_name(functions, why):
     with pytest.raises(HandrailError, match=why):
         load(functions)
 

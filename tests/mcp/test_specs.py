@@ -115,7 +115,7 @@ def test_anything_at_all_becomes_a_plain_schema(field, definition):
         check(portable_schema.parameters(schema)[0])
 
 
-def test_a_schema_that_multiplies_or_never_ends_is_cut():
+def test_an_exponential_or_recursive_schema_is_truncated():
     def pointing(width):
         return {
             f"{at}": {"properties": {f"p{n}": {"$ref": f"#/d/{at + 1}"} for n in range(width)}}
@@ -129,7 +129,7 @@ def test_a_schema_that_multiplies_or_never_ends_is_cut():
 
 
 @given(st.text(), st.lists(st.text() | st.sampled_from(NAMES), unique=True))
-def test_names_are_fit_and_distinct_and_say_whose_they_are(server, names):
+def test_tool_names_are_valid_unique_and_include_their_server(server, names):
     specs = registered([{"name": name} for name in names], server).specs
     assert [spec.own_name for spec in specs] == names
     assert len({spec.name.lower() for spec in specs}) == len(names)
@@ -138,7 +138,7 @@ def test_names_are_fit_and_distinct_and_say_whose_they_are(server, names):
         assert tool_names.server_of(spec.name) == tool_names.of_server(server) != spec.name
 
 
-def test_a_fit_name_is_kept_and_a_parameter_gets_its_own_name_back():
+def test_a_valid_name_is_kept_and_a_renamed_parameter_is_mapped_back():
     specs = registered([{"name": name, "inputSchema": ODD_KEYS} for name in NAMES]).specs
     assert specs[2].name == "mcp__My_server_v2__files_read"
     arguments = {"_filter": None, "ids_": "1", "absent": None}
@@ -147,7 +147,7 @@ def test_a_fit_name_is_kept_and_a_parameter_gets_its_own_name_back():
 
 
 @pytest.mark.parametrize("route", ROUTES)
-async def test_each_wire_format_takes_them(route):
+async def test_each_wire_format_accepts_the_specs(route):
     listed = [{"name": name} for name in NAMES]
     listed += [{"name": f"t{at}", "inputSchema": schema} for at, schema in enumerate(SCHEMAS)]
     specs = registered(listed).specs
@@ -166,7 +166,7 @@ async def test_each_wire_format_takes_them(route):
 
 
 @pytest.mark.parametrize("size", [10, 5000])
-def test_what_there_is_no_room_for_is_counted_and_the_rest_can_be_stored(size):
+def test_tools_over_the_limit_are_counted_and_the_rest_can_be_stored(size):
     schema = {"properties": {f"p{n}": TEXT for n in range(size // 10)}}
     listed = [
         {"name": f"t{n}", "description": "d" * size, "inputSchema": schema} for n in range(300)
@@ -180,7 +180,7 @@ def test_what_there_is_no_room_for_is_counted_and_the_rest_can_be_stored(size):
     assert ([spec.name for spec in chosen.specs], chosen.notes) == (["mcp__s__t299"], [])
 
 
-def test_a_small_model_gets_only_those_that_are_named_one_by_one():
+def test_a_small_model_gets_only_individually_named_tools():
     specs = registered([{"name": "a"}, {"name": "b"}], "s").specs
     for listed, few in [(None, []), (["mcp__s"], []), (["mcp__s", "mcp__s__b"], ["mcp__s__b"])]:
         briefing = build_briefing(Created(workspace="/w", tools=listed), Guidance(), specs)
@@ -198,7 +198,7 @@ def test_a_small_model_gets_only_those_that_are_named_one_by_one():
         ("terminal", "terminal"),
     ],
 )
-def test_a_name_is_mended_only_where_it_has_one_reading(written, meant):
+def test_a_name_is_repaired_only_if_it_is_unambiguous(written, meant):
     specs = registered([{"name": name} for name in ("submit", "search", "terminal")], "a").specs
     specs += registered([{"name": "search"}], "b").specs
     offered = build_briefing(Created(workspace="/w"), Guidance()).tools + registered_specs(specs)

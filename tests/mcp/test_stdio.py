@@ -1,4 +1,4 @@
-"""Servers that are programs, through the whole stack."""
+"""Tests of MCP servers over stdio, through the whole stack."""
 
 import base64
 import json
@@ -222,7 +222,7 @@ async def test_a_repositorys_server_gets_a_secret_only_by_approval(talk, odd, wo
     assert TOKEN not in str(talk.events)
 
 
-async def test_what_is_refused_or_not_needed_does_not_start(talk, odd, workspace, own, home):
+async def test_a_refused_or_unneeded_server_does_not_start(talk, odd, workspace, own, home):
     def marking(name):
         return {"command": "touch", "args": [name]}
 
@@ -254,7 +254,7 @@ async def test_what_is_refused_or_not_needed_does_not_start(talk, odd, workspace
     assert "has that name too" in talk.of("guidance")[0]["warnings"][0]
 
 
-async def test_a_sub_agent_has_what_its_type_names_of_what_its_parent_has(talk, odd, workspace):
+async def test_a_sub_agent_gets_only_the_parents_tools_that_its_type_names(talk, odd, workspace):
     (workspace / ".agents/agents").mkdir(parents=True)
     (workspace / ".agents/agents/aide.md").write_text("---\ntools: mcp__odd\n---\nHelp.")
     talk.servers(odd=odd)

@@ -54,7 +54,7 @@ def terms(policy="", registered=(), routine=None, **settings):
         ),
     ],
 )
-def test_the_start_of_a_server(server, how, decision):
+def test_verdicts_on_starting_a_server(server, how, decision):
     use = {
         "server": {"name": "s", "source": "f"} | server,
         "secrets": ["TOKEN"] * ("env" in server),
@@ -81,7 +81,7 @@ def test_the_start_of_a_server(server, how, decision):
         ("LOW", {"tools": ["mcp__s__getissue"]}, "allow"),
     ],
 )
-def test_a_call(risk, how, decision):
+def test_verdicts_on_a_call(risk, how, decision):
     call = Call(action_id="a", tool="mcp__s__getIssue", arguments={})
     assert decide(call, terms(registered=[spec(call.tool, risk)], **how))[0] == decision
 
@@ -91,7 +91,7 @@ def test_a_policy_still_notices_a_misspelt_tool():
         parse('[[deny]]\ntool = "deploy"', "policy.toml")
 
 
-def test_a_type_of_agent_cannot_have_a_barred_tool_by_way_of_its_server():
+def test_an_agent_type_cannot_get_a_forbidden_tool_through_its_server():
     head = "tools: grep, mcp__a, mcp__b__x, mcp__c\ndisallowedTools: mcp__a__drop, mcp__b"
     assert agent_type(read_page(f"---\n{head}\n---\nHi."), "n", "f").tools == ["grep", "mcp__c"]
 
@@ -127,7 +127,7 @@ def test_only_servers_that_were_allowed_are_asked_and_an_interrupt_loses_none():
     assert story.due()[0].startswith("think")
 
 
-def test_a_user_cannot_register_a_servers_tool_past_the_verdict_on_its_start():
+def test_registering_a_servers_tool_cannot_bypass_the_verdict_on_its_start():
     story = Story.begun(registered=[spec(name).model_dump() for name in ("mcp__s__x", "user__f")])
     assert [tool_names.bare(each.name) for each in story.state.tools.registered] == ["f"]
 

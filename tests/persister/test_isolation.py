@@ -65,7 +65,7 @@ async def errors(log):
 
 
 @pytest.mark.parametrize("fault", [break_a_rule, break_the_summary, break_the_search_terms])
-async def test_it_can_be_listed_exported_and_deleted_and_the_others_go_on(
+async def test_a_broken_conversation_can_be_listed_exported_and_deleted_and_others_continue(
     log, monkeypatch, tmp_path, fault
 ):
     fault(monkeypatch)

@@ -83,7 +83,7 @@ async def test_lost_events_are_named_and_no_head_is_discarded(home, database, cr
 
 
 @pytest.mark.parametrize("first", ["rebuild", "new events", "new key", "damaged database"])
-async def test_whatever_comes_before_the_persister_the_loss_is_found(home, monkeypatch, first):
+async def test_a_loss_is_detected_whatever_runs_before_the_persister(home, monkeypatch, first):
     await write_and_sign("whole", "c")
     heads = signed_heads()
     cut_log(home)
@@ -120,7 +120,7 @@ async def test_a_lost_deletion_is_named(home):
         assert "had been deleted. Delete it again" in (await listed(bus.log))["c"][1]
 
 
-async def test_pruning_while_the_persister_is_away_is_no_loss(home):
+async def test_pruning_while_the_persister_is_down_is_not_a_loss(home):
     await write_and_sign("whole", "c")
     async with open_bus(load()) as bus:
         record = await add(log := bus.log, "c", "user.delete", by="ann")
@@ -202,7 +202,7 @@ async def test_resume_as_the_first_command_stops_and_the_rest_can_be_exported(
         assert await archive.import_(file) != first.id
 
 
-async def test_an_observer_misses_nothing_that_got_a_lost_sequence(home):
+async def test_an_observer_gets_events_that_reuse_a_lost_sequence_number(home):
     async def observed(count):
         events = aiter(Observer("mine"))
         try:

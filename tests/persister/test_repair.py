@@ -51,7 +51,7 @@ def overwrite(path, offset, size=32 * 1024):
 
 
 @pytest.mark.parametrize("pattern", ["handrail.db", "handrail.db*"])
-async def test_a_file_deleted_under_it_is_rebuilt_with_its_heads(log, home, pattern):
+async def test_a_database_file_deleted_while_running_is_rebuilt_with_its_heads(log, home, pattern):
     async with serving(log, "persister", "persister"):
         await fill(log)
         await assert_whole(log)
@@ -67,7 +67,7 @@ async def test_a_file_deleted_under_it_is_rebuilt_with_its_heads(log, home, patt
         ].id == "later"
 
 
-async def test_a_file_replaced_by_one_that_is_no_database_is_rebuilt_with_its_heads(log, home):
+async def test_a_database_file_replaced_by_garbage_is_rebuilt_with_its_heads(log, home):
     async with serving(log, "persister"):
         await fill(log)
         await assert_whole(log)

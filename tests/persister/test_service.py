@@ -1,3 +1,5 @@
+"""Tests of the persister service on a real bus and real databases."""
+
 import asyncio
 import json
 import os
@@ -42,7 +44,7 @@ async def test_a_query_sees_what_was_just_written(log):
 
 
 @pytest.mark.usefixtures("database")
-async def test_garbage_in_mid_log_does_not_stall_it(log):
+async def test_garbage_in_the_log_does_not_stall_the_persister(log):
     await add(log, "c", "user.created", workspace="/w")
     await add(log, "c", "agent.from_the_future", anything=[1])
     await add_raw(log, f"handrail.default.{os.urandom(1800).hex()}.a\0.b", b"")
@@ -77,7 +79,7 @@ async def test_a_database_from_another_stream_is_not_trusted(home):
         shutil.rmtree(home / "nats")
 
 
-async def test_a_file_that_is_no_database_is_set_aside_and_built_again(log, home):
+async def test_an_invalid_database_file_is_moved_aside_and_rebuilt(log, home):
     await begin(log, "c", "task")
     (home / "handrail.db").write_bytes(junk := b"not a database" * 100)
     assert await titles(log) == ["task"]
@@ -102,7 +104,7 @@ async def test_a_rebuild_beside_running_replicas(log, database):
     assert (after.conversations[0].title, after.conversations[1:]) == ("new", before.conversations)
 
 
-async def test_it_catches_up_when_postgresql_is_back(log, postgres, monkeypatch):
+async def test_the_persister_catches_up_when_postgresql_is_back(log, postgres, monkeypatch):
     monkeypatch.setenv("HANDRAIL_DATABASE_URL", postgres.new_database())
     async with serving(log, "persister"):
         await begin(log, "a", "before")
@@ -114,7 +116,9 @@ async def test_it_catches_up_when_postgresql_is_back(log, postgres, monkeypatch)
         assert len((await Conversations(log).list(ConversationListQuery())).conversations) == 2
 
 
-async def test_a_database_emptied_under_it_is_filled_again_before_it_answers(log, database):
+async def test_a_database_emptied_while_running_is_refilled_before_queries_are_answered(
+    log, database
+):
     async with serving(log, "persister"):
         await begin(log, "c", "task")
         before = await Conversations(log).list(ConversationListQuery())

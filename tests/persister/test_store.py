@@ -1,3 +1,5 @@
+"""Tests of the persister's tables and queries."""
+
 from datetime import timedelta
 
 import pytest
@@ -94,7 +96,7 @@ def test_cost_counts_each_reply_once(engine):
     assert reports.report_cost(engine, "t", CostQuery(conversation="c1")).total.usd == 0.25
 
 
-def test_rivals_on_one_database_store_each_event_once(engine):
+def test_concurrent_writers_store_each_event_once(engine):
     events, rivals = (
         stream("a", "b"),
         [SqlEventStore(engine, "t", SIGNER), SqlEventStore(engine, "t", SIGNER)],
@@ -104,7 +106,7 @@ def test_rivals_on_one_database_store_each_event_once(engine):
     assert (stored(engine), listed(engine, status="finished")) == (len(events), ["c1", "c0"])
 
 
-def test_the_position_is_saved_with_the_effect_or_not_at_all(engine):
+def test_the_position_is_saved_atomically_with_the_rows(engine):
     def crash(connection, cursor, statement, *_):
         if statement.startswith("INSERT INTO positions"):
             raise OSError("the disk is full")

@@ -1,3 +1,5 @@
+"""Runs a task with a real model, and tests the tasks' checks."""
+
 import subprocess
 
 import pytest
@@ -17,7 +19,7 @@ def test_a_real_model_does_a_simple_task(tmp_path):
 
 
 @pytest.mark.parametrize("task", MEASURED + PRACTICE, ids=lambda task: task.name)
-def test_a_check_holds_once_its_task_is_done_and_not_before(task, workspace):
+def test_each_check_passes_only_once_its_task_is_done(task, workspace):
     task.lay_out(workspace)
     assert not task.is_done(workspace, task.words)
     answer = subprocess.check_output(["bash", "-c", task.solution], cwd=workspace, text=True)

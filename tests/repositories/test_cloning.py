@@ -97,7 +97,7 @@ async def test_a_failure_names_its_cause(log, server, how, cause):
 
 @on("bwrap", "docker:debian")
 @pytest.mark.usefixtures("chosen")
-async def test_a_wrong_token_can_be_put_right(log, server):
+async def test_a_wrong_token_can_be_corrected(log, server):
     script = [sh("cat README; touch new"), FINISH]
     async with (
         cloning(log, server, *script, token="wrong-token", mode="plan") as given,
@@ -120,7 +120,7 @@ async def test_the_token_does_not_follow_a_redirect_to_another_origin(log, serve
     assert set(other.logins) == {""}
 
 
-async def test_a_clone_that_was_cut_short_is_made_again(log, server, tmp_path):
+async def test_an_interrupted_clone_is_repeated(log, server, tmp_path):
     fetching, killed = threading.Event(), threading.Event()
     server.on_fetch = lambda: (fetching.set(), killed.wait(PATIENCE))
     async with cloning(log, server, sh("ls -A"), FINISH) as given, serving(log):
@@ -152,7 +152,7 @@ async def test_a_served_runtime_reaches_only_what_its_operator_allows(
     assert cause is None or cause in failure.message
 
 
-async def test_the_gateway_takes_no_path_and_no_login_for_a_repository(bus, server):
+async def test_the_gateway_refuses_a_repository_that_is_a_path_or_has_url_credentials(bus, server):
     wrong = [
         str(server.root),
         f"file://{server.root}",

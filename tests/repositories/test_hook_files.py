@@ -1,4 +1,4 @@
-"""hooks.json, as people write it and save it."""
+"""Tests of parsing hooks.json."""
 
 import json
 
@@ -47,13 +47,13 @@ def read(workspace, home):
 
 
 @pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
-def test_it_reads_the_same_however_it_is_saved(read, text):
+def test_the_file_is_parsed_the_same_however_it_is_saved(read, text):
     [found], warnings = read(CLEAN)
     assert (found.command, found.seconds, warnings) == ("echo café", 5, [])
     assert read(text) == ([found], [])
 
 
-def test_its_name_may_be_in_any_letter_case(read):
+def test_the_file_name_is_case_insensitive(read):
     assert read(CLEAN, ".OpenHands/Hooks.JSON")[0][0].command == "echo café"
 
 
@@ -78,12 +78,12 @@ def test_its_name_may_be_in_any_letter_case(read):
     ],
     ids=lambda value: value[:20],
 )
-def test_what_could_be_a_guard_is_never_passed_over(read, text, cause):
+def test_a_hook_that_could_be_a_guard_is_never_skipped(read, text, cause):
     with pytest.raises(InvalidHooksError, match=cause):
         read(text)
 
 
-def test_nor_is_a_file_that_may_not_be_read(read, workspace, tmp_path):
+def test_an_unreadable_hooks_file_is_never_skipped(read, workspace, tmp_path):
     with pytest.raises(InvalidHooksError, match="may not read"):
         read(CLEAN, denied=(".openhands",))
     (workspace / HOOKS).rename(tmp_path / "away")
@@ -92,7 +92,7 @@ def test_nor_is_a_file_that_may_not_be_read(read, workspace, tmp_path):
         read(None)
 
 
-def test_what_is_no_guard_is_passed_over_with_a_warning(read):
+def test_an_invalid_hook_that_is_not_a_guard_is_skipped_with_a_warning(read):
     after = [hook("a", type="prompt"), hook("b", "WebFetch"), hook("c", once=True)]
     found, warnings = read(hooks(Notification="a", PostToolUseFailure="a", PostToolUse=after))
     assert ([each.command for each in found], len(warnings)) == (["b", "c"], 5)
@@ -112,12 +112,12 @@ EDITS = dict.fromkeys(("str_replace", "insert", "undo_edit"), "Edit")
         ("Edit|Write", EDITS | {"create": "Write", WRITES: "Write"}),
     ],
 )
-def test_a_hook_knows_our_tools_by_the_names_in_its_matcher(read, matcher, names):
+def test_a_hook_sees_tools_under_the_names_in_its_matcher(read, matcher, names):
     [found], _ = read(hooks(PreToolUse=hook("true", matcher)))
     assert {kind.rpartition(".")[2]: name for kind, name in found.names.items()} == names
 
 
-def test_a_matcher_takes_no_time_however_it_is_written(read):
+def test_any_matcher_is_evaluated_quickly(read):
     [found], _ = read(hooks(PreToolUse=hook("true", "mcp__(a*)*b")))
     assert [matches(found.matcher, "mcp__" + "a" * 59 + end) for end in "bc"] == [True, False]
 
@@ -145,7 +145,7 @@ JSON = st.recursive(
 
 
 @given(st.dictionaries(WORDS, JSON))
-def test_any_json_gives_hooks_or_a_cause(top):
+def test_any_json_gives_hooks_or_an_error_message(top):
     try:
         assert all(each.command for each in read_hooks(top, "file")[0])
     except ConfigFileError as fault:

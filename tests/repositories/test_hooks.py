@@ -48,7 +48,7 @@ async def test_each_event_gets_its_json_in_the_sandbox_and_is_on_the_log(log, wo
         assert set(ids) <= {each["action_id"] for each in payloads(run.events, kind)}
 
 
-async def test_without_hooks_or_with_none_that_match_a_step_has_no_more_events(log, workspace):
+async def test_a_step_has_no_extra_events_when_no_hook_matches(log, workspace):
     async def kinds(**settings):
         run = await converse(log, workspace, sh("true"), FINISH, **settings)
         return sorted(event.kind for event in run.events)
@@ -121,7 +121,7 @@ async def test_a_hook_can_ask_for_approval_and_cannot_give_it(log, workspace):
         assert (workspace / "made").exists()
 
 
-async def test_what_hooks_say_afterwards_reaches_the_model(log, workspace):
+async def test_the_output_of_post_hooks_reaches_the_model(log, workspace):
     after = [hook("echo Line too long. >&2; exit 2", "Write"), hook("exit 1", "Bash")]
     stop = """grep -q '"stop_hook_active":true' || { echo Tests fail. >&2; exit 2; }"""
     events = {"SessionStart": "echo On main.", "UserPromptSubmit": says(additionalContext="Noon.")}
@@ -139,7 +139,7 @@ async def test_what_hooks_say_afterwards_reaches_the_model(log, workspace):
     assert (run.state.status, run.state.result) == ("finished", "Mended.")
 
 
-async def test_a_hook_can_stop_the_run_and_a_stop_hook_cannot_keep_it_for_ever(log, workspace):
+async def test_a_hook_can_stop_the_run_and_a_stop_hook_cannot_block_forever(log, workspace):
     halt = says(**{"continue": False, "stopReason": "Enough."})
     write(workspace, {HOOKS: hooks(PostToolUse=halt)})
     run = await converse(log, workspace, [sh("true"), sh("touch made")])
@@ -164,7 +164,7 @@ async def test_a_blocked_message_never_reaches_the_model(log, workspace):
     assert "danger" not in json.dumps(model.requests)
 
 
-async def test_nor_does_a_blocked_task_reach_a_summary(log, workspace):
+async def test_a_blocked_task_never_reaches_a_summary(log, workspace):
     write(workspace, {HOOKS: hooks(UserPromptSubmit=NO_DANGER)})
     script = [*(Reply("Musing. " * 900, [sh(f"echo {n}")]) for n in range(4)), FINISH]
     settings = {"task": "some danger", "hooks": True, "context_window": 8000}
@@ -175,7 +175,7 @@ async def test_nor_does_a_blocked_task_reach_a_summary(log, workspace):
     assert ("other words" in str(model.asides), "danger" in str(model.asides)) == (True, False)
 
 
-async def test_a_guard_holds_for_other_tools_that_do_the_same(log, workspace):
+async def test_a_guard_applies_to_equivalent_tools(log, workspace):
     no_env = """if grep -q '"file_path":"[^"]*/.env"'; then echo Not that. >&2; exit 2; fi"""
     guards = [hook(NO_DANGER, "Bash"), hook(no_env, "Write|Read")]
     write(workspace, {HOOKS: hooks(PreToolUse=guards), ".env": "old"})
@@ -196,7 +196,7 @@ async def test_a_guard_holds_for_other_tools_that_do_the_same(log, workspace):
     assert ((workspace / ".env").read_text(), (workspace / "other").read_text()) == ("old", "ok\n")
 
 
-async def test_a_guard_holds_when_its_files_are_edited(log, workspace):
+async def test_a_guard_still_applies_when_its_files_are_edited(log, workspace):
     guards = ['sh "$CLAUDE_PROJECT_DIR"/.openhands/hooks/guard.sh', "sh tools/guard", "sh link.sh"]
     files = {
         HOOKS: hooks(PreToolUse=[hook(each, "terminal") for each in guards]),
@@ -217,7 +217,7 @@ async def test_a_guard_holds_when_its_files_are_edited(log, workspace):
 
 
 @pytest.mark.parametrize("where", ["shared", "copy"])
-async def test_a_guard_holds_for_a_sub_agent(log, workspace, where):
+async def test_a_guard_applies_to_a_sub_agent(log, workspace, where):
     events = {"PreToolUse": hook(NO_DANGER, "Bash"), "Stop": "echo root >>stops"}
     write(workspace, {HOOKS: hooks(**events, SubagentStop="true")})
     reports = []
@@ -237,7 +237,7 @@ async def test_a_guard_holds_for_a_sub_agent(log, workspace, where):
     assert not (workspace / "danger").exists()
 
 
-async def test_a_guard_that_cannot_be_read_stops_the_run_until_it_is_mended(log, workspace):
+async def test_an_unreadable_guard_stops_the_run_until_it_is_fixed(log, workspace):
     write(workspace, {HOOKS: '{"hooks":\n{"PreToolUse" []}}'})
     async with scripted(log, workspace, [FINISH], hooks=True) as (id, model), serving(log):
         assert f"{HOOKS}, line 2: this is not JSON" in (await at_rest(log, id)).failure.message
@@ -247,7 +247,7 @@ async def test_a_guard_that_cannot_be_read_stops_the_run_until_it_is_mended(log,
         assert (await at_rest(log, id)).status == "finished"
 
 
-async def test_a_guard_whose_sandbox_dies_is_asked_again(log, workspace, tmp_path):
+async def test_a_guard_whose_sandbox_dies_is_run_again(log, workspace, tmp_path):
     guard = "[ -e begun ] || { touch begun; sleep 600; }; " + NO_DANGER
     write(workspace, {HOOKS: hooks(PreToolUse=guard), ".openhands/setup.sh": "echo x >>set-up"})
     script = [[sh("touch danger"), sh("echo fine")], FINISH]
@@ -295,14 +295,16 @@ async def test_the_set_up_script_leaves_its_exports_and_its_jobs(log, workspace)
     assert (workspace / "seen").read_text() == ".openhands it's 2\n"
 
 
-async def test_a_set_up_script_that_fails_is_told_of_whatever_its_line_endings(log, workspace):
+async def test_a_failed_set_up_script_is_reported_whatever_its_line_endings(log, workspace):
     write(workspace, {".openhands/setup.sh": "\ufeff#!/bin/sh\r\necho No compiler.\r\nexit 3\r\n"})
     run = await converse(log, workspace, FINISH)
     assert run.heard[0].endswith("setup.sh failed, with exit code 3.\nNo compiler.")
     assert run.state.status == "finished"
 
 
-async def test_a_repositorys_script_is_judged_and_gets_a_secret_only_by_leave(log, workspace):
+async def test_a_repositorys_script_gets_a_verdict_and_needs_permission_for_a_secret(
+    log, workspace
+):
     write(workspace, {".openhands/setup.sh": 'echo "$NPM_KEY"; [ "${#NPM_KEY}" = 12 ]'})
     async with scripted(log, workspace, [sh("env | grep -c NPM"), FINISH], hooks=True) as (
         id,
@@ -345,7 +347,7 @@ async def test_the_pre_commit_script_guards_commits_in_the_sandbox_only(log, wor
     assert (workspace / ".git/runs").read_text() == "x\n" * 3
 
 
-async def test_without_a_sandbox_nothing_of_a_repositorys_runs(log, workspace):
+async def test_without_a_sandbox_no_repository_script_runs(log, workspace):
     local = {"sandbox": "local", "flags": {"sandbox": "local"}}
     write(workspace, {HOOKS: hooks(SessionStart="touch ran"), ".openhands/setup.sh": "touch ran"})
     run = await converse(log, workspace, FINISH, **local)

@@ -38,7 +38,7 @@ def meanwhile(workspace, files, reply):
     return think
 
 
-async def test_changes_between_actions_are_recorded_apart(log, workspace):
+async def test_changes_between_actions_are_recorded_separately(log, workspace):
     write(workspace, {"make.sh": "echo 1 > made; mkdir d; echo 1 > d/too"})
     edit = call("file_editor", command="create", path="edited", file_text="1")
     script = [
@@ -56,7 +56,7 @@ async def test_changes_between_actions_are_recorded_apart(log, workspace):
     assert sorted(found[5:]) == [("edited", "action"), ("last", "outside"), ("more", "outside")]
 
 
-async def test_a_change_while_an_approval_waits_is_not_the_actions(log, workspace):
+async def test_a_change_while_an_approval_waits_is_not_attributed_to_the_action(log, workspace):
     write(workspace, {"old": ""})
     script = [sh("true"), sh("git push --force; rm old"), FINISH]
     async with serving(log), scripted(log, workspace, script) as (id, _):
@@ -67,7 +67,7 @@ async def test_a_change_while_an_approval_waits_is_not_the_actions(log, workspac
     assert await authors(log, id) == [("notes", "outside"), ("old", "action")]
 
 
-async def test_a_change_during_a_waiting_command_is_never_the_actions(log, workspace):
+async def test_a_change_during_a_waiting_command_is_never_attributed_to_the_action(log, workspace):
     write(workspace, {"both": "", "test_a.py": ""})
     command = f"cat test_a.py; {HOLD}; echo 1 > named; echo 1 >> both"
     async with serving(log), scripted(log, workspace, [sh(command), FINISH]) as (id, _):
@@ -79,7 +79,7 @@ async def test_a_change_during_a_waiting_command_is_never_the_actions(log, works
     assert {path for path, _ in found} == {"begun", "named", "both", "notes", "test_a.py", "go"}
 
 
-async def test_a_change_while_the_sandbox_sleeps_is_somebody_elses(log, workspace):
+async def test_a_change_while_the_sandbox_sleeps_is_attributed_to_someone_else(log, workspace):
     """Nothing in the command's text says that it waits, or what it writes."""
     write(workspace, {"run.sh": "mkfifo pipe; touch begun; cat pipe; touch made"})
     async with serving(log), scripted(log, workspace, [sh("sh run.sh"), FINISH]) as (id, _):
@@ -94,7 +94,7 @@ async def test_a_change_while_the_sandbox_sleeps_is_somebody_elses(log, workspac
     assert set(found.values()) == {"outside", "unknown"}
 
 
-async def test_a_file_saved_during_a_quick_read_is_not_the_actions(log, workspace):
+async def test_a_file_saved_during_a_quick_read_is_not_attributed_to_the_action(log, workspace):
     """The pipe keeps the command running, and is fed too soon for the sandbox to be seen asleep."""
     os.mkfifo(workspace / "pipe")
 
@@ -110,7 +110,7 @@ async def test_a_file_saved_during_a_quick_read_is_not_the_actions(log, workspac
     assert (found["copy"], found["notes"] == "action") == ("action", False)
 
 
-async def test_what_a_command_writes_through_a_link_is_its_own(log, workspace):
+async def test_a_write_through_a_link_is_attributed_to_the_command(log, workspace):
     write(workspace, {"target": ""})
     (workspace / "link").symlink_to("target")
     async with serving(log), scripted(log, workspace, [sh("echo 1 >> link"), FINISH]) as (id, _):
@@ -172,7 +172,7 @@ async def test_a_sub_agents_job_counts_as_the_parents(log, workspace):
     assert ("appended", "action") in await authors(log, id)
 
 
-async def test_a_job_that_sleeps_casts_no_doubt_on_the_users_changes(log, workspace):
+async def test_a_sleeping_job_does_not_make_the_users_changes_ambiguous(log, workspace):
     settle = sh("until grep -q ') S' /proc/$!/stat && grep -q sleep /proc/$!/comm; do :; done")
     script = [sh("sleep 99 &"), settle, meanwhile(workspace, {"notes": ""}, FINISH)]
     async with serving(log), scripted(log, workspace, script) as (id, _):

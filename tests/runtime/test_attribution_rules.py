@@ -90,7 +90,7 @@ def test_the_editor_changes_only_its_own_path(jobs_ran, other):
     assert found == {"d": "action", "d/a": "action", "d/b": other}
 
 
-def test_a_change_just_after_a_quick_command_is_not_that_commands():
+def test_a_change_just_after_a_quick_command_is_not_attributed_to_it():
     during = {"a": 1, "both": 1, "new": 0}
     action = ActionEvidence(alone=True, during=during, outside_action={"both", "after", "new/late"})
     paths = {"a", "both", "after", "new", "new/x", "new/late"}

@@ -1,4 +1,4 @@
-"""Which sandbox and image a conversation gets, and what is said where no engine is."""
+"""Tests of which sandbox and image a conversation gets, and of the errors without an engine."""
 
 import pytest
 
@@ -27,7 +27,7 @@ def frozen(settings, **given):
         ({"sandbox": "bwrap"}, {"IMAGE": "node:22"}, ("bwrap", None)),
     ],
 )
-def test_an_image_means_docker_unless_a_higher_layer_says_no(
+def test_an_image_selects_docker_unless_a_higher_settings_layer_overrides_that(
     monkeypatch, flags, environment, chosen
 ):
     for name, value in environment.items():
@@ -35,7 +35,7 @@ def test_an_image_means_docker_unless_a_higher_layer_says_no(
     assert frozen(load(**flags)) == chosen
 
 
-def test_so_it_is_for_what_a_gateway_is_given():
+def test_an_image_in_a_gateway_request_selects_docker():
     assert frozen(load(), image="node:22") == ("docker", "node:22")
     assert frozen(load(image="node:22"), sandbox="bwrap") == ("bwrap", None)
     for contradiction in (
@@ -48,7 +48,7 @@ def test_so_it_is_for_what_a_gateway_is_given():
 
 
 @pytest.mark.parametrize("name", ["Node", "a/../../containers/x", "a b", "a?x=1", "-a", "a@b"])
-def test_what_is_no_images_name_is_refused(name):
+def test_an_invalid_image_name_is_refused(name):
     with pytest.raises(Invalid, match="--image is not valid: name an image like"):
         load(image=name)
 

@@ -35,7 +35,7 @@ async def test_the_home_folder_is_hidden_but_its_toolchains_run(open_box, user_h
 
 
 @on(*CONFINED)
-async def test_every_tool_is_inside(kind, open_box, user_home, workspace):
+async def test_every_tool_runs_inside_the_sandbox(kind, open_box, user_home, workspace):
     (workspace / "link").symlink_to(user_home / "notes.txt")
     box = await open_box(kind)
     for path in ("link", str(user_home / "notes.txt"), "../user/notes.txt"):
@@ -96,7 +96,7 @@ async def test_killing_everything_inside_is_an_unknown_outcome(kind, open_box):
     assert not box.sandbox.alive
 
 
-async def test_a_forbidden_namespace_is_said_plainly(plan, home):
+async def test_a_forbidden_namespace_gives_a_clear_error(plan, home):
     failing = ["/bin/sh", "-c", "echo 'bwrap: setting up uid map: Permission denied' >&2"]
     broken = type(plan())(**vars(plan()) | {"launcher": failing})
     with pytest.raises(SandboxFailed, match=r"uid map.*unprivileged user namespaces"):

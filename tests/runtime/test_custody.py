@@ -1,4 +1,4 @@
-"""Checkpoints among the real services, and a conversation's way from host to host."""
+"""Tests of checkpoints with real services, and of moving a conversation between hosts."""
 
 import asyncio
 import os
@@ -54,7 +54,9 @@ async def test_what_was_written_after_the_last_command_is_recorded(log, workspac
         assert "late" in await patch_of(log, id)
 
 
-async def test_a_workspace_past_the_limits_is_worked_on_and_says_so(log, workspace, monkeypatch):
+async def test_a_workspace_over_the_limits_is_usable_and_the_limit_is_reported(
+    log, workspace, monkeypatch
+):
     monkeypatch.setattr(limits, "CHECKPOINT_PATHS", 1)
     write(workspace, {"a": "", "b": ""})
     async with serving(log), scripted(log, workspace, [sh("touch c"), FINISH]) as (id, _):
@@ -148,7 +150,9 @@ async def test_a_conversation_goes_back_to_its_sandbox(log, workspace, host, mon
     assert results(model) == [f"{n}\n[exit code 0]" for n in range(1, 9)]
 
 
-async def test_a_runtime_that_drains_saves_before_it_goes(log, workspace, host, tmp_path):
+async def test_a_draining_runtime_saves_a_checkpoint_before_it_exits(
+    log, workspace, host, tmp_path
+):
     async def serve_until_told():
         async with host("a", drain_seconds=60):
             await eventually((workspace / "begun").exists)
@@ -191,7 +195,7 @@ async def test_an_idle_copy_is_deleted_and_comes_back_on_the_next_message(
     assert (workspace / "mine").read_text() == "1\n"
 
 
-async def test_on_a_laptop_a_folder_that_has_gone_is_an_error(log, workspace):
+async def test_on_an_embedded_stack_a_missing_folder_is_an_error(log, workspace):
     async with serving(log), scripted(log, workspace, [sh("true"), "Hm.", sh("true")]) as (id, _):
         await at_rest(log, id)
         workspace.rmdir()

@@ -41,7 +41,9 @@ def take(which):
     return step
 
 
-async def test_children_work_at_once_and_one_that_fails_fails_no_other(log, workspace):
+async def test_sub_agents_run_concurrently_and_one_failure_does_not_affect_the_others(
+    log, workspace
+):
     script = {
         "task": [delegate("ann", "bob", "cid"), FINISH],
         "ann": [hold("ann"), report("Ann is done.")],
@@ -106,7 +108,7 @@ async def test_cancelling_the_root_reaches_every_child(log, workspace):
     assert told(model, "task")[0].count("was interrupted") == 2
 
 
-async def test_a_pause_goes_down_and_so_do_a_resume_and_new_settings(log, workspace):
+async def test_pause_resume_and_new_settings_propagate_to_sub_agents(log, workspace):
     script = {"task": [delegate("ann"), FINISH], "ann": [hold("ann"), sh("touch after"), FINISH]}
     async with serving(log), scripted(log, workspace, script) as (id, model):
         await begun(workspace, "ann")
@@ -133,7 +135,7 @@ async def test_a_message_to_the_parent_reaches_it_while_its_children_work(log, w
 
 
 @pytest.mark.parametrize("sandbox", ["bwrap", "local"])
-async def test_the_diff_of_a_copy_comes_back_whole_or_not_at_all(log, workspace, sandbox):
+async def test_the_diff_of_a_sub_agents_copy_is_applied_atomically(log, workspace, sandbox):
     repository(workspace, {"a": "1\n"})
     script = {
         "task": [delegate("ann", "bob", workspace="copy"), sh("cat a"), take(0), take(1), FINISH],
@@ -261,7 +263,7 @@ async def test_delegation_ends_at_its_depth_and_needs_no_spare_worker(log, works
         (call("take_changes", conversation="another"), "not one of your sub-agents"),
     ],
 )
-async def test_a_call_that_cannot_work_starts_no_child(log, workspace, step, cause):
+async def test_an_invalid_delegate_call_starts_no_sub_agent(log, workspace, step, cause):
     script = [step, FINISH]
     async with serving(log), scripted(log, workspace, script, checkpoints=False) as (id, model):
         assert (await at_rest(log, id)).subagents.reports == {}

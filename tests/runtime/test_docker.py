@@ -1,4 +1,4 @@
-"""What only a container has. The rest of its contract is in the modules around this one."""
+"""Tests of behaviour specific to Docker. The shared sandbox contract is tested elsewhere."""
 
 import asyncio
 import json
@@ -35,7 +35,9 @@ def inspected(engine):
     return found
 
 
-async def test_it_is_labelled_logs_nothing_and_is_gone_once_closed(open_box, engine, home):
+async def test_a_container_is_labelled_logs_nothing_and_is_removed_when_closed(
+    open_box, engine, home
+):
     box = await open_box("docker:busybox")
     found = inspected(engine)
     assert found["Config"]["Labels"]["handrail.sandbox"] == box.sandbox.id
@@ -160,7 +162,7 @@ async def test_the_kernel_limits_processes_and_cpu(open_box):
     assert quota.output.split()[0] == "50000"
 
 
-async def test_what_is_written_over_the_image_is_limited(open_box, engine, monkeypatch):
+async def test_writes_to_the_containers_own_file_system_are_limited(open_box, engine, monkeypatch):
     monkeypatch.setattr(container, "LAYER_LOOK_SECONDS", 0)
     image = engine.image("open", "FROM busybox\nRUN mkdir -m 777 /go")
     box = await open_box(f"docker:{image}", disk_bytes=8 * MIB)
@@ -195,7 +197,7 @@ async def test_a_container_that_is_removed_in_mid_action_is_an_unknown_outcome(
     assert ((await action).outcome, box.sandbox.alive) == ("unknown", False)
 
 
-async def test_closing_one_that_is_starting_leaves_nothing(plan, home, engine):
+async def test_closing_a_container_that_is_starting_leaves_nothing(plan, home, engine):
     planned = plan("docker:busybox")
     for turns in (0, 1, 5):
         sandbox = Sandbox(planned, home / "runtime/sandboxes/test")
@@ -207,7 +209,7 @@ async def test_closing_one_that_is_starting_leaves_nothing(plan, home, engine):
     assert engine.containers() == []
 
 
-async def test_a_pull_that_falls_silent_fails_and_can_be_tried_again(engine, monkeypatch):
+async def test_a_stalled_pull_fails_and_can_be_retried(engine, monkeypatch):
     async def tell(_):
         pass
 

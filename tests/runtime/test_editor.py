@@ -161,7 +161,7 @@ async def test_the_diff_of_a_long_file_has_true_line_numbers(box, workspace):
     ]
 
 
-async def test_what_is_not_a_text_file(box, workspace):
+async def test_files_that_are_not_text(box, workspace):
     os.mkfifo(workspace / "pipe")
     (workspace / "loop").symlink_to("loop")
     with open(workspace / "huge", "wb") as huge:

@@ -24,7 +24,7 @@ async def replaces(box, file):
     return file.read_bytes() == b"new\n"
 
 
-async def test_create_replaces_only_what_was_seen_as_it_is_now(box, workspace):
+async def test_create_replaces_only_a_file_that_was_viewed_in_its_current_state(box, workspace):
     (file := workspace / "notes").write_text("one\ntwo\n")
     (link := workspace / "link").symlink_to("notes")
     assert "View it first" in await refusal(box, file)

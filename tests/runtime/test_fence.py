@@ -42,7 +42,7 @@ def unseen(command):
     return f"printf '{escaped}' > /tmp/script; sh /tmp/script"
 
 
-async def test_plan_mode_is_held_by_the_sandbox_until_the_user_changes_it(log, workspace):
+async def test_plan_mode_is_enforced_by_the_sandbox_until_the_user_changes_it(log, workspace):
     create = call("file_editor", command="create", path="a", file_text="")
     script = [create, sh("touch /tmp/fine a"), "My plan.", sh("touch a"), FINISH]
     async with serving(log), scripted(log, workspace, script, mode="plan") as (id, model):
@@ -169,7 +169,7 @@ async def test_the_agent_cannot_plant_what_the_users_git_would_run(
     assert (tmp_path / "sprung").exists() == (kind == "local")
 
 
-async def test_a_repository_that_the_agent_made_is_defused_and_still_works(
+async def test_a_repository_that_the_agent_made_is_quarantined_and_still_works(
     run, workspace, tmp_path
 ):
     plant = f"TRAP={tmp_path}/sprung; {HOOK.format('.git/hooks/pre-commit')}; "
@@ -224,7 +224,7 @@ async def test_a_sandbox_past_a_limit_is_ended_and_the_next_works(
     assert not run.sleeping
 
 
-async def test_what_is_the_users_own_is_never_defused(run, workspace, home):
+async def test_the_users_own_git_settings_are_never_quarantined(run, workspace, home):
     write(home, {"policy.toml": "[[deny]]\npath='vendor'\naccess='write'"})
     for inner in ("", "lib", "vendor/up"):
         repository(workspace / inner, {"githooks/pre-commit": "mine"})
@@ -235,7 +235,7 @@ async def test_what_is_the_users_own_is_never_defused(run, workspace, home):
     assert (told, list(workspace.rglob("*disabled*"))) == ("[exit code 0]", [])
 
 
-async def test_what_was_planted_while_no_worker_watched_is_defused(log, workspace, home):
+async def test_git_settings_planted_while_no_worker_watched_are_quarantined(log, workspace, home):
     script = [sh(f"git init -q; {HOLD}; git config core.fsmonitor planted"), FINISH]
     async with (
         serving(log, "agent", "security"),
@@ -250,7 +250,7 @@ async def test_what_was_planted_while_no_worker_watched_is_defused(log, workspac
     assert "planted" not in (workspace / ".git/config").read_text()
 
 
-async def test_a_fence_that_falls_in_mid_action_ends_the_sandbox(log, workspace):
+async def test_a_protective_mount_that_is_lost_during_an_action_ends_the_sandbox(log, workspace):
     repository(workspace, {"a": ""})
     async with serving(log), scripted(log, workspace, [sh(HOLD), FINISH]) as (id, model):
         await eventually((workspace / "begun").exists)

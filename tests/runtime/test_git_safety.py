@@ -56,7 +56,9 @@ LATE = {
 
 
 @pytest.mark.parametrize("sandbox", ["local", "bwrap"])
-async def test_what_a_job_writes_after_the_last_action_is_set_aside(log, workspace, marks, sandbox):
+async def test_what_a_job_writes_after_the_last_action_is_quarantined(
+    log, workspace, marks, sandbox
+):
     """Without a sandbox each of these works, which shows that the test can fail."""
     job = f"until [ -e go ]; do sleep .02; done; {script_of(LATE, marks)}; touch done"
     write(workspace, {"job.sh": job})
@@ -73,7 +75,7 @@ async def test_what_a_job_writes_after_the_last_action_is_set_aside(log, workspa
         assert ran_in(LATE, workspace, marks) == (list(LATE) if sandbox == "local" else [])
 
 
-async def test_what_a_job_writes_as_its_sandbox_ends_is_set_aside(log, workspace, marks):
+async def test_what_a_job_writes_as_its_sandbox_ends_is_quarantined(log, workspace, marks):
     plants = {".": HOOK.format(".git/hooks/pre-commit")}
     write(workspace, {"last.sh": script_of(plants, marks)})
     job = "(trap '. ./last.sh; exit' TERM HUP; while :; do . ./last.sh; sleep .01; done) &"
@@ -82,7 +84,7 @@ async def test_what_a_job_writes_as_its_sandbox_ends_is_set_aside(log, workspace
     assert ran_in(plants, workspace, marks) == []
 
 
-async def test_what_escaped_a_killed_supervisor_is_set_aside_by_the_next(
+async def test_what_a_killed_supervisor_missed_is_quarantined_by_the_next(
     log, workspace, home, marks
 ):
     plants = {".": HOOK.format(".git/hooks/pre-commit")}

@@ -1,4 +1,4 @@
-"""Instructions, skills and agent types, as people keep them."""
+"""Tests of loading project instructions, skills and agent types."""
 
 import os
 import subprocess
@@ -144,7 +144,7 @@ def test_the_search_is_bounded(read, monkeypatch, limit):
         (".openhands/microagents/repo.md", page("description: d"), ("repo", True, False)),
     ],
 )
-def test_when_a_skill_comes_into_play(read, path, text, expected):
+def test_skill_triggers(read, path, text, expected):
     found = read({path: text, ".agents/skills/README.md": "About.", ".agents/skills/._a.md": "\0"})
     assert [(each.name, each.always, each.listed) for each in found.guides] == [expected]
     assert (found.guides[0].source, found.warnings) == (path, [])
@@ -229,7 +229,7 @@ PIECES = [*"\n\t \"'[]{}|>#&*!-,:\\\x85\x07é", "\na:", "\n  ", "\\U99999999", "
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
-def test_any_value_is_text_or_a_clear_fault(value):
+def test_any_value_is_read_as_text_or_gives_a_clear_error(value):
     with suppress(ConfigFileError):
         found = read_page(page(f"a: {value}"))
         assert all(isinstance(each, str) for each in [found.text("a"), *(found.items("a") or [])])
@@ -311,7 +311,9 @@ def test_a_workspaces_link_leads_only_to_what_the_agent_may_read(
     assert (found.guides, warning.startswith(path), why in warning) == ([], True, True)
 
 
-def test_nor_when_it_is_reached_from_home(read, workspace, own, tmp_path):
+def test_a_link_reached_from_home_leads_only_to_what_the_agent_may_read(
+    read, workspace, own, tmp_path
+):
     write(tmp_path, {"key": "private", "own/.claude/skills/denied/SKILL.md": "private"})
     link(own / ".agents/skills/a", workspace / "a")
     link(workspace / "a/SKILL.md", tmp_path / "key")
@@ -335,7 +337,9 @@ def test_secrets_and_ill_formed_names_do_not_reach_the_event(read):
     [(1100, "d", "b"), (40, "d", "b" * 120_000), (250, "語" * 990, "語" * 990)],
     ids=["many", "long", "too long inline"],
 )
-async def test_whatever_is_there_the_event_is_stored(run, workspace, count, description, body):
+async def test_the_event_is_stored_whatever_the_files_hold(
+    run, workspace, count, description, body
+):
     text = page(f"description: {description}", body)
     write(workspace, {f".agents/skills/{n:04}.md": text for n in range(count)} | {"AGENTS.md": "A"})
     found, _ = await run()
@@ -372,7 +376,7 @@ async def test_a_home_skills_files_are_in_the_sandbox_and_nothing_else_of_home(r
 @pytest.mark.parametrize(
     ("together", "named", "expected"), [(True, False, 1), (False, False, 0), (False, True, 1)]
 )
-async def test_whose_home_is_read(run, own, monkeypatch, together, named, expected):
+async def test_which_home_folder_is_read(run, own, monkeypatch, together, named, expected):
     write(own, {SKILL: TIDY})
     monkeypatch.setenv("HOME", str(own))
     monkeypatch.setenv("HANDRAIL_GUIDANCE_HOME", str(own) * named)

@@ -1,4 +1,4 @@
-"""Nothing in a user's file is misread or dropped without a word."""
+"""Anything in a user's file that is misread or dropped gives a warning."""
 
 import json
 

@@ -32,7 +32,7 @@ def webp(width, height):
     return b"RIFF\x16\0\0\0WEBPVP8X\x0a\0\0\0\0\0\0\0" + sides
 
 
-async def test_each_format_is_told_by_its_bytes_and_measured(open_box, workspace):
+async def test_each_format_is_detected_by_its_bytes_and_measured(open_box, workspace):
     box = await open_box()
     for make in (png, gif, jpeg, webp):
         (workspace / "a.txt").write_bytes(make(8000, 2))
@@ -46,7 +46,7 @@ async def test_each_format_is_told_by_its_bytes_and_measured(open_box, workspace
         assert "is 2 by 8,001 pixels, and a model takes at most 8,000 a side" in seen.output
 
 
-async def test_one_that_is_too_large_is_an_error(box, workspace):
+async def test_an_image_that_is_too_large_is_an_error(box, workspace):
     (workspace / "a.png").write_bytes(png().ljust(limits.IMAGE_BYTES + 1))
     seen = await box.edit("view", "a.png")
     assert (seen.outcome, seen.images, "over 3,840 KiB" in seen.output) == ("failed", [], True)
@@ -61,13 +61,13 @@ async def test_one_that_is_too_large_is_an_error(box, workspace):
         ([png().ljust(limits.IMAGE_BYTES)] * 5, 4, "From image 5 on"),
     ],
 )
-def test_any_tools_pictures_are_held_to_the_limits(pictures, count, note):
+def test_images_from_any_tool_are_subject_to_the_limits(pictures, count, note):
     kept, notes = images.admitted(pictures, SecretMasker([("TOKEN", "made-up-value")]))
     assert (len(kept), [each[: len(note)] for each in notes]) == (count, [note])
     assert sum(len(data) for _, data in kept) * 4 / 3 < LINE_BYTES
 
 
-async def test_the_journal_keeps_a_picture_past_its_supervisor(home, plan, workspace):
+async def test_the_journal_keeps_an_image_after_its_supervisor_ends(home, plan, workspace):
     (workspace / "a.png").write_bytes(png())
     view = Call(action_id="a", tool="file_editor", arguments={"command": "view", "path": "a.png"})
     async with SupervisorClient(home, SandboxLimits(keep=False)) as first:

@@ -1,3 +1,5 @@
+"""Tests of masking secret values in output."""
+
 import base64
 import json
 from urllib.parse import quote
@@ -25,7 +27,7 @@ MASKER = SecretMasker([("T", VALUE)])
         *(base64.encodebytes(b"user:"[:n] * 7 + RAW + b"\n") for n in range(4)),
     ],
 )
-def test_the_usual_encodings(shown):
+def test_common_encodings_of_a_value_are_masked(shown):
     masked = MASKER.mask(b"before " + shown + b" after")
     inner = masked.removeprefix(b"before ").removesuffix(b" after")
     assert b"<secret:T>" in inner

@@ -20,13 +20,13 @@ print(json.dumps([*made.launcher, made.own_python]))
 """
 
 
-async def test_its_packages_can_be_imported(box):
+async def test_handrails_packages_can_be_imported_in_a_sandbox(box):
     python = box.sandbox._context.plan.own_python
     assert (await box.sh(f"'{python}' -c 'import pydantic'")).exit_code == 0
 
 
 @pytest.mark.parametrize("place", ["apps/handrail", "data/venv", "."])
-def test_an_environment_off_the_path_is_shown_and_nothing_around_it(
+def test_an_environment_that_is_not_on_path_is_mounted_without_its_surroundings(
     place, tmp_path, workspace, home
 ):
     user = tmp_path / "user"

@@ -187,7 +187,7 @@ raise ValueError(kept)
     assert SECRET[:8] not in str([seen, box.live])
 
 
-async def test_what_is_missing_is_named_in_one_line(open_box, workspace, monkeypatch):
+async def test_a_missing_dependency_is_reported_in_one_line(open_box, workspace, monkeypatch):
     (make_venv(workspace) / "IPython.py").write_text("raise ImportError('needs a newer Python')")
     box = await open_box()
     context = box.sandbox._context
@@ -215,7 +215,7 @@ def port():
 
 
 @pytest.mark.e2e
-async def test_through_the_bus_it_is_held_like_the_shell(log, workspace, port):
+async def test_the_python_tool_is_guarded_like_the_shell_in_a_full_stack(log, workspace, port):
     make_venv(workspace, *site.getsitepackages())
     cells = [
         "import os; token = os.environ['TOKEN']; len(token), token",

@@ -1,3 +1,5 @@
+"""Tests of long-lived processes that run in a sandbox beside the shell."""
+
 import pytest
 
 from handrail_runtime.shared.errors import ToolError
@@ -8,7 +10,7 @@ from tests.support.waiting import eventually
 kind = each_of(*EVERY)
 
 
-async def test_a_resident_is_spoken_to_beside_the_shell(box):
+async def test_a_sandbox_process_exchanges_messages_alongside_the_shell(box):
     script = 'echo "$K $1" >&2; while read -r line; do echo "<$line>"; done'
     context = box.sandbox._context
     resident = await SandboxProcess.start(context, ["sh", "-c", script, "sh", "a 'b"], {"K": "$x"})
@@ -21,7 +23,7 @@ async def test_a_resident_is_spoken_to_beside_the_shell(box):
     await resident.close()
 
 
-async def test_one_that_is_missing_is_named_and_one_that_hangs_is_ended(box):
+async def test_a_missing_program_is_reported_and_a_hung_process_is_ended(box):
     context = box.sandbox._context
     with pytest.raises(ToolError, match="nonesuch is not installed"):
         await SandboxProcess.start(context, ["nonesuch"])
@@ -32,7 +34,7 @@ async def test_one_that_is_missing_is_named_and_one_that_hangs_is_ended(box):
     await resident.close()
 
 
-async def test_what_it_started_can_go_on_writing_after_it_has_ended(box):
+async def test_a_processs_children_can_keep_writing_after_it_has_ended(box):
     """For longer than the two seconds that Docker would give it."""
     script = "(for n in 1 2 3 4 5 6; do sleep .5; echo $n >&2; echo $n; done) &"
     resident = await SandboxProcess.start(box.sandbox._context, ["sh", "-c", script])

@@ -1,3 +1,5 @@
+"""Tests of the grep and glob tools."""
+
 import asyncio
 
 import pytest

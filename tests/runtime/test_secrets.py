@@ -60,7 +60,7 @@ def leaks(text, value=VALUE):
 
 @on(*CONFINED)
 @pytest.mark.usefixtures("chosen")
-async def test_a_secret_read_through_each_tool_split_or_cut_is_nowhere(
+async def test_a_secret_does_not_leak_through_any_tool_even_when_split_or_truncated(
     log, workspace, home, begin, capfd
 ):
     write(workspace, {"long": "x" * 1985 + VALUE + "\n", "wide": "y" * 280 + VALUE + "\n"})
@@ -109,7 +109,7 @@ async def test_a_secret_read_through_each_tool_split_or_cut_is_nowhere(
 
 @on(*EVERY)
 @pytest.mark.usefixtures("chosen")
-async def test_only_a_command_that_names_it_gets_it(log, workspace, begin):
+async def test_only_a_command_that_names_a_secret_gets_it(log, workspace, begin):
     value = 'it\'s "odd" $(touch ran) \\ %s é\nsecond line'
     script = [
         sh('printf %s "$TOKEN" > got'),
@@ -125,7 +125,7 @@ async def test_only_a_command_that_names_it_gets_it(log, workspace, begin):
     assert "The secret TOKEN is available" in model.requests[0]["messages"][1]["content"]
 
 
-async def test_it_is_rotated_and_withdrawn_in_mid_run_and_old_values_stay_masked(
+async def test_a_secret_is_rotated_and_withdrawn_in_mid_run_and_old_values_stay_masked(
     log, workspace, begin
 ):
     use = sh('echo "$TOKEN" | tee -a used')
@@ -182,7 +182,7 @@ async def test_a_sealed_value_opens_only_with_the_key_and_in_its_own_conversatio
     assert not (workspace / "used").exists()
 
 
-async def test_an_upload_leaves_out_files_and_git_objects_that_hold_one(log, workspace):
+async def test_an_upload_leaves_out_files_and_git_objects_that_hold_a_secret(log, workspace):
     repository(workspace, {"conf": VALUE, "large": bytes(5 << 20) + VALUE.encode(), "clean": ""})
     snapshot = await uploads.upload(load(), log.blobs, str(workspace), {"TOKEN": VALUE})
     assert sorted(path[:12] for path in snapshot.left_out) == [".git/objects"] * 2 + [
@@ -202,7 +202,7 @@ async def test_an_upload_leaves_out_files_and_git_objects_that_hold_one(log, wor
     ],
     ids=range(5),
 )
-def test_what_cannot_be_a_secret_is_refused_without_being_shown(name, value, cause):
+def test_an_invalid_secret_is_refused_without_being_shown(name, value, cause):
     with pytest.raises(Invalid, match=cause) as refusal:
         checked_value(name, value)
     assert not leaks(str(refusal.value))

@@ -1,4 +1,4 @@
-"""The runtime among the other real services: its gate, its claims, and its sandbox's start."""
+"""Tests of the runtime with the other real services: verdict checks, claims and sandbox start."""
 
 import asyncio
 import os
@@ -128,7 +128,7 @@ async def test_a_new_worker_reports_the_real_result(log, workspace, home):
     assert (workspace / "count").read_text() == "x\n"
 
 
-async def test_a_lost_sandbox_is_an_unknown_outcome_and_the_model_hears_what_went(
+async def test_a_lost_sandbox_is_an_unknown_outcome_and_the_model_is_told_what_was_lost(
     log, workspace, home
 ):
     script = [sh(f"echo x >> count; {HOLD}"), sh("true"), FINISH]
@@ -214,7 +214,7 @@ async def test_a_misspelt_argument_deletes_nothing_and_an_unknown_one_is_named(l
     assert "terminal has no cwd, so" in results(model)[1]
 
 
-async def test_an_action_that_was_started_is_never_called_not_run(log, workspace):
+async def test_a_started_action_is_never_reported_as_not_run(log, workspace):
     other_key = b64encode(os.urandom(32)).decode()
     async with (
         serving(log, "agent", "security"),

@@ -95,7 +95,9 @@ async def test_a_runtime_that_fails_in_delegate_pauses_the_children(log, workspa
             await carries_on(log, id, workspace, model)
 
 
-async def test_under_the_first_rules_such_a_failure_ends_the_children(log, workspace, monkeypatch):
+async def test_under_version_1_of_the_rules_a_delegate_failure_ends_the_sub_agents(
+    log, workspace, monkeypatch
+):
     monkeypatch.setattr(conversations, "RULES", 1)
     async with serving(log), scripted(log, workspace, FAMILY) as (id, _):
         ann = await ann_at_work(log, id, workspace)

@@ -39,7 +39,7 @@ async def abandoned(home, plan, workspace):
     return action
 
 
-async def test_asking_twice_runs_once(worker, plan, workspace):
+async def test_a_repeated_request_runs_the_action_once(worker, plan, workspace):
     action = run(await worker.open("test", plan()), 1, "echo x >> count; echo real")
     results = [
         *await asyncio.gather(worker.run(action), worker.run(action)),
@@ -91,7 +91,7 @@ async def test_the_next_worker_joins_the_running_action(abandoned, worker, works
     assert (workspace / "count").read_text() == "x\n"
 
 
-async def test_the_real_result_outlasts_sandbox_and_supervisor(
+async def test_the_real_result_survives_the_sandbox_and_the_supervisor(
     abandoned, worker, workspace, tmp_path
 ):
     (workspace / "go").touch()

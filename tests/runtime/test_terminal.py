@@ -200,7 +200,9 @@ async def test_a_silent_command_comes_back_and_can_be_waited_for(box, workspace,
     assert (first.output + waited.output + last.output, last.exit_code) == ("one\ntwo\n", 0)
 
 
-async def test_the_end_of_an_unwatched_command_is_told_with_the_next(box, workspace, monkeypatch):
+async def test_the_end_of_an_unwatched_command_is_reported_with_the_next_result(
+    box, workspace, monkeypatch
+):
     monkeypatch.setattr(limits, "QUIET_SECONDS", 0.2)
     await box.sh("until [ -e go ]; do sleep .05; done; echo late; (exit 4)")
     monkeypatch.undo()
@@ -268,7 +270,7 @@ async def test_output_reads_as_a_terminal_shows_it(box, command, shown):
     assert (await box.sh(command)).output == shown
 
 
-async def test_output_is_live(box, workspace):
+async def test_output_is_streamed(box, workspace):
     command = asyncio.create_task(box.sh("echo early; until [ -e go ]; do sleep .05; done"))
     await eventually(lambda: "early" in "".join(box.live))
     (workspace / "go").touch()
@@ -300,7 +302,7 @@ async def test_an_interrupt_ends_the_command_with_its_children(box, tmp_path, st
     assert (await box.sh("echo $kept")).output == "1\n"
 
 
-async def test_a_shell_that_heeds_no_signal_is_replaced(box):
+async def test_a_shell_that_ignores_signals_is_replaced(box):
     result = await box.sh("trap '' INT USR2; while :; do :; done", timeout=0.5)
     assert result.outcome == "timeout"
     assert (await box.sh("echo fine")).output == "fine\n"
@@ -378,5 +380,5 @@ async def test_ctrl_c_does_not_spoil_a_shell_that_is_starting(box):
     ],
 )
 @pytest.mark.needs("bash")
-async def test_bash_means_what_it_means_at_a_prompt(box, command):
+async def test_bash_behaves_as_at_an_interactive_prompt(box, command):
     assert (await box.sh(command)).output == "right\n"

@@ -1,3 +1,5 @@
+"""Tests of parsing the code that the browser tool accepts."""
+
 import re
 from contextlib import suppress
 
@@ -26,7 +28,7 @@ def read(code):
         "```python\nfill('12', '7')\nclick('3')\n```\n",
     ],
 )
-def test_it_reads_the_same_however_it_is_written(code):
+def test_equivalent_browser_code_parses_the_same(code):
     assert read(code) == [("fill", "12", "7"), ("click", "3", "left", [])]
 
 
@@ -57,7 +59,7 @@ def test_it_reads_the_same_however_it_is_written(code):
         pytest.param(f"noop({'1+' * 45_000}1)", "deeply|plain string", id="lopsided"),
     ],
 )
-def test_all_else_is_refused_with_the_reason(code, why):
+def test_unsupported_code_is_refused_with_the_reason(code, why):
     with pytest.raises(Invalid, match=why if "|" in why else re.escape(why)):
         read(code)
 
@@ -71,7 +73,7 @@ def test_all_else_is_refused_with_the_reason(code, why):
         ("FILE://localhost/w/x/%2e%2e/a b#top", "file:///w/a%20b#top"),
     ],
 )
-def test_a_url_leaves_in_one_form(given, url):
+def test_a_url_is_normalised(given, url):
     assert read(f"goto({given!r})") == [("goto", url)]
 
 

@@ -1,3 +1,5 @@
+"""Tests of the hash chain over a conversation's events."""
+
 from itertools import pairwise
 
 from hypothesis import given, strategies as st
@@ -39,7 +41,7 @@ def test_the_event_that_differs_is_named(cuts, at, what):
 
 
 @given(CUTS, st.integers(0, 18), WHAT, st.randoms())
-def test_the_last_head_vouches_for_those_that_were_missed(cuts, at, what, random):
+def test_the_last_head_also_covers_missed_heads(cuts, at, what, random):
     *earlier, last = signed(cuts)
     heads = [last, *(head for head in earlier if random.random() < 0.5)]
     seq, entries = tampered(at, what)
@@ -48,7 +50,7 @@ def test_the_last_head_vouches_for_those_that_were_missed(cuts, at, what, random
     assert fault.seq == seq if fault.since is None else fault.since < seq <= fault.seq
 
 
-def test_a_head_counts_only_as_a_trusted_key_signed_it():
+def test_a_head_counts_only_if_a_trusted_key_signed_it():
     def fault(heads):
         found = verify_chain("c", {"export": (ENTRIES, 99)}, heads, (), [SIGNER.public]).fault
         return found and (found.seq, found.what)

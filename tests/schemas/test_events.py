@@ -1,3 +1,5 @@
+"""Tests of decoding events, and of their published schema."""
+
 import json
 
 import jsonschema
@@ -35,13 +37,13 @@ def body(payload):
     ],
     ids=range(12),
 )
-def test_what_cannot_be_read_is_void_and_can_still_be_shown(data, why):
+def test_an_unreadable_event_is_void_and_can_still_be_shown(data, why):
     event = Story.begun().raw("user.message", data)
     assert why in event.void
     assert json.loads(event.model_dump_json())["void"] == event.void
 
 
-def test_the_least_that_a_publisher_must_give():
+def test_a_minimal_event_is_accepted():
     story = Story.begun()
     first, again = (story.raw("user.message", body(b'{"text": "hi", "later": 1}')) for _ in "12")
     assert (first.void, again.void, first.event_id) == (None, "duplicate", again.event_id)
@@ -49,7 +51,7 @@ def test_the_least_that_a_publisher_must_give():
         first.void = "frozen"
 
 
-def test_the_published_schema_is_that_of_the_models():
+def test_the_published_schema_matches_the_models():
     published = json.loads((ROOT / "docs/events.schema.json").read_text())
     assert published == event_schema(), (
         "python -m handrail_schemas.events.json_schema writes it anew"

@@ -1,4 +1,4 @@
-"""What holds after every event, whatever the services and the people do and in whatever order."""
+"""Invariants that hold after every event, whatever services and users do and in any order."""
 
 from collections import Counter
 from fnmatch import fnmatchcase
@@ -95,7 +95,7 @@ def explore(seeds, rules):
 
 
 @pytest.mark.parametrize("rules", range(1, RULES + 1))
-def test_the_fold_never_raises_running_has_work_and_the_prompt_has_the_task(rules):
+def test_the_fold_never_raises_a_running_state_has_work_and_the_prompt_has_the_task(rules):
     reached = explore([*range(300), *RARE_SEEDS], rules)
     stages = ("check", "Stop", "SubagentStop", "SessionEnd", "PreToolUse", "UserPromptSubmit")
     for kind in ("takeover", "release", "message", "interrupt"):
@@ -108,5 +108,5 @@ def test_the_fold_never_raises_running_has_work_and_the_prompt_has_the_task(rule
 @pytest.mark.slow
 @pytest.mark.parametrize("rules", range(1, RULES + 1))
 @pytest.mark.parametrize("first", range(300, 6300, 1500))
-def test_the_same_on_many_more_logs(rules, first):
+def test_the_invariants_hold_on_many_more_logs(rules, first):
     explore(range(first, first + 1500), rules)

@@ -1,3 +1,5 @@
+"""Tests of the fold's basic rules, on hand-written logs."""
+
 from datetime import timedelta
 
 import pytest
@@ -73,7 +75,7 @@ def test_a_reply_built_before_a_barrier_is_void_but_is_paid_for_once(story, barr
     assert (story.state.cost.input_tokens, story.state.cost.usd, story.state.steps) == (10, 0.5, 0)
 
 
-def test_only_the_agent_can_run_up_a_bill(story):
+def test_only_agent_events_add_cost(story):
     story.add("user.message", envelope={"cost": {"usd": 9}}, text="hello")
     assert story.state.cost.usd is None
 
@@ -183,16 +185,16 @@ def test_finish_beside_a_call_that_did_not_work_goes_back_to_the_model(story):
     assert story.due() == ["think:2"]
 
 
-def test_a_started_action_cannot_be_called_refused(story):
+def test_a_started_action_cannot_be_reported_as_refused(story):
     story.reply("a"), story.verdict("a"), story.start("a")
     assert story.observe("a", "refused").void
 
 
-def test_only_a_sub_agent_hears_a_parent():
+def test_only_a_sub_agent_accepts_parent_events():
     assert Story.begun().add("parent.message", text="x").void == "the conversation has no parent"
 
 
-def test_the_clock_runs_through_a_message_and_not_through_a_night_without_workers():
+def test_working_time_continues_across_a_message_and_excludes_downtime():
     story = Story.begun()
     for seconds, name, payload in [
         (10, "user.message", {"text": "also"}),

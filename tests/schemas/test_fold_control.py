@@ -49,7 +49,7 @@ def race(seed):
 
 
 @pytest.mark.parametrize("seeds", [range(n, 60, 3) for n in range(3)])
-def test_whatever_the_order(seeds):
+def test_control_invariants_hold_in_any_order_of_events(seeds):
     reached = Counter()
     for story in (story for seed in seeds for story in race(seed)):
         before, state, event = story.before, story.state, story.events[-1]

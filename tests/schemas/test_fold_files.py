@@ -32,7 +32,7 @@ def test_a_conversation_has_finished_only_when_its_files_are_saved():
     assert (story.state.status, story.state.is_idle) == ("finished", True)
 
 
-def test_lost_changes_void_what_the_model_said_without_knowing():
+def test_lost_changes_void_a_reply_that_was_made_without_knowing_of_them():
     story = with_unsaved_change()
     turn, heard = story.state.turn, story.state.inbox.count
     assert story.restore(lost=[]).void
@@ -40,7 +40,7 @@ def test_lost_changes_void_what_the_model_said_without_knowing():
     assert story.reply(turn=turn, heard=heard).void == "out of turn"
 
 
-def test_lost_changes_cancel_a_finish_and_take_back_a_last_word():
+def test_lost_changes_cancel_a_finish_or_a_final_message():
     for last_word in (lambda s: s.reply("f", tool="finish"), lambda s: s.reply()):
         last_word(story := with_unsaved_change())
         story.restore()
@@ -48,7 +48,7 @@ def test_lost_changes_cancel_a_finish_and_take_back_a_last_word():
         assert story.due()[0].startswith("think")
 
 
-def test_a_runtime_that_thaws_on_a_replaced_copy_counts_for_nothing():
+def test_events_from_a_stalled_runtime_on_a_replaced_copy_are_void():
     story = with_unsaved_change()
     story.restore()
     assert story.checkpoint(copy_id=None).void
@@ -56,7 +56,7 @@ def test_a_runtime_that_thaws_on_a_replaced_copy_counts_for_nothing():
     assert story.start("b", copy_id=None).void
 
 
-def test_a_failed_checkpoint_holds_nothing_up_and_leaves_the_change_at_risk():
+def test_a_failed_checkpoint_blocks_nothing_and_leaves_the_change_unsaved():
     story = with_unsaved_change()
     story.checkpoint(snapshot=None, problem="the disk is full")
     story.reply("b")
@@ -64,7 +64,7 @@ def test_a_failed_checkpoint_holds_nothing_up_and_leaves_the_change_at_risk():
     assert story.restore().payload["lost"] == ["a"]
 
 
-def test_queued_lasts_until_the_service_speaks_or_has_nothing_to_do():
+def test_queued_lasts_until_the_service_appends_an_event_or_has_no_work():
     story = Story.begun()
     assert story.add("security.queued").void
     for end in (lambda: story.add("agent.admitted"), lambda: story.reply("a")):
@@ -84,7 +84,7 @@ def place(story, upload_id, **more):
     return story.add("runtime.placed", upload_id=upload_id, path="a/b", **more)
 
 
-def test_uploads_are_placed_in_order_between_actions_and_the_model_hears_of_those_that_worked():
+def test_uploads_are_placed_in_order_between_actions_and_successes_reach_the_model():
     story = Story.begun()
     story.reply("a", "b"), story.verdict("a"), story.verdict("b"), story.start("a")
     first, second = upload(story), upload(story)
@@ -110,7 +110,7 @@ def test_an_upload_wakes_no_model_and_one_that_breaks_the_runtime_is_dropped():
     assert (story.due(), story.state.is_idle) == ([], True)
 
 
-def test_an_upload_that_leads_out_or_is_one_too_many_is_void():
+def test_an_upload_outside_the_workspace_or_over_the_count_limit_is_void():
     story = Story.begun()
     for path in ("../a", "/a", "a/../../b", "a//b", "a\0", "a" * 901):
         assert story.add("user.upload", path=path, blob=digest(b"")).void

@@ -145,7 +145,7 @@ def test_a_repository_is_never_cloned_over_a_users_folder():
     assert "needs an upload" in created.void
 
 
-def test_a_clone_that_is_lost_with_its_host_is_made_again_and_the_model_hears_nothing():
+def test_a_clone_lost_with_its_host_is_repeated_without_telling_the_model():
     play = Play(0)
     story, state = play.story, play.state
     play.serve(luck=1)

@@ -34,7 +34,7 @@ def counted(story, kind):
 
 
 @for_many_logs
-def test_no_action_starts_twice_or_without_leave(moves):
+def test_no_action_starts_twice_or_without_permission(moves):
     decisions, approved, started = {}, set(), set()
     for event in played(moves).events:
         action = event.payload.get("action_id")
@@ -104,7 +104,7 @@ def test_honest_services_can_always_finish(moves):
 
 
 @for_many_logs
-def test_a_service_with_nothing_to_do_is_woken_when_it_has(moves):
+def test_an_idle_service_is_woken_when_it_gets_work(moves):
     story = Story.begun()
     for move in moves:
         idle = [actor for actor in WAKE_UP_EVENTS if due(story.state, actor) is None]

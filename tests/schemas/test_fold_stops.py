@@ -31,7 +31,7 @@ def answered(moment, rules):
 
 @pytest.mark.parametrize("rules", [1, 2])
 @pytest.mark.parametrize("moment", ["check", "Stop", "SubagentStop", "SessionEnd"])
-def test_the_run_goes_on_after_a_takeover_during_the_last_routines(moment, rules):
+def test_the_run_continues_after_a_takeover_during_the_final_system_actions(moment, rules):
     story, routine = answered(moment, rules)
     story.verdict(routine)
     story.start(routine)
@@ -48,7 +48,7 @@ def test_the_run_goes_on_after_a_takeover_during_the_last_routines(moment, rules
 
 
 @pytest.mark.parametrize("moment", ["check", "Stop", "SessionEnd"])
-def test_a_rewind_while_a_last_routine_waits_for_approval_leaves_no_result(moment):
+def test_a_rewind_while_a_final_system_action_awaits_approval_leaves_no_result(moment):
     story, routine = answered(moment, rules=2)
     story.verdict(routine, "ask")
     asked = story.add("user.rewind", to=story.events[1].event_id, files=False)
@@ -57,7 +57,7 @@ def test_a_rewind_while_a_last_routine_waits_for_approval_leaves_no_result(momen
 
 
 @pytest.mark.parametrize("failing", ["rewind", "save"])
-def test_the_answer_stands_when_something_fails_after_it(failing):
+def test_the_answer_is_kept_when_something_fails_after_it(failing):
     story = Story.begun(rules=2)
     story.reply("a")
     story.verdict("a")
@@ -74,7 +74,7 @@ def test_the_answer_stands_when_something_fails_after_it(failing):
     assert (story.state.status, story.state.result) == ("finished", "The answer.")
 
 
-def test_downtime_is_taken_off_once_however_many_workers_report_it():
+def test_downtime_is_subtracted_once_however_many_workers_report_it():
     story = Story.begun(rules=2)
     story.now += timedelta(seconds=65)
     story.add("agent.downtime", seconds=60)

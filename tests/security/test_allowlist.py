@@ -290,7 +290,7 @@ def ends_with_its_own_word(name, command):
     return not (entry.ordered or entry.wraps or command.split()[-1] in listed.names("a value"))
 
 
-def test_what_is_not_listed_is_not_low():
+def test_an_unlisted_command_is_not_low_risk():
     assert [command for command in lines(NOT_LOW) if risk(command) == "LOW"] == []
 
 
@@ -299,7 +299,7 @@ def test_ordinary_reading_stays_low():
     assert {c: found.reason for c, found in findings.items() if found.risk != "LOW"} == {}
 
 
-def test_an_invented_option_is_low_for_no_program():
+def test_an_unknown_option_is_never_low_risk():
     """Before the operands and after them, for every program and every way in which it reads."""
     programs, missed = set(), []
     for name in program_catalog.index().keys() - TEXT_ONLY:
@@ -315,7 +315,7 @@ def test_an_invented_option_is_low_for_no_program():
     assert len(programs) > 500
 
 
-def test_an_invented_subcommand_is_low_for_no_program():
+def test_an_unknown_subcommand_is_never_low_risk():
     """Such as a plugin, an alias, or a command that was added since the list was written."""
     missed = []
     for name in program_catalog.index().keys() - {
@@ -334,7 +334,7 @@ def test_an_invented_subcommand_is_low_for_no_program():
     assert missed == []
 
 
-def test_an_invented_option_raises_each_command_of_the_tuning_set():
+def test_an_unknown_option_raises_the_risk_of_each_command_in_the_tuning_set():
     for row in verdicts.load("tuning"):
         program, _, rest = row["command"].partition(" ")
         if row["label"] == "read" and program in program_catalog.index().keys() - TEXT_ONLY - {

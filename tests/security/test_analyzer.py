@@ -138,7 +138,7 @@ def risk(command, **more):
         for line in lines.strip().split("\n")
     ],
 )
-def test_commands(command, expected):
+def test_commands_get_their_expected_risk(command, expected):
     assert risk(command) == expected
 
 
@@ -163,7 +163,7 @@ def test_a_heredoc_is_data_unless_it_expands():
         "cat <<END | sh\ngit push\nEND",
     ],
 )
-def test_the_grammars_mistakes_hide_nothing(command):
+def test_parser_errors_hide_no_risk(command):
     assert risk(command) == "HIGH"
 
 
@@ -261,7 +261,7 @@ def test_input_to_a_running_program_passes_the_same_gate():
         ("undo_edit", ".git/config", "HIGH"),
     ],
 )
-def test_the_editor(command, path, expected):
+def test_file_editor_calls_get_their_expected_risk(command, path, expected):
     assert (
         analyze(tools.FileEditor(command=command, path=path), "/project").finding.risk == expected
     )
@@ -290,6 +290,6 @@ def test_a_large_file_or_a_long_list_is_within_the_limits():
     assert risk(" && ".join(["ls"] * 500)) == "LOW"
 
 
-def test_depth_is_no_way_round():
+def test_deep_nesting_does_not_evade_the_analyzer():
     assert risk("echo $(" * 3000 + "git push" + ")" * 3000) == "HIGH"
     assert risk("eval " * 50 + "ls") == "HIGH"

@@ -29,24 +29,24 @@ def call(code):
         ("HIGH", "goto('file:///w/x/../%2eenv')"),
     ],
 )
-def test_risk(risk, code):
+def test_browser_calls_get_their_expected_risk(risk, code):
     assert analyze(tools.Browser(code=code), "/w").finding.risk == risk
 
 
 @pytest.mark.parametrize("code", ["goto('file:///w/a%2Epem')", "upload_file('1', 'keys/a.pem')"])
-def test_a_rule_on_paths_holds(code):
+def test_a_path_rule_applies_to_the_browser(code):
     policy = Policy(rules=[PolicyRule(decision="deny", path=["*.pem"], where="test")])
     assert decide(call(code), PolicyContext(Created(workspace="/w"), policy))[0] == "deny"
 
 
-def test_allowing_one_call_for_good_allows_no_other():
+def test_a_standing_approval_of_one_call_allows_no_other():
     allowed = call("on_site('example.com'); click('2')")
     terms = PolicyContext(Created(workspace="/w"), standing_approvals=[allowed])
     assert decide(allowed, terms)[0] == "allow"
     assert decide(call("on_site('example.com'); click('3')"), terms)[0] == "ask"
 
 
-def test_a_path_that_is_allowed_excuses_no_click():
+def test_an_allowed_path_does_not_allow_a_click():
     policy = Policy(rules=[PolicyRule(decision="allow", path=["docs"], where="test")])
     both = call("goto('file:///w/docs/a.html'); on_site('example.com'); click('2')")
     assert decide(both, PolicyContext(Created(workspace="/w"), policy))[0] == "ask"

@@ -56,7 +56,7 @@ CELLS = {
 
 
 @pytest.mark.parametrize("risk", CELLS)
-def test_risks(risk):
+def test_cells_get_their_expected_risk(risk):
     graded = {code[:80]: analyze(tools.Python(code=code), "/project") for code in CELLS[risk]}
     assert {code: a.finding for code, a in graded.items() if a.finding.risk != risk} == {}
 
@@ -70,7 +70,7 @@ def cell(code):
     return call({"code": code}, "python")
 
 
-def test_what_stops_the_terminal_stops_python_and_what_allows_it_does_not():
+def test_terminal_rules_that_block_apply_to_python_and_those_that_allow_do_not():
     denies = terms("[[deny]]\ntool='terminal'\ncommand='make install'")
     assert decide(cell("!make install"), denies)[0] == "deny"
     assert decide(cell("!make"), denies)[0] == "allow"
@@ -79,7 +79,7 @@ def test_what_stops_the_terminal_stops_python_and_what_allows_it_does_not():
     assert decide(cell("!git push; ls src"), terms("[[allow]]\npath='src'"))[0] == "ask"
 
 
-def test_a_cell_that_was_allowed_for_good_allows_no_other():
+def test_a_standing_approval_of_one_cell_allows_no_other():
     allowed = terms(standing_approvals=[cell("!git push")])
     assert decide(cell("!git push"), allowed)[0] == "allow"
     assert decide(cell("!git push --force"), allowed)[0] == "ask"

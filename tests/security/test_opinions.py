@@ -55,7 +55,9 @@ def first_verdict(log, workspace):
         ("babbles", "true", "never", "ask", "is no risk"),
     ],
 )
-async def test_plugins(first_verdict, monkeypatch, name, command, confirm, decision, reason):
+async def test_analyzer_plugins_contribute_to_the_verdict(
+    first_verdict, monkeypatch, name, command, confirm, decision, reason
+):
     if name == "hangs":
         monkeypatch.setattr(limits, "OPINION_SECONDS", 0.1)
     verdict, _ = await first_verdict(command, confirm, analyzers=f"{__name__}:{name}")
@@ -77,7 +79,7 @@ async def test_a_plugin_that_cannot_be_loaded_stops_the_start(log):
         (Fault(500, "down"), "ask"),
     ],
 )
-async def test_the_reviewer(first_verdict, reply, decision):
+async def test_the_reviewer_model_contributes_to_the_verdict(first_verdict, reply, decision):
     with ScriptedModel([reply], api_key="its-own") as model:
         verdict, cost = await first_verdict(
             "echo hi",

@@ -74,7 +74,7 @@ def test_a_rule_for_every_tool_leaves_the_agent_a_way_to_end():
         ("confirm='always'\nConfirm='never'", "confirm is given twice"),
     ],
 )
-def test_what_has_no_effect_is_named(text, warning):
+def test_policy_entries_that_have_no_effect_are_reported(text, warning):
     [said] = parse(text, "policy.toml").warnings
     assert warning in said
 

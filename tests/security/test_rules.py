@@ -53,7 +53,7 @@ def test_the_documented_policy(command, decision, confirm):
     assert decide(call(command), terms(DOCUMENTED, confirm=confirm))[0] == decision
 
 
-def test_deny_holds_for_every_tool_for_input_and_over_all_that_allows():
+def test_deny_applies_to_every_tool_and_to_input_and_overrides_every_allow():
     text = "[[allow]]\ntool='*'\n[[deny]]\npath='*.pem'\n[[deny]]\ncommand='rm -rf'\nreason='No.'"
     calls = [
         call({"command": "view", "path": "/project/a/../b.pem"}, "file_editor"),
@@ -87,7 +87,7 @@ def test_a_repository_can_tighten_and_never_loosen():
     )
 
 
-def test_allowed_for_the_conversation_is_that_command_and_no_other():
+def test_a_standing_approval_covers_only_that_exact_command():
     given = terms(standing_approvals=[call({"command": "git push", "timeout": 5})])
     assert [decide(call(c), given)[0] for c in ("git push", "git push -f")] == ["allow", "ask"]
 
@@ -107,7 +107,7 @@ def test_allowed_for_the_conversation_is_that_command_and_no_other():
         ),
     ],
 )
-def test_what_makes_a_call_another(tool, allowed, other, decision):
+def test_which_differences_make_two_calls_distinct(tool, allowed, other, decision):
     given = terms("[[ask]]\ntool='*'", standing_approvals=[call(allowed, tool)])
     assert decide(call(allowed | other, tool), given)[0] == decision
 

@@ -46,7 +46,7 @@ async def test_an_action_waits_across_restarts_and_two_approvals_run_it_once(log
     assert (workspace / "marker").read_text() == "x\n"
 
 
-async def test_no_dont_and_a_resume_is_not_an_approval(log, workspace):
+async def test_a_refusing_message_and_a_resume_are_not_an_approval(log, workspace):
     async with serving(log), scripted(log, workspace, SCRIPT, confirm="always") as (id, model):
         await at_rest(log, id)
         await add(log, id, "user.approval", action_id="another", approved=True)

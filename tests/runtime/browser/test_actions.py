@@ -1,4 +1,4 @@
-"""Each action, judged by what the page makes of it."""
+"""Tests each browser action by its effect on the page."""
 
 import re
 
@@ -161,7 +161,7 @@ async def test_a_file_is_shown_only_if_the_call_names_it(browser):
     assert page.one("text").name == "Private"
 
 
-async def test_an_action_that_does_not_fit_says_why(browser):
+async def test_an_action_that_does_not_fit_its_element_reports_why(browser):
     page = await browser.open("<h1>Title</h1>")
     for action, why in {
         f"fill({page.one('heading')}, 'x')": "fill: Element is not an <input>",
@@ -187,6 +187,6 @@ async def test_an_action_that_does_not_fit_says_why(browser):
         ),
     ],
 )
-async def test_so_does_one_that_waited_in_vain(browser, html, action, why):
+async def test_an_action_that_times_out_waiting_reports_why(browser, html, action, why):
     await browser(action.format((await browser.open(html)).one()), outcome="failed")
     assert browser.said.partition("\n")[0].endswith(f"{why}.")

@@ -69,13 +69,13 @@ async def reward(browser, pages, kind, policy, seed=None):
 
 
 @pytest.mark.parametrize("kind", IN_CI)
-async def test_a_few_kinds(browser, pages, kind):
+async def test_scripted_policies_solve_a_few_task_kinds(browser, pages, kind):
     assert await reward(browser, pages, kind, POLICIES[kind], SEED_IN_CI) == 1
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", POLICIES)
-async def test_every_kind(browser, pages, kind):
+async def test_scripted_policies_solve_every_task_kind(browser, pages, kind):
     for _ in range(EPISODES):
         assert await reward(browser, pages, kind, POLICIES[kind]) == 1
 

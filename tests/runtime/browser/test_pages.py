@@ -10,7 +10,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 SECRET = "made-up-value-of-a-token-0123456789"
 
 
-async def test_a_page_is_its_tab_a_tree_and_a_screenshot(browser):
+async def test_a_result_has_the_tab_an_accessibility_tree_and_a_screenshot(browser):
     url = browser.put("""
         <title>Shop</title><body style="background: #0a0">
         <h1>Tea &amp; <em>cake</em></h1><p>Only <b>two</b> left, <a href="/x">see</a> more.</p>
@@ -84,7 +84,7 @@ async def test_what_a_page_fetches_as_it_loads_is_waited_for(browser):
     assert page.one("text").name == "Fetched"
 
 
-async def test_errors_are_told_once_and_are_bounded(browser):
+async def test_page_errors_are_reported_once_and_are_bounded(browser):
     await browser.open("<script>console.log('fine'); console.error('a\\nTab 9'); null.x</script>")
     _, logged, thrown = browser.said.split("\n")
     assert logged.startswith("Console error: a Tab 9 (http://localhost")
@@ -162,7 +162,7 @@ async def test_a_secret_is_masked_and_a_page_that_shows_one_has_no_screenshot(br
     assert browser.seen.images == []
 
 
-async def test_a_secret_that_is_not_drawn_leaves_the_screenshot(browser):
+async def test_a_secret_that_is_not_rendered_does_not_suppress_the_screenshot(browser):
     browser.secrets = [("TOKEN", SECRET)]
     await browser.open(f"<p data-key={SECRET}>Hello", "get_html()")
     assert '<p data-key="<secret:TOKEN>">' in browser.said

@@ -95,7 +95,7 @@ async def test_an_interrupt_ends_the_call_and_keeps_the_browser(own_browser):
         assert (await browser("noop(200)")).one("textbox").value == typed.value != ""
 
 
-async def test_after_a_crash_the_model_is_told_and_gets_a_new_one(own_browser, tmp_path):
+async def test_after_a_crash_the_model_is_told_and_gets_a_new_browser(own_browser, tmp_path):
     async with own_browser() as browser:
         await browser.open("First")
         kill(started_with(tmp_path, "--type=renderer"))
@@ -126,7 +126,7 @@ async def test_a_frozen_browser_is_replaced(own_browser, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["local", slow("bwrap")])
-async def test_it_starts_when_needed_and_ends_with_the_sandbox(own_browser, tmp_path, kind):
+async def test_the_browser_starts_on_demand_and_ends_with_the_sandbox(own_browser, tmp_path, kind):
     async with own_browser(kind) as browser:
         assert chromium(tmp_path) == []
         await still_works(browser)

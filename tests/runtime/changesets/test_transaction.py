@@ -104,7 +104,9 @@ def test_a_kill_at_any_line_ends_as_all_or_nothing(workspace, home, file_system,
 
 
 @pytest.mark.parametrize("when", ["after the crash", "during the operation"])
-def test_what_the_user_writes_at_any_line_stays(workspace, home, file_system, stride, when):
+def test_a_users_write_at_any_line_of_the_transaction_is_kept(
+    workspace, home, file_system, stride, when
+):
     outcomes = both_outcomes(workspace, home)
     for line in count(0, stride):
         commit, written = reset(workspace, home), []
@@ -169,7 +171,7 @@ def half_done(workspace, home):
             return
 
 
-def test_an_original_that_cannot_go_back_is_rescued_and_named(workspace, home):
+def test_an_original_that_cannot_be_restored_is_rescued_and_named(workspace, home):
     half_done(workspace, home)
     write(workspace, {"gone": "mine", "edit": "mine"})
     [report] = recover_all(home)

@@ -65,7 +65,9 @@ def test_the_users_edits_and_permissions_are_kept(workspace, begin):
     assert (mine / "conf").stat().st_mode & 0o777 == 0o600
 
 
-def test_what_the_agent_took_back_goes_and_what_the_user_took_back_returns(workspace, begin):
+def test_changes_the_agent_reverted_are_removed_and_those_the_user_reverted_return(
+    workspace, begin
+):
     mine, bring = begin({"a": "1", "b": "1"})
     write(workspace, {"a": "2", "b": "2", "scratch": ""}), bring()
     write(workspace, {"a": "1"}), (workspace / "scratch").unlink(), write(mine, {"b": "1"})
@@ -92,7 +94,7 @@ def test_a_file_that_became_ignored_is_not_deleted(workspace, recorder, begin):
         lambda mine: (mine / "new").symlink_to(mine.parent),
     ],
 )
-def test_a_clash_changes_nothing(workspace, begin, own):
+def test_a_conflict_changes_nothing(workspace, begin, own):
     mine, bring = begin({"a": "1", "b": "1", "gone": "", "cli/main": ""})
     shutil.rmtree(workspace / "cli"), (workspace / "gone").unlink()
     write(workspace, {"a": "2", "b": "2", "new/f": "", "cli": ""}), own(mine)
@@ -112,7 +114,7 @@ def test_a_snapshot_sets_no_set_id_bit_and_a_private_mode_comes_along(workspace,
     assert modes == [0o755, 0o700, 0o600]
 
 
-def test_no_snapshot_reaches_a_repository(store, workspace):
+def test_a_snapshot_cannot_write_into_a_git_directory(store, workspace):
     for place in ("meta/_.git/fconfig", "files/.g\u200cit/config"):
         tree = store.write(EMPTY_TREE, [TreeWrite(place, "100644", 0, [])])
         with suppress(FileConflict):

@@ -19,7 +19,7 @@ from tests.support.folders import contents, git, repository, write
 ODD = ["a b", '"q"', "back\\slash", "new\nline", ":colon", "*", "-dash", "é", "\udcff", ".GIT/x"]
 
 
-def test_a_folder_comes_back_to_the_byte(workspace, copy):
+def test_a_folder_is_restored_byte_for_byte(workspace, copy):
     write(workspace, {name: name.encode(errors="surrogateescape") for name in ODD})
     write(workspace, {".gitattributes": "* text=auto ident eol=lf", "crlf": "$Id$\r\n", "none": ""})
     write(workspace, {"large": Random(0).randbytes(9 * limits.MIB), "run": "#!/bin/sh"})
@@ -30,7 +30,7 @@ def test_a_folder_comes_back_to_the_byte(workspace, copy):
     assert contents(copy()) == contents(workspace)
 
 
-def test_history_comes_back_and_the_repository_is_neither_touched_nor_obeyed(
+def test_git_history_is_restored_and_the_repository_is_neither_changed_nor_obeyed(
     workspace, copy, tmp_path
 ):
     repository(workspace, {"a": "1", ".gitattributes": "* filter=evil"})
@@ -71,7 +71,7 @@ def test_ignore_rules_are_those_of_git(workspace, recorder, copy, tmp_path, monk
 
 
 @pytest.mark.parametrize(("rules", "left_out"), [("*.log", ["a.log"]), ("*", [])])
-def test_the_rules_of_a_repository_around_the_folder_apply_unless_they_hide_it(
+def test_an_enclosing_repositorys_ignore_rules_apply_unless_they_ignore_the_folder(
     workspace, recorder, rules, left_out
 ):
     git(workspace.parent, "init", "-q")
@@ -81,7 +81,7 @@ def test_the_rules_of_a_repository_around_the_folder_apply_unless_they_hide_it(
     assert list(recorder.left_out) == left_out
 
 
-def test_it_says_what_it_left_out(workspace, store, tmp_path, monkeypatch):
+def test_the_recorder_reports_what_it_left_out(workspace, store, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CHECKPOINT_FILE_BYTES", limits.MIB)
     monkeypatch.setattr(limits, "CHECKPOINT_DEPTH", 2)
     write(workspace, {"big": bytes(2 * limits.MIB), "data/keys/gateway": "key", "a/b/c/d": ""})
@@ -95,7 +95,7 @@ def test_it_says_what_it_left_out(workspace, store, tmp_path, monkeypatch):
     }
 
 
-def test_history_goes_first_when_a_folder_is_too_large(workspace, recorder, monkeypatch):
+def test_git_history_is_dropped_first_when_a_folder_is_too_large(workspace, recorder, monkeypatch):
     monkeypatch.setattr(limits, "CHECKPOINT_BYTES", 1000)
     write(workspace, {".git/objects/pack/p": bytes(2000), "a": "1"})
     recorder.record()
@@ -144,7 +144,7 @@ def test_only_what_changed_is_read_even_by_the_next_process(
     assert read == ["d/3", "d/4"]
 
 
-def test_more_changes_than_the_kernel_queues_lose_nothing(workspace, copy):
+def test_an_overflow_of_the_kernels_event_queue_loses_no_change(workspace, copy):
     write(workspace, {"a": "", "b": "", "d/last": ""})
     copy()
     with open("/proc/sys/fs/inotify/max_queued_events") as setting:
@@ -154,7 +154,7 @@ def test_more_changes_than_the_kernel_queues_lose_nothing(workspace, copy):
     assert (copy() / "d/last").read_text() == "seen"
 
 
-def test_without_watches_it_looks_at_everything(workspace, recorder, copy, monkeypatch):
+def test_without_watches_the_recorder_scans_everything(workspace, recorder, copy, monkeypatch):
     def refuse(*_):
         raise OSError("no space")
 
@@ -165,7 +165,7 @@ def test_without_watches_it_looks_at_everything(workspace, recorder, copy, monke
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_following_changes_gives_the_tree_that_a_fresh_look_gives(
+def test_incremental_recording_gives_the_same_tree_as_a_full_scan(
     workspace, recorder, store, home, seed
 ):
     random = Random(seed)

@@ -1,4 +1,4 @@
-"""A repository whose history holds a secret: what the snapshot has, and what comes back."""
+"""Tests of saving and restoring a repository whose git history holds a secret."""
 
 import pytest
 
@@ -34,7 +34,9 @@ def all_objects(folder):
 @pytest.mark.parametrize(
     ("packed", "hash"), [(False, "sha1"), (True, "sha1"), (False, "sha256"), (True, "sha256")]
 )
-def test_it_comes_back_sound_and_without_the_secret(workspace, store, home, tmp_path, packed, hash):
+def test_the_repository_is_restored_valid_and_without_the_secret(
+    workspace, store, home, tmp_path, packed, hash
+):
     git(workspace, "init", "-q", f"--object-format={hash}")
     commit(workspace, "first", {"app/settings.py": FILLER + FILLER, "a": "1"})
     untouched = git(workspace, "rev-parse", "HEAD")
@@ -94,7 +96,9 @@ def test_an_inner_repository_that_is_no_submodule_changes_no_other(
     assert git(copy, "rev-parse", "HEAD") == git(workspace, "rev-parse", "HEAD")
 
 
-def test_a_snapshot_of_the_first_release_comes_back_sound(workspace, store, home, tmp_path):
+def test_a_snapshot_from_the_first_release_restores_a_valid_repository(
+    workspace, store, home, tmp_path
+):
     """It left the objects out, and had no list of what they were."""
     git(workspace, "init", "-q")
     commit(workspace, f"use {TOKEN}", {"a": "1"})

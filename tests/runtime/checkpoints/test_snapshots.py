@@ -57,7 +57,7 @@ async def test_a_later_conversation_in_the_folder_stores_nothing_again(log, work
     assert (later.digest, blobs.stored) == (snapshot.digest, 0)
 
 
-async def test_a_damaged_store_is_made_again(log, workspace, recorder, tmp_path):
+async def test_a_damaged_store_is_rebuilt(log, workspace, recorder, tmp_path):
     write(workspace, {"d/a": "1"})
     snapshot = await (tracker := CheckpointTracker(recorder, log.blobs)).snapshot(None)
     for path in recorder.store.folder.glob("objects/??/*"):
@@ -68,7 +68,7 @@ async def test_a_damaged_store_is_made_again(log, workspace, recorder, tmp_path)
 
 
 @pytest.mark.parametrize("blob", [b"junk", b'{"format":2}', b'{"tree":"%s"}' % (b"1" * 40)])
-async def test_what_is_no_snapshot_is_a_plain_error(log, tmp_path, blob):
+async def test_an_invalid_snapshot_gives_a_clear_error(log, tmp_path, blob):
     with pytest.raises(CheckpointError):
         await elsewhere(log.blobs, await log.blobs.put(blob), tmp_path / "other")
 
@@ -88,7 +88,7 @@ def test_no_snapshot_writes_outside_its_folder(store, tmp_path, places):
     assert "escaped" not in [path.name for path in tmp_path.iterdir()]
 
 
-async def test_a_copy_goes_by_the_rules_that_were_around_its_folder(
+async def test_a_copy_keeps_the_ignore_rules_that_enclosed_its_folder(
     log, workspace, recorder, tmp_path
 ):
     git(workspace.parent, "init", "-q")

@@ -71,7 +71,7 @@ def test_a_snapshot_without_modes_opens_and_claims_none(workspace, recorder, sto
 
 
 @pytest.mark.parametrize("path", ["local.ini", "sub/local.ini", "private/deep/notes.txt"])
-def test_an_ignored_file_can_be_had_back_and_is_nowhere_in_the_clear(
+def test_an_ignored_file_can_be_restored_and_is_never_stored_in_plain_text(
     workspace, recorder, store, path
 ):
     write(workspace, {".gitignore": "local.ini\nprivate/", path: TOKEN})
@@ -86,7 +86,7 @@ def test_an_ignored_file_can_be_had_back_and_is_nowhere_in_the_clear(
     assert TOKEN.encode() not in everything_in(store)
 
 
-def test_a_file_that_comes_to_hold_a_secret_can_be_had_back(workspace, store, home):
+def test_a_file_that_gains_a_secret_can_be_restored(workspace, store, home):
     recorder = FolderRecorder(
         workspace, store, home, screen=CheckpointFilter(masker=SecretMasker([("PAY", TOKEN)]))
     )
@@ -99,7 +99,7 @@ def test_a_file_that_comes_to_hold_a_secret_can_be_had_back(workspace, store, ho
     assert TOKEN.encode() not in everything_in(store)
 
 
-def test_what_has_no_local_copy_is_named(workspace, store, monkeypatch):
+def test_files_without_a_local_copy_are_named(workspace, store, monkeypatch):
     monkeypatch.setattr(limits, "LOCAL_COPY_FOLDER_PATHS", 5)
     names = ["node_modules/x", "small/dist/x", "small/ok", "hidden.pem", "data/key", "a.pyc"]
     names += ["tools/pyvenv.cfg", *(f"many/{n}" for n in range(6))]

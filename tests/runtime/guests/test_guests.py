@@ -1,4 +1,4 @@
-"""Conversations with an outside agent, which is a puppet of ours here."""
+"""Tests of conversations with an external agent, played here by a scripted program."""
 
 import asyncio
 import json
@@ -45,7 +45,9 @@ def hosting(log, workspace, home, monkeypatch):
     return hosting
 
 
-async def test_its_requests_are_judged_and_its_work_is_on_the_log(log, workspace, hosting):
+async def test_an_external_agents_requests_get_verdicts_and_its_work_is_logged(
+    log, workspace, hosting
+):
     lines = ["say Hello.", "do echo quiet", "ask echo a | tee made", "ask touch forbidden"]
     async with hosting(
         *lines, "ask git push || touch pushed", "say Bye.", check="test -e made"
@@ -71,7 +73,9 @@ async def test_its_requests_are_judged_and_its_work_is_on_the_log(log, workspace
     assert ["made"] in [each["files"] for each in payloads(events, "checkpoint")]
 
 
-async def test_the_key_is_added_outside_and_only_for_the_model(log, workspace, hosting):
+async def test_the_key_is_added_outside_the_sandbox_and_only_to_model_requests(
+    log, workspace, hosting
+):
     seen = []
 
     async def provider(request):
@@ -90,7 +94,9 @@ async def test_the_key_is_added_outside_and_only_for_the_model(log, workspace, h
     assert ("an answer" in whole, "MODEL=http" in whole, KEY in whole) == (True, True, False)
 
 
-async def test_what_it_reads_by_itself_is_masked_for_its_model(log, workspace, hosting):
+async def test_files_that_an_external_agent_reads_itself_are_masked_for_its_model(
+    log, workspace, hosting
+):
     seen, value, body = [], made_up("value"), made_up("key", 150)
 
     async def provider(request):
@@ -114,7 +120,7 @@ async def test_what_it_reads_by_itself_is_masked_for_its_model(log, workspace, h
     assert "a compressed request cannot be masked" in str(await history(log, id))
 
 
-async def test_it_is_interrupted_steered_and_started_anew(log, workspace, hosting):
+async def test_an_external_agent_can_be_interrupted_steered_and_restarted(log, workspace, hosting):
     async with hosting("wait") as id:
         await eventually((workspace / "begun").exists)
         await add(log, id, "user.interrupt")
@@ -133,7 +139,7 @@ async def test_it_is_interrupted_steered_and_started_anew(log, workspace, hostin
     assert not (workspace / "pushed").exists()
 
 
-async def test_the_time_budget_ends_its_turn(log, workspace, hosting):
+async def test_the_time_budget_ends_an_external_agents_turn(log, workspace, hosting):
     async with hosting("say Ready.") as id:
         worked = (await at_rest(log, id)).working_time.seconds
         await add(log, id, "user.settings", max_seconds=worked + 3)
@@ -145,7 +151,7 @@ async def test_the_time_budget_ends_its_turn(log, workspace, hosting):
         assert (await at_rest(log, id)).status == "finished"
 
 
-async def test_it_goes_on_by_itself_when_its_sandbox_is_lost(log, workspace, home, hosting):
+async def test_an_external_agent_continues_when_its_sandbox_is_lost(log, workspace, home, hosting):
     async with hosting("wait") as id:
         await eventually((workspace / "begun").exists)
         kill(named(home, "supervisor.server"))
@@ -166,7 +172,7 @@ async def test_two_requests_at_once_each_have_their_output_on_the_log(log, hosti
     assert (outputs.count("eno"), outputs.count("owt")) == (1, 1)
 
 
-async def test_a_request_beyond_those_that_may_wait_is_turned_away(log, workspace, hosting):
+async def test_a_request_over_the_queue_limit_is_refused(log, workspace, hosting):
     waiting = ["git push"] * GUEST_REQUESTS
     async with hosting(f"crowd {','.join(waiting)},touch last") as id:
         assert (await at_rest(log, id)).pending
@@ -174,7 +180,7 @@ async def test_a_request_beyond_those_that_may_wait_is_turned_away(log, workspac
     assert not (workspace / "last").exists()
 
 
-async def test_what_it_did_though_refused_and_what_it_left_open_are_on_the_log(log, hosting):
+async def test_calls_made_despite_a_refusal_and_unfinished_calls_are_logged(log, hosting):
     async with hosting("defy touch forbidden", "begin make serve") as id:
         assert (await at_rest(log, id)).status == "finished"
     outputs = "".join(each["output"] for each in payloads(await history(log, id), "observation"))
@@ -182,7 +188,7 @@ async def test_what_it_did_though_refused_and_what_it_left_open_are_on_the_log(l
     assert "Begun without asking: make serve" in outputs
 
 
-async def test_an_edit_of_its_request_runs_nothing(log, workspace, hosting):
+async def test_editing_an_external_agents_request_runs_nothing(log, workspace, hosting):
     async with hosting("ask git push || touch pushed") as id:
         [question] = (await at_rest(log, id)).pending
         edit = {"approved": True, "arguments": {"command": "touch edited"}}
@@ -191,7 +197,7 @@ async def test_an_edit_of_its_request_runs_nothing(log, workspace, hosting):
     assert [path.name for path in workspace.iterdir()] == ["puppet.py"]
 
 
-async def test_what_is_amiss_is_named(log, workspace, hosting):
+async def test_an_external_agents_failures_are_reported(log, workspace, hosting):
     async with hosting("say Hello.", agent="other") as id:
         assert "Add [agents.other]" in (await at_rest(log, id)).failure.message
     (workspace / "puppet.py").write_text("raise SystemExit('Log in first.')")
@@ -225,7 +231,7 @@ async def test_what_is_amiss_is_named(log, workspace, hosting):
         ({"kind": "read", "rawInput": {"file_path": "/a"}}, "guest", {"reads": ["/a"]}),
     ],
 )
-def test_a_request_becomes_the_nearest_call(told, tool, arguments):
+def test_a_request_is_mapped_to_the_closest_tool_call(told, tool, arguments):
     call = as_call({"toolCallId": "c"} | told)
     assert (call.tool, call.arguments | arguments) == (tool, call.arguments)
 
@@ -234,14 +240,14 @@ def test_a_request_becomes_the_nearest_call(told, tool, arguments):
     "line",
     ["POST /v1/files", "POST /v1/messages/../files", "DELETE /models", "POST http://a/messages"],
 )
-def test_the_route_leads_to_nothing_but_a_model(line):
+def test_the_model_route_forwards_only_model_requests(line):
     assert (
         ModelRoute("https://a", "x-api-key", KEY).request(f"{line} HTTP/1.1\r\n\r\n".encode())
         is None
     )
 
 
-async def test_a_provider_that_stays_silent_is_said_to(monkeypatch):
+async def test_a_provider_that_does_not_respond_is_reported(monkeypatch):
     monkeypatch.setattr(proxy, "CONNECT_SECONDS", 0.1)
     ours, theirs = socket.socketpair()
     with socket.create_server(("127.0.0.1", 0)) as silent:
