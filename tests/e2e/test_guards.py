@@ -18,7 +18,7 @@ def test_policy_check_explains_and_runs_nothing(cli, workspace):
     assert (list(answers[0]), (workspace / "a").exists()) == (["risk", "decision", "reason"], False)
 
 
-def test_answering_always_at_the_prompt_is_not_asked_again(cli, workspace):
+def test_after_answering_always_the_user_is_not_asked_again(cli, workspace):
     cli.script(sh("echo x >> count"), sh("echo x >> count"), FINISH)
     run = cli.terminal("run", "go", "--confirm", "always")
     run.expect("Allow it")

@@ -158,7 +158,8 @@ async def test_a_slow_request_is_waited_for_beyond_its_lease(gateways, log, monk
         return await fork(*arguments, **more)
 
     one, other, _ = gateways
-    path = f"conversations/{(await ask(one, 'POST', 'conversations', json=TASK))[1]['id']}/forks"
+    _, source = await ask(one, "POST", "conversations", json=TASK)
+    path = f"conversations/{source['id']}/forks"
     monkeypatch.setattr(idempotency_records, "LEASE_SECONDS", 1)
     monkeypatch.setattr(idempotency_records, "RENEW_SECONDS", 0.05)
     monkeypatch.setattr(Conversations, "fork", slow_fork)

@@ -115,7 +115,7 @@ def test_the_blocking_sdk_in_text_mode(workspace):
     assert last["content"] == '<tool_result name="user__add">\n7\n</tool_result>'
 
 
-async def test_function_tools_work_through_a_gateway(talk, log, workspace):
+async def test_through_a_gateway_two_clients_run_a_sub_agents_call_once(talk, log, workspace):
     ran = []
 
     @risk("LOW")
@@ -188,7 +188,9 @@ with Conversation(agent, upload=False) as talk:
 
 
 @pytest.mark.e2e
-async def test_function_tools_work_on_a_bus_with_accounts(workspace, tmp_path, monkeypatch):
+async def test_on_a_bus_with_accounts_the_model_is_told_that_the_client_has_exited(
+    workspace, tmp_path, monkeypatch
+):
     monkeypatch.setattr(limits, "FUNCTION_SILENCE_SECONDS", 2)
     script = [call("user__live"), call("user__die"), call("user__live"), FINISH]
     async with AsyncExitStack() as exits:

@@ -250,7 +250,9 @@ async def test_git_settings_planted_while_no_worker_watched_are_quarantined(log,
     assert "planted" not in (workspace / ".git/config").read_text()
 
 
-async def test_a_protective_mount_that_is_lost_during_an_action_ends_the_sandbox(log, workspace):
+async def test_replacing_a_protected_file_from_outside_during_an_action_ends_the_sandbox(
+    log, workspace
+):
     repository(workspace, {"a": ""})
     async with serving(log), scripted(log, workspace, [sh(HOLD), FINISH]) as (id, model):
         await eventually((workspace / "begun").exists)

@@ -65,9 +65,7 @@ def test_the_users_edits_and_permissions_are_kept(workspace, begin):
     assert (mine / "conf").stat().st_mode & 0o777 == 0o600
 
 
-def test_changes_the_agent_reverted_are_removed_and_those_the_user_reverted_return(
-    workspace, begin
-):
+def test_a_second_merge_carries_the_agents_reverts_and_redoes_what_the_user_undid(workspace, begin):
     mine, bring = begin({"a": "1", "b": "1"})
     write(workspace, {"a": "2", "b": "2", "scratch": ""}), bring()
     write(workspace, {"a": "1"}), (workspace / "scratch").unlink(), write(mine, {"b": "1"})
