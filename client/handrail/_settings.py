@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from itertools import dropwhile
 from pathlib import Path
@@ -16,7 +17,7 @@ from pydantic import (
     ValidationError,
     field_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from handrail import _settings_file
 from handrail_agent.models.profiles import Profile
@@ -28,15 +29,10 @@ from handrail_schemas.events import payloads as p
 from handrail_schemas.events.payloads import (
     HOST_ADVICE,
     BaseUrl,
-    Confirm,
     Created,
     DriverName,
-    Hosts,
-    Mode,
     Name,
-    Network,
     SandboxName,
-    Steps,
     provider_of,
 )
 from handrail_schemas.tools import TOOL_NAMES, TOOLS, tool_names
@@ -48,16 +44,21 @@ def _reject_wildcard(host: str) -> str:
     return host
 
 
-_AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-_Listed = BeforeValidator(
-    lambda value: value.replace(",", " ").split() if isinstance(value, str) else value
-)
+def _lower_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _split_list(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+_AnyCase = BeforeValidator(_lower_case)
+_Listed = BeforeValidator(_split_list)
 _HostName = Annotated[str, Field(pattern=r"^(\*|(\*\.)?[a-z0-9_.-]+)$"), _AnyCase]
 _Origin = Annotated[str, Field(pattern=r"^https?://[^\s/?#@*]+$"), _AnyCase]
 _Endpoint = BaseUrl | Annotated[str, Field(pattern=r"^(\*|\w+)$")]
 _ImagePattern = Annotated[str, Field(pattern=r"^[\w./:@-]*(\*[\w./:@-]*){0,3}$", max_length=512)]
 _Destination = Annotated[p.Host, AfterValidator(_reject_wildcard)]
-_Budget = Annotated[float, Field(ge=0, le=10**9)]
 _Code = str | Callable[..., Any]
 
 FROZEN = set(Created.model_fields) - {
@@ -116,90 +117,231 @@ def _default_home() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "handrail"
 
 
-class Settings(BaseSettings):
-    """Every setting of the client and the services. Use `load` to build it."""
+class Settings(BaseSettings, p.SharedSettings):
+    """Every setting of the client and the services. Use `load` to build it.
 
-    model_config = SettingsConfigDict(env_prefix="HANDRAIL_", frozen=True)
+    `scripts/generate-docs` copies each field's docstring to docs/reference/settings.md. A closing
+    "Default:" sentence describes a default that the field's own value does not show.
+    """
 
-    home: Path = Field(default_factory=_default_home)
+    model_config = SettingsConfigDict(
+        env_prefix="HANDRAIL_",
+        frozen=True,
+        enable_decoding=False,  # Lists in the environment are separated by commas, not JSON.
+        defer_build=False,
+        use_attribute_docstrings=False,  # Reading the source would slow down every command.
+    )
+
+    # Section: The model
     model: Annotated[str, Field(max_length=512)] | None = None
-    base_url: BaseUrl | None = None
+    """[A LiteLLM model name, or a profile](docs/guides/choose-a-model.md)."""
     model_api_key: SecretStr | None = None
+    """[The API key](docs/guides/choose-a-model.md#keys) for the base URL or model that is
+    configured with it. Default: the provider's own variable, at its own endpoint.
+    """
     model_driver: Annotated[DriverName, _AnyCase] | None = None
-    model_endpoints: Annotated[list[_Endpoint], _Listed, NoDecode] = Field(default_factory=list)
-    tool_calls: Annotated[p.ToolCalls, _AnyCase] | None = None
-    context_window: p.Window | None = None
-    max_output_tokens: p.TokenCount | None = None
-    reasoning_effort: Annotated[p.Effort, _AnyCase] | None = None
-    fallbacks: Annotated[p.Fallbacks, _Listed, NoDecode] = Field(default_factory=list)
-    profiles: Annotated[dict[str, Profile], NoDecode] = Field(default_factory=dict)
-    agent: Annotated[Name, _AnyCase] | None = None
-    agents: Annotated[dict[str, ExternalAgentConfig], NoDecode] = Field(default_factory=dict)
+    """`litellm`, or `direct` for OpenAI-compatible endpoints. Default: `direct` for an `openai/`
+    model with a base URL.
+    """
+    model_endpoints: Annotated[list[_Endpoint], _Listed] = Field(default_factory=list)
+    """[The base URLs and providers](docs/reference/gateway.md#model-endpoints) that conversations
+    may use in addition to the configured ones, or `*` for all. Default: none; with one tenant, an
+    admin may name any.
+    """
+    profiles: dict[str, Profile] = Field(default_factory=dict)
+    """[Profiles](docs/guides/choose-a-model.md#profiles), as JSON."""
     router: _Code | None = None
-    condenser: _Code = "summarize"
+    """[Picks a model for each request](docs/guides/choose-a-model.md#switching-and-routing), as
+    `module:function`.
+    """
     summary_model: p.ModelName | None = None
-    titles: bool = True
-    max_cost: _Budget | None = None
-    max_tokens: Annotated[int, Field(ge=0, le=10**15)] | None = None
-    max_seconds: _Budget | None = None
-    check: p.CheckCommand | None = None
-    stuck_detection: bool = True
-    tools: Annotated[p.ToolNames | None, _Listed, NoDecode] = None
-    functions: Annotated[list[_Code], _Listed, NoDecode] = Field(default_factory=list)
-    sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
-    image: p.ImageName | None = None
-    allow_images: Annotated[list[_ImagePattern], _Listed, NoDecode] = Field(default_factory=list)
-    confirm: Annotated[Confirm, _AnyCase] = "risky"
-    max_steps: Steps = limits.MAX_STEPS
-    mode: Annotated[Mode, _AnyCase] = "build"
-    network: Annotated[Network, _AnyCase] = "off"
-    allow_hosts: Annotated[Hosts, _Listed, NoDecode] = Field(default_factory=list)
-    checkpoints: bool = True
-    guidance: bool = True
-    guidance_home: Path | None = None
-    hooks: bool = True
-    plugins: Annotated[list[str], NoDecode] = Field(default_factory=list)
-    policy: Path | None = None
-    analyzers: Annotated[list[str], _Listed, NoDecode] = Field(default_factory=list)
-    reviewer_model: str | None = None
-    reviewer_base_url: BaseUrl | None = None
-    reviewer_api_key: SecretStr | None = None
-    secrets_key: SecretStr | None = None
-    secret_command: str | None = None
-    sandbox_seconds: Annotated[int, Field(ge=1)] = limits.SANDBOX_SECONDS
-    sandbox_memory_mib: Annotated[int, Field(ge=32)] = limits.SANDBOX_MEMORY_BYTES // limits.MIB
-    sandbox_disk_mib: Annotated[int, Field(ge=1)] = limits.SANDBOX_DISK_BYTES // limits.MIB
-    sandbox_processes: Annotated[int, Field(ge=16)] = limits.SANDBOX_PROCESSES
-    sandbox_cpus: Annotated[float, Field(ge=0.01, le=10_000)] = limits.SANDBOX_CPUS
-    url: BaseUrl | None = None
-    nats_url: SecretStr | None = None
-    nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
-    database_url: SecretStr | None = None
-    max_conversations: Annotated[int, Field(ge=1)] = limits.CONVERSATIONS_PER_WORKER
-    sandbox_idle_seconds: Annotated[int, Field(ge=1)] = limits.SANDBOX_IDLE_SECONDS
+    """The model that writes summaries and titles. Default: the conversation's."""
     log_prompts: bool = False
-    tenant: Name = subjects.DEFAULT_TENANT
-    tenants: Annotated[list[Name], _Listed, NoDecode] = Field(default_factory=list)
-    workspace_root: Annotated[list[Path], NoDecode] = Field(default_factory=list)
+    """Whether to log each model request in full."""
+
+    # Section: The agent
+    condenser: _Code = "summarize"
+    """`summarize`, `forget`, `none`, or
+    [`module:function`](docs/guides/manage-long-runs.md#the-condenser).
+    """
+    titles: bool = True
+    """Whether a model writes a title for a long task."""
+    tools: Annotated[p.ToolNames | None, _Listed] = None
+    """The only [tools](docs/reference/tools.md) that the agent has besides `finish`. Default: all.
+    """
+    functions: Annotated[list[_Code], _Listed] = Field(default_factory=list)
+    """[Python functions to offer as tools](docs/guides/use-the-python-sdk.md#your-own-functions): a
+    name that a package has registered, or `module:function`.
+    """
+    guidance: bool = True
+    """`false` reads no [instruction files or skills](docs/guides/add-instructions-and-skills.md).
+    """
+    guidance_home: Path | None = None
+    """The folder that holds [your own skills and agent
+    types](docs/guides/add-instructions-and-skills.md#your-own-files). Default: your home folder;
+    none for `serve runtime`.
+    """
+    hooks: bool = True
+    """`false` runs no [set-up script or
+    hooks](docs/guides/run-set-up-scripts-and-hooks.md#what-a-repository-can-ask-to-run).
+    """
+    plugins: list[str] = Field(default_factory=list)
+    """[Plugins](docs/guides/use-plugins.md): folders or git URLs."""
+    checkpoints: bool = True
+    """`false` records no [checkpoints](docs/concepts/workspaces.md#checkpoints) of a folder that is
+    used in place.
+    """
+    agent: Annotated[Name, _AnyCase] | None = None
+    """[An external agent](docs/guides/use-from-your-editor.md) to use instead of Handrail's own."""
+    agents: dict[str, ExternalAgentConfig] = Field(default_factory=dict)
+    """The external agents that the runtime can start, as tables in `config.toml` or as JSON."""
+
+    # Section: Sandbox and policy
+    sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
+    """`bwrap`, `docker`, or `local` for none. A runtime under `up` or `serve` allows `local` only
+    if its own setting is `local`. Default: [`bwrap`, else `docker`](docs/concepts/sandbox.md).
+    """
+    image: p.ImageName | None = None
+    """The image of a [Docker sandbox](docs/concepts/sandbox.md#docker). Setting it selects
+    `docker`. Default: `python:3.13`.
+    """
+    allow_images: Annotated[list[_ImagePattern], _Listed] = Field(default_factory=list)
+    """Further images that a runtime under `up` or `serve` may run."""
+    policy: Path | None = None
+    """[The policy file](docs/guides/write-a-policy.md), for the security service and the runtime.
+    Default: `policy.toml` in the data folder, if it is there.
+    """
+    analyzers: Annotated[list[str], _Listed] = Field(default_factory=list)
+    """[Your own analyzers](docs/guides/write-a-policy.md#second-opinions), as `module:function`."""
+    reviewer_model: str | None = None
+    """A model that gives a second opinion on each action."""
+    reviewer_base_url: BaseUrl | None = None
+    """The reviewer model's endpoint. Default: the provider's."""
+    reviewer_api_key: SecretStr | None = None
+    """The reviewer model's API key. Default: the provider's own variable."""
+    secret_command: str | None = None
+    """The runtime's program for [looking up a
+    secret](docs/guides/use-secrets.md#look-up-short-lived-secrets).
+    """
+    sandbox_memory_mib: Annotated[int, Field(ge=32)] = limits.SANDBOX_MEMORY_BYTES // limits.MIB
+    """[A sandbox's limit](docs/concepts/sandbox.md#limits) on memory."""
+    sandbox_disk_mib: Annotated[int, Field(ge=1)] = limits.SANDBOX_DISK_BYTES // limits.MIB
+    """A sandbox's limit on disk space."""
+    sandbox_processes: Annotated[int, Field(ge=16)] = limits.SANDBOX_PROCESSES
+    """A sandbox's limit on processes."""
+    sandbox_seconds: Annotated[int, Field(ge=1)] = limits.SANDBOX_SECONDS
+    """A sandbox's maximum lifetime."""
+    sandbox_cpus: Annotated[float, Field(ge=0.01, le=10_000)] = limits.SANDBOX_CPUS
+    """A sandbox's limit on CPUs, only in `docker`."""
+    sandbox_idle_seconds: Annotated[int, Field(ge=1)] = limits.SANDBOX_IDLE_SECONDS
+    """How long an unused sandbox lasts."""
+
+    # Section: Services
+    home: Path = Field(default_factory=_default_home)
+    """The data folder. Default: `$XDG_DATA_HOME/handrail`, else `~/.local/share/handrail`."""
+    url: BaseUrl | None = None
+    """A gateway's URL. Every command about conversations then uses that gateway, with
+    `HANDRAIL_API_KEY`.
+    """
     api_key: SecretStr | None = None
-    gateway_hosts: Annotated[list[_HostName], _Listed, NoDecode] = Field(default_factory=list)
-    gateway_origins: Annotated[list[_Origin], _Listed, NoDecode] = Field(default_factory=list)
-    portal_url: _Origin | None = None
-    requests_per_minute: Annotated[int, Field(ge=1, le=10**9)] = limits.REQUESTS_PER_MINUTE
-    sockets_per_key: Annotated[int, Field(ge=1)] = limits.SOCKETS_PER_KEY
-    host: str = "127.0.0.1"
-    port: Annotated[int, Field(ge=0, le=65535)] = 8400
-    health_port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    verdict_key: SecretStr | None = None
-    verdict_public_key: str | None = None
-    chain_key: SecretStr | None = None
-    automation_key: SecretStr | None = None
-    webhook_hosts: Annotated[list[_Destination], _Listed, NoDecode] = Field(default_factory=list)
+    """On a gateway, the admin key of `HANDRAIL_TENANT`; on a client, the key to send. Default:
+    generated, and stored in `keys/gateway`.
+    """
+    nats_url: SecretStr | None = None
+    """An existing bus, or several URLs with commas. `run` is then only a client of the services
+    there. Default: the embedded server.
+    """
+    nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
+    """The number of copies of each stream, when Handrail creates the streams on a cluster."""
+    database_url: SecretStr | None = None
+    """`postgresql://USER:PASSWORD@HOST/NAME`, for the persister. Needs the `postgres` extra.
+    Default: SQLite in the data folder.
+    """
+    tenant: Name = subjects.DEFAULT_TENANT
+    """The tenant in all subjects."""
+    tenants: Annotated[list[Name], _Listed] = Field(default_factory=list)
+    """[The tenants](docs/reference/gateway.md#tenants) that `up`, `serve` and `rebuild` work for.
+    Default: `HANDRAIL_TENANT`.
+    """
+    workspace_root: list[Path] = Field(default_factory=list)
+    """The folders that a runtime under `up` or `serve` may use, separated by colons. With several
+    tenants, each has only `<folder>/<tenant>`. Default: for `up`, the current folder; for `serve`,
+    none.
+    """
+    max_conversations: Annotated[int, Field(ge=1)] = limits.CONVERSATIONS_PER_WORKER
+    """How many conversations one agent, security or runtime replica works on at once, for each
+    tenant.
+    """
     retention_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
+    """Pruning [deletes](docs/guides/export-verify-and-delete.md#deleting-and-retention) a
+    conversation that has had no event for this long. Default: never.
+    """
+    host: str = "127.0.0.1"
+    """The address of `serve gateway`."""
+    port: Annotated[int, Field(ge=0, le=65535)] = 8400
+    """The gateway's port."""
+    health_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """The port on which a service answers `/alive` and `/ready`, on `HANDRAIL_HOST`."""
+    gateway_hosts: Annotated[list[_HostName], _Listed] = Field(default_factory=list)
+    """[Further names](docs/reference/gateway.md#hosts-and-origins) that the gateway answers to."""
+    gateway_origins: Annotated[list[_Origin], _Listed] = Field(default_factory=list)
+    """The origins whose web pages may call the gateway."""
+    portal_url: _Origin | None = None
+    """The domain below which [portals](docs/guides/open-an-editor-or-preview.md#host-names) are
+    served. Default: `localhost`.
+    """
+    requests_per_minute: Annotated[int, Field(ge=1, le=10**9)] = limits.REQUESTS_PER_MINUTE
+    """The rate limit for one key at one gateway."""
+    sockets_per_key: Annotated[int, Field(ge=1)] = limits.SOCKETS_PER_KEY
+    """The most open WebSockets for one key at one gateway."""
+    webhook_hosts: Annotated[list[_Destination], _Listed] = Field(default_factory=list)
+    """The hosts to which [the automation service](docs/guides/send-events-to-a-webhook.md) may send
+    requests, such as `*.example.com`.
+    """
+
+    # Section: Service keys
+    verdict_key: SecretStr | None = None
+    """The security service's private key, which signs verdicts. Default: generated, and stored in
+    `keys/verdict`.
+    """
+    verdict_public_key: str | None = None
+    """The matching public key, for a runtime with another data folder. Default: `keys/verdict.pub`.
+    """
+    secrets_key: SecretStr | None = None
+    """The runtimes' key, which decrypts [conversations' secrets](docs/guides/use-secrets.md).
+    Default: generated, and stored in `keys/secrets`.
+    """
+    chain_key: SecretStr | None = None
+    """The persister's private key, for
+    [heads](docs/guides/export-verify-and-delete.md#check-that-a-log-is-unchanged). Default:
+    generated, and stored in `keys/chain`.
+    """
+    automation_key: SecretStr | None = None
+    """The automation service's key, which decrypts webhooks' secrets. Default: generated, and
+    stored in `keys/automation`.
+    """
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> Any:
         return (sources["init_settings"],)  # `load` merges the layers, to know each value's source.
+
+    @field_validator("tool_calls", "reasoning_effort", "confirm", "mode", "network", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        return _lower_case(value)
+
+    @field_validator("fallbacks", "allow_hosts", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        return _split_list(value)
+
+    @field_validator("max_cost", "max_tokens", "max_seconds", mode="before")
+    @classmethod
+    def _zero_is_no_budget(cls, value: Any) -> object:
+        with suppress(TypeError, ValueError, OverflowError):
+            if float(value) == 0:
+                return None
+        return value
 
     @field_validator("home", "policy", "guidance_home")
     @classmethod
@@ -266,11 +408,8 @@ class Settings(BaseSettings):
         return list(dict.fromkeys(own + self.allow_images))
 
     def frozen(self) -> dict[str, Any]:
-        """Return the settings that a conversation copies, by its names. A 0 budget becomes None."""
-        ours = self.model_dump(include=FROZEN) | {"driver": self.model_driver}
-        return ours | {
-            name: ours[name] or None for name in ("max_cost", "max_tokens", "max_seconds")
-        }
+        """Return the settings that a conversation copies, by the names that it has for them."""
+        return self.model_dump(include=FROZEN) | {"driver": self.model_driver}
 
     def for_conversation(self, **given: Any) -> Created:
         """Build a new conversation's settings from the given fields, and these for the rest."""

@@ -3,9 +3,7 @@
 import re
 
 import pytest
-from typer.main import get_command
 
-from handrail._cli.app import app
 from handrail._settings import Settings
 from handrail_schemas import limits, tools
 from handrail_schemas.events.payloads import KINDS
@@ -31,8 +29,7 @@ def test_every_limit_is_documented():
     assert set(found(r"^\| `(\w+)` \|", "limits.md")) == real
 
 
-def test_commands_and_settings():
-    assert set(found(r"^\| `handrail (\w+)", "cli.md")) == set(get_command(app).commands)
+def test_every_setting_is_documented():
     settings = {name.lower() for name in found(r"^\| `HANDRAIL_(\w+)`", "settings.md")}
     assert settings == set(Settings.model_fields)
 

@@ -2,17 +2,13 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from handrail_schemas.events.payloads import (
-    Amount,
-    BaseUrl,
     Branch,
-    CheckCommand,
     Confirm,
     Digest,
     DriverName,
-    Effort,
     Fallbacks,
     Hosts,
     ImageName,
@@ -20,23 +16,21 @@ from handrail_schemas.events.payloads import (
     ModelName,
     Name,
     Network,
+    OptionalSettings,
     Plugins,
     RepoUrl,
     SandboxName,
     SecretName,
     Steps,
-    TokenCount,
-    ToolCalls,
     ToolNames,
-    Window,
 )
 from handrail_schemas.limits import SECRETS
 
 
-class Setup(BaseModel):
+class Setup(OptionalSettings):
     """The settings for a new conversation. Omitted ones take the installation's defaults."""
 
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", defer_build=False)
 
     workspace: Annotated[str, Field(pattern="^/", max_length=4096)] | None = None
     """A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
@@ -55,12 +49,7 @@ class Setup(BaseModel):
     agent: Name | None = None
     """An external agent that the runtime offers, to use instead of Handrail's own."""
     model: ModelName | None = None
-    base_url: BaseUrl | None = None
     driver: DriverName | None = None
-    tool_calls: ToolCalls | None = None
-    context_window: Window | None = None
-    max_output_tokens: TokenCount | None = None
-    reasoning_effort: Effort | None = None
     fallbacks: Fallbacks | None = None
     sandbox: SandboxName | None = None
     image: ImageName | None = None
@@ -75,10 +64,6 @@ class Setup(BaseModel):
     """The names of the tenant's saved secrets that the conversation gets."""
     unattended: bool | None = None
     max_steps: Steps | None = None
-    max_cost: Amount | None = None
-    max_tokens: TokenCount | None = None
-    max_seconds: Amount | None = None
-    check: CheckCommand | None = None
     stuck_detection: bool | None = None
     guidance: bool | None = None
     tools: ToolNames | None = None

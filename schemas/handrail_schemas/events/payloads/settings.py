@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas import limits
 from handrail_schemas.events.payloads.base import Digest, Name, Payload
@@ -61,40 +61,82 @@ def provider_of(model: object) -> str:
     return str(model or "").partition("/")[0]
 
 
-class Adjustable(Payload):
-    """The settings that can be changed after a conversation is created."""
+class OptionalSettings(BaseModel):
+    """The conversation settings that may be left unset.
 
-    model: str | None = None
-    """A LiteLLM model name, or a profile of the agent service. With null, that service chooses."""
+    The payloads, the gateway's bodies and the client's `Settings` all inherit these fields.
+    `scripts/generate-docs` copies each docstring to its section of docs/reference/settings.md.
+    """
+
+    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+
+    # Section: The model
     base_url: BaseUrl | None = None
-    driver: DriverName | None = None
+    """The model's endpoint, if it is not the provider's own."""
     tool_calls: ToolCalls | None = None
-    """With `text`, the tools are described in the prompt and calls are read from the reply."""
+    """Calls are `native` unless this is `text`, which suits a model without tool calls. The tools
+    are then described in the prompt, and calls are read from the reply.
+    """
     context_window: Window | None = None
+    """The most tokens in a request and its reply together. If unset, it comes from LiteLLM's
+    catalogue.
+    """
     max_output_tokens: TokenCount | None = None
+    """The most tokens in one reply. If unset, it comes from LiteLLM's catalogue."""
     reasoning_effort: Effort | None = None
+    """`none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. If unset, the provider
+    chooses.
+    """
+
+    # Section: The agent
+    max_cost: Amount | None = None
+    """A budget in US dollars."""
+    max_tokens: TokenCount | None = None
+    """A budget in tokens, input and output together."""
+    max_seconds: Amount | None = None
+    """A budget in seconds of working time. Waiting for a person does not count."""
+    check: CheckCommand | None = None
+    """A shell command that must succeed before the agent may finish."""
+
+
+class SharedSettings(OptionalSettings):
+    """Adds the conversation settings that have a default.
+
+    The payloads and the client's `Settings` inherit these fields. `Setup` does not, because a
+    request that omits one gets the installation's default instead.
+    """
+
+    # Section: The model
     fallbacks: Fallbacks = Field(default_factory=list)
-    """The models to ask, in order, when this one fails."""
-    confirm: Confirm = "risky"
-    mode: Mode = "build"
-    """In `plan` the workspace is read-only."""
-    network: Network = "off"
-    """What becomes of a connection to a host that is not in `allow_hosts`."""
-    allow_hosts: Hosts = Field(default_factory=list)
-    unattended: bool = False
-    """Whether nobody is there to approve, so that an action that needs approval is denied."""
+    """The models to ask, in order, when the main model fails."""
+
+    # Section: The agent
     max_steps: Steps = limits.MAX_STEPS
     """The limit on model replies since the user last spoke or resumed. Like every budget, it
     includes sub-agents.
     """
-    max_cost: Amount | None = None
-    """In US dollars."""
-    max_tokens: TokenCount | None = None
-    max_seconds: Amount | None = None
-    """The limit on working time. Waiting for a person does not count."""
-    check: CheckCommand | None = None
-    """A shell command that must succeed before the agent may finish."""
     stuck_detection: bool = True
+    """Whether to stop an agent that keeps repeating itself."""
+
+    # Section: Sandbox and policy
+    confirm: Confirm = "risky"
+    """Which actions need approval: `never`, `risky` or `always`."""
+    mode: Mode = "build"
+    """In `plan` the workspace is read-only."""
+    network: Network = "off"
+    """What happens to a connection to a host that is not allowed: `off`, `ask` or `on`."""
+    allow_hosts: Hosts = Field(default_factory=list)
+    """The hosts that the sandbox may reach."""
+
+
+class Adjustable(SharedSettings, Payload):
+    """The settings that can be changed after a conversation is created."""
+
+    model: str | None = None
+    """A LiteLLM model name, or a profile of the agent service. With null, that service chooses."""
+    driver: DriverName | None = None
+    unattended: bool = False
+    """Whether nobody is there to approve, so that an action that needs approval is denied."""
 
 
 @event_kind("settings", actors=("user", "parent"), postable=True)

@@ -1,0 +1,50 @@
+"""Generates the tables of docs/reference/settings.md from the docstrings of the settings."""
+
+from collections import defaultdict
+
+from handrail._settings import Settings
+from handrail_schemas.events.payloads import OptionalSettings, SharedSettings
+from tests.docs.command_table import commands
+from tests.docs.markdown import declarations, table
+
+HEADER = ["Variable", "Flag", "Means", "Default"]
+COMMANDS_WITH_SETTINGS = ("handrail run", "handrail serve")
+
+
+def flags_by_name():
+    return {
+        option.name: ", ".join(f"`{flag}`" for flag in option.opts + option.secondary_opts)
+        for name, command in commands()
+        if name in COMMANDS_WITH_SETTINGS
+        for option in command.params
+    }
+
+
+def default_of(name):
+    match Settings.model_fields[name].get_default(call_default_factory=True):
+        case bool(value):
+            return f"`{str(value).lower()}`"
+        case int(value) | float(value):
+            return str(value)
+        case str(value):
+            return f"`{value}`"
+    return "unset"
+
+
+def blocks():
+    flags, rows = flags_by_name(), defaultdict(list)
+    for model in (Settings, OptionalSettings, SharedSettings):
+        for each in declarations(model):
+            means, _, default = each.description.partition(" Default: ")
+            rows[each.section].append(
+                [
+                    f"`HANDRAIL_{each.name.upper()}`",
+                    flags.get(each.name, ""),
+                    means,
+                    default.removesuffix(".") or default_of(each.name),
+                ]
+            )
+    return {
+        section: table(HEADER, sorted(members, key=lambda row: row[0].strip("`")))
+        for section, members in rows.items()
+    }
