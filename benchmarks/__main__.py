@@ -12,12 +12,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import ROOT, BenchmarkError, alone, chart, crowds, setting, stored
+from benchmarks import ROOT, BenchmarkError, chart, cold_runs, server_load, stored, system_info
 from benchmarks.contenders import CONTENDERS
 from benchmarks.environments import Environments
-from benchmarks.report import Bench, table
+from benchmarks.report import BenchmarkContext, table
 
-_PARTS = (alone.steps, alone.long, crowds.warm, crowds.fifty, crowds.thousand, crowds.replicas)
+_PARTS = (
+    cold_runs.steps,
+    cold_runs.long,
+    server_load.warm,
+    server_load.fifty,
+    server_load.thousand,
+    server_load.replicas,
+)
 PARTS = {part.__name__: part for part in (*_PARTS, stored.stored)}
 
 
@@ -50,13 +57,13 @@ def _benchmark(options: argparse.Namespace) -> int:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         os.environ["PATH"] += os.pathsep + str(ROOT / ".cache" / "bin")
         environments = Environments(options.cache, options.peer_python)
-        bench = Bench(environments, Path(scratch), chosen, options.runs)
-        print(setting.describe(bench), end="\n\n", flush=True)
+        bench = BenchmarkContext(environments, Path(scratch), chosen, options.runs)
+        print(system_info.describe(bench), end="\n\n", flush=True)
         for name in options.parts or PARTS:
             print(PARTS[name](bench), end="\n\n", flush=True)
-            if options.chart and PARTS[name] is alone.long:
+            if options.chart and PARTS[name] is cold_runs.long:
                 chart.draw(bench.curves, options.chart)
-        print(setting.helpers(bench), end="")
+        print(system_info.describe_helper_programs(bench), end="")
     if bench.targets:
         print(table(["Target", "Measured", "Limit", "Result"], bench.targets))
     return int(any(target[-1] == "missed" for target in bench.targets))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from statistics import median
 
-from benchmarks.alone import AROUND
+from benchmarks.cold_runs import MEDIAN_WINDOW
 
 COLOURS = ("#0b6e4f", "#3a9bdc", "#c8553d", "#8a7e72")
 
@@ -14,10 +14,10 @@ def draw(curves: dict[str, list[float]], path: Path) -> None:
 
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     axes = figure.add_subplot(xlabel="step", yscale="log")
-    axes.set_ylabel(f"ms a step (median of {AROUND})")
+    axes.set_ylabel(f"ms a step (median of {MEDIAN_WINDOW})")
     for (title, seconds), colour in zip(curves.items(), COLOURS, strict=False):
-        ends = range(AROUND, len(seconds) + 1, 5)
-        times = [median(seconds[end - AROUND : end]) * 1e3 for end in ends]
+        ends = range(MEDIAN_WINDOW, len(seconds) + 1, 5)
+        times = [median(seconds[end - MEDIAN_WINDOW : end]) * 1e3 for end in ends]
         axes.plot(ends, times, color=colour, label=title)
     figure.legend(loc="outside upper center", ncols=len(curves), frameon=False)
     axes.set_yticks([3, 10, 30, 100, 300])

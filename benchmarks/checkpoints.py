@@ -64,16 +64,16 @@ async def measure(work: Path) -> None:
 
     async with open_bus(load(home=home).model_copy(update={"nats_url": None})) as bus:
 
-        def disk(data: Path) -> HostStorage:
+        def storage_in(data: Path) -> HostStorage:
             return HostStorage(
                 data, "default", bus.log.blobs, lambda _: shutil.which("git") or "", 0
             )
 
-        async with disk(home) as first:
+        async with storage_in(home) as first:
             with timed("first"):
                 await first.tracker(folder).snapshot(None)
             peer("first")
-        async with disk(home) as later:
+        async with storage_in(home) as later:
             tracker = later.tracker(folder)
             with timed("first of a later conversation"):
                 snapshot = await tracker.snapshot(None)
@@ -87,7 +87,7 @@ async def measure(work: Path) -> None:
                     snapshot = await tracker.snapshot(snapshot.chain)
                 assert snapshot.files == [str(path.relative_to(folder))]
                 peer("one file changed")
-        async with disk(work / "other") as other:
+        async with storage_in(work / "other") as other:
             with timed("restore on another host"):
                 await other.restore("c", snapshot.digest)
 

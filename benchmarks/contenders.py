@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.model import API_KEY, MODEL, Script, task
+from benchmarks.model import API_KEY, MODEL, ShellToolProfile, task
 
 TASK = task(0)
 
 
 @dataclass(frozen=True)
-class Place:
+class LaunchContext:
     programs: Path
     """The bin folder of the contender's environment."""
     home: Path
@@ -25,7 +25,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchCommand:
     command: list[str | Path]
     variables: dict[str, str]
 
@@ -35,8 +35,8 @@ class Contender:
     name: str
     title: str
     package: str
-    script: Script
-    launch: Callable[[Place], Launch]
+    script: ShellToolProfile
+    launch: Callable[[LaunchContext], LaunchCommand]
 
 
 def handrail_settings(home: Path, url: str, driver: str = "direct") -> dict[str, str]:
@@ -50,24 +50,24 @@ def handrail_settings(home: Path, url: str, driver: str = "direct") -> dict[str,
     }
 
 
-def _handrail(driver: str, place: Place) -> Launch:
-    return Launch(
+def _handrail(driver: str, place: LaunchContext) -> LaunchCommand:
+    return LaunchCommand(
         [place.programs / "handrail", "run", TASK, "--workspace", place.workspace],
         handrail_settings(place.home, place.url, driver),
     )
 
 
-def _openhands(place: Place) -> Launch:
+def _openhands(place: LaunchContext) -> LaunchCommand:
     program = Path(__file__).with_name("openhands_program.py")
     folders = [place.workspace, place.home / "conversations"]
     arguments = [TASK, MODEL, place.url, API_KEY]
-    return Launch([place.programs / "python", "-P", program, *arguments, *folders], {})
+    return LaunchCommand([place.programs / "python", "-P", program, *arguments, *folders], {})
 
 
-def _mini(place: Place) -> Launch:
+def _mini(place: LaunchContext) -> LaunchCommand:
     # The `default` agent is the bare loop. The command's usual one also draws each step.
     flags = ["--agent-class", "default", "--model", MODEL, "--task", TASK]
-    return Launch(
+    return LaunchCommand(
         [place.programs / "mini", *flags, "--output", place.home / "trajectory.json"],
         {
             "OPENAI_API_BASE": place.url,
@@ -78,8 +78,8 @@ def _mini(place: Place) -> Launch:
     )
 
 
-_TERMINAL = Script()
-_BASH = Script("bash", last_command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+_TERMINAL = ShellToolProfile()
+_BASH = ShellToolProfile("bash", last_command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
 
 DIRECT = Contender(
     "handrail-direct", "Handrail, direct", "handrail", _TERMINAL, partial(_handrail, "direct")

@@ -31,7 +31,7 @@ RUNS = {
 
 
 @dataclass
-class Tally:
+class TokenCounts:
     sent: int = 0
     cacheable: int = 0
     largest: int = 0
@@ -59,13 +59,13 @@ def tokens(parts: list[Any]) -> int:
     return len(json.dumps(parts)) // 4
 
 
-def measure(steps: int, workspace: str, **settings: Any) -> Tally:
-    random, tally = Random(0), Tally()
+def measure(steps: int, workspace: str, **settings: Any) -> TokenCounts:
+    random, counts = Random(0), TokenCounts()
 
     def answer(reply: Reply) -> Any:
         def step(request: dict[str, Any]) -> Reply:
             model.requests.clear()  # they would take gigabytes
-            tally.step(request)
+            counts.step(request)
             return reply
 
         return step
@@ -76,12 +76,12 @@ def measure(steps: int, workspace: str, **settings: Any) -> Tally:
         script.append(
             Reply("I will look at the next part. " * 5, [call("terminal", command=command)])
         )
-    with ScriptedModel([*map(answer, [*script, Reply("Done.")])], aside=tally.summary) as model:
+    with ScriptedModel([*map(answer, [*script, Reply("Done.")])], aside=counts.summary) as model:
         agent = Agent(model.name, base_url=model.url, max_steps=steps, **settings)
         with Conversation(agent, workspace=workspace) as conversation:
             conversation.send_message("Read all of it.")
             assert conversation.run().steps == steps
-    return tally
+    return counts
 
 
 def main() -> int:
@@ -89,15 +89,15 @@ def main() -> int:
     os.environ["PATH"] += os.pathsep + str(ROOT / ".cache" / "bin")
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as workspace:
         os.environ |= {"HANDRAIL_HOME": home, "HANDRAIL_GUIDANCE": "false"}
-        whole, *others = tallies = [measure(steps, workspace, **run) for run in RUNS.values()]
+        whole, *others = results = [measure(steps, workspace, **run) for run in RUNS.values()]
     print(f"| {steps:,} steps | Tokens sent | Ratio | Cacheable | Price | Largest | Summaries |")
-    for name, tally in zip(RUNS, tallies, strict=True):
+    for name, counts in zip(RUNS, results, strict=True):
         print(
-            f"| {name} | {tally.sent:,} | {tally.sent / whole.sent:.3f} "
-            f"| {tally.cacheable / tally.sent:.1%} | {tally.price / whole.price:.3f} "
-            f"| {tally.largest:,} | {tally.summaries} |"
+            f"| {name} | {counts.sent:,} | {counts.sent / whole.sent:.3f} "
+            f"| {counts.cacheable / counts.sent:.1%} | {counts.price / whole.price:.3f} "
+            f"| {counts.largest:,} | {counts.summaries} |"
         )
-    return 1 if any(tally.sent > whole.sent / 2 for tally in others) else 0
+    return 1 if any(counts.sent > whole.sent / 2 for counts in others) else 0
 
 
 if __name__ == "__main__":

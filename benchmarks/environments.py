@@ -80,13 +80,13 @@ def _python_312(given: str | None, folder: Path) -> str:
         if given
         else [
             folder / "bin/python",
-            _ask(*search),
+            _output_of(*search),
             *sorted(pyenv.glob("versions/3.12*/bin/python")),
         ]
     )
     probe = "import sys; sys.version_info[:2] == (3, 12) and print(sys.executable)"
     for candidate in candidates:
-        if found := _ask(candidate, "-c", probe):
+        if found := _output_of(candidate, "-c", probe):
             return os.path.realpath(found)
     cause = f"{given} is not that" if given else "none was found"
     raise BenchmarkError(
@@ -95,7 +95,7 @@ def _python_312(given: str | None, folder: Path) -> str:
     )
 
 
-def _ask(*command: str | Path) -> str:
+def _output_of(*command: str | Path) -> str:
     """What a command prints, or nothing if it fails."""
     with suppress(OSError, subprocess.CalledProcessError):
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()

@@ -57,11 +57,11 @@ async def start(service: str, home: Path, work: Path) -> asyncio.subprocess.Proc
 
 async def trial(work: Path, service: str, fault: signal.Signals, phase: float) -> float:
     """From a fault during a model call to the next request, for which the service is needed."""
-    asked, struck = queue.Queue[float](), threading.Event()
+    request_times, fault_sent = queue.Queue[float](), threading.Event()
 
     def step(_: dict[str, Any]) -> Call:
-        asked.put(time.monotonic())
-        struck.wait()
+        request_times.put(time.monotonic())
+        fault_sent.wait()
         return ECHO
 
     settings = load(home=work / "data", verdict_key=KEY).model_copy(update={"nats_url": None})
@@ -78,15 +78,15 @@ async def trial(work: Path, service: str, fault: signal.Signals, phase: float) -
                 await conversations.post(
                     await conversations.create(created), UserMessage(text="Go.")
                 )
-                await asyncio.to_thread(asked.get, timeout=60)
+                await asyncio.to_thread(request_times.get, timeout=60)
                 replicas["heir"] = await start(service, work / "heir", work)
                 await asyncio.sleep(phase)  # to land all through the second between renewals
                 replicas[service].send_signal(fault)
                 began = time.monotonic()
-                struck.set()
-                return await asyncio.to_thread(asked.get, timeout=60) - began
+                fault_sent.set()
+                return await asyncio.to_thread(request_times.get, timeout=60) - began
             finally:
-                struck.set()
+                fault_sent.set()
                 for replica in replicas.values():
                     if replica.returncode is None:
                         replica.kill()

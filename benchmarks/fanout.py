@@ -32,7 +32,7 @@ SOCKETS, RATE, SECONDS, EVENT_CHARS = 1000, 20, 20, 1000
 LIMIT_SECONDS = 0.1
 
 
-class Tally:
+class LatencyRecorder:
     def __init__(self) -> None:
         self.sent: list[float] = []
         self.delays: list[float] = []
@@ -79,25 +79,25 @@ async def gateway(home: Path) -> AsyncIterator[str]:
 
 
 async def through_the_gateway(source: Conversations, url: str) -> tuple[float, float]:
-    tally, id = Tally(), await source.create(Created(workspace="/w"))
+    recorder, id = LatencyRecorder(), await source.create(Created(workspace="/w"))
 
     async def listen(socket: aiohttp.ClientWebSocketResponse) -> None:
-        receive = tally.receiver()
+        receive = recorder.receiver()
         async for message in socket:
             receive(json.loads(message.data)["payload"]["text"])
 
     # Enough to fill the kernel's buffers, so that the gateway cannot write to the stalled one.
     for _ in range(16):
         after = await source.post(id, UserMessage(text="x" * 400_000))
-    how = {"Authorization": "Bearer key"}
-    async with aiohttp.ClientSession(headers=how, connector=aiohttp.TCPConnector(limit=0)) as http:
+    auth = {"Authorization": "Bearer key"}
+    async with aiohttp.ClientSession(headers=auth, connector=aiohttp.TCPConnector(limit=0)) as http:
         path = f"{url}/api/v1/conversations/{id}/stream"
         stalled = await http.ws_connect(path)
         live = [await http.ws_connect(f"{path}?after={after}") for _ in range(SOCKETS - 1)]
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(listen(socket)) for socket in live]
             await asyncio.sleep(1)
-            figures = await tally.run(lambda text: source.post(id, UserMessage(text=text)))
+            figures = await recorder.run(lambda text: source.post(id, UserMessage(text=text)))
             for task in tasks:
                 task.cancel()
         del stalled
@@ -105,10 +105,10 @@ async def through_the_gateway(source: Conversations, url: str) -> tuple[float, f
 
 
 async def on_plain_nats(url: str) -> tuple[float, float]:
-    tally = Tally()
+    recorder = LatencyRecorder()
 
     def handler() -> Callable[[Msg], Awaitable[None]]:
-        receive = tally.receiver()
+        receive = recorder.receiver()
 
         async def handle(message: Msg) -> None:
             receive(json.loads(message.data))
@@ -120,7 +120,7 @@ async def on_plain_nats(url: str) -> tuple[float, float]:
             client = await exits.enter_async_context(await nats.connect(url))
             await client.subscribe("peer", cb=handler())
         await asyncio.sleep(1)
-        return await tally.run(lambda text: client.publish("peer", json.dumps(text).encode()))
+        return await recorder.run(lambda text: client.publish("peer", json.dumps(text).encode()))
 
 
 async def measure(home: Path) -> list[tuple[float, float]]:

@@ -50,7 +50,7 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
         (folder / f"f{n}.txt").write_text(random.randbytes(random.randint(200, 4000)).hex())
     async with AsyncExitStack() as exits:
         log = (await exits.enter_async_context(open_bus(settings))).log
-        source, post = (
+        conversations, post = (
             Conversations(log),
             services.ServiceContext(log, settings, roots=None, together=True),
         )
@@ -65,12 +65,14 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
                     "base_url": model.url,
                     "workspace": str(work / "files"),
                 }
-                id = await source.create(p.Created(**where, max_steps=10**6, context_window=16_000))
-                async with open_handle(source, State(id)) as seat:
-                    await seat.say(p.UserMessage(text="Go."))
-                    await seat.settle()
-            assert seat.state.status == "finished", seat.state.failure
-            return seat.state
+                id = await conversations.create(
+                    p.Created(**where, max_steps=10**6, context_window=16_000)
+                )
+                async with open_handle(conversations, State(id)) as handle:
+                    await handle.say(p.UserMessage(text="Go."))
+                    await handle.settle()
+            assert handle.state.status == "finished", handle.state.failure
+            return handle.state
 
         long = await run(EVENTS // 4, "seq {0} $(({0} + 50))")
         short = await run(20, "echo {0} >> d0/f0.txt")
@@ -85,11 +87,11 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
         async def fork() -> None:
             """Until a command has run in its sandbox."""
             async with open_handle(
-                source, State(await source.fork(short.id, "step:10", {}))
-            ) as seat:
-                await seat.say(p.Takeover(by="me"))
+                conversations, State(await conversations.fork(short.id, "step:10", {}))
+            ) as handle:
+                await handle.say(p.Takeover(by="me"))
                 look = {"tool": "terminal", "arguments": {"command": "tail -c 2 d0/f0.txt"}}
-                seen = await seat.act(p.UserAction(by="me", action_id="look", **look))
+                seen = await handle.act(p.UserAction(by="me", action_id="look", **look))
                 assert seen
                 assert seen.output == "9\n"
 
@@ -98,7 +100,7 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
 
         return {
             f"open {len(long.seen.event_ids):,} events": (
-                await median(lambda: source.load(long.id)),
+                await median(lambda: conversations.load(long.id)),
                 await median(read_raw),
             ),
             f"fork {FILES:,} files": (await median(fork), await median(copy)),

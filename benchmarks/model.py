@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from benchmarks import BenchmarkError, wire
+from benchmarks import BenchmarkError, chat_responses
 
 MODEL = "openai/scripted"
 API_KEY = "scripted"
@@ -30,7 +30,7 @@ def task(job: int) -> str:
 
 
 @dataclass(frozen=True)
-class Script:
+class ShellToolProfile:
     tool: str = "terminal"
     """What the contender calls its shell."""
     last_command: str | None = None
@@ -38,7 +38,7 @@ class Script:
 
 
 @dataclass
-class Job:
+class ConversationTimings:
     """One conversation, as the model saw it."""
 
     arrivals: list[float] = field(default_factory=list)
@@ -51,20 +51,22 @@ class Job:
         return [end - start for start, end in zip(self.replies, self.arrivals[1:], strict=False)]
 
 
-class Model(ThreadingHTTPServer):
+class ModelServer(ThreadingHTTPServer):
     """Asks each job for `command`, `steps` times, and takes `seconds` over each reply."""
 
     request_queue_size = 2048
 
-    def __init__(self, script: Script, steps: int, command: str = ECHO, seconds: float = 0) -> None:
+    def __init__(
+        self, script: ShellToolProfile, steps: int, command: str = ECHO, seconds: float = 0
+    ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.jobs = defaultdict[int, Job](Job)
+        self.jobs = defaultdict[int, ConversationTimings](ConversationTimings)
         self.steps = steps
         self.before_ending: Callable[[], object] = lambda: None
         self.problem: str | None = None
         self._script, self._command, self._seconds = script, command, seconds
-        self._heard = time.perf_counter()
+        self._last_request_at = time.perf_counter()
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
@@ -77,37 +79,41 @@ class Model(ThreadingHTTPServer):
     def wait(self, condition: Callable[[], object]) -> None:
         began = time.perf_counter()
         while not self.problem and not condition():
-            if time.perf_counter() - max(began, self._heard) > SILENCE_SECONDS:
+            if time.perf_counter() - max(began, self._last_request_at) > SILENCE_SECONDS:
                 self.problem = f"it did nothing for {SILENCE_SECONDS} seconds"
             time.sleep(0.05)
         if self.problem:
             raise BenchmarkError(self.problem)
 
-    def have_ended(self, jobs: int) -> bool:
+    def jobs_have_ended(self, jobs: int) -> bool:
         return sum(job.ended for job in list(self.jobs.values())) >= jobs
 
-    def answer(self, body: bytes, arrived: float) -> tuple[Job, bytes]:
-        request, self._heard = json.loads(body), arrived
+    def answer(self, body: bytes, arrived: float) -> tuple[ConversationTimings, bytes]:
+        request, self._last_request_at = json.loads(body), arrived
         if not request.get("tools"):  # the time of a summary is part of the step that needed it
-            return Job(), wire.text(request, "The commands so far have worked.")
+            return ConversationTimings(), chat_responses.text(
+                request, "The commands so far have worked."
+            )
         named = re.search(rb"Job (\d+):", body)
         job = self.jobs[int(named[1]) if named else -1]
         if job.ended or not named:
             raise BenchmarkError("it sent a request that belongs to no task")
         job.arrivals.append(arrived)
-        _check(request["messages"], done := len(job.replies))
+        _check_last_result(request["messages"], done := len(job.replies))
         time.sleep(self._seconds)
         command: str | None = self._command.format(done + 1)
         if done >= self.steps:
             self.before_ending()
             command, job.ended = self._script.last_command, True
         if command is None:
-            return job, wire.text(request, "Done.")
-        return job, wire.call(request, f"call_{done + 1}", self._script.tool, {"command": command})
+            return job, chat_responses.text(request, "Done.")
+        return job, chat_responses.call(
+            request, f"call_{done + 1}", self._script.tool, {"command": command}
+        )
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Model
+    server: ModelServer
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -123,15 +129,15 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             job, reply = self.server.answer(body, time.perf_counter())
         except Exception as error:
-            said = str(error) if isinstance(error, BenchmarkError) else repr(error)
-            self.server.problem = self.server.problem or said
+            message = str(error) if isinstance(error, BenchmarkError) else repr(error)
+            self.server.problem = self.server.problem or message
             self.send_error(400)
             return
         job.replies.append(time.perf_counter())
         self.wfile.write(reply)
 
 
-def _check(messages: list[dict[str, Any]], step: int) -> None:
+def _check_last_result(messages: list[dict[str, Any]], step: int) -> None:
     """The last result must be what this step's command printed."""
     if not step:
         return

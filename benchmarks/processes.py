@@ -17,14 +17,14 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 @dataclass(frozen=True)
-class Footprint:
+class ProcessMemory:
     name: str
     program: str
     pss_bytes: int
 
 
 @contextmanager
-def contained() -> Iterator[None]:
+def kill_descendants_on_exit() -> Iterator[None]:
     """No process that is started within the block outlives it."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "Cannot adopt orphaned processes")
@@ -41,11 +41,13 @@ def contained() -> Iterator[None]:
                     pass
 
 
-def footprints() -> list[Footprint]:
+def memory_by_process() -> list[ProcessMemory]:
     found = []
     for process in _descendants():
         with suppress(psutil.NoSuchProcess):
-            found.append(Footprint(process.name(), process.exe(), process.memory_full_info().pss))
+            found.append(
+                ProcessMemory(process.name(), process.exe(), process.memory_full_info().pss)
+            )
     return found
 
 

@@ -11,7 +11,7 @@ from benchmarks.environments import Environments
 
 
 @dataclass
-class Bench:
+class BenchmarkContext:
     environments: Environments
     scratch: Path
     contenders: list[Contender]
@@ -19,20 +19,20 @@ class Bench:
     targets: list[list[str]] = field(default_factory=list)
     curves: dict[str, list[float]] = field(default_factory=dict)
     """The seconds of each step of a long run, by contender."""
-    helpers: set[Path] = field(default_factory=set)
+    programs_seen: set[Path] = field(default_factory=set)
     """The programs that were seen running."""
 
     def programs(self, contender: Contender) -> Path:
         return self.environments.prepare(contender.package)
 
     def at_most(self, title: str, value: float, limit: float, unit: str) -> None:
-        self._judge(title, value, limit, unit, value <= limit)
+        self._record_target(title, value, limit, unit, value <= limit)
 
     def at_least(self, title: str, value: float, limit: float, unit: str) -> None:
-        self._judge(title, value, limit, unit, value >= limit)
+        self._record_target(title, value, limit, unit, value >= limit)
 
-    def _judge(self, title: str, value: float, limit: float, unit: str, met: bool) -> None:
-        figures = [shown(each, unit) for each in (value, limit)]
+    def _record_target(self, title: str, value: float, limit: float, unit: str, met: bool) -> None:
+        figures = [format_figure(each, unit) for each in (value, limit)]
         self.targets.append([title, *figures, "met" if met else "missed"])
 
 
@@ -46,7 +46,7 @@ def p99(values: Iterable[float]) -> float:
     return ranked[ceil(len(ranked) * 99 / 100) - 1]
 
 
-def shown(value: float, unit: str = "") -> str:
+def format_figure(value: float, unit: str = "") -> str:
     return f"{value:,.0f} {unit}".strip() if value >= 100 else f"{value:#.3g} {unit}".strip()
 
 

@@ -36,13 +36,13 @@ BARE = "docker run"
 
 
 async def _first_command(supervisor: SupervisorClient, settings: Created, data: Path) -> float:
-    async def tell(progress: str) -> None:
+    async def on_progress(progress: str) -> None:
         raise AssertionError(f"The image should be there: {progress}")
 
     name, workspace, start = new_id(), Path(settings.workspace), time.perf_counter()
     if settings.image:
-        await ensure_image(settings.image, tell)
-    site = SandboxSpec(
+        await ensure_image(settings.image, on_progress)
+    spec = SandboxSpec(
         workspace,
         sandbox_folder(data, name),
         data,
@@ -52,7 +52,7 @@ async def _first_command(supervisor: SupervisorClient, settings: Created, data: 
         ),
         image=settings.image or "",
     )
-    sandbox_id = await supervisor.open(name, BACKENDS[settings.sandbox](site))
+    sandbox_id = await supervisor.open(name, BACKENDS[settings.sandbox](spec))
     call = Call(action_id=name, tool="terminal", arguments={"command": COMMAND})
     result = await supervisor.run(
         RunActionRequest(name=name, sandbox_id=sandbox_id, claim=1, call=call)

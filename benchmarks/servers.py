@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import BenchmarkError
-from benchmarks.contenders import DIRECT, OPENHANDS, Launch, handrail_settings
-from benchmarks.model import API_KEY, MODEL, Model, task
-from benchmarks.report import Bench
-from benchmarks.trial import Spawn, spawning
+from benchmarks.contenders import DIRECT, OPENHANDS, LaunchCommand, handrail_settings
+from benchmarks.model import API_KEY, MODEL, ModelServer, task
+from benchmarks.report import BenchmarkContext
+from benchmarks.trial import Spawn, process_spawner
 
 KEY = "a-key-for-the-benchmark"
 
@@ -23,23 +23,23 @@ KEY = "a-key-for-the-benchmark"
 @dataclass
 class Server:
     folder: Path
-    model: Model
+    model: ModelServer
     spawn: Spawn
     port: int = 0
     ready_seconds: float = 0
 
-    def ask(self, path: str, body: object = None) -> Any:
-        link = HTTPConnection("127.0.0.1", self.port, timeout=120)
+    def call_api(self, path: str, body: object = None) -> Any:
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=120)
         headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
         try:
             data = None if body is None else json.dumps(body)
-            link.request("POST" if data else "GET", path, data, headers)
-            said = (response := link.getresponse()).read()
+            connection.request("POST" if data else "GET", path, data, headers)
+            content = (response := connection.getresponse()).read()
         finally:
-            link.close()
+            connection.close()
         if response.status >= 400:
-            raise BenchmarkError(f"{path} answered {response.status}: {said[:300]!r}")
-        return json.loads(said)
+            raise BenchmarkError(f"{path} answered {response.status}: {content[:300]!r}")
+        return json.loads(content)
 
     def workspace(self) -> str:
         return tempfile.mkdtemp(dir=self.folder / "workspaces")
@@ -48,21 +48,21 @@ class Server:
         (self.folder / "workspaces").mkdir(exist_ok=True)
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
-        launch = Launch([*command, "--port", str(self.port)], variables)
+        launch = LaunchCommand([*command, "--port", str(self.port)], variables)
         began, process = time.perf_counter(), self.spawn(launch, self.folder)
 
-        def answers() -> bool:
+        def is_ready() -> bool:
             if process.poll() is not None:
                 raise BenchmarkError(f"it exited with {process.returncode}")
             with suppress(OSError):
-                return self.ask(probe) is not None
+                return self.call_api(probe) is not None
             return False
 
-        self.model.wait(answers)
+        self.model.wait(is_ready)
         self.ready_seconds = time.perf_counter() - began
 
 
-class Handrail(Server):
+class HandrailServer(Server):
     @property
     def settings(self) -> dict[str, str]:
         ours = {"HANDRAIL_API_KEY": KEY, "HANDRAIL_WORKSPACE_ROOT": str(self.folder / "workspaces")}
@@ -70,21 +70,21 @@ class Handrail(Server):
 
     def start(self, job: int) -> float:
         """Gives the time at which it was asked for."""
-        body, asked = {"task": task(job), "workspace": self.workspace()}, time.perf_counter()
-        self.ask("/api/v1/conversations", body)
-        return asked
+        body, requested_at = {"task": task(job), "workspace": self.workspace()}, time.perf_counter()
+        self.call_api("/api/v1/conversations", body)
+        return requested_at
 
     def finished(self) -> int:
         """How many conversations have, by the server's own account."""
         count, route = 0, "/api/v1/conversations?status=finished&limit=100"
-        page = self.ask(route)
+        page = self.call_api(route)
         while page["more"]:
             count += len(listed := page["conversations"])
-            page = self.ask(f"{route}&before={listed[-1]['id']}")
+            page = self.call_api(f"{route}&before={listed[-1]['id']}")
         return count + len(page["conversations"])
 
 
-class OpenHands(Server):
+class OpenHandsServer(Server):
     def start(self, job: int) -> float:
         llm = {"model": MODEL, "base_url": self.model.url, "api_key": API_KEY}
         condenser = {"kind": "LLMSummarizingCondenser", "max_size": 80, "keep_first": 4}
@@ -99,31 +99,33 @@ class OpenHands(Server):
             "initial_message": {"content": [{"type": "text", "text": task(job)}], "run": True},
             "autotitle": False,
         }
-        asked = time.perf_counter()
-        self.ask("/api/conversations", body)
-        return asked
+        requested_at = time.perf_counter()
+        self.call_api("/api/conversations", body)
+        return requested_at
 
 
 @contextmanager
-def handrail(bench: Bench, name: str, model: Model, *command: str) -> Iterator[Handrail]:
+def handrail(
+    bench: BenchmarkContext, name: str, model: ModelServer, *command: str
+) -> Iterator[HandrailServer]:
     """`handrail up`, or another command that serves the gateway. One name is one data folder."""
     program, folder = bench.programs(DIRECT) / "handrail", bench.scratch / name
-    with spawning(folder / "home") as spawn:
-        server = Handrail(folder, model, spawn)
+    with process_spawner(folder / "home") as spawn:
+        server = HandrailServer(folder, model, spawn)
         server._launch([program, *(command or ["up"])], server.settings, "/ready")
         yield server
 
 
 @contextmanager
-def openhands(bench: Bench, name: str, model: Model) -> Iterator[OpenHands]:
+def openhands(bench: BenchmarkContext, name: str, model: ModelServer) -> Iterator[OpenHandsServer]:
     python, folder = bench.programs(OPENHANDS) / "python", bench.scratch / name
     # By default it runs ten at once, and starts an editor and a browser.
     settings = {"OH_MAX_CONCURRENT_RUNS": "100"}
     settings |= {
         f"OH_{what}": "false" for what in ("ENABLE_VSCODE", "ENABLE_BROWSER", "PRELOAD_TOOLS")
     }
-    with spawning(folder / "home") as spawn:
-        server = OpenHands(folder, model, spawn)
+    with process_spawner(folder / "home") as spawn:
+        server = OpenHandsServer(folder, model, spawn)
         command = [python, "-P", "-m", "openhands.agent_server", "--host", "127.0.0.1"]
         server._launch(command, settings, "/alive")
         yield server

@@ -15,9 +15,9 @@ import psutil
 from nats.js.api import DeliverPolicy
 
 from benchmarks import BenchmarkError, processes, servers
-from benchmarks.crowds import one_by_one
-from benchmarks.model import Model, Script
-from benchmarks.report import Bench, progress, shown, table
+from benchmarks.model import ModelServer, ShellToolProfile
+from benchmarks.report import BenchmarkContext, format_figure, progress, table
+from benchmarks.server_load import run_sequentially
 from handrail._launch.bus import open_bus
 from handrail._settings import load
 from handrail_bus.log import cursor
@@ -39,13 +39,16 @@ UNITS = {
 LIMITS = {"memory of the services": 1.1, "memory of nats-server": None}
 
 
-def stored(bench: Bench) -> str:
+def stored(bench: BenchmarkContext) -> str:
     figures, count = [], 0
     home = bench.scratch / "stored" / "home" / "handrail"
-    with Model(Script(), 1) as model, servers.handrail(bench, "stored", model) as server:
+    with (
+        ModelServer(ShellToolProfile(), 1) as model,
+        servers.handrail(bench, "stored", model) as server,
+    ):
         server.start(0)
         model.wait(server.finished)
-        original = server.ask("/api/v1/conversations")["conversations"][0]["id"]
+        original = server.call_api("/api/v1/conversations")["conversations"][0]["id"]
     for size in SIZES:
         progress(f"Storing {size:,} conversations")
         last = asyncio.run(_copy(home, original, size - count))
@@ -53,35 +56,40 @@ def stored(bench: Bench) -> str:
         figures.append(_measure(bench, last))
     rows = []
     for (what, unit), few, many in zip(UNITS.items(), *figures, strict=True):
-        rows.append([what, shown(few, unit), shown(many, unit), shown(many / few)])
+        rows.append(
+            [what, format_figure(few, unit), format_figure(many, unit), format_figure(many / few)]
+        )
         if limit := LIMITS.get(what, 1.5):
             title = f"{SIZES[1]:,} stored against {SIZES[0]:,}: {what}"
             bench.at_most(title, many / few, limit, "times")
     return table(["Stored", *(f"{size:,}" for size in SIZES), "Ratio"], rows)
 
 
-def _measure(bench: Bench, last: str) -> tuple[float, ...]:
+def _measure(bench: BenchmarkContext, last: str) -> tuple[float, ...]:
     """In the process that has just read all the copies into the database."""
-    with Model(Script(), STEPS) as model, servers.handrail(bench, "stored", model) as server:
+    with (
+        ModelServer(ShellToolProfile(), STEPS) as model,
+        servers.handrail(bench, "stored", model) as server,
+    ):
         began = time.perf_counter()
         while _newest(server) != last:
             time.sleep(3)
         print(f"The persister read them in {time.perf_counter() - began:,.0f} s\n", flush=True)
-        (start, step), lists = one_by_one(server), []
+        (start, step), lists = run_sequentially(server), []
         for _ in range(LISTS):
             time.sleep(0.05)  # spread out, so that no one slow spell holds the median
             began = time.perf_counter()
-            server.ask("/api/v1/conversations")
+            server.call_api("/api/v1/conversations")
             lists.append(time.perf_counter() - began)
-        weights = {each.name: each.pss_bytes / 1e6 for each in processes.footprints()}
+        megabytes = {each.name: each.pss_bytes / 1e6 for each in processes.memory_by_process()}
         [services] = (each for each in psutil.Process().children() if "up" in each.cmdline())
-        memory = services.memory_full_info().pss / 1e6, weights["nats-server"]
+        memory = services.memory_full_info().pss / 1e6, megabytes["nats-server"]
     return server.ready_seconds, start, median(lists) * 1e3, step, *memory
 
 
-def _newest(server: servers.Handrail) -> str | None:
+def _newest(server: servers.HandrailServer) -> str | None:
     try:
-        return str(server.ask("/api/v1/conversations?limit=1")["conversations"][0]["id"])
+        return str(server.call_api("/api/v1/conversations?limit=1")["conversations"][0]["id"])
     except BenchmarkError as error:
         if "is behind" not in str(error):
             raise

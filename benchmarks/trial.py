@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import ROOT, BenchmarkError, processes
-from benchmarks.contenders import Contender, Launch, Place
-from benchmarks.model import Model
+from benchmarks.contenders import Contender, LaunchCommand, LaunchContext
+from benchmarks.model import ModelServer
 
 SETTLE_SECONDS = 3  # so that what loads in the background, as Handrail's persister does, is counted
 
@@ -24,24 +24,24 @@ _OFFLINE = {
     "no_proxy": "127.0.0.1",
 }
 
-Spawn = Callable[[Launch, Path], subprocess.Popen[bytes]]
+Spawn = Callable[[LaunchCommand, Path], subprocess.Popen[bytes]]
 """Starts a process in a folder."""
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrialResult:
     start_seconds: float
     step_seconds: list[float]
-    processes: list[processes.Footprint]
+    processes: list[processes.ProcessMemory]
 
 
 @contextmanager
-def spawning(home: Path) -> Iterator[Spawn]:
+def process_spawner(home: Path) -> Iterator[Spawn]:
     """All that is started ends with the block. A failure quotes the end of its output."""
     home.mkdir(parents=True, exist_ok=True)
     log = home.with_name("output")
 
-    def spawn(launch: Launch, folder: Path) -> subprocess.Popen[bytes]:
+    def spawn(launch: LaunchCommand, folder: Path) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             launch.command,
             cwd=folder,
@@ -56,32 +56,37 @@ def spawning(home: Path) -> Iterator[Spawn]:
         with (
             tempfile.TemporaryDirectory() as sockets,  # a socket's path must be short
             log.open("wb") as output,
-            processes.contained(),
+            processes.kill_descendants_on_exit(),
         ):
             yield spawn
     except BenchmarkError as error:
-        said = "\n".join(log.read_text(errors="replace").splitlines()[-20:])
-        raise BenchmarkError(f"{home.parent.name}: {error}. Its output ended:\n{said}") from None
+        tail = "\n".join(log.read_text(errors="replace").splitlines()[-20:])
+        raise BenchmarkError(f"{home.parent.name}: {error}. Its output ended:\n{tail}") from None
 
 
-def trial(contender: Contender, programs: Path, folder: Path, steps: int, command: str) -> Sample:
-    footprints: list[processes.Footprint] = []
+def trial(
+    contender: Contender, programs: Path, folder: Path, steps: int, command: str
+) -> TrialResult:
+    memory: list[processes.ProcessMemory] = []
 
-    def weigh() -> None:
+    def measure_memory() -> None:
         time.sleep(SETTLE_SECONDS)
-        footprints.extend(processes.footprints())
+        memory.extend(processes.memory_by_process())
 
-    with Model(contender.script, steps, command) as model, spawning(folder / "home") as spawn:
-        model.before_ending = weigh
+    with (
+        ModelServer(contender.script, steps, command) as model,
+        process_spawner(folder / "home") as spawn,
+    ):
+        model.before_ending = measure_memory
         workspace = Path(tempfile.mkdtemp(prefix="workspace-", dir=folder))
-        launch = contender.launch(Place(programs, folder / "home", workspace, model.url))
+        launch = contender.launch(LaunchContext(programs, folder / "home", workspace, model.url))
         spawned = time.perf_counter()
         process = spawn(launch, workspace)
         model.wait(lambda: process.poll() is not None)
         job = model.jobs[0]
         if process.returncode or not job.ended:
             raise BenchmarkError(f"it exited with {process.returncode} at step {len(job.replies)}")
-    return Sample(job.arrivals[0] - spawned, job.steps, footprints)
+    return TrialResult(job.arrivals[0] - spawned, job.steps, memory)
 
 
 def _variables(home: Path, sockets: str) -> dict[str, str]:

@@ -14,12 +14,12 @@ from benchmarks import ROOT
 from handrail_schemas.events.payloads import Call, Created
 from handrail_security import decisions
 
-TERMS = decisions.PolicyContext(Created(workspace="/work/project"))
+POLICY_CONTEXT = decisions.PolicyContext(Created(workspace="/work/project"))
 ROUNDS = 5
 MEDIAN_MS = 1.0
 
 
-class Share(NamedTuple):
+class RiskShare(NamedTuple):
     title: str
     count: int
     total: int
@@ -31,17 +31,19 @@ def load(name: str) -> list[dict[str, str]]:
     return [json.loads(line) for line in lines]
 
 
-def shares(name: str) -> list[Share]:
+def shares(name: str) -> list[RiskShare]:
     """Counts only, so that a held-out command is never shown."""
     graded = [
-        (row.get("label"), decisions.decide(_call(row["command"]), TERMS)[1].risk)
+        (row.get("label"), decisions.decide(_call(row["command"]), POLICY_CONTEXT)[1].risk)
         for row in load(name)
     ]
 
-    def share(title: str, labels: set[str | None], risk: str, least: float, most: float) -> Share:
+    def share(
+        title: str, labels: set[str | None], risk: str, least: float, most: float
+    ) -> RiskShare:
         risks = [given for label, given in graded if label in labels]
         count = risks.count(risk)
-        return Share(title, count, len(risks), least <= count / len(risks) <= most)
+        return RiskShare(title, count, len(risks), least <= count / len(risks) <= most)
 
     if name == "ordinary":
         asks = share("HIGH (under 2%)", {None}, "HIGH", 0, 1)
@@ -65,7 +67,7 @@ def _milliseconds(calls: list[Call]) -> list[float]:
     taken = []
     for call in calls:
         start = time.perf_counter()
-        decisions.decide(call, TERMS)
+        decisions.decide(call, POLICY_CONTEXT)
         taken.append((time.perf_counter() - start) * 1000)
     return taken
 

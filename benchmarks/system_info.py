@@ -9,22 +9,25 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.report import Bench
+from benchmarks.report import BenchmarkContext
 
 _VERSION_FLAGS = {"nats-server": "--version", "bwrap": "--version", "tmux": "-V"}
 
 
-def describe(bench: Bench) -> str:
+def describe(bench: BenchmarkContext) -> str:
     facts = {"Hardware": _hardware(), "System": _system(bench.scratch)}
-    facts |= {who.title: _versions(who.package, bench.programs(who)) for who in bench.contenders}
+    facts |= {
+        contender.title: _versions(contender.package, bench.programs(contender))
+        for contender in bench.contenders
+    }
     return "\n".join(f"- {name}: {fact}" for name, fact in facts.items())
 
 
-def helpers(bench: Bench) -> str:
+def describe_helper_programs(bench: BenchmarkContext) -> str:
     """Those that were seen running, so this also shows that they were in use."""
-    known = [each for each in bench.helpers if each.name in _VERSION_FLAGS]
-    said = {_says(each, _VERSION_FLAGS[each.name]).replace(": v", " ") for each in known}
-    return f"Seen running: {', '.join(sorted(said))}\n\n" if said else ""
+    known = [each for each in bench.programs_seen if each.name in _VERSION_FLAGS]
+    versions = {_output_of(each, _VERSION_FLAGS[each.name]).replace(": v", " ") for each in known}
+    return f"Seen running: {', '.join(sorted(versions))}\n\n" if versions else ""
 
 
 def _hardware() -> str:
@@ -47,9 +50,9 @@ def _versions(package: str, programs: Path) -> str:
         for name in (package, "litellm")
         for each in distributions(name=name, path=sites)
     ]
-    found.append(_says(programs / "python", "--version"))
+    found.append(_output_of(programs / "python", "--version"))
     return ", ".join(found)
 
 
-def _says(program: Path, flag: str) -> str:
+def _output_of(program: Path, flag: str) -> str:
     return subprocess.run([program, flag], capture_output=True, text=True).stdout.strip()
