@@ -1,4 +1,4 @@
-"""Handrail beside its peers, against one instant model. The command is `benchmarks/run`."""
+"""Benchmarks Handrail and its peers against a scripted model. Run them with `benchmarks/run`."""
 
 from pathlib import Path
 
@@ -6,4 +6,4 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 class BenchmarkError(Exception):
-    """No figure can be given. The message says why."""
+    """A measurement could not be taken. The message says why."""

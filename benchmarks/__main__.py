@@ -46,15 +46,15 @@ def _benchmark(options: argparse.Namespace) -> int:
     options.cache.mkdir(parents=True, exist_ok=True)
     with (
         open(options.cache / "lock", "w") as lock,
-        # Not in /tmp, which is often memory: a durable write must cost what it costs a user.
+        # Avoid /tmp, which is often held in memory. A durable write must cost what it costs a user.
         tempfile.TemporaryDirectory(prefix="run-", dir=options.cache) as scratch,
     ):
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise BenchmarkError(f"Another one is using {options.cache}.") from None
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
         os.environ["PATH"] += os.pathsep + str(ROOT / ".cache" / "bin")
         environments = Environments(options.cache, options.peer_python)
         bench = BenchmarkContext(environments, Path(scratch), chosen, options.runs)

@@ -1,4 +1,4 @@
-"""Whole HTTP responses in the Chat Completions format, streamed if the request asks for that."""
+"""Builds complete HTTP responses in the Chat Completions format, streamed if the request asks."""
 
 import json
 from typing import Any

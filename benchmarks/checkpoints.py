@@ -1,9 +1,10 @@
-"""What a checkpoint costs on a repository of 20,000 files.
+"""Measures the cost of a checkpoint in a repository of 20,000 files.
 
     .venv/bin/python -m benchmarks.checkpoints
 
-The peer is the usual way to do this: `git add -A` and `git write-tree` into a second repository.
-That stays on the local disk, while Handrail's time includes storing the checkpoint on the bus.
+The baseline is the usual way to do this: `git add -A` and `git write-tree` into a second
+repository. The baseline stays on the local disk, while Handrail's time includes storing the
+checkpoint on the bus.
 """
 
 import asyncio
@@ -55,7 +56,7 @@ async def measure(work: Path) -> None:
     paths = make_repository(folder)
     shadow = os.environ | {"GIT_DIR": str(work / "shadow"), "GIT_WORK_TREE": str(folder)}
     subprocess.run(["git", "init", "-q"], env=shadow, check=True)
-    await asyncio.sleep(2)  # neither trusts the times of a file that was only just written
+    await asyncio.sleep(2)  # Neither tool trusts the timestamps of a file that was just written.
 
     def peer(case: str) -> None:
         with timed(case, "git"):

@@ -1,4 +1,4 @@
-"""One conversation at a time, from a cold process."""
+"""The `steps` and `long` parts, which run one conversation at a time in a new process."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,7 @@ from benchmarks.trial import TrialResult, trial
 
 STEPS, LONG_STEPS = 50, 1000
 MEDIAN_WINDOW = 25
-"""A step's time is the median of this many, which end with it."""
+"""The time reported for a step is the median of this many steps, ending with that one."""
 
 START, STEP, WRITING = "Start to first model request", "Step", "Step that writes a file"
 SPEED_TARGETS = (
@@ -82,7 +82,7 @@ def long(bench: BenchmarkContext) -> str:
 def _round(
     bench: BenchmarkContext, label: str, steps: int, command: str
 ) -> dict[Contender, TrialResult]:
-    """The contenders take turns, so that a slow spell of the machine falls on all of them."""
+    """Run each contender once. They alternate, so that a slow spell affects all of them."""
     samples = {}
     for contender in bench.contenders:
         progress(f"{label}: {contender.title}")

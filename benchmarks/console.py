@@ -1,9 +1,9 @@
-"""How soon the console shows a conversation of 10,000 events, and how evenly that scrolls.
+"""Measures how fast the console opens a conversation of 10,000 events, and how smoothly it scrolls.
 
     .venv/bin/python -m benchmarks.console
 
-The peer does less: a socket in the same page that takes the same events, and only parses them.
-Chromium draws in software here.
+The baseline does less work: a WebSocket in the same page receives the same events and only parses
+them. Chromium uses software rendering here.
 """
 
 import asyncio
@@ -50,7 +50,7 @@ async def measure(home: Path) -> None:
         await page.goto(f"{url}/#key=key")
         for _ in range(ROUNDS):
             await page.goto(f"{url}/#/settings")
-            await asyncio.sleep(1)  # so that the gateway lets go of the conversation
+            await asyncio.sleep(1)  # Wait for the gateway to drop the conversation.
             began = time.perf_counter()
             await page.evaluate(ONLY_PARSE, await bus.log.last_seq())
             peer.append(time.perf_counter() - began)

@@ -1,7 +1,7 @@
-"""Who is measured, and how each is started.
+"""The agents that are measured, and how each is started.
 
-Handrail runs with all its defaults. Where a peer has a choice it gets the lighter one, except that
-it saves its conversation and condenses it, as Handrail does.
+Handrail runs with all its defaults. Where a peer offers a choice it gets the lighter option, except
+that it saves and condenses its conversation, as Handrail does.
 """
 
 from collections.abc import Callable
@@ -16,22 +16,28 @@ TASK = task(0)
 
 @dataclass(frozen=True)
 class LaunchContext:
+    """The folders and the model URL that a contender is started with."""
+
     programs: Path
     """The bin folder of the contender's environment."""
     home: Path
-    """Kept from one run to the next."""
+    """The home folder, which is kept from one run to the next."""
     workspace: Path
     url: str
 
 
 @dataclass(frozen=True)
 class LaunchCommand:
+    """A command line and the environment variables to add for it."""
+
     command: list[str | Path]
     variables: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Contender:
+    """One agent under measurement, in one configuration."""
+
     name: str
     title: str
     package: str
@@ -65,7 +71,7 @@ def _openhands(place: LaunchContext) -> LaunchCommand:
 
 
 def _mini(place: LaunchContext) -> LaunchCommand:
-    # The `default` agent is the bare loop. The command's usual one also draws each step.
+    # The `default` agent is the bare loop. The command's usual agent also prints each step.
     flags = ["--agent-class", "default", "--model", MODEL, "--task", TASK]
     return LaunchCommand(
         [place.programs / "mini", *flags, "--output", place.home / "trajectory.json"],

@@ -1,10 +1,11 @@
-"""What the condenser saves on a long run, and what it costs the provider's cache.
+"""Measures the tokens that the condenser saves on a long run, and its effect on prompt caching.
 
     .venv/bin/python -m benchmarks.context [STEPS]
 
-A scripted model has the same commands run each time. Their outputs have seeded sizes: mostly a few
-lines, sometimes a file. A token is four bytes of request. The cacheable prefix of a request is its
-tools and all the leading messages that the request before had too. Summaries count, uncached.
+A scripted model runs the same commands each time. The sizes of their outputs come from a seeded
+generator: mostly a few lines, sometimes a whole file. A token is counted as four bytes of request.
+The cacheable prefix of a request is its tools and all the leading messages that it shares with the
+previous request. Requests for summaries are counted as uncached.
 """
 
 import json
@@ -32,6 +33,8 @@ RUNS = {
 
 @dataclass
 class TokenCounts:
+    """Running totals over the requests of one run."""
+
     sent: int = 0
     cacheable: int = 0
     largest: int = 0
@@ -64,7 +67,7 @@ def measure(steps: int, workspace: str, **settings: Any) -> TokenCounts:
 
     def answer(reply: Reply) -> Any:
         def step(request: dict[str, Any]) -> Reply:
-            model.requests.clear()  # they would take gigabytes
+            model.requests.clear()  # Keeping every request would take gigabytes.
             counts.step(request)
             return reply
 

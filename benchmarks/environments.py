@@ -19,13 +19,15 @@ _OWN_PYTHON = os.path.realpath(sys.executable)
 
 
 class Environments:
+    """Creates each contender's virtual environment when it is first needed."""
+
     def __init__(self, cache: Path, peer_python: str | None) -> None:
         self._cache = cache
         self._peer_python = peer_python
         self._ready: dict[str, Path] = {}
 
     def prepare(self, package: str) -> Path:
-        """Gives the environment's bin folder."""
+        """Install the package if necessary, and return its environment's bin folder."""
         makers = {"handrail": _handrail, "openhands-sdk": self._openhands, "mini-swe-agent": _mini}
         if package not in self._ready:
             makers[package](self._cache / package)
@@ -52,7 +54,7 @@ def _handrail(folder: Path) -> None:
 
 
 def _create(folder: Path, python: str, requirements: str) -> None:
-    """Does nothing if the folder was made from the same interpreter and requirements."""
+    """Create an environment, unless one exists with the same interpreter and requirements."""
     wanted = hashlib.sha256(f"{folder}\n{python}\n{requirements}".encode()).hexdigest()
     stamp = folder / "installed"
     if stamp.exists() and stamp.read_text() == wanted:
@@ -67,7 +69,7 @@ def _create(folder: Path, python: str, requirements: str) -> None:
 
 
 def _install(folder: Path, *what: str | Path) -> None:
-    # Copies, since pages that are shared with some other environment would lower the PSS.
+    # Copy the files, since pages shared with another environment would lower the measured PSS.
     flags = ["--python", str(folder), "--compile-bytecode", "--link-mode", "copy"]
     _run(f"install into {folder}", *_UV, "pip", "install", *flags, *what)
 
@@ -96,7 +98,7 @@ def _python_312(given: str | None, folder: Path) -> str:
 
 
 def _output_of(*command: str | Path) -> str:
-    """What a command prints, or nothing if it fails."""
+    """Return a command's output, or an empty string if it fails."""
     with suppress(OSError, subprocess.CalledProcessError):
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     return ""

@@ -1,9 +1,9 @@
-"""How long a conversation stands still when its owner is killed or frozen in mid-work.
+"""Measures how long a conversation stalls when the worker that owns it is killed or frozen.
 
     .venv/bin/python -m benchmarks.failover
 
-There is no peer beside it: neither of the others takes a run over by itself. Each replica has
-its own disk, so a runtime's time includes restoring an empty workspace and starting a sandbox.
+There is no comparison, because neither peer recovers a run by itself. Each replica has its own
+disk, so the runtime's time includes restoring an empty workspace and starting a sandbox.
 """
 
 import asyncio
@@ -56,7 +56,10 @@ async def start(service: str, home: Path, work: Path) -> asyncio.subprocess.Proc
 
 
 async def trial(work: Path, service: str, fault: signal.Signals, phase: float) -> float:
-    """From a fault during a model call to the next request, for which the service is needed."""
+    """Return the seconds from a fault during a model call to the next model request.
+
+    That request cannot be made until another replica of the service has taken over.
+    """
     request_times, fault_sent = queue.Queue[float](), threading.Event()
 
     def step(_: dict[str, Any]) -> Call:
@@ -79,8 +82,8 @@ async def trial(work: Path, service: str, fault: signal.Signals, phase: float) -
                     await conversations.create(created), UserMessage(text="Go.")
                 )
                 await asyncio.to_thread(request_times.get, timeout=60)
-                replicas["heir"] = await start(service, work / "heir", work)
-                await asyncio.sleep(phase)  # to land all through the second between renewals
+                replicas["standby"] = await start(service, work / "standby", work)
+                await asyncio.sleep(phase)  # Spread the faults over the heartbeat interval.
                 replicas[service].send_signal(fault)
                 began = time.monotonic()
                 fault_sent.set()

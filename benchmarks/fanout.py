@@ -1,9 +1,10 @@
-"""How soon an event reaches each of 1,000 WebSockets on one gateway, while one of them is stalled.
+"""Measures event latency to 1,000 WebSockets on one gateway, while one of them is stalled.
 
     .venv/bin/python -m benchmarks.fanout
 
-The time runs from just before an event is appended until a client has parsed it. The peer does
-less: as many subscribers to one plain subject of the same nats-server, each with its own socket.
+The time runs from just before an event is appended until a client has parsed it. The baseline does
+less work: the same number of clients, each with its own socket, subscribe to one plain subject on
+the same nats-server.
 """
 
 import asyncio
@@ -33,6 +34,8 @@ LIMIT_SECONDS = 0.1
 
 
 class LatencyRecorder:
+    """Publishes numbered messages at a steady rate, and records when each client receives them."""
+
     def __init__(self) -> None:
         self.sent: list[float] = []
         self.delays: list[float] = []
@@ -49,11 +52,11 @@ class LatencyRecorder:
         return receive
 
     async def run(self, publish: Callable[[str], Awaitable[object]]) -> tuple[float, float]:
-        """The median and the 99th percentile, once every live client has every event."""
+        """Return the median and 99th percentile delay, once every live client has every event."""
         began = time.perf_counter()
         for number in range(RATE * SECONDS):
             await asyncio.sleep(began + number / RATE - time.perf_counter())
-            self.sent.append(began + number / RATE)  # so that a late start counts too
+            self.sent.append(began + number / RATE)  # A late send counts as delay too.
             await publish(f"{number:09}".ljust(EVENT_CHARS, "x"))
         async with asyncio.timeout(120):
             while len(self.delays) < len(self.sent) * (SOCKETS - 1):
@@ -86,7 +89,7 @@ async def through_the_gateway(source: Conversations, url: str) -> tuple[float, f
         async for message in socket:
             receive(json.loads(message.data)["payload"]["text"])
 
-    # Enough to fill the kernel's buffers, so that the gateway cannot write to the stalled one.
+    # Fill the kernel's buffers, so that the gateway cannot write to the stalled socket.
     for _ in range(16):
         after = await source.post(id, UserMessage(text="x" * 400_000))
     auth = {"Authorization": "Bearer key"}

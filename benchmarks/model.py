@@ -1,8 +1,9 @@
-"""The scripted model, which is also the clock.
+"""The scripted model server, which also takes the timings.
 
-A request has arrived when its last byte has been read, before any of it is parsed. A reply is one
-write, stamped just before it: stamped after, the contender could get the processor first and do
-part of its step off the clock. Whatever else the server does lies between those two stamps.
+A request's arrival is timestamped when its last byte has been read, before any of it is parsed. A
+reply is a single write, timestamped just before it is made. If the timestamp came after the write,
+the contender could be scheduled first and do part of its step unmeasured. All the server's other
+work lies between those two timestamps.
 """
 
 import json
@@ -31,15 +32,17 @@ def task(job: int) -> str:
 
 @dataclass(frozen=True)
 class ShellToolProfile:
+    """How the scripted model runs a command, and ends the run, with a particular contender."""
+
     tool: str = "terminal"
-    """What the contender calls its shell."""
+    """The name of the contender's shell tool."""
     last_command: str | None = None
-    """For a contender that does not stop at a reply in plain text."""
+    """The command that ends the run, for a contender that does not stop at a plain text reply."""
 
 
 @dataclass
 class ConversationTimings:
-    """One conversation, as the model saw it."""
+    """When each request of one conversation arrived, and when each reply was sent."""
 
     arrivals: list[float] = field(default_factory=list)
     replies: list[float] = field(default_factory=list)
@@ -52,7 +55,7 @@ class ConversationTimings:
 
 
 class ModelServer(ThreadingHTTPServer):
-    """Asks each job for `command`, `steps` times, and takes `seconds` over each reply."""
+    """Tells each conversation to run `command` `steps` times, and takes `seconds` per reply."""
 
     request_queue_size = 2048
 
@@ -138,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _check_last_result(messages: list[dict[str, Any]], step: int) -> None:
-    """The last result must be what this step's command printed."""
+    """Check that the last tool result holds the output of this step's command."""
     if not step:
         return
     content = next((each["content"] for each in reversed(messages) if each["role"] == "tool"), "")

@@ -1,7 +1,7 @@
-"""A contender's processes, including those that detach themselves.
+"""Finds, measures and ends a contender's processes, including those that detach themselves.
 
-This process adopts its orphaned descendants and runs one contender at a time. So its descendants
-are exactly that contender's processes, and nothing is ever found by name.
+This process adopts its orphaned descendants and runs one contender at a time. Its descendants are
+therefore exactly that contender's processes, and no process is ever looked up by name.
 """
 
 import ctypes
@@ -18,6 +18,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 @dataclass(frozen=True)
 class ProcessMemory:
+    """The memory that one process uses, as its proportional set size (PSS)."""
+
     name: str
     program: str
     pss_bytes: int
@@ -25,7 +27,7 @@ class ProcessMemory:
 
 @contextmanager
 def kill_descendants_on_exit() -> Iterator[None]:
-    """No process that is started within the block outlives it."""
+    """Ensure that no process started within the block outlives it."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "Cannot adopt orphaned processes")
     try:
@@ -52,7 +54,7 @@ def memory_by_process() -> list[ProcessMemory]:
 
 
 def processor_seconds() -> Counter[str]:
-    """By the name of each process that is running, with the children that it has seen end."""
+    """Return the CPU time of the running processes and their reaped children, by process name."""
     used = Counter[str]()
     for process in _descendants():
         with suppress(psutil.NoSuchProcess):

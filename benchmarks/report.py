@@ -1,4 +1,4 @@
-"""What a part of the benchmark is given, and what it gives back."""
+"""The context shared by the parts of the benchmark, and the formatting of their results."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,8 @@ from benchmarks.environments import Environments
 
 @dataclass
 class BenchmarkContext:
+    """The options of one benchmark run, and the results that its parts have recorded so far."""
+
     environments: Environments
     scratch: Path
     contenders: list[Contender]
@@ -41,7 +43,7 @@ def progress(text: str) -> None:
 
 
 def p99(values: Iterable[float]) -> float:
-    """By nearest rank, so of fewer than 100 values it is the largest."""
+    """Return the 99th percentile by nearest rank. With under 100 values, that is the largest."""
     ranked = sorted(values)
     return ranked[ceil(len(ranked) * 99 / 100) - 1]
 

@@ -1,9 +1,10 @@
 """Times the first command in a new sandbox, beside a bare `docker run` of the same image.
 
-Each time runs from nothing but a workspace and a running supervisor to the command's result. It
-takes in the look for the image, the fence, the plan and the start. The three kinds take turns.
+Each measurement starts with only a workspace and a running supervisor, and ends with the command's
+result. It includes checking for the image, building the mount policy and the launch plan, and
+starting the sandbox. The three kinds alternate.
 
-It starts a Docker engine of its own, for which it needs root. Exits 1 when a target is missed.
+The benchmark starts its own Docker engine, so it needs root. Exits 1 when a target is missed.
 """
 
 import argparse
@@ -59,12 +60,12 @@ async def _first_command(supervisor: SupervisorClient, settings: Created, data: 
     )
     taken = time.perf_counter() - start
     assert result.output == OUTPUT, result
-    await supervisor.find(name, "another fence")  # which ends it
+    await supervisor.find(name, "another mount policy")  # A different mark ends the sandbox.
     return taken * 1000
 
 
 def _bare(engine: Stocked, image: str) -> float:
-    """To the output too, and not to the container's end and removal."""
+    """Time a bare `docker run` up to its output, without the container's exit and removal."""
     start = time.perf_counter()
     with subprocess.Popen(
         ["docker", "run", "--rm", "--network=none", image, "sh", "-c", COMMAND],

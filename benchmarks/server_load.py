@@ -1,4 +1,4 @@
-"""Conversations on a running server: one after another, fifty at once, and a thousand."""
+"""The parts that load a running server: `warm`, `fifty`, `thousand` and `replicas`."""
 
 import threading
 import time
@@ -26,7 +26,7 @@ REPLICAS, MAX_CONVERSATIONS, SLOW_SECONDS = (1, 2, 3, 4), 10, 1
 def run_sequentially(
     server: HandrailServer | OpenHandsServer, count: int = STARTS
 ) -> tuple[float, float]:
-    """The medians of the start and of the step, in milliseconds, after a warm-up."""
+    """Return the median start time and step time in milliseconds, after one warm-up."""
     model, first, starts = server.model, len(server.model.jobs), []
     for job in range(first, first + count + 1):
         requested_at = server.start(job)
@@ -111,7 +111,7 @@ def thousand(bench: BenchmarkContext) -> str:
         servers.handrail(bench, "thousand", model) as server,
         ThreadPoolExecutor(FIFTY) as users,
     ):
-        # Weighing takes seconds of a processor, so it is done while all await their last reply.
+        # Measuring memory takes seconds of CPU, so do it while all await their last reply.
         model.before_ending = threading.Barrier(THOUSAND, measure_memory).wait
         starts, began = [], time.perf_counter()
         for job in range(THOUSAND):
@@ -162,7 +162,7 @@ def replicas(bench: BenchmarkContext) -> str:
 
 
 def _throughput(bench: BenchmarkContext, count: int) -> float:
-    """Steps a second, while more conversations wait than there is room for."""
+    """Return the steps per second of `count` replicas that have a backlog of conversations."""
     progress(f"Replicas: {count}")
     with (
         ModelServer(ShellToolProfile(), 10, seconds=SLOW_SECONDS) as model,

@@ -1,4 +1,4 @@
-"""Handrail and OpenHands as servers on loopback, and their users' side."""
+"""Starts Handrail and OpenHands as servers on loopback, and calls their APIs."""
 
 import json
 import socket
@@ -22,6 +22,8 @@ KEY = "a-key-for-the-benchmark"
 
 @dataclass
 class Server:
+    """A server process under measurement, with a client for its HTTP API."""
+
     folder: Path
     model: ModelServer
     spawn: Spawn
@@ -63,19 +65,21 @@ class Server:
 
 
 class HandrailServer(Server):
+    """A running Handrail gateway."""
+
     @property
     def settings(self) -> dict[str, str]:
         ours = {"HANDRAIL_API_KEY": KEY, "HANDRAIL_WORKSPACE_ROOT": str(self.folder / "workspaces")}
         return handrail_settings(self.folder / "home", self.model.url) | ours
 
     def start(self, job: int) -> float:
-        """Gives the time at which it was asked for."""
+        """Start a conversation, and return the time at which it was requested."""
         body, requested_at = {"task": task(job), "workspace": self.workspace()}, time.perf_counter()
         self.call_api("/api/v1/conversations", body)
         return requested_at
 
     def finished(self) -> int:
-        """How many conversations have, by the server's own account."""
+        """Return the number of conversations that the server lists as finished."""
         count, route = 0, "/api/v1/conversations?status=finished&limit=100"
         page = self.call_api(route)
         while page["more"]:
@@ -85,6 +89,8 @@ class HandrailServer(Server):
 
 
 class OpenHandsServer(Server):
+    """A running OpenHands agent server."""
+
     def start(self, job: int) -> float:
         llm = {"model": MODEL, "base_url": self.model.url, "api_key": API_KEY}
         condenser = {"kind": "LLMSummarizingCondenser", "max_size": 80, "keep_first": 4}
@@ -108,7 +114,10 @@ class OpenHandsServer(Server):
 def handrail(
     bench: BenchmarkContext, name: str, model: ModelServer, *command: str
 ) -> Iterator[HandrailServer]:
-    """`handrail up`, or another command that serves the gateway. One name is one data folder."""
+    """Run `handrail up`, or another command that serves the gateway.
+
+    Servers with the same `name` use the same data folder.
+    """
     program, folder = bench.programs(DIRECT) / "handrail", bench.scratch / name
     with process_spawner(folder / "home") as spawn:
         server = HandrailServer(folder, model, spawn)
@@ -119,7 +128,7 @@ def handrail(
 @contextmanager
 def openhands(bench: BenchmarkContext, name: str, model: ModelServer) -> Iterator[OpenHandsServer]:
     python, folder = bench.programs(OPENHANDS) / "python", bench.scratch / name
-    # By default it runs ten at once, and starts an editor and a browser.
+    # By default the server runs ten conversations at once, and starts an editor and a browser.
     settings = {"OH_MAX_CONCURRENT_RUNS": "100"}
     settings |= {
         f"OH_{what}": "false" for what in ("ENABLE_VSCODE", "ENABLE_BROWSER", "PRELOAD_TOOLS")

@@ -1,4 +1,4 @@
-"""The hardware and the versions that a result was taken with."""
+"""Describes the hardware and the software versions that a result was measured with."""
 
 import os
 import platform
@@ -24,7 +24,7 @@ def describe(bench: BenchmarkContext) -> str:
 
 
 def describe_helper_programs(bench: BenchmarkContext) -> str:
-    """Those that were seen running, so this also shows that they were in use."""
+    """List the versions of the helper programs seen running, which also shows they were used."""
     known = [each for each in bench.programs_seen if each.name in _VERSION_FLAGS]
     versions = {_output_of(each, _VERSION_FLAGS[each.name]).replace(": v", " ") for each in known}
     return f"Seen running: {', '.join(sorted(versions))}\n\n" if versions else ""

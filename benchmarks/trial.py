@@ -1,4 +1,4 @@
-"""Runs a contender's processes, and one task of it from a cold start to its exit."""
+"""Starts a contender's processes, and times one task from a cold start to its exit."""
 
 import os
 import subprocess
@@ -13,7 +13,8 @@ from benchmarks import ROOT, BenchmarkError, processes
 from benchmarks.contenders import Contender, LaunchCommand, LaunchContext
 from benchmarks.model import ModelServer
 
-SETTLE_SECONDS = 3  # so that what loads in the background, as Handrail's persister does, is counted
+# Memory is measured after this wait, to include what loads in the background, like the persister.
+SETTLE_SECONDS = 3
 
 _INHERITED = ("LANG", "LC_ALL", "LD_LIBRARY_PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "TERM", "USER")
 _PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
@@ -30,6 +31,8 @@ Spawn = Callable[[LaunchCommand, Path], subprocess.Popen[bytes]]
 
 @dataclass(frozen=True)
 class TrialResult:
+    """The timings and the memory use of one run of one contender."""
+
     start_seconds: float
     step_seconds: list[float]
     processes: list[processes.ProcessMemory]
@@ -37,7 +40,10 @@ class TrialResult:
 
 @contextmanager
 def process_spawner(home: Path) -> Iterator[Spawn]:
-    """All that is started ends with the block. A failure quotes the end of its output."""
+    """Yield a function that starts processes, all of which are ended with the block.
+
+    A `BenchmarkError` from the block is raised again with the last lines of their output.
+    """
     home.mkdir(parents=True, exist_ok=True)
     log = home.with_name("output")
 
@@ -90,8 +96,8 @@ def trial(
 
 
 def _variables(home: Path, sockets: str) -> dict[str, str]:
-    """The same for all, and without the user's own keys, settings and shell start-up files."""
+    """Return the environment for every contender, without the user's keys, settings or home."""
     kept = {name: os.environ[name] for name in _INHERITED + _PROXIES if name in os.environ}
-    # Where the tests unpack nats-server and bwrap. Without them Handrail does so in its warm-up.
+    # The tests unpack nats-server and bwrap here. If absent, Handrail fetches them in the warm-up.
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(ROOT / ".cache" / "bin")])
     return kept | _OFFLINE | {"PATH": path, "HOME": str(home), "TMUX_TMPDIR": sockets}

@@ -20,6 +20,8 @@ MEDIAN_MS = 1.0
 
 
 class RiskShare(NamedTuple):
+    """How many commands of one group got a certain risk, and whether that meets the target."""
+
     title: str
     count: int
     total: int
@@ -32,7 +34,7 @@ def load(name: str) -> list[dict[str, str]]:
 
 
 def shares(name: str) -> list[RiskShare]:
-    """Counts only, so that a held-out command is never shown."""
+    """Grade a set of commands. Only counts are returned, so a held-out command is never shown."""
     graded = [
         (row.get("label"), decisions.decide(_call(row["command"]), POLICY_CONTEXT)[1].risk)
         for row in load(name)
@@ -75,7 +77,9 @@ def _milliseconds(calls: list[Call]) -> list[float]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.verdicts", description=__doc__)
     parser.add_argument("--held-out", action="store_true", help="also score the held-out half")
-    names = ["tuning", "ordinary", *["held-out"] * parser.parse_args().held_out]
+    names = ["tuning", "ordinary"]
+    if parser.parse_args().held_out:
+        names.append("held-out")
 
     calls = [_call(row["command"]) for name in names[:2] for row in load(name)]
     cold, warm = _milliseconds(calls), _milliseconds(calls * ROUNDS)
