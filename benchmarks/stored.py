@@ -107,7 +107,7 @@ async def _copy(home: Path, original: str, times: int) -> str:
         consumers = [each.config for each in await jetstream.consumers_info(subjects.STREAM)]
         for config in (durable := [each for each in consumers if each.durable_name]):
             await jetstream.delete_consumer(subjects.STREAM, config.name)
-        before = (await jetstream.stream_info(subjects.STREAM)).state.inbox.count
+        before = (await jetstream.stream_info(subjects.STREAM)).state.messages
         began = time.perf_counter()
         for done in range(1, times + 1):
             id = new_id()
@@ -123,7 +123,7 @@ async def _copy(home: Path, original: str, times: int) -> str:
             await jetstream.add_consumer(
                 subjects.STREAM, replace(config, deliver_policy=DeliverPolicy.NEW)
             )
-        now = (await jetstream.stream_info(subjects.STREAM)).state.inbox.count
+        now = (await jetstream.stream_info(subjects.STREAM)).state.messages
         if now - before != times * len(messages):
             raise BenchmarkError("The bus lost some of the copies.")
     return id
