@@ -71,7 +71,9 @@ async def trial(work: Path, service: str, fault: signal.Signals, phase: float) -
     async with open_bus(settings) as bus:
         keys.verdict_key(settings)
         conversations = Conversations(bus.log)
-        replicas = {name: await start(name, work / name, work) for name in WORKERS}
+        replicas: dict[str, asyncio.subprocess.Process] = {
+            name: await start(name, work / name, work) for name in WORKERS
+        }
         with ScriptedModel([ECHO, step, step, "Done."]) as model:
             try:
                 upload = await bus.log.blobs.put(NO_FILES)

@@ -1,8 +1,9 @@
-"""How long it takes to open a long conversation, and to fork one with many files.
+"""Measures the time to open a long conversation, and to fork one with many files.
 
     .venv/bin/python -m benchmarks.history
 
-The peers do less: the same messages taken from the bus and parsed as JSON, and `cp -a`.
+The baselines do less work: one reads the same messages from the bus and parses them as JSON, and
+the other is `cp -a`.
 """
 
 import asyncio
@@ -50,12 +51,10 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
         (folder / f"f{n}.txt").write_text(random.randbytes(random.randint(200, 4000)).hex())
     async with AsyncExitStack() as exits:
         log = (await exits.enter_async_context(open_bus(settings))).log
-        conversations, post = (
-            Conversations(log),
-            services.ServiceContext(log, settings, roots=None, together=True),
-        )
+        conversations = Conversations(log)
+        context = services.ServiceContext(log, settings, roots=None, together=True)
         for start in (services.security, services.runtime, services.agent):
-            await exits.enter_async_context(start(post))
+            await exits.enter_async_context(start(context))
 
         async def run(steps: int, command: str) -> State:
             script = [call("terminal", command=command.format(n)) for n in range(steps)]
@@ -85,7 +84,7 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
                     json.loads((await anext(messages)).data)
 
         async def fork() -> None:
-            """Until a command has run in its sandbox."""
+            """Fork the conversation, and wait until a command has run in the fork's sandbox."""
             async with open_handle(
                 conversations, State(await conversations.fork(short.id, "step:10", {}))
             ) as handle:

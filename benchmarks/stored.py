@@ -1,7 +1,7 @@
-"""What finished conversations cost those that come after.
+"""The `stored` part, which measures how much many finished conversations slow down new ones.
 
-One real conversation is copied, event for event, under new ids. The persister stores them all. The
-workers' consumers are moved past them, as they would be had the workers done that work.
+One real conversation is copied, event for event, under new ids, and the persister stores all the
+copies. The workers' consumers are moved past them, as if the workers had done that work.
 """
 
 import asyncio
@@ -66,7 +66,7 @@ def stored(bench: BenchmarkContext) -> str:
 
 
 def _measure(bench: BenchmarkContext, last: str) -> tuple[float, ...]:
-    """In the process that has just read all the copies into the database."""
+    """Take the figures from the same process that has just read the copies into the database."""
     with (
         ModelServer(ShellToolProfile(), STEPS) as model,
         servers.handrail(bench, "stored", model) as server,
@@ -77,7 +77,7 @@ def _measure(bench: BenchmarkContext, last: str) -> tuple[float, ...]:
         print(f"The persister read them in {time.perf_counter() - began:,.0f} s\n", flush=True)
         (start, step), lists = run_sequentially(server), []
         for _ in range(LISTS):
-            time.sleep(0.05)  # spread out, so that no one slow spell holds the median
+            time.sleep(0.05)  # Spread the calls, so one slow spell cannot set the median.
             began = time.perf_counter()
             server.call_api("/api/v1/conversations")
             lists.append(time.perf_counter() - began)
@@ -97,7 +97,7 @@ def _newest(server: servers.HandrailServer) -> str | None:
 
 
 async def _copy(home: Path, original: str, times: int) -> str:
-    """Gives the id of the last copy."""
+    """Copy a conversation's events `times` times, and return the id of the last copy."""
     async with open_bus(load(home=home)) as bus, bus.log.connection.jetstream(120) as jetstream:
         log, messages = bus.log, []
         end, subject = await log.last_seq(original), subjects.events(log.tenant, original)
