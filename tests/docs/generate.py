@@ -6,14 +6,16 @@ Each function in `GENERATORS` returns the text of its page's parts, by name.
 
 import re
 
-from tests.docs import command_table, limit_tables, setting_tables
+from tests.docs import command_table, declaration_tables, limit_tables, setting_tables
 from tests.support import ROOT
 
 REFERENCE = ROOT / "docs/reference"
 GENERATORS = {
     "cli.md": command_table.blocks,
+    "events.md": declaration_tables.event_blocks,
     "limits.md": limit_tables.blocks,
     "settings.md": setting_tables.blocks,
+    "tools.md": declaration_tables.tool_blocks,
 }
 BLOCK = re.compile(r"<!-- generated: (.+?) -->\n.*?<!-- end generated -->", re.DOTALL)
 
