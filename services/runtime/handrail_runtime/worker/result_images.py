@@ -3,8 +3,8 @@
 from base64 import b64decode
 
 from handrail_bus.log.blobs import BlobStore
+from handrail_common.retry import retry_while_unavailable
 from handrail_runtime.protocol import ActionReport
-from handrail_runtime.retry import retry_while_unavailable
 from handrail_schemas.events.payloads import Observation
 
 

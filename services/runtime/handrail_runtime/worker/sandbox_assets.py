@@ -13,12 +13,12 @@ from importlib.resources import files
 from pathlib import Path
 
 from handrail_bus.log.blobs import BlobStore
+from handrail_common.retry import retry_while_unavailable
 from handrail_runtime.backends.plan import CONTROL, LaunchPlan
 from handrail_runtime.project_config import plugin_archives
 from handrail_runtime.project_config.plugins import InvalidPluginError, UnpackedPlugin
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_runtime.protocol import supervisor_folder
-from handrail_runtime.retry import retry_while_unavailable
 from handrail_runtime.shared.project_scripts import as_code
 from handrail_schemas.events.payloads import Plugin
 from handrail_schemas.fold.hooks import hooks_of

@@ -13,9 +13,9 @@ from subprocess import DEVNULL, PIPE
 from handrail_bus.log.blobs import BlobStore
 from handrail_bus.worker.session import ConversationSession
 from handrail_common import awake_clock
+from handrail_common.retry import retry_while_unavailable
 from handrail_core.secrets import sealing
 from handrail_core.secrets.credential_registry import CredentialRegistry
-from handrail_runtime.retry import retry_while_unavailable
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events.payloads import Secret

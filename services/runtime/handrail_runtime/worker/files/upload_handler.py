@@ -9,8 +9,8 @@ import asyncio
 from pathlib import Path
 
 from handrail_bus.worker.session import ConversationSession
+from handrail_common.retry import RETRY_SECONDS
 from handrail_core.secrets import sealing
-from handrail_runtime.retry import RETRY_SECONDS
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.files.access_rules import for_writing
 from handrail_runtime.worker.provisioner import SandboxProvisioner

@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 
 from handrail_bus.worker.session import ConversationSession
+from handrail_common.retry import RETRY_SECONDS
 from handrail_runtime.protocol import SandboxFailed
-from handrail_runtime.retry import RETRY_SECONDS
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync

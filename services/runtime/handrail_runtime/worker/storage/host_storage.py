@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Self
 
 from handrail_common.logger import logger
+from handrail_common.retry import retry_while_unavailable
 from handrail_common.tasks import BackgroundTasks
 from handrail_runtime.protocol import sandbox_folder, supervisor_folder
-from handrail_runtime.retry import retry_while_unavailable
 from handrail_runtime.worker.attribution.processes import SandboxProcesses
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.formats.json_values import new_id

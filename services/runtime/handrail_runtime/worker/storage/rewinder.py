@@ -13,10 +13,10 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from handrail_bus.worker.session import ConversationSession
+from handrail_common.retry import retry_while_unavailable
 from handrail_core.conversations import Conversations
 from handrail_core.history import inherited_history
 from handrail_core.history.subagent_logs import descendants, shared_intervals
-from handrail_runtime.retry import retry_while_unavailable
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.storage.host_storage import HostStorage
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import aclosing, suppress
 
 from handrail_bus.worker.session import ConversationSession
+from handrail_common.retry import retry_while_unavailable
 from handrail_common.tasks import first_completed
-from handrail_runtime.retry import retry_while_unavailable
 from handrail_runtime.worker.subagents import child_settings
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events import payloads as p

@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 
 from handrail_bus.worker.session import ConversationSession
+from handrail_common.retry import retry_while_unavailable
 from handrail_core.conversations import Conversations
 from handrail_core.history import inherited_history
-from handrail_runtime.retry import retry_while_unavailable
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.files.access_rules import for_writing
 from handrail_runtime.worker.provisioner import SandboxProvisioner
