@@ -1,8 +1,9 @@
-"""Retries a request while the bus is unavailable, as appending to the log does."""
+"""Retries a request while the bus is unavailable."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
 
 from handrail_schemas.errors import Unavailable
@@ -13,9 +14,18 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 
-async def retry_while_unavailable(ask: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
-    """Call `ask` until it stops raising Unavailable. The call must be safe to repeat."""
+async def retry_while_unavailable(
+    ask: Callable[[*Ts], Awaitable[T]], *arguments: *Ts, timeout: float = math.inf
+) -> T:
+    """Call `ask` until it stops raising Unavailable. The call must be safe to repeat.
+
+    After `timeout` seconds the next failure is raised. A call that is under way is not cancelled.
+    """
+    deadline = time.monotonic() + timeout
     while True:
-        with suppress(Unavailable):
+        try:
             return await ask(*arguments)
+        except Unavailable:
+            if time.monotonic() > deadline:
+                raise
         await asyncio.sleep(RETRY_SECONDS)

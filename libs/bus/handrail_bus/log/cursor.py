@@ -17,6 +17,7 @@ from nats.js.errors import NotFoundError
 
 from handrail_bus.log.positions import LogPosition, is_lost
 from handrail_bus.nats.connection import NatsConnection
+from handrail_common.retry import RETRY_SECONDS
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.subjects import STREAM, parse
@@ -42,7 +43,7 @@ async def follow(connection: NatsConnection, subject: str, after: int) -> AsyncG
             failures = 0
         except Unavailable:
             failures += 1
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(RETRY_SECONDS)
     raise Unavailable(f"The log has lost event {after}, which was read already. Read it again.")
 
 

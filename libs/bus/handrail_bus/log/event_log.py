@@ -16,6 +16,7 @@ from handrail_bus.nats.connection import BusFull, NatsConnection
 from handrail_bus.nats.management import subjects_in
 from handrail_common import telemetry
 from handrail_common.logger import logger
+from handrail_common.retry import RETRY_SECONDS, retry_while_unavailable
 from handrail_schemas import subjects
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.events import spill
@@ -67,7 +68,7 @@ class EventLog:
             except Unavailable:
                 if time.monotonic() > deadline:
                     raise
-                await asyncio.sleep(0.2)
+                await asyncio.sleep(RETRY_SECONDS)
 
     async def last_seq(self, conversation: str | None = None, kind: str = "*.*") -> int:
         """Return the newest sequence according to the stream's leader, or 0 if there is none."""
@@ -132,15 +133,8 @@ class EventLog:
         texts: dict[spill.Path, str] = {}
         room = EVENT_BYTES
         for each in spills:
-            data = await self._blob(each.blob) if room > 0 else None
+            data = await retry_while_unavailable(self.blobs.get, each.blob) if room > 0 else None
             room -= len(data or b"")
             missing = f"[the blob {each.blob} is missing]"
             texts[tuple(each.path)] = missing if data is None else data.decode(errors="replace")
         return texts
-
-    async def _blob(self, name: str) -> bytes | None:
-        while True:
-            try:
-                return await self.blobs.get(name)
-            except Unavailable:
-                await asyncio.sleep(0.2)

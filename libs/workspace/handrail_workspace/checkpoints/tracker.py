@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from handrail_common.retry import retry_while_unavailable
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.events.snapshots import IGNORED
 from handrail_schemas.formats.json_values import well_formed
@@ -24,7 +25,6 @@ from handrail_workspace.checkpoints.versions import PathVersionReader
 
 LATEST = "latest"
 MAX_NAMED_PATHS = 20
-RETRY_SECONDS = 0.2
 UPLOAD_TIMEOUT_SECONDS = 30
 BACKOFF_FACTOR = 20  # After a failure, wait this many times as long as the attempt took.
 
@@ -112,18 +112,14 @@ class CheckpointTracker:
 
     async def _snapshot(self, after: SnapshotChain | str | None, thorough: bool) -> StoredSnapshot:
         tree = await in_thread(self._recorder.record, thorough)
-        deadline = time.monotonic() + UPLOAD_TIMEOUT_SECONDS
-        while True:
-            try:
-                before = after if after and isinstance(after, list) else await self._chain(after)
-                chain = await transfer.upload_snapshot(
-                    self.store, self._blobs, before, tree, self._recorder.ignores.outer_rules
-                )
-                break
-            except Unavailable:
-                if time.monotonic() > deadline:
-                    raise
-                await asyncio.sleep(RETRY_SECONDS)
+
+        async def upload() -> tuple[SnapshotChain, SnapshotChain]:
+            before = after if after and isinstance(after, list) else await self._chain(after)
+            return before, await transfer.upload_snapshot(
+                self.store, self._blobs, before, tree, self._recorder.ignores.outer_rules
+            )
+
+        before, chain = await retry_while_unavailable(upload, timeout=UPLOAD_TIMEOUT_SECONDS)
         self._latest, files = chain[-1].snapshot, []
         changed = None if after and not before else set[str]()
         if after and before and tree_of(before) != tree:
