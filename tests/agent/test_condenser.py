@@ -18,7 +18,7 @@ SMALL = {"context_window": 8000}
 
 
 def wordy(number):
-    """A step that dropping its output does not shrink much."""
+    """Return a step with long text, so that dropping its output saves little."""
     return Reply(f"Musing {number}. " * 100, [bulky(number, 300)])
 
 

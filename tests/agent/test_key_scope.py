@@ -24,7 +24,7 @@ OTHER = "http://other.test/v1"
 
 @asynccontextmanager
 async def refusing(status=401, headers=None):
-    """Gives a server's URL, and a list with the URL and headers of each request as text."""
+    """Provide a server's URL, and a list with the URL and headers of each request as text."""
     seen = []
 
     async def handler(request):

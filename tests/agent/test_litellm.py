@@ -79,7 +79,7 @@ async def ask():
 
 
 async def two_turns(ask, model, events):
-    """The first reply, and the body of the request that follows it."""
+    """Return the first reply, and the body of the request that follows it."""
     messages, seen = [{"role": "user", "content": "task"}], []
     async with server(streaming(*events, seen=seen)) as url:
         reply = await ask(model, url, messages)

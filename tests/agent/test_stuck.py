@@ -15,7 +15,7 @@ def act(command, output="", code=0, outcome="done", tool="terminal", **more):
 
 
 def watch(acts):
-    """What the vigil says, and after which step."""
+    """Return what the stuck detector reports, and after which step."""
     vigil, said = StuckDetector(), []
     for number, each in enumerate(acts, 1):
         vigil.see(

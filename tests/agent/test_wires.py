@@ -33,7 +33,7 @@ def only(*routes):
 
 
 class Talk:
-    """Feeds each reply back, as the history does."""
+    """Sends requests through a driver, and feeds each reply back as the history does."""
 
     def __init__(self, driver, wire):
         self.name, self.Wire, self.driver = driver, wire, make_drivers()[driver]

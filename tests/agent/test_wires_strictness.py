@@ -16,7 +16,7 @@ USER = {"role": "user", "content": "The task. " * 500}
 
 
 def post(wire, body):
-    """The events, or the message of the error."""
+    """Send a request, and return its events or its error message."""
     request = Request(wire.url + wire.route, json.dumps(body).encode())
     try:
         with build_opener(ProxyHandler({})).open(request) as response:

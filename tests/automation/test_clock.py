@@ -9,7 +9,7 @@ from handrail_schemas.api.automations import Schedule
 
 
 def lived_through(cron, zone, start, step):
-    """The ticks of two days, for a service that looks at the clock so often."""
+    """Return the ticks of two days, for a service that checks the clock at this interval."""
     schedule, since = (
         Schedule(cron=cron, time_zone=zone),
         datetime.fromisoformat(f"{start}T00:00:01Z"),

@@ -8,7 +8,7 @@ from tests.support.waiting import eventually
 
 
 class Unread(Slack):
-    """Its token may not read threads. It has no limit, and loses no answer."""
+    """A Slack whose token may not read threads. It has no rate limit and drops no response."""
 
     def __init__(self):
         super().__init__()

@@ -10,7 +10,7 @@ from tests.support.bus import add, at_rest
 
 
 async def die(log, key, work, times):
-    """Gives the attempts, which must be kept: collecting one would take its strike back."""
+    """Simulate crashes. Keep the returned attempts: collecting one would clear its crash count."""
     attempts = [counting_crashes(log.connection, key, work) for _ in range(times)]
     for attempt in attempts:
         await attempt.__aenter__()

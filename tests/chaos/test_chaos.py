@@ -36,7 +36,7 @@ pytestmark = pytest.mark.e2e
 
 
 async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="handrail"):
-    """Gives what the checker finds wrong."""
+    """Run conversations through the faults, and return the violations that the checker finds."""
     random, varied = Random(1), len(faults) > 1
     (policy := tmp_path / "policy.toml").write_text("[[ask]]\ncommand = 'printf'")
 

@@ -22,7 +22,7 @@ TASK = UserMessage(text="task")
 
 @pytest.fixture
 async def losing(workspace, monkeypatch):
-    """A station that loses the first approval, and a conversation that will need one."""
+    """A backend that loses the first approval, and a conversation that will need one."""
     with ScriptedModel([sh("true"), FINISH]) as model:
         settings = load(model=model.name, base_url=model.url, confirm="always")
         async with open_backend(settings) as backend:

@@ -21,7 +21,7 @@ def begun(pool, failed=False, **settings):
 
 
 def resumed(story, flags=None, **configured):
-    """Where the next request goes, and whether the configured key goes with it."""
+    """Return where the next request goes, and whether the configured key goes with it."""
     settings = load(model_api_key="key", **configured, **flags or {})
     change = resume_settings.changes(story.state, settings, flags or {})
     story.add("user.settings", **change.model_dump(exclude_unset=True))

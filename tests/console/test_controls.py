@@ -36,7 +36,7 @@ async def finished(console, script=(FINISH,), **settings):
 
 
 async def commands(console, id):
-    """What a person ran in a takeover."""
+    """Return the commands that a user ran in a takeover."""
     actions = await console.counted(id, "action")
     return [each["arguments"] for each in actions if "by" in each]
 

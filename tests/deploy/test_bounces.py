@@ -80,7 +80,7 @@ async def contents(operator):
 
 
 async def take(servers, route):
-    """Gives a function that says whether the streams have changed since."""
+    """Return a function that says whether the streams have changed since this call."""
     operator = await servers.log("operator")
     await add(operator, "c", "user.resume")
     async with servers.plain("agent") as (agent, errors):

@@ -78,7 +78,7 @@ def ledger(tmp_path, monkeypatch):
 
 @pytest.fixture
 async def model(stack, ledger, monkeypatch):
-    """On the engine's side of its bridge, where a model on the Docker host would be."""
+    """A model on the engine's side of its bridge, where one on the Docker host would be."""
     [bridge] = json.loads(await stack.docker("network", "inspect", "bridge"))
     host = bridge["IPAM"]["Config"][0]["Subnet"].replace(".0/16", ".1")
     with ScriptedModel([ledger.step] * 1000, api_key="the model's key") as model:

@@ -142,7 +142,7 @@ async def stop_a_run(http, definition):
 
 
 async def use_the_automations(url, key):
-    """With a saved secret, and beside them the OpenAI route, which keeps a record too."""
+    """Use automations with a saved secret, and the OpenAI route, which also stores a record."""
     daily = {"task": "Go, with made-up-value.", "schedule": {"cron": "0 9 1 1 *"}}
     daily["conversation"] = {"saved_secrets": ["SAVED"], "confirm": "never"}
     async with aiohttp.ClientSession(f"{url}/api/v1/", headers=bearer(key.key)) as http:
@@ -211,7 +211,7 @@ async def use_the_gateways_keys(url, key):
 
 
 async def audited(servers, count, capsys):
-    """The sequences that the manual's program prints."""
+    """Return the sequence numbers that the manual's audit program prints."""
     [(_, program)] = examples("text auditor")
     exec(program, names := {})
     lines = []

@@ -33,7 +33,7 @@ async def embedded(home, tenant="default"):
 
 
 async def fill(home, tenant="default"):
-    """A stopped conversation, one of whose events has a blob."""
+    """Create a stopped conversation in which one event has a blob."""
     async with embedded(home, tenant) as log:
         await add(log, "c", "user.created", workspace="/w")
         await add(log, "c", "user.message", text=f"{tenant} {LONG}")
@@ -126,7 +126,7 @@ async def test_a_backup_moves_from_one_node_to_a_cluster_and_back(cli, home, fil
 
 
 async def led_again(nodes):
-    """Each stream has a living leader again."""
+    """Return whether each stream has a live leader again."""
     living = {node.name for node in nodes.nodes if node.process.poll() is None}
     with suppress(HandrailError):
         streams = (await management.api(nodes.log.connection, "STREAM.LIST", 2))["streams"]

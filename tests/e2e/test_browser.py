@@ -46,7 +46,7 @@ def browse(*actions):
 
 
 def shown(request):
-    """The first page that the model was shown."""
+    """Return the first page that the model was shown."""
     results = [str(each["content"]) for each in request["messages"] if each["role"] == "tool"]
     return tree(next(each for each in results if each.startswith("Tab 0")))
 
@@ -89,7 +89,7 @@ async def test_the_agent_starts_a_server_and_fills_in_its_form(cli, log, workspa
 
 @pytest.fixture
 async def outside():
-    """A site beyond the sandbox. 127.0.0.1 would be its own, so this is on another address."""
+    """A site outside the sandbox. It avoids 127.0.0.1, which would be the sandbox's own."""
     posts = []
 
     async def serve(request):

@@ -18,7 +18,7 @@ NAMES = ("ann", "bob", "cid")
 
 
 class Gate:
-    """A model that keeps its callers waiting, so that they can be killed in mid-thought."""
+    """A model that blocks its callers, so that they can be killed during a model call."""
 
     def __init__(self):
         self.waiting, self.open = [], threading.Event()

@@ -27,7 +27,7 @@ def run(*command, cwd=None):
 
 @pytest.fixture
 def place():
-    """Not under pytest's own folder, which only its owner may enter."""
+    """A folder outside pytest's temporary folder, which only its owner may enter."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         yield Path(folder)
@@ -35,7 +35,7 @@ def place():
 
 
 def snapshot(folder):
-    """A repository of the working tree as it is now, committed or not."""
+    """Make a repository of the current working tree, including uncommitted changes."""
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
         if (ROOT / name).is_file():
@@ -60,7 +60,7 @@ def become_a_new_user(cli, place, workspace):
 
 
 class Anthropic(MessagesWire):
-    """Also records the key of each request."""
+    """A fake Anthropic API that also records the key of each request."""
 
     def __init__(self, script):
         super().__init__(script)
@@ -72,7 +72,7 @@ class Anthropic(MessagesWire):
 
 
 def run_the_readmes_command(cli):
-    """As it is written, but with a made-up key, and with the provider moved to loopback."""
+    """Run the README's command as written, with a made-up key and a provider on loopback."""
     block = next(text for _, text in examples("sh") if "handrail run" in text)
     assert block in (ROOT / "README.md").read_text()
     (export, *assignments), (_, *arguments) = map(shlex.split, block.splitlines())

@@ -15,7 +15,7 @@ KEY = "made-up-model-key"
 
 
 class Provider(MessagesWire):
-    """It wants the key, and takes the parameters of Anthropic's betas."""
+    """A fake Anthropic API that requires the key and accepts the parameters of betas."""
 
     def check(self, body):
         pass

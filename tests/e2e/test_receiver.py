@@ -40,7 +40,7 @@ def viewer():
 
 
 def rows(viewer):
-    """It has a row for each service of each trace, and names both for the row that is selected."""
+    """Read otel-tui's rows: one per service and trace. It names both only for the selected row."""
     seen = set()
     for n, key in enumerate([HOME, *[DOWN] * 15]):
         viewer.send(key)

@@ -17,7 +17,7 @@ COMMIT = "git -c user.name=Agent -c user.email=agent@example.com commit -qam"
 
 @pytest.fixture
 def remote(cli, tmp_path):
-    """Starts `up` with no sight of the workspace. Gives what a client of its gateway sets."""
+    """Start `up` where it cannot see the workspace, and provide the settings for its clients."""
 
     def start(*script):
         cli.script(*script)

@@ -20,7 +20,7 @@ DO = [sh("touch done"), FINISH]
 
 
 def scripted(cli, **scripts):
-    """By the task's name."""
+    """Start a scripted model whose scripts are keyed by the task's name."""
     return cli.scripts({f"Task {name}.": script for name, script in scripts.items()})
 
 

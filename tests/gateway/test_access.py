@@ -130,7 +130,7 @@ async def shared(request):
 
 @pytest.fixture
 async def ours(shared):
-    """One of each thing that a path can name."""
+    """Create one of each resource that a path can name."""
     await add(shared.logs["theirs"], "their-own", "user.created", workspace="/w")
     http = shared.client((key := await shared.key("ours")).key)
     id = (await ask(http, "POST", "conversations", json={}))[1]["id"]

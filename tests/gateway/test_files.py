@@ -66,7 +66,7 @@ class Files:
 
 @pytest.fixture
 async def files(log, http, workspace):
-    """Of a conversation that has no task yet."""
+    """The file routes of a conversation that has no task yet."""
     async with serving(log, "runtime"):
         yield Files(http, await Conversations(log).create(Created(workspace=str(workspace))))
 

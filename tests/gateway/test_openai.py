@@ -35,7 +35,7 @@ async def serve(bus):
 
 
 async def chat(client, stream, *messages, model="handrail"):
-    """The answer, its usage, and its conversation."""
+    """Return the answer, its usage, and its conversation."""
     how = {"model": model, "messages": messages}
     if not stream:
         said = await client.chat.completions.create(**how)

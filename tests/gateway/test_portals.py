@@ -70,7 +70,7 @@ SERVE = sh(f"{sys.executable} server.py & until [ -e up ]; do sleep .05; done")
 
 
 class Visitor:
-    """As a browser would, but for finding the name."""
+    """Visits a portal as a browser would, except that it does not resolve the host name."""
 
     def __init__(self, http, gateway, url):
         self.url, self._http, self._gateway = URL(url), http, URL(gateway)

@@ -108,7 +108,7 @@ class Scenario:
         crash_next_commit(self._monkeypatch, choose_line)
 
     def recover(self, before, expected):
-        """The user may write before the recovery. Gives that path, and the token written there."""
+        """Recover, perhaps after a write by the user. Return that path and the token written."""
         half_done, touched, tokens = read(self.workspace), set(), set()
         files = sorted(path for path, entry in half_done.items() if entry.kind == "file")
         changing = [path for path in files if before.get(path) != expected.get(path)]
@@ -127,7 +127,7 @@ class Scenario:
         assert tokens - users_tokens(read(self.workspace)) - rescued == set()
 
     async def rewind(self, point, since):
-        """Gives the `rewound` event, or None if a crash has put the model out of step."""
+        """Return the `rewound` event, or None if a crash has put the model out of step."""
         before = read(self.workspace)
         expected, keep = edits.undone(self.edits[since:], before), []
         print("rewind to", point)

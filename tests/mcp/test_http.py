@@ -29,7 +29,7 @@ class Weather(BaseModel):
 
 
 class Site:
-    """It notes each request, and asks for the token."""
+    """An MCP server that records each request and requires the token."""
 
     def __init__(self, port):
         self.host, self.url = f"127.0.0.1:{port}", f"http://127.0.0.1:{port}/mcp"
@@ -238,7 +238,7 @@ async def test_a_certificate_must_be_for_the_name_in_the_url(open_box, tmp_path,
 
 
 async def list_at(box, url):
-    """Without a bus, and with every name allowed and on loopback."""
+    """List a server's tools without a bus, with every host name allowed and on loopback."""
     box.sandbox.proxy.addresses_for = AsyncMock(return_value=["127.0.0.1"])
     use = {"server": {"name": "site", "source": "", "url": url}, "secrets": []}
     return await box("mcp_tools", servers=[use], room=10)

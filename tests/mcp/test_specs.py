@@ -80,7 +80,7 @@ def registered(listed, server="My server.v2", only=None):
 
 
 def check(schema, top=True):
-    """What one provider or another refuses: references, unions, bounds, and loose ends."""
+    """Assert that a schema has nothing that a provider refuses, such as references or unions."""
     assert schema.keys() <= {"type", "description", "enum", "items", "properties", "required"} | (
         {"additionalProperties"} if top else set()
     )

@@ -28,7 +28,7 @@ LONG = "x" * 1500
 
 
 async def write_and_sign(*conversations):
-    """Each gets five long messages, so that a cut of 4,096 bytes takes the last three."""
+    """Give each conversation five long messages, so that cutting 4,096 bytes loses three."""
     async with open_bus(load()) as bus, serving(bus.log, "persister"):
         for id in conversations:
             await add(bus.log, id, "user.created", workspace="/w")

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("chosen")
 
 @pytest.fixture
 def run(log, workspace):
-    """Runs commands with nothing asked. Gives what the model was told of each."""
+    """Run commands without approvals, and return the result that the model got for each."""
 
     async def run(*steps, flags=(), **settings):
         script = [sh(step) if isinstance(step, str) else step for step in steps]
@@ -37,7 +37,7 @@ def run(log, workspace):
 
 
 def unseen(command):
-    """So that no rule can tell what it does, and only the sandbox stands in its way."""
+    """Disguise a command from the policy rules, so that only the sandbox can stop it."""
     escaped = "".join(f"\\x{byte:02x}" for byte in command.encode())
     return f"printf '{escaped}' > /tmp/script; sh /tmp/script"
 

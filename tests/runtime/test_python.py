@@ -29,7 +29,7 @@ ALIVE = f"cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -o '{SLEEP}
 
 
 def make_venv(workspace, *more):
-    """Without IPython, unless `more` has it."""
+    """Create a virtual environment. It has IPython only if `more` provides it."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", workspace / ".venv"], check=True)
     [packages] = workspace.glob(".venv/lib/*/site-packages")
     (packages / "more.pth").write_text("\n".join(more))
@@ -209,7 +209,7 @@ async def test_a_missing_dependency_is_reported_in_one_line(open_box, workspace,
 
 @pytest.fixture
 def port():
-    """Of a server of our own. 127.0.0.1 would be the sandbox's."""
+    """The port of a test server. It avoids 127.0.0.1, which would be the sandbox's own."""
     with socket.create_server(("127.0.0.2", 0)) as server:
         yield server.getsockname()[1]
 

@@ -34,8 +34,8 @@ async def test_a_missing_program_is_reported_and_a_hung_process_is_ended(box):
     await resident.close()
 
 
-async def test_a_processs_children_can_keep_writing_after_it_has_ended(box):
-    """For longer than the two seconds that Docker would give it."""
+async def test_children_of_a_sandbox_process_can_keep_writing_after_it_has_ended(box):
+    """They write for longer than the two seconds that Docker would allow."""
     script = "(for n in 1 2 3 4 5 6; do sleep .5; echo $n >&2; echo $n; done) &"
     resident = await SandboxProcess.start(box.sandbox._context, ["sh", "-c", script])
     assert (await resident.stdout.read()).split() == b"1 2 3 4 5 6".split()

@@ -71,7 +71,7 @@ async def test_only_a_genuine_verdict_lets_an_action_run(log, workspace, forgery
 async def test_two_runtimes_that_both_hold_the_lease_run_nothing_twice(
     log, workspace, tmp_path, monkeypatch, hosts
 ):
-    """Leases and acknowledgements are out of order here, so only the claim stands in the way."""
+    """Leases and acknowledgements do not work here, so only the claim prevents a second run."""
 
     async def always_mine(lease):
         return lease._me

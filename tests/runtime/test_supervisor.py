@@ -30,7 +30,7 @@ async def worker(home):
 
 @pytest.fixture
 async def abandoned(home, plan, workspace):
-    """An action in mid-run, whose worker has died."""
+    """Start an action, and leave it running as if its worker had died."""
     doomed = SupervisorClient(home, SandboxLimits(keep=False))
     action = run(await doomed.open("test", plan()), 5, SLOW)
     waiting = asyncio.create_task(doomed.run(action))

@@ -23,7 +23,7 @@ from tests.support.story import Story
 
 
 def race(seed):
-    """Yields the story after each move."""
+    """Yield the log after each move."""
     random, story = Random(seed), Story()
     story.history = Listener(story)
     story.add("user.created", workspace="/w"), story.add("user.message", text="task")

@@ -38,7 +38,7 @@ class Play:
         self.story.add("user.message", text="task")
 
     def serve(self, luck):
-        """One service does what is due. False if nothing is."""
+        """Let one service do its due work. Return False if nothing is due."""
         story, state, name = self.story, self.state, f"a{self.state.seq}"
         works = [work for actor in WAKE_UP_EVENTS if (work := due(state, actor))]
         works = [w for w in works if not (isinstance(w, PrepareSandbox) and w.id[-1].isdigit())]

@@ -13,7 +13,7 @@ PASSED = {"exit_code": 0, "ruling": {"decision": "pass"}}
 
 
 def answered(moment, rules):
-    """The agent has finished, and the routine of that moment waits for its verdict."""
+    """Return a log in which the agent has finished and a system action awaits its verdict."""
     story, settings = Story(), {"workspace": "/w", "hooks": True, "rules": rules}
     user = "parent" if moment == "SubagentStop" else "user"
     if user == "parent":

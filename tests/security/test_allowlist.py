@@ -300,7 +300,7 @@ def test_ordinary_reading_stays_low():
 
 
 def test_an_unknown_option_is_never_low_risk():
-    """Before the operands and after them, for every program and every way in which it reads."""
+    """The option is tried before and after the operands, in every LOW form of every program."""
     programs, missed = set(), []
     for name in program_catalog.index().keys() - TEXT_ONLY:
         for command in low_commands(name):
@@ -316,7 +316,7 @@ def test_an_unknown_option_is_never_low_risk():
 
 
 def test_an_unknown_subcommand_is_never_low_risk():
-    """Such as a plugin, an alias, or a command that was added since the list was written."""
+    """Such a subcommand may be a plugin, an alias, or newer than the list."""
     missed = []
     for name in program_catalog.index().keys() - {
         "pg_restore",

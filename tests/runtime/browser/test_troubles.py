@@ -33,13 +33,13 @@ def started_with(folder, argument):
 
 
 def chromium(folder):
-    """Its first process, which unlike the others has no type."""
+    """Return Chromium's main process, which unlike the others has no type argument."""
     every = started_with(folder, "--disable-background-networking")
     return [each for each in every if "--type=" not in " ".join(each.cmdline())]
 
 
 async def begun(browser, *actions, outcome):
-    """A call that is under way: the server has had its request for /never."""
+    """Start a call, and wait until the server has received its request for /never."""
     (asked := browser.workspace / "asked").unlink(missing_ok=True)
     call = asyncio.create_task(browser(*actions, outcome=outcome))
     await eventually(lambda: asked.exists() or call.done())
@@ -137,7 +137,7 @@ async def test_the_browser_starts_on_demand_and_ends_with_the_sandbox(own_browse
 
 
 def with_broken_chromium(folder):
-    """Stubs that hide any real one, as that for a snap does."""
+    """Hide any real Chromium behind stubs that fail, like the stub for a snap."""
     names = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"]
     write(folder, dict.fromkeys(names, "#!/bin/sh\necho 'needs the snap' >&2; exit 1"))
     for name in names:

@@ -29,7 +29,7 @@ STRIDE = 41
 
 @pytest.fixture(params=["atomic swap", "plain renames"])
 def file_system(request, monkeypatch):
-    """The second stands for NFS, which has no renameat2."""
+    """Run with and without renameat2, which NFS lacks."""
     if request.param == "plain renames":
         monkeypatch.setattr(renames, "_libc", object())
 
@@ -83,7 +83,7 @@ def both_outcomes(workspace, home):
 
 
 def append(path):
-    """Gives whether the user could write there."""
+    """Append as the user, and return whether that was possible."""
     with suppress(OSError), open(path, "a") as file:
         return bool(file.write("mine\n"))
     return False

@@ -99,7 +99,7 @@ def test_an_inner_repository_that_is_no_submodule_changes_no_other(
 def test_a_snapshot_from_the_first_release_restores_a_valid_repository(
     workspace, store, home, tmp_path
 ):
-    """It left the objects out, and had no list of what they were."""
+    """That release left the objects out, and did not record which they were."""
     git(workspace, "init", "-q")
     commit(workspace, f"use {TOKEN}", {"a": "1"})
     commit(workspace, "second", {"key": TOKEN})
