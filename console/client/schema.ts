@@ -1361,49 +1361,83 @@ export interface components {
          */
         Created: {
             /**
-             * Model
-             * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
-             * @default null
-             */
-            model?: string | null;
-            /**
              * Base Url
+             * @description The model's endpoint, if it is not the provider's own.
              * @default null
              */
             base_url?: string | null;
             /**
-             * Driver
-             * @default null
-             */
-            driver?: ("litellm" | "direct") | null;
-            /**
              * Tool Calls
-             * @description With `text`, the tools are described in the prompt and calls are read from the reply.
+             * @description Calls are `native` unless this is `text`, which suits a model without tool calls. The tools
+             *     are then described in the prompt, and calls are read from the reply.
              * @default null
              */
             tool_calls?: ("native" | "text") | null;
             /**
              * Context Window
+             * @description The most tokens in a request and its reply together. If unset, it comes from LiteLLM's
+             *     catalogue.
              * @default null
              */
             context_window?: number | null;
             /**
              * Max Output Tokens
+             * @description The most tokens in one reply. If unset, it comes from LiteLLM's catalogue.
              * @default null
              */
             max_output_tokens?: number | null;
             /**
              * Reasoning Effort
+             * @description `none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. If unset, the provider
+             *     chooses.
              * @default null
              */
             reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /**
+             * Max Cost
+             * @description A budget in US dollars.
+             * @default null
+             */
+            max_cost?: number | null;
+            /**
+             * Max Tokens
+             * @description A budget in tokens, input and output together.
+             * @default null
+             */
+            max_tokens?: number | null;
+            /**
+             * Max Seconds
+             * @description A budget in seconds of working time. Waiting for a person does not count.
+             * @default null
+             */
+            max_seconds?: number | null;
+            /**
+             * Check
+             * @description A shell command that must succeed before the agent may finish.
+             * @default null
+             */
+            check?: string | null;
+            /**
              * Fallbacks
-             * @description The models to ask, in order, when this one fails.
+             * @description The models to ask, in order, when the main model fails.
              */
             fallbacks?: string[];
             /**
+             * Max Steps
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
+             * @default 500
+             */
+            max_steps?: number;
+            /**
+             * Stuck Detection
+             * @description Whether to stop an agent that keeps repeating itself.
+             * @default true
+             */
+            stuck_detection?: boolean;
+            /**
              * Confirm
+             * @description Which actions need approval: `never`, `risky` or `always`.
              * @default risky
              * @enum {string}
              */
@@ -1417,54 +1451,33 @@ export interface components {
             mode?: "build" | "plan";
             /**
              * Network
-             * @description What becomes of a connection to a host that is not in `allow_hosts`.
+             * @description What happens to a connection to a host that is not allowed: `off`, `ask` or `on`.
              * @default off
              * @enum {string}
              */
             network?: "off" | "ask" | "on";
-            /** Allow Hosts */
+            /**
+             * Allow Hosts
+             * @description The hosts that the sandbox may reach.
+             */
             allow_hosts?: string[];
+            /**
+             * Model
+             * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
+             * @default null
+             */
+            model?: string | null;
+            /**
+             * Driver
+             * @default null
+             */
+            driver?: ("litellm" | "direct") | null;
             /**
              * Unattended
              * @description Whether nobody is there to approve, so that an action that needs approval is denied.
              * @default false
              */
             unattended?: boolean;
-            /**
-             * Max Steps
-             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
-             *     includes sub-agents.
-             * @default 500
-             */
-            max_steps?: number;
-            /**
-             * Max Cost
-             * @description In US dollars.
-             * @default null
-             */
-            max_cost?: number | null;
-            /**
-             * Max Tokens
-             * @default null
-             */
-            max_tokens?: number | null;
-            /**
-             * Max Seconds
-             * @description The limit on working time. Waiting for a person does not count.
-             * @default null
-             */
-            max_seconds?: number | null;
-            /**
-             * Check
-             * @description A shell command that must succeed before the agent may finish.
-             * @default null
-             */
-            check?: string | null;
-            /**
-             * Stuck Detection
-             * @default true
-             */
-            stuck_detection?: boolean;
             /**
              * Workspace
              * @description An absolute path: on the runtime's host, or with `upload` only inside the sandbox.
@@ -2517,32 +2530,74 @@ export interface components {
          */
         SettingsChange: {
             /**
-             * Model
-             * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
+             * Base Url
+             * @description The model's endpoint, if it is not the provider's own.
              */
-            model?: string | null;
-            /** Base Url */
             base_url?: string | null;
-            /** Driver */
-            driver?: ("litellm" | "direct") | null;
             /**
              * Tool Calls
-             * @description With `text`, the tools are described in the prompt and calls are read from the reply.
+             * @description Calls are `native` unless this is `text`, which suits a model without tool calls. The tools
+             *     are then described in the prompt, and calls are read from the reply.
              */
             tool_calls?: ("native" | "text") | null;
-            /** Context Window */
+            /**
+             * Context Window
+             * @description The most tokens in a request and its reply together. If unset, it comes from LiteLLM's
+             *     catalogue.
+             */
             context_window?: number | null;
-            /** Max Output Tokens */
+            /**
+             * Max Output Tokens
+             * @description The most tokens in one reply. If unset, it comes from LiteLLM's catalogue.
+             */
             max_output_tokens?: number | null;
-            /** Reasoning Effort */
+            /**
+             * Reasoning Effort
+             * @description `none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. If unset, the provider
+             *     chooses.
+             */
             reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /**
+             * Max Cost
+             * @description A budget in US dollars.
+             */
+            max_cost?: number | null;
+            /**
+             * Max Tokens
+             * @description A budget in tokens, input and output together.
+             */
+            max_tokens?: number | null;
+            /**
+             * Max Seconds
+             * @description A budget in seconds of working time. Waiting for a person does not count.
+             */
+            max_seconds?: number | null;
+            /**
+             * Check
+             * @description A shell command that must succeed before the agent may finish.
+             */
+            check?: string | null;
+            /**
              * Fallbacks
-             * @description The models to ask, in order, when this one fails.
+             * @description The models to ask, in order, when the main model fails.
              */
             fallbacks?: string[];
             /**
+             * Max Steps
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
+             * @default 500
+             */
+            max_steps?: number;
+            /**
+             * Stuck Detection
+             * @description Whether to stop an agent that keeps repeating itself.
+             * @default true
+             */
+            stuck_detection?: boolean;
+            /**
              * Confirm
+             * @description Which actions need approval: `never`, `risky` or `always`.
              * @default risky
              * @enum {string}
              */
@@ -2556,48 +2611,29 @@ export interface components {
             mode?: "build" | "plan";
             /**
              * Network
-             * @description What becomes of a connection to a host that is not in `allow_hosts`.
+             * @description What happens to a connection to a host that is not allowed: `off`, `ask` or `on`.
              * @default off
              * @enum {string}
              */
             network?: "off" | "ask" | "on";
-            /** Allow Hosts */
+            /**
+             * Allow Hosts
+             * @description The hosts that the sandbox may reach.
+             */
             allow_hosts?: string[];
+            /**
+             * Model
+             * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
+             */
+            model?: string | null;
+            /** Driver */
+            driver?: ("litellm" | "direct") | null;
             /**
              * Unattended
              * @description Whether nobody is there to approve, so that an action that needs approval is denied.
              * @default false
              */
             unattended?: boolean;
-            /**
-             * Max Steps
-             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
-             *     includes sub-agents.
-             * @default 500
-             */
-            max_steps?: number;
-            /**
-             * Max Cost
-             * @description In US dollars.
-             */
-            max_cost?: number | null;
-            /** Max Tokens */
-            max_tokens?: number | null;
-            /**
-             * Max Seconds
-             * @description The limit on working time. Waiting for a person does not count.
-             */
-            max_seconds?: number | null;
-            /**
-             * Check
-             * @description A shell command that must succeed before the agent may finish.
-             */
-            check?: string | null;
-            /**
-             * Stuck Detection
-             * @default true
-             */
-            stuck_detection?: boolean;
         };
         /**
          * Spill
@@ -2940,32 +2976,74 @@ export interface components {
          */
         Adjustable: {
             /**
-             * Model
-             * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
+             * Base Url
+             * @description The model's endpoint, if it is not the provider's own.
              */
-            model?: string | null;
-            /** Base Url */
             base_url?: string | null;
-            /** Driver */
-            driver?: ("litellm" | "direct") | null;
             /**
              * Tool Calls
-             * @description With `text`, the tools are described in the prompt and calls are read from the reply.
+             * @description Calls are `native` unless this is `text`, which suits a model without tool calls. The tools
+             *     are then described in the prompt, and calls are read from the reply.
              */
             tool_calls?: ("native" | "text") | null;
-            /** Context Window */
+            /**
+             * Context Window
+             * @description The most tokens in a request and its reply together. If unset, it comes from LiteLLM's
+             *     catalogue.
+             */
             context_window?: number | null;
-            /** Max Output Tokens */
+            /**
+             * Max Output Tokens
+             * @description The most tokens in one reply. If unset, it comes from LiteLLM's catalogue.
+             */
             max_output_tokens?: number | null;
-            /** Reasoning Effort */
+            /**
+             * Reasoning Effort
+             * @description `none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. If unset, the provider
+             *     chooses.
+             */
             reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /**
+             * Max Cost
+             * @description A budget in US dollars.
+             */
+            max_cost?: number | null;
+            /**
+             * Max Tokens
+             * @description A budget in tokens, input and output together.
+             */
+            max_tokens?: number | null;
+            /**
+             * Max Seconds
+             * @description A budget in seconds of working time. Waiting for a person does not count.
+             */
+            max_seconds?: number | null;
+            /**
+             * Check
+             * @description A shell command that must succeed before the agent may finish.
+             */
+            check?: string | null;
+            /**
              * Fallbacks
-             * @description The models to ask, in order, when this one fails.
+             * @description The models to ask, in order, when the main model fails.
              */
             fallbacks?: string[];
             /**
+             * Max Steps
+             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
+             *     includes sub-agents.
+             * @default 500
+             */
+            max_steps?: number;
+            /**
+             * Stuck Detection
+             * @description Whether to stop an agent that keeps repeating itself.
+             * @default true
+             */
+            stuck_detection?: boolean;
+            /**
              * Confirm
+             * @description Which actions need approval: `never`, `risky` or `always`.
              * @default risky
              * @enum {string}
              */
@@ -2979,48 +3057,29 @@ export interface components {
             mode?: "build" | "plan";
             /**
              * Network
-             * @description What becomes of a connection to a host that is not in `allow_hosts`.
+             * @description What happens to a connection to a host that is not allowed: `off`, `ask` or `on`.
              * @default off
              * @enum {string}
              */
             network?: "off" | "ask" | "on";
-            /** Allow Hosts */
+            /**
+             * Allow Hosts
+             * @description The hosts that the sandbox may reach.
+             */
             allow_hosts?: string[];
+            /**
+             * Model
+             * @description A LiteLLM model name, or a profile of the agent service. With null, that service chooses.
+             */
+            model?: string | null;
+            /** Driver */
+            driver?: ("litellm" | "direct") | null;
             /**
              * Unattended
              * @description Whether nobody is there to approve, so that an action that needs approval is denied.
              * @default false
              */
             unattended?: boolean;
-            /**
-             * Max Steps
-             * @description The limit on model replies since the user last spoke or resumed. Like every budget, it
-             *     includes sub-agents.
-             * @default 500
-             */
-            max_steps?: number;
-            /**
-             * Max Cost
-             * @description In US dollars.
-             */
-            max_cost?: number | null;
-            /** Max Tokens */
-            max_tokens?: number | null;
-            /**
-             * Max Seconds
-             * @description The limit on working time. Waiting for a person does not count.
-             */
-            max_seconds?: number | null;
-            /**
-             * Check
-             * @description A shell command that must succeed before the agent may finish.
-             */
-            check?: string | null;
-            /**
-             * Stuck Detection
-             * @default true
-             */
-            stuck_detection?: boolean;
         };
         /**
          * Automation
@@ -3559,6 +3618,54 @@ export interface components {
          */
         NewConversation: {
             /**
+             * Base Url
+             * @description The model's endpoint, if it is not the provider's own.
+             */
+            base_url?: string | null;
+            /**
+             * Tool Calls
+             * @description Calls are `native` unless this is `text`, which suits a model without tool calls. The tools
+             *     are then described in the prompt, and calls are read from the reply.
+             */
+            tool_calls?: ("native" | "text") | null;
+            /**
+             * Context Window
+             * @description The most tokens in a request and its reply together. If unset, it comes from LiteLLM's
+             *     catalogue.
+             */
+            context_window?: number | null;
+            /**
+             * Max Output Tokens
+             * @description The most tokens in one reply. If unset, it comes from LiteLLM's catalogue.
+             */
+            max_output_tokens?: number | null;
+            /**
+             * Reasoning Effort
+             * @description `none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. If unset, the provider
+             *     chooses.
+             */
+            reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
+            /**
+             * Max Cost
+             * @description A budget in US dollars.
+             */
+            max_cost?: number | null;
+            /**
+             * Max Tokens
+             * @description A budget in tokens, input and output together.
+             */
+            max_tokens?: number | null;
+            /**
+             * Max Seconds
+             * @description A budget in seconds of working time. Waiting for a person does not count.
+             */
+            max_seconds?: number | null;
+            /**
+             * Check
+             * @description A shell command that must succeed before the agent may finish.
+             */
+            check?: string | null;
+            /**
              * Workspace
              * @description A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
              *     agent gets an empty one.
@@ -3593,18 +3700,8 @@ export interface components {
             agent?: string | null;
             /** Model */
             model?: string | null;
-            /** Base Url */
-            base_url?: string | null;
             /** Driver */
             driver?: ("litellm" | "direct") | null;
-            /** Tool Calls */
-            tool_calls?: ("native" | "text") | null;
-            /** Context Window */
-            context_window?: number | null;
-            /** Max Output Tokens */
-            max_output_tokens?: number | null;
-            /** Reasoning Effort */
-            reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /** Fallbacks */
             fallbacks?: string[] | null;
             /** Sandbox */
@@ -3631,14 +3728,6 @@ export interface components {
             unattended?: boolean | null;
             /** Max Steps */
             max_steps?: number | null;
-            /** Max Cost */
-            max_cost?: number | null;
-            /** Max Tokens */
-            max_tokens?: number | null;
-            /** Max Seconds */
-            max_seconds?: number | null;
-            /** Check */
-            check?: string | null;
             /** Stuck Detection */
             stuck_detection?: boolean | null;
             /** Guidance */
@@ -4001,6 +4090,54 @@ export interface components {
          */
         Setup: {
             /**
+             * Base Url
+             * @description The model's endpoint, if it is not the provider's own.
+             */
+            base_url?: string | null;
+            /**
+             * Tool Calls
+             * @description Calls are `native` unless this is `text`, which suits a model without tool calls. The tools
+             *     are then described in the prompt, and calls are read from the reply.
+             */
+            tool_calls?: ("native" | "text") | null;
+            /**
+             * Context Window
+             * @description The most tokens in a request and its reply together. If unset, it comes from LiteLLM's
+             *     catalogue.
+             */
+            context_window?: number | null;
+            /**
+             * Max Output Tokens
+             * @description The most tokens in one reply. If unset, it comes from LiteLLM's catalogue.
+             */
+            max_output_tokens?: number | null;
+            /**
+             * Reasoning Effort
+             * @description `none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`. If unset, the provider
+             *     chooses.
+             */
+            reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
+            /**
+             * Max Cost
+             * @description A budget in US dollars.
+             */
+            max_cost?: number | null;
+            /**
+             * Max Tokens
+             * @description A budget in tokens, input and output together.
+             */
+            max_tokens?: number | null;
+            /**
+             * Max Seconds
+             * @description A budget in seconds of working time. Waiting for a person does not count.
+             */
+            max_seconds?: number | null;
+            /**
+             * Check
+             * @description A shell command that must succeed before the agent may finish.
+             */
+            check?: string | null;
+            /**
              * Workspace
              * @description A folder on the runtime's host, under HANDRAIL_WORKSPACE_ROOT. Without it or `upload`, the
              *     agent gets an empty one.
@@ -4035,18 +4172,8 @@ export interface components {
             agent?: string | null;
             /** Model */
             model?: string | null;
-            /** Base Url */
-            base_url?: string | null;
             /** Driver */
             driver?: ("litellm" | "direct") | null;
-            /** Tool Calls */
-            tool_calls?: ("native" | "text") | null;
-            /** Context Window */
-            context_window?: number | null;
-            /** Max Output Tokens */
-            max_output_tokens?: number | null;
-            /** Reasoning Effort */
-            reasoning_effort?: ("none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max") | null;
             /** Fallbacks */
             fallbacks?: string[] | null;
             /** Sandbox */
@@ -4073,14 +4200,6 @@ export interface components {
             unattended?: boolean | null;
             /** Max Steps */
             max_steps?: number | null;
-            /** Max Cost */
-            max_cost?: number | null;
-            /** Max Tokens */
-            max_tokens?: number | null;
-            /** Max Seconds */
-            max_seconds?: number | null;
-            /** Check */
-            check?: string | null;
             /** Stuck Detection */
             stuck_detection?: boolean | null;
             /** Guidance */
