@@ -364,8 +364,8 @@ def test_the_direct_driver_has_no_model_catalogue_and_loads_none():
     program = """if True:
         import asyncio, sys
         from handrail_agent.models.drivers import make_drivers
-        from handrail_agent.models.endpoint import Endpoint
-        endpoint = Endpoint("openai/gpt-4o", None, "direct")
+        from handrail_agent.models.endpoint import ModelEndpoint
+        endpoint = ModelEndpoint("openai/gpt-4o", None, "direct")
         traits = asyncio.run(make_drivers()["direct"].describe(endpoint))
         print(traits.model_dump(exclude_none=True), "litellm" in sys.modules)
     """
