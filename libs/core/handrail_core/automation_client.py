@@ -11,7 +11,6 @@ from handrail_schemas.api.automations import (
     WebhookDelivery,
     WebhookReply,
 )
-from handrail_schemas.errors import of_code
 
 RECEIPT_SECONDS = 2  # Slack waits only three seconds for a reply.
 
@@ -20,8 +19,6 @@ async def order(bus: NatsConnection, asked: AutomationRequest) -> Any:
     outcome = await ask(
         bus, "automation", subjects.query(bus.tenant, "automation"), asked, AutomationReply
     )
-    if outcome.error:
-        raise of_code(*outcome.error)
     return outcome.value
 
 

@@ -205,8 +205,6 @@ class AutomationRequest(_Model):
 
 
 class AutomationReply(_Model):
-    """The automation service's reply: a value or an error."""
+    """The automation service's reply to a request."""
 
     value: Any = None
-    error: tuple[str, str] | None = None
-    """The error's code and message."""

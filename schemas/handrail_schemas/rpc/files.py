@@ -56,8 +56,6 @@ class FilesAnswer(FileChunk):
     ticket: str = ""
     source: Source = "live"
     masked: bool = False
-    error: tuple[str, str] | None = None
-    """The error's code and message."""
 
 
 class FileEntry(_Message):

@@ -84,11 +84,9 @@ class RewindPreviewQuery(_Message):
 
 
 class RewindPreviewAnswer(_Message):
-    """A rewind's preview, or an error."""
+    """A runtime's answer to a request for a rewind's preview."""
 
     preview: RewindPreview = Field(default_factory=RewindPreview)
-    error: tuple[str, str] | None = None
-    """The error's code and message."""
 
 
 def name_some(paths: Collection[str], count: int | None = None) -> str:

@@ -21,7 +21,7 @@ from handrail_core.retention.deletions import is_deleted
 from handrail_schemas import limits
 from handrail_schemas.api import automations as a
 from handrail_schemas.api.webhook_signatures import standard_signature
-from handrail_schemas.errors import HandrailError, Invalid, NotFound, explain
+from handrail_schemas.errors import Invalid, NotFound, explain
 from handrail_schemas.formats.json_values import new_id
 
 SHOWN_RUNS = 200
@@ -42,9 +42,7 @@ class AutomationRequestHandler:
         try:
             return a.AutomationReply(value=await self._handler_for(order)(order))
         except ValidationError as error:
-            return a.AutomationReply(error=(Invalid.code, explain(error)))
-        except HandrailError as error:
-            return a.AutomationReply(error=(error.code, str(error)))
+            raise Invalid(explain(error)) from None
 
     def _handler_for(
         self, order: a.AutomationRequest

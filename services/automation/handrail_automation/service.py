@@ -16,7 +16,7 @@ from handrail_automation.outbox import SubscriptionSender
 from handrail_automation.request_handler import AutomationRequestHandler
 from handrail_automation.runner import AutomationRunner
 from handrail_automation.store import AutomationStore, StoredAutomation
-from handrail_bus.nats.queries import answering
+from handrail_bus.nats.queries import answering, with_typed_errors
 from handrail_bus.worker.leases import Lease
 from handrail_bus.worker.load_reports import LoadReporter
 from handrail_common.logger import logger
@@ -45,7 +45,7 @@ async def serve(conversations: Conversations, config: AutomationConfig) -> Async
     handler = AutomationRequestHandler(store, conversations, config)
     async with (
         http_client.client() as http,
-        answering(bus, subjects.query(log.tenant, "automation"), handler.answer),
+        answering(bus, subjects.query(log.tenant, "automation"), with_typed_errors(handler.answer)),
         answering(bus, subjects.query(log.tenant, "webhook"), webhook),
         background(LoadReporter(bus, "automation", id, subjects.SHARED_POOL).report()),
         background(_Scheduler(store, conversations, config, http, id).stand_by()),

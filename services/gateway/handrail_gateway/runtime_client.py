@@ -6,7 +6,7 @@ from contextlib import suppress
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
 from handrail_schemas import subjects
-from handrail_schemas.errors import Refused, Unavailable, of_code
+from handrail_schemas.errors import Refused, Unavailable
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.limits import DOWNLOAD_SECONDS
@@ -35,10 +35,7 @@ async def check_served(log: EventLog, state: State) -> None:
 
 async def query_files(log: EventLog, host: str | None, query: FilesQuery) -> FilesAnswer:
     subject, seconds = await find_runtime(log, host), DOWNLOAD_SECONDS + PIECE_SECONDS
-    answer = await ask(log.connection, "runtime", subject, query, FilesAnswer, seconds)
-    if answer.error:
-        raise of_code(*answer.error)
-    return answer
+    return await ask(log.connection, "runtime", subject, query, FilesAnswer, seconds)
 
 
 async def stream_answer(log: EventLog, answer: FilesAnswer) -> AsyncIterator[bytes]:

@@ -1,4 +1,9 @@
-"""Request and reply on plain NATS. An answer is `{"answer": ...}` or `{"error": "..."}`."""
+"""Request and reply on plain NATS.
+
+A reply is `{"answer": ...}`, or `{"error": "..."}` if the query failed, which the asker raises as
+Unavailable. A handler wrapped in `with_typed_errors` replies `{"answer": {"error": [code, text]}}`
+instead, and the asker raises the kind of error that the handler raised.
+"""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -12,12 +17,33 @@ from handrail_bus.nats.connection import NatsConnection
 from handrail_common.logger import logger
 from handrail_common.tasks import TaskSet, stop
 from handrail_schemas import subjects
-from handrail_schemas.errors import HandrailError, Unavailable, explain, one_line
+from handrail_schemas.errors import HandrailError, Unavailable, explain, of_code, one_line
+from handrail_schemas.formats.json_values import well_formed
 
 ANSWER_SECONDS = 60
 CONCURRENT_QUERIES = 256
 
 Answer = TypeVar("Answer", bound=BaseModel)
+Handler = Callable[[bytes], Awaitable[BaseModel]]
+
+
+class _TypedError(BaseModel):
+    """The answer of a handler that raised an error."""
+
+    error: tuple[str, str]
+    """The error's code and message."""
+
+
+def with_typed_errors(answer: Handler) -> Handler:
+    """Wrap a handler whose errors, such as NotFound, are meant for the person who asked."""
+
+    async def answer_or_error(data: bytes) -> BaseModel:
+        try:
+            return await answer(data)
+        except HandrailError as error:
+            return _TypedError(error=(error.code, well_formed(str(error))))
+
+    return answer_or_error
 
 
 async def ask(
@@ -34,6 +60,9 @@ async def ask(
     reply = from_json(data)
     if "error" in reply:
         raise Unavailable(reply["error"])
+    match reply["answer"]:
+        case {"error": [code, message]}:
+            raise of_code(code, message)
     return kind.model_validate(reply["answer"])
 
 
@@ -57,7 +86,7 @@ async def _is_served(connection: NatsConnection, pool: str, service: str) -> boo
 async def answering(
     connection: NatsConnection,
     subject: str,
-    answer: Callable[[bytes], Awaitable[BaseModel]] | None = None,
+    answer: Handler | None = None,
 ) -> AsyncIterator[None]:
     """Share the requests on `subject` with other replicas. Without `answer`, only show presence."""
     tasks = TaskSet()

@@ -8,7 +8,7 @@ from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.queries import ask
 from handrail_core.history import inherited_history
 from handrail_schemas import subjects
-from handrail_schemas.errors import Refused, Unavailable, of_code
+from handrail_schemas.errors import Refused, Unavailable
 from handrail_schemas.events.payloads import Rewind
 from handrail_schemas.fold import timeline
 from handrail_schemas.fold.state import State
@@ -47,8 +47,6 @@ async def preview(
             answer = await ask(
                 log.connection, "runtime", subject, query, RewindPreviewAnswer, REWIND_SECONDS
             )
-            if answer.error:
-                raise of_code(*answer.error)
             return answer.preview
     raise Unavailable("No runtime answers. Start one with `handrail serve runtime`.")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.nats.queries import answering
+from handrail_bus.nats.queries import Handler, answering, with_typed_errors
 from handrail_bus.worker.session import ConversationSession
 from handrail_common.tasks import background
 from handrail_core.conversations import Conversations
@@ -26,7 +26,7 @@ from handrail_runtime.worker.storage.host_storage import HostStorage
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_runtime.worker.vault import SecretVault
 from handrail_schemas import subjects
-from handrail_schemas.errors import HandrailError, Refused, Unavailable
+from handrail_schemas.errors import HandrailError, Refused, Unavailable, of_code
 from handrail_schemas.formats.json_values import new_id, well_formed
 from handrail_schemas.limits import DOWNLOAD_SECONDS, DOWNLOADS
 from handrail_schemas.rpc.files import FileChunk, FileChunkQuery, FilesAnswer, FilesQuery, Source
@@ -49,7 +49,8 @@ async def serve_file_queries(
     log: EventLog, config: RuntimeConfig, disk: HostStorage, registry: CredentialRegistry
 ) -> AsyncIterator[None]:
     own = _FileQueryServer(log, config, disk, registry)
-    listeners = {subjects.ANY_RUNTIME: own.answer, disk.id: own.answer, own.id: own.piece}
+    query = with_typed_errors(own.answer)
+    listeners: dict[str, Handler] = {subjects.ANY_RUNTIME: query, disk.id: query, own.id: own.piece}
     async with AsyncExitStack() as exits:
         exits.callback(own.forget, older_than=-1)
         await exits.enter_async_context(background(own.expire_downloads_forever()))
@@ -108,7 +109,7 @@ class _FileQueryServer:
                 ticket = self._hold(out) if len(first) < out.size else ""
             except (HandrailError, OSError) as error:
                 told = _explained(error)
-                return FilesAnswer(error=(told.code, masker.text(well_formed(str(told)))))
+                raise of_code(told.code, masker.text(well_formed(str(told)))) from None
             if ticket:
                 exits.pop_all()
         return FilesAnswer(

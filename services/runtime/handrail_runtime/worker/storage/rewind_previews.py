@@ -5,13 +5,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from handrail_bus.log.event_log import EventLog
-from handrail_bus.nats.queries import answering
+from handrail_bus.nats.queries import answering, with_typed_errors
 from handrail_bus.worker.session import ConversationSession
 from handrail_core.conversations import Conversations
 from handrail_core.history.rewinds import preview_subject
 from handrail_runtime.worker.storage.rewinder import Rewinder
-from handrail_schemas.errors import HandrailError
-from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.rpc.rewinds import RewindPreviewAnswer, RewindPreviewQuery
 from handrail_schemas.subjects import SHARED_POOL
 
@@ -24,17 +22,15 @@ async def rewind_previews(
 ) -> AsyncIterator[None]:
     turns = asyncio.Semaphore(AT_ONCE)
 
+    @with_typed_errors
     async def answer(data: bytes) -> RewindPreviewAnswer:
         if not data:  # The asker only wants to know whether a runtime is here.
             return RewindPreviewAnswer()
         query = RewindPreviewQuery.model_validate_json(data)
-        try:
-            async with turns:
-                session = ConversationSession(log, query.conversation, "runtime")
-                session.state = await Conversations(log).load(query.conversation)
-                return RewindPreviewAnswer(preview=await rewinder(session).preview(query.rewind))
-        except HandrailError as error:
-            return RewindPreviewAnswer(error=(error.code, well_formed(str(error))))
+        async with turns:
+            session = ConversationSession(log, query.conversation, "runtime")
+            session.state = await Conversations(log).load(query.conversation)
+            return RewindPreviewAnswer(preview=await rewinder(session).preview(query.rewind))
 
     async with AsyncExitStack() as exits:
         for whom in (pool, host) if pool == SHARED_POOL else (pool,):
