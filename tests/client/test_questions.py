@@ -6,7 +6,8 @@ import pytest
 from acp.schema import AllowedOutcome, RequestPermissionResponse
 
 from handrail._acp.session import AcpSession
-from handrail._backends.nats_backend import create_conversation, open_backend, prepare_conversation
+from handrail._backends.backend import open_backend
+from handrail._backends.new_conversations import create_conversation, prepare_conversation
 from handrail._cli import foreground_session, keyboard
 from handrail._cli.render.conversation_view import ConversationView
 from handrail._settings import load

@@ -5,7 +5,8 @@ from urllib.parse import quote
 import pytest
 
 from handrail import Agent, AsyncConversation
-from handrail._backends.nats_backend import create_conversation, open_backend, prepare_conversation
+from handrail._backends.backend import open_backend
+from handrail._backends.new_conversations import create_conversation, prepare_conversation
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail.testing import ScriptedModel

@@ -12,6 +12,7 @@ from handrail_gateway.auth.rate_limiter import RateLimiter
 from handrail_gateway.http_errors import HttpRejection
 from handrail_schemas import limits
 from handrail_schemas.errors import Unavailable
+from handrail_schemas.events.payloads import Created
 from handrail_schemas.events.snapshots import PIECE_BYTES
 from handrail_schemas.fold.state import State
 from tests.support.gateway import ask, site
@@ -73,7 +74,7 @@ async def test_a_key_over_its_rate_waits_and_the_others_do_not():
 async def test_the_number_of_sockets_per_key_is_limited(monkeypatch):
     async with site(sockets_per_key=1) as served:
         http, client = served.client("key"), sdk_client(served)
-        id = await client.create({})
+        id = await client.create(Created(workspace="/work"))
         path = f"conversations/{id}/stream"
         async with http.ws_connect(path):
             with pytest.raises(aiohttp.WSServerHandshakeError, match="429"):

@@ -1,7 +1,7 @@
 """An import brings the logs of the export's sub-agents along."""
 
 from handrail import AsyncArchive
-from handrail._backends.nats_backend import open_backend
+from handrail._backends.backend import open_backend
 from handrail._settings import load
 from handrail_core.history import inherited_history
 from handrail_schemas.fold.summary import summarize

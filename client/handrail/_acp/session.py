@@ -7,7 +7,7 @@ from acp import Client, RequestError
 from acp.schema import PermissionOption, SessionNotification, ToolCallUpdate
 
 from handrail._acp.updates import Json, SessionUpdateBuilder, chunk
-from handrail._backends.nats_backend import Backend
+from handrail._backends.backend import ClientBackend
 from handrail._backends.operations.identity import whoami
 from handrail_common.tasks import first_completed
 from handrail_core.approval_prompts import ApprovalPrompts
@@ -29,7 +29,9 @@ _STOPS: dict[str, StopReason] = {"step_limit": "max_turn_requests"}
 class AcpSession:
     """Sends an editor's prompts to a conversation, and relays its events and approvals back."""
 
-    def __init__(self, backend: Backend, id: str, editor: Client, flags: dict[str, Any]) -> None:
+    def __init__(
+        self, backend: ClientBackend, id: str, editor: Client, flags: dict[str, Any]
+    ) -> None:
         self.backend, self.state = backend, State(id)
         self._editor, self._flags, self._updates = editor, flags, SessionUpdateBuilder(self.state)
         self._busy = self._cancelled = False

@@ -13,7 +13,7 @@ from handrail_schemas.api.keys import IssuedKey, KeyInfo, KeyList, NewKey
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, Unavailable, one_line
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.hash_chain import Head, Verification
-from handrail_schemas.events.payloads import KIND_OF, Delete, Payload
+from handrail_schemas.events.payloads import KIND_OF, Created, Delete, Payload
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import State
 from handrail_schemas.formats.json_values import digest, new_id
@@ -42,7 +42,7 @@ _NO_SOCKET = "The key has too many WebSockets or requests at the gateway. Close 
 
 
 class GatewayClient:
-    """Offers the operations on conversations through a gateway, with the same calls as the bus."""
+    """Implements `ConversationApi` and `ExportApi` by calling a gateway."""
 
     def __init__(self, url: str, api_key: str) -> None:
         self.blobs = _GatewayBlobs(self)
@@ -54,7 +54,9 @@ class GatewayClient:
     async def aclose(self) -> None:
         await self._http.close()
 
-    async def create(self, fields: dict[str, Any]) -> str:
+    async def create(self, settings: Created, only: set[str] | None = None) -> str:
+        """Send the settings that were set, or those named in `only`. The gateway adds the rest."""
+        fields = settings.model_dump(include=only or settings.model_fields_set, exclude_none=True)
         return str((await self.call("POST", "/conversations", patience=0, json=fields))["id"])
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:

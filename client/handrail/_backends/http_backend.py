@@ -8,8 +8,9 @@ from handrail._backends.gateway_client import GatewayClient
 from handrail._backends.operations import resume_settings
 from handrail._launch.storage import keys
 from handrail._settings import Settings
-from handrail_schemas.events.payloads import Created, Resume
+from handrail_schemas.events.payloads import Created, Resume, Rewind
 from handrail_schemas.fold.state import RESUMABLE, State
+from handrail_schemas.rpc.rewinds import RewindPreview
 from handrail_schemas.rpc.secret_masks import KnownSecrets
 
 T = TypeVar("T")
@@ -44,9 +45,7 @@ class HttpBackend:
         chosen = {name.removeprefix("model_") for name in self.settings.model_fields_set}
         chosen |= {"workspace", "upload", "repo", "branch", "unattended"}
         chosen |= {"registered"} if created.registered else set()
-        return await self.conversations.create(
-            created.model_dump(include=chosen, exclude_none=True)
-        )
+        return await self.conversations.create(created, only=chosen)
 
     async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
         state = await self.conversations.load(conversation)
@@ -66,6 +65,12 @@ class HttpBackend:
 
     async def is_orphan(self, state: State) -> bool:
         return False
+
+    async def preview_rewind(self, state: State, asked: Rewind) -> RewindPreview:
+        body = {"at": asked.to} | asked.model_dump(exclude={"to"})
+        path = f"/conversations/{state.id}/rewind-previews"
+        answer = await self.conversations.call("POST", path, patience=0, json=body)
+        return RewindPreview.model_validate(answer)
 
     async def start_persister(self) -> None:
         pass

@@ -1,20 +1,18 @@
-"""The client backend that talks directly to NATS, and the functions that open either backend.
+"""The client backend that talks directly to NATS.
 
 On an external bus the backend is only a client. On the embedded bus it also runs workers, in a pool
 of its own, so that two simultaneous runs each keep to their own conversation and settings.
 """
 
 import asyncio
-import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from handrail._backends.operations import resume_settings
-from handrail._backends.tools import functions
-from handrail._launch import local_calls, plugin_sources, security_config, services
+from handrail._launch import local_calls, services
 from handrail._launch.bus import ConnectedBus, open_bus
 from handrail._launch.storage import keys
 from handrail._settings import Settings
@@ -22,29 +20,22 @@ from handrail_bus.log import positions
 from handrail_bus.nats import queries
 from handrail_bus.nats.streams import LEASE_SECONDS
 from handrail_common.tasks import background, stop
-from handrail_core import creation
-from handrail_core.changes.recovery import recover
 from handrail_core.conversations import Conversations
 from handrail_core.exports.exporter import Exporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues
 from handrail_core.secrets.secret_guard import LocalSecrets, SecretMaskingConversations
-from handrail_schemas.errors import HandrailError, Invalid
-from handrail_schemas.events.payloads import WORKERS, Created, Interrupt, Pause, Resume
-from handrail_schemas.events.snapshots import NO_FILES, describe
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events.payloads import WORKERS, Created, Interrupt, Pause, Resume, Rewind
 from handrail_schemas.fold.state import RESUMABLE, State
 from handrail_schemas.fold.summary import settings_of
-from handrail_schemas.formats.json_values import new_id, well_formed
-from handrail_schemas.policy.secrets import checked_value, refuse_values_in_check
+from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.secret_masks import KnownSecrets
 from handrail_schemas.subjects import SHARED_POOL
-from handrail_schemas.tools import is_among
 
 if TYPE_CHECKING:
-    from handrail._backends.http_backend import HttpBackend
     from handrail_core.retention.pruner import PruneResult
-
-Backend: TypeAlias = "NatsBackend | HttpBackend"
+    from handrail_schemas.rpc.rewinds import RewindPreview
 
 WIND_DOWN_SECONDS = 4
 PERSISTER_DELAY_SECONDS = 1.0  # it is slow to load, and the first steps should not wait for it
@@ -52,93 +43,8 @@ PERSISTER_DELAY_SECONDS = 1.0  # it is slow to load, and the first steps should 
 T = TypeVar("T")
 
 
-def prepare_conversation(
-    settings: Settings,
-    workspace: str | os.PathLike[str],
-    unattended: bool,
-    upload: bool | None,
-    repo: str | None = None,
-    branch: str | None = None,
-) -> Created:
-    """Build a new conversation's settings. Evident mistakes are refused before it is created."""
-    path = os.path.abspath(os.path.expanduser(workspace))
-    if well_formed(path) != path:
-        raise Invalid("The workspace's path is not valid UTF-8. Rename the folder.")
-    created = settings.for_conversation(workspace=path, unattended=unattended)
-    if own := functions.load(settings.functions):
-        if barred := [name for name in own if not is_among(name, created.tools)]:
-            raise Invalid(f"The list of tools leaves out the function {barred[0]}. Add that name.")
-        created = created.model_copy(update={"registered": [each.spec for each in own.values()]})
-    if created.mode == "plan" and created.sandbox == "local":
-        raise Invalid("Plan mode needs a sandbox to hold it. Use --sandbox bwrap.")
-    if repo is not None or branch is not None:
-        created = creation.with_repository(created, repo, branch)
-        if os.fspath(workspace) != "." or upload is not None:
-            raise Invalid("A repository is cloned into a new folder. Leave out the workspace.")
-    if settings.nats_url or settings.url:
-        if upload is None and not os.path.exists(path) and not os.path.isabs(workspace):
-            raise Invalid(f"The workspace {path} does not exist. Create it, or choose another.")
-        return created
-    from handrail_workspace.host_checks import check_folder, check_workspace, read_policy
-
-    if not created.repo:
-        real = (check_folder if upload else check_workspace)(path, settings.home, None)
-        read_policy(real)
-        created = created.model_copy(update={"workspace": str(real)})
-    security_config.load_policy(settings)
-    if created.sandbox == "docker":
-        local_calls.find_engine(settings.home)
-    if not created.agent:
-        local_calls.check_model(settings, created)
-    elif created.agent not in settings.agents:
-        raise Invalid(
-            f"There is no agent {created.agent}. Add [agents.{created.agent}] to config.toml."
-        )
-    return created
-
-
-async def create_conversation(
-    backend: "Backend",
-    created: Created,
-    upload: bool | None,
-    secrets: Mapping[str, str],
-    say: Callable[[str], None] = lambda _: None,
-) -> str:
-    """Create a conversation, after uploading its folder if that is asked for or needed."""
-    settings, source = backend.settings, backend.conversations
-    secrets = {name: checked_value(name, value) for name, value in secrets.items()}
-    refuse_values_in_check(created.check, secrets.values())
-    if settings.plugins:
-        known = await backend.known_secrets(secrets)
-        plugins = await plugin_sources.store_plugins(settings, source.blobs, say, known)
-        created = created.model_copy(update={"plugins": plugins})
-    if created.repo:
-        await source.blobs.put(NO_FILES)
-    elif upload or (upload is None and (settings.url or settings.nats_url)):
-        from handrail._backends import uploads
-
-        if upload or await uploads.needs_upload(source, created.workspace):
-            say(f"Uploading {created.workspace}, for the agent to work on a copy.")
-            known = await backend.known_secrets(secrets)
-            snapshot = await uploads.upload(settings, source.blobs, created.workspace, *known)
-            if snapshot.left_out:
-                say(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
-            created = created.model_copy(update={"upload": snapshot.digest})
-    conversation = await backend.create(created)
-    for name, value in secrets.items():
-        await source.set_secret(conversation, name, value)
-    return conversation
-
-
 @asynccontextmanager
-async def open_backend(settings: Settings) -> AsyncIterator["Backend"]:
-    await recover(settings.home)
-    if settings.url:
-        from handrail._backends.http_backend import open_http_backend
-
-        async with open_http_backend(settings, settings.url) as http_backend:
-            yield http_backend
-        return
+async def open_nats_backend(settings: Settings) -> AsyncIterator["NatsBackend"]:
     async with (
         open_bus(settings) as bus,
         background(bus.watchdog()) as watchdog,
@@ -258,6 +164,18 @@ class NatsBackend:
         context = services.ServiceContext(self._bus.log, self.settings, pool, together=True)
         await self._exits.enter_async_context(services.runtime(context))
         await self._wind_down(state.id, WIND_DOWN_SECONDS + 2 * LEASE_SECONDS)
+
+    async def preview_rewind(self, state: State, asked: Rewind) -> "RewindPreview":
+        from handrail_core.history.rewinds import preview
+
+        log = self._bus.log
+        if self.settings.nats_url or await self.is_served(state):
+            return await self.with_watchdog(preview(log, state, asked))
+        # A preview must not move the conversation to a new pool, so a temporary runtime answers it.
+        settings, roots = resume_settings.worker_settings(state, self.settings)
+        context = services.ServiceContext(log, settings, new_id(), roots, together=True)
+        async with services.runtime(context):
+            return await self.with_watchdog(preview(log, state, asked, context.pool))
 
     async def start_persister(self) -> None:
         """Start a persister to answer queries. An external bus has its own."""

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from handrail._launch import security_config
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_common.disk_space import data_folder
+from handrail_core.api import ConversationApi
 from handrail_core.changes.diffs import checkpoint_store
 from handrail_core.secrets.credential_registry import FolderCredentialHistory
 from handrail_schemas.errors import HandrailError, Unavailable
-from handrail_schemas.rpc.queries import FolderAnswer, FolderQuery
+from handrail_schemas.rpc.queries import FolderQuery
 from handrail_schemas.rpc.secret_masks import Fingerprint, KnownSecrets
 from handrail_workspace.checkpoints.checkpoint_filter import CheckpointFilter
 from handrail_workspace.checkpoints.record.recorder import FolderRecorder
@@ -31,13 +31,7 @@ from handrail_workspace.masking.fingerprints import FingerprintMasker
 from handrail_workspace.masking.masker import SecretMasker
 
 
-class FolderQueryClient(Protocol):
-    """Asks the runtimes whether they can work in a folder in place."""
-
-    async def folder(self, query: FolderQuery) -> FolderAnswer: ...
-
-
-async def needs_upload(runtimes: FolderQueryClient, path: str) -> bool:
+async def needs_upload(runtimes: ConversationApi, path: str) -> bool:
     """Whether the runtimes cannot see a folder. A path that is no folder here counts as theirs."""
     if not os.path.isdir(path):
         return False

@@ -3,7 +3,8 @@
 import asyncio
 from contextlib import aclosing
 
-from handrail._backends.nats_backend import WIND_DOWN_SECONDS, Backend
+from handrail._backends.backend import ClientBackend
+from handrail._backends.nats_backend import WIND_DOWN_SECONDS
 from handrail._cli import keyboard
 from handrail._cli.approval_prompt import ask_about
 from handrail._cli.execute import INTERRUPTED, command_line, ctrl_c, fail
@@ -20,7 +21,7 @@ SILENCE_SECONDS = 3
 class ForegroundSession:
     """Shows a conversation as it runs, asks the user for approvals, and handles Ctrl-C."""
 
-    def __init__(self, backend: Backend, state: State, view: ConversationView) -> None:
+    def __init__(self, backend: ClientBackend, state: State, view: ConversationView) -> None:
         self._backend = backend
         self._conversations = backend.conversations
         self._state = state

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from handrail._backends.nats_backend import Backend, open_backend
+from handrail._backends.backend import ClientBackend, open_backend
 from handrail._backends.operations import archive
 from handrail._backends.operations.archive import File
 from handrail._backends.operations.identity import whoami
@@ -34,7 +34,7 @@ class AsyncArchive:
     def __init__(self, *, url: str | None = None, api_key: str | None = None) -> None:
         self._settings = load(url=url, api_key=api_key)
         self._exits = AsyncExitStack()
-        self._backend: Backend | None = None
+        self._backend: ClientBackend | None = None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
@@ -91,7 +91,7 @@ class AsyncArchive:
         await archive.prune(backend)
         return list(gone)
 
-    def _open(self) -> Backend:
+    def _open(self) -> ClientBackend:
         if self._backend is None:
             raise HandrailError("The archive is not open. Use it in a `with` block.")
         return self._backend

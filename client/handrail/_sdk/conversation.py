@@ -9,12 +9,8 @@ from typing import Any, Self, Unpack
 
 from pydantic import ValidationError
 
-from handrail._backends.nats_backend import (
-    Backend,
-    create_conversation,
-    open_backend,
-    prepare_conversation,
-)
+from handrail._backends.backend import ClientBackend, open_backend
+from handrail._backends.new_conversations import create_conversation, prepare_conversation
 from handrail._backends.operations import rewinds, subagent_resume
 from handrail._backends.operations.identity import whoami
 from handrail._backends.tools.function_host import host_functions
@@ -87,7 +83,7 @@ class AsyncConversation:
         self._workspace, self._unattended, self._upload = workspace, unattended, upload
         self._id, self._url, self._api_key = id, url, api_key
         self._exits = AsyncExitStack()
-        self._backend: Backend | None = None
+        self._backend: ClientBackend | None = None
         self._streamed = State("")
         self._prompted = self._resumed_root = False
         self._by = whoami()
@@ -274,7 +270,7 @@ class AsyncConversation:
         backend = self._open()
         choices = {"unattributed": unattributed, "keep": _paths(keep)}
         asked = await rewinds.request(backend, self.id, at, **choices)
-        return await rewinds.preview(backend, await self._load(), asked)
+        return await backend.preview_rewind(await self._load(), asked)
 
     async def replay(self, to: str | None = None) -> list[Event]:
         """Return the inherited events and then this log's, up to a point, without void ones."""
@@ -340,7 +336,7 @@ class AsyncConversation:
             raise Invalid("A router or condenser runs in the agent service. Set it there.")
         return settings
 
-    def _open(self) -> Backend:
+    def _open(self) -> ClientBackend:
         if self._backend is None:
             raise HandrailError("The conversation is not open. Use it in a `with` block.")
         return self._backend

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from handrail._backends.nats_backend import Backend, open_backend
+from handrail._backends.backend import ClientBackend, open_backend
 from handrail._launch.storage.keys import write_private
 from handrail._launch.storage.small_files import read_whole
 from handrail._settings import load
@@ -72,7 +72,7 @@ class Observer:
                         yield event
                         write_private(place, LogPosition.of(event).model_dump_json())
 
-    async def _events_after(self, backend: Backend, place: Path) -> AsyncGenerator[Event]:
+    async def _events_after(self, backend: ClientBackend, place: Path) -> AsyncGenerator[Event]:
         """Yield the events after the saved position, by time if the log was restored or cut."""
         text = read_whole(place, SETTINGS_FILE_BYTES).decode() if place.exists() else ""
         after, seen_until = 0, None
@@ -106,7 +106,7 @@ class Observer:
                 runner.run(close())
 
 
-async def _is_on_the_log(backend: Backend, position: LogPosition) -> bool:
+async def _is_on_the_log(backend: ClientBackend, position: LogPosition) -> bool:
     with suppress(NotFound):
         async with aclosing(backend.conversations.read(State(position.conversation))) as events:
             async for event in events:

@@ -1,10 +1,9 @@
 """A handle with which a client posts to one conversation and waits for the results."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
-from typing import Any, Protocol
 
-from handrail_core.history import inherited_history
+from handrail_core.api import ConversationApi
 from handrail_schemas.errors import HandrailError, Refused
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
@@ -17,21 +16,9 @@ ApprovalCallback = Callable[[Action], Awaitable[p.Approval | None]]
 """Decides on an action that waits for approval. Returning None leaves the action waiting."""
 
 
-class ConversationSource(inherited_history.HistorySource, Protocol):
-    """The operations that a handle needs, from the bus or from a gateway."""
-
-    async def load(self, conversation: str) -> State: ...
-
-    async def post(self, conversation: str, payload: p.Payload, key: str | None = None) -> Any: ...
-
-    async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str: ...
-
-    def watch(self, state: State) -> AsyncGenerator[EventOrFrame]: ...
-
-
 @asynccontextmanager
 async def open_handle(
-    source: ConversationSource, state: State, see: Callable[[EventOrFrame], None] = lambda _: None
+    source: ConversationApi, state: State, see: Callable[[EventOrFrame], None] = lambda _: None
 ) -> AsyncIterator["ConversationHandle"]:
     async with aclosing(source.watch(state)) as items:
         yield ConversationHandle(source, state, items, see)
@@ -42,7 +29,7 @@ class ConversationHandle:
 
     def __init__(
         self,
-        source: ConversationSource,
+        source: ConversationApi,
         state: State,
         items: AsyncIterator[EventOrFrame],
         see: Callable[[EventOrFrame], None],

@@ -1,16 +1,17 @@
 """Creates a conversation from a setup. An invalid setup is refused before anything is appended."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
+from handrail_core.api import ConversationApi
 from handrail_core.conversations import Conversations
 from handrail_core.secrets.saved_secrets import SavedSecretStore
 from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Created
+from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Created, Secret
 from handrail_schemas.events.snapshots import NO_FILES
 from handrail_schemas.formats.json_values import digest
 from handrail_schemas.policy.secrets import REPO_TOKEN, checked_value, refuse_values_in_check
@@ -65,13 +66,29 @@ async def start(
 ) -> str:
     """Create a conversation and give it its secrets. With an `id`, the call is idempotent."""
     settings = await settings_for(conversations, setup, make)
-    if secrets := {name: checked_value(name, value) for name, value in secrets.items()}:
+    if secrets := checked_secrets(settings, secrets):
         await conversations.sealing_key()  # Fail now, not with a half-made conversation.
-    refuse_values_in_check(settings.check, secrets.values())
     saved = await SavedSecretStore(conversations).for_a_conversation(setup.saved_secrets)
     id = await conversations.create(settings, id)
-    for secret in saved:
-        await conversations.post(id, secret, f"saved:{secret.name}")
-    for name, value in secrets.items():
-        await conversations.set_secret(id, name, value)
+    await give_secrets(conversations, id, secrets, saved)
     return id
+
+
+def checked_secrets(settings: Created, secrets: Mapping[str, str]) -> dict[str, str]:
+    """Validate a new conversation's secrets, and refuse settings that would log one's value."""
+    checked = {name: checked_value(name, value) for name, value in secrets.items()}
+    refuse_values_in_check(settings.check, checked.values())
+    return checked
+
+
+async def give_secrets(
+    conversations: ConversationApi,
+    conversation: str,
+    secrets: Mapping[str, str],
+    saved: Sequence[Secret] = (),
+) -> None:
+    """Give a new conversation its secrets. Its own come last, so they replace saved ones."""
+    for secret in saved:
+        await conversations.post(conversation, secret, f"saved:{secret.name}")
+    for name, value in secrets.items():
+        await conversations.set_secret(conversation, name, value)

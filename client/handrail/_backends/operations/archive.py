@@ -7,7 +7,8 @@ from typing import IO
 
 from pydantic import TypeAdapter, ValidationError
 
-from handrail._backends.nats_backend import Backend, NatsBackend
+from handrail._backends.backend import ClientBackend
+from handrail._backends.nats_backend import NatsBackend
 from handrail._launch import local_calls
 from handrail._settings import Settings
 from handrail_common.disk_space import is_using_reserve
@@ -45,13 +46,15 @@ async def verify_file(
         return await verify(source, settings.home, _heads(kept), _keys(keys))
 
 
-async def verify(backend: Backend, id: str, kept: KeptHeads, keys: Sequence[str]) -> Verification:
+async def verify(
+    backend: ClientBackend, id: str, kept: KeptHeads, keys: Sequence[str]
+) -> Verification:
     with suppress(NotFound):  # the stream may have lost all of it
         id = await backend.conversations.resolve(id)
     return await backend.conversations.verify(id, _heads(kept), _keys(keys))
 
 
-async def delete(backend: Backend, id: str, record: Delete) -> Sequence[str]:
+async def delete(backend: ClientBackend, id: str, record: Delete) -> Sequence[str]:
     """Delete a conversation, and return its id and the ids of its sub-agents.
 
     A runtime that runs as a separate service cleans up their files by itself.
@@ -62,7 +65,7 @@ async def delete(backend: Backend, id: str, record: Delete) -> Sequence[str]:
     return gone
 
 
-async def prune(backend: Backend) -> PruneResult | None:
+async def prune(backend: ClientBackend) -> PruneResult | None:
     """Prune the bus and this machine's workspace copies. Returns None if only the operator may."""
     settings = backend.settings
     done: PruneResult | None

@@ -3,7 +3,7 @@
 from contextlib import aclosing
 from typing import Any
 
-from handrail._backends.nats_backend import Backend
+from handrail_core.api import Backend
 from handrail_schemas.events.payloads import Pause, Resume
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of

@@ -8,11 +8,13 @@ import asyncio
 from base64 import b64decode
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import aclosing, asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from handrail._backends.backend import ClientBackend
 from handrail._backends.tools.functions import UserFunction, load
 from handrail_common.logger import logger
 from handrail_common.tasks import background, stop
+from handrail_core.api import ConversationApi
 from handrail_schemas import limits
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.envelope import Event
@@ -21,16 +23,11 @@ from handrail_schemas.fold.state import Action, State
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.function_results import encryption_label
 
-if TYPE_CHECKING:
-    from handrail._backends.gateway_client import GatewayClient
-    from handrail._backends.nats_backend import Backend
-    from handrail_core.conversations import Conversations
-
 RETRY_SECONDS = 1
 
 
 @asynccontextmanager
-async def host_functions(backend: "Backend", conversation: str) -> AsyncIterator[None]:
+async def host_functions(backend: ClientBackend, conversation: str) -> AsyncIterator[None]:
     if functions := load(backend.settings.functions):
         async with background(
             _FunctionHost(backend.conversations, conversation, functions).attend()
@@ -45,7 +42,7 @@ class _FunctionHost:
 
     def __init__(
         self,
-        source: "Conversations | GatewayClient",
+        source: ConversationApi,
         conversation: str,
         functions: Mapping[str, UserFunction],
     ) -> None:

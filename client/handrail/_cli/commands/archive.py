@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack, aclosing
 from pathlib import Path
 
-from handrail._backends.nats_backend import Backend
+from handrail._backends.backend import ClientBackend
 from handrail._backends.operations import archive
 from handrail._backends.operations.identity import whoami
 from handrail._cli import keyboard, logs
@@ -132,7 +132,7 @@ async def prune(watch: bool) -> int:
     return 0
 
 
-async def _prune(backend: Backend) -> bool:
+async def _prune(backend: ClientBackend) -> bool:
     if (done := await backend.with_watchdog(archive.prune(backend))) is None:
         return False
     if not backend.settings.nats_url:  # Let the persister delete its rows before this process ends.

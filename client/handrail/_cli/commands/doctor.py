@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from handrail._backends.nats_backend import open_backend
+from handrail._backends.backend import open_backend
 from handrail._cli import logs
 from handrail._cli.render.conversation_view import console
 from handrail._cli.render.formatting import count, text

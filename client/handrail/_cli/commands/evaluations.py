@@ -9,7 +9,8 @@ from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from handrail._backends.nats_backend import NatsBackend, prepare_conversation
+from handrail._backends.nats_backend import NatsBackend
+from handrail._backends.new_conversations import prepare_conversation
 from handrail._cli.commands.run import cli_backend
 from handrail._cli.execute import command_line, fail
 from handrail._cli.render import evaluation_reports, formatting

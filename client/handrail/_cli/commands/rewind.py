@@ -1,6 +1,6 @@
 """The `rewind` command."""
 
-from handrail._backends.nats_backend import Backend
+from handrail._backends.backend import ClientBackend
 from handrail._backends.operations import rewinds
 from handrail._cli import keyboard
 from handrail._cli.commands.replay_and_fork import next_command
@@ -35,7 +35,7 @@ async def rewind(
         )
         with ConversationView(state, json) as view:
             if preview:
-                found = await rewinds.preview(backend, state, asked)
+                found = await backend.preview_rewind(state, asked)
                 if json:
                     print(found.model_dump_json())
                 else:
@@ -55,13 +55,13 @@ async def rewind(
 
 
 async def _confirmed_request(
-    backend: Backend, state: State, asked: Rewind, view: ConversationView
+    backend: ClientBackend, state: State, asked: Rewind, view: ConversationView
 ) -> Rewind:
     """Return the request with the user's choice added. Raises Refused if it cannot go ahead."""
     try:
         await rewinds.check(backend, state, asked)
     except Refused:
-        found = await rewinds.preview(backend, state, asked)
+        found = await backend.preview_rewind(state, asked)
         _show(view, found, asked)
         if found.clashes.count or not keyboard.has_terminal():
             raise

@@ -4,12 +4,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from handrail._backends.nats_backend import (
-    Backend,
-    create_conversation,
-    open_backend,
-    prepare_conversation,
-)
+from handrail._backends.backend import ClientBackend, open_backend
+from handrail._backends.new_conversations import create_conversation, prepare_conversation
 from handrail._backends.operations import subagent_resume
 from handrail._backends.tools.function_host import host_functions
 from handrail._cli import keyboard, logs, secret_flags
@@ -28,7 +24,7 @@ from handrail_schemas.fold.state import State
 
 
 @asynccontextmanager
-async def cli_backend(settings: Settings) -> AsyncIterator[Backend]:
+async def cli_backend(settings: Settings) -> AsyncIterator[ClientBackend]:
     """Open the backend for a command, with logging and telemetry set up."""
     logs.to_file(settings.home)
     for report in await recover(settings.home):
@@ -39,7 +35,7 @@ async def cli_backend(settings: Settings) -> AsyncIterator[Backend]:
 
 
 @asynccontextmanager
-async def cli_backend_with_reserve(settings: Settings) -> AsyncIterator[Backend]:
+async def cli_backend_with_reserve(settings: Settings) -> AsyncIterator[ClientBackend]:
     """Like `cli_backend`, for the commands that a user needs to free space on a full disk."""
     with using_reserve(settings.home):
         async with cli_backend(settings) as backend:
@@ -123,7 +119,7 @@ async def resume(id: str, json: bool, accept_loss: bool, **flags: Any) -> int:
 
 
 async def resume_in_foreground(
-    backend: Backend, state: State, json: bool, flags: dict[str, Any]
+    backend: ClientBackend, state: State, json: bool, flags: dict[str, Any]
 ) -> int:
     """Resume in the foreground, showing what comes after `state`."""
     state = await subagent_resume.stopped_root(backend, state) or state

@@ -7,9 +7,9 @@ the current policy, and a log of its own.
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 
+from handrail_core.api import ConversationApi
 from handrail_core.conversation_handle import (
     ApprovalCallback,
-    ConversationSource,
     EventOrFrame,
     open_handle,
 )
@@ -26,7 +26,7 @@ BY = "replay"
 
 
 async def rerun(
-    source: ConversationSource,
+    source: ConversationApi,
     conversation: str,
     to: str | None,
     ensure_workers: Callable[[str], Awaitable[None]] | None = None,

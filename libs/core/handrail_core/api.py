@@ -1,0 +1,158 @@
+"""The interfaces that the CLI, the SDK and the other clients are written against.
+
+Each has two implementations: one on NATS, and one that calls a gateway over HTTP.
+tests/client/test_conversation_api.py holds the tests that both must pass.
+"""
+
+from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
+from typing import IO, TYPE_CHECKING, Any, Protocol, TypeVar
+
+from handrail_core.history.inherited_history import ReadWriteBlobs
+from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.hash_chain import Head, Verification
+from handrail_schemas.events.payloads import Created, Delete, Payload, Rewind
+from handrail_schemas.fold.state import State
+from handrail_schemas.rpc.queries import (
+    ConversationListQuery,
+    CostQuery,
+    CostReport,
+    FolderAnswer,
+    FolderQuery,
+    Frame,
+    Hits,
+    Listing,
+    SearchQuery,
+)
+from handrail_schemas.rpc.secret_masks import KnownSecrets
+
+if TYPE_CHECKING:
+    from handrail_core.retention.pruner import PruneResult
+    from handrail_schemas.rpc.rewinds import RewindPreview
+
+T = TypeVar("T")
+
+
+class BlobApi(ReadWriteBlobs, Protocol):
+    """A tenant's blobs, each named by its digest."""
+
+    async def keep(self, name: str) -> bool:
+        """Protect a blob from pruning for a while. Return whether it exists."""
+
+
+class ConversationApi(Protocol):
+    """The operations on one tenant's conversations."""
+
+    @property
+    def blobs(self) -> BlobApi: ...
+
+    async def create(self, settings: Created) -> str:
+        """Create a conversation and return its id. A gateway supplies its own defaults."""
+
+    async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
+        """Create an idle conversation with the history and files of the point `at`."""
+
+    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
+        """Delete a conversation and its sub-agents, and return their ids."""
+
+    async def post(self, conversation: str, payload: Payload, key: str | None = None) -> object:
+        """Append a user's event, whether or not it counts. A repeated `key` counts only once."""
+
+    async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
+        """Post an event and read it back. Raise Refused if it is void, except as a duplicate."""
+
+    async def set_secret(self, conversation: str, name: str, value: str) -> Event:
+        """Give a conversation a secret, whose value never reaches the log."""
+
+    async def load(self, conversation: str) -> State:
+        """Fold the whole log. Raise NotFound if there is no such conversation."""
+
+    def read(self, state: State) -> AsyncGenerator[Event]:
+        """Bring `state` up to the newest event, yielding each as it is folded.
+
+        For a deleted conversation, NATS yields the record of the deletion, and a gateway raises
+        NotFound. Call `load` to get NotFound from both.
+        """
+
+    def watch(self, state: State) -> AsyncGenerator[Event | Frame]:
+        """Like `read`, but endless and with live frames."""
+
+    def observe(self, after: int, kinds: Sequence[str] = ()) -> AsyncGenerator[Event]:
+        """Yield the events of all conversations after the sequence `after`, for ever."""
+
+    async def last_seq(self, conversation: str) -> int:
+        """Return the sequence of an existing conversation's newest event."""
+
+    async def resolve(self, prefix: str) -> str:
+        """Return the id of the only conversation whose id is `prefix` or starts with it."""
+
+    def heads(self) -> AsyncGenerator[Head]:
+        """Yield the heads of hash chains as they are signed."""
+
+    async def verify(
+        self, conversation: str, kept: Sequence[Head] = (), keys: Sequence[str] = ()
+    ) -> Verification:
+        """Check a conversation's events against the signed heads."""
+
+    async def list(self, query: ConversationListQuery) -> Listing: ...
+
+    async def cost(self, query: CostQuery) -> CostReport: ...
+
+    async def search(self, query: SearchQuery) -> Hits: ...
+
+    async def folder(self, query: FolderQuery) -> FolderAnswer:
+        """Ask the runtimes whether they can work in a folder in place."""
+
+
+class ExportApi(Protocol):
+    """Writes a conversation to one file, and creates a conversation from such a file."""
+
+    async def export(self, conversation: str, file: IO[bytes]) -> None: ...
+
+    async def import_(self, file: IO[bytes]) -> str: ...
+
+
+class Backend(Protocol):
+    """Conversations, together with the operations that depend on where their workers run."""
+
+    @property
+    def conversations(self) -> ConversationApi: ...
+
+    @property
+    def exporter(self) -> ExportApi: ...
+
+    @property
+    def runs_workers(self) -> bool:
+        """Whether this process has started workers, which end when the backend is closed."""
+
+    async def with_watchdog(self, work: Awaitable[T]) -> T:
+        """Await `work`, but raise if an embedded server fails first."""
+
+    async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
+        """Return the given secrets, and the values or the fingerprints of the saved ones."""
+
+    async def create(self, created: Created) -> str:
+        """Create a conversation that has workers, and return its id."""
+
+    async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
+        """Set a conversation going again, with the changed settings that `flags` name."""
+
+    async def ensure_workers(self, conversation: str) -> None:
+        """Make sure that a conversation has workers, without resuming it."""
+
+    async def is_served(self, state: State) -> bool:
+        """Whether the conversation's pool has any worker."""
+
+    async def missing_services(self, state: State) -> list[str]:
+        """Return the services that have no worker in the conversation's pool."""
+
+    async def is_orphan(self, state: State) -> bool:
+        """Whether the process that served the conversation has ended, so this one may adopt it."""
+
+    async def preview_rewind(self, state: State, asked: Rewind) -> "RewindPreview":
+        """Ask a runtime what a rewind would do to the files."""
+
+    async def start_persister(self) -> None:
+        """Make sure that a persister answers queries."""
+
+    async def prune(self) -> "PruneResult | None":
+        """Prune the bus. Return None if only the operator may do so."""

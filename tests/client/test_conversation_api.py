@@ -1,0 +1,126 @@
+"""The contract of `ConversationApi`, which the NATS and the HTTP implementation both keep.
+
+The tests share one bus, one gateway and one persister. No agent runs, so only they write events.
+"""
+
+from contextlib import aclosing
+
+import pytest
+import pytest_asyncio
+
+from handrail._backends.gateway_client import GatewayClient
+from handrail_core.secrets.secret_guard import SecretMaskingConversations
+from handrail_schemas.errors import NotFound, Refused
+from handrail_schemas.events.payloads import Approval, Created, Delete, Interrupt, UserMessage
+from handrail_schemas.events.snapshots import NO_FILES
+from handrail_schemas.fold.state import State
+from handrail_schemas.formats.json_values import digest, new_id
+from handrail_schemas.rpc.queries import ConversationListQuery, SearchQuery
+from tests.support.environment import isolate
+from tests.support.gateway import site
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+OUT_OF_TURN = Approval(action_id="nothing", approved=True)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def implementations(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        isolate(patch, tmp_path_factory.mktemp("api") / "data", tmp_path_factory.mktemp("skills"))
+        async with site("persister") as served, aclosing(GatewayClient(served.url, "key")) as http:
+            yield {"nats": SecretMaskingConversations(served.logs["default"]), "http": http}
+
+
+@pytest.fixture(params=["nats", "http"])
+def api(request, implementations):
+    return implementations[request.param]
+
+
+async def create(api, **settings):
+    return await api.create(Created(workspace="/work", **settings))
+
+
+async def events_of(api, id):
+    return [event async for event in api.read(State(id))]
+
+
+async def test_a_conversation_has_the_settings_that_it_was_created_with(api):
+    state = await api.load(await create(api, max_steps=7))
+    assert (state.settings.workspace, state.settings.max_steps) == ("/work", 7)
+    assert await api.last_seq(state.id) == state.seq
+
+
+async def test_an_unknown_conversation_is_not_found(api):
+    for call in (api.load, api.resolve, lambda id: api.submit(id, UserMessage(text="hello"))):
+        with pytest.raises(NotFound):
+            await call(new_id())
+
+
+async def test_an_id_is_found_by_its_prefix(api):
+    id = await create(api)
+    assert await api.resolve(id[:-1]) == id
+
+
+async def test_a_void_event_is_refused_by_submit_but_not_by_post(api):
+    id = await create(api)
+    await api.post(id, OUT_OF_TURN)
+    with pytest.raises(Refused, match="did not count"):
+        await api.submit(id, OUT_OF_TURN)
+    assert [bool(event.void) for event in await events_of(api, id)] == [False, True, True]
+
+
+async def test_a_repeated_key_counts_once(api):
+    id = await create(api)
+    await api.post(id, UserMessage(text="hello"), "once")
+    await api.submit(id, UserMessage(text="hello"), "once")
+    counted = [event.kind for event in await events_of(api, id) if not event.void]
+    assert counted == ["created", "message"]
+
+
+async def test_reading_and_watching_continue_from_a_state(api):
+    state = await api.load(await create(api))
+    first = await api.submit(state.id, UserMessage(text="one"))
+    assert [event.event_id async for event in api.read(state)] == [first.event_id]
+    async with aclosing(api.watch(state)) as items:
+        second = await api.submit(state.id, UserMessage(text="two"))
+        assert (await anext(items)).event_id == second.event_id
+    assert state.seq == second.seq
+
+
+async def test_an_observer_sees_only_the_kinds_that_it_names(api):
+    after = await api.last_seq(await create(api))
+    message = await api.submit(await create(api), UserMessage(text="hello"))
+    async with aclosing(api.observe(after, ["user.message"])) as events:
+        assert (await anext(events)).event_id == message.event_id
+
+
+async def test_a_fork_takes_changed_settings(api):
+    id = await create(api, upload=await api.blobs.put(NO_FILES))
+    fork = await api.load(await api.fork(id, None, {"max_steps": 3}))
+    assert (fork.id != id, fork.settings.max_steps, fork.is_idle) == (True, 3, True)
+
+
+async def test_a_deleted_conversation_cannot_be_loaded(api):
+    id = await create(api)
+    await api.submit(id, UserMessage(text="hello"))
+    await api.submit(id, Interrupt())
+    assert list(await api.delete(id, Delete(by="test"))) == [id]
+    with pytest.raises(NotFound, match="was deleted by test"):
+        await api.load(id)
+
+
+async def test_blobs_are_named_by_their_digest(api):
+    data, absent = new_id().encode(), digest(b"never stored")
+    assert await api.blobs.put(data) == digest(data)
+    assert (await api.blobs.get(digest(data)), await api.blobs.keep(digest(data))) == (data, True)
+    assert (await api.blobs.get(absent), await api.blobs.keep(absent)) == (None, False)
+
+
+async def test_the_persister_lists_finds_and_verifies_a_conversation(api):
+    id, word = await create(api), new_id()
+    await api.submit(id, UserMessage(text=word))
+    verification = await api.verify(id)
+    assert (verification.events, verification.fault) == (2, None)
+    assert id in [each.id for each in (await api.list(ConversationListQuery())).conversations]
+    assert id in (await api.search(SearchQuery(words=word))).model_dump_json()
