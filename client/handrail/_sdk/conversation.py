@@ -11,16 +11,15 @@ from pydantic import ValidationError
 
 from handrail._backends.backend import ClientBackend, open_backend
 from handrail._backends.new_conversations import create_conversation, prepare_conversation
-from handrail._backends.operations import rewinds, subagent_resume
 from handrail._backends.operations.identity import whoami
 from handrail._backends.tools.function_host import host_functions
 from handrail._sdk.agent import Agent, Changes, as_change, as_flags
 from handrail._settings import Settings, load
 from handrail_common.logger import logger
-from handrail_core import attachments
+from handrail_core import attachments, subagent_resume
 from handrail_core.attachments import Picture
 from handrail_core.conversation_handle import open_handle
-from handrail_core.history import inherited_history
+from handrail_core.history import inherited_history, rewind_steps
 from handrail_core.history.rerun import rerun
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events import payloads
@@ -258,10 +257,10 @@ class AsyncConversation:
         """
         backend, state = self._open(), await self._load()
         choices = {"unattributed": unattributed, "keep": _paths(keep), "reviewed": reviewed}
-        asked = await rewinds.request(backend, self.id, at, files=files, **choices)
-        await rewinds.check(backend, state, asked)
+        asked = await rewind_steps.request(backend, self.id, at, files=files, **choices)
+        await rewind_steps.check(backend, state, asked)
         self._prompted = False
-        return await rewinds.rewind(backend, state, asked)
+        return await rewind_steps.rewind(backend, state, asked)
 
     async def preview_rewind(
         self, at: str, *, unattributed: Unattributed | None = None, keep: Sequence[str] = ()
@@ -269,7 +268,7 @@ class AsyncConversation:
         """Say what `rewind` would do to the files. Changes nothing."""
         backend = self._open()
         choices = {"unattributed": unattributed, "keep": _paths(keep)}
-        asked = await rewinds.request(backend, self.id, at, **choices)
+        asked = await rewind_steps.request(backend, self.id, at, **choices)
         return await backend.preview_rewind(await self._load(), asked)
 
     async def replay(self, to: str | None = None) -> list[Event]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from handrail._backends.backend import ClientBackend, open_backend
 from handrail._backends.new_conversations import create_conversation, prepare_conversation
-from handrail._backends.operations import subagent_resume
 from handrail._backends.tools.function_host import host_functions
 from handrail._cli import keyboard, logs, secret_flags
 from handrail._cli.execute import fail
@@ -16,7 +15,7 @@ from handrail._cli.render.formatting import text
 from handrail._launch.telemetry import export_telemetry
 from handrail._settings import Settings, load
 from handrail_common.disk_space import using_reserve
-from handrail_core import attachments
+from handrail_core import attachments, subagent_resume
 from handrail_core.changes.recovery import recover
 from handrail_schemas.errors import Invalid, Refused
 from handrail_schemas.events.payloads import Resume, Secret, UserMessage
