@@ -4,17 +4,24 @@ Each function imports its service only when it is called.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from handrail._launch import services
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_bus.log.event_log import EventLog
+from handrail_common.disk_space import data_folder
 from handrail_common.programs import MissingProgram, install_line, is_obtainable
 from handrail_schemas.events.payloads import Created
+from handrail_schemas.fold.timeline import Generation
+from handrail_schemas.rpc.replay import ModelRequest
 from handrail_schemas.rpc.secret_masks import MaskAnswer, MaskQuery
+
+if TYPE_CHECKING:
+    from handrail_agent.replay import RebuiltRequest
 
 
 def check_model(settings: Settings, created: Created) -> None:
@@ -53,3 +60,25 @@ async def remove_files(settings: Settings, conversations: Sequence[str]) -> None
     from handrail_runtime.worker.cleanup import clean_up
 
     await clean_up(settings.home, settings.tenant, conversations)
+
+
+def rebuild_request(generations: Sequence[Generation], step: int) -> ModelRequest:
+    """Build what the model was asked at `step` again, as the agent service built it."""
+    from handrail_agent.replay import request_at
+
+    return request_at(generations, step)
+
+
+def rebuild_requests(generations: Sequence[Generation]) -> Iterator["RebuiltRequest"]:
+    from handrail_agent.replay import requests
+
+    return requests(generations)
+
+
+async def rebuild_database(settings: Settings, logs: Sequence[EventLog]) -> int:
+    """Fill the persister's database again from the logs. Return the highest sequence stored."""
+    from handrail_persister.service import rebuild
+
+    with data_folder(settings.home):
+        where, key = services.database(settings), keys.chain_key(settings)
+        return max([await rebuild(log, where, key) for log in logs])

@@ -13,6 +13,7 @@ from handrail._backends.backend import ClientBackend, open_backend
 from handrail._backends.new_conversations import create_conversation, prepare_conversation
 from handrail._backends.operations.identity import whoami
 from handrail._backends.tools.function_host import host_functions
+from handrail._launch.local_calls import rebuild_request
 from handrail._sdk.agent import Agent, Changes, as_change, as_flags
 from handrail._settings import Settings, load
 from handrail_common.logger import logger
@@ -277,9 +278,7 @@ class AsyncConversation:
 
     async def request(self, step: int) -> ModelRequest:
         """What the model was asked at that step, built again from the log."""
-        from handrail_agent.replay import request_at
-
-        return request_at(
+        return rebuild_request(
             await inherited_history.generations(self._open().conversations, self.id), step
         )
 

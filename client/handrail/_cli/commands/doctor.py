@@ -2,21 +2,20 @@
 
 import tempfile
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from handrail._backends.backend import open_backend
 from handrail._cli import logs
 from handrail._cli.render.conversation_view import console
 from handrail._cli.render.formatting import count, text
-from handrail._launch import local_calls, security_config, services
+from handrail._launch import security_config
 from handrail._launch.bus import open_bus
+from handrail._launch.diagnostics import try_model, try_sandbox
 from handrail._settings import Settings, load
 from handrail_bus.nats import queries
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
-from handrail_schemas.errors import HandrailError, one_line
-from handrail_schemas.events.payloads import WORKERS, Call
-from handrail_schemas.formats.json_values import new_id
+from handrail_schemas.errors import HandrailError
+from handrail_schemas.events.payloads import WORKERS
 from handrail_schemas.rpc.queries import ConversationListQuery
 from handrail_schemas.subjects import SHARED_POOL
 
@@ -28,7 +27,7 @@ async def doctor() -> int:
     if settings.url:
         checks = {"data": _data, "gateway": _gateway}
     elif not settings.nats_url:
-        checks |= {"policy": _policy, "sandbox": _sandbox, "git": _git, "model": _model}
+        checks |= {"policy": _policy, "sandbox": _sandbox, "git": _git, "model": try_model}
     for name, check in checks.items():
         try:
             mark, found = text("ok    ", "green"), await check(settings)
@@ -79,61 +78,7 @@ async def _git(settings: Settings) -> str:
 
 
 async def _sandbox(settings: Settings) -> str:
-    from handrail_runtime.backends import BACKENDS
-    from handrail_runtime.backends.plan import SandboxSpec
-    from handrail_runtime.protocol import RunActionRequest, SandboxLimits, sandbox_folder
-    from handrail_runtime.worker.image_pull import ensure_image
-    from handrail_runtime.worker.supervisor_client import SupervisorClient
-
     async def on_progress(progress: str) -> None:
         console().print(text(f"{'':14}{progress}", "dim"))
 
-    name, home = f"doctor.{new_id()}", settings.home
-    kind: str = "none (local)" if settings.sandbox == "local" else settings.sandbox
-    if image := settings.for_conversation(workspace="/").image or "":
-        kind += f" {one_line(local_calls.find_engine(home))}, running {image}"
-        await ensure_image(image, on_progress)
-    call = Call(action_id=new_id(), tool="terminal", arguments={"command": "echo $BASH_VERSION"})
-    with data_folder(home), tempfile.TemporaryDirectory() as workspace:
-        spec = SandboxSpec(
-            Path(workspace).resolve(),
-            sandbox_folder(home, name),
-            home,
-            lambda program, _: programs.find(program, home),
-            image=image,
-        )
-        async with SupervisorClient(home, SandboxLimits(keep=False)) as supervisor:
-            sandbox_id = await supervisor.open(name, BACKENDS[settings.sandbox](spec))
-            result = await supervisor.run(
-                RunActionRequest(name=name, sandbox_id=sandbox_id, claim=1, call=call)
-            )
-    if result.exit_code != 0:
-        raise HandrailError(
-            f"A command failed in it: {one_line(' '.join([result.output, *result.notes]))}"
-        )
-    bash = one_line(result.output)
-    return f"{kind}, with bash {bash}" if bash else f"{kind}, with sh and no bash"
-
-
-async def _model(settings: Settings) -> str:
-    """Sends one tiny request, which is the only way to know that the key works."""
-    from handrail_agent.models.drivers import make_drivers
-    from handrail_agent.models.drivers.interface import CompletionRequest, discard_text
-    from handrail_agent.models.endpoint import resolve
-    from handrail_agent.models.model import LearnedLimits, ResolvedModel
-    from handrail_schemas.tools.specs import specs
-
-    endpoint = resolve(settings.for_conversation(workspace="/"), services.model_config(settings))
-    driver = make_drivers()[endpoint.driver]
-    try:
-        model = ResolvedModel(endpoint, await driver.describe(endpoint), LearnedLimits())
-        tools = [] if model.target.dialect.text else specs(["finish"])
-        asked = [{"role": "user", "content": "Reply with the word: ready"}]
-        await driver.complete(endpoint, CompletionRequest(asked, tools), discard_text)
-    finally:
-        await driver.close()
-    known = endpoint.traits.context_window or model.catalogue.context_window
-    window = f"{model.window:,} tokens"
-    if not known:
-        window += " (assumed; set --context-window)"
-    return f"{model.name} answered, through the {endpoint.driver} driver; window {window}"
+    return await try_sandbox(settings, on_progress)

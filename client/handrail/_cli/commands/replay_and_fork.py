@@ -11,6 +11,7 @@ from handrail._cli.commands.run import cli_backend, resume_in_foreground
 from handrail._cli.execute import command_line, fail
 from handrail._cli.render import formatting
 from handrail._cli.render.conversation_view import ConversationView
+from handrail._launch.local_calls import rebuild_request, rebuild_requests
 from handrail._settings import load
 from handrail_core.history import inherited_history
 from handrail_core.history.rerun import rerun
@@ -53,16 +54,14 @@ def _show(events: timeline.Generation, json: bool, last: bool) -> None:
 
 
 def _requests(generations: list[timeline.Generation], step: int | None) -> int:
-    from handrail_agent.replay import request_at, requests
-
     if step is None:
-        checked = [(each.step, each.matches) for each in requests(generations)]
+        checked = [(each.step, each.matches) for each in rebuild_requests(generations)]
         if not (wrong := [step for step, matches in checked if not matches]):
             print(f"{formatting.count(len(checked), 'request')} rebuilt, each with its digest.")
             return 0
         step = wrong[0]
     else:
-        print((found := request_at(generations, step)).model_dump_json(indent=1))
+        print((found := rebuild_request(generations, step)).model_dump_json(indent=1))
         if found.matches:
             return 0
     return fail(f"The request of step {step}, as it is rebuilt, is not the one that was sent.")

@@ -11,12 +11,12 @@ from urllib.parse import quote
 from handrail._cli import logs
 from handrail._cli.render.escapes import printable
 from handrail._launch.health import serve_health
-from handrail._launch.services import SERVICES, ServiceContext, database, listen
+from handrail._launch.local_calls import rebuild_database
+from handrail._launch.services import SERVICES, ServiceContext, listen
 from handrail._launch.storage import keys
 from handrail._launch.telemetry import export_telemetry
 from handrail._launch.tenants import open_buses, service_instances
 from handrail._settings import Settings, load
-from handrail_common.disk_space import data_folder
 from handrail_common.logger import logger
 from handrail_common.tasks import background
 from handrail_core.retention.pruner import keep_pruning
@@ -34,13 +34,9 @@ async def serve(service: str, host: str | None, port: int | None) -> int:
 
 
 async def rebuild() -> int:
-    from handrail_persister import service
-
     settings = load()
     async with open_buses(settings) as buses:
-        with data_folder(settings.home):
-            where, key = database(settings), keys.chain_key(settings)
-            seq = max([await service.rebuild(bus.log, where, key) for bus in buses])
+        seq = await rebuild_database(settings, [bus.log for bus in buses])
     print(f"The database is rebuilt, up to sequence {seq}.")
     return 0
 
