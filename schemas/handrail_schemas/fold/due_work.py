@@ -95,7 +95,7 @@ class SaveCheckpoint(_WorkTraits):
 
 
 @dataclass(frozen=True, slots=True)
-class StopCommand(_WorkTraits):
+class StopRunningCommand(_WorkTraits):
     """End a command that was reported as still running, because the user has interrupted."""
 
     span_name: ClassVar[str] = "stopcommand"
@@ -140,7 +140,7 @@ Work = (
     | EvaluateAction
     | PrepareSandbox
     | ExecuteAction
-    | StopCommand
+    | StopRunningCommand
     | SaveCheckpoint
     | PlaceUpload
     | ApplyRewind
@@ -184,7 +184,7 @@ def due(state: State, actor: str) -> Work | None:
         case "runtime" if state.stalled:
             return None
         case "runtime" if (command := state.lingering) and command.must_stop and not state.claimed:
-            return StopCommand(f"stop:{command.action_id}", command)
+            return StopRunningCommand(f"stop:{command.action_id}", command)
         case "runtime" if state.files.saving:
             return SaveCheckpoint(f"save:{state.sandbox.last_started}")
         case "runtime" if asked_for := state.rewinding:

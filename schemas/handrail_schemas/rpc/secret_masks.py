@@ -42,7 +42,7 @@ class Fingerprints(BaseModel):
     fingerprints: list[Fingerprint] = Field(default_factory=list)
 
 
-class FingerprintQuery(BaseModel):
+class SecretFingerprintQuery(BaseModel):
     """Asks for the saved secrets' fingerprints, starting at `offset`."""
 
     offset: int = Field(ge=0)

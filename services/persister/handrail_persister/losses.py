@@ -38,7 +38,7 @@ from handrail_schemas.tools.headlines import headline
 
 
 @dataclass(frozen=True)
-class _Loss:
+class _LostEvents:
     """The events that the log has lost of one conversation."""
 
     conversation: str
@@ -88,8 +88,8 @@ class LostEventCheck:
 
     async def _find(
         self, lost_positions: Sequence[LogPosition], thorough: bool
-    ) -> dict[str, _Loss]:
-        losses: dict[str, _Loss] = {}
+    ) -> dict[str, _LostEvents]:
+        losses: dict[str, _LostEvents] = {}
         for candidates in await asyncio.to_thread(self._newest_first):
             for conversation, deletion in candidates:
                 loss, state = await self._compare(conversation, deletion)
@@ -131,7 +131,7 @@ class LostEventCheck:
                 [(id, seq) for id, seq in connection.execute(deleted)],
             ]
 
-    async def _compare(self, conversation: str, unsigned: int) -> tuple[_Loss | None, State]:
+    async def _compare(self, conversation: str, unsigned: int) -> tuple[_LostEvents | None, State]:
         """`unsigned` is the sequence of an event that is lost unless the log shows a deletion."""
         signed = await asyncio.to_thread(
             signed_heads.signed_entries, self._engine, self._tenant, conversation
@@ -146,7 +146,7 @@ class LostEventCheck:
         entries = sorted(signed) or ([(unsigned, "")] if unsigned else [])
         if state.deleted or not entries:
             return None, state
-        return _Loss(conversation, entries, log_has_the_rest=state.seq > 0), state
+        return _LostEvents(conversation, entries, log_has_the_rest=state.seq > 0), state
 
     async def _skip_sequences(self, highest: int) -> None:
         """Fill the lost sequences. A reader would skip a new event that reused one of them."""
@@ -159,7 +159,7 @@ class LostEventCheck:
             await recreate_consumers(connection)
 
     async def _stop_waiting_ancestors(
-        self, loss: _Loss, record: p.Lost, losses: dict[str, _Loss]
+        self, loss: _LostEvents, record: p.Lost, losses: dict[str, _LostEvents]
     ) -> None:
         """Stop the waiting parents, which would otherwise start the sub-agent's task again."""
         record, id = record.model_copy(update={"sub_agent": loss.conversation}), loss.conversation
@@ -177,7 +177,7 @@ class LostEventCheck:
             parent: str | None = connection.scalar(select(conversations.c.parent).where(*row))
         return parent
 
-    async def _append(self, conversation: str, loss: _Loss, record: p.Lost) -> None:
+    async def _append(self, conversation: str, loss: _LostEvents, record: p.Lost) -> None:
         key = f"lost:{digest(canonical(loss.entries))}"
         body = Body(schema_version=SCHEMA_VERSION, idempotency_key=key, payload=record.model_dump())
         await self._log.append(conversation, "persister", "lost", body)
@@ -193,7 +193,7 @@ class LostEventCheck:
                     found.append(Event.model_validate_json(text))
         return found
 
-    def _keep_evidence(self, losses: list[tuple[_Loss, list[Event]]]) -> None:
+    def _keep_evidence(self, losses: list[tuple[_LostEvents, list[Event]]]) -> None:
         with self._engine.execution_options(writes=True).begin() as connection:
             for loss, lost in losses:
                 key = {"tenant": self._tenant, "conversation": loss.conversation}

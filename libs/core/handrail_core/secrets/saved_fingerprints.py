@@ -8,7 +8,7 @@ from handrail_bus.nats.queries import ask
 from handrail_core.secrets.saved_secrets import saved_revision
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.rpc.secret_masks import FingerprintPage, FingerprintQuery, Fingerprints
+from handrail_schemas.rpc.secret_masks import FingerprintPage, Fingerprints, SecretFingerprintQuery
 
 REFRESH_SECONDS = 5
 
@@ -47,7 +47,7 @@ class SecretFingerprintCache:
             True,
         )
         while more:
-            query = FingerprintQuery(offset=len(found.fingerprints))
+            query = SecretFingerprintQuery(offset=len(found.fingerprints))
             page = await ask(self._log.connection, "runtime", subject, query, FingerprintPage, 15)
             found.fingerprints += page.fingerprints
             more = page.more

@@ -61,7 +61,7 @@ def provider_of(model: object) -> str:
     return str(model or "").partition("/")[0]
 
 
-class OptionalSettings(BaseModel):
+class OptionalConversationSettings(BaseModel):
     """The conversation settings that may be left unset.
 
     The payloads, the gateway's bodies and the client's `Settings` all inherit these fields.
@@ -99,7 +99,7 @@ class OptionalSettings(BaseModel):
     """A shell command that must succeed before the agent may finish."""
 
 
-class SharedSettings(OptionalSettings):
+class SharedConversationSettings(OptionalConversationSettings):
     """Adds the conversation settings that have a default.
 
     The payloads and the client's `Settings` inherit these fields. `Setup` does not, because a
@@ -129,7 +129,7 @@ class SharedSettings(OptionalSettings):
     """The hosts that the sandbox may reach."""
 
 
-class Adjustable(SharedSettings, Payload):
+class Adjustable(SharedConversationSettings, Payload):
     """The settings that can be changed after a conversation is created."""
 
     model: str | None = None

@@ -8,7 +8,7 @@ from handrail_schemas.fold.due_work import (
     EvaluateAction,
     OpenPortal,
     PlaceUpload,
-    StopCommand,
+    StopRunningCommand,
     Work,
     due,
 )
@@ -48,7 +48,7 @@ def _give_up_runtime_work(state: State, work: Work, failure: p.Failure) -> None:
         hand_over(state, AgentControl())
     if isinstance(work, PlaceUpload):
         del state.files.uploads[work.upload_id]
-    if isinstance(work, StopCommand):
+    if isinstance(work, StopRunningCommand):
         state.lingering = None
     action = state.claimed
     if action and state.delegating and state.rules >= 2 and not action.interrupted:

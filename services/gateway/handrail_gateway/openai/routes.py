@@ -49,7 +49,7 @@ def openai_routes() -> APIRouter:
             caller, asked, ClientRetryTracker(caller, asked, request, request_id)
         )
         with_usage = bool((body.stream_options or {}).get("include_usage"))
-        return _TurnResponse(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
+        return _HttpResponseAfterTurn(turn, chat.completion, lambda: chat.chunks(turn, with_usage))
 
     @router.post("/responses")
     @needs("operate")
@@ -63,7 +63,7 @@ def openai_routes() -> APIRouter:
         turn = await ChatTurn.begin(
             caller, asked, ClientRetryTracker(caller, asked, request, request_id), after
         )
-        return _TurnResponse(turn, responses.response, lambda: responses.events(turn))
+        return _HttpResponseAfterTurn(turn, responses.response, lambda: responses.events(turn))
 
     return router
 
@@ -80,7 +80,7 @@ def _with_workspace_header(body: OpenAIRequest, request: Request) -> OpenAIReque
     return body
 
 
-class _TurnResponse(Response):
+class _HttpResponseAfterTurn(Response):
     """Waits for the turn to end, or for the client to hang up."""
 
     def __init__(

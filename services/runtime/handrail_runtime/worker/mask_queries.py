@@ -8,9 +8,9 @@ from handrail_runtime.worker.vault import SecretVault, VaultConfig
 from handrail_schemas.rpc.secret_masks import (
     PAGE_FINGERPRINTS,
     FingerprintPage,
-    FingerprintQuery,
     MaskAnswer,
     MaskQuery,
+    SecretFingerprintQuery,
 )
 from handrail_workspace.masking.fingerprints import fingerprints_of
 
@@ -33,7 +33,7 @@ async def saved_fingerprints(
     With them a gateway can check a text while no runtime answers, and a remote client can check its
     upload.
     """
-    start = FingerprintQuery.model_validate_json(data).offset
+    start = SecretFingerprintQuery.model_validate_json(data).offset
     await registry.saved.refresh()
     # Sorted, because another runtime may be asked for the next page.
     every = fingerprints_of(sorted(set(registry.saved.stored)), config.key())

@@ -56,7 +56,7 @@ from handrail_schemas.fold.due_work import (
     OpenPortal,
     PlaceUpload,
     SaveCheckpoint,
-    StopCommand,
+    StopRunningCommand,
     Work,
     due,
 )
@@ -186,7 +186,7 @@ class RuntimeHandler:
                 await session.append(
                     observation, f"observation:{work.action.id}", parent, blobs=blobs
                 )
-        elif isinstance(work, StopCommand):
+        elif isinstance(work, StopRunningCommand):
             await self._supervisor.stop_command(self._provisioner.name, work.command.sandbox_id)
             changed = self._workspace_sync.changed(await self._provisioner.checkpoint_filter())
             await session.append(

@@ -11,7 +11,7 @@ from pathlib import Path
 from handrail_runtime.protocol import sandbox_folder
 from handrail_runtime.worker.attribution import commands
 from handrail_runtime.worker.attribution.activity import FolderActivity, FolderActivityStore
-from handrail_runtime.worker.attribution.commands import CommandOutputPath
+from handrail_runtime.worker.attribution.commands import PathWrittenByCommand
 from handrail_runtime.worker.attribution.evidence import ActionEvidence, AuthorshipEvidence
 from handrail_runtime.worker.attribution.processes import CpuTimes, SandboxProcesses, redirected_to
 from handrail_runtime.worker.attribution.trace import ActionFileEvents
@@ -159,13 +159,13 @@ class ChangeAttributor:
                     later.add(path)
         return later
 
-    def _outputs(self, tool: tools.Tool, workspace: str) -> list[CommandOutputPath]:
+    def _outputs(self, tool: tools.Tool, workspace: str) -> list[PathWrittenByCommand]:
         match tool:
             case tools.FileEditor() if not tool.only_reads():
                 # The path may lead through a link, and the folder may be seen under another name.
                 inner = os.path.relpath(os.path.join(workspace, tool.path), workspace)
                 real = os.path.relpath(os.path.realpath(self.folder / inner), self.folder)
-                return [CommandOutputPath(os.path.join(workspace, real))]
+                return [PathWrittenByCommand(os.path.join(workspace, real))]
             case tools.Terminal(is_input=False):
                 return commands.shell_outputs(tool.command)[:MOST_OUTPUTS]
             case tools.Python():
