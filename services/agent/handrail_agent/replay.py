@@ -1,4 +1,4 @@
-"""Rebuilds the request that led to each reply, from the log alone. Pure."""
+"""Rebuilds the request that led to each reply, from the log alone. It does no I/O."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

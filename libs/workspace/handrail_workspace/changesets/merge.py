@@ -1,4 +1,7 @@
-"""Plans how to merge a snapshot's changes into a folder that has its own edits. The code blocks."""
+"""Plans how to merge a snapshot's changes into a folder that has its own edits.
+
+It does blocking I/O.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Completes a list of changes to single paths, so that they fit a folder. The code blocks."""
+"""Completes a list of changes to single paths, so that they fit a folder. It does blocking I/O."""
 
 import os
 import unicodedata

@@ -1,4 +1,7 @@
-"""Reads the paths and contents of snapshots, for planning a merge or an undo. The code blocks."""
+"""Reads the paths and contents of snapshots, for planning a merge or an undo.
+
+It does blocking I/O.
+"""
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Merges one recorded change into what a path holds now. The code blocks."""
+"""Merges one recorded change into what a path holds now. It does blocking I/O."""
 
 import stat
 import tempfile

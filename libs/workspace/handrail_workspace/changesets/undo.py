@@ -1,4 +1,4 @@
-"""Plans how to take a conversation's own changes out of the current files. The code blocks."""
+"""Plans how to take a conversation's own changes out of the current files. It does blocking I/O."""
 
 import os
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""Puts one uploaded file in a folder. The code blocks."""
+"""Puts one uploaded file in a folder. It does blocking I/O."""
 
 from pathlib import Path
 

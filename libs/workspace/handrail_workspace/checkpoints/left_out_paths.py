@@ -1,4 +1,7 @@
-"""Handles the paths that a new copy lacks because its snapshot left them out. The code blocks."""
+"""Handles the paths that a new copy lacks because its snapshot left them out.
+
+It does blocking I/O.
+"""
 
 import json
 import os

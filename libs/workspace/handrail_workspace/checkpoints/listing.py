@@ -1,4 +1,4 @@
-"""Lists a tree of the checkpoint store, within the limits of a checkpoint. The code blocks."""
+"""Lists a tree of the checkpoint store, within the limits of a checkpoint. It does blocking I/O."""
 
 import os
 from collections.abc import Iterator, Sequence

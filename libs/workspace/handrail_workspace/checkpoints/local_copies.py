@@ -1,4 +1,6 @@
-"""Keeps encrypted copies, on this host only, of files that must stay off the bus. The code blocks.
+"""Keeps encrypted copies, on this host only, of files that must stay off the bus.
+
+It does blocking I/O.
 
 These are the files that git ignores and the files that hold a secret. An index lists them, and a
 snapshot holds only a keyed hash of that index. The key never leaves this folder, so nobody who

@@ -1,4 +1,4 @@
-"""Reads a snapshot's files, their modes and their local copies. The code blocks.
+"""Reads a snapshot's files, their modes and their local copies. It does blocking I/O.
 
 Only a rewind may use the content of a local copy. Patches and the file routes read the tree alone.
 """

@@ -1,4 +1,7 @@
-"""Finds the files that have changed although their content cannot be shown. The code blocks."""
+"""Finds the files that have changed although their content cannot be shown.
+
+It does blocking I/O.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Keeps track of a workspace's repositories as files change. The code blocks."""
+"""Keeps track of a workspace's repositories as files change. It does blocking I/O."""
 
 import os
 import stat

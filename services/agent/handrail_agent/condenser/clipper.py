@@ -1,4 +1,4 @@
-"""Shortens the parts of a request that no cut between steps can remove. Pure.
+"""Shortens the parts of a request that no cut between steps can remove. It does no I/O.
 
 These are the system prompt, the plan, the task, and whatever stands after the latest step. If they
 alone fill the window, every later request would fail too. The user's latest message is never

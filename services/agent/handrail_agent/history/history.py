@@ -1,4 +1,4 @@
-"""The conversation as the model sees it: its steps, and the notes between them. Pure.
+"""The conversation as the model sees it: its steps, and the notes between them. It does no I/O.
 
 - A step is a reply with the result of each of its calls. Nothing ever comes between those.
 - A message stands after every reply that was made without it, so the model is never shown as

@@ -1,4 +1,4 @@
-"""Detects an agent that is making no progress. Pure.
+"""Detects an agent that is making no progress. It does no I/O.
 
 Steps are compared by their calls and results, and the model's text is ignored. A pattern's first
 occurrence causes a nudge. If the pattern continues, or keeps coming back, the run stops.

@@ -1,4 +1,4 @@
-"""Selects the guides that a message or a step causes to be loaded. Pure."""
+"""Selects the guides that a message or a step causes to be loaded. It does no I/O."""
 
 import posixpath
 import re

@@ -1,4 +1,7 @@
-"""What a conversation knows about a model, from settings, the catalogue and earlier calls. Pure."""
+"""What a conversation knows about a model, from settings, the catalogue and earlier calls.
+
+It does no I/O.
+"""
 
 import math
 from dataclasses import dataclass, field, replace

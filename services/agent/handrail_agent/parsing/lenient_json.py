@@ -1,4 +1,7 @@
-"""Parses the malformed JSON that models write. It never completes a truncated value. Pure."""
+"""Parses the malformed JSON that models write. It never completes a truncated value.
+
+It does no I/O.
+"""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Repairs the mistakes that models and their servers make in a tool call. Pure.
+"""Repairs the mistakes that models and their servers make in a tool call. It does no I/O.
 
 A mistake is repaired only if it has one reading, and a call that fits its schema is left as it is.
 Any other call is passed on unchanged, and is refused with a message that the model can act on.

@@ -1,4 +1,4 @@
-"""Turns what a model wrote, however odd, into a payload that the log can hold. Pure."""
+"""Turns what a model wrote, however odd, into a payload that the log can hold. It does no I/O."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Writes and parses tool calls as plain text. Pure.
+"""Writes and parses tool calls as plain text. It does no I/O.
 
 This serves models without native tool calls, and servers that leak call markup into the text.
 A reply's calls are the first sequence of them outside thinking and quotations. The model wrote

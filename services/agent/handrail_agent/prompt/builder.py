@@ -1,4 +1,7 @@
-"""Builds a model's request incrementally as the history grows, and measures its size. Pure."""
+"""Builds a model's request incrementally as the history grows, and measures its size.
+
+It does no I/O.
+"""
 
 from dataclasses import dataclass
 from hashlib import sha256

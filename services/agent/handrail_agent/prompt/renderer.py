@@ -1,4 +1,4 @@
-"""Renders a history for one model, as messages that a strict provider accepts. Pure.
+"""Renders a history for one model, as messages that a strict provider accepts. It does no I/O.
 
 An entry's messages depend on nothing that comes after it. So until a condensation each request is
 a prefix of the next, and caches hit.

@@ -1,4 +1,6 @@
-"""Makes all of a set of changes in a folder or none, even if the process dies. The code blocks.
+"""Makes all of a set of changes in a folder or none, even if the process dies.
+
+It does blocking I/O.
 
 The journal names the phase:
 

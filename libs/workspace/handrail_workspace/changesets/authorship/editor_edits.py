@@ -1,4 +1,6 @@
-"""Checks a change in a log of the first release against the file editor's calls. The code blocks.
+"""Checks a change in a log of the first release against the file editor's calls.
+
+It does blocking I/O.
 
 That release made no checkpoint before an action. So what the user saved while the model was
 thinking is in the same checkpoint as the agent's edit, even if both are in one file.

@@ -1,4 +1,4 @@
-"""Finds the files that hold the only copy of something that the agent moved. The code blocks.
+"""Finds the files that hold the only copy of something that the agent moved. It does blocking I/O.
 
 A rewind undoes a move by restoring one path and removing another. Where the first cannot be
 restored, removing the second would lose the file.

@@ -1,4 +1,7 @@
-"""Chooses which left-out paths get a local copy, and keeps the copies current. The code blocks."""
+"""Chooses which left-out paths get a local copy, and keeps the copies current.
+
+It does blocking I/O.
+"""
 
 import os
 import stat

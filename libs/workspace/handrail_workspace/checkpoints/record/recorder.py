@@ -1,4 +1,4 @@
-"""Turns a folder into a tree of the checkpoint store. The code blocks."""
+"""Turns a folder into a tree of the checkpoint store. It does blocking I/O."""
 
 import json
 import os

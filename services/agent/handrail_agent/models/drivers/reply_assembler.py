@@ -1,4 +1,4 @@
-"""Puts a reply together from Chat Completions chunks. Both drivers feed this. Pure.
+"""Puts a reply together from Chat Completions chunks. Both drivers feed this. It does no I/O.
 
 The work is linear in the size of the stream, and all that is kept counts against one limit.
 """

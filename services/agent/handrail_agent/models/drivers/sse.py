@@ -1,4 +1,7 @@
-"""Parses server-sent events, tolerating the ways in which real servers break the format. Pure."""
+"""Parses server-sent events, tolerating the ways in which real servers break the format.
+
+It does no I/O.
+"""
 
 import json
 from codecs import BOM_UTF8

@@ -1,4 +1,7 @@
-"""Puts tool calls together from their pieces, however a server numbers or repeats them. Pure."""
+"""Puts tool calls together from their pieces, however a server numbers or repeats them.
+
+It does no I/O.
+"""
 
 import json
 import re

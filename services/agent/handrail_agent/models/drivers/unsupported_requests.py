@@ -1,4 +1,4 @@
-"""Recognises the provider errors that an adapted request can avoid. Pure.
+"""Recognises the provider errors that an adapted request can avoid. It does no I/O.
 
 Servers share no error code for these, and some answer 404 or 500, so the error's text is matched.
 """

@@ -1,4 +1,7 @@
-"""Reads a call's token counts and cost, wherever in the stream the server reports them. Pure."""
+"""Reads a call's token counts and cost, wherever in the stream the server reports them.
+
+It does no I/O.
+"""
 
 from typing import Any
 

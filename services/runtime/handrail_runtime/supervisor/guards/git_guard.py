@@ -62,7 +62,10 @@ def _records(data: Path) -> Path:
 
 
 def recover(data: Path) -> None:
-    """Makes the last inspection for each guard of a supervisor that was killed. It blocks."""
+    """Makes the last inspection for each guard of a supervisor that was killed.
+
+    It does blocking I/O.
+    """
     for record in _records(data).glob("*"):
         with suppress(OSError, ValueError):
             if last_armed := record.stat().st_mtime:

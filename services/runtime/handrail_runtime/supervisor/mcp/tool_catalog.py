@@ -1,4 +1,7 @@
-"""Turns servers' descriptions of their tools into specs that can be stored and offered. Pure."""
+"""Turns servers' descriptions of their tools into specs that can be stored and offered.
+
+It does no I/O.
+"""
 
 from fnmatch import fnmatchcase
 from typing import Any

@@ -1,4 +1,4 @@
-"""A text file that can be edited without changing any byte that was not asked for. Pure.
+"""A text file that can be edited without changing any byte that was not asked for. It does no I/O.
 
 The model reads and writes "\\n". The file keeps its encoding, its byte order mark, any bytes that
 are not valid in it, and the line ending of every line that stays.

@@ -1,4 +1,4 @@
-"""Writes the answers to file queries: a listing, a file or an archive. The code blocks."""
+"""Writes the answers to file queries: a listing, a file or an archive. It does blocking I/O."""
 
 import heapq
 import posixpath

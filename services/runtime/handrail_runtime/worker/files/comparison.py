@@ -1,4 +1,4 @@
-"""Compares a workspace with its first checkpoint or with its HEAD. The code blocks."""
+"""Compares a workspace with its first checkpoint or with its HEAD. It does blocking I/O."""
 
 import os
 from collections.abc import Iterator

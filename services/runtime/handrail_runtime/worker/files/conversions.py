@@ -1,4 +1,4 @@
-"""Converts a workspace's files as git would, to compare them with a commit. The code blocks.
+"""Converts a workspace's files as git would, to compare them with a commit. It does blocking I/O.
 
 A checkpoint has files as they are on disk. Git stores text with LF line endings where it is asked
 to, and a pointer in place of a file of Git LFS. Both are worked out here, so no filter runs.

@@ -1,4 +1,6 @@
-"""Reads the tree of a repository's HEAD without letting git open that repository. The code blocks.
+"""Reads the tree of a repository's HEAD without letting git open that repository.
+
+It does blocking I/O.
 
 Only objects are taken from the recorded `.git`: no setting, hook, attribute, index or pointer to
 another folder. Packs are imported as they would be from a remote. They go to a separate store,

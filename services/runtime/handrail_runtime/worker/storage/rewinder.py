@@ -66,7 +66,10 @@ def undo_files(
     asked: Rewind,
     receipt: Path,
 ) -> RewindOutcome:
-    """Undo the changes between two snapshots, unless the receipt exists already. This blocks."""
+    """Undo the changes between two snapshots, unless the receipt exists already.
+
+    It does blocking I/O.
+    """
     with transaction(data, folder, "rewind") as current, SnapshotReader(store) as reader:
         if not receipt.exists():
             plan = _plan(reader, record, span, lambda _: LiveFolder(folder), asked)
@@ -82,7 +85,10 @@ def undo_files(
 
 
 def changes_blob(store: CheckpointStore, tree: str, changes: Sequence[PathChange]) -> bytes:
-    """Build the content of `Rewound.changes` from the latest checkpoint's tree. This blocks."""
+    """Build the content of `Rewound.changes` from the latest checkpoint's tree.
+
+    It does blocking I/O.
+    """
     with SnapshotReader(store) as reader:
         latest = reader.listing(tree)
     listed: dict[str, list[str]] = {"exact": [], "edited_since": []}
@@ -99,7 +105,10 @@ def preview_undo(
     span: tuple[str, str],
     asked: Rewind,
 ) -> RewindPreview:
-    """Preview an undo from the second snapshot, as a job may still be writing. This blocks."""
+    """Preview an undo from the second snapshot, as a job may still be writing.
+
+    It does blocking I/O.
+    """
 
     def present(saved: SnapshotPaths) -> CurrentFiles:
         return RecordedFolder(saved, folder) if folder else saved

@@ -1,4 +1,4 @@
-"""Renders a page for the model. Every text is masked whole, and only then cut. Pure."""
+"""Renders a page for the model. Every text is masked whole, and only then cut. It does no I/O."""
 
 from dataclasses import dataclass
 

@@ -19,7 +19,10 @@ def has_ipython() -> bool:
 
 
 def install_kernel_files(folder: Path) -> None:
-    """Fill `folder` with the kernel's program, and with IPython if there is one. It blocks."""
+    """Fill `folder` with the kernel's program, and with IPython if there is one.
+
+    It does blocking I/O.
+    """
     if (program := folder / "handrail_kernel.py").exists():
         return
     folder.mkdir(exist_ok=True)
