@@ -117,7 +117,7 @@ def _default_home() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "handrail"
 
 
-class Settings(BaseSettings, p.SharedSettings):
+class Settings(BaseSettings, p.SharedConversationSettings):
     """Every setting of the client and the services. Use `load` to build it.
 
     `scripts/generate-docs` copies each field's docstring to docs/reference/settings.md. A closing

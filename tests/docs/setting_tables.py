@@ -3,7 +3,10 @@
 from collections import defaultdict
 
 from handrail._settings import Settings
-from handrail_schemas.events.payloads import OptionalSettings, SharedSettings
+from handrail_schemas.events.payloads import (
+    OptionalConversationSettings,
+    SharedConversationSettings,
+)
 from tests.docs.command_table import commands
 from tests.docs.markdown import declarations, table
 
@@ -33,7 +36,7 @@ def default_of(name):
 
 def blocks():
     flags, rows = flags_by_name(), defaultdict(list)
-    for model in (Settings, OptionalSettings, SharedSettings):
+    for model in (Settings, OptionalConversationSettings, SharedConversationSettings):
         for each in declarations(model):
             means, _, default = each.description.partition(" Default: ")
             rows[each.section].append(

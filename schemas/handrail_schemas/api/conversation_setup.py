@@ -16,7 +16,7 @@ from handrail_schemas.events.payloads import (
     ModelName,
     Name,
     Network,
-    OptionalSettings,
+    OptionalConversationSettings,
     Plugins,
     RepoUrl,
     SandboxName,
@@ -27,7 +27,7 @@ from handrail_schemas.events.payloads import (
 from handrail_schemas.limits import SECRETS
 
 
-class Setup(OptionalSettings):
+class Setup(OptionalConversationSettings):
     """The settings for a new conversation. Omitted ones take the installation's defaults."""
 
     model_config = ConfigDict(extra="forbid", defer_build=False)
