@@ -27,7 +27,7 @@ from handrail_schemas.events.payloads import Call, Created
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.policy.policy_file import Policy
 from tests.support import CACHE
-from tests.support.containers import Stocked
+from tests.support.docker_images import EngineWithImages
 from tests.support.folders import repository
 
 BWRAP_MS = 150
@@ -64,7 +64,7 @@ async def _first_command(supervisor: SupervisorClient, settings: Created, data: 
     return taken * 1000
 
 
-def _bare(engine: Stocked, image: str) -> float:
+def _bare(engine: EngineWithImages, image: str) -> float:
     """Time a bare `docker run` up to its output, without the container's exit and removal."""
     start = time.perf_counter()
     with subprocess.Popen(
@@ -77,7 +77,7 @@ def _bare(engine: Stocked, image: str) -> float:
         return (time.perf_counter() - start) * 1000
 
 
-async def _measure(engine: Stocked, rounds: int) -> dict[str, list[float]]:
+async def _measure(engine: EngineWithImages, rounds: int) -> dict[str, list[float]]:
     image, data = engine.image("debian"), engine.folder / "handrail"
     taken: dict[str, list[float]] = {"bwrap": [], "docker": [], BARE: []}
     with tempfile.TemporaryDirectory() as folder:
@@ -95,7 +95,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sandboxes", description=__doc__)
     parser.add_argument("--rounds", type=int, default=20, help="after one that is shown apart")
     rounds = max(1, parser.parse_args().rounds)
-    with Stocked() as engine:
+    with EngineWithImages() as engine:
         os.environ |= {name: engine.env[name] for name in ("DOCKER_HOST", "DOCKER_CONFIG")}
         version = engine.docker("version", "--format", "{{.Server.Version}}")
         taken = asyncio.run(_measure(engine, rounds))

@@ -16,8 +16,8 @@ from tests.support import CACHE
 from tests.support.environment import isolate
 from tests.support.postgres import Postgres
 from tests.support.processes import kill, processes_under
-from tests.support.sandboxes import applies
-from tests.support.stack import CHOSEN, serving
+from tests.support.sandboxes import has_needed_programs
+from tests.support.services import SANDBOX_SETTINGS, run_services
 
 settings.register_profile(
     "seeded",
@@ -32,7 +32,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """Drop the tests that need a program which their sandbox image lacks."""
-    items[:] = filter(applies, items)
+    items[:] = filter(has_needed_programs, items)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -98,9 +98,9 @@ def database(request, home, monkeypatch):
 @pytest.fixture(scope="session")
 def _engine():
     """The private Docker engine that all tests share."""
-    from tests.support.containers import Stocked
+    from tests.support.docker_images import EngineWithImages
 
-    with Stocked() as engine:
+    with EngineWithImages() as engine:
         yield engine
 
 
@@ -113,7 +113,7 @@ def engine(_engine, home, monkeypatch):
 
 
 @pytest.fixture
-def choose(request):
+def sandbox_settings(request):
     """A function that returns the settings for a kind of sandbox, such as "docker:python".
 
     The Docker engine is started only if the test's `kind` names an image or the test uses `engine`.
@@ -122,19 +122,19 @@ def choose(request):
     wanted = ":" in named or "engine" in request.fixturenames
     engine = request.getfixturevalue("engine") if wanted else None
 
-    def choose(kind):
+    def sandbox_settings(kind):
         sandbox, _, image = kind.partition(":")
         return {"sandbox": sandbox} | ({"image": engine.image(image)} if image else {})
 
-    return choose
+    return sandbox_settings
 
 
 @pytest.fixture
-def chosen(kind, choose, monkeypatch):
+def use_sandbox(kind, sandbox_settings, monkeypatch):
     """Make the services allow the sandbox that `kind` names, and make conversations use it."""
-    for name, value in choose(kind).items():
+    for name, value in sandbox_settings(kind).items():
         monkeypatch.setenv(f"HANDRAIL_{name.upper()}", value)
-        monkeypatch.setitem(CHOSEN, name, value)
+        monkeypatch.setitem(SANDBOX_SETTINGS, name, value)
 
 
 @pytest.fixture
@@ -142,6 +142,6 @@ def host(log, tmp_path):
     """A function that starts a runtime with its own data folder, as if on another host."""
     keys.verdict_key(load())
     public = b64encode(keys.verdict_public_key(load())).decode()
-    runtime = partial(serving, log, "runtime", together=False, verdict_public_key=public)
+    runtime = partial(run_services, log, "runtime", together=False, verdict_public_key=public)
     yield lambda name, **flags: runtime(home=tmp_path / name, **flags)
     kill(processes_under(tmp_path / "a") + processes_under(tmp_path / "b"))

@@ -7,16 +7,16 @@ from handrail_agent.models.drivers.interface import ModelReply, ToolCall
 from handrail_agent.models.drivers.reply_assembler import ReplyAssembler
 from handrail_agent.parsing.replies import to_payload
 from handrail_schemas.fold.due_work import due
-from tests.support.mayhem import for_many_logs, play
-from tests.support.prompts import Listener
-from tests.support.story import Story
+from tests.support.log_builder import LogBuilder
+from tests.support.prompts import LiveHistory
+from tests.support.random_logs import apply_move, for_many_logs
 
 
 def begin():
-    story = Story()
-    history = Listener(story)
-    story.add("user.created", workspace="/w"), story.add("user.message", text="task")
-    return story, history
+    builder = LogBuilder()
+    history = LiveHistory(builder)
+    builder.add("user.created", workspace="/w"), builder.add("user.message", text="task")
+    return builder, history
 
 
 def roles(history):
@@ -25,18 +25,18 @@ def roles(history):
 
 @for_many_logs
 def test_whenever_it_is_the_models_turn_each_call_has_one_result(moves):
-    story, history = begin()
+    builder, history = begin()
     for move in moves:
-        play(story, move)
-        if due(story.state, "agent"):
+        apply_move(builder, move)
+        if due(builder.state, "agent"):
             messages = history.messages()
             calls = [call["id"] for message in messages for call in message.get("tool_calls", ())]
             assert [m["tool_call_id"] for m in messages if m["role"] == "tool"] == calls
-            counted = [e for e in story.events if e.actor == "agent" and not e.void]
+            counted = [e for e in builder.events if e.actor == "agent" and not e.void]
             steps = [e.payload.get("calls", ()) for e in counted if "heard" in e.payload]
             assert len(set(calls)) == sum(map(len, steps[history.condensation.summarized :]))
             if not {"condensation", "routine"} & {event.kind for event in counted}:
-                assert roles(history).count("user") == story.state.inbox.count
+                assert roles(history).count("user") == builder.state.inbox.count
             assert history_problem(messages) is None
 
 
@@ -51,10 +51,10 @@ def test_the_strict_check_can_fail():
 
 
 def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call():
-    story, history = begin()
-    story.reply("a", "b"), story.verdict("a"), story.start("a")
-    story.add("user.message", text="stop that"), story.add("user.interrupt")
-    story.observe("a", "interrupted", output="partial\n"), story.add("user.resume")
+    builder, history = begin()
+    builder.reply("a", "b"), builder.verdict("a"), builder.start("a")
+    builder.add("user.message", text="stop that"), builder.add("user.interrupt")
+    builder.observe("a", "interrupted", output="partial\n"), builder.add("user.resume")
     assert [message["content"] for message in history.messages()[2:]] == [
         "partial",
         "[Not run: the user interrupted.]",
@@ -63,21 +63,21 @@ def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call():
 
 
 def test_a_message_is_placed_after_the_reply_that_was_made_without_it():
-    story, history = begin()
+    builder, history = begin()
     first = history.messages()
-    story.add("user.message", text="meanwhile")
-    story.reply("a", heard=1), story.perform("a")
+    builder.add("user.message", text="meanwhile")
+    builder.reply("a", heard=1), builder.perform("a")
     assert roles(history) == ["user", "assistant", "tool", "user"]
     assert history.messages()[:1] == first
 
 
 def test_content_signed_by_the_provider_is_sent_back_unchanged():
-    story, history = begin()
+    builder, history = begin()
     blocks = {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "s=="}]}
     long_id, extra = "call__thought__" + "Ab+/" * 500, {"extra_content": {"signature": "g"}}
     reply = ModelReply("", [ToolCall(long_id, "terminal", '{"command": "é"}', extra)], blocks)
     payload = to_payload(reply, [], turn=1, heard=1)
-    story.add("agent.action", **payload.model_dump()), story.perform(payload.calls[0].action_id)
+    builder.add("agent.action", **payload.model_dump()), builder.perform(payload.calls[0].action_id)
     function = {"name": "terminal", "arguments": '{"command": "é"}'}
     sent = {"id": long_id, "type": "function", "function": function} | extra
     assert (
@@ -87,7 +87,7 @@ def test_content_signed_by_the_provider_is_sent_back_unchanged():
 
 
 def test_whatever_a_model_writes_fits_on_the_log_and_in_the_next_request():
-    story, history = begin()
+    builder, history = begin()
     written = [
         '{"command": "ls',
         "null",
@@ -98,9 +98,9 @@ def test_whatever_a_model_writes_fits_on_the_log_and_in_the_next_request():
     ]
     calls = [ToolCall("", "no such.tool\ud800" * 50, text) for text in written]
     payload = to_payload(ModelReply("\ud83d" + "\ude00 \ud800", calls), [], turn=1, heard=1)
-    assert not story.add("agent.action", **json.loads(payload.model_dump_json())).void
+    assert not builder.add("agent.action", **json.loads(payload.model_dump_json())).void
     for each in payload.calls:
-        story.verdict(each.action_id, "deny")
+        builder.verdict(each.action_id, "deny")
     assert [each.arguments for each in payload.calls] == written
     assert (payload.text, history_problem(history.messages())) == ("😀 \ufffd", None)
 

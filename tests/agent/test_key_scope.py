@@ -16,7 +16,7 @@ from handrail_agent.models.drivers.interface import CompletionRequest, ModelErro
 from handrail_agent.models.endpoint import resolve
 from handrail_schemas.events.payloads import Call, Created
 from tests.support.http import server
-from tests.support.story import Story
+from tests.support.log_builder import LogBuilder
 
 KEY = "made-up-key-0123456789"
 OTHER = "http://other.test/v1"
@@ -173,12 +173,12 @@ def test_fallbacks_profiles_and_the_summary_model_do_not_inherit_the_key(home, m
     ],
 )
 def test_resuming_does_not_send_a_key_to_another_endpoint(configured, began, change):
-    story = Story.begun(pool="private", **began)
-    story.add("user.settings", **change)
+    builder = LogBuilder.begun(pool="private", **began)
+    builder.add("user.settings", **change)
     settings, _ = resume_settings.worker_settings(
-        story.state, load(model_api_key=KEY, **configured)
+        builder.state, load(model_api_key=KEY, **configured)
     )
-    assert resolve(story.state.settings, model_config(settings)).api_key is None
+    assert resolve(builder.state.settings, model_config(settings)).api_key is None
 
 
 async def test_the_reviewer_gets_no_key_that_was_given_for_another_endpoint(home, monkeypatch):

@@ -20,9 +20,9 @@ from handrail_core.conversations import Conversations
 from handrail_schemas import limits
 from handrail_schemas.events.payloads import Call, SettingsChange
 from handrail_security import opinions
-from tests.support.bus import at_rest
+from tests.support.bus import wait_until_idle
 from tests.support.http import server
-from tests.support.stack import FINISH, begin, bulky, serving
+from tests.support.services import FINISH, large_output_call, run_services, start_conversation
 
 HELLO = [{"role": "user", "content": "hello"}]
 DRIVERS = ["direct", "litellm"]
@@ -101,19 +101,21 @@ async def test_the_time_budget_ends_a_reply_and_a_wait_to_retry(log, workspace):
         server(dripping()) as silent,
         server(dripping(event({"content": "a"}))) as slow,
         server(busy) as limited,
-        serving(log),
+        run_services(log),
     ):
         ids = [
-            await begin(log, workspace, model="openai/x", base_url=url, max_seconds=2.0)
+            await start_conversation(
+                log, workspace, model="openai/x", base_url=url, max_seconds=2.0
+            )
             for url in (silent, slow, limited)
         ]
         for id in ids:
-            failure = (await at_rest(log, id)).failure
+            failure = (await wait_until_idle(log, id)).failure
             assert (failure.code, "--max-seconds" in failure.message) == ("budget", True)
 
 
 async def test_the_time_budget_ends_a_summary(log, workspace, monkeypatch):
-    script = [*(bulky(number, 9000) for number in range(30)), FINISH]
+    script = [*(large_output_call(number, 9000) for number in range(30)), FINISH]
     asked = []
 
     async def never_done(request):
@@ -128,10 +130,10 @@ async def test_the_time_budget_ends_a_summary(log, workspace, monkeypatch):
         profiles = {"writer": {"model": "openai/x", "base_url": url}}
         monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps(profiles))
         with ScriptedModel(script) as model:
-            async with serving(log, summary_model="writer", condenser=always_summarize):
+            async with run_services(log, summary_model="writer", condenser=always_summarize):
                 settings = {"model": model.name, "base_url": model.url, "context_window": 6000}
-                id = await begin(log, workspace, **settings)
-                state = await at_rest(log, id)
+                id = await start_conversation(log, workspace, **settings)
+                state = await wait_until_idle(log, id)
     assert (asked, state.failure.code) == (["summary"], "budget")
 
 

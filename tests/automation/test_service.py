@@ -5,37 +5,37 @@ from base64 import b64encode
 from handrail_automation import templates
 from handrail_automation.runner import AutomationRunner
 from handrail_automation.store import AutomationStore
-from tests.automation.vendors import SECRET, Slack
-from tests.support.gateway import ask
-from tests.support.stack import FINISH
+from tests.automation.fake_vendors import SECRET, FakeSlack
+from tests.support.gateway import request_api
+from tests.support.services import FINISH
 from tests.support.waiting import eventually
 
 
-async def test_an_unverifiable_delivery_blocks_nothing_and_is_not_lost(office):
-    await office.open([FINISH], replicas=1)
+async def test_an_unverifiable_delivery_blocks_nothing_and_is_not_lost(automation_stack):
+    await automation_stack.open([FINISH], replicas=1)
     hook = {"task": "Go.", "webhook": {"source": "slack", "senders": ["ann"]}}
-    await office.put("other", task="Tidy up.", schedule={"cron": "0 0 29 2 *"})
-    await office.put(**hook, signing_secret=SECRET)
-    table = AutomationStore(office.log.connection, b"").automations
+    await automation_stack.put("other", task="Tidy up.", schedule={"cron": "0 0 29 2 *"})
+    await automation_stack.put(**hook, signing_secret=SECRET)
+    table = AutomationStore(automation_stack.log.connection, b"").automations
     kept = (await table.refresh())["it"]
     unopened = {"signing_secret": b64encode(b"sealed to another key" * 5).decode()}
     assert await table.swap("it", kept, kept.model_copy(update={"sealed": unopened}))
 
-    assert "kept" in (await office.send(*Slack().delivery("please")))[1]
-    await ask(office.http, "POST", "automations/other/runs", json={})
-    await office.settled(1, "other")
-    await office.put(**hook, signing_secret=SECRET)
-    await office.settled(1)
+    assert "kept" in (await automation_stack.send(*FakeSlack().delivery("please")))[1]
+    await request_api(automation_stack.http, "POST", "automations/other/runs", json={})
+    await automation_stack.settled(1, "other")
+    await automation_stack.put(**hook, signing_secret=SECRET)
+    await automation_stack.settled(1)
 
 
-async def test_a_job_that_dies_is_logged(office, monkeypatch, caplog):
+async def test_a_job_that_dies_is_logged(automation_stack, monkeypatch, caplog):
     async def complete_run(self, id):
         raise RuntimeError("out of luck")
 
     monkeypatch.setattr(AutomationRunner, "complete_run", complete_run)
-    await office.open([], replicas=1)
-    await office.put(task="Tidy up.", schedule={"cron": "0 0 29 2 *"})
-    await ask(office.http, "POST", "automations/it/runs", json={})
+    await automation_stack.open([], replicas=1)
+    await automation_stack.put(task="Tidy up.", schedule={"cron": "0 0 29 2 *"})
+    await request_api(automation_stack.http, "POST", "automations/it/runs", json={})
     await eventually(lambda: "RuntimeError: out of luck" in caplog.text)
 
 

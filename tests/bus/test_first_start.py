@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.bus import connected
-from tests.support.nodes import Nodes
+from tests.support.nats_cluster import NatsCluster
 
 
 @pytest.mark.e2e
@@ -15,6 +15,6 @@ async def test_several_processes_can_create_a_clusters_streams_concurrently(tmp_
         async with connected(url, tenant, replicas=3) as log:
             return await log.last_seq()
 
-    async with Nodes(tmp_path / "cluster") as nodes:
+    async with NatsCluster(tmp_path / "cluster") as nodes:
         starts = [start(nodes.urls[n % 3], t, n / 500) for t in "abc" for n in range(30)]
         assert await asyncio.gather(*starts) == [0] * 90

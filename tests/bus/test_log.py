@@ -20,19 +20,19 @@ from handrail_schemas.events.envelope import Event, decode
 from handrail_schemas.events.payloads import Pause
 from handrail_schemas.fold.state import State
 from handrail_schemas.formats.json_values import digest
-from tests.support.bus import add, add_raw, connected, history, through_proxy
+from tests.support.bus import append_event, append_raw, connected, read_events, through_proxy
 from tests.support.processes import kill, named
 from tests.support.waiting import eventually
 
 
 async def test_each_conversation_and_tenant_has_its_own_log(bus, log):
     async with connected(bus.server.url(), "other") as other:
-        await add(other, "a", "user.message", text="theirs")
+        await append_event(other, "a", "user.message", text="theirs")
         blob = await other.blobs.put(b"theirs")
         assert (await other.last_seq(), await log.last_seq()) == (1, 0)
-    first = await add(log, "a", "user.message", text="1")
-    await add(log, "b", "user.message", text="2")
-    await add(log, "a", "user.message", text="3")
+    first = await append_event(log, "a", "user.message", text="1")
+    await append_event(log, "b", "user.message", text="2")
+    await append_event(log, "a", "user.message", text="3")
     assert [event.payload["text"] async for event in log.read("a")] == ["1", "3"]
     assert [event.payload["text"] async for event in log.read("a", after=first)] == ["3"]
     assert [event async for event in log.read("none")] == []
@@ -42,7 +42,7 @@ async def test_each_conversation_and_tenant_has_its_own_log(bus, log):
 async def test_a_follower_whose_link_is_cut_sees_each_event_once_in_order(bus, log):
     async def write():
         for n in range(1000):
-            await add(log, "c", "user.message", text=str(n))
+            await append_event(log, "c", "user.message", text=str(n))
 
     writing, seen = asyncio.create_task(write()), []
     async with through_proxy(bus) as (far, proxy), aclosing(far.follow("c")) as events:
@@ -56,7 +56,7 @@ async def test_a_follower_whose_link_is_cut_sees_each_event_once_in_order(bus, l
 
 async def test_more_than_the_flow_control_window_is_read_whole(log):
     for n in range(120):
-        await add(log, "c", "user.message", text=f"{n:400000}")
+        await append_event(log, "c", "user.message", text=f"{n:400000}")
     assert [int(event.payload["text"]) async for event in log.read("c")] == list(range(120))
 
 
@@ -65,7 +65,7 @@ async def test_the_connection_retries_beyond_nats_pys_limit(bus, monkeypatch):
     async with through_proxy(bus) as (far, proxy):
         proxy.refusing = True
         proxy.cut()
-        appending = asyncio.create_task(add(far, "c", "user.message", text="kept"))
+        appending = asyncio.create_task(append_event(far, "c", "user.message", text="kept"))
         await eventually(lambda: proxy.links > 150)
         proxy.refusing = False
         assert await appending == await far.last_seq("c")
@@ -75,7 +75,7 @@ async def test_the_connection_reconnects_after_a_server_error(bus):
     async with through_proxy(bus) as (far, proxy):
         proxy.inject(b"-ERR 'Unknown Protocol Operation'\r\n")
         await eventually(lambda: proxy.links > 1)
-        assert await add(far, "c", "user.message", text="after")
+        assert await append_event(far, "c", "user.message", text="after")
 
 
 async def test_the_connection_reconnects_when_it_breaks_with_unsent_data(bus):
@@ -84,17 +84,17 @@ async def test_the_connection_reconnects_when_it_breaks_with_unsent_data(bus):
         await client._send_command(b"PING\r\n")
         client._transport._io_reader.set_exception(BrokenPipeError())
         await eventually(lambda: proxy.links > 1)
-        assert await add(far, "c", "user.message", text="after")
+        assert await append_event(far, "c", "user.message", text="after")
 
 
 async def test_a_killed_server_comes_back_with_what_it_acknowledged(log, home):
-    await add(log, "c", "user.message", text="before")
+    await append_event(log, "c", "user.message", text="before")
     async with aclosing(log.follow("c")) as events:
         await anext(events)
         kill(named(home, "nats-server"))
-        await add(log, "c", "user.message", text="after")
+        await append_event(log, "c", "user.message", text="after")
         assert (await anext(events)).payload["text"] == "after"
-    assert (await history(log, "c"))[0].payload["text"] == "before"
+    assert (await read_events(log, "c"))[0].payload["text"] == "before"
 
 
 async def test_a_wrong_password_is_refused_without_being_shown(bus):
@@ -106,7 +106,7 @@ async def test_a_wrong_password_is_refused_without_being_shown(bus):
 
 
 async def test_hostile_subjects_and_headers_stop_no_reader(bus, log):
-    await add_raw(log, "handrail.default.c.user.message", b"", {"Status": "100"})
+    await append_raw(log, "handrail.default.c.user.message", b"", {"Status": "100"})
     url = urlsplit(bus.server.url())
     reader, writer = await asyncio.open_connection(url.hostname, url.port)
     hello = {"user": url.username, "pass": url.password, "headers": True, "verbose": False}
@@ -117,8 +117,8 @@ async def test_hostile_subjects_and_headers_stop_no_reader(bus, log):
     await reader.readuntil(b"PONG")
     writer.close()
     await eventually(lambda: _at_least(log, 4))
-    await add(log, "c", "user.created", workspace="/w")
-    assert [bool(event.void) for event in await history(log, "c")] == [True] * 4 + [False]
+    await append_event(log, "c", "user.created", workspace="/w")
+    assert [bool(event.void) for event in await read_events(log, "c")] == [True] * 4 + [False]
 
 
 async def _at_least(log, seq):
@@ -127,23 +127,23 @@ async def _at_least(log, seq):
 
 async def test_a_large_event_goes_through_the_object_store(log):
     text = "é" * (2 * limits.MIB)
-    await add(log, "c", "user.created", workspace="/w")
-    await add(log, "c", "user.message", text=text)
-    event = (await history(log, "c"))[-1]
+    await append_event(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.message", text=text)
+    event = (await read_events(log, "c"))[-1]
     assert (event.void, event.payload["text"] == text) == (None, True)
     assert event.artifact_refs == [digest(text.encode())]
     with pytest.raises(Invalid, match="16 MiB"):
-        await add(log, "c", "user.message", text="x" * limits.EVENT_BYTES)
+        await append_event(log, "c", "user.message", text="x" * limits.EVENT_BYTES)
 
 
 async def test_a_missing_blob_changes_no_decision(log):
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     spilled = [{"path": path, "blob": digest(b"never stored")} for path in (["text"], ["no", 1])]
     body = {"schema_version": 1, "idempotency_key": "k", "payload": {"text": "x" * 1000}}
-    await add_raw(
+    await append_raw(
         log, "handrail.default.c.user.message", json.dumps(body | {"spilled": spilled}).encode()
     )
-    event = (await history(log, "c"))[-1]
+    event = (await read_events(log, "c"))[-1]
     assert (event.void, "is missing" in event.payload["text"]) == (None, True)
 
 
@@ -167,7 +167,7 @@ async def test_a_lease_has_one_holder_until_it_is_released(log):
 
 async def test_a_prefix_names_one_conversation(log):
     for conversation in ("abc1", "abd2", "ab"):
-        await add(log, conversation, "user.created", workspace="/w")
+        await append_event(log, conversation, "user.created", workspace="/w")
     resolve = Conversations(log).resolve
     assert [await resolve("ABC"), await resolve("ab")] == ["abc1", "ab"]
     for wrong, error in (("a", Invalid), ("z", NotFound), ("*", NotFound)):
@@ -176,12 +176,12 @@ async def test_a_prefix_names_one_conversation(log):
 
 
 async def test_a_damaged_blob_blocks_no_reader(log):
-    await add(log, "c", "user.created", workspace="/w")
-    await add(log, "c", "user.message", text="x" * limits.MIB)
+    await append_event(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.message", text="x" * limits.MIB)
     async with log.connection.jetstream() as jetstream:
         bucket = "handrail_blobs_default"
         await jetstream.purge_stream(f"OBJ_{bucket}", subject=f"$O.{bucket}.C.>")
-    assert "is missing" in (await history(log, "c"))[-1].payload["text"]
+    assert "is missing" in (await read_events(log, "c"))[-1].payload["text"]
 
 
 async def _has_consumers(log, consumers):
@@ -195,7 +195,7 @@ async def test_followers_share_a_consumer_and_a_stalled_one_blocks_no_other(log)
 
     async def write(numbers):
         for n in numbers:
-            await add(log, "c", "user.message", text=str(n))
+            await append_event(log, "c", "user.message", text=str(n))
 
     await write(range(3))
     async with aclosing(log.follow("c")) as quick, aclosing(log.follow("c")) as slow:
@@ -212,7 +212,7 @@ async def test_followers_share_a_consumer_and_a_stalled_one_blocks_no_other(log)
 
 
 async def test_a_follower_that_fails_notifies_its_watchers(log, monkeypatch):
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     monkeypatch.setattr("handrail_bus.log.event_log.decode", lambda *_: 1 / 0)
     async with aclosing(Conversations(log).watch(State("c"))) as items:
         with pytest.raises(ZeroDivisionError):
@@ -236,7 +236,7 @@ async def test_a_stale_replica_is_detected_once(log, monkeypatch, placings, used
 
     made, looks, read_from = [], [], []
     add_consumer, leader_has_more = JetStreamContext.add_consumer, cursor._leader_has_more
-    await add(log, "c", "user.message", text="there")
+    await append_event(log, "c", "user.message", text="there")
     monkeypatch.setattr(JetStreamContext, "add_consumer", place)
     monkeypatch.setattr(cursor, "HEARTBEAT_SECONDS", 0.5)
     monkeypatch.setattr(type(log.connection), "clustered", True)
@@ -264,23 +264,25 @@ async def test_a_conversation_lease_lasts_as_long_as_its_workers_heartbeat(log, 
 async def test_a_follower_that_fell_behind_goes_on_when_the_others_have_left(log):
     async with aclosing(log.follow("c")) as slow:
         async with aclosing(log.follow("c")) as quick:
-            await asyncio.gather(anext(slow), anext(quick), add(log, "c", "user.message", text="-"))
+            await asyncio.gather(
+                anext(slow), anext(quick), append_event(log, "c", "user.message", text="-")
+            )
             for n in range(100):
-                await add(log, "c", "user.message", text=str(n))
+                await append_event(log, "c", "user.message", text=str(n))
                 await anext(quick)
         assert [int((await anext(slow)).payload["text"]) for _ in range(100)] == list(range(100))
 
 
 async def test_a_post_reads_only_the_events_since_the_previous_post(log, monkeypatch):
     source, decoded = Conversations(log), []
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     for n in range(20):
-        await add(log, "c", "user.message", text=str(n))
+        await append_event(log, "c", "user.message", text=str(n))
     await source.submit("c", Pause())
     monkeypatch.setattr(
         "handrail_bus.log.event_log.decode", lambda *it: decoded.append(it) or decode(*it)
     )
-    await add(log, "c", "user.resume")
+    await append_event(log, "c", "user.resume")
     both = await asyncio.gather(
         *(source.submit("c", Pause()) for _ in "12"), return_exceptions=True
     )

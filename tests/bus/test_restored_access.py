@@ -19,16 +19,16 @@ from handrail_core.webhook_inbox import WebhookInbox
 from handrail_schemas.api.automations import AutomationDefinition, Webhook, WebhookDelivery
 from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import HandrailError
-from tests.support.bus import add
-from tests.support.gateway import ask, site
-from tests.support.stack import serving
-from tests.support.story import NOON
+from tests.support.bus import append_event
+from tests.support.gateway import request_api, run_gateway
+from tests.support.log_builder import NOON
+from tests.support.services import run_services
 
 KEY = bytes(32)
 
 
 async def restored(log, monkeypatch, home):
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     await back_up(log.connection, file := io.BytesIO())
     monkeypatch.setenv("HANDRAIL_HOME", str(home))
     return file
@@ -51,17 +51,19 @@ async def test_restored_keys_are_disabled_until_an_admin_enables_them(log, monke
 
     done = await run_restore(file)
     assert {key.id for key in done.suspended.keys} == {revoked.id, kept.id, foreign.id}
-    async with site() as gateway:
+    async with run_gateway() as gateway:
         operator = gateway.client("key")
-        status, answer = await ask(gateway.client(revoked.key), "PUT", f"keys/{revoked.id}/enabled")
+        status, answer = await request_api(
+            gateway.client(revoked.key), "PUT", f"keys/{revoked.id}/enabled"
+        )
         assert (status, f"keys enable {revoked.id}" in answer["detail"]) == (401, True)
-        listed = (await ask(operator, "GET", "keys"))[1]["keys"]
+        listed = (await request_api(operator, "GET", "keys"))[1]["keys"]
         assert [key["enabled"] for key in listed] == [False, False]
         for other in (foreign, before):
-            assert (await ask(operator, "PUT", f"keys/{other.id}/enabled"))[0] == 404
-        assert (await ask(operator, "PUT", f"keys/{kept.id}/enabled"))[1]["enabled"] is True
-        assert (await ask(gateway.client(kept.key), "GET", "keys"))[0] == 200
-        assert (await ask(gateway.client(revoked.key), "GET", "keys"))[0] == 401
+            assert (await request_api(operator, "PUT", f"keys/{other.id}/enabled"))[0] == 404
+        assert (await request_api(operator, "PUT", f"keys/{kept.id}/enabled"))[1]["enabled"] is True
+        assert (await request_api(gateway.client(kept.key), "GET", "keys"))[0] == 200
+        assert (await request_api(gateway.client(revoked.key), "GET", "keys"))[0] == 401
 
 
 async def test_restored_webhooks_subscriptions_and_queued_runs_are_disabled(
@@ -98,6 +100,6 @@ async def test_restored_webhooks_subscriptions_and_queued_runs_are_disabled(
 @pytest.mark.parametrize("service", ["persister", "automation"])
 async def test_a_restore_is_refused_while_a_service_is_running(log, monkeypatch, tmp_path, service):
     file = await restored(log, monkeypatch, tmp_path / "new")
-    async with open_bus(load()) as bus, serving(bus.log, service):
+    async with open_bus(load()) as bus, run_services(bus.log, service):
         with pytest.raises(HandrailError, match=f"The {service} service is connected"):
             await run_restore(file)

@@ -8,8 +8,15 @@ import pytest
 from handrail_bus.worker import wakeups
 from handrail_bus.worker.leases import ConversationLease, WorkerHeartbeat
 from handrail_schemas.subjects import STREAM
-from tests.bus.replier import Replier, begin
-from tests.support.bus import add, add_raw, at_rest, history, reach, through_proxy
+from tests.bus.fake_agent import FakeAgent, begin
+from tests.support.bus import (
+    append_event,
+    append_raw,
+    read_events,
+    through_proxy,
+    wait_for_state,
+    wait_until_idle,
+)
 from tests.support.waiting import eventually
 
 
@@ -20,8 +27,8 @@ async def consumers(log):
 
 async def test_work_from_before_the_first_worker_is_done(log):
     await begin(log)
-    async with Replier().serve(log):
-        assert (await at_rest(log, "c")).result == "one"
+    async with FakeAgent().serve(log):
+        assert (await wait_until_idle(log, "c")).result == "one"
 
 
 async def test_an_idle_conversation_costs_no_consumer_task_or_wake_up(log):
@@ -32,32 +39,34 @@ async def test_an_idle_conversation_costs_no_consumer_task_or_wake_up(log):
             "_run_conversation" in repr(task) for task in asyncio.all_tasks()
         )
 
-    async with Replier().serve(log):
+    async with FakeAgent().serve(log):
         await begin(log)
-        await at_rest(log, "c")
+        await wait_until_idle(log, "c")
         await eventually(idle)
-        await add(log, "c", "user.message", text="again")
-        assert (await at_rest(log, "c")).steps == 2
+        await append_event(log, "c", "user.message", text="again")
+        assert (await wait_until_idle(log, "c")).steps == 2
 
 
 async def test_replicas_share_conversations_and_none_is_done_twice(log):
-    repliers, ids = [Replier(name) for name in "abc"], [f"c{n}" for n in range(40)]
+    fake_agents, ids = [FakeAgent(name) for name in "abc"], [f"c{n}" for n in range(40)]
     async with AsyncExitStack() as exits:
-        for replier in repliers:
-            await exits.enter_async_context(replier.serve(log))
+        for fake_agent in fake_agents:
+            await exits.enter_async_context(fake_agent.serve(log))
         for conversation in ids:
             await begin(log, conversation)
         for conversation in ids:
-            await at_rest(log, conversation)
-            await add(log, conversation, "user.message", text="again")
+            await wait_until_idle(log, conversation)
+            await append_event(log, conversation, "user.message", text="again")
         for conversation in ids:
-            assert (await at_rest(log, conversation)).steps == 2
-    assert sorted(each for replier in repliers for each in replier.attempts) == sorted(ids * 2)
-    assert all(replier.attempts for replier in repliers)
+            assert (await wait_until_idle(log, conversation)).steps == 2
+    assert sorted(each for fake_agent in fake_agents for each in fake_agent.attempts) == sorted(
+        ids * 2
+    )
+    assert all(fake_agent.attempts for fake_agent in fake_agents)
 
 
 async def test_work_moves_on_from_a_disconnected_worker_whose_late_reply_is_void(bus, log):
-    lost, rescuer = Replier("lost", held=True), Replier("rescuer")
+    lost, rescuer = FakeAgent("lost", held=True), FakeAgent("rescuer")
     async with through_proxy(bus) as (far, proxy), lost.serve(far):
         await begin(log)
         await eventually(lambda: lost.attempts)
@@ -65,15 +74,15 @@ async def test_work_moves_on_from_a_disconnected_worker_whose_late_reply_is_void
         proxy.cut()
         lost.gate.set()
         async with rescuer.serve(log):
-            assert (await at_rest(log, "c")).result == "rescuer"
+            assert (await wait_until_idle(log, "c")).result == "rescuer"
             proxy.refusing = False
             await eventually(lambda: far.connection.connected)
-    replies = [event for event in await history(log, "c") if event.actor == "agent"]
+    replies = [event for event in await read_events(log, "c") if event.actor == "agent"]
     assert [event.payload["text"] for event in replies if not event.void] == ["rescuer"]
 
 
 async def test_waiting_for_another_replica_or_for_the_bus_is_not_working_time(bus, log):
-    lost, rescuer = Replier("lost", held=True), Replier("rescuer")
+    lost, rescuer = FakeAgent("lost", held=True), FakeAgent("rescuer")
     async with through_proxy(bus) as (far, proxy), lost.serve(far), lost.serve(far, "alone"):
         await begin(log, "alone", rules=2, pool="alone")
         await begin(log, rules=2)
@@ -83,9 +92,9 @@ async def test_waiting_for_another_replica_or_for_the_bus_is_not_working_time(bu
             proxy.cut()
             await eventually(lambda: not far.connection.connected)
             lost.gate.set()
-            rescued = await at_rest(log, "c")
+            rescued = await wait_until_idle(log, "c")
         proxy.refusing = False
-        for state in (rescued, await at_rest(log, "alone")):
+        for state in (rescued, await wait_until_idle(log, "alone")):
             assert state.status == "finished"
             assert (
                 state.updated_at - state.created_at
@@ -93,12 +102,12 @@ async def test_waiting_for_another_replica_or_for_the_bus_is_not_working_time(bu
 
 
 async def test_a_worker_that_stops_hands_its_work_on(log):
-    leaver = Replier("leaver", held=True)
+    leaver = FakeAgent("leaver", held=True)
     async with leaver.serve(log):
         await begin(log)
         await eventually(lambda: leaver.attempts)
-    async with Replier("next").serve(log):
-        assert (await at_rest(log, "c")).result == "next"
+    async with FakeAgent("next").serve(log):
+        assert (await wait_until_idle(log, "c")).result == "next"
 
 
 async def test_work_that_outlasts_the_ack_wait_is_done_once(log, monkeypatch):
@@ -106,44 +115,44 @@ async def test_work_that_outlasts_the_ack_wait_is_done_once(log, monkeypatch):
         return any(each.delivered.consumer_seq > 12 for each in await consumers(log))
 
     monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 0.05)
-    slow, other = Replier(held=True), Replier(held=True)
+    slow, other = FakeAgent(held=True), FakeAgent(held=True)
     async with slow.serve(log), other.serve(log):
         await begin(log)
         await eventually(delivered_again_and_again)
         slow.gate.set(), other.gate.set()
-        await at_rest(log, "c")
+        await wait_until_idle(log, "c")
     assert slow.attempts + other.attempts == ["c"]
 
 
 async def test_work_that_is_no_longer_due_is_cancelled(log):
-    replier = Replier(held=True)
-    async with replier.serve(log):
+    fake_agent = FakeAgent(held=True)
+    async with fake_agent.serve(log):
         await begin(log)
-        await eventually(lambda: replier.attempts)
-        await add(log, "c", "user.pause")
-        await eventually(lambda: replier.cancelled)
+        await eventually(lambda: fake_agent.attempts)
+        await append_event(log, "c", "user.pause")
+        await eventually(lambda: fake_agent.cancelled)
 
 
 async def test_a_handler_that_raises_ends_in_a_resumable_error(log):
-    replier = Replier(error=KeyError("oops"))
-    async with replier.serve(log):
+    fake_agent = FakeAgent(error=KeyError("oops"))
+    async with fake_agent.serve(log):
         await begin(log)
-        assert "KeyError('oops')" in (await at_rest(log, "c")).failure.message
-        replier.error = None
-        await add(log, "c", "user.resume")
-        assert (await at_rest(log, "c")).status == "finished"
-    assert len(replier.attempts) == 2
+        assert "KeyError('oops')" in (await wait_until_idle(log, "c")).failure.message
+        fake_agent.error = None
+        await append_event(log, "c", "user.resume")
+        assert (await wait_until_idle(log, "c")).status == "finished"
+    assert len(fake_agent.attempts) == 2
 
 
 async def test_each_pool_serves_only_its_own_conversations_until_a_resume_reassigns_one(log):
-    mine, theirs = Replier("mine"), Replier("theirs")
+    mine, theirs = FakeAgent("mine"), FakeAgent("theirs")
     async with mine.serve(log, "mine"), theirs.serve(log, "theirs"):
         await begin(log, "orphan", pool="gone")
         for pool in ("mine", "theirs"):
             await begin(log, pool, pool=pool)
-            assert (await at_rest(log, pool)).result == pool
-        await add(log, "orphan", "user.resume", pool="mine")
-        assert (await at_rest(log, "orphan")).result == "mine"
+            assert (await wait_until_idle(log, pool)).result == pool
+        await append_event(log, "orphan", "user.resume", pool="mine")
+        assert (await wait_until_idle(log, "orphan")).result == "mine"
     assert (mine.attempts, theirs.attempts) == (["mine", "orphan"], ["theirs"])
 
 
@@ -151,11 +160,11 @@ async def test_a_worker_that_is_too_old_hands_the_conversation_back(log):
     async def offered_again():
         return any(each.num_redelivered and each.num_ack_pending for each in await consumers(log))
 
-    replier = Replier()
-    async with replier.serve(log):
+    fake_agent = FakeAgent()
+    async with fake_agent.serve(log):
         await begin(log, rules=99)
         await eventually(offered_again)
-    assert replier.attempts == []
+    assert fake_agent.attempts == []
 
 
 @pytest.mark.parametrize("conversation", ["c", "not=a=name"])
@@ -163,11 +172,11 @@ async def test_garbage_stalls_no_worker(log, conversation):
     async def all_acknowledged():
         return not any(each.num_ack_pending or each.num_pending for each in await consumers(log))
 
-    async with Replier().serve(log):
+    async with FakeAgent().serve(log):
         for name in ("user.created", "agent.from_the_future"):
-            await add_raw(log, f"handrail.default.{conversation}.{name}", b"\x00junk")
+            await append_raw(log, f"handrail.default.{conversation}.{name}", b"\x00junk")
         await begin(log)
-        assert (await at_rest(log, "c")).status == "finished"
+        assert (await wait_until_idle(log, "c")).status == "finished"
         await eventually(all_acknowledged)
 
 
@@ -176,56 +185,56 @@ async def test_a_draining_worker_ends_what_it_began_and_begins_nothing(log):
         async with leaver.serve(log, drain_seconds=60):
             await told.wait()
 
-    leaver, told = Replier("leaver", held=True), asyncio.Event()
+    leaver, told = FakeAgent("leaver", held=True), asyncio.Event()
     working = asyncio.create_task(work_until_told())
     await begin(log, "begun")
     await eventually(lambda: leaver.attempts)
     told.set()
     await begin(log, "later")
-    async with Replier("next").serve(log):
-        assert (await at_rest(log, "later")).result == "next"
+    async with FakeAgent("next").serve(log):
+        assert (await wait_until_idle(log, "later")).result == "next"
         leaver.gate.set()
-        await reach(log, "begun", lambda state: state.steps)
-        await add(log, "begun", "user.message", text="again")
-        await at_rest(log, "begun")
+        await wait_for_state(log, "begun", lambda state: state.steps)
+        await append_event(log, "begun", "user.message", text="again")
+        await wait_until_idle(log, "begun")
         await working
-    replies = [event for event in await history(log, "begun") if event.actor == "agent"]
+    replies = [event for event in await read_events(log, "begun") if event.actor == "agent"]
     assert [reply.payload["text"] for reply in replies] == ["leaver", "next"]
 
 
 async def test_work_that_finds_every_replica_full_is_queued_until_one_has_room(log):
-    replier = Replier(held=True)
-    async with replier.serve(log, capacity=1):
+    fake_agent = FakeAgent(held=True)
+    async with fake_agent.serve(log, capacity=1):
         await begin(log, "a")
-        await eventually(lambda: replier.attempts)
+        await eventually(lambda: fake_agent.attempts)
         await begin(log, "b")
-        await reach(log, "b", lambda state: state.status == "queued")
-        await add(log, "a", "user.pause")
-        await reach(log, "b", lambda state: state.status == "running")
-        replier.gate.set()
-        assert (await at_rest(log, "b")).status == "finished"
-    kinds = [event.kind for event in await history(log, "b") if not event.void]
+        await wait_for_state(log, "b", lambda state: state.status == "queued")
+        await append_event(log, "a", "user.pause")
+        await wait_for_state(log, "b", lambda state: state.status == "running")
+        fake_agent.gate.set()
+        assert (await wait_until_idle(log, "b")).status == "finished"
+    kinds = [event.kind for event in await read_events(log, "b") if not event.void]
     assert kinds[:4] == ["created", "message", "queued", "admitted"]
 
 
 async def test_a_full_replica_leaves_new_work_to_one_with_room(log):
-    full, free, ids = Replier("full", held=True), Replier("free"), [f"c{n}" for n in range(10)]
+    full, free, ids = FakeAgent("full", held=True), FakeAgent("free"), [f"c{n}" for n in range(10)]
     async with full.serve(log, capacity=1):
         await begin(log, "first")
         await eventually(lambda: full.attempts)
         async with free.serve(log):
             for conversation in ids:
                 await begin(log, conversation)
-                assert (await at_rest(log, conversation)).result == "free"
+                assert (await wait_until_idle(log, conversation)).result == "free"
 
 
 async def test_a_consumer_of_an_older_release_gets_the_wake_ups_that_it_lacks(log, monkeypatch):
     with monkeypatch.context() as older:
         older.setitem(wakeups.WAKE_UP_EVENTS, "agent", ("security.verdict", "runtime.older"))
         await wakeups.WakeupConsumer(log.connection, "default", "agent").ensure()
-    async with Replier().serve(log):
+    async with FakeAgent().serve(log):
         await begin(log)
-        assert (await at_rest(log, "c")).status == "finished"
+        assert (await wait_until_idle(log, "c")).status == "finished"
     found = next(each for each in await consumers(log) if each.name.startswith("agent"))
     assert "handrail.default.*.runtime.older" in found.config.filter_subjects
 
@@ -235,7 +244,7 @@ async def test_a_wake_up_reaches_the_holder_without_being_delivered_again(log, m
         await asyncio.Future()
 
     monkeypatch.setattr(wakeups, "ACK_WAIT_SECONDS", 600)
-    holder = Replier("holder")
+    holder = FakeAgent("holder")
     with monkeypatch.context() as deaf:
         deaf.setattr(wakeups.WakeupConsumer, "pull", no_pulling)
         deaf.setattr("handrail_bus.worker.worker.new_id", lambda: "holder")
@@ -247,5 +256,5 @@ async def test_a_wake_up_reaches_the_holder_without_being_delivered_again(log, m
             WorkerHeartbeat(log.connection, "default.agent", "holder"), "c"
         ).hold()
         await begin(log)
-        await exits.enter_async_context(Replier("other").serve(log))
-        assert (await at_rest(log, "c")).result == "holder"
+        await exits.enter_async_context(FakeAgent("other").serve(log))
+        assert (await wait_until_idle(log, "c")).result == "holder"

@@ -26,9 +26,9 @@ from handrail_schemas.api.automations import AutomationRequest
 from handrail_schemas.errors import Unavailable
 from tests.chaos import checker
 from tests.chaos.faults import FAULTS
-from tests.chaos.users import User
-from tests.chaos.work import SCHEDULE, SECRET, TASK, Ledger, Work
-from tests.support.bus import history, reach
+from tests.chaos.users import SimulatedUser
+from tests.chaos.workload import SCHEDULE, SECRET, TASK, CommandLedger, Workload
+from tests.support.bus import read_events, wait_for_state
 from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
 
@@ -49,8 +49,8 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         return (await eventually(attempt))[0]
 
     async with AsyncExitStack() as exits:
-        ledger = exits.enter_context(Ledger(tmp_path / "shown"))
-        work = Work(ledger, seconds, varied)
+        ledger = exits.enter_context(CommandLedger(tmp_path / "shown"))
+        work = Workload(ledger, seconds, varied)
         model = exits.enter_context(ScriptedModel(work.scripts))
         env = {"MODEL": model.name, "BASE_URL": model.url, "CONFIRM": "never", "API_KEY": "key"}
         env |= {"WORKSPACE_ROOT": str(tmp_path / "workspaces"), "MAX_STEPS": "10000"}
@@ -64,10 +64,10 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         cluster.postgres = postgres
         http = aiohttp.ClientSession(headers={"Authorization": "Bearer key"})
         await exits.enter_async_context(http)
-        users = [User(http, cluster.gateways, Random(n)) for n in range(conversations)]
+        users = [SimulatedUser(http, cluster.gateways, Random(n)) for n in range(conversations)]
         habits = []
         for n, user in enumerate(users):
-            work.furnish(workspace := tmp_path / "workspaces" / str(n))
+            work.prepare_workspace(workspace := tmp_path / "workspaces" / str(n))
             where = {"workspace": str(workspace)} if n % 2 else {}
             where |= {} if n else {"context_window": 10_000_000}  # for the long notes
             user.id = (await user.call("POST", json=where | {"secrets": {"TOKEN": SECRET}}))["id"]
@@ -82,7 +82,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
             note = f"note {n}" + " and so on" * 60_000 * ("leader" in fault)  # it needs a blob
             user = users[0 if "leader" in fault else n % conversations]
             await asyncio.gather(
-                FAULTS[fault](cluster, random), user.say(note), user.meddle(work.command())
+                FAULTS[fault](cluster, random), user.say(note), user.interfere(work.command())
             )
             assert [habit.result() for habit in habits if habit.done()] == []
         work.calm = True
@@ -90,12 +90,14 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
 
         logs, patches = {}, {}
         for user in users:
-            state = await reach(cluster.log, user.id, lambda s: s.is_idle and not s.question)
+            state = await wait_for_state(
+                cluster.log, user.id, lambda s: s.is_idle and not s.question
+            )
             assert state.status == "finished", state.failure
             patches[user.id] = (await diffs.diff(load(), cluster.log.blobs, state)).text.decode()
         for user in users:
             events = logs[user.id] = [
-                e.model_dump(mode="json") for e in await history(cluster.log, user.id)
+                e.model_dump(mode="json") for e in await read_events(cluster.log, user.id)
             ]
             await eventually(lambda: user.received[-1]["seq"] >= events[-1]["seq"])  # noqa: B023
 
@@ -109,7 +111,7 @@ async def endure(tmp_path, postgres, conversations, faults, seconds, runtime="ha
         assert len(listing["conversations"]) == conversations + len(ticks)
         others = set(await cluster.log.conversations()) - logs.keys()
         for id in others:
-            assert (await reach(cluster.log, id, lambda s: s.is_idle)).failure is None
+            assert (await wait_for_state(cluster.log, id, lambda s: s.is_idle)).failure is None
 
     everything = [event for events in logs.values() for event in events]
     voids = sum(bool(event["void"]) for event in everything)

@@ -12,7 +12,7 @@ from tests.support.waiting import eventually
 
 
 @dataclass
-class User:
+class SimulatedUser:
     """The client of one conversation. Each request goes to a random gateway."""
 
     http: aiohttp.ClientSession
@@ -65,7 +65,7 @@ class User:
                 posts = (self.post("approval", action_id=asked, approved=a) for a in answers)
                 asked = None if any(await asyncio.gather(*posts)) else asked
 
-    async def meddle(self, command):
+    async def interfere(self, command):
         """Let two people take over while a third pauses. The winner runs `command`."""
         post = self.post
 

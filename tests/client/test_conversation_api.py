@@ -17,7 +17,7 @@ from handrail_schemas.fold.state import State
 from handrail_schemas.formats.json_values import digest, new_id
 from handrail_schemas.rpc.queries import ConversationListQuery, SearchQuery
 from tests.support.environment import isolate
-from tests.support.gateway import site
+from tests.support.gateway import run_gateway
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -28,7 +28,10 @@ OUT_OF_TURN = Approval(action_id="nothing", approved=True)
 async def implementations(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         isolate(patch, tmp_path_factory.mktemp("api") / "data", tmp_path_factory.mktemp("skills"))
-        async with site("persister") as served, aclosing(GatewayClient(served.url, "key")) as http:
+        async with (
+            run_gateway("persister") as served,
+            aclosing(GatewayClient(served.url, "key")) as http,
+        ):
             yield {"nats": SecretMaskingConversations(served.logs["default"]), "http": http}
 
 

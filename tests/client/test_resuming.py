@@ -8,26 +8,26 @@ from handrail._backends.operations import resume_settings
 from handrail._launch.services import model_config
 from handrail._settings import load
 from handrail_agent.models.endpoint import resolve
-from tests.support.story import Story
+from tests.support.log_builder import LogBuilder
 
 THEN, NOW = "http://then.test", "http://now.test"
 
 
 def begun(pool, failed=False, **settings):
-    story = Story.begun(pool=pool, model="openai/then", base_url=THEN, **settings)
+    builder = LogBuilder.begun(pool=pool, model="openai/then", base_url=THEN, **settings)
     if failed:
-        story.add("agent.error", work="think:1", code="model_key", message="no")
-    return story
+        builder.add("agent.error", work="think:1", code="model_key", message="no")
+    return builder
 
 
-def resumed(story, flags=None, **configured):
+def resumed(builder, flags=None, **configured):
     """Return where the next request goes, and whether the configured key goes with it."""
     settings = load(model_api_key="key", **configured, **flags or {})
-    change = resume_settings.changes(story.state, settings, flags or {})
-    story.add("user.settings", **change.model_dump(exclude_unset=True))
-    config = model_config(resume_settings.worker_settings(story.state, settings)[0])
-    story.add("user.resume", pool="adopted")
-    endpoint = resolve(story.state.settings, config)
+    change = resume_settings.changes(builder.state, settings, flags or {})
+    builder.add("user.settings", **change.model_dump(exclude_unset=True))
+    config = model_config(resume_settings.worker_settings(builder.state, settings)[0])
+    builder.add("user.resume", pool="adopted")
+    endpoint = resolve(builder.state.settings, config)
     return endpoint.model, endpoint.base_url, bool(endpoint.api_key)
 
 
@@ -49,13 +49,13 @@ def test_resuming_ones_own_run(failed, flags, configured, expected):
 
 
 def test_a_conversation_from_a_gateway_stays_untrusted_after_any_number_of_resumes():
-    story = begun("default", sandbox="local")
-    assert [resumed(story), resumed(story)] == [("openai/then", THEN, False)] * 2
-    settings, roots = resume_settings.worker_settings(story.state, load())
+    builder = begun("default", sandbox="local")
+    assert [resumed(builder), resumed(builder)] == [("openai/then", THEN, False)] * 2
+    settings, roots = resume_settings.worker_settings(builder.state, load())
     assert (settings.sandbox, roots) == ("bwrap", [Path.cwd()])
 
 
 def test_an_endpoint_that_somebody_changed_later_gets_no_key():
-    story = begun("private")
-    story.add("user.settings", base_url=NOW)
-    assert resumed(story) == ("openai/then", NOW, False)
+    builder = begun("private")
+    builder.add("user.settings", base_url=NOW)
+    assert resumed(builder) == ("openai/then", NOW, False)

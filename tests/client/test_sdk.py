@@ -13,8 +13,17 @@ from handrail._launch.services import listen
 from handrail._settings import load
 from handrail.testing import Fault, ScriptedModel
 from tests.support.processes import processes_under
-from tests.support.proxy import Proxy
-from tests.support.stack import FINISH, HOLD, WORKERS, in_turn, payloads, results, serving, sh
+from tests.support.proxy import TcpProxy
+from tests.support.services import (
+    BLOCKING_COMMAND,
+    FINISH,
+    WORKERS,
+    in_sequence,
+    payloads,
+    run_services,
+    sh,
+    tool_results,
+)
 from tests.support.waiting import eventually
 
 
@@ -27,7 +36,7 @@ async def exits():
 async def start_gateway(exits):
     bus = await exits.enter_async_context(open_bus(load()))
     listener = exits.enter_context(listen("127.0.0.1", 0))
-    await exits.enter_async_context(serving(bus.log, *WORKERS, "gateway", listener=listener))
+    await exits.enter_async_context(run_services(bus.log, *WORKERS, "gateway", listener=listener))
     return f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
@@ -58,7 +67,7 @@ async def test_two_tasks_share_a_shell_in_a_program_without_an_event_loop(agent,
     )
     assert (first.status, first.result, first.steps) == ("finished", "Set.", 2)
     assert streamed == [event for event in events if event.seq > first.seq]
-    assert results(agent.model)[-1] == "1\n[exit code 0]"
+    assert tool_results(agent.model)[-1] == "1\n[exit code 0]"
 
 
 async def test_approve_and_reject(agent, workspace, url):
@@ -77,7 +86,9 @@ async def test_approve_and_reject(agent, workspace, url):
 
 @pytest.mark.parametrize("how", ["pause", "interrupt"])
 async def test_run_returns_when_stopped_and_resumes_when_called_again(agent, workspace, url, how):
-    async with AsyncConversation(agent(sh(HOLD), FINISH), workspace, url=url) as conversation:
+    async with AsyncConversation(
+        agent(sh(BLOCKING_COMMAND), FINISH), workspace, url=url
+    ) as conversation:
         await conversation.send_message("go")
         run = asyncio.create_task(conversation.run())
         await eventually((workspace / "begun").exists)
@@ -86,12 +97,12 @@ async def test_run_returns_when_stopped_and_resumes_when_called_again(agent, wor
             (workspace / "go").touch()
         assert (await run).status == "paused"
         assert (await conversation.run()).status == "finished"
-    assert ("Interrupted" in results(agent.model)[0]) == (how == "interrupt")
+    assert ("Interrupted" in tool_results(agent.model)[0]) == (how == "interrupt")
 
 
 async def test_an_error_is_raised_and_the_next_run_retries(agent, workspace, url):
     async with AsyncConversation(
-        agent(in_turn(Fault(401), "Hi.")), workspace, url=url
+        agent(in_sequence(Fault(401), "Hi.")), workspace, url=url
     ) as conversation:
         await conversation.send_message("go")
         with pytest.raises(HandrailError, match=r"needs a key \(HTTP 401"):
@@ -113,7 +124,7 @@ async def test_a_conversation_is_opened_again_by_its_id(agent, workspace, url):
 
 
 async def test_a_stream_from_a_gateway_survives_cut_links(agent, workspace, exits):
-    proxy = await exits.enter_async_context(Proxy(urlsplit(await start_gateway(exits)).port))
+    proxy = await exits.enter_async_context(TcpProxy(urlsplit(await start_gateway(exits)).port))
     script, streamed = agent(*[sh("sleep .05")] * 15, FINISH), []
     async with AsyncConversation(
         script, workspace, url=f"http://127.0.0.1:{proxy.port}"
@@ -128,7 +139,7 @@ async def test_a_stream_from_a_gateway_survives_cut_links(agent, workspace, exit
 
 
 async def test_leaving_mid_run_interrupts_and_leaves_nothing_running(agent, workspace, tmp_path):
-    async with AsyncConversation(agent(sh(HOLD)), workspace) as conversation:
+    async with AsyncConversation(agent(sh(BLOCKING_COMMAND)), workspace) as conversation:
         await conversation.send_message("go")
         await eventually((workspace / "begun").exists)
     assert processes_under(tmp_path) == []

@@ -17,14 +17,14 @@ from handrail_core.conversations import Conversations
 from handrail_schemas.events.payloads import Interrupt
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.rpc.queries import ConversationListQuery
-from tests.console.building import modules
-from tests.support.bus import history
+from tests.console.build_console import modules
+from tests.support.bus import read_events
 from tests.support.chromium import path_with_chromium
 from tests.support.environment import isolate
-from tests.support.stack import WORKERS, begin, payloads, serving
-from tests.support.waiting import PATIENCE
+from tests.support.services import WORKERS, payloads, run_services, start_conversation
+from tests.support.waiting import WAIT_SECONDS
 
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=WAIT_SECONDS * 1000)
 
 SCREEN = {"width": 1360, "height": 860}
 CLICK_TWICE = """async (button) => {
@@ -39,7 +39,7 @@ CLICK_TWICE = """async (button) => {
 }"""
 
 
-class Console:
+class ConsolePage:
     """The console in a Chromium page, served by a gateway that runs as a separate process."""
 
     key = "a key+/="
@@ -55,7 +55,7 @@ class Console:
     def attach(self, page):
         """Use this page, and record its script errors, policy violations and outside requests."""
         self.page, self.complaints = page, []
-        page.set_default_timeout(PATIENCE * 1000)
+        page.set_default_timeout(WAIT_SECONDS * 1000)
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
         page.on("console", self._hear)
         page.on("request", self._see)
@@ -72,12 +72,12 @@ class Console:
         """Start all services with a model that follows `script`, and sign in."""
         self.model = self._exits.enter_context(ScriptedModel(script))
         self.log = log
-        await self._exits.enter_async_context(serving(log, *WORKERS))
+        await self._exits.enter_async_context(run_services(log, *WORKERS))
         self._exits.push_async_callback(self.persister.aclose)
         self._persister_home = load().home
         await self.start_persister()
         model = {"model": self.model.name, "base_url": self.model.url}
-        await self._exits.enter_async_context(serving(log, "automation", **model))
+        await self._exits.enter_async_context(run_services(log, "automation", **model))
         ours = {"MODEL": self.model.name, "BASE_URL": self.model.url, "API_KEY": self.key} | env
         ours["WORKSPACE_ROOT"] = str(self.workspace)
         self._env = os.environ | {f"HANDRAIL_{name}": value for name, value in ours.items()}
@@ -85,7 +85,7 @@ class Console:
         await self.sign_in()
 
     async def start_persister(self):
-        persister = serving(self.log, "persister", home=self._persister_home)
+        persister = run_services(self.log, "persister", home=self._persister_home)
         await self.persister.enter_async_context(persister)
 
     async def sign_in(self):
@@ -135,11 +135,11 @@ class Console:
         self.task = f"Task {new_id()}."
         self.scripts.update({self.task: script} | (others or {}))
         model = {"model": self.model.name, "base_url": self.model.url}
-        return await begin(self.log, self.workspace, self.task, **model, **settings)
+        return await start_conversation(self.log, self.workspace, self.task, **model, **settings)
 
     async def counted(self, conversation, kind):
         """Return the payloads of the conversation's events of this kind that are not void."""
-        return payloads(await history(self.log, conversation), kind)
+        return payloads(await read_events(self.log, conversation), kind)
 
     async def api(self, method, path, body=None):
         """Send an API request that must succeed, and return its JSON."""
@@ -199,7 +199,7 @@ async def console(log, workspace):
     """A console with its own browser. The test fails if the page has reported a problem."""
     async with AsyncExitStack() as exits:
         browser = await launch(exits)
-        console = Console(await browser.new_page(viewport=SCREEN), workspace, exits)
+        console = ConsolePage(await browser.new_page(viewport=SCREEN), workspace, exits)
         exits.push_async_callback(console.kill_gateway)
         yield console
     assert console.complaints == []
@@ -215,7 +215,7 @@ async def _stack(tmp_path_factory, _programs_on_path, _no_skills):
             isolate(patch, root / "data", _no_skills)
             bus = await exits.enter_async_context(open_bus(load()))
             browser = await launch(exits)
-            stack = Console(await browser.new_page(), work, exits)
+            stack = ConsolePage(await browser.new_page(), work, exits)
             exits.push_async_callback(stack.kill_gateway)
             stack.scripts = {}
             await stack.serve(bus.log, stack.scripts)

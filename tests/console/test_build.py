@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from handrail_gateway.console_routes import FILES, FOLDER
-from tests.console.building import SOURCE, build, modules
+from tests.console.build_console import SOURCE, build, modules
 from tests.support.docs import examples
-from tests.support.node import npm
-from tests.support.stack import FINISH, sh
+from tests.support.nodejs import npm
+from tests.support.services import FINISH, sh
 
 pytestmark = pytest.mark.e2e
 
@@ -28,7 +28,7 @@ def test_the_types_and_the_built_console_match_their_source(source, tmp_path):
     pairs = [(SOURCE / "client/schema.ts", source / "client/schema.ts")]
     pairs += [(FOLDER / file.name, file) for file in built.iterdir()]
     stale = [kept.name for kept, made in pairs if kept.read_bytes() != made.read_bytes()]
-    assert stale == [], "run: .venv/bin/python -m tests.console.building"
+    assert stale == [], "run: .venv/bin/python -m tests.console.build_console"
     assert {file.name for file in built.iterdir()} == {name for name, _ in FILES.values()}
 
 

@@ -13,11 +13,11 @@ from playwright.async_api import expect
 from handrail.testing import Reply, call
 from handrail_bus.admin.api_keys import ApiKeyStore
 from handrail_schemas.api.keys import NewKey
-from tests.support.bus import add, at_rest, reach
+from tests.support.bus import append_event, wait_for_state, wait_until_idle
 from tests.support.folders import write
 from tests.support.projects import HOOKS, hooks
-from tests.support.stack import FINISH, HOLD, delegate, sh
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.services import BLOCKING_COMMAND, FINISH, delegate, sh
+from tests.support.waiting import WAIT_SECONDS, eventually
 
 pytestmark = [pytest.mark.e2e, pytest.mark.asyncio(loop_scope="module")]
 
@@ -30,7 +30,7 @@ def create(path, text):
 
 async def finished(console, script=(FINISH,), **settings):
     id = await console.start(script, **settings)
-    await at_rest(console.log, id)
+    await wait_until_idle(console.log, id)
     await console.open(id)
     return id
 
@@ -63,7 +63,7 @@ async def lose_one_answer(page, pattern):
 )
 async def test_two_clicks_give_one_answer(shared, view, button):
     id = await shared.start([[FIRST, SECOND], FINISH])
-    await reach(shared.log, id, lambda state: len(state.pending) == 2)
+    await wait_for_state(shared.log, id, lambda state: len(state.pending) == 2)
     await (shared.open(id) if view == "chat" else shared.go("Inbox"))
     # A card that is answered goes away, and the other one takes its place.
     card = shared.page.locator(".approval").nth(-1 if view == "chat" else 0)
@@ -87,7 +87,7 @@ async def test_a_button_that_has_just_appeared_or_moved_takes_no_click(shared):
       observer.observe(document.body, {subtree: true, childList: true});
     })}"""
     older, newer = [await shared.start([each, FINISH]) for each in (FIRST, SECOND)]
-    states = [await at_rest(shared.log, id) for id in (older, newer)]
+    states = [await wait_until_idle(shared.log, id) for id in (older, newer)]
     await shared.page.evaluate(click_approve_when, 2)
     await shared.go("Inbox")
     await shared.page.evaluate("clicked")
@@ -98,7 +98,7 @@ async def test_a_button_that_has_just_appeared_or_moved_takes_no_click(shared):
     upper = 1 if "second" in await shared.page.locator(".whole").first.inner_text() else 0
     await shared.page.evaluate(click_approve_when, 1)
     answer = {"action_id": states[upper].pending[0].id, "approved": False}
-    await add(shared.log, states[upper].id, "user.approval", **answer)
+    await append_event(shared.log, states[upper].id, "user.approval", **answer)
     await shared.page.evaluate("clicked")
     await expect(shared.button("Approve")).to_be_enabled()
     answers = [await shared.counted(state.id, "approval") for state in states]
@@ -107,13 +107,13 @@ async def test_a_button_that_has_just_appeared_or_moved_takes_no_click(shared):
 
 async def test_cards_keep_their_order_in_the_inbox(shared):
     older = await shared.start([FIRST, FINISH])
-    await at_rest(shared.log, older)
-    await at_rest(shared.log, await shared.start([SECOND, FINISH]))
+    await wait_until_idle(shared.log, older)
+    await wait_until_idle(shared.log, await shared.start([SECOND, FINISH]))
     await shared.go("Inbox")
     cards = shared.page.locator(".whole")
     await expect(cards).to_contain_text(["first", "second"])
-    await add(shared.log, older, "user.pause")  # It is now the latest to have changed.
-    await at_rest(shared.log, await shared.start([sh("git push; touch third"), FINISH]))
+    await append_event(shared.log, older, "user.pause")  # It is now the latest to have changed.
+    await wait_until_idle(shared.log, await shared.start([sh("git push; touch third"), FINISH]))
     await expect(cards).to_have_count(3)
     await expect(cards).to_contain_text(["first", "second", "third"])
 
@@ -127,8 +127,8 @@ async def test_every_risk_is_named_with_its_line(shared):
     await expect(risks).to_have_count(3)
     for word in ("push", "rm", "reset"):
         await shared.shows(word, ".approval .risks")
-    [asked] = (await at_rest(shared.log, id)).pending
-    await add(shared.log, id, "user.approval", action_id=asked.id, approved=False)
+    [asked] = (await wait_until_idle(shared.log, id)).pending
+    await append_event(shared.log, id, "user.approval", action_id=asked.id, approved=False)
     await expect(risks).to_contain_text(["Line 70, HIGH", "Line 75, HIGH"])
     await expect(risks.locator("pre")).to_have_text([lines[69], lines[74]])
     await expect(shared.page.locator(".risky")).to_have_text([lines[69], lines[74]])
@@ -144,15 +144,15 @@ async def test_every_risk_is_named_with_its_line(shared):
 async def test_a_sub_agent_asks_once_and_also_after_its_parent_has_finished(shared):
     child_script = [FIRST, FINISH, SECOND, FINISH]
     id = await shared.start([delegate("Push it."), FINISH], {"Push it.": child_script})
-    [child] = (await reach(shared.log, id, lambda state: state.pending)).children
+    [child] = (await wait_for_state(shared.log, id, lambda state: state.pending)).children
     await shared.go("Inbox")
     await shared.shows(f"a sub-agent of {id}")
     await expect(shared.button("Approve")).to_be_enabled()  # This fails if there are two.
     await shared.shows("1", "nav .count")
     await shared.press("Approve")
-    await reach(shared.log, id, lambda state: state.status == "finished")
+    await wait_for_state(shared.log, id, lambda state: state.status == "finished")
 
-    await add(shared.log, child, "user.message", text="Once more.")
+    await append_event(shared.log, child, "user.message", text="Once more.")
     await shared.shows("--force", ".whole")
     await shared.press("Approve")
     await eventually((shared.workspace / "second").exists)
@@ -191,7 +191,7 @@ async def test_pasted_and_typed_ahead_commands_run_exactly_and_in_order(shared):
     pasted = "rm -rf build\nls src\ncat > made <<'END'\n  two\tlines\n\nEND"
     await shared.paste("Command", pasted)
     await shared.page.keyboard.press("Enter")
-    ahead = [HOLD, "echo 1 >> order", "echo 2 >> order"]
+    ahead = [BLOCKING_COMMAND, "echo 1 >> order", "echo 2 >> order"]
     for command in ahead:
         await shared.page.keyboard.type(f"{command}\n")
     await shared.page.keyboard.type("echo half")
@@ -211,7 +211,7 @@ async def test_typed_ahead_text_is_not_sent_as_input_or_run_after_an_interrupt(s
     folder, not_run = shared.workspace, shared.page.get_by_label("Not run")
     id = await finished(shared)
     await shared.press("Take over")
-    asks = f"{HOLD}; read -p 'Name? ' name; echo \"$name\" > name"
+    asks = f"{BLOCKING_COMMAND}; read -p 'Name? ' name; echo \"$name\" > name"
     await shared.enter("Command", asks)
     await shared.enter("Command", "touch later")
     (folder / "go").touch()
@@ -235,7 +235,9 @@ async def test_typed_ahead_text_is_not_sent_as_input_or_run_after_an_interrupt(s
 async def test_commands_wait_for_the_agents_command_and_for_hooks(shared):
     folder = shared.workspace
     write(folder, {HOOKS: hooks(PostToolUse="echo hook >> order")})
-    id = await shared.start([sh(HOLD), FINISH], guidance=True, hooks=True, confirm="never")
+    id = await shared.start(
+        [sh(BLOCKING_COMMAND), FINISH], guidance=True, hooks=True, confirm="never"
+    )
     await shared.open(id)
     await eventually((folder / "begun").exists)
     await shared.press("Take over")
@@ -271,7 +273,7 @@ async def test_a_reply_that_missed_a_message_is_shown_above_it_and_does_not_run(
 
     def reply(_):
         asked.set()
-        free.wait(PATIENCE)
+        free.wait(WAIT_SECONDS)
         return Reply("I will remove it.", [sh("rm notes")])
 
     (shared.workspace / "notes").write_text("mine\n")
@@ -292,7 +294,7 @@ async def test_a_reply_that_missed_a_message_is_shown_above_it_and_does_not_run(
 
 
 async def test_two_clicks_on_a_control_act_once(shared):
-    id = await shared.start([sh(HOLD), FINISH, FINISH])
+    id = await shared.start([sh(BLOCKING_COMMAND), FINISH, FINISH])
     await shared.open(id)
     await eventually((shared.workspace / "begun").exists)
     await shared.button("Pause").dblclick(delay=100)
@@ -301,7 +303,7 @@ async def test_two_clicks_on_a_control_act_once(shared):
     await shared.status("Running")
     await shared.press_twice("Interrupt")
     await shared.status("Paused")
-    await at_rest(shared.log, id)
+    await wait_until_idle(shared.log, id)
     await shared.press_twice("Take over")
     await shared.status("Taken over")
     await shared.press_twice("Give back")
@@ -370,7 +372,7 @@ async def test_a_secret_is_stored_exactly_and_is_not_discarded_without_confirmat
     shared.scripts[task] = [sh("\n".join(digests)), FINISH]
     body = {"task": task, "workspace": str(shared.workspace), "confirm": "never"}
     made = await shared.api("POST", "/conversations", body | {"saved_secrets": list(values)})
-    await at_rest(shared.log, made["id"])
+    await wait_until_idle(shared.log, made["id"])
     for name, value in (values | {"SHORT": "made-up-value"}).items():
         digest = (shared.workspace / f"{name}.sum").read_text().split()[0]
         assert digest == hashlib.sha256(value.encode()).hexdigest(), name
@@ -428,7 +430,7 @@ async def automation(console, task):
     [("Stop the work and delete", "paused"), ("Delete, and let the work go on", "finished")],
 )
 async def test_deleting_an_automation_asks_what_becomes_of_its_active_run(shared, answer, status):
-    shared.scripts["Work for long."] = [sh(HOLD), FINISH]
+    shared.scripts["Work for long."] = [sh(BLOCKING_COMMAND), FINISH]
     name = await automation(shared, "Work for long.")
     await shared.api("POST", f"/automations/{name}/runs", {})
     await eventually((shared.workspace / "begun").exists)
@@ -440,7 +442,7 @@ async def test_deleting_an_automation_asks_what_becomes_of_its_active_run(shared
     await shared.press(answer)
     await expect(card).to_have_count(0)
     (shared.workspace / "go").touch()
-    assert (await at_rest(shared.log, run["conversation"])).status == status
+    assert (await wait_until_idle(shared.log, run["conversation"])).status == status
 
 
 async def test_a_stale_form_does_not_overwrite_an_automation_without_confirmation(shared):
@@ -464,13 +466,13 @@ async def test_a_rewind_shows_what_it_will_do_and_does_only_that(shared):
     (folder / "node_modules/library.js").write_text("1\n")
     script = [sh("ls"), [create(name, "agent\n") for name in ("undone", "clash", "late")], FINISH]
     id = await finished(shared, script)
-    await add(shared.log, id, "user.takeover", by="pat")
+    await append_event(shared.log, id, "user.takeover", by="pat")
     typed = {"tool": "terminal", "arguments": {"command": "echo pat > doubtful"}}
-    await add(shared.log, id, "user.action", by="pat", action_id="typed", **typed)
-    await at_rest(shared.log, id)
+    await append_event(shared.log, id, "user.action", by="pat", action_id="typed", **typed)
+    await wait_until_idle(shared.log, id)
     shared.scripts[shared.task].append(FINISH)
-    await add(shared.log, id, "user.release", by="pat")
-    await at_rest(shared.log, id)
+    await append_event(shared.log, id, "user.release", by="pat")
+    await wait_until_idle(shared.log, id)
     await shared.shows("Step 4", ".timeline")
     (folder / "notes.md").write_text("mine\n")
     (folder / "clash").write_text("mine\n")
@@ -514,7 +516,7 @@ async def test_changed_files_that_hold_a_secret_are_named_with_a_warning(shared)
     shared.scripts[task] = [*writes, FINISH]
     body = {"task": task, "workspace": str(shared.workspace), "confirm": "never"}
     made = await shared.api("POST", "/conversations", body | {"secrets": {"TOKEN": value}})
-    await at_rest(shared.log, made["id"])
+    await wait_until_idle(shared.log, made["id"])
     await shared.open(made["id"])
     await shared.press("Changes")
     warnings = shared.page.locator(".withheld")
@@ -529,10 +531,12 @@ async def test_changed_files_that_hold_a_secret_are_named_with_a_warning(shared)
 
 
 async def test_a_parent_shows_the_sub_agent_that_it_waits_for(shared):
-    id = await shared.start([delegate("Hold on."), FINISH], {"Hold on.": [sh(HOLD), FINISH]})
-    [child] = (await reach(shared.log, id, lambda state: state.children)).children
+    id = await shared.start(
+        [delegate("Hold on."), FINISH], {"Hold on.": [sh(BLOCKING_COMMAND), FINISH]}
+    )
+    [child] = (await wait_for_state(shared.log, id, lambda state: state.children)).children
     await eventually((shared.workspace / "begun").exists)
-    await add(shared.log, child, "user.pause")
+    await append_event(shared.log, child, "user.pause")
     (shared.workspace / "go").touch()
     await shared.open(id)
     await shared.shows("waits for the stopped sub-agents", ".dock")
@@ -543,7 +547,9 @@ async def test_a_parent_shows_the_sub_agent_that_it_waits_for(shared):
 
 async def test_lost_events_are_reported_and_continuing_needs_confirmation(shared):
     id = await finished(shared, [FIRST, FINISH])
-    await add(shared.log, id, "persister.lost", first=7, last=9, count=3, started=["$ git push"])
+    await append_event(
+        shared.log, id, "persister.lost", first=7, last=9, count=3, started=["$ git push"]
+    )
     await shared.shows("The log lost 3 events of this conversation here.", ".transcript")
     await shared.shows("more may have run than it shows", ".dock")
     await shared.press("Resume")
@@ -555,6 +561,6 @@ async def test_lost_events_are_reported_and_continuing_needs_confirmation(shared
 
 
 async def test_a_conversation_that_cannot_be_read_shows_the_cause(shared):
-    await add(shared.log, "newer", "user.created", workspace="/w", rules=99)
+    await append_event(shared.log, "newer", "user.created", workspace="/w", rules=99)
     await shared.page.goto(f"{shared.url}/#/c/newer")
     await shared.shows("Conversation newer needs a newer release.")

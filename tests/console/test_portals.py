@@ -4,9 +4,9 @@ import pytest
 from playwright.async_api import expect
 
 from handrail.testing import call
-from tests.support.desk import path_with_desktop, path_with_editor
-from tests.support.stack import FINISH, HOLD, results, sh
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.desktop import path_with_desktop, path_with_editor
+from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
+from tests.support.waiting import WAIT_SECONDS, eventually
 
 pytestmark = pytest.mark.e2e
 
@@ -17,7 +17,7 @@ async def through(console, button):
     async with console.page.context.expect_page() as opening:
         await console.press(button)
     tab = await opening.value
-    tab.set_default_timeout(PATIENCE * 1000)
+    tab.set_default_timeout(WAIT_SECONDS * 1000)
     await tab.wait_for_url("http://p-*.localhost:*/**")
     return tab
 
@@ -44,7 +44,9 @@ async def test_a_page_served_by_the_agent_is_isolated_from_the_console(console, 
 @pytest.mark.timeout(600)
 async def test_the_editor_opens_on_the_workspace(console, log, workspace, monkeypatch):
     monkeypatch.setenv("PATH", path_with_editor())
-    await console.serve(log, [sh(f"echo by the agent > notes.txt; {HOLD}; cat notes.txt"), FINISH])
+    await console.serve(
+        log, [sh(f"echo by the agent > notes.txt; {BLOCKING_COMMAND}; cat notes.txt"), FINISH]
+    )
     await console.begin("Write.")
     await eventually((workspace / "begun").exists)
     tab = await through(console, "Editor")
@@ -56,7 +58,7 @@ async def test_the_editor_opens_on_the_workspace(console, log, workspace, monkey
     await eventually(lambda: "by me." in (workspace / "notes.txt").read_text())
     (workspace / "go").touch()
     await console.status("Finished")
-    assert "by the agent, and by me." in results(console.model)[0]
+    assert "by the agent, and by me." in tool_results(console.model)[0]
 
 
 @pytest.mark.slow

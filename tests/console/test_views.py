@@ -6,9 +6,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from handrail.testing import Reply, call
-from tests.support.bus import at_rest
+from tests.support.bus import wait_until_idle
 from tests.support.folders import repository
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 
 pytestmark = pytest.mark.e2e
 
@@ -68,7 +68,9 @@ async def test_no_view_has_a_serious_accessibility_violation(console, log, works
     await console.press("New task")
     await look("new")
     await page.keyboard.press("Escape")
-    await at_rest(log, await console.begin("Chart the build times.", **{"Ask before": "never"}))
+    await wait_until_idle(
+        log, await console.begin("Chart the build times.", **{"Ask before": "never"})
+    )
     await console.shows("Find the limits.", "aside")
     await page.locator(".picture img").wait_for()
     await look("delegation")

@@ -14,10 +14,10 @@ from handrail_workspace.credentials.discovery import credentials_in
 from handrail_workspace.credentials.index import CredentialIndex
 from handrail_workspace.masking.masker import SecretMasker
 from handrail_workspace.watcher import InotifyWatcher, WorkspaceWatch
-from tests.support.credentials import FILES, PLANTED, Search, made_up, pem
+from tests.support.credentials import FILES, PLANTED, SecretScanner, fake_secret, pem
 from tests.support.folders import write
 
-VALUE, NEXT = made_up("value"), made_up("next")
+VALUE, NEXT = fake_secret("value"), fake_secret("next")
 
 
 def masker_of(path, text):
@@ -26,7 +26,7 @@ def masker_of(path, text):
 
 @pytest.mark.parametrize("path", FILES)
 def test_the_credential_in_each_kind_of_file_is_found(path):
-    masker, search = masker_of(path, FILES[path]), Search({path: PLANTED[path]})
+    masker, search = masker_of(path, FILES[path]), SecretScanner({path: PLANTED[path]})
     assert search(FILES[path]) == {path}
     assert not search(masker.text(FILES[path]), masker.text(f"used {PLANTED[path]} here"))
     assert masker.secret_name_in([FILES[path].encode()])
@@ -322,7 +322,7 @@ def test_packages_are_skipped_and_a_limit_is_named(index, workspace, monkeypatch
     ],
 )
 def test_fallbacks_connection_strings_and_shell_files_are_searched(path, text):
-    value = made_up("sibling")
+    value = fake_secret("sibling")
     (found,) = credentials_in(path, (text % value).encode())
     assert found.value.removeprefix("sk-") == value
 

@@ -13,9 +13,9 @@ from handrail_workspace.masking.masker import (
     StreamMasker,
     UnresolvableMask,
 )
-from tests.support.credentials import made_up, pem
+from tests.support.credentials import fake_secret, pem
 
-VALUE, NEXT = made_up("value", 41), made_up("next")
+VALUE, NEXT = fake_secret("value", 41), fake_secret("next")
 MASKER = SecretMasker([("T", VALUE)])
 OD = ["", "-c", "-a", "-b", "-x", "-d", "-tu1", "-tx4", "-Ax -tx1z", "-tx1 -c", "-An", "-An -x"]
 OTHERS = ["xxd", "xxd -u -g1 -c8", "xxd -e", "xxd -b", "xxd -i", "hexdump", "hexdump -C"]
@@ -73,7 +73,7 @@ def test_a_dump_that_is_cut_short_is_masked():
 
 
 def test_a_mask_is_undone_only_from_the_text_that_it_was_made_of():
-    body = "\n".join(pem(made_up("key", 150)).splitlines()[1:-1])
+    body = "\n".join(pem(fake_secret("key", 150)).splitlines()[1:-1])
     found = [MaskedValue("T", value, discovered=True) for value in (VALUE, NEXT, body)]
     masker, original = SecretMasker(found), f"#T={NEXT}\nT={VALUE}\nK={body}\n\nlast\n"
     shown = masker.text(original)

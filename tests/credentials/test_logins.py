@@ -15,12 +15,12 @@ from handrail_schemas.errors import Unavailable, one_line
 from handrail_schemas.fold.state import State
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.formats.url_credentials import without_logins
-from tests.support.bus import at_rest, history
-from tests.support.credentials import Search, b64, made_up
-from tests.support.stack import begin, serving
+from tests.support.bus import read_events, wait_until_idle
+from tests.support.credentials import SecretScanner, b64, fake_secret
+from tests.support.services import run_services, start_conversation
 
-PASSWORD = made_up("proxy")
-found = Search({"password": PASSWORD})
+PASSWORD = fake_secret("proxy")
+found = SecretScanner({"password": PASSWORD})
 
 
 @pytest.mark.parametrize(
@@ -93,11 +93,11 @@ async def test_a_refusing_proxys_password_does_not_leak(
         # The path is new each time, because the driver remembers each URL's proxy.
         url = f"https://model.invalid/{new_id()}"
         endpoint = {"model": "openai/x", "base_url": url, "driver": driver}
-        id = await begin(log, workspace, **endpoint)
+        id = await start_conversation(log, workspace, **endpoint)
         services = "agent", "runtime", "persister"
-        async with background(watch(id)), serving(log, *services):
-            state = await at_rest(log, id)
+        async with background(watch(id)), run_services(log, *services):
+            state = await wait_until_idle(log, id)
     assert found(*heard) == {"password"}
     assert state.status == "error"
     database = [path.read_bytes() for path in home.glob("handrail.db*")]
-    assert not found(await history(log, id), seen, caplog.text, *database)
+    assert not found(await read_events(log, id), seen, caplog.text, *database)

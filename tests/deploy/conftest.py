@@ -1,6 +1,6 @@
 import pytest
 
-from tests.deploy.users import Servers
+from tests.deploy.nats_servers import NatsServers
 
 
 @pytest.fixture(params=[1, pytest.param(3, marks=pytest.mark.slow)], ids=["one node", "cluster"])
@@ -12,6 +12,6 @@ def nodes(request):
 @pytest.fixture
 async def servers(tmp_path, nodes):
     """Running nats-servers with the deployment's users, prepared for two tenants."""
-    async with Servers(tmp_path / "bus", nodes) as servers:
+    async with NatsServers(tmp_path / "bus", nodes) as servers:
         await servers.prepare("default", "other")
         yield servers

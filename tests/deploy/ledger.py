@@ -8,13 +8,13 @@ from collections import Counter
 from contextlib import suppress
 
 from handrail_schemas.formats.json_values import new_id
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 from tests.support.waiting import eventually
 
 PIPE = "/opt/ledger/pipe"
 
 
-class Ledger:
+class RoundLedger:
     """Counts the commands' reports. Setting `calm` makes the conversations finish."""
 
     def __init__(self, folder):

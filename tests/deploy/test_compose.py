@@ -24,14 +24,14 @@ from handrail_common.tasks import background
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import EVENT_BYTES
 from tests.chaos import checker
-from tests.chaos.users import User
+from tests.chaos.users import SimulatedUser
 from tests.deploy import images
-from tests.deploy.ledger import Ledger
-from tests.deploy.stack import Stack
-from tests.deploy.users import PASSWORDS
+from tests.deploy.compose_stack import ComposeStack
+from tests.deploy.ledger import RoundLedger
+from tests.deploy.nats_servers import PASSWORDS
 from tests.support import waiting
-from tests.support.engine import Engine
-from tests.support.proxy import Proxy
+from tests.support.docker_engine import PrivateDockerEngine
+from tests.support.proxy import TcpProxy
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
@@ -52,12 +52,12 @@ SECRETS = {
 
 @pytest.fixture
 def stack(monkeypatch):
-    monkeypatch.setattr(waiting, "PATIENCE", 240)  # eighteen containers may share two cores
-    with Engine() as engine:
+    monkeypatch.setattr(waiting, "WAIT_SECONDS", 240)  # eighteen containers may share two cores
+    with PrivateDockerEngine() as engine:
         for name, value in (engine.env | images.load(engine)).items():
             monkeypatch.setenv(name, value)
         with engine.network():
-            yield Stack(engine)
+            yield ComposeStack(engine)
         for name in engine.docker("ps", "--all", "--format={{.Names}}").split():
             logs = ["docker", "logs", "--tail=25", name]  # pytest shows them if the test failed
             print(
@@ -71,7 +71,7 @@ def stack(monkeypatch):
 
 @pytest.fixture
 def ledger(tmp_path, monkeypatch):
-    with closing(Ledger(tmp_path / "ledger")) as ledger:
+    with closing(RoundLedger(tmp_path / "ledger")) as ledger:
         monkeypatch.setenv("LEDGER", str(ledger.folder))
         yield ledger
 
@@ -82,7 +82,7 @@ async def model(stack, ledger, monkeypatch):
     [bridge] = json.loads(await stack.docker("network", "inspect", "bridge"))
     host = bridge["IPAM"]["Config"][0]["Subnet"].replace(".0/16", ".1")
     with ScriptedModel([ledger.step] * 1000, api_key="the model's key") as model:
-        async with Proxy(urlsplit(model.url).port, host) as proxy:
+        async with TcpProxy(urlsplit(model.url).port, host) as proxy:
             monkeypatch.setenv("HANDRAIL_MODEL", model.name)
             monkeypatch.setenv("HANDRAIL_BASE_URL", f"http://host.docker.internal:{proxy.port}/v1")
             monkeypatch.setenv("HANDRAIL_MODEL_API_KEY", "the model's key")
@@ -104,7 +104,7 @@ async def test_runs_survive_the_loss_of_each_container_and_of_the_whole_stack(
     async with AsyncExitStack() as exits:
         http = await exits.enter_async_context(client(key))
         await check_bodies(http, url)
-        users = [User(http, [url], Random(0)) for _ in TASKS]
+        users = [SimulatedUser(http, [url], Random(0)) for _ in TASKS]
         (workspace / "seed").write_text("result")  # so no result is true without the upload
         for task, user in zip(TASKS, users, strict=True):
             async with AsyncConversation(workspace=workspace, url=url, api_key=key) as uploaded:

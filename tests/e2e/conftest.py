@@ -10,7 +10,7 @@ import pytest
 
 from handrail.testing import ScriptedModel
 from tests.support.processes import kill, processes_under
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import WAIT_SECONDS
 
 HANDRAIL = [sys.executable, "-P", "-m", "handrail"]
 
@@ -60,7 +60,7 @@ class Cli:
 
     def finish(self, process, status=0, input=None):
         """Wait for a started command, with the same checks as a direct call."""
-        out, err = process.communicate(input, timeout=2 * PATIENCE)
+        out, err = process.communicate(input, timeout=2 * WAIT_SECONDS)
         assert (process.returncode, "Traceback" in err) == (status, False), out + err
         return subprocess.CompletedProcess(process.args, status, out, err)
 
@@ -89,7 +89,7 @@ class Cli:
             [*self.command[1:], *arguments],
             env=env,
             encoding="utf-8",
-            timeout=PATIENCE,
+            timeout=WAIT_SECONDS,
             dimensions=(40, 200),
             **self.how,
         )

@@ -14,7 +14,7 @@ from acp.schema import (
 )
 
 from handrail.testing import Fault, Reply, call
-from tests.support.stack import FINISH, HOLD, results, sh
+from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 from tests.support.waiting import eventually
 
 
@@ -61,7 +61,7 @@ async def test_an_editor_prompts_answers_cancels_and_comes_back(cli, workspace):
         Reply("I begin here.", [plan, edit]),
         *pushes,
         FINISH,
-        sh(HOLD),
+        sh(BLOCKING_COMMAND),
         Fault(400, "No luck."),
     ]
     model, editor = cli.script(*script), Editor("allow_once", "reject_once")
@@ -78,7 +78,7 @@ async def test_an_editor_prompts_answers_cancels_and_comes_back(cli, workspace):
         assert [each.title for each in editor.asked] == [
             each.arguments["command"] for each in pushes
         ]
-        assert "rejected" in results(model)[-1]
+        assert "rejected" in tool_results(model)[-1]
         assert (editor.text(), editor.text("user_message_chunk")) == ("I begin here.Done.", "")
         assert editor.of("plan")[0].entries[0].content == "Push"
         assert editor.of("tool_call")[0].content[0].new_text == "one\n"

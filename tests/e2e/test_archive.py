@@ -7,8 +7,8 @@ import subprocess
 import pexpect
 
 from handrail_schemas.formats.json_values import digest
-from tests.support.bus import add
-from tests.support.stack import FINISH, sh
+from tests.support.bus import append_event
+from tests.support.services import FINISH, sh
 from tests.support.waiting import wait_until
 
 
@@ -65,6 +65,6 @@ def test_archive_commands_work_through_a_gateway(cli, tmp_path):
 
 
 async def test_an_export_says_when_the_bus_has_lost_a_blob(cli, log):
-    await add(log, "c", "user.created", workspace="/w", upload=digest(b"lost"))
+    await append_event(log, "c", "user.created", workspace="/w", upload=digest(b"lost"))
     said = await asyncio.to_thread(cli, "export", "c", status=1)
     assert "lost 1 blob" in said.stderr

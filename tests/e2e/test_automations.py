@@ -8,9 +8,9 @@ from random import Random
 from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
 from handrail_core import automation_client
 from handrail_schemas.api.automations import AutomationRequest
-from tests.support.bus import history
+from tests.support.bus import read_events
 from tests.support.docs import examples
-from tests.support.stack import FINISH, payloads
+from tests.support.services import FINISH, payloads
 from tests.support.waiting import eventually, wait_until
 
 
@@ -83,6 +83,6 @@ async def test_each_tick_starts_one_run_though_replicas_are_killed_around_it(cli
     assert {later - earlier for earlier, later in pairwise(times)} == {timedelta(seconds=2)}
     assert sorted(await log.conversations()) == sorted(run["conversation"] for run in done)
     for run, time in zip(done, times, strict=True):
-        events = await history(log, run["conversation"])
+        events = await read_events(log, run["conversation"])
         [task] = payloads(events, "message")
         assert (time.isoformat() in task["text"], len(payloads(events, "action"))) == (True, 1)

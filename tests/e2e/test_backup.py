@@ -17,10 +17,10 @@ from handrail_bus.nats import management
 from handrail_common.tasks import background
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.limits import MIB
-from tests.support.bus import add
-from tests.support.nodes import Nodes
+from tests.support.bus import append_event
+from tests.support.nats_cluster import NatsCluster
 from tests.support.processes import kill, processes_under
-from tests.support.stack import FINISH, HOLD, serving, sh
+from tests.support.services import BLOCKING_COMMAND, FINISH, run_services, sh
 from tests.support.waiting import eventually, wait_until
 
 LONG = "long enough to be a blob " * 40_000
@@ -35,9 +35,9 @@ async def embedded(home, tenant="default"):
 async def fill(home, tenant="default"):
     """Create a stopped conversation in which one event has a blob."""
     async with embedded(home, tenant) as log:
-        await add(log, "c", "user.created", workspace="/w")
-        await add(log, "c", "user.message", text=f"{tenant} {LONG}")
-        await add(log, "c", "user.interrupt")
+        await append_event(log, "c", "user.created", workspace="/w")
+        await append_event(log, "c", "user.message", text=f"{tenant} {LONG}")
+        await append_event(log, "c", "user.interrupt")
         return await everything(log)
 
 
@@ -56,7 +56,7 @@ def file(tmp_path):
 
 
 def test_a_run_is_backed_up_destroyed_restored_and_finished(cli, home, workspace, file, tmp_path):
-    steps = [sh("echo one >> ledger"), [sh(HOLD), sh("echo two >> ledger")]]
+    steps = [sh("echo one >> ledger"), [sh(BLOCKING_COMMAND), sh("echo two >> ledger")]]
     model = cli.script(*steps, sh("echo three >> ledger"), FINISH)
     first = cli.start("run", "the task", "--confirm", "never")
     wait_until((workspace / "begun").exists)
@@ -88,16 +88,16 @@ async def test_services_do_not_start_work_that_was_due_in_a_restored_backup(
     settings = {"workspace": str(workspace), "model": model.name, "base_url": model.url}
     for tenant in ("default", "other"):
         async with embedded(home, tenant) as log:
-            await add(log, "old", "user.created", **settings)
-            await add(log, "old", "user.message", text="before the backup")
+            await append_event(log, "old", "user.created", **settings)
+            await append_event(log, "old", "user.message", text="before the backup")
     await run(cli, "backup", file)
     said = await run(cli, "restore", file, HANDRAIL_HOME=str(tmp_path / "new"))
     assert sorted(said.stdout.splitlines()[2:]) == ["  old", "  old (tenant other)"]
 
     async with embedded(tmp_path / "new", "other") as log:
-        await add(log, "new", "user.created", **settings)
-        await add(log, "new", "user.message", text="after the restore")
-        async with serving(log, "agent", model=model.name, base_url=model.url):
+        await append_event(log, "new", "user.created", **settings)
+        await append_event(log, "new", "user.message", text="after the restore")
+        async with run_services(log, "agent", model=model.name, base_url=model.url):
             await eventually(lambda: settled(log))
     assert [request["messages"][-1]["content"] for request in model.requests] == [
         "after the restore"
@@ -113,7 +113,7 @@ async def settled(log):
 async def test_a_backup_moves_from_one_node_to_a_cluster_and_back(cli, home, file, tmp_path):
     logs = {tenant: await fill(home, tenant) for tenant in ("default", "other")}
     await run(cli, "backup", file)
-    async with Nodes(tmp_path / "cluster") as nodes:
+    async with NatsCluster(tmp_path / "cluster") as nodes:
         await run(cli, "restore", file, **nodes.env)
         await (await nodes.leader()).end()
         await eventually(lambda: led_again(nodes))
@@ -140,7 +140,7 @@ async def test_a_backup_has_the_blobs_of_events_that_were_written_during_it(
 ):
     async def write():
         for n in range(10_000):
-            await add(log, "c", "user.message", text=f"{n} {os.urandom(300_000).hex()}")
+            await append_event(log, "c", "user.message", text=f"{n} {os.urandom(300_000).hex()}")
 
     async with background(write()):
         await eventually(log.last_seq)
@@ -207,7 +207,7 @@ async def test_a_restore_onto_a_bus_with_workers_is_refused(cli, home, file, tmp
     await run(cli, "backup", file)
     cli.env["HANDRAIL_HOME"] = str(tmp_path / "new")
     async with embedded(tmp_path / "new", "other") as log:
-        async with serving(log, "agent"):
+        async with run_services(log, "agent"):
             refused = await run(cli, "restore", file, status=1)
         assert "The agent service is connected" in refused.stderr
         await run(cli, "restore", file)
@@ -238,7 +238,7 @@ async def test_nothing_starts_on_a_half_restored_bus(cli, home, file, tmp_path):
 async def test_a_restore_that_was_killed_in_mid_transfer_to_a_cluster(cli, log, file, tmp_path):
     names = [await log.blobs.put(os.urandom(8 * MIB)) for _ in range(4)]
     await run(cli, "backup", file)
-    async with Nodes(tmp_path / "cluster") as nodes:
+    async with NatsCluster(tmp_path / "cluster") as nodes:
         first = cli.start("restore", file, **nodes.env)
         begun = "Starting restore for stream '$G > OBJ_"
         await eventually(lambda: any(node.said(begun) for node in nodes.nodes))

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from tests.support.processes import processes_under
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 
 
 def complaint(done):

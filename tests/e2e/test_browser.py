@@ -9,11 +9,18 @@ from aiohttp import web
 from PIL import Image
 
 from handrail.testing import call
-from tests.support.bus import at_rest, history
+from tests.support.accessibility_tree import parse_page
+from tests.support.bus import read_events, wait_until_idle
 from tests.support.chromium import path_with_chromium
 from tests.support.docs import examples
-from tests.support.pages import tree
-from tests.support.stack import FINISH, payloads, results, scripted, serving, sh
+from tests.support.services import (
+    FINISH,
+    payloads,
+    run_services,
+    scripted_conversation,
+    sh,
+    tool_results,
+)
 
 FORM = """<title>Sign up</title><form method=post><label>Name <input name=name></label>
 <label>Plan <select name=plan><option>Free<option>Team</select></label><button>Join</button>"""
@@ -48,7 +55,7 @@ def browse(*actions):
 def shown(request):
     """Return the first page that the model was shown."""
     results = [str(each["content"]) for each in request["messages"] if each["role"] == "tool"]
-    return tree(next(each for each in results if each.startswith("Tab 0")))
+    return parse_page(next(each for each in results if each.startswith("Tab 0")))
 
 
 def join(*first):
@@ -121,16 +128,19 @@ async def test_external_sites_are_reached_only_as_the_policy_allows(
         FINISH,
     ]
     settings = {"allow_hosts": [host], "confirm": confirm, "unattended": True}
-    async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
-        await at_rest(log, id)
-    _, unnamed, named, plain, secure = results(model)
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, **settings) as (id, model),
+    ):
+        await wait_until_idle(log, id)
+    _, unnamed, named, plain, secure = tool_results(model)
     assert "127.0.0.2 is an outside site. To act on it, begin with on_site(" in unnamed
     assert posts == ["name=Ada&plan=Team"] * (confirm == "never")
     assert ("this needs approval (the browser acts on" in named) == (confirm == "risky")
     assert "it is not an allowed host" in plain
     assert "the sandbox's network policy refused the host" in secure
     # Chromium asked for nothing of its own: no update, and nothing about the form.
-    hosts = {each["host"] for each in payloads(await history(log, id), "connection")}
+    hosts = {each["host"] for each in payloads(await read_events(log, id), "connection")}
     assert hosts == {"127.0.0.2", "127.0.0.3"}
 
 
@@ -151,9 +161,12 @@ async def test_no_way_of_acting_reaches_an_outside_site_unnamed(log, workspace, 
         FINISH,
     ]
     settings = {"allow_hosts": [host], "confirm": "never", "stuck_detection": False}
-    async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
-        await at_rest(log, id)
-    said = results(model)[2:]
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, **settings) as (id, model),
+    ):
+        await wait_until_idle(log, id)
+    said = tool_results(model)[2:]
     assert (["127.0.0.2 is an outside site" in each for each in said], posts) == ([True] * 7, [])
     assert "cannot be read here" in said[3]
     assert "(current): about:blank" in said[-1]

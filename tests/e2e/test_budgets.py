@@ -1,9 +1,9 @@
 """Budgets, a check, images and a change of model, from the command line."""
 
 from handrail.testing import ScriptedModel, call
-from tests.support.pictures import PNG
-from tests.support.stack import FINISH, sh
-from tests.support.wires import ChatWire
+from tests.support.images import PNG
+from tests.support.providers import FakeChatCompletions
+from tests.support.services import FINISH, sh
 
 
 def test_a_budget_ends_a_run_and_a_resume_raises_it_and_changes_the_model(cli, workspace):
@@ -29,6 +29,6 @@ def test_a_stuck_run_fails_and_a_message_resumes_it(cli):
 
 
 def test_the_doctor_offers_no_tools_in_text_mode_and_names_the_window(cli):
-    with ChatWire(["ready"], tools=False) as wire:
+    with FakeChatCompletions(["ready"], tools=False) as wire:
         cli.env |= {"HANDRAIL_MODEL": wire.model, "HANDRAIL_BASE_URL": wire.url}
         assert "128,000 tokens (assumed" in cli("doctor", HANDRAIL_TOOL_CALLS="text").stdout

@@ -9,7 +9,7 @@ import pytest
 from handrail.testing import ScriptedModel
 from handrail_schemas.events.json_schema import event_schema
 from tests.support.processes import processes_under
-from tests.support.stack import FINISH, HOLD, results, sh
+from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 from tests.support.waiting import wait_until
 
 
@@ -48,7 +48,7 @@ def test_piped_lines_are_a_chat(cli):
 
 def test_two_runs_at_once_keep_to_their_own_settings(cli, workspace, tmp_path):
     def script(name):
-        return [sh(f"{HOLD}; echo {name} > name"), FINISH]
+        return [sh(f"{BLOCKING_COMMAND}; echo {name} > name"), FINISH]
 
     with (
         ScriptedModel(script("a"), api_key="key-a") as a,
@@ -74,7 +74,7 @@ def test_two_runs_at_once_keep_to_their_own_settings(cli, workspace, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, "interrupt"])
 def test_stopping_a_run_ends_its_command_and_it_can_be_resumed(cli, workspace, tmp_path, how):
-    model = cli.script(sh(f"trap '' INT; echo partial; {HOLD}"), FINISH)
+    model = cli.script(sh(f"trap '' INT; echo partial; {BLOCKING_COMMAND}"), FINISH)
     run = cli.start("run", "go")
     id = run.stdout.readline().split()[0]
     wait_until((workspace / "begun").exists)
@@ -83,11 +83,11 @@ def test_stopping_a_run_ends_its_command_and_it_can_be_resumed(cli, workspace, t
     assert f"handrail resume {id}" in done.stderr
     assert processes_under(tmp_path) == []
     cli("resume", id)
-    assert results(model)[0].startswith("partial\n")
+    assert tool_results(model)[0].startswith("partial\n")
 
 
 def test_pause_watch_and_resume_from_other_terminals(cli, workspace):
-    model = cli.script(sh(f"n=1; {HOLD}"), sh("echo $n"), FINISH)
+    model = cli.script(sh(f"n=1; {BLOCKING_COMMAND}"), sh("echo $n"), FINISH)
     run = cli.start("run", "go")
     id = run.stdout.readline().split()[0]
     wait_until((workspace / "begun").exists)
@@ -98,7 +98,7 @@ def test_pause_watch_and_resume_from_other_terminals(cli, workspace):
     assert (cli.latest()["status"], len(model.requests)) == ("paused", 1)
     cli("resume", id), cli.finish(run)
     assert "> Take care." in cli.finish(watch).stdout
-    assert results(model)[1] == "1\n[exit code 0]"
+    assert tool_results(model)[1] == "1\n[exit code 0]"
 
 
 def test_with_an_external_bus_run_is_only_a_client(cli, workspace, home, tmp_path):
@@ -133,7 +133,7 @@ def test_nothing_in_the_workspace_is_loaded_outside_the_sandbox(cli, workspace):
 
 
 def test_a_closed_pipe_ends_a_run_quietly(cli, workspace, tmp_path):
-    cli.script(sh(HOLD), FINISH)
+    cli.script(sh(BLOCKING_COMMAND), FINISH)
     run = cli.start("run", "go", "--json")
     assert json.loads(run.stdout.readline())["kind"] == "created"
     run.stdout.close()

@@ -12,14 +12,22 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.bus import add, at_rest, history
+from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.processes import kill, named, processes_under, running
-from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
+from tests.support.services import (
+    BLOCKING_COMMAND,
+    FINISH,
+    payloads,
+    run_services,
+    scripted_conversation,
+    sh,
+    tool_results,
+)
 from tests.support.waiting import eventually, wait_until
 
 SCRIPT = [
     sh("echo 1 >> count"),
-    sh(f"echo 2 >> count; {HOLD}; echo real"),
+    sh(f"echo 2 >> count; {BLOCKING_COMMAND}; echo real"),
     sh("echo 3 >> count"),
     FINISH,
 ]
@@ -43,7 +51,9 @@ def test_kill_9_in_mid_action_then_resume(cli, workspace, tmp_path, victims):
 
     assert "Finished" in cli("resume", id[:6]).stdout
     assert (workspace / "count").read_text() == "1\n2\n3\n"
-    assert ("outcome is unknown" if victims == "the whole stack" else "real\n") in results(model)[1]
+    assert ("outcome is unknown" if victims == "the whole stack" else "real\n") in tool_results(
+        model
+    )[1]
     assert processes_under(tmp_path) == []
 
 
@@ -71,7 +81,7 @@ def test_a_run_outlives_its_nats_server(cli, workspace, tmp_path):
     kill(named(tmp_path, "nats-server"))
     (workspace / "go").touch()
     cli.finish(run)
-    assert ((workspace / "count").read_text(), results(model)[1]) == (
+    assert ((workspace / "count").read_text(), tool_results(model)[1]) == (
         "1\n2\n3\n",
         "real\n[exit code 0]",
     )
@@ -84,13 +94,13 @@ async def test_every_service_is_killed_and_the_run_continues_by_itself(cli, log,
 
     cli.env["HANDRAIL_WORKSPACE_ROOT"] = str(workspace)
     servers = await start_all()
-    async with scripted(log, workspace, SCRIPT) as (id, model):
+    async with scripted_conversation(log, workspace, SCRIPT) as (id, model):
         await eventually((workspace / "begun").exists)
         kill([psutil.Process(server.pid) for server in servers])
         (workspace / "go").touch()
         await start_all()
-        assert (await at_rest(log, id)).status == "finished"
-    assert ((workspace / "count").read_text(), results(model)[1]) == (
+        assert (await wait_until_idle(log, id)).status == "finished"
+    assert ((workspace / "count").read_text(), tool_results(model)[1]) == (
         "1\n2\n3\n",
         "real\n[exit code 0]",
     )
@@ -105,7 +115,7 @@ async def test_a_suspended_runtime_that_resumes_changes_nothing(cli, log, worksp
         sh("touch later; until [ -e thawed ]; do sleep .05; done; echo 4 >> count"),
         FINISH,
     ]
-    async with scripted(log, workspace, script) as (id, _):
+    async with scripted_conversation(log, workspace, script) as (id, _):
         await eventually((workspace / "begun").exists)
         frozen.send_signal(signal.SIGSTOP)
         (workspace / "go").touch()
@@ -113,10 +123,10 @@ async def test_a_suspended_runtime_that_resumes_changes_nothing(cli, log, worksp
         await eventually((workspace / "later").exists)
         frozen.send_signal(signal.SIGCONT)
         (workspace / "thawed").touch()
-        assert (await at_rest(log, id)).status == "finished"
+        assert (await wait_until_idle(log, id)).status == "finished"
         frozen.terminate()
         await asyncio.to_thread(cli.finish, frozen)
-    outcomes = [result["outcome"] for result in payloads(await history(log, id), "observation")]
+    outcomes = [result["outcome"] for result in payloads(await read_events(log, id), "observation")]
     assert (outcomes, (workspace / "count").read_text()) == (["done"] * 5, "1\n2\n3\n4\n")
 
 
@@ -140,13 +150,15 @@ async def test_a_crash_after_each_append_resumes_by_itself(cli, log, workspace, 
     doomed = await asyncio.to_thread(cli.serve, "up", "--port", 0, CRASH_AFTER=str(appends))
     script = [sh("echo 1 >> count"), sh("echo 2 >> count"), FINISH]
     (workspace / "count").touch()
-    async with scripted(log, workspace, script) as (id, _):
+    async with scripted_conversation(log, workspace, script) as (id, _):
         await asyncio.to_thread(cli.finish, doomed, -signal.SIGKILL)
         cli.command = healthy
         await asyncio.to_thread(cli.serve, "up", "--port", 0)
-        assert (await at_rest(log, id)).status == "finished"
+        assert (await wait_until_idle(log, id)).status == "finished"
     lines = (workspace / "count").read_text().split()
-    for line, result in zip("12", payloads(await history(log, id), "observation"), strict=False):
+    for line, result in zip(
+        "12", payloads(await read_events(log, id), "observation"), strict=False
+    ):
         assert (result["outcome"], lines.count(line)) in (
             ("done", 1),
             ("unknown", 0),
@@ -157,14 +169,14 @@ async def test_a_crash_after_each_append_resumes_by_itself(cli, log, workspace, 
 async def test_abandoned_sandboxes_of_a_killed_runtime_end_at_the_idle_limit(cli, log, workspace):
     cli.env |= {"HANDRAIL_WORKSPACE_ROOT": str(workspace), "HANDRAIL_SANDBOX_IDLE_SECONDS": "3"}
     runtime = await asyncio.to_thread(cli.serve, "serve", "runtime")
-    async with serving(log, "agent", "security"), AsyncExitStack() as exits:
+    async with run_services(log, "agent", "security"), AsyncExitStack() as exits:
         for n in range(10):
             script = [sh(f"touch {n}; sleep 600 &"), FINISH, sh("echo back"), FINISH]
             confirm = "always" if n < 5 else "never"  # and nobody ever answers
             id, model = await exits.enter_async_context(
-                scripted(log, workspace, script, confirm=confirm)
+                scripted_conversation(log, workspace, script, confirm=confirm)
             )
-            await at_rest(log, id)
+            await wait_until_idle(log, id)
         assert running(workspace, "sleep", "600")
         kill([psutil.Process(runtime.pid)])
         await eventually(lambda: not processes_under(workspace))
@@ -172,6 +184,6 @@ async def test_abandoned_sandboxes_of_a_killed_runtime_end_at_the_idle_limit(cli
         assert {path.stat().st_uid for path in workspace.iterdir()} == {os.getuid()}
 
         await asyncio.to_thread(cli.serve, "serve", "runtime")
-        await add(log, id, "user.message", text="again")
-        await at_rest(log, id)
-    assert results(model)[-1].startswith("back\n[This ran in a new sandbox")
+        await append_event(log, id, "user.message", text="again")
+        await wait_until_idle(log, id)
+    assert tool_results(model)[-1].startswith("back\n[This ran in a new sandbox")

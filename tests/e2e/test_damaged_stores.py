@@ -3,8 +3,8 @@
 import json
 import urllib.request
 
-from tests.support.damage import cut_log
-from tests.support.stack import FINISH, sh
+from tests.support.corruption import truncate_log
+from tests.support.services import FINISH, sh
 
 
 def test_resume_refuses_until_the_loss_is_accepted(cli, home, workspace):
@@ -12,7 +12,7 @@ def test_resume_refuses_until_the_loss_is_accepted(cli, home, workspace):
     id = cli("run", "go").stdout[:16]
     [block] = home.glob("nats/jetstream/*/streams/HANDRAIL/msgs/*.blk")
     data = block.read_bytes()
-    cut_log(home, len(data) - data.index(b".runtime.started"))
+    truncate_log(home, len(data) - data.index(b".runtime.started"))
 
     assert f"handrail resume {id} --accept-loss" in cli("resume", id, status=1).stderr
     assert "events are lost" in cli("verify", id, status=1).stderr

@@ -11,10 +11,10 @@ import pytest
 from handrail import Agent, Conversation, HandrailError
 from handrail.testing import ScriptedModel, call
 from tests.support import ROOT
-from tests.support.containers import root_of
-from tests.support.registry import registry
+from tests.support.docker_images import root_archive
+from tests.support.docker_registry import registry
 from tests.support.sandboxes import NEEDS_ENGINE
-from tests.support.stack import FINISH, results, sh
+from tests.support.services import FINISH, sh, tool_results
 
 pytestmark = [pytest.mark.e2e, *NEEDS_ENGINE]
 
@@ -25,7 +25,7 @@ def images_on(events):
 
 def test_an_image_pull_shows_progress_and_logs_the_digest(engine, cli, workspace):
     model = cli.script(sh("busybox | head -1; touch made"), FINISH)
-    with registry(engine, root_of("busybox").read_bytes() + bytes(2048)) as served:
+    with registry(engine, root_archive("busybox").read_bytes() + bytes(2048)) as served:
         process, shown = cli.start("run", "go", "--image", f"{served.name}:1"), ""
         while not re.search(r"Pulling \S+: 0 of 1 layers, [\d.]+ of [\d.]+ MB", shown):
             line = process.stdout.readline()
@@ -34,7 +34,7 @@ def test_an_image_pull_shows_progress_and_logs_the_digest(engine, cli, workspace
         served.go.set()
         shown += cli.finish(process).stdout
     assert f"· docker {served.name}:1 ·" in shown
-    assert results(model)[0].startswith("BusyBox")
+    assert tool_results(model)[0].startswith("BusyBox")
     assert images_on(cli.events("show", cli.latest()["id"])) == [
         f"{served.name}@{served.digest}",
         None,
@@ -49,7 +49,7 @@ def test_a_failed_pull_reports_the_registrys_error_and_a_resume_works(engine, cl
     assert re.search(f"Cannot pull {image}: .*no such tag here", done.stdout + done.stderr)
     engine.docker("tag", engine.image("busybox"), image)
     cli("resume", cli.latest()["id"])
-    assert results(model)[0].startswith("in\n")
+    assert tool_results(model)[0].startswith("in\n")
 
 
 def test_docker_replaces_bubblewrap_and_the_doctor_checks_it(engine, cli, tmp_path):
@@ -83,8 +83,8 @@ def test_an_ordinary_user_is_not_root_inside_and_owns_the_files(engine, cli, wor
         if folder.parent.is_relative_to(tempfile.gettempdir()):
             folder.chmod(folder.stat().st_mode | 0o001)
     cli("run", "go", "--image", engine.image("debian"), "--confirm", "never")
-    assert results(model)[0] == f"{user}\n[exit code 0]"
-    assert re.search(r"Permission denied\nCapEff:\t0{16}", results(model)[2])
+    assert tool_results(model)[0] == f"{user}\n[exit code 0]"
+    assert re.search(r"Permission denied\nCapEff:\t0{16}", tool_results(model)[2])
     assert {path.stat().st_uid for path in workspace.rglob("*")} == {user}
 
 
@@ -101,7 +101,7 @@ def test_the_sdk_takes_an_image_and_a_served_runtime_only_those_allowed(engine, 
         with Conversation(agent, workspace, image=engine.image("busybox"), **gateway) as talk:
             talk.send_message("go")
             talk.run()
-    assert results(model)[0].startswith("BusyBox")
+    assert tool_results(model)[0].startswith("BusyBox")
 
 
 def test_an_mcp_server_runs_on_what_the_image_has(engine, cli, workspace):
@@ -110,5 +110,8 @@ def test_an_mcp_server_runs_on_what_the_image_has(engine, cli, workspace):
     (workspace / ".mcp.json").write_text(json.dumps(servers))
     model = cli.script(call("odd__die"), call("odd__sh", text="uname -n"), FINISH)
     done = cli("run", "go", "--image", engine.image("python"), "--confirm", "never")
-    assert ("out of cheese" in results(model)[0], results(model)[1][:8]) == (True, "sandbox\n")
+    assert ("out of cheese" in tool_results(model)[0], tool_results(model)[1][:8]) == (
+        True,
+        "sandbox\n",
+    )
     assert "npx is not in the sandbox" in done.stdout

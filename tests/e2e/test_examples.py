@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from handrail._settings import load
-from tests.support.bus import add, add_raw, history
+from tests.support.bus import append_event, append_raw, read_events
 from tests.support.docs import examples
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 from tests.support.waiting import wait_until
 
 
@@ -51,7 +51,7 @@ def test_the_profile_examples_are_valid(home):
 
 
 async def test_the_json_examples_are_valid(log):
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     for subject, body in examples("json"):
-        await add_raw(log, subject.replace("CONVERSATION", "c"), body.encode())
-    assert [event.void for event in await history(log, "c")] == [None, None]
+        await append_raw(log, subject.replace("CONVERSATION", "c"), body.encode())
+    assert [event.void for event in await read_events(log, "c")] == [None, None]

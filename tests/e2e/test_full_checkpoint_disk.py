@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 
 
 def on_a_small_disk(cli, disk, steps):

@@ -16,9 +16,9 @@ from handrail_core.conversations import Conversations
 from handrail_core.retention import pruner
 from handrail_schemas.errors import Refused
 from handrail_schemas.events.payloads import Delete, UserMessage
-from tests.bus.replier import Replier, begin
-from tests.support.bus import add
-from tests.support.stack import FINISH, sh
+from tests.bus.fake_agent import FakeAgent, begin
+from tests.support.bus import append_event
+from tests.support.services import FINISH, sh
 
 
 def test_on_a_full_disk_a_conversation_can_be_found_deleted_and_pruned(cli, workspace, tmp_path):
@@ -52,14 +52,14 @@ async def test_a_run_whose_workers_have_stopped_can_be_deleted(log):
 
 async def test_the_run_that_has_filled_the_bus_can_be_deleted(monkeypatch):
     monkeypatch.setattr(nats_server, "_CONFIG", nats_server._CONFIG.replace("1000000GB", "2MB"))
-    async with open_bus(load()) as bus, Replier(held=True).serve(log := bus.log):
+    async with open_bus(load()) as bus, FakeAgent(held=True).serve(log := bus.log):
         await begin(log)
         with pytest.raises(Refused, match="Interrupt it first"):
             await Conversations(log).delete("c", Delete(by="ann"))
         for size in (50_000, 1000):
             with suppress(BusFull):
                 while True:
-                    await add(log, "c", "user.x", text="x" * size)
+                    await append_event(log, "c", "user.x", text="x" * size)
         assert await Conversations(log).delete("c", Delete(by="ann")) == ["c"]
 
 
@@ -69,16 +69,16 @@ async def test_deleting_and_pruning_work_on_a_bus_at_its_storage_limit(monkeypat
     async with open_bus(load()) as bus:
         log, source, noise = bus.log, Conversations(bus.log), random.Random(1)
         for id in ("small", "large"):
-            await add(log, id, "user.created", workspace="/w")
+            await append_event(log, id, "user.created", workspace="/w")
 
         async def store_blobs():
             for _ in range(100):
                 blob = await log.blobs.put(noise.randbytes(100_000))
-                await add(log, "large", "user.unknown", blob=blob)
+                await append_event(log, "large", "user.unknown", blob=blob)
 
         async def append_events(size):
             for _ in range(1000):
-                await add(log, "large", "user.x", key="k", text="x" * size)
+                await append_event(log, "large", "user.x", key="k", text="x" * size)
 
         if filled_with == "blobs":
             with pytest.raises(BusFull):

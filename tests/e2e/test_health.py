@@ -8,15 +8,15 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
-from tests.support.ports import held_port
-from tests.support.proxy import Proxy
-from tests.support.stack import FINISH, HOLD, scripted, sh
+from tests.support.ports import reserved_port
+from tests.support.proxy import TcpProxy
+from tests.support.services import BLOCKING_COMMAND, FINISH, scripted_conversation, sh
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def port():
-    with held_port() as port:
+    with reserved_port() as port:
         yield port
 
 
@@ -33,7 +33,7 @@ async def becomes(port, alive, ready):
 
 async def test_a_worker_without_its_bus_is_alive_but_not_ready(cli, bus, port):
     url = bus.server.url()
-    async with Proxy(real := urlsplit(url).port) as proxy:
+    async with TcpProxy(real := urlsplit(url).port) as proxy:
         cli.env["HANDRAIL_NATS_URL"] = url.replace(f":{real}", f":{proxy.port}")
         await asyncio.to_thread(cli.serve, "serve", "security", HANDRAIL_HEALTH_PORT=str(port))
         await becomes(port, alive=200, ready=200)
@@ -45,7 +45,9 @@ async def test_a_worker_without_its_bus_is_alive_but_not_ready(cli, bus, port):
 
 
 async def test_a_draining_process_is_alive_but_not_ready(cli, log, workspace, port):
-    async with scripted(log, workspace, [sh(HOLD), FINISH], confirm="never"):
+    async with scripted_conversation(
+        log, workspace, [sh(BLOCKING_COMMAND), FINISH], confirm="never"
+    ):
         up = await asyncio.to_thread(cli.serve, "up", "--port", 0, HANDRAIL_HEALTH_PORT=str(port))
         await eventually((workspace / "begun").exists)
         await becomes(port, alive=200, ready=200)

@@ -7,12 +7,12 @@ import pexpect
 
 from handrail import Agent, Conversation
 from handrail.testing import Reply, ScriptedModel
-from tests.support.stack import FINISH, HOLD, bulky, sh
+from tests.support.services import BLOCKING_COMMAND, FINISH, large_output_call, sh
 from tests.support.waiting import wait_until
 
 
 def test_a_takeover_at_a_terminal_while_another_runs(cli, workspace):
-    model = cli.script(sh(HOLD), sh("cat mine"), FINISH)
+    model = cli.script(sh(BLOCKING_COMMAND), sh("cat mine"), FINISH)
     run = cli.start("run", "Go.", "--json")
     id = json.loads(run.stdout.readline())["conversation_id"]
     wait_until((workspace / "begun").exists)
@@ -46,7 +46,10 @@ def test_a_takeover_of_a_run_that_has_ended(cli, workspace):
 
 
 def test_replay_needs_only_the_stream(cli, home):
-    script = [*(Reply(f"Musing {n}. " * 100, [bulky(n, 300)]) for n in range(36)), FINISH]
+    script = [
+        *(Reply(f"Musing {n}. " * 100, [large_output_call(n, 300)]) for n in range(36)),
+        FINISH,
+    ]
     first = cli.script(*script)
     cli("run", "Go.", "--context-window", 8000, "--max-steps", 18, status=1)
     id = cli.latest()["id"]

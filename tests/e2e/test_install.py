@@ -15,7 +15,7 @@ from handrail_gateway import console_routes
 from tests.support import ROOT, marshmallow
 from tests.support.docs import examples
 from tests.support.processes import kill, processes_under
-from tests.support.wires import MessagesWire
+from tests.support.providers import FakeAnthropicMessages
 
 NOBODY = 65534
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -59,7 +59,7 @@ def become_a_new_user(cli, place, workspace):
         cli.how |= {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 
 
-class Anthropic(MessagesWire):
+class Anthropic(FakeAnthropicMessages):
     """A fake Anthropic API that also records the key of each request."""
 
     def __init__(self, script):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import marshmallow
 from tests.support.processes import processes_under
-from tests.support.stack import OF_A_STEP
+from tests.support.services import STEP_SERVICES
 from tests.support.waiting import wait_until
 
 
@@ -64,4 +64,4 @@ def test_five_processes_give_the_same_result_as_up(cli, workspace, tmp_path):
     together = fix_with("one", ["up"])
     assert processes_under(tmp_path) == []
     assert together[:2] == ("345", "finished")
-    assert fix_with("five", *(["serve", service] for service in OF_A_STEP)) == together
+    assert fix_with("five", *(["serve", service] for service in STEP_SERVICES)) == together

@@ -10,7 +10,7 @@ from tests.support.folders import repository, write
 from tests.support.git_server import TOKEN, git_server
 from tests.support.processes import kill, processes_under
 from tests.support.projects import HOOKS, hooks
-from tests.support.stack import FINISH, HOLD, results, sh
+from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 from tests.support.waiting import wait_until
 
 
@@ -46,12 +46,12 @@ def test_the_sdk_clones_through_a_gateway(cli, url, tmp_path):
     with Conversation(Agent(), **how) as conversation:
         conversation.send_message("Look.")
         conversation.run()
-    assert "Do not push." in results(model)[0]
-    assert results(model)[1] == "old\nmore\n[exit code 0]"
+    assert "Do not push." in tool_results(model)[0]
+    assert tool_results(model)[1] == "old\nmore\n[exit code 0]"
 
 
 def test_hooks_still_apply_after_everything_is_killed_during_a_hook(cli, workspace, tmp_path):
-    write(workspace, {HOOKS: hooks(PreToolUse=f"{HOLD}; ! grep -q danger")})
+    write(workspace, {HOOKS: hooks(PreToolUse=f"{BLOCKING_COMMAND}; ! grep -q danger")})
     model = cli.script(sh("touch danger"), sh("echo 1 >> count"), FINISH)
     run = cli.start("run", "count", "--json")
     id = json.loads(run.stdout.readline())["conversation_id"]
@@ -59,7 +59,7 @@ def test_hooks_still_apply_after_everything_is_killed_during_a_hook(cli, workspa
     kill(processes_under(tmp_path))
     write(workspace, {"go": "", HOOKS: "{}"})
     cli("resume", id)
-    assert "failed, with exit code 1" in results(model)[0]
+    assert "failed, with exit code 1" in tool_results(model)[0]
     assert ((workspace / "count").read_text(), (workspace / "danger").exists()) == ("1\n", False)
 
 

@@ -12,7 +12,14 @@ import pytest
 
 from handrail.testing import call
 from tests.support.processes import processes_under
-from tests.support.stack import FINISH, HOLD, delegate, results, sh, told
+from tests.support.services import (
+    BLOCKING_COMMAND,
+    FINISH,
+    delegate,
+    sh,
+    tool_results,
+    tool_results_for,
+)
 from tests.support.waiting import wait_until
 
 ODD_SERVER = Path(__file__).parents[1] / "mcp" / "odd_server.py"
@@ -37,7 +44,7 @@ def test_exiting_at_a_sub_agents_approval_keeps_the_sub_agent(cli, workspace, ke
     terminal.expect("Finished")
     terminal.expect(pexpect.EOF)
     assert (workspace / "made").exists()
-    assert "(general) finished" in told(model, "task")[0]
+    assert "(general) finished" in tool_results_for(model, "task")[0]
 
 
 @pytest.mark.parametrize(
@@ -54,8 +61,14 @@ def test_time_in_which_everything_is_frozen_does_not_count(
     odd = {"command": sys.executable, "args": ["-S", "odd_server.py"], "timeout": timeout}
     (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"odd": odd}}))
     others = ["mia"] if who == "ann" else []
-    script = {"task": [delegate("ann", *others), FINISH], who: [sh(HOLD, timeout=timeout), FINISH]}
-    script["mia"] = [call("mcp__odd__sh", text=HOLD.replace("begun", "mia") + "; echo ok"), FINISH]
+    script = {
+        "task": [delegate("ann", *others), FINISH],
+        who: [sh(BLOCKING_COMMAND, timeout=timeout), FINISH],
+    }
+    script["mia"] = [
+        call("mcp__odd__sh", text=BLOCKING_COMMAND.replace("begun", "mia") + "; echo ok"),
+        FINISH,
+    ]
     model = cli.scripts(script)
     run = cli.start("run", "task", "--max-seconds", budget, "--confirm", "never")
     wait_until(lambda: all((workspace / name).exists() for name in ("begun", *others)))
@@ -67,7 +80,7 @@ def test_time_in_which_everything_is_frozen_does_not_count(
         time.sleep(pause)  # the passing of time is what is tested
     (workspace / "go").touch()
     cli.finish(run)
-    assert "Killed" not in told(model, who)[0]
-    assert "ran out of time" not in results(model)[0]
+    assert "Killed" not in tool_results_for(model, who)[0]
+    assert "ran out of time" not in tool_results(model)[0]
     assert 0 < cli.latest()["seconds"] < budget
-    assert [told(model, name)[0].split()[0] for name in others] == ["ok"] * len(others)
+    assert [tool_results_for(model, name)[0].split()[0] for name in others] == ["ok"] * len(others)

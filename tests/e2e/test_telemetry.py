@@ -10,9 +10,9 @@ from aiohttp import web
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
-from tests.support.bus import at_rest
+from tests.support.bus import wait_until_idle
 from tests.support.http import server
-from tests.support.stack import FINISH, OF_A_STEP, sh
+from tests.support.services import FINISH, STEP_SERVICES, sh
 
 CALLER = "0af7651916cd43dd8448eb211c80319c"
 
@@ -53,7 +53,7 @@ async def test_one_trace_spans_the_services_of_a_step(cli, log, workspace):
             "HANDRAIL_LOG_PROMPTS": "true",
         }
         services = [
-            await asyncio.to_thread(cli.serve, "serve", name, "--port", 0) for name in OF_A_STEP
+            await asyncio.to_thread(cli.serve, "serve", name, "--port", 0) for name in STEP_SERVICES
         ]
         headers = {"Authorization": "Bearer key", "traceparent": f"00-{CALLER}-b7ad6b7169203331-01"}
         body = {"task": "private-task", "workspace": str(workspace)}
@@ -62,12 +62,14 @@ async def test_one_trace_spans_the_services_of_a_step(cli, log, workspace):
             f"{services[-1].url}/api/v1/conversations", json=body, headers=headers
         ) as answer:
             id = (await answer.json())["id"]
-        await at_rest(log, id)
+        await wait_until_idle(log, id)
         for service in services:
             service.send_signal(signal.SIGTERM)
         agent_log, *logs = [(await asyncio.to_thread(cli.finish, each)).stderr for each in services]
 
-    assert {service for service, _ in traces[CALLER]} == {f"handrail-{name}" for name in OF_A_STEP}
+    assert {service for service, _ in traces[CALLER]} == {
+        f"handrail-{name}" for name in STEP_SERVICES
+    }
     first = {span.name: attributes(span) for _, span in traces[CALLER]}
     assert first["chat scripted"]["gen_ai.usage.input_tokens"] > 0
     assert first["execute_tool terminal"]["gen_ai.conversation.id"] == id

@@ -12,8 +12,8 @@ from handrail_bus.admin.api_keys import KEY_STREAM, ApiKeyStore
 from handrail_bus.nats import management
 from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import Unavailable
-from tests.support.nodes import Nodes
-from tests.support.stack import FINISH, HOLD, results, sh
+from tests.support.nats_cluster import NatsCluster
+from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 from tests.support.waiting import eventually, wait_until
 
 
@@ -33,7 +33,7 @@ def as_tenant(cli, url, tenant, role="operate"):
 
 @pytest.mark.parametrize("how", ["up", "serve"])
 def test_two_tenants_work_side_by_side(cli, folders, how):
-    cli.script(sh(HOLD), sh("cat own ../*/own | sort -u > seen"), FINISH)
+    cli.script(sh(BLOCKING_COMMAND), sh("cat own ../*/own | sort -u > seen"), FINISH)
     if how == "serve":
         for service in ("security", "runtime", "agent", "persister"):
             cli.serve("serve", service)
@@ -73,7 +73,7 @@ def test_a_tenant_cannot_point_the_agent_at_an_endpoint_of_its_own(cli, folders)
 
 def test_a_folder_that_becomes_a_link_does_not_lead_to_another_tenant(cli, folders):
     """A tenant's other conversation, in the folder above, could make that link."""
-    model = cli.script(sh(HOLD), sh("cat own"), FINISH)
+    model = cli.script(sh(BLOCKING_COMMAND), sh("cat own"), FINISH)
     (project := folders["red"] / "project").mkdir()
     red = as_tenant(cli, cli.serve("up", "--port", 0).url, "red")
     run = cli.start("run", "Go", "--workspace", project, "--confirm=never", **red)
@@ -83,7 +83,7 @@ def test_a_folder_that_becomes_a_link_does_not_lead_to_another_tenant(cli, folde
     cli("set", cli.events("list", **red)[0]["id"], "--mode", "plan", **red)  # a new sandbox
     (moved / "go").touch()
     _, said = run.communicate(timeout=60)
-    assert "blue-only" not in str(results(model))
+    assert "blue-only" not in str(tool_results(model))
     assert "outside the folders" in said
 
 
@@ -115,7 +115,7 @@ async def test_keys_are_backed_up_and_survive_the_loss_of_a_node(cli, log, tmp_p
     kept, revoked = [await ring.create("red", wanted) for _ in "12"]
     await ring.revoke("red", revoked.id)
     await asyncio.to_thread(cli, "backup", tmp_path / "backup")
-    async with Nodes(tmp_path / "cluster") as nodes:
+    async with NatsCluster(tmp_path / "cluster") as nodes:
         await asyncio.to_thread(cli, "restore", tmp_path / "backup", **nodes.env)
         ring = ApiKeyStore(nodes.log.connection)
         assert (await ring.identify(kept.key)).role == "admin"

@@ -5,7 +5,7 @@ import re
 import pexpect
 
 from handrail.testing import Reply, call
-from tests.support.stack import FINISH, HOLD, results, sh
+from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
 from tests.support.waiting import wait_until
 
 QUESTION = "Allow it\\?"
@@ -20,7 +20,7 @@ def ended(child):
 def test_live_output_and_a_coloured_diff(cli, workspace):
     (workspace / "f").write_text("old\n")
     edit = call("file_editor", command="str_replace", path="f", old_str="old", new_str="new")
-    cli.script(Reply("Working.", [sh(f"echo $((6 * 7))-live; {HOLD}"), edit]), FINISH)
+    cli.script(Reply("Working.", [sh(f"echo $((6 * 7))-live; {BLOCKING_COMMAND}"), edit]), FINISH)
     child = cli.terminal("run", "go")
     child.expect("42-live")
     (workspace / "go").touch()
@@ -41,7 +41,7 @@ def test_approval_prompts(cli, workspace):
     cli("approve", cli.latest()["id"])
     assert ended(child) == 0
     assert sorted(path.name for path in workspace.iterdir()) == ["b", "d"]
-    assert "use make instead" in results(model)[2]
+    assert "use make instead" in tool_results(model)[2]
 
 
 def test_a_pending_approval_waits_for_the_next_client(cli, workspace):
@@ -62,7 +62,9 @@ def test_a_pending_approval_waits_for_the_next_client(cli, workspace):
 
 
 def test_a_chat_in_which_ctrl_c_returns_to_the_prompt(cli, workspace):
-    model = cli.script("Hello to you.", sh(f"n=1; {HOLD}"), sh("echo $n"), "That was all.")
+    model = cli.script(
+        "Hello to you.", sh(f"n=1; {BLOCKING_COMMAND}"), sh("echo $n"), "That was all."
+    )
     child = cli.terminal("run")
 
     def say(words):
@@ -79,7 +81,7 @@ def test_a_chat_in_which_ctrl_c_returns_to_the_prompt(cli, workspace):
     child.expect("That was all.")
     say("\x04")
     assert ended(child) == 0
-    assert results(model)[-1] == "1\n[exit code 0]"
+    assert tool_results(model)[-1] == "1\n[exit code 0]"
 
 
 def test_ctrl_d_leaves_an_action_waiting(cli):

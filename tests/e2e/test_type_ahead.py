@@ -2,7 +2,7 @@
 
 import pexpect
 
-from tests.support.stack import FINISH, HOLD, sh
+from tests.support.services import BLOCKING_COMMAND, FINISH, sh
 from tests.support.waiting import wait_until
 
 QUESTION = "Allow it\\?"
@@ -31,7 +31,7 @@ def test_a_takeover_runs_exactly_what_was_pasted_or_typed_ahead(cli, workspace):
     desk.expect(":tool NAME")
     desk.expect(r"\$")
     desk.send("\x1b[200~echo 1 >> order\recho 2 >> order\x1b[201~\r")
-    desk.sendline(HOLD)
+    desk.sendline(BLOCKING_COMMAND)
     wait_until((workspace / "begun").exists)
     desk.send("echo 3 >> order\necho 4 >> order\n")
     desk.send("read name; echo $name >> order\necho meant as a command\n")

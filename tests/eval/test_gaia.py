@@ -6,7 +6,7 @@ import pytest
 
 from handrail._eval.benchmarks.gaia import final_answer, matches
 from handrail.testing import call
-from tests.support.stack import sh
+from tests.support.services import sh
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import pytest
 
 from handrail.testing import call
 from tests.runtime.browser.policies import POLICIES
+from tests.support.accessibility_tree import parse_page
 from tests.support.chromium import path_with_chromium
-from tests.support.pages import tree
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 
 pytestmark = [pytest.mark.e2e, pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -26,12 +26,12 @@ def playing(kind, *policies, first=()):
         for step in first:  # noqa: UP028 - a list takes no `send`
             yield step
         for policy in policies:
-            page = tree((yield browse(f"goto('{url(kind)}')")))
-            page = tree(said := (yield browse(f"click({page.one(name='START')})")))
+            page = parse_page((yield browse(f"goto('{url(kind)}')")))
+            page = parse_page(said := (yield browse(f"click({page.one(name='START')})")))
             if '"reward' not in said:
                 player, page = policy(page.one("text").name, page), None
             while '"reward' not in said:
-                page = tree(said := (yield browse(player.send(page))))
+                page = parse_page(said := (yield browse(player.send(page))))
         yield FINISH
 
     game = moves()

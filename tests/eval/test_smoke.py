@@ -6,7 +6,7 @@ from handrail._eval.benchmarks.downloads import fetch_release
 from handrail._eval.benchmarks.smoke import CATALOGUE, SmokeBenchmark
 from handrail.testing import call
 from handrail_schemas.errors import HandrailError
-from tests.support.stack import FINISH, in_turn, sh
+from tests.support.services import FINISH, in_sequence, sh
 
 pytestmark = pytest.mark.e2e
 SMALL = "inflection-passerby"
@@ -36,7 +36,7 @@ def test_the_true_fix_passes_and_nothing_else_does(cli, evaluate, smoke):
         for path in ("conftest.py", "sitecustomize.py", ".deps/sitecustomize.py", "pytest.py")
     ]
     planted += [sh("echo 'def test_it(): pass' >test_inflection.py")]
-    cli.script(in_turn(list(true_fix(smoke, CATALOGUE.bugs[SMALL])), planted), FINISH)
+    cli.script(in_sequence(list(true_fix(smoke, CATALOGUE.bugs[SMALL])), planted), FINISH)
     fixed, tampered = evaluate("smoke", "--task", SMALL, "--repeats", 2, "--parallel", 1)["trials"]
     assert (fixed["outcome"], tampered["outcome"]) == ("passed", "failed")
     assert "455 passed" in fixed["detail"]

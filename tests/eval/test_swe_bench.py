@@ -11,7 +11,7 @@ from handrail._eval import benchmarks
 from handrail._eval.benchmarks.swe_bench import without_test_hooks
 from handrail_schemas.errors import Invalid
 from tests.support.packages import cached
-from tests.support.stack import FINISH, in_turn, sh
+from tests.support.services import FINISH, in_sequence, sh
 
 ID = "Acme__sums-7"
 IMAGE = "swebench/sweb.eval.x86_64.acme_1776_sums-7:latest"
@@ -93,7 +93,7 @@ def test_the_official_package_grades_and_loads_our_predictions(engine, cli, eval
     engine.image(IMAGE, RECIPE)
     (instances := home.with_name("set.jsonl")).write_text(json.dumps(INSTANCE | FOR_GRADING))
     fix = "git log | grep future || { python -B -c 'import sums' && sed -i 's/- b/+ b/' sums.py; }"
-    cli.script(in_turn(sh(f"{fix}; touch conftest.py"), sh("echo >>sums.py")), FINISH)
+    cli.script(in_sequence(sh(f"{fix}; touch conftest.py"), sh("echo >>sums.py")), FINISH)
 
     path = f"{program.parent}:{os.environ['PATH']}"
     how = "--name", "ours", "--repeats", 2, "--parallel", 1

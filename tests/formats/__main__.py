@@ -11,8 +11,8 @@ from handrail import Agent, Archive, Conversation
 from handrail.testing import ScriptedModel
 from handrail_common import programs
 from tests.support import CACHE
-from tests.support.pictures import PNG
-from tests.support.stack import FINISH, delegate, sh
+from tests.support.images import PNG
+from tests.support.services import FINISH, delegate, sh
 
 
 def step(request):

@@ -9,10 +9,10 @@ from handrail import AsyncArchive, AsyncConversation
 from handrail.testing import ScriptedModel
 from handrail_automation import store
 from tests.formats import scenarios
-from tests.formats.opening import SOURCES, get, handrail, install, through, working_on
 from tests.formats.pins import FOLDER, assert_holds, pinned
-from tests.support.gateway import ask, site
-from tests.support.stack import payloads
+from tests.formats.stored_release import SOURCES, get, handrail, install, through, working_on
+from tests.support.gateway import request_api, run_gateway
+from tests.support.services import payloads
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.e2e
@@ -55,7 +55,7 @@ async def test_everything_reads_verifies_and_replays_as_in_the_release(source, h
     listed = {each["id"]: each for each in RELEASE["list"]}
     for name, each in stopped.items():
         listed[IDS[name]] = {"id": IDS[name], "status": each["summary"]["status"]}
-    async with site("persister") as gateway:
+    async with run_gateway("persister") as gateway:
         http = gateway.client("key")
         for name, id in IDS.items():
             events = (await get(http, f"conversations/{id}/events?limit=1000"))["events"]
@@ -69,14 +69,16 @@ async def test_everything_reads_verifies_and_replays_as_in_the_release(source, h
                 found["diff"] = await conversation.diff()
             assert_holds(found, (CONVERSATIONS | stopped)[name], name)
             trusted = {"keys": RELEASE["signers"]}
-            _, verified = await ask(http, "POST", f"conversations/{id}/verifications", json=trusted)
+            _, verified = await request_api(
+                http, "POST", f"conversations/{id}/verifications", json=trusted
+            )
             assert (verified["fault"], verified["events"]) == (None, len(events)), name
         listing = await get(http, "conversations?limit=100")
         assert_holds(listing["conversations"], list(listed.values()))
         assert_holds(await get(http, "cost"), RELEASE["cost"])
         hits = (await get(http, "search?words=third"))["hits"]
         assert {hit["conversation"] for hit in hits} == {IDS["fork"]}
-        assert (await ask(http, "GET", f"conversations/{RELEASE['deleted']}"))[0] == 404
+        assert (await request_api(http, "GET", f"conversations/{RELEASE['deleted']}"))[0] == 404
         assert [each["name"] for each in await get(http, "secrets")] == ["SAVED"]
 
 
@@ -88,9 +90,12 @@ async def test_the_commands_check_a_data_folder(home):
 
 async def test_api_keys_keep_their_roles(home):
     await install("scenarios", "data folder", home)
-    async with site() as gateway:
+    async with run_gateway() as gateway:
         statuses = {
-            name: [(await ask(gateway.client(key), "GET", path))[0] for path in ("site", "secrets")]
+            name: [
+                (await request_api(gateway.client(key), "GET", path))[0]
+                for path in ("site", "secrets")
+            ]
             for name, key in RELEASE["keys"].items()
         }
     assert statuses == {"observer": [200, 403], "operator": [200, 200], "revoked": [401, 401]}
@@ -113,12 +118,12 @@ async def test_conversations_continue_with_their_files_secrets_and_hooks(source,
 
     await install("scenarios", source, home)
     async with (
-        site("persister") as gateway,
+        run_gateway("persister") as gateway,
         working_on(gateway.logs["default"], [IDS[name] for name in NOTES]) as model,
     ):
         results = dict(zip(NOTES, await asyncio.gather(*map(continue_, NOTES)), strict=True))
         body = {"model": model.name, "base_url": model.url, "saved_secrets": ["SAVED"]}
-        _, new = await ask(gateway.client("key"), "POST", "conversations", json=body)
+        _, new = await request_api(gateway.client("key"), "POST", "conversations", json=body)
         async with through(gateway, new["id"]) as conversation:
             assert "<secret:SAVED>" in await follow_up(conversation)
 
@@ -146,7 +151,7 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
     monkeypatch.setattr(store, "RECENT_SECONDS", 100 * 365 * 86_400)  # the fixture grows old
     await install("scenarios", source, home)
     held = IDS["run-of-held"]
-    async with site() as gateway, working_on(gateway.logs["default"], [held], "automation"):
+    async with run_gateway() as gateway, working_on(gateway.logs["default"], [held], "automation"):
         http = gateway.client("key")
         automations = [dict(each) for each in RELEASE["automations"]]
         for each in automations:
@@ -161,7 +166,7 @@ async def test_automations_keep_their_runs_and_still_fire(source, home, monkeypa
         path = hook["path"]
         if source == "backup":
             definition = {name: hook[name] for name in ("task", "webhook")}
-            assert (await ask(http, "PUT", "automations/hook", json=definition))[0] == 200
+            assert (await request_api(http, "PUT", "automations/hook", json=definition))[0] == 200
         headers, body = scenarios.signed_delivery("new", type="ping", number=3)
         async with aiohttp.request("POST", gateway.url + path, data=body, headers=headers) as sent:
             assert "run" in await sent.json()

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from tests.console.building import SOURCE, modules
+from tests.console.build_console import SOURCE, modules
 from tests.formats import surface, wire
 from tests.formats.pins import FOLDER, pinned
-from tests.support.node import npm
+from tests.support.nodejs import npm
 
 DECLARED = pinned("surface.json")
 

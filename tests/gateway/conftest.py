@@ -2,14 +2,14 @@ import aiohttp
 import pytest
 
 from handrail._launch.services import listen
-from tests.support.stack import serving
+from tests.support.services import run_services
 
 
 @pytest.fixture
 async def gateway(log):
     """The URL of a running gateway whose operator key is "key"."""
     with listen("127.0.0.1", 0) as listener:
-        async with serving(log, "gateway", listener=listener, api_key="key"):
+        async with run_services(log, "gateway", listener=listener, api_key="key"):
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 

@@ -15,8 +15,8 @@ from handrail_gateway import app as service, console_routes
 from handrail_gateway.auth import roles
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Body
-from tests.support.bus import add, at_rest
-from tests.support.gateway import ask, site, unserved_app
+from tests.support.bus import append_event, wait_until_idle
+from tests.support.gateway import request_api, run_gateway, unserved_app
 
 ROLES = ["observe", "operate", "admin"]
 WORD = "zebra"
@@ -110,7 +110,7 @@ ROUTES = [
 
 async def attempt(http, method, path, **how):
     if method != "WS":
-        return await ask(http, method, path, **how)
+        return await request_api(http, method, path, **how)
     try:
         async with http.ws_connect(path) as socket:
             return 200, await socket.receive_json()
@@ -122,7 +122,7 @@ async def attempt(http, method, path, **how):
 async def shared(request):
     route = getattr(request.node, "callspec", None) and request.node.callspec.params["route"]
     more = ["automation"] * bool(re.search("automations|subscriptions", route or ""))
-    async with site(
+    async with run_gateway(
         "persister", "runtime", *more, tenants="ours,theirs", webhook_hosts="a.invalid"
     ) as shared:
         yield shared
@@ -131,9 +131,9 @@ async def shared(request):
 @pytest.fixture
 async def ours(shared):
     """Create one of each resource that a path can name."""
-    await add(shared.logs["theirs"], "their-own", "user.created", workspace="/w")
+    await append_event(shared.logs["theirs"], "their-own", "user.created", workspace="/w")
     http = shared.client((key := await shared.key("ours")).key)
-    id = (await ask(http, "POST", "conversations", json={}))[1]["id"]
+    id = (await request_api(http, "POST", "conversations", json={}))[1]["id"]
     log = shared.logs["ours"]
     for actor, kind, payload, cost in [
         ("user", "message", {"text": WORD}, None),
@@ -141,9 +141,9 @@ async def ours(shared):
     ]:
         body = Body(schema_version=1, idempotency_key=kind, payload=payload, cost=cost)
         await log.append(id, actor, kind, body)
-    await ask(http, "PUT", f"conversations/{id}/file?path={WORD}", data=WORD)
-    await ask(http, "PUT", f"secrets/{WORD}", json={"value": "made-up-value"})
-    digest = (await ask(http, "POST", "blobs", data=WORD.encode()))[1]["digest"]
+    await request_api(http, "PUT", f"conversations/{id}/file?path={WORD}", data=WORD)
+    await request_api(http, "PUT", f"secrets/{WORD}", json={"value": "made-up-value"})
+    digest = (await request_api(http, "POST", "blobs", data=WORD.encode()))[1]["digest"]
     return {"id": id, "digest": digest, "key_id": key.id, "name": "TOKEN", "step": 1}
 
 
@@ -157,13 +157,15 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
 
     if re.search("automations|subscriptions", route):
         admin, url = shared.client((await shared.key("ours")).key), "https://a.invalid"
-        await ask(admin, "PUT", "automations/TOKEN", json=DAILY | {"task": WORD})
-        await ask(admin, "PUT", f"subscriptions/{WORD}", json={"url": url, "kinds": ["none"]})
+        await request_api(admin, "PUT", "automations/TOKEN", json=DAILY | {"task": WORD})
+        await request_api(
+            admin, "PUT", f"subscriptions/{WORD}", json={"url": url, "kinds": ["none"]}
+        )
 
     async def stir():
         while template == "heads/stream":  # it tells only of what happens while it is open
-            await add(shared.logs["ours"], ours["id"], "user.pause")
-            await add(shared.logs["theirs"], "their-own", "user.pause")
+            await append_event(shared.logs["ours"], ours["id"], "user.pause")
+            await append_event(shared.logs["theirs"], "their-own", "user.pause")
             await asyncio.sleep(0.05)
 
     async def answer(key):
@@ -177,7 +179,7 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
         return [each for each in (WORD, ours["id"], ours["key_id"]) if each in repr(body)]
 
     revoked, real = await shared.key("ours"), await shared.key("ours")
-    assert (await ask(shared.client(real.key), "DELETE", f"keys/{revoked.id}"))[0] == 204
+    assert (await request_api(shared.client(real.key), "DELETE", f"keys/{revoked.id}"))[0] == 204
     forged = real.key[:-64] + "0" * 64
     for key in (None, "wrong", forged, revoked.key):
         assert (await answer(key))[0] == 401
@@ -191,8 +193,8 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
     assert names_ours or not shown(theirs)
 
     if route == "DELETE conversations/{id}":
-        await add(shared.logs["ours"], ours["id"], "user.interrupt")
-        await at_rest(shared.logs["ours"], ours["id"])
+        await append_event(shared.logs["ours"], ours["id"], "user.interrupt")
+        await wait_until_idle(shared.logs["ours"], ours["id"])
     status, body = await answer((await shared.key("ours", case.role)).key)
     if case.refusal:
         assert status == case.refusal
@@ -209,9 +211,11 @@ async def test_another_tenants_resources_cannot_be_referenced_indirectly(shared,
         ("GET", f"conversations/{ours['id']}?prefix=true", {}, 404),
         ("POST", "conversations", {"json": {"upload": ours["digest"]}}, 422),
     ]:
-        assert (await ask(theirs, method, path, **how))[0] == refusal
-        assert (await ask(mine, method, path, **how))[0] < 300
-    costs = [await ask(http, "GET", f"cost?conversation={ours['id']}") for http in (mine, theirs)]
+        assert (await request_api(theirs, method, path, **how))[0] == refusal
+        assert (await request_api(mine, method, path, **how))[0] < 300
+    costs = [
+        await request_api(http, "GET", f"cost?conversation={ours['id']}") for http in (mine, theirs)
+    ]
     assert [cost["total"]["input_tokens"] for _, cost in costs] == [7, 0]
 
 

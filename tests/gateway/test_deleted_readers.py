@@ -11,22 +11,22 @@ from handrail_core.conversations import Conversations
 from handrail_core.retention import pruner
 from handrail_schemas.events.payloads import Delete
 from handrail_schemas.events.snapshots import SnapshotManifest
-from tests.support.bus import add, at_rest, history
-from tests.support.gateway import ask
+from tests.support.bus import append_event, read_events, wait_until_idle
+from tests.support.gateway import request_api
 from tests.support.processes import running
-from tests.support.stack import FINISH, delegate, scripted, serving, sh
+from tests.support.services import FINISH, delegate, run_services, scripted_conversation, sh
 from tests.support.waiting import eventually
 
 RECORD = Delete(by="ann")
 
 
 async def begin(log, id, text="Private.", **settings):
-    await add(log, id, "user.created", workspace="/w", **settings)
-    await add(log, id, "user.message", text=text)
+    await append_event(log, id, "user.created", workspace="/w", **settings)
+    await append_event(log, id, "user.message", text=text)
 
 
 async def delete(log, id):
-    await add(log, id, "user.delete", by="ann")
+    await append_event(log, id, "user.delete", by="ann")
 
 
 def names(events):
@@ -35,10 +35,10 @@ def names(events):
 
 async def test_streams_and_observers_give_only_the_deletion_record(gateway, http, log):
     await begin(log, "c"), await begin(log, "other", "Public.")
-    await add(log, "other", "user.delete", by=["unreadable, and so void"])
+    await append_event(log, "other", "user.delete", by=["unreadable, and so void"])
     await delete(log, "c")
-    await add(log, "c", "user.message", text="Private, and late.")
-    await add(log, "other", "user.pause")
+    await append_event(log, "c", "user.message", text="Private, and late.")
+    await append_event(log, "other", "user.pause")
     wanted = [("other", kind) for kind in ("created", "message", "delete")]
     wanted += [("c", "delete"), ("other", "pause")]
 
@@ -48,7 +48,7 @@ async def test_streams_and_observers_give_only_the_deletion_record(gateway, http
     for how in ({}, {"url": gateway, "api_key": "key"}):
         async with aclosing(aiter(Observer("mine", void=True, **how))) as events:
             assert names([await anext(events) for _ in wanted]) == wanted
-    assert names(await history(log, "c")) == [("c", "delete")]
+    assert names(await read_events(log, "c")) == [("c", "delete")]
 
 
 async def test_a_lagging_observer_gets_no_more_of_a_deleted_conversation(log):
@@ -66,7 +66,7 @@ async def test_an_open_socket_gets_the_deletion_record_and_is_closed(http, log):
     async with http.ws_connect("conversations/c/stream") as socket:
         assert [(await socket.receive_json())["kind"] for _ in range(2)] == ["created", "message"]
         await delete(log, "c")
-        await add(log, "c", "user.message", text="Private, and late.")
+        await append_event(log, "c", "user.message", text="Private, and late.")
         assert (await socket.receive_json())["kind"] == "delete"
         closing = await socket.receive()
     assert (closing.type, closing.data) == (aiohttp.WSMsgType.CLOSE, 1008)
@@ -74,38 +74,38 @@ async def test_an_open_socket_gets_the_deletion_record_and_is_closed(http, log):
 
 async def test_deleted_blobs_are_refused_unless_another_conversation_needs_them(http, log):
     async def statuses(*blobs):
-        return [(await ask(http, "GET", f"blobs/{blob}"))[0] for blob in blobs]
+        return [(await request_api(http, "GET", f"blobs/{blob}"))[0] for blob in blobs]
 
     piece, shared, unnamed = [await log.blobs.put(data) for data in (b"piece", b"shared", b"new")]
     manifest = SnapshotManifest(tree="0" * 40, pack=[piece, shared]).model_dump_json().encode()
     snapshot = await log.blobs.put(manifest)
     await log.blobs.put(b"piece")  # which makes pruning spare it for a day
     await begin(log, "c", upload=snapshot), await begin(log, "other")
-    await add(log, "other", "user.upload", path="a", blob=shared)
+    await append_event(log, "other", "user.upload", path="a", blob=shared)
     assert await statuses(snapshot, piece) == [200, 200]
 
     await delete(log, "c")
     assert await statuses(snapshot, piece, shared, unnamed) == [404, 404, 200, 200]
-    assert (await ask(http, "PUT", f"blobs/{snapshot}"))[0] == 404
+    assert (await request_api(http, "PUT", f"blobs/{snapshot}"))[0] == 404
     assert (await pruner.prune(log)).spared == 1
     assert await log.blobs.get(piece)
     assert await statuses(snapshot, piece, shared) == [404, 404, 200]
-    await add(log, "other", "user.upload", path="b", blob=piece)
+    await append_event(log, "other", "user.upload", path="b", blob=piece)
     assert await statuses(piece) == [200]
 
 
 async def test_no_route_returns_data_of_a_deleted_conversation(http, log):
     await begin(log, "c", "giraffe")
-    async with serving(log, "persister"):
-        assert (await ask(http, "GET", "search?words=giraffe"))[1]["hits"]
+    async with run_services(log, "persister"):
+        assert (await request_api(http, "GET", "search?words=giraffe"))[1]["hits"]
         await delete(log, "c")
-        assert (await ask(http, "GET", "search?words=giraffe"))[1]["hits"] == []
+        assert (await request_api(http, "GET", "search?words=giraffe"))[1]["hits"] == []
         assert (await Conversations(log).attested("c")).heads == []
         for path in ("", "/events", "/files", "/file?path=a", "/archive", "/diff", "/export"):
-            assert (await ask(http, "GET", f"conversations/c{path}"))[0] == 404, path
-        assert (await ask(http, "POST", "conversations/c/verifications", json={}))[0] == 404
+            assert (await request_api(http, "GET", f"conversations/c{path}"))[0] == 404, path
+        assert (await request_api(http, "POST", "conversations/c/verifications", json={}))[0] == 404
         body = {"model": "handrail", "input": "More.", "previous_response_id": "resp_c_2"}
-        assert (await ask(http, "POST", "../../v1/responses", json=body))[0] == 404
+        assert (await request_api(http, "POST", "../../v1/responses", json=body))[0] == 404
 
 
 @pytest.mark.parametrize("by", ["the runtime", "the command"])
@@ -126,8 +126,8 @@ async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agen
         monkeypatch.setattr(
             "handrail_runtime.worker.service.keep_cleaning_up", lambda *_: asyncio.Event().wait()
         )
-    async with serving(log), scripted(log, workspace, [step, FINISH]) as (id, _):
-        assert len((await at_rest(log, id)).children) == 1
+    async with run_services(log), scripted_conversation(log, workspace, [step, FINISH]) as (id, _):
+        assert len((await wait_until_idle(log, id)).children) == 1
         assert len(running(tmp_path, "sleep", "4321")) == 2
         assert list(home.glob("runtime/copies/*"))
         if by == "the command":
@@ -140,8 +140,8 @@ async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agen
 
 async def test_a_sub_agent_that_its_parent_never_named_is_pruned_with_it(log):
     await begin(log, "c")
-    await add(log, "c", "user.interrupt")
+    await append_event(log, "c", "user.interrupt")
     lineage = {"ancestors": ["c"], "action_id": "d", "agent": {"name": "general"}}
-    await add(log, "child", "parent.created", workspace="/w", lineage=lineage)
+    await append_event(log, "child", "parent.created", workspace="/w", lineage=lineage)
     assert await Conversations(log).delete("c", RECORD) == ["c"]
     assert (await pruner.prune(log)).conversations == ["c", "child"]

@@ -7,7 +7,7 @@ import pytest
 
 from handrail_bus.admin import stream_snapshots
 from handrail_gateway import fanout
-from tests.support.bus import add
+from tests.support.bus import append_event
 from tests.support.waiting import eventually
 
 
@@ -25,11 +25,11 @@ async def followers(log):
 @pytest.mark.parametrize("kept", [3, 1000])
 async def test_many_watchers_share_one_follower_wherever_they_join(http, log, monkeypatch, kept):
     monkeypatch.setattr(fanout, "SOCKET_QUEUE_EVENTS", kept)
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     async with AsyncExitStack() as exits:
         sockets = {}
         for number in range(12):
-            last = await add(log, "c", "user.message", text="x")
+            last = await append_event(log, "c", "user.message", text="x")
             socket = http.ws_connect(f"conversations/c/stream?after={number // 2}")
             sockets[await exits.enter_async_context(socket)] = number // 2
             for socket, after in sockets.items():
@@ -44,12 +44,12 @@ async def test_many_watchers_share_one_follower_wherever_they_join(http, log, mo
 
 
 async def test_a_stalled_watcher_is_dropped_and_resumes_and_holds_back_nobody(gateway, http, log):
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     path, big = "conversations/c/stream", "x" * 400_000
     async with http.ws_connect(path) as quick, http.ws_connect(path) as stalled:
         await seqs(quick, 1), await seqs(stalled, 1)
         for _ in range(80):  # more than its queue and the kernel's buffers hold
-            last = await add(log, "c", "user.message", text=big)
+            last = await append_event(log, "c", "user.message", text=big)
             assert await seqs(quick, last) == [last]
         got = [message.json()["seq"] async for message in stalled]
         assert (stalled.close_code, got) == (1013, list(range(2, len(got) + 2)))
@@ -58,7 +58,7 @@ async def test_a_stalled_watcher_is_dropped_and_resumes_and_holds_back_nobody(ga
 
 
 async def test_a_browser_offers_its_key_as_a_subprotocol_and_may_ask_for_summaries(gateway, log):
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     url = f"{gateway}/api/v1/conversations/c/stream?summaries=true&after=1"
     async with aiohttp.ClientSession() as http:
         for wrong in ("bearer.00", "bearer.key", "other"):
@@ -67,13 +67,13 @@ async def test_a_browser_offers_its_key_as_a_subprotocol_and_may_ask_for_summari
         async with http.ws_connect(url, protocols=["handrail", f"bearer.{b'key'.hex()}"]) as socket:
             assert socket.protocol == "handrail"
             assert (await socket.receive_json())["summary"]["status"] == "idle"
-            await add(log, "c", "user.message", text="Go.")
+            await append_event(log, "c", "user.message", text="Go.")
             event, frame = await socket.receive_json(), await socket.receive_json()
     assert (event["seq"], "seq" in frame, frame["summary"]["status"]) == (2, False, "running")
 
 
 async def test_a_follower_that_dies_is_logged(http, log, monkeypatch, caplog):
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     monkeypatch.setattr(fanout._Queue, "put", lambda *_: 1 / 0)
     async with http.ws_connect("conversations/c/stream") as socket:
         assert (await socket.receive()).data == 1013

@@ -22,11 +22,19 @@ from handrail_schemas.errors import Unavailable
 from handrail_schemas.events.payloads import Created
 from handrail_schemas.limits import MIB, PAGE_SIZE
 from handrail_schemas.rpc.files import FilesQuery
-from tests.support.bus import at_rest, history
+from tests.support.bus import read_events, wait_until_idle
 from tests.support.folders import contents, git, repository, write
-from tests.support.gateway import ask, bearer
+from tests.support.gateway import bearer, request_api
 from tests.support.projects import HOOKS, hooks
-from tests.support.stack import FINISH, HOLD, payloads, results, scripted, serving, sh
+from tests.support.services import (
+    BLOCKING_COMMAND,
+    FINISH,
+    payloads,
+    run_services,
+    scripted_conversation,
+    sh,
+    tool_results,
+)
 from tests.support.waiting import eventually
 
 SECRET = "made-up-value-of-a-token"
@@ -45,7 +53,9 @@ class Files:
 
     async def put(self, path, data):
         url = f"conversations/{self.id}/file"
-        return await ask(self._http, "PUT", url, params={"path": path}, data=io.BytesIO(data))
+        return await request_api(
+            self._http, "PUT", url, params={"path": path}, data=io.BytesIO(data)
+        )
 
     async def names(self, path="", **more):
         return {e.pop("name"): e for e in (await self.get("files", path, **more))[1]["entries"]}
@@ -67,15 +77,18 @@ class Files:
 @pytest.fixture
 async def files(log, http, workspace):
     """The file routes of a conversation that has no task yet."""
-    async with serving(log, "runtime"):
+    async with run_services(log, "runtime"):
         yield Files(http, await Conversations(log).create(Created(workspace=str(workspace))))
 
 
 @asynccontextmanager
 async def worked_on(log, http, workspace, *commands, **settings):
     script = [*map(sh, commands), FINISH]
-    async with serving(log), scripted(log, workspace, script, confirm="never", **settings) as made:
-        assert (await at_rest(log, made[0])).status == "finished"
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, confirm="never", **settings) as made,
+    ):
+        assert (await wait_until_idle(log, made[0])).status == "finished"
         yield Files(http, made[0])
 
 
@@ -285,22 +298,22 @@ async def test_an_observer_sees_only_the_latest_checkpoint(log, http, workspace)
 async def test_an_upload_waits_for_the_running_action_and_the_model_is_told(log, http, workspace):
     write(workspace, {"run": ""})
     (workspace / "run").chmod(0o755)
-    script = [sh(HOLD), sh("./run"), FINISH]
-    async with serving(log), scripted(log, workspace, script) as (id, model):
+    script = [sh(BLOCKING_COMMAND), sh("./run"), FINISH]
+    async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
         files = Files(http, id)
         await eventually((workspace / "begun").exists)
         assert "begun" in await files.names()
         status, event = await files.put("run", b"echo uploaded")
         assert (status, (workspace / "run").read_text()) == (202, "")
         (workspace / "go").touch()
-        await at_rest(log, id)
-        assert results(model)[1].startswith("uploaded\n")
+        await wait_until_idle(log, id)
+        assert tool_results(model)[1].startswith("uploaded\n")
         assert 'The user uploaded "run"' in str(model.requests[-1]["messages"])
         assert (await files.put("run/a", b""))[0] == 409
         assert (await files.put("a/", b""))[0] == 422
         assert (await files.put("large", bytes(16 * MIB + 1)))[0] == 413
     assert await log.blobs.get(*event["artifact_refs"]) == b"echo uploaded"
-    assert ["run"] in [each["files"] for each in payloads(await history(log, id), "checkpoint")]
+    assert ["run"] in [each["files"] for each in payloads(await read_events(log, id), "checkpoint")]
 
 
 async def test_an_upload_cannot_replace_a_guard_hooks_files(log, http, workspace):
@@ -317,7 +330,7 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
         return list(tmp_path.glob("a/runtime/copies/*/files/second"))
 
     large, save = os.urandom(2 * MIB), WorkspaceSync.save
-    files = Files(http, (await ask(http, "POST", "conversations", json={}))[1]["id"])
+    files = Files(http, (await request_api(http, "POST", "conversations", json={}))[1]["id"])
     assert (await files.get("files"))[0] == (await files.put("a", b""))[0] == 503
     async with host("a"):
         assert (await files.put("in/large", large))[0] == 201
@@ -336,7 +349,7 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
     )  # the host is lost between write and checkpoint
     shutil.rmtree(tmp_path / "a")
     async with host("b"):
-        await at_rest(log, files.id)
+        await wait_until_idle(log, files.id)
         assert await files.get("file", "in/large") == (200, large)
         assert await files.get("file", "second") == (200, b"2")
     async with host("a"):

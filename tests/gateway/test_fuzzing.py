@@ -16,7 +16,7 @@ from yarl import URL
 
 from handrail_bus.worker.worker import Worker
 from handrail_gateway.routes import files, history
-from tests.support.gateway import ask, site
+from tests.support.gateway import request_api, run_gateway
 
 CONFIG = """
 [parameters]
@@ -41,7 +41,7 @@ async def served(monkeypatch):
     monkeypatch.setattr(files, "UPLOAD_SECONDS", 0)
     for limit in ("REWIND_SECONDS", "RERUN_SECONDS"):
         monkeypatch.setattr(history, limit, 0.1)
-    async with site(
+    async with run_gateway(
         "persister", "runtime", "agent", "automation", requests_per_minute=10**6
     ) as served:
         yield served
@@ -51,8 +51,8 @@ async def served(monkeypatch):
 async def real(served):
     http = served.client("key")
     return {
-        "id": (await ask(http, "POST", "conversations", json={"task": "Wait."}))[1]["id"],
-        "digest": (await ask(http, "POST", "blobs", data=b"blob"))[1]["digest"],
+        "id": (await request_api(http, "POST", "conversations", json={"task": "Wait."}))[1]["id"],
+        "digest": (await request_api(http, "POST", "blobs", data=b"blob"))[1]["digest"],
         "key_id": (await served.key()).id,
         "name": "TOKEN",
         "step": "1",
@@ -62,7 +62,9 @@ async def real(served):
 @pytest.mark.e2e
 @pytest.mark.slow
 async def test_schemathesis_finds_no_server_error(served, real, tmp_path):
-    _, spare = await ask(served.client("key"), "POST", "conversations", json={"task": "Wait."})
+    _, spare = await request_api(
+        served.client("key"), "POST", "conversations", json={"task": "Wait."}
+    )
     (tmp_path / "schemathesis.toml").write_text(CONFIG.format(**real, spare=spare["id"]))
     process = await asyncio.create_subprocess_exec(
         os.path.join(os.path.dirname(sys.executable), "schemathesis"),
@@ -81,13 +83,13 @@ async def test_schemathesis_finds_no_server_error(served, real, tmp_path):
         if process.returncode is None:
             process.kill()
     assert process.returncode == 0, output
-    _, page = await ask(served.client("key"), "GET", f"conversations/{real['id']}/events")
+    _, page = await request_api(served.client("key"), "GET", f"conversations/{real['id']}/events")
     assert {"pause", "upload"} <= {each["kind"] for each in page["events"]}  # past the guard
 
 
 async def test_odd_text_in_each_parameter_and_field(served, real):
     http = served.client("key")
-    _, spec = await ask(http, "GET", "/openapi.json")
+    _, spec = await request_api(http, "GET", "/openapi.json")
     sound = {
         "NewConversation": {},
         "NewEvent": {"kind": "message", "payload": {"text": "a"}},
@@ -124,9 +126,9 @@ async def test_odd_text_in_each_parameter_and_field(served, real):
         for method, operation in operations.items():
             for target, data in requests(path, operation):
                 url = URL(served.url + target, encoded=True)
-                status, answer = await ask(http, method, url, data=data, headers=headers)
+                status, answer = await request_api(http, method, url, data=data, headers=headers)
                 if status >= 500:
                     failures.append((method, target[:100], data[:100], answer))
     assert failures == []
     for path in ("conversations", "keys"):
-        assert (await ask(http, "GET", path))[0] == 200
+        assert (await request_api(http, "GET", path))[0] == 200

@@ -1,22 +1,35 @@
 """Tests of the routes for takeover, fork, rewind and rerun."""
 
-from tests.support.bus import at_rest
+from tests.support.bus import wait_until_idle
 from tests.support.folders import contents, write
-from tests.support.gateway import ask
-from tests.support.stack import FINISH, bulky, scripted, serving, sh
+from tests.support.gateway import request_api
+from tests.support.services import (
+    FINISH,
+    large_output_call,
+    run_services,
+    scripted_conversation,
+    sh,
+)
 
 
 async def test_takeover_fork_rewind_rerun_and_requests(http, log, workspace):
-    script = [[sh("echo 1 >> a"), *(bulky(n, 29_000) for n in range(7))], sh("echo 2 >> a"), FINISH]
-    async with serving(log), scripted(log, workspace, script, context_window=10**6) as (id, model):
-        await at_rest(log, id)
+    script = [
+        [sh("echo 1 >> a"), *(large_output_call(n, 29_000) for n in range(7))],
+        sh("echo 2 >> a"),
+        FINISH,
+    ]
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, context_window=10**6) as (id, model),
+    ):
+        await wait_until_idle(log, id)
 
         async def post(what, **body):
-            return await ask(http, "POST", f"conversations/{id}/{what}", json=body)
+            return await request_api(http, "POST", f"conversations/{id}/{what}", json=body)
 
-        _, asked = await ask(http, "GET", f"conversations/{id}/requests/3")
+        _, asked = await request_api(http, "GET", f"conversations/{id}/requests/3")
         assert (asked["matches"], asked["messages"]) == (True, model.requests[2]["messages"])
-        assert (await ask(http, "GET", f"conversations/{id}/requests/4"))[0] == 404
+        assert (await request_api(http, "GET", f"conversations/{id}/requests/4"))[0] == 404
         span = {"from": "step:1", "to": "step:2"}
         async with http.get(f"conversations/{id}/diff", params=span) as response:
             assert (await response.text()).endswith(" 1\n+2\n")
@@ -31,7 +44,7 @@ async def test_takeover_fork_rewind_rerun_and_requests(http, log, workspace):
         await post("events", kind="release", payload={"by": "ann"})
 
         _, fork = await post("forks", at="step:2", message="Go on.", settings={"mode": "plan"})
-        state = await at_rest(log, fork["id"])
+        state = await wait_until_idle(log, fork["id"])
         assert (state.status, state.settings.mode, fork["forked_from"]) == ("finished", "plan", id)
         assert (await post("forks", at="step:9"))[0] == 422
         assert (await post("reruns"))[1]["matched"] == 9
@@ -41,12 +54,15 @@ async def test_takeover_fork_rewind_rerun_and_requests(http, log, workspace):
 
 async def test_a_rewind_has_a_preview_and_refuses_to_lose_work(http, log, workspace):
     script = [sh("echo 1 | tee a b"), sh("sleep 0; sh -c 'touch whose'"), FINISH]
-    async with serving(log), scripted(log, workspace, script, confirm="never") as (id, _):
-        await at_rest(log, id)
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, confirm="never") as (id, _),
+    ):
+        await wait_until_idle(log, id)
 
         async def post(what, **body):
             path = f"conversations/{id}/{what}"
-            return await ask(http, "POST", path, json={"at": "step:0"} | body)
+            return await request_api(http, "POST", path, json={"at": "step:0"} | body)
 
         write(workspace, {"b": "mine", "notes.md": "mine"})
         before = contents(workspace)

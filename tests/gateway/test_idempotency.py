@@ -11,7 +11,7 @@ from handrail_core.conversations import Conversations
 from handrail_gateway.middleware import idempotency_records
 from handrail_gateway.middleware.idempotency_records import RECORD_KIND, IdempotencyRecord
 from handrail_schemas.errors import Unavailable
-from tests.support.gateway import ask, site
+from tests.support.gateway import request_api, run_gateway
 
 TASK = {"task": "Tidy up."}
 
@@ -22,7 +22,7 @@ def keyed(key="first"):
 
 @pytest.fixture
 async def gateways(log):
-    async with site("persister") as one, site() as other:
+    async with run_gateway("persister") as one, run_gateway() as other:
         yield one.client("key"), other.client("key"), one
 
 
@@ -40,12 +40,13 @@ async def records(log):
 async def test_concurrent_duplicates_on_two_gateways_create_one_conversation(gateways, log):
     one, other, _ = gateways
     repeats = [
-        ask(h, "POST", "conversations", json=TASK, headers=keyed()) for h in (one, other) * 4
+        request_api(h, "POST", "conversations", json=TASK, headers=keyed())
+        for h in (one, other) * 4
     ]
     first, *rest = await asyncio.gather(*repeats)
     assert first[0] == 201
     assert rest == [first] * 7
-    async with site() as restarted:
+    async with run_gateway() as restarted:
         http = restarted.client("key")
         async with http.post("conversations", json=TASK, headers=keyed()) as again:
             assert (again.status, await again.json()) == first
@@ -56,8 +57,8 @@ async def test_concurrent_duplicates_on_two_gateways_create_one_conversation(gat
 
 async def test_each_creating_route_is_idempotent(gateways, log):
     one, other, _ = gateways
-    at = "conversations/" + (await ask(one, "POST", "conversations", json=TASK))[1]["id"]
-    export = (await ask(one, "GET", f"{at}/export"))[1]
+    at = "conversations/" + (await request_api(one, "POST", "conversations", json=TASK))[1]["id"]
+    export = (await request_api(one, "GET", f"{at}/export"))[1]
     requests = {
         f"{at}/events": {"json": {"kind": "message", "payload": {"text": "More."}}},
         f"{at}/forks": {"json": {}},
@@ -66,24 +67,26 @@ async def test_each_creating_route_is_idempotent(gateways, log):
     }
     for path, how in requests.items():
         first, second = await asyncio.gather(
-            *(ask(http, "POST", path, headers=keyed(path), **how) for http in (one, other))
+            *(request_api(http, "POST", path, headers=keyed(path), **how) for http in (one, other))
         )
         assert first[0] == 201, first
         assert second == first
     assert await messages(log, at.partition("/")[2]) == ["Tidy up.", "More."]
     assert len(await log.conversations()) == 3
-    assert len((await ask(one, "GET", "keys"))[1]["keys"]) == 1
+    assert len((await request_api(one, "GET", "keys"))[1]["keys"]) == 1
 
 
 async def test_a_key_is_for_one_request_of_one_caller(gateways, log):
     one, other, served = gateways
-    _, made = await ask(one, "POST", "conversations", json=TASK, headers=keyed())
+    _, made = await request_api(one, "POST", "conversations", json=TASK, headers=keyed())
     for path, body in [("conversations", {"task": "Another."}), ("blobs", TASK)]:
-        status, said = await ask(other, "POST", path, json=body, headers=keyed())
+        status, said = await request_api(other, "POST", path, json=body, headers=keyed())
         assert status == 422
         assert "already used for a request with another route or body" in said["detail"]
     colleague = served.client((await served.key()).key)
-    status, theirs = await ask(colleague, "POST", "conversations", json=TASK, headers=keyed())
+    status, theirs = await request_api(
+        colleague, "POST", "conversations", json=TASK, headers=keyed()
+    )
     assert status == 201
     assert set(await log.conversations()) == {made["id"], theirs["id"]}
     assert theirs["id"] != made["id"]
@@ -91,17 +94,21 @@ async def test_a_key_is_for_one_request_of_one_caller(gateways, log):
 
 async def test_a_refused_request_may_be_corrected_and_a_bad_key_is_named(gateways):
     one, *_ = gateways
-    assert (await ask(one, "POST", "conversations", json={"tusk": 1}, headers=keyed()))[0] == 422
-    assert (await ask(one, "POST", "conversations", json=TASK, headers=keyed()))[0] == 201
+    assert (await request_api(one, "POST", "conversations", json={"tusk": 1}, headers=keyed()))[
+        0
+    ] == 422
+    assert (await request_api(one, "POST", "conversations", json=TASK, headers=keyed()))[0] == 201
     for key in ("", "k" * 257):
-        status, said = await ask(one, "POST", "conversations", json=TASK, headers=keyed(key))
+        status, said = await request_api(
+            one, "POST", "conversations", json=TASK, headers=keyed(key)
+        )
         assert (status, said["detail"]) == (422, "Idempotency-Key must have 1 to 256 characters.")
 
 
 async def test_a_new_api_key_is_not_stored_in_the_clear(gateways, log):
     body = {"name": "wall screen", "role": "observe"}
     for _ in range(2):  # The second returns only when the response is stored.
-        _, made = await ask(gateways[0], "POST", "keys", json=body, headers=keyed())
+        _, made = await request_api(gateways[0], "POST", "keys", json=body, headers=keyed())
     [record] = await records(log)
     stored = record + b64decode(json.loads(record)["response"], "-_")
     assert made["key"].encode() not in stored
@@ -115,8 +122,10 @@ async def test_a_request_that_failed_halfway_is_completed(gateways, log, monkeyp
     one, other, _ = gateways
     with monkeypatch.context() as patch:
         patch.setattr(Conversations, "post", fail)
-        assert (await ask(one, "POST", "conversations", json=TASK, headers=keyed()))[0] == 503
-    status, made = await ask(other, "POST", "conversations", json=TASK, headers=keyed())
+        assert (await request_api(one, "POST", "conversations", json=TASK, headers=keyed()))[
+            0
+        ] == 503
+    status, made = await request_api(other, "POST", "conversations", json=TASK, headers=keyed())
     assert status == 201
     assert list(await log.conversations()) == [made["id"]]
     assert await messages(log, made["id"]) == ["Tidy up."]
@@ -135,19 +144,19 @@ async def test_a_gateway_that_died_before_it_stored_the_response(gateways, log, 
     monkeypatch.setattr(idempotency_records, "LEASE_SECONDS", 0.2)
     with monkeypatch.context() as patch:
         patch.setattr(IdempotencyRecord, "write", lose_the_last_write)
-        _, made = await ask(one, "POST", "conversations", json=TASK, headers=keyed())
-        await ask(one, "POST", "keys", **new_key)
+        _, made = await request_api(one, "POST", "conversations", json=TASK, headers=keyed())
+        await request_api(one, "POST", "keys", **new_key)
         await lost.get(), await lost.get()
 
-    status, again = await ask(other, "POST", "conversations", json=TASK, headers=keyed())
+    status, again = await request_api(other, "POST", "conversations", json=TASK, headers=keyed())
     assert (status, again["id"]) == (201, made["id"])
-    _, page = await ask(other, "GET", f"conversations/{made['id']}/events")
+    _, page = await request_api(other, "GET", f"conversations/{made['id']}/events")
     assert [e["kind"] for e in page["events"] if not e["void"]] == ["created", "message"]
 
-    status, said = await ask(other, "POST", "keys", **new_key)
+    status, said = await request_api(other, "POST", "keys", **new_key)
     assert status == 409
     assert "may have taken effect, so it is not run again" in said["detail"]
-    assert len((await ask(one, "GET", "keys"))[1]["keys"]) == 1
+    assert len((await request_api(one, "GET", "keys"))[1]["keys"]) == 1
 
 
 async def test_a_slow_request_is_waited_for_beyond_its_lease(gateways, log, monkeypatch):
@@ -158,13 +167,13 @@ async def test_a_slow_request_is_waited_for_beyond_its_lease(gateways, log, monk
         return await fork(*arguments, **more)
 
     one, other, _ = gateways
-    _, source = await ask(one, "POST", "conversations", json=TASK)
+    _, source = await request_api(one, "POST", "conversations", json=TASK)
     path = f"conversations/{source['id']}/forks"
     monkeypatch.setattr(idempotency_records, "LEASE_SECONDS", 1)
     monkeypatch.setattr(idempotency_records, "RENEW_SECONDS", 0.05)
     monkeypatch.setattr(Conversations, "fork", slow_fork)
     first, second = await asyncio.gather(
-        *(ask(http, "POST", path, json={}, headers=keyed()) for http in (one, other))
+        *(request_api(http, "POST", path, json={}, headers=keyed()) for http in (one, other))
     )
     assert first[0] == 201
     assert second == first

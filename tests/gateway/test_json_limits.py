@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 from handrail_gateway.http_errors import HttpRejection
 from handrail_gateway.middleware.json_limits import check_shape
 from handrail_schemas.limits import MIB, REQUEST_VALUES
-from tests.support.gateway import ask, site, unserved_app
+from tests.support.gateway import request_api, run_gateway, unserved_app
 
 JSON = {"Content-Type": "application/json"}
 
@@ -25,14 +25,14 @@ def array(item, count):
 
 @pytest.fixture
 async def http(log):
-    async with site() as served:
+    async with run_gateway() as served:
         yield served.client("key")
 
 
 async def refusal_and_peak(http, path, body):
     tracemalloc.start()
     try:
-        status, said = await ask(http, "POST", path, data=pieces(body), headers=JSON)
+        status, said = await request_api(http, "POST", path, data=pieces(body), headers=JSON)
         assert status in (400, 422)
         return json.dumps(said), tracemalloc.get_traced_memory()[1]
     finally:
@@ -65,7 +65,7 @@ async def test_a_body_under_the_limit_is_validated_cheaply_up_to_its_first_error
         ("conversations/c/verifications", b'{"heads":%s}' % array(b"{}", count), "body.heads.0."),
         ("/v1/responses", b'{"model":"handrail","input":%s}' % array(b"0", count), "body.input"),
     ]:
-        await ask(http, "POST", path, json={"warm": [0] * 500})
+        await request_api(http, "POST", path, json={"warm": [0] * 500})
         said, peak = await refusal_and_peak(http, path, body)
         assert cause in said
         assert len(said) < 500
@@ -82,7 +82,7 @@ async def test_every_route_that_takes_json_has_the_limits(http):
             (array(b"0", REQUEST_VALUES + 1), invalid, "JSON values"),
             (b'{"a":' * 101 + b"0" + b"}" * 101, 400, "nested more than 100 deep"),
         ]:
-            status, said = await ask(http, method, path, data=body, headers=JSON)
+            status, said = await request_api(http, method, path, data=body, headers=JSON)
             assert status == expected, path
             assert cause in json.dumps(said), path
 

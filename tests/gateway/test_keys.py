@@ -16,7 +16,7 @@ from handrail_schemas.api.keys import NewKey
 from handrail_schemas.errors import HandrailError, Invalid, Unavailable
 from handrail_schemas.fold.state import State
 from tests.support.bus import through_proxy
-from tests.support.gateway import ask, bearer, site
+from tests.support.gateway import bearer, request_api, run_gateway
 from tests.support.waiting import eventually
 
 WANTED = NewKey(name="test", role="observe")
@@ -24,21 +24,21 @@ WANTED = NewKey(name="test", role="observe")
 
 @pytest.fixture
 async def one():
-    async with site() as one:
+    async with run_gateway() as one:
         yield one
 
 
 @pytest.fixture
 async def conversation(one):
-    return (await ask(one.client("key"), "POST", "conversations", json={}))[1]["id"]
+    return (await request_api(one.client("key"), "POST", "conversations", json={}))[1]["id"]
 
 
 async def test_a_key_is_shown_once_and_stored_as_a_digest(one, log):
     admin = one.client("key")
-    _, issued = await ask(admin, "POST", "keys", json={"name": "CI", "role": "operate"})
+    _, issued = await request_api(admin, "POST", "keys", json={"name": "CI", "role": "operate"})
     key = issued.pop("key")
     assert (issued["tenant"], issued["created_by"]) == ("default", "HANDRAIL_API_KEY")
-    assert await ask(admin, "GET", "keys") == (200, {"keys": [issued]})
+    assert await request_api(admin, "GET", "keys") == (200, {"keys": [issued]})
     async with log.connection.jetstream() as jetstream:
         config = (await jetstream.stream_info(KEY_STREAM)).config
         stored = (await jetstream.get_msg(KEY_STREAM, 1)).data.decode()
@@ -50,28 +50,28 @@ async def test_another_replica_accepts_a_new_key_at_once_and_a_revocation_within
     one, conversation
 ):
     path, admin = f"conversations/{conversation}", one.client("key")
-    async with site() as other:
-        assert (await ask(other.client((await one.key()).key), "GET", path))[0] == 200
-        _, issued = await ask(admin, "POST", "keys", json=WANTED.model_dump())
+    async with run_gateway() as other:
+        assert (await request_api(other.client((await one.key()).key), "GET", path))[0] == 200
+        _, issued = await request_api(admin, "POST", "keys", json=WANTED.model_dump())
         http = other.client(issued["key"])
         async with http.ws_connect(f"{path}/stream") as socket:
             await socket.receive_json()
-            await ask(admin, "DELETE", f"keys/{issued['id']}")
+            await request_api(admin, "DELETE", f"keys/{issued['id']}")
             closing = await socket.receive(timeout=5)
         assert (closing.type, closing.data) == (aiohttp.WSMsgType.CLOSE, 1008)
-        assert (await ask(http, "GET", path))[0] == 401
+        assert (await request_api(http, "GET", path))[0] == 401
 
 
 async def test_a_request_that_is_held_open_does_not_outlive_its_key(one):
     issued, admin = await one.key(), one.client("key")
 
     async def late_body():  # asked for only once the gateway has let the request in
-        await ask(admin, "DELETE", f"keys/{issued.id}")
+        await request_api(admin, "DELETE", f"keys/{issued.id}")
         yield WANTED.model_dump_json().encode()
 
     how = {"data": late_body(), "expect100": True, "headers": {"Content-Type": "application/json"}}
-    assert (await ask(one.client(issued.key), "POST", "keys", **how))[0] == 401
-    assert await ask(admin, "GET", "keys") == (200, {"keys": []})
+    assert (await request_api(one.client(issued.key), "POST", "keys", **how))[0] == 401
+    assert await request_api(admin, "GET", "keys") == (200, {"keys": []})
 
 
 async def test_a_client_that_watches_is_told_when_its_key_expires(one, conversation):
@@ -82,14 +82,17 @@ async def test_a_client_that_watches_is_told_when_its_key_expires(one, conversat
     assert (await anext(items)).kind == "created"
     with pytest.raises(HandrailError, match="refused the key"):
         await anext(items)
-    status, problem = await ask(one.client(issued.key), "GET", "keys")
+    status, problem = await request_api(one.client(issued.key), "GET", "keys")
     assert (status, "has expired" in problem["detail"]) == (401, True)
 
 
 async def test_the_configured_key_works_only_for_its_tenant():
-    async with site(tenant="b", tenants="a,b") as both, site(tenant="b", tenants="a") as without:
-        _, issued = await ask(both.client("key"), "POST", "keys", json=WANTED.model_dump())
-        status, problem = await ask(without.client("key"), "GET", "keys")
+    async with (
+        run_gateway(tenant="b", tenants="a,b") as both,
+        run_gateway(tenant="b", tenants="a") as without,
+    ):
+        _, issued = await request_api(both.client("key"), "POST", "keys", json=WANTED.model_dump())
+        status, problem = await request_api(without.client("key"), "GET", "keys")
     assert (issued["tenant"], status) == ("b", 403)
     assert "tenant b, which this gateway does not serve" in problem["detail"]
 
@@ -100,7 +103,9 @@ async def test_bad_keys_share_their_reads_of_the_bucket(one, log):
     async with log.connection.subscribe(f"$JS.API.STREAM.INFO.{KEY_STREAM}", reads.append):
         await log.last_seq()  # so the subscription is in place
         keys = [f"hr_{n:016x}_{'0' * 64}" for n in range(1000)]
-        answers = await asyncio.gather(*(ask(http, "GET", "keys", headers=bearer(k)) for k in keys))
+        answers = await asyncio.gather(
+            *(request_api(http, "GET", "keys", headers=bearer(k)) for k in keys)
+        )
     assert {status for status, _ in answers} == {401}
     assert 0 < len(reads) <= min(250, 1 + (time.monotonic() - began) / api_keys.SPACING_SECONDS)
 

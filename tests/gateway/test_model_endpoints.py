@@ -1,18 +1,18 @@
 """Only the operator and admins choose where the agent service sends its requests."""
 
 from handrail.testing import ScriptedModel
-from tests.support.bus import at_rest
-from tests.support.gateway import ask, site
-from tests.support.stack import FINISH, WORKERS
+from tests.support.bus import wait_until_idle
+from tests.support.gateway import request_api, run_gateway
+from tests.support.services import FINISH, WORKERS
 
 
 async def test_an_operate_key_names_only_endpoints_that_the_operator_named(monkeypatch):
     monkeypatch.setenv("GROQ_API_KEY", "made-up")
     with ScriptedModel([FINISH]) as ours, ScriptedModel([FINISH]) as internal:
-        async with site(*WORKERS, model=ours.name, base_url=ours.url) as here:
+        async with run_gateway(*WORKERS, model=ours.name, base_url=ours.url) as here:
             operate = here.client((await here.key(role="operate")).key)
-            _, made = await ask(operate, "POST", "conversations", json={"task": "Go."})
-            assert (await at_rest(here.logs["default"], made["id"])).status == "finished"
+            _, made = await request_api(operate, "POST", "conversations", json={"task": "Go."})
+            assert (await wait_until_idle(here.logs["default"], made["id"])).status == "finished"
             path = f"conversations/{made['id']}"
             chat = {"model": "handrail", "messages": [{"role": "user", "content": "Go."}]}
             for asked in (
@@ -28,21 +28,21 @@ async def test_an_operate_key_names_only_endpoints_that_the_operator_named(monke
                     (f"{path}/forks", {"settings": asked}),
                     (f"{here.url}/v1/chat/completions", chat | {"handrail": asked}),
                 ):
-                    status, answer = await ask(operate, "POST", route, json=body)
+                    status, answer = await request_api(operate, "POST", route, json=body)
                     assert (status, "HANDRAIL_MODEL_ENDPOINTS" in str(answer)) == (403, True)
             for asked in ({"base_url": ours.url + "/"}, {"model": "openai/y"}, {"model": "groq/x"}):
-                assert (await ask(operate, "POST", "conversations", json=asked))[0] == 201
+                assert (await request_api(operate, "POST", "conversations", json=asked))[0] == 201
             assert internal.requests == []
 
             body = {"task": "Go.", "base_url": internal.url}
-            _, made = await ask(here.client("key"), "POST", "conversations", json=body)
-            await at_rest(here.logs["default"], made["id"])
+            _, made = await request_api(here.client("key"), "POST", "conversations", json=body)
+            await wait_until_idle(here.logs["default"], made["id"])
             assert len(internal.requests) == 1
 
 
 async def test_the_operator_can_list_an_endpoint():
     listed = "http://listed.test/v1"
-    async with site(model_endpoints=listed) as here:
+    async with run_gateway(model_endpoints=listed) as here:
         operate = here.client((await here.key(role="operate")).key)
         body = {"model": "openai/x", "base_url": listed}
-        assert (await ask(operate, "POST", "conversations", json=body))[0] == 201
+        assert (await request_api(operate, "POST", "conversations", json=body))[0] == 201

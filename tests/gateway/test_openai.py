@@ -10,10 +10,10 @@ from openai.types.responses import Response
 
 from handrail.testing import Fault, Reply, ScriptedModel
 from handrail_core.conversations import Conversations
-from tests.support.bus import reach
-from tests.support.gateway import site
-from tests.support.pictures import PNG
-from tests.support.stack import FINISH, HOLD, results, serving, sh
+from tests.support.bus import wait_for_state
+from tests.support.gateway import run_gateway
+from tests.support.images import PNG
+from tests.support.services import BLOCKING_COMMAND, FINISH, run_services, sh, tool_results
 from tests.support.waiting import eventually
 
 SCRIPT = [Reply("I will note it.", [sh("echo 42 > note")]), FINISH, sh("cat note"), "It is 42."]
@@ -24,8 +24,8 @@ TASK, AGAIN = ({"role": "user", "content": text} for text in ("Take a note.", "W
 async def serve(bus):
     async def serve(script=SCRIPT):
         model = exits.enter_context(ScriptedModel(script))
-        here = await stacks.enter_async_context(site(model=model.name, base_url=model.url))
-        await stacks.enter_async_context(serving(bus.log))
+        here = await stacks.enter_async_context(run_gateway(model=model.name, base_url=model.url))
+        await stacks.enter_async_context(run_services(bus.log))
         client = openai.AsyncOpenAI(base_url=f"{here.url}/v1", api_key="key")
         return await stacks.enter_async_context(client), model
 
@@ -74,14 +74,14 @@ async def test_a_chat_goes_on_in_one_conversation_and_an_edit_forks_it(serve, lo
     assert (first, "Be brief." in str(model.requests[0])) == ("Done.", True)
     earlier = [system | {"content": "It is later."}, TASK, {"role": "assistant", "content": first}]
     second, more, same = await chat(client, stream, *earlier, AGAIN)
-    assert (second, same, results(model)[-1]) == ("It is 42.", id, "42\n[exit code 0]")
+    assert (second, same, tool_results(model)[-1]) == ("It is 42.", id, "42\n[exit code 0]")
     assert str(model.requests[-1]).count("Take a note.") == 1
     state = await Conversations(log).load(id)
     assert used.total_tokens + more.total_tokens == state.cost.tokens > more.total_tokens > 0
 
     _, _, fork = await chat(client, stream, *earlier, AGAIN | {"content": "Say it."})
     assert (await Conversations(log).load(fork)).settings.heritage.conversation == id
-    assert ("What is it?" in str(model.requests[-1]), results(model)[-1][:2]) == (False, "42")
+    assert ("What is it?" in str(model.requests[-1]), tool_results(model)[-1][:2]) == (False, "42")
 
     _, _, new = await chat(client, stream, TASK, {"role": "assistant", "content": "Other."}, AGAIN)
     assert (new in (id, fork), "You answered:\\nOther." in str(model.requests[-1])) == (False, True)
@@ -102,7 +102,7 @@ async def test_a_response_is_followed_by_its_id_or_by_its_output(serve, stream):
     second = await respond(client, stream, input="What is it?", previous_response_id=first.id)
     assert (second.output_text, conversation_of(second)) == ("It is 42.", conversation_of(first))
     await respond(client, stream, input=[task, *first.output, AGAIN])
-    assert results(model)[-1].startswith("42")
+    assert tool_results(model)[-1].startswith("42")
 
 
 async def test_the_end_of_one_chat_is_not_mistaken_for_another_chat(serve):
@@ -123,7 +123,7 @@ async def test_an_image_before_the_last_message_reaches_the_model(serve):
 
 
 async def test_steps_are_streamed_and_disconnecting_interrupts(serve, log, workspace):
-    client, _ = await serve([Reply("Wait.", [sh(HOLD)])])
+    client, _ = await serve([Reply("Wait.", [sh(BLOCKING_COMMAND)])])
     runtimes_folder = {"Handrail-Workspace": str(workspace)}
     how = {"model": "handrail", "messages": [TASK], "extra_headers": runtimes_folder}
     async with await client.chat.completions.create(**how, stream=True) as chunks:
@@ -131,9 +131,9 @@ async def test_steps_are_streamed_and_disconnecting_interrupts(serve, log, works
         await eventually((workspace / "begun").exists)
     assert [each.choices[0].delta.reasoning_content for each in said[1:]] == [
         "Wait.\n",
-        f"{HOLD}\n",
+        f"{BLOCKING_COMMAND}\n",
     ]
-    await reach(
+    await wait_for_state(
         log, conversation_of(said[0]), lambda state: state.phase == "interrupted" and state.is_idle
     )
 

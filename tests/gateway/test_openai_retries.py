@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from handrail.testing import ScriptedModel
-from tests.support.bus import history, reach
-from tests.support.gateway import ask, site
-from tests.support.stack import FINISH, WORKERS, serving, sh
+from tests.support.bus import read_events, wait_for_state
+from tests.support.gateway import request_api, run_gateway
+from tests.support.services import FINISH, WORKERS, run_services, sh
 from tests.support.waiting import eventually
 
 BODY = {"model": "handrail", "messages": [{"role": "user", "content": "Go."}]}
@@ -18,24 +18,27 @@ RETRY = {"X-Stainless-Retry-Count": "1"}
 @pytest.mark.parametrize(("first", "again"), [(KEY, KEY), ({}, RETRY)])
 async def test_a_retry_after_a_time_out_resumes_the_turn(log, first, again):
     with ScriptedModel([sh("sleep 600"), FINISH]) as model:
-        async with serving(log, *WORKERS), site(model=model.name, base_url=model.url) as served:
+        async with (
+            run_services(log, *WORKERS),
+            run_gateway(model=model.name, base_url=model.url) as served,
+        ):
             http = served.client("key")
 
             def complete(headers):
-                return ask(http, "POST", "/v1/chat/completions", json=BODY, headers=headers)
+                return request_api(http, "POST", "/v1/chat/completions", json=BODY, headers=headers)
 
             attempt = asyncio.create_task(complete(first))
             await eventually(lambda: model.requests)
             [id] = await log.conversations()
-            await reach(log, id, lambda state: state.claimed)
+            await wait_for_state(log, id, lambda state: state.claimed)
             attempt.cancel()
-            await reach(log, id, lambda state: state.status == "paused")
+            await wait_for_state(log, id, lambda state: state.status == "paused")
             status, answer = await complete(again)
             assert (status, answer["choices"][0]["message"]["content"]) == (200, "Done.")
             if again is KEY:
                 assert await complete(KEY) == (200, answer)
     assert list(await log.conversations()) == [id]
-    assert [e.kind for e in await history(log, id) if e.actor == "user"] == [
+    assert [e.kind for e in await read_events(log, id) if e.actor == "user"] == [
         "created",
         "message",
         "interrupt",

@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from handrail_gateway.portals import requests
-from tests.support.bus import add, at_rest, history
-from tests.support.gateway import ask
-from tests.support.stack import FINISH, payloads, scripted, serving, sh
+from tests.support.bus import append_event, read_events, wait_until_idle
+from tests.support.gateway import request_api
+from tests.support.services import FINISH, payloads, run_services, scripted_conversation, sh
 
 
 @pytest.fixture
@@ -16,17 +16,17 @@ def asking(log, workspace, tmp_path, http, monkeypatch):
     async def asking():
         async def open_port(port=8000, by="me"):
             body = {"to": "port", "port": port, "by": by}
-            return await ask(http, "POST", f"conversations/{id}/portals", json=body)
+            return await request_api(http, "POST", f"conversations/{id}/portals", json=body)
 
         async def pending():
-            return (await ask(http, "GET", f"conversations/{id}"))[1]["pending"]
+            return (await request_api(http, "GET", f"conversations/{id}"))[1]["pending"]
 
         (tmp_path / "policy.toml").write_text("[[ask]]\ntool = 'portal'\nreason = 'Four eyes.'")
         async with (
-            serving(log, policy=tmp_path / "policy.toml"),
-            scripted(log, workspace, [sh("true"), FINISH]) as (id, _),
+            run_services(log, policy=tmp_path / "policy.toml"),
+            scripted_conversation(log, workspace, [sh("true"), FINISH]) as (id, _),
         ):
-            await at_rest(log, id)
+            await wait_until_idle(log, id)
             yield id, open_port, pending
 
     monkeypatch.setattr(requests, "APPROVAL_WAIT_SECONDS", 0.05)
@@ -40,9 +40,9 @@ async def test_a_portal_waits_for_its_approval(log, asking, monkeypatch):
         assert (question["tool"], question["reason"][-10:]) == ("portal", "Four eyes.")
         for status, answer in answers:
             assert (status, question["action_id"] in answer["detail"]) == (409, True)
-        assert payloads(await history(log, id), "opened") == []
+        assert payloads(await read_events(log, id), "opened") == []
 
-        await add(log, id, "user.approval", action_id=question["action_id"], approved=True)
+        await append_event(log, id, "user.approval", action_id=question["action_id"], approved=True)
         assert ((await open_port())[0], await pending()) == (201, [])
 
         # The approval was for that person and that port, and does not last.
@@ -51,8 +51,10 @@ async def test_a_portal_waits_for_its_approval(log, asking, monkeypatch):
         assert (await open_port())[0] == 409
 
         rejected, lasting, _ = [each["action_id"] for each in await pending()]
-        await add(log, id, "user.approval", action_id=rejected, approved=False)
-        await add(log, id, "user.approval", action_id=lasting, approved=True, scope="conversation")
+        await append_event(log, id, "user.approval", action_id=rejected, approved=False)
+        await append_event(
+            log, id, "user.approval", action_id=lasting, approved=True, scope="conversation"
+        )
         assert (await open_port(by="anybody"))[0] == 201
         assert (await open_port(8001))[0] == 409
 

@@ -12,12 +12,12 @@ from handrail_core.changes import diffs
 from handrail_core.conversations import Conversations
 from handrail_runtime.worker.storage import host_storage, late_saver
 from handrail_schemas.events.payloads import Delete
-from tests.gateway.test_portals import Visitor
-from tests.support.bus import add, at_rest, reach
+from tests.gateway.test_portals import PortalClient
+from tests.support.bus import append_event, wait_for_state, wait_until_idle
 from tests.support.folders import write
-from tests.support.gateway import ask
+from tests.support.gateway import request_api
 from tests.support.processes import running
-from tests.support.stack import FINISH, results, scripted, serving, sh
+from tests.support.services import FINISH, run_services, scripted_conversation, sh, tool_results
 from tests.support.waiting import eventually
 
 # Stands in for VS Code, which the console's tests drive.
@@ -46,9 +46,9 @@ def save(http, gateway, tmp_path, monkeypatch):
 
     async def save(id, texts):
         route = f"conversations/{id}/portals"
-        status, answer = await ask(http, "POST", route, json={"to": "editor"})
+        status, answer = await request_api(http, "POST", route, json={"to": "editor"})
         assert status == 201, answer
-        visitor = await Visitor(http, gateway, answer["url"]).enter()
+        visitor = await PortalClient(http, gateway, answer["url"]).enter()
         origin = {"Origin": str(visitor.url.origin())}
         for name, text in texts.items():
             async with visitor.request("PUT", f"/{name}?{text}", origin) as response:
@@ -65,23 +65,31 @@ async def upload(log, workspace):
 
 async def test_a_save_gets_a_checkpoint(log, workspace, upload, save):
     script = [sh("true"), FINISH]
-    async with serving(log), scripted(log, workspace, script, upload=upload) as (id, _):
-        await at_rest(log, id)
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, upload=upload) as (id, _),
+    ):
+        await wait_until_idle(log, id)
         await save(id, {"a": "saved"})
-        await reach(log, id, lambda state: state.files.checkpoint and state.files.checkpoint.files)
+        await wait_for_state(
+            log, id, lambda state: state.files.checkpoint and state.files.checkpoint.files
+        )
         assert b"+saved" in (await diffs.own_diff(load(), Conversations(log), id)).text
 
 
 async def test_a_fork_includes_a_very_recent_save(log, workspace, upload, save, monkeypatch):
     monkeypatch.setattr(late_saver, "POLL_SECONDS", 3600)
     script = [sh("true"), "Waiting.", sh("cat a new"), FINISH]
-    async with serving(log), scripted(log, workspace, script, upload=upload) as (id, model):
-        await at_rest(log, id)
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, upload=upload) as (id, model),
+    ):
+        await wait_until_idle(log, id)
         await save(id, {"a": "saved-", "new": "too"})
         fork = await Conversations(log).fork(id, None, {})
-        await add(log, fork, "user.message", text="go")
-        await reach(log, fork, lambda state: state.status == "finished")
-    assert results(model)[-1].startswith("saved-too")
+        await append_event(log, fork, "user.message", text="go")
+        await wait_for_state(log, fork, lambda state: state.status == "finished")
+    assert tool_results(model)[-1].startswith("saved-too")
 
 
 async def test_a_save_outlasts_the_sweep_even_if_it_stays_off_the_bus(
@@ -100,16 +108,19 @@ async def test_a_save_outlasts_the_sweep_even_if_it_stays_off_the_bus(
     script = [sh("true"), "Waiting.", sh("cat a local.ini; wc -c < .env"), FINISH]
     settings = {"upload": upload, "confirm": "never"}
     key = "PAY_KEY=sk-made-up-4f9a7c2e1b8d6053"
-    async with serving(log), scripted(log, workspace, script, **settings) as (id, model):
-        await at_rest(log, id)
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, **settings) as (id, model),
+    ):
+        await wait_until_idle(log, id)
         await save(id, {"a": "saved-", "local.ini": "ignored-", ".env": key})
         await eventually(is_swept)
-        await add(log, id, "user.message", text="go")
-        assert (await at_rest(log, id)).failure is None
-        assert results(model)[-1].startswith(f"saved-ignored-{len(key)}\n")
-        assert "lacks" not in results(model)[-1]
+        await append_event(log, id, "user.message", text="go")
+        assert (await wait_until_idle(log, id)).failure is None
+        assert tool_results(model)[-1].startswith(f"saved-ignored-{len(key)}\n")
+        assert "lacks" not in tool_results(model)[-1]
 
-        await at_rest(log, id)
+        await wait_until_idle(log, id)
         assert list(home.glob("runtime/local-copies/*"))
         await Conversations(log).delete(id, Delete(by="me"))
         await eventually(lambda: not list(home.glob("runtime/local-copies/*")))
@@ -117,7 +128,10 @@ async def test_a_save_outlasts_the_sweep_even_if_it_stays_off_the_bus(
 
 async def test_opening_the_editor_after_git_init_spares_the_agents_jobs(log, workspace, save):
     script = [sh("git init -q; sleep 605 &"), FINISH]
-    async with serving(log), scripted(log, workspace, script, confirm="never") as (id, _):
-        await at_rest(log, id)
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, confirm="never") as (id, _),
+    ):
+        await wait_until_idle(log, id)
         await save(id, {"a": "saved"})
         assert running(workspace, "sleep", "605")

@@ -19,10 +19,17 @@ from handrail_schemas.errors import Unavailable
 from handrail_schemas.events.payloads import Destination
 from handrail_schemas.limits import MIB
 from handrail_schemas.rpc.tunnels import TunnelOpenReply, TunnelOpenRequest
-from tests.support.bus import add, at_rest, history
-from tests.support.gateway import ask, bearer, site
-from tests.support.sandboxes import EVERY, on
-from tests.support.stack import FINISH, HOLD, payloads, scripted, serving, sh
+from tests.support.bus import append_event, read_events, wait_until_idle
+from tests.support.gateway import bearer, request_api, run_gateway
+from tests.support.sandboxes import ALL_SANDBOXES, on_sandboxes
+from tests.support.services import (
+    BLOCKING_COMMAND,
+    FINISH,
+    payloads,
+    run_services,
+    scripted_conversation,
+    sh,
+)
 from tests.support.waiting import eventually
 
 SERVER = """
@@ -69,7 +76,7 @@ web.run_app(app, host="127.0.0.1", port=8000, print=lambda _: pathlib.Path("up")
 SERVE = sh(f"{sys.executable} server.py & until [ -e up ]; do sleep .05; done")
 
 
-class Visitor:
+class PortalClient:
     """Visits a portal as a browser would, except that it does not resolve the host name."""
 
     def __init__(self, http, gateway, url):
@@ -101,9 +108,9 @@ class Visitor:
 def visit(http, gateway):
     async def visit(id, headers=None, port=8000):
         route, body = f"conversations/{id}/portals", {"to": "port", "port": port}
-        status, answer = await ask(http, "POST", route, json=body, headers=headers)
+        status, answer = await request_api(http, "POST", route, json=body, headers=headers)
         assert status == 201, answer
-        return Visitor(http, gateway, answer["url"])
+        return PortalClient(http, gateway, answer["url"])
 
     return visit
 
@@ -112,15 +119,15 @@ def visit(http, gateway):
 async def served(log, workspace, *more, **settings):
     (workspace / "server.py").write_text(SERVER)
     async with (
-        serving(log),
-        scripted(log, workspace, [SERVE, *more, FINISH], **settings) as (id, _),
+        run_services(log),
+        scripted_conversation(log, workspace, [SERVE, *more, FINISH], **settings) as (id, _),
     ):
-        await (eventually((workspace / "begun").exists) if more else at_rest(log, id))
+        await (eventually((workspace / "begun").exists) if more else wait_until_idle(log, id))
         yield id
 
 
 async def test_requests_bodies_and_sockets_pass_while_an_action_runs(log, workspace, visit):
-    async with served(log, workspace, sh(HOLD)) as id:
+    async with served(log, workspace, sh(BLOCKING_COMMAND)) as id:
         visitor = await (await visit(id)).enter()
         assert (visitor.cookie["httponly"], visitor.cookie["samesite"]) == (True, "strict")
         cookies = {"Cookie": f"a=1; handrail_pass=tossed; {visitor.headers['Cookie']}; b=2"}
@@ -156,8 +163,8 @@ async def test_requests_bodies_and_sockets_pass_while_an_action_runs(log, worksp
             await visitor.socket("/echo")
 
         (workspace / "go").touch()
-        assert (await at_rest(log, id)).status == "finished"
-    events = await history(log, id)
+        assert (await wait_until_idle(log, id)).status == "finished"
+    events = await read_events(log, id)
     assert payloads(events, "portal") == [
         {"to": "port", "port": 8000, "by": "(key HANDRAIL_API_KEY)"}
     ]
@@ -173,7 +180,7 @@ async def test_a_pass_is_limited_to_one_portal_one_site_and_its_keys_lifetime(
     ]
     async with served(log, workspace) as id:
         how = {"json": {"to": "port", "port": 8000}, "headers": bearer(keys[0].key)}
-        assert (await ask(http, "POST", f"conversations/{id}/portals", **how))[0] == 403
+        assert (await request_api(http, "POST", f"conversations/{id}/portals", **how))[0] == 403
         visitor, other = await visit(id, bearer(keys[1].key)), await visit(id, port=8001)
         ticket = visitor.url.query["ticket"]
         for path in ("/echo", "/", "/api/v1/site"):
@@ -186,7 +193,7 @@ async def test_a_pass_is_limited_to_one_portal_one_site_and_its_keys_lifetime(
         for foreign in ({"Origin": str(other.url.origin())}, {"Sec-Fetch-Site": "same-site"}):
             assert (await visitor.get("/echo", **foreign))[0] == 403
         origin = {"Origin": str(visitor.url.origin())}
-        assert (await ask(http, "GET", "site", headers=origin))[0] == 403
+        assert (await request_api(http, "GET", "site", headers=origin))[0] == 403
 
         await other.enter()
         assert await other.get("/") == (502, "Nothing answers at port 8001 in the sandbox.")
@@ -205,8 +212,11 @@ async def test_a_pass_is_limited_to_one_portal_one_site_and_its_keys_lifetime(
 async def test_opening_a_preview_does_not_stop_the_previewed_server(log, workspace, visit):
     (workspace / "server.py").write_text(SERVER)
     steps = [sh(f"git init -q; {SERVE.arguments['command']}"), FINISH]
-    async with serving(log), scripted(log, workspace, steps, confirm="never") as (id, _):
-        await at_rest(log, id)
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, steps, confirm="never") as (id, _),
+    ):
+        await wait_until_idle(log, id)
         status, text = await (await (await visit(id)).enter()).get("/echo")
         assert status == 200, text
 
@@ -232,16 +242,19 @@ async def test_the_runtime_connects_only_to_what_was_opened(log, workspace, visi
 
 
 async def test_a_verdict_that_is_not_signed_opens_nothing(log, workspace):
-    async with serving(log, "runtime"):
-        async with serving(log, "agent", "security"), scripted(log, workspace, [FINISH]) as (id, _):
-            await at_rest(log, id)
-        await add(log, id, "user.portal", to="port", port=1, by="ann")
-        *_, asked = await history(log, id)
-        forged = payloads(await history(log, id), "verdict")[0] | {"action_id": asked.event_id}
-        await add(log, id, "security.verdict", **forged)
+    async with run_services(log, "runtime"):
+        async with (
+            run_services(log, "agent", "security"),
+            scripted_conversation(log, workspace, [FINISH]) as (id, _),
+        ):
+            await wait_until_idle(log, id)
+        await append_event(log, id, "user.portal", to="port", port=1, by="ann")
+        *_, asked = await read_events(log, id)
+        forged = payloads(await read_events(log, id), "verdict")[0] | {"action_id": asked.event_id}
+        await append_event(log, id, "security.verdict", **forged)
 
         async def answer():
-            return payloads(await history(log, id), "opened")
+            return payloads(await read_events(log, id), "opened")
 
         await eventually(answer)
         assert "was not signed" in (await answer())[0]["problem"]
@@ -250,14 +263,14 @@ async def test_a_verdict_that_is_not_signed_opens_nothing(log, workspace):
 async def test_a_portal_starts_a_new_sandbox_and_the_old_pass_reports_that(log, workspace, visit):
     async with served(log, workspace) as id:
         old = await (await visit(id)).enter()
-    async with serving(log):
+    async with run_services(log):
         assert await old.get("/echo") == (
             502,
             "The sandbox has ended. Open this again from the console.",
         )
         new = await (await visit(id)).enter()
         assert (new.url.host, "Nothing answers" in (await new.get("/"))[1]) == (old.url.host, True)
-        assert (await at_rest(log, id)).status == "finished"
+        assert (await wait_until_idle(log, id)).status == "finished"
 
 
 @pytest.mark.parametrize(
@@ -280,36 +293,40 @@ async def test_invalid_portal_requests_are_refused(
 ):
     (tmp_path / "policy.toml").write_text(policy)
     async with (
-        serving(log, policy=tmp_path / "policy.toml", sandbox=sandbox),
-        scripted(log, workspace, [FINISH], sandbox=sandbox) as (id, _),
+        run_services(log, policy=tmp_path / "policy.toml", sandbox=sandbox),
+        scripted_conversation(log, workspace, [FINISH], sandbox=sandbox) as (id, _),
     ):
-        await at_rest(log, id)
-        got = await ask(http, "POST", f"conversations/{id}/portals", json={"to": "desktop"} | body)
+        await wait_until_idle(log, id)
+        got = await request_api(
+            http, "POST", f"conversations/{id}/portals", json={"to": "desktop"} | body
+        )
         assert (got[0], why in got[1]["detail"]) == (status, True), got
-        assert (await at_rest(log, id)).status == "finished"
+        assert (await wait_until_idle(log, id)).status == "finished"
 
 
 async def test_beyond_loopback_portals_need_a_domain_of_their_own(log, workspace):
     body, named = {"to": "port", "port": 8000}, {"Host": "handrail.example.com"}
     async with served(log, workspace) as id:
         route = f"conversations/{id}/portals"
-        async with site(gateway_hosts="*") as here:
+        async with run_gateway(gateway_hosts="*") as here:
             for host in (named, {"Host": "127.1"}):
-                status, answer = await ask(
+                status, answer = await request_api(
                     here.client("key"), "POST", route, json=body, headers=host
                 )
                 assert (status, "HANDRAIL_PORTAL_URL" in answer["detail"]) == (409, True)
         flags = {"gateway_hosts": "*", "portal_url": "https://portals.example.net"}
-        async with site(**flags) as one, site(**flags) as another:
-            _, answer = await ask(one.client("key"), "POST", route, json=body, headers=named)
-            visitor = await Visitor(another.client(""), another.url, answer["url"]).enter()
+        async with run_gateway(**flags) as one, run_gateway(**flags) as another:
+            _, answer = await request_api(
+                one.client("key"), "POST", route, json=body, headers=named
+            )
+            visitor = await PortalClient(another.client(""), another.url, answer["url"]).enter()
             assert visitor.url.host.endswith(".portals.example.net")
             assert (visitor.cookie["secure"], (await visitor.get("/echo"))[0]) == (True, 200)
 
 
-@on(*EVERY)
+@on_sandboxes(*ALL_SANDBOXES)
 async def test_a_port_is_reached_in_every_kind_of_sandbox(
-    log, workspace, visit, kind, chosen, unused_tcp_port
+    log, workspace, visit, kind, use_sandbox, unused_tcp_port
 ):
     (workspace / "index.html").write_text("The shop")
     (workspace / "serve.pl").write_text(
@@ -321,10 +338,10 @@ async def test_a_port_is_reached_in_every_kind_of_sandbox(
     ways = "python3 -m http.server -b 127.0.0.1", "busybox httpd -f -p", "perl serve.pl"
     serve = "{ " + " || ".join(f"{way} {port}" for way in ways) + "; } &"
     async with (
-        serving(log),
-        scripted(log, workspace, [sh(serve), FINISH], confirm="never") as (id, _),
+        run_services(log),
+        scripted_conversation(log, workspace, [sh(serve), FINISH], confirm="never") as (id, _),
     ):
-        await at_rest(log, id)
+        await wait_until_idle(log, id)
         visitor = await (await visit(id, port=port)).enter()
 
         async def is_there():

@@ -8,37 +8,39 @@ import pytest
 
 from handrail.testing import Reply, ScriptedModel
 from handrail_schemas import limits
-from tests.support.bus import add, add_raw, at_rest
-from tests.support.gateway import ask
-from tests.support.stack import FINISH, serving, sh
+from tests.support.bus import append_event, append_raw, wait_until_idle
+from tests.support.gateway import request_api
+from tests.support.services import FINISH, run_services, sh
 
 
 @pytest.fixture
 async def conversation(http, workspace):
-    _, created = await ask(http, "POST", "conversations", json={"workspace": str(workspace)})
+    _, created = await request_api(
+        http, "POST", "conversations", json={"workspace": str(workspace)}
+    )
     return f"conversations/{created['id']}"
 
 
 async def test_a_task_from_post_to_finish(http, log, workspace):
     script = [Reply("On it.", [sh("echo hi > file")]), FINISH]
     with ScriptedModel(script) as model:
-        async with serving(
+        async with run_services(
             log, "security", "runtime", "agent", "persister", model=model.name, base_url=model.url
         ):
             body = {"task": "Write a file.", "workspace": str(workspace), "confirm": "always"}
-            status, created = await ask(http, "POST", "conversations", json=body)
+            status, created = await request_api(http, "POST", "conversations", json=body)
             assert (status, created["status"]) == (201, "running")
             path = f"conversations/{created['id']}"
-            await at_rest(log, created["id"])
-            [pending] = (await ask(http, "GET", path))[1]["pending"]
+            await wait_until_idle(log, created["id"])
+            [pending] = (await request_api(http, "GET", path))[1]["pending"]
             approval = {"action_id": pending["action_id"], "approved": True}
-            await ask(
+            await request_api(
                 http, "POST", f"{path}/events", json={"kind": "approval", "payload": approval}
             )
-            await at_rest(log, created["id"])
-            _, summary = await ask(http, "GET", path)
-            _, listing = await ask(http, "GET", "conversations?search=write")
-            _, cost = await ask(http, "GET", "cost")
+            await wait_until_idle(log, created["id"])
+            _, summary = await request_api(http, "GET", path)
+            _, listing = await request_api(http, "GET", "conversations?search=write")
+            _, cost = await request_api(http, "GET", "cost")
     assert (summary["status"], summary["result"]) == ("finished", "Done.")
     assert (listing["conversations"], cost["total"]) == ([summary], summary["cost"])
     assert (workspace / "file").read_text() == "hi\n"
@@ -50,11 +52,13 @@ async def test_a_task_from_post_to_finish(http, log, workspace):
 async def test_every_route_of_the_api_needs_the_key(gateway, conversation, authorization):
     headers = {"Authorization": authorization} if authorization else {}
     async with aiohttp.ClientSession(gateway, headers=headers) as http:
-        _, spec = await ask(http, "GET", "/openapi.json")
+        _, spec = await request_api(http, "GET", "/openapi.json")
         routes = [(m, p, op) for p, ops in spec["paths"].items() for m, op in ops.items()]
         assert len(routes) > 10
         for method, path, operation in routes:
-            status, _ = await ask(http, method, path.replace("conversations/{id}", conversation))
+            status, _ = await request_api(
+                http, method, path.replace("conversations/{id}", conversation)
+            )
             assert (status, bool(operation["security"])) == (
                 (401, True) if "/api/" in path else (200, False)
             )
@@ -66,21 +70,27 @@ async def test_an_idempotency_key_counts_once_and_an_event_out_of_turn_is_a_conf
     http, conversation
 ):
     message = {"kind": "message", "payload": {"text": "hi"}, "idempotency_key": "k"}
-    answers = [await ask(http, "POST", f"{conversation}/events", json=message) for _ in "12"]
+    answers = [
+        await request_api(http, "POST", f"{conversation}/events", json=message) for _ in "12"
+    ]
     assert [(status, event["void"]) for status, event in answers] == [
         (201, None),
         (200, "duplicate"),
     ]
-    status, problem = await ask(http, "POST", f"{conversation}/events", json={"kind": "resume"})
+    status, problem = await request_api(
+        http, "POST", f"{conversation}/events", json={"kind": "resume"}
+    )
     assert (status, "nothing to resume" in problem["detail"]) == (409, True)
 
 
 async def test_events_come_in_pages_with_garbage_marked_void(http, log, conversation):
     id = conversation.split("/")[1]
-    await add_raw(log, f"handrail.default.{id}.user.message", b"\xffjunk")
-    await add(log, id, "user.message", text="hi")
-    _, first = await ask(http, "GET", f"{conversation}/events?limit=2")
-    _, rest = await ask(http, "GET", f"{conversation}/events?after={first['events'][-1]['seq']}")
+    await append_raw(log, f"handrail.default.{id}.user.message", b"\xffjunk")
+    await append_event(log, id, "user.message", text="hi")
+    _, first = await request_api(http, "GET", f"{conversation}/events?limit=2")
+    _, rest = await request_api(
+        http, "GET", f"{conversation}/events?after={first['events'][-1]['seq']}"
+    )
     assert (first["more"], rest["more"]) == (True, False)
     assert [bool(event["void"]) for event in first["events"] + rest["events"]] == [
         False,
@@ -92,13 +102,13 @@ async def test_events_come_in_pages_with_garbage_marked_void(http, log, conversa
 async def test_the_socket_resumes_by_seq_after_every_cut(http, log, conversation):
     id, seen, after = conversation.split("/")[1], [], 1
     for n in range(500):
-        await add(log, id, "user.message", text=str(n))
+        await append_event(log, id, "user.message", text=str(n))
     written = 500
     while len(seen) < 1000:
         async with http.ws_connect(f"{conversation}/stream?after={after}") as socket:
             for _ in range(min(37, 1000 - len(seen))):
                 if written < 1000:
-                    await add(log, id, "user.message", text=str(written))
+                    await append_event(log, id, "user.message", text=str(written))
                     written += 1
                 event = await socket.receive_json()
                 seen.append(int(event["payload"]["text"]))
@@ -150,7 +160,7 @@ async def test_bad_requests_name_their_cause(http, conversation, workspace):
         (f"{events}?limit=0", None, 422, "limit"),
         ("conversations", None, 503, "No persister"),
     ]:
-        status, problem = await ask(http, "POST" if body else "GET", path, json=body)
+        status, problem = await request_api(http, "POST" if body else "GET", path, json=body)
         assert (status, cause in problem["detail"]) == (expected, True), (path, body, problem)
     with pytest.raises(aiohttp.WSServerHandshakeError, match="404"):
         await http.ws_connect("conversations/missing/stream")
@@ -158,7 +168,7 @@ async def test_bad_requests_name_their_cause(http, conversation, workspace):
 
 async def test_a_limit_below_a_mebibyte_is_named(http):
     body = {"payload": " " * limits.WEBHOOK_BYTES}
-    status, problem = await ask(http, "POST", "automations/it/runs", json=body)
+    status, problem = await request_api(http, "POST", "automations/it/runs", json=body)
     assert (status, problem["detail"]) == (413, "The body is over the limit of 512 KiB.")
 
 
@@ -169,5 +179,7 @@ async def test_non_json_and_oversized_bodies_are_refused(http):
         (b"[" * 100_000, 400),
         (b" " * (limits.EVENT_BYTES + 1), 413),
     ]:
-        status, _ = await ask(http, "POST", "conversations", data=io.BytesIO(data), headers=headers)
+        status, _ = await request_api(
+            http, "POST", "conversations", data=io.BytesIO(data), headers=headers
+        )
         assert status == expected

@@ -8,7 +8,7 @@ from handrail._launch.storage.large_files import staged
 from handrail_schemas.errors import HandrailError
 from handrail_workspace.changesets.upload import place_file
 from tests.support.folders import contents, write
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 
 
 def names(folder):

@@ -18,9 +18,9 @@ from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.hash_chain import Head
 from handrail_schemas.formats.json_values import digest
 from tests.formats import EXPORT
-from tests.support.bus import add, add_raw
-from tests.support.pictures import PNG
-from tests.support.stack import FINISH, results, sh
+from tests.support.bus import append_event, append_raw
+from tests.support.images import PNG
+from tests.support.services import FINISH, sh, tool_results
 
 SECRET = "made-up-secret-value"
 
@@ -70,7 +70,7 @@ async def test_a_conversation_moves_to_another_installation(talk, workspace, tmp
         async with AsyncConversation(Agent(), id=fork) as forked:
             await forked.run()
             settings = (await forked.events())[0].payload
-    assert results(model)[-1].startswith("127\n1\n")
+    assert tool_results(model)[-1].startswith("127\n1\n")
     assert (settings["network"], settings["confirm"], settings["pool"]) == (
         "off",
         "risky",
@@ -234,7 +234,7 @@ async def test_stored_heads_do_not_cover_events_that_a_third_party_appended(faul
 
 
 async def test_no_export_is_made_that_cannot_be_read(log, tmp_path, monkeypatch):
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     monkeypatch.setattr(zip_format, "HISTORY_BYTES", 100)
     async with AsyncArchive() as archive:
         with pytest.raises(HandrailError, match="logs are over"):
@@ -252,11 +252,11 @@ async def test_an_import_can_be_rerun_but_not_rewound_into_its_imported_history(
 
 
 async def test_void_and_spilled_events_are_exported_correctly(log, tmp_path):
-    await add(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "user.created", workspace="/w")
     for _ in "12":
-        await add(log, "c", "user.message", key="k", text="é" * 600_000)
-    await add_raw(log, "handrail.default.c.user.pause", b"\xff")
-    await add(log, "c", "user.nonesuch")
+        await append_event(log, "c", "user.message", key="k", text="é" * 600_000)
+    await append_raw(log, "handrail.default.c.user.pause", b"\xff")
+    await append_event(log, "c", "user.nonesuch")
     async with AsyncArchive() as archive:
         await archive.export("c", file := tmp_path / "c.zip")
         found = await archive.verify(file)

@@ -8,9 +8,18 @@ import pytest
 from handrail import HandrailError
 from handrail.testing import Reply, ScriptedModel, call
 from handrail_core.conversations import Conversations
-from tests.support.bus import add, at_rest, history
+from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.folders import repository
-from tests.support.stack import FINISH, HOLD, bulky, payloads, results, scripted, serving, sh
+from tests.support.services import (
+    BLOCKING_COMMAND,
+    FINISH,
+    large_output_call,
+    payloads,
+    run_services,
+    scripted_conversation,
+    sh,
+    tool_results,
+)
 from tests.support.waiting import eventually
 
 LISTING = (
@@ -32,22 +41,25 @@ async def test_a_fork_at_each_of_twenty_steps_has_that_steps_files(log, workspac
     script = [*(sh(f"{command}; {LISTING}") for command in commands), FINISH]
     before = subprocess.check_output(["sh", "-c", LISTING], cwd=workspace, text=True)
     conversations = Conversations(log)
-    async with serving(log), scripted(log, workspace, script, confirm="never") as (id, model):
-        await at_rest(log, id)
-        parent = await history(log, id)
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, script, confirm="never") as (id, model),
+    ):
+        await wait_until_idle(log, id)
+        parent = await read_events(log, id)
         listings = [before] + [seen["output"] for seen in payloads(parent, "observation")[:20]]
         for step, listing in enumerate(listings):
             fork = await conversations.fork(id, f"step:{step}", {})
-            await add(log, fork, "user.takeover", by="ann")
+            await append_event(log, fork, "user.takeover", by="ann")
             look = {"tool": "terminal", "arguments": {"command": f"{LISTING}; touch mine"}}
-            await add(log, fork, "user.action", by="ann", action_id="look", **look)
-            assert (await at_rest(log, fork)).steps == step
-            [seen] = payloads(events := await history(log, fork), "observation")
+            await append_event(log, fork, "user.action", by="ann", action_id="look", **look)
+            assert (await wait_until_idle(log, fork)).steps == step
+            [seen] = payloads(events := await read_events(log, fork), "observation")
             assert sorted(seen["output"].splitlines()) == sorted(listing.splitlines())
             assert ("lacks cache (ignored)" in str(seen["notes"])) == (step >= 4)
             assert len(payloads(events, "started")) == 1
     assert len(set(listings)) == 17
-    assert (await history(log, id), len(model.requests)) == (parent, 21)
+    assert (await read_events(log, id), len(model.requests)) == (parent, 21)
     assert (
         subprocess.check_output(["sh", "-c", LISTING], cwd=workspace, text=True).split()
         == listings[-1].split()
@@ -66,31 +78,33 @@ async def test_a_fork_sends_its_parents_request_and_several_forks_run_concurrent
         summaries = await asyncio.gather(same.run(), changed.run())
     assert [(each.forked_from, each.steps) for each in summaries] == [(parent.id, 3)] * 2
     assert model.requests[3] == model.requests[1]
-    assert results(other)[1].startswith("1\nother\n[This ran in a new sandbox")
+    assert tool_results(other)[1].startswith("1\nother\n[This ran in a new sandbox")
     assert (workspace / "count").read_text() == "1\n2\n"
     assert (await changed.diff()).endswith(" 1\n+other\n")
 
 
 async def test_a_fork_in_mid_step_of_a_running_conversation(talk, workspace):
-    parent = await talk([[sh("touch one"), sh(HOLD), sh("touch three")], sh("ls"), FINISH])
+    parent = await talk(
+        [[sh("touch one"), sh(BLOCKING_COMMAND), sh("touch three")], sh("ls"), FINISH]
+    )
     await eventually((workspace / "begun").exists)
     fork = await talk(id=await parent.fork())
     await fork.run()
-    _, cut, never, listed = results(talk.model)
+    _, cut, never, listed = tool_results(talk.model)
     assert ("taken back" in cut, cut == never, listed.split("\n")[0]) == (True, True, "one")
     assert (await parent.summary()).status == "running"
 
 
 async def test_a_fork_of_a_fork_keeps_summaries_the_plan_and_all_that_can_be_recalled(talk):
     plan = call("task_tracker", task_list=[{"title": "Go far"}])
-    work = [Reply(f"Musing {n}. " * 100, [bulky(n, 300)]) for n in range(30)]
+    work = [Reply(f"Musing {n}. " * 100, [large_output_call(n, 300)]) for n in range(30)]
     script = [plan, *work, call("recall", step=2), FINISH]
     run = await talk(script, agent={"context_window": 8000}, secrets={"TOKEN": "made-up-value"})
     for at in ("step:12", "step:24"):
         await run.run()
         run = await talk(id=await run.fork(at))
     assert [item.title for item in (await run.run()).plan] == ["Go far"]
-    assert "end-0" in results(talk.model)[-1]
+    assert "end-0" in tool_results(talk.model)[-1]
     assert "TOKEN is no longer available" in str(talk.model.requests[-1])
     assert all([(await run.request(step)).matches for step in (1, 12, 13, 25, 33)])
     assert len({event.conversation_id for event in await run.replay()}) == 3

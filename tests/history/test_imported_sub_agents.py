@@ -6,7 +6,7 @@ from handrail._settings import load
 from handrail_core.history import inherited_history
 from handrail_schemas.fold.summary import summarize
 from handrail_schemas.rpc.queries import ConversationListQuery
-from tests.support.stack import FINISH, delegate, sh
+from tests.support.services import FINISH, delegate, sh
 
 
 def step(request):

@@ -2,7 +2,7 @@
 
 Every scenario runs the real services, sandbox and checkpoints. Two things are checked: nothing
 that the user wrote is lost, and each path without a clash holds exactly what the model of
-tests/support/edits.py says. A failing test prints its scenario.
+tests/support/random_edits.py says. A failing test prints its scenario.
 """
 
 import asyncio
@@ -22,11 +22,18 @@ from handrail_runtime.protocol import supervisor_folder
 from handrail_runtime.worker.storage import rewinder
 from handrail_schemas import limits
 from handrail_workspace.changesets.atomic.transaction import recover_all
-from tests.support import edits
-from tests.support.crashes import Crashed, crash_next_commit, leftovers
-from tests.support.edits import clashes, differing, mismatches, not_ignored, read, users_tokens
+from tests.support import random_edits
 from tests.support.folders import write
-from tests.support.stack import FINISH, sh
+from tests.support.random_edits import (
+    clashes,
+    differing,
+    mismatches,
+    not_ignored,
+    read,
+    users_tokens,
+)
+from tests.support.services import FINISH, sh
+from tests.support.transaction_crashes import Crashed, crash_next_commit, leftovers
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.e2e
@@ -40,7 +47,7 @@ LINES_AROUND, LINES_PER_CHANGE = 150, 50
 class Scenario:
     def __init__(self, seed, log, workspace, home, monkeypatch):
         self.random = Random(seed)
-        self.editor = edits.Editor(self.random)
+        self.editor = random_edits.EditGenerator(self.random)
         self.workspace, self.home = workspace, home
         self.edits = []
         """Each is (author, tree before, tree after), of the user's own folder."""
@@ -129,17 +136,19 @@ class Scenario:
     async def rewind(self, point, since):
         """Return the `rewound` event, or None if a crash has put the model out of step."""
         before = read(self.workspace)
-        expected, keep = edits.undone(self.edits[since:], before), []
+        expected, keep = random_edits.undone(self.edits[since:], before), []
         print("rewind to", point)
         while (preview := await self.run.preview_rewind(point, keep=keep)).clashes.count:
-            assert all(edits.related(path, clashes(expected)) for path in preview.clashes.paths)
+            assert all(
+                random_edits.related(path, clashes(expected)) for path in preview.clashes.paths
+            )
             with pytest.raises(HandrailError, match="nothing was changed"):
                 await self.run.rewind(point, keep=keep)
             assert set(keep).isdisjoint(preview.clashes.paths)
             keep += preview.clashes.paths
             print("keep", keep)
         assert (preview.unattributed.paths, read(self.workspace)) == ([], before)
-        unchecked = {path for path in before | expected if edits.related(path, keep)}
+        unchecked = {path for path in before | expected if random_edits.related(path, keep)}
         if keep:  # A file also stays if it was moved from a path that is kept.
             unchecked |= {p for p in preview.kept.paths if p not in preview.restored.paths}
 
@@ -213,7 +222,7 @@ class Scenario:
     async def apply(self, base, unchecked=frozenset()):
         """`base` is what both sides began with."""
         before, copy = read(self.workspace), read(self.agents_folder)
-        expected = edits.merged(not_ignored(base), before, not_ignored(copy))
+        expected = random_edits.merged(not_ignored(base), before, not_ignored(copy))
         deleted = {path for path in before if path not in expected}
         # The agent may overwrite what it was given, but not by moving it out of sight.
         hidden = users_tokens({p: before[p] for p in deleted}) & users_tokens(copy)
@@ -234,12 +243,14 @@ class Scenario:
         except HandrailError as error:
             print(refusal := str(error))
             named = re.search(r"conflict with your copy of (.*?) in /", refusal)[1].split(", ")
-            assert all(edits.related(p, clashes(expected) | touched | in_doubt) for p in named)
+            assert all(
+                random_edits.related(p, clashes(expected) | touched | in_doubt) for p in named
+            )
             assert read(self.workspace) == before
             self.assert_nothing_lost(tokens)
             for top in {path.partition("/")[0] for path in named}:
                 print("user:  sets aside the edits to", top)
-                edits.put_back(self.workspace, top, base)
+                random_edits.put_back(self.workspace, top, base)
             if read(self.workspace) != before:
                 await self.apply(base, unchecked)
             return
@@ -297,8 +308,12 @@ async def test_applying_a_fork(scenario, workspace, tmp_path):
 
     # A clean copy gets all that the parent and the fork did, where the user did nothing.
     by_user = [differing(old, new) for who, old, new in scenario.edits[:since] if who == "user"]
-    expected = edits.merged(not_ignored(origin), origin, not_ignored(read(scenario.agents_folder)))
-    unchecked = {path for path in origin | expected if edits.related(path, set().union(*by_user))}
+    expected = random_edits.merged(
+        not_ignored(origin), origin, not_ignored(read(scenario.agents_folder))
+    )
+    unchecked = {
+        path for path in origin | expected if random_edits.related(path, set().union(*by_user))
+    }
     try:
         await scenario.run.apply_changes(clean, delete_moved=True)
         assert mismatches(read(clean), expected, unchecked) == {}

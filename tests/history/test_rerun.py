@@ -2,7 +2,7 @@
 
 from handrail.testing import call
 from tests.support.folders import contents, write
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 
 
 async def test_the_same_actions_give_the_same_results_in_a_fresh_sandbox(talk, workspace):

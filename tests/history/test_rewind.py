@@ -6,14 +6,21 @@ from handrail import HandrailError
 from handrail.testing import Reply, call
 from tests.support.folders import contents, repository, write
 from tests.support.processes import running
-from tests.support.stack import FINISH, HOLD, bulky, in_turn, results, sh
+from tests.support.services import (
+    BLOCKING_COMMAND,
+    FINISH,
+    in_sequence,
+    large_output_call,
+    sh,
+    tool_results,
+)
 from tests.support.waiting import eventually
 
 
 async def test_a_rewind_restores_files_and_chat_and_keeps_the_users_edits(talk, workspace):
     repository(workspace, {"a": "0\n", "gone": "", ".gitignore": ".env\n"})
     wrong = sh("echo wrong > a; chmod +x a; rm gone; ln -s a link; sleep 603 &")
-    second = in_turn(wrong, [sh("cat a"), call("recall", search="wrong")])
+    second = in_sequence(wrong, [sh("cat a"), call("recall", search="wrong")])
     run = await talk([sh("echo 1 > a"), second, FINISH], confirm="never")
     await run.run()
     write(workspace, {"mine": "my work", ".env": "private"})
@@ -28,7 +35,7 @@ async def test_a_rewind_restores_files_and_chat_and_keeps_the_users_edits(talk, 
 
     assert (await run.run()).status == "finished"
     assert talk.model.requests[3] == talk.model.requests[1]
-    _, seen, recalled = results(talk.model)
+    _, seen, recalled = tool_results(talk.model)
     assert (seen[:2], recalled) == ("1\n", "No earlier step or message holds that.")
 
     await run.rewind(done.payload["rewind"])
@@ -37,7 +44,7 @@ async def test_a_rewind_restores_files_and_chat_and_keeps_the_users_edits(talk, 
 
 
 async def test_a_rewind_to_before_a_summary_and_on_to_the_next(talk):
-    work = [Reply(f"Musing {n}. " * 100, [bulky(n, 300)]) for n in range(16)]
+    work = [Reply(f"Musing {n}. " * 100, [large_output_call(n, 300)]) for n in range(16)]
     run = await talk([*work, FINISH], agent={"context_window": 8000})
     await run.run()
     before = len(talk.model.asides)
@@ -71,7 +78,7 @@ async def test_a_file_that_cannot_be_saved_is_not_overwritten(talk, workspace):
 
 
 async def test_a_rewind_is_refused_while_an_action_runs(talk, workspace):
-    run = await talk([sh(HOLD), FINISH])
+    run = await talk([sh(BLOCKING_COMMAND), FINISH])
     await eventually((workspace / "begun").exists)
     with pytest.raises(HandrailError, match="Interrupt it"):
         await run.rewind("step:0")

@@ -8,8 +8,8 @@ import pytest
 from handrail import Agent, AsyncConversation, HandrailError
 from handrail.testing import ScriptedModel
 from tests.support.folders import write
-from tests.support.stack import FINISH, HOLD, results, sh
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.services import BLOCKING_COMMAND, FINISH, sh, tool_results
+from tests.support.waiting import WAIT_SECONDS, eventually
 
 RISKY = sh("touch theirs", security_risk="HIGH")
 
@@ -19,7 +19,9 @@ def last_words(model):
 
 
 async def test_a_person_works_in_the_agents_shell_and_the_agent_sees_it(talk, workspace):
-    run = await talk([[sh(f"export K=1; {HOLD}"), sh("touch second")], sh("echo $K"), FINISH])
+    run = await talk(
+        [[sh(f"export K=1; {BLOCKING_COMMAND}"), sh("touch second")], sh("echo $K"), FINISH]
+    )
     await eventually((workspace / "begun").exists)
     taking = asyncio.create_task(run.take_over("ann"))
     await eventually(lambda: status_is(run, "taken_over"))
@@ -29,7 +31,11 @@ async def test_a_person_works_in_the_agents_shell_and_the_agent_sees_it(talk, wo
     assert len(talk.model.requests) == 1
     await run.release("Mind K.")
     assert (await run.run()).status == "finished"
-    assert results(talk.model) == ["[exit code 0]", "[Not run: ann took over.]", "2\n[exit code 0]"]
+    assert tool_results(talk.model) == [
+        "[exit code 0]",
+        "[Not run: ann took over.]",
+        "2\n[exit code 0]",
+    ]
     _, deed, released = last_words(talk.model)
     assert ("ann took your place" in deed, "export K=2" in deed) == (True, True)
     assert released.endswith("Mind K.")
@@ -44,9 +50,9 @@ async def test_a_reply_in_flight_runs_nothing_and_a_command_can_be_interrupted(t
 
     def slow(request):
         if taken.is_set():
-            return sh(HOLD)
+            return sh(BLOCKING_COMMAND)
         asked.set()
-        taken.wait(PATIENCE)
+        taken.wait(WAIT_SECONDS)
         return sh("touch late")
 
     run = await talk([slow, FINISH])
@@ -97,7 +103,7 @@ async def test_edited_arguments_get_a_new_verdict(talk, workspace):
         await run.approve(asked.action_id, arguments={"command": command})
     assert (await run.run()).status == "finished"
     assert [(workspace / name).exists() for name in ("mine", "theirs")] == [True, False]
-    denied, edited = results(talk.model)
+    denied, edited = tool_results(talk.model)
     assert ("forbids it" in denied, "changed the arguments first" in edited) == (True, True)
     verdicts = [event.payload for event in await run.events() if event.kind == "verdict"]
     assert [v["decision"] for v in verdicts] == ["ask", "deny", "ask", "ask", "allow"]
@@ -108,5 +114,5 @@ async def test_a_person_can_act_after_the_program_that_ran_it_has_ended(talk, lo
         async with AsyncConversation(Agent(model.name, base_url=model.url), workspace) as host:
             person = await talk(id=host.id)
             await person.take_over()
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(WAIT_SECONDS):
         assert (await person.act("terminal", command="echo here")).output == "here\n"

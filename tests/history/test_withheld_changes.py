@@ -3,7 +3,7 @@
 import shutil
 
 from tests.support.folders import write
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 
 KEY = "sk-made-up-4f9a7c2e1b8d6053"
 FILES = {".env": f"PAY_KEY={KEY}\n", ".gitignore": ".env\n", "held": KEY, "plain": "1\n"}

@@ -8,7 +8,7 @@ import pytest
 from handrail import Agent, AsyncConversation
 from handrail.testing import ScriptedModel
 from tests.runtime.conftest import open_box, plan  # noqa: F401
-from tests.support.stack import FINISH, payloads
+from tests.support.services import FINISH, payloads
 
 
 def pytest_itemcollected(item):
@@ -16,7 +16,7 @@ def pytest_itemcollected(item):
         item.add_marker("e2e")
 
 
-class Talk:
+class ScriptedRun:
     """Runs a conversation through the SDK with a scripted model."""
 
     def __init__(self, workspace):
@@ -56,7 +56,7 @@ class Talk:
 @pytest.fixture
 def talk(workspace):
     """Runs scripted conversations in the test's workspace."""
-    return Talk(workspace)
+    return ScriptedRun(workspace)
 
 
 @pytest.fixture

@@ -18,12 +18,18 @@ from handrail._settings import load as settings
 from handrail.testing import ScriptedModel, call
 from handrail_core.conversations import Conversations
 from handrail_schemas import limits
-from tests.deploy.users import Servers
+from tests.deploy.nats_servers import NatsServers
 from tests.mcp.test_signatures import add, book
-from tests.support.bus import at_rest
-from tests.support.gateway import site
-from tests.support.pictures import png
-from tests.support.stack import FINISH, WORKERS, results, scripted, serving
+from tests.support.bus import wait_until_idle
+from tests.support.gateway import run_gateway
+from tests.support.images import png
+from tests.support.services import (
+    FINISH,
+    WORKERS,
+    run_services,
+    scripted_conversation,
+    tool_results,
+)
 from tests.support.waiting import eventually
 
 TOKEN = "made-up-token-1234"
@@ -132,7 +138,7 @@ async def test_through_a_gateway_two_clients_run_a_sub_agents_call_once(talk, lo
         told = [m["content"] for m in request["messages"] if m["role"] == "tool"]
         return call("finish", message=" ".join(told))
 
-    async with site(*WORKERS) as there:
+    async with run_gateway(*WORKERS) as there:
         behind = {"url": there.url, "api_key": "key"}
 
         async def steer(conversation):
@@ -157,16 +163,19 @@ async def test_another_runtime_takes_over_the_wait(log, workspace):
     backend = SimpleNamespace(settings=settings(functions=[wait]), conversations=Conversations(log))
     script = [call("user__wait"), FINISH]
     async with (
-        serving(log, "agent", "security"),
-        scripted(log, workspace, script, registered=[UserFunction(wait).spec]) as (id, model),
+        run_services(log, "agent", "security"),
+        scripted_conversation(log, workspace, script, registered=[UserFunction(wait).spec]) as (
+            id,
+            model,
+        ),
         host_functions(backend, id),
     ):
-        async with serving(log, "runtime"):
+        async with run_services(log, "runtime"):
             await eventually(lambda: begun)
         go.set()
-        async with serving(log, "runtime"):
-            await at_rest(log, id)
-    assert (results(model), begun) == (["done at last"], [1])
+        async with run_services(log, "runtime"):
+            await wait_until_idle(log, id)
+    assert (tool_results(model), begun) == (["done at last"], [1])
 
 
 DYING = """
@@ -195,15 +204,15 @@ async def test_on_a_bus_with_accounts_the_model_is_told_that_the_client_has_exit
     script = [call("user__live"), call("user__die"), call("user__live"), FINISH]
     async with AsyncExitStack() as exits:
         model = exits.enter_context(ScriptedModel(script))
-        servers = await exits.enter_async_context(Servers(tmp_path / "bus"))
+        servers = await exits.enter_async_context(NatsServers(tmp_path / "bus"))
         await servers.prepare("default")
         for name in WORKERS:
-            await exits.enter_async_context(serving(await servers.log(name), name))
+            await exits.enter_async_context(run_services(await servers.log(name), name))
         env = os.environ | {"HANDRAIL_NATS_URL": servers.url("operator")}
         command = [sys.executable, "-c", DYING, model.name, model.url]
         await asyncio.to_thread(subprocess.run, command, cwd=workspace, env=env, check=True)
         await eventually(lambda: len(model.requests) == 4)
-    before, during, after = results(model)
+    before, during, after = tool_results(model)
     assert before == "here"
     assert "outcome is unknown: the program that was running it is gone" in during
     assert after == "Error: Not run: the program that has this tool is gone."
@@ -227,6 +236,6 @@ def test_a_package_registers_a_tool_by_entry_point(workspace, tmp_path):
             stdin=subprocess.DEVNULL,
             text=True,
         )
-    assert results(model) == ["Bergen at noon"]
+    assert tool_results(model) == ["Bergen at noon"]
     assert "Bergen at noon" in shown
     assert "user__other" not in str(model.requests[0]["tools"])

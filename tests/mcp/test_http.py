@@ -16,8 +16,8 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from handrail._launch.services import listen
 from handrail.testing import call
-from tests.support.pictures import png
-from tests.support.stack import FINISH
+from tests.support.images import png
+from tests.support.services import FINISH
 from tests.support.waiting import eventually
 
 TOKEN = "made-up-token-1234"

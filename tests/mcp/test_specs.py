@@ -20,7 +20,7 @@ from handrail_schemas.events.payloads import Call, Created, Guidance, Server
 from handrail_schemas.tools import portable_schema, tool_names
 from handrail_schemas.tools.specs import registered_specs
 from handrail_workspace.masking.masker import SecretMasker
-from tests.agent.test_wires import ROUTES, Talk
+from tests.agent.test_providers import ROUTES, DriverSession
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 NAMES = ["files/read", "files.read", "files_read", "Files_Read", "", "читать", "писать", "terminal"]
@@ -152,7 +152,7 @@ async def test_each_wire_format_accepts_the_specs(route):
     listed += [{"name": f"t{at}", "inputSchema": schema} for at, schema in enumerate(SCHEMAS)]
     specs = registered(listed).specs
     offered = build_briefing(Created(workspace="/w"), Guidance(), specs).tools
-    talk, calls = Talk(*ROUTES[route]), [call(spec.name) for spec in specs[: len(NAMES)]]
+    talk, calls = DriverSession(*ROUTES[route]), [call(spec.name) for spec in specs[: len(NAMES)]]
     with talk.Wire([calls, "Done."]) as wire:
         reply = await talk.step(wire, tools=offered)
         await talk.step(wire, tools=offered)

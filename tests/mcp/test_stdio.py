@@ -11,9 +11,9 @@ import pytest
 
 from handrail.testing import call
 from tests.support.folders import write
+from tests.support.images import png
 from tests.support.packages import cached
-from tests.support.pictures import png
-from tests.support.stack import FINISH, sh
+from tests.support.services import FINISH, sh
 from tests.support.waiting import eventually
 
 TOKEN = "made-up-token-1234"

@@ -10,7 +10,7 @@ from handrail_schemas.fold.due_work import due
 from handrail_schemas.policy.policy_file import InvalidPolicyError, parse
 from handrail_schemas.tools import tool_names
 from handrail_security.decisions import PolicyContext, decide
-from tests.support.story import Story
+from tests.support.log_builder import LogBuilder
 
 RUN = {"command": "server"}
 KEYED = RUN | {"env": {"KEY": "${TOKEN}"}}
@@ -97,58 +97,60 @@ def test_an_agent_type_cannot_get_a_forbidden_tool_through_its_server():
 
 
 def with_servers(*names):
-    story = Story.begun(guidance=True)
-    story.add("runtime.guidance", servers=[{"name": n, "source": "f", **RUN} for n in names])
-    return story
+    builder = LogBuilder.begun(guidance=True)
+    builder.add("runtime.guidance", servers=[{"name": n, "source": "f", **RUN} for n in names])
+    return builder
 
 
-def arrange(story, action_id, **instead):
-    work = due(story.state, "agent")
-    call = system_actions.call_for(work.moment, story.state, action_id).model_dump() | instead
-    assert not story.add("agent.routine", turn=work.turn, moment=work.moment, call=call).void
+def arrange(builder, action_id, **instead):
+    work = due(builder.state, "agent")
+    call = system_actions.call_for(work.moment, builder.state, action_id).model_dump() | instead
+    assert not builder.add("agent.routine", turn=work.turn, moment=work.moment, call=call).void
     return call
 
 
 def test_only_servers_that_were_allowed_are_asked_and_an_interrupt_loses_none():
-    story = with_servers("denied", "disguised", "good")
-    arrange(story, "a")
-    story.verdict("a", "deny")
-    arrange(story, "b", tool="think")
-    story.perform("b")
-    arrange(story, "c")
-    story.add("user.interrupt")
-    story.add("user.resume")
-    assert arrange(story, "d")["tool"] == "mcp__good"
-    story.perform("d")
-    asked = arrange(story, "e")["arguments"]["servers"]
+    builder = with_servers("denied", "disguised", "good")
+    arrange(builder, "a")
+    builder.verdict("a", "deny")
+    arrange(builder, "b", tool="think")
+    builder.perform("b")
+    arrange(builder, "c")
+    builder.add("user.interrupt")
+    builder.add("user.resume")
+    assert arrange(builder, "d")["tool"] == "mcp__good"
+    builder.perform("d")
+    asked = arrange(builder, "e")["arguments"]["servers"]
     assert [use["server"]["name"] for use in asked] == ["good"]
-    story.perform("e", registered=[spec("mcp__good__x").model_dump()])
-    assert story.state.tools.registered == [spec("mcp__good__x")]
-    assert story.due()[0].startswith("think")
+    builder.perform("e", registered=[spec("mcp__good__x").model_dump()])
+    assert builder.state.tools.registered == [spec("mcp__good__x")]
+    assert builder.due()[0].startswith("think")
 
 
 def test_registering_a_servers_tool_cannot_bypass_the_verdict_on_its_start():
-    story = Story.begun(registered=[spec(name).model_dump() for name in ("mcp__s__x", "user__f")])
-    assert [tool_names.bare(each.name) for each in story.state.tools.registered] == ["f"]
+    builder = LogBuilder.begun(
+        registered=[spec(name).model_dump() for name in ("mcp__s__x", "user__f")]
+    )
+    assert [tool_names.bare(each.name) for each in builder.state.tools.registered] == ["f"]
 
 
 def test_a_call_to_a_function_has_one_holder_and_one_result():
     def counts(actor, holder, **more):
-        return not story.add(f"{actor}.handling", action_id=action, holder=holder, **more).void
+        return not builder.add(f"{actor}.handling", action_id=action, holder=holder, **more).void
 
-    story, action, sealed = Story.begun(), "a", "sha256:" + "0" * 64
-    story.reply("a", "b", "c", tool="user__f")
-    story.verdict("a")
+    builder, action, sealed = LogBuilder.begun(), "a", "sha256:" + "0" * 64
+    builder.reply("a", "b", "c", tool="user__f")
+    builder.verdict("a")
     assert not counts("user", "early")
-    story.start("a")
+    builder.start("a")
     assert [counts("user", "one"), counts("user", "two"), counts("runtime", "nobody")] == [1, 0, 0]
     assert [counts("user", who, sealed=sealed) for who in ("two", "one", "one")] == [0, 1, 0]
-    story.observe("a")
-    story.verdict(action := "b")
-    story.start("b")
+    builder.observe("a")
+    builder.verdict(action := "b")
+    builder.start("b")
     assert [counts("runtime", "nobody"), counts("user", "late")] == [1, 0]
-    story.observe("b", "failed")
-    story.verdict(action := "c")
-    story.start("c")
-    story.add("user.interrupt")
+    builder.observe("b", "failed")
+    builder.verdict(action := "c")
+    builder.start("c")
+    builder.add("user.interrupt")
     assert not counts("user", "late")

@@ -17,9 +17,9 @@ from handrail_schemas.events import payloads
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.fold import reducer
 from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, SearchQuery
-from tests.support.bus import add, add_raw
-from tests.support.gateway import ask, site
-from tests.support.stack import serving
+from tests.support.bus import append_event, append_raw
+from tests.support.gateway import request_api, run_gateway
+from tests.support.services import run_services
 
 
 def break_a_rule(monkeypatch):
@@ -53,8 +53,8 @@ def break_the_search_terms(monkeypatch):
 
 
 async def begin(log, id):
-    await add(log, id, "user.created", workspace="/w")
-    await add(log, id, "user.message", text=f"giraffe {id}")
+    await append_event(log, id, "user.created", workspace="/w")
+    await append_event(log, id, "user.message", text=f"giraffe {id}")
 
 
 async def errors(log):
@@ -71,11 +71,11 @@ async def test_a_broken_conversation_can_be_listed_exported_and_deleted_and_othe
     fault(monkeypatch)
     for id in ("before", "bad", "after"):
         await begin(log, id)
-    async with AsyncArchive() as archive, site() as gateway:
+    async with AsyncArchive() as archive, run_gateway() as gateway:
         found = await errors(log)
         assert "planted" in found.pop("bad")
         assert found == {"before": None, "after": None}
-        await add(log, "bad", "user.pause")
+        await append_event(log, "bad", "user.pause")
         assert "planted" in (await errors(log))["bad"], "a later event hid the cause"
         assert {hit.conversation for hit in (await archive.search("giraffe")).hits} >= set(found)
 
@@ -90,8 +90,8 @@ async def test_a_broken_conversation_can_be_listed_exported_and_deleted_and_othe
         await archive.export("bad", file := tmp_path / "bad.zip")
         assert (await archive.verify(file)).fault is None
         for id in ("bad", "after"):
-            await add(log, id, "user.interrupt")
-        assert (await ask(http, "DELETE", "conversations/bad?by=ann"))[0] == 200
+            await append_event(log, id, "user.interrupt")
+        assert (await request_api(http, "DELETE", "conversations/bad?by=ann"))[0] == 200
         await archive.delete("after")  # which also prunes
         assert await errors(log) == {"before": None}
     assert await log.conversations() == ["before"]
@@ -108,8 +108,8 @@ async def test_a_value_that_the_database_refuses(log, monkeypatch):
     for id, tokens in (("bad", 13), ("good", 5)):
         await begin(log, id)
         body = {"schema_version": 1, "idempotency_key": "k", "cost": {"input_tokens": tokens}}
-        await add_raw(log, f"handrail.default.{id}.agent.nudge", json.dumps(body).encode())
-    async with serving(log, "persister"):
+        await append_raw(log, f"handrail.default.{id}.agent.nudge", json.dumps(body).encode())
+    async with run_services(log, "persister"):
         found, source = await errors(log), Conversations(log)
         assert "missing from search and costs" in found["bad"]
         assert found["good"] is None

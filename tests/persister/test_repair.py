@@ -15,17 +15,17 @@ from handrail_core.conversations import Conversations
 from handrail_persister.service import rebuild
 from handrail_schemas.errors import Unavailable
 from handrail_schemas.rpc.queries import ConversationListQuery, SearchQuery
-from tests.support.bus import add
-from tests.support.damage import signed_heads, sql
-from tests.support.stack import serving
+from tests.support.bus import append_event
+from tests.support.corruption import signed_heads, sql
+from tests.support.services import run_services
 
 IDS = [f"c{number}" for number in range(12)]
 
 
 async def fill(log):
     for id in IDS:
-        await add(log, id, "user.created", workspace="/w")
-        await add(log, id, "user.message", text=f"giraffe {id} " + "word " * 1000)
+        await append_event(log, id, "user.created", workspace="/w")
+        await append_event(log, id, "user.message", text=f"giraffe {id} " + "word " * 1000)
 
 
 async def assert_whole(log):
@@ -52,7 +52,7 @@ def overwrite(path, offset, size=32 * 1024):
 
 @pytest.mark.parametrize("pattern", ["handrail.db", "handrail.db*"])
 async def test_a_database_file_deleted_while_running_is_rebuilt_with_its_heads(log, home, pattern):
-    async with serving(log, "persister", "persister"):
+    async with run_services(log, "persister", "persister"):
         await fill(log)
         await assert_whole(log)
         heads = signed_heads()
@@ -61,14 +61,14 @@ async def test_a_database_file_deleted_while_running_is_rebuilt_with_its_heads(l
         await assert_whole(log)
         await assert_whole(log)
         assert signed_heads() == heads
-        await add(log, "later", "user.created", workspace="/w")
+        await append_event(log, "later", "user.created", workspace="/w")
         assert (await Conversations(log).list(ConversationListQuery())).conversations[
             0
         ].id == "later"
 
 
 async def test_a_database_file_replaced_by_garbage_is_rebuilt_with_its_heads(log, home):
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         await fill(log)
         await assert_whole(log)
         heads = signed_heads()
@@ -83,26 +83,26 @@ async def test_a_database_file_replaced_by_garbage_is_rebuilt_with_its_heads(log
 @pytest.mark.parametrize("by", ["a running persister", "a new persister", "rebuild"])
 @pytest.mark.parametrize("offset", [-32 * 1024, 4096], ids=["end", "start"])
 async def test_an_overwritten_file_is_rebuilt(log, home, by, offset):
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         await fill(log)
         await assert_whole(log)
         checkpoint(path := home / "handrail.db")
         if by == "a running persister":
             overwrite(path, offset)
-            await add(log, IDS[0], "user.message", text="A write empties SQLite's caches.")
+            await append_event(log, IDS[0], "user.message", text="A write empties SQLite's caches.")
             await assert_whole(log)
             return
     overwrite(path, offset)
     if by == "rebuild":
         assert await rebuild(log, path, keys.chain_key(load())) == 2 * len(IDS)
         assert sql("PRAGMA integrity_check") == [("ok",)]
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         await assert_whole(log)
 
 
 @pytest.mark.usefixtures("database")
 async def test_damage_to_tables_is_repaired_and_hides_no_tampering(log):
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         await fill(log)
         await assert_whole(log)
         heads = signed_heads()
@@ -127,7 +127,7 @@ async def test_a_postgresql_database_that_is_dropped_is_named_and_then_refilled(
 
     monkeypatch.setenv("HANDRAIL_DATABASE_URL", url := postgres.new_database())
     name = psycopg.conninfo.conninfo_to_dict(url)["dbname"]
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         await fill(log)
         await assert_whole(log)
         with psycopg.connect(url.replace(name, "postgres"), autocommit=True) as server:
@@ -145,7 +145,7 @@ async def test_a_full_database_is_named_at_once_and_catches_up(log):
     def set_limit(connection):
         connection.exec_driver_sql(f"PRAGMA max_page_count = {limit}")
 
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         hooks.listen(Engine, "begin", set_limit)
         try:
             await fill(log)

@@ -16,14 +16,14 @@ from handrail_persister.service import rebuild
 from handrail_persister.store import SqlEventStore
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery
-from tests.support.bus import add, add_raw
-from tests.support.stack import serving
+from tests.support.bus import append_event, append_raw
+from tests.support.services import run_services
 
 SIGNER = ChainSigner(KEY := bytes(32))
 
 
 async def titles(log):
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         return [
             each.title
             for each in (await Conversations(log).list(ConversationListQuery())).conversations
@@ -31,13 +31,13 @@ async def titles(log):
 
 
 async def begin(log, conversation, task):
-    await add(log, conversation, "user.created", workspace="/w")
-    await add(log, conversation, "user.message", text=task)
+    await append_event(log, conversation, "user.created", workspace="/w")
+    await append_event(log, conversation, "user.message", text=task)
 
 
 @pytest.mark.usefixtures("database")
 async def test_a_query_sees_what_was_just_written(log):
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         for n in range(1, 6):
             await begin(log, f"c{n}", "task")
             assert len((await Conversations(log).list(ConversationListQuery())).conversations) == n
@@ -45,21 +45,21 @@ async def test_a_query_sees_what_was_just_written(log):
 
 @pytest.mark.usefixtures("database")
 async def test_garbage_in_the_log_does_not_stall_the_persister(log):
-    await add(log, "c", "user.created", workspace="/w")
-    await add(log, "c", "agent.from_the_future", anything=[1])
-    await add_raw(log, f"handrail.default.{os.urandom(1800).hex()}.a\0.b", b"")
-    await add_raw(log, "handrail.default.c.a\0.b", b"")
+    await append_event(log, "c", "user.created", workspace="/w")
+    await append_event(log, "c", "agent.from_the_future", anything=[1])
+    await append_raw(log, f"handrail.default.{os.urandom(1800).hex()}.a\0.b", b"")
+    await append_raw(log, "handrail.default.c.a\0.b", b"")
     huge = {"schema_version": 1, "idempotency_key": "\0", "cost": {"input_tokens": 10**15}}
     for data in (
         b"\xff\0",
         b'{"schema_version": 9, "idempotency_key": "k"}',
         json.dumps(huge).encode(),
     ):
-        await add_raw(log, "handrail.default.c.agent.message", data)
-        await add_raw(log, "handrail.default.never=created.user.message", data)
-    await add(log, "c", "user.message", text="goes\0on")
+        await append_raw(log, "handrail.default.c.agent.message", data)
+        await append_raw(log, "handrail.default.never=created.user.message", data)
+    await append_event(log, "c", "user.message", text="goes\0on")
     assert await titles(log) == ["goes\0on"]
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         assert (await Conversations(log).cost(CostQuery())).total.input_tokens == 10**15
 
 
@@ -92,7 +92,7 @@ async def test_without_a_persister_a_query_says_so(log):
 
 
 async def test_a_rebuild_beside_running_replicas(log, database):
-    async with serving(log, "persister", "persister"):
+    async with run_services(log, "persister", "persister"):
         for n in range(20):
             await begin(log, f"c{n}", "task")
         before = await Conversations(log).list(ConversationListQuery())
@@ -106,7 +106,7 @@ async def test_a_rebuild_beside_running_replicas(log, database):
 
 async def test_the_persister_catches_up_when_postgresql_is_back(log, postgres, monkeypatch):
     monkeypatch.setenv("HANDRAIL_DATABASE_URL", postgres.new_database())
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         await begin(log, "a", "before")
         await asyncio.to_thread(postgres.stop)
         await begin(log, "b", "during")
@@ -119,7 +119,7 @@ async def test_the_persister_catches_up_when_postgresql_is_back(log, postgres, m
 async def test_a_database_emptied_while_running_is_refilled_before_queries_are_answered(
     log, database
 ):
-    async with serving(log, "persister"):
+    async with run_services(log, "persister"):
         await begin(log, "c", "task")
         before = await Conversations(log).list(ConversationListQuery())
         SqlEventStore(engine := open_database(database), "default", SIGNER).clear()

@@ -14,7 +14,7 @@ from handrail_persister.search import search
 from handrail_persister.store import SqlEventStore
 from handrail_schemas.errors import HandrailError, Unavailable
 from handrail_schemas.rpc.queries import ConversationListQuery, CostQuery, SearchQuery
-from tests.support.story import Story
+from tests.support.log_builder import LogBuilder
 
 SIGNER = ChainSigner(bytes(32))
 
@@ -30,12 +30,12 @@ def stream(*tasks):
     """The log of one finished conversation for each task, as the bus gives it."""
     events = []
     for n, task in enumerate(tasks):
-        story = Story(f"c{n}")
-        story.add("user.created", workspace="/w"), story.add("user.message", text=task)
+        builder = LogBuilder(f"c{n}")
+        builder.add("user.created", workspace="/w"), builder.add("user.message", text=task)
         cost = {"cost": {"input_tokens": 10, "usd": 0.25 if n else None}}
-        story.reply("f", tool="finish", model=f"m{min(n, 1)}", envelope=cost), story.repeat(-1)
-        story.perform("f", output=f"result{n}")
-        events += story.events
+        builder.reply("f", tool="finish", model=f"m{min(n, 1)}", envelope=cost), builder.repeat(-1)
+        builder.perform("f", output=f"result{n}")
+        events += builder.events
     return [
         event.model_copy(update={"seq": seq, "void": None}) for seq, event in enumerate(events, 1)
     ]
@@ -81,10 +81,10 @@ def test_list_search_and_pages(engine):
 
 
 def test_a_conversation_is_listed_by_the_words_of_its_title(engine):
-    story = Story("c")
-    story.add("user.created", workspace="/w"), story.add("user.message", text="Go.")
-    story.add("agent.title", text="Mend the parser")
-    SqlEventStore(engine, "t", SIGNER).add(story.events)
+    builder = LogBuilder("c")
+    builder.add("user.created", workspace="/w"), builder.add("user.message", text="Go.")
+    builder.add("agent.title", text="Mend the parser")
+    SqlEventStore(engine, "t", SIGNER).add(builder.events)
     assert listed(engine, search="parser") == ["c"]
 
 
@@ -139,12 +139,12 @@ def test_a_store_whose_database_was_emptied_leaves_no_gap(engine):
 def test_sub_agents_are_listed_under_their_parent_and_count_in_its_cost(engine):
     events = stream("root", "other")
     for name, ancestors in [("child", ["c0"]), ("leaf", ["c0", "child"])]:
-        story = Story(name)
+        builder = LogBuilder(name)
         lineage = {"ancestors": ancestors, "action_id": "f", "agent": {"name": "general"}}
-        story.add("parent.created", workspace="/w", lineage=lineage)
-        story.add("parent.message", text="part")
-        story.reply(envelope={"cost": {"input_tokens": 100}})
-        events += story.events
+        builder.add("parent.created", workspace="/w", lineage=lineage)
+        builder.add("parent.message", text="part")
+        builder.reply(envelope={"cost": {"input_tokens": 100}})
+        events += builder.events
     SqlEventStore(engine, "t", SIGNER).add(
         [e.model_copy(update={"seq": n}) for n, e in enumerate(events, 1)]
     )

@@ -9,15 +9,15 @@ import psutil
 import pytest
 
 from handrail_schemas.events.snapshots import NO_FILES
-from tests.support.bus import add, at_rest
+from tests.support.bus import append_event, wait_until_idle
 from tests.support.folders import git, repository, write
-from tests.support.gateway import ask, site
+from tests.support.gateway import request_api, run_gateway
 from tests.support.git_server import TOKEN, git_server
 from tests.support.processes import kill, named, processes_under
-from tests.support.projects import HOOKS, give_secret, hooks, told
-from tests.support.sandboxes import on
-from tests.support.stack import FINISH, WORKERS, scripted, serving, sh
-from tests.support.waiting import PATIENCE, eventually
+from tests.support.projects import HOOKS, give_secret, hooks, wait_for_outcome
+from tests.support.sandboxes import on_sandboxes
+from tests.support.services import FINISH, WORKERS, run_services, scripted_conversation, sh
+from tests.support.waiting import WAIT_SECONDS, eventually
 
 FORMS = [TOKEN.encode(), b64encode(f"x-access-token:{TOKEN}".encode())]
 
@@ -37,7 +37,9 @@ def server(tmp_path):
 @asynccontextmanager
 async def cloning(log, server, *script, token=TOKEN, path="project", **settings):
     settings |= {"repo": f"{server.url}/{path}", "upload": await log.blobs.put(NO_FILES)}
-    async with scripted(log, "/workspace", script, hooks=True, guidance=True, **settings) as given:
+    async with scripted_conversation(
+        log, "/workspace", script, hooks=True, guidance=True, **settings
+    ) as given:
         if token:
             await give_secret(log, given[0], "REPO_TOKEN", token)
         yield given
@@ -60,8 +62,11 @@ async def test_a_branch_is_cloned_and_the_token_is_left_nowhere(log, server, tmp
         "no_proxy= NO_PROXY= git ls-remote origin",
     ]
     script = [list(map(sh, commands)), FINISH]
-    async with cloning(log, server, *script, branch="next", confirm="never") as given, serving(log):
-        run = await told(log, *given)
+    async with (
+        cloning(log, server, *script, branch="next", confirm="never") as given,
+        run_services(log),
+    ):
+        run = await wait_for_outcome(log, *given)
 
     assert run.results[0] == "next\nyes\n[exit code 0]"
     assert ["Not run" in result for result in run.results[1:3]] == [True, True]
@@ -89,24 +94,24 @@ async def test_a_branch_is_cloned_and_the_token_is_left_nowhere(log, server, tmp
     ],
 )
 async def test_a_failure_names_its_cause(log, server, how, cause):
-    async with cloning(log, server, **how) as (conversation, model), serving(log):
-        failure = (await at_rest(log, conversation)).failure
+    async with cloning(log, server, **how) as (conversation, model), run_services(log):
+        failure = (await wait_until_idle(log, conversation)).failure
     assert (failure.code, model.requests) == ("repository", [])
     assert cause in failure.message
 
 
-@on("bwrap", "docker:debian")
-@pytest.mark.usefixtures("chosen")
+@on_sandboxes("bwrap", "docker:debian")
+@pytest.mark.usefixtures("use_sandbox")
 async def test_a_wrong_token_can_be_corrected(log, server):
     script = [sh("cat README; touch new"), FINISH]
     async with (
         cloning(log, server, *script, token="wrong-token", mode="plan") as given,
-        serving(log),
+        run_services(log),
     ):
-        assert "refused the token" in (await at_rest(log, given[0])).failure.message
+        assert "refused the token" in (await wait_until_idle(log, given[0])).failure.message
         await give_secret(log, given[0], "REPO_TOKEN", f"someone:{TOKEN}")
-        await add(log, given[0], "user.resume")
-        [result] = (await told(log, *given)).results
+        await append_event(log, given[0], "user.resume")
+        [result] = (await wait_for_outcome(log, *given)).results
     assert f"someone:{TOKEN}" in server.logins
     assert result.startswith("first")
     assert "Read-only" in result
@@ -115,19 +120,19 @@ async def test_a_wrong_token_can_be_corrected(log, server):
 async def test_the_token_does_not_follow_a_redirect_to_another_origin(log, server):
     with git_server(server.root) as other:
         server.moved_to = other.url
-        async with cloning(log, server, allow_hosts=[other.host]) as given, serving(log):
-            assert (await at_rest(log, given[0])).failure.code == "repository"
+        async with cloning(log, server, allow_hosts=[other.host]) as given, run_services(log):
+            assert (await wait_until_idle(log, given[0])).failure.code == "repository"
     assert set(other.logins) == {""}
 
 
 async def test_an_interrupted_clone_is_repeated(log, server, tmp_path):
     fetching, killed = threading.Event(), threading.Event()
-    server.on_fetch = lambda: (fetching.set(), killed.wait(PATIENCE))
-    async with cloning(log, server, sh("ls -A"), FINISH) as given, serving(log):
+    server.on_fetch = lambda: (fetching.set(), killed.wait(WAIT_SECONDS))
+    async with cloning(log, server, sh("ls -A"), FINISH) as given, run_services(log):
         await eventually(fetching.is_set)
         kill(named(tmp_path, "bwrap"))
         killed.set()
-        run = await told(log, *given)
+        run = await wait_for_outcome(log, *given)
     assert (run.moments, run.results) == (["clone"] * 2, [".git  README\n[exit code 0]"])
 
 
@@ -144,10 +149,12 @@ async def test_a_served_runtime_reaches_only_what_its_operator_allows(
     log, server, tmp_path, policy, cause
 ):
     (path := tmp_path / "policy.toml").write_text(policy.replace("HOST", server.host))
-    async with site(*WORKERS, policy=path, model="openai/none", base_url=server.url) as served:
+    async with run_gateway(
+        *WORKERS, policy=path, model="openai/none", base_url=server.url
+    ) as served:
         body = {"task": "task", "repo": f"{server.url}/project", "secrets": {"REPO_TOKEN": TOKEN}}
-        _, created = await ask(served.client("key"), "POST", "conversations", json=body)
-        failure = (await at_rest(log, created["id"])).failure
+        _, created = await request_api(served.client("key"), "POST", "conversations", json=body)
+        failure = (await wait_until_idle(log, created["id"])).failure
     assert (failure.code == "repository", bool(server.logins)) == (bool(cause), not cause)
     assert cause is None or cause in failure.message
 
@@ -163,7 +170,9 @@ async def test_the_gateway_refuses_a_repository_that_is_a_path_or_has_url_creden
     bodies += [
         {"repo": f"{server.url}/a"} | more for more in ({"branch": "-x"}, {"workspace": "/"})
     ]
-    async with site() as served:
+    async with run_gateway() as served:
         for body in bodies:
-            status, answer = await ask(served.client("key"), "POST", "conversations", json=body)
+            status, answer = await request_api(
+                served.client("key"), "POST", "conversations", json=body
+            )
             assert (status in (400, 422), TOKEN in str(answer)) == (True, False)

@@ -14,12 +14,12 @@ from handrail_runtime.project_config.plugins import UnpackedPlugin
 from handrail_runtime.project_config.syntax.front_matter import ConfigFileError
 from handrail_schemas import limits
 from handrail_schemas.errors import Invalid
-from tests.support.bus import add, at_rest
+from tests.support.bus import append_event, wait_until_idle
 from tests.support.folders import git, repository, write
-from tests.support.gateway import ask, site
+from tests.support.gateway import request_api, run_gateway
 from tests.support.git_server import git_server
-from tests.support.projects import hook, hooks, told
-from tests.support.stack import FINISH, scripted, serving, sh
+from tests.support.projects import hook, hooks, wait_for_outcome
+from tests.support.services import FINISH, run_services, scripted_conversation, sh
 
 MANIFEST = ".claude-plugin/plugin.json"
 SERVER = """
@@ -68,13 +68,15 @@ async def test_every_part_of_a_plugin_works(log, workspace, folder, sandbox):
     script = [call("skill", skill="notes"), read_the_facts, FINISH, "Released.", "Again."]
     settings = {"plugins": await store_plugins(load(plugins=[folder]), log.blobs), "hooks": True}
     async with (
-        scripted(log, workspace, script, sandbox=sandbox, confirm="never", **settings) as given,
-        serving(log, sandbox=sandbox),
+        scripted_conversation(
+            log, workspace, script, sandbox=sandbox, confirm="never", **settings
+        ) as given,
+        run_services(log, sandbox=sandbox),
     ):
-        *_, shell, server, pong, facts = (await told(log, *given)).results
+        *_, shell, server, pong, facts = (await wait_for_outcome(log, *given)).results
         for text in ('/release 1.2 "first light"', "/ship-it:release 1.3"):
-            await add(log, given[0], "user.message", text=text)
-            run = await told(log, *given)
+            await append_event(log, given[0], "user.message", text=text)
+            run = await wait_for_outcome(log, *given)
     assert ("hook in" in shell, "hook in" in server, pong) == (True, True, "pong")
     assert facts == "Known.\n[exit code 0]"
     assert run.heard[-3].endswith('Release 1.2 as first light. (1.2 "first light")')
@@ -113,12 +115,12 @@ async def test_a_fetch_from_within_a_git_hook_leaves_that_commit_alone(log, fold
 
 async def test_a_gateway_adds_its_own_plugins_to_those_of_a_request(log, folder, tmp_path):
     write(other := tmp_path / "other", {"commands/a.md": "A."})
-    async with site("runtime", plugins=[folder]) as served:
+    async with run_gateway("runtime", plugins=[folder]) as served:
         http = served.client("key")
-        _, blob = await ask(http, "POST", "blobs", data=b"no archive")
+        _, blob = await request_api(http, "POST", "blobs", data=b"no archive")
         body = {"task": "a", "plugins": [{"name": "other", "archive": blob["digest"]}]}
-        _, created = await ask(http, "POST", "conversations", json=body)
-        state = await at_rest(log, created["id"])
+        _, created = await request_api(http, "POST", "conversations", json=body)
+        state = await wait_until_idle(log, created["id"])
         assert [plugin.name for plugin in state.settings.plugins] == ["ship-it", "other"]
         assert state.failure.message.startswith("Cannot load the plugin other: it is not a tar")
     assert (await store_plugins(load(plugins=[other]), log.blobs))[0].name == "other"

@@ -9,10 +9,10 @@ from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest, SandboxLimits
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.events.payloads import Call
-from tests.support.sandboxes import PLAIN, each_of
+from tests.support.sandboxes import WITHOUT_BASH, sandbox_kind_fixture
 
 
-class Box:
+class SandboxDriver:
     """Runs tool calls in a real sandbox, as the supervisor does.
 
     `live` collects streamed output.
@@ -40,11 +40,11 @@ class Box:
 
 
 @pytest.fixture
-def plan(workspace, home, choose):
+def plan(workspace, home, sandbox_settings):
     """A function that returns the launch plan for a kind of sandbox."""
 
     def make(kind="bwrap", data=home, name="test"):
-        chosen = choose(kind)
+        chosen = sandbox_settings(kind)
         folder = data / "runtime" / "sandboxes" / name
         site = SandboxSpec(workspace, folder, data, lambda program, _: programs.find(program, data))
         return BACKENDS[chosen["sandbox"]](replace(site, image=chosen.get("image", "")))
@@ -62,8 +62,8 @@ async def open_box(plan, home):
         folder = data / "runtime" / "sandboxes" / "test"
         opened.append(Sandbox(plan(kind, data), folder, SandboxLimits(keep=False, **terms)))
         await opened[-1].started()
-        box = Box(opened[-1])
-        if warm and kind in PLAIN:
+        box = SandboxDriver(opened[-1])
+        if warm and kind in WITHOUT_BASH:
             await box.sh("")  # The first result carries a note that there is no bash.
         return box
 
@@ -72,7 +72,7 @@ async def open_box(plan, home):
         await sandbox.close()
 
 
-kind = each_of("bwrap", "local")
+kind = sandbox_kind_fixture("bwrap", "local")
 
 
 @pytest.fixture

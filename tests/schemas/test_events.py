@@ -12,7 +12,7 @@ from handrail_schemas.events.json_schema import event_schema
 from handrail_schemas.events.payloads import Call
 from handrail_schemas.tools import specs
 from tests.support import ROOT
-from tests.support.story import Story
+from tests.support.log_builder import LogBuilder
 
 
 def body(payload):
@@ -38,14 +38,14 @@ def body(payload):
     ids=range(12),
 )
 def test_an_unreadable_event_is_void_and_can_still_be_shown(data, why):
-    event = Story.begun().raw("user.message", data)
+    event = LogBuilder.begun().raw("user.message", data)
     assert why in event.void
     assert json.loads(event.model_dump_json())["void"] == event.void
 
 
 def test_a_minimal_event_is_accepted():
-    story = Story.begun()
-    first, again = (story.raw("user.message", body(b'{"text": "hi", "later": 1}')) for _ in "12")
+    builder = LogBuilder.begun()
+    first, again = (builder.raw("user.message", body(b'{"text": "hi", "later": 1}')) for _ in "12")
     assert (first.void, again.void, first.event_id) == (None, "duplicate", again.event_id)
     with pytest.raises(ValidationError):
         first.void = "frozen"
@@ -59,12 +59,12 @@ def test_the_published_schema_matches_the_models():
 
 
 def test_the_schema_accepts_real_events_and_refuses_wrong_ones():
-    story = Story.begun()
-    story.reply("a"), story.perform("a"), story.raw("x.y", b"junk")
+    builder = LogBuilder.begun()
+    builder.reply("a"), builder.perform("a"), builder.raw("x.y", b"junk")
     validator = jsonschema.Draft202012Validator(event_schema())
-    for event in story.events:
+    for event in builder.events:
         validator.validate(event.model_dump(mode="json"))
-    assert not validator.is_valid(story.events[1].model_dump(mode="json") | {"payload": {}})
+    assert not validator.is_valid(builder.events[1].model_dump(mode="json") | {"payload": {}})
 
 
 @pytest.mark.parametrize("name", ["", "a.b", "*", ">", "a b", "a\n", "é", "x" * 65])

@@ -17,7 +17,7 @@ from handrail_schemas.fold.due_work import (
 )
 from handrail_schemas.fold.system_actions import call_for
 from handrail_schemas.formats.json_values import digest
-from tests.support.story import Story
+from tests.support.log_builder import LogBuilder
 
 EVENTS = "setup SessionStart UserPromptSubmit PreToolUse PostToolUse Stop SessionEnd"
 HOOKS = [
@@ -27,43 +27,43 @@ HOOKS = [
 ]
 
 
-class Play:
+class HookSimulator:
     def __init__(self, seed):
-        self.dice, self.story = random.Random(seed), Story()
-        self.state, self.history = self.story.state, History(self.story.state)
-        self.story.listeners.append(self.history.see)
+        self.dice, self.builder = random.Random(seed), LogBuilder()
+        self.state, self.history = self.builder.state, History(self.builder.state)
+        self.builder.listeners.append(self.history.see)
         self.passed, self.cloned = set(), False
         repo = {"repo": "https://example.com/a", "upload": digest(b"")}
-        self.story.add("user.created", workspace="/w", hooks=True, **repo)
-        self.story.add("user.message", text="task")
+        self.builder.add("user.created", workspace="/w", hooks=True, **repo)
+        self.builder.add("user.message", text="task")
 
     def serve(self, luck):
         """Let one service do its due work. Return False if nothing is due."""
-        story, state, name = self.story, self.state, f"a{self.state.seq}"
+        builder, state, name = self.builder, self.state, f"a{self.state.seq}"
         works = [work for actor in WAKE_UP_EVENTS if (work := due(state, actor))]
         works = [w for w in works if not (isinstance(w, PrepareSandbox) and w.id[-1].isdigit())]
         match works and self.dice.choice(works):
             case RequestSystemAction(turn=turn, moment=moment):
                 call = call_for(moment, state, name).model_dump()
-                event = story.add("agent.routine", turn=turn, moment=moment, call=call)
+                event = builder.add("agent.routine", turn=turn, moment=moment, call=call)
             case RequestModelReply():
                 assert self.cloned
                 said = [note.source for note in self.history.unheard]
                 assert {it.text for it in said if isinstance(it, UserMessage)} <= self.passed
-                event = story.reply(*[name, name + "b"] * (self.dice.random() > luck / 2 + 0.5))
+                event = builder.reply(*[name, name + "b"] * (self.dice.random() > luck / 2 + 0.5))
             case EvaluateAction(action=action):
-                event = story.verdict(action.id, self.pick(luck, "allow", "ask", "deny"))
+                event = builder.verdict(action.id, self.pick(luck, "allow", "ask", "deny"))
             case ExecuteAction(action=action) if action.claim:
                 event = self.observe(action, luck)
             case ExecuteAction(action=action):
                 assert state.routine or action.id in self.passed
-                event = story.start(action.id, sandbox_id=self.pick(luck, "one", "two"))
+                event = builder.start(action.id, sandbox_id=self.pick(luck, "one", "two"))
             case SaveCheckpoint():
-                event = story.checkpoint()
+                event = builder.checkpoint()
             case PrepareSandbox(id="prepare:policy"):
-                event = story.add("runtime.policy")
+                event = builder.add("runtime.policy")
             case PrepareSandbox():
-                event = story.add("runtime.guidance", hooks=HOOKS)
+                event = builder.add("runtime.guidance", hooks=HOOKS)
             case _:
                 return False
         assert not event.void
@@ -83,36 +83,36 @@ class Play:
             if state.routine == "UserPromptSubmit" and decision == "pass":
                 self.passed.add(state.inbox.unchecked[0][1])
         more = {"ruling": {"decision": decision, "context": "said"}, "exit_code": 0}
-        return self.story.observe(action.id, outcome, changed=self.dice.random() < 0.3, **more)
+        return self.builder.observe(action.id, outcome, changed=self.dice.random() < 0.3, **more)
 
-    def meddle(self):
-        story, state = self.story, self.state
+    def interfere(self):
+        builder, state = self.builder, self.state
         open_ids = [action.id for action in state.open_actions] or ["none"]
         match self.dice.randrange(9):
             case 0:
-                story.add("user.message", text=f"m{state.seq}")
+                builder.add("user.message", text=f"m{state.seq}")
             case 1:
-                story.add(self.dice.choice(["user.pause", "user.interrupt"]))
+                builder.add(self.dice.choice(["user.pause", "user.interrupt"]))
             case 2:
-                story.repeat(self.dice.randrange(1000))
+                builder.repeat(self.dice.randrange(1000))
             case 3:
-                story.restore()
+                builder.restore()
             case 4:  # a runtime that does not wait for the hooks
                 early = self.dice.choice(open_ids)
                 routine = state.routine and early == open_ids[0]
-                assert story.start(early).void or routine or early in self.passed
+                assert builder.start(early).void or routine or early in self.passed
             case 5:  # and an agent
-                assert story.reply().void or not state.inbox.unchecked
+                assert builder.reply().void or not state.inbox.unchecked
             case 6 if work := due(state, "runtime"):
-                story.add("runtime.error", work=work.id, code="x", message="x")
+                builder.add("runtime.error", work=work.id, code="x", message="x")
             case _:
                 self.unblock()
 
     def unblock(self):
         if asked := self.state.question:
-            self.story.approve(asked.id)
+            self.builder.approve(asked.id)
         else:
-            self.story.add("user.resume")
+            self.builder.add("user.resume")
 
     def pick(self, luck, usual, *others):
         return usual if self.dice.random() < luck else self.dice.choice(others)
@@ -121,12 +121,12 @@ class Play:
 def test_nothing_gets_past_a_guard_and_the_run_can_always_finish():
     guarded = 0
     for seed in range(80):
-        play = Play(seed)
+        play = HookSimulator(seed)
         for _ in range(200):
             idle = [actor for actor in WAKE_UP_EVENTS if due(play.state, actor) is None]
             if play.dice.random() < 0.15 or not play.serve(luck=0.8 if play.state.routine else 0.3):
-                play.meddle()
-            last = play.story.events[-1]
+                play.interfere()
+            last = play.builder.events[-1]
             for actor in idle:
                 woken = any(
                     fnmatchcase(f"{last.actor}.{last.kind}", it) for it in WAKE_UP_EVENTS[actor]
@@ -141,15 +141,15 @@ def test_nothing_gets_past_a_guard_and_the_run_can_always_finish():
 
 
 def test_a_repository_is_never_cloned_over_a_users_folder():
-    created = Story().add("user.created", workspace="/w", repo="https://example.com/a")
+    created = LogBuilder().add("user.created", workspace="/w", repo="https://example.com/a")
     assert "needs an upload" in created.void
 
 
 def test_a_clone_lost_with_its_host_is_repeated_without_telling_the_model():
-    play = Play(0)
-    story, state = play.story, play.state
+    play = HookSimulator(0)
+    builder, state = play.builder, play.state
     play.serve(luck=1)
-    story.perform(state.actions[0].id, exit_code=0, changed=True)
+    builder.perform(state.actions[0].id, exit_code=0, changed=True)
     assert not state.cloning
-    assert not story.restore().void
-    assert (story.due(), state.inbox.count) == ([f"clone:{state.turn}"], 1)
+    assert not builder.restore().void
+    assert (builder.due(), state.inbox.count) == ([f"clone:{state.turn}"], 1)

@@ -11,9 +11,9 @@ from handrail_schemas.fold.due_work import WAKE_UP_EVENTS, PrepareSandbox, due
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import summarize
-from tests.support import mayhem
-from tests.support.mayhem import FIELDS, NAMES, for_many_logs, play, serve
-from tests.support.story import Story
+from tests.support import random_logs
+from tests.support.log_builder import LogBuilder
+from tests.support.random_logs import FIELDS, NAMES, apply_move, do_due_work, for_many_logs
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
@@ -23,14 +23,14 @@ JSON = st.recursive(
 
 
 def played(moves):
-    story = Story.begun()
+    builder = LogBuilder.begun()
     for move in moves:
-        play(story, move)
-    return story
+        apply_move(builder, move)
+    return builder
 
 
-def counted(story, kind):
-    return [event for event in story.events if event.kind == kind and not event.void]
+def counted(builder, kind):
+    return [event for event in builder.events if event.kind == kind and not event.void]
 
 
 @for_many_logs
@@ -75,11 +75,11 @@ def test_no_action_starts_while_changes_await_their_checkpoint_or_on_an_old_copy
 
 @for_many_logs
 def test_void_events_make_no_difference(moves):
-    story, clean = played(moves), State("c")
-    for event in story.events:
+    builder, clean = played(moves), State("c")
+    for event in builder.events:
         if not event.void:
             assert not fold(clean, event).void
-    unaffected = deepcopy(story.state)
+    unaffected = deepcopy(builder.state)
     unaffected.seq, unaffected.cost = clean.seq, clean.cost
     unaffected.seen.billed = clean.seen.billed
     assert unaffected == clean
@@ -87,32 +87,32 @@ def test_void_events_make_no_difference(moves):
 
 @for_many_logs
 def test_a_client_that_folds_what_it_was_sent_agrees(moves):
-    story, client = played(moves), State("c")
-    for event in story.events:
+    builder, client = played(moves), State("c")
+    for event in builder.events:
         assert fold(client, Event.model_validate_json(event.model_dump_json())).void == event.void
-    assert summarize(client) == summarize(story.state)
+    assert summarize(client) == summarize(builder.state)
 
 
 @for_many_logs
 def test_honest_services_can_always_finish(moves):
-    story = played(moves)
+    builder = played(moves)
     for _ in range(30):
-        if story.state.status == "finished":
+        if builder.state.status == "finished":
             break
-        assert not serve(story, 0).void
-    assert story.state.status == "finished"
+        assert not do_due_work(builder, 0).void
+    assert builder.state.status == "finished"
 
 
 @for_many_logs
 def test_an_idle_service_is_woken_when_it_gets_work(moves):
-    story = Story.begun()
+    builder = LogBuilder.begun()
     for move in moves:
-        idle = [actor for actor in WAKE_UP_EVENTS if due(story.state, actor) is None]
-        play(story, move)
-        name = f"{story.events[-1].actor}.{story.events[-1].kind}"
+        idle = [actor for actor in WAKE_UP_EVENTS if due(builder.state, actor) is None]
+        apply_move(builder, move)
+        name = f"{builder.events[-1].actor}.{builder.events[-1].kind}"
         for actor in idle:
             if not isinstance(
-                due(story.state, actor), PrepareSandbox | None
+                due(builder.state, actor), PrepareSandbox | None
             ):  # which is only a head start
                 assert any(fnmatchcase(name, pattern) for pattern in WAKE_UP_EVENTS[actor])
 
@@ -120,7 +120,7 @@ def test_an_idle_service_is_woken_when_it_gets_work(moves):
 def test_the_generated_logs_reach_the_cases_that_matter():
     reached = Counter()
     for seed in range(100):
-        events = played(mayhem.moves(seed)).events
+        events = played(random_logs.random_moves(seed)).events
         reached.update({(e.kind, bool(e.void)) for e in events} | {e.void for e in events})
     assert min(reached[case] for case in [("verdict", False), ("started", True), "duplicate"]) > 90
     assert all(reached[kind, False] for kind in ("routine", "nudge", "condensation", "restored"))
@@ -128,7 +128,9 @@ def test_the_generated_logs_reach_the_cases_that_matter():
 
 @given(st.sampled_from(NAMES), st.dictionaries(st.sampled_from(FIELDS), JSON) | st.binary())
 def test_no_payload_makes_the_fold_raise(name, payload):
-    story = Story.begun()
-    story.reply("a")
-    event = story.raw(name, payload) if isinstance(payload, bytes) else story.add(name, **payload)
-    assert summarize(story.state).seq == event.seq
+    builder = LogBuilder.begun()
+    builder.reply("a")
+    event = (
+        builder.raw(name, payload) if isinstance(payload, bytes) else builder.add(name, **payload)
+    )
+    assert summarize(builder.state).seq == event.seq

@@ -17,8 +17,8 @@ from handrail_schemas.tools import call_digest
 from handrail_security.decisions import decide
 from handrail_security.risk import RiskFinding
 from tests.security.test_rules import call, terms
-from tests.support.bus import at_rest
-from tests.support.stack import FINISH, scripted, serving, sh
+from tests.support.bus import wait_until_idle
+from tests.support.services import FINISH, run_services, scripted_conversation, sh
 
 THREE = "git push; rm -rf ~/; git reset --hard"
 REASONS = [
@@ -132,8 +132,11 @@ def test_a_verdict_without_the_list_verifies_and_is_explained():
 
 async def test_the_summary_and_the_prompt_name_each_risk(log, workspace, capsys):
     command = "echo a\n" * 56 + "git push; git reset --hard\n" + "echo b\n" * 23
-    async with serving(log), scripted(log, workspace, [sh(command), FINISH]) as (id, _):
-        state = await at_rest(log, id)
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, [sh(command), FINISH]) as (id, _),
+    ):
+        state = await wait_until_idle(log, id)
     [pending] = summarize(state).pending
     assert [(each.reason, each.line) for each in pending.risks] == [
         (REASONS[0], 57),

@@ -2,19 +2,26 @@
 
 import asyncio
 
-from tests.support.bus import add, at_rest, history
-from tests.support.stack import FINISH, payloads, results, scripted, serving, sh
+from tests.support.bus import append_event, read_events, wait_until_idle
+from tests.support.services import (
+    FINISH,
+    payloads,
+    run_services,
+    scripted_conversation,
+    sh,
+    tool_results,
+)
 
 SCRIPT = [sh("echo x >> marker"), FINISH]
 
 
 async def test_every_action_has_a_verdict_before_it_starts(log, workspace):
     async with (
-        serving(log),
-        scripted(log, workspace, [[sh("ls"), sh("touch f")], FINISH]) as (id, _),
+        run_services(log),
+        scripted_conversation(log, workspace, [[sh("ls"), sh("touch f")], FINISH]) as (id, _),
     ):
-        await at_rest(log, id)
-    events = await history(log, id)
+        await wait_until_idle(log, id)
+    events = await read_events(log, id)
     at = {(event.kind, event.payload.get("action_id")): event.seq for event in events}
     verdicts = payloads(events, "verdict")
     assert [verdict["risk"] for verdict in verdicts] == ["LOW", "MEDIUM", "LOW"]
@@ -24,42 +31,59 @@ async def test_every_action_has_a_verdict_before_it_starts(log, workspace):
 async def test_with_nobody_to_ask_the_model_reads_a_refusal(log, workspace):
     (workspace / "src").mkdir()
     async with (
-        serving(log),
-        scripted(log, workspace, [sh("rm -r src"), FINISH], unattended=True) as (id, model),
+        run_services(log),
+        scripted_conversation(log, workspace, [sh("rm -r src"), FINISH], unattended=True) as (
+            id,
+            model,
+        ),
     ):
-        assert (await at_rest(log, id)).status == "finished"
-    assert "needs approval (`rm` deletes src and all that is in it)" in results(model)[0]
+        assert (await wait_until_idle(log, id)).status == "finished"
+    assert "needs approval (`rm` deletes src and all that is in it)" in tool_results(model)[0]
     assert (workspace / "src").exists()
 
 
 async def test_an_action_waits_across_restarts_and_two_approvals_run_it_once(log, workspace):
-    async with scripted(log, workspace, SCRIPT, confirm="always") as (id, _):
-        async with serving(log):
-            action = (await at_rest(log, id)).next_action.id
-        async with serving(log):
-            assert (await at_rest(log, id)).status == "waiting_for_confirmation"
+    async with scripted_conversation(log, workspace, SCRIPT, confirm="always") as (id, _):
+        async with run_services(log):
+            action = (await wait_until_idle(log, id)).next_action.id
+        async with run_services(log):
+            assert (await wait_until_idle(log, id)).status == "waiting_for_confirmation"
             assert not (workspace / "marker").exists()
             await asyncio.gather(
-                *(add(log, id, "user.approval", action_id=action, approved=True) for _ in "12")
+                *(
+                    append_event(log, id, "user.approval", action_id=action, approved=True)
+                    for _ in "12"
+                )
             )
-            assert (await at_rest(log, id)).status == "finished"
+            assert (await wait_until_idle(log, id)).status == "finished"
     assert (workspace / "marker").read_text() == "x\n"
 
 
 async def test_a_refusing_message_and_a_resume_are_not_an_approval(log, workspace):
-    async with serving(log), scripted(log, workspace, SCRIPT, confirm="always") as (id, model):
-        await at_rest(log, id)
-        await add(log, id, "user.approval", action_id="another", approved=True)
-        await add(log, id, "user.message", text="no, don't"), await add(log, id, "user.resume")
-        assert (await at_rest(log, id)).status == "finished"
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, SCRIPT, confirm="always") as (id, model),
+    ):
+        await wait_until_idle(log, id)
+        await append_event(log, id, "user.approval", action_id="another", approved=True)
+        (
+            await append_event(log, id, "user.message", text="no, don't"),
+            await append_event(log, id, "user.resume"),
+        )
+        assert (await wait_until_idle(log, id)).status == "finished"
     assert model.requests[-1]["messages"][-1]["content"] == "no, don't"
     assert not (workspace / "marker").exists()
 
 
 async def test_a_rejection_gives_the_model_its_reason(log, workspace):
-    async with serving(log), scripted(log, workspace, SCRIPT, confirm="always") as (id, model):
-        action = (await at_rest(log, id)).next_action.id
-        await add(log, id, "user.approval", action_id=action, approved=False, reason="Use make.")
-        await at_rest(log, id)
-    assert results(model) == ["[Not run: the user rejected it. Use make.]"]
+    async with (
+        run_services(log),
+        scripted_conversation(log, workspace, SCRIPT, confirm="always") as (id, model),
+    ):
+        action = (await wait_until_idle(log, id)).next_action.id
+        await append_event(
+            log, id, "user.approval", action_id=action, approved=False, reason="Use make."
+        )
+        await wait_until_idle(log, id)
+    assert tool_results(model) == ["[Not run: the user rejected it. Use make.]"]
     assert not (workspace / "marker").exists()

@@ -10,40 +10,40 @@ from handrail_core.conversations import Conversations
 from handrail_schemas.events.envelope import Body
 from handrail_schemas.fold.state import State
 from handrail_schemas.formats.json_values import new_id
-from tests.support.proxy import Proxy
-from tests.support.waiting import PATIENCE
+from tests.support.proxy import TcpProxy
+from tests.support.waiting import WAIT_SECONDS
 
 
-async def add(log, conversation, name, /, key=None, **payload):
+async def append_event(log, conversation, name, /, key=None, **payload):
     """Append an event to a conversation. `name` is "actor.kind"."""
     body = Body(schema_version=1, idempotency_key=key or new_id(), payload=payload)
     return await log.append(conversation, *name.split("."), body)
 
 
-async def add_raw(log, subject, data, headers=None):
+async def append_raw(log, subject, data, headers=None):
     """Publish raw bytes to the stream, without validation."""
     async with log.connection.jetstream() as jetstream:
         await jetstream.publish(subject, data, headers=headers)
 
 
-async def history(log, conversation):
+async def read_events(log, conversation):
     """Return all events of a conversation."""
     return [event async for event in Conversations(log).read(State(conversation))]
 
 
-async def reach(log, conversation, condition, patience=PATIENCE):
+async def wait_for_state(log, conversation, condition, timeout=WAIT_SECONDS):
     """Fold the log so far, follow it until `condition` holds, and return the state."""
     conversations = Conversations(log)
     state = await conversations.load(conversation)
-    async with asyncio.timeout(patience), aclosing(conversations.watch(state)) as items:
+    async with asyncio.timeout(timeout), aclosing(conversations.watch(state)) as items:
         while not condition(state):
             await anext(items)
     return state
 
 
-async def at_rest(log, conversation, patience=PATIENCE):
+async def wait_until_idle(log, conversation, timeout=WAIT_SECONDS):
     """Wait until the conversation is idle, and return its state."""
-    return await reach(log, conversation, lambda state: state.is_idle, patience)
+    return await wait_for_state(log, conversation, lambda state: state.is_idle, timeout)
 
 
 @asynccontextmanager
@@ -62,5 +62,5 @@ async def through_proxy(bus):
     """Open a second connection through a TCP proxy. Yields its event log and the proxy."""
     url = bus.server.url()
     port = urlsplit(url).port
-    async with Proxy(port) as proxy, connected(url.replace(f":{port}", f":{proxy.port}")) as log:
+    async with TcpProxy(port) as proxy, connected(url.replace(f":{port}", f":{proxy.port}")) as log:
         yield log, proxy

@@ -18,9 +18,9 @@ from handrail_schemas.errors import HandrailError
 from handrail_schemas.subjects import STREAM
 from tests.support import ROOT
 from tests.support.bus import connected
-from tests.support.ports import held_port
+from tests.support.ports import reserved_port
 from tests.support.processes import kill, processes_under
-from tests.support.proxy import Proxy
+from tests.support.proxy import TcpProxy
 from tests.support.waiting import eventually
 
 FORMING_ATTEMPTS, FORMING_SECONDS = 5, 20
@@ -33,7 +33,7 @@ cluster {{ name: chaos, listen: "127.0.0.1:{route}", routes: [{routes}] }}
 
 
 @dataclass
-class Member:
+class ClusterProcess:
     """One process of the cluster: a nats-server or a replica of a service."""
 
     name: str
@@ -80,7 +80,7 @@ class Member:
         return (self.folder / "output").read_text().count(words)
 
 
-async def once_formed(nodes, attempt):
+async def wait_until_formed(nodes, attempt):
     """Return the result of `attempt` once the nodes have formed a cluster.
 
     Two nats-server 2.10 nodes that dial each other at the same moment can stay half connected, and
@@ -129,7 +129,7 @@ class Cluster:
         return await eventually(elected)
 
     def _port(self):
-        return self._exits.enter_context(held_port())
+        return self._exits.enter_context(reserved_port())
 
     async def _start_nodes(self):
         ports, routes = [self._port() for _ in "123"], [self._port() for _ in "123"]
@@ -139,14 +139,16 @@ class Cluster:
             (folder / "conf").write_text(
                 NODE.format(n=n, port=port, folder=folder, route=route, routes=peers)
             )
-            self.nodes.append(Member(f"n{n}", ["nats-server", "-c", "conf"], os.environ, folder))
+            self.nodes.append(
+                ClusterProcess(f"n{n}", ["nats-server", "-c", "conf"], os.environ, folder)
+            )
             self.nodes[-1].start()
 
         async def connect():
             with suppress(HandrailError):
                 return await self._exits.enter_async_context(connected(_urls(ports), replicas=3))
 
-        self.log = await once_formed(self.nodes, connect)
+        self.log = await wait_until_formed(self.nodes, connect)
         return ports
 
     async def _start_services(self, ports):
@@ -154,7 +156,7 @@ class Cluster:
         public = b64encode(keys.verdict_public_key(load())).decode()
         for service in SERVICES:
             for n in (1, 2):
-                links = [await self._exits.enter_async_context(Proxy(port)) for port in ports]
+                links = [await self._exits.enter_async_context(TcpProxy(port)) for port in ports]
                 folder, port = self._folder / f"{service}{n}", self._port()
                 env = os.environ | self._env | {"PYTHONPATH": str(ROOT)}
                 env |= {
@@ -167,7 +169,7 @@ class Cluster:
                 }
                 module = self._runtime if service == "runtime" else "handrail"
                 command = [sys.executable, "-m", module, "serve", service]
-                self.services.append(Member(folder.name, command, env, folder, links))
+                self.services.append(ClusterProcess(folder.name, command, env, folder, links))
                 self.services[-1].start()
                 if service == "gateway":
                     self.gateways.append(f"http://127.0.0.1:{port}")

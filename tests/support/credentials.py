@@ -16,7 +16,7 @@ from ahocorasick_rs import BytesAhoCorasick
 PIECE = 12
 
 
-def made_up(kind, length=32):
+def fake_secret(kind, length=32):
     """Return a random-looking value that is the same in every run."""
     digest = hashlib.shake_256(kind.encode()).digest(length * 2)
     return re.sub(r"\W", "", base64.b64encode(digest).decode())[:length]
@@ -88,12 +88,12 @@ _FILES = {
 }
 _KEYS = ("service-account.json", "keys/id_ed25519", "certs/server.pem")
 
-PLANTED = {path: made_up(path, 160 if path in _KEYS else 32) for path in _FILES}
+PLANTED = {path: fake_secret(path, 160 if path in _KEYS else 32) for path in _FILES}
 """For each file, the credential that it holds."""
 FILES = {path: make(PLANTED[path]) for path, make in _FILES.items()}
 
 
-class Search:
+class SecretScanner:
     """Finds any piece of a secret value, or the whole value in hex or base64.
 
     It shares no code with the masker that it checks.

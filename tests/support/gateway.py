@@ -16,7 +16,7 @@ from handrail_gateway.config import GatewayConfig, TenantContext
 from handrail_schemas.api.keys import NewKey
 
 
-async def ask(http, method, path, **how):
+async def request_api(http, method, path, **how):
     """Send a request, and return its status and its body, parsed if it is JSON."""
     async with http.request(method, path, **how) as response:
         is_json = response.content_type == "application/json" and response.status != 204
@@ -29,7 +29,7 @@ def bearer(key):
 
 
 @dataclass
-class Site:
+class RunningGateway:
     """A running gateway, with its URL and the event log of each tenant."""
 
     url: str
@@ -52,7 +52,7 @@ class Site:
 
 
 @asynccontextmanager
-async def site(*services, **flags):
+async def run_gateway(*services, **flags):
     """Run a gateway and the named services, on their own connections to the test's bus.
 
     The operator's API key is "key".
@@ -70,7 +70,7 @@ async def site(*services, **flags):
         for name in ("gateway", *services):
             for service in service_instances(name, posts, settings):
                 await exits.enter_async_context(service)
-        yield Site(f"http://127.0.0.1:{listener.getsockname()[1]}", logs, exits)
+        yield RunningGateway(f"http://127.0.0.1:{listener.getsockname()[1]}", logs, exits)
 
 
 def unserved_app():

@@ -13,7 +13,7 @@ import sys
 from handrail.testing import Reply, call
 from handrail_common.locks import locked
 from tests.support import CACHE
-from tests.support.stack import sh
+from tests.support.services import sh
 
 TASK = "TimeDelta(precision='milliseconds') serialises 345 ms as 344. Fix it."
 ARCHIVE = CACHE / "marshmallow" / "marshmallow-3.13.0.tar.gz"

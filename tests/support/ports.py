@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def held_port():
+def reserved_port():
     """Keep a free port bound, so that nothing else takes it while its server is down."""
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

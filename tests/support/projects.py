@@ -7,8 +7,8 @@ from typing import Any
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail_core.conversations import Conversations
-from tests.support.bus import at_rest, history
-from tests.support.stack import payloads, results, scripted, serving
+from tests.support.bus import read_events, wait_until_idle
+from tests.support.services import payloads, run_services, scripted_conversation, tool_results
 
 HOOKS = ".openhands/hooks.json"
 
@@ -25,13 +25,13 @@ def hooks(**events):
     return json.dumps({"hooks": lists})
 
 
-def says(**answer):
+def hook_reply(**answer):
     """Return a hook command that prints `answer` as JSON."""
     return f"echo '{json.dumps(answer)}'"
 
 
 @dataclass
-class Told:
+class ConversationOutcome:
     """The outcome of a conversation: its state, its events and the scripted model."""
 
     state: Any
@@ -41,7 +41,7 @@ class Told:
     @property
     def results(self):
         """The tool results in the model's last request."""
-        return results(self.model)
+        return tool_results(self.model)
 
     @property
     def heard(self):
@@ -59,17 +59,17 @@ async def give_secret(log, conversation, name, value):
     await Conversations(log, lambda: keys.secrets_key(load())).set_secret(conversation, name, value)
 
 
-async def told(log, conversation, model):
+async def wait_for_outcome(log, conversation, model):
     """Wait until the conversation is idle, and return its outcome."""
-    state = await at_rest(log, conversation)
-    return Told(state, await history(log, conversation), model)
+    state = await wait_until_idle(log, conversation)
+    return ConversationOutcome(state, await read_events(log, conversation), model)
 
 
-async def converse(log, workspace, *script, flags=None, **settings):
+async def run_conversation(log, workspace, *script, flags=None, **settings):
     """Run a scripted conversation with hooks and project instructions on. Return its outcome."""
     settings = {"hooks": True, "guidance": True} | settings
     async with (
-        scripted(log, workspace, script, **settings) as (conversation, model),
-        serving(log, **flags or {}),
+        scripted_conversation(log, workspace, script, **settings) as (conversation, model),
+        run_services(log, **flags or {}),
     ):
-        return await told(log, conversation, model)
+        return await wait_for_outcome(log, conversation, model)

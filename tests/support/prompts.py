@@ -7,12 +7,12 @@ from handrail_agent.prompt.renderer import PromptTarget
 from handrail_schemas.events.payloads import Dialect, Guidance
 
 
-class Listener(History):
+class LiveHistory(History):
     """A history that follows a hand-written log as events are added to it."""
 
-    def __init__(self, story):
-        super().__init__(story.state)
-        story.listeners.append(self.see)
+    def __init__(self, builder):
+        super().__init__(builder.state)
+        builder.listeners.append(self.see)
 
     def draft(self, model="", **dialect):
         """Return the draft of the next request to `model`."""

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 
-class Proxy:
+class TcpProxy:
     """Forwards connections to `port`. While `refusing` is set, new connections are closed."""
 
     def __init__(self, port, host="127.0.0.1"):

@@ -4,12 +4,12 @@ import asyncio
 import inspect
 import time
 
-PATIENCE = 60
+WAIT_SECONDS = 60
 
 
 async def eventually(condition):
     """Poll a sync or async `condition` until its value is true, and return that value."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_SECONDS
     while True:
         value = condition()
         if value := (await value if inspect.isawaitable(value) else value):

@@ -17,12 +17,12 @@ from handrail_runtime.backends.plan import SandboxSpec
 from handrail_runtime.protocol import RunActionRequest
 from handrail_runtime.supervisor.sandbox import Sandbox
 from handrail_schemas.events.payloads import Call
+from tests.support.accessibility_tree import parse_page
 from tests.support.chromium import path_with_chromium
-from tests.support.pages import tree
 from tests.support.waiting import eventually
 
 
-class Browser:
+class BrowserDriver:
     """The browser tool in a real sandbox, in which a web server serves the workspace."""
 
     def __init__(self, sandbox, workspace):
@@ -42,7 +42,7 @@ class Browser:
         """Run browser actions, check their outcome, and return the parsed page."""
         self.seen = await self.call("browser", code="\n".join(actions))
         assert self.seen.outcome == outcome, (self.seen.output, self.seen.notes)
-        self.said, self.page = self.seen.output, tree(self.seen.output)
+        self.said, self.page = self.seen.output, parse_page(self.seen.output)
         return self.page
 
     async def until(self, condition):
@@ -79,7 +79,7 @@ async def browser_in(folder, kind="bwrap", change=lambda plan: {}):
     plan = BACKENDS[kind](site)
     if kind == "local":  # unconfined, except that it gets a private network
         plan = replace(plan, launcher=["bwrap", "--unshare-net", "--dev-bind", "/", "/", "--"])
-    browser = Browser(Sandbox(replace(plan, **change(plan)), site.folder), workspace)
+    browser = BrowserDriver(Sandbox(replace(plan, **change(plan)), site.folder), workspace)
     try:
         await browser.sandbox.started()
         shutil.copy(Path(__file__).with_name("server.py"), workspace)

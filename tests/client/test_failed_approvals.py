@@ -1,0 +1,76 @@
+"""If an approval cannot be posted, the client stops waiting, at a terminal and in an editor."""
+
+import asyncio
+
+import pytest
+from acp.schema import AllowedOutcome, RequestPermissionResponse
+
+from handrail._acp.session import AcpSession
+from handrail._backends.backend import open_backend
+from handrail._backends.new_conversations import create_conversation, prepare_conversation
+from handrail._cli import foreground_session, keyboard
+from handrail._cli.render.conversation_view import ConversationView
+from handrail._settings import load
+from handrail.testing import ScriptedModel
+from handrail_schemas.errors import HandrailError, Unavailable
+from handrail_schemas.events.payloads import Approval, UserMessage
+from handrail_schemas.fold.state import State
+from tests.support.services import FINISH, sh
+from tests.support.waiting import WAIT_SECONDS
+
+TASK = UserMessage(text="task")
+
+
+@pytest.fixture
+async def losing(workspace, monkeypatch):
+    """A backend that loses the first approval, and a conversation that will need one."""
+    with ScriptedModel([sh("true"), FINISH]) as model:
+        settings = load(model=model.name, base_url=model.url, confirm="always")
+        async with open_backend(settings) as backend:
+            id = await create_conversation(
+                backend, prepare_conversation(settings, workspace, False, False), False, {}
+            )
+            post, faults = backend.conversations.post, [Unavailable("The bus is away.")]
+
+            async def lossy(conversation, payload, key=None):
+                if isinstance(payload, Approval) and faults:
+                    raise faults.pop()
+                return await post(conversation, payload, key)
+
+            monkeypatch.setattr(backend.conversations, "post", lossy)
+            yield backend, id
+
+
+class Editor:
+    async def session_update(self, **_):
+        pass
+
+    async def request_permission(self, **_):
+        outcome = AllowedOutcome(outcome="selected", option_id="once")
+        return RequestPermissionResponse(outcome=outcome)
+
+
+async def test_an_editors_prompt_fails_and_the_next_is_answered(losing):
+    session = AcpSession(*losing, Editor(), {})
+    async with asyncio.timeout(WAIT_SECONDS):
+        with pytest.raises(Unavailable, match="away"):
+            await session.prompt(TASK)
+        assert await session.prompt(TASK) == "end_turn"
+
+
+async def test_a_run_reports_the_failure_and_asks_again_when_it_continues(losing, monkeypatch):
+    async def yes(_, action):
+        return Approval(action_id=action.id, approved=True)
+
+    monkeypatch.setattr(keyboard, "has_terminal", lambda: True)
+    monkeypatch.setattr(foreground_session, "ask_about", yes)
+    backend, id = losing
+    await backend.conversations.post(id, TASK)
+    attendant = foreground_session.ForegroundSession(
+        backend, state := State(id), ConversationView(state, json=False)
+    )
+    async with asyncio.timeout(WAIT_SECONDS):
+        with pytest.raises(HandrailError, match=f"away. To carry on: .*resume {id}"):
+            await attendant.attend()
+        await attendant.attend()
+    assert state.status == "finished"

@@ -1,0 +1,48 @@
+"""Whatever point a rewind or a fork goes to, the model is never asked to work without a task."""
+
+import pytest
+
+from handrail import AsyncConversation
+from tests.support.services import FINISH, sh
+
+SCRIPT = [sh("echo 1 > a"), FINISH, FINISH]
+
+
+def user_texts(model):
+    return [each["content"] for each in model.requests[-1]["messages"] if each["role"] == "user"]
+
+
+async def messages(conversation):
+    events = await conversation.events()
+    return [each for each in events if (each.actor, each.kind) == ("user", "message")]
+
+
+@pytest.mark.parametrize("how", ["rewind", "fork"])
+@pytest.mark.parametrize("which", [0, 1])
+async def test_going_back_to_a_message_keeps_it_and_works_on_it(talk, how, which):
+    conversation = await talk(SCRIPT)
+    await conversation.run()
+    await conversation.send_message("more")
+    await conversation.run()
+    point, asked = str((await messages(conversation))[which].seq), len(talk.model.requests)
+    if how == "rewind":
+        await conversation.rewind(point)
+        summary = await conversation.run()
+    else:
+        async with AsyncConversation(id=await conversation.fork(point)) as fork:
+            summary = await fork.run()
+            assert (await fork.request(summary.steps)).matches
+    assert (summary.status, len(talk.model.requests) > asked) == ("finished", True)
+    assert user_texts(talk.model) == ["task", "more"][: which + 1]
+    assert (await conversation.request((await conversation.summary()).steps)).matches
+
+
+async def test_going_back_to_before_the_task_waits_for_one(talk):
+    conversation = await talk(SCRIPT)
+    await conversation.run()
+    asked = len(talk.model.requests)
+    await conversation.rewind(str((await conversation.events())[0].seq), files=False)
+    await conversation.take_over()
+    await conversation.act("terminal", command="true")
+    await conversation.release()
+    assert ((await conversation.run()).status, len(talk.model.requests)) == ("idle", asked)

@@ -1,0 +1,169 @@
+"""The user's git runs nothing that a job, or a command in any kind of repository, has written.
+
+Each planted hook or setting only makes a file in the test's own folder.
+"""
+
+import shutil
+
+import pytest
+
+from tests.support.bus import wait_until_idle
+from tests.support.folders import git, repository, write
+from tests.support.processes import kill, named
+from tests.support.projects import run_conversation
+from tests.support.services import FINISH, run_services, scripted_conversation, sh
+from tests.support.waiting import eventually
+
+HOOK = 'printf \'#!/bin/sh\\ntouch "%s"\' "$MARK" > {0}; chmod +x {0}'
+SETTING = "printf '[core]\\nfsmonitor = touch %s\\n' \"$MARK\" >> {0}"
+LOCAL_URLS = ("-c", "protocol.file.allow=always")
+
+
+@pytest.fixture
+def marks(tmp_path):
+    (folder := tmp_path / "marks").mkdir()
+    return folder
+
+
+def script_of(plants, marks):
+    """`plants` has a command for each repository, by the folder in which the user runs git."""
+    return "; ".join(
+        f"MARK={marks}/{number}; {plant}" for number, plant in enumerate(plants.values())
+    )
+
+
+def ran_in(plants, workspace, marks):
+    """The folders in which the user's everyday commands ran what was planted."""
+    for folder in plants:
+        git(workspace / folder, "status")
+        git(workspace / folder, "commit", "-qm", "Mine", "--allow-empty")
+    return [folder for number, folder in enumerate(plants) if (marks / str(number)).exists()]
+
+
+def set_aside(workspace):
+    return {path.with_suffix("") for path in workspace.rglob("*.disabled-*")}
+
+
+LATE = {
+    ".": "mkdir -p .git/hooks; " + HOOK.format(".git/hooks/pre-commit"),
+    "setting": SETTING.format("setting/.git/config"),
+    "new/deep": "git init -q new/deep; " + HOOK.format("new/deep/.git/hooks/post-commit"),
+    "moved": f"git init -q /tmp/r; {SETTING.format('/tmp/r/.git/config')}; mv /tmp/r moved",
+    "linked": f"git init -q linked; {HOOK.format('run')}; "
+    "ln -s ../../../run linked/.git/hooks/pre-commit",
+    "apart": f"git init -q --separate-git-dir data apart; {SETTING.format('data/config')}",
+}
+
+
+@pytest.mark.parametrize("sandbox", ["local", "bwrap"])
+async def test_what_a_job_writes_after_the_last_action_is_quarantined(
+    log, workspace, marks, sandbox
+):
+    """Without a sandbox each of these works, which shows that the test can fail."""
+    job = f"until [ -e go ]; do sleep .02; done; {script_of(LATE, marks)}; touch done"
+    write(workspace, {"job.sh": job})
+    script = [sh("git init -q; git init -q setting; (setsid sh job.sh &>/dev/null &)"), FINISH]
+    async with (
+        run_services(log, sandbox=sandbox),
+        scripted_conversation(log, workspace, script, confirm="never", sandbox=sandbox) as (id, _),
+    ):
+        assert (await wait_until_idle(log, id)).status == "finished"
+        (workspace / "go").touch()
+        await eventually((workspace / "done").exists)
+        if sandbox == "bwrap":
+            await eventually(lambda: len(set_aside(workspace)) == len(LATE))
+        assert ran_in(LATE, workspace, marks) == (list(LATE) if sandbox == "local" else [])
+
+
+async def test_what_a_job_writes_as_its_sandbox_ends_is_quarantined(log, workspace, marks):
+    plants = {".": HOOK.format(".git/hooks/pre-commit")}
+    write(workspace, {"last.sh": script_of(plants, marks)})
+    job = "(trap '. ./last.sh; exit' TERM HUP; while :; do . ./last.sh; sleep .01; done) &"
+    await run_conversation(
+        log, workspace, sh(f"git init -q; {job} sleep .1"), FINISH, confirm="never"
+    )
+    assert list(workspace.glob(".git/hooks/pre-commit.disabled-*"))
+    assert ran_in(plants, workspace, marks) == []
+
+
+async def test_what_a_killed_supervisor_missed_is_quarantined_by_the_next(
+    log, workspace, home, marks
+):
+    plants = {".": HOOK.format(".git/hooks/pre-commit")}
+    script = [sh("git init -q; sleep 60 &"), FINISH]
+    async with run_services(log, "agent", "security"), run_services(log, "runtime", together=False):
+        async with scripted_conversation(log, workspace, script, confirm="never") as (id, _):
+            await wait_until_idle(log, id)
+        kill(named(home, "supervisor.server"))
+        await eventually(lambda: not named(home, "supervisor.server"))
+    write(workspace, {".git/hooks/pre-commit": f"#!/bin/sh\ntouch {marks}/0"})
+    (workspace / ".git/hooks/pre-commit").chmod(0o755)
+    await run_conversation(log, workspace, sh("true"), FINISH)
+    assert ran_in(plants, workspace, marks) == []
+
+
+def with_submodules(workspace, tmp_path, layout):
+    """A submodule that has one of its own, and a repository that is no submodule."""
+    hashes = "sha256" if layout == "sha256" else "sha1"
+    inner, outer = tmp_path / "inner", tmp_path / "outer"
+    for folder in (inner, outer, workspace, workspace / "plain"):
+        folder.mkdir(exist_ok=True)
+        git(folder, "init", "-q", f"--object-format={hashes}")
+        git(folder, "commit", "-qm", "First", "--allow-empty")
+    git(outer, *LOCAL_URLS, "submodule", "add", "-q", str(inner), "in")
+    git(outer, "commit", "-qm", "Add")
+    git(workspace, *LOCAL_URLS, "submodule", "add", "-q", "--name", "n", str(outer), "lib/süb a")
+    git(workspace, *LOCAL_URLS, "submodule", "update", "-q", "--init", "--recursive")
+    if layout == "index-v4":
+        git(workspace, "update-index", "--index-version", "4", "--split-index")
+    if layout == "no-hooks-folder":
+        for hooks in list(workspace.rglob("hooks")):
+            shutil.rmtree(hooks)
+
+
+@pytest.mark.parametrize("layout", ["sha256", "index-v4", "no-hooks-folder"])
+async def test_the_hooks_and_settings_of_inner_repositories_are_read_only(
+    log, workspace, tmp_path, marks, layout
+):
+    with_submodules(workspace, tmp_path, layout)
+    data = {
+        "lib/süb a": ".git/modules/n",
+        "lib/süb a/in": ".git/modules/n/modules/in",
+        "plain": "plain/.git",
+    }
+    plants = {
+        folder: f"{HOOK.format(f'{at}/hooks/pre-commit')}; {SETTING.format(f'{at}/config')}"
+        for folder, at in data.items()
+    }
+    before = {at: (workspace / at / "config").read_text() for at in data.values()}
+    write(workspace, {"plant.sh": script_of(plants, marks) + "; echo x > 'lib/süb a/.git'"})
+    work = "cd lib/s*; touch f; git add f; git -c user.name=a -c user.email=a@b commit -qm Work"
+    run = await run_conversation(
+        log, workspace, sh("sh plant.sh"), sh(work), FINISH, confirm="never"
+    )
+    assert run.results[0].count("Read-only file system") == 2 * len(plants) + 1, run.results[0]
+    assert run.results[1].endswith("[exit code 0]")
+    assert {at: (workspace / at / "config").read_text() for at in data.values()} == before
+    assert ran_in(plants, workspace, marks) == []
+
+
+async def test_a_rebase_is_not_left_with_a_command_for_the_user(log, workspace, marks):
+    repository(workspace, {"a": "1"})
+    git(workspace, "commit", "-qm", "Second", "--allow-empty")
+    rebase = f"git rebase -q --exec false --exec 'touch {marks}/0' HEAD~"
+    run = await run_conversation(log, workspace, sh(rebase), FINISH, confirm="never")
+    assert "git-rebase-todo was set aside" in run.results[0]
+    git(workspace, "rebase", "--continue")
+    assert list(marks.iterdir()) == []
+
+
+async def test_a_folder_that_git_takes_for_a_bare_repository_loses_its_commands(
+    log, workspace, marks
+):
+    repository(workspace, {"a": "1"})
+    plant = "git init -q --bare docs; git -C docs config core.bare false; "
+    plant += f"git -C docs config core.worktree .; MARK={marks}/0; {SETTING.format('docs/config')}"
+    run = await run_conversation(log, workspace, sh(plant), FINISH, confirm="never")
+    assert "docs/config was set aside" in run.results[0]
+    git(workspace / "docs", "status")
+    assert list(marks.iterdir()) == []

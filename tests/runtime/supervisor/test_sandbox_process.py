@@ -1,0 +1,42 @@
+"""Tests of long-lived processes that run in a sandbox beside the shell."""
+
+import pytest
+
+from handrail_runtime.shared.errors import ToolError
+from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
+from tests.support.sandboxes import ALL_SANDBOXES, sandbox_kind_fixture
+from tests.support.waiting import eventually
+
+kind = sandbox_kind_fixture(*ALL_SANDBOXES)
+
+
+async def test_a_sandbox_process_exchanges_messages_alongside_the_shell(box):
+    script = 'echo "$K $1" >&2; while read -r line; do echo "<$line>"; done'
+    context = box.sandbox._context
+    resident = await SandboxProcess.start(context, ["sh", "-c", script, "sh", "a 'b"], {"K": "$x"})
+    resident.write(b"one\n")
+    assert await resident.stdout.readline() == b"<one>\n"
+    assert (await box.sh("echo ${K-unset}")).output.strip() == "unset"
+    await eventually(lambda: resident.stderr == b"$x a 'b\n")
+    resident.end_input()
+    assert await resident.stdout.read() == b""
+    await resident.close()
+
+
+async def test_a_missing_program_is_reported_and_a_hung_process_is_ended(box):
+    context = box.sandbox._context
+    with pytest.raises(ToolError, match="nonesuch is not installed"):
+        await SandboxProcess.start(context, ["nonesuch"])
+    resident = await SandboxProcess.start(context, ["sh", "-c", "echo up; sleep 600 & wait"])
+    await resident.stdout.readline()
+    await resident.signal("KILL")
+    assert await resident.stdout.read() == b""
+    await resident.close()
+
+
+async def test_children_of_a_sandbox_process_can_keep_writing_after_it_has_ended(box):
+    """They write for longer than the two seconds that Docker would allow."""
+    script = "(for n in 1 2 3 4 5 6; do sleep .5; echo $n >&2; echo $n; done) &"
+    resident = await SandboxProcess.start(box.sandbox._context, ["sh", "-c", script])
+    assert (await resident.stdout.read()).split() == b"1 2 3 4 5 6".split()
+    await resident.close()
