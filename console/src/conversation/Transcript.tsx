@@ -16,7 +16,13 @@ const NEAR_END_PIXELS = 60;
 export function Transcript({ items, live }: { items: TranscriptItem[]; live?: LiveConversation }) {
   const list = useRef<VirtuosoHandle>(null);
   const top = useRef(0);
-  const [following, setFollowing] = useState(true);
+  const [following, setFollowingState] = useState(true);
+  // A scroll to the end waits for the next frame, by which time the user may have scrolled up.
+  const followingNow = useRef(true);
+  const setFollowing = (value: boolean) => {
+    followingNow.current = value;
+    setFollowingState(value);
+  };
   const scrollToEnd = () => list.current?.scrollTo({ top: Number.MAX_SAFE_INTEGER });
   useEffect(() => (setFollowing(true), scrollToEnd()), [Boolean(live)]);
   // A reply that is still streaming is shown above any messages sent after it began.
@@ -31,7 +37,9 @@ export function Transcript({ items, live }: { items: TranscriptItem[]; live?: Li
         totalCount={items.length + 1}
         initialTopMostItemIndex={{ index: "LAST", align: "end" }}
         increaseViewportBy={600}
-        totalListHeightChanged={() => following && requestAnimationFrame(scrollToEnd)}
+        totalListHeightChanged={() =>
+          requestAnimationFrame(() => followingNow.current && scrollToEnd())
+        }
         onScroll={({ currentTarget: { scrollTop, scrollHeight, clientHeight } }) => {
           const atEnd = scrollHeight - scrollTop - clientHeight < NEAR_END_PIXELS;
           if (atEnd || scrollTop < top.current) setFollowing(atEnd);
