@@ -1,10 +1,14 @@
 """Answers queries to mask text that a person has typed, which needs the runtimes' key."""
 
+from contextlib import aclosing
+
 from handrail_bus.log.event_log import EventLog
 from handrail_bus.worker.session import ConversationSession
-from handrail_core.conversations import Conversations
 from handrail_core.secrets.credential_registry import CredentialRegistry
 from handrail_runtime.worker.vault import SecretVault, VaultConfig
+from handrail_schemas.fold.reducer import fold
+from handrail_schemas.fold.state import State
+from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.rpc.secret_masks import (
     PAGE_FINGERPRINTS,
     FingerprintPage,
@@ -20,9 +24,21 @@ async def mask_typed_text(
 ) -> MaskAnswer:
     query = MaskQuery.model_validate_json(data)
     session = ConversationSession(log, query.conversation, "runtime")
-    session.state = await Conversations(log).load(query.conversation)
+    session.state = await _state_with_every_secret(log, query.conversation)
     masker = await SecretVault(session, log.blobs, config, registry).masker()
     return MaskAnswer(text=masker.whole_text(query.text))
+
+
+async def _state_with_every_secret(log: EventLog, conversation: str) -> State:
+    """Fold the log only up to its last secret, so that a long log does not delay each message."""
+    state, last = State(conversation), await log.last_seq(conversation, "*.secret")
+    async with aclosing(log.read(conversation)) as events:
+        async for event in events:
+            fold(state, event)
+            if state.settings and event.seq >= last:
+                break
+    settings_of(state)  # This raises NotFound if there is no such conversation.
+    return state
 
 
 async def saved_fingerprints(
