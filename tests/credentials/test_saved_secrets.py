@@ -124,6 +124,18 @@ async def test_a_typed_secret_is_masked_in_a_message_and_refused_in_a_command(wo
     assert not found(events, model.requests, refusal.value)
 
 
+async def test_a_secret_that_is_given_late_is_masked_in_the_next_message(workspace):
+    with ScriptedModel(["Hello."]) as model:
+        agent = Agent(model.name, base_url=model.url)
+        async with AsyncConversation(agent, workspace, secrets={"FIRST": VALUE}) as talk:
+            await talk.send_message("Hello.")
+            await talk.run()
+            await talk.set_secret("LATE", NEXT)
+            await talk.send_message(f"{VALUE} and {NEXT}")
+            events = await talk.events()
+    assert payloads(events, "message")[-1]["text"] == "<secret:FIRST> and <secret:LATE>"
+
+
 @pytest.mark.parametrize("value", [VALUE, NEXT], ids=["given", "saved"])
 async def test_a_check_that_holds_a_secret_is_refused(log, workspace, saved, value):
     await saved.save("SAVED", NEXT, "admin")
