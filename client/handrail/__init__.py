@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from handrail._sdk.conversation import AsyncConversation
     from handrail._sdk.observer import Observer
     from handrail._sdk.sync import Conversation
-    from handrail_agent.condenser import Condensing, Cut
-    from handrail_agent.models.routing import Routing
+    from handrail_schemas.config.condenser import Condensing, Cut
+    from handrail_schemas.config.router import Routing
     from handrail_schemas.errors import HandrailError
     from handrail_schemas.events.envelope import Event
     from handrail_schemas.fold.summary import Summary
@@ -47,9 +47,9 @@ _LAZY_EXPORTS = {
     "AsyncConversation": "handrail._sdk.conversation",
     "Conversation": "handrail._sdk.sync",
     "Observer": "handrail._sdk.observer",
-    "Condensing": "handrail_agent.condenser",
-    "Cut": "handrail_agent.condenser",
-    "Routing": "handrail_agent.models.routing",
+    "Condensing": "handrail_schemas.config.condenser",
+    "Cut": "handrail_schemas.config.condenser",
+    "Routing": "handrail_schemas.config.router",
     "Event": "handrail_schemas.events.envelope",
     "HandrailError": "handrail_schemas.errors",
     "Summary": "handrail_schemas.fold.summary",

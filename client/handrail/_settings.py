@@ -20,10 +20,10 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from handrail import _settings_file
-from handrail_agent.models.profiles import Profile
 from handrail_common import programs
-from handrail_runtime.external_agent import ExternalAgentConfig
 from handrail_schemas import limits, subjects
+from handrail_schemas.config.external_agents import ExternalAgentConfig
+from handrail_schemas.config.profiles import Profile
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.payloads import (

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from handrail_agent.models.profiles import Profile
-from handrail_runtime.external_agent import ExternalAgentConfig
 from handrail_schemas import limits
+from handrail_schemas.config.external_agents import ExternalAgentConfig
+from handrail_schemas.config.profiles import Profile
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.formats.text import decode
 

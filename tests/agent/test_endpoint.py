@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from handrail_agent.models.endpoint import BadModelSettings, ModelConfig, resolve
-from handrail_agent.models.profiles import Profile
 from handrail_agent.models.routing import own_model
+from handrail_schemas.config.profiles import Profile
 from handrail_schemas.events.payloads import AgentType, Created, Lineage
 
 OURS, THEIRS = "http://ours.test/v1", "http://theirs.test/v1"

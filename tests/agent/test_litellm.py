@@ -13,7 +13,7 @@ from handrail_agent.models.drivers.interface import (
 from handrail_agent.models.drivers.litellm import LiteLLMDriver
 from handrail_agent.models.drivers.options import options
 from handrail_agent.models.endpoint import ModelEndpoint
-from handrail_agent.models.profiles import ModelTraits
+from handrail_schemas.config.profiles import ModelTraits
 from handrail_schemas.tools.specs import specs
 from tests.support.http import server, streaming
 

@@ -14,7 +14,7 @@ from handrail_agent.models.drivers.interface import (
     UnsupportedRequestError,
 )
 from handrail_agent.models.endpoint import ModelEndpoint
-from handrail_agent.models.profiles import ModelTraits
+from handrail_schemas.config.profiles import ModelTraits
 from handrail_schemas.tools.specs import specs
 from tests.support.providers import FakeAnthropicMessages, FakeChatCompletions, FakeOpenAIResponses
 

@@ -53,7 +53,7 @@ class ServiceContext:
 
 def model_config(settings: Settings) -> "ModelConfig":
     from handrail_agent.models.endpoint import ModelConfig
-    from handrail_agent.models.profiles import ModelTraits
+    from handrail_schemas.config.profiles import ModelTraits
 
     key = settings.model_api_key.get_secret_value() if settings.model_api_key else None
     return ModelConfig(
@@ -70,7 +70,7 @@ def model_config(settings: Settings) -> "ModelConfig":
 
 
 def agent(context: ServiceContext) -> RunningService:
-    from handrail_agent.condenser import STRATEGIES
+    from handrail_agent.condenser.strategies import STRATEGIES
     from handrail_agent.config import AgentConfig
     from handrail_agent.handler import serve
 

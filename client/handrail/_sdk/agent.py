@@ -6,8 +6,8 @@ from typing import Any, TypedDict
 
 from handrail._backends.operations import resume_settings
 from handrail._settings import load
-from handrail_agent.condenser import Strategy
-from handrail_agent.models.routing import Router
+from handrail_schemas.config.condenser import Strategy
+from handrail_schemas.config.router import Router
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Confirm, DriverName, Effort, Mode, Network, ToolCalls
 from handrail_schemas.fold.state import State

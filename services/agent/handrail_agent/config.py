@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from handrail_agent.condenser import STRATEGIES, Strategy
+from handrail_agent.condenser.strategies import STRATEGIES
 from handrail_agent.models.endpoint import ModelConfig
-from handrail_agent.models.routing import Router
+from handrail_schemas.config.condenser import Strategy
+from handrail_schemas.config.router import Router
 
 
 @dataclass(frozen=True)

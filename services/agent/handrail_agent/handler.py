@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
-from handrail_agent.condenser import Condensing, Cut
+from handrail_agent.condenser.condensation import HistoryCondenser
 from handrail_agent.config import AgentConfig
 from handrail_agent.external_agent import ExternalAgentRelay
 from handrail_agent.history.history import History, requires_rebuild
@@ -43,6 +43,7 @@ from handrail_common.tasks import BackgroundTasks, call_named_plugin
 from handrail_core.conversations import Conversations
 from handrail_core.history import inherited_history
 from handrail_schemas import limits, subjects
+from handrail_schemas.config.condenser import Cut
 from handrail_schemas.errors import HandrailError, Invalid, NotFound
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
@@ -280,12 +281,12 @@ class AgentHandler:
             self._unbilled = (self._unbilled or Cost()) + reply.cost
             return reply.text
 
-        past = Condensing(self._state, self._history, model, write)
+        past = HistoryCondenser(self._state, self._history, model, write)
         name = getattr(strategy, "__name__", "custom")
         cut = await call_named_plugin(f"The condenser {name}", strategy, past)
         if not isinstance(cut, Cut):
             raise Invalid(f"The condenser {name} must give a handrail.Cut.")
-        event = past._event(cut, tokens, name).model_copy(update={"model": writer})
+        event = past.event(cut, tokens, name).model_copy(update={"model": writer})
         if event.clipping != self._history.condensation.clipping and event.clipping.limit:
             await self._show(work, "status", CLIPPED)
         await self._record(event, f"condensation:{event.number}")

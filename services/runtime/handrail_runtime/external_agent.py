@@ -1,30 +1,16 @@
-"""An external agent's configuration, and the request that the worker sends to the supervisor."""
+"""The request that the worker sends to the supervisor for each action of an external agent."""
 
 import os
 from base64 import b64encode
 from collections.abc import Mapping
-from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
+from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events.payloads import BaseUrl, Call
+from handrail_schemas.events.payloads import Call
 from handrail_schemas.fold.state import Action
 from handrail_schemas.tools import ExternalAgentTurn, ToolCallError
-
-
-class ExternalAgentConfig(BaseModel):
-    """How to start an external agent and reach its model, from `[agents.NAME]` in config.toml."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    command: Annotated[list[str], Field(min_length=1)]
-    env: dict[str, str] = Field(default_factory=dict)
-    """In these values and in the command, `{model_url}` stands for the proxy's URL for the model.
-    """
-    base_url: BaseUrl
-    api_key_variable: str | None = None
-    api_key_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] = "Authorization"
 
 
 class ExternalAgentRequest(BaseModel):

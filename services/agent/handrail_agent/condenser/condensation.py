@@ -8,8 +8,6 @@
 """
 
 import json
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from itertools import takewhile
 
 from pydantic_core import to_json
@@ -25,6 +23,7 @@ from handrail_agent.history.history import (
 from handrail_agent.models.model import ResolvedModel
 from handrail_agent.prompt.briefing import fill, prompt
 from handrail_agent.prompt.builder import estimated_bytes
+from handrail_schemas.config.condenser import Condensing, Cut, Write
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events import payloads as p
 from handrail_schemas.fold.state import State
@@ -38,9 +37,6 @@ OPENING = 1 / 2
 SUMMARY_BYTES = 12_000
 LEAST_ENTRY_CHARS, MOST_ENTRY_CHARS = 240, 4000
 
-Write = Callable[[str, Callable[[int], str]], Awaitable[str]]
-"""Calls a model with a system prompt, and a function that builds a message within a byte limit."""
-
 
 class ContextOverflowError(HandrailError):
     """The request cannot be made to fit in the model's context window."""
@@ -48,24 +44,13 @@ class ContextOverflowError(HandrailError):
     code = "context"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cut:
-    """What a strategy chooses. Steps are counted from 1, and an earlier cut is never undone."""
-
-    trimmed: int = 0
-    """Up to this step, bulky results are left out."""
-    summarized: int = 0
-    """Up to this step, the history is replaced by `summary`."""
-    summary: str = ""
-
-
-class Condensing:
-    """A conversation whose next request is too large, as a condenser strategy sees it."""
+class HistoryCondenser(Condensing):
+    """Measures a history for a strategy, and turns the strategy's cut into an event."""
 
     def __init__(self, state: State, history: History, model: ResolvedModel, write: Write) -> None:
         assert state.briefing
-        self._history, self._model, self._write = history, model, write
-        self._before, self._plan = history.condensation, plan_in(state.plan)
+        super().__init__(state, history, model, write)
+        self._history, self._model, self._plan = history, model, plan_in(state.plan)
         said = [n for n in self._notes(history.entries) if isinstance(n.source, p.UserMessage)]
         self._required = {note.number for note in (history.task, *said[-1:]) if note}
         self._first_said = said[0].number if said else 0
@@ -101,21 +86,12 @@ class Condensing:
                 self._required.add(note.number)
                 self._room, taken = self._room - size, taken + size
 
-        self._number = state.condensations + 1
         self._steps = [entry.number for entry in history.entries if isinstance(entry, HistoryStep)]
         self.last = max(self._steps, default=self._before.summarized)
-        """The number of the latest step."""
-        self.summary = self._before.summary
-        """The summary of the steps that earlier condensations removed."""
-        self.limit = model.limit
-        """The most tokens that a request may have."""
         self.target = model.tokens(int(taken + self._room * TARGET))
-        """A request size, in tokens, that leaves room for further steps."""
         self.old = self._last_old_step()
-        """The last step that is old enough to cut. The latest work comes after it."""
 
     def tokens_after(self, cut: Cut) -> int:
-        """Estimates how many tokens the request would have after `cut`."""
         cut = self._normalized(cut)
         rest = self._history.split(cut.summarized)[1]
         size = self._weigh(
@@ -128,7 +104,6 @@ class Condensing:
         return self._model.tokens(self._fixed + size)
 
     def transcript(self, through: int, chars: int = 1_000_000) -> str:
-        """Returns the remaining steps up to `through` as text, in about `chars` characters."""
         entries = self._history.split(through)[0]
         shown = entries[-max(1, chars // (2 * LEAST_ENTRY_CHARS)) :]
         each = min(MOST_ENTRY_CHARS, chars // max(1, 2 * len(shown)))
@@ -136,7 +111,6 @@ class Condensing:
         return "\n\n".join(lost + [self._transcript_entry(entry, each) for entry in shown])
 
     async def summarize(self, through: int) -> str:
-        """Asks a model to merge the steps up to `through` into the existing summary."""
 
         def asked(size: int) -> str:
             notes = {n.number: n for n in (self._history.opening, self._history.task) if n}
@@ -151,7 +125,8 @@ class Condensing:
         written = await self._write(fill(prompt("summary"), words=self._summary_bytes // 10), asked)
         return written.strip() or self.summary
 
-    def _event(self, cut: Cut, tokens: int, strategy: str) -> p.Condensation:
+    def event(self, cut: Cut, tokens: int, strategy: str) -> p.Condensation:
+        """Returns the event that records `cut`, or raises if the request still does not fit."""
         cut = self._normalized(cut)
         if (after := self.tokens_after(cut)) > self.limit:
             raise ContextOverflowError(

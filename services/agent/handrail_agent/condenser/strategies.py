@@ -1,10 +1,6 @@
 """The built-in ways to choose a cut."""
 
-from collections.abc import Awaitable, Callable
-
-from handrail_agent.condenser.condensation import Condensing, Cut
-
-Strategy = Callable[[Condensing], Cut | Awaitable[Cut]]
+from handrail_schemas.config.condenser import Condensing, Cut, Strategy
 
 
 async def summarize(past: Condensing) -> Cut:

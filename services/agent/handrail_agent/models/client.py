@@ -19,7 +19,6 @@ from handrail_agent.models.drivers.interface import (
 from handrail_agent.models.endpoint import BadModelSettings, ModelEndpoint
 from handrail_agent.models.metrics import record_call
 from handrail_agent.models.model import LearnedLimitsByModel, ResolvedModel
-from handrail_agent.models.routing import Routing
 from handrail_agent.models.time_budget import within_time_budget
 from handrail_agent.prompt.builder import PromptBuilder, RequestDraft
 from handrail_agent.prompt.images import ImageInliner
@@ -27,6 +26,7 @@ from handrail_agent.prompt.renderer import PromptTarget
 from handrail_bus.worker.session import ConversationSession
 from handrail_common.logger import logger
 from handrail_common.tasks import call_named_plugin
+from handrail_schemas.config.router import Routing
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.payloads import DriverName
 from handrail_schemas.fold import budgets

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from handrail_agent.models import provider_environment
-from handrail_agent.models.profiles import ModelTraits, Profile
+from handrail_schemas.config.profiles import ModelTraits, Profile
 from handrail_schemas.errors import HandrailError
 from handrail_schemas.events.payloads import Adjustable, DriverName, provider_of
 

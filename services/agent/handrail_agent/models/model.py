@@ -10,9 +10,9 @@ from functools import cached_property
 from handrail_agent.models.drivers.interface import ModelReply, UnsupportedRequestError
 from handrail_agent.models.drivers.usage import UsageAccumulator
 from handrail_agent.models.endpoint import ModelEndpoint
-from handrail_agent.models.profiles import ModelTraits
 from handrail_agent.prompt.renderer import PromptTarget
 from handrail_schemas import limits
+from handrail_schemas.config.profiles import ModelTraits
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import Event, content

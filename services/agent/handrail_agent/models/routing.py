@@ -1,28 +1,10 @@
 """Chooses the model for a request, and the fallbacks to try after it."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from handrail_agent.models.endpoint import ModelConfig, ModelEndpoint, resolve
+from handrail_schemas.config.router import Routing
 from handrail_schemas.events.payloads import Adjustable, Created, provider_of
-
-
-@dataclass(frozen=True, kw_only=True)
-class Routing:
-    """A request, as a router sees it."""
-
-    model: str
-    """The model or profile that gets the request unless the router picks another."""
-    step: int
-    tokens: int
-    """An estimate of the request's size."""
-    images: bool
-    messages: list[dict[str, Any]]
-    """In the Chat Completions format, without the images' bytes."""
-
-
-Router = Callable[[Routing], str | Awaitable[str | None] | None]
 
 
 def own_model(settings: Created, config: ModelConfig) -> tuple[str, ModelEndpoint]:

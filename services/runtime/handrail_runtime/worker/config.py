@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from handrail_runtime.external_agent import ExternalAgentConfig
 from handrail_runtime.protocol import SandboxLimits
 from handrail_runtime.worker.vault import VaultConfig
+from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.policy.policy_file import Policy
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from handrail_agent.models.profiles import ModelTraits
+from handrail_schemas.config.profiles import ModelTraits
 
 Entry = Mapping[str, Any]
 

@@ -33,7 +33,7 @@ from handrail_agent.models.drivers.reply_assembler import (
 from handrail_agent.models.drivers.sse import DONE, SseParser
 from handrail_agent.models.drivers.unsupported_requests import classify_error
 from handrail_agent.models.endpoint import ModelEndpoint
-from handrail_agent.models.profiles import ModelTraits
+from handrail_schemas.config.profiles import ModelTraits
 from handrail_schemas.limits import EVENT_BYTES, MODEL_SILENCE_SECONDS, MODEL_STREAM_BYTES
 
 CONNECT_SECONDS = 10

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 
 from handrail_agent.models import provider_environment
 from handrail_agent.models.endpoint import ModelEndpoint
-from handrail_agent.models.profiles import ModelTraits
+from handrail_schemas.config.profiles import ModelTraits
 from handrail_schemas.errors import HandrailError, one_line
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import provider_of

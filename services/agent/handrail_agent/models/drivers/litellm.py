@@ -30,7 +30,7 @@ from handrail_agent.models.drivers.reply_assembler import ReplyAssembler, ReplyT
 from handrail_agent.models.drivers.unsupported_requests import classify_error
 from handrail_agent.models.drivers.usage import UsageAccumulator
 from handrail_agent.models.endpoint import ModelEndpoint
-from handrail_agent.models.profiles import ModelTraits
+from handrail_schemas.config.profiles import ModelTraits
 from handrail_schemas.limits import KIB, MODEL_SILENCE_SECONDS
 
 NO_KEY = "no-key"  # stands in for a key, so that LiteLLM does not go looking for one

@@ -8,8 +8,8 @@ from typing import Any
 from handrail_agent.models.drivers.interface import ModelReply
 from handrail_agent.models.drivers.tool_call_assembler import ToolCallAssembler, size_of
 from handrail_agent.models.drivers.usage import UsageAccumulator
-from handrail_agent.models.profiles import ModelTraits
 from handrail_schemas import limits
+from handrail_schemas.config.profiles import ModelTraits
 
 # Some providers require these fields in later requests, exactly as they sent them.
 _CARRIED = (

@@ -13,9 +13,9 @@ from handrail_agent.models.drivers.interface import (
     reply_timed_out,
 )
 from handrail_agent.models.endpoint import ModelEndpoint
-from handrail_agent.models.profiles import ModelTraits
 from handrail_common import awake_clock
 from handrail_schemas import limits
+from handrail_schemas.config.profiles import ModelTraits
 
 
 class SupervisedDriver:

@@ -5,7 +5,7 @@ It does no I/O.
 
 from typing import Any
 
-from handrail_agent.models.profiles import ModelTraits
+from handrail_schemas.config.profiles import ModelTraits
 from handrail_schemas.events.costs import Cost
 
 CACHE_WRITE = 1.25

@@ -8,12 +8,12 @@ from typing import Any, Self, cast
 from acp import PROTOCOL_VERSION, Client, RequestError, connect_to_agent, schema as acp
 
 from handrail_runtime.backends.plan import PROXY_PORT
-from handrail_runtime.external_agent import ExternalAgentConfig
 from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.external_agents.calls import Json
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
 from handrail_schemas import __version__, limits
+from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.errors import one_line
 from handrail_schemas.formats.json_values import new_id
 

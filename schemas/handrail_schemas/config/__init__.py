@@ -1,0 +1,1 @@
+"""Types that a user configures or implements, which the client hands to a service."""
