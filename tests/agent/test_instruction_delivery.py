@@ -1,4 +1,4 @@
-"""When instructions and skills reach the model."""
+"""Tests of when instructions and skills are sent to the model."""
 
 from handrail.testing import call
 from tests.support.bus import append_event, wait_until_idle

@@ -1,4 +1,4 @@
-"""What only LiteLLM does: other providers' wire formats, here on loopback."""
+"""Tests of the LiteLLM driver with other providers' wire formats, served on loopback."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Profiles, fallbacks, routers and a switch of model."""
+"""Tests of profiles, fallbacks, routers and switching models."""
 
 import json
 from contextlib import ExitStack
@@ -28,7 +28,7 @@ THREE = [sh("echo 1"), sh("echo 2"), FINISH]
 
 @pytest.fixture
 def profile(monkeypatch):
-    """Serves a model, and names it in the settings."""
+    """A function that starts a fake model server and adds a profile for it to the settings."""
     profiles = {}
 
     def add_one(name, server, **fields):

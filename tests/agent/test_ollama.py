@@ -1,4 +1,4 @@
-"""Ollama must refuse a prompt that does not fit, and not cut it."""
+"""Ollama must refuse a prompt that does not fit, instead of truncating it."""
 
 import pytest
 from aiohttp import web

@@ -1,4 +1,4 @@
-"""The drivers against strict servers for each wire format."""
+"""Tests of the drivers against a strict fake server for each wire format."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""A retired model's name gets a message with its successor. No test here reads the calendar."""
+"""The notice for a retired model names its successor. No test here depends on today's date."""
 
 import re
 from datetime import date

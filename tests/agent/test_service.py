@@ -1,4 +1,4 @@
-"""The agent among the other real services, with only the model scripted."""
+"""Tests of the agent service with the other real services. Only the model is scripted."""
 
 import asyncio
 import itertools
