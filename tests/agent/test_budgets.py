@@ -29,9 +29,12 @@ async def test_a_token_budget_is_checked_before_spending_and_can_be_raised(log, 
         state = await wait_until_idle(log, id)
         assert (state.failure.code, 6000 < state.cost.tokens <= 12_000) == ("budget", True)
         assert "--max-tokens" in state.failure.message
-        asked = len(model.requests)
+        request_count = len(model.requests)
         await append_event(log, id, "user.resume")
-        assert ((await wait_until_idle(log, id)).status, len(model.requests)) == ("error", asked)
+        assert ((await wait_until_idle(log, id)).status, len(model.requests)) == (
+            "error",
+            request_count,
+        )
         await append_event(log, id, "user.settings", max_tokens=None)
         await append_event(log, id, "user.resume")
         assert (await wait_until_idle(log, id)).status == "finished"
@@ -42,15 +45,18 @@ async def test_a_dollar_budget_is_enforced(log, workspace, monkeypatch):
         priced = {"model": model.name, "base_url": model.url, "input_price": 10, "output_price": 0}
         monkeypatch.setenv("HANDRAIL_PROFILES", json.dumps({"dear": priced}))
         async with run_services(log):
-            some, none = [
+            partly_run, never_run = [
                 await wait_until_idle(
                     log, await start_conversation(log, workspace, model="dear", max_cost=usd)
                 )
                 for usd in (0.12, 0.001)
             ]
-    assert some.cost.usd == pytest.approx(some.cost.input_tokens * 10 / 1e6)
-    assert (0.06 < some.cost.usd <= 0.12, "--max-cost" in some.failure.message) == (True, True)
-    assert (none.failure.code, none.cost.tokens) == ("budget", 0)
+    assert partly_run.cost.usd == pytest.approx(partly_run.cost.input_tokens * 10 / 1e6)
+    assert (0.06 < partly_run.cost.usd <= 0.12, "--max-cost" in partly_run.failure.message) == (
+        True,
+        True,
+    )
+    assert (never_run.failure.code, never_run.cost.tokens) == ("budget", 0)
 
 
 async def test_an_unpriced_model_is_shown_as_unpriced_and_cannot_evade_a_dollar_budget(
@@ -116,15 +122,15 @@ async def test_a_time_budget_is_enforced(log, workspace):
         assert (await wait_until_idle(log, id)).working_time.seconds >= 2
 
 
-async def test_a_check_that_fails_goes_back_to_the_agent(log, workspace):
+async def test_a_failed_checks_output_is_sent_to_the_agent(log, workspace):
     script = [sh("cd /tmp"), FINISH, sh(f"touch '{workspace}/fixed'"), FINISH]
     async with (
         run_services(log),
         scripted_conversation(log, workspace, script, check="cat fixed # it") as (id, model),
     ):
         state = await wait_until_idle(log, id)
-    told = model.requests[2]["messages"][-1]["content"]
-    assert ("did not pass" in told, "fixed: No such file" in told) == (True, True)
+    last_message = model.requests[2]["messages"][-1]["content"]
+    assert ("did not pass" in last_message, "fixed: No such file" in last_message) == (True, True)
     assert (state.status, state.result, state.steps) == ("finished", "Done.", 4)
     assert len(payloads(await read_events(log, id), "routine")) == 2
 
@@ -139,7 +145,7 @@ async def test_a_check_that_never_passes_ends_the_run(log, workspace):
     assert (state.failure.code, state.steps, state.result) == ("check", limits.CHECK_ATTEMPTS, None)
 
 
-async def test_a_question_to_the_user_is_not_checked(log, workspace):
+async def test_a_question_to_the_user_does_not_run_the_check(log, workspace):
     async with (
         run_services(log),
         scripted_conversation(log, workspace, ["Which?"], check="false") as (id, _),

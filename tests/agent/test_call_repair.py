@@ -15,12 +15,12 @@ TOOLS = specs()
 LS = {"command": "ls"}
 
 
-def logged(name, arguments, tools=TOOLS):
+def repaired_call(name, arguments, tools=TOOLS):
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return to_payload(ModelReply("", [ToolCall("id", name, text)]), tools, turn=1, heard=1).calls[0]
 
 
-def foreign(name="lookup", **properties):
+def external_tool(name="lookup", **properties):
     parameters = {"type": "object", "properties": properties}
     return {"type": "function", "function": {"name": name, "parameters": parameters}}
 
@@ -33,7 +33,7 @@ def foreign(name="lookup", **properties):
     ],
 )
 def test_a_misspelt_tool_name_is_repaired(name):
-    call = logged(name, LS)
+    call = repaired_call(name, LS)
     assert (call.tool, call.arguments) == ("terminal", LS)
 
 
@@ -55,7 +55,7 @@ def test_a_misspelt_tool_name_is_repaired(name):
     ],
 )
 def test_misspelt_arguments_are_repaired(text, command):
-    assert logged("terminal", text).arguments == {"command": command}
+    assert repaired_call("terminal", text).arguments == {"command": command}
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_misspelt_arguments_are_repaired(text, command):
         ("final_answer", {"answer": 42}, "finish", {"message": "42"}),
     ],
 )
-def test_arguments_are_fitted_to_the_schema(name, written, tool, meant):
-    call = logged(name, written)
+def test_argument_names_and_types_are_repaired_to_match_the_schema(name, written, tool, meant):
+    call = repaired_call(name, written)
     assert (call.tool, call.arguments) == (tool, meant)
     assert parse(call).name == tool
 
@@ -125,33 +125,33 @@ def test_arguments_are_fitted_to_the_schema(name, written, tool, meant):
 )
 def test_an_ambiguous_call_is_refused(name, text):
     with pytest.raises(Invalid):
-        parse(logged(name, text))
+        parse(repaired_call(name, text))
 
 
 @pytest.mark.parametrize("spell", [json.dumps, repr, lambda value: json.dumps(json.dumps(value))])
 def test_truncated_arguments_are_never_completed(spell):
     text = spell({"command": "rm -r '{a}' \"b\"/c", "timeout": 10})
-    assert parse(logged("terminal", text)).timeout == 10
+    assert parse(repaired_call("terminal", text)).timeout == 10
     for end in range(1, len(text)):
-        assert logged("terminal", text[:end]).arguments == text[:end]
+        assert repaired_call("terminal", text[:end]).arguments == text[:end]
 
 
 def test_names_are_repaired_only_to_offered_tools_and_exact_names_win():
-    assert logged("bash", LS, specs(["finish"])).tool == "bash"
-    tools = [*TOOLS, foreign("bash", path={"type": "string"}, file={"type": "integer"})]
-    call = logged("bash", {"file": "3"}, tools)
+    assert repaired_call("bash", LS, specs(["finish"])).tool == "bash"
+    tools = [*TOOLS, external_tool("bash", path={"type": "string"}, file={"type": "integer"})]
+    call = repaired_call("bash", {"file": "3"}, tools)
     assert (call.tool, call.arguments) == ("bash", {"file": 3})
 
 
-def test_an_external_schema_may_use_all_of_json_schema():
+def test_valid_arguments_of_a_tool_with_an_unusual_json_schema_are_unchanged():
     fields = {"input": {"type": "object"}, "a": True, "b": {"type": ["string", "null"]}}
-    tool = foreign(**fields, c={"type": "array", "items": True}, d={"enum": [1, None]})
+    tool = external_tool(**fields, c={"type": "array", "items": True}, d={"enum": [1, None]})
     for written in ({"input": {"a": "1"}}, {"a": "1", "b": "null", "c": ["2"], "d": "1"}):
-        assert logged("lookup", written, [tool]).arguments == written
+        assert repaired_call("lookup", written, [tool]).arguments == written
 
 
 @given(st.text(), st.text(), st.booleans())
 def test_a_valid_call_is_unchanged(old, new, ascii_only):
     arguments = {"command": "str_replace", "path": "a", "old_str": old, "new_str": new}
     text = json.dumps(arguments, ensure_ascii=ascii_only)
-    assert logged("file_editor", text).arguments == arguments
+    assert repaired_call("file_editor", text).arguments == arguments

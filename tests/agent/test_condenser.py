@@ -26,16 +26,16 @@ from tests.support.services import (
 SMALL = {"context_window": 8000}
 
 
-def wordy(number):
+def wordy_step(number):
     """Return a step with long text, so that dropping its output saves little."""
     return Reply(f"Musing {number}. " * 100, [large_output_call(number, 300)])
 
 
 @pytest.mark.parametrize("text", [False, True])
-def test_a_cut_never_separates_a_reply_from_its_results(text):
+def test_condensing_never_separates_a_reply_from_its_results(text):
     for summarized, trimmed in itertools.combinations_with_replacement(range(11), 2):
         builder = LogBuilder()
-        listener = LiveHistory(builder)
+        history = LiveHistory(builder)
         builder.add("user.created", workspace="/w")
         builder.add("user.message", text="task")
         for step in range(1, 11):
@@ -45,19 +45,19 @@ def test_a_cut_never_separates_a_reply_from_its_results(text):
                 builder.perform(id, output=f"<saw {step}>" + "." * 300)
         cut = {"trimmed": trimmed, "summarized": summarized, "kept": [1]}
         assert not builder.add("agent.condensation", number=1, **cut).void
-        messages = listener.messages(text=text)
-        told = str(messages)
+        messages = history.messages(text=text)
+        history_text = str(messages)
         assert (history_problem(messages), messages[0]["content"][:4]) == (None, "task")
         for step in range(1, 11):
             stays = step > summarized
-            assert told.count(f"<said {step}>") == stays
-            assert told.count(f"<saw {step}>") == 3 * (step > trimmed)
-            assert told.count(f"recall step {step}.") == 3 * (stays and step <= trimmed)
+            assert history_text.count(f"<said {step}>") == stays
+            assert history_text.count(f"<saw {step}>") == 3 * (step > trimmed)
+            assert history_text.count(f"recall step {step}.") == 3 * (stays and step <= trimmed)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-async def test_a_thousand_steps_in_a_window_of_16_000_tokens(log, workspace):
+async def test_a_thousand_steps_finish_in_a_window_of_16_000_tokens(log, workspace):
     task = "Count to a thousand, and keep the “quotes” as they are."
     plan = call("task_tracker", task_list=[{"title": "Count on", "status": "in_progress"}])
     script = [plan, *(large_output_call(n, 200 + n % 7 * 500) for n in range(998)), FINISH]
@@ -75,8 +75,8 @@ async def test_a_thousand_steps_in_a_window_of_16_000_tokens(log, workspace):
 
 
 async def test_large_output_is_dropped_first_and_can_be_looked_up(log, workspace):
-    looks = [call("recall", search="BEGIN-1\n"), call("recall", step=2), call("recall", step=99)]
-    script = [*map(large_output_call, range(9)), looks, FINISH]
+    recalls = [call("recall", search="BEGIN-1\n"), call("recall", step=2), call("recall", step=99)]
+    script = [*map(large_output_call, range(9)), recalls, FINISH]
     async with (
         run_services(log),
         scripted_conversation(log, workspace, script, **SMALL) as (id, model),
@@ -84,16 +84,16 @@ async def test_large_output_is_dropped_first_and_can_be_looked_up(log, workspace
         await wait_until_idle(log, id)
     [cut, *_] = payloads(await read_events(log, id), "condensation")
     assert (cut["trimmed"] > 1, cut["summarized"], model.asides) == (True, 0, [])
-    told = tool_results(model)
-    assert told[1] == "[Output left out to save room: recall step 2.]\n[exit code 0]"
-    assert told[-3].startswith("Step 2, at ")
-    assert told[-2].count("line of step 1\n") > 10
-    assert "the steps so far are 1 to 9" in told[-1]
+    results = tool_results(model)
+    assert results[1] == "[Output left out to save room: recall step 2.]\n[exit code 0]"
+    assert results[-3].startswith("Step 2, at ")
+    assert results[-2].count("line of step 1\n") > 10
+    assert "the steps so far are 1 to 9" in results[-1]
 
 
 async def test_a_summary_is_merged_into_the_next_and_its_cost_is_counted(log, workspace):
     notes = (f"Notes {n}." for n in itertools.count(1))
-    with ScriptedModel([*map(wordy, range(24)), FINISH], aside=lambda _: next(notes)) as model:
+    with ScriptedModel([*map(wordy_step, range(24)), FINISH], aside=lambda _: next(notes)) as model:
         async with run_services(log):
             id = await start_conversation(
                 log, workspace, model=model.name, base_url=model.url, **SMALL
@@ -118,7 +118,9 @@ async def test_a_summary_is_merged_into_the_next_and_its_cost_is_counted(log, wo
     ids=["long", "empty", "fault"],
 )
 async def test_a_poor_summary_does_not_end_the_run(log, workspace, aside):
-    with FakeChatCompletions([*map(wordy, range(16)), FINISH], window=8000, summary=aside) as wire:
+    with FakeChatCompletions(
+        [*map(wordy_step, range(16)), FINISH], window=8000, summary=aside
+    ) as wire:
         async with run_services(log):
             id = await start_conversation(
                 log, workspace, model=wire.model, base_url=wire.url, **SMALL
@@ -127,9 +129,9 @@ async def test_a_poor_summary_does_not_end_the_run(log, workspace, aside):
     assert (bool(wire.asides), wire.refusals) == (True, [])
 
 
-async def test_a_long_task_is_kept_after_the_answer_to_a_question_about_it(log, workspace):
+async def test_a_long_task_stays_in_the_history_after_the_user_answers_a_question(log, workspace):
     task = "Mind this detail. " * 350
-    script = ["Shall I?", *map(wordy, range(12)), FINISH]
+    script = ["Shall I?", *map(wordy_step, range(12)), FINISH]
     async with (
         run_services(log),
         scripted_conversation(log, workspace, script, task=task, **SMALL) as (id, model),
@@ -143,7 +145,7 @@ async def test_a_long_task_is_kept_after_the_answer_to_a_question_about_it(log, 
 
 async def test_a_message_that_was_dropped_can_be_read_again(log, workspace):
     long = "Mind this detail. " * 350
-    script = ["One.", "Two.", "Three.", *map(wordy, range(14)), call("recall", step=2), FINISH]
+    script = ["One.", "Two.", "Three.", *map(wordy_step, range(14)), call("recall", step=2), FINISH]
     async with (
         run_services(log),
         scripted_conversation(log, workspace, script, **SMALL) as (id, model),
@@ -165,8 +167,10 @@ async def test_a_skill_larger_than_the_window_is_clipped(log, workspace):
         scripted_conversation(log, workspace, script, guidance=True, **settings) as run,
     ):
         assert (await wait_until_idle(log, run[0])).status == "finished"
-    told = run[1].requests[-1]["messages"][-1]["content"]
-    assert all(each in told for each in ("long/SKILL.md", "First.", "Read the file", "Last."))
+    skill_result = run[1].requests[-1]["messages"][-1]["content"]
+    assert all(
+        each in skill_result for each in ("long/SKILL.md", "First.", "Read the file", "Last.")
+    )
 
 
 async def test_one_result_larger_than_the_window_is_clipped(log, workspace):
@@ -213,8 +217,10 @@ async def headlines(past):
     ("condenser", "summary"),
     [("forget", "(none)"), (headlines, "## Step "), (f"{__name__}:headlines", "## Step ")],
 )
-async def test_alternative_condenser_strategies(log, workspace, condenser, summary):
-    script = [*map(wordy, range(16)), FINISH]
+async def test_a_condenser_can_be_given_by_name_as_a_function_or_by_import_path(
+    log, workspace, condenser, summary
+):
+    script = [*map(wordy_step, range(16)), FINISH]
     async with (
         run_services(log, condenser=condenser),
         scripted_conversation(log, workspace, script, **SMALL) as run,
@@ -232,8 +238,10 @@ async def test_alternative_condenser_strategies(log, workspace, condenser, summa
         (lambda past: 1 / 0, "ZeroDivisionError"),
     ],
 )
-async def test_a_strategy_that_does_not_help_stops_the_run(log, workspace, condenser, cause):
-    script = [*map(wordy, range(16)), FINISH]
+async def test_a_condenser_that_fails_or_frees_no_space_stops_the_run(
+    log, workspace, condenser, cause
+):
+    script = [*map(wordy_step, range(16)), FINISH]
     async with (
         run_services(log, condenser=condenser),
         scripted_conversation(log, workspace, script, **SMALL) as run,
@@ -246,7 +254,7 @@ class ProviderWithOneCallId(FakeChatCompletions):
         return "a"
 
 
-async def test_a_strategy_that_does_not_help_is_asked_once_whatever_the_ids(log, workspace):
+async def test_a_useless_condenser_does_not_loop_when_all_calls_share_one_id(log, workspace):
     with ProviderWithOneCallId([call("think", thought="Hm.")] * 200) as wire:
         async with run_services(log, condenser=lambda past: Cut()):
             model = {"model": wire.model, "base_url": wire.url, "stuck_detection": False}

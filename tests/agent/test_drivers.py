@@ -72,7 +72,7 @@ async def test_parallel_calls_keep_their_order_ids_and_raw_arguments(ask):
     ]
 
 
-async def test_split_lines_comments_reasoning_and_cached_tokens(ask):
+async def test_a_stream_with_split_lines_comments_reasoning_and_cached_tokens_is_parsed(ask):
     usage = {"prompt_tokens": 90, "completion_tokens": 5, "total_tokens": 95}
     events = [
         ": keep-alive\r\n\r\n",
@@ -142,7 +142,7 @@ async def test_a_web_page_is_not_a_reply(ask):
             await ask(url)
 
 
-async def test_an_unreachable_endpoint(ask):
+async def test_an_unreachable_endpoint_is_a_retryable_error(ask):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(ModelError, match="Cannot reach") as caught:
@@ -150,7 +150,7 @@ async def test_an_unreachable_endpoint(ask):
     assert caught.value.retry
 
 
-async def test_an_endpoint_that_is_not_trusted_gets_no_key_from_the_environment(ask, monkeypatch):
+async def test_an_untrusted_endpoint_gets_no_key_from_the_environment(ask, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     seen = []
     async with server(streaming(event({"content": "hi"}, "stop"), seen=seen)) as url:
@@ -178,7 +178,7 @@ async def test_cancelling_closes_the_connection(ask):
     assert asking.cancelled()
 
 
-async def test_a_price_is_given_where_one_is_known(ask):
+async def test_a_reply_has_a_cost_when_the_price_is_known(ask):
     usage = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}
     stated = {"cost": 0.0035} if ask.driver == "direct" else {}  # LiteLLM has a price list
     events = [
@@ -190,12 +190,12 @@ async def test_a_price_is_given_where_one_is_known(ask):
         assert (await ask(url, model="openai/gpt-4o")).cost.usd == pytest.approx(0.0035)
 
 
-async def test_the_reason_for_stopping_is_kept(ask):
+async def test_the_finish_reason_is_kept(ask):
     async with server(streaming(event({"content": "I will now"}), event({}, "length"))) as url:
         assert (await ask(url)).finish_reason == "length"
 
 
-async def test_a_providers_own_key_is_not_quoted_back(ask, monkeypatch):
+async def test_a_providers_key_is_masked_in_an_error_message(ask, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "another-made-up-key")
     with (
         ScriptedModel([Fault(401, "No: another-made-up-key")]) as model,
@@ -211,12 +211,12 @@ async def test_the_direct_driver_tolerates_common_server_quirks(ask):
     events = [event({"reasoning_details": [piece]})] * 3
     events += [event({"content": [{"type": "text", "text": "Hi."}]}), "data: [DONE]\n\n"]
 
-    async def picky(request):
+    async def reject_stream_options(request):
         if "stream_options" in await request.json():
             return web.json_response({"detail": [{"loc": ["stream_options"]}]}, status=422)
         return await streaming(*events)(request)
 
-    async with server(picky) as url:
+    async with server(reject_stream_options) as url:
         reply = await ask(url)
     assert reply.text == "Hi."
     assert reply.provider_fields == {"reasoning_details": [piece | {"text": "ababab"}]}
@@ -231,7 +231,7 @@ def piece(arguments, name=None, **more):
 
 
 FIRST = {"name": "run", "index": 0, "id": "a"}
-SLIPS = {
+STREAMING_QUIRKS = {
     "repeated whole": [piece(LS[:5], **FIRST), piece(LS[5:], index=0), piece(LS, **FIRST)],
     "repeated unspaced": [piece(LS, **FIRST), piece(LS.replace(" ", ""), index=0)],
     "cumulative": [piece(LS[:end], **FIRST) for end in (1, 7, 99)],
@@ -246,9 +246,9 @@ SLIPS = {
 }
 
 
-@pytest.mark.parametrize("slip", SLIPS)
+@pytest.mark.parametrize("slip", STREAMING_QUIRKS)
 async def test_one_call_is_parsed_however_it_is_streamed(ask, slip):
-    events = [*map(event, SLIPS[slip]), event({}, "tool_calls"), "data: [DONE]\n\n"]
+    events = [*map(event, STREAMING_QUIRKS[slip]), event({}, "tool_calls"), "data: [DONE]\n\n"]
     async with server(streaming(*events)) as url:
         reply = await ask(url)
     assert [(c.name, json.loads(c.arguments)) for c in reply.calls] == [("run", json.loads(LS))]
@@ -271,7 +271,7 @@ async def test_two_calls_are_parsed_however_they_are_streamed(ask, deltas):
 
 
 HI = event({"content": "Hi."}, "stop").strip()
-WHOLE = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}
+UNSTREAMED_REPLY = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}
 
 
 @direct_only
@@ -282,8 +282,8 @@ WHOLE = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}
         f"\ufeff{HI}\r\rdata: [DONE]\r\r",
         f"event: chunk\nid: 1\n{HI}\ndata:[DONE]",
         HI.replace(", ", ",\r\ndata: ") + "\r\n\r\n",
-        event({"content": "Hi."}) + f"data: {json.dumps(WHOLE)}\n\n",
-        "\n" * 20 + json.dumps(WHOLE, indent=2),
+        event({"content": "Hi."}) + f"data: {json.dumps(UNSTREAMED_REPLY)}\n\n",
+        "\n" * 20 + json.dumps(UNSTREAMED_REPLY, indent=2),
     ],
 )
 async def test_unusual_stream_framing_is_parsed(ask, stream):
@@ -293,28 +293,28 @@ async def test_unusual_stream_framing_is_parsed(ask, stream):
 
 @direct_only
 @pytest.mark.parametrize("stream", ["", HI[:-9], event({"content": "Hel"}, "error"), "{"])
-async def test_stream_framing_without_a_reply(ask, stream):
+async def test_a_stream_without_a_complete_reply_is_an_error(ask, stream):
     async with server(streaming(stream)) as url:
         with pytest.raises(ModelError) as caught:
             await ask(url)
     assert caught.value.code == "model_reply"
 
 
-USED = {"prompt_tokens": 90, "completion_tokens": 5}
+USAGE = {"prompt_tokens": 90, "completion_tokens": 5}
 
 
 @direct_only
 @pytest.mark.parametrize(
     "place",
     [
-        {"choices": [{"delta": {}, "usage": USED | {"cached_tokens": 64}}]},
-        {"x_groq": {"usage": USED | {"prompt_cache_hit_tokens": 64}}},
+        {"choices": [{"delta": {}, "usage": USAGE | {"cached_tokens": 64}}]},
+        {"x_groq": {"usage": USAGE | {"prompt_cache_hit_tokens": 64}}},
         {"timings": {"prompt_n": 26, "cache_n": 64, "predicted_n": 5}},
         {"usage": {"input_tokens": 26, "cache_read_input_tokens": 64, "output_tokens": 5}},
     ],
 )
 async def test_usage_is_read_from_unusual_places_and_later_zeros_are_ignored(ask, place):
-    zeros = event({}, "stop", usage=dict.fromkeys(USED, 0))
+    zeros = event({}, "stop", usage=dict.fromkeys(USAGE, 0))
     async with server(streaming(event({"content": "Hi."}), event({}, **place), zeros)) as url:
         cost = (await ask(url)).cost
     assert (cost.input_tokens, cost.cached_tokens, cost.output_tokens) == (90, 64, 5)
@@ -331,7 +331,7 @@ OVERFLOW = {"message": "the request exceeds the available context size", "n_ctx"
 
 
 @pytest.mark.parametrize("before", ["", event({"content": "Hel"})])
-async def test_overflow_in_mid_stream(ask, before):
+async def test_a_context_overflow_in_mid_stream_is_recognised(ask, before):
     async with server(streaming(before, f"data: {json.dumps({'error': OVERFLOW})}\n\n")) as url:
         with pytest.raises(UnsupportedRequestError) as caught:
             await ask(url)

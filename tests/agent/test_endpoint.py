@@ -10,8 +10,8 @@ from handrail_agent.models.routing import own_model
 from handrail_schemas.config.profiles import Profile
 from handrail_schemas.events.payloads import AgentType, Created, Lineage
 
-OURS, THEIRS = "http://ours.test/v1", "http://theirs.test/v1"
-LOCAL = ModelConfig("openai/m", OURS, "key")
+CONFIGURED_URL, OTHER_URL = "http://ours.test/v1", "http://theirs.test/v1"
+LOCAL = ModelConfig("openai/m", CONFIGURED_URL, "key")
 HOSTED = ModelConfig("anthropic/m", None, "key")
 
 
@@ -22,16 +22,20 @@ def endpoint(config, **settings):
 @pytest.mark.parametrize(
     ("config", "settings", "expected"),
     [
-        (LOCAL, {}, (OURS, "key", "direct")),
-        (LOCAL, {"model": "openai/other"}, (OURS, "key", "direct")),
-        (LOCAL, {"base_url": OURS + "/", "driver": "litellm"}, (OURS + "/", "key", "litellm")),
-        (LOCAL, {"base_url": THEIRS}, (THEIRS, None, "direct")),
+        (LOCAL, {}, (CONFIGURED_URL, "key", "direct")),
+        (LOCAL, {"model": "openai/other"}, (CONFIGURED_URL, "key", "direct")),
+        (
+            LOCAL,
+            {"base_url": CONFIGURED_URL + "/", "driver": "litellm"},
+            (CONFIGURED_URL + "/", "key", "litellm"),
+        ),
+        (LOCAL, {"base_url": OTHER_URL}, (OTHER_URL, None, "direct")),
         (LOCAL, {"model": "anthropic/m"}, (None, None, "litellm")),
         (HOSTED, {}, (None, "key", "litellm")),
-        (HOSTED, {"base_url": THEIRS}, (THEIRS, None, "litellm")),
+        (HOSTED, {"base_url": OTHER_URL}, (OTHER_URL, None, "litellm")),
         (HOSTED, {"model": "openai/m"}, (None, "from-environment", "litellm")),
-        (ModelConfig("openai/m", OURS), {}, (OURS, None, "direct")),
-        (ModelConfig(), {"model": "openai/m", "base_url": THEIRS}, (THEIRS, None, "direct")),
+        (ModelConfig("openai/m", CONFIGURED_URL), {}, (CONFIGURED_URL, None, "direct")),
+        (ModelConfig(), {"model": "openai/m", "base_url": OTHER_URL}, (OTHER_URL, None, "direct")),
     ],
 )
 def test_a_key_is_sent_only_to_its_configured_endpoint(config, settings, expected, monkeypatch):
@@ -46,8 +50,8 @@ def test_a_key_is_sent_only_to_its_configured_endpoint(config, settings, expecte
     [
         (ModelConfig(), {}, "No model is configured"),
         (HOSTED, {"driver": "direct"}, "needs an endpoint"),
-        (HOSTED, {"model": "vertex_ai/m", "base_url": THEIRS}, "cannot choose its own endpoint"),
-        (ModelConfig("openai/m", OURS, "a\nb"), {}, "line break"),
+        (HOSTED, {"model": "vertex_ai/m", "base_url": OTHER_URL}, "cannot choose its own endpoint"),
+        (ModelConfig("openai/m", CONFIGURED_URL, "a\nb"), {}, "line break"),
     ],
 )
 def test_unusable_model_settings_are_refused(config, settings, cause):
@@ -59,15 +63,15 @@ def test_unusable_model_settings_are_refused(config, settings, cause):
     ("config", "allowed", "settings", "works"),
     [
         (LOCAL, [], {}, True),
-        (LOCAL, [], {"model": "openai/other", "base_url": OURS + "/"}, True),
-        (LOCAL, [], {"base_url": THEIRS}, False),
-        (LOCAL, [], {"base_url": OURS + "/../admin"}, False),
+        (LOCAL, [], {"model": "openai/other", "base_url": CONFIGURED_URL + "/"}, True),
+        (LOCAL, [], {"base_url": OTHER_URL}, False),
+        (LOCAL, [], {"base_url": CONFIGURED_URL + "/../admin"}, False),
         (LOCAL, [], {"model": "ollama/m"}, False),
-        (LOCAL, [], {"model": "bedrock/m", "base_url": OURS}, False),
-        (LOCAL, [THEIRS], {"model": "anthropic/m", "base_url": THEIRS}, True),
-        (LOCAL, [THEIRS], {"base_url": THEIRS + "x"}, False),
+        (LOCAL, [], {"model": "bedrock/m", "base_url": CONFIGURED_URL}, False),
+        (LOCAL, [OTHER_URL], {"model": "anthropic/m", "base_url": OTHER_URL}, True),
+        (LOCAL, [OTHER_URL], {"base_url": OTHER_URL + "x"}, False),
         (LOCAL, ["anthropic"], {"model": "anthropic/m"}, True),
-        (LOCAL, ["anthropic"], {"model": "anthropic/m", "base_url": THEIRS}, False),
+        (LOCAL, ["anthropic"], {"model": "anthropic/m", "base_url": OTHER_URL}, False),
         (HOSTED, [], {"model": "anthropic/other"}, True),
         (HOSTED, [], {"model": "gpt-4o"}, False),
         (ModelConfig(), [], {"model": "openai/m"}, False),
@@ -78,9 +82,9 @@ def test_a_conversation_uses_only_allowed_endpoints(config, allowed, settings, w
         endpoint(replace(config, allowed=allowed), **settings)
 
 
-def test_an_endpoint_cannot_hide_in_the_models_name():
+def test_a_model_name_that_contains_a_url_is_refused():
     with pytest.raises(BadModelSettings, match="cannot hold a URL"):
-        endpoint(HOSTED, model=f"huggingface/{THEIRS}")
+        endpoint(HOSTED, model=f"huggingface/{OTHER_URL}")
 
 
 @pytest.mark.parametrize("url", ["http://[bad/v1", "http://host:port/v1"])
@@ -92,13 +96,13 @@ def test_a_malformed_base_url_is_reported(url):
 @pytest.mark.parametrize(
     ("parents", "wanted", "expected"),
     [
-        ("openai/m", "openai/other", ("openai/other", OURS)),
-        ("openai/m", "anthropic/other", ("openai/m", OURS)),
-        ("anthropic", "anthropic/other", ("openai/private", THEIRS)),
+        ("openai/m", "openai/other", ("openai/other", CONFIGURED_URL)),
+        ("openai/m", "anthropic/other", ("openai/m", CONFIGURED_URL)),
+        ("anthropic", "anthropic/other", ("openai/private", OTHER_URL)),
     ],
 )
 def test_an_agent_type_cannot_switch_a_conversation_to_a_new_provider(parents, wanted, expected):
-    profiles = {"anthropic": Profile(model="openai/private", base_url=THEIRS)}
+    profiles = {"anthropic": Profile(model="openai/private", base_url=OTHER_URL)}
     agent = AgentType(name="a", description="", model=wanted)
     lineage = Lineage(ancestors=["root"], action_id="call", agent=agent)
     settings = Created(workspace="/w", model=parents, lineage=lineage)

@@ -12,7 +12,7 @@ from tests.support.prompts import LiveHistory
 from tests.support.random_logs import apply_move, for_many_logs
 
 
-def begin():
+def new_history():
     builder = LogBuilder()
     history = LiveHistory(builder)
     builder.add("user.created", workspace="/w"), builder.add("user.message", text="task")
@@ -24,8 +24,8 @@ def roles(history):
 
 
 @for_many_logs
-def test_whenever_it_is_the_models_turn_each_call_has_one_result(moves):
-    builder, history = begin()
+def test_every_call_has_exactly_one_result_when_the_model_is_asked(moves):
+    builder, history = new_history()
     for move in moves:
         apply_move(builder, move)
         if due(builder.state, "agent"):
@@ -40,7 +40,7 @@ def test_whenever_it_is_the_models_turn_each_call_has_one_result(moves):
             assert history_problem(messages) is None
 
 
-def test_the_strict_check_can_fail():
+def test_the_history_checker_detects_invalid_histories():
     user = {"role": "user", "content": "hi"}
     function = {"name": "t", "arguments": "{}"}
     calling = {"role": "assistant", "tool_calls": [{"id": "1", "function": function}]}
@@ -50,8 +50,8 @@ def test_the_strict_check_can_fail():
         assert history_problem([user, *wrong])
 
 
-def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call():
-    builder, history = begin()
+def test_the_results_of_interrupted_calls_come_before_a_message_sent_meanwhile():
+    builder, history = new_history()
     builder.reply("a", "b"), builder.verdict("a"), builder.start("a")
     builder.add("user.message", text="stop that"), builder.add("user.interrupt")
     builder.observe("a", "interrupted", output="partial\n"), builder.add("user.resume")
@@ -62,8 +62,8 @@ def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call():
     ]
 
 
-def test_a_message_is_placed_after_the_reply_that_was_made_without_it():
-    builder, history = begin()
+def test_a_message_sent_during_a_model_call_is_placed_after_that_reply():
+    builder, history = new_history()
     first = history.messages()
     builder.add("user.message", text="meanwhile")
     builder.reply("a", heard=1), builder.perform("a")
@@ -72,7 +72,7 @@ def test_a_message_is_placed_after_the_reply_that_was_made_without_it():
 
 
 def test_content_signed_by_the_provider_is_sent_back_unchanged():
-    builder, history = begin()
+    builder, history = new_history()
     blocks = {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "s=="}]}
     long_id, extra = "call__thought__" + "Ab+/" * 500, {"extra_content": {"signature": "g"}}
     reply = ModelReply("", [ToolCall(long_id, "terminal", '{"command": "é"}', extra)], blocks)
@@ -86,8 +86,8 @@ def test_content_signed_by_the_provider_is_sent_back_unchanged():
     )
 
 
-def test_whatever_a_model_writes_fits_on_the_log_and_in_the_next_request():
-    builder, history = begin()
+def test_malformed_model_output_can_be_logged_and_sent_in_the_next_request():
+    builder, history = new_history()
     written = [
         '{"command": "ls',
         "null",
@@ -106,7 +106,7 @@ def test_whatever_a_model_writes_fits_on_the_log_and_in_the_next_request():
 
 
 def test_calls_are_told_apart_when_a_server_numbers_them_badly():
-    assembly = ReplyAssembler()
+    assembler = ReplyAssembler()
     for piece in (
         {"index": 0, "id": "a", "function": {"name": "grep", "arguments": "{"}},
         {"index": 0, "id": "a", "function": {"name": "grep", "arguments": "}"}},
@@ -114,8 +114,8 @@ def test_calls_are_told_apart_when_a_server_numbers_them_badly():
         {"function": {"name": "finish", "arguments": "{"}},
         {"function": {"arguments": "}"}},
     ):
-        assembly.add({"choices": [{"delta": {"tool_calls": [piece]}}]})
-    assert [(each.name, each.arguments) for each in assembly.reply().calls] == [
+        assembler.add({"choices": [{"delta": {"tool_calls": [piece]}}]})
+    assert [(each.name, each.arguments) for each in assembler.reply().calls] == [
         ("grep", "{}"),
         ("glob", '{"pattern": "*"}'),
         ("finish", "{}"),

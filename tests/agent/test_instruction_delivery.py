@@ -42,7 +42,7 @@ async def test_each_instruction_file_or_skill_is_sent_once_and_only_when_trigger
     assert "there is no skill 'nonesuch'. The skills are: " in tool_results(model)[2]
 
 
-async def test_thoughts_and_the_plan_need_no_sandbox(log, workspace):
+async def test_the_think_and_task_tracker_tools_need_no_sandbox(log, workspace):
     plan = [{"title": "Read", "status": "done"}, {"title": "Write", "notes": "soon"}]
     script = [
         [call("think", thought="Hm."), call("task_tracker", task_list=plan)],

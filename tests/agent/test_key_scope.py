@@ -23,7 +23,7 @@ OTHER = "http://other.test/v1"
 
 
 @asynccontextmanager
-async def refusing(status=401, headers=None):
+async def refusing_server(status=401, headers=None):
     """Provide a server's URL, and a list with the URL and headers of each request as text."""
     seen = []
 
@@ -73,7 +73,7 @@ async def test_a_providers_key_variable_is_sent_only_to_its_matching_url(
     monkeypatch, model, driver, key_variable, url_variable
 ):
     monkeypatch.setenv(key_variable, KEY)
-    async with refusing() as (url, seen):
+    async with refusing_server() as (url, seen):
         message = await failure_of(model=model, base_url=url, model_driver=driver)
         assert seen
         assert KEY not in str(seen)
@@ -83,18 +83,18 @@ async def test_a_providers_key_variable_is_sent_only_to_its_matching_url(
         assert KEY in seen[-1]
 
 
-async def test_a_bare_model_name_takes_no_key_to_another_host(monkeypatch):
+async def test_a_model_name_without_a_provider_sends_no_key_to_a_custom_url(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    async with refusing() as (url, seen):
+    async with refusing_server() as (url, seen):
         await failure_of(model="gpt-6-luna", base_url=url)
     assert seen
     assert KEY not in str(seen)
 
 
 @pytest.mark.parametrize("provider", ["deepinfra", "nebius"])
-async def test_another_provider_without_a_key_does_not_get_openais(monkeypatch, provider):
+async def test_the_openai_key_is_not_sent_to_another_provider(monkeypatch, provider):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    async with refusing() as (url, seen):
+    async with refusing_server() as (url, seen):
         monkeypatch.setenv(f"{provider.upper()}_API_BASE", url)
         await failure_of(model=f"{provider}/x", base_url=url)
     assert seen
@@ -103,21 +103,27 @@ async def test_another_provider_without_a_key_does_not_get_openais(monkeypatch, 
 
 @pytest.mark.parametrize(("model", "driver"), [each[:2] for each in PROVIDERS[:8]])
 async def test_a_redirect_is_not_followed(model, driver):
-    async with refusing() as (target, there), refusing(307, {"Location": target}) as (url, here):
+    async with (
+        refusing_server() as (target, redirected_requests),
+        refusing_server(307, {"Location": target}) as (url, first_requests),
+    ):
         message = await failure_of(
             model=model, base_url=url, model_api_key=KEY, model_driver=driver
         )
-    assert KEY in here[0]
-    assert there == []
+    assert KEY in first_requests[0]
+    assert redirected_requests == []
     assert "redirect" in message
 
 
-async def test_other_requests_of_the_process_are_left_alone():
-    async with refusing() as (target, there), refusing(307, {"Location": target}) as (url, _):
+async def test_other_http_clients_in_the_process_still_follow_redirects():
+    async with (
+        refusing_server() as (target, redirected_requests),
+        refusing_server(307, {"Location": target}) as (url, _),
+    ):
         await failure_of(model="anthropic/x", base_url=url)
         async with httpx.AsyncClient(follow_redirects=True, trust_env=False) as client:
             await client.post(url, headers={"x-api-key": KEY})
-    assert KEY in there[0]
+    assert KEY in redirected_requests[0]
 
 
 @pytest.mark.parametrize(
@@ -186,7 +192,7 @@ async def test_the_reviewer_gets_no_key_that_was_given_for_another_endpoint(home
     (home / "config.toml").write_text(f'reviewer_model = "openai/x"\nreviewer_api_key = "{KEY}"')
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     async with (
-        refusing() as (url, seen),
+        refusing_server() as (url, seen),
         security_config.advisers(load(reviewer_base_url=url)) as advisers,
     ):
         call = Call(action_id="a", tool="terminal", arguments={"command": "ls"})
@@ -199,7 +205,7 @@ async def test_the_reviewer_gets_no_key_that_was_given_for_another_endpoint(home
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
 async def test_a_missing_key_says_how_to_give_one(monkeypatch, provider):
     monkeypatch.setenv("HANDRAIL_MODEL_API_KEY", KEY)
-    async with refusing() as (url, seen):
+    async with refusing_server() as (url, seen):
         monkeypatch.setenv(f"{provider.upper()}_BASE_URL", url)
         message = await failure_of(model=f"{provider}/x")
     assert f"Set {provider.upper()}_API_KEY, or HANDRAIL_MODEL_API_KEY together with" in message

@@ -95,7 +95,7 @@ async def two_turns(ask, model, events):
     return reply, seen[1][1]
 
 
-async def test_anthropic_with_signed_thinking_and_parallel_calls(ask):
+async def test_anthropic_gets_its_signed_thinking_and_parallel_calls_back(ask):
     reply, body = await two_turns(ask, "anthropic/claude-sonnet-4-5", ANTHROPIC)
     assert (reply.cost.input_tokens, reply.cost.output_tokens) == (1000, 100)
     assert reply.cost.usd == pytest.approx(0.0045)
@@ -130,7 +130,7 @@ async def test_a_truncated_anthropic_stream_is_not_a_reply(ask):
     assert caught.value.retry
 
 
-async def test_a_model_without_a_provider(ask):
+async def test_a_model_name_without_a_provider_is_refused(ask):
     with pytest.raises(ModelError, match="provider/model") as caught:
         await ask("made-up", None, [{"role": "user", "content": "hi"}])
     assert not caught.value.retry
@@ -145,7 +145,7 @@ STEP = [
 ]
 
 
-async def sent(ask, model, messages, **more):
+async def request_body(ask, model, messages, **more):
     seen = []
 
     async def refuse(request):
@@ -167,14 +167,18 @@ async def sent(ask, model, messages, **more):
         ("hosted_vllm/claude-distilled", "cache_control", 0),
     ],
 )
-async def test_cache_marks_by_other_routes(ask, model, mark, count, monkeypatch):
+async def test_cache_markers_are_sent_only_for_claude_on_bedrock_or_openrouter(
+    ask, model, mark, count, monkeypatch
+):
     monkeypatch.setenv("AWS_REGION_NAME", "us-east-1")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    assert json.dumps(await sent(ask, model, STEP, cache_key="c")).count(mark) == count
+    assert json.dumps(await request_body(ask, model, STEP, cache_key="c")).count(mark) == count
 
 
 async def test_a_model_with_adaptive_thinking_keeps_thinking_after_a_switch(ask):
-    body = await sent(ask, "anthropic/claude-opus-4-6", STEP, effort="high", max_output_tokens=900)
+    body = await request_body(
+        ask, "anthropic/claude-opus-4-6", STEP, effort="high", max_output_tokens=900
+    )
     assert (body["thinking"]["type"], body["max_tokens"]) == ("adaptive", 900)
 
 
@@ -189,11 +193,11 @@ async def test_a_model_with_adaptive_thinking_keeps_thinking_after_a_switch(ask)
 )
 def test_only_openai_itself_is_given_the_cache_key(model, url, proper):
     given = options(ModelEndpoint(model, url, "litellm"), CompletionRequest([], [], 50, "c"))
-    its_own = {"max_completion_tokens": 50, "prompt_cache_key": "c"}
-    assert given == (its_own if proper else {"max_tokens": 50})
+    openai_options = {"max_completion_tokens": 50, "prompt_cache_key": "c"}
+    assert given == (openai_options if proper else {"max_tokens": 50})
 
 
-async def test_the_catalogue_says_only_what_it_knows():
+async def test_listed_models_get_the_catalogues_traits_and_unknown_models_get_none():
     async def describe(model):
         return await LiteLLMDriver().describe(ModelEndpoint(model, None, "litellm"))
 
@@ -206,8 +210,8 @@ async def test_the_catalogue_says_only_what_it_knows():
         output_price=10,
         cached_price=1.25,
     )
-    five = await describe("openai/responses/gpt-5")
-    assert five.context_window - min(five.max_output_tokens, five.context_window / 4) <= 272_000
+    gpt5 = await describe("openai/responses/gpt-5")
+    assert gpt5.context_window - min(gpt5.max_output_tokens, gpt5.context_window / 4) <= 272_000
     bedrock = await describe("bedrock/converse/us.anthropic.claude-sonnet-4-5-20250929-v1:0")
     assert bedrock.context_window >= 200_000
     for unknown in ("openai/made-up", "anthropic/claude-made-up", "ollama/llama3", "groq/gpt-4o"):
@@ -225,7 +229,7 @@ RESPONSE = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt
         {"type": "response.failed", "response": RESPONSE | {"status": "failed", "error": TOO_LONG}},
     ],
 )
-async def test_responses_reports_overflow_once_the_stream_has_begun(ask, failure):
+async def test_an_overflow_in_a_responses_api_stream_is_recognised(ask, failure):
     events = [{"type": "response.created", "response": RESPONSE}, failure]
     frames = [f"data: {json.dumps(e | {'sequence_number': n})}\n\n" for n, e in enumerate(events)]
     async with server(streaming(*frames)) as url:

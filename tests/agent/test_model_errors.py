@@ -47,22 +47,22 @@ class Run:
         model = {"model": self.wire.model, "base_url": self.wire.url, "model_api_key": "made-up"}
         return run_services(self.log, *names, **model, model_driver=self._driver)
 
-    async def begin(self, **settings):
+    async def start(self, **settings):
         self.id = await start_conversation(self.log, self._workspace, **settings)
 
-    async def whole(self, **settings):
+    async def run_until_idle(self, **settings):
         async with self.services():
-            await self.begin(**settings)
-            return await self.rest()
+            await self.start(**settings)
+            return await self.wait_until_idle()
 
     async def add(self, name, /, **payload):
         await append_event(self.log, self.id, name, **payload)
 
-    async def rest(self):
+    async def wait_until_idle(self):
         return await wait_until_idle(self.log, self.id)
 
     async def finished(self):
-        state = await self.rest()
+        state = await self.wait_until_idle()
         assert state.status == "finished", state.failure
         return state
 
@@ -80,7 +80,7 @@ async def test_malformed_calls_run_nothing_and_later_requests_are_valid(run, wor
     bad = ['{"command": "touch marker', "null", "[]", "{}"]
     steps = [*(Call("terminal", text) for text in bad), Call("tele.port", "{}")]
     wire = run.serve([steps, FINISH])
-    await run.whole()
+    await run.run_until_idle()
     await run.finished()
     assert (wire.refusals, wire.texts(-1).count("[Not run:")) == ([], len(steps))
     assert list(workspace.iterdir()) == []
@@ -92,24 +92,26 @@ async def test_mistakes_in_names_and_arguments_are_repaired_before_the_verdict(r
         Call("str_replace_editor", '{"command": "create", "file_path": "two", "content": "2"}'),
     ]
     run.serve([steps, FINISH])
-    await run.whole()
+    await run.run_until_idle()
     assert sorted(path.name for path in workspace.iterdir()) == ["one", "two"]
     assert (await run.payloads("action"))[0]["calls"][0]["arguments"] == {"command": "touch one"}
 
 
-async def test_an_interrupt_in_the_first_of_two_calls_and_a_message_mid_call(run, workspace):
+async def test_an_interrupt_and_messages_during_the_first_of_two_calls_keep_the_history_valid(
+    run, workspace
+):
     wire = run.serve([[sh(BLOCKING_COMMAND), sh("touch second")], FINISH])
     async with run.services():
-        await run.begin()
+        await run.start()
         await eventually((workspace / "begun").exists)
         await run.add("user.message", text="Wait.")
         await run.add("user.interrupt")
-        await run.rest()
+        await run.wait_until_idle()
         await run.add("user.message", text="Go on.")
         await run.finished()
-    told = wire.texts(-1)
+    prompt = wire.texts(-1)
     # The message alone already cancels the second call, which would change a file.
-    assert told.index("Not run: the user wrote") < told.index("Wait.") < told.index("Go on.")
+    assert prompt.index("Not run: the user wrote") < prompt.index("Wait.") < prompt.index("Go on.")
     assert (wire.refusals, (workspace / "second").exists()) == ([], False)
 
 
@@ -123,7 +125,7 @@ async def test_reasoning_and_the_cache_survive_a_change_of_worker(run, workspace
     wire = run.serve(script, thinking=True)
     async with run.services("security", "runtime"):
         async with run.services("agent"):
-            await run.begin(reasoning_effort="low")
+            await run.start(reasoning_effort="low")
             await eventually((workspace / "begun").exists)
         await run.add("user.message", text="Steer left.")
         (workspace / "go").touch()
@@ -138,7 +140,7 @@ async def test_reasoning_and_the_cache_survive_a_change_of_worker(run, workspace
 
 async def test_empty_replies_end_the_run_and_nudges_are_not_attributed_to_the_user(run):
     wire = run.serve([Reply("")])
-    state = await run.whole()
+    state = await run.run_until_idle()
     assert (state.status, len(wire.requests)) == ("error", limits.EMPTY_REPLIES)
     assert "it was empty" in state.failure.message
     events = await read_events(run.log, run.id)
@@ -148,7 +150,7 @@ async def test_empty_replies_end_the_run_and_nudges_are_not_attributed_to_the_us
 
 async def test_an_output_limit_as_large_as_the_window_is_clamped(run):
     wire = run.serve([*map(large_output_call, range(30)), FINISH], window=8000, thinking=True)
-    await run.whole(context_window=8000, max_output_tokens=8000)
+    await run.run_until_idle(context_window=8000, max_output_tokens=8000)
     await run.finished()
     cuts = await run.payloads("condensation")
     assert (wire.refusals, wire.lost, bool(cuts)) == ([], set(), True)
@@ -157,7 +159,7 @@ async def test_an_output_limit_as_large_as_the_window_is_clamped(run):
 
 async def test_an_unconfigured_context_window_is_learned_from_an_overflow(run):
     wire = run.serve([*(large_output_call(n, 4000) for n in range(16)), FINISH], window=14_000)
-    await run.whole(max_output_tokens=1000)
+    await run.run_until_idle(max_output_tokens=1000)
     await run.finished()
     assert 1 <= len(wire.refusals) == len(await run.payloads("adaptation")) <= 2
 
@@ -168,35 +170,35 @@ async def test_the_users_rule_and_the_new_task_survive_useless_summaries(run, wo
     work = [Reply("I look further. " * 90, [large_output_call(n, 600)]) for n in range(32)]
     wire = run.serve([large_output_call(99), FINISH, *work, FINISH], window=8000, summary="ok")
     async with run.services():
-        await run.begin(task="Task A.", guidance=True, context_window=8000, max_output_tokens=900)
+        await run.start(task="Task A.", guidance=True, context_window=8000, max_output_tokens=900)
         await run.finished()
         await run.add("user.message", text=second)
         await run.finished()
     assert (wire.refusals, len(wire.asides) >= 2) == ([], True)
-    assert all(rule in (told := wire.texts(n)) and second in told for n in range(2, 35))
+    assert all(rule in (prompt := wire.texts(n)) and second in prompt for n in range(2, 35))
 
 
 async def test_a_retry_delay_is_honoured_and_a_truncated_stream_is_retried(run):
-    asked = []
+    request_times = []
     cut = Reply("word " * 50, [sh("touch never")], cut=True)
     answers = in_sequence(*[Fault(429, retry_after=0.3)] * 2, cut, "Hello.")
-    run.serve([lambda request: asked.append(time.monotonic()) or answers(request)])
-    assert (await run.whole()).result == "Hello."
-    assert (len(asked), asked[2] - asked[0] >= 0.6) == (4, True)
+    run.serve([lambda request: request_times.append(time.monotonic()) or answers(request)])
+    assert (await run.run_until_idle()).result == "Hello."
+    assert (len(request_times), request_times[2] - request_times[0] >= 0.6) == (4, True)
     assert await run.payloads("action") == []
 
 
 async def test_endless_rate_limits_end_in_a_resumable_error(run):
     wire = run.serve([in_sequence(*[Fault(429)] * limits.MODEL_ATTEMPTS, "Hello.")])
     async with run.services():
-        await run.begin()
-        assert "limiting requests" in (await run.rest()).failure.message
+        await run.start()
+        assert "limiting requests" in (await run.wait_until_idle()).failure.message
         assert len(wire.requests) == limits.MODEL_ATTEMPTS
         await run.add("user.resume")
         await run.finished()
 
 
-async def test_calls_written_as_text_are_judged_like_any_other(run, workspace):
+async def test_calls_written_as_text_get_a_verdict_like_native_calls(run, workspace):
     def written(command):
         return json.dumps({"name": "terminal", "arguments": {"command": command}})
 
@@ -207,7 +209,7 @@ async def test_calls_written_as_text_are_judged_like_any_other(run, workspace):
         f"<tool_call>{written('git push --force')}</tool_call>",
     ]
     wire = run.serve(script, tools=False)
-    state = await run.whole(tool_calls="text")
+    state = await run.run_until_idle(tool_calls="text")
     assert sorted(path.name for path in workspace.iterdir()) == ["a", "b", "c", "d"]
     assert (state.status, wire.refusals) == ("waiting_for_confirmation", [])
 
@@ -216,8 +218,8 @@ async def test_a_loop_gets_a_warning_then_stops_and_a_message_resumes_the_run(ru
     loop = [Reply(f"Thought number {n}.", [sh("cat missing")]) for n in range(8)]
     wire = run.serve([*loop, FINISH])
     async with run.services():
-        await run.begin()
-        state = await run.rest()
+        await run.start()
+        state = await run.wait_until_idle()
         assert (state.status, state.steps) == ("stuck", 7)
         assert ["same call several times" in wire.texts(n) for n in (3, 4)] == [False, True]
         await run.add("user.message", text="Try another way.")
@@ -231,7 +233,7 @@ async def test_skills_in_common_file_formats_reach_the_model(run, workspace):
     (skills / "tidy.md").write_bytes(tidy.replace("\n", "\r\n").encode("utf-8-sig"))
     (skills / "broken.md").write_text("---\nname: broken\ndescription: never closed\n")
     wire = run.serve([call("skill", skill="Tidy"), FINISH])
-    await run.whole(guidance=True)
+    await run.run_until_idle(guidance=True)
     assert "tidy: Use when: imports are messy" in wire.texts(0)
     assert ["Run isort twice." in wire.texts(n) for n in (0, 1)] == [False, True]
     [warning] = (await run.payloads("guidance"))[0]["warnings"]
@@ -239,13 +241,15 @@ async def test_skills_in_common_file_formats_reach_the_model(run, workspace):
 
 
 @pytest.mark.parametrize("sighted", [True, False])
-async def test_images_in_messages_and_results(run, workspace, sighted):
+async def test_images_reach_a_model_that_accepts_them_and_are_left_out_otherwise(
+    run, workspace, sighted
+):
     (workspace / "plot.png").write_bytes(PNG)
     look = call("file_editor", command="view", path="plot.png")
     wire = run.serve(["Show me.", [look, sh("true")], FINISH], images=sighted)
     async with run.services():
-        await run.begin()
-        await run.rest()
+        await run.start()
+        await run.wait_until_idle()
         image = Image(blob=await run.log.blobs.put(PNG), media_type="image/png")
         await Conversations(run.log).post(run.id, UserMessage(text="Here.", images=[image]))
         await run.finished()

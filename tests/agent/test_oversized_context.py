@@ -22,7 +22,7 @@ from tests.support.services import (
 HUGE = "<start>" + "log line\n" * 22_000 + "<needle>" + "log line\n" * 22_000 + "<end>"
 
 
-async def finished_and_replays(log, id):
+async def assert_finishes_and_replays(log, id):
     state = await wait_until_idle(log, id)
     assert state.status == "finished", state.failure
     rebuilt = list(requests([await read_events(log, id)]))
@@ -39,7 +39,7 @@ async def test_a_huge_message_is_refused_and_the_next_one_works(log, workspace):
         assert (failure.code, model.requests) == ("context", [])
         assert "send a shorter message" in failure.message
         await append_event(log, id, "user.message", text="<short>")
-        await finished_and_replays(log, id)
+        await assert_finishes_and_replays(log, id)
         sent = str(model.requests[0]["messages"])
         assert len(sent) < 10_000
         assert all(each in sent for each in ("<start>", "<end>", "do not fit", "<short>"))
@@ -48,15 +48,15 @@ async def test_a_huge_message_is_refused_and_the_next_one_works(log, workspace):
         await append_event(log, id, "user.message", text="日本語" * 50_000)
         assert (await wait_until_idle(log, id)).failure.code == "context"
         await append_event(log, id, "user.message", text="<again>")
-        await finished_and_replays(log, id)
+        await assert_finishes_and_replays(log, id)
 
         await append_event(log, id, "user.settings", context_window=900_000)
         await append_event(log, id, "user.message", text="Now read it all.")
-        await finished_and_replays(log, id)
+        await assert_finishes_and_replays(log, id)
         assert model.requests[-1]["messages"][1]["content"] == HUGE
 
 
-async def test_many_images_and_many_messages_give_way_to_the_latest(log, workspace):
+async def test_older_images_and_messages_are_left_out_so_that_the_latest_fits(log, workspace):
     image = {"blob": await Conversations(log).blobs.put(PNG), "media_type": "image/png"}
     async with scripted_conversation(log, workspace, [FINISH], context_window=32_000) as (
         id,
@@ -67,7 +67,7 @@ async def test_many_images_and_many_messages_give_way_to_the_latest(log, workspa
             await append_event(log, id, "user.message", text=f"{number} " + "word " * 300)
         await append_event(log, id, "user.message", text="<latest>", images=[image])
         async with run_services(log):
-            await finished_and_replays(log, id)
+            await assert_finishes_and_replays(log, id)
     sent = str(model.requests[0]["messages"])
     assert (sent.count("data:image"), "had 20 images" in sent, "<latest>" in sent) == (
         1,
@@ -89,7 +89,7 @@ async def test_huge_instructions_are_shown_by_their_start_and_end(log, workspace
         run_services(log),
         scripted_conversation(log, workspace, script, **settings) as (id, model),
     ):
-        await finished_and_replays(log, id)
+        await assert_finishes_and_replays(log, id)
     system = model.requests[0]["messages"][0]["content"]
     kept = ("<one>", "</one>", "<two>", "</two>", "<small rule>", "Read the file", "# Ending")
     assert all(each in system for each in kept)

@@ -28,7 +28,7 @@ ROUTES = {
 }
 
 
-def only(*routes):
+def on_routes(*routes):
     return pytest.mark.parametrize("talk", routes, indirect=True)
 
 
@@ -88,7 +88,7 @@ def picture(data=PNG):
 
 
 @pytest.mark.parametrize("effort", [None, "high"])
-async def test_reasoning_goes_back_intact_through_a_conversation(talk, effort):
+async def test_reasoning_is_sent_back_unchanged_throughout_a_conversation(talk, effort):
     talk.traits = ModelTraits(reasoning_effort=effort)
     other = call("glob", pattern="日本語/*")
     script = [Reply("Looking.", [LS, other, call("glob")]), LS, "Done, and at length.", LS, "Bye."]
@@ -107,7 +107,7 @@ async def test_reasoning_goes_back_intact_through_a_conversation(talk, effort):
     assert places == sorted(places)
 
 
-async def test_the_cache_holds_all_of_the_last_request_even_after_many_calls(talk):
+async def test_the_previous_request_is_read_from_the_cache_even_after_many_calls(talk):
     talk.traits = ModelTraits(reasoning_effort="low")
     with talk.Wire([LS, [LS] * 30, LS, "Done.", "Bye."]) as wire:
         costs = [(await talk.step(wire)).cost for _ in range(2)]
@@ -134,17 +134,24 @@ async def test_the_output_limit_effort_and_temperature_are_sent(talk):
     with talk.Wire(["Hi."]) as wire:
         for talk.traits in (ModelTraits(temperature=0), ModelTraits(reasoning_effort="high")):
             await talk.ask(wire, max_output_tokens=9000)
-    cold, hard = wire.requests
-    assert (cold["temperature"], cold.get("max_tokens") or cold["max_output_tokens"]) == (0, 9000)
+    with_temperature, with_effort = wire.requests
+    assert (
+        with_temperature["temperature"],
+        with_temperature.get("max_tokens") or with_temperature["max_output_tokens"],
+    ) == (0, 9000)
     name, value = {
         FakeChatCompletions: ("reasoning_effort", "high"),
         FakeAnthropicMessages: ("thinking", {"type": "enabled", "budget_tokens": 4096}),
         FakeOpenAIResponses: ("reasoning", {"effort": "high"}),
     }[talk.Wire]
-    assert (hard[name], name in cold, "temperature" in hard) == (value, False, False)
+    assert (with_effort[name], name in with_temperature, "temperature" in with_effort) == (
+        value,
+        False,
+        False,
+    )
 
 
-@only("messages")
+@on_routes("messages")
 @pytest.mark.parametrize(
     ("room", "budget"), [(None, 16_384), (4000, 2000), (1025, 1024), (1024, None)]
 )
@@ -169,15 +176,15 @@ async def test_a_history_without_its_reasoning_is_accepted(talk):
         assert ["thinking" in body for body in wire.requests] == [True, False, False, True]
 
 
-@only("responses")
-async def test_litellm_asks_again_without_encrypted_reasoning_that_is_refused(talk):
+@on_routes("responses")
+async def test_litellm_retries_without_encrypted_reasoning_that_the_server_refuses(talk):
     with talk.Wire([LS], thinking=True) as first, talk.Wire([LS, "Done."]) as second:
         await talk.step(first)
         assert (await talk.step(second)).text == "Done."
     assert ["could not be verified" in each for each in second.refusals] == [True]
 
 
-@only("messages")
+@on_routes("messages")
 async def test_reasoning_from_another_account_is_an_unsupported_request(talk):
     talk.traits = ModelTraits(reasoning_effort="low")
     with talk.Wire([LS]) as first, talk.Wire([LS, "Done."]) as second:
@@ -188,7 +195,7 @@ async def test_reasoning_from_another_account_is_an_unsupported_request(talk):
         assert (caught.value.what, (await talk.step(second)).text) == ("reasoning", "Done.")
 
 
-@only("direct", "chat")
+@on_routes("direct", "chat")
 async def test_reasoning_for_a_server_that_takes_none_is_an_unsupported_request(talk):
     with (
         FakeChatCompletions([LS], thinking=True) as first,
@@ -201,7 +208,7 @@ async def test_reasoning_for_a_server_that_takes_none_is_an_unsupported_request(
 
 
 @pytest.mark.parametrize("window", [1024, 6000])
-async def test_overflow_by_the_prompt_or_by_the_output_limit(talk, window):
+async def test_an_overflow_caused_by_the_prompt_or_the_output_limit_is_recognised(talk, window):
     with (
         talk.Wire(["Hi."], window=window) as wire,
         pytest.raises(UnsupportedRequestError) as caught,
@@ -215,14 +222,16 @@ async def test_overflow_by_the_prompt_or_by_the_output_limit(talk, window):
     ("server", "data", "what"),
     [({"tools": False}, PNG, "tools"), ({"images": False}, PNG, "images"), ({}, b"no", "images")],
 )
-async def test_tools_and_images_that_a_server_does_not_support(talk, server, data, what):
+async def test_tools_or_images_that_a_server_refuses_are_an_unsupported_request(
+    talk, server, data, what
+):
     talk.say(picture(data))
     with talk.Wire(["Hi."], **server) as wire, pytest.raises(UnsupportedRequestError) as caught:
         await talk.ask(wire)
     assert caught.value.what == what
 
 
-async def test_server_errors_and_truncated_streams(talk):
+async def test_server_errors_and_truncated_streams_are_classified(talk):
     limited = Fault(429, "Too many tokens per minute: the prompt is too long", retry_after=2)
     steps = [limited, Fault(529, "Overloaded"), Fault(413, "No"), Reply("word " * 40, cut=True)]
     steps += [Reply(calls=[LS], cut=True)]
@@ -268,8 +277,8 @@ async def test_the_operators_prices_take_precedence(talk):
     assert cost.usd == pytest.approx((fresh * 10 + used["read"] + used["output"] * 100) / 1e6)
 
 
-@only("messages")
-async def test_listed_prices_count_the_cache(talk):
+@on_routes("messages")
+async def test_catalogue_prices_include_cache_reads_and_writes(talk):
     with talk.Wire([LS, "Done."]) as wire:
         await talk.step(wire)
         cost = (await talk.step(wire)).cost
@@ -278,7 +287,7 @@ async def test_listed_prices_count_the_cache(talk):
     assert cost.usd == pytest.approx(expected / 1e6)
 
 
-async def test_an_unknown_model_is_unpriced_unless_it_is_said_to_be_free(talk):
+async def test_an_unknown_model_is_unpriced_unless_its_prices_are_set_to_zero(talk):
     talk.traits = ModelTraits(reasoning_effort="low")
     with talk.Wire(["Hi."]) as wire:
         wire.model = wire.model.rpartition("/")[0] + "/made-up"
@@ -288,11 +297,11 @@ async def test_an_unknown_model_is_unpriced_unless_it_is_said_to_be_free(talk):
     assert wire.requests[0].keys() & {"thinking", "reasoning", "reasoning_effort"}
 
 
-@only("responses")
+@on_routes("responses")
 @pytest.mark.parametrize(
     ("model", "reasons"), [("openai/gpt-5-codex", True), ("openai/responses/gpt-4o", False)]
 )
-async def test_listed_models_on_responses_are_stateless_and_priced(talk, model, reasons):
+async def test_catalogue_models_on_the_responses_api_are_stateless_and_priced(talk, model, reasons):
     with talk.Wire([LS, "Done."], thinking=reasons) as wire:
         wire.model = model
         await talk.step(wire)

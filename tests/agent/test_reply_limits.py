@@ -49,7 +49,7 @@ def sending(pieces, pause=0):
     return handler
 
 
-def dripping(piece=": keep-alive\n\n"):
+def endless_stream(piece=": keep-alive\n\n"):
     return sending(lambda: repeat(piece), pause=0.05)
 
 
@@ -77,7 +77,7 @@ async def ask(name, url, **request):
 )
 async def test_a_reply_has_a_deadline(monkeypatch, driver, purpose, limit, piece):
     monkeypatch.setattr(limits, limit, 0.3)
-    async with server(dripping(piece)) as url:
+    async with server(endless_stream(piece)) as url:
         with pytest.raises(ModelError, match=r"not complete after 0\.3 seconds") as raised:
             await ask(driver, url, purpose=purpose)
     assert not raised.value.retry
@@ -86,7 +86,7 @@ async def test_a_reply_has_a_deadline(monkeypatch, driver, purpose, limit, piece
 async def test_the_reviewers_reply_has_a_deadline(monkeypatch):
     monkeypatch.setattr(limits, "OPINION_SECONDS", 0.2)
     call = Call(action_id="a", tool="terminal", arguments={"command": "ls"})
-    async with server(dripping()) as url:
+    async with server(endless_stream()) as url:
         settings = load(reviewer_model="openai/x", reviewer_base_url=url)
         async with security_config.advisers(settings) as advisers:
             assert "took too long" in str(await opinions.consult(advisers, call, "/"))
@@ -98,8 +98,8 @@ async def busy(_):
 
 async def test_the_time_budget_ends_a_reply_and_a_wait_to_retry(log, workspace):
     async with (
-        server(dripping()) as silent,
-        server(dripping(event({"content": "a"}))) as slow,
+        server(endless_stream()) as silent,
+        server(endless_stream(event({"content": "a"}))) as slow,
         server(busy) as limited,
         run_services(log),
     ):
@@ -121,7 +121,7 @@ async def test_the_time_budget_ends_a_summary(log, workspace, monkeypatch):
     async def never_done(request):
         asked.append(request.headers["X-Handrail-Purpose"])
         await Conversations(log).post(id, SettingsChange(max_seconds=0.001))
-        return await dripping()(request)
+        return await endless_stream()(request)
 
     async def always_summarize(past):
         return Cut(summarized=past.old, summary=await past.summarize(past.old))
@@ -157,21 +157,21 @@ FIELDS = {
 
 
 @pytest.mark.parametrize("field", FIELDS)
-def test_every_streamed_field_is_linear_and_under_the_limit(field):
-    """Copying the text so far for each of these pieces would move 128 GiB, and take minutes."""
-    assembly, piece, began = ReplyAssembler(), chunk(FIELDS[field]("x" * 256)), time.process_time()
-    assembly.add(chunk(call_piece(name="t", arguments='{"a": "')))
+def test_every_streamed_field_is_assembled_in_linear_time_and_limited_in_size(field):
+    """If each piece copied the text so far, this test would copy 128 GiB and take minutes."""
+    assembler, piece, began = ReplyAssembler(), chunk(FIELDS[field]("x" * 256)), time.process_time()
+    assembler.add(chunk(call_piece(name="t", arguments='{"a": "')))
     with pytest.raises(ReplyTooLong):
-        list(map(assembly.add, repeat(piece, 16_000_000 // 256)))
-    assert assembly.size < limits.MODEL_REPLY_BYTES + 1000
+        list(map(assembler.add, repeat(piece, 16_000_000 // 256)))
+    assert assembler.size < limits.MODEL_REPLY_BYTES + 1000
     assert time.process_time() - began < 3
 
 
 def test_a_brace_in_a_string_does_not_end_a_call():
-    assembly = ReplyAssembler()
+    assembler = ReplyAssembler()
     for piece in ['{"a": "\\', '"}', '"}', '{"b": 1}']:
-        assembly.add(chunk({"tool_calls": [{"function": {"name": "t", "arguments": piece}}]}))
-    assert [call.arguments for call in assembly.reply().calls] == ['{"a": "\\"}"}', '{"b": 1}']
+        assembler.add(chunk({"tool_calls": [{"function": {"name": "t", "arguments": piece}}]}))
+    assert [call.arguments for call in assembler.reply().calls] == ['{"a": "\\"}"}', '{"b": 1}']
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -191,7 +191,7 @@ async def test_a_huge_reply_is_abandoned(driver, pieces):
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
-async def test_a_long_reply_within_the_limit_is_whole(driver):
+async def test_a_long_reply_within_the_limit_is_not_truncated(driver):
     words = [f"{number:05} " * 1000 for number in range(200)]
     usage = {"prompt_tokens": 7, "completion_tokens": 300_000, "total_tokens": 300_007}
     pieces = [event({field: word}) for field in ("reasoning_content", "content") for word in words]

@@ -15,18 +15,18 @@ from tests.support import ROOT
 DAY = date(2027, 1, 1)
 
 
-def listed(provider="acme", ends=None, successor=None):
+def catalogue_entry(provider="acme", ends=None, successor=None):
     return {"litellm_provider": provider, "deprecation_date": ends, "successor_model": successor}
 
 
 CATALOGUE = {
-    "big-1": listed(ends="2026-01-01", successor="big-2"),
-    "big-2": listed(ends="2026-06-01", successor="big-3"),
-    "big-3": listed(ends="2027-06-01", successor="big-4"),
-    "big-4": listed(),
-    "small-2-5": listed(),
-    "loop": listed(ends="2026-01-01", successor="loop"),
-    "cloud/big-1": listed("cloud", "2026-01-01", "cloud/big-3"),
+    "big-1": catalogue_entry(ends="2026-01-01", successor="big-2"),
+    "big-2": catalogue_entry(ends="2026-06-01", successor="big-3"),
+    "big-3": catalogue_entry(ends="2027-06-01", successor="big-4"),
+    "big-4": catalogue_entry(),
+    "small-2-5": catalogue_entry(),
+    "loop": catalogue_entry(ends="2026-01-01", successor="loop"),
+    "cloud/big-1": catalogue_entry("cloud", "2026-01-01", "cloud/big-3"),
 }
 
 

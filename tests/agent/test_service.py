@@ -75,7 +75,7 @@ async def test_malformed_calls_run_nothing_and_get_a_short_error(log, workspace)
     assert list(workspace.iterdir()) == []
 
 
-async def test_a_reply_too_large_for_the_stream(log, workspace):
+async def test_a_reply_too_large_for_one_bus_message_is_executed_in_full(log, workspace):
     text = "line\n" * 500_000
     create = Call("file_editor", {"command": "create", "path": "big", "file_text": text})
     async with (
@@ -104,7 +104,7 @@ async def test_transient_errors_are_retried(log, workspace):
         ("", 3, "it was empty"),
     ],
 )
-async def test_running_out_of_tries_is_a_resumable_error(log, workspace, answer, tries, cause):
+async def test_running_out_of_retries_is_a_resumable_error(log, workspace, answer, tries, cause):
     script = [answer]
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
         state = await wait_until_idle(log, id)
