@@ -1,4 +1,4 @@
-"""An automation is edited, deleted or run twice while it has runs."""
+"""Tests of editing, deleting and triggering an automation while it has runs."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Deliveries that come while no automation service answers."""
+"""Tests of webhook deliveries that arrive while no automation service is running."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Outgoing webhooks, verified by the Standard Webhooks project's own library."""
+"""Tests of outgoing webhooks, which the Standard Webhooks project's own library verifies."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Replies of runs that share a conversation."""
+"""Tests of the replies of runs that share a conversation."""
 
 from aiohttp import web
 

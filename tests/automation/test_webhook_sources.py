@@ -1,4 +1,4 @@
-"""Webhooks in and replies out, with two replicas, against stand-ins. The model is scripted."""
+"""Tests of incoming webhooks and their replies, with fake vendors and a scripted model."""
 
 import asyncio
 import json
