@@ -19,7 +19,7 @@ from aiohttp import web
 SECRET = "made-up-signing-secret"
 
 
-def mac(data):
+def hmac_sha256(data):
     return hmac.new(SECRET.encode(), data, "sha256").hexdigest()
 
 
@@ -28,7 +28,7 @@ class FakeVendor:
 
     def __init__(self):
         self.faults, self.replies = [], []
-        self._blocked_until, self._lost_one = None, False
+        self._blocked_until, self._dropped_response = None, False
 
     @asynccontextmanager
     async def running(self):
@@ -44,8 +44,8 @@ class FakeVendor:
             await runner.cleanup()
         assert self.faults == []
 
-    def require(self, held, rule):
-        if not held:
+    def require(self, condition, rule):
+        if not condition:
             self.faults.append(rule)
             raise web.HTTPBadRequest
 
@@ -55,10 +55,10 @@ class FakeVendor:
         body = await request.json() if request.can_read_body else {}
         if request.method != "GET" and self._blocked_until is None:
             self._blocked_until = math.ceil(time.time() + 1.5)
-            return self.limited(self._blocked_until)
+            return self.rate_limit_response(self._blocked_until)
         before, answer = len(self.replies), self.answer(request, body)
-        if len(self.replies) > before and not self._lost_one:
-            self._lost_one = True
+        if len(self.replies) > before and not self._dropped_response:
+            self._dropped_response = True
             return web.Response(status=502)
         return answer if isinstance(answer, web.Response) else web.json_response(answer)
 
@@ -87,9 +87,9 @@ class FakeGitHub(FakeVendor):
         }
         body = json.dumps(payload).encode()
         named = {"X-GitHub-Event": "issue_comment", "X-GitHub-Delivery": str(uuid4())}
-        return body, named | {"X-Hub-Signature-256": f"sha256={mac(body)}"}
+        return body, named | {"X-Hub-Signature-256": f"sha256={hmac_sha256(body)}"}
 
-    def limited(self, until):
+    def rate_limit_response(self, until):
         headers = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(until)}
         return web.json_response(
             {"message": "API rate limit exceeded"}, status=403, headers=headers
@@ -210,10 +210,10 @@ class FakeSlack(FakeVendor):
 
     def signed(self, payload, age=0):
         body, now = json.dumps(payload).encode(), str(int(time.time() - age))
-        signature = "v0=" + mac(b"v0:" + now.encode() + b":" + body)
+        signature = "v0=" + hmac_sha256(b"v0:" + now.encode() + b":" + body)
         return body, {"X-Slack-Request-Timestamp": now, "X-Slack-Signature": signature}
 
-    def limited(self, until):
+    def rate_limit_response(self, until):
         headers = {"Retry-After": str(math.ceil(until - time.time()))}
         return web.json_response({"ok": False, "error": "ratelimited"}, status=429, headers=headers)
 
@@ -251,12 +251,12 @@ class FakeLinear(FakeVendor):
         }
         body = json.dumps(payload | {"webhookTimestamp": int((time.time() - age) * 1000)}).encode()
         return body, {
-            "Linear-Signature": mac(body),
+            "Linear-Signature": hmac_sha256(body),
             "Linear-Delivery": str(uuid4()),
             "Linear-Event": "Comment",
         }
 
-    def limited(self, until):
+    def rate_limit_response(self, until):
         errors = [{"message": "Rate limit exceeded", "extensions": {"code": "RATELIMITED"}}]
         headers = {"X-RateLimit-Requests-Reset": str(until * 1000)}
         return web.json_response({"errors": errors}, status=400, headers=headers)
@@ -279,7 +279,7 @@ class FakeLinear(FakeVendor):
         return {"data": {"commentCreate": {"success": True}}}
 
 
-async def hook(automation_stack, vendor, source, **more):
+async def put_vendor_webhook(automation_stack, vendor, source, **more):
     await automation_stack.exits.enter_async_context(vendor.running())
     webhook = {
         "source": source,

@@ -38,7 +38,7 @@ async def test_an_invalid_automation_is_refused_with_the_reason(automation_stack
     assert await request_api(automation_stack.http, "GET", "automations") == (200, [])
 
 
-async def test_secrets_are_sealed_and_stay_with_their_service(automation_stack):
+async def test_secrets_are_sealed_and_a_token_is_dropped_when_the_api_url_changes(automation_stack):
     await automation_stack.open([FINISH], replicas=1)
     made = await automation_stack.put(**SLACK, token="made-up-token")
     stored = await records.RecordStore(

@@ -9,8 +9,8 @@ from handrail_automation.store import AutomationStore
 from handrail_core import automation_client
 from handrail_schemas.api.automations import AutomationRequest
 from handrail_schemas.errors import HandrailError
-from tests.automation.fake_vendors import hook
-from tests.automation.test_shared_conversations import SlackWithoutReadAccess, have
+from tests.automation.fake_vendors import put_vendor_webhook
+from tests.automation.test_shared_conversations import SlackWithoutReadAccess, wait_for_statuses
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
 from tests.support.gateway import request_api
 from tests.support.services import BLOCKING_COMMAND, FINISH, payloads, sh
@@ -41,7 +41,7 @@ async def one_running_and_one_queued(automation_stack, folder, **settings):
     await automation_stack.put(task="Old task.", schedule=NEVER, conversation=conversation)
     for _ in range(2):
         await run_now(automation_stack)
-    await have(automation_stack, "running", "queued")
+    await wait_for_statuses(automation_stack, "running", "queued")
     await eventually((folder / "begun").exists)
     return (await automation_stack.runs())[0]["conversation"]
 
@@ -53,7 +53,7 @@ async def version_of(automation_stack, run):
 
 
 @pytest.mark.parametrize("queued_by_the_release", [False, True])
-async def test_a_queued_run_keeps_the_whole_version_that_triggered_it(
+async def test_a_queued_run_uses_the_definition_from_when_it_was_triggered(
     automation_stack, folders, queued_by_the_release
 ):
     old, new = folders
@@ -75,26 +75,31 @@ async def test_a_queued_run_keeps_the_whole_version_that_triggered_it(
 async def test_a_thread_gets_a_new_conversation_only_when_the_settings_change(
     automation_stack, folders
 ):
-    async def say(count):
+    async def deliver(count):
         await automation_stack.send(*slack.delivery("please"))
         return (await automation_stack.settled(count))[-1]
 
     await automation_stack.open([FINISH, FINISH], replicas=1)
     old, new = ({"workspace": str(folder)} for folder in folders)
-    await hook(automation_stack, slack := SlackWithoutReadAccess(), "slack", conversation=old)
+    await put_vendor_webhook(
+        automation_stack, slack := SlackWithoutReadAccess(), "slack", conversation=old
+    )
     webhook = (await request_api(automation_stack.http, "GET", "automations"))[1][0]["webhook"]
-    first = await say(1)
+    first = await deliver(1)
     await automation_stack.put(task="Other words.", webhook=webhook, conversation=old)
-    assert (await say(2))["conversation"] == first["conversation"]
+    assert (await deliver(2))["conversation"] == first["conversation"]
     await automation_stack.put(task="New task.", webhook=webhook, conversation=new)
-    assert (await version_of(automation_stack, await say(3)))[:2] == ("New task.", new["workspace"])
+    assert (await version_of(automation_stack, await deliver(3)))[:2] == (
+        "New task.",
+        new["workspace"],
+    )
 
 
 async def test_a_thread_whose_conversation_refuses_messages_blocks_no_run(
     automation_stack, workspace
 ):
     await automation_stack.open([FINISH], replicas=1)
-    await hook(
+    await put_vendor_webhook(
         automation_stack,
         slack := SlackWithoutReadAccess(),
         "slack",
@@ -112,12 +117,16 @@ async def test_a_thread_whose_conversation_refuses_messages_blocks_no_run(
 
 
 @pytest.mark.parametrize("edit", ["no longer a webhook", "a new token"])
-async def test_a_run_replies_where_it_came_from_after_an_edit(automation_stack, workspace, edit):
+async def test_a_run_replies_to_its_original_thread_after_an_edit(
+    automation_stack, workspace, edit
+):
     await automation_stack.open([sh(BLOCKING_COMMAND), FINISH], replicas=1)
     settings = {"workspace": str(workspace)}
-    await hook(automation_stack, slack := SlackWithoutReadAccess(), "slack", conversation=settings)
+    await put_vendor_webhook(
+        automation_stack, slack := SlackWithoutReadAccess(), "slack", conversation=settings
+    )
     await automation_stack.send(*slack.delivery("please"))
-    await have(automation_stack, "running")
+    await wait_for_statuses(automation_stack, "running")
     if edit == "a new token":
         slack.token = "xoxb-made-up-newer"
         webhook = (await request_api(automation_stack.http, "GET", "automations"))[1][0]["webhook"]
@@ -143,18 +152,18 @@ async def test_deleting_is_refused_while_a_run_is_active_and_can_stop_it(
     assert (await request_api(automation_stack.http, "DELETE", "automations/it?active_runs=maybe"))[
         0
     ] == 422
-    await have(automation_stack, "running", "queued")
+    await wait_for_statuses(automation_stack, "running", "queued")
 
     assert (await request_api(automation_stack.http, "DELETE", "automations/it?active_runs=stop"))[
         0
     ] == 204
     assert payloads(await read_events(automation_stack.log, id), "interrupt") == [{}]
     assert (await wait_until_idle(automation_stack.log, id)).status == "paused"
-    await all_runs_are_over(automation_stack)
+    await wait_until_all_runs_are_skipped(automation_stack)
     assert await automation_stack.log.conversations() == [id]
 
 
-async def all_runs_are_over(automation_stack):
+async def wait_until_all_runs_are_skipped(automation_stack):
     async def over():
         return {run.status for run in (await runs.refresh()).values()} == {"skipped"}
 
@@ -163,7 +172,7 @@ async def all_runs_are_over(automation_stack):
 
 
 @pytest.mark.parametrize("through_a_gateway", [False, True])
-async def test_the_command_names_the_run_and_can_leave_it_running(
+async def test_the_delete_command_names_an_active_run_and_can_leave_it_running(
     automation_stack, workspace, through_a_gateway, monkeypatch
 ):
     id = await one_running_and_one_queued(automation_stack, workspace)
@@ -174,18 +183,18 @@ async def test_the_command_names_the_run_and_can_leave_it_running(
     with pytest.raises(HandrailError, match=f"{id}.*--stop.*--keep-running"):
         await commands.delete("it", stop=None)
     await commands.delete("it", stop=False)
-    await all_runs_are_over(automation_stack)
+    await wait_until_all_runs_are_skipped(automation_stack)
     (workspace / "go").touch()
     assert (await wait_until_idle(automation_stack.log, id)).status == "finished"
     assert await automation_stack.log.conversations() == [id]
 
 
-async def test_a_run_that_a_deletion_overlooked_is_stopped(automation_stack, workspace):
+async def test_a_run_is_stopped_if_its_automation_no_longer_exists(automation_stack, workspace):
     id = await one_running_and_one_queued(automation_stack, workspace)
     table = AutomationStore(automation_stack.log.connection, b"").automations
     assert await table.swap("it", (await table.refresh())["it"], None)
     await wait_for_state(automation_stack.log, id, lambda state: state.status == "paused")
-    await all_runs_are_over(automation_stack)
+    await wait_until_all_runs_are_skipped(automation_stack)
 
 
 async def test_run_now_with_one_idempotency_key_makes_one_run(automation_stack):
@@ -194,10 +203,10 @@ async def test_run_now_with_one_idempotency_key_makes_one_run(automation_stack):
     clicks = [run_now(automation_stack, headers={"Idempotency-Key": key}) for key in "aab"]
     first, second, other = [run["id"] for run in await asyncio.gather(*clicks)]
     assert first == second != other
-    # A gateway that finds no stored answer, as another has died, asks the service again.
-    order = AutomationRequest(do="trigger", name="it", request_id="repeated")
+    # If a gateway dies before it stores the answer, another gateway repeats the request.
+    request = AutomationRequest(do="trigger", name="it", request_id="repeated")
     again = [
-        (await automation_client.order(automation_stack.log.connection, order))["id"]
+        (await automation_client.order(automation_stack.log.connection, request))["id"]
         for _ in range(2)
     ]
     assert {run["id"] for run in await automation_stack.settled(3)} == {first, other, *again}

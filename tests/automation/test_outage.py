@@ -16,7 +16,7 @@ from tests.automation.fake_vendors import SECRET, FakeLinear, FakeSlack, mac
 from tests.support.services import FINISH
 from tests.support.waiting import eventually
 
-ROOM = 3
+INBOX_SIZE = 3
 STANDARD_SECRET = signatures.new_secret()
 
 
@@ -48,8 +48,8 @@ def definition(source):
 
 
 @pytest.fixture(autouse=True)
-def _little_room(monkeypatch):
-    monkeypatch.setattr(webhook_inbox, "KEPT_WEBHOOKS", ROOM)
+def _small_inbox(monkeypatch):
+    monkeypatch.setattr(webhook_inbox, "KEPT_WEBHOOKS", INBOX_SIZE)
     monkeypatch.setattr(webhooks, "SHARE_SECONDS", 0.05)
 
 
@@ -59,7 +59,9 @@ async def statuses(automation_stack, deliveries):
     )
 
 
-async def test_unsigned_forged_and_replayed_deliveries_take_no_room(automation_stack, monkeypatch):
+async def test_unsigned_forged_and_replayed_deliveries_do_not_fill_the_inbox(
+    automation_stack, monkeypatch
+):
     monkeypatch.setattr(webhook_inbox, "KEPT_WEBHOOKS", 2 * len(DELIVERIES))
     await automation_stack.open([FINISH] * 2, replicas=0)
     async with automation_stack.replica():
@@ -91,7 +93,7 @@ async def test_the_inbox_is_bounded_and_accepts_deliveries_again_once_emptied(au
     async with automation_stack.replica():
         await automation_stack.put(**definition("slack"))
     assert await statuses(automation_stack, deliveries) == [200, 200, 200, 503, 503]
-    assert len(await inbox.refresh()) == ROOM
+    assert len(await inbox.refresh()) == INBOX_SIZE
     async with automation_stack.replica():
         await eventually(emptied)
     assert await statuses(automation_stack, deliveries) == [200, 200, 200, 503, 503]
@@ -99,9 +101,9 @@ async def test_the_inbox_is_bounded_and_accepts_deliveries_again_once_emptied(au
 
 async def test_a_gateway_gets_the_secret_of_a_webhook_that_was_saved_on_the_bus(automation_stack):
     async def save(**more):
-        order = AutomationRequest(do="put", name="it", body=definition("slack") | more)
+        request = AutomationRequest(do="put", name="it", body=definition("slack") | more)
         automation_stack.path = (
-            await automation_client.order(automation_stack.log.connection, order)
+            await automation_client.order(automation_stack.log.connection, request)
         )["path"]
 
     async def shared():

@@ -14,19 +14,19 @@ from tests.support.waiting import eventually
 
 class Receiver:
     def __init__(self):
-        self.attempts, self.taken, self.answer = [], {}, lambda: web.Response()
+        self.attempts, self.accepted, self.answer = [], {}, lambda: web.Response()
 
     async def handle(self, request):
         body = Webhook(self.secret).verify(await request.read(), dict(request.headers))
-        said = [(e["conversation_id"], e["payload"]["text"]) for e in body["data"]["events"]]
-        self.attempts.append((time.monotonic(), id := request.headers["webhook-id"], said))
+        messages = [(e["conversation_id"], e["payload"]["text"]) for e in body["data"]["events"]]
+        self.attempts.append((time.monotonic(), id := request.headers["webhook-id"], messages))
         if (response := self.answer()).status == 200:
-            assert self.taken.setdefault(id, said) == said
+            assert self.accepted.setdefault(id, messages) == messages
         return response
 
     @property
     def texts(self):
-        return [each for batch in self.taken.values() for each in batch]
+        return [each for batch in self.accepted.values() for each in batch]
 
 
 @pytest.fixture
@@ -38,27 +38,27 @@ async def receiver(automation_stack):
     receiver = Receiver()
     receiver.url = await automation_stack.exits.enter_async_context(server(receiver.handle))
     async with automation_stack.replica():
-        asked = {"url": receiver.url, "kinds": ["user.mess*"]}
+        subscription = {"url": receiver.url, "kinds": ["user.mess*"]}
         receiver.secret = (
-            await request_api(automation_stack.http, "PUT", "subscriptions/it", json=asked)
+            await request_api(automation_stack.http, "PUT", "subscriptions/it", json=subscription)
         )[1]["secret"]
     return receiver
 
 
-async def say(automation_stack, numbers):
-    said = [("ab"[n % 2], str(n)) for n in numbers]
-    for id, text in said:
+async def post_messages(automation_stack, numbers):
+    messages = [("ab"[n % 2], str(n)) for n in numbers]
+    for id, text in messages:
         await append_event(automation_stack.log, id, "user.message", key=text, text=text)
         await append_event(automation_stack.log, id, "user.message", key=text, text="void")
         await append_event(automation_stack.log, id, "user.settings")
-    return said
+    return messages
 
 
 @pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.slow)])
 async def test_an_outage_and_a_change_of_replica_lose_and_reorder_nothing(
     automation_stack, receiver, seconds
 ):
-    said, until = await say(automation_stack, range(5)), time.monotonic() + seconds
+    messages, until = await post_messages(automation_stack, range(5)), time.monotonic() + seconds
     receiver.answer = lambda: web.Response(status=503 if time.monotonic() < until else 200)
     async with automation_stack.replica():
         await eventually(lambda: receiver.attempts)
@@ -66,14 +66,14 @@ async def test_an_outage_and_a_change_of_replica_lose_and_reorder_nothing(
         assert (await request_api(automation_stack.http, "PUT", "subscriptions/it", json=again))[
             0
         ] == 200
-    said += await say(automation_stack, range(5, 150))
+    messages += await post_messages(automation_stack, range(5, 150))
     async with automation_stack.replica(), automation_stack.replica():
         await eventually(lambda: time.monotonic() > until - seconds / 2)
-        await eventually(lambda: len(receiver.texts) >= len(said))
+        await eventually(lambda: len(receiver.texts) >= len(messages))
         [listed] = (await request_api(automation_stack.http, "GET", "subscriptions"))[1]
-    assert (receiver.texts, listed["secret"]) == (said, None)
+    assert (receiver.texts, listed["secret"]) == (messages, None)
     assert receiver.attempts[0][1:] == receiver.attempts[1][1:]
-    assert 3 <= len(receiver.taken) < len(receiver.attempts) < 15
+    assert 3 <= len(receiver.accepted) < len(receiver.attempts) < 15
 
 
 async def test_delivery_honours_retry_delays_follows_no_redirect_and_stops_at_410(
@@ -82,7 +82,7 @@ async def test_delivery_honours_retry_delays_follows_no_redirect_and_stops_at_41
     moved = web.Response(status=307, headers={"Location": "/elsewhere", "Retry-After": "2"})
     answers = [moved, web.Response(status=410)]
     receiver.answer = lambda: answers.pop(0) if answers else web.Response()
-    said = await say(automation_stack, [1])
+    messages = await post_messages(automation_stack, [1])
 
     async def is_off():
         return not (await request_api(automation_stack.http, "GET", "subscriptions"))[1][0][
@@ -93,11 +93,11 @@ async def test_delivery_honours_retry_delays_follows_no_redirect_and_stops_at_41
         await eventually(is_off)
         [first, second] = (attempt[0] for attempt in receiver.attempts)
         assert second - first >= 2
-        asked = {"url": receiver.url, "kinds": ["user.message"]}
-        assert (await request_api(automation_stack.http, "PUT", "subscriptions/it", json=asked))[1][
-            "secret"
-        ] is None
-        await eventually(lambda: receiver.texts == said)
+        subscription = {"url": receiver.url, "kinds": ["user.message"]}
+        assert (
+            await request_api(automation_stack.http, "PUT", "subscriptions/it", json=subscription)
+        )[1]["secret"] is None
+        await eventually(lambda: receiver.texts == messages)
         status, answer = await request_api(
             automation_stack.http, "PUT", "subscriptions/other", json={"url": "https://a.invalid"}
         )

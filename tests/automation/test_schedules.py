@@ -8,7 +8,7 @@ from handrail_automation import schedules
 from handrail_schemas.api.automations import Schedule
 
 
-def lived_through(cron, zone, start, step):
+def simulate_ticks(cron, zone, start, step):
     """Return the ticks of two days, for a service that checks the clock at this interval."""
     schedule, since = (
         Schedule(cron=cron, time_zone=zone),
@@ -41,12 +41,12 @@ def lived_through(cron, zone, start, step):
     ],
 )
 def test_a_daily_time_fires_once_across_daylight_saving_changes(cron, zone, start, wanted, step):
-    assert [f"{tick:%d %H:%M}" for tick in lived_through(cron, zone, start, step)] == wanted
+    assert [f"{tick:%d %H:%M}" for tick in simulate_ticks(cron, zone, start, step)] == wanted
 
 
 @pytest.mark.parametrize("start", ["2027-03-27", "2027-10-30"])
 def test_frequent_schedules_follow_elapsed_time(start):
-    found = lived_through("*/20 * * * *", "Europe/Berlin", start, 60)
+    found = simulate_ticks("*/20 * * * *", "Europe/Berlin", start, 60)
     assert found == [found[0] + timedelta(minutes=20 * n) for n in range(2 * 24 * 3)]
 
 
@@ -60,7 +60,7 @@ def test_frequent_schedules_follow_elapsed_time(start):
     ],
 )
 def test_equivalent_cron_lines_fire_at_the_same_times(spellings, start):
-    first, *others = (lived_through(cron, "Europe/Berlin", start, 450) for cron in spellings)
+    first, *others = (simulate_ticks(cron, "Europe/Berlin", start, 450) for cron in spellings)
     assert len(first) >= 4
     assert others == [first, first]
 

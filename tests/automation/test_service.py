@@ -11,15 +11,17 @@ from tests.support.services import FINISH
 from tests.support.waiting import eventually
 
 
-async def test_an_unverifiable_delivery_blocks_nothing_and_is_not_lost(automation_stack):
+async def test_a_delivery_whose_secret_cannot_be_unsealed_is_kept_and_blocks_nothing(
+    automation_stack,
+):
     await automation_stack.open([FINISH], replicas=1)
     hook = {"task": "Go.", "webhook": {"source": "slack", "senders": ["ann"]}}
     await automation_stack.put("other", task="Tidy up.", schedule={"cron": "0 0 29 2 *"})
     await automation_stack.put(**hook, signing_secret=SECRET)
     table = AutomationStore(automation_stack.log.connection, b"").automations
-    kept = (await table.refresh())["it"]
-    unopened = {"signing_secret": b64encode(b"sealed to another key" * 5).decode()}
-    assert await table.swap("it", kept, kept.model_copy(update={"sealed": unopened}))
+    stored = (await table.refresh())["it"]
+    unreadable = {"signing_secret": b64encode(b"sealed to another key" * 5).decode()}
+    assert await table.swap("it", stored, stored.model_copy(update={"sealed": unreadable}))
 
     assert "kept" in (await automation_stack.send(*FakeSlack().delivery("please")))[1]
     await request_api(automation_stack.http, "POST", "automations/other/runs", json={})
@@ -28,7 +30,7 @@ async def test_an_unverifiable_delivery_blocks_nothing_and_is_not_lost(automatio
     await automation_stack.settled(1)
 
 
-async def test_a_job_that_dies_is_logged(automation_stack, monkeypatch, caplog):
+async def test_an_exception_in_a_background_job_is_logged(automation_stack, monkeypatch, caplog):
     async def complete_run(self, id):
         raise RuntimeError("out of luck")
 
@@ -39,7 +41,7 @@ async def test_a_job_that_dies_is_logged(automation_stack, monkeypatch, caplog):
     await eventually(lambda: "RuntimeError: out of luck" in caplog.text)
 
 
-def test_an_expression_that_has_no_value_is_null():
+def test_a_template_expression_without_a_value_is_rendered_as_null():
     facts = {"text": "inf", "list": [1]}
     task = templates.task("{{ &text }} {{ list[::0] }} {{ ceil(to_number(text)) }}", facts)
     assert task.startswith("null null null")

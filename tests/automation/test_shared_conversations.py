@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from tests.automation.fake_vendors import FakeSlack, hook
+from tests.automation.fake_vendors import FakeSlack, put_vendor_webhook
 from tests.support.services import BLOCKING_COMMAND, FINISH, sh
 from tests.support.waiting import eventually
 
@@ -12,7 +12,7 @@ class SlackWithoutReadAccess(FakeSlack):
 
     def __init__(self):
         super().__init__()
-        self._blocked_until, self._lost_one, self.refused = 0, True, None
+        self._blocked_until, self._dropped_response, self.refused = 0, True, None
 
     def answer(self, request, body):
         if request.path == "/conversations.replies":
@@ -22,18 +22,18 @@ class SlackWithoutReadAccess(FakeSlack):
         return super().answer(request, body)
 
 
-async def have(automation_stack, *statuses):
+async def wait_for_statuses(automation_stack, *statuses):
     async def reached():
         return tuple(run["status"] for run in await automation_stack.runs()) == statuses
 
     await eventually(reached)
 
 
-async def test_runs_that_end_together_reply_once_though_the_thread_is_unread(
+async def test_runs_that_end_together_reply_once_even_if_the_thread_cannot_be_read(
     automation_stack, workspace
 ):
     await automation_stack.open([sh(BLOCKING_COMMAND), FINISH], replicas=1)
-    await hook(
+    await put_vendor_webhook(
         automation_stack,
         slack := SlackWithoutReadAccess(),
         "slack",
@@ -41,20 +41,20 @@ async def test_runs_that_end_together_reply_once_though_the_thread_is_unread(
     )
     for text in ("please", "please, and this"):
         await automation_stack.send(*slack.delivery(text))
-    await have(automation_stack, "running", "running")
+    await wait_for_statuses(automation_stack, "running", "running")
     (workspace / "go").touch()
     await automation_stack.settled(2)
     assert len(slack.replies) == 1
 
 
-async def test_a_later_result_waits_for_an_earlier_one(automation_stack):
+async def test_replies_are_sent_in_the_order_of_their_runs(automation_stack):
     await automation_stack.open(["First.", "Second."], replicas=1)
-    await hook(automation_stack, slack := SlackWithoutReadAccess(), "slack")
+    await put_vendor_webhook(automation_stack, slack := SlackWithoutReadAccess(), "slack")
     slack.refused = "First."
     await automation_stack.send(*slack.delivery("please"))
-    await have(automation_stack, "reporting")
+    await wait_for_statuses(automation_stack, "reporting")
     await automation_stack.send(*slack.delivery("please, again"))
-    await have(automation_stack, "reporting", "reporting")
+    await wait_for_statuses(automation_stack, "reporting", "reporting")
     slack.refused = None
     await automation_stack.settled(2)
     assert [text for _, text in slack.replies] == ["First.", "Second."]
