@@ -1,4 +1,4 @@
-"""Each route in the application's own table, against each kind of caller."""
+"""Tests of every route in the application against each kind of caller."""
 
 import asyncio
 import gzip
@@ -19,9 +19,9 @@ from tests.support.bus import append_event, wait_until_idle
 from tests.support.gateway import request_api, run_gateway, unserved_app
 
 ROLES = ["observe", "operate", "admin"]
-WORD = "zebra"
+MARKER = "zebra"
 MESSAGE = {"kind": "message", "payload": {"text": "Go on."}}
-UNTELLING = (
+ROUTES_WITHOUT_TENANT_DATA = (
     "secret-fingerprints",
     "folder",
     "site",
@@ -37,14 +37,14 @@ class Case:
     role: str
     how: dict = field(default_factory=dict)
     refusal: int | None = None
-    """What the right key gets, where success would take more workers."""
+    """The status that a valid key gets, for a request that cannot succeed in this setup."""
     owned: bool = False
-    """Its `name` is of something that only we have."""
+    """Whether `name` in the path refers to a resource that only our tenant has."""
 
 
 CASES = {
     "POST conversations": Case("operate", {"json": {}}),
-    "GET conversations": Case("observe", {"params": {"search": WORD}}),
+    "GET conversations": Case("observe", {"params": {"search": MARKER}}),
     "GET conversations/{id}": Case("observe"),
     "GET conversations/{id}/events": Case("observe"),
     "POST conversations/{id}/events": Case("operate", {"json": MESSAGE}),
@@ -55,7 +55,7 @@ CASES = {
     "DELETE secrets/{name}": Case("admin", refusal=404),
     "POST conversations/{id}/portals": Case("operate", {"json": {"to": "port"}}, 422),
     "GET conversations/{id}/files": Case("observe"),
-    "GET conversations/{id}/file": Case("observe", {"params": {"path": WORD}}),
+    "GET conversations/{id}/file": Case("observe", {"params": {"path": MARKER}}),
     "PUT conversations/{id}/file": Case("operate", {"params": {"path": "new"}, "data": b"new"}),
     "GET conversations/{id}/archive": Case("observe"),
     "GET conversations/{id}/changes": Case("observe"),
@@ -73,7 +73,7 @@ CASES = {
     "PUT blobs/{digest}": Case("operate"),
     "WS heads/stream": Case("observe"),
     "WS stream": Case("observe"),
-    "GET search": Case("observe", {"params": {"words": WORD}}),
+    "GET search": Case("observe", {"params": {"words": MARKER}}),
     "GET automations": Case("observe"),
     "PUT automations/{name}": Case("admin", {"json": DAILY}),
     "DELETE automations/{name}": Case("admin", owned=True),
@@ -103,7 +103,8 @@ ROUTES = [
     f"{method} {route.path.removeprefix('/api/v1/')}"
     for route in unserved_app().routes
     if route.path not in ("/alive", "/ready", "/openapi.json", *console_routes.FILES)
-    and not route.path.startswith("/hooks/")  # tests/automation has what stands for a key there
+    # tests/automation covers the authentication of webhooks.
+    and not route.path.startswith("/hooks/")
     for method in getattr(route, "methods", ["WS"])
 ]
 
@@ -136,14 +137,14 @@ async def ours(shared):
     id = (await request_api(http, "POST", "conversations", json={}))[1]["id"]
     log = shared.logs["ours"]
     for actor, kind, payload, cost in [
-        ("user", "message", {"text": WORD}, None),
-        ("agent", "message", {"turn": 1, "heard": 1, "model": WORD}, Cost(input_tokens=7)),
+        ("user", "message", {"text": MARKER}, None),
+        ("agent", "message", {"turn": 1, "heard": 1, "model": MARKER}, Cost(input_tokens=7)),
     ]:
         body = Body(schema_version=1, idempotency_key=kind, payload=payload, cost=cost)
         await log.append(id, actor, kind, body)
-    await request_api(http, "PUT", f"conversations/{id}/file?path={WORD}", data=WORD)
-    await request_api(http, "PUT", f"secrets/{WORD}", json={"value": "made-up-value"})
-    digest = (await request_api(http, "POST", "blobs", data=WORD.encode()))[1]["digest"]
+    await request_api(http, "PUT", f"conversations/{id}/file?path={MARKER}", data=MARKER)
+    await request_api(http, "PUT", f"secrets/{MARKER}", json={"value": "made-up-value"})
+    digest = (await request_api(http, "POST", "blobs", data=MARKER.encode()))[1]["digest"]
     return {"id": id, "digest": digest, "key_id": key.id, "name": "TOKEN", "step": 1}
 
 
@@ -152,31 +153,31 @@ def test_no_test_case_is_for_a_removed_route():
 
 
 @pytest.mark.parametrize("route", ROUTES)
-async def test_only_the_right_key_gets_through(route, shared, ours):
+async def test_a_route_accepts_only_a_valid_key_of_the_right_role_and_tenant(route, shared, ours):
     case, (method, template) = CASES[route], route.split()
 
     if re.search("automations|subscriptions", route):
         admin, url = shared.client((await shared.key("ours")).key), "https://a.invalid"
-        await request_api(admin, "PUT", "automations/TOKEN", json=DAILY | {"task": WORD})
+        await request_api(admin, "PUT", "automations/TOKEN", json=DAILY | {"task": MARKER})
         await request_api(
-            admin, "PUT", f"subscriptions/{WORD}", json={"url": url, "kinds": ["none"]}
+            admin, "PUT", f"subscriptions/{MARKER}", json={"url": url, "kinds": ["none"]}
         )
 
-    async def stir():
-        while template == "heads/stream":  # it tells only of what happens while it is open
+    async def keep_appending_events():
+        while template == "heads/stream":  # This stream reports only new heads.
             await append_event(shared.logs["ours"], ours["id"], "user.pause")
             await append_event(shared.logs["theirs"], "their-own", "user.pause")
             await asyncio.sleep(0.05)
 
     async def answer(key):
-        async with background(stir()):
+        async with background(keep_appending_events()):
             return await attempt(
                 shared.client(key), method, template.replace(":path", "").format(**ours), **case.how
             )
 
-    def shown(body):
+    def our_data_in(body):
         body = gzip.decompress(body) if template.endswith("archive") else body
-        return [each for each in (WORD, ours["id"], ours["key_id"]) if each in repr(body)]
+        return [each for each in (MARKER, ours["id"], ours["key_id"]) if each in repr(body)]
 
     revoked, real = await shared.key("ours"), await shared.key("ours")
     assert (await request_api(shared.client(real.key), "DELETE", f"keys/{revoked.id}"))[0] == 204
@@ -188,9 +189,9 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
         assert (await answer((await shared.key("ours", role)).key))[0] == 403
 
     status, theirs = await answer((await shared.key("theirs")).key)
-    names_ours = case.owned or re.search("{(id|digest|key_id)}", template)
-    assert status == 404 if names_ours else status in (case.refusal, 200, 201, 204)
-    assert names_ours or not shown(theirs)
+    path_names_our_resource = case.owned or re.search("{(id|digest|key_id)}", template)
+    assert status == 404 if path_names_our_resource else status in (case.refusal, 200, 201, 204)
+    assert path_names_our_resource or not our_data_in(theirs)
 
     if route == "DELETE conversations/{id}":
         await append_event(shared.logs["ours"], ours["id"], "user.interrupt")
@@ -200,8 +201,8 @@ async def test_only_the_right_key_gets_through(route, shared, ours):
         assert status == case.refusal
         return
     assert status < 300, body
-    if method in ("GET", "WS") and template not in UNTELLING:
-        assert shown(body)
+    if method in ("GET", "WS") and template not in ROUTES_WITHOUT_TENANT_DATA:
+        assert our_data_in(body)
 
 
 async def test_another_tenants_resources_cannot_be_referenced_indirectly(shared, ours):
@@ -233,7 +234,7 @@ async def test_live_frames_stay_with_their_tenant_even_under_the_same_id(shared,
 
 
 @pytest.mark.parametrize("kind", ["get", "websocket"])
-def test_a_route_without_a_role_stops_the_start(kind, monkeypatch):
+def test_a_route_without_a_role_fails_at_startup(kind, monkeypatch):
     def add_careless_route(router, _):
         getattr(router, kind)("/careless")(lambda: None)
 

@@ -1,4 +1,4 @@
-"""In a diff against HEAD, a file that git converts differs only if git would say so."""
+"""A diff against HEAD reports a file that git converts only if git would report it."""
 
 import hashlib
 

@@ -1,4 +1,4 @@
-"""Between its deletion and its pruning, a conversation is still on the bus."""
+"""Tests of a conversation that is deleted but not yet pruned, and so is still on the bus."""
 
 import aiohttp
 import pytest

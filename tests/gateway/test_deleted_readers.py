@@ -1,4 +1,4 @@
-"""Nothing prunes in these tests, so the deleted conversation is still on the bus."""
+"""Tests of reading a deleted conversation whose data is still on the bus."""
 
 import asyncio
 from contextlib import aclosing
@@ -17,10 +17,10 @@ from tests.support.processes import running
 from tests.support.services import FINISH, delegate, run_services, scripted_conversation, sh
 from tests.support.waiting import eventually
 
-RECORD = Delete(by="ann")
+DELETION = Delete(by="ann")
 
 
-async def begin(log, id, text="Private.", **settings):
+async def create_conversation(log, id, text="Private.", **settings):
     await append_event(log, id, "user.created", workspace="/w", **settings)
     await append_event(log, id, "user.message", text=text)
 
@@ -29,12 +29,12 @@ async def delete(log, id):
     await append_event(log, id, "user.delete", by="ann")
 
 
-def names(events):
+def ids_and_kinds(events):
     return [(event.conversation_id, event.kind) for event in events]
 
 
 async def test_streams_and_observers_give_only_the_deletion_record(gateway, http, log):
-    await begin(log, "c"), await begin(log, "other", "Public.")
+    await create_conversation(log, "c"), await create_conversation(log, "other", "Public.")
     await append_event(log, "other", "user.delete", by=["unreadable, and so void"])
     await delete(log, "c")
     await append_event(log, "c", "user.message", text="Private, and late.")
@@ -47,22 +47,22 @@ async def test_streams_and_observers_give_only_the_deletion_record(gateway, http
     assert [(each["conversation_id"], each["kind"]) for each in frames] == wanted
     for how in ({}, {"url": gateway, "api_key": "key"}):
         async with aclosing(aiter(Observer("mine", void=True, **how))) as events:
-            assert names([await anext(events) for _ in wanted]) == wanted
-    assert names(await read_events(log, "c")) == [("c", "delete")]
+            assert ids_and_kinds([await anext(events) for _ in wanted]) == wanted
+    assert ids_and_kinds(await read_events(log, "c")) == [("c", "delete")]
 
 
 async def test_a_lagging_observer_gets_no_more_of_a_deleted_conversation(log):
-    await begin(log, "c"), await begin(log, "other")
+    await create_conversation(log, "c"), await create_conversation(log, "other")
     async with aclosing(Conversations(log).observe(0)) as events:
-        assert names([await anext(events)]) == [("c", "created")]
+        assert ids_and_kinds([await anext(events)]) == [("c", "created")]
         async with aclosing(Conversations(log).observe(4)) as ahead:
             await delete(log, "c")
             await anext(ahead)
-        assert names([await anext(events)]) == [("other", "created")]
+        assert ids_and_kinds([await anext(events)]) == [("other", "created")]
 
 
 async def test_an_open_socket_gets_the_deletion_record_and_is_closed(http, log):
-    await begin(log, "c")
+    await create_conversation(log, "c")
     async with http.ws_connect("conversations/c/stream") as socket:
         assert [(await socket.receive_json())["kind"] for _ in range(2)] == ["created", "message"]
         await delete(log, "c")
@@ -79,8 +79,8 @@ async def test_deleted_blobs_are_refused_unless_another_conversation_needs_them(
     piece, shared, unnamed = [await log.blobs.put(data) for data in (b"piece", b"shared", b"new")]
     manifest = SnapshotManifest(tree="0" * 40, pack=[piece, shared]).model_dump_json().encode()
     snapshot = await log.blobs.put(manifest)
-    await log.blobs.put(b"piece")  # which makes pruning spare it for a day
-    await begin(log, "c", upload=snapshot), await begin(log, "other")
+    await log.blobs.put(b"piece")  # Storing the blob again protects it from pruning for a day.
+    await create_conversation(log, "c", upload=snapshot), await create_conversation(log, "other")
     await append_event(log, "other", "user.upload", path="a", blob=shared)
     assert await statuses(snapshot, piece) == [200, 200]
 
@@ -95,7 +95,7 @@ async def test_deleted_blobs_are_refused_unless_another_conversation_needs_them(
 
 
 async def test_no_route_returns_data_of_a_deleted_conversation(http, log):
-    await begin(log, "c", "giraffe")
+    await create_conversation(log, "c", "giraffe")
     async with run_services(log, "persister"):
         assert (await request_api(http, "GET", "search?words=giraffe"))[1]["hits"]
         await delete(log, "c")
@@ -117,7 +117,7 @@ async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agen
         job = sh("sleep 4321 > /dev/null 2>&1 &")
         return job if is_child else [job, delegate("child", workspace="copy")]
 
-    def left():
+    def leftovers():
         folders = [home / "runtime" / name for name in ("copies", "journal")]
         entries = [entry for folder in folders for entry in folder.glob("*")]
         return entries + running(tmp_path, "sleep", "4321")
@@ -134,14 +134,14 @@ async def test_deletion_removes_sandboxes_and_copies_including_those_of_sub_agen
             async with AsyncArchive() as archive:
                 await archive.delete(id)
         else:
-            await Conversations(log).delete(id, RECORD)
-        await eventually(lambda: not left())
+            await Conversations(log).delete(id, DELETION)
+        await eventually(lambda: not leftovers())
 
 
-async def test_a_sub_agent_that_its_parent_never_named_is_pruned_with_it(log):
-    await begin(log, "c")
+async def test_a_sub_agent_missing_from_its_parents_log_is_pruned_with_the_parent(log):
+    await create_conversation(log, "c")
     await append_event(log, "c", "user.interrupt")
     lineage = {"ancestors": ["c"], "action_id": "d", "agent": {"name": "general"}}
     await append_event(log, "child", "parent.created", workspace="/w", lineage=lineage)
-    assert await Conversations(log).delete("c", RECORD) == ["c"]
+    assert await Conversations(log).delete("c", DELETION) == ["c"]
     assert (await pruner.prune(log)).conversations == ["c", "child"]

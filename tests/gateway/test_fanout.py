@@ -11,14 +11,14 @@ from tests.support.bus import append_event
 from tests.support.waiting import eventually
 
 
-async def seqs(socket, last):
+async def receive_seqs_until(socket, last):
     found = []
     while last not in found:
         found.append((await socket.receive_json())["seq"])
     return found
 
 
-async def followers(log):
+async def count_followers(log):
     return len(await stream_snapshots.consumer_names(log.connection, "HANDRAIL"))
 
 
@@ -33,28 +33,30 @@ async def test_many_watchers_share_one_follower_wherever_they_join(http, log, mo
             socket = http.ws_connect(f"conversations/c/stream?after={number // 2}")
             sockets[await exits.enter_async_context(socket)] = number // 2
             for socket, after in sockets.items():
-                assert await seqs(socket, last) == list(range(after + 1, last + 1))
+                assert await receive_seqs_until(socket, last) == list(range(after + 1, last + 1))
                 sockets[socket] = last
 
-        async def are(count):
-            return await followers(log) == count
+        async def follower_count_is(count):
+            return await count_followers(log) == count
 
-        await eventually(lambda: are(1))
-    await eventually(lambda: are(0))
+        await eventually(lambda: follower_count_is(1))
+    await eventually(lambda: follower_count_is(0))
 
 
-async def test_a_stalled_watcher_is_dropped_and_resumes_and_holds_back_nobody(gateway, http, log):
+async def test_a_stalled_watcher_is_dropped_can_resume_and_does_not_delay_others(
+    gateway, http, log
+):
     await append_event(log, "c", "user.created", workspace="/w")
     path, big = "conversations/c/stream", "x" * 400_000
     async with http.ws_connect(path) as quick, http.ws_connect(path) as stalled:
-        await seqs(quick, 1), await seqs(stalled, 1)
-        for _ in range(80):  # more than its queue and the kernel's buffers hold
+        await receive_seqs_until(quick, 1), await receive_seqs_until(stalled, 1)
+        for _ in range(80):  # This is more than the socket's queue and the kernel's buffers hold.
             last = await append_event(log, "c", "user.message", text=big)
-            assert await seqs(quick, last) == [last]
+            assert await receive_seqs_until(quick, last) == [last]
         got = [message.json()["seq"] async for message in stalled]
         assert (stalled.close_code, got) == (1013, list(range(2, len(got) + 2)))
     async with http.ws_connect(f"{path}?after={got[-1]}") as again:
-        assert got + await seqs(again, last) == list(range(2, last + 1))
+        assert got + await receive_seqs_until(again, last) == list(range(2, last + 1))
 
 
 async def test_a_browser_offers_its_key_as_a_subprotocol_and_may_ask_for_summaries(gateway, log):

@@ -1,4 +1,4 @@
-"""The routes for files, with a real gateway and real runtimes."""
+"""Tests of the file routes, with a real gateway and real runtimes."""
 
 import asyncio
 import io
@@ -41,7 +41,7 @@ SECRET = "made-up-value-of-a-token"
 POLICY = "[[deny]]\npath = '*.pem'\n[[deny]]\npath = 'released'\naccess = 'write'\n"
 
 
-class Files:
+class FilesClient:
     def __init__(self, http, id, headers=None):
         self.id, self._http, self._headers = id, http, headers
 
@@ -71,28 +71,28 @@ class Files:
 
     async def observing(self, log):
         key = await ApiKeyStore(log.connection).create("default", NewKey(name="n", role="observe"))
-        return Files(self._http, self.id, bearer(key.key))
+        return FilesClient(self._http, self.id, bearer(key.key))
 
 
 @pytest.fixture
 async def files(log, http, workspace):
     """The file routes of a conversation that has no task yet."""
     async with run_services(log, "runtime"):
-        yield Files(http, await Conversations(log).create(Created(workspace=str(workspace))))
+        yield FilesClient(http, await Conversations(log).create(Created(workspace=str(workspace))))
 
 
 @asynccontextmanager
-async def worked_on(log, http, workspace, *commands, **settings):
+async def finished_conversation(log, http, workspace, *commands, **settings):
     script = [*map(sh, commands), FINISH]
     async with (
         run_services(log),
         scripted_conversation(log, workspace, script, confirm="never", **settings) as made,
     ):
         assert (await wait_until_idle(log, made[0])).status == "finished"
-        yield Files(http, made[0])
+        yield FilesClient(http, made[0])
 
 
-async def test_files_are_listed_read_and_packed(files, workspace, tmp_path):
+async def test_files_can_be_listed_read_and_archived(files, workspace, tmp_path):
     large, odd = os.urandom(3 * MIB), 'sub/a "b"\r\né.html'
     write(workspace, {"large": large, odd: "<script>", "sub/run": "", os.fsdecode(b"\xff"): ""})
     (workspace / "sub/run").chmod(0o755)
@@ -145,16 +145,16 @@ async def test_a_link_swapped_in_during_a_request_does_not_escape_the_workspace(
     write(tmp_path, {"outside/a": "private"})
     write(workspace, {"real/a": "public"})
     (workspace / "link").symlink_to(tmp_path / "outside")
-    enough, seen = threading.Event(), set()
+    stop, seen = threading.Event(), set()
 
     def swap():
-        while not enough.is_set():
+        while not stop.is_set():
             for name in ("real", "link"):
                 with suppress(OSError):
                     os.rename(workspace / name, workspace / "it")
                     os.rename(workspace / "it", workspace / name)
 
-    async def both_met():
+    async def saw_folder_and_link():
         status, body = await files.get("file", "it/a")
         seen.add(body if status == 200 else status)
         assert b"private" not in (await files.unpacked()).values()
@@ -162,15 +162,15 @@ async def test_a_link_swapped_in_during_a_request_does_not_escape_the_workspace(
 
     swapping = asyncio.create_task(asyncio.to_thread(swap))
     try:
-        await eventually(both_met)
+        await eventually(saw_folder_and_link)
     finally:
-        enough.set()
+        stop.set()
         await swapping
     assert b"private" not in seen
 
 
 @pytest.mark.parametrize("moment", ["children", "read"])
-async def test_an_archive_goes_on_past_a_folder_that_becomes_a_link(
+async def test_an_archive_skips_a_folder_that_becomes_a_link(
     files, workspace, tmp_path, monkeypatch, moment
 ):
     write(tmp_path, {"outside/a": "private"})
@@ -209,7 +209,7 @@ async def test_forbidden_paths_are_withheld_and_secrets_are_masked(log, files, w
     assert "Handrail-Masked" not in files.headers
 
     assert "was" in (await files.get("changes", since="HEAD"))[1]["left_out"]
-    git(workspace, "gc", "-q")  # the secret is found in a pack too
+    git(workspace, "gc", "-q")  # The secret must also be found in a pack file.
     patch, changes = [(await files.get(route, since="HEAD"))[1] for route in ("diff", "changes")]
     assert (patch, changes["changes"]) == (b"", [])
     assert changes["left_out"]["was"] == "its earlier content is not recorded"
@@ -232,7 +232,7 @@ async def test_changes_since_the_start_and_since_head(log, http, workspace, tmp_
     write(workspace, {"mine": "from before\n"})
     shutil.copytree(workspace, tmp_path / "before")
     work = "echo 2 >> a; git commit -qam Two; mkdir d; mv b d; rm c; printf '\\0' | tee bin x.log"
-    async with worked_on(log, http, workspace, work) as files:
+    async with finished_conversation(log, http, workspace, work) as files:
         found = {each.pop("path"): each for each in (await files.get("changes"))[1]["changes"]}
         assert {path: list(change.values()) for path, change in found.items()} == {
             "a": ["modified", None, 1, 0],
@@ -252,7 +252,9 @@ async def test_changes_since_the_start_and_since_head(log, http, workspace, tmp_
     assert (tmp_path / "before/a").read_text() == "1\n2\n3\n"
 
 
-async def test_nothing_of_a_repository_is_run_or_followed(files, workspace, tmp_path):
+async def test_a_diff_ignores_a_repositorys_configured_commands_and_alternates(
+    files, workspace, tmp_path
+):
     assert (await files.get("changes", since="HEAD"))[0] == 409
     git(workspace, "init", "-q")
     write(workspace, {"a": "1\n"})
@@ -275,7 +277,7 @@ async def test_nothing_of_a_repository_is_run_or_followed(files, workspace, tmp_
     assert (await files.get("diff", since="HEAD"))[0] == 409
 
 
-async def test_a_submodule_is_named_and_not_compared(files, workspace):
+async def test_a_submodule_is_reported_but_not_compared(files, workspace):
     repository(workspace / "inner", {"a": "1"})
     repository(workspace, {"b": "1"})
     _, found = await files.get("changes", since="HEAD")
@@ -284,7 +286,9 @@ async def test_a_submodule_is_named_and_not_compared(files, workspace):
 
 async def test_an_observer_sees_only_the_latest_checkpoint(log, http, workspace):
     write(workspace, {".gitignore": ".env", ".env": "private"})
-    async with worked_on(log, http, workspace, "mkdir d e; echo 1 > d/a; ln -s a d/b") as files:
+    async with finished_conversation(
+        log, http, workspace, "mkdir d e; echo 1 > d/a; ln -s a d/b"
+    ) as files:
         write(workspace, {"d/a": "later"})
         observer = await files.observing(log)
         assert await observer.get("file", "d/a") == (200, b"1\n")
@@ -300,7 +304,7 @@ async def test_an_upload_waits_for_the_running_action_and_the_model_is_told(log,
     (workspace / "run").chmod(0o755)
     script = [sh(BLOCKING_COMMAND), sh("./run"), FINISH]
     async with run_services(log), scripted_conversation(log, workspace, script) as (id, model):
-        files = Files(http, id)
+        files = FilesClient(http, id)
         await eventually((workspace / "begun").exists)
         assert "begun" in await files.names()
         status, event = await files.put("run", b"echo uploaded")
@@ -319,7 +323,7 @@ async def test_an_upload_waits_for_the_running_action_and_the_model_is_told(log,
 async def test_an_upload_cannot_replace_a_guard_hooks_files(log, http, workspace):
     guard = {HOOKS: hooks(Stop="sh .openhands/hooks/guard"), ".openhands/hooks/guard": "true"}
     write(workspace, guard)
-    async with worked_on(log, http, workspace, hooks=True) as files:
+    async with finished_conversation(log, http, workspace, hooks=True) as files:
         for path in (*guard, ".openhands/hooks/rules"):
             assert (await files.put(path, b""))[0] == 409, path
         assert (await files.put(".openhands/notes", b""))[0] == 201
@@ -330,7 +334,7 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
         return list(tmp_path.glob("a/runtime/copies/*/files/second"))
 
     large, save = os.urandom(2 * MIB), WorkspaceSync.save
-    files = Files(http, (await request_api(http, "POST", "conversations", json={}))[1]["id"])
+    files = FilesClient(http, (await request_api(http, "POST", "conversations", json={}))[1]["id"])
     assert (await files.get("files"))[0] == (await files.put("a", b""))[0] == 503
     async with host("a"):
         assert (await files.put("in/large", large))[0] == 201
@@ -346,7 +350,7 @@ async def test_a_workspace_outlives_its_runtime(log, http, host, tmp_path, monke
         await eventually(written)
     monkeypatch.setattr(
         WorkspaceSync, "save", save
-    )  # the host is lost between write and checkpoint
+    )  # The host is lost between the write and the checkpoint.
     shutil.rmtree(tmp_path / "a")
     async with host("b"):
         await wait_until_idle(log, files.id)
@@ -378,12 +382,14 @@ async def test_requests_over_a_limit_are_refused(log, files, workspace, monkeypa
 
 
 @pytest.mark.parametrize("beside_the_user", [False, True])
-async def test_changed_files_that_hold_a_secret_are_named(log, http, workspace, beside_the_user):
+async def test_changed_files_that_hold_a_secret_are_listed_as_withheld(
+    log, http, workspace, beside_the_user
+):
     key = "sk-made-up-4f9a7c2e1b8d6053"
     held = dict.fromkeys(("edited", "deleted", "same", "cleaned"), f"{key}\n")
     repository(workspace, held | {".env": f"PAY_KEY={key}\n", "plain": "1\n"})
     work = "echo 2 >> edited; rm deleted; cat same >> plain; cp same new; echo 1 > cleaned"
-    async with worked_on(log, http, workspace, work) as files:
+    async with finished_conversation(log, http, workspace, work) as files:
         if beside_the_user:
             write(workspace, {"notes": "mine"})
         wanted = dict.fromkeys(("edited", "plain", "cleaned"), "modified")

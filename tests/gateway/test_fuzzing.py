@@ -1,7 +1,7 @@
-"""Generated requests against a real gateway.
+"""Tests that send generated requests to a real gateway.
 
-The services answer queries, but no worker takes up a conversation, and the runtime may use no
-folder. So a host or a folder that a conversation names is only stored.
+The services answer queries, but no worker runs a conversation, and the runtime may use no folder. A
+host or a folder that a conversation names is therefore only stored.
 """
 
 import asyncio
@@ -32,7 +32,20 @@ enabled = false
 include-name = "DELETE /api/v1/conversations/{{id}}"
 parameters = {{ "path.id" = "{spare}" }}
 """
-ODD = ["\0", "a\0b", "\ud800", "9" * 30, "9" * 5000, "-1", "1e999", "%", "*", ">", "a b", "\r\n"]
+ODD_TEXTS = [
+    "\0",
+    "a\0b",
+    "\ud800",
+    "9" * 30,
+    "9" * 5000,
+    "-1",
+    "1e999",
+    "%",
+    "*",
+    ">",
+    "a b",
+    "\r\n",
+]
 
 
 @pytest.fixture
@@ -48,7 +61,7 @@ async def served(monkeypatch):
 
 
 @pytest.fixture
-async def real(served):
+async def path_values(served):
     http = served.client("key")
     return {
         "id": (await request_api(http, "POST", "conversations", json={"task": "Wait."}))[1]["id"],
@@ -61,11 +74,11 @@ async def real(served):
 
 @pytest.mark.e2e
 @pytest.mark.slow
-async def test_schemathesis_finds_no_server_error(served, real, tmp_path):
+async def test_schemathesis_finds_no_server_error(served, path_values, tmp_path):
     _, spare = await request_api(
         served.client("key"), "POST", "conversations", json={"task": "Wait."}
     )
-    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(**real, spare=spare["id"]))
+    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(**path_values, spare=spare["id"]))
     process = await asyncio.create_subprocess_exec(
         os.path.join(os.path.dirname(sys.executable), "schemathesis"),
         *("run", f"{served.url}/openapi.json", "--seed=1", "--max-examples=25"),
@@ -83,14 +96,17 @@ async def test_schemathesis_finds_no_server_error(served, real, tmp_path):
         if process.returncode is None:
             process.kill()
     assert process.returncode == 0, output
-    _, page = await request_api(served.client("key"), "GET", f"conversations/{real['id']}/events")
-    assert {"pause", "upload"} <= {each["kind"] for each in page["events"]}  # past the guard
+    _, page = await request_api(
+        served.client("key"), "GET", f"conversations/{path_values['id']}/events"
+    )
+    # Some of the requests were accepted.
+    assert {"pause", "upload"} <= {each["kind"] for each in page["events"]}
 
 
-async def test_odd_text_in_each_parameter_and_field(served, real):
+async def test_odd_text_in_any_parameter_or_field_causes_no_server_error(served, path_values):
     http = served.client("key")
     _, spec = await request_api(http, "GET", "/openapi.json")
-    sound = {
+    valid_bodies = {
         "NewConversation": {},
         "NewEvent": {"kind": "message", "payload": {"text": "a"}},
         "NewFork": {},
@@ -111,15 +127,23 @@ async def test_odd_text_in_each_parameter_and_field(served, real):
         body = operation.get("requestBody", {}).get("content", {}).get("application/json")
         model = body and body["schema"]["$ref"].rpartition("/")[2]
         for name in (each["name"] for each in parameters):
-            for odd in ODD:
+            for odd in ODD_TEXTS:
                 odd = {name: quote(odd, safe="", errors="surrogatepass")}
-                pairs = [f"{k}={v}" for k, v in (query | odd).items() if k not in real]
-                yield f"{path.format(**real | odd)}?{'&'.join(pairs)}", json.dumps(sound.get(model))
+                pairs = [f"{k}={v}" for k, v in (query | odd).items() if k not in path_values]
+                yield (
+                    f"{path.format(**path_values | odd)}?{'&'.join(pairs)}",
+                    json.dumps(valid_bodies.get(model)),
+                )
         for name in spec["components"]["schemas"][model]["properties"] if model else ():
-            values = [*ODD, 10**30, *([odd] for odd in ODD[:3]), *({o: o} for o in ODD[:3])]
+            values = [
+                *ODD_TEXTS,
+                10**30,
+                *([odd] for odd in ODD_TEXTS[:3]),
+                *({o: o} for o in ODD_TEXTS[:3]),
+            ]
             values += ["/\0", "9999-12-31T23:59:59-23:59", "0001-01-01T00:00:00+23:59"]
             for value in values:
-                yield path.format(**real), json.dumps(sound[model] | {name: value})
+                yield path.format(**path_values), json.dumps(valid_bodies[model] | {name: value})
 
     headers, failures = {"Content-Type": "application/json"}, []
     for path, operations in spec["paths"].items():

@@ -12,7 +12,7 @@ from tests.support.services import (
 )
 
 
-async def test_takeover_fork_rewind_rerun_and_requests(http, log, workspace):
+async def test_the_takeover_fork_rewind_rerun_and_request_routes_work(http, log, workspace):
     script = [
         [sh("echo 1 >> a"), *(large_output_call(n, 29_000) for n in range(7))],
         sh("echo 2 >> a"),

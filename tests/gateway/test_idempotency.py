@@ -1,4 +1,4 @@
-"""`Idempotency-Key`, across two gateways on one bus."""
+"""Tests of `Idempotency-Key`, with two gateways on one bus."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from tests.support.gateway import request_api, run_gateway
 TASK = {"task": "Tidy up."}
 
 
-def keyed(key="first"):
+def key_header(key="first"):
     return {"Idempotency-Key": key}
 
 
@@ -40,7 +40,7 @@ async def records(log):
 async def test_concurrent_duplicates_on_two_gateways_create_one_conversation(gateways, log):
     one, other, _ = gateways
     repeats = [
-        request_api(h, "POST", "conversations", json=TASK, headers=keyed())
+        request_api(h, "POST", "conversations", json=TASK, headers=key_header())
         for h in (one, other) * 4
     ]
     first, *rest = await asyncio.gather(*repeats)
@@ -48,7 +48,7 @@ async def test_concurrent_duplicates_on_two_gateways_create_one_conversation(gat
     assert rest == [first] * 7
     async with run_gateway() as restarted:
         http = restarted.client("key")
-        async with http.post("conversations", json=TASK, headers=keyed()) as again:
+        async with http.post("conversations", json=TASK, headers=key_header()) as again:
             assert (again.status, await again.json()) == first
             assert again.headers["Idempotent-Replayed"] == "true"
     assert list(await log.conversations()) == [first[1]["id"]]
@@ -67,7 +67,10 @@ async def test_each_creating_route_is_idempotent(gateways, log):
     }
     for path, how in requests.items():
         first, second = await asyncio.gather(
-            *(request_api(http, "POST", path, headers=keyed(path), **how) for http in (one, other))
+            *(
+                request_api(http, "POST", path, headers=key_header(path), **how)
+                for http in (one, other)
+            )
         )
         assert first[0] == 201, first
         assert second == first
@@ -76,62 +79,71 @@ async def test_each_creating_route_is_idempotent(gateways, log):
     assert len((await request_api(one, "GET", "keys"))[1]["keys"]) == 1
 
 
-async def test_a_key_is_for_one_request_of_one_caller(gateways, log):
+async def test_an_idempotency_key_is_scoped_to_one_request_and_one_caller(gateways, log):
     one, other, served = gateways
-    _, made = await request_api(one, "POST", "conversations", json=TASK, headers=keyed())
+    _, made = await request_api(one, "POST", "conversations", json=TASK, headers=key_header())
     for path, body in [("conversations", {"task": "Another."}), ("blobs", TASK)]:
-        status, said = await request_api(other, "POST", path, json=body, headers=keyed())
+        status, problem = await request_api(other, "POST", path, json=body, headers=key_header())
         assert status == 422
-        assert "already used for a request with another route or body" in said["detail"]
+        assert "already used for a request with another route or body" in problem["detail"]
     colleague = served.client((await served.key()).key)
     status, theirs = await request_api(
-        colleague, "POST", "conversations", json=TASK, headers=keyed()
+        colleague, "POST", "conversations", json=TASK, headers=key_header()
     )
     assert status == 201
     assert set(await log.conversations()) == {made["id"], theirs["id"]}
     assert theirs["id"] != made["id"]
 
 
-async def test_a_refused_request_may_be_corrected_and_a_bad_key_is_named(gateways):
+async def test_a_refused_request_can_be_corrected_and_an_invalid_key_is_explained(gateways):
     one, *_ = gateways
-    assert (await request_api(one, "POST", "conversations", json={"tusk": 1}, headers=keyed()))[
+    assert (
+        await request_api(one, "POST", "conversations", json={"tusk": 1}, headers=key_header())
+    )[0] == 422
+    assert (await request_api(one, "POST", "conversations", json=TASK, headers=key_header()))[
         0
-    ] == 422
-    assert (await request_api(one, "POST", "conversations", json=TASK, headers=keyed()))[0] == 201
+    ] == 201
     for key in ("", "k" * 257):
-        status, said = await request_api(
-            one, "POST", "conversations", json=TASK, headers=keyed(key)
+        status, problem = await request_api(
+            one, "POST", "conversations", json=TASK, headers=key_header(key)
         )
-        assert (status, said["detail"]) == (422, "Idempotency-Key must have 1 to 256 characters.")
+        assert (status, problem["detail"]) == (
+            422,
+            "Idempotency-Key must have 1 to 256 characters.",
+        )
 
 
 async def test_a_new_api_key_is_not_stored_in_the_clear(gateways, log):
     body = {"name": "wall screen", "role": "observe"}
-    for _ in range(2):  # The second returns only when the response is stored.
-        _, made = await request_api(gateways[0], "POST", "keys", json=body, headers=keyed())
+    for _ in range(2):  # The second request returns only after the response is stored.
+        _, made = await request_api(gateways[0], "POST", "keys", json=body, headers=key_header())
     [record] = await records(log)
     stored = record + b64decode(json.loads(record)["response"], "-_")
     assert made["key"].encode() not in stored
     assert b"wall screen" not in stored
 
 
-async def test_a_request_that_failed_halfway_is_completed(gateways, log, monkeypatch):
+async def test_a_retry_completes_a_request_that_failed_halfway(gateways, log, monkeypatch):
     async def fail(*_):
         raise Unavailable("The bus did not answer.")
 
     one, other, _ = gateways
     with monkeypatch.context() as patch:
         patch.setattr(Conversations, "post", fail)
-        assert (await request_api(one, "POST", "conversations", json=TASK, headers=keyed()))[
+        assert (await request_api(one, "POST", "conversations", json=TASK, headers=key_header()))[
             0
         ] == 503
-    status, made = await request_api(other, "POST", "conversations", json=TASK, headers=keyed())
+    status, made = await request_api(
+        other, "POST", "conversations", json=TASK, headers=key_header()
+    )
     assert status == 201
     assert list(await log.conversations()) == [made["id"]]
     assert await messages(log, made["id"]) == ["Tidy up."]
 
 
-async def test_a_gateway_that_died_before_it_stored_the_response(gateways, log, monkeypatch):
+async def test_a_retry_creates_no_duplicate_if_the_gateway_died_before_storing_the_response(
+    gateways, log, monkeypatch
+):
     write, lost = IdempotencyRecord.write, asyncio.Queue()
 
     async def lose_the_last_write(self, attempt):
@@ -140,26 +152,30 @@ async def test_a_gateway_that_died_before_it_stored_the_response(gateways, log, 
         return lost.put_nowait(attempt)
 
     one, other, _ = gateways
-    new_key = {"json": {"name": "wall", "role": "observe"}, "headers": keyed("key")}
+    new_key = {"json": {"name": "wall", "role": "observe"}, "headers": key_header("key")}
     monkeypatch.setattr(idempotency_records, "LEASE_SECONDS", 0.2)
     with monkeypatch.context() as patch:
         patch.setattr(IdempotencyRecord, "write", lose_the_last_write)
-        _, made = await request_api(one, "POST", "conversations", json=TASK, headers=keyed())
+        _, made = await request_api(one, "POST", "conversations", json=TASK, headers=key_header())
         await request_api(one, "POST", "keys", **new_key)
         await lost.get(), await lost.get()
 
-    status, again = await request_api(other, "POST", "conversations", json=TASK, headers=keyed())
+    status, again = await request_api(
+        other, "POST", "conversations", json=TASK, headers=key_header()
+    )
     assert (status, again["id"]) == (201, made["id"])
     _, page = await request_api(other, "GET", f"conversations/{made['id']}/events")
     assert [e["kind"] for e in page["events"] if not e["void"]] == ["created", "message"]
 
-    status, said = await request_api(other, "POST", "keys", **new_key)
+    status, problem = await request_api(other, "POST", "keys", **new_key)
     assert status == 409
-    assert "may have taken effect, so it is not run again" in said["detail"]
+    assert "may have taken effect, so it is not run again" in problem["detail"]
     assert len((await request_api(one, "GET", "keys"))[1]["keys"]) == 1
 
 
-async def test_a_slow_request_is_waited_for_beyond_its_lease(gateways, log, monkeypatch):
+async def test_a_duplicate_waits_for_a_slow_request_beyond_the_lease_time(
+    gateways, log, monkeypatch
+):
     fork = Conversations.fork
 
     async def slow_fork(*arguments, **more):
@@ -173,7 +189,7 @@ async def test_a_slow_request_is_waited_for_beyond_its_lease(gateways, log, monk
     monkeypatch.setattr(idempotency_records, "RENEW_SECONDS", 0.05)
     monkeypatch.setattr(Conversations, "fork", slow_fork)
     first, second = await asyncio.gather(
-        *(request_api(http, "POST", path, json={}, headers=keyed()) for http in (one, other))
+        *(request_api(http, "POST", path, json={}, headers=key_header()) for http in (one, other))
     )
     assert first[0] == 201
     assert second == first

@@ -1,4 +1,4 @@
-"""Bodies that are within the size limit, and would take far more memory than their size."""
+"""Tests of bodies that fit the size limit but would take far more memory to parse."""
 
 import json
 import tracemalloc
@@ -32,9 +32,9 @@ async def http(log):
 async def refusal_and_peak(http, path, body):
     tracemalloc.start()
     try:
-        status, said = await request_api(http, "POST", path, data=pieces(body), headers=JSON)
+        status, problem = await request_api(http, "POST", path, data=pieces(body), headers=JSON)
         assert status in (400, 422)
-        return json.dumps(said), tracemalloc.get_traced_memory()[1]
+        return json.dumps(problem), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
@@ -44,15 +44,15 @@ async def pieces(body):
         yield body[start : start + MIB]
 
 
-async def test_eleven_megabytes_are_refused_within_a_small_multiple_of_their_size(http):
+async def test_a_huge_body_is_refused_using_a_small_multiple_of_its_size_in_memory(http):
     for body, cause in [
         (unknown_keys(1_100_000), "more than 100,000 JSON values"),
         (b'{"images":%s}' % array(b"{}", 3_700_000), "more than 100,000 JSON values"),
         (b"[" * 11 * MIB, "more than 100,000 JSON values"),
         (unknown_keys(500_000).decode().encode("utf-16"), "not JSON in UTF-8"),
     ]:
-        said, peak = await refusal_and_peak(http, "conversations", body)
-        assert cause in said
+        problem, peak = await refusal_and_peak(http, "conversations", body)
+        assert cause in problem
         assert peak < 4 * len(body)
 
 
@@ -66,9 +66,9 @@ async def test_a_body_under_the_limit_is_validated_cheaply_up_to_its_first_error
         ("/v1/responses", b'{"model":"handrail","input":%s}' % array(b"0", count), "body.input"),
     ]:
         await request_api(http, "POST", path, json={"warm": [0] * 500})
-        said, peak = await refusal_and_peak(http, path, body)
-        assert cause in said
-        assert len(said) < 500
+        problem, peak = await refusal_and_peak(http, path, body)
+        assert cause in problem
+        assert len(problem) < 500
         assert peak < 400 * count  # Listing every error takes over 1,000 bytes for each.
 
 
@@ -82,9 +82,9 @@ async def test_every_route_that_takes_json_has_the_limits(http):
             (array(b"0", REQUEST_VALUES + 1), invalid, "JSON values"),
             (b'{"a":' * 101 + b"0" + b"}" * 101, 400, "nested more than 100 deep"),
         ]:
-            status, said = await request_api(http, method, path, data=body, headers=JSON)
+            status, problem = await request_api(http, method, path, data=body, headers=JSON)
             assert status == expected, path
-            assert cause in json.dumps(said), path
+            assert cause in json.dumps(problem), path
 
 
 def test_punctuation_in_a_long_text_is_not_counted():

@@ -19,22 +19,22 @@ from tests.support.bus import through_proxy
 from tests.support.gateway import bearer, request_api, run_gateway
 from tests.support.waiting import eventually
 
-WANTED = NewKey(name="test", role="observe")
+NEW_KEY = NewKey(name="test", role="observe")
 
 
 @pytest.fixture
-async def one():
-    async with run_gateway() as one:
-        yield one
+async def served():
+    async with run_gateway() as served:
+        yield served
 
 
 @pytest.fixture
-async def conversation(one):
-    return (await request_api(one.client("key"), "POST", "conversations", json={}))[1]["id"]
+async def conversation(served):
+    return (await request_api(served.client("key"), "POST", "conversations", json={}))[1]["id"]
 
 
-async def test_a_key_is_shown_once_and_stored_as_a_digest(one, log):
-    admin = one.client("key")
+async def test_a_key_is_shown_once_and_stored_as_a_digest(served, log):
+    admin = served.client("key")
     _, issued = await request_api(admin, "POST", "keys", json={"name": "CI", "role": "operate"})
     key = issued.pop("key")
     assert (issued["tenant"], issued["created_by"]) == ("default", "HANDRAIL_API_KEY")
@@ -47,12 +47,12 @@ async def test_a_key_is_shown_once_and_stored_as_a_digest(one, log):
 
 
 async def test_another_replica_accepts_a_new_key_at_once_and_a_revocation_within_seconds(
-    one, conversation
+    served, conversation
 ):
-    path, admin = f"conversations/{conversation}", one.client("key")
+    path, admin = f"conversations/{conversation}", served.client("key")
     async with run_gateway() as other:
-        assert (await request_api(other.client((await one.key()).key), "GET", path))[0] == 200
-        _, issued = await request_api(admin, "POST", "keys", json=WANTED.model_dump())
+        assert (await request_api(other.client((await served.key()).key), "GET", path))[0] == 200
+        _, issued = await request_api(admin, "POST", "keys", json=NEW_KEY.model_dump())
         http = other.client(issued["key"])
         async with http.ws_connect(f"{path}/stream") as socket:
             await socket.receive_json()
@@ -62,27 +62,27 @@ async def test_another_replica_accepts_a_new_key_at_once_and_a_revocation_within
         assert (await request_api(http, "GET", path))[0] == 401
 
 
-async def test_a_request_that_is_held_open_does_not_outlive_its_key(one):
-    issued, admin = await one.key(), one.client("key")
+async def test_a_request_that_is_held_open_does_not_outlive_its_key(served):
+    issued, admin = await served.key(), served.client("key")
 
-    async def late_body():  # asked for only once the gateway has let the request in
+    async def late_body():  # The body is sent only after the gateway has checked the key.
         await request_api(admin, "DELETE", f"keys/{issued.id}")
-        yield WANTED.model_dump_json().encode()
+        yield NEW_KEY.model_dump_json().encode()
 
     how = {"data": late_body(), "expect100": True, "headers": {"Content-Type": "application/json"}}
-    assert (await request_api(one.client(issued.key), "POST", "keys", **how))[0] == 401
+    assert (await request_api(served.client(issued.key), "POST", "keys", **how))[0] == 401
     assert await request_api(admin, "GET", "keys") == (200, {"keys": []})
 
 
-async def test_a_client_that_watches_is_told_when_its_key_expires(one, conversation):
-    issued = await one.key(expires_at=datetime.now(UTC) + timedelta(seconds=3))
-    client = GatewayClient(one.url, issued.key)
-    one.exits.push_async_callback(client.aclose)
+async def test_a_client_that_watches_is_told_when_its_key_expires(served, conversation):
+    issued = await served.key(expires_at=datetime.now(UTC) + timedelta(seconds=3))
+    client = GatewayClient(served.url, issued.key)
+    served.exits.push_async_callback(client.aclose)
     items = client.watch(State(conversation))
     assert (await anext(items)).kind == "created"
     with pytest.raises(HandrailError, match="refused the key"):
         await anext(items)
-    status, problem = await request_api(one.client(issued.key), "GET", "keys")
+    status, problem = await request_api(served.client(issued.key), "GET", "keys")
     assert (status, "has expired" in problem["detail"]) == (401, True)
 
 
@@ -91,17 +91,17 @@ async def test_the_configured_key_works_only_for_its_tenant():
         run_gateway(tenant="b", tenants="a,b") as both,
         run_gateway(tenant="b", tenants="a") as without,
     ):
-        _, issued = await request_api(both.client("key"), "POST", "keys", json=WANTED.model_dump())
+        _, issued = await request_api(both.client("key"), "POST", "keys", json=NEW_KEY.model_dump())
         status, problem = await request_api(without.client("key"), "GET", "keys")
     assert (issued["tenant"], status) == ("b", 403)
     assert "tenant b, which this gateway does not serve" in problem["detail"]
 
 
-async def test_bad_keys_share_their_reads_of_the_bucket(one, log):
-    await one.key()
-    http, reads, began = one.client(None), [], time.monotonic()
+async def test_requests_with_bad_keys_share_reads_of_the_key_bucket(served, log):
+    await served.key()
+    http, reads, began = served.client(None), [], time.monotonic()
     async with log.connection.subscribe(f"$JS.API.STREAM.INFO.{KEY_STREAM}", reads.append):
-        await log.last_seq()  # so the subscription is in place
+        await log.last_seq()  # This round trip ensures that the subscription is in place.
         keys = [f"hr_{n:016x}_{'0' * 64}" for n in range(1000)]
         answers = await asyncio.gather(
             *(request_api(http, "GET", "keys", headers=bearer(k)) for k in keys)
@@ -113,39 +113,39 @@ async def test_bad_keys_share_their_reads_of_the_bucket(one, log):
 async def test_no_key_is_accepted_while_the_bucket_cannot_be_read(bus, monkeypatch):
     monkeypatch.setattr(connection, "REQUEST_SECONDS", 1)
     async with through_proxy(bus) as (log, proxy):
-        ring = ApiKeyStore(log.connection)
-        issued = await ring.create("default", WANTED)
-        assert await ring.identify(issued.key)
+        key_store = ApiKeyStore(log.connection)
+        issued = await key_store.create("default", NEW_KEY)
+        assert await key_store.identify(issued.key)
         proxy.refusing = True
         proxy.cut()
 
         async def refused():
-            return not await ring.identify(issued.key)
+            return not await key_store.identify(issued.key)
 
         with pytest.raises(Unavailable):
             await eventually(refused)
         proxy.refusing = False
         await eventually(lambda: log.connection.connected)
-        assert await ring.identify(issued.key)
+        assert await key_store.identify(issued.key)
 
 
 @pytest.mark.parametrize("wipe", ["purge_stream", "delete_stream"])
 async def test_wiping_the_bucket_invalidates_its_keys(log, wipe):
     reader = ApiKeyStore(log.connection)
-    await reader.create("default", WANTED)
+    await reader.create("default", NEW_KEY)
     assert len(await reader.list("default")) == 1
     async with log.connection.jetstream() as jetstream:
         await getattr(jetstream, wipe)(KEY_STREAM)
-    new = await ApiKeyStore(log.connection).create("default", WANTED)
+    new = await ApiKeyStore(log.connection).create("default", NEW_KEY)
     assert [key.id for key in await reader.list("default")] == [new.id]
 
 
 async def test_the_number_of_keys_per_tenant_is_limited(log, monkeypatch):
     monkeypatch.setattr(api_keys, "KEYS_PER_TENANT", 1)
-    ring = ApiKeyStore(log.connection)
-    first = await ring.create("a", WANTED)
-    await ring.create("b", WANTED)
+    key_store = ApiKeyStore(log.connection)
+    first = await key_store.create("a", NEW_KEY)
+    await key_store.create("b", NEW_KEY)
     with pytest.raises(Invalid, match="Revoke some"):
-        await ring.create("a", WANTED)
-    await ring.revoke("a", first.id)
-    await ring.create("a", WANTED)
+        await key_store.create("a", NEW_KEY)
+    await key_store.revoke("a", first.id)
+    await key_store.create("a", NEW_KEY)

@@ -1,4 +1,4 @@
-"""The official `openai` package, unchanged, against a real gateway. The model is scripted."""
+"""Tests of the official `openai` package against a real gateway and a scripted model."""
 
 from base64 import b64encode
 from contextlib import AsyncExitStack, ExitStack
@@ -24,9 +24,9 @@ TASK, AGAIN = ({"role": "user", "content": text} for text in ("Take a note.", "W
 async def serve(bus):
     async def serve(script=SCRIPT):
         model = exits.enter_context(ScriptedModel(script))
-        here = await stacks.enter_async_context(run_gateway(model=model.name, base_url=model.url))
+        served = await stacks.enter_async_context(run_gateway(model=model.name, base_url=model.url))
         await stacks.enter_async_context(run_services(bus.log))
-        client = openai.AsyncOpenAI(base_url=f"{here.url}/v1", api_key="key")
+        client = openai.AsyncOpenAI(base_url=f"{served.url}/v1", api_key="key")
         return await stacks.enter_async_context(client), model
 
     with ExitStack() as exits:
@@ -36,38 +36,38 @@ async def serve(bus):
 
 async def chat(client, stream, *messages, model="handrail"):
     """Return the answer, its usage, and its conversation."""
-    how = {"model": model, "messages": messages}
+    options = {"model": model, "messages": messages}
     if not stream:
-        said = await client.chat.completions.create(**how)
-        ChatCompletion.model_validate(said.to_dict())
-        return said.choices[0].message.content, said.usage, conversation_of(said)
+        response = await client.chat.completions.create(**options)
+        ChatCompletion.model_validate(response.to_dict())
+        return response.choices[0].message.content, response.usage, conversation_of(response)
     async with client.chat.completions.stream(
-        **how, stream_options={"include_usage": True}
+        **options, stream_options={"include_usage": True}
     ) as parts:
         async for part in parts:
             if part.type == "chunk":
                 ChatCompletionChunk.model_validate(part.chunk.to_dict())
-        said = await parts.get_final_completion()
-    return said.choices[0].message.content, said.usage, conversation_of(said)
+        response = await parts.get_final_completion()
+    return response.choices[0].message.content, response.usage, conversation_of(response)
 
 
-async def respond(client, stream, **how):
+async def respond(client, stream, **options):
     if not stream:
-        said = await client.responses.create(model="handrail", **how)
-        return Response.model_validate(said.to_dict())
-    async with client.responses.stream(model="handrail", **how) as events:
+        response = await client.responses.create(model="handrail", **options)
+        return Response.model_validate(response.to_dict())
+    async with client.responses.stream(model="handrail", **options) as events:
         text = "".join([e.delta async for e in events if e.type == "response.output_text.delta"])
-        said = await events.get_final_response()
-    assert text == said.output_text
-    return said
+        response = await events.get_final_response()
+    assert text == response.output_text
+    return response
 
 
-def conversation_of(said):
-    return said.id.removeprefix("chatcmpl-").removeprefix("resp_").rpartition("_")[0]
+def conversation_of(response):
+    return response.id.removeprefix("chatcmpl-").removeprefix("resp_").rpartition("_")[0]
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_chat_goes_on_in_one_conversation_and_an_edit_forks_it(serve, log, stream):
+async def test_a_chat_continues_in_one_conversation_and_an_edit_forks_it(serve, log, stream):
     client, model = await serve()
     system = {"role": "system", "content": "Be brief."}
     first, used, id = await chat(client, stream, system, TASK)
@@ -88,7 +88,7 @@ async def test_a_chat_goes_on_in_one_conversation_and_an_edit_forks_it(serve, lo
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_response_is_followed_by_its_id_or_by_its_output(serve, stream):
+async def test_a_response_can_be_continued_by_its_id_or_by_resending_its_output(serve, stream):
     client, model = await serve()
     image = {"type": "input_image", "image_url": f"data:image/png;base64,{b64encode(PNG).decode()}"}
     task = {"role": "user", "content": [{"type": "input_text", "text": "Take a note."}, image]}
@@ -125,20 +125,22 @@ async def test_an_image_before_the_last_message_reaches_the_model(serve):
 async def test_steps_are_streamed_and_disconnecting_interrupts(serve, log, workspace):
     client, _ = await serve([Reply("Wait.", [sh(BLOCKING_COMMAND)])])
     runtimes_folder = {"Handrail-Workspace": str(workspace)}
-    how = {"model": "handrail", "messages": [TASK], "extra_headers": runtimes_folder}
-    async with await client.chat.completions.create(**how, stream=True) as chunks:
-        said = [await anext(chunks) for _ in range(3)]
+    options = {"model": "handrail", "messages": [TASK], "extra_headers": runtimes_folder}
+    async with await client.chat.completions.create(**options, stream=True) as chunks:
+        received = [await anext(chunks) for _ in range(3)]
         await eventually((workspace / "begun").exists)
-    assert [each.choices[0].delta.reasoning_content for each in said[1:]] == [
+    assert [each.choices[0].delta.reasoning_content for each in received[1:]] == [
         "Wait.\n",
         f"{BLOCKING_COMMAND}\n",
     ]
     await wait_for_state(
-        log, conversation_of(said[0]), lambda state: state.phase == "interrupted" and state.is_idle
+        log,
+        conversation_of(received[0]),
+        lambda state: state.phase == "interrupted" and state.is_idle,
     )
 
 
-async def test_errors_have_openais_shapes_and_no_task_is_tried_again(serve, log):
+async def test_errors_use_openais_format_and_a_failed_task_is_not_retried(serve, log):
     client, model = await serve([Fault(400, "No such luck.")])
     assert [each.id async for each in client.models.list()] == ["handrail"]
     with pytest.raises(openai.AuthenticationError) as refused:

@@ -1,4 +1,4 @@
-"""A request under /v1 that is sent again does not start its task again."""
+"""Retrying a request under /v1 does not start its task again."""
 
 import asyncio
 

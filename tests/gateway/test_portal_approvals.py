@@ -1,4 +1,4 @@
-"""An `ask` rule for `portal`, through a real gateway."""
+"""Tests of a policy's `ask` rule for `portal`, through a real gateway."""
 
 from contextlib import asynccontextmanager
 
@@ -11,9 +11,9 @@ from tests.support.services import FINISH, payloads, run_services, scripted_conv
 
 
 @pytest.fixture
-def asking(log, workspace, tmp_path, http, monkeypatch):
+def conversation_with_ask_rule(log, workspace, tmp_path, http, monkeypatch):
     @asynccontextmanager
-    async def asking():
+    async def conversation_with_ask_rule():
         async def open_port(port=8000, by="me"):
             body = {"to": "port", "port": port, "by": by}
             return await request_api(http, "POST", f"conversations/{id}/portals", json=body)
@@ -30,11 +30,11 @@ def asking(log, workspace, tmp_path, http, monkeypatch):
             yield id, open_port, pending
 
     monkeypatch.setattr(requests, "APPROVAL_WAIT_SECONDS", 0.05)
-    return asking
+    return conversation_with_ask_rule
 
 
-async def test_a_portal_waits_for_its_approval(log, asking, monkeypatch):
-    async with asking() as (id, open_port, pending):
+async def test_a_portal_waits_for_its_approval(log, conversation_with_ask_rule, monkeypatch):
+    async with conversation_with_ask_rule() as (id, open_port, pending):
         answers = [await open_port(), await open_port()]
         [question] = await pending()
         assert (question["tool"], question["reason"][-10:]) == ("portal", "Four eyes.")
@@ -45,7 +45,7 @@ async def test_a_portal_waits_for_its_approval(log, asking, monkeypatch):
         await append_event(log, id, "user.approval", action_id=question["action_id"], approved=True)
         assert ((await open_port())[0], await pending()) == (201, [])
 
-        # The approval was for that person and that port, and does not last.
+        # The approval covers only that person and that port, and it expires.
         assert [(await open_port(8001))[0], (await open_port(by="other"))[0]] == [409, 409]
         monkeypatch.setattr(requests, "APPROVAL_LASTS", requests.APPROVAL_LASTS * 0)
         assert (await open_port())[0] == 409
@@ -59,8 +59,10 @@ async def test_a_portal_waits_for_its_approval(log, asking, monkeypatch):
         assert (await open_port(8001))[0] == 409
 
 
-async def test_a_conversation_of_the_first_release_refuses_what_it_cannot_ask(asking, monkeypatch):
+async def test_a_first_release_conversation_refuses_a_portal_that_needs_approval(
+    conversation_with_ask_rule, monkeypatch
+):
     monkeypatch.setattr("handrail_core.conversations.RULES", 1)
-    async with asking() as (_, open_port, pending):
+    async with conversation_with_ask_rule() as (_, open_port, pending):
         status, answer = await open_port()
         assert (status, "cannot ask" in answer["detail"], await pending()) == (403, True, [])

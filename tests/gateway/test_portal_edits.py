@@ -1,4 +1,4 @@
-"""What a person saves through the editor portal, and what opening the portal leaves running."""
+"""Tests of saving files through the editor portal, and of its effect on running jobs."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ from tests.support.processes import running
 from tests.support.services import FINISH, run_services, scripted_conversation, sh, tool_results
 from tests.support.waiting import eventually
 
-# Stands in for VS Code, which the console's tests drive.
+# This server stands in for VS Code. The console's tests drive the real editor.
 EDITOR = """
 import http.server, pathlib, sys
 
@@ -92,7 +92,7 @@ async def test_a_fork_includes_a_very_recent_save(log, workspace, upload, save, 
     assert tool_results(model)[-1].startswith("saved-too")
 
 
-async def test_a_save_outlasts_the_sweep_even_if_it_stays_off_the_bus(
+async def test_a_saved_file_survives_cleanup_even_if_it_is_not_stored_on_the_bus(
     log, workspace, home, upload, save, monkeypatch
 ):
     monkeypatch.setattr(late_saver, "POLL_SECONDS", 3600)
@@ -126,7 +126,9 @@ async def test_a_save_outlasts_the_sweep_even_if_it_stays_off_the_bus(
         await eventually(lambda: not list(home.glob("runtime/local-copies/*")))
 
 
-async def test_opening_the_editor_after_git_init_spares_the_agents_jobs(log, workspace, save):
+async def test_opening_the_editor_after_git_init_does_not_stop_the_agents_jobs(
+    log, workspace, save
+):
     script = [sh("git init -q; sleep 605 &"), FINISH]
     async with (
         run_services(log),

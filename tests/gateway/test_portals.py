@@ -126,7 +126,7 @@ async def served(log, workspace, *more, **settings):
         yield id
 
 
-async def test_requests_bodies_and_sockets_pass_while_an_action_runs(log, workspace, visit):
+async def test_requests_and_sockets_are_forwarded_while_an_action_runs(log, workspace, visit):
     async with served(log, workspace, sh(BLOCKING_COMMAND)) as id:
         visitor = await (await visit(id)).enter()
         assert (visitor.cookie["httponly"], visitor.cookie["samesite"]) == (True, "strict")
@@ -171,7 +171,7 @@ async def test_requests_bodies_and_sockets_pass_while_an_action_runs(log, worksp
     assert "a person opens port 8000" in [each["reason"] for each in payloads(events, "verdict")]
 
 
-async def test_a_pass_is_limited_to_one_portal_one_site_and_its_keys_lifetime(
+async def test_a_portal_cookie_is_limited_to_one_portal_one_site_and_its_keys_lifetime(
     log, workspace, visit, http, monkeypatch
 ):
     keyring = ApiKeyStore(log.connection)
@@ -241,7 +241,7 @@ async def test_the_runtime_connects_only_to_what_was_opened(log, workspace, visi
             await dial(id[:-1])
 
 
-async def test_a_verdict_that_is_not_signed_opens_nothing(log, workspace):
+async def test_an_unsigned_verdict_does_not_open_a_portal(log, workspace):
     async with run_services(log, "runtime"):
         async with (
             run_services(log, "agent", "security"),
@@ -260,7 +260,9 @@ async def test_a_verdict_that_is_not_signed_opens_nothing(log, workspace):
         assert "was not signed" in (await answer())[0]["problem"]
 
 
-async def test_a_portal_starts_a_new_sandbox_and_the_old_pass_reports_that(log, workspace, visit):
+async def test_a_portal_starts_a_new_sandbox_and_the_old_cookie_gets_an_error(
+    log, workspace, visit
+):
     async with served(log, workspace) as id:
         old = await (await visit(id)).enter()
     async with run_services(log):
@@ -304,7 +306,7 @@ async def test_invalid_portal_requests_are_refused(
         assert (await wait_until_idle(log, id)).status == "finished"
 
 
-async def test_beyond_loopback_portals_need_a_domain_of_their_own(log, workspace):
+async def test_portals_need_their_own_domain_when_the_gateway_is_not_on_loopback(log, workspace):
     body, named = {"to": "port", "port": 8000}, {"Host": "handrail.example.com"}
     async with served(log, workspace) as id:
         route = f"conversations/{id}/portals"

@@ -39,7 +39,7 @@ def test_the_rate_limit_refills_evenly_and_idle_keys_are_forgotten():
     assert list(throttle._buckets) == ["b"]
 
 
-def test_the_default_lets_the_largest_upload_through_beside_fifty_reconnecting_clients():
+def test_the_default_rate_allows_the_largest_upload_and_fifty_reconnecting_clients():
     now = 0
     throttle = RateLimiter(limits.REQUESTS_PER_MINUTE, limits.SOCKETS_PER_KEY, lambda: now)
     for _ in range(limits.CHECKPOINT_BYTES // PIECE_BYTES):
@@ -71,7 +71,8 @@ async def test_a_key_over_its_rate_waits_and_the_others_do_not():
         while 429 not in statuses:
             assert len(statuses) < 20
             await client.call("POST", "/conversations", patience=0, json={}, middlewares=[note])
-        assert (statuses.count(429), statuses[-1]) == (1, 201)  # so it waited long enough
+        # The first retry was accepted, so the client waited long enough.
+        assert (statuses.count(429), statuses[-1]) == (1, 201)
         assert len(await served.logs["default"].conversations()) == statuses.count(201)
 
 

@@ -21,7 +21,7 @@ async def conversation(http, workspace):
     return f"conversations/{created['id']}"
 
 
-async def test_a_task_from_post_to_finish(http, log, workspace):
+async def test_a_posted_task_runs_to_the_end_after_an_approval(http, log, workspace):
     script = [Reply("On it.", [sh("echo hi > file")]), FINISH]
     with ScriptedModel(script) as model:
         async with run_services(
@@ -66,7 +66,7 @@ async def test_every_route_of_the_api_needs_the_key(gateway, conversation, autho
             await http.ws_connect(f"/api/v1/{conversation}/stream")
 
 
-async def test_an_idempotency_key_counts_once_and_an_event_out_of_turn_is_a_conflict(
+async def test_a_repeated_event_is_a_duplicate_and_an_event_in_the_wrong_state_is_a_conflict(
     http, conversation
 ):
     message = {"kind": "message", "payload": {"text": "hi"}, "idempotency_key": "k"}
@@ -99,7 +99,7 @@ async def test_events_come_in_pages_with_garbage_marked_void(http, log, conversa
     ]
 
 
-async def test_the_socket_resumes_by_seq_after_every_cut(http, log, conversation):
+async def test_the_socket_resumes_by_seq_after_every_disconnection(http, log, conversation):
     id, seen, after = conversation.split("/")[1], [], 1
     for n in range(500):
         await append_event(log, id, "user.message", text=str(n))
@@ -166,7 +166,7 @@ async def test_bad_requests_name_their_cause(http, conversation, workspace):
         await http.ws_connect("conversations/missing/stream")
 
 
-async def test_a_limit_below_a_mebibyte_is_named(http):
+async def test_the_error_states_a_size_limit_below_one_mebibyte(http):
     body = {"payload": " " * limits.WEBHOOK_BYTES}
     status, problem = await request_api(http, "POST", "automations/it/runs", json=body)
     assert (status, problem["detail"]) == (413, "The body is over the limit of 512 KiB.")

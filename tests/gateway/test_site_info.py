@@ -12,17 +12,17 @@ async def test_the_cluster_lists_the_replicas_that_are_alive(http, log, monkeypa
     monkeypatch.setattr("handrail_bus.worker.load_reports.REPORT_SECONDS", 0.05)
     monkeypatch.setattr("handrail_bus.worker.load_reports.SILENCE_SECONDS", 1)
 
-    async def are(*wanted):
+    async def replicas_are(*wanted):
         replicas = (await request_api(http, "GET", "cluster"))[1]["replicas"]
         return [(each["service"], each["capacity"]) for each in replicas] == list(wanted)
 
     async with run_services(log, "security", "persister", max_conversations=7):
         await log.connection.publish("handrail_load.default.agent", b"garbage")
-        await eventually(lambda: are(("persister", None), ("security", 7)))
-    await eventually(are)
+        await eventually(lambda: replicas_are(("persister", None), ("security", 7)))
+    await eventually(replicas_are)
 
 
-async def test_the_site_names_profiles_and_none_of_their_keys(log, monkeypatch):
+async def test_the_site_route_lists_profiles_without_their_api_keys(log, monkeypatch):
     profile = '{"quick": {"model": "openai/small", "api_key": "made-up-key"}}'
     monkeypatch.setenv("HANDRAIL_PROFILES", profile)
     with listen("127.0.0.1", 0) as listener:
