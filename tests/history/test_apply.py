@@ -1,4 +1,4 @@
-"""`diff --apply`, for forks, for moved files, and after a crash."""
+"""Tests of `diff --apply` with forks, with moved files and after a crash."""
 
 import shutil
 
@@ -11,11 +11,11 @@ from tests.support.folders import contents, write
 from tests.support.services import FINISH, sh
 
 
-def names(folder):
+def file_names(folder):
     return sorted(path for path, held in contents(folder).items() if held != "folder")
 
 
-async def test_a_fork_brings_its_parents_changes_too(talk, workspace, tmp_path):
+async def test_applying_a_fork_also_applies_its_parents_changes(talk, workspace, tmp_path):
     write(workspace, {"data/x": "precious"})
     clean = shutil.copytree(workspace, tmp_path / "clean")
     first = sh("echo parent > a.txt; echo data > .gitignore")
@@ -25,7 +25,7 @@ async def test_a_fork_brings_its_parents_changes_too(talk, workspace, tmp_path):
     await fork.send_message("Go on.")
     await fork.run()
     assert await fork.apply_changes(clean)
-    assert names(clean) == [".gitignore", "a.txt", "b.txt", "data/x"]
+    assert file_names(clean) == [".gitignore", "a.txt", "b.txt", "data/x"]
 
     write(workspace, {"a.txt": "the user's since the fork"})
     assert await fork.apply_changes(workspace)
@@ -39,10 +39,10 @@ async def test_a_file_moved_to_an_ignored_folder_is_not_deleted_unasked(talk, wo
     run = await talk([*map(sh, work), FINISH], upload=True, confirm="never")
     await run.run()
     await run.apply_changes(workspace)
-    assert names(workspace) == [".gitignore", "new", "report", "small"]
+    assert file_names(workspace) == [".gitignore", "new", "report", "small"]
     assert "Not deleted: report, small." in caplog.text
     await run.apply_changes(workspace, delete_moved=True)
-    assert names(workspace) == [".gitignore", "new"]
+    assert file_names(workspace) == [".gitignore", "new"]
 
 
 @pytest.mark.parametrize(
@@ -59,12 +59,12 @@ async def test_other_hidden_moves_do_not_delete_the_users_file(talk, workspace, 
     run = await talk([sh(command), sh("rm dead"), FINISH], upload=True, confirm="never")
     await run.run()
     await run.apply_changes(workspace)
-    assert names(workspace) == [".gitignore", "archive.sh", "docs/report"]
+    assert file_names(workspace) == [".gitignore", "archive.sh", "docs/report"]
     await run.apply_changes(workspace, delete_moved=True)
-    assert names(workspace) == [".gitignore", "archive.sh"]
+    assert file_names(workspace) == [".gitignore", "archive.sh"]
 
 
-def test_an_upload_that_is_repeated_after_a_crash_spares_a_later_edit(workspace, home):
+def test_an_upload_repeated_after_a_crash_does_not_overwrite_a_later_edit(workspace, home):
     write(workspace, {"a": "old"})
     for _ in range(2):
         place_file(home, workspace, "a", b"uploaded", home / "note")
@@ -78,5 +78,5 @@ def test_an_upload_that_is_repeated_after_a_crash_spares_a_later_edit(workspace,
 def test_an_export_in_progress_leaves_no_partial_file(workspace):
     with staged(workspace / "out.zip", "export") as file:
         file.write(b"whole")
-        assert names(workspace) == []
+        assert file_names(workspace) == []
     assert contents(workspace) == {"out.zip": (False, b"whole")}

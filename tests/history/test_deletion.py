@@ -31,20 +31,20 @@ from tests.support.services import (
 )
 from tests.support.waiting import eventually
 
-RECORD = Delete(by="ann")
+DELETION = Delete(by="ann")
 
 
 @pytest.fixture
-def a_day_later(monkeypatch):
+def end_blob_grace_period(monkeypatch):
     return lambda: monkeypatch.setattr(pruner, "UNNAMED_BLOB_SECONDS", 0)
 
 
-async def blob_messages(log):
+async def count_blob_messages(log):
     info = await management.api(log.connection, "STREAM.INFO.OBJ_handrail_blobs_default")
     return info["state"]["messages"]
 
 
-def rows():
+def dump_database():
     engine = open_database(services.database(load()))
     with engine.begin() as connection:
         tables = [table for table in (*metadata.sorted_tables, passages) if "seq" in table.c]
@@ -54,7 +54,9 @@ def rows():
 
 
 @pytest.mark.usefixtures("database")
-async def test_a_deletion_leaves_a_record_and_keeps_forks_intact(talk, log, home, a_day_later):
+async def test_a_deletion_leaves_a_record_and_keeps_forks_intact(
+    talk, log, home, end_blob_grace_period
+):
     script = [sh("echo early > a"), sh("echo zebra > b; cat a b"), FINISH]
     parent = await talk(script, upload=True, secrets={"TOKEN": "made-up-secret-value"})
     await parent.run()
@@ -66,22 +68,22 @@ async def test_a_deletion_leaves_a_record_and_keeps_forks_intact(talk, log, home
         assert (await archive.search("giraffe")).hits
         assert await archive.delete(parent.id[:8], "It was asked for.") == [parent.id]
         assert not (await archive.search("giraffe")).hits
-        assert "giraffe" not in rows()
+        assert "giraffe" not in dump_database()
         assert [(e.kind, e.void) for e in await read_events(log, parent.id)] == [("delete", None)]
         with pytest.raises(HandrailError, match=r"was deleted by .* \(It was asked for.\)"):
             await parent.summary()
         assert [await log.blobs.get(name) for name in late] == [None, None]
         assert not list(home.glob(f"*/copies/*{parent.id}*"))
 
-        a_day_later()
+        end_blob_grace_period()
         await pruner.prune(log)
         assert (await fork.run()).status == "finished"
         assert tool_results(talk.model)[-1].startswith("early\nzebra")
         assert "+early" in await fork.diff("step:0", "step:1")
         await archive.delete(fork.id)
         await archive.search("stored")
-    assert await blob_messages(log) == 0
-    assert "zebra" not in rows()
+    assert await count_blob_messages(log) == 0
+    assert "zebra" not in dump_database()
 
 
 async def test_sub_agents_are_deleted_with_their_parent_and_running_work_is_not_deleted(
@@ -98,12 +100,12 @@ async def test_sub_agents_are_deleted_with_their_parent_and_running_work_is_not_
     async with run_services(log), scripted_conversation(log, workspace, [step, FINISH]) as (id, _):
         await eventually((workspace / "begun").exists)
         with pytest.raises(HandrailError, match="Interrupt it first"):
-            await source.delete(id, RECORD)
+            await source.delete(id, DELETION)
         (workspace / "go").touch()
         [child] = (await wait_until_idle(log, id)).children
         with pytest.raises(HandrailError, match=f"Delete {id}"):
-            await source.delete(child, RECORD)
-        assert await source.delete(id, RECORD) == [id, child]
+            await source.delete(child, DELETION)
+        assert await source.delete(id, DELETION) == [id, child]
         await append_event(log, id, "user.message", text="late")
         assert (await pruner.prune(log)).conversations == [id, child]
     assert [[e.payload for e in await read_events(log, each)] for each in (id, child)] == [
@@ -126,7 +128,7 @@ async def test_retention_deletes_conversations_that_have_been_idle_long_enough(l
 
 
 async def test_a_new_conversation_in_the_same_folder_does_not_depend_on_pruned_data(
-    log, workspace, a_day_later
+    log, workspace, end_blob_grace_period
 ):
     (workspace / "a").write_text("first")
     source = Conversations(log)
@@ -137,9 +139,9 @@ async def test_a_new_conversation_in_the_same_folder_does_not_depend_on_pruned_d
             ) as (id, _):
                 await wait_until_idle(log, id)
             assert (await wait_until_idle(log, await source.fork(id, None, {}))).files.snapshot
-            a_day_later()
+            end_blob_grace_period()
             for each in await log.conversations():
-                await source.delete(each, RECORD)
+                await source.delete(each, DELETION)
             assert (await pruner.prune(log)).blobs >= 5
 
 
@@ -150,14 +152,14 @@ async def test_a_blob_requested_during_a_prune_is_kept_with_the_blobs_that_it_re
     top = await log.blobs.put(manifest := b'{"pack": ["%s"]}' % piece.encode())
     ahead = await log.blobs.put(b"stored ahead of its event")
     await append_event(log, "c", "user.created", workspace="/w", upload=top)
-    await Conversations(log).delete("c", RECORD)
+    await Conversations(log).delete("c", DELETION)
     remove = log.blobs.remove
 
-    async def just_too_late(label):
+    async def put_then_remove(label):
         await log.blobs.put(manifest)
         return await remove(label)
 
-    monkeypatch.setattr(log.blobs, "remove", just_too_late)
+    monkeypatch.setattr(log.blobs, "remove", put_then_remove)
     assert (await pruner.prune(log)).spared == 2
     assert None not in [await log.blobs.get(name) for name in (top, piece, ahead)]
 
@@ -166,20 +168,22 @@ async def test_a_fork_that_races_a_deletion_is_refused(log, monkeypatch):
     source, fork_of = Conversations(log), inherited_history.fork_of
     await append_event(log, "c", "user.created", workspace="/w", upload=await log.blobs.put(b"{}"))
 
-    async def overtaken(*arguments):
-        await source.delete("c", RECORD)
+    async def fork_after_deletion(*arguments):
+        await source.delete("c", DELETION)
         await pruner.prune(log)
         return await fork_of(*arguments)
 
-    monkeypatch.setattr(inherited_history, "fork_of", overtaken)
+    monkeypatch.setattr(inherited_history, "fork_of", fork_after_deletion)
     with pytest.raises(HandrailError, match="was deleted"):
         await source.fork("c", None, {})
     await pruner.prune(log)
     assert await log.conversations() == []
 
 
-async def test_nothing_is_pruned_while_a_newer_release_or_a_restore_is_running(log, a_day_later):
-    a_day_later()
+async def test_nothing_is_pruned_while_a_newer_release_or_a_restore_is_running(
+    log, end_blob_grace_period
+):
+    end_blob_grace_period()
     blob = await log.blobs.put(b"named in some new way")
     await append_event(log, "c", "user.created", workspace="/w", rules=99)
     with pytest.raises(HandrailError, match="newer release"):
@@ -191,12 +195,12 @@ async def test_nothing_is_pruned_while_a_newer_release_or_a_restore_is_running(l
     assert await log.blobs.get(blob)
 
 
-async def test_a_long_text_that_another_client_spilled_is_not_pruned(log, a_day_later):
+async def test_a_long_text_that_another_client_spilled_is_not_pruned(log, end_blob_grace_period):
     await append_event(log, "c", "user.created", workspace="/w")
     spill = {"path": ["text"], "blob": await log.blobs.put(b"x" * 2000)}
     body = {"schema_version": 1, "idempotency_key": "k", "payload": {"text": "x" * 1000}}
     data = json.dumps(body | {"spilled": [spill]}).encode()
     await append_raw(log, "handrail.default.c.user.message", data)
-    a_day_later()
+    end_blob_grace_period()
     await pruner.prune(log)
     assert (await read_events(log, "c"))[-1].payload["text"] == "x" * 2000

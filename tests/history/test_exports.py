@@ -25,12 +25,12 @@ from tests.support.services import FINISH, sh, tool_results
 SECRET = "made-up-secret-value"
 
 
-def parts_of(file):
+def unzip(file):
     with zipfile.ZipFile(file) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def packed(parts, how=zipfile.ZIP_DEFLATED):
+def zip_parts(parts, how=zipfile.ZIP_DEFLATED):
     with zipfile.ZipFile(file := io.BytesIO(), "w", how) as archive:
         for name, data in parts.items():
             archive.writestr(name, data)
@@ -50,7 +50,7 @@ async def test_a_conversation_moves_to_another_installation(talk, workspace, tmp
     async with AsyncArchive() as archive:
         await archive.export(ours.id, file := tmp_path / "it.zip")
         assert (await archive.verify(file)).keys == (await archive.verify(ours.id)).keys
-    parts = parts_of(file)
+    parts = unzip(file)
     [sealed] = [e.payload["sealed"] for e in before[0] if e.kind == "secret"]
     assert f"blobs/{sealed[7:]}" not in parts
     assert sum(map(len, parts.values())) < 200_000, "an earlier conversation's file came along"
@@ -78,7 +78,7 @@ async def test_a_conversation_moves_to_another_installation(talk, workspace, tmp
     )
 
 
-def with_lines(parts, change, resign=False):
+def edit_events(parts, change, resign=False):
     id = json.loads(parts["export.json"])["conversations"][0]
     events = [json.loads(line) for line in parts[f"{id}/events.jsonl"].splitlines()]
     change(events)
@@ -90,73 +90,81 @@ def with_lines(parts, change, resign=False):
         )
 
 
-def with_about(parts, **fields):
+def edit_export_json(parts, **fields):
     parts["export.json"] = json.dumps(json.loads(parts["export.json"]) | fields)
 
 
-def with_files(parts, change):
-    """Changes the last checkpoint, under a name that suits it."""
+def edit_last_checkpoint(parts, change):
+    """Change the last checkpoint's manifest, and store it under its new digest."""
     snapshots = json.loads(parts["export.json"])["snapshots"]
     old, new = list(snapshots.items())[-1]
     data = json.dumps(change(json.loads(parts[f"blobs/{new[7:]}"]))).encode()
     parts[f"blobs/{digest(data)[7:]}"] = data
-    with_about(parts, snapshots=snapshots | {old: digest(data)})
+    edit_export_json(parts, snapshots=snapshots | {old: digest(data)})
 
 
-def a_pack(parts):
+def pack_name(parts):
     return next(name for name, data in parts.items() if data.startswith(b"PACK"))
 
 
-def with_heritage(parts, own_id=False, **fields):
+def add_heritage(parts, own_id=False, **fields):
     id = json.loads(parts["export.json"])["conversations"][0]
     created = json.loads(parts[f"{id}/events.jsonl"].splitlines()[0])
     piece = gzip.compress(json.dumps(created | {"conversation_id": id if own_id else "c"}).encode())
     parts[f"blobs/{digest(piece)[7:]}"] = piece
     past = {"conversation": "c", "event_id": "e", "history": [digest(piece)]} | fields
-    with_lines(parts, lambda e: e[0]["payload"].update(heritage=past), resign=True)
+    edit_events(parts, lambda e: e[0]["payload"].update(heritage=past), resign=True)
 
 
-def without_files(parts):
-    with_about(parts, missing=list(json.loads(parts["export.json"])["snapshots"]), snapshots={})
+def remove_checkpoints(parts):
+    edit_export_json(
+        parts, missing=list(json.loads(parts["export.json"])["snapshots"]), snapshots={}
+    )
 
 
-HOSTILE = {
-    "timezone": lambda p: with_lines(p, lambda e: e[6].update(timestamp="2020-01-01T00:00:00")),
-    "event_id": lambda p: with_lines(p, lambda e: e[-1].update(event_id="a b")),
-    "export was changed": lambda p: with_lines(p, lambda e: e[3].update(void="duplicate")),
-    "no conversation can go on": lambda p: with_heritage(p, steps=10**15),
-    "inherits from itself": lambda p: with_heritage(p, own_id=True),
-    "its last checkpoint": without_files,
-    "format": lambda p: with_about(p, format=0),
-    "was changed": lambda p: with_lines(p, lambda e: e[1]["payload"].update(text="Other.")),
-    "was dropped": lambda p: with_lines(p, lambda e: e.pop()),
-    "was added": lambda p: with_lines(p, lambda e: e.append(e[-1] | {"seq": 9999})),
-    "export was added": lambda p: with_lines(p, lambda e: e.insert(3, e[2])),
-    "not the log of that": lambda p: with_lines(p, lambda e: e.pop(0), resign=True),
-    "line 2 of": lambda p: with_lines(p, lambda e: e[1].pop("kind")),
-    "Upgrade Handrail": lambda p: with_about(p, format=2, conversations=None),
-    "newer release": lambda p: with_lines(p, lambda e: e[0]["payload"].update(rules=99), True),
-    "inherited history": lambda p: with_lines(
+TAMPERINGS = {
+    "timezone": lambda p: edit_events(p, lambda e: e[6].update(timestamp="2020-01-01T00:00:00")),
+    "event_id": lambda p: edit_events(p, lambda e: e[-1].update(event_id="a b")),
+    "export was changed": lambda p: edit_events(p, lambda e: e[3].update(void="duplicate")),
+    "no conversation can go on": lambda p: add_heritage(p, steps=10**15),
+    "inherits from itself": lambda p: add_heritage(p, own_id=True),
+    "its last checkpoint": remove_checkpoints,
+    "format": lambda p: edit_export_json(p, format=0),
+    "was changed": lambda p: edit_events(p, lambda e: e[1]["payload"].update(text="Other.")),
+    "was dropped": lambda p: edit_events(p, lambda e: e.pop()),
+    "was added": lambda p: edit_events(p, lambda e: e.append(e[-1] | {"seq": 9999})),
+    "export was added": lambda p: edit_events(p, lambda e: e.insert(3, e[2])),
+    "not the log of that": lambda p: edit_events(p, lambda e: e.pop(0), resign=True),
+    "line 2 of": lambda p: edit_events(p, lambda e: e[1].pop("kind")),
+    "Upgrade Handrail": lambda p: edit_export_json(p, format=2, conversations=None),
+    "newer release": lambda p: edit_events(p, lambda e: e[0]["payload"].update(rules=99), True),
+    "inherited history": lambda p: edit_events(
         p,
         lambda e: e[0]["payload"].update(
-            heritage={"conversation": "c", "event_id": "e", "history": ["sha256:" + a_pack(p)[6:]]}
+            heritage={
+                "conversation": "c",
+                "event_id": "e",
+                "history": ["sha256:" + pack_name(p)[6:]],
+            }
         ),
         resign=True,
     ),
-    "should match pattern": lambda p: with_about(p, conversations=["../../etc"]),
+    "should match pattern": lambda p: edit_export_json(p, conversations=["../../etc"]),
     "lacks export.json": lambda p: p.pop("export.json"),
     "export.json cannot be read": lambda p: p.update({"export.json": "[" * 100_000}),
-    "lacks blobs/": lambda p: p.pop(a_pack(p)),
-    "the blob sha256": lambda p: p.update({a_pack(p): b"PACK"}),
-    "is over 32 MiB": lambda p: p.update({a_pack(p): bytes(40 << 20)}),
-    "not those that its events name": lambda p: with_about(p, snapshots={}),
-    "were changed": lambda p: with_files(p, lambda m: {"format": 1}),
-    "the checkpoint .* cannot be read": lambda p: with_files(p, lambda m: m | {"pack": []}),
+    "lacks blobs/": lambda p: p.pop(pack_name(p)),
+    "the blob sha256": lambda p: p.update({pack_name(p): b"PACK"}),
+    "is over 32 MiB": lambda p: p.update({pack_name(p): bytes(40 << 20)}),
+    "not those that its events name": lambda p: edit_export_json(p, snapshots={}),
+    "were changed": lambda p: edit_last_checkpoint(p, lambda m: {"format": 1}),
+    "the checkpoint .* cannot be read": lambda p: edit_last_checkpoint(
+        p, lambda m: m | {"pack": []}
+    ),
 }
 
 
 @pytest.fixture
-async def refused(log, tmp_path):
+async def assert_import_refused(log, tmp_path):
     async with AsyncArchive() as archive:
 
         async def attempt(data, cause):
@@ -168,32 +176,40 @@ async def refused(log, tmp_path):
         yield attempt
 
 
-async def test_a_hostile_export_is_refused_whole(refused, monkeypatch):
-    for cause, change in HOSTILE.items():
-        change(parts := parts_of(EXPORT))
-        await refused(packed(parts), cause)
-    await refused(packed(parts_of(EXPORT), zipfile.ZIP_BZIP2), "other than deflate")
-    await refused(b"", "not an export")
-    await refused(Path(__file__).read_bytes(), "not an export")
+async def test_a_tampered_export_is_refused_and_nothing_is_imported(
+    assert_import_refused, monkeypatch
+):
+    for cause, change in TAMPERINGS.items():
+        change(parts := unzip(EXPORT))
+        await assert_import_refused(zip_parts(parts), cause)
+    await assert_import_refused(zip_parts(unzip(EXPORT), zipfile.ZIP_BZIP2), "other than deflate")
+    await assert_import_refused(b"", "not an export")
+    await assert_import_refused(Path(__file__).read_bytes(), "not an export")
     monkeypatch.setattr(zip_format, "EXPORT_BYTES", 1 << 20)
-    await refused(packed(parts_of(EXPORT) | {"bomb": bytes(2 << 20)}), "over the limit")
+    await assert_import_refused(
+        zip_parts(unzip(EXPORT) | {"bomb": bytes(2 << 20)}), "over the limit"
+    )
     monkeypatch.setattr(zip_format, "EXPORT_INDEX_BYTES", 0)
-    await refused(packed({f"{n:999}": b"" for n in range(1100)}), "too many parts")
+    await assert_import_refused(zip_parts({f"{n:999}": b"" for n in range(1100)}), "too many parts")
 
 
-async def test_a_cut_or_damaged_export_is_refused_whole(refused):
-    whole, chance = EXPORT.read_bytes(), random.Random(7)
-    for size in [*chance.sample(range(2, len(whole)), 20), len(whole) - 1]:
-        await refused(whole[:size], "cut short")
+async def test_a_truncated_or_damaged_export_is_refused_and_nothing_is_imported(
+    assert_import_refused,
+):
+    whole, rng = EXPORT.read_bytes(), random.Random(7)
+    for size in [*rng.sample(range(2, len(whole)), 20), len(whole) - 1]:
+        await assert_import_refused(whole[:size], "cut short")
     with zipfile.ZipFile(EXPORT) as archive:
         for part in archive.infolist():
             at = part.header_offset + 30 + len(part.filename) + part.compress_size // 2
-            await refused(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :], "damaged")
+            await assert_import_refused(
+                whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :], "damaged"
+            )
 
 
 async def test_an_export_re_signed_with_another_key_fails_verification(tmp_path):
-    with_lines(parts := parts_of(EXPORT), lambda e: e[1]["payload"].update(text="Other."), True)
-    (file := tmp_path / "forged.zip").write_bytes(packed(parts))
+    edit_events(parts := unzip(EXPORT), lambda e: e[1]["payload"].update(text="Other."), True)
+    (file := tmp_path / "forged.zip").write_bytes(zip_parts(parts))
     async with AsyncArchive() as archive:
         genuine = await archive.verify(EXPORT)
         assert (await archive.verify(file)).keys != genuine.keys
@@ -205,7 +221,7 @@ async def fault_in(tmp_path):
     async with AsyncArchive() as archive:
 
         async def verify(parts, heads=()):
-            (file := tmp_path / "other.zip").write_bytes(packed(parts))
+            (file := tmp_path / "other.zip").write_bytes(zip_parts(parts))
             fault = (await archive.verify(file, heads)).fault
             return fault and fault.what
 
@@ -213,27 +229,27 @@ async def fault_in(tmp_path):
 
 
 async def test_an_export_with_a_part_removed_fails_verification(fault_in):
-    without_files(parts := parts_of(EXPORT))
+    remove_checkpoints(parts := unzip(EXPORT))
     assert await fault_in(parts) == "incomplete"
-    parent, _ = json.loads((parts := parts_of(EXPORT))["export.json"])["conversations"]
-    with_about(parts, conversations=[parent])
+    parent, _ = json.loads((parts := unzip(EXPORT))["export.json"])["conversations"]
+    edit_export_json(parts, conversations=[parent])
     assert await fault_in(parts) == "incomplete"
 
 
 async def test_stored_heads_do_not_cover_events_that_a_third_party_appended(fault_in):
-    id = json.loads((parts := parts_of(EXPORT))["export.json"])["conversations"][0]
+    id = json.loads((parts := unzip(EXPORT))["export.json"])["conversations"][0]
     kept = [Head.model_validate_json(line) for line in parts[f"{id}/heads.jsonl"].splitlines()]
     assert await fault_in(parts, kept) is None
-    said = json.loads(parts[f"{id}/events.jsonl"].splitlines()[1])
-    forged = said | {"seq": 9999, "event_id": "new", "idempotency_key": "new"}
+    message = json.loads(parts[f"{id}/events.jsonl"].splitlines()[1])
+    forged = message | {"seq": 9999, "event_id": "new", "idempotency_key": "new"}
     head = ChainSigner(bytes(32)).head("default", id, kept[-1], [hash_chain.entry(Event(**forged))])
     assert await fault_in(parts, [*kept, head]) == "later"
-    with_lines(parts, lambda events: events.append(forged))
+    edit_events(parts, lambda events: events.append(forged))
     parts[f"{id}/heads.jsonl"] += head.model_dump_json().encode()
     assert await fault_in(parts, kept) == "unsigned"
 
 
-async def test_no_export_is_made_that_cannot_be_read(log, tmp_path, monkeypatch):
+async def test_an_export_too_large_to_import_is_not_written(log, tmp_path, monkeypatch):
     await append_event(log, "c", "user.created", workspace="/w")
     monkeypatch.setattr(zip_format, "HISTORY_BYTES", 100)
     async with AsyncArchive() as archive:

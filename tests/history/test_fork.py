@@ -83,7 +83,7 @@ async def test_a_fork_sends_its_parents_request_and_several_forks_run_concurrent
     assert (await changed.diff()).endswith(" 1\n+other\n")
 
 
-async def test_a_fork_in_mid_step_of_a_running_conversation(talk, workspace):
+async def test_a_running_conversation_can_be_forked_in_the_middle_of_a_step(talk, workspace):
     parent = await talk(
         [[sh("touch one"), sh(BLOCKING_COMMAND), sh("touch three")], sh("ls"), FINISH]
     )
@@ -95,7 +95,7 @@ async def test_a_fork_in_mid_step_of_a_running_conversation(talk, workspace):
     assert (await parent.summary()).status == "running"
 
 
-async def test_a_fork_of_a_fork_keeps_summaries_the_plan_and_all_that_can_be_recalled(talk):
+async def test_a_fork_of_a_fork_keeps_summaries_the_plan_and_recallable_history(talk):
     plan = call("task_tracker", task_list=[{"title": "Go far"}])
     work = [Reply(f"Musing {n}. " * 100, [large_output_call(n, 300)]) for n in range(30)]
     script = [plan, *work, call("recall", step=2), FINISH]

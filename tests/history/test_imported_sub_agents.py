@@ -1,4 +1,4 @@
-"""An import brings the logs of the export's sub-agents along."""
+"""An import includes the logs of the export's sub-agents."""
 
 from handrail import AsyncArchive
 from handrail._backends.backend import open_backend
@@ -20,7 +20,7 @@ def step(request):
 
 
 async def tree(source, id):
-    """Each conversation's task and commands, with those of its sub-agents."""
+    """Return the conversation's task, its command outputs, and the same for its sub-agents."""
     summary = summarize(await source.load(id))
     events = [event for each in await inherited_history.generations(source, id) for event in each]
     task = next(event.payload["text"] for event in events if event.kind == "message")

@@ -1,8 +1,8 @@
-"""The user and the agent edit at random. Then come rewinds, forks and applies, which may crash.
+"""The user and the agent edit at random, and then rewind, fork and apply, with crashes.
 
-Every scenario runs the real services, sandbox and checkpoints. Two things are checked: nothing
-that the user wrote is lost, and each path without a clash holds exactly what the model of
-tests/support/random_edits.py says. A failing test prints its scenario.
+Every scenario runs the real services, sandbox and checkpoints. Two things are checked: nothing that
+the user wrote is lost, and each path without a conflict holds exactly what the model in
+tests/support/random_edits.py predicts. A failing test prints its scenario.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ pytestmark = pytest.mark.e2e
 QUICK, ALL = 2, 50
 SEEDS = [n if n < QUICK else pytest.param(n, marks=pytest.mark.slow) for n in range(ALL)]
 LINES_AROUND, LINES_PER_CHANGE = 150, 50
-"""About how many lines of code a transaction runs. A crash after the last one is tried too."""
+"""Roughly how many lines of code a transaction runs. A crash after the last is tried too."""
 
 
 class Scenario:
@@ -50,9 +50,9 @@ class Scenario:
         self.editor = random_edits.EditGenerator(self.random)
         self.workspace, self.home = workspace, home
         self.edits = []
-        """Each is (author, tree before, tree after), of the user's own folder."""
+        """The edits of the user's own folder, as (author, tree before, tree after)."""
         self.points = []
-        """Each is (name, how many edits came before it, the agent's files then)."""
+        """The points in history, as (name, number of earlier edits, the agent's files then)."""
         self.replies = queue.Queue()
         self.model = ScriptedModel([lambda _: self.replies.get()] * 200)
         self.exits = AsyncExitStack()
@@ -134,7 +134,7 @@ class Scenario:
         assert tokens - users_tokens(read(self.workspace)) - rescued == set()
 
     async def rewind(self, point, since):
-        """Return the `rewound` event, or None if a crash has put the model out of step."""
+        """Return the `rewound` event, or None if the expected files are unknown after a crash."""
         before = read(self.workspace)
         expected, keep = random_edits.undone(self.edits[since:], before), []
         print("rewind to", point)
@@ -175,9 +175,10 @@ class Scenario:
         return done
 
     def _deleted(self, since):
-        """What an earlier rewind may have brought back, and this one may take away again.
+        """Return the user's tokens that this rewind may remove.
 
-        That is what the agent had deleted by the point, and what the user has deleted a copy of.
+        An earlier rewind may have restored them. They are the tokens that the agent had deleted
+        before the point, and those of which the user has deleted a copy.
         """
         earlier = set().union(*(users_tokens(tree) for _, tree, _ in self.edits[:since]))
         deleted = earlier - users_tokens(self.edits[since - 1][2])
@@ -188,7 +189,7 @@ class Scenario:
         return deleted
 
     async def _crash_in_rewind(self, point, keep):
-        """The runtime says nothing more after the crash, and the client goes away."""
+        """Crash the runtime during a rewind, so that it never replies, and close the client."""
 
         async def until_the_crash(*arguments):
             with suppress(Crashed):
@@ -220,11 +221,11 @@ class Scenario:
             assert mismatches(found, expected, unchecked | touched) == {}
 
     async def apply(self, base, unchecked=frozenset()):
-        """`base` is what both sides began with."""
+        """Apply the agent's changes and check the result. Both sides started from `base`."""
         before, copy = read(self.workspace), read(self.agents_folder)
         expected = random_edits.merged(not_ignored(base), before, not_ignored(copy))
         deleted = {path for path in before if path not in expected}
-        # The agent may overwrite what it was given, but not by moving it out of sight.
+        # The agent may overwrite a user's file, but a move to an ignored path must not lose it.
         hidden = users_tokens({p: before[p] for p in deleted}) & users_tokens(copy)
         tokens = users_tokens(before) - users_tokens(not_ignored(base)) | hidden
         in_doubt = unchecked | (deleted if copy != not_ignored(copy) else set())
@@ -273,7 +274,7 @@ async def scenario(request, seed, log, workspace, home, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_rewinds(scenario):
+async def test_rewinds_keep_the_users_random_edits(scenario):
     await scenario.begin()
     for steps in (12, 5):
         await scenario.turn(steps)
@@ -287,7 +288,7 @@ async def test_rewinds(scenario):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_applying_an_uploaded_copy(scenario):
+async def test_applying_an_uploaded_copy_keeps_the_users_random_edits(scenario):
     await scenario.begin(upload=True)
     base = read(scenario.workspace)
     await scenario.turn(7)
@@ -295,7 +296,7 @@ async def test_applying_an_uploaded_copy(scenario):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_applying_a_fork(scenario, workspace, tmp_path):
+async def test_applying_a_fork_keeps_the_users_random_edits(scenario, workspace, tmp_path):
     await scenario.begin()
     origin, clean = read(workspace), shutil.copytree(workspace, tmp_path / "clean")
     await scenario.turn(6)
@@ -306,7 +307,7 @@ async def test_applying_a_fork(scenario, workspace, tmp_path):
     await scenario.turn(4)
     assert scenario.points[0][2] == not_ignored(base)
 
-    # A clean copy gets all that the parent and the fork did, where the user did nothing.
+    # A clean copy gets the parent's and the fork's changes to paths that the user left alone.
     by_user = [differing(old, new) for who, old, new in scenario.edits[:since] if who == "user"]
     expected = random_edits.merged(
         not_ignored(origin), origin, not_ignored(read(scenario.agents_folder))
@@ -320,7 +321,8 @@ async def test_applying_a_fork(scenario, workspace, tmp_path):
     except HandrailError:
         assert unchecked
 
-    # A path that is back to how it began lacks the inherited changes, and may get them again.
+    # A path that has its original content again lacks the inherited changes, so the apply may bring
+    # them back.
     now, changed = read(workspace), differing(origin, base)
     lacking = {path for path in changed if _content(now, path) == _content(origin, path)}
     await scenario.apply(base, lacking)

@@ -22,7 +22,7 @@ async def test_the_same_actions_give_the_same_results_in_a_fresh_sandbox(talk, w
     assert (await run.rerun("step:1")).matched == 1
 
 
-async def test_the_first_difference_is_named_and_nothing_runs_after_it(talk):
+async def test_a_rerun_stops_at_the_first_difference_and_reports_it(talk):
     run = await talk([sh("echo same"), sh("cat /proc/sys/kernel/random/uuid"), sh("true"), FINISH])
     await run.run()
     found = await run.rerun()

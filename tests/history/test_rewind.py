@@ -24,7 +24,8 @@ async def test_a_rewind_restores_files_and_chat_and_keeps_the_users_edits(talk, 
     run = await talk([sh("echo 1 > a"), second, FINISH], confirm="never")
     await run.run()
     write(workspace, {"mine": "my work", ".env": "private"})
-    done = await run.rewind("step:1", unattributed="keep")  # the job might have written them
+    # The background job might have written the user's files.
+    done = await run.rewind("step:1", unattributed="keep")
     assert sorted(done.payload["files"]) == ["a", "gone", "link"]
     names = sorted(path.name for path in workspace.iterdir())
     assert (names, running(workspace, "sleep", "603")) == (
@@ -43,7 +44,7 @@ async def test_a_rewind_restores_files_and_chat_and_keeps_the_users_edits(talk, 
     assert all([(await run.request(step)).matches for step in range(1, 6)])
 
 
-async def test_a_rewind_to_before_a_summary_and_on_to_the_next(talk):
+async def test_a_conversation_rewound_to_before_a_summary_is_condensed_again(talk):
     work = [Reply(f"Musing {n}. " * 100, [large_output_call(n, 300)]) for n in range(16)]
     run = await talk([*work, FINISH], agent={"context_window": 8000})
     await run.run()

@@ -14,7 +14,7 @@ from tests.support.waiting import WAIT_SECONDS, eventually
 RISKY = sh("touch theirs", security_risk="HIGH")
 
 
-def last_words(model):
+def user_messages(model):
     return [m["content"] for m in model.requests[-1]["messages"] if m["role"] == "user"]
 
 
@@ -36,8 +36,8 @@ async def test_a_person_works_in_the_agents_shell_and_the_agent_sees_it(talk, wo
         "[Not run: ann took over.]",
         "2\n[exit code 0]",
     ]
-    _, deed, released = last_words(talk.model)
-    assert ("ann took your place" in deed, "export K=2" in deed) == (True, True)
+    _, user_action, released = user_messages(talk.model)
+    assert ("ann took your place" in user_action, "export K=2" in user_action) == (True, True)
     assert released.endswith("Mind K.")
 
 
@@ -109,7 +109,9 @@ async def test_edited_arguments_get_a_new_verdict(talk, workspace):
     assert [v["decision"] for v in verdicts] == ["ask", "deny", "ask", "ask", "allow"]
 
 
-async def test_a_person_can_act_after_the_program_that_ran_it_has_ended(talk, log, workspace):
+async def test_a_person_can_act_after_the_program_that_started_the_conversation_has_ended(
+    talk, log, workspace
+):
     with ScriptedModel([]) as model:
         async with AsyncConversation(Agent(model.name, base_url=model.url), workspace) as host:
             person = await talk(id=host.id)

@@ -1,4 +1,4 @@
-"""Whatever point a rewind or a fork goes to, the model is never asked to work without a task."""
+"""After a rewind or a fork to any point, the model is never called without a task."""
 
 import pytest
 

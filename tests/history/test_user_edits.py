@@ -19,8 +19,8 @@ TEXT = "".join(f"line {n}\n" for n in range(1, 10))
 
 
 @pytest.fixture(autouse=True)
-def unhurried(monkeypatch):
-    """A busy machine must not turn a quick command into a long one."""
+def treat_commands_as_quick(monkeypatch):
+    """Keep a command that is slow on a busy machine from counting as a long action."""
     monkeypatch.setattr(limits, "QUICK_ACTION_SECONDS", 60)
 
 
@@ -29,21 +29,21 @@ def texts(folder):
     return {p: each[1].decode() for p, each in held if each != "folder" and p[:4] != ".git"}
 
 
-def lists(preview):
+def preview_paths(preview):
     found = preview.model_dump(exclude={"digest"})
     return {name: each["paths"] for name, each in found.items() if each["count"]}
 
 
-async def finished(talk, *steps):
+async def run_to_finish(talk, *steps):
     run = await talk([*steps, FINISH], confirm="never")
     assert (await run.run()).status == "finished"
     return run
 
 
-async def test_the_users_and_another_conversations_work_stays(talk, workspace):
+async def test_a_rewind_keeps_the_work_of_the_user_and_of_another_conversation(talk, workspace):
     write(workspace, {"a.txt": TEXT, "old": "old"})
-    run = await finished(talk, sh("sed -i 1s/line/agent/ a.txt; mkdir new; touch new/made"))
-    await finished(talk, sh("echo other > other.txt; sed -i 5s/line/other/ a.txt"))
+    run = await run_to_finish(talk, sh("sed -i 1s/line/agent/ a.txt; mkdir new; touch new/made"))
+    await run_to_finish(talk, sh("echo other > other.txt; sed -i 5s/line/other/ a.txt"))
     with open(workspace / "a.txt", "a") as file:
         file.write("mine\n")
     write(workspace, {"notes.md": "notes", "new/mine": "mine"})
@@ -51,7 +51,7 @@ async def test_the_users_and_another_conversations_work_stays(talk, workspace):
 
     before, events = contents(workspace), len(await run.events())
     kept, restored = ["a.txt", "new/mine", "notes.md", "old", "other.txt"], ["a.txt", "new/made"]
-    assert lists(await run.preview_rewind("step:0")) == {"restored": restored, "kept": kept}
+    assert preview_paths(await run.preview_rewind("step:0")) == {"restored": restored, "kept": kept}
     assert (contents(workspace), len(await run.events())) == (before, events)
 
     done = await run.rewind("step:0")
@@ -67,7 +67,7 @@ async def test_the_users_and_another_conversations_work_stays(talk, workspace):
 async def test_a_conflict_is_reported_and_changes_nothing(talk, workspace):
     write(workspace, {"same line": TEXT, "binary": b"\0old", "deleted": "old", "plain": "old"})
     work = "sed -i 1s/line/agent/ 'same line'; echo new | tee -a binary plain made; rm deleted"
-    run = await finished(talk, sh(work))
+    run = await run_to_finish(talk, sh(work))
     mine = {"same line": "mine\n" + TEXT[7:], "binary": "\0mine", "deleted": "mine", "made": "mine"}
     write(workspace, mine)
     before = contents(workspace)
@@ -96,13 +96,13 @@ async def test_changes_with_an_unknown_author_are_listed_and_need_a_choice(talk,
     assert "unnamed" not in texts(workspace)
 
 
-async def test_small_ignored_files_come_back_and_the_others_are_named(talk, workspace):
+async def test_small_ignored_files_are_restored_and_the_others_are_reported(talk, workspace):
     repository(workspace, {".gitignore": "*.ini\n*.bin\n.env\nnotes\nnode_modules\n"})
     small = {"local.ini": "mine", ".env": "PAY_KEY=sk-made-up-0123456789abcdef", "notes/a": "a"}
     large = {"big.bin": "x" * (limits.LOCAL_COPY_FILE_BYTES + 1), "node_modules/m": "m"}
     write(workspace, small | large)
     work = "echo oops | tee local.ini new.ini node_modules/m; rm -r .env notes; echo >> big.bin"
-    run = await finished(talk, sh(work))
+    run = await run_to_finish(talk, sh(work))
     write(workspace, {"later.ini": "later"})
     done = await run.rewind("step:0")
     assert done.payload["files"] == [".env", "local.ini", "new.ini", "notes/a"]
@@ -115,10 +115,10 @@ async def test_small_ignored_files_come_back_and_the_others_are_named(talk, work
     assert found == small | {"later.ini": "later"}
 
 
-async def test_a_repository_that_was_deleted_is_named_and_a_fork_has_it(talk, workspace):
+async def test_a_deleted_repository_is_reported_by_a_rewind_and_restored_in_a_fork(talk, workspace):
     repository(workspace / "library", {"a": "a"})
     look = sh("git -C library log --format=%s")
-    run = await finished(talk, in_sequence(sh("rm -rf library"), look))
+    run = await run_to_finish(talk, in_sequence(sh("rm -rf library"), look))
     done = await run.rewind("step:0")
     assert (done.payload["unprotected"], done.payload["files"]) == (["library/.git"], ["library/a"])
     fork = await talk(id=await run.fork("step:0"))
@@ -126,13 +126,14 @@ async def test_a_repository_that_was_deleted_is_named_and_a_fork_has_it(talk, wo
     assert tool_results(talk.model)[0].startswith("First")
 
 
-async def test_an_unfinished_rewind_is_not_taken_for_one_with_other_choices(talk, workspace, log):
+async def test_an_unfinished_rewind_cannot_be_continued_with_other_choices(talk, workspace, log):
     with ScriptedModel([sh("touch a b"), FINISH]) as model:
         async with AsyncConversation(Agent(model.name, base_url=model.url), workspace) as first:
             await first.send_message("task")
             id = (await first.run()).id
     asked = await rewinds.request(Conversations(log), id, "step:0", unattributed="revert")
-    await Conversations(log).post(id, asked)  # No runtime is there to do it.
+    # No runtime is running, so the rewind stays unfinished.
+    await Conversations(log).post(id, asked)
     run = await talk(id=id)
     for choices in ({"keep": ["a"]}, {"unattributed": "keep"}, {"files": False}):
         with pytest.raises(HandrailError, match="its choices cannot be changed"):
@@ -147,14 +148,16 @@ async def test_file_modes_are_restored(talk, workspace):
     modes |= {"run": 0o750, "shared": 0o664, "empty": 0o711}
     for path, mode in modes.items():
         (workspace / path).chmod(mode)
-    run = await finished(talk, sh("mv key moved; mv own gone; chmod 644 run shared; rmdir empty"))
+    run = await run_to_finish(
+        talk, sh("mv key moved; mv own gone; chmod 644 run shared; rmdir empty")
+    )
     await run.rewind("step:0")
     found = {path: stat.S_IMODE((workspace / path).stat().st_mode) for path in contents(workspace)}
     assert found == modes
 
 
 @pytest.mark.parametrize("depth", [1, 2])
-async def test_a_sub_agents_job_ends_with_the_parents_rewind(talk, workspace, depth):
+async def test_a_rewind_of_the_parent_stops_a_sub_agents_background_job(talk, workspace, depth):
     write(workspace, {"a.txt": "first\n"})
     job = sh("(sleep 604 & while :; do echo job >> a.txt; sleep .02; done) &")
     script = {"level 0": [job, FINISH], "level 1": [delegate("level 0"), FINISH]}
@@ -167,9 +170,9 @@ async def test_a_sub_agents_job_ends_with_the_parents_rewind(talk, workspace, de
 
 
 @pytest.mark.parametrize("edit", ["true", "echo more >> new"])
-async def test_a_moved_file_stays_if_it_cannot_go_back(talk, workspace, edit):
+async def test_a_moved_file_stays_if_its_old_path_is_kept(talk, workspace, edit):
     write(workspace, {"old": TEXT, "new": "pushed aside\n"})
-    run = await finished(talk, sh("mv new aside; mv old new; touch made"), sh(edit))
+    run = await run_to_finish(talk, sh("mv new aside; mv old new; touch made"), sh(edit))
     write(workspace, {"old": "mine"})
     before = texts(workspace)
     done = await run.rewind("step:0", keep=["old"])
@@ -186,10 +189,10 @@ async def test_a_moved_file_stays_if_it_cannot_go_back(talk, workspace, edit):
         ["cd build", "mv report ..", "cd ..; mv report renamed"],
     ],
 )
-async def test_a_file_moved_out_of_an_unprotected_folder_is_asked_about(talk, workspace, steps):
+async def test_a_file_moved_out_of_an_unprotected_folder_needs_a_choice(talk, workspace, steps):
     files = {"build/report": "only copy", "build/x": "", "replaced": "old", "a": "a"}
     write(workspace, files | {".gitignore": "build"})
-    run = await finished(talk, sh("echo b > tmp; mv tmp a"), *map(sh, steps), sh("touch made"))
+    run = await run_to_finish(talk, sh("echo b > tmp; mv tmp a"), *map(sh, steps), sh("touch made"))
     with pytest.raises(HandrailError, match=r"not known who changed re\w+, so"):
         await run.rewind("step:0")
     await run.rewind("step:0", unattributed="keep")
@@ -200,7 +203,9 @@ async def test_a_file_moved_out_of_an_unprotected_folder_is_asked_about(talk, wo
 async def test_rewinding_a_log_from_the_first_release_loses_none_of_the_users_work(
     talk, workspace, monkeypatch
 ):
-    """That release named no authors, and made a checkpoint only before a turn's first action."""
+    """The first release recorded no authors, and made a checkpoint only before a turn's first
+    action.
+    """
 
     async def record_outside_changes(self, screen):
         if not self._surveyed:
@@ -236,7 +241,7 @@ async def test_rewinding_a_log_from_the_first_release_loses_none_of_the_users_wo
         await run.send_message("More.")
         await run.run()
     write(workspace, {"notes.md": "mine"})
-    assert lists(await run.preview_rewind("step:0")) == {
+    assert preview_paths(await run.preview_rewind("step:0")) == {
         "restored": ["edited", "new/file"],
         "kept": ["between", "notes.md"],
         "unattributed": ["both", "by-command", "saved"],

@@ -19,7 +19,7 @@ from tests.support.bus import append_event, append_raw
 from tests.support.services import run_services
 
 
-async def begin(log, texts=("one", "two", "three")):
+async def create_conversation(log, texts=("one", "two", "three")):
     await append_event(log, "c", "user.created", workspace="/w")
     return [await append_event(log, "c", "user.message", text=each) for each in texts]
 
@@ -48,11 +48,11 @@ def tamper(statement):
     ],
 )
 async def test_a_tampered_database_is_detected(log, statement, said):
-    await begin(log)
+    await create_conversation(log)
     await append_raw(log, "handrail.default.c.user.message", b"\xff")
     async with run_services(log, "persister"):
-        sound = await Conversations(log).verify("c")
-        assert (sound.fault, sound.events) == (None, 5)
+        intact = await Conversations(log).verify("c")
+        assert (intact.fault, intact.events) == (None, 5)
         tamper(statement)
         assert said in str((await Conversations(log).verify("c")).fault)
 
@@ -61,7 +61,7 @@ async def test_a_rebuild_does_not_make_a_tampered_stream_verify(log, tmp_path):
     async with AsyncArchive() as archive:
         kept = asyncio.ensure_future(anext(heads := archive.heads()))
         await archive.search("subscribed")
-        _, second, _ = await begin(log)
+        _, second, _ = await create_conversation(log)
         lines = [await kept]
         while lines[-1].seq <= second:
             lines.append(await anext(heads))
@@ -91,7 +91,7 @@ async def test_a_long_log_is_verified_page_by_page(log, monkeypatch):
     monkeypatch.setattr("handrail_persister.signed_heads.HEADS_PER_PAGE", 2)
     source = Conversations(log)
     async with run_services(log, "persister"):
-        await begin(log, ["x" * 600_000])
+        await create_conversation(log, ["x" * 600_000])
         for number in range(6):
             await source.list(ConversationListQuery())
             await append_event(log, "c", "user.message", text=f"number {number}")
@@ -101,11 +101,11 @@ async def test_a_long_log_is_verified_page_by_page(log, monkeypatch):
         assert (await source.verify("c")).fault.seq == 8
 
 
-async def test_an_export_still_matches_the_kept_heads_after_a_deletion(log, tmp_path):
+async def test_an_export_still_matches_the_saved_heads_after_a_deletion(log, tmp_path):
     async with AsyncArchive() as archive, aclosing(archive.heads()) as heads:
         first = asyncio.ensure_future(anext(heads))
         await archive.search("subscribed")
-        await begin(log, [])
+        await create_conversation(log, [])
         await archive.export("c", file := tmp_path / "c.zip")
         await archive.delete("c")
         await archive.search("stored")

@@ -23,13 +23,13 @@ async def test_withheld_files_are_named_on_this_host_and_on_another(talk, worksp
     assert "same" not in caplog.text
 
     caplog.clear()
-    shutil.rmtree(home / "checkpoints")  # another host has no local copies
+    shutil.rmtree(home / "checkpoints")  # Another host would have no local copies.
     assert not await run.diff()
     assert "new (added; holds the secret PAY_KEY), plain (modified;" in caplog.text
     assert "may have changed: .env, held, same." in caplog.text
 
 
-async def test_a_file_that_an_upload_left_out_is_not_said_to_be_deleted(talk, workspace, caplog):
+async def test_a_file_left_out_of_an_upload_is_not_reported_as_deleted(talk, workspace, caplog):
     write(workspace, FILES)
     run = await talk([sh("echo 2 >> plain"), FINISH], upload=True)
     await run.run()
