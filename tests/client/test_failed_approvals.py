@@ -7,7 +7,7 @@ from acp.schema import AllowedOutcome, RequestPermissionResponse
 
 from handrail._acp.session import AcpSession
 from handrail._backends.backend import open_backend
-from handrail._backends.new_conversations import create_conversation, prepare_conversation
+from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._cli import foreground_session, keyboard
 from handrail._cli.render.conversation_view import ConversationView
 from handrail._settings import load
@@ -27,7 +27,7 @@ async def losing(workspace, monkeypatch):
     with ScriptedModel([sh("true"), FINISH]) as model:
         settings = load(model=model.name, base_url=model.url, confirm="always")
         async with open_backend(settings) as backend:
-            id = await create_conversation(
+            id = await upload_and_create(
                 backend, prepare_conversation(settings, workspace, False, False), False, {}
             )
             post, faults = backend.conversations.post, [Unavailable("The bus is away.")]

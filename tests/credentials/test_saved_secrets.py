@@ -6,7 +6,7 @@ import pytest
 
 from handrail import Agent, AsyncConversation
 from handrail._backends.backend import open_backend
-from handrail._backends.new_conversations import create_conversation, prepare_conversation
+from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._launch.storage import keys
 from handrail._settings import load
 from handrail.testing import ScriptedModel
@@ -231,7 +231,7 @@ async def test_a_remote_clients_upload_leaves_out_saved_secrets(
         await saved.save("TOKEN", VALUE, "admin")
         async with open_backend(settings) as backend:
             created = prepare_conversation(settings, workspace, unattended=True, upload=True)
-            await create_conversation(backend, created, True, {}, said.append)
+            await upload_and_create(backend, created, True, {}, said.append)
         assert not found(await request_api(here.client("key"), "GET", "secret-fingerprints"))
     assert said[0].endswith("credentials: notes.md.")
     assert all(f"{name} (holds the secret TOKEN)" in said[-1] for name in ("conf", "wide"))

@@ -10,7 +10,7 @@ from acp import PROTOCOL_VERSION, Client, RequestError, schema as acp
 
 from handrail._acp.session import AcpSession
 from handrail._backends.backend import ClientBackend
-from handrail._backends.new_conversations import create_conversation, prepare_conversation
+from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._settings import Settings
 from handrail_core import attachments
 from handrail_schemas import __version__
@@ -60,7 +60,7 @@ class AcpAgent:
     ) -> acp.NewSessionResponse:
         created = prepare_conversation(self._settings, cwd, unattended=False, upload=False)
         session = await self._open(
-            await create_conversation(self._backend, created, False, {}), mcp_servers
+            await upload_and_create(self._backend, created, False, {}), mcp_servers
         )
         return acp.NewSessionResponse(session_id=session.state.id, modes=_modes(session))
 

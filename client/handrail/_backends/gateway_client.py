@@ -54,9 +54,16 @@ class GatewayClient:
     async def aclose(self) -> None:
         await self._http.close()
 
-    async def create(self, settings: Created, only: set[str] | None = None) -> str:
+    async def create(
+        self,
+        settings: Created,
+        only: set[str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+    ) -> str:
         """Send the settings that were set, or those named in `only`. The gateway adds the rest."""
         fields = settings.model_dump(include=only or settings.model_fields_set, exclude_none=True)
+        if secrets:
+            fields["secrets"] = dict(secrets)
         return str((await self.call("POST", "/conversations", patience=0, json=fields))["id"])
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:

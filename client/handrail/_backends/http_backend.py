@@ -40,12 +40,12 @@ class HttpBackend:
     async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
         return KnownSecrets(given, (await self.conversations.saved_fingerprints()).fingerprints)
 
-    async def create(self, created: Created) -> str:
+    async def create(self, created: Created, secrets: Mapping[str, str]) -> str:
         """Create a conversation. The gateway's settings decide whatever the user has not set."""
         chosen = {name.removeprefix("model_") for name in self.settings.model_fields_set}
         chosen |= {"workspace", "upload", "repo", "branch", "unattended"}
         chosen |= {"registered"} if created.registered else set()
-        return await self.conversations.create(created, only=chosen)
+        return await self.conversations.create(created, only=chosen, secrets=secrets)
 
     async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
         state = await self.conversations.load(conversation)

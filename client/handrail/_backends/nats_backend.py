@@ -21,6 +21,7 @@ from handrail_bus.nats import queries
 from handrail_bus.nats.streams import LEASE_SECONDS
 from handrail_common.tasks import background, stop
 from handrail_core.conversations import Conversations
+from handrail_core.creation import create_conversation
 from handrail_core.exports.exporter import Exporter
 from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues
@@ -110,10 +111,10 @@ class NatsBackend:
         finally:
             await stop(task)
 
-    async def create(self, created: Created) -> str:
+    async def create(self, created: Created, secrets: Mapping[str, str]) -> str:
         if self._bus.server:
             created = created.model_copy(update={"pool": await self.new_pool()})
-        conversation = await self.conversations.create(created)
+        conversation = await create_conversation(self.conversations, created, secrets)
         if self.runs_workers:
             self._exits.push_async_callback(self._wind_down, conversation)
         return conversation

@@ -60,7 +60,7 @@ def prepare_conversation(
     return created
 
 
-async def create_conversation(
+async def upload_and_create(
     backend: ClientBackend,
     created: Created,
     upload: bool | None,
@@ -69,7 +69,7 @@ async def create_conversation(
 ) -> str:
     """Create a conversation, after uploading its folder if that is asked for or needed."""
     settings, source = backend.settings, backend.conversations
-    secrets = creation.checked_secrets(created, secrets)
+    secrets = creation.checked_secrets(created, secrets)  # Refuse them before a long upload.
     if settings.plugins:
         known = await backend.known_secrets(secrets)
         plugins = await plugin_sources.store_plugins(settings, source.blobs, say, known)
@@ -86,6 +86,4 @@ async def create_conversation(
             if snapshot.left_out:
                 say(f"Left out: {describe(snapshot.left_out, snapshot.left_out_count)}.")
             created = created.model_copy(update={"upload": snapshot.digest})
-    conversation = await backend.create(created)
-    await creation.give_secrets(source, conversation, secrets)
-    return conversation
+    return await backend.create(created, secrets)

@@ -21,6 +21,7 @@ from handrail_common import programs
 from handrail_common.tasks import run_in_thread
 from handrail_core.conversation_handle import ConversationHandle, open_handle
 from handrail_core.conversations import Conversations
+from handrail_core.creation import create_conversation
 from handrail_runtime.worker.storage.host_storage import discard_copies
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas.errors import HandrailError, Invalid, one_line
@@ -96,7 +97,8 @@ class EvalEnvironment:
             "workspace": script.workspace or like.workspace,
             "pool": self.pool,
         }
-        state = await self.source.load(await self.source.create(like.model_copy(update=changes)))
+        id = await create_conversation(self.source, like.model_copy(update=changes))
+        state = await self.source.load(id)
         try:
             async with open_handle(self.source, state) as handle:
                 return await _run_script(handle, title, script, archive), state

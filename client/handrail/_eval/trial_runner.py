@@ -17,6 +17,7 @@ from handrail._eval.evaluation_store import TaskVersion, Trial
 from handrail._eval.patches import patch_as_text
 from handrail_common.tasks import call_plugin
 from handrail_core.changes import diffs
+from handrail_core.creation import create_conversation
 from handrail_core.history import inherited_history
 from handrail_schemas.errors import HandrailError, Invalid, one_line
 from handrail_schemas.events import payloads as p
@@ -151,7 +152,7 @@ class TrialRunner:
                     f"The script failed: {one_line(ran.output[-300:])} ({state.id})"
                 )
             created = created.model_copy(update={"upload": _latest_snapshot(state)})
-        await self.environment.source.create(created, self.state.id)
+        await create_conversation(self.environment.source, created, id=self.state.id)
 
     async def _work(self) -> None:
         source, state, settings = self.environment.source, self.state, settings_of(self.state)

@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 from pydantic import ValidationError
 
 from handrail._backends.backend import ClientBackend, open_backend
-from handrail._backends.new_conversations import create_conversation, prepare_conversation
+from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._backends.operations.identity import whoami
 from handrail._backends.tools.function_host import host_functions
 from handrail._launch.local_calls import rebuild_request
@@ -316,7 +316,7 @@ class AsyncConversation:
         created = None if self._id else prepare_conversation(settings, *how)
         self._backend = backend = await exits.enter_async_context(open_backend(settings))
         if created:
-            return await create_conversation(backend, created, self._upload, self._secrets)
+            return await upload_and_create(backend, created, self._upload, self._secrets)
         conversation = await backend.conversations.resolve(self.id)
         for name, value in self._secrets.items():
             await backend.conversations.set_secret(conversation, name, value)

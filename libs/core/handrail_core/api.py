@@ -130,8 +130,8 @@ class Backend(Protocol):
     async def known_secrets(self, given: Mapping[str, str]) -> KnownSecrets:
         """Return the given secrets, and the values or the fingerprints of the saved ones."""
 
-    async def create(self, created: Created) -> str:
-        """Create a conversation that has workers, and return its id."""
+    async def create(self, created: Created, secrets: Mapping[str, str]) -> str:
+        """Create a conversation that has workers and the given secrets, and return its id."""
 
     async def resume(self, conversation: str, flags: dict[str, Any]) -> None:
         """Set a conversation going again, with the changed settings that `flags` name."""

@@ -1,4 +1,7 @@
-"""Creates a conversation from a setup. An invalid setup is refused before anything is appended."""
+"""Creates conversations. Whatever can be refused is refused before the first event is appended.
+
+Every new conversation, other than a fork or a sub-agent, comes from `create_conversation`.
+"""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -6,14 +9,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from handrail_core.api import ConversationApi
 from handrail_core.conversations import Conversations
 from handrail_core.secrets.saved_secrets import SavedSecretStore
 from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Created, Secret
+from handrail_schemas.events.payloads import DEFAULT_WORKSPACE, Created
 from handrail_schemas.events.snapshots import NO_FILES
 from handrail_schemas.formats.json_values import digest
+from handrail_schemas.limits import SECRETS
 from handrail_schemas.policy.secrets import REPO_TOKEN, checked_value, refuse_values_in_check
 
 MakeSettings = Callable[[dict[str, Any]], Awaitable[Created]]
@@ -57,20 +60,41 @@ async def settings_for(conversations: Conversations, setup: Setup, make: MakeSet
     return await make({"workspace": DEFAULT_WORKSPACE} | given)
 
 
-async def start(
+async def create_from_setup(
     conversations: Conversations,
     setup: Setup,
     make: MakeSettings,
     secrets: Mapping[str, str],
     id: str | None = None,
 ) -> str:
-    """Create a conversation and give it its secrets. With an `id`, the call is idempotent."""
+    """Complete a setup with the installation's settings, and create the conversation."""
     settings = await settings_for(conversations, setup, make)
-    if secrets := checked_secrets(settings, secrets):
+    return await create_conversation(conversations, settings, secrets, setup.saved_secrets, id)
+
+
+async def create_conversation(
+    conversations: Conversations,
+    settings: Created,
+    secrets: Mapping[str, str] | None = None,
+    saved_secrets: Sequence[str] = (),
+    id: str | None = None,
+) -> str:
+    """Create a conversation, give it its secrets, and return its id.
+
+    It gets only those of the tenant's secrets that `saved_secrets` names. With an `id`, the call
+    is idempotent.
+    """
+    own = checked_secrets(settings, secrets or {})
+    if len({*own, *saved_secrets}) > SECRETS:
+        raise Invalid(f"A conversation may have {SECRETS} secrets. Leave some out.")
+    if own:
         await conversations.sealing_key()  # Fail now, not with a half-made conversation.
-    saved = await SavedSecretStore(conversations).for_a_conversation(setup.saved_secrets)
+    saved = await SavedSecretStore(conversations).for_a_conversation(saved_secrets)
     id = await conversations.create(settings, id)
-    await give_secrets(conversations, id, secrets, saved)
+    for secret in saved:
+        await conversations.post(id, secret, f"saved:{secret.name}")
+    for name, value in own.items():  # These come last, so they replace saved ones.
+        await conversations.set_secret(id, name, value)
     return id
 
 
@@ -79,16 +103,3 @@ def checked_secrets(settings: Created, secrets: Mapping[str, str]) -> dict[str, 
     checked = {name: checked_value(name, value) for name, value in secrets.items()}
     refuse_values_in_check(settings.check, checked.values())
     return checked
-
-
-async def give_secrets(
-    conversations: ConversationApi,
-    conversation: str,
-    secrets: Mapping[str, str],
-    saved: Sequence[Secret] = (),
-) -> None:
-    """Give a new conversation its secrets. Its own come last, so they replace saved ones."""
-    for secret in saved:
-        await conversations.post(conversation, secret, f"saved:{secret.name}")
-    for name, value in secrets.items():
-        await conversations.set_secret(conversation, name, value)

@@ -29,7 +29,7 @@ from handrail_automation.store import (
 from handrail_common.logger import logger
 from handrail_core.changes.commit_edits import edits_to_commit
 from handrail_core.conversations import Conversations
-from handrail_core.creation import start
+from handrail_core.creation import create_from_setup
 from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import HandrailError, Unavailable, explain, one_line
 from handrail_schemas.events.payloads import UserMessage
@@ -135,7 +135,9 @@ class AutomationRunner:
             setup = Setup.model_validate({"unattended": True} | found | own)
             # The token is passed only for a clone. Otherwise the agent itself would get it.
             secrets = where.secrets if setup.repo and setup.repo == where.setup.get("repo") else {}
-            await start(self._conversations, setup, self._config.make_settings, secrets, state.id)
+            await create_from_setup(
+                self._conversations, setup, self._config.make_settings, secrets, state.id
+            )
         await self._conversations.post(state.id, UserMessage(text=run.task), message_key(run))
         return run.model_copy(update={"status": "running", "conversation": state.id, "task": ""})
 

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from handrail._backends.backend import ClientBackend, open_backend
-from handrail._backends.new_conversations import create_conversation, prepare_conversation
+from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._backends.tools.function_host import host_functions
 from handrail._cli import keyboard, logs, secret_flags
 from handrail._cli.execute import fail
@@ -82,7 +82,7 @@ async def run_with(
             return 0
         raise Invalid('There is no task. Give one: handrail run "Make the failing test pass."')
     async with cli_backend(settings) as backend, AsyncExitStack() as exits:
-        state = State(await create_conversation(backend, created, upload, values or {}, _remark))
+        state = State(await upload_and_create(backend, created, upload, values or {}, _remark))
         await exits.enter_async_context(host_functions(backend, state.id))
         for each in lookups:
             await backend.conversations.submit(state.id, each)

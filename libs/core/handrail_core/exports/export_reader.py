@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from handrail_core.attestation import verify_chain
 from handrail_core.conversations import Conversations
-from handrail_core.creation import MakeSettings
+from handrail_core.creation import MakeSettings, create_conversation
 from handrail_core.exports.contents import blobs_of, scratch_store
 from handrail_core.exports.import_plan import plan_import
 from handrail_core.exports.zip_format import NEWER, ExportZipReader, damaged
@@ -77,7 +77,8 @@ async def import_(
         await target.blobs.put(data)
     # Parents come first, so that an import which is cut off leaves nothing that cannot be deleted.
     for fork, created in zip(forks, settings, strict=True):
-        await target.create(created.model_copy(update={"heritage": fork.heritage}), fork.id)
+        with_history = created.model_copy(update={"heritage": fork.heritage})
+        await create_conversation(target, with_history, id=fork.id)
     return forks[0].id
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from handrail_bus.nats.records import EXPIRING_BUCKET, RecordStore
-from handrail_core.creation import start
+from handrail_core.creation import create_from_setup
 from handrail_gateway.auth.callers import Caller
 from handrail_gateway.openai.bodies import NormalizedMessage, OpenAIRequest
 from handrail_gateway.openai.errors import AgentStoppedError, NoSuchModel
@@ -83,7 +83,8 @@ class ChatTurn:
             setup = asked.handrail.model_copy(
                 update=ours | asked.handrail.model_dump(exclude_unset=True)
             )
-            id, known = await start(conversations, setup, caller.tenant.make_settings, {}), 0
+            id = await create_from_setup(conversations, setup, caller.tenant.make_settings, {})
+            known = 0
         self.state = await conversations.load(id)
         self.before = self.state.cost
         if model and model != settings_of(self.state).model:

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from handrail_core.conversations import Conversations
-from handrail_core.creation import start
+from handrail_core.creation import create_from_setup
 from handrail_gateway.auth.callers import CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import needs
 from handrail_gateway.bodies import (
@@ -60,7 +60,9 @@ def add_conversation_routes(router: APIRouter) -> None:
         """Create a conversation, and start it on its task."""
         caller.check_endpoint(dict(body))
         make_settings = caller.tenant.make_settings
-        conversation = await start(conversations, body, make_settings, body.secrets, request_id)
+        conversation = await create_from_setup(
+            conversations, body, make_settings, body.secrets, request_id
+        )
         if body.task:
             task = UserMessage(text=body.task, images=body.images)
             await conversations.post(conversation, task, request_id)
