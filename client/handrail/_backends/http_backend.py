@@ -1,6 +1,6 @@
 """The client backend that talks to a remote gateway over HTTP."""
 
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -8,7 +8,7 @@ from handrail._backends.gateway_client import GatewayClient
 from handrail._backends.operations import resume_settings
 from handrail._launch.storage import keys
 from handrail._settings import Settings
-from handrail_schemas.events.payloads import Created, Resume, Rewind
+from handrail_schemas.events.payloads import Created, Delete, Resume, Rewind
 from handrail_schemas.fold.state import RESUMABLE, State
 from handrail_schemas.rpc.rewinds import RewindPreview
 from handrail_schemas.rpc.secret_masks import KnownSecrets
@@ -66,6 +66,9 @@ class HttpBackend:
     async def is_orphan(self, state: State) -> bool:
         return False
 
+    async def interrupt_orphan(self, state: State) -> None:
+        pass
+
     async def preview_rewind(self, state: State, asked: Rewind) -> RewindPreview:
         body = {"at": asked.to} | asked.model_dump(exclude={"to"})
         path = f"/conversations/{state.id}/rewind-previews"
@@ -74,6 +77,9 @@ class HttpBackend:
 
     async def start_persister(self) -> None:
         pass
+
+    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
+        return await self.conversations.delete(conversation, record)
 
     async def prune(self) -> None:
         pass

@@ -19,6 +19,7 @@ from handrail._settings import Settings
 from handrail_bus.log import positions
 from handrail_bus.nats import queries
 from handrail_bus.nats.streams import LEASE_SECONDS
+from handrail_common.disk_space import is_using_reserve
 from handrail_common.tasks import background, stop
 from handrail_core.conversations import Conversations
 from handrail_core.creation import create_conversation
@@ -27,7 +28,15 @@ from handrail_core.secrets.saved_fingerprints import SecretFingerprintCache
 from handrail_core.secrets.saved_secrets import SavedSecretValues
 from handrail_core.secrets.secret_guard import LocalSecrets, SecretMaskingConversations
 from handrail_schemas.errors import HandrailError
-from handrail_schemas.events.payloads import WORKERS, Created, Interrupt, Pause, Resume, Rewind
+from handrail_schemas.events.payloads import (
+    WORKERS,
+    Created,
+    Delete,
+    Interrupt,
+    Pause,
+    Resume,
+    Rewind,
+)
 from handrail_schemas.fold.state import RESUMABLE, State
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import new_id
@@ -160,7 +169,6 @@ class NatsBackend:
         return SHARED_POOL if await self.is_orphan(state) else None
 
     async def interrupt_orphan(self, state: State) -> None:
-        """Stand in for a run that was killed, for as long as it takes to stop its command."""
         pool = settings_of(state).pool
         context = services.ServiceContext(self._bus.log, self.settings, pool, together=True)
         await self._exits.enter_async_context(services.runtime(context))
@@ -185,13 +193,22 @@ class NatsBackend:
             context = services.ServiceContext(self._bus.log, self.settings)
             await self._exits.enter_async_context(services.persister(context))
 
+    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
+        deleted = await self.conversations.delete(conversation, record)
+        if not self.settings.nats_url:  # A runtime that is a separate service cleans up by itself.
+            await local_calls.remove_files(self.settings, deleted)
+        return deleted
+
     async def prune(self) -> "PruneResult | None":
-        """Prune the bus. Returns None if only the operator's NATS user may do so."""
         from handrail_core.retention.pruner import prune
 
-        if self._bus.log.connection.limited:
+        settings, log = self.settings, self._bus.log
+        if log.connection.limited:
             return None
-        return await prune(self._bus.log, self.settings.retention)
+        is_disk_full = not settings.nats_url and is_using_reserve(settings.home)
+        pruned = await prune(log, settings.retention, spare=not is_disk_full)
+        await local_calls.remove_files(settings, pruned.conversations)
+        return pruned
 
     async def _for_an_import(self, given: dict[str, Any]) -> Created:
         return self.settings.for_conversation(**given)

@@ -9,13 +9,13 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from handrail._backends.backend import ClientBackend, open_backend
-from handrail._backends.operations import archive
-from handrail._backends.operations.archive import File
 from handrail._backends.operations.identity import whoami
 from handrail._launch.storage.large_files import staged
 from handrail._sdk.blocking_wrapper import BlockingWrapper
 from handrail._settings import load
 from handrail_common.disk_space import using_reserve
+from handrail_core import verification
+from handrail_core.verification import File
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events.hash_chain import Head, Verification
 from handrail_schemas.events.payloads import Delete
@@ -68,9 +68,10 @@ class AsyncArchive:
         self, what: File, heads: Iterable[Head] | File = (), keys: Sequence[str] = ()
     ) -> Verification:
         """Verify a conversation by id, or an export by path. `fault` is None if it is intact."""
-        if archive.is_file(what):
-            return await archive.verify_file(self._settings, what, heads, keys)
-        return await archive.verify(self._open(), str(what), heads, keys)
+        if verification.is_file(what):
+            return await verification.verify_file(self._settings.home, what, heads, keys)
+        conversations = self._open().conversations
+        return await verification.verify_conversation(conversations, str(what), heads, keys)
 
     async def export(self, id: str, file: File) -> None:
         backend = self._open()
@@ -80,15 +81,15 @@ class AsyncArchive:
 
     async def import_(self, file: File) -> str:
         """Import an export, and return the new conversation's id."""
-        with archive.opened(file) as source:
+        with verification.open_file(file) as source:
             return await self._open().exporter.import_(source)
 
     async def delete(self, id: str, reason: str = "") -> list[str]:
         """Delete a conversation permanently. Returns its id and the ids of its sub-agents."""
         backend = self._open()
         record = _validated(Delete, by=whoami(), reason=well_formed(reason))
-        gone = await archive.delete(backend, await backend.conversations.resolve(id), record)
-        await archive.prune(backend)
+        gone = await backend.delete(await backend.conversations.resolve(id), record)
+        await backend.prune()
         return list(gone)
 
     def _open(self) -> ClientBackend:

@@ -148,11 +148,17 @@ class Backend(Protocol):
     async def is_orphan(self, state: State) -> bool:
         """Whether the process that served the conversation has ended, so this one may adopt it."""
 
+    async def interrupt_orphan(self, state: State) -> None:
+        """Stand in for a run that was killed, for as long as it takes to stop its command."""
+
     async def preview_rewind(self, state: State, asked: Rewind) -> "RewindPreview":
         """Ask a runtime what a rewind would do to the files."""
 
     async def start_persister(self) -> None:
         """Make sure that a persister answers queries."""
 
+    async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
+        """Like `ConversationApi.delete`, but also remove the files that no service would."""
+
     async def prune(self) -> "PruneResult | None":
-        """Prune the bus. Return None if only the operator may do so."""
+        """Prune the bus and this machine's workspace copies. Return None if only the operator may do so."""

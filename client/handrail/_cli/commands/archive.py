@@ -7,7 +7,6 @@ from contextlib import ExitStack, aclosing
 from pathlib import Path
 
 from handrail._backends.backend import ClientBackend
-from handrail._backends.operations import archive
 from handrail._backends.operations.identity import whoami
 from handrail._cli import keyboard, logs
 from handrail._cli.commands.backups import load_bus_settings
@@ -19,6 +18,7 @@ from handrail._cli.render.escapes import printable
 from handrail._launch.storage.large_files import copy, spool, staged
 from handrail._launch.tenants import open_buses
 from handrail._settings import load
+from handrail_core import verification
 from handrail_core.retention.pruner import keep_pruning
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Delete
@@ -28,13 +28,15 @@ from handrail_schemas.rpc.queries import ConversationListQuery
 
 
 async def verify(what: str, heads: str | None, key: list[str] | None, json: bool) -> int:
-    settings, is_file = load(), archive.is_file(what)
+    settings, is_file = load(), verification.is_file(what)
     if is_file:
-        found = await archive.verify_file(settings, what, heads or (), key or ())
+        found = await verification.verify_file(settings.home, what, heads or (), key or ())
     else:
         async with cli_backend(settings) as backend:
             await backend.start_persister()
-            found = await archive.verify(backend, what, heads or (), key or ())
+            found = await verification.verify_conversation(
+                backend.conversations, what, heads or (), key or ()
+            )
     if json:
         print(found.model_dump_json())
     if found.fault:
@@ -83,7 +85,9 @@ async def import_(file: str, json: bool) -> int:
         raise Invalid("There is no export on stdin. Name a file, or redirect stdin.")
     settings = load()
     with ExitStack() as exits:
-        source = sys.stdin.buffer if file == "-" else exits.enter_context(archive.opened(file))
+        source = (
+            sys.stdin.buffer if file == "-" else exits.enter_context(verification.open_file(file))
+        )
         if file == "-" or not source.seekable():
             await copy(source, source := exits.enter_context(spool(settings.home)))
         async with cli_backend(settings) as backend:
@@ -111,7 +115,7 @@ async def delete(id: str, reason: str, yes: bool) -> int:
             print(question, end="", flush=True)
             if (await keyboard.answer() or "").lower() not in ("y", "yes"):
                 return fail("Nothing was deleted.")
-        gone = await archive.delete(backend, state.id, record)
+        gone = await backend.delete(state.id, record)
         more = f", and {formatting.count(len(gone) - 1, 'sub-agent')}" if len(gone) > 1 else ""
         print(f"Deleted {state.id}{more}.", flush=True)
         if not await _prune(backend):
@@ -133,7 +137,7 @@ async def prune(watch: bool) -> int:
 
 
 async def _prune(backend: ClientBackend) -> bool:
-    if (done := await backend.with_watchdog(archive.prune(backend))) is None:
+    if (done := await backend.with_watchdog(backend.prune())) is None:
         return False
     if not backend.settings.nats_url:  # Let the persister delete its rows before this process ends.
         await backend.start_persister()

@@ -6,7 +6,6 @@ Each of them publishes a user's event to a conversation.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from handrail._backends.nats_backend import NatsBackend
 from handrail._backends.operations import resume_settings
 from handrail._backends.operations.identity import whoami
 from handrail._cli import keyboard, secret_flags
@@ -113,7 +112,6 @@ async def _publish(
         if after.phase == "running" and await backend.is_orphan(after):
             return await resume_in_foreground(backend, before, json, {})
         if after.phase == "interrupted" and not after.is_idle and await backend.is_orphan(after):
-            assert isinstance(backend, NatsBackend)
             await backend.interrupt_orphan(after)
         if after.status == "paused" or (
             after.phase == "running" and not await backend.is_served(after)
