@@ -22,6 +22,7 @@ from random import Random
 from benchmarks import ROOT
 from handrail._launch import services
 from handrail._launch.bus import open_bus
+from handrail._launch.service_context import ServiceContext
 from handrail._settings import load
 from handrail.testing import ScriptedModel, call
 from handrail_bus.log import cursor
@@ -52,7 +53,7 @@ async def measure(work: Path) -> dict[str, tuple[float, float]]:
     async with AsyncExitStack() as exits:
         log = (await exits.enter_async_context(open_bus(settings))).log
         conversations = Conversations(log)
-        context = services.ServiceContext(log, settings, roots=None, together=True)
+        context = ServiceContext(log, settings, roots=None, together=True)
         for start in (services.security, services.runtime, services.agent):
             await exits.enter_async_context(start(context))
 

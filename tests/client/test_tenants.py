@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from handrail._launch.services import ServiceContext
+from handrail._launch.service_context import ServiceContext
 from handrail._launch.tenants import service_instances
 from handrail._settings import load
 from handrail_schemas.errors import Invalid

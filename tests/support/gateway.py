@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import aiohttp
 
-from handrail._launch.services import ServiceContext, listen
+from handrail._launch.service_context import ServiceContext
+from handrail._launch.services import listen
 from handrail._launch.tenants import open_buses, service_instances
 from handrail._settings import load
 from handrail_bus.admin.api_keys import ApiKeyStore

@@ -2,7 +2,8 @@
 
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from handrail._launch.services import SERVICES, ServiceContext
+from handrail._launch.service_context import ServiceContext
+from handrail._launch.services import SERVICES
 from handrail._settings import load
 from handrail.testing import ScriptedModel, call
 from handrail_core.conversations import Conversations

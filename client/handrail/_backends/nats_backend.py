@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from handrail._backends.operations import resume_settings
 from handrail._launch import local_calls, services
 from handrail._launch.bus import ConnectedBus, open_bus
+from handrail._launch.service_context import ServiceContext
 from handrail._launch.storage import keys
 from handrail._settings import Settings
 from handrail_bus.log import positions
@@ -170,7 +171,7 @@ class NatsBackend:
 
     async def interrupt_orphan(self, state: State) -> None:
         pool = settings_of(state).pool
-        context = services.ServiceContext(self._bus.log, self.settings, pool, together=True)
+        context = ServiceContext(self._bus.log, self.settings, pool, together=True)
         await self._exits.enter_async_context(services.runtime(context))
         await self._wind_down(state.id, WIND_DOWN_SECONDS + 2 * LEASE_SECONDS)
 
@@ -182,7 +183,7 @@ class NatsBackend:
             return await self.with_watchdog(preview(log, state, asked))
         # A preview must not move the conversation to a new pool, so a temporary runtime answers it.
         settings, roots = resume_settings.worker_settings(state, self.settings)
-        context = services.ServiceContext(log, settings, new_id(), roots, together=True)
+        context = ServiceContext(log, settings, new_id(), roots, together=True)
         async with services.runtime(context):
             return await self.with_watchdog(preview(log, state, asked, context.pool))
 
@@ -190,7 +191,7 @@ class NatsBackend:
         """Start a persister to answer queries. An external bus has its own."""
         if self._bus.server and not self._persisting:
             self._persisting = True
-            context = services.ServiceContext(self._bus.log, self.settings)
+            context = ServiceContext(self._bus.log, self.settings)
             await self._exits.enter_async_context(services.persister(context))
 
     async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
@@ -214,7 +215,7 @@ class NatsBackend:
         return self.settings.for_conversation(**given)
 
     async def _start_workers(self, settings: Settings, roots: Sequence[Path] | None) -> str:
-        context = services.ServiceContext(self._bus.log, settings, new_id(), roots, together=True)
+        context = ServiceContext(self._bus.log, settings, new_id(), roots, together=True)
         leaving = asyncio.Event()
 
         async def persist() -> None:

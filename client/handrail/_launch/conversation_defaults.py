@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from handrail._launch import plugin_sources
-from handrail._launch.services import ServiceContext
+from handrail._launch.service_context import ServiceContext
 from handrail_core.creation import MakeSettings
 from handrail_schemas.events.payloads import Created, Plugin
 

@@ -7,7 +7,7 @@ from ipaddress import ip_address
 
 from handrail._launch import model_endpoints
 from handrail._launch.conversation_defaults import settings_maker
-from handrail._launch.services import ServiceContext
+from handrail._launch.service_context import ServiceContext
 from handrail._launch.storage import keys
 from handrail_bus.worker import load_reports
 from handrail_common.disk_space import data_folder

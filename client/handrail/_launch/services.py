@@ -4,51 +4,27 @@ import asyncio
 import errno
 import shlex
 import socket
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from handrail._launch import security_config, user_code
+from handrail._launch.service_context import ServiceContext
 from handrail._launch.storage import keys
 from handrail._settings import Settings
-from handrail_bus.log.event_log import EventLog
-from handrail_bus.worker.worker import WorkerConfig
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
 from handrail_common.tasks import background
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.limits import MIB
-from handrail_schemas.subjects import SHARED_POOL
 
 if TYPE_CHECKING:
     from handrail_agent.models.endpoint import ModelConfig
 
 RunningService = AbstractAsyncContextManager[None]
-
-
-@dataclass(frozen=True)
-class ServiceContext:
-    """What a service is started with: a tenant's log, the settings, and its pool."""
-
-    log: EventLog
-    settings: Settings
-    pool: str = SHARED_POOL
-    roots: Sequence[Path] | None = ()
-    """The folders that conversations may use. None allows any."""
-    together: bool = False
-    """All services are in this process. Sandboxes end with it, and the gateway sees their disk."""
-    listener: socket.socket | None = None
-    drain_seconds: float = 0
-    tenants: Sequence["ServiceContext"] = ()
-    """Each tenant's context, for the gateway that serves them all. Empty means only this one."""
-
-    @property
-    def duty(self) -> WorkerConfig:
-        return WorkerConfig(self.pool, self.settings.max_conversations, self.drain_seconds)
 
 
 def model_config(settings: Settings) -> "ModelConfig":

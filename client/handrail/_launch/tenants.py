@@ -7,7 +7,8 @@ from itertools import permutations
 from pathlib import Path
 
 from handrail._launch.bus import ConnectedBus, open_bus
-from handrail._launch.services import SERVICES, RunningService, ServiceContext
+from handrail._launch.service_context import ServiceContext
+from handrail._launch.services import SERVICES, RunningService
 from handrail._settings import Settings
 from handrail_schemas.errors import Invalid
 

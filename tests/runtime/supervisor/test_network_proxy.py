@@ -8,7 +8,8 @@ import pytest
 from aiohttp import web
 from uv import find_uv_bin
 
-from handrail._launch.services import SERVICES, ServiceContext
+from handrail._launch.service_context import ServiceContext
+from handrail._launch.services import SERVICES
 from handrail._settings import load
 from handrail_runtime.supervisor.network.proxy import is_public
 from handrail_schemas.fold.summary import summarize

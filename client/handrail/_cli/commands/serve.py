@@ -12,7 +12,8 @@ from handrail._cli import logs
 from handrail._cli.render.escapes import printable
 from handrail._launch.health import serve_health
 from handrail._launch.local_calls import rebuild_database
-from handrail._launch.services import SERVICES, ServiceContext, listen
+from handrail._launch.service_context import ServiceContext
+from handrail._launch.services import SERVICES, listen
 from handrail._launch.storage import keys
 from handrail._launch.telemetry import export_telemetry
 from handrail._launch.tenants import open_buses, service_instances
