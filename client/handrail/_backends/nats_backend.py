@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from handrail._backends.operations import resume_settings
-from handrail._launch import local_calls, services
+from handrail._launch import services
 from handrail._launch.bus import ConnectedBus, open_bus
+from handrail._launch.in_process import local_calls
 from handrail._launch.service_context import ServiceContext
 from handrail._launch.storage import keys
 from handrail._settings import Settings

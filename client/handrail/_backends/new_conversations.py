@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 
 from handrail._backends.backend import ClientBackend
 from handrail._backends.tools import functions
-from handrail._launch import local_calls, plugin_sources, security_config
+from handrail._launch import plugin_sources, security_config
+from handrail._launch.in_process import local_calls
 from handrail._settings import Settings
 from handrail_core import creation
 from handrail_schemas.errors import Invalid

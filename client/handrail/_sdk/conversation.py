@@ -13,7 +13,7 @@ from handrail._backends.backend import ClientBackend, open_backend
 from handrail._backends.new_conversations import prepare_conversation, upload_and_create
 from handrail._backends.operations.identity import whoami
 from handrail._backends.tools.function_host import host_functions
-from handrail._launch.local_calls import rebuild_request
+from handrail._launch.in_process.local_calls import rebuild_request
 from handrail._sdk.agent import Agent, Changes, as_change, as_flags
 from handrail._settings import Settings, load
 from handrail_common.logger import logger

@@ -2,7 +2,7 @@
 
 import pytest
 
-from handrail._launch import local_calls
+from handrail._launch.in_process import local_calls
 from handrail._settings import load
 from handrail_runtime.backends import engine
 from handrail_schemas.errors import HandrailError, Invalid

@@ -9,7 +9,7 @@ from handrail._cli.render.conversation_view import console
 from handrail._cli.render.formatting import count, text
 from handrail._launch import security_config
 from handrail._launch.bus import open_bus
-from handrail._launch.diagnostics import try_model, try_sandbox
+from handrail._launch.in_process.diagnostics import try_model, try_sandbox
 from handrail._settings import Settings, load
 from handrail_bus.nats import queries
 from handrail_common import programs

@@ -9,7 +9,7 @@ from typing import Any
 from handrail._cli.render import formatting
 from handrail._cli.render.conversation_view import console
 from handrail._launch import security_config
-from handrail._launch.command_judge import CommandVerdict, all_findings, open_judge
+from handrail._launch.in_process.command_judge import CommandVerdict, all_findings, open_judge
 from handrail._settings import load
 from handrail_schemas.errors import one_line
 from handrail_schemas.formats.json_values import well_formed

@@ -11,7 +11,7 @@ from handrail._cli.commands.run import cli_backend, resume_in_foreground
 from handrail._cli.execute import command_line, fail
 from handrail._cli.render import formatting
 from handrail._cli.render.conversation_view import ConversationView
-from handrail._launch.local_calls import rebuild_request, rebuild_requests
+from handrail._launch.in_process.local_calls import rebuild_request, rebuild_requests
 from handrail._settings import load
 from handrail_core.history import inherited_history
 from handrail_core.history.rerun import rerun

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from handrail._cli import logs
 from handrail._cli.render.escapes import printable
 from handrail._launch.health import serve_health
-from handrail._launch.local_calls import rebuild_database
+from handrail._launch.in_process.local_calls import rebuild_database
 from handrail._launch.service_context import ServiceContext
 from handrail._launch.services import SERVICES, listen
 from handrail._launch.storage import keys

@@ -4,7 +4,8 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from handrail._launch import local_calls, services
+from handrail._launch import services
+from handrail._launch.in_process import local_calls
 from handrail._settings import Settings
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
