@@ -17,13 +17,12 @@ from typing import Any
 
 from handrail._backends.nats_backend import NatsBackend
 from handrail._eval.adapter import Ran, Script
+from handrail._launch.in_process.sandboxes import HostSandboxes
 from handrail_common import programs
 from handrail_common.tasks import run_in_thread
 from handrail_core.conversation_handle import ConversationHandle, open_handle
 from handrail_core.conversations import Conversations
 from handrail_core.creation import create_conversation
-from handrail_runtime.worker.storage.host_storage import discard_copies
-from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas.errors import HandrailError, Invalid, one_line
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.snapshots import describe
@@ -62,8 +61,8 @@ class EvalEnvironment:
     pool: str
     staging: Path
     """In the data folder, for the files of tasks that are being set up."""
-    supervisor: SupervisorClient | None
-    """The sandboxes' supervisor, if they run on this host."""
+    sandboxes: HostSandboxes | None
+    """The sandboxes, if they run on this host."""
 
     @property
     def source(self) -> Conversations:
@@ -112,15 +111,8 @@ class EvalEnvironment:
 
     async def release_sandbox(self, state: State) -> None:
         """End a conversation's sandboxes and drop its copies, which would otherwise pile up."""
-        if not (self.supervisor and state.is_idle):
-            return
-        home, tenant = self.backend.settings.home, self.backend.settings.tenant
-        family = await self.source.family(state)
-        for each in [state, *[await self.source.load(id) for id in family[1:]]]:
-            if each.sandbox.id or each.files.copy_id:
-                name = ".".join(filter(None, [tenant, each.id, each.files.copy_id]))
-                await self.supervisor.find(name, mark="vacated")
-        await discard_copies(home, tenant, family)
+        if self.sandboxes and state.is_idle:
+            await self.sandboxes.release(state)
 
 
 async def _run_script(handle: ConversationHandle, title: str, script: Script, archive: str) -> Ran:

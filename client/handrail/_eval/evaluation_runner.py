@@ -23,11 +23,10 @@ from handrail._eval.evaluation_store import (
 from handrail._eval.trial_runner import TrialRunner, record_usage, task_changed
 from handrail._eval.versions import TaskFingerprinter
 from handrail._launch import plugin_sources
+from handrail._launch.in_process.sandboxes import open_host_sandboxes
 from handrail_bus.nats import queries
 from handrail_common.logger import logger
 from handrail_common.tasks import background, stop
-from handrail_runtime.protocol import SandboxLimits
-from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_schemas.errors import HandrailError, NotFound, explain, one_line
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.payloads import WORKERS, Created, Pause
@@ -234,5 +233,5 @@ async def _open_environment(backend: NatsBackend, staging: Path) -> AsyncIterato
         raise HandrailError(
             f"No {absent[0]} service is on the bus. Start one with `handrail serve`."
         )
-    async with SupervisorClient(backend.settings.home, SandboxLimits(keep=False)) as supervisor:
-        yield EvalEnvironment(backend, pool, staging, supervisor if backend.runs_workers else None)
+    async with open_host_sandboxes(backend.settings, backend.conversations) as sandboxes:
+        yield EvalEnvironment(backend, pool, staging, sandboxes if backend.runs_workers else None)

@@ -10,12 +10,9 @@ from handrail._backends.tools import functions
 from handrail._eval.adapter import Benchmark, Task
 from handrail._eval.benchmarks import USERS_MODULE
 from handrail._eval.evaluation_store import fingerprint
+from handrail._launch.in_process.sandboxes import exposing_folder
 from handrail._settings import Settings
-from handrail_runtime.backends.bwrap import SYSTEM
-from handrail_runtime.backends.environment import clean_environment
-from handrail_runtime.backends.toolchains import toolchains
 from handrail_schemas.errors import Invalid
-from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.tools import TOOLS, Finish
 
 AGENT_SETTINGS = {"condenser", "router", "summary_model", "functions"}
@@ -34,13 +31,10 @@ def for_evaluation(
     on_this_host = settings.sandbox == "bwrap" and not all(task.image for task in tasks)
     kind = type(benchmark)
     own_file = Path(inspect.getfile(kind)) if kind.__module__ == USERS_MODULE else None
-    programs = toolchains(clean_environment(), Path.home(), Path(DEFAULT_WORKSPACE))
     must_hide = [benchmark.source, own_file] if on_this_host else []
     for secret in filter(None, must_hide):
-        real = secret.resolve()
-        for shown in (*map(Path, SYSTEM), *programs):
-            if real.is_relative_to(shown.resolve()) and not real.is_relative_to(settings.home):
-                raise Invalid(f"The agent can read all of {shown}. Move {secret} away.")
+        if shown := exposing_folder(secret, settings.home):
+            raise Invalid(f"The agent can read all of {shown}. Move {secret} away.")
     images = [*settings.allow_images, *{task.image: 0 for task in tasks if task.image}]
     return settings.model_copy(update={"allow_images": images, "tools": _tools(settings, without)})
 

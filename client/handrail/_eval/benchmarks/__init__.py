@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from handrail._eval.adapter import Benchmark, Task
 from handrail._eval.evaluation_runner import describe
 from handrail._eval.trial_runner import created_for
-from handrail_runtime.backends.bwrap import can_show_at
+from handrail._launch.in_process.sandboxes import can_mount_workspace_at
 from handrail_schemas.errors import HandrailError, Invalid, explain
 from handrail_schemas.events.payloads import Created
 from handrail_schemas.formats.json_values import well_formed
@@ -115,5 +115,5 @@ def _check(task: Task) -> None:
             "its image is not named like node:22" if "image" in explain(error) else explain(error)
         )
         raise Invalid(f"The task {task.id} is not valid: {wrong}.") from None
-    if not (os.path.isabs(task.workspace) and can_show_at(task.workspace)):
+    if not can_mount_workspace_at(task.workspace):
         raise Invalid(f"The task {task.id} needs a workspace like /app, not {task.workspace}.")
