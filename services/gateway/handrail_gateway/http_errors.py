@@ -1,14 +1,18 @@
 """HTTP error responses, in the API's own format or in OpenAI's."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
-from handrail_gateway.openai import errors
 from handrail_schemas.formats.json_values import well_formed
 from handrail_schemas.limits import KIB, MIB
+
+OPENAI_PREFIX = "/v1"
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_OPENAI_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
 class HttpRejection(HTTPException):
@@ -36,9 +40,15 @@ def error_response(
     headers: Mapping[str, str] | None = None,
     code: str | None = None,
 ) -> JSONResponse:
-    if not scope["path"].startswith(f"{errors.PREFIX}/"):
+    if not scope["path"].startswith(f"{OPENAI_PREFIX}/"):
         return JSONResponse({"detail": well_formed(detail)}, status, headers)
     status = 400 if status == 422 else status
     if status == 409:  # OpenAI's clients would send the request again.
         headers = {**(headers or {}), "X-Should-Retry": "false"}
-    return JSONResponse(errors.body(status, detail, code), status, headers)
+    return JSONResponse(openai_error_body(status, detail, code), status, headers)
+
+
+def openai_error_body(status: int, message: str, code: str | None = None) -> dict[str, Any]:
+    kind = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    code = _OPENAI_CODES.get(status, code)
+    return {"error": {"message": well_formed(message), "type": kind, "param": None, "code": code}}

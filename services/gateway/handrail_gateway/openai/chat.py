@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from handrail_gateway.openai import errors
+from handrail_gateway.http_errors import openai_error_body
 from handrail_gateway.openai.turns import ChatTurn
 from handrail_schemas.errors import HandrailError
 
@@ -28,7 +28,7 @@ async def chunks(turn: ChatTurn, with_usage: bool) -> AsyncGenerator[Json | str]
         async for line in turn.progress():
             yield chunk(reasoning_content=line)
     except HandrailError as error:
-        yield errors.body(500, str(error), error.code)
+        yield openai_error_body(500, str(error), error.code)
         return
     yield chunk(content=turn.result)
     yield chunk("stop")

@@ -12,8 +12,9 @@ from starlette.types import Receive, Scope, Send
 from handrail_common.tasks import background, first_completed
 from handrail_gateway.auth.callers import CurrentCaller
 from handrail_gateway.auth.roles import needs
+from handrail_gateway.http_errors import OPENAI_PREFIX, openai_error_body
 from handrail_gateway.middleware.request_ids import RequestId
-from handrail_gateway.openai import chat, errors, responses
+from handrail_gateway.openai import chat, responses
 from handrail_gateway.openai.bodies import ChatRequest, OpenAIRequest, ResponsesRequest
 from handrail_gateway.openai.chat import Json
 from handrail_gateway.openai.retries import ClientRetryTracker
@@ -25,7 +26,7 @@ CONVERSATION, WORKSPACE = "Handrail-Conversation", "Handrail-Workspace"
 
 
 def openai_routes() -> APIRouter:
-    router = APIRouter(prefix=errors.PREFIX, include_in_schema=False)
+    router = APIRouter(prefix=OPENAI_PREFIX, include_in_schema=False)
 
     @router.get("/models")
     @needs("observe")
@@ -109,7 +110,7 @@ class _HttpResponseAfterTurn(Response):
                 pass
             status, body = 200, self._whole(self._turn)
         except HandrailError as error:
-            status, body = 500, errors.body(500, str(error), error.code)
+            status, body = 500, openai_error_body(500, str(error), error.code)
         await JSONResponse(body, status, self._ours)(scope, receive, send)
 
     async def _stream(self, send: Send) -> None:
