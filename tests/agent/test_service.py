@@ -12,9 +12,9 @@ from handrail import __version__
 from handrail.testing import Call, Fault, Reply
 from handrail_core.conversations import Conversations
 from handrail_schemas import limits
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.fold.state import State
 from handrail_schemas.formats.json_values import digest
-from handrail_schemas.rpc.queries import Frame
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.http import server, streaming
 from tests.support.services import (

@@ -3,7 +3,7 @@
 import pytest
 
 from handrail._cli.render.conversation_view import ConversationView
-from handrail_schemas.rpc.queries import Frame
+from handrail_schemas.events.frames import Frame
 from tests.support.log_builder import LogBuilder
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07[red]:smile:\r\x9b\u202e"

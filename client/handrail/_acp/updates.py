@@ -6,8 +6,8 @@ from typing import Any
 from handrail_schemas import tools
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.fold.state import Action, State
-from handrail_schemas.rpc.queries import Frame
 from handrail_schemas.tools.headlines import headline
 from handrail_schemas.tools.results import render
 

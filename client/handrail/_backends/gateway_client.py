@@ -12,6 +12,7 @@ import aiohttp
 from handrail_schemas.api.keys import IssuedKey, KeyInfo, KeyList, NewKey
 from handrail_schemas.errors import HandrailError, Invalid, NotFound, Refused, Unavailable, one_line
 from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.hash_chain import Head, Verification
 from handrail_schemas.events.payloads import KIND_OF, Created, Delete, Payload
 from handrail_schemas.fold.reducer import fold
@@ -26,7 +27,6 @@ from handrail_schemas.rpc.queries import (
     Deleted,
     FolderAnswer,
     FolderQuery,
-    Frame,
     Hits,
     Listing,
     SearchQuery,

@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, Protocol, TypeVar
 
 from handrail_core.history.inherited_history import ReadWriteBlobs
 from handrail_schemas.events.envelope import Event
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.hash_chain import Head, Verification
 from handrail_schemas.events.payloads import Created, Delete, Payload, Rewind
 from handrail_schemas.fold.state import State
@@ -18,7 +19,6 @@ from handrail_schemas.rpc.queries import (
     CostReport,
     FolderAnswer,
     FolderQuery,
-    Frame,
     Hits,
     Listing,
     SearchQuery,

@@ -7,9 +7,9 @@ from handrail_core.api import ConversationApi
 from handrail_schemas.errors import HandrailError, Refused
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.fold.state import Action, State
 from handrail_schemas.formats.json_values import new_id
-from handrail_schemas.rpc.queries import Frame
 
 EventOrFrame = Event | Frame
 ApprovalCallback = Callable[[Action], Awaitable[p.Approval | None]]

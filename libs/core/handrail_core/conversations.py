@@ -24,6 +24,7 @@ from handrail_schemas import __version__, subjects
 from handrail_schemas.errors import Invalid, NotFound, Refused
 from handrail_schemas.events import artifacts, hash_chain
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.hash_chain import ChainHeadsPage, ChainHeadsQuery, Head, Verification
 from handrail_schemas.events.payloads import KIND_OF, RULES, Created, Delete, Payload, Secret
 from handrail_schemas.fold.reducer import fold
@@ -37,7 +38,6 @@ from handrail_schemas.rpc.queries import (
     CostReport,
     FolderAnswer,
     FolderQuery,
-    Frame,
     Hits,
     Listing,
     SealingKey,

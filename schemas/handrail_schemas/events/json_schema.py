@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from handrail_schemas.events.envelope import Body, Event
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.payloads import KINDS
-from handrail_schemas.rpc.queries import Frame
 
 
 def event_schema() -> dict[str, Any]:

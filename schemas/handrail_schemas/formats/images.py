@@ -1,8 +1,9 @@
 """Detects the image formats that models accept, from a file's first bytes."""
 
 import re
+from typing import Literal
 
-from handrail_schemas.events.payloads import MediaType
+MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
 
 _SIGNATURES: dict[MediaType, bytes] = {
     "image/png": rb"\x89PNG\r\n\x1a\n",

@@ -1,4 +1,4 @@
-"""Live progress messages, and the queries that services answer outside the stream."""
+"""The queries that services answer outside the stream."""
 
 from datetime import date
 from typing import Annotated
@@ -14,17 +14,6 @@ from handrail_schemas.limits import PAGE_SIZE
 
 class _Message(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
-
-
-class Frame(_Message):
-    """A progress message, which may be lost. The event that ends the work has the whole result."""
-
-    type: str
-    """`text` from the model, `output` from a command, `status` from a service, or `retry`,
-    after which the text starts again."""
-    work: str
-    """`think:<turn>` or `execute:<action id>`, among others."""
-    text: str
 
 
 class ConversationListQuery(_Message):

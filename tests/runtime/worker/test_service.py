@@ -16,10 +16,10 @@ from handrail_bus.worker import wakeups
 from handrail_bus.worker.leases import ConversationLease
 from handrail_bus.worker.session import ConversationSession
 from handrail_core.conversations import Conversations
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.payloads import Started, Verdict
 from handrail_schemas.fold.state import State
 from handrail_schemas.policy.verdicts import signed_bytes
-from handrail_schemas.rpc.queries import Frame
 from handrail_schemas.tools import call_digest
 from tests.support.bus import append_event, read_events, wait_for_state, wait_until_idle
 from tests.support.processes import kill, named, processes_under

@@ -13,11 +13,11 @@ from handrail._cli.render.escapes import printable
 from handrail._cli.render.formatting import text
 from handrail_schemas.events import payloads as p
 from handrail_schemas.events.envelope import Event, content
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.snapshots import IGNORED
 from handrail_schemas.fold.state import Action, State
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.policy.verdicts import explanation
-from handrail_schemas.rpc.queries import Frame
 
 LIVE_LINES = 8
 

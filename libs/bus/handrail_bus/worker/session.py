@@ -14,13 +14,13 @@ from handrail_common.tasks import stop
 from handrail_schemas import subjects
 from handrail_schemas.events.costs import Cost
 from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
+from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.payloads import KIND_OF, Created, Downtime, Failure, Payload
 from handrail_schemas.fold.due_work import Work
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.formats.url_credentials import without_logins
-from handrail_schemas.rpc.queries import Frame
 
 Condition = Callable[[], object]
 

@@ -1,16 +1,16 @@
 """The base class and shared types of the payloads."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from handrail_schemas import limits
+from handrail_schemas.formats.images import MediaType
 from handrail_schemas.subjects import NAME_PATTERN
 
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Count = Annotated[int, Field(ge=0, le=10**15)]
-MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
 
 
 class Payload(BaseModel):
