@@ -19,7 +19,7 @@ from handrail import Agent, AsyncConversation, HandrailError
 from handrail.testing import ScriptedModel
 from handrail_core.conversations import Conversations
 from handrail_runtime.protocol import supervisor_folder
-from handrail_runtime.worker.storage import rewinder
+from handrail_runtime.worker.rewinds import rewinder
 from handrail_schemas import limits
 from handrail_workspace.changesets.atomic.transaction import recover_all
 from tests.support import random_edits

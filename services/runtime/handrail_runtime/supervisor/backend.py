@@ -15,9 +15,9 @@ from handrail_runtime.supervisor.confinement import confine
 from handrail_runtime.supervisor.context import ToolContext
 from handrail_runtime.supervisor.meter import DiskAndMountMonitor, ProcessTreeMonitor, is_running
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.processes.script_runner import ScriptRunner
-from handrail_runtime.supervisor.processes.shell import ShellSession
-from handrail_runtime.supervisor.processes.tty import Pty
+from handrail_runtime.supervisor.shells.script_runner import ScriptRunner
+from handrail_runtime.supervisor.shells.shell import ShellSession
+from handrail_runtime.supervisor.shells.tty import Pty
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import SANDBOX_START_SECONDS
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from handrail_runtime.backends.plan import LaunchPlan
 from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.processes.script_runner import ScriptRunner, ShortScriptResult
-from handrail_runtime.supervisor.processes.shell import ShellSession
+from handrail_runtime.supervisor.shells.script_runner import ScriptRunner, ShortScriptResult
+from handrail_runtime.supervisor.shells.shell import ShellSession
 from handrail_schemas.events.payloads import Outcome, Ruling, ToolSpec, Turn
 from handrail_schemas.limits import FILE_BYTES, FILE_TOOL_SECONDS
 from handrail_workspace.credentials.workspace_masker import WorkspaceMasker

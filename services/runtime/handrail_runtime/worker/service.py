@@ -34,10 +34,10 @@ from handrail_runtime.worker.portals.opener import PortalOpener
 from handrail_runtime.worker.portals.tunnel_relay import tunnel_relay
 from handrail_runtime.worker.provisioner import SandboxProvisioner
 from handrail_runtime.worker.result_images import store_images
+from handrail_runtime.worker.rewinds.previews import rewind_previews
+from handrail_runtime.worker.rewinds.rewinder import Rewinder
 from handrail_runtime.worker.storage.host_storage import HostStorage
 from handrail_runtime.worker.storage.late_saver import LateChangeSaver
-from handrail_runtime.worker.storage.rewind_previews import rewind_previews
-from handrail_runtime.worker.storage.rewinder import Rewinder
 from handrail_runtime.worker.storage.workspace_sync import WorkspaceChanged, WorkspaceSync
 from handrail_runtime.worker.subagents import SubagentDelegator
 from handrail_runtime.worker.supervisor_client import SupervisorClient

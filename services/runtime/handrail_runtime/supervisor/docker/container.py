@@ -22,9 +22,9 @@ from handrail_runtime.supervisor.docker.proxy_bridge import ContainerProxyBridge
 from handrail_runtime.supervisor.docker.tty import ContainerTty
 from handrail_runtime.supervisor.meter import DiskAndMountMonitor
 from handrail_runtime.supervisor.network.proxy import EgressProxy
-from handrail_runtime.supervisor.processes.script_runner import ScriptRunner
-from handrail_runtime.supervisor.processes.shell import ShellSession
-from handrail_runtime.supervisor.processes.tty import COLUMNS, ROWS
+from handrail_runtime.supervisor.shells.script_runner import ScriptRunner
+from handrail_runtime.supervisor.shells.shell import ShellSession
+from handrail_runtime.supervisor.shells.tty import COLUMNS, ROWS
 from handrail_schemas.errors import one_line
 from handrail_schemas.limits import MIB, SANDBOX_START_SECONDS
 

@@ -1,1 +1,1 @@
-"""Drives the processes in a sandbox: its shell, its scripts and long-lived programs."""
+"""Starts and ends the processes that run in a sandbox beside its shells."""

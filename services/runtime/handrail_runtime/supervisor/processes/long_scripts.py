@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from handrail_common.tasks import TaskSet, stop
 from handrail_runtime.supervisor.context import SandboxEnded, ToolContext
-from handrail_runtime.supervisor.processes.capture import OutputBuffer, plain
 from handrail_runtime.supervisor.processes.sandbox_process import STDERR_BYTES, SandboxProcess
+from handrail_runtime.supervisor.shells.capture import OutputBuffer, plain
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import HOOK_OUTPUT_BYTES
 from handrail_workspace.masking.masker import StreamMasker

@@ -8,8 +8,8 @@ from typing import Literal
 
 from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.context import ExecutorResult, ToolContext
-from handrail_runtime.supervisor.processes.capture import SavedOutputs, plain
 from handrail_runtime.supervisor.processes.termination import stop_command
+from handrail_runtime.supervisor.shells.capture import SavedOutputs, plain
 from handrail_runtime.supervisor.tools.registry import executes
 from handrail_schemas import limits, tools
 

@@ -1,1 +1,1 @@
-"""Keeps each conversation's files on this host: finds, records, restores and rewinds them."""
+"""Keeps each conversation's files on this host: finds, records and restores them."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from handrail_runtime.supervisor.processes.capture import plain
+from handrail_runtime.supervisor.shells.capture import plain
 from handrail_runtime.supervisor.tools.browser.connection import BrowserReply
 from handrail_schemas import limits
 from handrail_workspace.masking.masker import SecretMasker

@@ -9,7 +9,7 @@ from typing import Literal
 
 from handrail_runtime.shared.errors import ToolError
 from handrail_runtime.supervisor.context import ExecutorResult, SandboxEnded, ToolContext
-from handrail_runtime.supervisor.processes.capture import SavedOutputs, plain
+from handrail_runtime.supervisor.shells.capture import SavedOutputs, plain
 from handrail_runtime.supervisor.tools.python.kernel import FOLDER, KernelClient
 from handrail_runtime.supervisor.tools.python.kernel_files import has_ipython, install_kernel_files
 from handrail_runtime.supervisor.tools.registry import executes

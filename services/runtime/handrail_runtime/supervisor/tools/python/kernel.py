@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Self
 
 from handrail_runtime.supervisor.context import ToolContext
-from handrail_runtime.supervisor.processes.capture import OutputBuffer
 from handrail_runtime.supervisor.processes.sandbox_process import SandboxProcess
-from handrail_runtime.supervisor.processes.shell import LIVE_BYTES, READ_BYTES
 from handrail_runtime.supervisor.processes.termination import kill_processes, signal_processes
+from handrail_runtime.supervisor.shells.capture import OutputBuffer
+from handrail_runtime.supervisor.shells.shell import LIVE_BYTES, READ_BYTES
 from handrail_schemas.formats.json_values import new_id
 from handrail_schemas.limits import IMAGES
 from handrail_workspace.masking.masker import StreamMasker

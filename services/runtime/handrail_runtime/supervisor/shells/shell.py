@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from handrail_runtime.supervisor.processes.capture import OutputBuffer
-from handrail_runtime.supervisor.processes.tty import Tty
+from handrail_runtime.supervisor.shells.capture import OutputBuffer
+from handrail_runtime.supervisor.shells.tty import Tty
 from handrail_workspace.masking.masker import SecretMasker, StreamMasker
 
 READ_BYTES = 1 << 16

@@ -9,7 +9,7 @@ from handrail_bus.nats.queries import answering, with_typed_errors
 from handrail_bus.worker.session import ConversationSession
 from handrail_core.conversations import Conversations
 from handrail_core.history.rewinds import preview_subject
-from handrail_runtime.worker.storage.rewinder import Rewinder
+from handrail_runtime.worker.rewinds.rewinder import Rewinder
 from handrail_schemas.rpc.rewinds import RewindPreviewAnswer, RewindPreviewQuery
 from handrail_schemas.subjects import SHARED_POOL
 

@@ -1,0 +1,1 @@
+"""Carries out and previews rewinds of a conversation's files."""
