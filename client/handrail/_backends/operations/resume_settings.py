@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from handrail._settings import PER_MODEL_SETTINGS, Settings
+from handrail._settings.model import PER_MODEL_SETTINGS, Settings
 from handrail_schemas.events.payloads import Created, SettingsChange, provider_of
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import settings_of

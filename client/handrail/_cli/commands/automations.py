@@ -10,14 +10,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from handrail import _settings_file
 from handrail._backends.gateway_client import GatewayClient
 from handrail._backends.operations.identity import whoami
 from handrail._cli import logs
 from handrail._cli.render.escapes import printable
 from handrail._launch.bus import open_bus
 from handrail._launch.storage.keys import known_api_key
-from handrail._settings import load
+from handrail._settings import config_file, load
 from handrail_core import automation_client
 from handrail_schemas.api import automations as a
 from handrail_schemas.api.conversation_setup import Setup
@@ -45,10 +44,10 @@ _TABLES: dict[str, type[BaseModel]] = {
 def read(path: Path) -> Json:
     if not path.is_file():
         raise Invalid(f"There is no file {path}.")
-    given = _settings_file.read(path, a.AutomationDefinition.model_fields)
+    given = config_file.read(path, a.AutomationDefinition.model_fields)
     for name, kind in _TABLES.items():
         if isinstance(table := given.get(name), dict):
-            given[name] = _settings_file.normalize_keys(
+            given[name] = config_file.normalize_keys(
                 table, kind.model_fields, f"[{name}] in {path}"
             )
     for table, name in (("webhook", "source"), *(("conversation", n) for n in _CHOICES)):

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from handrail._eval.adapter import CANNOT_TELL, Attempt, Benchmark, Ran, Score, Script, Task
 from handrail._eval.benchmarks.task_files import confine, text_of
 from handrail._launch.storage.small_files import read_whole
-from handrail._settings_file import normalize_keys
+from handrail._settings.config_file import normalize_keys
 from handrail_schemas.errors import HandrailError, Invalid, explain, one_line
 from handrail_schemas.events.payloads import DEFAULT_WORKSPACE
 from handrail_schemas.formats.text import decode

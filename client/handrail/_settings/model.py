@@ -1,65 +1,36 @@
-"""All settings, in one model. A flag overrides the environment, then the file, then the default."""
+"""Declares every setting of the client and the services, apart from the conversation settings."""
 
-import json
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from itertools import dropwhile
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    SecretStr,
-    ValidationError,
-    field_validator,
-)
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from handrail import _settings_file
-from handrail_common import programs
+from handrail._settings.field_types import (
+    AnyCase,
+    Code,
+    Destination,
+    Endpoint,
+    Folders,
+    HostName,
+    ImagePattern,
+    KnownTools,
+    Listed,
+    Origin,
+    PluginSources,
+    RealPath,
+    lower_case,
+    split_list,
+)
 from handrail_schemas import limits, subjects
 from handrail_schemas.config.external_agents import ExternalAgentConfig
 from handrail_schemas.config.profiles import Profile
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events import payloads as p
-from handrail_schemas.events.payloads import (
-    HOST_ADVICE,
-    BaseUrl,
-    Created,
-    DriverName,
-    Name,
-    SandboxName,
-    provider_of,
-)
-from handrail_schemas.tools import TOOL_NAMES, TOOLS, tool_names
-
-
-def _reject_wildcard(host: str) -> str:
-    if host.partition(":")[0] == "*":
-        raise ValueError
-    return host
-
-
-def _lower_case(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _split_list(value: object) -> object:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
-_AnyCase = BeforeValidator(_lower_case)
-_Listed = BeforeValidator(_split_list)
-_HostName = Annotated[str, Field(pattern=r"^(\*|(\*\.)?[a-z0-9_.-]+)$"), _AnyCase]
-_Origin = Annotated[str, Field(pattern=r"^https?://[^\s/?#@*]+$"), _AnyCase]
-_Endpoint = BaseUrl | Annotated[str, Field(pattern=r"^(\*|\w+)$")]
-_ImagePattern = Annotated[str, Field(pattern=r"^[\w./:@-]*(\*[\w./:@-]*){0,3}$", max_length=512)]
-_Destination = Annotated[p.Host, AfterValidator(_reject_wildcard)]
-_Code = str | Callable[..., Any]
+from handrail_schemas.events.payloads import BaseUrl, Created, DriverName, Name, SandboxName
 
 FROZEN = set(Created.model_fields) - {
     "workspace",
@@ -84,36 +55,9 @@ PER_MODEL_SETTINGS = {
     "reasoning_effort",
 }
 """The settings that describe one model, and do not carry over to a model that replaces it."""
-_ENDPOINT_OF_KEY = {
-    "model_api_key": ("model", "base_url"),
-    "reviewer_api_key": ("reviewer_model", "reviewer_base_url"),
-}
-_FLAGS = {
-    "allow_hosts": "allow-host",
-    "fallbacks": "fallback",
-    "functions": "function",
-    "plugins": "plugin",
-}
-_ADVICE = {
-    "functions": "give a list of functions, of registered names, or like package.module:function",
-    "router": "name a function like package.module:function",
-    "condenser": "use summarize, forget, none or package.module:function",
-    "allow_hosts": HOST_ADVICE,
-    "webhook_hosts": HOST_ADVICE,
-    "image": "name an image like node:22 or ghcr.io/team/tools:1.2",
-    "allow_images": "list images like node:* or ghcr.io/team/*, with at most three stars each",
-    "base_url": "it must be an http:// or https:// URL, without a user name",
-    "url": "it must be an http:// or https:// URL, without a user name",
-    "tenant": "use 1 to 64 of A-Z a-z 0-9 _ -",
-    "tenants": "use 1 to 64 of A-Z a-z 0-9 _ - for each, with commas between",
-    "model_endpoints": "list base URLs, providers such as anthropic, or *",
-    "gateway_hosts": "write names like handrail.example.com or *.example.com, without a port",
-    "portal_url": "write an origin like https://portals.example.net, without a path or a *",
-    "gateway_origins": "write origins like https://app.example.com, without a path or a *",
-}
 
 
-def _default_home() -> Path:
+def default_home() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "handrail"
 
 
@@ -139,18 +83,18 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     """[The API key](docs/guides/choose-a-model.md#keys) for the base URL or model that is
     configured with it. Default: the provider's own variable, at its own endpoint.
     """
-    model_driver: Annotated[DriverName, _AnyCase] | None = None
+    model_driver: Annotated[DriverName, AnyCase] | None = None
     """`litellm`, or `direct` for OpenAI-compatible endpoints. Default: `direct` for an `openai/`
     model with a base URL.
     """
-    model_endpoints: Annotated[list[_Endpoint], _Listed] = Field(default_factory=list)
+    model_endpoints: Annotated[list[Endpoint], Listed] = Field(default_factory=list)
     """[The base URLs and providers](docs/reference/gateway.md#model-endpoints) that conversations
     may use in addition to the configured ones, or `*` for all. Default: none; with one tenant, an
     admin may name any.
     """
     profiles: dict[str, Profile] = Field(default_factory=dict)
     """[Profiles](docs/guides/choose-a-model.md#profiles), as JSON."""
-    router: _Code | None = None
+    router: Code | None = None
     """[Picks a model for each request](docs/guides/choose-a-model.md#switching-and-routing), as
     `module:function`.
     """
@@ -160,23 +104,23 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     """Whether to log each model request in full."""
 
     # Section: The agent
-    condenser: _Code = "summarize"
+    condenser: Code = "summarize"
     """`summarize`, `forget`, `none`, or
     [`module:function`](docs/guides/manage-long-runs.md#the-condenser).
     """
     titles: bool = True
     """Whether a model writes a title for a long task."""
-    tools: Annotated[p.ToolNames | None, _Listed] = None
+    tools: KnownTools = None
     """The only [tools](docs/reference/tools.md) that the agent has besides `finish`. Default: all.
     """
-    functions: Annotated[list[_Code], _Listed] = Field(default_factory=list)
+    functions: Annotated[list[Code], Listed] = Field(default_factory=list)
     """[Python functions to offer as tools](docs/guides/use-the-python-sdk.md#your-own-functions): a
     name that a package has registered, or `module:function`.
     """
     guidance: bool = True
     """`false` reads no [instruction files or skills](docs/guides/add-instructions-and-skills.md).
     """
-    guidance_home: Path | None = None
+    guidance_home: RealPath | None = None
     """The folder that holds [your own skills and agent
     types](docs/guides/add-instructions-and-skills.md#your-own-files). Default: your home folder;
     none for `serve runtime`.
@@ -185,19 +129,19 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     """`false` runs no [set-up script or
     hooks](docs/guides/run-set-up-scripts-and-hooks.md#what-a-repository-can-ask-to-run).
     """
-    plugins: list[str] = Field(default_factory=list)
+    plugins: PluginSources = Field(default_factory=list)
     """[Plugins](docs/guides/use-plugins.md): folders or git URLs."""
     checkpoints: bool = True
     """`false` records no [checkpoints](docs/concepts/workspaces.md#checkpoints) of a folder that is
     used in place.
     """
-    agent: Annotated[Name, _AnyCase] | None = None
+    agent: Annotated[Name, AnyCase] | None = None
     """[An external agent](docs/guides/use-from-your-editor.md) to use instead of Handrail's own."""
     agents: dict[str, ExternalAgentConfig] = Field(default_factory=dict)
     """The external agents that the runtime can start, as tables in `config.toml` or as JSON."""
 
     # Section: Sandbox and policy
-    sandbox: Annotated[SandboxName, _AnyCase] = "bwrap"
+    sandbox: Annotated[SandboxName, AnyCase] = "bwrap"
     """`bwrap`, `docker`, or `local` for none. A runtime under `up` or `serve` allows `local` only
     if its own setting is `local`. Default: [`bwrap`, else `docker`](docs/concepts/sandbox.md).
     """
@@ -205,13 +149,13 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     """The image of a [Docker sandbox](docs/concepts/sandbox.md#docker). Setting it selects
     `docker`. Default: `python:3.13`.
     """
-    allow_images: Annotated[list[_ImagePattern], _Listed] = Field(default_factory=list)
+    allow_images: Annotated[list[ImagePattern], Listed] = Field(default_factory=list)
     """Further images that a runtime under `up` or `serve` may run."""
-    policy: Path | None = None
+    policy: RealPath | None = None
     """[The policy file](docs/guides/write-a-policy.md), for the security service and the runtime.
     Default: `policy.toml` in the data folder, if it is there.
     """
-    analyzers: Annotated[list[str], _Listed] = Field(default_factory=list)
+    analyzers: Annotated[list[str], Listed] = Field(default_factory=list)
     """[Your own analyzers](docs/guides/write-a-policy.md#second-opinions), as `module:function`."""
     reviewer_model: str | None = None
     """A model that gives a second opinion on each action."""
@@ -237,7 +181,7 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     """How long an unused sandbox lasts."""
 
     # Section: Services
-    home: Path = Field(default_factory=_default_home)
+    home: RealPath = Field(default_factory=default_home)
     """The data folder. Default: `$XDG_DATA_HOME/handrail`, else `~/.local/share/handrail`."""
     url: BaseUrl | None = None
     """A gateway's URL. Every command about conversations then uses that gateway, with
@@ -259,11 +203,11 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     """
     tenant: Name = subjects.DEFAULT_TENANT
     """The tenant in all subjects."""
-    tenants: Annotated[list[Name], _Listed] = Field(default_factory=list)
+    tenants: Annotated[list[Name], Listed] = Field(default_factory=list)
     """[The tenants](docs/reference/gateway.md#tenants) that `up`, `serve` and `rebuild` work for.
     Default: `HANDRAIL_TENANT`.
     """
-    workspace_root: list[Path] = Field(default_factory=list)
+    workspace_root: Folders = Field(default_factory=list)
     """The folders that a runtime under `up` or `serve` may use, separated by colons. With several
     tenants, each has only `<folder>/<tenant>`. Default: for `up`, the current folder; for `serve`,
     none.
@@ -282,11 +226,11 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     """The gateway's port."""
     health_port: Annotated[int, Field(ge=1, le=65535)] | None = None
     """The port on which a service answers `/alive` and `/ready`, on `HANDRAIL_HOST`."""
-    gateway_hosts: Annotated[list[_HostName], _Listed] = Field(default_factory=list)
+    gateway_hosts: Annotated[list[HostName], Listed] = Field(default_factory=list)
     """[Further names](docs/reference/gateway.md#hosts-and-origins) that the gateway answers to."""
-    gateway_origins: Annotated[list[_Origin], _Listed] = Field(default_factory=list)
+    gateway_origins: Annotated[list[Origin], Listed] = Field(default_factory=list)
     """The origins whose web pages may call the gateway."""
-    portal_url: _Origin | None = None
+    portal_url: Origin | None = None
     """The domain below which [portals](docs/guides/open-an-editor-or-preview.md#host-names) are
     served. Default: `localhost`.
     """
@@ -294,7 +238,7 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     """The rate limit for one key at one gateway."""
     sockets_per_key: Annotated[int, Field(ge=1)] = limits.SOCKETS_PER_KEY
     """The most open WebSockets for one key at one gateway."""
-    webhook_hosts: Annotated[list[_Destination], _Listed] = Field(default_factory=list)
+    webhook_hosts: Annotated[list[Destination], Listed] = Field(default_factory=list)
     """The hosts to which [the automation service](docs/guides/send-events-to-a-webhook.md) may send
     requests, such as `*.example.com`.
     """
@@ -328,12 +272,12 @@ class Settings(BaseSettings, p.SharedConversationSettings):
     @field_validator("tool_calls", "reasoning_effort", "confirm", "mode", "network", mode="before")
     @classmethod
     def _any_case(cls, value: object) -> object:
-        return _lower_case(value)
+        return lower_case(value)
 
     @field_validator("fallbacks", "allow_hosts", mode="before")
     @classmethod
     def _listed(cls, value: object) -> object:
-        return _split_list(value)
+        return split_list(value)
 
     @field_validator("max_cost", "max_tokens", "max_seconds", mode="before")
     @classmethod
@@ -342,36 +286,6 @@ class Settings(BaseSettings, p.SharedConversationSettings):
             if float(value) == 0:
                 return None
         return value
-
-    @field_validator("home", "policy", "guidance_home")
-    @classmethod
-    def _real(cls, path: Path | None) -> Path | None:
-        return path and Path(os.path.realpath(os.path.expanduser(path)))
-
-    @field_validator("workspace_root", mode="before")
-    @classmethod
-    def _folders(cls, value: object) -> object:
-        names = value.split(os.pathsep) if isinstance(value, str) else value
-        if not isinstance(names, list):
-            return names
-        return [os.path.abspath(os.path.expanduser(str(name))) for name in names if name]
-
-    @field_validator("plugins", mode="before")
-    @classmethod
-    def _sources(cls, value: object) -> object:
-        """Split only at commas, because a folder's name may contain a space."""
-        names = value.split(",") if isinstance(value, str) else value
-        if not isinstance(names, list | tuple):
-            return [str(names)] if isinstance(names, os.PathLike) else names
-        return [name for each in names if (name := str(each).strip())]
-
-    @field_validator("tools")
-    @classmethod
-    def _known_tools(cls, names: list[str] | None) -> list[str] | None:
-        for name in names or ():
-            if name.lower() not in TOOLS and not tool_names.is_prefixed(name):
-                raise ValueError(f"there is no tool {name}. The tools are {TOOL_NAMES}")
-        return None if names is None else [name.lower() for name in names]
 
     @property
     def served_tenants(self) -> list[str]:
@@ -423,86 +337,3 @@ class Settings(BaseSettings, p.SharedConversationSettings):
             raise Invalid(f"An image needs the docker sandbox, not {sandbox}.")
         ours |= {"sandbox": sandbox, "image": image}
         return Created(**(ours | given))
-
-
-def load(**flags: Any) -> Settings:
-    """Load the settings. None and an empty string count as not given, but an empty list counts."""
-    environment = _given(EnvSettingsSource(Settings)())
-    layers = {"flag": _given(flags), "environment": environment}
-    home = layers["flag"].get("home") or environment.get("home") or _default_home()
-    path = Path(os.path.expanduser(home)) / _settings_file.FILE_NAME
-    layers["file"] = _given(
-        _settings_file.read(path, [n for n in Settings.model_fields if n != "home"])
-    )
-    merged = layers["file"] | environment | layers["flag"]
-    for name in merged.keys() & _settings_file.TABLES:
-        merged[name] = _tables(name, layers, path)
-    _settle_sandbox(layers, merged, Path(os.path.expanduser(home)))
-
-    for key in merged.keys() & _ENDPOINT_OF_KEY.keys():
-        if not _was_given_for_endpoint(key, layers, merged):
-            del merged[key]
-    try:
-        return Settings(**merged)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        name = str(problem["loc"][0])
-        source = next(label for label, layer in layers.items() if name in layer)
-        inner = [str(part) for part in problem["loc"][1:3]] if name in _settings_file.TABLES else []
-        where = {
-            "flag": "--" + _FLAGS.get(name, name.replace("_", "-")),
-            "environment": " ".join([f"HANDRAIL_{name.upper()}", *inner]),
-            "file": f"{'.'.join([name, *inner])} in {path}",
-        }
-        why = _ADVICE.get(
-            inner[-1] if inner else name, problem["msg"].removeprefix("Value error, ")
-        )
-        raise Invalid(f"{where[source]} is not valid: {why}.") from None
-
-
-def _settle_sandbox(layers: dict[str, dict[str, Any]], merged: dict[str, Any], home: Path) -> None:
-    """The first layer that names a sandbox or an image decides, and an image means docker."""
-    layer = next((each for each in layers.values() if each.keys() & {"sandbox", "image"}), {})
-    sandbox = str(layer.get("sandbox", "docker")).lower()
-    if not layer:
-        if not merged.keys() & {"url", "nats_url"} and not programs.is_obtainable("bwrap", home):
-            merged["sandbox"] = "docker"
-    elif sandbox == "docker":
-        merged["sandbox"] = sandbox
-    elif "image" in layer and sandbox in ("bwrap", "local"):
-        raise Invalid(f"An image needs the docker sandbox, not {sandbox}.")
-    else:
-        merged.pop("image", None)
-
-
-def _tables(name: str, layers: dict[str, dict[str, Any]], path: Path) -> dict[str, Any]:
-    if (given := layers["environment"].get(name)) is None:
-        return _settings_file.tables(name, layers["file"][name], str(path))
-    try:
-        return _settings_file.tables(name, json.loads(given), f"HANDRAIL_{name.upper()}")
-    except (ValueError, RecursionError) as error:
-        raise Invalid(f"HANDRAIL_{name.upper()} is not JSON: {error}.") from None
-
-
-def _was_given_for_endpoint(
-    key: str, layers: dict[str, dict[str, Any]], merged: dict[str, Any]
-) -> bool:
-    """Whether the endpoint that is in force is the one that the key was set for.
-
-    That is the base URL in the key's own layer, or else the provider of the model there. If that
-    layer names neither, the layers below it are asked. A layer above it never moves the key.
-    """
-    model, base_url = _ENDPOINT_OF_KEY[key]
-    for layer in dropwhile(lambda layer: key not in layer, layers.values()):
-        if base_url in layer:
-            return str(layer[base_url]).rstrip("/") == str(merged[base_url]).rstrip("/")
-        if model in layer:
-            same_provider = provider_of(layer[model]) == provider_of(merged[model])
-            return same_provider and base_url not in merged
-    # `Agent(api_key=...)` alone is for the endpoint of the conversation that it opens.
-    return key in layers["flag"]
-
-
-def _given(values: dict[str, Any]) -> dict[str, Any]:
-    stripped = {k: v.strip() if isinstance(v, str) else v for k, v in values.items()}
-    return {name: value for name, value in stripped.items() if value not in (None, "")}
