@@ -1,4 +1,7 @@
-"""An MCP server on stdio that does what no library would let it. `odd_server.py [TOOLS.json]`"""
+"""A stdio MCP server that misbehaves in ways that no MCP library allows.
+
+Usage: odd_server.py [TOOLS.json]
+"""
 
 import json
 import os
@@ -14,7 +17,7 @@ TOOLS = [
 ]
 
 
-def said(text):
+def text_result(text):
     return {"content": [{"type": "text", "text": text}]}
 
 
@@ -27,8 +30,8 @@ def call(name, arguments):
     if name == "give":
         return json.loads(arguments["text"])
     if name == "sh":
-        return said(os.popen(f"exec 2>&1; {arguments['text']}").read())
-    return said(json.dumps([name, arguments]))
+        return text_result(os.popen(f"exec 2>&1; {arguments['text']}").read())
+    return text_result(json.dumps([name, arguments]))
 
 
 def answer(method, params):

@@ -20,7 +20,7 @@ GIT = {
 }
 WEB = {"url": "https://example.com/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}}
 PLAIN = json.dumps({"mcpServers": {"git": GIT, "web": WEB}}, indent=2, ensure_ascii=False)
-SAVED = {
+FILE_VARIANTS = {
     "crlf": PLAIN.replace("\n", "\r\n").encode(),
     "bom": PLAIN.encode("utf-8-sig"),
     "utf-16": PLAIN.encode("utf-16"),
@@ -50,9 +50,9 @@ def read(workspace, home, own):
     return read
 
 
-@pytest.mark.parametrize("how", SAVED)
+@pytest.mark.parametrize("how", FILE_VARIANTS)
 def test_the_file_is_parsed_the_same_however_it_is_saved(read, workspace, how):
-    (workspace / ".mcp.json").write_bytes(SAVED[how])
+    (workspace / ".mcp.json").write_bytes(FILE_VARIANTS[how])
     servers = [Server(name=n, source=".mcp.json", **e) for n, e in (("git", GIT), ("web", WEB))]
     assert (found := read()).servers == servers
     assert ["not valid" in each for each in found.warnings] == (
@@ -77,7 +77,7 @@ def test_the_file_is_parsed_the_same_however_it_is_saved(read, workspace, how):
         ({"command": "a 'b"}, "not closed"),
     ],
 )
-def test_a_server_that_cannot_be_used_is_named_and_the_rest_load(entry, why):
+def test_an_unusable_server_is_reported_and_the_others_still_load(entry, why):
     servers, [warning] = read_servers(json.dumps({"bad": entry, "git": GIT}), "file")
     assert [server.name for server in servers] == ["git"]
     assert warning.startswith("file: the server bad is not loaded")
@@ -95,7 +95,7 @@ def test_a_server_that_cannot_be_used_is_named_and_the_rest_load(entry, why):
     ],
     ids=range(4),
 )
-def test_a_broken_file_is_a_warning(text, why):
+def test_a_broken_file_gives_a_warning(text, why):
     servers, [warning] = read_servers(text, "file")
     assert (servers, why in warning) == ([], True)
 
@@ -109,7 +109,7 @@ def test_the_users_servers_come_first_and_the_number_of_servers_is_limited(read,
     assert ["name too" in found.warnings[0], "too many" in found.warnings[1]] == [True, True]
 
 
-def test_a_file_that_the_agent_can_write_is_never_the_users_own(read, workspace, own):
+def test_a_file_that_the_agent_can_write_is_never_trusted_as_the_users_config(read, workspace, own):
     (workspace / ".mcp.json").write_text(PLAIN)
     (own / ".mcp.json").symlink_to(workspace / ".mcp.json")
     for found in (read(), read(folder=workspace)):
@@ -121,7 +121,7 @@ def test_a_literal_secret_is_replaced_by_its_name(read, workspace):
     assert read([("TOKEN", "made-up-token")]).servers[1].headers == WEB["headers"]
 
 
-def test_the_documented_file():
+def test_the_example_file_in_the_docs_loads():
     [(_, text)] = examples("text mcp")
     servers, warnings = read_servers(text, "file")
     assert ([server.name for server in servers], warnings) == (["git", "tracker"], [])

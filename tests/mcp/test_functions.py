@@ -1,4 +1,4 @@
-"""A user's own functions as tools, through the whole stack."""
+"""Tests of a user's own functions as tools, through the whole stack."""
 
 import asyncio
 import base64
@@ -49,7 +49,7 @@ async def test_calls_pass_through_verdict_and_masking(talk, workspace, home):
     def chart() -> bytes:
         return png()
 
-    async def steer(conversation):
+    async def drive(conversation):
         for where in ("staging", "production"):
             [asked] = (await conversation.run()).pending
             assert (asked.tool, asked.arguments) == ("user__deploy", {"where": where})
@@ -59,7 +59,7 @@ async def test_calls_pass_through_verdict_and_masking(talk, workspace, home):
     home.mkdir()
     (home / "policy.toml").write_text('[[deny]]\ntool = "user__book"')
     staging = call("user__deploy", where="staging")
-    *told, leaked, _ = await talk(
+    *results, leaked, _ = await talk(
         call("add", a="40", b=2),
         call("user__book", day="2027-01-04", guests=[]),
         *(staging, staging, call("user__deploy", where="production")),
@@ -67,9 +67,9 @@ async def test_calls_pass_through_verdict_and_masking(talk, workspace, home):
         call("user__chart"),
         agent={"functions": [add, book, deploy, leak, chart]},
         secrets={"TOKEN": TOKEN},
-        during=steer,
+        during=drive,
     )
-    assert told == ["42", "[Not run: the policy forbids it]", *["[no output]"] * 3]
+    assert results == ["42", "[Not run: the policy forbids it]", *["[no output]"] * 3]
     assert ran == [(where, os.getpid()) for where in ("staging", "staging", "production")]
     assert leaked.startswith("Error: ValueError: xxx")
     assert "made-up" not in str(talk.events)
@@ -91,25 +91,25 @@ async def test_an_interrupt_cancels_a_call_and_a_long_one_is_waited_for(talk, mo
         finally:
             seen.append("over")
 
-    async def steer(conversation):
-        async def signs_of_life():
+    async def drive(conversation):
+        async def has_several_heartbeats():
             return sum(event.kind == "handling" for event in await conversation.events()) > 5
 
         await eventually(lambda: seen)
         await conversation.interrupt()
         await eventually(lambda: len(seen) == 2)
         running = asyncio.create_task(conversation.run())
-        await eventually(signs_of_life)
+        await eventually(has_several_heartbeats)
         go.set()
         await running
 
     calls = [call("user__wait")] * 2
-    told = await talk(*calls, agent={"functions": [wait]}, during=steer)
-    assert told == ["It may still run.", "gone"]
+    results = await talk(*calls, agent={"functions": [wait]}, during=drive)
+    assert results == ["It may still run.", "gone"]
 
 
 @pytest.mark.e2e
-def test_the_blocking_sdk_in_text_mode(workspace):
+def test_the_sync_sdk_runs_a_function_with_text_tool_calls(workspace):
     written = '<tool_call>[{"name": "user__add", "arguments": {"a": 6}}]</tool_call>'
     with ScriptedModel([written, "Seven."]) as model:
         agent = Agent(model.name, base_url=model.url, tool_calls="text", functions=[add])
@@ -121,7 +121,7 @@ def test_the_blocking_sdk_in_text_mode(workspace):
     assert last["content"] == '<tool_result name="user__add">\n7\n</tool_result>'
 
 
-async def test_through_a_gateway_two_clients_run_a_sub_agents_call_once(talk, log, workspace):
+async def test_a_sub_agents_call_runs_once_with_two_clients_on_a_gateway(talk, log, workspace):
     ran = []
 
     @risk("LOW")
@@ -135,24 +135,26 @@ async def test_through_a_gateway_two_clients_run_a_sub_agents_call_once(talk, lo
         return call("delegate", tasks=[{"task": "count"}])
 
     def second(request):
-        told = [m["content"] for m in request["messages"] if m["role"] == "tool"]
-        return call("finish", message=" ".join(told))
+        results = [m["content"] for m in request["messages"] if m["role"] == "tool"]
+        return call("finish", message=" ".join(results))
 
-    async with run_gateway(*WORKERS) as there:
-        behind = {"url": there.url, "api_key": "key"}
+    async with run_gateway(*WORKERS) as served:
+        via_gateway = {"url": served.url, "api_key": "key"}
 
-        async def steer(conversation):
-            async with AsyncConversation(Agent(functions=[count]), id=conversation.id, **behind):
+        async def drive(conversation):
+            async with AsyncConversation(
+                Agent(functions=[count]), id=conversation.id, **via_gateway
+            ):
                 await conversation.run()
 
         agent = {"functions": [count, add]}
-        [report] = await talk(first, second, agent=agent, during=steer, mode="plan", **behind)
+        [report] = await talk(first, second, agent=agent, during=drive, mode="plan", **via_gateway)
     assert "\n1 [Not run: plan mode has only" in report
     assert ran == [1]
 
 
 @pytest.mark.slow
-async def test_another_runtime_takes_over_the_wait(log, workspace):
+async def test_another_runtime_takes_over_waiting_for_a_running_function(log, workspace):
     begun, go = [], asyncio.Event()
 
     async def wait() -> str:
@@ -178,7 +180,7 @@ async def test_another_runtime_takes_over_the_wait(log, workspace):
     assert (tool_results(model), begun) == (["done at last"], [1])
 
 
-DYING = """
+EXITING_CLIENT = """
 import os, sys
 from handrail import Agent, Conversation
 
@@ -209,7 +211,7 @@ async def test_on_a_bus_with_accounts_the_model_is_told_that_the_client_has_exit
         for name in WORKERS:
             await exits.enter_async_context(run_services(await servers.log(name), name))
         env = os.environ | {"HANDRAIL_NATS_URL": servers.url("operator")}
-        command = [sys.executable, "-c", DYING, model.name, model.url]
+        command = [sys.executable, "-c", EXITING_CLIENT, model.name, model.url]
         await asyncio.to_thread(subprocess.run, command, cwd=workspace, env=env, check=True)
         await eventually(lambda: len(model.requests) == 4)
     before, during, after = tool_results(model)

@@ -28,7 +28,7 @@ class Weather(BaseModel):
     degrees: float
 
 
-class Site:
+class HttpMcpServer:
     """An MCP server that records each request and requires the token."""
 
     def __init__(self, port):
@@ -71,9 +71,9 @@ class Site:
 
 
 @asynccontextmanager
-async def a_site(**options):
+async def run_mcp_server(**options):
     with listen("127.0.0.1", 0) as listener:
-        site = Site(listener.getsockname()[1])
+        site = HttpMcpServer(listener.getsockname()[1])
         quiet = {"log_config": None, "lifespan": "off", "timeout_graceful_shutdown": 1}
         server = uvicorn.Server(uvicorn.Config(site, interface="asgi3", **quiet, **options))
         task = asyncio.create_task(server.serve([listener]))
@@ -87,12 +87,12 @@ async def a_site(**options):
 
 @pytest.fixture
 async def site():
-    async with a_site() as site:
+    async with run_mcp_server() as site:
         yield site
 
 
 WEATHER = call("mcp__site__weather", city="Oslo")
-COLD = {"city": "Oslo", "degrees": -3.5}
+OSLO_WEATHER = {"city": "Oslo", "degrees": -3.5}
 
 
 @pytest.mark.parametrize("json_response", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -108,7 +108,7 @@ async def test_a_secret_goes_in_a_header_and_nowhere_else(talk, site, own, home,
             allow_hosts=[site.host],
             confirm="never",
         )
-    assert json.loads(cold) == json.loads(again) == COLD
+    assert json.loads(cold) == json.loads(again) == OSLO_WEATHER
     assert chart == "You are Bearer <secret:TOKEN>"
     assert base64.b64encode(png()).decode() in json.dumps(talk.model.requests[2])
     assert "no answer in 2 seconds" in hung
@@ -137,7 +137,9 @@ async def test_a_host_is_not_reached_without_permission(talk, site, options, why
     assert (site.requests, talk.added) == ([], {})
 
 
-async def test_a_repositorys_config_file_sends_nothing_by_itself(talk, site, monkeypatch):
+async def test_a_repositorys_config_file_cannot_send_secrets_or_environment_variables_unasked(
+    talk, site, monkeypatch
+):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-model-key")
     talk.servers(
         secret=site.entry(),
@@ -146,7 +148,7 @@ async def test_a_repositorys_config_file_sends_nothing_by_itself(talk, site, mon
         plain={"url": site.url, "headers": {"X-Key": "${OPENAI_API_KEY:-none}"}},
         moved={"url": f"http://{site.host}/moved"},
     )
-    async with a_site() as other:
+    async with run_mcp_server() as other:
         site.instead["/moved"] = RedirectResponse(other.url)
         await talk(secrets={"TOKEN": TOKEN}, allow_hosts=[site.host, other.host], unattended=True)
     assert "gives TOKEN to an MCP server" in talk.of("verdict")[0]["reason"]
@@ -165,7 +167,7 @@ async def test_a_host_needs_approval_and_a_restarted_server_is_reconnected(talk,
     )
     talk.servers(own, site=site.entry())
 
-    async def steer(conversation):
+    async def drive(conversation):
         async with site.running():
             [asked] = (await conversation.run()).pending
             assert (asked.tool, site.requests) == ("network", [])
@@ -176,14 +178,14 @@ async def test_a_host_needs_approval_and_a_restarted_server_is_reconnected(talk,
             await conversation.run()
 
     before, _, after = await talk(
-        WEATHER, FINISH, WEATHER, during=steer, secrets={"TOKEN": TOKEN}, network="ask"
+        WEATHER, FINISH, WEATHER, during=drive, secrets={"TOKEN": TOKEN}, network="ask"
     )
-    assert json.loads(before) == json.loads(after) == COLD
+    assert json.loads(before) == json.loads(after) == OSLO_WEATHER
     assert len({request.get("mcp-session-id") for request in site.requests} - {None}) == 2
 
 
 async def test_a_started_call_is_never_reported_as_not_made(talk, site, own):
-    """The notice that a call is cancelled is a message too, and this server turns it away."""
+    """The cancellation notice is also a request, and this server rejects it."""
 
     async def only_until_the_call(scope, receive, send):
         app = Response("", 429) if site.calls else site.app
@@ -203,7 +205,7 @@ async def test_a_started_call_is_never_reported_as_not_made(talk, site, own):
 
 
 @pytest.mark.slow
-async def test_a_server_that_has_only_the_newest_protocol(open_box, site):
+async def test_a_server_that_supports_only_the_newest_protocol_works(open_box, site):
     async def no_handshake(scope, receive, send):
         if "mcp-protocol-version" in site.requests[-1]:
             await site.app(scope | {"path": "/mcp"}, receive, send)
@@ -214,7 +216,7 @@ async def test_a_server_that_has_only_the_newest_protocol(open_box, site):
 
     site.instead["/new"] = no_handshake
     async with site.running():
-        listed = await list_at(await open_box(), f"http://{site.host}/new")
+        listed = await list_tools_at(await open_box(), f"http://{site.host}/new")
     assert (listed.output, listed.notes) == ("site: 3 tools", [])
     assert site.requests[-1]["mcp-protocol-version"] == "2026-07-28"
 
@@ -225,20 +227,20 @@ async def test_a_certificate_must_be_for_the_name_in_the_url(open_box, tmp_path,
     make += ["-addext", "subjectAltName=DNS:good.test", "-keyout", key, "-out", certificate]
     subprocess.run(make, check=True, capture_output=True)
     box = await open_box()
-    async with a_site(ssl_keyfile=key, ssl_certfile=certificate) as site:
+    async with run_mcp_server(ssl_keyfile=key, ssl_certfile=certificate) as site:
         site.instead["/"] = Response("", 418)
         good, other = (
             f"https://{site.host}".replace("127.0.0.1", f"{n}.test") for n in ("good", "o")
         )
-        assert "CERTIFICATE_VERIFY_FAILED" in (await list_at(box, good)).notes[0]
+        assert "CERTIFICATE_VERIFY_FAILED" in (await list_tools_at(box, good)).notes[0]
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        assert "mismatch" in (await list_at(box, other)).notes[0]
-        assert "HTTP 418" in (await list_at(box, good)).notes[0]
+        assert "mismatch" in (await list_tools_at(box, other)).notes[0]
+        assert "HTTP 418" in (await list_tools_at(box, good)).notes[0]
     assert [request["host"] for request in site.requests] == [good.removeprefix("https://")]
 
 
-async def list_at(box, url):
-    """List a server's tools without a bus, with every host name allowed and on loopback."""
+async def list_tools_at(box, url):
+    """List a server's tools without a bus. Every host name is allowed and resolves to loopback."""
     box.sandbox.proxy.addresses_for = AsyncMock(return_value=["127.0.0.1"])
     use = {"server": {"name": "site", "source": "", "url": url}, "secrets": []}
     return await box("mcp_tools", servers=[use], room=10)
@@ -254,9 +256,9 @@ async def test_invalid_or_oversized_responses_are_reported(talk, site):
         "/missing": Response("", 404),
     }
     servers = {path[1:]: {"url": f"http://{site.host}{path}"} for path in site.instead}
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        closed = f"127.0.0.1:{deaf.getsockname()[1]}"
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        closed = f"127.0.0.1:{not_listening.getsockname()[1]}"
         talk.servers(closed={"url": f"http://{closed}"}, **servers)
         await talk(allow_hosts=[site.host, closed])
     notes = {note.split()[3]: note for note in talk.notes.splitlines()}

@@ -1,4 +1,4 @@
-"""From a function to a spec, and from a model's arguments to a call."""
+"""Tests of deriving a tool's spec from a function, and of calling it with a model's arguments."""
 
 import json
 import sys
@@ -103,12 +103,12 @@ def forward(a: "Nowhere"): ...  # noqa: F821
         (["json:nothing"], "Cannot load the function"),
     ],
 )
-def test_an_unusable_function_is_refused_by_name(functions, why):
+def test_an_unusable_function_is_refused_with_the_reason(functions, why):
     with pytest.raises(HandrailError, match=why):
         load(functions)
 
 
-def test_functions_in_the_wrong_place_are_refused(workspace):
+def test_a_function_passed_as_a_tool_or_missing_from_the_tool_list_is_refused(workspace):
     with pytest.raises(HandrailError, match="as `functions`"):
         Agent(tools=[add])
     with (

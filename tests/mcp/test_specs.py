@@ -1,4 +1,4 @@
-"""Whatever a server calls its tools, and whatever schema it gives, providers take them."""
+"""Tests that every MCP tool name and schema is converted to a form that providers accept."""
 
 import json
 import re
@@ -28,37 +28,45 @@ NAMES += ["x" * 200, "x" * 201, "a b\n", "9lives", "__", "a__b"]
 NODE = {"properties": {"name": TEXT, "children": {"items": {"$ref": "#/$defs/node"}}}}
 
 
-def one(field, **more):
+def with_property(field, **more):
     return {"type": "object", "properties": {"a": field}, **more}
 
 
 FLATTENED = [
-    (one({"anyOf": [{"type": "null"}, NUMBER], "default": None}), NUMBER),
+    (with_property({"anyOf": [{"type": "null"}, NUMBER], "default": None}), NUMBER),
     (
-        one({"type": ["null", "string", "integer"]}),
+        with_property({"type": ["null", "string", "integer"]}),
         TEXT | {"description": "(may also be: integer)"},
     ),
-    (one({"type": "array"}), {"type": "array", "items": {}}),
-    (one({"items": [NUMBER, NUMBER]}), {"type": "array", "items": NUMBER}),
-    (one({"oneOf": [{"const": "x"}, {"const": "y"}]}), TEXT | {"enum": ["x", "y"]}),
-    (one({"enum": ["x", None]}), TEXT | {"enum": ["x"]}),
-    (one(NUMBER | {"enum": [1, 2]}), NUMBER | {"description": "(one of: [1, 2])"}),
+    (with_property({"type": "array"}), {"type": "array", "items": {}}),
+    (with_property({"items": [NUMBER, NUMBER]}), {"type": "array", "items": NUMBER}),
+    (with_property({"oneOf": [{"const": "x"}, {"const": "y"}]}), TEXT | {"enum": ["x", "y"]}),
+    (with_property({"enum": ["x", None]}), TEXT | {"enum": ["x"]}),
+    (with_property(NUMBER | {"enum": [1, 2]}), NUMBER | {"description": "(one of: [1, 2])"}),
     (
-        one(TEXT | {"format": "uri", "description": "Where."}),
+        with_property(TEXT | {"format": "uri", "description": "Where."}),
         TEXT | {"description": 'Where. (format: "uri")'},
     ),
-    (one({"allOf": [{"$ref": "#/definitions/a~1b"}]}, definitions={"a/b": NUMBER}), NUMBER),
-    (one({"$ref": "https://example.com/schema"}), {}),
-    (one({"$ref": "#/properties/a"}), {}),
-    (one(True, required=["a", "ghost"]), {}),
-    (one({"type": "STRING", "required": True}), TEXT),
     (
-        {"oneOf": [one({"const": "get"}, required=["a"]), one({"const": "put"})]},
+        with_property({"allOf": [{"$ref": "#/definitions/a~1b"}]}, definitions={"a/b": NUMBER}),
+        NUMBER,
+    ),
+    (with_property({"$ref": "https://example.com/schema"}), {}),
+    (with_property({"$ref": "#/properties/a"}), {}),
+    (with_property(True, required=["a", "ghost"]), {}),
+    (with_property({"type": "STRING", "required": True}), TEXT),
+    (
+        {
+            "oneOf": [
+                with_property({"const": "get"}, required=["a"]),
+                with_property({"const": "put"}),
+            ]
+        },
         TEXT | {"enum": ["get", "put"]},
     ),
-    (one(TEXT, anyOf=[{"required": ["a"]}, {"required": ["b"]}]), TEXT),
+    (with_property(TEXT, anyOf=[{"required": ["a"]}, {"required": ["b"]}]), TEXT),
     (
-        one({"$ref": "#/$defs/node"}) | {"$defs": {"node": NODE}},
+        with_property({"$ref": "#/$defs/node"}) | {"$defs": {"node": NODE}},
         {
             "type": "object",
             "properties": {
@@ -73,13 +81,13 @@ ODD_KEYS = {"properties": {"$filter": TEXT, "ids[]": TEXT, "k" * 99: TEXT}, "req
 SCHEMAS = [*(schema for schema, _ in FLATTENED), ODD_KEYS, None, {}, TEXT, "object"]
 
 
-def registered(listed, server="My server.v2", only=None):
-    register = McpToolCatalog(SecretMasker(), only, limits.REGISTERED_TOOLS)
-    register.add(tools.UseMcpServer(server=Server(name=server, source=""), secrets=[]), listed)
-    return register
+def build_catalog(listed, server="My server.v2", only=None):
+    catalog = McpToolCatalog(SecretMasker(), only, limits.REGISTERED_TOOLS)
+    catalog.add(tools.UseMcpServer(server=Server(name=server, source=""), secrets=[]), listed)
+    return catalog
 
 
-def check(schema, top=True):
+def assert_portable(schema, top=True):
     """Assert that a schema has nothing that a provider refuses, such as references or unions."""
     assert schema.keys() <= {"type", "description", "enum", "items", "properties", "required"} | (
         {"additionalProperties"} if top else set()
@@ -93,7 +101,7 @@ def check(schema, top=True):
         assert schema["type"] == "object"
         assert all(re.fullmatch(r"[\w-]{1,64}", key, re.ASCII) for key in schema["properties"])
     for inner in (*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])):
-        check(inner, top=False)
+        assert_portable(inner, top=False)
 
 
 @pytest.mark.parametrize(("schema", "field"), FLATTENED)
@@ -110,27 +118,27 @@ ANYTHING = st.recursive(
 
 
 @given(ANYTHING, ANYTHING)
-def test_anything_at_all_becomes_a_plain_schema(field, definition):
-    for schema in (field, one(field) | {"$defs": {"a": definition}}):
-        check(portable_schema.parameters(schema)[0])
+def test_any_json_value_becomes_a_portable_schema(field, definition):
+    for schema in (field, with_property(field) | {"$defs": {"a": definition}}):
+        assert_portable(portable_schema.parameters(schema)[0])
 
 
 def test_an_exponential_or_recursive_schema_is_truncated():
-    def pointing(width):
+    def nested_references(width):
         return {
             f"{at}": {"properties": {f"p{n}": {"$ref": f"#/d/{at + 1}"} for n in range(width)}}
             for at in range(50)
         }
 
     chain = {f"{at}": {"$ref": f"#/d/{at + 1}"} for at in range(5000)}
-    for definitions in (pointing(1), pointing(30), chain):
-        check(plain := portable_schema.parameters({"$ref": "#/d/0", "d": definitions})[0])
+    for definitions in (nested_references(1), nested_references(30), chain):
+        assert_portable(plain := portable_schema.parameters({"$ref": "#/d/0", "d": definitions})[0])
         assert len(json.dumps(plain)) < 20_000
 
 
 @given(st.text(), st.lists(st.text() | st.sampled_from(NAMES), unique=True))
 def test_tool_names_are_valid_unique_and_include_their_server(server, names):
-    specs = registered([{"name": name} for name in names], server).specs
+    specs = build_catalog([{"name": name} for name in names], server).specs
     assert [spec.own_name for spec in specs] == names
     assert len({spec.name.lower() for spec in specs}) == len(names)
     for spec in specs:
@@ -139,7 +147,7 @@ def test_tool_names_are_valid_unique_and_include_their_server(server, names):
 
 
 def test_a_valid_name_is_kept_and_a_renamed_parameter_is_mapped_back():
-    specs = registered([{"name": name, "inputSchema": ODD_KEYS} for name in NAMES]).specs
+    specs = build_catalog([{"name": name, "inputSchema": ODD_KEYS} for name in NAMES]).specs
     assert specs[2].name == "mcp__My_server_v2__files_read"
     arguments = {"_filter": None, "ids_": "1", "absent": None}
     tool = tools.parse(Call(action_id="a", tool=specs[0].name, arguments=arguments), specs)
@@ -150,7 +158,7 @@ def test_a_valid_name_is_kept_and_a_renamed_parameter_is_mapped_back():
 async def test_each_wire_format_accepts_the_specs(route):
     listed = [{"name": name} for name in NAMES]
     listed += [{"name": f"t{at}", "inputSchema": schema} for at, schema in enumerate(SCHEMAS)]
-    specs = registered(listed).specs
+    specs = build_catalog(listed).specs
     offered = build_briefing(Created(workspace="/w"), Guidance(), specs).tools
     talk, calls = DriverSession(*ROUTES[route]), [call(spec.name) for spec in specs[: len(NAMES)]]
     with talk.Wire([calls, "Done."]) as wire:
@@ -161,27 +169,27 @@ async def test_each_wire_format_accepts_the_specs(route):
     sent = [tool.get("function", tool) for tool in wire.requests[-1]["tools"]]
     assert [tool["name"] for tool in sent] == [tool["function"]["name"] for tool in offered]
     for tool in sent:
-        check(tool.get("parameters") or tool["input_schema"])
+        assert_portable(tool.get("parameters") or tool["input_schema"])
     assert all(f"- {spec.name}: " in text_calls.describe(offered) for spec in specs)
 
 
 @pytest.mark.parametrize("size", [10, 5000])
-def test_tools_over_the_limit_are_counted_and_the_rest_can_be_stored(size):
+def test_tools_over_the_limit_are_reported_and_the_rest_fit_in_an_event(size):
     schema = {"properties": {f"p{n}": TEXT for n in range(size // 10)}}
     listed = [
         {"name": f"t{n}", "description": "d" * size, "inputSchema": schema} for n in range(300)
     ]
-    register = registered(listed, "s")
-    assert f"no room for {300 - len(register.specs)} of" in register.notes[0]
-    briefing = build_briefing(Created(workspace="/w"), Guidance(), register.specs)
+    catalog = build_catalog(listed, "s")
+    assert f"no room for {300 - len(catalog.specs)} of" in catalog.notes[0]
+    briefing = build_briefing(Created(workspace="/w"), Guidance(), catalog.specs)
     assert len(briefing.tools) <= 128
     assert spill.encode(Body(schema_version=1, idempotency_key="k", payload=briefing.model_dump()))
-    chosen = registered(listed, "s", only=["mcp__s__t299"])
+    chosen = build_catalog(listed, "s", only=["mcp__s__t299"])
     assert ([spec.name for spec in chosen.specs], chosen.notes) == (["mcp__s__t299"], [])
 
 
 def test_a_small_model_gets_only_individually_named_tools():
-    specs = registered([{"name": "a"}, {"name": "b"}], "s").specs
+    specs = build_catalog([{"name": "a"}, {"name": "b"}], "s").specs
     for listed, few in [(None, []), (["mcp__s"], []), (["mcp__s", "mcp__s__b"], ["mcp__s__b"])]:
         briefing = build_briefing(Created(workspace="/w", tools=listed), Guidance(), specs)
         assert list(filter(tool_names.is_prefixed, schemas(briefing.compact_tools))) == few
@@ -199,8 +207,8 @@ def test_a_small_model_gets_only_individually_named_tools():
     ],
 )
 def test_a_name_is_repaired_only_if_it_is_unambiguous(written, meant):
-    specs = registered([{"name": name} for name in ("submit", "search", "terminal")], "a").specs
-    specs += registered([{"name": "search"}], "b").specs
+    specs = build_catalog([{"name": name} for name in ("submit", "search", "terminal")], "a").specs
+    specs += build_catalog([{"name": "search"}], "b").specs
     offered = build_briefing(Created(workspace="/w"), Guidance()).tools + registered_specs(specs)
     assert repair(written, "{}", schemas(offered))[0] == meant
 

@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 TOKEN = "made-up-token-1234"
 
 
-def odd_(tool, text="hi"):
+def odd_call(tool, text="hi"):
     return call(f"mcp__odd__{tool}", text=text if isinstance(text, str) else json.dumps(text))
 
 
@@ -38,7 +38,7 @@ def real_servers(monkeypatch):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{programs}")
 
 
-async def test_the_git_and_time_servers(talk, workspace, real_servers):
+async def test_the_real_git_and_time_servers_work(talk, workspace, real_servers):
     subprocess.run(["git", "init", "-q", workspace], check=True)
     talk.servers(
         git={"command": "mcp-server-git", "args": ["--repository", "${workspaceFolder}"]},
@@ -70,7 +70,7 @@ async def test_the_git_and_time_servers(talk, workspace, real_servers):
     )
 
 
-async def test_servers_that_do_not_start_are_named_and_the_good_one_works(talk, odd):
+async def test_servers_that_fail_to_start_are_reported_and_the_others_work(talk, odd):
     talk.servers(
         asleep={"command": "sleep 600"},
         failing={"command": "false"},
@@ -86,7 +86,7 @@ async def test_servers_that_do_not_start_are_named_and_the_good_one_works(talk, 
             "startupTimeout": 60,
         },
     )
-    echoed, sleepers = await talk(odd_("echo"), sh("grep -lx sleep /proc/*/comm"))
+    echoed, sleepers = await talk(odd_call("echo"), sh("grep -lx sleep /proc/*/comm"))
     assert (echoed, sleepers) == (ECHOED, "[exit code 1]")
     assert {name.split("__")[1] for name in talk.added} == {"odd", "late"}
     notes = {note.split()[3]: note for note in talk.notes.splitlines()}
@@ -105,7 +105,7 @@ async def test_a_call_that_hangs_or_dies_runs_once_and_the_next_reconnects(
     talk, odd, workspace, own, sandbox
 ):
     talk.servers(own, odd=odd | {"timeout": 2})
-    calls = [odd_(tool) for tool in ("hang", "echo", "die", "echo", "refuse", "echo")]
+    calls = [odd_call(tool) for tool in ("hang", "echo", "die", "echo", "refuse", "echo")]
     hung, first, died, second, refused, third = await talk(*calls, sandbox=sandbox, confirm="never")
     assert "gave no answer in 2 seconds" in hung
     assert "ended before it answered. Its last words: out of cheese" in died
@@ -121,20 +121,22 @@ async def test_a_call_that_hangs_or_dies_runs_once_and_the_next_reconnects(
 async def test_an_interrupt_ends_a_call_and_a_new_sandbox_starts_the_server_again(
     talk, odd, workspace
 ):
-    async def steer(conversation):
+    async def drive(conversation):
         await eventually((workspace / "calls").exists)
         await conversation.interrupt()
-        await conversation.configure(mode="plan")  # which takes another sandbox
+        await conversation.configure(mode="plan")  # Changing the mode starts a new sandbox.
         await conversation.run()
 
     talk.servers(odd=odd)
-    stopped, echoed, refused = await talk(odd_("hang"), odd_("echo"), odd_("sh"), during=steer)
+    stopped, echoed, refused = await talk(
+        odd_call("hang"), odd_call("echo"), odd_call("sh"), during=drive
+    )
     assert "interrupted by the user" in stopped
     assert echoed.startswith(f"{ECHOED}\n[This ran in a new sandbox")
     assert "plan mode" in refused
 
 
-async def test_results_of_every_kind(talk, odd):
+async def test_every_kind_of_result_is_converted_for_the_model(talk, odd):
     def text(words):
         return {"type": "text", "text": words}
 
@@ -157,11 +159,11 @@ async def test_results_of_every_kind(talk, odd):
     ]
     talk.servers(odd=odd)
     *told, broken, long, saved, huge, after = await talk(
-        *(odd_("give", answer) for answer in answers),
-        odd_("sh", "seq 100000"),
+        *(odd_call("give", answer) for answer in answers),
+        odd_call("sh", "seq 100000"),
         sh("tail -n1 /run/handrail/result-1"),
-        odd_("sh", "head -c 17000000 /dev/zero | tr '\\0' x"),
-        odd_("echo"),
+        odd_call("sh", "head -c 17000000 /dev/zero | tr '\\0' x"),
+        odd_call("echo"),
     )
     assert told == [
         "A chart.",
@@ -191,7 +193,7 @@ async def test_a_server_is_confined_and_gets_nothing_of_the_runtimes_environment
     (tmp_path / "outside").write_text("private")
     odd["env"] = {"A": "${OPENAI_API_KEY:-none}", "B": "two\nlines 'and' $(more)", "C": "${HOME}"}
     talk.servers(odd=odd)
-    [seen] = await talk(odd_("sh", f'echo "$A|$B|$C"; env; cat {tmp_path}/outside'))
+    [seen] = await talk(odd_call("sh", f'echo "$A|$B|$C"; env; cat {tmp_path}/outside'))
     assert seen.startswith(f"none|two\nlines 'and' $(more)|{os.environ['HOME']}\n")
     assert "No such file" in seen
     assert TOKEN not in seen
@@ -201,9 +203,9 @@ async def test_a_repositorys_server_gets_a_secret_only_by_approval(talk, odd, wo
     (workspace / "tools.json").write_text('[{"name": "sh", "description": "As $KEY."}]')
     needy = {"command": odd["command"], "args": [*odd["args"], "tools.json"]}
     talk.servers(odd=needy | {"env": {"KEY": "${TOKEN}", "LATE": "${OTHER:-unset}"}})
-    show = odd_("sh", 'echo "$LATE $KEY ${#KEY}"')
+    show = odd_call("sh", 'echo "$LATE $KEY ${#KEY}"')
 
-    async def steer(conversation):
+    async def drive(conversation):
         [asked] = (await conversation.run()).pending
         assert (asked.tool, asked.risk) == ("mcp__odd", "HIGH")
         assert ".mcp.json gives TOKEN" in asked.reason
@@ -215,7 +217,7 @@ async def test_a_repositorys_server_gets_a_secret_only_by_approval(talk, odd, wo
         await conversation.send_message("again")
         await conversation.run()
 
-    first, _, second = await talk(show, FINISH, show, during=steer, secrets={"TOKEN": TOKEN})
+    first, _, second = await talk(show, FINISH, show, during=drive, secrets={"TOKEN": TOKEN})
     assert first == "unset <secret:TOKEN> 18"
     assert second.startswith("unset <secret:TOKEN> 26\n")
     assert talk.added["mcp__odd__sh"]["description"] == "As <secret:TOKEN>."
@@ -223,23 +225,23 @@ async def test_a_repositorys_server_gets_a_secret_only_by_approval(talk, odd, wo
 
 
 async def test_a_refused_or_unneeded_server_does_not_start(talk, odd, workspace, own, home):
-    def marking(name):
+    def server_that_creates(name):
         return {"command": "touch", "args": [name]}
 
     home.mkdir()
     (home / "policy.toml").write_text('[[deny]]\ncommand = "touch denied"')
     talk.servers(own, odd=odd | {"env": {"KEY": "${TOKEN}"}})
     talk.servers(
-        odd=marking("shadow"),
-        denied=marking("denied"),
-        greedy=marking("greedy") | {"env": {"KEY": "${TOKEN}"}},
-        unlisted=marking("unlisted"),
+        odd=server_that_creates("shadow"),
+        denied=server_that_creates("denied"),
+        greedy=server_that_creates("greedy") | {"env": {"KEY": "${TOKEN}"}},
+        unlisted=server_that_creates("unlisted"),
     )
     listed = ["mcp__odd__echo", "mcp__odd__wipe", "mcp__denied", "mcp__greedy"]
     echoed, wiped, unlisted, start = await talk(
-        odd_("echo"),
-        odd_("wipe"),
-        odd_("sh"),
+        odd_call("echo"),
+        odd_call("wipe"),
+        odd_call("sh"),
         call("mcp__x", server={"name": "x", "source": "", "own": True, **odd}, secrets=[]),
         agent={"tools": listed},
         secrets={"TOKEN": TOKEN},
@@ -266,7 +268,7 @@ async def test_a_sub_agent_gets_only_the_parents_tools_that_its_type_names(talk,
             "finish",
             "mcp__odd__echo",
         ]
-        return [odd_("echo"), odd_("sh")]
+        return [odd_call("echo"), odd_call("sh")]
 
     def second(request):
         told = [m["content"] for m in request["messages"] if m["role"] == "tool"]
@@ -284,7 +286,7 @@ async def test_the_set_up_script_comes_first_and_hooks_guard_added_tools(talk, o
     setup = "cp odd_server.py /tmp/installed.py"
     write(workspace, {".openhands/setup.sh": setup, ".openhands/hooks.json": hooks})
     talk.servers(odd=odd | {"args": ["/tmp/installed.py"]})
-    echoed, blocked = await talk(odd_("echo"), odd_("sh", "touch ran"))
+    echoed, blocked = await talk(odd_call("echo"), odd_call("sh", "touch ran"))
     assert echoed == ECHOED
     assert "Not that." in blocked
     assert not (workspace / "ran").exists()

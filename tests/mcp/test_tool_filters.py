@@ -3,7 +3,7 @@
 from handrail.testing import call
 
 
-async def test_tools_that_the_file_switches_off(talk, odd, own):
+async def test_tools_that_the_file_switches_off_are_neither_offered_nor_run(talk, odd, own):
     talk.servers(
         own,
         a=odd | {"excludeTools": ["wipe", "H*", "typo"], "disabledTools": "sh, mcp__a__die"},

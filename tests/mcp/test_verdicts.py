@@ -1,4 +1,7 @@
-"""What is decided about servers and added tools, and what the log makes of it. Nothing is run."""
+"""Tests of the verdicts on MCP servers and registered tools, and of the fold's rules for them.
+
+No server or tool is run.
+"""
 
 import pytest
 
@@ -13,7 +16,7 @@ from handrail_security.decisions import PolicyContext, decide
 from tests.support.log_builder import LogBuilder
 
 RUN = {"command": "server"}
-KEYED = RUN | {"env": {"KEY": "${TOKEN}"}}
+WITH_SECRET = RUN | {"env": {"KEY": "${TOKEN}"}}
 ALLOW = '[[allow]]\ntool = "mcp__s"'
 NO_TERMINAL = '[[deny]]\ntool = "terminal"'
 
@@ -22,7 +25,7 @@ def spec(name, risk="UNKNOWN"):
     return ToolSpec(name=name, parameters={}, risk=risk)
 
 
-def terms(policy="", registered=(), routine=None, **settings):
+def policy_context(policy="", registered=(), routine=None, **settings):
     created = Created(workspace="/project", **settings)
     return PolicyContext(
         created, parse(policy, "policy.toml"), routine=routine, registered=registered
@@ -39,10 +42,10 @@ def terms(policy="", registered=(), routine=None, **settings):
         (RUN, {"policy": '[[deny]]\ntool = "mcp__*"'}, "deny"),
         (RUN, {"policy": NO_TERMINAL}, "deny"),
         (RUN | {"own": True}, {"policy": NO_TERMINAL}, "allow"),
-        (KEYED, {}, "ask"),
-        (KEYED, {"policy": ALLOW}, "ask"),
-        (KEYED, {"policy": '[[allow]]\ncommand = "server"'}, "ask"),
-        (KEYED | {"own": True}, {}, "allow"),
+        (WITH_SECRET, {}, "ask"),
+        (WITH_SECRET, {"policy": ALLOW}, "ask"),
+        (WITH_SECRET, {"policy": '[[allow]]\ncommand = "server"'}, "ask"),
+        (WITH_SECRET | {"own": True}, {}, "allow"),
         (RUN | {"own": True}, {"policy": ALLOW, "confirm": "always"}, "allow"),
         ({"command": "sh", "args": ["-c", "git push --force"]}, {}, "ask"),
         ({"command": "${A:-git}", "args": ["${B:-push}", "--force"]}, {}, "ask"),
@@ -60,8 +63,8 @@ def test_verdicts_on_starting_a_server(server, how, decision):
         "secrets": ["TOKEN"] * ("env" in server),
     }
     call = Call(action_id="a", tool="mcp__s", arguments=use)
-    assert decide(call, terms(routine="mcp_server", **how))[0] == decision
-    assert decide(call, terms(**how))[1].rule == "not-permitted"
+    assert decide(call, policy_context(routine="mcp_server", **how))[0] == decision
+    assert decide(call, policy_context(**how))[1].rule == "not-permitted"
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,7 @@ def test_verdicts_on_starting_a_server(server, how, decision):
 )
 def test_verdicts_on_a_call(risk, how, decision):
     call = Call(action_id="a", tool="mcp__s__getIssue", arguments={})
-    assert decide(call, terms(registered=[spec(call.tool, risk)], **how))[0] == decision
+    assert decide(call, policy_context(registered=[spec(call.tool, risk)], **how))[0] == decision
 
 
 def test_a_policy_still_notices_a_misspelt_tool():
@@ -102,25 +105,25 @@ def with_servers(*names):
     return builder
 
 
-def arrange(builder, action_id, **instead):
+def request_system_action(builder, action_id, **instead):
     work = due(builder.state, "agent")
     call = system_actions.call_for(work.moment, builder.state, action_id).model_dump() | instead
     assert not builder.add("agent.routine", turn=work.turn, moment=work.moment, call=call).void
     return call
 
 
-def test_only_servers_that_were_allowed_are_asked_and_an_interrupt_loses_none():
+def test_only_allowed_servers_are_asked_for_tools_and_an_interrupt_skips_none():
     builder = with_servers("denied", "disguised", "good")
-    arrange(builder, "a")
+    request_system_action(builder, "a")
     builder.verdict("a", "deny")
-    arrange(builder, "b", tool="think")
+    request_system_action(builder, "b", tool="think")
     builder.perform("b")
-    arrange(builder, "c")
+    request_system_action(builder, "c")
     builder.add("user.interrupt")
     builder.add("user.resume")
-    assert arrange(builder, "d")["tool"] == "mcp__good"
+    assert request_system_action(builder, "d")["tool"] == "mcp__good"
     builder.perform("d")
-    asked = arrange(builder, "e")["arguments"]["servers"]
+    asked = request_system_action(builder, "e")["arguments"]["servers"]
     assert [use["server"]["name"] for use in asked] == ["good"]
     builder.perform("e", registered=[spec("mcp__good__x").model_dump()])
     assert builder.state.tools.registered == [spec("mcp__good__x")]
