@@ -1,4 +1,4 @@
-"""What goes wrong for one conversation, in the fold or in its rows, affects no other."""
+"""A failure in one conversation's fold or database rows affects no other conversation."""
 
 import io
 import json
@@ -34,12 +34,12 @@ def break_a_rule(monkeypatch):
 
 
 def break_for_one(monkeypatch, name, is_bad):
-    sound = getattr(rows, name)
+    original = getattr(rows, name)
 
     def broken(subject):
         if is_bad(subject):
             raise KeyError("planted")
-        return sound(subject)
+        return original(subject)
 
     monkeypatch.setattr(rows, name, broken)
 
@@ -52,7 +52,7 @@ def break_the_search_terms(monkeypatch):
     break_for_one(monkeypatch, "terms_of", lambda event: event.conversation_id == "bad")
 
 
-async def begin(log, id):
+async def create_conversation(log, id):
     await append_event(log, id, "user.created", workspace="/w")
     await append_event(log, id, "user.message", text=f"giraffe {id}")
 
@@ -70,7 +70,7 @@ async def test_a_broken_conversation_can_be_listed_exported_and_deleted_and_othe
 ):
     fault(monkeypatch)
     for id in ("before", "bad", "after"):
-        await begin(log, id)
+        await create_conversation(log, id)
     async with AsyncArchive() as archive, run_gateway() as gateway:
         found = await errors(log)
         assert "planted" in found.pop("bad")
@@ -92,13 +92,13 @@ async def test_a_broken_conversation_can_be_listed_exported_and_deleted_and_othe
         for id in ("bad", "after"):
             await append_event(log, id, "user.interrupt")
         assert (await request_api(http, "DELETE", "conversations/bad?by=ann"))[0] == 200
-        await archive.delete("after")  # which also prunes
+        await archive.delete("after")  # Deleting through the archive also prunes.
         assert await errors(log) == {"before": None}
     assert await log.conversations() == ["before"]
 
 
 @pytest.mark.usefixtures("database")
-async def test_a_value_that_the_database_refuses(log, monkeypatch):
+async def test_a_value_that_the_database_refuses_affects_only_its_conversation(log, monkeypatch):
     dump = Cost.model_dump
 
     def too_large(cost, **how):
@@ -106,7 +106,7 @@ async def test_a_value_that_the_database_refuses(log, monkeypatch):
 
     monkeypatch.setattr(Cost, "model_dump", too_large)
     for id, tokens in (("bad", 13), ("good", 5)):
-        await begin(log, id)
+        await create_conversation(log, id)
         body = {"schema_version": 1, "idempotency_key": "k", "cost": {"input_tokens": tokens}}
         await append_raw(log, f"handrail.default.{id}.agent.nudge", json.dumps(body).encode())
     async with run_services(log, "persister"):

@@ -1,4 +1,4 @@
-"""The log loses its last events, and the database is kept."""
+"""Tests of a log that loses its last events while the database survives."""
 
 import json
 from base64 import b64encode
@@ -37,22 +37,22 @@ async def write_and_sign(*conversations):
                 await Conversations(bus.log).list(ConversationListQuery())
 
 
-async def rebuilt(log):
+async def rebuild_database(log):
     await rebuild(log, services.database(load()), keys.chain_key(load()))
 
 
-async def listed(log):
+async def list_statuses(log):
     found = (await Conversations(log).list(ConversationListQuery())).conversations
     return {each.id: (each.status, each.error) for each in found}
 
 
-async def assert_names_the_loss(log, heads):
+async def assert_loss_is_reported(log, heads):
     source = Conversations(log)
     assert str((await source.verify("c")).fault) == (
         "Event 10 of c in the stream was dropped. In all, 3 events are lost, 10 to 12."
     )
     assert (await source.verify("whole")).fault is None
-    found = await listed(log)
+    found = await list_statuses(log)
     assert found["whole"] == ("running", None)
     assert found["c"][0] == "error"
     assert found["c"][1].startswith("The log has lost 3 events, 10 to 12, of this conversation")
@@ -67,18 +67,18 @@ async def assert_names_the_loss(log, heads):
     [("sqlite", True), ("sqlite", False), ("postgresql", True)],
     indirect=["database"],
 )
-async def test_lost_events_are_named_and_no_head_is_discarded(home, database, crashed):
+async def test_lost_events_are_reported_and_no_head_is_discarded(home, database, crashed):
     await write_and_sign("whole", "c")
     heads = signed_heads()
     truncate_log(home, crashed=crashed)
     async with open_bus(load()) as bus, run_services(log := bus.log, "persister", "persister"):
-        assert (await assert_names_the_loss(log, heads)).seq > 12, "a sequence was used again"
+        assert (await assert_loss_is_reported(log, heads)).seq > 12, "a sequence was used again"
         copies = [json.loads(row) for (row,) in sql("SELECT event FROM lost_events ORDER BY seq")]
         assert [each["payload"]["text"][0] for each in copies] == ["2", "3", "4"]
-        await rebuilt(log)
-        await assert_names_the_loss(log, heads)
+        await rebuild_database(log)
+        await assert_loss_is_reported(log, heads)
         await Conversations(log).delete("c", Delete(by="ann"))
-        assert list(await listed(log)) == ["whole"]
+        assert list(await list_statuses(log)) == ["whole"]
         assert sql("SELECT * FROM lost_events") == []
 
 
@@ -89,7 +89,7 @@ async def test_a_loss_is_detected_whatever_runs_before_the_persister(home, monke
     truncate_log(home)
     async with open_bus(load()) as bus:
         log = bus.log
-        if first == "new events":  # which get the lost sequences
+        if first == "new events":  # The new events reuse the lost sequence numbers.
             assert [await append_event(log, "c", "user.resume") for _ in range(4)] == [
                 10,
                 11,
@@ -101,12 +101,12 @@ async def test_a_loss_is_detected_whatever_runs_before_the_persister(home, monke
         if first == "damaged database":
             sql("DROP TABLE positions")
         if first in ("rebuild", "new key"):
-            await rebuilt(log)
+            await rebuild_database(log)
         async with run_services(log, "persister"):
-            await assert_names_the_loss(log, heads)
+            await assert_loss_is_reported(log, heads)
 
 
-async def test_a_conversation_that_is_lost_whole_keeps_its_heads(home):
+async def test_a_conversation_that_is_lost_entirely_keeps_its_heads(home):
     await write_and_sign("whole", "c")
     heads = signed_heads()
     truncate_log(home, 9000)
@@ -116,13 +116,13 @@ async def test_a_conversation_that_is_lost_whole_keeps_its_heads(home):
     assert heads <= signed_heads()
 
 
-async def test_a_lost_deletion_is_named(home):
+async def test_a_lost_deletion_is_reported(home):
     await write_and_sign("c")
     async with open_bus(load()) as bus, run_services(bus.log, "persister"):
         await append_event(bus.log, "c", "user.delete", by="ann")
     truncate_log(home, 20)
     async with open_bus(load()) as bus, run_services(bus.log, "persister"):
-        assert "had been deleted. Delete it again" in (await listed(bus.log))["c"][1]
+        assert "had been deleted. Delete it again" in (await list_statuses(bus.log))["c"][1]
 
 
 async def test_pruning_while_the_persister_is_down_is_not_a_loss(home):
@@ -133,10 +133,10 @@ async def test_pruning_while_the_persister_is_down_is_not_a_loss(home):
         await management.api(log.connection, "STREAM.PURGE.HANDRAIL", **purge)
         await positions.wait_for_loss_check(log.connection)
         async with run_services(log, "persister"):
-            assert await listed(log) == {"whole": ("running", None)}
+            assert await list_statuses(log) == {"whole": ("running", None)}
 
 
-async def test_a_parent_that_waits_for_the_sub_agent_is_stopped_too(home):
+async def test_a_parent_is_stopped_if_the_sub_agent_that_it_waits_for_loses_events(home):
     parent = LogBuilder.begun()
     parent.reply("d", tool="delegate"), parent.verdict("d"), parent.start("d")
     lineage = {"ancestors": ["c"], "action_id": "d", "agent": {"name": "general"}}
@@ -147,7 +147,7 @@ async def test_a_parent_that_waits_for_the_sub_agent_is_stopped_too(home):
         await append_event(bus.log, "child", "parent.message", text=LONG)
     truncate_log(home, 100)
     async with open_bus(load()) as bus, run_services(bus.log, "persister"):
-        assert "of the sub-agent child" in (await listed(bus.log))["c"][1]
+        assert "of the sub-agent child" in (await list_statuses(bus.log))["c"][1]
         assert (await Conversations(bus.log).verify("c")).fault is None
 
 
@@ -155,7 +155,9 @@ def counting_script():
     return [sh("echo ran >> count"), sh("echo ran >> count; seq 400"), FINISH]
 
 
-async def test_served_workers_wait_for_the_persister_and_repeat_nothing(home, workspace, caplog):
+async def test_after_a_loss_workers_wait_for_the_persister_and_repeat_no_action(
+    home, workspace, caplog
+):
     async with open_bus(load()) as bus, run_services(log := bus.log, *WORKERS):
         source = Conversations(log)
         async with scripted_conversation(log, workspace, counting_script()) as (id, model):
@@ -168,7 +170,8 @@ async def test_served_workers_wait_for_the_persister_and_repeat_nothing(home, wo
             await truncate_live_log(home, len(data) - data.index(second.idempotency_key.encode()))
             await eventually(lambda: "lost the bus" in caplog.text and log.connection.connected)
             asked = len(model.requests)
-            for _ in range(len(events)):  # past the wake-ups that the server thinks it has sent
+            # Skip past the wake-ups that the server believes it has already sent.
+            for _ in range(len(events)):
                 await source.post(id, Resume())
             await eventually(lambda: "waits until a persister has checked" in caplog.text)
 
@@ -186,7 +189,7 @@ async def test_served_workers_wait_for_the_persister_and_repeat_nothing(home, wo
     assert "started in the lost part:\\n- echo ran >> count; seq 400" in told
 
 
-async def test_resume_as_the_first_command_stops_and_the_rest_can_be_exported(
+async def test_resuming_right_after_a_loss_fails_and_the_remaining_events_can_be_exported(
     home, workspace, tmp_path
 ):
     with ScriptedModel(counting_script()) as model:

@@ -30,7 +30,7 @@ async def titles(log):
         ]
 
 
-async def begin(log, conversation, task):
+async def create_conversation(log, conversation, task):
     await append_event(log, conversation, "user.created", workspace="/w")
     await append_event(log, conversation, "user.message", text=task)
 
@@ -39,7 +39,7 @@ async def begin(log, conversation, task):
 async def test_a_query_sees_what_was_just_written(log):
     async with run_services(log, "persister"):
         for n in range(1, 6):
-            await begin(log, f"c{n}", "task")
+            await create_conversation(log, f"c{n}", "task")
             assert len((await Conversations(log).list(ConversationListQuery())).conversations) == n
 
 
@@ -64,7 +64,7 @@ async def test_garbage_in_the_log_does_not_stall_the_persister(log):
 
 
 async def test_a_deleted_database_is_built_again(log, home):
-    await begin(log, "a", "first"), await begin(log, "b", "second")
+    await create_conversation(log, "a", "first"), await create_conversation(log, "b", "second")
     before = await titles(log)
     (home / "handrail.db").unlink()
     assert await titles(log) == before == ["second", "first"]
@@ -74,30 +74,30 @@ async def test_a_deleted_database_is_built_again(log, home):
 async def test_a_database_from_another_stream_is_not_trusted(home):
     for task in ("old stream", "new stream"):
         async with open_bus(load()) as bus:
-            await begin(bus.log, task[:3], task)
+            await create_conversation(bus.log, task[:3], task)
             assert await titles(bus.log) == [task]
         shutil.rmtree(home / "nats")
 
 
 async def test_an_invalid_database_file_is_moved_aside_and_rebuilt(log, home):
-    await begin(log, "c", "task")
+    await create_conversation(log, "c", "task")
     (home / "handrail.db").write_bytes(junk := b"not a database" * 100)
     assert await titles(log) == ["task"]
     assert [file.read_bytes() for file in home.glob("handrail.db.damaged-*")] == [junk]
 
 
-async def test_without_a_persister_a_query_says_so(log):
+async def test_a_query_without_a_persister_gives_a_clear_error(log):
     with pytest.raises(Unavailable, match="No persister"):
         await Conversations(log).list(ConversationListQuery())
 
 
-async def test_a_rebuild_beside_running_replicas(log, database):
+async def test_a_rebuild_works_while_replicas_are_running(log, database):
     async with run_services(log, "persister", "persister"):
         for n in range(20):
-            await begin(log, f"c{n}", "task")
+            await create_conversation(log, f"c{n}", "task")
         before = await Conversations(log).list(ConversationListQuery())
         reached, _ = await asyncio.gather(
-            rebuild(log, database, KEY), begin(log, "meanwhile", "new")
+            rebuild(log, database, KEY), create_conversation(log, "meanwhile", "new")
         )
         after = await Conversations(log).list(ConversationListQuery())
     assert reached >= 40
@@ -107,9 +107,9 @@ async def test_a_rebuild_beside_running_replicas(log, database):
 async def test_the_persister_catches_up_when_postgresql_is_back(log, postgres, monkeypatch):
     monkeypatch.setenv("HANDRAIL_DATABASE_URL", postgres.new_database())
     async with run_services(log, "persister"):
-        await begin(log, "a", "before")
+        await create_conversation(log, "a", "before")
         await asyncio.to_thread(postgres.stop)
-        await begin(log, "b", "during")
+        await create_conversation(log, "b", "during")
         with pytest.raises(HandrailError, match="HANDRAIL_DATABASE_URL"):
             await titles(log)
         await asyncio.to_thread(postgres.start)
@@ -120,7 +120,7 @@ async def test_a_database_emptied_while_running_is_refilled_before_queries_are_a
     log, database
 ):
     async with run_services(log, "persister"):
-        await begin(log, "c", "task")
+        await create_conversation(log, "c", "task")
         before = await Conversations(log).list(ConversationListQuery())
         SqlEventStore(engine := open_database(database), "default", SIGNER).clear()
         engine.dispose()

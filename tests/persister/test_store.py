@@ -26,8 +26,8 @@ def engine(database):
     engine.dispose()
 
 
-def stream(*tasks):
-    """The log of one finished conversation for each task, as the bus gives it."""
+def finished_conversations(*tasks):
+    """Return the events of one finished conversation per task, as the bus would deliver them."""
     events = []
     for n, task in enumerate(tasks):
         builder = LogBuilder(f"c{n}")
@@ -41,12 +41,12 @@ def stream(*tasks):
     ]
 
 
-def listed(engine, **query):
+def listed_ids(engine, **query):
     listing = reports.list_conversations(engine, "t", ConversationListQuery(**query))
     return [summary.id for summary in listing.conversations] + ["more"] * listing.more
 
 
-def stored(engine):
+def count_events(engine):
     with engine.begin() as connection:
         return connection.scalar(select(func.count()).select_from(tables.events))
 
@@ -65,31 +65,31 @@ def test_a_database_from_a_newer_release_is_refused(engine, database):
         open_database(database)
 
 
-def test_list_search_and_pages(engine):
+def test_conversations_can_be_listed_searched_and_paged(engine):
     SqlEventStore(engine, "t", SIGNER).add(
-        stream("Fix the CAFÉ menu", "100% of a_b", "'; DROP TABLE events; --")
+        finished_conversations("Fix the CAFÉ menu", "100% of a_b", "'; DROP TABLE events; --")
     )
-    SqlEventStore(engine, "other", SIGNER).add(stream("café"))
-    assert listed(engine) == ["c2", "c1", "c0"]
-    assert listed(engine, limit=2) == ["c2", "c1", "more"]
-    assert listed(engine, before="c1") == ["c0"]
-    assert listed(engine, status="running") == []
+    SqlEventStore(engine, "other", SIGNER).add(finished_conversations("café"))
+    assert listed_ids(engine) == ["c2", "c1", "c0"]
+    assert listed_ids(engine, limit=2) == ["c2", "c1", "more"]
+    assert listed_ids(engine, before="c1") == ["c0"]
+    assert listed_ids(engine, status="running") == []
     found = {"menu café": "c0", "%": "c1", "_": "c1", "'; drop": "c2", "RESULT1": "c1"}
-    assert {words: listed(engine, search=words) for words in found} == {
+    assert {words: listed_ids(engine, search=words) for words in found} == {
         w: [c] for w, c in found.items()
     }
 
 
-def test_a_conversation_is_listed_by_the_words_of_its_title(engine):
+def test_a_conversation_is_found_by_the_words_of_its_title(engine):
     builder = LogBuilder("c")
     builder.add("user.created", workspace="/w"), builder.add("user.message", text="Go.")
     builder.add("agent.title", text="Mend the parser")
     SqlEventStore(engine, "t", SIGNER).add(builder.events)
-    assert listed(engine, search="parser") == ["c"]
+    assert listed_ids(engine, search="parser") == ["c"]
 
 
 def test_cost_counts_each_reply_once(engine):
-    SqlEventStore(engine, "t", SIGNER).add(stream("a", "b", "c"))
+    SqlEventStore(engine, "t", SIGNER).add(finished_conversations("a", "b", "c"))
     report = reports.report_cost(engine, "t", CostQuery())
     assert (report.total.input_tokens, report.total.usd) == (30, 0.5)
     assert {model: cost.usd for model, cost in report.by_model.items()} == {"m0": None, "m1": 0.5}
@@ -97,13 +97,16 @@ def test_cost_counts_each_reply_once(engine):
 
 
 def test_concurrent_writers_store_each_event_once(engine):
-    events, rivals = (
-        stream("a", "b"),
+    events, writers = (
+        finished_conversations("a", "b"),
         [SqlEventStore(engine, "t", SIGNER), SqlEventStore(engine, "t", SIGNER)],
     )
     for n in range(len(events)):
-        rivals[n % 2].add(events[max(0, n - 2) : n + 1])
-    assert (stored(engine), listed(engine, status="finished")) == (len(events), ["c1", "c0"])
+        writers[n % 2].add(events[max(0, n - 2) : n + 1])
+    assert (count_events(engine), listed_ids(engine, status="finished")) == (
+        len(events),
+        ["c1", "c0"],
+    )
 
 
 def test_the_position_is_saved_atomically_with_the_rows(engine):
@@ -111,33 +114,33 @@ def test_the_position_is_saved_atomically_with_the_rows(engine):
         if statement.startswith("INSERT INTO positions"):
             raise OSError("the disk is full")
 
-    events, store = stream("a"), SqlEventStore(engine, "t", SIGNER)
+    events, store = finished_conversations("a"), SqlEventStore(engine, "t", SIGNER)
     store.add(events[:2])
     hooks.listen(engine, "before_cursor_execute", crash)
     with pytest.raises(OSError, match="full"):
         store.add(events[2:])
     hooks.remove(engine, "before_cursor_execute", crash)
-    assert (store.position().seq, stored(engine), listed(engine, status="running")) == (
+    assert (store.position().seq, count_events(engine), listed_ids(engine, status="running")) == (
         2,
         2,
         ["c0"],
     )
     store.add(events[2:])
-    assert listed(engine, status="finished") == ["c0"]
+    assert listed_ids(engine, status="finished") == ["c0"]
 
 
 def test_a_store_whose_database_was_emptied_leaves_no_gap(engine):
-    events, store = stream("a"), SqlEventStore(engine, "t", SIGNER)
+    events, store = finished_conversations("a"), SqlEventStore(engine, "t", SIGNER)
     store.add(events[:3])
     SqlEventStore(engine, "t", SIGNER).clear()
     with pytest.raises(Unavailable):
         store.add(events[3:], after=3)
     store.add(events)
-    assert (stored(engine), listed(engine, status="finished")) == (len(events), ["c0"])
+    assert (count_events(engine), listed_ids(engine, status="finished")) == (len(events), ["c0"])
 
 
 def test_sub_agents_are_listed_under_their_parent_and_count_in_its_cost(engine):
-    events = stream("root", "other")
+    events = finished_conversations("root", "other")
     for name, ancestors in [("child", ["c0"]), ("leaf", ["c0", "child"])]:
         builder = LogBuilder(name)
         lineage = {"ancestors": ancestors, "action_id": "f", "agent": {"name": "general"}}
@@ -148,7 +151,7 @@ def test_sub_agents_are_listed_under_their_parent_and_count_in_its_cost(engine):
     SqlEventStore(engine, "t", SIGNER).add(
         [e.model_copy(update={"seq": n}) for n, e in enumerate(events, 1)]
     )
-    assert [listed(engine, parent=each) for each in (None, "c0", "child")] == [
+    assert [listed_ids(engine, parent=each) for each in (None, "c0", "child")] == [
         ["c1", "c0"],
         ["child"],
         ["leaf"],
@@ -163,9 +166,9 @@ def test_full_text_search(engine):
         return [hit.conversation for hit in hits.hits] + ["more"] * hits.more
 
     SqlEventStore(engine, "t", SIGNER).add(
-        stream("Fix src/CAFÉ_menu.py", "fix it OR NOT", "'; DROP TABLE x; --\0")
+        finished_conversations("Fix src/CAFÉ_menu.py", "fix it OR NOT", "'; DROP TABLE x; --\0")
     )
-    SqlEventStore(engine, "other", SIGNER).add(stream("café"))
+    SqlEventStore(engine, "other", SIGNER).add(finished_conversations("café"))
     assert [found(words) for words in ("café", "MENU src", "afé", "result1")] == [
         ["c0"],
         ["c0"],
@@ -184,7 +187,7 @@ def test_full_text_search(engine):
 
 
 def test_cost_by_day(engine):
-    events = stream("a", "b", "c")
+    events = finished_conversations("a", "b", "c")
     later = {"timestamp": events[0].timestamp + timedelta(days=1)}
     SqlEventStore(engine, "t", SIGNER).add(
         [e.model_copy(update=later) if e.conversation_id > "c0" else e for e in events]
