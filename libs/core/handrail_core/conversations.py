@@ -133,7 +133,7 @@ class Conversations:
         return event
 
     async def sealing_key(self) -> bytes:
-        from handrail_core.secrets import sealing
+        from handrail_core import sealing
 
         if self._secrets_key:
             return sealing.public_key_of(self._secrets_key())
@@ -142,7 +142,7 @@ class Conversations:
         return b64decode(key.public)
 
     async def set_secret(self, conversation: str, name: str, value: str) -> Event:
-        from handrail_core.secrets import sealing
+        from handrail_core import sealing
 
         value, where = checked_value(name, value), (self.log.tenant, conversation, name)
         blob = await self.blobs.put(sealing.seal(await self.sealing_key(), value, *where))

@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.records import EXPIRING_BUCKET, PERMANENT_BUCKET, RecordStore
-from handrail_core.secrets import sealing
+from handrail_core import sealing
 from handrail_schemas.api import automations as a
 from handrail_schemas.api.conversation_setup import Setup
 from handrail_schemas.errors import HandrailError, NotFound

@@ -16,8 +16,7 @@ from pydantic import ValidationError
 
 from handrail_bus.nats.connection import NatsConnection
 from handrail_bus.nats.records import PERMANENT_BUCKET, KeyValueRecord, RecordStore
-from handrail_core import automation_client
-from handrail_core.secrets import sealing
+from handrail_core import automation_client, sealing
 from handrail_core.webhook_inbox import WebhookInbox
 from handrail_gateway.config import GatewayConfig
 from handrail_schemas.api import webhook_signatures as signatures

@@ -87,7 +87,7 @@ class _FunctionHost:
                 self._tasks[id] = asyncio.create_task(host.attend())
 
     async def _run(self, action: Action) -> None:
-        from handrail_core.secrets import sealing
+        from handrail_core import sealing
 
         assert action.claim
         assert isinstance(action.call.arguments, dict)

@@ -1,1 +1,1 @@
-"""A tenant's saved secrets, their fingerprints, and the encryption of secrets."""
+"""A tenant's saved secrets, their fingerprints, and the masking of secrets."""

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from handrail_bus.log.event_log import EventLog
 from handrail_common.logger import logger
-from handrail_core.secrets import sealing
+from handrail_core import sealing
 from handrail_core.secrets.saved_secrets import SavedSecretValues
 from handrail_schemas.formats.json_values import digest, new_id
 from handrail_schemas.limits import CREDENTIAL_KEEP_SECONDS

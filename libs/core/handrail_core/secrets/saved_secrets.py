@@ -48,7 +48,7 @@ class SavedSecretStore:
         return [SavedSecret(**held[name].model_dump(exclude={"sealed"})) for name in sorted(held)]
 
     async def save(self, name: str, value: str, by: str) -> None:
-        from handrail_core.secrets import sealing
+        from handrail_core import sealing
 
         value, where = checked_value(name, value), (self._log.tenant, ANY_CONVERSATION, name)
         sealed = b64encode(sealing.seal(await self._conversations.sealing_key(), value, *where))
@@ -109,7 +109,7 @@ class SavedSecretValues:
 
     async def refresh(self) -> None:
         """Reload the values, with one request if nothing changed. No value is ever forgotten."""
-        from handrail_core.secrets import sealing
+        from handrail_core import sealing
 
         try:
             record = await get_tenant_record(self._log.connection, _SAVED_KEY)

@@ -9,8 +9,8 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from handrail_core import sealing
 from handrail_core.conversations import Conversations
-from handrail_core.secrets import sealing
 from handrail_gateway import runtime_client
 from handrail_gateway.auth.callers import Caller, CallerConversations, CurrentCaller
 from handrail_gateway.auth.roles import needs

@@ -20,7 +20,7 @@ from handrail_bus.worker.session import ConversationSession
 from handrail_bus.worker.worker import Worker, WorkerConfig
 from handrail_common import telemetry
 from handrail_common.tasks import background
-from handrail_core.secrets import sealing
+from handrail_core import sealing
 from handrail_core.secrets.credential_registry import CredentialRegistry
 from handrail_runtime.external_agent import external_agent_call
 from handrail_runtime.protocol import RunActionRequest, unknown_outcome

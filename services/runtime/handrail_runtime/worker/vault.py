@@ -14,7 +14,7 @@ from handrail_bus.log.blobs import BlobStore
 from handrail_bus.worker.session import ConversationSession
 from handrail_common import awake_clock
 from handrail_common.retry import retry_while_unavailable
-from handrail_core.secrets import sealing
+from handrail_core import sealing
 from handrail_core.secrets.credential_registry import CredentialRegistry
 from handrail_schemas import limits, tools
 from handrail_schemas.errors import HandrailError, Invalid

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from handrail_bus.worker.session import ConversationSession
 from handrail_common.retry import RETRY_SECONDS
-from handrail_core.secrets import sealing
+from handrail_core import sealing
 from handrail_runtime.worker.config import RuntimeConfig
 from handrail_runtime.worker.files.access_rules import for_writing
 from handrail_runtime.worker.provisioner import SandboxProvisioner

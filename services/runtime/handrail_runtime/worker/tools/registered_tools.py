@@ -11,7 +11,7 @@ from contextlib import suppress
 from handrail_bus.worker.session import ConversationSession
 from handrail_common import awake_clock
 from handrail_common.retry import retry_while_unavailable
-from handrail_core.secrets import sealing
+from handrail_core import sealing
 from handrail_runtime.protocol import ActionReport, unknown_outcome
 from handrail_runtime.shared import images
 from handrail_runtime.worker.result_images import store_images
