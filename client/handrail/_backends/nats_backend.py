@@ -46,7 +46,7 @@ from handrail_schemas.rpc.secret_masks import KnownSecrets
 from handrail_schemas.subjects import SHARED_POOL
 
 if TYPE_CHECKING:
-    from handrail_core.retention.pruner import PruneResult
+    from handrail_core.api import PruneResult
     from handrail_schemas.rpc.rewinds import RewindPreview
 
 WIND_DOWN_SECONDS = 4

@@ -11,8 +11,8 @@ from pathlib import Path
 from handrail._settings import Settings
 from handrail_common import programs
 from handrail_common.logger import logger
+from handrail_core.api import WritableBlobs
 from handrail_core.creation import URL_WITH_LOGIN
-from handrail_core.history.inherited_history import WritableBlobs
 from handrail_schemas.errors import Invalid, one_line
 from handrail_schemas.events.payloads import Plugin
 from handrail_schemas.limits import CLONE_SECONDS, PLUGINS

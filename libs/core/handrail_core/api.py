@@ -5,9 +5,9 @@ tests/client/test_conversation_api.py holds the tests that both must pass.
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any, Protocol, TypeVar
 
-from handrail_core.history.inherited_history import ReadWriteBlobs
 from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.hash_chain import Head, Verification
@@ -26,10 +26,35 @@ from handrail_schemas.rpc.queries import (
 from handrail_schemas.rpc.secret_masks import KnownSecrets
 
 if TYPE_CHECKING:
-    from handrail_core.retention.pruner import PruneResult
     from handrail_schemas.rpc.rewinds import RewindPreview
 
 T = TypeVar("T")
+
+
+@dataclass
+class PruneResult:
+    """What one run of pruning removed."""
+
+    conversations: list[str] = field(default_factory=list)
+    blobs: int = 0
+    spared: int = 0
+    """How many of those conversations' blobs were wanted recently. A later run removes them."""
+
+
+class ReadableBlobs(Protocol):
+    """A store from which blobs can be read."""
+
+    async def get(self, name: str) -> bytes | None: ...
+
+
+class WritableBlobs(Protocol):
+    """A store to which blobs can be written."""
+
+    async def put(self, data: bytes) -> str: ...
+
+
+class ReadWriteBlobs(ReadableBlobs, WritableBlobs, Protocol):
+    """A store in which blobs can be read and written."""
 
 
 class BlobApi(ReadWriteBlobs, Protocol):
@@ -160,5 +185,5 @@ class Backend(Protocol):
     async def delete(self, conversation: str, record: Delete) -> Sequence[str]:
         """Like `ConversationApi.delete`, but also remove the files that no service would."""
 
-    async def prune(self) -> "PruneResult | None":
-        """Prune the bus and this machine's workspace copies. Return None if only the operator may do so."""
+    async def prune(self) -> PruneResult | None:
+        """Prune the bus and this machine's copies. Return None if only the operator may do so."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from handrail_core.history.inherited_history import WritableBlobs
+from handrail_core.api import WritableBlobs
 from handrail_schemas.errors import Invalid
 from handrail_schemas.events.payloads import Image
 from handrail_schemas.formats.images import media_type

@@ -15,6 +15,7 @@ from handrail_bus.log.event_log import EventLog
 from handrail_bus.nats.connection import Message
 from handrail_bus.nats.queries import ask
 from handrail_common.tasks import background, run_in_thread
+from handrail_core import user_events
 from handrail_core.history import inherited_history
 from handrail_core.history.late_changes import save_late_changes
 from handrail_core.retention import deletions
@@ -22,11 +23,11 @@ from handrail_core.retention.deleted_blobs import DeletedBlobIndex
 from handrail_core.state_cache import StateCache
 from handrail_schemas import __version__, subjects
 from handrail_schemas.errors import Invalid, NotFound, Refused
-from handrail_schemas.events import artifacts, hash_chain
-from handrail_schemas.events.envelope import SCHEMA_VERSION, Body, Event
+from handrail_schemas.events import hash_chain
+from handrail_schemas.events.envelope import Event
 from handrail_schemas.events.frames import Frame
 from handrail_schemas.events.hash_chain import ChainHeadsPage, ChainHeadsQuery, Head, Verification
-from handrail_schemas.events.payloads import KIND_OF, RULES, Created, Delete, Payload, Secret
+from handrail_schemas.events.payloads import RULES, Created, Delete, Payload, Secret
 from handrail_schemas.fold.reducer import fold
 from handrail_schemas.fold.state import State
 from handrail_schemas.fold.summary import parent_of, settings_of
@@ -63,7 +64,7 @@ class Conversations:
     async def create(self, settings: Created, id: str | None = None) -> str:
         conversation = id or new_id()
         pinned = settings.model_copy(update={"rules": RULES, "version": __version__})
-        await self._append(conversation, "created", pinned.model_dump(), "created")
+        await user_events.append(self.log, conversation, "created", pinned.model_dump(), "created")
         return conversation
 
     async def fork(self, conversation: str, at: str | None, changes: dict[str, Any]) -> str:
@@ -96,7 +97,7 @@ class Conversations:
             raise Refused(f"Conversation {conversation} is at work. Interrupt it first.")
         family = await self.family(state)
         for id in reversed(family):  # The root is last, so an interrupted deletion can be repeated.
-            await post_deletion(self, id, record)
+            await post_deletion(self.log, id, record)
         return family
 
     async def family(self, state: State, above: Sequence[str] = ()) -> Sequence[str]:
@@ -111,8 +112,7 @@ class Conversations:
 
     async def post(self, conversation: str, payload: Payload, key: str | None = None) -> int:
         """Append a user's event and return its sequence. Only the fold can say if it counted."""
-        fields = payload.model_dump(exclude_unset=True)
-        return await self._append(conversation, KIND_OF[type(payload)], fields, key or new_id())
+        return await user_events.post(self.log, conversation, payload, key)
 
     async def submit(self, conversation: str, payload: Payload, key: str | None = None) -> Event:
         """Post an event and read it back. Raise Refused if it is void, except as a duplicate."""
@@ -148,27 +148,12 @@ class Conversations:
         blob = await self.blobs.put(sealing.seal(await self.sealing_key(), value, *where))
         return await self.submit(conversation, Secret(name=name, sealed=blob))
 
-    async def _append(self, conversation: str, kind: str, fields: dict[str, Any], key: str) -> int:
-        blobs = artifacts.blobs_of_payload(fields)
-        body = Body(
-            schema_version=SCHEMA_VERSION,
-            idempotency_key=key,
-            payload=fields,
-            artifact_refs=[*blobs],
-        )
-        return await self.log.append(conversation, "user", kind, body)
-
-    async def read(self, state: State) -> AsyncGenerator[Event]:
+    def read(self, state: State) -> AsyncGenerator[Event]:
         """Bring `state` up to the newest event, yielding each as it is folded.
 
         For a conversation that is already deleted, this yields only the record of the deletion.
         """
-        is_deleted = not state.seq and await deletions.is_deleted(self.log, state.id)
-        async with aclosing(self.log.read(state.id, state.seq)) as events:
-            async for event in events:
-                event = fold(state, event)
-                if not is_deleted or deletions.is_record_of_deletion(event):
-                    yield event
+        return deletions.read_visible(self.log, state)
 
     async def load(self, conversation: str) -> State:
         state = State(conversation)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
+from handrail_core.api import ReadableBlobs
 from handrail_core.history import inherited_history
 from handrail_core.history.own_changes import own_changes_between
 from handrail_schemas.errors import HandrailError
@@ -122,7 +123,7 @@ def checkpoint_store(settings: StorageSettings, folder: Path) -> CheckpointStore
 
 @asynccontextmanager
 async def open_checkpoints(
-    settings: StorageSettings, blobs: inherited_history.ReadableBlobs, state: State
+    settings: StorageSettings, blobs: ReadableBlobs, state: State
 ) -> AsyncIterator[tuple[CheckpointStore, str, str]]:
     """Fetch the first and the latest checkpoint. Yields the store and the ids of both trees."""
     files, store = state.files, checkpoint_store(settings, Path(summarize(state).workspace))

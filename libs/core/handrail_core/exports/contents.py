@@ -8,6 +8,7 @@ from pathlib import Path
 
 from handrail_common import programs
 from handrail_common.disk_space import data_folder
+from handrail_core.api import ReadableBlobs
 from handrail_core.history import inherited_history
 from handrail_schemas.events.artifacts import BlobKind, blobs_of_event
 from handrail_schemas.events.envelope import Event, content
@@ -15,9 +16,7 @@ from handrail_schemas.events.payloads import Created
 from handrail_workspace.checkpoints.store import CheckpointStore
 
 
-async def blobs_of(
-    blobs: inherited_history.ReadableBlobs, logs: Iterable[list[Event]]
-) -> dict[str, BlobKind]:
+async def blobs_of(blobs: ReadableBlobs, logs: Iterable[list[Event]]) -> dict[str, BlobKind]:
     """Return the blobs that the logs and their inherited history name, oldest first.
 
     Secrets are left out.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from handrail_core.api import WritableBlobs
 from handrail_core.exports.zip_format import damaged
 from handrail_core.history import inherited_history
 from handrail_schemas.events.artifacts import with_blobs_replaced
@@ -33,7 +34,7 @@ async def plan_import(
     root: str,
     histories: Mapping[str, Sequence[timeline.Generation]],
     snapshots: Mapping[str, str],
-    blobs: inherited_history.WritableBlobs,
+    blobs: WritableBlobs,
 ) -> list[PlannedImport]:
     """Plan a fork for each conversation. Each parent comes before its sub-agents."""
     ids = {old: new_id() for old in histories}

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, Protocol
 
+from handrail_core.api import ReadableBlobs, ReadWriteBlobs, WritableBlobs
 from handrail_schemas.errors import HandrailError, Invalid
 from handrail_schemas.events.envelope import Event, content
 from handrail_schemas.events.payloads import Created, Heritage
@@ -20,22 +21,6 @@ from handrail_schemas.limits import EVENT_BYTES, HISTORY_BYTES, HISTORY_PIECES, 
 from handrail_schemas.subjects import SHARED_POOL
 
 PIECE_BYTES = 4 * MIB
-
-
-class ReadableBlobs(Protocol):
-    """A store from which blobs can be read."""
-
-    async def get(self, name: str) -> bytes | None: ...
-
-
-class WritableBlobs(Protocol):
-    """A store to which blobs can be written."""
-
-    async def put(self, data: bytes) -> str: ...
-
-
-class ReadWriteBlobs(ReadableBlobs, WritableBlobs, Protocol):
-    """A store in which blobs can be read and written."""
 
 
 class HistorySource(Protocol):

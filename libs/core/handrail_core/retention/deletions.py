@@ -33,6 +33,16 @@ def is_record_of_deletion(event: Event) -> bool:
     return event.kind == "delete" and not event.void
 
 
+async def read_visible(log: EventLog, state: State) -> AsyncGenerator[Event]:
+    """Fold the new events into `state`, and yield those that a reader may still get."""
+    was_deleted = not state.seq and await is_deleted(log, state.id)
+    async with aclosing(log.read(state.id, state.seq)) as events:
+        async for event in events:
+            event = fold(state, event)
+            if not was_deleted or is_record_of_deletion(event):
+                yield event
+
+
 async def follow_candidates(log: EventLog, after: int) -> AsyncGenerator[tuple[int, str]]:
     """Yield the sequence and conversation of each `user.delete` event after `after`, for ever."""
     subject = subjects.of_kind(log.tenant, KIND)

@@ -24,7 +24,9 @@ from handrail_bus.nats.connection import BusFull
 from handrail_bus.nats.management import api, subjects_in
 from handrail_bus.nats.streams import raise_if_restoring
 from handrail_common.logger import logger
-from handrail_core.conversations import Conversations
+from handrail_core import user_events
+from handrail_core.api import PruneResult
+from handrail_core.retention import deletions
 from handrail_core.retention.blob_graph import BlobGraph, BlobReferences
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError
@@ -43,16 +45,6 @@ ROOM_TO_STOP_BYTES = 4 * KIB
 POLL_SECONDS = 5
 ROUND_SECONDS = 6 * 3600
 PURGE_SECONDS = 600
-
-
-@dataclass
-class PruneResult:
-    """What one run of pruning removed."""
-
-    conversations: list[str] = field(default_factory=list)
-    blobs: int = 0
-    spared: int = 0
-    """How many of those conversations' blobs were wanted recently. A later run removes them."""
 
 
 @dataclass(slots=True)
@@ -81,15 +73,15 @@ async def prune(
     """
     if log.connection.limited:
         raise HandrailError("Only the operator's NATS user may prune. Run it as that user.")
-    began, source = datetime.now(UTC), Conversations(log)
+    began = datetime.now(UTC)
     stream, seen = await _stream_identity(log), await _scan_log(log, {}, 0)
     if retention:
-        await _expire(source, seen, began - retention, retention)
-    await _delete_orphans(source, seen)
+        await _expire(log, seen, began - retention, retention)
+    await _delete_orphans(log, seen)
     seen = await _scan_log(log, seen.by_id, seen.seq)
-    done, spared = await _remove_blobs(source, stream, seen, began, spare=spare)
+    done, spared = await _remove_blobs(log, stream, seen, began, spare=spare)
     for id in done.conversations:
-        await _purge(source, id, spared[id])
+        await _purge(log, id, spared[id])
     return done
 
 
@@ -114,11 +106,10 @@ async def is_running(log: EventLog, state: State) -> bool:
     return True
 
 
-async def post_deletion(source: Conversations, id: str, record: Delete) -> None:
+async def post_deletion(log: EventLog, id: str, record: Delete) -> None:
     """Append a deletion. If the bus is full, first remove the conversation's data to make room."""
-    log = source.log
     with suppress(BusFull):
-        await source.post(id, record)
+        await user_events.post(log, id, record)
         return
     if log.connection.limited:
         raise BusFull(
@@ -126,20 +117,20 @@ async def post_deletion(source: Conversations, id: str, record: Delete) -> None:
             "operator, or raise nats-server's max_file_store."
         )
     began, stream = datetime.now(UTC), await _stream_identity(log)
-    await _remove_blobs(source, stream, await _scan_log(log, {}, 0), began, condemned=id)
+    await _remove_blobs(log, stream, await _scan_log(log, {}, 0), began, condemned=id)
     with suppress(BusFull):
-        await source.post(id, record)
+        await user_events.post(log, id, record)
         return
     # The first event stays, so that the conversation can be deleted again if this is cut off.
     own = subjects.events(log.tenant, id)
     for subject in await subjects_in(log.connection, subjects.STREAM, own):
         if subjects.parse(subject)[2] != "created":
             await _purge_subject(log, subject)
-    await source.post(id, record)
+    await user_events.post(log, id, record)
 
 
 async def _remove_blobs(
-    source: Conversations,
+    log: EventLog,
     stream: str,
     seen: "_LogScan",
     began: datetime,
@@ -147,9 +138,9 @@ async def _remove_blobs(
     spare: bool = True,
 ) -> tuple[PruneResult, dict[str, set[str]]]:
     """Remove unused blobs. Also return the blobs that were spared for each deleted conversation."""
-    log, done, living, dead = source.log, PruneResult(), BlobReferences(), BlobReferences()
+    done, living, dead = PruneResult(), BlobReferences(), BlobReferences()
     for id, each in seen.by_id.items():
-        state = await _folded(source, id, seen.seq) if each.doubtful else State(id)
+        state = await _folded(log, id, seen.seq) if each.doubtful else State(id)
         if state.too_new:
             settings_of(state)  # This raises, as this release cannot tell which blobs it needs.
         if state.deleted or id == condemned:
@@ -223,9 +214,7 @@ async def _scan_log(log: EventLog, seen: dict[str, _ScannedConversation], after:
     return _LogScan(seen, after)
 
 
-async def _expire(
-    source: Conversations, seen: _LogScan, before: datetime, retention: timedelta
-) -> None:
+async def _expire(log: EventLog, seen: _LogScan, before: datetime, retention: timedelta) -> None:
     """Delete the expired conversations. A conversation and its sub-agents expire together."""
     families = defaultdict[str, list[str]](list)
     for id, each in seen.by_id.items():
@@ -234,36 +223,36 @@ async def _expire(
     record = Delete(by="retention", reason=f"nothing happened for {retention / DAY:g} days")
     for family in families.values():
         if all(seen.by_id[id].latest < before for id in family) and not any(
-            [await source.last_seq(id) > seen.seq for id in family]
+            [await log.last_seq(id) > seen.seq for id in family]
         ):
             for id in family:
-                await post_deletion(source, id, record)
+                await post_deletion(log, id, record)
 
 
-async def _folded(source: Conversations, id: str, upto: int) -> State:
+async def _folded(log: EventLog, id: str, upto: int) -> State:
     """Fold only up to `upto`, as a fork may have been made between there and a later deletion."""
     state = State(id)
-    async with aclosing(source.log.read(id)) as events:
+    async with aclosing(log.read(id)) as events:
         async for event in events:
             if event.seq <= upto:
                 fold(state, event)
     return state
 
 
-async def _delete_orphans(source: Conversations, seen: _LogScan) -> None:
+async def _delete_orphans(log: EventLog, seen: _LogScan) -> None:
     """Delete the sub-agents that their parent's log did not name when the parent was deleted."""
     for id, each in seen.by_id.items():
         root = seen.by_id.get(each.root)
         if root and root.ended and not each.ended:
-            state = await _folded(source, each.root, seen.seq)
+            state = await _folded(log, each.root, seen.seq)
             if state.deleted:
-                await post_deletion(source, id, state.deleted[0])
+                await post_deletion(log, id, state.deleted[0])
 
 
-async def _purge(source: Conversations, id: str, spared: set[str]) -> None:
+async def _purge(log: EventLog, id: str, spared: set[str]) -> None:
     """Purge all but a deletion record, which lists the spared blobs for the gateway to refuse."""
-    log, state = source.log, State(id)
-    counted = [event.seq async for event in source.read(state) if not event.void]
+    state = State(id)
+    counted = [event.seq async for event in deletions.read_visible(log, state) if not event.void]
     assert state.deleted
     subject, is_last = subjects.events(log.tenant, id), counted[-1] == state.seq
     if not is_last or spared:
