@@ -23,6 +23,7 @@ from handrail_bus.nats import queries
 from handrail_bus.nats.streams import LEASE_SECONDS
 from handrail_common.disk_space import is_using_reserve
 from handrail_common.tasks import background, stop
+from handrail_core.api import PruneResult
 from handrail_core.conversations import Conversations
 from handrail_core.creation import create_conversation
 from handrail_core.exports.exporter import Exporter
@@ -46,7 +47,6 @@ from handrail_schemas.rpc.secret_masks import KnownSecrets
 from handrail_schemas.subjects import SHARED_POOL
 
 if TYPE_CHECKING:
-    from handrail_core.api import PruneResult
     from handrail_schemas.rpc.rewinds import RewindPreview
 
 WIND_DOWN_SECONDS = 4
@@ -201,7 +201,7 @@ class NatsBackend:
             await local_calls.remove_files(self.settings, deleted)
         return deleted
 
-    async def prune(self) -> "PruneResult | None":
+    async def prune(self) -> PruneResult | None:
         from handrail_core.retention.pruner import prune
 
         settings, log = self.settings, self._bus.log
