@@ -61,14 +61,14 @@ class SandboxProvisioner:
 
     @property
     def name(self) -> str:
-        return self._workspace_sync.sandbox_name
+        return self._workspace_sync.locator.sandbox_name
 
     @property
     def policy(self) -> Policy:
         return self._config.policy.tightened_by(self._state.repository_policy)
 
     async def checkpoint_filter(self) -> CheckpointFilter:
-        masker = await self._vault.masker(self._workspace_sync.here)
+        masker = await self._vault.masker(self._workspace_sync.locator.here)
         seen_at = self._session.settings.workspace
         return CheckpointFilter(self.policy.denied_paths(writing=False), seen_at, masker)
 
@@ -109,7 +109,7 @@ class SandboxProvisioner:
             if self._image_name:
                 await ensure_image(self._image_name, partial(self._session.show, work, "status"))
             async with self._status_if_slow(work, "Waiting for the sandbox to start"):
-                sandbox_id = await self._open(name, folder, self._workspace_sync.in_a_copy)
+                sandbox_id = await self._open(name, folder, self._workspace_sync.locator.in_a_copy)
             async with self._status_if_slow(work, "Recording the workspace"):
                 await recording
         return sandbox_id, copy_id
@@ -135,9 +135,9 @@ class SandboxProvisioner:
         check_sandbox(self._session.settings.sandbox, self._config.allow_local)
         check_image(self._session.settings, self._config.images)
         async with self._status_if_slow(
-            work, "Restoring the workspace", self._workspace_sync.located
+            work, "Restoring the workspace", self._workspace_sync.locator.located
         ):
-            return await self._workspace_sync.folder(), self.name, self._state.files.copy_id
+            return await self._workspace_sync.locator.folder(), self.name, self._state.files.copy_id
 
     async def _open(self, name: str, folder: Path, copied: bool) -> str:
         self._mount_policy, self._outdated = None, False

@@ -38,7 +38,8 @@ from handrail_runtime.worker.rewinds.previews import rewind_previews
 from handrail_runtime.worker.rewinds.rewinder import Rewinder
 from handrail_runtime.worker.storage.host_storage import HostStorage
 from handrail_runtime.worker.storage.late_saver import LateChangeSaver
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceChanged, WorkspaceSync
+from handrail_runtime.worker.storage.workspace_locator import WorkspaceChanged, WorkspaceLocator
+from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
 from handrail_runtime.worker.subagents import SubagentDelegator
 from handrail_runtime.worker.supervisor_client import SupervisorClient
 from handrail_runtime.worker.tools import hook_jobs, log_tools, registered_tools
@@ -138,9 +139,10 @@ class RuntimeHandler:
         self._config = config
         self._supervisor = supervisor
         self._disk, self._host = disk, disk.id
-        self._workspace_sync = WorkspaceSync(
+        self._locator = WorkspaceLocator(
             session, disk, config.data, config.roots, config.sandbox_limits.keep
         )
+        self._workspace_sync = WorkspaceSync(session, disk, config.data, self._locator)
         self._vault = SecretVault(session, session.log.blobs, config.vault, registry)
         self._provisioner = SandboxProvisioner(
             session, config, supervisor, self._workspace_sync, self._vault
@@ -269,7 +271,7 @@ class RuntimeHandler:
                 await self._provisioner.checkpoint_filter()
             )
         elif isinstance(tool, tools.RunHooks):
-            hook_jobs.check(self._session.state, tool, await self._workspace_sync.folder())
+            hook_jobs.check(self._session.state, tool, await self._locator.folder())
         self._delegator.check(tool)
         started = Started(
             action_id=work.action.id,
@@ -295,7 +297,7 @@ class RuntimeHandler:
     async def _take_changes(
         self, work: ExecuteAction, call: tools.TakeChanges, claim: ActionClaim
     ) -> Observation:
-        if (folder := self._workspace_sync.here) is None:
+        if (folder := self._locator.here) is None:
             return unknown_outcome(work.action.id, "its workspace was lost").observation()
         await self._delegator.attachment(call)  # raises Impossible if there is nothing to take
         host = self._config, self._disk, self._provisioner
@@ -324,7 +326,7 @@ class RuntimeHandler:
             interrupted=action.interrupted,
             bound=self._vault.bound(tool),
             masked=list(checkpoint_filter.masker.secrets),
-            folder=str(self._workspace_sync.here or ""),
+            folder=str(self._locator.here or ""),
             attachment=await self._delegator.attachment(tool)
             or registered_tools.server_for(self._session.state, tool)
             or hook_jobs.attachment(self._session.state, tool)

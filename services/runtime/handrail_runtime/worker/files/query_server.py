@@ -23,7 +23,7 @@ from handrail_runtime.worker.files.comparison import compare
 from handrail_runtime.worker.files.spool import DownloadBuffer
 from handrail_runtime.worker.files.views import CheckpointView, LiveFolderView
 from handrail_runtime.worker.storage.host_storage import HostStorage
-from handrail_runtime.worker.storage.workspace_sync import WorkspaceSync
+from handrail_runtime.worker.storage.workspace_locator import WorkspaceLocator
 from handrail_runtime.worker.vault import SecretVault
 from handrail_schemas import subjects
 from handrail_schemas.errors import HandrailError, Refused, Unavailable, of_code
@@ -150,7 +150,7 @@ class _FileQueryServer:
 
     def _folder(self, session: ConversationSession) -> Path | None:
         config = self._config
-        return WorkspaceSync(
+        return WorkspaceLocator(
             session, self._disk, config.data, config.roots, config.sandbox_limits.keep
         ).here
 

@@ -41,7 +41,7 @@ async def place(
         if session.state.repository_policy is None:
             await provisioner.read_policy(work)
         folder, checkpoint_filter = (
-            await workspace_sync.folder(),
+            await workspace_sync.locator.folder(),
             await provisioner.checkpoint_filter(),
         )
         copy_id = files.copy_id

@@ -64,7 +64,7 @@ class PortalOpener:
         policy = self.provisioner.policy
         fenced = policy.denied_paths(writing=False) or policy.denied_paths(writing=True)
         plans = policy.bound(self.session.settings).mode == "plan"
-        if fenced or plans or not self.workspace_sync.is_where_last_recorded:
+        if fenced or plans or not self.workspace_sync.locator.is_where_last_recorded:
             return False
         return self.workspace_sync.may_have_jobs()
 

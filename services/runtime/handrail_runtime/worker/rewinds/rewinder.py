@@ -174,7 +174,7 @@ class Rewinder:
 
     async def preview(self, asked: Rewind) -> RewindPreview:
         """Say what a rewind would do, without changing a file or appending an event."""
-        state, folder = self.session.state, self.workspace_sync.here
+        state, folder = self.session.state, self.workspace_sync.locator.here
         point = timeline.point(events := await self._events(), asked.to)
         if not (asked.files and (latest := state.files.snapshot)):
             return RewindPreview()
@@ -196,7 +196,7 @@ class Rewinder:
         """Undo the changes. Returns a summary, and the blob for `Rewound.changes`."""
         files, blobs = self.session.state.files, self.session.log.blobs
         folder, checkpoint_filter = (
-            await self.workspace_sync.folder(),
+            await self.workspace_sync.locator.folder(),
             await self.provisioner.checkpoint_filter(),
         )
         await self.workspace_sync.save(checkpoint_filter, last=True)

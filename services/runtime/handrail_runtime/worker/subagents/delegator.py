@@ -95,7 +95,7 @@ class SubagentDelegator:
         if (
             child.shares
             and child_settings.works_in(self._state, child.shares)
-            and self._workspace_sync.reachable
+            and self._workspace_sync.locator.reachable
         ):
             return b""
         try:
