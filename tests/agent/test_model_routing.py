@@ -7,7 +7,7 @@ import pytest
 
 from handrail.testing import Fault, ScriptedModel, call
 from handrail_agent import replay
-from handrail_agent.parsing import text_calls
+from handrail_agent.prompt import text_tools
 from tests.support.bus import append_event, read_events, wait_until_idle
 from tests.support.images import PNG
 from tests.support.providers import FakeAnthropicMessages, FakeChatCompletions, FakeOpenAIResponses
@@ -185,7 +185,7 @@ async def test_a_small_window_gets_a_compact_prompt(log, workspace, profile):
 
 
 async def test_a_small_model_is_reminded_to_finish_only_after_a_success(log, workspace, profile):
-    replies = [text_calls.write_calls([("terminal", {"command": c})]) for c in ("false", "true")]
+    replies = [text_tools.write_calls([("terminal", {"command": c})]) for c in ("false", "true")]
     small = ScriptedModel([*replies, "Done."])
     profile("small", small, context_window=4096, tool_calls="text")
     async with run_services(log):

@@ -8,7 +8,8 @@ from hypothesis import given, strategies as st
 
 from handrail_agent.models.drivers.interface import ModelReply, ToolCall
 from handrail_agent.parsing.replies import to_payload
-from handrail_agent.parsing.text_calls import describe, read_calls, write_calls, write_result
+from handrail_agent.parsing.text_calls import read_calls
+from handrail_agent.prompt.text_tools import describe, write_calls, write_result
 from handrail_schemas.tools.specs import specs
 
 TOOLS = specs()

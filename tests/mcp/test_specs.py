@@ -8,8 +8,8 @@ from hypothesis import given, strategies as st
 from jsonschema import Draft202012Validator
 
 from handrail.testing import call
-from handrail_agent.parsing import text_calls
 from handrail_agent.parsing.repair import repair, schemas
+from handrail_agent.prompt import text_tools
 from handrail_agent.prompt.briefing import build_briefing
 from handrail_runtime.supervisor.mcp.tool_catalog import McpToolCatalog
 from handrail_schemas import limits, tools
@@ -170,7 +170,7 @@ async def test_each_wire_format_accepts_the_specs(route):
     assert [tool["name"] for tool in sent] == [tool["function"]["name"] for tool in offered]
     for tool in sent:
         assert_portable(tool.get("parameters") or tool["input_schema"])
-    assert all(f"- {spec.name}: " in text_calls.describe(offered) for spec in specs)
+    assert all(f"- {spec.name}: " in text_tools.describe(offered) for spec in specs)
 
 
 @pytest.mark.parametrize("size", [10, 5000])

@@ -15,7 +15,7 @@ from handrail_agent.config import AgentConfig
 from handrail_agent.external_agent import ExternalAgentRelay
 from handrail_agent.history.history import History, requires_rebuild
 from handrail_agent.history.stuck_detector import STUCK_PATTERNS, StuckDetector
-from handrail_agent.models.client import ModelClient
+from handrail_agent.model_client import ModelClient
 from handrail_agent.models.drivers import make_drivers, retirement
 from handrail_agent.models.drivers.interface import (
     ModelDriver,

@@ -1,7 +1,7 @@
 """Generates a title for a long task, in the background. A failure does not affect any step."""
 
 from handrail_agent.history.history import History
-from handrail_agent.models.client import ModelClient
+from handrail_agent.model_client import ModelClient
 from handrail_agent.models.model import ResolvedModel
 from handrail_agent.prompt.briefing import prompt
 from handrail_bus.worker.session import ConversationSession

@@ -18,7 +18,7 @@ from handrail_agent.history.history import (
     NoteSource,
     UserToolCall,
 )
-from handrail_agent.parsing import text_calls
+from handrail_agent.prompt import text_tools
 from handrail_agent.prompt.briefing import PhraseTemplates
 from handrail_schemas.events import payloads as p
 from handrail_schemas.tools import PlanItem, plan_text
@@ -66,7 +66,7 @@ class MessageRenderer:
         if self.clipping.system_chars:
             prompt = self._clipped_prompt(prompt, self.clipping.system_chars)
         if self._dialect.text:
-            prompt += "\n\n" + self._say("text-mode", tools=text_calls.describe(tools))
+            prompt += "\n\n" + self._say("text-mode", tools=text_tools.describe(tools))
         return {"role": "system", "content": prompt}, tools
 
     def summary(self, step: int, summary: str, plan: list[PlanItem]) -> Message:
@@ -194,8 +194,8 @@ class MessageRenderer:
 
     def _as_text(self, step: HistoryStep, results: list[str]) -> list[Message]:
         calls = [_sanitized_call(call) for call, _ in step.results]
-        said = f"{step.reply.text.strip()}\n{text_calls.write_calls(calls)}".strip()
-        told = [text_calls.write_result(n, r) for (n, _), r in zip(calls, results, strict=True)]
+        said = f"{step.reply.text.strip()}\n{text_tools.write_calls(calls)}".strip()
+        told = [text_tools.write_result(n, r) for (n, _), r in zip(calls, results, strict=True)]
         # Without this reminder, a small model imitates its latest turns and never stops.
         went_well = all(r.outcome == "done" and not r.exit_code for _, r in step.results)
         if told and went_well and self._dialect.compact and "go-on" in self._briefing.phrases:
