@@ -151,7 +151,8 @@ class WorkspaceSync:
         except CheckpointError as error:
             return checkpoint.model_copy(update={"problem": one_line(str(error))})
         finally:
-            self.locator.check_identity()  # a folder that was going away must not be recorded as empty
+            # A folder that was going away must not be recorded as empty.
+            self.locator.check_identity()
         self._chain = snapshot.chain
         changed_by, exceptions = await self._attribute(folder, snapshot.changed, unsaved)
         return checkpoint.model_copy(
