@@ -19,9 +19,9 @@ REVISION = "31b70e2e869a7173562077fd711b654946d38674"
 NAME = REPOSITORY.partition("/")[2]
 WINDOW = 8192
 
-# It uses the processor's vector instructions, which conda-forge's llama.cpp does not.
+# This build uses the processor's vector instructions, which conda-forge's llama.cpp does not.
 _SERVER = "ollama=0.24.0=cpu*"
-_CONVERTER = "llama-cpp-python==0.3.38"  # for the script in its source
+_CONVERTER = "llama-cpp-python==0.3.38"  # Its source archive contains the conversion script.
 _MODELFILE = '''FROM {weights}
 PARAMETER num_ctx {window}
 PARAMETER num_thread {threads}

@@ -1,6 +1,6 @@
 """Small tasks, and checks that run outside the agent's sandbox once it has stopped.
 
-Prompts are tuned on PRACTICE alone. A change made for the sake of one of MEASURED spoils its rate.
+Tune prompts only on PRACTICE. A change made for a task in MEASURED would bias the pass rate.
 """
 
 import json
@@ -16,9 +16,9 @@ class Task:
     words: str
     files: dict[str, str]
     check: Callable[[Path, str], bool]
-    """Of the workspace and the agent's last words."""
+    """Given the workspace and the agent's final answer, returns whether the task is done."""
     solution: str
-    """A command that does the task and prints the answer, to prove the check."""
+    """A command that does the task and prints the answer. It is used to test the check."""
 
     def lay_out(self, workspace):
         workspace.mkdir(parents=True, exist_ok=True)
@@ -33,7 +33,7 @@ class Task:
             return False
 
 
-def holds(workspace, expected):
+def has_exactly(workspace, expected):
     """Return whether exactly these files exist, ignoring whitespace around their contents."""
     found = [path for path in workspace.rglob("*") if path.is_file()]
     return {
@@ -41,7 +41,7 @@ def holds(workspace, expected):
     } == expected
 
 
-def prints(workspace, code):
+def python_output(workspace, code):
     """Run Python code and return its output. A model's code runs only in a sandbox."""
     box = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--unshare-all", "--die-with-parent"]
     command = [*box, "--clearenv", "--chdir", workspace, "/usr/bin/python3", "-B", "-c", code]
@@ -53,21 +53,21 @@ PRACTICE = [
         "greet",
         "Create a file named hello.txt that contains the text: Hello, world",
         {},
-        lambda w, _: holds(w, {"hello.txt": "Hello, world"}),
+        lambda w, _: has_exactly(w, {"hello.txt": "Hello, world"}),
         "echo 'Hello, world' > hello.txt",
     ),
     Task(
         "copy",
         "Make a copy of data.csv named backup.csv.",
         {"data.csv": "a,b\n1,2\n"},
-        lambda w, _: holds(w, {"data.csv": "a,b\n1,2", "backup.csv": "a,b\n1,2"}),
+        lambda w, _: has_exactly(w, {"data.csv": "a,b\n1,2", "backup.csv": "a,b\n1,2"}),
         "cp data.csv backup.csv",
     ),
     Task(
         "spell",
         "Correct the typo 'wrold' to 'world' in motd.txt.",
         {"motd.txt": "Welcome.\nThe wrold is wide.\n"},
-        lambda w, _: holds(w, {"motd.txt": "Welcome.\nThe world is wide."}),
+        lambda w, _: has_exactly(w, {"motd.txt": "Welcome.\nThe world is wide."}),
         "sed -i s/wrold/world/ motd.txt",
     ),
     Task(
@@ -84,28 +84,28 @@ MEASURED = [
         "rename",
         "Rename draft.md to final.md.",
         {"draft.md": "# Report\n"},
-        lambda w, _: holds(w, {"final.md": "# Report"}),
+        lambda w, _: has_exactly(w, {"final.md": "# Report"}),
         "mv draft.md final.md",
     ),
     Task(
         "package",
         "Create the folder src/app, with an empty file __init__.py inside it.",
         {},
-        lambda w, _: holds(w, {"src/app/__init__.py": ""}),
+        lambda w, _: has_exactly(w, {"src/app/__init__.py": ""}),
         "mkdir -p src/app; touch src/app/__init__.py",
     ),
     Task(
         "clean",
         "Delete the .tmp files in this folder, and keep everything else.",
         {"a.tmp": "1\n", "b.tmp": "2\n", "keep.txt": "3\n"},
-        lambda w, _: holds(w, {"keep.txt": "3"}),
+        lambda w, _: has_exactly(w, {"keep.txt": "3"}),
         "rm *.tmp",
     ),
     Task(
         "append",
         "Add the line dist/ at the end of .gitignore, keeping the lines that are there.",
         {".gitignore": "*.pyc\n.env\n"},
-        lambda w, _: holds(w, {".gitignore": "*.pyc\n.env\ndist/"}),
+        lambda w, _: has_exactly(w, {".gitignore": "*.pyc\n.env\ndist/"}),
         "echo dist/ >> .gitignore",
     ),
     Task(
@@ -142,16 +142,18 @@ MEASURED = [
         "write",
         "Write square.py, with a Python function square(n) that returns n times n.",
         {},
-        lambda w, _: prints(w, "from square import *; print(square(7), square(-3))").endswith(
-            "49 9"
-        ),
+        lambda w, _: python_output(
+            w, "from square import *; print(square(7), square(-3))"
+        ).endswith("49 9"),
         "echo 'def square(n): return n * n' > square.py",
     ),
     Task(
         "fix",
         "The function add in calc.py gives wrong results. Fix it.",
         {"calc.py": "def add(a, b):\n    return a - b\n\n\ndef negate(a):\n    return -a\n"},
-        lambda w, _: prints(w, "from calc import *; print(add(2, 5), negate(4))").endswith("7 -4"),
+        lambda w, _: python_output(w, "from calc import *; print(add(2, 5), negate(4))").endswith(
+            "7 -4"
+        ),
         "sed -i 's/a - b/a + b/' calc.py",
     ),
 ]

@@ -11,7 +11,7 @@ from tests.real.trial import SECONDS, attempt
 pytestmark = pytest.mark.real
 
 
-@pytest.mark.timeout(2 * SECONDS)  # the first run also fetches and converts the model
+@pytest.mark.timeout(2 * SECONDS)  # The first run also fetches and converts the model.
 def test_a_real_model_does_a_simple_task(tmp_path):
     with served(tmp_path / "server.log") as url:
         outcome = attempt(PRACTICE[0], url, tmp_path)

@@ -27,7 +27,7 @@ temperature = 0
 class Outcome:
     passed: bool
     status: int | None
-    """None if the run outlasted its time."""
+    """The exit status, or None if the run timed out."""
     steps: int
     said: str
 
@@ -46,7 +46,7 @@ def attempt(task, url, folder):
         for event in map(json.loads, log.read_text().splitlines())
         if event["actor"] == "agent" and event["kind"] in ("action", "message")
     ]
-    said = _last_words(replies[-1]) if status == 0 else ""
+    said = _final_answer(replies[-1]) if status == 0 else ""
     why = (folder / "stderr").read_text().strip().rpartition("\n")[2]
     return Outcome(task.is_done(workspace, said), status, len(replies), why if status else said)
 
@@ -66,6 +66,6 @@ def _run(task, home, workspace, **streams):
         return None
 
 
-def _last_words(reply):
+def _final_answer(reply):
     calls = [call for call in reply.get("calls", []) if call["tool"] == "finish"]
     return calls[-1]["arguments"]["message"] if calls else reply["text"]
