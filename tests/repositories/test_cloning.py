@@ -1,4 +1,4 @@
-"""A conversation that begins with a clone, from a real git server that asks for a login."""
+"""Tests of cloning a repository from a real git server that requires a login."""
 
 import json
 import threading
@@ -19,7 +19,7 @@ from tests.support.sandboxes import on_sandboxes
 from tests.support.services import FINISH, WORKERS, run_services, scripted_conversation, sh
 from tests.support.waiting import WAIT_SECONDS, eventually
 
-FORMS = [TOKEN.encode(), b64encode(f"x-access-token:{TOKEN}".encode())]
+TOKEN_ENCODINGS = [TOKEN.encode(), b64encode(f"x-access-token:{TOKEN}".encode())]
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def server(tmp_path):
 
 
 @asynccontextmanager
-async def cloning(log, server, *script, token=TOKEN, path="project", **settings):
+async def conversation_with_clone(log, server, *script, token=TOKEN, path="project", **settings):
     settings |= {"repo": f"{server.url}/{path}", "upload": await log.blobs.put(NO_FILES)}
     async with scripted_conversation(
         log, "/workspace", script, hooks=True, guidance=True, **settings
@@ -48,12 +48,12 @@ async def cloning(log, server, *script, token=TOKEN, path="project", **settings)
 async def test_a_branch_is_cloned_and_the_token_is_left_nowhere(log, server, tmp_path, home):
     arguments = []
 
-    def look():
+    def record_command_lines():
         for process in processes_under(tmp_path):
             with suppress(psutil.Error):
                 arguments.append(" ".join(process.cmdline()))
 
-    server.on_fetch = look
+    server.on_fetch = record_command_lines
     commands = [
         "git branch --show-current; echo $READY; git status --short",
         "touch danger",
@@ -63,7 +63,7 @@ async def test_a_branch_is_cloned_and_the_token_is_left_nowhere(log, server, tmp
     ]
     script = [list(map(sh, commands)), FINISH]
     async with (
-        cloning(log, server, *script, branch="next", confirm="never") as given,
+        conversation_with_clone(log, server, *script, branch="next", confirm="never") as given,
         run_services(log),
     ):
         run = await wait_for_outcome(log, *given)
@@ -82,7 +82,7 @@ async def test_a_branch_is_cloned_and_the_token_is_left_nowhere(log, server, tmp
     stored = [path.read_bytes() for path in home.rglob("*") if path.is_file()]
     assert any(b"Be brief." in each for each in stored)
     for data in [*stored, *map(str.encode, arguments)]:
-        assert not any(form in data for form in FORMS)
+        assert not any(form in data for form in TOKEN_ENCODINGS)
 
 
 @pytest.mark.parametrize(
@@ -93,8 +93,11 @@ async def test_a_branch_is_cloned_and_the_token_is_left_nowhere(log, server, tmp
         ({"branch": "none"}, "Remote branch none not found"),
     ],
 )
-async def test_a_failure_names_its_cause(log, server, how, cause):
-    async with cloning(log, server, **how) as (conversation, model), run_services(log):
+async def test_a_failed_clone_reports_its_cause(log, server, how, cause):
+    async with (
+        conversation_with_clone(log, server, **how) as (conversation, model),
+        run_services(log),
+    ):
         failure = (await wait_until_idle(log, conversation)).failure
     assert (failure.code, model.requests) == ("repository", [])
     assert cause in failure.message
@@ -105,7 +108,7 @@ async def test_a_failure_names_its_cause(log, server, how, cause):
 async def test_a_wrong_token_can_be_corrected(log, server):
     script = [sh("cat README; touch new"), FINISH]
     async with (
-        cloning(log, server, *script, token="wrong-token", mode="plan") as given,
+        conversation_with_clone(log, server, *script, token="wrong-token", mode="plan") as given,
         run_services(log),
     ):
         assert "refused the token" in (await wait_until_idle(log, given[0])).failure.message
@@ -120,7 +123,10 @@ async def test_a_wrong_token_can_be_corrected(log, server):
 async def test_the_token_does_not_follow_a_redirect_to_another_origin(log, server):
     with git_server(server.root) as other:
         server.moved_to = other.url
-        async with cloning(log, server, allow_hosts=[other.host]) as given, run_services(log):
+        async with (
+            conversation_with_clone(log, server, allow_hosts=[other.host]) as given,
+            run_services(log),
+        ):
             assert (await wait_until_idle(log, given[0])).failure.code == "repository"
     assert set(other.logins) == {""}
 
@@ -128,7 +134,10 @@ async def test_the_token_does_not_follow_a_redirect_to_another_origin(log, serve
 async def test_an_interrupted_clone_is_repeated(log, server, tmp_path):
     fetching, killed = threading.Event(), threading.Event()
     server.on_fetch = lambda: (fetching.set(), killed.wait(WAIT_SECONDS))
-    async with cloning(log, server, sh("ls -A"), FINISH) as given, run_services(log):
+    async with (
+        conversation_with_clone(log, server, sh("ls -A"), FINISH) as given,
+        run_services(log),
+    ):
         await eventually(fetching.is_set)
         kill(named(tmp_path, "bwrap"))
         killed.set()

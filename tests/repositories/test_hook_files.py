@@ -22,7 +22,7 @@ CLEAN = json.dumps(
     ensure_ascii=False,
 )
 ENTRY = '{"matcher": "Bash|Edit", "command": "echo café", "timeout": 5}'
-SAVED = {
+FILE_VARIANTS = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "bom": "\ufeff" + CLEAN,
     "utf-16": CLEAN.encode("utf-16"),
@@ -40,13 +40,13 @@ SAVED = {
 def read(workspace, home):
     def read(text, name=HOOKS, denied=()):
         write(workspace, {name: text} if text else {})
-        shelves = InstructionFileReader(workspace, home, CheckpointFilter(denied, str(workspace)))
-        return find_hooks(shelves, [], Created(workspace=str(workspace)))
+        reader = InstructionFileReader(workspace, home, CheckpointFilter(denied, str(workspace)))
+        return find_hooks(reader, [], Created(workspace=str(workspace)))
 
     return read
 
 
-@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+@pytest.mark.parametrize("text", FILE_VARIANTS.values(), ids=FILE_VARIANTS)
 def test_the_file_is_parsed_the_same_however_it_is_saved(read, text):
     [found], warnings = read(CLEAN)
     assert (found.command, found.seconds, warnings) == ("echo café", 5, [])
@@ -132,7 +132,7 @@ def test_any_matcher_is_evaluated_quickly(read):
         ("sh guard; ruff check src/a.py", ["guard"]),
     ],
 )
-def test_a_guards_scripts_are_pinned_and_not_its_data(read, workspace, command, files):
+def test_a_guards_scripts_are_pinned_but_its_data_files_are_not(read, workspace, command, files):
     write(workspace, {"guard": ""})
     assert list(read(hooks(Stop=command))[0][0].files) == files
 

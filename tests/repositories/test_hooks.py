@@ -1,4 +1,4 @@
-"""The set-up script, the pre-commit script and hooks, through real services and a real sandbox."""
+"""Tests of the set-up script, the pre-commit script and hooks, with real services."""
 
 import json
 import os
@@ -22,20 +22,22 @@ from tests.support.sandboxes import on_sandboxes
 from tests.support.services import FINISH, payloads, run_services, scripted_conversation, sh
 from tests.support.waiting import eventually
 
-NO_DANGER = "if grep -q danger; then echo Not that. >&2; exit 2; fi"
+BLOCK_DANGER = "if grep -q danger; then echo Not that. >&2; exit 2; fi"
 
 
 def create(path, text="x"):
     return call("file_editor", command="create", path=path, file_text=text)
 
 
-def seen(workspace):
+def recorded_inputs(workspace):
     return [json.loads(line) for line in (workspace / "seen").read_text().splitlines()]
 
 
 @on_sandboxes("bwrap", "docker:debian")
 @pytest.mark.usefixtures("use_sandbox")
-async def test_each_event_gets_its_json_in_the_sandbox_and_is_on_the_log(log, workspace, tmp_path):
+async def test_each_hook_runs_in_the_sandbox_with_its_json_input_and_is_logged(
+    log, workspace, tmp_path
+):
     (outside := tmp_path / "outside").touch()
     record = f'[ ! -e {outside} ] && [ "$CLAUDE_PROJECT_DIR" = "$PWD" ] && cat >>seen'
     names = ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"]
@@ -44,7 +46,7 @@ async def test_each_event_gets_its_json_in_the_sandbox_and_is_on_the_log(log, wo
 
     assert (run.state.status, run.moments) == ("finished", names)
     assert (run.results, run.heard) == (["hi\n[exit code 0]"], ["task"])
-    start, prompt, before, after, stop, _ = events = seen(workspace)
+    start, prompt, before, after, stop, _ = events = recorded_inputs(workspace)
     assert [(e["hook_event_name"], e["event_type"]) for e in events] == [(n, n) for n in names]
     assert {(e["session_id"], e["cwd"]) for e in events} == {(run.state.id, str(workspace))}
     assert (start["source"], prompt["prompt"]) == ("startup", "task")
@@ -102,7 +104,8 @@ async def test_a_guard_that_objects_or_fails_in_any_way_blocks(log, workspace, t
         hook(f"grep -q {name} || exit 0; {command}", "Bash", timeout=1 if name == "hangs" else 60)
         for name, (command, _) in ANSWERS.items()
     ]
-    groups[-1]["matcher"] = "Write"  # so that its short time-out is in nobody else's way
+    # This keeps the hook's short timeout from affecting the other calls.
+    groups[-1]["matcher"] = "Write"
     groups.append(hook(hook_reply(decision="approve", additionalContext="Mind the gap."), "Bash"))
     write(workspace, {HOOKS: hooks(PreToolUse=groups)})
     calls = [sh(f"sh -c : {name}; git init -q made") for name in list(ANSWERS)[:-1]]
@@ -174,7 +177,7 @@ async def test_a_hook_can_stop_the_run_and_a_stop_hook_cannot_block_forever(log,
 
 
 async def test_a_blocked_message_never_reaches_the_model(log, workspace):
-    write(workspace, {HOOKS: hooks(UserPromptSubmit=NO_DANGER)})
+    write(workspace, {HOOKS: hooks(UserPromptSubmit=BLOCK_DANGER)})
     script = ["Hello.", call("recall", search="dang"), FINISH]
     async with (
         scripted_conversation(log, workspace, script, hooks=True) as (conversation, model),
@@ -192,7 +195,7 @@ async def test_a_blocked_message_never_reaches_the_model(log, workspace):
 
 
 async def test_a_blocked_task_never_reaches_a_summary(log, workspace):
-    write(workspace, {HOOKS: hooks(UserPromptSubmit=NO_DANGER)})
+    write(workspace, {HOOKS: hooks(UserPromptSubmit=BLOCK_DANGER)})
     script = [*(Reply("Musing. " * 900, [sh(f"echo {n}")]) for n in range(4)), FINISH]
     settings = {"task": "some danger", "hooks": True, "context_window": 8000}
     async with (
@@ -207,7 +210,7 @@ async def test_a_blocked_task_never_reaches_a_summary(log, workspace):
 
 async def test_a_guard_applies_to_equivalent_tools(log, workspace):
     no_env = """if grep -q '"file_path":"[^"]*/.env"'; then echo Not that. >&2; exit 2; fi"""
-    guards = [hook(NO_DANGER, "Bash"), hook(no_env, "Write|Read")]
+    guards = [hook(BLOCK_DANGER, "Bash"), hook(no_env, "Write|Read")]
     write(workspace, {HOOKS: hooks(PreToolUse=guards), ".env": "old"})
     ways = [
         call("python", code="print('danger')"),
@@ -231,7 +234,7 @@ async def test_a_guard_still_applies_when_its_files_are_edited(log, workspace):
     files = {
         HOOKS: hooks(PreToolUse=[hook(each, "terminal") for each in guards]),
         ".openhands/hooks/guard.sh": ". .openhands/hooks/rules.sh",
-        ".openhands/hooks/rules.sh": NO_DANGER,
+        ".openhands/hooks/rules.sh": BLOCK_DANGER,
         "tools/guard": "true",
     }
     write(workspace, files)
@@ -250,7 +253,7 @@ async def test_a_guard_still_applies_when_its_files_are_edited(log, workspace):
 
 @pytest.mark.parametrize("where", ["shared", "copy"])
 async def test_a_guard_applies_to_a_sub_agent(log, workspace, where):
-    events = {"PreToolUse": hook(NO_DANGER, "Bash"), "Stop": "echo root >>stops"}
+    events = {"PreToolUse": hook(BLOCK_DANGER, "Bash"), "Stop": "echo root >>stops"}
     write(workspace, {HOOKS: hooks(**events, SubagentStop="true")})
     reports = []
 
@@ -285,7 +288,7 @@ async def test_an_unreadable_guard_stops_the_run_until_it_is_fixed(log, workspac
 
 
 async def test_a_guard_whose_sandbox_dies_is_run_again(log, workspace, tmp_path):
-    guard = "[ -e begun ] || { touch begun; sleep 600; }; " + NO_DANGER
+    guard = "[ -e begun ] || { touch begun; sleep 600; }; " + BLOCK_DANGER
     write(workspace, {HOOKS: hooks(PreToolUse=guard), ".openhands/setup.sh": "echo x >>set-up"})
     script = [[sh("touch danger"), sh("echo fine")], FINISH]
     async with (
@@ -328,7 +331,7 @@ exit 0
 
 @on_sandboxes("bwrap", "docker:debian")
 @pytest.mark.usefixtures("use_sandbox")
-async def test_the_set_up_script_leaves_its_exports_and_its_jobs(log, workspace):
+async def test_the_set_up_scripts_exports_and_background_jobs_persist(log, workspace):
     start = """echo 'export FROM_HOOK=2' >>"$CLAUDE_ENV_FILE" """
     files = {HOOKS: hooks(SessionStart=start, Stop='echo "$FROM_SETUP $FROM_HOOK" >seen')}
     write(workspace, files | {".openhands/setup.sh": SETUP})

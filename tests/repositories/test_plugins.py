@@ -1,4 +1,4 @@
-"""Plugins, from a folder or a git server to the sandbox."""
+"""Tests of loading plugins from a folder or a git server, and of using them in the sandbox."""
 
 import io
 import json
@@ -85,7 +85,7 @@ async def test_every_part_of_a_plugin_works(log, workspace, folder, sandbox):
     assert run.state.guidance.warnings == []
 
 
-async def test_a_plugin_is_the_same_from_a_git_server(log, folder, tmp_path):
+async def test_a_plugin_from_a_git_server_is_identical_to_one_from_a_folder(log, folder, tmp_path):
     async def fetched(source):
         return await store_plugins(load(plugins=str(source)), log.blobs)
 
@@ -106,7 +106,9 @@ async def test_a_plugin_is_the_same_from_a_git_server(log, folder, tmp_path):
                 await fetched(url + fragment)
 
 
-async def test_a_fetch_from_within_a_git_hook_leaves_that_commit_alone(log, folder, monkeypatch):
+async def test_fetching_a_plugin_inside_a_git_hook_does_not_touch_that_repositorys_index(
+    log, folder, monkeypatch
+):
     repository(folder, {})
     monkeypatch.setenv("GIT_INDEX_FILE", str(index := folder.parent / "index"))
     await store_plugins(load(plugins=folder.as_uri()), log.blobs)
@@ -182,7 +184,7 @@ def test_a_link_is_followed_only_within_the_plugin(folder, tmp_path):
     ],
     ids=["path", "link", "pipe", "many"],
 )
-def test_an_archive_gives_only_plain_files_within_the_limits(tmp_path, members):
+def test_an_archive_with_unsafe_or_too_many_members_is_refused(tmp_path, members):
     with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
         for fields in members:
             member = tarfile.TarInfo()
