@@ -83,7 +83,7 @@ def test_no_arguments_break_the_parser(action, arguments):
         assert read(f"{action}({repr(arguments)[1:-1]})")[0][0] == action
 
 
-def test_each_action_is_carried_out_described_and_documented():
+def test_each_browser_action_is_implemented_described_and_documented():
     assert {name for name in vars(BrowserActions) if name[0] != "_"} == ACTIONS.keys() - {"on_site"}
     for text in (tools.Browser.__doc__, (ROOT / "docs/reference/browser-actions.md").read_text()):
         assert [name for name in ACTIONS if not re.search(rf"\b{name}\(", text)] == []

@@ -68,19 +68,19 @@ def test_the_schema_accepts_real_events_and_refuses_wrong_ones():
 
 
 @pytest.mark.parametrize("name", ["", "a.b", "*", ">", "a b", "a\n", "é", "x" * 65])
-def test_no_text_becomes_part_of_a_subject(name):
+def test_an_invalid_name_cannot_become_part_of_a_subject(name):
     with pytest.raises(Invalid):
         subjects.events("default", name)
 
 
-def test_tool_specs_are_plain_and_quote_the_limits():
+def test_tool_specs_type_every_field_and_state_the_output_limit():
     by_name = {spec["function"]["name"]: spec["function"] for spec in specs.specs()}
     assert str(limits.OUTPUT_CHARS) in by_name["terminal"]["description"]
     for spec in by_name.values():
         assert all("type" in field for field in spec["parameters"]["properties"].values())
 
 
-def test_a_digest_binds_tool_and_arguments_but_not_their_order():
+def test_a_call_digest_covers_the_tool_and_arguments_but_not_their_order():
     def digest(tool, **arguments):
         return tools.call_digest(Call(action_id="a", tool=tool, arguments=arguments))
 

@@ -37,7 +37,7 @@ def test_a_step_goes_from_service_to_service(builder):
     )
 
 
-def test_nothing_counts_before_creation_and_creation_counts_once():
+def test_no_event_counts_before_creation_and_creation_counts_once():
     builder = LogBuilder()
     assert builder.add("user.message", text="early").void
     assert not builder.add("user.created", workspace="/w").void
@@ -45,7 +45,7 @@ def test_nothing_counts_before_creation_and_creation_counts_once():
     assert (builder.state.status, builder.state.settings.workspace) == ("idle", "/w")
 
 
-def test_keys_and_ids_count_once_for_each_actor(builder):
+def test_keys_and_event_ids_are_deduplicated_per_actor(builder):
     assert not builder.add("user.message", key="k", text="one").void
     assert builder.add("user.message", key="k", text="two").void == "duplicate"
     assert not builder.reply("a", key="k").void
@@ -53,7 +53,7 @@ def test_keys_and_ids_count_once_for_each_actor(builder):
     assert builder.add("user.message", envelope={"event_id": "e"}, text="two").void == "duplicate"
 
 
-def test_a_void_event_uses_up_no_key(builder):
+def test_a_void_event_does_not_use_up_its_idempotency_key(builder):
     assert builder.add("user.resume", key="k").void
     assert not builder.add("user.pause", key="k").void
 
@@ -71,7 +71,7 @@ def test_actor_and_kind_come_from_the_subject(builder):
 
 
 @pytest.mark.parametrize("barrier", ["pause", "interrupt"])
-def test_a_reply_built_before_a_barrier_is_void_but_is_paid_for_once(builder, barrier):
+def test_a_reply_begun_before_a_pause_or_interrupt_is_void_but_billed_once(builder, barrier):
     turn, cost = builder.state.turn, {"cost": {"input_tokens": 10, "usd": 0.5}}
     builder.add(f"user.{barrier}"), builder.add("user.resume")
     assert builder.reply("a", turn=turn, envelope=cost).void == "out of turn"
@@ -97,7 +97,7 @@ def test_of_two_claims_with_one_key_the_first_counts(builder):
 
 def test_only_an_approval_that_names_the_action_lets_it_start(builder):
     builder.reply("a", "b")
-    assert builder.approve("a").void  # nothing has asked yet
+    assert builder.approve("a").void  # No verdict has asked for approval yet.
     builder.verdict("a", "ask"), builder.verdict("b", "ask")
     builder.approve("b"), builder.add("user.pause"), builder.add("user.resume")
     assert builder.start("a").void
@@ -108,7 +108,7 @@ def test_only_an_approval_that_names_the_action_lets_it_start(builder):
     assert not builder.start("a").void
 
 
-def test_a_message_in_place_of_an_approval_declines(builder):
+def test_a_message_sent_instead_of_an_approval_declines_the_action(builder):
     builder.reply("a"), builder.verdict("a", "ask")
     builder.add("user.message", text="no, don't")
     assert builder.approve("a").void
@@ -146,7 +146,7 @@ def test_an_interrupt_marks_the_running_action_and_cancels_the_rest(builder):
     assert builder.state.status == "running"
 
 
-def test_a_message_that_the_model_missed_keeps_it_going(builder):
+def test_a_message_that_the_model_has_not_seen_keeps_the_run_going(builder):
     builder.add("user.message", text="one more thing")
     builder.reply(heard=1)
     assert builder.state.status == "running"
@@ -165,7 +165,7 @@ def test_an_error_counts_only_while_its_work_is_due(builder):
     assert (builder.state.status, builder.state.failure) == ("running", None)
 
 
-def test_a_runtime_error_leaves_a_started_action_unknown_and_another_to_retry(builder):
+def test_a_runtime_error_leaves_a_started_action_unknown_and_an_unstarted_one_retryable(builder):
     builder.reply("a", "b"), builder.verdict("a"), builder.verdict("b")
     builder.add("runtime.error", work="execute:a", code="x", message="no sandbox")
     builder.add("user.resume"), builder.start("a")
@@ -188,7 +188,7 @@ def test_a_conversation_under_newer_rules_is_not_folded(newer):
         summarize(builder.state)
 
 
-def test_finish_beside_a_call_that_did_not_work_goes_back_to_the_model(builder):
+def test_a_finish_in_the_same_reply_as_a_denied_call_returns_to_the_model(builder):
     calls = [{"action_id": tool, "tool": tool, "arguments": {}} for tool in ("terminal", "finish")]
     builder.add("agent.action", turn=1, heard=1, calls=calls)
     builder.verdict("terminal", "deny"), builder.perform("finish")

@@ -23,18 +23,20 @@ from tests.support.prompts import LiveHistory
 
 
 def race(seed):
-    """Yield the log after each move."""
+    """Apply random moves, and yield the log builder after each one."""
     random, builder = Random(seed), LogBuilder()
     builder.history = LiveHistory(builder)
     builder.add("user.created", workspace="/w"), builder.add("user.message", text="task")
     builder.add("runtime.policy"), builder.checkpoint()
     for move in random_logs.random_moves(seed):
-        state, by, toss = builder.state, random.choice("ab"), random.random() < 0.3
+        state, by, coin_flip = builder.state, random.choice("ab"), random.random() < 0.3
         call = {"action_id": f"u{len(builder.events)}", "tool": "terminal", "arguments": {}}
         builder.before = deepcopy(state)
         match random.randrange(16):
             case 0:
-                builder.add("user.takeover", by=by, interrupt=toss, force=random.random() < 0.2)
+                builder.add(
+                    "user.takeover", by=by, interrupt=coin_flip, force=random.random() < 0.2
+                )
             case 1 | 2:
                 builder.add("user.action", by=by, **call)
             case 3 | 4:
@@ -43,7 +45,7 @@ def race(seed):
                 builder.add(
                     "user.approval", action_id=state.question.id, approved=True, arguments={}
                 )
-            case 6 if toss:
+            case 6 if coin_flip:
                 builder.add("user.rewind", to=random.choice(builder.events).event_id)
             case _:
                 random_logs.apply_move(builder, move)
@@ -55,20 +57,20 @@ def test_control_invariants_hold_in_any_order_of_events(seeds):
     reached = Counter()
     for builder in (builder for seed in seeds for builder in race(seed)):
         before, state, event = builder.before, builder.state, builder.events[-1]
-        name, held = f"{event.actor}.{event.kind}", before.holder and before.holder.by
+        name, holder = f"{event.actor}.{event.kind}", before.holder and before.holder.by
         if event.void:
             assert (state.holder, state.phase) == (before.holder, before.phase)
             continue
         reached[name] += 1
-        if held:
+        if holder:
             assert name not in ("agent.action", "agent.message", "user.pause", "user.rewind")
             assert state.holder is None or state.phase != "finished"
-        if held and name == "runtime.started":
+        if holder and name == "runtime.started":
             assert state.claimed.by or state.routine
         if name in ("user.action", "user.release"):
-            assert event.payload["by"] == held
+            assert event.payload["by"] == holder
         if name == "user.takeover":
-            assert held in (None, event.payload["by"]) or event.payload["force"]
+            assert holder in (None, event.payload["by"]) or event.payload["force"]
         if name == "runtime.started":
             assert state.claimed.verdict.action_id == event.payload["action_id"]
         for actor, patterns in WAKE_UP_EVENTS.items():
@@ -104,13 +106,13 @@ def test_a_rewind_can_undo_a_rewind():
         builder.add("runtime.rewound", rewind=asked.event_id)
         return asked
 
-    def in_sight():
-        lived = timeline.replay_visible_events([builder.events])
-        return [e.payload["text"] for _, e in lived if e and e.kind == "message"]
+    def visible_messages():
+        visible = timeline.replay_visible_events([builder.events])
+        return [e.payload["text"] for _, e in visible if e and e.kind == "message"]
 
     one, _ = (builder.add("user.message", text=text) for text in "12")
     asked = rewind(one)
     builder.add("user.message", text="3")
-    assert in_sight() == ["task", "1", "3"]
+    assert visible_messages() == ["task", "1", "3"]
     rewind(asked)
-    assert in_sight() == ["task", "1", "2"]
+    assert visible_messages() == ["task", "1", "2"]

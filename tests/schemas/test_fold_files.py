@@ -13,7 +13,7 @@ def with_unsaved_change():
     return builder
 
 
-def test_the_model_thinks_during_a_checkpoint_and_the_next_action_waits_for_it():
+def test_the_model_is_called_during_a_checkpoint_but_the_next_action_waits():
     builder = with_unsaved_change()
     assert builder.due() == ["think:2", "save:a"]
     builder.reply("b"), builder.verdict("b")
@@ -41,8 +41,8 @@ def test_lost_changes_void_a_reply_that_was_made_without_knowing_of_them():
 
 
 def test_lost_changes_cancel_a_finish_or_a_final_message():
-    for last_word in (lambda s: s.reply("f", tool="finish"), lambda s: s.reply()):
-        last_word(builder := with_unsaved_change())
+    for end_run in (lambda s: s.reply("f", tool="finish"), lambda s: s.reply()):
+        end_run(builder := with_unsaved_change())
         builder.restore()
         assert (builder.state.status, builder.state.actions) == ("running", [])
         assert builder.due()[0].startswith("think")
@@ -102,7 +102,7 @@ def test_uploads_are_placed_in_order_between_actions_and_successes_reach_the_mod
     )
 
 
-def test_an_upload_wakes_no_model_and_one_that_breaks_the_runtime_is_dropped():
+def test_an_upload_does_not_call_the_model_and_is_dropped_if_the_runtime_fails_on_it():
     builder = LogBuilder.begun()
     builder.reply()
     place(builder, upload(builder))

@@ -1,4 +1,4 @@
-"""What the fold promises of hooks and of a clone, whatever happens between their steps."""
+"""Tests of the fold's guarantees for hooks and clones, whatever happens between their steps."""
 
 import random
 from fnmatch import fnmatchcase
@@ -97,11 +97,11 @@ class HookSimulator:
                 builder.repeat(self.dice.randrange(1000))
             case 3:
                 builder.restore()
-            case 4:  # a runtime that does not wait for the hooks
+            case 4:  # A runtime starts an action without waiting for the hooks.
                 early = self.dice.choice(open_ids)
                 routine = state.routine and early == open_ids[0]
                 assert builder.start(early).void or routine or early in self.passed
-            case 5:  # and an agent
+            case 5:  # An agent replies without waiting for the hooks.
                 assert builder.reply().void or not state.inbox.unchecked
             case 6 if work := due(state, "runtime"):
                 builder.add("runtime.error", work=work.id, code="x", message="x")
@@ -121,22 +121,24 @@ class HookSimulator:
 def test_nothing_gets_past_a_guard_and_the_run_can_always_finish():
     guarded = 0
     for seed in range(80):
-        play = HookSimulator(seed)
+        simulator = HookSimulator(seed)
         for _ in range(200):
-            idle = [actor for actor in WAKE_UP_EVENTS if due(play.state, actor) is None]
-            if play.dice.random() < 0.15 or not play.serve(luck=0.8 if play.state.routine else 0.3):
-                play.interfere()
-            last = play.builder.events[-1]
+            idle = [actor for actor in WAKE_UP_EVENTS if due(simulator.state, actor) is None]
+            if simulator.dice.random() < 0.15 or not simulator.serve(
+                luck=0.8 if simulator.state.routine else 0.3
+            ):
+                simulator.interfere()
+            last = simulator.builder.events[-1]
             for actor in idle:
                 woken = any(
                     fnmatchcase(f"{last.actor}.{last.kind}", it) for it in WAKE_UP_EVENTS[actor]
                 )
-                assert woken or isinstance(due(play.state, actor), PrepareSandbox | None), seed
+                assert woken or isinstance(due(simulator.state, actor), PrepareSandbox | None), seed
         for _ in range(200):
-            if not play.serve(luck=1):
-                play.unblock()
-        assert play.state.status == "finished", seed
-        guarded += sum(name.startswith("a") for name in play.passed)
+            if not simulator.serve(luck=1):
+                simulator.unblock()
+        assert simulator.state.status == "finished", seed
+        guarded += sum(name.startswith("a") for name in simulator.passed)
     assert guarded > 20
 
 
@@ -146,9 +148,9 @@ def test_a_repository_is_never_cloned_over_a_users_folder():
 
 
 def test_a_clone_lost_with_its_host_is_repeated_without_telling_the_model():
-    play = HookSimulator(0)
-    builder, state = play.builder, play.state
-    play.serve(luck=1)
+    simulator = HookSimulator(0)
+    builder, state = simulator.builder, simulator.state
+    simulator.serve(luck=1)
     builder.perform(state.actions[0].id, exit_code=0, changed=True)
     assert not state.cloning
     assert not builder.restore().void

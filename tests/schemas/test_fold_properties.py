@@ -1,4 +1,4 @@
-"""The fold's promises, checked against the events alone, whatever is on the log."""
+"""Tests of the fold's guarantees on random logs, checked against the events alone."""
 
 from collections import Counter
 from copy import deepcopy
@@ -22,7 +22,7 @@ JSON = st.recursive(
 )
 
 
-def played(moves):
+def build_log(moves):
     builder = LogBuilder.begun()
     for move in moves:
         apply_move(builder, move)
@@ -36,7 +36,7 @@ def counted(builder, kind):
 @for_many_logs
 def test_no_action_starts_twice_or_without_permission(moves):
     decisions, approved, started = {}, set(), set()
-    for event in played(moves).events:
+    for event in build_log(moves).events:
         action = event.payload.get("action_id")
         match None if event.void else event.kind:
             case "verdict":
@@ -54,14 +54,16 @@ def test_no_action_starts_twice_or_without_permission(moves):
 
 @for_many_logs
 def test_no_action_has_two_results(moves):
-    results = Counter(event.payload["action_id"] for event in counted(played(moves), "observation"))
+    results = Counter(
+        event.payload["action_id"] for event in counted(build_log(moves), "observation")
+    )
     assert set(results.values()) <= {1}
 
 
 @for_many_logs
 def test_no_action_starts_while_changes_await_their_checkpoint_or_on_an_old_copy(moves):
     unsaved, copy = False, None
-    for event in played(moves).events:
+    for event in build_log(moves).events:
         match None if event.void else (event.actor, event.kind):
             case "runtime", "observation":
                 unsaved = unsaved or event.payload.get("changed")
@@ -75,7 +77,7 @@ def test_no_action_starts_while_changes_await_their_checkpoint_or_on_an_old_copy
 
 @for_many_logs
 def test_void_events_make_no_difference(moves):
-    builder, clean = played(moves), State("c")
+    builder, clean = build_log(moves), State("c")
     for event in builder.events:
         if not event.void:
             assert not fold(clean, event).void
@@ -86,16 +88,16 @@ def test_void_events_make_no_difference(moves):
 
 
 @for_many_logs
-def test_a_client_that_folds_what_it_was_sent_agrees(moves):
-    builder, client = played(moves), State("c")
+def test_a_client_that_folds_the_serialized_events_reaches_the_same_summary(moves):
+    builder, client = build_log(moves), State("c")
     for event in builder.events:
         assert fold(client, Event.model_validate_json(event.model_dump_json())).void == event.void
     assert summarize(client) == summarize(builder.state)
 
 
 @for_many_logs
-def test_honest_services_can_always_finish(moves):
-    builder = played(moves)
+def test_well_behaved_services_can_always_finish(moves):
+    builder = build_log(moves)
     for _ in range(30):
         if builder.state.status == "finished":
             break
@@ -113,14 +115,14 @@ def test_an_idle_service_is_woken_when_it_gets_work(moves):
         for actor in idle:
             if not isinstance(
                 due(builder.state, actor), PrepareSandbox | None
-            ):  # which is only a head start
+            ):  # Preparing the sandbox early is optional.
                 assert any(fnmatchcase(name, pattern) for pattern in WAKE_UP_EVENTS[actor])
 
 
-def test_the_generated_logs_reach_the_cases_that_matter():
+def test_the_generated_logs_cover_the_important_cases():
     reached = Counter()
     for seed in range(100):
-        events = played(random_logs.random_moves(seed)).events
+        events = build_log(random_logs.random_moves(seed)).events
         reached.update({(e.kind, bool(e.void)) for e in events} | {e.void for e in events})
     assert min(reached[case] for case in [("verdict", False), ("started", True), "duplicate"]) > 90
     assert all(reached[kind, False] for kind in ("routine", "nudge", "condensation", "restored"))

@@ -1,4 +1,4 @@
-"""Takeovers and rewinds while an answer is being checked, downtime, and a rule that raises."""
+"""Tests of takeovers and rewinds while an answer is checked, downtime, and rules that raise."""
 
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from tests.support.log_builder import LogBuilder
 PASSED = {"exit_code": 0, "ruling": {"decision": "pass"}}
 
 
-def answered(moment, rules):
+def finished_log(moment, rules):
     """Return a log in which the agent has finished and a system action awaits its verdict."""
     builder, settings = LogBuilder(), {"workspace": "/w", "hooks": True, "rules": rules}
     user = "parent" if moment == "SubagentStop" else "user"
@@ -32,7 +32,7 @@ def answered(moment, rules):
 @pytest.mark.parametrize("rules", [1, 2])
 @pytest.mark.parametrize("moment", ["check", "Stop", "SubagentStop", "SessionEnd"])
 def test_the_run_continues_after_a_takeover_during_the_final_system_actions(moment, rules):
-    builder, routine = answered(moment, rules)
+    builder, routine = finished_log(moment, rules)
     builder.verdict(routine)
     builder.start(routine)
     builder.add("user.takeover", by="pat")
@@ -49,7 +49,7 @@ def test_the_run_continues_after_a_takeover_during_the_final_system_actions(mome
 
 @pytest.mark.parametrize("moment", ["check", "Stop", "SessionEnd"])
 def test_a_rewind_while_a_final_system_action_awaits_approval_leaves_no_result(moment):
-    builder, routine = answered(moment, rules=2)
+    builder, routine = finished_log(moment, rules=2)
     builder.verdict(routine, "ask")
     asked = builder.add("user.rewind", to=builder.events[1].event_id, files=False)
     builder.add("runtime.rewound", rewind=asked.event_id, resumable=True)

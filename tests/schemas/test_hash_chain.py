@@ -33,7 +33,7 @@ AT, WHAT = st.integers(0, 19), st.sampled_from(["changed", "dropped", "added"])
 
 
 @given(CUTS, AT, WHAT)
-def test_the_event_that_differs_is_named(cuts, at, what):
+def test_the_event_that_was_tampered_with_is_identified(cuts, at, what):
     seq, entries = tampered(at, what)
     assert hash_chain.compare("c", "stream", ENTRIES, signed(cuts), 99) is None
     fault = hash_chain.compare("c", "stream", entries, signed(cuts), 99)
@@ -62,7 +62,7 @@ def test_a_head_counts_only_if_a_trusted_key_signed_it():
     assert fault([first, SIGNER.head("t", "other", first, ENTRIES[5:])]) == (12, "unsigned")
 
 
-def test_every_field_that_names_a_blob_is_known():
+def test_every_field_that_references_a_blob_is_listed():
     named = {
         name
         for kind, schema in event_schema()["$defs"].items()
@@ -72,7 +72,7 @@ def test_every_field_that_names_a_blob_is_known():
     assert named == artifacts.FIELDS.keys()
 
 
-def test_a_models_arguments_name_no_blob():
+def test_a_digest_in_a_models_arguments_is_not_a_blob_reference():
     payload = b'{"calls": [{"arguments": {"blob": "%s"}}]}' % digest(b"").encode()
     body = b'{"schema_version": 1, "idempotency_key": "k", "payload": %s}' % payload
     assert artifacts.blobs_of_event(LogBuilder().raw("agent.action", body)) == {}

@@ -13,11 +13,11 @@ from tests.support.simulation import ConversationSimulator
 
 MOVES = 150
 RARE_SEEDS = (1222, 1619, 2212, 2923, 5587)
-"""These resume during a rewind, rewind into another, or lose events during a takeover."""
+"""These seeds resume during a rewind, rewind into another rewind, or lose events in a takeover."""
 
 
 def play(simulator, reached):
-    """Yields after each event. People are busiest while the agent's answer is being checked."""
+    """Yield after each event. Users interfere most while the agent's answer is being checked."""
     for _ in range(MOVES):
         state = simulator.state
         stage = state.routine or ("delegate" if state.delegating else "other")
